@@ -1,0 +1,51 @@
+//! The `slipway` binary: parses the command line and hands over to one module per command.
+
+mod completions;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Runs machine-learning work on Kubernetes.
+#[derive(Parser)]
+#[command(name = "slipway", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    /// An error is printed with its causes, and ends the process with status 1.
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Completions(args) => completions::run(&args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    install_tls_provider();
+    run(cli.command).unwrap_or_else(|error| terminal::report(&error))
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run());
+    // A blocked read of standard input must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a far smaller build")]
+fn install_tls_provider() {
+    // This fails only if a provider is already installed.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
