@@ -1,0 +1,62 @@
+//! The programs of a sandbox: how each is configured, started and known to be ready.
+
+pub mod control_plane;
+pub mod node;
+mod pki;
+pub mod services;
+pub mod stores;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::host::launcher::Launcher;
+use crate::host::state::Claim;
+use crate::tools::Tools;
+use crate::{Access, Process};
+
+/// What every part of a sandbox is started with.
+pub struct Site {
+    pub tools: Tools,
+    pub ports: Ports,
+    pub access: Access,
+    pub database_password: String,
+    /// Dropped before the claim, so that nothing runs while the directory is removed.
+    pub launcher: Launcher,
+    pub claim: Claim,
+}
+
+pub struct Ports {
+    pub api: u16,
+    pub nats: u16,
+    pub postgres: u16,
+    pub server: u16,
+    pub registry: Option<u16>,
+}
+
+impl Site {
+    fn has_node(&self) -> bool {
+        self.launcher.namespaces.is_some()
+    }
+
+    /// A path in the part of the sandbox's directory that only its owner can enter.
+    fn path(&self, name: &str) -> PathBuf {
+        self.claim.dir.join("private").join(name)
+    }
+
+    /// Writes a private file and returns its path.
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<String> {
+        let path = self.path(name);
+        crate::host::write_file(&path, 0o600, content)?;
+        Ok(path.display().to_string())
+    }
+
+    fn spawn(&self, program: &str, args: &[&str]) -> Result<Process> {
+        self.launcher.spawn(program, Command::new(self.tools.path(program)).args(args))
+    }
+
+    fn kubeconfig_flag(&self) -> String {
+        format!("--kubeconfig={}", self.access.kubeconfig.display())
+    }
+}

@@ -1,0 +1,64 @@
+//! Slipway itself, run as processes of the `slipway` binary.
+
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::Site;
+use super::control_plane::{Api, has_condition};
+use crate::{Process, tools, wait};
+
+/// A `slipway serve` process.
+pub struct Service {
+    process: Process,
+    /// The root of its HTTP routes.
+    pub url: String,
+}
+
+impl Service {
+    /// Waits until `/readyz` passes.
+    pub async fn ready(&self) -> Result<()> {
+        wait::for_http(&self.process, &format!("{}/readyz", self.url)).await
+    }
+}
+
+impl Deref for Service {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+pub async fn install_crds(site: &Site, api: &Api, slipway: &Path) -> Result<()> {
+    let crds = tools::output(Command::new(slipway).arg("crds")).await;
+    let file = site.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
+    let mut apply = Command::new(site.access.kubectl());
+    apply.arg(site.kubeconfig_flag()).arg("--cache-dir").arg(site.path("kubectl-cache"));
+    tools::output(apply.args(["apply", "--server-side", "--validate=false", "-f", &file])).await?;
+
+    let established = |list: &Value| {
+        list["items"].as_array().into_iter().flatten().all(|crd| has_condition(crd, "Established"))
+    };
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    api.wait_for_object("the CRDs", &[], path, established).await
+}
+
+pub fn spawn(
+    site: &Site,
+    slipway: &Path,
+    name: &str,
+    port: u16,
+    flags: &[&str],
+) -> Result<Service> {
+    let mut command = site.access.command(slipway);
+    command.args(["serve", name]).args(flags).env("SLIPWAY_LISTEN", format!("127.0.0.1:{port}"));
+    if let Some(registry) = &site.access.registry {
+        command.env("SLIPWAY_WAIT_IMAGE", format!("{registry}/busybox:latest"));
+    }
+    let process = site.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
+    Ok(Service { process, url: format!("http://127.0.0.1:{port}") })
+}

@@ -1,0 +1,89 @@
+//! NATS and Postgres.
+
+use std::fs;
+use std::os::unix::fs::chown;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use tokio::io::AsyncReadExt;
+
+use super::Site;
+use crate::host::launcher::NOBODY;
+use crate::{Process, host, wait};
+
+/// A server that tests can stop and start again, with its data and its address kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    Nats,
+    Postgres,
+}
+
+impl Store {
+    pub(crate) async fn start(self, site: &Site) -> Result<Process> {
+        match self {
+            Self::Nats => start_nats(site).await,
+            Self::Postgres => start_postgres(site).await,
+        }
+    }
+}
+
+pub fn jetstream_dir(site: &Site) -> PathBuf {
+    site.path("nats")
+}
+
+async fn start_nats(site: &Site) -> Result<Process> {
+    let (port, dir) = (site.ports.nats.to_string(), jetstream_dir(site).display().to_string());
+    let args = ["--jetstream", "--addr=127.0.0.1", "--port", &port, "--store_dir", &dir];
+    let nats = site.spawn("nats-server", &args)?;
+    // A forwarded port accepts connections even while nothing is behind it, so await the greeting.
+    wait::until("NATS", &[&nats], || async {
+        let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", site.ports.nats)).await?;
+        tokio::time::timeout(wait::PROBE_TIMEOUT, stream.read_u8()).await??;
+        Ok(())
+    })
+    .await?;
+    Ok(nats)
+}
+
+async fn start_postgres(site: &Site) -> Result<Process> {
+    let data = site.claim.dir.join("postgres/data");
+    if !data.exists() {
+        create_database(site).await?;
+    }
+    let mut command = Command::new(site.tools.path("postgres"));
+    command.arg("-D").arg(&data).args([
+        &*format!("--port={}", site.ports.postgres),
+        "--listen_addresses=127.0.0.1",
+        "--unix_socket_directories=",
+        "--dynamic_shared_memory_type=mmap",
+        "--max_connections=300",
+        "--fsync=off",
+    ]);
+    let postgres = site.launcher.spawn_postgres("postgres", &command)?;
+    wait::until("Postgres", &[&postgres], || async {
+        let state = fs::read_to_string(data.join("postmaster.pid"))?;
+        ensure!(state.lines().any(|line| line.trim() == "ready"), "it is still starting");
+        Ok(())
+    })
+    .await?;
+    Ok(postgres)
+}
+
+async fn create_database(site: &Site) -> Result<()> {
+    let home = site.claim.dir.join("postgres");
+    let password = home.join("password");
+    host::write_file(&password, 0o600, &site.database_password)?;
+    if host::is_root() {
+        for path in [&password, &home] {
+            chown(path, Some(NOBODY), Some(NOBODY))?;
+        }
+    }
+    let mut command = Command::new(site.tools.path("initdb"));
+    command.arg("--pgdata").arg(home.join("data")).arg("--pwfile").arg(password);
+    command.args(["--username=slipway", "--auth=password", "--encoding=UTF8", "--no-locale"]);
+    let initdb = site.launcher.spawn_postgres("initdb", command.arg("--no-sync"))?;
+    let status = initdb.wait().await;
+    ensure!(status.success(), "initdb failed ({status})\n{}", initdb.log_tail());
+    Ok(())
+}

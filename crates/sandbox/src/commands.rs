@@ -1,0 +1,199 @@
+//! `slipway sandbox`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, Subcommand};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::host::state;
+use crate::progress::say;
+use crate::{Access, Environment, Options, Sandbox, Shape, sudo};
+
+/// The status of a command that Ctrl-C ended.
+pub(crate) const INTERRUPTED: u8 = 130;
+
+/// Run a throwaway cluster with Slipway on this machine
+#[derive(Args, Debug)]
+pub struct SandboxArgs {
+    /// Which sandbox, when there are several
+    #[arg(long, env = "SLIPWAY_SANDBOX", default_value = "default", global = true)]
+    #[arg(value_name = "NAME")]
+    sandbox: String,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand, Debug)]
+enum Action {
+    /// Start Kubernetes, NATS, Postgres and Slipway in the background
+    Up(Contents),
+    /// Run a command with kubectl on PATH and the sandbox's addresses in its environment
+    Exec {
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// Stop the sandbox and delete all that it holds
+    Down,
+    /// Own a sandbox until told to stop; `up` leaves this running
+    #[command(hide = true)]
+    Hold(Contents),
+}
+
+#[derive(Args, Debug, Default)]
+pub(crate) struct Contents {
+    /// Start no node: pods do not run, and root is not needed
+    #[arg(long)]
+    api_only: bool,
+    /// Install the CRDs, but start no Slipway service
+    #[arg(long)]
+    no_serve: bool,
+    /// Python frameworks that pods can use, such as pytorch,jax
+    #[arg(long, value_name = "FRAMEWORK", value_delimiter = ',', conflicts_with = "api_only")]
+    #[arg(value_parser = Environment::named)]
+    pub with: Vec<&'static Environment>,
+}
+
+impl Contents {
+    pub fn options(&self, name: &str) -> Result<Options> {
+        Ok(Options {
+            name: name.to_owned(),
+            shape: if self.api_only { Shape::ApiOnly } else { Shape::Node },
+            slipway: std::env::current_exe()?,
+            serve: !self.no_serve,
+            environments: self.with.clone(),
+        })
+    }
+
+    fn flags(&self) -> Vec<String> {
+        let switches = [(self.api_only, "--api-only"), (self.no_serve, "--no-serve")];
+        let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
+        switches.chain(self.with.iter().map(|with| format!("--with={}", with.name))).collect()
+    }
+}
+
+impl SandboxArgs {
+    pub async fn run(self) -> Result<ExitCode> {
+        let name = &self.sandbox;
+        state::check_name(name)?;
+        match self.action {
+            Action::Up(contents) => up(name, &contents).await,
+            Action::Exec { command } => exec(name, &command),
+            Action::Down => down(name),
+            Action::Hold(contents) => hold(contents.options(name)?).await,
+        }
+    }
+}
+
+/// Resolves on Ctrl-C, SIGTERM or a closed terminal. Those no longer end the process by themselves.
+pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+async fn up(name: &str, contents: &Contents) -> Result<ExitCode> {
+    if !contents.api_only {
+        sudo::become_root("The sandbox's node needs root (--api-only does not)")?;
+    }
+    if !start_in_background(name, contents).await? {
+        return Ok(INTERRUPTED.into());
+    }
+    say(format!("Sandbox {name:?} is up.\n{}", usage_hint(name)));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn usage_hint(name: &str) -> String {
+    let prefix = if name == "default" { String::new() } else { format!("SLIPWAY_SANDBOX={name} ") };
+    format!(
+        "  Use it:   {prefix}slipway sandbox exec -- kubectl get namespaces\n  \
+         Stop it:  {prefix}slipway sandbox down"
+    )
+}
+
+/// Leaves a process behind that owns the sandbox. Returns false, leaving nothing, if interrupted.
+pub(crate) async fn start_in_background(name: &str, contents: &Contents) -> Result<bool> {
+    let mut interrupted = std::pin::pin!(interruption()?);
+    let options = contents.options(name)?;
+    // Here rather than in the background, where there is no terminal to show progress on.
+    tokio::select! {
+        prepared = options.prepare() => drop(prepared?),
+        () = &mut interrupted => return Ok(false),
+    }
+    let mut holder = tokio::process::Command::new(&options.slipway)
+        .args(["sandbox", "hold", &format!("--sandbox={name}")])
+        .args(contents.flags())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (mut stdout, stderr) =
+        holder.stdout.take().zip(holder.stderr.take()).context("no pipes")?;
+    let relay = tokio::spawn(async move {
+        let mut lines = BufReader::new(stderr).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            say(line);
+        }
+    });
+    tokio::select! {
+        ready = stdout.read_u8() => {
+            if ready.is_ok() {
+                return Ok(true);
+            }
+            relay.await?;
+            holder.wait().await?;
+            bail!("sandbox {name:?} did not start");
+        }
+        () = interrupted => {
+            if let Some(pid) = holder.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+                kill_process(pid, Signal::TERM)?;
+            }
+            holder.wait().await?;
+            Ok(false)
+        }
+    }
+}
+
+async fn hold(options: Options) -> Result<ExitCode> {
+    let interrupted = interruption()?;
+    rustix::process::setsid().context("cannot leave the terminal's session")?;
+    let own = async {
+        let _sandbox = Sandbox::start(options).await?;
+        // Fails if `up` was killed, and then nobody expects a sandbox.
+        writeln!(std::io::stdout(), "ready")?;
+        std::future::pending().await
+    };
+    tokio::select! {
+        failed = own => failed,
+        () = interrupted => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Becomes the command, so that signals and the exit status need no passing on.
+fn exec(name: &str, command: &[OsString]) -> Result<ExitCode> {
+    let (program, args) = command.split_first().context("no command was given")?;
+    let error = Access::find(name)?.command(program).args(args).exec();
+    say(format!("error: cannot run {}: {error}", program.display()));
+    Ok(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }.into())
+}
+
+fn down(name: &str) -> Result<ExitCode> {
+    if state::belongs_to_root(name) {
+        sudo::become_root(&format!("Sandbox {name:?} was started as root"))?;
+    }
+    let outcome = if state::stop(name)? { "is down" } else { "was not up" };
+    say(format!("Sandbox {name:?} {outcome}."));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,96 @@
+//! A program that a sandbox started.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::wait;
+
+/// A handle to a program and its log. The program runs until it is stopped or the sandbox ends.
+#[derive(Clone)]
+pub struct Process {
+    name: String,
+    log: PathBuf,
+    /// What ends it at once without leaving anything behind.
+    pub(super) fatal: Signal,
+    child: Arc<Mutex<Child>>,
+}
+
+impl Process {
+    pub(super) fn new(name: &str, log: PathBuf, fatal: Signal, child: Child) -> Self {
+        Self { name: name.to_owned(), log, fatal, child: Arc::new(Mutex::new(child)) }
+    }
+
+    fn child(&self) -> MutexGuard<'_, Child> {
+        self.child.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child().id()
+    }
+
+    /// The file that holds its standard output and error.
+    pub fn log(&self) -> &Path {
+        &self.log
+    }
+
+    pub fn log_tail(&self) -> String {
+        log_tail(&self.log, 20)
+    }
+
+    /// How it ended, if it has.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.child().try_wait().ok().flatten()
+    }
+
+    /// Signals its process group, unless it has ended. `STOP` pauses it and `CONT` resumes it.
+    pub fn signal(&self, signal: Signal) {
+        let mut child = self.child();
+        // Until it is reaped, which takes this lock, its id cannot be another's.
+        if let Ok(None) = child.try_wait() {
+            let _ = kill_process_group(Pid::from_child(&child), signal);
+        }
+    }
+
+    /// Sends `signal` and waits for the end, however long that takes.
+    pub async fn stop(&self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.wait().await
+    }
+
+    pub async fn wait(&self) -> ExitStatus {
+        loop {
+            match self.status() {
+                Some(status) => return status,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+
+    /// Waits for a process that was sent its fatal signal, and kills it if that is not enough.
+    pub(super) fn reap(&self) {
+        wait::blocking(Duration::from_secs(10), || self.status().is_some());
+        self.signal(Signal::KILL);
+        let _ = self.child().wait();
+    }
+}
+
+/// The last `lines` lines of a log, under a heading.
+pub fn log_tail(path: &Path, lines: usize) -> String {
+    let content = std::fs::read(path).unwrap_or_default();
+    let content = String::from_utf8_lossy(&content);
+    let mut tail: Vec<_> = content.lines().rev().take(lines).collect();
+    tail.reverse();
+    format!(
+        "--- end of {} ---\n{}",
+        path.file_name().unwrap_or_default().display(),
+        tail.join("\n")
+    )
+}

@@ -1,0 +1,193 @@
+//! Building images from plain files and pushing them to a sandbox's registry.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use reqwest::header::{CONTENT_TYPE, LOCATION};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+
+use crate::tools::{self, GLIBC, STATIC_PROGRAMS, program_in};
+
+/// The search path of the sandbox's own images.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// One layer. The same files always give the same digest.
+pub struct Layer(tar::Builder<Vec<u8>>);
+
+impl Default for Layer {
+    fn default() -> Self {
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.mode(tar::HeaderMode::Deterministic);
+        archive.follow_symlinks(false);
+        Self(archive)
+    }
+}
+
+impl Layer {
+    /// Adds a file at `path`, which is relative to the image's root.
+    pub fn file(&mut self, path: &str, mode: u32, content: &[u8]) -> Result<()> {
+        let mut header = header(EntryType::Regular, mode, content.len());
+        Ok(self.0.append_data(&mut header, path, content)?)
+    }
+
+    pub fn directory(&mut self, path: &str, mode: u32) -> Result<()> {
+        Ok(self.0.append_data(&mut header(EntryType::Directory, mode, 0), path, &[][..])?)
+    }
+
+    pub fn symlink(&mut self, path: &str, target: &str) -> Result<()> {
+        Ok(self.0.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    /// Adds everything under the host's directory `source` at `path`.
+    pub fn tree(&mut self, path: &str, source: &Path) -> Result<()> {
+        Ok(self.0.append_dir_all(path, source)?)
+    }
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
+}
+
+#[derive(Default)]
+pub struct Image {
+    pub layers: Vec<Layer>,
+    /// `NAME=value` pairs.
+    pub env: Vec<String>,
+    pub entrypoint: Vec<String>,
+    pub command: Vec<String>,
+}
+
+impl Image {
+    /// Pushes the image under each `repository:tag`. Pods find `library/x` as plain `x`, and any
+    /// repository under any registry's host.
+    pub async fn push(self, registry: &str, references: &[&str]) -> Result<()> {
+        let layers = self.layers.into_iter().map(|layer| {
+            Ok(Blob::new("application/vnd.oci.image.layer.v1.tar", layer.0.into_inner()?))
+        });
+        let layers = layers.collect::<Result<Vec<_>>>()?;
+        let digests: Vec<_> = layers.iter().map(|layer| &layer.digest).collect();
+        let config = json!({
+            "os": "linux",
+            "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+            "config": {"Env": self.env, "Entrypoint": self.entrypoint, "Cmd": self.command},
+            "rootfs": {"type": "layers", "diff_ids": digests},
+        });
+        let config =
+            Blob::new("application/vnd.oci.image.config.v1+json", config.to_string().into());
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": config.descriptor(),
+            "layers": layers.iter().map(Blob::descriptor).collect::<Vec<_>>(),
+        });
+
+        let client = crate::http_client().build()?;
+        for reference in references {
+            let (repository, tag) = reference.rsplit_once(':').unwrap_or((reference, "latest"));
+            let base = format!("http://{registry}/v2/{repository}");
+            for blob in layers.iter().chain([&config]) {
+                blob.upload(&client, &base)
+                    .await
+                    .with_context(|| format!("pushing {reference}"))?;
+            }
+            let put = client.put(format!("{base}/manifests/{tag}")).header(CONTENT_TYPE, MANIFEST);
+            put.body(manifest.to_string()).send().await?.error_for_status()?;
+        }
+        Ok(())
+    }
+}
+
+struct Blob {
+    media_type: &'static str,
+    digest: String,
+    content: Vec<u8>,
+}
+
+impl Blob {
+    fn new(media_type: &'static str, content: Vec<u8>) -> Self {
+        Self { media_type, digest: format!("sha256:{}", sha256(&content)), content }
+    }
+
+    fn descriptor(&self) -> Value {
+        json!({"mediaType": self.media_type, "digest": self.digest, "size": self.content.len()})
+    }
+
+    async fn upload(&self, client: &reqwest::Client, base: &str) -> Result<()> {
+        let known = client.head(format!("{base}/blobs/{}", self.digest)).send().await?;
+        if known.status().is_success() {
+            return Ok(());
+        }
+        let begun =
+            client.post(format!("{base}/blobs/uploads/")).send().await?.error_for_status()?;
+        let location = begun.headers().get(LOCATION).context("the registry gave no upload URL")?;
+        let put = client.put(begun.url().join(location.to_str()?)?);
+        let put = put.query(&[("digest", &self.digest)]).body(self.content.clone());
+        put.send().await?.error_for_status()?;
+        Ok(())
+    }
+}
+
+pub(crate) fn sha256(content: &[u8]) -> String {
+    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A shell, the usual commands, `/tmp`, and the users `root` and `nobody`.
+pub async fn busybox_layer() -> Result<Layer> {
+    let busybox = program_in(&STATIC_PROGRAMS.unpacked().await?, "busybox")?;
+    let applets = tools::output(tokio::process::Command::new(&busybox).arg("--list")).await?;
+    let mut layer = Layer::default();
+    for (path, mode) in [("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)] {
+        layer.directory(path, mode)?;
+    }
+    layer.file("bin/busybox", 0o755, &std::fs::read(&busybox)?)?;
+    for applet in applets.lines().filter(|applet| *applet != "busybox") {
+        layer.symlink(&format!("bin/{applet}"), "busybox")?;
+    }
+    layer.symlink("usr/bin/env", "/bin/busybox")?;
+    let users = b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n";
+    layer.file("etc/passwd", 0o644, users)?;
+    layer.file("etc/group", 0o644, b"root:x:0:\nnogroup:x:65534:\n")?;
+    Ok(layer)
+}
+
+/// The C library of the host's release, for dynamically linked programs.
+pub async fn glibc_layer() -> Result<Layer> {
+    let root = GLIBC.unpacked().await?;
+    let mut layer = Layer::default();
+    for dir in ["lib", "lib64"] {
+        // Newer releases keep these under /usr only, but the loader's path is still the old one.
+        let candidates = [root.join(dir), root.join("usr").join(dir)];
+        if let Some(source) = candidates.iter().find(|source| source.is_dir()) {
+            layer.tree(dir, source)?;
+        }
+    }
+    layer.file("etc/nsswitch.conf", 0o644, b"hosts: files dns\n")?;
+    Ok(layer)
+}
+
+/// Pushes what every node needs.
+pub(crate) async fn push_basics(registry: &str) -> Result<()> {
+    let busybox = Image {
+        layers: vec![busybox_layer().await?],
+        env: vec![format!("PATH={PATH}")],
+        command: vec!["sh".into()],
+        ..Image::default()
+    };
+    busybox.push(registry, &["busybox", "library/busybox", "library/alpine:3.10"]).await?;
+
+    let catatonit = program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")?;
+    let mut layer = Layer::default();
+    layer.file("catatonit", 0o755, &std::fs::read(catatonit)?)?;
+    let entrypoint = vec!["/catatonit".into(), "-P".into()];
+    Image { layers: vec![layer], entrypoint, ..Image::default() }.push(registry, &["pause"]).await
+}

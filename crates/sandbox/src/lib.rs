@@ -1,0 +1,36 @@
+//! A throwaway real cluster: Kubernetes, a registry, NATS, Postgres and Slipway's services.
+//!
+//! A [`Sandbox`] belongs to the process that started it and never outlives it. With a node, its
+//! programs run in network, process and mount namespaces of their own, so the kernel itself takes
+//! down processes, mounts and devices. That leaves a directory and some cgroups, which the owner
+//! removes, or else the next sandbox to start or stop.
+
+mod access;
+mod cluster;
+pub mod commands;
+mod host;
+pub mod images;
+mod progress;
+mod sandbox;
+mod sudo;
+mod tools;
+mod wait;
+
+pub use access::Access;
+pub use cluster::services::Service;
+pub use cluster::stores::Store;
+pub use host::process::Process;
+pub use rustix::process::Signal;
+pub use sandbox::{Options, Sandbox, Shape};
+pub use tools::environments::Environment;
+
+/// Makes ring this process's TLS provider, unless it has one already.
+#[allow(deprecated, reason = "ring is the only provider that we build")]
+pub fn install_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn http_client() -> reqwest::ClientBuilder {
+    install_tls_provider();
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}

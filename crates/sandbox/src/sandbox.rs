@@ -1,0 +1,233 @@
+//! Starting a sandbox, and what its owner can do with it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+
+use crate::cluster::{Ports, Site, control_plane, node, services, stores};
+use crate::host::launcher::Launcher;
+use crate::host::namespaces::{self, Namespaces};
+use crate::host::state::{self, Claim};
+use crate::progress::Step;
+use crate::tools::{self, Tools};
+use crate::{Access, Environment, Process, Service, Store, host, sudo};
+
+/// How much of Kubernetes a sandbox has. All have NATS, Postgres and the CRDs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// etcd and the API server. Pods are stored but never run.
+    ApiOnly,
+    /// Also the controller manager: garbage collection, quotas and namespace deletion work.
+    Controllers,
+    /// Also the scheduler, a registry and a node, on a network of their own. Needs root.
+    Node,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub name: String,
+    pub shape: Shape,
+    /// The binary that supplies the CRDs and the services.
+    pub slipway: PathBuf,
+    /// Whether to run `slipway serve all`.
+    pub serve: bool,
+    /// Python frameworks to offer to pods.
+    pub environments: Vec<&'static Environment>,
+}
+
+impl Options {
+    /// Checks that this machine can run the sandbox, and fetches what the cache lacks.
+    pub(crate) async fn prepare(&self) -> Result<Tools> {
+        state::check_name(&self.name)?;
+        tools::require("setpriv", "install util-linux")?;
+        let node = self.shape == Shape::Node;
+        ensure!(node || self.environments.is_empty(), "Python frameworks need a node");
+        if node {
+            check_node_can_run().await?;
+        }
+        let tools = Tools::provide(node).await?;
+        for environment in &self.environments {
+            environment.install().await?;
+        }
+        Ok(tools)
+    }
+}
+
+const NO_NODE: &str = "this machine cannot run a node. Use root on a Linux machine or virtual \
+    machine, not in a container, or do without pods: `slipway sandbox up --api-only`";
+
+async fn check_node_can_run() -> Result<()> {
+    ensure!(host::is_root(), "a sandbox with a node needs root");
+    for program in ["unshare", "nsenter", "mount"] {
+        tools::require(program, "install util-linux")?;
+    }
+    let cache = tools::cache::dir()?;
+    ensure!(
+        !namespaces::HIDDEN.iter().any(|hidden| cache.starts_with(hidden)),
+        "the node cannot see {}; set SLIPWAY_CACHE_DIR to another place",
+        cache.display()
+    );
+    let mut trial = tokio::process::Command::new("unshare");
+    trial.args(["--net", "--mount", "--cgroup", "--pid", "--fork", "--mount-proc", "true"]);
+    tools::output(&mut trial).await.map(drop).context(NO_NODE)
+}
+
+/// A running sandbox. Dropping it, or the future that starts it, takes everything down.
+pub struct Sandbox {
+    site: Site,
+    slipway: PathBuf,
+    stores: BTreeMap<Store, Process>,
+}
+
+impl Sandbox {
+    pub async fn start(options: Options) -> Result<Self> {
+        let site = claim_site(&options, options.prepare().await?).await?;
+        let slipway = std::path::absolute(&options.slipway)?;
+        let step = Step::start("Starting Kubernetes, NATS and Postgres");
+        let ((), nats, postgres) = tokio::try_join!(
+            start_kubernetes(&site, &options, &slipway),
+            Store::Nats.start(&site),
+            Store::Postgres.start(&site),
+        )?;
+        drop(step);
+        let stores = [(Store::Nats, nats), (Store::Postgres, postgres)].into();
+        let sandbox = Self { site, slipway, stores };
+        if options.serve {
+            let _step = Step::start("Starting Slipway");
+            sandbox.serve("all", &[])?.ready().await?;
+        }
+        publish(sandbox.access())?;
+        Ok(sandbox)
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.site.access
+    }
+
+    /// Starts `slipway serve NAME FLAGS…` without waiting for it. `all` and `server` listen at
+    /// [`Access::url`], so one of those can run at a time; others get a port each.
+    pub fn serve(&self, name: &str, flags: &[&str]) -> Result<Service> {
+        let port = match name {
+            "all" | "server" => self.site.ports.server,
+            _ => self.port()?,
+        };
+        self.serve_on(port, name, flags)
+    }
+
+    /// Like [`Self::serve`], on a port from [`Self::port`].
+    pub fn serve_on(&self, port: u16, name: &str, flags: &[&str]) -> Result<Service> {
+        services::spawn(&self.site, &self.slipway, name, port, flags)
+    }
+
+    /// A free port. What listens on it in the sandbox is at 127.0.0.1 for the API server, for
+    /// Slipway's services and for the host alike.
+    pub fn port(&self) -> Result<u16> {
+        self.site.launcher.port()
+    }
+
+    /// Runs a further program on the sandbox's network, with its output in the log `name`.
+    pub fn spawn(&self, name: &str, command: &Command) -> Result<Process> {
+        self.site.launcher.spawn(name, command)
+    }
+
+    /// Shuts a store down, closing its clients' connections.
+    pub async fn stop_store(&mut self, store: Store) {
+        if let Some(process) = self.stores.remove(&store) {
+            process.stop(Signal::INT).await;
+        }
+    }
+
+    /// Starts a stopped store again and waits until it is ready.
+    pub async fn start_store(&mut self, store: Store) -> Result<()> {
+        ensure!(!self.stores.contains_key(&store), "{store:?} is already running");
+        self.stores.insert(store, store.start(&self.site).await?);
+        Ok(())
+    }
+
+    /// Restarts NATS with every stream and consumer gone.
+    pub async fn wipe_jetstream(&mut self) -> Result<()> {
+        self.stop_store(Store::Nats).await;
+        host::remove_dir(&stores::jetstream_dir(&self.site))?;
+        self.start_store(Store::Nats).await
+    }
+}
+
+async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
+    let claim = Claim::take(&options.name)?;
+    let dir = claim.dir.clone();
+    for name in ["logs", "private", "bin"] {
+        host::create_private_dir(&dir.join(name))?;
+    }
+    fs::set_permissions(dir.join("bin"), Permissions::from_mode(0o755))?;
+    symlink(tools.path("kubectl"), dir.join("bin/kubectl"))?;
+
+    let namespaces = match options.shape {
+        Shape::Node => Some(Namespaces::create(&dir, &options.name).await.context(NO_NODE)?),
+        Shape::ApiOnly | Shape::Controllers => None,
+    };
+    let launcher = Launcher::new(dir.join("logs"), namespaces)?;
+    let ports = Ports {
+        api: launcher.port()?,
+        nats: launcher.port()?,
+        postgres: launcher.port()?,
+        server: launcher.port()?,
+        registry: launcher.namespaces.as_ref().map(|_| launcher.port()).transpose()?,
+    };
+    let [token, password] = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string());
+    let access = Access {
+        name: options.name.clone(),
+        kubeconfig: dir.join("kubeconfig"),
+        dir,
+        token,
+        url: format!("http://127.0.0.1:{}", ports.server),
+        nats_url: format!("nats://127.0.0.1:{}", ports.nats),
+        database_url: format!(
+            "postgres://slipway:{password}@127.0.0.1:{}/postgres",
+            ports.postgres
+        ),
+        registry: ports.registry.map(|port| format!("127.0.0.1:{port}")),
+        network_namespace: launcher.namespaces.as_ref().map(|all| all.file("net")),
+    };
+    Ok(Site { tools, ports, access, database_password: password, launcher, claim })
+}
+
+async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Result<()> {
+    let runtime = async {
+        let Some((port, registry)) = site.ports.registry.zip(site.access.registry.as_ref()) else {
+            return Ok(());
+        };
+        node::start_runtime(site, port).await?;
+        for environment in &options.environments {
+            environment.provide(registry).await?;
+        }
+        Ok(())
+    };
+    let (api, ()) = tokio::try_join!(control_plane::start(site), runtime)?;
+    // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
+    services::install_crds(site, &api, slipway).await?;
+    match options.shape {
+        Shape::ApiOnly => Ok(()),
+        Shape::Controllers => control_plane::start_controllers(site, &api).await,
+        Shape::Node => {
+            tokio::try_join!(control_plane::start_controllers(site, &api), node::join(site, &api))
+                .map(drop)
+        }
+    }
+}
+
+/// Lets `exec` find the sandbox, also for the user who started it through sudo.
+fn publish(access: &Access) -> Result<()> {
+    let draft = access.dir.join("private").join(Access::FILE);
+    host::write_file(&draft, 0o600, serde_json::to_vec(access)?)?;
+    if let Some(user) = sudo::caller() {
+        for path in [&draft, &access.kubeconfig] {
+            chown(path, Some(user), None)?;
+        }
+    }
+    Ok(fs::rename(draft, access.dir.join(Access::FILE))?)
+}

@@ -1,0 +1,70 @@
+//! Python frameworks for pods.
+//!
+//! A framework's public image is gigabytes, and a sandbox has no route to it. So the registry
+//! serves a small stand-in under the same name: glibc and busybox, with `PATH` leading to an
+//! environment in the cache, which the node mounts read-only into every container.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::{Source, cache};
+use crate::images::{self, Image};
+
+/// A Python environment, and the public image that it stands in for.
+#[derive(Debug)]
+pub struct Environment {
+    pub name: &'static str,
+    /// Without the registry's host: the node sends every host to the sandbox's registry.
+    image: &'static str,
+    source: Source,
+}
+
+const ENVIRONMENTS: &[Environment] = &[
+    Environment {
+        name: "pytorch",
+        image: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
+        source: Source::conda(&["python=3.12", "pytorch-cpu=2.9.1", "scikit-learn=1.9.1"]),
+    },
+    Environment {
+        name: "jax",
+        image: "nvidia/jax:jax",
+        source: Source::Conda { packages: &["python=3.12", "pip"], pypi: &["jax==0.10.2"] },
+    },
+];
+
+/// The directory of all environments. It has the same path in containers.
+pub fn dir() -> Result<PathBuf> {
+    Ok(cache::dir()?.join("python"))
+}
+
+impl Environment {
+    pub fn all() -> &'static [Self] {
+        ENVIRONMENTS
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self> {
+        ENVIRONMENTS.iter().find(|environment| environment.name == name).with_context(|| {
+            let names: Vec<_> = ENVIRONMENTS.iter().map(|environment| environment.name).collect();
+            format!("there is no framework {name:?}; choose from {}", names.join(", "))
+        })
+    }
+
+    /// Builds the environment unless the cache has it, and returns its prefix.
+    pub async fn install(&self) -> Result<PathBuf> {
+        super::GLIBC.unpacked().await?;
+        self.source.provide(&dir()?, self.name).await
+    }
+
+    /// Installs the environment and makes its image available to a running sandbox's pods.
+    pub async fn provide(&self, registry: &str) -> Result<()> {
+        let prefix = self.install().await?;
+        let image = Image {
+            layers: vec![images::busybox_layer().await?, images::glibc_layer().await?],
+            env: vec![format!("PATH={}/bin:{}", prefix.display(), images::PATH)],
+            command: vec!["python".into()],
+            ..Image::default()
+        };
+        image.push(registry, &[self.image]).await
+    }
+}

@@ -1,0 +1,148 @@
+//! Unpacking conda-forge, PyPI and Debian packages without installing them on the host.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::Command;
+
+use super::{cache, require};
+use crate::progress::Step;
+
+/// Package lists older than this may name files that the mirror has dropped.
+const LISTS_LIFETIME: Duration = Duration::from_secs(3600);
+
+#[derive(Debug)]
+pub enum Source {
+    /// A conda-forge environment, with packages from PyPI on top.
+    Conda { packages: &'static [&'static str], pypi: &'static [&'static str] },
+    /// Packages of the host's Debian or Ubuntu release. Dependencies are not followed.
+    Debian(&'static [&'static str]),
+}
+
+impl Source {
+    pub const fn conda(packages: &'static [&'static str]) -> Self {
+        Self::Conda { packages, pypi: &[] }
+    }
+
+    /// The cache entry. Its name changes with the list of packages.
+    pub fn entry(&self, parent: &Path, name: &str) -> PathBuf {
+        let packages = match self {
+            Self::Conda { packages, pypi } => [*packages, *pypi].concat(),
+            Self::Debian(packages) => packages.to_vec(),
+        };
+        let digest = crate::images::sha256(packages.join(" ").as_bytes());
+        parent.join(format!("{name}-{}", &digest[..8]))
+    }
+
+    pub fn check_installer(&self, parent: &Path, name: &str) -> Result<()> {
+        if cache::has(&self.entry(parent, name)) {
+            return Ok(());
+        }
+        match self {
+            Self::Conda { .. } => require(
+                "micromamba",
+                &format!("it fetches {name}. Install it as https://mamba.readthedocs.io describes"),
+            ),
+            Self::Debian(packages) => require(
+                "apt-get",
+                &format!("it fetches {}. Use Debian or Ubuntu", packages.join(", ")),
+            ),
+        }
+    }
+
+    pub async fn provide(&self, parent: &Path, name: &str) -> Result<PathBuf> {
+        self.check_installer(parent, name)?;
+        let entry = self.entry(parent, name);
+        let fill = async {
+            let step = Step::start(format!("Fetching {name} into {}", entry.display()));
+            fs::create_dir_all(parent)?;
+            match self {
+                Self::Conda { packages, pypi } => conda(&entry, packages, pypi, &step).await,
+                Self::Debian(packages) => debian(&entry, packages, &step).await,
+            }
+        };
+        cache::fill_once(&entry, fill).await.with_context(|| format!("cannot fetch {name}"))?;
+        Ok(entry)
+    }
+}
+
+async fn conda(prefix: &Path, packages: &[&str], pypi: &[&str], step: &Step) -> Result<()> {
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"]);
+    create.arg(prefix).args(packages).env("MAMBA_ROOT_PREFIX", cache::dir()?.join("mamba"));
+    run(&mut create, |line| step.detail(line)).await?;
+    if !pypi.is_empty() {
+        let mut pip = Command::new(prefix.join("bin/python"));
+        pip.args(["-I", "-m", "pip", "install", "--no-cache-dir"]).args(pypi);
+        run(&mut pip, |line| step.detail(line)).await?;
+    }
+    Ok(())
+}
+
+async fn debian(root: &Path, packages: &[&str], step: &Step) -> Result<()> {
+    let apt = cache::dir()?.join("apt");
+    let downloads = apt.join("downloads");
+    crate::host::remove_dir(&downloads)?;
+    for dir in [&downloads, &apt.join("lists/partial"), &apt.join("archives/partial")] {
+        fs::create_dir_all(dir)?;
+    }
+    // The host's sources and keys, but lists of our own and none of the host's hooks.
+    let settings = format!(
+        "Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\n\
+         #clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n\
+         #clear APT::Update::Post-Invoke-Success;\n",
+        apt.display()
+    );
+    fs::write(apt.join("apt.conf"), settings)?;
+    let apt_get = |verb| {
+        let mut command = Command::new("apt-get");
+        command.arg("-c").arg(apt.join("apt.conf")).arg(verb).current_dir(&downloads);
+        command
+    };
+
+    let stamp = apt.join("updated");
+    let age = fs::metadata(&stamp).and_then(|m| m.modified()).ok().and_then(|t| t.elapsed().ok());
+    if age.is_none_or(|age| age > LISTS_LIFETIME) {
+        run(&mut apt_get("update"), |line| step.detail(line)).await?;
+    }
+    run(apt_get("download").args(packages), |line| step.detail(line)).await?;
+    // Only now, because `update` also succeeds without a network.
+    if age.is_none_or(|age| age > LISTS_LIFETIME) {
+        fs::write(stamp, "updated")?;
+    }
+    for file in fs::read_dir(&downloads)? {
+        output(Command::new("dpkg-deb").arg("--extract").arg(file?.path()).arg(root)).await?;
+    }
+    crate::host::remove_dir(&downloads)
+}
+
+/// Runs a command to its end and returns what it printed. The error holds its complaint.
+pub async fn output(command: &mut Command) -> Result<String> {
+    let mut text = String::new();
+    run(command, |line| text.extend([line, "\n"])).await?;
+    Ok(text)
+}
+
+async fn run(command: &mut Command, mut on_line: impl FnMut(&str)) -> Result<()> {
+    let program = command.as_std().get_program().display().to_string();
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    let (stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
+    let follow = async {
+        let mut lines = BufReader::new(stdout).split(b'\n');
+        while let Some(line) = lines.next_segment().await? {
+            on_line(&String::from_utf8_lossy(&line));
+        }
+        Ok(())
+    };
+    let mut complaint = Vec::new();
+    let ((), _, status) =
+        tokio::try_join!(follow, stderr.read_to_end(&mut complaint), child.wait())?;
+    let complaint = String::from_utf8_lossy(&complaint);
+    ensure!(status.success(), "{program} failed ({status}): {}", complaint.trim());
+    Ok(())
+}

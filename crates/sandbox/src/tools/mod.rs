@@ -1,0 +1,168 @@
+//! The programs that a sandbox runs: taken from `PATH`, or else unpacked into the cache.
+
+pub mod cache;
+pub mod environments;
+mod fetch;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use fetch::{Source, output};
+
+/// Programs that come together, so that versions are never mixed.
+pub struct Package {
+    name: &'static str,
+    /// With none, the package is wanted for its files and is always unpacked.
+    programs: &'static [&'static str],
+    source: Source,
+}
+
+const KUBERNETES: Package = Package {
+    name: "kubernetes",
+    programs: &[
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kube-proxy",
+        "kubelet",
+        "kubectl",
+    ],
+    source: Source::conda(&[
+        "kubernetes-server=1.34.3",
+        "kubernetes-node=1.34.3",
+        "kubernetes-client=1.34.3",
+    ]),
+};
+const ETCD: Package =
+    Package { name: "etcd", programs: &["etcd"], source: Source::Debian(&["etcd-server"]) };
+const NATS: Package =
+    Package { name: "nats", programs: &["nats-server"], source: Source::Debian(&["nats-server"]) };
+const POSTGRES: Package = Package {
+    name: "postgres",
+    programs: &["initdb", "postgres"],
+    source: Source::conda(&["postgresql=18"]),
+};
+const COREDNS: Package =
+    Package { name: "coredns", programs: &["coredns"], source: Source::conda(&["coredns"]) };
+const REGISTRY: Package = Package {
+    name: "registry",
+    programs: &["docker-registry"],
+    source: Source::Debian(&["docker-registry"]),
+};
+const CONTAINERD: Package = Package {
+    name: "containerd",
+    programs: &["containerd", "containerd-shim-runc-v2", "ctr", "runc"],
+    source: Source::Debian(&["containerd", "runc", "libseccomp2"]),
+};
+const IPTABLES: Package = Package {
+    name: "iptables",
+    programs: &["xtables-nft-multi"],
+    source: Source::Debian(&[
+        "iptables",
+        "libxtables12",
+        "libnftnl11",
+        "libmnl0",
+        "libnetfilter-conntrack3",
+        "libnfnetlink0",
+    ]),
+};
+pub const CNI: Package = Package {
+    name: "cni",
+    programs: &[],
+    source: Source::Debian(&["containernetworking-plugins"]),
+};
+/// Statically linked, so they run in an otherwise empty image.
+pub const STATIC_PROGRAMS: Package = Package {
+    name: "busybox",
+    programs: &[],
+    source: Source::Debian(&["busybox-static", "catatonit"]),
+};
+pub const GLIBC: Package =
+    Package { name: "glibc", programs: &[], source: Source::Debian(&["libc6"]) };
+
+const ALWAYS: &[Package] = &[KUBERNETES, ETCD, NATS, POSTGRES];
+const FOR_NODE: &[Package] = &[COREDNS, REGISTRY, CONTAINERD, IPTABLES, CNI, STATIC_PROGRAMS];
+
+impl Package {
+    /// The root of the unpacked package, which is fetched if the cache lacks it.
+    pub async fn unpacked(&self) -> Result<PathBuf> {
+        self.source.provide(&cache::dir()?.join("packages"), self.name).await
+    }
+
+    fn on_path(&self) -> Option<Vec<PathBuf>> {
+        let found: Option<Vec<_>> = self.programs.iter().map(|name| which(name)).collect();
+        found.filter(|paths| !paths.is_empty())
+    }
+}
+
+/// Where each program is.
+pub struct Tools {
+    programs: BTreeMap<&'static str, PathBuf>,
+    /// Library directories of the unpacked Debian packages.
+    pub libraries: Vec<PathBuf>,
+}
+
+impl Tools {
+    /// Finds or fetches every program. A missing installer is reported before any download.
+    pub async fn provide(node: bool) -> Result<Self> {
+        let packages: Vec<_> = ALWAYS.iter().chain(FOR_NODE.iter().filter(|_| node)).collect();
+        let parent = cache::dir()?.join("packages");
+        for package in packages.iter().filter(|package| package.on_path().is_none()) {
+            package.source.check_installer(&parent, package.name)?;
+        }
+        let mut tools = Self { programs: BTreeMap::new(), libraries: Vec::new() };
+        for package in packages {
+            let paths = match package.on_path() {
+                Some(paths) => paths,
+                None => {
+                    let root = package.unpacked().await?;
+                    tools.libraries.extend(library_dirs(&root));
+                    let paths = package.programs.iter().map(|name| program_in(&root, name));
+                    paths.collect::<Result<_>>()?
+                }
+            };
+            tools.programs.extend(package.programs.iter().copied().zip(paths));
+        }
+        Ok(tools)
+    }
+
+    /// # Panics
+    /// If no package of this sandbox lists `program`.
+    pub fn path(&self, program: &str) -> &Path {
+        &self.programs[program]
+    }
+}
+
+fn library_dirs(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let triplet = format!("{}-linux-gnu", std::env::consts::ARCH);
+    ["lib", "usr/lib"].map(|dir| root.join(dir).join(&triplet)).into_iter().filter(|d| d.is_dir())
+}
+
+pub fn program_in(root: &Path, name: &str) -> Result<PathBuf> {
+    ["bin", "sbin", "usr/bin", "usr/sbin"]
+        .iter()
+        .map(|dir| root.join(dir).join(name))
+        .find(|path| path.is_file())
+        .with_context(|| format!("{name} is not in {}", root.display()))
+}
+
+pub fn which(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .map(|dir| dir.join(name))
+        .find(|path| {
+            path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+        })
+        .and_then(|path| std::path::absolute(path).ok())
+}
+
+/// Fails, saying what to do, unless `program` is on `PATH`.
+pub fn require(program: &str, remedy: &str) -> Result<()> {
+    ensure!(
+        which(program).is_some(),
+        "the sandbox needs {program}, which is not on PATH; {remedy}"
+    );
+    Ok(())
+}
