@@ -17,6 +17,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[cfg(feature = "sandbox")]
+    Sandbox(slipway_sandbox::commands::SandboxArgs),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -25,6 +27,8 @@ impl Command {
     /// An error is printed with its causes, and ends the process with status 1.
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            #[cfg(feature = "sandbox")]
+            Self::Sandbox(args) => args.run().await,
             Self::Completions(args) => completions::run(&args),
         }
     }
