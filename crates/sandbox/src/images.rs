@@ -69,7 +69,7 @@ pub struct Image {
 
 impl Image {
     /// Pushes the image under each `repository:tag`. Pods find `library/x` as plain `x`, and any
-    /// repository under any registry's host.
+    /// repository under the hosts of the well-known registries.
     pub async fn push(self, registry: &str, references: &[&str]) -> Result<()> {
         let layers = self.layers.into_iter().map(|layer| {
             Ok(Blob::new("application/vnd.oci.image.layer.v1.tar", layer.0.into_inner()?))

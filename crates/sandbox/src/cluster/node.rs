@@ -14,6 +14,9 @@ use crate::tools::{self, CNI, environments};
 use crate::{Process, images, wait};
 
 const POD_RANGE: &str = "10.244.0.0/22";
+/// Registries whose images come from the sandbox's own. `_default` needs containerd 1.7.
+const MIRRORED: &[&str] =
+    &["docker.io", "ghcr.io", "quay.io", "gcr.io", "nvcr.io", "registry.k8s.io", "_default"];
 
 /// Starts the registry, with the images that every node needs, and containerd.
 pub async fn start_runtime(site: &Site, port: u16) -> Result<()> {
@@ -122,7 +125,12 @@ async fn containerd_config(site: &Site, registry: &str) -> Result<String> {
         }],
     });
     site.write("cni/10-pods.conflist", network.to_string())?;
-    site.write("hosts/_default/hosts.toml", format!("server = \"http://{registry}\"\n"))?;
+    // containerd 1.6 ignores a file without a `host` table.
+    let mirror = format!("server = \"http://{registry}\"\n[host]\n");
+    let seen_from_pods = registry.replace("127.0.0.1", NODE_IP);
+    for host in MIRRORED.iter().copied().chain([&*seen_from_pods]) {
+        site.write(&format!("hosts/{host}/hosts.toml"), &mirror)?;
+    }
     let spec = site.write("container.json", base_container_spec(site).await?.to_string())?;
     let plugins = json!(CNI.unpacked().await?.join("usr/lib/cni"));
     let dir = site.path("");

@@ -15,7 +15,7 @@ use crate::images::{self, Image};
 #[derive(Debug)]
 pub struct Environment {
     pub name: &'static str,
-    /// Without the registry's host: the node sends every host to the sandbox's registry.
+    /// Without the registry's host: the node mirrors the well-known ones.
     image: &'static str,
     source: Source,
 }
