@@ -1,0 +1,175 @@
+//! Messages between services. Each holds a whole state and never a change, so one that is late,
+//! repeated or lost does no harm.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_resources::lifecycle::{Attempt, Phase, Transition};
+
+use crate::rest::PodCounts;
+use crate::{Message, token};
+
+/// Which object a report is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub cluster: String,
+    pub namespace: String,
+    /// History belongs to this, not to the name. Empty if the namespace was already gone.
+    pub namespace_uid: String,
+    pub name: String,
+    pub uid: String,
+    pub api_version: String,
+    pub kind: String,
+}
+
+/// An object's whole present state, from its reconciler.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub object: Identity,
+    /// The object's `resourceVersion`. The report with the highest one is the truth.
+    pub version: u64,
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+    pub labels: BTreeMap<String, String>,
+    pub queue: Option<String>,
+    /// What all of its pods request together, as Kubernetes quantities.
+    pub resources: BTreeMap<String, String>,
+    /// Facts that only history keeps, such as KubeDL's tenancy.
+    #[serde(default)]
+    pub details: BTreeMap<String, String>,
+    pub pods: PodCounts,
+    pub retries: u32,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// Set once the object is gone, whatever the version. No transition stands for that.
+    pub deleted_at: Option<Timestamp>,
+    /// The latest transitions, oldest first.
+    pub transitions: Vec<Transition>,
+    /// Ended attempts. More than fit are spread over several reports of one version.
+    pub attempts: Vec<Attempt>,
+}
+
+impl Message for Report {
+    const SUBJECTS: &'static str = "slipway.internal.report.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.report.{}", token(&self.object.uid))
+    }
+}
+
+/// What was submitted, without status or known credentials. It may arrive before any report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub cluster: String,
+    pub uid: String,
+    /// The object's `metadata.generation`. History keeps the highest.
+    pub generation: i64,
+    /// The object as JSON, compressed. Read it with [`Manifest::text`].
+    pub body: String,
+    /// The text was too large for a message, and its end is missing.
+    pub cut: bool,
+}
+
+impl Manifest {
+    /// Past this, a body is not one that Slipway made.
+    const MAX_TEXT_BYTES: usize = 4 * 1024 * 1024;
+
+    pub fn new(cluster: &str, uid: &str, generation: i64, json: &str) -> Self {
+        let room = crate::MAX_MESSAGE_BYTES - 4096;
+        let mut text = &json[..json.floor_char_boundary(Self::MAX_TEXT_BYTES)];
+        let mut body = crate::packing::pack(text);
+        while body.len() > room {
+            text = &text[..text.floor_char_boundary(text.len() / 4 * 3)];
+            body = crate::packing::pack(text);
+        }
+        let cut = text.len() < json.len();
+        Self { cluster: cluster.to_owned(), uid: uid.to_owned(), generation, body, cut }
+    }
+
+    pub fn text(&self) -> std::io::Result<String> {
+        crate::packing::unpack(&self.body, Self::MAX_TEXT_BYTES)
+    }
+}
+
+impl Message for Manifest {
+    const SUBJECTS: &'static str = "slipway.internal.manifest.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.manifest.{}", token(&self.uid))
+    }
+}
+
+/// The objects of one kind that exist, so that history learns of deletions that nobody saw.
+///
+/// An object is gone if it is of this cluster and kind, its UID lies in the range, its last
+/// report is no newer than `version`, and it is not listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RollCall {
+    pub cluster: String,
+    pub api_version: String,
+    pub kind: String,
+    /// The `resourceVersion` of the list.
+    pub version: u64,
+    pub time: Timestamp,
+    /// The range holds the UIDs above this one, compared as bytes. `None` leaves it open.
+    pub after: Option<String>,
+    /// The range ends with this UID. `None` leaves it open.
+    pub through: Option<String>,
+    pub uids: Vec<String>,
+}
+
+impl Message for RollCall {
+    const SUBJECTS: &'static str = "slipway.internal.rollcall.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.rollcall.{}", token(&self.kind))
+    }
+}
+
+/// What history holds of an object, sent after each report or manifest that it handles.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    pub uid: String,
+    /// The highest version of any report stored.
+    pub version: Option<u64>,
+    pub manifest_generation: Option<i64>,
+    /// History knows that the object is gone.
+    pub deleted: bool,
+}
+
+impl Message for Stored {
+    const SUBJECTS: &'static str = "slipway.internal.stored.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.stored.{}", token(&self.uid))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_that_compresses_arrives_whole() {
+        let json = format!("{:?}", "é".repeat(500_000));
+        let manifest = Manifest::new("c", "u", 1, &json);
+        assert_eq!((manifest.text().unwrap(), manifest.cut), (json, false));
+    }
+
+    #[test]
+    fn a_manifest_that_does_not_compress_is_cut_and_marked() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let json: String = std::iter::repeat_with(|| random.alphanumeric()).take(1 << 20).collect();
+        let manifest = Manifest::new("c", "u", 1, &json);
+        assert!(manifest.cut && json.starts_with(&manifest.text().unwrap()));
+        assert!(serde_json::to_vec(&manifest).unwrap().len() <= crate::MAX_MESSAGE_BYTES);
+    }
+}

@@ -1,0 +1,27 @@
+//! What Slipway's services say to each other over NATS, and to the world as events and over REST.
+//! Nothing here does I/O.
+
+pub mod event;
+pub mod internal;
+mod packing;
+pub mod rest;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// No message on the bus is larger than this.
+pub const MAX_MESSAGE_BYTES: usize = 512 * 1024;
+
+/// A JSON message with a subject of its own.
+pub trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Matches every subject that such messages go to.
+    const SUBJECTS: &'static str;
+
+    fn subject(&self) -> String;
+}
+
+/// Makes `text` one token of a subject: a dot, a wildcard or a space would change its meaning.
+pub fn token(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    text.chars().map(|c| if plain(c) { c } else { '_' }).collect()
+}

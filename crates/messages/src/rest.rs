@@ -1,0 +1,64 @@
+//! The bodies of the REST API. Attempts and events go out as they are.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_resources::lifecycle::Phase;
+use utoipa::ToSchema;
+
+/// One page of a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `pageToken` to get the next page. Absent on the last one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
+}
+
+/// A job of any kind, past or present, as history holds it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub uid: String,
+    pub cluster: String,
+    pub namespace: String,
+    pub name: String,
+    pub api_version: String,
+    pub kind: String,
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+    pub labels: BTreeMap<String, String>,
+    pub queue: Option<String>,
+    /// What all of its pods request together, as Kubernetes quantities.
+    pub resources: BTreeMap<String, String>,
+    /// Facts that only some kinds have, such as KubeDL's tenancy.
+    pub details: BTreeMap<String, String>,
+    pub pods: PodCounts,
+    pub retries: u32,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub deleted_at: Option<Timestamp>,
+}
+
+/// A job's replicas, over all of its roles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodCounts {
+    pub desired: u32,
+    pub active: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+/// An error, as `application/problem+json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub status: u16,
+    pub title: String,
+    /// What went wrong, and what to do about it.
+    pub detail: String,
+}

@@ -1,0 +1,195 @@
+//! The thirteen training kinds, and the names that their API groups give to things.
+
+use std::fmt;
+
+use kube::core::{ApiResource, GroupVersionKind};
+
+/// The operator whose API a kind comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Group {
+    Kubeflow,
+    KubeDl,
+}
+
+impl Group {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Kubeflow => "kubeflow.org",
+            Self::KubeDl => "training.kubedl.io",
+        }
+    }
+
+    pub const fn version(self) -> &'static str {
+        match self {
+            Self::Kubeflow => "v1",
+            Self::KubeDl => "v1alpha1",
+        }
+    }
+
+    pub const fn api_version(self) -> &'static str {
+        match self {
+            Self::Kubeflow => "kubeflow.org/v1",
+            Self::KubeDl => "training.kubedl.io/v1alpha1",
+        }
+    }
+
+    pub const fn labels(self) -> LabelKeys {
+        match self {
+            Self::Kubeflow => LabelKeys {
+                operator: "training.kubeflow.org/operator-name",
+                job_name: "training.kubeflow.org/job-name",
+                replica_type: "training.kubeflow.org/replica-type",
+                replica_index: "training.kubeflow.org/replica-index",
+                job_role: "training.kubeflow.org/job-role",
+            },
+            Self::KubeDl => LabelKeys {
+                operator: "group-name",
+                job_name: "job-name",
+                replica_type: "replica-type",
+                replica_index: "replica-index",
+                job_role: "job-role",
+            },
+        }
+    }
+}
+
+/// The keys of the labels on a job's pods and Services.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LabelKeys {
+    /// Holds [`JobKind::operator_name`].
+    pub operator: &'static str,
+    pub job_name: &'static str,
+    /// Holds the role in lower case.
+    pub replica_type: &'static str,
+    pub replica_index: &'static str,
+    /// Holds `master`, on the leading pod only.
+    pub job_role: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Framework {
+    PyTorch,
+    TensorFlow,
+    Mpi,
+    XgBoost,
+    Jax,
+    Paddle,
+    Xdl,
+    Mars,
+    ElasticDl,
+}
+
+/// One training kind in one API group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct JobKind {
+    pub group: Group,
+    pub framework: Framework,
+}
+
+/// Every training kind. Where both groups have one, Kubeflow's comes first.
+pub static JOB_KINDS: [JobKind; 13] = {
+    use Framework::*;
+    use Group::*;
+    const fn kind(group: Group, framework: Framework) -> JobKind {
+        JobKind { group, framework }
+    }
+    [
+        kind(Kubeflow, PyTorch),
+        kind(Kubeflow, TensorFlow),
+        kind(Kubeflow, Mpi),
+        kind(Kubeflow, XgBoost),
+        kind(Kubeflow, Jax),
+        kind(Kubeflow, Paddle),
+        kind(KubeDl, PyTorch),
+        kind(KubeDl, TensorFlow),
+        kind(KubeDl, Mpi),
+        kind(KubeDl, XgBoost),
+        kind(KubeDl, Xdl),
+        kind(KubeDl, Mars),
+        kind(KubeDl, ElasticDl),
+    ]
+};
+
+impl JobKind {
+    pub fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
+        JOB_KINDS.iter().find(|known| known.api_version() == api_version && known.kind() == kind)
+    }
+
+    pub const fn kind(&self) -> &'static str {
+        self.names().0
+    }
+
+    /// The field of `spec` that maps each role to its replicas.
+    pub const fn replica_field(&self) -> &'static str {
+        self.names().1
+    }
+
+    const fn names(&self) -> (&'static str, &'static str) {
+        match self.framework {
+            Framework::PyTorch => ("PyTorchJob", "pytorchReplicaSpecs"),
+            Framework::TensorFlow => ("TFJob", "tfReplicaSpecs"),
+            Framework::Mpi => ("MPIJob", "mpiReplicaSpecs"),
+            Framework::XgBoost => ("XGBoostJob", "xgbReplicaSpecs"),
+            Framework::Jax => ("JAXJob", "jaxReplicaSpecs"),
+            Framework::Paddle => ("PaddleJob", "paddleReplicaSpecs"),
+            Framework::Xdl => ("XDLJob", "xdlReplicaSpecs"),
+            Framework::Mars => ("MarsJob", "marsReplicaSpecs"),
+            Framework::ElasticDl => ("ElasticDLJob", "elasticdlReplicaSpecs"),
+        }
+    }
+
+    pub const fn api_version(&self) -> &'static str {
+        self.group.api_version()
+    }
+
+    pub fn singular(&self) -> String {
+        self.kind().to_ascii_lowercase()
+    }
+
+    pub fn plural(&self) -> String {
+        format!("{}s", self.singular())
+    }
+
+    pub fn api_resource(&self) -> ApiResource {
+        let kind = GroupVersionKind::gvk(self.group.name(), self.group.version(), self.kind());
+        ApiResource::from_gvk_with_plural(&kind, &self.plural())
+    }
+
+    pub const fn labels(&self) -> LabelKeys {
+        self.group.labels()
+    }
+
+    /// The value of the [`LabelKeys::operator`] label. KubeDL's kinds all share one.
+    pub fn operator_name(&self) -> String {
+        match self.group {
+            Group::Kubeflow => format!("{}-controller", self.singular()),
+            Group::KubeDl => self.group.name().to_owned(),
+        }
+    }
+}
+
+/// Shows the name of the kind's CRD, such as `pytorchjobs.kubeflow.org`.
+impl fmt::Display for JobKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.plural(), self.group.name())
+    }
+}
+
+/// Annotations that users set on a job, for options that upstream's schemas have no field for.
+pub mod annotation {
+    /// `"true"` suspends a job. KubeDL's kinds have no field for it.
+    pub const SUSPEND: &str = "slipway.dev/suspend";
+    /// `job` restarts every replica when one fails; `replica`, the default, only that one.
+    pub const RESTART_SCOPE: &str = "slipway.dev/restart-scope";
+    /// How long a pod may stay past its grace period before it is replaced by force.
+    pub const FORCE_REPLACE_AFTER: &str = "slipway.dev/force-replace-after";
+    /// How long ordinary sidecars may outlive the main container.
+    pub const SIDECAR_GRACE: &str = "slipway.dev/sidecar-grace";
+    /// `"false"` starts PyTorch workers without waiting for the master's address to resolve.
+    pub const WAIT_FOR_MASTER: &str = "slipway.dev/wait-for-master";
+
+    /// Set by Slipway on each pod: the number of the attempt that the pod starts with.
+    pub const ATTEMPT: &str = "slipway.dev/attempt";
+    /// Set by Slipway on each pod, and read by kubectl: the name of the main container.
+    pub const MAIN_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+}

@@ -1,0 +1,160 @@
+//! What is wrong with a manifest, and where.
+
+use std::fmt;
+
+/// The way from the top of an object to one field, shown as `spec.containers[0].image`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Path(Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
+
+impl Path {
+    pub fn of<'a>(fields: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(fields.into_iter().map(|name| Step::Field(name.to_owned())).collect())
+    }
+
+    #[must_use]
+    pub fn field(&self, name: &str) -> Self {
+        self.then(Step::Field(name.to_owned()))
+    }
+
+    #[must_use]
+    pub fn index(&self, index: usize) -> Self {
+        self.then(Step::Index(index))
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.0
+    }
+
+    fn then(&self, step: Step) -> Self {
+        self.0.iter().cloned().chain([step]).collect()
+    }
+}
+
+impl FromIterator<Step> for Path {
+    fn from_iter<I: IntoIterator<Item = Step>>(steps: I) -> Self {
+        Self(steps.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, step) in self.0.iter().enumerate() {
+            match step {
+                Step::Index(index) => write!(f, "[{index}]")?,
+                Step::Field(name) if name.contains(['.', '/']) => write!(f, "[{name}]")?,
+                Step::Field(name) if position == 0 => f.write_str(name)?,
+                Step::Field(name) => write!(f, ".{name}")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The object is refused.
+    Error,
+    /// The object is accepted, but may not do what its author meant.
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub severity: Severity,
+    pub path: Path,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.path.0.is_empty() {
+            f.write_str(&self.message)
+        } else {
+            write!(f, "{}: {}", self.path, self.message)
+        }
+    }
+}
+
+/// Every problem found in one object, in the order found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    pub fn error(&mut self, path: Path, message: impl Into<String>) {
+        self.0.push(Problem { severity: Severity::Error, path, message: message.into() });
+    }
+
+    pub fn warn(&mut self, path: Path, message: impl Into<String>) {
+        self.0.push(Problem { severity: Severity::Warning, path, message: message.into() });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter()
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.iter().filter(|problem| problem.severity == Severity::Error)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
+        self.iter().filter(|problem| problem.severity == Severity::Warning)
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.errors().next().is_some()
+    }
+
+    /// All the errors in one line: the wording that the webhook and a job's status share.
+    pub fn refusal(&self) -> String {
+        self.errors().map(Problem::to_string).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// The known name that `typed` is most likely a slip for.
+pub fn near_miss<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing costs the product of the lengths, and no real name is this long.
+    const LONGEST: usize = 100;
+    if typed.len() > LONGEST {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let tolerance = (typed.len() / 3).clamp(1, 3);
+    known
+        .into_iter()
+        .filter(|name| name.len() <= LONGEST)
+        .map(|name| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name))
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, name)| name)
+}
+
+/// `; did you mean "x"?` to end a message with, or nothing.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    near_miss(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_read_as_kubernetes_writes_them() {
+        let image = Path::of(["spec", "containers"]).index(0).field("image");
+        assert_eq!(image.to_string(), "spec.containers[0].image");
+        let annotation = Path::of(["metadata", "annotations", "slipway.dev/suspend"]);
+        assert_eq!(annotation.to_string(), "metadata.annotations[slipway.dev/suspend]");
+    }
+
+    #[test]
+    fn only_close_names_are_suggested() {
+        assert_eq!(near_miss("Wroker", ["Master", "Worker"]), Some("Worker"));
+        assert_eq!(near_miss("MASTER", ["Master", "Worker"]), Some("Master"));
+        assert_eq!(near_miss("Launcher", ["Master", "Worker"]), None);
+    }
+}

@@ -1,0 +1,179 @@
+//! A training job's status: upstream's fields with upstream's meaning, and ours under `slipway`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::lifecycle::{Attempt, Phase, Transition};
+use crate::ranges::{Counts, Indexes};
+
+/// Where a training job stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobStatus {
+    /// One entry for each type. The last one is the job's state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// Pod counts for each role.
+    #[serde(default)]
+    pub replica_statuses: BTreeMap<String, ReplicaStatus>,
+    /// When the job first made pods, or last resumed. The deadline counts from here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// When the job succeeded or failed. The time to live counts from here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+    /// Kept if another client sets it. Slipway does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_reconcile_time: Option<Time>,
+    /// KubeDL: the ModelVersion made when the job succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_version_name: Option<String>,
+    /// KubeDL: the CacheBackend that the pods mount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_backend_name: Option<String>,
+    /// Mars: where each web service can be reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub web_service_addresses: Vec<String>,
+    /// Slipway's own record of the job.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_readable")]
+    #[schemars(schema_with = "open_object")]
+    pub slipway: Option<JobRecord>,
+}
+
+/// One fact about a job, and since when it has held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Created, Queuing, Running, Restarting, Suspended, Waiting, Succeeded or Failed.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// True, False or Unknown.
+    pub status: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_update_time: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+}
+
+/// How many of a role's pods are in each state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub succeeded: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: i32,
+    /// KubeDL: kept for its clients, and never set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evicted: i32,
+    /// Selects the role's pods, for the scale subresource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// Kubeflow: kept for its clients, and never set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "open_object")]
+    pub label_selector: Option<serde_json::Value>,
+}
+
+/// `status.slipway`: all that the reconciler must remember, so that a restart loses nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JobRecord {
+    pub phase: Phase,
+    /// Why the job is in this phase, or what it waits for, in one word.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The same in plain words.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// What in the manifest has no effect, or may not do what its author meant.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Retries used, which `backoffLimit` bounds.
+    pub retries: u32,
+    /// Every pod of the job has existed at once, so a refused pod no longer undoes the start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launched: bool,
+    /// The pods are being stopped, and no new one starts until the last has gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub draining: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Backoff>,
+    /// When a pod was last taken away. Peers that fail soon after share that disruption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disrupted_at: Option<Timestamp>,
+    /// The earliest time at which any pod in a role's `stopping` was told to stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopping_since: Option<Timestamp>,
+    /// The time of the latest run that `cronPolicy` started or passed over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_schedule_time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub roles: BTreeMap<String, RoleRecord>,
+    /// The latest transitions, oldest first. History has them all.
+    pub transitions: Vec<Transition>,
+    /// The first failure and the latest attempts, oldest first. History has them all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+}
+
+/// The pause before replicas run again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Backoff {
+    /// Restarts in quick succession. Each doubles the pause.
+    pub streak: u32,
+    pub until: Timestamp,
+}
+
+/// What has become of each replica of one role.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RoleRecord {
+    #[serde(skip_serializing_if = "Indexes::is_empty")]
+    pub succeeded: Indexes,
+    /// Failed for good.
+    #[serde(skip_serializing_if = "Indexes::is_empty")]
+    pub failed: Indexes,
+    /// Seen still running after being told to stop.
+    #[serde(skip_serializing_if = "Indexes::is_empty")]
+    pub stopping: Indexes,
+    /// Attempts made by pods that are done with. The next pod starts with the attempt after.
+    #[serde(skip_serializing_if = "Counts::is_empty")]
+    pub past_attempts: Counts,
+    /// Restarts inside the present pod that have been counted.
+    #[serde(skip_serializing_if = "Counts::is_empty")]
+    pub counted_restarts: Counts,
+}
+
+impl RoleRecord {
+    pub fn is_finished(&self, index: u32) -> bool {
+        self.succeeded.contains(index) || self.failed.contains(index)
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The API server does not check this block, so a damaged one must not hide the rest.
+fn if_readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<JobRecord>, D::Error> {
+    let record = JobRecord::deserialize(serde_json::Value::deserialize(deserializer)?);
+    Ok(record.ok().filter(|record| !record.transitions.is_empty()))
+}
+
+fn open_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}
