@@ -1,0 +1,108 @@
+//! Connecting, and knowing why we are not connected.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Notify;
+
+use crate::SecretUrl;
+
+pub(super) const CONNECTED: State = State::Connected;
+
+/// The state of the connection and of the streams behind it.
+#[derive(Default)]
+pub(super) struct Link {
+    pub up: Gauge,
+    /// Asks for the streams to be checked now.
+    pub wake: Notify,
+    /// A connection was made since the streams were last found ready.
+    pub reconnected: AtomicBool,
+    cause: Mutex<Option<String>>,
+}
+
+impl Link {
+    pub fn trouble(&self) -> Option<String> {
+        let cause = || self.cause.lock().clone().unwrap_or_else(|| "still connecting".to_owned());
+        (self.up.get() == 0).then(cause)
+    }
+
+    /// Returns whether it was down.
+    pub fn mark_up(&self) -> bool {
+        *self.cause.lock() = None;
+        self.up.set(1) == 0
+    }
+
+    /// Logs each new cause once, however often we retry.
+    pub fn mark_down(&self, url: &SecretUrl, cause: String) {
+        self.up.set(0);
+        if self.cause.lock().replace(cause.clone()).as_ref() != Some(&cause) {
+            tracing::warn!(%url, cause, "NATS is unavailable; trying again until it is back");
+        }
+    }
+
+    fn observe(&self, url: &SecretUrl, event: Event) {
+        match event {
+            Event::Connected => {
+                self.reconnected.store(true, Ordering::SeqCst);
+                self.wake.notify_one();
+            }
+            Event::Disconnected => self.mark_down(url, event.to_string()),
+            Event::ClientError(error) => self.mark_down(url, error.to_string()),
+            other => tracing::warn!(event = %other, "NATS reports trouble"),
+        }
+    }
+}
+
+/// Returns at once, with a client that connects and reconnects for ever.
+pub(super) async fn open(name: &str, url: &SecretUrl, link: Arc<Link>) -> anyhow::Result<Client> {
+    let malformed = || {
+        anyhow!(
+            "--nats-url: {url} is not like nats://user:password@host:4222 \
+             (percent-encode punctuation in a password)"
+        )
+    };
+    let servers = url.expose().split(',').map(|server| server.trim().parse());
+    let servers: Vec<ServerAddr> = servers.collect::<Result<_, _>>().map_err(|_| malformed())?;
+    let shown = url.clone();
+    credentials(&servers)
+        .name(name)
+        .retry_on_initial_connect()
+        .max_reconnects(None)
+        .reconnect_delay_callback(reconnect_delay)
+        // A connection that died without a word is noticed after a few missed pings.
+        .ping_interval(Duration::from_secs(5))
+        .event_callback(move |event| {
+            link.observe(&shown, event);
+            std::future::ready(())
+        })
+        .connect(servers)
+        .await
+        .map_err(|_| malformed())
+}
+
+/// The client takes no credentials from a URL by itself.
+fn credentials(servers: &[ServerAddr]) -> ConnectOptions {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+        Some((user, Some(password))) => {
+            ConnectOptions::with_user_and_password(decode(user), decode(password))
+        }
+        Some((token, None)) => ConnectOptions::with_token(decode(token)),
+        None => ConnectOptions::new(),
+    }
+}
+
+fn reconnect_delay(attempts: usize) -> Duration {
+    let step = 100 * attempts.saturating_sub(1).min(20) as u64;
+    Duration::from_millis(fastrand::u64(step / 2..=step))
+}

@@ -1,0 +1,140 @@
+//! Reading the internal stream in batches, at least once.
+
+use std::time::Duration;
+
+use async_nats::{
+    HeaderMap,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, pull},
+    },
+};
+use futures::{StreamExt, stream::ReadyChunks};
+use slipway_messages::{MAX_MESSAGE_BYTES, Message};
+use tokio::sync::watch;
+
+use super::{Bus, Error, INTERNAL_STREAM, streams::PARKED_PREFIX};
+use crate::Backoff;
+
+const BATCH: usize = 256;
+/// What a killed process had taken comes again after this long.
+const ACK_WAIT: Duration = Duration::from_secs(5);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const MAX_HEADER_CHARS: usize = 500;
+
+pub struct Consumer {
+    bus: Bus,
+    name: &'static str,
+    restored: watch::Receiver<()>,
+    batches: Option<ReadyChunks<pull::Stream>>,
+    backoff: Backoff,
+}
+
+impl Consumer {
+    pub(super) fn new(bus: Bus, name: &'static str) -> Self {
+        Self { restored: bus.restored(), bus, name, batches: None, backoff: Backoff::default() }
+    }
+
+    /// Waits for one message, and adds those that have already arrived. It rides out outages, and
+    /// makes the durable consumer again if that is missing.
+    pub async fn next_batch(&mut self) -> Vec<Delivery> {
+        loop {
+            let Some(batches) = &mut self.batches else {
+                self.reopen().await;
+                continue;
+            };
+            let received = tokio::select! {
+                received = batches.next() => received.unwrap_or_default(),
+                _ = self.restored.changed() => Vec::new(),
+            };
+            if received.is_empty() || received.iter().any(Result::is_err) {
+                self.batches = None;
+            }
+            let deliver = |message| Delivery { bus: self.bus.clone(), by: self.name, message };
+            let batch: Vec<_> = received.into_iter().flatten().map(deliver).collect();
+            if !batch.is_empty() {
+                self.backoff.reset();
+                return batch;
+            }
+        }
+    }
+
+    async fn reopen(&mut self) {
+        self.restored.mark_unchanged();
+        match self.open().await {
+            Ok(messages) => self.batches = Some(messages.ready_chunks(BATCH)),
+            Err(error) => {
+                // An outage is logged once, by the connection.
+                if self.bus.check().is_ok() {
+                    tracing::warn!(consumer = self.name, %error, "cannot read the stream yet");
+                }
+                let delay = self.backoff.next_delay();
+                let _ = tokio::time::timeout(delay, self.restored.changed()).await;
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<pull::Stream, Error> {
+        let config = pull::Config {
+            durable_name: Some(self.name.to_owned()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: ACK_WAIT,
+            max_ack_pending: 16 * BATCH as i64,
+            ..pull::Config::default()
+        };
+        let create = self.bus.0.jetstream.create_consumer_on_stream(config, INTERNAL_STREAM);
+        let consumer = self.bus.call(create).await?;
+        let pulls = consumer.stream().max_messages_per_batch(BATCH);
+        self.bus.call(pulls.heartbeat(HEARTBEAT).expires(HEARTBEAT * 6).messages()).await
+    }
+}
+
+/// A message that comes again unless it is acknowledged or parked.
+pub struct Delivery {
+    bus: Bus,
+    by: &'static str,
+    message: jetstream::Message,
+}
+
+impl Delivery {
+    /// `None` if the subject is not one of `M`'s.
+    pub fn read<M: Message>(&self) -> Option<serde_json::Result<M>> {
+        let async_nats::Message { subject, payload, .. } = &self.message.message;
+        subject.starts_with(M::SUBJECTS.trim_end_matches(['*', '>'])).then(|| {
+            if payload.len() > MAX_MESSAGE_BYTES {
+                return Err(serde::de::Error::custom(Error::TooLarge(payload.len())));
+            }
+            serde_json::from_slice(payload)
+        })
+    }
+
+    /// How many messages waited behind this one when it was sent.
+    pub fn backlog(&self) -> u64 {
+        self.message.info().map_or(0, |info| info.pending)
+    }
+
+    pub async fn ack(&self) -> Result<(), Error> {
+        self.bus.call(self.message.ack()).await
+    }
+
+    /// Moves a message that can never be handled out of the way, and counts it.
+    pub async fn park(&self, cause: &str) -> Result<(), Error> {
+        let async_nats::Message { subject, payload, .. } = &self.message.message;
+        let cause = header_text(cause);
+        tracing::warn!(%subject, cause, "parking a message that cannot be handled");
+        let mut headers = HeaderMap::new();
+        headers.insert("Slipway-Subject", header_text(subject));
+        headers.insert("Slipway-Cause", cause);
+        let payload = payload.slice(..payload.len().min(MAX_MESSAGE_BYTES));
+        let shared = &self.bus.0;
+        let to = format!("{PARKED_PREFIX}.{}", self.by);
+        let parked = shared.jetstream.publish_with_headers(to, headers, payload);
+        self.bus.call(async { parked.await?.await }).await?;
+        shared.unreadable.inc();
+        self.ack().await
+    }
+}
+
+fn header_text(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_HEADER_CHARS).collect()
+}

@@ -1,0 +1,167 @@
+//! NATS, the only way that services talk to each other.
+//!
+//! Nothing here waits for NATS to come back: calls fail quickly while it is away, and
+//! [`Bus::restored`] says when to send again.
+
+mod connection;
+mod consumer;
+mod events;
+mod streams;
+
+use std::{sync::Arc, time::Duration};
+
+use async_nats::jetstream;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use slipway_messages::{MAX_MESSAGE_BYTES, Message};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::SecretUrl;
+use connection::Link;
+pub use consumer::{Consumer, Delivery};
+pub use events::{Appended, Outgoing, Tail};
+pub use streams::{EVENT_RETENTION, INTERNAL_STREAM, PARKED_STREAM};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Trying again later may work.
+    #[error(
+        "NATS at {url} is unavailable ({cause}); \
+         check that it runs with JetStream, and that --nats-url is right"
+    )]
+    Unavailable { url: SecretUrl, cause: String },
+    #[error("a message of {0} bytes is over the limit of {MAX_MESSAGE_BYTES}")]
+    TooLarge(usize),
+    #[error("a message cannot be written as JSON")]
+    Encode(#[from] serde_json::Error),
+}
+
+/// The process's connection to NATS. Clones are cheap.
+#[derive(Clone)]
+pub struct Bus(Arc<Shared>);
+
+struct Shared {
+    url: SecretUrl,
+    client: async_nats::Client,
+    jetstream: jetstream::Context,
+    link: Arc<Link>,
+    restored: watch::Sender<()>,
+    failures: Counter,
+    unreadable: Counter,
+}
+
+impl Bus {
+    /// Fails only on a malformed URL. Streams are looked after until `shutdown`.
+    pub async fn connect(
+        name: &str,
+        url: &SecretUrl,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<Self> {
+        let link = Arc::new(Link::default());
+        let client = connection::open(name, url, link.clone()).await?;
+        let bus = Self(Arc::new(Shared {
+            url: url.clone(),
+            jetstream: jetstream::new(client.clone()),
+            client,
+            link,
+            restored: watch::Sender::new(()),
+            failures: Counter::default(),
+            unreadable: Counter::default(),
+        }));
+        tokio::spawn(shutdown.run_until_cancelled_owned(streams::keep(bus.clone())));
+        Ok(bus)
+    }
+
+    /// Changes once the streams are ready: after each connection, the first too, and after they
+    /// were made anew. Whatever was sent before may be lost, so send it again.
+    pub fn restored(&self) -> watch::Receiver<()> {
+        self.0.restored.subscribe()
+    }
+
+    /// Says what is wrong, if NATS is away or its streams cannot be made. Does no I/O.
+    pub fn check(&self) -> Result<(), Error> {
+        self.0.link.trouble().map_or(Ok(()), |cause| Err(self.unavailable(cause)))
+    }
+
+    /// Stores a message in its stream, and waits up to 5 s for JetStream to say so.
+    pub async fn publish<M: Message>(&self, message: &M) -> Result<(), Error> {
+        let payload = encode(message)?;
+        self.call(async { self.0.jetstream.publish(message.subject(), payload).await?.await })
+            .await
+            .map(drop)
+    }
+
+    /// Sends a message to whoever listens at this moment. No stream keeps it.
+    pub async fn send<M: Message>(&self, message: &M) -> Result<(), Error> {
+        self.call(self.0.client.publish(message.subject(), encode(message)?)).await
+    }
+
+    /// Messages of one type from now on. It works while NATS is away and outlives reconnections,
+    /// but misses what is sent meanwhile. Unreadable messages are counted and passed over.
+    pub async fn subscribe<M: Message>(
+        &self,
+    ) -> Result<impl Stream<Item = M> + Send + Unpin + use<M>, Error> {
+        let subscriber = self.0.client.subscribe(M::SUBJECTS).await;
+        let unreadable = self.0.unreadable.clone();
+        Ok(subscriber.map_err(|error| self.unavailable(error))?.filter_map(move |message| {
+            let read = serde_json::from_slice(&message.payload).inspect_err(|error| {
+                unreadable.inc();
+                tracing::warn!(subject = %message.subject, %error, "passed over a message");
+            });
+            std::future::ready(read.ok())
+        }))
+    }
+
+    /// Reads the internal stream as the durable consumer `name`. Processes that use one name share
+    /// the messages; each name gets them all.
+    pub fn consumer(&self, name: &'static str) -> Consumer {
+        Consumer::new(self.clone(), name)
+    }
+
+    pub(crate) fn register_metrics(&self, registry: &mut Registry) {
+        let Shared { link, failures, unreadable, .. } = &*self.0;
+        registry.register("bus_up", "1 while NATS and its streams are ready", link.up.clone());
+        registry.register("bus_failures", "Calls to NATS that failed", failures.clone());
+        registry.register("bus_unreadable", "Messages that could not be read", unreadable.clone());
+    }
+
+    /// Gives what is still buffered a moment to leave.
+    pub(crate) async fn flush(&self) {
+        let _ = tokio::time::timeout(TIMEOUT / 5, self.call(self.0.client.flush())).await;
+    }
+
+    /// Bounds a request in time. A failure has the streams checked, since they may be the cause.
+    async fn call<T, E: ToString>(
+        &self,
+        request: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Error> {
+        let failure = if self.0.client.connection_state() == connection::CONNECTED {
+            match tokio::time::timeout(TIMEOUT, request).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("no answer in {TIMEOUT:?}"),
+            }
+        } else {
+            self.0.link.trouble().unwrap_or_else(|| "disconnected".to_owned())
+        };
+        self.0.failures.inc();
+        self.0.link.wake.notify_one();
+        Err(self.unavailable(failure))
+    }
+
+    fn unavailable(&self, cause: impl ToString) -> Error {
+        Error::Unavailable { url: self.0.url.clone(), cause: cause.to_string() }
+    }
+}
+
+fn encode(message: &impl Message) -> Result<Bytes, Error> {
+    let payload = serde_json::to_vec(message)?;
+    if payload.len() > MAX_MESSAGE_BYTES {
+        return Err(Error::TooLarge(payload.len()));
+    }
+    Ok(payload.into())
+}

@@ -1,0 +1,30 @@
+//! What every Slipway service needs: settings, telemetry, health, Leases, shutdown and the bus.
+//!
+//! A service is a `pub async fn run(context: Context, settings) -> anyhow::Result<()>` that returns
+//! once [`Context::shutdown`] is cancelled. A [`Process`] runs one or several of them.
+
+mod backoff;
+pub mod bus;
+mod context;
+mod health;
+mod lease;
+mod process;
+mod secret_url;
+mod settings;
+mod telemetry;
+
+pub use backoff::Backoff;
+pub use bus::Bus;
+pub use context::Context;
+pub use lease::Term;
+pub use process::Process;
+pub use secret_url::SecretUrl;
+pub use settings::{LogFormat, Settings};
+pub use telemetry::job_span;
+
+/// Makes ring the process's TLS provider. Call it before any client is built; repeats do nothing.
+#[expect(deprecated, reason = "ring lacks post-quantum algorithms, but is far smaller to build")]
+pub fn install_crypto() {
+    // An error only means that a provider is already installed.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -1,0 +1,124 @@
+//! Structured logs and OTLP traces.
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::{Context as _, anyhow, ensure};
+use opentelemetry::{
+    KeyValue,
+    trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TracerProvider},
+};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use sha2::{Digest, Sha256};
+use tracing::level_filters::LevelFilter;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
+
+use crate::{LogFormat, SecretUrl, Settings};
+
+/// Libraries whose logs repeat ours. `--log-level` can turn them back on by name.
+const QUIET: &str = "async_nats=off,sqlx=error";
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A span in the trace of the job with this UID. Logs inside it carry `uid` and `trace_id`.
+///
+/// The trace id is the UID without its dashes, so services join one trace with no propagation.
+pub fn job_span(uid: &str, name: &'static str) -> tracing::Span {
+    let trace_id = trace_id(uid);
+    // At the highest level, so that no `--log-level` strips the ids from the lines that it keeps.
+    let span = tracing::error_span!(parent: None, "job", otel.name = name, uid, %trace_id);
+    let root = SpanId::from(u128::from_be_bytes(trace_id.to_bytes()) as u64 | 1);
+    let parent = SpanContext::new(trace_id, root, TraceFlags::SAMPLED, true, Default::default());
+    // This fails only when traces are not exported.
+    let _ = span.set_parent(opentelemetry::Context::new().with_remote_span_context(parent));
+    span
+}
+
+fn trace_id(uid: &str) -> TraceId {
+    let bytes = uuid::Uuid::try_parse(uid).map(uuid::Uuid::into_bytes).unwrap_or_else(|_| {
+        let digest = Sha256::digest(uid);
+        std::array::from_fn(|index| digest[index])
+    });
+    TraceId::from_bytes(bytes)
+}
+
+pub(crate) struct Telemetry(Option<SdkTracerProvider>);
+
+impl Telemetry {
+    pub fn install(service: &str, settings: &Settings) -> anyhow::Result<Self> {
+        let provider = settings
+            .otlp_endpoint
+            .as_ref()
+            .filter(|endpoint| !endpoint.expose().is_empty())
+            .map(|endpoint| provider(endpoint, service, &settings.cluster_name))
+            .transpose()?;
+        let traces = provider.as_ref().map(|provider| {
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer("slipway"))
+                .with_filter(filter_fn(|metadata| metadata.target().starts_with("slipway")))
+        });
+        let terminal = std::io::stderr().is_terminal();
+        let logs = fmt::layer().with_writer(std::io::stderr).with_ansi(terminal);
+        let logs = match (settings.log_format, terminal) {
+            (LogFormat::Text, _) | (LogFormat::Auto, true) => logs.boxed(),
+            _ => logs.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let filter = log_filter(&settings.log_level)?;
+        tracing_subscriber::registry().with(filter).with(logs).with(traces).try_init()?;
+        Ok(Self(provider))
+    }
+
+    /// Sends the spans that are still buffered.
+    pub async fn flush(self) {
+        let Some(provider) = self.0 else { return };
+        let flush = move || provider.shutdown_with_timeout(EXPORT_TIMEOUT);
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(flush).await {
+            tracing::warn!(%error, "the last traces were not exported");
+        }
+    }
+}
+
+fn log_filter(level: &str) -> anyhow::Result<EnvFilter> {
+    // tracing takes a mistyped level for the name of a target, and then logs nothing.
+    for word in level.split(',').filter(|directive| !directive.contains('=')) {
+        ensure!(
+            word.parse::<LevelFilter>().is_ok(),
+            "--log-level: {word:?} is not error, warn, info, debug, trace or TARGET=LEVEL"
+        );
+    }
+    EnvFilter::builder().parse(format!("{QUIET},{level}")).context("--log-level is not valid")
+}
+
+fn provider(url: &SecretUrl, service: &str, cluster: &str) -> anyhow::Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder()
+        .with_tonic()
+        .with_endpoint(url.expose())
+        .with_timeout(EXPORT_TIMEOUT)
+        .build()
+        // The cause is left out because it quotes the whole URL.
+        .map_err(|_| anyhow!("--otlp-endpoint: {url} is not a URL like http://collector:4317"))?;
+    let resource = Resource::builder()
+        .with_service_name(service.to_owned())
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+        .with_attribute(KeyValue::new("k8s.cluster.name", cluster.to_owned()))
+        .build();
+    Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trace_id_follows_from_the_uid() {
+        let id = trace_id("0b9f6c1e-52d4-4f0a-9c3b-7d1e2f3a4b5c");
+        assert_eq!(id.to_string(), "0b9f6c1e52d44f0a9c3b7d1e2f3a4b5c");
+        assert_ne!(trace_id("not a uuid"), trace_id("nor this"));
+    }
+
+    #[test]
+    fn a_mistyped_level_is_refused() {
+        assert!(log_filter("warn,slipway_status=debug").is_ok());
+        assert!(log_filter("verbose").unwrap_err().to_string().contains("\"verbose\""));
+    }
+}
