@@ -1,0 +1,63 @@
+use slipway_runtime::SecretUrl;
+use sqlx::migrate::MigrateError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "--database-url: {0} is not like postgres://user:password@host/database \
+         (percent-encode punctuation in a password)"
+    )]
+    Url(SecretUrl),
+    /// Trying again later may work.
+    #[error(
+        "Postgres at {url} is unavailable ({cause}); \
+         check that it runs, and that --database-url is right"
+    )]
+    Unavailable { url: SecretUrl, cause: String },
+    /// The values themselves are at fault, so trying them again is pointless.
+    #[error("Postgres refuses a value: {0}")]
+    Refused(String),
+    #[error("the database cannot be migrated")]
+    Migration(#[source] MigrateError),
+}
+
+/// The SQLSTATE classes for bad data, a broken constraint and a value past a limit.
+const REFUSALS: [&str; 3] = ["22", "23", "54"];
+/// The classes for a lost connection, a lost race, a lack of resources and a server that stops.
+const OUTAGES: [&str; 4] = ["08", "40", "53", "57"];
+
+impl Error {
+    pub(crate) fn unavailable(url: &SecretUrl, cause: impl ToString) -> Self {
+        Self::Unavailable { url: url.clone(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn of_query(url: &SecretUrl, error: &sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::Database(cause) if is_in(&REFUSALS, error) => {
+                Self::Refused(cause.message().to_owned())
+            }
+            sqlx::Error::Database(cause) => Self::unavailable(url, cause.message()),
+            sqlx::Error::Io(cause) => Self::unavailable(url, cause),
+            sqlx::Error::PoolTimedOut => Self::unavailable(url, "no connection could be made"),
+            other => Self::unavailable(url, other),
+        }
+    }
+
+    pub(crate) fn of_migration(url: &SecretUrl, error: MigrateError) -> Self {
+        match &error {
+            MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)
+                if cause.as_database_error().is_none() || is_in(&OUTAGES, cause) =>
+            {
+                Self::of_query(url, cause)
+            }
+            _ => Self::Migration(error),
+        }
+    }
+}
+
+fn is_in(classes: &[&str], error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
+}

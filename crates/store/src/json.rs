@@ -1,0 +1,46 @@
+//! Rows as JSON, in a form that Postgres takes.
+
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// JSON text to cast to `jsonb`. Postgres cannot hold NUL, which pods do print, so each one
+/// becomes U+FFFD.
+pub(crate) fn encode(rows: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(rows).map_err(|error| Error::Refused(error.to_string()))?;
+    if !json.contains(r"\u0000") {
+        return Ok(json);
+    }
+    // Escaped backslashes are set apart first: `\\u0000` is text, not a NUL.
+    let parts: Vec<_> = json.split(r"\\").map(|part| part.replace(r"\u0000", r"\ufffd")).collect();
+    Ok(parts.join(r"\\"))
+}
+
+/// A row of `jobs` as the JSON of a [`crate::Record`].
+macro_rules! record_json {
+    () => {
+        "json_build_object(
+            'job', json_build_object(
+                'uid', uid, 'cluster', cluster, 'namespace', namespace, 'name', name,
+                'apiVersion', api_version, 'kind', kind, 'phase', phase, 'reason', reason,
+                'message', message, 'labels', labels, 'queue', queue, 'resources', resources,
+                'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
+                'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at),
+            'namespace_uid', namespace_uid, 'version', version, 'transition', transition,
+            'sequence', sequence)"
+    };
+}
+pub(crate) use record_json;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_real_nul_is_replaced() {
+        for text in ["a\0b", r"\u0000", "\\\0", "\\\\\0\\u0000\0", "plain"] {
+            let back: String = serde_json::from_str(&encode(&text).unwrap()).unwrap();
+            assert_eq!(back, text.replace('\0', "\u{fffd}"));
+        }
+    }
+}

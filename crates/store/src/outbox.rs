@@ -1,0 +1,123 @@
+//! The outbox: numbering committed events, and keeping track of which are published.
+
+use std::time::Duration;
+
+use sqlx::{Postgres, Transaction};
+
+use crate::{Result, Store};
+
+/// A numbered event, as it goes on the wire.
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct OutboxEvent {
+    pub cursor: i64,
+    pub id: String,
+    pub subject: String,
+    pub payload: String,
+}
+
+/// How far publishing has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
+pub struct Progress {
+    /// The stream has every event up to this cursor.
+    pub published: i64,
+    /// Where the stream ended then.
+    #[sqlx(try_from = "i64")]
+    pub stream_sequence: u64,
+}
+
+/// The right to publish, which one process has at a time. Dropping it records nothing.
+pub struct Turn<'a> {
+    store: &'a Store,
+    transaction: Transaction<'static, Postgres>,
+    pub progress: Progress,
+}
+
+impl Store {
+    /// Gives cursors to at most `limit` committed events, oldest first. Returns how many.
+    pub async fn number_events(&self, limit: u32) -> Result<u32> {
+        let mut transaction = self.exclusive("numbering").await?;
+        let query = sqlx::query(
+            "WITH fresh AS (
+                 SELECT id, row_number() OVER (ORDER BY position) AS place
+                 FROM (SELECT id, position FROM events WHERE cluster = $1 AND cursor IS NULL
+                       ORDER BY position LIMIT $2) AS oldest
+             ), counter AS (
+                 INSERT INTO outbox (cluster, numbered)
+                 SELECT $1, count(*) FROM fresh HAVING count(*) > 0
+                 ON CONFLICT (cluster) DO UPDATE SET numbered = outbox.numbered + excluded.numbered
+                 RETURNING numbered - (SELECT count(*) FROM fresh) AS previous
+             )
+             UPDATE events SET cursor = previous + place FROM fresh, counter
+             WHERE cluster = $1 AND events.id = fresh.id",
+        );
+        let query = query.persistent(false).bind(&*self.cluster).bind(i64::from(limit));
+        let numbered = self.call(query.execute(&mut *transaction)).await?.rows_affected();
+        self.call(transaction.commit()).await?;
+        Ok(numbered.try_into().unwrap_or(limit))
+    }
+
+    /// The cursor of the newest numbered event, or 0.
+    pub async fn last_cursor(&self) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT numbered FROM outbox WHERE cluster = $1");
+        Ok(self.call(query.bind(&*self.cluster).fetch_optional(&self.pool)).await?.unwrap_or(0))
+    }
+
+    /// How many numbered events are not yet published.
+    pub async fn unpublished(&self) -> Result<i64> {
+        let query =
+            sqlx::query_scalar("SELECT numbered - published FROM outbox WHERE cluster = $1");
+        Ok(self.call(query.bind(&*self.cluster).fetch_optional(&self.pool)).await?.unwrap_or(0))
+    }
+
+    pub async fn publishing_turn(&self) -> Result<Turn<'_>> {
+        let mut transaction = self.exclusive("publishing").await?;
+        let query =
+            sqlx::query_as("SELECT published, stream_sequence FROM outbox WHERE cluster = $1");
+        let row = self.call(query.bind(&*self.cluster).fetch_optional(&mut *transaction)).await?;
+        Ok(Turn { store: self, transaction, progress: row.unwrap_or_default() })
+    }
+}
+
+impl Turn<'_> {
+    pub async fn events_after(&mut self, cursor: i64, limit: u32) -> Result<Vec<OutboxEvent>> {
+        let query = sqlx::query_as(
+            "SELECT cursor, id, subject, payload FROM events
+             WHERE cluster = $1 AND cursor > $2 ORDER BY cursor LIMIT $3",
+        );
+        let query = query.persistent(false).bind(&*self.store.cluster).bind(cursor);
+        self.store.call(query.bind(i64::from(limit)).fetch_all(&mut *self.transaction)).await
+    }
+
+    pub async fn cursor_of(&mut self, id: &str) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar(
+            "SELECT cursor FROM events WHERE cluster = $1 AND id = $2 AND cursor IS NOT NULL",
+        );
+        let query = query.bind(&*self.store.cluster).bind(id.replace('\0', ""));
+        self.store.call(query.fetch_optional(&mut *self.transaction)).await
+    }
+
+    /// The cursor of the newest event that is older than `age`, or 0.
+    pub async fn cursor_older_than(&mut self, age: Duration) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "SELECT cursor FROM events
+             WHERE cluster = $1 AND cursor IS NOT NULL
+               AND recorded_at < now() - make_interval(secs => $2)
+             ORDER BY cursor DESC LIMIT 1",
+        );
+        let query = query.bind(&*self.store.cluster).bind(age.as_secs_f64());
+        Ok(self.store.call(query.fetch_optional(&mut *self.transaction)).await?.unwrap_or(0))
+    }
+
+    pub async fn finish(mut self, progress: Progress) -> Result<()> {
+        if progress != self.progress {
+            let query = sqlx::query(
+                "INSERT INTO outbox (cluster, published, stream_sequence) VALUES ($1, $2, $3)
+                 ON CONFLICT (cluster) DO UPDATE SET published = $2, stream_sequence = $3",
+            );
+            let query = query.bind(&*self.store.cluster).bind(progress.published);
+            let query = query.bind(progress.stream_sequence.cast_signed());
+            self.store.call(query.execute(&mut *self.transaction)).await?;
+        }
+        self.store.call(self.transaction.commit()).await
+    }
+}

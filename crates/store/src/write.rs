@@ -1,0 +1,213 @@
+//! Writing history and its events in one transaction.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    Message,
+    event::Event,
+    internal::{Manifest, RollCall},
+    rest::Job,
+};
+use slipway_resources::lifecycle::Attempt;
+use sqlx::{Postgres, Transaction, types::Json};
+
+use crate::{
+    Error, Result, Store,
+    json::{self, record_json},
+};
+
+/// Manifests are unpacked this many at a time, since each may be megabytes long.
+const MANIFESTS_PER_STATEMENT: usize = 16;
+
+/// A job, with what history needs in order to take the next report about it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub job: Job,
+    pub namespace_uid: String,
+    /// The version of the newest report.
+    pub version: u64,
+    /// The number of that report's last transition.
+    pub transition: u32,
+    /// The sequence of the last event.
+    pub sequence: u32,
+}
+
+/// An event for the outbox, which looks at nothing inside it.
+#[derive(Clone, Debug, Serialize)]
+pub struct NewEvent {
+    pub id: String,
+    pub subject: String,
+    pub payload: String,
+    /// The object whose life this event belongs to, if any, and its place there.
+    pub uid: Option<String>,
+    pub sequence: Option<u32>,
+}
+
+impl TryFrom<&Event> for NewEvent {
+    type Error = Error;
+
+    fn try_from(event: &Event) -> Result<Self> {
+        Ok(Self {
+            id: event.id.clone(),
+            subject: Message::subject(event),
+            payload: json::encode(event)?,
+            uid: Some(event.data.uid.clone()),
+            sequence: Some(event.data.sequence),
+        })
+    }
+}
+
+/// The one transaction that writes a cluster's history at this moment. Dropping it rolls back.
+pub struct Writer<'a> {
+    store: &'a Store,
+    transaction: Transaction<'static, Postgres>,
+}
+
+impl Store {
+    pub async fn writer(&self) -> Result<Writer<'_>> {
+        Ok(Writer { store: self, transaction: self.exclusive("history").await? })
+    }
+}
+
+impl Writer<'_> {
+    pub async fn records(&mut self, uids: &[&str]) -> Result<HashMap<String, Record>> {
+        let sql =
+            concat!("SELECT ", record_json!(), " FROM jobs WHERE cluster = $1 AND uid = ANY($2)");
+        let rows = self.by_keys::<(Json<Record>,)>(sql, uids).await?;
+        Ok(rows.into_iter().map(|(Json(record),)| (record.job.uid.clone(), record)).collect())
+    }
+
+    /// Those of `ids` that history already has.
+    pub async fn known_events(&mut self, ids: &[&str]) -> Result<HashSet<String>> {
+        let sql = "SELECT id FROM events WHERE cluster = $1 AND id = ANY($2)";
+        Ok(self.by_keys::<(String,)>(sql, ids).await?.into_iter().map(|(id,)| id).collect())
+    }
+
+    pub async fn manifest_generations(&mut self, uids: &[&str]) -> Result<HashMap<String, i64>> {
+        let sql = "SELECT uid, generation FROM manifests WHERE cluster = $1 AND uid = ANY($2)";
+        Ok(self.by_keys(sql, uids).await?.into_iter().collect())
+    }
+
+    /// The jobs of the roll call's kind and range that history has as live, and that it leaves out.
+    pub async fn unlisted(&mut self, roll: &RollCall) -> Result<Vec<Record>> {
+        let query = sqlx::query_scalar::<_, Json<Record>>(concat!(
+            "SELECT ",
+            record_json!(),
+            " FROM jobs
+             WHERE cluster = $1 AND api_version = $2 AND kind = $3 AND deleted_at IS NULL
+               AND uid > coalesce($4, '') AND ($5::text IS NULL OR uid <= $5) AND uid <> ALL($6)"
+        ))
+        .persistent(false)
+        .bind(&*self.store.cluster)
+        .bind(&roll.api_version)
+        .bind(&roll.kind)
+        .bind(&roll.after)
+        .bind(&roll.through)
+        .bind(&roll.uids);
+        let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
+        Ok(rows.into_iter().map(|row| row.0).collect())
+    }
+
+    /// Inserts or replaces. No job may be given twice.
+    pub async fn put_records(&mut self, records: &[&Record]) -> Result<()> {
+        let sql = r#"
+            INSERT INTO jobs (
+                cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
+                queue, resources, details, pods, retries, created_at, started_at, finished_at,
+                deleted_at, namespace_uid, version, transition, sequence)
+            SELECT $1, j.*, r.namespace_uid, r.version, r.transition, r.sequence
+            FROM jsonb_to_recordset($2::jsonb) AS r(
+                     job jsonb, namespace_uid text, version bigint, transition bigint,
+                     sequence bigint),
+                 jsonb_to_record(r.job) AS j(
+                     uid text, namespace text, name text, "apiVersion" text, kind text, phase text,
+                     reason text, message text, labels jsonb, queue text, resources jsonb,
+                     details jsonb, pods jsonb, retries bigint, "createdAt" timestamptz,
+                     "startedAt" timestamptz, "finishedAt" timestamptz, "deletedAt" timestamptz)
+            ON CONFLICT (cluster, uid) DO UPDATE SET
+                phase = excluded.phase, reason = excluded.reason, message = excluded.message,
+                labels = excluded.labels, queue = excluded.queue, resources = excluded.resources,
+                details = excluded.details, pods = excluded.pods, retries = excluded.retries,
+                started_at = excluded.started_at, finished_at = excluded.finished_at,
+                deleted_at = excluded.deleted_at, namespace_uid = excluded.namespace_uid,
+                version = excluded.version, transition = excluded.transition,
+                sequence = excluded.sequence"#;
+        self.insert(sql, records).await
+    }
+
+    /// Adds events to the outbox. They are published in this order, after the commit.
+    pub async fn add_events(&mut self, events: &[NewEvent]) -> Result<()> {
+        let sql = "
+            INSERT INTO events (cluster, id, subject, payload, uid, sequence)
+            SELECT $1, id, subject, payload, uid, sequence
+            FROM ROWS FROM (jsonb_to_recordset($2::jsonb) AS (
+                id text, subject text, payload text, uid text, sequence bigint)) WITH ORDINALITY
+            ORDER BY ordinality";
+        self.insert(sql, events).await
+    }
+
+    /// Adds each job's attempts. One that history already has stays as it is.
+    pub async fn add_attempts(&mut self, attempts: &[(&str, &[Attempt])]) -> Result<()> {
+        let sql = r#"
+            INSERT INTO attempts (
+                cluster, uid, role, replica, number, pod, container, node, outcome, exit_code,
+                reason, message, started_at, finished_at)
+            SELECT $1, job->>0, role, index, number, pod, container, node, outcome, "exitCode",
+                   coalesce(reason, ''), coalesce(message, ''), "startedAt", "finishedAt"
+            FROM jsonb_array_elements($2::jsonb) AS job,
+                 jsonb_to_recordset(job->1) AS a(
+                     role text, index bigint, number bigint, pod text, container text, node text,
+                     outcome text, "exitCode" integer, reason text, message text,
+                     "startedAt" timestamptz, "finishedAt" timestamptz)
+            ON CONFLICT DO NOTHING"#;
+        self.insert(sql, attempts).await
+    }
+
+    /// Keeps, for each job, the manifest of the highest generation.
+    pub async fn put_manifests(&mut self, manifests: &[&Manifest]) -> Result<()> {
+        let sql = "
+            INSERT INTO manifests (cluster, uid, generation, body, cut)
+            SELECT DISTINCT ON (uid) $1, uid, generation, body, cut
+            FROM jsonb_to_recordset($2::jsonb) AS m(
+                uid text, generation bigint, body text, cut boolean)
+            ORDER BY uid, generation DESC
+            ON CONFLICT (cluster, uid) DO UPDATE
+            SET generation = excluded.generation, body = excluded.body, cut = excluded.cut
+            WHERE excluded.generation > manifests.generation";
+        let unpack = |manifest: &&Manifest| {
+            let Manifest { uid, generation, cut, .. } = manifest;
+            let body = manifest.text().map_err(|error| Error::Refused(error.to_string()))?;
+            Ok(serde_json::json!({"uid": uid, "generation": generation, "body": body, "cut": cut}))
+        };
+        for chunk in manifests.chunks(MANIFESTS_PER_STATEMENT) {
+            let rows = chunk.iter().map(unpack).collect::<Result<Vec<_>>>()?;
+            self.insert(sql, &rows).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        self.store.call(self.transaction.commit()).await
+    }
+
+    async fn by_keys<R>(&mut self, sql: &'static str, keys: &[&str]) -> Result<Vec<R>>
+    where
+        R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
+    {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        // Planned each time: a plan kept from when the table was empty would scan all of it.
+        let query = sqlx::query_as(sql).persistent(false).bind(&*self.store.cluster).bind(keys);
+        self.store.call(query.fetch_all(&mut *self.transaction)).await
+    }
+
+    async fn insert(&mut self, sql: &'static str, rows: &[impl Serialize]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let query = sqlx::query(sql).bind(&*self.store.cluster).bind(json::encode(&rows)?);
+        self.store.call(query.execute(&mut *self.transaction)).await.map(drop)
+    }
+}
