@@ -1,0 +1,104 @@
+//! One batch of messages, folded into history in one transaction.
+
+use std::collections::{BTreeSet, HashMap};
+
+use slipway_messages::{
+    event::{Event, transition_id},
+    internal::{Report, RollCall, Stored},
+};
+use slipway_store::{NewEvent, Record, Result, Store, Writer};
+
+use crate::{
+    fold::{self, Step},
+    input::Input,
+};
+
+/// What a committed batch has to tell the world.
+#[derive(Default)]
+pub struct Written {
+    pub events: Vec<Event>,
+    pub stored: Vec<Stored>,
+}
+
+pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
+    let (mut reports, mut manifests, mut rolls) = (Vec::new(), Vec::new(), Vec::new());
+    for input in inputs {
+        match input {
+            Input::Report(report) => reports.push(&**report),
+            Input::Manifest(manifest) => manifests.push(manifest),
+            Input::RollCall(roll) => rolls.push(roll),
+        }
+    }
+    let uids: BTreeSet<_> = inputs.iter().filter_map(|input| input.uid()).collect();
+    let uids = Vec::from_iter(uids);
+
+    let mut writer = store.writer().await?;
+    let mut records = writer.records(&uids).await?;
+    let mut events = take_reports(&mut writer, &mut records, &reports).await?;
+    // Last, so that no job is closed while a report about it waits in the same batch.
+    for roll in rolls {
+        events.extend(take_roll_call(&mut writer, &mut records, roll).await?);
+    }
+    let outgoing = events.iter().map(NewEvent::try_from).collect::<Result<Vec<_>>>()?;
+    writer.add_events(&outgoing).await?;
+    writer.put_manifests(&manifests).await?;
+    let generations = writer.manifest_generations(&uids).await?;
+    writer.commit().await?;
+
+    let stored = uids.into_iter().map(|uid| Stored {
+        uid: uid.to_owned(),
+        version: records.get(uid).map(|record| record.version),
+        manifest_generation: generations.get(uid).copied(),
+        deleted: records.get(uid).is_some_and(|record| record.job.deleted_at.is_some()),
+    });
+    Ok(Written { events, stored: stored.collect() })
+}
+
+async fn take_reports(
+    writer: &mut Writer<'_>,
+    records: &mut HashMap<String, Record>,
+    reports: &[&Report],
+) -> Result<Vec<Event>> {
+    let ids: BTreeSet<_> = reports
+        .iter()
+        .filter(|report| fold::is_news(records.get(&report.object.uid), report))
+        .flat_map(|report| report.transitions.iter().map(|t| transition_id(&report.object.uid, t)))
+        .collect();
+    let mut known = writer.known_events(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
+
+    let (mut changed, mut all_events) = (BTreeSet::new(), Vec::new());
+    for report in reports {
+        let uid = &report.object.uid;
+        if let Some(Step { record, events }) = fold::report(records.get(uid), &known, report) {
+            known.extend(events.iter().map(|event| event.id.clone()));
+            all_events.extend(events);
+            records.insert(uid.clone(), record);
+            changed.insert(uid);
+        }
+    }
+    writer.put_records(&Vec::from_iter(changed.into_iter().map(|uid| &records[uid]))).await?;
+
+    let attempts: Vec<_> = reports
+        .iter()
+        .filter(|report| !report.attempts.is_empty())
+        .map(|report| (report.object.uid.as_str(), report.attempts.as_slice()))
+        .collect();
+    writer.add_attempts(&attempts).await?;
+    Ok(all_events)
+}
+
+async fn take_roll_call(
+    writer: &mut Writer<'_>,
+    records: &mut HashMap<String, Record>,
+    roll: &RollCall,
+) -> Result<Vec<Event>> {
+    let unlisted = writer.unlisted(roll).await?;
+    let steps: Vec<_> = unlisted.iter().filter_map(|record| fold::absence(record, roll)).collect();
+    writer.put_records(&Vec::from_iter(steps.iter().map(|step| &step.record))).await?;
+    let mut all_events = Vec::new();
+    for Step { record, events } in steps {
+        all_events.extend(events);
+        records.insert(record.job.uid.clone(), record);
+    }
+    Ok(all_events)
+}

@@ -1,0 +1,218 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use slipway_messages::internal::Identity;
+
+use super::*;
+use EventName::{Created, Failed, Restarting, Running, Succeeded};
+
+/// One job's history, as the store would keep it.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct History {
+    record: Option<Record>,
+    events: Vec<Event>,
+}
+
+impl History {
+    fn of<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Self {
+        let mut history = Self::default();
+        reports.into_iter().for_each(|report| history.take(report));
+        history
+    }
+
+    fn take(&mut self, next: &Report) {
+        let known = self.events.iter().map(|event| event.id.clone()).collect();
+        if let Some(step) = report(self.record.as_ref(), &known, next) {
+            self.record = Some(step.record);
+            self.events.extend(step.events);
+        }
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.events.iter().map(Event::name).collect()
+    }
+
+    fn gaps(&self) -> Vec<u32> {
+        self.events.iter().map(|event| event.data.missed_transitions.unwrap_or(0)).collect()
+    }
+
+    fn job(&self) -> &Job {
+        &self.record.as_ref().unwrap().job
+    }
+}
+
+fn at(second: u32) -> Timestamp {
+    Timestamp::from_second(second.into()).unwrap()
+}
+
+/// A log numbered from 1, whose steps are a second apart.
+fn log(start: u32, events: &[EventName]) -> Vec<Transition> {
+    let step = |(number, &event): (u32, &EventName)| {
+        let phase = event.as_str().parse().unwrap_or(Phase::Pending);
+        Transition { number, ..unlogged(event, phase, at(start + number)) }
+    };
+    (1..).zip(events).map(step).collect()
+}
+
+fn state(version: u64, transitions: &[Transition]) -> Report {
+    let object = Identity {
+        uid: "u".into(),
+        namespace_uid: "first".into(),
+        api_version: "kubeflow.org/v1".into(),
+        kind: "PyTorchJob".into(),
+        ..Identity::default()
+    };
+    let phase = transitions.last().map(|last| last.phase).unwrap_or_default();
+    Report { object, version, phase, transitions: transitions.to_vec(), ..Report::default() }
+}
+
+fn gone(report: Report) -> Report {
+    Report { deleted_at: Some(at(9999)), ..report }
+}
+
+/// The reports of a job that restarts some times and then ends, with a log of `cap` steps.
+fn life(restarts: usize, outcome: EventName, cap: usize) -> Vec<Report> {
+    let events = [vec![Created, Running], [Restarting, Running].repeat(restarts), vec![outcome]];
+    let log = log(0, &events.concat());
+    (1..=log.len()).map(|end| state(end as u64, &log[end.saturating_sub(cap)..end])).collect()
+}
+
+fn outcomes() -> impl Strategy<Value = EventName> {
+    prop::sample::select(&[Succeeded, Failed][..])
+}
+
+/// Reports with no sense to them: any version, any log, rebuilt and cut at will.
+fn wild_report() -> impl Strategy<Value = Report> {
+    let events = prop::collection::vec(prop::sample::select(EventName::ALL), 0..6);
+    (0..12u64, 0..3u32, events, 0..3usize, prop::bool::weighted(0.1)).prop_map(
+        |(version, rebuilt, mut events, cut, deleted)| {
+            events.retain(|&event| event != EventName::Deleted);
+            let log = log(rebuilt * 100, &events);
+            let report = state(version, &log[cut.min(log.len())..]);
+            if deleted { gone(report) } else { report }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn order_and_repeats_change_nothing(
+        (reports, shuffled) in (0..5usize, outcomes()).prop_flat_map(|(restarts, outcome)| {
+            let reports = life(restarts, outcome, usize::MAX);
+            (Just(reports.clone()), Just([reports.clone(), reports].concat()).prop_shuffle())
+        })
+    ) {
+        prop_assert_eq!(History::of(&shuffled), History::of(&reports));
+    }
+
+    #[test]
+    fn every_transition_is_an_event_or_is_counted_as_missed(
+        outcome in outcomes(),
+        cap in 1..5usize,
+        arrives in prop::collection::vec(any::<bool>(), 12),
+    ) {
+        let reports = life(5, outcome, cap);
+        let arrived = reports.iter().zip(arrives.into_iter().chain([true]));
+        let history = History::of(arrived.filter_map(|(report, arrives)| arrives.then_some(report)));
+        let missed: u32 = history.gaps().iter().sum();
+        prop_assert_eq!(history.events.len() + missed as usize, reports.len());
+        prop_assert_eq!(history.names().pop(), Some(outcome.as_str()));
+    }
+
+    #[test]
+    fn the_guarantees_hold_for_any_reports(reports in prop::collection::vec(wild_report(), 1..12)) {
+        let history = History::of(&reports);
+        let names = history.names();
+        let count = |wanted: &[&str]| names.iter().filter(|name| wanted.contains(name)).count();
+        let sequences: Vec<_> = history.events.iter().map(|event| event.data.sequence).collect();
+        let ids: HashSet<_> = history.events.iter().map(|event| &event.id).collect();
+        let phase = history.job().phase;
+
+        prop_assert_eq!(sequences, Vec::from_iter(1..=names.len() as u32));
+        prop_assert_eq!(ids.len(), names.len());
+        prop_assert_eq!((names[0], count(&["created"])), ("created", 1));
+        prop_assert_eq!(count(&["succeeded"]), usize::from(phase == Phase::Succeeded));
+        prop_assert_eq!(count(&["failed"]), usize::from(phase == Phase::Failed));
+        let deleted = reports.iter().any(|report| report.deleted_at.is_some());
+        let place = names.iter().position(|&name| name == "deleted");
+        prop_assert_eq!(place, deleted.then_some(names.len() - 1));
+        prop_assert_eq!(&History::of(reports.iter().chain(&reports)), &history);
+    }
+}
+
+#[test]
+fn a_gap_is_marked_on_the_event_after_it() {
+    let reports = life(3, Succeeded, 2);
+    let history = History::of([&reports[1], &reports[8]]);
+    assert_eq!(history.names(), ["created", "running", "running", "succeeded"]);
+    assert_eq!(history.gaps(), [0, 0, 5, 0]);
+}
+
+#[test]
+fn an_old_step_that_the_log_keeps_is_no_gap() {
+    let log = log(0, &[Created, Running, Restarting, Running, Restarting, Running]);
+    let kept = [log[2].clone(), log[5].clone()];
+    assert_eq!(History::of(&[state(1, &log[..5]), state(2, &kept)]).gaps(), [0; 6]);
+}
+
+#[test]
+fn a_rebuilt_log_goes_on_with_no_second_created() {
+    let before = state(1, &log(0, &[Created, Running, Restarting]));
+    let after = state(2, &log(100, &[Created, Running, Succeeded]));
+    let history = History::of([&before, &after]);
+    assert_eq!(history.names(), ["created", "running", "restarting", "running", "succeeded"]);
+    assert_eq!(history.gaps(), [0; 5]);
+}
+
+#[test]
+fn only_training_jobs_end_once() {
+    let log = log(0, &[Created, Failed, Running, Succeeded]);
+    let mut reports = [state(1, &log[..2]), state(2, &log)];
+    assert_eq!(History::of(&reports).names(), ["created", "failed"]);
+    reports.iter_mut().for_each(|report| report.object.kind = "BentoRequest".into());
+    assert_eq!(History::of(&reports).names(), ["created", "failed", "running", "succeeded"]);
+}
+
+#[test]
+fn an_outcome_that_the_log_lost_is_still_announced() {
+    let history = History::of(&[Report { phase: Phase::Failed, ..state(1, &[]) }]);
+    assert_eq!(history.names(), ["created", "failed"]);
+}
+
+#[test]
+fn deletion_counts_at_any_version_and_keeps_an_outcome() {
+    let reports = life(0, Succeeded, 9);
+    let stale = gone(reports[0].clone());
+    assert_eq!(History::of([&reports[1], &stale]).job().phase, Phase::Deleted);
+    assert_eq!(History::of([&reports[2], &stale]).job().phase, Phase::Succeeded);
+}
+
+#[test]
+fn history_stays_with_the_first_namespace() {
+    let mut later = state(2, &[]);
+    later.object.namespace_uid = "second".into();
+    assert_eq!(History::of([&state(1, &[]), &later]).record.unwrap().namespace_uid, "first");
+}
+
+#[test]
+fn a_roll_call_proves_nothing_about_a_newer_job() {
+    let record = History::of(&[state(10, &[])]).record.unwrap();
+    let roll = |version| RollCall {
+        cluster: String::new(),
+        api_version: record.job.api_version.clone(),
+        kind: record.job.kind.clone(),
+        version,
+        time: at(50),
+        after: None,
+        through: None,
+        uids: Vec::new(),
+    };
+    assert_eq!(absence(&record, &roll(9)), None);
+    let step = absence(&record, &roll(10)).unwrap();
+    assert_eq!((step.record.job.deleted_at, step.events[0].name()), (Some(at(50)), "deleted"));
+    assert_eq!(absence(&step.record, &roll(11)), None);
+}

@@ -1,0 +1,70 @@
+//! Reading and checking what comes off the bus.
+
+use slipway_messages::{
+    internal::{Identity, Manifest, Report, RollCall},
+    token,
+};
+use slipway_runtime::bus::Delivery;
+
+/// The longest name that Kubernetes gives to anything.
+const MAX_NAME_BYTES: usize = 253;
+
+pub enum Input {
+    Report(Box<Report>),
+    Manifest(Manifest),
+    RollCall(RollCall),
+}
+
+impl Input {
+    /// The error says why the message can never be handled.
+    pub fn read(delivery: &Delivery, cluster: &str) -> Result<Self, String> {
+        let input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
+            .or_else(|| delivery.read().map(|read| read.map(Self::Manifest)))
+            .or_else(|| delivery.read().map(|read| read.map(Self::RollCall)))
+            .ok_or("this version of Slipway does not know the subject")?
+            .map_err(|error| error.to_string())?;
+        input.check(cluster).map(|()| input)
+    }
+
+    /// The object that a `Stored` goes out for.
+    pub fn uid(&self) -> Option<&str> {
+        match self {
+            Self::Report(report) => Some(&report.object.uid),
+            Self::Manifest(manifest) => Some(&manifest.uid),
+            Self::RollCall(_) => None,
+        }
+    }
+
+    fn check(&self, ours: &str) -> Result<(), String> {
+        let cluster = match self {
+            Self::Report(report) => {
+                // These make up an event's subject, and one that NATS refuses would stop the outbox.
+                let Identity { cluster, namespace, name, kind, .. } = &report.object;
+                check_name("namespace", namespace)?;
+                check_name("name", name)?;
+                check_name("kind", kind)?;
+                cluster
+            }
+            Self::Manifest(manifest) => &manifest.cluster,
+            Self::RollCall(roll) => &roll.cluster,
+        };
+        if cluster != ours {
+            return Err(format!(
+                "it is from the cluster {cluster:?}, not {ours:?}; \
+                 give every service the same --cluster-name"
+            ));
+        }
+        match self.uid() {
+            Some(uid) if token(uid) != uid => Err("its uid is not a UID".to_owned()),
+            Some(uid) => check_name("uid", uid),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_name(field: &str, value: &str) -> Result<(), String> {
+    match value.len() {
+        1..=MAX_NAME_BYTES => Ok(()),
+        length => Err(format!("its {field} has {length} bytes, not 1 to {MAX_NAME_BYTES}")),
+    }
+}

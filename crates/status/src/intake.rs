@@ -1,0 +1,106 @@
+//! Taking messages off the bus. One is acknowledged only after history has it, or it is parked.
+
+use std::time::Instant;
+
+use slipway_runtime::{Backoff, Context, bus::Delivery, job_span};
+use slipway_store::{Error, Store};
+use tokio::sync::Notify;
+
+use crate::{
+    batch::{self, Written},
+    input::Input,
+    metrics::Metrics,
+};
+
+pub struct Intake<'a> {
+    pub context: &'a Context,
+    pub store: &'a Store,
+    pub metrics: &'a Metrics,
+    pub committed: &'a Notify,
+}
+
+impl Intake<'_> {
+    pub async fn run(&self) {
+        let mut consumer = self.context.bus().consumer("status");
+        loop {
+            let deliveries = consumer.next_batch().await;
+            let backlog = deliveries.last().map_or(0, Delivery::backlog);
+            self.metrics.backlog.set(backlog.cast_signed());
+            let mut readable = Vec::new();
+            for delivery in deliveries {
+                match Input::read(&delivery, self.context.cluster_name()) {
+                    Ok(input) => readable.push((input, delivery)),
+                    Err(cause) => comes_again_if(delivery.park(&cause).await),
+                }
+            }
+            self.settle(&readable).await;
+        }
+    }
+
+    /// Halves a batch that Postgres refuses until the message at fault stands alone, and parks it.
+    async fn settle(&self, batch: &[(Input, Delivery)]) {
+        let mut parts = vec![batch];
+        while let Some(part) = parts.pop() {
+            let inputs: Vec<_> = part.iter().map(|(input, _)| input).collect();
+            match (self.write(&inputs).await, part) {
+                (Ok(written), _) => comes_again_if(self.confirm(&written, part).await),
+                (Err(cause), [(_, alone)]) => comes_again_if(alone.park(&cause).await),
+                (Err(_), _) => {
+                    let (first, second) = part.split_at(part.len() / 2);
+                    parts.extend([second, first]);
+                }
+            }
+        }
+    }
+
+    /// Tries for as long as Postgres is away. An error is its refusal of the values.
+    async fn write(&self, inputs: &[&Input]) -> Result<Written, String> {
+        if inputs.is_empty() {
+            return Ok(Written::default());
+        }
+        let uids = inputs.iter().filter_map(|input| input.uid());
+        let _spans: Vec<_> = uids.map(|uid| job_span(uid, "store")).collect();
+        let mut backoff = Backoff::default();
+        loop {
+            let started = Instant::now();
+            match batch::write(self.store, inputs).await {
+                Ok(written) => {
+                    self.metrics.batch_seconds.observe(started.elapsed().as_secs_f64());
+                    self.metrics.messages.inc_by(inputs.len() as u64);
+                    return Ok(written);
+                }
+                Err(refusal @ Error::Refused(_)) => return Err(refusal.to_string()),
+                Err(error) => tracing::warn!(%error, "cannot write history; trying again"),
+            }
+            self.metrics.write_failures.inc();
+            backoff.wait().await;
+        }
+    }
+
+    async fn confirm(&self, written: &Written, batch: &[(Input, Delivery)]) -> BusResult {
+        if !written.events.is_empty() {
+            self.committed.notify_one();
+        }
+        for event in &written.events {
+            let (job, sequence) = (&event.subject, event.data.sequence);
+            job_span(&event.data.uid, "event")
+                .in_scope(|| tracing::info!(job, event = event.name(), sequence, "recorded"));
+        }
+        for stored in &written.stored {
+            self.context.bus().send(stored).await?;
+        }
+        for (_, delivery) in batch {
+            delivery.ack().await?;
+        }
+        Ok(())
+    }
+}
+
+type BusResult = Result<(), slipway_runtime::bus::Error>;
+
+/// NATS delivers again whatever we could not acknowledge, so a failure needs no more than a note.
+fn comes_again_if(outcome: BusResult) {
+    if let Err(error) = outcome {
+        tracing::warn!(%error, "cannot acknowledge; the messages will come again");
+    }
+}

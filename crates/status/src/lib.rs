@@ -1,0 +1,38 @@
+//! The status service: folds every kind's reports into one life cycle, writes history, and
+//! publishes the public events.
+//!
+//! `intake` takes batches off the bus, `batch` runs the pure `fold` over each inside one
+//! transaction, and `publisher` sends what that left in the outbox. Replicas take turns through
+//! locks in Postgres, so the service needs nothing from Kubernetes.
+
+mod batch;
+mod fold;
+mod input;
+mod intake;
+mod metrics;
+mod publisher;
+
+use slipway_runtime::Context;
+pub use slipway_store::Settings;
+use slipway_store::Store;
+use tokio::sync::Notify;
+
+use crate::{intake::Intake, metrics::Metrics, publisher::Publisher};
+
+pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
+    let store = Store::for_service(&context, &settings)?;
+    let bus = context.bus().clone();
+    context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
+    let metrics = Metrics::register(&context);
+    let committed = Notify::new();
+    let work = async {
+        store.migrate_when_up().await?;
+        let (store, metrics, committed) = (&store, &metrics, &committed);
+        let intake = Intake { context: &context, store, metrics, committed };
+        let publisher = Publisher { bus: context.bus(), store, metrics, committed };
+        tokio::join!(intake.run(), publisher.run());
+        Ok(())
+    };
+    // Stopping at any instant is safe: what was not acknowledged comes again.
+    context.shutdown().run_until_cancelled(work).await.unwrap_or(Ok(()))
+}

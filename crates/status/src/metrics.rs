@@ -1,0 +1,39 @@
+use prometheus_client::metrics::{
+    counter::Counter,
+    gauge::Gauge,
+    histogram::{Histogram, exponential_buckets},
+};
+use slipway_runtime::Context;
+
+pub struct Metrics {
+    pub messages: Counter,
+    pub backlog: Gauge,
+    pub batch_seconds: Histogram,
+    pub write_failures: Counter,
+    pub published: Counter,
+    pub unpublished: Gauge,
+}
+
+impl Metrics {
+    pub fn register(context: &Context) -> Self {
+        let counter = |name, help| registered(context, name, help, Counter::default());
+        let gauge = |name, help| registered(context, name, help, Gauge::default());
+        let seconds = Histogram::new(exponential_buckets(0.001, 3.0, 9));
+        Self {
+            messages: counter("status_messages", "Messages written to history"),
+            backlog: gauge("status_backlog", "Messages that waited behind the last batch"),
+            batch_seconds: registered(context, "status_batch_seconds", "Time per write", seconds),
+            write_failures: counter("status_write_failures", "Writes to history that failed"),
+            published: counter("outbox_published", "Events published"),
+            unpublished: gauge("outbox_backlog", "Events in history that are not yet published"),
+        }
+    }
+}
+
+fn registered<M>(context: &Context, name: &str, help: &str, metric: M) -> M
+where
+    M: prometheus_client::registry::Metric + Clone,
+{
+    context.register_metric(name, help, metric.clone());
+    metric
+}
