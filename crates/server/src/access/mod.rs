@@ -1,0 +1,132 @@
+//! Who may read what. Kubernetes RBAC is the one permission system.
+
+mod cache;
+mod reviews;
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{StatusCode, header, request::Parts},
+};
+use futures::future::try_join_all;
+use kube::core::ApiResource;
+use slipway_store::{Record, Visible};
+
+use crate::{
+    Server,
+    filter::kinds,
+    problem::{Failure, Result},
+};
+use reviews::{Namespace, Question, Reviews, User};
+
+pub enum Access {
+    /// Authentication is off.
+    Open,
+    Reviewed(Box<Reviews>),
+}
+
+/// Whoever sent a request. Extracting it refuses a request with no valid token.
+pub struct Caller {
+    token: String,
+    /// Empty when authentication is off.
+    pub name: String,
+}
+
+impl FromRequestParts<Arc<Server>> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
+        let Access::Reviewed(reviews) = &server.access else {
+            return Ok(Self { token: String::new(), name: String::new() });
+        };
+        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let token = header.and_then(bearer_token).ok_or_else(|| {
+            let detail = "Send a Kubernetes token as `Authorization: Bearer TOKEN`. \
+                          `kubectl create token SERVICE_ACCOUNT` makes one.";
+            Failure::new(StatusCode::UNAUTHORIZED, detail)
+        })?;
+        Ok(Self { name: reviews.user(token).await?.name().to_owned(), token: token.to_owned() })
+    }
+}
+
+fn bearer_token(header: &str) -> Option<&str> {
+    let (scheme, token) = header.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+impl Access {
+    pub fn reviewed_by(client: kube::Client) -> Self {
+        Self::Reviewed(Box::new(Reviews::new(client)))
+    }
+
+    /// Those of `kinds` that the caller may `verb`, in one namespace or in all. Never empty.
+    pub async fn visible(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        kinds: &[ApiResource],
+        namespace: Option<&str>,
+    ) -> Result<Vec<Visible>> {
+        let Self::Reviewed(reviews) = self else {
+            return Ok(kinds.iter().map(|kind| seen(kind, None)).collect());
+        };
+        let user = reviews.user(&caller.token).await?;
+        let within = match namespace {
+            Some(name) => reviews.namespace(name).await?,
+            None => None,
+        };
+        let ask = |kind| {
+            let question = Question { verb, kind, name: None, namespace: within.as_ref() };
+            sight(reviews, &user, question)
+        };
+        let answers = try_join_all(kinds.iter().map(ask)).await?;
+        let visible: Vec<_> = answers.into_iter().flatten().collect();
+        if visible.is_empty() {
+            return Err(forbidden(&user, verb, namespace));
+        }
+        Ok(visible)
+    }
+
+    pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
+        let Self::Reviewed(reviews) = self else { return Ok(true) };
+        let job = &record.job;
+        let kind =
+            kinds().find(|kind| kind.api_version == job.api_version && kind.kind == job.kind);
+        let Some(kind) = &kind else { return Ok(false) };
+        let user = reviews.user(&caller.token).await?;
+        let present = reviews.namespace(&job.namespace).await?;
+        let same = present.filter(|present| present.uid == record.namespace_uid);
+        let question =
+            Question { verb: "get", kind, name: Some(&job.name), namespace: same.as_ref() };
+        Ok(sight(reviews, &user, question).await?.is_some())
+    }
+}
+
+/// A reader of the whole cluster sees every namespace there ever was; a tenant, only the present one.
+async fn sight(reviews: &Reviews, user: &User, question: Question<'_>) -> Result<Option<Visible>> {
+    if reviews.allows(user, Question { namespace: None, ..question }).await? {
+        return Ok(Some(seen(question.kind, None)));
+    }
+    let is_tenant = question.namespace.is_some() && reviews.allows(user, question).await?;
+    Ok(is_tenant.then(|| seen(question.kind, question.namespace)))
+}
+
+fn seen(kind: &ApiResource, namespace: Option<&Namespace>) -> Visible {
+    Visible {
+        api_version: kind.api_version.clone(),
+        kind: kind.kind.clone(),
+        namespace_uid: namespace.map(|namespace| namespace.uid.clone()),
+    }
+}
+
+fn forbidden(user: &User, verb: &str, namespace: Option<&str>) -> Failure {
+    let place = match namespace {
+        Some(name) => format!("in the namespace {name:?}. Ask for a Role that allows it"),
+        None => "in all namespaces. Name a namespace".to_owned(),
+    };
+    Failure::new(
+        StatusCode::FORBIDDEN,
+        format!("{} may not {verb} these jobs {place}.", user.name()),
+    )
+}

@@ -1,0 +1,135 @@
+//! Questions to the Kubernetes API server, with their answers kept for a few seconds.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    core::v1 as core,
+};
+use kube::{Api, Client, api::PostParams, core::ApiResource};
+use sha2::{Digest, Sha256};
+
+use super::cache::Cache;
+use crate::problem::{Failure, Result};
+
+const REMEMBER_FOR: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_NAMESPACE_BYTES: usize = 63;
+
+/// Tokens are remembered only by their hash.
+type TokenHash = [u8; 32];
+
+#[derive(Clone)]
+pub struct User {
+    token: TokenHash,
+    info: Arc<UserInfo>,
+}
+
+impl User {
+    pub fn name(&self) -> &str {
+        self.info.username.as_deref().unwrap_or_default()
+    }
+}
+
+pub struct Namespace {
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub verb: &'a str,
+    pub kind: &'a ApiResource,
+    pub name: Option<&'a str>,
+    /// `None` asks about the whole cluster.
+    pub namespace: Option<&'a Namespace>,
+}
+
+pub struct Reviews {
+    client: Client,
+    users: Cache<TokenHash, Option<Arc<UserInfo>>>,
+    answers: Cache<(TokenHash, [String; 5]), bool>,
+}
+
+impl Reviews {
+    pub fn new(client: Client) -> Self {
+        Self { client, users: Cache::new(REMEMBER_FOR), answers: Cache::new(REMEMBER_FOR) }
+    }
+
+    pub async fn user(&self, token: &str) -> Result<User> {
+        let hash = Sha256::digest(token).into();
+        let review = async {
+            let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
+            let review = TokenReview { spec, ..TokenReview::default() };
+            let api = Api::<TokenReview>::all(self.client.clone());
+            let status = ask(api.create(&PostParams::default(), &review)).await?.status;
+            let status = status.filter(|status| status.authenticated == Some(true));
+            Ok(status.and_then(|status| status.user).map(Arc::new))
+        };
+        let info = self.users.get_or(hash, review).await?.ok_or_else(|| {
+            let detail =
+                "Kubernetes does not accept this token. It may have expired; get a new one.";
+            Failure::new(StatusCode::UNAUTHORIZED, detail)
+        })?;
+        Ok(User { token: hash, info })
+    }
+
+    pub async fn allows(&self, user: &User, question: Question<'_>) -> Result<bool> {
+        let Question { verb, kind, name, namespace } = question;
+        // By UID, so that an answer about a deleted namespace never serves its successor.
+        let place = namespace.map_or("", |namespace| &namespace.uid);
+        let key = [verb, &kind.group, &kind.plural, name.unwrap_or_default(), place];
+        let review = async {
+            let UserInfo { extra, groups, uid, username } = (*user.info).clone();
+            let resource_attributes = Some(ResourceAttributes {
+                verb: Some(verb.to_owned()),
+                group: Some(kind.group.clone()),
+                version: Some(kind.version.clone()),
+                resource: Some(kind.plural.clone()),
+                name: name.map(str::to_owned),
+                namespace: namespace.map(|namespace| namespace.name.clone()),
+                ..ResourceAttributes::default()
+            });
+            let spec = SubjectAccessReviewSpec {
+                extra,
+                groups,
+                uid,
+                user: username,
+                resource_attributes,
+                non_resource_attributes: None,
+            };
+            let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+            let api = Api::<SubjectAccessReview>::all(self.client.clone());
+            let status = ask(api.create(&PostParams::default(), &review)).await?.status;
+            Ok(status.is_some_and(|status| status.allowed))
+        };
+        self.answers.get_or((user.token, key.map(str::to_owned)), review).await
+    }
+
+    /// The namespace that has this name now. Never remembered, since its UID decides whose history
+    /// a tenant sees.
+    pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if name.len() > MAX_NAMESPACE_BYTES || !name.chars().all(is_plain) {
+            return Ok(None);
+        }
+        let api = Api::<core::Namespace>::all(self.client.clone());
+        let uid = ask(api.get_metadata_opt(name)).await?.and_then(|found| found.metadata.uid);
+        Ok(uid.map(|uid| Namespace { name: name.to_owned(), uid }))
+    }
+}
+
+async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let cause = match tokio::time::timeout(TIMEOUT, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => status.message,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {TIMEOUT:?}"),
+    };
+    Err(Failure::unavailable(format!(
+        "The Kubernetes API server cannot check your access ({cause}); check that it is reachable, \
+         and that Slipway may create TokenReviews and SubjectAccessReviews and get Namespaces."
+    )))
+}

@@ -1,0 +1,77 @@
+//! From what a caller asks for to what it may be shown.
+
+use kube::core::ApiResource;
+use slipway_resources::kinds::{JOB_KINDS, JobKind};
+use slipway_store::Filter;
+
+use crate::{
+    access::{Access, Caller},
+    problem::{Failure, Result},
+    selector,
+};
+
+/// Every kind that history holds.
+pub fn kinds() -> impl Iterator<Item = ApiResource> {
+    JOB_KINDS.iter().map(JobKind::api_resource)
+}
+
+/// The parts of a query that choose jobs. An empty value counts as none.
+pub struct Choice {
+    pub namespace: Option<String>,
+    pub kind: Option<String>,
+    pub api_version: Option<String>,
+    pub name: Option<String>,
+    pub label_selector: Option<String>,
+}
+
+impl Choice {
+    /// Fails unless the caller may `verb` at least one of the chosen kinds.
+    pub async fn filter(&self, access: &Access, caller: &Caller, verb: &str) -> Result<Filter> {
+        let namespace = given(&self.namespace);
+        let labels = selector::parse(given(&self.label_selector).unwrap_or_default());
+        let labels = labels.map_err(Failure::bad_request)?;
+        Ok(Filter {
+            visible: access.visible(caller, verb, &self.kinds()?, namespace).await?,
+            namespace: namespace.map(str::to_owned),
+            name: given(&self.name).map(str::to_owned),
+            labels,
+            ..Filter::default()
+        })
+    }
+
+    fn kinds(&self) -> Result<Vec<ApiResource>> {
+        let chosen: Vec<_> = kinds()
+            .filter(|kind| given(&self.kind).is_none_or(|name| is_called(kind, name)))
+            .filter(|kind| given(&self.api_version).is_none_or(|api| api == kind.api_version))
+            .collect();
+        if chosen.is_empty() {
+            let known: Vec<_> = kinds().map(|k| format!("{}.{}", k.kind, k.group)).collect();
+            let detail = format!("kind and apiVersion match none of {}.", known.join(", "));
+            return Err(Failure::bad_request(detail));
+        }
+        Ok(chosen)
+    }
+}
+
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+/// Takes the names that kubectl takes: `PyTorchJob`, `pytorchjobs`, `pytorchjob.kubeflow.org`.
+fn is_called(kind: &ApiResource, name: &str) -> bool {
+    let (name, group) = name.split_once('.').unwrap_or((name, &kind.group));
+    group == kind.group && [&kind.kind, &kind.plural].iter().any(|k| k.eq_ignore_ascii_case(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_covers_both_groups_unless_one_is_named() {
+        let groups = |name| Vec::from_iter(kinds().filter(|k| is_called(k, name)).map(|k| k.group));
+        assert_eq!(groups("PyTorchJob"), ["kubeflow.org", "training.kubedl.io"]);
+        assert_eq!(groups("pytorchjobs.kubeflow.org"), ["kubeflow.org"]);
+        assert_eq!(groups("job"), [""; 0]);
+    }
+}

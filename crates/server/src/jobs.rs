@@ -1,0 +1,137 @@
+//! The routes under `/api/v1/jobs`.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{FromRequestParts, Path, State},
+    http::{header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use serde::Deserialize;
+use slipway_messages::{
+    event::Event,
+    rest::{Job, Page},
+};
+use slipway_resources::lifecycle::Attempt;
+use slipway_store::{AttemptKey, JobKey};
+use utoipa::IntoParams;
+
+use crate::{
+    Server,
+    access::Caller,
+    filter::Choice,
+    paging::Paging,
+    problem::{Failure, Query, Result},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// Needed unless you may list jobs in all namespaces.
+    namespace: Option<String>,
+    /// As kubectl takes it: `PyTorchJob`, or `pytorchjobs.kubeflow.org`.
+    kind: Option<String>,
+    api_version: Option<String>,
+    name: Option<String>,
+    /// Such as `Running`, in any case.
+    phase: Option<String>,
+    /// As kubectl's `-l` takes it.
+    label_selector: Option<String>,
+    /// The most items in the page.
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    page_size: Option<u32>,
+    /// The `nextPageToken` of the page before.
+    page_token: Option<String>,
+}
+
+/// Jobs of every kind, past and present, newest first.
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", params(ListQuery),
+    responses((status = OK, description = "A page of jobs", body = Page<Job>), Failure))]
+pub async fn list_jobs(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Page<Job>>> {
+    let ListQuery { namespace, kind, api_version, name, label_selector, phase, .. } = query;
+    let paging = Paging { page_size: query.page_size, page_token: query.page_token };
+    let phase = phase.filter(|phase| !phase.is_empty()).map(|phase| phase.parse()).transpose();
+    let choice = Choice { namespace, kind, api_version, name, label_selector };
+    let mut filter = choice.filter(&server.access, &caller, "list").await?;
+    filter.phase = phase.map_err(|error| Failure::bad_request(format!("phase: {error}.")))?;
+    let jobs = server.store.jobs(&filter, paging.after()?.as_ref(), paging.limit()?).await?;
+    Ok(Json(paging.page(jobs, |job| JobKey::from(job))))
+}
+
+/// The job that the path names, if the caller may get it.
+#[derive(IntoParams)]
+#[into_params(names("uid"), parameter_in = Path)]
+pub struct Readable(#[param(value_type = String)] Job);
+
+impl FromRequestParts<Arc<Server>> for Readable {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, server).await?;
+        let uid = Path::<String>::from_request_parts(parts, server).await;
+        let Path(uid) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
+        match server.store.record(&uid).await? {
+            Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record.job)),
+            // One answer for both, so that it tells nothing about other people's jobs.
+            _ => Err(Failure::not_found("History has no job with this uid that you may get.")),
+        }
+    }
+}
+
+/// One job.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
+    responses((status = OK, description = "The job", body = Job), Failure))]
+pub async fn get_job(Readable(job): Readable) -> Json<Job> {
+    Json(job)
+}
+
+/// A job's CloudEvents, oldest first.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/events", tag = "jobs", params(Readable, Paging),
+    responses((status = OK, description = "A page of events", body = Page<Event>), Failure))]
+pub async fn list_job_events(
+    State(server): State<Arc<Server>>,
+    Readable(job): Readable,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Event>>> {
+    let after = paging.after()?.unwrap_or_default();
+    let events = server.store.events(&job.uid, after, paging.limit()?).await?;
+    Ok(Json(paging.page(events, |event| event.data.sequence)))
+}
+
+/// The ended runs of a job's replicas, by role, index and number.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/attempts", tag = "jobs", params(Readable, Paging),
+    responses((status = OK, description = "A page of attempts", body = Page<Attempt>), Failure))]
+pub async fn list_job_attempts(
+    State(server): State<Arc<Server>>,
+    Readable(job): Readable,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Attempt>>> {
+    let after = paging.after()?.unwrap_or_default();
+    let attempts = server.store.attempts(&job.uid, &after, paging.limit()?).await?;
+    Ok(Json(paging.page(attempts, |attempt| AttemptKey::from(attempt))))
+}
+
+/// What was submitted, without its status.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/manifest", tag = "jobs", params(Readable),
+    responses(
+        (status = OK, description = "The object; or as text, its beginning if it was too large",
+            content((Object = "application/json"), (String = "text/plain"))),
+        Failure))]
+pub async fn get_job_manifest(
+    State(server): State<Arc<Server>>,
+    Readable(job): Readable,
+) -> Result<Response> {
+    let manifest = server.store.manifest(&job.uid).await?;
+    let manifest =
+        manifest.ok_or_else(|| Failure::not_found("History has no manifest of this job."))?;
+    let content_type = if manifest.cut { "text/plain; charset=utf-8" } else { "application/json" };
+    let headers =
+        [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, manifest.body).into_response())
+}

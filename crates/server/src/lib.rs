@@ -1,0 +1,57 @@
+//! The server: history over REST and the live stream of events, behind Kubernetes RBAC.
+
+mod access;
+mod api;
+mod feed;
+mod filter;
+mod jobs;
+mod paging;
+mod problem;
+mod selector;
+mod stream;
+
+use std::sync::Arc;
+
+use slipway_runtime::Context;
+use slipway_store::Store;
+
+use crate::{access::Access, feed::Feed};
+
+/// The settings that only the server has.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "server")]
+pub struct Settings {
+    /// Let anyone who reaches the port read all history, with no token
+    #[arg(long, env = "SLIPWAY_INSECURE_NO_AUTH")]
+    pub insecure_no_auth: bool,
+}
+
+/// What every route shares.
+struct Server {
+    context: Context,
+    store: Store,
+    access: Access,
+    feed: Feed,
+}
+
+pub async fn run(
+    context: Context,
+    database: slipway_store::Settings,
+    settings: Settings,
+) -> anyhow::Result<()> {
+    let store = Store::for_service(&context, &database)?;
+    let access = if settings.insecure_no_auth {
+        tracing::warn!("authentication is off: anyone who reaches the port can read all history");
+        Access::Open
+    } else {
+        Access::reviewed_by(context.kube().await?)
+    };
+    let feed = Feed::new(&context);
+    let server = Arc::new(Server { context: context.clone(), store, access, feed });
+    context.mount(api::router(server.clone()))?;
+    let work = async {
+        server.store.migrate_when_up().await?;
+        server.feed.follow(&server.store, context.bus()).await
+    };
+    context.shutdown().run_until_cancelled(work).await.unwrap_or(Ok(()))
+}

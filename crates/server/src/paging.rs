@@ -1,0 +1,79 @@
+//! Pages whose token is the key of their last item, so that inserts never shift them.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use slipway_messages::rest::Page;
+use utoipa::IntoParams;
+
+use crate::problem::{Failure, Result};
+
+const DEFAULT_SIZE: u32 = 100;
+const MAX_SIZE: u32 = 1000;
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The most items in the page.
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    pub page_size: Option<u32>,
+    /// The `nextPageToken` of the page before.
+    pub page_token: Option<String>,
+}
+
+impl Paging {
+    /// How many items to read: one more than fit, which shows whether a next page exists.
+    pub fn limit(&self) -> Result<u32> {
+        match self.size() {
+            size @ 1..=MAX_SIZE => Ok(size + 1),
+            _ => Err(Failure::bad_request(format!("pageSize must be from 1 to {MAX_SIZE}."))),
+        }
+    }
+
+    pub fn after<K: DeserializeOwned>(&self) -> Result<Option<K>> {
+        let read = |token| serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok();
+        let foreign = || Failure::bad_request("pageToken is not a nextPageToken of this list.");
+        let token = self.page_token.as_deref().filter(|token| !token.is_empty());
+        token.map(|token| read(token).ok_or_else(foreign)).transpose()
+    }
+
+    pub fn page<T, K: Serialize>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
+        let size = self.size() as usize;
+        let has_more = items.len() > size;
+        items.truncate(size);
+        let next_page_token = items.last().filter(|_| has_more).map(|last| {
+            let json = serde_json::to_vec(&key(last)).expect("keys are plain values");
+            BASE64_URL_SAFE_NO_PAD.encode(json)
+        });
+        Page { items, next_page_token }
+    }
+
+    fn size(&self) -> u32 {
+        self.page_size.unwrap_or(DEFAULT_SIZE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_page_with_more_behind_it_has_a_token() {
+        let paging = Paging { page_size: Some(2), page_token: None };
+        assert_eq!(paging.page(vec![1, 2], |&n| n).next_page_token, None);
+        let page = paging.page(vec![1, 2, 3], |&n| n);
+        let next = Paging { page_token: page.next_page_token, ..paging };
+        assert_eq!((page.items, next.after().unwrap()), (vec![1, 2], Some(2)));
+    }
+
+    #[test]
+    fn bad_sizes_and_tokens_are_refused() {
+        for size in [0, MAX_SIZE + 1, u32::MAX] {
+            assert!(Paging { page_size: Some(size), page_token: None }.limit().is_err());
+        }
+        for token in ["?", "e30"] {
+            let paging = Paging { page_size: None, page_token: Some(token.into()) };
+            assert!(paging.after::<u32>().is_err());
+        }
+    }
+}

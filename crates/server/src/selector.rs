@@ -1,0 +1,98 @@
+//! Label selectors, as kubectl's `-l` takes them.
+
+use slipway_store::LabelTest;
+
+pub fn parse(selector: &str) -> Result<Vec<LabelTest>, String> {
+    if selector.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut in_set = false;
+    let between_terms = |c| {
+        in_set = c == '(' || (in_set && c != ')');
+        c == ',' && !in_set
+    };
+    let read = |text: &str| {
+        term(text.trim()).ok_or_else(|| {
+            format!(
+                "labelSelector: {text:?} is not like key=value, key!=value, key, !key, \
+                 key in (a,b) or key notin (a,b)."
+            )
+        })
+    };
+    selector.split(between_terms).map(read).collect()
+}
+
+fn term(text: &str) -> Option<LabelTest> {
+    let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
+        let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
+        let negated = ["in", "notin"].iter().position(|&known| known == operator)? == 1;
+        (key, set.strip_suffix(')')?.split(',').collect(), negated)
+    } else if let Some((key, value)) = text.split_once("!=") {
+        (key, vec![value], true)
+    } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
+        (key, vec![value], false)
+    } else if let Some(key) = text.strip_prefix('!') {
+        (key, Vec::new(), true)
+    } else {
+        (text, Vec::new(), false)
+    };
+    let key = word(key, "-_./").filter(|key| !key.is_empty())?;
+    let values = values.into_iter().map(|value| word(value, "-_.")).collect::<Option<_>>()?;
+    Some(LabelTest { key, values, negated })
+}
+
+fn word(text: &str, punctuation: &str) -> Option<String> {
+    let text = text.trim();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c));
+    is_plain.then(|| text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn test(key: &str, values: &[&str], negated: bool) -> LabelTest {
+        LabelTest { key: key.into(), values: values.iter().map(|&v| v.into()).collect(), negated }
+    }
+
+    #[test]
+    fn reads_every_operator() {
+        let selector = "a=1, b == 2,c!=3,x.io/d, !e,f in (1, 2),g notin(3),h=";
+        let wanted = [
+            test("a", &["1"], false),
+            test("b", &["2"], false),
+            test("c", &["3"], true),
+            test("x.io/d", &[], false),
+            test("e", &[], true),
+            test("f", &["1", "2"], false),
+            test("g", &["3"], true),
+            test("h", &[""], false),
+        ];
+        assert_eq!(parse(selector).unwrap(), wanted);
+    }
+
+    #[test]
+    fn names_the_term_that_is_wrong() {
+        for bad in ["=1", "a in (1", "a on (1)", "a b", "!a=1", "a=1=2", "a>1", "a='1'", ""] {
+            let error = parse(&format!("ok=1,{bad}")).unwrap_err();
+            assert!(error.contains(&format!("{bad:?}")), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn whatever_is_read_has_plain_keys(selector in "(a|é|!|=|,| in |\\(|\\)| ){0,8}") {
+            for test in parse(&selector).unwrap_or_default() {
+                prop_assert!(!test.key.is_empty() && test.key.chars().all(|c| c.is_ascii_lowercase()));
+            }
+        }
+    }
+}
