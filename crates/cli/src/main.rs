@@ -1,6 +1,8 @@
 //! The `slipway` binary: parses the command line and hands over to one module per command.
 
 mod completions;
+mod migrate;
+mod serve;
 mod terminal;
 
 use std::process::ExitCode;
@@ -19,6 +21,10 @@ struct Cli {
 enum Command {
     #[cfg(feature = "sandbox")]
     Sandbox(slipway_sandbox::commands::SandboxArgs),
+    /// Run Slipway's services
+    Serve(Box<serve::Args>),
+    /// Bring the database's schema up to date; `serve` also does so when it starts
+    Migrate(migrate::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -29,6 +35,8 @@ impl Command {
         match self {
             #[cfg(feature = "sandbox")]
             Self::Sandbox(args) => args.run().await,
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Migrate(args) => migrate::run(&args).await,
             Self::Completions(args) => completions::run(&args),
         }
     }
@@ -36,7 +44,7 @@ impl Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    install_tls_provider();
+    slipway_runtime::install_crypto();
     run(cli.command).unwrap_or_else(|error| terminal::report(&error))
 }
 
@@ -46,10 +54,4 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     // A blocked read of standard input must not keep the process alive.
     runtime.shutdown_background();
     outcome
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a far smaller build")]
-fn install_tls_provider() {
-    // This fails only if a provider is already installed.
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }

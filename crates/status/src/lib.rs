@@ -13,8 +13,7 @@ mod metrics;
 mod publisher;
 
 use slipway_runtime::Context;
-pub use slipway_store::Settings;
-use slipway_store::Store;
+use slipway_store::{Settings, Store};
 use tokio::sync::Notify;
 
 use crate::{intake::Intake, metrics::Metrics, publisher::Publisher};

@@ -1,0 +1,13 @@
+//! `slipway migrate`: brings the database's schema up to date.
+
+use std::process::ExitCode;
+
+pub use slipway_store::Settings as Args;
+use slipway_store::Store;
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    // All clusters share one schema, so the name plays no part.
+    Store::open(args, "")?.migrate().await?;
+    eprintln!("The database at {} is up to date.", args.database_url);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,91 @@
+//! `slipway serve`: runs one service, or all of them in one process.
+
+use std::process::ExitCode;
+
+use slipway_runtime::Process;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    services: Services,
+}
+
+#[derive(clap::Subcommand)]
+enum Services {
+    /// Every service, in one process
+    All(Serve<All>),
+    /// Write history and publish events
+    Status(Serve<Status>),
+    /// Serve history and the live stream of events over HTTP
+    Server(Serve<Server>),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.services {
+        Services::All(all) => all.run("slipway").await,
+        Services::Status(status) => status.run("slipway-status").await,
+        Services::Server(server) => server.run("slipway-server").await,
+    }
+}
+
+/// The settings of one or more services, which know how to start them.
+trait Start: clap::Args {
+    async fn start(self, process: &mut Process);
+}
+
+#[derive(clap::Args)]
+struct Serve<S: Start> {
+    #[command(flatten)]
+    services: S,
+    #[command(flatten)]
+    runtime: slipway_runtime::Settings,
+}
+
+impl<S: Start> Serve<S> {
+    async fn run(self, name: &str) -> anyhow::Result<ExitCode> {
+        let mut process = Process::start(name, self.runtime).await?;
+        self.services.start(&mut process).await;
+        process.run().await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+struct All {
+    // The status service shares the server's database settings.
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Start for All {
+    async fn start(self, process: &mut Process) {
+        Status { database: self.server.database.clone() }.start(process).await;
+        self.server.start(process).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Status {
+    #[command(flatten)]
+    database: slipway_store::Settings,
+}
+
+impl Start for Status {
+    async fn start(self, process: &mut Process) {
+        process.spawn("status", |context| slipway_status::run(context, self.database)).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Server {
+    #[command(flatten)]
+    database: slipway_store::Settings,
+    #[command(flatten)]
+    settings: slipway_server::Settings,
+}
+
+impl Start for Server {
+    async fn start(self, process: &mut Process) {
+        let run = |context| slipway_server::run(context, self.database, self.settings);
+        process.spawn("server", run).await;
+    }
+}
