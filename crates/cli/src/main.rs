@@ -1,6 +1,7 @@
 //! The `slipway` binary: parses the command line and hands over to one module per command.
 
 mod completions;
+mod crds;
 mod migrate;
 mod serve;
 mod terminal;
@@ -25,6 +26,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date; `serve` also does so when it starts
     Migrate(migrate::Args),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds(crds::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -37,6 +40,7 @@ impl Command {
             Self::Sandbox(args) => args.run().await,
             Self::Serve(args) => serve::run(*args).await,
             Self::Migrate(args) => migrate::run(&args).await,
+            Self::Crds(args) => crds::run(&args),
             Self::Completions(args) => completions::run(&args),
         }
     }

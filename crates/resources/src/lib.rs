@@ -1,8 +1,16 @@
 //! The Kubernetes resources that Slipway serves, and the reading and checking of their manifests.
 //! Nothing here does I/O.
 
+mod crd;
+pub mod demand;
 pub mod kinds;
 pub mod lifecycle;
+pub mod manifest;
 pub mod problem;
+pub mod quantity;
 pub mod ranges;
+pub mod schema;
 pub mod status;
+pub mod training;
+
+pub use crd::crds;

@@ -1,0 +1,106 @@
+//! Checks an object against its kind's schema, reporting every problem at once.
+//!
+//! One schema serves both the CRD and this check. Where the CRD lets anything through, such as in
+//! a pod template, the schema names a Kubernetes type to check against instead.
+
+mod shape;
+mod walk;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use self::shape::Shape;
+use crate::kinds::{JOB_KINDS, JobKind};
+use crate::problem::Problems;
+use crate::training;
+
+/// A keyword of our own, which never reaches a CRD. Its value is one of the names below.
+pub(crate) const CHECKED_AS: &str = "x-slipway-checked-as";
+pub(crate) const QUANTITY: &str = "Quantity";
+const OBJECT_METADATA: &str = "ObjectMetadata";
+const POD_METADATA: &str = "PodMetadata";
+const POD_SPEC: &str = "PodSpec";
+const METRIC: &str = "Metric";
+
+/// Finds wrong types, missing fields and unknown fields in a training job.
+///
+/// An unknown field is an error, as it is for kubectl, except inside a pod template's `metadata`
+/// and `spec`, where it may be newer than our types. Nulls count as absent. `status` is not read.
+pub fn check(kind: &JobKind, object: &Value) -> Problems {
+    static CHECKERS: LazyLock<HashMap<JobKind, Checker>> = LazyLock::new(|| {
+        JOB_KINDS.iter().map(|kind| (*kind, Checker::new(&training::object_schema(kind)))).collect()
+    });
+    CHECKERS[kind].check(object)
+}
+
+/// A schema of any kind, made ready for checking many objects.
+pub struct Checker(Shape);
+
+impl Checker {
+    /// Takes a structural schema, as [`structural`] gives.
+    pub fn new(schema: &Value) -> Self {
+        Self(Shape::compile(schema, &Value::Null))
+    }
+
+    pub fn check(&self, object: &Value) -> Problems {
+        walk::check(&self.0, object)
+    }
+}
+
+/// The schema of `T` in the form that CRDs take: no references, no nulls and no stored defaults.
+pub fn structural<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07()
+        .with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        })
+        .with_transform(RecursiveTransform(simplify));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn simplify(schema: &mut Schema) {
+    schema.remove("title");
+    schema.remove("default");
+    if let Some(types) = schema.get_mut("type")
+        && let Some(only) = types.as_array().and_then(|all| all.iter().find(|t| *t != "null"))
+    {
+        *types = only.clone();
+    }
+    // A time field with no text of its own would inherit notes on a Go type.
+    if schema.get("description").and_then(Value::as_str).is_some_and(|d| d.contains("time.Time")) {
+        schema.remove("description");
+    }
+    // Doc comments are wrapped for the source, and `kubectl explain` wraps for itself.
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+}
+
+pub(crate) fn object_metadata() -> Value {
+    json!({"type": "object", CHECKED_AS: OBJECT_METADATA})
+}
+
+/// A full pod schema would be 60 KB for each template, and would prune fields newer than it.
+pub(crate) fn pod_template(_: &mut SchemaGenerator) -> Schema {
+    let mut metadata = open_object(POD_METADATA);
+    metadata["description"] = "Labels and annotations for the pod.".into();
+    let mut spec = open_object(POD_SPEC);
+    spec["description"] = "Any pod spec; see `kubectl explain pod.spec`.".into();
+    json_schema!({"type": "object", "properties": {"metadata": metadata, "spec": spec}})
+}
+
+pub(crate) fn metrics(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": open_object(METRIC)})
+}
+
+fn open_object(checked_as: &str) -> Value {
+    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, CHECKED_AS: checked_as})
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,371 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tfjobs.training.kubedl.io
+spec:
+  group: training.kubedl.io
+  names:
+    kind: TFJob
+    listKind: TFJobList
+    plural: tfjobs
+    singular: tfjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[-1:].type
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.modelVersionName
+      name: Model-Version
+      type: string
+    - jsonPath: .status.cacheBackendName
+      name: Cache-Backend
+      type: string
+    - jsonPath: .spec.activeDeadlineSeconds
+      name: Max-Lifetime
+      type: integer
+    - jsonPath: .spec.ttlSecondsAfterFinished
+      name: TTL-AFTER-FINISHED
+      type: integer
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A distributed training job of the kind TFJob.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What a TensorFlow job runs.
+            properties:
+              activeDeadlineSeconds:
+                description: Fails the job this many seconds after it starts.
+                format: int64
+                type: integer
+              backoffLimit:
+                description: How many retries the job may use before it fails.
+                format: int32
+                type: integer
+              cacheBackend:
+                description: Mounts a cached data set.
+                properties:
+                  cacheEngine:
+                    description: What does the caching.
+                    properties:
+                      fluid:
+                        description: Caching by Fluid.
+                        properties:
+                          alluxioRuntime:
+                            description: The Alluxio cluster that Fluid starts.
+                            properties:
+                              replicas:
+                                description: How many cache workers it has.
+                                format: int32
+                                type: integer
+                              tieredStorage:
+                                description: Where each worker keeps data.
+                                items:
+                                  description: One level of a cache worker's storage.
+                                  properties:
+                                    cachePath:
+                                      description: The directory on the node.
+                                      type: string
+                                    mediumType:
+                                      description: "`MEM`, `SSD` or `HDD`."
+                                      type: string
+                                    quota:
+                                      description: How much it may hold, such as `10Gi`.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                        type: object
+                    type: object
+                  dataset:
+                    description: What is cached.
+                    properties:
+                      dataSources:
+                        description: Each becomes a directory of the cache.
+                        items:
+                          description: One origin of cached data.
+                          properties:
+                            location:
+                              description: The data's URL.
+                              type: string
+                            subDirName:
+                              description: Its directory under the mount path.
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                  mountPath:
+                    description: Where containers see the data.
+                    type: string
+                  name:
+                    description: The name of the cache and of its PersistentVolumeClaim.
+                    type: string
+                  options:
+                    description: How long the cache is kept.
+                    properties:
+                      idleTime:
+                        description: Seconds without use after which the cache is removed.
+                        format: int64
+                        type: integer
+                    type: object
+                type: object
+              cleanPodPolicy:
+                description: "Which pods are deleted when the job ends: `All`, `Running` or `None`."
+                type: string
+              cronPolicy:
+                description: Runs the job again on a schedule.
+                properties:
+                  concurrencyPolicy:
+                    description: "What happens when a run is due while another is active: `Allow`, `Forbid` or `Replace`."
+                    type: string
+                  deadline:
+                    description: No run starts after this time.
+                    format: date-time
+                    type: string
+                  historyLimit:
+                    description: How many past runs are kept.
+                    format: int32
+                    type: integer
+                  schedule:
+                    description: A cron expression, such as `0 3 * * *`.
+                    type: string
+                  suspend:
+                    description: While true, no new run starts.
+                    type: boolean
+                required:
+                - schedule
+                type: object
+              modelVersion:
+                description: Mounts storage for the model, and records a version of it on success.
+                properties:
+                  createdBy:
+                    description: Who made the version. The job's name replaces it.
+                    type: string
+                  imageRepo:
+                    description: The repository for the model's image.
+                    type: string
+                  imageTag:
+                    description: The tag of that image.
+                    type: string
+                  modelName:
+                    description: The model that this is a version of.
+                    type: string
+                  storage:
+                    description: Where the job writes the model.
+                    properties:
+                      AWSEfs:
+                        description: An Amazon EFS volume.
+                        properties:
+                          attributes:
+                            additionalProperties:
+                              type: string
+                            description: Passed to the driver as they are.
+                            type: object
+                          volumeHandle:
+                            description: Names the file system to the CSI driver.
+                            type: string
+                        type: object
+                      localStorage:
+                        description: A directory on a node.
+                        properties:
+                          mountPath:
+                            description: Where containers see it.
+                            type: string
+                          nodeName:
+                            description: The node that holds the model.
+                            type: string
+                          path:
+                            description: The directory on the node.
+                            type: string
+                        type: object
+                      nfs:
+                        description: An NFS export.
+                        properties:
+                          mountPath:
+                            description: Where containers see it.
+                            type: string
+                          path:
+                            description: The exported directory.
+                            type: string
+                          server:
+                            description: The server's address.
+                            type: string
+                        type: object
+                    type: object
+                type: object
+              schedulingPolicy:
+                description: Settings for the queue and the gang scheduler.
+                properties:
+                  minAvailable:
+                    description: How many pods must fit before any is scheduled.
+                    format: int32
+                    type: integer
+                  priority:
+                    description: The job's rank in its queue; higher goes first.
+                    format: int32
+                    type: integer
+                  priorityClassName:
+                    description: The PriorityClass that gives the rank when `priority` is not set.
+                    type: string
+                  queue:
+                    description: The queue that the job waits in.
+                    type: string
+                type: object
+              successPolicy:
+                description: >-
+                  Empty to succeed with the chief or worker 0, or `AllWorkers` to wait for every
+                  worker.
+                type: string
+              tfReplicaSpecs:
+                additionalProperties:
+                  description: The pods of one role of a KubeDL job.
+                  properties:
+                    replicas:
+                      description: How many pods the role has. Most roles default to 1.
+                      format: int32
+                      type: integer
+                    restartPolicy:
+                      description: "What follows a failure: `Always`, `OnFailure`, `Never` or `ExitCode`. The default depends on the kind."
+                      type: string
+                    spotReplicaSpec:
+                      description: Marks some of the replicas as able to run on capacity that may be taken away.
+                      properties:
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels added to their pods.
+                          type: object
+                        priorityClassName:
+                          description: The PriorityClass of their pods.
+                          type: string
+                        spotReplicaNumber:
+                          description: How many of the highest indexes are spot replicas.
+                          format: int32
+                          type: integer
+                      type: object
+                    template:
+                      description: The pod that each replica runs.
+                      properties:
+                        metadata:
+                          description: Labels and annotations for the pod.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        spec:
+                          description: Any pod spec; see `kubectl explain pod.spec`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                  type: object
+                description: "The pods of each role: `Chief`, `Master`, `PS`, `Worker` or `Evaluator`."
+                type: object
+              ttlSecondsAfterFinished:
+                description: Deletes the job this many seconds after it ends.
+                format: int32
+                type: integer
+            required:
+            - tfReplicaSpecs
+            type: object
+          status:
+            description: Where a training job stands.
+            properties:
+              cacheBackendName:
+                description: "KubeDL: the CacheBackend that the pods mount."
+                type: string
+              completionTime:
+                description: When the job succeeded or failed. The time to live counts from here.
+                format: date-time
+                type: string
+              conditions:
+                description: One entry for each type. The last one is the job's state.
+                items:
+                  description: One fact about a job, and since when it has held.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: Created, Queuing, Running, Restarting, Suspended, Waiting, Succeeded or Failed.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              lastReconcileTime:
+                description: Kept if another client sets it. Slipway does not.
+                format: date-time
+                type: string
+              modelVersionName:
+                description: "KubeDL: the ModelVersion made when the job succeeded."
+                type: string
+              replicaStatuses:
+                additionalProperties:
+                  description: How many of a role's pods are in each state.
+                  properties:
+                    active:
+                      format: int32
+                      type: integer
+                    evicted:
+                      description: "KubeDL: kept for its clients, and never set."
+                      format: int32
+                      type: integer
+                    failed:
+                      format: int32
+                      type: integer
+                    labelSelector:
+                      description: "Kubeflow: kept for its clients, and never set."
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    selector:
+                      description: Selects the role's pods, for the scale subresource.
+                      type: string
+                    succeeded:
+                      format: int32
+                      type: integer
+                  type: object
+                description: Pod counts for each role.
+                type: object
+              slipway:
+                description: Slipway's own record of the job.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              startTime:
+                description: When the job first made pods, or last resumed. The deadline counts from here.
+                format: date-time
+                type: string
+              webServiceAddresses:
+                description: "Mars: where each web service can be reached."
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
