@@ -19,9 +19,10 @@ mod wait;
 pub use access::Access;
 pub use cluster::services::Service;
 pub use cluster::stores::Store;
-pub use host::process::Process;
+pub use host::process::{Process, log_tail};
 pub use rustix::process::Signal;
 pub use sandbox::{Options, Sandbox, Shape};
+pub use tools::cache::dir as cache_dir;
 pub use tools::environments::Environment;
 
 /// Makes ring this process's TLS provider, unless it has one already.

@@ -1,0 +1,43 @@
+//! Waiting on a condition.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// Generous, because it is only ever spent on a test that fails.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Repeats `check` until it returns `Ok`. Panics with its last error after three minutes.
+///
+/// ```text
+/// eventually("the pod to end", async || {
+///     let pod = cluster.get("pod/a").await?;
+///     ensure!(pod["status"]["phase"] == "Succeeded", "{}", pod["status"]);
+///     Ok(())
+/// })
+/// .await;
+/// ```
+pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
+    eventually_within(PATIENCE, what, check).await
+}
+
+pub async fn eventually_within<T>(
+    limit: Duration,
+    what: &str,
+    mut check: impl AsyncFnMut() -> Result<T>,
+) -> T {
+    let deadline = Instant::now() + limit;
+    let mut pause = Duration::from_millis(50);
+    let mut last = anyhow!("the check never returned");
+    while Instant::now() < deadline {
+        match timeout_at(deadline, check()).await {
+            Ok(Ok(value)) => return value,
+            Ok(Err(error)) => last = error,
+            Err(_) => break,
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(500));
+    }
+    panic!("waited {limit:?} for {what}: {last:#}");
+}

@@ -1,0 +1,35 @@
+//! The harness of the cluster tests.
+//!
+//! Most tests take a fresh namespace in the shared sandbox with [`Cluster::shared`]. A test that
+//! kills or configures a service starts a sandbox of its own with [`Private::start`].
+//!
+//! Helpers panic on failure. So should tests, since a panic is what prints the cluster's logs.
+
+mod cluster;
+mod command;
+mod eventually;
+mod private;
+
+use std::path::{Path, PathBuf};
+
+pub use cluster::Cluster;
+pub use command::{Output, run};
+pub use eventually::{eventually, eventually_within};
+pub use private::{Private, options, unique_name};
+pub use slipway_sandbox::{Service, Shape, Signal, Store};
+
+/// The `slipway` binary beside the test program. Running only this package does not rebuild it.
+pub fn slipway_binary() -> PathBuf {
+    let test = std::env::current_exe().expect("the test program has a path");
+    let binary =
+        test.ancestors().nth(2).expect("tests run from a target directory").join("slipway");
+    assert!(binary.exists(), "{} is missing; run `cargo build` first", binary.display());
+    binary
+}
+
+/// The text of a file in `examples/`.
+pub fn example(file: &str) -> String {
+    let package = std::env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs the tests");
+    let path = Path::new(&package).join("../examples").join(file);
+    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}

@@ -1,0 +1,5 @@
+//! Every test that needs Kubernetes, NATS or Postgres, in one program so that it links once.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod sandbox;
