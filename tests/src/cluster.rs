@@ -35,7 +35,7 @@ impl Cluster {
 
     /// Makes a namespace in any sandbox.
     pub async fn join(access: Access) -> Self {
-        slipway_sandbox::install_tls_provider();
+        slipway_runtime::install_crypto();
         let namespace = unique_name();
         let (kubeconfig, client) =
             connect(&access, &namespace).await.expect("the kubeconfig works");

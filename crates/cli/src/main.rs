@@ -21,6 +21,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[cfg(feature = "sandbox")]
+    Demo(slipway_sandbox::demo::DemoArgs),
+    #[cfg(feature = "sandbox")]
     Sandbox(slipway_sandbox::commands::SandboxArgs),
     /// Run Slipway's services
     Serve(Box<serve::Args>),
@@ -36,6 +38,8 @@ impl Command {
     /// An error is printed with its causes, and ends the process with status 1.
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            #[cfg(feature = "sandbox")]
+            Self::Demo(args) => args.run().await,
             #[cfg(feature = "sandbox")]
             Self::Sandbox(args) => args.run().await,
             Self::Serve(args) => serve::run(*args).await,

@@ -15,6 +15,7 @@ use crate::host::state;
 use crate::progress::say;
 use crate::{Access, Environment, Options, Sandbox, Shape, sudo};
 
+pub(crate) const DEFAULT_NAME: &str = "default";
 /// The status of a command that Ctrl-C ended.
 pub(crate) const INTERRUPTED: u8 = 130;
 
@@ -22,7 +23,7 @@ pub(crate) const INTERRUPTED: u8 = 130;
 #[derive(Args, Debug)]
 pub struct SandboxArgs {
     /// Which sandbox, when there are several
-    #[arg(long, env = "SLIPWAY_SANDBOX", default_value = "default", global = true)]
+    #[arg(long, env = "SLIPWAY_SANDBOX", default_value = DEFAULT_NAME, global = true)]
     #[arg(value_name = "NAME")]
     sandbox: String,
     #[command(subcommand)]
@@ -56,10 +57,15 @@ pub(crate) struct Contents {
     /// Python frameworks that pods can use, such as pytorch,jax
     #[arg(long, value_name = "FRAMEWORK", value_delimiter = ',', conflicts_with = "api_only")]
     #[arg(value_parser = Environment::named)]
-    pub with: Vec<&'static Environment>,
+    with: Vec<&'static Environment>,
 }
 
 impl Contents {
+    /// Everything, with one Python framework.
+    pub fn full(framework: &str) -> Result<Self> {
+        Ok(Self { with: vec![Environment::named(framework)?], ..Self::default() })
+    }
+
     pub fn options(&self, name: &str) -> Result<Options> {
         Ok(Options {
             name: name.to_owned(),
@@ -116,7 +122,8 @@ async fn up(name: &str, contents: &Contents) -> Result<ExitCode> {
 }
 
 pub(crate) fn usage_hint(name: &str) -> String {
-    let prefix = if name == "default" { String::new() } else { format!("SLIPWAY_SANDBOX={name} ") };
+    let prefix =
+        if name == DEFAULT_NAME { String::new() } else { format!("SLIPWAY_SANDBOX={name} ") };
     format!(
         "  Use it:   {prefix}slipway sandbox exec -- kubectl get namespaces\n  \
          Stop it:  {prefix}slipway sandbox down"

@@ -8,6 +8,7 @@
 mod access;
 mod cluster;
 pub mod commands;
+pub mod demo;
 mod host;
 pub mod images;
 mod progress;
@@ -25,13 +26,7 @@ pub use sandbox::{Options, Sandbox, Shape};
 pub use tools::cache::dir as cache_dir;
 pub use tools::environments::Environment;
 
-/// Makes ring this process's TLS provider, unless it has one already.
-#[allow(deprecated, reason = "ring is the only provider that we build")]
-pub fn install_tls_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 fn http_client() -> reqwest::ClientBuilder {
-    install_tls_provider();
+    slipway_runtime::install_crypto();
     reqwest::Client::builder().no_proxy().tls_certs_only([])
 }

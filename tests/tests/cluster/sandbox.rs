@@ -43,14 +43,14 @@ async fn serve_a_page(cluster: &Cluster) {
     assert!(cluster.log_of_succeeded("visitor").await.ends_with("hello\n"));
 }
 
-fn sandbox_command(name: &str, args: &[&str]) -> Command {
+pub fn sandbox_command(name: &str, args: &[&str]) -> Command {
     let mut command = Command::new(slipway_binary());
     command.arg("sandbox").args(args).env("SLIPWAY_SANDBOX", name);
     command
 }
 
 /// Stops a background sandbox even if the test fails.
-struct Down(Command);
+pub struct Down(pub Command);
 
 impl Drop for Down {
     fn drop(&mut self) {
@@ -84,7 +84,7 @@ fn cgroups_of(name: &str) -> String {
     String::from_utf8(find.output().unwrap().stdout).unwrap()
 }
 
-async fn assert_nothing_left(name: &str) {
+pub async fn assert_nothing_left(name: &str) {
     assert!(!dir_of(name).exists());
     assert_eq!(cgroups_of(name), "");
     assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(name));

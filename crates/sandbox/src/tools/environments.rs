@@ -29,7 +29,10 @@ const ENVIRONMENTS: &[Environment] = &[
     Environment {
         name: "jax",
         image: "nvidia/jax:jax",
-        source: Source::Conda { packages: &["python=3.12", "pip"], pypi: &["jax==0.10.2"] },
+        source: Source::Conda {
+            packages: &["python=3.12", "pip", "libstdcxx"],
+            pypi: &["jax==0.10.2"],
+        },
     },
 ];
 
@@ -61,7 +64,11 @@ impl Environment {
         let prefix = self.install().await?;
         let image = Image {
             layers: vec![images::busybox_layer().await?, images::glibc_layer().await?],
-            env: vec![format!("PATH={}/bin:{}", prefix.display(), images::PATH)],
+            env: vec![
+                format!("PATH={}/bin:{}", prefix.display(), images::PATH),
+                // Wheels expect the system to have the C++ library.
+                format!("LD_LIBRARY_PATH={}/lib", prefix.display()),
+            ],
             command: vec!["python".into()],
             ..Image::default()
         };

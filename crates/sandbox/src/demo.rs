@@ -1,0 +1,131 @@
+//! `slipway demo`: one training job through every part of Slipway, starting from nothing.
+
+use std::io::Write;
+use std::process::{ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use async_nats::jetstream::consumer::pull::{Ordered, OrderedConfig};
+use clap::Args;
+use futures::StreamExt;
+use slipway_messages::event::{Event, STREAM};
+use tokio::io::AsyncWriteExt;
+
+use crate::commands::{self, Contents, DEFAULT_NAME, INTERRUPTED};
+use crate::host::state;
+use crate::progress::say;
+use crate::{Access, Sandbox, sudo};
+
+const MANIFEST: &str = include_str!("../../../examples/pytorch.yaml");
+const JOB: &str = "digits";
+/// The job takes well under a minute. This only keeps a broken run from hanging.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Train a model on two pods in a throwaway cluster, and show its events and history
+#[derive(Args, Debug)]
+pub struct DemoArgs {
+    /// Leave the sandbox running afterwards, under the name in SLIPWAY_SANDBOX if that is set
+    #[arg(long)]
+    keep: bool,
+}
+
+impl DemoArgs {
+    pub async fn run(self) -> Result<ExitCode> {
+        sudo::become_root("The demo runs a Kubernetes node, which needs root")?;
+        let contents = Contents::full("pytorch")?;
+        let interrupted = commands::interruption()?;
+        let started = Instant::now();
+        let own_name = format!("demo-{}", std::process::id());
+
+        if !self.keep {
+            let demo =
+                async { tour(Sandbox::start(contents.options(&own_name)?).await?.access()).await };
+            tokio::select! {
+                outcome = demo => outcome?,
+                () = interrupted => return Ok(INTERRUPTED.into()),
+            }
+            say(format!(
+                "\nDone in {} s. The sandbox is gone; `slipway demo --keep` leaves it to explore.",
+                started.elapsed().as_secs()
+            ));
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let wanted = std::env::var("SLIPWAY_SANDBOX").unwrap_or(DEFAULT_NAME.into());
+        let name = if state::running(&wanted)?.is_some() { own_name } else { wanted };
+        if !commands::start_in_background(&name, &contents).await? {
+            return Ok(INTERRUPTED.into());
+        }
+        let outcome = tokio::select! {
+            outcome = async { tour(&Access::find(&name)?).await } => outcome,
+            () = interrupted => return state::stop(&name).map(|_| INTERRUPTED.into()),
+        };
+        say(format!("\nSandbox {name:?} is still up.\n{}", commands::usage_hint(&name)));
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Drives the job with the commands that a user would type.
+async fn tour(access: &Access) -> Result<()> {
+    let steps = async {
+        let mut events = Events::subscribe(access).await?;
+        heading("Submit a PyTorchJob of two pods, and follow its events from NATS")?;
+        slipway(access, &["submit", "-f", "-"], MANIFEST).await?;
+        events.show_until("running").await?;
+
+        heading("Watch it train")?;
+        tokio::try_join!(
+            slipway(access, &["logs", "-f", JOB], ""),
+            events.show_until("succeeded")
+        )?;
+
+        heading("Delete it from Kubernetes")?;
+        slipway(access, &["delete", JOB], "").await?;
+        events.show_until("deleted").await?;
+
+        heading("Postgres still remembers it")?;
+        slipway(access, &["history"], "").await?;
+        slipway(access, &["describe", JOB], "").await
+    };
+    tokio::time::timeout(PATIENCE, steps).await.context("the job did not finish in ten minutes")?
+}
+
+fn heading(text: &str) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "\n== {text}")?)
+}
+
+async fn slipway(access: &Access, args: &[&str], input: &str) -> Result<()> {
+    let line = format!("slipway {}", args.join(" "));
+    writeln!(std::io::stdout(), "$ {line}")?;
+    let mut command = tokio::process::Command::from(access.command(std::env::current_exe()?));
+    let mut child = command.args(args).stdin(Stdio::piped()).kill_on_drop(true).spawn()?;
+    child.stdin.take().context("no pipe")?.write_all(input.as_bytes()).await?;
+    let status = child.wait().await?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}
+
+/// The public stream, read as any consumer would read it.
+struct Events(Ordered);
+
+impl Events {
+    async fn subscribe(access: &Access) -> Result<Self> {
+        let jetstream = async_nats::jetstream::new(async_nats::connect(&access.nats_url).await?);
+        let stream = jetstream.get_stream(STREAM).await?;
+        Ok(Self(stream.create_consumer(OrderedConfig::default()).await?.messages().await?))
+    }
+
+    async fn show_until(&mut self, wanted: &str) -> Result<()> {
+        while let Some(message) = self.0.next().await {
+            let event: Event = serde_json::from_slice(&message?.payload)?;
+            let (sequence, message) = (event.data.sequence, &event.data.message);
+            writeln!(std::io::stdout(), "event {sequence}  {:<26} {message}", event.type_)?;
+            match event.name() {
+                name if name == wanted => return Ok(()),
+                "succeeded" | "failed" | "deleted" => bail!("the job ended too soon: {message}"),
+                _ => {}
+            }
+        }
+        bail!("NATS closed the connection")
+    }
+}
