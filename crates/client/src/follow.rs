@@ -1,0 +1,180 @@
+//! The stream of events, which resumes where it broke off.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use reqwest::Response;
+use serde::Serialize;
+
+use crate::sse::{Decoder, Frame};
+use crate::{Error, Event, Server, server};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Which events to stream. The default is all that history holds so far.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct EventFilter {
+    /// Needed unless the caller may watch jobs in all namespaces.
+    pub namespace: Option<String>,
+    /// As kubectl takes it: `PyTorchJob`, or `pytorchjobs.kubeflow.org`.
+    pub kind: Option<String>,
+    /// Every job that has had this name.
+    pub name: Option<String>,
+    /// One job.
+    pub uid: Option<String>,
+    /// As kubectl's `-l` takes it.
+    pub label_selector: Option<String>,
+    /// Start after this cursor. 0 is the start of history, and `None` is now.
+    pub cursor: Option<u64>,
+    /// Keep waiting for new events.
+    pub follow: bool,
+}
+
+impl Default for EventFilter {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            kind: None,
+            name: None,
+            uid: None,
+            label_selector: None,
+            cursor: Some(0),
+            follow: false,
+        }
+    }
+}
+
+impl Server {
+    /// Opens a stream of events, oldest first, each with its cursor.
+    ///
+    /// After an error the stream resumes from the last cursor, with backoff, if it is polled again.
+    /// Stop at an error that is not [transient](Error::is_transient).
+    pub async fn events(
+        &self,
+        filter: EventFilter,
+    ) -> Result<impl Stream<Item = Result<(u64, Event), Error>> + Send + use<>, Error> {
+        let mut feed = Feed { server: self.clone(), filter, open: None, pause: FIRST_PAUSE };
+        feed.open = Some(feed.connect().await?);
+        let batches = stream::unfold(feed, |mut feed| async move {
+            let mut batch = Vec::new();
+            match feed.read(&mut batch).await {
+                Ok(false) => return None,
+                Ok(true) => {}
+                Err(error) => batch.push(Err(error)),
+            }
+            Some((stream::iter(batch), feed))
+        });
+        Ok(batches.flatten())
+    }
+}
+
+struct Feed {
+    server: Server,
+    /// Its cursor moves on with each event.
+    filter: EventFilter,
+    open: Option<(Response, Decoder)>,
+    pause: Duration,
+}
+
+impl Feed {
+    async fn connect(&self) -> Result<(Response, Decoder), Error> {
+        let response = self.server.get(&["events"], &self.filter).await?;
+        let content_type = response.headers().get(CONTENT_TYPE);
+        if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
+            return Err(Error::Unreadable("it is not a stream of events".into()));
+        }
+        Ok((response, Decoder::default()))
+    }
+
+    /// Reads one chunk, and says whether there is more. An error leaves the connection closed.
+    async fn read(&mut self, batch: &mut Vec<Result<(u64, Event), Error>>) -> Result<bool, Error> {
+        let (mut response, mut decoder) = match self.open.take() {
+            Some(open) => open,
+            None => {
+                tokio::time::sleep(self.pause).await;
+                self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+                self.connect().await?
+            }
+        };
+        let chunk = response.chunk().await.map_err(|error| self.server.unreachable(error))?;
+        let Some(chunk) = chunk else { return Ok(self.filter.follow) };
+        for frame in decoder.push(&chunk)? {
+            batch.extend(self.accept(frame)?.map(Ok));
+        }
+        self.open = Some((response, decoder));
+        Ok(true)
+    }
+
+    fn accept(&mut self, frame: Frame) -> Result<Option<(u64, Event)>, Error> {
+        if frame.event.as_deref() == Some("error") {
+            return Err(server::refusal(StatusCode::BAD_GATEWAY, frame.data.as_bytes()));
+        }
+        // A frame without an id is a keep-alive, which shows that the connection is sound.
+        let Some(id) = frame.id else {
+            self.pause = FIRST_PAUSE;
+            return Ok(None);
+        };
+        let cursor = id.parse::<u64>().map_err(|error| Error::Unreadable(error.into()))?;
+        self.filter.cursor = Some(cursor);
+        if frame.data.is_empty() {
+            return Ok(None);
+        }
+        self.pause = FIRST_PAUSE;
+        let event =
+            serde_json::from_str(&frame.data).map_err(|error| Error::Unreadable(error.into()))?;
+        Ok(Some((cursor, event)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use axum::extract::Query;
+    use axum::routing::get;
+
+    use super::*;
+    use crate::{Credentials, EventData, EventName};
+
+    /// A server whose stream breaks in a new way each time.
+    async fn faulty(
+        Query(query): Query<HashMap<String, String>>,
+    ) -> impl axum::response::IntoResponse {
+        let event =
+            Event::new("id".into(), EventName::Running, Default::default(), EventData::default());
+        let event = serde_json::to_string(&event).unwrap();
+        let problem = |status| format!(r#"{{"status": {status}, "title": "", "detail": "no"}}"#);
+        let body = match query.get("cursor").map(String::as_str) {
+            None => "id: 4\n\n".to_owned(),
+            Some("4") => format!("id: 5\ndata: {event}\n\nid: 6\ndata: {{\"cut"),
+            Some("5") => {
+                format!("id: 6\ndata: {event}\n\nevent: error\ndata: {}\n\n", problem(503))
+            }
+            _ => format!("id: 7\ndata: {event}\n\nevent: error\ndata: {}\n\n", problem(403)),
+        };
+        ([(CONTENT_TYPE, "text/event-stream")], body)
+    }
+
+    #[tokio::test]
+    async fn a_broken_stream_resumes_after_the_last_whole_event() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/prefix/", listener.local_addr().unwrap());
+        let routes = axum::Router::new().route("/prefix/api/v1/events", get(faulty));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let filter = EventFilter { cursor: None, follow: true, ..EventFilter::default() };
+        let server = Server::new(&url, Credentials::default()).unwrap();
+        let events = server.events(filter).await.unwrap();
+        let seen =
+            events.map(|item| item.map(|(cursor, _)| cursor).map_err(|it| it.is_transient()));
+        assert_eq!(
+            seen.take(5).collect::<Vec<_>>().await,
+            [Ok(5), Ok(6), Err(true), Ok(7), Err(false)]
+        );
+    }
+}

@@ -1,0 +1,40 @@
+//! A client for Slipway.
+//!
+//! Jobs are Kubernetes objects: use [`kube::Api`] with the types in [`training`] to create, update,
+//! patch, list, watch and delete them, and [`wait`] for their end. [`Server`] reads their history
+//! and follows their events.
+//!
+//! ```no_run
+//! use slipway_client::kube::{Api, Client};
+//! use slipway_client::training::kubeflow::PyTorchJob;
+//!
+//! # async fn example(job: PyTorchJob) -> Result<(), Box<dyn std::error::Error>> {
+//! let jobs: Api<PyTorchJob> = Api::default_namespaced(Client::try_default().await?);
+//! let created = jobs.create(&Default::default(), &job).await?;
+//! let finished = slipway_client::wait(&jobs, &created).await?;
+//! println!("{:?}", finished.status);
+//! # Ok(())
+//! # }
+//! ```
+
+#![deny(missing_docs)]
+
+mod credentials;
+mod error;
+mod follow;
+mod server;
+mod sse;
+mod watch;
+
+pub use credentials::Credentials;
+pub use error::Error;
+pub use follow::EventFilter;
+pub use kube;
+pub use server::{JobFilter, Server};
+pub use slipway_messages::event::{Event, EventData};
+pub use slipway_messages::rest::{Job, Page, PodCounts};
+pub use slipway_resources::lifecycle::{Attempt, EventName, Outcome, Phase, Transition};
+pub use slipway_resources::quantity::Quantity;
+pub use slipway_resources::status::{Condition, JobRecord, JobStatus, ReplicaStatus};
+pub use slipway_resources::training;
+pub use watch::{wait, watch};

@@ -1,0 +1,179 @@
+//! History, through the Slipway server's REST API.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use reqwest::{Response, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use slipway_messages::rest::Problem;
+
+use crate::{Attempt, Credentials, Error, Event, Job, Page, Phase};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Three of the keep-alives that the server sends on a quiet stream.
+const READ_TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_BODY_BYTES: usize = 256 << 20;
+const LARGEST_PAGE: &str = "1000";
+
+/// The Slipway server. It shows a caller the jobs that Kubernetes' RBAC lets them read.
+#[derive(Clone, Debug)]
+pub struct Server {
+    http: reqwest::Client,
+    url: Url,
+    credentials: Credentials,
+}
+
+/// Which jobs to list. The default is all of them.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JobFilter {
+    /// Needed unless the caller may list jobs in all namespaces.
+    pub namespace: Option<String>,
+    /// As kubectl takes it: `PyTorchJob`, or `pytorchjobs.kubeflow.org`.
+    pub kind: Option<String>,
+    /// The job's exact name.
+    pub name: Option<String>,
+    /// The phase that the job is in now.
+    pub phase: Option<Phase>,
+    /// As kubectl's `-l` takes it.
+    pub label_selector: Option<String>,
+    /// From 1 to 1,000; 100 by default.
+    pub page_size: Option<u32>,
+    /// The `next_page_token` of the page before.
+    pub page_token: Option<String>,
+}
+
+impl Server {
+    /// Makes no request. It installs ring as the process's TLS provider if there is none yet.
+    pub fn new(url: &str, credentials: Credentials) -> Result<Self, Error> {
+        let url = Url::parse(url).map_err(|_| Error::InvalidUrl)?;
+        // The URL appears in errors, so it may hold no password.
+        if !matches!(url.scheme(), "http" | "https") || url.password().is_some() {
+            return Err(Error::InvalidUrl);
+        }
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| unreachable(&url, error))?;
+        Ok(Self { http, url, credentials })
+    }
+
+    /// One page of jobs, past and present, newest first.
+    pub async fn jobs(&self, filter: &JobFilter) -> Result<Page<Job>, Error> {
+        self.json(&["jobs"], filter).await
+    }
+
+    /// One job, if history has it and the caller may get it.
+    pub async fn job(&self, uid: &str) -> Result<Option<Job>, Error> {
+        match self.json(&["jobs", uid], &()).await {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// All of a job's events, oldest first.
+    pub async fn job_events(&self, uid: &str) -> Result<Vec<Event>, Error> {
+        self.every_page(&["jobs", uid, "events"]).await
+    }
+
+    /// All the ended runs of a job's replicas, in the order that they ended.
+    pub async fn attempts(&self, uid: &str) -> Result<Vec<Attempt>, Error> {
+        let mut attempts: Vec<Attempt> = self.every_page(&["jobs", uid, "attempts"]).await?;
+        attempts.sort_by_key(|attempt| attempt.finished_at);
+        Ok(attempts)
+    }
+
+    /// What was submitted, without its status. One too large to be kept whole is
+    /// [`Error::Unreadable`].
+    pub async fn manifest(&self, uid: &str) -> Result<serde_json::Value, Error> {
+        self.json(&["jobs", uid, "manifest"], &()).await
+    }
+
+    async fn every_page<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {
+        let (mut items, mut token) = (Vec::new(), None);
+        loop {
+            let mut query = vec![("pageSize", LARGEST_PAGE)];
+            query.extend(token.as_deref().map(|token| ("pageToken", token)));
+            let page: Page<T> = self.json(path, &query).await?;
+            items.extend(page.items);
+            token = page.next_page_token;
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    async fn json<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<T, Error> {
+        let body = self.body(self.get(path, query).await?).await?;
+        serde_json::from_slice(&body).map_err(|error| Error::Unreadable(error.into()))
+    }
+
+    /// A successful answer from under `/api/v1`.
+    pub(crate) async fn get(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<Response, Error> {
+        let mut url = self.url.clone();
+        let segments = url.path_segments_mut().map_err(|()| Error::InvalidUrl);
+        segments?.pop_if_empty().extend(["api", "v1"]).extend(path);
+        let token = self.credentials.header().await?;
+        let request = self.http.get(url).query(query);
+        let request = request.headers(token.iter().map(|it| (AUTHORIZATION, it.clone())).collect());
+        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            StatusCode::UNAUTHORIZED if token.is_none() => Err(Error::NoToken),
+            status => Err(refusal(status, &self.body(response).await?)),
+        }
+    }
+
+    async fn body(&self, mut response: Response) -> Result<Vec<u8>, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_BODY_BYTES {
+                return Err(Error::Unreadable("it is larger than 256 MiB".into()));
+            }
+        }
+        Ok(body)
+    }
+
+    pub(crate) fn unreachable(&self, error: reqwest::Error) -> Error {
+        unreachable(&self.url, error)
+    }
+}
+
+/// Keeps the root cause alone; the layers above it only repeat that a request failed.
+fn unreachable(url: &Url, error: reqwest::Error) -> Error {
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    Error::Unreachable { url: url.to_string(), source: cause.to_string().into() }
+}
+
+/// The error in a problem's body, whose own status wins: a stream's is always 200.
+pub(crate) fn refusal(status: StatusCode, body: &[u8]) -> Error {
+    match serde_json::from_slice::<Problem>(body) {
+        Ok(problem) => Error::Refused {
+            status: StatusCode::from_u16(problem.status).unwrap_or(status),
+            detail: problem.detail,
+        },
+        Err(_) => Error::Refused {
+            status,
+            detail: "it gave no reason, so a proxy or another service may have answered".to_owned(),
+        },
+    }
+}
