@@ -11,7 +11,7 @@ use async_nats::{
 };
 use futures::{StreamExt, stream::ReadyChunks};
 use slipway_messages::{MAX_MESSAGE_BYTES, Message};
-use tokio::sync::watch;
+use tokio::{sync::watch, task::coop::unconstrained};
 
 use super::{Bus, Error, INTERNAL_STREAM, streams::PARKED_PREFIX};
 use crate::Backoff;
@@ -44,7 +44,8 @@ impl Consumer {
                 continue;
             };
             let received = tokio::select! {
-                received = batches.next() => received.unwrap_or_default(),
+                // tokio's budget would otherwise cut each batch to a quarter.
+                received = unconstrained(batches.next()) => received.unwrap_or_default(),
                 _ = self.restored.changed() => Vec::new(),
             };
             if received.is_empty() || received.iter().any(Result::is_err) {
