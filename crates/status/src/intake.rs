@@ -29,6 +29,9 @@ impl Intake<'_> {
             let mut readable = Vec::new();
             for delivery in deliveries {
                 match Input::read(&delivery, self.context.cluster_name()) {
+                    // Left to come again, and so behind any earlier report that a killed process
+                    // had taken. That report may hold the outcome of a job that is now gone.
+                    Ok(Input::RollCall(_)) if delivery.is_first_delivery() => {}
                     Ok(input) => readable.push((input, delivery)),
                     Err(cause) => comes_again_if(delivery.park(&cause).await),
                 }

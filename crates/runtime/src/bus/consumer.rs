@@ -114,6 +114,10 @@ impl Delivery {
         self.message.info().map_or(0, |info| info.pending)
     }
 
+    pub fn is_first_delivery(&self) -> bool {
+        self.message.info().is_ok_and(|info| info.delivered == 1)
+    }
+
     pub async fn ack(&self) -> Result<(), Error> {
         self.bus.call(self.message.ack()).await
     }
