@@ -78,7 +78,6 @@ pub async fn stream_events(
     let end = server.store.last_cursor().await?;
     let cursor = start(&headers, query.cursor, end)?;
 
-    let stopping = server.context.shutdown().clone().cancelled_owned();
     let review_at = Instant::now() + REVIEW_EVERY;
     let reader = Reader { server, caller, choice, filter, seat, cursor, end, follow, review_at };
     let batches = stream::unfold(Some(reader), async |reader| {
@@ -94,8 +93,7 @@ pub async fn stream_events(
     // Gives the client a cursor to resume from before any event has come.
     let events = stream::iter([Event::default().id(cursor.to_string())])
         .chain(batches.flat_map(stream::iter))
-        .map(Ok::<_, Infallible>)
-        .take_until(stopping);
+        .map(Ok::<_, Infallible>);
     // nginx would hold events back until its buffer is full.
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())))
 }
@@ -135,6 +133,16 @@ struct Reader {
 impl Reader {
     /// The next events, which may be none. `None` ends the stream.
     async fn next(&mut self) -> Result<Option<Vec<Event>>> {
+        let shutdown = self.server.context.shutdown().clone();
+        match shutdown.run_until_cancelled(self.read()).await {
+            Some(batch) => batch,
+            None if self.follow => Ok(None),
+            // A quiet end would pass for the end of history.
+            None => Err(Failure::unavailable("The server is stopping; resume from your cursor.")),
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Vec<Event>>> {
         if self.cursor >= self.end {
             if !self.follow {
                 return Ok(None);
