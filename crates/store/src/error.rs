@@ -27,6 +27,7 @@ pub enum Error {
 const REFUSALS: [&str; 3] = ["22", "23", "54"];
 /// The classes for a lost connection, a lost race, a lack of resources and a server that stops.
 const OUTAGES: [&str; 4] = ["08", "40", "53", "57"];
+const UNDEFINED_TABLE: &str = "42P01";
 
 impl Error {
     pub(crate) fn unavailable(url: &SecretUrl, cause: impl ToString) -> Self {
@@ -37,6 +38,9 @@ impl Error {
         match error {
             sqlx::Error::Database(cause) if is_in(&REFUSALS, error) => {
                 Self::Refused(cause.message().to_owned())
+            }
+            sqlx::Error::Database(_) if is_in(&[UNDEFINED_TABLE], error) => {
+                Self::unavailable(url, "it lacks Slipway's tables, which `slipway migrate` makes")
             }
             sqlx::Error::Database(cause) => Self::unavailable(url, cause.message()),
             sqlx::Error::Io(cause) => Self::unavailable(url, cause),

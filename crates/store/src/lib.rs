@@ -104,9 +104,10 @@ impl Store {
 
     async fn check(&self) -> Result<()> {
         if !self.migrated.initialized() {
-            return Err(Error::unavailable(&self.url, "its schema is not yet migrated"));
+            let cause = "it has not been reached and migrated yet";
+            return Err(Error::unavailable(&self.url, cause));
         }
-        self.call(sqlx::query("SELECT 1").execute(&self.pool)).await.map(drop)
+        self.call(sqlx::query("SELECT FROM outbox LIMIT 1").execute(&self.pool)).await.map(drop)
     }
 
     /// Begins a transaction that no other process has for the same `purpose` and cluster. Postgres

@@ -57,7 +57,13 @@ impl Link {
                 self.wake.notify_one();
             }
             Event::Disconnected => self.mark_down(url, event.to_string()),
-            Event::ClientError(error) => self.mark_down(url, error.to_string()),
+            Event::ClientError(error) => {
+                let cause = error.to_string();
+                self.mark_down(
+                    url,
+                    format!("cannot connect: {}", cause.trim_start_matches("nats: ")),
+                );
+            }
             other => tracing::warn!(event = %other, "NATS reports trouble"),
         }
     }
