@@ -60,6 +60,11 @@ impl Context {
         client.cloned().context("no Kubernetes configuration: set KUBECONFIG, or run in a pod")
     }
 
+    /// Makes [`Self::kube`] return this client, in place of the environment's.
+    pub fn set_kube(&self, client: kube::Client) -> anyhow::Result<()> {
+        self.0.kube.set(client).ok().context("the Kubernetes client is already in use")
+    }
+
     /// Serves a metric as `slipway_<name>`. Counters get their `_total` by themselves.
     pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
         self.0.health.metrics.lock().register(name, help, metric);

@@ -5,3 +5,4 @@
 mod demo;
 mod examples;
 mod sandbox;
+mod services;

@@ -1,0 +1,9 @@
+//! The runtime, the status service and the server. The tests play the reconcilers' part.
+
+mod access;
+mod history;
+mod leases;
+mod outages;
+mod process;
+mod rig;
+mod stream;
