@@ -1,14 +1,21 @@
 //! The examples compute what they say, on the real frameworks. The demo covers `pytorch.yaml`.
 
-use slipway_tests::{Cluster, example};
+use anyhow::Context;
+use slipway_tests::{Cluster, eventually, example};
 
 /// Applies an example and waits until the job `resource` has succeeded.
 async fn complete(framework: &str, file: &str, resource: &str) -> Cluster {
     let cluster = Cluster::shared().await;
     cluster.provide(framework).await;
     cluster.apply(&example(file)).await;
-    let wait = ["wait", "--for=condition=Succeeded", "--timeout=300s", resource];
-    cluster.kubectl(&wait).await.success();
+    let outcome = eventually("the job to end", async || {
+        let job = cluster.get(resource).await?;
+        let mut conditions = job["status"]["conditions"].as_array().into_iter().flatten();
+        let ended = conditions.find(|c| c["type"] == "Succeeded" || c["type"] == "Failed");
+        ended.cloned().with_context(|| format!("its status is {}", job["status"]))
+    })
+    .await;
+    assert_eq!(outcome["type"], "Succeeded", "{outcome}");
     cluster
 }
 
