@@ -187,6 +187,9 @@ pub mod annotation {
     pub const SIDECAR_GRACE: &str = "slipway.dev/sidecar-grace";
     /// `"false"` starts PyTorch workers without waiting for the master's address to resolve.
     pub const WAIT_FOR_MASTER: &str = "slipway.dev/wait-for-master";
+    /// All that users may set on a training job.
+    pub const FOR_JOBS: &[&str] =
+        &[SUSPEND, RESTART_SCOPE, FORCE_REPLACE_AFTER, SIDECAR_GRACE, WAIT_FOR_MASTER];
 
     /// Set by Slipway on each pod: the number of the attempt that the pod starts with.
     pub const ATTEMPT: &str = "slipway.dev/attempt";

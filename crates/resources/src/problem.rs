@@ -1,5 +1,6 @@
 //! What is wrong with a manifest, and where.
 
+use std::collections::HashSet;
 use std::fmt;
 
 /// The way from the top of an object to one field, shown as `spec.containers[0].image`.
@@ -92,6 +93,12 @@ impl Problems {
 
     pub fn warn(&mut self, path: Path, message: impl Into<String>) {
         self.0.push(Problem { severity: Severity::Warning, path, message: message.into() });
+    }
+
+    /// Adds another check's problems, but for those at a field that already has an error.
+    pub fn merge(&mut self, other: Self) {
+        let refused: HashSet<Path> = self.errors().map(|problem| problem.path.clone()).collect();
+        self.0.extend(other.0.into_iter().filter(|problem| !refused.contains(&problem.path)));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {

@@ -1,0 +1,44 @@
+//! JAX: equal workers, of which the first coordinates.
+
+use super::{Adapter, Place, Profile, RoleProfile, WORKER};
+use crate::job::{Job, Replica};
+use crate::pod::Pod;
+use crate::policy::RestartPolicy::Never;
+use crate::progress::Progress;
+use crate::read::Reading;
+
+pub(super) static KUBEFLOW: Profile = Profile {
+    roles: &[RoleProfile::new(WORKER, Never)],
+    scalable: true,
+    ..Profile::kubeflow("jax", "jaxjob-port", 6666)
+};
+
+#[derive(Debug)]
+struct Jax;
+
+pub(super) fn read(_: &mut Reading) -> Box<dyn Adapter> {
+    Box::new(Jax)
+}
+
+impl Adapter for Jax {
+    fn configure(&self, pod: &mut Pod, Place { job, replica, .. }: Place) {
+        pod.env("PYTHONUNBUFFERED", 1);
+        // Scripts join the address and the port themselves.
+        pod.env("COORDINATOR_ADDRESS", job.host(replica.role.replica(0)));
+        pod.env("COORDINATOR_PORT", replica.role.port);
+        pod.env("NUM_PROCESSES", job.total_replicas());
+        pod.env("PROCESS_ID", replica.index);
+    }
+
+    fn is_running(&self, progress: &Progress) -> bool {
+        progress.of(WORKER).active > 0
+    }
+
+    fn has_succeeded(&self, progress: &Progress) -> bool {
+        progress.of(WORKER).all_succeeded()
+    }
+
+    fn leads(&self, _: &Job, replica: Replica) -> bool {
+        replica.index == 0
+    }
+}

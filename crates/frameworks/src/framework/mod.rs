@@ -1,0 +1,211 @@
+//! What differs between frameworks: a [`Profile`] of facts for each API group, and an [`Adapter`].
+
+mod elasticdl;
+mod jax;
+mod mars;
+mod mpi;
+mod paddle;
+mod pytorch;
+mod tensorflow;
+mod xdl;
+mod xgboost;
+
+use std::fmt::Debug;
+
+use slipway_resources::kinds::{Framework, Group, JobKind};
+use slipway_resources::status::JobStatus;
+
+use crate::extra::{Extra, ExtraKind, Situation};
+use crate::job::{Job, Replica, Role};
+use crate::options::Options;
+use crate::pod::Pod;
+use crate::policy::{CleanPodPolicy, RestartPolicy};
+use crate::progress::Progress;
+use crate::read::Reading;
+
+pub(crate) const MASTER: &str = "Master";
+pub(crate) const WORKER: &str = "Worker";
+
+/// Reads and checks the fields that only this framework has.
+type ReadAdapter = fn(&mut Reading) -> Box<dyn Adapter>;
+
+pub(crate) fn find(kind: &JobKind) -> (&'static Profile, ReadAdapter) {
+    let of_group = |kubeflow, kubedl| if kind.group == Group::Kubeflow { kubeflow } else { kubedl };
+    match kind.framework {
+        Framework::PyTorch => (of_group(&pytorch::KUBEFLOW, &pytorch::KUBEDL), pytorch::read),
+        Framework::TensorFlow => {
+            (of_group(&tensorflow::KUBEFLOW, &tensorflow::KUBEDL), tensorflow::read)
+        }
+        Framework::Mpi => (of_group(&mpi::KUBEFLOW, &mpi::KUBEDL), mpi::read),
+        Framework::XgBoost => (of_group(&xgboost::KUBEFLOW, &xgboost::KUBEDL), xgboost::read),
+        Framework::Jax => (&jax::KUBEFLOW, jax::read),
+        Framework::Paddle => (&paddle::KUBEFLOW, paddle::read),
+        Framework::Xdl => (&xdl::KUBEDL, xdl::read),
+        Framework::Mars => (&mars::KUBEDL, mars::read),
+        Framework::ElasticDl => (&elasticdl::KUBEDL, elasticdl::read),
+    }
+}
+
+/// The replica that a pod is being made for.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub job: &'a Job,
+    pub replica: Replica<'a>,
+    pub options: &'a Options,
+}
+
+impl Place<'_> {
+    /// The replica's position among all of the job's, counting role by role.
+    pub fn rank(&self) -> u32 {
+        let earlier = self.job.roles.iter().take_while(|role| role.name != self.replica.role.name);
+        earlier.map(|role| role.replicas).sum::<u32>() + self.replica.index
+    }
+
+    /// `host:port` of a peer, with the host name in full.
+    pub fn full_address(&self, peer: Replica) -> String {
+        let own = peer.is(&self.replica.role.name) && peer.index == self.replica.index;
+        let port = if own { self.job.own_port(peer) } else { peer.role.port };
+        format!("{}:{port}", self.job.full_host(peer, self.options))
+    }
+}
+
+/// What a failed pod means for its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    /// It runs again if its restart policy says so, and otherwise fails the job.
+    RetryOrFail,
+    /// It runs again if its restart policy says so, and otherwise the job goes on without it.
+    RetryOrContinue,
+    /// It fails the job, whatever its restart policy.
+    Fail,
+}
+
+pub(crate) trait Adapter: Debug + Send + Sync {
+    /// Adds what the framework needs to a replica's pod: mostly its environment.
+    fn configure(&self, pod: &mut Pod, place: Place);
+
+    fn is_running(&self, progress: &Progress) -> bool;
+
+    fn has_succeeded(&self, progress: &Progress) -> bool;
+
+    /// Whether the replica's pod gets the `master` label, by which clients choose whose log to show.
+    fn leads(&self, _job: &Job, _replica: Replica) -> bool {
+        false
+    }
+
+    fn on_failure(&self, _role: &Role) -> OnFailure {
+        OnFailure::RetryOrFail
+    }
+
+    /// A name in place of `job-role-index`.
+    fn pod_name(&self, _job: &Job, _replica: Replica) -> Option<String> {
+        None
+    }
+
+    /// Whether peers take the replica's DNS record as the sign that it is ready.
+    fn is_awaited(&self, _place: Place) -> bool {
+        false
+    }
+
+    /// How far an autoscaler may grow the role.
+    fn max_replicas(&self, role: &Role) -> u32 {
+        role.replicas
+    }
+
+    /// Objects that should exist now. List the kinds of the owned ones in the profile.
+    fn extras(&self, _job: &Job, _situation: &Situation, _options: &Options) -> Vec<Extra> {
+        Vec::new()
+    }
+
+    /// Fills in status fields that only this framework has.
+    fn describe(&self, _job: &Job, _status: &mut JobStatus) {}
+}
+
+/// The facts and defaults of one kind.
+#[derive(Debug)]
+pub(crate) struct Profile {
+    /// In the order in which their pods are created and ranked.
+    pub roles: &'static [RoleProfile],
+    /// Role names match in any case.
+    pub any_case: bool,
+    pub unknown_roles: UnknownRoles,
+    pub container: &'static str,
+    pub port_name: &'static str,
+    pub port: u16,
+    pub clean_pods: CleanPodPolicy,
+    pub time_to_live_seconds: Option<u32>,
+    pub backoff_limit: Option<u32>,
+    pub scalable: bool,
+    pub waits_for_readiness: bool,
+    pub owned_kinds: &'static [ExtraKind],
+}
+
+#[derive(Debug)]
+pub(crate) enum UnknownRoles {
+    Refused,
+    Ignored,
+    Run,
+}
+
+impl Profile {
+    const fn kubeflow(container: &'static str, port_name: &'static str, port: u16) -> Self {
+        Self {
+            roles: &[],
+            any_case: false,
+            unknown_roles: UnknownRoles::Refused,
+            container,
+            port_name,
+            port,
+            clean_pods: CleanPodPolicy::None,
+            time_to_live_seconds: None,
+            backoff_limit: None,
+            scalable: false,
+            waits_for_readiness: false,
+            owned_kinds: &[],
+        }
+    }
+
+    const fn kubedl(container: &'static str, port_name: &'static str, port: u16) -> Self {
+        let shared = Self::kubeflow(container, port_name, port);
+        Self { any_case: true, unknown_roles: UnknownRoles::Ignored, ..shared }
+    }
+}
+
+/// The facts and defaults of one role.
+#[derive(Debug)]
+pub(crate) struct RoleProfile {
+    pub name: &'static str,
+    pub restart: RestartPolicy,
+    pub replicas: u32,
+    pub after: Option<&'static str>,
+    /// Each pod gets a Service, and the kind's named port.
+    pub service: bool,
+    /// The main container may have any name.
+    pub any_container: bool,
+    pub index_label: bool,
+}
+
+impl RoleProfile {
+    pub const PLAIN: Self = Self::new("", RestartPolicy::Never);
+
+    const fn new(name: &'static str, restart: RestartPolicy) -> Self {
+        Self {
+            name,
+            restart,
+            replicas: 1,
+            after: None,
+            service: true,
+            any_container: false,
+            index_label: true,
+        }
+    }
+
+    const fn after(self, role: &'static str) -> Self {
+        Self { after: Some(role), ..self }
+    }
+
+    /// No peer dials this role, so it needs no Service, no port and no container of a set name.
+    const fn unaddressed(self) -> Self {
+        Self { service: false, any_container: true, ..self }
+    }
+}

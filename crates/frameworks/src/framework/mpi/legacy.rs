@@ -1,0 +1,69 @@
+//! KubeDL's older way to size an MPIJob: one template, and a number of GPUs or other units.
+
+use serde_json::{Value, json};
+use slipway_resources::quantity::Quantity;
+
+use super::{KUBEDL, LAUNCHER, WORKER};
+use crate::read::Reading;
+
+const GPU: &str = "nvidia.com/gpu";
+
+/// Builds the roles that the manifest lacks from `spec.template`. Returns each worker's units.
+pub(super) fn add_roles(reading: &mut Reading) -> Option<u32> {
+    let spec = reading.spec.clone();
+    spec.get("launcherOnMaster").warn_if_set(&mut reading.problems, "has no effect, as in KubeDL");
+    let resource = spec.get("processingResourceType").text().unwrap_or(GPU);
+    let sized = size(reading, resource);
+    // Go clients send an empty template when they mean none.
+    if crate::pod::items(&spec.value["template"]["spec"]["containers"]).is_empty() {
+        return sized.map(|(_, units)| units);
+    }
+    for profile in KUBEDL.roles {
+        if reading.roles.iter().any(|role| role.name == profile.name) {
+            continue;
+        }
+        let replicas = if profile.name == LAUNCHER { 1 } else { sized.map_or(1, |(n, _)| n) };
+        reading.add_role(profile.name, profile, replicas, &spec);
+        if let Some((_, units)) = sized.filter(|_| profile.name == WORKER) {
+            give_units(reading, resource, units);
+        }
+    }
+    sized.map(|(_, units)| units)
+}
+
+/// How many workers there are, and how many units each has.
+fn size(reading: &mut Reading, resource: &str) -> Option<(u32, u32)> {
+    let (spec, problems) = (&reading.spec, &mut reading.problems);
+    let (gpus, units) = (spec.get("gpus"), spec.get("processingUnits"));
+    if gpus.is_set() && units.is_set() {
+        gpus.refuse(problems, "cannot be set beside processingUnits");
+    }
+    let (total, per_node) = if gpus.is_set() {
+        (gpus, spec.get("gpusPerNode"))
+    } else {
+        (units, spec.get("processingUnitsPerNode"))
+    };
+    let Some(wanted) = total.count(problems) else {
+        let limit =
+            &spec.value["template"]["spec"]["containers"][0]["resources"]["limits"][resource];
+        let units = Quantity::from_json(limit).map_or(1, |limit| limit.ceil());
+        return Some((spec.get("replicas").count(problems)?, u32::try_from(units).unwrap_or(1)));
+    };
+    let per_node = per_node.count(problems).unwrap_or(1).max(1);
+    if wanted > per_node && wanted % per_node != 0 {
+        total.refuse(problems, format!("must be a multiple of the {per_node} that each node has"));
+    }
+    Some(((wanted / per_node).max(1), wanted.min(per_node).max(1)))
+}
+
+/// Workers sized by a total get their share of it as a limit, unless the template has one.
+fn give_units(reading: &mut Reading, resource: &str, units: u32) {
+    if reading.spec.get("replicas").is_set() || reading.problems.has_errors() {
+        return;
+    }
+    let workers = reading.roles.iter_mut().find(|role| role.name == WORKER);
+    let container = workers.and_then(|role| role.template.pointer_mut("/spec/containers/0"));
+    if let Some(limit @ Value::Null) = container.map(|c| &mut c["resources"]["limits"][resource]) {
+        *limit = json!(units.to_string());
+    }
+}

@@ -1,0 +1,59 @@
+//! PaddlePaddle: collective training among workers, or parameter servers as masters.
+
+use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use crate::job::{Job, Replica, Role};
+use crate::pod::Pod;
+use crate::policy::RestartPolicy::OnFailure;
+use crate::progress::Progress;
+use crate::read::Reading;
+
+pub(super) static KUBEFLOW: Profile = Profile {
+    roles: &[RoleProfile::new(MASTER, OnFailure), RoleProfile::new(WORKER, OnFailure)],
+    scalable: true,
+    ..Profile::kubeflow("paddle", "master", 36543)
+};
+
+#[derive(Debug)]
+struct Paddle;
+
+pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
+    let message = "has no effect on a PaddleJob, as in the Training Operator";
+    reading.spec.get("elasticPolicy").warn_if_set(&mut reading.problems, message);
+    Box::new(Paddle)
+}
+
+fn leading_role(job: &Job) -> Option<&Role> {
+    job.role(MASTER).or(job.role(WORKER))
+}
+
+impl Adapter for Paddle {
+    fn configure(&self, pod: &mut Pod, Place { job, replica, .. }: Place) {
+        let Some(leader) = leading_role(job) else { return };
+        pod.env("PYTHONUNBUFFERED", 1);
+        pod.env("PADDLE_JOB_ID", &job.name);
+        pod.env("PADDLE_NNODES", job.total_replicas());
+        let host = if replica.is_first(&leader.name) {
+            // Paddle's launcher leads only if the address is one of its own.
+            pod.containers().for_each(|mut c| c.env_from_field("POD_IP_DUMMY", "status.podIP"));
+            "$(POD_IP_DUMMY)".to_owned()
+        } else {
+            job.host(leader.replica(0))
+        };
+        pod.env("PADDLE_MASTER", format!("{host}:{}", leader.port));
+        if leader.name == MASTER {
+            pod.env(if replica.is(MASTER) { "PADDLE_SERVER_NUM" } else { "PADDLE_TRAINER_NUM" }, 1);
+        }
+    }
+
+    fn is_running(&self, progress: &Progress) -> bool {
+        progress.leading(&[MASTER]).active > 0
+    }
+
+    fn has_succeeded(&self, progress: &Progress) -> bool {
+        progress.leading(&[MASTER]).all_succeeded()
+    }
+
+    fn leads(&self, job: &Job, replica: Replica) -> bool {
+        replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
+    }
+}

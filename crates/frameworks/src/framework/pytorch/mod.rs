@@ -1,0 +1,139 @@
+//! PyTorch: `env://` for plain scripts, and `PET_*` for torchrun.
+
+mod elastic;
+mod wait;
+
+use slipway_resources::kinds::annotation;
+
+use self::elastic::Elastic;
+use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use crate::extra::{Extra, Situation, Stage};
+use crate::job::{Job, Replica, Role};
+use crate::options::Options;
+use crate::pod::Pod;
+use crate::policy::RestartPolicy::{ExitCode, OnFailure};
+use crate::progress::Progress;
+use crate::read::{Reading, switch};
+
+pub(super) static KUBEFLOW: Profile = Profile {
+    roles: &[RoleProfile::new(MASTER, OnFailure), RoleProfile::new(WORKER, OnFailure)],
+    scalable: true,
+    owned_kinds: &[elastic::AUTOSCALER],
+    ..Profile::kubeflow("pytorch", "pytorchjob-port", 23456)
+};
+
+pub(super) static KUBEDL: Profile = Profile {
+    roles: &[
+        RoleProfile::new(MASTER, ExitCode),
+        RoleProfile::new(WORKER, OnFailure).after(MASTER).unaddressed(),
+    ],
+    ..Profile::kubedl("pytorch", "pytorchjob-port", 23456)
+};
+
+#[derive(Debug)]
+struct PyTorch {
+    kubedl: bool,
+    processes_per_node: String,
+    elastic: Option<Elastic>,
+    waits_for_master: bool,
+}
+
+pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
+    let kubedl = reading.is_kubedl();
+    reading.at_most_one(MASTER);
+    if kubedl {
+        reading.require_role(MASTER);
+    }
+    let elastic = elastic::read(reading);
+    let processes = reading.spec.get("nprocPerNode").string();
+    let processes = processes.or_else(|| Some(elastic.as_ref()?.processes_per_node?.to_string()));
+    let wait = switch(&reading.annotations.get(annotation::WAIT_FOR_MASTER), &mut reading.problems);
+    Box::new(PyTorch {
+        kubedl,
+        processes_per_node: processes.unwrap_or_else(|| "auto".to_owned()),
+        elastic,
+        waits_for_master: !kubedl && wait != Some(false),
+    })
+}
+
+impl PyTorch {
+    fn configure_kubeflow(&self, pod: &mut Pod, place: Place) {
+        let Place { job, replica, options } = place;
+        if let Some(master) = job.role(MASTER) {
+            let host = job.host(master.replica(0));
+            let per_node: u32 = self.processes_per_node.parse().unwrap_or(1);
+            for prefix in ["", "PET_"] {
+                pod.env(&format!("{prefix}MASTER_ADDR"), &host);
+                pod.env(&format!("{prefix}MASTER_PORT"), master.port);
+            }
+            pod.env("WORLD_SIZE", u64::from(job.total_replicas()) * u64::from(per_node));
+            pod.env("RANK", place.rank());
+            pod.env("PET_NODE_RANK", place.rank());
+            if replica.is(WORKER) && self.waits(options) {
+                pod.init_container(wait::container(&host, options));
+            }
+        }
+        pod.env("PET_NPROC_PER_NODE", &self.processes_per_node);
+        match &self.elastic {
+            Some(elastic) => elastic.configure(pod, job),
+            None => pod.env("PET_NNODES", job.total_replicas()),
+        }
+    }
+
+    fn waits(&self, options: &Options) -> bool {
+        self.waits_for_master && options.wait_tries > 0
+    }
+}
+
+fn configure_kubedl(pod: &mut Pod, place: Place) {
+    let Place { job, replica, .. } = place;
+    let Some(master) = job.role(MASTER) else { return };
+    if replica.is(MASTER) {
+        pod.env("MASTER_ADDR", "localhost");
+        pod.env("MASTER_PORT", job.own_port(replica));
+    } else {
+        pod.env("MASTER_ADDR", job.host(master.replica(0)));
+        pod.env("MASTER_PORT", master.port);
+    }
+    pod.env("WORLD_SIZE", job.total_replicas());
+    pod.env("RANK", place.rank());
+}
+
+impl Adapter for PyTorch {
+    fn configure(&self, pod: &mut Pod, place: Place) {
+        pod.env("PYTHONUNBUFFERED", 1);
+        if self.kubedl { configure_kubedl(pod, place) } else { self.configure_kubeflow(pod, place) }
+    }
+
+    fn is_running(&self, progress: &Progress) -> bool {
+        progress.leading(&[MASTER]).active > 0
+    }
+
+    fn has_succeeded(&self, progress: &Progress) -> bool {
+        if self.kubedl {
+            progress.total().all_succeeded()
+        } else if self.elastic.is_some() && !progress.of(MASTER).exists() {
+            progress.of(WORKER).succeeded > 0
+        } else {
+            progress.leading(&[MASTER]).all_succeeded()
+        }
+    }
+
+    fn leads(&self, job: &Job, replica: Replica) -> bool {
+        replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
+    }
+
+    fn is_awaited(&self, place: Place) -> bool {
+        place.replica.is(MASTER) && self.waits(place.options)
+    }
+
+    fn max_replicas(&self, role: &Role) -> u32 {
+        let elastic = self.elastic.as_ref().filter(|_| role.name == WORKER);
+        elastic.map_or(role.replicas, |elastic| elastic.max_replicas)
+    }
+
+    fn extras(&self, job: &Job, situation: &Situation, _: &Options) -> Vec<Extra> {
+        let elastic = self.elastic.as_ref().filter(|_| situation.stage == Stage::Active);
+        elastic.and_then(|elastic| elastic.autoscaler(job)).into_iter().collect()
+    }
+}

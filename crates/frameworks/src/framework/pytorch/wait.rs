@@ -1,0 +1,38 @@
+//! The init container in which a worker waits until its master's name resolves.
+
+use serde_json::{Value, json};
+
+use crate::options::Options;
+
+/// One answer is not enough: another DNS server may still remember that the name was missing.
+/// BusyBox has no `getent`, and its `nslookup` needs the name in full.
+const SCRIPT: &str = r#"zone=`awk '/^search/ {print $2}' /etc/resolv.conf`
+answers=0
+for try in `seq "$TRIES"`; do
+  if getent hosts "$HOST" || nslookup "$HOST.$zone"; then
+    answers=`expr "$answers" + 1`
+  else
+    answers=0
+  fi >/dev/null 2>&1
+  [ "$answers" -ge 3 ] && exit 0
+  sleep 1
+done
+echo "the master $HOST did not become ready within $TRIES lookups"
+exit 1"#;
+
+pub(super) fn container(master: &str, options: &Options) -> Value {
+    json!({
+        "name": "init-pytorch",
+        "image": options.wait_image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sh", "-c", format!("trap 'exit 143' TERM\n{SCRIPT}")],
+        "env": [
+            {"name": "HOST", "value": master},
+            {"name": "TRIES", "value": options.wait_tries.to_string()},
+        ],
+        "resources": {
+            "requests": {"cpu": "50m", "memory": "10Mi"},
+            "limits": {"cpu": "100m", "memory": "20Mi"},
+        },
+    })
+}

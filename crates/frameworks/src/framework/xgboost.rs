@@ -1,0 +1,60 @@
+//! XGBoost and LightGBM: the master runs the tracker that the workers join.
+
+use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use crate::job::{Job, Replica};
+use crate::pod::Pod;
+use crate::policy::RestartPolicy::Never;
+use crate::progress::Progress;
+use crate::read::Reading;
+
+pub(super) static KUBEFLOW: Profile = Profile {
+    roles: &[RoleProfile::new(MASTER, Never), RoleProfile::new(WORKER, Never)],
+    ..Profile::kubeflow("xgboost", "xgboostjob-port", 9999)
+};
+
+pub(super) static KUBEDL: Profile = Profile {
+    roles: &[RoleProfile::new(MASTER, Never), RoleProfile::new(WORKER, Never).after(MASTER)],
+    time_to_live_seconds: Some(100),
+    ..Profile::kubedl("xgboostjob", "xgboostjob-port", 9999)
+};
+
+#[derive(Debug)]
+struct XgBoost;
+
+pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
+    reading.require_role(MASTER);
+    if !reading.is_kubedl() {
+        reading.at_most_one(MASTER);
+    }
+    Box::new(XgBoost)
+}
+
+impl Adapter for XgBoost {
+    fn configure(&self, pod: &mut Pod, place: Place) {
+        let job = place.job;
+        let Some(master) = job.role(MASTER) else { return };
+        let is_tracker = place.replica.is_first(MASTER);
+        pod.env("PYTHONUNBUFFERED", 1);
+        pod.env("MASTER_ADDR", job.host(master.replica(0)));
+        pod.env("MASTER_PORT", if is_tracker { job.own_port(place.replica) } else { master.port });
+        pod.env("WORLD_SIZE", job.total_replicas());
+        pod.env("RANK", place.rank());
+        if let Some(workers) = job.role(WORKER).filter(|_| !job.is_kubedl()) {
+            let hosts: Vec<String> = workers.replicas().map(|worker| job.host(worker)).collect();
+            pod.env("WORKER_PORT", workers.port);
+            pod.env("WORKER_ADDRS", hosts.join(","));
+        }
+    }
+
+    fn is_running(&self, progress: &Progress) -> bool {
+        progress.of(MASTER).active > 0
+    }
+
+    fn has_succeeded(&self, progress: &Progress) -> bool {
+        progress.of(MASTER).all_succeeded()
+    }
+
+    fn leads(&self, _: &Job, replica: Replica) -> bool {
+        replica.is(MASTER)
+    }
+}

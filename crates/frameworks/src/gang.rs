@@ -1,0 +1,114 @@
+//! PodGroups, which have a gang scheduler place a job's pods together or not at all.
+
+use serde_json::{Map, Value, json};
+
+use crate::extra::{Extra, ExtraKind, Situation, Stage, without_nulls};
+use crate::job::{Job, Role, sum_requests};
+use crate::options::Options;
+use crate::pod::Pod;
+
+const VOLCANO: ExtraKind = pod_group("scheduling.volcano.sh/v1beta1");
+const PLUGINS: ExtraKind = pod_group("scheduling.x-k8s.io/v1alpha1");
+/// The API that scheduler-plugins had when KubeDL added `kube-coscheduler`.
+const OLD_PLUGINS: ExtraKind = pod_group("scheduling.sigs.k8s.io/v1alpha1");
+
+const fn pod_group(api_version: &'static str) -> ExtraKind {
+    ExtraKind::new(api_version, "PodGroup", "podgroups")
+}
+
+impl Job {
+    pub(crate) fn pod_group_kind(&self, options: &Options) -> Option<ExtraKind> {
+        Some(match options.gang_scheduler.as_deref()? {
+            "volcano" => VOLCANO,
+            "kube-coscheduler" if self.is_kubedl() => OLD_PLUGINS,
+            _ => PLUGINS,
+        })
+    }
+
+    pub(crate) fn join_gang(&self, pod: &mut Pod, role: &Role, options: &Options) {
+        let Some(kind) = self.pod_group_kind(options) else { return };
+        let group = self.pod_group_name(role);
+        if kind == OLD_PLUGINS {
+            let key = "pod-group.scheduling.sigs.k8s.io";
+            pod.label(key, &group);
+            pod.label(&format!("{key}/name"), &group);
+            pod.label(&format!("{key}/min-available"), &role.replicas.to_string());
+            return;
+        }
+        if kind == VOLCANO {
+            pod.annotate("scheduling.k8s.io/group-name", &group);
+            pod.annotate("volcano.sh/task-spec", &role.lower_name);
+        } else {
+            pod.label("scheduling.x-k8s.io/pod-group", &group);
+        }
+        let scheduler = &mut pod.spec()["schedulerName"];
+        if scheduler.as_str().is_none_or(str::is_empty) {
+            *scheduler = json!(options.gang_scheduler);
+        }
+    }
+
+    pub(crate) fn pod_groups(&self, situation: &Situation, options: &Options) -> Vec<Extra> {
+        let Some(kind) = self.pod_group_kind(options) else { return Vec::new() };
+        if situation.stage != Stage::Active {
+            return Vec::new();
+        }
+        let members = self.roles.iter().filter_map(|role| {
+            situation.pods.get(role.name.as_str()).filter(|n| **n > 0).map(|count| (role, *count))
+        });
+        if self.is_kubedl() {
+            return members.map(|(role, count)| self.role_group(kind, role, count)).collect();
+        }
+        // A role that starts later cannot count towards the gang that it waits for.
+        let first =
+            members.filter(|(role, _)| role.starts_after().and_then(|r| self.role(r)).is_none());
+        vec![self.job_group(kind, first.collect())]
+    }
+
+    fn pod_group_name(&self, role: &Role) -> String {
+        if self.is_kubedl() {
+            format!("{}-{}", self.name, role.lower_name)
+        } else {
+            self.name.clone()
+        }
+    }
+
+    /// KubeDL starts roles in turn, so each is a gang of its own.
+    fn role_group(&self, kind: ExtraKind, role: &Role, count: u32) -> Extra {
+        let labels = json!({"kubedl.io/gang-job-name": self.name, "replica-type": role.lower_name});
+        let spec = self.group_spec(kind, count, json!(sum_requests([(role, count)])));
+        let body = json!({"metadata": {"labels": labels}, "spec": spec});
+        self.owned(kind, &self.pod_group_name(role), body).required()
+    }
+
+    fn job_group(&self, kind: ExtraKind, mut members: Vec<(&Role, u32)>) -> Extra {
+        let scheduling = &self.policy.scheduling;
+        let total: u32 = members.iter().map(|(_, count)| count).sum();
+        let size = scheduling.min_available.map_or(total, |wanted| wanted.min(total));
+        let mut left = size;
+        for (_, count) in &mut members {
+            *count = (*count).min(left);
+            left -= *count;
+        }
+        let resources = scheduling.min_resources.clone();
+        let resources = resources.unwrap_or_else(|| json!(sum_requests(members)));
+        let mut body = json!({"spec": self.group_spec(kind, size, resources)});
+        if kind == VOLCANO {
+            let own = self.annotations.iter().filter(|(key, _)| !key.starts_with("kubectl."));
+            let own: Map<String, Value> = own.map(|(k, v)| (k.clone(), json!(v))).collect();
+            body["metadata"]["annotations"] = own.into();
+        }
+        Extra { admits_pods: kind == VOLCANO, ..self.owned(kind, &self.name, body).required() }
+    }
+
+    fn group_spec(&self, kind: ExtraKind, size: u32, resources: Value) -> Value {
+        let scheduling = &self.policy.scheduling;
+        let mut spec = json!({"minMember": size, "minResources": resources});
+        if kind == VOLCANO {
+            spec["queue"] = scheduling.queue.as_deref().unwrap_or("default").into();
+            spec["priorityClassName"] = json!(scheduling.priority_class);
+        } else {
+            spec["scheduleTimeoutSeconds"] = json!(scheduling.timeout_seconds);
+        }
+        without_nulls(spec)
+    }
+}

@@ -1,0 +1,196 @@
+//! The job model: a valid manifest of any kind, with its defaults filled in.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use slipway_resources::demand;
+use slipway_resources::kinds::{Group, JobKind};
+use slipway_resources::problem::Path;
+use slipway_resources::quantity::Quantity;
+
+use crate::framework::{Adapter, OnFailure, Profile, RoleProfile};
+use crate::kubedl::{self, cron::Cron};
+use crate::options::Options;
+use crate::policy::{RestartPolicy, RunPolicy};
+use crate::progress::Progress;
+
+#[derive(Debug)]
+pub struct Job {
+    pub kind: &'static JobKind,
+    pub name: String,
+    pub namespace: String,
+    /// Empty for a manifest that no cluster has seen.
+    pub uid: String,
+    /// In the order in which their pods are created.
+    pub roles: Vec<Role>,
+    pub policy: RunPolicy,
+    pub(crate) annotations: BTreeMap<String, String>,
+    pub(crate) profile: &'static Profile,
+    pub(crate) adapter: Box<dyn Adapter>,
+    pub(crate) kubedl: kubedl::Features,
+}
+
+#[derive(Debug)]
+pub struct Role {
+    /// As status spells it, such as `Worker` or `PS`.
+    pub name: String,
+    /// As names and labels spell it.
+    pub lower_name: String,
+    pub replicas: u32,
+    pub restart: RestartPolicy,
+    /// The container by which the role's pods are judged.
+    pub main_container: String,
+    /// The port on which peers reach it.
+    pub(crate) port: u16,
+    pub(crate) template: Value,
+    pub(crate) spot: Option<kubedl::spot::Spot>,
+    pub(crate) profile: &'static RoleProfile,
+    /// Where the manifest declares it.
+    pub(crate) path: Path,
+}
+
+/// One place in a job, which one pod at a time fills.
+#[derive(Clone, Copy, Debug)]
+pub struct Replica<'a> {
+    pub role: &'a Role,
+    pub index: u32,
+}
+
+impl Role {
+    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+        (0..self.replicas).map(|index| self.replica(index))
+    }
+
+    pub fn replica(&self, index: u32) -> Replica<'_> {
+        Replica { role: self, index }
+    }
+
+    /// The role whose pods must all be up before this one's start.
+    pub fn starts_after(&self) -> Option<&'static str> {
+        self.profile.after
+    }
+
+    pub fn has_services(&self) -> bool {
+        self.profile.service
+    }
+
+    /// The user's own pod spec, before anything is added to it.
+    pub fn pod_spec(&self) -> &Value {
+        &self.template["spec"]
+    }
+
+    pub(crate) fn main(&self) -> &Value {
+        let containers = self.pod_spec()["containers"].as_array().into_iter().flatten();
+        containers.into_iter().find(|c| c["name"] == *self.main_container).unwrap_or(&Value::Null)
+    }
+}
+
+impl Replica<'_> {
+    pub(crate) fn is(&self, role: &str) -> bool {
+        self.role.name == role
+    }
+
+    pub(crate) fn is_first(&self, role: &str) -> bool {
+        self.is(role) && self.index == 0
+    }
+}
+
+impl Job {
+    /// The role of that name, if it has any replicas.
+    pub fn role(&self, name: &str) -> Option<&Role> {
+        self.roles.iter().find(|role| role.name == name && role.replicas > 0)
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+        self.roles.iter().flat_map(Role::replicas)
+    }
+
+    pub fn total_replicas(&self) -> u32 {
+        self.roles.iter().map(|role| role.replicas).sum()
+    }
+
+    /// The name of the replica's pod, and of its Service.
+    pub fn pod_name(&self, replica: Replica) -> String {
+        let usual = || format!("{}-{}-{}", self.name, replica.role.lower_name, replica.index);
+        self.adapter.pod_name(self, replica).unwrap_or_else(usual)
+    }
+
+    /// What the user's containers request, over all of the job's pods.
+    pub fn requests(&self) -> BTreeMap<String, Quantity> {
+        sum_requests(self.roles.iter().map(|role| (role, role.replicas)))
+    }
+
+    pub fn is_running(&self, progress: &Progress) -> bool {
+        self.adapter.is_running(progress)
+    }
+
+    pub fn has_succeeded(&self, progress: &Progress) -> bool {
+        self.adapter.has_succeeded(progress)
+    }
+
+    pub fn on_failure(&self, role: &Role) -> OnFailure {
+        self.adapter.on_failure(role)
+    }
+
+    /// Whether later roles wait for earlier ones to be ready, and not only to run.
+    pub fn waits_for_readiness(&self) -> bool {
+        self.profile.waits_for_readiness
+    }
+
+    /// Whether the `ExitCode` policy runs a replica again that ended so.
+    pub fn is_retryable(&self, exit_code: Option<i32>, reason: &str) -> bool {
+        let Some(code) = exit_code else { return true };
+        match self.kind.group {
+            Group::Kubeflow => code >= 128,
+            Group::KubeDl => {
+                matches!(code, 130 | 137 | 138 | 143)
+                    || matches!(reason, "OOMKilled" | "Killed" | "Evicted")
+            }
+        }
+    }
+
+    pub fn cron(&self) -> Option<&Cron> {
+        self.kubedl.cron.as_ref()
+    }
+
+    /// Facts that only history keeps.
+    pub fn details(&self) -> BTreeMap<String, String> {
+        self.kubedl.tenancy.clone()
+    }
+
+    /// The replica's short host name, which resolves inside the job's namespace.
+    pub(crate) fn host(&self, replica: Replica) -> String {
+        self.pod_name(replica)
+    }
+
+    /// The replica's host name with its namespace.
+    pub(crate) fn full_host(&self, replica: Replica, options: &Options) -> String {
+        let host = format!("{}.{}.svc", self.host(replica), self.namespace);
+        match &options.cluster_domain {
+            Some(domain) => format!("{host}.{domain}"),
+            None => host,
+        }
+    }
+
+    /// The port that the replica binds, which on the host's network is not the one peers dial.
+    pub(crate) fn own_port(&self, replica: Replica) -> u16 {
+        self.host_port(replica).unwrap_or(replica.role.port)
+    }
+
+    pub(crate) fn is_kubedl(&self) -> bool {
+        self.kind.group == Group::KubeDl
+    }
+}
+
+/// What so many pods of each role request together.
+pub(crate) fn sum_requests<'a>(
+    pods: impl IntoIterator<Item = (&'a Role, u32)>,
+) -> BTreeMap<String, Quantity> {
+    let mut sum = BTreeMap::<String, Quantity>::new();
+    for (role, count) in pods.into_iter().filter(|(_, count)| *count > 0) {
+        for (resource, each) in demand::of_pod(role.pod_spec()).requests {
+            *sum.entry(resource).or_default() += each.checked_mul(count).unwrap_or(each);
+        }
+    }
+    sum
+}

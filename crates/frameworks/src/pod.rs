@@ -1,0 +1,135 @@
+//! Edits to a pod that is kept as JSON, so that fields newer than our types pass through.
+
+use serde_json::{Map, Value, json};
+
+pub(crate) struct Pod {
+    json: Value,
+    main: String,
+}
+
+/// One container of a [`Pod`].
+pub(crate) struct Container<'a>(pub &'a mut Value);
+
+impl Pod {
+    /// Keeps what upstream keeps of a template: its spec, labels, annotations and finalizers.
+    pub fn from_template(template: &Value, main: &str) -> Self {
+        let mut metadata = Map::new();
+        for field in ["labels", "annotations", "finalizers"] {
+            if let Some(value) = template["metadata"].get(field).filter(|value| !value.is_null()) {
+                metadata.insert(field.to_owned(), value.clone());
+            }
+        }
+        let spec = &template["spec"];
+        let json = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        Self { json, main: main.to_owned() }
+    }
+
+    pub fn into_json(self) -> Value {
+        self.json
+    }
+
+    pub fn metadata(&mut self) -> &mut Value {
+        &mut self.json["metadata"]
+    }
+
+    pub fn spec(&mut self) -> &mut Value {
+        &mut self.json["spec"]
+    }
+
+    pub fn label(&mut self, key: &str, value: &str) {
+        self.metadata()["labels"][key] = value.into();
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        self.metadata()["annotations"][key] = value.into();
+    }
+
+    pub fn containers(&mut self) -> impl Iterator<Item = Container<'_>> {
+        list(self.spec(), "containers").iter_mut().map(Container)
+    }
+
+    pub fn main(&mut self) -> Container<'_> {
+        let main = self.main.clone();
+        let found = self.containers().find(|container| container.0["name"] == *main);
+        found.expect("validation found the main container")
+    }
+
+    /// Sets a variable in every ordinary container.
+    pub fn env(&mut self, name: &str, value: impl ToString) {
+        let value = value.to_string();
+        self.containers().for_each(|mut container| container.env(name, &value));
+    }
+
+    /// Adds a volume, unless the user already has one of that name.
+    pub fn volume(&mut self, volume: Value) {
+        add_unless_present(list(self.spec(), "volumes"), "name", volume);
+    }
+
+    /// Mounts a volume in every ordinary container.
+    pub fn mount(&mut self, volume: &str, path: &str) {
+        self.containers().for_each(|mut container| container.mount(volume, path));
+    }
+
+    /// Adds an init container after the user's. It takes on the main container's restrictions,
+    /// so that a pod which passes a namespace's security level still does.
+    pub fn init_container(&mut self, mut container: Value) {
+        if let Some(mut security) = self.main().0["securityContext"].as_object().cloned() {
+            security.remove("privileged");
+            if let Some(Value::Object(capabilities)) = security.get_mut("capabilities") {
+                capabilities.remove("add");
+            }
+            container["securityContext"] = security.into();
+        }
+        container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        add_unless_present(list(self.spec(), "initContainers"), "name", container);
+    }
+}
+
+impl Container<'_> {
+    /// Goes after the user's variables, so that it wins a clash and `$(NAME)` sees it.
+    pub fn env(&mut self, name: &str, value: impl ToString) {
+        list(self.0, "env").push(json!({"name": name, "value": value.to_string()}));
+    }
+
+    pub fn env_unless_set(&mut self, name: &str, value: impl ToString) {
+        let variable = json!({"name": name, "value": value.to_string()});
+        add_unless_present(list(self.0, "env"), "name", variable);
+    }
+
+    pub fn env_from_field(&mut self, name: &str, field: &str) {
+        let source = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": field}});
+        list(self.0, "env").push(json!({"name": name, "valueFrom": source}));
+    }
+
+    pub fn unset_env(&mut self, name: &str) {
+        list(self.0, "env").retain(|variable| variable["name"] != name);
+    }
+
+    pub fn mount(&mut self, volume: &str, path: &str) {
+        self.add_mount(json!({"name": volume, "mountPath": path}));
+    }
+
+    pub fn add_mount(&mut self, mount: Value) {
+        add_unless_present(list(self.0, "volumeMounts"), "mountPath", mount);
+    }
+}
+
+/// The list under `field`, made if it is missing.
+pub(crate) fn list<'a>(object: &'a mut Value, field: &str) -> &'a mut Vec<Value> {
+    let value = &mut object[field];
+    if !value.is_array() {
+        *value = json!([]);
+    }
+    value.as_array_mut().expect("it was just made a list")
+}
+
+/// The items of a list that may be missing.
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn add_unless_present(list: &mut Vec<Value>, key: &str, item: Value) {
+    if !list.iter().any(|present| present[key] == item[key]) {
+        list.push(item);
+    }
+}

@@ -1,0 +1,127 @@
+//! From a manifest to a [`Job`], with every problem found on the way.
+
+mod field;
+mod limits;
+mod policy;
+mod roles;
+
+use serde_json::Value;
+use slipway_resources::kinds::{Group, JobKind};
+use slipway_resources::problem::Problems;
+use slipway_resources::schema;
+
+pub(crate) use field::Field;
+pub(crate) use policy::switch;
+
+use crate::framework::{self, Profile};
+use crate::job::{Job, Role};
+use crate::kubedl;
+use crate::options::Options;
+use crate::policy::RunPolicy;
+
+pub struct Checked {
+    /// Present if none of the problems is an error.
+    pub job: Option<Job>,
+    /// As much as could be read, so that even a refused job keeps its time to live.
+    pub policy: RunPolicy,
+    pub problems: Problems,
+}
+
+/// A manifest being read.
+pub(crate) struct Reading<'a> {
+    pub kind: &'static JobKind,
+    pub profile: &'static Profile,
+    pub spec: Field<'a>,
+    pub annotations: Field<'a>,
+    pub roles: Vec<Role>,
+    pub problems: Problems,
+}
+
+impl Reading<'_> {
+    pub fn is_kubedl(&self) -> bool {
+        self.kind.group == Group::KubeDl
+    }
+
+    /// The role of that name, if it has any replicas.
+    pub fn role(&self, name: &str) -> Option<&Role> {
+        self.roles.iter().find(|role| role.name == name && role.replicas > 0)
+    }
+
+    /// Refuses the job unless it has the role.
+    pub fn require_role(&mut self, name: &str) {
+        let roles = self.spec.get(self.kind.replica_field());
+        if roles.is_set() && self.role(name).is_none() {
+            roles.refuse(&mut self.problems, format!("needs a {name} with one replica"));
+        }
+    }
+
+    /// Refuses the job if it has the role with any number of replicas but one.
+    pub fn at_most_one(&mut self, name: &str) {
+        if let Some(role) = self.roles.iter().find(|r| r.name == name && r.replicas > 1) {
+            let message = format!("a job has one {name}, not {}", role.replicas);
+            self.problems.error(role.path.field("replicas"), message);
+        }
+    }
+}
+
+/// Reads a job as an operator with the default settings would.
+pub fn check(kind: &'static JobKind, object: &Value) -> Checked {
+    check_with(kind, object, &Options::default())
+}
+
+/// Reads a job, reporting all of its problems at once.
+pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> Checked {
+    let (root, (profile, read_adapter)) = (Field::root(object), framework::find(kind));
+    let metadata = root.get("metadata");
+    let mut reading = Reading {
+        kind,
+        profile,
+        spec: root.get("spec"),
+        annotations: metadata.get("annotations"),
+        roles: Vec::new(),
+        problems: Problems::default(),
+    };
+    let policy = policy::read(&mut reading, options);
+    if !limits::fits(&root, &mut reading.problems) {
+        return Checked { job: None, policy, problems: reading.problems };
+    }
+    roles::read(&mut reading);
+    let adapter = read_adapter(&mut reading);
+    let kubedl = kubedl::read(&mut reading);
+
+    let Reading { roles, annotations, problems: found, .. } = reading;
+    let mut problems = schema::check(kind, object);
+    problems.merge(found);
+    let annotations = annotations.entries().filter_map(|(k, v)| Some((k.to_owned(), v.string()?)));
+    let job = Job {
+        kind,
+        name: limits::name(&metadata),
+        namespace: metadata.get("namespace").text().unwrap_or("default").to_owned(),
+        uid: metadata.get("uid").string().unwrap_or_default(),
+        roles,
+        policy: policy.clone(),
+        annotations: annotations.collect(),
+        profile,
+        adapter,
+        kubedl,
+    };
+    limits::check(&job, &root, options, &mut problems);
+    Checked { job: (!problems.has_errors()).then_some(job), policy, problems }
+}
+
+/// The problems of an edit that neither version has by itself.
+pub fn check_update(kind: &JobKind, old: &Value, new: &Value) -> Problems {
+    let mut problems = Problems::default();
+    if kind.group == Group::Kubeflow {
+        for path in [&["managedBy"][..], &["schedulingPolicy", "queue"]] {
+            let [old, new] = [old, new].map(|object| {
+                let policy = Field::root(object).get("spec").get("runPolicy");
+                path.iter().fold(policy, |field, name| field.get(name))
+            });
+            if old.text() != new.text() {
+                new.refuse(&mut problems, "cannot be changed once the job exists");
+            }
+        }
+    }
+    problems
+}

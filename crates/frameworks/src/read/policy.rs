@@ -1,0 +1,104 @@
+//! The run policy, from wherever the job's group keeps it, and from Slipway's annotations.
+
+use jiff::SignedDuration;
+use slipway_resources::kinds::{Framework, Group, annotation};
+use slipway_resources::problem::{Problems, suggestion};
+
+use super::{Field, Reading};
+use crate::options::Options;
+use crate::policy::{CleanPodPolicy, RunPolicy, Scheduling};
+
+const DEFAULT_SIDECAR_GRACE: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
+
+pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
+    let (flat, nested) = (reading.spec.clone(), reading.spec.get("runPolicy"));
+    let (first, second) = match (reading.kind.group, reading.kind.framework) {
+        (Group::Kubeflow, Framework::Mpi) => (nested, Some(flat)),
+        (Group::Kubeflow, _) => (nested, None),
+        (Group::KubeDl, Framework::Mpi) => (flat, Some(nested)),
+        (Group::KubeDl, _) => (flat, None),
+    };
+    let field = |name: &str| {
+        let fallback = || second.as_ref().and_then(|place| place.get(name).if_set());
+        first.get(name).if_set().or_else(fallback).unwrap_or_else(|| first.get(name))
+    };
+    let seconds = |count: u32| SignedDuration::from_secs(count.into());
+    let (profile, kubedl) = (reading.profile, reading.is_kubedl());
+    let (annotations, problems) = (&reading.annotations, &mut reading.problems);
+    warn_of_unknown(annotations, problems);
+
+    let clean = [
+        ("All", CleanPodPolicy::All),
+        ("Running", CleanPodPolicy::Running),
+        ("None", CleanPodPolicy::None),
+    ];
+    let managers = [("kubeflow.org/training-operator", false), ("kueue.x-k8s.io/multikueue", true)];
+    let scopes = [("replica", false), ("job", true)];
+    let time_to_live = field("ttlSecondsAfterFinished").count(problems);
+    let suspended = switch(&annotations.get(annotation::SUSPEND), problems);
+    let scope = annotations.get(annotation::RESTART_SCOPE);
+    RunPolicy {
+        clean_pods: field("cleanPodPolicy").choice(&clean, problems).unwrap_or(profile.clean_pods),
+        time_to_live: time_to_live.or(profile.time_to_live_seconds).map(seconds),
+        deadline: field("activeDeadlineSeconds").count(problems).map(seconds),
+        backoff_limit: field("backoffLimit").count(problems).or(profile.backoff_limit),
+        suspend: field("suspend").flag() == Some(true) || suspended == Some(true),
+        managed_elsewhere: field("managedBy").choice(&managers, problems).unwrap_or(false),
+        restart_whole: scope.choice(&scopes, problems).unwrap_or(false),
+        force_replace_after: duration(&annotations.get(annotation::FORCE_REPLACE_AFTER), problems),
+        sidecar_grace: duration(&annotations.get(annotation::SIDECAR_GRACE), problems)
+            .unwrap_or(DEFAULT_SIDECAR_GRACE),
+        scheduling: scheduling(&field("schedulingPolicy"), kubedl, options, problems),
+    }
+}
+
+fn scheduling(
+    policy: &Field,
+    kubedl: bool,
+    options: &Options,
+    problems: &mut Problems,
+) -> Scheduling {
+    if kubedl {
+        let message = "has no effect: each role of a KubeDL job is scheduled as a whole";
+        policy.get("minAvailable").warn_if_set(problems, message);
+    } else if options.gang_scheduler.is_none() {
+        for name in ["minAvailable", "minResources", "scheduleTimeoutSeconds"] {
+            let message = "has no effect unless Slipway runs with --gang-scheduler-name";
+            policy.get(name).warn_if_set(problems, message);
+        }
+    }
+    let class = if kubedl { "priorityClassName" } else { "priorityClass" };
+    Scheduling {
+        queue: policy.get("queue").string(),
+        priority_class: policy.get(class).string(),
+        min_available: policy.get("minAvailable").count(problems),
+        min_resources: policy.get("minResources").if_set().map(|field| field.value.clone()),
+        timeout_seconds: policy.get("scheduleTimeoutSeconds").count(problems),
+    }
+}
+
+/// An annotation that is `"true"` or `"false"`.
+pub(crate) fn switch(field: &Field, problems: &mut Problems) -> Option<bool> {
+    field.choice(&[("true", true), ("false", false)], problems)
+}
+
+/// An annotation such as `90`, `90s` or `1h30m`.
+fn duration(field: &Field, problems: &mut Problems) -> Option<SignedDuration> {
+    let text = field.text()?;
+    let parsed = text.parse().map(SignedDuration::from_secs).ok().or_else(|| text.parse().ok());
+    let valid = parsed.filter(|time| (SignedDuration::ZERO..=LONGEST_DURATION).contains(time));
+    if valid.is_none() {
+        field.refuse(problems, format!("{text:?} is not a time such as 90s or 5m, up to a year"));
+    }
+    valid
+}
+
+fn warn_of_unknown(annotations: &Field, problems: &mut Problems) {
+    for (key, field) in annotations.entries() {
+        if key.starts_with("slipway.dev/") && !annotation::FOR_JOBS.contains(&key) {
+            let hint = suggestion(key, annotation::FOR_JOBS.iter().copied());
+            field.warn(problems, format!("is not an annotation that Slipway knows{hint}"));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A replica's pod and Service.
+
+use serde_json::{Map, Value, json};
+use slipway_resources::kinds::annotation;
+
+use crate::extra::Situation;
+use crate::framework::Place;
+use crate::job::{Job, Replica, Role};
+use crate::options::Options;
+use crate::pod::{Pod, items, list};
+use crate::policy::RestartPolicy;
+
+/// What sets one pod of a replica apart from the one before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// Counts from 1.
+    pub attempt: u32,
+    /// Nodes on which the replica has failed, and which it would rather not run on.
+    pub avoid_nodes: Vec<String>,
+}
+
+impl Default for Launch {
+    fn default() -> Self {
+        Self { attempt: 1, avoid_nodes: Vec::new() }
+    }
+}
+
+impl Job {
+    /// Every object that the job gets on its first start.
+    pub fn render(&self, options: &Options) -> Vec<Value> {
+        let extras = self.extras(&Situation::first_start(self), options);
+        let mut objects: Vec<Value> = extras.into_iter().map(|extra| extra.object).collect();
+        for replica in self.replicas() {
+            objects.extend(replica.role.has_services().then(|| self.service(replica, options)));
+            objects.push(self.pod(replica, &Launch::default(), options));
+        }
+        objects
+    }
+
+    pub fn pod(&self, replica: Replica, launch: &Launch, options: &Options) -> Value {
+        let role = replica.role;
+        let place = Place { job: self, replica, options };
+        let mut pod = Pod::from_template(&role.template, &role.main_container);
+        pod.spec()["restartPolicy"] = self.pod_restart_policy(role).into();
+        self.adapter.configure(&mut pod, place);
+        self.kubedl.configure(&mut pod, place);
+        self.join_gang(&mut pod, role, options);
+        avoid(&mut pod, &launch.avoid_nodes);
+        pod.env("SLIPWAY_ATTEMPT", launch.attempt);
+        for container in pod.containers() {
+            // Without it, why a program failed is lost with its pod.
+            let policy = &mut container.0["terminationMessagePolicy"];
+            if policy.is_null() {
+                *policy = "FallbackToLogsOnError".into();
+            }
+        }
+
+        self.claim(pod.metadata(), &self.pod_name(replica));
+        for (key, value) in self.replica_labels(replica) {
+            pod.metadata()["labels"][key] = value;
+        }
+        if self.adapter.leads(self, replica) {
+            pod.label(self.kind.labels().job_role, "master");
+        }
+        pod.annotate(annotation::ATTEMPT, &launch.attempt.to_string());
+        if pod.metadata()["annotations"].get(annotation::MAIN_CONTAINER).is_none() {
+            pod.annotate(annotation::MAIN_CONTAINER, &role.main_container);
+        }
+        pod.into_json()
+    }
+
+    pub fn service(&self, replica: Replica, options: &Options) -> Value {
+        let labels = self.replica_labels(replica);
+        let mut service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"labels": labels},
+            "spec": {"selector": labels, "ports": self.service_ports(replica)},
+        });
+        self.claim(&mut service["metadata"], &self.pod_name(replica));
+        if self.host_port(replica).is_none() {
+            service["spec"]["clusterIP"] = "None".into();
+        }
+        // Peers must find each other before they are ready, unless they wait on this very record.
+        if !self.adapter.is_awaited(Place { job: self, replica, options }) {
+            service["spec"]["publishNotReadyAddresses"] = true.into();
+        }
+        service
+    }
+
+    /// Selects a role's pods, for the kinds that have the scale subresource.
+    pub fn scale_selector(&self, role: &Role) -> Option<String> {
+        self.profile.scalable.then(|| {
+            let keys = self.kind.labels();
+            let operator = self.kind.operator_name();
+            format!(
+                "{}={},{}={operator},{}={}",
+                keys.job_name, self.name, keys.operator, keys.replica_type, role.lower_name
+            )
+        })
+    }
+
+    /// Names an object and makes the job its owner.
+    pub(crate) fn claim(&self, metadata: &mut Value, name: &str) {
+        metadata["name"] = name.into();
+        metadata["namespace"] = self.namespace.as_str().into();
+        if !self.uid.is_empty() {
+            metadata["ownerReferences"] = json!([{
+                "apiVersion": self.kind.api_version(),
+                "kind": self.kind.kind(),
+                "name": self.name,
+                "uid": self.uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            }]);
+        }
+    }
+
+    fn replica_labels(&self, replica: Replica) -> Map<String, Value> {
+        let keys = self.kind.labels();
+        let mut labels = Map::new();
+        labels.insert(keys.operator.into(), self.kind.operator_name().into());
+        labels.insert(keys.job_name.into(), self.name.as_str().into());
+        labels.insert(keys.replica_type.into(), replica.role.lower_name.as_str().into());
+        if replica.role.profile.index_label {
+            labels.insert(keys.replica_index.into(), replica.index.to_string().into());
+        }
+        labels
+    }
+
+    fn pod_restart_policy(&self, role: &Role) -> &'static str {
+        match role.restart {
+            RestartPolicy::Always => "Always",
+            // A container that restarted in place would join peers that are about to go.
+            RestartPolicy::OnFailure if !self.policy.restart_whole => "OnFailure",
+            _ => "Never",
+        }
+    }
+
+    fn service_ports(&self, replica: Replica) -> Vec<Value> {
+        let (name, port) = (self.profile.port_name, replica.role.port);
+        if self.is_kubedl() {
+            return vec![json!({"name": name, "port": port, "targetPort": self.own_port(replica)})];
+        }
+        let mut ports: Vec<Value> = Vec::new();
+        for declared in items(&replica.role.main()["ports"]) {
+            let (number, protocol) = (&declared["containerPort"], declared["protocol"].as_str());
+            let protocol = protocol.unwrap_or("TCP");
+            // A container may repeat a port or leave it unnamed, but a Service may not.
+            if !ports.iter().any(|port| port["port"] == *number && port["protocol"] == protocol) {
+                let fallback = || format!("{}-{number}", protocol.to_ascii_lowercase());
+                let name = declared["name"].as_str().map_or_else(fallback, str::to_owned);
+                ports.push(json!({"name": name, "port": number, "protocol": protocol}));
+            }
+        }
+        ports
+    }
+}
+
+fn avoid(pod: &mut Pod, nodes: &[String]) {
+    if nodes.is_empty() {
+        return;
+    }
+    let unlike = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+    let fields: Vec<Value> = nodes.iter().map(unlike).collect();
+    let affinity = &mut pod.spec()["affinity"]["nodeAffinity"];
+    list(affinity, "preferredDuringSchedulingIgnoredDuringExecution")
+        .push(json!({"weight": 100, "preference": {"matchFields": fields}}));
+}
