@@ -1,0 +1,189 @@
+//! Requests to the API server: bounded in number and in time, and carrying their preconditions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{ApiResource, DynamicObject, Request, Resource, Status};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::object::Meta;
+
+const FIELD_MANAGER: &str = "slipway";
+/// Longer than the API server gives a chain of slow webhooks.
+const TIMEOUT: Duration = Duration::from_secs(40);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    /// The API server answered, and said no.
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    /// The request may or may not have taken effect.
+    #[error("no answer from the Kubernetes API server: {0}")]
+    Unanswered(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            Self::Unanswered(_) => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// The name is taken, or a precondition no longer holds.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+}
+
+/// A client that keeps a bounded number of requests in flight, and serves them in turn.
+#[derive(Clone)]
+pub struct Kube {
+    client: kube::Client,
+    permits: Arc<Semaphore>,
+}
+
+impl Kube {
+    pub fn new(client: kube::Client, max_in_flight: usize) -> Self {
+        Self { client, permits: Arc::new(Semaphore::new(max_in_flight)) }
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// The objects of one kind in one namespace. With an empty namespace, in the whole cluster.
+    pub fn objects<'a>(&'a self, resource: &'a ApiResource, namespace: &'a str) -> Objects<'a> {
+        let path = DynamicObject::url_path(resource, Some(namespace).filter(|ns| !ns.is_empty()));
+        Objects { kube: self, resource, namespace, request: Request::new(path) }
+    }
+}
+
+pub struct Objects<'a> {
+    kube: &'a Kube,
+    resource: &'a ApiResource,
+    namespace: &'a str,
+    request: Request,
+}
+
+impl Objects<'_> {
+    /// Reads past every cache.
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        match self.send(self.request.get(name, &GetParams::default())).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        query: &kube::api::ListParams,
+    ) -> Result<T, ApiError> {
+        self.send(self.request.list(query)).await
+    }
+
+    pub(crate) async fn list_metadata<T: DeserializeOwned>(
+        &self,
+        query: &kube::api::ListParams,
+    ) -> Result<T, ApiError> {
+        self.send(self.request.list_metadata(query)).await
+    }
+
+    pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, ApiError> {
+        self.send(self.request.create(&post(false), object.to_string().into_bytes())).await
+    }
+
+    /// Asks whether the object would be admitted, and stores nothing.
+    pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
+        let request = self.request.create(&post(true), object.to_string().into_bytes());
+        self.send::<serde::de::IgnoredAny>(request).await.map(drop)
+    }
+
+    /// Fails with a conflict if the object has changed since `of` was read.
+    pub async fn write_status<T: DeserializeOwned>(
+        &self,
+        of: &Meta,
+        status: Value,
+    ) -> Result<T, ApiError> {
+        let object = json!({
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": {
+                "name": of.name,
+                "namespace": self.namespace,
+                "uid": of.uid,
+                "resourceVersion": of.version.to_string(),
+            },
+            "status": status,
+        });
+        let body = object.to_string().into_bytes();
+        self.send(self.request.replace_subresource("status", &of.name, &post(false), body)).await
+    }
+
+    /// A strategic merge patch of a built-in object, and of no later one of the same name.
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        of: &Meta,
+        mut patch: Value,
+    ) -> Result<T, ApiError> {
+        patch["metadata"]["uid"] = of.uid.as_str().into();
+        let options =
+            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        self.send(self.request.patch(&of.name, &options, &Patch::Strategic(patch))).await
+    }
+
+    /// Makes the fields in `object` as given, by server-side apply.
+    pub async fn apply<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        object: &Value,
+    ) -> Result<T, ApiError> {
+        let options = PatchParams::apply(FIELD_MANAGER).force();
+        self.send(self.request.patch(name, &options, &Patch::Apply(object))).await
+    }
+
+    /// Deletes that very object. It is no error if it is already gone.
+    pub async fn delete(
+        &self,
+        of: &Meta,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let options = DeleteParams {
+            grace_period_seconds,
+            preconditions: Some(Preconditions {
+                uid: Some(of.uid.clone()),
+                resource_version: None,
+            }),
+            ..DeleteParams::background()
+        };
+        match self.send::<serde::de::IgnoredAny>(self.request.delete(&of.name, &options)).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<T, ApiError> {
+        let request = request.map_err(|error| ApiError::Unanswered(error.to_string()))?;
+        let _permit = self.kube.permits.acquire().await;
+        match tokio::time::timeout(TIMEOUT, self.kube.client.request(request)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
+            Ok(Err(error)) => Err(ApiError::Unanswered(error.to_string())),
+            Err(_) => Err(ApiError::Unanswered(format!("waited {TIMEOUT:?}"))),
+        }
+    }
+}
+
+fn post(dry_run: bool) -> PostParams {
+    PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) }
+}

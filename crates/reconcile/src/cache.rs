@@ -1,0 +1,269 @@
+//! A watch's objects, filed by the key of the object that they belong to.
+//!
+//! The answers to our own writes go in too, so a pass always sees what the one before it did.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Api;
+use kube::core::ApiResource;
+use kube::runtime::watcher::{self, Event};
+use parking_lot::Mutex;
+use slipway_runtime::Backoff;
+use tokio::sync::watch;
+
+use crate::api::Kube;
+use crate::object::{Key, View, Wire};
+
+/// Bounds the memory that one page of a list takes.
+const PAGE_SIZE: u32 = 250;
+
+pub struct Cache<T> {
+    resource: ApiResource,
+    contents: Mutex<Contents<T>>,
+    state: watch::Sender<WatchState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WatchState {
+    Listing,
+    /// It has listed at least once. It may still lag.
+    Synced,
+    /// The cluster does not serve the kind.
+    NotInstalled,
+    /// It has never listed, for this reason.
+    Failing(String),
+}
+
+/// Something that the watch told us and we did not know.
+#[derive(Debug)]
+pub struct Change<T> {
+    pub key: Key,
+    /// Its last known state, if it is gone.
+    pub object: Arc<T>,
+    /// It was deleted, or no longer matches the watch's selector.
+    pub gone: bool,
+}
+
+struct Contents<T> {
+    objects: BTreeMap<Key, BTreeMap<String, Arc<T>>>,
+    /// The watch has delivered every change up to this version.
+    watermark: u64,
+}
+
+impl<T: View> Cache<T> {
+    pub fn new(resource: ApiResource) -> Self {
+        let state = watch::Sender::new(WatchState::Listing);
+        Self { resource, contents: Mutex::new(Contents::new()), state }
+    }
+
+    pub fn resource(&self) -> &ApiResource {
+        &self.resource
+    }
+
+    pub fn get(&self, key: &Key) -> Vec<Arc<T>> {
+        let contents = self.contents.lock();
+        contents.objects.get(key).map(|group| group.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The objects of the keys in `prefix`'s namespace whose names start with its name.
+    pub fn starting_with(&self, prefix: &Key) -> Vec<Arc<T>> {
+        let matches =
+            |key: &Key| key.namespace == prefix.namespace && key.name.starts_with(&prefix.name);
+        let contents = self.contents.lock();
+        let groups = contents.objects.range(prefix..).take_while(|(key, _)| matches(key));
+        groups.flat_map(|(_, group)| group.values().cloned()).collect()
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.contents.lock().objects.keys().cloned().collect()
+    }
+
+    pub fn state(&self) -> WatchState {
+        self.state.borrow().clone()
+    }
+
+    /// Waits for the first list to succeed.
+    pub async fn synced(&self) {
+        let _ = self.state.subscribe().wait_for(|state| *state == WatchState::Synced).await;
+    }
+
+    /// Waits for the first list to succeed or fail.
+    pub async fn tried(&self) -> WatchState {
+        let _ = self.state.subscribe().wait_for(|state| *state != WatchState::Listing).await;
+        self.state()
+    }
+
+    /// Takes in the API server's answer to a read or a write. Returns the view of it.
+    pub fn absorb(&self, answer: Wire<T::Spec, T::Status>) -> Option<Arc<T>> {
+        let (key, object) = T::read(answer)?;
+        self.contents.lock().absorb(&key, object.clone());
+        Some(Arc::new(object))
+    }
+
+    /// Notes that we have deleted the object, until the watch says that it is gone.
+    pub fn mark_deleting(&self, key: &Key, name: &str, uid: &str) {
+        let mut contents = self.contents.lock();
+        let held = contents.objects.get_mut(key).and_then(|group| group.get_mut(name));
+        if let Some(held) = held.filter(|held| held.meta().uid == uid) {
+            Arc::make_mut(held).meta_mut().deleting = true;
+        }
+    }
+
+    /// Follows the objects that match `labels`, for ever. `notify` must not block.
+    pub async fn follow(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
+        let api = Api::<Wire<T::Spec, T::Status>>::all_with(kube.client(), &self.resource);
+        let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+        config.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
+        let mut events = pin!(watcher::watcher(api, config));
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+        let mut listed = Contents::new();
+        while let Some(event) = events.next().await {
+            let changes = match event {
+                Ok(Event::Init) => {
+                    listed = Contents::new();
+                    continue;
+                }
+                Ok(Event::InitApply(wire)) => {
+                    T::read(wire).map(|(key, object)| listed.apply(key, object));
+                    continue;
+                }
+                Ok(Event::InitDone) => {
+                    let listed = std::mem::replace(&mut listed, Contents::new());
+                    let changes = self.contents.lock().replace(listed);
+                    self.state.send_replace(WatchState::Synced);
+                    changes
+                }
+                Ok(Event::Apply(wire)) => T::read(wire)
+                    .map(|(key, object)| self.contents.lock().apply(key, object))
+                    .unwrap_or_default(),
+                Ok(Event::Delete(wire)) => T::read(wire)
+                    .map(|(key, object)| vec![self.contents.lock().remove(key, object)])
+                    .unwrap_or_default(),
+                Err(error) => {
+                    self.note_failure(&error);
+                    backoff.wait().await;
+                    continue;
+                }
+            };
+            backoff.reset();
+            changes.into_iter().for_each(&notify);
+        }
+    }
+
+    fn note_failure(&self, error: &watcher::Error) {
+        let kind = &self.resource.plural;
+        let next = match error {
+            watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
+                WatchState::NotInstalled
+            }
+            error => WatchState::Failing(error.to_string()),
+        };
+        match (self.state(), &next) {
+            (WatchState::Synced, _) => return tracing::info!(kind, %error, "watching again"),
+            (state, next) if state == *next => return,
+            (_, WatchState::NotInstalled) => {
+                tracing::warn!(kind, group = self.resource.group, "waiting for its CRD");
+            }
+            _ => tracing::warn!(kind, %error, "cannot list"),
+        }
+        self.state.send_replace(next);
+    }
+}
+
+impl<T: View> Contents<T> {
+    fn new() -> Self {
+        Self { objects: BTreeMap::new(), watermark: 0 }
+    }
+
+    fn held(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
+        self.objects.get(key)?.get(name)
+    }
+
+    fn put(&mut self, key: &Key, mut object: T) -> Arc<T> {
+        if let Some(held) = self.held(key, &object.meta().name).filter(|h| is_same(&***h, &object))
+        {
+            object.inherit(held);
+            object.meta_mut().deleting |= held.meta().deleting;
+        }
+        let (name, object) = (object.meta().name.clone(), Arc::new(object));
+        self.objects.entry(key.clone()).or_default().insert(name, object.clone());
+        object
+    }
+
+    fn absorb(&mut self, key: &Key, object: T) {
+        let version = object.meta().version;
+        let is_news = match self.held(key, &object.meta().name) {
+            // Removing the last finalizer answers with the version that it found.
+            Some(held) => is_same(&**held, &object) && version >= held.meta().version,
+            // Below the watermark, the watch has already seen it come and go.
+            None => version > self.watermark,
+        };
+        if is_news {
+            self.put(key, object);
+        }
+    }
+
+    fn apply(&mut self, key: Key, object: T) -> Vec<Change<T>> {
+        let version = object.meta().version;
+        self.watermark = self.watermark.max(version);
+        let held = self.held(&key, &object.meta().name).cloned();
+        if held.as_ref().is_some_and(|held| held.meta().version >= version) {
+            return Vec::new();
+        }
+        let replaced = held.filter(|held| !is_same(&**held, &object));
+        let replaced = replaced.map(|object| Change { key: key.clone(), object, gone: true });
+        let object = self.put(&key, object);
+        replaced.into_iter().chain([Change { key, object, gone: false }]).collect()
+    }
+
+    fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
+        self.watermark = self.watermark.max(object.meta().version);
+        if let Some(group) = self.objects.get_mut(&key) {
+            let name = object.meta().name.clone();
+            if let Some(held) = group.get(&name).filter(|held| is_same(&***held, &object)) {
+                object.inherit(held);
+                group.remove(&name);
+            }
+            if group.is_empty() {
+                self.objects.remove(&key);
+            }
+        }
+        Change { key, object: Arc::new(object), gone: true }
+    }
+
+    /// A list is the truth even where its versions are lower, as they are after etcd is restored.
+    fn replace(&mut self, listed: Self) -> Vec<Change<T>> {
+        let mut old = std::mem::replace(self, listed).objects;
+        let mut changed = Vec::new();
+        for (key, group) in &mut self.objects {
+            for (name, object) in group {
+                let before = old.get_mut(key).and_then(|group| {
+                    group.get(name).filter(|held| is_same(&***held, object))?;
+                    group.remove(name)
+                });
+                if let Some(before) = &before {
+                    Arc::make_mut(object).inherit(before);
+                }
+                if before.is_none_or(|before| before.meta().version != object.meta().version) {
+                    changed.push(Change { key: key.clone(), object: object.clone(), gone: false });
+                }
+            }
+        }
+        let gone = old.into_iter().flat_map(|(key, group)| {
+            group.into_values().map(move |object| Change { key: key.clone(), object, gone: true })
+        });
+        gone.chain(changed).collect()
+    }
+}
+
+fn is_same<T: View>(one: &T, other: &T) -> bool {
+    one.meta().uid == other.meta().uid
+}
+
+#[cfg(test)]
+#[path = "cache_tests.rs"]
+mod tests;

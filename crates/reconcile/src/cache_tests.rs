@@ -1,0 +1,63 @@
+use super::*;
+use crate::object::Meta;
+
+#[derive(Clone, Debug)]
+struct Thing(Meta);
+
+impl View for Thing {
+    type Spec = ();
+    type Status = ();
+
+    fn read(wire: Wire<(), ()>) -> Option<(Key, Self)> {
+        Some((key(), Self(wire.meta())))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.0
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.0
+    }
+}
+
+fn key() -> Key {
+    Key::new("team", "job")
+}
+
+fn thing(uid: &str, version: u64) -> Thing {
+    Thing(Meta { name: "pod".into(), uid: uid.into(), version, ..Meta::default() })
+}
+
+fn version(contents: &Contents<Thing>) -> Option<u64> {
+    contents.held(&key(), "pod").map(|held| held.0.version)
+}
+
+#[test]
+fn a_lagging_watch_does_not_undo_our_write() {
+    let mut contents = Contents::new();
+    contents.absorb(&key(), thing("a", 5));
+    contents.absorb(&key(), thing("a", 7));
+    assert!(contents.apply(key(), thing("a", 5)).is_empty());
+    assert_eq!(version(&contents), Some(7));
+    assert_eq!(contents.apply(key(), thing("a", 8)).len(), 1);
+}
+
+#[test]
+fn a_late_answer_does_not_bring_back_what_is_gone() {
+    let mut contents = Contents::new();
+    contents.apply(key(), thing("a", 5));
+    contents.remove(key(), thing("a", 6));
+    contents.absorb(&key(), thing("a", 5));
+    assert_eq!(version(&contents), None);
+}
+
+#[test]
+fn a_new_list_tells_of_an_object_replaced_meanwhile() {
+    let (mut contents, mut listed) = (Contents::new(), Contents::new());
+    contents.apply(key(), thing("a", 5));
+    listed.apply(key(), thing("b", 9));
+    let changes = contents.replace(listed);
+    let told: Vec<_> = changes.iter().map(|c| (c.object.0.uid.as_str(), c.gone)).collect();
+    assert_eq!(told, [("a", true), ("b", false)]);
+}

@@ -1,0 +1,94 @@
+//! The capped logs of transitions and attempts that an object's status keeps.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use slipway_resources::lifecycle::{Attempt, EventName, Outcome, Phase, Transition};
+
+/// Each log's share of a status, as JSON.
+const LOG_BYTES: usize = 32 * 1024;
+/// The longest message that a transition or a condition holds.
+pub const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// The first transition of every object. It is the same whenever it is made.
+pub fn created(time: Timestamp) -> Transition {
+    let (event, phase) = (EventName::Created, Phase::Pending);
+    Transition { number: 1, event, phase, reason: "Created".into(), message: String::new(), time }
+}
+
+/// Numbers the step and appends it. The oldest steps make room, but never the first.
+pub fn append(log: &mut Vec<Transition>, mut step: Transition) {
+    step.number = log.last().map_or(1, |last| last.number + 1);
+    step.time = log.last().map_or(step.time, |last| step.time.max(last.time));
+    step.message = head(&step.message, MAX_MESSAGE_BYTES);
+    log.push(step);
+    trim(log, Some(0));
+}
+
+/// Appends attempts. The oldest make room, but never the first that failed.
+pub fn append_attempts(log: &mut Vec<Attempt>, attempts: &[Attempt]) {
+    if !attempts.is_empty() {
+        log.extend_from_slice(attempts);
+        let first_failure = log.iter().position(|attempt| attempt.outcome == Outcome::Failed);
+        trim(log, first_failure);
+    }
+}
+
+fn trim<T: Serialize>(log: &mut Vec<T>, kept: Option<usize>) {
+    let mut bytes = kept.map_or(0, |position| json_size(&log[position]));
+    let oldest_that_fits = (0..log.len()).rev().take_while(|&position| {
+        bytes += if Some(position) == kept { 0 } else { json_size(&log[position]) };
+        bytes <= LOG_BYTES || position + 1 == log.len()
+    });
+    let oldest = oldest_that_fits.last().unwrap_or(0);
+    let mut positions = 0..;
+    log.retain(|_| positions.next().is_some_and(|p| p >= oldest || Some(p) == kept));
+}
+
+pub(crate) fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len() + 1)
+}
+
+/// The start of a text, without control characters, which JSON would make six times as long.
+pub fn head(text: &str, max_bytes: usize) -> String {
+    let text = printable(text);
+    if text.len() <= max_bytes {
+        return text;
+    }
+    format!("{}...", &text[..text.floor_char_boundary(max_bytes - 3)])
+}
+
+/// The end of a text, which is where a program says why it died.
+pub fn tail(text: &str, max_bytes: usize) -> String {
+    let text = printable(text.trim_end());
+    if text.len() <= max_bytes {
+        return text;
+    }
+    format!("...{}", &text[text.ceil_char_boundary(text.len() + 3 - max_bytes)..])
+}
+
+fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_life_keeps_its_first_and_latest_steps() {
+        let mut log = vec![created(Timestamp::UNIX_EPOCH)];
+        for _ in 0..200 {
+            append(&mut log, Transition { message: "\"".repeat(9000), ..created(Timestamp::MAX) });
+        }
+        assert!(json_size(&log) <= LOG_BYTES + 2);
+        assert_eq!((log[0].number, log[log.len() - 1].number), (1, 201));
+        assert!(log[1..].is_sorted_by(|a, b| a.number + 1 == b.number));
+    }
+
+    #[test]
+    fn texts_are_cut_between_characters() {
+        assert_eq!(head("ééééé", 8), "éé...");
+        assert_eq!(tail("ééééé\u{1b}\n", 8), "...éé");
+        assert_eq!(head(&head("ééééé", 8), 8), "éé...");
+    }
+}

@@ -1,0 +1,25 @@
+//! What every reconciler needs around its pure plan.
+//!
+//! A [`Cache`] follows a watch and wakes keys in a [`Queue`]. The handler plans, applies the plan
+//! through [`Kube`], and hands the result to the [`Reporter`].
+
+mod api;
+mod cache;
+mod events;
+pub mod journal;
+mod metrics;
+mod namespaces;
+mod object;
+mod queue;
+mod reporter;
+mod roll_call;
+
+pub use api::{ApiError, Kube, Objects};
+pub use cache::{Cache, Change, WatchState};
+pub use events::{Notice, Recorder};
+pub use metrics::Metrics;
+pub use namespaces::Namespaces;
+pub use object::{Key, Meta, Owner, View, Wire};
+pub use queue::Queue;
+pub use reporter::{Announcement, Reporter};
+pub use roll_call::call_roll;

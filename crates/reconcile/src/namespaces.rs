@@ -1,0 +1,64 @@
+//! Namespaces' UIDs, to which history belongs.
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::ApiResource;
+use serde::de::IgnoredAny;
+
+use crate::api::{ApiError, Kube};
+use crate::cache::Cache;
+use crate::object::{Key, Meta, View, Wire};
+
+pub struct Namespaces(Cache<NamespaceView>);
+
+#[derive(Clone)]
+struct NamespaceView(Meta);
+
+impl View for NamespaceView {
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+
+    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let meta = wire.meta();
+        Some((Key::new("", &meta.name), Self(meta)))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.0
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.0
+    }
+}
+
+impl Default for Namespaces {
+    fn default() -> Self {
+        Self(Cache::new(ApiResource::erase::<Namespace>(&())))
+    }
+}
+
+impl Namespaces {
+    pub async fn follow(&self, kube: &Kube) {
+        self.0.follow(kube, "", drop).await;
+    }
+
+    /// Empty if the namespace is gone.
+    pub async fn uid(&self, kube: &Kube, name: &str) -> Result<String, ApiError> {
+        // One that is being deleted may already have a successor that the cache has not seen.
+        if let Some(cached) = self.cached(name).filter(|meta| !meta.deleting) {
+            return Ok(cached.uid);
+        }
+        let found =
+            kube.objects(self.0.resource(), "").get::<Wire<IgnoredAny, IgnoredAny>>(name).await?;
+        Ok(found.map(|wire| wire.meta().uid).unwrap_or_default())
+    }
+
+    /// Empty if the cache lacks the namespace.
+    pub fn cached_uid(&self, name: &str) -> String {
+        self.cached(name).map(|meta| meta.uid).unwrap_or_default()
+    }
+
+    fn cached(&self, name: &str) -> Option<Meta> {
+        self.0.get(&Key::new("", name)).pop().map(|view| view.0.clone())
+    }
+}

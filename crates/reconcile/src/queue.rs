@@ -1,0 +1,220 @@
+//! A queue of keys to look at. A key is never handled twice at once, and waking it many times
+//! before its turn costs one pass.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
+use std::hash::Hash;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use slipway_runtime::Backoff;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::metrics::QueueMetrics;
+
+/// Timers past this are cut short, which only costs an idle pass.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Queue<K> {
+    /// `None` while nobody runs the queue, so that a standby gathers nothing.
+    state: Mutex<Option<State<K>>>,
+    changed: Notify,
+    metrics: QueueMetrics,
+}
+
+struct State<K> {
+    entries: HashMap<K, Entry>,
+    /// Keys whose turn has come, and keys that wait for a timer, each by the time it is due.
+    ready: BTreeSet<(Instant, K)>,
+    timers: BTreeSet<(Instant, K)>,
+}
+
+#[derive(Default)]
+struct Entry {
+    due: Option<Instant>,
+    running: bool,
+    backoff: Option<Backoff>,
+}
+
+impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
+    pub fn new(metrics: QueueMetrics) -> Self {
+        Self { state: Mutex::new(None), changed: Notify::new(), metrics }
+    }
+
+    pub fn wake(&self, key: K) {
+        if let Some(state) = self.state.lock().as_mut() {
+            state.schedule(key, Instant::now());
+            self.changed.notify_one();
+        }
+    }
+
+    /// Handles `first` and every key woken from now on, until dropped, which aborts the passes
+    /// under way. A pass returns how soon to look again; one that fails is retried with backoff.
+    pub async fn run<F>(
+        &self,
+        concurrency: usize,
+        first: impl FnOnce() -> Vec<K>,
+        handle: impl Fn(K) -> F,
+    ) where
+        F: Future<Output = anyhow::Result<Option<Duration>>> + Send + 'static,
+    {
+        let _running = Running::start(self);
+        first().into_iter().for_each(|key| self.wake(key));
+        let mut passes = JoinSet::new();
+        loop {
+            let (keys, next_timer) = self.take(concurrency - passes.len());
+            for key in keys {
+                let (pass, started) = (AssertUnwindSafe(handle(key.clone())), Instant::now());
+                passes.spawn(pass.catch_unwind().map(move |result| (key, started, result)));
+            }
+            tokio::select! {
+                Some(Ok((key, started, result))) = passes.join_next() => {
+                    self.metrics.seconds.observe(started.elapsed().as_secs_f64());
+                    self.finish(key, result.unwrap_or_else(|_| Err(anyhow::anyhow!("it panicked"))));
+                }
+                () = self.changed.notified() => {}
+                () = tokio::time::sleep_until(next_timer) => {}
+            }
+        }
+    }
+
+    fn take(&self, room: usize) -> (Vec<K>, Instant) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        let state = state.get_or_insert_with(State::new);
+        let keys = state.take(room, now);
+        let oldest = state.ready.first().map(|(due, _)| now - *due);
+        self.metrics.depth.set(state.ready.len() as i64);
+        self.metrics.age.set(oldest.unwrap_or_default().as_secs_f64());
+        // While keys wait for room, their age is kept current.
+        let refresh = now + if oldest.is_some() { Duration::from_secs(1) } else { LONGEST_WAIT };
+        (keys, state.timers.first().map_or(refresh, |(due, _)| refresh.min(*due)))
+    }
+
+    fn finish(&self, key: K, result: anyhow::Result<Option<Duration>>) {
+        if let Err(error) = &result {
+            self.metrics.errors.inc();
+            tracing::warn!(%key, error = format!("{error:#}"), "a pass failed and will be retried");
+        }
+        if let Some(state) = self.state.lock().as_mut() {
+            state.finish(key, result.ok(), Instant::now());
+        }
+    }
+}
+
+impl<K: Clone + Ord + Hash> State<K> {
+    fn new() -> Self {
+        Self { entries: HashMap::new(), ready: BTreeSet::new(), timers: BTreeSet::new() }
+    }
+
+    fn schedule(&mut self, key: K, at: Instant) {
+        let entry = self.entries.entry(key.clone()).or_default();
+        if entry.due.is_some_and(|due| due <= at) {
+            return;
+        }
+        if let Some(later) = entry.due.replace(at) {
+            self.timers.remove(&(later, key.clone()));
+        }
+        if !entry.running {
+            self.timers.insert((at, key));
+        }
+    }
+
+    fn take(&mut self, room: usize, now: Instant) -> Vec<K> {
+        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
+            self.ready.extend(self.timers.pop_first());
+        }
+        let keys: Vec<K> =
+            std::iter::from_fn(|| self.ready.pop_first()).take(room).map(|(_, key)| key).collect();
+        for key in &keys {
+            if let Some(entry) = self.entries.get_mut(key) {
+                (entry.due, entry.running) = (None, true);
+            }
+        }
+        keys
+    }
+
+    /// `outcome` is `None` if the pass failed.
+    fn finish(&mut self, key: K, outcome: Option<Option<Duration>>, now: Instant) {
+        let Some(Entry { due: woken, backoff, .. }) = self.entries.remove(&key) else { return };
+        let fresh = || Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
+        let mut backoff = outcome.is_none().then(|| backoff.unwrap_or_else(fresh));
+        let wait = outcome.flatten().or(backoff.as_mut().map(Backoff::next_delay));
+        // A key woken during its pass goes behind those that waited meanwhile.
+        let due = woken.map(|_| now).or(wait.map(|wait| now + wait.min(LONGEST_WAIT)));
+        if let Some(due) = due {
+            self.entries.insert(key.clone(), Entry { backoff, ..Entry::default() });
+            self.schedule(key, due);
+        }
+    }
+}
+
+/// Opens the queue, and empties it when dropped.
+struct Running<'a, K>(&'a Queue<K>);
+
+impl<'a, K: Clone + Ord + Hash> Running<'a, K> {
+    fn start(queue: &'a Queue<K>) -> Self {
+        *queue.state.lock() = Some(State::new());
+        Self(queue)
+    }
+}
+
+impl<K> Drop for Running<'_, K> {
+    fn drop(&mut self) {
+        *self.0.state.lock() = None;
+        self.0.metrics.depth.set(0);
+        self.0.metrics.age.set(0.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_key_woken_during_its_pass_runs_once_more_and_after_the_others() {
+        let (mut state, now) = (State::new(), Instant::now());
+        state.schedule("big", now);
+        assert_eq!(state.take(8, now), ["big"]);
+        state.schedule("big", now);
+        state.schedule("big", now);
+        assert!(state.take(8, now).is_empty());
+        state.schedule("small", now + SECOND);
+        state.finish("big", Some(None), now + 2 * SECOND);
+        assert_eq!(state.take(8, now + 2 * SECOND), ["small", "big"]);
+        state.finish("big", Some(None), now);
+        state.finish("small", Some(None), now);
+        assert!(state.entries.is_empty());
+    }
+
+    #[test]
+    fn waking_a_key_cuts_its_timer_short() {
+        let (mut state, now) = (State::new(), Instant::now());
+        state.schedule("job", now + 60 * SECOND);
+        assert!(state.take(1, now).is_empty());
+        state.schedule("job", now);
+        assert_eq!(state.take(1, now), ["job"]);
+        assert!(state.timers.is_empty());
+    }
+
+    #[test]
+    fn failures_back_off_further_each_time() {
+        let (mut state, mut now) = (State::new(), Instant::now());
+        state.schedule("job", now);
+        let waits: Vec<Duration> = (0..8)
+            .map(|_| {
+                assert_eq!(state.take(1, now), ["job"]);
+                state.finish("job", None, now);
+                let due = state.timers.first().unwrap().0;
+                due - std::mem::replace(&mut now, due)
+            })
+            .collect();
+        assert!(waits.is_sorted() && waits[7] >= 3 * SECOND, "{waits:?}");
+    }
+}

@@ -1,0 +1,222 @@
+//! Sends each object's latest report until the status service says that history has it.
+//!
+//! Nothing here makes a reconciler wait: while NATS or Postgres is away, reports stay in memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use slipway_messages::internal::{Identity, Manifest, Report, Stored};
+use slipway_resources::lifecycle::Attempt;
+use slipway_runtime::{Backoff, Bus};
+use tokio::sync::watch;
+
+use crate::metrics::Metrics;
+use crate::queue::Queue;
+
+const SENDERS: usize = 32;
+/// Everything is announced again this often, in case history was restored from a backup.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(15 * 60);
+/// So many of the largest attempts fit in one message.
+const ATTEMPTS_PER_REPORT: usize = 150;
+/// Bounds memory in a long outage. Past it, the oldest attempts are lost.
+const MAX_HELD_ATTEMPTS: usize = 20_000;
+/// Past this many, deleted objects are left for the roll call.
+const MAX_UNSTORED: i64 = 100_000;
+
+/// One version of an object, to be reported unless it already has been.
+pub struct Announcement<'a> {
+    pub uid: &'a str,
+    pub version: u64,
+    pub generation: i64,
+    /// The object is gone.
+    pub deleted: bool,
+    /// Attempts that ended in this pass, of which status may have had room for only some.
+    pub ended: &'a [Attempt],
+    pub report: &'a dyn Fn() -> Report,
+    pub manifest: &'a dyn Fn() -> Manifest,
+}
+
+pub struct Reporter {
+    bus: Bus,
+    entries: Mutex<HashMap<String, Entry>>,
+    queue: Queue<String>,
+    rounds: watch::Sender<()>,
+    unstored: Gauge,
+}
+
+#[derive(Default)]
+struct Entry {
+    namespace_uid: String,
+    /// The version announced in this round.
+    announced: Option<u64>,
+    generation: i64,
+    stored_version: Option<u64>,
+    stored_generation: Option<i64>,
+    unstored: Option<Box<Unstored>>,
+}
+
+#[derive(Clone)]
+struct Unstored {
+    report: Report,
+    manifest: Option<Arc<Manifest>>,
+    /// Attempts that the report itself lacks.
+    overflow: Vec<Attempt>,
+    backoff: Backoff,
+}
+
+impl Reporter {
+    pub fn new(bus: Bus, metrics: &Metrics) -> Self {
+        Self {
+            bus,
+            entries: Mutex::default(),
+            queue: Queue::new(metrics.queue("reports")),
+            rounds: watch::Sender::new(()),
+            unstored: metrics.unstored.clone(),
+        }
+    }
+
+    /// Changes when every object should be announced again.
+    pub fn rounds(&self) -> watch::Receiver<()> {
+        self.rounds.subscribe()
+    }
+
+    /// Whether history has this version of the object, with its manifest.
+    pub fn is_stored(&self, uid: &str, version: u64) -> bool {
+        self.entries.lock().get(uid).is_some_and(|entry| {
+            entry.stored_version >= Some(version)
+                && entry.stored_generation >= Some(entry.generation)
+        })
+    }
+
+    pub fn announce(&self, new: Announcement) {
+        let (announced, stored_generation) = (self.entries.lock().get(new.uid))
+            .map_or((None, None), |entry| (entry.announced, entry.stored_generation));
+        if announced >= Some(new.version) && !new.deleted {
+            return;
+        }
+        let report = (new.report)();
+        let manifest =
+            (stored_generation < Some(new.generation)).then(|| Arc::new((new.manifest)()));
+
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(new.uid.to_owned()).or_default();
+        if entry.unstored.is_none() {
+            if new.deleted && self.unstored.get() >= MAX_UNSTORED {
+                entries.remove(new.uid);
+                return;
+            }
+            self.unstored.inc();
+        }
+        entry.hold(&new, report, manifest);
+        drop(entries);
+        self.queue.wake(new.uid.to_owned());
+    }
+
+    /// Sends and listens for ever. `look_again` is told of an object when history's answer bears
+    /// on it: it now has a finished one, or it lacks a manifest.
+    pub async fn run(self: &Arc<Self>, look_again: impl Fn(&Identity)) -> anyhow::Result<()> {
+        let mut answers = self.bus.subscribe::<Stored>().await?;
+        let listen = async {
+            while let Some(stored) = answers.next().await {
+                self.note(&stored).iter().for_each(&look_again);
+            }
+        };
+        let send = self.queue.run(SENDERS, || self.unstored_uids(), |uid| self.clone().send(uid));
+        tokio::select! {
+            () = listen => anyhow::bail!("the subscription to history's answers ended"),
+            () = send => Ok(()),
+            () = self.start_rounds() => Ok(()),
+        }
+    }
+
+    async fn start_rounds(&self) {
+        let mut restored = self.bus.restored();
+        while !matches!(tokio::time::timeout(ANNOUNCE_EVERY, restored.changed()).await, Ok(Err(_)))
+        {
+            self.entries.lock().values_mut().for_each(|entry| entry.announced = None);
+            self.unstored_uids().into_iter().for_each(|uid| self.queue.wake(uid));
+            self.rounds.send_replace(());
+        }
+    }
+
+    fn unstored_uids(&self) -> Vec<String> {
+        let entries = self.entries.lock();
+        entries.iter().filter(|(_, e)| e.unstored.is_some()).map(|(uid, _)| uid.clone()).collect()
+    }
+
+    async fn send(self: Arc<Self>, uid: String) -> anyhow::Result<Option<Duration>> {
+        let held = self.entries.lock().get_mut(&uid).and_then(|entry| {
+            let unstored = entry.unstored.as_mut()?;
+            Some((unstored.backoff.next_delay(), unstored.clone()))
+        });
+        let Some((wait, unstored)) = held else { return Ok(None) };
+        // The bus logs its own outages, and starts a new round when it is back.
+        if let Err(error) = unstored.publish(&self.bus).await {
+            tracing::debug!(uid, %error, "a report was not sent");
+        }
+        Ok(Some(wait))
+    }
+
+    fn note(&self, stored: &Stored) -> Option<Identity> {
+        let mut entries = self.entries.lock();
+        let entry = entries.get_mut(&stored.uid)?;
+        (entry.stored_version, entry.stored_generation) =
+            (stored.version, stored.manifest_generation);
+        let has_manifest = entry.stored_generation >= Some(entry.generation);
+        let done = entry.unstored.take_if(|unstored| {
+            stored.version >= Some(unstored.report.version)
+                && (has_manifest || unstored.manifest.is_none())
+                && (stored.deleted || unstored.report.deleted_at.is_none())
+        })?;
+        self.unstored.dec();
+        if !has_manifest {
+            entry.announced = None;
+        }
+        if done.report.deleted_at.is_some() {
+            entries.remove(&stored.uid);
+            return None;
+        }
+        (!has_manifest || done.report.phase.is_finished()).then_some(done.report.object)
+    }
+}
+
+impl Entry {
+    fn hold(&mut self, new: &Announcement, mut report: Report, manifest: Option<Arc<Manifest>>) {
+        // The last report of an object may come after its namespace has gone.
+        if self.namespace_uid.is_empty() {
+            self.namespace_uid = report.object.namespace_uid.clone();
+        }
+        report.object.namespace_uid = self.namespace_uid.clone();
+
+        let mut overflow = Vec::new();
+        if let Some(earlier) = self.unstored.take() {
+            // A pass that was under way when the object went must not bring it back.
+            report.deleted_at = report.deleted_at.or(earlier.report.deleted_at);
+            overflow = earlier.overflow;
+            overflow.extend(earlier.report.attempts);
+        }
+        overflow.extend_from_slice(new.ended);
+        overflow.retain(|attempt| !report.attempts.contains(attempt));
+        overflow.drain(..overflow.len().saturating_sub(MAX_HELD_ATTEMPTS));
+
+        let backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(120));
+        (self.announced, self.generation) = (Some(new.version), new.generation);
+        self.unstored = Some(Box::new(Unstored { report, manifest, overflow, backoff }));
+    }
+}
+
+impl Unstored {
+    async fn publish(&self, bus: &Bus) -> Result<(), slipway_runtime::bus::Error> {
+        if let Some(manifest) = &self.manifest {
+            bus.publish(&**manifest).await?;
+        }
+        for attempts in self.overflow.chunks(ATTEMPTS_PER_REPORT) {
+            bus.publish(&Report { attempts: attempts.to_vec(), ..self.report.clone() }).await?;
+        }
+        bus.publish(&self.report).await
+    }
+}

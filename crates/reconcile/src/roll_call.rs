@@ -1,0 +1,85 @@
+//! Tells history which objects exist, so that it learns of those deleted while nobody watched.
+
+use jiff::Timestamp;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use serde::de::IgnoredAny;
+use slipway_messages::internal::RollCall;
+use slipway_runtime::Context;
+
+use crate::api::Kube;
+use crate::object::Wire;
+
+/// Well under the limit on a message's size.
+const UIDS_PER_MESSAGE: usize = 5000;
+
+/// Reads past the cache, since only a list's own version says up to when it is complete.
+pub async fn call_roll(
+    context: &Context,
+    kube: &Kube,
+    resource: &ApiResource,
+) -> anyhow::Result<()> {
+    context.bus().check()?;
+    let (mut uids, mut query) = (Vec::new(), ListParams::default().limit(500));
+    let version = loop {
+        let page: ObjectList<Wire<IgnoredAny, IgnoredAny>> =
+            kube.objects(resource, "").list_metadata(&query).await?;
+        uids.extend(page.items.into_iter().filter_map(|object| object.metadata.uid));
+        query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if query.continue_token.is_none() {
+            break page.metadata.resource_version.unwrap_or_default().parse()?;
+        }
+    };
+    let whole = RollCall {
+        cluster: context.cluster_name().to_owned(),
+        api_version: resource.api_version.clone(),
+        kind: resource.kind.clone(),
+        version,
+        time: Timestamp::now(),
+        after: None,
+        through: None,
+        uids: Vec::new(),
+    };
+    for part in split(&whole, uids, UIDS_PER_MESSAGE) {
+        context.bus().publish(&part).await?;
+    }
+    Ok(())
+}
+
+/// Ranges that together cover every possible UID.
+fn split(whole: &RollCall, mut uids: Vec<String>, size: usize) -> Vec<RollCall> {
+    uids.sort_unstable();
+    let (mut parts, mut after) = (Vec::new(), None);
+    while uids.len() > size {
+        let part: Vec<String> = uids.drain(..size).collect();
+        let through = part.last().cloned();
+        let after = std::mem::replace(&mut after, through.clone());
+        parts.push(RollCall { after, through, uids: part, ..whole.clone() });
+    }
+    parts.push(RollCall { after, uids, ..whole.clone() });
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_join_up_and_both_ends_are_open() {
+        let whole = serde_json::from_value(serde_json::json!({
+            "cluster": "", "apiVersion": "", "kind": "", "version": 1,
+            "time": Timestamp::UNIX_EPOCH, "uids": [],
+        }));
+        let parts = split(&whole.unwrap(), ["e", "a", "c", "b", "d"].map(Into::into).into(), 2);
+        let ranges: Vec<_> = parts
+            .iter()
+            .map(|p| (p.after.as_deref(), p.through.as_deref(), p.uids.concat()))
+            .collect();
+        let expected =
+            [(None, Some("b"), "ab"), (Some("b"), Some("d"), "cd"), (Some("d"), None, "e")];
+        assert_eq!(
+            ranges,
+            expected.map(|(after, through, uids)| (after, through, uids.to_owned()))
+        );
+    }
+}
