@@ -84,7 +84,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, ReadError> {
     let mut budget = tree::Budget::default();
     let mut documents = Vec::new();
     for (lines_before, part) in text::split_json(&text) {
-        for node in tree::parse(part, lines_before, &mut budget)? {
+        let nodes = tree::parse(part, lines_before, &mut budget);
+        for node in nodes.map_err(|error| text::with_hint(error, &text))? {
             if !node.value.is_null() {
                 collect(node, &mut documents)?;
             }

@@ -79,6 +79,7 @@ fn refusals_name_the_line_and_the_cause() {
     ] {
         assert!(refusal(text).starts_with(start), "{}", refusal(text));
     }
+    assert!(refusal("a:\u{a0}1\nb: 2\n").contains("line 1 has a no-break space"));
 }
 
 #[test]

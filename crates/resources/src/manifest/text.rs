@@ -39,6 +39,15 @@ fn not_text(before: &str) -> ReadError {
     ReadError::new(line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8")
 }
 
+/// Points out a no-break space near an error. Text copied from web pages has them, unseen.
+pub(super) fn with_hint(mut error: ReadError, text: &str) -> ReadError {
+    let mut near = (1..).zip(text.lines()).skip(error.line.saturating_sub(2)).take(2);
+    if let Some((line, _)) = near.find(|(_, line)| line.contains('\u{a0}')) {
+        error.message += &format!("; line {line} has a no-break space, which YAML takes for text");
+    }
+    error
+}
+
 /// Cuts JSON objects that follow one another apart, since YAML reads each but not the whole. Each
 /// part comes with the number of lines before it. Any other text is one part.
 pub(super) fn split_json(text: &str) -> Vec<(usize, &str)> {
