@@ -56,12 +56,15 @@ impl Server {
         }
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder()
+        let mut http = reqwest::Client::builder()
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .map_err(|error| unreachable(&url, error))?;
+            .redirect(reqwest::redirect::Policy::none());
+        // A proxy cannot reach our loopback, and would only be shown the token.
+        if matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        let http = http.build().map_err(|error| unreachable(&url, error))?;
         Ok(Self { http, url, credentials })
     }
 
