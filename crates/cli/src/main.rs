@@ -1,10 +1,19 @@
 //! The `slipway` binary: parses the command line and hands over to one module per command.
 
 mod completions;
+mod connection;
 mod crds;
+mod events;
+mod history;
+mod jobs;
+mod kinds;
+mod manifests;
 mod migrate;
+mod output;
 mod serve;
+mod target;
 mod terminal;
+mod view;
 
 use std::process::ExitCode;
 
@@ -24,6 +33,30 @@ enum Command {
     Demo(slipway_sandbox::demo::DemoArgs),
     #[cfg(feature = "sandbox")]
     Sandbox(slipway_sandbox::commands::SandboxArgs),
+    /// Check manifests, and apply them all or not at all
+    Submit(jobs::submit::Args),
+    /// List the jobs in the cluster
+    List(jobs::list::Args),
+    /// Show where a job stands, why, and how it got there
+    Describe(jobs::describe::Args),
+    /// Print the logs of a job's replicas
+    Logs(jobs::logs::Args),
+    /// Wait for jobs to end, and fail if one does not succeed
+    Wait(jobs::wait::Args),
+    /// Delete jobs' pods, and make no more until they are resumed
+    Suspend(jobs::change::Args),
+    /// Start suspended jobs again
+    Resume(jobs::change::Args),
+    /// Delete jobs and their pods; history keeps their record
+    Delete(jobs::change::DeleteArgs),
+    /// List jobs past and present, newest first
+    History(history::Args),
+    /// Print what has happened to jobs, or follow it live
+    Events(events::Args),
+    /// Check manifests, with no cluster
+    Validate(manifests::input::Files),
+    /// Print the objects that jobs would get, with no cluster
+    Render(manifests::RenderArgs),
     /// Run Slipway's services
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date; `serve` also does so when it starts
@@ -42,6 +75,18 @@ impl Command {
             Self::Demo(args) => args.run().await,
             #[cfg(feature = "sandbox")]
             Self::Sandbox(args) => args.run().await,
+            Self::Submit(args) => jobs::submit::run(&args).await,
+            Self::List(args) => jobs::list::run(&args).await,
+            Self::Describe(args) => jobs::describe::run(&args).await,
+            Self::Logs(args) => jobs::logs::run(&args).await,
+            Self::Wait(args) => jobs::wait::run(&args).await,
+            Self::Suspend(args) => jobs::change::set_suspended(&args, true).await,
+            Self::Resume(args) => jobs::change::set_suspended(&args, false).await,
+            Self::Delete(args) => jobs::change::delete(&args).await,
+            Self::History(args) => history::run(&args).await,
+            Self::Events(args) => events::run(&args).await,
+            Self::Validate(args) => manifests::validate(&args),
+            Self::Render(args) => manifests::render(&args),
             Self::Serve(args) => serve::run(*args).await,
             Self::Migrate(args) => migrate::run(&args).await,
             Self::Crds(args) => crds::run(&args),
@@ -51,7 +96,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(connection::command_first(std::env::args_os().collect()));
     slipway_runtime::install_crypto();
     run(cli.command).unwrap_or_else(|error| terminal::report(&error))
 }

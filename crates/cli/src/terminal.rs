@@ -27,6 +27,12 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// Says on standard output what a command has done. It cannot fail, since a closed pipe must not
+/// stop a change halfway or hide a job's failure.
+pub fn announce(text: &str) {
+    let _ = print(text);
+}
+
 /// Writes progress or a warning, and a newline, to standard error.
 pub fn note(text: &str) {
     // With standard error gone there is nobody left to tell.
@@ -44,7 +50,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 
 /// Spells out what a terminal would obey, but for newlines and tabs. The spelling is JSON's, so
 /// JSON output keeps its meaning.
-fn escape(text: &str) -> Cow<'_, str> {
+pub fn escape(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }

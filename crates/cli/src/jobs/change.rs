@@ -1,0 +1,143 @@
+//! `slipway delete`, `suspend` and `resume`.
+
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, PropagationPolicy};
+
+use crate::connection::{Cluster, Connection, status_code};
+use crate::kinds::Kind;
+use crate::target::{self, Found, Target};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or KIND/NAME
+    #[arg(value_name = "JOB", required_unless_present = "selector")]
+    jobs: Vec<Target>,
+    /// Every job with these labels, such as team=vision
+    #[arg(short = 'l', long, conflicts_with = "jobs", value_parser = parse_selector)]
+    selector: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// What becomes of the pods
+    #[arg(long, default_value = "background")]
+    cascade: Cascade,
+    /// Succeed even if a job does not exist
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// Return without waiting for the jobs to be gone
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    selection: Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Cascade {
+    /// The job goes at once, and its pods after it
+    Background,
+    /// The job stays until its pods are gone
+    Foreground,
+    /// The pods are left running
+    Orphan,
+}
+
+/// An unset shell variable must not select every job.
+fn parse_selector(selector: &str) -> Result<String, &'static str> {
+    if selector.trim().is_empty() { Err("it is empty") } else { Ok(selector.to_owned()) }
+}
+
+impl Args {
+    /// Finds every job before any is changed, so that one wrong name changes nothing.
+    async fn select(&self, cluster: &Cluster, may_be_missing: bool) -> anyhow::Result<Vec<Found>> {
+        let mut jobs = Vec::new();
+        if let Some(selector) = &self.selector {
+            jobs =
+                target::list(cluster, &Vec::from_iter(Kind::all()), false, Some(selector)).await?;
+            if jobs.is_empty() {
+                terminal::note(&format!("No jobs match in the namespace {}.", cluster.namespace));
+            }
+        }
+        for target in &self.jobs {
+            match target.find(cluster).await? {
+                None if !may_be_missing => bail!(target.not_found(&cluster.namespace)),
+                found => jobs.extend(found),
+            }
+        }
+        Ok(jobs)
+    }
+}
+
+pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
+    let cluster = args.selection.connection.cluster().await?;
+    let jobs = args.selection.select(&cluster, args.ignore_not_found).await?;
+    for job in &jobs {
+        let params = DeleteParams {
+            propagation_policy: Some(match args.cascade {
+                Cascade::Background => PropagationPolicy::Background,
+                Cascade::Foreground => PropagationPolicy::Foreground,
+                Cascade::Orphan => PropagationPolicy::Orphan,
+            }),
+            preconditions: Some(Preconditions { uid: job.object.uid(), resource_version: None }),
+            ..DeleteParams::default()
+        };
+        match job.api(&cluster).delete(&job.object.name_any(), &params).await {
+            Err(error) if status_code(&error) != Some(404) => return Err(cluster.explain(error)),
+            _ => terminal::announce(&format!("{job} deleted")),
+        }
+    }
+    for job in jobs.iter().filter(|_| !args.no_wait) {
+        wait_until_gone(&cluster, job).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn wait_until_gone(cluster: &Cluster, job: &Found) -> anyhow::Result<()> {
+    let mut versions = pin!(slipway_client::watch(&job.api(cluster), &job.object));
+    let mut told = false;
+    while let Some(version) = versions.next().await {
+        let waiting_for = match version {
+            Ok(object) if object.finalizers().is_empty() => continue,
+            Ok(object) => format!("its finalizers: {}", object.finalizers().join(", ")),
+            Err(error) if error.is_transient() => {
+                format!("Kubernetes: {}", cluster.explain_watch(error))
+            }
+            Err(error) => return Err(cluster.explain_watch(error)),
+        };
+        if !std::mem::replace(&mut told, true) {
+            terminal::note(&format!("{job} waits for {waiting_for}"));
+        }
+    }
+    Ok(())
+}
+
+/// Suspends or resumes.
+pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCode> {
+    let verb = if suspend { "suspended" } else { "resumed" };
+    let cluster = args.connection.cluster().await?;
+    let mut jobs = args.select(&cluster, false).await?;
+    let is_finished = |job: &Found| job.view().job.phase.is_finished();
+    if args.selector.is_some() {
+        jobs.retain(|job| !is_finished(job));
+    } else if let Some(job) = jobs.iter().find(|job| is_finished(job)) {
+        bail!("{job} cannot be {verb}: it has ended as {}", job.view().job.phase);
+    }
+    for job in jobs {
+        let mut patch = job.kind.suspension(suspend);
+        // The UID cannot change, so this refuses a namesake made in the meantime.
+        patch["metadata"]["uid"] = job.object.uid().into();
+        let (api, name) = (job.api(&cluster), job.object.name_any());
+        let patched = api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        patched.map_err(|error| cluster.explain(error))?;
+        terminal::announce(&format!("{job} {verb}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,162 @@
+//! `slipway describe`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::json;
+use slipway_client::{Attempt, Job, Transition};
+
+use super::pods;
+use crate::connection::Connection;
+use crate::output::{self, Encoding, table};
+use crate::target::Target;
+use crate::terminal;
+use crate::view::{self, View};
+
+pub const UNCLAIMED: &str = "no controller has picked the job up yet; check that Slipway's \
+                             services run, and that --kinds includes this kind";
+/// The most rows of pods or of attempts.
+const MAX_ROWS: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or KIND/NAME. A job that is gone is looked up in history
+    job: Target,
+    /// Print the same facts for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Encoding>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.cluster().await?;
+    let (view, pods) = match args.job.find(&cluster).await? {
+        None => (args.job.remembered(&args.connection, &cluster).await?, Vec::new()),
+        Some(job) => {
+            let mut view = job.view();
+            if job.object.data["status"].is_null() {
+                UNCLAIMED.clone_into(&mut view.job.message);
+            }
+            let pods = pods::list(&cluster, &job).await.unwrap_or_else(|error| {
+                terminal::note(&format!("warning: cannot list the pods: {error}"));
+                Vec::new()
+            });
+            (view, pods)
+        }
+    };
+    match args.output {
+        None => terminal::print(&description(&view, &pods, Timestamp::now()))?,
+        Some(encoding) => encoding.print(&json!({
+            "job": view.job,
+            "likelyCause": view.likely_cause(),
+            "warnings": view.warnings,
+            "timeline": view.timeline,
+            "attempts": view.attempts,
+        }))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn description(view: &View, pods: &[Pod], now: Timestamp) -> String {
+    let job = &view.job;
+    let mut state = vec![("Phase", view::headline(job.phase, &job.reason, &job.message))];
+    state.extend(view.likely_cause().map(|cause| ("Likely cause", view::account(cause))));
+    state.extend(view.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    let mut parts = vec![fields(state), fields(facts(job, now))];
+
+    // In a large job, the pods worth a look are those that are not simply running or done.
+    let mut pods = Vec::from_iter(pods);
+    if pods.len() > MAX_ROWS {
+        pods.sort_by_key(|pod| matches!(&*pods::state(pod), "Running" | "Completed"));
+    }
+    let latest_attempts = &view.attempts[view.attempts.len().saturating_sub(MAX_ROWS)..];
+    parts.extend(section("Timeline", view.timeline.len(), view.timeline.iter().map(step_row)));
+    parts.extend(section("Pods", pods.len(), pods.into_iter().take(MAX_ROWS).map(pod_row)));
+    parts.extend(section("Attempts", view.attempts.len(), latest_attempts.iter().map(attempt_row)));
+    parts.join("\n\n")
+}
+
+type Row = Vec<(&'static str, String)>;
+
+fn facts(job: &Job, now: Timestamp) -> Row {
+    let moment = |time: Option<Timestamp>| {
+        let show = |time| format!("{} ({} ago)", output::time(time), output::span(time, now));
+        time.map(show).unwrap_or_default()
+    };
+    let pairs = |map: &BTreeMap<String, String>| {
+        Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+    };
+    let pods = job.pods;
+    vec![
+        ("Name", job.name.clone()),
+        ("Namespace", job.namespace.clone()),
+        ("Kind", output::qualified_kind(job)),
+        ("UID", job.uid.clone()),
+        ("Labels", pairs(&job.labels)),
+        ("Queue", job.queue.clone().unwrap_or_default()),
+        ("Requests", pairs(&job.resources)),
+        ("Created", moment(Some(job.created_at))),
+        ("Started", moment(job.started_at)),
+        ("Finished", moment(job.finished_at)),
+        ("Deleted", moment(job.deleted_at)),
+        ("Duration", output::duration(job, now).unwrap_or_default()),
+        (
+            "Replicas",
+            format!("{} active, {} succeeded, {} failed", pods.active, pods.succeeded, pods.failed),
+        ),
+        ("Retries", job.retries.to_string()),
+    ]
+}
+
+/// Names with their values in a column. Empty values are left out.
+fn fields(fields: Row) -> String {
+    const WIDTH: usize = 15;
+    let lines = fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+        let value = value.trim_end().replace('\n', &format!("\n{:WIDTH$}", ""));
+        format!("{:WIDTH$}{value}", format!("{name}:"))
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
+fn section(title: &str, total: usize, rows: impl ExactSizeIterator<Item = Row>) -> Option<String> {
+    let part =
+        if rows.len() < total { format!(" ({} of {total})", rows.len()) } else { String::new() };
+    (total > 0).then(|| format!("{title}{part}:\n{}", table(rows)).replace('\n', "\n  "))
+}
+
+fn step_row(step: &Transition) -> Row {
+    vec![
+        ("TIME", output::time(step.time)),
+        ("EVENT", step.event.to_string()),
+        ("REASON", step.reason.clone()),
+        ("MESSAGE", step.message.clone()),
+    ]
+}
+
+fn pod_row(pod: &Pod) -> Row {
+    let main = pods::container_status(pod, pods::main_container(pod));
+    vec![
+        ("NAME", pod.name_any()),
+        ("STATUS", pods::state(pod)),
+        ("RESTARTS", main.map_or(0, |status| status.restart_count).to_string()),
+        ("NODE", pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default()),
+    ]
+}
+
+fn attempt_row(attempt: &Attempt) -> Row {
+    let duration = attempt.started_at.map(|start| output::span(start, attempt.finished_at));
+    vec![
+        ("POD", attempt.pod.clone()),
+        ("ATTEMPT", attempt.number.to_string()),
+        ("OUTCOME", attempt.outcome.to_string()),
+        ("EXIT", attempt.exit_code.map(|code| code.to_string()).unwrap_or_default()),
+        ("REASON", attempt.reason.clone()),
+        ("NODE", attempt.node.clone().unwrap_or_default()),
+        ("DURATION", duration.unwrap_or_default()),
+        ("ENDED", output::time(attempt.finished_at)),
+    ]
+}

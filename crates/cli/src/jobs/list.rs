@@ -1,0 +1,67 @@
+//! `slipway list`.
+
+use std::process::ExitCode;
+
+use slipway_client::Phase;
+
+use crate::connection::Connection;
+use crate::kinds::Kind;
+use crate::output::{self, Format};
+use crate::{target, terminal};
+
+/// The flags that `list` and `history` share.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only jobs with these labels, such as team=vision
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// Only jobs of this kind, such as pytorchjob or pytorchjob.kubeflow.org
+    #[arg(long, value_parser = Kind::matching)]
+    kind: Option<std::vec::Vec<Kind>>,
+    /// Only jobs in this phase, such as Running or Failed
+    #[arg(long)]
+    pub phase: Option<Phase>,
+    /// How to print the jobs
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<Format>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl Args {
+    pub fn kinds(&self) -> Vec<Kind> {
+        self.kind.clone().unwrap_or_else(|| Kind::all().collect())
+    }
+
+    pub fn print_table(&self, jobs: &[slipway_client::Job], namespace: &str) -> anyhow::Result<()> {
+        match jobs {
+            [] if self.all_namespaces => terminal::note("No jobs found."),
+            [] => terminal::note(&format!("No jobs found in the namespace {namespace}.")),
+            _ => {
+                let wide = self.output == Some(Format::Wide);
+                terminal::print(&output::job_table(jobs, self.all_namespaces, wide))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.cluster().await?;
+    let kinds = args.kinds();
+    let found = target::list(&cluster, &kinds, args.all_namespaces, args.selector.as_deref());
+    let (jobs, mut objects): (Vec<_>, Vec<_>) = (found.await?.into_iter())
+        .map(|found| (found.view().job, found.object))
+        .filter(|(job, _)| args.phase.is_none_or(|phase| phase == job.phase))
+        .unzip();
+    if let Some(encoding) = args.output.and_then(Format::encoding) {
+        objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+        encoding.print(&output::list_of(&objects))?;
+    } else {
+        args.print_table(&jobs, &cluster.namespace)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,198 @@
+//! `slipway logs`.
+
+mod lines;
+mod reader;
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::{WatchStreamExt, watcher};
+use tokio::sync::watch;
+
+use self::reader::Reader;
+use super::pods;
+use crate::connection::{Cluster, Connection, status_code};
+use crate::target::{Found, Target};
+use crate::{terminal, view};
+
+/// Each followed pod holds a connection to its node.
+const MAX_FOLLOWED: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or KIND/NAME
+    job: Target,
+    /// Wait for pods to start, and keep printing across restarts until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Only one role, such as worker, or one replica, such as worker-1 [default: all]
+    #[arg(long, value_parser = |text: &str| Ok::<_, String>(text.to_lowercase()))]
+    replica: Option<String>,
+    /// The container to read [default: the main one]
+    #[arg(short, long)]
+    container: Option<String>,
+    /// Start with each pod's last lines only
+    #[arg(long, value_name = "LINES")]
+    tail: Option<u32>,
+    /// Start each line with its time
+    #[arg(long)]
+    timestamps: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.cluster().await?;
+    let job = args.job.get(&cluster).await?;
+    let logs = Logs { args, cluster: &cluster, job: &job };
+    let pods = pods::list(&cluster, &job).await?;
+    let printed = if args.follow && !job.view().job.phase.is_finished() {
+        if let Some(absence) = logs.absence(&pods) {
+            terminal::note(&format!("{absence}; waiting for one"));
+        }
+        logs.follow().await?
+    } else {
+        let mut printed = false;
+        for pod in &pods {
+            if let Some(mut reader) = logs.reader(pod) {
+                printed |= reader.read_once(pod).await?;
+            }
+        }
+        printed
+    };
+    if !printed {
+        bail!(logs.why_nothing().await?);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Logs<'a> {
+    args: &'a Args,
+    cluster: &'a Cluster,
+    job: &'a Found,
+}
+
+impl<'a> Logs<'a> {
+    fn replica(&self, pod: &Pod) -> Option<(String, String)> {
+        let (role, index) =
+            self.job.kind.replica(pod).filter(|_| pods::belongs_to(pod, self.job))?;
+        Some((format!("{role}-{index}"), role))
+    }
+
+    /// A reader for the pod, if it is one of those asked for.
+    fn reader(&self, pod: &Pod) -> Option<Reader<'a>> {
+        let (replica, role) = self.replica(pod)?;
+        let prefix = match &self.args.replica {
+            Some(wanted) if *wanted == replica => String::new(),
+            Some(wanted) if *wanted != role => return None,
+            _ => format!("[{replica}] "),
+        };
+        Some(Reader::new(self.args, self.cluster, pods::api(self.cluster, self.job), prefix))
+    }
+
+    /// Follows every pod until the job ends, and says whether any had a log.
+    async fn follow(&self) -> anyhow::Result<bool> {
+        let config = watcher::Config::default().labels(&pods::selector(self.job));
+        let pods = watcher(pods::api(self.cluster, self.job), config).default_backoff();
+        let mut pods = pin!(pods.touched_objects());
+        let mut ended = pin!(self.until_the_job_ends());
+        // By name, so that one reader goes on from a pod to its replacement.
+        let mut followed = HashMap::<String, watch::Sender<Pod>>::new();
+        let mut readers = FuturesUnordered::new();
+        let mut start = |pod: Pod| -> anyhow::Result<Option<_>> {
+            if let Some(updates) =
+                followed.get(&pod.name_any()).filter(|_| pods::belongs_to(&pod, self.job))
+            {
+                updates.send_replace(pod);
+                return Ok(None);
+            }
+            let Some(reader) = self.reader(&pod) else { return Ok(None) };
+            if followed.len() == MAX_FOLLOWED {
+                bail!("cannot follow more than {MAX_FOLLOWED} pods; choose some with --replica");
+            }
+            let updates = followed.entry(pod.name_any()).or_insert(watch::Sender::new(pod));
+            Ok(Some(reader.follow(updates.subscribe())))
+        };
+        let mut printed = false;
+        loop {
+            tokio::select! {
+                ended = &mut ended => break ended?,
+                Some(read) = readers.next() => printed |= read?,
+                Some(pod) = pods.next() => match pod {
+                    Ok(pod) => readers.extend(start(pod)?),
+                    Err(watcher::Error::WatchStartFailed(error)) if status_code(&error) == Some(403) => {
+                        return Err(self.cluster.explain(error));
+                    }
+                    // The job's watch reports an outage, and this one resumes after it.
+                    Err(_) => {}
+                },
+            }
+        }
+        // The pods' watch may be behind the job's.
+        for pod in pods::list(self.cluster, self.job).await? {
+            readers.extend(start(pod)?);
+        }
+        drop(followed);
+        while let Some(read) = readers.next().await {
+            printed |= read?;
+        }
+        Ok(printed)
+    }
+
+    /// Meanwhile it says why the job is not running, since there is no output then.
+    async fn until_the_job_ends(&self) -> anyhow::Result<()> {
+        let mut versions =
+            pin!(slipway_client::watch(&self.job.api(self.cluster), &self.job.object));
+        let mut told = String::new();
+        while let Some(version) = versions.next().await {
+            let news = match version.map(|object| self.job.kind.view(&object).job) {
+                Ok(job) if job.phase.is_finished() => break,
+                Ok(job) if job.phase == slipway_client::Phase::Running => continue,
+                Ok(job) => format!(
+                    "{}: {}",
+                    job.name,
+                    view::headline(job.phase, &job.reason, &job.message)
+                ),
+                Err(error) if error.is_transient() => {
+                    format!("warning: still trying; {}", self.cluster.explain_watch(error))
+                }
+                Err(error) => return Err(self.cluster.explain_watch(error)),
+            };
+            if news != told {
+                terminal::note(&news);
+                told = news;
+            }
+        }
+        Ok(())
+    }
+
+    /// What there is instead, if the job has pods and `--replica` matches none.
+    fn absence(&self, pods: &[Pod]) -> Option<String> {
+        let replicas = pods.iter().filter_map(|pod| Some(self.replica(pod)?.0));
+        let some = Vec::from_iter(replicas.take(10)).join(", ");
+        (!some.is_empty() && pods.iter().all(|pod| self.reader(pod).is_none()))
+            .then(|| format!("{} has no pod for that replica; it has {some}", self.job))
+    }
+
+    async fn why_nothing(&self) -> anyhow::Result<String> {
+        let (job, pods) = (self.job, pods::list(self.cluster, self.job).await?);
+        if let Some(absence) = self.absence(&pods) {
+            return Ok(absence);
+        }
+        Ok(if self.args.follow || job.view().job.phase.is_finished() {
+            format!(
+                "{job} has no pod with a log left; `slipway describe` has each attempt's outcome"
+            )
+        } else {
+            format!(
+                "no pod of {job} has started; -f waits for them, and `slipway describe` says why"
+            )
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! The verbs for jobs in the cluster. They call Kubernetes directly.
+
+pub mod change;
+pub mod describe;
+pub mod list;
+pub mod logs;
+mod pods;
+pub mod submit;
+pub mod wait;

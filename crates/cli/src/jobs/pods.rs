@@ -1,0 +1,57 @@
+//! A job's pods, and the state of their containers.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use slipway_resources::kinds::annotation;
+
+use crate::connection::Cluster;
+use crate::target::Found;
+
+pub fn api(cluster: &Cluster, job: &Found) -> Api<Pod> {
+    Api::namespaced(cluster.client.clone(), &job.object.namespace().unwrap_or_default())
+}
+
+pub fn selector(job: &Found) -> String {
+    job.kind.pod_selector(&job.object.name_any())
+}
+
+/// Labels also match the pods of an earlier job of the same name.
+pub fn belongs_to(pod: &Pod, job: &Found) -> bool {
+    pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.object.metadata.uid.as_ref())
+}
+
+/// The job's pods, by role and index.
+pub async fn list(cluster: &Cluster, job: &Found) -> anyhow::Result<Vec<Pod>> {
+    let listed = api(cluster, job).list(&ListParams::default().labels(&selector(job))).await;
+    let mut pods = listed.map_err(|error| cluster.explain(error))?.items;
+    pods.retain(|pod| belongs_to(pod, job));
+    pods.sort_by_cached_key(|pod| job.kind.replica(pod));
+    Ok(pods)
+}
+
+pub fn main_container(pod: &Pod) -> &str {
+    let first = || Some(&pod.spec.as_ref()?.containers.first()?.name);
+    pod.annotations().get(annotation::MAIN_CONTAINER).or_else(first).map_or("", String::as_str)
+}
+
+pub fn container_status<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
+    let status = pod.status.as_ref()?;
+    let all = status.container_statuses.iter().chain(&status.init_container_statuses);
+    all.flatten().find(|container| container.name == name)
+}
+
+/// The word that says most about a pod, such as `Running`, `ImagePullBackOff` or `OOMKilled`.
+pub fn state(pod: &Pod) -> String {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return "Terminating".to_owned();
+    }
+    let of_container = || {
+        let state = container_status(pod, main_container(pod))?.state.as_ref()?;
+        let waiting = state.waiting.as_ref().and_then(|state| state.reason.clone());
+        waiting.or_else(|| state.terminated.as_ref()?.reason.clone())
+    };
+    let status = pod.status.as_ref();
+    let reason = status.and_then(|status| status.reason.clone()).or_else(of_container);
+    reason.or_else(|| status?.phase.clone()).unwrap_or_default()
+}

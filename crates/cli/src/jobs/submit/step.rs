@@ -1,0 +1,254 @@
+//! Sends one object of any kind to the cluster.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+};
+use kube::core::{GroupVersion, Status};
+use kube::{Api, ResourceExt};
+use slipway_resources::problem::{Path, Problems, Step as PathStep, suggestion};
+
+use crate::connection::{Cluster, Connection, INSTALL_CRDS, status_code};
+use crate::manifests::input::Input;
+use crate::target::parse_name;
+
+const FIELD_MANAGER: &str = "slipway-submit";
+
+pub fn is_namespace(input: &Input) -> bool {
+    (input.text("/apiVersion"), input.text("/kind")) == ("v1", "Namespace")
+}
+
+/// The kinds that the cluster serves, by API version.
+#[derive(Default)]
+pub struct Discovery(HashMap<String, Vec<APIResource>>);
+
+impl Discovery {
+    async fn served(&mut self, cluster: &Cluster, version: &str) -> anyhow::Result<&[APIResource]> {
+        if !self.0.contains_key(version) {
+            let listed = match version.split_once('/') {
+                _ if version.splitn(2, '/').any(|part| parse_name(part).is_err()) => return Ok(&[]),
+                Some(_) => cluster.client.list_api_group_resources(version).await,
+                None => cluster.client.list_core_api_resources(version).await,
+            };
+            let mut resources = match listed {
+                Ok(list) => list.resources,
+                Err(error) if status_code(&error) == Some(404) => Vec::new(),
+                Err(error) => return Err(cluster.explain(error)),
+            };
+            resources.retain(|resource| !resource.name.contains('/'));
+            self.0.insert(version.to_owned(), resources);
+        }
+        Ok(&self.0[version])
+    }
+}
+
+pub struct Step<'a> {
+    pub input: &'a Input,
+    /// Whether the dry run showed that the object does not exist yet.
+    pub is_new: bool,
+    api: Api<DynamicObject>,
+    resource: ApiResource,
+    object: DynamicObject,
+}
+
+impl<'a> Step<'a> {
+    /// Works out where the object goes, or adds to `problems` why that cannot be told.
+    pub async fn plan(
+        cluster: &Cluster,
+        connection: &Connection,
+        discovery: &mut Discovery,
+        input: &'a Input,
+        problems: &mut Problems,
+    ) -> anyhow::Result<Option<Self>> {
+        let (version, kind) = (input.text("/apiVersion"), input.text("/kind"));
+        let served = discovery.served(cluster, version).await?;
+        let Some(found) = served.iter().find(|resource| resource.kind == kind) else {
+            let advice = match input.kind {
+                Some(_) => format!("; its CRDs are missing: {INSTALL_CRDS}"),
+                None => suggestion(kind, served.iter().map(|resource| resource.kind.as_str())),
+            };
+            problems.error(
+                Path::of(["kind"]),
+                format!("the cluster does not serve {kind} in {version}{advice}"),
+            );
+            return Ok(None);
+        };
+        let Some(mut object) = read_object(input, problems) else { return Ok(None) };
+        let resource = ApiResource::from_gvk_with_plural(
+            &version.parse::<GroupVersion>()?.with_kind(kind),
+            &found.name,
+        );
+        let client = cluster.client.clone();
+        let own = object.metadata.namespace.take().filter(|namespace| !namespace.is_empty());
+        let api = if found.namespaced {
+            let namespace = own.unwrap_or_else(|| cluster.namespace.clone());
+            let conflict = connection.namespace.as_ref().filter(|asked| **asked != namespace);
+            let conflict =
+                conflict.map(|asked| format!("is {namespace}, but --namespace is {asked}"));
+            if let Some(message) = parse_name(&namespace).err().or(conflict) {
+                problems.error(Path::of(["metadata", "namespace"]), message);
+                return Ok(None);
+            }
+            Api::namespaced_with(client, object.metadata.namespace.insert(namespace), &resource)
+        } else {
+            Api::all_with(client, &resource)
+        };
+        Ok(Some(Self { input, is_new: true, api, resource, object }))
+    }
+
+    /// What no two objects may share. A generated name is always unique.
+    pub fn identity(&self) -> Option<(Option<String>, String)> {
+        self.object.metadata.name.as_ref().map(|_| (self.object.namespace(), self.to_string()))
+    }
+
+    pub fn creates_namespace_of(&self, other: &Self) -> bool {
+        is_namespace(self.input)
+            && self.is_new
+            && self.object.metadata.name == other.object.metadata.namespace
+    }
+
+    /// Adds what the cluster would refuse to `problems`.
+    pub async fn dry_run(
+        &mut self,
+        cluster: &Cluster,
+        namespace_is_coming: bool,
+        problems: &mut Problems,
+    ) -> anyhow::Result<()> {
+        if let Some(name) = self.applied_name() {
+            // When in doubt it existed, so that undoing never deletes it.
+            self.is_new = matches!(self.api.get_metadata_opt(name).await, Ok(None));
+        }
+        match self.send(true).await {
+            Ok(_) => {}
+            // The API server tries nothing in a namespace that does not exist yet.
+            Err(kube::Error::Api(status)) if namespace_is_coming && status.code == 404 => {}
+            Err(kube::Error::Api(status)) if status.code != 401 => self.explain(&status, problems),
+            Err(error) => return Err(cluster.explain(error)),
+        }
+        Ok(())
+    }
+
+    /// A job is created, never applied: applying to one that has run would start nothing.
+    fn applied_name(&self) -> Option<&str> {
+        self.object.metadata.name.as_deref().filter(|_| self.input.kind.is_none())
+    }
+
+    pub async fn send(&self, dry_run: bool) -> kube::Result<DynamicObject> {
+        if let Some(name) = self.applied_name() {
+            let params = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() };
+            return self
+                .api
+                .patch(name, &params.validation_strict(), &Patch::Apply(&self.object))
+                .await;
+        }
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
+        self.api.create(&params, &self.object).await
+    }
+
+    /// Deletes the object if this step created it, and says what became of it.
+    pub async fn undo(&self, cluster: &Cluster, object: &DynamicObject) -> String {
+        if !self.is_new {
+            return "existed before, and stays as configured".to_owned();
+        }
+        let same = Preconditions { uid: object.uid(), resource_version: None };
+        let params = DeleteParams::background().preconditions(same);
+        match self.api.delete(&object.name_any(), &params).await {
+            Ok(_) => "deleted again".to_owned(),
+            Err(error) => format!("could not be deleted again: {}", cluster.explain(error)),
+        }
+    }
+
+    /// Such as `pytorchjob.kubeflow.org/mnist` or `configmap/settings`.
+    pub fn reference(&self, object: &DynamicObject) -> String {
+        let kind = format!("{}.{}", self.resource.kind.to_lowercase(), self.resource.group);
+        format!("{}/{}", kind.trim_end_matches('.'), object.name_any())
+    }
+
+    fn explain(&self, status: &Status, problems: &mut Problems) {
+        let details = status.details.as_ref();
+        let causes = Vec::from_iter(
+            details.iter().flat_map(|it| &it.causes).filter(|it| !it.field.is_empty()),
+        );
+        if status.is_already_exists() {
+            let advice = "delete it first, rename this one, or use generateName";
+            problems
+                .error(Path::of(["metadata", "name"]), format!("{self} already exists; {advice}"));
+        } else if details.is_some_and(|details| details.kind == "namespaces") && status.code == 404
+        {
+            let message = format!("{}; create it first", status.message);
+            problems.error(Path::of(["metadata", "namespace"]), message);
+        } else if causes.is_empty() {
+            problems.error(field_in(&status.message), &status.message);
+        } else {
+            causes
+                .iter()
+                .for_each(|cause| problems.error(parse_path(&cause.field), &cause.message));
+        }
+    }
+}
+
+impl fmt::Display for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reference(&self.object))
+    }
+}
+
+/// The object without what the cluster set, so that the output of `get -o yaml` can be submitted.
+fn read_object(input: &Input, problems: &mut Problems) -> Option<DynamicObject> {
+    let metadata = Path::of(["metadata"]);
+    let read = serde_json::from_value::<DynamicObject>(input.document.object.clone());
+    let mut object =
+        read.map_err(|error| problems.error(metadata.clone(), error.to_string())).ok()?;
+    let meta = &mut object.metadata;
+    (meta.uid, meta.resource_version, meta.managed_fields) = (None, None, None);
+    meta.name.take_if(|name| name.is_empty());
+    let problem = match &meta.name {
+        None if meta.generate_name.is_none() => "is required",
+        Some(name) if name.contains(['/', '%', '?', '#', ' ']) => {
+            "may not hold a space or any of / % ? #"
+        }
+        _ => return Some(object),
+    };
+    problems.error(metadata.field("name"), problem);
+    None
+}
+
+/// Server-side apply names a bad field only in its message: `...: .spec.replica: field not ...`.
+fn field_in(message: &str) -> Path {
+    message.split(": ").find(|part| part.starts_with('.')).map(parse_path).unwrap_or_default()
+}
+
+/// Reads a path as the API server writes it: `spec.containers[0].resources.limits[a.io/b]`.
+fn parse_path(mut text: &str) -> Path {
+    let mut steps = Vec::new();
+    while !text.is_empty() {
+        let (name, rest) = match text.strip_prefix('[') {
+            Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
+            None => text.split_at(text.find(['.', '[']).unwrap_or(text.len())),
+        };
+        match name.parse() {
+            Ok(index) if text.starts_with('[') => steps.push(PathStep::Index(index)),
+            _ if name.is_empty() => {}
+            _ => steps.push(PathStep::Field(name.to_owned())),
+        }
+        text = rest.strip_prefix('.').unwrap_or(rest);
+    }
+    steps.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_api_servers_paths_are_understood() {
+        let expected = Path::of(["spec", "containers"]).index(1).field("limits").field("a.io/b");
+        assert_eq!(parse_path("spec.containers[1].limits[a.io/b]"), expected);
+        let message = "failed to create typed patch object (a/b): .spec.port: field not declared";
+        assert_eq!(field_in(message), Path::of(["spec", "port"]));
+        assert_eq!(field_in("quota exceeded: cpu"), Path::default());
+    }
+}

@@ -1,0 +1,218 @@
+//! `slipway wait`, and the live progress of `submit --wait`.
+
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::StreamExt;
+use futures::future::try_join_all;
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use slipway_client::Phase;
+
+use crate::connection::{Cluster, Connection};
+use crate::target::{Found, Target};
+use crate::terminal;
+use crate::view::{self, View};
+
+/// How long a job may go without a status before the user is told that nothing has picked it up.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// How long history may take to hear the outcome of a job that has just gone.
+const HISTORY_LAG: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or KIND/NAME
+    #[arg(value_name = "JOB", required = true)]
+    jobs: Vec<Target>,
+    /// The phase to wait for. A job that ends otherwise fails the command
+    #[arg(long = "for", value_name = "PHASE", default_value = "Succeeded")]
+    goal: Phase,
+    /// Give up after this long, such as 90s or 2h [default: never]
+    #[arg(long, value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    duration.ok_or("write it with a unit, such as 90s, 10m or 1h30m")
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.cluster().await?;
+    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: args.goal };
+    let waits = args.jobs.iter().map(async |target| match target.find(&cluster).await? {
+        Some(job) => waiter.wait(&job).await,
+        None if args.goal == Phase::Deleted => Ok(true),
+        None => waiter.conclude(&target.remembered(&args.connection, &cluster).await?),
+    });
+    all_within(args.timeout, waits).await
+}
+
+/// Runs waits side by side. It succeeds if each reached its goal.
+pub async fn all_within(
+    timeout: Option<Duration>,
+    waits: impl Iterator<Item = impl Future<Output = anyhow::Result<bool>>>,
+) -> anyhow::Result<ExitCode> {
+    let timeout = timeout.unwrap_or(Duration::MAX);
+    let reached = tokio::time::timeout(timeout, try_join_all(waits)).await.map_err(|_| {
+        anyhow!("gave up after {timeout:?}; that stops no job, and `slipway describe` says where it stands")
+    })??;
+    Ok(if reached.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+pub struct Waiter<'a> {
+    pub cluster: &'a Cluster,
+    pub connection: &'a Connection,
+    pub goal: Phase,
+}
+
+impl Waiter<'_> {
+    /// Shows a job's progress until it reaches the goal or no longer can, and says which.
+    pub async fn wait(&self, job: &Found) -> anyhow::Result<bool> {
+        let mut versions = pin!(slipway_client::watch(&job.api(self.cluster), &job.object));
+        let mut patience = pin!(tokio::time::sleep(PATIENCE));
+        let (mut progress, mut unclaimed, mut cut_off) = (Progress::default(), false, false);
+        loop {
+            let version = tokio::select! {
+                version = versions.next() => version,
+                () = &mut patience, if unclaimed => {
+                    unclaimed = false;
+                    terminal::note(&format!("{job}: {}", super::describe::UNCLAIMED));
+                    continue;
+                }
+            };
+            match version {
+                None => return self.conclude_gone(job).await,
+                Some(Ok(object)) => {
+                    let view = job.kind.view(&object);
+                    (unclaimed, cut_off) = (object.data["status"].is_null(), false);
+                    for line in progress.news(&view) {
+                        terminal::note(&format!("{}: {line}", view.job.name));
+                    }
+                    let ended = view.job.phase.is_finished() && self.goal != Phase::Deleted;
+                    if ended || view.job.phase == self.goal {
+                        return self.conclude(&view);
+                    }
+                }
+                Some(Err(error)) if !error.is_transient() => {
+                    return Err(self.cluster.explain_watch(error));
+                }
+                Some(Err(error)) if !cut_off => {
+                    cut_off = true;
+                    terminal::note(&format!(
+                        "warning: still trying; {}",
+                        self.cluster.explain_watch(error)
+                    ));
+                }
+                Some(Err(_)) => {}
+            }
+        }
+    }
+
+    /// A short time to live can remove a job before its end is seen, so history has the last word.
+    async fn conclude_gone(&self, job: &Found) -> anyhow::Result<bool> {
+        let mut view = job.view();
+        view.job.phase = Phase::Deleted;
+        if self.goal != Phase::Deleted
+            && let Ok(Some(past)) = tokio::time::timeout(HISTORY_LAG, self.outcome(job)).await
+        {
+            view = past;
+        }
+        self.conclude(&view)
+    }
+
+    async fn outcome(&self, job: &Found) -> Option<View> {
+        let (server, _) = self.connection.server().await.ok()?;
+        let uid = job.object.uid()?;
+        loop {
+            match server.job(&uid).await.ok()? {
+                Some(past) if past.phase.is_finished() => {
+                    return View::from_history(&server, past).await.ok();
+                }
+                _ => tokio::time::sleep(HISTORY_LAG / 20).await,
+            }
+        }
+    }
+
+    fn conclude(&self, view: &View) -> anyhow::Result<bool> {
+        let job = &view.job;
+        // A job that succeeded has run, even if nobody saw it.
+        let reached =
+            job.phase == self.goal || (job.phase, self.goal) == (Phase::Succeeded, Phase::Running);
+        if let Some(cause) = view.likely_cause().filter(|_| !reached) {
+            terminal::note(&format!("{}: likely cause: {}", job.name, view::account(cause)));
+        }
+        let kind = crate::output::qualified_kind(job).to_lowercase();
+        terminal::announce(&format!("{kind}/{} {}", job.name, job.phase.as_str().to_lowercase()));
+        Ok(reached)
+    }
+}
+
+/// Remembers what has been shown of a job.
+#[derive(Default)]
+struct Progress {
+    last_step: Option<(jiff::Timestamp, u32)>,
+    last_message: String,
+    warnings: Vec<String>,
+}
+
+impl Progress {
+    /// The steps not shown yet, then what the job waits for if that has changed.
+    fn news(&mut self, view: &View) -> Vec<String> {
+        let mut lines = Vec::new();
+        let shown =
+            view.timeline.iter().position(|step| Some((step.time, step.number)) == self.last_step);
+        for step in &view.timeline[shown.map_or(0, |position| position + 1)..] {
+            lines.push(view::headline(step.event, &step.reason, &step.message));
+            self.last_step = Some((step.time, step.number));
+            self.last_message.clone_from(&step.message);
+        }
+        let job = &view.job;
+        if !job.message.is_empty() && job.message != self.last_message {
+            lines.push(view::headline(
+                job.phase.as_str().to_lowercase(),
+                &job.reason,
+                &job.message,
+            ));
+            self.last_message.clone_from(&job.message);
+        }
+        let fresh = view.warnings.iter().filter(|warning| !self.warnings.contains(warning));
+        lines.extend(fresh.map(|warning| format!("warning: {warning}")));
+        self.warnings.clone_from(&view.warnings);
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use slipway_client::{EventName, Transition};
+
+    use super::*;
+
+    #[test]
+    fn each_step_and_each_new_reason_to_wait_is_shown_once() {
+        let step = |number, event| Transition {
+            number,
+            event,
+            phase: Phase::Pending,
+            reason: String::new(),
+            message: String::new(),
+            time: jiff::Timestamp::UNIX_EPOCH,
+        };
+        let mut progress = Progress::default();
+        let mut view = View { timeline: vec![step(1, EventName::Created)], ..View::default() };
+        assert_eq!(progress.news(&view), ["created"]);
+
+        (view.job.reason, view.job.message) = ("Unschedulable".into(), "no GPU".into());
+        assert_eq!(progress.news(&view), ["pending (Unschedulable): no GPU"]);
+        assert_eq!(progress.news(&view), [""; 0]);
+
+        view.job.message.clear();
+        view.timeline = vec![step(2, EventName::Running), step(3, EventName::Succeeded)];
+        assert_eq!(progress.news(&view), ["running", "succeeded"]);
+    }
+}

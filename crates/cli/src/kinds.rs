@@ -1,0 +1,181 @@
+//! All that the commands know about particular kinds. A new kind is a variant here, and the
+//! compiler then lists what it must answer.
+
+use std::fmt;
+
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_client::{JobStatus, Phase};
+use slipway_frameworks::Options;
+use slipway_resources::kinds::{Group, JOB_KINDS, JobKind, annotation};
+use slipway_resources::problem::{Problems, suggestion};
+
+use crate::view::View;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Training(&'static JobKind),
+}
+
+impl Kind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        JOB_KINDS.iter().map(Self::Training)
+    }
+
+    pub fn find(api_version: &str, kind: &str) -> Option<Self> {
+        JobKind::find(api_version, kind).map(Self::Training)
+    }
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Training(kind) => kind.api_resource(),
+        }
+    }
+
+    pub fn check(self, object: &Value) -> Problems {
+        match self {
+            Self::Training(kind) => slipway_frameworks::check(kind, object).problems,
+        }
+    }
+
+    /// The objects that a valid manifest gets.
+    pub fn render(self, object: &Value) -> Vec<Value> {
+        match self {
+            Self::Training(kind) => {
+                let job = slipway_frameworks::check(kind, object).job;
+                job.map(|job| job.render(&Options::default())).unwrap_or_default()
+            }
+        }
+    }
+
+    pub fn view(self, object: &DynamicObject) -> View {
+        match self {
+            Self::Training(_) => {
+                let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
+                training_view(View::new(self, object), status)
+            }
+        }
+    }
+
+    /// A merge patch that suspends or resumes.
+    pub fn suspension(self, suspend: bool) -> Value {
+        let Self::Training(kind) = self;
+        let annotations =
+            |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});
+        match kind.group {
+            Group::KubeDl => json!({"metadata": annotations(suspend.then_some("true"))}),
+            // The annotation holds a job of either group, so it must not outlast a resume.
+            Group::Kubeflow => {
+                json!({"metadata": annotations(None), "spec": {"runPolicy": {"suspend": suspend}}})
+            }
+        }
+    }
+
+    /// Selects the pods of the job with this name, and maybe those of a namesake.
+    pub fn pod_selector(self, name: &str) -> String {
+        let Self::Training(kind) = self;
+        let labels = kind.labels();
+        format!("{}={},{}={name}", labels.operator, kind.operator_name(), labels.job_name)
+    }
+
+    /// The role, in lower case, and the index of a pod that is a replica.
+    pub fn replica(self, pod: &impl ResourceExt) -> Option<(String, u32)> {
+        let Self::Training(kind) = self;
+        let index = pod.labels().get(kind.labels().replica_index);
+        let role = pod.labels().get(kind.labels().replica_type)?;
+        Some((role.clone(), index.and_then(|index| index.parse().ok()).unwrap_or(0)))
+    }
+
+    /// How to ask the server for all kinds, or for those that [`Kind::matching`] gave.
+    pub fn query(kinds: &[Self]) -> Option<String> {
+        match kinds {
+            [only] => Some(only.to_string()),
+            [first, ..] if kinds.len() < Self::all().count() => Some(first.resource().kind),
+            _ => None,
+        }
+    }
+
+    /// The kinds that a user may mean by `pytorchjob`, `PyTorchJobs.kubeflow.org` or
+    /// `pytorchjob.kubedl`.
+    pub fn matching(typed: &str) -> Result<Vec<Self>, String> {
+        let typed = typed.to_ascii_lowercase();
+        let (name, group) = typed.split_once('.').unwrap_or((&typed, ""));
+        let kinds = Self::all().filter(|kind| {
+            let resource = kind.resource();
+            let qualified = format!(".{}.{}.", resource.version, resource.group);
+            (resource.kind.eq_ignore_ascii_case(name) || resource.plural == name)
+                && (group.is_empty() || qualified.contains(&format!(".{group}.")))
+        });
+        let kinds: Vec<_> = kinds.collect();
+        if !kinds.is_empty() {
+            return Ok(kinds);
+        }
+        let names = |kind: Self| [kind.resource().kind.to_ascii_lowercase(), kind.to_string()];
+        let known: Vec<_> = Self::all().flat_map(names).collect();
+        let hint = suggestion(&typed, known.iter().map(String::as_str));
+        Err(format!("{typed:?} is not a kind of job{hint}"))
+    }
+}
+
+/// As kubectl names it: `pytorchjob.kubeflow.org`.
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resource = self.resource();
+        write!(f, "{}.{}", resource.kind.to_ascii_lowercase(), resource.group)
+    }
+}
+
+fn training_view(mut view: View, status: JobStatus) -> View {
+    let job = &mut view.job;
+    job.started_at = status.start_time.map(|time| time.0);
+    job.finished_at = status.completion_time.map(|time| time.0);
+    for role in status.replica_statuses.values() {
+        let add = |total: u32, count: i32| total.saturating_add_signed(count);
+        job.pods.active = add(job.pods.active, role.active);
+        job.pods.succeeded = add(job.pods.succeeded, role.succeeded);
+        job.pods.failed = add(job.pods.failed, role.failed);
+    }
+    if let Some(record) = status.slipway {
+        (job.phase, job.reason, job.message) = (record.phase, record.reason, record.message);
+        job.retries = record.retries;
+        (view.timeline, view.attempts) = (record.transitions, record.attempts);
+        view.warnings = record.warnings;
+    } else if let Some(last) = status.conditions.into_iter().rfind(|it| it.status == "True") {
+        // Another controller runs the job, or ran it before Slipway was installed.
+        job.phase = last.type_.parse().unwrap_or(Phase::Pending);
+        (job.reason, job.message) = (last.reason, last.message);
+    }
+    view
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matching(typed: &str) -> Vec<String> {
+        Kind::matching(typed).unwrap().iter().map(Kind::to_string).collect()
+    }
+
+    #[test]
+    fn a_kind_may_be_named_with_or_without_its_group() {
+        assert_eq!(matching("TFJobs"), ["tfjob.kubeflow.org", "tfjob.training.kubedl.io"]);
+        assert_eq!(matching("tfjobs.v1.kubeflow.org"), ["tfjob.kubeflow.org"]);
+        assert_eq!(matching("tfjob.kubedl"), ["tfjob.training.kubedl.io"]);
+        assert!(Kind::matching("jaxjob.kubedl").is_err());
+        assert!(Kind::matching("pytorchjb").unwrap_err().ends_with(r#"mean "pytorchjob"?"#));
+    }
+
+    #[test]
+    fn conditions_give_the_phase_of_a_job_that_another_controller_ran() {
+        let conditions = json!([
+            {"type": "Failed", "status": "True", "message": "out of retries"},
+            {"type": "Running", "status": "False"},
+        ]);
+        let object = json!({"metadata": {"name": "a"}, "status": {"conditions": conditions}});
+        let kind = Kind::Training(&JOB_KINDS[0]);
+        let job = kind.view(&serde_json::from_value(object).unwrap()).job;
+        assert_eq!((job.phase, &*job.message), (Phase::Failed, "out of retries"));
+    }
+}

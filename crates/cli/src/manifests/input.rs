@@ -1,0 +1,190 @@
+//! Reads and checks the files named with `-f`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path as FilePath, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
+use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
+use slipway_resources::problem::{Path, Problem, Problems, Severity, near_miss};
+
+use crate::kinds::Kind;
+use crate::terminal;
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+#[derive(clap::Args)]
+pub struct Files {
+    /// A YAML or JSON file, a directory of them, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    pub files: Vec<PathBuf>,
+    /// Read subdirectories too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+}
+
+/// One object, and where it came from.
+pub struct Input {
+    file: String,
+    pub document: Document,
+    /// None for an object that is not Slipway's to run.
+    pub kind: Option<Kind>,
+}
+
+impl Input {
+    /// The string at a JSON pointer, or nothing.
+    pub fn text(&self, pointer: &str) -> &str {
+        self.document.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Such as `job.yaml:12`.
+    pub fn place(&self, path: &Path) -> String {
+        format!("{}:{}", self.file, self.document.line_of(path))
+    }
+
+    /// Prints problems as a compiler does, and counts the errors.
+    pub fn report<'a>(&self, problems: impl IntoIterator<Item = &'a Problem>) -> usize {
+        let mut problems = Vec::from_iter(problems);
+        problems.sort_by_key(|problem| self.document.line_of(&problem.path));
+        for problem in &problems {
+            let severity = match problem.severity {
+                Severity::Error => "error",
+                Severity::Warning => "warning",
+            };
+            let text = problem.to_string().replace('\n', " ");
+            terminal::note(&format!("{}: {severity}: {text}", self.place(&problem.path)));
+        }
+        problems.iter().filter(|problem| problem.severity == Severity::Error).count()
+    }
+
+    fn new(file: String, mut document: Document) -> Self {
+        let text = |field: &str| document.object[field].as_str().unwrap_or_default();
+        let kind = Kind::find(text("apiVersion"), text("kind"));
+        if kind.is_some() {
+            drop_nulls(&mut document.object);
+        }
+        Self { file, document, kind }
+    }
+
+    fn check(&self) -> Problems {
+        if let Some(kind) = self.kind {
+            return kind.check(&self.document.object);
+        }
+        let mut problems = Problems::default();
+        for field in ["apiVersion", "kind"] {
+            let text = self.text(&format!("/{field}"));
+            if text.is_empty() {
+                problems.error(Path::of([field]), "is required, and must be a string");
+            } else if !text.is_ascii() {
+                problems.error(Path::of([field]), format!("{text:?} has characters outside ASCII"));
+            }
+        }
+        if !problems.has_errors() {
+            check_for_mistyped_job(self.text("/apiVersion"), self.text("/kind"), &mut problems);
+        }
+        problems
+    }
+}
+
+/// A job with a slip in its kind or version must not be passed over as some other object.
+fn check_for_mistyped_job(api_version: &str, kind: &str, problems: &mut Problems) {
+    let known: Vec<_> = Kind::all().map(Kind::resource).collect();
+    let same_version = known.iter().filter(|known| known.api_version == api_version);
+    let same_kind = known.iter().filter(|known| known.kind == kind);
+    let versions: Vec<_> = same_kind.map(|known| known.api_version.as_str()).collect();
+    if !versions.is_empty() {
+        let message =
+            format!("Slipway runs {kind} as {}, not as {api_version}", versions.join(" or "));
+        problems.error(Path::of(["apiVersion"]), message);
+    } else if let Some(meant) = near_miss(kind, same_version.map(|known| known.kind.as_str())) {
+        let message = format!("{api_version} has no kind {kind:?}; did you mean {meant:?}?");
+        problems.error(Path::of(["kind"]), message);
+    }
+}
+
+/// The API server drops a job's null fields too.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+impl Files {
+    /// Every object in the files. It prints all their problems, and fails if any is an error.
+    pub fn load(&self) -> anyhow::Result<Vec<Input>> {
+        let mut paths = Vec::new();
+        for path in &self.files {
+            if path.is_dir() {
+                self.list(path, &mut paths)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+            } else {
+                paths.push(path.clone());
+            }
+        }
+        let (mut inputs, mut errors) = (Vec::new(), 0);
+        for path in paths {
+            let (file, bytes) = read(&path)?;
+            let documents = manifest::read(&bytes).unwrap_or_else(|error| {
+                terminal::note(&format!("{file}:{}: error: {}", error.line, error.message));
+                errors += 1;
+                Vec::new()
+            });
+            for document in documents {
+                let input = Input::new(file.clone(), document);
+                errors +=
+                    input.report(input.document.warnings().iter().chain(input.check().iter()));
+                inputs.push(input);
+            }
+        }
+        if errors > 0 {
+            return Err(refusal(errors));
+        }
+        if inputs.is_empty() {
+            bail!("there are no objects in the input");
+        }
+        Ok(inputs)
+    }
+
+    fn list(&self, directory: &FilePath, paths: &mut Vec<PathBuf>) -> std::io::Result<()> {
+        let mut entries = directory.read_dir()?.collect::<Result<Vec<_>, _>>()?;
+        entries.sort_by_key(std::fs::DirEntry::file_name);
+        // Hidden files are editors' and other systems' copies, not manifests.
+        entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        for entry in entries {
+            let path = entry.path();
+            let extension = path.extension().unwrap_or_default();
+            if entry.file_type()?.is_dir() {
+                if self.recursive {
+                    self.list(&path, paths)?;
+                }
+            } else if EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+                paths.push(path);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn refusal(errors: usize) -> anyhow::Error {
+    anyhow!("the input has {errors} {}", if errors == 1 { "error" } else { "errors" })
+}
+
+/// A file's name for messages, and enough of it to tell whether it is too large.
+fn read(path: &FilePath) -> anyhow::Result<(String, Vec<u8>)> {
+    let limit = MAX_FILE_BYTES as u64 + 1;
+    let mut bytes = Vec::new();
+    let (name, outcome) = if path == "-" {
+        ("<stdin>".to_owned(), std::io::stdin().take(limit).read_to_end(&mut bytes))
+    } else {
+        let outcome = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+        (path.display().to_string(), outcome)
+    };
+    outcome.with_context(|| format!("cannot read {name}"))?;
+    Ok((name, bytes))
+}

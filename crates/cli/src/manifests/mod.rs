@@ -1,0 +1,65 @@
+//! `slipway validate` and `slipway render`, which need no cluster.
+
+pub mod input;
+
+use std::process::ExitCode;
+
+use self::input::Files;
+use crate::output::{self, Encoding};
+use crate::{target, terminal};
+
+#[derive(clap::Args)]
+pub struct RenderArgs {
+    #[command(flatten)]
+    files: Files,
+    /// The namespace of jobs that name none
+    #[arg(short, long, default_value = "default", value_parser = target::parse_name)]
+    namespace: String,
+    /// YAML documents, or one v1 List in JSON
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Encoding,
+}
+
+pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
+    let inputs = files.load()?;
+    for input in &inputs {
+        if let Some(kind) = input.kind {
+            let name = [input.text("/metadata/name"), input.text("/metadata/generateName")];
+            let name = name.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
+            terminal::print(&format!("{kind}/{name} is valid"))?;
+        }
+    }
+    note_other_kinds(&inputs);
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
+    let mut inputs = args.files.load()?;
+    let mut objects = Vec::new();
+    for input in &mut inputs {
+        let Some(kind) = input.kind else { continue };
+        if input.text("/metadata/namespace").is_empty() {
+            input.document.object["metadata"]["namespace"] = args.namespace.as_str().into();
+        }
+        objects.extend(kind.render(&input.document.object));
+    }
+    match args.output {
+        Encoding::Json => Encoding::Json.print(&output::list_of(&objects))?,
+        Encoding::Yaml => {
+            objects.iter().try_for_each(|object| Encoding::Yaml.print_next(object))?
+        }
+    }
+    note_other_kinds(&inputs);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn note_other_kinds(inputs: &[input::Input]) {
+    let others = inputs.iter().filter(|input| input.kind.is_none());
+    let kinds: std::collections::BTreeSet<_> = others.map(|input| input.text("/kind")).collect();
+    if !kinds.is_empty() {
+        terminal::note(&format!(
+            "passed over what is not a job: {}",
+            Vec::from_iter(kinds).join(", ")
+        ));
+    }
+}

@@ -1,0 +1,201 @@
+//! Finds the job that a user means by `NAME` or `KIND/NAME`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{anyhow, bail};
+use futures::future::join_all;
+use kube::api::{DynamicObject, ListParams};
+use kube::{Api, ResourceExt};
+use slipway_client::JobFilter;
+
+use crate::connection::{Cluster, Connection, INSTALL_CRDS, explain_server, status_code};
+use crate::kinds::Kind;
+use crate::terminal;
+use crate::view::View;
+
+const PAGE_SIZE: u32 = 500;
+
+/// A job as it is named on the command line.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub kinds: Vec<Kind>,
+    pub name: String,
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kinds, name) = match text.split_once('/') {
+            Some((kind, name)) => (Kind::matching(kind)?, name),
+            None => (Kind::all().collect(), text),
+        };
+        Ok(Self { kinds, name: parse_name(name)? })
+    }
+}
+
+/// Names become parts of URLs and selectors, so only what Kubernetes allows gets through.
+pub fn parse_name(name: &str) -> Result<String, String> {
+    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let valid = name.len() <= 253
+        && name.starts_with(alphanumeric)
+        && name.chars().all(|c| alphanumeric(c) || c == '-' || c == '.');
+    let rule = "a name has up to 253 lower-case letters, digits, '-' and '.'";
+    if valid { Ok(name.to_owned()) } else { Err(rule.to_owned()) }
+}
+
+/// A job that is in the cluster.
+pub struct Found {
+    pub kind: Kind,
+    pub object: DynamicObject,
+}
+
+impl Found {
+    pub fn api(&self, cluster: &Cluster) -> Api<DynamicObject> {
+        cluster.api(self.kind, &self.object.namespace().unwrap_or_default())
+    }
+
+    pub fn view(&self) -> View {
+        self.kind.view(&self.object)
+    }
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.object.name_any())
+    }
+}
+
+impl Target {
+    pub async fn get(&self, cluster: &Cluster) -> anyhow::Result<Found> {
+        self.find(cluster).await?.ok_or_else(|| anyhow!(self.not_found(&cluster.namespace)))
+    }
+
+    pub async fn find(&self, cluster: &Cluster) -> anyhow::Result<Option<Found>> {
+        let get = async |kind| match cluster.api(kind, &cluster.namespace).get(&self.name).await {
+            // A kind that is not served is "not found" too, but without the name.
+            Err(kube::Error::Api(status))
+                if status.code == 404
+                    && status.details.as_ref().is_some_and(|it| it.name == self.name) =>
+            {
+                Ok(Vec::new())
+            }
+            answer => Ok(vec![answer?]),
+        };
+        let (mut found, forbidden) = ask_each(cluster, &self.kinds, get).await?;
+        if found.len() > 1 {
+            let names: Vec<_> = found.iter().map(Found::to_string).collect();
+            bail!(
+                "{} jobs are named {}; say which one you mean:\n  {}",
+                found.len(),
+                self.name,
+                names.join("\n  ")
+            );
+        }
+        if found.is_empty() {
+            warn_of_forbidden(&forbidden);
+        }
+        Ok(found.pop())
+    }
+
+    /// The latest job of this name that history holds, for one that is no longer in the cluster.
+    pub async fn remembered(
+        &self,
+        connection: &Connection,
+        cluster: &Cluster,
+    ) -> anyhow::Result<View> {
+        let not_found = self.not_found(&cluster.namespace);
+        if connection.url.is_none() {
+            bail!("{not_found}; to look in history too, set --url or SLIPWAY_URL");
+        }
+        let look = async {
+            let (server, namespace) = connection.server().await?;
+            let mut filter = JobFilter::default();
+            (filter.namespace, filter.name) = (Some(namespace), Some(self.name.clone()));
+            (filter.kind, filter.page_size) = (Kind::query(&self.kinds), Some(1));
+            let Some(job) = server.jobs(&filter).await.map_err(explain_server)?.items.pop() else {
+                return Ok(None);
+            };
+            anyhow::Ok(Some(View::from_history(&server, job).await.map_err(explain_server)?))
+        };
+        let view = look
+            .await
+            .map_err(|error| error.context(format!("{not_found}, and history cannot be read")))?;
+        view.ok_or_else(|| anyhow!("{not_found}, now or in history"))
+    }
+
+    pub fn not_found(&self, namespace: &str) -> String {
+        format!("there is no job {} in the namespace {namespace}", self.name)
+    }
+}
+
+/// The jobs of these kinds in one namespace or all, by namespace and name.
+pub async fn list(
+    cluster: &Cluster,
+    kinds: &[Kind],
+    all_namespaces: bool,
+    selector: Option<&str>,
+) -> anyhow::Result<Vec<Found>> {
+    let list = async |kind: Kind| {
+        let resource = kind.resource();
+        let api = if all_namespaces {
+            Api::<DynamicObject>::all_with(cluster.client.clone(), &resource)
+        } else {
+            cluster.api(kind, &cluster.namespace)
+        };
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.label_selector = selector.map(str::to_owned);
+        let mut objects = Vec::new();
+        loop {
+            let page = api.list(&params).await?;
+            objects.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    };
+    let (mut found, forbidden) = ask_each(cluster, kinds, list).await?;
+    warn_of_forbidden(&forbidden);
+    found.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any()));
+    Ok(found)
+}
+
+/// Asks about every kind at once. Kinds that are not served are passed over, and those that are
+/// forbidden are returned, as long as one kind gives an answer.
+async fn ask_each(
+    cluster: &Cluster,
+    kinds: &[Kind],
+    ask: impl AsyncFn(Kind) -> kube::Result<Vec<DynamicObject>>,
+) -> anyhow::Result<(Vec<Found>, Vec<Kind>)> {
+    let answers = join_all(kinds.iter().map(|kind| ask(*kind))).await;
+    let (mut found, mut forbidden) = (Vec::new(), Vec::new());
+    let (mut answered, mut refusal) = (false, None);
+    for (&kind, answer) in kinds.iter().zip(answers) {
+        match answer {
+            Ok(objects) => {
+                answered = true;
+                found.extend(objects.into_iter().map(|object| Found { kind, object }));
+            }
+            Err(error) if status_code(&error) == Some(404) => {}
+            Err(error) if status_code(&error) == Some(403) => {
+                forbidden.push(kind);
+                refusal.get_or_insert(error);
+            }
+            Err(error) => return Err(cluster.explain(error)),
+        }
+    }
+    match refusal {
+        _ if answered => Ok((found, forbidden)),
+        Some(error) => Err(cluster.explain(error)),
+        None => bail!("the cluster lacks the CRDs for these jobs; {INSTALL_CRDS}"),
+    }
+}
+
+fn warn_of_forbidden(kinds: &[Kind]) {
+    let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
+    if !names.is_empty() {
+        terminal::note(&format!("warning: you may not read {}", names.join(", ")));
+    }
+}

@@ -1,0 +1,118 @@
+//! A job as the commands show it, whether it comes from the cluster or from history.
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use slipway_client::{Attempt, Error, Event, Job, Outcome, Phase, Server, Transition};
+
+use crate::kinds::Kind;
+
+#[derive(Default)]
+pub struct View {
+    pub job: Job,
+    pub timeline: Vec<Transition>,
+    pub attempts: Vec<Attempt>,
+    pub warnings: Vec<String>,
+}
+
+impl View {
+    /// What an object's metadata tells. [`Kind::view`] adds its status.
+    pub fn new(kind: Kind, object: &DynamicObject) -> Self {
+        let resource = kind.resource();
+        let job = Job {
+            uid: object.uid().unwrap_or_default(),
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            api_version: resource.api_version,
+            kind: resource.kind,
+            labels: object.labels().clone(),
+            created_at: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            ..Job::default()
+        };
+        Self { job, ..Self::default() }
+    }
+
+    pub async fn from_history(server: &Server, job: Job) -> Result<Self, Error> {
+        let (events, attempts) =
+            tokio::try_join!(server.job_events(&job.uid), server.attempts(&job.uid))?;
+        let timeline = events.into_iter().filter_map(transition).collect();
+        Ok(Self { job, timeline, attempts, warnings: Vec::new() })
+    }
+
+    /// The attempt that failed first: in a distributed job the later failures are mostly its echo.
+    pub fn likely_cause(&self) -> Option<&Attempt> {
+        let first = |outcome| {
+            let attempts = self.attempts.iter().filter(|attempt| attempt.outcome == outcome);
+            attempts.min_by_key(|attempt| attempt.finished_at)
+        };
+        let cause = first(Outcome::Failed).or_else(|| first(Outcome::Disrupted));
+        cause.filter(|_| self.job.phase != Phase::Succeeded)
+    }
+}
+
+fn transition(event: Event) -> Option<Transition> {
+    Some(Transition {
+        number: event.data.sequence,
+        event: event.name().parse().ok()?,
+        phase: event.data.phase,
+        reason: event.data.reason,
+        message: event.data.message,
+        time: event.time,
+    })
+}
+
+/// Such as `Failed (BackoffLimitExceeded): worker 1 exited with code 3`.
+pub fn headline(state: impl std::fmt::Display, reason: &str, message: &str) -> String {
+    let mut line = state.to_string();
+    if !reason.is_empty() && !reason.eq_ignore_ascii_case(&line) {
+        line += &format!(" ({reason})");
+    }
+    if !message.is_empty() {
+        line += &format!(": {message}");
+    }
+    line
+}
+
+/// One attempt in a sentence, with the container's last words on the lines below.
+pub fn account(attempt: &Attempt) -> String {
+    let Attempt { pod, number, .. } = attempt;
+    let mut text =
+        format!("pod {pod}, attempt {number}, {}", attempt.outcome.as_str().to_lowercase());
+    if let Some(code) = attempt.exit_code {
+        text += &format!(" with exit code {code}");
+    }
+    if !attempt.reason.is_empty() {
+        text += &format!(" ({})", attempt.reason);
+    }
+    if let Some(node) = &attempt.node {
+        text += &format!(" on node {node}");
+    }
+    attempt.message.lines().fold(text, |text, line| format!("{text}\n  | {line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_cause_is_the_earliest_failure_unless_the_job_succeeded() {
+        let attempt = |pod: &str, outcome: &str, second: u8| {
+            json!({
+                "role": "Worker", "index": 0, "number": 1, "pod": pod, "outcome": outcome,
+                "exitCode": 3, "message": "no data", "finishedAt": format!("2030-01-01T00:00:0{second}Z"),
+            })
+        };
+        let attempts = json!([
+            attempt("echo", "Failed", 3),
+            attempt("evicted", "Disrupted", 1),
+            attempt("root", "Failed", 2)
+        ]);
+        let mut view =
+            View { attempts: serde_json::from_value(attempts).unwrap(), ..View::default() };
+        let cause = account(view.likely_cause().unwrap());
+        assert_eq!(cause, "pod root, attempt 1, failed with exit code 3\n  | no data");
+        view.job.phase = Phase::Succeeded;
+        assert!(view.likely_cause().is_none());
+    }
+}

@@ -1,0 +1,100 @@
+use std::fs;
+
+use serde_json::Value;
+use slipway_resources::manifest;
+
+use crate::{JOB, run};
+
+const CONFIG_MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}\n";
+
+#[test]
+fn every_problem_has_its_file_line_and_field() {
+    let bad =
+        JOB.replace("replicas: 2", "replica: 2") + "            args: [1]\n            evn: []\n";
+    let ran = run(&["validate", "-f", "-"], format!("{CONFIG_MAP}---\n{bad}"));
+    let worker = "spec.jaxReplicaSpecs.Worker";
+    let container = format!("{worker}.template.spec.containers[0]");
+    let expected = [
+        format!(r#"<stdin>:10: error: {worker}.replica: unknown field; did you mean "replicas"?"#),
+        format!(
+            "<stdin>:16: error: {container}.args[0]: must be a string, not the number 1; put it in quotes"
+        ),
+        format!(r#"<stdin>:17: warning: {container}.evn: unknown field; did you mean "env"?"#),
+        "error: the input has 2 errors".to_owned(),
+    ];
+    assert_eq!(Vec::from_iter(ran.stderr.lines()), expected);
+    assert_eq!((ran.code, &*ran.stdout), (1, ""));
+}
+
+#[test]
+fn a_mistyped_job_is_not_passed_over_as_another_kind() {
+    for (right, wrong, message) in [
+        (
+            "JAXJob",
+            "JaxJob",
+            r#":2: error: kind: kubeflow.org/v1 has no kind "JaxJob"; did you mean "JAXJob"?"#,
+        ),
+        ("org/v1", "org/v2", ":1: error: apiVersion: Slipway runs JAXJob as kubeflow.org/v1"),
+        ("kind:", "knid:", ":1: error: kind: is required"),
+    ] {
+        let ran = run(&["validate", "-f", "-"], JOB.replace(right, wrong));
+        assert!(ran.code == 1 && ran.stderr.contains(message), "{ran:?}");
+    }
+}
+
+#[test]
+fn directories_are_read_in_order_and_other_files_are_left_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::create_dir(directory.path().join("more")).unwrap();
+    for (file, text) in [
+        ("b.yml", JOB.replace("sum", "b")),
+        ("a.YAML", format!("{CONFIG_MAP}---\n{}", JOB.replace("sum", "a"))),
+        ("more/c.yaml", JOB.replace("sum", "c")),
+        ("README.md", "not: [yaml".to_owned()),
+        ("._a.yaml", "\0".to_owned()),
+    ] {
+        fs::write(directory.path().join(file), text).unwrap();
+    }
+    let path = directory.path().to_str().unwrap();
+    let valid = |names: &str| {
+        String::from_iter(
+            names.chars().map(|name| format!("jaxjob.kubeflow.org/{name} is valid\n")),
+        )
+    };
+    assert_eq!(run(&["validate", "-f", path], "").stdout, valid("ab"));
+    assert_eq!(
+        run(&["validate", "-R", "-f", path, "-f", "-"], JOB.replace("sum", "d")).stdout,
+        valid("abcd")
+    );
+}
+
+#[test]
+fn render_gives_the_same_objects_in_yaml_and_json() {
+    // Each of these changes its meaning if it is written without quotes.
+    let args = r#"["no", "0644", "1e3", "1_000", "a\n\n", " b\n c", "\e[1m\u202e"]"#;
+    let input = format!("{CONFIG_MAP}---\n{JOB}            args: {args}\n");
+    let list = run(&["render", "-f", "-", "-n", "team", "-o", "json"], &input).stdout;
+    let list: Value = serde_json::from_str(&list).unwrap();
+    assert_eq!([&list["apiVersion"], &list["kind"]], ["v1", "List"]);
+    let items = list["items"].as_array().unwrap();
+    let pods = items.iter().filter(|item| item["kind"] == "Pod").map(|pod| &pod["metadata"]);
+    let names = Vec::from_iter(pods.map(|pod| [&pod["namespace"], &pod["name"]]));
+    assert_eq!(names, [["team", "sum-worker-0"], ["team", "sum-worker-1"]]);
+
+    let yaml = run(&["render", "-f", "-", "-n", "team"], &input).stdout;
+    let documents = manifest::read(yaml.as_bytes()).unwrap();
+    assert_eq!(&Vec::from_iter(documents.into_iter().map(|document| document.object)), items);
+}
+
+#[test]
+fn a_manifests_control_characters_never_reach_the_terminal() {
+    let ran = run(&["validate", "-f", "-"], format!("{JOB}\"\\e]0;title\\a\\r\\nforged\": 1\n"));
+    assert!(ran.stderr.contains(r"\u001b]0;title\u0007\u000d forged: unknown field"), "{ran:?}");
+}
+
+#[test]
+fn submit_refuses_a_bad_manifest_before_it_looks_for_a_cluster() {
+    let ran = run(&["submit", "-f", "-"], JOB.replace("replicas: 2", "replicas: two"));
+    assert!(ran.code == 1 && ran.stderr.starts_with("<stdin>:8: error: "), "{ran:?}");
+    assert!(ran.stderr.ends_with("nothing was applied\n"), "{ran:?}");
+}

@@ -1,0 +1,60 @@
+//! The Rust client.
+
+use std::pin::pin;
+
+use futures::TryStreamExt;
+use kube::api::{Patch, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use slipway_client::training::{kubedl, kubeflow};
+use slipway_client::{Credentials, Error, EventFilter, JobFilter, Outcome, Phase, Server};
+use slipway_tests::{Cluster, Private, Shape};
+
+use super::{KUBEDL, KUBEFLOW, job};
+
+#[tokio::test]
+async fn a_typed_job_is_run_waited_for_and_found_in_history() {
+    let cluster = Cluster::shared().await;
+    let jobs = Api::<kubeflow::TFJob>::default_namespaced(cluster.client.clone());
+    let typed = serde_json::from_value(job(KUBEFLOW, "typed", 1, "true")).unwrap();
+    let created = jobs.create(&PostParams::default(), &typed).await.unwrap();
+    let finished = slipway_client::wait(&jobs, &created).await.unwrap();
+    assert_eq!(finished.status.unwrap().slipway.unwrap().phase, Phase::Succeeded);
+
+    let credentials = Credentials::token(&cluster.access.token).unwrap();
+    let server = Server::new(&cluster.access.url, credentials).unwrap();
+    let uid = created.uid().unwrap();
+    let mut filter = EventFilter::default();
+    (filter.uid, filter.follow) = (Some(uid.clone()), true);
+    let mut events = pin!(server.events(filter).await.unwrap());
+    while events.try_next().await.unwrap().unwrap().1.name() != "succeeded" {}
+
+    let mut filter = JobFilter::default();
+    filter.namespace = Some(cluster.namespace.clone());
+    assert_eq!(server.jobs(&filter).await.unwrap().items[0].uid, uid);
+    assert_eq!(server.attempts(&uid).await.unwrap()[0].outcome, Outcome::Succeeded);
+    assert_eq!(server.manifest(&uid).await.unwrap()["spec"], json!(created.spec));
+    assert_eq!(server.job("no/such?uid").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn waiting_is_for_one_job_and_not_for_its_namesake() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let jobs = Api::<kubedl::TFJob>::default_namespaced(cluster.client.clone());
+    let manifest = job(KUBEDL, "a", 1, "true");
+    let typed = serde_json::from_value(manifest.clone()).unwrap();
+    let first = jobs.create(&PostParams::default(), &typed).await.unwrap();
+    assert_eq!(json!(first.spec), manifest["spec"]);
+
+    let mut versions = pin!(slipway_client::watch(&jobs, &first));
+    assert_eq!(versions.try_next().await.unwrap().as_ref(), Some(&first));
+    jobs.delete("a", &Default::default()).await.unwrap();
+    assert_eq!(versions.try_collect::<Vec<_>>().await.unwrap().len(), 1);
+    assert!(matches!(slipway_client::wait(&jobs, &first).await, Err(Error::Deleted)));
+
+    let second = jobs.create(&PostParams::default(), &typed).await.unwrap();
+    let failed = json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}});
+    let failed = jobs.patch_status("a", &Default::default(), &Patch::Merge(failed)).await.unwrap();
+    assert!(matches!(slipway_client::wait(&jobs, &first).await, Err(Error::Deleted)));
+    assert_eq!(slipway_client::wait(&jobs, &second).await.unwrap(), failed);
+}
