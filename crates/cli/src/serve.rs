@@ -14,6 +14,8 @@ pub struct Args {
 enum Services {
     /// Every service, in one process
     All(Serve<All>),
+    /// Run training jobs
+    Training(Serve<Training>),
     /// Write history and publish events
     Status(Serve<Status>),
     /// Serve history and the live stream of events over HTTP
@@ -23,6 +25,7 @@ enum Services {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.services {
         Services::All(all) => all.run("slipway").await,
+        Services::Training(training) => training.run("slipway-training").await,
         Services::Status(status) => status.run("slipway-status").await,
         Services::Server(server) => server.run("slipway-server").await,
     }
@@ -54,12 +57,27 @@ struct All {
     // The status service shares the server's database settings.
     #[command(flatten)]
     server: Server,
+    #[command(flatten)]
+    training: Training,
 }
 
 impl Start for All {
     async fn start(self, process: &mut Process) {
         Status { database: self.server.database.clone() }.start(process).await;
         self.server.start(process).await;
+        self.training.start(process).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Training {
+    #[command(flatten)]
+    settings: slipway_training::Settings,
+}
+
+impl Start for Training {
+    async fn start(self, process: &mut Process) {
+        process.spawn("training", |context| slipway_training::run(context, self.settings)).await;
     }
 }
 

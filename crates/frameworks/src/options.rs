@@ -1,25 +1,38 @@
 //! The operator's settings that shape a job's objects.
 
-/// The defaults are upstream's, so that images already mirrored into a cluster keep working.
-#[derive(Clone, Debug)]
+const WAIT_IMAGE: &str = "alpine:3.10";
+const WAIT_TRIES: u32 = 1800;
+
+/// The default images are upstream's, so that those already mirrored into a cluster keep working.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct Options {
-    /// The image of the init container in which PyTorch workers wait for their master.
+    /// The image of the init container in which PyTorch workers wait for their master
+    #[arg(long, env = "SLIPWAY_WAIT_IMAGE", default_value = WAIT_IMAGE)]
     pub wait_image: String,
-    /// How many lookups it makes, a second apart, before it fails. 0 leaves the container out.
+
+    /// How many lookups it makes, a second apart, before it fails; 0 leaves the container out
+    #[arg(long, env = "SLIPWAY_WAIT_TRIES", default_value_t = WAIT_TRIES)]
     pub wait_tries: u32,
-    /// The image that copies kubectl into an MPI launcher, in place of each group's own.
+
+    /// The image that copies kubectl into an MPI launcher [default: upstream's, for each group]
+    #[arg(long, env = "SLIPWAY_KUBECTL_DELIVERY_IMAGE")]
     pub kubectl_delivery_image: Option<String>,
-    /// `volcano`, or the name of a scheduler built on scheduler-plugins.
+
+    /// Make PodGroups for this scheduler: volcano, or one built on scheduler-plugins
+    #[arg(long = "gang-scheduler-name", env = "SLIPWAY_GANG_SCHEDULER_NAME")]
     pub gang_scheduler: Option<String>,
-    /// Ends the host names that are written out in full.
+
+    /// Ends the host names that TensorFlow and Mars are given, such as cluster.local
+    #[arg(long, env = "SLIPWAY_CLUSTER_DOMAIN")]
     pub cluster_domain: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
-            wait_image: "alpine:3.10".to_owned(),
-            wait_tries: 1800,
+            wait_image: WAIT_IMAGE.to_owned(),
+            wait_tries: WAIT_TRIES,
             kubectl_delivery_image: None,
             gang_scheduler: None,
             cluster_domain: None,

@@ -16,7 +16,7 @@ use slipway_runtime::Backoff;
 use tokio::sync::watch;
 
 use crate::api::Kube;
-use crate::object::{Key, View, Wire};
+use crate::object::{Key, Meta, View, Wire};
 
 /// Bounds the memory that one page of a list takes.
 const PAGE_SIZE: u32 = 250;
@@ -110,6 +110,15 @@ impl<T: View> Cache<T> {
         let held = contents.objects.get_mut(key).and_then(|group| group.get_mut(name));
         if let Some(held) = held.filter(|held| held.meta().uid == uid) {
             Arc::make_mut(held).meta_mut().deleting = true;
+        }
+    }
+
+    /// Drops an object that the API server has said is gone, ahead of the watch.
+    pub fn forget(&self, key: &Key, gone: &Meta) {
+        let mut contents = self.contents.lock();
+        let held = contents.held(key, &gone.name).filter(|held| held.meta().uid == gone.uid);
+        if let Some(held) = held.map(|held| T::clone(held)) {
+            contents.take(key, &held);
         }
     }
 
@@ -222,17 +231,20 @@ impl<T: View> Contents<T> {
 
     fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
         self.watermark = self.watermark.max(object.meta().version);
-        if let Some(group) = self.objects.get_mut(&key) {
-            let name = object.meta().name.clone();
-            if let Some(held) = group.get(&name).filter(|held| is_same(&***held, &object)) {
-                object.inherit(held);
-                group.remove(&name);
-            }
-            if group.is_empty() {
-                self.objects.remove(&key);
-            }
+        if let Some(held) = self.take(&key, &object) {
+            object.inherit(&held);
         }
         Change { key, object: Arc::new(object), gone: true }
+    }
+
+    fn take(&mut self, key: &Key, object: &T) -> Option<Arc<T>> {
+        let (group, name) = (self.objects.get_mut(key)?, &object.meta().name);
+        group.get(name).filter(|held| is_same(&***held, object))?;
+        let held = group.remove(name);
+        if group.is_empty() {
+            self.objects.remove(key);
+        }
+        held
     }
 
     /// A list is the truth even where its versions are lower, as they are after etcd is restored.

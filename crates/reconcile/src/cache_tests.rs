@@ -1,5 +1,4 @@
 use super::*;
-use crate::object::Meta;
 
 #[derive(Clone, Debug)]
 struct Thing(Meta);

@@ -1,0 +1,157 @@
+//! Creating objects, and telling why the API server would not.
+
+use serde_json::{Value, json};
+use slipway_frameworks::{Extra, Job, Launch, Ownership};
+use slipway_reconcile::{ApiError, Cache, View, Wire};
+
+use super::Apply;
+use super::tally::Done;
+use crate::memory::{Cause, ObjectId};
+use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
+use crate::plan::{Action, Slot, extra_id};
+use crate::service::resource_of;
+
+impl Apply<'_> {
+    pub(super) async fn create(&self, view: &JobView, action: Action) -> Result<Done, ApiError> {
+        let Some(job) = self.job else { return Ok(Done::Nothing) };
+        let (replicas, options) = (self.replicas(), &self.engine.rules.options);
+        let name = |(role, index): Slot| job.pod_name(job.roles[role].replica(index));
+        match action {
+            Action::CreatePod { slot, launch, retries, gated } => {
+                let pod = self.pod(job, slot, &launch, retries, gated);
+                self.create_owned(&replicas.pods, ObjectId::pod(name(slot)), &pod, view).await
+            }
+            Action::ProbePod(slot) => {
+                let (id, pod) =
+                    (ObjectId::pod(name(slot)), self.pod(job, slot, &Launch::default(), 0, false));
+                match self.objects(&replicas.pods).try_create(&pod).await {
+                    Ok(()) => Ok(Done::Confirmed(id)),
+                    Err(error) => refusal(id, error),
+                }
+            }
+            Action::CreateService(slot @ (role, index)) => {
+                let service = job.service(job.roles[role].replica(index), options);
+                self.create_owned(&replicas.services, ObjectId::service(name(slot)), &service, view)
+                    .await
+            }
+            Action::CreateRun(run) => {
+                let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+                let id = ObjectId { kind: job.kind.kind(), name };
+                self.create_owned(&self.controller.jobs, id, &run, view).await
+            }
+            Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
+                self.create_shared(&extra).await
+            }
+            Action::CreateExtra(extra) => {
+                let cache = self.engine.extras(extra.kind).await;
+                match self.create_owned(&cache, extra_id(&extra), &extra.object, view).await? {
+                    // The operator that ran the job before made it, without our label.
+                    Done::Unseen(_) => self.update(&extra).await,
+                    done => Ok(done),
+                }
+            }
+            Action::UpdateExtra(extra) => self.update(&extra).await,
+            Action::Edit(..) | Action::Inquire(_) | Action::Delete(..) => Ok(Done::Nothing),
+        }
+    }
+
+    fn pod(
+        &self,
+        job: &Job,
+        (role, index): Slot,
+        launch: &Launch,
+        retries: u32,
+        gated: bool,
+    ) -> Value {
+        let mut pod = job.pod(job.roles[role].replica(index), launch, &self.engine.rules.options);
+        pod["metadata"]["annotations"][RETRIES] = retries.to_string().into();
+        push(&mut pod["metadata"]["finalizers"], json!(FINALIZER));
+        if gated {
+            push(&mut pod["spec"]["schedulingGates"], json!({"name": GATE}));
+        }
+        pod
+    }
+
+    async fn create_owned<T: View>(
+        &self,
+        cache: &Cache<T>,
+        id: ObjectId,
+        object: &Value,
+        owner: &JobView,
+    ) -> Result<Done, ApiError> {
+        let objects = self.objects(cache);
+        let error = match objects.create(object).await {
+            Ok(created) => {
+                return Ok(cache
+                    .absorb(created)
+                    .map_or(Done::Unseen(id.clone()), |_| Done::Created(id)));
+            }
+            Err(error) => error,
+        };
+        if !is_name_taken(&error) {
+            return refusal(id, error);
+        }
+        match objects.get::<Wire<T::Spec, T::Status>>(&id.name).await? {
+            Some(found) if found.meta().is_owned_by(&owner.meta.uid) => {
+                cache.absorb(found);
+                Ok(Done::Unseen(id))
+            }
+            Some(_) => refusal(id, error),
+            None => Ok(Done::Unseen(id)),
+        }
+    }
+
+    async fn update(&self, extra: &Extra) -> Result<Done, ApiError> {
+        let cache = self.engine.extras(extra.kind).await;
+        match self.objects(&cache).apply(extra.name(), &extra.object).await {
+            Ok(updated) => Ok(cache
+                .absorb(updated)
+                .map_or(Done::Unseen(extra_id(extra)), |_| Done::Updated(extra_id(extra)))),
+            Err(error) => refusal(extra_id(extra), error),
+        }
+    }
+
+    async fn create_shared(&self, extra: &Extra) -> Result<Done, ApiError> {
+        let (id, resource) = (extra_id(extra), resource_of(extra.kind));
+        let objects = self.engine.kube.objects(&resource, &self.key.namespace);
+        let made = match objects.get::<Value>(extra.name()).await {
+            Ok(None) => objects.create::<Value>(&extra.object).await.map(drop),
+            found => found.map(drop),
+        };
+        match made {
+            Err(error) if !is_name_taken(&error) => refusal(id, error),
+            _ => Ok(Done::Confirmed(id)),
+        }
+    }
+}
+
+fn push(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(items) => items.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+fn is_name_taken(error: &ApiError) -> bool {
+    matches!(error, ApiError::Refused(status) if status.is_already_exists())
+}
+
+/// An answer is something to show and plan with. No answer is only a reason to try again.
+fn refusal(id: ObjectId, error: ApiError) -> Result<Done, ApiError> {
+    let message = error.to_string();
+    let (cause, message) = match error.code() {
+        None => return Err(error),
+        // Webhooks answer with any code, and may change their minds.
+        Some(400..=499) if message.contains("admission webhook") => (Cause::Forbidden, message),
+        Some(400 | 413 | 422) => (Cause::Invalid, message),
+        Some(403) => (Cause::Forbidden, message),
+        Some(404) if !message.starts_with("namespaces ") => {
+            (Cause::NotInstalled, format!("the {} CRD is not installed in this cluster", id.kind))
+        }
+        Some(409) if is_name_taken(&error) => {
+            (Cause::Taken, "something else has that name".to_owned())
+        }
+        Some(_) => (Cause::Passing, message),
+    };
+    Ok(Done::Refused(id, cause, message))
+}

@@ -1,0 +1,206 @@
+//! Carries a plan out: first the status, which also proves that the plan was made from the job as
+//! it is, and only then the actions.
+
+mod create;
+mod tally;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use serde_json::{Value, json};
+use slipway_frameworks::Job;
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, Wire, journal};
+
+use self::tally::{Done, Tally};
+use crate::controller::Controller;
+use crate::memory::{Clue, Memory};
+use crate::observe::{FINALIZER, GATE, JobView, PodView};
+use crate::plan::{Action, Edit, Plan, Target};
+use crate::service::{Engine, Replicas};
+
+/// One job's share of the requests in flight.
+pub const CONCURRENT_REQUESTS: usize = 16;
+
+pub struct Apply<'a> {
+    pub engine: &'a Arc<Engine>,
+    pub controller: &'a Controller,
+    pub key: &'a Key,
+    pub job: Option<&'a Job>,
+}
+
+impl Apply<'_> {
+    /// Writes the plan's status on condition that the job is unchanged, or if there is none to
+    /// write and something to do, reads the job afresh. `None` means that the plan is out of date.
+    pub async fn confirm(
+        &self,
+        view: Arc<JobView>,
+        plan: &mut Plan,
+    ) -> Result<Option<Arc<JobView>>, ApiError> {
+        let (cache, jobs) = (&self.controller.jobs, self.objects(&self.controller.jobs));
+        let Some(status) = plan.status.take() else {
+            // What is on record stays on record, so a release is right however old the view is.
+            let is_harmless = |action: &Action| {
+                matches!(action, Action::Edit(_, Edit::Release) | Action::Inquire(_))
+            };
+            if plan.actions.iter().all(is_harmless) {
+                return Ok(Some(view));
+            }
+            let actual = jobs.get::<Wire<Value, Value>>(&self.key.name).await?;
+            return Ok(actual
+                .is_some_and(|job| job.meta().version == view.meta.version)
+                .then_some(view));
+        };
+        let written = match jobs.write_status(&view.meta, json!(status)).await {
+            Ok(written) => cache.absorb(written),
+            Err(error) if error.is_conflict() || error.is_not_found() => None,
+            Err(error) => return Err(error),
+        };
+        let Some(written) = written else { return Ok(None) };
+        let Some(record) = &written.status.slipway else {
+            let advice = "the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`";
+            return Err(ApiError::Unanswered(advice.to_owned()));
+        };
+        if view.record().is_none_or(|before| before.phase != record.phase) {
+            let (kind, phase, reason) = (self.controller.kind.kind(), record.phase, &record.reason);
+            tracing::info!(job = %self.key, kind, %phase, reason, "the job's phase changed");
+        }
+        for notice in plan.notices.drain(..) {
+            self.engine.recorder.record(cache.resource(), self.key, &written.meta, notice);
+        }
+        Ok(Some(written))
+    }
+
+    pub async fn act(
+        &self,
+        view: &JobView,
+        actions: Vec<Action>,
+        memory: &mut Memory,
+    ) -> Result<(), ApiError> {
+        // After one refusal, the other pods would only be refused too.
+        let refused = &AtomicBool::new(false);
+        let perform = async |action: Action| {
+            let is_bulk = matches!(action, Action::CreatePod { .. } | Action::CreateService(_));
+            if is_bulk && refused.load(Ordering::Relaxed) {
+                return Ok(Done::Nothing);
+            }
+            let done = self.perform(view, action).await;
+            refused.fetch_or(is_bulk && !matches!(done, Ok(Done::Created(_))), Ordering::Relaxed);
+            done
+        };
+        let results =
+            futures::stream::iter(actions).map(perform).buffer_unordered(CONCURRENT_REQUESTS);
+        let tally: Tally = results.collect().await;
+        for notice in tally.notices() {
+            self.engine.recorder.record(
+                self.controller.jobs.resource(),
+                self.key,
+                &view.meta,
+                notice,
+            );
+        }
+        tally.remember(memory)
+    }
+
+    async fn perform(&self, view: &JobView, action: Action) -> Result<Done, ApiError> {
+        match action {
+            Action::Edit(pod, edit) => {
+                edit_pod(self.engine, &self.replicas().pods, self.key, &pod, edit)
+                    .await
+                    .map(|()| Done::Nothing)
+            }
+            Action::Delete(target, object) => self.delete(target, object).await,
+            Action::Inquire(pod) => Ok(Done::Inquired(self.inquire(pod).await)),
+            creation => self.create(view, creation).await,
+        }
+    }
+
+    async fn delete(&self, target: Target, object: Meta) -> Result<Done, ApiError> {
+        let Replicas { pods, services } = self.replicas();
+        match target {
+            Target::Pod => self.delete_from(pods, self.key, &object, None).await?,
+            Target::PodByForce => {
+                self.delete_from(pods, self.key, &object, Some(0)).await?;
+                // The next pass must see that the grace period is gone, or it would ask again.
+                self.objects(pods).get(&object.name).await?.map(|pod| pods.absorb(pod));
+            }
+            Target::Service => self.delete_from(services, self.key, &object, None).await?,
+            Target::Extra(kind) => {
+                self.delete_from(&*self.engine.extras(kind).await, self.key, &object, None).await?
+            }
+            Target::Job => {
+                let key = Key::new(&self.key.namespace, &object.name);
+                self.delete_from(&self.controller.jobs, &key, &object, None).await?;
+            }
+        }
+        Ok(Done::Deleted(target, object.name))
+    }
+
+    async fn delete_from<T: View>(
+        &self,
+        cache: &Cache<T>,
+        key: &Key,
+        object: &Meta,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        self.objects(cache).delete(object, grace_period_seconds).await?;
+        cache.mark_deleting(key, &object.name, &object.uid);
+        Ok(())
+    }
+
+    /// Finding nothing is no error: the job only has less to say about its wait.
+    async fn inquire(&self, pod: Meta) -> Clue {
+        let fields =
+            format!("involvedObject.name={},involvedObject.uid={},type=Warning", pod.name, pod.uid);
+        let (resource, query) =
+            (ApiResource::erase::<Event>(&()), ListParams::default().fields(&fields));
+        let events = self.engine.kube.objects(&resource, &self.key.namespace);
+        let events = events
+            .list::<ObjectList<Event>>(&query)
+            .await
+            .map(|list| list.items)
+            .unwrap_or_default();
+        let by_kubelet =
+            events.into_iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+        let latest = by_kubelet.max_by_key(|event| event.last_timestamp.clone());
+        let warning =
+            latest.and_then(|event| Some((journal::head(&event.reason?, 100), event.message?)));
+        Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
+    }
+
+    fn replicas(&self) -> &Replicas {
+        &self.engine.replicas[&self.controller.kind.group]
+    }
+
+    fn objects<'a, T: View>(&'a self, cache: &'a Cache<T>) -> Objects<'a> {
+        self.engine.kube.objects(cache.resource(), &self.key.namespace)
+    }
+}
+
+pub async fn edit_pod(
+    engine: &Engine,
+    cache: &Cache<PodView>,
+    key: &Key,
+    pod: &Meta,
+    edit: Edit,
+) -> Result<(), ApiError> {
+    let patch = match edit {
+        Edit::Hold => json!({"metadata": {"finalizers": [FINALIZER]}}),
+        Edit::Release => json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}),
+        Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
+        Edit::Halt => json!({"spec": {"activeDeadlineSeconds": 1}}),
+    };
+    match engine.kube.objects(cache.resource(), &key.namespace).patch(pod, patch).await {
+        Ok(edited) => drop(cache.absorb(edited)),
+        // That very pod is gone, though another may have its name.
+        Err(error) if error.is_not_found() || error.to_string().contains("metadata.uid") => {
+            cache.forget(key, pod);
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}

@@ -1,0 +1,255 @@
+//! One kind's controller: it gathers what a plan needs, and runs a pass for each job that is woken.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+use slipway_frameworks::{CRON_NAME_LABEL, Job};
+use slipway_reconcile::{Cache, Change, Key, Meta, Metrics, Queue, Wire, call_roll};
+use slipway_resources::kinds::JobKind;
+use slipway_runtime::{Backoff, job_span};
+use tracing::Instrument;
+
+use crate::apply::{self, Apply};
+use crate::memory::Memory;
+use crate::observe::{JobView, PodView};
+use crate::plan::{self, Children, Edit, Observed};
+use crate::report;
+use crate::service::Engine;
+
+const CONCURRENT_PASSES: usize = 32;
+
+pub struct Controller {
+    pub kind: &'static JobKind,
+    pub jobs: Cache<JobView>,
+    queue: Queue<Key>,
+    memories: Mutex<HashMap<Key, Memory>>,
+    /// Pods that left the watch with our finalizer still on them.
+    strays: Mutex<HashMap<Key, Vec<Meta>>>,
+}
+
+impl Controller {
+    pub fn new(kind: &'static JobKind, metrics: &Metrics) -> Self {
+        Self {
+            kind,
+            jobs: Cache::new(kind.api_resource()),
+            queue: Queue::new(metrics.queue(&kind.to_string())),
+            memories: Mutex::default(),
+            strays: Mutex::default(),
+        }
+    }
+
+    pub fn job(&self, key: &Key) -> Option<Arc<JobView>> {
+        self.jobs.get(key).pop()
+    }
+
+    pub fn wake(&self, key: Key) {
+        self.queue.wake(key);
+    }
+
+    /// Wakes the jobs in `namespace.namespace` that may be waiting for quota.
+    pub fn wake_unlaunched(&self, namespace: &Key) {
+        for job in self.jobs.starting_with(namespace) {
+            if job.record().is_none_or(|record| !record.launched && !record.phase.is_finished()) {
+                self.wake(Key::new(&namespace.namespace, &job.meta.name));
+            }
+        }
+    }
+
+    pub fn note_stray(&self, key: &Key, pod: &Meta) {
+        self.strays.lock().entry(key.clone()).or_default().push(pod.clone());
+    }
+
+    pub async fn follow(&self, engine: &Engine) {
+        let on_change = |Change { key, object: job, gone }: Change<JobView>| {
+            if gone {
+                report::deleted(engine, self.kind, &key, &job);
+            }
+            if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
+                self.wake(Key::new(&key.namespace, parent));
+            }
+            self.wake(key);
+        };
+        self.jobs.follow(&engine.kube, "", on_change).await;
+    }
+
+    /// Contends for the kind's Lease once its watches have synced, and works while it holds it.
+    pub async fn lead(engine: &Arc<Engine>, position: usize) -> anyhow::Result<()> {
+        let controller = &engine.controllers[position];
+        let replicas = &engine.replicas[&controller.kind.group];
+        let synced = async {
+            tokio::join!(
+                controller.jobs.synced(),
+                replicas.pods.synced(),
+                replicas.services.synced(),
+                engine.quotas.synced(),
+            )
+        };
+        if engine.context.shutdown().run_until_cancelled(synced).await.is_none() {
+            return Ok(());
+        }
+        let pass = |key| {
+            let engine = engine.clone();
+            async move { engine.controllers[position].pass(&engine, key).await }
+        };
+        let work = async |_| {
+            // Pods may have outlived their job.
+            let first = || [controller.jobs.keys(), replicas.pods.keys()].concat();
+            tokio::join!(
+                controller.queue.run(CONCURRENT_PASSES, first, pass),
+                controller.announce(engine)
+            );
+            Ok(())
+        };
+        engine.context.lead(&format!("slipway-{}", controller.kind), work).await
+    }
+
+    /// Tells history which jobs exist, and has each announced again, in every round.
+    async fn announce(&self, engine: &Engine) {
+        let mut rounds = engine.reporter.rounds();
+        loop {
+            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+            let roll = async {
+                while let Err(error) =
+                    call_roll(&engine.context, &engine.kube, self.jobs.resource()).await
+                {
+                    tracing::debug!(kind = %self.kind, %error, "the roll call must wait");
+                    backoff.wait().await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = roll => {}
+                _ = rounds.changed() => self.jobs.keys().into_iter().for_each(|key| self.wake(key)),
+            }
+        }
+    }
+
+    async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
+        let pods = engine.replicas[&self.kind.group].pods.get(&key);
+        let job = self.job(&key);
+        self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
+        let memory = self.memories.lock().remove(&key);
+        let Some(job) = job else { return Ok(None) };
+
+        let about = (job.meta.uid.clone(), job.generation);
+        let mut memory =
+            memory.filter(|m| m.about == about).unwrap_or(Memory { about, ..Memory::default() });
+        let span = job_span(&job.meta.uid, "reconcile");
+        let result = self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await;
+        if !memory.is_empty() {
+            self.memories.lock().insert(key, memory);
+        }
+        result
+    }
+
+    async fn reconcile(
+        &self,
+        engine: &Arc<Engine>,
+        key: &Key,
+        view: Arc<JobView>,
+        pods: Vec<Arc<PodView>>,
+        memory: &mut Memory,
+    ) -> anyhow::Result<Option<Duration>> {
+        let manifest = view.manifest(self.kind);
+        let checked = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options);
+        let children = Children { pods, ..self.children(engine, key, checked.job.as_ref()).await };
+        let now = Timestamp::now();
+        let mut plan = plan::plan(&Observed {
+            kind: self.kind,
+            view: &view,
+            manifest: &manifest,
+            checked: &checked,
+            children: &children,
+            memory,
+            stored: engine.reporter.is_stored(&view.meta.uid, view.meta.version),
+            rules: &engine.rules,
+            now,
+        });
+
+        // Asked first, so that nothing can fail between the write and its report.
+        let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
+        let apply = Apply { engine, controller: self, key, job: checked.job.as_ref() };
+        let Some(view) = apply.confirm(view, &mut plan).await? else {
+            // The cache is behind, and the watch will wake the job when it has caught up.
+            return Ok(Some(Duration::from_secs(1)));
+        };
+        let current = report::Subject {
+            engine,
+            kind: self.kind,
+            key,
+            view: &view,
+            job: checked.job.as_ref(),
+        };
+        current.announce(&namespace_uid, &plan.ended, None);
+        if plan.actions.is_empty() {
+            if memory.refusals.is_empty() && view.record().is_some_and(|record| record.launched) {
+                memory.setbacks = 0;
+            }
+            return Ok(plan.wake_at.map(|at| at.duration_since(now).unsigned_abs()));
+        }
+        apply.act(&view, plan.actions, memory).await?;
+        Ok(Some(Duration::ZERO))
+    }
+
+    async fn children(&self, engine: &Arc<Engine>, key: &Key, job: Option<&Job>) -> Children {
+        let mut children = Children {
+            services: engine.replicas[&self.kind.group].services.get(key),
+            quotas: engine.quotas.get(&Key::new(&key.namespace, "")),
+            ..Children::default()
+        };
+        let Some(job) = job else { return children };
+        for kind in job.owned_kinds(&engine.rules.options) {
+            let held = engine.extras(kind).await.get(key);
+            children.extras.extend(held.into_iter().map(|extra| (kind, extra)));
+        }
+        if job.cron().is_some() {
+            let runs =
+                self.jobs.starting_with(&Key::new(&key.namespace, &format!("{}-", key.name)));
+            for run in runs.into_iter().filter(|run| run.meta.is_owned_by(&job.uid)) {
+                let is_stored = engine.reporter.is_stored(&run.meta.uid, run.meta.version);
+                children.runs.push((run, is_stored));
+            }
+        }
+        children
+    }
+
+    /// Takes our finalizer off the pods that have no job left to report to.
+    async fn release_orphans(
+        &self,
+        engine: &Engine,
+        key: &Key,
+        job: Option<&JobView>,
+        pods: &[Arc<PodView>],
+    ) -> anyhow::Result<()> {
+        let is_orphan = |pod: &Meta, job: Option<&Meta>| {
+            let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
+            pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
+        };
+        let held = pods.iter().filter(|pod| pod.held).map(|pod| &pod.meta);
+        let mut orphans: Vec<Meta> =
+            held.filter(|pod| is_orphan(pod, job.map(|job| &job.meta))).cloned().collect();
+        if !orphans.is_empty() {
+            // The pods' watch may be ahead of the jobs'.
+            let jobs = engine.kube.objects(self.jobs.resource(), &key.namespace);
+            let actual = jobs.get::<Wire<Value, Value>>(&key.name).await?.map(|job| job.meta());
+            orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
+        }
+        let strays = self.strays.lock().get(key).cloned().unwrap_or_default();
+        let pods = &engine.replicas[&self.kind.group].pods;
+        futures::stream::iter(orphans.into_iter().chain(strays.clone()))
+            .map(async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await)
+            .buffer_unordered(apply::CONCURRENT_REQUESTS)
+            .try_collect::<()>()
+            .await?;
+        self.strays.lock().retain(|stray_key, left| {
+            left.retain(|stray| stray_key != key || !strays.contains(stray));
+            !left.is_empty()
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! One engine for every kind of training job, with a controller and a Lease for each kind.
+//!
+//! Each pass goes through three modules: `observe` holds what the watches keep, `plan` is a pure
+//! function of that and the time, and `apply` carries the plan out.
+
+mod apply;
+mod controller;
+mod memory;
+mod observe;
+mod plan;
+mod report;
+mod service;
+mod settings;
+
+pub use service::run;
+pub use settings::Settings;

@@ -1,0 +1,96 @@
+//! Services, extra objects and ResourceQuotas.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ResourceQuotaSpec;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use slipway_frameworks::label;
+use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_resources::quantity::Quantity;
+
+#[derive(Clone, Debug, Default)]
+pub struct ServiceView {
+    pub meta: Meta,
+    /// The role in lower case.
+    pub role: String,
+    pub target_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct ServiceSpec {
+    #[serde(default)]
+    ports: Value,
+}
+
+impl View for ServiceView {
+    type Spec = ServiceSpec;
+    type Status = IgnoredAny;
+
+    fn read(wire: Wire<ServiceSpec, IgnoredAny>) -> Option<(Key, Self)> {
+        let keys = super::label_keys(&wire);
+        let view = Self {
+            meta: wire.meta(),
+            role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
+            target_port: wire.spec.ports[0]["targetPort"].as_u64().and_then(|n| n.try_into().ok()),
+        };
+        Some((wire.key(wire.label(keys.job_name)?), view))
+    }
+
+    super::meta_field!();
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ExtraView {
+    pub meta: Meta,
+    pub digest: Option<String>,
+    pub phase: Option<String>,
+}
+
+impl View for ExtraView {
+    type Spec = IgnoredAny;
+    type Status = Value;
+
+    fn read(wire: Wire<IgnoredAny, Value>) -> Option<(Key, Self)> {
+        let view = Self {
+            meta: wire.meta(),
+            digest: wire.annotation(label::DIGEST).map(str::to_owned),
+            phase: wire.status["phase"].as_str().map(str::to_owned),
+        };
+        Some((wire.key(wire.label(label::JOB)?), view))
+    }
+
+    super::meta_field!();
+}
+
+/// Filed under its namespace, with an empty name.
+#[derive(Clone, Debug, Default)]
+pub struct QuotaView {
+    pub meta: Meta,
+    /// It covers only some pods.
+    pub scoped: bool,
+    pub hard: BTreeMap<String, Quantity>,
+    pub used: BTreeMap<String, Quantity>,
+}
+
+impl View for QuotaView {
+    type Spec = ResourceQuotaSpec;
+    type Status = Value;
+
+    fn read(wire: Wire<ResourceQuotaSpec, Value>) -> Option<(Key, Self)> {
+        let amounts = |field: &str| {
+            let amounts = wire.status[field].as_object().into_iter().flatten();
+            amounts.filter_map(|(k, v)| Some((k.clone(), Quantity::from_json(v).ok()?))).collect()
+        };
+        let view = Self {
+            meta: wire.meta(),
+            scoped: wire.spec.scopes.is_some() || wire.spec.scope_selector.is_some(),
+            hard: amounts("hard"),
+            used: amounts("used"),
+        };
+        Some((wire.key(""), view))
+    }
+
+    super::meta_field!();
+}

@@ -1,0 +1,78 @@
+//! A job of any kind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_resources::kinds::JobKind;
+use slipway_resources::status::{JobRecord, JobStatus};
+
+#[derive(Clone, Debug)]
+pub struct JobView {
+    pub meta: Meta,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub labels: BTreeMap<String, String>,
+    /// Metadata and spec as JSON text, which takes a tenth of the memory that a tree would.
+    manifest: Arc<str>,
+    pub status: Arc<JobStatus>,
+    /// The last status that had our record in it, if another client has since erased that.
+    pub remembered: Option<Arc<JobStatus>>,
+}
+
+impl JobView {
+    pub fn manifest(&self, kind: &JobKind) -> Value {
+        let mut manifest: Value = serde_json::from_str(&self.manifest).unwrap_or_default();
+        manifest["apiVersion"] = kind.api_version().into();
+        manifest["kind"] = kind.kind().into();
+        manifest
+    }
+
+    pub fn record(&self) -> Option<&JobRecord> {
+        self.status.slipway.as_ref().or_else(|| self.remembered.as_ref()?.slipway.as_ref())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.record().is_some_and(|record| record.phase.is_finished())
+    }
+}
+
+impl View for JobView {
+    // Untyped, so that one malformed job cannot stop the others.
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(mut wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let meta = wire.meta();
+        if let Some(annotations) = &mut wire.metadata.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        let key = wire.key(&meta.name);
+        let view = Self {
+            meta,
+            generation: wire.metadata.generation.unwrap_or(1),
+            created: wire
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
+            labels: wire.metadata.labels.clone().unwrap_or_default(),
+            manifest: json!({"metadata": wire.metadata, "spec": wire.spec}).to_string().into(),
+            status: Arc::new(serde_json::from_value(wire.status).unwrap_or_default()),
+            remembered: None,
+        };
+        Some((key, view))
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        if self.status.slipway.is_none() {
+            let had_record = previous.status.slipway.is_some().then(|| previous.status.clone());
+            self.remembered = had_record.or_else(|| previous.remembered.clone());
+        }
+    }
+
+    super::meta_field!();
+}

@@ -1,0 +1,46 @@
+//! The trimmed views of jobs and their children that the watches keep.
+
+mod children;
+mod job;
+mod pod;
+
+pub use children::{ExtraView, QuotaView, ServiceView};
+pub use job::JobView;
+pub use pod::{ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+use slipway_reconcile::Wire;
+use slipway_resources::kinds::{Group, LabelKeys};
+
+/// Holds a pod until its outcome is in its job's status.
+pub const FINALIZER: &str = "slipway.dev/outcome";
+/// Holds a pod back from the scheduler until every pod of its job has been admitted.
+pub const GATE: &str = "slipway.dev/whole-job";
+/// On each pod: the retries that its job had used, in case the job's status is erased.
+pub const RETRIES: &str = "slipway.dev/retries";
+
+/// The label keys of the group whose operator label the object has.
+fn label_keys<Spec, Status>(wire: &Wire<Spec, Status>) -> LabelKeys {
+    let is_kubeflow = wire.label(Group::Kubeflow.labels().operator).is_some();
+    if is_kubeflow { Group::Kubeflow } else { Group::KubeDl }.labels()
+}
+
+/// Selects the pods and Services of every kind in a group.
+pub fn selector(group: Group) -> String {
+    match group {
+        Group::Kubeflow => group.labels().operator.to_owned(),
+        Group::KubeDl => format!("{}={}", group.labels().operator, group.name()),
+    }
+}
+
+/// Fills in the two methods of a view that has a `meta` field.
+macro_rules! meta_field {
+    () => {
+        fn meta(&self) -> &Meta {
+            &self.meta
+        }
+
+        fn meta_mut(&mut self) -> &mut Meta {
+            &mut self.meta
+        }
+    };
+}
+use meta_field;

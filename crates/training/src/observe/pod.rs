@@ -1,0 +1,291 @@
+//! A replica's pod: only what it takes to judge it, and to say why it waits.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{
+    ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus,
+};
+use serde::Deserialize;
+use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_resources::kinds::annotation;
+
+use super::{FINALIZER, GATE, RETRIES};
+
+/// The most that is kept of any message.
+const MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct PodView {
+    pub meta: Meta,
+    /// In lower case.
+    pub role: String,
+    pub index: u32,
+    /// The attempt that it started with. A pod that another operator made has none.
+    pub attempt: Option<u32>,
+    pub retries_at_start: u32,
+    pub created: Timestamp,
+    /// It has our finalizer.
+    pub held: bool,
+    pub other_finalizers: Vec<String>,
+    /// It has our scheduling gate.
+    pub gated: bool,
+    /// It has `activeDeadlineSeconds: 1`, by which we stop a pod and keep its logs.
+    pub halted: bool,
+    pub node: Option<String>,
+    pub restarts_on_failure: bool,
+    pub restarts_on_success: bool,
+    pub termination_grace: SignedDuration,
+    pub phase: PodPhase,
+    /// Why the kubelet refused or killed it.
+    pub reason: String,
+    pub message: String,
+    pub ready: bool,
+    /// Why the scheduler finds no node for it.
+    pub unschedulable: Option<String>,
+    /// Since when its node has not answered.
+    pub unreachable_since: Option<Timestamp>,
+    pub disruption: Option<Disruption>,
+    pub deletion: Option<Deletion>,
+    pub containers: Vec<ContainerView>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// Its `DisruptionTarget` condition.
+#[derive(Clone, Debug)]
+pub struct Disruption {
+    pub at: Timestamp,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Deletion {
+    /// When the grace period ends.
+    pub deadline: Timestamp,
+    pub grace: SignedDuration,
+    /// Whether the kubelet knew of the deletion when it last wrote status, if the cluster says.
+    pub known_to_kubelet: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ContainerView {
+    pub name: String,
+    pub part: Part,
+    pub restarts: u32,
+    pub state: ContainerState,
+    pub last_exit: Option<Box<Exit>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Part {
+    #[default]
+    Ordinary,
+    Init,
+    NativeSidecar,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum ContainerState {
+    /// The kubelet has said nothing of it.
+    #[default]
+    Unknown,
+    Waiting {
+        reason: String,
+        message: String,
+    },
+    Running {
+        since: Option<Timestamp>,
+    },
+    Ended(Box<Exit>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Exit {
+    pub code: i32,
+    pub reason: String,
+    pub message: String,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+impl PodView {
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    /// The container of that name, or the first if the template has changed since.
+    pub fn main(&self, name: &str) -> Option<&ContainerView> {
+        let ordinary = || self.containers.iter().filter(|c| c.part == Part::Ordinary);
+        ordinary().find(|container| container.name == name).or_else(|| ordinary().next())
+    }
+
+    /// Whether the main container runs now.
+    pub fn is_working(&self, main: &str) -> bool {
+        let state = self.main(main).map(|container| &container.state);
+        self.phase == PodPhase::Running
+            && !self.meta.deleting
+            && matches!(state, Some(ContainerState::Running { .. } | ContainerState::Unknown))
+    }
+}
+
+impl ContainerView {
+    pub fn exit(&self) -> Option<&Exit> {
+        match &self.state {
+            ContainerState::Ended(exit) => Some(exit),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    node_name: Option<String>,
+    restart_policy: String,
+    termination_grace_period_seconds: u32,
+    active_deadline_seconds: Option<i64>,
+    scheduling_gates: Vec<Named>,
+    init_containers: Vec<Named>,
+    containers: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Named {
+    name: String,
+    restart_policy: Option<String>,
+}
+
+impl View for PodView {
+    type Spec = Spec;
+    type Status = PodStatus;
+
+    fn read(wire: Wire<Spec, PodStatus>) -> Option<(Key, Self)> {
+        let (keys, Wire { metadata, spec, status }) = (super::label_keys(&wire), &wire);
+        let number = |text: Option<&str>| text?.parse::<u32>().ok();
+        let condition = |name: &str, value: &str| {
+            status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)
+        };
+        let finalizers = metadata.finalizers.iter().flatten();
+        let view = Self {
+            meta: wire.meta(),
+            role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
+            index: number(wire.label(keys.replica_index)).unwrap_or(0),
+            attempt: number(wire.annotation(annotation::ATTEMPT))
+                .filter(|n| (1..1 << 30).contains(n)),
+            retries_at_start: number(wire.annotation(RETRIES)).unwrap_or(0),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            held: finalizers.clone().any(|name| name == FINALIZER),
+            other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
+            gated: spec.scheduling_gates.iter().any(|gate| gate.name == GATE),
+            halted: spec.active_deadline_seconds == Some(1),
+            node: spec.node_name.clone(),
+            restarts_on_failure: spec.restart_policy != "Never",
+            restarts_on_success: spec.restart_policy == "Always",
+            termination_grace: SignedDuration::from_secs(
+                spec.termination_grace_period_seconds.into(),
+            ),
+            phase: match status.phase.as_deref() {
+                Some("Running") => PodPhase::Running,
+                Some("Succeeded") => PodPhase::Succeeded,
+                Some("Failed") => PodPhase::Failed,
+                _ => PodPhase::Pending,
+            },
+            reason: short(&status.reason),
+            message: short(&status.message),
+            ready: condition("Ready", "True").is_some(),
+            unschedulable: condition("PodScheduled", "False").map(|c| short(&c.message)),
+            unreachable_since: condition("Ready", "False")
+                .and_then(|c| unreachable_since(c, status)),
+            disruption: condition("DisruptionTarget", "True").map(|condition| Disruption {
+                at: condition.last_transition_time.as_ref().map(|time| time.0).unwrap_or_default(),
+                reason: short(&condition.reason),
+                message: short(&condition.message),
+            }),
+            deletion: metadata.deletion_timestamp.as_ref().map(|deadline| Deletion {
+                deadline: deadline.0,
+                grace: SignedDuration::from_secs(
+                    metadata.deletion_grace_period_seconds.unwrap_or(0),
+                ),
+                // Asking for a deletion moves the pod's generation on.
+                known_to_kubelet: status
+                    .observed_generation
+                    .map(|seen| Some(seen) >= metadata.generation),
+            }),
+            containers: containers(spec, status),
+        };
+        Some((wire.key(wire.label(keys.job_name)?), view))
+    }
+
+    super::meta_field!();
+}
+
+/// Only the node controller calls a pod unready while the kubelet's last word was that every
+/// container is ready. That tells of a lost node with no watch on nodes.
+fn unreachable_since(unready: &PodCondition, status: &PodStatus) -> Option<Timestamp> {
+    let containers = status.container_statuses.as_ref().filter(|all| !all.is_empty())?;
+    let by_controller = matches!(unready.reason.as_deref(), None | Some("" | "NodeNotReady"));
+    let since = unready.last_transition_time.as_ref()?.0;
+    (by_controller && containers.iter().all(|container| container.ready)).then_some(since)
+}
+
+fn containers(spec: &Spec, status: &PodStatus) -> Vec<ContainerView> {
+    let statuses =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let init = spec.init_containers.iter().map(|container| {
+        let is_sidecar = container.restart_policy.as_deref() == Some("Always");
+        (container, if is_sidecar { Part::NativeSidecar } else { Part::Init })
+    });
+    let declared = init.chain(spec.containers.iter().map(|container| (container, Part::Ordinary)));
+    let view = |(container, part): (&Named, Part)| {
+        let status = statuses.clone().find(|status| status.name == container.name);
+        ContainerView {
+            name: container.name.clone(),
+            part,
+            restarts: status.map_or(0, |status| status.restart_count.try_into().unwrap_or(0)),
+            state: status.and_then(state).unwrap_or_default(),
+            last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
+        }
+    };
+    declared.map(view).collect()
+}
+
+fn state(status: &ContainerStatus) -> Option<ContainerState> {
+    let state = status.state.as_ref()?;
+    Some(match (&state.terminated, &state.running) {
+        (Some(ended), _) => ContainerState::Ended(exit(ended)),
+        (_, Some(running)) => {
+            ContainerState::Running { since: running.started_at.as_ref().map(|t| t.0) }
+        }
+        _ => {
+            let waiting = state.waiting.as_ref()?;
+            ContainerState::Waiting {
+                reason: short(&waiting.reason),
+                message: short(&waiting.message),
+            }
+        }
+    })
+}
+
+fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
+    // A container that never started has the epoch for its times.
+    let known = |time: Timestamp| Some(time).filter(|time| time.as_second() > 0);
+    Box::new(Exit {
+        code: ended.exit_code,
+        reason: short(&ended.reason),
+        message: journal::tail(ended.message.as_deref().unwrap_or_default(), MESSAGE_BYTES),
+        started_at: ended.started_at.as_ref().and_then(|time| known(time.0)),
+        finished_at: ended.finished_at.as_ref().and_then(|time| known(time.0)),
+    })
+}
+
+fn short(text: &Option<String>) -> String {
+    journal::head(text.as_deref().unwrap_or_default(), MESSAGE_BYTES)
+}

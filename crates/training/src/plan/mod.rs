@@ -1,0 +1,247 @@
+//! The plan: a pure function of a job, its children and the time.
+//!
+//! The new status is written before any action is taken, so each action may rely on it: a pod is
+//! released only in a plan whose status has its outcome. Planning again after a plan has been
+//! applied gives an empty plan.
+
+mod cleanup;
+mod conditions;
+mod counts;
+mod cron;
+mod draft;
+mod extras;
+mod failures;
+mod judge;
+mod launch;
+mod lifecycle;
+mod outcomes;
+mod quota;
+mod recall;
+mod stop;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica};
+use slipway_reconcile::{Meta, Notice};
+use slipway_resources::kinds::JobKind;
+use slipway_resources::lifecycle::Attempt;
+use slipway_resources::ranges::MAX_REPLICAS;
+use slipway_resources::status::{JobStatus, RoleRecord};
+
+use self::draft::Draft;
+pub use self::extras::id as extra_id;
+use crate::memory::Memory;
+use crate::observe::{ExtraView, JobView, PodView, QuotaView, ServiceView};
+
+/// The operator's settings.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub disruption_window: SignedDuration,
+    pub history_wait: SignedDuration,
+    pub options: Options,
+}
+
+/// All that a plan depends on.
+pub struct Observed<'a> {
+    pub kind: &'static JobKind,
+    pub view: &'a JobView,
+    pub manifest: &'a Value,
+    pub checked: &'a Checked,
+    pub children: &'a Children,
+    pub memory: &'a Memory,
+    /// History has this version of the job.
+    pub stored: bool,
+    pub rules: &'a Rules,
+    pub now: Timestamp,
+}
+
+/// Everything labelled with the job's name, which includes what an earlier job of that name left.
+#[derive(Clone, Debug, Default)]
+pub struct Children {
+    pub pods: Vec<Arc<PodView>>,
+    pub services: Vec<Arc<ServiceView>>,
+    pub extras: Vec<(ExtraKind, Arc<ExtraView>)>,
+    /// The namespace's ResourceQuotas.
+    pub quotas: Vec<Arc<QuotaView>>,
+    /// The job's scheduled runs, each with whether history has it.
+    pub runs: Vec<(Arc<JobView>, bool)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// `None` if nothing has changed.
+    pub status: Option<JobStatus>,
+    pub actions: Vec<Action>,
+    /// Kubernetes Events, to be written once the status has been.
+    pub notices: Vec<Notice>,
+    /// The attempts that the new status adds.
+    pub ended: Vec<Attempt>,
+    pub wake_at: Option<Timestamp>,
+}
+
+/// A replica, by its role's position in the job and its index.
+pub type Slot = (usize, u32);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    CreatePod {
+        slot: Slot,
+        launch: Launch,
+        retries: u32,
+        gated: bool,
+    },
+    /// Ask by a dry run whether the pod would be admitted.
+    ProbePod(Slot),
+    CreateService(Slot),
+    CreateExtra(Extra),
+    UpdateExtra(Extra),
+    CreateRun(Value),
+    Edit(Meta, Edit),
+    /// Look up the kubelet's warnings about a pod.
+    Inquire(Meta),
+    Delete(Target, Meta),
+}
+
+/// A change to a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// Add our finalizer.
+    Hold,
+    /// Remove it.
+    Release,
+    /// Remove our scheduling gate.
+    Ungate,
+    /// Have the kubelet stop it, and keep the pod for its logs.
+    Halt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Pod,
+    /// A pod, without waiting for its kubelet.
+    PodByForce,
+    Service,
+    Extra(ExtraKind),
+    /// The job itself, or one of its scheduled runs.
+    Job,
+}
+
+pub fn plan(seen: &Observed) -> Plan {
+    if seen.checked.policy.managed_elsewhere || seen.view.meta.deleting {
+        return Plan::default();
+    }
+    let mut draft = recall::recall(seen);
+    match &seen.checked.job {
+        Some(job) => Pass::new(seen, job, &mut draft).run(),
+        None => lifecycle::refuse(seen, &mut draft),
+    }
+    cleanup::expire(seen, &mut draft);
+    draft.finish(seen)
+}
+
+impl Observed<'_> {
+    fn own_pods(&self) -> impl Iterator<Item = &PodView> {
+        self.children.pods.iter().map(|pod| &**pod).filter(|pod| self.owns(&pod.meta))
+    }
+
+    fn owns(&self, child: &Meta) -> bool {
+        child.is_owned_by(&self.view.meta.uid)
+    }
+}
+
+/// One pass over a valid job. Each step of [`Pass::run`] has a module of its own.
+struct Pass<'a> {
+    seen: &'a Observed<'a>,
+    job: &'a Job,
+    draft: &'a mut Draft,
+    pods: BTreeMap<Slot, &'a PodView>,
+    /// The job's pods that fill no replica's place, as after a role was removed.
+    misfits: Vec<&'a PodView>,
+}
+
+impl<'a> Pass<'a> {
+    fn new(seen: &'a Observed<'a>, job: &'a Job, draft: &'a mut Draft) -> Self {
+        let (mut pods, mut misfits) = (BTreeMap::new(), Vec::new());
+        // KubeDL labels its TensorBoard as if it were a replica.
+        for pod in seen.own_pods().filter(|pod| pod.role != "tensorboard") {
+            let role = job.roles.iter().position(|role| role.lower_name == pod.role);
+            let fits = |&role: &usize| {
+                pod.index < MAX_REPLICAS
+                    && job.pod_name(job.roles[role].replica(pod.index)) == pod.meta.name
+            };
+            match role.filter(fits) {
+                Some(role) => drop(pods.insert((role, pod.index), pod)),
+                None => misfits.push(pod),
+            }
+        }
+        for role in &job.roles {
+            draft.record.roles.entry(role.name.clone()).or_default();
+        }
+        Self { seen, job, draft, pods, misfits }
+    }
+
+    fn run(mut self) {
+        self.record_outcomes();
+        self.advance();
+        let extras_ready = self.keep_extras();
+        if self.may_launch() {
+            self.launch(extras_ready);
+        }
+        self.clean_up();
+        self.stop_pods();
+        self.explain_pods();
+        self.follow_schedule();
+        self.count_replicas();
+    }
+
+    fn replica(&self, (role, index): Slot) -> Replica<'a> {
+        self.job.roles[role].replica(index)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot> + use<'a> {
+        let roles = self.job.roles.iter().enumerate();
+        roles.flat_map(|(position, role)| (0..role.replicas).map(move |index| (position, index)))
+    }
+
+    fn role_record(&self, role: usize) -> &RoleRecord {
+        &self.draft.record.roles[&self.job.roles[role].name]
+    }
+
+    fn role_record_mut(&mut self, role: usize) -> &mut RoleRecord {
+        self.draft.record.roles.entry(self.job.roles[role].name.clone()).or_default()
+    }
+
+    fn is_finished(&self, (role, index): Slot) -> bool {
+        self.role_record(role).is_finished(index)
+    }
+
+    /// The replica is past the role's size, which has shrunk.
+    fn is_excess(&self, (role, index): Slot) -> bool {
+        index >= self.job.roles[role].replicas
+    }
+
+    /// The pod's attempts are all on record, and its replica has moved on.
+    fn is_spent(&self, (role, index): Slot, pod: &PodView) -> bool {
+        pod.attempt.unwrap_or(1) <= self.role_record(role).past_attempts.get(index)
+    }
+
+    /// The pods whose outcome is still open.
+    fn live_pods(&self) -> Vec<(Slot, &'a PodView)> {
+        let pods = self.pods.iter().map(|(slot, pod)| (*slot, *pod));
+        pods.filter(|(slot, pod)| !self.is_finished(*slot) && !self.is_spent(*slot, pod)).collect()
+    }
+
+    /// Whether the replica's main container runs now, in its present attempt.
+    fn is_working(&self, slot: Slot) -> bool {
+        let main = &self.job.roles[slot.0].main_container;
+        self.pods.get(&slot).is_some_and(|pod| {
+            !self.is_finished(slot) && !self.is_spent(slot, pod) && pod.is_working(main)
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Which pods and Services must go, and which pods no longer need our finalizer.
+
+use std::collections::HashSet;
+
+use slipway_resources::lifecycle::{Outcome, Phase};
+
+use super::judge::Verdict;
+use super::outcomes::never_started;
+use super::{Action, Edit, Pass, Slot, Target};
+use crate::observe::PodView;
+
+impl Pass<'_> {
+    pub(super) fn stop_pods(&mut self) {
+        let is_suspended = self.draft.record.phase == Phase::Suspended;
+        let pods: Vec<_> = self.pods.iter().map(|(slot, pod)| (*slot, *pod)).collect();
+        for (slot, pod) in pods {
+            let (is_spent, is_finished) = (self.is_spent(slot, pod), self.is_finished(slot));
+            let must_go = is_spent
+                || is_suspended
+                || self.is_excess(slot)
+                || if is_finished { self.is_late(slot, pod) } else { self.draft.record.draining };
+            if must_go {
+                self.draft.delete(Target::Pod, &pod.meta);
+            }
+            let is_settled = is_spent || is_finished || (never_started(pod) && pod.meta.deleting);
+            match (pod.held, is_settled) {
+                (true, true) => self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release)),
+                (false, false) if !self.draft.is_going(&pod.meta) && !self.draft.is_finished() => {
+                    self.draft.act(Action::Edit(pod.meta.clone(), Edit::Hold));
+                }
+                _ => {}
+            }
+            self.mind_deletion(pod);
+        }
+        for pod in std::mem::take(&mut self.misfits) {
+            self.draft.delete(Target::Pod, &pod.meta);
+            if pod.held {
+                self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release));
+            }
+        }
+        self.delete_unwanted_services(is_suspended);
+    }
+
+    /// Whether a deposed leader made the pod after its replica had finished.
+    fn is_late(&self, slot: Slot, pod: &PodView) -> bool {
+        if pod.is_terminal() {
+            return false;
+        }
+        match self.verdict(slot, pod) {
+            Verdict::Ended(ending) => {
+                self.role_record(slot.0).succeeded.contains(slot.1)
+                    && ending.outcome != Outcome::Succeeded
+            }
+            // The pod that used up the last retry in place is still there, and may be up again.
+            _ => !(self.draft.is_finished() && self.role_record(slot.0).failed.contains(slot.1)),
+        }
+    }
+
+    /// A pod that outstays its grace period keeps its name, and may still be running.
+    fn mind_deletion(&mut self, pod: &PodView) {
+        let Some(deletion) = pod.deletion else { return };
+        let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or("(none)"));
+        let force_after = self.job.policy.force_replace_after;
+        let is_forced = deletion.grace.is_zero();
+        if !is_forced
+            && force_after.is_some_and(|wait| self.draft.has_come(deletion.deadline + wait))
+        {
+            self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
+        }
+        if self.draft.is_finished() {
+            return;
+        }
+        // A kubelet that kills a container at the deadline needs a moment to say so.
+        let overdue_at = deletion.deadline + jiff::SignedDuration::from_secs(10);
+        if is_forced && pod.other_finalizers.is_empty() || !self.draft.has_come(overdue_at) {
+            return self
+                .draft
+                .wait("PodStopping", format!("Waiting for pod {name} on node {node} to stop."));
+        }
+        let advice = match force_after {
+            _ if is_forced => {
+                format!("It is held by the finalizers {}.", pod.other_finalizers.join(", "))
+            }
+            Some(wait) => format!("It will be replaced by force at {}.", deletion.deadline + wait),
+            None => "The node may be down: if it is, delete the node or the pod by force, or set \
+                     the annotation slipway.dev/force-replace-after."
+                .to_owned(),
+        };
+        self.draft
+            .trouble("PodStuck", format!("Pod {name} on node {node} has not stopped. {advice}"));
+    }
+
+    fn delete_unwanted_services(&mut self, is_suspended: bool) {
+        let own =
+            self.seen.children.services.iter().filter(|service| self.seen.owns(&service.meta));
+        let names: HashSet<String> = self.job.replicas().map(|r| self.job.pod_name(r)).collect();
+        for service in own.filter(|service| service.role != "tensorboard") {
+            if is_suspended || !names.contains(&service.meta.name) {
+                self.draft.delete(Target::Service, &service.meta);
+            }
+        }
+    }
+}

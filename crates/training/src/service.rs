@@ -1,0 +1,202 @@
+//! Wires the watches, the controllers and the reporter together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt, try_join_all};
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service};
+use kube::core::{ApiResource, GroupVersion};
+use parking_lot::Mutex;
+use slipway_frameworks::{ExtraKind, label};
+use slipway_reconcile::{
+    Cache, Change, Key, Kube, Meta, Metrics, Namespaces, Recorder, Reporter, View, WatchState,
+};
+use slipway_resources::kinds::{Group, JobKind};
+use slipway_runtime::Context;
+
+use crate::controller::Controller;
+use crate::observe::{self, ExtraView, PodView, QuotaView, ServiceView};
+use crate::plan::Rules;
+use crate::settings::Settings;
+
+const MAX_REQUESTS_IN_FLIGHT: usize = 64;
+
+/// What the controllers of all kinds share.
+pub struct Engine {
+    pub context: Context,
+    pub kube: Kube,
+    pub rules: Rules,
+    pub controllers: Vec<Controller>,
+    /// One watch serves a whole group, since KubeDL's labels do not say the kind.
+    pub replicas: BTreeMap<Group, Replicas>,
+    pub quotas: Cache<QuotaView>,
+    pub namespaces: Namespaces,
+    pub reporter: Arc<Reporter>,
+    pub recorder: Recorder,
+    /// Each is started when the first job needs it.
+    extras: Mutex<BTreeMap<ExtraKind, Arc<Cache<ExtraView>>>>,
+}
+
+pub struct Replicas {
+    pub pods: Cache<PodView>,
+    pub services: Cache<ServiceView>,
+}
+
+/// Runs the chosen kinds until shutdown. It needs neither NATS nor Postgres to be up.
+pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
+    let kube = Kube::new(context.kube().await?, MAX_REQUESTS_IN_FLIGHT);
+    let metrics = Metrics::register(&context, "training");
+    let (recorder, write_events) = Recorder::new(kube.clone(), "training", &metrics);
+    let replicas = |kind: &JobKind| {
+        let pods = Cache::new(ApiResource::erase::<Pod>(&()));
+        (kind.group, Replicas { pods, services: Cache::new(ApiResource::erase::<Service>(&())) })
+    };
+    let engine = Arc::new(Engine {
+        controllers: settings.kinds().map(|kind| Controller::new(kind, &metrics)).collect(),
+        replicas: settings.kinds().map(replicas).collect(),
+        quotas: Cache::new(ApiResource::erase::<ResourceQuota>(&())),
+        namespaces: Namespaces::default(),
+        reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
+        rules: settings.rules(),
+        extras: Mutex::default(),
+        context: context.clone(),
+        recorder,
+        kube,
+    });
+    let watched = Arc::downgrade(&engine);
+    context.ready_when("training", move || {
+        std::future::ready(watched.upgrade().map_or(Ok(()), |engine| engine.readiness()))
+    });
+
+    let leaders = (0..engine.controllers.len()).map(|position| Controller::lead(&engine, position));
+    let reports = engine.reporter.run(|object| {
+        let key = Key::new(&object.namespace, &object.name);
+        engine
+            .controller(&object.api_version, &object.kind)
+            .iter()
+            .for_each(|c| c.wake(key.clone()));
+    });
+    // The leaders return on shutdown, once their Leases are released. The rest never return.
+    tokio::select! {
+        result = try_join_all(leaders) => result.map(drop),
+        result = reports => result,
+        _ = futures::future::join_all(engine.watches()) => Ok(()),
+        () = write_events => Ok(()),
+    }
+}
+
+impl Engine {
+    /// They run on a standby too, so that it can take over at once.
+    fn watches(&self) -> Vec<BoxFuture<'_, ()>> {
+        let kube = &self.kube;
+        let wake_waiting = |change: Change<QuotaView>| {
+            self.controllers.iter().for_each(|controller| controller.wake_unlaunched(&change.key));
+        };
+        let mut watches = vec![
+            self.namespaces.follow(kube).boxed(),
+            self.quotas.follow(kube, "", wake_waiting).boxed(),
+        ];
+        watches.extend(self.controllers.iter().map(|controller| controller.follow(self).boxed()));
+        for (&group, Replicas { pods, services }) in &self.replicas {
+            let watch = async move {
+                let selector = observe::selector(group);
+                let pods = pods.follow(kube, &selector, |change| self.on_pod(group, change));
+                let services = services.follow(kube, &selector, |change| self.wake_owner(&change));
+                tokio::join!(pods, services);
+            };
+            watches.push(watch.boxed());
+        }
+        watches
+    }
+
+    fn on_pod(&self, group: Group, change: Change<PodView>) {
+        let pod = &change.object;
+        // An orphan has no kind, so whichever controller leads lets it go.
+        let in_charge = |controller: &&Controller| match &pod.meta.owner {
+            Some(_) => controller.owns_kind(&pod.meta),
+            None => controller.kind.group == group,
+        };
+        for controller in self.controllers.iter().filter(in_charge) {
+            // Gone but not deleted: someone took our labels off it.
+            if change.gone && pod.held && !pod.meta.deleting {
+                controller.note_stray(&change.key, &pod.meta);
+            }
+            controller.wake(change.key.clone());
+        }
+        if change.gone {
+            self.wake_namesakes(&change.key);
+        }
+    }
+
+    fn wake_owner<T: View>(&self, change: &Change<T>) {
+        let owners = self.controllers.iter().filter(|c| c.owns_kind(change.object.meta()));
+        owners.for_each(|controller| controller.wake(change.key.clone()));
+        if change.gone {
+            self.wake_namesakes(&change.key);
+        }
+    }
+
+    /// A job of another kind may be waiting for the name of what has gone.
+    fn wake_namesakes(&self, key: &Key) {
+        let namesakes = self.controllers.iter().filter(|controller| controller.job(key).is_some());
+        namesakes.for_each(|controller| controller.wake(key.clone()));
+    }
+
+    fn controller(&self, api_version: &str, kind: &str) -> Option<&Controller> {
+        self.controllers
+            .iter()
+            .find(|c| c.kind.api_version() == api_version && c.kind.kind() == kind)
+    }
+
+    /// The cache of one kind of extra object, once it has tried to list them.
+    pub async fn extras(self: &Arc<Self>, kind: ExtraKind) -> Arc<Cache<ExtraView>> {
+        let start = || {
+            let cache = Arc::new(Cache::new(resource_of(kind)));
+            let (engine, watched) = (self.clone(), cache.clone());
+            tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(async move {
+                watched.follow(&engine.kube, label::JOB, |change| engine.wake_owner(&change)).await;
+            }));
+            cache
+        };
+        let cache = self.extras.lock().entry(kind).or_insert_with(start).clone();
+        cache.tried().await;
+        cache
+    }
+
+    /// A kind whose CRD is not installed does not keep the others from being ready.
+    fn readiness(&self) -> Result<(), String> {
+        fn state<T: View>(cache: &Cache<T>) -> Result<(), String> {
+            let plural = &cache.resource().plural;
+            match cache.state() {
+                WatchState::Synced | WatchState::NotInstalled => Ok(()),
+                WatchState::Listing => Err(format!("listing {plural}")),
+                WatchState::Failing(why) => {
+                    Err(format!("cannot list {plural} from Kubernetes: {why}"))
+                }
+            }
+        }
+        self.controllers.iter().try_for_each(|controller| state(&controller.jobs))?;
+        self.replicas
+            .values()
+            .try_for_each(|group| state(&group.pods).and(state(&group.services)))?;
+        state(&self.quotas)
+    }
+}
+
+pub fn resource_of(kind: ExtraKind) -> ApiResource {
+    let (group, version) = kind.api_version.rsplit_once('/').unwrap_or(("", kind.api_version));
+    ApiResource::from_gvk_with_plural(
+        &GroupVersion::gv(group, version).with_kind(kind.kind),
+        kind.plural,
+    )
+}
+
+impl Controller {
+    pub fn owns_kind(&self, child: &Meta) -> bool {
+        let kind = self.kind;
+        child
+            .owner
+            .as_ref()
+            .is_some_and(|o| o.kind == kind.kind() && o.api_version == kind.api_version())
+    }
+}

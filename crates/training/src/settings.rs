@@ -1,0 +1,82 @@
+//! The training service's flags.
+
+use jiff::SignedDuration;
+use slipway_frameworks::Options;
+use slipway_resources::kinds::{JOB_KINDS, JobKind};
+use slipway_resources::problem::suggestion;
+
+use crate::plan::Rules;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "training")]
+#[command(next_help_heading = "Training")]
+pub struct Settings {
+    /// The kinds to run, such as PyTorchJob (in both groups), tfjobs.kubeflow.org, or a whole
+    /// group such as training.kubedl.io [default: all]
+    #[arg(long, env = "SLIPWAY_KINDS", value_delimiter = ',', value_parser = kinds_named)]
+    kinds: Vec<Kinds>,
+
+    /// How long after a pod is taken away its peers' failures count as the same disruption
+    #[arg(long, env = "SLIPWAY_DISRUPTION_WINDOW", default_value = "2m", value_parser = duration)]
+    disruption_window: SignedDuration,
+
+    /// How long a time to live, and the clean-up of finished pods, wait for history to have the job
+    #[arg(long, env = "SLIPWAY_HISTORY_WAIT", default_value = "15m", value_parser = duration)]
+    history_wait: SignedDuration,
+
+    #[command(flatten)]
+    pub(crate) options: Options,
+}
+
+#[derive(Clone, Debug)]
+struct Kinds(Vec<&'static JobKind>);
+
+impl Settings {
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &'static JobKind> {
+        let chosen = |kind| self.kinds.iter().any(|named| named.0.contains(&kind));
+        JOB_KINDS.iter().filter(move |kind| self.kinds.is_empty() || chosen(*kind))
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        Rules {
+            disruption_window: self.disruption_window,
+            history_wait: self.history_wait,
+            options: self.options.clone(),
+        }
+    }
+}
+
+fn kinds_named(text: &str) -> Result<Kinds, String> {
+    let names = |kind: &JobKind| {
+        let group = kind.group.name();
+        let qualified = format!("{}.{group}", kind.kind());
+        [kind.kind().to_owned(), kind.plural(), kind.to_string(), qualified, group.to_owned()]
+    };
+    let matches = |kind: &&JobKind| names(kind).iter().any(|n| n.eq_ignore_ascii_case(text.trim()));
+    let kinds: Vec<_> = JOB_KINDS.iter().filter(matches).collect();
+    if kinds.is_empty() {
+        let known: Vec<String> = JOB_KINDS.iter().flat_map(names).collect();
+        return Err(format!("no such kind{}", suggestion(text, known.iter().map(String::as_str))));
+    }
+    Ok(Kinds(kinds))
+}
+
+fn duration(text: &str) -> Result<SignedDuration, String> {
+    let allowed = SignedDuration::ZERO..=SignedDuration::from_hours(24 * 365);
+    let parsed = text.parse().ok().filter(|duration| allowed.contains(duration));
+    parsed.ok_or_else(|| "expected a time such as 90s or 5m, up to a year".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_chooses_a_kind_in_one_group_or_both_or_a_whole_group() {
+        let count = |text| kinds_named(text).map(|kinds| kinds.0.len());
+        assert_eq!(count("tfjobs.kubeflow.org"), Ok(1));
+        assert_eq!(count("PyTorchJob"), Ok(2));
+        assert_eq!(count("training.kubedl.io"), Ok(7));
+        assert_eq!(count("TFJbo"), Err("no such kind; did you mean \"TFJob\"?".to_owned()));
+    }
+}
