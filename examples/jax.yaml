@@ -29,6 +29,7 @@ spec:
                       coordinator_address=f"{env['COORDINATOR_ADDRESS']}:{env['COORDINATOR_PORT']}",
                       num_processes=int(env["NUM_PROCESSES"]),
                       process_id=int(env["PROCESS_ID"]),
+                      cluster_detection_method="deactivate",
                   )
                   index, count = jax.process_index(), jax.process_count()
 
