@@ -14,6 +14,8 @@ pub struct Args {
 enum Services {
     /// Every service, in one process
     All(Serve<All>),
+    /// Refuse bad manifests, as a validating webhook
+    Admission(Serve<Admission>),
     /// Run training jobs
     Training(Serve<Training>),
     /// Write history and publish events
@@ -25,6 +27,7 @@ enum Services {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.services {
         Services::All(all) => all.run("slipway").await,
+        Services::Admission(admission) => admission.run("slipway-admission").await,
         Services::Training(training) => training.run("slipway-training").await,
         Services::Status(status) => status.run("slipway-status").await,
         Services::Server(server) => server.run("slipway-server").await,
@@ -59,13 +62,33 @@ struct All {
     server: Server,
     #[command(flatten)]
     training: Training,
+    // The admission service shares the options of training.
+    #[command(flatten)]
+    admission: slipway_admission::Settings,
 }
 
 impl Start for All {
     async fn start(self, process: &mut Process) {
         Status { database: self.server.database.clone() }.start(process).await;
+        let options = self.training.settings.options.clone();
+        Admission { settings: self.admission, options }.start(process).await;
         self.server.start(process).await;
         self.training.start(process).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Admission {
+    #[command(flatten)]
+    settings: slipway_admission::Settings,
+    #[command(flatten)]
+    options: slipway_frameworks::Options,
+}
+
+impl Start for Admission {
+    async fn start(self, process: &mut Process) {
+        let run = |context| slipway_admission::run(context, self.settings, self.options);
+        process.spawn("admission", run).await;
     }
 }
 

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
-use crate::cluster::{Ports, Site, control_plane, node, services, stores};
+use crate::cluster::{Ports, Site, control_plane, node, services, stores, webhook};
 use crate::host::launcher::Launcher;
 use crate::host::namespaces::{self, Namespaces};
 use crate::host::state::{self, Claim};
@@ -99,7 +99,8 @@ impl Sandbox {
         let sandbox = Self { site, slipway, stores };
         if options.serve {
             let _step = Step::start("Starting Slipway");
-            sandbox.serve("all", &[])?.ready().await?;
+            let [listen, certificate] = sandbox.register_webhook().await?;
+            sandbox.serve("all", &[&listen, &certificate])?.ready().await?;
         }
         publish(sandbox.access())?;
         Ok(sandbox)
@@ -107,6 +108,12 @@ impl Sandbox {
 
     pub fn access(&self) -> &Access {
         &self.site.access
+    }
+
+    /// Has the API server call the webhook, and returns the flags with which `admission` or `all`
+    /// serves it. Manifests go unchecked while nothing does.
+    pub async fn register_webhook(&self) -> Result<[String; 2]> {
+        webhook::register(&self.site).await
     }
 
     /// Starts `slipway serve NAME FLAGS…` without waiting for it. `all` and `server` listen at

@@ -25,7 +25,7 @@ pub struct Settings {
     history_wait: SignedDuration,
 
     #[command(flatten)]
-    pub(crate) options: Options,
+    pub options: Options,
 }
 
 #[derive(Clone, Debug)]

@@ -7,3 +7,4 @@ mod demo;
 mod examples;
 mod sandbox;
 mod services;
+mod webhook;

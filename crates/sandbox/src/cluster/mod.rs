@@ -5,6 +5,7 @@ pub mod node;
 mod pki;
 pub mod services;
 pub mod stores;
+pub mod webhook;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -33,12 +33,20 @@ impl Deref for Service {
     }
 }
 
+pub async fn kubectl(site: &Site, args: &[&str]) -> Result<String> {
+    let mut kubectl = Command::new(site.access.kubectl());
+    kubectl.arg(site.kubeconfig_flag()).arg("--cache-dir").arg(site.path("kubectl-cache"));
+    tools::output(kubectl.args(args)).await
+}
+
+pub async fn apply(site: &Site, file: &str) -> Result<()> {
+    kubectl(site, &["apply", "--server-side", "--validate=false", "-f", file]).await.map(drop)
+}
+
 pub async fn install_crds(site: &Site, api: &Api, slipway: &Path) -> Result<()> {
     let crds = tools::output(Command::new(slipway).arg("crds")).await;
     let file = site.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
-    let mut apply = Command::new(site.access.kubectl());
-    apply.arg(site.kubeconfig_flag()).arg("--cache-dir").arg(site.path("kubectl-cache"));
-    tools::output(apply.args(["apply", "--server-side", "--validate=false", "-f", &file])).await?;
+    apply(site, &file).await?;
 
     let established = |list: &Value| {
         list["items"].as_array().into_iter().flatten().all(|crd| has_condition(crd, "Established"))

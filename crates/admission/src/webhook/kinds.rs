@@ -1,0 +1,32 @@
+//! Which rules apply to which kind.
+
+use serde_json::Value;
+use slipway_frameworks::{Options, check_update, check_with};
+use slipway_resources::kinds::JobKind;
+use slipway_resources::problem::Problems;
+
+/// An object that is being created, or changed from `old`.
+pub struct Change<'a> {
+    pub api_version: &'a str,
+    pub kind: &'a str,
+    pub old: Option<&'a Value>,
+    pub new: &'a Value,
+    pub options: &'a Options,
+}
+
+/// Each gives `None` for a kind that is not its own.
+const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job];
+
+/// A kind with no rules has no problems.
+pub fn check(change: &Change) -> Problems {
+    CHECKS.iter().find_map(|check| check(change)).unwrap_or_default()
+}
+
+fn training_job(change: &Change) -> Option<Problems> {
+    let kind = JobKind::find(change.api_version, change.kind)?;
+    let mut problems = check_with(kind, change.new, change.options).problems;
+    if let Some(old) = change.old {
+        problems.merge(check_update(kind, old, change.new));
+    }
+    Some(problems)
+}

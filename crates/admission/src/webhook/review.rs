@@ -1,0 +1,96 @@
+//! From an AdmissionReview to its answer.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_frameworks::Options;
+use slipway_resources::problem::{Problem, Problems};
+
+use super::kinds::{self, Change};
+
+#[derive(Deserialize)]
+pub struct Review {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    #[serde(default)]
+    object: Value,
+    old_object: Option<Value>,
+}
+
+impl Review {
+    pub fn answer(&self, options: &Options) -> Value {
+        let problems = self.request.problems(options);
+        let mut response = json!({
+            "uid": self.request.uid,
+            "allowed": !problems.has_errors(),
+            "warnings": problems.warnings().map(Problem::to_string).collect::<Vec<_>>(),
+        });
+        if problems.has_errors() {
+            // With the reason `Invalid`, kubectl would print a list of causes and not the message.
+            response["status"] =
+                json!({"code": 400, "reason": "BadRequest", "message": problems.refusal()});
+        }
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
+}
+
+impl Request {
+    fn problems(&self, options: &Options) -> Problems {
+        let (old, new) = (self.old_object.as_ref(), &self.object);
+        // A bad object that got in must still be able to lose its finalizers.
+        if old.is_some_and(|old| checked_parts(old) == checked_parts(new)) {
+            return Problems::default();
+        }
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| new[field].as_str().unwrap_or_default());
+        kinds::check(&Change { api_version, kind, old, new, options })
+    }
+}
+
+fn checked_parts(object: &Value) -> [&Value; 2] {
+    [&object["spec"], &object["metadata"]["annotations"]]
+}
+
+#[cfg(test)]
+mod tests {
+    use slipway_resources::kinds::JOB_KINDS;
+
+    use super::*;
+
+    fn response(old: Option<&Value>, new: &Value) -> Value {
+        let review = json!({"request": {"uid": "u", "object": new, "oldObject": old}});
+        Review::deserialize(review).unwrap().answer(&Options::default())["response"].take()
+    }
+
+    #[test]
+    fn a_bad_job_of_any_kind_is_refused_but_may_lose_its_finalizers() {
+        for kind in &JOB_KINDS {
+            let job = json!({
+                "apiVersion": kind.api_version(),
+                "kind": kind.kind(),
+                "metadata": {"name": "a", "finalizers": ["orphan"]},
+                "spec": {kind.replica_field(): {}},
+            });
+            let refusal = slipway_frameworks::check(kind, &job).problems.refusal();
+            let refused = response(None, &job);
+            assert_eq!(refused["allowed"], false, "{kind}");
+            assert_eq!(refused["status"]["message"], refusal);
+
+            let mut edited = job.clone();
+            edited["metadata"]["finalizers"].take();
+            assert_eq!(response(Some(&job), &edited)["allowed"], true, "{kind}");
+            edited["metadata"]["annotations"] = json!({"a": "b"});
+            assert_eq!(response(Some(&job), &edited)["allowed"], false, "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_kind_with_no_rules_is_let_through() {
+        let answer = response(None, &json!({"apiVersion": "kubeflow.org/v1", "kind": "Notebook"}));
+        assert_eq!(answer, json!({"uid": "u", "allowed": true, "warnings": []}));
+    }
+}

@@ -1,0 +1,48 @@
+//! Tells the API server about the admission service's webhook.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::{Site, pki, services};
+
+/// Returns the flags with which `serve` answers the API server's calls.
+pub async fn register(site: &Site) -> Result<[String; 2]> {
+    let (keys, port) = (pki::generate(&["127.0.0.1"])?, site.launcher.port()?);
+    let directory = site.path("webhook");
+    crate::host::create_private_dir(&directory)?;
+    site.write("webhook/tls.crt", &keys.certificate)?;
+    site.write("webhook/tls.key", &keys.key)?;
+
+    let groups = ["get", "crds", "--output=jsonpath={.items[*].spec.group}"];
+    let groups = services::kubectl(site, &groups).await?;
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "slipway"},
+        "webhooks": [{
+            "name": "validate.slipway.dev",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            // The reconcilers apply the same rules.
+            "failurePolicy": "Ignore",
+            "clientConfig": {
+                "url": format!("https://127.0.0.1:{port}/validate"),
+                "caBundle": BASE64_STANDARD.encode(&keys.authority),
+            },
+            "rules": [{
+                "operations": ["CREATE", "UPDATE"],
+                "apiGroups": groups.split_whitespace().collect::<BTreeSet<_>>(),
+                "apiVersions": ["*"],
+                "resources": ["*"],
+            }],
+        }],
+    });
+    services::apply(site, &site.write("webhook.json", configuration.to_string())?).await?;
+    Ok([
+        format!("--webhook-listen=127.0.0.1:{port}"),
+        format!("--webhook-cert-dir={}", directory.display()),
+    ])
+}
