@@ -5,9 +5,12 @@
 //!
 //! Helpers panic on failure. So should tests, since a panic is what prints the cluster's logs.
 
+pub mod bench;
 mod cluster;
 mod command;
 mod eventually;
+mod jobs;
+mod kubelet;
 mod private;
 
 use std::path::{Path, PathBuf};
@@ -15,14 +18,17 @@ use std::path::{Path, PathBuf};
 pub use cluster::Cluster;
 pub use command::{Output, run};
 pub use eventually::{eventually, eventually_within};
+pub use jobs::{JobManifest, LiveJob, Pod};
+pub use kubelet::Kubelet;
 pub use private::{Private, options, unique_name};
 pub use slipway_sandbox::{Service, Shape, Signal, Store};
 
-/// The `slipway` binary beside the test program. Running only this package does not rebuild it.
+/// The `slipway` binary that was built with this program. Running only this package does not
+/// rebuild it.
 pub fn slipway_binary() -> PathBuf {
     let test = std::env::current_exe().expect("the test program has a path");
-    let binary =
-        test.ancestors().nth(2).expect("tests run from a target directory").join("slipway");
+    let build = test.ancestors().skip(1).find(|directory| !directory.ends_with("deps"));
+    let binary = build.expect("tests run from a target directory").join("slipway");
     assert!(binary.exists(), "{} is missing; run `cargo build` first", binary.display());
     binary
 }

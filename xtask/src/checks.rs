@@ -53,12 +53,10 @@ fn tests(profile: &str) -> Result<()> {
         .arg(shell::build_dir()?.join("slipway"))
         .arg(tools::nextest()?)
         .args(["nextest", "run", "--workspace", "--profile", profile]);
-    if shell::output(command("id").arg("-u"))?.trim() != "0" {
-        // Some tests start a node. Only the test programs get root; cargo does not.
-        step("Cluster tests need root, through sudo", command("sudo").arg("--validate"))?;
-        let path = format!("PATH={}", std::env::var("PATH")?);
-        let runner = ["sudo", "--preserve-env", "env", &path];
-        run.arg("--config").arg(format!("target.'cfg(unix)'.runner={runner:?}"));
+    let sudo = shell::sudo_prefix()?;
+    if !sudo.is_empty() {
+        // Only the test programs get root; cargo does not.
+        run.arg("--config").arg(format!("target.'cfg(unix)'.runner={sudo:?}"));
     }
     step("tests", &mut run)
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask`: tasks for Slipway's developers.
 
+mod bench;
 mod checks;
 mod python;
 mod shell;
@@ -9,22 +10,31 @@ use std::process::ExitCode;
 
 const USAGE: &str = "\
 Usage: cargo xtask test [--full]
+       cargo xtask bench NAME [--check] [--quick]
 
-Runs the formatters, the linters, the unit tests and the cluster tests.
+test runs the formatters, the linters, the unit tests and the cluster tests.
+  --full   Also run the tests in modules named `slow`
 
-  --full  Also run the tests in modules named `slow`";
+bench builds in release mode, and measures Slipway beside a baseline in one run.
+  --check  Exit 1 if a target is missed
+  --quick  Use a small size, which only shows that the benchmark works";
+
+fn usage() -> String {
+    format!("{USAGE}\n  NAME     One of: {}", bench::names().join(", "))
+}
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => checks::run_all("default"),
         ["test", "--full"] => checks::run_all("full"),
-        ["--help" | "-h"] | ["test", "--help" | "-h"] => {
-            println!("{USAGE}");
+        ["bench", name, ref flags @ ..] if bench::is_valid(name, flags) => bench::run(name, flags),
+        ["--help" | "-h"] | ["test" | "bench", "--help" | "-h"] => {
+            println!("{}", usage());
             Ok(())
         }
         _ => {
-            eprintln!("{USAGE}");
+            eprintln!("{}", usage());
             return ExitCode::from(2);
         }
     };

@@ -43,6 +43,16 @@ pub fn cargo(words: &str) -> Command {
     cargo
 }
 
+/// What to put before a program to give it root, which a sandbox's node needs. Root needs nothing.
+pub fn sudo_prefix() -> Result<Vec<String>> {
+    if output(command("id").arg("-u"))?.trim() == "0" {
+        return Ok(Vec::new());
+    }
+    step("A sandbox's node needs root, through sudo", command("sudo").arg("--validate"))?;
+    let path = format!("PATH={}", std::env::var("PATH")?);
+    Ok(["sudo", "--preserve-env", "env", &path].map(str::to_owned).into())
+}
+
 /// Prints a heading, then runs the command with its output shown.
 pub fn step(title: &str, command: &mut Command) -> Result<()> {
     eprintln!("==> {title}");

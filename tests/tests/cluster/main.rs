@@ -7,4 +7,5 @@ mod demo;
 mod examples;
 mod sandbox;
 mod services;
+mod training;
 mod webhook;

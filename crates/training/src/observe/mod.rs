@@ -7,6 +7,8 @@ mod pod;
 pub use children::{ExtraView, QuotaView, ServiceView};
 pub use job::JobView;
 pub use pod::{ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+#[cfg(test)]
+pub use pod::{Deletion, Disruption};
 use slipway_reconcile::Wire;
 use slipway_resources::kinds::{Group, LabelKeys};
 

@@ -5,7 +5,7 @@ use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::Backoff;
 
-use super::judge::Stop;
+use super::judge::{DELETED, Stop};
 use super::outcomes::{Ended, never_started};
 use super::{Pass, Slot};
 use crate::observe::{PodPhase, PodView};
@@ -80,7 +80,7 @@ impl Pass<'_> {
                 (Outcome::Disrupted, "PeerDisrupted".into());
         }
         if is_ours {
-            if ended.ending.reason == "PodDeleted" && !self.was_taken(&ended) {
+            if ended.ending.reason == DELETED && !self.was_taken(&ended) {
                 let suspended = self.draft.record.phase == Phase::Suspended;
                 ended.ending.outcome = Outcome::Stopped;
                 ended.ending.reason =

@@ -6,6 +6,9 @@ use slipway_resources::lifecycle::Outcome;
 
 use crate::observe::{ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
 
+/// The reason given to a deletion that came with no other.
+pub(super) const DELETED: &str = "PodDeleted";
+
 #[derive(Debug)]
 pub(super) enum Verdict {
     Alive,
@@ -85,7 +88,7 @@ fn decisive_container<'a>(pod: &'a PodView, main: &str) -> Option<&'a ContainerV
     pod.containers.iter().find(failed).or_else(|| pod.main(main))
 }
 
-fn restarts_after(pod: &PodView, exit: &Exit) -> bool {
+pub(super) fn restarts_after(pod: &PodView, exit: &Exit) -> bool {
     if exit.code == 0 { pod.restarts_on_success } else { pod.restarts_on_failure }
 }
 
@@ -115,23 +118,24 @@ fn stop_request(
     // The mark alone proves nothing: an eviction can be announced and then not happen.
     let disruption =
         pod.disruption.as_ref().filter(|_| pod.deletion.is_some() || pod.is_terminal());
-    let mut stop = match disruption {
+    let announced = match disruption {
         Some(mark) => {
             // A kubelet may mark a pod only once it has killed it.
             let since = if by_kubelet { before(mark.at, pod.termination_grace) } else { mark.at };
-            Stop { since, reason: mark.reason.clone(), message: mark.message.clone() }
+            Some(Stop { since, reason: mark.reason.clone(), message: mark.message.clone() })
         }
-        None if by_kubelet => {
-            let since = exit.and_then(|exit| exit.finished_at).unwrap_or(now);
-            Stop { since, reason: pod.reason.clone(), message: pod.message.clone() }
-        }
-        None => {
-            let since = seen_stopping.or_else(|| deleted_at(pod, exit))?;
-            Stop { since, reason: "PodDeleted".to_owned(), message: String::new() }
-        }
+        None => by_kubelet.then(|| Stop {
+            since: exit.and_then(|exit| exit.finished_at).unwrap_or(now),
+            reason: pod.reason.clone(),
+            message: pod.message.clone(),
+        }),
     };
-    stop.since = seen_stopping.map_or(stop.since, |seen| seen.min(stop.since));
-    Some(stop)
+    let deleted = seen_stopping.or_else(|| deleted_at(pod, exit));
+    match (announced, deleted) {
+        (Some(stop), Some(since)) => Some(Stop { since: stop.since.min(since), ..stop }),
+        (None, Some(since)) => Some(Stop { since, reason: DELETED.into(), message: String::new() }),
+        (stop, None) => stop,
+    }
 }
 
 /// When the pod's deletion was asked for, unless it had already ended by then.

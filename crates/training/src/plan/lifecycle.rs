@@ -1,10 +1,13 @@
 //! The job's phase: success, the deadline, suspension, and the way back to running.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use slipway_frameworks::{Progress, RoleProgress};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 
 use super::draft::Draft;
+use super::judge::restarts_after;
 use super::outcomes::Ended;
 use super::{Action, Edit, Observed, Pass, Slot};
 use crate::observe::PodView;
@@ -79,7 +82,8 @@ impl<'a> Pass<'a> {
     /// Whether the pod's main container is done for good, and its sidecars still have time.
     pub(super) fn is_lingering(&mut self, slot: Slot, pod: &PodView) -> bool {
         let main = pod.main(&self.job.roles[slot.0].main_container);
-        let ended = main.and_then(|main| main.exit()?.finished_at);
+        let last_exit = main.and_then(|main| main.exit()).filter(|exit| !restarts_after(pod, exit));
+        let ended = last_exit.and_then(|exit| exit.finished_at);
         let is_open = self.is_finished(slot) && !pod.is_terminal() && !pod.meta.deleting;
         is_open && ended.is_some_and(|at| !self.draft.has_come(at + self.job.policy.sidecar_grace))
     }
@@ -114,8 +118,7 @@ impl<'a> Pass<'a> {
             let main = ended.pod.main(&self.job.roles[ended.slot.0].main_container);
             main.map(|main| &main.name) == ended.ending.container.as_ref()
         };
-        let ran: std::collections::HashSet<Slot> =
-            ran.filter(in_main).map(|ended| ended.slot).collect();
+        let ran: HashSet<Slot> = ran.filter(in_main).map(|ended| ended.slot).collect();
         let is_up = |slot: Slot| self.is_working(slot) || ran.contains(&slot);
         let has_restarted = |(role, index): Slot| {
             let record = self.role_record(role);

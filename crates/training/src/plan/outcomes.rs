@@ -53,6 +53,9 @@ impl<'a> Pass<'a> {
         });
         let (has_peers, mut has_succeeded) = (self.slots().any(|slot| self.is_working(slot)), None);
         for ended in ended {
+            if self.is_finished(ended.slot) {
+                continue;
+            }
             if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
                 self.finish_replica(ended);
                 has_succeeded = None;

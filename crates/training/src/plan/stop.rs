@@ -22,7 +22,8 @@ impl Pass<'_> {
             if must_go {
                 self.draft.delete(Target::Pod, &pod.meta);
             }
-            let is_settled = is_spent || is_finished || (never_started(pod) && pod.meta.deleting);
+            let is_settled =
+                is_spent || is_finished || (never_started(pod) && pod.deletion.is_some());
             match (pod.held, is_settled) {
                 (true, true) => self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release)),
                 (false, false) if !self.draft.is_going(&pod.meta) && !self.draft.is_finished() => {

@@ -1,0 +1,377 @@
+//! Single decisions, each told as a short story.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use slipway_resources::kinds::JobKind;
+use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::quantity::Quantity;
+use slipway_resources::ranges::MAX_REPLICAS;
+use slipway_resources::status::JobStatus;
+
+use super::world::{World, manifest, run_policy};
+use crate::memory::{Cause, ObjectId, Refusal};
+use crate::observe::{ContainerState, PodPhase, QuotaView};
+use crate::plan::Action;
+
+const KUBEFLOW: &str = "kubeflow.org/v1";
+const KUBEDL: &str = "training.kubedl.io/v1alpha1";
+
+fn world(api_version: &str, kind: &str, restart: &str, policy: Value) -> World {
+    let kind = JobKind::find(api_version, kind).unwrap();
+    let mut job = manifest(kind, restart);
+    for (field, value) in policy.as_object().unwrap() {
+        run_policy(kind, &mut job)[field] = value.clone();
+    }
+    World::new(kind, job)
+}
+
+/// Three running workers, all of which must succeed.
+fn running(restart: &str, policy: Value) -> World {
+    let mut world = world(KUBEFLOW, "JAXJob", restart, policy);
+    world.start_all();
+    world.pass_time(60);
+    world
+}
+
+impl World {
+    fn wait_and_settle(&mut self, seconds: i64) {
+        self.settle();
+        self.pass_time(seconds);
+        self.settle();
+    }
+
+    fn outcomes(&self) -> Vec<(u32, Outcome)> {
+        self.attempts.iter().map(|attempt| (attempt.index, attempt.outcome)).collect()
+    }
+
+    fn conditions(&self) -> Vec<String> {
+        let conditions = self.view.status.conditions.iter();
+        conditions.map(|c| format!("{}={} {}", c.type_, c.status, c.reason)).collect()
+    }
+
+    fn refuse_pod(&mut self, name: &str, cause: Cause) {
+        let refusal = Refusal { cause, message: "no".into(), at: self.now, jitter: 1.0 };
+        self.memory.refusals.insert(ObjectId::pod(name.into()), refusal);
+    }
+}
+
+#[test]
+fn exiting_0_when_told_to_stop_is_no_success_even_if_nobody_saw_the_request() {
+    let mut world = running("Never", json!({"backoffLimit": 0}));
+    world.delete_pod("j-worker-0", 30);
+    world.terminate("j-worker-0", 0);
+    world.wait_and_settle(10);
+    assert_eq!(world.outcomes(), [(0, Outcome::Disrupted)]);
+    assert_eq!(world.created.last(), Some(&("j-worker-0".into(), 2)));
+}
+
+#[test]
+fn peers_that_fall_with_an_evicted_pod_cost_one_whole_restart_and_no_retry() {
+    let mut world = running("Never", json!({"backoffLimit": 0}));
+    world.evict("j-worker-1");
+    world.terminate("j-worker-1", 143);
+    world.wait_and_settle(100);
+    world.exit("j-worker-0", 1);
+    world.wait_and_settle(100);
+    assert!(world.pods.keys().eq(["j-worker-2"]), "nothing starts beside an old pod");
+    world.terminate_all();
+    world.start_all();
+    assert_eq!((world.phase(), world.record().retries), (Phase::Running, 0));
+    assert_eq!(
+        world.outcomes(),
+        [(1, Outcome::Disrupted), (0, Outcome::Disrupted), (2, Outcome::Stopped)]
+    );
+
+    world.exit("j-worker-0", 1);
+    world.wait_and_settle(5);
+    assert_eq!(world.phase(), Phase::Failed, "the disruption is shared only once");
+}
+
+#[test]
+fn a_crash_reported_just_before_its_cause_still_shares_it() {
+    let mut world = running("Never", json!({"backoffLimit": 0}));
+    world.exit("j-worker-0", 1);
+    world.settle();
+    world.evict("j-worker-1");
+    world.wait_and_settle(5);
+    assert_eq!((world.phase(), world.record().draining), (Phase::Restarting, true));
+}
+
+#[test]
+fn a_failure_after_the_window_or_for_lack_of_memory_is_the_pods_own() {
+    for (wait, reason) in [(130, "Error"), (5, "OOMKilled")] {
+        let mut world = running("Never", json!({}));
+        world.evict("j-worker-1");
+        world.terminate("j-worker-1", 143);
+        world.wait_and_settle(wait);
+        world.exit("j-worker-0", 137);
+        if let ContainerState::Ended(exit) = &mut world.pod("j-worker-0").containers[0].state {
+            exit.reason = reason.into();
+        }
+        world.wait_and_settle(5);
+        assert_eq!(world.phase(), Phase::Failed, "{reason}");
+    }
+}
+
+#[test]
+fn peers_of_a_pod_on_a_silent_node_share_its_loss() {
+    let mut world = running("Never", json!({"backoffLimit": 0}));
+    world.pod("j-worker-1").unreachable_since = Some(world.now);
+    world.wait_and_settle(200);
+    assert_eq!(world.record().reason, "NodeUnreachable");
+    world.exit("j-worker-0", 1);
+    world.wait_and_settle(5);
+    assert_eq!(world.phase(), Phase::Restarting);
+}
+
+#[test]
+fn an_eviction_for_the_pods_own_storage_limit_is_a_failure() {
+    let mut world = running("Never", json!({}));
+    world.exit("j-worker-0", 137);
+    let pod = world.pod("j-worker-0");
+    (pod.reason, pod.message) =
+        ("Evicted".into(), "usage exceeds the total limit of containers".into());
+    world.settle();
+    assert_eq!(world.outcomes(), [(0, Outcome::Failed)]);
+    assert_eq!(world.phase(), Phase::Failed);
+}
+
+#[test]
+fn restarts_in_place_use_retries_and_the_limit_halts_the_pods() {
+    let mut world = running("OnFailure", json!({"backoffLimit": 2}));
+    for _ in 0..3 {
+        world.start_all();
+        world.exit("j-worker-2", 1);
+        world.settle();
+    }
+    assert_eq!(world.attempts.iter().map(|a| a.number).collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!((&*world.record().reason, world.record().retries), ("BackoffLimitExceeded", 2));
+    assert!(
+        world.pods.len() == 3 && world.pods.values().all(|pod| pod.halted && !pod.meta.deleting)
+    );
+}
+
+#[test]
+fn retries_back_off_and_prefer_another_node() {
+    let (mut world, mut pauses) = (running("ExitCode", json!({})), Vec::new());
+    for _ in 0..4 {
+        world.exit("j-worker-0", 137);
+        world.pass_time(3);
+        let wake = world.settle().unwrap();
+        pauses.push(wake.duration_since(std::mem::replace(&mut world.now, wake)).as_secs());
+        let plan = world.plan_from(&world.view, &world.pods);
+        assert!(
+            matches!(&plan.actions[..], [Action::CreatePod { launch, .. }] if launch.avoid_nodes == ["node"])
+        );
+        world.start_all();
+    }
+    assert_eq!(pauses, [2, 4, 8, 16]);
+}
+
+#[test]
+fn the_groups_differ_on_which_exit_codes_are_retried() {
+    for (group, phase) in [(KUBEFLOW, Phase::Restarting), (KUBEDL, Phase::Failed)] {
+        let mut world = world(group, "PyTorchJob", "ExitCode", json!({}));
+        world.start_all();
+        world.exit("j-master-0", 139);
+        world.wait_and_settle(5);
+        assert_eq!(world.phase(), phase, "{group}");
+    }
+}
+
+#[test]
+fn the_deadline_has_a_timer_and_starts_afresh_on_resuming() {
+    let mut world = running("Never", json!({"activeDeadlineSeconds": 100}));
+    assert_eq!(world.settle(), Some(world.now + SignedDuration::from_secs(40)));
+    world.edit(|job| job["spec"]["runPolicy"]["suspend"] = json!(true));
+    world.wait_and_settle(5);
+    world.terminate_all();
+    world.wait_and_settle(1000);
+    assert!(world.pods.is_empty() && world.others.services.is_empty());
+    let suspended = ["Running=False JAXJobSuspended", "Suspended=True JAXJobSuspended"];
+    assert_eq!(world.conditions()[1..], suspended);
+
+    world.edit(|job| job["spec"]["runPolicy"]["suspend"] = json!(false));
+    world.start_all();
+    assert_eq!(
+        world.conditions()[1..],
+        ["Suspended=False JAXJobResumed", "Running=True JAXJobRunning"]
+    );
+    world.wait_and_settle(99);
+    assert_eq!((world.phase(), world.record().retries), (Phase::Running, 0));
+    world.wait_and_settle(1);
+    assert_eq!(world.record().reason, "DeadlineExceeded");
+}
+
+#[test]
+fn clean_up_waits_for_history_up_to_the_bound() {
+    let mut world =
+        running("Never", json!({"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0}));
+    world.stored = false;
+    world.exit("j-worker-0", 1);
+    world.wait_and_settle(5);
+    world.terminate_all();
+    world.wait_and_settle(800);
+    assert!(world.pods.keys().eq(["j-worker-0"]) && !world.is_deleted);
+    world.wait_and_settle(100);
+    assert!(world.is_deleted);
+}
+
+#[test]
+fn a_late_pod_for_a_finished_replica_is_deleted_and_not_counted() {
+    let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({}));
+    let first = world.plan_from(&world.view, &world.pods).actions;
+    world.start_all();
+    world.exit("j-worker-0", 0);
+    world.settle();
+    world.delete_pod("j-worker-0", 30);
+    first
+        .into_iter()
+        .filter(|a| matches!(a, Action::CreatePod { .. }))
+        .for_each(|late| world.act(late));
+    world.start("j-worker-0");
+    world.settle();
+    assert!(world.pods["j-worker-0"].meta.deleting);
+    assert_eq!(world.outcomes(), [(0, Outcome::Succeeded)]);
+}
+
+#[test]
+fn an_erased_record_is_rebuilt_without_running_finished_work_again() {
+    let mut world = running("ExitCode", json!({}));
+    world.exit("j-worker-0", 0);
+    world.exit("j-worker-1", 137);
+    world.wait_and_settle(5);
+    world.pass_time(5);
+    world.start_all();
+    world.delete_pod("j-worker-0", 30);
+    let (made, roles) = (world.created.len(), world.record().roles.clone());
+
+    world.write_status(JobStatus { slipway: None, ..(*world.view.status).clone() });
+    world.view.remembered = None;
+    world.settle();
+    assert_eq!((world.created.len(), &world.record().roles), (made, &roles));
+    assert_eq!((world.phase(), world.record().retries), (Phase::Running, 1));
+}
+
+#[test]
+fn a_bad_edit_holds_a_running_job_and_kills_nothing() {
+    let mut world = running("Never", json!({}));
+    world.edit(|job| job["spec"]["runPolicy"]["cleanPodPolicy"] = json!("Al"));
+    world.exit("j-worker-0", 0);
+    world.settle();
+    assert_eq!((world.phase(), &*world.record().reason), (Phase::Running, "InvalidSpec"));
+    world.edit(|job| job["spec"]["runPolicy"]["cleanPodPolicy"] = json!("All"));
+    world.settle();
+    assert_eq!((world.outcomes(), world.created.len()), (vec![(0, Outcome::Succeeded)], 3));
+}
+
+#[test]
+fn a_job_that_another_controller_manages_is_left_alone() {
+    let mut world =
+        world(KUBEFLOW, "JAXJob", "Never", json!({"managedBy": "kueue.x-k8s.io/multikueue"}));
+    world.settle();
+    assert!(*world.view.status == JobStatus::default() && world.pods.is_empty());
+}
+
+#[test]
+fn under_a_quota_no_pod_is_scheduled_until_all_exist_and_then_in_order() {
+    let mut world = world(KUBEDL, "PyTorchJob", "Never", json!({}));
+    let quota = |pods| {
+        let hard = [("pods".to_owned(), Quantity::from_units(pods))].into();
+        vec![Arc::new(QuotaView { hard, ..QuotaView::default() })]
+    };
+    world.others.quotas = quota(2);
+    world.settle();
+    assert!(world.pods.is_empty() && world.view.status.start_time.is_none());
+    assert_eq!(world.conditions().last().unwrap(), "Queuing=True JobEnqueued");
+
+    world.others.quotas = quota(3);
+    world.settle();
+    let gated: Vec<bool> = world.pods.values().map(|pod| pod.gated).collect();
+    assert_eq!(gated, [false, true, true]);
+    world.start_all();
+    assert_eq!(world.conditions()[1..], ["Queuing=True JobDequeued", "Running=True JobRunning"]);
+}
+
+#[test]
+fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
+    let mut starting = world(KUBEFLOW, "JAXJob", "Never", json!({}));
+    starting.settle();
+    starting.pods.remove("j-worker-2");
+    starting.write_status(JobStatus {
+        slipway: starting.view.status.slipway.clone().map(|mut record| {
+            record.launched = false;
+            record
+        }),
+        ..(*starting.view.status).clone()
+    });
+    starting.refuse_pod("j-worker-2", Cause::Forbidden);
+    starting.settle();
+    assert!(starting.pods.is_empty() && starting.attempts.is_empty());
+    assert_eq!(starting.record().reason, "CreateRefused");
+    starting.wait_and_settle(20);
+    assert_eq!(starting.pods.len(), 3);
+
+    let mut under_way = running("Never", json!({}));
+    under_way.delete_pod("j-worker-2", 0);
+    under_way.settle();
+    under_way.pass_time(10);
+    under_way.refuse_pod("j-worker-2", Cause::Invalid);
+    under_way.settle();
+    assert_eq!((under_way.pods.len(), &*under_way.record().reason), (2, "CreateRefused"));
+}
+
+#[test]
+fn a_schedule_starts_each_run_once_and_keeps_only_the_latest() {
+    let cron = json!({"schedule": "*/5 * * * *", "concurrencyPolicy": "Forbid", "historyLimit": 1});
+    let policy = json!({"cronPolicy": cron, "ttlSecondsAfterFinished": 0});
+    let mut world = world(KUBEDL, "ElasticDLJob", "Never", policy);
+    let start = world.now.as_second();
+    let runs = |world: &World| -> Vec<i64> {
+        let names = world.others.runs.iter().map(|(run, _)| &run.meta.name[2..]);
+        names.map(|time| (time.parse::<i64>().unwrap() - start) / 60).collect()
+    };
+    let finish_runs = |world: &mut World| {
+        let done = world.view.status.clone();
+        world.others.runs.iter_mut().for_each(|(run, _)| Arc::make_mut(run).status = done.clone());
+    };
+    world.start_all();
+    world.wait_and_settle(300);
+    assert!(runs(&world).is_empty(), "the job's own run has not finished");
+    world.exit("elasticdl-j-master", 0);
+    world.wait_and_settle(300);
+    world.wait_and_settle(300);
+    assert_eq!(runs(&world), [10]);
+    finish_runs(&mut world);
+    world.wait_and_settle(900);
+    assert_eq!(runs(&world), [10, 30], "of the times missed, only the latest runs");
+    finish_runs(&mut world);
+    world.settle();
+    assert_eq!((runs(&world), world.is_deleted), (vec![30], false));
+}
+
+#[test]
+fn status_stays_small_for_the_largest_job_at_its_worst() {
+    let mut world = running("OnFailure", json!({}));
+    for _ in 0..150 {
+        world.exit("j-worker-0", 1);
+        if let ContainerState::Ended(exit) = &mut world.pod("j-worker-0").containers[0].state {
+            exit.message = "\"".repeat(1024);
+        }
+        world.start_all();
+    }
+    assert_eq!(world.pods["j-worker-0"].phase, PodPhase::Running);
+    let mut status = (*world.view.status).clone();
+    let record = status.slipway.as_mut().unwrap();
+    assert_eq!(record.attempts[0].number, 1, "the first failure is kept");
+    let workers = record.roles.get_mut("Worker").unwrap();
+    for index in 0..MAX_REPLICAS {
+        [&mut workers.succeeded, &mut workers.failed, &mut workers.stopping][index as usize % 3]
+            .insert(index);
+        workers.past_attempts.set(index, 1000 + index % 9000);
+        workers.counted_restarts.set(index, 1000 + index % 9000);
+    }
+    assert!(json!(status).to_string().len() < 256 * 1024);
+}

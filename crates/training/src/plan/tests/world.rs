@@ -1,0 +1,271 @@
+//! One job in a simulated API server, which applies plans with the real one's preconditions.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use slipway_frameworks::{Checked, Job, Options, Ownership};
+use slipway_reconcile::{Meta, Owner, View};
+use slipway_resources::kinds::{Framework, Group, JobKind};
+use slipway_resources::lifecycle::{Attempt, Phase};
+use slipway_resources::status::{JobRecord, JobStatus};
+
+use crate::memory::{Memory, ObjectId};
+use crate::observe::{ContainerView, ExtraView, JobView, Part, PodView, ServiceView};
+use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, extra_id, plan};
+
+const UID: &str = "0a1b2c3d-job";
+
+pub struct World {
+    pub kind: &'static JobKind,
+    manifest: Value,
+    checked: Checked,
+    pub view: JobView,
+    pub pods: BTreeMap<String, PodView>,
+    /// Everything but the pods.
+    pub others: Children,
+    pub memory: Memory,
+    pub rules: Rules,
+    pub now: Timestamp,
+    pub stored: bool,
+    pub is_deleted: bool,
+    /// Every attempt that a written status added.
+    pub attempts: Vec<Attempt>,
+    /// Every pod made, with its attempt.
+    pub created: Vec<(String, u32)>,
+    /// The pods whose program exited 0 before anyone told it to stop.
+    pub truly_succeeded: HashSet<String>,
+    serial: u64,
+}
+
+/// A job of the kind with a few replicas, all under one restart policy.
+pub fn manifest(kind: &JobKind, restart: &str) -> Value {
+    let (container, roles): (_, &[(&str, u32)]) = match kind.framework {
+        Framework::PyTorch => ("pytorch", &[("Master", 1), ("Worker", 2)]),
+        Framework::TensorFlow => ("tensorflow", &[("PS", 1), ("Worker", 2)]),
+        Framework::Mpi => ("mpi", &[("Launcher", 1), ("Worker", 2)]),
+        Framework::XgBoost if kind.group == Group::KubeDl => {
+            ("xgboostjob", &[("Master", 1), ("Worker", 2)])
+        }
+        Framework::XgBoost => ("xgboost", &[("Master", 1), ("Worker", 2)]),
+        Framework::Jax => ("jax", &[("Worker", 3)]),
+        Framework::Paddle => ("paddle", &[("Worker", 3)]),
+        Framework::Xdl => ("xdl", &[("Scheduler", 1), ("Worker", 2)]),
+        Framework::Mars => ("mars", &[("Scheduler", 1), ("Worker", 2)]),
+        Framework::ElasticDl => ("elasticdl", &[("Master", 1)]),
+    };
+    let template = json!({"spec": {"containers": [{"name": container, "image": "image"}]}});
+    let mut manifest = json!({
+        "apiVersion": kind.api_version(),
+        "kind": kind.kind(),
+        "metadata": {"name": "j", "namespace": "team", "uid": UID},
+    });
+    for (role, replicas) in roles {
+        manifest["spec"][kind.replica_field()][role] =
+            json!({"replicas": replicas, "restartPolicy": restart, "template": template});
+    }
+    manifest
+}
+
+/// Where the kind keeps its run policy.
+pub fn run_policy<'a>(kind: &JobKind, manifest: &'a mut Value) -> &'a mut Value {
+    match kind.group {
+        Group::Kubeflow => &mut manifest["spec"]["runPolicy"],
+        Group::KubeDl => &mut manifest["spec"],
+    }
+}
+
+impl World {
+    pub fn new(kind: &'static JobKind, manifest: Value) -> Self {
+        let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
+        let (_, mut view) =
+            JobView::read(serde_json::from_value(manifest.clone()).unwrap()).unwrap();
+        view.created = now;
+        Self {
+            kind,
+            checked: slipway_frameworks::check(kind, &manifest),
+            manifest,
+            view,
+            pods: BTreeMap::new(),
+            others: Children::default(),
+            memory: Memory::default(),
+            rules: Rules {
+                disruption_window: SignedDuration::from_mins(2),
+                history_wait: SignedDuration::from_mins(15),
+                options: Options::default(),
+            },
+            now,
+            stored: true,
+            is_deleted: false,
+            attempts: Vec::new(),
+            created: Vec::new(),
+            truly_succeeded: HashSet::new(),
+            serial: 0,
+        }
+    }
+
+    pub fn job(&self) -> &Job {
+        self.checked.job.as_ref().unwrap_or_else(|| panic!("{}", self.checked.problems.refusal()))
+    }
+
+    pub fn record(&self) -> &JobRecord {
+        self.view.record().expect("a pass has written status")
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.view.record().map(|record| record.phase).unwrap_or_default()
+    }
+
+    pub fn pass_time(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut Value)) {
+        change(&mut self.manifest);
+        self.checked = slipway_frameworks::check(self.kind, &self.manifest);
+        self.view.meta.version += 1;
+    }
+
+    pub fn write_status(&mut self, status: JobStatus) {
+        let previous = self.view.clone();
+        self.view.status = Arc::new(status);
+        self.view.remembered = None;
+        self.view.inherit(&previous);
+        self.view.meta.version += 1;
+    }
+
+    pub fn plan_from(&self, view: &JobView, pods: &BTreeMap<String, PodView>) -> Plan {
+        let pods = pods.values().cloned().map(Arc::new).collect();
+        plan(&Observed {
+            kind: self.kind,
+            view,
+            manifest: &self.manifest,
+            checked: &self.checked,
+            children: &Children { pods, ..self.others.clone() },
+            memory: &self.memory,
+            stored: self.stored,
+            rules: &self.rules,
+            now: self.now,
+        })
+    }
+
+    /// Plans and applies until the plan is empty. Returns when the job asks to be woken.
+    pub fn settle(&mut self) -> Option<Timestamp> {
+        for _ in 0..12 {
+            let plan = self.plan_from(&self.view, &self.pods);
+            if self.is_deleted || (plan.status.is_none() && plan.actions.is_empty()) {
+                return plan.wake_at;
+            }
+            self.apply(plan, usize::MAX);
+        }
+        panic!("the plan does not settle: {:#?}", self.plan_from(&self.view, &self.pods));
+    }
+
+    /// Writes the status, and takes the first `actions` of the actions.
+    pub fn apply(&mut self, plan: Plan, actions: usize) {
+        if let Some(status) = plan.status {
+            self.write_status(status);
+            self.attempts.extend(plan.ended);
+        }
+        plan.actions.into_iter().take(actions).for_each(|action| self.act(action));
+    }
+
+    pub fn act(&mut self, action: Action) {
+        let name = |world: &Self, (role, index): (usize, u32)| {
+            world.job().pod_name(world.job().roles[role].replica(index))
+        };
+        match action {
+            Action::CreatePod { slot, launch, retries, gated } => {
+                let json = self.job().pod(
+                    self.job().roles[slot.0].replica(slot.1),
+                    &launch,
+                    &self.rules.options,
+                );
+                self.create_pod(json, retries, gated);
+            }
+            Action::ProbePod(slot) => {
+                let id = ObjectId::pod(name(self, slot));
+                self.memory.refusals.remove(&id);
+                self.memory.confirmed.insert(id);
+            }
+            Action::CreateService(slot) => {
+                let meta = self.child(name(self, slot));
+                self.others.services.push(Arc::new(ServiceView { meta, ..ServiceView::default() }));
+            }
+            Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
+                self.memory.confirmed.insert(extra_id(&extra));
+            }
+            Action::CreateExtra(extra) | Action::UpdateExtra(extra) => {
+                let (meta, digest) =
+                    (self.child(extra.name().into()), extra.digest().map(Into::into));
+                self.others
+                    .extras
+                    .retain(|(kind, held)| (*kind, &held.meta.name) != (extra.kind, &meta.name));
+                self.others
+                    .extras
+                    .push((extra.kind, Arc::new(ExtraView { meta, digest, phase: None })));
+            }
+            Action::CreateRun(run) => {
+                let (_, mut view) = JobView::read(serde_json::from_value(run).unwrap()).unwrap();
+                view.meta = self.child(view.meta.name);
+                self.others.runs.push((Arc::new(view), true));
+            }
+            Action::Edit(meta, edit) => self.edit_pod(&meta, edit),
+            Action::Inquire(pod) => {
+                let clue =
+                    crate::memory::Clue { pod_uid: pod.uid, asked_at: self.now, warning: None };
+                self.memory.clue = Some(clue);
+            }
+            Action::Delete(target, meta) => self.delete(target, &meta),
+        }
+    }
+
+    fn child(&mut self, name: String) -> Meta {
+        self.serial += 1;
+        let owner = Some(Owner { uid: UID.into(), ..Owner::default() });
+        Meta { name, uid: self.serial.to_string(), owner, ..Meta::default() }
+    }
+
+    fn create_pod(&mut self, json: Value, retries: u32, gated: bool) {
+        let (_, mut pod) = PodView::read(serde_json::from_value(json).unwrap()).unwrap();
+        if self.pods.contains_key(&pod.meta.name) {
+            return;
+        }
+        pod.meta = self.child(pod.meta.name);
+        pod.containers.retain(|container: &ContainerView| container.part == Part::Ordinary);
+        (pod.held, pod.gated, pod.retries_at_start, pod.created) = (true, gated, retries, self.now);
+        pod.termination_grace = SignedDuration::from_secs(30);
+        self.created.push((pod.meta.name.clone(), pod.attempt.unwrap()));
+        self.pods.insert(pod.meta.name.clone(), pod);
+    }
+
+    fn edit_pod(&mut self, meta: &Meta, edit: Edit) {
+        let Some(pod) = self.pods.get_mut(&meta.name).filter(|pod| pod.meta.uid == meta.uid) else {
+            return;
+        };
+        match edit {
+            Edit::Hold | Edit::Release => pod.held = edit == Edit::Hold,
+            Edit::Ungate => pod.gated = false,
+            Edit::Halt => pod.halted = true,
+        }
+        self.collect_garbage();
+    }
+
+    fn delete(&mut self, target: Target, meta: &Meta) {
+        let is_there = self.pods.get(&meta.name).is_some_and(|pod| pod.meta.uid == meta.uid);
+        match target {
+            Target::Pod if is_there => self.delete_pod(&meta.name, 30),
+            Target::PodByForce if is_there => self.delete_pod(&meta.name, 0),
+            Target::Pod | Target::PodByForce => {}
+            Target::Service => self.others.services.retain(|held| held.meta.uid != meta.uid),
+            Target::Extra(_) => self.others.extras.retain(|(_, held)| held.meta.uid != meta.uid),
+            Target::Job if meta.uid == UID => self.is_deleted = true,
+            Target::Job => self.others.runs.retain(|(run, _)| run.meta.uid != meta.uid),
+        }
+    }
+
+    pub fn collect_garbage(&mut self) {
+        self.pods.retain(|_, pod| pod.held || pod.deletion.is_none_or(|d| !d.grace.is_zero()));
+    }
+}

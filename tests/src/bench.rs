@@ -1,0 +1,57 @@
+//! What the benchmarks share: their flags, and their verdict on ratios within one run.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Whether to run at a small size, which only shows that the benchmark works.
+pub fn is_quick() -> bool {
+    has_flag("--quick")
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
+}
+
+/// The sample that `percent` percent of the samples do not exceed.
+pub fn percentile(samples: &[Duration], percent: usize) -> Duration {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable();
+    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
+}
+
+/// Prints each result beside its target, and remembers the worst.
+#[derive(Default)]
+pub struct Scorecard {
+    /// How much of its allowance a result uses. Above 1, it misses its target.
+    worst: Option<(f64, String)>,
+}
+
+impl Scorecard {
+    pub fn note(&self, text: impl AsRef<str>) {
+        println!("       {}", text.as_ref());
+    }
+
+    pub fn at_most(&mut self, what: &str, measured: f64, limit: f64) {
+        self.record(measured / limit, format!("{what}: {measured:.2} (at most {limit})"));
+    }
+
+    pub fn at_least(&mut self, what: &str, measured: f64, limit: f64) {
+        self.record(limit / measured, format!("{what}: {measured:.2} (at least {limit})"));
+    }
+
+    fn record(&mut self, used: f64, line: String) {
+        // A result that is no number has measured nothing.
+        let used = if used.is_nan() { f64::INFINITY } else { used };
+        println!("{} {line}", if used <= 1.0 { "met   " } else { "MISSED" });
+        if self.worst.as_ref().is_none_or(|(worst, _)| used > *worst) {
+            self.worst = Some((used, line));
+        }
+    }
+
+    /// Prints the worst ratio. Under `--check`, fails if it misses its target.
+    pub fn finish(self) -> ExitCode {
+        let (used, line) = self.worst.expect("a benchmark has a target");
+        println!("worst: {line}");
+        if used > 1.0 && has_flag("--check") { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}

@@ -1,0 +1,42 @@
+//! The life cycle of training jobs.
+
+mod clients;
+mod deletion;
+mod disruption;
+mod endings;
+mod extras;
+mod outages;
+mod starting;
+
+use anyhow::ensure;
+use slipway_client::{Event, JobRecord, Outcome};
+use slipway_tests::{Cluster, LiveJob, Private, Service, Shape, eventually};
+
+const FOREVER: &str = "sleep 100000";
+/// A killed leader's successor waits this long for its Lease.
+const QUICK_LEASE: &str = "--lease-seconds=5";
+
+/// A sandbox in which tests play the kubelet, with only the training service.
+async fn without_node(flags: &[&str]) -> (Private, Service) {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let training = cluster.serve("training", flags).await;
+    (cluster, training)
+}
+
+fn outcomes(record: &JobRecord) -> Vec<Outcome> {
+    record.attempts.iter().map(|attempt| attempt.outcome).collect()
+}
+
+/// Waits until the job's events in history end with `last`, and returns their names.
+async fn events_through(cluster: &Cluster, job: &LiveJob, last: &str) -> Vec<String> {
+    let events = eventually(&format!("the event {last}"), async || {
+        let events = cluster.server().job_events(&job.uid).await?;
+        ensure!(events.last().map(Event::name) == Some(last), "{events:#?}");
+        Ok(events)
+    })
+    .await;
+    for (event, sequence) in events.iter().zip(1..) {
+        assert_eq!((event.data.sequence, event.data.missed_transitions), (sequence, None));
+    }
+    events.iter().map(|event| event.name().to_owned()).collect()
+}
