@@ -26,6 +26,10 @@ pub struct Options {
     /// Ends the host names that TensorFlow and Mars are given, such as cluster.local
     #[arg(long, env = "SLIPWAY_CLUSTER_DOMAIN")]
     pub cluster_domain: Option<String>,
+
+    /// Keep Istio's sidecar off job and build pods, unless their templates ask for it
+    #[arg(long, env = "SLIPWAY_DISABLE_ISTIO_SIDECAR")]
+    pub disable_istio_sidecar: bool,
 }
 
 impl Default for Options {
@@ -36,6 +40,7 @@ impl Default for Options {
             kubectl_delivery_image: None,
             gang_scheduler: None,
             cluster_domain: None,
+            disable_istio_sidecar: false,
         }
     }
 }

@@ -44,6 +44,15 @@ impl Pod {
         self.metadata()["annotations"][key] = value.into();
     }
 
+    /// Istio reads the label or, in its absence, the older annotation.
+    pub fn refuse_istio_sidecar(&mut self) {
+        const INJECT: &str = "sidecar.istio.io/inject";
+        let metadata = &*self.metadata();
+        if metadata["labels"][INJECT].is_null() && metadata["annotations"][INJECT].is_null() {
+            self.label(INJECT, "false");
+        }
+    }
+
     pub fn containers(&mut self) -> impl Iterator<Item = Container<'_>> {
         list(self.spec(), "containers").iter_mut().map(Container)
     }

@@ -45,6 +45,9 @@ impl Job {
         self.adapter.configure(&mut pod, place);
         self.kubedl.configure(&mut pod, place);
         self.join_gang(&mut pod, role, options);
+        if options.disable_istio_sidecar {
+            pod.refuse_istio_sidecar();
+        }
         avoid(&mut pod, &launch.avoid_nodes);
         pod.env("SLIPWAY_ATTEMPT", launch.attempt);
         for container in pod.containers() {

@@ -7,6 +7,7 @@ use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Precond
 use kube::core::{ApiResource, DynamicObject, Request, Resource, Status};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use slipway_runtime::Context;
 use tokio::sync::Semaphore;
 
 use crate::object::Meta;
@@ -48,11 +49,27 @@ impl ApiError {
 pub struct Kube {
     client: kube::Client,
     permits: Arc<Semaphore>,
+    scopes: Arc<[String]>,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, max_in_flight: usize) -> Self {
-        Self { client, permits: Arc::new(Semaphore::new(max_in_flight)) }
+        let permits = Arc::new(Semaphore::new(max_in_flight));
+        Self { client, permits, scopes: [String::new()].into() }
+    }
+
+    /// A service's client, whose caches and roll calls keep to `--namespaces`.
+    pub async fn for_service(context: &Context, max_in_flight: usize) -> anyhow::Result<Self> {
+        let mut kube = Self::new(context.kube().await?, max_in_flight);
+        if !context.namespaces().is_empty() {
+            kube.scopes = context.namespaces().into();
+        }
+        Ok(kube)
+    }
+
+    /// The namespaces to list one by one; or a single empty name, for the whole cluster.
+    pub fn scopes(&self) -> &[String] {
+        &self.scopes
     }
 
     pub fn client(&self) -> kube::Client {

@@ -5,9 +5,11 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use kube::Api;
 use kube::core::ApiResource;
 use kube::runtime::watcher::{self, Event};
@@ -50,14 +52,15 @@ pub struct Change<T> {
 
 struct Contents<T> {
     objects: BTreeMap<Key, BTreeMap<String, Arc<T>>>,
-    /// The watch has delivered every change up to this version.
-    watermark: u64,
+    /// Each watch has delivered every change up to this version. The key is the watch's namespace,
+    /// or empty for the whole cluster.
+    watermarks: BTreeMap<String, u64>,
 }
 
 impl<T: View> Cache<T> {
     pub fn new(resource: ApiResource) -> Self {
         let state = watch::Sender::new(WatchState::Listing);
-        Self { resource, contents: Mutex::new(Contents::new()), state }
+        Self { resource, contents: Mutex::new(Contents::default()), state }
     }
 
     pub fn resource(&self) -> &ApiResource {
@@ -124,16 +127,36 @@ impl<T: View> Cache<T> {
 
     /// Follows the objects that match `labels`, for ever. `notify` must not block.
     pub async fn follow(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
-        let api = Api::<Wire<T::Spec, T::Status>>::all_with(kube.client(), &self.resource);
+        let whole = [String::new()];
+        let scopes = if T::CLUSTER_WIDE { &whole } else { kube.scopes() };
+        let unlisted = AtomicUsize::new(scopes.len());
+        // Never contended: it only spares `notify` from having to be `Sync`.
+        let notify = Mutex::new(notify);
+        let watches = scopes.iter().map(|it| self.follow_in(it, kube, labels, &unlisted, &notify));
+        join_all(watches).await;
+    }
+
+    async fn follow_in(
+        &self,
+        scope: &str,
+        kube: &Kube,
+        labels: &str,
+        unlisted: &AtomicUsize,
+        notify: &Mutex<impl Fn(Change<T>)>,
+    ) {
+        let api: Api<Wire<T::Spec, T::Status>> = match scope {
+            "" => Api::all_with(kube.client(), &self.resource),
+            namespace => Api::namespaced_with(kube.client(), namespace, &self.resource),
+        };
         let mut config = watcher::Config::default().page_size(PAGE_SIZE);
         config.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
         let mut events = pin!(watcher::watcher(api, config));
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
-        let mut listed = Contents::new();
+        let (mut listed, mut has_listed) = (Contents::new(scope), false);
         while let Some(event) = events.next().await {
             let changes = match event {
                 Ok(Event::Init) => {
-                    listed = Contents::new();
+                    listed = Contents::new(scope);
                     continue;
                 }
                 Ok(Event::InitApply(wire)) => {
@@ -141,9 +164,12 @@ impl<T: View> Cache<T> {
                     continue;
                 }
                 Ok(Event::InitDone) => {
-                    let listed = std::mem::replace(&mut listed, Contents::new());
+                    let listed = std::mem::replace(&mut listed, Contents::new(scope));
                     let changes = self.contents.lock().replace(listed);
-                    self.state.send_replace(WatchState::Synced);
+                    let is_first = !std::mem::replace(&mut has_listed, true);
+                    if is_first && unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
+                        self.state.send_replace(WatchState::Synced);
+                    }
                     changes
                 }
                 Ok(Event::Apply(wire)) => T::read(wire)
@@ -159,7 +185,7 @@ impl<T: View> Cache<T> {
                 }
             };
             backoff.reset();
-            changes.into_iter().for_each(&notify);
+            changes.into_iter().for_each(&*notify.lock());
         }
     }
 
@@ -183,9 +209,28 @@ impl<T: View> Cache<T> {
     }
 }
 
+impl<T> Default for Contents<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), watermarks: BTreeMap::new() }
+    }
+}
+
 impl<T: View> Contents<T> {
-    fn new() -> Self {
-        Self { objects: BTreeMap::new(), watermark: 0 }
+    /// For what one watch lists.
+    fn new(scope: &str) -> Self {
+        Self { objects: BTreeMap::new(), watermarks: [(scope.to_owned(), 0)].into() }
+    }
+
+    fn watermark(&self, key: &Key) -> u64 {
+        let own = self.watermarks.get(&key.namespace).or_else(|| self.watermarks.get(""));
+        own.copied().unwrap_or(0)
+    }
+
+    fn raise_watermark(&mut self, key: &Key, version: u64) {
+        let scope = if self.watermarks.contains_key("") { "" } else { &key.namespace };
+        if let Some(watermark) = self.watermarks.get_mut(scope) {
+            *watermark = version.max(*watermark);
+        }
     }
 
     fn held(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
@@ -209,7 +254,7 @@ impl<T: View> Contents<T> {
             // Removing the last finalizer answers with the version that it found.
             Some(held) => is_same(&**held, &object) && version >= held.meta().version,
             // Below the watermark, the watch has already seen it come and go.
-            None => version > self.watermark,
+            None => version > self.watermark(key),
         };
         if is_news {
             self.put(key, object);
@@ -218,7 +263,7 @@ impl<T: View> Contents<T> {
 
     fn apply(&mut self, key: Key, object: T) -> Vec<Change<T>> {
         let version = object.meta().version;
-        self.watermark = self.watermark.max(version);
+        self.raise_watermark(&key, version);
         let held = self.held(&key, &object.meta().name).cloned();
         if held.as_ref().is_some_and(|held| held.meta().version >= version) {
             return Vec::new();
@@ -230,7 +275,7 @@ impl<T: View> Contents<T> {
     }
 
     fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
-        self.watermark = self.watermark.max(object.meta().version);
+        self.raise_watermark(&key, object.meta().version);
         if let Some(held) = self.take(&key, &object) {
             object.inherit(&held);
         }
@@ -248,10 +293,12 @@ impl<T: View> Contents<T> {
     }
 
     /// A list is the truth even where its versions are lower, as they are after etcd is restored.
-    fn replace(&mut self, listed: Self) -> Vec<Change<T>> {
-        let mut old = std::mem::replace(self, listed).objects;
+    fn replace(&mut self, mut listed: Self) -> Vec<Change<T>> {
+        let covers =
+            |key: &Key| ["", &key.namespace].iter().any(|it| listed.watermarks.contains_key(*it));
+        let mut old: BTreeMap<_, _> = self.objects.extract_if(.., |key, _| covers(key)).collect();
         let mut changed = Vec::new();
-        for (key, group) in &mut self.objects {
+        for (key, group) in &mut listed.objects {
             for (name, object) in group {
                 let before = old.get_mut(key).and_then(|group| {
                     group.get(name).filter(|held| is_same(&***held, object))?;
@@ -265,6 +312,8 @@ impl<T: View> Contents<T> {
                 }
             }
         }
+        self.objects.extend(listed.objects);
+        self.watermarks.extend(listed.watermarks);
         let gone = old.into_iter().flat_map(|(key, group)| {
             group.into_values().map(move |object| Change { key: key.clone(), object, gone: true })
         });

@@ -34,7 +34,7 @@ fn version(contents: &Contents<Thing>) -> Option<u64> {
 
 #[test]
 fn a_lagging_watch_does_not_undo_our_write() {
-    let mut contents = Contents::new();
+    let mut contents = Contents::new("");
     contents.absorb(&key(), thing("a", 5));
     contents.absorb(&key(), thing("a", 7));
     assert!(contents.apply(key(), thing("a", 5)).is_empty());
@@ -44,7 +44,7 @@ fn a_lagging_watch_does_not_undo_our_write() {
 
 #[test]
 fn a_late_answer_does_not_bring_back_what_is_gone() {
-    let mut contents = Contents::new();
+    let mut contents = Contents::new("");
     contents.apply(key(), thing("a", 5));
     contents.remove(key(), thing("a", 6));
     contents.absorb(&key(), thing("a", 5));
@@ -53,10 +53,24 @@ fn a_late_answer_does_not_bring_back_what_is_gone() {
 
 #[test]
 fn a_new_list_tells_of_an_object_replaced_meanwhile() {
-    let (mut contents, mut listed) = (Contents::new(), Contents::new());
+    let (mut contents, mut listed) = (Contents::new(""), Contents::new(""));
     contents.apply(key(), thing("a", 5));
     listed.apply(key(), thing("b", 9));
     let changes = contents.replace(listed);
     let told: Vec<_> = changes.iter().map(|c| (c.object.0.uid.as_str(), c.gone)).collect();
     assert_eq!(told, [("a", true), ("b", false)]);
+}
+
+#[test]
+fn one_namespaces_watch_says_nothing_of_another() {
+    let (mut contents, mut busy) = (Contents::default(), Contents::new("busy"));
+    contents.replace(Contents::new("team"));
+    busy.apply(Key::new("busy", "job"), thing("b", 9));
+    contents.replace(busy);
+    contents.absorb(&key(), thing("a", 5));
+    assert_eq!(version(&contents), Some(5));
+
+    let changes = contents.replace(Contents::new("busy"));
+    assert_eq!(changes.iter().map(|c| c.object.0.uid.as_str()).collect::<Vec<_>>(), ["b"]);
+    assert_eq!(version(&contents), Some(5));
 }

@@ -16,6 +16,7 @@ struct NamespaceView(Meta);
 impl View for NamespaceView {
     type Spec = IgnoredAny;
     type Status = IgnoredAny;
+    const CLUSTER_WIDE: bool = true;
 
     fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
         let meta = wire.meta();

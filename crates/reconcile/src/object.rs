@@ -59,6 +59,9 @@ pub trait View: Clone + Send + Sync + 'static {
     type Spec: DeserializeOwned + Default + Clone + Debug + Send + 'static;
     type Status: DeserializeOwned + Default + Clone + Debug + Send + 'static;
 
+    /// Watched in the whole cluster even under `--namespaces`, as a kind with no namespace must be.
+    const CLUSTER_WIDE: bool = false;
+
     /// The view and the key to file it under, or `None` for an object that is not ours.
     fn read(wire: Wire<Self::Spec, Self::Status>) -> Option<(Key, Self)>;
 

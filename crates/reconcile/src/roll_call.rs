@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use slipway_messages::internal::RollCall;
 use slipway_runtime::Context;
 
-use crate::api::Kube;
+use crate::api::{Kube, Objects};
 use crate::object::Wire;
 
 /// Well under the limit on a message's size.
@@ -20,16 +20,10 @@ pub async fn call_roll(
     resource: &ApiResource,
 ) -> anyhow::Result<()> {
     context.bus().check()?;
-    let (mut uids, mut query) = (Vec::new(), ListParams::default().limit(500));
-    let version = loop {
-        let page: ObjectList<Wire<IgnoredAny, IgnoredAny>> =
-            kube.objects(resource, "").list_metadata(&query).await?;
-        uids.extend(page.items.into_iter().filter_map(|object| object.metadata.uid));
-        query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if query.continue_token.is_none() {
-            break page.metadata.resource_version.unwrap_or_default().parse()?;
-        }
-    };
+    let (mut uids, mut version) = (Vec::new(), u64::MAX);
+    for scope in kube.scopes() {
+        version = version.min(list(&kube.objects(resource, scope), &mut uids).await?);
+    }
     let whole = RollCall {
         cluster: context.cluster_name().to_owned(),
         api_version: resource.api_version.clone(),
@@ -44,6 +38,19 @@ pub async fn call_roll(
         context.bus().publish(&part).await?;
     }
     Ok(())
+}
+
+/// Returns the list's version.
+async fn list(objects: &Objects<'_>, uids: &mut Vec<String>) -> anyhow::Result<u64> {
+    let mut query = ListParams::default().limit(500);
+    loop {
+        let page: ObjectList<Wire<IgnoredAny, IgnoredAny>> = objects.list_metadata(&query).await?;
+        uids.extend(page.items.into_iter().filter_map(|object| object.metadata.uid));
+        query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if query.continue_token.is_none() {
+            return Ok(page.metadata.resource_version.unwrap_or_default().parse()?);
+        }
+    }
 }
 
 /// Ranges that together cover every possible UID.

@@ -28,11 +28,13 @@ struct Shared {
 impl Context {
     /// A context with no telemetry, signals or port of its own; [`crate::Process`] adds those.
     /// It does not wait for NATS or Kubernetes.
-    pub async fn new(name: &str, settings: Settings) -> anyhow::Result<Self> {
+    pub async fn new(name: &str, mut settings: Settings) -> anyhow::Result<Self> {
         crate::install_crypto();
+        settings.namespaces.sort();
+        settings.namespaces.dedup();
         let shutdown = CancellationToken::new();
         let health = Arc::new(Health::new());
-        let bus = Bus::connect(name, &settings.nats_url, shutdown.clone()).await?;
+        let bus = Bus::connect(name, &settings.nats, shutdown.clone()).await?;
         let leaders = Leaders::default();
         bus.register_metrics(&mut health.metrics.lock());
         health.metrics.lock().register("leader", "1 while this Lease is held", leaders.clone());
@@ -42,6 +44,20 @@ impl Context {
 
     pub fn cluster_name(&self) -> &str {
         &self.0.settings.cluster_name
+    }
+
+    /// The namespaces that the process is confined to. None means the whole cluster.
+    pub fn namespaces(&self) -> &[String] {
+        &self.0.settings.namespaces
+    }
+
+    /// Whether `--observe` forbids every write to users' objects.
+    pub fn only_observes(&self) -> bool {
+        self.0.settings.observe
+    }
+
+    pub fn ignores_rivals(&self) -> bool {
+        self.0.settings.ignore_rivals
     }
 
     /// Cancelled on SIGTERM or SIGINT, or when another service of the process fails.

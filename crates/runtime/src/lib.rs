@@ -19,8 +19,8 @@ pub use context::Context;
 pub use lease::Term;
 pub use process::Process;
 pub use secret_url::SecretUrl;
-pub use settings::{LogFormat, Settings};
-pub use telemetry::job_span;
+pub use settings::{LogFormat, NatsSettings, Settings};
+pub use telemetry::{begin_job_trace, job_span};
 
 /// Makes ring the process's TLS provider. Call it before any client is built; repeats do nothing.
 #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but is far smaller to build")]

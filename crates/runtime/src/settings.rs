@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use crate::SecretUrl;
 
@@ -6,10 +6,21 @@ use crate::SecretUrl;
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "runtime")]
 pub struct Settings {
-    /// NATS servers with JetStream, separated by commas; may hold `user:password@` or `token@`
-    #[arg(long, env = "SLIPWAY_NATS_URL", hide_env_values = true, value_name = "URL")]
-    #[arg(default_value = "nats://127.0.0.1:4222")]
-    pub nats_url: SecretUrl,
+    #[command(flatten)]
+    pub nats: NatsSettings,
+
+    /// Only report on work that another operator runs, and write nothing to it
+    #[arg(long, env = "SLIPWAY_OBSERVE")]
+    pub observe: bool,
+
+    /// Run a kind even while a known operator for it is running
+    #[arg(long, env = "SLIPWAY_IGNORE_RIVALS")]
+    pub ignore_rivals: bool,
+
+    /// Serve only these namespaces, separated by commas [default: all]
+    #[arg(long, env = "SLIPWAY_NAMESPACES", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(value_parser = namespace)]
+    pub namespaces: Vec<String>,
 
     /// Address for health, metrics and the REST API
     #[arg(long, env = "SLIPWAY_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
@@ -37,9 +48,40 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: String,
 
-    /// OTLP/gRPC collector that receives traces, such as `http://collector:4317`
+    /// OTLP/gRPC collector that receives traces, such as `http://collector:4317`, or `https://`
     #[arg(long, env = "SLIPWAY_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
     pub otlp_endpoint: Option<SecretUrl>,
+}
+
+/// How to reach NATS.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "nats")]
+pub struct NatsSettings {
+    /// NATS servers with JetStream, separated by commas; may hold `user:password@` or `token@`
+    #[arg(long, env = "SLIPWAY_NATS_URL", hide_env_values = true, value_name = "URL")]
+    #[arg(default_value = "nats://127.0.0.1:4222")]
+    pub nats_url: SecretUrl,
+
+    /// The same, for the account that consumers share and that holds public events
+    /// [default: --nats-url]
+    #[arg(long, env = "SLIPWAY_NATS_PUBLIC_URL", hide_env_values = true, value_name = "URL")]
+    pub nats_public_url: Option<SecretUrl>,
+
+    /// Require TLS, and trust the authorities in this PEM file in place of the system's
+    #[arg(long, env = "SLIPWAY_NATS_CA", value_name = "FILE")]
+    pub nats_ca: Option<PathBuf>,
+
+    /// Copies that NATS keeps of a stream which Slipway has to make
+    #[arg(long, env = "SLIPWAY_NATS_REPLICAS", value_name = "COUNT", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub nats_replicas: u8,
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let valid = plain && (1..=63).contains(&name.len());
+    valid.then(|| name.to_owned()).ok_or("a name is 1 to 63 lower-case letters, digits and dashes")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,15 +1,21 @@
 //! Structured logs and OTLP traces.
 
-use std::{io::IsTerminal, time::Duration};
+use std::{cell::Cell, io::IsTerminal, time::Duration};
 
 use anyhow::{Context as _, anyhow, ensure};
+use hyper_rustls::HttpsConnectorBuilder;
 use opentelemetry::{
     KeyValue,
-    trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TracerProvider},
+    trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider},
 };
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
-use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
+use opentelemetry_sdk::{
+    Resource,
+    trace::{IdGenerator, RandomIdGenerator, SdkTracerProvider},
+};
+use rustls::crypto::CryptoProvider;
 use sha2::{Digest, Sha256};
+use tonic::transport::{Channel, Endpoint};
 use tracing::level_filters::LevelFilter;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
@@ -27,11 +33,45 @@ pub fn job_span(uid: &str, name: &'static str) -> tracing::Span {
     let trace_id = trace_id(uid);
     // At the highest level, so that no `--log-level` strips the ids from the lines that it keeps.
     let span = tracing::error_span!(parent: None, "job", otel.name = name, uid, %trace_id);
-    let root = SpanId::from(u128::from_be_bytes(trace_id.to_bytes()) as u64 | 1);
+    let root = root_span_id(trace_id);
     let parent = SpanContext::new(trace_id, root, TraceFlags::SAMPLED, true, Default::default());
     // This fails only when traces are not exported.
     let _ = span.set_parent(opentelemetry::Context::new().with_remote_span_context(parent));
     span
+}
+
+/// Exports the span that every [`job_span`] of the job hangs from. Call it once for each job.
+///
+/// It ends now, and not with the job, so that a week-long job's trace is whole from the start.
+pub fn begin_job_trace(uid: &str, name: String, created: jiff::Timestamp) {
+    let tracer = opentelemetry::global::tracer("slipway");
+    let root = tracer.span_builder(name).with_start_time(created);
+    let root = root.with_attributes([KeyValue::new("uid", uid.to_owned())]);
+    ROOT_OF.set(Some(trace_id(uid)));
+    drop(root.start_with_context(&tracer, &opentelemetry::Context::new()));
+    ROOT_OF.set(None);
+}
+
+thread_local! {
+    /// The SDK lets only an id generator choose a span's ids.
+    static ROOT_OF: Cell<Option<TraceId>> = const { Cell::new(None) };
+}
+
+#[derive(Debug, Default)]
+struct Ids(RandomIdGenerator);
+
+impl IdGenerator for Ids {
+    fn new_trace_id(&self) -> TraceId {
+        ROOT_OF.get().unwrap_or_else(|| self.0.new_trace_id())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        ROOT_OF.get().map_or_else(|| self.0.new_span_id(), root_span_id)
+    }
+}
+
+fn root_span_id(trace: TraceId) -> SpanId {
+    SpanId::from(u128::from_be_bytes(trace.to_bytes()) as u64 | 1)
 }
 
 fn trace_id(uid: &str) -> TraceId {
@@ -53,6 +93,7 @@ impl Telemetry {
             .map(|endpoint| provider(endpoint, service, &settings.cluster_name))
             .transpose()?;
         let traces = provider.as_ref().map(|provider| {
+            opentelemetry::global::set_tracer_provider(provider.clone());
             tracing_opentelemetry::layer()
                 .with_tracer(provider.tracer("slipway"))
                 .with_filter(filter_fn(|metadata| metadata.target().starts_with("slipway")))
@@ -92,17 +133,34 @@ fn log_filter(level: &str) -> anyhow::Result<EnvFilter> {
 fn provider(url: &SecretUrl, service: &str, cluster: &str) -> anyhow::Result<SdkTracerProvider> {
     let exporter = SpanExporter::builder()
         .with_tonic()
-        .with_endpoint(url.expose())
+        .with_channel(channel(url)?)
         .with_timeout(EXPORT_TIMEOUT)
-        .build()
-        // The cause is left out because it quotes the whole URL.
-        .map_err(|_| anyhow!("--otlp-endpoint: {url} is not a URL like http://collector:4317"))?;
+        .build()?;
     let resource = Resource::builder()
         .with_service_name(service.to_owned())
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
         .with_attribute(KeyValue::new("k8s.cluster.name", cluster.to_owned()))
         .build();
-    Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build())
+    let provider = SdkTracerProvider::builder().with_id_generator(Ids::default());
+    Ok(provider.with_batch_exporter(exporter).with_resource(resource).build())
+}
+
+fn channel(url: &SecretUrl) -> anyhow::Result<Channel> {
+    // The cause is left out because it quotes the whole URL.
+    let malformed = || anyhow!("--otlp-endpoint: {url} is not a URL like http://collector:4317");
+    let endpoint = Endpoint::from_shared(url.expose().to_owned()).map_err(|_| malformed())?;
+    let endpoint = endpoint.timeout(EXPORT_TIMEOUT);
+    match endpoint.uri().scheme_str() {
+        Some("http") => Ok(endpoint.connect_lazy()),
+        Some("https") => {
+            let tls = CryptoProvider::get_default().context("no TLS provider is installed")?;
+            let roots = HttpsConnectorBuilder::new().with_provider_and_native_roots(tls.clone());
+            let roots =
+                roots.context("--otlp-endpoint: no authority is trusted; set SSL_CERT_FILE")?;
+            Ok(endpoint.connect_with_connector_lazy(roots.https_only().enable_http2().build()))
+        }
+        _ => Err(malformed()),
+    }
 }
 
 #[cfg(test)]

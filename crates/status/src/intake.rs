@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use slipway_runtime::{Backoff, Context, bus::Delivery, job_span};
+use slipway_runtime::{Backoff, Context, begin_job_trace, bus::Delivery, job_span};
 use slipway_store::{Error, Store};
 use tokio::sync::Notify;
 
@@ -86,6 +86,9 @@ impl Intake<'_> {
         }
         for event in &written.events {
             let (job, sequence) = (&event.subject, event.data.sequence);
+            if sequence == 1 {
+                begin_job_trace(&event.data.uid, job.clone(), event.time);
+            }
             job_span(&event.data.uid, "event")
                 .in_scope(|| tracing::info!(job, event = event.name(), sequence, "recorded"));
         }

@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{Cache, Change, Key, Meta, Metrics, Queue, Wire, call_roll};
+use slipway_reconcile::{
+    Cache, Change, Key, Mandate, Meta, Metrics, Queue, Restraint, Wire, call_roll,
+};
 use slipway_resources::kinds::JobKind;
 use slipway_runtime::{Backoff, job_span};
 use tracing::Instrument;
@@ -17,7 +19,7 @@ use tracing::Instrument;
 use crate::apply::{self, Apply};
 use crate::memory::Memory;
 use crate::observe::{JobView, PodView};
-use crate::plan::{self, Children, Edit, Observed};
+use crate::plan::{self, Children, Edit, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
 
@@ -26,6 +28,7 @@ const CONCURRENT_PASSES: usize = 32;
 pub struct Controller {
     pub kind: &'static JobKind,
     pub jobs: Cache<JobView>,
+    mandate: Mandate,
     queue: Queue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
     /// Pods that left the watch with our finalizer still on them.
@@ -33,9 +36,10 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(kind: &'static JobKind, metrics: &Metrics) -> Self {
+    pub fn new(kind: &'static JobKind, mandate: Mandate, metrics: &Metrics) -> Self {
         Self {
             kind,
+            mandate,
             jobs: Cache::new(kind.api_resource()),
             queue: Queue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
@@ -67,7 +71,9 @@ impl Controller {
     pub async fn follow(&self, engine: &Engine) {
         let on_change = |Change { key, object: job, gone }: Change<JobView>| {
             if gone {
-                report::deleted(engine, self.kind, &key, &job);
+                let restraint = self.mandate.restraint();
+                let seen = restraint.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
+                report::deleted(engine, self.kind, &key, seen.as_ref().unwrap_or(&job));
             }
             if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
                 self.wake(Key::new(&key.namespace, parent));
@@ -83,6 +89,7 @@ impl Controller {
         let replicas = &engine.replicas[&controller.kind.group];
         let synced = async {
             tokio::join!(
+                controller.mandate.decided(),
                 controller.jobs.synced(),
                 replicas.pods.synced(),
                 replicas.services.synced(),
@@ -101,7 +108,8 @@ impl Controller {
             let first = || [controller.jobs.keys(), replicas.pods.keys()].concat();
             tokio::join!(
                 controller.queue.run(CONCURRENT_PASSES, first, pass),
-                controller.announce(engine)
+                controller.announce(engine),
+                controller.mandate.follow(|| first().into_iter().for_each(|k| controller.wake(k))),
             );
             Ok(())
         };
@@ -132,7 +140,10 @@ impl Controller {
     async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
         let pods = engine.replicas[&self.kind.group].pods.get(&key);
         let job = self.job(&key);
-        self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
+        let restraint = self.mandate.restraint();
+        if restraint != Some(Restraint::Asked) {
+            self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
+        }
         let memory = self.memories.lock().remove(&key);
         let Some(job) = job else { return Ok(None) };
 
@@ -140,7 +151,13 @@ impl Controller {
         let mut memory =
             memory.filter(|m| m.about == about).unwrap_or(Memory { about, ..Memory::default() });
         let span = job_span(&job.meta.uid, "reconcile");
-        let result = self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await;
+        let result = match restraint {
+            None => self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await,
+            Some(why) => {
+                let look = self.look_on(engine, (&key, &job, &pods), &why, &mut memory.witnessed);
+                look.instrument(span).await.map(|()| None)
+            }
+        };
         if !memory.is_empty() {
             self.memories.lock().insert(key, memory);
         }

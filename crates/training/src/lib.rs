@@ -7,6 +7,7 @@ mod apply;
 mod controller;
 mod memory;
 mod observe;
+mod onlooking;
 mod plan;
 mod report;
 mod service;

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_resources::lifecycle::Attempt;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId {
@@ -31,6 +32,8 @@ pub struct Memory {
     /// Shared objects known to exist, and pods that a dry run admitted.
     pub confirmed: BTreeSet<ObjectId>,
     pub clue: Option<Clue>,
+    /// The attempts of a job that is only observed, whose status cannot hold them.
+    pub witnessed: Vec<Attempt>,
 }
 
 /// Why the API server would not create an object.
@@ -70,6 +73,7 @@ impl Memory {
         self.refusals.is_empty()
             && self.confirmed.is_empty()
             && self.clue.is_none()
+            && self.witnessed.is_empty()
             && self.setbacks == 0
     }
 

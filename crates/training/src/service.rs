@@ -9,7 +9,8 @@ use kube::core::{ApiResource, GroupVersion};
 use parking_lot::Mutex;
 use slipway_frameworks::{ExtraKind, label};
 use slipway_reconcile::{
-    Cache, Change, Key, Kube, Meta, Metrics, Namespaces, Recorder, Reporter, View, WatchState,
+    Cache, Change, Key, Kube, Mandates, Meta, Metrics, Namespaces, Recorder, Reporter, View,
+    WatchState,
 };
 use slipway_resources::kinds::{Group, JobKind};
 use slipway_runtime::Context;
@@ -44,15 +45,18 @@ pub struct Replicas {
 
 /// Runs the chosen kinds until shutdown. It needs neither NATS nor Postgres to be up.
 pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
-    let kube = Kube::new(context.kube().await?, MAX_REQUESTS_IN_FLIGHT);
+    let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
     let metrics = Metrics::register(&context, "training");
     let (recorder, write_events) = Recorder::new(kube.clone(), "training", &metrics);
     let replicas = |kind: &JobKind| {
         let pods = Cache::new(ApiResource::erase::<Pod>(&()));
         (kind.group, Replicas { pods, services: Cache::new(ApiResource::erase::<Service>(&())) })
     };
+    let mandates = Mandates::start(&context, &kube, "training");
+    let controller =
+        |kind: &'static JobKind| Controller::new(kind, mandates.of(kind.api_resource()), &metrics);
     let engine = Arc::new(Engine {
-        controllers: settings.kinds().map(|kind| Controller::new(kind, &metrics)).collect(),
+        controllers: settings.kinds().map(controller).collect(),
         replicas: settings.kinds().map(replicas).collect(),
         quotas: Cache::new(ApiResource::erase::<ResourceQuota>(&())),
         namespaces: Namespaces::default(),

@@ -1,6 +1,7 @@
 //! Connecting, and knowing why we are not connected.
 
 use std::{
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -8,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::anyhow;
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State};
+use anyhow::{Context as _, anyhow};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State, jetstream};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use prometheus_client::metrics::gauge::Gauge;
@@ -17,7 +18,18 @@ use tokio::sync::Notify;
 
 use crate::SecretUrl;
 
-pub(super) const CONNECTED: State = State::Connected;
+/// A connection to one NATS account.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub client: Client,
+    pub jetstream: jetstream::Context,
+}
+
+impl Account {
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+}
 
 /// The state of the connection and of the streams behind it.
 #[derive(Default)]
@@ -70,17 +82,28 @@ impl Link {
 }
 
 /// Returns at once, with a client that connects and reconnects for ever.
-pub(super) async fn open(name: &str, url: &SecretUrl, link: Arc<Link>) -> anyhow::Result<Client> {
+pub(super) async fn open(
+    name: &str,
+    (flag, url): (&str, &SecretUrl),
+    authority: Option<&Path>,
+    link: Arc<Link>,
+) -> anyhow::Result<Account> {
     let malformed = || {
         anyhow!(
-            "--nats-url: {url} is not like nats://user:password@host:4222 \
+            "{flag}: {url} is not like nats://user:password@host:4222 \
              (percent-encode punctuation in a password)"
         )
     };
     let servers = url.expose().split(',').map(|server| server.trim().parse());
     let servers: Vec<ServerAddr> = servers.collect::<Result<_, _>>().map_err(|_| malformed())?;
     let shown = url.clone();
-    credentials(&servers)
+    let mut options = credentials(&servers);
+    if let Some(file) = authority {
+        std::fs::File::open(file)
+            .with_context(|| format!("--nats-ca: cannot read {}", file.display()))?;
+        options = options.add_root_certificates(file.to_owned()).require_tls(true);
+    }
+    let client = options
         .name(name)
         .retry_on_initial_connect()
         .max_reconnects(None)
@@ -93,7 +116,8 @@ pub(super) async fn open(name: &str, url: &SecretUrl, link: Arc<Link>) -> anyhow
         })
         .connect(servers)
         .await
-        .map_err(|_| malformed())
+        .map_err(|_| malformed())?;
+    Ok(Account { jetstream: jetstream::new(client.clone()), client })
 }
 
 /// The client takes no credentials from a URL by itself.

@@ -83,7 +83,8 @@ impl Consumer {
             max_ack_pending: 16 * BATCH as i64,
             ..pull::Config::default()
         };
-        let create = self.bus.0.jetstream.create_consumer_on_stream(config, INTERNAL_STREAM);
+        let create =
+            self.bus.0.internal.jetstream.create_consumer_on_stream(config, INTERNAL_STREAM);
         let consumer = self.bus.call(create).await?;
         let pulls = consumer.stream().max_messages_per_batch(BATCH);
         self.bus.call(pulls.heartbeat(HEARTBEAT).expires(HEARTBEAT * 6).messages()).await
@@ -133,7 +134,7 @@ impl Delivery {
         let payload = payload.slice(..payload.len().min(MAX_MESSAGE_BYTES));
         let shared = &self.bus.0;
         let to = format!("{PARKED_PREFIX}.{}", self.by);
-        let parked = shared.jetstream.publish_with_headers(to, headers, payload);
+        let parked = shared.internal.jetstream.publish_with_headers(to, headers, payload);
         self.bus.call(async { parked.await?.await }).await?;
         shared.unreadable.inc();
         self.ack().await

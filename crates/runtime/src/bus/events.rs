@@ -31,7 +31,7 @@ pub struct Appended {
 
 impl Bus {
     pub async fn events_tail(&self) -> Result<Tail, Error> {
-        let stream = self.call(self.0.jetstream.get_stream(STREAM)).await?;
+        let stream = self.call(self.0.public.jetstream.get_stream(STREAM)).await?;
         let state = &stream.cached_info().state;
         let sequence = state.last_sequence;
         if state.messages == 0 {
@@ -55,7 +55,7 @@ impl Bus {
                     .payload(event.payload)
                     .message_id(event.id)
                     .expected_last_sequence(follows);
-                acks.push(self.0.jetstream.send_publish(event.subject, message).await?);
+                acks.push(self.0.public.jetstream.send_publish(event.subject, message).await?);
             }
             let (mut last, mut repeated) = (sequence, false);
             for ack in acks {

@@ -10,7 +10,6 @@ mod streams;
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::jetstream;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
@@ -18,8 +17,8 @@ use slipway_messages::{MAX_MESSAGE_BYTES, Message};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::SecretUrl;
-use connection::Link;
+use crate::{NatsSettings, SecretUrl};
+use connection::{Account, Link};
 pub use consumer::{Consumer, Delivery};
 pub use events::{Appended, Outgoing, Tail};
 pub use streams::{EVENT_RETENTION, INTERNAL_STREAM, PARKED_STREAM};
@@ -46,27 +45,45 @@ pub struct Bus(Arc<Shared>);
 
 struct Shared {
     url: SecretUrl,
-    client: async_nats::Client,
-    jetstream: jetstream::Context,
+    internal: Account,
+    /// The same connection, unless public subjects have an account of their own.
+    public: Account,
+    replicas: usize,
     link: Arc<Link>,
     restored: watch::Sender<()>,
     failures: Counter,
     unreadable: Counter,
 }
 
+impl Shared {
+    fn account(&self, subject: &str) -> &Account {
+        if subject.starts_with("slipway.internal.") { &self.internal } else { &self.public }
+    }
+
+    fn is_connected(&self) -> bool {
+        self.internal.is_connected() && self.public.is_connected()
+    }
+}
+
 impl Bus {
     /// Fails only on a malformed URL. Streams are looked after until `shutdown`.
     pub async fn connect(
         name: &str,
-        url: &SecretUrl,
+        settings: &NatsSettings,
         shutdown: CancellationToken,
     ) -> anyhow::Result<Self> {
         let link = Arc::new(Link::default());
-        let client = connection::open(name, url, link.clone()).await?;
+        let open = |url| connection::open(name, url, settings.nats_ca.as_deref(), link.clone());
+        let internal = open(("--nats-url", &settings.nats_url)).await?;
+        let public = match &settings.nats_public_url {
+            Some(url) => open(("--nats-public-url", url)).await?,
+            None => internal.clone(),
+        };
         let bus = Self(Arc::new(Shared {
-            url: url.clone(),
-            jetstream: jetstream::new(client.clone()),
-            client,
+            url: settings.nats_url.clone(),
+            internal,
+            public,
+            replicas: settings.nats_replicas.into(),
             link,
             restored: watch::Sender::new(()),
             failures: Counter::default(),
@@ -90,14 +107,16 @@ impl Bus {
     /// Stores a message in its stream, and waits up to 5 s for JetStream to say so.
     pub async fn publish<M: Message>(&self, message: &M) -> Result<(), Error> {
         let payload = encode(message)?;
-        self.call(async { self.0.jetstream.publish(message.subject(), payload).await?.await })
+        let jetstream = &self.0.account(M::SUBJECTS).jetstream;
+        self.call(async { jetstream.publish(message.subject(), payload).await?.await })
             .await
             .map(drop)
     }
 
     /// Sends a message to whoever listens at this moment. No stream keeps it.
     pub async fn send<M: Message>(&self, message: &M) -> Result<(), Error> {
-        self.call(self.0.client.publish(message.subject(), encode(message)?)).await
+        let client = &self.0.account(M::SUBJECTS).client;
+        self.call(client.publish(message.subject(), encode(message)?)).await
     }
 
     /// Messages of one type from now on. It works while NATS is away and outlives reconnections,
@@ -105,7 +124,7 @@ impl Bus {
     pub async fn subscribe<M: Message>(
         &self,
     ) -> Result<impl Stream<Item = M> + Send + Unpin + use<M>, Error> {
-        let subscriber = self.0.client.subscribe(M::SUBJECTS).await;
+        let subscriber = self.0.account(M::SUBJECTS).client.subscribe(M::SUBJECTS).await;
         let unreadable = self.0.unreadable.clone();
         Ok(subscriber.map_err(|error| self.unavailable(error))?.filter_map(move |message| {
             let read = serde_json::from_slice(&message.payload).inspect_err(|error| {
@@ -131,7 +150,7 @@ impl Bus {
 
     /// Gives what is still buffered a moment to leave.
     pub(crate) async fn flush(&self) {
-        let _ = tokio::time::timeout(TIMEOUT / 5, self.call(self.0.client.flush())).await;
+        let _ = tokio::time::timeout(TIMEOUT / 5, self.call(self.0.internal.client.flush())).await;
     }
 
     /// Bounds a request in time. A failure has the streams checked, since they may be the cause.
@@ -139,7 +158,7 @@ impl Bus {
         &self,
         request: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Error> {
-        let failure = if self.0.client.connection_state() == connection::CONNECTED {
+        let failure = if self.0.is_connected() {
             match tokio::time::timeout(TIMEOUT, request).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error.to_string(),

@@ -2,14 +2,14 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use async_nats::jetstream::{self, context::CreateStreamError, stream::Config};
+use async_nats::jetstream::{context::CreateStreamError, stream::Config};
 use slipway_messages::{
     Message,
     event::{self, Event},
     internal::{Manifest, Report, RollCall},
 };
 
-use super::{Bus, connection::CONNECTED};
+use super::{Bus, Shared};
 
 /// Holds reports, manifests and roll calls.
 pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
@@ -44,9 +44,11 @@ fn wanted() -> [Config; 3] {
 
 /// Makes the streams that are missing, and returns when each was made. The limits of an existing
 /// stream are left as its operator set them.
-async fn ensure(jetstream: &jetstream::Context) -> Result<Vec<i128>, CreateStreamError> {
+async fn ensure(shared: &Shared) -> Result<Vec<i128>, CreateStreamError> {
     let mut births = Vec::new();
-    for config in wanted() {
+    for mut config in wanted() {
+        config.num_replicas = shared.replicas;
+        let jetstream = &shared.account(&config.subjects[0]).jetstream;
         let stream = jetstream.get_or_create_stream(&config).await?;
         let info = stream.cached_info();
         births.push(info.created.unix_timestamp_nanos());
@@ -68,11 +70,11 @@ pub(super) async fn keep(bus: Bus) {
     let mut known_births = Vec::new();
     loop {
         let _ = tokio::time::timeout(CHECK_EVERY, link.wake.notified()).await;
-        if shared.client.connection_state() != CONNECTED {
+        if !shared.is_connected() {
             continue;
         }
         let reconnected = link.reconnected.swap(false, Ordering::SeqCst);
-        match ensure(&shared.jetstream).await {
+        match ensure(shared).await {
             Ok(births) => {
                 if link.mark_up() || reconnected || births != known_births {
                     tracing::info!(url = %shared.url, "NATS and its streams are ready");

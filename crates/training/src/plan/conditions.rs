@@ -141,7 +141,7 @@ fn upstream_reason(draft: &Draft, word: &str) -> String {
     format!("{}{word}", if names_kind { kind.kind() } else { "Job" })
 }
 
-fn find<'a>(status: &'a JobStatus, name: &str) -> Option<&'a Condition> {
+pub(super) fn find<'a>(status: &'a JobStatus, name: &str) -> Option<&'a Condition> {
     status.conditions.iter().find(|condition| condition.type_ == name)
 }
 

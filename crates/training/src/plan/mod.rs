@@ -14,6 +14,7 @@ mod failures;
 mod judge;
 mod launch;
 mod lifecycle;
+pub mod onlooker;
 mod outcomes;
 mod quota;
 mod recall;

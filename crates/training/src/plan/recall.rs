@@ -8,7 +8,7 @@ use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::draft::Draft;
-use super::{Observed, conditions};
+use super::{Observed, conditions, onlooker};
 use crate::observe::PodPhase;
 
 pub(super) fn recall(seen: &Observed) -> Draft {
@@ -59,6 +59,11 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
     let has_pods = seen.own_pods().next().is_some();
     if has_pods {
         record.phase = Phase::Starting;
+        // History may have this very step, from the time when the job was only observed.
+        if let Some(step) = onlooker::steps(seen.view).pop().filter(|s| s.phase == Phase::Running) {
+            (record.phase, record.message) = (step.phase, step.message.clone());
+            record.transitions.push(step);
+        }
     }
     let has_past = has_pods || !status.conditions.is_empty();
     let mut draft = Draft::new(seen, status, record);

@@ -1,0 +1,229 @@
+//! Whether a reconciler may run a kind, or must only observe it.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Api;
+use kube::core::ApiResource;
+use kube::runtime::{WatchStreamExt, watcher};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use slipway_runtime::{Backoff, Context};
+use tokio::sync::watch;
+
+use crate::api::{ApiError, Kube};
+use crate::cache::{Cache, Change, WatchState};
+use crate::object::{Key, Wire};
+use crate::rivals::{Rival, Workload};
+
+/// Why a kind is only observed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Restraint {
+    /// By `--observe`.
+    Asked,
+    /// This Deployment runs the kind.
+    Rival(Key),
+    /// The kind's CRD would drop `status.slipway`.
+    PruningCrd,
+}
+
+impl fmt::Display for Restraint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Slipway only observes this kind, because ")?;
+        match self {
+            Self::Asked => f.write_str("it runs with --observe."),
+            Self::Rival(Key { namespace, name }) => write!(
+                f,
+                "another operator runs it. To take over: \
+                 `kubectl -n {namespace} scale deployment/{name} --replicas=0`."
+            ),
+            Self::PruningCrd => f.write_str(
+                "its CRD would drop status.slipway. To take over: \
+                 `slipway crds | kubectl apply --server-side --force-conflicts -f -`.",
+            ),
+        }
+    }
+}
+
+/// One kind's standing. It follows the cluster for as long as the service runs.
+#[derive(Clone)]
+pub struct Mandate(watch::Receiver<Option<Option<Restraint>>>);
+
+impl Mandate {
+    /// Waits for the first decision, before which nothing may be written.
+    pub async fn decided(&self) {
+        if self.0.clone().wait_for(Option::is_some).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// `None` if the kind is ours to run.
+    pub fn restraint(&self) -> Option<Restraint> {
+        self.0.borrow().clone().unwrap_or(Some(Restraint::Asked))
+    }
+
+    /// Calls `look_again` whenever the decision changes, for ever.
+    pub async fn follow(&self, look_again: impl Fn()) {
+        let mut decisions = self.0.clone();
+        while decisions.changed().await.is_ok() {
+            look_again();
+        }
+        std::future::pending().await
+    }
+}
+
+/// Decides for each of a service's kinds, from one watch of Deployments.
+pub struct Mandates {
+    context: Context,
+    kube: Kube,
+    /// `None` until they are known.
+    rivals: watch::Receiver<Option<Vec<Rival>>>,
+    observing: Family<[(&'static str, String); 1], Gauge>,
+}
+
+impl Mandates {
+    pub fn start(context: &Context, kube: &Kube, service: &str) -> Arc<Self> {
+        let observing = Family::default();
+        let help = "1 while a rival operator or its CRD keeps Slipway from running the kind";
+        context.register_metric(&format!("{service}_held_back"), help, observing.clone());
+        let (found, rivals) = watch::channel(None);
+        if context.only_observes() || context.ignores_rivals() {
+            found.send_replace(Some(Vec::new()));
+        } else {
+            let search = find_rivals(kube.clone(), found);
+            tokio::spawn(context.shutdown().clone().run_until_cancelled_owned(search));
+        }
+        Arc::new(Self { context: context.clone(), kube: kube.clone(), rivals, observing })
+    }
+
+    pub fn of(self: &Arc<Self>, kind: ApiResource) -> Mandate {
+        let (decision, decisions) = watch::channel(None);
+        if self.context.only_observes() {
+            tracing::info!(kind = kind.kind, group = kind.group, "{}", Restraint::Asked);
+            decision.send_replace(Some(Some(Restraint::Asked)));
+        } else {
+            let follow = self.clone().follow(kind, decision);
+            tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(follow));
+        }
+        Mandate(decisions)
+    }
+
+    async fn follow(
+        self: Arc<Self>,
+        kind: ApiResource,
+        decision: watch::Sender<Option<Option<Restraint>>>,
+    ) {
+        let name = format!("{}.{}", kind.plural, kind.group);
+        let gauge = self.observing.get_or_create_owned(&[("kind", name.clone())]);
+        let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
+        let api = Api::<Wire<Value, IgnoredAny>>::all_with(self.kube.client(), &definitions);
+        let mut crds = pin!(watcher::watch_object(api, &name).default_backoff());
+        let (mut rivals, mut prunes) = (self.rivals.clone(), None);
+        loop {
+            tokio::select! {
+                Some(crd) = crds.next() => match crd {
+                    Ok(crd) => {
+                        prunes = Some(crd.is_some_and(|it| !keeps_our_status(&it.spec, &kind.version)));
+                    }
+                    Err(error) => tracing::warn!(crd = name, %error, "cannot read the CRD"),
+                },
+                Ok(()) = rivals.changed() => {}
+                else => return,
+            }
+            let (Some(prunes), Some(found)) = (prunes, rivals.borrow_and_update().clone()) else {
+                continue;
+            };
+            let rival = self.first_contesting(&found, &kind).await.map(Restraint::Rival);
+            let restraint = rival.or(prunes.then_some(Restraint::PruningCrd));
+            let before = decision.borrow().clone();
+            match (&restraint, before) {
+                (now, Some(before)) if *now == before => continue,
+                (Some(why), _) => tracing::warn!(kind = name, "{why}"),
+                (None, Some(_)) => tracing::info!(kind = name, "taking over this kind"),
+                (None, None) => {}
+            }
+            gauge.set(restraint.is_some().into());
+            decision.send_replace(Some(restraint));
+        }
+    }
+
+    async fn first_contesting(&self, rivals: &[Rival], kind: &ApiResource) -> Option<Key> {
+        for rival in rivals {
+            let mut backoff = Backoff::default();
+            loop {
+                match rival.contests(&self.kube, kind).await {
+                    Ok(false) => break,
+                    // Where we may not ask, doubt counts for the rival.
+                    Ok(true) => return Some(rival.deployment.clone()),
+                    Err(ApiError::Refused(status)) if status.code == 403 => {
+                        return Some(rival.deployment.clone());
+                    }
+                    Err(error) => tracing::warn!(%error, "cannot review a rival's rights"),
+                }
+                backoff.wait().await;
+            }
+        }
+        None
+    }
+}
+
+async fn find_rivals(kube: Kube, found: watch::Sender<Option<Vec<Rival>>>) {
+    let cache = Cache::<Workload>::new(ApiResource::erase::<Deployment>(&()));
+    let all = || {
+        let workloads = cache.keys().into_iter().flat_map(|key| cache.get(&key));
+        Some(workloads.filter_map(|workload| workload.rival.as_deref().cloned()).collect())
+    };
+    let on_change = |change: Change<Workload>| {
+        let was_rival = found.borrow().iter().flatten().any(|it| it.deployment == change.key);
+        if was_rival || change.object.rival.is_some() {
+            found.send_replace(all());
+        }
+    };
+    let first_list = async {
+        if matches!(cache.tried().await, WatchState::Failing(why) if why.contains("forbidden")) {
+            tracing::warn!("rival operators cannot be found without the right to list Deployments");
+        } else {
+            cache.synced().await;
+        }
+        found.send_replace(all());
+    };
+    tokio::join!(cache.follow(&kube, "", on_change), first_list);
+}
+
+/// Whether a CRD with this `spec` stores `status.slipway` in objects of that version.
+pub fn keeps_our_status(spec: &Value, version: &str) -> bool {
+    let mut versions = spec["versions"].as_array().into_iter().flatten();
+    let Some(version) = versions.find(|served| served["name"] == version) else { return false };
+    let mut schema = &version["schema"]["openAPIV3Schema"];
+    for field in ["status", "slipway"] {
+        match schema["properties"].get(field) {
+            Some(inner) => schema = inner,
+            None => return schema["x-kubernetes-preserve-unknown-fields"] == true,
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_crd_keeps_our_status_by_naming_it_or_by_keeping_everything() {
+        let keeps = |status: Value| {
+            let schema = json!({"openAPIV3Schema": {"properties": {"status": status}}});
+            keeps_our_status(&json!({"versions": [{"name": "v1", "schema": schema}]}), "v1")
+        };
+        assert!(keeps(json!({"properties": {"slipway": {}}})));
+        assert!(keeps(json!({"x-kubernetes-preserve-unknown-fields": true})));
+        assert!(!keeps(json!({"properties": {"conditions": {}}})));
+    }
+}

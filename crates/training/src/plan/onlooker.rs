@@ -1,0 +1,129 @@
+//! The record of a job that another operator runs, read from its conditions and pods.
+//!
+//! The record is never written to the job. Its steps take their times from the conditions, so any
+//! process makes the same ones, and history sees no repeats after a restart or a takeover.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use slipway_frameworks::Job;
+use slipway_reconcile::journal;
+use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
+use slipway_resources::status::{Condition, JobRecord, JobStatus};
+
+use super::conditions;
+use super::judge::{self, Verdict};
+use crate::observe::{JobView, PodView};
+
+/// The job as if its status had our record. `note` says why the job is not ours.
+pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView {
+    let mut record = JobRecord::default();
+    record.transitions = steps(view);
+    let has_started = view.status.start_time.is_some();
+    (record.phase, record.reason, record.message) = match record.transitions.last() {
+        Some(last) if last.phase.is_finished() => {
+            (last.phase, last.reason.clone(), last.message.clone())
+        }
+        last => {
+            let phase = last.map(|step| step.phase).filter(|phase| *phase != Phase::Pending);
+            let unstated = if has_started { Phase::Starting } else { Phase::Pending };
+            (phase.unwrap_or(unstated), "Observed".to_owned(), note.to_owned())
+        }
+    };
+    record.attempts = attempts.to_vec();
+    let status = JobStatus { slipway: Some(record), ..JobStatus::clone(&view.status) };
+    let mut view = view.clone();
+    view.status = Arc::new(status);
+    view
+}
+
+/// Conditions keep only the latest of each state, so every step before the outcome is number 2.
+pub(super) fn steps(view: &JobView) -> Vec<Transition> {
+    let step = |number, event, phase, shown: &Condition| Transition {
+        number,
+        event,
+        phase,
+        reason: journal::head(&shown.reason, 100),
+        message: journal::head(&shown.message, journal::MAX_MESSAGE_BYTES),
+        time: shown.last_transition_time.as_ref().map_or(view.created, |time| time.0),
+    };
+    let past = |name| conditions::find(&view.status, name).filter(|it| it.status == "False");
+    let mut steps = vec![journal::created(view.created)];
+    steps.extend(past("Suspended").map(|it| step(2, EventName::Resumed, Phase::Starting, it)));
+    let Some((phase, shown)) = conditions::phase_shown(&view.status) else { return steps };
+    if phase.is_finished() {
+        steps.extend(past("Running").map(|it| step(2, EventName::Running, Phase::Running, it)));
+    }
+    let event = match phase {
+        Phase::Succeeded => EventName::Succeeded,
+        Phase::Failed => EventName::Failed,
+        Phase::Suspended => EventName::Suspended,
+        Phase::Restarting => EventName::Restarting,
+        _ => EventName::Running,
+    };
+    let number = if phase.is_finished() && steps.len() > 1 { 3 } else { 2 };
+    steps.push(step(number, event, phase, shown));
+    steps
+}
+
+/// Adds the attempts that have ended and are not among `known`.
+pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>, now: Timestamp) {
+    for pod in pods.iter().filter(|pod| pod.meta.is_owned_by(&job.uid)) {
+        let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
+            continue;
+        };
+        let Verdict::Ended(ending) = judge::judge(pod, &role.main_container, None, now) else {
+            continue;
+        };
+        let last = known.iter().rfind(|earlier| earlier.pod == pod.meta.name);
+        if last.is_some_and(|last| last.started_at == ending.started_at) {
+            continue;
+        }
+        known.push(Attempt {
+            role: role.name.clone(),
+            index: pod.index,
+            number: last.map_or(1, |last| last.number + 1),
+            pod: pod.meta.name.clone(),
+            container: ending.container,
+            node: pod.node.clone(),
+            outcome: ending.outcome,
+            exit_code: ending.exit_code,
+            reason: ending.reason,
+            message: ending.message,
+            started_at: ending.started_at,
+            finished_at: ending.finished_at,
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use slipway_reconcile::View;
+
+    use super::*;
+
+    fn steps_of(conditions: &[(&str, &str, u32)]) -> Vec<Transition> {
+        let condition = |(name, status, second): &(&str, &str, u32)| {
+            let time = format!("2026-01-01T00:00:{second:02}Z");
+            json!({"type": name, "status": status, "lastTransitionTime": time})
+        };
+        let conditions: Vec<_> = conditions.iter().map(condition).collect();
+        let wire = serde_json::from_value(json!({"status": {"conditions": conditions}}));
+        steps(&JobView::read(wire.unwrap()).unwrap().1)
+    }
+
+    #[test]
+    fn a_step_is_the_same_whenever_it_is_first_seen() {
+        let running = steps_of(&[("Created", "True", 0), ("Running", "True", 5)]);
+        let ended = steps_of(&[("Running", "False", 5), ("Failed", "True", 9)]);
+        assert_eq!(running, ended[..2]);
+        assert_eq!((ended[2].number, ended[2].event), (3, EventName::Failed));
+    }
+
+    #[test]
+    fn a_job_that_never_ran_has_no_gap_before_its_outcome() {
+        let numbers: Vec<_> = steps_of(&[("Failed", "True", 1)]).iter().map(|s| s.number).collect();
+        assert_eq!(numbers, [1, 2]);
+    }
+}
