@@ -6,6 +6,7 @@
 mod backoff;
 pub mod bus;
 mod context;
+pub mod guard;
 mod health;
 mod lease;
 mod process;
