@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_client::{JobStatus, Phase};
 use slipway_frameworks::Options;
+use slipway_resources::bento::{self, BentoRequestStatus};
 use slipway_resources::kinds::{Group, JOB_KINDS, JobKind, annotation};
 use slipway_resources::problem::{Problems, suggestion};
 
@@ -17,26 +18,32 @@ use crate::view::View;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Training(&'static JobKind),
+    Build,
 }
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
-        JOB_KINDS.iter().map(Self::Training)
+        JOB_KINDS.iter().map(Self::Training).chain([Self::Build])
     }
 
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {
-        JobKind::find(api_version, kind).map(Self::Training)
+        Self::all().find(|known| {
+            let resource = known.resource();
+            resource.api_version == api_version && resource.kind == kind
+        })
     }
 
     pub fn resource(self) -> ApiResource {
         match self {
             Self::Training(kind) => kind.api_resource(),
+            Self::Build => bento::request_resource(),
         }
     }
 
     pub fn check(self, object: &Value) -> Problems {
         match self {
             Self::Training(kind) => slipway_frameworks::check(kind, object).problems,
+            Self::Build => bento::check_request(object).1,
         }
     }
 
@@ -47,6 +54,8 @@ impl Kind {
                 let job = slipway_frameworks::check(kind, object).job;
                 job.map(|job| job.render(&Options::default())).unwrap_or_default()
             }
+            // Whether a build needs a pod depends on its archive.
+            Self::Build => Vec::new(),
         }
     }
 
@@ -56,33 +65,42 @@ impl Kind {
                 let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
                 training_view(View::new(self, object), status)
             }
+            Self::Build => build_view(View::new(self, object), object),
         }
     }
 
-    /// A merge patch that suspends or resumes.
-    pub fn suspension(self, suspend: bool) -> Value {
-        let Self::Training(kind) = self;
+    /// A merge patch that suspends or resumes, for a kind that can be.
+    pub fn suspension(self, suspend: bool) -> Option<Value> {
+        let Self::Training(kind) = self else { return None };
         let annotations =
             |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});
-        match kind.group {
+        Some(match kind.group {
             Group::KubeDl => json!({"metadata": annotations(suspend.then_some("true"))}),
             // The annotation holds a job of either group, so it must not outlast a resume.
             Group::Kubeflow => {
                 json!({"metadata": annotations(None), "spec": {"runPolicy": {"suspend": suspend}}})
             }
-        }
+        })
     }
 
     /// Selects the pods of the job with this name, and maybe those of a namesake.
     pub fn pod_selector(self, name: &str) -> String {
-        let Self::Training(kind) = self;
+        let kind = match self {
+            Self::Training(kind) => kind,
+            Self::Build => {
+                return format!("{}={}", bento::label::REQUEST, bento::label_value(name));
+            }
+        };
         let labels = kind.labels();
         format!("{}={},{}={name}", labels.operator, kind.operator_name(), labels.job_name)
     }
 
     /// The role, in lower case, and the index of a pod that is a replica.
     pub fn replica(self, pod: &impl ResourceExt) -> Option<(String, u32)> {
-        let Self::Training(kind) = self;
+        let kind = match self {
+            Self::Training(kind) => kind,
+            Self::Build => return Some(("builder".to_owned(), 0)),
+        };
         let index = pod.labels().get(kind.labels().replica_index);
         let role = pod.labels().get(kind.labels().replica_type)?;
         Some((role.clone(), index.and_then(|index| index.parse().ok()).unwrap_or(0)))
@@ -147,6 +165,23 @@ fn training_view(mut view: View, status: JobStatus) -> View {
         job.phase = last.type_.parse().unwrap_or(Phase::Pending);
         (job.reason, job.message) = (last.reason, last.message);
     }
+    view
+}
+
+fn build_view(mut view: View, object: &DynamicObject) -> View {
+    let status = BentoRequestStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let Some(record) = status.slipway else { return view };
+    let generation = object.metadata.generation.unwrap_or_default();
+    // After an edit, the last outcome is not the one to wait for.
+    if record.revision == bento::revision(generation, &json!(object.annotations())) {
+        let job = &mut view.job;
+        (job.phase, job.reason, job.message) = (record.phase, record.reason, record.message);
+        (job.started_at, job.finished_at) = (record.started_at, record.finished_at);
+        job.retries = record.retries;
+        [job.pods.active, job.pods.succeeded, job.pods.failed] =
+            bento::pod_counts(&status.image_builder_pod_status);
+    }
+    (view.timeline, view.warnings) = (record.transitions, record.warnings);
     view
 }
 

@@ -1,6 +1,7 @@
 //! The Kubernetes resources that Slipway serves, and the reading and checking of their manifests.
 //! Nothing here does I/O.
 
+pub mod bento;
 mod crd;
 pub mod demand;
 pub mod kinds;

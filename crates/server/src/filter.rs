@@ -1,6 +1,7 @@
 //! From what a caller asks for to what it may be shown.
 
 use kube::core::ApiResource;
+use slipway_resources::bento;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_store::Filter;
 
@@ -12,7 +13,7 @@ use crate::{
 
 /// Every kind that history holds.
 pub fn kinds() -> impl Iterator<Item = ApiResource> {
-    JOB_KINDS.iter().map(JobKind::api_resource)
+    JOB_KINDS.iter().map(JobKind::api_resource).chain([bento::request_resource()])
 }
 
 /// The parts of a query that choose jobs. An empty value counts as none.

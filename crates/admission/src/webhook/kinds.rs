@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use slipway_frameworks::{Options, check_update, check_with};
+use slipway_resources::bento;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::Problems;
 
@@ -15,7 +16,7 @@ pub struct Change<'a> {
 }
 
 /// Each gives `None` for a kind that is not its own.
-const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job];
+const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job, bento_or_request];
 
 /// A kind with no rules has no problems.
 pub fn check(change: &Change) -> Problems {
@@ -29,4 +30,8 @@ fn training_job(change: &Change) -> Option<Problems> {
         problems.merge(check_update(kind, old, change.new));
     }
     Some(problems)
+}
+
+fn bento_or_request(change: &Change) -> Option<Problems> {
+    bento::check(change.api_version, change.kind, change.new)
 }

@@ -126,12 +126,14 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCod
     let mut jobs = args.select(&cluster, false).await?;
     let is_finished = |job: &Found| job.view().job.phase.is_finished();
     if args.selector.is_some() {
-        jobs.retain(|job| !is_finished(job));
+        jobs.retain(|job| !is_finished(job) && job.kind.suspension(suspend).is_some());
+    } else if let Some(job) = jobs.iter().find(|job| job.kind.suspension(suspend).is_none()) {
+        bail!("{job} cannot be {verb}: its kind has no such state");
     } else if let Some(job) = jobs.iter().find(|job| is_finished(job)) {
         bail!("{job} cannot be {verb}: it has ended as {}", job.view().job.phase);
     }
     for job in jobs {
-        let mut patch = job.kind.suspension(suspend);
+        let mut patch = job.kind.suspension(suspend).unwrap_or_default();
         // The UID cannot change, so this refuses a namesake made in the meantime.
         patch["metadata"]["uid"] = job.object.uid().into();
         let (api, name) = (job.api(&cluster), job.object.name_any());

@@ -6,6 +6,7 @@ use std::path::{Path as FilePath, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
+use slipway_resources::bento;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
 use slipway_resources::problem::{Path, Problem, Problems, Severity, near_miss};
 
@@ -71,6 +72,10 @@ impl Input {
         if let Some(kind) = self.kind {
             return kind.check(&self.document.object);
         }
+        let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));
+        if let Some(problems) = bento::check(api_version, kind, &self.document.object) {
+            return problems;
+        }
         let mut problems = Problems::default();
         for field in ["apiVersion", "kind"] {
             let text = self.text(&format!("/{field}"));
@@ -81,7 +86,7 @@ impl Input {
             }
         }
         if !problems.has_errors() {
-            check_for_mistyped_job(self.text("/apiVersion"), self.text("/kind"), &mut problems);
+            check_for_mistyped_job(api_version, kind, &mut problems);
         }
         problems
     }

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use self::reader::Reader;
 use super::pods;
 use crate::connection::{Cluster, Connection, status_code};
+use crate::kinds::Kind;
 use crate::target::{Found, Target};
 use crate::{terminal, view};
 
@@ -185,7 +186,9 @@ impl<'a> Logs<'a> {
         if let Some(absence) = self.absence(&pods) {
             return Ok(absence);
         }
-        Ok(if self.args.follow || job.view().job.phase.is_finished() {
+        Ok(if job.kind == Kind::Build && job.view().job.phase.is_finished() {
+            format!("{job} needed no pod, or its pod is gone; `slipway describe` has the outcome")
+        } else if self.args.follow || job.view().job.phase.is_finished() {
             format!(
                 "{job} has no pod with a log left; `slipway describe` has each attempt's outcome"
             )

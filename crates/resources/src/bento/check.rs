@@ -1,0 +1,174 @@
+//! What a request or a Bento may hold. No message repeats a URL, since one may be signed.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::crd::object_schema;
+use super::{API_VERSION, BentoRequestSpec, BentoSpec, Open};
+use crate::problem::{Path, Problems};
+use crate::schema::Checker;
+
+const MAX_MODELS: usize = 100;
+const TAG_FORM: &str = "must be name:version, each of at most 63 letters, digits, '_', '-' or '.'";
+const REFUSED: [(&str, &str); 2] = [
+    (
+        "yatai.ai/yatai-image-builder-separate-models",
+        "models on separate volumes are not supported; each gets its own layer of the image",
+    ),
+    ("yatai.ai/image-stored-in-s3", "layers in S3 are not supported; images go to a registry"),
+];
+
+/// The name and version in a tag. Neither can lead out of a directory.
+pub fn split_tag(tag: &str) -> Option<(&str, &str)> {
+    let is_part = |part: &str| {
+        part.len() <= 63
+            && part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+    };
+    tag.split_once(':').filter(|(name, version)| is_part(name) && is_part(version))
+}
+
+/// `None` for an object of any other kind.
+pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
+    match (api_version, kind) {
+        (API_VERSION, "BentoRequest") => Some(check_request(object).1),
+        (API_VERSION, "Bento") => Some(check_bento(object)),
+        _ => None,
+    }
+}
+
+fn check_bento(object: &Value) -> Problems {
+    static CHECKER: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&object_schema::<BentoSpec>()));
+    let mut problems = CHECKER.check(object);
+    let spec = &object["spec"];
+    if spec.is_object() && spec["tag"].is_null() && spec["bentoTag"].is_null() {
+        problems.error(Path::of(["spec", "tag"]), "is required");
+    }
+    problems
+}
+
+/// The spec comes back only if nothing is wrong with it.
+pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
+    static CHECKER: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&object_schema::<BentoRequestSpec>()));
+    let mut problems = CHECKER.check(object);
+    for (name, why) in REFUSED {
+        if object["metadata"]["annotations"][name] == "true" {
+            problems.error(Path::of(["metadata", "annotations", name]), why);
+        }
+    }
+    let mut spec = object["spec"].clone();
+    drop_nulls(&mut spec);
+    let spec = BentoRequestSpec::deserialize(spec);
+    match &spec {
+        Ok(spec) => check_spec(spec, &mut problems),
+        Err(_) if problems.has_errors() => {}
+        Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
+    }
+    (spec.ok().filter(|_| !problems.has_errors()), problems)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn check_spec(spec: &BentoRequestSpec, problems: &mut Problems) {
+    let at = |field| Path::of(["spec", field]);
+    if split_tag(&spec.bento_tag).is_none() {
+        problems.error(at("bentoTag"), TAG_FORM);
+    }
+    check_url(spec.download_url.as_deref(), at("downloadUrl"), problems);
+    if spec.contents.models.len() > MAX_MODELS {
+        problems.error(at("models"), format!("may have at most {MAX_MODELS} entries"));
+    }
+    for (index, model) in spec.contents.models.iter().enumerate() {
+        let path = at("models").index(index);
+        if split_tag(&model.tag).is_none() {
+            problems.error(path.field("tag"), TAG_FORM);
+        }
+        check_url(model.download_url.as_deref(), path.field("downloadUrl"), problems);
+    }
+    for (index, argument) in spec.build_args.iter().enumerate() {
+        if argument.split_once('=').is_none_or(|(name, _)| name.is_empty()) {
+            problems.error(at("buildArgs").index(index), "must be NAME=value");
+        }
+    }
+    match spec.image_build_timeout {
+        Some(..=-1) => problems.error(at("imageBuildTimeout"), "must not be negative"),
+        Some(1..1_000_000_000) => problems
+            .warn(at("imageBuildTimeout"), "is in nanoseconds, so this is less than a second"),
+        _ => {}
+    }
+    let sources = &spec.downloader_container_env_from;
+    check_each::<EnvFromSource>(sources, &at("downloaderContainerEnvFrom"), problems);
+    let variables = &spec.image_builder_extra_container_env;
+    check_each::<EnvVar>(variables, &at("imageBuilderExtraContainerEnv"), problems);
+}
+
+fn check_url(url: Option<&str>, path: Path, problems: &mut Problems) {
+    let known = |url: &str| {
+        let parts = url.split_once("://").filter(|(_, rest)| !rest.is_empty());
+        parts.is_some_and(|(scheme, _)| ["http", "https", "s3", "gs"].contains(&scheme))
+    };
+    if url.is_some_and(|url| !url.is_empty() && !known(url)) {
+        problems.error(path, "must start with http://, https://, s3:// or gs://");
+    }
+}
+
+fn check_each<'a, T: Deserialize<'a>>(items: &'a [Open], path: &Path, problems: &mut Problems) {
+    for (index, item) in items.iter().enumerate() {
+        if let Err(error) = T::deserialize(&item.0) {
+            problems.error(path.index(index), error.to_string());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_fault_of_a_request_is_named_by_its_field() {
+        let (spec, problems) = check_request(&json!({
+            "metadata": {"annotations": {"yatai.ai/image-stored-in-s3": "true"}},
+            "spec": {
+                "bentoTag": "iris",
+                "downloadUrl": "ftp://host/a?signature=hush",
+                "buildArgs": ["A=1", "B"],
+                "models": [{"tag": "m:.."}],
+                "runners": null,
+            },
+        }));
+        let fields = Vec::from_iter(problems.errors().map(|problem| problem.path.to_string()));
+        let expected = [
+            "metadata.annotations[yatai.ai/image-stored-in-s3]",
+            "spec.bentoTag",
+            "spec.downloadUrl",
+            "spec.models[0].tag",
+            "spec.buildArgs[1]",
+        ];
+        assert_eq!(fields, expected);
+        assert!(spec.is_none() && !problems.refusal().contains("hush"));
+    }
+
+    #[test]
+    fn a_bento_takes_either_name_for_its_tag() {
+        let is_valid = |spec| !check_bento(&json!({"spec": spec})).has_errors();
+        assert!(is_valid(json!({"tag": "a:1", "image": "a"})));
+        assert!(is_valid(json!({"bentoTag": "a:1", "image": "a"})));
+        assert!(!is_valid(json!({"image": "a"})));
+    }
+}

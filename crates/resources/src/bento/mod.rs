@@ -1,0 +1,84 @@
+//! Yatai's two kinds: a BentoRequest asks for an image, and a Bento names one that is ready.
+
+mod check;
+mod crd;
+mod spec;
+mod status;
+
+use kube::core::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+pub use check::{check, check_request, split_tag};
+pub(crate) use crd::crds;
+pub use spec::*;
+pub use status::*;
+
+pub const GROUP: &str = "resources.yatai.ai";
+const VERSION: &str = "v1alpha1";
+pub const API_VERSION: &str = "resources.yatai.ai/v1alpha1";
+
+pub fn request_resource() -> ApiResource {
+    resource("BentoRequest", "bentorequests")
+}
+
+pub fn bento_resource() -> ApiResource {
+    resource("Bento", "bentoes")
+}
+
+fn resource(kind: &str, plural: &str) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), plural)
+}
+
+/// Annotations on a request.
+pub mod annotation {
+    pub const FORCE: &str = "yatai.ai/force-build-image";
+    /// Upstream's spelling.
+    pub const TAG_PREFIX: &str = "yatai.ai/bento-storage-namepsace";
+    pub const AWS_SECRET: &str = "yatai.ai/aws-access-key-secret-name";
+    pub const INSECURE: &str = "yatai.ai/docker-registry-insecure";
+    /// `"false"` builds in full even where the fast path would do.
+    pub const FAST_PATH: &str = "slipway.dev/fast-path";
+    /// Any new value makes a request run again.
+    pub const RETRY: &str = "slipway.dev/retry";
+    pub(super) const ACTED_ON: &[&str] =
+        &[FORCE, TAG_PREFIX, AWS_SECRET, INSECURE, FAST_PATH, RETRY];
+}
+
+/// Labels on a build pod.
+pub mod label {
+    pub const IS_BUILDER: &str = "yatai.ai/is-bento-image-builder";
+    pub const REPOSITORY: &str = "yatai.ai/bento-repository";
+    pub const VERSION: &str = "yatai.ai/bento";
+    pub const REQUEST: &str = "yatai.ai/bento-request";
+}
+
+/// The SHA-256 of a text, in hexadecimal.
+pub fn hash(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Changes with each edit of a request that calls for another run. Annotations have no generation.
+pub fn revision(generation: i64, annotations: &Value) -> String {
+    let acted_on = Vec::from_iter(annotation::ACTED_ON.iter().map(|name| &annotations[name]));
+    hash(&json!([generation, acted_on]).to_string())[..16].to_owned()
+}
+
+/// A URL without the parts that may hold credentials.
+pub fn public_url(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    format!("{scheme}://{}", &rest[rest[..host_end].rfind('@').map_or(0, |at| at + 1)..])
+}
+
+/// The text itself if a label can hold it, and otherwise its start and its hash.
+pub fn label_value(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let fits = text.len() <= 63 && text.starts_with(is_plain) && text.ends_with(is_plain);
+    if fits && text.chars().all(|c| is_plain(c) || "-_.".contains(c)) {
+        return text.to_owned();
+    }
+    let start = text.chars().filter(|c| is_plain(*c) || *c == '-').skip_while(|c| *c == '-');
+    start.take(52).chain(hash(text).chars().take(11)).collect()
+}
