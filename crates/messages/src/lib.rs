@@ -1,10 +1,12 @@
 //! What Slipway's services say to each other over NATS, and to the world as events and over REST.
 //! Nothing here does I/O.
 
+pub mod cause;
 pub mod event;
 pub mod internal;
 mod packing;
 pub mod rest;
+pub mod stats;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

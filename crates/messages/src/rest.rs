@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::Phase;
 use utoipa::ToSchema;
 
+use crate::cause::Cause;
+
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +44,73 @@ pub struct Job {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub deleted_at: Option<Timestamp>,
+    /// Absent if the job has succeeded, or nothing has gone wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// The order of a list of jobs. `finished` puts the latest to succeed or fail first, and leaves
+/// out the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Sort {
+    #[default]
+    Newest,
+    Oldest,
+    Name,
+    Finished,
+}
+
+/// The end of what one container printed in one attempt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Log {
+    pub role: String,
+    pub index: u32,
+    /// The `number` of the attempt.
+    pub attempt: u32,
+    pub pod: String,
+    pub container: String,
+    pub text: String,
+    /// The beginning is missing.
+    pub cut: bool,
+    /// It was read from the pod just now, and may still grow.
+    pub live: bool,
+}
+
+/// A job that Kubernetes has accepted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Submitted {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub api_version: String,
+    pub kind: String,
+    /// What in the manifest has no effect, or may not do what its author meant.
+    pub warnings: Vec<String>,
+}
+
+/// The caller, and where it may look.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Viewer {
+    /// Empty when authentication is off.
+    pub name: String,
+    pub cluster: String,
+    /// It may list jobs without naming a namespace.
+    pub all_namespaces: bool,
+    /// The namespaces with jobs that it may list, of the 200 that were active last.
+    pub namespaces: Vec<String>,
+    /// Every kind that history can hold.
+    pub kinds: Vec<KindName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KindName {
+    pub api_version: String,
+    pub kind: String,
 }
 
 /// A job's replicas, over all of its roles.
