@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde_json::json;
-use slipway_client::JobFilter;
+use slipway_client::{JobFilter, Sort};
 
 use crate::connection::explain_server;
 use crate::jobs::list;
@@ -20,11 +22,36 @@ pub struct Args {
     /// Only the jobs that have had this NAME or KIND/NAME
     #[arg(conflicts_with = "kind")]
     job: Option<Target>,
+    /// Only jobs under this queue
+    #[arg(long)]
+    queue: Option<String>,
+    /// Only jobs created since then: 36h, 7d, or a time such as 2030-01-31T00:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Only jobs created before then
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Timestamp>,
+    /// The order; finished leaves out the jobs that have not succeeded or failed
+    #[arg(long, default_value = "newest", value_parser = sort())]
+    sort: Sort,
     /// The most jobs to show
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
     list: list::Args,
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || {
+        let span = text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours())?;
+        Timestamp::now().checked_sub(span)
+    };
+    text.parse().or_else(|_| ago()).map_err(|_| "write it like 36h, 7d or 2030-01-31T00:00:00Z")
+}
+
+fn sort() -> impl TypedValueParser<Value = Sort> {
+    let names = PossibleValuesParser::new(["newest", "oldest", "name", "finished"]);
+    names.try_map(|name| serde_json::from_value::<Sort>(name.into()))
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -35,6 +62,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Kind::query(&args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()));
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.phase = args.list.phase;
+    (filter.created_after, filter.created_before) = (args.since, args.until);
+    (filter.queue, filter.sort) = (args.queue.clone(), Some(args.sort));
     filter.label_selector.clone_from(&args.list.selector);
 
     let (mut jobs, mut room) = (Vec::new(), args.limit);
@@ -53,7 +82,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None => args.list.print_table(&jobs, &namespace)?,
     }
     if filter.page_token.is_some() {
-        terminal::note(&format!("These are the newest {}; --limit shows more.", jobs.len()));
+        terminal::note(&format!("These are the first {}; --limit shows more.", jobs.len()));
     }
     Ok(ExitCode::SUCCESS)
 }

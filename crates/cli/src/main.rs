@@ -10,6 +10,8 @@ mod kinds;
 mod manifests;
 mod migrate;
 mod output;
+mod rerun;
+mod schema;
 mod serve;
 mod target;
 mod terminal;
@@ -51,6 +53,8 @@ enum Command {
     Delete(jobs::change::DeleteArgs),
     /// List jobs past and present, newest first
     History(history::Args),
+    /// Run a job from history again
+    Rerun(rerun::Args),
     /// Print what has happened to jobs, or follow it live
     Events(events::Args),
     /// Check manifests, with no cluster
@@ -63,6 +67,8 @@ enum Command {
     Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Args),
+    /// Print the OpenAPI document of the server, or the JSON Schema of the events
+    Schema(schema::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -84,12 +90,14 @@ impl Command {
             Self::Resume(args) => jobs::change::set_suspended(&args, false).await,
             Self::Delete(args) => jobs::change::delete(&args).await,
             Self::History(args) => history::run(&args).await,
+            Self::Rerun(args) => rerun::run(&args).await,
             Self::Events(args) => events::run(&args).await,
             Self::Validate(args) => manifests::validate(&args),
             Self::Render(args) => manifests::render(&args),
             Self::Serve(args) => serve::run(*args).await,
             Self::Migrate(args) => migrate::run(&args).await,
             Self::Crds(args) => crds::run(&args),
+            Self::Schema(args) => schema::run(&args),
             Self::Completions(args) => completions::run(&args),
         }
     }

@@ -61,6 +61,8 @@ struct All {
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
+    status: slipway_status::Settings,
+    #[command(flatten)]
     training: Training,
     // The admission service shares the options of training.
     #[command(flatten)]
@@ -69,7 +71,9 @@ struct All {
 
 impl Start for All {
     async fn start(self, process: &mut Process) {
-        Status { database: self.server.database.clone() }.start(process).await;
+        Status { database: self.server.database.clone(), settings: self.status }
+            .start(process)
+            .await;
         let options = self.training.settings.options.clone();
         Admission { settings: self.admission, options }.start(process).await;
         self.server.start(process).await;
@@ -108,11 +112,14 @@ impl Start for Training {
 struct Status {
     #[command(flatten)]
     database: slipway_store::Settings,
+    #[command(flatten)]
+    settings: slipway_status::Settings,
 }
 
 impl Start for Status {
     async fn start(self, process: &mut Process) {
-        process.spawn("status", |context| slipway_status::run(context, self.database)).await;
+        let run = |context| slipway_status::run(context, self.database, self.settings);
+        process.spawn("status", run).await;
     }
 }
 

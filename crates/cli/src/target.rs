@@ -68,10 +68,6 @@ impl fmt::Display for Found {
 }
 
 impl Target {
-    pub async fn get(&self, cluster: &Cluster) -> anyhow::Result<Found> {
-        self.find(cluster).await?.ok_or_else(|| anyhow!(self.not_found(&cluster.namespace)))
-    }
-
     pub async fn find(&self, cluster: &Cluster) -> anyhow::Result<Option<Found>> {
         let get = async |kind| match cluster.api(kind, &cluster.namespace).get(&self.name).await {
             // A kind that is not served is "not found" too, but without the name.

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use slipway_client::{Attempt, Error, Event, Job, Outcome, Phase, Server, Transition};
+use slipway_client::{Attempt, Cause, Error, Event, Job, Server, Transition};
 
 use crate::kinds::Kind;
 
@@ -38,14 +38,9 @@ impl View {
         Ok(Self { job, timeline, attempts, warnings: Vec::new() })
     }
 
-    /// The attempt that failed first: in a distributed job the later failures are mostly its echo.
-    pub fn likely_cause(&self) -> Option<&Attempt> {
-        let first = |outcome| {
-            let attempts = self.attempts.iter().filter(|attempt| attempt.outcome == outcome);
-            attempts.min_by_key(|attempt| attempt.finished_at)
-        };
-        let cause = first(Outcome::Failed).or_else(|| first(Outcome::Disrupted));
-        cause.filter(|_| self.job.phase != Phase::Succeeded)
+    pub fn likely_cause(&self) -> Option<Cause> {
+        let Job { phase, reason, message, cause, .. } = &self.job;
+        cause.clone().or_else(|| Cause::of(*phase, reason, message, &self.attempts))
     }
 }
 
@@ -72,19 +67,16 @@ pub fn headline(state: impl std::fmt::Display, reason: &str, message: &str) -> S
     line
 }
 
-/// One attempt in a sentence, with the container's last words on the lines below.
-pub fn account(attempt: &Attempt) -> String {
-    let Attempt { pod, number, .. } = attempt;
-    let mut text =
-        format!("pod {pod}, attempt {number}, {}", attempt.outcome.as_str().to_lowercase());
+/// The cause in a sentence, with its pod and the container's last words on the lines below.
+pub fn account(cause: &Cause) -> String {
+    let mut text = cause.summary.clone();
+    let Some(attempt) = &cause.attempt else { return text };
+    text += &format!("\npod {}, {}", attempt.pod, attempt.outcome.as_str().to_lowercase());
     if let Some(code) = attempt.exit_code {
         text += &format!(" with exit code {code}");
     }
     if !attempt.reason.is_empty() {
         text += &format!(" ({})", attempt.reason);
-    }
-    if let Some(node) = &attempt.node {
-        text += &format!(" on node {node}");
     }
     attempt.message.lines().fold(text, |text, line| format!("{text}\n  | {line}"))
 }
@@ -92,6 +84,7 @@ pub fn account(attempt: &Attempt) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use slipway_client::Phase;
 
     use super::*;
 
@@ -110,8 +103,12 @@ mod tests {
         ]);
         let mut view =
             View { attempts: serde_json::from_value(attempts).unwrap(), ..View::default() };
-        let cause = account(view.likely_cause().unwrap());
-        assert_eq!(cause, "pod root, attempt 1, failed with exit code 3\n  | no data");
+        let cause = account(&view.likely_cause().unwrap());
+        assert_eq!(
+            cause,
+            "Replica worker-0 exited with code 3, in attempt 1.\n\
+             pod root, failed with exit code 3\n  | no data"
+        );
         view.job.phase = Phase::Succeeded;
         assert!(view.likely_cause().is_none());
     }

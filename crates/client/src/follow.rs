@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http::{Method, StatusCode};
 use reqwest::Response;
 use serde::Serialize;
 
@@ -83,7 +83,7 @@ struct Feed {
 
 impl Feed {
     async fn connect(&self) -> Result<(Response, Decoder), Error> {
-        let response = self.server.get(&["events"], &self.filter).await?;
+        let response = self.server.call(Method::GET, &["events"], &self.filter).await?;
         let content_type = response.headers().get(CONTENT_TYPE);
         if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
             return Err(Error::Unreadable("it is not a stream of events".into()));

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
 use http::header::AUTHORIZATION;
+use http::{Method, StatusCode};
+use jiff::Timestamp;
 use reqwest::{Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use slipway_messages::rest::Problem;
+use slipway_messages::rest::{Log, Problem, Sort, Submitted};
+use slipway_messages::stats::{Stats, StatsQuery};
 
 use crate::{Attempt, Credentials, Error, Event, Job, Page, Phase};
 
@@ -40,10 +42,30 @@ pub struct JobFilter {
     pub phase: Option<Phase>,
     /// As kubectl's `-l` takes it.
     pub label_selector: Option<String>,
+    /// The queue that the job is under.
+    pub queue: Option<String>,
+    /// Created at this time or later.
+    pub created_after: Option<Timestamp>,
+    /// Created before this time.
+    pub created_before: Option<Timestamp>,
+    /// The newest come first by default.
+    pub sort: Option<Sort>,
     /// From 1 to 1,000; 100 by default.
     pub page_size: Option<u32>,
     /// The `next_page_token` of the page before.
     pub page_token: Option<String>,
+}
+
+/// Which of a job's logs to read. The default is all of them.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct LogFilter {
+    /// One role, such as `worker`, or one replica, such as `worker-1`.
+    pub replica: Option<String>,
+    /// The number of an attempt.
+    pub attempt: Option<u32>,
+    /// One container.
+    pub container: Option<String>,
 }
 
 impl Server {
@@ -68,9 +90,25 @@ impl Server {
         Ok(Self { http, url, credentials })
     }
 
-    /// One page of jobs, past and present, newest first.
+    /// One page of jobs, past and present.
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Page<Job>, Error> {
         self.json(&["jobs"], filter).await
+    }
+
+    /// Counts, success rate and percentiles, by period and group.
+    pub async fn stats(&self, query: &StatsQuery) -> Result<Stats, Error> {
+        self.json(&["stats"], query).await
+    }
+
+    /// The end of what a job's containers printed: what history kept, and what its pods hold.
+    pub async fn logs(&self, uid: &str, filter: &LogFilter) -> Result<Vec<Log>, Error> {
+        Ok(self.json::<Page<Log>>(&["jobs", uid, "logs"], filter).await?.items)
+    }
+
+    /// Creates a job from the manifest of another, which may be gone. Without a name it takes that
+    /// one's, with a random ending if it is taken.
+    pub async fn rerun(&self, uid: &str, name: Option<&str>) -> Result<Submitted, Error> {
+        self.read(self.call(Method::POST, &["jobs", uid, "rerun"], &[("name", name)]).await?).await
     }
 
     /// One job, if history has it and the caller may get it.
@@ -118,13 +156,18 @@ impl Server {
         path: &[&str],
         query: &impl Serialize,
     ) -> Result<T, Error> {
-        let body = self.body(self.get(path, query).await?).await?;
+        self.read(self.call(Method::GET, path, query).await?).await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
+        let body = self.body(response).await?;
         serde_json::from_slice(&body).map_err(|error| Error::Unreadable(error.into()))
     }
 
     /// A successful answer from under `/api/v1`.
-    pub(crate) async fn get(
+    pub(crate) async fn call(
         &self,
+        method: Method,
         path: &[&str],
         query: &impl Serialize,
     ) -> Result<Response, Error> {
@@ -132,7 +175,7 @@ impl Server {
         let segments = url.path_segments_mut().map_err(|()| Error::InvalidUrl);
         segments?.pop_if_empty().extend(["api", "v1"]).extend(path);
         let token = self.credentials.header().await?;
-        let request = self.http.get(url).query(query);
+        let request = self.http.request(method, url).query(query);
         let request = request.headers(token.iter().map(|it| (AUTHORIZATION, it.clone())).collect());
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         match response.status() {

@@ -46,6 +46,7 @@ impl Cause {
         match reason {
             _ if phase == Phase::Succeeded => None,
             "ImagePullFailed" => Some(stated(CauseCategory::Image)),
+            "Stalled" => Some(stated(CauseCategory::Program)),
             "NodeUnreachable" => Some(stated(CauseCategory::Node)),
             // A disruption never fails a job, so it is the cause only when there is no other.
             _ => first(&failures)
@@ -84,16 +85,16 @@ fn blame(attempt: &Attempt) -> Option<CauseCategory> {
 /// Of those that ended at the same moment, one that was killed brought down the rest.
 fn first(blamed: &[Blamed]) -> Option<Cause> {
     let earliest = blamed.iter().map(|(_, attempt)| attempt.finished_at).min()?;
-    let is_early = |(_, attempt): &&Blamed| {
-        attempt.finished_at.duration_since(earliest) <= SAME_MOMENT
-    };
-    let &(category, attempt) = blamed.iter().filter(is_early).min_by_key(|(category, attempt)| {
-        // Peers that lose their connection exit by themselves, or abort with 134.
-        let was_killed = attempt.exit_code.is_some_and(|code| code > 128 && code != 134);
-        let is_explained = *category != CauseCategory::Program;
-        let place = (&attempt.role, attempt.index, attempt.number);
-        (!is_explained, attempt.exit_code.is_none(), attempt.finished_at, !was_killed, place)
-    })?;
+    let is_early =
+        |(_, attempt): &&Blamed| attempt.finished_at.duration_since(earliest) <= SAME_MOMENT;
+    let &(category, attempt) =
+        blamed.iter().filter(is_early).min_by_key(|(category, attempt)| {
+            // Peers that lose their connection exit by themselves, or abort with 134.
+            let was_killed = attempt.exit_code.is_some_and(|code| code > 128 && code != 134);
+            let is_explained = *category != CauseCategory::Program;
+            let place = (&attempt.role, attempt.index, attempt.number);
+            (!is_explained, attempt.exit_code.is_none(), attempt.finished_at, !was_killed, place)
+        })?;
     Some(Cause { category, summary: summary(category, attempt), attempt: Some(attempt.clone()) })
 }
 
@@ -109,7 +110,10 @@ fn summary(category: CauseCategory, attempt: &Attempt) -> String {
         (_, None) => "failed".to_owned(),
     };
     let node = attempt.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-    format!("Replica {} {what}{node}, in attempt {number}.", replica_name(&attempt.role, attempt.index))
+    format!(
+        "Replica {} {what}{node}, in attempt {number}.",
+        replica_name(&attempt.role, attempt.index)
+    )
 }
 
 /// A replica as people name it: `worker-2`.
@@ -157,7 +161,10 @@ mod tests {
         for _ in 0..20 {
             random.shuffle(&mut attempts);
             let cause = Cause::of(Phase::Failed, "ReplicaFailed", "", &attempts).unwrap();
-            assert_eq!(cause.summary, "Replica worker-2 ran out of memory on node n2, in attempt 1.");
+            assert_eq!(
+                cause.summary,
+                "Replica worker-2 ran out of memory on node n2, in attempt 1."
+            );
         }
     }
 

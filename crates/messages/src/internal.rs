@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::{Attempt, Phase, Transition};
 
-use crate::rest::PodCounts;
+use crate::rest::{Log, PodCounts};
 use crate::{Message, token};
 
 /// Which object a report is about.
@@ -105,6 +105,43 @@ impl Message for Manifest {
     }
 }
 
+/// The end of what one container printed. It may arrive before any report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogTail {
+    pub cluster: String,
+    pub uid: String,
+    /// The replica leads its job, so its tails have room of their own in history.
+    pub leader: bool,
+    /// Its text is compressed.
+    log: Log,
+}
+
+impl LogTail {
+    pub fn new(cluster: &str, uid: &str, leader: bool, log: Log) -> Self {
+        let log = Log { text: crate::packing::pack(&log.text), ..log };
+        Self { cluster: cluster.to_owned(), uid: uid.to_owned(), leader, log }
+    }
+
+    pub fn log(&self) -> std::io::Result<Log> {
+        let text = crate::packing::unpack(&self.log.text, Log::MAX_BYTES)?;
+        Ok(Log { text, ..self.log.clone() })
+    }
+
+    /// Names it within its job.
+    pub fn key(&self) -> String {
+        let Log { role, index, attempt, container, .. } = &self.log;
+        format!("{role}/{index}/{attempt}/{container}")
+    }
+}
+
+impl Message for LogTail {
+    const SUBJECTS: &'static str = "slipway.internal.log.>";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.log.{}.{}", token(&self.uid), token(&self.key()))
+    }
+}
+
 /// The objects of one kind that exist, so that history learns of deletions that nobody saw.
 ///
 /// An object is gone if it is of this cluster and kind, its UID lies in the range, its last
@@ -133,7 +170,7 @@ impl Message for RollCall {
     }
 }
 
-/// What history holds of an object, sent after each report or manifest that it handles.
+/// What history holds of an object, sent after each report, manifest or log tail that it handles.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
@@ -143,6 +180,9 @@ pub struct Stored {
     pub manifest_generation: Option<i64>,
     /// History knows that the object is gone.
     pub deleted: bool,
+    /// The keys of the log tails that it has just taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<String>,
 }
 
 impl Message for Stored {

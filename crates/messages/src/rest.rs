@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::Phase;
 use utoipa::ToSchema;
 
-use crate::cause::Cause;
+use crate::cause::{Cause, replica_name};
 
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -78,6 +78,28 @@ pub struct Log {
     pub live: bool,
 }
 
+impl Log {
+    pub const MAX_LINES: usize = 1000;
+    pub const MAX_BYTES: usize = 32 * 1024;
+
+    /// Takes the end of `output` for its text, from the start of a line if one fits.
+    #[must_use]
+    pub fn ending_with(self, output: &str) -> Self {
+        let fits = output.ceil_char_boundary(output.len().saturating_sub(Self::MAX_BYTES));
+        let breaks = output.trim_end_matches('\n').rmatch_indices('\n').map(|(at, _)| at + 1);
+        let starts = breaks.chain([0]).take(Self::MAX_LINES).take_while(|&start| start >= fits);
+        let start = starts.last().unwrap_or(fits);
+        Self { text: output[start..].to_owned(), cut: self.cut || start > 0, ..self }
+    }
+
+    /// Whether it is of a role such as `worker`, or of a replica such as `worker-1`.
+    pub fn is_of(&self, replica: &str) -> bool {
+        [&self.role, &replica_name(&self.role, self.index)]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(replica))
+    }
+}
+
 /// A job that Kubernetes has accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -100,7 +122,7 @@ pub struct Viewer {
     pub cluster: String,
     /// It may list jobs without naming a namespace.
     pub all_namespaces: bool,
-    /// The namespaces with jobs that it may list, of the 200 that were active last.
+    /// The namespaces with jobs that it may list, of the 200 most active lately.
     pub namespaces: Vec<String>,
     /// Every kind that history can hold.
     pub kinds: Vec<KindName>,
@@ -130,4 +152,20 @@ pub struct Problem {
     pub title: String,
     /// What went wrong, and what to do about it.
     pub detail: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_keeps_its_end_within_both_limits() {
+        let end = |output: &str| Log::default().ending_with(output);
+        assert_eq!((end("a\nb\n").text.as_str(), end("a\nb\n").cut), ("a\nb\n", false));
+        let many = end(&String::from_iter((0..1500).map(|line| format!("{line}\n"))));
+        assert!(many.cut && many.text.starts_with("500\n") && many.text.ends_with("1499\n"));
+        assert_eq!(end(&format!("{}\nlast", "x".repeat(40_000))).text, "last");
+        let wide = end(&format!("{}!", "é".repeat(40_000)));
+        assert!(wide.cut && wide.text.len() == Log::MAX_BYTES - 1 && wide.text.ends_with('!'));
+    }
 }

@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod bento;
+pub mod changes;
 mod crd;
 pub mod demand;
 pub mod kinds;

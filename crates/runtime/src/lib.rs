@@ -9,6 +9,7 @@ mod context;
 pub mod guard;
 mod health;
 mod lease;
+pub mod pod_log;
 mod process;
 mod secret_url;
 mod settings;

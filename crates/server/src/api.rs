@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::{MatchedPath, Request, State},
+    extract::{DefaultBodyLimit, MatchedPath, Request, State},
     http::StatusCode,
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
@@ -23,17 +23,19 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{Server, jobs, problem::Failure, stream};
+use crate::{Server, changes, jobs, logs, manifests, problem::Failure, stats, stream, viewer};
 
 /// Until the reply begins: a stream may then last as long as it likes.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_QUERY_BYTES: usize = 8192;
+/// As in Kubernetes.
+const MAX_BODY_BYTES: usize = 3 << 20;
 
 type Timings = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Slipway", description = "The history and the live events of every job."),
+    info(title = "Slipway", description = "Submit and change jobs, and read their history and live events."),
     components(schemas(slipway_messages::rest::Problem)),
     security(("kubernetesToken" = []))
 )]
@@ -41,8 +43,14 @@ struct Document;
 
 fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
-        .routes(routes!(jobs::list_jobs))
-        .routes(routes!(jobs::get_job))
+        .routes(routes!(jobs::list_jobs, changes::submit_job))
+        .routes(routes!(jobs::get_job, changes::delete_job))
+        .routes(routes!(changes::suspend_job))
+        .routes(routes!(changes::resume_job))
+        .routes(routes!(changes::rerun_job))
+        .routes(routes!(logs::list_job_logs))
+        .routes(routes!(stats::get_stats))
+        .routes(routes!(viewer::get_viewer))
         .routes(routes!(jobs::list_job_events))
         .routes(routes!(jobs::list_job_attempts))
         .routes(routes!(jobs::get_job_manifest))
@@ -53,18 +61,39 @@ fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
     (router, document)
 }
 
+/// The OpenAPI document of the REST API, with the job kinds' schemas.
+pub fn document() -> serde_json::Value {
+    let mut document = serde_json::json!(routes().1);
+    document["components"]["schemas"].as_object_mut().into_iter().for_each(manifests::add_to);
+    document
+}
+
+/// The JSON Schema of a job's event.
+pub fn event_schema() -> serde_json::Value {
+    let moved = document().to_string().replace("#/components/schemas/", "#/$defs/");
+    let document: serde_json::Value = serde_json::from_str(&moved).unwrap_or_default();
+    let schemas = &document["components"]["schemas"];
+    let mut schema = schemas["Event"].clone();
+    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema["title"] = "Slipway job event".into();
+    for name in ["EventData", "Phase"] {
+        schema["$defs"][name] = schemas[name].clone();
+    }
+    schema
+}
+
 pub fn router(server: Arc<Server>) -> Router {
     let timings: Timings =
         Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 9)));
     server.context.register_metric("http_request_seconds", "Time to reply", timings.clone());
-    let (router, document) = routes();
-    let document = Arc::new(document);
+    let (router, document) = (routes().0, Arc::new(document()));
     router
         .route("/openapi.json", get(async move || Json(document)))
         .fallback(async || Failure::not_found("No such route; /openapi.json lists them."))
         .method_not_allowed_fallback(async || {
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "This route takes only GET.")
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method.")
         })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn_with_state(timings, bound_and_time))
         .with_state(server)
 }
@@ -78,7 +107,8 @@ async fn bound_and_time(State(timings): State<Timings>, request: Request, next: 
         Failure::new(StatusCode::URI_TOO_LONG, detail).into_response()
     } else {
         tokio::time::timeout(REPLY_TIMEOUT, next.run(request)).await.unwrap_or_else(|_| {
-            let detail = format!("Postgres gave no answer in {REPLY_TIMEOUT:?}; try again.");
+            let detail =
+                format!("Postgres or Kubernetes gave no answer in {REPLY_TIMEOUT:?}; try again.");
             Failure::unavailable(detail).into_response()
         })
     };
@@ -93,9 +123,9 @@ mod tests {
 
     #[test]
     fn the_document_defines_every_schema_that_it_names() {
-        let document = routes().1;
-        let json = document.to_json().unwrap();
-        let schemas = document.components.unwrap().schemas;
+        let document = document();
+        let json = document.to_string();
+        let schemas = document["components"]["schemas"].as_object().unwrap();
         let named: Vec<_> = json.split("#/components/schemas/").skip(1).collect();
         assert!(!named.is_empty());
         for name in named.iter().filter_map(|rest| rest.split('"').next()) {

@@ -16,6 +16,10 @@ pub fn kinds() -> impl Iterator<Item = ApiResource> {
     JOB_KINDS.iter().map(JobKind::api_resource).chain([bento::request_resource()])
 }
 
+pub fn kind_of(api_version: &str, kind: &str) -> Option<ApiResource> {
+    kinds().find(|known| known.api_version == api_version && known.kind == kind)
+}
+
 /// The parts of a query that choose jobs. An empty value counts as none.
 pub struct Choice {
     pub namespace: Option<String>,

@@ -8,13 +8,14 @@ use axum::{
     http::{header, request::Parts},
     response::{IntoResponse, Response},
 };
+use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_messages::{
     event::Event,
-    rest::{Job, Page},
+    rest::{Job, Page, Sort},
 };
 use slipway_resources::lifecycle::Attempt;
-use slipway_store::{AttemptKey, JobKey};
+use slipway_store::{AttemptKey, JobKey, Listing, Record};
 use utoipa::IntoParams;
 
 use crate::{
@@ -39,6 +40,12 @@ pub struct ListQuery {
     phase: Option<String>,
     /// As kubectl's `-l` takes it.
     label_selector: Option<String>,
+    queue: Option<String>,
+    /// At this time or later.
+    created_after: Option<Timestamp>,
+    created_before: Option<Timestamp>,
+    #[param(inline)]
+    sort: Option<Sort>,
     /// The most items in the page.
     #[param(minimum = 1, maximum = 1000, default = 100)]
     page_size: Option<u32>,
@@ -46,7 +53,7 @@ pub struct ListQuery {
     page_token: Option<String>,
 }
 
-/// Jobs of every kind, past and present, newest first.
+/// Jobs of every kind, past and present. By default, the newest come first.
 #[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", params(ListQuery),
     responses((status = OK, description = "A page of jobs", body = Page<Job>), Failure))]
 pub async fn list_jobs(
@@ -60,14 +67,21 @@ pub async fn list_jobs(
     let choice = Choice { namespace, kind, api_version, name, label_selector };
     let mut filter = choice.filter(&server.access, &caller, "list").await?;
     filter.phase = phase.map_err(|error| Failure::bad_request(format!("phase: {error}.")))?;
-    let jobs = server.store.jobs(&filter, paging.after()?.as_ref(), paging.limit()?).await?;
-    Ok(Json(paging.page(jobs, |job| JobKey::from(job))))
+    filter.queue = query.queue.filter(|queue| !queue.is_empty());
+    (filter.created_after, filter.created_before) = (query.created_after, query.created_before);
+    let (sort, after) = (query.sort.unwrap_or_default(), paging.after::<JobKey>()?);
+    if after.as_ref().is_some_and(|key| key.sort() != sort) {
+        return Err(Failure::bad_request("pageToken is from a list with another sort."));
+    }
+    let listing = Listing { filter: &filter, sort, after: after.as_ref(), limit: paging.limit()? };
+    let jobs = server.store.jobs(&listing).await?;
+    Ok(Json(paging.page(jobs, |job| JobKey::of(job, sort))))
 }
 
 /// The job that the path names, if the caller may get it.
 #[derive(IntoParams)]
 #[into_params(names("uid"), parameter_in = Path)]
-pub struct Readable(#[param(value_type = String)] Job);
+pub struct Readable(#[param(value_type = String)] pub Record);
 
 impl FromRequestParts<Arc<Server>> for Readable {
     type Rejection = Failure;
@@ -77,7 +91,7 @@ impl FromRequestParts<Arc<Server>> for Readable {
         let uid = Path::<String>::from_request_parts(parts, server).await;
         let Path(uid) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
         match server.store.record(&uid).await? {
-            Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record.job)),
+            Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record)),
             // One answer for both, so that it tells nothing about other people's jobs.
             _ => Err(Failure::not_found("History has no job with this uid that you may get.")),
         }
@@ -87,7 +101,7 @@ impl FromRequestParts<Arc<Server>> for Readable {
 /// One job.
 #[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
     responses((status = OK, description = "The job", body = Job), Failure))]
-pub async fn get_job(Readable(job): Readable) -> Json<Job> {
+pub async fn get_job(Readable(Record { job, .. }): Readable) -> Json<Job> {
     Json(job)
 }
 
@@ -96,7 +110,7 @@ pub async fn get_job(Readable(job): Readable) -> Json<Job> {
     responses((status = OK, description = "A page of events", body = Page<Event>), Failure))]
 pub async fn list_job_events(
     State(server): State<Arc<Server>>,
-    Readable(job): Readable,
+    Readable(Record { job, .. }): Readable,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Event>>> {
     let after = paging.after()?.unwrap_or_default();
@@ -109,7 +123,7 @@ pub async fn list_job_events(
     responses((status = OK, description = "A page of attempts", body = Page<Attempt>), Failure))]
 pub async fn list_job_attempts(
     State(server): State<Arc<Server>>,
-    Readable(job): Readable,
+    Readable(Record { job, .. }): Readable,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>> {
     let after = paging.after()?.unwrap_or_default();
@@ -125,7 +139,7 @@ pub async fn list_job_attempts(
         Failure))]
 pub async fn get_job_manifest(
     State(server): State<Arc<Server>>,
-    Readable(job): Readable,
+    Readable(Record { job, .. }): Readable,
 ) -> Result<Response> {
     let manifest = server.store.manifest(&job.uid).await?;
     let manifest =

@@ -2,20 +2,27 @@
 
 mod access;
 mod api;
+mod changes;
+mod cluster;
 mod feed;
 mod filter;
 mod jobs;
+mod logs;
+mod manifests;
 mod paging;
 mod problem;
 mod selector;
+mod stats;
 mod stream;
+mod viewer;
 
 use std::sync::Arc;
 
 use slipway_runtime::Context;
 use slipway_store::Store;
 
-use crate::{access::Access, feed::Feed};
+pub use crate::api::{document, event_schema};
+use crate::{access::Access, cluster::Cluster, feed::Feed};
 
 /// The settings that only the server has.
 #[derive(Clone, Debug, clap::Args)]
@@ -44,7 +51,7 @@ pub async fn run(
         tracing::warn!("authentication is off: anyone who reaches the port can read all history");
         Access::Open
     } else {
-        Access::reviewed_by(context.kube().await?)
+        Access::reviewed_by(context.kube().await?, Cluster::connect().await?)
     };
     let feed = Feed::new(&context);
     let server = Arc::new(Server { context: context.clone(), store, access, feed });

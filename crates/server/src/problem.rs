@@ -41,6 +41,10 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
     pub fn into_problem(self) -> Problem {
         let title = self.status.canonical_reason().unwrap_or_default().to_owned();
         Problem { status: self.status.as_u16(), title, detail: self.detail }

@@ -2,9 +2,15 @@
 
 use slipway_store::LabelTest;
 
+/// Of terms and of values, together.
+const MAX_PARTS: usize = 64;
+
 pub fn parse(selector: &str) -> Result<Vec<LabelTest>, String> {
     if selector.trim().is_empty() {
         return Ok(Vec::new());
+    }
+    if selector.split(',').count() > MAX_PARTS {
+        return Err(format!("labelSelector may have at most {MAX_PARTS} terms and values."));
     }
     let mut in_set = false;
     let between_terms = |c| {

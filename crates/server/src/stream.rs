@@ -76,7 +76,7 @@ pub async fn stream_events(
     }
     let seat = server.feed.seat(&caller.name)?;
     let end = server.store.last_cursor().await?;
-    let cursor = start(&headers, query.cursor, end)?;
+    let cursor = kept(start(&headers, query.cursor, end)?, server.store.pruned_cursors().await?)?;
 
     let review_at = Instant::now() + REVIEW_EVERY;
     let reader = Reader { server, caller, choice, filter, seat, cursor, end, follow, review_at };
@@ -113,6 +113,21 @@ fn start(headers: &HeaderMap, asked: Option<i64>, end: i64) -> Result<i64> {
         )),
         Some(cursor @ 0..) => Ok(cursor),
         _ => Err(Failure::bad_request("cursor and Last-Event-ID must be whole numbers from 0.")),
+    }
+}
+
+/// Where to read from, now that retention has taken events up to the cursor `pruned`.
+fn kept(cursor: i64, (before_oldest, pruned): (i64, i64)) -> Result<i64> {
+    match cursor {
+        0 => Ok(before_oldest),
+        _ if cursor >= pruned => Ok(cursor),
+        _ => Err(Failure::new(
+            StatusCode::GONE,
+            format!(
+                "Retention has taken events up to the cursor {pruned}. Start again from there, \
+                 or from 0 for all that is kept."
+            ),
+        )),
     }
 }
 

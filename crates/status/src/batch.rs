@@ -22,10 +22,12 @@ pub struct Written {
 
 pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     let (mut reports, mut manifests, mut rolls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut tails = Vec::new();
     for input in inputs {
         match input {
             Input::Report(report) => reports.push(&**report),
             Input::Manifest(manifest) => manifests.push(manifest),
+            Input::Log(tail) => tails.push(tail),
             Input::RollCall(roll) => rolls.push(roll),
         }
     }
@@ -42,6 +44,7 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     let outgoing = events.iter().map(NewEvent::try_from).collect::<Result<Vec<_>>>()?;
     writer.add_events(&outgoing).await?;
     writer.put_manifests(&manifests).await?;
+    writer.add_logs(&tails).await?;
     let generations = writer.manifest_generations(&uids).await?;
     writer.commit().await?;
 
@@ -50,6 +53,7 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
         version: records.get(uid).map(|record| record.version),
         manifest_generation: generations.get(uid).copied(),
         deleted: records.get(uid).is_some_and(|record| record.job.deleted_at.is_some()),
+        logs: tails.iter().filter(|tail| tail.uid == uid).map(|tail| tail.key()).collect(),
     });
     Ok(Written { events, stored: stored.collect() })
 }

@@ -1,7 +1,7 @@
 //! Reading and checking what comes off the bus.
 
 use slipway_messages::{
-    internal::{Identity, Manifest, Report, RollCall},
+    internal::{Identity, LogTail, Manifest, Report, RollCall},
     token,
 };
 use slipway_runtime::bus::Delivery;
@@ -12,6 +12,7 @@ const MAX_NAME_BYTES: usize = 253;
 pub enum Input {
     Report(Box<Report>),
     Manifest(Manifest),
+    Log(LogTail),
     RollCall(RollCall),
 }
 
@@ -20,6 +21,7 @@ impl Input {
     pub fn read(delivery: &Delivery, cluster: &str) -> Result<Self, String> {
         let input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Manifest)))
+            .or_else(|| delivery.read().map(|read| read.map(Self::Log)))
             .or_else(|| delivery.read().map(|read| read.map(Self::RollCall)))
             .ok_or("this version of Slipway does not know the subject")?
             .map_err(|error| error.to_string())?;
@@ -31,6 +33,7 @@ impl Input {
         match self {
             Self::Report(report) => Some(&report.object.uid),
             Self::Manifest(manifest) => Some(&manifest.uid),
+            Self::Log(tail) => Some(&tail.uid),
             Self::RollCall(_) => None,
         }
     }
@@ -46,6 +49,7 @@ impl Input {
                 cluster
             }
             Self::Manifest(manifest) => &manifest.cluster,
+            Self::Log(tail) => &tail.cluster,
             Self::RollCall(roll) => &roll.cluster,
         };
         if cluster != ours {

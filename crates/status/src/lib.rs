@@ -11,15 +11,29 @@ mod input;
 mod intake;
 mod metrics;
 mod publisher;
+mod retention;
 
 use slipway_runtime::Context;
-use slipway_store::{Settings, Store};
+use slipway_store::Store;
 use tokio::sync::Notify;
 
-use crate::{intake::Intake, metrics::Metrics, publisher::Publisher};
+use crate::{intake::Intake, metrics::Metrics, publisher::Publisher, retention::Retention};
 
-pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
-    let store = Store::for_service(&context, &settings)?;
+/// The settings that only the status service has.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "status")]
+pub struct Settings {
+    /// How long history keeps a job after it is deleted from the cluster, such as 90d, or forever
+    #[arg(long, env = "SLIPWAY_HISTORY_RETENTION", default_value = "365d", value_name = "TIME")]
+    history_retention: Retention,
+}
+
+pub async fn run(
+    context: Context,
+    database: slipway_store::Settings,
+    settings: Settings,
+) -> anyhow::Result<()> {
+    let store = Store::for_service(&context, &database)?;
     let bus = context.bus().clone();
     context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
     let metrics = Metrics::register(&context);
@@ -29,7 +43,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         let (store, metrics, committed) = (&store, &metrics, &committed);
         let intake = Intake { context: &context, store, metrics, committed };
         let publisher = Publisher { bus: context.bus(), store, metrics, committed };
-        tokio::join!(intake.run(), publisher.run());
+        tokio::join!(intake.run(), publisher.run(), settings.history_retention.enforce(store));
         Ok(())
     };
     // Stopping at any instant is safe: what was not acknowledged comes again.

@@ -25,7 +25,8 @@ macro_rules! record_json {
                 'apiVersion', api_version, 'kind', kind, 'phase', phase, 'reason', reason,
                 'message', message, 'labels', labels, 'queue', queue, 'resources', resources,
                 'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
-                'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at),
+                'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at,
+                'cause', cause),
             'namespace_uid', namespace_uid, 'version', version, 'transition', transition,
             'sequence', sequence)"
     };

@@ -3,11 +3,16 @@
 //! A [`Store`] reads and writes the rows of one cluster. Rows travel to and from Postgres as JSON,
 //! a whole batch in one statement.
 
+mod deliveries;
 mod error;
+mod filter;
 mod json;
 mod list;
+mod logs;
 mod outbox;
 mod read;
+mod retention;
+mod rollups;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -20,9 +25,11 @@ use sqlx::{
 use tokio::sync::OnceCell;
 
 pub use error::{Error, Result};
-pub use list::{Filter, JobKey, LabelTest, Visible};
+pub use filter::{Filter, LabelTest, Visible};
+pub use list::{JobKey, Listing};
 pub use outbox::{OutboxEvent, Progress, Turn};
 pub use read::{AttemptKey, StoredManifest};
+pub use rollups::{Rollup, Underway};
 pub use write::{NewEvent, Record, Writer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

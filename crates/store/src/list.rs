@@ -4,71 +4,87 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use slipway_messages::rest::Job;
+use slipway_messages::rest::{Job, Sort};
 use slipway_resources::lifecycle::Phase;
 use sqlx::{Postgres, QueryBuilder, types::Json};
 
-use crate::{OutboxEvent, Record, Result, Store, json::record_json};
+use crate::{Filter, LabelTest, OutboxEvent, Record, Result, Store, json::record_json};
 
-/// Which jobs a list is about. All of its parts must hold.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    /// A job must match one of these, so an empty list finds nothing.
-    pub visible: Vec<Visible>,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    pub uid: Option<String>,
-    pub phase: Option<Phase>,
-    pub labels: Vec<LabelTest>,
+type Sql = QueryBuilder<Postgres>;
+
+/// A label that so many jobs have is as common as any.
+const COMMON: i64 = 2000;
+
+/// One page of a list of jobs.
+#[derive(Clone, Debug)]
+pub struct Listing<'a> {
+    pub filter: &'a Filter,
+    pub sort: Sort,
+    /// The page starts just past this key, which is of the same sort.
+    pub after: Option<&'a JobKey>,
+    pub limit: u32,
 }
 
-/// Jobs that a reader may see.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Visible {
-    pub api_version: String,
-    pub kind: String,
-    /// `None` for a reader of the whole cluster.
-    pub namespace_uid: Option<String>,
-}
-
-/// One term of a label selector.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LabelTest {
-    pub key: String,
-    /// The label has one of these values. With none given, it only has to exist.
-    pub values: Vec<String>,
-    pub negated: bool,
-}
-
-/// A job's place in every list: its time of creation, then its UID.
+/// A job's place in a list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobKey(Timestamp, String);
+pub struct JobKey(Sort, String, Timestamp, String);
 
-impl From<&Job> for JobKey {
-    fn from(job: &Job) -> Self {
-        Self(job.created_at, job.uid.clone())
+impl JobKey {
+    pub fn of(job: &Job, sort: Sort) -> Self {
+        let name = if sort == Sort::Name { job.name.clone() } else { String::new() };
+        let finished = job.finished_at.filter(|_| sort == Sort::Finished);
+        Self(sort, name, finished.unwrap_or(job.created_at), job.uid.clone())
+    }
+
+    pub fn sort(&self) -> Sort {
+        self.0
     }
 }
 
 impl Store {
-    /// Jobs, newest first, from just past the key `after`.
-    pub async fn jobs(
-        &self,
-        filter: &Filter,
-        after: Option<&JobKey>,
-        limit: u32,
-    ) -> Result<Vec<Job>> {
-        let mut sql = QueryBuilder::new(concat!("SELECT ", record_json!(), " FROM jobs"));
-        filter.push(&self.cluster, &mut sql);
-        if let Some(JobKey(created_at, uid)) = after {
-            sql.push(" AND (created_at, uid) < (").push_bind(created_at.to_string());
-            sql.push("::timestamptz, ").push_bind(uid).push(")");
+    pub async fn jobs(&self, listing: &Listing<'_>) -> Result<Vec<Job>> {
+        // The JSON is built outside, so that it is built only for the rows of the page.
+        let mut sql = Sql::new(concat!("SELECT ", record_json!(), " FROM ("));
+        match self.guiding_label(listing).await? {
+            Some(label) => listing.push_by_label(&self.cluster, label, &mut sql),
+            None => {
+                sql.push("SELECT * FROM jobs");
+                listing.filter.push(&self.cluster, &mut sql);
+                listing.push_page(&mut sql);
+            }
         }
-        sql.push(" ORDER BY created_at DESC, uid DESC LIMIT ").push_bind(i64::from(limit));
+        sql.push(format_args!(") AS page ORDER BY {} LIMIT {}", listing.order(), listing.limit));
         // Planned each time, since the best index depends on the values.
         let query = sql.build_query_scalar::<Json<Record>>().persistent(false);
         let rows = self.call(query.fetch_all(&self.pool)).await?;
         Ok(rows.into_iter().map(|Json(record)| record.job).collect())
+    }
+
+    /// The rarest label that the jobs must have, unless another index narrows the list further.
+    async fn guiding_label<'a>(&self, listing: &Listing<'a>) -> Result<Option<&'a LabelTest>> {
+        let Filter { name, uid, phase, labels, .. } = listing.filter;
+        let is_narrow = name.is_some() || uid.is_some() || !phase.is_none_or(Phase::is_finished);
+        if is_narrow || !matches!(listing.sort, Sort::Newest | Sort::Oldest) {
+            return Ok(None);
+        }
+        let wanted = Vec::from_iter(labels.iter().filter(|label| !label.negated));
+        if wanted.len() < 2 {
+            return Ok(wanted.first().copied());
+        }
+        let mut sql = Sql::new("SELECT ARRAY[");
+        for (position, label) in wanted.iter().enumerate() {
+            sql.push(if position == 0 { "" } else { ", " });
+            sql.push("(SELECT count(*) FROM (SELECT FROM job_labels WHERE cluster = ");
+            sql.push_bind(&*self.cluster).push(" AND key = ").push_bind(&label.key);
+            if !label.values.is_empty() {
+                sql.push(" AND value = ANY(").push_bind(&label.values).push(") ORDER BY value");
+            }
+            sql.push(format_args!(" LIMIT {COMMON}) AS sample)"));
+        }
+        let query = sql.push("]").build_query_scalar::<Vec<i64>>().persistent(false);
+        let counts = self.call(query.fetch_one(&self.pool)).await?;
+        let rarest = wanted.into_iter().zip(counts).min_by_key(|(l, n)| (*n, l.values.is_empty()));
+        Ok(rarest.map(|(label, _)| label))
     }
 
     /// The events of matching jobs whose cursors lie in a range, in order.
@@ -77,7 +93,7 @@ impl Store {
         filter: &Filter,
         cursors: RangeInclusive<i64>,
     ) -> Result<Vec<OutboxEvent>> {
-        let mut sql = QueryBuilder::new(
+        let mut sql = Sql::new(
             "SELECT cursor, id, subject, payload FROM events JOIN jobs USING (cluster, uid)",
         );
         filter.push(&self.cluster, &mut sql);
@@ -87,36 +103,60 @@ impl Store {
     }
 }
 
-impl Filter {
-    fn push(&self, cluster: &str, sql: &mut QueryBuilder<Postgres>) {
-        sql.push(" WHERE cluster = ").push_bind(cluster).push(" AND (false");
-        for Visible { api_version, kind, namespace_uid } in &self.visible {
-            sql.push(" OR api_version = ").push_bind(api_version);
-            sql.push(" AND kind = ").push_bind(kind);
-            if let Some(uid) = namespace_uid {
-                sql.push(" AND namespace_uid = ").push_bind(uid);
-            }
+impl Listing<'_> {
+    fn order(&self) -> &'static str {
+        match self.sort {
+            Sort::Newest => "created_at DESC, uid DESC",
+            Sort::Oldest => "created_at, uid",
+            Sort::Name => "name, created_at, uid",
+            Sort::Finished => "finished_at DESC, uid DESC",
         }
-        sql.push(")");
-        for (column, value) in [
-            ("namespace", self.namespace.as_deref()),
-            ("name", self.name.as_deref()),
-            ("uid", self.uid.as_deref()),
-            ("phase", self.phase.map(Phase::as_str)),
-        ] {
-            if let Some(value) = value {
-                sql.push(format_args!(" AND {column} = ")).push_bind(value);
-            }
+    }
+
+    fn push_start(&self, sql: &mut Sql) {
+        let Some(JobKey(_, name, time, uid)) = self.after else { return };
+        match self.sort {
+            Sort::Newest => sql.push(" AND (created_at, uid) < ("),
+            Sort::Oldest => sql.push(" AND (created_at, uid) > ("),
+            Sort::Name => sql.push(" AND (name, created_at, uid) > (").push_bind(name).push(", "),
+            Sort::Finished => sql.push(" AND (finished_at, uid) < ("),
+        };
+        crate::filter::push_time(sql, *time).push(", ").push_bind(uid).push(")");
+    }
+
+    fn push_page(&self, sql: &mut Sql) {
+        if self.sort == Sort::Finished {
+            sql.push(" AND finished_at IS NOT NULL");
         }
-        for LabelTest { key, values, negated } in &self.labels {
-            sql.push(if *negated { " AND NOT (false" } else { " AND (false" });
-            if values.is_empty() {
-                sql.push(" OR labels ? ").push_bind(key);
+        self.push_start(sql);
+        sql.push(format_args!(" ORDER BY {} LIMIT {}", self.order(), self.limit));
+    }
+
+    /// Walks `job_labels` in order for each of the label's values, and looks up each job that it
+    /// meets until a page is full. `OFFSET 0` keeps the planner to that.
+    fn push_by_label(&self, cluster: &str, label: &LabelTest, sql: &mut Sql) {
+        let values = std::collections::BTreeSet::from_iter(label.values.iter().map(Some));
+        let walks = values.into_iter().chain(label.values.is_empty().then_some(None));
+        for (position, value) in walks.enumerate() {
+            sql.push(if position == 0 { "(" } else { " UNION ALL (" });
+            sql.push("SELECT j.* FROM (SELECT created_at, uid FROM job_labels WHERE cluster = ");
+            sql.push_bind(cluster).push(" AND key = ").push_bind(&label.key);
+            for (column, value) in [("value", value), ("namespace", self.filter.namespace.as_ref())]
+            {
+                if let Some(value) = value {
+                    sql.push(format_args!(" AND {column} = ")).push_bind(value);
+                }
             }
-            for value in values {
-                sql.push(" OR labels @> ").push_bind(serde_json::json!({ key: value }));
-            }
-            sql.push(")");
+            self.filter.push_times(sql);
+            self.push_start(sql);
+            sql.push(") AS l, LATERAL (SELECT * FROM (SELECT * FROM jobs WHERE cluster = ");
+            sql.push_bind(cluster).push(" AND uid = l.uid OFFSET 0) AS one");
+            self.filter.push(cluster, sql);
+            let direction = if self.sort == Sort::Newest { "DESC" } else { "ASC" };
+            sql.push(format_args!(
+                " OFFSET 0) AS j ORDER BY l.created_at {direction}, l.uid {direction} LIMIT {})",
+                self.limit
+            ));
         }
     }
 }

@@ -115,8 +115,8 @@ impl Writer<'_> {
             INSERT INTO jobs (
                 cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
                 queue, resources, details, pods, retries, created_at, started_at, finished_at,
-                deleted_at, namespace_uid, version, transition, sequence)
-            SELECT $1, j.*, r.namespace_uid, r.version, r.transition, r.sequence
+                deleted_at, cause, first_started_at, namespace_uid, version, transition, sequence)
+            SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence
             FROM jsonb_to_recordset($2::jsonb) AS r(
                      job jsonb, namespace_uid text, version bigint, transition bigint,
                      sequence bigint),
@@ -124,7 +124,8 @@ impl Writer<'_> {
                      uid text, namespace text, name text, "apiVersion" text, kind text, phase text,
                      reason text, message text, labels jsonb, queue text, resources jsonb,
                      details jsonb, pods jsonb, retries bigint, "createdAt" timestamptz,
-                     "startedAt" timestamptz, "finishedAt" timestamptz, "deletedAt" timestamptz)
+                     "startedAt" timestamptz, "finishedAt" timestamptz, "deletedAt" timestamptz,
+                     cause jsonb)
             ON CONFLICT (cluster, uid) DO UPDATE SET
                 phase = excluded.phase, reason = excluded.reason, message = excluded.message,
                 labels = excluded.labels, queue = excluded.queue, resources = excluded.resources,
@@ -132,7 +133,8 @@ impl Writer<'_> {
                 started_at = excluded.started_at, finished_at = excluded.finished_at,
                 deleted_at = excluded.deleted_at, namespace_uid = excluded.namespace_uid,
                 version = excluded.version, transition = excluded.transition,
-                sequence = excluded.sequence"#;
+                sequence = excluded.sequence, cause = excluded.cause,
+                first_started_at = coalesce(jobs.first_started_at, excluded.started_at)"#;
         self.insert(sql, records).await
     }
 
@@ -203,11 +205,18 @@ impl Writer<'_> {
         self.store.call(query.fetch_all(&mut *self.transaction)).await
     }
 
-    async fn insert(&mut self, sql: &'static str, rows: &[impl Serialize]) -> Result<()> {
+    pub(crate) async fn insert(
+        &mut self,
+        sql: &'static str,
+        rows: &[impl Serialize],
+    ) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let query = sqlx::query(sql).bind(&*self.store.cluster).bind(json::encode(&rows)?);
+        let query = sqlx::query(sql)
+            .persistent(false)
+            .bind(&*self.store.cluster)
+            .bind(json::encode(&rows)?);
         self.store.call(query.execute(&mut *self.transaction)).await.map(drop)
     }
 }

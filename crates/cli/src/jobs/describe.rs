@@ -63,8 +63,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn description(view: &View, pods: &[Pod], now: Timestamp) -> String {
     let job = &view.job;
-    let mut state = vec![("Phase", view::headline(job.phase, &job.reason, &job.message))];
-    state.extend(view.likely_cause().map(|cause| ("Likely cause", view::account(cause))));
+    let cause = view.likely_cause().map(|cause| ("Likely cause", view::account(&cause)));
+    let mut state = Vec::from_iter(cause);
+    state.push(("Phase", view::headline(job.phase, &job.reason, &job.message)));
     state.extend(view.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut parts = vec![fields(state), fields(facts(job, now))];
 

@@ -44,11 +44,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: args.goal };
-    let waits = args.jobs.iter().map(async |target| match target.find(&cluster).await? {
-        Some(job) => waiter.wait(&job).await,
-        None if args.goal == Phase::Deleted => Ok(true),
-        None => waiter.conclude(&target.remembered(&args.connection, &cluster).await?),
-    });
+    let waits = args.jobs.iter().map(|target| waiter.wait_for(target));
     all_within(args.timeout, waits).await
 }
 
@@ -71,6 +67,15 @@ pub struct Waiter<'a> {
 }
 
 impl Waiter<'_> {
+    /// Like [`Self::wait`], for a job that may already be gone.
+    pub async fn wait_for(&self, target: &Target) -> anyhow::Result<bool> {
+        match target.find(self.cluster).await? {
+            Some(job) => self.wait(&job).await,
+            None if self.goal == Phase::Deleted => Ok(true),
+            None => self.conclude(&target.remembered(self.connection, self.cluster).await?),
+        }
+    }
+
     /// Shows a job's progress until it reaches the goal or no longer can, and says which.
     pub async fn wait(&self, job: &Found) -> anyhow::Result<bool> {
         let mut versions = pin!(slipway_client::watch(&job.api(self.cluster), &job.object));
@@ -144,7 +149,7 @@ impl Waiter<'_> {
         let reached =
             job.phase == self.goal || (job.phase, self.goal) == (Phase::Succeeded, Phase::Running);
         if let Some(cause) = view.likely_cause().filter(|_| !reached) {
-            terminal::note(&format!("{}: likely cause: {}", job.name, view::account(cause)));
+            terminal::note(&format!("{}: likely cause: {}", job.name, view::account(&cause)));
         }
         let kind = crate::output::qualified_kind(job).to_lowercase();
         terminal::announce(&format!("{kind}/{} {}", job.name, job.phase.as_str().to_lowercase()));

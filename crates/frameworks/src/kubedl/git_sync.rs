@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use slipway_resources::changes::REDACTED;
 use slipway_resources::problem::Problems;
 
 use super::json_annotation;
@@ -11,7 +12,6 @@ use crate::pod::{Container, Pod};
 use crate::read::Field;
 
 const VOLUME: &str = "git-sync";
-const REDACTED: &str = "REDACTED";
 
 #[rustfmt::skip]
 const KEYS: [&str; 13] = [

@@ -6,12 +6,12 @@ use async_nats::jetstream::{context::CreateStreamError, stream::Config};
 use slipway_messages::{
     Message,
     event::{self, Event},
-    internal::{Manifest, Report, RollCall},
+    internal::{LogTail, Manifest, Report, RollCall},
 };
 
 use super::{Bus, Shared};
 
-/// Holds reports, manifests and roll calls.
+/// Holds reports, manifests, log tails and roll calls.
 pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
 /// Holds the messages that could not be read, for an operator to look at.
 pub const PARKED_STREAM: &str = "SLIPWAY_PARKED";
@@ -34,7 +34,7 @@ fn wanted() -> [Config; 3] {
         ..Config::default()
     };
     // No cap per subject: the attempts of a large job come in several reports of one version.
-    let internal = [Report::SUBJECTS, Manifest::SUBJECTS, RollCall::SUBJECTS];
+    let internal = [Report::SUBJECTS, Manifest::SUBJECTS, LogTail::SUBJECTS, RollCall::SUBJECTS];
     [
         stream(INTERNAL_STREAM, &internal, Duration::from_hours(24), 1024 * MIB),
         stream(event::STREAM, &[Event::SUBJECTS], EVENT_RETENTION, 1024 * MIB),

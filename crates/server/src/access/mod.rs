@@ -10,12 +10,14 @@ use axum::{
     http::{StatusCode, header, request::Parts},
 };
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
 use slipway_store::{Record, Visible};
 
 use crate::{
     Server,
-    filter::kinds,
+    cluster::{AsCaller, Cluster},
+    filter::kind_of,
     problem::{Failure, Result},
 };
 use reviews::{Namespace, Question, Reviews, User};
@@ -56,8 +58,14 @@ fn bearer_token(header: &str) -> Option<&str> {
 }
 
 impl Access {
-    pub fn reviewed_by(client: kube::Client) -> Self {
-        Self::Reviewed(Box::new(Reviews::new(client)))
+    pub fn reviewed_by(client: kube::Client, cluster: Cluster) -> Self {
+        Self::Reviewed(Box::new(Reviews::new(client, cluster)))
+    }
+
+    /// `None` when authentication is off, and so there is no token to act with.
+    pub fn as_caller(&self, caller: &Caller) -> Result<Option<AsCaller>> {
+        let Self::Reviewed(reviews) = self else { return Ok(None) };
+        reviews.cluster.with_token(&caller.token).map(Some)
     }
 
     /// Those of `kinds` that the caller may `verb`, in one namespace or in all. Never empty.
@@ -89,16 +97,31 @@ impl Access {
     }
 
     pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
-        let Self::Reviewed(reviews) = self else { return Ok(true) };
         let job = &record.job;
-        let kind =
-            kinds().find(|kind| kind.api_version == job.api_version && kind.kind == job.kind);
-        let Some(kind) = &kind else { return Ok(false) };
+        match kind_of(&job.api_version, &job.kind) {
+            Some(kind) => self.may_get_beside(caller, record, &kind, Some(&job.name)).await,
+            None => Ok(matches!(self, Self::Open)),
+        }
+    }
+
+    pub async fn may_read_logs(&self, caller: &Caller, record: &Record) -> Result<bool> {
+        let logs = ApiResource { plural: "pods/log".into(), ..ApiResource::erase::<Pod>(&()) };
+        self.may_get_beside(caller, record, &logs, None).await
+    }
+
+    /// Asks about the very namespace that the job was in.
+    async fn may_get_beside(
+        &self,
+        caller: &Caller,
+        record: &Record,
+        kind: &ApiResource,
+        name: Option<&str>,
+    ) -> Result<bool> {
+        let Self::Reviewed(reviews) = self else { return Ok(true) };
         let user = reviews.user(&caller.token).await?;
-        let present = reviews.namespace(&job.namespace).await?;
+        let present = reviews.namespace(&record.job.namespace).await?;
         let same = present.filter(|present| present.uid == record.namespace_uid);
-        let question =
-            Question { verb: "get", kind, name: Some(&job.name), namespace: same.as_ref() };
+        let question = Question { verb: "get", kind, name, namespace: same.as_ref() };
         Ok(sight(reviews, &user, question).await?.is_some())
     }
 }

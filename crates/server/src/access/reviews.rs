@@ -12,6 +12,7 @@ use kube::{Api, Client, api::PostParams, core::ApiResource};
 use sha2::{Digest, Sha256};
 
 use super::cache::Cache;
+use crate::cluster::Cluster;
 use crate::problem::{Failure, Result};
 
 const REMEMBER_FOR: Duration = Duration::from_secs(5);
@@ -49,13 +50,14 @@ pub struct Question<'a> {
 
 pub struct Reviews {
     client: Client,
+    pub cluster: Cluster,
     users: Cache<TokenHash, Option<Arc<UserInfo>>>,
     answers: Cache<(TokenHash, [String; 5]), bool>,
 }
 
 impl Reviews {
-    pub fn new(client: Client) -> Self {
-        Self { client, users: Cache::new(REMEMBER_FOR), answers: Cache::new(REMEMBER_FOR) }
+    pub fn new(client: Client, cluster: Cluster) -> Self {
+        Self { client, cluster, users: Cache::new(REMEMBER_FOR), answers: Cache::new(REMEMBER_FOR) }
     }
 
     pub async fn user(&self, token: &str) -> Result<User> {
@@ -83,11 +85,13 @@ impl Reviews {
         let key = [verb, &kind.group, &kind.plural, name.unwrap_or_default(), place];
         let review = async {
             let UserInfo { extra, groups, uid, username } = (*user.info).clone();
+            let mut resource = kind.plural.split('/').map(str::to_owned);
             let resource_attributes = Some(ResourceAttributes {
                 verb: Some(verb.to_owned()),
                 group: Some(kind.group.clone()),
                 version: Some(kind.version.clone()),
-                resource: Some(kind.plural.clone()),
+                resource: resource.next(),
+                subresource: resource.next(),
                 name: name.map(str::to_owned),
                 namespace: namespace.map(|namespace| namespace.name.clone()),
                 ..ResourceAttributes::default()

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use slipway_messages::{
+    cause::Cause,
     event::{Event, EventData, deletion_id, transition_id},
     internal::{Report, RollCall},
     rest::Job,
@@ -36,17 +37,19 @@ pub fn is_news(stored: Option<&Record>, report: &Report) -> bool {
 /// `None` means that nothing changes.
 pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Option<Step> {
     let mut step = match stored {
-        Some(stored) if stored.job.deleted_at.is_some() => return None,
         Some(stored) if !is_news(Some(stored), report) => {
-            report.deleted_at?;
             Step { record: stored.clone(), events: Vec::new() }
         }
         _ => advance(stored, known, report),
     };
-    if let Some(time) = report.deleted_at {
+    // The attempts of a large job are spread over several reports of one version.
+    if report.version == step.record.version {
+        step.blame(stored.and_then(|stored| stored.job.cause.as_ref()), report);
+    }
+    if let Some(time) = report.deleted_at.filter(|_| step.record.job.deleted_at.is_none()) {
         step.delete(time, "Deleted", "");
     }
-    Some(step)
+    (stored != Some(&step.record)).then_some(step)
 }
 
 /// Takes the absence of a live job from the roll call that covers it.
@@ -99,6 +102,7 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         started_at: report.started_at,
         finished_at: report.finished_at,
         deleted_at: None,
+        cause: None,
     };
     // The first one stays: a late report may name a new namespace of the same name.
     let owner = stored.map(|stored| &stored.namespace_uid).filter(|uid| !uid.is_empty());
@@ -148,6 +152,17 @@ impl Step {
         if ends_once {
             self.supply_outcome();
         }
+    }
+
+    fn blame(&mut self, earlier: Option<&Cause>, report: &Report) {
+        let job = &mut self.record.job;
+        let suspect = earlier.and_then(|cause| cause.attempt.as_ref());
+        // Deletion replaces the reason, which may have been all that told of the trouble.
+        let (phase, reason, message) = match job.phase {
+            Phase::Deleted => (report.phase, &report.reason, &report.message),
+            phase => (phase, &job.reason, &job.message),
+        };
+        job.cause = Cause::of(phase, reason, message, report.attempts.iter().chain(suspect));
     }
 
     /// The row agrees with the outcome that consumers were told.

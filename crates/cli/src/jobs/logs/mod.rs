@@ -1,13 +1,14 @@
 //! `slipway logs`.
 
 mod lines;
+mod past;
 mod reader;
 
 use std::collections::HashMap;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Pod;
@@ -27,7 +28,7 @@ const MAX_FOLLOWED: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME or KIND/NAME
+    /// NAME or KIND/NAME. For a job that is gone, history has the end of some logs
     job: Target,
     /// Wait for pods to start, and keep printing across restarts until the job ends
     #[arg(short, long)]
@@ -35,6 +36,9 @@ pub struct Args {
     /// Only one role, such as worker, or one replica, such as worker-1 [default: all]
     #[arg(long, value_parser = |text: &str| Ok::<_, String>(text.to_lowercase()))]
     replica: Option<String>,
+    /// Only this attempt of each replica, counted from 1, from the Slipway server
+    #[arg(long, conflicts_with = "follow", value_parser = clap::value_parser!(u32).range(1..))]
+    attempt: Option<u32>,
     /// The container to read [default: the main one]
     #[arg(short, long)]
     container: Option<String>,
@@ -50,7 +54,17 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let job = args.job.get(&cluster).await?;
+    let job = match args.job.find(&cluster).await? {
+        Some(job) if args.attempt.is_none() => job,
+        found => {
+            let job = match found {
+                Some(job) => job.view().job,
+                None => args.job.remembered(&args.connection, &cluster).await?.job,
+            };
+            ensure!(past::print(args, &job).await?, past::none_kept(&job));
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
     let logs = Logs { args, cluster: &cluster, job: &job };
     let pods = pods::list(&cluster, &job).await?;
     let printed = if args.follow && !job.view().job.phase.is_finished() {
@@ -67,7 +81,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         printed
     };
-    if !printed {
+    let has_history = args.connection.url.is_some() && !args.timestamps;
+    if !(printed || has_history && past::print(args, &job.view().job).await?) {
         bail!(logs.why_nothing().await?);
     }
     Ok(ExitCode::SUCCESS)

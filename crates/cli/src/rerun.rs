@@ -1,0 +1,52 @@
+//! `slipway rerun`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use slipway_client::{JobFilter, Phase};
+
+use crate::connection::{Connection, explain_server};
+use crate::jobs::wait::{self, Waiter};
+use crate::kinds::Kind;
+use crate::target::{self, Target};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME or KIND/NAME: the latest job that has had it, whether or not it is gone
+    job: Target,
+    /// The new job's name [default: the same, with a random ending if that is taken]
+    #[arg(long, value_parser = target::parse_name)]
+    name: Option<String>,
+    /// Show progress until the job ends, and fail if it does not succeed
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long, such as 90s or 2h [default: never]
+    #[arg(long, requires = "wait", value_parser = wait::parse_timeout)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (server, namespace) = args.connection.server().await?;
+    let mut filter = JobFilter::default();
+    (filter.namespace, filter.name) = (Some(namespace.clone()), Some(args.job.name.clone()));
+    (filter.kind, filter.page_size) = (Kind::query(&args.job.kinds), Some(1));
+    let past = server.jobs(&filter).await.map_err(explain_server)?.items.pop();
+    let past = past.with_context(|| format!("{} in history", args.job.not_found(&namespace)))?;
+
+    let new = server.rerun(&past.uid, args.name.as_deref()).await.map_err(explain_server)?;
+    new.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+    let kind =
+        Kind::find(&new.api_version, &new.kind).context("the server made an unknown kind")?;
+    terminal::announce(&format!("{kind}/{} created", new.name));
+    if !args.wait {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let cluster = args.connection.cluster().await?;
+    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: Phase::Succeeded };
+    let target = Target { kinds: vec![kind], name: new.name };
+    wait::all_within(args.timeout, std::iter::once(waiter.wait_for(&target))).await
+}

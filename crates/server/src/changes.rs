@@ -1,0 +1,193 @@
+//! The routes that change jobs. Kubernetes judges each by the caller's own token.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::{State, rejection::JsonRejection},
+    http::{Method, StatusCode},
+};
+use kube::core::ApiResource;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_messages::rest::{Job, Submitted};
+use slipway_resources::changes;
+use utoipa::IntoParams;
+
+use crate::{
+    Server,
+    access::Caller,
+    cluster::{Answer, AsCaller},
+    filter::kind_of,
+    jobs::Readable,
+    problem::{Failure, Query, Result},
+};
+
+/// So that a caller can go straight on to the new job's own routes.
+const HISTORY_LAG: Duration = Duration::from_secs(5);
+/// Leaves room for the random ending, and for that of a pod's name.
+const LONGEST_STEM: usize = 36;
+
+type Created = (StatusCode, Json<Submitted>);
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SubmitQuery {
+    /// Needed unless the manifest names one.
+    namespace: Option<String>,
+    /// Check the job, and create nothing.
+    #[param(default = false)]
+    dry_run: Option<bool>,
+}
+
+/// Creates a job.
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", params(SubmitQuery),
+    request_body(content = ref("#/components/schemas/JobManifest"), content_type = "application/json"),
+    responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
+pub async fn submit_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Query(query): Query<SubmitQuery>,
+    body: std::result::Result<Json<Value>, JsonRejection>,
+) -> Result<Created> {
+    let Json(manifest) = body.map_err(|error| Failure::new(error.status(), error.body_text()))?;
+    let named = manifest["metadata"]["namespace"].as_str();
+    let namespace = query.namespace.as_deref().filter(|name| !name.is_empty()).or(named);
+    let namespace =
+        namespace.ok_or_else(|| Failure::bad_request("Give namespace, or metadata.namespace."))?;
+    create(&server, &caller, namespace, &manifest, query.dry_run.unwrap_or(false)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RerunQuery {
+    /// By default the job's own name, with a random ending if that is taken.
+    name: Option<String>,
+}
+
+/// Creates a job from the manifest of another, which may be gone.
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(Readable, RerunQuery),
+    responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
+pub async fn rerun_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+    Query(query): Query<RerunQuery>,
+) -> Result<Created> {
+    let Job { uid, namespace, name, .. } = &record.job;
+    let stored = server.store.manifest(uid).await?;
+    let past = stored.and_then(|stored| serde_json::from_str(&stored.body).ok());
+    let past = past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
+    let mut manifest = changes::rerun(&past, uid).map_err(conflict)?;
+    let chosen = query.name.filter(|name| !name.is_empty());
+    manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
+    match create(&server, &caller, namespace, &manifest, false).await {
+        Err(failure) if failure.status() == StatusCode::CONFLICT && chosen.is_none() => {
+            let stem = name[..name.floor_char_boundary(LONGEST_STEM)].trim_end_matches(['-', '.']);
+            manifest["metadata"]["name"] = Value::Null;
+            manifest["metadata"]["generateName"] = format!("{stem}-").into();
+            create(&server, &caller, namespace, &manifest, false).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn create(
+    server: &Server,
+    caller: &Caller,
+    namespace: &str,
+    manifest: &Value,
+    dry_run: bool,
+) -> Result<Created> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let kind = kind_of(&text(&manifest["apiVersion"]), &text(&manifest["kind"]))
+        .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
+    let dry = if dry_run { "&dryRun=All" } else { "" };
+    let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
+    let client = as_caller(server, caller)?;
+    let Answer { object, warnings } =
+        client.send(Method::POST, &kind, namespace, &query, manifest).await?;
+    let submitted = Submitted {
+        uid: text(&object["metadata"]["uid"]),
+        namespace: namespace.to_owned(),
+        name: text(&object["metadata"]["name"]),
+        api_version: kind.api_version,
+        kind: kind.kind,
+        warnings,
+    };
+    let recorded = async {
+        while !dry_run && matches!(server.store.record(&submitted.uid).await, Ok(None)) {
+            tokio::time::sleep(HISTORY_LAG / 50).await;
+        }
+    };
+    let _ = tokio::time::timeout(HISTORY_LAG, recorded).await;
+    Ok((StatusCode::CREATED, Json(submitted)))
+}
+
+/// Deletes a job's pods, and makes no more until it is resumed.
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/suspend", tag = "jobs", params(Readable),
+    responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
+pub async fn suspend_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+) -> Result<StatusCode> {
+    set_suspended(&as_caller(&server, &caller)?, &record.job, true).await
+}
+
+/// Starts a suspended job again.
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/resume", tag = "jobs", params(Readable),
+    responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
+pub async fn resume_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+) -> Result<StatusCode> {
+    set_suspended(&as_caller(&server, &caller)?, &record.job, false).await
+}
+
+async fn set_suspended(client: &AsCaller, job: &Job, suspend: bool) -> Result<StatusCode> {
+    let mut patch = changes::suspension(&job.api_version, &job.kind, suspend)
+        .ok_or_else(|| conflict(format!("A {} cannot be suspended.", job.kind)))?;
+    if job.phase.is_finished() {
+        return Err(conflict(format!("The job has ended as {}.", job.phase)));
+    }
+    // The UID cannot change, so this refuses a namesake.
+    patch["metadata"]["uid"] = job.uid.as_str().into();
+    change(client, Method::PATCH, job, &patch).await
+}
+
+/// Deletes a job and its pods. History keeps its record.
+#[utoipa::path(delete, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
+    responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
+pub async fn delete_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+) -> Result<StatusCode> {
+    let job = &record.job;
+    let options = json!({"preconditions": {"uid": job.uid}, "propagationPolicy": "Background"});
+    change(&as_caller(&server, &caller)?, Method::DELETE, job, &options).await
+}
+
+async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> Result<StatusCode> {
+    let gone = || conflict("The job is no longer in the cluster.");
+    let present = kind_of(&job.api_version, &job.kind).filter(|_| job.deleted_at.is_none());
+    let kind: ApiResource = present.ok_or_else(gone)?;
+    match client.send(method, &kind, &job.namespace, &format!("/{}", job.name), body).await {
+        Ok(_) => Ok(StatusCode::NO_CONTENT),
+        Err(failure) if failure.status() == StatusCode::NOT_FOUND => Err(gone()),
+        Err(failure) => Err(failure),
+    }
+}
+
+fn as_caller(server: &Server, caller: &Caller) -> Result<AsCaller> {
+    let closed = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
+    server.access.as_caller(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, closed))
+}
+
+fn conflict(detail: impl Into<String>) -> Failure {
+    Failure::new(StatusCode::CONFLICT, detail)
+}

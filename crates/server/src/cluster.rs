@@ -1,0 +1,84 @@
+//! Requests to Kubernetes, made with the caller's own token.
+
+use axum::http::{HeaderValue, Method, Request, StatusCode, header};
+use kube::client::Body;
+use kube::core::{ApiResource, DynamicObject, Resource};
+use serde_json::Value;
+
+use crate::problem::{Failure, Result};
+
+/// Makes clients that have no credentials but a caller's.
+pub struct Cluster(kube::Client);
+
+/// A client that Kubernetes takes for the caller.
+pub struct AsCaller(pub kube::Client);
+
+pub struct Answer {
+    pub object: Value,
+    pub warnings: Vec<String>,
+}
+
+impl Cluster {
+    pub async fn connect() -> anyhow::Result<Self> {
+        let mut config = kube::Config::infer().await?;
+        config.auth_info = Default::default();
+        Ok(Self(config.try_into()?))
+    }
+
+    pub fn with_token(&self, token: &str) -> Result<AsCaller> {
+        let value = HeaderValue::from_str(&format!("Bearer {token}"));
+        let mut value = value.map_err(|_| Failure::bad_request("The token is malformed."))?;
+        value.set_sensitive(true);
+        let bare = self.0.clone();
+        let authorize = tower::service_fn(move |mut request: Request<Body>| {
+            request.headers_mut().insert(header::AUTHORIZATION, value.clone());
+            let bare = bare.clone();
+            async move { bare.send(request).await }
+        });
+        Ok(AsCaller(kube::Client::new(authorize, "")))
+    }
+}
+
+impl AsCaller {
+    /// `rest` follows the path of the kind's objects in the namespace. A `PATCH` is a merge patch.
+    pub async fn send(
+        &self,
+        method: Method,
+        kind: &ApiResource,
+        namespace: &str,
+        rest: &str,
+        body: &Value,
+    ) -> Result<Answer> {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if !(1..=63).contains(&namespace.len()) || !namespace.chars().all(is_plain) {
+            let rule = "namespace must be from 1 to 63 lower-case letters, digits and '-'.";
+            return Err(Failure::bad_request(rule));
+        }
+        let format = if method == Method::PATCH { "merge-patch+json" } else { "json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(DynamicObject::url_path(kind, Some(namespace)) + rest)
+            .header(header::CONTENT_TYPE, format!("application/{format}"))
+            .body(Body::from(body.to_string().into_bytes()))
+            .map_err(|error| Failure::bad_request(error.to_string()))?;
+        let lost = |error| Failure::unavailable(format!("Kubernetes cannot be reached: {error}"));
+        let (head, body) = self.0.send(request).await.map_err(lost)?.into_parts();
+        let body = body.collect_bytes().await.map_err(lost)?;
+        let object: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if !head.status.is_success() {
+            let why = object["message"].as_str().unwrap_or("it gave no reason");
+            let is_busy = head.status.is_server_error();
+            let status = if is_busy { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
+            return Err(Failure::new(status, format!("Kubernetes refused: {why}")));
+        }
+        let warnings = head.headers.get_all(header::WARNING).iter().map(warning);
+        Ok(Answer { object, warnings: warnings.collect() })
+    }
+}
+
+/// The text of a header such as `299 - "text"`.
+fn warning(header: &HeaderValue) -> String {
+    let header = String::from_utf8_lossy(header.as_bytes());
+    let quoted = &header[header.find('"').unwrap_or(0)..];
+    serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned())
+}

@@ -1,0 +1,134 @@
+//! `/api/v1/jobs/{uid}/logs`: the tails that history kept, and those of the pods that are there.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::ListParams};
+use serde::Deserialize;
+use serde_json::Value;
+use slipway_messages::rest::{Job, Log, Page};
+use slipway_resources::kinds::{JobKind, annotation};
+use slipway_runtime::pod_log;
+use utoipa::IntoParams;
+
+use crate::{
+    Server,
+    access::Caller,
+    cluster::AsCaller,
+    jobs::Readable,
+    problem::{Failure, Query, Result},
+};
+
+const MAX_LIVE_PODS: usize = 8;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LogQuery {
+    /// One role, such as `worker`, or one replica, such as `worker-1`.
+    replica: Option<String>,
+    /// The `number` of an attempt.
+    attempt: Option<u32>,
+    /// By default, the main container of a present pod, and all that history kept.
+    container: Option<String>,
+}
+
+impl LogQuery {
+    fn takes(&self, log: &Log) -> bool {
+        self.replica.as_deref().is_none_or(|replica| replica.is_empty() || log.is_of(replica))
+            && self.attempt.is_none_or(|attempt| attempt == log.attempt)
+            && self.container().is_none_or(|container| container == log.container)
+    }
+
+    fn container(&self) -> Option<&str> {
+        self.container.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+/// The end of what a job's containers printed, by role, index and attempt.
+///
+/// History keeps the tails of failed containers and of the leader. Those of up to 8 present pods
+/// are added, if you may list pods. It needs `get` on `pods/log`.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(Readable, LogQuery),
+    responses((status = OK, description = "The tails, in one page", body = Page<Log>), Failure))]
+pub async fn list_job_logs(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+    Query(query): Query<LogQuery>,
+) -> Result<Json<Page<Log>>> {
+    let job = &record.job;
+    if !server.access.may_read_logs(&caller, &record).await? {
+        let detail = format!("{} may not get pods/log in {}.", caller.name, job.namespace);
+        return Err(Failure::new(StatusCode::FORBIDDEN, detail));
+    }
+    let mut items = server.store.logs(&job.uid).await?;
+    items.retain(|log| query.takes(log));
+    if let Some(client) = server.access.as_caller(&caller)?.filter(|_| job.deleted_at.is_none()) {
+        let mut present = present(&server, &client, job, &query).await?;
+        present
+            .retain(|log| query.takes(log) && items.iter().all(|kept| place(kept) != place(log)));
+        present.sort_by(|a, b| place(a).cmp(&place(b)));
+        let read = async |log: Log| {
+            let params = pod_log::tail_of(&log.container);
+            // A pod that has not started, or has just gone, has nothing to show.
+            let output = pod_log::read(&client.0, &job.namespace, &log.pod, &params).await.ok()?;
+            Some(log.ending_with(&output))
+        };
+        let live = join_all(present.into_iter().take(MAX_LIVE_PODS).map(read)).await;
+        items.extend(live.into_iter().flatten());
+    }
+    items.sort_by(|a, b| place(a).cmp(&place(b)));
+    Ok(Json(Page { items, next_page_token: None }))
+}
+
+fn place(log: &Log) -> (&str, u32, u32, &str) {
+    (&log.role, log.index, log.attempt, &log.container)
+}
+
+/// An empty log for each of the job's pods.
+async fn present(
+    server: &Server,
+    client: &AsCaller,
+    job: &Job,
+    query: &LogQuery,
+) -> Result<Vec<Log>> {
+    let Some(kind) = JobKind::find(&job.api_version, &job.kind) else { return Ok(Vec::new()) };
+    let keys = kind.labels();
+    let selector = ListParams::default().labels(&format!("{}={}", keys.job_name, job.name));
+    let pods = match Api::<Pod>::namespaced(client.0.clone(), &job.namespace).list(&selector).await
+    {
+        Ok(pods) => pods.items,
+        Err(kube::Error::Api(refusal)) if refusal.code < 500 => Vec::new(),
+        Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
+    };
+    // Labels have the role in lower case.
+    let manifest = server.store.manifest(&job.uid).await?;
+    let manifest: Value =
+        manifest.and_then(|stored| serde_json::from_str(&stored.body).ok()).unwrap_or_default();
+    let roles = manifest["spec"][kind.replica_field()].as_object().cloned().unwrap_or_default();
+    let log = |pod: &Pod| {
+        pod.owner_references().iter().find(|owner| owner.uid == job.uid)?;
+        let role = pod.labels().get(keys.replica_type)?;
+        let first = &pod.spec.as_ref()?.containers.first()?.name;
+        let main = pod.annotations().get(annotation::MAIN_CONTAINER).unwrap_or(first);
+        let status = pod.status.as_ref()?;
+        let mains = status.container_statuses.iter().flatten().filter(|it| it.name == *main);
+        let restarts = status.init_container_statuses.iter().flatten().chain(mains);
+        let started_with = pod.annotations().get(annotation::ATTEMPT).and_then(|n| n.parse().ok());
+        Some(Log {
+            role: roles.keys().find(|name| name.eq_ignore_ascii_case(role)).unwrap_or(role).clone(),
+            index: pod.labels().get(keys.replica_index).map_or(Some(0), |n| n.parse().ok())?,
+            attempt: restarts.fold(started_with.unwrap_or(1), |attempt: u32, container| {
+                attempt.saturating_add_signed(container.restart_count)
+            }),
+            pod: pod.name_any(),
+            container: query.container().unwrap_or(main).to_owned(),
+            live: true,
+            ..Log::default()
+        })
+    };
+    Ok(pods.iter().filter_map(log).collect())
+}

@@ -1,0 +1,61 @@
+//! `/api/v1/me`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::core::ApiResource;
+use slipway_messages::rest::{KindName, Viewer};
+
+use crate::{
+    Server,
+    access::Caller,
+    filter::{kind_of, kinds},
+    problem::{Failure, Result},
+};
+
+const MAX_NAMESPACES: u32 = 200;
+const REVIEWS_AT_ONCE: usize = 16;
+
+/// Who you are, and where you may list jobs.
+#[utoipa::path(get, path = "/api/v1/me", tag = "access",
+    responses((status = OK, description = "The caller", body = Viewer), Failure))]
+pub async fn get_viewer(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Viewer>> {
+    let mut candidates = Vec::new();
+    for (namespace, held) in server.store.active_namespaces(MAX_NAMESPACES).await? {
+        let held = held.iter().filter_map(|(api_version, kind)| kind_of(api_version, kind));
+        candidates.push((namespace, Vec::from_iter(held)));
+    }
+    // A service account's own namespace is worth a look even before it has a job.
+    let account = caller.name.strip_prefix("system:serviceaccount:");
+    let home = account.and_then(|account| account.split(':').next());
+    candidates.extend(home.map(|namespace| (namespace.to_owned(), kinds().collect())));
+
+    let (server, caller) = (&server, &caller);
+    let reviews = stream::iter(candidates).map(|(namespace, kinds)| async move {
+        Ok::<_, Failure>(
+            may_list(server, caller, &kinds, Some(&namespace)).await?.then_some(namespace),
+        )
+    });
+    let allowed: Vec<_> = reviews.buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+    let namespaces = std::collections::BTreeSet::from_iter(allowed.into_iter().flatten());
+    Ok(Json(Viewer {
+        name: caller.name.clone(),
+        cluster: server.context.cluster_name().to_owned(),
+        all_namespaces: may_list(server, caller, &Vec::from_iter(kinds()), None).await?,
+        namespaces: namespaces.into_iter().collect(),
+        kinds: kinds().map(|it| KindName { api_version: it.api_version, kind: it.kind }).collect(),
+    }))
+}
+
+async fn may_list(
+    server: &Server,
+    caller: &Caller,
+    kinds: &[ApiResource],
+    namespace: Option<&str>,
+) -> Result<bool> {
+    match server.access.visible(caller, "list", kinds, namespace).await {
+        Err(failure) if failure.status() == StatusCode::FORBIDDEN => Ok(false),
+        answer => answer.map(|_| true),
+    }
+}

@@ -1,0 +1,54 @@
+//! How far each Notification has got through the events.
+
+use std::ops::RangeInclusive;
+
+use jiff::Timestamp;
+
+use crate::{OutboxEvent, Result, Store};
+
+impl Store {
+    /// The cursor up to which all is delivered. A new Notification starts at its own creation.
+    pub async fn delivered(&self, uid: &str, created: Timestamp) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "SELECT coalesce(
+                 (SELECT cursor FROM deliveries WHERE cluster = $1 AND uid = $2),
+                 (SELECT cursor FROM events
+                  WHERE cluster = $1 AND cursor IS NOT NULL AND recorded_at < $3::timestamptz
+                  ORDER BY cursor DESC LIMIT 1),
+                 0)",
+        );
+        let query = query.persistent(false).bind(&*self.cluster).bind(uid);
+        self.call(query.bind(created.to_string()).fetch_one(&self.pool)).await
+    }
+
+    pub async fn mark_delivered(&self, uid: &str, cursor: i64) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO deliveries VALUES ($1, $2, $3)
+             ON CONFLICT (cluster, uid) DO UPDATE SET cursor = greatest(deliveries.cursor, $3)",
+        );
+        let query = query.bind(&*self.cluster).bind(uid).bind(cursor);
+        self.call(query.execute(&self.pool)).await.map(drop)
+    }
+
+    pub async fn forget_deliveries_but(&self, uids: &[String]) -> Result<()> {
+        let query = sqlx::query("DELETE FROM deliveries WHERE cluster = $1 AND uid <> ALL($2)");
+        self.call(query.bind(&*self.cluster).bind(uids).execute(&self.pool)).await.map(drop)
+    }
+
+    /// The events of one namespace's jobs whose cursors lie in a range, in order.
+    pub async fn events_of_namespace(
+        &self,
+        name: &str,
+        uid: &str,
+        cursors: RangeInclusive<i64>,
+    ) -> Result<Vec<OutboxEvent>> {
+        let query = sqlx::query_as(
+            "SELECT cursor, id, subject, payload FROM events JOIN jobs USING (cluster, uid)
+             WHERE cluster = $1 AND namespace = $2 AND namespace_uid = $3
+               AND cursor BETWEEN $4 AND $5
+             ORDER BY cursor",
+        );
+        let query = query.persistent(false).bind(&*self.cluster).bind(name).bind(uid);
+        self.call(query.bind(cursors.start()).bind(cursors.end()).fetch_all(&self.pool)).await
+    }
+}

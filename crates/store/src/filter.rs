@@ -1,0 +1,90 @@
+//! Which jobs a query is about, as SQL.
+
+use jiff::Timestamp;
+use slipway_resources::lifecycle::Phase;
+use sqlx::{Postgres, QueryBuilder};
+
+/// Which jobs a list is about. All of its parts must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// A job must match one of these, so an empty list finds nothing.
+    pub visible: Vec<Visible>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub uid: Option<String>,
+    pub phase: Option<Phase>,
+    pub queue: Option<String>,
+    pub labels: Vec<LabelTest>,
+    /// At this time or later.
+    pub created_after: Option<Timestamp>,
+    pub created_before: Option<Timestamp>,
+}
+
+/// Jobs that a reader may see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Visible {
+    pub api_version: String,
+    pub kind: String,
+    /// `None` for a reader of the whole cluster.
+    pub namespace_uid: Option<String>,
+}
+
+/// One term of a label selector.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelTest {
+    pub key: String,
+    /// The label has one of these values. With none given, it only has to exist.
+    pub values: Vec<String>,
+    pub negated: bool,
+}
+
+impl Filter {
+    pub(crate) fn push(&self, cluster: &str, sql: &mut QueryBuilder<Postgres>) {
+        sql.push(" WHERE cluster = ").push_bind(cluster).push(" AND (false");
+        for Visible { api_version, kind, namespace_uid } in &self.visible {
+            sql.push(" OR api_version = ").push_bind(api_version);
+            sql.push(" AND kind = ").push_bind(kind);
+            if let Some(uid) = namespace_uid {
+                sql.push(" AND namespace_uid = ").push_bind(uid);
+            }
+        }
+        sql.push(")");
+        for (column, value) in [
+            ("namespace", self.namespace.as_deref()),
+            ("name", self.name.as_deref()),
+            ("uid", self.uid.as_deref()),
+            ("phase", self.phase.map(Phase::as_str)),
+            ("queue", self.queue.as_deref()),
+        ] {
+            if let Some(value) = value {
+                sql.push(format_args!(" AND {column} = ")).push_bind(value);
+            }
+        }
+        self.push_times(sql);
+        for LabelTest { key, values, negated } in &self.labels {
+            sql.push(if *negated { " AND NOT (false" } else { " AND (false" });
+            if values.is_empty() {
+                sql.push(" OR labels ? ").push_bind(key);
+            }
+            for value in values {
+                sql.push(" OR labels @> ").push_bind(serde_json::json!({ key: value }));
+            }
+            sql.push(")");
+        }
+    }
+
+    pub(crate) fn push_times(&self, sql: &mut QueryBuilder<Postgres>) {
+        for (test, time) in [(">=", self.created_after), ("<", self.created_before)] {
+            if let Some(time) = time {
+                push_time(sql.push(format_args!(" AND created_at {test} ")), time);
+            }
+        }
+    }
+}
+
+pub(crate) fn push_time(
+    sql: &mut QueryBuilder<Postgres>,
+    time: Timestamp,
+) -> &mut QueryBuilder<Postgres> {
+    sql.push_bind(time.to_string()).push("::timestamptz")
+}
