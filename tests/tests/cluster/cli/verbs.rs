@@ -66,11 +66,11 @@ async fn a_job_is_followed_from_submission_into_history() {
 async fn a_failure_is_explained_also_once_the_job_is_gone() {
     let cluster = Cluster::shared().await;
     let script = "case $(hostname) in *-1) echo no such data set; exit 3;; *) sleep 600;; esac";
-    let cause = ["pod bad-worker-1, attempt 1, failed with exit code 3", "| no such data set"];
+    let cause = ["Replica worker-1 exited with code 3", "| no such data set"];
     assert_refused(&submit(&cluster, &[job(KUBEDL, "bad", 2, script)], &["--wait"]).await, &cause);
 
     let described = cluster.slipway(&["describe", "bad"]).await.success();
-    assert!(described.starts_with("Phase:         Failed"), "{described}");
+    assert!(described.starts_with("Likely cause:  Replica worker-1"), "{described}");
     assert_has(&described, &[&cause[..], &["Timeline:", "Attempts:"]].concat());
 
     cluster.slipway(&["delete", "bad"]).await.success();
