@@ -95,6 +95,14 @@ pub struct LiveJob {
 }
 
 impl LiveJob {
+    /// A job that was created some other way, in any namespace.
+    pub async fn find(cluster: &Cluster, kind: &JobKind, namespace: &str, name: &str) -> Self {
+        let api = Api::namespaced_with(cluster.client.clone(), namespace, &kind.api_resource());
+        let job: DynamicObject = api.get(name).await.expect("the job exists");
+        let pods = Api::namespaced(cluster.client.clone(), namespace);
+        Self { name: job.name_any(), uid: job.uid().unwrap_or_default(), api, pods }
+    }
+
     pub async fn status(&self) -> Result<JobStatus> {
         Ok(serde_json::from_value(self.api.get(&self.name).await?.data["status"].take())?)
     }

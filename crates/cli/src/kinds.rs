@@ -158,6 +158,7 @@ fn training_view(mut view: View, status: JobStatus) -> View {
     if let Some(record) = status.slipway {
         (job.phase, job.reason, job.message) = (record.phase, record.reason, record.message);
         job.retries = record.retries;
+        job.queue = record.claim.as_ref().and_then(|claim| claim.queue()).map(str::to_owned);
         (view.timeline, view.attempts) = (record.transitions, record.attempts);
         view.warnings = record.warnings;
     } else if let Some(last) = status.conditions.into_iter().rfind(|it| it.status == "True") {

@@ -10,11 +10,13 @@ mod kinds;
 mod manifests;
 mod migrate;
 mod output;
+mod queues;
 mod rerun;
 mod schema;
 mod serve;
 mod target;
 mod terminal;
+mod usage;
 mod view;
 
 use std::process::ExitCode;
@@ -57,6 +59,10 @@ enum Command {
     Rerun(rerun::Args),
     /// Print what has happened to jobs, or follow it live
     Events(events::Args),
+    /// Show quotas and budgets, and who waits, why and for how long
+    Queues(queues::Args),
+    /// Report the resource-hours that jobs have held
+    Usage(usage::Args),
     /// Check manifests, with no cluster
     Validate(manifests::input::Files),
     /// Print the objects that jobs would get, with no cluster
@@ -92,6 +98,8 @@ impl Command {
             Self::History(args) => history::run(&args).await,
             Self::Rerun(args) => rerun::run(&args).await,
             Self::Events(args) => events::run(&args).await,
+            Self::Queues(args) => queues::run(&args).await,
+            Self::Usage(args) => usage::run(&args).await,
             Self::Validate(args) => manifests::validate(&args),
             Self::Render(args) => manifests::render(&args),
             Self::Serve(args) => serve::run(*args).await,

@@ -63,12 +63,12 @@ pub fn list_of(objects: &[impl Serialize]) -> Value {
 }
 
 /// A table in kubectl's style. A row is a list of column names with their cells.
-pub fn table(rows: impl IntoIterator<Item = Vec<(&'static str, String)>>) -> String {
+pub fn table<N: ToString>(rows: impl IntoIterator<Item = Vec<(N, String)>>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(presets::NOTHING);
     for row in rows {
         if table.is_empty() {
-            table.set_header(row.iter().map(|(name, _)| name));
+            table.set_header(row.iter().map(|(name, _)| name.to_string()));
         }
         table.add_row(row.iter().map(|(_, text)| cell(text)));
     }

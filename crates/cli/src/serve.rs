@@ -14,7 +14,7 @@ pub struct Args {
 enum Services {
     /// Every service, in one process
     All(Serve<All>),
-    /// Refuse bad manifests, as a validating webhook
+    /// Grant quota to queued jobs, and serve the validating webhook
     Admission(Serve<Admission>),
     /// Run training jobs
     Training(Serve<Training>),
@@ -64,7 +64,7 @@ struct All {
     status: slipway_status::Settings,
     #[command(flatten)]
     training: Training,
-    // The admission service shares the options of training.
+    // The admission service shares those too, and the options of training.
     #[command(flatten)]
     admission: slipway_admission::Settings,
 }
@@ -75,7 +75,8 @@ impl Start for All {
             .start(process)
             .await;
         let options = self.training.settings.options.clone();
-        Admission { settings: self.admission, options }.start(process).await;
+        let database = self.server.database.clone();
+        Admission { database, settings: self.admission, options }.start(process).await;
         self.server.start(process).await;
         self.training.start(process).await;
     }
@@ -84,6 +85,8 @@ impl Start for All {
 #[derive(clap::Args)]
 struct Admission {
     #[command(flatten)]
+    database: slipway_store::Settings,
+    #[command(flatten)]
     settings: slipway_admission::Settings,
     #[command(flatten)]
     options: slipway_frameworks::Options,
@@ -91,7 +94,8 @@ struct Admission {
 
 impl Start for Admission {
     async fn start(self, process: &mut Process) {
-        let run = |context| slipway_admission::run(context, self.settings, self.options);
+        let run =
+            |context| slipway_admission::run(context, self.database, self.settings, self.options);
         process.spawn("admission", run).await;
     }
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use slipway_messages::rest::{Log, Problem, Sort, Submitted};
 use slipway_messages::stats::{Stats, StatsQuery};
 
-use crate::{Attempt, Credentials, Error, Event, Job, Page, Phase};
+use crate::{Attempt, Credentials, Error, Event, Job, Page, Phase, Queue, Usage, UsageQuery};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Three of the keep-alives that the server sends on a quiet stream.
@@ -135,6 +135,17 @@ impl Server {
     /// [`Error::Unreadable`].
     pub async fn manifest(&self, uid: &str) -> Result<serde_json::Value, Error> {
         self.json(&["jobs", uid, "manifest"], &()).await
+    }
+
+    /// The queues, with the waiting jobs of one namespace or of all.
+    pub async fn queues(&self, namespace: Option<&str>) -> Result<Vec<Queue>, Error> {
+        let query = [("namespace", namespace)];
+        Ok(self.json::<Page<Queue>>(&["queues"], &query).await?.items)
+    }
+
+    /// The resource-hours that jobs have held.
+    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<Usage>, Error> {
+        Ok(self.json::<Page<Usage>>(&["usage"], query).await?.items)
     }
 
     async fn every_page<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {

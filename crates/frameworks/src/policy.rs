@@ -39,6 +39,7 @@ pub struct RunPolicy {
 #[derive(Clone, Debug, Default)]
 pub struct Scheduling {
     pub queue: Option<String>,
+    pub priority: Option<i32>,
     pub priority_class: Option<String>,
     pub min_available: Option<u32>,
     pub min_resources: Option<Value>,

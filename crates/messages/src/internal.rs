@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use slipway_resources::claim::{Cause, Claim};
 use slipway_resources::lifecycle::{Attempt, Phase, Transition};
+use slipway_resources::queue::Placement;
 
 use crate::rest::{Log, PodCounts};
 use crate::{Message, token};
@@ -36,6 +38,12 @@ pub struct Report {
     pub message: String,
     pub labels: BTreeMap<String, String>,
     pub queue: Option<String>,
+    /// `None` for work that is neither queued nor metered.
+    #[serde(default)]
+    pub claim: Option<Claim>,
+    /// The object is being deleted, so its reconciler no longer acts on it.
+    #[serde(default)]
+    pub deleting: bool,
     /// What all of its pods request together, as Kubernetes quantities.
     pub resources: BTreeMap<String, String>,
     /// Facts that only history keeps, such as KubeDL's tenancy.
@@ -59,6 +67,36 @@ impl Message for Report {
 
     fn subject(&self) -> String {
         format!("slipway.internal.report.{}", token(&self.object.uid))
+    }
+}
+
+/// Admission's answer to one request. It is sent again until the job's report shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Decision {
+    pub object: Identity,
+    /// The number of the request, or of the grant that is revoked.
+    pub number: u64,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    /// The ledger has it, and charges it from `since`.
+    Grant {
+        flavor: Option<Placement>,
+        since: Timestamp,
+    },
+    Revoke(Cause),
+    Wait(Cause),
+}
+
+impl Message for Decision {
+    const SUBJECTS: &'static str = "slipway.internal.decision.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.decision.{}", token(&self.object.uid))
     }
 }
 

@@ -5,6 +5,7 @@ pub mod cause;
 pub mod event;
 pub mod internal;
 mod packing;
+pub mod queues;
 pub mod rest;
 pub mod stats;
 

@@ -94,6 +94,13 @@ impl<T: View> Cache<T> {
         let _ = self.state.subscribe().wait_for(|state| *state == WatchState::Synced).await;
     }
 
+    /// Waits until it is known which objects exist, if only because the kind is not served.
+    pub async fn known(&self) {
+        let is_known =
+            |it: &WatchState| matches!(it, WatchState::Synced | WatchState::NotInstalled);
+        let _ = self.state.subscribe().wait_for(is_known).await;
+    }
+
     /// Waits for the first list to succeed or fail.
     pub async fn tried(&self) -> WatchState {
         let _ = self.state.subscribe().wait_for(|state| *state != WatchState::Listing).await;

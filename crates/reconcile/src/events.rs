@@ -91,7 +91,9 @@ impl Recorder {
             "lastTimestamp": now,
             "count": 1,
         });
-        if self.sender.try_send((key.namespace.clone(), event)).is_err() {
+        // Kubernetes keeps the Events of cluster-wide objects in the default namespace.
+        let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
+        if self.sender.try_send((namespace.to_owned(), event)).is_err() {
             self.dropped.inc();
         }
     }

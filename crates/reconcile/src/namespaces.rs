@@ -1,4 +1,6 @@
-//! Namespaces' UIDs, to which history belongs.
+//! Namespaces' UIDs, to which history belongs, and their labels.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::ApiResource;
@@ -11,7 +13,7 @@ use crate::object::{Key, Meta, View, Wire};
 pub struct Namespaces(Cache<NamespaceView>);
 
 #[derive(Clone)]
-struct NamespaceView(Meta);
+struct NamespaceView(Meta, BTreeMap<String, String>);
 
 impl View for NamespaceView {
     type Spec = IgnoredAny;
@@ -20,7 +22,7 @@ impl View for NamespaceView {
 
     fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
         let meta = wire.meta();
-        Some((Key::new("", &meta.name), Self(meta)))
+        Some((Key::new("", &meta.name), Self(meta, wire.metadata.labels.unwrap_or_default())))
     }
 
     fn meta(&self) -> &Meta {
@@ -40,7 +42,39 @@ impl Default for Namespaces {
 
 impl Namespaces {
     pub async fn follow(&self, kube: &Kube) {
-        self.0.follow(kube, "", drop).await;
+        self.follow_with(kube, |_| ()).await;
+    }
+
+    /// Also tells `notify` the name of each namespace that changes.
+    pub async fn follow_with(&self, kube: &Kube, notify: impl Fn(&str)) {
+        self.0.follow(kube, "", |change| notify(&change.key.name)).await;
+    }
+
+    pub async fn synced(&self) {
+        self.0.synced().await;
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.keys().into_iter().map(|key| key.name).collect()
+    }
+
+    /// `None` if the cache lacks the namespace.
+    pub fn cached_labels(&self, name: &str) -> Option<BTreeMap<String, String>> {
+        self.0.get(&Key::new("", name)).pop().map(|view| view.1.clone())
+    }
+
+    /// Empty if the namespace is gone.
+    pub async fn labels(
+        &self,
+        kube: &Kube,
+        name: &str,
+    ) -> Result<BTreeMap<String, String>, ApiError> {
+        if let Some(labels) = self.cached_labels(name) {
+            return Ok(labels);
+        }
+        let found =
+            kube.objects(self.0.resource(), "").get::<Wire<IgnoredAny, IgnoredAny>>(name).await?;
+        Ok(found.and_then(|wire| wire.metadata.labels).unwrap_or_default())
     }
 
     /// Empty if the namespace is gone.

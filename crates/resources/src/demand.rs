@@ -46,6 +46,21 @@ pub fn of_pod(spec: &Value) -> Demand {
     Demand { requests, limits }
 }
 
+/// Gives each container the default requests of a LimitRange, as the API server would.
+pub fn fill_requests(spec: &mut Value, defaults: &Resources) {
+    for list in ["initContainers", "containers"] {
+        let containers = spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        for container in containers {
+            for (name, amount) in defaults {
+                let is_set = |field: &str| !container["resources"][field][name].is_null();
+                if !is_set("requests") && !is_set("limits") {
+                    container["resources"]["requests"][name] = amount.to_string().into();
+                }
+            }
+        }
+    }
+}
+
 /// The most that the containers need at one time. An init container runs beside the native
 /// sidecars listed before it, and ordinary containers run beside all of them.
 fn peak(spec: &Value, needs: impl Fn(&Value) -> Resources) -> Resources {
@@ -70,7 +85,8 @@ fn add(mut total: Resources, more: Resources) -> Resources {
     total
 }
 
-fn raise(peak: &mut Resources, to: &Resources) {
+/// Raises each amount in `peak` to that in `to`.
+pub fn raise(peak: &mut Resources, to: &Resources) {
     for (name, amount) in to {
         let highest = peak.entry(name.clone()).or_insert(*amount);
         *highest = (*highest).max(*amount);

@@ -3,6 +3,7 @@
 
 pub mod bento;
 pub mod changes;
+pub mod claim;
 mod crd;
 pub mod demand;
 pub mod kinds;
@@ -10,6 +11,7 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod problem;
 pub mod quantity;
+pub mod queue;
 pub mod ranges;
 pub mod schema;
 pub mod status;

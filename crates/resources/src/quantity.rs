@@ -86,6 +86,12 @@ impl Quantity {
         self.nanos
     }
 
+    /// Another amount, printed in the same style.
+    #[must_use]
+    pub fn with_nanos(self, nanos: i128) -> Self {
+        Self { nanos, ..self }
+    }
+
     /// Whole units, rounded up. Saturates at the ends of `i64`.
     pub fn ceil(self) -> i64 {
         let units = self.nanos / NANOS_PER_UNIT + i128::from(self.nanos % NANOS_PER_UNIT > 0);

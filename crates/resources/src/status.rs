@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::claim::Claim;
 use crate::lifecycle::{Attempt, Phase, Transition};
 use crate::ranges::{Counts, Indexes};
 
@@ -102,6 +103,9 @@ pub struct JobRecord {
     pub warnings: Vec<String>,
     /// Retries used, which `backoffLimit` bounds.
     pub retries: u32,
+    /// What the job has asked its queue for, and what it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
     /// Every pod of the job has existed at once, so a refused pod no longer undoes the start.
     #[serde(skip_serializing_if = "is_default")]
     pub launched: bool,

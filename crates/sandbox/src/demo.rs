@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use async_nats::jetstream::consumer::pull::{Ordered, OrderedConfig};
 use clap::Args;
 use futures::StreamExt;
+use slipway_messages::Message;
 use slipway_messages::event::{Event, STREAM};
 use tokio::io::AsyncWriteExt;
 
@@ -112,7 +113,8 @@ impl Events {
     async fn subscribe(access: &Access) -> Result<Self> {
         let jetstream = async_nats::jetstream::new(async_nats::connect(&access.nats_url).await?);
         let stream = jetstream.get_stream(STREAM).await?;
-        Ok(Self(stream.create_consumer(OrderedConfig::default()).await?.messages().await?))
+        let jobs = OrderedConfig { filter_subject: Event::SUBJECTS.into(), ..Default::default() };
+        Ok(Self(stream.create_consumer(jobs).await?.messages().await?))
     }
 
     async fn show_until(&mut self, wanted: &str) -> Result<()> {

@@ -23,7 +23,9 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{Server, changes, jobs, logs, manifests, problem::Failure, stats, stream, viewer};
+use crate::{
+    Server, changes, jobs, logs, manifests, problem::Failure, queues, stats, stream, viewer,
+};
 
 /// Until the reply begins: a stream may then last as long as it likes.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -54,6 +56,8 @@ fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(jobs::list_job_events))
         .routes(routes!(jobs::list_job_attempts))
         .routes(routes!(jobs::get_job_manifest))
+        .routes(routes!(queues::list_queues))
+        .routes(routes!(queues::get_usage))
         .routes(routes!(stream::stream_events))
         .split_for_parts();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

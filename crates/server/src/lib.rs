@@ -11,6 +11,7 @@ mod logs;
 mod manifests;
 mod paging;
 mod problem;
+mod queues;
 mod selector;
 mod stats;
 mod stream;

@@ -19,6 +19,8 @@ pub enum Error {
     /// The values themselves are at fault, so trying them again is pointless.
     #[error("Postgres refuses a value: {0}")]
     Refused(String),
+    #[error("another leader has taken the ledger, or it was restored from a backup")]
+    Superseded,
     #[error("the database cannot be migrated")]
     Migration(#[source] MigrateError),
 }

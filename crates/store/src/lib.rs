@@ -1,4 +1,4 @@
-//! All of Slipway's SQL: history, the outbox and their migrations.
+//! All of Slipway's SQL: history, the ledger, the outbox and their migrations.
 //!
 //! A [`Store`] reads and writes the rows of one cluster. Rows travel to and from Postgres as JSON,
 //! a whole batch in one statement.
@@ -7,12 +7,15 @@ mod deliveries;
 mod error;
 mod filter;
 mod json;
+mod ledger;
 mod list;
 mod logs;
 mod outbox;
+mod queues;
 mod read;
 mod retention;
 mod rollups;
+mod usage;
 mod write;
 
 use std::{sync::Arc, time::Duration};
@@ -26,10 +29,12 @@ use tokio::sync::OnceCell;
 
 pub use error::{Error, Result};
 pub use filter::{Filter, LabelTest, Visible};
+pub use ledger::{Entry, Ledger, Revocation, RunTime};
 pub use list::{JobKey, Listing};
 pub use outbox::{OutboxEvent, Progress, Turn};
 pub use read::{AttemptKey, StoredManifest};
 pub use rollups::{Rollup, Underway};
+pub use usage::{GroupBy, UsageReport};
 pub use write::{NewEvent, Record, Writer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -74,6 +74,7 @@ impl Controller {
                 let restraint = self.mandate.restraint();
                 let seen = restraint.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
                 report::deleted(engine, self.kind, &key, seen.as_ref().unwrap_or(&job));
+                engine.queueing.forget(&job);
             }
             if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
                 self.wake(Key::new(&key.namespace, parent));
@@ -94,6 +95,7 @@ impl Controller {
                 replicas.pods.synced(),
                 replicas.services.synced(),
                 engine.quotas.synced(),
+                engine.queueing.synced(),
             )
         };
         if engine.context.shutdown().run_until_cancelled(synced).await.is_none() {
@@ -174,7 +176,9 @@ impl Controller {
     ) -> anyhow::Result<Option<Duration>> {
         let manifest = view.manifest(self.kind);
         let checked = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options);
-        let children = Children { pods, ..self.children(engine, key, checked.job.as_ref()).await };
+        let queueing = engine.queueing.observe(engine, key, &view).await?;
+        let children =
+            Children { pods, queueing, ..self.children(engine, key, checked.job.as_ref()).await };
         let now = Timestamp::now();
         let mut plan = plan::plan(&Observed {
             kind: self.kind,

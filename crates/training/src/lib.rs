@@ -9,6 +9,7 @@ mod memory;
 mod observe;
 mod onlooking;
 mod plan;
+mod queueing;
 mod report;
 mod service;
 mod settings;

@@ -5,6 +5,7 @@ use slipway_frameworks::Job;
 use slipway_messages::internal::{Identity, Manifest, Report};
 use slipway_messages::rest::PodCounts;
 use slipway_reconcile::{Announcement, Key};
+use slipway_resources::claim::Claim;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Attempt;
 use slipway_resources::status::{JobRecord, ReplicaStatus};
@@ -74,7 +75,9 @@ impl Subject<'_> {
             reason: record.reason.clone(),
             message: record.message.clone(),
             labels: view.labels.clone(),
-            queue: None,
+            queue: record.claim.as_ref().and_then(Claim::queue).map(str::to_owned),
+            claim: record.claim.clone(),
+            deleting: view.meta.deleting,
             resources: requests
                 .into_iter()
                 .map(|(name, amount)| (name, amount.to_string()))

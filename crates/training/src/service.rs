@@ -18,6 +18,7 @@ use slipway_runtime::Context;
 use crate::controller::Controller;
 use crate::observe::{self, ExtraView, PodView, QuotaView, ServiceView};
 use crate::plan::Rules;
+use crate::queueing::QueueWatches;
 use crate::settings::Settings;
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 64;
@@ -32,6 +33,7 @@ pub struct Engine {
     pub replicas: BTreeMap<Group, Replicas>,
     pub quotas: Cache<QuotaView>,
     pub namespaces: Namespaces,
+    pub queueing: QueueWatches,
     pub reporter: Arc<Reporter>,
     pub recorder: Recorder,
     /// Each is started when the first job needs it.
@@ -60,6 +62,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         replicas: settings.kinds().map(replicas).collect(),
         quotas: Cache::new(ApiResource::erase::<ResourceQuota>(&())),
         namespaces: Namespaces::default(),
+        queueing: QueueWatches::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
         rules: settings.rules(),
         extras: Mutex::default(),
@@ -97,7 +100,8 @@ impl Engine {
             self.controllers.iter().for_each(|controller| controller.wake_unlaunched(&change.key));
         };
         let mut watches = vec![
-            self.namespaces.follow(kube).boxed(),
+            self.namespaces.follow_with(kube, |name| self.wake_namespace(name)).boxed(),
+            self.queueing.follow(self).boxed(),
             self.quotas.follow(kube, "", wake_waiting).boxed(),
         ];
         watches.extend(self.controllers.iter().map(|controller| controller.follow(self).boxed()));
@@ -146,7 +150,7 @@ impl Engine {
         namesakes.for_each(|controller| controller.wake(key.clone()));
     }
 
-    fn controller(&self, api_version: &str, kind: &str) -> Option<&Controller> {
+    pub fn controller(&self, api_version: &str, kind: &str) -> Option<&Controller> {
         self.controllers
             .iter()
             .find(|c| c.kind.api_version() == api_version && c.kind.kind() == kind)
@@ -183,7 +187,8 @@ impl Engine {
         self.replicas
             .values()
             .try_for_each(|group| state(&group.pods).and(state(&group.services)))?;
-        state(&self.quotas)
+        state(&self.queueing.queues).and(state(&self.queueing.limit_ranges))?;
+        state(&self.quotas).and(self.queueing.readiness())
     }
 }
 

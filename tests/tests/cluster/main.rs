@@ -5,6 +5,7 @@
 mod cli;
 mod demo;
 mod examples;
+mod queues;
 mod sandbox;
 mod services;
 mod training;

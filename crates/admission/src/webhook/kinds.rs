@@ -5,6 +5,7 @@ use slipway_frameworks::{Options, check_update, check_with};
 use slipway_resources::bento;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::Problems;
+use slipway_resources::queue;
 
 /// An object that is being created, or changed from `old`.
 pub struct Change<'a> {
@@ -16,7 +17,7 @@ pub struct Change<'a> {
 }
 
 /// Each gives `None` for a kind that is not its own.
-const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job, bento_or_request];
+const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job, bento_or_request, queue];
 
 /// A kind with no rules has no problems.
 pub fn check(change: &Change) -> Problems {
@@ -34,4 +35,9 @@ fn training_job(change: &Change) -> Option<Problems> {
 
 fn bento_or_request(change: &Change) -> Option<Problems> {
     bento::check(change.api_version, change.kind, change.new)
+}
+
+fn queue(change: &Change) -> Option<Problems> {
+    let is_queue = (change.api_version, change.kind) == (queue::API_VERSION, queue::KIND);
+    is_queue.then(|| queue::check(change.new))
 }

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
-use slipway_client::{Attempt, Job, Transition};
+use slipway_client::{Attempt, Job, Phase, Transition, Waiter};
 
 use super::pods;
 use crate::connection::Connection;
 use crate::output::{self, Encoding, table};
 use crate::target::Target;
-use crate::terminal;
 use crate::view::{self, View};
+use crate::{queues, terminal};
 
 pub const UNCLAIMED: &str = "no controller has picked the job up yet; check that Slipway's \
                              services run, and that --kinds includes this kind";
@@ -48,11 +48,13 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             (view, pods)
         }
     };
+    let waiter = waiter(&args.connection, &view.job).await;
     match args.output {
-        None => terminal::print(&description(&view, &pods, Timestamp::now()))?,
+        None => terminal::print(&description(&view, waiter.as_ref(), &pods, Timestamp::now()))?,
         Some(encoding) => encoding.print(&json!({
             "job": view.job,
             "likelyCause": view.likely_cause(),
+            "waiter": waiter,
             "warnings": view.warnings,
             "timeline": view.timeline,
             "attempts": view.attempts,
@@ -61,11 +63,24 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn description(view: &View, pods: &[Pod], now: Timestamp) -> String {
+/// The job's place in its queue, if it has one and the server can be asked.
+async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
+    job.queue.as_ref().filter(|_| job.phase == Phase::Queued)?;
+    let (server, _) = connection.server().await.ok()?;
+    let queues = server.queues(Some(&job.namespace)).await.ok()?;
+    queues.into_iter().flat_map(|queue| queue.waiters).find(|waiter| waiter.uid == job.uid)
+}
+
+fn description(view: &View, waiter: Option<&Waiter>, pods: &[Pod], now: Timestamp) -> String {
     let job = &view.job;
     let cause = view.likely_cause().map(|cause| ("Likely cause", view::account(&cause)));
     let mut state = Vec::from_iter(cause);
     state.push(("Phase", view::headline(job.phase, &job.reason, &job.message)));
+    if let Some(waiter) = waiter {
+        let lack = Some(waiter.message.clone()).filter(|message| *message != job.message);
+        state.push(("Position", waiter.position.to_string()));
+        state.extend([("Why", lack.unwrap_or_default()), ("Start", queues::start(waiter, now))]);
+    }
     state.extend(view.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut parts = vec![fields(state), fields(facts(job, now))];
 

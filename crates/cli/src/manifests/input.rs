@@ -9,6 +9,7 @@ use serde_json::Value;
 use slipway_resources::bento;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
 use slipway_resources::problem::{Path, Problem, Problems, Severity, near_miss};
+use slipway_resources::queue;
 
 use crate::kinds::Kind;
 use crate::terminal;
@@ -75,6 +76,9 @@ impl Input {
         let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));
         if let Some(problems) = bento::check(api_version, kind, &self.document.object) {
             return problems;
+        }
+        if (api_version, kind) == (queue::API_VERSION, queue::KIND) {
+            return queue::check(&self.document.object);
         }
         let mut problems = Problems::default();
         for field in ["apiVersion", "kind"] {

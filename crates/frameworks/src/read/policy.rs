@@ -71,6 +71,7 @@ fn scheduling(
     let class = if kubedl { "priorityClassName" } else { "priorityClass" };
     Scheduling {
         queue: policy.get("queue").string(),
+        priority: policy.get("priority").value.as_i64().and_then(|number| number.try_into().ok()),
         priority_class: policy.get(class).string(),
         min_available: policy.get("minAvailable").count(problems),
         min_resources: policy.get("minResources").if_set().map(|field| field.value.clone()),

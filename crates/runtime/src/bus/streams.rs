@@ -7,6 +7,7 @@ use slipway_messages::{
     Message,
     event::{self, Event},
     internal::{LogTail, Manifest, Report, RollCall},
+    queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS},
 };
 
 use super::{Bus, Shared};
@@ -35,9 +36,10 @@ fn wanted() -> [Config; 3] {
     };
     // No cap per subject: the attempts of a large job come in several reports of one version.
     let internal = [Report::SUBJECTS, Manifest::SUBJECTS, LogTail::SUBJECTS, RollCall::SUBJECTS];
+    let public = [Event::SUBJECTS, BUDGET_SUBJECTS, USAGE_SUBJECTS];
     [
         stream(INTERNAL_STREAM, &internal, Duration::from_hours(24), 1024 * MIB),
-        stream(event::STREAM, &[Event::SUBJECTS], EVENT_RETENTION, 1024 * MIB),
+        stream(event::STREAM, &public, EVENT_RETENTION, 1024 * MIB),
         stream(PARKED_STREAM, &[&format!("{PARKED_PREFIX}.*")], EVENT_RETENTION, 64 * MIB),
     ]
 }

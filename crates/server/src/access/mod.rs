@@ -96,6 +96,13 @@ impl Access {
         Ok(visible)
     }
 
+    /// Whether the caller may list a cluster-wide kind.
+    pub async fn may_list(&self, caller: &Caller, kind: &ApiResource) -> Result<bool> {
+        let Self::Reviewed(reviews) = self else { return Ok(true) };
+        let question = Question { verb: "list", kind, name: None, namespace: None };
+        reviews.allows(&reviews.user(&caller.token).await?, question).await
+    }
+
     pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let job = &record.job;
         match kind_of(&job.api_version, &job.kind) {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use slipway_frameworks::{Extra, Job, Launch, Ownership};
 use slipway_reconcile::{ApiError, Cache, View, Wire};
+use slipway_resources::queue::Placement;
 
 use super::Apply;
 use super::tally::Done;
@@ -18,7 +19,10 @@ impl Apply<'_> {
         let name = |(role, index): Slot| job.pod_name(job.roles[role].replica(index));
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
-                let pod = self.pod(job, slot, &launch, retries, gated);
+                let mut pod = self.pod(job, slot, &launch, retries, gated);
+                if let Some(flavor) = view.grant().and_then(|grant| grant.flavor.as_ref()) {
+                    place(&mut pod["spec"], flavor);
+                }
                 self.create_owned(&replicas.pods, ObjectId::pod(name(slot)), &pod, view).await
             }
             Action::ProbePod(slot) => {
@@ -123,6 +127,13 @@ impl Apply<'_> {
             _ => Ok(Done::Confirmed(id)),
         }
     }
+}
+
+fn place(spec: &mut Value, flavor: &Placement) {
+    for (key, value) in &flavor.node_labels {
+        spec["nodeSelector"][key] = json!(value);
+    }
+    flavor.tolerations.iter().for_each(|it| push(&mut spec["tolerations"], json!(it)));
 }
 
 fn push(list: &mut Value, item: Value) {

@@ -14,7 +14,9 @@ use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use serde_json::{Value, json};
 use slipway_frameworks::Job;
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, Wire, journal};
+use slipway_reconcile::{
+    ApiError, Cache, Key, Meta, Objects, View, Wire, journal, unfinished_pods,
+};
 
 use self::tally::{Done, Tally};
 use crate::controller::Controller;
@@ -55,6 +57,13 @@ impl Apply<'_> {
                 .is_some_and(|job| job.meta().version == view.meta.version)
                 .then_some(view));
         };
+        if let Some(most) = plan.most_pods {
+            // A pod that the cache lacks may still exist.
+            let pods = unfinished_pods(&self.engine.kube, self.controller.kind, self.key).await?;
+            if pods.iter().filter(|pod| pod.is_owned_by(&view.meta.uid)).count() > most {
+                return Ok(None);
+            }
+        }
         let written = match jobs.write_status(&view.meta, json!(status)).await {
             Ok(written) => cache.absorb(written),
             Err(error) if error.is_conflict() || error.is_not_found() => None,

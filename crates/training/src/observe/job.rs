@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_resources::claim::Grant;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::status::{JobRecord, JobStatus};
 
@@ -32,6 +33,10 @@ impl JobView {
 
     pub fn record(&self) -> Option<&JobRecord> {
         self.status.slipway.as_ref().or_else(|| self.remembered.as_ref()?.slipway.as_ref())
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        self.record()?.claim.as_ref()?.grant.as_ref()
     }
 
     pub fn is_finished(&self) -> bool {

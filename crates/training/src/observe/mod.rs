@@ -45,4 +45,4 @@ macro_rules! meta_field {
         }
     };
 }
-use meta_field;
+pub(crate) use meta_field;

@@ -74,7 +74,7 @@ impl Pass<'_> {
         let hit_limit =
             [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED].contains(&&*self.draft.record.reason);
         // No kubelet would halt a pod that it does not have, and a gated one would wait for ever.
-        let cannot_stay = pod.gated || (hit_limit && never_started(pod));
+        let cannot_stay = pod.gated || self.must_vacate() || (hit_limit && never_started(pod));
         if self.job.policy.clean_pods != CleanPodPolicy::None || cannot_stay {
             if is_open && !never_started(pod) {
                 self.retire(slot, pod, "JobEnded");

@@ -48,6 +48,10 @@ pub(super) fn follow_phase(draft: &mut Draft) {
         Phase::Suspended => (SUSPENDED, RESTARTING),
         Phase::Succeeded => (SUCCEEDED, FAILED),
         Phase::Failed => (FAILED, SUCCEEDED),
+        Phase::Queued => {
+            let is_over = |it: &Condition| [RUNNING, RESTARTING].contains(&&*it.type_);
+            return draft.status.conditions.retain(|condition| !is_over(condition));
+        }
         _ => return,
     };
     draft.status.conditions.retain(|condition| condition.type_ != excluded);
@@ -77,8 +81,11 @@ pub(super) fn follow_wait(draft: &mut Draft, trouble: Option<&Wait>) {
     conditions.insert(conditions.len().saturating_sub(1), condition);
 }
 
-/// KubeDL shows a new job that waits for a ResourceQuota as queuing.
+/// KubeDL shows a job that waits in a queue, or a new one that waits for a ResourceQuota, as queuing.
 fn follow_quota(draft: &mut Draft, wait: Option<&Wait>) {
+    if draft.record.phase == Phase::Queued {
+        return set(draft, QUEUING, "True", "Enqueued", "The job waits in its queue.");
+    }
     if !matches!(draft.record.phase, Phase::Pending | Phase::Starting) {
         return;
     }

@@ -65,6 +65,10 @@ impl Draft {
         (self.record.phase, self.record.reason) = (phase, reason.clone());
         self.record.message = message.clone();
         let time = Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now);
+        if matches!(event, EventName::Queued | EventName::Admitted | EventName::Preempted) {
+            let warning = event == EventName::Preempted;
+            self.notice(Notice { warning, ..Notice::normal(&reason, &message) });
+        }
         let step = Transition { number: 0, event, phase, reason, message, time };
         journal::append(&mut self.record.transitions, step);
         if phase.is_finished() {

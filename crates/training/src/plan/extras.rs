@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
             (phase, Some(at)) if phase.is_finished() => {
                 Stage::Finished { succeeded: phase == Phase::Succeeded, at: at.0 }
             }
-            (Phase::Suspended, _) => Stage::Idle,
+            (Phase::Suspended | Phase::Queued, _) => Stage::Idle,
             _ => Stage::Active,
         };
         let progress =
@@ -100,6 +100,9 @@ impl<'a> Pass<'a> {
     }
 
     fn ask_for(&mut self, extra: &Extra) {
+        if extra.kind == ExtraKind::POD && self.draft.record.phase == Phase::Queued {
+            return;
+        }
         if !(extra.required && self.draft.is_finished()) && self.may_ask_for(extra) {
             self.draft.act(Action::CreateExtra(extra.clone()));
         }

@@ -81,10 +81,12 @@ impl Pass<'_> {
         }
         if is_ours {
             if ended.ending.reason == DELETED && !self.was_taken(&ended) {
-                let suspended = self.draft.record.phase == Phase::Suspended;
                 ended.ending.outcome = Outcome::Stopped;
-                ended.ending.reason =
-                    if suspended { "Suspended" } else { "JobRestarted" }.to_owned();
+                ended.ending.reason = match self.draft.record.phase {
+                    Phase::Suspended => "Suspended".into(),
+                    Phase::Queued => "Requeued".into(),
+                    _ => "JobRestarted".into(),
+                };
             }
             self.spend(ended);
         } else if ended.ending.outcome == Outcome::Disrupted {

@@ -34,6 +34,7 @@ impl<'a> Pass<'a> {
             return;
         }
         self.create_services();
+        let missing = self.within_grant(missing);
         if extras_ready && !missing.is_empty() && self.has_backed_off() {
             self.create_pods(&missing);
         }
@@ -123,7 +124,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether every pod of the role that this one starts after is up, or has finished.
-    fn is_in_turn(&self, role: usize) -> bool {
+    pub(super) fn is_in_turn(&self, role: usize) -> bool {
         let earlier = self.job.roles[role].starts_after();
         let Some(earlier) = self.job.roles.iter().position(|role| Some(&*role.name) == earlier)
         else {

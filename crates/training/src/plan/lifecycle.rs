@@ -138,7 +138,8 @@ impl<'a> Pass<'a> {
 
     pub(super) fn may_launch(&self) -> bool {
         let record = &self.draft.record;
-        !record.phase.is_finished() && record.phase != Phase::Suspended && !self.has_succeeded()
+        let is_held = matches!(record.phase, Phase::Suspended | Phase::Queued);
+        !record.phase.is_finished() && !is_held && !self.has_succeeded()
     }
 
     pub(super) fn has_succeeded(&self) -> bool {

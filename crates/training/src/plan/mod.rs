@@ -16,6 +16,7 @@ mod launch;
 mod lifecycle;
 pub mod onlooker;
 mod outcomes;
+mod queue;
 mod quota;
 mod recall;
 mod stop;
@@ -39,6 +40,7 @@ use self::draft::Draft;
 pub use self::extras::id as extra_id;
 use crate::memory::Memory;
 use crate::observe::{ExtraView, JobView, PodView, QuotaView, ServiceView};
+use crate::queueing::Queueing;
 
 /// The operator's settings.
 #[derive(Clone, Debug)]
@@ -72,6 +74,7 @@ pub struct Children {
     pub quotas: Vec<Arc<QuotaView>>,
     /// The job's scheduled runs, each with whether history has it.
     pub runs: Vec<(Arc<JobView>, bool)>,
+    pub queueing: Queueing,
 }
 
 #[derive(Debug, Default)]
@@ -84,6 +87,8 @@ pub struct Plan {
     /// The attempts that the new status adds.
     pub ended: Vec<Attempt>,
     pub wake_at: Option<Timestamp>,
+    /// The status frees quota, and holds only if the job has at most this many unfinished pods.
+    pub most_pods: Option<usize>,
 }
 
 /// A replica, by its role's position in the job and its index.
@@ -140,7 +145,10 @@ pub fn plan(seen: &Observed) -> Plan {
     let mut draft = recall::recall(seen);
     match &seen.checked.job {
         Some(job) => Pass::new(seen, job, &mut draft).run(),
-        None => lifecycle::refuse(seen, &mut draft),
+        None => {
+            lifecycle::refuse(seen, &mut draft);
+            queue::follow_while_invalid(seen, &mut draft);
+        }
     }
     cleanup::expire(seen, &mut draft);
     draft.finish(seen)
@@ -190,12 +198,14 @@ impl<'a> Pass<'a> {
     fn run(mut self) {
         self.record_outcomes();
         self.advance();
+        self.follow_queue();
         let extras_ready = self.keep_extras();
         if self.may_launch() {
             self.launch(extras_ready);
         }
         self.clean_up();
         self.stop_pods();
+        self.fit_grant();
         self.explain_pods();
         self.follow_schedule();
         self.count_replicas();

@@ -18,6 +18,7 @@ impl Pass<'_> {
             let must_go = is_spent
                 || is_suspended
                 || self.is_excess(slot)
+                || (self.must_vacate() && !pod.is_terminal())
                 || if is_finished { self.is_late(slot, pod) } else { self.draft.record.draining };
             if must_go {
                 self.draft.delete(Target::Pod, &pod.meta);

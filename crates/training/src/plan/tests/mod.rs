@@ -2,5 +2,6 @@
 
 mod kubelet;
 mod property;
+mod queued;
 mod stories;
 mod world;

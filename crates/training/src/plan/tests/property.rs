@@ -1,9 +1,11 @@
-//! Random failures, deletions, stale caches and restarts, for every kind.
+//! Random failures, deletions, stale caches and restarts, for every kind, under a queue or not.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use fastrand::Rng;
 use serde_json::json;
+use slipway_messages::internal::{Decision, Verdict};
+use slipway_resources::claim::{Claim, Grant};
 use slipway_resources::kinds::{JOB_KINDS, JobKind, annotation};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::JobStatus;
@@ -14,7 +16,7 @@ use crate::observe::{JobView, PodView, QuotaView};
 use crate::plan::{Action, Edit};
 
 /// For each kind. SLIPWAY_TEST_SEEDS asks for a deeper search.
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 40;
 const STEPS: usize = 120;
 /// How many steps a cache may be behind.
 const MAX_LAG: usize = 6;
@@ -30,11 +32,15 @@ struct Run {
     in_flight: Vec<Action>,
     retries: u32,
     outcome: Option<Phase>,
+    /// All that admission has said, if a queue covers the job.
+    decisions: Option<Vec<Decision>>,
+    /// The numbers that the job has closed, or has stopped naming.
+    closed: HashSet<u64>,
 }
 
 #[test]
 fn every_kind_keeps_its_promises_under_random_faults() {
-    let mut outcomes = HashSet::new();
+    let (mut outcomes, mut reasons) = (HashSet::new(), HashSet::new());
     let seeds = std::env::var("SLIPWAY_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     for (position, kind) in (0..).zip(&JOB_KINDS) {
         for seed in (0..seeds).map(|nth| nth * 100 + position) {
@@ -46,9 +52,11 @@ fn every_kind_keeps_its_promises_under_random_faults() {
             }
             run.wind_down();
             outcomes.insert((kind, run.world.phase()));
+            reasons.extend(run.world.record().transitions.iter().map(|it| it.reason.clone()));
         }
     }
     assert_eq!(outcomes.len(), 2 * JOB_KINDS.len(), "each kind both succeeds and fails");
+    assert!(["Preempted", "StartTimeout"].iter().all(|it| reasons.contains(*it)), "{reasons:?}");
 }
 
 impl Run {
@@ -65,11 +73,40 @@ impl Run {
         let mut world = World::new(kind, job);
         world.others.quotas.extend(random.bool().then(|| QuotaView::default().into()));
         let programs_fail = random.u8(0..3) > 0;
-        let (past, in_flight) = Default::default();
-        Self { world, random, programs_fail, limit, past, in_flight, retries: 0, outcome: None }
+        let decisions = random.bool().then(Vec::new);
+        let timeout = random.choice([40, 600]);
+        world.cover(decisions.as_ref().map(|_| json!({"startTimeoutSeconds": timeout})));
+        let (past, in_flight, closed, retries, outcome) = Default::default();
+        Self {
+            world,
+            random,
+            programs_fail,
+            limit,
+            past,
+            in_flight,
+            retries,
+            outcome,
+            decisions,
+            closed,
+        }
+    }
+
+    /// Grants or revokes, or repeats something that is long out of date.
+    fn play_admission(&mut self) {
+        let Some(decisions) = &mut self.decisions else { return };
+        match self.random.u8(0..40) {
+            0..12 => self.world.grant(),
+            12 => self.world.revoke(),
+            13..16 => {
+                self.world.others.queueing.decision = self.random.choice(&*decisions).cloned();
+            }
+            _ => return,
+        }
+        decisions.extend(self.world.others.queueing.decision.clone());
     }
 
     fn step(&mut self) {
+        self.play_admission();
         let pod = self.random.choice(self.world.pods.keys()).cloned();
         let (world, code) = (&mut self.world, self.random.choice([0, 1, 137, 143]).unwrap());
         match (self.random.u8(0..100), &pod) {
@@ -123,13 +160,42 @@ impl Run {
         self.in_flight
             .extend(unsent.filter(|action| matches!(action, Action::CreatePod { .. })).cloned());
 
-        let made = self.world.created.len();
+        let (made, before) = (self.world.created.len(), self.world.claim());
         self.world.apply(plan, taken);
+        self.check_claim(&before, self.world.created.len() > made);
         for (name, _) in &self.world.created[made..] {
             assert!(
                 !self.world.truly_succeeded.contains(name),
                 "{name} had finished, and runs again"
             );
+        }
+    }
+
+    /// After one pass, which may have created pods.
+    fn check_claim(&mut self, before: &Claim, has_created: bool) {
+        let (world, claim) = (&self.world, self.world.claim());
+        assert!(!has_created || claim.open_grant().is_some(), "a pod with no grant: {claim:#?}");
+        let Some(decisions) = &self.decisions else { return };
+        let open = |claim: &Claim| {
+            let request = claim.request.as_ref().map(|request| request.number);
+            Vec::from_iter(claim.open_grant().map(|it| it.number).into_iter().chain(request))
+        };
+        assert!(open(&claim).iter().all(|it| !self.closed.contains(it)), "reopened: {claim:#?}");
+        self.closed.extend(open(before).into_iter().filter(|it| !open(&claim).contains(it)));
+
+        let size = |grant: &Option<Grant>| {
+            grant.iter().flat_map(|it| it.pods.0.values()).map(|it| it.count as usize).sum()
+        };
+        let (held, held_before): (usize, usize) = (size(&claim.grant), size(&before.grant));
+        let unfinished = world.pods.values().filter(|pod| !pod.is_terminal()).count();
+        if held < held_before {
+            assert!(unfinished <= held, "quota was freed under a pod: {claim:#?}");
+        } else if held > held_before {
+            let asked = before.request.as_ref().map(|request| request.number);
+            let grants = |it: &Decision| {
+                Some(it.number) == asked && matches!(it.verdict, Verdict::Grant { .. })
+            };
+            assert!(decisions.iter().any(grants), "nobody granted {claim:#?}");
         }
     }
 
@@ -161,7 +227,7 @@ impl Run {
         for _ in 0..6 {
             self.world.terminate_all();
             self.world.pass_time(400);
-            self.world.start_all();
+            self.world.admit();
             self.world.pods.clone().keys().for_each(|pod| self.world.exit(pod, 0));
             self.world.settle();
             self.check();
@@ -169,6 +235,8 @@ impl Run {
         let world = &self.world;
         assert!(world.phase().is_finished(), "{:#?}\n{:#?}", world.record(), world.pods);
         assert!(world.pods.values().all(|pod| !pod.held), "a finalizer is left: {:#?}", world.pods);
+        let claim = world.claim();
+        assert_eq!((claim.request, claim.grant), (None, None), "quota has leaked");
         let last = world.view.status.conditions.last().unwrap();
         assert_eq!((&*last.type_, &*last.status), (world.phase().as_str(), "True"));
     }

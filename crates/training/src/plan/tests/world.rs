@@ -165,6 +165,10 @@ impl World {
     /// Writes the status, and takes the first `actions` of the actions.
     pub fn apply(&mut self, plan: Plan, actions: usize) {
         if let Some(status) = plan.status {
+            let unfinished = self.pods.values().filter(|pod| !pod.is_terminal()).count();
+            if plan.most_pods.is_some_and(|most| unfinished > most) {
+                return;
+            }
             self.write_status(status);
             self.attempts.extend(plan.ended);
         }

@@ -1,0 +1,116 @@
+//! What each job is told. A decision is sent again until the job's report shows it.
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::internal::{Decision, Verdict};
+use slipway_resources::claim::Cause;
+use slipway_resources::queue::QueueState;
+use slipway_store::Entry;
+
+use super::Book;
+use super::budgets::spent_cause;
+use super::job::Job;
+use crate::schedule::{Line, Turn};
+
+const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(16);
+pub const WAITING_FOR_QUOTA: &str = "WaitingForQuota";
+
+pub struct Sent {
+    answer: (u64, Verdict),
+    at: Timestamp,
+    pause: SignedDuration,
+}
+
+impl Book {
+    /// The decisions to send now.
+    pub fn answers(&mut self, now: Timestamp) -> Vec<Decision> {
+        assert!(self.unsaved.is_empty(), "a grant is in the ledger before it is published");
+        let mut decisions = Vec::new();
+        if !self.is_listed() {
+            return decisions;
+        }
+        for uid in std::mem::take(&mut self.stirred_jobs) {
+            let answer = self.jobs.get(&uid).and_then(|job| self.answer(job));
+            let (Some(answer), Some(job)) = (answer, self.jobs.get_mut(&uid)) else { continue };
+            let pause = match job.sent.as_ref().filter(|sent| sent.answer == answer) {
+                Some(sent) if now < sent.at + sent.pause => continue,
+                Some(sent) => (sent.pause * 2).min(LONGEST_PAUSE),
+                None => FIRST_PAUSE,
+            };
+            let (number, verdict) = answer.clone();
+            job.sent = Some(Sent { answer, at: now, pause });
+            decisions.push(Decision { object: job.identity.clone(), number, verdict });
+        }
+        decisions
+    }
+
+    fn answer(&self, job: &Job) -> Option<(u64, Verdict)> {
+        let held = job.claim.open_grant().filter(|_| job.gone.is_none());
+        let open = held.map(|it| it.number).into_iter().chain(job.request().map(|it| it.number));
+        for entry in open.filter_map(|number| job.entries.get(&number)) {
+            if let Some(revocation) = &entry.revocation {
+                return Some((entry.number, Verdict::Revoke(revocation.cause.clone())));
+            }
+        }
+        let request = job.request()?;
+        if let Some(entry) = job.entries.get(&request.number) {
+            return Some((request.number, self.verdict_of(entry)));
+        }
+        let (place, turn) = job.waits_in.as_ref()?;
+        let cause = self.why(self.line(*place), turn);
+        (request.answer.as_ref() != Some(&cause)).then_some((request.number, Verdict::Wait(cause)))
+    }
+
+    fn verdict_of(&self, entry: &Entry) -> Verdict {
+        let since = entry.started_at;
+        let Some(name) = &entry.flavor else { return Verdict::Grant { flavor: None, since } };
+        let place = entry.queue.as_ref().and_then(|queue| self.places.get(queue));
+        let flavors = place.into_iter().flat_map(|place| &self.line(*place).queue.spec.flavors);
+        match flavors.map(|flavor| &flavor.placement).find(|flavor| flavor.name == *name) {
+            Some(flavor) => Verdict::Grant { flavor: Some(flavor.clone()), since },
+            None => Verdict::Revoke(Cause::new(
+                "FlavorRemoved",
+                format!("The queue no longer has the flavor {name}."),
+            )),
+        }
+    }
+
+    /// Why a job waits, in words that stay true while the queue moves: they go into its status.
+    pub(super) fn why(&self, queue: &Line, turn: &Turn) -> Cause {
+        let (name, waiter) = (queue.name(), &queue.waiting[turn]);
+        if let Some(refusal) = &queue.queue.refusal {
+            return Cause::new("QueueInvalid", format!("Queue {name} is not valid: {refusal}"));
+        }
+        if let Some(misfit) = &waiter.misfit {
+            return Cause::new(
+                "NeverFits",
+                format!("The job can never fit queue {name}: {misfit}."),
+            );
+        }
+        if queue.state() == QueueState::Paused {
+            return Cause::new("QueuePaused", format!("Queue {name} is paused."));
+        }
+        if queue.open_choices(waiter).next().is_none()
+            && let Some(budget) = waiter.choices.iter().find_map(|it| queue.barrier(waiter, it))
+        {
+            return spent_cause(queue, budget);
+        }
+        if queue.standing.promised.contains(turn) {
+            let message = format!("The job is next in queue {name}, once other jobs have stopped.");
+            return Cause::new("WaitingForPreemption", message);
+        }
+        let blocked = queue.standing.blocked.as_ref().filter(|(waiter, _)| *waiter == turn.uid);
+        if let Some(blocker) = blocked.and_then(|(_, blocker)| self.jobs.get(blocker)) {
+            let message = format!(
+                "{} was told to stop and has not, so it still holds quota.",
+                blocker.title()
+            );
+            return Cause::new("BlockedByStuckJob", message);
+        }
+        let message = format!(
+            "Waiting for quota in queue {name}; `slipway queues {name}` shows what the job lacks, \
+             its position and its estimated start."
+        );
+        Cause::new(WAITING_FOR_QUOTA, message)
+    }
+}

@@ -1,0 +1,125 @@
+//! What each budget has spent: the ledger's sum for grants that have ended, plus the open ones.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use slipway_resources::claim::Cause;
+use slipway_resources::queue::{Budget, BudgetStatus};
+use slipway_store::Entry;
+
+use super::Book;
+use crate::schedule::Line;
+
+const NANOS_PER_UNIT: f64 = 1e9;
+
+/// One budget in one period.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    pub queue: String,
+    pub budget: Budget,
+    pub from: Timestamp,
+}
+
+/// By queue, each with the hours of the grants that have ended.
+#[derive(Default)]
+pub struct Accounts(HashMap<String, Vec<(Account, f64)>>);
+
+impl Account {
+    /// The hours that an entry adds, if it ends no later than `now`.
+    pub fn hours_of(&self, entry: &Entry, now: Timestamp) -> f64 {
+        let share = self.budget.share_of(&entry.resources, entry.flavor.as_deref());
+        let share = share.filter(|_| entry.queue.as_ref() == Some(&self.queue)).unwrap_or_default();
+        let held = entry.ended_at.unwrap_or(now).duration_since(entry.started_at.max(self.from));
+        share.nanos() as f64 / NANOS_PER_UNIT * held.as_secs_f64().max(0.0) / 3600.0
+    }
+}
+
+impl Accounts {
+    /// If the ledger may have had the entry already, only the ledger can give the sum.
+    pub fn charge(&mut self, entry: &Entry, may_be_repeat: bool) {
+        let Some(accounts) = entry.queue.as_ref().and_then(|it| self.0.get_mut(it)) else { return };
+        if may_be_repeat {
+            accounts.clear();
+        }
+        for (account, hours) in accounts {
+            *hours += account.hours_of(entry, entry.started_at);
+        }
+    }
+
+    fn get(&self, queue: &str, budget: &Budget, now: Timestamp) -> Option<&(Account, f64)> {
+        let from = budget.period.around(now).0;
+        self.0.get(queue)?.iter().find(|(it, _)| it.budget == *budget && it.from == from)
+    }
+}
+
+impl Book {
+    /// The sums to ask the ledger for, once it has all of [`Self::take_unsaved`].
+    pub fn missing_accounts(&self, now: Timestamp) -> Vec<Account> {
+        let mut missing = Vec::new();
+        // Before the listing, old reports may still repeat what the ledger has.
+        for queue in self.queues.iter().filter(|_| self.is_listed()) {
+            let (name, budgets) = (&queue.meta.name, queue.spec.budgets.iter());
+            for budget in budgets.filter(|it| self.accounts.get(name, it, now).is_none()) {
+                let from = budget.period.around(now).0;
+                missing.push(Account { queue: name.clone(), budget: budget.clone(), from });
+            }
+        }
+        missing
+    }
+
+    pub fn open_account(&mut self, account: Account, ended_hours: f64) {
+        let accounts = self.accounts.0.entry(account.queue.clone()).or_default();
+        accounts
+            .retain(|(it, _)| it.budget.period != account.budget.period || it.from == account.from);
+        accounts.push((account, ended_hours));
+    }
+
+    pub(super) fn budget_status(
+        &self,
+        queue: &Line,
+        budget: &Budget,
+        now: Timestamp,
+    ) -> BudgetStatus {
+        let open = queue.holding.keys().flat_map(|uid| self.jobs[uid].entries.values());
+        let spent = self.accounts.get(queue.name(), budget, now).map_or(0.0, |(account, ended)| {
+            ended + open.map(|entry| account.hours_of(entry, now)).sum::<f64>()
+        });
+        BudgetStatus {
+            resource: budget.resource.clone(),
+            flavor: budget.flavor.clone(),
+            period: budget.period,
+            hours: budget.hours,
+            spent_hours: (spent * 1e6).round() / 1e6,
+            renews_at: budget.period.around(now).1,
+        }
+    }
+
+    pub(super) fn enforce_budgets(&mut self, pool: usize, now: Timestamp) {
+        for line in 0..self.pools[pool].lines.len() {
+            let queue = self.line((pool, line));
+            let is_spent =
+                |it: &&Budget| self.budget_status(queue, it, now).spent_hours >= it.hours;
+            let spent = Vec::from_iter(queue.queue.spec.budgets.iter().filter(is_spent).cloned());
+            let mut stops = Vec::new();
+            for budget in spent.iter().filter(|budget| budget.suspend_running) {
+                let counts =
+                    |it: &Entry| budget.share_of(&it.resources, it.flavor.as_deref()).is_some();
+                let running =
+                    queue.holding.values().filter(|it| !it.is_protected && it.leaving.is_none());
+                let spending = running.filter(|it| self.jobs[&it.uid].entries.values().any(counts));
+                stops.extend(spending.map(|it| (it.uid.clone(), spent_cause(queue, budget))));
+            }
+            self.pools[pool].lines[line].spent = spent;
+            stops.into_iter().for_each(|(uid, cause)| self.revoke(&uid, cause, now));
+        }
+    }
+}
+
+pub fn spent_cause(queue: &Line, budget: &Budget) -> Cause {
+    let (queue, Budget { resource, hours, period, .. }) = (queue.name(), budget);
+    let flavor = budget.flavor.as_ref().map(|it| format!(" of flavor {it}")).unwrap_or_default();
+    let message = format!(
+        "Queue {queue} has spent its budget of {hours} hours of {resource}{flavor} for this {period}."
+    );
+    Cause::new("BudgetSpent", message)
+}

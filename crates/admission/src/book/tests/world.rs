@@ -1,0 +1,262 @@
+//! Jobs that follow the protocol as the training engine does, a ledger, and the book between them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use slipway_messages::internal::{Decision, Identity, Report, Verdict};
+use slipway_messages::queues::Waiter;
+use slipway_reconcile::{QueueView, View};
+use slipway_resources::claim::{Claim, Grant, Request, Shape};
+use slipway_resources::kinds::JOB_KINDS;
+use slipway_store::Entry;
+
+use crate::book::{Book, Listing};
+
+pub struct World {
+    pub now: Timestamp,
+    pub book: Book,
+    pub queues: Vec<Arc<QueueView>>,
+    pub jobs: BTreeMap<String, FakeJob>,
+    pub ledger: BTreeMap<(String, u64), Entry>,
+    /// Messages on their way.
+    pub reports: Vec<Report>,
+    pub decisions: Vec<Decision>,
+    version: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FakeJob {
+    pub queue: String,
+    pub pods: Shape,
+    pub node_selector: Vec<(String, String)>,
+    pub claim: Claim,
+    /// Its work, which it resumes from a checkpoint. `None` for a job that never ends.
+    pub seconds: Option<i64>,
+    pub stop_seconds: i64,
+    pub is_suspended: bool,
+    pub created: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub deleted_at: Option<Timestamp>,
+    /// Each grant that it has held, with when its pods were gone.
+    pub spans: Vec<(Grant, Timestamp)>,
+    pub revocations: Vec<String>,
+    version: u64,
+}
+
+/// One pod that requests `each`.
+pub fn pod(each: Value) -> Shape {
+    serde_json::from_value(json!({"worker": {"count": 1, "each": each}})).unwrap()
+}
+
+impl World {
+    /// `specs` holds each queue's spec by its name.
+    pub fn new(specs: Value) -> Self {
+        let mut world = Self {
+            now: "2030-01-01T00:00:00Z".parse().unwrap(),
+            book: Book::default(),
+            queues: Vec::new(),
+            jobs: BTreeMap::new(),
+            ledger: BTreeMap::new(),
+            reports: Vec::new(),
+            decisions: Vec::new(),
+            version: 0,
+        };
+        world.configure(specs);
+        world.audit();
+        world
+    }
+
+    pub fn configure(&mut self, specs: Value) {
+        let queue = |(name, spec): (&String, &Value)| {
+            let wire = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
+            Arc::new(QueueView::read(wire.unwrap()).unwrap().1)
+        };
+        self.queues = specs.as_object().unwrap().iter().map(queue).collect();
+        self.book.configure(self.queues.clone(), HashMap::new());
+    }
+
+    /// A new leader, which has yet to list the jobs.
+    pub fn restart(&mut self) {
+        let held = self.ledger.values().filter(|entry| entry.ended_at.is_none());
+        self.book = Book::new(held.cloned().collect(), &[]);
+        self.book.configure(self.queues.clone(), HashMap::new());
+    }
+
+    pub fn audit(&mut self) {
+        let present = self.jobs.iter().filter(|(_, job)| job.deleted_at.is_none());
+        let jobs = present.map(|(name, job)| job.report(name)).collect();
+        let listing = Listing { kind: &JOB_KINDS[0], version: self.version, jobs };
+        self.book.audit(vec![listing], self.now);
+    }
+
+    pub fn submit(&mut self, name: &str, job: FakeJob) {
+        self.jobs.insert(name.to_owned(), FakeJob { created: self.now, ..job });
+        self.edit(name, |_| ());
+    }
+
+    /// Changes a job, reconciles it, and reports it if its status has changed.
+    pub fn edit(&mut self, name: &str, change: impl FnOnce(&mut FakeJob)) {
+        let job = self.jobs.get_mut(name).unwrap();
+        let (before, was_deleted) = (job.claim.clone(), job.deleted_at.is_some());
+        if !was_deleted {
+            change(job);
+        }
+        job.reconcile(self.now, self.version);
+        if !was_deleted && (job.claim != before || job.deleted_at.is_some()) {
+            self.version += 1;
+            job.version = self.version;
+            self.reports.push(job.report(name));
+        }
+    }
+
+    pub fn tell(&mut self, Decision { object, number, verdict }: Decision) {
+        let now = self.now;
+        self.edit(&object.uid, |job| match verdict {
+            Verdict::Grant { flavor, since } => {
+                let before = job.claim.grant.clone();
+                if job.claim.accept(number, flavor, since) {
+                    job.spans.extend(before.map(|smaller| (smaller, since)));
+                }
+            }
+            Verdict::Revoke(cause)
+                if job.claim.open_grant().is_some_and(|it| it.number == number) =>
+            {
+                job.revocations.push(cause.reason);
+                job.claim.close(now);
+            }
+            Verdict::Revoke(_) => drop(job.claim.request.take_if(|it| it.number == number)),
+            Verdict::Wait(cause) => {
+                let request = job.claim.request.iter_mut().find(|it| it.number == number);
+                request.into_iter().for_each(|request| request.answer = Some(cause.clone()));
+            }
+        });
+    }
+
+    /// One turn of the leader's loop, up to the point where it would publish.
+    pub fn decide(&mut self) {
+        for job in self.book.due_looks(self.now) {
+            let has_pods = self.jobs[&job.uid].claim.grant.is_some();
+            self.book.looked(&job.uid, has_pods, self.now);
+        }
+        for account in self.book.missing_accounts(self.now) {
+            self.save();
+            let ended = self.ledger.values().filter(|entry| entry.ended_at.is_some());
+            let hours = ended.map(|entry| account.hours_of(entry, self.now)).sum();
+            self.book.open_account(account, hours);
+        }
+        self.book.decide(self.now);
+        self.save();
+    }
+
+    fn save(&mut self) {
+        for entry in self.book.take_unsaved() {
+            let row = self.ledger.entry((entry.job.uid.clone(), entry.number));
+            let row = row.or_insert_with(|| entry.clone());
+            if row.ended_at.is_none() {
+                (row.ended_at, row.revocation) = (entry.ended_at, entry.revocation);
+            }
+        }
+    }
+
+    pub fn tick(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+        let holders = self.jobs.iter().filter(|(_, job)| job.claim.grant.is_some());
+        for name in Vec::from_iter(holders.map(|(name, _)| name.clone())) {
+            self.edit(&name, |_| ());
+        }
+        self.book.stir();
+    }
+
+    /// Delivers every message, in order, until none is left.
+    pub fn settle(&mut self) {
+        for _ in 0..50 {
+            for report in std::mem::take(&mut self.reports) {
+                self.book.hear(report, self.now);
+            }
+            self.decide();
+            self.decisions.extend(self.book.answers(self.now));
+            if self.decisions.is_empty() {
+                return;
+            }
+            std::mem::take(&mut self.decisions).into_iter().for_each(|it| self.tell(it));
+        }
+        panic!("the messages never stop");
+    }
+
+    pub fn run(&mut self, seconds: i64) {
+        self.settle();
+        for _ in 0..seconds {
+            self.tick(1);
+            self.settle();
+        }
+    }
+
+    /// The names of the jobs with an open grant.
+    pub fn running(&self) -> String {
+        let running = self.jobs.iter().filter(|(_, job)| job.claim.open_grant().is_some());
+        Vec::from_iter(running.map(|(name, _)| name.as_str())).join(" ")
+    }
+
+    pub fn waiter(&self, name: &str) -> Waiter {
+        let mut waiters = self.book.views(self.now).into_iter().flat_map(|queue| queue.waiters);
+        waiters.find(|waiter| waiter.name == name).expect("the job waits")
+    }
+}
+
+impl FakeJob {
+    fn reconcile(&mut self, now: Timestamp, version: u64) {
+        let after = |time: Timestamp, seconds| time + SignedDuration::from_secs(seconds);
+        if self.is_suspended || self.deleted_at.is_some() {
+            self.claim.close(now);
+        }
+        if let Some(grant) = self.claim.grant.clone() {
+            let done =
+                self.spans.iter().map(|(it, until)| until.duration_since(it.since).as_secs());
+            let left = self.seconds.map(|seconds| seconds - done.sum::<i64>());
+            let is_done = left.is_some_and(|left| after(grant.since, left) <= now);
+            if is_done && grant.closed_at.is_none() {
+                self.finished_at = Some(now);
+            }
+            let has_stopped = grant.closed_at.is_some_and(|at| after(at, self.stop_seconds) <= now);
+            if self.finished_at.is_some() || has_stopped {
+                self.claim.give_back(now);
+                self.spans.push((grant, now));
+            }
+        }
+        let is_idle = self.is_suspended || self.finished_at.or(self.deleted_at).is_some();
+        let held = self.claim.grant.as_ref();
+        if !is_idle && held.is_none_or(|it| it.closed_at.is_none() && it.pods != self.pods) {
+            let (queue, pods) = (self.queue.clone(), self.pods.clone());
+            let node_selector = self.node_selector.clone();
+            self.claim.ask(Request { queue, pods, node_selector, ..Request::default() }, version);
+        }
+    }
+
+    fn report(&self, name: &str) -> Report {
+        let mut claim = self.claim.clone();
+        // No reconciler writes the status of a deleted job.
+        if let Some(deleted_at) = self.deleted_at
+            && let Some((grant, _)) = self.spans.last().filter(|(_, until)| *until >= deleted_at)
+        {
+            (claim.grant, claim.returned) = (Some(grant.clone()), None);
+        }
+        Report {
+            object: Identity {
+                uid: name.to_owned(),
+                name: name.to_owned(),
+                namespace: "team".to_owned(),
+                api_version: JOB_KINDS[0].api_version().to_owned(),
+                kind: JOB_KINDS[0].kind().to_owned(),
+                ..Identity::default()
+            },
+            version: self.version,
+            claim: Some(claim),
+            created_at: self.created,
+            finished_at: self.finished_at,
+            deleted_at: self.deleted_at,
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading jobs and pods from the API server itself, to check the book against.
+
+use kube::api::ListParams;
+use kube::core::ObjectList;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use slipway_messages::internal::{Identity, Report};
+use slipway_reconcile::{ApiError, Key, Wire, unfinished_pods};
+use slipway_resources::kinds::{JOB_KINDS, JobKind};
+
+use super::Service;
+use crate::book::Listing;
+
+const PAGE_SIZE: u32 = 250;
+
+/// Untyped, so that one malformed job cannot fail the list.
+type Listed = Wire<IgnoredAny, Value>;
+
+pub async fn list_jobs(service: &Service) -> Result<Vec<Listing>, ApiError> {
+    futures::future::try_join_all(JOB_KINDS.iter().map(|kind| list(service, kind))).await
+}
+
+/// Where namespaces are listed one by one, the oldest of their versions holds for them all.
+async fn list(service: &Service, kind: &'static JobKind) -> Result<Listing, ApiError> {
+    let (resource, mut listing) =
+        (kind.api_resource(), Listing { kind, version: u64::MAX, jobs: Vec::new() });
+    for scope in service.kube.scopes() {
+        let objects = service.kube.objects(&resource, scope);
+        let mut query = ListParams::default().limit(PAGE_SIZE);
+        loop {
+            let page: ObjectList<Listed> = match objects.list(&query).await {
+                // Its CRD is not installed.
+                Err(error) if error.is_not_found() => return Ok(Listing { version: 0, ..listing }),
+                page => page?,
+            };
+            listing.jobs.extend(page.items.into_iter().map(|job| report(service, kind, job)));
+            let version = page.metadata.resource_version.and_then(|it| it.parse().ok());
+            listing.version = listing.version.min(version.unwrap_or(0));
+            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if query.continue_token.is_none() {
+                break;
+            }
+        }
+    }
+    Ok(listing)
+}
+
+/// As much of the job's report as admission reads.
+fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
+    let (meta, Wire { metadata, status, .. }) = (job.meta(), job);
+    let namespace = metadata.namespace.unwrap_or_default();
+    Report {
+        object: Identity {
+            cluster: service.context.cluster_name().to_owned(),
+            namespace_uid: service.namespaces.cached_uid(&namespace),
+            namespace,
+            name: meta.name,
+            uid: meta.uid,
+            api_version: kind.api_version().to_owned(),
+            kind: kind.kind().to_owned(),
+        },
+        version: meta.version,
+        deleting: meta.deleting,
+        labels: metadata.labels.unwrap_or_default(),
+        claim: Deserialize::deserialize(&status["slipway"]["claim"]).ok(),
+        created_at: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+        finished_at: Deserialize::deserialize(&status["completionTime"]).ok(),
+        ..Report::default()
+    }
+}
+
+/// Pods that its deletion orphaned count too.
+pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
+    let Some(kind) = JobKind::find(&job.api_version, &job.kind) else { return Ok(false) };
+    let pods = unfinished_pods(&service.kube, kind, &Key::new(&job.namespace, &job.name)).await?;
+    Ok(pods.iter().any(|pod| pod.owner.is_none() || pod.is_owned_by(&job.uid)))
+}

@@ -1,0 +1,148 @@
+//! Telling the world: views in Postgres, the Queues' status, and budget and usage events. None of
+//! it holds up a decision, and what fails is tried again.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use slipway_messages::queues::{BudgetAlert, Queue};
+use slipway_reconcile::{Key, Notice, QueueView};
+use slipway_resources::queue::{BudgetStatus, Period, QueueStatus};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::session::Input;
+use super::{Service, now};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// With many waiting jobs, showing them takes at most about one part in this many of the time.
+const PAUSE_FACTOR: u32 = 10;
+/// How often a Queue's status is written when only its spending has moved.
+const SPENDING_PAUSE: Duration = Duration::from_secs(30);
+const BILLING_PAUSE: Duration = Duration::from_secs(2);
+const ALERT_PERCENTS: [u32; 2] = [80, 100];
+
+#[derive(Default)]
+struct Shown {
+    views: Option<HashMap<String, Queue>>,
+    stored_at: Option<Instant>,
+    alerts: HashSet<String>,
+    spending_at: Option<Instant>,
+}
+
+pub async fn show(service: &Service, inbox: &mpsc::Sender<Input>) {
+    let mut shown = Shown::default();
+    loop {
+        let (started, (sender, views)) = (Instant::now(), oneshot::channel());
+        let _ = inbox.send(Input::Show(sender)).await;
+        if let Ok(views) = views.await {
+            service.metrics.follow(&views);
+            shown.write_statuses(service, &views).await;
+            if let Err(error) = shown.store(service, views).await {
+                tracing::warn!(%error, "cannot store how the queues stand");
+                shown.views = None;
+            }
+        }
+        sleep((started.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+    }
+}
+
+pub async fn bill(service: &Service) {
+    loop {
+        let more = service.store.bill(Period::Day.around(now()).0).await;
+        if !more
+            .inspect_err(|error| tracing::warn!(%error, "cannot record usage events"))
+            .unwrap_or(false)
+        {
+            sleep(BILLING_PAUSE).await;
+        }
+    }
+}
+
+impl Shown {
+    async fn store(&mut self, service: &Service, views: Vec<Queue>) -> slipway_store::Result<()> {
+        let old = self.views.as_ref();
+        let is_new = |view: &&Queue| old.is_none_or(|old| old.get(&view.name) != Some(view));
+        let changed = Vec::from_iter(views.iter().filter(is_new));
+        let is_due = self.stored_at.is_none_or(|at| at.elapsed() >= LONGEST_PAUSE);
+        if is_due || !changed.is_empty() || old.is_none_or(|old| old.len() != views.len()) {
+            self.stored_at = Some(Instant::now());
+            let names = Vec::from_iter(views.iter().map(|view| view.name.as_str()));
+            service.store.show_queues(&changed, &names).await?;
+        }
+        for view in changed {
+            for budget in &view.status.budgets {
+                self.alert(service, &view.name, budget).await?;
+            }
+        }
+        self.views = Some(views.into_iter().map(|view| (view.name.clone(), view)).collect());
+        Ok(())
+    }
+
+    async fn alert(
+        &mut self,
+        service: &Service,
+        queue: &str,
+        budget: &BudgetStatus,
+    ) -> slipway_store::Result<()> {
+        let BudgetStatus { resource, hours, spent_hours, period, .. } = budget;
+        for percent in
+            ALERT_PERCENTS.into_iter().filter(|it| *spent_hours >= hours * (f64::from(*it) / 100.0))
+        {
+            let alert = BudgetAlert { queue: queue.to_owned(), percent, budget: budget.clone() };
+            let event = alert.event(service.context.cluster_name(), now());
+            if self.alerts.contains(&event.id) {
+                continue;
+            }
+            let is_new = service.store.announce(&event).await?;
+            self.alerts.insert(event.id);
+            let queues = service.queues.get(&Key::default());
+            if let Some(about) = queues.iter().find(|it| is_new && it.meta.name == queue) {
+                let reason = if percent < 100 { "BudgetWarning" } else { "BudgetSpent" };
+                let message =
+                    format!("{percent}% of this {period}'s {hours} hours of {resource} are spent.");
+                let (key, notice) = (Key::new("", queue), Notice::warning(reason, message));
+                service.recorder.record(service.queues.resource(), &key, &about.meta, notice);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_statuses(&mut self, service: &Service, views: &[Queue]) {
+        let with_spending = self.spending_at.is_none_or(|at| at.elapsed() >= SPENDING_PAUSE);
+        if with_spending {
+            self.spending_at = Some(Instant::now());
+        }
+        let objects = &service.kube.objects(service.queues.resource(), "");
+        let write = async |queue: &QueueView| {
+            let Ok(at) = views.binary_search_by(|view| view.name.cmp(&queue.meta.name)) else {
+                return;
+            };
+            let new = &views[at].status;
+            let is_same =
+                |old| if with_spending { old == new } else { outline(old) == outline(new) };
+            if queue.status.as_ref().is_some_and(is_same) {
+                return;
+            }
+            match objects.write_status::<IgnoredAny>(&queue.meta, json!(new)).await {
+                Err(error) if !error.is_conflict() && !error.is_not_found() => {
+                    tracing::warn!(queue = queue.meta.name, %error, "cannot write a Queue's status");
+                }
+                _ => {}
+            }
+        };
+        let queues = service.queues.get(&Key::default());
+        futures::future::join_all(queues.iter().map(|queue| write(queue))).await;
+    }
+}
+
+/// The status, with each budget only as spent or not.
+fn outline(status: &QueueStatus) -> QueueStatus {
+    let mut status = status.clone();
+    for budget in &mut status.budgets {
+        budget.spent_hours = if budget.spent_hours < budget.hours { 0.0 } else { budget.hours };
+    }
+    status
+}

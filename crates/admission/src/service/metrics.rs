@@ -1,0 +1,51 @@
+//! The admission service's metrics.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use slipway_messages::internal::Verdict;
+use slipway_messages::queues::Queue;
+use slipway_runtime::Context;
+
+#[derive(Clone)]
+pub struct Metrics {
+    pub decision_seconds: Histogram,
+    decisions: Family<[(&'static str, &'static str); 1], Counter>,
+    jobs: Family<[(&'static str, String); 2], Gauge>,
+}
+
+impl Metrics {
+    pub fn register(context: &Context) -> Self {
+        let metrics = Self {
+            decision_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
+            decisions: Family::default(),
+            jobs: Family::default(),
+        };
+        let Self { decision_seconds, decisions, jobs } = metrics.clone();
+        context.register_metric("admission_decision_seconds", "Time to decide", decision_seconds);
+        context.register_metric("admission_decisions", "Decisions sent, with repeats", decisions);
+        context.register_metric("admission_jobs", "Jobs that wait for quota or hold it", jobs);
+        metrics
+    }
+
+    pub fn count(&self, verdict: &Verdict) {
+        let verdict = match verdict {
+            Verdict::Grant { .. } => "grant",
+            Verdict::Revoke(_) => "revoke",
+            Verdict::Wait(_) => "wait",
+        };
+        self.decisions.get_or_create(&[("verdict", verdict)]).inc();
+    }
+
+    pub fn follow(&self, queues: &[Queue]) {
+        self.jobs.clear();
+        for Queue { name, status, .. } in queues {
+            for (state, count) in [("waiting", status.waiting), ("admitted", status.admitted)] {
+                self.jobs
+                    .get_or_create(&[("queue", name.clone()), ("state", state.into())])
+                    .set(count);
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! What the world is told of queues: budget and usage events, and the bodies of their routes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_resources::queue::{BudgetStatus, Period, QueueStatus};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::internal::Identity;
+use crate::token;
+
+pub const BUDGET_SUBJECTS: &str = "slipway.queues.v1.>";
+pub const USAGE_SUBJECTS: &str = "slipway.usage.v1.>";
+
+/// A CloudEvent that is no step in a job's life.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bulletin<T> {
+    pub specversion: String,
+    pub id: String,
+    pub source: String,
+    #[serde(rename = "type")]
+    pub type_: String,
+    pub subject: String,
+    pub time: Timestamp,
+    pub datacontenttype: String,
+    pub data: T,
+    /// Where it is published.
+    #[serde(skip)]
+    pub nats_subject: String,
+}
+
+impl<T> Bulletin<T> {
+    fn new(cluster: &str, type_: &str, time: Timestamp, data: T) -> Self {
+        Self {
+            specversion: "1.0".to_owned(),
+            id: String::new(),
+            source: format!("/slipway/{}", token(cluster)),
+            type_: format!("dev.slipway.{type_}"),
+            subject: String::new(),
+            time,
+            datacontenttype: "application/json".to_owned(),
+            data,
+            nats_subject: String::new(),
+        }
+    }
+}
+
+/// Resources that a job held over a span of time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Held {
+    #[serde(flatten)]
+    pub job: Identity,
+    /// The number of the job's grant.
+    pub grant: u64,
+    pub queue: Option<String>,
+    pub flavor: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub resources: BTreeMap<String, String>,
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl Held {
+    /// One event for each day, in UTC, that the span touches.
+    pub fn events(&self) -> Vec<Bulletin<Self>> {
+        let (mut events, mut start, job) = (Vec::new(), self.start, &self.job);
+        while start < self.end {
+            let end = Period::Day.around(start).1.min(self.end);
+            events.push(Bulletin {
+                id: format!("{}-{}-usage-{}", job.uid, self.grant, start.as_millisecond()),
+                subject: format!("{}/{}/{}", job.namespace, job.kind, job.name),
+                nats_subject: format!("slipway.usage.v1.{}", token(&job.namespace)),
+                ..Bulletin::new(&job.cluster, "usage", end, Self { start, end, ..self.clone() })
+            });
+            start = end;
+        }
+        events
+    }
+}
+
+/// A budget has reached 80 or 100 percent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetAlert {
+    pub queue: String,
+    pub percent: u32,
+    #[serde(flatten)]
+    pub budget: BudgetStatus,
+}
+
+impl BudgetAlert {
+    /// Its id is the same throughout a period, until the budget's size changes.
+    pub fn event(self, cluster: &str, time: Timestamp) -> Bulletin<Self> {
+        let name = if self.percent < 100 { "budget-warning" } else { "budget-spent" };
+        let BudgetStatus { resource, flavor, period, hours, renews_at, .. } = &self.budget;
+        let flavor = flavor.as_deref().unwrap_or_default();
+        let budget = token(&format!("{resource}-{flavor}-{period}-{hours}"));
+        Bulletin {
+            id: format!("{}-{name}-{budget}-{}", self.queue, renews_at.as_second()),
+            subject: self.queue.clone(),
+            nats_subject: format!("slipway.queues.v1.{}.{name}", token(&self.queue)),
+            ..Bulletin::new(cluster, &format!("queue.{name}"), time, self)
+        }
+    }
+}
+
+/// A queue, with those of its waiting jobs that the caller may list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Queue {
+    pub name: String,
+    pub pool: Option<String>,
+    #[serde(flatten)]
+    pub status: QueueStatus,
+    /// In order.
+    pub waiters: Vec<Waiter>,
+    /// When admission last confirmed all this. It does so at least twice a minute while it runs.
+    pub observed_at: Timestamp,
+}
+
+/// A job that waits for quota.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiter {
+    /// Counts from 1.
+    pub position: u32,
+    pub uid: String,
+    pub namespace: String,
+    pub namespace_uid: String,
+    pub name: String,
+    pub api_version: String,
+    pub kind: String,
+    pub priority: i32,
+    pub reason: String,
+    /// What it lacks.
+    pub message: String,
+    /// Null if there is no basis for one.
+    pub estimated_start: Option<Timestamp>,
+}
+
+/// Which usage to report, and how to divide it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct UsageQuery {
+    /// Needed unless you may list jobs in all namespaces.
+    pub namespace: Option<String>,
+    pub queue: Option<String>,
+    /// As kubectl's `-l` takes it.
+    pub label_selector: Option<String>,
+    /// Any of `queue`, `namespace`, `flavor` and `label:KEY`, with commas. The first three by default.
+    pub group_by: Option<String>,
+    /// Gives each day, week or month its own rows.
+    #[param(inline)]
+    pub period: Option<Period>,
+    /// The start of this month, in UTC, by default.
+    pub from: Option<Timestamp>,
+    /// Now by default.
+    pub to: Option<Timestamp>,
+}
+
+/// The resource-hours of one group of jobs in one span of time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// The value of each term of `groupBy`; empty for jobs that have none.
+    pub group: BTreeMap<String, String>,
+    pub resource: String,
+    /// Cores, bytes or devices, times hours.
+    pub hours: f64,
+}
+
+/// The rows as CSV, with a header.
+pub fn csv(rows: &[Usage]) -> String {
+    let terms = rows.first().into_iter().flat_map(|row| row.group.keys().map(|key| field(key)));
+    let mut lines = vec![format!("from,to,{}resource,hours", terms.collect::<String>())];
+    for Usage { from, to, group, resource, hours } in rows {
+        let texts: String = group.values().chain([resource]).map(|text| field(text)).collect();
+        lines.push(format!("{from:.0},{to:.0},{texts}{hours}"));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// A field and its comma, in a form that no spreadsheet takes for a formula.
+fn field(text: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+    match text.contains([',', '"', '\n', '\r']) {
+        true => format!("\"{guard}{}\",", text.replace('"', "\"\"")),
+        false => format!("{guard}{text},"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usage_is_cut_at_each_midnight() {
+        let time = |text: &str| format!("2026-01-{text}:00:00Z").parse::<Timestamp>().unwrap();
+        let held = Held {
+            job: Identity::default(),
+            grant: 1,
+            queue: None,
+            flavor: None,
+            labels: BTreeMap::new(),
+            resources: BTreeMap::new(),
+            start: time("01T22"),
+            end: time("03T01"),
+        };
+        let spans = Vec::from_iter(held.events().iter().map(|it| (it.data.start, it.data.end)));
+        let cuts = ["01T22", "02T00", "03T00", "03T01"].map(time);
+        assert_eq!(spans, [(cuts[0], cuts[1]), (cuts[1], cuts[2]), (cuts[2], cuts[3])]);
+    }
+
+    #[test]
+    fn text_stays_text_in_csv() {
+        assert_eq!(["a", "=1+1", "a,\"b\""].map(field), ["a,", "'=1+1,", "\"a,\"\"b\"\"\","]);
+    }
+}

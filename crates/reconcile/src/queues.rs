@@ -1,0 +1,175 @@
+//! What reconcilers and admission both read to share quota: Queues, and pods that still take room.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use slipway_resources::claim::Cause;
+use slipway_resources::kinds::JobKind;
+use slipway_resources::problem::suggestion;
+use slipway_resources::queue::{self, QueueSpec, QueueStatus};
+
+use crate::{ApiError, Cache, Key, Kube, Meta, View, Wire};
+
+type Labels = BTreeMap<String, String>;
+
+/// Every Queue is filed under the default key.
+#[derive(Clone, Debug, Default)]
+pub struct QueueView {
+    pub meta: Meta,
+    pub spec: Arc<QueueSpec>,
+    /// Why the Queue is invalid.
+    pub refusal: Option<String>,
+    pub status: Option<QueueStatus>,
+}
+
+impl QueueView {
+    pub fn cache() -> Cache<Self> {
+        Cache::new(queue::api_resource())
+    }
+
+    /// Whether two listings differ in nothing but status.
+    pub fn are_alike(these: &[Arc<Self>], those: &[Arc<Self>]) -> bool {
+        let is_alike = |(a, b): (&Arc<Self>, &Arc<Self>)| {
+            (&a.meta.name, &a.spec, &a.refusal) == (&b.meta.name, &b.spec, &b.refusal)
+        };
+        these.len() == those.len() && these.iter().zip(those).all(is_alike)
+    }
+}
+
+impl View for QueueView {
+    type Spec = Value;
+    type Status = Value;
+    const CLUSTER_WIDE: bool = true;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let meta = wire.meta();
+        let (spec, problems) =
+            queue::read(&json!({"metadata": {"name": meta.name}, "spec": wire.spec}));
+        let refusal = problems.has_errors().then(|| problems.refusal());
+        let status = serde_json::from_value(wire.status).ok();
+        Some((Key::default(), Self { meta, spec: spec.into(), refusal, status }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}
+
+/// The queues, as one namespace sees them.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// Its default queue comes first.
+    pub covering: Vec<Arc<QueueView>>,
+    others: Vec<Arc<QueueView>>,
+}
+
+impl Coverage {
+    /// `queues` come in the order of their names, which settles ties.
+    pub fn new(queues: &[Arc<QueueView>], namespace: &str, labels: &Labels) -> Self {
+        let (mut covering, others): (Vec<_>, _) =
+            queues.iter().cloned().partition(|queue| queue.spec.covers(namespace, labels));
+        covering.sort_by_key(|queue| (!queue.spec.default, !queue.spec.lists(namespace)));
+        Self { covering, others }
+    }
+
+    /// The queue of that name, if it covers the namespace.
+    pub fn get(&self, name: &str) -> Option<&QueueView> {
+        self.covering.iter().find(|queue| queue.meta.name == name).map(|queue| &**queue)
+    }
+
+    pub fn default_queue(&self) -> Option<&QueueView> {
+        self.covering.first().map(|queue| &**queue)
+    }
+
+    /// The queue of a job with these labels and this `schedulingPolicy.queue`.
+    pub fn choose(
+        &self,
+        labels: &Labels,
+        policy: Option<&str>,
+    ) -> Result<Option<&QueueView>, Cause> {
+        let exists = |name: &&str| {
+            self.covering.iter().chain(&self.others).any(|queue| queue.meta.name == *name)
+        };
+        let label = |key| labels.get(key).map(String::as_str).filter(|name| !name.is_empty());
+        let foreign = || [label(queue::KUEUE_LABEL), policy].into_iter().flatten().find(exists);
+        let Some(name) = label(queue::LABEL).or_else(foreign) else {
+            return Ok(self.default_queue());
+        };
+        self.get(name).map(Some).ok_or_else(|| {
+            let hint = suggestion(name, self.covering.iter().map(|queue| &*queue.meta.name));
+            let (reason, fault) = match exists(&name) {
+                true => ("QueueNotAllowed", "does not cover this namespace"),
+                false => ("NoSuchQueue", "does not exist"),
+            };
+            let end = if hint.is_empty() { "." } else { &hint };
+            Cause::new(reason, format!("The job names the queue {name:?}, which {fault}{end}"))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+}
+
+/// The replicas' pods that bear a job's name and have not finished, read past every cache.
+pub async fn unfinished_pods(
+    kube: &Kube,
+    kind: &JobKind,
+    job: &Key,
+) -> Result<Vec<Meta>, ApiError> {
+    let (keys, name) = (kind.labels(), &job.name);
+    let labels =
+        format!("{},{}={name},{}!=tensorboard", keys.operator, keys.job_name, keys.replica_type);
+    let (resource, query) = (ApiResource::erase::<Pod>(&()), ListParams::default().labels(&labels));
+    let pods: ObjectList<Wire<IgnoredAny, PodStatus>> =
+        kube.objects(&resource, &job.namespace).list(&query).await?;
+    let unfinished =
+        pods.iter().filter(|pod| !["Succeeded", "Failed"].contains(&&*pod.status.phase));
+    Ok(unfinished.map(Wire::meta).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_gets_the_queue_that_it_names_or_else_the_default() {
+        let queues = [
+            ("everyone", json!({"namespaceSelector": {}})),
+            ("listed", json!({"namespaces": ["a"]})),
+            ("other", json!({"namespaces": ["b"]})),
+        ];
+        let queues = queues.map(|(name, spec)| {
+            let wire = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
+            Arc::new(QueueView::read(wire.unwrap()).unwrap().1)
+        });
+        let coverage = Coverage::new(&queues, "a", &Labels::new());
+        let (ours, kueue) = (queue::LABEL, queue::KUEUE_LABEL);
+        for (labels, policy, expected) in [
+            (json!({}), None, "listed"),
+            (json!({ours: "everyone", kueue: "listed"}), Some("listed"), "everyone"),
+            (json!({kueue: "everyone"}), Some("listed"), "everyone"),
+            (json!({kueue: "theirs"}), Some("everyone"), "everyone"),
+            (json!({kueue: "theirs"}), Some("volcano"), "listed"),
+            (json!({ours: "theirs"}), None, "NoSuchQueue"),
+            (json!({ours: "other"}), None, "QueueNotAllowed"),
+            (json!({kueue: "other"}), None, "QueueNotAllowed"),
+        ] {
+            let chosen = coverage.choose(&serde_json::from_value(labels).unwrap(), policy);
+            let chosen = chosen.map_or_else(|it| it.reason, |it| it.unwrap().meta.name.clone());
+            assert_eq!(chosen, expected);
+        }
+    }
+}

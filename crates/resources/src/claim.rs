@@ -1,0 +1,291 @@
+//! `status.slipway.claim`: what a job has asked its queue for, and what it holds.
+//!
+//! Requests and grants share one series of numbers, and a grant has the number of the request that
+//! it answers. The quota of a number is free once the claim no longer names it, so a grant stays
+//! here until its pods are gone or finished.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::demand::Resources;
+use crate::quantity::Quantity;
+use crate::queue::Placement;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Claim {
+    /// The first number given. It orders jobs that were made in the same second.
+    pub first: u64,
+    /// The last number given.
+    pub last: u64,
+    /// The open request. Beside a grant, it asks for a larger one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// The grant before, which says for how long it was held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returned: Option<Returned>,
+    pub terms: Terms,
+    /// Grants in a row that were given back because the pods were not scheduled.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub false_starts: u32,
+    /// The end of the pause after the last of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+}
+
+/// What bears on a job's turn, and may change without a new request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terms {
+    pub priority: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_seconds: Option<i64>,
+    /// The longest grace period of its pods.
+    pub grace_seconds: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    pub number: u64,
+    pub queue: String,
+    /// The whole job, including what it already holds.
+    pub pods: Shape,
+    /// The node selectors of all roles, which rule flavors out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_selector: Vec<(String, String)>,
+    pub since: Timestamp,
+    /// Why admission has not granted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Cause>,
+}
+
+/// A reason in one word, and in plain words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Grant {
+    pub number: u64,
+    /// `None` for a job under no queue, which is only metered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flavor: Option<Placement>,
+    pub pods: Shape,
+    pub since: Timestamp,
+    /// Set until every pod has been scheduled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_by: Option<Timestamp>,
+    /// From then on it allows no new pod, and waits for the old ones to stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Returned {
+    #[serde(flatten)]
+    pub grant: Grant,
+    pub until: Timestamp,
+}
+
+/// A job's pods, by role in lower case.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape(pub BTreeMap<String, Pods>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pods {
+    pub count: u32,
+    /// What one of them requests.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub each: Resources,
+}
+
+impl Cause {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_owned(), message: message.into() }
+    }
+}
+
+impl Claim {
+    /// A number that the job has never used. Given its `resourceVersion`, that holds even if the
+    /// claim was erased.
+    fn next_number(&mut self, version: u64) -> u64 {
+        self.last = self.last.saturating_add(1).max(version);
+        if self.first == 0 {
+            self.first = self.last;
+        }
+        self.last
+    }
+
+    /// Opens a request, unless the open one asks for the same.
+    pub fn ask(&mut self, wanted: Request, version: u64) {
+        let is_same = |open: &Request| {
+            (&open.queue, &open.pods, &open.node_selector)
+                == (&wanted.queue, &wanted.pods, &wanted.node_selector)
+        };
+        if !self.request.as_ref().is_some_and(is_same) {
+            self.request = Some(Request { number: self.next_number(version), ..wanted });
+        }
+    }
+
+    /// Takes admission's grant, if it answers the open request. What adds to a grant is merged
+    /// with it under a new number.
+    pub fn accept(&mut self, number: u64, flavor: Option<Placement>, since: Timestamp) -> bool {
+        let Some(request) = self.request.take_if(|open| open.number == number) else {
+            return false;
+        };
+        let (queue, pods) = (Some(request.queue), request.pods);
+        match self.grant.clone() {
+            Some(held) => {
+                self.replace(Grant { pods, flavor: held.flavor.or(flavor), ..held }, since, 0)
+            }
+            None => {
+                self.grant = Some(Grant { number, queue, flavor, pods, since, ..Grant::default() })
+            }
+        }
+        true
+    }
+
+    /// Holds `grant` from `now`, without asking. Admission charges it when it hears of it.
+    pub fn replace(&mut self, grant: Grant, now: Timestamp, version: u64) {
+        self.give_back(now);
+        self.grant = Some(Grant { number: self.next_number(version), since: now, ..grant });
+    }
+
+    /// Withdraws the request and closes the grant, both for good.
+    pub fn close(&mut self, now: Timestamp) {
+        self.request = None;
+        if let Some(grant) = &mut self.grant {
+            grant.closed_at.get_or_insert(now);
+        }
+    }
+
+    /// Frees the grant's quota, so its pods must be gone or finished.
+    pub fn give_back(&mut self, until: Timestamp) {
+        self.request = None;
+        if let Some(grant) = self.grant.take() {
+            let flavor = grant.flavor.map(|it| Placement { name: it.name, ..Placement::default() });
+            let grant = Grant { flavor, schedule_by: None, closed_at: None, ..grant };
+            self.returned = Some(Returned { grant, until });
+        }
+    }
+
+    pub fn open_grant(&self) -> Option<&Grant> {
+        self.grant.as_ref().filter(|grant| grant.closed_at.is_none())
+    }
+
+    /// Whether pods may exist, or come to, under this number.
+    pub fn names(&self, number: u64) -> bool {
+        self.request.as_ref().is_some_and(|request| request.number == number)
+            || self.grant.as_ref().is_some_and(|grant| grant.number == number)
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        let grants = self.grant.iter().chain(self.returned.iter().map(|returned| &returned.grant));
+        grants.map(|grant| grant.number).chain(self.request.iter().map(|request| request.number))
+    }
+
+    /// The queue that the job is in, or last was.
+    pub fn queue(&self) -> Option<&str> {
+        let held = self.grant.as_ref().or(self.returned.as_ref().map(|returned| &returned.grant));
+        self.request.as_ref().map(|request| &*request.queue).or_else(|| held?.queue.as_deref())
+    }
+}
+
+impl Shape {
+    /// What all the pods request, with their number as the resource `pods`.
+    pub fn total(&self) -> Resources {
+        let mut total = Resources::new();
+        for Pods { count, each } in self.0.values().filter(|pods| pods.count > 0) {
+            *total.entry("pods".to_owned()).or_default() += Quantity::from_units((*count).into());
+            for (resource, amount) in each.iter().filter(|(_, it)| **it > Quantity::ZERO) {
+                let all = amount.checked_mul(*count).unwrap_or(*amount);
+                *total.entry(resource.clone()).or_default() += all;
+            }
+        }
+        total
+    }
+
+    /// What this takes beyond `held`.
+    pub fn beyond(&self, held: &Self) -> Resources {
+        let (mut total, held) = (self.total(), held.total());
+        total.retain(|resource, amount| {
+            let less = held.get(resource).map_or(0, |held| held.nanos());
+            *amount = amount.with_nanos(amount.nanos() - less);
+            *amount > Quantity::ZERO
+        });
+        total
+    }
+
+    /// Whether there is room for a pod of the role that requests `each`.
+    pub fn suits(&self, role: &str, each: &Resources) -> bool {
+        self.0.get(role).is_some_and(|pods| {
+            let granted = |resource| pods.each.get(resource).copied().unwrap_or_default();
+            each.iter().all(|(resource, amount)| *amount <= granted(resource))
+        })
+    }
+
+    /// The smallest shape that has room for both.
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        for (role, Pods { count, each }) in &other.0 {
+            let pods = both.0.entry(role.clone()).or_default();
+            pods.count = pods.count.max(*count);
+            crate::demand::raise(&mut pods.each, each);
+        }
+        both
+    }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn request(count: u32) -> Request {
+        let pods = json!({"worker": {"count": count, "each": {"cpu": "1500m"}}});
+        Request { pods: serde_json::from_value(pods).unwrap(), ..Request::default() }
+    }
+
+    #[test]
+    fn only_the_open_request_can_be_granted() {
+        let (mut claim, now) = (Claim::default(), Timestamp::UNIX_EPOCH);
+        claim.ask(request(1), 7);
+        claim.ask(request(1), 8);
+        assert!(claim.names(7));
+        claim.ask(request(2), 9);
+        assert!(!claim.accept(7, None, now) && claim.accept(9, None, now));
+        assert!(!claim.accept(9, None, now));
+    }
+
+    #[test]
+    fn growth_asks_for_the_difference_and_ends_in_one_grant() {
+        let (mut claim, now) = (Claim::default(), Timestamp::UNIX_EPOCH);
+        claim.ask(request(1), 1);
+        claim.accept(1, None, now);
+        claim.ask(request(3), 2);
+        assert_eq!(
+            json!(request(3).pods.beyond(&request(1).pods)),
+            json!({"cpu": "3", "pods": "2"})
+        );
+        claim.accept(2, None, now);
+        assert!(!claim.names(1) && !claim.names(2));
+        assert_eq!(claim.grant.unwrap().pods, request(3).pods);
+    }
+}

@@ -1,0 +1,229 @@
+//! The Queue resource, and which queue a job belongs to.
+
+mod check;
+mod status;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp, ToSpan};
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{ApiResource, GroupVersionKind, Selector, SelectorExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub(crate) use self::check::crd;
+pub use self::check::{check, read};
+pub use self::status::{BudgetStatus, QueueState, QueueStatus, ResourceStatus};
+use crate::demand::Resources;
+use crate::quantity::Quantity;
+
+pub const API_VERSION: &str = "slipway.dev/v1alpha1";
+pub const KIND: &str = "Queue";
+/// The label by which a job picks its queue.
+pub const LABEL: &str = "slipway.dev/queue";
+pub const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
+pub fn api_resource() -> ApiResource {
+    let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", KIND);
+    ApiResource::from_gvk_with_plural(&kind, "queues")
+}
+
+/// Whose jobs wait here, and how much they may use at once.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueSpec {
+    /// The namespaces that the queue covers. Their jobs start only with a grant.
+    pub namespaces: Vec<String>,
+    /// Covers these namespaces too. An empty selector matches all.
+    pub namespace_selector: Option<LabelSelector>,
+    /// Where several queues cover a namespace, this one takes the jobs that name none.
+    pub default: bool,
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// Kinds of node, each with its own quota, in order of preference.
+    pub flavors: Vec<Flavor>,
+    /// Queues that name the same pool lend each other idle quota.
+    pub pool: Option<String>,
+    /// The queue's share of what the pool lends, against the others' weights. 1 by default.
+    pub weight: Option<i32>,
+    /// Higher priorities count as this one.
+    pub max_priority: Option<i32>,
+    /// Which running jobs a waiting one may stop.
+    pub preemption: Preemption,
+    /// Caps on resource-hours.
+    pub budgets: Vec<Budget>,
+    /// Admits nothing. Running jobs go on.
+    pub paused: bool,
+    /// How long an admitted job's pods have to be scheduled before it queues again. 600 by default.
+    pub start_timeout_seconds: Option<i32>,
+    /// How long others may pass a job that does not fit before quota is kept for it. 300 by default.
+    pub reserve_after_seconds: Option<i32>,
+    /// The UIDs of jobs that start without a grant, as while admission is down. They are charged,
+    /// and never preempted.
+    pub bypass: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Limits {
+    /// What jobs may request in all, such as cpu, nvidia.com/gpu or pods. Others are not limited.
+    pub quota: Resources,
+    /// The most that may be borrowed from the pool. No limit for a resource that is not listed.
+    pub borrowing_limit: Resources,
+    /// The most that is lent to the pool. All idle quota for a resource that is not listed.
+    pub lending_limit: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct Flavor {
+    #[serde(flatten)]
+    pub placement: Placement,
+    #[serde(flatten)]
+    pub limits: Limits,
+}
+
+/// What a flavor adds to pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    /// Queues in a pool lend each other the flavors that have the same name.
+    pub name: String,
+    /// Added to each pod's node selector.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_labels: BTreeMap<String, String>,
+    /// Added to each pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Preemption {
+    /// Jobs of lower priority in this queue.
+    pub within_queue: bool,
+    /// Jobs of other queues that have borrowed this queue's quota. True by default.
+    pub reclaim: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    /// Such as nvidia.com/gpu.
+    pub resource: String,
+    /// Counts only this flavor.
+    pub flavor: Option<String>,
+    /// Resource-hours in each period.
+    pub hours: f64,
+    pub period: Period,
+    /// Once it is spent, running jobs go back to the queue too.
+    #[serde(default)]
+    pub suspend_running: bool,
+}
+
+/// A period of the calendar, in UTC. A week starts on Monday.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+}
+
+impl Budget {
+    /// How much of what a job holds counts towards it.
+    pub fn share_of(&self, resources: &Resources, flavor: Option<&str>) -> Option<Quantity> {
+        let is_counted = self.flavor.as_deref().is_none_or(|own| Some(own) == flavor);
+        resources.get(&self.resource).copied().filter(|_| is_counted)
+    }
+}
+
+impl Period {
+    /// When the period that holds `time` starts, and when the next one does.
+    pub fn around(self, time: Timestamp) -> (Timestamp, Timestamp) {
+        let utc = jiff::tz::Offset::UTC;
+        let day = utc.to_datetime(time).date();
+        let (first, length) = match self {
+            Self::Day => (day, 1.day()),
+            Self::Week => {
+                (day.saturating_sub(day.weekday().to_monday_zero_offset().days()), 1.week())
+            }
+            Self::Month => (day.first_of_month(), 1.month()),
+        };
+        let midnight = |day: jiff::civil::Date| utc.to_timestamp(day.into()).unwrap_or(time);
+        (midnight(first), midnight(first.saturating_add(length)))
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+        })
+    }
+}
+
+impl QueueSpec {
+    pub fn covers(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        let selects = |selector: &LabelSelector| {
+            Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
+        };
+        self.lists(namespace) || self.namespace_selector.as_ref().is_some_and(selects)
+    }
+
+    pub fn lists(&self, namespace: &str) -> bool {
+        self.namespaces.iter().any(|listed| listed == namespace)
+    }
+
+    pub fn start_timeout(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.start_timeout_seconds.unwrap_or(600).into())
+    }
+
+    pub fn reserve_after(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.reserve_after_seconds.unwrap_or(300).into())
+    }
+
+    /// Whether the resource's quota is split by flavor.
+    pub fn is_flavored(&self, resource: &str) -> bool {
+        self.flavors.iter().any(|flavor| flavor.limits.quota.contains_key(resource))
+    }
+
+    /// The flavors that a job could get, best first: those that its node selectors allow, or just
+    /// `None` if it needs nothing that is split by flavor.
+    pub fn flavors_for(
+        &self,
+        demand: &Resources,
+        node_selector: &[(String, String)],
+    ) -> Vec<Option<&Placement>> {
+        if !demand.keys().any(|resource| self.is_flavored(resource)) {
+            return vec![None];
+        }
+        let allowed = |flavor: &&Placement| {
+            let labels = &flavor.node_labels;
+            node_selector.iter().all(|(key, value)| labels.get(key).is_none_or(|own| own == value))
+        };
+        self.flavors.iter().map(|flavor| &flavor.placement).filter(allowed).map(Some).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_follow_the_calendar() {
+        let leap_thursday = "2024-02-29T23:59:59Z".parse().unwrap();
+        for (period, from, to) in [
+            (Period::Day, "02-29", "03-01"),
+            (Period::Week, "02-26", "03-04"),
+            (Period::Month, "02-01", "03-01"),
+        ] {
+            let midnight = |day| format!("2024-{day}T00:00:00Z").parse().unwrap();
+            assert_eq!(period.around(leap_thursday), (midnight(from), midnight(to)));
+        }
+    }
+}

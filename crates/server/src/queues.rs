@@ -1,0 +1,127 @@
+//! The routes `/api/v1/queues` and `/api/v1/usage`.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use slipway_messages::{
+    queues::{Queue, Usage, UsageQuery, Waiter, csv},
+    rest::Page,
+};
+use slipway_resources::queue::{self, Period};
+use slipway_store::{Filter, GroupBy, UsageReport};
+use utoipa::IntoParams;
+
+use crate::{
+    Server,
+    access::Caller,
+    filter::Choice,
+    problem::{Failure, Query, Result},
+};
+
+const MAX_ROWS: u32 = 100_000;
+const MAX_TERMS: usize = 8;
+const LONGEST_SPAN: SignedDuration = SignedDuration::from_hours(24 * 366 * 5);
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct QueuesQuery {
+    /// Shows only this namespace's waiting jobs.
+    namespace: Option<String>,
+}
+
+/// Every queue if you may list Queues, and otherwise those in which your jobs wait.
+#[utoipa::path(get, path = "/api/v1/queues", tag = "queues", params(QueuesQuery),
+    responses((status = OK, description = "The queues, in one page", body = Page<Queue>), Failure))]
+pub async fn list_queues(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Query(query): Query<QueuesQuery>,
+) -> Result<Json<Page<Queue>>> {
+    let reads_queues = server.access.may_list(&caller, &queue::api_resource()).await?;
+    let jobs = match jobs_of(&server, &caller, query.namespace, None).await {
+        Err(failure) if reads_queues && failure.status() == StatusCode::FORBIDDEN => {
+            Filter::default()
+        }
+        jobs => jobs?,
+    };
+    let mut items = server.store.queues().await?;
+    items.iter_mut().for_each(|queue| queue.waiters.retain(|waiter| is_shown(&jobs, waiter)));
+    items.retain(|queue| reads_queues || !queue.waiters.is_empty());
+    Ok(Json(Page { items, next_page_token: None }))
+}
+
+fn is_shown(jobs: &Filter, waiter: &Waiter) -> bool {
+    jobs.namespace.as_ref().is_none_or(|namespace| *namespace == waiter.namespace)
+        && jobs.visible.iter().any(|visible| {
+            (&visible.api_version, &visible.kind) == (&waiter.api_version, &waiter.kind)
+                && visible.namespace_uid.as_ref().is_none_or(|uid| *uid == waiter.namespace_uid)
+        })
+}
+
+/// The resource-hours of the jobs that you may list. `Accept: text/csv` gives CSV.
+#[utoipa::path(get, path = "/api/v1/usage", tag = "queues", params(UsageQuery),
+    responses((status = OK, description = "The rows, in one page",
+        content((Page<Usage> = "application/json"), (String = "text/csv"))), Failure))]
+pub async fn get_usage(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    headers: HeaderMap,
+    Query(query): Query<UsageQuery>,
+) -> Result<Response> {
+    let now = Timestamp::now();
+    let to = query.to.map_or(now, |to| to.min(now));
+    let from = query.from.unwrap_or(Period::Month.around(now).0);
+    if from > to || to.duration_since(from) > LONGEST_SPAN {
+        let detail = "from must be before both to and now, by at most five years.";
+        return Err(Failure::bad_request(detail));
+    }
+    let group_by = terms(query.group_by.as_deref().unwrap_or("queue,namespace,flavor"))?;
+    let mut jobs = jobs_of(&server, &caller, query.namespace, query.label_selector).await?;
+    jobs.queue = query.queue.filter(|queue| !queue.is_empty());
+    let report = UsageReport { jobs: &jobs, group_by: &group_by, period: query.period, from, to };
+    let items = server.store.usage(&report, MAX_ROWS + 1).await?;
+    if items.len() > MAX_ROWS as usize {
+        let detail = format!("The report has over {MAX_ROWS} rows; ask for less at a time.");
+        return Err(Failure::bad_request(detail));
+    }
+    let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    Ok(match accepted.is_some_and(|types| types.contains("text/csv")) {
+        true => ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv(&items)).into_response(),
+        false => Json(Page { items, next_page_token: None }).into_response(),
+    })
+}
+
+async fn jobs_of(
+    server: &Server,
+    caller: &Caller,
+    namespace: Option<String>,
+    label_selector: Option<String>,
+) -> Result<Filter> {
+    let choice = Choice { namespace, kind: None, api_version: None, name: None, label_selector };
+    choice.filter(&server.access, caller, "list").await
+}
+
+fn terms(text: &str) -> Result<Vec<GroupBy>> {
+    let term = |term: &str| match (term, term.strip_prefix("label:")) {
+        ("queue", _) => Ok(GroupBy::Queue),
+        ("namespace", _) => Ok(GroupBy::Namespace),
+        ("flavor", _) => Ok(GroupBy::Flavor),
+        (_, Some(key)) if !key.is_empty() => Ok(GroupBy::Label(key.to_owned())),
+        _ => Err(Failure::bad_request(format!(
+            "groupBy: {term:?} is not one of queue, namespace, flavor and label:KEY."
+        ))),
+    };
+    let terms = text.split(',').map(str::trim).filter(|term| !term.is_empty());
+    if terms.clone().count() > MAX_TERMS {
+        return Err(Failure::bad_request(format!("groupBy takes at most {MAX_TERMS} terms.")));
+    }
+    terms.map(term).collect()
+}

@@ -1,0 +1,172 @@
+//! The ledger of grants, which one leader at a time writes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use slipway_messages::internal::Identity;
+use slipway_resources::claim::Cause;
+use slipway_resources::demand::Resources;
+use slipway_resources::queue::Budget;
+use sqlx::{Connection, PgConnection, types::Json};
+
+use crate::{Error, Result, Store, json};
+
+/// One grant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub job: Identity,
+    pub number: u64,
+    pub labels: BTreeMap<String, String>,
+    pub queue: Option<String>,
+    pub flavor: Option<String>,
+    pub resources: Resources,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub revocation: Option<Revocation>,
+    /// It ended because the job did.
+    pub completed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub at: Timestamp,
+    pub cause: Cause,
+}
+
+/// How long jobs of one size have run.
+#[derive(Clone, Debug, Deserialize)]
+pub struct RunTime {
+    pub queue: String,
+    pub namespace: String,
+    pub resources: Resources,
+    pub runs: u32,
+    pub mean_seconds: f64,
+}
+
+/// The right to write the ledger. After any error its owner must open it anew, since what it knows
+/// may be out of date: that is also why it keeps one connection, and never reconnects.
+pub struct Ledger {
+    store: Store,
+    connection: PgConnection,
+    epoch: i64,
+}
+
+macro_rules! job_json {
+    () => {
+        "json_build_object(
+            'cluster', cluster, 'namespace', namespace, 'namespaceUid', namespace_uid,
+            'name', name, 'uid', uid, 'apiVersion', api_version, 'kind', kind)"
+    };
+}
+pub(crate) use job_json;
+
+impl Store {
+    /// Takes the ledger over: no write of an earlier owner succeeds from here on.
+    pub async fn ledger(&self) -> Result<Ledger> {
+        let mut connection =
+            self.call(PgConnection::connect_with(&self.pool.connect_options())).await?;
+        // By the clock, so that a restored database never hands out an epoch again.
+        let take = sqlx::query_scalar(
+            "INSERT INTO ledger_epochs VALUES ($1, extract(epoch FROM now()) * 1e6)
+             ON CONFLICT (cluster) DO UPDATE
+             SET epoch = greatest(ledger_epochs.epoch + 1, excluded.epoch) RETURNING epoch",
+        );
+        let epoch = self.call(take.bind(&*self.cluster).fetch_one(&mut connection)).await?;
+        Ok(Ledger { store: self.clone(), connection, epoch })
+    }
+}
+
+impl Ledger {
+    /// The grants that have not ended.
+    pub async fn held(&mut self) -> Result<Vec<Entry>> {
+        self.read(concat!(
+            "SELECT json_build_object('job', ",
+            job_json!(),
+            ", 'number', number, 'labels', labels, 'queue', queue, 'flavor', flavor,
+                 'resources', resources, 'started_at', started_at, 'revocation', revocation,
+                 'completed', completed)
+             FROM grants WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'"
+        ))
+        .await
+    }
+
+    /// Of the last 30 days.
+    pub async fn run_times(&mut self) -> Result<Vec<RunTime>> {
+        self.read(
+            "SELECT json_build_object(
+                 'queue', queue, 'namespace', namespace, 'resources', resources, 'runs', count(*),
+                 'mean_seconds', avg(extract(epoch FROM ended_at - started_at)))
+             FROM grants
+             WHERE cluster = $1 AND coalesce(ended_at, 'infinity') > now() - interval '30 days'
+               AND completed AND queue IS NOT NULL
+             GROUP BY queue, namespace, resources",
+        )
+        .await
+    }
+
+    /// The resource-hours since `from` of a queue's grants that have ended.
+    pub async fn spent(&mut self, queue: &str, budget: &Budget, from: Timestamp) -> Result<f64> {
+        let query = sqlx::query_scalar(
+            "SELECT (coalesce(sum((nanos->>$3)::numeric
+                 * extract(epoch FROM ended_at - greatest(started_at, $5::timestamptz))::numeric
+             ), 0) / 3600e9)::float8
+             FROM grants
+             WHERE cluster = $1 AND queue = $2 AND ($4::text IS NULL OR flavor = $4)
+               AND coalesce(ended_at, 'infinity') > $5::timestamptz AND ended_at IS NOT NULL",
+        );
+        let query = query.persistent(false).bind(&*self.store.cluster).bind(queue);
+        let query = query.bind(&budget.resource).bind(&budget.flavor).bind(from.to_string());
+        self.store.call(query.fetch_one(&mut self.connection)).await
+    }
+
+    /// Adds or updates grants, all or none. No grant may be given twice.
+    pub async fn write<'a>(&mut self, entries: &'a [Entry]) -> Result<()> {
+        let row = |entry: &'a Entry| {
+            let nanos = entry.resources.iter().map(|(name, it)| (name, it.nanos().to_string()));
+            (entry, BTreeMap::from_iter(nanos))
+        };
+        // Planned each time: a plan kept from when the table was empty would scan all of it.
+        let query = sqlx::query_scalar(
+            r#"WITH fence AS (
+                UPDATE ledger_epochs SET epoch = epoch + 1 WHERE cluster = $1 AND epoch = $2
+                RETURNING epoch
+            ), written AS (
+                INSERT INTO grants (
+                    cluster, uid, namespace, namespace_uid, name, api_version, kind, number, labels,
+                    queue, flavor, resources, started_at, ended_at, revocation, completed, nanos,
+                    billed_until)
+                SELECT $1, j.*, e.number, e.labels, e.queue, e.flavor, e.resources, e.started_at,
+                       e.ended_at, e.revocation, e.completed, pair->1, e.started_at
+                FROM fence, jsonb_array_elements($3::jsonb) AS pair,
+                     jsonb_to_record(pair->0) AS e(
+                         job jsonb, number bigint, labels jsonb, queue text, flavor text,
+                         resources jsonb, started_at timestamptz, ended_at timestamptz,
+                         revocation jsonb, completed boolean),
+                     jsonb_to_record(e.job) AS j(
+                         uid text, namespace text, "namespaceUid" text, name text,
+                         "apiVersion" text, kind text)
+                ON CONFLICT (cluster, uid, number) DO UPDATE SET
+                    ended_at = CASE WHEN excluded.ended_at < grants.billed_until
+                                    THEN grants.billed_until ELSE excluded.ended_at END,
+                    revocation = excluded.revocation, completed = excluded.completed
+                WHERE grants.ended_at IS NULL)
+            SELECT epoch FROM fence"#,
+        );
+        let query = query.persistent(false).bind(&*self.store.cluster).bind(self.epoch);
+        let query = query.bind(json::encode(&Vec::from_iter(entries.iter().map(row)))?);
+        let epoch = self.store.call(query.fetch_optional(&mut self.connection)).await?;
+        self.epoch = epoch.ok_or(Error::Superseded)?;
+        Ok(())
+    }
+
+    async fn read<T>(&mut self, sql: &'static str) -> Result<Vec<T>>
+    where
+        T: DeserializeOwned + Send + Unpin + 'static,
+    {
+        let query = sqlx::query_scalar::<_, Json<T>>(sql).bind(&*self.store.cluster);
+        let rows = self.store.call(query.fetch_all(&mut self.connection)).await?;
+        Ok(rows.into_iter().map(|row| row.0).collect())
+    }
+}

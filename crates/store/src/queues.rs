@@ -1,0 +1,95 @@
+//! What admission tells the world: how the queues stand, and budget and usage events.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use slipway_messages::queues::{Bulletin, Held, Queue};
+use sqlx::{PgExecutor, types::Json};
+
+use crate::ledger::job_json;
+use crate::{Result, Store, json};
+
+/// Grants billed in one call.
+const BILLING_BATCH: usize = 500;
+
+impl Store {
+    pub async fn queues(&self) -> Result<Vec<Queue>> {
+        let sql = "SELECT view, to_json(observed_at) FROM queues WHERE cluster = $1 ORDER BY name";
+        let query = sqlx::query_as::<_, (Json<Queue>, Json<Timestamp>)>(sql).bind(&*self.cluster);
+        let rows = self.call(query.fetch_all(&self.pool)).await?.into_iter();
+        Ok(rows.map(|(view, time)| Queue { observed_at: time.0, ..view.0 }).collect())
+    }
+
+    /// Stores the views that have changed, confirms the rest of `names`, and drops all others.
+    pub async fn show_queues(&self, changed: &[&Queue], names: &[&str]) -> Result<()> {
+        let query = sqlx::query(
+            "WITH dropped AS (DELETE FROM queues WHERE cluster = $1 AND name <> ALL($2)),
+             confirmed AS (
+                 UPDATE queues SET observed_at = now()
+                 WHERE cluster = $1 AND name = ANY($2) AND name <> ALL($3))
+             INSERT INTO queues SELECT $1, name, view::json, now()
+             FROM unnest($3::text[], $4::text[]) AS given(name, view)
+             ON CONFLICT (cluster, name) DO UPDATE SET view = excluded.view, observed_at = now()",
+        );
+        let views = changed.iter().map(json::encode).collect::<Result<Vec<_>>>()?;
+        let changed = Vec::from_iter(changed.iter().map(|queue| queue.name.as_str()));
+        let query = query.bind(&*self.cluster).bind(names).bind(changed).bind(views);
+        self.call(query.execute(&self.pool)).await.map(drop)
+    }
+
+    /// Puts an event in the outbox. Returns whether it is new.
+    pub async fn announce(&self, event: &Bulletin<impl Serialize>) -> Result<bool> {
+        Ok(self.add_bulletins(&self.pool, std::slice::from_ref(event)).await? > 0)
+    }
+
+    /// Puts usage events in the outbox, for grants that have ended and for days that have. Returns
+    /// whether more are due.
+    pub async fn bill(&self, midnight: Timestamp) -> Result<bool> {
+        let mut transaction = self.exclusive("billing").await?;
+        let due = sqlx::query_scalar::<_, Json<Held>>(concat!(
+            "SELECT ",
+            job_json!(),
+            "::jsonb || jsonb_build_object(
+                 'grant', number, 'queue', queue, 'flavor', flavor, 'labels', labels,
+                 'resources', resources, 'start', billed_until,
+                 'end', coalesce(ended_at, $2::timestamptz))
+             FROM grants
+             WHERE cluster = $1 AND billed_until IS DISTINCT FROM ended_at
+               AND billed_until < coalesce(ended_at, $2::timestamptz)
+             LIMIT $3 FOR UPDATE SKIP LOCKED"
+        ));
+        let due = due.persistent(false).bind(&*self.cluster).bind(midnight.to_string());
+        let due = self.call(due.bind(BILLING_BATCH as i64).fetch_all(&mut *transaction)).await?;
+        if !due.is_empty() {
+            let events = Vec::from_iter(due.iter().flat_map(|held| held.events()));
+            self.add_bulletins(&mut *transaction, &events).await?;
+            let billed = Vec::from_iter(due.iter().map(|it| json!([it.job.uid, it.grant, it.end])));
+            let mark = sqlx::query(
+                r#"UPDATE grants SET billed_until = (b->>2)::timestamptz
+                   FROM jsonb_array_elements($2::jsonb) AS b
+                   WHERE cluster = $1 AND uid = (b->>0) COLLATE "C" AND number = (b->>1)::bigint"#,
+            );
+            let mark = mark.persistent(false).bind(&*self.cluster).bind(json::encode(&billed)?);
+            self.call(mark.execute(&mut *transaction)).await?;
+        }
+        self.call(transaction.commit()).await?;
+        Ok(due.len() == BILLING_BATCH)
+    }
+
+    async fn add_bulletins(
+        &self,
+        to: impl PgExecutor<'_>,
+        events: &[Bulletin<impl Serialize>],
+    ) -> Result<u64> {
+        let query = sqlx::query(
+            "INSERT INTO events (cluster, id, subject, payload)
+             SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[]) ON CONFLICT DO NOTHING",
+        );
+        let query = query
+            .bind(&*self.cluster)
+            .bind(Vec::from_iter(events.iter().map(|event| &*event.id)))
+            .bind(Vec::from_iter(events.iter().map(|event| &*event.nats_subject)))
+            .bind(events.iter().map(json::encode).collect::<Result<Vec<_>>>()?);
+        Ok(self.call(query.execute(to)).await?.rows_affected())
+    }
+}

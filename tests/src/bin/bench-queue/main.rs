@@ -1,0 +1,62 @@
+//! Admission under a load of the shape of Kueue's baseline: its rate, how well it fills quota, how
+//! its decisions scale, and how good its estimates are.
+
+mod bare;
+mod live;
+mod load;
+mod offline;
+mod reconcilers;
+
+use std::process::ExitCode;
+
+use slipway_tests::bench::{Scorecard, is_quick};
+use slipway_tests::{Private, Shape};
+
+use crate::load::Load;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<ExitCode> {
+    let mut card = Scorecard::default();
+    let load = Load::baseline(if is_quick() { 10 } else { 1 });
+    let jobs = load.jobs.len();
+
+    let (few, many) = (offline::decision_time(jobs / 10), offline::decision_time(jobs));
+    card.note(format!(
+        "one decision: {few:.1?} with {} jobs waiting, {many:.1?} with {jobs}",
+        jobs / 10
+    ));
+    card.at_most("decision time for 10 times the waiting jobs", many.div_duration_f64(few), 15.0);
+
+    let errors = offline::estimate_errors(&load);
+    card.note(format!(
+        "median error of the estimated wait: {:.1}%; position times mean run time: {:.1}%; \
+         the same over the jobs that run at once: {:.1}%",
+        errors.ours * 100.0,
+        errors.naive * 100.0,
+        errors.naive_in_parallel * 100.0,
+    ));
+    card.at_most("estimate's error over the naive one's", errors.ours / errors.naive, 1.0);
+
+    let mut cluster = Private::start(Shape::ApiOnly).await;
+    let one_by_one = bare::rate(&cluster, &load, bare::Writes::OneByOne).await?;
+    let batched = bare::rate(&cluster, &load, bare::Writes::Batched).await?;
+    cluster.sandbox.wipe_jetstream().await?;
+
+    live::apply_queues(&cluster, "roomy", 1_000_000).await;
+    live::apply_queues(&cluster, "tight", load::QUOTA).await;
+    let _admission = cluster.serve("admission", &[]).await;
+    let rate = live::admission_rate(&cluster, "roomy", &load).await?;
+    card.note(format!(
+        "admissions a second: {rate:.0}; a bare loop: {one_by_one:.0}; \
+         a bare loop that writes in batches: {batched:.0}"
+    ));
+    card.at_least("admission rate over the bare loop's", rate / one_by_one, 0.5);
+
+    let replay = live::replay(&cluster, "tight", &load).await?;
+    card.note(format!(
+        "{jobs} jobs ran in {:.1?}, with {} preemptions",
+        replay.took, replay.preemptions
+    ));
+    card.at_least("quota in use while jobs wait", replay.quota_use, 0.9);
+    Ok(card.finish())
+}

@@ -1,0 +1,107 @@
+//! When quota comes back, and when it does not.
+
+use futures::future::join_all;
+use kube::api::DeleteParams;
+use serde_json::json;
+use slipway_client::Phase;
+use slipway_tests::{Cluster, JobManifest, Kubelet};
+
+use super::{GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, uses, without_node};
+
+#[tokio::test]
+async fn a_job_that_fails_for_good_frees_its_quota() {
+    let cluster = Cluster::shared().await;
+    apply_queue(&cluster, json!({"quota": {"pods": 1}})).await;
+    let job = JobManifest::workers("doomed", 1, "ExitCode", UNTIL_TOLD).create(&cluster).await;
+    job.reaches(Phase::Running).await;
+    let next = JobManifest::workers("next", 1, "Never", "true").create(&cluster).await;
+    next.says("WaitingForQuota").await;
+    end(&cluster, "doomed-worker-0", 1).await;
+    next.reaches(Phase::Succeeded).await;
+    has_events(&cluster, &job, "created queued admitted running failed").await;
+    let status = job.status().await.unwrap();
+    assert!(status.completion_time.is_some());
+    assert!(status.conditions.iter().all(|it| it.type_ != "Restarting" || it.status != "True"));
+    uses(&cluster, "0").await;
+}
+
+#[tokio::test]
+async fn pods_that_outlive_a_failed_job_stay_charged_unless_its_policy_stops_them() {
+    let cluster = Cluster::shared().await;
+    apply_queue(&cluster, json!({"quota": {"cpu": "60m"}})).await;
+    let create = |policy: &str| {
+        cpus(&policy.to_lowercase(), 2).policy("cleanPodPolicy", policy).create(&cluster)
+    };
+    let jobs = join_all(["None", "Running", "All"].map(create)).await;
+    join_all(jobs.iter().map(|job| job.has_active(2))).await;
+    uses(&cluster, "60m").await;
+    for (job, survivors) in jobs.iter().zip([1, 0, 0]) {
+        end(&cluster, &format!("{}-worker-0", job.name), 1).await;
+        job.reaches(Phase::Failed).await;
+        job.has_active(survivors).await;
+    }
+    uses(&cluster, "10m").await;
+    jobs[0].has_active(1).await;
+    end(&cluster, "none-worker-1", 0).await;
+    uses(&cluster, "0").await;
+}
+
+#[tokio::test]
+async fn a_job_that_restarts_whole_keeps_its_quota() {
+    let (cluster, _services) = without_node().await;
+    let kubelet = Kubelet::new(&cluster);
+    apply_queue(&cluster, json!({"quota": {GPU: 100}})).await;
+    let job =
+        gpus("big", 100).annotation("slipway.dev/restart-scope", "job").create(&cluster).await;
+    let names = Vec::from_iter((0..100).map(|index| format!("big-worker-{index}")));
+    join_all(names.iter().map(|name| kubelet.start(name))).await;
+    job.has_active(100).await;
+    let grant = |record: slipway_client::JobRecord| record.claim.unwrap().grant.unwrap().number;
+    let before = grant(job.reaches(Phase::Running).await);
+    let rival = gpus("rival", 1).create(&cluster).await;
+    rival.says("WaitingForQuota").await;
+
+    kubelet.exit(&names[0], 137).await;
+    join_all(names[1..99].iter().map(|name| kubelet.terminate(name))).await;
+    job.has_pods(&["worker-99"]).await;
+    kubelet.terminate(&names[99]).await;
+    join_all(names.iter().map(|name| kubelet.start(name))).await;
+    let record = job.reaches(Phase::Running).await;
+    assert_eq!((record.retries, grant(record)), (1, before));
+    has_events(&cluster, &rival, "created queued").await;
+}
+
+#[tokio::test]
+async fn a_victim_that_never_stops_is_named_and_another_is_taken() {
+    let (cluster, _services) = without_node().await;
+    let kubelet = Kubelet::new(&cluster);
+    for (name, value) in [("normal", "--value=1"), ("urgent", "--value=2")] {
+        cluster.kubectl(&["create", "priorityclass", name, value]).await.success();
+    }
+    let ranked =
+        |name, class| gpus(name, 1).policy("schedulingPolicy", json!({"priorityClass": class}));
+    apply_queue(&cluster, json!({"quota": {GPU: 2}, "preemption": {"withinQueue": true}})).await;
+    let stuck = gpus("stuck", 1).create(&cluster).await;
+    let other = ranked("other", "normal").create(&cluster).await;
+    join_all(["stuck-worker-0", "other-worker-0"].map(|pod| kubelet.start(pod))).await;
+    other.reaches(Phase::Running).await;
+
+    let urgent = ranked("urgent", "urgent").create(&cluster).await;
+    stuck.reaches(Phase::Queued).await;
+    urgent.says("WaitingForPreemption").await;
+    kubelet.terminate("other-worker-0").await;
+    urgent.has_pods(&["worker-0"]).await;
+    assert!(other.says("BlockedByStuckJob").await.contains("/stuck was told to stop"));
+    assert!(stuck.says("PodStuck").await.contains("stuck-worker-0"));
+
+    kubelet.terminate("stuck-worker-0").await;
+    other.has_pods(&["worker-0"]).await;
+    has_events(&cluster, &other, "created queued admitted running preempted admitted").await;
+
+    // With no garbage collector here, the pod of a deleted job never stops either.
+    kubelet.start("urgent-worker-0").await;
+    urgent.api.delete("urgent", &DeleteParams::default()).await.unwrap();
+    assert!(stuck.says("BlockedByStuckJob").await.contains("/urgent was told to stop"));
+    kubelet.exit("urgent-worker-0", 0).await;
+    stuck.has_pods(&["worker-0"]).await;
+}
