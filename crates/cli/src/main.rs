@@ -3,7 +3,9 @@
 mod completions;
 mod connection;
 mod crds;
+mod doctor;
 mod events;
+mod helper;
 mod history;
 mod jobs;
 mod kinds;
@@ -11,6 +13,7 @@ mod manifests;
 mod migrate;
 mod output;
 mod queues;
+mod release_pods;
 mod rerun;
 mod schema;
 mod serve;
@@ -75,6 +78,12 @@ enum Command {
     Crds(crds::Args),
     /// Print the OpenAPI document of the server, or the JSON Schema of the events
     Schema(schema::Args),
+    /// Check the cluster and the install, and say how to mend what is wrong
+    Doctor(doctor::Args),
+    /// Take Slipway's finalizer off pods, for when Slipway is down or gone
+    ReleasePods(release_pods::Args),
+    #[command(hide = true, subcommand)]
+    Helper(helper::Helper),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -106,6 +115,9 @@ impl Command {
             Self::Migrate(args) => migrate::run(&args).await,
             Self::Crds(args) => crds::run(&args),
             Self::Schema(args) => schema::run(&args),
+            Self::Doctor(args) => doctor::run(&args).await,
+            Self::ReleasePods(args) => release_pods::run(&args).await,
+            Self::Helper(helper) => helper::run(helper).await,
             Self::Completions(args) => completions::run(&args),
         }
     }

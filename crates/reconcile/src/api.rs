@@ -60,11 +60,13 @@ impl Kube {
 
     /// A service's client, whose caches and roll calls keep to `--namespaces`.
     pub async fn for_service(context: &Context, max_in_flight: usize) -> anyhow::Result<Self> {
-        let mut kube = Self::new(context.kube().await?, max_in_flight);
-        if !context.namespaces().is_empty() {
-            kube.scopes = context.namespaces().into();
-        }
-        Ok(kube)
+        Ok(Self::new(context.kube().await?, max_in_flight).confined_to(context.namespaces()))
+    }
+
+    /// No namespaces means all.
+    #[must_use]
+    pub fn confined_to(self, namespaces: &[String]) -> Self {
+        if namespaces.is_empty() { self } else { Self { scopes: namespaces.into(), ..self } }
     }
 
     /// The namespaces to list one by one; or a single empty name, for the whole cluster.

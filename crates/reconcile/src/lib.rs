@@ -27,5 +27,5 @@ pub use object::{Key, Meta, Owner, View, Wire};
 pub use queue::Queue;
 pub use queues::{Coverage, QueueView, unfinished_pods};
 pub use reporter::{Announcement, Reporter};
-pub use rivals::{Rival, Workload};
+pub use rivals::Rival;
 pub use roll_call::call_roll;

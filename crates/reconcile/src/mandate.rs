@@ -159,8 +159,8 @@ impl Mandates {
             loop {
                 match rival.contests(&self.kube, kind).await {
                     Ok(false) => break,
-                    // Where we may not ask, doubt counts for the rival.
                     Ok(true) => return Some(rival.deployment.clone()),
+                    // Where we may not ask, doubt counts for the rival.
                     Err(ApiError::Refused(status)) if status.code == 403 => {
                         return Some(rival.deployment.clone());
                     }

@@ -1,7 +1,9 @@
 //! The operators that Slipway replaces, as known by their Deployments.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
-use kube::core::ApiResource;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -71,6 +73,14 @@ impl View for Workload {
 }
 
 impl Rival {
+    /// Those that run now, read past every cache.
+    pub async fn list(kube: &Kube) -> Result<Vec<Self>, ApiError> {
+        let deployments = ApiResource::erase::<Deployment>(&());
+        let all: ObjectList<_> =
+            kube.objects(&deployments, "").list(&ListParams::default()).await?;
+        Ok(all.into_iter().filter_map(|it| Some(*Workload::read(it)?.1.rival?)).collect())
+    }
+
     fn read(deployment: &Key, pod: &Value, container: &Value) -> Option<Self> {
         let image = container["image"].as_str()?.replace("kuberay/operator", "kuberay-operator");
         let name = image.rsplit('/').next()?.split([':', '@']).next()?;

@@ -15,12 +15,14 @@ use tokio::io::AsyncWriteExt;
 use crate::commands::{self, Contents, DEFAULT_NAME, INTERRUPTED};
 use crate::host::state;
 use crate::progress::say;
+use crate::visit::Visit;
 use crate::{Access, Sandbox, sudo};
 
 const MANIFEST: &str = include_str!("../../../examples/pytorch.yaml");
+const IMAGE: &str = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime";
 const JOB: &str = "digits";
-/// The job takes well under a minute. This only keeps a broken run from hanging.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// The job takes well under a minute, but a node may first have to pull gigabytes.
+const PATIENCE: Duration = Duration::from_mins(30);
 
 /// Train a model on two pods in a throwaway cluster, and show its events and history
 #[derive(Args, Debug)]
@@ -28,10 +30,19 @@ pub struct DemoArgs {
     /// Leave the sandbox running afterwards, under the name in SLIPWAY_SANDBOX if that is set
     #[arg(long)]
     keep: bool,
+    /// Use this cluster from your kubeconfig instead, with no root. The demo removes what it makes
+    #[arg(long, value_name = "NAME", conflicts_with = "keep")]
+    context: Option<String>,
+    /// The image that trains there. It needs Python with PyTorch, and scikit-learn or pip
+    #[arg(long, value_name = "IMAGE", default_value = IMAGE, requires = "context")]
+    image: String,
 }
 
 impl DemoArgs {
     pub async fn run(self) -> Result<ExitCode> {
+        if let Some(context) = &self.context {
+            return visit(context, &self.image).await;
+        }
         sudo::become_root("The demo runs a Kubernetes node, which needs root")?;
         let contents = Contents::full("pytorch")?;
         let interrupted = commands::interruption()?;
@@ -39,8 +50,9 @@ impl DemoArgs {
         let own_name = format!("demo-{}", std::process::id());
 
         if !self.keep {
-            let demo =
-                async { tour(Sandbox::start(contents.options(&own_name)?).await?.access()).await };
+            let demo = async {
+                tour(Sandbox::start(contents.options(&own_name)?).await?.access(), MANIFEST).await
+            };
             tokio::select! {
                 outcome = demo => outcome?,
                 () = interrupted => return Ok(INTERRUPTED.into()),
@@ -58,7 +70,7 @@ impl DemoArgs {
             return Ok(INTERRUPTED.into());
         }
         let outcome = tokio::select! {
-            outcome = async { tour(&Access::find(&name)?).await } => outcome,
+            outcome = async { tour(&Access::find(&name)?, MANIFEST).await } => outcome,
             () = interrupted => return state::stop(&name).map(|_| INTERRUPTED.into()),
         };
         say(format!("\nSandbox {name:?} is still up.\n{}", commands::usage_hint(&name)));
@@ -66,12 +78,39 @@ impl DemoArgs {
     }
 }
 
+async fn visit(context: &str, image: &str) -> Result<ExitCode> {
+    let manifest = MANIFEST.replace(IMAGE, &serde_json::to_string(image)?);
+    let mut visit = Visit::plan(context).await?;
+    visit.check_crd().await?;
+    let mut interrupted = std::pin::pin!(commands::interruption()?);
+    tokio::select! {
+        started = visit.start_stores() => started?,
+        () = &mut interrupted => return Ok(INTERRUPTED.into()),
+    }
+    let outcome = match visit.arrive().await {
+        Err(error) => Err(error),
+        Ok(()) => tokio::select! {
+            toured = async { tour(visit.serve().await?, &manifest).await } => {
+                toured.map(|()| ExitCode::SUCCESS)
+            }
+            () = interrupted => Ok(INTERRUPTED.into()),
+        },
+    };
+    match visit.leave().await {
+        Ok(()) => outcome,
+        Err(error) => {
+            say(format!("error: {error:#}"));
+            outcome.map(|_| ExitCode::FAILURE)
+        }
+    }
+}
+
 /// Drives the job with the commands that a user would type.
-async fn tour(access: &Access) -> Result<()> {
+async fn tour(access: &Access, manifest: &str) -> Result<()> {
     let steps = async {
         let mut events = Events::subscribe(access).await?;
         heading("Submit a PyTorchJob of two pods, and follow its events from NATS")?;
-        slipway(access, &["submit", "-f", "-"], MANIFEST).await?;
+        slipway(access, &["submit", "-f", "-"], manifest).await?;
         events.show_until("running").await?;
 
         heading("Watch it train")?;
@@ -88,7 +127,7 @@ async fn tour(access: &Access) -> Result<()> {
         slipway(access, &["history"], "").await?;
         slipway(access, &["describe", JOB], "").await
     };
-    tokio::time::timeout(PATIENCE, steps).await.context("the job did not finish in ten minutes")?
+    tokio::time::timeout(PATIENCE, steps).await.context("the job did not finish in 30 minutes")?
 }
 
 fn heading(text: &str) -> Result<()> {

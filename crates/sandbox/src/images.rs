@@ -65,6 +65,8 @@ pub struct Image {
     pub env: Vec<String>,
     pub entrypoint: Vec<String>,
     pub command: Vec<String>,
+    /// Root if empty.
+    pub user: String,
 }
 
 impl Image {
@@ -79,7 +81,10 @@ impl Image {
         let config = json!({
             "os": "linux",
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-            "config": {"Env": self.env, "Entrypoint": self.entrypoint, "Cmd": self.command},
+            "config": {
+                "Env": self.env, "Entrypoint": self.entrypoint, "Cmd": self.command,
+                "User": self.user,
+            },
             "rootfs": {"type": "layers", "diff_ids": digests},
         });
         let config =

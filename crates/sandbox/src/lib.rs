@@ -15,6 +15,7 @@ mod progress;
 mod sandbox;
 mod sudo;
 mod tools;
+mod visit;
 mod wait;
 
 pub use access::Access;
@@ -24,6 +25,7 @@ pub use host::process::{Process, log_tail};
 pub use rustix::process::Signal;
 pub use sandbox::{Options, Sandbox, Shape};
 pub use tools::cache::dir as cache_dir;
+pub use tools::deploying;
 pub use tools::environments::Environment;
 
 fn http_client() -> reqwest::ClientBuilder {

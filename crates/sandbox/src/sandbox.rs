@@ -17,9 +17,11 @@ use crate::progress::Step;
 use crate::tools::{self, Tools};
 use crate::{Access, Environment, Process, Service, Store, host, sudo};
 
-/// How much of Kubernetes a sandbox has. All have NATS, Postgres and the CRDs.
+/// How much of Kubernetes a sandbox has. All have NATS and Postgres, and any cluster has the CRDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
+    /// None. Its owner writes the kubeconfig of a cluster that is elsewhere.
+    StoresOnly,
     /// etcd and the API server. Pods are stored but never run.
     ApiOnly,
     /// Also the controller manager: garbage collection, quotas and namespace deletion work.
@@ -50,7 +52,7 @@ impl Options {
         if node {
             check_node_can_run().await?;
         }
-        let tools = Tools::provide(node).await?;
+        let tools = Tools::provide(self.shape).await?;
         for environment in &self.environments {
             environment.install().await?;
         }
@@ -171,11 +173,13 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
         host::create_private_dir(&dir.join(name))?;
     }
     fs::set_permissions(dir.join("bin"), Permissions::from_mode(0o755))?;
-    symlink(tools.path("kubectl"), dir.join("bin/kubectl"))?;
+    if options.shape != Shape::StoresOnly {
+        symlink(tools.path("kubectl"), dir.join("bin/kubectl"))?;
+    }
 
     let namespaces = match options.shape {
         Shape::Node => Some(Namespaces::create(&dir, &options.name).await.context(NO_NODE)?),
-        Shape::ApiOnly | Shape::Controllers => None,
+        Shape::StoresOnly | Shape::ApiOnly | Shape::Controllers => None,
     };
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
     let ports = Ports {
@@ -204,6 +208,9 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
 }
 
 async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Result<()> {
+    if options.shape == Shape::StoresOnly {
+        return host::write_file(&site.access.kubeconfig, 0o600, "");
+    }
     let runtime = async {
         let Some((port, registry)) = site.ports.registry.zip(site.access.registry.as_ref()) else {
             return Ok(());
@@ -218,7 +225,7 @@ async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Res
     // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
     services::install_crds(site, &api, slipway).await?;
     match options.shape {
-        Shape::ApiOnly => Ok(()),
+        Shape::StoresOnly | Shape::ApiOnly => Ok(()),
         Shape::Controllers => control_plane::start_controllers(site, &api).await,
         Shape::Node => {
             tokio::try_join!(control_plane::start_controllers(site, &api), node::join(site, &api))

@@ -119,6 +119,11 @@ impl Store {
             let cause = "it has not been reached and migrated yet";
             return Err(Error::unavailable(&self.url, cause));
         }
+        self.probe().await
+    }
+
+    /// Whether Postgres answers, and has our tables.
+    pub async fn probe(&self) -> Result<()> {
         self.call(sqlx::query("SELECT FROM outbox LIMIT 1").execute(&self.pool)).await.map(drop)
     }
 

@@ -1,7 +1,9 @@
 //! The validating webhook. It needs nothing but its certificate, and every replica serves it.
 
+mod certificates;
 mod kinds;
 mod review;
+mod rotation;
 mod tls;
 
 use std::sync::Arc;
@@ -10,10 +12,13 @@ use anyhow::Context as _;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
+use prometheus_client::metrics::gauge::Gauge;
 use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_runtime::Context;
+use tokio::sync::watch;
 
+use self::certificates::Source;
 use crate::Settings;
 
 /// The API server takes objects of up to 3 MiB, and an update's review holds two.
@@ -21,18 +26,45 @@ const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
 
 pub async fn run(context: &Context, settings: &Settings, options: Options) -> anyhow::Result<()> {
     let stopped = context.shutdown().clone().cancelled_owned();
-    let Some(directory) = &settings.webhook_cert_dir else {
-        tracing::info!("the webhook is off, since --webhook-cert-dir is not set");
+    if settings.webhook_cert_dir.is_none() && settings.webhook_name.is_none() {
+        tracing::info!("the webhook is off: set --webhook-name or --webhook-cert-dir");
         stopped.await;
         return Ok(());
+    }
+    let (renewals, identity) = watch::channel(None);
+    let loaded = identity.clone();
+    context.ready_when("webhook", move || {
+        let has_certificate = loaded.borrow().as_ref().map(drop);
+        std::future::ready(has_certificate.ok_or_else(|| "it has no certificate yet".to_owned()))
+    });
+    let expiry = Gauge::default();
+    let help = "When the certificate that the webhook serves expires";
+    context.register_metric("webhook_certificate_expiry_timestamp_seconds", help, expiry.clone());
+    let source = match &settings.webhook_name {
+        Some(name) => Source::Own {
+            client: context.kube().await?,
+            name: name.clone(),
+            lifetime: settings.webhook_cert_lifetime,
+        },
+        None => {
+            let directory =
+                Source::Directory(settings.webhook_cert_dir.clone().unwrap_or_default());
+            // Wrong files at the start are a mistake, which waiting would only hide.
+            directory.load().await?;
+            directory
+        }
     };
+
     let address = settings.webhook_listen;
-    let listener = tls::Listener::new(address, tls::Certificate::load(directory)?);
-    let listener = listener.with_context(|| {
+    let listener = tls::Listener::new(address, identity).with_context(|| {
         format!("cannot listen on {address}; choose another address with --webhook-listen")
     })?;
     tracing::info!(%address, "serving the webhook");
-    Ok(axum::serve(listener, router(options)).with_graceful_shutdown(stopped).await?)
+    let serve = axum::serve(listener, router(options)).with_graceful_shutdown(stopped);
+    tokio::select! {
+        served = serve => Ok(served?),
+        () = source.follow(&renewals, &expiry) => Ok(()),
+    }
 }
 
 fn router(options: Options) -> Router {

@@ -1,17 +1,18 @@
-//! TLS with a certificate that is renewed on disk.
+//! TLS with a certificate that is renewed while it serves.
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -20,64 +21,57 @@ use tokio_rustls::server::TlsStream;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 256;
 
-/// The last sound pair of `tls.crt` and `tls.key` in a directory.
-pub struct Certificate {
-    directory: PathBuf,
-    files: [Vec<u8>; 2],
+/// A certificate and its key, ready to serve with.
+#[derive(Clone)]
+pub struct Identity {
     config: Arc<ServerConfig>,
+    pub expires: Timestamp,
 }
 
-impl Certificate {
-    pub fn load(directory: &Path) -> Result<Self> {
-        let files = read(directory)?;
-        let config = configure(&files)
-            .with_context(|| format!("cannot use the certificate in {}", directory.display()))?;
-        Ok(Self { directory: directory.to_owned(), files, config })
-    }
-
-    /// Looks at the files each time, which is cheap: the API server keeps its connections open.
-    fn current(&mut self) -> Arc<ServerConfig> {
-        if !read(&self.directory).is_ok_and(|files| files == self.files) {
-            match Self::load(&self.directory) {
-                Ok(renewed) => *self = renewed,
-                Err(error) => tracing::warn!("keeping the previous certificate: {error:#}"),
-            }
-        }
-        self.config.clone()
+impl Identity {
+    pub fn new([chain, key]: &[Vec<u8>; 2]) -> Result<Self> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
+        let chain = chain.context("tls.crt is not PEM")?;
+        let expires = chain.first().and_then(expiry).context("tls.crt holds no certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(key).context("tls.key holds no private key")?;
+        let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
+        let config = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
+        Ok(Self { config: Arc::new(config), expires })
     }
 }
 
-fn read(directory: &Path) -> Result<[Vec<u8>; 2]> {
-    let read = |name| {
-        let path = directory.join(name);
-        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
+    let field = |sequence: &[u8], position: usize| {
+        let fields = yasna::parse_der(sequence, |it| it.collect_sequence_of(|it| it.read_der()));
+        fields.ok()?.into_iter().nth(position)
     };
-    Ok([read("tls.crt")?, read("tls.key")?])
-}
-
-fn configure([chain, key]: &[Vec<u8>; 2]) -> Result<Arc<ServerConfig>> {
-    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>();
-    let key = PrivateKeyDer::from_pem_slice(key).context("tls.key holds no private key")?;
-    let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
-    let config = ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain.context("tls.crt is not PEM")?, key)?;
-    Ok(Arc::new(config))
+    // `tbsCertificate.validity.notAfter`, in the version 3 that rustls insists on.
+    let not_after = field(&field(&field(certificate, 0)?, 4)?, 1)?;
+    let time =
+        yasna::parse_der(&not_after, |it| Ok(*it.read_utctime()?.datetime())).or_else(|_| {
+            yasna::parse_der(&not_after, |it| Ok(*it.read_generalized_time()?.datetime()))
+        });
+    Timestamp::from_second(time.ok()?.unix_timestamp()).ok()
 }
 
 /// Shakes hands in the background, so that one slow client holds up no other.
 pub struct Listener {
     socket: TcpListener,
-    certificate: Certificate,
+    identity: watch::Receiver<Option<Identity>>,
     handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl Listener {
-    pub fn new(address: SocketAddr, certificate: Certificate) -> io::Result<Self> {
+    pub fn new(
+        address: SocketAddr,
+        identity: watch::Receiver<Option<Identity>>,
+    ) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: socket.try_into()?, certificate, handshakes: JoinSet::new() })
+        Ok(Self { socket: socket.try_into()?, identity, handshakes: JoinSet::new() })
     }
 }
 
@@ -90,7 +84,8 @@ impl axum::serve::Listener for Listener {
             let has_room = self.handshakes.len() < MAX_HANDSHAKES;
             tokio::select! {
                 (stream, peer) = axum::serve::Listener::accept(&mut self.socket), if has_room => {
-                    let acceptor = TlsAcceptor::from(self.certificate.current());
+                    let Some(identity) = self.identity.borrow().clone() else { continue };
+                    let acceptor = TlsAcceptor::from(identity.config);
                     self.handshakes.spawn(async move {
                         stream.set_nodelay(true)?;
                         Ok((timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??, peer))
@@ -108,28 +103,5 @@ impl axum::serve::Listener for Listener {
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_renewal_counts_once_both_files_have_changed() {
-        slipway_runtime::install_crypto();
-        let directory = tempfile::tempdir().unwrap();
-        let write = |name, pem| std::fs::write(directory.path().join(name), pem).unwrap();
-        let [first, second] =
-            [(); 2].map(|()| rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap());
-        write("tls.crt", first.cert.pem());
-        write("tls.key", first.signing_key.serialize_pem());
-        let mut certificate = Certificate::load(directory.path()).unwrap();
-        let original = certificate.current();
-
-        write("tls.crt", second.cert.pem());
-        assert!(Arc::ptr_eq(&original, &certificate.current()));
-        write("tls.key", second.signing_key.serialize_pem());
-        assert!(!Arc::ptr_eq(&original, &certificate.current()));
     }
 }

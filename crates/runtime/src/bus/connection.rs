@@ -88,21 +88,8 @@ pub(super) async fn open(
     authority: Option<&Path>,
     link: Arc<Link>,
 ) -> anyhow::Result<Account> {
-    let malformed = || {
-        anyhow!(
-            "{flag}: {url} is not like nats://user:password@host:4222 \
-             (percent-encode punctuation in a password)"
-        )
-    };
-    let servers = url.expose().split(',').map(|server| server.trim().parse());
-    let servers: Vec<ServerAddr> = servers.collect::<Result<_, _>>().map_err(|_| malformed())?;
+    let (options, servers) = prepare(flag, url, authority)?;
     let shown = url.clone();
-    let mut options = credentials(&servers);
-    if let Some(file) = authority {
-        std::fs::File::open(file)
-            .with_context(|| format!("--nats-ca: cannot read {}", file.display()))?;
-        options = options.add_root_certificates(file.to_owned()).require_tls(true);
-    }
     let client = options
         .name(name)
         .retry_on_initial_connect()
@@ -116,8 +103,41 @@ pub(super) async fn open(
         })
         .connect(servers)
         .await
-        .map_err(|_| malformed())?;
+        .map_err(|_| malformed(flag, url))?;
     Ok(Account { jetstream: jetstream::new(client.clone()), client })
+}
+
+/// Connects once, checks that the account has JetStream, and returns the server's version.
+pub async fn probe(url: &SecretUrl, authority: Option<&Path>) -> anyhow::Result<String> {
+    let (options, servers) = prepare("--nats-url", url, authority)?;
+    let client = options.connect(servers).await.map_err(|error| anyhow!("{error}"))?;
+    let reply = client.request("$JS.API.INFO", "".into()).await.context("JetStream is off")?;
+    let reply: serde_json::Value = serde_json::from_slice(&reply.payload)?;
+    anyhow::ensure!(reply["error"].is_null(), "{}", reply["error"]["description"]);
+    Ok(client.server_info().version)
+}
+
+fn prepare(
+    flag: &str,
+    url: &SecretUrl,
+    authority: Option<&Path>,
+) -> anyhow::Result<(ConnectOptions, Vec<ServerAddr>)> {
+    let servers = url.expose().split(',').map(|server| server.trim().parse());
+    let servers: Vec<_> = servers.collect::<Result<_, _>>().map_err(|_| malformed(flag, url))?;
+    let mut options = credentials(&servers);
+    if let Some(file) = authority {
+        std::fs::File::open(file)
+            .with_context(|| format!("--nats-ca: cannot read {}", file.display()))?;
+        options = options.add_root_certificates(file.to_owned()).require_tls(true);
+    }
+    Ok((options, servers))
+}
+
+fn malformed(flag: &str, url: &SecretUrl) -> anyhow::Error {
+    anyhow!(
+        "{flag}: {url} is not like nats://user:password@host:4222 \
+         (percent-encode punctuation in a password)"
+    )
 }
 
 /// The client takes no credentials from a URL by itself.

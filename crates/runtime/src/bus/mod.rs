@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{NatsSettings, SecretUrl};
+pub use connection::probe;
 use connection::{Account, Link};
 pub use consumer::{Consumer, Delivery};
 pub use events::{Appended, Outgoing, Tail};

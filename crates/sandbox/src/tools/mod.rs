@@ -1,6 +1,7 @@
 //! The programs that a sandbox runs: taken from `PATH`, or else unpacked into the cache.
 
 pub mod cache;
+pub mod deploying;
 pub mod environments;
 mod fetch;
 
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 pub use fetch::{Source, output};
+
+use crate::Shape;
 
 /// Programs that come together, so that versions are never mixed.
 pub struct Package {
@@ -106,8 +109,12 @@ pub struct Tools {
 
 impl Tools {
     /// Finds or fetches every program. A missing installer is reported before any download.
-    pub async fn provide(node: bool) -> Result<Self> {
-        let packages: Vec<_> = ALWAYS.iter().chain(FOR_NODE.iter().filter(|_| node)).collect();
+    pub async fn provide(shape: Shape) -> Result<Self> {
+        let packages: Vec<_> = match shape {
+            Shape::StoresOnly => vec![&NATS, &POSTGRES],
+            Shape::ApiOnly | Shape::Controllers => ALWAYS.iter().collect(),
+            Shape::Node => ALWAYS.iter().chain(FOR_NODE).collect(),
+        };
         let parent = cache::dir()?.join("packages");
         for package in packages.iter().filter(|package| package.on_path().is_none()) {
             package.source.check_installer(&parent, package.name)?;

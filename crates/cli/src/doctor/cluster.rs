@@ -1,0 +1,132 @@
+//! Kubernetes itself, the CRDs, rival operators and the webhook.
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use slipway_reconcile::{Kube, Restraint, Rival, keeps_our_status};
+use slipway_resources::kinds::JOB_KINDS;
+
+use super::{Finding, Findings, Install};
+use crate::connection::Cluster;
+
+const OLDEST_MINOR: u32 = 30;
+const APPLY_CRDS: &str = "Run `slipway crds | kubectl apply --server-side --force-conflicts -f -`, or upgrade the chart.";
+
+pub fn version(info: &Info) -> Finding {
+    let what = format!("Kubernetes {}", info.git_version);
+    match info.minor.trim_end_matches('+').parse() {
+        Ok(..OLDEST_MINOR) => {
+            Finding::broken(what, format!("Upgrade to 1.{OLDEST_MINOR} or later."))
+        }
+        _ => Finding::fine(what),
+    }
+}
+
+fn served_crds(install: &Install) -> Vec<Crd> {
+    slipway_resources::crds().into_iter().filter(|crd| install.serves(&crd.name_any())).collect()
+}
+
+fn resource_of(crd: &Crd) -> ApiResource {
+    let spec = &crd.spec;
+    let kind = GroupVersionKind::gvk(&spec.group, &spec.versions[0].name, &spec.names.kind);
+    ApiResource::from_gvk_with_plural(&kind, &spec.names.plural)
+}
+
+pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
+    let (api, wanted) = (Api::<Crd>::all(cluster.client.clone()), served_crds(install));
+    let (mut missing, mut pruning, mut other) = (Vec::new(), Vec::new(), Vec::new());
+    for ours in &wanted {
+        let (name, version) = (ours.name_any(), &ours.spec.versions[0]);
+        let keeps = |crd: &Crd| keeps_our_status(&json!(crd.spec), &version.name);
+        match api.get_opt(&name).await? {
+            None => missing.push(name),
+            Some(found) if keeps(ours) && !keeps(&found) => pruning.push(name),
+            Some(found) if !found.spec.versions.contains(version) => other.push(name),
+            Some(_) => {}
+        }
+    }
+    if install.observes() {
+        let found = wanted.len() - missing.len();
+        return Ok(vec![Finding::fine(format!("{found} are there to observe"))]);
+    }
+    let mut findings = Vec::new();
+    if !missing.is_empty() {
+        findings.push(Finding::broken(format!("missing: {}", missing.join(", ")), APPLY_CRDS));
+    }
+    if !pruning.is_empty() {
+        let what =
+            format!("would drop status.slipway, so are only observed: {}", pruning.join(", "));
+        findings.push(Finding::broken(what, APPLY_CRDS));
+    }
+    if !other.is_empty() {
+        let what = format!("from another version: {}", other.join(", "));
+        findings.push(Finding::doubtful(what, APPLY_CRDS));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::fine(format!("all {} are current", wanted.len())));
+    }
+    Ok(findings)
+}
+
+pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
+    let namespaces: Vec<String> = install.namespaces().into_iter().map(str::to_owned).collect();
+    let kube = Kube::new(cluster.client.clone(), 1).confined_to(&namespaces);
+    let mut findings = Vec::new();
+    for rival in Rival::list(&kube).await? {
+        let mut kinds = Vec::new();
+        for kind in served_crds(install).iter().map(resource_of) {
+            if rival.contests(&kube, &kind).await? {
+                kinds.push(kind.kind);
+            }
+        }
+        let what = format!("{} runs {}", rival.deployment, kinds.join(", "));
+        match kinds.is_empty() {
+            true => {}
+            false if install.observes() => findings.push(Finding::fine(what)),
+            false => findings
+                .push(Finding::doubtful(what, Restraint::Rival(rival.deployment).to_string())),
+        }
+    }
+    if findings.is_empty() {
+        findings.push(Finding::fine("no known operator runs the same kinds"));
+    }
+    Ok(findings)
+}
+
+/// Submits a bad job as a dry run, which proves the route, the certificate and the service at once.
+pub async fn webhook(cluster: &Cluster, install: &Install) -> Findings {
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(cluster.client.clone());
+    let configurations = configurations.list(&ListParams::default()).await?;
+    let mut webhooks = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
+    let kind = JOB_KINDS.iter().find(|kind| install.serves(&kind.to_string()));
+    let finding = match (webhooks.any(|webhook| webhook.name == "validate.slipway.dev"), kind) {
+        _ if install.observes() => Finding::fine("off, since Slipway only observes"),
+        (false, _) => Finding::doubtful(
+            "off, so a bad job is stored and then fails",
+            "Set webhook.enabled in the chart.",
+        ),
+        (true, None) => Finding::fine("registered; no training kind is on to try it with"),
+        (true, Some(kind)) => {
+            let namespace = install.namespaces().first().copied().unwrap_or(&cluster.namespace);
+            let resource = kind.api_resource();
+            let job = DynamicObject::new("slipway-doctor", &resource)
+                .data(json!({"spec": {kind.replica_field(): {}}}));
+            let api = Api::namespaced_with(cluster.client.clone(), namespace, &resource);
+            match api.create(&PostParams { dry_run: true, ..PostParams::default() }, &job).await {
+                Err(error) if error.to_string().contains("\"validate.slipway.dev\" denied") => {
+                    Finding::fine("refuses a bad job")
+                }
+                Err(error) => return Err(cluster.explain(error)),
+                Ok(_) => Finding::broken(
+                    "let a bad job through",
+                    "Check that admission is ready, that the webhook's caBundle is set, and that \
+                     the API server can reach port 9443 of its pods.",
+                ),
+            }
+        }
+    };
+    Ok(vec![finding])
+}

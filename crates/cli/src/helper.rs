@@ -1,0 +1,52 @@
+//! `slipway helper`: what the chart and the compose file need of an image that has no shell.
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use kube::api::PostParams;
+
+use crate::connection::status_code;
+use crate::terminal;
+
+#[derive(clap::Subcommand)]
+pub enum Helper {
+    /// Make a Secret with a random password under each key, unless it exists
+    Passwords { secret: String, keys: Vec<String> },
+    /// Succeed if the service in this container is ready
+    Ready {
+        #[arg(long, env = "SLIPWAY_LISTEN")]
+        listen: std::net::SocketAddr,
+    },
+}
+
+pub async fn run(helper: Helper) -> anyhow::Result<ExitCode> {
+    match helper {
+        Helper::Passwords { secret, keys } => make_passwords(&secret, keys).await?,
+        Helper::Ready { listen } => {
+            let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+            let reply =
+                client.get(format!("http://127.0.0.1:{}/readyz", listen.port())).send().await?;
+            ensure!(reply.status().is_success(), "{}", reply.text().await?);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn make_passwords(name: &str, keys: Vec<String>) -> anyhow::Result<()> {
+    // 122 bits from the system's generator, in characters that need no quoting anywhere.
+    let password = |key| (key, uuid::Uuid::new_v4().simple().to_string());
+    let mut secret =
+        Secret { string_data: Some(keys.into_iter().map(password).collect()), ..Secret::default() };
+    secret.metadata.name = Some(name.to_owned());
+    let secrets = Api::default_namespaced(kube::Client::try_default().await?);
+    match secrets.create(&PostParams::default(), &secret).await {
+        Ok(_) => terminal::announce(&format!("secret {name} created")),
+        Err(error) if status_code(&error) == Some(409) => {
+            terminal::announce(&format!("secret {name} kept"))
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}

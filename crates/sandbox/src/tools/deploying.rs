@@ -1,0 +1,52 @@
+//! What the tests of the chart and the compose file need, and no sandbox runs by itself.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::{NATS, POSTGRES, Package, Source, environments, program_in, which};
+use crate::images::{self, Image, Layer};
+
+const PACKAGES: &[Package] = &[
+    Package { name: "helm", programs: &["helm"], source: Source::conda(&["kubernetes-helm"]) },
+    Package {
+        name: "compose",
+        programs: &["docker-compose"],
+        source: Source::conda(&["docker-compose=5"]),
+    },
+    Package {
+        name: "prometheus",
+        programs: &["prometheus", "promtool"],
+        source: Source::conda(&["prometheus"]),
+    },
+    Package { programs: &["pg_dump", "pg_restore", "psql"], ..POSTGRES },
+    NATS,
+];
+
+/// One of those programs: from `PATH`, or else fetched.
+pub async fn program(name: &str) -> Result<PathBuf> {
+    if let Some(path) = which(name) {
+        return Ok(path);
+    }
+    let package = PACKAGES.iter().find(|package| package.programs.contains(&name));
+    program_in(&package.with_context(|| format!("no package has {name}"))?.unpacked().await?, name)
+}
+
+/// Pushes real NATS and Postgres under the names of their public images, such as `library/nats:2`.
+pub async fn provide_stores(registry: &str, nats: &str, postgres: &str) -> Result<()> {
+    let mut server = Layer::default();
+    server.file("bin/nats-server", 0o755, &std::fs::read(program("nats-server").await?)?)?;
+    let mut user = Layer::default();
+    user.file("etc/passwd", 0o644, b"postgres:x:999:999::/var/lib/postgresql:/bin/sh\n")?;
+    // Where the node mounts it into every container.
+    let prefix = POSTGRES.source.provide(&environments::dir()?, POSTGRES.name).await?;
+    for (layer, name) in [(server, nats), (user, postgres)] {
+        let image = Image {
+            layers: vec![images::busybox_layer().await?, images::glibc_layer().await?, layer],
+            env: vec![format!("PATH={}:{}/bin", images::PATH, prefix.display())],
+            ..Image::default()
+        };
+        image.push(registry, &[name]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+# The rights that each service uses. The chart grants them, and `slipway doctor` checks them.
+#
+# `cluster` rules hold everywhere, `served` ones in the namespaces that Slipway serves, and `home`
+# ones in its own. `jobs` stands for each training kind that is on, and `jobs/status` likewise.
+# A rule with `when` is granted only while that kind, group or feature is on.
+admission:
+  cluster:
+    - &namespaces {group: "", resources: [namespaces], verbs: [get, list, watch]}
+    - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
+    - {group: slipway.dev, resources: [queues/status], verbs: [update]}
+  served:
+    # Also the kinds that are off, whose jobs may still hold a grant.
+    - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
+    - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
+    - {group: "", resources: [pods], verbs: [list]}
+    - &events {group: "", resources: [events], verbs: [create]}
+  home: &leases
+    - {group: coordination.k8s.io, resources: [leases], verbs: [get, list, watch, create, update]}
+
+training:
+  cluster:
+    - *namespaces
+    - &crds {group: apiextensions.k8s.io, resources: [customresourcedefinitions], verbs: [list, watch], when: running}
+    - &rivals {group: apps, resources: [deployments], verbs: [list, watch], when: rivals}
+    - &rivals-rights {group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create], when: rivals}
+    - *queues
+    - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
+    - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
+  served:
+    - {resources: [jobs], verbs: [get, list, watch, create, delete]}
+    - {resources: [jobs/status, jobs/finalizers], verbs: [update]}
+    - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
+    - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
+    - {group: "", resources: [pods/log], verbs: [get], when: running}
+    - {group: "", resources: [events], verbs: [list, create]}
+    - {group: scheduling.volcano.sh, resources: [podgroups], verbs: &own [get, list, watch, create, patch, delete], when: gangs}
+    - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *own, when: gangs}
+    - {group: scheduling.sigs.k8s.io, resources: [podgroups], verbs: *own, when: gangs}
+    - {group: autoscaling, resources: [horizontalpodautoscalers], verbs: *own, when: PyTorchJob}
+    - {group: "", resources: [configmaps, serviceaccounts], verbs: *own, when: MPIJob}
+    - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: MPIJob}
+    # Nobody can grant a launcher what they lack themselves.
+    - {group: "", resources: [pods/exec], verbs: [create, get], when: MPIJob}
+    - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: kubedl}
+    - {group: model.kubedl.io, resources: [modelversions], verbs: *own, when: kubedl}
+    - {group: cache.kubedl.io, resources: [cachebackends], verbs: *own, when: kubedl}
+  home: *leases
+
+status: {}
+
+server:
+  cluster:
+    - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create]}
+    - {group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create]}
+    - {group: "", resources: [namespaces], verbs: [get]}

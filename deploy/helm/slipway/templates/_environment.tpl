@@ -1,0 +1,95 @@
+{{/* A service's variables. Takes the root, the service, its values, and the kinds that it runs. */}}
+{{- define "slipway.environment" -}}
+{{- $ := .root -}}
+{{- $name := include "slipway.name" $ -}}
+{{- $flags := dict "listen" "0.0.0.0:8080" "cluster-name" $.Values.clusterName "nats-replicas" $.Values.nats.replicas -}}
+{{- $optional := dict "namespaces" $.Values.namespaces "observe" $.Values.observe "ignore-rivals" (not $.Values.detectRivals) "otlp-endpoint" $.Values.tracing.endpoint "kinds" .kinds "disable-istio-sidecar" $.Values.disableIstioSidecar -}}
+{{- if $.Values.nats.external.caSecret -}}
+{{- $_ := set $flags "nats-ca" "/etc/slipway/nats/ca.crt" -}}
+{{- end -}}
+{{- if eq .service "admission" -}}
+{{- /* The webhook must judge a job as its reconciler would. */ -}}
+{{- $_ := merge $flags (pick ($.Values.training.settings | default dict) "gang-scheduler-name" "cluster-domain" "wait-image" "wait-tries" "kubectl-delivery-image") -}}
+{{- if include "slipway.hasWebhook" $ -}}
+{{- $_ = set $flags "webhook-listen" "0.0.0.0:9443" -}}
+{{- if $.Values.webhook.certManager.enabled -}}
+{{- $_ = set $flags "webhook-cert-dir" "/etc/slipway/webhook" -}}
+{{- else -}}
+{{- $_ = set $flags "webhook-name" (printf "%s-webhook" $name) -}}
+{{- $_ = set $flags "webhook-cert-lifetime" $.Values.webhook.certificateLifetime -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- if eq .service "builder" -}}
+{{- $_ := set $optional "registry" .own.registry -}}
+{{- $_ = set $optional "registry-config" (and .own.registrySecret "/etc/slipway/registry/.dockerconfigjson") -}}
+{{- end -}}
+{{- range $flag, $value := $optional -}}
+{{- if $value }}{{ $_ := set $flags $flag $value }}{{ end -}}
+{{- end -}}
+{{- range $flag, $value := mergeOverwrite $flags .own.settings }}
+- name: SLIPWAY_{{ $flag | upper | replace "-" "_" }}
+  {{- if kindIs "slice" $value }}
+  value: {{ join "," $value | quote }}
+  {{- else }}
+  value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+  {{- end }}
+{{- end }}
+
+{{- with $.Values.nats.external.secret }}
+- name: SLIPWAY_NATS_URL
+  valueFrom:
+    secretKeyRef: {name: {{ . }}, key: url}
+- name: SLIPWAY_NATS_PUBLIC_URL
+  valueFrom:
+    secretKeyRef: {name: {{ . }}, key: public-url, optional: true}
+{{- else }}
+{{ include "slipway.password" (list $ "NATS_INTERNAL_PASSWORD" "nats-internal") }}
+{{ include "slipway.password" (list $ "NATS_PUBLIC_PASSWORD" "nats-public") }}
+- name: SLIPWAY_NATS_URL
+  value: nats://slipway:$(NATS_INTERNAL_PASSWORD)@{{ $name }}-nats:4222
+- name: SLIPWAY_NATS_PUBLIC_URL
+  value: nats://publisher:$(NATS_PUBLIC_PASSWORD)@{{ $name }}-nats:4222
+{{- end }}
+
+{{- if has .service (include "slipway.databaseUsers" $ | splitList " ") }}
+{{- with $.Values.postgres.external.secret }}
+- name: SLIPWAY_DATABASE_URL
+  valueFrom:
+    secretKeyRef: {name: {{ . }}, key: {{ $.Values.postgres.external.key | quote }}}
+{{- else }}
+{{ include "slipway.password" (list $ "POSTGRES_PASSWORD" "postgres") }}
+- name: SLIPWAY_DATABASE_URL
+  value: postgres://slipway:$(POSTGRES_PASSWORD)@{{ $name }}-postgres/slipway
+{{- end }}
+{{- if $.Values.postgres.external.caSecret }}
+- {name: PGSSLMODE, value: verify-full}
+- {name: PGSSLROOTCERT, value: /etc/slipway/postgres/ca.crt}
+{{- end }}
+{{- end }}
+{{- range .own.env }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "slipway.databaseUsers" -}}
+admission notifier server status
+{{- end }}
+
+{{/* JSON: the Secrets that a service mounts, by their directory under /etc/slipway. */}}
+{{- define "slipway.mountedSecrets" -}}
+{{- $ := .root -}}
+{{- $secrets := dict -}}
+{{- range $store := list "nats" "postgres" -}}
+{{- with (get $.Values $store).external.caSecret -}}
+{{- $_ := set $secrets $store (dict "secretName" . "items" (list (dict "key" "ca.crt" "path" "ca.crt"))) -}}
+{{- end -}}
+{{- end -}}
+{{- if and (eq .service "admission") (include "slipway.hasWebhook" $) $.Values.webhook.certManager.enabled -}}
+{{- $_ := set $secrets "webhook" (dict "secretName" (printf "%s-webhook-tls" (include "slipway.name" $))) -}}
+{{- end -}}
+{{- with .own.registrySecret -}}
+{{- $_ := set $secrets "registry" (dict "secretName" .) -}}
+{{- end -}}
+{{- toJson $secrets -}}
+{{- end }}

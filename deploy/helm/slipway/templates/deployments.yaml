@@ -1,0 +1,99 @@
+{{- $name := include "slipway.name" . }}
+{{- range $service, $own := include "slipway.services" . | fromJson }}
+
+{{- /* Each Deployment of the service, with the training kinds that it runs. */}}
+{{- $deployments := dict }}
+{{- if eq $service "training" }}
+{{- range include "slipway.jobKinds" $ | fromJsonArray }}
+{{- $component := ternary (printf "training-%s" (lower .kind)) "training" (has .kind $own.dedicated) }}
+{{- $_ := set $deployments $component (append (get $deployments $component | default list) .crd) }}
+{{- end }}
+{{- else }}
+{{- $_ := set $deployments $service list }}
+{{- end }}
+
+{{- range $component, $kinds := $deployments }}
+{{- $it := list $ $component }}
+{{- $context := dict "root" $ "service" $service "own" $own "kinds" $kinds }}
+{{- $secrets := include "slipway.mountedSecrets" $context | fromJson }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "slipway.metadata" $it | nindent 2 }}
+spec:
+  replicas: {{ int $own.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "slipway.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "slipway.labels" $it | nindent 8 }}
+        slipway.dev/service: {{ $service }}
+        {{- with $own.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with $own.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}-{{ $service }}
+      automountServiceAccountToken: {{ ne $service "status" }}
+      {{- include "slipway.pod" (list $ $own) | nindent 6 }}
+      {{- include "slipway.spread" $it | nindent 6 }}
+      containers:
+        - name: slipway
+          {{- include "slipway.image" $ | nindent 10 }}
+          args: [serve, {{ $service }}]
+          env:
+            {{- include "slipway.environment" $context | trim | nindent 12 }}
+          ports:
+            - {name: http, containerPort: 8080}
+            {{- if and (eq $service "admission") (include "slipway.hasWebhook" $) }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- if has $service (list "admission" "server") }}
+          # It answers until its Service has stopped sending to it.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
+          resources: {{ toJson $own.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "slipway.containerSecurity" . | nindent 10 }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- range $directory, $_ := $secrets }}
+            - {name: {{ $directory }}, mountPath: /etc/slipway/{{ $directory }}, readOnly: true}
+            {{- end }}
+            {{- range $own.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- range $directory, $secret := $secrets }}
+        - {name: {{ $directory }}, secret: {{ toJson $secret }}}
+        {{- end }}
+        {{- range $own.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+{{ include "slipway.budget" $it }}
+{{- end }}
+{{- end }}

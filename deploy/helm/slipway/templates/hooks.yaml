@@ -1,0 +1,65 @@
+{{- define "slipway.hook" }}
+{{- $ := .root }}
+{{- $it := list $ .component }}
+{{- $annotations := dict "helm.sh/hook" .when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $early := merge (dict "helm.sh/hook-weight" "-1") $annotations }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "slipway.metadata" $it | nindent 2 }}
+  annotations: {{ toJson $early }}
+{{- range $namespace := .namespaces }}
+{{- include "slipway.grant" (dict "root" $ "component" (last $it) "namespace" .name "rules" .rules "annotations" $early) }}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "slipway.metadata" $it | nindent 2 }}
+  annotations: {{ toJson $annotations }}
+spec:
+  backoffLimit: 4
+  template:
+    metadata:
+      labels:
+        {{- include "slipway.labels" $it | nindent 8 }}
+        # A sidecar would keep the Job from ending.
+        sidecar.istio.io/inject: "false"
+    spec:
+      serviceAccountName: {{ include "slipway.name" $ }}-{{ .component }}
+      restartPolicy: Never
+      {{- include "slipway.pod" (list $ $.Values.defaults) | nindent 6 }}
+      containers:
+        {{- range $position, $args := .commands }}
+        - name: slipway-{{ $position }}
+          {{- include "slipway.image" $ | nindent 10 }}
+          args: {{ toJson $args }}
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {memory: 256Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "slipway.containerSecurity" . | nindent 10 }}
+        {{- end }}
+{{- end }}
+
+{{- $allExternal := and .Values.nats.external.secret .Values.postgres.external.secret }}
+{{- if not (or .Values.passwordsSecret $allExternal) }}
+{{- /* The Secret is no part of the release, so it stays with the volumes that it opens. */}}
+{{- $secret := include "slipway.passwordsSecret" . }}
+{{- $create := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "create") }}
+{{- $command := list "helper" "passwords" $secret "postgres" "nats-internal" "nats-public" "nats-consumer" "nats-route" }}
+{{- $home := dict "name" .Release.Namespace "rules" (list $create) }}
+{{- include "slipway.hook" (dict "root" . "component" "passwords" "when" "pre-install,pre-upgrade" "namespaces" (list $home) "commands" (list $command)) }}
+{{- end }}
+
+{{- if not .Values.observe }}
+{{- $rules := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "patch")) }}
+{{- $namespaces := list }}
+{{- $commands := list }}
+{{- range .Values.namespaces | default (list "") }}
+{{- $namespaces = append $namespaces (dict "name" . "rules" $rules) }}
+{{- $commands = append $commands (list "release-pods" (ternary "--all-namespaces" (printf "--namespace=%s" .) (empty .))) }}
+{{- end }}
+{{- include "slipway.hook" (dict "root" . "component" "release-pods" "when" "post-delete" "namespaces" $namespaces "commands" $commands) }}
+{{- end }}

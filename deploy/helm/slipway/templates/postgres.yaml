@@ -1,0 +1,59 @@
+{{- if not .Values.postgres.external.secret }}
+{{- $it := list . "postgres" }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "slipway.metadata" $it | nindent 2 }}
+spec:
+  selector:
+    {{- include "slipway.selector" $it | nindent 4 }}
+  ports:
+    - {name: postgres, port: 5432, appProtocol: tcp}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "slipway.metadata" $it | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ include "slipway.name" . }}-postgres
+  selector:
+    matchLabels:
+      {{- include "slipway.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      # Without the version, so that an upgrade of Slipway alone leaves it running.
+      labels:
+        {{- include "slipway.selector" $it | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "slipway.pod" (list . .Values.postgres) | nindent 6 }}
+      containers:
+        - name: postgres
+          image: {{ .Values.postgres.image | quote }}
+          command:
+            - sh
+            - -c
+            - |
+              {{- .Files.Get "files/postgres.sh" | trim | nindent 14 }}
+          env:
+            - {name: PGDATA, value: /var/lib/postgresql/slipway}
+            - {name: PGHOST, value: /tmp}
+            - {name: PGUSER, value: slipway}
+            {{- include "slipway.password" (list . "POSTGRES_PASSWORD" "postgres") | nindent 12 }}
+          ports:
+            - {name: postgres, containerPort: 5432}
+          # No liveness probe: killing a database that is recovering only makes it start again.
+          readinessProbe:
+            exec: {command: [pg_isready, --quiet]}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.postgres.resources }}
+          {{- include "slipway.containerSecurity" . | nindent 10 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/postgresql}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+  {{- include "slipway.volume" (list . .Values.postgres.storage) | nindent 2 }}
+{{- end }}

@@ -1,0 +1,90 @@
+{{- define "slipway.rules" -}}
+{{- $rules := list -}}
+{{- range $rule := .rules -}}
+{{- $verbs := $rule.verbs -}}
+{{- if and $.readOnly (not (hasPrefix "slipway.dev" ($rule.group | default ""))) -}}
+{{- $verbs = without $verbs "create" "update" "patch" "delete" "deletecollection" -}}
+{{- end -}}
+{{- if and $verbs (or (not $rule.when) (has $rule.when $.on)) -}}
+{{- if hasKey $rule "group" -}}
+{{- $rules = append $rules (dict "apiGroups" (list $rule.group) "resources" $rule.resources "verbs" $verbs) -}}
+{{- else -}}
+{{- $groups := dict -}}
+{{- range $kind := $.kinds -}}
+{{- range $rule.resources -}}
+{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) (replace "jobs" $kind.plural .)) -}}
+{{- end -}}
+{{- end -}}
+{{- range $group, $resources := $groups -}}
+{{- $rules = append $rules (dict "apiGroups" (list $group) "resources" $resources "verbs" $verbs) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $rules -}}
+{{- end }}
+
+{{- /* A role and its binding to a component's account: in `namespace`, or in the whole cluster. */}}
+{{- define "slipway.grant" }}
+{{- if .rules }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- $account := printf "%s-%s" (include "slipway.name" .root) .component }}
+{{- $name := printf "%s%s" $account (.suffix | default "") }}
+{{- $metadata := dict "name" $name "labels" (include "slipway.labels" (list .root .component) | fromYaml) }}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+{{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- range .rules }}
+  - {{ toJson . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+{{- end }}
+
+{{- $kinds := include "slipway.jobKinds" . | fromJsonArray }}
+{{- $services := include "slipway.services" . | fromJson }}
+{{- /* What a rule's `when` may name. */}}
+{{- $on := keys $services }}
+{{- if not .Values.observe }}
+{{- $on = append $on "running" }}
+{{- if .Values.detectRivals }}{{ $on = append $on "rivals" }}{{ end }}
+{{- if dig "training" "settings" "gang-scheduler-name" "" $services }}{{ $on = append $on "gangs" }}{{ end }}
+{{- range $kinds }}{{ $on = concat $on (list .kind .section) }}{{ end }}
+{{- end }}
+
+{{- $rights := .Files.Get "files/rights.yaml" | fromYaml }}
+{{- range $service, $own := $services }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "slipway.metadata" (list $ $service) | nindent 2 }}
+  {{- with $own.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- $rules := dict }}
+{{- range $scope := list "cluster" "served" "home" }}
+{{- $readOnly := and $.Values.observe (eq $scope "served") }}
+{{- $asked := dict "rules" (dig $service $scope list $rights) "on" $on "kinds" $kinds "readOnly" $readOnly }}
+{{- $_ := set $rules $scope (include "slipway.rules" $asked | fromJsonArray) }}
+{{- end }}
+{{- $to := dict "root" $ "component" $service }}
+{{- $everywhere := concat $rules.cluster (ternary $rules.served list (empty $.Values.namespaces)) }}
+{{- include "slipway.grant" (merge (dict "rules" $everywhere) $to) }}
+{{- range $.Values.namespaces }}
+{{- include "slipway.grant" (merge (dict "rules" $rules.served "namespace" .) $to) }}
+{{- end }}
+{{- include "slipway.grant" (merge (dict "rules" $rules.home "namespace" $.Release.Namespace "suffix" "-home") $to) }}
+{{- end }}
