@@ -99,6 +99,8 @@ impl Book {
         seen.version = seen.version.max(report.version);
 
         let Report { object, labels, claim, created_at, finished_at, .. } = report;
+        // Its claim was erased, or another operator ended it, so nobody will give its grant back.
+        let is_abandoned = is_news && claim.is_none() && finished_at.is_some();
         // The ledger could not hold a larger number, and no reconciler gives one.
         let fits_ledger = |number: u64| i64::try_from(number).is_ok();
         let claim = claim.filter(|claim| is_news && claim.numbers().all(fits_ledger));
@@ -120,7 +122,7 @@ impl Book {
                 job.follow_claim(now)
             });
         }
-        if is_gone {
+        if is_gone || is_abandoned {
             self.mark_gone(&uid, deleted_at, now);
         }
     }

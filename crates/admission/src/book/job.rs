@@ -30,7 +30,7 @@ pub struct Job {
     pub holds_in: BTreeSet<Place>,
 }
 
-/// The job is deleted, so no reconciler will say when its pods have stopped.
+/// The job is deleted, or has ended without a claim, so no reconciler will say when its pods have stopped.
 pub struct Gone {
     pub noticed_at: Timestamp,
     pub deleted_at: Option<Timestamp>,

@@ -37,6 +37,9 @@ async fn main() -> anyhow::Result<ExitCode> {
     ));
     card.at_most("estimate's error over the naive one's", errors.ours / errors.naive, 1.0);
 
+    let ideal = offline::quota_use(&load);
+    card.note(format!("quota in use while jobs wait, if messages took no time: {ideal:.2}"));
+
     let mut cluster = Private::start(Shape::ApiOnly).await;
     let one_by_one = bare::rate(&cluster, &load, bare::Writes::OneByOne).await?;
     let batched = bare::rate(&cluster, &load, bare::Writes::Batched).await?;

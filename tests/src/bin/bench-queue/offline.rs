@@ -38,7 +38,7 @@ impl Run {
         let (mut book, now) = (Book::default(), Timestamp::now());
         book.configure(load::queues(SET, QUOTA).filter_map(view).collect(), HashMap::new());
         book.audit(vec![Listing { kind: &JOB_KINDS[0], version: 0, jobs: Vec::new() }], now);
-        Self { book, jobs: Reconcilers::new("first", SET, &load.at_once(SLOWER), now), now }
+        Self { book, jobs: Reconcilers::new("first", SET, load, now), now }
     }
 
     /// Goes on to the next arrival or end. Returns how long admission took to answer it.
@@ -67,7 +67,7 @@ impl Run {
 /// The median time to answer the end of a job, while about so many others wait.
 pub fn decision_time(waiting: usize) -> Duration {
     let whole = Load::baseline(1).jobs.len();
-    let load = Load::baseline(whole.div_ceil(waiting).min(50) as i32);
+    let load = Load::baseline(whole.div_ceil(waiting).min(50) as i32).at_once(SLOWER);
     let mut samples = Vec::new();
     for _ in 0..3 {
         let mut run = Run::new(&load);
@@ -77,9 +77,16 @@ pub fn decision_time(waiting: usize) -> Duration {
     percentile(&samples, 50)
 }
 
+/// The part of the quota that is in use while jobs wait, if messages take no time.
+pub fn quota_use(load: &Load) -> f64 {
+    let mut run = Run::new(load);
+    run.finish();
+    run.jobs.quota_use()
+}
+
 /// Submits the whole load at once, after a smaller one that gives admission some run times.
 pub fn estimate_errors(load: &Load) -> Errors {
-    let mut run = Run::new(&Load::baseline(25));
+    let mut run = Run::new(&Load::baseline(25).at_once(SLOWER));
     run.finish();
     let (load, start) = (load.at_once(SLOWER), run.now);
     run.jobs = Reconcilers::new("second", SET, &load, start);

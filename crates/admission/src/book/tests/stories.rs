@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
+use slipway_messages::internal::Report;
 use slipway_resources::claim::Grant;
 
 use super::world::{FakeJob, World, pod};
@@ -242,6 +243,29 @@ fn a_deleted_job_holds_quota_and_is_charged_until_its_pods_are_gone() {
     assert_eq!(world.running(), "next");
     let entry = world.ledger.values().find(|entry| entry.job.uid == "slow").unwrap();
     assert_eq!(entry.ended_at, Some(world.jobs["slow"].spans[0].1));
+}
+
+#[test]
+fn a_job_that_ends_with_its_claim_erased_lets_go() {
+    let mut world = World::new(json!({"q": queue(1, json!({}))}));
+    ["erased", "next"].into_iter().for_each(|name| world.add(name, job("q", 1, 0)));
+    world.edit("erased", |job| job.is_suspended = true);
+    let report = world.reports.pop().unwrap();
+    world.book.hear(Report { claim: None, finished_at: Some(world.now), ..report }, world.now);
+    world.run(1);
+    assert_eq!(world.running(), "next");
+}
+
+#[test]
+fn a_spent_budget_for_one_flavor_sends_jobs_to_another() {
+    let flavors = ["h100", "a100"].map(|name| json!({"name": name, "quota": {GPU: 4}}));
+    let budget = json!({"resource": GPU, "flavor": "h100", "hours": 0.001, "period": "week"});
+    let mut world = World::new(json!({"q": {"flavors": flavors, "budgets": [budget]}}));
+    world.add("early", job("q", 1, 0));
+    world.run(3);
+    world.add("late", job("q", 1, 0));
+    let flavor = |name: &str| world.jobs[name].claim.grant.clone().unwrap().flavor.unwrap().name;
+    assert_eq!(["early", "late"].map(flavor), ["h100", "a100"]);
 }
 
 #[test]
