@@ -12,7 +12,7 @@ use slipway_resources::queue::Limits;
 use super::world::{FakeJob, World, pod};
 
 /// SLIPWAY_TEST_SEEDS asks for a deeper search.
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 120;
 const STEPS: usize = 400;
 const GPU: &str = "example.com/gpu";
 const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
