@@ -93,11 +93,13 @@ pub fn router(server: Arc<Server>) -> Router {
     let (router, document) = (routes().0, Arc::new(document()));
     router
         .route("/openapi.json", get(async move || Json(document)))
+        .merge(crate::dashboard::routes())
         .fallback(async || Failure::not_found("No such route; /openapi.json lists them."))
         .method_not_allowed_fallback(async || {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method.")
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(axum::middleware::from_fn(crate::dashboard::refuse_writes_from_other_sites))
         .layer(from_fn_with_state(timings, bound_and_time))
         .with_state(server)
 }

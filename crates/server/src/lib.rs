@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod changes;
 mod cluster;
+mod dashboard;
 mod feed;
 mod filter;
 mod jobs;

@@ -1,0 +1,69 @@
+// Keyboard shortcuts.
+
+import { h } from "./dom.js";
+import { ask } from "./parts/dialog.js";
+import { go, linkTo } from "./route.js";
+
+export const SECTIONS = [
+  { path: "", name: "Overview", symbol: "gauge", key: "o" },
+  { path: "jobs", name: "Jobs", symbol: "list", key: "j" },
+  { path: "queues", name: "Queues", symbol: "layers", key: "q" },
+  { path: "builds", name: "Builds", symbol: "box", key: "b" },
+  { path: "services", name: "Ray services", symbol: "network", key: "r" },
+];
+
+const KEYS = new Map([
+  ["j", ["Next row", () => moveAmongRows(1)]],
+  ["k", ["Previous row", () => moveAmongRows(-1)]],
+  ["/", ["Filter this list", () => document.querySelector("main input")?.select()]],
+  ["t", ["Switch theme", toggleTheme]],
+  ["?", ["Show these keys", showKeys]],
+]);
+
+export function listenForKeys() {
+  let previous;
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
+      return;
+    if (event.target.matches("input, select")) {
+      if (event.key === "Escape") event.target.blur();
+      return;
+    }
+    const section = previous === "g" && SECTIONS.find(({ key }) => key === event.key);
+    previous = event.key;
+    const act = section ? () => go(linkTo(section.path)) : KEYS.get(event.key)?.[1];
+    if (act) event.preventDefault();
+    act?.();
+  });
+}
+
+function moveAmongRows(step) {
+  const links = [...document.querySelectorAll("main .row-link")];
+  links[Math.max(0, links.indexOf(document.activeElement) + step)]?.focus();
+}
+
+/** Choosing the system's own theme goes back to following the system. */
+export function toggleTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const { dataset } = document.documentElement;
+  const next = (dataset.theme || system) === "dark" ? "light" : "dark";
+  dataset.theme = next === system ? "" : next;
+  localStorage.setItem("slipway.theme", dataset.theme);
+}
+
+export function showKeys() {
+  const rows = [
+    ...SECTIONS.map(({ key, name }) => [["g", key], name]),
+    ...[...KEYS].map(([key, [name]]) => [[key], name]),
+  ];
+  const row = ([keys, name]) =>
+    h(
+      "",
+      h("dt", name),
+      h(
+        "dd",
+        keys.map((key) => h("kbd", key)),
+      ),
+    );
+  ask({ title: "Keyboard shortcuts", body: h("dl.keys", rows.map(row)) });
+}

@@ -1,0 +1,42 @@
+// How a job shows in a row.
+
+import { h } from "../dom.js";
+import { duration, resources, secondsBetween } from "../format.js";
+import { jobLink } from "../route.js";
+import { badge, NONE, time } from "./widgets.js";
+
+export const BUILD = "BentoRequest";
+export const SERVICE = "RayService";
+
+export const isFinished = (job) => ["Succeeded", "Failed", "Deleted"].includes(job.phase);
+
+/** A job's likely cause once it has failed, and until then what it is doing. */
+export const story = (job) => (job.phase === "Failed" && job.cause?.summary) || job.message;
+
+export function runTime({ startedAt, finishedAt, deletedAt }) {
+  return startedAt && duration(secondsBetween(startedAt, finishedAt ?? deletedAt));
+}
+
+export const podCount = (job) =>
+  isFinished(job) ? String(job.pods.desired) : `${job.pods.active} of ${job.pods.desired}`;
+
+export function nameCell(job, below = `${job.namespace} · ${job.kind}`) {
+  return [h("a.row-link", { href: jobLink(job.uid) }, job.name), h("small.muted", below)];
+}
+
+export const COLUMNS = {
+  name: ["Name", (job) => nameCell(job), "name"],
+  phase: [
+    "Phase",
+    (job) => [
+      badge(job.phase),
+      job.deletedAt && job.phase !== "Deleted" && h("small.muted", "deleted"),
+    ],
+  ],
+  story: ["Detail", (job) => h(".clamped", story(job)), "prose"],
+  queue: ["Queue", (job) => job.queue ?? NONE],
+  pods: ["Pods", podCount, "figure"],
+  resources: ["Requests", (job) => resources(job.resources) || NONE],
+  runTime: ["Run time", (job) => runTime(job) ?? NONE, "figure"],
+  created: ["Created", (job) => time(job.createdAt), "figure"],
+};
