@@ -27,7 +27,8 @@ const PATIENCE: Duration = Duration::from_mins(30);
 /// Train a model on two pods in a throwaway cluster, and show its events and history
 #[derive(Args, Debug)]
 pub struct DemoArgs {
-    /// Leave the sandbox running afterwards, under the name in SLIPWAY_SANDBOX if that is set
+    /// Leave the sandbox running, under the name in SLIPWAY_SANDBOX if that is set, and print a
+    /// link to its dashboard
     #[arg(long)]
     keep: bool,
     /// Use this cluster from your kubeconfig instead, with no root. The demo removes what it makes
@@ -74,6 +75,8 @@ impl DemoArgs {
             () = interrupted => return state::stop(&name).map(|_| INTERRUPTED.into()),
         };
         say(format!("\nSandbox {name:?} is still up.\n{}", commands::usage_hint(&name)));
+        let Access { url, token, .. } = Access::find(&name)?;
+        say(format!("  Open it:  {url}/#/?token={token}"));
         outcome.map(|()| ExitCode::SUCCESS)
     }
 }
