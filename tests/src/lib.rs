@@ -6,6 +6,7 @@
 //! Helpers panic on failure. So should tests, since a panic is what prints the cluster's logs.
 
 pub mod bench;
+pub mod bento;
 mod cluster;
 mod command;
 mod eventually;

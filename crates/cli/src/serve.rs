@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use slipway_runtime::Process;
+use slipway_runtime::guard::Guard;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -11,6 +12,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 enum Services {
     /// Every service, in one process
     All(Serve<All>),
@@ -18,6 +20,8 @@ enum Services {
     Admission(Serve<Admission>),
     /// Run training jobs
     Training(Serve<Training>),
+    /// Build the images of bentos
+    Builder(Serve<Builder>),
     /// Write history and publish events
     Status(Serve<Status>),
     /// Serve history and the live stream of events over HTTP
@@ -29,6 +33,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Services::All(all) => all.run("slipway").await,
         Services::Admission(admission) => admission.run("slipway-admission").await,
         Services::Training(training) => training.run("slipway-training").await,
+        Services::Builder(builder) => builder.run("slipway-builder").await,
         Services::Status(status) => status.run("slipway-status").await,
         Services::Server(server) => server.run("slipway-server").await,
     }
@@ -67,6 +72,8 @@ struct All {
     // The admission service shares those too, and the options of training.
     #[command(flatten)]
     admission: slipway_admission::Settings,
+    #[command(flatten)]
+    builder: Builder,
 }
 
 impl Start for All {
@@ -79,6 +86,7 @@ impl Start for All {
         Admission { database, settings: self.admission, options }.start(process).await;
         self.server.start(process).await;
         self.training.start(process).await;
+        self.builder.start(process).await;
     }
 }
 
@@ -109,6 +117,21 @@ struct Training {
 impl Start for Training {
     async fn start(self, process: &mut Process) {
         process.spawn("training", |context| slipway_training::run(context, self.settings)).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Builder {
+    #[command(flatten)]
+    guard: Guard,
+    #[command(flatten)]
+    settings: slipway_builder::Settings,
+}
+
+impl Start for Builder {
+    async fn start(self, process: &mut Process) {
+        let run = |context| slipway_builder::run(context, self.settings, self.guard);
+        process.spawn("builder", run).await;
     }
 }
 

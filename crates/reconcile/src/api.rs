@@ -158,6 +158,18 @@ impl Objects<'_> {
         self.send(self.request.patch(&of.name, &options, &Patch::Strategic(patch))).await
     }
 
+    /// Like [`Self::patch`], as a JSON merge patch, which custom resources take too.
+    pub async fn merge<T: DeserializeOwned>(
+        &self,
+        of: &Meta,
+        mut patch: Value,
+    ) -> Result<T, ApiError> {
+        patch["metadata"]["uid"] = of.uid.as_str().into();
+        let options =
+            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        self.send(self.request.patch(&of.name, &options, &Patch::Merge(patch))).await
+    }
+
     /// Makes the fields in `object` as given, by server-side apply.
     pub async fn apply<T: DeserializeOwned>(
         &self,

@@ -89,6 +89,16 @@ impl<T: View> Cache<T> {
         self.state.borrow().clone()
     }
 
+    /// For `/readyz`. A kind whose CRD is not installed does not keep a process from being ready.
+    pub fn readiness(&self) -> Result<(), String> {
+        let plural = &self.resource.plural;
+        match self.state() {
+            WatchState::Synced | WatchState::NotInstalled => Ok(()),
+            WatchState::Listing => Err(format!("listing {plural}")),
+            WatchState::Failing(why) => Err(format!("cannot list {plural} from Kubernetes: {why}")),
+        }
+    }
+
     /// Waits for the first list to succeed.
     pub async fn synced(&self) {
         let _ = self.state.subscribe().wait_for(|state| *state == WatchState::Synced).await;

@@ -1,17 +1,47 @@
 //! Tells history which objects exist, so that it learns of those deleted while nobody watched.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use serde::de::IgnoredAny;
 use slipway_messages::internal::RollCall;
-use slipway_runtime::Context;
+use slipway_runtime::{Backoff, Context};
 
 use crate::api::{Kube, Objects};
 use crate::object::Wire;
+use crate::reporter::Reporter;
 
 /// Well under the limit on a message's size.
 const UIDS_PER_MESSAGE: usize = 5000;
+
+impl Reporter {
+    /// Calls the roll in every round, for ever, and has `wake_all` announce each object again.
+    pub async fn keep_roll(
+        &self,
+        context: &Context,
+        kube: &Kube,
+        resource: &ApiResource,
+        wake_all: impl Fn(),
+    ) {
+        let mut rounds = self.rounds();
+        loop {
+            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+            let roll = async {
+                while let Err(error) = call_roll(context, kube, resource).await {
+                    tracing::debug!(kind = resource.kind, %error, "the roll call must wait");
+                    backoff.wait().await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = roll => {}
+                _ = rounds.changed() => wake_all(),
+            }
+        }
+    }
+}
 
 /// Reads past the cache, since only a list's own version says up to when it is complete.
 pub async fn call_roll(

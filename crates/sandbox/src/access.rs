@@ -1,12 +1,15 @@
 //! How to reach a running sandbox.
 
 use std::ffi::OsString;
+use std::net::TcpListener;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::host::namespaces::NODE_IP;
 use crate::host::state;
 
 /// The addresses and credentials of a running sandbox. They work inside it and from the host.
@@ -68,6 +71,18 @@ impl Access {
             None => command.env_remove("SLIPWAY_SANDBOX_REGISTRY"),
         };
         command
+    }
+
+    /// A free port on the node's address, which both pods and Slipway's services can reach.
+    pub fn listen_inside(&self) -> Result<TcpListener> {
+        let namespace = self.network_namespace.as_ref().context("the sandbox has no node")?;
+        let namespace = std::fs::File::open(namespace)?;
+        // A socket stays in the namespace of the thread that made it.
+        let bind = std::thread::spawn(move || {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
+            TcpListener::bind((NODE_IP, 0))
+        });
+        Ok(bind.join().ok().context("cannot enter the sandbox's network")??)
     }
 
     /// Like [`Self::command`], but on the sandbox's network, from which pods can be reached.

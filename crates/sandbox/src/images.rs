@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
 use crate::tools::{self, GLIBC, STATIC_PROGRAMS, program_in};
@@ -60,6 +59,8 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
 
 #[derive(Default)]
 pub struct Image {
+    /// A gzipped layer below the others, and the SHA-256 of its tar.
+    pub base: Option<(Vec<u8>, String)>,
     pub layers: Vec<Layer>,
     /// `NAME=value` pairs.
     pub env: Vec<String>,
@@ -76,8 +77,12 @@ impl Image {
         let layers = self.layers.into_iter().map(|layer| {
             Ok(Blob::new("application/vnd.oci.image.layer.v1.tar", layer.0.into_inner()?))
         });
-        let layers = layers.collect::<Result<Vec<_>>>()?;
-        let digests: Vec<_> = layers.iter().map(|layer| &layer.digest).collect();
+        let mut layers = layers.collect::<Result<Vec<_>>>()?;
+        let mut digests: Vec<_> = layers.iter().map(|layer| layer.digest.clone()).collect();
+        if let Some((packed, digest)) = self.base {
+            layers.insert(0, Blob::new("application/vnd.oci.image.layer.v1.tar+gzip", packed));
+            digests.insert(0, format!("sha256:{digest}"));
+        }
         let config = json!({
             "os": "linux",
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
@@ -86,6 +91,7 @@ impl Image {
                 "User": self.user,
             },
             "rootfs": {"type": "layers", "diff_ids": digests},
+            "history": vec![json!({"created": "2000-01-01T00:00:00Z"}); layers.len()],
         });
         let config =
             Blob::new("application/vnd.oci.image.config.v1+json", config.to_string().into());
@@ -143,7 +149,8 @@ impl Blob {
 }
 
 pub(crate) fn sha256(content: &[u8]) -> String {
-    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
+    let digest = ring::digest::digest(&ring::digest::SHA256, content);
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A shell, the usual commands, `/tmp`, and the users `root` and `nobody`.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod builder;
 mod cli;
 mod demo;
 mod examples;

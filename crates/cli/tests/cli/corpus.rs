@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use slipway_resources::kinds::JobKind;
-use slipway_resources::manifest;
+use slipway_resources::{bento, manifest};
 
 use crate::{Ran, repository, run};
 
-fn training_manifests(directory: &Path) -> Vec<PathBuf> {
+fn manifests(directory: &Path, is_kind: fn(&str, &str) -> bool) -> Vec<PathBuf> {
     let entries = directory.read_dir().unwrap_or_else(|error| panic!("{directory:?}: {error}"));
     let mut files = Vec::new();
     for path in entries.map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
-            files.extend(training_manifests(&path));
-        } else if path.extension().is_some_and(|it| it == "yaml") && may_hold_a_job(&path) {
+            files.extend(manifests(&path, is_kind));
+        } else if path.extension().is_some_and(|it| it == "yaml") && may_hold(&path, is_kind) {
             files.push(path);
         }
     }
@@ -22,11 +22,11 @@ fn training_manifests(directory: &Path) -> Vec<PathBuf> {
 }
 
 /// A file that cannot be read counts, so that a fault in the reader cannot hide it.
-fn may_hold_a_job(file: &Path) -> bool {
+fn may_hold(file: &Path, is_kind: fn(&str, &str) -> bool) -> bool {
     let Ok(documents) = manifest::read(&std::fs::read(file).unwrap()) else { return true };
     documents.iter().any(|document| {
         let text = |field: &str| document.object[field].as_str().unwrap_or_default();
-        JobKind::find(text("apiVersion"), text("kind")).is_some()
+        is_kind(text("apiVersion"), text("kind"))
     })
 }
 
@@ -55,11 +55,26 @@ fn is_as_expected(file: &Path) -> Result<(), Ran> {
 fn every_training_manifest_gets_pods_unless_it_is_named_invalid() {
     let more = std::env::var_os("SLIPWAY_TEST_MANIFESTS").map(|folder| repository().join(folder));
     for folder in [repository().join("examples")].into_iter().chain(more) {
-        let files = training_manifests(&folder);
+        let files = manifests(&folder, |version, kind| JobKind::find(version, kind).is_some());
         assert!(!files.is_empty(), "{folder:?} has no training manifest");
         let wrong =
             files.iter().filter_map(|file| Some((file, is_as_expected(file).err()?.stderr)));
         let wrong = Vec::from_iter(wrong);
         assert!(wrong.is_empty(), "{wrong:#?}");
+    }
+}
+
+#[test]
+fn every_bento_manifest_is_valid_unless_it_is_named_invalid() {
+    let more = std::env::var_os("SLIPWAY_TEST_MANIFESTS").map(|folder| repository().join(folder));
+    for folder in [repository().join("examples")].into_iter().chain(more) {
+        let files = manifests(&folder, |version, _| version == bento::API_VERSION);
+        assert!(!files.is_empty(), "{folder:?} has no Bento or BentoRequest");
+        for file in files {
+            let ran = run(&["validate", "-f", file.to_str().unwrap()], "");
+            let is_invalid = file.file_name().unwrap().to_string_lossy().starts_with("invalid-");
+            let verdict = (ran.code, ran.stderr.contains(": error: "));
+            assert_eq!(verdict, (is_invalid.into(), is_invalid), "{file:?}: {}", ran.stderr);
+        }
     }
 }

@@ -9,6 +9,7 @@ use tokio::process::Command;
 
 use super::Site;
 use super::control_plane::{Api, has_condition};
+use crate::host::namespaces::NODE_IP;
 use crate::{Process, tools, wait};
 
 /// A `slipway serve` process.
@@ -66,6 +67,9 @@ pub fn spawn(
     command.args(["serve", name]).args(flags).env("SLIPWAY_LISTEN", format!("127.0.0.1:{port}"));
     if let Some(registry) = &site.access.registry {
         command.env("SLIPWAY_WAIT_IMAGE", format!("{registry}/busybox:latest"));
+        command.env("SLIPWAY_REGISTRY", format!("http://{registry}"));
+        let seen_from_pods = registry.replace("127.0.0.1", NODE_IP);
+        command.env("SLIPWAY_REGISTRY_MIRROR", format!("docker.io=http://{seen_from_pods}"));
     }
     let process = site.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
     Ok(Service { process, url: format!("http://127.0.0.1:{port}") })

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::roots::Root;
 use super::{Source, cache};
 use crate::images::{self, Image};
 
@@ -21,6 +22,11 @@ pub struct Environment {
 }
 
 const ENVIRONMENTS: &[Environment] = &[
+    Environment {
+        name: "bentoml",
+        image: Root::PYTHON.image,
+        source: Source::Conda { packages: Root::PYTHON.conda, pypi: Root::PYTHON.wheels },
+    },
     Environment {
         name: "pytorch",
         image: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
@@ -42,6 +48,11 @@ pub fn dir() -> Result<PathBuf> {
 }
 
 impl Environment {
+    /// Installs programs of conda-forge that only a test needs, and returns their prefix.
+    pub async fn programs(name: &str, packages: &'static [&'static str]) -> Result<PathBuf> {
+        Source::conda(packages).provide(&cache::dir()?.join("packages"), name).await
+    }
+
     pub fn all() -> &'static [Self] {
         ENVIRONMENTS
     }
@@ -61,6 +72,11 @@ impl Environment {
 
     /// Installs the environment and makes its image available to a running sandbox's pods.
     pub async fn provide(&self, registry: &str) -> Result<()> {
+        if self.image == Root::PYTHON.image {
+            // Bentos are built on this one, so it cannot lean on the node.
+            Root::BUILDAH.provide(registry).await?;
+            return Root::PYTHON.provide(registry).await;
+        }
         let prefix = self.install().await?;
         let image = Image {
             layers: vec![images::busybox_layer().await?, images::glibc_layer().await?],

@@ -62,7 +62,7 @@ impl Source {
             fs::create_dir_all(parent)?;
             match self {
                 Self::Conda { packages, pypi } => conda(&entry, packages, pypi, &step).await,
-                Self::Debian(packages) => debian(&entry, packages, &step).await,
+                Self::Debian(packages) => debian(&entry, packages, None, &step).await,
             }
         };
         cache::fill_once(&entry, fill).await.with_context(|| format!("cannot fetch {name}"))?;
@@ -70,7 +70,12 @@ impl Source {
     }
 }
 
-async fn conda(prefix: &Path, packages: &[&str], pypi: &[&str], step: &Step) -> Result<()> {
+pub(super) async fn conda(
+    prefix: &Path,
+    packages: &[&str],
+    pypi: &[&str],
+    step: &Step,
+) -> Result<()> {
     let mut create = Command::new("micromamba");
     create.args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"]);
     create.arg(prefix).args(packages).env("MAMBA_ROOT_PREFIX", cache::dir()?.join("mamba"));
@@ -83,7 +88,13 @@ async fn conda(prefix: &Path, packages: &[&str], pypi: &[&str], step: &Step) -> 
     Ok(())
 }
 
-async fn debian(root: &Path, packages: &[&str], step: &Step) -> Result<()> {
+/// With `dependencies`, those that it accepts are unpacked too.
+pub(super) async fn debian(
+    root: &Path,
+    packages: &[&str],
+    dependencies: Option<fn(&str) -> bool>,
+    step: &Step,
+) -> Result<()> {
     let apt = cache::dir()?.join("apt");
     let downloads = apt.join("downloads");
     crate::host::remove_dir(&downloads)?;
@@ -109,7 +120,15 @@ async fn debian(root: &Path, packages: &[&str], step: &Step) -> Result<()> {
     if age.is_none_or(|age| age > LISTS_LIFETIME) {
         run(&mut apt_get("update"), |line| step.detail(line)).await?;
     }
-    run(apt_get("download").args(packages), |line| step.detail(line)).await?;
+    let mut plan = String::new();
+    if dependencies.is_some() {
+        let from_nothing =
+            ["--simulate", "--no-install-recommends", "-oDir::State::status=/dev/null"];
+        plan = output(apt_get("install").args(from_nothing).args(packages)).await?;
+    }
+    let planned = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    let more = planned.filter(|name| dependencies.is_some_and(|is_used| is_used(name)));
+    run(apt_get("download").args(packages).args(more), |line| step.detail(line)).await?;
     // Only now, because `update` also succeeds without a network.
     if age.is_none_or(|age| age > LISTS_LIFETIME) {
         fs::write(stamp, "updated")?;

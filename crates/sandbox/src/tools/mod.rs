@@ -4,6 +4,7 @@ pub mod cache;
 pub mod deploying;
 pub mod environments;
 mod fetch;
+pub mod roots;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

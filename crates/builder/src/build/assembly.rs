@@ -1,0 +1,330 @@
+//! Makes the image of a downloaded bento: by appending layers to its environment where the
+//! Dockerfile allows that, and otherwise in full.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use slipway_resources::bento::{self, annotation};
+
+use super::Run;
+use super::cache::StepCache;
+use super::naming::RESERVED;
+use super::tenant::{Defaults, Tenant, Variables};
+use crate::fault::{Fault, Result};
+use crate::layers::{Layer, Survey};
+use crate::pod::{self, BuildPod, Job, Stock};
+use crate::progress::{Method, Step};
+use crate::recipe::{Environment, Recipe};
+use crate::registry::{Descriptor, Image, Keyring, Reference, Repository};
+use crate::source::tree::Tree;
+use crate::streams;
+
+const UPLOADS_AT_ONCE: usize = 4;
+
+pub struct Assembly<'a> {
+    run: Run<'a>,
+    keyring: &'a Keyring<'a>,
+    /// Holds environments and cached steps.
+    cache: Repository,
+    tree: Arc<Tree>,
+    recipe: Recipe,
+    base: Option<Base>,
+    arguments: Vec<String>,
+    defaults: Defaults,
+    variables: Variables,
+    architecture: String,
+    /// A digest of all but the bento that decides what a step does, and of who may share it.
+    scope: String,
+}
+
+struct Base {
+    repository: Repository,
+    digest: String,
+}
+
+/// An image that is decided, and not yet pushed.
+pub struct Draft {
+    pub identity: String,
+    pub source_digest: String,
+    pub method: Method,
+    pub remark: String,
+    /// `None` for a full build.
+    appended: Option<(Image, Vec<(Layer, Descriptor)>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EnvironmentNotes {
+    run: String,
+    survey: Survey,
+}
+
+impl<'a> Assembly<'a> {
+    pub async fn prepare(
+        run: Run<'a>,
+        keyring: &'a Keyring<'a>,
+        cache: &Reference,
+        tree: Arc<Tree>,
+        defaults: Defaults,
+        variables: Variables,
+    ) -> Result<Self> {
+        let Run { workshop, order, tracker } = run;
+        tracker.begin(Step::Preparing, "Reading the Dockerfile and finding its base image");
+        let secret = defaults.secret_args.iter().map(|(name, value)| format!("{name}={value}"));
+        let plain = defaults.build_args.iter().cloned();
+        let arguments = Vec::from_iter(plain.chain(secret).chain(order.spec.build_args.clone()));
+        let names = arguments.iter().filter_map(|it| it.split('=').next().map(str::to_owned));
+        let (files, names) = (tree.clone(), Vec::from_iter(names));
+        let recipe = streams::blocking(move || Recipe::read(&files, &names)).await?;
+        let base = match &recipe.base {
+            Some(name) => Some(
+                Base::find(keyring, name)
+                    .await
+                    .map_err(|it| it.context(format!("the base image {name}")))?,
+            ),
+            None => None,
+        };
+        let architecture = pod::architecture(order, &defaults);
+        // The namespace's UID also keeps a secret argument from being guessed from a tag.
+        let scope = json!([
+            "1",
+            order.namespace_uid,
+            base.as_ref().map(|base| &base.digest),
+            architecture,
+            arguments,
+            workshop.network.authority.is_some(),
+        ]);
+        let (scope, cache) = (bento::hash(&scope.to_string()), keyring.for_pushing(cache).await?);
+        Ok(Self {
+            run,
+            keyring,
+            cache,
+            tree,
+            recipe,
+            base,
+            arguments,
+            defaults,
+            variables,
+            architecture,
+            scope,
+        })
+    }
+
+    /// Builds the environment if that is needed.
+    pub async fn draft(&self) -> Result<Draft> {
+        let why_not = match &self.recipe.environment {
+            _ if self.run.order.annotation(annotation::FAST_PATH) == Some("false") => {
+                format!("the annotation {} is false", annotation::FAST_PATH)
+            }
+            Err(why) => why.clone(),
+            Ok(environment) => match self.appended(environment).await? {
+                Ok(draft) => return Ok(draft),
+                Err(why) => why,
+            },
+        };
+        let source_digest =
+            digest_of(&describe(Layer::all(&self.tree, &Survey::default(), false)).await?);
+        Ok(Draft {
+            identity: bento::hash(&format!("{}{source_digest}", self.scope)),
+            source_digest,
+            method: Method::FullBuild,
+            remark: format!("The fast path was not taken because {why_not}."),
+            appended: None,
+        })
+    }
+
+    async fn appended(&self, environment: &Environment) -> Result<Result<Draft, String>> {
+        let Run { workshop, tracker, .. } = self.run;
+        let key = bento::hash(&format!("{}{}", self.scope, environment.digest));
+        let tag = format!("{RESERVED}env-{key}");
+        let mut method = Method::FastPath;
+        let mut found = self.find_environment(&tag).await?;
+        if found.is_none() {
+            let lock = workshop.environment_lock(&key);
+            if lock.try_lock().is_err() {
+                tracker.begin(
+                    Step::Waiting,
+                    "Waiting for another request to build the same environment",
+                );
+            }
+            let _building = lock.lock().await;
+            found = self.find_environment(&tag).await?;
+            if found.is_none() {
+                let base = self.base_image().await?;
+                let triggers = base
+                    .as_ref()
+                    .map(|(image, _)| image.configuration()["config"]["OnBuild"][0].clone());
+                if triggers.is_some_and(|first| !first.is_null()) {
+                    return Ok(Err("the base image has ONBUILD triggers".to_owned()));
+                }
+                let notes = |survey: &Survey| EnvironmentNotes {
+                    run: self.run.order.run_id(),
+                    survey: survey.clone(),
+                };
+                let (image, survey, _) =
+                    self.build(Some(environment), base, &self.cache, &tag, notes).await?;
+                (found, method) = (Some((image, survey)), Method::NewEnvironment);
+            }
+        }
+        let (image, survey) =
+            found.ok_or_else(|| Fault::passing("the environment has vanished"))?;
+        if let Some(why) = survey.objection(&image.configuration(), &self.tree) {
+            return Ok(Err(why));
+        }
+        tracker.begin(Step::Pushing, "Adding the code and the models to the environment");
+        let layers =
+            describe(Layer::all(&self.tree, &survey, environment.marks_entrypoint)).await?;
+        let source_digest = digest_of(&layers);
+        let identity = bento::hash(&format!("{}{source_digest}", image.config));
+        Ok(Ok(Draft {
+            identity,
+            source_digest,
+            method,
+            remark: String::new(),
+            appended: Some((image, layers)),
+        }))
+    }
+
+    async fn find_environment(&self, tag: &str) -> Result<Option<(Image, Survey)>> {
+        let order = self.run.order;
+        let Some(manifest) = self.cache.manifest(tag).await? else { return Ok(None) };
+        match manifest.notes::<EnvironmentNotes>() {
+            Some(notes) if !order.is_forced() || notes.run == order.run_id() => {
+                Ok(Some((self.cache.image(&manifest).await?, notes.survey)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Returns the digest of the image. Its tag is written last.
+    pub async fn push(
+        &self,
+        draft: Draft,
+        target: &Repository,
+        tag: &str,
+        notes: &(impl Serialize + Sync),
+    ) -> Result<String> {
+        let Some((environment, layers)) = draft.appended else {
+            return Ok(self.build(None, self.base_image().await?, target, tag, |_| notes).await?.2);
+        };
+        for batch in environment.layers.chunks(UPLOADS_AT_ONCE) {
+            try_join_all(batch.iter().map(|blob| target.copy_blob(blob, &self.cache))).await?;
+        }
+        for batch in layers.chunks(UPLOADS_AT_ONCE) {
+            try_join_all(batch.iter().cloned().map(|(layer, blob)| async move {
+                target
+                    .put_blob(&blob, async { Ok(streams::produce(move |out| layer.write(out))) })
+                    .await
+            }))
+            .await?;
+        }
+        let described = layers.into_iter().map(|(layer, blob)| {
+            (blob, format!("slipway: add {}", layer.model.as_deref().unwrap_or("the bento")))
+        });
+        target.put_image(tag, &environment.extended(described), notes).await
+    }
+
+    async fn base_image(&self) -> Result<Option<Stock<'_>>> {
+        let Some(Base { repository, digest }) = &self.base else { return Ok(None) };
+        let manifest = async |digest: Option<&str>| {
+            let absent = || {
+                Fault::doubtful(format!(
+                    "the base image has no linux/{} version",
+                    self.architecture
+                ))
+            };
+            repository.manifest(digest.ok_or_else(absent)?).await?.ok_or_else(absent)
+        };
+        let mut found = manifest(Some(digest)).await?;
+        if found.config.is_none() {
+            found = manifest(found.for_architecture(&self.architecture)).await?;
+        }
+        Ok(Some((repository.image(&found).await?, repository)))
+    }
+
+    /// Builds the environment, or else the whole Dockerfile, in a pod, and pushes the result.
+    async fn build<N: Serialize>(
+        &self,
+        environment: Option<&Environment>,
+        base: Option<Stock<'_>>,
+        destination: &Repository,
+        tag: &str,
+        notes: impl Fn(&Survey) -> N,
+    ) -> Result<(Image, Survey, String)> {
+        let Run { workshop, order, tracker } = self.run;
+        let _turn = self
+            .run
+            .turn(&workshop.pod_gate, "Waiting for a build pod to end (--max-build-pods)")
+            .await;
+        let preamble = pod::preamble(&workshop.network);
+        let cache = StepCache {
+            repository: &self.cache,
+            recipe: &self.recipe,
+            scope: &self.scope,
+            preamble: preamble.len(),
+        };
+        let cached = if order.is_forced() { Vec::new() } else { cache.load().await? };
+        let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
+        let job = Job {
+            purpose: format!("{tag}{}", self.scope),
+            dockerfile: crate::recipe::with_preamble(dockerfile, &preamble),
+            tree: self.tree.clone(),
+            only: environment.map(|it| it.paths.clone()),
+            base,
+            cached: cached.into_iter().map(|image| (image, &self.cache)).collect(),
+            arguments: &self.arguments,
+            secret_ids: &self.recipe.secrets,
+            login: self.recipe.pulls.then_some(&self.keyring.named),
+            defaults: &self.defaults,
+            hidden: self
+                .variables
+                .secrets
+                .iter()
+                .chain(self.defaults.secret_args.values())
+                .cloned()
+                .collect(),
+            service_account: Tenant { kube: &workshop.kube, order }.service_account().await?,
+        };
+        let pod = BuildPod::start(self.run, &job).await?;
+        let built = pod.build().await?;
+
+        tracker.begin(Step::Pushing, "Pushing what the pod has built");
+        let keepers = cache.keepers(&built.steps);
+        let kept = keepers.last().map_or(&[][..], |image| &image.layers);
+        for batch in kept.chunks(UPLOADS_AT_ONCE) {
+            try_join_all(batch.iter().map(|blob| pod.deliver(blob, &self.cache))).await?;
+        }
+        cache.store(keepers, job.cached.len()).await?;
+        for blob in kept {
+            destination.copy_blob(blob, &self.cache).await?;
+        }
+        for batch in built.image.layers[kept.len()..].chunks(UPLOADS_AT_ONCE) {
+            try_join_all(batch.iter().map(|blob| pod.deliver(blob, destination))).await?;
+        }
+        let digest = destination.put_image(tag, &built.image, &json!(notes(&built.survey))).await?;
+        pod.release().await;
+        Ok((built.image, built.survey, digest))
+    }
+}
+
+impl Base {
+    async fn find(keyring: &Keyring<'_>, name: &str) -> Result<Self> {
+        let image =
+            Reference::parse(name).ok_or_else(|| Fault::permanent("it is not an image's name"))?;
+        let repository = keyring.for_pulling(&image).await?;
+        let digest = repository.digest(image.version()).await?;
+        let digest =
+            digest.ok_or_else(|| Fault::doubtful(format!("{repository} does not have it")))?;
+        Ok(Self { repository, digest })
+    }
+}
+
+async fn describe(layers: Vec<Layer>) -> Result<Vec<(Layer, Descriptor)>> {
+    let descriptors = try_join_all(layers.iter().map(Layer::describe)).await?;
+    Ok(layers.into_iter().zip(descriptors).collect())
+}
+
+fn digest_of(layers: &[(Layer, Descriptor)]) -> String {
+    streams::digest(String::from_iter(layers.iter().map(|(_, blob)| &*blob.digest)).as_bytes())
+}

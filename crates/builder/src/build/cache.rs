@@ -1,0 +1,72 @@
+//! The layer cache. A build pod starts empty and has no access to the registry, so the builder
+//! keeps the image that each early step left, and hands those that still apply to the next pod.
+
+use serde::{Deserialize, Serialize};
+use slipway_resources::bento;
+
+use super::naming::RESERVED;
+use crate::fault::Result;
+use crate::recipe::Recipe;
+use crate::registry::{Image, Repository};
+
+/// They go in a manifest, which registries limit to 4 MiB.
+const MAX_BYTES_OF_STEPS: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    /// The configuration after each step.
+    steps: Vec<String>,
+}
+
+pub struct StepCache<'a> {
+    pub repository: &'a Repository,
+    pub recipe: &'a Recipe,
+    /// A digest of the namespace, the base image and the arguments.
+    pub scope: &'a str,
+    /// How many steps the builder puts before the Dockerfile's own.
+    pub preamble: usize,
+}
+
+impl StepCache<'_> {
+    /// The tag of each step that is worth keeping, with the number of steps up to it.
+    fn tags(&self) -> impl DoubleEndedIterator<Item = (usize, String)> {
+        let costly = self.recipe.steps.iter().enumerate().filter(|(_, step)| step.runs);
+        costly.map(|(index, step)| {
+            let key = bento::hash(&format!("{}{}", self.scope, step.digest));
+            (self.preamble + index + 1, format!("{RESERVED}step-{key}"))
+        })
+    }
+
+    /// The images of the longest run of steps that has been built before. buildah checks each.
+    pub async fn load(&self) -> Result<Vec<Image>> {
+        for (count, tag) in Vec::from_iter(self.tags()).into_iter().rev() {
+            let Some(manifest) = self.repository.manifest(&tag).await? else { continue };
+            let steps = manifest.notes().map_or(Vec::new(), |notes: Notes| notes.steps);
+            let images = steps.into_iter().take(count);
+            return Ok(images
+                .filter_map(|config| Image::within(config, &manifest.layers))
+                .collect());
+        }
+        Ok(Vec::new())
+    }
+
+    /// Those of a build's steps that are worth keeping. None of them holds code or models.
+    pub fn keepers<'a>(&self, steps: &'a [Image]) -> &'a [Image] {
+        let fits = |count: &usize| {
+            let size = |steps: &[Image]| steps.iter().map(|step| step.config.len()).sum::<usize>();
+            steps.get(..*count).is_some_and(|steps| size(steps) <= MAX_BYTES_OF_STEPS)
+        };
+        &steps[..self.tags().map(|(count, _)| count).rfind(fits).unwrap_or(0)]
+    }
+
+    /// Their layers must be in the repository. The first `known` of them came from the cache.
+    pub async fn store(&self, keepers: &[Image], known: usize) -> Result<()> {
+        for (count, tag) in Vec::from_iter(self.tags()) {
+            if let Some(steps @ [.., last]) = keepers.get(..count).filter(|_| count > known) {
+                let notes = Notes { steps: steps.iter().map(|step| step.config.clone()).collect() };
+                self.repository.put_image(&tag, last, &notes).await?;
+            }
+        }
+        Ok(())
+    }
+}

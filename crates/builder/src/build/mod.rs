@@ -1,0 +1,337 @@
+//! One run of a request: from its URLs to an image in a registry.
+//!
+//! A run keeps nothing of its own. Whatever it finishes is in the registry or in its pod, where the
+//! next attempt, or the next leader, finds it.
+
+mod assembly;
+mod cache;
+mod naming;
+pub mod tenant;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use slipway_reconcile::{Cache, Key, Kube};
+use slipway_resources::bento::{
+    self, BentoRequestSpec, BentoSpec, Contents, SecretName, annotation, public_url,
+};
+use slipway_runtime::Backoff;
+use tokio::sync::watch;
+
+use self::assembly::Assembly;
+use self::tenant::Tenant;
+use crate::fault::{Fault, Outlook, Result};
+use crate::gate::{Gate, Permit};
+use crate::network::Network;
+use crate::pod::PodView;
+use crate::progress::{Made, Method, Step, Tracker};
+use crate::registry::{Keyring, Manifest, Reference};
+use crate::settings::Settings;
+use crate::source::{self, Downloader, given};
+
+/// With backoff, about half a minute.
+const DOUBTFUL_RETRIES: u32 = 5;
+
+/// What all runs share.
+pub struct Workshop {
+    pub settings: Settings,
+    pub network: Network,
+    pub kube: Kube,
+    pub cluster: String,
+    pub pods: Cache<PodView>,
+    pub pod_changes: watch::Sender<()>,
+    /// Bounds the bentos that lie in scratch space.
+    bento_gate: Arc<Gate>,
+    pod_gate: Arc<Gate>,
+    environments: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+/// One edit of a request.
+pub struct Order {
+    pub key: Key,
+    pub uid: String,
+    pub namespace_uid: String,
+    pub revision: String,
+    /// An earlier edit has run.
+    pub is_rerun: bool,
+    pub spec: BentoRequestSpec,
+    pub annotations: Value,
+}
+
+/// What an image's manifest says of where it came from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Provenance {
+    run: String,
+    /// A digest of what the request asked for.
+    inputs: String,
+    /// A digest of all that went into the image.
+    identity: String,
+    source_digest: Option<String>,
+    method: Method,
+    remark: String,
+    contents: Contents,
+}
+
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub workshop: &'a Workshop,
+    pub order: &'a Order,
+    pub tracker: &'a Tracker,
+}
+
+impl Workshop {
+    pub fn new(settings: Settings, network: Network, kube: Kube, cluster: &str) -> Self {
+        let pods = usize::from(settings.max_build_pods);
+        Self {
+            // Well above the pods, so that those who wait for one do not hold up the fast path.
+            bento_gate: Gate::new(8 * pods.max(4), 2 * pods.max(4)),
+            pod_gate: Gate::new(pods, pods),
+            pods: Cache::new(crate::pod::resource()),
+            pod_changes: watch::Sender::new(()),
+            environments: Mutex::default(),
+            cluster: cluster.to_owned(),
+            settings,
+            network,
+            kube,
+        }
+    }
+
+    /// Held by whoever builds the environment with this key.
+    fn environment_lock(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.environments.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(key.to_owned(), Arc::downgrade(&lock));
+        lock
+    }
+}
+
+impl Order {
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations[name].as_str().filter(|value| !value.is_empty())
+    }
+
+    fn is_forced(&self) -> bool {
+        self.annotation(annotation::FORCE) == Some("true")
+    }
+
+    fn run_id(&self) -> String {
+        format!("{}/{}", self.uid, self.revision)
+    }
+
+    /// Leaves out signatures, which change while the file does not.
+    fn inputs(&self) -> String {
+        let Self { spec, key, .. } = self;
+        let url = |url| given(url).map(public_url);
+        let models = spec.contents.models.iter().map(|it| (&it.tag, url(&it.download_url)));
+        let sources = (&spec.bento_tag, url(&spec.download_url), Vec::from_iter(models));
+        let method = self.annotation(annotation::FAST_PATH);
+        bento::hash(&json!([key.namespace, sources, spec.build_args, method]).to_string())
+    }
+
+    /// Whether an image that is already there will do, without a look at the bento.
+    fn accepts(&self, found: Option<&Provenance>) -> bool {
+        let names_image = given(&self.spec.image).is_some();
+        match found {
+            Some(found) if found.run == self.run_id() => true,
+            _ if self.is_forced() => false,
+            // Only an edit of the request that pushed it replaces an image that a user named.
+            Some(found) => {
+                names_image && (!found.run.starts_with(&self.uid) || found.inputs == self.inputs())
+            }
+            None => names_image || !self.is_rerun,
+        }
+    }
+}
+
+impl Run<'_> {
+    /// Tries until it succeeds or meets a permanent fault.
+    pub async fn complete(self) -> Result<Made> {
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let mut doubts = 0;
+        loop {
+            let fault = match self.attempt().await {
+                Ok(made) => return Ok(made),
+                Err(fault) => fault,
+            };
+            doubts += u32::from(fault.outlook == Outlook::Doubtful);
+            if fault.outlook == Outlook::Permanent || doubts > DOUBTFUL_RETRIES {
+                return Err(fault);
+            }
+            tracing::info!(request = %self.order.key, %fault, "a build will be tried again");
+            self.tracker.setback(fault.message);
+            backoff.wait().await;
+        }
+    }
+
+    async fn attempt(self) -> Result<Made> {
+        let Self { workshop, order, tracker } = self;
+        let (settings, namespace) = (&workshop.settings, &*order.key.namespace);
+        tracker.begin(Step::Checking, "Checking image exists");
+        let name = naming::image(settings, order)?;
+        let tenant = Tenant { kube: &workshop.kube, order };
+        let (keyring, pull_secret) = self.keyring(&tenant, &name).await?;
+        let target = keyring.for_pushing(&name).await?;
+        let existing = target.manifest(name.version()).await?;
+        let existing = existing.map(|manifest| (manifest.notes::<Provenance>(), manifest));
+        tracker.checked(&name);
+
+        let made = |digest: &str, provenance: Provenance| Made {
+            bento: BentoSpec {
+                tag: Some(order.spec.bento_tag.clone()),
+                bento_tag: None,
+                image: name.pinned(digest).to_string(),
+                contents: source::completed(&order.spec.contents, provenance.contents),
+                image_pull_secrets: Vec::from_iter(
+                    pull_secret.clone().map(|name| SecretName { name }),
+                ),
+            },
+            method: provenance.method,
+            remark: provenance.remark,
+            source_digest: provenance.source_digest,
+        };
+        let reuse = |(found, manifest): &(Option<Provenance>, Manifest), remark: String| {
+            let found = found.clone().unwrap_or_default();
+            let is_own = found.run == order.run_id();
+            made(
+                &manifest.digest,
+                if is_own {
+                    found
+                } else {
+                    Provenance { method: Method::Existing, remark, ..found }
+                },
+            )
+        };
+        let is_pinned = name.digest.is_some();
+        match &existing {
+            Some(image) if is_pinned || order.accepts(image.0.as_ref()) => {
+                return Ok(reuse(image, String::new()));
+            }
+            None if is_pinned => {
+                return Err(Fault::doubtful(format!(
+                    "{name} does not exist, and a digest cannot be built"
+                )));
+            }
+            _ => {}
+        }
+        let reusable = |is_same: &dyn Fn(&Provenance) -> bool| {
+            existing
+                .as_ref()
+                .filter(|(found, _)| !order.is_forced() && found.as_ref().is_some_and(is_same))
+        };
+
+        let _turn = self.turn(&workshop.bento_gate, "Waiting for other builds to end").await;
+        tracker.begin(Step::Downloading, "Downloading the bento");
+        let (variables, defaults) = tokio::try_join!(tenant.variables(), tenant.defaults())?;
+        let (network, cluster) = (&workshop.network, &*workshop.cluster);
+        let downloader =
+            Downloader { settings, network, cluster, namespace, variables: &variables.values };
+        let source = match downloader.gather(&order.spec).await {
+            Ok(source) => source,
+            // A signed URL has often expired by the time that its request is applied again.
+            Err(fault) => {
+                let image = reusable(&|found| found.inputs == order.inputs());
+                let image =
+                    image.filter(|_| fault.outlook == Outlook::Doubtful).ok_or(fault.clone())?;
+                return Ok(reuse(image, format!("It was not compared with its source: {fault}")));
+            }
+        };
+
+        let cache = naming::cache(settings, namespace).unwrap_or_else(|| name.clone());
+        let assembly =
+            Assembly::prepare(self, &keyring, &cache, source.tree, defaults, variables).await?;
+        let draft = assembly.draft().await?;
+        if let Some(image) = reusable(&|found| found.identity == draft.identity) {
+            return Ok(reuse(image, String::new()));
+        }
+        let provenance = Provenance {
+            run: order.run_id(),
+            inputs: order.inputs(),
+            identity: draft.identity.clone(),
+            source_digest: Some(draft.source_digest.clone()),
+            method: draft.method,
+            remark: draft.remark.clone(),
+            contents: source.contents,
+        };
+        let digest = assembly.push(draft, &target, name.version(), &provenance).await?;
+        Ok(made(&digest, provenance))
+    }
+
+    /// Also gives the Secret with which the image can be pulled, if there is one.
+    async fn keyring(
+        &self,
+        tenant: &Tenant<'_>,
+        image: &Reference,
+    ) -> Result<(Keyring<'_>, Option<String>)> {
+        let Self { workshop, order, .. } = *self;
+        let named = given(&order.spec.docker_config_json_secret_name);
+        let (named_config, fallback) =
+            tokio::try_join!(tenant.named_registry_login(), tenant.usual_registry_login())?;
+        let pull_secret = named.or(fallback.as_ref().map(|_| tenant::USUAL_REGISTRY_SECRET));
+        let is_insecure = order
+            .spec
+            .oci_registry_insecure
+            .unwrap_or(order.annotation(annotation::INSECURE) == Some("true"));
+        let keyring = Keyring {
+            settings: &workshop.settings,
+            network: &workshop.network,
+            namespace: &order.key.namespace,
+            named: named_config,
+            fallback: fallback.unwrap_or_default(),
+            insecure_host: is_insecure.then(|| image.host.clone()),
+        };
+        Ok((keyring, pull_secret.map(str::to_owned)))
+    }
+
+    async fn turn(&self, gate: &Arc<Gate>, waiting: &str) -> Permit {
+        let namespace = &self.order.key.namespace;
+        if let Some(permit) = gate.try_enter(namespace) {
+            return permit;
+        }
+        self.tracker.begin(Step::Waiting, waiting);
+        gate.enter(namespace).await
+    }
+}
+
+#[cfg(test)]
+impl Order {
+    pub fn of(spec: Value, annotations: Value) -> Self {
+        Self {
+            key: Key::new("team", "iris"),
+            uid: "u".into(),
+            namespace_uid: "n".into(),
+            revision: "2".into(),
+            is_rerun: false,
+            spec: serde_json::from_value(spec).unwrap(),
+            annotations,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_existing_image_is_taken_unseen_only_where_it_is_not_ours_to_compare() {
+        let pushed = |run: &str| Some(Provenance { run: run.into(), ..Provenance::default() });
+        let found = [None, pushed("other/1"), pushed("u/1"), pushed("u/2")];
+        let accepted = |order: Order| found.each_ref().map(|found| order.accepts(found.as_ref()));
+        let (derived, named) =
+            (json!({"bentoTag": "a:1"}), json!({"bentoTag": "a:1", "image": "b"}));
+        let plain = |spec: &Value| Order::of(spec.clone(), Value::Null);
+        assert_eq!(accepted(plain(&derived)), [true, false, false, true]);
+        assert_eq!(
+            accepted(Order { is_rerun: true, ..plain(&derived) }),
+            [false, false, false, true]
+        );
+        assert_eq!(accepted(plain(&named)), [true, true, false, true]);
+        let forced = Order::of(named, json!({annotation::FORCE: "true"}));
+        assert_eq!(accepted(forced), [false, false, false, true]);
+    }
+}

@@ -1,0 +1,176 @@
+//! The Secrets and ConfigMaps that a build reads. Each attempt reads them afresh.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ConfigMap, EnvFromSource, EnvVar, Secret, ServiceAccount};
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use serde::Deserialize;
+use serde_json::Value;
+use slipway_reconcile::Kube;
+use slipway_resources::bento::annotation;
+
+use super::Order;
+use crate::fault::{Fault, Result};
+use crate::registry::DockerConfig;
+use crate::source::given;
+
+pub const USUAL_REGISTRY_SECRET: &str = "yatai-regcred";
+const DOCKER_CONFIG: &str = ".dockerconfigjson";
+const DEFAULTS: &str = "yatai-image-builder-config";
+const DEFAULT_ARGUMENTS: &str = "yatai-image-builder-build-args";
+
+type Data = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Holder {
+    Secret,
+    ConfigMap,
+}
+
+pub struct Tenant<'a> {
+    pub kube: &'a Kube,
+    pub order: &'a Order,
+}
+
+/// What upstream's download containers would have in their environment.
+#[derive(Default)]
+pub struct Variables {
+    pub values: Data,
+    /// The values that came from Secrets, to be kept out of messages.
+    pub secrets: Vec<String>,
+}
+
+/// The operator's additions to every build, from upstream's optional ConfigMap and Secret.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Defaults {
+    pub build_args: Vec<String>,
+    pub extra_pod_metadata: Value,
+    pub extra_pod_spec: serde_json::Map<String, Value>,
+    pub extra_container_env: Vec<Value>,
+    pub default_image_builder_container_resources: Value,
+    #[serde(skip)]
+    pub secret_args: Data,
+}
+
+impl Tenant<'_> {
+    pub async fn named_registry_login(&self) -> Result<DockerConfig> {
+        let Some(name) = given(&self.order.spec.docker_config_json_secret_name) else {
+            return Ok(DockerConfig::default());
+        };
+        let text = self.value(Holder::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();
+        DockerConfig::parse(&text).map_err(|fault| fault.context(format!("the Secret {name}")))
+    }
+
+    pub async fn usual_registry_login(&self) -> Result<Option<DockerConfig>> {
+        let text =
+            self.value(Holder::Secret, USUAL_REGISTRY_SECRET, DOCKER_CONFIG, Some(true)).await?;
+        let config = text.map(|text| DockerConfig::parse(&text)).transpose();
+        config.map_err(|fault| fault.context(format!("the Secret {USUAL_REGISTRY_SECRET}")))
+    }
+
+    pub async fn variables(&self) -> Result<Variables> {
+        let (mut all, spec) = (Variables::default(), &self.order.spec);
+        let mut wholes = Vec::new();
+        for source in &spec.downloader_container_env_from {
+            let source = EnvFromSource::deserialize(&source.0).unwrap_or_default();
+            let prefix = source.prefix.unwrap_or_default();
+            wholes.extend(
+                source.secret_ref.map(|it| (Holder::Secret, it.name, it.optional, prefix.clone())),
+            );
+            wholes.extend(
+                source.config_map_ref.map(|it| (Holder::ConfigMap, it.name, it.optional, prefix)),
+            );
+        }
+        let keys = self.order.annotation(annotation::AWS_SECRET);
+        wholes.extend(keys.map(|name| (Holder::Secret, name.to_owned(), None, String::new())));
+        for (holder, name, optional, prefix) in wholes {
+            let data = self.data(holder, &name, optional).await?;
+            all.values
+                .extend(data.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)));
+        }
+        for variable in &spec.image_builder_extra_container_env {
+            let variable = EnvVar::deserialize(&variable.0).unwrap_or_default();
+            let (mut value, from) = (variable.value, variable.value_from.unwrap_or_default());
+            if let Some(it) = from.secret_key_ref {
+                value = self.value(Holder::Secret, &it.name, &it.key, it.optional).await?;
+                all.secrets.extend(value.clone());
+            } else if let Some(it) = from.config_map_key_ref {
+                value = self.value(Holder::ConfigMap, &it.name, &it.key, it.optional).await?;
+            }
+            all.values.extend(value.map(|value| (variable.name, value)));
+        }
+        Ok(all)
+    }
+
+    pub async fn defaults(&self) -> Result<Defaults> {
+        let namespace = self.kube.client().default_namespace().to_owned();
+        let (texts, secret_args) = tokio::try_join!(
+            self.read(Holder::ConfigMap, &namespace, DEFAULTS),
+            self.read(Holder::Secret, &namespace, DEFAULT_ARGUMENTS),
+        )?;
+        let malformed =
+            |why: String| Fault::passing(format!("the ConfigMap {namespace}/{DEFAULTS}: {why}"));
+        let mut fields = serde_json::Map::new();
+        for (key, text) in texts.into_iter().flatten().filter(|(_, text)| !text.trim().is_empty()) {
+            let value: Value = serde_saphyr::from_str(&text)
+                .map_err(|_| malformed(format!("{key} is not YAML")))?;
+            fields.extend((!value.is_null()).then_some((key, value)));
+        }
+        let defaults =
+            Defaults::deserialize(fields).map_err(|error| malformed(error.to_string()))?;
+        Ok(Defaults { secret_args: secret_args.unwrap_or_default(), ..defaults })
+    }
+
+    /// The account that the namespace has labelled for builds.
+    pub async fn service_account(&self) -> Result<Option<String>> {
+        let resource = ApiResource::erase::<ServiceAccount>(&());
+        let query = ListParams::default().labels("yatai.ai/yatai-image-builder-pod=true");
+        let accounts = self.kube.objects(&resource, &self.order.key.namespace);
+        let found: ObjectList<ServiceAccount> = accounts.list(&query).await?;
+        Ok(found.into_iter().find_map(|account| account.metadata.name))
+    }
+
+    async fn value(
+        &self,
+        holder: Holder,
+        name: &str,
+        key: &str,
+        optional: Option<bool>,
+    ) -> Result<Option<String>> {
+        match self.data(holder, name, optional).await?.remove(key) {
+            None if optional != Some(true) => {
+                Err(Fault::passing(format!("the {holder:?} {name} has no key {key}")))
+            }
+            value => Ok(value),
+        }
+    }
+
+    async fn data(&self, holder: Holder, name: &str, optional: Option<bool>) -> Result<Data> {
+        let data = self.read(holder, &self.order.key.namespace, name).await?;
+        let data = data.or_else(|| (optional == Some(true)).then(Data::new));
+        data.ok_or_else(|| Fault::passing(format!("the {holder:?} {name} does not exist")))
+    }
+
+    async fn read(&self, holder: Holder, namespace: &str, name: &str) -> Result<Option<Data>> {
+        // It becomes part of a URL, where a slash could lead to another namespace.
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        if !is_name {
+            return Err(Fault::permanent(format!("{name:?} is not the name of a {holder:?}")));
+        }
+        Ok(if holder == Holder::Secret {
+            let resource = ApiResource::erase::<Secret>(&());
+            let secret: Option<Secret> = self.kube.objects(&resource, namespace).get(name).await?;
+            let text = |(key, bytes): (_, k8s_openapi::ByteString)| {
+                (key, String::from_utf8_lossy(&bytes.0).into_owned())
+            };
+            secret.map(|secret| secret.data.into_iter().flatten().map(text).collect())
+        } else {
+            let resource = ApiResource::erase::<ConfigMap>(&());
+            let map: Option<ConfigMap> = self.kube.objects(&resource, namespace).get(name).await?;
+            map.map(|map| map.data.unwrap_or_default())
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! Writes Bentos.
+
+use serde_json::{Value, json};
+use slipway_reconcile::{ApiError, Key, Meta};
+use slipway_resources::bento::{self, BentoSpec};
+
+use super::observe::WRITTEN;
+use super::{Controller, owner, plan};
+
+impl Controller {
+    /// Creates the request's Bento, or replaces the spec of the one that it owns.
+    pub(super) async fn write_bento(
+        &self,
+        key: &Key,
+        request: &Meta,
+        spec: &BentoSpec,
+    ) -> Result<(), ApiError> {
+        let bentos = self.workshop.kube.objects(self.bentos.resource(), &key.namespace);
+        let mut object = json!({
+            "apiVersion": bento::API_VERSION,
+            "kind": "Bento",
+            "metadata": {"name": key.name, "annotations": {WRITTEN: plan::spec_digest(spec)}},
+            "spec": spec,
+        });
+        let answer = match self.bento(key).filter(|bento| bento.meta.is_owned_by(&request.uid)) {
+            Some(bento) => {
+                erase_rest(&mut object["spec"], &bento.spec);
+                bentos.merge(&bento.meta, object).await?
+            }
+            None => {
+                object["metadata"]["ownerReferences"] = json!([owner(&key.name, &request.uid)]);
+                bentos.create(&object).await?
+            }
+        };
+        self.bentos.absorb(answer);
+        Ok(())
+    }
+
+    /// Gives any Bento, a hand-written one too, its `tag` and its `status.ready`.
+    pub(super) async fn complete_bento(&self, key: &Key) -> Result<(), ApiError> {
+        let bentos = self.workshop.kube.objects(self.bentos.resource(), &key.namespace);
+        let untagged = self
+            .bento(key)
+            .filter(|it| it.spec["tag"].is_null() && it.spec["bentoTag"].is_string());
+        if let Some(bento) = untagged {
+            let version = json!({"resourceVersion": bento.meta.version.to_string()});
+            let patch = json!({"metadata": version, "spec": {"tag": bento.spec["bentoTag"]}});
+            self.bentos.absorb(bentos.merge(&bento.meta, patch).await?);
+        }
+        if let Some(bento) = self.bento(key).filter(|bento| !bento.is_ready) {
+            self.bentos.absorb(bentos.write_status(&bento.meta, json!({"ready": true})).await?);
+        }
+        Ok(())
+    }
+}
+
+/// Makes a merge patch remove the fields of `old` that it does not name.
+fn erase_rest(patch: &mut Value, old: &Value) {
+    if let Some((patch, old)) = patch.as_object_mut().zip(old.as_object()) {
+        for (field, value) in old {
+            erase_rest(patch.entry(field).or_insert(Value::Null), value);
+        }
+    }
+}

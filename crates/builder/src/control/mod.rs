@@ -1,0 +1,172 @@
+//! The controller: watches, one pass for each request that is woken, and the runs that it starts.
+
+mod bentos;
+mod observe;
+mod pass;
+mod plan;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use serde_json::{Value, json};
+use slipway_reconcile::{
+    Cache, Change, Key, Kube, Mandate, Mandates, Metrics, Namespaces, Queue, Recorder, Reporter,
+};
+use slipway_resources::bento::{self, label};
+use slipway_runtime::Context;
+use slipway_runtime::guard::Guard;
+
+use self::observe::{BentoView, RequestView};
+use self::pass::Running;
+use self::report::Subject;
+use crate::build::Workshop;
+use crate::network::Network;
+use crate::settings::Settings;
+use crate::source::yatai;
+
+const MAX_REQUESTS_IN_FLIGHT: usize = 32;
+const CONCURRENT_PASSES: usize = 16;
+
+struct Controller {
+    context: Context,
+    mandate: Mandate,
+    workshop: Workshop,
+    requests: Cache<RequestView>,
+    bentos: Cache<BentoView>,
+    namespaces: Namespaces,
+    queue: Queue<Key>,
+    runs: Mutex<HashMap<Key, Running>>,
+    reporter: Arc<Reporter>,
+    recorder: Recorder,
+    outcomes: Family<[(&'static str, String); 1], Counter>,
+}
+
+/// Builds images until shutdown. It needs neither NATS nor Postgres to be up.
+pub async fn run(context: Context, settings: Settings, guard: Guard) -> anyhow::Result<()> {
+    let network = Network::new(&settings, &guard)?;
+    let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
+    let mandate = Mandates::start(&context, &kube, "builder").of(bento::request_resource());
+    let metrics = Metrics::register(&context, "builder");
+    let (recorder, write_events) = Recorder::new(kube.clone(), "builder", &metrics);
+    let controller = Arc::new(Controller {
+        workshop: Workshop::new(settings, network, kube, context.cluster_name()),
+        requests: Cache::new(bento::request_resource()),
+        bentos: Cache::new(bento::bento_resource()),
+        namespaces: Namespaces::default(),
+        queue: Queue::new(metrics.queue("bentorequests")),
+        runs: Mutex::default(),
+        reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
+        outcomes: Family::default(),
+        context: context.clone(),
+        mandate,
+        recorder,
+    });
+    context.register_metric(
+        "builder_builds",
+        "Finished builds, by reason",
+        controller.outcomes.clone(),
+    );
+    let watched = Arc::downgrade(&controller);
+    context.ready_when("builder", move || {
+        std::future::ready(watched.upgrade().map_or(Ok(()), |it| {
+            it.requests.readiness().and(it.bentos.readiness()).and(it.workshop.pods.readiness())
+        }))
+    });
+    let reports = controller
+        .reporter
+        .run(|object| controller.queue.wake(Key::new(&object.namespace, &object.name)));
+    // Only the leader's part returns on shutdown, once its Lease is released.
+    tokio::select! {
+        result = controller.lead() => result,
+        result = reports => result,
+        () = controller.watch() => Ok(()),
+        () = write_events => Ok(()),
+    }
+}
+
+/// The reference that makes an object a request's own.
+pub fn owner(name: &str, uid: &str) -> Value {
+    json!({"apiVersion": bento::API_VERSION, "kind": "BentoRequest", "name": name, "uid": uid, "controller": true})
+}
+
+impl Controller {
+    fn bento(&self, key: &Key) -> Option<Arc<BentoView>> {
+        self.bentos.get(key).pop()
+    }
+
+    /// Runs on a standby too, so that it can take over at once.
+    async fn watch(&self) {
+        let (kube, wake) = (&self.workshop.kube, |key| self.queue.wake(key));
+        let on_request = |Change { key, object, gone }: Change<RequestView>| {
+            if gone {
+                self.announce(
+                    &key,
+                    &self.namespaces.cached_uid(&key.namespace),
+                    &object,
+                    Some(Timestamp::now()),
+                );
+            }
+            wake(key);
+        };
+        tokio::join!(
+            self.namespaces.follow(kube),
+            self.requests.follow(kube, "", on_request),
+            self.bentos.follow(kube, "", |change| wake(change.key)),
+            self.workshop.pods.follow(kube, label::IS_BUILDER, |change| {
+                self.workshop.pod_changes.send_replace(());
+                wake(change.key);
+            }),
+        );
+    }
+
+    async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
+        let Self { context, workshop, requests, bentos, .. } = &**self;
+        let synced = async {
+            tokio::join!(
+                requests.synced(),
+                bentos.synced(),
+                workshop.pods.synced(),
+                self.mandate.decided()
+            )
+        };
+        if context.shutdown().run_until_cancelled(synced).await.is_none() {
+            return Ok(());
+        }
+        let home = workshop.kube.client().default_namespace().to_owned();
+        let work = |term: slipway_runtime::Term| async {
+            let term = term;
+            self.runs.lock().clear();
+            let first = || [requests.keys(), bentos.keys()].concat();
+            let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.wake(key));
+            tokio::join!(
+                self.queue
+                    .run(CONCURRENT_PASSES, first, |key| self.clone().pass(key, term.clone())),
+                self.mandate.follow(|| first().into_iter().for_each(|key| self.queue.wake(key))),
+                self.reporter.keep_roll(context, &workshop.kube, requests.resource(), wake_all),
+                yatai::register(workshop, &home, || self.mandate.restraint().is_none()),
+            );
+            Ok(())
+        };
+        context.lead("slipway-builder", work).await
+    }
+
+    fn announce(
+        &self,
+        key: &Key,
+        namespace_uid: &str,
+        request: &RequestView,
+        deleted_at: Option<Timestamp>,
+    ) {
+        let watched = self.mandate.restraint().map(|why| request.as_onlooker(&why.to_string()));
+        let request = watched.as_ref().unwrap_or(request);
+        let subject = Subject { cluster: self.context.cluster_name(), key, namespace_uid, request };
+        report::announce(&self.reporter, &subject, deleted_at);
+    }
+}

@@ -1,0 +1,139 @@
+//! What the caches keep of requests and Bentos.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_resources::bento::{self, BentoRequestStatus, BuildRecord};
+use slipway_resources::lifecycle::{EventName, Phase, Transition};
+
+pub const AVAILABLE: &str = "BentoAvailable";
+/// On a generated Bento: a digest of the spec that it was given. Going by this and not by the spec
+/// itself, the builder does not fight a webhook that rewrites the image's name.
+pub const WRITTEN: &str = "slipway.dev/spec-digest";
+
+#[derive(Clone, Debug, Default)]
+pub struct RequestView {
+    pub meta: Meta,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: Value,
+    pub spec: Value,
+    pub status: BentoRequestStatus,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BentoView {
+    pub meta: Meta,
+    pub spec: Value,
+    pub written: String,
+    pub is_ready: bool,
+}
+
+impl RequestView {
+    pub fn revision(&self) -> String {
+        bento::revision(self.generation, &self.annotations)
+    }
+
+    pub fn record(&self) -> Option<&BuildRecord> {
+        self.status.slipway.as_ref()
+    }
+
+    /// The request with a record made of another builder's conditions, the same whenever it is made.
+    pub fn as_onlooker(&self, why: &str) -> Self {
+        let mut record = BuildRecord::default();
+        (record.reason, record.message) = ("Observed".to_owned(), why.to_owned());
+        record.transitions = vec![journal::created(self.created)];
+        if let Some(available) = self.status.conditions.iter().find(|it| it.type_ == AVAILABLE) {
+            let outcome = match &*available.status {
+                "True" => Some((EventName::Succeeded, Phase::Succeeded)),
+                "False" => Some((EventName::Failed, Phase::Failed)),
+                _ => None,
+            };
+            let ended = available.last_transition_time.0;
+            let running = Transition {
+                event: EventName::Running,
+                phase: Phase::Running,
+                reason: record.reason.clone(),
+                ..journal::created(self.created)
+            };
+            journal::append(&mut record.transitions, running.clone());
+            (record.phase, record.started_at) = (Phase::Running, Some(self.created));
+            if let Some((event, phase)) = outcome {
+                let message = available.message.clone();
+                journal::append(
+                    &mut record.transitions,
+                    Transition { event, phase, message, time: ended, ..running },
+                );
+                (record.phase, record.finished_at) = (phase, Some(ended));
+            }
+        }
+        Self {
+            status: BentoRequestStatus { slipway: Some(record), ..self.status.clone() },
+            ..self.clone()
+        }
+    }
+
+    pub fn manifest(&self) -> Value {
+        json!({
+            "apiVersion": bento::API_VERSION,
+            "kind": "BentoRequest",
+            "metadata": {"name": self.meta.name, "labels": self.labels, "annotations": self.annotations},
+            "spec": self.spec,
+        })
+    }
+}
+
+impl View for RequestView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let meta = wire.meta();
+        let key = wire.key(&meta.name);
+        let mut annotations = wire.metadata.annotations.unwrap_or_default();
+        // It repeats the whole manifest, signed URLs and all.
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let view = Self {
+            meta,
+            generation: wire.metadata.generation.unwrap_or_default(),
+            created: wire.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            labels: wire.metadata.labels.unwrap_or_default(),
+            annotations: json!(annotations),
+            spec: wire.spec,
+            status: BentoRequestStatus::deserialize(wire.status).unwrap_or_default(),
+        };
+        Some((key, view))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}
+
+impl View for BentoView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let (meta, written) =
+            (wire.meta(), wire.annotation(WRITTEN).unwrap_or_default().to_owned());
+        let (key, is_ready) = (wire.key(&meta.name), wire.status["ready"] == true);
+        Some((key, Self { meta, spec: wire.spec, written, is_ready }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}

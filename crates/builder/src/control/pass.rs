@@ -1,0 +1,181 @@
+//! One pass over a request: observe, plan, apply.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use serde_json::json;
+use slipway_reconcile::{ApiError, Key, Notice};
+use slipway_resources::bento::{self, BentoRequestSpec};
+use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_runtime::{Term, begin_job_trace, job_span};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::Controller;
+use super::observe::RequestView;
+use super::plan::{Observed, plan};
+use crate::build::{Order, Run};
+use crate::fault::Fault;
+use crate::progress::Tracker;
+
+/// Dropping it stops the run.
+pub struct Running {
+    /// The request's UID and revision.
+    about: (String, String),
+    tracker: Arc<Tracker>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Controller {
+    pub(super) async fn pass(
+        self: Arc<Self>,
+        key: Key,
+        term: Term,
+    ) -> anyhow::Result<Option<Duration>> {
+        let request = self.requests.get(&key).pop().filter(|request| !request.meta.deleting);
+        if self.mandate.restraint().is_some() {
+            self.runs.lock().remove(&key);
+            if let Some(request) = request {
+                let namespace_uid =
+                    self.namespaces.uid(&self.workshop.kube, &key.namespace).await?;
+                self.announce(&key, &namespace_uid, &request, None);
+            }
+            return Ok(None);
+        }
+        let about = request.as_ref().map(|request| (request.meta.uid.clone(), request.revision()));
+        if self.runs.lock().get(&key).is_some_and(|run| Some(&run.about) != about.as_ref()) {
+            self.runs.lock().remove(&key);
+        }
+        let mut outcome = Ok(None);
+        if let Some(request) = request {
+            let span = job_span(&request.meta.uid, "reconcile");
+            outcome = self.reconcile(&key, request, term).instrument(span).await;
+        }
+        match self.complete_bento(&key).await {
+            // The watch will bring the change that was in the way.
+            Err(error) if !is_stale(&error) => Err(error.into()),
+            _ => outcome,
+        }
+    }
+
+    async fn reconcile(
+        self: &Arc<Self>,
+        key: &Key,
+        mut request: Arc<RequestView>,
+        term: Term,
+    ) -> anyhow::Result<Option<Duration>> {
+        let (kube, now) = (&self.workshop.kube, Timestamp::now());
+        let namespace_uid = self.namespaces.uid(kube, &key.namespace).await?;
+        let (spec, problems) = bento::check_request(&request.manifest());
+        let progress = self.runs.lock().get(key).map(|run| run.tracker.progress());
+        let (pods, bento) = (self.workshop.pods.get(key), self.bento(key));
+        let seen = Observed {
+            request: &request,
+            spec: spec.as_ref(),
+            problems: &problems,
+            progress: progress.as_ref(),
+            pods: &pods,
+            bento: bento.as_deref(),
+            refusal: None,
+            now,
+        };
+        let (mut next, mut written) = (plan(&seen), Ok(()));
+        if let Some(wanted) = &next.bento {
+            written = self.write_bento(key, &request.meta, wanted).await;
+            // So that whoever waits for the request finds a ready Bento. The pass tries again.
+            let _ = self.complete_bento(key).await;
+            let (bento, refusal) =
+                (self.bento(key), written.as_ref().err().map(ApiError::to_string));
+            next = plan(&Observed { bento: bento.as_deref(), refusal: refusal.as_deref(), ..seen });
+        }
+
+        if next.status != request.status {
+            let requests = kube.objects(self.requests.resource(), &key.namespace);
+            let answer = match requests.write_status(&request.meta, json!(next.status)).await {
+                Err(error) if is_stale(&error) => return Ok(Some(Duration::from_secs(1))),
+                answer => answer?,
+            };
+            let Some(updated) = self.requests.absorb(answer) else { return Ok(None) };
+            self.note_transitions(key, &request, &updated);
+            request = updated;
+        }
+        self.announce(key, &namespace_uid, &request, None);
+        match spec.filter(|_| request.record().is_some_and(|it| it.phase == Phase::Running)) {
+            Some(spec) if progress.is_none() => {
+                self.start(key, &request, spec, namespace_uid, term)
+            }
+            Some(_) => {}
+            None => drop(self.runs.lock().remove(key)),
+        }
+        for pod in &next.doomed_pods {
+            kube.objects(self.workshop.pods.resource(), &key.namespace).delete(pod, None).await?;
+            self.workshop.pods.mark_deleting(key, &pod.name, &pod.uid);
+        }
+        written?;
+        Ok(next.wake_at.map(|at| at.duration_since(now).unsigned_abs()))
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        key: &Key,
+        request: &RequestView,
+        spec: BentoRequestSpec,
+        namespace_uid: String,
+        term: Term,
+    ) {
+        let Some(record) = request.record() else { return };
+        let order = Order {
+            key: key.clone(),
+            uid: request.meta.uid.clone(),
+            namespace_uid,
+            revision: record.revision.clone(),
+            is_rerun: record.transitions.iter().filter(|it| it.event != EventName::Created).count()
+                > 1,
+            spec,
+            annotations: request.annotations.clone(),
+        };
+        let (controller, woken) = (Arc::downgrade(self), key.clone());
+        let wake = move || controller.upgrade().iter().for_each(|it| it.queue.wake(woken.clone()));
+        let tracker = Arc::new(Tracker::new(record.retries, wake));
+        let about = (order.uid.clone(), order.revision.clone());
+        let (controller, told, span) =
+            (self.clone(), tracker.clone(), job_span(&order.uid, "build"));
+        let work = async move {
+            let run = Run { workshop: &controller.workshop, order: &order, tracker: &told };
+            let panicked = |_| Err(Fault::permanent("the builder panicked; its log says where"));
+            tokio::select! {
+                biased;
+                () = term.ended() => {}
+                outcome = AssertUnwindSafe(run.complete()).catch_unwind() => told.finish(outcome.unwrap_or_else(panicked)),
+            }
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(work.instrument(span)));
+        self.runs.lock().insert(key.clone(), Running { about, tracker, _task: task });
+    }
+
+    fn note_transitions(&self, key: &Key, before: &RequestView, after: &RequestView) {
+        if before.record().is_none() {
+            begin_job_trace(&after.meta.uid, format!("BentoRequest {key}"), after.created);
+        }
+        let known = before.record().and_then(|it| it.transitions.last()).map_or(1, |it| it.number);
+        let steps = after.record().into_iter().flat_map(|record| &record.transitions);
+        for step in steps.filter(|step| step.number > known) {
+            let notice = Notice {
+                warning: step.phase == Phase::Failed,
+                ..Notice::normal(&step.reason, &step.message)
+            };
+            self.recorder.record(self.requests.resource(), key, &after.meta, notice);
+            if step.phase.is_finished() {
+                tracing::info!(request = %key, phase = %step.phase, reason = step.reason, "a build has ended");
+                self.outcomes.get_or_create(&[("reason", step.reason.clone())]).inc();
+            }
+        }
+    }
+}
+
+fn is_stale(error: &ApiError) -> bool {
+    error.is_conflict() || error.is_not_found()
+}

@@ -1,0 +1,178 @@
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use slipway_reconcile::{Meta, Owner};
+use slipway_resources::bento::{self, BentoSpec, BuildRecord, annotation};
+use slipway_resources::lifecycle::{EventName, Phase};
+
+use super::observe::{BentoView, RequestView};
+use super::plan::{Observed, Plan, plan, spec_digest};
+use crate::fault::Fault;
+use crate::pod::PodView;
+use crate::progress::{Made, Progress, Step};
+
+#[derive(Default)]
+struct World {
+    request: RequestView,
+    progress: Option<Progress>,
+    pods: Vec<Arc<PodView>>,
+    bento: Option<BentoView>,
+    now: Timestamp,
+}
+
+fn owned() -> Meta {
+    Meta { owner: Some(Owner { uid: "u".into(), ..Owner::default() }), ..Meta::default() }
+}
+
+impl World {
+    fn new(spec: Value) -> Self {
+        let meta = Meta { name: "iris".into(), uid: "u".into(), ..Meta::default() };
+        let request = RequestView { meta, spec, annotations: json!({}), ..RequestView::default() };
+        Self { request, ..Self::default() }
+    }
+
+    fn plan(&self) -> Plan {
+        let (spec, problems) = bento::check_request(&self.request.manifest());
+        plan(&Observed {
+            request: &self.request,
+            spec: spec.as_ref(),
+            problems: &problems,
+            progress: self.progress.as_ref(),
+            pods: &self.pods,
+            bento: self.bento.as_ref(),
+            refusal: None,
+            now: self.now,
+        })
+    }
+
+    /// Applies a plan as the controller would, and checks that the next one is empty.
+    fn settle(&mut self) -> BuildRecord {
+        if let Some(spec) = self.plan().bento {
+            let (meta, written) = (owned(), spec_digest(&spec));
+            self.bento = Some(BentoView { meta, spec: json!(spec), written, is_ready: true });
+        }
+        let next = self.plan();
+        self.pods.retain(|pod| !next.doomed_pods.contains(&pod.meta));
+        self.request.status = serde_json::from_value(json!(next.status)).unwrap();
+        let again = self.plan();
+        assert_eq!(
+            (&again.status, again.bento, again.doomed_pods),
+            (&self.request.status, None, vec![])
+        );
+        next.status.slipway.unwrap()
+    }
+
+    fn available(&self) -> &str {
+        &self
+            .request
+            .status
+            .conditions
+            .iter()
+            .find(|it| it.type_ == "BentoAvailable")
+            .unwrap()
+            .status
+    }
+
+    fn finish(&mut self, image: &str) {
+        let made = Made {
+            bento: BentoSpec { image: image.into(), ..BentoSpec::default() },
+            ..Made::default()
+        };
+        self.progress = Some(Progress { outcome: Some(Ok(made)), ..Progress::default() });
+    }
+
+    fn add_pod(&mut self) {
+        let status = serde_json::from_value(json!({"phase": "Running"})).unwrap();
+        self.pods.push(Arc::new(PodView {
+            meta: owned(),
+            revision: self.request.revision(),
+            status,
+        }));
+    }
+}
+
+#[test]
+fn a_timeout_fails_the_build_and_ends_its_pod() {
+    let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 5_000_000_000_i64}));
+    world.add_pod();
+    world.settle();
+    world.now = world.plan().wake_at.unwrap();
+    assert_eq!(world.now.as_second(), 5);
+    assert_eq!((&*world.settle().reason, world.available()), ("Timeout", "False"));
+    assert!(world.pods.is_empty());
+}
+
+#[test]
+fn a_hand_written_bento_is_waited_for_and_upstreams_is_kept() {
+    let mut world = World::new(json!({"bentoTag": "a:1"}));
+    world.bento = Some(BentoView { spec: json!({"image": "theirs"}), ..BentoView::default() });
+    world.finish("ours");
+    assert_eq!((&*world.settle().reason, world.available()), ("Publishing", "Unknown"));
+
+    let mut world = World::new(json!({"bentoTag": "a:1"}));
+    world.bento =
+        Some(BentoView { meta: owned(), spec: json!({"image": "old"}), ..BentoView::default() });
+    let conditions = json!([{"type": "BentoAvailable", "status": "True", "reason": "Reconciling", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
+    world.request.status = serde_json::from_value(json!({"conditions": conditions})).unwrap();
+    assert_eq!((world.settle().bento.unwrap().image, world.available()), ("old".into(), "True"));
+}
+
+#[test]
+fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut world = World::new(json!({"bentoTag": "a:1"}));
+        for _ in 0..30 {
+            let before = world.settle();
+            world.now += SignedDuration::from_secs(random.i64(0..40));
+            match random.u8(..8) {
+                0 => {
+                    (world.request.generation, world.progress) =
+                        (world.request.generation + 1, None)
+                }
+                1 => {
+                    world.request.annotations[annotation::RETRY] =
+                        random.u64(..).to_string().into();
+                    world.progress = None;
+                }
+                2 => world.progress = None,
+                3 => world.bento = None,
+                4 => world.finish(&before.revision),
+                5 => {
+                    world.progress = Some(Progress {
+                        outcome: Some(Err(Fault::permanent("no"))),
+                        ..Progress::default()
+                    })
+                }
+                6 => {
+                    world.progress = Some(Progress {
+                        setback: Some((Step::Pushing, "503".into())),
+                        ..Progress::default()
+                    })
+                }
+                _ if world.pods.is_empty() => world.add_pod(),
+                _ => {}
+            }
+            let after = world.settle();
+            if before.phase.is_finished() && before.revision == after.revision {
+                assert_eq!(before, after, "seed {seed}");
+            }
+            let expected =
+                [(Phase::Running, "Unknown"), (Phase::Succeeded, "True"), (Phase::Failed, "False")];
+            assert!(expected.contains(&(after.phase, world.available())), "seed {seed}");
+            if after.phase == Phase::Succeeded {
+                assert_eq!(
+                    world.bento.as_ref().unwrap().spec["image"],
+                    after.revision,
+                    "seed {seed}"
+                );
+            }
+            assert!(world.pods.iter().all(|pod| pod.revision == after.revision), "seed {seed}");
+            let is_sound =
+                |pair: &[_]| matches!(pair, [EventName::Running, _] | [_, EventName::Running]);
+            let events = Vec::from_iter(after.transitions.iter().map(|step| step.event));
+            assert!(events.windows(2).all(is_sound), "seed {seed}: {events:?}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What went wrong, and whether trying again can help.
+
+use reqwest::StatusCode;
+use slipway_reconcile::ApiError;
+use slipway_runtime::guard;
+
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub outlook: Outlook,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// Tried again for as long as it lasts.
+    Passing,
+    /// Tried a few times, like a file that may be just about to appear.
+    Doubtful,
+    Permanent,
+}
+
+impl Fault {
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Passing, message: message.into() }
+    }
+
+    pub fn doubtful(message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Doubtful, message: message.into() }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Permanent, message: message.into() }
+    }
+
+    /// A passing fault that names every cause of `error`.
+    pub fn caused_by(error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            if !message.contains(&cause.to_string()) {
+                message += &format!(": {cause}");
+            }
+        }
+        Self::passing(message)
+    }
+
+    pub fn answered(status: StatusCode) -> Self {
+        let message = format!("the server answered {status}");
+        if status.is_server_error() || [408, 429].contains(&status.as_u16()) {
+            Self::passing(message)
+        } else {
+            Self::doubtful(message)
+        }
+    }
+
+    /// Puts what was being done before the message.
+    pub fn context(self, doing: impl std::fmt::Display) -> Self {
+        Self { message: format!("{doing}: {}", self.message), ..self }
+    }
+}
+
+impl From<guard::Error> for Fault {
+    fn from(error: guard::Error) -> Self {
+        match error {
+            guard::Error::Refused(why) => Self::permanent(why),
+            guard::Error::Request(error) => error.into(),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        let fault = if error.is_builder() { Self::permanent } else { Self::passing };
+        fault(Self::caused_by(&error.without_url()).message)
+    }
+}
+
+impl From<ApiError> for Fault {
+    fn from(error: ApiError) -> Self {
+        match error.code() {
+            Some(400 | 422) => Self::permanent(error.to_string()),
+            _ => Self::passing(error.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::caused_by(&error)
+    }
+}

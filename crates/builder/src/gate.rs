@@ -1,0 +1,121 @@
+//! A semaphore that is fair between namespaces: the next turn goes to the one that holds least,
+//! and among equals to the one served longest ago.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+pub struct Gate {
+    capacity: usize,
+    /// The most that one namespace may hold.
+    share: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    held: usize,
+    turns: u64,
+    tenants: HashMap<String, Tenant>,
+}
+
+#[derive(Default)]
+struct Tenant {
+    held: usize,
+    last_turn: u64,
+    waiting: VecDeque<oneshot::Sender<Permit>>,
+}
+
+pub struct Permit {
+    gate: Arc<Gate>,
+    namespace: String,
+}
+
+impl Gate {
+    pub fn new(capacity: usize, share: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, share, state: Mutex::default() })
+    }
+
+    pub async fn enter(self: &Arc<Self>, namespace: &str) -> Permit {
+        self.line_up(namespace).await.expect("a sender is dropped only after its receiver")
+    }
+
+    pub fn try_enter(self: &Arc<Self>, namespace: &str) -> Option<Permit> {
+        self.line_up(namespace).try_recv().ok()
+    }
+
+    fn line_up(self: &Arc<Self>, namespace: &str) -> oneshot::Receiver<Permit> {
+        let (sender, receiver) = oneshot::channel();
+        self.state
+            .lock()
+            .tenants
+            .entry(namespace.to_owned())
+            .or_default()
+            .waiting
+            .push_back(sender);
+        self.admit_next();
+        receiver
+    }
+
+    fn admit_next(self: &Arc<Self>) {
+        let next = self.state.lock().next(self.capacity, self.share);
+        if let Some((namespace, waiter)) = next {
+            // If it has just left, dropping the permit passes the turn on.
+            let _ = waiter.send(Permit { gate: self.clone(), namespace });
+        }
+    }
+}
+
+impl State {
+    fn next(&mut self, capacity: usize, share: usize) -> Option<(String, oneshot::Sender<Permit>)> {
+        self.tenants.retain(|_, tenant| {
+            while tenant.waiting.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
+            tenant.held > 0 || !tenant.waiting.is_empty()
+        });
+        let has_room = self.held < capacity;
+        let (namespace, tenant) = (self.tenants.iter_mut())
+            .filter(|(_, tenant)| has_room && tenant.held < share && !tenant.waiting.is_empty())
+            .min_by_key(|(_, tenant)| (tenant.held, tenant.last_turn))?;
+        (self.held, self.turns) = (self.held + 1, self.turns + 1);
+        (tenant.held, tenant.last_turn) = (tenant.held + 1, self.turns);
+        Some((namespace.clone(), tenant.waiting.pop_front()?))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.gate.state.lock();
+        state.held -= 1;
+        state.tenants.entry(self.namespace.clone()).and_modify(|tenant| tenant.held -= 1);
+        drop(state);
+        self.gate.admit_next();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_latecomer_goes_before_the_backlog_of_a_busy_namespace() {
+        let gate = Gate::new(1, 1);
+        let first = gate.try_enter("busy").unwrap();
+        let (mut backlog, left) = (gate.line_up("busy"), gate.line_up("quiet"));
+        let mut late = gate.line_up("quiet");
+        drop((left, first));
+        assert!(backlog.try_recv().is_err());
+        drop(late.try_recv().unwrap());
+        drop(backlog.try_recv().unwrap());
+        assert!(gate.state.lock().tenants.is_empty());
+    }
+
+    #[test]
+    fn one_namespace_cannot_take_more_than_its_share() {
+        let gate = Gate::new(2, 1);
+        let held =
+            [gate.try_enter("a"), gate.try_enter("a"), gate.try_enter("b"), gate.try_enter("c")];
+        assert_eq!(held.each_ref().map(Option::is_some), [true, false, true, false]);
+    }
+}

@@ -1,0 +1,22 @@
+//! Turns a BentoRequest into an image and a Bento.
+//!
+//! `control` watches requests and writes their status. For each edit it starts a run (`build`),
+//! which downloads the bento (`source`), finds its environment in the Dockerfile (`recipe`), has a
+//! `pod` build whatever the `registry` lacks, and appends the code and the models as `layers`.
+
+mod build;
+mod control;
+mod fault;
+mod gate;
+mod layers;
+mod network;
+mod pod;
+mod progress;
+mod recipe;
+mod registry;
+mod settings;
+mod source;
+mod streams;
+
+pub use control::run;
+pub use settings::Settings;

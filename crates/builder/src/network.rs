@@ -1,0 +1,98 @@
+//! The HTTP clients, with the operator's proxy and certificate authority.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::StreamExt;
+use reqwest::header::HeaderValue;
+use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder, Response, Url};
+use serde_json::Value;
+use slipway_runtime::guard::{Guard, Http};
+
+use crate::fault::{Fault, Result};
+use crate::settings::Settings;
+use crate::streams::{self, Chunks};
+
+/// How long a server may stay silent.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_JSON_BYTES: usize = 4 << 20;
+
+pub struct Network {
+    /// For the operator's addresses.
+    pub trusted: Http,
+    /// For those that come from a request or a bento.
+    pub guarded: Http,
+    /// The private authority's certificates, as PEM.
+    pub authority: Option<Vec<u8>>,
+}
+
+impl Network {
+    pub fn new(settings: &Settings, guard: &Guard) -> anyhow::Result<Self> {
+        let authority = settings.build_ca_file.as_ref().map(std::fs::read).transpose();
+        let authority = authority.context("cannot read --build-ca-file")?;
+        let certificates = Certificate::from_pem_bundle(authority.as_deref().unwrap_or_default());
+        let certificates = certificates.ok().filter(|all| authority.is_none() || !all.is_empty());
+        let certificates = certificates.context("--build-ca-file holds no PEM certificate")?;
+        let proxy = settings.build_proxy.as_ref().map(|url| Url::parse(url.expose())).transpose();
+        let proxy = proxy.context("--build-proxy is not a URL")?;
+        let builder = || {
+            let builder = Client::builder()
+                .user_agent(concat!("slipway/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(PATIENCE / 4)
+                .tls_certs_merge(certificates.clone())
+                .no_proxy();
+            let exempt = NoProxy::from_string(&settings.build_no_proxy);
+            reqwest::Result::Ok(match &proxy {
+                Some(url) => builder.proxy(Proxy::all(url.clone())?.no_proxy(exempt)),
+                None => builder,
+            })
+        };
+        let guarded = Http::guarded(builder()?, guard, proxy.as_ref())?;
+        Ok(Self { trusted: Http::trusted(builder()?)?, guarded, authority })
+    }
+
+    pub fn client(&self, trusted: bool) -> &Http {
+        if trusted { &self.trusted } else { &self.guarded }
+    }
+}
+
+pub async fn send(http: &Http, request: RequestBuilder) -> Result<Response> {
+    Ok(tokio::time::timeout(PATIENCE, http.send(request)).await.map_err(|_| silence())??)
+}
+
+pub fn successful(response: Response) -> Result<Response> {
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(Fault::answered(response.status()))
+    }
+}
+
+pub fn body(response: Response) -> Chunks {
+    let next = async |mut response: Response| {
+        let chunk = tokio::time::timeout(PATIENCE, response.chunk()).await;
+        Ok(chunk.map_err(|_| silence())??.map(|chunk| (chunk, response)))
+    };
+    futures::stream::try_unfold(response, next).boxed()
+}
+
+pub async fn json(response: Response) -> Result<Value> {
+    let bytes = streams::collect(body(response), MAX_JSON_BYTES).await?;
+    serde_json::from_slice(&bytes).map_err(|_| Fault::doubtful("the answer is not JSON"))
+}
+
+/// A header that is left behind on a redirect to another host.
+pub fn secret_header(value: &str) -> Result<HeaderValue> {
+    let header = HeaderValue::from_str(value);
+    let mut header = header.map_err(|_| Fault::passing("a token holds a control character"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+pub fn parse_url(text: &str) -> Result<Url> {
+    Url::parse(text).map_err(|error| Fault::permanent(format!("it is not a valid URL: {error}")))
+}
+
+fn silence() -> Fault {
+    Fault::passing(format!("the server was silent for {PATIENCE:?}"))
+}

@@ -1,0 +1,76 @@
+# Runs in a build pod, once the builder has sent /work/in. It needs no registry of Slipway's:
+# the base image and the cached steps arrive as directories, and the builder fetches the result.
+set -eu
+cd /work/in
+mkdir -p ../report/steps ../tmp layout/blobs/sha256
+
+# Under cgroup v1 the kernel kills one process, and Kubernetes does not always notice.
+trap 'status=$?
+  for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    case $status$(cat $file 2>/dev/null) in [1-9]*"oom_kill "[1-9]*) exit 137 ;; esac
+  done' EXIT
+
+for file in environment/*; do
+  [ ! -f "$file" ] || printenv "${file#*/}" >/dev/null || export "${file#*/}=$(cat "$file")"
+done
+if [ -d trust ]; then
+  cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt >>trust/ca.pem 2>/dev/null || true
+  export SSL_CERT_FILE=/work/in/trust/ca.pem
+fi
+export TMPDIR=/work/tmp BUILDAH_ISOLATION=chroot REGISTRY_AUTH_FILE=/work/in/auth.json
+export CONTAINERS_STORAGE_CONF=/work/in/storage.conf CONTAINERS_REGISTRIES_CONF=/work/in/registries.conf
+
+store_with() {
+  printf '[storage]\ndriver = "%s"\ngraphroot = "/work/%s"\nrunroot = "/work/%s-run"\n' "$1" "$1" "$1" >storage.conf
+}
+store_with overlay
+if ! buildah images >../tmp/trial 2>&1; then
+  echo "Using the slower vfs storage, since overlay is refused: $(cat ../tmp/trial)"
+  store_with vfs
+fi
+
+for file in flags/*; do
+  [ ! -f "$file" ] || set -- "$@" "$(cat "$file")"
+done
+base=
+if [ -d base ]; then
+  base=$(buildah pull --quiet dir:base)
+  set -- "$@" "--from=$base"
+fi
+for step in steps/*; do
+  [ ! -d "$step" ] || buildah pull --quiet "dir:$step" >/dev/null || break
+done
+rm -rf blobs
+
+# In the OCI format, SHELL and HEALTHCHECK would be dropped.
+buildah build --layers --format=docker --identity-label=false --iidfile=../tmp/id "$@" /work/in/context
+image=$(cat ../tmp/id)
+
+if [ -f survey ]; then
+  container=$(buildah from --pull-never "$image")
+  buildah run --user=0 "$container" sh -c '
+    stat -c "%F %a %u %g" /home /home/bentoml /home/bentoml/bento
+    while IFS=: read -r name _ id _; do [ "$name" != bentoml ] || user=$id; done </etc/passwd
+    while IFS=: read -r name _ id _; do [ "$name" != bentoml ] || group=$id; done </etc/group
+    echo "user $user $group"
+    links() {
+      for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -L "$path" ]; then echo "link $path"; elif [ -d "$path" ]; then links "$path"; fi
+      done
+    }
+    cd /home/bentoml/bento && links . && echo end' | head -c 65536 >../report/survey
+fi
+
+# The layout starts with an empty file for each layer that the registry has, so those are skipped.
+buildah push --quiet --digestfile=../tmp/digest "$image" oci:/work/in/layout
+cp "layout/blobs/sha256/$(cut -d: -f2 ../tmp/digest)" ../report/manifest
+buildah inspect --type=image --format='{{.Config}}' "$image" >../report/config
+if [ -d base ]; then
+  for step in $(buildah images --all --quiet --no-trunc); do
+    [ "${step#*:}" = "$base" ] ||
+      buildah inspect --type=image --format='{{.Config}}' "$step" >"../report/steps/${step#*:}"
+  done
+fi
+
+touch ../built
+until [ -e ../collected ]; do sleep 0.1; done

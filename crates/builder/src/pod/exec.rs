@@ -1,0 +1,74 @@
+//! Runs a script in a build pod, with its input and its output as streams.
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::AttachParams;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+
+use super::manifest::CONTAINER;
+use crate::fault::{Fault, Result};
+use crate::network::PATIENCE;
+use crate::streams::{CHUNK_BYTES, Chunks};
+
+pub type Input<'a> = BoxStream<'a, Result<Bytes>>;
+
+/// Returns once all input is sent. The output ends with a fault unless the script succeeded.
+pub async fn run(
+    api: &Api<Pod>,
+    pod: &str,
+    script: &str,
+    input: Option<Input<'_>>,
+) -> Result<Chunks> {
+    let options = AttachParams::default()
+        .container(CONTAINER)
+        .stdin(input.is_some())
+        .max_stdin_buf_size(CHUNK_BYTES)
+        .max_stdout_buf_size(CHUNK_BYTES)
+        .max_stderr_buf_size(CHUNK_BYTES);
+    let started = tokio::time::timeout(PATIENCE, api.exec(pod, ["sh", "-c", script], &options));
+    let mut process = started.await.map_err(failed)?.map_err(failed)?;
+    let pipes = process.stdout().zip(process.stderr()).zip(process.take_status());
+    let ((stdout, stderr), status) = pipes.ok_or_else(|| failed("it has no output"))?;
+    let stdin = process.stdin();
+    let mut ending = Box::pin(async move {
+        let mut complaint = Vec::new();
+        let _ = stderr.take(1000).read_to_end(&mut complaint).await;
+        let status = status.await;
+        // Dropping it any earlier would cut the connection.
+        drop(process);
+        match status {
+            Some(status) if status.status.as_deref() == Some("Success") => Ok(()),
+            Some(status) => Err(failed(format!(
+                "{} {}",
+                status.message.unwrap_or_default(),
+                String::from_utf8_lossy(&complaint).trim()
+            ))),
+            None => Err(failed("the connection was cut")),
+        }
+    });
+    if let Some((mut input, mut stdin)) = input.zip(stdin) {
+        let feed = async {
+            while let Some(chunk) = input.try_next().await? {
+                tokio::time::timeout(5 * PATIENCE, stdin.write_all(&chunk))
+                    .await
+                    .map_err(failed)??;
+            }
+            Ok::<_, Fault>(stdin.shutdown().await?)
+        };
+        tokio::select! {
+            fed = feed => fed?,
+            ended = &mut ending => return ended.map(|()| stream::empty().boxed()),
+        }
+    }
+    let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(Fault::from);
+    let verdict = stream::once(ending).try_filter_map(async |()| Ok(None));
+    Ok(output.chain(verdict).boxed())
+}
+
+fn failed(cause: impl std::fmt::Display) -> Fault {
+    Fault::passing(format!("cannot run a command in the build pod: {cause}"))
+}

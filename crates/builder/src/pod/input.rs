@@ -1,0 +1,175 @@
+//! The tar stream that becomes `/work/in`, which `build.sh` reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tar::EntryType;
+
+use super::exec::Input;
+use super::{Job, manifest};
+use crate::build::Run;
+use crate::fault::{Fault, Result};
+use crate::network::Network;
+use crate::recipe::DOCKERFILE;
+use crate::registry::{self, DOCKER_MANIFEST, Descriptor, Image, Repository};
+use crate::settings::Settings;
+use crate::source::tree::{self, Entry, Tree};
+use crate::streams;
+
+/// Where the steps of a Dockerfile find the private authority.
+const TRUST: &str = "/run/slipway";
+const TRUST_VARIABLES: &str =
+    "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO";
+
+/// Arguments are the one way to give steps a variable that the image does not keep.
+pub fn preamble(network: &Network) -> Vec<String> {
+    let bundles = TRUST_VARIABLES.split(' ').map(|name| format!("ARG {name}={TRUST}/ca.pem"));
+    let all = bundles.chain([format!("ARG APT_CONFIG={TRUST}/apt.conf")]);
+    all.filter(|_| network.authority.is_some()).collect()
+}
+
+#[derive(Default)]
+struct Files {
+    texts: BTreeMap<String, Vec<u8>>,
+    links: BTreeMap<String, String>,
+}
+
+pub fn archive<'a>(run: Run<'_>, job: &'a Job<'a>) -> Input<'a> {
+    let mut files = Files::default();
+    files.add_instructions(run, job);
+    job.base.iter().for_each(|(image, _)| files.add_image("base", image));
+    for (index, (image, _)) in job.cached.iter().enumerate() {
+        files.add_image(&format!("steps/{index:04}"), image);
+    }
+    let layers =
+        job.stocks().flat_map(|(image, from)| image.layers.iter().map(move |blob| (blob, *from)));
+    let mut seen = BTreeSet::new();
+    let layers = Vec::from_iter(
+        layers.filter(|(blob, _)| seen.insert(&blob.digest)).map(|(blob, from)| layer(blob, from)),
+    );
+
+    let (tree, only) = (job.tree.clone(), job.only.clone());
+    let rest = async move { streams::produce(move |out| files.write(&tree, only.as_deref(), out)) };
+    stream::iter(layers).flatten().chain(stream::once(rest).flatten()).boxed()
+}
+
+/// One entry of the archive, straight from a registry.
+fn layer<'a>(blob: &'a Descriptor, from: &'a Repository) -> Input<'a> {
+    let entry = async move {
+        let mut header = tree::header(EntryType::Regular, 0o644, blob.size);
+        header.set_path(format!("blobs/{}", blob.hex()))?;
+        header.set_cksum();
+        let once = |bytes: Vec<u8>| stream::iter([Result::Ok(Bytes::from(bytes))]);
+        let padding = vec![0; (blob.size.wrapping_neg() % 512) as usize];
+        Ok::<_, Fault>(
+            once(header.as_bytes().to_vec()).chain(from.blob(blob).await?).chain(once(padding)),
+        )
+    };
+    stream::once(entry).try_flatten().boxed()
+}
+
+impl Files {
+    fn add(&mut self, path: impl Into<String>, content: impl Into<Vec<u8>>) {
+        self.texts.insert(path.into(), content.into());
+    }
+
+    fn add_instructions(&mut self, run: Run<'_>, job: &Job) {
+        let (settings, network) = (&run.workshop.settings, &run.workshop.network);
+        self.add("build.sh", include_str!("build.sh"));
+        self.add("Dockerfile", &*job.dockerfile);
+        self.add("auth.json", job.login.map_or(json!({}), |login| json!(login)).to_string());
+        self.add("registries.conf", registries(settings));
+
+        let mut flags = vec!["--file=/work/in/Dockerfile".to_owned()];
+        flags.extend(job.arguments.iter().map(|argument| format!("--build-arg={argument}")));
+        let variables = manifest::variables(run.order, job.defaults);
+        let secrets =
+            job.secret_ids.iter().filter(|id| variables.iter().any(|it| it["name"] == **id));
+        flags.extend(secrets.map(|id| format!("--secret=id={id},env={id}")));
+        let ignore_files =
+            ["containerignore", "dockerignore"].map(|it| format!("{DOCKERFILE}.{it}"));
+        let ignore_file = ignore_files.iter().find(|path| job.tree.is_file(path));
+        flags.extend(ignore_file.map(|path| format!("--ignorefile=/work/in/context/{path}")));
+        if let Some(authority) = &network.authority {
+            self.add("trust/ca.pem", [authority, &b"\n"[..]].concat());
+            self.add("trust/apt.conf", format!("Acquire::https::CAInfo \"{TRUST}/ca.pem\";\n"));
+            flags.push(format!("--volume=/work/in/trust:{TRUST}:ro"));
+        }
+        for (index, flag) in flags.into_iter().enumerate() {
+            self.add(format!("flags/{index:06}"), flag);
+        }
+        if let Some(proxy) = &settings.build_proxy {
+            let (proxy, exempt) = (proxy.expose(), &*settings.build_no_proxy);
+            for (name, value) in
+                [("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", exempt)]
+            {
+                self.add(format!("environment/{name}"), value);
+                self.add(format!("environment/{}", name.to_uppercase()), value);
+            }
+        }
+        if job.only.is_some() {
+            self.add("survey", "");
+        }
+    }
+
+    /// In the form of buildah's `dir:`. It reuses a step only if it has Docker's media types.
+    fn add_image(&mut self, directory: &str, image: &Image) {
+        let config = Descriptor::of(
+            "application/vnd.docker.container.image.v1+json",
+            image.config.as_bytes(),
+        );
+        let as_docker = |blob: &Descriptor| Descriptor {
+            media_type: "application/vnd.docker.image.rootfs.diff.tar.gzip".into(),
+            ..blob.clone()
+        };
+        let layers = Vec::from_iter(image.layers.iter().map(as_docker));
+        let manifest = json!({"schemaVersion": 2, "mediaType": DOCKER_MANIFEST, "config": config, "layers": layers});
+        self.add(format!("{directory}/manifest.json"), manifest.to_string());
+        self.add(format!("{directory}/{}", config.hex()), &*image.config);
+        for blob in &layers {
+            self.links.insert(
+                format!("{directory}/{}", blob.hex()),
+                format!("/work/in/blobs/{}", blob.hex()),
+            );
+        }
+        for diff_id in image.diff_ids().iter().filter_map(|digest| registry::hex(digest)) {
+            self.add(format!("layout/blobs/sha256/{diff_id}"), "");
+        }
+    }
+
+    fn write(self, tree: &Tree, only: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(out);
+        let header = |size: usize| tree::header(EntryType::Regular, 0o644, size as u64);
+        for (path, content) in &self.texts {
+            archive.append_data(&mut header(content.len()), path, &content[..])?;
+        }
+        for (path, target) in self.links {
+            tree.append(&mut archive, &path, &Entry::Symlink { target }, (0, 0))?;
+        }
+        tree.append(&mut archive, "context", &Entry::Directory { mode: 0o755 }, (0, 0))?;
+        let entries: BTreeMap<_, _> = match only {
+            Some(paths) => paths.iter().flat_map(|path| tree.subtree(path)).collect(),
+            None => tree.iter().collect(),
+        };
+        for (path, entry) in entries {
+            tree.append(&mut archive, &format!("context/{path}"), entry, (0, 0))?;
+        }
+        // tar takes a stream that ends between two entries for a whole one.
+        archive.append_data(&mut header(0), "whole", io::empty())?;
+        archive.finish()
+    }
+}
+
+fn registries(settings: &Settings) -> String {
+    let mirrors = settings.registry_mirror.iter().map(|(host, mirror)| {
+        let location = format!("{}/{}", mirror.host, mirror.path);
+        let (location, is_insecure) = (location.trim_end_matches('/'), mirror.is_plain_http);
+        format!(
+            "[[registry]]\nprefix = {host:?}\nlocation = {location:?}\ninsecure = {is_insecure}\n"
+        )
+    });
+    format!("unqualified-search-registries = [\"docker.io\"]\n{}", String::from_iter(mirrors))
+}

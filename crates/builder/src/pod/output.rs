@@ -1,0 +1,66 @@
+//! What a pod says that it has built. A Dockerfile's steps could have written any of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Read};
+
+use super::Job;
+use crate::fault::{Fault, Result};
+use crate::layers::Survey;
+use crate::registry::{Image, Manifest};
+
+pub const MAX_BYTES: usize = 64 << 20;
+
+pub struct Built {
+    pub image: Image,
+    /// The image after each step, in order.
+    pub steps: Vec<Image>,
+    pub survey: Survey,
+}
+
+impl Built {
+    pub fn read(report: &[u8], job: &Job) -> Result<Self> {
+        let built = texts(report).ok().and_then(|files| Self::assemble(files, job));
+        built.ok_or_else(|| Fault::doubtful("the build pod did not leave a whole image"))
+    }
+
+    fn assemble(mut files: BTreeMap<String, String>, job: &Job) -> Option<Self> {
+        let listed = Manifest::parse(files.remove("./manifest")?.into()).ok()?.layers;
+        let mut image = Image::within(files.remove("./config")?, &listed)?;
+        let given =
+            job.stocks().flat_map(|(image, _)| image.diff_ids().into_iter().zip(&image.layers));
+        let (given, diff_ids): (HashMap<_, _>, _) = (given.collect(), image.diff_ids());
+        for (layer, diff_id) in image.layers.iter_mut().zip(diff_ids) {
+            *layer = given.get(&diff_id).copied().or((layer.size > 0).then_some(&*layer))?.clone();
+        }
+
+        let survey = Survey::parse(&files.remove("./survey").unwrap_or_default());
+        let history = |image: &Image| {
+            image.configuration()["history"].as_array().cloned().unwrap_or_default()
+        };
+        let whole = history(&image);
+        let candidates =
+            files.into_values().filter_map(|config| Image::within(config, &image.layers));
+        // Cached steps that buildah turned down are still among its images.
+        let steps = candidates.filter_map(|step| {
+            let own = history(&step);
+            (!own.is_empty() && whole.starts_with(&own)).then_some((own.len(), step))
+        });
+        let steps = BTreeMap::from_iter(steps).into_values().collect();
+        Some(Self { image, steps, survey })
+    }
+}
+
+fn texts(archive: &[u8]) -> io::Result<BTreeMap<String, String>> {
+    let mut files = BTreeMap::new();
+    for entry in tar::Archive::new(archive).entries()? {
+        let (mut entry, mut bytes) = (entry?, Vec::new());
+        if entry.header().entry_type() == tar::EntryType::Regular {
+            entry.read_to_end(&mut bytes)?;
+            files.insert(
+                entry.path()?.display().to_string(),
+                String::from_utf8_lossy(&bytes).into_owned(),
+            );
+        }
+    }
+    Ok(files)
+}

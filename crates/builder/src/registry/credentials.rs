@@ -1,0 +1,139 @@
+//! Docker's `config.json`, and the credential helpers that it may name.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+use super::names::{Server, login_name};
+use crate::fault::{Fault, Result};
+use crate::network::PATIENCE;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    Password {
+        user: String,
+        password: String,
+    },
+    /// Exchanged for a bearer token by OAuth.
+    RefreshToken(String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DockerConfig {
+    auths: BTreeMap<String, Entry>,
+    #[serde(skip_serializing)]
+    cred_helpers: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    creds_store: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Entry {
+    auth: String,
+    username: String,
+    password: String,
+    identitytoken: String,
+}
+
+impl DockerConfig {
+    pub fn parse(text: &str) -> Result<Self> {
+        // The parser's own message may quote a password.
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            Fault::passing(format!("it is not a Docker config.json (line {})", error.line()))
+        })
+    }
+
+    /// The entry of that very host whose path covers most of the repository.
+    pub fn stored(&self, host: &str, repository: &str) -> Option<Credentials> {
+        let entries = self.auths.iter().filter_map(|(name, entry)| {
+            let server = name.parse::<Server>().ok()?;
+            let applies = server.host == host && format!("{repository}/").starts_with(&server.path);
+            Some((server.path.len(), entry.credentials().filter(|_| applies)?))
+        });
+        entries.max_by_key(|(length, _)| *length).map(|(_, credentials)| credentials)
+    }
+
+    /// Runs a program, so it is only for the operator's own file.
+    pub async fn stored_or_helped(
+        &self,
+        host: &str,
+        repository: &str,
+    ) -> Result<Option<Credentials>> {
+        let is_host = |name: &&String| name.parse::<Server>().is_ok_and(|it| it.host == host);
+        let named = self.cred_helpers.iter().find(|(name, _)| is_host(name));
+        let helper = named.map_or(&self.creds_store, |(_, helper)| helper);
+        if helper.is_empty() {
+            return Ok(self.stored(host, repository));
+        }
+        let program = format!("docker-credential-{helper}");
+        let asked = tokio::time::timeout(PATIENCE, ask(&program, login_name(host))).await;
+        let asked = asked.unwrap_or_else(|_| Err(Fault::passing("it did not answer")));
+        Ok(asked.map_err(|fault| fault.context(program))?.or_else(|| self.stored(host, repository)))
+    }
+}
+
+impl Entry {
+    fn credentials(&self) -> Option<Credentials> {
+        if !self.identitytoken.is_empty() {
+            return Some(Credentials::RefreshToken(self.identitytoken.clone()));
+        }
+        let joined = BASE64_STANDARD.decode(self.auth.trim()).unwrap_or_default();
+        let joined = String::from_utf8_lossy(&joined);
+        let (user, password) = joined.split_once(':').unwrap_or((&self.username, &self.password));
+        let (user, password) =
+            (user.to_owned(), password.trim_end_matches(['\r', '\n']).to_owned());
+        (!user.is_empty()).then_some(Credentials::Password { user, password })
+    }
+}
+
+async fn ask(program: &str, server: &str) -> Result<Option<Credentials>> {
+    let mut command = tokio::process::Command::new(program);
+    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn()?;
+    if let Some(mut input) = child.stdin.take() {
+        // Its exit status says more than a closed pipe does.
+        let _ = input.write_all(server.as_bytes()).await;
+    }
+    let output = child.wait_with_output().await?;
+    if output.stdout.starts_with(b"credentials not found") {
+        return Ok(None);
+    }
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    Ok(Some(match answer["Username"].as_str().zip(answer["Secret"].as_str()) {
+        Some(("<token>", token)) => Credentials::RefreshToken(token.to_owned()),
+        Some((user, secret)) => {
+            Credentials::Password { user: user.into(), password: secret.into() }
+        }
+        None => return Err(Fault::passing(format!("it gave no credentials ({})", output.status))),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_only_to_their_own_host_and_path() {
+        let config = DockerConfig::parse(
+            r#"{"auths": {
+                "https://index.docker.io/v1/": {"auth": "aHViOmE6Ygo="},
+                "a.io": {"username": "all", "password": "1"},
+                "a.io/team": {"username": "team", "password": "2"}
+            }}"#,
+        );
+        let config = config.unwrap();
+        let login = |host, repository| match config.stored(host, repository) {
+            Some(Credentials::Password { user, password }) => format!("{user} {password}"),
+            _ => String::new(),
+        };
+        assert_eq!(login("docker.io", "library/python"), "hub a:b");
+        assert_eq!([login("a.io", "team/x"), login("a.io", "teams")], ["team 2", "all 1"]);
+        assert_eq!([login("a.io:5000", "x"), login("a.io.example", "x")], ["", ""]);
+    }
+}

@@ -1,0 +1,159 @@
+//! The builder's flags.
+
+use std::path::PathBuf;
+
+use slipway_resources::quantity::Quantity;
+use slipway_runtime::SecretUrl;
+
+use crate::registry::{Server, is_repository_name};
+
+const NAMESPACE: &str = "{namespace}";
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "builder")]
+pub struct Settings {
+    /// The registry that images go to, as nodes reach it. Only `http://` turns TLS off
+    #[arg(long, env = "SLIPWAY_REGISTRY", value_name = "SERVER", value_parser = server)]
+    pub(crate) registry: Option<Server>,
+
+    /// The same registry as the builder reaches it, if that differs
+    #[arg(long, env = "SLIPWAY_REGISTRY_IN_CLUSTER", value_name = "SERVER", requires = "registry")]
+    #[arg(value_parser = server)]
+    pub(crate) registry_in_cluster: Option<Server>,
+
+    /// The repository of each namespace. Without the placeholder, all namespaces share one
+    #[arg(long, env = "SLIPWAY_REGISTRY_REPOSITORY", value_name = "NAME")]
+    #[arg(default_value = "yatai-bentos/{namespace}", value_parser = repository)]
+    pub(crate) registry_repository: String,
+
+    /// Put the namespace in each image's tag
+    #[arg(long, env = "SLIPWAY_REGISTRY_TAG_NAMESPACE")]
+    pub(crate) registry_tag_namespace: bool,
+
+    /// A Docker config.json with credentials or credential helpers, read again for each build
+    #[arg(long, env = "SLIPWAY_REGISTRY_CONFIG", value_name = "FILE")]
+    pub(crate) registry_config: Option<PathBuf>,
+
+    /// Where to get the base images of a registry instead, such as docker.io=harbor.example/hub
+    #[arg(long, env = "SLIPWAY_REGISTRY_MIRROR", value_name = "HOST=SERVER")]
+    #[arg(value_delimiter = ',', value_parser = mirror)]
+    pub(crate) registry_mirror: Vec<(String, Server)>,
+
+    /// Let a namespace, or * for all, use the builder's own credentials below a prefix such as
+    /// s3://bentos/{namespace}, yatai://iris or harbor.example/bases
+    #[arg(long, env = "SLIPWAY_BUILD_GRANT", value_name = "NAMESPACE=PREFIX")]
+    #[arg(value_delimiter = ',', value_parser = pair)]
+    build_grant: Vec<(String, String)>,
+
+    /// The image of build pods. It needs buildah, sh, tar and the usual commands
+    #[arg(long, env = "SLIPWAY_BUILD_IMAGE", value_name = "IMAGE")]
+    #[arg(default_value = "quay.io/buildah/stable:v1.41")]
+    pub(crate) build_image: String,
+
+    /// A proxy for downloads, registries and the steps of a Dockerfile
+    #[arg(long, env = "SLIPWAY_BUILD_PROXY", hide_env_values = true, value_name = "URL")]
+    pub(crate) build_proxy: Option<SecretUrl>,
+
+    /// Hosts, domains and ranges that are reached without the proxy, separated by commas
+    #[arg(long, env = "SLIPWAY_BUILD_NO_PROXY", value_name = "HOSTS")]
+    #[arg(default_value = "", hide_default_value = true)]
+    pub(crate) build_no_proxy: String,
+
+    /// A private authority's certificates, for downloads, registries and the steps of a Dockerfile
+    #[arg(long, env = "SLIPWAY_BUILD_CA_FILE", value_name = "FILE")]
+    pub(crate) build_ca_file: Option<PathBuf>,
+
+    /// How many build pods may run at once
+    #[arg(long, env = "SLIPWAY_MAX_BUILD_PODS", value_name = "COUNT", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub(crate) max_build_pods: u8,
+
+    /// The most that a bento and its models may unpack to
+    #[arg(long, env = "SLIPWAY_MAX_BENTO_SIZE", value_name = "SIZE", default_value = "50Gi")]
+    #[arg(value_parser = size)]
+    pub(crate) max_bento_size: u64,
+
+    /// Yatai's address, for requests with no downloadUrl
+    #[arg(long, env = "SLIPWAY_YATAI_URL", value_name = "URL")]
+    pub(crate) yatai_url: Option<reqwest::Url>,
+
+    /// The builder's API token for Yatai
+    #[arg(long, env = "SLIPWAY_YATAI_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub(crate) yatai_token: Option<SecretUrl>,
+}
+
+impl Settings {
+    /// Whether the builder's own credentials may fetch `address` for the namespace.
+    pub(crate) fn grants(&self, namespace: &str, address: &str) -> bool {
+        let theirs = self.build_grant.iter().filter(|(to, _)| to == "*" || to == namespace);
+        theirs
+            .into_iter()
+            .any(|(_, prefix)| is_below(address, &prefix.replace(NAMESPACE, namespace)))
+    }
+
+    pub(crate) fn repository_of(&self, namespace: &str) -> String {
+        self.registry_repository.replace(NAMESPACE, namespace)
+    }
+
+    /// Whether the namespace may push to this repository of the operator's registry.
+    pub(crate) fn owns(&self, namespace: &str, repository: &str) -> bool {
+        let own = self.repository_of(namespace);
+        repository == own || (own != self.registry_repository && is_below(repository, &own))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn from_flags(flags: &str) -> Self {
+        use clap::{Args, FromArgMatches};
+        let command = Self::augment_args(clap::Command::new("")).no_binary_name(true);
+        let command = command.mut_args(|flag| flag.env(None));
+        Self::from_arg_matches(&command.try_get_matches_from(flags.split_whitespace()).unwrap())
+            .unwrap()
+    }
+}
+
+fn is_below(address: &str, prefix: &str) -> bool {
+    let rest =
+        address.strip_prefix(prefix).filter(|rest| !rest.split('/').any(|part| part == ".."));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || prefix.ends_with('/'))
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.trim().split_once('=').filter(|(a, b)| !a.is_empty() && !b.is_empty());
+    parts.map(|(a, b)| (a.to_owned(), b.to_owned())).ok_or("expected two values joined by '='")
+}
+
+fn server(text: &str) -> Result<Server, String> {
+    let server = Some(text.parse::<Server>()?).filter(|server| server.path.is_empty());
+    server.ok_or_else(|| "a path belongs in --registry-repository".to_owned())
+}
+
+fn mirror(text: &str) -> Result<(String, Server), String> {
+    let (host, server) = pair(text)?;
+    Ok((host.parse::<Server>()?.host, server.parse()?))
+}
+
+fn repository(text: &str) -> Result<String, &'static str> {
+    let is_valid = is_repository_name(&text.replace(NAMESPACE, "a"));
+    is_valid.then(|| text.to_owned()).ok_or("expected lower-case names joined by '/'")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = Quantity::parse(text).ok().and_then(|size| size.ceil().try_into().ok());
+    bytes.filter(|bytes| *bytes > 0).ok_or("expected a size such as 50Gi")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_covers_whole_path_segments_of_its_own_namespace() {
+        let settings = Settings::from_flags("--build-grant=*=s3://b/{namespace},ml=yatai://");
+        assert!(
+            settings.grants("a", "s3://b/a/iris.bento") && settings.grants("ml", "yatai://iris")
+        );
+        for address in ["s3://b/ab/iris.bento", "s3://b/a/../c/iris.bento", "yatai://iris"] {
+            assert!(!settings.grants("a", address), "{address}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Fetches a bento and its models.
+
+mod buckets;
+mod description;
+pub mod tree;
+mod unpack;
+pub mod yatai;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use reqwest::{Method, Response};
+use slipway_resources::bento::{BentoRequestSpec, Contents, public_url, split_tag};
+
+use self::description::Description;
+pub use self::description::completed;
+use self::tree::Tree;
+use self::yatai::Shelf;
+use crate::fault::{Fault, Result};
+use crate::network::{self, Network};
+use crate::settings::Settings;
+use crate::streams;
+
+pub struct Source {
+    pub tree: Arc<Tree>,
+    /// What `bento.yaml` says.
+    pub contents: Contents,
+}
+
+/// Downloads on behalf of one namespace.
+pub struct Downloader<'a> {
+    pub settings: &'a Settings,
+    pub network: &'a Network,
+    pub cluster: &'a str,
+    pub namespace: &'a str,
+    /// The request's own credentials and addresses.
+    pub variables: &'a BTreeMap<String, String>,
+}
+
+impl Downloader<'_> {
+    pub async fn gather(&self, spec: &BentoRequestSpec) -> Result<Source> {
+        let url = given(&spec.download_url);
+        let tree = Tree::new(self.settings.max_bento_size)?;
+        let (mut tree, description) = self.add(tree, Shelf::Bento, &spec.bento_tag, url).await?;
+
+        let mut models =
+            BTreeMap::from_iter(description.models().into_iter().map(|tag| (tag, None)));
+        models.extend(spec.contents.models.iter().map(|it| (&*it.tag, given(&it.download_url))));
+        for (tag, model_url) in models {
+            let Some((name, version)) = split_tag(tag) else {
+                return Err(Fault::permanent(format!(
+                    "bento.yaml names the invalid model {tag:?}"
+                )));
+            };
+            let is_packed = tree.is_file(&format!("models/{name}/{version}/model.yaml"));
+            let fetches = model_url.is_some() || (!is_packed && url.is_none());
+            if fetches {
+                (tree, _) = self.add(tree, Shelf::Model, tag, model_url).await?;
+            } else if !is_packed {
+                return Err(Fault::permanent(format!(
+                    "the archive lacks the model {tag}; give it a downloadUrl in spec.models"
+                )));
+            }
+            // Without this file, the service writes one when it starts.
+            let latest = format!("models/{name}/latest");
+            if fetches || !tree.is_file(&latest) {
+                tree.add_file(&latest, 0o644, version.len() as u64, version.as_bytes())?;
+            }
+        }
+        Ok(Source { tree: Arc::new(tree), contents: description.contents() })
+    }
+
+    /// Unpacks a bento or a model into its place, from its URL or else from Yatai.
+    async fn add(
+        &self,
+        mut tree: Tree,
+        shelf: Shelf,
+        tag: &str,
+        url: Option<&str>,
+    ) -> Result<(Tree, Description)> {
+        let root = match shelf {
+            Shelf::Bento => String::new(),
+            Shelf::Model => format!("models/{}/", tag.replace(':', "/")),
+        };
+        tree.remove(root.trim_end_matches('/'));
+        let fetch = async {
+            let response = match url {
+                Some(url) => self.open(url).await?,
+                None => self.open_in_yatai(shelf, tag).await?,
+            };
+            let tag = tag.to_owned();
+            streams::consume(network::body(response), move |input| {
+                unpack::unpack(input, &root, &mut tree)?;
+                let description = Description::read(&tree, &format!("{root}{shelf}.yaml"), &tag)?;
+                Ok((tree, description))
+            })
+            .await
+        };
+        let from = url.map_or("Yatai".to_owned(), public_url);
+        let doing = format!("cannot download the {shelf} {tag} from {from}");
+        fetch.await.map_err(|fault: Fault| fault.context(doing))
+    }
+
+    async fn open(&self, url: &str) -> Result<Response> {
+        network::successful(match url.split_once("://") {
+            Some(("s3", path)) => self.open_in_s3(path).await?,
+            Some(("gs", path)) => self.open_in_gcs(path).await?,
+            _ => self.get(network::parse_url(url)?, false).await?,
+        })
+    }
+
+    async fn get(&self, url: reqwest::Url, trusted: bool) -> Result<Response> {
+        let http = self.network.client(trusted);
+        network::send(http, http.request(Method::GET, url)).await
+    }
+
+    /// The first of these variables that the request sets.
+    fn variable(&self, names: &[&str]) -> Option<&str> {
+        let values = names.iter().filter_map(|name| self.variables.get(*name));
+        values.map(|value| value.trim()).find(|value| !value.is_empty())
+    }
+}
+
+/// Clients written in Go send an empty string for a field that is not set.
+pub fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}

@@ -1,0 +1,242 @@
+//! Reads an archive of any format that BentoML exports, known by its first bytes.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+
+use tar::EntryType;
+
+use super::tree::{self, Entry, Tree, clean, damaged};
+use crate::fault::{Fault, Result};
+use crate::streams::CHUNK_BYTES;
+
+/// Enough for `xz -9`.
+const MAX_XZ_KIB: u32 = 80 * 1024;
+/// The tar library holds an entry's extended headers in memory.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The zip library holds the whole index in memory.
+const MAX_ZIP_INDEX_BYTES: u64 = 64 << 20;
+const MAX_LINK_BYTES: usize = 4096;
+
+/// Adds the archive's entries below `root`, which is empty or ends with a slash.
+pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
+    let mut start = Vec::new();
+    input.take(512).read_to_end(&mut start)?;
+    let input = start.as_slice().chain(input);
+    let buffered = |input| BufReader::with_capacity(CHUNK_BYTES, input);
+    let mut plain: Box<dyn Read> = match start.as_slice() {
+        _ if start.get(257..262) == Some(b"ustar") => Box::new(input),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(input))),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(input))),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(buffered(input), true, MAX_XZ_KIB))
+        }
+        [b'P', b'K', 3, 4, ..] => return unzip(input, root, tree),
+        [] => return Err(Fault::permanent("the file is empty")),
+        _ => return Err(Fault::permanent("it is not a tar, gzip, bzip2, xz or zip archive")),
+    };
+    untar(&mut plain, root, tree)
+}
+
+fn untar(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Metered { input, allowance: &allowance, ended: false });
+    for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
+        // Entries that add nothing to the tree would never reach its limits.
+        if count > 2 * tree::MAX_ENTRIES {
+            return Err(tree::too_many());
+        }
+        let mut entry = entry.map_err(damaged)?;
+        let (kind, size) = (entry.header().entry_type(), entry.size());
+        if kind == EntryType::XGlobalHeader {
+            continue;
+        }
+        let mode = entry.header().mode().map_err(damaged)? & 0o7777;
+        let name = clean(&entry.path_bytes())?;
+        let path = format!("{root}{name}");
+        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
+        allowance.set(size.saturating_add(MAX_HEADER_BYTES));
+        match kind {
+            _ if name.is_empty() && size == 0 => {}
+            EntryType::Regular | EntryType::Continuous if !name.is_empty() => {
+                tree.add_file(&path, mode, size, &mut entry)?;
+            }
+            EntryType::Directory if !name.is_empty() => {
+                tree.add(&path, Entry::Directory { mode })?
+            }
+            EntryType::Symlink if !name.is_empty() => tree.add(&path, symlink(&name, link)?)?,
+            EntryType::Link if !name.is_empty() => {
+                let original = format!("{root}{}", clean(&link)?);
+                let file = tree.get(&original).filter(|_| tree.is_file(&original)).cloned();
+                let stray =
+                    || Fault::permanent(format!("{name:?} is a hard link to no earlier file"));
+                tree.add(&path, file.ok_or_else(stray)?)?;
+            }
+            _ => {
+                return Err(Fault::permanent(format!("{name:?} is not a file, directory or link")));
+            }
+        }
+        allowance.set(MAX_HEADER_BYTES);
+    }
+    let mut rest = archive.into_inner();
+    if rest.ended {
+        return Err(damaged("it has no end mark"));
+    }
+    // A compressed stream's checksum comes last.
+    allowance.set(16 * MAX_HEADER_BYTES);
+    io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
+}
+
+/// A zip file's index is at its end, so it is stored first.
+fn unzip(mut input: impl Read, root: &str, tree: &mut Tree) -> Result<()> {
+    let mut file = io::BufWriter::with_capacity(CHUNK_BYTES, tree::scratch_file()?);
+    let stored = io::copy(&mut input.by_ref().take(tree.max_size + 1), &mut file);
+    if stored.and_then(|size| file.flush().map(|()| size)).map_err(tree::scratch_fault)?
+        > tree.max_size
+    {
+        return Err(tree::too_large(tree.max_size));
+    }
+    let allowance = Cell::new(MAX_ZIP_INDEX_BYTES);
+    let input =
+        Metered { input: BufReader::new(file.get_ref()), allowance: &allowance, ended: false };
+    let mut archive = zip::ZipArchive::new(input).map_err(damaged)?;
+    allowance.set(u64::MAX);
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(damaged)?;
+        let name = clean(entry.name_raw())?;
+        let path = format!("{root}{name}");
+        let mode = entry.unix_mode().map(|mode| mode & 0o7777).filter(|mode| *mode != 0);
+        if name.is_empty() {
+            continue;
+        } else if entry.is_dir() {
+            tree.add(&path, Entry::Directory { mode: mode.unwrap_or(0o755) })?;
+        } else if entry.is_symlink() {
+            let mut target = Vec::new();
+            entry.take(MAX_LINK_BYTES as u64 + 1).read_to_end(&mut target).map_err(damaged)?;
+            tree.add(&path, symlink(&name, target)?)?;
+        } else {
+            tree.add_file(&path, mode.unwrap_or(0o644), entry.size(), &mut entry)?;
+        }
+    }
+    Ok(())
+}
+
+/// Where it points does not matter, since nothing here follows a link.
+fn symlink(name: &str, target: Vec<u8>) -> Result<Entry> {
+    let is_sound =
+        |text: &String| (1..=MAX_LINK_BYTES).contains(&text.len()) && !text.contains('\0');
+    let target = String::from_utf8(target).ok().filter(is_sound);
+    Ok(Entry::Symlink {
+        target: target.ok_or_else(|| damaged(format!("the link {name:?} has no valid target")))?,
+    })
+}
+
+struct Metered<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
+    ended: bool,
+}
+
+impl<R: Seek> Seek for Metered<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.input.seek(to)
+    }
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.ended |= count == 0 && !buffer.is_empty();
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other("a header or the padding is too long"))?);
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Names are written raw, since the tar library refuses the bad ones.
+    fn tar_of(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+        let mut archive = tar::Builder::new(Vec::new());
+        for &(kind, name, text) in entries {
+            let is_link = matches!(kind, EntryType::Symlink | EntryType::Link);
+            let content = if is_link { "" } else { text };
+            let mut header = tree::header(kind, 0o640, content.len() as u64);
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            if is_link {
+                header.set_link_name_literal(text).unwrap();
+            }
+            header.set_cksum();
+            archive.append(&header, content.as_bytes()).unwrap();
+        }
+        archive.into_inner().unwrap()
+    }
+
+    fn read(mut bytes: &[u8]) -> Result<Tree> {
+        let mut tree = Tree::new(4096)?;
+        unpack(&mut bytes, "", &mut tree).map(|()| tree)
+    }
+
+    fn formats() -> [Vec<u8>; 4] {
+        let plain =
+            tar_of(&[(EntryType::Directory, "./", ""), (EntryType::Regular, "./src/a", "hi")]);
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&plain).unwrap();
+        let mut bzip = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+        bzip.write_all(&plain).unwrap();
+        let mut zip = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+        zip.start_file("src/a", zip::write::SimpleFileOptions::default().unix_permissions(0o640))
+            .unwrap();
+        zip.write_all(b"hi").unwrap();
+        [plain, gzip.finish().unwrap(), bzip.finish().unwrap(), zip.finish().unwrap().into_inner()]
+    }
+
+    #[test]
+    fn every_format_gives_the_same_files() {
+        for bytes in formats() {
+            let tree = read(&bytes).unwrap();
+            let expected =
+                [Entry::Directory { mode: 0o755 }, Entry::File { mode: 0o640, offset: 0, size: 2 }];
+            assert_eq!(Vec::from_iter(tree.iter().map(|(_, entry)| entry.clone())), expected);
+            assert_eq!(tree.text("src/a").unwrap(), "hi");
+        }
+    }
+
+    #[test]
+    fn an_archive_cut_anywhere_is_refused() {
+        for (format, bytes) in formats().iter().enumerate() {
+            // A plain tar is whole once it has the first block of its end mark.
+            let needed = bytes.len() - if format == 0 { 512 } else { 0 };
+            for length in 0..needed {
+                let fault =
+                    read(&bytes[..length]).err().unwrap_or_else(|| panic!("{format} at {length}"));
+                assert_eq!(fault.outlook, crate::fault::Outlook::Permanent, "{fault}");
+            }
+        }
+    }
+
+    #[test]
+    fn entries_that_could_do_harm_are_refused_by_name() {
+        use EntryType::*;
+        let (large, half) = ("x".repeat(4097), "x".repeat(3000));
+        let header = "x".repeat(2 << 20);
+        for (entries, expected) in [
+            (vec![(Regular, "a/../../b", "")], "leads out"),
+            (vec![(Regular, "/etc/passwd", "")], "leads out"),
+            (vec![(Regular, "a/.wh.b", "")], "would delete"),
+            (vec![(Symlink, "a", "/etc"), (Regular, "a/b/c", "")], "below the link"),
+            (vec![(Regular, "a/b", ""), (Symlink, "a", "/etc")], "both a directory"),
+            (vec![(Link, "a", "/etc/passwd")], "leads out"),
+            (vec![(Link, "a", "b")], "hard link"),
+            (vec![(Char, "a", "")], "not a file"),
+            (vec![(Regular, "a", &large)], "limit of 4096 bytes"),
+            (vec![(Regular, "a", &half), (Link, "b", "a")], "limit of 4096 bytes"),
+            (vec![(GNULongName, "a", &header), (Regular, "a", "")], "too long"),
+        ] {
+            let message = read(&tar_of(&entries)).err().unwrap().message;
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

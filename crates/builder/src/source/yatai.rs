@@ -1,0 +1,114 @@
+//! Yatai's API, for a request with no URL.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, Response, Url};
+use serde_json::json;
+use slipway_resources::bento::split_tag;
+use slipway_runtime::guard::Http;
+
+use super::Downloader;
+use crate::build::Workshop;
+use crate::fault::{Fault, Result};
+use crate::network;
+
+const HEARTBEAT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy)]
+pub enum Shelf {
+    Bento,
+    Model,
+}
+
+impl fmt::Display for Shelf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bento => "bento",
+            Self::Model => "model",
+        })
+    }
+}
+
+struct Yatai<'a> {
+    http: &'a Http,
+    url: &'a Url,
+    cluster: &'a str,
+    token: &'a str,
+}
+
+impl Yatai<'_> {
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+        let url = format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/'));
+        let token = format!("yatai-image-builder:{}:{}", self.cluster, self.token);
+        let request = self.http.request(method, network::parse_url(&url)?);
+        Ok(request.header("X-YATAI-API-TOKEN", network::secret_header(&token)?))
+    }
+
+    async fn call(&self, method: Method, path: &str) -> Result<Response> {
+        network::successful(network::send(self.http, self.request(method, path)?).await?)
+    }
+}
+
+impl Downloader<'_> {
+    pub(super) async fn open_in_yatai(&self, shelf: Shelf, tag: &str) -> Result<Response> {
+        let (name, version) = split_tag(tag).unwrap_or_default();
+        let Some(url) = &self.settings.yatai_url else {
+            return Err(Fault::permanent(
+                "there is no downloadUrl, and the builder has no --yatai-url",
+            ));
+        };
+        let is_granted = self.settings.grants(self.namespace, &format!("yatai://{name}"));
+        let shared = self.settings.yatai_token.as_ref().filter(|_| is_granted);
+        let Some(token) = self.variable(&["YATAI_API_TOKEN"]).or(shared.map(|it| it.expose()))
+        else {
+            return Err(Fault::permanent(format!(
+                "the namespace has no token for it: set YATAI_API_TOKEN through \
+                 downloaderContainerEnvFrom, or have an operator add --build-grant {}=yatai://{name}",
+                self.namespace
+            )));
+        };
+        let yatai = Yatai { http: &self.network.trusted, url, cluster: self.cluster, token };
+        let path = format!("{shelf}_repositories/{name}/{shelf}s/{version}");
+        let about = network::json(yatai.call(Method::GET, &path).await?).await?;
+        if about["transmission_strategy"] != "presigned_url" {
+            return yatai.call(Method::GET, &format!("{path}/download")).await;
+        }
+        let signed = yatai.call(Method::PATCH, &format!("{path}/presign_download_url")).await?;
+        let signed = network::json(signed).await?;
+        let url =
+            network::parse_url(signed["presigned_download_url"].as_str().unwrap_or_default())?;
+        network::successful(self.get(url, true).await?)
+    }
+}
+
+/// Keeps the builder in Yatai's list of the cluster's components. It never returns.
+pub async fn register(workshop: &Workshop, namespace: &str, is_in_charge: impl Fn() -> bool) {
+    let (settings, http, cluster) =
+        (&workshop.settings, &workshop.network.trusted, &*workshop.cluster);
+    let Some((url, token)) = settings.yatai_url.as_ref().zip(settings.yatai_token.as_ref()) else {
+        return std::future::pending().await;
+    };
+    let yatai = Yatai { http, url, cluster, token: token.expose() };
+    let labels = json!({"app.kubernetes.io/name": "slipway"});
+    let component = json!({
+        "name": "image-builder",
+        "version": env!("CARGO_PKG_VERSION"),
+        "kube_namespace": namespace,
+        "selector_labels": labels,
+        "manifest": {"selector_labels": labels, "latest_crd_version": "v1alpha1"},
+    });
+    loop {
+        let post = async {
+            let request =
+                yatai.request(Method::POST, &format!("clusters/{cluster}/yatai_components"))?;
+            network::successful(network::send(http, request.json(&component)).await?)
+        };
+        if is_in_charge()
+            && let Err(error) = post.await
+        {
+            tracing::warn!(%error, "cannot register with Yatai");
+        }
+        tokio::time::sleep(HEARTBEAT).await;
+    }
+}

@@ -1,0 +1,142 @@
+//! Digests, and the bridges between blocking archive code and asynchronous transfers.
+
+use std::io::{self, BufWriter, Read, Write};
+
+use bytes::{Buf, Bytes};
+use futures::stream::{BoxStream, StreamExt};
+use ring::digest::{Context, SHA256};
+use tokio::sync::mpsc;
+
+use crate::fault::{Fault, Result};
+
+pub const CHUNK_BYTES: usize = 256 * 1024;
+const CHUNKS_IN_FLIGHT: usize = 8;
+
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
+
+/// Digests and counts what is written to it.
+pub struct Hasher {
+    context: Context,
+    pub size: u64,
+}
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self { context: Context::new(&SHA256), size: 0 }
+    }
+
+    /// As `sha256:…`.
+    pub fn finish(self) -> String {
+        let digest = self.context.finish();
+        let hex = digest.as_ref().iter().map(|byte| format!("{byte:02x}"));
+        std::iter::once("sha256:".to_owned()).chain(hex).collect()
+    }
+}
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.context.update(bytes);
+        self.size += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    let mut hasher = Hasher::new();
+    hasher.context.update(bytes);
+    hasher.finish()
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::permanent(error.to_string()))?
+}
+
+/// What `write` writes on another thread. Dropping the stream stops it.
+pub fn produce(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static) -> Chunks {
+    let (sender, mut receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    tokio::task::spawn_blocking(move || {
+        let mut out = BufWriter::with_capacity(CHUNK_BYTES, Sending(sender.clone()));
+        if let Err(error) = write(&mut out).and_then(|()| out.flush()) {
+            let _ = sender.blocking_send(Err(error.into()));
+        }
+    });
+    futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+struct Sending(mpsc::Sender<Result<Bytes>>);
+
+impl Write for Sending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
+        sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Runs `read` on another thread. A fault of the stream wins over what `read` makes of its end.
+pub async fn consume<T: Send + 'static>(
+    mut chunks: Chunks,
+    read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let pump = async move {
+        while let Some(chunk) = chunks.next().await {
+            if sender.send(chunk?).await.is_err() {
+                break;
+            }
+        }
+        Ok::<_, Fault>(())
+    };
+    let reading = blocking(move || read(&mut Receiving(receiver, Bytes::new())));
+    let (pumped, result) = tokio::join!(pump, reading);
+    pumped.and(result)
+}
+
+struct Receiving(mpsc::Receiver<Bytes>, Bytes);
+
+impl Read for Receiving {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.1.is_empty() {
+            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
+            self.1 = chunk;
+        }
+        let count = buffer.len().min(self.1.len());
+        self.1.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
+    }
+}
+
+pub async fn collect(mut chunks: Chunks, limit: usize) -> Result<Vec<u8>> {
+    let mut all = Vec::new();
+    while let Some(chunk) = chunks.next().await {
+        all.extend_from_slice(&chunk?);
+        if all.len() > limit {
+            return Err(Fault::permanent(format!("the answer is over {} KiB", limit >> 10)));
+        }
+    }
+    Ok(all)
+}
+
+/// Fails unless the stream has just that many bytes.
+pub fn exactly(size: u64, chunks: Chunks) -> Chunks {
+    let next = |(mut chunks, left): (Chunks, u64)| async move {
+        match chunks.next().await.transpose()? {
+            None if left == 0 => Ok(None),
+            Some(chunk) if chunk.len() as u64 <= left => {
+                let left = left - chunk.len() as u64;
+                Ok(Some((chunk, (chunks, left))))
+            }
+            _ => Err(Fault::passing("a layer does not have its stated size")),
+        }
+    };
+    futures::stream::try_unfold((chunks, size), next).boxed()
+}

@@ -1,0 +1,227 @@
+//! What an operator sets once: logins, a proxy, sources and limits. And a builder that is killed.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use slipway_tests::bento::{DOCKERFILE, Root, Sample};
+use slipway_tests::{Cluster, Private, Shape, Signal, eventually, run, slipway_binary};
+
+use super::stand_ins::{self, Door, Proxy};
+use crate::builder::Yard;
+use crate::builder::image::Image;
+
+fn docker_config(host: &str, password: &str) -> String {
+    json!({"auths": {host: {"username": "robot", "password": password}}}).to_string()
+}
+
+#[tokio::test]
+async fn logins_rotate_without_a_restart_and_nothing_is_uploaded_twice() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    let (door, config) = (Door::default(), yard.shelf.path("config.json"));
+    let host = door.open(&cluster);
+    *door.password.lock() = "first".into();
+    std::fs::write(&config, docker_config(&host, "first")).unwrap();
+    let helper = yard.shelf.path("docker-credential-test");
+    let answer = json!({"Username": "robot", "Secret": "third"});
+    std::fs::write(
+        &helper,
+        format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] && echo '{answer}'\n"),
+    )
+    .unwrap();
+    std::fs::set_permissions(&helper, PermissionsExt::from_mode(0o755)).unwrap();
+    let mut builder = cluster.access.command(slipway_binary());
+    builder.args([
+        "serve",
+        "builder",
+        "--listen=127.0.0.1:0",
+        "--registry-repository=team/{namespace}",
+    ]);
+    builder.arg(format!("--registry=http://{host}/v2/")).arg("--registry-config").arg(&config);
+    builder.arg(format!("--registry-mirror=docker.io=http://{}", yard.registry()));
+    builder.env("PATH", format!("{}:/usr/bin:/bin", yard.shelf.path("").display()));
+    cluster.sandbox.spawn("slipway-builder", &builder).unwrap();
+
+    yard.put_secret(
+        "yatai-regcred",
+        json!({".dockerconfigjson": docker_config(&host, "pull-only")}),
+    )
+    .await;
+    let users_own = yard.get("secret/yatai-regcred").await.unwrap();
+    let image = yard.build(&Sample::new("v1"), "NewEnvironment").await;
+    assert!(
+        image.starts_with(&format!("{host}/team/{}:yatai.iris.v1@", yard.namespace)),
+        "{image}"
+    );
+    assert_eq!(
+        yard.get("bento/v1").await.unwrap()["spec"]["imagePullSecrets"],
+        json!([{"name": "yatai-regcred"}])
+    );
+
+    *door.password.lock() = "second".into();
+    let (downloads, uploads) = (yard.shelf.requests(), *door.uploads.lock());
+    yard.ask_for(&Sample::new("v2"), Value::Null).await;
+    yard.waiting("v2", &[&host, "401", "refuses the credentials"]).await;
+    assert_eq!(yard.shelf.requests(), downloads, "a 401 does not mean that the image is absent");
+    std::fs::write(&config, docker_config(&host, "second")).unwrap();
+    yard.built("v2", "FastPath").await;
+    assert_eq!(*door.uploads.lock() - uploads, 2, "the code and the configuration");
+
+    *door.password.lock() = "third".into();
+    std::fs::write(&config, json!({"credHelpers": {&host: "test"}}).to_string()).unwrap();
+    yard.build(&Sample::new("v3"), "FastPath").await;
+    assert_eq!(yard.get("secret/yatai-regcred").await.unwrap(), users_own);
+
+    yard.ask_for(&Sample::new("v4"), json!({"image": format!("{host}/team/other:1")})).await;
+    yard.waiting("v4", &["team/other", "401"]).await;
+
+    let own = Door { is_basic: true, ..Door::default() };
+    *own.password.lock() = "mine".into();
+    let own_host = own.open(&cluster);
+    yard.put_secret("own", json!({".dockerconfigjson": docker_config(&own_host, "mine")})).await;
+    let mut fields =
+        json!({"image": format!("{own_host}/own:1"), "dockerConfigJsonSecretName": "own"});
+    yard.ask_for(&Sample::new("v5"), fields.clone()).await;
+    yard.waiting("v5", &[&own_host, "error sending request"]).await;
+    fields["ociRegistryInsecure"] = true.into();
+    yard.ask_for(&Sample::new("v5"), fields).await;
+    let image = yard.built("v5", "FastPath").await.replace(&own_host, yard.registry());
+    assert_eq!(yard.output_of(&image).await, "1034 numpy code weights");
+}
+
+#[tokio::test]
+async fn a_proxy_and_a_private_authority_serve_downloads_bases_and_steps() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    yard.provide_root(&Root::PYTHON).await;
+    let url = format!("https://{}/iris", Proxy::FILES);
+    let bento = Sample::new("v1")
+        .replacing(DOCKERFILE, "busybox", &format!("{}/library/python:3.11-slim", Proxy::BASES))
+        .running(&format!(
+            "python -c \"import urllib.request as r; print(r.urlopen('{url}').status)\" >/installed"
+        ));
+    let proxy = Proxy::start(&cluster, bento.tar()).await;
+    std::fs::write(yard.shelf.path("ca.pem"), &proxy.authority).unwrap();
+    let authority = format!("--build-ca-file={}", yard.shelf.path("ca.pem").display());
+    cluster
+        .serve("builder", &["--build-proxy", &proxy.url, "--build-no-proxy=127.0.0.1", &authority])
+        .await;
+
+    yard.ask("v1", json!({"bentoTag": "iris:v1", "downloadUrl": url})).await;
+    let image = yard.built("v1", "NewEnvironment").await;
+    assert_eq!(yard.output_of(&image).await, "1034 200 code weights");
+    let requests = proxy.requests.lock().join("\n");
+    assert!(requests.contains(Proxy::BASES) && !requests.contains("127.0.0.1"), "{requests}");
+    let config = Image::pull(&image).await.config;
+    let variables = config["config"]["Env"].to_string().to_lowercase();
+    assert!(
+        variables.contains("path=") && !variables.contains("proxy") && !variables.contains("cert")
+    );
+    assert!(!config.to_string().contains(&proxy.url), "{config}");
+}
+
+#[tokio::test]
+async fn yatai_and_google_storage_are_sources_within_grants_and_limits() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    let (bento, model) = Sample::new("v1").split();
+    let yatai = stand_ins::yatai(&cluster, bento.tar(), yard.shelf.put("model", &model.tar()));
+    let grant = format!("--build-grant={}=yatai://", yard.namespace);
+    cluster
+        .serve(
+            "builder",
+            &["--yatai-url", &yatai, "--yatai-token=word", &grant, "--max-bento-size=1Mi"],
+        )
+        .await;
+    let defaults = ["create", "configmap", "-n", "default", "yatai-image-builder-config"];
+    let labels = "--from-literal=extra_pod_metadata=labels: {from: operator}";
+    yard.kubectl(&[&defaults[..], &[labels]].concat()).await.success();
+
+    yard.ask("v1", json!({"bentoTag": "iris:v1"})).await;
+    let image = yard.built("v1", "NewEnvironment").await;
+    assert_eq!(yard.output_of(&image).await, "1034 numpy code weights");
+    assert_eq!(yard.build_pods().await[0]["metadata"]["labels"]["from"], "operator");
+    let stranger = Cluster::join(cluster.access.clone()).await;
+    let stranger = Yard::new(&stranger).await;
+    stranger.ask("v1", json!({"bentoTag": "iris:v1"})).await;
+    stranger.failed("v1", "DownloadFailed", &["has no token", "--build-grant"]).await;
+
+    let endpoint =
+        stand_ins::google_storage(&cluster, "/bentos/a/iris.tar", Sample::new("v2").tar());
+    let mut generate = Command::new("openssl");
+    generate.args(["genpkey", "-algorithm", "RSA"]);
+    let key = json!({"private_key": run(generate, "").await.success(), "private_key_id": "1", "client_email": "a@b.test"});
+    yard.put_secret(
+        "google",
+        json!({"STORAGE_EMULATOR_HOST": endpoint, "GOOGLE_SERVICE_ACCOUNT_KEY": key.to_string()}),
+    )
+    .await;
+    let secrets = json!([{"secretRef": {"name": "google"}}]);
+    yard.ask("v2", json!({"bentoTag": "iris:v2", "downloadUrl": "gs://bentos/a/iris.tar", "downloaderContainerEnvFrom": secrets})).await;
+    yard.built("v2", "FastPath").await;
+
+    yard.ask_for(&Sample::new("v3").with("src/large", &"x".repeat(1 << 20)), Value::Null).await;
+    yard.failed("v3", "DownloadFailed", &["limit of 1048576 bytes", "--max-bento-size"]).await;
+}
+
+#[tokio::test]
+async fn a_killed_builder_takes_over_its_pod_and_pods_are_bounded() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    let flags = ["--max-build-pods=1", "--lease-seconds=5"];
+    let mut builder = cluster.serve("builder", &flags).await;
+    let gate = format!(
+        "echo at the gate; until wget -qO- '{}'; do sleep 0.2; done",
+        yard.shelf.url("open")
+    );
+    yard.ask_for(&Sample::new("v1").running(&gate), Value::Null).await;
+    let at_the_gate = async || {
+        eventually("the step to run", async || {
+            let log = yard.slipway(&["logs", "v1"]).await.ok()?;
+            ensure!(log.contains("404"), "{log}");
+            Ok(yard.build_pods().await[0]["metadata"]["uid"].take())
+        })
+        .await
+    };
+    let evicted = at_the_gate().await;
+    yard.kubectl(&["delete", "pods", "--all"]).await.success();
+    let pod = at_the_gate().await;
+    assert_ne!(pod, evicted, "a lost pod is replaced");
+
+    builder.stop(Signal::KILL).await;
+    builder = cluster.serve("builder", &flags).await;
+    yard.shelf.put("open", b"");
+    yard.built("v1", "NewEnvironment").await;
+    assert_eq!(
+        Vec::from_iter(yard.build_pods().await.iter().map(|it| &it["metadata"]["uid"])),
+        [&pod]
+    );
+
+    let stuck = json!({"imageBuilderExtraPodSpec": {"nodeSelector": {"pool": "none"}}});
+    yard.ask_for(&Sample::new("stuck").running("true"), stuck).await;
+    yard.waiting("stuck", &["Unschedulable"]).await;
+    yard.ask_for(&Sample::new("v2"), Value::Null).await;
+    yard.waiting("v2", &["--max-build-pods"]).await;
+    yard.build(&Sample::new("v3").running(&gate), "FastPath").await;
+    yard.kubectl(&["delete", "bentorequest", "stuck"]).await.success();
+
+    for step in ["is building", "Pushing"] {
+        eventually("the build to reach a step", async || {
+            let record = yard.get("bentorequest/v2").await?["status"]["slipway"].take();
+            ensure!(
+                record.to_string().contains(step) || record["finishedAt"].is_string(),
+                "{record}"
+            );
+            Ok(())
+        })
+        .await;
+        builder.stop(Signal::KILL).await;
+        builder = cluster.serve("builder", &flags).await;
+    }
+    let record = yard.ended_build("v2").await["status"]["slipway"].take();
+    assert_eq!(record["transitions"].as_array().unwrap().len(), 3, "{record}");
+    let image = record["bento"]["image"].as_str().unwrap();
+    assert_eq!(yard.output_of(image).await, "1034 numpy code weights");
+}

@@ -1,0 +1,146 @@
+//! Bentos made by BentoML itself, whose images must answer a prediction.
+
+use std::process::Command;
+
+use anyhow::Context;
+use serde_json::json;
+use slipway_sandbox::Environment;
+use slipway_tests::bento::{Author, PATIENCE};
+use slipway_tests::{
+    Cluster, Private, Shape, eventually, eventually_within, example, run, unique_name,
+};
+
+use crate::builder::Yard;
+use crate::builder::image::Image;
+
+const S3: &str = "http://10.200.0.2:8333";
+
+async fn curl(cluster: &Cluster, arguments: &[&str]) -> anyhow::Result<String> {
+    let mut curl = cluster.access.command_inside("curl");
+    curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*"]).args(arguments);
+    run(curl, "").await.ok()
+}
+
+/// Starts the image as yatai-deployment does, and asks it for one flower of each species.
+async fn assert_predicts(cluster: &Cluster, image: &str) {
+    let name = unique_name();
+    let container = json!({
+        "name": "main",
+        "image": image,
+        "command": ["sh", "-c", "./env/docker/entrypoint.sh"],
+        "env": [{"name": "BENTOML_DO_NOT_TRACK", "value": "True"}],
+        "securityContext": {"runAsUser": 1034, "runAsNonRoot": true},
+    });
+    let spec = json!({"containers": [container], "restartPolicy": "Never", "terminationGracePeriodSeconds": 0});
+    cluster
+        .apply(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+                .to_string(),
+        )
+        .await;
+    let flowers =
+        json!({"flowers": [[5.1, 3.5, 1.4, 0.2], [5.7, 2.8, 4.1, 1.3], [7.7, 3.0, 6.1, 2.3]]});
+    let answer = eventually_within(PATIENCE, "a prediction", async || {
+        let status = cluster.get(&format!("pod/{name}")).await?["status"].take();
+        assert_ne!(status["phase"], "Failed", "{}", cluster.kubectl(&["logs", &name]).await.stdout);
+        let url =
+            format!("http://{}:3000/predict", status["podIP"].as_str().context("no address")?);
+        curl(
+            cluster,
+            &["--header", "content-type: application/json", "--data", &flowers.to_string(), &url],
+        )
+        .await
+    })
+    .await;
+    assert_eq!(answer.replace(' ', ""), "[0,1,2]");
+    cluster.kubectl(&["delete", "pod", &name]).await.success();
+}
+
+#[tokio::test]
+async fn a_current_bento_serves_from_http_and_from_s3_in_every_format_and_both_ways() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    cluster.serve("builder", &[]).await;
+    let files = ["iris.bento", "iris.tar", "iris.gz", "iris.bz2", "iris.zip"];
+    Author::current(&cluster).await.export(&cluster, &yard.shelf, 0, &files).await;
+    let spec = |file| json!({"bentoTag": "iris:v1", "downloadUrl": yard.shelf.url(file)});
+    yard.ask("iris", spec(files[0])).await;
+    let image = yard.built("iris", "NewEnvironment").await;
+    assert_predicts(&cluster, &image).await;
+    for file in &files[1..4] {
+        yard.ask(file, spec(file)).await;
+        assert_eq!(yard.built(file, "Existing").await, image, "{file} holds the same files");
+    }
+
+    let weed = Environment::programs("seaweedfs", &["seaweedfs"]).await.unwrap().join("bin/weed");
+    let keys = json!([{"accessKey": "id", "secretKey": "word"}]);
+    let users = json!({"identities": [{"name": "a", "credentials": keys, "actions": ["Admin", "Read", "Write"]}]});
+    std::fs::write(yard.shelf.path("s3.json"), users.to_string()).unwrap();
+    let mut server = Command::new(weed);
+    server.args(["server", "-dir=.", "-ip=10.200.0.2", "-s3", "-s3.config=s3.json"]);
+    server
+        .args(["-master.volumeSizeLimitMB=16", "-volume.max=20"])
+        .current_dir(yard.shelf.path(""));
+    cluster.sandbox.spawn("seaweedfs", &server).unwrap();
+    let (object, zip) = (format!("{S3}/bentos/team/iris"), yard.shelf.path("iris.zip"));
+    let put = [
+        "--aws-sigv4",
+        "aws:amz:us-east-1:s3",
+        "--user",
+        "id:word",
+        "--request",
+        "PUT",
+        "--header",
+        "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+    ];
+    eventually("a bucket", async || {
+        curl(&cluster, &[&put[..], &[&format!("{S3}/bentos")]].concat()).await
+    })
+    .await;
+    let upload = [&put[..], &["--upload-file", zip.to_str().unwrap(), &object]].concat();
+    eventually("the upload", async || curl(&cluster, &upload).await).await;
+
+    let secret = |word| json!({"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": word, "AWS_ENDPOINT_URL": S3});
+    yard.put_secret("s3", secret("wrong")).await;
+    let from_s3 = json!({
+        "bentoTag": "iris:v1",
+        "downloadUrl": "s3://bentos/team/iris",
+        "downloaderContainerEnvFrom": [{"secretRef": {"name": "s3"}}],
+        "image": format!("{}/from-s3:1", yard.registry()),
+    });
+    yard.ask("s3", from_s3).await;
+    yard.waiting("s3", &["s3://bentos/team/iris", "403"]).await;
+    yard.put_secret("s3", secret("word")).await;
+    yard.annotate("s3", &["slipway.dev/retry=1"]).await;
+    assert_predicts(&cluster, &yard.built("s3", "FastPath").await).await;
+
+    yard.annotate("iris", &["slipway.dev/fast-path=false"]).await;
+    let full = yard.built("iris", "FullBuild").await;
+    Image::pull(&image).await.assert_same_as(&Image::pull(&full).await).await;
+}
+
+#[tokio::test]
+async fn a_bento_with_runners_serves() {
+    let cluster = Cluster::shared().await;
+    let yard = Yard::new(&cluster).await;
+    Author::with_runners(&cluster).await.export(&cluster, &yard.shelf, 0, &["iris.bento"]).await;
+    yard.ask("iris", json!({"bentoTag": "iris:v1", "downloadUrl": yard.shelf.url("iris.bento")}))
+        .await;
+    assert_predicts(&cluster, &yard.built("iris", "NewEnvironment").await).await;
+    let spec = yard.get("bento/iris").await.unwrap()["spec"].take();
+    assert_eq!(spec["context"]["bentomlVersion"], "1.1.11");
+    let runner = json!({"name": "iris", "runnableType": "SklearnRunnable", "modelTags": [spec["models"][0]["tag"]]});
+    assert_eq!(spec["runners"], json!([runner]));
+}
+
+#[tokio::test]
+async fn the_example_goes_from_training_to_a_prediction() {
+    let cluster = Cluster::shared().await;
+    cluster.provide("bentoml").await;
+    for file in ["bento-train.yaml", "bento-request.yaml"] {
+        let submitted =
+            cluster.slipway_with_input(&["submit", "-f", "-", "--wait"], &example(file)).await;
+        assert_eq!(submitted.code, Some(0), "{submitted:?}");
+    }
+    assert_predicts(&cluster, &cluster.built("iris", "NewEnvironment").await).await;
+}
