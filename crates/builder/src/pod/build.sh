@@ -13,6 +13,10 @@ trap 'status=$?
 for file in environment/*; do
   [ ! -f "$file" ] || printenv "${file#*/}" >/dev/null || export "${file#*/}=$(cat "$file")"
 done
+# buildah could read a variable itself, but by way of /dev/shm, which it may not remount in a pod.
+for file in secrets/*; do
+  [ ! -f "$file" ] || printenv "${file#*/}" | head -c -1 >"$file"
+done
 if [ -d trust ]; then
   cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt >>trust/ca.pem 2>/dev/null || true
   export SSL_CERT_FILE=/work/in/trust/ca.pem

@@ -86,9 +86,12 @@ impl Files {
         let mut flags = vec!["--file=/work/in/Dockerfile".to_owned()];
         flags.extend(job.arguments.iter().map(|argument| format!("--build-arg={argument}")));
         let variables = manifest::variables(run.order, job.defaults);
-        let secrets =
-            job.secret_ids.iter().filter(|id| variables.iter().any(|it| it["name"] == **id));
-        flags.extend(secrets.map(|id| format!("--secret=id={id},env={id}")));
+        let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
+        for id in job.secret_ids.iter().filter(|id| is_plain(id) && is_set(id)) {
+            self.add(format!("secrets/{id}"), "");
+            flags.push(format!("--secret=id={id},src=/work/in/secrets/{id}"));
+        }
         let ignore_files =
             ["containerignore", "dockerignore"].map(|it| format!("{DOCKERFILE}.{it}"));
         let ignore_file = ignore_files.iter().find(|path| job.tree.is_file(path));
