@@ -1,6 +1,10 @@
 // Numbers, times and names as people read them.
 
-const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const NUMBER = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 3,
+  roundingPriority: "lessPrecision",
+});
 const SPANS = [
   ["d", 86400],
   ["h", 3600],

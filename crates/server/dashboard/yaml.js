@@ -3,8 +3,8 @@
 const FIRST_KEYS = ["apiVersion", "kind", "name", "metadata"];
 const PLAIN = /^[A-Za-z_/][\w./-]*(:[\w./-]+)*$/;
 const RESERVED = /^(y|n|yes|no|on|off|true|false|null)$/i;
-// A block needs its first line to show the indentation, and cannot hold control characters.
-const FITS_BLOCK = /^(?=\S)[^\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]*\S\n?$/;
+// A block needs its first line of text to show the indentation, and cannot hold control characters.
+const FITS_BLOCK = /^\n*(?=\S)[^\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]*\S\n?$/;
 
 function scalar(value) {
   if (typeof value === "string" && PLAIN.test(value) && !RESERVED.test(value)) return value;

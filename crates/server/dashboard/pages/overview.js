@@ -68,8 +68,8 @@ export const overview = {
       ),
       h(
         ".grid.halves",
-        runningNow(running),
-        h(".stack", failures(failed), stats.nodes.length > 0 && nodes(stats.nodes)),
+        h(".stack", runningNow(running), stats.nodes.length > 0 && nodes(stats.nodes)),
+        failures(failed),
       ),
     ];
   },
