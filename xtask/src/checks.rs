@@ -21,12 +21,14 @@ trap 'exit 130' HUP INT TERM
 pub fn run_all(profile: &str) -> Result<()> {
     step("rustfmt", &mut cargo("fmt --all --check"))?;
     python::check()?;
+    step("biome", command(tools::provide(tools::BIOME)?).args(["ci", "--error-on-warnings"]))?;
     one_tls_provider()?;
     step("clippy", &mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     let server_build = "clippy --package slipway --no-default-features -- -D warnings";
     step("clippy, without the sandbox", &mut cargo(server_build))?;
     // With the tests' features, so that nextest finds everything built.
     step("build", &mut cargo("build --workspace --bins --tests"))?;
+    python::check_sdk_is_current()?;
     tests(profile)
 }
 

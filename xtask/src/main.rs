@@ -10,10 +10,13 @@ use std::process::ExitCode;
 
 const USAGE: &str = "\
 Usage: cargo xtask test [--full]
+       cargo xtask sdk
        cargo xtask bench NAME [--check] [--quick]
 
 test runs the formatters, the linters, the unit tests and the cluster tests.
   --full   Also run the tests in modules named `slow`
+
+sdk generates the Python SDK's models and calls from the OpenAPI document.
 
 bench builds in release mode, and measures Slipway beside a baseline in one run.
   --check  Exit 1 if a target is missed
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let outcome = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => checks::run_all("default"),
         ["test", "--full"] => checks::run_all("full"),
+        ["sdk"] => python::generate_sdk(),
         ["bench", name, ref flags @ ..] if bench::is_valid(name, flags) => bench::run(name, flags),
         ["--help" | "-h"] | ["test" | "bench", "--help" | "-h"] => {
             println!("{}", usage());

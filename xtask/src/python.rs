@@ -1,18 +1,37 @@
-//! ruff and mypy, on Python files and on the scripts inside the example manifests.
+//! Generates the SDK, and runs ruff and mypy on Python files and on the examples' inline scripts.
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell::{self, command, step};
+use crate::shell::{self, cargo, command, step};
 use crate::tools;
 
 /// Ends the YAML line that opens a script.
 const MARK: &str = "| # python";
+const GENERATOR: &str = "sdk/python/generator/generate.py";
+
+pub fn generate_sdk() -> Result<()> {
+    step("build", &mut cargo("build --package slipway"))?;
+    step("generating the Python SDK", &mut generator()?)
+}
+
+/// Needs `slipway` to have been built.
+pub fn check_sdk_is_current() -> Result<()> {
+    step("the Python SDK's generated files", generator()?.arg("--check"))
+}
+
+fn generator() -> Result<Command> {
+    let mut generator = command(tools::python()?);
+    generator.arg(GENERATOR).arg(shell::build_dir()?.join("slipway"));
+    Ok(generator)
+}
 
 pub fn check() -> Result<()> {
-    let (ruff, mypy) = (tools::provide(tools::RUFF)?, tools::provide(tools::MYPY)?);
+    let python = tools::python()?;
+    let (ruff, mypy) = (python.with_file_name("ruff"), python.with_file_name("mypy"));
     let work = shell::build_dir()?.join("python");
     let mut files = extract_scripts(work.join("examples"))?;
     let listed = shell::output(command(&ruff).args(["check", "--no-cache", "--show-files"]))?;

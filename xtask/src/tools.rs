@@ -1,4 +1,4 @@
-//! The checkers, from conda-forge, kept in the user's cache.
+//! The checkers and generators, from conda-forge and PyPI, kept in the user's cache.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, command};
 
-pub const RUFF: &str = "ruff=0.16.9";
-pub const MYPY: &str = "mypy=2.3.0";
+pub const BIOME: &str = "biome=2.4.10";
+const PYTHON: &str = "python=3.12";
+const REQUIREMENTS: &str = "tests/python/requirements.txt";
 const NEXTEST: &str = "cargo-nextest";
 
 fn cache() -> Result<PathBuf> {
@@ -45,6 +46,19 @@ pub fn provide(package: &str) -> Result<PathBuf> {
         fs::write(prefix.join(".complete"), "")?;
     }
     Ok(prefix.join("bin").join(package.split('=').next().unwrap_or(package)))
+}
+
+/// A Python that has the packages which generate and check the Python code.
+pub fn python() -> Result<PathBuf> {
+    let python = provide(PYTHON)?;
+    let wanted = fs::read(shell::root().join(REQUIREMENTS))?;
+    let installed = python.with_file_name(".requirements");
+    if fs::read(&installed).ok().as_ref() != Some(&wanted) {
+        let install = ["-I", "-m", "pip", "install", "--quiet", "--requirement", REQUIREMENTS];
+        shell::step(&format!("Fetching {REQUIREMENTS}"), command(&python).args(install))?;
+        fs::write(installed, wanted)?;
+    }
+    Ok(python)
 }
 
 pub fn nextest() -> Result<PathBuf> {
