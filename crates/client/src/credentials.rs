@@ -1,7 +1,7 @@
 //! The bearer token that the server checks with Kubernetes.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::BoxFuture;
 use http::header::AUTHORIZATION;
@@ -21,7 +21,12 @@ enum Source {
     #[default]
     Nobody,
     Token(HeaderValue),
-    Kubeconfig(Arc<AuthLayer>),
+    Kubeconfig(Arc<Renewable>),
+}
+
+struct Renewable {
+    config: kube::Config,
+    layer: Mutex<Arc<AuthLayer>>,
 }
 
 impl Credentials {
@@ -37,16 +42,30 @@ impl Credentials {
     /// renewed as it expires. A user with only a client certificate counts as nobody.
     pub fn from_kubeconfig(config: &kube::Config) -> Result<Self, Error> {
         let layer = config.auth_layer().map_err(|error| Error::Token(error.into()))?;
-        Ok(Self(layer.map_or(Source::Nobody, |layer| Source::Kubeconfig(Arc::new(layer)))))
+        let Some(layer) = layer else { return Ok(Self::default()) };
+        let renewable = Renewable { config: config.clone(), layer: Mutex::new(Arc::new(layer)) };
+        Ok(Self(Source::Kubeconfig(Arc::new(renewable))))
+    }
+
+    /// After a refusal, asks the plugin or reads the file again: a token may end before its time,
+    /// or not say when it does. Returns whether there may be a new one.
+    pub(crate) fn renew(&self) -> Result<bool, Error> {
+        let Source::Kubeconfig(source) = &self.0 else { return Ok(false) };
+        let layer = source.config.auth_layer().map_err(|error| Error::Token(error.into()))?;
+        let Some(layer) = layer else { return Ok(false) };
+        *source.layer.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(layer);
+        Ok(true)
     }
 
     pub(crate) async fn header(&self) -> Result<Option<HeaderValue>, Error> {
         let layer = match &self.0 {
             Source::Nobody => return Ok(None),
             Source::Token(header) => return Ok(Some(header.clone())),
-            Source::Kubeconfig(layer) => layer,
+            Source::Kubeconfig(source) => {
+                source.layer.lock().unwrap_or_else(PoisonError::into_inner).clone()
+            }
         };
-        let response = authorize(layer).await;
+        let response = authorize(&layer).await;
         let header = response.map_err(Error::Token)?.into_body();
         // A kubeconfig's password is for the API server alone.
         Ok(header.filter(|header| header.as_bytes().starts_with(b"Bearer ")))
@@ -87,13 +106,20 @@ mod tests {
     async fn only_a_token_is_ever_sent() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "filed").unwrap();
+        // Its claims are {"exp":4102444800}, the year 2100.
+        let id_token = "e30.eyJleHAiOjQxMDI0NDQ4MDB9.c2ln";
+        let oidc = json!({"auth-provider": {"name": "oidc", "config": {"id-token": id_token}}});
         for (user, header) in [
             (json!({"token": "fixed"}), Some("Bearer fixed")),
             (json!({"tokenFile": file.path()}), Some("Bearer filed")),
+            (oidc, Some(&*format!("Bearer {id_token}"))),
             (json!({"username": "a", "password": "b"}), None),
             (json!({"client-certificate": "a.crt", "client-key": "a.key"}), None),
         ] {
-            assert_eq!(of_user(user).header().await.unwrap(), header.map(HeaderValue::from_static));
+            assert_eq!(
+                of_user(user).header().await.unwrap(),
+                header.map(|it| HeaderValue::from_str(it).unwrap())
+            );
         }
     }
 

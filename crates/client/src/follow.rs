@@ -104,7 +104,11 @@ impl Feed {
         let chunk = response.chunk().await.map_err(|error| self.server.unreachable(error))?;
         let Some(chunk) = chunk else { return Ok(self.filter.follow) };
         for frame in decoder.push(&chunk)? {
-            batch.extend(self.accept(frame)?.map(Ok));
+            match self.accept(frame) {
+                // The stream has outlived its token. The next connection has a new one.
+                Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. }) => return Ok(true),
+                accepted => batch.extend(accepted?.map(Ok)),
+            }
         }
         self.open = Some((response, decoder));
         Ok(true)
@@ -136,15 +140,14 @@ mod tests {
     use std::collections::HashMap;
 
     use axum::extract::Query;
+    use axum::response::IntoResponse;
     use axum::routing::get;
 
     use super::*;
     use crate::{Credentials, EventData, EventName};
 
     /// A server whose stream breaks in a new way each time.
-    async fn faulty(
-        Query(query): Query<HashMap<String, String>>,
-    ) -> impl axum::response::IntoResponse {
+    async fn faulty(Query(query): Query<HashMap<String, String>>) -> impl IntoResponse {
         let event =
             Event::new("id".into(), EventName::Running, Default::default(), EventData::default());
         let event = serde_json::to_string(&event).unwrap();
@@ -176,5 +179,43 @@ mod tests {
             seen.take(5).collect::<Vec<_>>().await,
             [Ok(5), Ok(6), Err(true), Ok(7), Err(false)]
         );
+    }
+
+    #[tokio::test]
+    async fn a_stream_that_outlives_its_token_goes_on_with_the_plugins_next() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_owned();
+        let issue = move |token: &str| {
+            std::fs::write(&path, serde_json::json!({"status": {"token": token}}).to_string())
+                .unwrap();
+        };
+        issue("old");
+        let serve = async move |headers: http::HeaderMap, query: Query<HashMap<String, String>>| {
+            let expired = r#"{"status": 401, "title": "", "detail": "expired"}"#;
+            if !query.contains_key("cursor") {
+                issue("new");
+                let body = format!("id: 6\n\nevent: error\ndata: {expired}\n\n");
+                ([(CONTENT_TYPE, "text/event-stream")], body).into_response()
+            } else if headers["authorization"] == "Bearer new" {
+                faulty(query).await.into_response()
+            } else {
+                (StatusCode::UNAUTHORIZED, expired).into_response()
+            }
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = axum::Router::new().route("/api/v1/events", get(serve));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let mut config = kube::Config::new(http::Uri::from_static("https://127.0.0.1:1"));
+        let plugin = serde_json::json!({"exec": {
+            "apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never",
+            "command": "cat", "args": [file.path()],
+        }});
+        config.auth_info = serde_json::from_value(plugin).unwrap();
+        let server = Server::new(&url, Credentials::from_kubeconfig(&config).unwrap()).unwrap();
+        let filter = EventFilter { cursor: None, follow: true, ..EventFilter::default() };
+        let mut events = std::pin::pin!(server.events(filter).await.unwrap());
+        assert_eq!(events.next().await.unwrap().unwrap().0, 7);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
 use reqwest::{Response, Url};
 use serde::Serialize;
@@ -185,10 +185,16 @@ impl Server {
         let mut url = self.url.clone();
         let segments = url.path_segments_mut().map_err(|()| Error::InvalidUrl);
         segments?.pop_if_empty().extend(["api", "v1"]).extend(path);
+        let send = |token: Option<HeaderValue>| {
+            let headers = token.into_iter().map(|token| (AUTHORIZATION, token)).collect();
+            self.http.request(method.clone(), url.clone()).query(query).headers(headers).send()
+        };
         let token = self.credentials.header().await?;
-        let request = self.http.request(method, url).query(query);
-        let request = request.headers(token.iter().map(|it| (AUTHORIZATION, it.clone())).collect());
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let mut response = send(token.clone()).await.map_err(|error| self.unreachable(error))?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.credentials.renew()? {
+            let renewed = self.credentials.header().await?;
+            response = send(renewed).await.map_err(|error| self.unreachable(error))?;
+        }
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::UNAUTHORIZED if token.is_none() => Err(Error::NoToken),

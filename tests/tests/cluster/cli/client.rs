@@ -58,3 +58,27 @@ async fn waiting_is_for_one_job_and_not_for_its_namesake() {
     assert!(matches!(slipway_client::wait(&jobs, &first).await, Err(Error::Deleted)));
     assert_eq!(slipway_client::wait(&jobs, &second).await.unwrap(), failed);
 }
+
+#[tokio::test]
+async fn a_typed_job_is_updated_patched_listed_and_deleted_with_its_kind() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let jobs = Api::<kubeflow::TFJob>::default_namespaced(cluster.client.clone());
+    let (post, all) = (PostParams::default(), kube::api::ListParams::default());
+    let typed = serde_json::from_value(job(KUBEFLOW, "a", 1, "true")).unwrap();
+    let mut job = jobs.create(&post, &typed).await.unwrap();
+    job.labels_mut().insert("updated".into(), "yes".into());
+    let mut job = jobs.replace("a", &post, &job).await.unwrap();
+    job.status.get_or_insert_default().model_version_name = Some("m".into());
+    jobs.replace_status("a", &post, &job).await.unwrap();
+    let patch = Patch::Merge(json!({"spec": {"runPolicy": {"backoffLimit": 9}}}));
+    jobs.patch("a", &Default::default(), &patch).await.unwrap();
+
+    let stored = jobs.get("a").await.unwrap();
+    assert_eq!(
+        (&stored.status, &json!(stored.spec)["runPolicy"]["backoffLimit"]),
+        (&job.status, &json!(9))
+    );
+    assert_eq!(jobs.list(&all.clone().labels("updated")).await.unwrap().items, [stored]);
+    jobs.delete_collection(&Default::default(), &all).await.unwrap();
+    assert_eq!(jobs.list(&all).await.unwrap().items, []);
+}
