@@ -105,6 +105,12 @@ impl Job {
         self.roles.iter().flat_map(Role::replicas)
     }
 
+    /// The replica that the framework puts in charge, or else the first.
+    pub fn leader(&self) -> Option<Replica<'_>> {
+        let mut firsts = self.roles.iter().filter_map(|role| role.replicas().next());
+        firsts.clone().find(|replica| self.adapter.leads(self, *replica)).or_else(|| firsts.next())
+    }
+
     pub fn total_replicas(&self) -> u32 {
         self.roles.iter().map(|role| role.replicas).sum()
     }

@@ -33,6 +33,8 @@ pub struct RunPolicy {
     pub restart_whole: bool,
     pub force_replace_after: Option<SignedDuration>,
     pub sidecar_grace: SignedDuration,
+    pub stall_timeout: Option<SignedDuration>,
+    pub restart_on_stall: bool,
     pub scheduling: Scheduling,
 }
 

@@ -105,7 +105,7 @@ fn summary(category: CauseCategory, attempt: &Attempt) -> String {
         (CauseCategory::Image, _) => format!("could not pull its image ({message})"),
         (CauseCategory::Node, _) => format!("was taken away ({reason})"),
         (CauseCategory::Other, _) => format!("passed a limit of its own ({message})"),
-        _ if reason == "Stalled" => "printed nothing for too long".to_owned(),
+        _ if reason == "Stalled" => "printed nothing for too long, like every other".to_owned(),
         (_, Some(code)) => format!("exited with code {code}"),
         (_, None) => "failed".to_owned(),
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use slipway_messages::internal::{Identity, Manifest, Report, Stored};
+use slipway_messages::internal::{Identity, LogTail, Manifest, Report, Stored};
 use slipway_resources::lifecycle::Attempt;
 use slipway_runtime::{Backoff, Bus};
 use tokio::sync::watch;
@@ -24,6 +24,10 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(15 * 60);
 const ATTEMPTS_PER_REPORT: usize = 150;
 /// Bounds memory in a long outage. Past it, the oldest attempts are lost.
 const MAX_HELD_ATTEMPTS: usize = 20_000;
+/// As many log tails as history keeps of a job.
+const MAX_HELD_LOGS: usize = 32;
+/// While this many objects wait for history, no more log tails are held.
+const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
 /// Past this many, deleted objects are left for the roll call.
 const MAX_UNSTORED: i64 = 100_000;
 
@@ -57,6 +61,8 @@ struct Entry {
     stored_version: Option<u64>,
     stored_generation: Option<i64>,
     unstored: Option<Box<Unstored>>,
+    /// Log tails that history has not confirmed.
+    logs: Vec<Arc<LogTail>>,
 }
 
 #[derive(Clone)]
@@ -84,12 +90,28 @@ impl Reporter {
         self.rounds.subscribe()
     }
 
-    /// Whether history has this version of the object, with its manifest.
+    /// Whether history has this version of the object, with its manifest and its log tails.
     pub fn is_stored(&self, uid: &str, version: u64) -> bool {
         self.entries.lock().get(uid).is_some_and(|entry| {
             entry.stored_version >= Some(version)
                 && entry.stored_generation >= Some(entry.generation)
+                && entry.logs.is_empty()
         })
+    }
+
+    /// Log tails to go with the object's next announcement, which should follow at once.
+    pub fn attach_logs(&self, uid: &str, logs: Vec<LogTail>) {
+        if logs.is_empty() || self.unstored.get() >= MAX_UNSTORED_WITH_LOGS {
+            return;
+        }
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(uid.to_owned()).or_default();
+        entry.logs.extend(logs.into_iter().map(Arc::new));
+        // The first and the latest stay.
+        while entry.logs.len() > MAX_HELD_LOGS {
+            entry.logs.remove(MAX_HELD_LOGS / 2);
+        }
+        entry.announced = None;
     }
 
     pub fn announce(&self, new: Announcement) {
@@ -151,11 +173,11 @@ impl Reporter {
     async fn send(self: Arc<Self>, uid: String) -> anyhow::Result<Option<Duration>> {
         let held = self.entries.lock().get_mut(&uid).and_then(|entry| {
             let unstored = entry.unstored.as_mut()?;
-            Some((unstored.backoff.next_delay(), unstored.clone()))
+            Some((unstored.backoff.next_delay(), unstored.clone(), entry.logs.clone()))
         });
-        let Some((wait, unstored)) = held else { return Ok(None) };
+        let Some((wait, unstored, logs)) = held else { return Ok(None) };
         // The bus logs its own outages, and starts a new round when it is back.
-        if let Err(error) = unstored.publish(&self.bus).await {
+        if let Err(error) = unstored.publish(&self.bus, &logs).await {
             tracing::debug!(uid, %error, "a report was not sent");
         }
         Ok(Some(wait))
@@ -167,8 +189,10 @@ impl Reporter {
         (entry.stored_version, entry.stored_generation) =
             (stored.version, stored.manifest_generation);
         let has_manifest = entry.stored_generation >= Some(entry.generation);
+        entry.logs.retain(|log| !stored.logs.contains(&log.key()));
         let done = entry.unstored.take_if(|unstored| {
-            stored.version >= Some(unstored.report.version)
+            entry.logs.is_empty()
+                && stored.version >= Some(unstored.report.version)
                 && (has_manifest || unstored.manifest.is_none())
                 && (stored.deleted || unstored.report.deleted_at.is_none())
         })?;
@@ -210,7 +234,14 @@ impl Entry {
 }
 
 impl Unstored {
-    async fn publish(&self, bus: &Bus) -> Result<(), slipway_runtime::bus::Error> {
+    async fn publish(
+        &self,
+        bus: &Bus,
+        logs: &[Arc<LogTail>],
+    ) -> Result<(), slipway_runtime::bus::Error> {
+        for log in logs {
+            bus.publish(&**log).await?;
+        }
         if let Some(manifest) = &self.manifest {
             bus.publish(&**manifest).await?;
         }

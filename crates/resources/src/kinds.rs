@@ -187,9 +187,20 @@ pub mod annotation {
     pub const SIDECAR_GRACE: &str = "slipway.dev/sidecar-grace";
     /// `"false"` starts PyTorch workers without waiting for the master's address to resolve.
     pub const WAIT_FOR_MASTER: &str = "slipway.dev/wait-for-master";
+    /// How long every replica may print nothing before the job counts as stalled.
+    pub const STALL_TIMEOUT: &str = "slipway.dev/stall-timeout";
+    /// `restart` restarts a stalled job whole; `report`, the default, only raises the event.
+    pub const ON_STALL: &str = "slipway.dev/on-stall";
     /// All that users may set on a training job.
-    pub const FOR_JOBS: &[&str] =
-        &[SUSPEND, RESTART_SCOPE, FORCE_REPLACE_AFTER, SIDECAR_GRACE, WAIT_FOR_MASTER];
+    pub const FOR_JOBS: &[&str] = &[
+        SUSPEND,
+        RESTART_SCOPE,
+        FORCE_REPLACE_AFTER,
+        SIDECAR_GRACE,
+        WAIT_FOR_MASTER,
+        STALL_TIMEOUT,
+        ON_STALL,
+    ];
 
     /// Set by Slipway on each pod: the number of the attempt that the pod starts with.
     pub const ATTEMPT: &str = "slipway.dev/attempt";

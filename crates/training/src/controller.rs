@@ -22,6 +22,7 @@ use crate::observe::{JobView, PodView};
 use crate::plan::{self, Children, Edit, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
+use crate::tails;
 
 const CONCURRENT_PASSES: usize = 32;
 
@@ -199,6 +200,14 @@ impl Controller {
             // The cache is behind, and the watch will wake the job when it has caught up.
             return Ok(Some(Duration::from_secs(1)));
         };
+        let recorded = view.record().map_or(&[][..], |record| &record.attempts);
+        let wanted = (checked.job.as_ref())
+            .map(|job| tails::wanted(job, recorded, &plan, &children.pods, &mut memory.tails));
+        let uid = &view.meta.uid;
+        let tails = tails::read(engine, &key.namespace, uid, wanted.unwrap_or_default()).await;
+        // An earlier leader left these unread, so the plan's clean-up has not waited for them.
+        let are_late = !tails.is_empty() && plan.ended.is_empty() && view.is_finished();
+        engine.reporter.attach_logs(uid, tails);
         let current = report::Subject {
             engine,
             kind: self.kind,
@@ -207,6 +216,9 @@ impl Controller {
             job: checked.job.as_ref(),
         };
         current.announce(&namespace_uid, &plan.ended, None);
+        if are_late {
+            return Ok(Some(Duration::ZERO));
+        }
         if plan.actions.is_empty() {
             if memory.refusals.is_empty() && view.record().is_some_and(|record| record.launched) {
                 memory.setbacks = 0;

@@ -32,6 +32,9 @@ pub struct Memory {
     /// Shared objects known to exist, and pods that a dry run admitted.
     pub confirmed: BTreeSet<ObjectId>,
     pub clue: Option<Clue>,
+    pub heard: Option<Heard>,
+    /// For each pod's name, the last attempt whose log was read for history.
+    pub tails: BTreeMap<String, u32>,
     /// The attempts of a job that is only observed, whose status cannot hold them.
     pub witnessed: Vec<Attempt>,
 }
@@ -68,11 +71,32 @@ pub struct Clue {
     pub warning: Option<(String, String)>,
 }
 
+/// What the ends of the replicas' logs showed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Heard {
+    pub asked_at: Timestamp,
+    pub last_output: Timestamp,
+    /// The UIDs of the pods whose log was empty.
+    pub blank: BTreeSet<String>,
+    /// Why a log could not be read.
+    pub unreadable: Option<String>,
+}
+
 impl Memory {
+    /// A log that has become empty may have just been rotated, and so counts as output.
+    pub fn hear(&mut self, mut new: Heard) {
+        let old = self.heard.take().unwrap_or_default();
+        let rotated = if new.blank.is_subset(&old.blank) { old.last_output } else { new.asked_at };
+        new.last_output = new.last_output.max(old.last_output).max(rotated);
+        self.heard = Some(new);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.refusals.is_empty()
             && self.confirmed.is_empty()
             && self.clue.is_none()
+            && self.heard.is_none()
+            && self.tails.is_empty()
             && self.witnessed.is_empty()
             && self.setbacks == 0
     }

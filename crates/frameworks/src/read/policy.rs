@@ -9,6 +9,7 @@ use crate::options::Options;
 use crate::policy::{CleanPodPolicy, RunPolicy, Scheduling};
 
 const DEFAULT_SIDECAR_GRACE: SignedDuration = SignedDuration::from_secs(30);
+const SHORTEST_STALL: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
@@ -38,7 +39,10 @@ pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
     let time_to_live = field("ttlSecondsAfterFinished").count(problems);
     let suspended = switch(&annotations.get(annotation::SUSPEND), problems);
     let scope = annotations.get(annotation::RESTART_SCOPE);
+    let (stall_timeout, restart_on_stall) = stall(annotations, problems);
     RunPolicy {
+        stall_timeout,
+        restart_on_stall,
         clean_pods: field("cleanPodPolicy").choice(&clean, problems).unwrap_or(profile.clean_pods),
         time_to_live: time_to_live.or(profile.time_to_live_seconds).map(seconds),
         deadline: field("activeDeadlineSeconds").count(problems).map(seconds),
@@ -51,6 +55,20 @@ pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
             .unwrap_or(DEFAULT_SIDECAR_GRACE),
         scheduling: scheduling(&field("schedulingPolicy"), kubedl, options, problems),
     }
+}
+
+/// The timeout, and whether to restart after it.
+fn stall(annotations: &Field, problems: &mut Problems) -> (Option<SignedDuration>, bool) {
+    let (limit, action) =
+        (annotations.get(annotation::STALL_TIMEOUT), annotations.get(annotation::ON_STALL));
+    let timeout = duration(&limit, problems);
+    match timeout {
+        Some(timeout) if timeout < SHORTEST_STALL => limit.refuse(problems, "must be at least 5s"),
+        Some(_) => {}
+        None => action.warn_if_set(problems, "has no effect without slipway.dev/stall-timeout"),
+    }
+    let restarts = action.choice(&[("report", false), ("restart", true)], problems);
+    (timeout, restarts.unwrap_or(false))
 }
 
 fn scheduling(

@@ -55,7 +55,9 @@ impl Apply<'_> {
                 }
             }
             Action::UpdateExtra(extra) => self.update(&extra).await,
-            Action::Edit(..) | Action::Inquire(_) | Action::Delete(..) => Ok(Done::Nothing),
+            Action::Edit(..) | Action::Inquire(_) | Action::Listen(_) | Action::Delete(..) => {
+                Ok(Done::Nothing)
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //! it is, and only then the actions.
 
 mod create;
+mod listen;
 mod tally;
 
 use std::sync::Arc;
@@ -47,7 +48,10 @@ impl Apply<'_> {
         let Some(status) = plan.status.take() else {
             // What is on record stays on record, so a release is right however old the view is.
             let is_harmless = |action: &Action| {
-                matches!(action, Action::Edit(_, Edit::Release) | Action::Inquire(_))
+                matches!(
+                    action,
+                    Action::Edit(_, Edit::Release) | Action::Inquire(_) | Action::Listen(_)
+                )
             };
             if plan.actions.iter().all(is_harmless) {
                 return Ok(Some(view));
@@ -124,6 +128,7 @@ impl Apply<'_> {
             }
             Action::Delete(target, object) => self.delete(target, object).await,
             Action::Inquire(pod) => Ok(Done::Inquired(self.inquire(pod).await)),
+            Action::Listen(containers) => Ok(Done::Heard(self.listen(containers).await)),
             creation => self.create(view, creation).await,
         }
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use slipway_reconcile::{ApiError, Notice};
 
-use crate::memory::{Cause, Clue, Memory, ObjectId, Refusal};
+use crate::memory::{Cause, Clue, Heard, Memory, ObjectId, Refusal};
 use crate::plan::Target;
 
 /// Past this many objects, one Event gives their number.
@@ -21,6 +21,7 @@ pub(super) enum Done {
     Refused(ObjectId, Cause, String),
     Deleted(Target, String),
     Inquired(Clue),
+    Heard(Heard),
 }
 
 #[derive(Default)]
@@ -84,6 +85,7 @@ impl Tally {
                 }
                 Done::Refused(id, cause, message) => refusals.push((id, cause, message)),
                 Done::Inquired(clue) => memory.clue = Some(clue),
+                Done::Heard(heard) => memory.hear(heard),
                 Done::Nothing | Done::Deleted(..) => {}
             }
         }

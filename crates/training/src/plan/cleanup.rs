@@ -9,6 +9,7 @@ use super::draft::Draft;
 use super::failures::BACKOFF_LIMIT_EXCEEDED;
 use super::lifecycle::DEADLINE_EXCEEDED;
 use super::outcomes::never_started;
+use super::stall::STALLED;
 use super::{Action, Edit, Observed, Pass, Slot, Target};
 use crate::observe::PodView;
 
@@ -71,8 +72,8 @@ impl Pass<'_> {
     fn clean_running(&mut self, slot: Slot, pod: &PodView) {
         let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod);
         // Leaving the pods must not leave the work running past a limit that the user set.
-        let hit_limit =
-            [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED].contains(&&*self.draft.record.reason);
+        let hit_limit = [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED, STALLED]
+            .contains(&&*self.draft.record.reason);
         // No kubelet would halt a pod that it does not have, and a gated one would wait for ever.
         let cannot_stay = pod.gated || self.must_vacate() || (hit_limit && never_started(pod));
         if self.job.policy.clean_pods != CleanPodPolicy::None || cannot_stay {

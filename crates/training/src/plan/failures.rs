@@ -7,6 +7,7 @@ use slipway_resources::status::Backoff;
 
 use super::judge::{DELETED, Stop};
 use super::outcomes::{Ended, never_started};
+use super::stall::STALLED;
 use super::{Pass, Slot};
 use crate::observe::{PodPhase, PodView};
 
@@ -81,10 +82,12 @@ impl Pass<'_> {
         }
         if is_ours {
             if ended.ending.reason == DELETED && !self.was_taken(&ended) {
+                let last = self.draft.record.transitions.last();
                 ended.ending.outcome = Outcome::Stopped;
                 ended.ending.reason = match self.draft.record.phase {
                     Phase::Suspended => "Suspended".into(),
                     Phase::Queued => "Requeued".into(),
+                    _ if last.is_some_and(|step| step.reason == STALLED) => STALLED.into(),
                     _ => "JobRestarted".into(),
                 };
             }

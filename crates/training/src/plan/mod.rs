@@ -19,6 +19,7 @@ mod outcomes;
 mod queue;
 mod quota;
 mod recall;
+mod stall;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -111,6 +112,8 @@ pub enum Action {
     Edit(Meta, Edit),
     /// Look up the kubelet's warnings about a pod.
     Inquire(Meta),
+    /// Find out when these containers of these pods last printed.
+    Listen(Vec<(Meta, String)>),
     Delete(Target, Meta),
 }
 
@@ -199,6 +202,7 @@ impl<'a> Pass<'a> {
         self.record_outcomes();
         self.advance();
         self.follow_queue();
+        self.watch_for_stall();
         let extras_ready = self.keep_extras();
         if self.may_launch() {
             self.launch(extras_ready);

@@ -10,7 +10,7 @@ use slipway_resources::lifecycle::{Attempt, Outcome};
 use super::failures::Shock;
 use super::judge::{self, Ending, Stop, Verdict};
 use super::{Pass, Slot};
-use crate::observe::{PodPhase, PodView};
+use crate::observe::{ContainerState, PodPhase, PodView};
 
 /// A node can report a crash before another reports the eviction that caused it, so a failure
 /// among running peers waits this long to be judged.
@@ -173,7 +173,15 @@ impl<'a> Pass<'a> {
     pub(super) fn retire(&mut self, slot: Slot, pod: &PodView, reason: &str) {
         let main = pod.main(&self.job.roles[slot.0].main_container);
         let ending = Ending::of(main, None, self.seen.now);
-        let ending = Ending { outcome: Outcome::Stopped, reason: reason.to_owned(), ..ending };
+        // That its image never came says more than why it is stopped.
+        let unpulled = pod.containers.iter().find_map(|container| match &container.state {
+            ContainerState::Waiting { reason, message } if reason.contains("Image") => {
+                Some((reason.clone(), message.clone()))
+            }
+            _ => None,
+        });
+        let (reason, message) = unpulled.unwrap_or((reason.to_owned(), ending.message.clone()));
+        let ending = Ending { outcome: Outcome::Stopped, reason, message, ..ending };
         self.spend(Ended { slot, pod, ending, in_place: false });
     }
 

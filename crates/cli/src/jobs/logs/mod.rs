@@ -81,8 +81,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         printed
     };
-    let has_history = args.connection.url.is_some() && !args.timestamps;
-    if !(printed || has_history && past::print(args, &job.view().job).await?) {
+    // The pods may have been cleaned up. If history cannot help, their absence is the error.
+    if !printed && !past::print(args, &job.view().job).await.unwrap_or(false) {
         bail!(logs.why_nothing().await?);
     }
     Ok(ExitCode::SUCCESS)

@@ -1,5 +1,6 @@
 //! The plan, driven against a simulated cluster.
 
+mod hangs;
 mod kubelet;
 mod property;
 mod queued;

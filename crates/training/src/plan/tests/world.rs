@@ -29,6 +29,8 @@ pub struct World {
     pub rules: Rules,
     pub now: Timestamp,
     pub stored: bool,
+    /// When any pod last printed, or why no log can be read.
+    pub last_output: Result<Timestamp, String>,
     pub is_deleted: bool,
     /// Every attempt that a written status added.
     pub attempts: Vec<Attempt>,
@@ -98,6 +100,7 @@ impl World {
             now,
             stored: true,
             is_deleted: false,
+            last_output: Ok(Timestamp::UNIX_EPOCH),
             attempts: Vec::new(),
             created: Vec::new(),
             truly_succeeded: HashSet::new(),
@@ -221,6 +224,12 @@ impl World {
                     crate::memory::Clue { pod_uid: pod.uid, asked_at: self.now, warning: None };
                 self.memory.clue = Some(clue);
             }
+            Action::Listen(_) => self.memory.hear(crate::memory::Heard {
+                asked_at: self.now,
+                last_output: self.last_output.clone().unwrap_or_default(),
+                unreadable: self.last_output.clone().err(),
+                ..Default::default()
+            }),
             Action::Delete(target, meta) => self.delete(target, &meta),
         }
     }

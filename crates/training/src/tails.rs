@@ -1,0 +1,188 @@
+//! Keeps the end of the output of each failed container, and of the leader, before its pod goes.
+//!
+//! What to read follows from the job's record and its pods, so a new leader reads what a killed
+//! one did not.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use kube::api::LogParams;
+use slipway_frameworks::Job;
+use slipway_messages::internal::LogTail;
+use slipway_messages::rest::Log;
+use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_runtime::pod_log;
+
+use crate::observe::{ContainerState, ContainerView, Part, PodView};
+use crate::plan::{Action, Plan, Target};
+use crate::service::Engine;
+
+/// When hundreds of replicas fall together, the first tell the story.
+const MAX_PODS_PER_PASS: usize = 12;
+const MAX_CONTAINERS_PER_POD: usize = 4;
+
+#[derive(Debug, PartialEq)]
+pub struct Wanted {
+    /// With no text yet.
+    pub log: Log,
+    pub leader: bool,
+    pub run: Run,
+}
+
+/// Which run of a container to read. The kubelet keeps the last two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Run {
+    Latest,
+    Previous,
+    /// The latest, which a restart may replace at any moment. The run before it ended then.
+    Restarting(Option<Timestamp>),
+}
+
+/// The tails to read now. `taken` has the last attempt that was dealt with for each pod's name.
+pub fn wanted(
+    job: &Job,
+    recorded: &[Attempt],
+    plan: &Plan,
+    pods: &[Arc<PodView>],
+    taken: &mut BTreeMap<String, u32>,
+) -> Vec<Wanted> {
+    let doomed = plan.actions.iter().filter_map(|action| match action {
+        Action::Delete(Target::Pod | Target::Job, object) => Some(&object.uid),
+        _ => None,
+    });
+    let doomed: HashSet<&String> = doomed.collect();
+    let is_going = |pod: &PodView| doomed.contains(&pod.meta.uid) || doomed.contains(&job.uid);
+    let readable = pods.iter().filter(|pod| {
+        let is_ours = pod.meta.is_owned_by(&job.uid) && (pod.held || is_going(pod));
+        is_ours && pod.node.is_some() && pod.unreachable_since.is_none()
+    });
+    let readable: HashMap<&String, &PodView> =
+        readable.map(|pod| (&pod.meta.name, &**pod)).collect();
+    let leader = job.leader().map(|replica| job.pod_name(replica));
+
+    // The order of reading: the leader, a memory kill, then the earliest.
+    let mut ends = BTreeMap::new();
+    for attempt in recorded.iter().chain(&plan.ended) {
+        let leads = leader.as_ref() == Some(&attempt.pod);
+        if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
+            let rank = (!leads, attempt.reason != "OOMKilled", attempt.finished_at);
+            ends.insert((rank, &attempt.pod, attempt.number), Some(attempt));
+        }
+    }
+    // The kubelet drops a deleted pod's log as soon as it has stopped.
+    if let Some(pod) = leader.as_ref().and_then(|name| readable.get(name)).filter(|p| is_going(p)) {
+        let (name, number) = (&pod.meta.name, present_attempt(job, pod));
+        if !ends.keys().any(|(_, pod, ended)| (*pod, *ended) == (name, number)) {
+            ends.insert(((false, true, Timestamp::MAX), name, number), None);
+        }
+    }
+    let fresh = ends.into_iter().filter_map(|((_, name, number), attempt)| {
+        let pod = readable.get(name).filter(|pod| pod.attempt.unwrap_or(1) <= number)?;
+        (taken.get(name) < Some(&number)).then_some((*pod, number, attempt))
+    });
+    let fresh = Vec::from_iter(fresh);
+    for (pod, number, _) in &fresh {
+        let last = taken.entry(pod.meta.name.clone()).or_default();
+        *last = (*last).max(*number);
+    }
+    let tails = fresh.into_iter().take(MAX_PODS_PER_PASS).flat_map(|(pod, number, attempt)| {
+        of_pod(job, pod, number, attempt, leader.as_ref() == Some(&pod.meta.name))
+    });
+    tails.collect()
+}
+
+fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> {
+    pod.main(&job.roles.iter().find(|role| role.lower_name == pod.role)?.main_container)
+}
+
+fn present_attempt(job: &Job, pod: &PodView) -> u32 {
+    let init = pod.containers.iter().filter(|container| container.part == Part::Init);
+    let restarts = init.chain(main_container(job, pod)).map(|container| container.restarts);
+    restarts.fold(pod.attempt.unwrap_or(1), u32::saturating_add)
+}
+
+fn of_pod(
+    job: &Job,
+    pod: &PodView,
+    number: u32,
+    attempt: Option<&Attempt>,
+    leader: bool,
+) -> Vec<Wanted> {
+    let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
+        return Vec::new();
+    };
+    let named = attempt.and_then(|attempt| attempt.container.as_ref());
+    let decisive = pod.containers.iter().find(|container| Some(&container.name) == named);
+    let decisive = decisive.or(main_container(job, pod));
+    let behind = present_attempt(job, pod).saturating_sub(number);
+    let has_failed = behind == 0 && attempt.is_some_and(|it| it.outcome == Outcome::Failed);
+    let others = pod.containers.iter().filter(|container| {
+        let is_decisive = decisive.is_some_and(|it| it.name == container.name);
+        has_failed && !is_decisive && container.exit().is_some_and(|exit| exit.code != 0)
+    });
+    let tail = |container: &ContainerView| {
+        let run = match (&container.state, behind) {
+            (ContainerState::Waiting { .. }, 0) if container.last_exit.is_none() => return None,
+            (ContainerState::Ended(_), 0) if pod.restarts_on_failure && !pod.is_terminal() => {
+                Run::Restarting(container.last_exit.as_ref().and_then(|exit| exit.finished_at))
+            }
+            (_, 0) => Run::Latest,
+            (ContainerState::Running { .. } | ContainerState::Ended(_), 1) => Run::Previous,
+            _ => return None,
+        };
+        let log = Log {
+            role: role.name.clone(),
+            index: pod.index,
+            attempt: number,
+            pod: pod.meta.name.clone(),
+            container: container.name.clone(),
+            ..Log::default()
+        };
+        Some(Wanted { log, leader, run })
+    };
+    decisive.into_iter().chain(others).take(MAX_CONTAINERS_PER_POD).filter_map(tail).collect()
+}
+
+/// A tail that cannot be read is left out: it must not hold up the job.
+pub async fn read(
+    engine: &Engine,
+    namespace: &str,
+    uid: &str,
+    wanted: Vec<Wanted>,
+) -> Vec<LogTail> {
+    let read = async |Wanted { log, leader, run }| match output(engine, namespace, &log, run).await
+    {
+        Ok(output) => {
+            Some(LogTail::new(engine.context.cluster_name(), uid, leader, log.ending_with(&output)))
+        }
+        Err(error) => {
+            tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
+            None
+        }
+    };
+    join_all(wanted.into_iter().map(read)).await.into_iter().flatten().collect()
+}
+
+async fn output(engine: &Engine, namespace: &str, log: &Log, run: Run) -> anyhow::Result<String> {
+    let client = engine.kube.client();
+    let read = async |previous, timestamps| {
+        let params = LogParams { previous, timestamps, ..pod_log::tail_of(&log.container) };
+        pod_log::read(&client, namespace, &log.pod, &params).await
+    };
+    let latest = read(run == Run::Previous, false).await;
+    let Run::Restarting(earlier_end) = run else { return latest };
+    // If the run has become the previous one by now, that may have happened before the first read.
+    let has_moved = read(true, true).await.is_ok_and(|previous| {
+        // Kubernetes rounds the end down to a second.
+        earlier_end
+            .is_none_or(|end| last_time(&previous) > Some(end + SignedDuration::from_secs(1)))
+    });
+    if has_moved { read(true, false).await } else { latest }
+}
+
+/// The time of the last line of a log that was read with timestamps.
+pub fn last_time(output: &str) -> Option<Timestamp> {
+    output.lines().rev().find_map(|line| line.split(' ').next()?.parse().ok())
+}
