@@ -13,6 +13,7 @@ mod eventually;
 mod jobs;
 mod kubelet;
 mod private;
+pub mod ray;
 
 use std::path::{Path, PathBuf};
 

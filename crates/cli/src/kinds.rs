@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 use slipway_client::{JobStatus, Phase};
 use slipway_frameworks::Options;
 use slipway_resources::bento::{self, BentoRequestStatus};
-use slipway_resources::kinds::{Group, JOB_KINDS, JobKind, annotation};
+use slipway_resources::changes;
+use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::problem::{Problems, suggestion};
+use slipway_resources::ray::{self, RayServiceStatus};
 
 use crate::view::View;
 
@@ -19,11 +21,12 @@ use crate::view::View;
 pub enum Kind {
     Training(&'static JobKind),
     Build,
+    RayService,
 }
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
-        JOB_KINDS.iter().map(Self::Training).chain([Self::Build])
+        JOB_KINDS.iter().map(Self::Training).chain([Self::Build, Self::RayService])
     }
 
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {
@@ -37,6 +40,7 @@ impl Kind {
         match self {
             Self::Training(kind) => kind.api_resource(),
             Self::Build => bento::request_resource(),
+            Self::RayService => ray::service_resource(),
         }
     }
 
@@ -44,6 +48,7 @@ impl Kind {
         match self {
             Self::Training(kind) => slipway_frameworks::check(kind, object).problems,
             Self::Build => bento::check_request(object).1,
+            Self::RayService => ray::check_service(object),
         }
     }
 
@@ -56,6 +61,7 @@ impl Kind {
             }
             // Whether a build needs a pod depends on its archive.
             Self::Build => Vec::new(),
+            Self::RayService => slipway_ray::objects_of_service(object),
         }
     }
 
@@ -66,21 +72,19 @@ impl Kind {
                 training_view(View::new(self, object), status)
             }
             Self::Build => build_view(View::new(self, object), object),
+            Self::RayService => service_view(View::new(self, object), object),
         }
+    }
+
+    /// A service runs until it is deleted, and an edit changes it.
+    pub fn is_service(self) -> bool {
+        self == Self::RayService
     }
 
     /// A merge patch that suspends or resumes, for a kind that can be.
     pub fn suspension(self, suspend: bool) -> Option<Value> {
-        let Self::Training(kind) = self else { return None };
-        let annotations =
-            |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});
-        Some(match kind.group {
-            Group::KubeDl => json!({"metadata": annotations(suspend.then_some("true"))}),
-            // The annotation holds a job of either group, so it must not outlast a resume.
-            Group::Kubeflow => {
-                json!({"metadata": annotations(None), "spec": {"runPolicy": {"suspend": suspend}}})
-            }
-        })
+        let ApiResource { api_version, kind, .. } = self.resource();
+        changes::suspension(&api_version, &kind, suspend)
     }
 
     /// Selects the pods of the job with this name, and maybe those of a namesake.
@@ -90,6 +94,7 @@ impl Kind {
             Self::Build => {
                 return format!("{}={}", bento::label::REQUEST, bento::label_value(name));
             }
+            Self::RayService => return format!("{},{}", ray::label::CLUSTER, ray::label::SERVE),
         };
         let labels = kind.labels();
         format!("{}={},{}={name}", labels.operator, kind.operator_name(), labels.job_name)
@@ -100,6 +105,7 @@ impl Kind {
         let kind = match self {
             Self::Training(kind) => kind,
             Self::Build => return Some(("builder".to_owned(), 0)),
+            Self::RayService => return ray_node(pod),
         };
         let index = pod.labels().get(kind.labels().replica_index);
         let role = pod.labels().get(kind.labels().replica_type)?;
@@ -184,6 +190,36 @@ fn build_view(mut view: View, object: &DynamicObject) -> View {
     }
     (view.timeline, view.warnings) = (record.transitions, record.warnings);
     view
+}
+
+fn service_view(mut view: View, object: &DynamicObject) -> View {
+    let status = RayServiceStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let job = &mut view.job;
+    (job.pods.desired, job.pods.active) = status.pod_counts();
+    if let Some(record) = status.slipway.clone() {
+        (job.phase, job.reason, job.message) = (record.phase, record.reason, record.message);
+        job.started_at = record.started_at;
+        (view.timeline, view.warnings) = (record.transitions, record.warnings);
+        // After an edit, how the service stood before is not what to wait for.
+        if Some(status.observed_generation) < object.metadata.generation {
+            (job.phase, job.reason) = (Phase::Pending, "Edited".into());
+            job.message = "The Ray service has yet to see the latest edit.".into();
+        }
+    } else {
+        let (phase, condition) = status.phase_by_conditions();
+        job.phase = phase;
+        (job.reason, job.message) =
+            condition.map(|it| (it.reason.clone(), it.message.clone())).unwrap_or_default();
+    }
+    view
+}
+
+/// A worker's role is its group.
+fn ray_node(pod: &impl ResourceExt) -> Option<(String, u32)> {
+    let group = pod.labels().get(ray::label::GROUP)?;
+    let role = if group == ray::label::HEAD_GROUP { "head".into() } else { group.to_lowercase() };
+    let index = pod.labels().get(ray::label::REPLICA_INDEX).and_then(|index| index.parse().ok());
+    Some((role, index.unwrap_or(0)))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use slipway_client::{JobFilter, Phase};
+use slipway_client::JobFilter;
 
 use crate::connection::{Connection, explain_server};
 use crate::jobs::wait::{self, Waiter};
@@ -46,7 +46,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let cluster = args.connection.cluster().await?;
-    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: Phase::Succeeded };
+    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: None };
     let target = Target { kinds: vec![kind], name: new.name };
     wait::all_within(args.timeout, std::iter::once(waiter.wait_for(&target))).await
 }

@@ -22,6 +22,8 @@ enum Services {
     Training(Serve<Training>),
     /// Build the images of bentos
     Builder(Serve<Builder>),
+    /// Run Ray services and clusters
+    Ray(Serve<Ray>),
     /// Write history and publish events
     Status(Serve<Status>),
     /// Serve history and the live stream of events over HTTP
@@ -34,6 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Services::Admission(admission) => admission.run("slipway-admission").await,
         Services::Training(training) => training.run("slipway-training").await,
         Services::Builder(builder) => builder.run("slipway-builder").await,
+        Services::Ray(ray) => ray.run("slipway-ray").await,
         Services::Status(status) => status.run("slipway-status").await,
         Services::Server(server) => server.run("slipway-server").await,
     }
@@ -74,6 +77,9 @@ struct All {
     admission: slipway_admission::Settings,
     #[command(flatten)]
     builder: Builder,
+    // The Ray service shares training's cluster domain.
+    #[command(flatten)]
+    ray: slipway_ray::Settings,
 }
 
 impl Start for All {
@@ -82,6 +88,8 @@ impl Start for All {
             .start(process)
             .await;
         let options = self.training.settings.options.clone();
+        let cluster_domain = options.cluster_domain.clone();
+        Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();
         Admission { database, settings: self.admission, options }.start(process).await;
         self.server.start(process).await;
@@ -132,6 +140,22 @@ impl Start for Builder {
     async fn start(self, process: &mut Process) {
         let run = |context| slipway_builder::run(context, self.settings, self.guard);
         process.spawn("builder", run).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Ray {
+    /// Ends the host name by which workers find their head [default: cluster.local]
+    #[arg(long, env = "SLIPWAY_CLUSTER_DOMAIN")]
+    cluster_domain: Option<String>,
+    #[command(flatten)]
+    settings: slipway_ray::Settings,
+}
+
+impl Start for Ray {
+    async fn start(self, process: &mut Process) {
+        let run = |context| slipway_ray::run(context, self.settings, self.cluster_domain);
+        process.spawn("ray", run).await;
     }
 }
 

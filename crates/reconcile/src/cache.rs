@@ -144,12 +144,24 @@ impl<T: View> Cache<T> {
 
     /// Follows the objects that match `labels`, for ever. `notify` must not block.
     pub async fn follow(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
+        self.follow_selected(kube, labels, "", notify).await;
+    }
+
+    /// Like [`Self::follow`], for the objects that also match a field selector.
+    pub async fn follow_selected(
+        &self,
+        kube: &Kube,
+        labels: &str,
+        fields: &str,
+        notify: impl Fn(Change<T>),
+    ) {
         let whole = [String::new()];
         let scopes = if T::CLUSTER_WIDE { &whole } else { kube.scopes() };
         let unlisted = AtomicUsize::new(scopes.len());
         // Never contended: it only spares `notify` from having to be `Sync`.
         let notify = Mutex::new(notify);
-        let watches = scopes.iter().map(|it| self.follow_in(it, kube, labels, &unlisted, &notify));
+        let watches =
+            scopes.iter().map(|it| self.follow_in(it, kube, (labels, fields), &unlisted, &notify));
         join_all(watches).await;
     }
 
@@ -157,7 +169,7 @@ impl<T: View> Cache<T> {
         &self,
         scope: &str,
         kube: &Kube,
-        labels: &str,
+        (labels, fields): (&str, &str),
         unlisted: &AtomicUsize,
         notify: &Mutex<impl Fn(Change<T>)>,
     ) {
@@ -167,6 +179,7 @@ impl<T: View> Cache<T> {
         };
         let mut config = watcher::Config::default().page_size(PAGE_SIZE);
         config.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
+        config.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
         let mut events = pin!(watcher::watcher(api, config));
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
         let (mut listed, mut has_listed) = (Contents::new(scope), false);

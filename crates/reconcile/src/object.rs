@@ -82,6 +82,9 @@ pub struct Wire<Spec, Status> {
     pub spec: Spec,
     #[serde(default)]
     pub status: Status,
+    /// The other top-level fields, where kinds such as ConfigMap and Event keep their content.
+    #[serde(flatten)]
+    pub rest: serde_json::Map<String, serde_json::Value>,
 }
 
 impl<Spec, Status> Wire<Spec, Status> {

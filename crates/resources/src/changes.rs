@@ -11,7 +11,7 @@ pub const REDACTED: &str = "REDACTED";
 
 /// A merge patch that suspends or resumes, for a kind that can be.
 pub fn suspension(api_version: &str, kind: &str, suspend: bool) -> Option<Value> {
-    if (api_version, kind) == ("ray.io/v1", "RayService") {
+    if (api_version, kind) == (crate::ray::API_VERSION, "RayService") {
         return Some(json!({"spec": {"suspend": suspend}}));
     }
     let annotations = |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});

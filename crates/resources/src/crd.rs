@@ -19,7 +19,13 @@ const TTL: Column = ("TTL-AFTER-FINISHED", "integer", ".spec.ttlSecondsAfterFini
 
 /// Every CRD that Slipway installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    JOB_KINDS.iter().map(job_crd).chain(crate::bento::crds()).chain([crate::queue::crd()]).collect()
+    JOB_KINDS
+        .iter()
+        .map(job_crd)
+        .chain(crate::bento::crds())
+        .chain(crate::ray::crds())
+        .chain([crate::queue::crd()])
+        .collect()
 }
 
 fn job_crd(kind: &JobKind) -> CustomResourceDefinition {

@@ -13,6 +13,7 @@ pub mod problem;
 pub mod quantity;
 pub mod queue;
 pub mod ranges;
+pub mod ray;
 pub mod schema;
 pub mod status;
 pub mod training;

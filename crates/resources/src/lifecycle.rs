@@ -57,6 +57,10 @@ names! {
         Starting = "Starting",
         Running = "Running",
         Restarting = "Restarting",
+        /// A Ray service is making a new cluster ready, while the old one serves.
+        Upgrading = "Upgrading",
+        /// A Ray service that has served is not serving all that it should.
+        Degraded = "Degraded",
         Suspended = "Suspended",
         Succeeded = "Succeeded",
         Failed = "Failed",
@@ -79,6 +83,8 @@ names! {
         Admitted = "admitted",
         Running = "running",
         Restarting = "restarting",
+        Upgrading = "upgrading",
+        Degraded = "degraded",
         Suspended = "suspended",
         Resumed = "resumed",
         Preempted = "preempted",

@@ -3,6 +3,7 @@
 use kube::core::ApiResource;
 use slipway_resources::bento;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
+use slipway_resources::ray;
 use slipway_store::Filter;
 
 use crate::{
@@ -13,7 +14,10 @@ use crate::{
 
 /// Every kind that history holds.
 pub fn kinds() -> impl Iterator<Item = ApiResource> {
-    JOB_KINDS.iter().map(JobKind::api_resource).chain([bento::request_resource()])
+    JOB_KINDS
+        .iter()
+        .map(JobKind::api_resource)
+        .chain([bento::request_resource(), ray::service_resource()])
 }
 
 pub fn kind_of(api_version: &str, kind: &str) -> Option<ApiResource> {

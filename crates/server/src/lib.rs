@@ -13,6 +13,7 @@ mod manifests;
 mod paging;
 mod problem;
 mod queues;
+mod ray;
 mod selector;
 mod stats;
 mod stream;
@@ -30,9 +31,12 @@ use crate::{access::Access, cluster::Cluster, feed::Feed};
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
 pub struct Settings {
-    /// Let anyone who reaches the port read all history, with no token
+    /// Let anyone who reaches the port read all history and change Ray services, with no token
     #[arg(long, env = "SLIPWAY_INSECURE_NO_AUTH")]
     pub insecure_no_auth: bool,
+
+    #[command(flatten)]
+    ray_api: slipway_ray_api::Settings,
 }
 
 /// What every route shares.
@@ -57,10 +61,14 @@ pub async fn run(
     };
     let feed = Feed::new(&context);
     let server = Arc::new(Server { context: context.clone(), store, access, feed });
-    context.mount(api::router(server.clone()))?;
+    let (ray_routes, follow_ray) = ray::start(&server, settings.ray_api).await?;
+    context.mount(api::router(server.clone()).merge(ray_routes))?;
     let work = async {
         server.store.migrate_when_up().await?;
         server.feed.follow(&server.store, context.bus()).await
     };
-    context.shutdown().run_until_cancelled(work).await.unwrap_or(Ok(()))
+    tokio::select! {
+        ended = context.shutdown().run_until_cancelled(work) => ended.unwrap_or(Ok(())),
+        () = follow_ray => Ok(()),
+    }
 }

@@ -7,6 +7,7 @@ mod cli;
 mod demo;
 mod examples;
 mod queues;
+mod ray;
 mod sandbox;
 mod services;
 mod training;

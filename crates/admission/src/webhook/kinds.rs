@@ -6,6 +6,7 @@ use slipway_resources::bento;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::Problems;
 use slipway_resources::queue;
+use slipway_resources::ray;
 
 /// An object that is being created, or changed from `old`.
 pub struct Change<'a> {
@@ -17,11 +18,16 @@ pub struct Change<'a> {
 }
 
 /// Each gives `None` for a kind that is not its own.
-const CHECKS: &[fn(&Change) -> Option<Problems>] = &[training_job, bento_or_request, queue];
+const CHECKS: &[fn(&Change) -> Option<Problems>] =
+    &[training_job, bento_or_request, ray_service_or_cluster, queue];
 
 /// A kind with no rules has no problems.
 pub fn check(change: &Change) -> Problems {
     CHECKS.iter().find_map(|check| check(change)).unwrap_or_default()
+}
+
+fn ray_service_or_cluster(change: &Change) -> Option<Problems> {
+    ray::check(change.api_version, change.kind, change.new)
 }
 
 fn training_job(change: &Change) -> Option<Problems> {

@@ -4,8 +4,10 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use slipway_resources::kinds::annotation;
+use slipway_resources::ray;
 
 use crate::connection::Cluster;
+use crate::kinds::Kind;
 use crate::target::Found;
 
 pub fn api(cluster: &Cluster, job: &Found) -> Api<Pod> {
@@ -18,6 +20,10 @@ pub fn selector(job: &Found) -> String {
 
 /// Labels also match the pods of an earlier job of the same name.
 pub fn belongs_to(pod: &Pod, job: &Found) -> bool {
+    if job.kind == Kind::RayService {
+        let mut owners = pod.owner_references().iter().filter(|owner| owner.kind == "RayCluster");
+        return owners.any(|cluster| ray::is_cluster_of(&job.object.name_any(), &cluster.name));
+    }
     pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.object.metadata.uid.as_ref())
 }
 

@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use slipway_client::Phase;
 
 use crate::connection::{Cluster, Connection};
+use crate::kinds::Kind;
 use crate::target::{Found, Target};
 use crate::terminal;
 use crate::view::{self, View};
@@ -26,9 +27,9 @@ pub struct Args {
     /// NAME or KIND/NAME
     #[arg(value_name = "JOB", required = true)]
     jobs: Vec<Target>,
-    /// The phase to wait for. A job that ends otherwise fails the command
-    #[arg(long = "for", value_name = "PHASE", default_value = "Succeeded")]
-    goal: Phase,
+    /// The phase to wait for. A job that ends otherwise fails the command [default: Succeeded, or Running for a service]
+    #[arg(long = "for", value_name = "PHASE")]
+    goal: Option<Phase>,
     /// Give up after this long, such as 90s or 2h [default: never]
     #[arg(long, value_parser = parse_timeout)]
     timeout: Option<Duration>,
@@ -63,7 +64,8 @@ pub async fn all_within(
 pub struct Waiter<'a> {
     pub cluster: &'a Cluster,
     pub connection: &'a Connection,
-    pub goal: Phase,
+    /// Unset, it is the usual one of each job's kind.
+    pub goal: Option<Phase>,
 }
 
 impl Waiter<'_> {
@@ -71,7 +73,7 @@ impl Waiter<'_> {
     pub async fn wait_for(&self, target: &Target) -> anyhow::Result<bool> {
         match target.find(self.cluster).await? {
             Some(job) => self.wait(&job).await,
-            None if self.goal == Phase::Deleted => Ok(true),
+            None if self.goal == Some(Phase::Deleted) => Ok(true),
             None => self.conclude(&target.remembered(self.connection, self.cluster).await?),
         }
     }
@@ -98,8 +100,8 @@ impl Waiter<'_> {
                     for line in progress.news(&view) {
                         terminal::note(&format!("{}: {line}", view.job.name));
                     }
-                    let ended = view.job.phase.is_finished() && self.goal != Phase::Deleted;
-                    if ended || view.job.phase == self.goal {
+                    let ended = view.job.phase.is_finished() && self.goal != Some(Phase::Deleted);
+                    if ended || view.job.phase == self.goal_of(&view) {
                         return self.conclude(&view);
                     }
                 }
@@ -122,7 +124,7 @@ impl Waiter<'_> {
     async fn conclude_gone(&self, job: &Found) -> anyhow::Result<bool> {
         let mut view = job.view();
         view.job.phase = Phase::Deleted;
-        if self.goal != Phase::Deleted
+        if self.goal != Some(Phase::Deleted)
             && let Ok(Some(past)) = tokio::time::timeout(HISTORY_LAG, self.outcome(job)).await
         {
             view = past;
@@ -143,11 +145,15 @@ impl Waiter<'_> {
         }
     }
 
+    fn goal_of(&self, View { job, .. }: &View) -> Phase {
+        let is_service = Kind::find(&job.api_version, &job.kind).is_some_and(Kind::is_service);
+        self.goal.unwrap_or(if is_service { Phase::Running } else { Phase::Succeeded })
+    }
+
     fn conclude(&self, view: &View) -> anyhow::Result<bool> {
-        let job = &view.job;
+        let (job, goal) = (&view.job, self.goal_of(view));
         // A job that succeeded has run, even if nobody saw it.
-        let reached =
-            job.phase == self.goal || (job.phase, self.goal) == (Phase::Succeeded, Phase::Running);
+        let reached = job.phase == goal || (job.phase, goal) == (Phase::Succeeded, Phase::Running);
         if let Some(cause) = view.likely_cause().filter(|_| !reached) {
             terminal::note(&format!("{}: likely cause: {}", job.name, view::account(&cause)));
         }

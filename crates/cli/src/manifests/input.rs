@@ -10,6 +10,7 @@ use slipway_resources::bento;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
 use slipway_resources::problem::{Path, Problem, Problems, Severity, near_miss};
 use slipway_resources::queue;
+use slipway_resources::ray;
 
 use crate::kinds::Kind;
 use crate::terminal;
@@ -74,7 +75,10 @@ impl Input {
             return kind.check(&self.document.object);
         }
         let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));
-        if let Some(problems) = bento::check(api_version, kind, &self.document.object) {
+        let checks = [bento::check, ray::check];
+        if let Some(problems) =
+            checks.iter().find_map(|check| check(api_version, kind, &self.document.object))
+        {
             return problems;
         }
         if (api_version, kind) == (queue::API_VERSION, queue::KIND) {

@@ -135,6 +135,9 @@ fn start_api_server(site: &Site, keys: &pki::Keys, etcd: &str) -> Result<Process
     args.extend(files.iter().flat_map(|(flag, path)| [*flag, path]));
     if site.has_node() {
         args.extend(["--advertise-address", NODE_IP]);
+        // With a policy that lowers requests, a small node runs pods that ask for whole CPUs.
+        args.push("--feature-gates=MutatingAdmissionPolicy=true");
+        args.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
     } else {
         args.extend([
             "--bind-address=127.0.0.1",

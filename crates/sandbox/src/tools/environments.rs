@@ -33,6 +33,14 @@ const ENVIRONMENTS: &[Environment] = &[
         source: Source::conda(&["python=3.12", "pytorch-cpu=2.9.1", "scikit-learn=1.9.1"]),
     },
     Environment {
+        name: "ray",
+        image: "rayproject/ray:2.61.0",
+        source: Source::Conda {
+            packages: &["python=3.12", "pip", "libstdcxx", "bash"],
+            pypi: &["ray[serve]==2.61.0"],
+        },
+    },
+    Environment {
         name: "jax",
         image: "nvidia/jax:jax",
         source: Source::Conda {
@@ -78,7 +86,7 @@ impl Environment {
             return Root::PYTHON.provide(registry).await;
         }
         let prefix = self.install().await?;
-        let image = Image {
+        let mut image = Image {
             layers: vec![images::busybox_layer().await?, images::glibc_layer().await?],
             env: vec![
                 format!("PATH={}/bin:{}", prefix.display(), images::PATH),
@@ -88,6 +96,9 @@ impl Environment {
             command: vec!["python".into()],
             ..Image::default()
         };
+        if self.name == "ray" {
+            super::ray::complete(&mut image, &prefix)?;
+        }
         image.push(registry, &[self.image]).await
     }
 }

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod deploying;
 pub mod environments;
 mod fetch;
+mod ray;
 pub mod roots;
 
 use std::collections::BTreeMap;
@@ -99,6 +100,13 @@ impl Package {
         let found: Option<Vec<_>> = self.programs.iter().map(|name| which(name)).collect();
         found.filter(|paths| !paths.is_empty())
     }
+}
+
+/// The root of an environment with grpcurl, curl and Python's gRPC tools, which tests call with.
+pub async fn grpc_clients() -> Result<PathBuf> {
+    let packages = &["python=3.12", "pip", "grpcurl", "curl"];
+    let source = Source::Conda { packages, pypi: &["grpcio-tools==1.86.0"] };
+    Package { name: "grpc-clients", programs: &[], source }.unpacked().await
 }
 
 /// Where each program is.

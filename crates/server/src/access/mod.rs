@@ -1,6 +1,7 @@
 //! Who may read what. Kubernetes RBAC is the one permission system.
 
 mod cache;
+mod ray;
 mod reviews;
 
 use std::sync::Arc;

@@ -168,7 +168,7 @@ impl View for PodView {
     type Status = PodStatus;
 
     fn read(wire: Wire<Spec, PodStatus>) -> Option<(Key, Self)> {
-        let (keys, Wire { metadata, spec, status }) = (super::label_keys(&wire), &wire);
+        let (keys, Wire { metadata, spec, status, .. }) = (super::label_keys(&wire), &wire);
         let number = |text: Option<&str>| text?.parse::<u32>().ok();
         let condition = |name: &str, value: &str| {
             status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::api::DynamicObject;
-use slipway_client::Phase;
 use slipway_resources::problem::{Path, Problems};
 
 use self::step::{Discovery, Step};
@@ -22,7 +21,7 @@ use crate::terminal;
 pub struct Args {
     #[command(flatten)]
     files: Files,
-    /// Show progress until every job ends, and fail if one does not succeed
+    /// Show progress until every job ends and every service runs, and fail if one does not succeed
     #[arg(long)]
     wait: bool,
     /// Stop waiting after this long, such as 90s or 2h [default: never]
@@ -47,7 +46,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: Phase::Succeeded };
+    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: None };
     wait::all_within(args.timeout, jobs.iter().map(|job| waiter.wait(job))).await
 }
 

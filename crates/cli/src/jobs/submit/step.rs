@@ -132,8 +132,13 @@ impl<'a> Step<'a> {
     }
 
     /// A job is created, never applied: applying to one that has run would start nothing.
+    /// A service is applied.
     fn applied_name(&self) -> Option<&str> {
-        self.object.metadata.name.as_deref().filter(|_| self.input.kind.is_none())
+        self.object
+            .metadata
+            .name
+            .as_deref()
+            .filter(|_| self.input.kind.is_none_or(crate::kinds::Kind::is_service))
     }
 
     pub async fn send(&self, dry_run: bool) -> kube::Result<DynamicObject> {

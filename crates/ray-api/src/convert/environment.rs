@@ -1,0 +1,110 @@
+//! A container's variables.
+
+use serde_json::{Value, json};
+
+use super::{given, items, text};
+use crate::proto::env_value_from::Source;
+use crate::proto::{EnvValueFrom, EnvironmentVariables};
+
+/// Each source, with the names of its reference and of the two fields in that.
+const SOURCES: [(Source, &str, &str, &str); 4] = [
+    (Source::Configmap, "configMapKeyRef", "name", "key"),
+    (Source::Secret, "secretKeyRef", "name", "key"),
+    (Source::Resourcefield, "resourceFieldRef", "containerName", "resource"),
+    (Source::Field, "fieldRef", "", "fieldPath"),
+];
+/// The autoscaler takes these sources whole.
+const WHOLE: [(Source, &str); 2] =
+    [(Source::Configmap, "configMapRef"), (Source::Secret, "secretRef")];
+
+/// The variables that every head, or every worker, is given.
+pub fn built_in(is_head: bool) -> EnvironmentVariables {
+    let mut all = EnvironmentVariables::default();
+    let mut add = |variable: &str, source: Source, name: &str, key: &str| {
+        let from = EnvValueFrom { source: source.into(), name: name.into(), key: key.into() };
+        all.values_from.insert(variable.into(), from);
+    };
+    add("MY_POD_IP", Source::Field, "", "status.podIP");
+    if !is_head {
+        add("MY_POD_NAME", Source::Field, "", "metadata.name");
+        add("CPU_REQUEST", Source::Resourcefield, "ray-worker", "requests.cpu");
+        add("CPU_LIMITS", Source::Resourcefield, "ray-worker", "limits.cpu");
+        add("MEMORY_REQUESTS", Source::Resourcefield, "ray-worker", "requests.memory");
+        add("MEMORY_LIMITS", Source::Resourcefield, "ray-worker", "limits.memory");
+        all.values.extend(
+            [("RAY_DISABLE_DOCKER_CPU_WARNING", "1"), ("TYPE", "worker")]
+                .map(|(k, v)| (k.into(), v.into())),
+        );
+    }
+    all
+}
+
+pub fn write(variables: &EnvironmentVariables) -> Vec<Value> {
+    let literals =
+        variables.values.iter().map(|(name, value)| json!({"name": name, "value": given(value)}));
+    let references = variables.values_from.iter().filter_map(|(variable, from)| {
+        let (_, reference, name, key) =
+            SOURCES.into_iter().find(|(source, ..)| *source == from.source())?;
+        let mut fields = json!({key: from.key});
+        if !name.is_empty() {
+            fields[name] = given(&from.name).into();
+        }
+        Some(json!({"name": variable, "valueFrom": {reference: fields}}))
+    });
+    literals.chain(references).collect()
+}
+
+pub fn read(env: &Value) -> EnvironmentVariables {
+    let mut variables = EnvironmentVariables::default();
+    for variable in items(env) {
+        let from = SOURCES.into_iter().find_map(|(source, reference, name, key)| {
+            let fields = variable["valueFrom"].get(reference)?;
+            Some(EnvValueFrom {
+                source: source.into(),
+                name: text(&fields[name]),
+                key: text(&fields[key]),
+            })
+        });
+        match from {
+            Some(from) => drop(variables.values_from.insert(text(&variable["name"]), from)),
+            None => {
+                drop(variables.values.insert(text(&variable["name"]), text(&variable["value"])))
+            }
+        }
+    }
+    variables
+}
+
+/// The autoscaler's `env` and `envFrom`.
+pub fn write_for_autoscaler(variables: &EnvironmentVariables) -> (Vec<Value>, Vec<Value>) {
+    let (mut single, mut whole) = (variables.clone(), Vec::new());
+    single.values_from.retain(|_, from| {
+        let reference = WHOLE.into_iter().find(|(source, _)| *source == from.source());
+        whole.extend(reference.map(|(_, reference)| json!({reference: {"name": from.name}})));
+        reference.is_none()
+    });
+    // They are read back under other keys, and must still come out in the same order.
+    whole.sort_by_key(Value::to_string);
+    whole.dedup();
+    (write(&single), whole)
+}
+
+pub fn read_for_autoscaler(options: &Value) -> Option<EnvironmentVariables> {
+    let mut variables = read(&options["env"]);
+    for entry in items(&options["envFrom"]) {
+        for (source, reference) in
+            WHOLE.into_iter().filter(|(_, reference)| entry.get(reference).is_some())
+        {
+            let name = text(&entry[reference]["name"]);
+            let key = if variables.values_from.contains_key(&name) {
+                format!("{name}-{reference}")
+            } else {
+                name.clone()
+            };
+            variables
+                .values_from
+                .insert(key, EnvValueFrom { source: source.into(), name, key: String::new() });
+        }
+    }
+    Some(variables).filter(|variables| *variables != EnvironmentVariables::default())
+}

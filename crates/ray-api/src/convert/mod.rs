@@ -1,0 +1,67 @@
+//! Between the API's messages and Kubernetes objects. Nothing here does I/O.
+
+mod check;
+mod environment;
+mod read;
+mod template;
+#[cfg(test)]
+mod tests;
+mod update;
+mod volume;
+mod write;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub use check::{check_service, template_names};
+pub use read::{read_event, read_service};
+pub use template::{Size, read_template, write_template};
+pub use update::updated;
+pub use write::write_service;
+
+/// The API sees only the services that have this label.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "kuberay-apiserver");
+pub const TEMPLATE_LABEL: (&str, &str) = ("ray.io/config-type", "compute-template");
+const USER_LABEL: &str = "ray.io/user";
+const TEMPLATE_NAME: &str = "ray.io/compute-template";
+const IMAGE_AS_GIVEN: &str = "ray.io/compute-image";
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn number(value: &Value) -> i32 {
+    value.as_i64().and_then(|number| number.try_into().ok()).unwrap_or_default()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn texts(map: &Value) -> BTreeMap<String, String> {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+}
+
+/// A string that is left out when empty.
+fn given(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Leaves out nulls and empty lists.
+fn pruned(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Object(fields) => {
+            let says_something = |field: &Value| {
+                !field.is_null() && field.as_array().is_none_or(|it| !it.is_empty())
+            };
+            fields
+                .into_iter()
+                .filter(|(_, field)| says_something(field))
+                .map(|(key, field)| (key, pruned(field)))
+                .collect()
+        }
+        other => other,
+    }
+}

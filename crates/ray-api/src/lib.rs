@@ -1,0 +1,99 @@
+//! KubeRay's API for Ray services and compute templates, over gRPC and REST.
+//!
+//! Reads come from watch caches, after an access review. Writes go to Kubernetes with the caller's
+//! own token, and their answers go into the caches, so that a caller reads its own writes.
+
+mod caller;
+mod convert;
+mod grpc;
+mod json;
+mod rest;
+mod services;
+mod store;
+mod templates;
+mod upstream;
+
+use std::sync::Arc;
+
+use slipway_reconcile::Kube;
+use slipway_runtime::Context;
+
+pub use caller::{Guard, Question, Settings};
+pub use tonic::{Code, Status};
+
+use crate::caller::Gate;
+use crate::store::Store;
+use crate::upstream::Upstream;
+
+#[allow(clippy::all, clippy::unwrap_used, dead_code, reason = "generated")]
+mod proto {
+    tonic::include_proto!("proto");
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}
+
+/// The most that Kubernetes takes in one request.
+const MAX_REQUEST_BYTES: usize = 3 << 20;
+
+type Result<T, E = Status> = std::result::Result<T, E>;
+
+pub struct Api {
+    gate: Gate,
+    store: Store,
+    upstream: Upstream,
+}
+
+impl Api {
+    /// With no guard, anyone may do what the process's own account may.
+    pub async fn new(
+        context: &Context,
+        settings: Settings,
+        guard: Option<Arc<dyn Guard>>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let own = context.kube().await?;
+        Ok(Arc::new(Self {
+            gate: Gate::new(own.clone(), settings, guard),
+            store: Store::new(Kube::for_service(context, 1).await?),
+            upstream: Upstream::new(own).await?,
+        }))
+    }
+
+    /// REST under `/apis/v1`, and gRPC with reflection.
+    pub fn router(self: &Arc<Self>) -> anyhow::Result<axum::Router> {
+        Ok(rest::router(self.clone()).merge(grpc::router(self.clone())?))
+    }
+
+    /// Fills the caches, for ever.
+    pub async fn follow(&self) {
+        self.store.follow().await;
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Status {
+    Status::invalid_argument(message)
+}
+
+fn require(field: &str, value: &str) -> Result<()> {
+    if value.is_empty() { Err(invalid(format!("{field} is required"))) } else { Ok(()) }
+}
+
+/// Names become parts of URLs, so only what Kubernetes allows gets through.
+fn check_name(field: &str, name: &str) -> Result<()> {
+    require(field, name)?;
+    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if name.len() <= 253
+        && name.starts_with(is_edge)
+        && name.chars().all(|c| is_edge(c) || "-.".contains(c))
+    {
+        return Ok(());
+    }
+    Err(invalid(format!("{field} must be up to 253 lower-case letters, digits, '-' and '.'")))
+}
+
+/// The body must repeat what the path says.
+fn check_same(field: &str, in_body: &str, in_path: &str) -> Result<()> {
+    if in_body == in_path {
+        return Ok(());
+    }
+    Err(invalid(format!("the body's {field} must be {in_path:?}, as in the request")))
+}

@@ -1,0 +1,249 @@
+//! The watch caches that answer reads.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Event};
+use kube::core::ApiResource;
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use slipway_reconcile::{Cache, Key, Kube, Meta, View, WatchState, Wire};
+use slipway_resources::ray;
+use tonic::Status;
+
+use crate::convert::{self, MANAGED_BY, TEMPLATE_LABEL};
+use crate::{Result, check_name, invalid, json, proto};
+
+/// Of the service, and of its cluster.
+const MAX_EVENTS: usize = 100;
+const FIRST_LIST: Duration = Duration::from_secs(10);
+/// Far longer than a watch lags.
+const REMEMBER_DELETED: Duration = Duration::from_secs(300);
+
+pub struct Store {
+    kube: Kube,
+    pub services: Shelf<ServiceView>,
+    pub templates: Shelf<TemplateView>,
+    events: Cache<EventView>,
+}
+
+/// A cache in which our own writes and deletes show at once.
+pub struct Shelf<T> {
+    cache: Cache<T>,
+    /// By UID. A watch that lags may yet bring them back.
+    deleted: Mutex<HashMap<String, Instant>>,
+}
+
+#[derive(Clone)]
+pub struct ServiceView {
+    pub meta: Meta,
+    bare: Arc<proto::RayService>,
+    /// The last answer.
+    shown: Arc<Mutex<Option<Arc<Shown>>>>,
+}
+
+/// A service with its events.
+pub struct Shown {
+    pub message: proto::RayService,
+    event_versions: Vec<u64>,
+    json: OnceLock<String>,
+}
+
+#[derive(Clone)]
+pub struct TemplateView {
+    pub meta: Meta,
+    pub template: proto::ComputeTemplate,
+}
+
+#[derive(Clone)]
+struct EventView {
+    meta: Meta,
+    /// The UID of the service that it is about. `None` if it is about a cluster.
+    service: Option<String>,
+    event: proto::RayServiceEvent,
+}
+
+impl Store {
+    pub fn new(kube: Kube) -> Self {
+        Self {
+            kube,
+            services: Shelf::new(ray::service_resource()),
+            templates: Shelf::new(ApiResource::erase::<ConfigMap>(&())),
+            events: Cache::new(ApiResource::erase::<Event>(&())),
+        }
+    }
+
+    /// The caches cover only the namespaces that the server is confined to.
+    pub fn check_namespace(&self, namespace: &str) -> Result<()> {
+        check_name("namespace", namespace)?;
+        if self.kube.scopes().iter().any(|scope| scope.is_empty() || scope == namespace) {
+            return Ok(());
+        }
+        Err(invalid(format!("this server does not serve the namespace {namespace}")))
+    }
+
+    pub async fn follow(&self) {
+        let [services, templates] =
+            [MANAGED_BY, TEMPLATE_LABEL].map(|(key, value)| format!("{key}={value}"));
+        let about_ray = format!("involvedObject.apiVersion={}", ray::API_VERSION);
+        tokio::join!(
+            self.services.cache.follow(&self.kube, &services, drop),
+            self.templates.cache.follow(&self.kube, &templates, drop),
+            self.events.follow_selected(&self.kube, "", &about_ray, drop),
+        );
+    }
+
+    pub fn show(&self, view: &ServiceView) -> Arc<Shown> {
+        let service = &view.bare;
+        let cluster = service.ray_service_status.as_ref().map_or("", |it| &it.ray_cluster_name);
+        let mut events = self.events_of(&service.namespace, &service.name, Some(&view.meta.uid));
+        events.extend(self.events_of(&service.namespace, cluster, None));
+        let versions = Vec::from_iter(events.iter().map(|event| event.meta.version));
+        let mut shown = view.shown.lock();
+        shown.take_if(|shown| shown.event_versions != versions);
+        let fresh = || {
+            let mut message = proto::RayService::clone(service);
+            let named = |it: &Arc<EventView>| proto::RayServiceEvent {
+                name: format!("{}-{}", service.name, it.event.id),
+                ..it.event.clone()
+            };
+            message.ray_service_status.get_or_insert_default().ray_service_events =
+                events.iter().map(named).collect();
+            Arc::new(Shown { message, event_versions: versions, json: OnceLock::new() })
+        };
+        shown.get_or_insert_with(fresh).clone()
+    }
+
+    /// The latest, oldest first.
+    fn events_of(&self, namespace: &str, name: &str, service: Option<&str>) -> Vec<Arc<EventView>> {
+        let mut events = self.events.get(&Key::new(namespace, name));
+        events.retain(|event| event.service.as_deref() == service);
+        events.sort_by_key(|event| event.meta.version);
+        events.split_off(events.len().saturating_sub(MAX_EVENTS))
+    }
+}
+
+impl Shown {
+    pub fn json(&self) -> &str {
+        self.json.get_or_init(|| json::write("RayService", &self.message))
+    }
+}
+
+impl<T: View> Shelf<T> {
+    fn new(resource: ApiResource) -> Self {
+        Self { cache: Cache::new(resource), deleted: Mutex::default() }
+    }
+
+    pub fn kind(&self) -> &ApiResource {
+        self.cache.resource()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.cache.get(key).pop().filter(|view| !self.deleted.lock().contains_key(&view.meta().uid))
+    }
+
+    /// By namespace and name.
+    pub async fn list(&self, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
+        let state = tokio::time::timeout(FIRST_LIST, self.cache.tried()).await;
+        if state == Ok(WatchState::NotInstalled) {
+            return Err(Status::failed_precondition(
+                "the cluster lacks Ray's CRDs; apply `slipway crds`",
+            ));
+        }
+        self.cache.readiness().map_err(Status::unavailable)?;
+        let mut all = match namespace {
+            Some(namespace) => self.cache.starting_with(&Key::new(namespace, "")),
+            None => self.cache.keys().iter().flat_map(|key| self.cache.get(key)).collect(),
+        };
+        let deleted = self.deleted.lock();
+        all.retain(|view| !deleted.contains_key(&view.meta().uid));
+        Ok(all)
+    }
+
+    /// Takes in an answer from Kubernetes. `None` if the object is not one of this API's.
+    pub fn absorb(&self, object: &Value) -> Option<Arc<T>> {
+        let wire: Wire<T::Spec, T::Status> = serde::Deserialize::deserialize(object).ok()?;
+        let meta = wire.meta();
+        let key = wire.key(&meta.name);
+        let held = self.cache.get(&key).pop();
+        if let Some(earlier) =
+            held.filter(|it| it.meta().uid != meta.uid && it.meta().version < meta.version)
+        {
+            self.cache.forget(&key, earlier.meta());
+        }
+        self.cache.absorb(wire)
+    }
+
+    pub fn note_deleted(&self, meta: &Meta) {
+        let mut deleted = self.deleted.lock();
+        deleted.retain(|_, time| time.elapsed() < REMEMBER_DELETED);
+        deleted.insert(meta.uid.clone(), Instant::now());
+    }
+}
+
+impl ServiceView {
+    pub fn position(&self) -> (&str, &str) {
+        (&self.bare.namespace, &self.bare.name)
+    }
+}
+
+macro_rules! has_meta {
+    () => {
+        fn meta(&self) -> &Meta {
+            &self.meta
+        }
+
+        fn meta_mut(&mut self) -> &mut Meta {
+            &mut self.meta
+        }
+    };
+}
+
+impl View for ServiceView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        wire.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
+        let (meta, bare) = (wire.meta(), Arc::new(convert::read_service(&wire)));
+        Some((wire.key(&meta.name), Self { meta, bare, shown: Arc::default() }))
+    }
+
+    has_meta!();
+}
+
+impl View for TemplateView {
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+
+    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        wire.label(TEMPLATE_LABEL.0).filter(|value| *value == TEMPLATE_LABEL.1)?;
+        let meta = wire.meta();
+        let key = wire.key(&meta.name);
+        let template = convert::read_template(&key, wire.rest.get("data").unwrap_or(&Value::Null));
+        Some((key, Self { meta, template }))
+    }
+
+    has_meta!();
+}
+
+impl View for EventView {
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+
+    fn read(mut wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let fields = Value::from(std::mem::take(&mut wire.rest));
+        let about = &fields["involvedObject"];
+        let service = match about["kind"].as_str()? {
+            "RayService" => Some(about["uid"].as_str()?.to_owned()),
+            "RayCluster" => None,
+            _ => return None,
+        };
+        let event = convert::read_event(&wire.metadata, &fields);
+        Some((wire.key(about["name"].as_str()?), Self { meta: wire.meta(), service, event }))
+    }
+
+    has_meta!();
+}

@@ -1,0 +1,115 @@
+//! Requests to Kubernetes, made as the caller.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Method, header};
+use kube::core::{ApiResource, DynamicObject, Resource};
+use serde_json::Value;
+use tonic::{Code, Status};
+
+use crate::caller::Caller;
+use crate::{Result, invalid};
+
+/// Inside the server's own limit on a reply, so that the caller is told the cause.
+const TIMEOUT: Duration = Duration::from_secs(25);
+
+pub struct Upstream {
+    own: kube::Client,
+    /// Has no credentials, so that nothing but the caller's token can count.
+    bare: kube::Client,
+}
+
+/// The objects of one kind in one namespace. Names must have been checked.
+pub struct Objects<'a> {
+    client: &'a kube::Client,
+    token: Option<&'a str>,
+    path: String,
+}
+
+impl Upstream {
+    pub async fn new(own: kube::Client) -> anyhow::Result<Self> {
+        let mut config = kube::Config::infer().await?;
+        config.auth_info = Default::default();
+        Ok(Self { own, bare: config.try_into()? })
+    }
+
+    pub fn objects<'a>(
+        &'a self,
+        caller: &'a Caller,
+        kind: &ApiResource,
+        namespace: &str,
+    ) -> Objects<'a> {
+        let token = caller.token.as_deref();
+        let client = if token.is_some() { &self.bare } else { &self.own };
+        Objects { client, token, path: DynamicObject::url_path(kind, Some(namespace)) }
+    }
+}
+
+impl Objects<'_> {
+    pub async fn get(&self, name: &str) -> Result<Option<Value>> {
+        match self.send(Method::GET, &format!("/{name}"), None).await {
+            Err(error) if error.code() == Code::NotFound => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub async fn create(&self, object: &Value) -> Result<Value> {
+        let answer = self.send(Method::POST, "?fieldManager=slipway-api", Some(object)).await;
+        // What is missing is the namespace or the CRD, and not the object.
+        answer.map_err(|error| {
+            if error.code() == Code::NotFound { invalid(error.message()) } else { error }
+        })
+    }
+
+    pub async fn replace(&self, name: &str, object: &Value) -> Result<Value> {
+        self.send(Method::PUT, &format!("/{name}?fieldManager=slipway-api"), Some(object)).await
+    }
+
+    /// Deletes that very object. Returns it if finalizers keep it for now.
+    pub async fn delete(&self, name: &str, uid: &str) -> Result<Option<Value>> {
+        let options =
+            serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        let answer = self.send(Method::DELETE, &format!("/{name}"), Some(&options)).await?;
+        Ok(Some(answer).filter(|answer| answer["metadata"]["finalizers"][0].is_string()))
+    }
+
+    async fn send(&self, method: Method, rest: &str, body: Option<&Value>) -> Result<Value> {
+        let mut request =
+            http::Request::builder().method(method).uri(format!("{}{rest}", self.path));
+        request = request.header(header::CONTENT_TYPE, "application/json");
+        if let Some(token) = self.token {
+            let value = HeaderValue::from_str(&format!("Bearer {token}"));
+            let mut value = value.map_err(|_| Status::unauthenticated("the token is malformed"))?;
+            value.set_sensitive(true);
+            request = request.header(header::AUTHORIZATION, value);
+        }
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
+        bounded(self.client.request(request.map_err(|error| invalid(error.to_string()))?)).await
+    }
+}
+
+pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let refusal = match tokio::time::timeout(TIMEOUT, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(refusal))) => refusal,
+        Ok(Err(error)) => {
+            return Err(Status::unavailable(format!("cannot reach Kubernetes: {error}")));
+        }
+        Err(_) => {
+            return Err(Status::deadline_exceeded(format!(
+                "Kubernetes gave no answer in {TIMEOUT:?}"
+            )));
+        }
+    };
+    let code = match refusal.code {
+        400 | 413 | 422 => Code::InvalidArgument,
+        401 => return Err(Status::unauthenticated("Kubernetes does not accept this token")),
+        403 => Code::PermissionDenied,
+        404 => Code::NotFound,
+        409 if refusal.is_already_exists() => Code::AlreadyExists,
+        409 => Code::Aborted,
+        429 => Code::ResourceExhausted,
+        _ => Code::Unavailable,
+    };
+    Err(Status::new(code, refusal.message))
+}

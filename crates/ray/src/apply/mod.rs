@@ -1,0 +1,209 @@
+//! Carries out a plan: the status first, and then the actions.
+
+mod children;
+mod pods;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire};
+
+use crate::engine::Engine;
+use crate::observe::Object;
+use crate::plan::{Action, Plan};
+
+/// Why the API server refused each object's last plan, by the object's UID.
+#[derive(Default)]
+pub struct Refusals(Mutex<HashMap<String, String>>);
+
+impl Refusals {
+    pub fn of(&self, object: &Object) -> Option<String> {
+        self.0.lock().get(&object.meta.uid).cloned()
+    }
+
+    /// Says whether that is news.
+    pub fn set(&self, object: &Object, refusal: Option<&str>) -> bool {
+        let (mut all, uid) = (self.0.lock(), &object.meta.uid);
+        let before = match refusal {
+            Some(refusal) => all.insert(uid.clone(), refusal.to_owned()),
+            None => all.remove(uid),
+        };
+        before.as_deref() != refusal
+    }
+}
+
+/// A request that failed, with the reason of the Event that tells of it.
+struct Setback {
+    reason: String,
+    attempt: String,
+    error: ApiError,
+}
+
+type Outcome<T = ()> = Result<T, Box<Setback>>;
+
+/// Such as `failed("Create", "Service", name)`.
+fn failed(verb: &str, kind: &str, name: &str) -> impl FnOnce(ApiError) -> Box<Setback> + use<> {
+    let reason = format!("FailedTo{verb}{kind}");
+    let attempt = format!("Cannot {} {kind} {name}", verb.to_lowercase());
+    |error| Box::new(Setback { reason, attempt, error })
+}
+
+pub struct Apply<'a, T> {
+    pub engine: &'a Engine,
+    pub cache: &'a Cache<T>,
+    pub object: &'a Object,
+}
+
+impl<T: View> Apply<'_, T> {
+    /// Proves that the plan was made from the object as it is, and writes its status if that has
+    /// changed. Returns the object, or `None` if the cache is behind.
+    pub async fn confirm<S: Serialize + PartialEq>(
+        &self,
+        view: &Arc<T>,
+        before: &S,
+        plan: &Plan<S>,
+    ) -> Result<Option<Arc<T>>, ApiError> {
+        let (objects, meta) = (self.objects(self.cache), &self.object.meta);
+        if plan.status != *before {
+            let written = match objects.write_status(meta, json!(plan.status)).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => return Ok(None),
+                answer => self.cache.absorb(answer?),
+            };
+            plan.notices.iter().for_each(|notice| self.record(notice.clone()));
+            return Ok(written);
+        }
+        if !plan.actions.is_empty() {
+            let actual = objects.get::<Wire<IgnoredAny, IgnoredAny>>(&meta.name).await?;
+            if actual.is_none_or(|actual| actual.meta().version != meta.version) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(view.clone()))
+    }
+
+    /// Tries every action, since one that is refused must not hold up the rest. Returns when to
+    /// plan again.
+    pub async fn act<S>(&self, plan: Plan<S>) -> anyhow::Result<Option<Duration>> {
+        let (has_acted, mut setbacks) = (!plan.actions.is_empty(), Vec::new());
+        for action in plan.actions {
+            setbacks.extend(self.take(action).await.err());
+        }
+        let Some(setback) = setbacks.first() else {
+            let has_cleared = self.engine.refusals.set(self.object, None);
+            let wake_at =
+                if has_acted || has_cleared { Some(Timestamp::MIN) } else { plan.wake_at };
+            return Ok(wake_at
+                .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()));
+        };
+        let message = format!("{}: {}", setback.attempt, setback.error);
+        let message = slipway_reconcile::journal::head(&message, 2048);
+        if setback.error.code().is_some() && self.engine.refusals.set(self.object, Some(&message)) {
+            self.record(Notice::warning(&setback.reason, &message));
+        }
+        anyhow::bail!(message)
+    }
+
+    async fn take(&self, action: Action) -> Outcome {
+        match action {
+            Action::Write(child) => self.write(child).await,
+            Action::Delete(kind, child) => {
+                self.delete(self.engine.children(kind), &self.object.key, &child).await
+            }
+            Action::ProvideToken(secret) => self.provide_token(secret).await,
+            Action::CreatePods(pods) => self.create_pods(pods).await,
+            Action::DeletePods { pods, why } => self.delete_pods(&pods, &why).await,
+            Action::MarkPod { pod, metadata, notice } => {
+                self.mark_pod(&pod, metadata, notice).await
+            }
+            Action::CreateCluster(cluster) => {
+                let created = self.create(&self.engine.clusters, cluster).await?;
+                created.iter().for_each(|view| self.engine.on_cluster(view));
+                Ok(())
+            }
+            Action::EditCluster { cluster, patch, notice } => {
+                self.edit_cluster(&cluster, patch, notice).await
+            }
+            Action::DeleteCluster(cluster) => {
+                let key = Key::new(&self.object.key.namespace, &cluster.name);
+                self.delete(&self.engine.clusters, &key, &cluster).await
+            }
+            Action::Release { finalizer, notice } => self.release(finalizer, notice).await,
+        }
+    }
+
+    async fn edit_cluster(
+        &self,
+        cluster: &Meta,
+        mut patch: Value,
+        notice: Option<Notice>,
+    ) -> Outcome {
+        if patch.get("spec").is_some() {
+            patch["metadata"]["resourceVersion"] = cluster.version.to_string().into();
+        }
+        let edited = self.merge(&self.engine.clusters, cluster, patch, notice).await?;
+        edited.iter().for_each(|view| self.engine.on_cluster(view));
+        Ok(())
+    }
+
+    async fn release(&self, finalizer: &str, notice: Option<Notice>) -> Outcome {
+        let Object { meta, finalizers, .. } = self.object;
+        let left = Vec::from_iter(finalizers.iter().filter(|it| *it != finalizer));
+        let patch =
+            json!({"metadata": {"finalizers": left, "resourceVersion": meta.version.to_string()}});
+        self.merge(self.cache, meta, patch, notice).await.map(drop)
+    }
+
+    async fn create<V: View>(
+        &self,
+        cache: &Cache<V>,
+        mut object: Value,
+    ) -> Outcome<Option<Arc<V>>> {
+        object["metadata"]["ownerReferences"] = self.object.as_owner();
+        let (kind, name) =
+            (&cache.resource().kind, object["metadata"]["name"].as_str().unwrap_or_default());
+        let created =
+            self.objects(cache).create(&object).await.map_err(failed("Create", kind, name))?;
+        self.record(Notice::normal(format!("Created{kind}"), format!("Created {name}")));
+        Ok(cache.absorb(created))
+    }
+
+    /// It is no failure if the object has changed or gone: the next plan will know.
+    async fn merge<V: View>(
+        &self,
+        cache: &Cache<V>,
+        of: &Meta,
+        patch: Value,
+        notice: Option<Notice>,
+    ) -> Outcome<Option<Arc<V>>> {
+        match self.objects(cache).merge(of, patch).await {
+            Ok(answer) => {
+                notice.into_iter().for_each(|notice| self.record(notice));
+                Ok(cache.absorb(answer))
+            }
+            Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),
+            Err(error) => Err(failed("Update", &cache.resource().kind, &of.name)(error)),
+        }
+    }
+
+    async fn delete<V: View>(&self, cache: &Cache<V>, key: &Key, meta: &Meta) -> Outcome {
+        let kind = &cache.resource().kind;
+        self.objects(cache).delete(meta, None).await.map_err(failed("Delete", kind, &meta.name))?;
+        cache.mark_deleting(key, &meta.name, &meta.uid);
+        self.record(Notice::normal(format!("Deleted{kind}"), format!("Deleted {}", meta.name)));
+        Ok(())
+    }
+
+    fn objects<'a, V: View>(&'a self, cache: &'a Cache<V>) -> Objects<'a> {
+        self.engine.kube.objects(cache.resource(), &self.object.key.namespace)
+    }
+
+    fn record(&self, notice: Notice) {
+        self.engine.record(self.object, notice);
+    }
+}

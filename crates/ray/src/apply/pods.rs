@@ -1,0 +1,82 @@
+//! Creates, marks and deletes pods, with one Event for many.
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use slipway_reconcile::{ApiError, Meta, Notice, View};
+use slipway_resources::ray::label;
+
+use super::{Apply, Outcome, failed};
+
+const CONCURRENT_REQUESTS: usize = 16;
+/// Kubernetes ends a generated name with so many characters.
+const GENERATED_LENGTH: usize = 5;
+
+impl<T: View> Apply<'_, T> {
+    pub(super) async fn create_pods(&self, pods: Vec<Value>) -> Outcome {
+        let mut pods = pods.into_iter();
+        let Some(first) = pods.next() else { return Ok(()) };
+        let is_head = first["metadata"]["labels"][label::NODE_TYPE] == "head";
+        let kind = if is_head { "HeadPod" } else { "WorkerPod" };
+        let mut names = vec![self.create_pod(kind, first).await?];
+        let rest = stream::iter(pods).map(|pod| self.create_pod(kind, pod));
+        let rest: Vec<_> = rest.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+        names.extend(rest.iter().flatten().cloned());
+        self.record(Notice::normal(
+            format!("Created{kind}"),
+            format!("Created {}", names.join(", ")),
+        ));
+        rest.into_iter().try_for_each(|outcome| outcome.map(drop))
+    }
+
+    async fn create_pod(&self, kind: &str, mut pod: Value) -> Outcome<String> {
+        let cache = &self.engine.pods;
+        pod["metadata"]["ownerReferences"] = self.object.as_owner();
+        let stem = pod["metadata"]["generateName"].as_str().unwrap_or_default();
+        let created = self.objects(cache).create(&pod).await;
+        let created = created.map_err(|error| {
+            failed("Create", kind, &format!("{stem}*"))(without_suffix(error, stem))
+        })?;
+        Ok(cache.absorb(created).map(|pod| pod.meta.name.clone()).unwrap_or_default())
+    }
+
+    pub(super) async fn delete_pods(&self, pods: &[Meta], why: &str) -> Outcome {
+        let each = stream::iter(pods.to_vec()).map(|pod| self.delete_pod(pod));
+        let each: Vec<_> = each.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+        let names = Vec::from_iter(each.iter().flatten().map(String::as_str)).join(", ");
+        if !names.is_empty() {
+            self.record(Notice::normal("DeletedPod", format!("Deleted {names}: {why}")));
+        }
+        each.into_iter().try_for_each(|outcome| outcome.map(drop))
+    }
+
+    async fn delete_pod(&self, pod: Meta) -> Outcome<String> {
+        let cache = &self.engine.pods;
+        self.objects(cache).delete(&pod, None).await.map_err(failed("Delete", "Pod", &pod.name))?;
+        cache.mark_deleting(&self.object.key, &pod.name, &pod.uid);
+        Ok(pod.name)
+    }
+
+    pub(super) async fn mark_pod(
+        &self,
+        pod: &Meta,
+        metadata: Value,
+        notice: Option<Notice>,
+    ) -> Outcome {
+        let marked =
+            self.merge(&self.engine.pods, pod, json!({"metadata": metadata}), notice).await?;
+        // The answer may hold the kubelet's latest change, which the watch will now pass over.
+        marked.iter().for_each(|pod| self.engine.on_pod(pod));
+        Ok(())
+    }
+}
+
+/// Each try has another name. With it in the message, every retry would change the status.
+fn without_suffix(mut error: ApiError, stem: &str) -> ApiError {
+    if let ApiError::Refused(status) = &mut error {
+        let mut parts = status.message.split(stem);
+        let start = parts.next().unwrap_or_default().to_owned();
+        let rest = parts.map(|part| part.get(GENERATED_LENGTH..).unwrap_or(part));
+        status.message = rest.fold(start, |text, part| format!("{text}{stem}*{part}"));
+    }
+    error
+}

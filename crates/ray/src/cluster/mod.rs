@@ -1,0 +1,149 @@
+//! A RayCluster's plan: a pure function of the cluster, what it owns, and the time.
+
+mod status;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use slipway_reconcile::Notice;
+use slipway_resources::ray::{RayClusterStatus, check_cluster};
+
+use crate::observe::{ClusterView, PodView, note};
+use crate::plan::{Action, Children, Plan, holds};
+use crate::render::Cluster;
+use crate::shape::Shape;
+
+/// A pod that fails at once stays this long, so that it is not replaced in a tight loop. So does a
+/// worker that the autoscaler has drained, which it takes a moment to say.
+const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
+const KUBERAY_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+
+pub struct Observed<'a> {
+    pub view: &'a ClusterView,
+    pub pods: &'a [Arc<PodView>],
+    pub children: &'a Children,
+    /// Why the API server refused the last plan.
+    pub refusal: Option<&'a str>,
+    pub domain: &'a str,
+    pub now: Timestamp,
+}
+
+struct Pass<'a> {
+    seen: &'a Observed<'a>,
+    cluster: Cluster<'a>,
+    plan: Plan<RayClusterStatus>,
+}
+
+pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
+    let ClusterView { object, status, .. } = seen.view;
+    let mut plan = Plan::keeping(status.clone());
+    let cluster = Cluster::read(object);
+    if cluster.as_ref().is_some_and(|cluster| cluster.spec.is_managed_elsewhere()) {
+        return plan;
+    }
+    if object.meta.deleting {
+        let left = Notice::warning("RedisNotCleaned", "The cluster's keys stay in Redis.");
+        plan.release(object, KUBERAY_FINALIZER, Some(left));
+        return plan;
+    }
+    let problems = check_cluster(&object.manifest());
+    let Some(cluster) = cluster.filter(|_| !problems.has_errors()) else {
+        status::refuse(&mut plan, seen, &problems.refusal());
+        return plan;
+    };
+    let mut pass = Pass { seen, cluster, plan };
+    // Once begun, a suspension runs to its end.
+    let suspends = pass.cluster.spec.suspend == Some(true)
+        || (holds(&status.conditions, status::SUSPENDING) && !seen.pods.is_empty());
+    if suspends {
+        pass.delete(pass.pods(), "the cluster is suspended");
+    } else {
+        pass.plan.keep_children(pass.cluster.children(), seen.children);
+        pass.keep_pods();
+    }
+    pass.write_status(suspends);
+    pass.plan
+}
+
+impl<'a> Pass<'a> {
+    fn pods(&self) -> impl Iterator<Item = &'a PodView> + use<'a> {
+        self.seen.pods.iter().map(|pod| &**pod)
+    }
+
+    fn keep_pods(&mut self) {
+        if self.recreates() {
+            let spec = &self.cluster.object.spec;
+            let is_outdated =
+                |pod: &PodView| pod.shape.as_ref().is_some_and(|shape| !shape.fits(spec));
+            if self.pods().any(|pod| pod.is_head && !pod.meta.deleting && is_outdated(pod)) {
+                return self.delete(self.pods(), "the cluster's spec has changed");
+            }
+            let head = self.pods().find(|pod| pod.is_head && pod.is_live());
+            if let Some(head) = head.filter(|head| head.shape.as_ref() != Some(&Shape::of(spec))) {
+                let metadata = json!({"annotations": {note::SHAPE: Shape::of(spec).to_string()}});
+                self.plan.actions.push(Action::MarkPod {
+                    pod: head.meta.clone(),
+                    metadata,
+                    notice: None,
+                });
+            }
+        }
+        self.keep_head();
+        self.keep_workers();
+    }
+
+    fn recreates(&self) -> bool {
+        let strategy = self.cluster.spec.upgrade_strategy.as_ref();
+        strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate"))
+    }
+
+    /// A head that is still terminating counts: two must never share one Redis.
+    fn keep_head(&mut self) {
+        let Some(head) = self.head() else {
+            self.plan.actions.extend(self.cluster.own_secret().map(Action::ProvideToken));
+            let mut pod = self.cluster.head_pod(self.seen.domain);
+            pod["metadata"]["annotations"][note::SHAPE] =
+                Shape::of(&self.cluster.object.spec).to_string().into();
+            return self.plan.actions.push(Action::CreatePods(vec![pod]));
+        };
+        let others = self.pods().filter(|pod| pod.is_head && pod.meta.uid != head.meta.uid);
+        self.delete(others, "the cluster has another head");
+        if self.is_spent(head) {
+            self.delete([head], &why_ended(head));
+        }
+    }
+
+    fn head(&self) -> Option<&'a PodView> {
+        head_among(self.seen.pods)
+    }
+
+    /// Whether Ray has ended in the pod, and it is time to replace it.
+    fn is_spent(&mut self, pod: &PodView) -> bool {
+        let Some(ended) = pod.ended.filter(|_| !pod.meta.deleting) else { return false };
+        let since =
+            if self.cluster.spec.autoscales() && !pod.is_head { ended } else { pod.created };
+        self.plan.has_come(since.min(self.seen.now) + REPLACEMENT_DELAY, self.seen.now)
+    }
+
+    fn delete<'p>(&mut self, pods: impl IntoIterator<Item = &'p PodView>, why: &str) {
+        let pods = pods.into_iter().filter(|pod| !pod.meta.deleting);
+        let pods = Vec::from_iter(pods.map(|pod| pod.meta.clone()));
+        if !pods.is_empty() {
+            self.plan.actions.push(Action::DeletePods { pods, why: why.to_owned() });
+        }
+    }
+}
+
+/// The head that counts, should there be two.
+pub fn head_among(pods: &[Arc<PodView>]) -> Option<&PodView> {
+    let heads = pods.iter().filter(|pod| pod.is_head);
+    heads.min_by_key(|pod| (!pod.is_live(), !pod.ready, pod.created)).map(|pod| &**pod)
+}
+
+fn why_ended(pod: &PodView) -> String {
+    pod.trouble.clone().unwrap_or_else(|| format!("Ray has ended in {}", pod.meta.name))
+}

@@ -1,0 +1,161 @@
+//! A RayCluster's status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Value;
+use slipway_reconcile::{Notice, journal};
+use slipway_resources::quantity::Quantity;
+use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
+
+use super::{Observed, Pass};
+use crate::json::items;
+use crate::observe::{ChildKind, PodView};
+use crate::plan::{Plan, holds, set_condition};
+use crate::render::is_gpu;
+
+pub const SUSPENDING: &str = "RayClusterSuspending";
+const SUSPENDED: &str = "RayClusterSuspended";
+const PROVISIONED: &str = "RayClusterProvisioned";
+const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+/// The pods of a cluster whose spec is not valid are left as they are.
+pub fn refuse(plan: &mut Plan<RayClusterStatus>, seen: &Observed, refusal: &str) {
+    let reason =
+        journal::head(&format!("The spec is not valid: {refusal}"), journal::MAX_MESSAGE_BYTES);
+    if plan.status.reason != reason {
+        plan.notices.push(Notice::warning("InvalidRayClusterSpec", refusal));
+    }
+    plan.status.reason = reason;
+    plan.status.state.clear();
+    stamp(&mut plan.status, seen);
+}
+
+impl Pass<'_> {
+    pub(super) fn write_status(&mut self, suspends: bool) {
+        self.count(suspends);
+        self.locate_head();
+        let (now, is_empty) = (self.seen.now, self.seen.pods.is_empty());
+        let head_wait = self.head_wait();
+        let wait = self.wait(head_wait.as_deref());
+        let status = &mut self.plan.status;
+        let is_provisioned =
+            !suspends && (wait.is_none() || holds(&status.conditions, PROVISIONED));
+        status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || self.seen.refusal.is_some());
+        let mut set = |condition, why: (&str, &str)| {
+            set_condition(&mut status.conditions, condition, why, now)
+        };
+        match &head_wait {
+            None => set(("HeadPodReady", true), ("HeadPodRunningAndReady", "")),
+            Some(why) if self.seen.pods.iter().any(|pod| pod.is_head) => {
+                set(("HeadPodReady", false), ("ContainersNotReady", why))
+            }
+            Some(why) => set(("HeadPodReady", false), ("HeadPodNotFound", why)),
+        };
+        let reason = if is_provisioned {
+            "AllPodRunningAndReadyFirstTime"
+        } else {
+            "RayClusterPodsProvisioning"
+        };
+        set((PROVISIONED, is_provisioned), (reason, ""));
+        set((SUSPENDING, suspends && !is_empty), (SUSPENDING, ""));
+        set((SUSPENDED, suspends && is_empty), (SUSPENDED, ""));
+        if let Some(refusal) = self.seen.refusal {
+            set((REPLICA_FAILURE, true), ("RequestRefused", refusal));
+        }
+
+        let (state, reason) = match (suspends, wait) {
+            (true, _) if is_empty => ("suspended", String::new()),
+            (true, _) => ("", "Waiting for the pods to stop.".into()),
+            (false, None) => ("ready", String::new()),
+            (false, Some(why)) => ("", why),
+        };
+        if status.state != state && !state.is_empty() {
+            status.state_transition_times.insert(state.into(), Time(now));
+        }
+        (status.state, status.reason) = (state.into(), reason);
+        stamp(status, self.seen);
+    }
+
+    fn head_wait(&self) -> Option<String> {
+        let Some(head) = self.head() else { return Some("There is no head pod.".into()) };
+        let name = &head.meta.name;
+        match &head.trouble {
+            _ if head.is_ready() => None,
+            _ if head.meta.deleting => Some(format!("Waiting for the head pod {name} to stop.")),
+            Some(trouble) => Some(trouble.clone()),
+            None => Some(format!("Waiting for the head pod {name} to be ready.")),
+        }
+    }
+
+    fn wait(&self, head_wait: Option<&str>) -> Option<String> {
+        let RayClusterStatus {
+            ready_worker_replicas: ready, desired_worker_replicas: desired, ..
+        } = self.plan.status;
+        let trouble =
+            || self.pods().filter(|pod| !pod.meta.deleting).find_map(|pod| pod.trouble.clone());
+        let workers =
+            || trouble().unwrap_or_else(|| format!("{ready} of {desired} workers are ready."));
+        self.seen
+            .refusal
+            .or(head_wait)
+            .map(str::to_owned)
+            .or_else(|| (ready < desired).then(workers))
+    }
+
+    fn count(&mut self, suspends: bool) {
+        let spec = &self.cluster.spec;
+        let workers = |is: fn(&PodView) -> bool| {
+            self.pods().filter(|pod| !pod.is_head && is(pod)).count() as i32
+        };
+        let (ready, available) =
+            (workers(PodView::is_ready), workers(|pod| pod.is_live() && pod.running));
+        let groups = || spec.worker_group_specs.iter().filter(|group| group.suspend != Some(true));
+        let pods = |replicas: fn(&WorkerGroupSpec) -> i32| {
+            let each = groups().map(|group| replicas(group).saturating_mul(group.hosts() as i32));
+            each.fold(0, i32::saturating_add)
+        };
+        let requests = self.cluster.requests();
+        let total = |is: fn(&str) -> bool| -> Option<Quantity> {
+            Some(requests.iter().filter(|(name, _)| is(name)).map(|(_, amount)| *amount).sum())
+        };
+        let status = &mut self.plan.status;
+        (status.ready_worker_replicas, status.available_worker_replicas) = (ready, available);
+        status.desired_worker_replicas =
+            if suspends { 0 } else { pods(|group| group.desired_replicas() as i32) };
+        status.min_worker_replicas = pods(|group| group.min_replicas.unwrap_or(0));
+        status.max_worker_replicas = pods(|group| group.max_replicas.unwrap_or(i32::MAX));
+        status.desired_cpu = total(|name| name == "cpu");
+        status.desired_memory = total(|name| name == "memory");
+        status.desired_gpu = total(is_gpu);
+        status.desired_tpu = total(|name| name == "google.com/tpu");
+    }
+
+    fn locate_head(&mut self) {
+        let (pod_name, pod_ip) =
+            self.head().map(|pod| (pod.meta.name.clone(), pod.ip.clone())).unwrap_or_default();
+        let service_name = self.cluster.head_service_name();
+        let mut children = self.seen.children.iter();
+        let service = children
+            .find(|(kind, view)| *kind == ChildKind::Service && view.meta.name == service_name);
+        let spec = service.map_or(&Value::Null, |(_, view)| &view.spec);
+        let service_ip = match spec["clusterIP"].as_str().unwrap_or_default() {
+            "None" => pod_ip.clone(),
+            ip => ip.to_owned(),
+        };
+        let endpoint = |port: &Value| {
+            let number = port.get("nodePort").or(port.get("targetPort"))?;
+            Some((
+                port["name"].as_str()?.to_owned(),
+                number.as_str().map_or_else(|| number.to_string(), str::to_owned),
+            ))
+        };
+        self.plan.status.endpoints = items(&spec["ports"]).iter().filter_map(endpoint).collect();
+        self.plan.status.head = HeadInfo { pod_name, pod_ip, service_name, service_ip };
+    }
+}
+
+fn stamp(status: &mut RayClusterStatus, seen: &Observed) {
+    status.observed_generation = seen.view.object.generation;
+    if *status != seen.view.status {
+        status.last_update_time = Some(Time(seen.now));
+    }
+}

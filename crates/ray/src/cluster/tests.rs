@@ -1,0 +1,107 @@
+use serde_json::{Value, json};
+
+use crate::testing::{World, cluster_spec};
+
+const GROUP: &str = "/spec/workerGroupSpecs/0";
+
+fn cluster(spec: Value, group: Value) -> World {
+    let mut manifest = json!({"kind": "RayCluster", "metadata": {"name": "c", "namespace": "ns"}, "spec": cluster_spec()});
+    json_patch::merge(&mut manifest["spec"], &spec);
+    json_patch::merge(manifest.pointer_mut(GROUP).unwrap(), &group);
+    World::with(manifest)
+}
+
+fn workers(world: &World) -> Vec<String> {
+    world.pods("c").iter().filter(|pod| !pod.is_head).map(|pod| pod.meta.name.clone()).collect()
+}
+
+#[test]
+fn the_state_is_ready_only_while_every_pod_is() {
+    let mut world = cluster(json!({}), json!({"replicas": 2}));
+    world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true));
+    world.settle();
+    let status = &world.get("c")["status"];
+    assert_eq!(
+        [&status["state"], &status["desiredCPU"], &status["desiredMemory"]],
+        ["ready", "3", "6Gi"]
+    );
+    world.set_ready(&workers(&world)[0], false);
+    world.settle();
+    let status = &world.get("c")["status"];
+    assert_eq!(
+        (&status["state"], &status["reason"]),
+        (&json!(null), &json!("1 of 2 workers are ready."))
+    );
+}
+
+#[test]
+fn with_autoscaling_only_the_named_workers_of_the_group_go() {
+    let mut world = cluster(json!({"enableInTreeAutoscaling": true}), json!({"replicas": 3}));
+    let (pods, before) = (world.names("Pod"), workers(&world));
+    world.edit("c", GROUP, json!({"replicas": 2}));
+    assert_eq!(world.names("Pod"), pods);
+    world.edit("c", GROUP, json!({"scaleStrategy": {"workersToDelete": [before[1], pods[0]]}}));
+    assert_eq!(world.names("Pod"), [&*pods[0], &before[0], &before[2]]);
+}
+
+#[test]
+fn without_autoscaling_a_group_keeps_within_its_bounds_and_sheds_unready_pods_first() {
+    let mut world = cluster(json!({}), json!({"replicas": 9}));
+    let before = workers(&world);
+    assert_eq!(before.len(), 5);
+    world.set_ready(&before[4], true);
+    world.edit("c", GROUP, json!({"replicas": 0, "minReplicas": 1}));
+    assert_eq!(workers(&world), [&*before[4]]);
+}
+
+#[test]
+fn the_hosts_of_a_replica_come_and_go_together() {
+    let mut world = cluster(json!({}), json!({"replicas": 2, "numOfHosts": 2}));
+    assert!(world.names("Service").contains(&"c-headless".into()));
+    let before = workers(&world);
+    before.iter().for_each(|pod| world.set_ready(pod, true));
+    world.delete(&before[0]);
+    world.settle();
+    let after = workers(&world);
+    assert_eq!((after.len(), &after[..2]), (4, &before[2..]));
+    assert!(!after.contains(&before[1]));
+}
+
+#[test]
+fn a_pod_that_fails_at_once_is_replaced_after_a_pause() {
+    let mut world = cluster(json!({}), json!({}));
+    let before = world.names("Pod");
+    before.iter().for_each(|pod| world.patch(pod, "", &json!({"status": {"phase": "Failed"}})));
+    world.wait(9);
+    assert_eq!(world.names("Pod"), before);
+    world.wait(1);
+    let after = world.names("Pod");
+    assert!(after.len() == 2 && after.iter().all(|pod| !before.contains(pod)), "{after:?}");
+}
+
+#[test]
+fn a_template_edit_replaces_pods_only_under_recreate() {
+    for (strategy, kept) in [("None", 2), ("Recreate", 0)] {
+        let mut world = cluster(json!({"upgradeStrategy": {"type": strategy}}), json!({}));
+        let before = world.names("Pod");
+        world.edit(
+            "c",
+            "/spec/headGroupSpec/template/spec/containers/0",
+            json!({"image": "ray:2"}),
+        );
+        let after = world.names("Pod");
+        assert_eq!((after.len(), after.iter().filter(|it| before.contains(it)).count()), (2, kept));
+    }
+}
+
+#[test]
+fn a_suspended_cluster_has_no_pods_until_it_is_resumed() {
+    let mut world = cluster(json!({}), json!({}));
+    world.edit("c", "/spec", json!({"suspend": true}));
+    assert_eq!(
+        (world.names("Pod").len(), &world.get("c")["status"]["state"]),
+        (0, &json!("suspended"))
+    );
+    world.edit("c", "/spec", json!({"suspend": false}));
+    assert_eq!(world.names("Pod").len(), 2);
+}

@@ -1,0 +1,114 @@
+//! Keeps each group's replicas. The hosts of a replica come and go together.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::{Value, json};
+use slipway_resources::ray::WorkerGroupSpec;
+
+use super::{Pass, why_ended};
+use crate::observe::PodView;
+use crate::plan::{Action, suffix};
+use crate::render::Place;
+
+/// A larger group takes several passes, so that other clusters get their turn.
+const MAX_CREATES_PER_GROUP: usize = 200;
+
+type Replica<'a> = Vec<&'a PodView>;
+
+impl<'a> Pass<'a> {
+    pub(super) fn keep_workers(&mut self) {
+        let mut by_group = HashMap::<&str, Vec<_>>::new();
+        for pod in self.pods().filter(|pod| !pod.is_head) {
+            by_group.entry(&pod.group).or_default().push(pod);
+        }
+        for group in self.cluster.spec.worker_group_specs.clone() {
+            let pods = by_group.remove(group.group_name.as_str()).unwrap_or_default();
+            if group.suspend == Some(true) {
+                self.delete(pods, "the group is suspended");
+            } else {
+                self.keep_group(&group, &pods);
+            }
+        }
+        self.delete(by_group.into_values().flatten(), "the group is no longer in the spec");
+    }
+
+    fn keep_group(&mut self, group: &WorkerGroupSpec, pods: &[&'a PodView]) {
+        // Only names of this group's own pods count.
+        let named = group.scale_strategy.iter().flat_map(|it| &it.workers_to_delete);
+        let named: HashSet<_> = named.collect();
+        let (mut kept, mut new, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+        for replica in replicas(group, pods) {
+            if replica.iter().any(|pod| named.contains(&pod.meta.name)) {
+                chosen.extend(replica);
+            } else if let Some(why) = self.why_broken(group, &replica) {
+                self.delete(replica, &why);
+            } else {
+                kept.push(replica);
+            }
+        }
+        self.delete(chosen, "it is in workersToDelete");
+
+        let desired = group.desired_replicas() as usize;
+        // The autoscaler knows which workers are idle, and names them.
+        if kept.len() > desired && !self.cluster.spec.autoscales() {
+            kept.sort_by_key(|replica| {
+                (!replica.iter().all(|pod| pod.is_ready()), replica[0].index, replica[0].created)
+            });
+            self.delete(kept.split_off(desired).concat(), "the group has shrunk");
+        }
+        for replica in kept.iter().filter(|replica| replica.len() < group.hosts() as usize) {
+            new.extend(self.missing_hosts(group, replica));
+        }
+        let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
+        let free = (0..).filter(|index| !taken.contains(index));
+        for index in free.take(desired.saturating_sub(kept.len())) {
+            if new.len() >= MAX_CREATES_PER_GROUP {
+                break;
+            }
+            let seed = json!([self.cluster.object.meta.uid, index, self.seen.now]);
+            let replica = &Place::replica_name(group, &suffix(&seed));
+            new.extend((0..group.hosts()).map(|host| self.worker(group, index, replica, host)));
+        }
+        if !new.is_empty() {
+            self.plan.actions.push(Action::CreatePods(new));
+        }
+    }
+
+    fn why_broken(&mut self, group: &WorkerGroupSpec, replica: &Replica) -> Option<String> {
+        if let Some(spent) = replica.iter().find(|pod| self.is_spent(pod)) {
+            return Some(why_ended(spent));
+        }
+        // One that was cut short while it was being made can still be completed.
+        let can_be_completed = replica.iter().all(|pod| !pod.running && pod.host.is_some());
+        let lacks_hosts = replica.len() < group.hosts() as usize && !can_be_completed;
+        (lacks_hosts || replica.iter().any(|pod| pod.meta.deleting))
+            .then(|| "its replica has lost a host".to_owned())
+    }
+
+    fn missing_hosts(&self, group: &WorkerGroupSpec, replica: &Replica) -> Vec<Value> {
+        let present: HashSet<u32> = replica.iter().filter_map(|pod| pod.host).collect();
+        let (index, name) = (replica[0].index, replica[0].replica.as_deref());
+        let missing = (0..group.hosts()).filter(|host| !present.contains(host));
+        missing
+            .map(|host| self.worker(group, index.unwrap_or(0), name.unwrap_or_default(), host))
+            .collect()
+    }
+
+    fn worker(&self, group: &WorkerGroupSpec, index: u32, replica: &str, host: u32) -> Value {
+        self.cluster.worker_pod(group, &Place { index, replica, host }, self.seen.domain)
+    }
+}
+
+fn replicas<'a>(group: &WorkerGroupSpec, pods: &[&'a PodView]) -> Vec<Replica<'a>> {
+    let (mut named, mut loose) = (BTreeMap::<&str, Replica>::new(), Vec::new());
+    for &pod in pods {
+        match &pod.replica {
+            Some(name) => named.entry(name).or_default().push(pod),
+            None if pod.meta.deleting => {}
+            None => loose.push(pod),
+        }
+    }
+    // Older KubeRay did not label hosts, but made those of a replica one after another.
+    loose.sort_by_key(|pod| pod.created);
+    named.into_values().chain(loose.chunks(group.hosts() as usize).map(<[_]>::to_vec)).collect()
+}

@@ -1,0 +1,193 @@
+//! Ray Serve's REST API.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+use slipway_reconcile::journal;
+use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, serve_config};
+
+use super::transport::{Call, Failure, Head};
+
+const APPLICATIONS: &str = "/api/serve/applications/";
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first config also starts Serve.
+const DEPLOY_TIMEOUT: Duration = Duration::from_secs(90);
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// One cluster's share of a service's status, for its deployments and for messages.
+const STATUS_BYTES: usize = 48 * 1024;
+
+pub fn config_id(text: &str) -> String {
+    crate::shape::digest(&text.into())
+}
+
+pub struct Config<'a> {
+    pub id: String,
+    text: &'a str,
+}
+
+pub struct Dashboard<'a> {
+    pub head: Head<'a>,
+    pub port: u16,
+    pub token: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Details {
+    applications: BTreeMap<String, Application>,
+    /// Ray has had this since 2.61.
+    applied_config_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Application {
+    status: String,
+    message: Option<String>,
+    #[serde(default)]
+    deployments: BTreeMap<String, Deployment>,
+}
+
+#[derive(Deserialize)]
+struct Deployment {
+    status: String,
+    message: Option<String>,
+}
+
+impl<'a> Config<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { id: config_id(text), text }
+    }
+
+    /// With a `config_id`, unless the user has given their own.
+    fn body(&self) -> Result<Value, String> {
+        let mut body = serve_config::parse(self.text).map_err(|error| error.to_string())?;
+        if body["config_id"].is_null() {
+            body["config_id"] = self.id.as_str().into();
+        }
+        Ok(body)
+    }
+}
+
+impl Details {
+    pub fn is_empty(&self) -> bool {
+        self.applications.is_empty()
+    }
+
+    /// False if Ray shows that it has lost the config, or has another.
+    pub fn may_run(&self, config: &Config) -> bool {
+        let is_its =
+            |id: &String| *id == config.id || config.body().is_ok_and(|it| it["config_id"] == **id);
+        !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_its)
+    }
+
+    /// Every application is kept. Past the budget, its messages and deployments are not.
+    pub fn into_statuses(self) -> BTreeMap<String, ApplicationStatus> {
+        let mut spent = 0;
+        let mut afford = |name: &str, message: Option<String>| {
+            let message = journal::tail(&message.unwrap_or_default(), MAX_MESSAGE_BYTES);
+            spent += name.len() + message.len() + 32;
+            (spent <= STATUS_BYTES).then_some(message)
+        };
+        let mut statuses = BTreeMap::new();
+        for (name, Application { status, message, deployments }) in self.applications {
+            let message = afford(&name, message).unwrap_or_default();
+            let deployments =
+                deployments.into_iter().filter_map(|(name, Deployment { status, message })| {
+                    let message = afford(&name, message)?;
+                    Some((name, DeploymentStatus { status, message }))
+                });
+            let status = ApplicationStatus {
+                status,
+                message,
+                serve_deployment_statuses: deployments.collect(),
+            };
+            statuses.insert(if name.is_empty() { "default".into() } else { name }, status);
+        }
+        statuses
+    }
+}
+
+impl Dashboard<'_> {
+    pub async fn details(&self) -> Result<Details, Failure> {
+        let path = format!("{APPLICATIONS}?api_type=declarative");
+        let call = self.call(Method::GET, &path, READ_TIMEOUT);
+        let body = self.head.fetch(&call).await?;
+        let unreadable =
+            |error| self.head.failure(&call, &format!("its answer is not Ray's: {error}"));
+        serde_json::from_slice(&body).map_err(unreadable)
+    }
+
+    /// Returns Ray's message if it rejects the config.
+    pub async fn deploy(&self, config: &Config<'_>) -> Result<Option<String>, Failure> {
+        let body = match config.body() {
+            Ok(body) => body.to_string(),
+            Err(why) => return Ok(Some(why)),
+        };
+        let call = Call { body, ..self.call(Method::PUT, APPLICATIONS, DEPLOY_TIMEOUT) };
+        match self.head.send(&call).await? {
+            (status, _) if status.is_success() => Ok(None),
+            (StatusCode::BAD_REQUEST, why) => {
+                Ok(Some(journal::head(&String::from_utf8_lossy(&why), MAX_MESSAGE_BYTES)))
+            }
+            (status, why) => Err(self.head.refusal(&call, status, &why)),
+        }
+    }
+
+    fn call<'a>(&'a self, method: Method, path: &'a str, timeout: Duration) -> Call<'a> {
+        Call {
+            method,
+            port: self.port,
+            path,
+            token: self.token.as_deref(),
+            body: String::new(),
+            timeout,
+        }
+    }
+}
+
+pub async fn check_proxy(head: Head<'_>, port: u16) -> Result<(), Failure> {
+    let (method, path, body) = (Method::GET, "/-/healthz", String::new());
+    head.fetch(&Call { method, port, path, token: None, body, timeout: READ_TIMEOUT })
+        .await
+        .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn details(applications: Value, id: Option<&str>) -> Details {
+        serde_json::from_value(json!({"applications": applications, "applied_config_id": id}))
+            .unwrap()
+    }
+
+    #[test]
+    fn ray_shows_that_it_lacks_a_config_by_another_id_or_by_no_applications() {
+        let (ours, running) = (
+            Config::new("applications: [{import_path: 'a:b'}]"),
+            json!({"": {"status": "RUNNING"}}),
+        );
+        assert!(details(running.clone(), Some(&ours.id)).may_run(&ours));
+        assert!(details(running.clone(), None).may_run(&ours));
+        assert!(!details(running.clone(), Some("earlier")).may_run(&ours));
+        assert!(!details(json!({}), Some(&ours.id)).may_run(&ours));
+        let named = Config::new("config_id: v7\napplications: [{import_path: 'a:b'}]");
+        assert!(details(running, Some("v7")).may_run(&named));
+    }
+
+    #[test]
+    fn long_messages_cannot_swell_the_status_or_hide_an_application() {
+        let failed = json!({"status": "DEPLOY_FAILED", "message": "traceback ".repeat(5000)});
+        let application =
+            json!({"status": "DEPLOY_FAILED", "deployments": {"a": failed, "b": failed}});
+        let statuses =
+            details((0..200).map(|n| (n.to_string(), application.clone())).collect(), None)
+                .into_statuses();
+        assert_eq!(statuses.len(), 200);
+        assert!(json!(statuses).to_string().len() < 64 * 1024);
+    }
+}

@@ -1,0 +1,143 @@
+//! HTTP to a head pod: straight to its address, or through the API server's proxy.
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::{Method, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use slipway_reconcile::journal;
+
+use crate::observe::PodView;
+use crate::settings::Route;
+
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+
+pub enum Transport {
+    Direct(reqwest::Client),
+    Proxy(kube::Client),
+}
+
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub transport: &'a Transport,
+    pub namespace: &'a str,
+    pub pod: &'a PodView,
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    pub port: u16,
+    pub path: &'a str,
+    pub token: Option<&'a str>,
+    pub body: String,
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    /// Names the address and the cause.
+    pub message: String,
+    /// Nothing came back from the pod, not even a refusal.
+    pub is_silence: bool,
+}
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+impl Transport {
+    pub async fn new(route: Route) -> anyhow::Result<Self> {
+        let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        if route == Route::Direct || (route == Route::Auto && is_in_pod) {
+            // A head runs its users' code, so it may not send us elsewhere.
+            let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+            return Ok(Self::Direct(client.no_proxy().tls_certs_only([]).build()?));
+        }
+        let mut config = kube::Config::infer().await.context("no Kubernetes configuration")?;
+        // A 503 here is the head's answer, and not the API server's.
+        config.default_retry = false;
+        Ok(Self::Proxy(config.try_into()?))
+    }
+}
+
+impl Head<'_> {
+    /// The body of an answer that must be a success.
+    pub async fn fetch(&self, call: &Call<'_>) -> Result<Vec<u8>, Failure> {
+        match self.send(call).await? {
+            (status, body) if status.is_success() => Ok(body),
+            (status, body) => Err(self.refusal(call, status, &body)),
+        }
+    }
+
+    pub async fn send(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Failure> {
+        let (why, is_silence) = match tokio::time::timeout(call.timeout, self.exchange(call)).await
+        {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => {
+                let causes =
+                    std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
+                let is_api_server = matches!(self.transport, Transport::Proxy(_));
+                (causes.last().map(ToString::to_string).unwrap_or_default(), is_api_server)
+            }
+            Err(_) => (format!("no answer in {:?}", call.timeout), true),
+        };
+        Err(Failure { is_silence, ..self.failure(call, &why) })
+    }
+
+    pub fn refusal(&self, call: &Call, status: StatusCode, body: &[u8]) -> Failure {
+        // The API server wraps the errors of its proxy in a Status.
+        let wrapped = serde_json::from_slice::<kube::core::Status>(body).ok().map(|it| it.message);
+        let text = wrapped
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| String::from_utf8_lossy(body).into());
+        self.failure(call, &format!("{status}: {}", journal::tail(&text, 1024)))
+    }
+
+    pub fn failure(&self, call: &Call, why: &str) -> Failure {
+        let route = match self.transport {
+            Transport::Direct(_) => "",
+            Transport::Proxy(_) => " through the API server's proxy",
+        };
+        let message = format!("{} {}{route} failed: {why}", call.method, self.url(call));
+        Failure { message, is_silence: false }
+    }
+
+    fn url(&self, Call { port, path, .. }: &Call) -> String {
+        match &self.pod.ip {
+            ip if ip.contains(':') => format!("http://[{ip}]:{port}{path}"),
+            ip => format!("http://{ip}:{port}{path}"),
+        }
+    }
+
+    async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), BoxError> {
+        let mut request = http::Request::builder()
+            .method(&call.method)
+            .header(header::CONTENT_TYPE, "application/json");
+        if let Some(token) = call.token {
+            request = request.header("x-ray-authorization", format!("Bearer {token}"));
+        }
+        let body = call.body.clone().into_bytes();
+        let response = match self.transport {
+            Transport::Direct(client) => {
+                let request = request.uri(self.url(call)).body(body)?;
+                let response = http::Response::<reqwest::Body>::from(
+                    client.execute(request.try_into()?).await?,
+                );
+                response.map(|body| body.map_err(BoxError::from).boxed_unsync())
+            }
+            Transport::Proxy(client) => {
+                let (namespace, pod, Call { port, path, .. }) =
+                    (self.namespace, &self.pod.meta.name, call);
+                let uri = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy{path}");
+                let response = client.send(request.uri(uri).body(body.into())?).await?;
+                response.map(|body| body.map_err(BoxError::from).boxed_unsync())
+            }
+        };
+        let status = response.status();
+        let mut body = Limited::new(response.into_body(), MAX_ANSWER_BYTES);
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+        }
+        Ok((status, bytes))
+    }
+}

@@ -1,0 +1,247 @@
+//! Wires the watches, the queues and the reporter together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt, join_all};
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::ApiResource;
+use slipway_reconcile::{
+    Cache, Change, Key, Kube, Mandate, Mandates, Metrics, Namespaces, Notice, Queue, Recorder,
+    Reporter,
+};
+use slipway_resources::ray;
+use slipway_runtime::Context;
+
+use crate::apply::Refusals;
+use crate::dashboard::{Dashboards, Transport};
+use crate::observe::{
+    CHILD_LABEL, ChildKind, ChildView, ClusterView, Object, POD_SELECTOR, PodView, ServiceView,
+};
+use crate::onlooker::Onlooker;
+use crate::plan::Children;
+use crate::settings::{DEFAULT_CLUSTER_DOMAIN, Settings};
+use crate::{pass, report};
+
+const MAX_REQUESTS_IN_FLIGHT: usize = 64;
+const CONCURRENT_PASSES: usize = 32;
+/// A visit only waits on a socket, so those that hang leave room for all others.
+const CONCURRENT_VISITS: usize = 4096;
+
+pub struct Engine {
+    pub context: Context,
+    pub kube: Kube,
+    pub domain: String,
+    pub services: Cache<ServiceView>,
+    pub clusters: Cache<ClusterView>,
+    pub pods: Cache<PodView>,
+    pub namespaces: Namespaces,
+    pub dashboards: Dashboards,
+    pub refusals: Refusals,
+    pub reporter: Arc<Reporter>,
+    pub onlooker: Onlooker,
+    mandate: Mandate,
+    children: BTreeMap<ChildKind, Cache<ChildView>>,
+    recorder: Recorder,
+    service_queue: Queue<Key>,
+    cluster_queue: Queue<Key>,
+    visit_queue: Queue<Key>,
+}
+
+/// Runs until shutdown. It needs neither NATS nor Postgres to be up.
+pub async fn run(
+    context: Context,
+    settings: Settings,
+    cluster_domain: Option<String>,
+) -> anyhow::Result<()> {
+    context.ready_when("ray", || std::future::ready(Err("starting".to_owned())));
+    let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
+    let mandate = Mandates::start(&context, &kube, "ray").of(ray::service_resource());
+    let metrics = Metrics::register(&context, "ray");
+    let (recorder, write_events) = Recorder::new(kube.clone(), "ray", &metrics);
+    let engine = Arc::new(Engine {
+        context: context.clone(),
+        kube,
+        domain: cluster_domain.filter(|it| !it.is_empty()).unwrap_or(DEFAULT_CLUSTER_DOMAIN.into()),
+        services: Cache::new(ray::service_resource()),
+        clusters: Cache::new(ray::cluster_resource()),
+        pods: Cache::new(ApiResource::erase::<Pod>(&())),
+        namespaces: Namespaces::default(),
+        dashboards: Dashboards::new(Transport::new(settings.dashboard_route).await?),
+        refusals: Refusals::default(),
+        reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
+        onlooker: Onlooker::default(),
+        mandate,
+        children: ChildKind::ALL.map(|kind| (kind, Cache::new(kind.resource()))).into(),
+        recorder,
+        service_queue: Queue::new(metrics.queue("rayservices")),
+        cluster_queue: Queue::new(metrics.queue("rayclusters")),
+        visit_queue: Queue::new(metrics.queue("dashboards")),
+    });
+    let watched = Arc::downgrade(&engine);
+    context.ready_when("ray", move || {
+        std::future::ready(watched.upgrade().map_or(Ok(()), |engine| engine.readiness()))
+    });
+    let reports = engine
+        .reporter
+        .run(|object| engine.service_queue.wake(Key::new(&object.namespace, &object.name)));
+    // The leader returns on shutdown, once its Lease is released. The rest never return.
+    tokio::select! {
+        result = engine.lead() => result,
+        result = reports => result,
+        _ = join_all(engine.watches()) => Ok(()),
+        () = write_events => Ok(()),
+    }
+}
+
+impl Engine {
+    /// They run on a standby too, so that it can take over at once.
+    fn watches(&self) -> Vec<BoxFuture<'_, ()>> {
+        let kube = &self.kube;
+        let on_service = |Change { key, object: view, gone }: Change<ServiceView>| {
+            if gone {
+                self.refusals.set(&view.object, None);
+                report::deleted(self, &view);
+            }
+            self.service_queue.wake(key);
+        };
+        let mut watches = vec![
+            self.namespaces.follow(kube).boxed(),
+            self.services.follow(kube, "", on_service).boxed(),
+        ];
+        if self.context.only_observes() {
+            return watches;
+        }
+        let on_cluster = |Change { object: view, gone, .. }: Change<ClusterView>| {
+            if gone {
+                self.refusals.set(&view.object, None);
+            }
+            self.on_cluster(&view);
+        };
+        let on_child = |change: Change<ChildView>| {
+            self.service_queue.wake(change.key.clone());
+            self.cluster_queue.wake(change.key);
+        };
+        watches.push(self.clusters.follow(kube, "", on_cluster).boxed());
+        watches.push(
+            self.pods.follow(kube, POD_SELECTOR, |change| self.on_pod(&change.object)).boxed(),
+        );
+        watches.extend(
+            self.children.values().map(|cache| cache.follow(kube, CHILD_LABEL, on_child).boxed()),
+        );
+        watches
+    }
+
+    async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
+        let synced = async {
+            self.mandate.decided().await;
+            self.services.synced().await;
+            if !self.context.only_observes() {
+                self.clusters.synced().await;
+                self.pods.synced().await;
+                join_all(self.children.values().map(Cache::synced)).await;
+            }
+        };
+        if self.context.shutdown().run_until_cancelled(synced).await.is_none() {
+            return Ok(());
+        }
+        let visit = |key| {
+            let engine = self.clone();
+            async move { Ok(engine.dashboards.visit(&engine, &key).await) }
+        };
+        let work = async |_| {
+            self.dashboards.forget_all();
+            let wake_all =
+                || self.services.keys().into_iter().for_each(|key| self.service_queue.wake(key));
+            let on_mandate = || {
+                wake_all();
+                self.clusters
+                    .keys()
+                    .iter()
+                    .flat_map(|key| self.clusters.get(key))
+                    .for_each(|it| self.on_cluster(&it));
+            };
+            tokio::join!(
+                self.mandate.follow(on_mandate),
+                self.service_queue.run(
+                    CONCURRENT_PASSES,
+                    || self.services.keys(),
+                    |key| pass::service(self.clone(), key)
+                ),
+                self.cluster_queue.run(
+                    CONCURRENT_PASSES,
+                    || self.clusters.keys(),
+                    |key| pass::cluster(self.clone(), key)
+                ),
+                self.visit_queue.run(CONCURRENT_VISITS, || self.clusters.keys(), visit),
+                self.reporter.keep_roll(
+                    &self.context,
+                    &self.kube,
+                    self.services.resource(),
+                    wake_all
+                ),
+            );
+            Ok(())
+        };
+        self.context.lead("slipway-ray", work).await
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        self.services.readiness()?;
+        if self.context.only_observes() {
+            return Ok(());
+        }
+        self.clusters.readiness().and(self.pods.readiness())?;
+        self.children.values().try_for_each(Cache::readiness)
+    }
+
+    /// Whether the services and clusters are another operator's to run.
+    pub fn only_observes(&self) -> bool {
+        self.mandate.restraint().is_some()
+    }
+
+    pub fn on_cluster(&self, view: &ClusterView) {
+        self.cluster_queue.wake(view.object.key.clone());
+        self.visit_queue.wake(view.object.key.clone());
+        self.wake_service_of(view);
+    }
+
+    pub fn on_pod(&self, pod: &PodView) {
+        self.cluster_queue.wake(pod.cluster.clone());
+        if pod.is_head {
+            self.visit_queue.wake(pod.cluster.clone());
+        }
+        self.clusters.get(&pod.cluster).iter().for_each(|view| self.wake_service_of(view));
+    }
+
+    pub fn wake_service_of(&self, view: &ClusterView) {
+        view.service.iter().for_each(|key| self.service_queue.wake(key.clone()));
+    }
+
+    pub fn children(&self, kind: ChildKind) -> &Cache<ChildView> {
+        &self.children[&kind]
+    }
+
+    pub fn children_of(&self, owner: &Object) -> Children {
+        let all = self
+            .children
+            .iter()
+            .flat_map(|(kind, cache)| cache.get(&owner.key).into_iter().map(|view| (*kind, view)));
+        all.filter(|(_, view)| view.meta.is_owned_by(&owner.meta.uid)).collect()
+    }
+
+    pub fn pods_of(&self, cluster: &Object) -> Vec<Arc<PodView>> {
+        let mut pods = self.pods.get(&cluster.key);
+        pods.retain(|pod| pod.meta.is_owned_by(&cluster.meta.uid));
+        pods
+    }
+
+    pub fn record(&self, about: &Object, notice: Notice) {
+        let resource = if about.kind == "RayService" {
+            self.services.resource()
+        } else {
+            self.clusters.resource()
+        };
+        self.recorder.record(resource, &about.key, &about.meta, notice);
+    }
+}

@@ -1,0 +1,82 @@
+//! Edits to objects that are kept as JSON, so that fields newer than our types pass through.
+
+use serde_json::{Map, Value, json};
+
+/// The items of a list that may be missing.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn push(list: &mut Value, item: Value) {
+    match list.as_array_mut() {
+        Some(items) => items.push(item),
+        None => *list = json!([item]),
+    }
+}
+
+/// Adds the item unless one has the same value for `key`.
+pub fn offer(list: &mut Value, key: &str, item: Value) {
+    if !items(list).iter().any(|present| present[key] == item[key]) {
+        push(list, item);
+    }
+}
+
+/// Sets every field of `fields` in `object`.
+pub fn extend(object: &mut Value, fields: Value) {
+    if let Value::Object(fields) = fields {
+        fields.into_iter().for_each(|(key, value)| object[key] = value);
+    }
+}
+
+/// A copy of an object's named fields.
+pub fn pick(object: &Value, fields: &[&str]) -> Value {
+    let present = fields.iter().filter(|field| !object[field].is_null());
+    present.map(|field| (*field, object[field].clone())).collect()
+}
+
+pub fn remove(object: &mut Value, field: &str) -> Option<Value> {
+    object.as_object_mut()?.remove(field)
+}
+
+pub fn without_nulls(mut value: Value) -> Value {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(strip);
+            }
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            _ => {}
+        }
+    }
+    strip(&mut value);
+    value
+}
+
+/// A merge patch that sets all of `new`, and removes what only `old` had. Fields that others
+/// added stay.
+pub fn patch_from(old: &Value, new: &Value) -> Value {
+    let Value::Object(old) = old else { return new.clone() };
+    let mut patch = match new {
+        Value::Object(new) => new.clone(),
+        Value::Null => Map::new(),
+        other => return other.clone(),
+    };
+    for (key, before) in old {
+        patch.insert(key.clone(), patch_from(before, &new[key]));
+    }
+    patch.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_removes_our_old_fields_and_no_others() {
+        let old = json!({"annotations": {"ours": "1"}, "ports": [1, 2], "type": "NodePort"});
+        let mut live = json!({"annotations": {"ours": "1", "theirs": "2"}, "type": "NodePort"});
+        json_patch::merge(&mut live, &patch_from(&old, &json!({"ports": [3]})));
+        assert_eq!(live, json!({"annotations": {"theirs": "2"}, "ports": [3]}));
+    }
+}

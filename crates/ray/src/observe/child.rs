@@ -1,0 +1,98 @@
+//! What a service or a cluster owns, besides clusters and pods.
+
+use k8s_openapi::api::core::v1::{Service, ServiceAccount};
+use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use kube::core::ApiResource;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_resources::ray::label;
+
+/// KubeRay's labels differ from one child to the next, so a watch needs one of our own.
+pub const CHILD_LABEL: &str = "slipway.dev/ray";
+/// What we last wrote, so that a field that the manifest drops is dropped here too.
+pub const APPLIED: &str = "slipway.dev/applied";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChildKind {
+    Service,
+    ServiceAccount,
+    Role,
+    RoleBinding,
+    Ingress,
+}
+
+/// An object as it should be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Child {
+    pub kind: ChildKind,
+    pub object: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct ChildView {
+    pub meta: Meta,
+    pub applied: Value,
+    pub spec: Value,
+    pub is_serve_service: bool,
+}
+
+impl ChildKind {
+    pub const ALL: [Self; 5] =
+        [Self::Service, Self::ServiceAccount, Self::Role, Self::RoleBinding, Self::Ingress];
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Service => ApiResource::erase::<Service>(&()),
+            Self::ServiceAccount => ApiResource::erase::<ServiceAccount>(&()),
+            Self::Role => ApiResource::erase::<Role>(&()),
+            Self::RoleBinding => ApiResource::erase::<RoleBinding>(&()),
+            Self::Ingress => ApiResource::erase::<Ingress>(&()),
+        }
+    }
+
+    pub fn with(self, mut object: Value) -> Child {
+        let ApiResource { api_version, kind, .. } = self.resource();
+        (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
+        object["metadata"]["labels"][CHILD_LABEL] = "true".into();
+        Child { kind: self, object: crate::json::without_nulls(object) }
+    }
+}
+
+impl Child {
+    pub fn name(&self) -> &str {
+        self.object["metadata"]["name"].as_str().unwrap_or_default()
+    }
+}
+
+impl ChildView {
+    pub fn selected_cluster(&self) -> Option<&str> {
+        self.spec["selector"][label::CLUSTER].as_str()
+    }
+}
+
+impl View for ChildView {
+    type Spec = Value;
+    type Status = IgnoredAny;
+
+    fn read(wire: Wire<Value, IgnoredAny>) -> Option<(Key, Self)> {
+        let (_, key) = super::owner_of(&wire)?;
+        let applied = wire.annotation(APPLIED).and_then(|text| serde_json::from_str(text).ok());
+        let view = Self {
+            meta: wire.meta(),
+            applied: applied.unwrap_or_default(),
+            is_serve_service: wire.label(label::SERVE).is_some(),
+            spec: wire.spec,
+        };
+        Some((key, view))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}

@@ -1,0 +1,173 @@
+//! The views that the caches keep.
+
+mod child;
+mod pod;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_resources::ray::{API_VERSION, RayClusterStatus, RayServiceStatus, ServiceRecord};
+
+pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
+pub use pod::{POD_SELECTOR, PodView};
+
+/// Annotations in which a RayCluster holds all that a restart must know of it.
+pub mod note {
+    /// The shape that it was made with. Its head pod carries one too.
+    pub const SHAPE: &str = "slipway.dev/shape";
+    /// The counts and tolerations that it was last given.
+    pub const TUNING: &str = "slipway.dev/tuning";
+    /// The Serve config that is meant for it.
+    pub const CONFIG: &str = "slipway.dev/serve-config";
+    /// The id of that config, once Ray has accepted it.
+    pub const ACCEPTED: &str = "slipway.dev/serve-config-accepted";
+    /// The last config before it that Ray accepted.
+    pub const FALLBACK: &str = "slipway.dev/serve-config-fallback";
+    /// When it lost its traffic.
+    pub const RETIRED: &str = "slipway.dev/retired-at";
+    pub const ALL: &[&str] = &[SHAPE, TUNING, CONFIG, ACCEPTED, FALLBACK, RETIRED];
+}
+
+/// What services and clusters have in common.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub kind: &'static str,
+    pub key: Key,
+    pub meta: Meta,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub spec: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServiceView {
+    pub object: Object,
+    pub status: RayServiceStatus,
+    /// Our block of the status, as it was before another client erased it.
+    erased_record: Option<ServiceRecord>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterView {
+    pub object: Object,
+    pub status: RayClusterStatus,
+    /// The RayService that owns it.
+    pub service: Option<Key>,
+}
+
+impl Object {
+    fn read(kind: &'static str, wire: Wire<Value, Value>) -> Self {
+        let meta = wire.meta();
+        let key = wire.key(&meta.name);
+        let Wire { metadata, spec, .. } = wire;
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        // It repeats the whole manifest, credentials and all.
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Self {
+            kind,
+            key,
+            meta,
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            labels: metadata.labels.unwrap_or_default(),
+            annotations,
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            spec,
+        }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn manifest(&self) -> Value {
+        let Self { kind, key, labels, annotations, spec, .. } = self;
+        json!({
+            "apiVersion": API_VERSION,
+            "kind": kind,
+            "metadata": {
+                "name": key.name,
+                "namespace": key.namespace,
+                "labels": labels,
+                "annotations": annotations,
+            },
+            "spec": spec,
+        })
+    }
+
+    /// The `ownerReferences` of what it makes.
+    pub fn as_owner(&self) -> Value {
+        json!([{
+            "apiVersion": API_VERSION,
+            "kind": self.kind,
+            "name": self.key.name,
+            "uid": self.meta.uid,
+            "controller": true,
+            "blockOwnerDeletion": true,
+        }])
+    }
+}
+
+impl ServiceView {
+    pub fn record(&self) -> Option<&ServiceRecord> {
+        self.status.slipway.as_ref().or(self.erased_record.as_ref())
+    }
+}
+
+impl View for ServiceView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let status = RayServiceStatus::deserialize(&wire.status).unwrap_or_default();
+        let object = Object::read("RayService", wire);
+        Some((object.key.clone(), Self { object, status, erased_record: None }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.object.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.object.meta
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        if self.status.slipway.is_none() {
+            self.erased_record = previous.record().cloned();
+        }
+    }
+}
+
+impl View for ClusterView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let status = RayClusterStatus::deserialize(&wire.status).unwrap_or_default();
+        let service = owner_of(&wire).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
+        let object = Object::read("RayCluster", wire);
+        Some((object.key.clone(), Self { object, status, service }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.object.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.object.meta
+    }
+}
+
+/// The kind and key of the controlling owner.
+fn owner_of<Spec, Status>(wire: &Wire<Spec, Status>) -> Option<(&str, Key)> {
+    let mut owners = wire.metadata.owner_references.iter().flatten();
+    let owner = owners.find(|owner| owner.controller == Some(true))?;
+    Some((&owner.kind, wire.key(&owner.name)))
+}

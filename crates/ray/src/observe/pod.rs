@@ -1,0 +1,146 @@
+//! A Ray node's pod.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use serde::Deserialize;
+use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_resources::ray::label;
+
+use super::note;
+use crate::shape::Shape;
+
+pub const POD_SELECTOR: &str = "ray.io/cluster,ray.io/node-type in (head,worker)";
+
+#[derive(Clone, Debug, Default)]
+pub struct PodView {
+    pub meta: Meta,
+    pub cluster: Key,
+    pub created: Timestamp,
+    pub is_head: bool,
+    pub group: String,
+    pub index: Option<u32>,
+    /// Shared by the hosts of one multi-host replica.
+    pub replica: Option<String>,
+    pub host: Option<u32>,
+    pub shape: Option<Shape>,
+    /// It has the label that the serve Service selects.
+    pub serves: bool,
+    pub ip: String,
+    pub running: bool,
+    pub ready: bool,
+    /// When Ray ended in it for good.
+    pub ended: Option<Timestamp>,
+    /// What may keep it from running until someone acts.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    restart_policy: String,
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Container {
+    name: String,
+}
+
+impl PodView {
+    pub fn is_live(&self) -> bool {
+        !self.meta.deleting && self.ended.is_none()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_live() && self.ready
+    }
+
+    /// Whether a serve Service that selects its cluster sends it requests.
+    pub fn is_endpoint(&self) -> bool {
+        self.is_ready() && self.serves
+    }
+}
+
+impl View for PodView {
+    type Spec = PodSpec;
+    type Status = PodStatus;
+
+    fn read(wire: Wire<PodSpec, PodStatus>) -> Option<(Key, Self)> {
+        let (meta, status) = (wire.meta(), &wire.status);
+        let number = |key| wire.label(key).and_then(|text| text.parse().ok());
+        let created = wire.metadata.creation_timestamp.as_ref().map(|it| it.0).unwrap_or_default();
+        let phase = status.phase.as_deref().unwrap_or_default();
+        let is_ray = |it: &&ContainerStatus| {
+            wire.spec.containers.first().is_some_and(|ray| ray.name == it.name)
+        };
+        let ray = status.container_statuses.iter().flatten().find(is_ray);
+        let exit = ray.and_then(|ray| ray.state.as_ref()?.terminated.as_ref());
+        let has_ended = matches!(phase, "Failed" | "Succeeded")
+            || (exit.is_some() && wire.spec.restart_policy == "Never");
+        let mut conditions = status.conditions.iter().flatten();
+        let view = Self {
+            cluster: wire.key(wire.label(label::CLUSTER)?),
+            created,
+            is_head: wire.label(label::NODE_TYPE) == Some("head"),
+            group: wire.label(label::GROUP).unwrap_or_default().to_owned(),
+            index: number(label::REPLICA_INDEX),
+            replica: wire.label(label::REPLICA_NAME).map(str::to_owned),
+            host: number(label::HOST_INDEX),
+            shape: wire.annotation(note::SHAPE).and_then(Shape::parse),
+            serves: wire.label(label::SERVE) == Some("true"),
+            ip: status.pod_ip.clone().unwrap_or_default(),
+            running: phase == "Running",
+            ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
+            ended: has_ended
+                .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
+            trouble: trouble(status)
+                .map(|why| journal::head(&format!("Pod {} {why}", meta.name), 1024)),
+            meta,
+        };
+        Some((view.cluster.clone(), view))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}
+
+fn trouble(status: &PodStatus) -> Option<String> {
+    let text = |text: &Option<String>| text.clone().unwrap_or_default();
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(unplaced) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")
+    {
+        return Some(format!("cannot be scheduled: {}", text(&unplaced.message)));
+    }
+    if let Some(reason) = &status.reason {
+        return Some(format!("has stopped ({reason}): {}", text(&status.message)));
+    }
+    let mut containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    containers.find_map(|ContainerStatus { name, state, last_state, .. }| {
+        let state = state.as_ref()?;
+        let waiting = state.waiting.as_ref();
+        let exit = match waiting.and_then(|it| it.reason.as_deref()) {
+            None => state.terminated.as_ref().filter(|exit| exit.exit_code != 0)?,
+            Some("ContainerCreating" | "PodInitializing") => return None,
+            Some("CrashLoopBackOff") => last_state.as_ref()?.terminated.as_ref()?,
+            Some(reason) => {
+                return Some(format!(
+                    "cannot start container {name} ({reason}): {}",
+                    text(&waiting?.message)
+                ));
+            }
+        };
+        let (code, reason) = (exit.exit_code, text(&exit.reason));
+        let words = journal::tail(&text(&exit.message), 512);
+        Some(
+            format!("lost container {name}, which exited with code {code} ({reason}). {words}")
+                .trim_end()
+                .into(),
+        )
+    })
+}

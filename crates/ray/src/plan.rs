@@ -1,0 +1,152 @@
+//! What the plans of services and clusters have in common.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde_json::Value;
+use slipway_reconcile::{Meta, Notice, journal};
+use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
+
+use crate::observe::{Child, ChildKind, ChildView, Object};
+
+/// The status is written first, and the actions are taken only if that succeeds.
+#[derive(Debug)]
+pub struct Plan<Status> {
+    pub status: Status,
+    pub actions: Vec<Action>,
+    /// Events to record once the status is written.
+    pub notices: Vec<Notice>,
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Creates the child, or brings it up to date.
+    Write(Child),
+    Delete(ChildKind, Meta),
+    /// Creates the Secret with a fresh token, unless it exists.
+    ProvideToken(Value),
+    /// Pods of one group. They are all tried only if the first is admitted.
+    CreatePods(Vec<Value>),
+    DeletePods {
+        pods: Vec<Meta>,
+        why: String,
+    },
+    /// Merges a patch into a pod's metadata.
+    MarkPod {
+        pod: Meta,
+        metadata: Value,
+        notice: Option<Notice>,
+    },
+    CreateCluster(Value),
+    /// Fails if the cluster has changed since, and the patch replaces its spec.
+    EditCluster {
+        cluster: Meta,
+        patch: Value,
+        notice: Option<Notice>,
+    },
+    DeleteCluster(Meta),
+    /// Takes a finalizer off the planned object itself.
+    Release {
+        finalizer: &'static str,
+        notice: Option<Notice>,
+    },
+}
+
+pub type Children = Vec<(ChildKind, Arc<ChildView>)>;
+
+impl<Status> Plan<Status> {
+    pub fn keeping(status: Status) -> Self {
+        Self { status, actions: Vec::new(), notices: Vec::new(), wake_at: None }
+    }
+
+    /// If `time` is yet to come, the object is looked at again then.
+    pub fn has_come(&mut self, time: Timestamp, now: Timestamp) -> bool {
+        if time > now {
+            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        time <= now
+    }
+
+    /// We add no finalizer, but KubeRay did, and is no longer there to take it off.
+    pub fn release(&mut self, object: &Object, finalizer: &'static str, notice: Option<Notice>) {
+        if object.finalizers.iter().any(|present| present == finalizer) {
+            self.actions.push(Action::Release { finalizer, notice });
+        }
+    }
+
+    /// Makes `held` into `wanted`. Nothing unwanted goes until all that is wanted is in place.
+    pub fn keep_children(&mut self, wanted: Vec<Child>, held: &Children) {
+        let is_same = |child: &Child, (kind, view): &(ChildKind, Arc<ChildView>)| {
+            *kind == child.kind && view.meta.name == child.name()
+        };
+        let before = self.actions.len();
+        for child in &wanted {
+            let spec = &child.object["spec"];
+            match held.iter().find(|held| is_same(child, held)).map(|(_, view)| view) {
+                Some(view) if view.meta.deleting => {}
+                // A headless Service cannot be given an address.
+                Some(view)
+                    if view.spec["clusterIP"] == "None"
+                        && spec["type"].as_str().is_some_and(|it| it != "ClusterIP") =>
+                {
+                    self.actions.push(Action::Delete(child.kind, view.meta.clone()));
+                }
+                Some(view)
+                    if view.applied == child.object
+                        && view.spec["selector"] == spec["selector"] => {}
+                _ => self.actions.push(Action::Write(child.clone())),
+            }
+        }
+        if self.actions.len() == before {
+            let unwanted =
+                held.iter().filter(|held| !wanted.iter().any(|child| is_same(child, held)));
+            let unwanted = unwanted.filter(|(_, view)| !view.meta.deleting);
+            self.actions
+                .extend(unwanted.map(|(kind, view)| Action::Delete(*kind, view.meta.clone())));
+        }
+    }
+}
+
+/// Sets a condition. Its time moves only when its status does. Says whether its reason changed.
+pub fn set_condition(
+    conditions: &mut Vec<Condition>,
+    (type_, holds): (&str, bool),
+    (reason, message): (&str, &str),
+    now: Timestamp,
+) -> bool {
+    let mut next = Condition {
+        type_: type_.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.to_owned(),
+        message: journal::head(message, journal::MAX_MESSAGE_BYTES),
+        last_transition_time: Time(now),
+        observed_generation: None,
+    };
+    let Some(present) = conditions.iter_mut().find(|present| present.type_ == type_) else {
+        conditions.push(next);
+        return true;
+    };
+    if present.status == next.status {
+        next.last_transition_time = present.last_transition_time.clone();
+    }
+    std::mem::replace(present, next).reason != reason
+}
+
+pub fn holds(conditions: &[Condition], type_: &str) -> bool {
+    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
+}
+
+/// Ends a fresh name. Like Kubernetes' own suffixes it has no vowels, and so spells no word.
+pub fn suffix(seed: &Value) -> String {
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let mut number = u128::from_str_radix(&crate::shape::digest(seed), 16).unwrap_or_default();
+    let mut next = || {
+        let base = LETTERS.len() as u128;
+        let letter = LETTERS[(number % base) as usize];
+        number /= base;
+        char::from(letter)
+    };
+    (0..CLUSTER_SUFFIX_LENGTH).map(|_| next()).collect()
+}

@@ -1,0 +1,192 @@
+//! The objects that a cluster and a service get. Nothing here does I/O.
+
+mod autoscaler;
+mod network;
+mod pod;
+mod probes;
+mod start;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_reconcile::View;
+use slipway_resources::demand::{self, Resources};
+use slipway_resources::ray::{self, CLUSTER_SUFFIX_LENGTH, RayClusterSpec, annotation, label};
+
+pub use pod::Place;
+pub use start::is_gpu;
+
+use crate::json::{self, items};
+use crate::observe::{Child, ClusterView, Object, ServiceView, note};
+use crate::settings::DEFAULT_CLUSTER_DOMAIN;
+use crate::shape::{self, Shape};
+
+/// The key of the token in a cluster's Secret.
+pub const TOKEN_KEY: &str = "auth_token";
+
+/// A RayCluster whose spec could be read.
+pub struct Cluster<'a> {
+    pub object: &'a Object,
+    pub spec: RayClusterSpec,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn read(object: &'a Object) -> Option<Self> {
+        Some(Self { object, spec: RayClusterSpec::deserialize(&object.spec).ok()? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.object.key.name
+    }
+
+    /// All that it owns, but for pods and its token.
+    pub fn children(&self) -> Vec<Child> {
+        let mut children = vec![self.head_service()];
+        children.extend(self.worker_service().into_iter().chain(self.ingress()));
+        children.extend(self.autoscaler_rights());
+        children
+    }
+
+    /// The Secret that holds its token, and whether we are to make it.
+    pub fn token_secret(&self) -> Option<(&str, bool)> {
+        let auth = self.spec.auth_options.as_ref().filter(|_| self.spec.uses_token())?;
+        let named = auth.secret_name.as_deref().filter(|name| !name.is_empty());
+        Some((named.unwrap_or(self.name()), named.is_none()))
+    }
+
+    /// The Secret that we are to make, without its token.
+    pub fn own_secret(&self) -> Option<Value> {
+        let (name, _) = self.token_secret().filter(|(_, is_ours)| *is_ours)?;
+        Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(name)}))
+    }
+
+    /// What the templates of its desired pods request together.
+    pub fn requests(&self) -> Resources {
+        let groups =
+            self.spec.worker_group_specs.iter().map(|it| (&it.template, it.desired_pods()));
+        let mut total = Resources::new();
+        for (template, pods) in groups.chain([(&self.spec.head_group_spec.template, 1)]) {
+            for (name, each) in demand::of_pod(&template["spec"]).requests {
+                *total.entry(name).or_default() += each.checked_mul(pods).unwrap_or_default();
+            }
+        }
+        total
+    }
+
+    pub fn dashboard_port(&self) -> u16 {
+        let head = &self.spec.head_group_spec;
+        let flag = start::port(&head.ray_start_params, "dashboard-port", 8265);
+        named_port(&head.template, "dashboard").unwrap_or(flag)
+    }
+
+    pub fn head_serve_port(&self) -> u16 {
+        serve_port(&self.spec.head_group_spec.template)
+    }
+
+    fn is_for_service(&self) -> bool {
+        self.object.labels.get(label::ORIGIN_KIND).is_some_and(|kind| kind == "RayService")
+    }
+
+    fn is_fault_tolerant(&self) -> bool {
+        let asked = self.object.annotation(annotation::FAULT_TOLERANT);
+        self.spec.gcs_fault_tolerance_options.is_some()
+            || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))
+    }
+
+    fn labels(&self) -> Value {
+        json!({
+            label::CLUSTER: self.name(),
+            "app.kubernetes.io/name": "kuberay",
+            "app.kubernetes.io/created-by": "kuberay-operator",
+        })
+    }
+
+    fn metadata(&self, name: &str) -> Value {
+        json!({"name": name, "namespace": self.object.key.namespace, "labels": self.labels()})
+    }
+}
+
+/// A new cluster for a service.
+pub fn cluster_of(service: &Object, name: &str) -> Value {
+    let goal = &service.spec["rayClusterConfig"];
+    let mut labels = json!(service.labels);
+    json::extend(&mut labels, origin_labels(service));
+    let mut annotations = users_annotations(service);
+    annotations.insert(note::SHAPE, Shape::of(goal).to_string());
+    annotations.insert(note::TUNING, shape::tuning(goal));
+    annotations.extend(service.spec["serveConfigV2"].as_str().map(|it| (note::CONFIG, it.into())));
+    let mut spec = goal.clone();
+    json::remove(&mut spec, "upgradeStrategy");
+    json!({
+        "apiVersion": ray::API_VERSION,
+        "kind": "RayCluster",
+        "metadata": {
+            "name": name,
+            "namespace": service.key.namespace,
+            "labels": labels,
+            "annotations": annotations,
+        },
+        "spec": spec,
+    })
+}
+
+/// What a valid RayService gets, by the time that it serves.
+pub fn objects_of_service(manifest: &Value) -> Vec<Value> {
+    fn view<T: View<Spec = Value, Status = Value>>(object: &Value) -> Option<T> {
+        Some(T::read(Deserialize::deserialize(object).ok()?)?.1)
+    }
+    let suffix = "x".repeat(CLUSTER_SUFFIX_LENGTH);
+    let mut manifest = manifest.clone();
+    if let (None, Some(stem)) =
+        (manifest["metadata"].get("name"), manifest["metadata"]["generateName"].as_str())
+    {
+        manifest["metadata"]["name"] = format!("{stem}{suffix}").into();
+    }
+    let render = || {
+        let service = view::<ServiceView>(&manifest)?.object;
+        let made = cluster_of(&service, &format!("{}-{suffix}", service.key.name));
+        let object = view::<ClusterView>(&made)?.object;
+        let cluster = Cluster::read(&object)?;
+        let children = cluster.children().into_iter().chain(cluster.stable_services(&service));
+        let mut objects = vec![made];
+        objects.extend(children.map(|child| child.object).chain(cluster.own_secret()));
+        objects.push(cluster.head_pod(DEFAULT_CLUSTER_DOMAIN));
+        for group in &cluster.spec.worker_group_specs {
+            for index in 0..group.desired_replicas() {
+                let replica = Place::replica_name(group, &suffix);
+                let places =
+                    (0..group.hosts()).map(|host| Place { index, replica: &replica, host });
+                objects.extend(
+                    places.map(|place| cluster.worker_pod(group, &place, DEFAULT_CLUSTER_DOMAIN)),
+                );
+            }
+        }
+        Some(objects)
+    };
+    render().unwrap_or_default()
+}
+
+fn users_annotations(object: &Object) -> BTreeMap<&str, String> {
+    let all = object.annotations.iter().map(|(key, value)| (key.as_str(), value.clone()));
+    all.filter(|(key, _)| !note::ALL.contains(key)).collect()
+}
+
+fn origin_labels(service: &Object) -> Value {
+    json!({label::ORIGIN_NAME: service.key.name, label::ORIGIN_KIND: "RayService"})
+}
+
+fn ray_container(template: &Value) -> &Value {
+    &template["spec"]["containers"][0]
+}
+
+fn named_port(template: &Value, name: &str) -> Option<u16> {
+    let port = items(&ray_container(template)["ports"]).iter().find(|port| port["name"] == name)?;
+    port["containerPort"].as_u64()?.try_into().ok()
+}
+
+fn serve_port(template: &Value) -> u16 {
+    named_port(template, "serve").unwrap_or(8000)
+}

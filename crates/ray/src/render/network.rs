@@ -1,0 +1,169 @@
+//! Services, and the Ingress to the dashboard.
+
+use serde_json::{Value, json};
+use slipway_resources::ray::label;
+
+use super::{Cluster, origin_labels, ray_container, users_annotations};
+use crate::json::{extend, items, offer, pick};
+use crate::observe::{Child, ChildKind, Object};
+
+const INGRESS_CLASS: &str = "kubernetes.io/ingress.class";
+
+impl Cluster<'_> {
+    pub fn head_service_name(&self) -> String {
+        let base = self.spec.head_group_spec.head_service.as_ref();
+        name_in(base.unwrap_or(&Value::Null)).unwrap_or_else(|| format!("{}-head-svc", self.name()))
+    }
+
+    /// The two Services whose names outlast any cluster, aimed at this one. Serve's comes last.
+    pub fn stable_services(&self, service: &Object) -> [Child; 2] {
+        let name = &service.key.name;
+        let mut labels = origin_labels(service);
+        extend(
+            &mut labels,
+            json!({label::NODE_TYPE: "head", label::IDENTIFIER: format!("{name}-head")}),
+        );
+        [self.service_for_head(&format!("{name}-head-svc"), labels), self.serve_service(service)]
+    }
+
+    pub(super) fn head_service(&self) -> Child {
+        let mut child = self.service_for_head(&self.head_service_name(), self.head_selector());
+        if !self.spec.head_service_annotations.is_empty() {
+            extend(
+                &mut child.object["metadata"]["annotations"],
+                json!(self.spec.head_service_annotations),
+            );
+        }
+        child
+    }
+
+    /// Gives each host of a multi-host group a name.
+    pub(super) fn worker_service(&self) -> Option<Child> {
+        self.spec.worker_group_specs.iter().find(|group| group.hosts() > 1)?;
+        let mut metadata = self.metadata(&format!("{}-headless", self.name()));
+        metadata["labels"] = json!({"ray.io/headless-worker-svc": self.name()});
+        let spec = json!({
+            "clusterIP": "None",
+            "publishNotReadyAddresses": true,
+            "selector": {label::CLUSTER: self.name(), label::NODE_TYPE: "worker"},
+        });
+        Some(ChildKind::Service.with(json!({"metadata": metadata, "spec": spec})))
+    }
+
+    pub(super) fn ingress(&self) -> Option<Child> {
+        let head = Some(&self.spec.head_group_spec).filter(|it| it.enable_ingress == Some(true))?;
+        let options = head.ingress_options.clone().unwrap_or_default();
+        let mut annotations = users_annotations(self.object);
+        let class = annotations.remove(INGRESS_CLASS);
+        let mut metadata = self.metadata(&format!("{}-head-ingress", self.name()));
+        metadata["annotations"] = json!(annotations);
+        let path = json!({
+            "path": options.path.as_deref().unwrap_or("/"),
+            "pathType": options.path_type.as_deref().unwrap_or("Prefix"),
+            "backend": {"service": {"name": self.head_service_name(), "port": {"number": self.dashboard_port()}}},
+        });
+        let rule = json!({"host": options.host, "http": {"paths": [path]}});
+        let spec = json!({"ingressClassName": class, "tls": options.tls, "rules": [rule]});
+        Some(ChildKind::Ingress.with(json!({"metadata": metadata, "spec": spec})))
+    }
+
+    fn service_for_head(&self, name: &str, labels: Value) -> Child {
+        let base = self.spec.head_group_spec.head_service.as_ref();
+        let mut service = self.service_from(base.unwrap_or(&Value::Null), name, labels);
+        let spec = &mut service["spec"];
+        spec["selector"] = self.head_selector();
+        for (name, port) in self.head_ports() {
+            if !items(&spec["ports"]).iter().any(|taken| taken["port"] == port) {
+                offer(
+                    &mut spec["ports"],
+                    "name",
+                    json!({"name": name, "port": port, "appProtocol": "tcp"}),
+                );
+            }
+        }
+        // Workers must find the head before it is ready.
+        if base.is_none() && spec["type"] == "ClusterIP" {
+            extend(spec, json!({"clusterIP": "None", "publishNotReadyAddresses": true}));
+        }
+        ChildKind::Service.with(service)
+    }
+
+    fn serve_service(&self, owner: &Object) -> Child {
+        let base = &owner.spec["serveService"];
+        let name = name_in(base).unwrap_or_else(|| format!("{}-serve-svc", owner.key.name));
+        let mut labels = origin_labels(owner);
+        labels[label::SERVE] = format!("{}-serve", owner.key.name).into();
+        let mut service = self.service_from(base, &name, labels);
+
+        let given = items(&base["spec"]["ports"]);
+        let mut declared = self.head_ports();
+        declared.retain(|(name, _)| name == "serve" || name.starts_with("serve-"));
+        if declared.is_empty() && given.is_empty() {
+            declared.push(("serve".into(), self.head_serve_port().into()));
+        }
+        if !declared.is_empty() {
+            let port = |(name, port): (String, u64)| {
+                let replacement = given.iter().find(|given| given["name"] == *name).cloned();
+                replacement.unwrap_or_else(|| json!({"name": name, "port": port}))
+            };
+            service["spec"]["ports"] = declared.into_iter().map(port).collect();
+        }
+        service["spec"]["selector"] = json!({label::CLUSTER: self.name(), label::SERVE: "true"});
+        ChildKind::Service.with(service)
+    }
+
+    fn service_from(&self, base: &Value, name: &str, labels: Value) -> Value {
+        let mut metadata = pick(&base["metadata"], &["labels", "annotations"]);
+        extend(&mut metadata, json!({"name": name, "namespace": self.object.key.namespace}));
+        extend(&mut metadata["labels"], labels);
+        let mut service = json!({"metadata": metadata, "spec": base["spec"]});
+        let types =
+            [base["spec"]["type"].as_str(), self.spec.head_group_spec.service_type.as_deref()];
+        service["spec"]["type"] =
+            types.into_iter().flatten().find(|it| !it.is_empty()).unwrap_or("ClusterIP").into();
+        service
+    }
+
+    fn head_selector(&self) -> Value {
+        let head = &self.spec.head_group_spec;
+        let keys = [
+            label::CLUSTER,
+            label::NODE_TYPE,
+            label::IDENTIFIER,
+            "app.kubernetes.io/name",
+            "app.kubernetes.io/created-by",
+        ];
+        pick(&self.pod_labels(&head.template, None, &head.labels), &keys)
+    }
+
+    /// By name.
+    fn head_ports(&self) -> Vec<(String, u64)> {
+        let declared = items(&ray_container(&self.spec.head_group_spec.template)["ports"]);
+        let read = |port: &Value| {
+            let number = port["containerPort"].as_u64()?;
+            Some((
+                port["name"].as_str().map_or_else(|| format!("{number}-port"), str::to_owned),
+                number,
+            ))
+        };
+        let mut ports = Vec::from_iter(declared.iter().filter_map(read));
+        if ports.is_empty() {
+            let usual = [
+                ("client", 10001),
+                ("gcs-server", self.gcs_port()),
+                ("dashboard", self.dashboard_port()),
+                ("serve", self.head_serve_port()),
+            ];
+            ports.extend(usual.map(|(name, port)| (name.to_owned(), port.into())));
+        }
+        if !ports.iter().any(|(name, _)| name == "metrics") {
+            ports.push(("metrics".into(), self.head_metrics_port().into()));
+        }
+        ports.sort();
+        ports
+    }
+}
+
+fn name_in(base: &Value) -> Option<String> {
+    base["metadata"]["name"].as_str().filter(|name| !name.is_empty()).map(str::to_owned)
+}

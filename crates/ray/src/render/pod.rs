@@ -1,0 +1,300 @@
+//! Head and worker pods.
+
+use serde_json::{Value, json};
+use slipway_resources::ray::{WorkerGroupSpec, annotation, label};
+
+use super::probes::{AGENT_PORT, AGENT_PORT_FLAG};
+use super::start::{self, Params};
+use super::{Cluster, TOKEN_KEY, ray_container, serve_port};
+use crate::json::{extend, items, offer, pick, push};
+
+const METRICS_PORT: u16 = 8080;
+/// Leaves room for `-worker-` and the five characters that Kubernetes adds.
+const MAX_NAME_STEM: usize = 50;
+
+/// Where a worker stands in its group.
+pub struct Place<'a> {
+    pub index: u32,
+    /// Only pods of a multi-host group are told these two.
+    pub replica: &'a str,
+    pub host: u32,
+}
+
+impl Place<'_> {
+    pub fn replica_name(group: &WorkerGroupSpec, suffix: &str) -> String {
+        format!("{:.57}-{suffix}", group.group_name)
+    }
+}
+
+impl Cluster<'_> {
+    pub fn head_pod(&self, domain: &str) -> Value {
+        let head = &self.spec.head_group_spec;
+        let mut pod = self.bare_pod(&head.template, None, &head.labels);
+        let mut params = head.ray_start_params.clone();
+        start::apply_group(&mut params, &head.resources, &head.labels);
+        start::default(&mut params, "dashboard-host", "0.0.0.0");
+        let extra_tags = format!(
+            "kuberay_version=slipway-{};kuberay_crd={}",
+            env!("CARGO_PKG_VERSION"),
+            if self.is_for_service() { "RayService" } else { "RayCluster" }
+        );
+        set_default(ray(&mut pod), "RAY_USAGE_STATS_EXTRA_TAGS", extra_tags);
+        pod["metadata"]["annotations"][annotation::FAULT_TOLERANT] =
+            self.is_fault_tolerant().to_string().into();
+        if self.is_fault_tolerant() {
+            self.add_redis(&mut pod, &mut params);
+        }
+        if self.spec.autoscales() {
+            params.insert("no-monitor".into(), "true".into());
+            self.add_autoscaler(&mut pod);
+        }
+        self.run_ray(&mut pod, params, true, domain);
+        pod
+    }
+
+    pub fn worker_pod(&self, group: &WorkerGroupSpec, place: &Place, domain: &str) -> Value {
+        let mut pod = self.bare_pod(&group.template, Some(&group.group_name), &group.labels);
+        let labels = &mut pod["metadata"]["labels"];
+        labels[label::REPLICA_INDEX] = place.index.to_string().into();
+        if group.hosts() > 1 {
+            extend(
+                labels,
+                json!({label::REPLICA_NAME: place.replica, label::HOST_INDEX: place.host.to_string()}),
+            );
+        }
+        let mut params = group.ray_start_params.clone();
+        start::apply_group(&mut params, &group.resources, &group.labels);
+        let address = format!("{}:{}", self.head_host(domain), self.gcs_port());
+        start::default(&mut params, "address", &address);
+        if self.is_fault_tolerant() {
+            set_default(ray(&mut pod), "RAY_gcs_rpc_server_reconnect_timeout_s", 600);
+        }
+        let wait = self.wait_for_gcs(ray(&mut pod), &address);
+        offer(&mut pod["spec"]["initContainers"], "name", wait);
+        let tell_head = |container: &mut Value| {
+            set_default(container, "FQ_RAY_IP", self.head_host(domain));
+            set_default(container, "RAY_IP", self.head_service_name());
+        };
+        pod["spec"]["initContainers"].as_array_mut().into_iter().flatten().for_each(tell_head);
+        tell_head(ray(&mut pod));
+        self.run_ray(&mut pod, params, false, domain);
+        pod
+    }
+
+    /// The labels of the head, or of a worker of `group`.
+    pub(super) fn pod_labels(&self, template: &Value, group: Option<&str>, own: &Params) -> Value {
+        let role = if group.is_some() { "worker" } else { "head" };
+        let mut labels = self.labels();
+        labels[label::IDENTIFIER] = format!("{}-{role}", self.name()).into();
+        extend(&mut labels, template["metadata"]["labels"].clone());
+        extend(&mut labels, json!(own));
+        let fixed = json!({
+            label::CLUSTER: self.name(),
+            label::NODE_TYPE: role,
+            label::GROUP: group.unwrap_or(label::HEAD_GROUP),
+            label::IS_NODE: "yes",
+        });
+        extend(&mut labels, fixed);
+        if self.is_for_service() {
+            labels[label::SERVE] = group.is_some().to_string().into();
+        }
+        labels
+    }
+
+    fn bare_pod(&self, template: &Value, group: Option<&str>, labels: &Params) -> Value {
+        let (stem, role) = match group {
+            Some(group) => (format!("{}-{group}", self.name()), "worker"),
+            None => (self.name().to_owned(), "head"),
+        };
+        let stem = stem.to_lowercase().replace(['_', '.'], "-");
+        let mut metadata = pick(&template["metadata"], &["annotations", "finalizers"]);
+        metadata["generateName"] = format!("{stem:.MAX_NAME_STEM$}-{role}-").into();
+        metadata["namespace"] = self.object.key.namespace.as_str().into();
+        metadata["labels"] = self.pod_labels(template, group, labels);
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]});
+        if self.spec.autoscaler_version() == Some("v2") {
+            pod["spec"]["restartPolicy"] = "Never".into();
+        }
+        self.add_token(ray(&mut pod));
+        pod
+    }
+
+    fn run_ray(&self, pod: &mut Value, mut params: Params, is_head: bool, domain: &str) {
+        start::apply_limits(&mut params, ray_container(pod));
+        start::default(&mut params, "metrics-export-port", METRICS_PORT);
+        start::default(&mut params, AGENT_PORT_FLAG, AGENT_PORT);
+        params.insert("block".into(), "true".into());
+        if !params.contains_key("plasma-directory") {
+            let resources = &ray_container(pod)["resources"];
+            let size = resources["limits"].get("memory").or(resources["requests"].get("memory"));
+            let memory = crate::json::without_nulls(json!({"medium": "Memory", "sizeLimit": size}));
+            mount_scratch(pod, "shared-mem", "/dev/shm", memory);
+        }
+
+        let (line, serve) = (start::line(is_head, &params), serve_port(pod));
+        let ray = ray(pod);
+        let overwritten = self.object.annotation(annotation::OVERWRITE_COMMAND);
+        if !overwritten.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            start::set_command(ray, &line);
+        }
+        let metrics = start::port(&params, "metrics-export-port", METRICS_PORT);
+        offer(&mut ray["ports"], "name", json!({"name": "metrics", "containerPort": metrics}));
+        if ray["terminationMessagePolicy"].is_null() {
+            ray["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        }
+        self.add_probes(ray, is_head, &params, serve);
+        self.add_variables(
+            ray,
+            &line,
+            &if is_head { "127.0.0.1".into() } else { self.head_host(domain) },
+        );
+    }
+
+    fn add_variables(&self, ray: &mut Value, line: &str, gcs_host: &str) {
+        add_identity(ray, "RAY_CLOUD_INSTANCE_ID");
+        set_from_field(ray, "RAY_NODE_TYPE_NAME", &format!("metadata.labels['{}']", label::GROUP));
+        push(&mut ray["env"], json!({"name": "KUBERAY_GEN_RAY_START_CMD", "value": line}));
+        set_default(ray, "RAY_PORT", self.gcs_port());
+        set_default(ray, "RAY_ADDRESS", format!("{gcs_host}:{}", self.gcs_port()));
+        set_default(ray, "RAY_USAGE_STATS_KUBERAY_IN_USE", 1);
+        set_default(ray, "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE", 1);
+        if self.is_for_service() {
+            set_default(ray, "RAY_timeout_ms_task_wait_for_death_info", 0);
+            set_default(ray, "RAY_gcs_server_request_timeout_seconds", 5);
+            set_default(ray, "RAY_SERVE_KV_TIMEOUT_S", 5);
+        }
+    }
+
+    pub(super) fn add_token(&self, container: &mut Value) {
+        let Some((secret, _)) = self.token_secret() else {
+            // Since 2.61 Ray does not start without a token, unless it is told this.
+            if self.is_open() {
+                set_default(container, "RAY_AUTH_MODE", "disabled");
+            }
+            return;
+        };
+        set_default(container, "RAY_AUTH_MODE", "token");
+        let source = json!({"secretKeyRef": {"name": secret, "key": TOKEN_KEY}});
+        offer(
+            &mut container["env"],
+            "name",
+            json!({"name": "RAY_AUTH_TOKEN", "valueFrom": source}),
+        );
+    }
+
+    /// False if the user may have seen to authentication themselves, which we must not turn off.
+    fn is_open(&self) -> bool {
+        let head = ray_container(&self.spec.head_group_spec.template);
+        let has = |list: &str, field: &str, part: &str| {
+            items(&head[list])
+                .iter()
+                .any(|it| it[field].as_str().is_some_and(|it| it.contains(part)))
+        };
+        let has_own = has("env", "name", "RAY_AUTH_")
+            || has("volumeMounts", "mountPath", "/.ray")
+            || !items(&head["envFrom"]).is_empty();
+        !has_own
+            || self
+                .spec
+                .auth_options
+                .as_ref()
+                .is_some_and(|it| it.mode.as_deref() == Some("disabled"))
+    }
+
+    fn add_redis(&self, pod: &mut Value, params: &mut Params) {
+        let options = self.spec.gcs_fault_tolerance_options.as_ref();
+        let chosen = options.and_then(|it| it.external_storage_namespace.as_deref());
+        let storage = chosen
+            .filter(|name| !name.is_empty())
+            .or(self.object.annotation(annotation::STORAGE_NAMESPACE));
+        let storage = storage.unwrap_or(&self.object.meta.uid);
+        pod["metadata"]["annotations"][annotation::STORAGE_NAMESPACE] = storage.into();
+        let ray = ray(pod);
+        set_default(ray, "RAY_external_storage_namespace", storage);
+        let Some(options) = options else { return };
+        set_default(ray, "RAY_REDIS_ADDRESS", options.redis_address.as_deref().unwrap_or_default());
+        for (flag, name, credential) in [
+            ("redis-username", "REDIS_USERNAME", &options.redis_username),
+            ("redis-password", "REDIS_PASSWORD", &options.redis_password),
+        ] {
+            let Some(credential) = credential else { continue };
+            let mut variable = json!(credential);
+            variable["name"] = name.into();
+            push(&mut ray["env"], variable);
+            params.insert(flag.into(), format!("\"${name}\""));
+        }
+    }
+
+    fn wait_for_gcs(&self, ray: &Value, address: &str) -> Value {
+        let inherited =
+            ["image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext"];
+        let mut wait = pick(ray, &inherited);
+        let script = format!(
+            "until said=$(ray health-check --address {address} 2>&1); do\n  \
+               echo \"Waiting for the head at {address}\"\n  \
+               if [ $SECONDS -ge 120 ]; then echo \"$said\"; fi\n  \
+               sleep 5\n\
+             done"
+        );
+        extend(&mut wait, start::bash(&script));
+        extend(&mut wait, json!({"name": "wait-gcs-ready", "resources": fixed("200m", "256Mi")}));
+        wait
+    }
+
+    fn head_host(&self, domain: &str) -> String {
+        format!("{}.{}.svc.{domain}", self.head_service_name(), self.object.key.namespace)
+    }
+
+    pub(super) fn head_metrics_port(&self) -> u16 {
+        start::port(
+            &self.spec.head_group_spec.ray_start_params,
+            "metrics-export-port",
+            METRICS_PORT,
+        )
+    }
+
+    pub(super) fn gcs_port(&self) -> u16 {
+        start::port(&self.spec.head_group_spec.ray_start_params, "port", 6379)
+    }
+}
+
+pub fn ray(pod: &mut Value) -> &mut Value {
+    &mut pod["spec"]["containers"][0]
+}
+
+pub fn fixed(cpu: &str, memory: &str) -> Value {
+    let amounts = json!({"cpu": cpu, "memory": memory});
+    json!({"requests": amounts, "limits": amounts})
+}
+
+/// Gives the Ray container an empty directory, unless it mounts something there. Returns the mount.
+pub fn mount_scratch(pod: &mut Value, name: &str, path: &str, source: Value) -> Value {
+    let mounts = &mut ray(pod)["volumeMounts"];
+    if let Some(own) = items(mounts).iter().find(|mount| mount["mountPath"] == path) {
+        return own.clone();
+    }
+    let mount = json!({"name": name, "mountPath": path});
+    push(mounts, mount.clone());
+    offer(&mut pod["spec"]["volumes"], "name", json!({"name": name, "emptyDir": source}));
+    mount
+}
+
+/// Tells a container its cluster, and its pod's name under `pod_variable`.
+pub fn add_identity(container: &mut Value, pod_variable: &str) {
+    set_from_field(
+        container,
+        "RAY_CLUSTER_NAME",
+        &format!("metadata.labels['{}']", label::CLUSTER),
+    );
+    set_from_field(container, "RAY_CLUSTER_NAMESPACE", "metadata.namespace");
+    set_from_field(container, pod_variable, "metadata.name");
+}
+
+pub fn set_default(container: &mut Value, name: &str, value: impl ToString) {
+    offer(&mut container["env"], "name", json!({"name": name, "value": value.to_string()}));
+}
+
+fn set_from_field(container: &mut Value, name: &str, field: &str) {
+    let source = json!({"fieldRef": {"fieldPath": field}});
+    push(&mut container["env"], json!({"name": name, "valueFrom": source}));
+}

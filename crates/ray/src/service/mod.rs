@@ -1,0 +1,203 @@
+//! A RayService's plan: a pure function of the service, its clusters, what Ray last said of them,
+//! and the time.
+
+mod clusters;
+mod health;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use slipway_reconcile::journal;
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::ray::{self, RayServiceSpec, RayServiceStatus, ServiceRecord, annotation};
+
+pub use self::status::events_between;
+
+use self::health::Standing;
+use crate::cluster::head_among;
+use crate::dashboard::{Sighting, config_id};
+use crate::observe::{ClusterView, Object, PodView, ServiceView, note};
+use crate::plan::{Action, Children, Plan};
+
+const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
+const TIMED_OUT: &str = "InitializingTimeout";
+const MAX_WARNINGS: usize = 20;
+
+pub struct Observed<'a> {
+    pub view: &'a ServiceView,
+    pub clusters: &'a [Site],
+    pub children: &'a Children,
+    /// Why the API server refused the last plan.
+    pub refusal: Option<&'a str>,
+    pub now: Timestamp,
+}
+
+/// One of a service's clusters.
+pub struct Site {
+    pub view: Arc<ClusterView>,
+    pub pods: Vec<Arc<PodView>>,
+    pub sighting: Option<Arc<Sighting>>,
+}
+
+struct Pass<'a> {
+    seen: &'a Observed<'a>,
+    service: &'a Object,
+    plan: Plan<RayServiceStatus>,
+    record: ServiceRecord,
+    active: Option<&'a Site>,
+    /// The pending cluster is named in the status before it is made.
+    pending_name: String,
+}
+
+pub fn plan(seen: &Observed) -> Plan<RayServiceStatus> {
+    let ServiceView { object: service, status, .. } = seen.view;
+    let mut plan = Plan::keeping(status.clone());
+    let spec = RayServiceSpec::deserialize(&service.spec).ok();
+    if spec.as_ref().is_some_and(RayServiceSpec::is_managed_elsewhere) {
+        return plan;
+    }
+    if service.meta.deleting {
+        // Kubernetes deletes what the service owns, unless it was told to leave it.
+        plan.release(service, KUBERAY_FINALIZER, None);
+        return plan;
+    }
+    let mut record = seen.view.record().cloned().unwrap_or_default();
+    if record.transitions.is_empty() {
+        record.transitions.push(journal::created(service.created));
+    }
+    let problems = ray::check_service(&service.manifest());
+    let warnings = problems.warnings().take(MAX_WARNINGS);
+    record.warnings = warnings.map(|it| journal::head(&it.to_string(), 512)).collect();
+
+    let mut pass = Pass { seen, service, plan, record, active: None, pending_name: String::new() };
+    let standing = if let Some(standing) = pass.stop() {
+        standing
+    } else {
+        pass.find_clusters();
+        match spec.filter(|_| !problems.has_errors()) {
+            Some(_) if pass.adopt() => return pass.plan,
+            Some(spec) => pass.pursue(&spec),
+            // What runs goes on running, with the config that it has.
+            None => {
+                pass.label_heads();
+                let phase = if pass.active.is_some() { Phase::Degraded } else { Phase::Failed };
+                Standing::new(phase, "ValidationFailed", problems.refusal())
+            }
+        }
+    };
+    pass.write_status(standing);
+    pass.plan
+}
+
+impl<'a> Pass<'a> {
+    fn pursue(&mut self, spec: &RayServiceSpec) -> Standing {
+        let abandoned = self.choose_clusters(spec);
+        if self.active.is_none() && self.has_timed_out() {
+            self.pending_name.clear();
+            self.delete_everything();
+            return timed_out();
+        }
+        self.keep_clusters(spec);
+        self.label_heads();
+        self.aim_services();
+        self.retire_others(spec, &abandoned);
+        self.standing()
+    }
+
+    /// Takes everything down, if the service is not to run.
+    fn stop(&mut self) -> Option<Standing> {
+        let status = &self.seen.view.status;
+        let is_empty = self.seen.clusters.is_empty() && self.seen.children.is_empty();
+        // Once begun, a suspension runs to its end.
+        let suspends =
+            self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
+        let standing = if status.condition("Ready").is_some_and(|ready| ready.reason == TIMED_OUT) {
+            timed_out()
+        } else if suspends && is_empty {
+            Standing::new(Phase::Suspended, "SuspendComplete", "")
+        } else if suspends {
+            Standing::new(
+                Phase::Suspended,
+                "SuspendInProgress",
+                "Deleting the clusters and Services.",
+            )
+        } else {
+            return None;
+        };
+        self.delete_everything();
+        Some(standing)
+    }
+
+    fn has_timed_out(&mut self) -> bool {
+        let limit = self.service.annotation(annotation::INITIALIZING_TIMEOUT);
+        let limit = limit.and_then(ray::initializing_timeout).zip(self.record.starting_since);
+        let deadline = limit.and_then(|(limit, since)| since.checked_add(limit).ok());
+        deadline.is_some_and(|deadline| self.plan.has_come(deadline, self.seen.now))
+    }
+
+    fn delete_everything(&mut self) {
+        let clusters = self.live_clusters().map(|site| site.object().meta.clone());
+        self.plan.actions.extend(clusters.map(Action::DeleteCluster));
+        let children = self.seen.children.iter().filter(|(_, view)| !view.meta.deleting);
+        self.plan
+            .actions
+            .extend(children.map(|(kind, view)| Action::Delete(*kind, view.meta.clone())));
+    }
+
+    fn live_clusters(&self) -> impl Iterator<Item = &'a Site> + use<'a> {
+        self.seen.clusters.iter().filter(|site| !site.object().meta.deleting)
+    }
+
+    fn cluster(&self, name: &str) -> Option<&'a Site> {
+        self.live_clusters().find(|site| site.name() == name)
+    }
+
+    fn pending(&self) -> Option<&'a Site> {
+        self.cluster(&self.pending_name)
+    }
+
+    fn wanted_config(&self) -> &'a str {
+        self.service.spec["serveConfigV2"].as_str().unwrap_or_default()
+    }
+}
+
+fn timed_out() -> Standing {
+    let message = format!(
+        "It did not serve within its {}. Create it again.",
+        annotation::INITIALIZING_TIMEOUT
+    );
+    Standing::new(Phase::Failed, TIMED_OUT, message)
+}
+
+impl Site {
+    fn object(&self) -> &Object {
+        &self.view.object
+    }
+
+    fn name(&self) -> &str {
+        &self.view.object.key.name
+    }
+
+    fn head(&self) -> Option<&PodView> {
+        head_among(&self.pods)
+    }
+
+    fn endpoints(&self) -> usize {
+        self.pods.iter().filter(|pod| pod.is_endpoint()).count()
+    }
+
+    /// Empty for an adopted cluster that is on its way out, and is sent nothing.
+    fn config_id(&self) -> String {
+        self.object().annotation(note::CONFIG).map(config_id).unwrap_or_default()
+    }
+
+    /// What Ray last said, if the present head said it.
+    fn sighting(&self) -> Option<&Sighting> {
+        let head = self.head().filter(|head| head.is_ready())?;
+        self.sighting.as_deref().filter(|sighting| sighting.head_uid == head.meta.uid)
+    }
+}

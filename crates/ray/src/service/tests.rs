@@ -1,0 +1,227 @@
+use serde_json::json;
+use slipway_resources::lifecycle::Phase;
+
+use crate::dashboard::Verdict;
+use crate::observe::note;
+use crate::testing::{CONFIG, GROUP, HEAD, World, service_manifest};
+
+const NEWER: &str = "applications: [{import_path: 'a:c'}]";
+
+fn serving() -> (World, String) {
+    let world = World::serving(service_manifest());
+    let cluster = world.selected().unwrap();
+    (world, cluster)
+}
+
+fn standing(world: &World) -> (Phase, String) {
+    (world.record().phase, world.record().reason)
+}
+
+fn config_of(world: &World, cluster: &str) -> String {
+    world.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
+    let (mut world, old) = serving();
+    world.edit("a", HEAD, json!({"image": "ray:2"}));
+    let new = world.pending();
+    let stays = |world: &mut World, reason: &str| {
+        world.wait(600);
+        assert_eq!(standing(world), (Phase::Upgrading, reason.into()));
+        assert_eq!((world.selected(), world.names("RayCluster").len()), (Some(old.clone()), 2));
+    };
+    stays(&mut world, "HeadNotReady");
+    world.set_ready(&world.pods(&new)[0].meta.name, true);
+    stays(&mut world, "AwaitingDashboard");
+    world.ray_says(&new, "DEPLOYING", true);
+    stays(&mut world, "Deploying");
+    world.ray_says(&new, "DEPLOY_FAILED", true);
+    stays(&mut world, "ApplicationFailed");
+    world.ray_says(&new, "RUNNING", false);
+    world.patch(
+        &world.pods(&new)[0].meta.name,
+        "/metadata/labels",
+        &json!({"ray.io/serve": "false"}),
+    );
+    stays(&mut world, "ZeroServeEndpoints");
+
+    // What Ray said of the config before is no news of this one.
+    world.ray_says(&new, "RUNNING", true);
+    world.patch("a", "/spec", &json!({"serveConfigV2": NEWER}));
+    stays(&mut world, "AwaitingDashboard");
+    assert_eq!([config_of(&world, &old), config_of(&world, &new)], [CONFIG, NEWER]);
+
+    world.run_everything();
+    assert_eq!(world.selected().as_ref(), Some(&new));
+    world.sightings.clear();
+    world.wait(59);
+    assert_eq!(world.names("RayCluster"), [old, new.clone()]);
+    world.wait(1);
+    assert_eq!(world.names("RayCluster"), [new]);
+    assert_eq!(world.events(), "created running upgrading running");
+}
+
+#[test]
+fn reverting_an_edit_abandons_the_new_cluster() {
+    let (mut world, old) = serving();
+    let pods = world.names("Pod");
+    world.edit("a", HEAD, json!({"image": "ray:2"}));
+    world.edit("a", HEAD, json!({"image": "ray:1"}));
+    assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![old], pods));
+    assert_eq!(world.record().phase, Phase::Running);
+}
+
+#[test]
+fn a_config_and_a_further_group_are_applied_in_place() {
+    let (mut world, cluster) = serving();
+    let mut groups = service_manifest()["spec"]["rayClusterConfig"]["workerGroupSpecs"].take();
+    let mut more = groups[0].clone();
+    more["groupName"] = "more".into();
+    crate::json::push(&mut groups, more);
+    world.edit(
+        "a",
+        "/spec",
+        json!({"serveConfigV2": NEWER, "rayClusterConfig": {"workerGroupSpecs": groups}}),
+    );
+    assert_eq!((world.names("RayCluster"), world.names("Pod").len()), (vec![cluster.clone()], 3));
+    assert_eq!(
+        (config_of(&world, &cluster), world.record().phase),
+        (NEWER.into(), Phase::Upgrading)
+    );
+    assert_eq!(world.get(&cluster)["metadata"]["annotations"][note::FALLBACK], CONFIG);
+}
+
+#[test]
+fn under_the_strategy_none_a_cluster_change_draws_a_warning() {
+    let (mut world, cluster) = serving();
+    world.patch("a", "/spec", &json!({"upgradeStrategy": {"type": "None"}}));
+    world.edit("a", HEAD, json!({"image": "ray:2"}));
+    assert_eq!(world.names("RayCluster"), [cluster]);
+    assert!(world.record().warnings[0].contains("upgradeStrategy.type is None"));
+}
+
+#[test]
+fn a_bad_edit_leaves_what_runs_serving() {
+    let (mut world, cluster) = serving();
+    world.edit("a", "/spec", json!({"serveConfigV2": "applications:\n- name: b"}));
+    assert_eq!(standing(&world), (Phase::Degraded, "ValidationFailed".into()));
+    assert!(world.record().message.contains("line 2"), "{}", world.record().message);
+    assert_eq!(config_of(&world, &cluster), CONFIG);
+
+    world.edit("a", "/spec", json!({"serveConfigV2": NEWER}));
+    world.sight(&cluster, Verdict::Rejected("no such option".into()), "RUNNING", true);
+    world.settle();
+    assert!(world.record().message.ends_with("no such option"));
+    assert!(world.service().status.holds("Ready"));
+}
+
+#[test]
+fn a_silent_dashboard_is_an_outage_only_after_a_while() {
+    let (mut world, cluster) = serving();
+    world.sight(&cluster, Verdict::Failed("no answer".into()), "", true);
+    world.settle();
+    assert_eq!(standing(&world), (Phase::Running, "DashboardUnreachable".into()));
+    world.wait(15);
+    world.run_everything();
+    assert_eq!(world.events(), "created running degraded running");
+}
+
+#[test]
+fn a_suspension_runs_to_its_end_and_a_resume_starts_afresh() {
+    let (mut world, old) = serving();
+    world.patch("a", "/spec", &json!({"suspend": true}));
+    world.settle();
+    assert!(world.service().status.holds("Suspended"));
+    assert!(["RayCluster", "Pod", "Service"].iter().all(|kind| world.all(kind).is_empty()));
+    world.edit("a", "/spec", json!({"suspend": false}));
+    world.run_everything();
+    assert_ne!(world.selected().unwrap(), old);
+    assert_eq!(world.events(), "created running suspended resumed running");
+}
+
+#[test]
+fn a_first_start_that_takes_too_long_fails_for_good() {
+    let mut manifest = service_manifest();
+    manifest["metadata"]["annotations"]["ray.io/initializing-timeout"] = "5m".into();
+    let mut world = World::with(manifest);
+    world.wait(299);
+    assert_eq!(world.record().phase, Phase::Starting);
+    world.wait(1);
+    world.edit("a", HEAD, json!({"image": "ray:2"}));
+    assert_eq!(standing(&world), (Phase::Failed, "InitializingTimeout".into()));
+    assert!(world.all("RayCluster").is_empty());
+}
+
+#[test]
+fn a_cluster_with_another_makers_fingerprint_is_adopted_as_it_is() {
+    for shape in [json!(null), json!("v0-1-abc")] {
+        let (mut world, cluster) = serving();
+        let pods = world.names("Pod");
+        world.patch(
+            &cluster,
+            "/metadata/annotations",
+            &json!({note::SHAPE: shape, note::TUNING: null}),
+        );
+        // Its maker stored defaults that the service lacks.
+        world.edit(&cluster, "/spec/headGroupSpec", json!({"serviceType": "ClusterIP"}));
+        assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![cluster], pods));
+        world.edit("a", HEAD, json!({"image": "ray:2"}));
+        assert_eq!(world.names("RayCluster").len(), 2);
+    }
+}
+
+#[test]
+fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
+    let mut switches = 0;
+    for seed in 0..30 {
+        let (mut random, (mut world, mut selected)) = (fastrand::Rng::with_seed(seed), serving());
+        for _ in 0..40 {
+            let cluster = random.choice(world.names("RayCluster")).unwrap();
+            let pod = random.choice(world.names("Pod")).unwrap_or_default();
+            match random.u8(..12) {
+                0 => world.patch("a", HEAD, &json!({"image": format!("ray:{}", random.u8(1..4))})),
+                1 => world.patch(
+                    "a",
+                    "/spec",
+                    &json!({"serveConfigV2": random.choice([CONFIG, NEWER])}),
+                ),
+                2 => world.patch("a", GROUP, &json!({"replicas": random.u8(..3)})),
+                3 => world.delete(&pod),
+                4 => world.sightings.clear(),
+                5 => world.set_ready(&pod, false),
+                6 | 7 => world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true)),
+                8 => world.ray_says(&cluster, "DEPLOYING", random.bool()),
+                _ => world.ray_says(&cluster, "RUNNING", random.bool()),
+            }
+            let could_serve = |world: &World, cluster: &str| {
+                let wanted = crate::dashboard::config_id(
+                    world.get("a")["spec"]["serveConfigV2"].as_str().unwrap(),
+                );
+                let runs = |it: &crate::dashboard::Sighting| {
+                    it.config_id == wanted && it.applications["default"].status == "RUNNING"
+                };
+                world.sightings.get(cluster).is_some_and(|it| runs(it))
+                    && world.pods(cluster).iter().any(|pod| pod.is_endpoint())
+            };
+            for _ in 0..random.u8(..4) {
+                world.step();
+                let now = world.selected().unwrap();
+                assert!(world.names("RayCluster").contains(&now), "seed {seed}: {now} is gone");
+                assert!(
+                    now == selected || could_serve(&world, &now),
+                    "seed {seed}: {now} cannot serve"
+                );
+                switches += u32::from(std::mem::replace(&mut selected, now) != selected);
+            }
+        }
+        world.settle();
+        world.run_everything();
+        world.wait(60);
+        let clusters = world.all("RayCluster");
+        assert_eq!((clusters.len(), world.record().phase), (1, Phase::Running), "seed {seed}");
+        let head = &world.get("a")["spec"]["rayClusterConfig"]["headGroupSpec"];
+        assert_eq!(clusters[0]["spec"]["headGroupSpec"], *head, "seed {seed}");
+    }
+    assert!(switches >= 5, "only {switches} switches were tried");
+}

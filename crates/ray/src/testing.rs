@@ -1,0 +1,287 @@
+//! A simulated namespace with one service, in which tests run the plans.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_reconcile::{Meta, View};
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::ray::{ApplicationStatus, ServiceRecord, label};
+
+use crate::cluster::head_among;
+use crate::dashboard::{Sighting, Verdict, config_id};
+use crate::json::without_nulls;
+use crate::observe::{APPLIED, ChildKind, ClusterView, Object, PodView, ServiceView, note};
+use crate::plan::{Action, Children, Plan};
+use crate::service::Site;
+use crate::{cluster, service};
+
+pub const CONFIG: &str = "applications: [{import_path: 'a:b'}]";
+pub const HEAD: &str = "/spec/rayClusterConfig/headGroupSpec/template/spec/containers/0";
+pub const GROUP: &str = "/spec/rayClusterConfig/workerGroupSpecs/0";
+
+pub fn cluster_spec() -> Value {
+    let limits = json!({"cpu": "1", "memory": "2Gi"});
+    let container = json!({"name": "ray", "image": "ray:1", "resources": {"limits": limits}});
+    let template = json!({"spec": {"containers": [container]}});
+    json!({
+        "rayVersion": "2.61.0",
+        "headGroupSpec": {"template": template},
+        "workerGroupSpecs": [{"groupName": "small", "replicas": 1, "maxReplicas": 5, "template": template}],
+    })
+}
+
+pub fn service_manifest() -> Value {
+    json!({
+        "kind": "RayService",
+        "metadata": {"name": "a", "namespace": "ns", "generation": 1},
+        "spec": {"serveConfigV2": CONFIG, "rayClusterConfig": cluster_spec()},
+    })
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+fn view<T: View>(object: &Value) -> Arc<T> {
+    Arc::new(T::read(Deserialize::deserialize(object).unwrap()).unwrap().1)
+}
+
+pub struct World {
+    objects: Vec<Value>,
+    /// By cluster. It is all that a restart forgets.
+    pub sightings: HashMap<String, Arc<Sighting>>,
+    now: Timestamp,
+    version: u64,
+}
+
+impl World {
+    pub fn with(manifest: Value) -> Self {
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        let mut world = Self { objects: Vec::new(), sightings: HashMap::new(), now, version: 0 };
+        world.create(manifest, Value::Null);
+        world.settle();
+        world
+    }
+
+    /// A service that has started, and serves.
+    pub fn serving(manifest: Value) -> Self {
+        let mut world = Self::with(manifest);
+        world.run_everything();
+        assert_eq!(world.record().phase, Phase::Running, "{:#?}", world.record());
+        world
+    }
+
+    pub fn all(&self, kind: &str) -> Vec<&Value> {
+        self.objects.iter().filter(|object| object["kind"] == kind).collect()
+    }
+
+    pub fn names(&self, kind: &str) -> Vec<String> {
+        self.all(kind).into_iter().map(|object| name(object).to_owned()).collect()
+    }
+
+    pub fn get(&self, wanted: &str) -> &Value {
+        self.objects.iter().find(|object| name(object) == wanted).expect(wanted)
+    }
+
+    pub fn service(&self) -> Arc<ServiceView> {
+        view(self.get("a"))
+    }
+
+    pub fn record(&self) -> ServiceRecord {
+        self.service().status.slipway.clone().unwrap()
+    }
+
+    pub fn events(&self) -> String {
+        Vec::from_iter(self.record().transitions.iter().map(|it| it.event.as_str())).join(" ")
+    }
+
+    pub fn pending(&self) -> String {
+        self.service().status.pending_service_status.ray_cluster_name.clone()
+    }
+
+    /// The cluster that the serve Service selects.
+    pub fn selected(&self) -> Option<String> {
+        let service = self.all("Service").into_iter().find(|it| name(it) == "a-serve-svc")?;
+        Some(service["spec"]["selector"][label::CLUSTER].as_str()?.to_owned())
+    }
+
+    pub fn pods(&self, cluster: &str) -> Vec<Arc<PodView>> {
+        let pods = self.all("Pod").into_iter().map(view::<PodView>);
+        pods.filter(|pod| pod.cluster.name == cluster).collect()
+    }
+
+    /// Merges `patch` into the part of an object at `pointer`.
+    pub fn patch(&mut self, object: &str, pointer: &str, patch: &Value) {
+        let Some(object) = self.objects.iter_mut().find(|it| name(it) == object) else { return };
+        let before = object["spec"].clone();
+        json_patch::merge(object.pointer_mut(pointer).unwrap(), patch);
+        *object = without_nulls(object.take());
+        if object["spec"] != before {
+            let generation = &mut object["metadata"]["generation"];
+            *generation = (generation.as_i64().unwrap_or(0) + 1).into();
+        }
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+    }
+
+    pub fn edit(&mut self, object: &str, pointer: &str, patch: Value) {
+        self.patch(object, pointer, &patch);
+        self.settle();
+    }
+
+    pub fn delete(&mut self, object: &str) {
+        let is_owned = |it: &&Value| it["metadata"]["ownerReferences"][0]["name"] == object;
+        let owned = Vec::from_iter(
+            self.objects.iter().filter(is_owned).map(|it| it["metadata"]["uid"].clone()),
+        );
+        self.objects.retain(|it| name(it) != object && !owned.contains(&it["metadata"]["uid"]));
+    }
+
+    pub fn wait(&mut self, seconds: i64) {
+        self.now += SignedDuration::from_secs(seconds);
+        self.settle();
+    }
+
+    pub fn set_ready(&mut self, pod: &str, ready: bool) {
+        let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}]);
+        let status = json!({"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions});
+        self.patch(pod, "", &json!({"status": status}));
+    }
+
+    /// The cluster's head has taken its config, and gives this status to its one application.
+    pub fn ray_says(&mut self, cluster: &str, status: &str, head_serves: bool) {
+        let config = self.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str();
+        let id = config.map(config_id).unwrap_or_default();
+        self.patch(cluster, "/metadata/annotations", &json!({note::ACCEPTED: id}));
+        self.sight(cluster, Verdict::Current, status, head_serves);
+    }
+
+    pub fn sight(&mut self, cluster: &str, verdict: Verdict, status: &str, head_serves: bool) {
+        let pods = self.pods(cluster);
+        let Some(head) = head_among(&pods) else { return };
+        let config = self.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str();
+        let application = ApplicationStatus { status: status.into(), ..Default::default() };
+        let sighting = Sighting {
+            head_uid: head.meta.uid.clone(),
+            config_id: config.map(config_id).unwrap_or_default(),
+            verdict,
+            applications: [("default".to_owned(), application)].into(),
+            head_serves: Some(head_serves),
+        };
+        self.sightings.insert(cluster.to_owned(), Arc::new(sighting));
+    }
+
+    /// Every pod becomes ready, and every cluster runs its config.
+    pub fn run_everything(&mut self) {
+        self.names("Pod").iter().for_each(|pod| self.set_ready(pod, true));
+        self.names("RayCluster").iter().for_each(|it| self.ray_says(it, "RUNNING", true));
+        self.settle();
+    }
+
+    /// Plans and applies until the plans are empty, which must be soon.
+    pub fn settle(&mut self) {
+        assert!((0..20).any(|_| !self.step()), "the plans never end: {:#?}", self.objects);
+    }
+
+    /// One pass over each object. Says whether anything changed.
+    pub fn step(&mut self) -> bool {
+        let before = self.version;
+        for service in Vec::from_iter(self.all("RayService").into_iter().map(view::<ServiceView>)) {
+            let plan = service::plan(&service::Observed {
+                view: &service,
+                clusters: &self.sites(),
+                children: &self.children(&service.object),
+                refusal: None,
+                now: self.now,
+            });
+            self.apply(&service.object, &service.status, plan);
+        }
+        for Site { view, pods, .. } in self.sites() {
+            let plan = cluster::plan(&cluster::Observed {
+                view: &view,
+                pods: &pods,
+                children: &self.children(&view.object),
+                refusal: None,
+                domain: "cluster.local",
+                now: self.now,
+            });
+            self.apply(&view.object, &view.status, plan);
+        }
+        self.version != before
+    }
+
+    fn sites(&self) -> Vec<Site> {
+        let site = |cluster: &Value| Site {
+            view: view::<ClusterView>(cluster),
+            pods: self.pods(name(cluster)),
+            sighting: self.sightings.get(name(cluster)).cloned(),
+        };
+        self.all("RayCluster").into_iter().map(site).collect()
+    }
+
+    fn children(&self, owner: &Object) -> Children {
+        let of_kind = |kind: ChildKind| {
+            self.all(&kind.resource().kind).into_iter().map(move |it| (kind, view(it)))
+        };
+        let mut all: Children = ChildKind::ALL.into_iter().flat_map(of_kind).collect();
+        all.retain(|(_, child)| child.meta.is_owned_by(&owner.meta.uid));
+        all
+    }
+
+    fn apply<S: serde::Serialize + PartialEq>(
+        &mut self,
+        owner: &Object,
+        before: &S,
+        plan: Plan<S>,
+    ) {
+        if plan.status != *before {
+            self.patch(&owner.key.name, "", &json!({"status": null}));
+            self.patch(&owner.key.name, "", &json!({"status": plan.status}));
+        }
+        for action in plan.actions {
+            self.version += 1;
+            self.take(owner, action);
+        }
+    }
+
+    fn take(&mut self, owner: &Object, action: Action) {
+        match action {
+            Action::Write(child) => {
+                let mut object = child.object.clone();
+                object["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
+                self.objects.retain(|it| it["kind"] != object["kind"] || name(it) != child.name());
+                self.create(object, owner.as_owner());
+            }
+            Action::ProvideToken(object) | Action::CreateCluster(object) => {
+                self.create(object, owner.as_owner())
+            }
+            Action::CreatePods(pods) => {
+                pods.into_iter().for_each(|pod| self.create(pod, owner.as_owner()))
+            }
+            Action::Delete(_, Meta { uid, .. }) => {
+                self.objects.retain(|it| it["metadata"]["uid"] != *uid)
+            }
+            Action::DeleteCluster(cluster) => self.delete(&cluster.name),
+            Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
+            Action::MarkPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
+            Action::EditCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
+            Action::Release { .. } => {
+                self.patch(&owner.key.name, "/metadata", &json!({"finalizers": null}))
+            }
+        }
+    }
+
+    fn create(&mut self, mut object: Value, owners: Value) {
+        self.version += 1;
+        let (metadata, version) = (&mut object["metadata"], self.version.to_string());
+        if let Some(stem) = metadata["generateName"].as_str() {
+            metadata["name"] = format!("{stem}{version}").into();
+        }
+        let stamps = json!({"uid": version, "resourceVersion": version, "creationTimestamp": self.now, "ownerReferences": owners});
+        json_patch::merge(metadata, &stamps);
+        self.objects.push(object);
+    }
+}

@@ -1,0 +1,323 @@
+//! The checks that `validate`, the API and the reconcilers share.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
+
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Service;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::crd::object_schema;
+use super::spec::MANAGERS;
+use super::{RayClusterSpec, RayServiceSpec, WorkerGroupSpec, annotation, label, serve_config};
+use crate::problem::{Path, Problems, suggestion};
+use crate::quantity::Quantity;
+use crate::schema::Checker;
+
+/// With the longest suffix that each gets, these make a Service's name of 63 characters.
+const MAX_SERVICE_NAME: usize = 47;
+const MAX_CLUSTER_NAME: usize = 53;
+const MAX_GROUPS: usize = 500;
+const MAX_PODS: u64 = 20_000;
+const INCREMENTAL: &str = "NewClusterWithIncrementalUpgrade";
+const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
+
+/// `None` for an object of another kind.
+pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
+    match (api_version, kind) {
+        (super::API_VERSION, "RayService") => Some(check_service(object)),
+        (super::API_VERSION, "RayCluster") => Some(check_cluster(object)),
+        _ => None,
+    }
+}
+
+pub fn check_service(object: &Value) -> Problems {
+    static SCHEMA: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&object_schema::<RayServiceSpec>()));
+    let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
+    check.name(MAX_SERVICE_NAME);
+    if let Some(spec) = check.read::<RayServiceSpec>(object) {
+        check.service(&spec);
+    }
+    check.problems
+}
+
+pub fn check_cluster(object: &Value) -> Problems {
+    static SCHEMA: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&object_schema::<RayClusterSpec>()));
+    let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
+    check.name(MAX_CLUSTER_NAME);
+    if let Some(spec) = check.read::<RayClusterSpec>(object) {
+        check.cluster(&spec, &Path::of(["spec"]));
+    }
+    check.problems
+}
+
+/// Reads the annotation's value: a number of seconds, or a time such as `10m`.
+pub fn initializing_timeout(text: &str) -> Option<SignedDuration> {
+    let parsed = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse());
+    parsed.ok().filter(SignedDuration::is_positive)
+}
+
+struct Check<'a> {
+    problems: Problems,
+    metadata: &'a Value,
+}
+
+impl Check<'_> {
+    fn read<'de, Spec: Deserialize<'de>>(&mut self, object: &'de Value) -> Option<Spec> {
+        let spec = Spec::deserialize(&object["spec"]);
+        // The schema's errors say the same, and name the field.
+        if let (Err(error), false) = (&spec, self.problems.has_errors()) {
+            self.problems.error(Path::of(["spec"]), error.to_string());
+        }
+        spec.ok()
+    }
+
+    fn name(&mut self, longest: usize) {
+        let generated = self.metadata["generateName"].as_str().map(|stem| format!("{stem}xxxxx"));
+        let name = self.metadata["name"].as_str().or(generated.as_deref()).unwrap_or_default();
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let is_label = name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.chars().all(is_plain)
+            && !name.ends_with('-');
+        if !is_label || name.len() > longest {
+            let message = format!(
+                "must be 1 to {longest} lower-case letters, digits and inner hyphens, and start \
+                 with a letter"
+            );
+            self.problems.error(Path::of(["metadata", "name"]), message);
+        }
+    }
+
+    fn service(&mut self, spec: &RayServiceSpec) {
+        let at = Path::of(["spec"]);
+        let config = spec.serve_config_v2.as_deref().unwrap_or_default();
+        if let Err(error) = serve_config::parse(config) {
+            self.problems.error(at.field("serveConfigV2"), error.to_string());
+        }
+        if let Some(strategy) = &spec.upgrade_strategy {
+            let at = at.field("upgradeStrategy");
+            if strategy.type_.as_deref() == Some(INCREMENTAL) {
+                let message = format!("{INCREMENTAL} is not supported; use NewCluster");
+                self.problems.error(at.field("type"), message);
+            } else {
+                self.one_of(at.field("type"), &strategy.type_, &["NewCluster", "None"]);
+                let options = strategy.cluster_upgrade_options.is_some();
+                self.unsupported(at.field("clusterUpgradeOptions"), options);
+            }
+        }
+        self.at_least(
+            at.field("rayClusterDeletionDelaySeconds"),
+            spec.ray_cluster_deletion_delay_seconds,
+            0,
+        );
+        self.one_of(at.field("managedBy"), &spec.managed_by, MANAGERS);
+        for (field, value) in [
+            ("serviceUnhealthySecondThreshold", spec.service_unhealthy_second_threshold),
+            ("deploymentUnhealthySecondThreshold", spec.deployment_unhealthy_second_threshold),
+        ] {
+            if value.is_some() {
+                self.problems.warn(at.field(field), "has no effect");
+            }
+        }
+        let timeout = self.metadata["annotations"][annotation::INITIALIZING_TIMEOUT].as_str();
+        if timeout.is_some_and(|text| initializing_timeout(text).is_none()) {
+            let at = Path::of(["metadata", "annotations", annotation::INITIALIZING_TIMEOUT]);
+            self.problems.error(at, "must be a positive time, such as 600 or 10m");
+        }
+        self.base_service(&at.field("serveService"), spec.serve_service.as_ref());
+        self.serve_ports(spec, &at.field("serveService").field("spec").field("ports"));
+
+        let (cluster, at) = (&spec.ray_cluster_config, at.field("rayClusterConfig"));
+        let base = cluster.head_group_spec.head_service.as_ref();
+        if base.is_some_and(|base| base["metadata"]["name"].is_string()) {
+            let at = at.field("headGroupSpec").field("headService").field("metadata").field("name");
+            self.problems.error(at, "cannot be set: each of the service's clusters needs its own");
+        }
+        if cluster.upgrade_strategy.is_some() {
+            self.problems.warn(at.field("upgradeStrategy"), "has no effect; the service's decides");
+        }
+        self.cluster(cluster, &at);
+    }
+
+    fn serve_ports(&mut self, spec: &RayServiceSpec, at: &Path) {
+        let head = &spec.ray_cluster_config.head_group_spec.template["spec"]["containers"][0];
+        let mut names: Vec<_> =
+            items(&head["ports"]).filter_map(|it| it["name"].as_str()).collect();
+        if items(&head["ports"]).next().is_none() {
+            names.push("serve");
+        }
+        names.retain(|name| *name == "serve" || name.starts_with("serve-"));
+        let Some(base) = spec.serve_service.as_ref().filter(|_| !names.is_empty()) else { return };
+        for (index, port) in items(&base["spec"]["ports"]).enumerate() {
+            if !names.iter().any(|name| port["name"] == *name) {
+                let message = format!("has no effect unless it is named {}", names.join(" or "));
+                self.problems.warn(at.index(index), message);
+            }
+        }
+    }
+
+    fn base_service(&mut self, at: &Path, base: Option<&Value>) {
+        let Some(base) = base else { return };
+        if let Err(error) = Service::deserialize(base) {
+            self.problems.error(at.clone(), format!("is not a Service: {error}"));
+        } else if !base["spec"]["selector"].is_null() {
+            self.problems.warn(at.field("spec").field("selector"), "has no effect");
+        }
+    }
+
+    fn cluster(&mut self, spec: &RayClusterSpec, at: &Path) {
+        self.unsupported(at.field("networkPolicy"), spec.network_policy.is_some());
+        self.unsupported(at.field("tlsOptions"), spec.tls_options.is_some());
+        self.unsupported(at.field("historyServerOptions"), spec.history_server_options.is_some());
+        self.one_of(at.field("managedBy"), &spec.managed_by, MANAGERS);
+        if let Some(strategy) = &spec.upgrade_strategy {
+            let at = at.field("upgradeStrategy").field("type");
+            self.one_of(at, &strategy.type_, &["Recreate", "None"]);
+        }
+        if let Some(options) = &spec.autoscaler_options {
+            let at = at.field("autoscalerOptions");
+            self.one_of(at.field("version"), &options.version, &["v1", "v2"]);
+            let modes = ["Default", "Aggressive", "Conservative"];
+            self.one_of(at.field("upscalingMode"), &options.upscaling_mode, &modes);
+            self.at_least(at.field("idleTimeoutSeconds"), options.idle_timeout_seconds, 0);
+            if !spec.autoscales() {
+                self.problems.warn(at, "has no effect without enableInTreeAutoscaling");
+            }
+        }
+        if let Some(auth) = &spec.auth_options {
+            self.one_of(at.field("authOptions").field("mode"), &auth.mode, &["token", "disabled"]);
+            let delegated = auth.enable_k8s_token_auth == Some(true);
+            self.unsupported(at.field("authOptions").field("enableK8sTokenAuth"), delegated);
+            if auth.secret_name.is_some() && !spec.uses_token() {
+                self.problems
+                    .warn(at.field("authOptions").field("secretName"), "needs mode: token");
+            }
+            if spec.uses_token() && !spec.has_ray(2, 52) {
+                self.problems
+                    .error(at.field("rayVersion"), "must be 2.52.0 or later for token auth");
+            }
+        }
+        self.fault_tolerance(spec, &at.field("gcsFaultToleranceOptions"));
+
+        let (head, head_at) = (&spec.head_group_spec, at.field("headGroupSpec"));
+        self.template(spec, &head.template, &head_at);
+        self.amounts(&head.resources, &head_at.field("resources"));
+        if head.ingress_options.is_some() && head.enable_ingress != Some(true) {
+            self.problems
+                .warn(head_at.field("ingressOptions"), "has no effect without enableIngress");
+        }
+        self.one_of(head_at.field("serviceType"), &head.service_type, SERVICE_TYPES);
+        self.base_service(&head_at.field("headService"), head.head_service.as_ref());
+        self.groups(spec, &at.field("workerGroupSpecs"));
+    }
+
+    fn groups(&mut self, spec: &RayClusterSpec, at: &Path) {
+        let groups = &spec.worker_group_specs;
+        if groups.len() > MAX_GROUPS {
+            return self.problems.error(at.clone(), format!("has over {MAX_GROUPS} groups"));
+        }
+        if groups.iter().map(|group| u64::from(group.desired_pods())).sum::<u64>() > MAX_PODS {
+            self.problems.error(at.clone(), format!("asks for over {MAX_PODS} pods"));
+        }
+        let mut names = HashSet::from([label::HEAD_GROUP]);
+        for (index, group) in groups.iter().enumerate() {
+            let at = at.index(index);
+            if !names.insert(&group.group_name) {
+                self.problems.error(at.field("groupName"), "is the name of another group");
+            }
+            self.group(group, &at);
+            self.template(spec, &group.template, &at);
+        }
+    }
+
+    fn group(&mut self, group: &WorkerGroupSpec, at: &Path) {
+        let (name, is_edge) = (&group.group_name, |c: char| c.is_ascii_alphanumeric());
+        let is_label_value = name.starts_with(is_edge)
+            && name.ends_with(is_edge)
+            && name.chars().all(|c| is_edge(c) || "-_.".contains(c));
+        if !is_label_value || name.len() > 63 {
+            let message = "must be 1 to 63 letters, digits and inner hyphens, dots or underscores";
+            self.problems.error(at.field("groupName"), message);
+        }
+        self.at_least(at.field("replicas"), group.replicas, 0);
+        self.at_least(at.field("minReplicas"), group.min_replicas, 0);
+        self.at_least(
+            at.field("maxReplicas"),
+            group.max_replicas,
+            group.min_replicas.unwrap_or(0).max(0),
+        );
+        self.at_least(at.field("numOfHosts"), group.num_of_hosts, 1);
+        self.at_least(at.field("idleTimeoutSeconds"), group.idle_timeout_seconds, 0);
+        self.amounts(&group.resources, &at.field("resources"));
+    }
+
+    fn amounts(&mut self, resources: &BTreeMap<String, String>, at: &Path) {
+        for (name, amount) in resources {
+            if let Err(error) = Quantity::parse(amount) {
+                self.problems.error(at.field(name), error.to_string());
+            }
+        }
+    }
+
+    fn template(&mut self, spec: &RayClusterSpec, template: &Value, group: &Path) {
+        let (pod, at) = (&template["spec"], group.field("template").field("spec"));
+        if !pod["containers"][0].is_object() {
+            self.problems.error(at.field("containers"), "needs a container for Ray to run in");
+        }
+        let restarts = pod["restartPolicy"].as_str().is_some_and(|policy| policy != "Never");
+        if restarts && spec.autoscaler_version() == Some("v2") {
+            self.problems.error(at.field("restartPolicy"), "must be Never with autoscaler v2");
+        }
+    }
+
+    fn fault_tolerance(&mut self, spec: &RayClusterSpec, at: &Path) {
+        let Some(options) = &spec.gcs_fault_tolerance_options else { return };
+        self.unsupported(at.field("backend"), options.backend.is_some());
+        self.unsupported(at.field("storage"), options.storage.is_some());
+        if options.backend.is_none() && options.redis_address.as_ref().is_none_or(String::is_empty)
+        {
+            self.problems.error(at.field("redisAddress"), "is required");
+        }
+        let head = &spec.head_group_spec;
+        let annotations = [annotation::FAULT_TOLERANT, annotation::STORAGE_NAMESPACE]
+            .into_iter()
+            .filter(|key| !self.metadata["annotations"][key].is_null());
+        let env = &head.template["spec"]["containers"][0]["env"];
+        let variables = ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD", "REDIS_USERNAME"]
+            .into_iter()
+            .filter(|name| items(env).any(|variable| variable["name"] == *name));
+        let flags = ["redis-password", "redis-username"]
+            .into_iter()
+            .filter(|flag| head.ray_start_params.contains_key(*flag));
+        let older: Vec<_> = annotations.chain(variables).chain(flags).collect();
+        if !older.is_empty() {
+            self.problems.error(at.clone(), format!("cannot be mixed with {}", older.join(", ")));
+        }
+    }
+
+    fn unsupported(&mut self, at: Path, is_set: bool) {
+        if is_set {
+            self.problems.error(at, "is not supported");
+        }
+    }
+
+    fn at_least(&mut self, at: Path, value: Option<i32>, least: i32) {
+        if value.is_some_and(|value| value < least) {
+            self.problems.error(at, format!("must be at least {least}"));
+        }
+    }
+
+    fn one_of(&mut self, at: Path, value: &Option<String>, known: &[&str]) {
+        if let Some(value) = value.as_deref().filter(|it| !it.is_empty() && !known.contains(it)) {
+            let hint = suggestion(value, known.iter().copied());
+            self.problems.error(at, format!("must be one of {}{hint}", known.join(", ")));
+        }
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,228 @@
+//! Statuses: upstream's fields with upstream's meaning, and ours under `slipway`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::crd::open_object;
+use crate::lifecycle::{Phase, Transition};
+use crate::quantity::Quantity;
+
+/// Where a service stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RayServiceStatus {
+    /// Ready, UpgradeInProgress, Suspending and Suspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_update_time: Option<Time>,
+    /// `Running` while the service is ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_status: String,
+    /// Ready pods behind the serve Service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub num_serve_endpoints: i32,
+    /// The cluster that has the traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub active_service_status: ServingStatus,
+    /// The cluster that is being made ready for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pending_service_status: ServingStatus,
+    /// Slipway's own record of the service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "if_readable")]
+    #[schemars(schema_with = "open_object")]
+    pub slipway: Option<ServiceRecord>,
+}
+
+/// One of a service's clusters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServingStatus {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ray_cluster_name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ray_cluster_status: RayClusterStatus,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub application_statuses: BTreeMap<String, ApplicationStatus>,
+}
+
+/// What Ray Serve says of an application.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApplicationStatus {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub serve_deployment_statuses: BTreeMap<String, DeploymentStatus>,
+}
+
+/// What Ray Serve says of a deployment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentStatus {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+}
+
+/// Where a cluster stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RayClusterStatus {
+    /// HeadPodReady, RayClusterProvisioned, ReplicaFailure, RayClusterSuspending and
+    /// RayClusterSuspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// `ready` while every pod is, `suspended`, or absent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: String,
+    /// What the cluster waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// The head Service's ports: the node port, or else the target port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub head: HeadInfo,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ready_worker_replicas: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub available_worker_replicas: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub desired_worker_replicas: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_worker_replicas: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_worker_replicas: i32,
+    #[serde(rename = "desiredCPU", skip_serializing_if = "Option::is_none")]
+    pub desired_cpu: Option<Quantity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired_memory: Option<Quantity>,
+    #[serde(rename = "desiredGPU", skip_serializing_if = "Option::is_none")]
+    pub desired_gpu: Option<Quantity>,
+    #[serde(rename = "desiredTPU", skip_serializing_if = "Option::is_none")]
+    pub desired_tpu: Option<Quantity>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub state_transition_times: BTreeMap<String, Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_update_time: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: i64,
+}
+
+/// Where the head is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HeadInfo {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_name: String,
+    #[serde(rename = "podIP", default, skip_serializing_if = "is_default")]
+    pub pod_ip: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_name: String,
+    #[serde(rename = "serviceIP", default, skip_serializing_if = "is_default")]
+    pub service_ip: String,
+}
+
+/// `status.slipway` of a service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ServiceRecord {
+    pub phase: Phase,
+    /// Why the service is in this phase, or what it waits for, in one word.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The same in plain words.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// What in the manifest has no effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Since when it has been starting, if it has not served since it was made or resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starting_since: Option<Timestamp>,
+    /// When it first served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    /// Since when the active cluster's dashboard has not answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_since: Option<Timestamp>,
+    /// Identifies the Serve config that was last seen running in full.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub served_config: String,
+    /// The latest transitions, oldest first. History has them all.
+    pub transitions: Vec<Transition>,
+}
+
+impl RayServiceStatus {
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    pub fn holds(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The phase of a service that another controller runs, and the condition that shows it.
+    pub fn phase_by_conditions(&self) -> (Phase, Option<&Condition>) {
+        let ready = self.condition("Ready");
+        let held = |type_| self.condition(type_).filter(|condition| condition.status == "True");
+        if let Some(suspended) = held("Suspended").or(held("Suspending")) {
+            return (Phase::Suspended, Some(suspended));
+        }
+        if let (Some(_), Some(upgrade)) = (held("Ready"), held("UpgradeInProgress")) {
+            return (Phase::Upgrading, Some(upgrade));
+        }
+        let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
+            // KubeRay has had conditions only since 1.3.
+            None if self.service_status == "Running" => Phase::Running,
+            None => Phase::Pending,
+            Some(("True", _)) => Phase::Running,
+            Some((_, "ValidationFailed" | "InitializingTimeout")) => Phase::Failed,
+            Some((_, "ZeroServeEndpoints")) => Phase::Degraded,
+            Some(_) => Phase::Starting,
+        };
+        (phase, ready)
+    }
+
+    /// The pods that its clusters want, and those that run.
+    pub fn pod_counts(&self) -> (u32, u32) {
+        let slots = [&self.active_service_status, &self.pending_service_status];
+        let clusters = slots.into_iter().filter(|slot| !slot.ray_cluster_name.is_empty());
+        clusters.map(|slot| &slot.ray_cluster_status).fold(
+            (0_u32, 0_u32),
+            |(desired, active), cluster| {
+                let head = u32::from(!cluster.head.pod_ip.is_empty());
+                (
+                    desired
+                        .saturating_add(1)
+                        .saturating_add_signed(cluster.desired_worker_replicas),
+                    active
+                        .saturating_add(head)
+                        .saturating_add_signed(cluster.available_worker_replicas),
+                )
+            },
+        )
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The API server does not check this block, so a damaged one must not hide the rest.
+fn if_readable<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServiceRecord>, D::Error> {
+    let record = ServiceRecord::deserialize(serde_json::Value::deserialize(from)?);
+    Ok(record.ok().filter(|record| !record.transitions.is_empty()))
+}

@@ -1,0 +1,29 @@
+//! What Ray's stand-in image needs beyond Python.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::images::{Image, Layer};
+
+/// Ray reports usage, and asks cloud metadata services about TPUs, unless it is told these.
+const STAY_INSIDE: &[&str] = &[
+    "HOME=/root",
+    "RAY_USAGE_STATS_ENABLED=0",
+    // With statistics off it still posts once, to say so.
+    "RAY_USAGE_STATS_REPORT_URL=",
+    "TPU_ACCELERATOR_TYPE=none",
+    "TPU_NAME=none",
+    "TPU_TOPOLOGY=none",
+    "TPU_WORKER_ID=0",
+];
+
+pub fn complete(image: &mut Image, prefix: &Path) -> Result<()> {
+    let mut layer = Layer::default();
+    layer.symlink("bin/bash", &format!("{}/bin/bash", prefix.display()))?;
+    // Only this file keeps a head from probing three clouds' metadata addresses.
+    layer.file("root/ray_bootstrap_config.yaml", 0o644, b"{}\n")?;
+    image.layers.push(layer);
+    image.env.extend(STAY_INSIDE.iter().map(|&variable| variable.to_owned()));
+    Ok(())
+}

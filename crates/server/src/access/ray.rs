@@ -1,0 +1,52 @@
+//! Reviews the reads of KubeRay's API. Kubernetes itself judges its writes.
+
+use axum::http::StatusCode;
+use futures::future::{BoxFuture, FutureExt};
+use slipway_ray_api::{Guard, Question, Status};
+
+use super::{Access, reviews};
+use crate::Server;
+use crate::problem::{Failure, Result};
+
+impl Guard for Server {
+    fn review<'a>(
+        &'a self,
+        token: &'a str,
+        question: Question<'a>,
+    ) -> BoxFuture<'a, std::result::Result<(), Status>> {
+        self.access.require(token, question).map(|answer| answer.map_err(status)).boxed()
+    }
+}
+
+impl Access {
+    async fn require(&self, token: &str, question: Question<'_>) -> Result<()> {
+        let Self::Reviewed(reviews) = self else { return Ok(()) };
+        let Question { verb, kind, namespace, name } = question;
+        let user = reviews.user(token).await?;
+        let everywhere = reviews::Question { verb, kind, name, namespace: None };
+        if reviews.allows(&user, everywhere).await? {
+            return Ok(());
+        }
+        if let Some(name) = namespace
+            && let Some(within) = &reviews.namespace(name).await?
+            && reviews
+                .allows(&user, reviews::Question { namespace: Some(within), ..everywhere })
+                .await?
+        {
+            return Ok(());
+        }
+        let place =
+            namespace.map_or("all namespaces".into(), |name| format!("the namespace {name:?}"));
+        let detail = format!("{} may not {verb} {} in {place}", user.name(), kind.plural);
+        Err(Failure::new(StatusCode::FORBIDDEN, detail))
+    }
+}
+
+fn status(failure: Failure) -> Status {
+    let problem = failure.into_problem();
+    match StatusCode::from_u16(problem.status) {
+        Ok(StatusCode::UNAUTHORIZED) => Status::unauthenticated(problem.detail),
+        Ok(StatusCode::FORBIDDEN) => Status::permission_denied(problem.detail),
+        _ => Status::unavailable(problem.detail),
+    }
+}

@@ -1,0 +1,30 @@
+//! KubeRay's API, on the server's port.
+
+use std::sync::Arc;
+
+use slipway_ray_api::{Api, Guard, Settings};
+
+use crate::{Server, access::Access};
+
+/// The API's routes, and the task that fills its caches.
+pub async fn start(
+    server: &Arc<Server>,
+    settings: Settings,
+) -> anyhow::Result<(axum::Router, impl Future<Output = ()> + use<>)> {
+    let is_open = matches!(server.access, Access::Open);
+    // With authentication off, history needs no cluster.
+    let api = if is_open && server.context.kube().await.is_err() {
+        tracing::warn!("KubeRay's API is off: there is no Kubernetes configuration");
+        None
+    } else {
+        let guard = (!is_open).then(|| server.clone() as Arc<dyn Guard>);
+        Some(Api::new(&server.context, settings, guard).await?)
+    };
+    let routes = api.as_ref().map(Api::router).transpose()?.unwrap_or_default();
+    Ok((routes, async move {
+        match api {
+            Some(api) => api.follow().await,
+            None => std::future::pending().await,
+        }
+    }))
+}

@@ -1,0 +1,181 @@
+//! Plays the kubelet and Ray's dashboards in a sandbox with no node, to cause what real Ray cannot
+//! be made to do, or for more clusters than a node could run. Each head gets a loopback address.
+
+use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use futures::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use slipway_resources::ray::label;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::{Cluster, Pod};
+
+const BEHAVIOUR: &str = "example.com/behaviour";
+const DASHBOARD_PORT: u16 = 18265;
+const SERVE_PORT: u16 = 18000;
+
+/// How a head answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Behaviour {
+    /// It runs any config at once, but rejects one that has the word `bogus`.
+    Healthy,
+    NoApplications,
+    Deploying,
+    /// Its applications run, but its proxy is not healthy.
+    NoEndpoint,
+    /// It takes connections and answers nothing.
+    Hung,
+}
+
+impl Behaviour {
+    /// A head made from it starts out this way. A worker becomes ready only if it is `Healthy`.
+    pub fn template(self) -> Value {
+        let ports = json!([
+            {"name": "dashboard", "containerPort": DASHBOARD_PORT},
+            {"name": "serve", "containerPort": SERVE_PORT},
+        ]);
+        json!({
+            "metadata": {"annotations": {BEHAVIOUR: format!("{self:?}")}},
+            "spec": {"containers": [{"name": "ray", "image": "ray:1", "ports": ports}]},
+        })
+    }
+
+    fn of(pod: &Pod) -> Self {
+        let given = pod.annotations().get(BEHAVIOUR);
+        let mut faults =
+            [Self::NoApplications, Self::Deploying, Self::NoEndpoint, Self::Hung].into_iter();
+        faults.find(|fault| Some(&format!("{fault:?}")) == given).unwrap_or(Self::Healthy)
+    }
+}
+
+struct Head {
+    behaviour: watch::Sender<Behaviour>,
+    /// Those that it accepted, oldest first.
+    configs: Mutex<Vec<Value>>,
+}
+
+/// By cluster.
+type Heads = Arc<Mutex<HashMap<String, Arc<Head>>>>;
+
+/// Starts every Ray pod of a namespace, until it is dropped.
+pub struct StandIn {
+    heads: Heads,
+    _task: JoinSet<()>,
+}
+
+impl StandIn {
+    /// The flag with which the Ray service reaches it.
+    pub const ROUTE: &str = "--dashboard-route=direct";
+
+    pub fn start(cluster: &Cluster) -> Self {
+        let (heads, mut task) = (Heads::default(), JoinSet::new());
+        task.spawn(start_pods(cluster.pods(), heads.clone()));
+        Self { heads, _task: task }
+    }
+
+    pub fn set(&self, cluster: &str, behaviour: Behaviour) {
+        self.heads.lock()[cluster].behaviour.send_replace(behaviour);
+    }
+
+    /// The application's name in each config that the cluster's present head has accepted.
+    pub fn received(&self, cluster: &str) -> Vec<Value> {
+        let head = self.heads.lock()[cluster].clone();
+        head.configs.lock().iter().map(|config| config["applications"][0]["name"].clone()).collect()
+    }
+
+    /// Whether a call to the cluster's head is waiting for an answer.
+    pub fn is_called(&self, cluster: &str) -> bool {
+        self.heads.lock()[cluster].behaviour.receiver_count() > 0
+    }
+}
+
+async fn start_pods(api: Api<Pod>, heads: Heads) {
+    let pods = watcher(api.clone(), watcher::Config::default().labels(label::CLUSTER));
+    let mut pods = pin!(pods.default_backoff().applied_objects());
+    let (mut seen, mut tasks) = (HashSet::new(), JoinSet::new());
+    while let Some(pod) = pods.next().await {
+        if let Some(pod) = pod.ok().filter(|pod| seen.insert(pod.uid())) {
+            tasks.spawn(run_pod(api.clone(), pod, heads.clone()));
+        }
+    }
+}
+
+async fn run_pod(api: Api<Pod>, pod: Pod, heads: Heads) {
+    let (behaviour, is_head) = (Behaviour::of(&pod), pod.labels()[label::NODE_TYPE] == "head");
+    let ip = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+    let mut servers = JoinSet::new();
+    if is_head {
+        let head =
+            Arc::new(Head { behaviour: watch::Sender::new(behaviour), configs: Mutex::default() });
+        heads.lock().insert(pod.labels()[label::CLUSTER].clone(), head.clone());
+        let routes = Router::new()
+            .route("/api/serve/applications/", get(details).put(deploy))
+            .route("/-/healthz", get(proxy_health))
+            .with_state(head);
+        for port in [DASHBOARD_PORT, SERVE_PORT] {
+            let listener = TcpListener::bind((ip, port)).await.expect("the address is free");
+            servers.spawn(axum::serve(listener, routes.clone()).into_future());
+        }
+    }
+    let ready = if is_head || behaviour == Behaviour::Healthy { "True" } else { "False" };
+    let conditions = json!([{"type": "Ready", "status": ready}]);
+    let status = json!({"status": {"phase": "Running", "podIP": ip, "conditions": conditions}});
+    // It fails if the pod is already gone.
+    if api
+        .patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(status))
+        .await
+        .is_ok()
+    {
+        servers.join_all().await;
+    }
+}
+
+impl Head {
+    async fn awake(&self) -> Behaviour {
+        let mut changes = self.behaviour.subscribe();
+        *changes.wait_for(|it| *it != Behaviour::Hung).await.expect("the head holds the sender")
+    }
+}
+
+async fn details(State(head): State<Arc<Head>>) -> Json<Value> {
+    let behaviour = head.awake().await;
+    let config = head.configs.lock().last().cloned();
+    let Some(config) = config.filter(|_| behaviour != Behaviour::NoApplications) else {
+        return Json(json!({"applications": {}}));
+    };
+    let name = config["applications"][0]["name"].as_str().unwrap_or("default");
+    let status = if behaviour == Behaviour::Deploying { "DEPLOYING" } else { "RUNNING" };
+    Json(
+        json!({"applications": {name: {"status": status}}, "applied_config_id": config["config_id"]}),
+    )
+}
+
+async fn deploy(
+    State(head): State<Arc<Head>>,
+    Json(config): Json<Value>,
+) -> (StatusCode, &'static str) {
+    head.awake().await;
+    if config.to_string().contains("bogus") {
+        return (StatusCode::BAD_REQUEST, "bogus is not allowed");
+    }
+    head.configs.lock().push(config);
+    (StatusCode::OK, "")
+}
+
+async fn proxy_health(State(head): State<Arc<Head>>) -> StatusCode {
+    let is_healthy = head.awake().await == Behaviour::Healthy && !head.configs.lock().is_empty();
+    if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
