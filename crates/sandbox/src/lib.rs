@@ -27,6 +27,7 @@ pub use sandbox::{Options, Sandbox, Shape};
 pub use tools::cache::dir as cache_dir;
 pub use tools::deploying;
 pub use tools::environments::Environment;
+pub use tools::for_tests::{Chromium, python_with};
 pub use tools::grpc_clients;
 pub use tools::roots::Root;
 

@@ -45,7 +45,13 @@ mod slow {
         let _down = Down(sandbox_command(&name, &["down"]));
         let mut demo = Command::new(slipway_binary());
         demo.args(["demo", "--keep"]).env("SLIPWAY_SANDBOX", &name);
-        run(demo, "").await.success();
+        let shown = run(demo, "").await;
+        let link = shown.stderr.lines().find_map(|line| line.trim().strip_prefix("Open it:  "));
+        let link = link.unwrap_or_else(|| panic!("{shown:?}")).to_owned();
+        shown.success();
+        let mut pytest = Access::find(&name).unwrap().command(crate::python::interpreter().await);
+        pytest.env("DEMO_LINK", link);
+        crate::python::in_browser(pytest, "tests/python/demo_link.py").await;
 
         let mut history = Access::find(&name).unwrap().command(slipway_binary());
         history.arg("history");

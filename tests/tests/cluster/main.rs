@@ -6,6 +6,7 @@ mod builder;
 mod cli;
 mod demo;
 mod examples;
+mod python;
 mod queues;
 mod ray;
 mod sandbox;

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod deploying;
 pub mod environments;
 mod fetch;
+pub mod for_tests;
 mod ray;
 pub mod roots;
 

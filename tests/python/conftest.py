@@ -1,0 +1,35 @@
+"""These tests run in a sandbox, started by `tests/tests/cluster/python.rs`."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+from cluster import Namespace
+from playwright.sync_api import Browser, expect, sync_playwright
+from tab import PATIENCE, Tab
+
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture
+def namespace() -> Iterator[Namespace]:
+    namespace = Namespace()
+    yield namespace
+    namespace.delete()
+
+
+@pytest.fixture(scope="session")
+def browser() -> Iterator[Browser]:
+    with sync_playwright() as playwright:
+        # Chromium's own calls home find no address.
+        quiet = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=os.environ["CHROMIUM"], args=quiet)
+
+
+@pytest.fixture
+def tab(browser: Browser, request: pytest.FixtureRequest) -> Iterator[Tab]:
+    with browser.new_context(viewport={"width": 1360, "height": 860}, locale="en-GB") as context:
+        tab = Tab(context.new_page())
+        yield tab
+        tab.screenshot(f"end-of-{request.node.name}")
+        assert tab.faults == []
