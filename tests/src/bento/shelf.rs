@@ -39,7 +39,8 @@ struct State {
 
 impl Shelf {
     pub fn start(cluster: &Cluster) -> Self {
-        let directory = TempDir::new().expect("there is a temporary directory");
+        // BentoML refuses to build below a hidden directory.
+        let directory = TempDir::with_prefix("shelf-").expect("there is a temporary directory");
         let (root, state) = (directory.path().to_owned(), Arc::new(Mutex::new(State::default())));
         let shared = state.clone();
         let answer = async move |uri: Uri| {
