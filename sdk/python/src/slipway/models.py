@@ -15,6 +15,32 @@ class AWSEfs(Model):
     """Names the file system to the CSI driver."""
 
 
+class AuthOptions(Model):
+    enable_k8s_token_auth: Annotated[bool | None, Field(alias="enableK8sTokenAuth")] = None
+    """Not supported."""
+    mode: str | None = None
+    """`token` or `disabled`."""
+    secret_name: Annotated[str | None, Field(alias="secretName")] = None
+    """A Secret with the key `auth_token`. Unset, one is made under the cluster's name."""
+
+
+class AutoscalerOptions(Model):
+    args: list[str] | None = None
+    command: list[str] | None = None
+    env: list[dict[str, Any]] | None = None
+    env_from: Annotated[list[dict[str, Any]] | None, Field(alias="envFrom")] = None
+    idle_timeout_seconds: Annotated[int | None, Field(alias="idleTimeoutSeconds")] = None
+    image: str | None = None
+    image_pull_policy: Annotated[str | None, Field(alias="imagePullPolicy")] = None
+    resources: dict[str, Any] | None = None
+    security_context: Annotated[dict[str, Any] | None, Field(alias="securityContext")] = None
+    upscaling_mode: Annotated[str | None, Field(alias="upscalingMode")] = None
+    """`Default`, `Aggressive` or `Conservative`."""
+    version: str | None = None
+    """`v1` or `v2`. Unset, Ray chooses."""
+    volume_mounts: Annotated[list[dict[str, Any]] | None, Field(alias="volumeMounts")] = None
+
+
 CauseCategory = TypeAliasType(
     "CauseCategory", Literal["Memory", "Image", "Node", "Program", "Other"] | str
 )
@@ -73,6 +99,13 @@ class ImageBuilderExtraPodSpec(Model):
     topology_spread_constraints: Annotated[
         list[dict[str, Any]] | None, Field(alias="topologySpreadConstraints")
     ] = None
+
+
+class IngressOptions(Model):
+    host: str | None = None
+    path: str | None = None
+    path_type: Annotated[str | None, Field(alias="pathType")] = None
+    tls: list[dict[str, Any]] | None = None
 
 
 class KindName(Model):
@@ -204,6 +237,8 @@ Phase = TypeAliasType(
         "Starting",
         "Running",
         "Restarting",
+        "Upgrading",
+        "Degraded",
         "Suspended",
         "Succeeded",
         "Failed",
@@ -236,11 +271,30 @@ QueueState = TypeAliasType("QueueState", Literal["Active", "Paused", "Invalid"] 
 """Only an active queue admits jobs."""
 
 
+class RayServiceUpgradeStrategy(Model):
+    cluster_upgrade_options: Annotated[
+        dict[str, Any] | None, Field(alias="clusterUpgradeOptions")
+    ] = None
+    """Not supported."""
+    type: str | None = None
+    """`NewCluster`, the default, or `None` to keep the present cluster."""
+
+
 class RdzvConf(Model):
     key: str | None = None
     """The setting's name."""
     value: str | None = None
     """Its value."""
+
+
+class RedisPassword(Model):
+    value: str | None = None
+    value_from: Annotated[dict[str, Any] | None, Field(alias="valueFrom")] = None
+
+
+class RedisUsername(Model):
+    value: str | None = None
+    value_from: Annotated[dict[str, Any] | None, Field(alias="valueFrom")] = None
 
 
 class ResourceRequirements(Model):
@@ -268,6 +322,10 @@ class Runner(Model):
     model_tags: Annotated[list[str] | None, Field(alias="modelTags")] = None
     name: str
     runnable_type: Annotated[str | None, Field(alias="runnableType")] = None
+
+
+class ScaleStrategy(Model):
+    workers_to_delete: Annotated[list[str] | None, Field(alias="workersToDelete")] = None
 
 
 class SchedulingPolicy(Model):
@@ -347,6 +405,11 @@ class Unfinished(Model):
     """How many are in each phase."""
     resources: dict[str, float]
     """What those that have pods request together, in cores, bytes and devices."""
+
+
+class UpgradeStrategy(Model):
+    type: str | None = None
+    """`None`, the default, leaves running pods alone. `Recreate` replaces them all."""
 
 
 class Usage(Model):
@@ -568,6 +631,22 @@ class Fluid(Model):
     """The Alluxio cluster that Fluid starts."""
 
 
+class GcsFaultToleranceOptions(Model):
+    backend: str | None = None
+    """Not supported."""
+    external_storage_namespace: Annotated[str | None, Field(alias="externalStorageNamespace")] = (
+        None
+    )
+    """The default is the cluster's UID, which keeps old and new clusters apart."""
+    redis_address: Annotated[str | None, Field(alias="redisAddress")] = None
+    redis_password: Annotated[RedisPassword | None, Field(alias="redisPassword")] = None
+    """A value, or where to get it, as for an environment variable."""
+    redis_username: Annotated[RedisUsername | None, Field(alias="redisUsername")] = None
+    """A value, or where to get it, as for an environment variable."""
+    storage: dict[str, Any] | None = None
+    """Not supported."""
+
+
 class GroupTally(Model):
     group: str
     """Empty for the jobs under no queue."""
@@ -739,6 +818,31 @@ class Stats(Model):
     total: Tally
 
 
+class WorkerGroupSpec(Model):
+    group_name: Annotated[str, Field(alias="groupName")]
+    idle_timeout_seconds: Annotated[int | None, Field(alias="idleTimeoutSeconds")] = None
+    """Read by the autoscaler."""
+    labels: dict[str, str] | None = None
+    """Labels for both the Ray node and the pod."""
+    max_replicas: Annotated[int | None, Field(alias="maxReplicas")] = None
+    min_replicas: Annotated[int | None, Field(alias="minReplicas")] = None
+    num_of_hosts: Annotated[int | None, Field(alias="numOfHosts")] = None
+    """Pods in each replica. They come and go together."""
+    priority: int | None = None
+    """Read by the autoscaler."""
+    ray_start_params: Annotated[dict[str, str] | None, Field(alias="rayStartParams")] = None
+    """Flags of `ray start`. A shell expands their values."""
+    replicas: int | None = None
+    """With autoscaling, only the number to start with."""
+    resources: dict[str, str] | None = None
+    """What each node offers to Ray, in place of its container's limits."""
+    scale_strategy: Annotated[ScaleStrategy | None, Field(alias="scaleStrategy")] = None
+    """Written by the autoscaler."""
+    suspend: bool | None = None
+    """Deletes the group's pods until it is unset."""
+    template: PodTemplate
+
+
 class BentoRequest(Model):
     """A BentoRequest of resources.yatai.ai/v1alpha1."""
 
@@ -773,6 +877,24 @@ class Event(Model):
     time: AwareDatetime
     type: str
     """`dev.slipway.job.<event>`."""
+
+
+class HeadGroupSpec(Model):
+    enable_ingress: Annotated[bool | None, Field(alias="enableIngress")] = None
+    """Makes an Ingress to the dashboard."""
+    head_service: Annotated[dict[str, Any] | None, Field(alias="headService")] = None
+    """A Service to base the head Services on."""
+    ingress_options: Annotated[IngressOptions | None, Field(alias="ingressOptions")] = None
+    """The Ingress to the dashboard."""
+    labels: dict[str, str] | None = None
+    """Labels for both the Ray node and the pod."""
+    ray_start_params: Annotated[dict[str, str] | None, Field(alias="rayStartParams")] = None
+    """Flags of `ray start`. A shell expands their values."""
+    resources: dict[str, str] | None = None
+    """What each node offers to Ray, in place of its container's limits."""
+    service_type: Annotated[str | None, Field(alias="serviceType")] = None
+    """The type of the head and serve Services."""
+    template: PodTemplate
 
 
 class KubeDLReplicaSpec(Model):
@@ -902,6 +1024,78 @@ class Queue(QueueStatus):
     pool: str | None = None
     waiters: list[Waiter]
     """In order."""
+
+
+class RayClusterConfig(Model):
+    auth_options: Annotated[AuthOptions | None, Field(alias="authOptions")] = None
+    """Who may use the cluster."""
+    autoscaler_options: Annotated[AutoscalerOptions | None, Field(alias="autoscalerOptions")] = None
+    """Ray's autoscaler, and the container that it runs in."""
+    enable_in_tree_autoscaling: Annotated[bool | None, Field(alias="enableInTreeAutoscaling")] = (
+        None
+    )
+    """Runs Ray's autoscaler beside the head."""
+    gcs_fault_tolerance_options: Annotated[
+        GcsFaultToleranceOptions | None, Field(alias="gcsFaultToleranceOptions")
+    ] = None
+    """Keeps the head's state in Redis, so that workers outlive the head."""
+    head_group_spec: Annotated[HeadGroupSpec, Field(alias="headGroupSpec")]
+    """The head node."""
+    head_service_annotations: Annotated[
+        dict[str, str] | None, Field(alias="headServiceAnnotations")
+    ] = None
+    history_server_options: Annotated[
+        dict[str, Any] | None, Field(alias="historyServerOptions")
+    ] = None
+    """Not supported."""
+    managed_by: Annotated[str | None, Field(alias="managedBy")] = None
+    """`kueue.x-k8s.io/multikueue` leaves the cluster to that controller."""
+    network_policy: Annotated[dict[str, Any] | None, Field(alias="networkPolicy")] = None
+    """Not supported."""
+    ray_version: Annotated[str | None, Field(alias="rayVersion")] = None
+    """The version of Ray in the images. It chooses the probes."""
+    suspend: bool | None = None
+    """Deletes the pods until it is unset."""
+    tls_options: Annotated[dict[str, Any] | None, Field(alias="tlsOptions")] = None
+    """Not supported."""
+    upgrade_strategy: Annotated[UpgradeStrategy | None, Field(alias="upgradeStrategy")] = None
+    """What a change to a pod template leads to."""
+    worker_group_specs: Annotated[list[WorkerGroupSpec] | None, Field(alias="workerGroupSpecs")] = (
+        None
+    )
+
+
+class RayServiceSpec(Model):
+    deployment_unhealthy_second_threshold: Annotated[
+        int | None, Field(alias="deploymentUnhealthySecondThreshold")
+    ] = None
+    """Has no effect."""
+    exclude_head_pod_from_serve_svc: Annotated[
+        bool | None, Field(alias="excludeHeadPodFromServeSvc")
+    ] = None
+    """Sends no requests to the head."""
+    managed_by: Annotated[str | None, Field(alias="managedBy")] = None
+    """`kueue.x-k8s.io/multikueue` leaves the service to that controller."""
+    ray_cluster_config: Annotated[RayClusterConfig, Field(alias="rayClusterConfig")]
+    """The cluster. Most changes start a new one, which takes the traffic when it is ready."""
+    ray_cluster_deletion_delay_seconds: Annotated[
+        int | None, Field(alias="rayClusterDeletionDelaySeconds")
+    ] = None
+    """How long a cluster outlives its use. The default is 60."""
+    serve_config_v2: Annotated[str | None, Field(alias="serveConfigV2")] = None
+    """The Serve config, as YAML. A change is applied in place."""
+    serve_service: Annotated[dict[str, Any] | None, Field(alias="serveService")] = None
+    """A Service to base the serve Service on."""
+    service_unhealthy_second_threshold: Annotated[
+        int | None, Field(alias="serviceUnhealthySecondThreshold")
+    ] = None
+    """Has no effect."""
+    suspend: bool | None = None
+    """Deletes the clusters and Services until it is unset."""
+    upgrade_strategy: Annotated[
+        RayServiceUpgradeStrategy | None, Field(alias="upgradeStrategy")
+    ] = None
+    """What a change to the cluster leads to."""
 
 
 class CacheBackend(Model):
@@ -1159,6 +1353,16 @@ class PageQueue(Model):
     """Pass it as `pageToken` to get the next page. Absent on the last one."""
 
 
+class RayService(Model):
+    """A RayService of ray.io/v1."""
+
+    api_version: Annotated[Literal["ray.io/v1"], Field(alias="apiVersion")] = "ray.io/v1"
+    kind: Literal["RayService"] = "RayService"
+    metadata: ObjectMeta
+    spec: RayServiceSpec
+    """Ray Serve applications, and the cluster that they run on."""
+
+
 class KubeDLElasticDLJob(Model):
     """A ElasticDLJob of training.kubedl.io/v1alpha1."""
 
@@ -1234,5 +1438,6 @@ JobManifest = TypeAliasType(
     | KubeDLXDLJob
     | KubeDLMarsJob
     | KubeDLElasticDLJob
-    | BentoRequest,
+    | BentoRequest
+    | RayService,
 )
