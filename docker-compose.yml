@@ -88,6 +88,18 @@ services:
     <<: *service
     command: [serve, training]
 
+  ray:
+    <<: *service
+    command: [serve, ray]
+
+  builder:
+    <<: *service
+    command: [serve, builder]
+    environment:
+      <<: *environment
+      # Passed on only if it is set.
+      SLIPWAY_REGISTRY:
+
   status:
     <<: *service
     command: [serve, status]

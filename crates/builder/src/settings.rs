@@ -63,6 +63,10 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_BUILD_CA_FILE", value_name = "FILE")]
     pub(crate) build_ca_file: Option<PathBuf>,
 
+    /// Keep Istio's sidecar off build pods, unless a request asks for it
+    #[arg(long, env = "SLIPWAY_BUILD_WITHOUT_ISTIO")]
+    pub(crate) build_without_istio: bool,
+
     /// How many build pods may run at once
     #[arg(long, env = "SLIPWAY_MAX_BUILD_PODS", value_name = "COUNT", default_value_t = 4)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]

@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(long, env = "SLIPWAY_CLUSTER_DOMAIN")]
     pub cluster_domain: Option<String>,
 
-    /// Keep Istio's sidecar off job and build pods, unless their templates ask for it
+    /// Keep Istio's sidecar off job pods, unless their templates ask for it
     #[arg(long, env = "SLIPWAY_DISABLE_ISTIO_SIDECAR")]
     pub disable_istio_sidecar: bool,
 }

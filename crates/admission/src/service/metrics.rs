@@ -1,18 +1,25 @@
 //! The admission service's metrics.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use slipway_messages::internal::Verdict;
 use slipway_messages::queues::Queue;
+use slipway_resources::quantity::Quantity;
 use slipway_runtime::Context;
+
+type Amounts = Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>;
 
 #[derive(Clone)]
 pub struct Metrics {
     pub decision_seconds: Histogram,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     jobs: Family<[(&'static str, String); 2], Gauge>,
+    quota: Amounts,
+    used: Amounts,
 }
 
 impl Metrics {
@@ -21,11 +28,19 @@ impl Metrics {
             decision_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
             decisions: Family::default(),
             jobs: Family::default(),
+            quota: Family::default(),
+            used: Family::default(),
         };
-        let Self { decision_seconds, decisions, jobs } = metrics.clone();
+        let Self { decision_seconds, decisions, jobs, quota, used } = metrics.clone();
         context.register_metric("admission_decision_seconds", "Time to decide", decision_seconds);
         context.register_metric("admission_decisions", "Decisions sent, with repeats", decisions);
         context.register_metric("admission_jobs", "Jobs that wait for quota or hold it", jobs);
+        context.register_metric("admission_quota", "A queue's quota", quota);
+        context.register_metric(
+            "admission_quota_used",
+            "What its jobs hold, borrowed or not",
+            used,
+        );
         metrics
     }
 
@@ -40,11 +55,24 @@ impl Metrics {
 
     pub fn follow(&self, queues: &[Queue]) {
         self.jobs.clear();
+        self.quota.clear();
+        self.used.clear();
         for Queue { name, status, .. } in queues {
             for (state, count) in [("waiting", status.waiting), ("admitted", status.admitted)] {
                 self.jobs
                     .get_or_create(&[("queue", name.clone()), ("state", state.into())])
                     .set(count);
+            }
+            for share in &status.resources {
+                let labels = [
+                    ("queue", name.clone()),
+                    ("resource", share.resource.clone()),
+                    ("flavor", share.flavor.clone().unwrap_or_default()),
+                ];
+                for (family, amount) in [(&self.quota, &share.quota), (&self.used, &share.used)] {
+                    let nanos = Quantity::parse(amount).map_or(0, Quantity::nanos);
+                    family.get_or_create(&labels).set(nanos as f64 / 1e9);
+                }
             }
         }
     }

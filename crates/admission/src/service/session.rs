@@ -146,10 +146,13 @@ impl Session<'_> {
     ) -> Result<(), slipway_runtime::bus::Error> {
         for decision in self.book.answers(now()) {
             self.service.metrics.count(&decision.verdict);
-            if let Verdict::Revoke(cause) = &decision.verdict {
-                let Identity { uid, namespace, name, .. } = &decision.object;
-                job_span(uid, "revoke")
-                    .in_scope(|| tracing::info!(namespace, name, cause.reason, "revoking a grant"));
+            let Identity { uid, namespace, name, .. } = &decision.object;
+            match &decision.verdict {
+                Verdict::Grant { .. } => job_span(uid, "grant")
+                    .in_scope(|| tracing::debug!(namespace, name, "granting quota")),
+                Verdict::Revoke(cause) => job_span(uid, "revoke")
+                    .in_scope(|| tracing::info!(namespace, name, cause.reason, "revoking a grant")),
+                Verdict::Wait(_) => {}
             }
             self.service.context.bus().send(&decision).await?;
         }

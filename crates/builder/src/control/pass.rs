@@ -10,7 +10,7 @@ use serde_json::json;
 use slipway_reconcile::{ApiError, Key, Notice};
 use slipway_resources::bento::{self, BentoRequestSpec};
 use slipway_resources::lifecycle::{EventName, Phase};
-use slipway_runtime::{Term, begin_job_trace, job_span};
+use slipway_runtime::{Term, job_span};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -157,9 +157,6 @@ impl Controller {
     }
 
     fn note_transitions(&self, key: &Key, before: &RequestView, after: &RequestView) {
-        if before.record().is_none() {
-            begin_job_trace(&after.meta.uid, format!("BentoRequest {key}"), after.created);
-        }
         let known = before.record().and_then(|it| it.transitions.last()).map_or(1, |it| it.number);
         let steps = after.record().into_iter().flat_map(|record| &record.transitions);
         for step in steps.filter(|step| step.number > known) {

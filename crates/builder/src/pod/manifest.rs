@@ -11,6 +11,7 @@ use crate::settings::Settings;
 pub const CONTAINER: &str = "builder";
 pub const REVISION: &str = "slipway.dev/revision";
 const ARCHITECTURE: &str = "kubernetes.io/arch";
+const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
 const COMMAND: &str = "until [ -e /work/ready ]; do sleep 0.1; done; exec sh /work/in/build.sh";
 
 /// The architecture that the pod selects, or else the builder's own.
@@ -52,6 +53,11 @@ pub fn pod(name: &str, settings: &Settings, order: &Order, job: &Job) -> Value {
         label::VERSION: bento::label_value(version),
         label::REQUEST: bento::label_value(&order.key.name),
     });
+    let mut labels = metadata("labels", labels);
+    let annotations = metadata("annotations", json!({REVISION: order.revision}));
+    if settings.build_without_istio && !annotations.contains_key(ISTIO_INJECT) {
+        labels.entry(ISTIO_INJECT).or_insert("false".into());
+    }
     let resources = request.image_builder_container_resources.as_ref().map(|it| &it.0);
 
     let mut spec = placement(order, defaults);
@@ -89,8 +95,8 @@ pub fn pod(name: &str, settings: &Settings, order: &Order, job: &Job) -> Value {
         "kind": "Pod",
         "metadata": {
             "name": name,
-            "labels": metadata("labels", labels),
-            "annotations": metadata("annotations", json!({REVISION: order.revision})),
+            "labels": labels,
+            "annotations": annotations,
             "ownerReferences": [crate::control::owner(&order.key.name, &order.uid)],
         },
         "spec": spec,

@@ -68,7 +68,10 @@ groups:
           summary: Messages could not be read.
           action: Read the header Slipway-Cause in the stream SLIPWAY_PARKED, and check that all services have one version.
       - alert: SlipwayQueueStuck
-        expr: max by (queue) (slipway_admission_jobs{state="waiting"}) > 0 and max by (queue) (slipway_admission_jobs{state="admitted"}) == 0
+        expr: >-
+          slipway_admission_jobs{state="waiting"} > 0
+          and ignoring (state) slipway_admission_jobs{state="admitted"} == 0
+          and on (instance) slipway_leader{lease="slipway-admission"} == 1
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -46,6 +46,35 @@ training:
     - {group: cache.kubedl.io, resources: [cachebackends], verbs: *own, when: kubedl}
   home: *leases
 
+ray:
+  cluster: [*namespaces, *crds, *rivals, *rivals-rights]
+  served:
+    - {group: ray.io, resources: [rayservices], verbs: [get, list, watch, patch]}
+    - {group: ray.io, resources: [rayclusters], verbs: *own, when: running}
+    - {group: ray.io, resources: [rayservices/status, rayservices/finalizers, rayclusters/status, rayclusters/finalizers], verbs: [update]}
+    - {group: "", resources: [pods, services, serviceaccounts], verbs: *own, when: running}
+    - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: running}
+    - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
+    # To grant to Ray's autoscaler.
+    - {group: "", resources: [pods/resize], verbs: [patch]}
+    # For the tokens of clusters that ask for one.
+    - {group: "", resources: [secrets], verbs: [get, create], when: running}
+    - *events
+  home: *leases
+
+builder:
+  cluster: [*namespaces, *crds, *rivals, *rivals-rights]
+  served:
+    - {group: resources.yatai.ai, resources: [bentorequests], verbs: [get, list, watch]}
+    - {group: resources.yatai.ai, resources: [bentoes], verbs: [get, list, watch, create, patch]}
+    - {group: resources.yatai.ai, resources: [bentorequests/status, bentoes/status], verbs: [update]}
+    - {group: "", resources: [pods], verbs: [get, list, watch, create, delete]}
+    - {group: "", resources: [pods/exec], verbs: [create, get]}
+    - {group: "", resources: [pods/log, secrets, configmaps], verbs: [get]}
+    - {group: "", resources: [serviceaccounts], verbs: [get, list]}
+    - *events
+  home: *leases
+
 status: {}
 
 server:
@@ -53,3 +82,7 @@ server:
     - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create]}
     - {group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create]}
     - {group: "", resources: [namespaces], verbs: [get]}
+  served:
+    # KubeRay's API answers from caches. All else is done with the caller's token.
+    - {group: ray.io, resources: [rayservices], verbs: [list, watch]}
+    - {group: "", resources: [configmaps, events], verbs: [list, watch]}

@@ -22,6 +22,7 @@
 {{- end -}}
 {{- if eq .service "builder" -}}
 {{- $_ := set $optional "registry" .own.registry -}}
+{{- $_ = set $optional "build-without-istio" $.Values.disableIstioSidecar -}}
 {{- $_ = set $optional "registry-config" (and .own.registrySecret "/etc/slipway/registry/.dockerconfigjson") -}}
 {{- end -}}
 {{- range $flag, $value := $optional -}}

@@ -88,3 +88,16 @@ metadata:
 {{- end }}
 {{- include "slipway.grant" (merge (dict "rules" $rules.home "namespace" $.Release.Namespace "suffix" "-home") $to) }}
 {{- end }}
+
+{{- /* Rights to single objects, which the table has no way to name. */}}
+{{- if hasKey $services "builder" }}
+{{- $rules := list }}
+{{- range $resource, $name := dict "configmaps" "yatai-image-builder-config" "secrets" "yatai-image-builder-build-args" }}
+{{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list $resource) "resourceNames" (list $name) "verbs" (list "get")) }}
+{{- end }}
+{{- include "slipway.grant" (dict "root" . "component" "builder" "suffix" "-defaults" "namespace" .Release.Namespace "rules" $rules) }}
+{{- end }}
+{{- with dig "server" "settings" "ray-api-account" "" $services }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "resourceNames" (list (base .)) "verbs" (list "create") }}
+{{- include "slipway.grant" (dict "root" $ "component" "server" "suffix" "-ray-api" "namespace" (dir .) "rules" (list $rule)) }}
+{{- end }}

@@ -1,0 +1,15 @@
+//! Installing, watching and upgrading Slipway: the chart, the compose file and moving in.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod backup;
+mod chart;
+mod demo;
+mod history;
+mod own_stores;
+mod tools;
+
+mod slow {
+    mod helm;
+    mod images;
+}
