@@ -6,6 +6,7 @@ mod backup;
 mod chart;
 mod demo;
 mod history;
+mod moving_in;
 mod own_stores;
 mod tools;
 

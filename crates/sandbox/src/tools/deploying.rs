@@ -17,7 +17,7 @@ const PACKAGES: &[Package] = &[
     Package {
         name: "prometheus",
         programs: &["prometheus", "promtool"],
-        source: Source::conda(&["prometheus"]),
+        source: Source::Debian(&["prometheus"]),
     },
     Package { programs: &["pg_dump", "pg_restore", "psql"], ..POSTGRES },
     NATS,
