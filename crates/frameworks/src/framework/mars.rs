@@ -87,7 +87,8 @@ impl MemoryTuning {
             pod.main().mount(&name, directory);
         }
         if !self.spill_dirs.is_empty() {
-            variables.push(("MARS_SPILL_DIRS", self.spill_dirs.join(",")));
+            // Mars splits it as it would `PATH`, and reads KubeDL's commas as part of one name.
+            variables.push(("MARS_SPILL_DIRS", self.spill_dirs.join(":")));
         }
         let share =
             self.cache_percent.map(|percent| memory.saturating_mul(percent.min(100).into()) / 100);

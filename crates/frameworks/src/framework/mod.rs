@@ -63,9 +63,13 @@ impl Place<'_> {
 
     /// `host:port` of a peer, with the host name in full.
     pub fn full_address(&self, peer: Replica) -> String {
+        format!("{}:{}", self.job.full_host(peer, self.options), self.port_of(peer))
+    }
+
+    /// The port to dial for a peer, or to bind if the peer is this replica itself.
+    pub fn port_of(&self, peer: Replica) -> u16 {
         let own = peer.is(&self.replica.role.name) && peer.index == self.replica.index;
-        let port = if own { self.job.own_port(peer) } else { peer.role.port };
-        format!("{}:{port}", self.job.full_host(peer, self.options))
+        if own { self.job.own_port(peer) } else { peer.role.port }
     }
 }
 

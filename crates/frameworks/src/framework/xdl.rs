@@ -45,7 +45,8 @@ pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
 }
 
 impl Adapter for Xdl {
-    fn configure(&self, pod: &mut Pod, Place { job, replica, .. }: Place) {
+    fn configure(&self, pod: &mut Pod, place: Place) {
+        let Place { job, replica, .. } = place;
         for container in pod.containers() {
             // Each job gets a ZooKeeper path of its own.
             for variable in list(container.0, "env").iter_mut().filter(|v| v["name"] == "ZK_ADDR") {
@@ -58,8 +59,8 @@ impl Adapter for Xdl {
         pod.env("TASK_NAME", &replica.role.lower_name);
         pod.env("TASK_INDEX", replica.index);
         let cluster = job.roles.iter().map(|role| {
-            let addresses = role.replicas().map(|peer| format!("{}:{}", job.host(peer), role.port));
-            (role.lower_name.clone(), addresses.collect())
+            let address = |peer| format!("{}:{}", job.host(peer), place.port_of(peer));
+            (role.lower_name.clone(), role.replicas().map(address).collect())
         });
         let cluster: Map<String, Value> = cluster.collect();
         let task = json!({"type": replica.role.lower_name, "index": replica.index});

@@ -78,7 +78,9 @@ impl Schedule {
             return Ok(Self::Every(SignedDuration::from_secs(period.as_secs().max(1))));
         }
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
-        let pattern = parser.build().parse(&text.replace("@midnight", "@daily"));
+        // KubeDL reads `5/10` as `5-59/10`.
+        let pattern =
+            parser.sloppy_ranges(true).build().parse(&text.replace("@midnight", "@daily"));
         Ok(Self::Pattern(Box::new(pattern.map_err(|error| error.to_string())?), zone))
     }
 }

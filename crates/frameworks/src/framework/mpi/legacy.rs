@@ -63,7 +63,11 @@ fn give_units(reading: &mut Reading, resource: &str, units: u32) {
     }
     let workers = reading.roles.iter_mut().find(|role| role.name == WORKER);
     let container = workers.and_then(|role| role.template.pointer_mut("/spec/containers/0"));
-    if let Some(limit @ Value::Null) = container.map(|c| &mut c["resources"]["limits"][resource]) {
+    // The schema has not been checked yet, so any of these may be of the wrong type.
+    let limit = ["resources", "limits", resource].into_iter().fold(container, |parent, field| {
+        parent.filter(|parent| parent.is_object() || parent.is_null()).map(|p| &mut p[field])
+    });
+    if let Some(limit @ Value::Null) = limit {
         *limit = json!(units.to_string());
     }
 }
