@@ -1,0 +1,14 @@
+//! What each kind accepts and what it gets, with no cluster.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod cron;
+mod environment;
+mod gang;
+mod kinds;
+mod kubedl;
+mod mpi;
+mod mutation;
+mod outcome;
+mod sample;
+mod validation;
