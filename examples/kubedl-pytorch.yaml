@@ -12,7 +12,7 @@ spec:
         spec:
           containers:
             - name: pytorch
-              image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
+              image: pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime
               command:
                 - python
                 - -u

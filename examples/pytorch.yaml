@@ -12,7 +12,7 @@ spec:
         spec:
           containers:
             - name: pytorch
-              image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
+              image: pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime
               env:
                 - name: OMP_NUM_THREADS
                   value: "1"
@@ -29,7 +29,8 @@ spec:
 
                   # The data set ships with scikit-learn, which the public image lacks.
                   if not importlib.util.find_spec("sklearn"):
-                      subprocess.run(["pip", "install", "--quiet", "scikit-learn"], check=True)
+                      install = ["pip", "install", "--quiet", "--break-system-packages"]
+                      subprocess.run([*install, "scikit-learn"], check=True)
                   from sklearn.datasets import load_digits
 
                   # Reads MASTER_ADDR, MASTER_PORT, RANK and WORLD_SIZE.

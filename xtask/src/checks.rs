@@ -8,7 +8,7 @@ use crate::shell::{self, cargo, command, step};
 use crate::{python, tools};
 
 /// The Python frameworks that cluster tests use.
-const FRAMEWORKS: &str = "pytorch,jax";
+const FRAMEWORKS: &str = "pytorch,jax,python";
 
 /// Runs its arguments in a fresh sandbox. A shell, because its traps also cover Ctrl-C.
 const IN_SANDBOX: &str = r#"

@@ -11,6 +11,8 @@ use crate::tools::{self, GLIBC, STATIC_PROGRAMS, program_in};
 
 /// The search path of the sandbox's own images.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Where the node mounts its kubectl in every container, which keeps 60 MB out of the registry.
+pub(crate) const KUBECTL: &str = "/opt/sandbox/kubectl";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// One layer. The same files always give the same digest.
@@ -196,6 +198,14 @@ pub(crate) async fn push_basics(registry: &str) -> Result<()> {
         ..Image::default()
     };
     busybox.push(registry, &["busybox", "library/busybox", "library/alpine:3.10"]).await?;
+
+    let delivery = Image {
+        layers: vec![busybox_layer().await?],
+        env: vec![format!("PATH={PATH}")],
+        entrypoint: vec!["sh".into(), "-c".into(), format!("cp {KUBECTL} \"$TARGET_DIR\"")],
+        ..Image::default()
+    };
+    delivery.push(registry, &["kubeflow/kubectl-delivery", "kubedl/kubectl-delivery"]).await?;
 
     let catatonit = program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")?;
     let mut layer = Layer::default();

@@ -163,7 +163,7 @@ base_runtime_spec = "{spec}"
     site.write("containerd.toml", config)
 }
 
-/// containerd's defaults for a container, plus the Python environments, read-only.
+/// containerd's defaults for a container, plus the Python environments and kubectl, read-only.
 async fn base_container_spec(site: &Site) -> Result<Value> {
     let mut ctr = tokio::process::Command::new(site.tools.path("ctr"));
     let mut spec: Value = serde_json::from_str(&tools::output(ctr.args(["oci", "spec"])).await?)?;
@@ -172,9 +172,12 @@ async fn base_container_spec(site: &Site) -> Result<Value> {
     let python = environments::dir()?;
     std::fs::create_dir_all(&python)?;
     let options = ["rbind", "ro", "nosuid", "nodev"];
-    let mount =
-        json!({"type": "bind", "source": python, "destination": python, "options": options});
-    spec["mounts"].as_array_mut().context("containerd's default spec has no mounts")?.push(mount);
+    let mounts =
+        spec["mounts"].as_array_mut().context("containerd's default spec has no mounts")?;
+    for (from, to) in [(&*python, &*python), (site.tools.path("kubectl"), images::KUBECTL.as_ref())]
+    {
+        mounts.push(json!({"type": "bind", "source": from, "destination": to, "options": options}));
+    }
     Ok(spec)
 }
 

@@ -17,7 +17,7 @@ use crate::images::{self, Image};
 pub struct Environment {
     pub name: &'static str,
     /// Without the registry's host: the node mirrors the well-known ones.
-    image: &'static str,
+    pub image: &'static str,
     source: Source,
 }
 
@@ -29,8 +29,9 @@ const ENVIRONMENTS: &[Environment] = &[
     },
     Environment {
         name: "pytorch",
-        image: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
-        source: Source::conda(&["python=3.12", "pytorch-cpu=2.9.1", "scikit-learn=1.9.1"]),
+        image: "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime",
+        // Kubeflow's SDK starts its functions through bash.
+        source: Source::conda(&["python=3.13", "pytorch-cpu=2.14.1", "scikit-learn=1.9.1", "bash"]),
     },
     Environment {
         name: "ray",
@@ -45,7 +46,52 @@ const ENVIRONMENTS: &[Environment] = &[
         image: "nvidia/jax:jax",
         source: Source::Conda {
             packages: &["python=3.12", "pip", "libstdcxx"],
-            pypi: &["jax==0.10.2"],
+            pypi: &["jax==0.12.1"],
+        },
+    },
+    Environment {
+        name: "tensorflow",
+        image: "tensorflow/tensorflow:2.22.0",
+        source: Source::Conda {
+            packages: &["python=3.12", "pip", "libstdcxx"],
+            pypi: &["tensorflow-cpu==2.22.0"],
+        },
+    },
+    Environment {
+        name: "paddle",
+        image: "paddlepaddle/paddle:3.3.1",
+        source: Source::Conda {
+            packages: &["python=3.12", "pip", "libstdcxx", "libgomp"],
+            pypi: &["paddlepaddle==3.3.1"],
+        },
+    },
+    // The last release with the scheduler, web service and workers that a MarsJob starts.
+    Environment {
+        name: "mars",
+        image: "marsproject/mars:v0.6.11",
+        source: Source::Conda {
+            packages: &["python=3.8", "pip", "libstdcxx"],
+            pypi: &[
+                "pymars[distributed]==0.6.11",
+                "numpy==1.19.5",
+                "pandas==1.1.5",
+                "pyarrow==2.0.0",
+                "protobuf==3.20.3",
+                "bokeh==2.3.3",
+                "jinja2==3.0.3",
+                "greenlet==1.1.3",
+                "cloudpickle==1.6.0",
+                "kubernetes==31.0.0",
+            ],
+        },
+    },
+    // The small libraries, which have no image of their own.
+    Environment {
+        name: "python",
+        image: "library/python:3.13",
+        source: Source::Conda {
+            packages: &["python=3.13", "pip", "libstdcxx", "openmpi=5.0.11", "mpi4py=4.1.2"],
+            pypi: &["xgboost-cpu==3.4.1", "kubeflow-training==1.9.4", "kubernetes==31.0.0"],
         },
     },
 ];
