@@ -4,12 +4,14 @@
 
 mod builder;
 mod cli;
+mod crds;
 mod demo;
 mod examples;
 mod python;
 mod queues;
 mod ray;
 mod sandbox;
+mod sdk;
 mod services;
 mod training;
 mod webhook;

@@ -59,3 +59,19 @@ async fn the_webhook_and_the_reconciler_refuse_alike_with_nats_and_postgres_down
     .await;
     assert_eq!(record["message"], refusal);
 }
+
+#[tokio::test]
+async fn the_longest_name_that_is_admitted_runs() {
+    let cluster = Cluster::shared().await;
+    let container = json!({"name": "pytorch", "image": "busybox", "command": ["hostname"]});
+    let longest = "a".repeat(63 - "-master-0".len());
+
+    let too_long = job(&format!("{longest}a"), "Master", container.clone());
+    let reply = create(&cluster, &too_long, &[]).await;
+    assert!(reply.stderr.contains("this job's name may have at most 54"), "{reply:?}");
+
+    create(&cluster, &job(&longest, "Master", container), &[]).await.success();
+    let pod = format!("{longest}-master-0");
+    assert_eq!(cluster.log_of_succeeded(&pod).await.trim(), pod);
+    cluster.get(&format!("service/{pod}")).await.unwrap();
+}
