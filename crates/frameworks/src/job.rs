@@ -10,6 +10,7 @@ use slipway_resources::quantity::Quantity;
 
 use crate::framework::{Adapter, OnFailure, Profile, RoleProfile};
 use crate::kubedl::{self, cron::Cron};
+use crate::network::Network;
 use crate::options::Options;
 use crate::policy::{RestartPolicy, RunPolicy};
 use crate::progress::Progress;
@@ -24,6 +25,7 @@ pub struct Job {
     /// In the order in which their pods are created.
     pub roles: Vec<Role>,
     pub policy: RunPolicy,
+    pub network: Network,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) profile: &'static Profile,
     pub(crate) adapter: Box<dyn Adapter>,
@@ -115,7 +117,6 @@ impl Job {
         self.roles.iter().map(|role| role.replicas).sum()
     }
 
-    /// The name of the replica's pod, and of its Service.
     pub fn pod_name(&self, replica: Replica) -> String {
         let usual = || format!("{}-{}-{}", self.name, replica.role.lower_name, replica.index);
         self.adapter.pod_name(self, replica).unwrap_or_else(usual)
@@ -164,14 +165,14 @@ impl Job {
         self.kubedl.tenancy.clone()
     }
 
-    /// The replica's short host name, which resolves inside the job's namespace.
+    /// The replica's short host name, which resolves in the job's pods.
     pub(crate) fn host(&self, replica: Replica) -> String {
         self.pod_name(replica)
     }
 
     /// The replica's host name with its namespace.
     pub(crate) fn full_host(&self, replica: Replica, options: &Options) -> String {
-        let host = format!("{}.{}.svc", self.host(replica), self.namespace);
+        let host = format!("{}.{}.svc", self.namespace_host(replica), self.namespace);
         match &options.cluster_domain {
             Some(domain) => format!("{host}.{domain}"),
             None => host,

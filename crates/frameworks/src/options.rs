@@ -1,5 +1,7 @@
 //! The operator's settings that shape a job's objects.
 
+use crate::network::Network;
+
 const WAIT_IMAGE: &str = "alpine:3.10";
 const WAIT_TRIES: u32 = 1800;
 
@@ -23,7 +25,11 @@ pub struct Options {
     #[arg(long = "gang-scheduler-name", env = "SLIPWAY_GANG_SCHEDULER_NAME")]
     pub gang_scheduler: Option<String>,
 
-    /// Ends the host names that TensorFlow and Mars are given, such as cluster.local
+    /// The network of a job that has no annotation slipway.dev/network
+    #[arg(long, env = "SLIPWAY_NETWORK", value_enum, default_value_t)]
+    pub network: Network,
+
+    /// Ends long host names and a shared network's search path, such as cluster.local
     #[arg(long, env = "SLIPWAY_CLUSTER_DOMAIN")]
     pub cluster_domain: Option<String>,
 
@@ -39,6 +45,7 @@ impl Default for Options {
             wait_tries: WAIT_TRIES,
             kubectl_delivery_image: None,
             gang_scheduler: None,
+            network: Network::default(),
             cluster_domain: None,
             disable_istio_sidecar: false,
         }

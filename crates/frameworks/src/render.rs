@@ -1,11 +1,14 @@
 //! A replica's pod and Service.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 use slipway_resources::kinds::annotation;
 
 use crate::extra::Situation;
 use crate::framework::Place;
 use crate::job::{Job, Replica, Role};
+use crate::network::Network;
 use crate::options::Options;
 use crate::pod::{Pod, items, list};
 use crate::policy::RestartPolicy;
@@ -30,8 +33,11 @@ impl Job {
     pub fn render(&self, options: &Options) -> Vec<Value> {
         let extras = self.extras(&Situation::first_start(self), options);
         let mut objects: Vec<Value> = extras.into_iter().map(|extra| extra.object).collect();
+        let mut services = HashSet::new();
         for replica in self.replicas() {
-            objects.extend(replica.role.has_services().then(|| self.service(replica, options)));
+            if replica.role.has_services() && services.insert(self.service_name(replica)) {
+                objects.push(self.service(replica, options));
+            }
             objects.push(self.pod(replica, &Launch::default(), options));
         }
         objects
@@ -44,6 +50,7 @@ impl Job {
         pod.spec()["restartPolicy"] = self.pod_restart_policy(role).into();
         self.adapter.configure(&mut pod, place);
         self.kubedl.configure(&mut pod, place);
+        self.join_network(&mut pod, replica, options);
         self.join_gang(&mut pod, role, options);
         if options.disable_istio_sidecar {
             pod.refuse_istio_sidecar();
@@ -73,6 +80,9 @@ impl Job {
     }
 
     pub fn service(&self, replica: Replica, options: &Options) -> Value {
+        if self.network == Network::Shared {
+            return self.shared_service();
+        }
         let labels = self.replica_labels(replica);
         let mut service = json!({
             "apiVersion": "v1",

@@ -187,6 +187,8 @@ pub mod annotation {
     pub const SIDECAR_GRACE: &str = "slipway.dev/sidecar-grace";
     /// `"false"` starts PyTorch workers without waiting for the master's address to resolve.
     pub const WAIT_FOR_MASTER: &str = "slipway.dev/wait-for-master";
+    /// `shared` gives the job one Service; `per-replica`, one for each pod.
+    pub const NETWORK: &str = "slipway.dev/network";
     /// How long every replica may print nothing before the job counts as stalled.
     pub const STALL_TIMEOUT: &str = "slipway.dev/stall-timeout";
     /// `restart` restarts a stalled job whole; `report`, the default, only raises the event.
@@ -200,6 +202,7 @@ pub mod annotation {
         WAIT_FOR_MASTER,
         STALL_TIMEOUT,
         ON_STALL,
+        NETWORK,
     ];
 
     /// Set by Slipway on each pod: the number of the attempt that the pod starts with.

@@ -176,7 +176,14 @@ impl Controller {
         memory: &mut Memory,
     ) -> anyhow::Result<Option<Duration>> {
         let manifest = view.manifest(self.kind);
-        let checked = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options);
+        let mut checked =
+            slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options);
+        // A changed setting must not take the names away from pods that rely on them.
+        if let Some(job) = &mut checked.job
+            && let Some(pod) = pods.iter().find(|p| p.meta.is_owned_by(&job.uid) && p.is_replica())
+        {
+            job.network = pod.network;
+        }
         let queueing = engine.queueing.observe(engine, key, &view).await?;
         let children =
             Children { pods, queueing, ..self.children(engine, key, checked.job.as_ref()).await };

@@ -31,7 +31,7 @@ const ANNOTATIONS: [&str; 5] = [GIT_SYNC, TENSORBOARD, NETWORK_MODE, TENANCY, EL
 #[derive(Debug, Default)]
 pub(crate) struct Features {
     git_sync: Option<git_sync::GitSync>,
-    host_network: bool,
+    pub host_network: bool,
     model: Option<storage::Model>,
     cache: Option<storage::Cache>,
     pub tensorboard: Option<tensorboard::TensorBoard>,

@@ -16,6 +16,7 @@ pub(crate) use policy::switch;
 use crate::framework::{self, Profile};
 use crate::job::{Job, Role};
 use crate::kubedl;
+use crate::network::Network;
 use crate::options::Options;
 use crate::policy::RunPolicy;
 
@@ -88,6 +89,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
     roles::read(&mut reading);
     let adapter = read_adapter(&mut reading);
     let kubedl = kubedl::read(&mut reading);
+    let network = Network::read(&mut reading, kubedl.host_network, options);
 
     let Reading { roles, annotations, problems: found, .. } = reading;
     let mut problems = schema::check(kind, object);
@@ -100,6 +102,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
         uid: metadata.get("uid").string().unwrap_or_default(),
         roles,
         policy: policy.clone(),
+        network,
         annotations: annotations.collect(),
         profile,
         adapter,

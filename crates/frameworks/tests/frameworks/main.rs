@@ -9,6 +9,7 @@ mod kinds;
 mod kubedl;
 mod mpi;
 mod mutation;
+mod network;
 mod outcome;
 mod sample;
 mod validation;

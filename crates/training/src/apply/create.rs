@@ -33,9 +33,10 @@ impl Apply<'_> {
                     Err(error) => refusal(id, error),
                 }
             }
-            Action::CreateService(slot @ (role, index)) => {
-                let service = job.service(job.roles[role].replica(index), options);
-                self.create_owned(&replicas.services, ObjectId::service(name(slot)), &service, view)
+            Action::CreateService((role, index)) => {
+                let replica = job.roles[role].replica(index);
+                let id = ObjectId::service(job.service_name(replica));
+                self.create_owned(&replicas.services, id, &job.service(replica, options), view)
                     .await
             }
             Action::CreateRun(run) => {

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus,
 };
 use serde::Deserialize;
+use slipway_frameworks::Network;
 use slipway_reconcile::{Key, Meta, View, Wire, journal};
 use slipway_resources::kinds::annotation;
 
@@ -30,6 +31,7 @@ pub struct PodView {
     pub gated: bool,
     /// It has `activeDeadlineSeconds: 1`, by which we stop a pod and keep its logs.
     pub halted: bool,
+    pub network: Network,
     pub node: Option<String>,
     pub restarts_on_failure: bool,
     pub restarts_on_success: bool,
@@ -116,6 +118,11 @@ pub struct Exit {
 }
 
 impl PodView {
+    /// KubeDL labels its TensorBoard as if it were one.
+    pub fn is_replica(&self) -> bool {
+        self.role != "tensorboard"
+    }
+
     pub fn is_terminal(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
@@ -148,6 +155,7 @@ impl ContainerView {
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     node_name: Option<String>,
+    subdomain: Option<String>,
     restart_policy: String,
     termination_grace_period_seconds: u32,
     active_deadline_seconds: Option<i64>,
@@ -174,6 +182,7 @@ impl View for PodView {
             status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)
         };
         let finalizers = metadata.finalizers.iter().flatten();
+        let is_shared = spec.subdomain == Some(Network::shared_name(wire.label(keys.job_name)?));
         let view = Self {
             meta: wire.meta(),
             role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
@@ -186,6 +195,7 @@ impl View for PodView {
             other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == GATE),
             halted: spec.active_deadline_seconds == Some(1),
+            network: if is_shared { Network::Shared } else { Network::PerReplica },
             node: spec.node_name.clone(),
             restarts_on_failure: spec.restart_policy != "Never",
             restarts_on_success: spec.restart_policy == "Always",

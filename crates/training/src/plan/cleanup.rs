@@ -86,10 +86,11 @@ impl Pass<'_> {
         }
     }
 
-    /// Each Service goes with its pod.
+    /// Each Service goes with its last pod.
     fn clean_services(&mut self) {
-        let staying = self.pods.values().filter(|pod| !self.draft.is_going(&pod.meta));
-        let staying: HashSet<&str> = staying.map(|pod| pod.meta.name.as_str()).collect();
+        let staying = self.pods.iter().filter(|(_, pod)| !self.draft.is_going(&pod.meta));
+        let staying: HashSet<String> =
+            staying.map(|(slot, _)| self.job.service_name(self.replica(*slot))).collect();
         for service in &self.seen.children.services {
             let is_replica = self.seen.owns(&service.meta) && service.role != "tensorboard";
             if is_replica && !staying.contains(&*service.meta.name) {

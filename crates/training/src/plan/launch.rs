@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::SignedDuration;
-use slipway_frameworks::Launch;
+use slipway_frameworks::{Launch, Network};
 use slipway_reconcile::Meta;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
@@ -208,7 +208,7 @@ impl<'a> Pass<'a> {
             if !replica.role.has_services() || self.is_finished(slot) {
                 continue;
             }
-            let name = self.job.pod_name(replica);
+            let name = self.job.service_name(replica);
             match own.get(&*name) {
                 // KubeDL chose another host port for the pod that it made.
                 Some(service) if !self.pods.contains_key(&slot) => {
@@ -226,6 +226,9 @@ impl<'a> Pass<'a> {
                     self.draft.act(Action::CreateService(slot));
                     room -= 1;
                 }
+            }
+            if self.job.network == Network::Shared {
+                return;
             }
         }
     }

@@ -180,8 +180,7 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     fn new(seen: &'a Observed<'a>, job: &'a Job, draft: &'a mut Draft) -> Self {
         let (mut pods, mut misfits) = (BTreeMap::new(), Vec::new());
-        // KubeDL labels its TensorBoard as if it were a replica.
-        for pod in seen.own_pods().filter(|pod| pod.role != "tensorboard") {
+        for pod in seen.own_pods().filter(|pod| pod.is_replica()) {
             let role = job.roles.iter().position(|role| role.lower_name == pod.role);
             let fits = |&role: &usize| {
                 pod.index < MAX_REPLICAS

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use slipway_frameworks::Launch;
+use slipway_frameworks::{Launch, Network};
 use slipway_resources::demand;
 use slipway_resources::quantity::Quantity;
 
@@ -59,6 +59,9 @@ impl Pass<'_> {
                 add(format!("limits.{resource}"), each, count);
             }
             services += if replica.role.has_services() { count } else { 0 };
+        }
+        if self.job.network == Network::Shared {
+            services = services.min(1);
         }
         let own =
             self.seen.children.services.iter().filter(|service| self.seen.owns(&service.meta));

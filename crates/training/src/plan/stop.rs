@@ -95,7 +95,8 @@ impl Pass<'_> {
     fn delete_unwanted_services(&mut self, is_suspended: bool) {
         let own =
             self.seen.children.services.iter().filter(|service| self.seen.owns(&service.meta));
-        let names: HashSet<String> = self.job.replicas().map(|r| self.job.pod_name(r)).collect();
+        let names: HashSet<String> =
+            self.job.replicas().map(|r| self.job.service_name(r)).collect();
         for service in own.filter(|service| service.role != "tensorboard") {
             if is_suspended || !names.contains(&service.meta.name) {
                 self.draft.delete(Target::Service, &service.meta);

@@ -18,6 +18,18 @@ async fn start(framework: &str, file: &str) -> Cluster {
     cluster
 }
 
+/// Runs an example with one Service for all its pods, and finds the line in a pod's log.
+async fn prints_on_a_shared_network(framework: &str, file: &str, pod: &str, line: &str) {
+    let cluster = Cluster::shared().await;
+    cluster.provide(framework).await;
+    let shared = "\nmetadata:\n  annotations: {slipway.dev/network: shared}\n";
+    cluster.apply(&example(file).replace("\nmetadata:\n", shared)).await;
+    let log = cluster.log_of_succeeded(pod).await;
+    assert!(log.contains(line), "{pod} did not print {line:?}:\n{log}");
+    let services = cluster.kubectl(&["get", "services", "-o", "name"]).await.success();
+    assert!(services.lines().count() == 1 && services.ends_with("-net\n"), "{services}");
+}
+
 /// Waits until the job `resource` has succeeded, and returns its status.
 async fn succeeded(cluster: &Cluster, resource: &str) -> Value {
     let status = eventually_within(PATIENCE, "the job to end", async || {
@@ -54,6 +66,11 @@ async fn jax_processes_compute_a_collective() {
         ("sum-worker-1", "process 1 of 2: own sum 15050, total 20100"),
     ];
     prints("jax", "jax.yaml", "jaxjobs.kubeflow.org/sum", &lines).await;
+}
+
+#[tokio::test]
+async fn jax_works_on_a_shared_network() {
+    prints_on_a_shared_network("jax", "jax.yaml", "sum-worker-1", "total 20100").await;
 }
 
 #[tokio::test]

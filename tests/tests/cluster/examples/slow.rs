@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 use slipway_tests::{Cluster, eventually_within, run};
 
-use super::{PATIENCE, prints, start, succeeded};
+use super::{PATIENCE, prints, prints_on_a_shared_network, start, succeeded};
 
 const FITTED: &str = "y = 3.00x + 2.00";
 
@@ -35,6 +35,17 @@ async fn torchrun_needs_no_flags() {
         ("ranks-worker-0", "rank 3 of 4: total 6"),
     ];
     prints("pytorch", "pytorch-torchrun.yaml", "pytorchjobs.kubeflow.org/ranks", &lines).await;
+}
+
+#[tokio::test]
+async fn pytorch_works_on_a_shared_network() {
+    let line = "rank 3 of 4: total 6";
+    prints_on_a_shared_network("pytorch", "pytorch-torchrun.yaml", "ranks-worker-0", line).await;
+}
+
+#[tokio::test]
+async fn tensorflow_works_on_a_shared_network() {
+    prints_on_a_shared_network("tensorflow", "tensorflow.yaml", "line-worker-1", FITTED).await;
 }
 
 #[tokio::test]

@@ -70,7 +70,8 @@ impl PyTorch {
             pod.env("RANK", place.rank());
             pod.env("PET_NODE_RANK", place.rank());
             if replica.is(WORKER) && self.waits(options) {
-                pod.init_container(wait::container(&host, options));
+                let awaited = job.namespace_host(master.replica(0));
+                pod.init_container(wait::container(&awaited, options));
             }
         }
         pod.env("PET_NPROC_PER_NODE", &self.processes_per_node);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use fastrand::Rng;
 use serde_json::json;
+use slipway_frameworks::Network;
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::{Claim, Grant};
 use slipway_resources::kinds::{JOB_KINDS, JobKind, annotation};
@@ -71,6 +72,10 @@ impl Run {
         job["metadata"]["annotations"][annotation::RESTART_SCOPE] =
             json!(random.choice(["job", "replica"]));
         let mut world = World::new(kind, job);
+        if seed / 100 % 2 == 1 {
+            world.rules.options.network = Network::Shared;
+            world.edit(|_| {});
+        }
         world.others.quotas.extend(random.bool().then(|| QuotaView::default().into()));
         let programs_fail = random.u8(0..3) > 0;
         let decisions = random.bool().then(Vec::new);

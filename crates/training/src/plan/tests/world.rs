@@ -126,7 +126,8 @@ impl World {
 
     pub fn edit(&mut self, change: impl FnOnce(&mut Value)) {
         change(&mut self.manifest);
-        self.checked = slipway_frameworks::check(self.kind, &self.manifest);
+        self.checked =
+            slipway_frameworks::check_with(self.kind, &self.manifest, &self.rules.options);
         self.view.meta.version += 1;
     }
 
@@ -196,8 +197,9 @@ impl World {
                 self.memory.refusals.remove(&id);
                 self.memory.confirmed.insert(id);
             }
-            Action::CreateService(slot) => {
-                let meta = self.child(name(self, slot));
+            Action::CreateService((role, index)) => {
+                let name = self.job().service_name(self.job().roles[role].replica(index));
+                let meta = self.child(name);
                 self.others.services.push(Arc::new(ServiceView { meta, ..ServiceView::default() }));
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {

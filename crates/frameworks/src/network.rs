@@ -1,0 +1,94 @@
+//! How a job's pods find each other: through a Service each, or through one for them all.
+
+use serde_json::{Value, json};
+use slipway_resources::kinds::{Framework, annotation};
+
+use crate::job::{Job, Replica};
+use crate::options::Options;
+use crate::pod::{Pod, list};
+use crate::read::Reading;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Network {
+    /// A headless Service for each replica, as upstream has
+    #[default]
+    PerReplica,
+    /// One headless Service for the job
+    Shared,
+}
+
+impl Network {
+    /// A job that cannot share a network is refused if it asks to, and otherwise does without.
+    pub(crate) fn read(reading: &mut Reading, host_network: bool, options: &Options) -> Self {
+        let field = reading.annotations.get(annotation::NETWORK);
+        let choices = [("per-replica", Self::PerReplica), ("shared", Self::Shared)];
+        let asked = field.choice(&choices, &mut reading.problems);
+        let Some(obstacle) = obstacle(reading, host_network) else {
+            return asked.unwrap_or(options.network);
+        };
+        if asked == Some(Self::Shared) {
+            field.refuse(&mut reading.problems, format!("cannot be shared: {obstacle}"));
+        }
+        Self::PerReplica
+    }
+
+    /// The name of a job's shared Service. It is shorter than any pod's, so it always fits.
+    pub fn shared_name(job: &str) -> String {
+        format!("{job}-net")
+    }
+}
+
+fn obstacle(reading: &Reading, host_network: bool) -> Option<&'static str> {
+    let names_itself = |spec: &Value| spec["hostname"].is_string() || spec["subdomain"].is_string();
+    match reading.kind.framework {
+        Framework::Mpi => Some("an MPI launcher reaches its workers by other means"),
+        Framework::Mars | Framework::ElasticDl => Some("others dial this kind's own Services"),
+        _ if host_network => Some("on the host's network, each replica's Service maps its port"),
+        _ if reading.roles.iter().any(|role| names_itself(role.pod_spec())) => {
+            Some("a pod template sets its own hostname or subdomain")
+        }
+        _ => None,
+    }
+}
+
+impl Job {
+    /// The name of the Service through which the replica is reached.
+    pub fn service_name(&self, replica: Replica) -> String {
+        match self.network {
+            Network::PerReplica => self.pod_name(replica),
+            Network::Shared => Network::shared_name(&self.name),
+        }
+    }
+
+    /// The replica's host name, which resolves anywhere in the job's namespace.
+    pub(crate) fn namespace_host(&self, replica: Replica) -> String {
+        match self.network {
+            Network::PerReplica => self.pod_name(replica),
+            Network::Shared => format!("{}.{}", self.pod_name(replica), self.service_name(replica)),
+        }
+    }
+
+    /// Gives the pod a DNS record, and a search path on which its peers' short names resolve.
+    pub(crate) fn join_network(&self, pod: &mut Pod, replica: Replica, options: &Options) {
+        if self.network == Network::Shared {
+            let (name, zone) = (self.service_name(replica), options.cluster_domain.as_deref());
+            let path = format!("{name}.{}.svc.{}", self.namespace, zone.unwrap_or("cluster.local"));
+            list(&mut pod.spec()["dnsConfig"], "searches").push(path.into());
+            pod.spec()["hostname"] = self.pod_name(replica).into();
+            pod.spec()["subdomain"] = name.into();
+        }
+    }
+
+    pub(crate) fn shared_service(&self) -> Value {
+        let keys = self.kind.labels();
+        let labels = json!({keys.operator: self.kind.operator_name(), keys.job_name: self.name});
+        let mut service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"labels": labels},
+            "spec": {"selector": labels, "clusterIP": "None", "publishNotReadyAddresses": true},
+        });
+        self.claim(&mut service["metadata"], &Network::shared_name(&self.name));
+        service
+    }
+}
