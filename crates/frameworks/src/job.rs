@@ -72,6 +72,11 @@ impl Role {
         self.profile.after
     }
 
+    /// Whether its pods all have one priority, which spot replicas do not.
+    pub fn is_uniform(&self) -> bool {
+        self.spot.is_none()
+    }
+
     pub fn has_services(&self) -> bool {
         self.profile.service
     }

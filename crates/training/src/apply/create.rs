@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slipway_frameworks::{Extra, Job, Launch, Ownership};
-use slipway_reconcile::{ApiError, Cache, View, Wire};
+use slipway_reconcile::{ApiError, Cache, Key, View, Wire};
 use slipway_resources::queue::Placement;
 
 use super::Apply;
@@ -41,8 +41,12 @@ impl Apply<'_> {
             }
             Action::CreateRun(run) => {
                 let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+                let key = Key::new(&self.key.namespace, &name);
                 let id = ObjectId { kind: job.kind.kind(), name };
-                self.create_owned(&self.controller.jobs, id, &run, view).await
+                let done = self.create_owned(&self.controller.jobs, id, &run, view).await;
+                // The cache has it from the answer, so the watch will not call it news.
+                self.controller.wake(key);
+                done
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
                 self.create_shared(&extra).await

@@ -51,7 +51,10 @@ impl<'a> Pass<'a> {
             let may_ask = self.heed(&self.pod_id(slot), refusal);
             if has_pods && !self.draft.is_finished() {
                 self.drain();
-            } else if may_ask && !self.lacks_quota(missing) {
+            } else if may_ask
+                && !self.lacks_quota(missing)
+                && !self.lacks_scoped_quota(missing, slot, &refusal.message)
+            {
                 self.draft.act(Action::ProbePod(slot));
             }
             return false;

@@ -1,7 +1,8 @@
 //! Whether the whole job fits the namespace's ResourceQuotas, asked before any pod is made.
 //!
-//! This is only a forecast: it knows nothing of scopes, LimitRanges or injected sidecars. The API
-//! server has the last word, and scheduling gates keep a partial set from running.
+//! This is only a forecast: it knows nothing of LimitRanges or injected sidecars, and learns of
+//! scopes from refusals. The API server has the last word, and scheduling gates keep a partial set
+//! from running.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +12,24 @@ use slipway_resources::quantity::Quantity;
 
 use super::conditions::QUOTA_REASON;
 use super::{Pass, Slot};
+use crate::observe::QuotaView;
 
 impl Pass<'_> {
     /// If so, status names the quota and the numbers.
     pub(super) fn lacks_quota(&mut self, missing: &[Slot]) -> bool {
-        let mut quotas = self.seen.children.quotas.iter().filter(|quota| !quota.scoped).peekable();
+        self.exceeds(missing, |quota| !quota.scoped)
+    }
+
+    /// A quota that refused one pod covers those like it. Without this, the job would make and
+    /// delete them again and again, since one pod alone always fits.
+    pub(super) fn lacks_scoped_quota(&mut self, missing: &[Slot], slot: Slot, why: &str) -> bool {
+        let alike: Vec<Slot> = missing.iter().copied().filter(|other| other.0 == slot.0).collect();
+        let named = |quota: &QuotaView| why.contains(&format!("quota: {},", quota.meta.name));
+        self.job.roles[slot.0].is_uniform() && self.exceeds(&alike, named)
+    }
+
+    fn exceeds(&mut self, missing: &[Slot], applies: impl Fn(&QuotaView) -> bool) -> bool {
+        let mut quotas = self.seen.children.quotas.iter().filter(|q| applies(q)).peekable();
         if quotas.peek().is_none() {
             return false;
         }
