@@ -14,6 +14,7 @@ mod jobs;
 mod kubelet;
 mod private;
 pub mod ray;
+mod raw;
 
 use std::path::{Path, PathBuf};
 
@@ -23,7 +24,8 @@ pub use eventually::{eventually, eventually_within};
 pub use jobs::{JobManifest, LiveJob, Pod};
 pub use kubelet::Kubelet;
 pub use private::{Private, options, unique_name};
-pub use slipway_sandbox::{Service, Shape, Signal, Store};
+pub use raw::{RawApi, Sighting};
+pub use slipway_sandbox::{Process, Service, Shape, Signal, Store};
 
 /// The `slipway` binary that was built with this program. Running only this package does not
 /// rebuild it.

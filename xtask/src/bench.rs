@@ -1,4 +1,4 @@
-//! `cargo xtask bench NAME`: runs the program in `tests/src/bin/bench-NAME`.
+//! `cargo xtask bench NAME` and `chaos`: the programs in `tests/src/bin`, built for release.
 
 use anyhow::Result;
 
@@ -14,17 +14,18 @@ pub fn names() -> Vec<String> {
 }
 
 pub fn is_valid(name: &str, flags: &[&str]) -> bool {
-    names().iter().any(|known| known == name)
-        && flags.iter().all(|flag| ["--check", "--quick"].contains(flag))
+    let is_common = |flag: &&str| ["--check", "--quick"].contains(flag);
+    // `launch` has further flags, and checks them itself.
+    names().iter().any(|known| known == name) && (name == "launch" || flags.iter().all(is_common))
 }
 
-pub fn run(name: &str, flags: &[&str]) -> Result<()> {
+pub fn run(program: &str, flags: &[&str]) -> Result<()> {
     // One build for both programs, so that they share their dependencies.
     let build =
-        format!("build --release -p slipway -p slipway-tests --bin slipway --bin bench-{name}");
+        format!("build --release -p slipway -p slipway-tests --bin slipway --bin {program}");
     step("build", &mut cargo(&build))?;
-    let program = shell::build_dir()?.with_file_name("release").join(format!("bench-{name}"));
-    eprintln!("==> bench {name}");
+    eprintln!("==> {program}");
+    let program = shell::build_dir()?.with_file_name("release").join(program);
     let status =
         shell::command("env").args(shell::sudo_prefix()?).arg(program).args(flags).status()?;
     // No word of ours may follow the worst ratio.

@@ -12,11 +12,14 @@ const USAGE: &str = "\
 Usage: cargo xtask test [--full]
        cargo xtask sdk
        cargo xtask bench NAME [--check] [--quick]
+       cargo xtask chaos --seed N [--jobs N] [--faults N]
 
 test runs the formatters, the linters, the unit tests and the cluster tests.
   --full   Also run the tests in modules named `slow`
 
 sdk generates the Python SDK's models and calls from the OpenAPI document.
+
+chaos runs mixed jobs under random faults, and checks every guarantee.
 
 bench builds in release mode, and measures Slipway beside a baseline in one run.
   --check  Exit 1 if a target is missed
@@ -32,7 +35,10 @@ fn main() -> ExitCode {
         ["test"] => checks::run_all("default"),
         ["test", "--full"] => checks::run_all("full"),
         ["sdk"] => python::generate_sdk(),
-        ["bench", name, ref flags @ ..] if bench::is_valid(name, flags) => bench::run(name, flags),
+        ["bench", name, ref flags @ ..] if bench::is_valid(name, flags) => {
+            bench::run(&format!("bench-{name}"), flags)
+        }
+        ["chaos", ref flags @ ..] => bench::run("chaos", flags),
         ["--help" | "-h"] | ["test" | "bench", "--help" | "-h"] => {
             println!("{}", usage());
             Ok(())

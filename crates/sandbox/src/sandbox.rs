@@ -144,6 +144,16 @@ impl Sandbox {
         self.site.launcher.spawn(name, command)
     }
 
+    /// Starts a further API server on the same etcd, without waiting for it.
+    pub fn api_server(&self, port: u16) -> Result<Process> {
+        control_plane::start_api_server(&self.site, port)
+    }
+
+    /// Starts a controller manager in a sandbox that has none, without waiting for it.
+    pub fn controller_manager(&self, flags: &[&str]) -> Result<Process> {
+        control_plane::start_controller_manager(&self.site, flags)
+    }
+
     /// Shuts a store down, closing its clients' connections.
     pub async fn stop_store(&mut self, store: Store) {
         if let Some(process) = self.stores.remove(&store) {
@@ -184,6 +194,11 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
     let ports = Ports {
         api: launcher.port()?,
+        // With a node these stay inside, since whoever can write to etcd can run pods as root.
+        etcd: match launcher.namespaces {
+            Some(_) => [2379, 2380],
+            None => [launcher.port()?, launcher.port()?],
+        },
         nats: launcher.port()?,
         postgres: launcher.port()?,
         server: launcher.port()?,

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod builder;
+mod chaos;
 mod cli;
 mod crds;
 mod demo;

@@ -64,9 +64,14 @@ pub async fn start(site: &Site) -> Result<Api> {
     let kubeconfig = kubeconfig(&url, &keys.authority, &token);
     crate::host::write_file(&site.access.kubeconfig, 0o600, format!("{kubeconfig:#}"))?;
     site.write("ca.crt", &keys.authority)?;
+    site.write("api.crt", &keys.certificate)?;
+    site.write("api.key", &keys.key)?;
+    site.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
+    site.write("tokens.pub", &keys.token_checking_key)?;
+    site.write("tokens.key", &keys.token_signing_key)?;
 
-    let (etcd, etcd_url) = start_etcd(site).await?;
-    let server = start_api_server(site, &keys, &etcd_url)?;
+    let etcd = start_etcd(site).await?;
+    let server = start_api_server(site, site.ports.api)?;
     let authority = reqwest::Certificate::from_pem(keys.authority.as_bytes())?;
     let client = crate::http_client().tls_certs_only([authority]).timeout(wait::PROBE_TIMEOUT);
     let api = Api { client: client.build()?, url, token };
@@ -91,13 +96,8 @@ fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
     })
 }
 
-async fn start_etcd(site: &Site) -> Result<(Process, String)> {
-    // With a node these stay inside, since whoever can write to etcd can run pods as root.
-    let (clients, peers) = match site.has_node() {
-        true => (2379, 2380),
-        false => (site.launcher.port()?, site.launcher.port()?),
-    };
-    let [clients, peers] = [clients, peers].map(|port| format!("http://127.0.0.1:{port}"));
+async fn start_etcd(site: &Site) -> Result<Process> {
+    let [clients, peers] = site.ports.etcd.map(|port| format!("http://127.0.0.1:{port}"));
     let data = format!("--data-dir={}", site.path("etcd").display());
     let cluster = format!("--initial-cluster=default={peers}");
     let mut args = vec![&*data, &cluster];
@@ -108,22 +108,22 @@ async fn start_etcd(site: &Site) -> Result<(Process, String)> {
     if trial.args(["--unsafe-no-fsync", "--version"]).output().await?.status.success() {
         args.push("--unsafe-no-fsync");
     }
-    Ok((site.spawn("etcd", &args)?, clients))
+    site.spawn("etcd", &args)
 }
 
-fn start_api_server(site: &Site, keys: &pki::Keys, etcd: &str) -> Result<Process> {
-    let tokens = format!("{},admin,admin,system:masters\n", site.access.token);
+pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
     let files = [
-        ("--tls-cert-file", site.write("api.crt", &keys.certificate)?),
-        ("--tls-private-key-file", site.write("api.key", &keys.key)?),
-        ("--token-auth-file", site.write("tokens.csv", tokens)?),
-        ("--service-account-key-file", site.write("tokens.pub", &keys.token_checking_key)?),
-        ("--service-account-signing-key-file", site.write("tokens.key", &keys.token_signing_key)?),
-    ];
-    let port = site.ports.api.to_string();
+        ("--tls-cert-file", "api.crt"),
+        ("--tls-private-key-file", "api.key"),
+        ("--token-auth-file", "tokens.csv"),
+        ("--service-account-key-file", "tokens.pub"),
+        ("--service-account-signing-key-file", "tokens.key"),
+    ]
+    .map(|(flag, file)| (flag, site.path(file).display().to_string()));
+    let (port, etcd) = (port.to_string(), format!("http://127.0.0.1:{}", site.ports.etcd[0]));
     let mut args = vec![
         "--etcd-servers",
-        etcd,
+        &etcd,
         "--secure-port",
         &port,
         "--authorization-mode=RBAC",
@@ -150,21 +150,25 @@ fn start_api_server(site: &Site, keys: &pki::Keys, etcd: &str) -> Result<Process
     site.spawn("kube-apiserver", &args)
 }
 
-/// Starts the controller manager and, with a node, the scheduler.
-pub async fn start_controllers(site: &Site, api: &Api) -> Result<()> {
-    let kubeconfig = site.kubeconfig_flag();
-    let common = ["--leader-elect=false", "--secure-port=0"];
-    let rate = ["--kube-api-qps=500", "--kube-api-burst=1000"];
+const ALONE: [&str; 2] = ["--leader-elect=false", "--secure-port=0"];
+
+pub fn start_controller_manager(site: &Site, flags: &[&str]) -> Result<Process> {
     let own = [
-        &*kubeconfig,
+        &*site.kubeconfig_flag(),
         &format!("--root-ca-file={}", site.path("ca.crt").display()),
         &format!("--service-account-private-key-file={}", site.path("tokens.key").display()),
         &format!("--flex-volume-plugin-dir={}", site.path("volume-plugins").display()),
     ];
-    let manager = site.spawn("kube-controller-manager", &[&common[..], &rate, &own].concat())?;
-    let mut needed = vec![manager];
+    site.spawn("kube-controller-manager", &[&ALONE[..], &own, flags].concat())
+}
+
+/// Starts the controller manager and, with a node, the scheduler.
+pub async fn start_controllers(site: &Site, api: &Api) -> Result<()> {
+    let kubeconfig = site.kubeconfig_flag();
+    let rate = ["--kube-api-qps=500", "--kube-api-burst=1000"];
+    let mut needed = vec![start_controller_manager(site, &rate)?];
     if site.has_node() {
-        needed.push(site.spawn("kube-scheduler", &[&common[..], &rate, &[&kubeconfig]].concat())?);
+        needed.push(site.spawn("kube-scheduler", &[&ALONE[..], &rate, &[&kubeconfig]].concat())?);
     }
     let needed: Vec<_> = needed.iter().collect();
     for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {

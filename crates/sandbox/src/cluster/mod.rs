@@ -30,6 +30,8 @@ pub struct Site {
 
 pub struct Ports {
     pub api: u16,
+    /// For its clients, and for its peers.
+    pub etcd: [u16; 2],
     pub nats: u16,
     pub postgres: u16,
     pub server: u16,

@@ -1,0 +1,91 @@
+//! How long one small job waits.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use slipway_tests::bench::percentile;
+
+use crate::stage::{Network, Stage, created, each, next};
+use crate::throughput::set_phase;
+
+/// Between two samples, so that each finds the cluster idle.
+const PAUSE: Duration = Duration::from_millis(40);
+
+pub struct Latency(Vec<Duration>);
+
+impl Latency {
+    /// In seconds.
+    pub fn at(&self, percent: usize) -> f64 {
+        percentile(&self.0, percent).as_secs_f64()
+    }
+
+    pub async fn to_first_pod(stage: &Stage, jobs: usize) -> Self {
+        let namespace = stage.namespace().await;
+        let (mut pods, mut waits) = (stage.watch(&namespace, "pods").await, Vec::new());
+        for number in 0..jobs {
+            let sent = stage.submit(&namespace, &format!("job{number}"), 2, Network::Shared).await;
+            waits.push(created(&mut pods, 1).await - sent);
+            created(&mut pods, 1).await;
+            tokio::time::sleep(PAUSE).await;
+        }
+        stage.rest().await;
+        Self(waits)
+    }
+
+    /// From a bare watch seeing a job's success until a subscriber has the event.
+    pub async fn of_events(stage: &Stage, jobs: usize) -> Self {
+        let url = &stage.cluster.as_ref().expect("it is a sandbox").access.nats_url;
+        let nats = async_nats::connect(url).await.expect("NATS is up");
+        let namespace = stage.namespace().await;
+        let subject = format!("slipway.events.v1.{namespace}.*.*.succeeded");
+        let mut events = nats.subscribe(subject).await.expect("a subscription");
+        let mut changes = stage.api.watch(&stage.jobs_path(&namespace)).await;
+        let (mut pods, mut lags) = (stage.watch(&namespace, "pods").await, Vec::new());
+        for number in 0..jobs {
+            stage.submit(&namespace, &format!("job{number}"), 1, Network::Shared).await;
+            let mut pod = next(&mut pods).await;
+            while !pod.is_new {
+                pod = next(&mut pods).await;
+            }
+            tokio::time::sleep(PAUSE).await;
+            let hear = async { events.next().await.map(|_| Instant::now()) };
+            let heard = tokio::join!(hear, set_phase(stage, &pod.object, "Succeeded")).0;
+            let seen = loop {
+                let job = next(&mut changes).await;
+                if job.object["status"]["completionTime"].is_string() {
+                    break job.at;
+                }
+            };
+            lags.push(heard.expect("the subscription holds").saturating_duration_since(seen));
+        }
+        Self(lags)
+    }
+
+    /// To the first pod of each small job, when all are submitted just after a large one.
+    pub async fn beside_a_large_job(stage: &Stage, replicas: usize, jobs: usize) -> Self {
+        let (crowded, namespace) = (stage.namespace().await, stage.namespace().await);
+        let mut pods = stage.watch(&namespace, "pods").await;
+        stage.submit(&crowded, "large", replicas, Network::PerReplica).await;
+        let submit = async |number| {
+            let name = format!("job{number}");
+            let sent = stage.submit(&namespace, &name, 2, Network::PerReplica).await;
+            (name, sent)
+        };
+        let mut waiting: HashMap<_, _> = each(jobs, submit).await.into_iter().collect();
+        let mut waits = Vec::new();
+        while !waiting.is_empty() {
+            let pod = next(&mut pods).await;
+            let owner = pod.object["metadata"]["ownerReferences"][0]["name"].as_str();
+            waits.extend(owner.and_then(|job| waiting.remove(job)).map(|sent| pod.at - sent));
+        }
+        Self(waits)
+    }
+}
+
+impl fmt::Display for Latency {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:.1} ms at p50, {:.1} ms at p99", self.at(50) * 1e3, self.at(99) * 1e3)
+    }
+}

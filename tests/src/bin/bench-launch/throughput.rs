@@ -1,0 +1,82 @@
+//! One large job, and many small ones.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use crate::report::Samples;
+use crate::stage::{Network, Stage, created, each, next};
+
+/// From submitting a job until its pods, and any Service for each, exist.
+pub async fn launches(stage: &Stage, replicas: usize, network: Network, rounds: usize) -> Samples {
+    let mut samples = Samples::default();
+    for _ in 0..rounds {
+        let namespace = stage.namespace().await;
+        let mut pods = stage.watch(&namespace, "pods").await;
+        let mut services = stage.watch(&namespace, "services").await;
+        let work = async {
+            let began = stage.submit(&namespace, "large", replicas, network).await;
+            let mut last = created(&mut pods, replicas).await;
+            if network == Network::PerReplica {
+                last = last.max(created(&mut services, replicas).await);
+            }
+            (last - began, 1)
+        };
+        samples.take(stage, work).await;
+    }
+    samples
+}
+
+/// From submitting jobs of two replicas until all have succeeded. Each pod ends when it is seen.
+pub async fn completions(stage: &Stage, jobs: usize) -> Samples {
+    let (namespace, mut samples) = (&stage.namespace().await, Samples::default());
+    let mut changes = stage.api.watch(&stage.jobs_path(namespace)).await;
+    let kubelet = play_kubelet(stage, namespace, 2 * jobs, "Succeeded").await;
+    let submit = async |n| stage.submit(namespace, &format!("job{n}"), 2, Network::Shared).await;
+    let finish = async {
+        let (mut done, mut last) = (HashSet::new(), Instant::now());
+        while done.len() < jobs {
+            let change = next(&mut changes).await;
+            if change.object["status"]["completionTime"].is_string() {
+                done.insert(change.object["metadata"]["name"].to_string());
+                last = change.at;
+            }
+        }
+        last
+    };
+    let work = async {
+        let (sent, (), last) = tokio::join!(each(jobs, submit), kubelet, finish);
+        (last - sent[0], 3 * jobs)
+    };
+    samples.take(stage, work).await;
+    samples
+}
+
+/// Starts to watch, and returns the work of putting so many new pods in `phase`.
+pub async fn play_kubelet<'a>(
+    stage: &'a Stage,
+    namespace: &'a str,
+    count: usize,
+    phase: &'a str,
+) -> impl Future<Output = ()> + 'a {
+    let mut pods = stage.watch(namespace, "pods").await;
+    let changes = futures::stream::poll_fn(move |context| pods.poll_recv(context));
+    let new = changes.filter(|change| std::future::ready(change.is_new)).take(count);
+    new.for_each_concurrent(
+        16,
+        move |pod| async move { set_phase(stage, &pod.object, phase).await },
+    )
+}
+
+pub async fn set_phase(stage: &Stage, pod: &Value, phase: &str) {
+    let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str());
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/status",
+        namespace.unwrap_or_default(),
+        name.unwrap_or_default()
+    );
+    let status = json!({"status": {"phase": phase}});
+    stage.api.send("PATCH", &path, &status).await.expect("the pod's status can be set");
+}

@@ -1,0 +1,11 @@
+//! A short run of `cargo xtask chaos`.
+
+use std::process::Command;
+
+#[tokio::test]
+async fn a_short_run_under_faults_breaks_no_guarantee() {
+    let mut chaos = Command::new(env!("CARGO_BIN_EXE_chaos"));
+    chaos.args(["--seed=1", "--jobs=40", "--faults=25"]);
+    let report = slipway_tests::run(chaos, "").await.success();
+    assert!(report.contains("43 jobs") && report.contains("every guarantee held"), "{report}");
+}
