@@ -19,7 +19,7 @@ use crate::visit::Visit;
 use crate::{Access, Sandbox, sudo};
 
 const MANIFEST: &str = include_str!("../../../examples/pytorch.yaml");
-const IMAGE: &str = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime";
+const IMAGE: &str = "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime";
 const JOB: &str = "digits";
 /// The job takes well under a minute, but a node may first have to pull gigabytes.
 const PATIENCE: Duration = Duration::from_mins(30);

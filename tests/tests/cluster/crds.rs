@@ -73,7 +73,8 @@ async fn server_side_apply_upgrades_them() {
 /// As templates, since Helm never upgrades a chart's `crds/`. The release must fit in one Secret.
 #[tokio::test]
 async fn helm_upgrades_them() {
-    let (helm, chart) = (slipway_sandbox::helm().await.unwrap(), tempfile::tempdir().unwrap());
+    let (helm, chart) =
+        (slipway_sandbox::deploying::program("helm").await.unwrap(), tempfile::tempdir().unwrap());
     let chart = chart.path();
     fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: crds, version: 1.0.0}").unwrap();
     fs::create_dir(chart.join("templates")).unwrap();
