@@ -20,7 +20,7 @@ dist.destroy_process_group()
 
 container = models.Container(
     name="pytorch",
-    image="pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
+    image="pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime",
     command=["python", "-c", PROGRAM],
 )
 replica = models.ReplicaSpec(

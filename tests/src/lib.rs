@@ -13,8 +13,8 @@ mod eventually;
 mod jobs;
 mod kubelet;
 mod private;
-pub mod ray;
 mod raw;
+pub mod ray;
 
 use std::path::{Path, PathBuf};
 

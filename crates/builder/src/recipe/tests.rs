@@ -94,3 +94,25 @@ fn a_preamble_follows_each_from() {
     let text = with_preamble("FROM a \\\n AS b\nRUN c\nfrom d", &["ARG E".into()]);
     assert_eq!(text, "FROM a \\\n AS b\nARG E\nRUN c\nfrom d\nARG E\n");
 }
+
+#[test]
+fn a_scrambled_dockerfile_never_gets_an_environment_that_holds_the_code() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let odd = ["\\", "\\\n", "\r\n", "\n", "#", "é", "<<A", "--", "[\"", "$", "${", "..", "/", "*"];
+    let (stock, mut fast) = (Vec::from_iter(STOCK.split_inclusive([' ', '\n'])), 0);
+    for _ in 0..1000 {
+        let mut words = stock.clone();
+        for _ in 0..random.usize(1..4) {
+            let pool: &[&str] = if random.bool() { &odd } else { &stock };
+            words[random.usize(..stock.len())] = pool[random.usize(..pool.len())];
+        }
+        let text = words.concat();
+        let tree = Tree::of(&[(DOCKERFILE, &text), (ENTRYPOINT, ""), ("src/a.py", "")]);
+        if let Ok(Recipe { environment: Ok(environment), .. }) = Recipe::read(&tree, &[]) {
+            let holds_code = |path: &String| ["", ".", "src", "src/a.py"].contains(&path.as_str());
+            assert!(!environment.paths.iter().any(holds_code), "{text}");
+            fast += 1;
+        }
+    }
+    assert!((1..1000).contains(&fast), "{fast} took the fast path");
+}

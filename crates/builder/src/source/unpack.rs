@@ -218,6 +218,26 @@ mod tests {
     }
 
     #[test]
+    fn a_corrupt_archive_is_refused_for_good_or_stays_within_bounds() {
+        let (mut random, formats) = (fastrand::Rng::with_seed(1), formats());
+        for _ in 0..2000 {
+            let mut bytes = formats[random.usize(..formats.len())].clone();
+            for _ in 0..random.usize(1..4) {
+                let position = random.usize(..bytes.len().min(1100));
+                bytes[position] = [0, 255, random.u8(..)][random.usize(..3)];
+            }
+            match read(&bytes) {
+                Ok(tree) => assert!(tree.iter().all(|(path, _)| {
+                    clean(path.as_bytes()).is_ok_and(|cleaned| cleaned == *path)
+                })),
+                Err(fault) => {
+                    assert_eq!(fault.outlook, crate::fault::Outlook::Permanent, "{fault}")
+                }
+            }
+        }
+    }
+
+    #[test]
     fn entries_that_could_do_harm_are_refused_by_name() {
         use EntryType::*;
         let (large, half) = ("x".repeat(4097), "x".repeat(3000));
