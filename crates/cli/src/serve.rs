@@ -26,6 +26,8 @@ enum Services {
     Ray(Serve<Ray>),
     /// Write history and publish events
     Status(Serve<Status>),
+    /// Post events to the endpoints that Notifications name
+    Notifier(Serve<Notifier>),
     /// Serve history and the live stream of events over HTTP
     Server(Serve<Server>),
 }
@@ -38,6 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Services::Builder(builder) => builder.run("slipway-builder").await,
         Services::Ray(ray) => ray.run("slipway-ray").await,
         Services::Status(status) => status.run("slipway-status").await,
+        Services::Notifier(notifier) => notifier.run("slipway-notifier").await,
         Services::Server(server) => server.run("slipway-server").await,
     }
 }
@@ -70,6 +73,9 @@ struct All {
     server: Server,
     #[command(flatten)]
     status: slipway_status::Settings,
+    // The notifier shares the builder's guard.
+    #[command(flatten)]
+    notifier: slipway_notifier::Settings,
     #[command(flatten)]
     training: Training,
     // The admission service shares those too, and the options of training.
@@ -92,6 +98,8 @@ impl Start for All {
         Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();
         Admission { database, settings: self.admission, options }.start(process).await;
+        let (database, guard) = (self.server.database.clone(), self.builder.guard.clone());
+        Notifier { database, settings: self.notifier, guard }.start(process).await;
         self.server.start(process).await;
         self.training.start(process).await;
         self.builder.start(process).await;
@@ -171,6 +179,24 @@ impl Start for Status {
     async fn start(self, process: &mut Process) {
         let run = |context| slipway_status::run(context, self.database, self.settings);
         process.spawn("status", run).await;
+    }
+}
+
+#[derive(clap::Args)]
+struct Notifier {
+    #[command(flatten)]
+    database: slipway_store::Settings,
+    #[command(flatten)]
+    settings: slipway_notifier::Settings,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Start for Notifier {
+    async fn start(self, process: &mut Process) {
+        let run =
+            |context| slipway_notifier::run(context, self.database, self.settings, self.guard);
+        process.spawn("notifier", run).await;
     }
 }
 

@@ -24,7 +24,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         .map(job_crd)
         .chain(crate::bento::crds())
         .chain(crate::ray::crds())
-        .chain([crate::queue::crd()])
+        .chain([crate::queue::crd(), crate::notification::crd()])
         .collect()
 }
 

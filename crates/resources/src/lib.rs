@@ -9,6 +9,7 @@ pub mod demand;
 pub mod kinds;
 pub mod lifecycle;
 pub mod manifest;
+pub mod notification;
 pub mod problem;
 pub mod quantity;
 pub mod queue;

@@ -19,7 +19,7 @@ pub struct Change<'a> {
 
 /// Each gives `None` for a kind that is not its own.
 const CHECKS: &[fn(&Change) -> Option<Problems>] =
-    &[training_job, bento_or_request, ray_service_or_cluster, queue];
+    &[training_job, bento_or_request, ray_service_or_cluster, queue, notification];
 
 /// A kind with no rules has no problems.
 pub fn check(change: &Change) -> Problems {
@@ -46,4 +46,8 @@ fn bento_or_request(change: &Change) -> Option<Problems> {
 fn queue(change: &Change) -> Option<Problems> {
     let is_queue = (change.api_version, change.kind) == (queue::API_VERSION, queue::KIND);
     is_queue.then(|| queue::check(change.new))
+}
+
+fn notification(change: &Change) -> Option<Problems> {
+    slipway_resources::notification::check(change.api_version, change.kind, change.new)
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
 use slipway_resources::bento;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
+use slipway_resources::notification;
 use slipway_resources::problem::{Path, Problem, Problems, Severity, near_miss};
 use slipway_resources::queue;
 use slipway_resources::ray;
@@ -79,6 +80,9 @@ impl Input {
         if let Some(problems) =
             checks.iter().find_map(|check| check(api_version, kind, &self.document.object))
         {
+            return problems;
+        }
+        if let Some(problems) = notification::check(api_version, kind, &self.document.object) {
             return problems;
         }
         if (api_version, kind) == (queue::API_VERSION, queue::KIND) {

@@ -1,0 +1,126 @@
+//! Where a Notification posts, and one signed request to it.
+//!
+//! A URL may be a secret, so no error holds it, or anything that the endpoint answered.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Method, Url};
+use ring::hmac;
+use slipway_messages::event::Event;
+use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
+use slipway_runtime::guard::Http;
+
+use crate::message;
+
+pub struct Endpoint {
+    url: Url,
+    key: Option<hmac::Key>,
+}
+
+/// Why an event was not delivered.
+pub struct Setback {
+    pub why: String,
+    pub retry_after: Option<SignedDuration>,
+}
+
+impl Endpoint {
+    pub async fn of(
+        spec: &NotificationSpec,
+        name: &str,
+        secrets: &Api<Secret>,
+    ) -> Result<Self, String> {
+        let url = value(&spec.url, spec.url_from.as_ref(), name, secrets).await?;
+        let url = url.and_then(|url| Url::parse(url.trim()).ok());
+        let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let key = value(&spec.signing_key, spec.signing_key_from.as_ref(), name, secrets).await?;
+        Ok(Self {
+            url: url.ok_or("The URL is not like https://example.com/path.")?,
+            key: key.as_deref().map(signing_key).transpose()?,
+        })
+    }
+
+    /// `payload` is the event as history has it.
+    pub async fn post(
+        &self,
+        http: &Http,
+        format: Format,
+        payload: &str,
+        event: &Event,
+    ) -> Result<(), Setback> {
+        let (content_type, body) = match format {
+            Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
+            Format::Slack => ("application/json", message::for_slack(event).to_string()),
+        };
+        let time = Timestamp::now().as_second();
+        let mut request = http
+            .request(Method::POST, self.url.clone())
+            .header(CONTENT_TYPE, content_type)
+            .header("webhook-id", &event.id)
+            .header("webhook-timestamp", time);
+        if let Some(key) = &self.key {
+            request = request.header("webhook-signature", signature(key, &event.id, time, &body));
+        }
+        let response = http.send(request.body(body)).await.map_err(|error| Setback {
+            why: format!("Cannot reach the endpoint: {}", anyhow::anyhow!(error).root_cause()),
+            retry_after: None,
+        })?;
+        if response.status().is_success() {
+            return Ok(());
+        }
+        let asked =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        Err(Setback {
+            why: format!("The endpoint answered {}.", response.status()),
+            retry_after: asked.map(SignedDuration::from_secs),
+        })
+    }
+}
+
+async fn value(
+    inline: &Option<String>,
+    from: Option<&SecretKey>,
+    owner: &str,
+    secrets: &Api<Secret>,
+) -> Result<Option<String>, String> {
+    let Some(SecretKey { name, key }) = from else { return Ok(inline.clone()) };
+    let secret = secrets.get_opt(name).await;
+    let secret = secret.map_err(|error| format!("Cannot read the Secret {name}: {error}"))?;
+    // One answer for both, so that it tells nothing about other Secrets.
+    let secret = secret
+        .filter(|secret| secret.labels().get(SECRET_LABEL).is_some_and(|label| label == owner))
+        .ok_or_else(|| {
+            format!("There is no Secret {name} with the label {SECRET_LABEL}={owner}.")
+        })?;
+    let bytes = secret.data.and_then(|mut data| data.remove(key));
+    let text = bytes.and_then(|bytes| String::from_utf8(bytes.0).ok());
+    text.map(Some).ok_or_else(|| format!("The Secret {name} has no text under the key {key:?}."))
+}
+
+fn signing_key(text: &str) -> Result<hmac::Key, &'static str> {
+    let bytes = BASE64_STANDARD.decode(text.trim().trim_start_matches("whsec_")).ok();
+    let bytes = bytes.filter(|bytes| (24..=64).contains(&bytes.len())).ok_or(
+        "The signing key is not 24 to 64 bytes in base64; `openssl rand -base64 32` makes one.",
+    )?;
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
+}
+
+fn signature(key: &hmac::Key, id: &str, time: i64, body: &str) -> String {
+    let tag = hmac::sign(key, format!("{id}.{time}.{body}").as_bytes());
+    format!("v1,{}", BASE64_STANDARD.encode(tag))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_read_as_people_save_it_and_a_weak_one_is_refused() {
+        let sign = |key: &str| signing_key(key).map(|key| signature(&key, "id", 1, "{}"));
+        let key = BASE64_STANDARD.encode([7; 32]);
+        assert_eq!(sign(&format!("whsec_{key}\r\n")).unwrap(), sign(&key).unwrap());
+        assert!(sign("whsec_c2hvcnQ=").is_err() && sign("not base64").is_err());
+    }
+}

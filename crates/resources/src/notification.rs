@@ -1,0 +1,214 @@
+//! The Notification resource: which of a namespace's events to post, and where.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use kube::core::{ApiResource, GroupVersionKind, Selector};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::lifecycle::EventName;
+use crate::problem::{Path, Problems};
+use crate::schema::{self, Checker};
+
+pub const API_VERSION: &str = "slipway.dev/v1alpha1";
+pub const KIND: &str = "Notification";
+/// A Secret serves only the Notification whose name it has in this label.
+pub const SECRET_LABEL: &str = "slipway.dev/notification";
+const MAX_NAME: usize = 63;
+
+pub fn api_resource() -> ApiResource {
+    let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", KIND);
+    ApiResource::from_gvk_with_plural(&kind, "notifications")
+}
+
+/// Which events to post, and where.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NotificationSpec {
+    /// The types of event, such as `failed` or `dev.slipway.job.failed`. All by default.
+    pub events: Vec<String>,
+    /// The labels of the jobs. All jobs of the namespace by default.
+    pub selector: Option<LabelSelector>,
+    /// `CloudEvents`, the default, or `Slack`.
+    pub format: Format,
+    /// Where to post.
+    pub url: Option<String>,
+    /// Takes the URL from a Secret, in place of `url`.
+    pub url_from: Option<SecretKey>,
+    /// Signs each request in the Standard Webhooks way: `whsec_` and 24 to 64 bytes in base64.
+    pub signing_key: Option<String>,
+    /// Takes the key from a Secret, in place of `signingKey`.
+    pub signing_key_from: Option<SecretKey>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Format {
+    #[default]
+    CloudEvents,
+    Slack,
+}
+
+/// A value in a Secret of the same namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// The Secret. Its label `slipway.dev/notification` must hold this Notification's name.
+    pub name: String,
+    pub key: String,
+}
+
+/// How delivery is going.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NotificationStatus {
+    /// `Ready`; `Retrying` while an event waits; `Invalid` until the spec or a Secret is mended.
+    pub state: String,
+    pub observed_generation: i64,
+    /// How many events the endpoint has accepted.
+    pub delivered: i64,
+    pub last_delivery_time: Option<Time>,
+    /// Failures since the last delivery.
+    pub failures: i32,
+    /// It stays after delivery has recovered.
+    pub last_error: Option<String>,
+    pub last_error_time: Option<Time>,
+    pub next_attempt_time: Option<Time>,
+}
+
+impl NotificationSpec {
+    pub fn event_names(&self) -> impl Iterator<Item = Result<EventName, String>> {
+        self.events.iter().map(|name| name.trim_start_matches("dev.slipway.job.").parse())
+    }
+
+    pub fn labels(&self) -> Result<Selector, String> {
+        Selector::try_from(self.selector.clone().unwrap_or_default()).map_err(|e| e.to_string())
+    }
+}
+
+/// The problems of a Notification, or `None` for another kind.
+pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
+    ((api_version, kind) == (API_VERSION, KIND)).then(|| read(object).1)
+}
+
+/// A Notification's spec, and every problem that shows without its Secrets.
+pub fn read(object: &Value) -> (NotificationSpec, Problems) {
+    static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_schema(json!({}))));
+    let (mut problems, path) = (CHECKER.check(object), Path::of(["spec"]));
+    let spec = match NotificationSpec::deserialize(&object["spec"]) {
+        Ok(spec) => spec,
+        Err(error) => {
+            if !problems.has_errors() {
+                problems.error(path, error.to_string());
+            }
+            return (NotificationSpec::default(), problems);
+        }
+    };
+    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
+        let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
+        problems.error(Path::of(["metadata", "name"]), message);
+    }
+    for (index, name) in spec.event_names().enumerate() {
+        name.err()
+            .into_iter()
+            .for_each(|why| problems.error(path.field("events").index(index), why));
+    }
+    spec.labels().err().into_iter().for_each(|why| problems.error(path.field("selector"), why));
+    match (&spec.url, &spec.url_from) {
+        (Some(url), None) if !url.starts_with("https://") && !url.starts_with("http://") => {
+            problems.error(path.field("url"), "must start with https:// or http://");
+        }
+        (Some(_), None) | (None, Some(_)) => {}
+        _ => problems.error(path.field("url"), "give either this or urlFrom"),
+    }
+    match (&spec.signing_key, &spec.signing_key_from) {
+        (Some(_), Some(_)) => {
+            problems.error(path.field("signingKey"), "cannot go with signingKeyFrom")
+        }
+        (None, None) if spec.format == Format::CloudEvents => {
+            problems.warn(path.field("signingKeyFrom"), "is not set, so requests are not signed");
+        }
+        _ => {}
+    }
+    for (field, secret) in [("urlFrom", &spec.url_from), ("signingKeyFrom", &spec.signing_key_from)]
+    {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+        let is_name =
+            |name: &str| name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain);
+        if secret.as_ref().is_some_and(|secret| !is_name(&secret.name)) {
+            problems.error(path.field(field).field("name"), "is not the name of a Secret");
+        }
+    }
+    (spec, problems)
+}
+
+fn object_schema(status: Value) -> Value {
+    json!({
+        "type": "object",
+        "description": "Posts the events of a namespace's jobs to a URL.",
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": schema::object_metadata(),
+            "spec": schema::structural::<NotificationSpec>(),
+            "status": status,
+        },
+    })
+}
+
+pub(crate) fn crd() -> CustomResourceDefinition {
+    let resource = api_resource();
+    let columns = [
+        ("State", "string", ".status.state"),
+        ("Delivered", "integer", ".status.delivered"),
+        ("Last-Error", "string", ".status.lastError"),
+        ("Age", "date", ".metadata.creationTimestamp"),
+    ];
+    let column = |(name, type_, path)| json!({"name": name, "type": type_, "jsonPath": path});
+    let status = schema::structural::<NotificationStatus>();
+    let definition = json!({
+        "metadata": {"name": format!("{}.{}", resource.plural, resource.group)},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced",
+            "names": {"kind": KIND, "listKind": "NotificationList", "plural": resource.plural, "singular": "notification"},
+            "versions": [{
+                "name": resource.version,
+                "served": true,
+                "storage": true,
+                "additionalPrinterColumns": columns.map(column),
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": object_schema(status)},
+            }],
+        },
+    });
+    serde_json::from_value(definition).expect("the definition has the form of a CRD")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_slip_is_named_by_its_field() {
+        let refusal =
+            |spec: Value| read(&json!({"metadata": {"name": "n"}, "spec": spec})).1.refusal();
+        let url = "https://example.com/";
+        for (spec, field) in [
+            (json!({}), "spec.url"),
+            (json!({"url": "example.com"}), "spec.url"),
+            (json!({"url": url, "events": ["dev.slipway.job.failed", "fialed"]}), "spec.events[1]"),
+            (json!({"url": url, "format": "Teams"}), "Teams"),
+            (json!({"urlFrom": {"name": "../a", "key": "k"}}), "spec.urlFrom.name"),
+            (
+                json!({"url": url, "selector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}),
+                "spec.selector",
+            ),
+        ] {
+            assert!(refusal(spec.clone()).contains(field), "{spec}: {}", refusal(spec.clone()));
+        }
+        assert!(!read(&json!({"spec": {"url": url, "events": ["failed"]}})).1.has_errors());
+    }
+}
