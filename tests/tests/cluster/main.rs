@@ -11,6 +11,7 @@ mod examples;
 mod python;
 mod queues;
 mod ray;
+mod history;
 mod sandbox;
 mod sdk;
 mod services;

@@ -36,3 +36,12 @@ fn a_closed_pipe_ends_the_command_quietly() {
     let output = slipway(&["crds"]).stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn the_committed_schema_of_events_is_current() {
+    let fresh = slipway(&["schema", "events"]).output().unwrap().stdout;
+    assert!(
+        fresh == fs::read(repository().join("docs/schemas/event.json")).unwrap(),
+        "run `cargo run -- schema events > docs/schemas/event.json`"
+    );
+}

@@ -5,5 +5,5 @@ mod history;
 mod leases;
 mod outages;
 mod process;
-mod rig;
+pub mod rig;
 mod stream;

@@ -181,6 +181,6 @@ pub async fn probe(service: &Service, path: &str) -> anyhow::Result<(u16, String
     Ok((reply.status().as_u16(), reply.text().await?))
 }
 
-fn http() -> reqwest::Client {
+pub fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
