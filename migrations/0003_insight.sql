@@ -207,6 +207,57 @@ CREATE TRIGGER relabel AFTER UPDATE OF labels ON jobs
     FOR EACH ROW WHEN (OLD.labels <> NEW.labels) EXECUTE FUNCTION slipway_relabel_job();
 CREATE TRIGGER unlabel AFTER DELETE ON jobs FOR EACH ROW EXECUTE FUNCTION slipway_relabel_job();
 
+-- What the grants that have ended held, by hour and by day.
+CREATE TABLE usage_rollups (
+    cluster       text NOT NULL,
+    period        text NOT NULL,
+    start         timestamptz NOT NULL,
+    namespace     text NOT NULL,
+    namespace_uid text NOT NULL,
+    api_version   text NOT NULL,
+    kind          text NOT NULL,
+    queue         text NOT NULL,
+    flavor        text NOT NULL,
+    resource      text NOT NULL,
+    nano_seconds  numeric NOT NULL,
+    PRIMARY KEY (cluster, period, start, namespace, namespace_uid, api_version, kind, queue, flavor,
+                 resource)
+) WITH (fillfactor = 85);
+
+CREATE FUNCTION slipway_roll_up_usage(added grants[]) RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    INSERT INTO usage_rollups AS r
+    SELECT cluster, period, date_trunc(period, hour, 'UTC'), namespace, namespace_uid, api_version,
+           kind, coalesce(queue, ''), coalesce(flavor, ''), key,
+           sum(value::numeric * extract(epoch FROM
+               least(ended_at, hour + interval '1h') - greatest(started_at, hour))::numeric)
+    FROM unnest(added), jsonb_each_text(nanos), (VALUES ('hour'), ('day')) AS p(period),
+         generate_series(date_trunc('hour', started_at, 'UTC'), ended_at, interval '1h') AS hour
+    WHERE ended_at > greatest(started_at, hour)
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+    ON CONFLICT ON CONSTRAINT usage_rollups_pkey
+    DO UPDATE SET nano_seconds = r.nano_seconds + excluded.nano_seconds;
+END $$;
+
+-- A grant that has ended never changes, so each is counted once.
+CREATE FUNCTION slipway_count_grants() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        PERFORM slipway_roll_up_usage(ARRAY(SELECT g::grants FROM added AS g));
+    ELSE
+        PERFORM slipway_roll_up_usage(ARRAY[NEW]);
+    END IF;
+    RETURN NULL;
+END $$;
+
+SELECT slipway_roll_up_usage(array_agg(grants)) FROM grants GROUP BY date_trunc('day', started_at);
+CREATE TRIGGER count_new AFTER INSERT ON grants REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION slipway_count_grants();
+CREATE TRIGGER count_ended AFTER UPDATE OF ended_at ON grants
+    FOR EACH ROW WHEN (OLD.ended_at IS NULL AND NEW.ended_at IS NOT NULL)
+    EXECUTE FUNCTION slipway_count_grants();
+
 -- The views are a promise to their readers. The tables behind them are not.
 CREATE VIEW slipway_jobs AS
 SELECT cluster, uid, namespace, name, api_version, kind, queue, labels, resources, phase, reason,

@@ -86,7 +86,14 @@ pub async fn get_usage(
     let group_by = terms(query.group_by.as_deref().unwrap_or("queue,namespace,flavor"))?;
     let mut jobs = jobs_of(&server, &caller, query.namespace, query.label_selector).await?;
     jobs.queue = query.queue.filter(|queue| !queue.is_empty());
-    let report = UsageReport { jobs: &jobs, group_by: &group_by, period: query.period, from, to };
+    let report = UsageReport {
+        jobs: &jobs,
+        group_by: &group_by,
+        period: query.period,
+        from,
+        to,
+        until_now: to == now,
+    };
     let items = server.store.usage(&report, MAX_ROWS + 1).await?;
     if items.len() > MAX_ROWS as usize {
         let detail = format!("The report has over {MAX_ROWS} rows; ask for less at a time.");

@@ -7,6 +7,9 @@ use sqlx::{QueryBuilder, types::Json};
 
 use crate::{Filter, Result, Store};
 
+/// The columns that grants share with their totals.
+const OWNER: &str = "cluster, namespace, namespace_uid, api_version, kind, queue, flavor";
+
 /// One term by which usage is divided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GroupBy {
@@ -24,6 +27,8 @@ pub struct UsageReport<'a> {
     pub from: Timestamp,
     /// No later than now.
     pub to: Timestamp,
+    /// `to` is now, so no grant has ended after it.
+    pub until_now: bool,
 }
 
 impl Store {
@@ -49,7 +54,22 @@ impl Store {
                 }
             };
         }
-        sql.push(") AS terms FROM grants, jsonb_each_text(nanos) AS n(resource, amount), unnest(");
+        sql.push(") AS terms FROM ");
+        match report.rollup_period() {
+            None => sql.push("grants, jsonb_each_text(nanos) AS n(resource, amount)"),
+            // Each total stands in as a grant that held it all in its period's first microsecond.
+            Some(period) => sql.push(format_args!(
+                "(SELECT {OWNER}, resource, nano_seconds * 1000000 AS amount, start AS started_at,
+                         start + interval '1 microsecond' AS ended_at
+                  FROM usage_rollups WHERE period = '{period}' AND start >= '{}'
+                  UNION ALL
+                  SELECT {OWNER}, key, value::numeric, started_at, ended_at
+                  FROM grants, jsonb_each_text(nanos)
+                  WHERE coalesce(ended_at, 'infinity') = 'infinity') AS held",
+                report.from
+            )),
+        };
+        sql.push(", unnest(");
         let cuts = Vec::from_iter(report.cuts().iter().map(Timestamp::to_string));
         sql.push_bind(&cuts[..cuts.len() - 1]).push("::timestamptz[], ").push_bind(&cuts[1..]);
         sql.push("::timestamptz[]) AS p(since, until)");
@@ -65,6 +85,17 @@ impl Store {
 }
 
 impl UsageReport<'_> {
+    /// The coarsest totals that give the exact answer. They have no labels, and no parts of hours.
+    fn rollup_period(&self) -> Option<&'static str> {
+        let by_label = self.group_by.iter().any(|term| matches!(term, GroupBy::Label(_)));
+        let has_labels = by_label || !self.jobs.labels.is_empty();
+        let fits = |seconds: i128| {
+            let is_edge = |time: Timestamp| time.as_nanosecond() % (seconds * 1_000_000_000) == 0;
+            !has_labels && is_edge(self.from) && (self.until_now || is_edge(self.to))
+        };
+        [("day", 86_400), ("hour", 3600)].into_iter().find(|it| fits(it.1)).map(|it| it.0)
+    }
+
     /// Both ends, and the start of each period between them.
     fn cuts(&self) -> Vec<Timestamp> {
         let next = |time: &Timestamp| Some(self.period?.around(*time).1).filter(|it| *it < self.to);

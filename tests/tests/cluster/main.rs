@@ -12,6 +12,7 @@ mod python;
 mod queues;
 mod ray;
 mod history;
+mod queues;
 mod sandbox;
 mod sdk;
 mod services;

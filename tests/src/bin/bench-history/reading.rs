@@ -72,9 +72,13 @@ impl Readers {
             lists.map(|query| (format!("jobs?{query}"), vec![format!("jobs?{query}")])),
         );
         let overview = |scope: &str, period: &str, days| {
-            let from = ago(days);
+            // As the dashboard asks: from the start of a period.
+            let step = if period == "hour" { 3600 } else { 86_400 };
+            let from = Timestamp::UNIX_EPOCH
+                + SignedDuration::from_secs((ago(days).as_second() / step + 1) * step);
             vec![
                 format!("stats?{scope}&period={period}&from={from}"),
+                format!("usage?{scope}&groupBy=namespace&period=day&from={from}"),
                 format!("jobs?{scope}&phase=Running&pageSize=6"),
                 format!("jobs?{scope}&phase=Failed&sort=finished&pageSize=6"),
             ]

@@ -179,6 +179,32 @@ async fn totals_agree_with_the_jobs_and_with_the_views() {
         let viewed = ask(sql).await;
         assert!((served / viewed - 1.0).abs() <= tolerance, "{served} and {viewed}: {sql}");
     }
+    usage_from_totals_is_that_of_the_ledger(&rig, &database).await;
+}
+
+/// A selector that every job passes makes `usage` read the ledger itself.
+async fn usage_from_totals_is_that_of_the_ledger(rig: &Rig, database: &PgPool) {
+    let grants = "
+        INSERT INTO grants (cluster, uid, number, namespace, namespace_uid, name, api_version, kind,
+                            labels, queue, resources, nanos, started_at, ended_at, completed, billed_until)
+        SELECT cluster, uid, 1, namespace, namespace_uid, name, api_version, kind, labels, queue,
+               resources, '{\"cpu\": 500000000}', started_at,
+               CASE WHEN phase = 'Failed' THEN finished_at END, false, started_at
+        FROM jobs;
+        UPDATE grants SET ended_at = finished_at FROM jobs
+        WHERE jobs.uid = grants.uid AND phase = 'Succeeded'";
+    sqlx::raw_sql(grants).execute(database).await.unwrap();
+    let midnight = Timestamp::from_second(Timestamp::now().as_second() / 86_400 * 86_400).unwrap();
+    for hours in [24 * 5, 100] {
+        let from = midnight - SignedDuration::from_hours(hours);
+        let path = format!("usage?period=day&from={from}&to={midnight}");
+        let from_totals: serde_json::Value = rig.get(&path).await;
+        assert_eq!(from_totals["items"].as_array().unwrap().len(), 10);
+        assert_eq!(
+            from_totals,
+            rig.get::<serde_json::Value>(&format!("{path}&labelSelector=team")).await
+        );
+    }
 }
 
 #[tokio::test]

@@ -68,7 +68,7 @@ async fn neither_of_two_accounts_reads_or_changes_the_others_jobs_by_any_route()
         routes.extend(methods.as_object().unwrap().iter().map(|(method, it)| (method, path, it)));
     }
     routes.sort_by_key(|(method, ..)| *method == "delete");
-    assert!(routes.len() >= 14);
+    assert!(routes.len() >= 16);
     let stats = format!("/api/v1/stats?namespace={}", a.cluster.namespace);
     let stats: Value = serde_json::from_str(&a.call(&a.token, "get", &stats).await.1).unwrap();
     assert_eq!((&stats["total"]["created"], &stats["nodes"]), (&json!(1), &json!([])));
