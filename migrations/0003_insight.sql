@@ -11,6 +11,8 @@ CREATE INDEX jobs_by_queue ON jobs (cluster, queue, created_at, uid) WHERE queue
 CREATE INDEX jobs_by_namespace_phase ON jobs (cluster, namespace, phase, created_at, uid);
 CREATE INDEX jobs_by_namespace_name ON jobs (cluster, namespace, name, created_at, uid);
 CREATE INDEX jobs_by_finish ON jobs (cluster, finished_at, uid) WHERE finished_at IS NOT NULL;
+CREATE INDEX jobs_by_namespace_finish ON jobs (cluster, namespace, finished_at, uid)
+    WHERE finished_at IS NOT NULL;
 CREATE INDEX jobs_gone ON jobs (cluster, deleted_at) WHERE deleted_at IS NOT NULL;
 CREATE INDEX events_of_no_job ON events (cluster, recorded_at) WHERE uid IS NULL;
 
