@@ -11,6 +11,8 @@ mod own_stores;
 mod tools;
 
 mod slow {
+    mod compose;
+    mod failover;
     mod helm;
     mod images;
 }
