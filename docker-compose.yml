@@ -100,6 +100,10 @@ services:
       # Passed on only if it is set.
       SLIPWAY_REGISTRY:
 
+  notifier:
+    <<: *service
+    command: [serve, notifier]
+
   status:
     <<: *service
     command: [serve, status]

@@ -10,7 +10,8 @@ use slipway_sandbox::{Process, deploying};
 use slipway_tests::{Cluster, Output, Private, eventually, run, slipway_binary};
 
 pub const CHART: &str = "deploy/helm/slipway";
-pub const SERVICES: &[&str] = &["admission", "builder", "ray", "server", "status", "training"];
+pub const SERVICES: &[&str] =
+    &["admission", "builder", "notifier", "ray", "server", "status", "training"];
 
 pub fn repository(path: &str) -> PathBuf {
     let package = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap());

@@ -75,6 +75,15 @@ builder:
     - *events
   home: *leases
 
+notifier:
+  cluster:
+    - {group: "", resources: [namespaces], verbs: [get]}
+  served:
+    - {group: slipway.dev, resources: [notifications], verbs: [list, watch]}
+    - {group: slipway.dev, resources: [notifications/status], verbs: [patch]}
+    - {group: "", resources: [secrets], verbs: [get]}
+  home: *leases
+
 status: {}
 
 server:
