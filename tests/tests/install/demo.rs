@@ -28,3 +28,30 @@ async fn contents(cluster: &Cluster) -> Vec<String> {
     let staying = staying.filter(|it| it["deletionTimestamp"].is_null());
     staying.map(|it| format!("{} {}", it["name"], it["generation"])).collect()
 }
+
+mod slow {
+    use super::*;
+
+    #[tokio::test]
+    async fn it_trains_with_or_without_slipway_there_and_removes_only_what_it_made() {
+        let cluster = Private::start(Shape::Node).await;
+        cluster.provide("pytorch").await;
+        let installed = cluster.serve("training", &[]).await;
+        let image = "docker.io/pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime";
+        for said in ["Slipway already runs", "Made the CRD"] {
+            let before = contents(&cluster).await;
+            let demo = cluster.slipway(&["demo", "--context=sandbox", "--image", image]).await;
+            assert!(demo.stderr.contains(said), "{demo:?}");
+            let shown = demo.success();
+            assert!(shown.contains("all 2 ranks hold the same 4810 weights"), "{shown}");
+            assert!(shown.contains("dev.slipway.job.deleted"), "{shown}");
+            assert_eq!(contents(&cluster).await, before);
+            assert_eq!(cluster.kubectl(&["get", "pods", "-A", "-o=name"]).await.success(), "");
+
+            if installed.status().is_none() {
+                installed.stop(slipway_tests::Signal::TERM).await;
+                cluster.kubectl(&["delete", "crds", "--all"]).await.success();
+            }
+        }
+    }
+}

@@ -6,8 +6,10 @@ mod backup;
 mod chart;
 mod demo;
 mod history;
+mod inbox;
 mod moving_in;
 mod own_stores;
+mod telemetry;
 mod tools;
 
 mod slow {
@@ -15,4 +17,5 @@ mod slow {
     mod failover;
     mod helm;
     mod images;
+    mod workloads;
 }

@@ -8,10 +8,14 @@ use slipway_client::Phase;
 use slipway_tests::{JobManifest, Private, Service, Shape, Signal, eventually};
 
 use crate::history::{QUEUED_LIFE, add_queue, ask, assert_published, assert_recorded};
+use crate::inbox::Inbox;
 use crate::tools::{fetch, items};
 
-const LEADERS: &[(&str, &str)] =
-    &[("training", "slipway-jaxjobs.kubeflow.org"), ("admission", "slipway-admission")];
+const LEADERS: &[(&str, &str)] = &[
+    ("training", "slipway-jaxjobs.kubeflow.org"),
+    ("admission", "slipway-admission"),
+    ("notifier", "slipway-notifier"),
+];
 
 async fn leader(replicas: &[Service], lease: &str) -> usize {
     let leads = format!("slipway_leader{{lease=\"{lease}\"}} 1");
@@ -53,6 +57,7 @@ async fn killing_each_leader_under_load_loses_nothing() {
     }
 
     add_queue(&cluster, 6).await;
+    let inbox = Inbox::open(&cluster).await;
 
     let done = Cell::new(false);
     let kill = async {
@@ -82,6 +87,7 @@ async fn killing_each_leader_under_load_loses_nothing() {
     for job in jobs.iter().flatten() {
         assert_recorded(&cluster, &job.uid, &QUEUED_LIFE).await;
         assert_published(&nats, &job.uid, &QUEUED_LIFE).await;
+        inbox.hears_of(&job.uid).await;
         let attempts = ask(&cluster, &format!("jobs/{}/attempts", job.uid)).await.unwrap();
         assert_eq!(items(&attempts["items"]).len(), 2, "{attempts}");
     }

@@ -13,8 +13,9 @@ use serde_json::json;
 use slipway_client::Phase;
 use slipway_tests::{JobManifest, LiveJob, Output, Private, Shape, eventually};
 
-use super::images;
+use super::{images, workloads};
 use crate::history::{QUEUED_LIFE, add_queue, assert_published};
+use crate::inbox::Inbox;
 use crate::tools::{CHART, SERVICES, helm, items};
 
 const HOME: &str = "slipway-system";
@@ -180,8 +181,11 @@ async fn it_installs_upgrades_rotates_its_certificates_and_uninstalls() {
     check_user_roles(&release).await;
 
     let consumer = release.consumer().await;
+    let inbox = Inbox::open(&release.0).await;
     upgrade_during(&release, &job, &consumer).await;
-    rotate_under_submissions(&release).await;
+    inbox.hears_of(&job.uid).await;
+    tokio::join!(rotate_under_submissions(&release), workloads::build(&release.0, &consumer));
+    workloads::ray_service(&release.0, &consumer).await;
     release.assert_healthy().await;
     do_without_the_webhook(&release).await;
     uninstall_and_come_back_confined(&release).await;
@@ -212,7 +216,8 @@ async fn upgrade_during(release: &Release, lasting: &LiveJob, consumer: &async_n
     let (before, old_pods, done) = (pod_uids(lasting).await, list_pods().await, Cell::new(false));
     let upgrade = async {
         let values = "disableIstioSidecar=true,webhook.certificateLifetime=75s";
-        release.helm(&format!("upgrade slipway {CHART} --set={values}")).await;
+        let builder = workloads::builder_values(&release.0);
+        release.helm(&format!("upgrade slipway {CHART} --set={values},{builder}")).await;
         eventually("every old pod to go", async || {
             let pods = list_pods().await;
             ensure!(pods.lines().all(|pod| !old_pods.contains(pod)), "{pods}");

@@ -1,0 +1,57 @@
+//! An image build and a Ray service, through the installed services.
+
+use slipway_tests::bento::{Root, Sample, Shelf, request};
+use slipway_tests::ray::LiveService;
+use slipway_tests::{Cluster, eventually, example};
+
+use crate::history::{LIFE, assert_published};
+
+/// The values with which the builder uses the sandbox's registry.
+pub fn builder_values(cluster: &Cluster) -> String {
+    let registry = cluster.registry().replace("127.0.0.1", "http://10.200.0.2");
+    format!("builder.registry={registry},builder.settings.registry-mirror=docker.io={registry}")
+}
+
+pub async fn build(cluster: &Cluster, consumer: &async_nats::Client) {
+    cluster.provide_root(&Root::BUILDAH).await;
+    let shelf = Shelf::start(cluster);
+    cluster.apply(&request("iris", shelf.offer(&Sample::new("v1"))).to_string()).await;
+    let pods = eventually("the build pod", async || {
+        let pods = cluster
+            .kubectl(&["get", "pods", "-l=yatai.ai/is-bento-image-builder", "-o=json"])
+            .await
+            .ok()?;
+        anyhow::ensure!(pods.contains("iris"));
+        Ok(pods)
+    })
+    .await;
+    assert!(pods.contains(r#""sidecar.istio.io/inject": "false""#), "{pods}");
+    let ended = cluster.ended_build("iris").await;
+    assert_eq!(ended["status"]["slipway"]["phase"], "Succeeded", "{ended:#}");
+    assert_published(consumer, ended["metadata"]["uid"].as_str().unwrap(), &LIFE).await;
+    let bento = cluster.get("bento/iris").await.unwrap();
+    let image = format!("--image={}", bento["spec"]["image"].as_str().unwrap());
+    cluster.kubectl(&["run", "iris", "--restart=Never", &image]).await.success();
+    assert_eq!(cluster.log_of_succeeded("iris").await.trim(), "1034 numpy code weights");
+}
+
+pub async fn ray_service(cluster: &Cluster, consumer: &async_nats::Client) {
+    cluster.provide("ray").await;
+    cluster.apply(&example("ray-service.yaml")).await;
+    let service = LiveService::named(cluster, "greeter");
+    service.serves().await;
+    let ask = "until wget -qO- greeter-serve-svc:8000; do sleep 1; done";
+    cluster
+        .kubectl(&["run", "ask", "--restart=Never", "--image=busybox", "--", "sh", "-c", ask])
+        .await
+        .success();
+    assert!(cluster.log_of_succeeded("ask").await.contains("Hello from release 1"));
+    let uid = service.uid().await;
+    cluster.kubectl(&["delete", "rayservice/greeter"]).await.success();
+    eventually("its clusters to go", async || {
+        anyhow::ensure!(cluster.kubectl(&["get", "rayclusters", "-o=name"]).await.ok()?.is_empty());
+        Ok(())
+    })
+    .await;
+    assert_published(consumer, &uid, &["created", "running", "deleted"]).await;
+}
