@@ -15,9 +15,10 @@ use serde_json::json;
 use slipway_messages::event::Event;
 use slipway_reconcile::journal;
 use slipway_resources::notification::{self, NotificationSpec, NotificationStatus};
-use slipway_runtime::Backoff;
+use slipway_runtime::{Backoff, job_span};
 use slipway_store::OutboxEvent;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use crate::Notifier;
 use crate::endpoint::{Endpoint, Setback};
@@ -105,7 +106,8 @@ impl Courier {
                     if let Some(event) =
                         serde_json::from_str(&stored.payload).ok().filter(is_chosen)
                     {
-                        self.deliver(spec, &stored, &event).await;
+                        let span = job_span(&event.data.uid, "notify");
+                        self.deliver(spec, &stored, &event).instrument(span).await;
                         store.mark_delivered(&self.uid, stored.cursor).await?;
                     }
                 }
