@@ -90,7 +90,8 @@ impl Files {
         let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
         for id in job.secret_ids.iter().filter(|id| is_plain(id) && is_set(id)) {
             self.add(format!("secrets/{id}"), "");
-            flags.push(format!("--secret=id={id},src=/work/in/secrets/{id}"));
+            // With no type, buildah prefers a variable of that name to the file.
+            flags.push(format!("--secret=id={id},type=file,src=/work/in/secrets/{id}"));
         }
         let ignore_files =
             ["containerignore", "dockerignore"].map(|it| format!("{DOCKERFILE}.{it}"));
