@@ -13,6 +13,9 @@ use crate::evidence::{Change, Evidence, Message, UID, text};
 use crate::load::{KINDS, QUEUES};
 use crate::rig::Rig;
 
+/// The public stream holds usage too.
+const JOB_EVENTS: &str = "slipway.events.";
+
 /// The evidence so far.
 #[derive(Clone, Default)]
 pub struct Record(Arc<Mutex<Evidence>>);
@@ -78,7 +81,7 @@ impl Witness {
         tokio::spawn(async move {
             while let Some(message) = messages.next().await {
                 record.edit(|all| all.largest_message = all.largest_message.max(message.length));
-                if message.subject.starts_with("slipway.events.") {
+                if message.subject.starts_with(JOB_EVENTS) {
                     record.edit(|all| all.heard.push(public(&message)));
                 } else if message.subject.starts_with("slipway.internal.") {
                     internal.lock().expect("it holds only messages").push(message);
@@ -112,6 +115,7 @@ impl Witness {
         let mut evidence = self.record.edit(|all| all.clone());
         evidence.crashes.dedup();
         evidence.stream = self.read_stream().await.unwrap_or_default();
+        evidence.stream.retain(|message| message.subject.starts_with(JOB_EVENTS));
         let queues = rig.api.get(QUEUES).await.unwrap_or_default();
         evidence.queues = queues["items"].as_array().cloned().unwrap_or_default();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
