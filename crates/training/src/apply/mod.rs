@@ -140,7 +140,10 @@ impl Apply<'_> {
             Target::PodByForce => {
                 self.delete_from(pods, self.key, &object, Some(0)).await?;
                 // The next pass must see that the grace period is gone, or it would ask again.
-                self.objects(pods).get(&object.name).await?.map(|pod| pods.absorb(pod));
+                match self.objects(pods).get(&object.name).await? {
+                    Some(pod) => drop(pods.absorb(pod)),
+                    None => pods.forget(self.key, &object),
+                }
             }
             Target::Service => self.delete_from(services, self.key, &object, None).await?,
             Target::Extra(kind) => {

@@ -69,11 +69,19 @@ impl Pass<'_> {
         {
             self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
         }
+        // A kubelet that kills a container at the deadline needs a moment to say so.
+        let overdue_at = deletion.deadline + jiff::SignedDuration::from_secs(10);
+        // The API server marks a pod and then removes it. A request cut off between leaves it there.
+        if is_forced
+            && !pod.held
+            && pod.other_finalizers.is_empty()
+            && self.draft.has_come(overdue_at)
+        {
+            self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
+        }
         if self.draft.is_finished() {
             return;
         }
-        // A kubelet that kills a container at the deadline needs a moment to say so.
-        let overdue_at = deletion.deadline + jiff::SignedDuration::from_secs(10);
         if is_forced && pod.other_finalizers.is_empty() || !self.draft.has_come(overdue_at) {
             return self
                 .draft

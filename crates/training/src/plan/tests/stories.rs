@@ -375,3 +375,19 @@ fn status_stays_small_for_the_largest_job_at_its_worst() {
     }
     assert!(json!(status).to_string().len() < 256 * 1024);
 }
+
+#[test]
+fn a_deletion_that_was_cut_off_halfway_is_finished() {
+    let kind = &slipway_resources::kinds::JOB_KINDS[0];
+    let mut world = World::new(kind, super::world::manifest(kind, "Never"));
+    world.settle();
+    let (name, deadline) = (world.pods.keys().next().unwrap().clone(), world.now);
+    let pod = world.pod(&name);
+    let grace = jiff::SignedDuration::ZERO;
+    pod.deletion = Some(crate::observe::Deletion { deadline, grace, known_to_kubelet: None });
+    (pod.held, pod.meta.deleting) = (false, true);
+    let uid = pod.meta.uid.clone();
+    world.pass_time(11);
+    world.settle();
+    assert!(world.pods.values().all(|pod| pod.meta.uid != uid));
+}
