@@ -1,8 +1,8 @@
 //! A client for Slipway.
 //!
 //! Jobs are Kubernetes objects: use [`kube::Api`] with the types in [`training`] to create, update,
-//! patch, list, watch and delete them, and [`wait`] for their end. [`Server`] reads their history
-//! and follows their events.
+//! patch, list, watch and delete them, and [`wait`] for their end. The other kinds are in
+//! [`bento`], [`ray`], [`queue`] and [`notification`]. [`Server`] reads history and follows events.
 //!
 //! ```no_run
 //! use slipway_client::kube::{Api, Client};
@@ -22,6 +22,7 @@
 mod credentials;
 mod error;
 mod follow;
+mod kinds;
 mod server;
 mod sse;
 mod watch;
@@ -29,6 +30,7 @@ mod watch;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use follow::EventFilter;
+pub use kinds::{bento, notification, queue, ray};
 pub use kube;
 pub use server::{JobFilter, LogFilter, Server};
 pub use slipway_messages::cause::{Cause, CauseCategory};

@@ -147,27 +147,25 @@ impl Objects<'_> {
     }
 
     /// A strategic merge patch of a built-in object, and of no later one of the same name.
-    pub async fn patch<T: DeserializeOwned>(
-        &self,
-        of: &Meta,
-        mut patch: Value,
-    ) -> Result<T, ApiError> {
-        patch["metadata"]["uid"] = of.uid.as_str().into();
-        let options =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-        self.send(self.request.patch(&of.name, &options, &Patch::Strategic(patch))).await
+    pub async fn patch<T: DeserializeOwned>(&self, of: &Meta, patch: Value) -> Result<T, ApiError> {
+        self.patch_as(Patch::Strategic, of, patch).await
     }
 
     /// Like [`Self::patch`], as a JSON merge patch, which custom resources take too.
-    pub async fn merge<T: DeserializeOwned>(
+    pub async fn merge<T: DeserializeOwned>(&self, of: &Meta, patch: Value) -> Result<T, ApiError> {
+        self.patch_as(Patch::Merge, of, patch).await
+    }
+
+    async fn patch_as<T: DeserializeOwned>(
         &self,
+        kind: fn(Value) -> Patch<Value>,
         of: &Meta,
         mut patch: Value,
     ) -> Result<T, ApiError> {
         patch["metadata"]["uid"] = of.uid.as_str().into();
         let options =
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-        self.send(self.request.patch(&of.name, &options, &Patch::Merge(patch))).await
+        self.send(self.request.patch(&of.name, &options, &kind(patch))).await
     }
 
     /// Makes the fields in `object` as given, by server-side apply.

@@ -1,6 +1,9 @@
 //! The CustomResourceDefinitions, with upstream's columns and subresources.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceSubresourceScale,
+};
+use kube::core::ApiResource;
 use serde_json::{Value, json};
 
 use crate::kinds::{Framework, Group, JOB_KINDS, JobKind};
@@ -8,10 +11,10 @@ use crate::status::JobStatus;
 use crate::{schema, training};
 
 /// A column of `kubectl get`: its name, type and path.
-type Column = (&'static str, &'static str, &'static str);
+pub(crate) type Column = (&'static str, &'static str, &'static str);
 
 const STATE: Column = ("State", "string", ".status.conditions[-1:].type");
-const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
+pub(crate) const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
 const MODEL: Column = ("Model-Version", "string", ".status.modelVersionName");
 const CACHE: Column = ("Cache-Backend", "string", ".status.cacheBackendName");
 const LIFETIME: Column = ("Max-Lifetime", "integer", ".spec.activeDeadlineSeconds");
@@ -28,33 +31,43 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         .collect()
 }
 
-fn job_crd(kind: &JobKind) -> CustomResourceDefinition {
-    let columns: Vec<_> = columns(kind)
-        .iter()
-        .map(|(name, type_, path)| json!({"name": name, "type": type_, "jsonPath": path}))
-        .collect();
+/// A namespaced CRD with one version and the status subresource.
+pub(crate) fn define(
+    resource: &ApiResource,
+    schema: &Value,
+    columns: &[Column],
+) -> CustomResourceDefinition {
+    let ApiResource { group, version, kind, plural, .. } = resource;
+    let column =
+        |(name, type_, path): &Column| json!({"name": name, "type": type_, "jsonPath": path});
     let definition = json!({
-        "metadata": {"name": kind.to_string()},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
-            "group": kind.group.name(),
+            "group": group,
             "scope": "Namespaced",
             "names": {
-                "kind": kind.kind(),
-                "listKind": format!("{}List", kind.kind()),
-                "plural": kind.plural(),
-                "singular": kind.singular(),
+                "kind": kind,
+                "listKind": format!("{kind}List"),
+                "plural": plural,
+                "singular": kind.to_ascii_lowercase(),
             },
             "versions": [{
-                "name": kind.group.version(),
+                "name": version,
                 "served": true,
                 "storage": true,
-                "additionalPrinterColumns": columns,
-                "subresources": {"status": {}, "scale": scale(kind)},
-                "schema": {"openAPIV3Schema": stored_schema(kind)},
+                "additionalPrinterColumns": Vec::from_iter(columns.iter().map(column)),
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": schema},
             }],
         },
     });
     serde_json::from_value(definition).expect("the definition has the form of a CRD")
+}
+
+fn job_crd(kind: &JobKind) -> CustomResourceDefinition {
+    let mut crd = define(&kind.api_resource(), &stored_schema(kind), columns(kind));
+    crd.spec.versions[0].subresources.get_or_insert_default().scale = scale(kind);
+    crd
 }
 
 fn stored_schema(kind: &JobKind) -> Value {
@@ -80,15 +93,13 @@ fn columns(kind: &JobKind) -> &'static [Column] {
     }
 }
 
-fn scale(kind: &JobKind) -> Option<Value> {
+fn scale(kind: &JobKind) -> Option<CustomResourceSubresourceScale> {
     let scales = kind.group == Group::Kubeflow
         && matches!(kind.framework, Framework::PyTorch | Framework::Jax | Framework::Paddle);
-    scales.then(|| {
-        json!({
-            "specReplicasPath": format!(".spec.{}.Worker.replicas", kind.replica_field()),
-            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
-            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
-        })
+    scales.then(|| CustomResourceSubresourceScale {
+        spec_replicas_path: format!(".spec.{}.Worker.replicas", kind.replica_field()),
+        status_replicas_path: ".status.replicaStatuses.Worker.active".to_owned(),
+        label_selector_path: Some(".status.replicaStatuses.Worker.selector".to_owned()),
     })
 }
 

@@ -7,6 +7,7 @@ pub mod claim;
 mod crd;
 pub mod demand;
 pub mod kinds;
+mod labels;
 pub mod lifecycle;
 pub mod manifest;
 pub mod notification;

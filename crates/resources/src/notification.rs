@@ -4,11 +4,13 @@ use std::sync::LazyLock;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use kube::CustomResource;
 use kube::core::{ApiResource, GroupVersionKind, Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::crd::{AGE, define};
 use crate::lifecycle::EventName;
 use crate::problem::{Path, Problems};
 use crate::schema::{self, Checker};
@@ -25,7 +27,13 @@ pub fn api_resource() -> ApiResource {
 }
 
 /// Which events to post, and where.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "slipway.dev", version = "v1alpha1", kind = "Notification", namespaced)]
+#[kube(
+    status = "NotificationStatus",
+    schema = "disabled",
+    doc = "A Notification, for use with `kube::Api`."
+)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NotificationSpec {
     /// The types of event, such as `failed` or `dev.slipway.job.failed`. All by default.
@@ -44,7 +52,7 @@ pub struct NotificationSpec {
     pub signing_key_from: Option<SecretKey>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Format {
     #[default]
     CloudEvents,
@@ -52,7 +60,7 @@ pub enum Format {
 }
 
 /// A value in a Secret of the same namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// The Secret. Its label `slipway.dev/notification` must hold this Notification's name.
     pub name: String,
@@ -94,7 +102,8 @@ pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> 
 
 /// A Notification's spec, and every problem that shows without its Secrets.
 pub fn read(object: &Value) -> (NotificationSpec, Problems) {
-    static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_schema(json!({}))));
+    static CHECKER: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&schema::object_of::<NotificationSpec>()));
     let (mut problems, path) = (CHECKER.check(object), Path::of(["spec"]));
     let spec = match NotificationSpec::deserialize(&object["spec"]) {
         Ok(spec) => spec,
@@ -143,48 +152,17 @@ pub fn read(object: &Value) -> (NotificationSpec, Problems) {
     (spec, problems)
 }
 
-fn object_schema(status: Value) -> Value {
-    json!({
-        "type": "object",
-        "description": "Posts the events of a namespace's jobs to a URL.",
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": schema::object_metadata(),
-            "spec": schema::structural::<NotificationSpec>(),
-            "status": status,
-        },
-    })
-}
-
 pub(crate) fn crd() -> CustomResourceDefinition {
-    let resource = api_resource();
     let columns = [
         ("State", "string", ".status.state"),
         ("Delivered", "integer", ".status.delivered"),
         ("Last-Error", "string", ".status.lastError"),
-        ("Age", "date", ".metadata.creationTimestamp"),
+        AGE,
     ];
-    let column = |(name, type_, path)| json!({"name": name, "type": type_, "jsonPath": path});
-    let status = schema::structural::<NotificationStatus>();
-    let definition = json!({
-        "metadata": {"name": format!("{}.{}", resource.plural, resource.group)},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced",
-            "names": {"kind": KIND, "listKind": "NotificationList", "plural": resource.plural, "singular": "notification"},
-            "versions": [{
-                "name": resource.version,
-                "served": true,
-                "storage": true,
-                "additionalPrinterColumns": columns.map(column),
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": object_schema(status)},
-            }],
-        },
-    });
-    serde_json::from_value(definition).expect("the definition has the form of a CRD")
+    let mut object = schema::object_of::<NotificationSpec>();
+    object["description"] = json!("Posts the events of a namespace's jobs to a URL.");
+    object["properties"]["status"] = schema::structural::<NotificationStatus>();
+    define(&api_resource(), &object, &columns)
 }
 
 #[cfg(test)]

@@ -71,23 +71,23 @@ impl Input {
         Self { file, document, kind }
     }
 
+    /// `None` for a kind that is not Slipway's.
+    pub fn check_as_ours(&self) -> Option<Problems> {
+        let object = &self.document.object;
+        match (self.kind, self.text("/apiVersion"), self.text("/kind")) {
+            (Some(kind), ..) => Some(kind.check(object)),
+            (_, queue::API_VERSION, queue::KIND) => Some(queue::check(object)),
+            (_, api_version, kind) => [bento::check, ray::check, notification::check]
+                .iter()
+                .find_map(|check| check(api_version, kind, object)),
+        }
+    }
+
     fn check(&self) -> Problems {
-        if let Some(kind) = self.kind {
-            return kind.check(&self.document.object);
+        if let Some(problems) = self.check_as_ours() {
+            return problems;
         }
         let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));
-        let checks = [bento::check, ray::check];
-        if let Some(problems) =
-            checks.iter().find_map(|check| check(api_version, kind, &self.document.object))
-        {
-            return problems;
-        }
-        if let Some(problems) = notification::check(api_version, kind, &self.document.object) {
-            return problems;
-        }
-        if (api_version, kind) == (queue::API_VERSION, queue::KIND) {
-            return queue::check(&self.document.object);
-        }
         let mut problems = Problems::default();
         for field in ["apiVersion", "kind"] {
             let text = self.text(&format!("/{field}"));

@@ -22,14 +22,15 @@ pub struct RenderArgs {
 
 pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
     let inputs = files.load()?;
-    for input in &inputs {
-        if let Some(kind) = input.kind {
-            let name = [input.text("/metadata/name"), input.text("/metadata/generateName")];
-            let name = name.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
-            terminal::print(&format!("{kind}/{name} is valid"))?;
-        }
+    let (ours, others): (Vec<_>, Vec<_>) =
+        inputs.iter().partition(|input| input.kind.is_some() || input.check_as_ours().is_some());
+    for input in ours {
+        let kind = input.kind.map_or(input.text("/kind").to_lowercase(), |kind| kind.to_string());
+        let name = [input.text("/metadata/name"), input.text("/metadata/generateName")];
+        let name = name.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
+        terminal::print(&format!("{kind}/{name} is valid"))?;
     }
-    note_other_kinds(&inputs);
+    note_passed_over(others);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -49,13 +50,13 @@ pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
             objects.iter().try_for_each(|object| Encoding::Yaml.print_next(object))?
         }
     }
-    note_other_kinds(&inputs);
+    note_passed_over(inputs.iter().filter(|input| input.kind.is_none()));
     Ok(ExitCode::SUCCESS)
 }
 
-fn note_other_kinds(inputs: &[input::Input]) {
-    let others = inputs.iter().filter(|input| input.kind.is_none());
-    let kinds: std::collections::BTreeSet<_> = others.map(|input| input.text("/kind")).collect();
+fn note_passed_over<'a>(others: impl IntoIterator<Item = &'a input::Input>) {
+    let kinds: std::collections::BTreeSet<_> =
+        others.into_iter().map(|input| input.text("/kind")).collect();
     if !kinds.is_empty() {
         terminal::note(&format!(
             "passed over what is not a job: {}",

@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::crd::object_schema;
 use super::{API_VERSION, BentoRequestSpec, BentoSpec, Open};
 use crate::problem::{Path, Problems};
-use crate::schema::Checker;
+use crate::schema::{Checker, object_of};
 
 const MAX_MODELS: usize = 100;
 const TAG_FORM: &str = "must be name:version, each of at most 63 letters, digits, '_', '-' or '.'";
@@ -41,8 +40,7 @@ pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> 
 }
 
 fn check_bento(object: &Value) -> Problems {
-    static CHECKER: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_schema::<BentoSpec>()));
+    static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_of::<BentoSpec>()));
     let mut problems = CHECKER.check(object);
     let spec = &object["spec"];
     if spec.is_object() && spec["tag"].is_null() && spec["bentoTag"].is_null() {
@@ -54,7 +52,7 @@ fn check_bento(object: &Value) -> Problems {
 /// The spec comes back only if nothing is wrong with it.
 pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
     static CHECKER: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_schema::<BentoRequestSpec>()));
+        LazyLock::new(|| Checker::new(&object_of::<BentoRequestSpec>()));
     let mut problems = CHECKER.check(object);
     for (name, why) in REFUSED {
         if object["metadata"]["annotations"][name] == "true" {

@@ -2,14 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{BentoRequestStatus, BentoStatus};
 use crate::quantity::Quantity;
 
 /// A bento to build an image of.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "resources.yatai.ai", version = "v1alpha1", kind = "BentoRequest", namespaced)]
+#[kube(
+    status = "BentoRequestStatus",
+    schema = "disabled",
+    doc = "A BentoRequest, for use with `kube::Api`."
+)]
 #[serde(rename_all = "camelCase")]
 pub struct BentoRequestSpec {
     /// The bento, as `name:version`.
@@ -50,7 +58,15 @@ pub struct BentoRequestSpec {
 }
 
 /// An image that is ready to serve a bento.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "resources.yatai.ai",
+    version = "v1alpha1",
+    kind = "Bento",
+    plural = "bentoes",
+    namespaced
+)]
+#[kube(status = "BentoStatus", schema = "disabled", doc = "A Bento, for use with `kube::Api`.")]
 #[serde(rename_all = "camelCase")]
 pub struct BentoSpec {
     /// The bento, as `name:version`.

@@ -19,6 +19,13 @@ pub struct BentoRequestStatus {
     pub slipway: Option<BuildRecord>,
 }
 
+/// Where a Bento stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BentoStatus {
+    pub ready: bool,
+}
+
 /// `status.slipway`: all that the builder must remember.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

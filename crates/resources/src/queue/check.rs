@@ -7,7 +7,9 @@ use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{KIND, Limits, QueueSpec, QueueStatus};
+use super::{Flavor, Limits, Placement, QueueSpec, QueueStatus};
+use crate::crd::{AGE, define};
+use crate::labels::{is_label_key, is_label_value};
 use crate::problem::{Path, Problems, suggestion};
 use crate::quantity::Quantity;
 use crate::schema::{self, Checker};
@@ -16,48 +18,20 @@ use crate::schema::{self, Checker};
 const MAX_ITEMS: usize = 64;
 const MAX_NAME: usize = 63;
 
-fn object_schema(status: Value) -> Value {
-    json!({
-        "type": "object",
-        "description": "A quota that the jobs of some namespaces share, and wait for.",
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": schema::object_metadata(),
-            "spec": schema::structural::<QueueSpec>(),
-            "status": status,
-        },
-    })
-}
-
 pub(crate) fn crd() -> CustomResourceDefinition {
-    let resource = super::api_resource();
     let columns = [
         ("State", "string", ".status.state"),
         ("Pool", "string", ".spec.pool"),
         ("Admitted", "integer", ".status.admitted"),
         ("Waiting", "integer", ".status.waiting"),
-        ("Age", "date", ".metadata.creationTimestamp"),
+        AGE,
     ];
-    let column = |(name, type_, path)| json!({"name": name, "type": type_, "jsonPath": path});
-    let definition = json!({
-        "metadata": {"name": format!("{}.{}", resource.plural, resource.group)},
-        "spec": {
-            "group": resource.group,
-            "scope": "Cluster",
-            "names": {"kind": KIND, "listKind": "QueueList", "plural": resource.plural, "singular": "queue"},
-            "versions": [{
-                "name": resource.version,
-                "served": true,
-                "storage": true,
-                "additionalPrinterColumns": columns.map(column),
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": object_schema(schema::structural::<QueueStatus>())},
-            }],
-        },
-    });
-    serde_json::from_value(definition).expect("the definition has the form of a CRD")
+    let mut object = schema::object_of::<QueueSpec>();
+    object["description"] = json!("A quota that the jobs of some namespaces share, and wait for.");
+    object["properties"]["status"] = schema::structural::<QueueStatus>();
+    let mut crd = define(&super::api_resource(), &object, &columns);
+    crd.spec.scope = "Cluster".to_owned();
+    crd
 }
 
 /// Every problem of a Queue.
@@ -65,10 +39,11 @@ pub fn check(object: &Value) -> Problems {
     read(object).1
 }
 
-/// A Queue's spec and its problems. One with errors keeps only whom it covers and lets by, so that
-/// a slip holds jobs and does not free them.
+/// A Queue's spec and its problems. One with errors keeps whom it covers and lets by, and what
+/// can be read of its quota, so that a slip holds jobs and frees neither them nor what they use.
 pub fn read(object: &Value) -> (QueueSpec, Problems) {
-    static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_schema(json!({}))));
+    static CHECKER: LazyLock<Checker> =
+        LazyLock::new(|| Checker::new(&schema::object_of::<QueueSpec>()));
     let (mut problems, given) = (CHECKER.check(object), &object["spec"]);
     if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
         let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
@@ -84,7 +59,15 @@ pub fn read(object: &Value) -> (QueueSpec, Problems) {
         Err(_) if problems.has_errors() => {}
         Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
     }
+    let is_sound = |limits: &Limits| {
+        let all = [&limits.quota, &limits.borrowing_limit, &limits.lending_limit];
+        all.iter().all(|it| it.len() <= MAX_ITEMS && it.values().all(|it| *it >= Quantity::ZERO))
+    };
+    let flavors = lenient::<Vec<Flavor>>(&given["flavors"]).into_iter().take(MAX_ITEMS);
     let spec = QueueSpec {
+        pool: lenient(&given["pool"]),
+        limits: Some(lenient(given)).filter(is_sound).unwrap_or_default(),
+        flavors: flavors.filter(|flavor| is_sound(&flavor.limits)).collect(),
         namespaces: lenient(&given["namespaces"]),
         namespace_selector: lenient(&given["namespaceSelector"]),
         default: lenient(&given["default"]),
@@ -170,12 +153,45 @@ fn check_flavors(spec: &QueueSpec, path: &Path, problems: &mut Problems) {
         }
         check_length(placement.node_labels.len(), at.field("nodeLabels"), problems);
         check_length(placement.tolerations.len(), at.field("tolerations"), problems);
+        check_placement(placement, &at, problems);
         check_limits(spec, &flavor.limits, &at, problems);
         for resource in flavor.limits.quota.keys().filter(|it| spec.limits.quota.contains_key(*it))
         {
             let message = "is also in spec.quota; give its quota either there or by flavor";
             problems.error(at.field("quota").field(resource), message);
         }
+    }
+}
+
+/// Kubernetes would refuse every pod of the flavor, and so fail one tenant's job after another.
+fn check_placement(placement: &Placement, path: &Path, problems: &mut Problems) {
+    const EFFECTS: [&str; 4] = ["", "NoSchedule", "PreferNoSchedule", "NoExecute"];
+    for (key, value) in &placement.node_labels {
+        if !is_label_key(key) || !is_label_value(value) {
+            problems.error(path.field("nodeLabels").field(key), "is not a valid label");
+        }
+    }
+    for (index, it) in placement.tolerations.iter().enumerate() {
+        let [key, operator, value, effect] = [&it.key, &it.operator, &it.value, &it.effect]
+            .map(|text| text.as_deref().unwrap_or_default());
+        let (field, fault) = match operator {
+            "Exists" if !value.is_empty() => ("value", "must be empty with Exists"),
+            _ if !["", "Equal", "Exists"].contains(&operator) => {
+                ("operator", "must be Equal or Exists")
+            }
+            _ if !is_label_key(key) && (key, operator) != ("", "Exists") => {
+                ("key", "is not a label's key")
+            }
+            _ if !is_label_value(value) => ("value", "is not a label's value"),
+            _ if !EFFECTS.contains(&effect) => {
+                ("effect", "must be NoSchedule, PreferNoSchedule or NoExecute")
+            }
+            _ if it.toleration_seconds.is_some() && effect != "NoExecute" => {
+                ("tolerationSeconds", "needs the effect NoExecute")
+            }
+            _ => continue,
+        };
+        problems.error(path.field("tolerations").index(index).field(field), fault);
     }
 }
 
@@ -224,6 +240,25 @@ mod tests {
         let expected = "spec.weight spec.quota.cpu spec.quota.gpu spec.quota[requests.memory] \
                         spec.flavors[0].quota.cpu spec.flavors[1].name spec.budgets[0].flavor";
         assert_eq!(paths.join(" "), expected);
+    }
+
+    #[test]
+    fn a_flavor_that_no_pod_could_have_is_refused_and_its_quota_still_counts() {
+        let flavor = json!({
+            "name": "h100", "quota": {"cpu": 1},
+            "nodeLabels": {"nvidia.com/gpu.product": "NVIDIA H100", "zone": "a"},
+            "tolerations": [
+                {"operator": "Exists"}, {"key": "a", "operator": "exists"},
+                {"key": "a", "effect": "NoScheduled"}, {"value": "a"},
+            ],
+        });
+        let (spec, problems) =
+            read(&queue(json!({"namespaces": ["a"], "pool": "p", "flavors": [flavor]})));
+        let paths = problems.errors().map(|it| it.path.to_string().replace("spec.flavors[0].", ""));
+        let expected = "nodeLabels[nvidia.com/gpu.product] tolerations[1].operator \
+                        tolerations[2].effect tolerations[3].key";
+        assert_eq!(Vec::from_iter(paths).join(" "), expected);
+        assert_eq!((spec.pool.as_deref(), spec.flavors.len()), (Some("p"), 1));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
 use kube::core::{ApiResource, GroupVersionKind, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,9 @@ pub fn api_resource() -> ApiResource {
 }
 
 /// Whose jobs wait here, and how much they may use at once.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "slipway.dev", version = "v1alpha1", kind = "Queue")]
+#[kube(status = "QueueStatus", schema = "disabled", doc = "A Queue, for use with `kube::Api`.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct QueueSpec {
     /// The namespaces that the queue covers. Their jobs start only with a grant.
@@ -66,7 +69,7 @@ pub struct QueueSpec {
     pub bypass: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
     /// What jobs may request in all, such as cpu, nvidia.com/gpu or pods. Others are not limited.
@@ -77,7 +80,7 @@ pub struct Limits {
     pub lending_limit: Resources,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Flavor {
     #[serde(flatten)]
     pub placement: Placement,
@@ -99,7 +102,7 @@ pub struct Placement {
     pub tolerations: Vec<Toleration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Preemption {
     /// Jobs of lower priority in this queue.
@@ -108,7 +111,7 @@ pub struct Preemption {
     pub reclaim: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Budget {
     /// Such as nvidia.com/gpu.

@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::Service;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::crd::object_schema;
 use super::spec::MANAGERS;
 use super::{RayClusterSpec, RayServiceSpec, WorkerGroupSpec, annotation, label, serve_config};
+use crate::labels::is_label_value;
 use crate::problem::{Path, Problems, suggestion};
 use crate::quantity::Quantity;
-use crate::schema::Checker;
+use crate::schema::{Checker, object_of};
 
 /// With the longest suffix that each gets, these make a Service's name of 63 characters.
 const MAX_SERVICE_NAME: usize = 47;
@@ -34,7 +34,7 @@ pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> 
 
 pub fn check_service(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_schema::<RayServiceSpec>()));
+        LazyLock::new(|| Checker::new(&object_of::<RayServiceSpec>()));
     let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_SERVICE_NAME);
     if let Some(spec) = check.read::<RayServiceSpec>(object) {
@@ -45,7 +45,7 @@ pub fn check_service(object: &Value) -> Problems {
 
 pub fn check_cluster(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_schema::<RayClusterSpec>()));
+        LazyLock::new(|| Checker::new(&object_of::<RayClusterSpec>()));
     let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_CLUSTER_NAME);
     if let Some(spec) = check.read::<RayClusterSpec>(object) {
@@ -234,11 +234,7 @@ impl Check<'_> {
     }
 
     fn group(&mut self, group: &WorkerGroupSpec, at: &Path) {
-        let (name, is_edge) = (&group.group_name, |c: char| c.is_ascii_alphanumeric());
-        let is_label_value = name.starts_with(is_edge)
-            && name.ends_with(is_edge)
-            && name.chars().all(|c| is_edge(c) || "-_.".contains(c));
-        if !is_label_value || name.len() > 63 {
+        if group.group_name.is_empty() || !is_label_value(&group.group_name) {
             let message = "must be 1 to 63 letters, digits and inner hyphens, dots or underscores";
             self.problems.error(at.field("groupName"), message);
         }

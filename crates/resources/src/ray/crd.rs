@@ -1,15 +1,12 @@
 //! The two CustomResourceDefinitions, with upstream's columns and stored defaults.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::ApiResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::{RayClusterSpec, RayClusterStatus, RayServiceSpec, RayServiceStatus};
+use crate::crd::{Column, define};
 use crate::schema;
-
-/// A column of `kubectl get`: its name, type and path.
-type Column = (&'static str, &'static str, &'static str);
 
 const AGE: Column = ("age", "date", ".metadata.creationTimestamp");
 const SERVICE_COLUMNS: &[Column] = &[
@@ -33,29 +30,18 @@ pub(crate) fn crds() -> [CustomResourceDefinition; 2] {
     add_defaults(&mut service["properties"]["spec"]["properties"]["rayClusterConfig"]);
     let mut cluster = stored_schema::<RayClusterSpec, RayClusterStatus>();
     add_defaults(&mut cluster["properties"]["spec"]);
-    [
-        crd(&super::service_resource(), service, SERVICE_COLUMNS),
-        crd(&super::cluster_resource(), cluster, CLUSTER_COLUMNS),
-    ]
-}
-
-/// The schema of a whole object, with a `status` that may hold anything.
-pub(super) fn object_schema<Spec: JsonSchema>() -> Value {
-    json!({
-        "type": "object",
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": schema::object_metadata(),
-            "spec": schema::structural::<Spec>(),
-            "status": {},
-        },
-    })
+    let mut crds = [
+        define(&super::service_resource(), &service, SERVICE_COLUMNS),
+        define(&super::cluster_resource(), &cluster, CLUSTER_COLUMNS),
+    ];
+    for crd in &mut crds {
+        crd.spec.names.categories = Some(vec!["all".to_owned()]);
+    }
+    crds
 }
 
 fn stored_schema<Spec: JsonSchema, Status: JsonSchema>() -> Value {
-    let mut schema = object_schema::<Spec>();
+    let mut schema = schema::object_of::<Spec>();
     schema["properties"]["status"] = schema::structural::<Status>();
     schema["properties"]["spec"]["properties"]["managedBy"]["x-kubernetes-validations"] =
         json!([{"rule": "self == oldSelf", "message": "managedBy cannot change"}]);
@@ -78,35 +64,6 @@ fn add_defaults(cluster: &mut Value) {
     for (name, default) in defaults {
         fields["workerGroupSpecs"]["items"]["properties"][name]["default"] = default;
     }
-}
-
-fn crd(resource: &ApiResource, schema: Value, columns: &[Column]) -> CustomResourceDefinition {
-    let ApiResource { group, version, kind, plural, .. } = resource;
-    let column =
-        |(name, type_, path): &Column| json!({"name": name, "type": type_, "jsonPath": path});
-    let definition = json!({
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {
-                "kind": kind,
-                "listKind": format!("{kind}List"),
-                "plural": plural,
-                "singular": kind.to_ascii_lowercase(),
-                "categories": ["all"],
-            },
-            "versions": [{
-                "name": version,
-                "served": true,
-                "storage": true,
-                "additionalPrinterColumns": Vec::from_iter(columns.iter().map(column)),
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": schema},
-            }],
-        },
-    });
-    serde_json::from_value(definition).expect("the definition has the form of a CRD")
 }
 
 pub(super) fn open_object(_: &mut SchemaGenerator) -> Schema {

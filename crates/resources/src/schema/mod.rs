@@ -52,6 +52,26 @@ impl Checker {
     }
 }
 
+/// The schema of a whole object with this `spec`, and a `status` that may hold anything.
+pub(crate) fn object(spec: Value) -> Value {
+    json!({
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": object_metadata(),
+            "spec": spec,
+            "status": {},
+        },
+    })
+}
+
+/// Like [`object`], for a typed spec.
+pub(crate) fn object_of<Spec: JsonSchema>() -> Value {
+    object(structural::<Spec>())
+}
+
 /// The schema of `T` in the form that CRDs take: no references, no nulls and no stored defaults.
 pub fn structural<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07()
@@ -81,7 +101,7 @@ fn simplify(schema: &mut Schema) {
     }
 }
 
-pub(crate) fn object_metadata() -> Value {
+fn object_metadata() -> Value {
     json!({"type": "object", CHECKED_AS: OBJECT_METADATA})
 }
 

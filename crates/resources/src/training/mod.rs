@@ -31,16 +31,8 @@ pub(crate) fn object_schema(kind: &JobKind) -> Value {
         Group::KubeDl => kubedl::spec_schema,
     };
     let spec = spec_schema(kind.group.name(), kind.kind()).expect("every kind has a typed spec");
-    json!({
-        "type": "object",
-        "description": format!("A distributed training job of the kind {}.", kind.kind()),
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": schema::object_metadata(),
-            "spec": spec,
-            "status": {},
-        },
-    })
+    let mut object = schema::object(spec);
+    object["description"] =
+        json!(format!("A distributed training job of the kind {}.", kind.kind()));
+    object
 }

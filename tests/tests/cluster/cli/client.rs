@@ -1,14 +1,17 @@
 //! The Rust client.
 
+use std::fmt::Debug;
 use std::pin::pin;
 
 use futures::TryStreamExt;
 use kube::api::{Patch, PostParams};
 use kube::{Api, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use slipway_client::training::{kubedl, kubeflow};
 use slipway_client::{Credentials, Error, EventFilter, JobFilter, Outcome, Phase, Server};
-use slipway_tests::{Cluster, Private, Shape};
+use slipway_tests::{Cluster, Private, Shape, example};
 
 use super::{KUBEDL, KUBEFLOW, job};
 
@@ -81,4 +84,40 @@ async fn a_typed_job_is_updated_patched_listed_and_deleted_with_its_kind() {
     assert_eq!(jobs.list(&all.clone().labels("updated")).await.unwrap().items, [stored]);
     jobs.delete_collection(&Default::default(), &all).await.unwrap();
     assert_eq!(jobs.list(&all).await.unwrap().items, []);
+}
+
+/// Creates the kind's first object in an example, and finds it again with the same spec.
+async fn round_trip<K>(api: Api<K>, file: &str)
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let documents = slipway_resources::manifest::read(example(file).as_bytes()).unwrap();
+    let mut object =
+        documents.into_iter().find(|it| it.object["kind"] == *K::kind(&())).unwrap().object;
+    object["metadata"]["namespace"].take();
+    let typed: K = serde_json::from_value(object).unwrap();
+    let created = api.create(&PostParams::default(), &typed).await.unwrap();
+    let listed = api.list(&Default::default()).await.unwrap().items;
+    assert_eq!(json!(listed), json!([created]));
+    assert!(json!(created)["spec"].as_object().is_some_and(|spec| !spec.is_empty()));
+}
+
+#[tokio::test]
+async fn the_other_kinds_have_types_too() {
+    use slipway_client::{bento, notification, queue, ray};
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let client = || cluster.client.clone();
+    round_trip(Api::<queue::Queue>::all(client()), "queues.yaml").await;
+    round_trip(Api::<ray::RayService>::default_namespaced(client()), "ray-service.yaml").await;
+    let requests = Api::<bento::BentoRequest>::default_namespaced(client());
+    round_trip(requests, "bento-request.yaml").await;
+    let notifications = Api::<notification::Notification>::default_namespaced(client());
+    round_trip(notifications, "notification.yaml").await;
+
+    let spec =
+        bento::BentoSpec { tag: Some("a:1".into()), image: "a".into(), ..Default::default() };
+    let bentos = Api::<bento::Bento>::default_namespaced(client());
+    let created =
+        bentos.create(&PostParams::default(), &bento::Bento::new("a", spec.clone())).await;
+    assert_eq!(created.unwrap().spec, spec);
 }

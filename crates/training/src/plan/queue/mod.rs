@@ -88,7 +88,7 @@ fn release(seen: &Observed, draft: &mut Draft, claim: &mut Claim) {
 impl Observed<'_> {
     /// The replicas' pods that take room on a node, or are about to.
     fn busy_pods(&self) -> impl Iterator<Item = &PodView> {
-        self.own_pods().filter(|pod| pod.role != "tensorboard" && !pod.is_terminal())
+        self.own_pods().filter(|pod| pod.is_replica() && !pod.is_terminal())
     }
 
     fn is_covered(&self) -> bool {

@@ -1,0 +1,35 @@
+//! The kinds other than training jobs, each for use with [`kube::Api`].
+
+/// Image builds, and the images that they make.
+pub mod bento {
+    pub use slipway_resources::bento::{
+        Bento, BentoContext, BentoRequest, BentoRequestSpec, BentoRequestStatus, BentoSpec,
+        BentoStatus, BuildRecord, Contents, Endpoints, ExtraPodMetadata, ExtraPodSpec, Model, Open,
+        Runner, SecretName,
+    };
+}
+
+/// Posting events to a URL.
+pub mod notification {
+    pub use slipway_resources::notification::{
+        Format, Notification, NotificationSpec, NotificationStatus, SecretKey,
+    };
+}
+
+/// Quotas and budgets.
+pub mod queue {
+    pub use slipway_resources::queue::{
+        Budget, Flavor, Limits, Placement, Preemption, Queue, QueueSpec,
+    };
+}
+
+/// Ray services and clusters.
+pub mod ray {
+    pub use slipway_resources::ray::{
+        ApplicationStatus, AuthOptions, AutoscalerOptions, ClusterUpgradeStrategy,
+        DeploymentStatus, GcsFaultToleranceOptions, HeadGroupSpec, HeadInfo, IngressOptions,
+        RayCluster, RayClusterSpec, RayClusterStatus, RayService, RayServiceSpec, RayServiceStatus,
+        RedisCredential, ScaleStrategy, ServiceRecord, ServiceUpgradeStrategy, ServingStatus,
+        WorkerGroupSpec,
+    };
+}
