@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
@@ -104,17 +104,26 @@ impl Image {
             "layers": layers.iter().map(Blob::descriptor).collect::<Vec<_>>(),
         });
 
+        let manifest = manifest.to_string();
+
+        // The registry rewrites its link files in place, and fails whoever reads one meanwhile. So
+        // pushes take turns, and none repeats what is there.
+        let _turn = tools::cache::lock("push-lock", "Waiting for another push to end").await?;
         let client = crate::http_client().build()?;
         for reference in references {
             let (repository, tag) = reference.rsplit_once(':').unwrap_or((reference, "latest"));
             let base = format!("http://{registry}/v2/{repository}");
+            let url = format!("{base}/manifests/{tag}");
+            if client.get(&url).header(ACCEPT, MANIFEST).send().await?.text().await? == manifest {
+                continue;
+            }
             for blob in layers.iter().chain([&config]) {
                 blob.upload(&client, &base)
                     .await
                     .with_context(|| format!("pushing {reference}"))?;
             }
-            let put = client.put(format!("{base}/manifests/{tag}")).header(CONTENT_TYPE, MANIFEST);
-            put.body(manifest.to_string()).send().await?.error_for_status()?;
+            let put = client.put(url).header(CONTENT_TYPE, MANIFEST).body(manifest.clone());
+            put.send().await?.error_for_status()?;
         }
         Ok(())
     }

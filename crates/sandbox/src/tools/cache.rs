@@ -32,7 +32,8 @@ pub async fn fill_once(entry: &Path, fill: impl Future<Output = Result<()>>) -> 
     if has(entry) {
         return Ok(());
     }
-    let _lock = lock().await?;
+    // One lock for the whole cache, since installers share their indexes.
+    let _lock = lock("lock", "Waiting for another download to end").await?;
     if has(entry) {
         return Ok(());
     }
@@ -44,10 +45,10 @@ pub async fn fill_once(entry: &Path, fill: impl Future<Output = Result<()>>) -> 
     Ok(fs::write(entry.join(COMPLETE), "")?)
 }
 
-/// One lock for the whole cache, since installers share their indexes.
-async fn lock() -> Result<File> {
+/// Held until the file is dropped, against all of the user's processes.
+pub(crate) async fn lock(name: &str, while_waiting: &str) -> Result<File> {
     let dir = dir()?;
-    let file = fs::create_dir_all(&dir).and_then(|()| File::create(dir.join("lock")));
+    let file = fs::create_dir_all(&dir).and_then(|()| File::create(dir.join(name)));
     let file = file.with_context(|| {
         format!("cannot write to {}; set SLIPWAY_CACHE_DIR to another place", dir.display())
     })?;
@@ -57,7 +58,7 @@ async fn lock() -> Result<File> {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the cache"),
             Err(TryLockError::WouldBlock) => {
-                waiting.get_or_insert_with(|| Step::start("Waiting for another download to end"));
+                waiting.get_or_insert_with(|| Step::start(while_waiting));
                 tokio::time::sleep(crate::wait::POLL).await;
             }
         }
