@@ -13,7 +13,10 @@ use futures::{StreamExt, stream::ReadyChunks};
 use slipway_messages::{MAX_MESSAGE_BYTES, Message};
 use tokio::{sync::watch, task::coop::unconstrained};
 
-use super::{Bus, Error, INTERNAL_STREAM, streams::PARKED_PREFIX};
+use super::{
+    Bus, Error, INTERNAL_STREAM,
+    streams::{self, PARKED_PREFIX},
+};
 use crate::Backoff;
 
 const BATCH: usize = 256;
@@ -27,12 +30,21 @@ pub struct Consumer {
     name: &'static str,
     restored: watch::Receiver<()>,
     batches: Option<ReadyChunks<pull::Stream>>,
+    /// The last pull failed, as it does when the consumer is deleted.
+    has_broken: bool,
     backoff: Backoff,
 }
 
 impl Consumer {
     pub(super) fn new(bus: Bus, name: &'static str) -> Self {
-        Self { restored: bus.restored(), bus, name, batches: None, backoff: Backoff::default() }
+        Self {
+            restored: bus.restored(),
+            bus,
+            name,
+            batches: None,
+            has_broken: false,
+            backoff: Backoff::default(),
+        }
     }
 
     /// Waits for one message, and adds those that have already arrived. It rides out outages, and
@@ -51,6 +63,7 @@ impl Consumer {
             if received.is_empty() || received.iter().any(Result::is_err) {
                 self.batches = None;
             }
+            self.has_broken = received.iter().any(Result::is_err);
             let deliver = |message| Delivery { bus: self.bus.clone(), by: self.name, message };
             let batch: Vec<_> = received.into_iter().flatten().map(deliver).collect();
             if !batch.is_empty() {
@@ -61,6 +74,9 @@ impl Consumer {
     }
 
     async fn reopen(&mut self) {
+        if std::mem::take(&mut self.has_broken) {
+            streams::let_deletion_end().await;
+        }
         self.restored.mark_unchanged();
         match self.open().await {
             Ok(messages) => self.batches = Some(messages.ready_chunks(BATCH)),

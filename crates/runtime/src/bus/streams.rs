@@ -65,6 +65,12 @@ async fn ensure(shared: &Shared) -> Result<Vec<i128>, CreateStreamError> {
     Ok(births)
 }
 
+/// NATS tells of a deletion before it has removed the files. What is made again meanwhile loses its
+/// own files with them, and then stores nothing.
+pub(super) async fn let_deletion_end() {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(750..1500))).await;
+}
+
 pub(super) async fn keep(bus: Bus) {
     let shared = &*bus.0;
     let link = &shared.link;
@@ -76,6 +82,9 @@ pub(super) async fn keep(bus: Bus) {
             continue;
         }
         let reconnected = link.reconnected.swap(false, Ordering::SeqCst);
+        if !reconnected && link.trouble().is_none() {
+            let_deletion_end().await;
+        }
         match ensure(shared).await {
             Ok(births) => {
                 if link.mark_up() || reconnected || births != known_births {
