@@ -46,6 +46,12 @@ impl Gate {
         self.line_up(namespace).try_recv().ok()
     }
 
+    /// Whether another namespace is waiting for a turn.
+    pub fn is_wanted_outside(&self, namespace: &str) -> bool {
+        let waits = |tenant: &Tenant| tenant.waiting.iter().any(|waiter| !waiter.is_closed());
+        self.state.lock().tenants.iter().any(|(name, tenant)| name != namespace && waits(tenant))
+    }
+
     fn line_up(self: &Arc<Self>, namespace: &str) -> oneshot::Receiver<Permit> {
         let (sender, receiver) = oneshot::channel();
         self.state
@@ -104,8 +110,10 @@ mod tests {
         let first = gate.try_enter("busy").unwrap();
         let (mut backlog, left) = (gate.line_up("busy"), gate.line_up("quiet"));
         let mut late = gate.line_up("quiet");
+        assert!(gate.is_wanted_outside("busy"));
         drop((left, first));
         assert!(backlog.try_recv().is_err());
+        assert!(!gate.is_wanted_outside("busy"));
         drop(late.try_recv().unwrap());
         drop(backlog.try_recv().unwrap());
         assert!(gate.state.lock().tenants.is_empty());

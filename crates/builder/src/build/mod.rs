@@ -46,7 +46,7 @@ pub struct Workshop {
     pub pod_changes: watch::Sender<()>,
     /// Bounds the bentos that lie in scratch space.
     bento_gate: Arc<Gate>,
-    pod_gate: Arc<Gate>,
+    pub pod_gate: Arc<Gate>,
     environments: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
@@ -56,8 +56,6 @@ pub struct Order {
     pub uid: String,
     pub namespace_uid: String,
     pub revision: String,
-    /// An earlier edit has run.
-    pub is_rerun: bool,
     pub spec: BentoRequestSpec,
     pub annotations: Value,
 }
@@ -127,11 +125,12 @@ impl Order {
     /// Leaves out signatures, which change while the file does not.
     fn inputs(&self) -> String {
         let Self { spec, key, .. } = self;
-        let url = |url| given(url).map(public_url);
+        let url = |url| given(url).map(unsigned);
         let models = spec.contents.models.iter().map(|it| (&it.tag, url(&it.download_url)));
         let sources = (&spec.bento_tag, url(&spec.download_url), Vec::from_iter(models));
         let method = self.annotation(annotation::FAST_PATH);
-        bento::hash(&json!([key.namespace, sources, spec.build_args, method]).to_string())
+        let nodes = &json!(spec.image_builder_extra_pod_spec)["nodeSelector"];
+        bento::hash(&json!([key.namespace, sources, spec.build_args, method, nodes]).to_string())
     }
 
     /// Whether an image that is already there will do, without a look at the bento.
@@ -141,18 +140,27 @@ impl Order {
             Some(found) if found.run == self.run_id() => true,
             _ if self.is_forced() => false,
             // Only an edit of the request that pushed it replaces an image that a user named.
-            Some(found) => {
-                names_image && (!found.run.starts_with(&self.uid) || found.inputs == self.inputs())
-            }
-            None => names_image || !self.is_rerun,
+            Some(found) => names_image && !found.run.starts_with(&self.uid),
+            None => names_image,
         }
     }
+}
+
+/// A URL's place and the parameters that may choose a file, without those that sign it.
+fn unsigned(url: &str) -> (String, Vec<&str>) {
+    const SIGNING: [&str; 8] =
+        ["x-amz-", "x-goog-", "signature=", "expires=", "sig=", "se=", "st=", "token="];
+    let chooses = |pair: &&str| !SIGNING.iter().any(|it| pair.to_ascii_lowercase().starts_with(it));
+    let query = url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
+    (public_url(url), query.filter(chooses).collect())
 }
 
 impl Run<'_> {
     /// Tries until it succeeds or meets a permanent fault.
     pub async fn complete(self) -> Result<Made> {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        // An attempt that gets past the download has fetched the whole bento, and the next will too.
+        let mut costly = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
         let mut doubts = 0;
         loop {
             let fault = match self.attempt().await {
@@ -165,7 +173,8 @@ impl Run<'_> {
             }
             tracing::info!(request = %self.order.key, %fault, "a build will be tried again");
             self.tracker.setback(fault.message);
-            backoff.wait().await;
+            let is_costly = self.tracker.progress().step > Step::Downloading;
+            if is_costly { &mut costly } else { &mut backoff }.wait().await;
         }
     }
 
@@ -306,7 +315,6 @@ impl Order {
             uid: "u".into(),
             namespace_uid: "n".into(),
             revision: "2".into(),
-            is_rerun: false,
             spec: serde_json::from_value(spec).unwrap(),
             annotations,
         }
@@ -325,13 +333,19 @@ mod tests {
         let (derived, named) =
             (json!({"bentoTag": "a:1"}), json!({"bentoTag": "a:1", "image": "b"}));
         let plain = |spec: &Value| Order::of(spec.clone(), Value::Null);
-        assert_eq!(accepted(plain(&derived)), [true, false, false, true]);
-        assert_eq!(
-            accepted(Order { is_rerun: true, ..plain(&derived) }),
-            [false, false, false, true]
-        );
+        assert_eq!(accepted(plain(&derived)), [false, false, false, true]);
         assert_eq!(accepted(plain(&named)), [true, true, false, true]);
         let forced = Order::of(named, json!({annotation::FORCE: "true"}));
         assert_eq!(accepted(forced), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_new_signature_is_the_same_input_and_another_file_is_not() {
+        let inputs = |query: &str| {
+            let spec = json!({"bentoTag": "a:1", "downloadUrl": format!("https://a/b?{query}")});
+            Order::of(spec, Value::Null).inputs()
+        };
+        assert_eq!(inputs("id=1&X-Amz-Signature=a"), inputs("X-Amz-Signature=b&id=1"));
+        assert_ne!(inputs("id=1"), inputs("id=2"));
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use slipway_reconcile::{ApiError, Key, Notice};
 use slipway_resources::bento::{self, BentoRequestSpec};
-use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::lifecycle::Phase;
 use slipway_runtime::{Term, job_span};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -132,8 +132,6 @@ impl Controller {
             uid: request.meta.uid.clone(),
             namespace_uid,
             revision: record.revision.clone(),
-            is_rerun: record.transitions.iter().filter(|it| it.event != EventName::Created).count()
-                > 1,
             spec,
             annotations: request.annotations.clone(),
         };

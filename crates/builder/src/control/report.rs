@@ -6,6 +6,7 @@ use slipway_messages::internal::{Identity, Manifest, Report};
 use slipway_messages::rest::PodCounts;
 use slipway_reconcile::{Announcement, Key, Reporter};
 use slipway_resources::bento::{self, public_url};
+use slipway_resources::changes::REDACTED;
 
 use super::observe::RequestView;
 
@@ -78,7 +79,9 @@ pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Times
 fn redacted(key: &Key, request: &RequestView) -> Value {
     let redact = |holder: &mut Value| {
         if let Some(Value::String(url)) = holder.get_mut("downloadUrl").filter(|url| *url != "") {
-            *url = public_url(url);
+            let public = public_url(url);
+            // The mark keeps `rerun` from asking for the bare URL.
+            *url = if public == *url { public } else { format!("{public}?{REDACTED}") };
         }
     };
     let mut manifest = request.manifest();

@@ -18,6 +18,7 @@ use kube::api::LogParams;
 use kube::core::ApiResource;
 use slipway_reconcile::{Meta, Objects, journal};
 use slipway_resources::bento;
+use tokio::time::{Instant, interval_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
@@ -34,6 +35,8 @@ use crate::streams::{self, Chunks};
 
 /// How long the kubelet may take to say why a container is gone.
 const VERDICT_LAG: Duration = Duration::from_secs(15);
+/// After this long, a pod that has not started makes way for other namespaces.
+const START_PATIENCE: Duration = Duration::from_mins(10);
 const LOG_TAIL_BYTES: usize = 3000;
 
 /// An image that the pod is given, and where its layers are.
@@ -109,13 +112,21 @@ impl<'a> BuildPod<'a> {
         };
         let pod = Self { run, job, meta };
         let mut said = String::new();
+        let mut looks = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
         loop {
             match pod.state() {
                 PodState::Waiting(why) if why != said => {
                     tracker.begin(Step::Building, format!("The pod {name} is waiting: {why}"));
                     said = why;
                 }
-                PodState::Waiting(_) => drop(changes.changed().await),
+                PodState::Waiting(why) => tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = looks.tick() => if workshop.pod_gate.is_wanted_outside(&order.key.namespace) {
+                        pods.delete(&pod.meta, None).await?;
+                        let message = format!("the pod {name} gave up its turn, since it did not start: {why}");
+                        return Err(Fault::passing(message));
+                    }
+                },
                 PodState::Running => return Ok(pod),
                 _ => return Err(pod.end().await),
             }

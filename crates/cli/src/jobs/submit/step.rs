@@ -131,14 +131,14 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    /// A job is created, never applied: applying to one that has run would start nothing.
-    /// A service is applied.
+    /// A training job is created, never applied: applying to one that has run would start nothing.
+    /// A build or a service is applied, since it acts on an edit.
     fn applied_name(&self) -> Option<&str> {
         self.object
             .metadata
             .name
             .as_deref()
-            .filter(|_| self.input.kind.is_none_or(crate::kinds::Kind::is_service))
+            .filter(|_| !matches!(self.input.kind, Some(crate::kinds::Kind::Training(_))))
     }
 
     pub async fn send(&self, dry_run: bool) -> kube::Result<DynamicObject> {
