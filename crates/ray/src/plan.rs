@@ -33,6 +33,8 @@ pub enum Action {
         pods: Vec<Meta>,
         why: String,
     },
+    /// Deletes a pod without waiting for its kubelet.
+    AbandonPod(Meta),
     /// Merges a patch into a pod's metadata.
     MarkPod {
         pod: Meta,

@@ -89,10 +89,14 @@ fn send(
 
 fn redacted(service: &Object) -> String {
     let mut manifest = service.manifest();
-    for pointer in CREDENTIALS {
+    let groups = crate::json::items(&service.spec["rayClusterConfig"]["workerGroupSpecs"]).len();
+    let of_workers = (0..groups).map(|group| {
+        format!("/spec/rayClusterConfig/workerGroupSpecs/{group}/rayStartParams/redis-password")
+    });
+    for pointer in CREDENTIALS.iter().map(ToString::to_string).chain(of_workers) {
         // One that starts with `$` only names a variable.
         let literal = manifest
-            .pointer_mut(pointer)
+            .pointer_mut(&pointer)
             .filter(|it| it.as_str().is_some_and(|it| !it.starts_with('$')));
         literal.into_iter().for_each(|secret| *secret = REDACTED.into());
     }

@@ -53,7 +53,7 @@ pub struct World {
     objects: Vec<Value>,
     /// By cluster. It is all that a restart forgets.
     pub sightings: HashMap<String, Arc<Sighting>>,
-    now: Timestamp,
+    pub now: Timestamp,
     version: u64,
 }
 
@@ -266,6 +266,7 @@ impl World {
             }
             Action::DeleteCluster(cluster) => self.delete(&cluster.name),
             Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
+            Action::AbandonPod(pod) => self.delete(&pod.name),
             Action::MarkPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
             Action::EditCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
             Action::Release { .. } => {

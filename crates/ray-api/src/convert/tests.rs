@@ -116,6 +116,19 @@ fn an_update_changes_only_what_its_message_changes() {
 }
 
 #[test]
+fn an_update_keeps_a_section_of_which_the_message_can_show_nothing() {
+    let mut service = full();
+    service["clusterSpec"].as_object_mut().unwrap().remove("autoscalerOptions");
+    service["clusterSpec"]["headGroupSpec"].as_object_mut().unwrap().remove("securityContext");
+    let mut stored = written(&service);
+    let cluster = &mut stored["spec"]["rayClusterConfig"];
+    cluster["autoscalerOptions"] = json!({"version": "v2"});
+    cluster["headGroupSpec"]["template"]["spec"]["containers"][0]["securityContext"] =
+        json!({"runAsNonRoot": true});
+    assert_eq!(updated(&stored, &written(&service)).unwrap(), stored);
+}
+
+#[test]
 fn an_event_from_either_api_has_its_times_and_count() {
     let read = |fields| {
         let event = read_event(&Default::default(), &fields);

@@ -46,6 +46,12 @@ fn merge(shown: &Value, wanted: &Value, current: &Value) -> Value {
 fn merge_fields(shown: &Value, wanted: &Value, mut fields: Map<String, Value>) -> Value {
     let keys = [shown, wanted].into_iter().flat_map(Value::as_object).flat_map(Map::keys);
     for key in keys.collect::<HashSet<_>>() {
+        // It holds only what the message has no fields for, so its absence there says nothing.
+        let is_opaque = ["securityContext", "autoscalerOptions"].contains(&key.as_str())
+            && shown[key].as_object().is_some_and(Map::is_empty);
+        if is_opaque && wanted[key].is_null() {
+            continue;
+        }
         match merge(&shown[key], &wanted[key], fields.get(key).unwrap_or(&Value::Null)) {
             Value::Null => fields.remove(key),
             merged => fields.insert(key.clone(), merged),

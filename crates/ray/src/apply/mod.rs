@@ -118,6 +118,7 @@ impl<T: View> Apply<'_, T> {
             Action::ProvideToken(secret) => self.provide_token(secret).await,
             Action::CreatePods(pods) => self.create_pods(pods).await,
             Action::DeletePods { pods, why } => self.delete_pods(&pods, &why).await,
+            Action::AbandonPod(pod) => self.abandon_pod(&pod).await,
             Action::MarkPod { pod, metadata, notice } => {
                 self.mark_pod(&pod, metadata, notice).await
             }

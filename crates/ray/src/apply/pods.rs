@@ -56,6 +56,18 @@ impl<T: View> Apply<'_, T> {
         Ok(pod.name)
     }
 
+    pub(super) async fn abandon_pod(&self, pod: &Meta) -> Outcome {
+        let cache = &self.engine.pods;
+        self.objects(cache)
+            .delete(pod, Some(0))
+            .await
+            .map_err(failed("Delete", "Pod", &pod.name))?;
+        cache.forget(&self.object.key, pod);
+        let message = format!("Deleted {} by force: its node did not stop it", pod.name);
+        self.record(Notice::warning("DeletedPod", message));
+        Ok(())
+    }
+
     pub(super) async fn mark_pod(
         &self,
         pod: &Meta,

@@ -20,6 +20,8 @@ use crate::shape::Shape;
 /// A pod that fails at once stays this long, so that it is not replaced in a tight loop. So does a
 /// worker that the autoscaler has drained, which it takes a moment to say.
 const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
+/// A head that outlasts its grace period by this much is taken to be on a lost node.
+const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
 const KUBERAY_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
 pub struct Observed<'a> {
@@ -114,6 +116,10 @@ impl<'a> Pass<'a> {
         self.delete(others, "the cluster has another head");
         if self.is_spent(head) {
             self.delete([head], &why_ended(head));
+        }
+        let stop_by = head.stop_by.filter(|_| !self.cluster.is_fault_tolerant());
+        if stop_by.is_some_and(|time| self.plan.has_come(time + LOST_AFTER, self.seen.now)) {
+            self.plan.actions.push(Action::AbandonPod(head.meta.clone()));
         }
     }
 

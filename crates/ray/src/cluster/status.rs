@@ -80,6 +80,10 @@ impl Pass<'_> {
         let name = &head.meta.name;
         match &head.trouble {
             _ if head.is_ready() => None,
+            _ if head.meta.deleting && self.cluster.is_fault_tolerant() => Some(format!(
+                "Waiting for the head pod {name} to stop. If its node is gone for good, delete \
+                 it with --force."
+            )),
             _ if head.meta.deleting => Some(format!("Waiting for the head pod {name} to stop.")),
             Some(trouble) => Some(trouble.clone()),
             None => Some(format!("Waiting for the head pod {name} to be ready.")),

@@ -105,3 +105,18 @@ fn a_suspended_cluster_has_no_pods_until_it_is_resumed() {
     world.edit("c", "/spec", json!({"suspend": false}));
     assert_eq!(world.names("Pod").len(), 2);
 }
+
+#[test]
+fn a_head_that_never_stops_is_replaced_unless_it_may_still_write_to_redis() {
+    let redis = json!({"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}});
+    for (spec, is_replaced) in [(json!({}), true), (redis, false)] {
+        let mut world = cluster(spec, json!({}));
+        let head = |world: &World| super::head_among(&world.pods("c")).unwrap().meta.name.clone();
+        let (first, now) = (head(&world), world.now);
+        world.edit(&first, "/metadata", json!({"deletionTimestamp": format!("{now:.0}")}));
+        world.wait(50);
+        assert_eq!(head(&world), first);
+        world.wait(20);
+        assert_eq!(head(&world) != first, is_replaced);
+    }
+}

@@ -38,7 +38,7 @@ pub struct Call<'a> {
 pub struct Failure {
     /// Names the address and the cause.
     pub message: String,
-    /// Nothing came back from the pod, not even a refusal.
+    /// No answer came from the pod itself.
     pub is_silence: bool,
 }
 
@@ -69,27 +69,26 @@ impl Head<'_> {
     }
 
     pub async fn send(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Failure> {
-        let (why, is_silence) = match tokio::time::timeout(call.timeout, self.exchange(call)).await
-        {
+        let why = match tokio::time::timeout(call.timeout, self.exchange(call)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => {
                 let causes =
                     std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
-                let is_api_server = matches!(self.transport, Transport::Proxy(_));
-                (causes.last().map(ToString::to_string).unwrap_or_default(), is_api_server)
+                causes.last().map(ToString::to_string).unwrap_or_default()
             }
-            Err(_) => (format!("no answer in {:?}", call.timeout), true),
+            Err(_) => format!("no answer in {:?}", call.timeout),
         };
-        Err(Failure { is_silence, ..self.failure(call, &why) })
+        Err(Failure { is_silence: true, ..self.failure(call, &why) })
     }
 
     pub fn refusal(&self, call: &Call, status: StatusCode, body: &[u8]) -> Failure {
-        // The API server wraps the errors of its proxy in a Status.
+        // The API server wraps its own errors, and those of its proxy, in a Status.
         let wrapped = serde_json::from_slice::<kube::core::Status>(body).ok().map(|it| it.message);
-        let text = wrapped
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(|| String::from_utf8_lossy(body).into());
-        self.failure(call, &format!("{status}: {}", journal::tail(&text, 1024)))
+        let wrapped = wrapped.filter(|it| !it.is_empty());
+        let is_silence = wrapped.is_some() && matches!(self.transport, Transport::Proxy(_));
+        let text = wrapped.unwrap_or_else(|| String::from_utf8_lossy(body).into());
+        let why = format!("{status}: {}", journal::tail(&text, 1024));
+        Failure { is_silence, ..self.failure(call, &why) }
     }
 
     pub fn failure(&self, call: &Call, why: &str) -> Failure {

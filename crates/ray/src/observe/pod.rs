@@ -30,6 +30,8 @@ pub struct PodView {
     pub ready: bool,
     /// When Ray ended in it for good.
     pub ended: Option<Timestamp>,
+    /// When its grace period ends, if it is being deleted and not by force.
+    pub stop_by: Option<Timestamp>,
     /// What may keep it from running until someone acts.
     pub trouble: Option<String>,
 }
@@ -93,6 +95,8 @@ impl View for PodView {
             ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             ended: has_ended
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
+            stop_by: (wire.metadata.deletion_timestamp.as_ref().map(|it| it.0))
+                .filter(|_| wire.metadata.deletion_grace_period_seconds != Some(0)),
             trouble: trouble(status)
                 .map(|why| journal::head(&format!("Pod {} {why}", meta.name), 1024)),
             meta,

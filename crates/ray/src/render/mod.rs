@@ -90,7 +90,7 @@ impl<'a> Cluster<'a> {
         self.object.labels.get(label::ORIGIN_KIND).is_some_and(|kind| kind == "RayService")
     }
 
-    fn is_fault_tolerant(&self) -> bool {
+    pub fn is_fault_tolerant(&self) -> bool {
         let asked = self.object.annotation(annotation::FAULT_TOLERANT);
         self.spec.gcs_fault_tolerance_options.is_some()
             || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))

@@ -221,6 +221,8 @@ async fn a_caller_and_the_shared_token_may_do_what_their_accounts_may() {
         cluster.kubectl(&["create", "token", "reader"]).await.success()
     ));
 
+    admin.ok("CreateComputeTemplate", Requests("default").template("small")).await;
+    admin.ok("CreateRayService", Requests("default").create("a")).await;
     shared.ok("CreateComputeTemplate", to.template("small")).await;
     shared.ok("CreateRayService", to.create("a")).await;
     eventually("the service's events", async || {
@@ -238,8 +240,21 @@ async fn a_caller_and_the_shared_token_may_do_what_their_accounts_may() {
     for client in [&reader, &shared] {
         assert_eq!(names(&client.ok("ListRayServices", to.list()).await["services"]), ["a"]);
         refuses(client, "ListAllRayServices", json!({}), FORBIDDEN, "all namespaces").await;
-        refuses(client, "GetRayService", Requests("default").named("a"), FORBIDDEN, "default")
-            .await;
+        refuses(client, "ListAllComputeTemplates", json!({}), FORBIDDEN, "all namespaces").await;
+        let other = Requests("default");
+        for (method, request) in [
+            ("CreateRayService", other.create("b")),
+            ("UpdateRayService", other.update("a")),
+            ("GetRayService", other.named("a")),
+            ("ListRayServices", other.list()),
+            ("DeleteRayService", other.named("a")),
+            ("CreateComputeTemplate", other.template("large")),
+            ("GetComputeTemplate", other.named("small")),
+            ("ListComputeTemplates", other.list()),
+            ("DeleteComputeTemplate", other.named("small")),
+        ] {
+            refuses(client, method, request, FORBIDDEN, "default").await;
+        }
     }
     for wrong in ["", "open-sesam", "Bearer open-sesam"] {
         refuses(&admin.sending(wrong), "GetRayService", to.named("a"), UNAUTHENTICATED, "token")
