@@ -87,6 +87,11 @@ impl Coverage {
         self.covering.iter().find(|queue| queue.meta.name == name).map(|queue| &**queue)
     }
 
+    /// What is wrong with the queue of that name, if that may be why it does not cover the namespace.
+    pub fn doubt_about(&self, name: &str) -> Option<&str> {
+        self.others.iter().find(|queue| queue.meta.name == name)?.refusal.as_deref()
+    }
+
     pub fn default_queue(&self) -> Option<&QueueView> {
         self.covering.first().map(|queue| &**queue)
     }

@@ -102,8 +102,8 @@ impl Book {
         let blocked = queue.standing.blocked.as_ref().filter(|(waiter, _)| *waiter == turn.uid);
         if let Some(blocker) = blocked.and_then(|(_, blocker)| self.jobs.get(blocker)) {
             let message = format!(
-                "{} was told to stop and has not, so it still holds quota.",
-                blocker.title()
+                "Quota is still held, because {} was told to stop and has not.",
+                blocker.title_for(&self.jobs[&turn.uid])
             );
             return Cause::new("BlockedByStuckJob", message);
         }

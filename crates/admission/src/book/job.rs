@@ -43,8 +43,12 @@ impl Job {
         Self { identity, ..Self::default() }
     }
 
-    pub fn title(&self) -> String {
+    /// A tenant is not told the names of another's jobs.
+    pub fn title_for(&self, reader: &Self) -> String {
         let Identity { kind, namespace, name, .. } = &self.identity;
+        if *namespace != reader.identity.namespace {
+            return "another namespace's job".to_owned();
+        }
         format!("{kind} {namespace}/{name}")
     }
 

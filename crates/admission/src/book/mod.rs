@@ -137,7 +137,7 @@ impl Book {
         let (victim, winner) = (&self.jobs[victim], &self.jobs[winner]);
         let queue = winner.claim.queue().unwrap_or_default();
         if victim.claim.queue() == Some(queue) {
-            let winner = winner.title();
+            let winner = winner.title_for(victim);
             return Cause::new(
                 "Preempted",
                 format!("Preempted for {winner}, which has a higher priority."),

@@ -25,10 +25,14 @@ impl Book {
         let room = Room::held(pool);
         let starts = schedule::forecast(pool, now, |uid| self.time_left(uid, now));
         let view = |(line, queue): (usize, &Line)| {
+            let leftovers = match queue.holding.values().any(|holder| holder.is_finished) {
+                true => "; pods that finished jobs left running hold some (see cleanPodPolicy)",
+                false => "",
+            };
             let waiters = (1..).zip(&queue.waiting).map(|(position, (turn, waiter))| {
                 let Cause { reason, mut message } = self.why(queue, turn);
                 if reason == WAITING_FOR_QUOTA {
-                    message = want(pool, &room, line, waiter);
+                    message = want(pool, &room, line, waiter) + leftovers;
                 }
                 let job = self.jobs[&turn.uid].identity.clone();
                 let start = starts.get(&turn.uid).map(|start| start.as_second());

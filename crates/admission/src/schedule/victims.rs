@@ -95,7 +95,7 @@ impl<'a> Search<'a, '_> {
             for holder in queue.holding.values() {
                 let is_spared = holder.is_protected
                     || holder.leaving.is_some()
-                    || (is_own && holder.priority >= self.priority)
+                    || (is_own && !holder.is_finished && holder.priority >= self.priority)
                     || self.taken.contains(&*holder.uid);
                 if !is_spared && self.helps(self.room, (line, holder), reclaims) {
                     let rank = (!holder.is_finished, is_own, share, holder.priority);

@@ -295,3 +295,18 @@ fn a_moving_queue_tells_only_the_job_that_starts() {
     let told = world.book.answers(world.now).into_iter().map(|decision| decision.object.name);
     assert_eq!(Vec::from_iter(told), ["job-1"]);
 }
+
+#[test]
+fn a_victim_is_not_told_the_name_of_another_namespaces_job() {
+    let in_namespace = |namespace: &str| {
+        let (namespace, name, kind) = (namespace.to_owned(), "secret".into(), "TFJob".into());
+        crate::book::job::Job::new(slipway_messages::internal::Identity {
+            namespace,
+            name,
+            kind,
+            ..Default::default()
+        })
+    };
+    assert_eq!(in_namespace("a").title_for(&in_namespace("a")), "TFJob a/secret");
+    assert_eq!(in_namespace("a").title_for(&in_namespace("b")), "another namespace's job");
+}

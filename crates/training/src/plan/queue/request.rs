@@ -20,6 +20,15 @@ impl<'a> Pass<'a> {
     /// `is_new` if the job has never had a claim, as when another operator has run it until now.
     pub(super) fn seek_grant(&mut self, claim: &mut Claim, is_new: bool) {
         let coverage = &self.seen.children.queueing.coverage;
+        // A slip in a selector must not start the whole backlog.
+        if let Some(Request { queue, .. }) =
+            claim.request.as_ref().filter(|_| claim.grant.is_none())
+            && let Some(fault) = coverage.doubt_about(queue)
+        {
+            return self
+                .draft
+                .trouble("QueueInvalid", format!("Queue {queue} is not valid: {fault}"));
+        }
         let Some(default) = coverage.default_queue() else { return self.run_unqueued(claim) };
         claim.terms = self.terms();
         let has_pods = self.seen.busy_pods().any(|pod| !pod.meta.deleting);
