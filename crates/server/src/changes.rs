@@ -79,7 +79,10 @@ pub async fn rerun_job(
     let Job { uid, namespace, name, .. } = &record.job;
     let stored = server.store.manifest(uid).await?;
     let past = stored.and_then(|stored| serde_json::from_str(&stored.body).ok());
-    let past = past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
+    let mut past: Value =
+        past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
+    // A change of labels stores no new manifest.
+    past["metadata"]["labels"] = serde_json::json!(record.job.labels);
     let mut manifest = changes::rerun(&past, uid).map_err(conflict)?;
     let chosen = query.name.filter(|name| !name.is_empty());
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();

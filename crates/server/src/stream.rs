@@ -79,7 +79,18 @@ pub async fn stream_events(
     let cursor = kept(start(&headers, query.cursor, end)?, server.store.pruned_cursors().await?)?;
 
     let review_at = Instant::now() + REVIEW_EVERY;
-    let reader = Reader { server, caller, choice, filter, seat, cursor, end, follow, review_at };
+    let reader = Reader {
+        server,
+        caller,
+        choice,
+        filter,
+        seat,
+        cursor,
+        end,
+        follow,
+        review_at,
+        owes_cursor: true,
+    };
     let batches = stream::unfold(Some(reader), async |reader| {
         let mut reader = reader?;
         match reader.next().await {
@@ -143,6 +154,8 @@ struct Reader {
     end: i64,
     follow: bool,
     review_at: Instant,
+    /// A client whose filter matches nothing must move on too, or retention would overtake it.
+    owes_cursor: bool,
 }
 
 impl Reader {
@@ -177,14 +190,17 @@ impl Reader {
         let message = |event: slipway_store::OutboxEvent| {
             Event::default().id(event.cursor.to_string()).data(event.payload)
         };
-        Ok(Some(found.into_iter().map(message).collect()))
+        let is_told = found.last().is_some_and(|last| last.cursor == through);
+        let is_due = through == self.end && std::mem::take(&mut self.owes_cursor);
+        let mark = (is_due && !is_told).then(|| Event::default().id(through.to_string()));
+        Ok(Some(found.into_iter().map(message).chain(mark).collect()))
     }
 
     /// A stream must not outlive its token, or the caller's rights.
     async fn review(&mut self) -> Result<()> {
         let filter = self.choice.filter(&self.server.access, &self.caller, "watch").await?;
         self.filter.visible = filter.visible;
-        self.review_at = Instant::now() + REVIEW_EVERY;
+        (self.review_at, self.owes_cursor) = (Instant::now() + REVIEW_EVERY, true);
         Ok(())
     }
 }

@@ -221,8 +221,10 @@ def _patiently(job: Job | Submitted, read: Callable[[], T], deadline: float = ma
         except (Unavailable, Refused) as error:
             if isinstance(error, Unavailable):
                 lag_ends = time.monotonic() + HISTORY_LAG
-            elif error.status != 404 or isinstance(job, Job) or time.monotonic() > lag_ends:
-                raise
+            else:
+                is_overdue = deadline == math.inf and time.monotonic() > lag_ends
+                if error.status != 404 or isinstance(job, Job) or is_overdue:
+                    raise
             log.warning("Still waiting for %s: %s", job.name, error)
             _pause(pauses, deadline, str(error))
 
