@@ -11,7 +11,7 @@ use crate::relay::Flow;
 use crate::rig::{Backend, Rig};
 use crate::witness::Witness;
 
-pub async fn run(rig: &Rig, witness: &Witness) {
+pub async fn run(rig: &Rig, witness: &Witness, patience: Duration) {
     let relays = [rig.relay(Backend::Nats).lock().await, rig.relay(Backend::Postgres).lock().await];
     relays.iter().for_each(|relay| relay.set(Flow::Cut));
     // Each has a time to live of 0, which must wait for history too.
@@ -35,7 +35,7 @@ pub async fn run(rig: &Rig, witness: &Witness) {
                 sleep(Duration::from_millis(200)).await;
             }
         };
-        let _ = timeout(crate::PATIENCE, reach).await;
+        let _ = timeout(patience, reach).await;
         (path, phase.to_owned())
     };
     let (retried, deadline, queued) = tokio::join!(

@@ -24,9 +24,6 @@ use crate::evidence::Evidence;
 use crate::rig::Rig;
 use crate::witness::Witness;
 
-/// How long the system has to come to rest after the last fault, with nothing happening.
-const PATIENCE: Duration = Duration::from_secs(150);
-
 #[derive(Parser)]
 struct Args {
     /// Chooses the jobs, the faults and their times
@@ -37,11 +34,15 @@ struct Args {
     /// They come a second apart on average, and overlap
     #[arg(long, default_value_t = 60)]
     faults: u64,
+    /// For how many seconds nothing may happen before a run is judged as it stands
+    #[arg(long, default_value_t = 150)]
+    patience: u64,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Args { seed, jobs, faults } = Args::parse();
+    let Args { seed, jobs, faults, patience } = Args::parse();
+    let patience = Duration::from_secs(patience);
     let mut random = Rng::with_seed(seed);
     let span = Duration::from_secs(faults);
     let orders = load::orders(&mut random, jobs, span);
@@ -51,12 +52,12 @@ async fn main() -> ExitCode {
     load::prepare(&rig.api).await;
     let witness = Witness::start(&rig).await;
     node::start(&rig.api, witness.record()).await;
-    drill::run(&rig, &witness).await;
+    drill::run(&rig, &witness, patience).await;
     let submitting = orders.into_iter().map(|order| load::submit(&rig.api, &witness, order));
     let striking = schedule.into_iter().map(|fault| fault.strike(&rig, &witness));
     tokio::join!(join_all(submitting), join_all(striking));
 
-    let evidence = settle(&rig, &witness).await;
+    let evidence = settle(&rig, &witness, patience).await;
     let violations = check::violations(&evidence);
     println!("seed {seed}: {}", evidence.summary());
     for violation in &violations {
@@ -76,10 +77,10 @@ async fn main() -> ExitCode {
 }
 
 /// Gathers evidence until it is clean, or the cluster has long been still.
-async fn settle(rig: &Rig, witness: &Witness) -> Evidence {
-    let give_up = Instant::now() + 4 * PATIENCE;
+async fn settle(rig: &Rig, witness: &Witness, patience: Duration) -> Evidence {
+    let give_up = Instant::now() + 4 * patience;
     loop {
-        let is_over = witness.last_change().elapsed() > PATIENCE || Instant::now() > give_up;
+        let is_over = witness.last_change().elapsed() > patience || Instant::now() > give_up;
         if is_over || witness.last_change().elapsed() > Duration::from_secs(2) {
             let evidence = witness.gather(rig).await;
             if is_over || check::violations(&evidence).is_empty() {
