@@ -122,7 +122,22 @@ impl Visit {
             let age = spec.renew_time.map(|time| jiff::Timestamp::now().duration_since(time.0));
             spec.holder_identity.is_some() && age.is_some_and(|age| age.as_secs() < 120)
         };
-        Ok(leases.iter().any(|lease| !is_demo(lease) && is_held(lease)))
+        for lease in leases.iter().filter(|lease| !is_demo(lease) && is_held(lease)) {
+            if !self.is_confined(&lease.namespace().unwrap_or_default()).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the install there serves only some namespaces, and so not the demo's new one.
+    async fn is_confined(&self, namespace: &str) -> Result<bool> {
+        let ours = ListParams::default().labels("app.kubernetes.io/name=slipway");
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace).list(&ours).await?;
+        let containers = pods.into_iter().flat_map(|pod| pod.spec).flat_map(|spec| spec.containers);
+        let mut variables = containers.flat_map(|container| container.env).flatten();
+        Ok(variables
+            .any(|it| it.name == "SLIPWAY_NAMESPACES" && it.value.is_some_and(|it| !it.is_empty())))
     }
 
     pub async fn leave(self) -> Result<()> {
@@ -160,7 +175,7 @@ impl Visit {
             return Ok(());
         };
         let spec = serde_json::to_value(&crd.spec)?;
-        let kube = Kube::new(self.client.clone(), 1);
+        let kube = Kube::new(self.client.clone(), 1).confined_to(std::slice::from_ref(&self.name));
         let mut has_operator = false;
         for rival in Rival::list(&kube).await? {
             has_operator |= rival.contests(&kube, &KIND.api_resource()).await?;

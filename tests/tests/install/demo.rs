@@ -37,7 +37,7 @@ mod slow {
         let cluster = Private::start(Shape::Node).await;
         cluster.provide("pytorch").await;
         let installed = cluster.serve("training", &[]).await;
-        let image = "docker.io/pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime";
+        let image = "docker.io/pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime";
         for said in ["Slipway already runs", "Made the CRD"] {
             let before = contents(&cluster).await;
             let demo = cluster.slipway(&["demo", "--context=sandbox", "--image", image]).await;

@@ -81,6 +81,7 @@ fn needed<'a>(
         "running" => true,
         "rivals" => service.flag("IGNORE_RIVALS").is_none(),
         "gangs" => service.flag("GANG_SCHEDULER_NAME").is_some(),
+        "proxy" => service.flag("DASHBOARD_ROUTE") == Some("proxy"),
         "kubedl" => kinds.iter().any(|kind| kind.group == Group::KubeDl),
         _ => kinds.iter().any(|kind| kind.kind() == feature),
     };

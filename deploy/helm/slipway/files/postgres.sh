@@ -1,5 +1,7 @@
 # Starts Postgres with the database and user `slipway`, as any user and on a read-only root.
 set -eu
+# A crash leaves this shell's PID in postmaster.pid, which Postgres would take for a live server.
+export PG_GRANDPARENT_PID=$$
 
 sql() {
   postgres --single -D "$1" -c exit_on_error=on -c log_min_error_statement=panic postgres >/dev/null

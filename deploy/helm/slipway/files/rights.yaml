@@ -55,6 +55,7 @@ ray:
     - {group: "", resources: [pods, services, serviceaccounts], verbs: *own, when: running}
     - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: running}
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
+    - {group: "", resources: [pods/proxy], verbs: [get, update], when: proxy}
     # To grant to Ray's autoscaler.
     - {group: "", resources: [pods/resize], verbs: [patch]}
     # For the tokens of clusters that ask for one.

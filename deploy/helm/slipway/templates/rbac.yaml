@@ -61,6 +61,7 @@ subjects:
 {{- $on = append $on "running" }}
 {{- if .Values.detectRivals }}{{ $on = append $on "rivals" }}{{ end }}
 {{- if dig "training" "settings" "gang-scheduler-name" "" $services }}{{ $on = append $on "gangs" }}{{ end }}
+{{- if eq (dig "ray" "settings" "dashboard-route" "" $services) "proxy" }}{{ $on = append $on "proxy" }}{{ end }}
 {{- range $kinds }}{{ $on = concat $on (list .kind .section) }}{{ end }}
 {{- end }}
 

@@ -1,7 +1,7 @@
 {{- if .Values.rbac.aggregate }}
 {{- $resources := include "slipway.resources" . | fromJson }}
 {{- if .Values.observe }}{{ $resources = pick $resources "slipway.dev" }}{{ end }}
-{{- $verbs := dict "view" (list "get" "list" "watch") "edit" (list "create" "update" "patch" "delete" "deletecollection") }}
+{{- $verbs := dict "view" (list "get" "list" "watch") "edit" (list "get" "list" "watch" "create" "update" "patch" "delete" "deletecollection") }}
 {{- range $role, $verbs := $verbs }}
 ---
 # No role here may write a status or a Queue, which is how a job would skip its queue.
@@ -19,6 +19,8 @@ metadata:
 rules:
   {{- range $group, $plurals := $resources }}
   {{- if eq $role "edit" }}{{ $plurals = without $plurals "queues" }}{{ end }}
+  {{- /* A Notification may hold its key, and `view` shows no secrets. */}}
+  {{- if eq $role "view" }}{{ $plurals = without $plurals "notifications" }}{{ end }}
   {{- $below := ternary "status" "scale" (eq $role "view") }}
   {{- if eq $group "kubeflow.org" }}
   {{- range $plurals }}{{ $plurals = append $plurals (printf "%s/%s" . $below) }}{{ end }}

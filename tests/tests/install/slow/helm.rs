@@ -67,8 +67,9 @@ impl Release {
 
     /// Without the addresses of the sandbox's own stores, which the release does not use.
     async fn doctor(&self) -> Output {
-        let mut doctor = self.0.command(slipway_tests::slipway_binary(), &["doctor"]);
-        doctor.env_remove("SLIPWAY_NATS_URL").env_remove("SLIPWAY_DATABASE_URL");
+        // Inside, since it calls the registry by the address that pods use.
+        let mut doctor = self.0.access.command_inside(slipway_tests::slipway_binary());
+        doctor.arg("doctor").env_remove("SLIPWAY_NATS_URL").env_remove("SLIPWAY_DATABASE_URL");
         slipway_tests::run(doctor, "").await
     }
 
@@ -184,9 +185,11 @@ async fn it_installs_upgrades_rotates_its_certificates_and_uninstalls() {
     let inbox = Inbox::open(&release.0).await;
     upgrade_during(&release, &job, &consumer).await;
     inbox.hears_of(&job.uid).await;
-    tokio::join!(rotate_under_submissions(&release), workloads::build(&release.0, &consumer));
+    rotate_under_submissions(&release).await;
+    workloads::build(&release.0, &consumer).await;
     workloads::ray_service(&release.0, &consumer).await;
     release.assert_healthy().await;
+    crash_postgres(&release).await;
     do_without_the_webhook(&release).await;
     uninstall_and_come_back_confined(&release).await;
 }
@@ -263,6 +266,31 @@ async fn rotate_under_submissions(release: &Release) {
     release.webhook_works().await.unwrap();
     let expiries = release.expiries().await;
     assert!(expiries.len() == 2 && expiries.iter().all(|expiry| *expiry > first), "{expiries:?}");
+}
+
+/// As a lack of memory would, which leaves its lock file on the volume.
+async fn crash_postgres(release: &Release) {
+    let pod = async || {
+        let pod = release.kubectl("get pod/slipway-postgres-0 -o=json").await.ok()?;
+        anyhow::Ok(
+            serde_json::from_str::<serde_json::Value>(&pod)?["status"]["containerStatuses"][0]
+                .take(),
+        )
+    };
+    let id = pod().await.unwrap()["containerID"].as_str().unwrap().replace("containerd://", "");
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let is_its = |it: &std::fs::DirEntry| {
+        std::fs::read_to_string(it.path().join("cgroup")).is_ok_and(|groups| groups.contains(&id))
+    };
+    let mut kill = std::process::Command::new("kill");
+    kill.arg("-KILL").args(processes.filter(is_its).map(|process| process.file_name()));
+    slipway_tests::run(kill, "").await;
+    eventually("Postgres to come back", async || {
+        let status = pod().await?;
+        ensure!(status["restartCount"] == 1 && status["ready"] == true, "{status}");
+        Ok(())
+    })
+    .await;
 }
 
 async fn do_without_the_webhook(release: &Release) {
