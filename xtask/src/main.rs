@@ -12,7 +12,7 @@ const USAGE: &str = "\
 Usage: cargo xtask test [--full]
        cargo xtask sdk
        cargo xtask bench NAME [--check] [--quick]
-       cargo xtask chaos --seed N [--jobs N] [--faults N]
+       cargo xtask chaos --seed N [--jobs N] [--faults N] [--patience SECONDS]
 
 test runs the formatters, the linters, the unit tests and the cluster tests.
   --full   Also run the tests in modules named `slow`

@@ -55,8 +55,6 @@ fn word(text: &str, punctuation: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
     use super::*;
 
     fn test(key: &str, values: &[&str], negated: bool) -> LabelTest {
@@ -87,18 +85,16 @@ mod tests {
         }
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn whatever_is_read_has_plain_keys(selector in "(a|é|!|=|,| in |\\(|\\)| ){0,8}") {
-            for test in parse(&selector).unwrap_or_default() {
-                prop_assert!(!test.key.is_empty() && test.key.chars().all(|c| c.is_ascii_lowercase()));
+    #[test]
+    fn a_damaged_selector_is_refused_or_has_plain_words() {
+        slipway_fuzz::texts(&["a=1,x.io/b != 2", "!c,d in (1, 2),e notin(3)"], |selector| {
+            let Ok(tests) = parse(selector) else { return false };
+            for LabelTest { key, values, .. } in tests {
+                let words = format!("{key}{}", values.concat());
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+                assert!(!key.is_empty() && words.chars().all(is_plain));
             }
-        }
+            true
+        });
     }
 }

@@ -150,4 +150,14 @@ mod tests {
             assert_eq!(full(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn a_damaged_reference_is_refused_or_survives_its_text() {
+        let pinned = format!("a.io:5000/b/c-d:V_1@sha256:{}", "0".repeat(64));
+        slipway_fuzz::texts(&[&pinned, "python:3.11", "[::1]:5000/a"], |text| {
+            let Some(reference) = Reference::parse(text) else { return false };
+            assert_eq!(Reference::parse(&reference.to_string()), Some(reference));
+            true
+        });
+    }
 }

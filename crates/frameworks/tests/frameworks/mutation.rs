@@ -1,21 +1,9 @@
 //! No manifest, however damaged, makes reading or rendering panic.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use fastrand::Rng;
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use slipway_frameworks::{Launch, Options, Stage, check_update, redacted};
 
-use crate::sample::{KINDS, Objects, Sample, sample, yaml};
-
-const ROUNDS: u64 = 2000;
-
-const ODD_VALUES: &str = r#"[null, true, 0, -1, 1, 3, 65536, 2147483647, 4294967296,
-    9223372036854775807, -9223372036854775808, 18446744073709551615, 0.5, 1.0e+300, "", " ", "/", "-",
-    "é☃", "a'b", "0", "9223372036854775807", "8Ei", "1e999", "-1Gi", "{", "null", "[]", "true",
-    "@every 9999999h", "@every -1s", "TZ= ", "0 0 31 2 *", "9999-12-30T00:00:00Z",
-    [], [null], [[]], [{}], {}, {"": null}, {a: {b: 1}}]"#;
+use crate::sample::{KINDS, Objects, Sample, sample};
 
 const POD: &str = "affinity: {nodeAffinity: {}}, volumes: [{name: v}], serviceAccountName: s, \
     initContainers: [{name: init, image: i, resources: {requests: {cpu: 1}}}]";
@@ -72,32 +60,6 @@ fn originals() -> Vec<Sample> {
     KINDS.into_iter().map(full).chain(legacy).collect()
 }
 
-fn collect_pointers(value: &Value, pointer: String, all: &mut Vec<String>) {
-    for (key, field) in value.as_object().into_iter().flatten() {
-        collect_pointers(field, format!("{pointer}/{}", key.replace('/', "~1")), all);
-    }
-    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        collect_pointers(item, format!("{pointer}/{index}"), all);
-    }
-    all.push(pointer);
-}
-
-fn mutate(root: &mut Value, odd: &[Value], rng: &mut Rng) {
-    let mut pointers = Vec::new();
-    collect_pointers(root, String::new(), &mut pointers);
-    let target = root.pointer_mut(&rng.choice(pointers).unwrap()).unwrap();
-    let embedded = target.as_str().and_then(|text| serde_json::from_str(text).ok());
-    match (target, embedded) {
-        (target, Some(mut annotation @ Value::Object(_))) if rng.bool() => {
-            mutate(&mut annotation, odd, rng);
-            *target = json!(annotation.to_string());
-        }
-        (Value::Object(fields), _) if rng.bool() => fields.retain(|_, _| rng.u8(..4) > 0),
-        (Value::Array(items), _) if rng.bool() => items.extend_from_within(..),
-        (target, _) => *target = rng.choice(odd).unwrap().clone(),
-    }
-}
-
 /// Returns whether the manifest was accepted.
 fn exercise(original: &Sample, damaged: &Sample, scheduler: Option<&str>) -> bool {
     redacted(&damaged.object);
@@ -122,21 +84,24 @@ fn exercise(original: &Sample, damaged: &Sample, scheduler: Option<&str>) -> boo
 
 #[test]
 fn a_damaged_manifest_is_refused_or_rendered() {
-    let (originals, odd) = (originals(), yaml(ODD_VALUES));
-    originals.iter().for_each(|original| drop(original.job()));
-    let mut accepted = 0;
-    for seed in 0..ROUNDS {
-        let mut rng = Rng::with_seed(seed);
-        let original = rng.choice(&originals).unwrap();
-        let mut damaged = original.clone();
-        for _ in 0..rng.u8(1..=3) {
-            mutate(&mut damaged.object, odd.as_array().unwrap(), &mut rng);
-        }
-        let scheduler = rng.choice([None, Some("volcano"), Some("kube-coscheduler")]).flatten();
-        match catch_unwind(AssertUnwindSafe(|| exercise(original, &damaged, scheduler))) {
-            Ok(was_accepted) => accepted += u64::from(was_accepted),
-            Err(_) => panic!("seed {seed}: {}", damaged.object),
-        }
-    }
-    assert!((ROUNDS / 10..ROUNDS * 9 / 10).contains(&accepted), "{accepted} were accepted");
+    let schedulers = [None, Some("volcano"), Some("kube-coscheduler")];
+    let with_each = |sample: Sample| schedulers.map(|scheduler| (sample.clone(), scheduler));
+    slipway_fuzz::run(
+        &Vec::from_iter(originals().into_iter().flat_map(with_each)),
+        |(sample, _), random| slipway_fuzz::damage(&mut sample.object, random),
+        |(original, scheduler), (damaged, _)| exercise(original, damaged, *scheduler),
+    );
+}
+
+#[test]
+fn a_damaged_schedule_is_refused_or_leads_forward() {
+    let schedules = ["*/15 1-5,9 * JAN-MAR MON", "TZ=Europe/Berlin 30 2 * * *", "@every 1h30m"];
+    slipway_fuzz::texts(&schedules, |schedule| {
+        let mut job = sample("kubedl/TFJob", "Worker").spec("cronPolicy: {}");
+        job.object["spec"]["cronPolicy"]["schedule"] = schedule.into();
+        let Some(job) = job.check().job else { return false };
+        let now = Timestamp::from_second(1_900_000_000).unwrap();
+        assert!(job.cron().unwrap().next_after(now).is_none_or(|next| next > now));
+        true
+    });
 }

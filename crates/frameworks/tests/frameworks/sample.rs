@@ -31,7 +31,7 @@ pub fn yaml(text: &str) -> Value {
 }
 
 /// The job `j` in the namespace `ns`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Sample {
     pub kind: &'static JobKind,
     pub object: Value,

@@ -145,3 +145,20 @@ fn an_event_from_either_api_has_its_times_and_count() {
     );
     assert_eq!(read(json!({"eventTime": early})), (1, 1, 1));
 }
+
+#[test]
+fn a_damaged_body_is_refused_or_makes_an_object_that_reads_back() {
+    let stored = written(&full());
+    slipway_fuzz::values(&[full()], |body| {
+        let object = crate::json::read("RayService", body.to_string().as_bytes()).and_then(|it| {
+            check_service(&it)?;
+            write_service(&it, &|_, _| Size::of(&template()).unwrap())
+        });
+        let Ok(object) = object else { return false };
+        let read = read_service(&Deserialize::deserialize(&object).unwrap());
+        assert_eq!(read.name, body["name"]);
+        crate::json::write("RayService", &read);
+        updated(&stored, &object).unwrap();
+        true
+    });
+}

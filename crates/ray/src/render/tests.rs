@@ -137,3 +137,22 @@ fn the_serve_service_is_built_on_the_users_own() {
     );
     assert_eq!(rendered.named("Service", "a-xxxxx-head-svc")["spec"]["clusterIP"], "None");
 }
+
+#[test]
+fn a_damaged_service_is_refused_or_gets_a_head() {
+    let mut service = service_manifest();
+    let features = json!({
+        "enableInTreeAutoscaling": true, "autoscalerOptions": {"version": "v2", "env": [{"name": "A"}]},
+        "authOptions": {"mode": "token"}, "gcsFaultToleranceOptions": {"redisAddress": "r:1"},
+        "headGroupSpec": {"rayStartParams": {"port": "1"}, "headService": {"spec": {"ports": [{"port": 1}]}}},
+    });
+    json_patch::merge(service.pointer_mut(CLUSTER).unwrap(), &features);
+    slipway_fuzz::values(&[service_manifest(), service], |service| {
+        let is_valid = !slipway_resources::ray::check_service(service).has_errors();
+        // The API server sees to the rest of the metadata.
+        if is_valid && service["metadata"] == service_manifest()["metadata"] {
+            assert!(objects_of_service(service).iter().any(|object| object["kind"] == "Pod"));
+        }
+        is_valid
+    });
+}

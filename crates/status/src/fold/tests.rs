@@ -216,3 +216,18 @@ fn a_roll_call_proves_nothing_about_a_newer_job() {
     assert_eq!((step.record.job.deleted_at, step.events[0].name()), (Some(at(50)), "deleted"));
     assert_eq!(absence(&step.record, &roll(11)), None);
 }
+
+#[test]
+fn a_damaged_report_is_unreadable_or_leaves_the_sequence_whole() {
+    let log = log(0, &[Created, Running, Restarting, Running, Failed]);
+    let (first, last) = (state(1, &log[..2]), state(3, &log));
+    let between = [state(2, &log[..4]), gone(last.clone())].map(|it| serde_json::json!(it));
+    slipway_fuzz::values(&between, |message| {
+        let Ok(damaged) = serde_json::from_value::<Report>(message.clone()) else { return false };
+        let history = History::of([&first, &damaged, &last]);
+        assert!(history.events.iter().zip(1..).all(|(event, n)| event.data.sequence == n));
+        let names = history.names();
+        assert!(names.iter().rev().skip(1).all(|name| *name != "deleted"), "{names:?}");
+        true
+    });
+}
