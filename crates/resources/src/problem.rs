@@ -3,6 +3,11 @@
 use std::collections::HashSet;
 use std::fmt;
 
+/// Of each severity. Broken input can have a million, each with its own path.
+const MAX_PROBLEMS: usize = 500;
+/// Above any real key. A name is copied for all that lies below it, so a longer one is cut.
+const MAX_NAME_BYTES: usize = 512;
+
 /// The way from the top of an object to one field, shown as `spec.containers[0].image`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Path(Vec<Step>);
@@ -20,7 +25,7 @@ impl Path {
 
     #[must_use]
     pub fn field(&self, name: &str) -> Self {
-        self.then(Step::Field(name.to_owned()))
+        self.then(Step::Field(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
     }
 
     #[must_use]
@@ -82,27 +87,49 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Every problem found in one object, in the order found.
+/// The problems of one object, in the order found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Problems(Vec<Problem>);
+pub struct Problems {
+    listed: Vec<Problem>,
+    /// By severity.
+    counts: [usize; 2],
+}
 
 impl Problems {
     pub fn error(&mut self, path: Path, message: impl Into<String>) {
-        self.0.push(Problem { severity: Severity::Error, path, message: message.into() });
+        self.add(Severity::Error, || (path, message.into()));
     }
 
     pub fn warn(&mut self, path: Path, message: impl Into<String>) {
-        self.0.push(Problem { severity: Severity::Warning, path, message: message.into() });
+        self.add(Severity::Warning, || (path, message.into()));
+    }
+
+    /// `describe` is called only if the problem will be listed.
+    pub(crate) fn add(&mut self, severity: Severity, describe: impl FnOnce() -> (Path, String)) {
+        let count = &mut self.counts[severity as usize];
+        let (path, message) = match *count {
+            ..MAX_PROBLEMS => describe(),
+            MAX_PROBLEMS => {
+                (Path::default(), format!("only the first {MAX_PROBLEMS} such problems are listed"))
+            }
+            _ => return,
+        };
+        *count += 1;
+        self.listed.push(Problem { severity, path, message });
     }
 
     /// Adds another check's problems, but for those at a field that already has an error.
     pub fn merge(&mut self, other: Self) {
         let refused: HashSet<Path> = self.errors().map(|problem| problem.path.clone()).collect();
-        self.0.extend(other.0.into_iter().filter(|problem| !refused.contains(&problem.path)));
+        for Problem { severity, path, message } in other.listed {
+            if !refused.contains(&path) {
+                self.add(severity, || (path, message));
+            }
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {
-        self.0.iter()
+        self.listed.iter()
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &Problem> {

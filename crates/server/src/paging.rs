@@ -67,6 +67,16 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_token_is_refused_or_is_some_key() {
+        let paging = Paging { page_size: Some(1), page_token: None };
+        let token = paging.page(vec![(); 2], |()| (7, "x".repeat(40))).next_page_token.unwrap();
+        slipway_fuzz::texts(&[&token], |token| {
+            let paging = Paging { page_size: None, page_token: Some(token.into()) };
+            paging.after::<(u32, String)>().is_ok()
+        });
+    }
+
+    #[test]
     fn bad_sizes_and_tokens_are_refused() {
         for size in [0, MAX_SIZE + 1, u32::MAX] {
             assert!(Paging { page_size: Some(size), page_token: None }.limit().is_err());

@@ -86,6 +86,12 @@ mod tests {
     }
 
     #[test]
+    fn a_selector_has_at_most_64_parts() {
+        assert_eq!(parse(&["a"; 64].join(",")).unwrap().len(), 64);
+        assert!(parse(&format!("a in ({})", ["b"; 65].join(","))).unwrap_err().contains("64"));
+    }
+
+    #[test]
     fn a_damaged_selector_is_refused_or_has_plain_words() {
         slipway_fuzz::texts(&["a=1,x.io/b != 2", "!c,d in (1, 2),e notin(3)"], |selector| {
             let Ok(tests) = parse(selector) else { return false };

@@ -17,6 +17,8 @@ pub const ENTRYPOINT: &str = "env/docker/entrypoint.sh";
 pub const BENTO_PATH: &str = "/home/bentoml/bento";
 /// Bounds the work of hashing what the steps copy.
 const MAX_INSTRUCTIONS: usize = 500;
+/// Steps that copy the bento more times than this in all are left to a full build.
+const MAX_HASHINGS: u64 = 8;
 const CONFIGURATION: [&str; 6] = ["EXPOSE", "USER", "ENTRYPOINT", "CMD", "ENV", "LABEL"];
 const STOCK_CLEAN_UPS: [&str; 3] =
     ["rm -rf /var/lib/{apt,cache,log}", "rm -rf /var/cache/yum", "rm -rf /var/cache/apk/*"];
@@ -71,8 +73,14 @@ impl Recipe {
             from.filter(|_| is_simple && base.is_some()).map_or(&[][..], |from| &all[from + 1..]);
 
         let (mut steps, mut paths) = (Vec::<BlindStep>::new(), Vec::new());
+        let mut allowance = MAX_HASHINGS * tree.iter().map(|(_, it)| weight(it)).sum::<u64>();
         for instruction in body {
             let Some(sources) = sources(instruction, tree) else { break };
+            let mut entries = sources.iter().flat_map(|source| tree.subtree(source));
+            match entries.try_fold(allowance, |left, (_, it)| left.checked_sub(weight(it))) {
+                Some(left) => allowance = left,
+                None => break,
+            }
             let digest =
                 step_digest(steps.last().map(|it| &it.digest), instruction, &sources, tree)?;
             steps.push(BlindStep { digest, runs: instruction.keyword == "RUN" });
@@ -137,6 +145,11 @@ fn sources(instruction: &Instruction, tree: &Tree) -> Option<Vec<String>> {
     let words = instruction.words();
     let (_, sources) = words.split_last().filter(|_| instruction.flags.iter().all(is_harmless))?;
     sources.iter().map(literal).collect()
+}
+
+/// About how many bytes are hashed for it.
+fn weight(entry: &Entry) -> u64 {
+    512 + if let Entry::File { size, .. } = entry { *size } else { 0 }
 }
 
 fn step_digest(

@@ -47,6 +47,14 @@ fn only_what_the_early_steps_can_see_changes_the_environment() {
 }
 
 #[test]
+fn a_dockerfile_cannot_have_the_bento_hashed_without_end() {
+    let copies = "COPY env ./again/\n".repeat(400);
+    let Recipe { steps, environment, .. } =
+        recipe(&STOCK.replace("WORKDIR", &format!("{copies}WORKDIR")), &[]);
+    assert!((1..20).contains(&steps.len()) && environment.is_err(), "{}", steps.len());
+}
+
+#[test]
 fn a_changed_requirement_keeps_the_steps_before_it() {
     let (old, new) = (recipe(STOCK, &[]).steps, recipe(STOCK, &[("env/python/needs", "b")]).steps);
     assert_eq!(

@@ -1,6 +1,6 @@
 //! What `bento.yaml` and `model.yaml` say.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use slipway_resources::bento::{self, BentoContext, Contents};
@@ -80,9 +80,11 @@ impl Description {
 pub fn completed(asked: &Contents, found: Contents) -> Contents {
     let mut all = asked.clone();
     all.context = all.context.filter(|it| it.bentoml_version.is_some()).or(found.context);
+    let places: BTreeMap<_, _> = asked.runners.iter().map(|it| &it.name).zip(0..).collect();
     for runner in found.runners {
-        match all.runners.iter_mut().find(|given| given.name == runner.name) {
-            Some(given) => {
+        match places.get(&runner.name) {
+            Some(&place) => {
+                let given: &mut bento::Runner = &mut all.runners[place];
                 given.runnable_type = given.runnable_type.take().or(runner.runnable_type);
                 if given.model_tags.is_empty() {
                     given.model_tags = runner.model_tags;

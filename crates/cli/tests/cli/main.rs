@@ -5,6 +5,7 @@
 mod calls;
 mod corpus;
 mod crds;
+mod limits;
 mod manifests;
 
 use std::io::Write;

@@ -21,6 +21,8 @@ const RESTART_POLICIES: [(&str, RestartPolicy); 4] = [
 
 /// Far above any framework's roles, and low enough to bound a job's status.
 const MAX_ROLES: usize = 32;
+/// Each gets a copy of the variables that list the job's peers.
+const MAX_CONTAINERS: usize = 100;
 
 pub(super) fn read(reading: &mut Reading) {
     let declared = reading.spec.get(reading.kind.replica_field());
@@ -108,6 +110,10 @@ impl Reading<'_> {
 
     fn main_container(&mut self, role: &RoleProfile, containers: &Field) -> String {
         let problems = &mut self.problems;
+        if items(containers.value).len() > MAX_CONTAINERS {
+            containers.refuse(problems, format!("has more than {MAX_CONTAINERS} containers"));
+            return String::new();
+        }
         let (mut names, mut seen) = (Vec::new(), HashSet::new());
         for container in containers.items() {
             container.get("image").required_text(problems);

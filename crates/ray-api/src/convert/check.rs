@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use slipway_resources::ray::MAX_GROUPS;
+
 use crate::proto::RayService;
 use crate::{Result, invalid, require};
 
@@ -26,6 +28,10 @@ pub fn check_service(service: &RayService) -> Result<()> {
     check_pod(at, &head.compute_template, &head.image, &head.image_pull_policy)?;
     if head.ray_start_params.is_empty() {
         return Err(invalid(format!("{at}.rayStartParams needs at least one entry")));
+    }
+    // Ahead of the resource's own check, since each group grows into a whole pod template.
+    if cluster.worker_group_spec.len() > MAX_GROUPS {
+        return Err(invalid(format!("clusterSpec.workerGroupSpec has over {MAX_GROUPS} groups")));
     }
     for (index, group) in cluster.worker_group_spec.iter().enumerate() {
         let at = format!("clusterSpec.workerGroupSpec[{index}]");

@@ -147,10 +147,7 @@ fn group(spec: &Value, is_head: bool) -> WorkerGroupSpec {
         service_account: text(&pod["serviceAccountName"]),
         security_context: container.get("securityContext").map(security),
         environment: Some(variables),
-        volumes: items(&container["volumeMounts"])
-            .iter()
-            .filter_map(|it| volume::read(it, &pod["volumes"]))
-            .collect(),
+        volumes: volume::read_all(&container["volumeMounts"], &pod["volumes"]),
         labels: texts(&metadata["labels"]),
         annotations,
     }

@@ -162,3 +162,11 @@ fn a_damaged_body_is_refused_or_makes_an_object_that_reads_back() {
         true
     });
 }
+
+#[test]
+fn too_many_groups_are_refused_before_they_become_pods() {
+    let mut service = full();
+    service["clusterSpec"]["workerGroupSpec"] = vec![json!({}); 501].into();
+    let refusal = check_service(&message("RayService", &service)).unwrap_err();
+    assert!(refusal.message().contains("over 500 groups"), "{refusal}");
+}

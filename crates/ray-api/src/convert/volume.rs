@@ -1,5 +1,7 @@
 //! One API volume is a pod's volume and its mount.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use slipway_resources::quantity::Quantity;
 
@@ -80,10 +82,14 @@ pub fn read_mount(mount: &Value) -> Volume {
     }
 }
 
+pub fn read_all(mounts: &Value, volumes: &Value) -> Vec<Volume> {
+    let by_name: HashMap<_, _> = items(volumes).iter().map(|it| (&it["name"], it)).collect();
+    items(mounts).iter().filter_map(|mount| read(mount, by_name.get(&mount["name"])?)).collect()
+}
+
 /// `None` for a volume of a type that the API has no word for.
-pub fn read(mount: &Value, volumes: &Value) -> Option<Volume> {
+fn read(mount: &Value, found: &Value) -> Option<Volume> {
     let mut volume = read_mount(mount);
-    let found = items(volumes).iter().find(|volume| volume["name"] == mount["name"])?;
     let (field, details) = found.as_object()?.iter().find(|(field, _)| *field != "name")?;
     let claim = &details["volumeClaimTemplate"]["spec"];
     let (type_, source) = match field.as_str() {

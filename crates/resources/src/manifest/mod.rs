@@ -9,7 +9,7 @@ mod tree;
 use serde_json::Value;
 
 use self::tree::{Lines, Node};
-use crate::problem::{Path, Problems, Step};
+use crate::problem::{Path, Problems, Severity, Step};
 
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -64,8 +64,13 @@ impl Document {
 
 fn find_repeats<'a>(lines: &'a Lines, path: &mut Vec<&'a Step>, problems: &mut Problems) {
     if let Some(earlier) = lines.replaces {
-        let message = format!("is given twice; this one replaces the one on line {earlier}");
-        problems.warn(path.iter().copied().cloned().collect(), message);
+        problems.add(Severity::Warning, || {
+            let at = path.iter().fold(Path::default(), |at, step| match step {
+                Step::Field(name) => at.field(name),
+                Step::Index(index) => at.index(*index),
+            });
+            (at, format!("is given twice; this one replaces the one on line {earlier}"))
+        });
     }
     for (step, child) in &lines.children {
         path.push(step);

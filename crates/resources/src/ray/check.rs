@@ -1,6 +1,6 @@
 //! The checks that `validate`, the API and the reconcilers share.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use jiff::SignedDuration;
@@ -11,15 +11,16 @@ use serde_json::Value;
 use super::spec::MANAGERS;
 use super::{RayClusterSpec, RayServiceSpec, WorkerGroupSpec, annotation, label, serve_config};
 use crate::labels::is_label_value;
-use crate::problem::{Path, Problems, suggestion};
+use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
 use crate::schema::{Checker, object_of};
 
 /// With the longest suffix that each gets, these make a Service's name of 63 characters.
 const MAX_SERVICE_NAME: usize = 47;
 const MAX_CLUSTER_NAME: usize = 53;
-const MAX_GROUPS: usize = 500;
+pub const MAX_GROUPS: usize = 500;
 const MAX_PODS: u64 = 20_000;
+const MAX_PORTS_NAMED: usize = 5;
 const INCREMENTAL: &str = "NewClusterWithIncrementalUpgrade";
 const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
 
@@ -144,17 +145,20 @@ impl Check<'_> {
 
     fn serve_ports(&mut self, spec: &RayServiceSpec, at: &Path) {
         let head = &spec.ray_cluster_config.head_group_spec.template["spec"]["containers"][0];
-        let mut names: Vec<_> =
+        let mut names: BTreeSet<_> =
             items(&head["ports"]).filter_map(|it| it["name"].as_str()).collect();
         if items(&head["ports"]).next().is_none() {
-            names.push("serve");
+            names.insert("serve");
         }
         names.retain(|name| *name == "serve" || name.starts_with("serve-"));
         let Some(base) = spec.serve_service.as_ref().filter(|_| !names.is_empty()) else { return };
+        let choices = Vec::from_iter(names.iter().copied().take(MAX_PORTS_NAMED)).join(" or ");
         for (index, port) in items(&base["spec"]["ports"]).enumerate() {
-            if !names.iter().any(|name| port["name"] == *name) {
-                let message = format!("has no effect unless it is named {}", names.join(" or "));
-                self.problems.warn(at.index(index), message);
+            if !port["name"].as_str().is_some_and(|name| names.contains(name)) {
+                let describe = || {
+                    (at.index(index), format!("has no effect unless it is named {choices:.200}"))
+                };
+                self.problems.add(Severity::Warning, describe);
             }
         }
     }

@@ -8,7 +8,7 @@ mod status;
 
 use kube::core::ApiResource;
 
-pub use check::{check, check_cluster, check_service, initializing_timeout};
+pub use check::{MAX_GROUPS, check, check_cluster, check_service, initializing_timeout};
 pub(crate) use crd::crds;
 pub use spec::*;
 pub use status::*;

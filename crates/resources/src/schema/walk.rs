@@ -6,8 +6,6 @@ use super::shape::{Fields, Shape};
 use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
 
-/// Of each severity. It bounds the work and the reply that one object can cause.
-const MAX_PROBLEMS: usize = 500;
 const MAX_QUOTED_CHARACTERS: usize = 40;
 
 pub(super) fn check(shape: &Shape, object: &Value) -> Problems {
@@ -36,8 +34,6 @@ impl Place<'_> {
 #[derive(Default)]
 struct Walk {
     problems: Problems,
-    errors: usize,
-    warnings: usize,
 }
 
 impl Walk {
@@ -78,17 +74,7 @@ impl Walk {
     }
 
     fn report(&mut self, severity: Severity, at: &Place, message: impl FnOnce() -> String) {
-        let (count, add): (_, fn(&mut Problems, Path, String)) = match severity {
-            Severity::Error => (&mut self.errors, Problems::error),
-            Severity::Warning => (&mut self.warnings, Problems::warn),
-        };
-        *count += 1;
-        if *count <= MAX_PROBLEMS {
-            add(&mut self.problems, at.path(), message());
-        } else if *count == MAX_PROBLEMS + 1 {
-            let message = format!("only the first {MAX_PROBLEMS} such problems are listed");
-            add(&mut self.problems, Path::default(), message);
-        }
+        self.problems.add(severity, || (at.path(), message()));
     }
 }
 

@@ -9,7 +9,7 @@
 {{- end -}}
 {{- if eq .service "admission" -}}
 {{- /* The webhook must judge a job as its reconciler would. */ -}}
-{{- $_ := merge $flags (pick ($.Values.training.settings | default dict) "gang-scheduler-name" "cluster-domain" "wait-image" "wait-tries" "kubectl-delivery-image") -}}
+{{- $_ := merge $flags (pick ($.Values.training.settings | default dict) "gang-scheduler-name" "cluster-domain" "network" "wait-image" "wait-tries" "kubectl-delivery-image") -}}
 {{- if include "slipway.hasWebhook" $ -}}
 {{- $_ = set $flags "webhook-listen" "0.0.0.0:9443" -}}
 {{- if $.Values.webhook.certManager.enabled -}}

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use jiff::{SignedDuration, Timestamp};
+use slipway_client::{Credentials, Server};
 use slipway_messages::internal::{LogTail, Manifest, Report};
 use slipway_messages::rest::{Job, Log, Page};
 use slipway_messages::stats::Stats;
@@ -10,7 +11,7 @@ use slipway_resources::lifecycle::{Attempt, Outcome, Phase};
 use slipway_tests::{Signal, eventually};
 use sqlx::PgPool;
 
-use crate::services::rig::{LIFE, Rig, then};
+use crate::services::rig::{LIFE, Rig, http, then};
 
 /// Sixty jobs over ten days. Each changes its labels and its queue between its reports.
 pub async fn seeded(rig: &Rig) -> Vec<Report> {
@@ -125,6 +126,9 @@ async fn totals_agree_with_the_jobs_and_with_the_views() {
     let total = &stats.total;
     assert_eq!([total.created, total.started, total.succeeded, total.failed], [60, 60, 20, 20]);
     assert_eq!(total.success_rate, Some(0.5));
+    let credentials = Credentials::token(&rig.cluster.access.token).unwrap();
+    let client = Server::new(&rig.server.url, credentials).unwrap();
+    assert_eq!(client.stats(&Default::default()).await.unwrap().total, *total);
     let here = &rig.cluster.namespace;
     for query in
         ["period=hour&groupBy=namespace", "period=week", &format!("period=month&namespace={here}")]
@@ -256,5 +260,20 @@ async fn logs_are_bounded_and_retention_takes_only_what_has_long_been_gone() {
         let replay =
             rig.request(&rig.cluster.access.token, &format!("events?follow=false&cursor={cursor}"));
         assert_eq!(replay.send().await.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
+async fn a_query_or_a_body_past_its_limit_is_refused() {
+    let rig = Rig::start().await;
+    let token = &rig.cluster.access.token;
+    assert_eq!(rig.ask(token, &format!("jobs?pageToken={}", "a".repeat(8000))).await.0, 400);
+    assert_eq!(rig.ask(token, &format!("jobs?pageToken={}", "a".repeat(8200))).await.0, 414);
+    for (body, status) in [("[".repeat(3 << 20), 400), (" ".repeat((3 << 20) + 1), 413)] {
+        let request = http().post(format!("{}/api/v1/jobs?namespace=default", rig.server.url));
+        let request = request.bearer_auth(token).header("content-type", "application/json");
+        let reply = request.body(body).send().await.unwrap();
+        assert_eq!(reply.headers()["content-type"], "application/problem+json");
+        assert_eq!(reply.status(), status);
     }
 }

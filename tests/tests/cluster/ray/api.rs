@@ -195,6 +195,12 @@ async fn grpcurl_python_and_curl_each_make_every_call_and_meet_every_error() {
     ] {
         assert_eq!(curl.rest(verb, path, body).await.unwrap_err().0, code, "{verb} {path}");
     }
+    let too_much = " ".repeat((3 << 20) + 1);
+    let refusal = curl.rest("POST", "namespaces/default/services", &too_much).await.unwrap_err();
+    assert!(refusal.1.contains("over 3 MiB"), "{refusal:?}");
+    let grpcurl = Client::new(&sandbox, Program::Grpcurl).await;
+    let refusal = grpcurl.call("GetRayService", json!({"name": too_much})).await.unwrap_err();
+    assert!(refusal.1.contains("too large"), "{refusal:?}");
 }
 
 #[tokio::test]
