@@ -35,7 +35,8 @@ spec:
             - sh
             - -c
             - |
-              {{- .Files.Get "files/postgres.sh" | trim | nindent 14 }}
+              {{- /* Kubernetes reads $$ in a command as $. */}}
+              {{- .Files.Get "files/postgres.sh" | replace "$$" "$$$$" | trim | nindent 14 }}
           env:
             - {name: PGDATA, value: /var/lib/postgresql/slipway}
             - {name: PGHOST, value: /tmp}
