@@ -73,13 +73,16 @@ impl Store {
         }
         let mut sql = Sql::new("SELECT ARRAY[");
         for (position, label) in wanted.iter().enumerate() {
-            sql.push(if position == 0 { "" } else { ", " });
-            sql.push("(SELECT count(*) FROM (SELECT FROM job_labels WHERE cluster = ");
-            sql.push_bind(&*self.cluster).push(" AND key = ").push_bind(&label.key);
-            if !label.values.is_empty() {
-                sql.push(" AND value = ANY(").push_bind(&label.values).push(") ORDER BY value");
+            sql.push(if position == 0 { "0::bigint" } else { ", 0" });
+            for value in walks(label) {
+                sql.push(" + (SELECT count(*) FROM (SELECT FROM job_labels WHERE cluster = ");
+                sql.push_bind(&*self.cluster).push(" AND key = ").push_bind(&label.key);
+                if let Some(value) = value {
+                    sql.push(" AND value = ").push_bind(value);
+                }
+                // In an index's order, or the planner may scan the table or read every match.
+                sql.push(format_args!(" ORDER BY created_at, uid LIMIT {COMMON}) AS sample)"));
             }
-            sql.push(format_args!(" LIMIT {COMMON}) AS sample)"));
         }
         let query = sql.push("]").build_query_scalar::<Vec<i64>>().persistent(false);
         let counts = self.call(query.fetch_one(&self.pool)).await?;
@@ -101,6 +104,12 @@ impl Store {
         sql.push(" AND ").push_bind(cursors.end()).push(" ORDER BY cursor");
         self.call(sql.build_query_as().persistent(false).fetch_all(&self.pool)).await
     }
+}
+
+/// Each of the label's values once, or `None` if any will do.
+fn walks(label: &LabelTest) -> impl Iterator<Item = Option<&String>> {
+    let values = std::collections::BTreeSet::from_iter(label.values.iter().map(Some));
+    values.into_iter().chain(label.values.is_empty().then_some(None))
 }
 
 impl Listing<'_> {
@@ -135,9 +144,7 @@ impl Listing<'_> {
     /// Walks `job_labels` in order for each of the label's values, and looks up each job that it
     /// meets until a page is full. `OFFSET 0` keeps the planner to that.
     fn push_by_label(&self, cluster: &str, label: &LabelTest, sql: &mut Sql) {
-        let values = std::collections::BTreeSet::from_iter(label.values.iter().map(Some));
-        let walks = values.into_iter().chain(label.values.is_empty().then_some(None));
-        for (position, value) in walks.enumerate() {
+        for (position, value) in walks(label).enumerate() {
             sql.push(if position == 0 { "(" } else { " UNION ALL (" });
             sql.push("SELECT j.* FROM (SELECT created_at, uid FROM job_labels WHERE cluster = ");
             sql.push_bind(cluster).push(" AND key = ").push_bind(&label.key);

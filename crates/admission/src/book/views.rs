@@ -29,7 +29,7 @@ impl Book {
                 true => "; pods that finished jobs left running hold some (see cleanPodPolicy)",
                 false => "",
             };
-            let waiters = (1..).zip(&queue.waiting).map(|(position, (turn, waiter))| {
+            let waiters = (1..).zip(queue.waiting.iter()).map(|(position, (turn, waiter))| {
                 let Cause { reason, mut message } = self.why(queue, turn);
                 if reason == WAITING_FOR_QUOTA {
                     message = want(pool, &room, line, waiter) + leftovers;

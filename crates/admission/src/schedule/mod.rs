@@ -5,6 +5,7 @@ mod pass;
 mod pool;
 mod room;
 mod victims;
+mod waitlist;
 
 pub use forecast::forecast;
 pub use pass::{Decided, decide};

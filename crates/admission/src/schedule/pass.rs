@@ -4,8 +4,7 @@
 //! borrowers: one at a time, from the queue with the smallest share.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet, btree_map};
-use std::iter::Peekable;
+use std::collections::{BinaryHeap, HashSet};
 
 use jiff::Timestamp;
 use slipway_resources::queue::QueueState;
@@ -13,6 +12,7 @@ use slipway_resources::queue::QueueState;
 use super::pool::{Choice, Holder, Needs, Pool, Standing, Turn, Uid, Waiter};
 use super::room::Room;
 use super::victims::{Search, Victim};
+use super::waitlist::Walk;
 
 /// Each search for victims looks at every running job, so a queue gets only so many in one pass.
 const MAX_SEARCHES: usize = 16;
@@ -42,7 +42,7 @@ pub fn decide(pool: &Pool, now: Timestamp) -> Decided {
             pass.served.insert(&turn.uid);
         }
     }
-    let mut walks = Vec::from_iter(pool.lines.iter().map(|queue| queue.waiting.iter().peekable()));
+    let mut walks = Vec::from_iter(pool.lines.iter().map(|queue| queue.waiting.walk()));
     let mut borrowers = BinaryHeap::new();
     for (line, _) in active {
         borrowers.extend(pass.walk(line, &mut walks[line], false));
@@ -136,35 +136,30 @@ impl<'a> Pass<'a> {
     }
 
     /// Goes down the queue until a job would borrow. If it is the queue's turn, one may.
-    fn walk(
-        &mut self,
-        line: usize,
-        waiters: &mut Peekable<btree_map::Iter<'a, Turn, Waiter>>,
-        mut may_borrow: bool,
-    ) -> Option<Bid> {
-        while let Some(&(turn, waiter)) = waiters.peek() {
-            if let Some(step) = self.consider(line, turn, waiter) {
-                let borrows = matches!(step, Step::Grant(choice) | Step::Keep(choice)
-                    if !self.claimed.is_within_quota(line, &choice.needs));
-                if borrows && !std::mem::take(&mut may_borrow) {
-                    return Some(Reverse((
-                        self.held.share(line),
-                        turn.created,
-                        turn.first_request,
-                        line,
-                    )));
-                }
-                self.take(line, turn, step);
+    fn walk(&mut self, line: usize, waiters: &mut Walk<'a>, mut may_borrow: bool) -> Option<Bid> {
+        while let Some((turn, waiter)) = waiters.peek() {
+            if self.served.contains(&*turn.uid) {
+                waiters.advance();
+                continue;
             }
-            waiters.next();
+            let Some(step) = self.consider(line, turn, waiter) else {
+                // Those behind it have no better claim to the same quota.
+                waiters.skip_size();
+                continue;
+            };
+            let borrows = matches!(step, Step::Grant(choice) | Step::Keep(choice)
+                if !self.claimed.is_within_quota(line, &choice.needs));
+            if borrows && !std::mem::take(&mut may_borrow) {
+                let share = self.held.share(line);
+                return Some(Reverse((share, turn.created, turn.first_request, line)));
+            }
+            self.take(line, turn, step);
+            waiters.advance();
         }
         None
     }
 
     fn consider(&mut self, line: usize, turn: &'a Turn, waiter: &'a Waiter) -> Option<Step<'a>> {
-        if self.served.contains(&*turn.uid) {
-            return None;
-        }
         self.grant(line, waiter).or_else(|| self.promise(line, turn, waiter)).or_else(|| {
             self.name_blocker(line, turn, waiter);
             self.keep(line, turn, waiter)

@@ -11,6 +11,8 @@ use slipway_resources::demand::Resources;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::queue::{Budget, QueueState};
 
+use super::waitlist::Waitlist;
+
 pub type Uid = Arc<str>;
 /// Amounts in billionths, each with the position of its [`Dimension`]. None is zero.
 pub type Needs = Vec<(usize, i128)>;
@@ -39,7 +41,7 @@ pub struct Line {
     pub limited: Vec<usize>,
     /// By dimension.
     pub bounds: Vec<Bound>,
-    pub waiting: BTreeMap<Turn, Waiter>,
+    pub waiting: Waitlist,
     pub holding: BTreeMap<Uid, Holder>,
     pub spent: Vec<Budget>,
     pub standing: Standing,

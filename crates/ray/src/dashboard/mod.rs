@@ -45,6 +45,8 @@ pub struct Sighting {
 pub enum Verdict {
     /// The applications are those of the config.
     Current,
+    /// They are, but a deployment has lost every replica.
+    Vacant(String),
     Behind,
     Rejected(String),
     Failed(String),
@@ -108,7 +110,7 @@ impl Dashboards {
         let head = Head { transport: &self.transport, namespace: &key.namespace, pod };
         let sighting = Visit { engine, view, memory: &mut memory }.run(head, &cluster).await;
         let is_steady = sighting.verdict != Verdict::Behind
-            && !matches!(sighting.verdict, Verdict::Failed(_))
+            && !matches!(sighting.verdict, Verdict::Failed(_) | Verdict::Vacant(_))
             && sighting.head_serves == Some(true)
             && sighting.applications.values().all(|it| it.status == "RUNNING");
         let is_news = memory.sighting.as_deref() != Some(&sighting);
@@ -248,7 +250,10 @@ impl Visit<'_> {
 }
 
 fn judge(details: Details, is_current: bool) -> (Verdict, BTreeMap<String, ApplicationStatus>) {
-    let verdict =
-        if is_current && !details.is_empty() { Verdict::Current } else { Verdict::Behind };
+    let verdict = if is_current && !details.is_empty() {
+        details.vacancy().map_or(Verdict::Current, Verdict::Vacant)
+    } else {
+        Verdict::Behind
+    };
     (verdict, details.into_statuses())
 }

@@ -53,6 +53,15 @@ struct Application {
 struct Deployment {
     status: String,
     message: Option<String>,
+    #[serde(default)]
+    target_num_replicas: u32,
+    #[serde(default)]
+    replicas: Vec<Replica>,
+}
+
+#[derive(Deserialize)]
+struct Replica {
+    state: String,
 }
 
 impl<'a> Config<'a> {
@@ -82,6 +91,18 @@ impl Details {
         !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_its)
     }
 
+    /// Ray goes on calling a deployment healthy while it replaces the replicas of a worker that left.
+    pub fn vacancy(&self) -> Option<String> {
+        let is_out = |it: &Replica| ["STARTING", "STOPPING", "STOPPED"].contains(&&*it.state);
+        let is_vacant = |it: &Deployment| {
+            it.status == "HEALTHY" && it.target_num_replicas > 0 && it.replicas.iter().all(is_out)
+        };
+        self.applications.iter().find_map(|(application, Application { deployments, .. })| {
+            let (name, _) = deployments.iter().find(|(_, it)| is_vacant(it))?;
+            Some(format!("Deployment {name} of application {application} has no running replica."))
+        })
+    }
+
     /// Every application is kept. Past the budget, its messages and deployments are not.
     pub fn into_statuses(self) -> BTreeMap<String, ApplicationStatus> {
         let mut spent = 0;
@@ -94,7 +115,7 @@ impl Details {
         for (name, Application { status, message, deployments }) in self.applications {
             let message = afford(&name, message).unwrap_or_default();
             let deployments =
-                deployments.into_iter().filter_map(|(name, Deployment { status, message })| {
+                deployments.into_iter().filter_map(|(name, Deployment { status, message, .. })| {
                     let message = afford(&name, message)?;
                     Some((name, DeploymentStatus { status, message }))
                 });
@@ -177,6 +198,24 @@ mod tests {
         assert!(!details(json!({}), Some(&ours.id)).may_run(&ours));
         let named = Config::new("config_id: v7\napplications: [{import_path: 'a:b'}]");
         assert!(details(running, Some("v7")).may_run(&named));
+    }
+
+    #[test]
+    fn a_deployment_is_vacant_only_if_it_should_have_a_replica_by_now() {
+        for (status, target, states, is_vacant) in [
+            ("HEALTHY", 2, &["STOPPING", "STARTING"][..], true),
+            ("HEALTHY", 1, &[], true),
+            ("HEALTHY", 2, &["STARTING", "PENDING_MIGRATION"], false),
+            ("HEALTHY", 0, &[], false),
+            ("UPSCALING", 1, &["STARTING"], false),
+        ] {
+            let replicas = Vec::from_iter(states.iter().map(|state| json!({"state": state})));
+            let one =
+                json!({"status": status, "target_num_replicas": target, "replicas": replicas});
+            let seen =
+                details(json!({"a": {"status": "RUNNING", "deployments": {"d": one}}}), None);
+            assert_eq!(seen.vacancy().is_some(), is_vacant, "{status} {target} {states:?}");
+        }
     }
 
     #[test]

@@ -32,6 +32,7 @@ enum Kind {
     ServeConfigRejected,
     ApplicationFailed,
     Deploying,
+    NoReplicas,
     ZeroServeEndpoints,
 }
 
@@ -162,6 +163,7 @@ impl Pass<'_> {
             Verdict::Rejected(why) => {
                 found(Kind::ServeConfigRejected, &format!("Ray rejected the Serve config: {why}"))
             }
+            Verdict::Vacant(which) => found(Kind::NoReplicas, &format!("{which} {pods}")),
             Verdict::Behind => found(Kind::Deploying, "Ray does not run the Serve config yet."),
             Verdict::Current
                 if site.object().annotation(note::ACCEPTED).unwrap_or_default()

@@ -63,6 +63,16 @@ fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
 }
 
 #[test]
+fn losing_every_replica_is_an_outage_though_ray_says_running() {
+    let (mut world, cluster) = serving();
+    world.sight(&cluster, Verdict::Vacant("None.".into()), "RUNNING", true);
+    world.settle();
+    assert_eq!(world.record().reason, "NoReplicas");
+    world.run_everything();
+    assert_eq!(world.events(), "created running degraded running");
+}
+
+#[test]
 fn reverting_an_edit_abandons_the_new_cluster() {
     let (mut world, old) = serving();
     let pods = world.names("Pod");

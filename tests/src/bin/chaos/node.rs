@@ -16,6 +16,10 @@ pub async fn start(api: &RawApi, record: Record) {
         let mut pods = HashMap::new();
         while let Some(change) = changes.recv().await {
             let uid = text(&change.object, UID).to_owned();
+            if !change.is_gone && is_half_deleted(&change.object) {
+                let (api, pod) = (api.clone(), change.object.clone());
+                tokio::spawn(async move { remove(&api, &pod).await });
+            }
             if change.is_new {
                 let (sender, latest) = watch::channel(change.object);
                 pods.insert(uid, sender);
@@ -75,8 +79,7 @@ impl Pod {
         let exit = Exit { job: job.to_owned(), code: code(&ended), stopped };
         self.record.edit(|all| all.exits.insert(uid.to_owned(), exit));
         if is_deleting(&ended) {
-            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-            self.api.send("DELETE", &path, &options).await.ok()?;
+            remove(&self.api, &ended).await;
         }
         Some(())
     }
@@ -115,6 +118,17 @@ impl Pod {
             self.latest.changed().await.ok()?;
         }
     }
+}
+
+/// An API server marks a pod and then removes it. If it dies in between, a kubelet asks again.
+fn is_half_deleted(pod: &Value) -> bool {
+    let metadata = &pod["metadata"];
+    metadata["deletionGracePeriodSeconds"] == 0 && metadata["finalizers"].is_null()
+}
+
+async fn remove(api: &RawApi, pod: &Value) {
+    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": text(pod, UID)}});
+    let _ = api.send("DELETE", &pod_path(pod), &options).await;
 }
 
 fn is_halted(pod: &Value) -> bool {

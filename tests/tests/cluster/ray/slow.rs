@@ -237,11 +237,18 @@ async fn the_example_answers_again_after_losing_its_worker_and_then_its_head() {
     let active = service.serves().await;
     for pod in service.has_pods(&active, 2).await.iter().rev() {
         answers(&cluster, "Hello from release 1").await;
+        // Or the pod could be replaced before Ray has missed it.
+        cluster.kubectl(&["create", "quota", "none", "--hard=pods=0"]).await.success();
+        cluster
+            .kubectl(&["wait", "quota/none", "--for=jsonpath={.status.hard.pods}=0"])
+            .await
+            .success();
         cluster
             .kubectl(&["delete", "pod", pod, "--grace-period=1", "--wait=false"])
             .await
             .success();
         service.reaches(Phase::Degraded).await;
+        cluster.kubectl(&["delete", "quota", "none"]).await.success();
         assert_eq!(service.serves().await, active);
     }
     answers(&cluster, "Hello from release 1").await;
