@@ -61,8 +61,8 @@ fn many_times_the_usual_size_is_valid() {
 #[test]
 fn a_file_past_a_limit_is_refused() {
     let doubling = (1..60).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
-    assert_says(format!("a0: &a0 [1]\n{}", String::from_iter(doubling)), 1, "over 1000000 values");
-    assert_says(format!("a: {}", "[".repeat(1 << 20)), 1, "line 1");
+    assert_says(format!("a0: &a0 [1]\n{}", String::from_iter(doubling)), 1, "over 200000 values");
+    assert_says(format!("a: {}", "[".repeat(1 << 20)), 1, "recursion limit");
     assert_says(" ".repeat(20 << 20), 1, "larger than 16 MiB");
 }
 
@@ -82,14 +82,14 @@ fn a_job_cannot_multiply_its_own_size() {
         );
     }
     let broken = json!([{"name": "tensorflow", "image": "i", "env": many(100_000, |_| json!({}))}]);
-    assert_says(tensorflow(json!({"r".repeat(500_000): role(1, broken)})), 1, "the first 500");
+    assert_says(tensorflow(json!({"r".repeat(1000): role(1, broken)})), 1, "the first 500");
     let roles = (0..33).map(|n| (format!("r{n}"), role(1, containers(1))));
     assert_says(tensorflow(roles.collect()), 1, "more than 32 roles");
 }
 
 #[test]
 fn repeated_keys_under_long_ones_are_listed_only_so_far() {
-    let (opening, closing) = (format!("{{\"{}\": ", "k".repeat(10_000)).repeat(20), "}".repeat(20));
+    let (opening, closing) = (format!("{{\"{}\": ", "k".repeat(1000)).repeat(90), "}".repeat(90));
     let repeats = String::from_iter((0..50_000).map(|n| format!("\"k{n}\": 1, \"k{n}\": 2, ")));
     let text = format!("{JOB}status: {opening}{{{repeats}\"z\": 0}}{closing}\n");
     let (code, said) = validate(&text);

@@ -92,7 +92,8 @@ fn each_limit_is_enforced() {
     }
     let echo = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(1 << 10));
     for (text, cause) in [
-        (bomb, "over 1000000 values"),
+        (bomb, "repeat over 200000 values"),
+        (format!("a: [{}]", "1,".repeat(MAX_VALUES)), "over 1000000 values"),
         (tower, "nested more than 100 deep"),
         (echo, "over 32 MiB of text"),
         (format!("a: {}{}", "[".repeat(200), "]".repeat(200)), "nested more than 100 deep"),

@@ -11,6 +11,8 @@ use crate::problem::Step;
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// A file's text may double through anchors and aliases.
 const MAX_TEXT_BYTES: usize = 2 * MAX_FILE_BYTES;
+/// A value can take most of a kibibyte, and a reconciler reads aliases too, in a Serve config.
+const MAX_COPIES: usize = 200_000;
 
 /// Where a value and all that is in it were written. A field's line is that of its key.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +54,7 @@ impl Node {
 #[derive(Default)]
 pub(super) struct Budget {
     values: usize,
+    copies: usize,
     text_bytes: usize,
 }
 
@@ -63,6 +66,8 @@ impl Budget {
             format!("values are nested more than {MAX_DEPTH} deep")
         } else if self.values > MAX_VALUES {
             format!("the file has over {MAX_VALUES} values, counting what aliases repeat")
+        } else if self.copies > MAX_COPIES {
+            format!("aliases repeat over {MAX_COPIES} values")
         } else if self.text_bytes > MAX_TEXT_BYTES {
             format!("aliases repeat over {} MiB of text", MAX_TEXT_BYTES >> 20)
         } else {
@@ -72,6 +77,7 @@ impl Budget {
     }
 
     fn spend_on_copy(&mut self, value: &Value, depth: usize, line: usize) -> Result<(), ReadError> {
+        self.copies += 1;
         self.spend(value.as_str().map_or(0, str::len), depth, line)?;
         for item in value.as_array().into_iter().flatten() {
             self.spend_on_copy(item, depth + 1, line)?;
