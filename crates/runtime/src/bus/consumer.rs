@@ -9,27 +9,25 @@ use async_nats::{
         consumer::{AckPolicy, pull},
     },
 };
-use futures::{StreamExt, stream::ReadyChunks};
 use slipway_messages::{MAX_MESSAGE_BYTES, Message};
-use tokio::{sync::watch, task::coop::unconstrained};
+use tokio::sync::watch;
 
 use super::{
     Bus, Error, INTERNAL_STREAM,
+    pulls::{BATCH, Pulls},
     streams::{self, PARKED_PREFIX},
 };
 use crate::Backoff;
 
-const BATCH: usize = 256;
 /// What a killed process had taken comes again after this long.
 const ACK_WAIT: Duration = Duration::from_secs(5);
-const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_HEADER_CHARS: usize = 500;
 
 pub struct Consumer {
     bus: Bus,
     name: &'static str,
     restored: watch::Receiver<()>,
-    batches: Option<ReadyChunks<pull::Stream>>,
+    pulls: Option<Pulls>,
     /// The last pull failed, as it does when the consumer is deleted.
     has_broken: bool,
     backoff: Backoff,
@@ -41,7 +39,7 @@ impl Consumer {
             restored: bus.restored(),
             bus,
             name,
-            batches: None,
+            pulls: None,
             has_broken: false,
             backoff: Backoff::default(),
         }
@@ -51,21 +49,23 @@ impl Consumer {
     /// makes the durable consumer again if that is missing.
     pub async fn next_batch(&mut self) -> Vec<Delivery> {
         loop {
-            let Some(batches) = &mut self.batches else {
+            let Some(pulls) = &mut self.pulls else {
                 self.reopen().await;
                 continue;
             };
             let received = tokio::select! {
-                // tokio's budget would otherwise cut each batch to a quarter.
-                received = unconstrained(batches.next()) => received.unwrap_or_default(),
-                _ = self.restored.changed() => Vec::new(),
+                received = pulls.next(&self.bus) => received,
+                _ = self.restored.changed() => {
+                    self.pulls = None;
+                    continue;
+                }
             };
-            if received.is_empty() || received.iter().any(Result::is_err) {
-                self.batches = None;
-            }
-            self.has_broken = received.iter().any(Result::is_err);
+            let Some(received) = received else {
+                (self.pulls, self.has_broken) = (None, true);
+                continue;
+            };
             let deliver = |message| Delivery { bus: self.bus.clone(), by: self.name, message };
-            let batch: Vec<_> = received.into_iter().flatten().map(deliver).collect();
+            let batch: Vec<_> = received.into_iter().map(deliver).collect();
             if !batch.is_empty() {
                 self.backoff.reset();
                 return batch;
@@ -79,7 +79,7 @@ impl Consumer {
         }
         self.restored.mark_unchanged();
         match self.open().await {
-            Ok(messages) => self.batches = Some(messages.ready_chunks(BATCH)),
+            Ok(pulls) => self.pulls = Some(pulls),
             Err(error) => {
                 // An outage is logged once, by the connection.
                 if self.bus.check().is_ok() {
@@ -91,7 +91,7 @@ impl Consumer {
         }
     }
 
-    async fn open(&self) -> Result<pull::Stream, Error> {
+    async fn open(&self) -> Result<Pulls, Error> {
         let config = pull::Config {
             durable_name: Some(self.name.to_owned()),
             ack_policy: AckPolicy::Explicit,
@@ -101,9 +101,7 @@ impl Consumer {
         };
         let create =
             self.bus.0.internal.jetstream.create_consumer_on_stream(config, INTERNAL_STREAM);
-        let consumer = self.bus.call(create).await?;
-        let pulls = consumer.stream().max_messages_per_batch(BATCH);
-        self.bus.call(pulls.heartbeat(HEARTBEAT).expires(HEARTBEAT * 6).messages()).await
+        Pulls::open(&self.bus, self.bus.call(create).await?).await
     }
 }
 

@@ -6,6 +6,7 @@
 mod connection;
 mod consumer;
 mod events;
+mod pulls;
 mod streams;
 
 use std::{sync::Arc, time::Duration};
