@@ -3,6 +3,7 @@
 //! A reader returns whether it accepted its input. It must not panic, must accept every original,
 //! and must both accept and refuse some of the damaged ones, or the damage has tested nothing.
 
+mod cap;
 mod text;
 mod value;
 
@@ -12,6 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use serde_json::Value;
 
+pub use self::cap::capped;
 pub use self::value::damage;
 
 const ROUNDS: u64 = 2000;

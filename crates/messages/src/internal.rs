@@ -233,6 +233,10 @@ impl Message for Stored {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     #[test]
@@ -249,5 +253,22 @@ mod tests {
         let manifest = Manifest::new("c", "u", 1, &json);
         assert!(manifest.cut && json.starts_with(&manifest.text().unwrap()));
         assert!(serde_json::to_vec(&manifest).unwrap().len() <= crate::MAX_MESSAGE_BYTES);
+    }
+
+    #[test]
+    fn a_message_that_fits_the_bus_cannot_swell_or_nest_without_bound() {
+        slipway_fuzz::capped(|| {
+            let mut deflater = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
+            deflater.write_all(&[b' '; 1 << 20]).unwrap();
+            deflater.flush().unwrap();
+            // A flushed block can be repeated: this is 300 MiB of text.
+            let body = BASE64_STANDARD.encode(deflater.get_ref().repeat(300));
+            assert!(body.len() < crate::MAX_MESSAGE_BYTES);
+            let bomb = Manifest { body, ..Manifest::new("c", "u", 1, "") };
+            assert!(bomb.text().unwrap_err().to_string().contains("more than 4194304 bytes"));
+
+            let deep = format!("{{\"later\": {}", "[".repeat(crate::MAX_MESSAGE_BYTES));
+            assert!(serde_json::from_str::<Report>(&deep).is_err());
+        });
     }
 }

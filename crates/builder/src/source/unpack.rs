@@ -259,4 +259,55 @@ mod tests {
             assert!(message.contains(expected), "{message}");
         }
     }
+
+    /// The blocks that `block` makes for 0, 1, 2 and so on, without end.
+    struct Endless<F>(F, usize, io::Cursor<Vec<u8>>);
+
+    impl<F: Fn(usize) -> Vec<u8>> Read for Endless<F> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let Self(block, count, current) = self;
+            if current.position() == current.get_ref().len() as u64 {
+                (*current, *count) = (io::Cursor::new(block(*count)), *count + 1);
+            }
+            current.read(buffer)
+        }
+    }
+
+    fn refusal_of_endless(block: impl Fn(usize) -> Vec<u8>) -> String {
+        let mut input = Endless(block, 0, io::Cursor::default());
+        unpack(&mut input, "", &mut Tree::new(64 << 20).unwrap()).err().unwrap().message
+    }
+
+    fn entry(kind: EntryType, name: &str, size: u64) -> Vec<u8> {
+        let mut header = tree::header(kind, 0o640, size);
+        header.set_path(name).unwrap();
+        header.set_cksum();
+        header.as_bytes().to_vec()
+    }
+
+    #[test]
+    fn an_archive_without_end_is_refused_under_a_cap() {
+        slipway_fuzz::capped(|| {
+            let files = refusal_of_endless(|n| entry(EntryType::Regular, &format!("f{n}"), 0));
+            assert!(files.contains("limit of 200000 files"), "{files}");
+
+            let gzip = |plain: &[u8]| {
+                let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                gzip.write_all(plain).unwrap();
+                gzip.finish().unwrap()
+            };
+            let zeros = gzip(&[0; 1 << 20]);
+            for (kind, size, expected) in [
+                (EntryType::Regular, 1 << 40, "--max-bento-size"),
+                (EntryType::XHeader, 1 << 40, "too long"),
+                (EntryType::Regular, 0, "too long"),
+            ] {
+                let first = gzip(&entry(kind, "a", size));
+                let bomb = refusal_of_endless(|n| if n == 0 { &first } else { &zeros }.clone());
+                assert!(bomb.contains(expected), "{bomb}");
+            }
+            let zip = refusal_of_endless(|_| b"PK\x03\x04".repeat(1 << 16));
+            assert!(zip.contains("--max-bento-size"), "{zip}");
+        });
+    }
 }

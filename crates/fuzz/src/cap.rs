@@ -1,0 +1,21 @@
+//! Running a test under a cap on memory and processor time.
+
+use std::process::Command;
+
+const INSIDE: &str = "SLIPWAY_FUZZ_CAPPED";
+/// 256 MiB of data and a minute of processor time.
+const CAPPED: &str = r#"ulimit -d 262144 && ulimit -t 60 && exec "$0" --exact "$1""#;
+
+/// Runs `body` in a capped copy of this test's process.
+pub fn capped(body: impl FnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let (thread, program) = (std::thread::current(), std::env::current_exe());
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", CAPPED]).env(INSIDE, "1");
+    command.arg(program.expect("the test has a path")).arg(thread.name().expect("it has a name"));
+    let output = command.output().expect("there is a shell");
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("ok. 1 passed"), "{}: {said}", output.status);
+}
