@@ -1,6 +1,6 @@
 //! Taking messages off the bus. One is acknowledged only after history has it, or it is parked.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slipway_runtime::{Backoff, Context, begin_job_trace, bus::Delivery, job_span};
 use slipway_store::{Error, Store};
@@ -11,6 +11,10 @@ use crate::{
     input::Input,
     metrics::Metrics,
 };
+
+/// While several jobs change at once, transactions begin this far apart: one for twenty reports
+/// costs Postgres little more than one for a single report.
+const BUSY_PERIOD: Duration = Duration::from_millis(40);
 
 pub struct Intake<'a> {
     pub context: &'a Context,
@@ -24,6 +28,7 @@ impl Intake<'_> {
         let mut consumer = self.context.bus().consumer("status");
         loop {
             let deliveries = consumer.next_batch().await;
+            let began = Instant::now();
             let backlog = deliveries.last().map_or(0, Delivery::backlog);
             self.metrics.backlog.set(backlog.cast_signed());
             let mut readable = Vec::new();
@@ -37,6 +42,10 @@ impl Intake<'_> {
                 }
             }
             self.settle(&readable).await;
+            let mut uids = readable.iter().filter_map(|(input, _)| input.uid());
+            if backlog == 0 && uids.next().is_some_and(|first| uids.any(|uid| uid != first)) {
+                tokio::time::sleep_until((began + BUSY_PERIOD).into()).await;
+            }
         }
     }
 
