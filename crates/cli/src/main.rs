@@ -26,6 +26,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs machine-learning work on Kubernetes.
 #[derive(Parser)]
 #[command(name = "slipway", version, max_term_width = 100)]

@@ -116,12 +116,19 @@ impl Objects<'_> {
     }
 
     pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, ApiError> {
-        self.send(self.request.create(&post(false), object.to_string().into_bytes())).await
+        self.create_from(encode(object)).await
+    }
+
+    pub(crate) async fn create_from<T: DeserializeOwned>(
+        &self,
+        json: Vec<u8>,
+    ) -> Result<T, ApiError> {
+        self.send(self.request.create(&post(false), json)).await
     }
 
     /// Asks whether the object would be admitted, and stores nothing.
     pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
-        let request = self.request.create(&post(true), object.to_string().into_bytes());
+        let request = self.request.create(&post(true), encode(object));
         self.send::<serde::de::IgnoredAny>(request).await.map(drop)
     }
 
@@ -142,7 +149,7 @@ impl Objects<'_> {
             },
             "status": status,
         });
-        let body = object.to_string().into_bytes();
+        let body = encode(&object);
         self.send(self.request.replace_subresource("status", &of.name, &post(false), body)).await
     }
 
@@ -215,4 +222,9 @@ impl Objects<'_> {
 
 fn post(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) }
+}
+
+/// `to_string` goes through `fmt`, at twice the cost.
+pub(crate) fn encode(object: &Value) -> Vec<u8> {
+    serde_json::to_vec(object).expect("a JSON value has only text for keys")
 }

@@ -5,10 +5,10 @@ use k8s_openapi::api::core::v1::Event;
 use kube::core::ApiResource;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::api::Kube;
+use crate::api::{Kube, encode};
 use crate::journal;
 use crate::metrics::Metrics;
 use crate::object::{Key, Meta};
@@ -38,7 +38,8 @@ impl Notice {
 
 pub struct Recorder {
     component: String,
-    sender: mpsc::Sender<(String, Value)>,
+    /// Each Event's namespace and text. As a tree, a full backlog would take megabytes.
+    sender: mpsc::Sender<(String, Vec<u8>)>,
     dropped: Counter,
 }
 
@@ -49,16 +50,16 @@ impl Recorder {
         service: &str,
         metrics: &Metrics,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (sender, mut receiver) = mpsc::channel::<(String, Value)>(BACKLOG);
+        let (sender, mut receiver) = mpsc::channel::<(String, Vec<u8>)>(BACKLOG);
         let dropped = metrics.dropped_events.clone();
         let recorder =
             Self { component: format!("slipway-{service}"), sender, dropped: dropped.clone() };
         let writer = async move {
             let (kube, dropped, resource) = (&kube, &dropped, &ApiResource::erase::<Event>(&()));
             let events = futures::stream::poll_fn(|context| receiver.poll_recv(context));
-            let write = |(namespace, event): (String, Value)| async move {
+            let write = |(namespace, event): (String, Vec<u8>)| async move {
                 if let Err(error) =
-                    kube.objects(resource, &namespace).create::<IgnoredAny>(&event).await
+                    kube.objects(resource, &namespace).create_from::<IgnoredAny>(event).await
                 {
                     dropped.inc();
                     tracing::debug!(%error, "an Event was not written");
@@ -93,7 +94,7 @@ impl Recorder {
         });
         // Kubernetes keeps the Events of cluster-wide objects in the default namespace.
         let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
-        if self.sender.try_send((namespace.to_owned(), event)).is_err() {
+        if self.sender.try_send((namespace.to_owned(), encode(&event))).is_err() {
             self.dropped.inc();
         }
     }

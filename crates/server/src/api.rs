@@ -17,6 +17,7 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
+use serde_json::value::RawValue;
 use utoipa::{
     OpenApi,
     openapi::security::{Http, HttpAuthScheme, SecurityScheme},
@@ -90,8 +91,10 @@ pub fn router(server: Arc<Server>) -> Router {
     let timings: Timings =
         Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 9)));
     server.context.register_metric("http_request_seconds", "Time to reply", timings.clone());
-    let (router, document) = (routes().0, Arc::new(document()));
-    router
+    // As text, it takes a tenth of the memory.
+    let document = serde_json::value::to_raw_value(&document()).ok().map(Arc::<RawValue>::from);
+    routes()
+        .0
         .route("/openapi.json", get(async move || Json(document)))
         .merge(crate::dashboard::routes())
         .fallback(async || Failure::not_found("No such route; /openapi.json lists them."))

@@ -80,7 +80,7 @@ impl Book {
         budget: &Budget,
         now: Timestamp,
     ) -> BudgetStatus {
-        let open = queue.holding.keys().flat_map(|uid| self.jobs[uid].entries.values());
+        let open = queue.holding.keys().flat_map(|uid| self.jobs[uid].open_entries());
         let spent = self.accounts.get(queue.name(), budget, now).map_or(0.0, |(account, ended)| {
             ended + open.map(|entry| account.hours_of(entry, now)).sum::<f64>()
         });
@@ -106,7 +106,7 @@ impl Book {
                     |it: &Entry| budget.share_of(&it.resources, it.flavor.as_deref()).is_some();
                 let running =
                     queue.holding.values().filter(|it| !it.is_protected && it.leaving.is_none());
-                let spending = running.filter(|it| self.jobs[&it.uid].entries.values().any(counts));
+                let spending = running.filter(|it| self.jobs[&it.uid].open_entries().any(counts));
                 stops.extend(spending.map(|it| (it.uid.clone(), spent_cause(queue, budget))));
             }
             self.pools[pool].lines[line].spent = spent;

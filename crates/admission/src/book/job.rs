@@ -23,7 +23,8 @@ pub struct Job {
     pub created: Timestamp,
     pub finished_at: Option<Timestamp>,
     pub claim: Claim,
-    pub entries: BTreeMap<u64, Entry>,
+    /// Boxed, since most jobs have one and a map makes room for eleven.
+    pub entries: BTreeMap<u64, Box<Entry>>,
     pub gone: Option<Gone>,
     pub sent: Option<Sent>,
     pub waits_in: Option<(Place, Turn)>,
@@ -52,6 +53,10 @@ impl Job {
         format!("{kind} {namespace}/{name}")
     }
 
+    pub fn open_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().map(AsRef::as_ref)
+    }
+
     pub fn request(&self) -> Option<&Request> {
         self.claim.request.as_ref().filter(|_| self.gone.is_none())
     }
@@ -59,7 +64,7 @@ impl Job {
     /// The request that has yet to be granted, with its queue.
     pub fn ask(&self) -> Option<(&str, Ask<'_>)> {
         let request = self.request().filter(|it| !self.entries.contains_key(&it.number))?;
-        if self.entries.values().any(|entry| entry.revocation.is_some()) {
+        if self.open_entries().any(|entry| entry.revocation.is_some()) {
             return None;
         }
         let (held, whole) = (self.claim.grant.as_ref(), request.pods.total());
@@ -84,7 +89,7 @@ impl Job {
             started_at: now,
             ..Entry::default()
         };
-        self.entries.insert(entry.number, entry.clone());
+        self.entries.insert(entry.number, entry.clone().into());
         Some(entry)
     }
 
@@ -92,8 +97,9 @@ impl Job {
     pub fn follow_claim(&mut self, now: Timestamp) -> Vec<Entry> {
         let claim = &self.claim;
         // A report from before a number was given says nothing of it.
-        let is_over = |number: &u64, _: &mut Entry| *number <= claim.last && !claim.names(*number);
-        let over = Vec::from_iter(self.entries.extract_if(.., is_over).map(|(_, entry)| entry));
+        let is_over =
+            |number: &u64, _: &mut Box<Entry>| *number <= claim.last && !claim.names(*number);
+        let over = Vec::from_iter(self.entries.extract_if(.., is_over).map(|(_, entry)| *entry));
         let mut changed = Vec::from_iter(over.into_iter().map(|entry| {
             let until = self.end_of(&entry, now);
             self.ended(entry, until)
@@ -102,7 +108,7 @@ impl Job {
             claim.grant.as_ref().filter(|it| !self.entries.contains_key(&it.number))
         {
             let entry = entry_of(&self.identity, &self.labels, grant);
-            self.entries.insert(grant.number, entry.clone());
+            self.entries.insert(grant.number, entry.clone().into());
             changed.push(entry);
         }
         changed
@@ -126,7 +132,7 @@ impl Job {
     /// Ends every entry of a deleted job, whose pods have now stopped.
     pub fn end_all(&mut self, now: Timestamp) -> Vec<Entry> {
         let deleted_at = self.gone.as_ref().filter(|it| !it.left_pods).and_then(|it| it.deleted_at);
-        let entries = std::mem::take(&mut self.entries).into_values();
+        let entries = std::mem::take(&mut self.entries).into_values().map(|entry| *entry);
         let end = |entry: Entry| {
             let was_taken = self.claim.grant.as_ref().is_some_and(|it| it.number == entry.number);
             let until = deleted_at.map_or(now, |at| if was_taken { at } else { entry.started_at });
@@ -172,7 +178,7 @@ impl Job {
     fn leaving(&self) -> Option<Leaving> {
         let closed_at = self.claim.grant.as_ref().and_then(|grant| grant.closed_at);
         let heard_at = closed_at.or(self.gone.as_ref().map(|gone| gone.noticed_at));
-        let revoked_at = self.entries.values().find_map(|it| Some(it.revocation.as_ref()?.at));
+        let revoked_at = self.open_entries().find_map(|it| Some(it.revocation.as_ref()?.at));
         let grace = self.claim.terms.grace_seconds.clamp(0, LONGEST_GRACE_SECONDS);
         let patience = SignedDuration::from_secs(grace) + STOPPING_TIME;
         let overdue_at = heard_at.or(revoked_at)?.checked_add(patience).ok()?;

@@ -61,7 +61,7 @@ impl Book {
         for entry in held {
             let job = book.jobs.entry(entry.job.uid.as_str().into());
             let job = job.or_insert_with(|| Job::new(entry.job.clone()));
-            job.entries.insert(entry.number, entry);
+            job.entries.insert(entry.number, entry.into());
         }
         book
     }
@@ -150,7 +150,7 @@ impl Book {
         self.change(uid, |job| {
             let revocation = Revocation { at, cause };
             job.entries.values_mut().for_each(|entry| entry.revocation = Some(revocation.clone()));
-            job.entries.values().cloned().collect()
+            job.open_entries().cloned().collect()
         });
     }
 
@@ -185,10 +185,10 @@ impl Book {
         if job.entries.is_empty() && job.request().is_none() {
             return;
         }
-        let places = job.entries.values().filter_map(|entry| self.place_of(entry));
+        let places = job.open_entries().filter_map(|entry| self.place_of(entry));
         job.holds_in = places.collect();
         for &place @ (pool, line) in &job.holds_in {
-            let entries = job.entries.values().filter(|entry| self.place_of(entry) == Some(place));
+            let entries = job.open_entries().filter(|entry| self.place_of(entry) == Some(place));
             let holder = job.holder(&uid, &self.pools[pool], line, entries);
             self.pools[pool].lines[line].holding.insert(uid.clone(), holder);
             self.stirred_pools.insert(pool);

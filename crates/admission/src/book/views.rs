@@ -84,7 +84,7 @@ impl Book {
     /// By the run times of jobs like it, or by its deadline if that is sooner.
     fn time_left(&self, uid: &Uid, now: Timestamp) -> Option<SignedDuration> {
         let job = self.jobs.get(uid).filter(|job| job.finished_at.is_none())?;
-        let (age, demand) = match (job.entries.values().next(), &job.waits_in) {
+        let (age, demand) = match (job.open_entries().next(), &job.waits_in) {
             (Some(entry), _) => (now.duration_since(entry.started_at), &entry.resources),
             (None, Some((place, turn))) => {
                 (SignedDuration::ZERO, &self.line(*place).waiting[turn].demand)
