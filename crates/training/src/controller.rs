@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -22,13 +23,18 @@ use crate::observe::{JobView, PodView};
 use crate::plan::{self, Children, Edit, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
+use crate::share::LARGEST_SHARE;
 use crate::tails;
 
 const CONCURRENT_PASSES: usize = 32;
+/// When the cache is behind. The watch will wake the job sooner, once it has caught up.
+const CACHE_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Controller {
     pub kind: &'static JobKind,
     pub jobs: Cache<JobView>,
+    /// A write has shown that the CRD keeps `status.slipway`. No job gets a head start before.
+    pub keeps_records: AtomicBool,
     mandate: Mandate,
     queue: Queue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -42,6 +48,7 @@ impl Controller {
             kind,
             mandate,
             jobs: Cache::new(kind.api_resource()),
+            keeps_records: AtomicBool::new(false),
             queue: Queue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
             strays: Mutex::default(),
@@ -203,10 +210,14 @@ impl Controller {
         // Asked first, so that nothing can fail between the write and its report.
         let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
         let apply = Apply { engine, controller: self, key, job: checked.job.as_ref() };
+        let is_early = plan.is_head_start && self.keeps_records.load(Ordering::Relaxed);
+        if is_early && !apply.start_early(&view, &mut plan, memory).await? {
+            return Ok(Some(CACHE_WAIT));
+        }
         let Some(view) = apply.confirm(view, &mut plan).await? else {
-            // The cache is behind, and the watch will wake the job when it has caught up.
-            return Ok(Some(Duration::from_secs(1)));
+            return Ok(Some(CACHE_WAIT));
         };
+        memory.has_head_start = false;
         let recorded = view.record().map_or(&[][..], |record| &record.attempts);
         let wanted = (checked.job.as_ref())
             .map(|job| tails::wanted(job, recorded, &plan, &children.pods, &mut memory.tails));
@@ -223,7 +234,7 @@ impl Controller {
             job: checked.job.as_ref(),
         };
         current.announce(&namespace_uid, &plan.ended, None);
-        if are_late {
+        if are_late || is_early {
             return Ok(Some(Duration::ZERO));
         }
         if plan.actions.is_empty() {
@@ -283,7 +294,7 @@ impl Controller {
         let pods = &engine.replicas[&self.kind.group].pods;
         futures::stream::iter(orphans.into_iter().chain(strays.clone()))
             .map(async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await)
-            .buffer_unordered(apply::CONCURRENT_REQUESTS)
+            .buffer_unordered(LARGEST_SHARE)
             .try_collect::<()>()
             .await?;
         self.strays.lock().retain(|stray_key, left| {

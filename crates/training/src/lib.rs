@@ -13,6 +13,7 @@ mod queueing;
 mod report;
 mod service;
 mod settings;
+mod share;
 mod tails;
 
 pub use service::run;

@@ -1,5 +1,5 @@
 //! What one pass over a job learned from the API server's answers, for the next to plan with.
-//! Losing it costs a repeated request and nothing more.
+//! Losing it costs a repeated request or a needless warning, and nothing more.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,6 +37,8 @@ pub struct Memory {
     pub tails: BTreeMap<String, u32>,
     /// The attempts of a job that is only observed, whose status cannot hold them.
     pub witnessed: Vec<Attempt>,
+    /// We made the job's first pods, and have yet to write its first status.
+    pub has_head_start: bool,
 }
 
 /// Why the API server would not create an object.
@@ -99,6 +101,7 @@ impl Memory {
             && self.tails.is_empty()
             && self.witnessed.is_empty()
             && self.setbacks == 0
+            && !self.has_head_start
     }
 
     pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {

@@ -20,13 +20,13 @@ use crate::observe::{self, ExtraView, PodView, QuotaView, ServiceView};
 use crate::plan::Rules;
 use crate::queueing::QueueWatches;
 use crate::settings::Settings;
-
-const MAX_REQUESTS_IN_FLIGHT: usize = 64;
+use crate::share::{MAX_IN_FLIGHT, Shares};
 
 /// What the controllers of all kinds share.
 pub struct Engine {
     pub context: Context,
     pub kube: Kube,
+    pub shares: Shares,
     pub rules: Rules,
     pub controllers: Vec<Controller>,
     /// One watch serves a whole group, since KubeDL's labels do not say the kind.
@@ -47,7 +47,7 @@ pub struct Replicas {
 
 /// Runs the chosen kinds until shutdown. It needs neither NATS nor Postgres to be up.
 pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
-    let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
+    let kube = Kube::for_service(&context, MAX_IN_FLIGHT).await?;
     let metrics = Metrics::register(&context, "training");
     let (recorder, write_events) = Recorder::new(kube.clone(), "training", &metrics);
     let replicas = |kind: &JobKind| {
@@ -64,6 +64,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         namespaces: Namespaces::default(),
         queueing: QueueWatches::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
+        shares: Shares::default(),
         rules: settings.rules(),
         extras: Mutex::default(),
         context: context.clone(),

@@ -6,8 +6,9 @@ use kube::api::LogParams;
 use slipway_reconcile::{Meta, journal};
 use slipway_runtime::pod_log;
 
-use super::{Apply, CONCURRENT_REQUESTS};
+use super::Apply;
 use crate::memory::Heard;
+use crate::share::LARGEST_SHARE;
 use crate::tails::last_time;
 
 impl Apply<'_> {
@@ -22,7 +23,7 @@ impl Apply<'_> {
             (pod_log::read(client, namespace, &pod.name, &params).await, pod)
         };
         let mut answers =
-            futures::stream::iter(containers).map(read).buffer_unordered(CONCURRENT_REQUESTS);
+            futures::stream::iter(containers).map(read).buffer_unordered(LARGEST_SHARE);
         while let Some((answer, pod)) = answers.next().await {
             match answer.map(|output| (last_time(&output), output.is_empty())) {
                 // A node whose clock is ahead must not hide a stall for longer.

@@ -1,5 +1,5 @@
 //! Carries a plan out: first the status, which also proves that the plan was made from the job as
-//! it is, and only then the actions.
+//! it is, and only then the actions. For a head start, a read gives that proof instead.
 
 mod create;
 mod listen;
@@ -7,13 +7,14 @@ mod tally;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::json;
 use slipway_frameworks::Job;
 use slipway_reconcile::{
     ApiError, Cache, Key, Meta, Objects, View, Wire, journal, unfinished_pods,
@@ -26,8 +27,8 @@ use crate::observe::{FINALIZER, GATE, JobView, PodView};
 use crate::plan::{Action, Edit, Plan, Target};
 use crate::service::{Engine, Replicas};
 
-/// One job's share of the requests in flight.
-pub const CONCURRENT_REQUESTS: usize = 16;
+/// A slow webhook on pods must not leave a job with no status.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 
 pub struct Apply<'a> {
     pub engine: &'a Arc<Engine>,
@@ -56,10 +57,7 @@ impl Apply<'_> {
             if plan.actions.iter().all(is_harmless) {
                 return Ok(Some(view));
             }
-            let actual = jobs.get::<Wire<Value, Value>>(&self.key.name).await?;
-            return Ok(actual
-                .is_some_and(|job| job.meta().version == view.meta.version)
-                .then_some(view));
+            return Ok(self.is_current(&view).await?.then_some(view));
         };
         if let Some(most) = plan.most_pods {
             // A pod that the cache lacks may still exist.
@@ -78,6 +76,7 @@ impl Apply<'_> {
             let advice = "the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`";
             return Err(ApiError::Unanswered(advice.to_owned()));
         };
+        self.controller.keeps_records.store(true, Ordering::Relaxed);
         if view.record().is_none_or(|before| before.phase != record.phase) {
             let (kind, phase, reason) = (self.controller.kind.kind(), record.phase, &record.reason);
             tracing::info!(job = %self.key, kind, %phase, reason, "the job's phase changed");
@@ -86,6 +85,31 @@ impl Apply<'_> {
             self.engine.recorder.record(cache.resource(), self.key, &written.meta, notice);
         }
         Ok(Some(written))
+    }
+
+    /// Takes a head start's actions ahead of its status, since a read is quicker than a write.
+    /// Returns whether the plan still holds. What goes unanswered, the next plan asks again.
+    pub async fn start_early(
+        &self,
+        view: &JobView,
+        plan: &mut Plan,
+        memory: &mut Memory,
+    ) -> Result<bool, ApiError> {
+        if !self.is_current(view).await? {
+            return Ok(false);
+        }
+        memory.has_head_start = true;
+        let act = self.act(view, std::mem::take(&mut plan.actions), memory);
+        if !matches!(tokio::time::timeout(LONGEST_HEAD_START, act).await, Ok(Ok(()))) {
+            tracing::debug!(job = %self.key, "a head start was cut short");
+        }
+        Ok(true)
+    }
+
+    async fn is_current(&self, view: &JobView) -> Result<bool, ApiError> {
+        let jobs = self.objects(&self.controller.jobs);
+        let actual = jobs.get::<Wire<IgnoredAny, IgnoredAny>>(&self.key.name).await?;
+        Ok(actual.is_some_and(|job| job.meta().version == view.meta.version))
     }
 
     pub async fn act(
@@ -105,9 +129,7 @@ impl Apply<'_> {
             refused.fetch_or(is_bulk && !matches!(done, Ok(Done::Created(_))), Ordering::Relaxed);
             done
         };
-        let results =
-            futures::stream::iter(actions).map(perform).buffer_unordered(CONCURRENT_REQUESTS);
-        let tally: Tally = results.collect().await;
+        let tally: Tally = self.engine.shares.run(actions.into_iter().map(perform)).await;
         for notice in tally.notices() {
             self.engine.recorder.record(
                 self.controller.jobs.resource(),

@@ -91,7 +91,7 @@ impl Observed<'_> {
         self.own_pods().filter(|pod| pod.is_replica() && !pod.is_terminal())
     }
 
-    fn is_covered(&self) -> bool {
+    pub(super) fn is_covered(&self) -> bool {
         self.children.queueing.coverage.default_queue().is_some()
     }
 }
