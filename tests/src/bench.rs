@@ -50,7 +50,10 @@ impl Scorecard {
 
     /// Prints the worst ratio. Under `--check`, fails if it misses its target.
     pub fn finish(self) -> ExitCode {
-        let (used, line) = self.worst.expect("a benchmark has a target");
+        let Some((used, line)) = self.worst else {
+            println!("nothing that was measured has a target");
+            return if has_flag("--check") { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        };
         println!("worst: {line}");
         if used > 1.0 && has_flag("--check") { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }

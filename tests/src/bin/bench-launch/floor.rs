@@ -10,35 +10,27 @@ use slipway_tests::{run, slipway_binary};
 use crate::report::Samples;
 use crate::stage::{Network, Stage, created};
 
-/// The rounds at whichever concurrency a trial finds best.
-pub async fn launches(stage: &Stage, replicas: usize, network: Network, rounds: usize) -> Samples {
-    let objects = objects(stage, replicas, network).await;
-    let mut best = (f64::INFINITY, 0);
-    for clients in [8, 32, 64] {
-        let seconds = at(stage, &objects, clients, 1).await.seconds();
-        best = if seconds < best.0 { (seconds, clients) } else { best };
-    }
-    at(stage, &objects, best.1, rounds).await
+pub struct Floor {
+    objects: Vec<Value>,
+    clients: usize,
 }
 
-async fn objects(stage: &Stage, replicas: usize, network: Network) -> Vec<Value> {
-    let mut render = Command::new(slipway_binary());
-    render.args(["render", "-f", "-", "-o", "json"]);
-    let list = run(render, &stage.job("large", replicas, network).to_string()).await.success();
-    let mut list: Value = list.parse().expect("render prints JSON");
-    let mut objects = std::mem::take(list["items"].as_array_mut().expect("it is a list"));
-    for object in &mut objects {
-        object["metadata"]["namespace"].take();
-        // Or an operator would take them for its own.
-        object["metadata"]["labels"]["training.kubeflow.org/operator-name"] = json!("floor");
+impl Floor {
+    /// At whichever concurrency a trial finds best.
+    pub async fn tuned(stage: &Stage, replicas: usize, network: Network) -> Self {
+        let mut floor = Self { objects: objects(stage, replicas, network).await, clients: 0 };
+        let mut best = (f64::INFINITY, 0);
+        for clients in [8, 32, 64] {
+            let mut trial = Samples::default();
+            floor.clients = clients;
+            floor.launch(stage, &mut trial).await;
+            best = if trial.seconds() < best.0 { (trial.seconds(), clients) } else { best };
+        }
+        Self { clients: best.1, ..floor }
     }
-    objects
-}
 
-async fn at(stage: &Stage, objects: &[Value], clients: usize, rounds: usize) -> Samples {
-    let mut samples = Samples::default();
-    let count = |kind: &str| objects.iter().filter(|object| object["kind"] == kind).count();
-    for _ in 0..rounds {
+    pub async fn launch(&self, stage: &Stage, samples: &mut Samples) {
+        let count = |kind: &str| self.objects.iter().filter(|it| it["kind"] == kind).count();
         let namespace = &stage.namespace().await;
         let mut pods = stage.watch(namespace, "pods").await;
         let mut services = stage.watch(namespace, "services").await;
@@ -48,11 +40,36 @@ async fn at(stage: &Stage, objects: &[Value], clients: usize, rounds: usize) -> 
         };
         let work = async {
             let began = Instant::now();
-            futures::stream::iter(objects).for_each_concurrent(clients, create).await;
+            futures::stream::iter(&self.objects).for_each_concurrent(self.clients, create).await;
             let last_pod = created(&mut pods, count("Pod")).await;
             (last_pod.max(created(&mut services, count("Service")).await) - began, 0)
         };
         samples.take(stage, work).await;
     }
-    samples
+}
+
+async fn objects(stage: &Stage, replicas: usize, network: Network) -> Vec<Value> {
+    let mut render = Command::new(slipway_binary());
+    render.args(["render", "-f", "-", "-o", "json"]);
+    let list = run(render, &stage.job("large", replicas, network).to_string()).await.success();
+    // Or an operator would watch them, and take them for its own.
+    let list = list.replace("training.kubeflow.org/", "launch.floor.example/");
+    let mut list: Value = list.parse().expect("render prints JSON");
+    let mut objects = std::mem::take(list["items"].as_array_mut().expect("it is a list"));
+    for object in &mut objects {
+        object["metadata"]["namespace"].take();
+        // What `render` leaves out. A real cluster would collect such objects, or never let them go.
+        if stage.cluster.is_some() {
+            object["metadata"]["ownerReferences"] = json!([{
+                "apiVersion": "kubeflow.org/v1", "kind": "JAXJob", "name": "large",
+                "uid": "00000000-0000-0000-0000-000000000000",
+                "controller": true, "blockOwnerDeletion": true,
+            }]);
+            if object["kind"] == "Pod" {
+                object["metadata"]["finalizers"] = json!(["slipway.dev/outcome"]);
+                object["metadata"]["annotations"]["slipway.dev/retries"] = json!("0");
+            }
+        }
+    }
+    objects
 }

@@ -21,17 +21,22 @@ impl Latency {
         percentile(&self.0, percent).as_secs_f64()
     }
 
-    pub async fn to_first_pod(stage: &Stage, jobs: usize) -> Self {
-        let namespace = stage.namespace().await;
-        let (mut pods, mut waits) = (stage.watch(&namespace, "pods").await, Vec::new());
-        for number in 0..jobs {
-            let sent = stage.submit(&namespace, &format!("job{number}"), 2, Network::Shared).await;
-            waits.push(created(&mut pods, 1).await - sent);
-            created(&mut pods, 1).await;
-            tokio::time::sleep(PAUSE).await;
+    /// The stages take turns, job by job.
+    pub async fn to_first_pod<const N: usize>(stages: [&Stage; N], jobs: usize) -> [Self; N] {
+        let (mut lanes, mut all) = (Vec::new(), stages.map(|_| Self(Vec::new())));
+        for stage in stages {
+            let namespace = stage.namespace().await;
+            lanes.push((stage, stage.watch(&namespace, "pods").await, namespace));
         }
-        stage.rest().await;
-        Self(waits)
+        for name in (0..jobs).map(|number| format!("job{number}")) {
+            for ((stage, pods, namespace), Self(waits)) in lanes.iter_mut().zip(&mut all) {
+                let sent = stage.submit(namespace, &name, 2, Network::Shared).await;
+                waits.push(created(pods, 1).await - sent);
+                created(pods, 1).await;
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+        all
     }
 
     /// From a bare watch seeing a job's success until a subscriber has the event.

@@ -26,11 +26,8 @@ impl Samples {
         self.0.push(Sample { seconds: time.as_secs_f64(), requests, cpu: stage.cpu() - cpu });
     }
 
-    /// The least, the median and the most.
     fn spread(&self, of: fn(&Sample) -> f64) -> [f64; 3] {
-        let mut values: Vec<f64> = self.0.iter().map(of).collect();
-        values.sort_by(f64::total_cmp);
-        [0, values.len() / 2, values.len() - 1].map(|position| values[position])
+        spread(self.0.iter().map(of))
     }
 
     pub fn seconds(&self) -> f64 {
@@ -41,11 +38,24 @@ impl Samples {
         self.spread(|sample| sample.cpu)[1]
     }
 
+    /// Judges the median of the rounds' ratios, each to the other side's turn in the same round.
     pub fn at_most(&self, card: &mut Scorecard, what: &str, other: &Self, limit: f64) {
-        let [ours, theirs] = [self, other].map(|side| side.spread(|sample| sample.seconds));
-        let (low, high) = (ours[0] / theirs[2], ours[2] / theirs[0]);
-        card.at_most(&format!("{what} ({low:.2} to {high:.2})"), ours[1] / theirs[1], limit);
+        let rounds = self.0.iter().zip(&other.0);
+        let [low, median, high] = spread(rounds.map(|(it, other)| it.seconds / other.seconds));
+        card.at_most(&format!("{what} ({low:.2} to {high:.2})"), median, limit);
     }
+}
+
+/// The least, the median and the most.
+fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    [0, values.len() / 2, values.len() - 1].map(|position| values[position])
+}
+
+pub fn show(card: &Scorecard, title: &str, sides: &[(&str, &Samples)]) {
+    card.note(format!("\n{title}"));
+    sides.iter().for_each(|(side, samples)| card.note(format!("{side}: {samples}")));
 }
 
 impl fmt::Display for Samples {

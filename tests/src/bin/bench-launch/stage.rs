@@ -17,8 +17,8 @@ pub enum Side {
     Slipway,
     PeerLifted,
     PeerShipped,
-    /// No controller, or one that is not ours to start.
-    Nobody,
+    /// With no controller, or with one that is not ours to start.
+    Bare,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Stage {
         let config = kube::Config::from_kubeconfig(&options).await.expect("the context exists");
         let api = RawApi(config.try_into().expect("the context is usable"));
         let namespaces = RefCell::default();
-        Self { side: Side::Nobody, api, controller: None, cluster: None, namespaces }
+        Self { side: Side::Bare, api, controller: None, cluster: None, namespaces }
     }
 
     /// Returns once it has made a pod.
@@ -65,7 +65,7 @@ impl Stage {
             Side::Slipway => Process::clone(&*cluster.serve("all", &[]).await),
             Side::PeerLifted => peer(&["--kube-api-qps=100000", "--kube-api-burst=100000"]),
             Side::PeerShipped => peer(&[]),
-            Side::Nobody => return,
+            Side::Bare => return,
         });
         let namespace = self.namespace().await;
         let mut pods = self.watch(&namespace, "pods").await;

@@ -10,28 +10,24 @@ use crate::report::Samples;
 use crate::stage::{Network, Stage, created, each, next};
 
 /// From submitting a job until its pods, and any Service for each, exist.
-pub async fn launches(stage: &Stage, replicas: usize, network: Network, rounds: usize) -> Samples {
-    let mut samples = Samples::default();
-    for _ in 0..rounds {
-        let namespace = stage.namespace().await;
-        let mut pods = stage.watch(&namespace, "pods").await;
-        let mut services = stage.watch(&namespace, "services").await;
-        let work = async {
-            let began = stage.submit(&namespace, "large", replicas, network).await;
-            let mut last = created(&mut pods, replicas).await;
-            if network == Network::PerReplica {
-                last = last.max(created(&mut services, replicas).await);
-            }
-            (last - began, 1)
-        };
-        samples.take(stage, work).await;
-    }
-    samples
+pub async fn launch(stage: &Stage, replicas: usize, network: Network, samples: &mut Samples) {
+    let namespace = stage.namespace().await;
+    let mut pods = stage.watch(&namespace, "pods").await;
+    let mut services = stage.watch(&namespace, "services").await;
+    let work = async {
+        let began = stage.submit(&namespace, "large", replicas, network).await;
+        let mut last = created(&mut pods, replicas).await;
+        if network == Network::PerReplica {
+            last = last.max(created(&mut services, replicas).await);
+        }
+        (last - began, 1)
+    };
+    samples.take(stage, work).await;
 }
 
 /// From submitting jobs of two replicas until all have succeeded. Each pod ends when it is seen.
-pub async fn completions(stage: &Stage, jobs: usize) -> Samples {
-    let (namespace, mut samples) = (&stage.namespace().await, Samples::default());
+pub async fn complete(stage: &Stage, jobs: usize, samples: &mut Samples) {
+    let namespace = &stage.namespace().await;
     let mut changes = stage.api.watch(&stage.jobs_path(namespace)).await;
     let kubelet = play_kubelet(stage, namespace, 2 * jobs, "Succeeded").await;
     let submit = async |n| stage.submit(namespace, &format!("job{n}"), 2, Network::Shared).await;
@@ -51,7 +47,6 @@ pub async fn completions(stage: &Stage, jobs: usize) -> Samples {
         (last - sent[0], 3 * jobs)
     };
     samples.take(stage, work).await;
-    samples
 }
 
 /// Starts to watch, and returns the work of putting so many new pods in `phase`.

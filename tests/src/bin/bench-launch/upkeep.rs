@@ -8,42 +8,42 @@ use slipway_tests::bench::Scorecard;
 use crate::Scale;
 use crate::latency::Latency;
 use crate::stage::{Network, Side, Stage, each, pod_spec};
-use crate::throughput::{launches, play_kubelet};
+use crate::throughput::play_kubelet;
 
-pub async fn settled_memory(stage: &Stage) -> f64 {
+async fn settled_memory(stage: &Stage) -> f64 {
     stage.rest().await;
     stage.memory()
 }
 
-async fn running_jobs(side: Side, jobs: usize) -> Stage {
+/// Also returns its memory from before it had any jobs.
+async fn running_jobs(side: Side, jobs: usize) -> (Stage, f64) {
     let stage = Stage::start(side).await;
+    let idle = settled_memory(&stage).await;
     let namespace = &stage.namespace().await;
     let kubelet = play_kubelet(&stage, namespace, 10 * jobs, "Running").await;
     let submit = async |n| stage.submit(namespace, &format!("job{n}"), 10, Network::Shared).await;
     tokio::join!(each(jobs, submit), kubelet);
     stage.rest().await;
-    stage
+    (stage, idle)
 }
 
 pub async fn with_running_jobs(scale: Scale, card: &mut Scorecard) {
-    let peer = running_jobs(Side::PeerLifted, scale.of(1000)).await.memory();
-    let stage = running_jobs(Side::Slipway, scale.of(1000)).await;
+    let (peer, peer_idle) = {
+        let (stage, idle) = running_jobs(Side::PeerLifted, scale.of(1000)).await;
+        (stage.memory(), idle)
+    };
+    let (stage, idle) = running_jobs(Side::Slipway, scale.of(1000)).await;
     let span = Duration::from_secs(scale.of(20) as u64);
     let (writes, cpu) = (stage.requests().await.1, stage.cpu());
     tokio::time::sleep(span).await;
     let share = (stage.cpu() - cpu) / span.as_secs_f64();
     let (writes, ours) = (stage.requests().await.1 - writes, stage.memory());
-    card.note(format!("\nRunning jobs of ten pods: Slipway {ours:.0} MiB, peer {peer:.0} MiB"));
+    card.note(format!("\nIdle memory: Slipway {idle:.0} MiB, peer {peer_idle:.0} MiB"));
+    card.at_most("times the peer's idle memory", idle / peer_idle, 0.67);
+    card.note(format!("Running jobs of ten pods: Slipway {ours:.0} MiB, peer {peer:.0} MiB"));
     card.at_most("times the peer's memory, with running jobs", ours / peer, 0.5);
     card.at_most("percent of a core, with running jobs", share * 100.0, 1.0);
     card.at_most("writes other than Leases, with running jobs", writes, 0.5);
-}
-
-pub async fn with_a_huge_job(scale: Scale, cpu_for_a_tenth: f64, card: &mut Scorecard) {
-    let stage = Stage::start(Side::Slipway).await;
-    let huge = launches(&stage, scale.of(10_000), Network::Shared, 1).await;
-    card.note(format!("\nTen times the replicas: {huge}"));
-    card.at_most("CPU time for ten times the replicas", huge.cpu() / cpu_for_a_tenth, 12.0);
 }
 
 pub async fn with_clutter(scale: Scale, card: &mut Scorecard) {
@@ -63,7 +63,6 @@ pub async fn with_clutter(scale: Scale, card: &mut Scorecard) {
     card.note("");
     card.at_most("times the memory, beside unrelated objects and at restart", growth, 1.05);
 
-    let before = Latency::to_first_pod(&stage, scale.of(200)).await;
     // With no container, a job fails at once.
     let finish = async |number| {
         let mut job = stage.job(&format!("past{number}"), 1, Network::Shared);
@@ -72,7 +71,8 @@ pub async fn with_clutter(scale: Scale, card: &mut Scorecard) {
     };
     each(scale.of(10_000), finish).await;
     stage.rest().await;
-    let after = Latency::to_first_pod(&stage, scale.of(200)).await;
+    let fresh = Stage::start(Side::Slipway).await;
+    let [before, after] = Latency::to_first_pod([&fresh, &stage], scale.of(200)).await;
     card.note(format!("To a first pod: {before}; beside finished jobs: {after}"));
     card.at_most("times the wait, beside finished jobs, at p50", after.at(50) / before.at(50), 1.1);
 }
