@@ -116,8 +116,9 @@ fn stop_request(
 ) -> Option<Stop> {
     let by_kubelet = !pod.reason.is_empty() && pod.is_terminal();
     // The mark alone proves nothing: an eviction can be announced and then not happen.
-    let disruption =
-        pod.disruption.as_ref().filter(|_| pod.deletion.is_some() || pod.is_terminal());
+    let happened = pod.deletion.is_some() || pod.is_terminal();
+    let came_late = !by_kubelet && ended_before_deletion(pod, exit);
+    let disruption = pod.disruption.as_ref().filter(|_| happened && !came_late);
     let announced = match disruption {
         Some(mark) => {
             // A kubelet may mark a pod only once it has killed it.
@@ -136,6 +137,13 @@ fn stop_request(
         (None, Some(since)) => Some(Stop { since, reason: DELETED.into(), message: String::new() }),
         (stop, None) => stop,
     }
+}
+
+/// Goes by what the kubelet knew, since times are in whole seconds and cannot break a tie.
+fn ended_before_deletion(pod: &PodView, exit: Option<&Exit>) -> bool {
+    pod.is_terminal()
+        && exit.is_some_and(|exit| !restarts_after(pod, exit))
+        && pod.deletion.is_some_and(|it| it.grace.is_zero() && it.known_to_kubelet == Some(false))
 }
 
 /// When the pod's deletion was asked for, unless it had already ended by then.

@@ -407,3 +407,15 @@ fn a_head_start_whose_status_is_lost_is_made_good_with_no_warning() {
     assert_eq!(world.phase(), Phase::Starting);
     assert!(world.view.grant().is_some() && world.view.status.start_time.is_some());
 }
+
+#[test]
+fn a_pod_that_is_evicted_in_the_second_that_it_succeeded_does_not_run_again() {
+    let mut world = running("Never", json!({}));
+    let (name, ended_at) = (world.pods.keys().last().unwrap().clone(), world.now);
+    world.exit(&name, 0);
+    world.now = ended_at;
+    world.evict(&name);
+    world.wait_and_settle(20);
+    assert_eq!(world.record().attempts[0].outcome, Outcome::Succeeded);
+    assert!(!world.pods.contains_key(&name));
+}
