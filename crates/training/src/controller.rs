@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -23,7 +22,6 @@ use crate::observe::{JobView, PodView};
 use crate::plan::{self, Children, Edit, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
-use crate::share::LARGEST_SHARE;
 use crate::tails;
 
 const CONCURRENT_PASSES: usize = 32;
@@ -292,11 +290,10 @@ impl Controller {
         }
         let strays = self.strays.lock().get(key).cloned().unwrap_or_default();
         let pods = &engine.replicas[&self.kind.group].pods;
-        futures::stream::iter(orphans.into_iter().chain(strays.clone()))
-            .map(async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await)
-            .buffer_unordered(LARGEST_SHARE)
-            .try_collect::<()>()
-            .await?;
+        let release = async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await;
+        let answers: Vec<_> =
+            engine.shares.run(orphans.into_iter().chain(strays.clone()).map(release)).await;
+        answers.into_iter().collect::<Result<(), _>>()?;
         self.strays.lock().retain(|stray_key, left| {
             left.retain(|stray| stray_key != key || !strays.contains(stray));
             !left.is_empty()
