@@ -93,7 +93,7 @@ fn first(blamed: &[Blamed]) -> Option<Cause> {
             let was_killed = attempt.exit_code.is_some_and(|code| code > 128 && code != 134);
             let is_explained = *category != CauseCategory::Program;
             let place = (&attempt.role, attempt.index, attempt.number);
-            (!is_explained, attempt.exit_code.is_none(), attempt.finished_at, !was_killed, place)
+            (!is_explained, attempt.exit_code.is_none(), !was_killed, attempt.finished_at, place)
         })?;
     Some(Cause { category, summary: summary(category, attempt), attempt: Some(attempt.clone()) })
 }
@@ -166,6 +166,13 @@ mod tests {
                 "Replica worker-2 ran out of memory on node n2, in attempt 1."
             );
         }
+    }
+
+    #[test]
+    fn a_kill_wins_over_an_exit_that_is_stamped_a_second_sooner() {
+        let attempts =
+            [ended(0, 9, Outcome::Failed, 1, "Error"), ended(1, 10, Outcome::Failed, 137, "Error")];
+        assert_eq!(blamed("ReplicaFailed", &attempts), (CauseCategory::Program, Some(1)));
     }
 
     #[test]
