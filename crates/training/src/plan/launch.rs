@@ -20,6 +20,10 @@ const MAX_AVOIDED_NODES: usize = 3;
 impl<'a> Pass<'a> {
     pub(super) fn launch(&mut self, extras_ready: bool) {
         if self.draft.record.draining {
+            // A start that is being undone goes on saying why.
+            if let Some((slot, refusal)) = self.first_refused(self.slots()) {
+                self.heed(&self.pod_id(slot), refusal);
+            }
             return self.draft.wait("Draining", "Waiting for the old pods to stop.");
         }
         let is_missing = |slot: &Slot| {
@@ -42,12 +46,8 @@ impl<'a> Pass<'a> {
 
     /// Whether nothing is known that would keep some of the job's pods from being created.
     fn may_start_whole(&mut self, missing: &[Slot]) -> bool {
-        let refused = missing.iter().find_map(|slot| {
-            let refusal = self.seen.memory.refusals.get(&self.pod_id(*slot))?;
-            (refusal.cause != Cause::Passing).then_some((*slot, refusal))
-        });
         let has_pods = !self.live_pods().is_empty();
-        if let Some((slot, refusal)) = refused {
+        if let Some((slot, refusal)) = self.first_refused(missing.iter().copied()) {
             let may_ask = self.heed(&self.pod_id(slot), refusal);
             if has_pods && !self.draft.is_finished() {
                 self.drain();
@@ -63,6 +63,13 @@ impl<'a> Pass<'a> {
             || (!self.has_predecessor()
                 && !self.lacks_quota(missing)
                 && self.probe_later_roles(missing))
+    }
+
+    fn first_refused(&self, mut slots: impl Iterator<Item = Slot>) -> Option<(Slot, &'a Refusal)> {
+        slots.find_map(|slot| {
+            let refusal = self.seen.memory.refusals.get(&self.pod_id(slot))?;
+            (refusal.cause != Cause::Passing).then_some((slot, refusal))
+        })
     }
 
     /// Whether an earlier job of this name, or one in the other API group, still has its names.

@@ -88,13 +88,8 @@ async fn a_quota_with_room_for_three_pods_of_four_runs_none_until_it_is_raised()
         let job = JobManifest::workers("four", 4, "Never", "true").create(&cluster).await;
         let message = job.says("QuotaExceeded").await;
         assert!(message.contains("team") && message.contains('3'), "{message}");
-        // Under a scoped quota, the job says `Draining` while it takes its first pods back.
-        eventually("a Waiting condition that names the quota", async || {
-            let all = job.status().await?.conditions;
-            anyhow::ensure!(all.iter().any(|c| c.type_ == "Waiting" && c.message.contains("team")));
-            Ok(())
-        })
-        .await;
+        let conditions = job.status().await.unwrap().conditions;
+        assert!(conditions.iter().any(|c| c.type_ == "Waiting" && c.message.contains("team")));
         job.has_pods(&[]).await;
         assert!(!cluster.kubectl(&["events"]).await.success().contains("Scheduled"));
 
