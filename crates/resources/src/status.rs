@@ -120,6 +120,9 @@ pub struct JobRecord {
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopping_since: Option<Timestamp>,
+    /// When a failure was first seen that is not yet judged, since a peer may report its cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settling_since: Option<Timestamp>,
     /// The time of the latest run that `cronPolicy` started or passed over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_schedule_time: Option<Timestamp>,

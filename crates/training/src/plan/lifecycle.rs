@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{Progress, RoleProgress};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 
@@ -47,16 +47,20 @@ impl<'a> Pass<'a> {
         if self.draft.record.phase == Phase::Suspended {
             return;
         }
-        let started = self.draft.status.start_time.as_ref().map(|time| time.0);
-        if let (Some(started), Some(limit)) = (started, self.job.policy.deadline)
-            && self.draft.has_come(started.checked_add(limit).unwrap_or(Timestamp::MAX))
-        {
+        if let Some(limit) = self.passed_deadline() {
             let limit = limit.as_secs();
             let message =
                 format!("The job was active for longer than its deadline of {limit} seconds.");
             return self.draft.fail(DEADLINE_EXCEEDED, message);
         }
         self.notice_running(&[]);
+    }
+
+    /// The job's time limit, once it is used up.
+    pub(super) fn passed_deadline(&mut self) -> Option<SignedDuration> {
+        let (started, limit) =
+            (self.draft.status.start_time.as_ref()?.0, self.job.policy.deadline?);
+        self.draft.has_come(started.checked_add(limit).unwrap_or(Timestamp::MAX)).then_some(limit)
     }
 
     fn succeed(&mut self) {

@@ -12,8 +12,8 @@ use super::judge::{self, Ending, Stop, Verdict};
 use super::{Pass, Slot};
 use crate::observe::{ContainerState, PodPhase, PodView};
 
-/// A node can report a crash before another reports the eviction that caused it, so a failure
-/// among running peers waits this long to be judged.
+/// A crash can be reported before the eviction or the memory kill that caused it, so a failure
+/// waits this long to be judged while a peer may yet report.
 const PEER_SETTLING: SignedDuration = SignedDuration::from_secs(3);
 /// Kubernetes Events for ended attempts, in one pass.
 const MAX_NOTICES: usize = 5;
@@ -32,9 +32,11 @@ pub(super) struct Ended<'a> {
 impl<'a> Pass<'a> {
     pub(super) fn record_outcomes(&mut self) {
         self.catch_up();
-        let (mut ended, mut stopping) = (Vec::new(), Vec::new());
+        let (mut ended, mut stopping, mut has_peers) = (Vec::new(), Vec::new(), false);
         for (slot, pod) in self.live_pods() {
             let verdict = self.verdict(slot, pod);
+            // A pod can start and end between two of its kubelet's reports.
+            has_peers |= !matches!(verdict, Verdict::Ended(_)) && !never_started(pod);
             ended.extend(self.new_restarts(slot, pod, matches!(verdict, Verdict::Alive)));
             match verdict {
                 Verdict::Ended(ending) => ended.push(Ended { slot, pod, ending, in_place: false }),
@@ -51,7 +53,8 @@ impl<'a> Pass<'a> {
         ended.sort_by_key(|e| {
             (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
         });
-        let (has_peers, mut has_succeeded) = (self.slots().any(|slot| self.is_working(slot)), None);
+        let settling_since = self.draft.record.settling_since.take().unwrap_or(self.seen.now);
+        let mut has_succeeded = None;
         for ended in ended {
             if self.is_finished(ended.slot) {
                 continue;
@@ -64,7 +67,8 @@ impl<'a> Pass<'a> {
             let succeeded = *has_succeeded.get_or_insert_with(|| self.has_succeeded());
             if succeeded || self.draft.is_finished() {
                 self.record_after_end(ended);
-            } else if has_peers && self.is_settling(&ended, &shock) {
+            } else if has_peers && self.is_settling(&ended, &shock, settling_since) {
+                self.draft.record.settling_since = Some(settling_since);
                 break;
             } else {
                 self.record_setback(ended, &shock);
@@ -121,18 +125,20 @@ impl<'a> Pass<'a> {
         new.map(|nth| Ended { slot, pod, ending: ending(nth), in_place: true }).collect()
     }
 
-    fn is_settling(&mut self, ended: &Ended, shock: &Shock) -> bool {
+    /// The wait counts from `since`, when a failure was first seen: a busy kubelet reports late.
+    fn is_settling(&mut self, ended: &Ended, shock: &Shock, since: Timestamp) -> bool {
         let Ending { outcome, finished_at, passed_limit, started_at, .. } = ended.ending;
-        let judged_at = finished_at + PEER_SETTLING;
-        // A node whose clock is ahead must not make the wait longer.
-        let is_recent = finished_at <= self.seen.now + PEER_SETTLING && started_at.is_some();
         let may_share = outcome == Outcome::Failed && !passed_limit && !ended.in_place;
         let is_open = !self.draft.record.draining && !shock.explains(self, ended);
+        // A later failure waits in its turn, but a clock that is ahead cannot hold it for long.
+        let judged_at = finished_at.clamp(since, since + PEER_SETTLING) + PEER_SETTLING;
         may_share
             && is_open
-            && is_recent
-            && finished_at != self.seen.now
+            && started_at.is_some()
+            // What came before a suspension or the deadline is judged before it.
+            && !self.job.policy.suspend
             && !self.draft.has_come(judged_at)
+            && self.passed_deadline().is_none()
     }
 
     fn note_stopping(&mut self, (role, index): Slot, pod: &PodView, stop: &Stop) {

@@ -100,6 +100,57 @@ fn a_crash_reported_just_before_its_cause_still_shares_it() {
 }
 
 #[test]
+fn a_crash_reported_late_still_waits_for_the_peer_that_caused_it() {
+    for cause_was_seen_running in [true, false] {
+        let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({"cleanPodPolicy": "All"}));
+        world.settle();
+        world.start("j-worker-0");
+        world.start("j-worker-2");
+        world.pod("j-worker-1").node = Some("node".into());
+        if cause_was_seen_running {
+            world.start("j-worker-1");
+        }
+        world.settle();
+        world.exit("j-worker-0", 1);
+        world.exit("j-worker-2", 1);
+        world.pass_time(30);
+        world.settle();
+        world.wait_and_settle(2);
+        assert_ne!(world.phase(), Phase::Failed);
+        world.start("j-worker-1");
+        world.exit("j-worker-1", 137);
+        world.settle();
+        assert_eq!((world.phase(), world.record().settling_since), (Phase::Failed, None));
+        assert!(world.outcomes().contains(&(1, Outcome::Failed)), "{:?}", world.outcomes());
+    }
+}
+
+#[test]
+fn a_failure_during_an_outage_is_not_hidden_by_a_later_deadline_or_suspension() {
+    let mut overdue = running("Never", json!({"activeDeadlineSeconds": 100}));
+    overdue.exit("j-worker-0", 1);
+    overdue.pass_time(100);
+    let mut suspended = running("Never", json!({}));
+    suspended.exit("j-worker-0", 1);
+    suspended.edit(|job| job["spec"]["runPolicy"]["suspend"] = true.into());
+    for mut world in [overdue, suspended] {
+        world.settle();
+        assert_eq!((world.phase(), &*world.record().reason), (Phase::Failed, "ReplicaFailed"));
+    }
+}
+
+#[test]
+fn a_node_whose_clock_is_ahead_cannot_hold_a_failure_for_long() {
+    let mut world = running("Never", json!({}));
+    world.pass_time(3600);
+    world.exit("j-worker-0", 1);
+    world.pass_time(-3600);
+    assert_eq!(world.settle(), Some(world.now + SignedDuration::from_secs(6)));
+    world.wait_and_settle(6);
+    assert_eq!(world.phase(), Phase::Failed);
+}
+
+#[test]
 fn a_failure_after_the_window_or_for_lack_of_memory_is_the_pods_own() {
     for (wait, reason) in [(130, "Error"), (5, "OOMKilled")] {
         let mut world = running("Never", json!({}));
@@ -308,6 +359,11 @@ fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
         ..(*starting.view.status).clone()
     });
     starting.refuse_pod("j-worker-2", Cause::Forbidden);
+    starting.pod("j-worker-0").node = Some("node".into());
+    starting.settle();
+    assert_eq!((starting.record().draining, &*starting.record().reason), (true, "CreateRefused"));
+    starting.pod("j-worker-0").node = None;
+    starting.delete_pod("j-worker-0", 0);
     starting.settle();
     assert!(starting.pods.is_empty() && starting.attempts.is_empty());
     assert_eq!(starting.record().reason, "CreateRefused");
