@@ -80,7 +80,7 @@ fn a_failure_and_the_leader_are_read_once_and_again_by_a_successor() {
     world.edit(|job| job["spec"]["runPolicy"]["cleanPodPolicy"] = "All".into());
     assert_eq!(world.tails(&mut taken), []);
     world.exit("j-worker-2", 1);
-    world.pass_time(5);
+    world.now = world.settle().unwrap();
     let wanted = ["j-worker-0", "j-worker-2"].map(|pod| (pod.to_owned(), 1, Run::Latest));
     assert_eq!(world.tails(&mut taken), wanted);
     assert_eq!(world.tails(&mut taken), []);

@@ -1,236 +1,19 @@
-//! Single decisions, each told as a short story.
+//! Starts, deadlines, edits, schedules and clean-up.
 
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use serde_json::{Value, json};
-use slipway_resources::kinds::JobKind;
+use serde_json::json;
 use slipway_resources::lifecycle::{Outcome, Phase};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::JobStatus;
 
-use super::world::{World, manifest, run_policy};
-use crate::memory::{Cause, ObjectId, Refusal};
+use super::{KUBEDL, KUBEFLOW, running, world};
+use crate::memory::Cause;
 use crate::observe::{ContainerState, PodPhase, QuotaView};
 use crate::plan::Action;
-
-const KUBEFLOW: &str = "kubeflow.org/v1";
-const KUBEDL: &str = "training.kubedl.io/v1alpha1";
-
-fn world(api_version: &str, kind: &str, restart: &str, policy: Value) -> World {
-    let kind = JobKind::find(api_version, kind).unwrap();
-    let mut job = manifest(kind, restart);
-    for (field, value) in policy.as_object().unwrap() {
-        run_policy(kind, &mut job)[field] = value.clone();
-    }
-    World::new(kind, job)
-}
-
-/// Three running workers, all of which must succeed.
-fn running(restart: &str, policy: Value) -> World {
-    let mut world = world(KUBEFLOW, "JAXJob", restart, policy);
-    world.start_all();
-    world.pass_time(60);
-    world
-}
-
-impl World {
-    fn wait_and_settle(&mut self, seconds: i64) {
-        self.settle();
-        self.pass_time(seconds);
-        self.settle();
-    }
-
-    fn outcomes(&self) -> Vec<(u32, Outcome)> {
-        self.attempts.iter().map(|attempt| (attempt.index, attempt.outcome)).collect()
-    }
-
-    fn conditions(&self) -> Vec<String> {
-        let conditions = self.view.status.conditions.iter();
-        conditions.map(|c| format!("{}={} {}", c.type_, c.status, c.reason)).collect()
-    }
-
-    fn refuse_pod(&mut self, name: &str, cause: Cause) {
-        let refusal = Refusal { cause, message: "no".into(), at: self.now, jitter: 1.0 };
-        self.memory.refusals.insert(ObjectId::pod(name.into()), refusal);
-    }
-}
-
-#[test]
-fn exiting_0_when_told_to_stop_is_no_success_even_if_nobody_saw_the_request() {
-    let mut world = running("Never", json!({"backoffLimit": 0}));
-    world.delete_pod("j-worker-0", 30);
-    world.terminate("j-worker-0", 0);
-    world.wait_and_settle(10);
-    assert_eq!(world.outcomes(), [(0, Outcome::Disrupted)]);
-    assert_eq!(world.created.last(), Some(&("j-worker-0".into(), 2)));
-}
-
-#[test]
-fn peers_that_fall_with_an_evicted_pod_cost_one_whole_restart_and_no_retry() {
-    let mut world = running("Never", json!({"backoffLimit": 0}));
-    world.evict("j-worker-1");
-    world.terminate("j-worker-1", 143);
-    world.wait_and_settle(100);
-    world.exit("j-worker-0", 1);
-    world.wait_and_settle(100);
-    assert!(world.pods.keys().eq(["j-worker-2"]), "nothing starts beside an old pod");
-    world.terminate_all();
-    world.start_all();
-    assert_eq!((world.phase(), world.record().retries), (Phase::Running, 0));
-    assert_eq!(
-        world.outcomes(),
-        [(1, Outcome::Disrupted), (0, Outcome::Disrupted), (2, Outcome::Stopped)]
-    );
-
-    world.exit("j-worker-0", 1);
-    world.wait_and_settle(5);
-    assert_eq!(world.phase(), Phase::Failed, "the disruption is shared only once");
-}
-
-#[test]
-fn a_crash_reported_just_before_its_cause_still_shares_it() {
-    let mut world = running("Never", json!({"backoffLimit": 0}));
-    world.exit("j-worker-0", 1);
-    world.settle();
-    world.evict("j-worker-1");
-    world.wait_and_settle(5);
-    assert_eq!((world.phase(), world.record().draining), (Phase::Restarting, true));
-}
-
-#[test]
-fn a_crash_reported_late_still_waits_for_the_peer_that_caused_it() {
-    for cause_was_seen_running in [true, false] {
-        let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({"cleanPodPolicy": "All"}));
-        world.settle();
-        world.start("j-worker-0");
-        world.start("j-worker-2");
-        world.pod("j-worker-1").node = Some("node".into());
-        if cause_was_seen_running {
-            world.start("j-worker-1");
-        }
-        world.settle();
-        world.exit("j-worker-0", 1);
-        world.exit("j-worker-2", 1);
-        world.pass_time(30);
-        world.settle();
-        world.wait_and_settle(2);
-        assert_ne!(world.phase(), Phase::Failed);
-        world.start("j-worker-1");
-        world.exit("j-worker-1", 137);
-        world.settle();
-        assert_eq!((world.phase(), world.record().settling_since), (Phase::Failed, None));
-        assert!(world.outcomes().contains(&(1, Outcome::Failed)), "{:?}", world.outcomes());
-    }
-}
-
-#[test]
-fn a_failure_during_an_outage_is_not_hidden_by_a_later_deadline_or_suspension() {
-    let mut overdue = running("Never", json!({"activeDeadlineSeconds": 100}));
-    overdue.exit("j-worker-0", 1);
-    overdue.pass_time(100);
-    let mut suspended = running("Never", json!({}));
-    suspended.exit("j-worker-0", 1);
-    suspended.edit(|job| job["spec"]["runPolicy"]["suspend"] = true.into());
-    for mut world in [overdue, suspended] {
-        world.settle();
-        assert_eq!((world.phase(), &*world.record().reason), (Phase::Failed, "ReplicaFailed"));
-    }
-}
-
-#[test]
-fn a_node_whose_clock_is_ahead_cannot_hold_a_failure_for_long() {
-    let mut world = running("Never", json!({}));
-    world.pass_time(3600);
-    world.exit("j-worker-0", 1);
-    world.pass_time(-3600);
-    assert_eq!(world.settle(), Some(world.now + SignedDuration::from_secs(6)));
-    world.wait_and_settle(6);
-    assert_eq!(world.phase(), Phase::Failed);
-}
-
-#[test]
-fn a_failure_after_the_window_or_for_lack_of_memory_is_the_pods_own() {
-    for (wait, reason) in [(130, "Error"), (5, "OOMKilled")] {
-        let mut world = running("Never", json!({}));
-        world.evict("j-worker-1");
-        world.terminate("j-worker-1", 143);
-        world.wait_and_settle(wait);
-        world.exit("j-worker-0", 137);
-        if let ContainerState::Ended(exit) = &mut world.pod("j-worker-0").containers[0].state {
-            exit.reason = reason.into();
-        }
-        world.wait_and_settle(5);
-        assert_eq!(world.phase(), Phase::Failed, "{reason}");
-    }
-}
-
-#[test]
-fn peers_of_a_pod_on_a_silent_node_share_its_loss() {
-    let mut world = running("Never", json!({"backoffLimit": 0}));
-    world.pod("j-worker-1").unreachable_since = Some(world.now);
-    world.wait_and_settle(200);
-    assert_eq!(world.record().reason, "NodeUnreachable");
-    world.exit("j-worker-0", 1);
-    world.wait_and_settle(5);
-    assert_eq!(world.phase(), Phase::Restarting);
-}
-
-#[test]
-fn an_eviction_for_the_pods_own_storage_limit_is_a_failure() {
-    let mut world = running("Never", json!({}));
-    world.exit("j-worker-0", 137);
-    let pod = world.pod("j-worker-0");
-    (pod.reason, pod.message) =
-        ("Evicted".into(), "usage exceeds the total limit of containers".into());
-    world.settle();
-    assert_eq!(world.outcomes(), [(0, Outcome::Failed)]);
-    assert_eq!(world.phase(), Phase::Failed);
-}
-
-#[test]
-fn restarts_in_place_use_retries_and_the_limit_halts_the_pods() {
-    let mut world = running("OnFailure", json!({"backoffLimit": 2}));
-    for _ in 0..3 {
-        world.start_all();
-        world.exit("j-worker-2", 1);
-        world.settle();
-    }
-    assert_eq!(world.attempts.iter().map(|a| a.number).collect::<Vec<_>>(), [1, 2, 3]);
-    assert_eq!((&*world.record().reason, world.record().retries), ("BackoffLimitExceeded", 2));
-    assert!(
-        world.pods.len() == 3 && world.pods.values().all(|pod| pod.halted && !pod.meta.deleting)
-    );
-}
-
-#[test]
-fn retries_back_off_and_prefer_another_node() {
-    let (mut world, mut pauses) = (running("ExitCode", json!({})), Vec::new());
-    for _ in 0..4 {
-        world.exit("j-worker-0", 137);
-        world.pass_time(3);
-        let wake = world.settle().unwrap();
-        pauses.push(wake.duration_since(std::mem::replace(&mut world.now, wake)).as_secs());
-        let plan = world.plan_from(&world.view, &world.pods);
-        assert!(
-            matches!(&plan.actions[..], [Action::CreatePod { launch, .. }] if launch.avoid_nodes == ["node"])
-        );
-        world.start_all();
-    }
-    assert_eq!(pauses, [2, 4, 8, 16]);
-}
-
-#[test]
-fn the_groups_differ_on_which_exit_codes_are_retried() {
-    for (group, phase) in [(KUBEFLOW, Phase::Restarting), (KUBEDL, Phase::Failed)] {
-        let mut world = world(group, "PyTorchJob", "ExitCode", json!({}));
-        world.start_all();
-        world.exit("j-master-0", 139);
-        world.wait_and_settle(5);
-        assert_eq!(world.phase(), phase, "{group}");
-    }
-}
+use crate::plan::tests::world::{World, manifest};
 
 #[test]
 fn the_deadline_has_a_timer_and_starts_afresh_on_resuming() {
@@ -435,7 +218,7 @@ fn status_stays_small_for_the_largest_job_at_its_worst() {
 #[test]
 fn a_deletion_that_was_cut_off_halfway_is_finished() {
     let kind = &slipway_resources::kinds::JOB_KINDS[0];
-    let mut world = World::new(kind, super::world::manifest(kind, "Never"));
+    let mut world = World::new(kind, manifest(kind, "Never"));
     world.settle();
     let (name, deadline) = (world.pods.keys().next().unwrap().clone(), world.now);
     let pod = world.pod(&name);
@@ -462,16 +245,4 @@ fn a_head_start_whose_status_is_lost_is_made_good_with_no_warning() {
     world.apply(second, usize::MAX);
     assert_eq!(world.phase(), Phase::Starting);
     assert!(world.view.grant().is_some() && world.view.status.start_time.is_some());
-}
-
-#[test]
-fn a_pod_that_is_evicted_in_the_second_that_it_succeeded_does_not_run_again() {
-    let mut world = running("Never", json!({}));
-    let (name, ended_at) = (world.pods.keys().last().unwrap().clone(), world.now);
-    world.exit(&name, 0);
-    world.now = ended_at;
-    world.evict(&name);
-    world.wait_and_settle(20);
-    assert_eq!(world.record().attempts[0].outcome, Outcome::Succeeded);
-    assert!(!world.pods.contains_key(&name));
 }
