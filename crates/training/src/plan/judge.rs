@@ -140,10 +140,11 @@ fn stop_request(
 }
 
 /// Goes by what the kubelet knew, since times are in whole seconds and cannot break a tie.
+/// An eviction marks a pod and then deletes it, so the deletion may be yet to come.
 fn ended_before_deletion(pod: &PodView, exit: Option<&Exit>) -> bool {
     pod.is_terminal()
         && exit.is_some_and(|exit| !restarts_after(pod, exit))
-        && pod.deletion.is_some_and(|it| it.grace.is_zero() && it.known_to_kubelet == Some(false))
+        && pod.deletion.is_none_or(|it| it.grace.is_zero() && it.known_to_kubelet == Some(false))
 }
 
 /// When the pod's deletion was asked for, unless it had already ended by then.

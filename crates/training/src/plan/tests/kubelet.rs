@@ -73,9 +73,14 @@ impl World {
     }
 
     pub fn evict(&mut self, name: &str) {
+        self.announce_eviction(name);
+        self.delete_pod(name, 30);
+    }
+
+    /// The first of an eviction's two writes. The second may come later, or never.
+    pub fn announce_eviction(&mut self, name: &str) {
         let (at, reason) = (self.now, "EvictionByEvictionAPI".to_owned());
         self.pod(name).disruption.get_or_insert(Disruption { at, reason, message: String::new() });
-        self.delete_pod(name, 30);
     }
 
     /// The kubelet refuses a pod that it has not started.

@@ -5,7 +5,7 @@ use serde_json::json;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
 use super::{KUBEDL, KUBEFLOW, running, world};
-use crate::observe::ContainerState;
+use crate::observe::{ContainerState, PodPhase};
 use crate::plan::Action;
 
 #[test]
@@ -193,4 +193,24 @@ fn a_pod_that_is_evicted_in_the_second_that_it_succeeded_does_not_run_again() {
     world.wait_and_settle(20);
     assert_eq!(world.record().attempts[0].outcome, Outcome::Succeeded);
     assert!(!world.pods.contains_key(&name));
+}
+
+#[test]
+fn an_eviction_that_is_only_announced_changes_no_outcome() {
+    for (code, outcome) in [(0, Outcome::Succeeded), (1, Outcome::Failed)] {
+        let mut world = running("Never", json!({}));
+        world.announce_eviction("j-worker-2");
+        world.exit("j-worker-2", code);
+        world.wait_and_settle(3);
+        assert_eq!(world.outcomes()[0], (2, outcome));
+    }
+}
+
+#[test]
+fn a_pod_that_is_declared_failed_with_its_node_is_disrupted_before_it_is_deleted() {
+    let mut world = running("Never", json!({}));
+    world.announce_eviction("j-worker-2");
+    world.pod("j-worker-2").phase = PodPhase::Failed;
+    world.settle();
+    assert_eq!(world.outcomes(), [(2, Outcome::Disrupted)]);
 }
