@@ -7,19 +7,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::Value;
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{
-    Cache, Change, Key, Mandate, Meta, Metrics, Queue, Restraint, Wire, call_roll,
-};
+use slipway_reconcile::{Cache, Change, Key, Mandate, Metrics, Queue, Restraint, call_roll};
 use slipway_resources::kinds::JobKind;
 use slipway_runtime::{Backoff, job_span};
 use tracing::Instrument;
 
-use crate::apply::{self, Apply};
+use crate::apply::Apply;
 use crate::memory::Memory;
 use crate::observe::{JobView, PodView};
-use crate::plan::{self, Children, Edit, Observed, onlooker};
+use crate::orphans::Orphans;
+use crate::plan::{self, Children, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
 use crate::tails;
@@ -33,11 +31,10 @@ pub struct Controller {
     pub jobs: Cache<JobView>,
     /// A write has shown that the CRD keeps `status.slipway`. No job gets a head start before.
     pub keeps_records: AtomicBool,
+    pub orphans: Orphans,
     mandate: Mandate,
     queue: Queue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
-    /// Pods that left the watch with our finalizer still on them.
-    strays: Mutex<HashMap<Key, Vec<Meta>>>,
 }
 
 impl Controller {
@@ -49,7 +46,7 @@ impl Controller {
             keeps_records: AtomicBool::new(false),
             queue: Queue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
-            strays: Mutex::default(),
+            orphans: Orphans::default(),
         }
     }
 
@@ -70,16 +67,12 @@ impl Controller {
         }
     }
 
-    pub fn note_stray(&self, key: &Key, pod: &Meta) {
-        self.strays.lock().entry(key.clone()).or_default().push(pod.clone());
-    }
-
     pub async fn follow(&self, engine: &Engine) {
         let on_change = |Change { key, object: job, gone }: Change<JobView>| {
             if gone {
                 let restraint = self.mandate.restraint();
                 let seen = restraint.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
-                report::deleted(engine, self.kind, &key, seen.as_ref().unwrap_or(&job));
+                self.note_deleted(engine, &key, seen.as_ref().unwrap_or(&job), seen.is_none());
                 engine.queueing.forget(&job);
             }
             if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
@@ -265,39 +258,5 @@ impl Controller {
             }
         }
         children
-    }
-
-    /// Takes our finalizer off the pods that have no job left to report to.
-    async fn release_orphans(
-        &self,
-        engine: &Engine,
-        key: &Key,
-        job: Option<&JobView>,
-        pods: &[Arc<PodView>],
-    ) -> anyhow::Result<()> {
-        let is_orphan = |pod: &Meta, job: Option<&Meta>| {
-            let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
-            pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
-        };
-        let held = pods.iter().filter(|pod| pod.held).map(|pod| &pod.meta);
-        let mut orphans: Vec<Meta> =
-            held.filter(|pod| is_orphan(pod, job.map(|job| &job.meta))).cloned().collect();
-        if !orphans.is_empty() {
-            // The pods' watch may be ahead of the jobs'.
-            let jobs = engine.kube.objects(self.jobs.resource(), &key.namespace);
-            let actual = jobs.get::<Wire<Value, Value>>(&key.name).await?.map(|job| job.meta());
-            orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
-        }
-        let strays = self.strays.lock().get(key).cloned().unwrap_or_default();
-        let pods = &engine.replicas[&self.kind.group].pods;
-        let release = async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await;
-        let answers: Vec<_> =
-            engine.shares.run(orphans.into_iter().chain(strays.clone()).map(release)).await;
-        answers.into_iter().collect::<Result<(), _>>()?;
-        self.strays.lock().retain(|stray_key, left| {
-            left.retain(|stray| stray_key != key || !strays.contains(stray));
-            !left.is_empty()
-        });
-        Ok(())
     }
 }

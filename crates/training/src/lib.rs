@@ -8,6 +8,7 @@ mod controller;
 mod memory;
 mod observe;
 mod onlooking;
+mod orphans;
 mod plan;
 mod queueing;
 mod report;
