@@ -9,6 +9,7 @@ use serde_json::Value;
 use slipway_sandbox::{Access, Environment, log_tail};
 use tempfile::NamedTempFile;
 
+use crate::private::wanted_kubernetes;
 use crate::{Output, eventually, run, slipway_binary, unique_name};
 
 /// A fresh namespace, which is the default one of the client and of every command. Dropping it
@@ -30,6 +31,9 @@ impl Cluster {
         );
         let access = Access::find(&name).expect("the shared sandbox is up");
         assert!(access.registry.is_some(), "the shared sandbox needs a node, so no --api-only");
+        if let Some(wanted) = wanted_kubernetes() {
+            assert_eq!(access.kubernetes, wanted.version, "the shared sandbox's Kubernetes");
+        }
         Self::join(access).await
     }
 

@@ -2,19 +2,33 @@
 
 use std::ops::Deref;
 
-use slipway_sandbox::{Options, Sandbox, Service, Shape};
+use slipway_sandbox::{Environment, Kubernetes, NodeAction, Options, Sandbox, Service, Shape};
 
 use crate::{Cluster, slipway_binary};
 
 /// A name for a namespace or a sandbox that no other test has.
 pub fn unique_name() -> String {
-    format!("test-{:012x}", fastrand::u64(..1 << 48))
+    // From the kernel. `fastrand` seeds itself from the clock, which two tests can read at once.
+    format!("test-{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
+}
+
+/// The version that `SLIPWAY_TEST_KUBERNETES` asks for.
+pub(crate) fn wanted_kubernetes() -> Option<&'static Kubernetes> {
+    let version = std::env::var(Kubernetes::VARIABLE).ok()?;
+    Some(Kubernetes::named(&version).unwrap_or_else(|error| panic!("{error}")))
 }
 
 /// A sandbox with no Slipway service.
 pub fn options(shape: Shape) -> Options {
-    let slipway = slipway_binary();
-    Options { name: unique_name(), shape, slipway, serve: false, environments: Vec::new() }
+    let plain = Options::new(unique_name(), shape, slipway_binary());
+    Options { kubernetes: wanted_kubernetes(), ..plain }
+}
+
+/// A sandbox with all of Slipway's services, and nodes whose pods can use these frameworks.
+pub fn fleet(nodes: u8, frameworks: &[&str]) -> Options {
+    let named = |name: &&str| Environment::named(name).expect("the framework is known");
+    let environments = frameworks.iter().map(named).collect();
+    Options { nodes, environments, serve: true, ..options(Shape::Node) }
 }
 
 /// A [`Cluster`] whose services the test starts and stops. It ends with the test's process.
@@ -26,7 +40,12 @@ pub struct Private {
 
 impl Private {
     pub async fn start(shape: Shape) -> Self {
-        let sandbox = Sandbox::start(options(shape)).await.expect("the sandbox starts");
+        Self::start_with(options(shape)).await
+    }
+
+    /// Takes what [`options`] or [`fleet`] returns, as in `Options { gpus: 8, ..fleet(3, &[]) }`.
+    pub async fn start_with(options: Options) -> Self {
+        let sandbox = Sandbox::start(options).await.expect("the sandbox starts");
         Self { cluster: Cluster::join(sandbox.access().clone()).await, sandbox }
     }
 
@@ -35,6 +54,36 @@ impl Private {
         let service = self.sandbox.serve(name, flags).expect("the service starts");
         service.ready().await.expect("the service becomes ready");
         service
+    }
+
+    /// Kills the node's kubelet, runtime and pods at once. Their peers hear nothing.
+    pub async fn power_off(&self, node: &str) {
+        self.act_on(node, NodeAction::PowerOff).await;
+    }
+
+    /// Cuts the node's network, while everything on it runs on.
+    pub async fn cut_off(&self, node: &str) {
+        self.act_on(node, NodeAction::CutOff).await;
+    }
+
+    /// Has the node's kubelet evict its pods for `PIDPressure`, until the node is restored.
+    pub async fn put_under_pressure(&self, node: &str) {
+        self.act_on(node, NodeAction::Pressure).await;
+    }
+
+    /// Kills only the kubelet, which starts again after a pause.
+    pub async fn kill_kubelet(&self, node: &str) {
+        self.act_on(node, NodeAction::KillKubelet).await;
+    }
+
+    /// Ends the node's faults, booting it if it is off, and waits until it is Ready.
+    pub async fn restore(&self, node: &str) {
+        self.act_on(node, NodeAction::Restore).await;
+    }
+
+    async fn act_on(&self, node: &str, action: NodeAction) {
+        let done = self.access.act_on_node(node, action).await;
+        done.unwrap_or_else(|error| panic!("{action:?} of {node} failed: {error:#}"));
     }
 }
 

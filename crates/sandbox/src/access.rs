@@ -6,10 +6,11 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::host::namespaces::NODE_IP;
+use crate::control::{self, NodeAction, Request};
+use crate::host::network::{CONTROL_PLANE_IP, Slot};
 use crate::host::state;
 
 /// The addresses and credentials of a running sandbox. They work inside it and from the host.
@@ -26,6 +27,9 @@ pub struct Access {
     pub database_url: String,
     /// `host:port` of the registry. Only a sandbox with a node has one.
     pub registry: Option<String>,
+    /// The minor version that was asked for, or else the newest.
+    pub kubernetes: String,
+    pub(crate) nodes: u8,
     pub(crate) network_namespace: Option<PathBuf>,
 }
 
@@ -51,6 +55,22 @@ impl Access {
         self.dir.join("logs")
     }
 
+    /// The names of its nodes: `node`, `node-2` and so on.
+    pub fn nodes(&self) -> Vec<String> {
+        Slot::all(self.nodes).map(Slot::name).collect()
+    }
+
+    /// A directory that anyone can write to, and that is the same as a `hostPath` on every node.
+    pub fn shared_dir(&self) -> PathBuf {
+        self.dir.join("shared")
+    }
+
+    /// Causes a fault on a node or ends its faults, and returns when that is done.
+    pub async fn act_on_node(&self, node: &str, action: NodeAction) -> Result<()> {
+        ensure!(self.nodes > 0, "sandbox {:?} has no nodes", self.name);
+        control::ask(&self.dir, &Request { node: node.to_owned(), action }).await
+    }
+
     /// A command that runs on the host, with `kubectl` and the sandbox's variables.
     pub fn command(&self, program: impl Into<OsString>) -> Command {
         let mut path = self.dir.join("bin").into_os_string();
@@ -73,14 +93,14 @@ impl Access {
         command
     }
 
-    /// A free port on the node's address, which both pods and Slipway's services can reach.
+    /// A free port on the control plane's address, which both pods and Slipway's services can reach.
     pub fn listen_inside(&self) -> Result<TcpListener> {
         let namespace = self.network_namespace.as_ref().context("the sandbox has no node")?;
         let namespace = std::fs::File::open(namespace)?;
         // A socket stays in the namespace of the thread that made it.
         let bind = std::thread::spawn(move || {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
-            TcpListener::bind((NODE_IP, 0))
+            TcpListener::bind((CONTROL_PLANE_IP, 0))
         });
         Ok(bind.join().ok().context("cannot enter the sandbox's network")??)
     }

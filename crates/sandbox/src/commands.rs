@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, value_parser};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::host::state;
 use crate::progress::say;
-use crate::{Access, Environment, Options, Sandbox, Shape, sudo};
+use crate::{Access, Environment, Kubernetes, NodeAction, Options, Sandbox, Shape, sudo};
 
 pub(crate) const DEFAULT_NAME: &str = "default";
 /// The status of a command that Ctrl-C ended.
@@ -39,6 +39,13 @@ enum Action {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Cause a fault on a node, or end its faults
+    Node {
+        action: NodeAction,
+        /// node, node-2 and so on
+        #[arg(value_name = "NAME")]
+        node: String,
+    },
     /// Stop the sandbox and delete all that it holds
     Down,
     /// Own a sandbox until told to stop; `up` leaves this running
@@ -58,6 +65,18 @@ pub(crate) struct Contents {
     #[arg(long, value_name = "FRAMEWORK", value_delimiter = ',', conflicts_with = "api_only")]
     #[arg(value_parser = Environment::named)]
     with: Vec<&'static Environment>,
+    /// How many nodes, up to 16 [default: 1]
+    #[arg(long, value_name = "N", conflicts_with = "api_only")]
+    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(Options::MOST_NODES)))]
+    nodes: Option<u8>,
+    /// How many pretend nvidia.com/gpu each node has, up to 64
+    #[arg(long, value_name = "N", conflicts_with = "api_only")]
+    #[arg(value_parser = value_parser!(u8).range(0..=i64::from(Options::MOST_GPUS)))]
+    gpus: Option<u8>,
+    /// The version of Kubernetes, from 1.30 to 1.34
+    #[arg(long, value_name = "VERSION", env = Kubernetes::VARIABLE, hide_env = true)]
+    #[arg(value_parser = Kubernetes::named)]
+    kubernetes: Option<&'static Kubernetes>,
 }
 
 impl Contents {
@@ -73,13 +92,21 @@ impl Contents {
             slipway: std::env::current_exe()?,
             serve: !self.no_serve,
             environments: self.with.clone(),
+            nodes: self.nodes.unwrap_or(1),
+            gpus: self.gpus.unwrap_or(0),
+            kubernetes: self.kubernetes,
         })
     }
 
     fn flags(&self) -> Vec<String> {
         let switches = [(self.api_only, "--api-only"), (self.no_serve, "--no-serve")];
         let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
-        switches.chain(self.with.iter().map(|with| format!("--with={}", with.name))).collect()
+        switches
+            .chain(self.with.iter().map(|with| format!("--with={}", with.name)))
+            .chain(self.nodes.map(|nodes| format!("--nodes={nodes}")))
+            .chain(self.gpus.map(|gpus| format!("--gpus={gpus}")))
+            .chain(self.kubernetes.map(|it| format!("--kubernetes={}", it.version)))
+            .collect()
     }
 }
 
@@ -90,6 +117,7 @@ impl SandboxArgs {
         match self.action {
             Action::Up(contents) => up(name, &contents).await,
             Action::Exec { command } => exec(name, &command),
+            Action::Node { action, node } => act_on_node(name, &node, action).await,
             Action::Down => down(name),
             Action::Hold(contents) => hold(contents.options(name)?).await,
         }
@@ -111,6 +139,10 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
 }
 
 async fn up(name: &str, contents: &Contents) -> Result<ExitCode> {
+    // Before anything is fetched for a sandbox that could not start.
+    if state::running(name)?.is_some() {
+        return Err(state::already_up(name));
+    }
     if !contents.api_only {
         sudo::become_root("The sandbox's node needs root (--api-only does not)")?;
     }
@@ -194,6 +226,18 @@ fn exec(name: &str, command: &[OsString]) -> Result<ExitCode> {
     let error = Access::find(name)?.command(program).args(args).exec();
     say(format!("error: cannot run {}: {error}", program.display()));
     Ok(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }.into())
+}
+
+async fn act_on_node(name: &str, node: &str, action: NodeAction) -> Result<ExitCode> {
+    Access::find(name)?.act_on_node(node, action).await?;
+    say(match action {
+        NodeAction::PowerOff => format!("Node {node:?} is powered off."),
+        NodeAction::CutOff => format!("Node {node:?} is cut off."),
+        NodeAction::Pressure => format!("Node {node:?} is under pressure."),
+        NodeAction::KillKubelet => format!("The kubelet of {node:?} is killed, and will restart."),
+        NodeAction::Restore => format!("Node {node:?} is Ready."),
+    });
+    Ok(ExitCode::SUCCESS)
 }
 
 fn down(name: &str) -> Result<ExitCode> {

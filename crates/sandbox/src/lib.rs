@@ -1,6 +1,6 @@
 //! A throwaway real cluster: Kubernetes, a registry, NATS, Postgres and Slipway's services.
 //!
-//! A [`Sandbox`] belongs to the process that started it and never outlives it. With a node, its
+//! A [`Sandbox`] belongs to the process that started it and never outlives it. With nodes, its
 //! programs run in network, process and mount namespaces of their own, so the kernel itself takes
 //! down processes, mounts and devices. That leaves a directory and some cgroups, which the owner
 //! removes, or else the next sandbox to start or stop.
@@ -8,6 +8,7 @@
 mod access;
 mod cluster;
 pub mod commands;
+mod control;
 pub mod demo;
 mod host;
 pub mod images;
@@ -21,6 +22,7 @@ mod wait;
 pub use access::Access;
 pub use cluster::services::Service;
 pub use cluster::stores::Store;
+pub use control::NodeAction;
 pub use host::process::{Process, log_tail};
 pub use rustix::process::Signal;
 pub use sandbox::{Options, Sandbox, Shape};
@@ -29,6 +31,7 @@ pub use tools::deploying;
 pub use tools::environments::Environment;
 pub use tools::for_tests::{Chromium, python_with};
 pub use tools::grpc_clients;
+pub use tools::kubernetes::Kubernetes;
 pub use tools::roots::Root;
 
 fn http_client() -> reqwest::ClientBuilder {

@@ -5,17 +5,19 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
-use crate::cluster::{Ports, Site, control_plane, node, services, stores, webhook};
+use crate::cluster::fleet::{Fleet, Keeper};
+use crate::cluster::{Ports, Site, control_plane, registry, services, stores, webhook};
 use crate::host::launcher::Launcher;
 use crate::host::namespaces::{self, Namespaces};
 use crate::host::state::{self, Claim};
 use crate::progress::Step;
 use crate::tools::{self, Tools};
-use crate::{Access, Environment, Process, Service, Store, host, sudo};
+use crate::{Access, Environment, Kubernetes, Process, Service, Store, host, sudo};
 
 /// How much of Kubernetes a sandbox has. All have NATS and Postgres, and any cluster has the CRDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +28,7 @@ pub enum Shape {
     ApiOnly,
     /// Also the controller manager: garbage collection, quotas and namespace deletion work.
     Controllers,
-    /// Also the scheduler, a registry and a node, on a network of their own. Needs root.
+    /// Also the scheduler, a registry and nodes, on a network of their own. Needs root.
     Node,
 }
 
@@ -40,19 +42,38 @@ pub struct Options {
     pub serve: bool,
     /// Python frameworks to offer to pods.
     pub environments: Vec<&'static Environment>,
+    /// How many nodes [`Shape::Node`] has.
+    pub nodes: u8,
+    /// How many pretend `nvidia.com/gpu` each node has.
+    pub gpus: u8,
+    /// With `None`, the one on `PATH` or else the newest.
+    pub kubernetes: Option<&'static Kubernetes>,
 }
 
 impl Options {
+    pub const MOST_NODES: u8 = 16;
+    pub const MOST_GPUS: u8 = 64;
+
+    /// At most one node, with no GPU, framework or Slipway service.
+    pub fn new(name: String, shape: Shape, slipway: PathBuf) -> Self {
+        let (serve, environments) = (false, Vec::new());
+        Self { name, shape, slipway, serve, environments, nodes: 1, gpus: 0, kubernetes: None }
+    }
+
     /// Checks that this machine can run the sandbox, and fetches what the cache lacks.
     pub(crate) async fn prepare(&self) -> Result<Tools> {
         state::check_name(&self.name)?;
         tools::require("setpriv", "install util-linux")?;
         let node = self.shape == Shape::Node;
         ensure!(node || self.environments.is_empty(), "Python frameworks need a node");
+        ensure!(node || (self.nodes, self.gpus) == (1, 0), "this shape has no nodes");
+        let (nodes, gpus) = (Self::MOST_NODES, Self::MOST_GPUS);
+        ensure!((1..=nodes).contains(&self.nodes), "a sandbox has 1 to {nodes} nodes");
+        ensure!(self.gpus <= gpus, "a node has at most {gpus} GPUs");
         if node {
             check_node_can_run().await?;
         }
-        let tools = Tools::provide(self.shape).await?;
+        let tools = Tools::provide(self.shape, self.kubernetes).await?;
         for environment in &self.environments {
             environment.install().await?;
         }
@@ -81,24 +102,27 @@ async fn check_node_can_run() -> Result<()> {
 
 /// A running sandbox. Dropping it, or the future that starts it, takes everything down.
 pub struct Sandbox {
-    site: Site,
+    /// Dropped first, since it shares the site.
+    _keeper: Option<Keeper>,
+    site: Arc<Site>,
     slipway: PathBuf,
     stores: BTreeMap<Store, Process>,
 }
 
 impl Sandbox {
     pub async fn start(options: Options) -> Result<Self> {
-        let site = claim_site(&options, options.prepare().await?).await?;
+        let site = Arc::new(claim_site(&options, options.prepare().await?).await?);
         let slipway = std::path::absolute(&options.slipway)?;
         let step = Step::start("Starting Kubernetes, NATS and Postgres");
-        let ((), nats, postgres) = tokio::try_join!(
+        let (fleet, nats, postgres) = tokio::try_join!(
             start_kubernetes(&site, &options, &slipway),
             Store::Nats.start(&site),
             Store::Postgres.start(&site),
         )?;
         drop(step);
         let stores = [(Store::Nats, nats), (Store::Postgres, postgres)].into();
-        let sandbox = Self { site, slipway, stores };
+        let keeper = fleet.map(|fleet| Keeper::start(site.clone(), fleet)).transpose()?;
+        let sandbox = Self { _keeper: keeper, site, slipway, stores };
         if options.serve {
             let _step = Step::start("Starting Slipway");
             let [listen, certificate] = sandbox.register_webhook().await?;
@@ -179,16 +203,19 @@ impl Sandbox {
 async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
     let claim = Claim::take(&options.name)?;
     let dir = claim.dir.clone();
-    for name in ["logs", "private", "bin"] {
+    for name in ["logs", "private", "bin", "shared"] {
         host::create_private_dir(&dir.join(name))?;
     }
     fs::set_permissions(dir.join("bin"), Permissions::from_mode(0o755))?;
+    fs::set_permissions(dir.join("shared"), Permissions::from_mode(0o1777))?;
     if options.shape != Shape::StoresOnly {
         symlink(tools.path("kubectl"), dir.join("bin/kubectl"))?;
     }
 
     let namespaces = match options.shape {
-        Shape::Node => Some(Namespaces::create(&dir, &options.name).await.context(NO_NODE)?),
+        Shape::Node => {
+            Some(Namespaces::create(&dir, &options.name, options.nodes).await.context(NO_NODE)?)
+        }
         Shape::StoresOnly | Shape::ApiOnly | Shape::Controllers => None,
     };
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
@@ -217,36 +244,39 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
             ports.postgres
         ),
         registry: ports.registry.map(|port| format!("127.0.0.1:{port}")),
+        kubernetes: options.kubernetes.unwrap_or(Kubernetes::NEWEST).version.to_owned(),
+        nodes: if options.shape == Shape::Node { options.nodes } else { 0 },
         network_namespace: launcher.namespaces.as_ref().map(|all| all.file("net")),
     };
     Ok(Site { tools, ports, access, database_password: password, launcher, claim })
 }
 
-async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Result<()> {
+async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Result<Option<Fleet>> {
     if options.shape == Shape::StoresOnly {
-        return host::write_file(&site.access.kubeconfig, 0o600, "");
+        return host::write_file(&site.access.kubeconfig, 0o600, "").map(|()| None);
     }
-    let runtime = async {
-        let Some((port, registry)) = site.ports.registry.zip(site.access.registry.as_ref()) else {
-            return Ok(());
+    let boot = async {
+        let Some((port, address)) = site.ports.registry.zip(site.access.registry.as_ref()) else {
+            return Ok(None);
         };
-        node::start_runtime(site, port).await?;
-        for environment in &options.environments {
-            environment.provide(registry).await?;
-        }
-        Ok(())
+        let images = async {
+            registry::start(site, port).await?;
+            for environment in &options.environments {
+                environment.provide(address).await?;
+            }
+            Ok(())
+        };
+        Ok(Some(tokio::try_join!(Fleet::boot(site, options), images)?.0))
     };
-    let (api, ()) = tokio::try_join!(control_plane::start(site), runtime)?;
+    let (api, fleet) = tokio::try_join!(control_plane::start(site), boot)?;
     // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
     services::install_crds(site, &api, slipway).await?;
-    match options.shape {
-        Shape::StoresOnly | Shape::ApiOnly => Ok(()),
-        Shape::Controllers => control_plane::start_controllers(site, &api).await,
-        Shape::Node => {
-            tokio::try_join!(control_plane::start_controllers(site, &api), node::join(site, &api))
-                .map(drop)
-        }
+    if let Some(fleet) = &fleet {
+        tokio::try_join!(control_plane::start_controllers(site, &api), fleet.join(site, &api))?;
+    } else if options.shape == Shape::Controllers {
+        control_plane::start_controllers(site, &api).await?;
     }
+    Ok(fleet)
 }
 
 /// Lets `exec` find the sandbox, also for the user who started it through sudo.

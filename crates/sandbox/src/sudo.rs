@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail};
 use crate::host::{is_root, quoted};
 
 /// What sudo would drop but the sandbox needs: where programs are, and how to download.
-const KEPT: [&str; 8] = [
+const KEPT: [&str; 9] = [
     "PATH",
     "SLIPWAY_SANDBOX",
+    crate::Kubernetes::VARIABLE,
     "http_proxy",
     "https_proxy",
     "no_proxy",

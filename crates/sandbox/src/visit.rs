@@ -54,14 +54,8 @@ impl Visit {
 
     /// Starts NATS and Postgres on this machine. It is safe to drop.
     pub async fn start_stores(&mut self) -> Result<()> {
-        let sandbox = Sandbox::start(Options {
-            name: self.name.clone(),
-            shape: Shape::StoresOnly,
-            slipway: std::env::current_exe()?,
-            serve: false,
-            environments: Vec::new(),
-        });
-        let sandbox = sandbox.await?;
+        let options = Options::new(self.name.clone(), Shape::StoresOnly, std::env::current_exe()?);
+        let sandbox = Sandbox::start(options).await?;
         host::write_file(
             &sandbox.access().kubeconfig,
             0o600,

@@ -2,11 +2,14 @@
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use super::{Site, pki};
-use crate::host::namespaces::NODE_IP;
-use crate::{Process, wait};
+use crate::host::network::CONTROL_PLANE_IP;
+use crate::{Kubernetes, Process, wait};
+
+pub const NODE_KUBECONFIG: &str = "node-kubeconfig";
 
 /// A client for the few questions that starting up asks of the API server.
 pub struct Api {
@@ -16,6 +19,21 @@ pub struct Api {
 }
 
 impl Api {
+    pub fn new(site: &Site) -> Result<Self> {
+        let authority = reqwest::Certificate::from_pem(&std::fs::read(site.path("ca.crt"))?)?;
+        let client = crate::http_client().tls_certs_only([authority]).timeout(wait::PROBE_TIMEOUT);
+        let (url, token) = (url(site, "127.0.0.1"), site.access.token.clone());
+        Ok(Self { client: client.build()?, url, token })
+    }
+
+    /// Applies a merge patch.
+    pub async fn patch(&self, path: &str, patch: &Value) -> Result<()> {
+        let request = self.client.patch(format!("{}{path}", self.url)).bearer_auth(&self.token);
+        let request = request.header(CONTENT_TYPE, "application/merge-patch+json");
+        request.body(patch.to_string()).send().await?.error_for_status()?;
+        Ok(())
+    }
+
     async fn get(&self, path: &str) -> Result<reqwest::Response> {
         let request = self.client.get(format!("{}{path}", self.url)).bearer_auth(&self.token);
         Ok(request.send().await?.error_for_status()?)
@@ -51,7 +69,7 @@ pub fn has_condition(object: &Value, kind: &str) -> bool {
 pub async fn start(site: &Site) -> Result<Api> {
     let keys = pki::generate(&[
         "127.0.0.1",
-        NODE_IP,
+        CONTROL_PLANE_IP,
         "10.96.0.1",
         "localhost",
         "kubernetes",
@@ -59,10 +77,10 @@ pub async fn start(site: &Site) -> Result<Api> {
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ])?;
-    let url = format!("https://127.0.0.1:{}", site.ports.api);
-    let token = site.access.token.clone();
-    let kubeconfig = kubeconfig(&url, &keys.authority, &token);
-    crate::host::write_file(&site.access.kubeconfig, 0o600, format!("{kubeconfig:#}"))?;
+    let token = &site.access.token;
+    let through = |host| format!("{:#}", kubeconfig(&url(site, host), &keys.authority, token));
+    crate::host::write_file(&site.access.kubeconfig, 0o600, through("127.0.0.1"))?;
+    site.write(NODE_KUBECONFIG, through(CONTROL_PLANE_IP))?;
     site.write("ca.crt", &keys.authority)?;
     site.write("api.crt", &keys.certificate)?;
     site.write("api.key", &keys.key)?;
@@ -72,13 +90,15 @@ pub async fn start(site: &Site) -> Result<Api> {
 
     let etcd = start_etcd(site).await?;
     let server = start_api_server(site, site.ports.api)?;
-    let authority = reqwest::Certificate::from_pem(keys.authority.as_bytes())?;
-    let client = crate::http_client().tls_certs_only([authority]).timeout(wait::PROBE_TIMEOUT);
-    let api = Api { client: client.build()?, url, token };
+    let api = Api::new(site)?;
     for path in ["/readyz", "/api/v1/namespaces/default"] {
         api.wait_for("the API server", &[&etcd, &server], path).await?;
     }
     Ok(api)
+}
+
+fn url(site: &Site, host: &str) -> String {
+    format!("https://{host}:{}", site.ports.api)
 }
 
 fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
@@ -134,10 +154,12 @@ pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
     ];
     args.extend(files.iter().flat_map(|(flag, path)| [*flag, path]));
     if site.has_node() {
-        args.extend(["--advertise-address", NODE_IP]);
+        args.extend(["--advertise-address", CONTROL_PLANE_IP]);
         // With a policy that lowers requests, a small node runs pods that ask for whole CPUs.
-        args.push("--feature-gates=MutatingAdmissionPolicy=true");
-        args.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        if site.access.kubernetes == Kubernetes::NEWEST.version {
+            args.push("--feature-gates=MutatingAdmissionPolicy=true");
+            args.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
     } else {
         args.extend([
             "--bind-address=127.0.0.1",

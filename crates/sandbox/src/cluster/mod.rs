@@ -1,8 +1,12 @@
 //! The programs of a sandbox: how each is configured, started and known to be ready.
 
 pub mod control_plane;
-pub mod node;
+mod dns;
+pub mod fleet;
+mod node;
 mod pki;
+mod proxy;
+pub mod registry;
 pub mod services;
 pub mod stores;
 pub mod webhook;
@@ -57,6 +61,11 @@ impl Site {
 
     fn spawn(&self, program: &str, args: &[&str]) -> Result<Process> {
         self.launcher.spawn(program, Command::new(self.tools.path(program)).args(args))
+    }
+
+    /// For programs on nodes, where 127.0.0.1 is the node itself.
+    fn node_kubeconfig_flag(&self) -> String {
+        format!("--kubeconfig={}", self.path(control_plane::NODE_KUBECONFIG).display())
     }
 
     fn kubeconfig_flag(&self) -> String {

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::Site;
 use super::control_plane::{Api, has_condition};
-use crate::host::namespaces::NODE_IP;
+use crate::host::network::CONTROL_PLANE_IP;
 use crate::{Process, tools, wait};
 
 /// A `slipway serve` process.
@@ -68,7 +68,7 @@ pub fn spawn(
     if let Some(registry) = &site.access.registry {
         command.env("SLIPWAY_WAIT_IMAGE", format!("{registry}/busybox:latest"));
         command.env("SLIPWAY_REGISTRY", format!("http://{registry}"));
-        let seen_from_pods = registry.replace("127.0.0.1", NODE_IP);
+        let seen_from_pods = registry.replace("127.0.0.1", CONTROL_PLANE_IP);
         command.env("SLIPWAY_REGISTRY_MIRROR", format!("docker.io=http://{seen_from_pods}"));
     }
     let process = site.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;

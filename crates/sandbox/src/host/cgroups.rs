@@ -1,5 +1,5 @@
-//! A cgroup of the sandbox's own in each hierarchy. The node sees it as the root, so every
-//! container's cgroup is inside it and goes with it.
+//! A cgroup of the sandbox's own in each hierarchy, and in it one for each node. A node sees its
+//! own as the root, so every container's cgroup is inside it and goes with it.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,15 +10,17 @@ use anyhow::{Context, Result, ensure};
 
 use super::{quoted, write_file};
 
+/// Where a node's own programs run on cgroup v2.
+const LEAF: &str = "system";
 const RECORD: &str = "cgroups";
 const UNIFIED_ROOT: &str = "/sys/fs/cgroup";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Hierarchy {
     mount: PathBuf,
     /// As `/proc/self/cgroup` lists them. Empty for cgroup v2.
     controllers: String,
-    /// Where the sandbox's cgroup goes.
+    /// Where our cgroup goes.
     parent: PathBuf,
 }
 
@@ -54,7 +56,11 @@ fn hierarchies(mountinfo: &str, membership: &str) -> Vec<Hierarchy> {
     mountinfo.lines().filter_map(parse).collect()
 }
 
-pub struct Cgroups(Vec<(Hierarchy, PathBuf)>);
+pub struct Cgroups {
+    groups: Vec<(Hierarchy, PathBuf)>,
+    /// Whether our processes have moved to [`LEAF`].
+    has_leaf: bool,
+}
 
 impl Cgroups {
     /// Creates the cgroups, having first recorded them in `dir` for whoever cleans up.
@@ -69,6 +75,22 @@ impl Cgroups {
         let groups: Vec<_> = found.into_iter().map(own).collect();
         let paths: Vec<_> = groups.iter().map(|(_, path)| path).collect();
         write_file(&dir.join(RECORD), 0o600, serde_json::to_vec(&paths)?)?;
+        Self::make(groups)
+    }
+
+    /// Creates cgroups inside these.
+    pub fn child(&self, name: &str) -> Result<Self> {
+        let mut groups = Vec::new();
+        for (hierarchy, path) in &self.groups {
+            if hierarchy.is_unified() {
+                hand_down_controllers(path)?;
+            }
+            groups.push((Hierarchy { parent: path.clone(), ..hierarchy.clone() }, path.join(name)));
+        }
+        Self::make(groups)
+    }
+
+    fn make(groups: Vec<(Hierarchy, PathBuf)>) -> Result<Self> {
         for (hierarchy, path) in &groups {
             fs::create_dir_all(path)
                 .with_context(|| format!("cannot create {}", path.display()))?;
@@ -78,13 +100,24 @@ impl Cgroups {
                 }
             }
         }
-        Ok(Self(groups))
+        Ok(Self { groups, has_leaf: false })
+    }
+
+    /// Fails while any process in them is alive.
+    pub fn remove(&self) -> Result<()> {
+        for (_, path) in &self.groups {
+            remove_tree(path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        Ok(())
     }
 
     /// Shell lines that move the shell into the cgroups.
     pub fn join_script(&self) -> String {
-        let line = |path: &PathBuf| format!("echo 0 >{}\n", quoted(path.join("cgroup.procs")));
-        self.0.iter().map(|(_, path)| line(path)).collect()
+        let line = |(hierarchy, path): &(Hierarchy, PathBuf)| {
+            let leaf = if self.has_leaf && hierarchy.is_unified() { LEAF } else { "" };
+            format!("echo 0 >{}\n", quoted(path.join(leaf).join("cgroup.procs")))
+        };
+        self.groups.iter().map(line).collect()
     }
 
     /// Shell lines that, in a new cgroup namespace, mount each hierarchy again at its new root.
@@ -96,25 +129,30 @@ impl Cgroups {
             };
             format!("umount -l {0}\nmount -t {kind} cgroup {0}\n", quoted(mount))
         };
-        self.0.iter().map(|(hierarchy, _)| line(hierarchy)).collect()
+        self.groups.iter().map(|(hierarchy, _)| line(hierarchy)).collect()
     }
 
     /// On cgroup v2, moves our processes to a leaf so that containers can have controllers.
     pub fn delegate(&mut self) -> Result<()> {
-        for (_, path) in self.0.iter_mut().filter(|(hierarchy, _)| hierarchy.is_unified()) {
-            let leaf = path.join("system");
+        for (_, path) in self.groups.iter().filter(|(hierarchy, _)| hierarchy.is_unified()) {
+            let leaf = path.join(LEAF);
             fs::create_dir(&leaf)?;
             for pid in fs::read_to_string(path.join("cgroup.procs"))?.lines() {
                 fs::write(leaf.join("cgroup.procs"), pid)?;
             }
-            for name in fs::read_to_string(path.join("cgroup.controllers"))?.split_whitespace() {
-                fs::write(path.join("cgroup.subtree_control"), format!("+{name}"))
-                    .with_context(|| format!("cannot enable the {name} cgroup controller"))?;
-            }
-            *path = leaf;
+            hand_down_controllers(path)?;
         }
+        self.has_leaf = true;
         Ok(())
     }
+}
+
+fn hand_down_controllers(path: &Path) -> Result<()> {
+    for name in fs::read_to_string(path.join("cgroup.controllers"))?.split_whitespace() {
+        fs::write(path.join("cgroup.subtree_control"), format!("+{name}"))
+            .with_context(|| format!("cannot enable the {name} cgroup controller"))?;
+    }
+    Ok(())
 }
 
 /// Removes the cgroups that the sandbox in `dir` made, as soon as their processes have died.
@@ -133,6 +171,8 @@ fn remove_tree(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         other => other?,
     };
+    // On cgroup v1 a frozen process cannot die, and runc may have died before it thawed one.
+    let _ = fs::write(path.join("freezer.state"), "THAWED");
     for entry in entries {
         let entry = entry?;
         if entry.file_type()?.is_dir() {

@@ -63,6 +63,10 @@ impl Launcher {
         Ok(Self { logs, requests, thread: Some(thread), held: Mutex::default(), namespaces })
     }
 
+    pub fn namespaces(&self) -> Result<&Namespaces> {
+        self.namespaces.as_ref().context("the sandbox has no node")
+    }
+
     fn held(&self) -> MutexGuard<'_, Held> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -126,7 +130,9 @@ impl Launcher {
         self.send(Request::Spawn(Box::new(command), reply))?;
         let child = child.recv()?.with_context(|| format!("cannot start {name}"))?;
         let process = Process::new(name, path, fatal, child);
-        self.held().processes.push(process.clone());
+        let mut held = self.held();
+        held.processes.retain(|process| process.status().is_none());
+        held.processes.push(process.clone());
         Ok(process)
     }
 }

@@ -1,8 +1,11 @@
 //! What a sandbox takes from the machine: a directory, ports, processes, namespaces and cgroups.
 
 pub mod cgroups;
+pub mod daemon;
 pub mod launcher;
+pub mod machine;
 pub mod namespaces;
+pub mod network;
 pub mod ports;
 pub mod process;
 pub mod state;

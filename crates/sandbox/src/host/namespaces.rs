@@ -1,4 +1,4 @@
-//! The namespaces of a sandbox with a node.
+//! The namespaces of a sandbox with nodes. Each node has more of its own, inside these.
 //!
 //! Their first process only reads a pipe from the sandbox's owner. However the owner ends, the
 //! pipe closes and that process exits; the kernel then kills all others in the process namespace,
@@ -13,37 +13,42 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::cgroups::Cgroups;
-use super::quoted;
+use super::{network, quoted};
 use crate::tools::{STATIC_PROGRAMS, program_in};
 
-pub const NODE_IP: &str = "10.200.0.2";
-/// Directories that the node sees empty.
+/// Directories that each node has its own of.
 pub const HIDDEN: [&str; 3] = ["/run", "/var/lib", "/var/log"];
+
+pub(super) const ISOLATE: &str = include_str!("isolate.sh");
+/// Flags of `unshare`.
+pub(super) const OWN_MOUNTS_AND_PROCESSES: &str =
+    "--mount --propagation private --pid --fork --kill-child --mount-proc";
+
+/// The first process of a process namespace, which reaps orphans.
+pub(super) async fn init() -> Result<PathBuf> {
+    program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")
+}
 
 pub struct Namespaces {
     holder: Child,
-    cgroups: Cgroups,
+    /// The parents of the nodes' cgroups.
+    pub(super) cgroups: Cgroups,
 }
 
 impl Namespaces {
-    pub async fn create(dir: &Path, name: &str) -> Result<Self> {
-        let programs = STATIC_PROGRAMS.unpacked().await?;
-        let cgroups = Cgroups::create(dir, name)?;
-        // Hosts often lack iproute2.
-        let inner = format!(
-            "ip() {{ {busybox} ip \"$@\"; }}\nnode_ip={NODE_IP}\n{remount}{isolate}\
-             exec {init} -- sh -c 'echo ready; read -r _'",
-            busybox = quoted(program_in(&programs, "busybox")?),
-            remount = cgroups.remount_script(),
-            isolate = include_str!("isolate.sh"),
-            init = quoted(program_in(&programs, "catatonit")?),
+    pub async fn create(dir: &Path, name: &str, nodes: u8) -> Result<Self> {
+        let script = format!(
+            "{ip}{ISOLATE}{switch}exec {init} -- sh -c 'echo ready; read -r _'",
+            ip = network::define_ip().await?,
+            switch = network::switch_script(nodes),
+            init = quoted(init().await?),
         );
-        let outer = cgroups.join_script()
-            + "exec unshare --net --ipc --cgroup --mount --propagation private \
-               --pid --fork --kill-child --mount-proc sh -ec \"$0\"";
+        let cgroups = Cgroups::create(dir, name)?;
         let log = dir.join("logs/namespaces.log");
-        let holder = Command::new("sh")
-            .args(["-ec", &outer, &inner])
+        let holder = Command::new("unshare")
+            .args(["--net", "--ipc"])
+            .args(OWN_MOUNTS_AND_PROCESSES.split(' '))
+            .args(["sh", "-ec", &script])
             .current_dir("/")
             .process_group(0)
             .stdin(Stdio::piped())
@@ -56,7 +61,6 @@ impl Namespaces {
         BufReader::new(namespaces.holder.stdout.take().context("no pipe")?)
             .read_line(&mut answer)?;
         ensure!(answer.trim() == "ready", "{}", std::fs::read_to_string(log)?.trim());
-        namespaces.cgroups.delegate()?;
         Ok(namespaces)
     }
 
@@ -65,15 +69,10 @@ impl Namespaces {
         format!("/proc/{}/ns/{kind}", self.holder.id()).into()
     }
 
-    /// A command that also sees the node's mounts and cgroups, as the kubelet and containerd must.
-    pub fn node_command(&self, program: &Path) -> Command {
-        let enter = format!(
-            "{}exec nsenter --target {} --mount --cgroup \"$0\" \"$@\"",
-            self.cgroups.join_script(),
-            self.holder.id()
-        );
-        let mut command = Command::new("sh");
-        command.args(["-ec", &enter]).arg(program);
+    /// A command that also sees the sandbox's mounts, and so cannot change the host's settings.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--mount={}", self.file("mnt").display())).arg(program);
         command
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
 use super::cgroups;
@@ -45,6 +45,13 @@ pub fn running(name: &str) -> Result<Option<PathBuf>> {
     check_name(name)?;
     let users = [geteuid().as_raw(), 0].into_iter().filter(|uid| is_trusted(*uid));
     Ok(users.map(|uid| home_of(uid).join(name)).find(|dir| is_owned(dir)))
+}
+
+pub fn already_up(name: &str) -> anyhow::Error {
+    anyhow!(
+        "sandbox {name:?} is already up, and keeps the flags that it was started with; stop it \
+         with `slipway sandbox down`, or name another in SLIPWAY_SANDBOX"
+    )
 }
 
 /// Whether `name` exists, dead or alive, only among root's sandboxes.
@@ -106,10 +113,7 @@ impl Claim {
         home.sweep()?;
         let dir = home.dir.join(name);
         if is_owned(&dir) {
-            bail!(
-                "sandbox {name:?} is already up; stop it with `slipway sandbox down`, \
-                 or name another in SLIPWAY_SANDBOX"
-            );
+            return Err(already_up(name));
         }
         fs::create_dir(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
         fs::set_permissions(&dir, Permissions::from_mode(PASSABLE))?;

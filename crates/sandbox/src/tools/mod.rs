@@ -5,6 +5,7 @@ pub mod deploying;
 pub mod environments;
 mod fetch;
 pub mod for_tests;
+pub mod kubernetes;
 mod ray;
 pub mod roots;
 
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use fetch::{Source, output};
 
-use crate::Shape;
+use crate::{Kubernetes, Shape};
 
 /// Programs that come together, so that versions are never mixed.
 pub struct Package {
@@ -25,22 +26,6 @@ pub struct Package {
     source: Source,
 }
 
-const KUBERNETES: Package = Package {
-    name: "kubernetes",
-    programs: &[
-        "kube-apiserver",
-        "kube-controller-manager",
-        "kube-scheduler",
-        "kube-proxy",
-        "kubelet",
-        "kubectl",
-    ],
-    source: Source::conda(&[
-        "kubernetes-server=1.34.3",
-        "kubernetes-node=1.34.3",
-        "kubernetes-client=1.34.3",
-    ]),
-};
 const ETCD: Package =
     Package { name: "etcd", programs: &["etcd"], source: Source::Debian(&["etcd-server"]) };
 const NATS: Package =
@@ -88,7 +73,7 @@ pub const STATIC_PROGRAMS: Package = Package {
 pub const GLIBC: Package =
     Package { name: "glibc", programs: &[], source: Source::Debian(&["libc6"]) };
 
-const ALWAYS: &[Package] = &[KUBERNETES, ETCD, NATS, POSTGRES];
+const ALWAYS: &[Package] = &[ETCD, NATS, POSTGRES];
 const FOR_NODE: &[Package] = &[COREDNS, REGISTRY, CONTAINERD, IPTABLES, CNI, STATIC_PROGRAMS];
 
 impl Package {
@@ -119,19 +104,24 @@ pub struct Tools {
 
 impl Tools {
     /// Finds or fetches every program. A missing installer is reported before any download.
-    pub async fn provide(shape: Shape) -> Result<Self> {
+    pub async fn provide(shape: Shape, version: Option<&Kubernetes>) -> Result<Self> {
+        let kubernetes = version.unwrap_or(Kubernetes::NEWEST).package();
         let packages: Vec<_> = match shape {
             Shape::StoresOnly => vec![&NATS, &POSTGRES],
-            Shape::ApiOnly | Shape::Controllers => ALWAYS.iter().collect(),
-            Shape::Node => ALWAYS.iter().chain(FOR_NODE).collect(),
+            Shape::ApiOnly | Shape::Controllers => ALWAYS.iter().chain([&kubernetes]).collect(),
+            Shape::Node => ALWAYS.iter().chain([&kubernetes]).chain(FOR_NODE).collect(),
+        };
+        // The Kubernetes on `PATH` could be any version.
+        let on_path = |package: &Package| {
+            package.on_path().filter(|_| version.is_none() || package.name != kubernetes.name)
         };
         let parent = cache::dir()?.join("packages");
-        for package in packages.iter().filter(|package| package.on_path().is_none()) {
+        for package in packages.iter().filter(|package| on_path(package).is_none()) {
             package.source.check_installer(&parent, package.name)?;
         }
         let mut tools = Self { programs: BTreeMap::new(), libraries: Vec::new() };
         for package in packages {
-            let paths = match package.on_path() {
+            let paths = match on_path(package) {
                 Some(paths) => paths,
                 None => {
                     let root = package.unpacked().await?;

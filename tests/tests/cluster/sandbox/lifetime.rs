@@ -1,15 +1,18 @@
-//! The sandbox itself: it works, keeps to itself, and leaves nothing.
+//! However a sandbox starts and ends, it keeps to itself and leaves nothing.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::ensure;
 use slipway_sandbox::{Access, Options, Sandbox};
 use slipway_tests::{
     Cluster, Private, Shape, Store, eventually, options, run, slipway_binary, unique_name,
+};
+
+use super::{
+    Down, assert_nothing_left, await_no_processes, cgroups_of, dir_of, host_settings, processes_of,
+    sandbox_command,
 };
 
 const WEB: &str = "
@@ -43,78 +46,14 @@ async fn serve_a_page(cluster: &Cluster) {
     assert!(cluster.log_of_succeeded("visitor").await.ends_with("hello\n"));
 }
 
-pub fn sandbox_command(name: &str, args: &[&str]) -> Command {
-    let mut command = Command::new(slipway_binary());
-    command.arg("sandbox").args(args).env("SLIPWAY_SANDBOX", name);
-    command
-}
-
-/// Stops a background sandbox even if the test fails.
-pub struct Down(pub Command);
-
-impl Drop for Down {
-    fn drop(&mut self) {
-        let _ = self.0.output();
-    }
-}
-
-fn dir_of(name: &str) -> PathBuf {
-    Path::new("/var/tmp/slipway-0").join(name)
-}
-
 fn send(signal: &str, pid: &str) {
     assert!(
         Command::new("sh").args(["-c", "kill -s $0 $1", signal, pid]).status().unwrap().success()
     );
 }
 
-/// Processes that name the sandbox in their arguments, or are in its cgroups as its pods are.
-fn processes_of(name: &str) -> Vec<String> {
-    let describe = |process: PathBuf| {
-        let read = |file| fs::read_to_string(process.join(file)).ok();
-        let (line, cgroups) = (read("cmdline")?, read("cgroup")?);
-        (line.contains(name) || cgroups.contains(name)).then_some(line).filter(|l| !l.is_empty())
-    };
-    fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| describe(entry.path())).collect()
-}
-
-fn cgroups_of(name: &str) -> String {
-    let mut find = Command::new("find");
-    find.args(["/sys/fs/cgroup", "-name", &format!("slipway-{name}"), "-print", "-prune"]);
-    String::from_utf8(find.output().unwrap().stdout).unwrap()
-}
-
-pub async fn assert_nothing_left(name: &str) {
-    assert!(!dir_of(name).exists());
-    assert_eq!(cgroups_of(name), "");
-    assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(name));
-    await_no_processes(name).await;
-}
-
-async fn await_no_processes(name: &str) {
-    eventually("its processes to end", async || {
-        let left = processes_of(name);
-        ensure!(left.is_empty(), "{left:?}");
-        Ok(())
-    })
-    .await;
-}
-
-/// What a kubelet and kube-proxy would change if they could.
-fn host_settings() -> Vec<String> {
-    let files = [
-        "sys/kernel/panic",
-        "sys/kernel/panic_on_oops",
-        "sys/vm/overcommit_memory",
-        "sys/net/ipv4/ip_forward",
-        "sys/net/ipv4/conf/all/route_localnet",
-        "net/route",
-    ];
-    files.map(|file| fs::read_to_string(Path::new("/proc").join(file)).unwrap()).into()
-}
-
 #[tokio::test]
-async fn a_second_node_runs_pods_beside_the_first_and_leaves_nothing() {
+async fn a_second_sandbox_runs_pods_beside_the_first_and_leaves_nothing() {
     let before = host_settings();
     let name = unique_name();
     let _down = Down(sandbox_command(&name, &["down"]));

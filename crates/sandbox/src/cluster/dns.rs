@@ -1,0 +1,37 @@
+//! CoreDNS, which answers for the cluster's names and knows no others.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Site;
+use crate::host::daemon::Daemon;
+use crate::host::network::CONTROL_PLANE_IP;
+
+pub fn start(site: &Site) -> Result<Daemon> {
+    let mut command = Command::new(site.tools.path("coredns"));
+    command.args(["-conf", &site.write("Corefile", corefile(site))?]);
+    Daemon::start(&site.launcher, "coredns", command)
+}
+
+/// There is no cache, so a name resolves as soon as its pod is ready.
+fn corefile(site: &Site) -> String {
+    let kubeconfig = site.access.kubeconfig.display();
+    format!(
+        "cluster.local in-addr.arpa {{
+  bind {CONTROL_PLANE_IP}
+  kubernetes {{
+    kubeconfig {kubeconfig} sandbox
+    pods insecure
+    ttl 1
+  }}
+}}
+. {{
+  bind {CONTROL_PLANE_IP}
+  template ANY ANY {{
+    rcode NXDOMAIN
+  }}
+}}
+"
+    )
+}
