@@ -40,7 +40,7 @@ impl View {
 
     pub fn likely_cause(&self) -> Option<Cause> {
         let Job { phase, reason, message, cause, .. } = &self.job;
-        cause.clone().or_else(|| Cause::of(*phase, reason, message, &self.attempts))
+        cause.clone().or_else(|| Cause::of(*phase, reason, message, &self.timeline, &self.attempts))
     }
 }
 

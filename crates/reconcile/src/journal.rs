@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use slipway_messages::cause;
 use slipway_resources::lifecycle::{Attempt, EventName, Outcome, Phase, Transition};
 
 /// Each log's share of a status, as JSON.
@@ -21,27 +22,31 @@ pub fn append(log: &mut Vec<Transition>, mut step: Transition) {
     step.time = log.last().map_or(step.time, |last| step.time.max(last.time));
     step.message = head(&step.message, MAX_MESSAGE_BYTES);
     log.push(step);
-    trim(log, Some(0));
+    trim(log, &[0]);
 }
 
-/// Appends attempts. The oldest make room, but never the first that failed.
+/// Appends attempts. The oldest make room, but never the first that failed, nor the one that is to
+/// blame for the latest failures, however many of its peers follow it.
 pub fn append_attempts(log: &mut Vec<Attempt>, attempts: &[Attempt]) {
-    if !attempts.is_empty() {
-        log.extend_from_slice(attempts);
-        let first_failure = log.iter().position(|attempt| attempt.outcome == Outcome::Failed);
-        trim(log, first_failure);
+    if attempts.is_empty() {
+        return;
     }
+    log.extend_from_slice(attempts);
+    let failures = Vec::from_iter(log.iter().filter(|it| it.outcome == Outcome::Failed));
+    let kept = [failures.first().copied(), cause::culprit("", &failures)];
+    let kept = Vec::from_iter((0..log.len()).filter(|&at| kept.contains(&Some(&log[at]))));
+    trim(log, &kept);
 }
 
-fn trim<T: Serialize>(log: &mut Vec<T>, kept: Option<usize>) {
-    let mut bytes = kept.map_or(0, |position| json_size(&log[position]));
-    let oldest_that_fits = (0..log.len()).rev().take_while(|&position| {
-        bytes += if Some(position) == kept { 0 } else { json_size(&log[position]) };
+fn trim<T: Serialize>(log: &mut Vec<T>, kept: &[usize]) {
+    let mut bytes: usize = kept.iter().map(|&position| json_size(&log[position])).sum();
+    let oldest_that_fits = (0..log.len()).rev().take_while(|position| {
+        bytes += if kept.contains(position) { 0 } else { json_size(&log[*position]) };
         bytes <= LOG_BYTES || position + 1 == log.len()
     });
     let oldest = oldest_that_fits.last().unwrap_or(0);
     let mut positions = 0..;
-    log.retain(|_| positions.next().is_some_and(|p| p >= oldest || Some(p) == kept));
+    log.retain(|_| positions.next().is_some_and(|p| p >= oldest || kept.contains(&p)));
 }
 
 pub(crate) fn json_size(value: &impl Serialize) -> usize {
@@ -83,6 +88,28 @@ mod tests {
         assert!(json_size(&log) <= LOG_BYTES + 2);
         assert_eq!((log[0].number, log[log.len() - 1].number), (1, 201));
         assert!(log[1..].is_sorted_by(|a, b| a.number + 1 == b.number));
+    }
+
+    #[test]
+    fn the_fatal_failure_outlasts_hundreds_of_peers() {
+        let attempt = |index: u32, number: i64, outcome, message: &str| -> Attempt {
+            let attempt = serde_json::json!({
+                "role": "Worker", "index": index, "number": number, "pod": format!("w-{index}"),
+                "outcome": outcome, "exitCode": 1, "message": message,
+                "finishedAt": Timestamp::from_second(100 * number).unwrap(),
+            });
+            serde_json::from_value(attempt).unwrap()
+        };
+        let (harmless, fatal) =
+            (attempt(3, 1, Outcome::Failed, "timeout"), attempt(40, 2, Outcome::Failed, "NaN"));
+        let peer = |index| attempt(index, 2, Outcome::Failed, "Connection reset by peer");
+        let fall = (0..500).map(|index| if index == 40 { fatal.clone() } else { peer(index) });
+        let stopped = (500..1000).map(|index| attempt(index, 2, Outcome::Stopped, ""));
+        let mut log = vec![harmless.clone()];
+        append_attempts(&mut log, &Vec::from_iter(fall));
+        append_attempts(&mut log, &Vec::from_iter(stopped));
+        assert!(json_size(&log) <= LOG_BYTES + 2);
+        assert_eq!((&log[..2], log[log.len() - 1].index), (&[harmless, fatal][..], 999));
     }
 
     #[test]

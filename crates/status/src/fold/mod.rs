@@ -162,7 +162,8 @@ impl Step {
             Phase::Deleted => (report.phase, &report.reason, &report.message),
             phase => (phase, &job.reason, &job.message),
         };
-        job.cause = Cause::of(phase, reason, message, report.attempts.iter().chain(suspect));
+        let attempts = report.attempts.iter().chain(suspect);
+        job.cause = Cause::of(phase, reason, message, &report.transitions, attempts);
     }
 
     /// The row agrees with the outcome that consumers were told.

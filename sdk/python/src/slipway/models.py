@@ -556,7 +556,7 @@ class BudgetStatus(Model):
 
 
 class Cause(Model):
-    """The likely cause of a job's failure, or of its trouble so far."""
+    """The likely cause of a job's failure, or of its latest trouble."""
 
     attempt: Attempt | None = None
     category: CauseCategory

@@ -122,6 +122,24 @@ async fn the_first_crash_of_a_container_that_restarts_in_place_is_kept() {
 }
 
 #[tokio::test]
+async fn the_cause_is_the_failure_that_ended_the_job() {
+    let cluster = Cluster::shared().await;
+    let script = "case $SLIPWAY_ATTEMPT-$(hostname) in
+        1-*-0) echo a passing timeout; exit 1;; 2-*-1) echo diverged; exit 3;; *) sleep 900;; esac";
+    let job = JobManifest::workers("late", 2, "Never", script).policy("backoffLimit", 1);
+    let job = job.annotation("slipway.dev/restart-scope", "job").create(&cluster).await;
+    job.reaches(Phase::Failed).await;
+    let described = cluster.slipway(&["describe", "late"]).await.success();
+    assert!(
+        described.starts_with("Likely cause:  Replica worker-1 exited with code 3"),
+        "{described}"
+    );
+    cluster.slipway(&["delete", "late"]).await.success();
+    let blamed = remembered(&cluster, &job).await.cause.unwrap().attempt.unwrap();
+    assert_eq!((blamed.index, blamed.number, &*blamed.message), (1, 2, "diverged"));
+}
+
+#[tokio::test]
 async fn an_image_that_never_came_is_the_cause() {
     let cluster = Cluster::shared().await;
     let job = vanishing(JobManifest::workers("typo", 1, "Never", "true"))

@@ -79,7 +79,7 @@ function standing(job, waiter) {
 
 function cause({ uid, phase, cause: { category, summary, attempt } }, log) {
   const [symbol, name, advice] = CAUSES[category] ?? ["alert"];
-  const title = phase === "Failed" ? "Likely cause" : "First trouble";
+  const title = phase === "Failed" ? "Likely cause" : "Latest trouble";
   return callout(
     title,
     phase === "Failed" ? "bad" : "warning",
@@ -90,6 +90,7 @@ function cause({ uid, phase, cause: { category, summary, attempt } }, log) {
     attempt &&
       facts([
         ["Pod", attempt.pod],
+        ["Container", attempt.container],
         ["Reason", attempt.reason],
         ["Exit code", attempt.exitCode],
         ["Ended", format.dateTime(attempt.finishedAt)],

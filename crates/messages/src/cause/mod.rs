@@ -1,0 +1,133 @@
+//! Why a job failed, as far as its attempts and its reason tell.
+
+mod culprit;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+use slipway_resources::lifecycle::{Attempt, Outcome, Phase, Transition};
+use utoipa::ToSchema;
+
+use self::culprit::{ONE_FALL, SAME_MOMENT};
+pub use self::culprit::{culprit, first_to_fall, named_failure};
+
+/// The likely cause of a job's failure, or of its latest trouble.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Cause {
+    pub category: CauseCategory,
+    /// The cause in plain words.
+    pub summary: String,
+    /// The attempt that is to blame, if one is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+}
+
+/// What is to blame. `Other` covers deadlines, storage limits and manifests that are not valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub enum CauseCategory {
+    Memory,
+    Image,
+    Node,
+    Program,
+    Other,
+}
+
+impl Cause {
+    /// `None` for a job that has succeeded, or to which nothing has happened.
+    pub fn of<'a>(
+        phase: Phase,
+        reason: &str,
+        message: &str,
+        timeline: &[Transition],
+        attempts: impl IntoIterator<Item = &'a Attempt>,
+    ) -> Option<Self> {
+        let stated = |category| Self { category, summary: message.to_owned(), attempt: None };
+        let mut blamed = Vec::from_iter(attempts.into_iter().filter(|it| blame(it).is_some()));
+        match reason {
+            _ if phase == Phase::Succeeded => None,
+            "ImagePullFailed" => Some(stated(CauseCategory::Image)),
+            "Stalled" => Some(stated(CauseCategory::Program)),
+            "NodeUnreachable" => Some(stated(CauseCategory::Node)),
+            // Trouble that the job never got over is where its time went.
+            "DeadlineExceeded" => {
+                blamed.retain(|attempt| !has_recovered(timeline, attempt));
+                Some(latest_trouble(&blamed).map_or(stated(CauseCategory::Other), |cause| Self {
+                    summary: format!("{} {message}", cause.summary),
+                    ..cause
+                }))
+            }
+            // A disruption never fails a job.
+            _ if phase == Phase::Failed => {
+                blamed.retain(|attempt| attempt.outcome != Outcome::Disrupted);
+                let cause = culprit(message, &blamed).and_then(Self::blaming);
+                cause.or(Some(stated(CauseCategory::Other)))
+            }
+            _ => latest_trouble(&blamed),
+        }
+    }
+
+    fn blaming(attempt: &Attempt) -> Option<Self> {
+        let category = blame(attempt)?;
+        Some(Self { category, summary: summary(category, attempt), attempt: Some(attempt.clone()) })
+    }
+}
+
+/// The latest failure, or else a disruption that came well after it.
+fn latest_trouble(blamed: &[&Attempt]) -> Option<Cause> {
+    let (disruptions, failures): (Vec<_>, Vec<_>) =
+        blamed.iter().partition(|attempt| attempt.outcome == Outcome::Disrupted);
+    let disruption = culprit("", &disruptions);
+    let is_current = |failure: &&Attempt| {
+        disruption.is_none_or(|it| it.finished_at.duration_since(failure.finished_at) <= ONE_FALL)
+    };
+    Cause::blaming(culprit("", &failures).filter(is_current).or(disruption)?)
+}
+
+/// Whether the job ran again after the attempt had ended.
+fn has_recovered(timeline: &[Transition], attempt: &Attempt) -> bool {
+    let Some(last_run) = timeline.iter().rposition(|step| step.phase == Phase::Running) else {
+        return false;
+    };
+    let ran_to_the_end = timeline[last_run + 1..].iter().all(|step| step.phase.is_finished());
+    let lead = timeline[last_run].time.duration_since(attempt.finished_at);
+    // A container that crashes at once can end before its job is seen to run.
+    if ran_to_the_end { !lead.is_negative() } else { lead > SAME_MOMENT }
+}
+
+fn blame(attempt: &Attempt) -> Option<CauseCategory> {
+    Some(match (attempt.outcome, attempt.reason.as_str()) {
+        (Outcome::Succeeded, _) | (_, "PeerDisrupted") => return None,
+        (_, reason) if reason.contains("Image") => CauseCategory::Image,
+        (_, "OOMKilled") => CauseCategory::Memory,
+        (Outcome::Disrupted, _) => CauseCategory::Node,
+        (Outcome::Failed, "Evicted" | "DeadlineExceeded") => CauseCategory::Other,
+        (Outcome::Failed, _) | (_, "Stalled") => CauseCategory::Program,
+        _ => return None,
+    })
+}
+
+fn summary(category: CauseCategory, attempt: &Attempt) -> String {
+    let Attempt { reason, message, number, .. } = attempt;
+    let what = match (category, attempt.exit_code) {
+        (CauseCategory::Memory, _) => "ran out of memory".to_owned(),
+        (CauseCategory::Image, _) => format!("could not pull its image ({message})"),
+        (CauseCategory::Node, _) => format!("was taken away ({reason})"),
+        (CauseCategory::Other, _) => format!("passed a limit of its own ({message})"),
+        _ if reason == "Stalled" => "printed nothing for too long, like every other".to_owned(),
+        (_, Some(code)) => format!("exited with code {code}"),
+        (_, None) => "failed".to_owned(),
+    };
+    let node = attempt.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
+    let replica = replica_name(&attempt.role, attempt.index);
+    // It may be an init container, whose log is not the one that people look at.
+    let is_its_doing = attempt.outcome == Outcome::Failed && category != CauseCategory::Other;
+    let container = attempt.container.as_ref().filter(|_| is_its_doing);
+    let container = container.map(|name| format!(" (container {name})")).unwrap_or_default();
+    format!("Replica {replica} {what}{node}, in attempt {number}{container}.")
+}
+
+/// A replica as people name it: `worker-2`.
+pub fn replica_name(role: &str, index: u32) -> String {
+    format!("{}-{index}", role.to_ascii_lowercase())
+}
