@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use serde::Deserialize;
@@ -66,14 +67,16 @@ impl Kind {
     }
 
     pub fn view(self, object: &DynamicObject) -> View {
-        match self {
+        let mut view = match self {
             Self::Training(_) => {
                 let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
                 training_view(View::new(self, object), status)
             }
             Self::Build => build_view(View::new(self, object), object),
             Self::RayService => service_view(View::new(self, object), object),
-        }
+        };
+        view.job.run_seconds = view.run_seconds(Timestamp::now());
+        view
     }
 
     /// A service runs until it is deleted, and an edit changes it.

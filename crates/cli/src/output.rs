@@ -99,7 +99,7 @@ pub fn job_table(jobs: &[Job], namespaces: bool, wide: bool) -> String {
             ("REASON", job.reason.clone()),
             ("ACTIVE", job.pods.active.to_string()),
             ("RETRIES", job.retries.to_string()),
-            ("DURATION", duration(job, now).unwrap_or_default()),
+            ("DURATION", run_time(job).unwrap_or_default()),
             ("AGE", span(job.created_at, now)),
         ]);
         if wide {
@@ -114,14 +114,18 @@ pub fn qualified_kind(job: &Job) -> String {
     format!("{}.{}", job.kind, job.api_version.split('/').next().unwrap_or_default())
 }
 
-/// How long a job that has started ran, or has run so far.
-pub fn duration(job: &Job, now: Timestamp) -> Option<String> {
-    Some(span(job.started_at?, job.finished_at.or(job.deleted_at).unwrap_or(now)))
+/// How long the work of a job that has started ran, or has run so far.
+pub fn run_time(job: &Job) -> Option<String> {
+    job.run_seconds.map(|seconds| length(seconds as i64))
 }
 
-/// The time between two instants, in its two largest units.
+/// The time between two instants.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
-    let seconds = to.duration_since(from).as_secs().max(0);
+    length(to.duration_since(from).as_secs().max(0))
+}
+
+/// In its two largest units.
+fn length(seconds: i64) -> String {
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {
         ..60 => format!("{seconds}s"),

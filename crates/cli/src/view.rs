@@ -1,8 +1,10 @@
 //! A job as the commands show it, whether it comes from the cluster or from history.
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use slipway_client::{Attempt, Cause, Error, Event, Job, Server, Transition};
+use slipway_client::{Attempt, Cause, Error, Event, Job, Phase, Server, Transition};
+use slipway_messages::run_time::RunTime;
 
 use crate::kinds::Kind;
 
@@ -36,6 +38,19 @@ impl View {
             tokio::try_join!(server.job_events(&job.uid), server.attempts(&job.uid))?;
         let timeline = events.into_iter().filter_map(transition).collect();
         Ok(Self { job, timeline, attempts, warnings: Vec::new() })
+    }
+
+    /// As far as the object's status tells.
+    pub fn run_seconds(&self, now: Timestamp) -> Option<f64> {
+        let Job { phase, started_at, finished_at, .. } = self.job;
+        if self.timeline.is_empty() {
+            // Another controller runs it, and keeps no more than its start and its end.
+            let end = finished_at.or((phase == Phase::Running).then_some(now))?;
+            return Some(end.duration_since(started_at?).as_secs_f64().max(0.0));
+        }
+        let seconds = RunTime::of(&self.timeline).seconds_at(now);
+        // A resume takes the start time away for a while.
+        (started_at.is_some() || seconds > 0.0).then_some(seconds)
     }
 
     pub fn likely_cause(&self) -> Option<Cause> {
@@ -84,12 +99,11 @@ pub fn account(cause: &Cause) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use slipway_client::Phase;
 
     use super::*;
 
     #[test]
-    fn the_cause_is_the_earliest_failure_unless_the_job_succeeded() {
+    fn the_cause_is_the_first_to_fall_unless_the_job_succeeded() {
         let attempt = |pod: &str, outcome: &str, second: u8| {
             json!({
                 "role": "Worker", "index": 0, "number": 1, "pod": pod, "outcome": outcome,

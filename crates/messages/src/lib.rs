@@ -7,6 +7,7 @@ pub mod internal;
 mod packing;
 pub mod queues;
 pub mod rest;
+pub mod run_time;
 pub mod stats;
 
 use serde::Serialize;

@@ -44,6 +44,10 @@ pub struct Job {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub deleted_at: Option<Timestamp>,
+    /// How long its work has run so far, without the time that it spent queued, starting,
+    /// suspended or restarting. Absent until it has started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_seconds: Option<f64>,
     /// Absent if the job has succeeded, or nothing has gone wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,

@@ -26,7 +26,12 @@ macro_rules! record_json {
                 'message', message, 'labels', labels, 'queue', queue, 'resources', resources,
                 'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
                 'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at,
-                'cause', cause),
+                'cause', cause,
+                'runSeconds', date_part('epoch', slipway_run_time(
+                    ran, running_since, first_started_at, coalesce(finished_at, deleted_at)))),
+            'run_time', json_build_object(
+                'seconds', date_part('epoch', coalesce(ran, finished_at - first_started_at, '0')),
+                'since', running_since),
             'namespace_uid', namespace_uid, 'version', version, 'transition', transition,
             'sequence', sequence)"
     };

@@ -8,6 +8,7 @@ use slipway_messages::{
     event::Event,
     internal::{Manifest, RollCall},
     rest::Job,
+    run_time::RunTime,
 };
 use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, Transaction, types::Json};
@@ -31,6 +32,8 @@ pub struct Record {
     pub transition: u32,
     /// The sequence of the last event.
     pub sequence: u32,
+    /// As of that event. The job's `run_seconds` is worked out from it at each read.
+    pub run_time: RunTime,
 }
 
 /// An event for the outbox, which looks at nothing inside it.
@@ -115,11 +118,14 @@ impl Writer<'_> {
             INSERT INTO jobs (
                 cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
                 queue, resources, details, pods, retries, created_at, started_at, finished_at,
-                deleted_at, cause, first_started_at, namespace_uid, version, transition, sequence)
-            SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence
+                deleted_at, cause, first_started_at, namespace_uid, version, transition, sequence,
+                ran, running_since)
+            SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence,
+                   make_interval(secs => (r.run_time->>'seconds')::float8),
+                   (r.run_time->>'since')::timestamptz
             FROM jsonb_to_recordset($2::jsonb) AS r(
                      job jsonb, namespace_uid text, version bigint, transition bigint,
-                     sequence bigint),
+                     sequence bigint, run_time jsonb),
                  jsonb_to_record(r.job) AS j(
                      uid text, namespace text, name text, "apiVersion" text, kind text, phase text,
                      reason text, message text, labels jsonb, queue text, resources jsonb,
@@ -134,6 +140,7 @@ impl Writer<'_> {
                 deleted_at = excluded.deleted_at, namespace_uid = excluded.namespace_uid,
                 version = excluded.version, transition = excluded.transition,
                 sequence = excluded.sequence, cause = excluded.cause,
+                ran = excluded.ran, running_since = excluded.running_since,
                 first_started_at = coalesce(jobs.first_started_at, excluded.started_at)"#;
         self.insert(sql, records).await
     }

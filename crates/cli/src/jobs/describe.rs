@@ -119,7 +119,7 @@ fn facts(job: &Job, now: Timestamp) -> Row {
         ("Started", moment(job.started_at)),
         ("Finished", moment(job.finished_at)),
         ("Deleted", moment(job.deleted_at)),
-        ("Duration", output::duration(job, now).unwrap_or_default()),
+        ("Duration", output::run_time(job).unwrap_or_default()),
         (
             "Replicas",
             format!("{} active, {} succeeded, {} failed", pods.active, pods.succeeded, pods.failed),

@@ -1,7 +1,7 @@
 // How a job shows in a row.
 
 import { h } from "../dom.js";
-import { duration, resources, secondsBetween } from "../format.js";
+import { duration, resources } from "../format.js";
 import { jobLink } from "../route.js";
 import { badge, NONE, time } from "./widgets.js";
 
@@ -13,9 +13,7 @@ export const isFinished = (job) => ["Succeeded", "Failed", "Deleted"].includes(j
 /** A job's likely cause once it has failed, and until then what it is doing. */
 export const story = (job) => (job.phase === "Failed" && job.cause?.summary) || job.message;
 
-export function runTime({ startedAt, finishedAt, deletedAt }) {
-  return startedAt && duration(secondsBetween(startedAt, finishedAt ?? deletedAt));
-}
+export const runTime = (job) => (job.runSeconds === undefined ? null : duration(job.runSeconds));
 
 export const podCount = (job) =>
   isFinished(job) ? String(job.pods.desired) : `${job.pods.active} of ${job.pods.desired}`;

@@ -102,6 +102,7 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         started_at: report.started_at,
         finished_at: report.finished_at,
         deleted_at: None,
+        run_seconds: None,
         cause: None,
     };
     // The first one stays: a late report may name a new namespace of the same name.
@@ -112,6 +113,7 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         version: report.version,
         transition: stored.map_or(0, |stored| stored.transition),
         sequence: stored.map_or(0, |stored| stored.sequence),
+        run_time: stored.map(|stored| stored.run_time).unwrap_or_default(),
     }
 }
 
@@ -223,6 +225,7 @@ impl Step {
 
     fn emit(&mut self, id: String, transition: &Transition, missed: u32) {
         self.record.sequence += 1;
+        self.record.run_time = self.record.run_time.after(transition);
         let job = &self.record.job;
         let data = EventData {
             cluster: job.cluster.clone(),

@@ -676,6 +676,11 @@ class Job(Model):
     resources: dict[str, str]
     """What all of its pods request together, as Kubernetes quantities."""
     retries: Annotated[int, Field(ge=0)]
+    run_seconds: Annotated[float | None, Field(alias="runSeconds")] = None
+    """
+    How long its work has run so far, without the time that it spent queued, starting,
+    suspended or restarting. Absent until it has started.
+    """
     started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
     uid: str
 

@@ -3,6 +3,7 @@
 mod notifications;
 mod post_mortems;
 mod queries;
+mod run_time;
 mod slow;
 mod tenants;
 

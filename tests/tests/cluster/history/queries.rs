@@ -34,6 +34,8 @@ pub async fn seeded(rig: &Rig) -> Vec<Report> {
         job.started_at = Some(job.created_at + seconds(random.i64(2..900)));
         let ended = job.created_at + seconds(random.i64(1000..9000));
         job.finished_at = job.phase.is_finished().then_some(ended);
+        job.transitions[1].time = job.started_at.unwrap();
+        job.transitions[2..].iter_mut().for_each(|outcome| outcome.time = ended);
         let failure = |index: u32, node: &str| Attempt {
             role: "Worker".into(),
             index,
@@ -161,7 +163,8 @@ async fn totals_agree_with_the_jobs_and_with_the_views() {
         (
             run,
             0.1,
-            "SELECT percentile_disc(0.9) WITHIN GROUP (ORDER BY run_seconds) FROM slipway_jobs",
+            "SELECT percentile_disc(0.9) WITHIN GROUP (ORDER BY run_seconds) FROM slipway_jobs
+             WHERE finished_at IS NOT NULL",
         ),
         (
             wait,
