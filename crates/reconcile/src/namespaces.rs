@@ -93,6 +93,10 @@ impl Namespaces {
         self.cached(name).map(|meta| meta.uid).unwrap_or_default()
     }
 
+    pub fn is_deleting(&self, name: &str) -> bool {
+        self.cached(name).is_some_and(|meta| meta.deleting)
+    }
+
     fn cached(&self, name: &str) -> Option<Meta> {
         self.0.get(&Key::new("", name)).pop().map(|view| view.0.clone())
     }

@@ -117,7 +117,7 @@ impl Reporter {
     pub fn announce(&self, new: Announcement) {
         let (announced, stored_generation) = (self.entries.lock().get(new.uid))
             .map_or((None, None), |entry| (entry.announced, entry.stored_generation));
-        if announced >= Some(new.version) && !new.deleted {
+        if announced >= Some(new.version) && !new.deleted && new.ended.is_empty() {
             return;
         }
         let report = (new.report)();

@@ -1,22 +1,44 @@
 //! What is left to do for a job that is gone or going: its last report, and letting its pods go.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
+use slipway_frameworks::Job;
 use slipway_reconcile::{Key, Meta, Wire};
+use slipway_resources::lifecycle::{Attempt, Outcome};
 
 use crate::controller::Controller;
-use crate::observe::{JobView, PodView};
+use crate::observe::{ContainerState, JobView, Part, PodView};
 use crate::plan::Edit;
+use crate::report::Subject;
 use crate::service::Engine;
-use crate::{apply, report};
+use crate::tails::Wanted;
+use crate::{apply, tails};
+
+/// A standby runs no passes, so it forgets a deleted job by itself.
+const UNREAD_FOR: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub struct Orphans {
     /// Pods that left the watch with our finalizer still on them.
     strays: Mutex<HashMap<Key, Vec<Meta>>>,
+    /// Jobs that are gone, until a pass has read their pods' logs.
+    unread: Mutex<HashMap<Key, Parting>>,
+    /// The UIDs of jobs that are going, and whose pods' logs have been read.
+    read: Mutex<HashSet<String>>,
+}
+
+/// What history is yet to get of a job that was deleted.
+struct Parting {
+    view: JobView,
+    job: Option<Job>,
+    /// `None` while a finalizer of Kubernetes' keeps the job.
+    gone_at: Option<Timestamp>,
+    attempts: Vec<Attempt>,
+    tails: Vec<Wanted>,
 }
 
 impl Controller {
@@ -25,11 +47,53 @@ impl Controller {
     }
 
     /// Takes the last view of a job that is gone, which we ran or else only observed.
-    pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, _we_ran_it: bool) {
-        report::deleted(engine, self.kind, key, job);
+    pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, we_ran_it: bool) {
+        let now = Timestamp::now();
+        let pods = engine.replicas[&self.kind.group].pods.get(key);
+        let was_read = self.orphans.read.lock().remove(&job.meta.uid);
+        let pods = if we_ran_it && !was_read { &pods[..] } else { &[] };
+        let parting = self.parting(engine, job, pods, Some(now));
+        self.announce_parting(engine, key, &parting);
+        if !parting.tails.is_empty() {
+            let mut unread = self.orphans.unread.lock();
+            unread.retain(|_, earlier| earlier.gone_at > Some(now - UNREAD_FOR));
+            unread.insert(key.clone(), parting);
+        }
     }
 
-    /// Takes our finalizer off the pods that have no job left to report to.
+    fn parting(
+        &self,
+        engine: &Engine,
+        view: &JobView,
+        pods: &[Arc<PodView>],
+        gone_at: Option<Timestamp>,
+    ) -> Parting {
+        let manifest = view.manifest(self.kind);
+        let job = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options).job;
+        let (mut attempts, mut tails) = (Vec::new(), Vec::new());
+        if let Some(job) = job.as_ref().filter(|_| view.record().is_some()) {
+            let cut_short =
+                pods.iter().filter_map(|pod| Some((&**pod, cut_short(job, view, pod)?)));
+            let cut_short = Vec::from_iter(cut_short);
+            tails = tails::of_deleted(job, &cut_short);
+            attempts.extend(cut_short.into_iter().map(|(_, attempt)| attempt));
+        }
+        Parting { view: view.clone(), job, gone_at, attempts, tails }
+    }
+
+    fn announce_parting(&self, engine: &Engine, key: &Key, parting: &Parting) {
+        let Parting { view, job, gone_at, attempts, .. } = parting;
+        let subject = Subject { engine, kind: self.kind, key, view, job: job.as_ref() };
+        subject.announce(&engine.namespaces.cached_uid(&key.namespace), attempts, *gone_at);
+    }
+
+    async fn keep_tails(&self, engine: &Engine, key: &Key, mut parting: Parting) {
+        let (uid, wanted) = (&parting.view.meta.uid, std::mem::take(&mut parting.tails));
+        engine.reporter.attach_logs(uid, tails::read(engine, &key.namespace, uid, wanted).await);
+        self.announce_parting(engine, key, &parting);
+    }
+
+    /// Takes our finalizer off the pods that have no job left to report to, once their logs are read.
     pub async fn release_orphans(
         &self,
         engine: &Engine,
@@ -37,6 +101,17 @@ impl Controller {
         job: Option<&JobView>,
         pods: &[Arc<PodView>],
     ) -> anyhow::Result<()> {
+        let gone = self.orphans.unread.lock().remove(key);
+        // A namespace's pods go before its jobs, and the kubelet drops their logs as they stop.
+        let is_swept =
+            engine.namespaces.is_deleting(&key.namespace) && pods.iter().any(|it| it.meta.deleting);
+        let going =
+            job.filter(|job| (job.meta.deleting || is_swept) && pods.iter().any(|it| it.held));
+        let going = going.filter(|job| self.orphans.read.lock().insert(job.meta.uid.clone()));
+        for parting in gone.into_iter().chain(going.map(|it| self.parting(engine, it, pods, None)))
+        {
+            self.keep_tails(engine, key, parting).await;
+        }
         let is_orphan = |pod: &Meta, job: Option<&Meta>| {
             let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
             pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
@@ -62,4 +137,40 @@ impl Controller {
         });
         Ok(())
     }
+}
+
+/// The attempt that a pod was making when its job was deleted, unless that is on record.
+fn cut_short(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
+    // A deletion that leaves orphans takes their owner away first, and we may have let them go.
+    let runs_on = pod.meta.owner.is_none() && pod.created >= view.created && !pod.is_terminal();
+    let is_open = runs_on || (pod.held && pod.meta.is_owned_by(&job.uid));
+    let role = job.roles.iter().find(|role| role.lower_name == pod.role).filter(|_| is_open)?;
+    let number = tails::present_attempt(job, pod);
+    let recorded = &view.record()?.attempts;
+    if pod.node.is_none()
+        || recorded.iter().any(|it| it.pod == pod.meta.name && it.number >= number)
+    {
+        return None;
+    }
+    let mut init = pod.containers.iter().filter(|container| container.part == Part::Init);
+    let unfinished = init.find(|container| container.exit().is_none_or(|exit| exit.code != 0));
+    let container = unfinished.or(pod.main(&role.main_container))?;
+    let exit = container.exit();
+    Some(Attempt {
+        role: role.name.clone(),
+        index: pod.index,
+        number,
+        pod: pod.meta.name.clone(),
+        container: Some(container.name.clone()),
+        node: pod.node.clone(),
+        outcome: Outcome::Stopped,
+        exit_code: exit.map(|exit| exit.code),
+        reason: "JobDeleted".to_owned(),
+        message: exit.map(|exit| exit.message.clone()).unwrap_or_default(),
+        started_at: match container.state {
+            ContainerState::Running { since } => since,
+            _ => exit.and_then(|exit| exit.started_at),
+        },
+        finished_at: exit.and_then(|exit| exit.finished_at).unwrap_or_else(Timestamp::now),
+    })
 }

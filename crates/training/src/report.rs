@@ -22,14 +22,6 @@ pub struct Subject<'a> {
     pub job: Option<&'a Job>,
 }
 
-/// Reports the last state of a job that is gone.
-pub fn deleted(engine: &Engine, kind: &'static JobKind, key: &Key, view: &JobView) {
-    let job = slipway_frameworks::check_with(kind, &view.manifest(kind), &engine.rules.options).job;
-    let namespace_uid = engine.namespaces.cached_uid(&key.namespace);
-    let subject = Subject { engine, kind, key, view, job: job.as_ref() };
-    subject.announce(&namespace_uid, &[], Some(Timestamp::now()));
-}
-
 impl Subject<'_> {
     /// Does nothing for a job that has no record, such as one that another controller manages.
     pub fn announce(&self, namespace_uid: &str, ended: &[Attempt], deleted_at: Option<Timestamp>) {

@@ -93,11 +93,22 @@ pub fn wanted(
     tails.collect()
 }
 
+/// The tails of the attempts that a job's deletion cuts short, the leader's first.
+pub fn of_deleted(job: &Job, cut_short: &[(&PodView, Attempt)]) -> Vec<Wanted> {
+    let leader = job.leader().map(|replica| job.pod_name(replica));
+    let leads = |pod: &PodView| leader.as_ref() == Some(&pod.meta.name);
+    let readable = cut_short.iter().filter(|(pod, _)| pod.unreachable_since.is_none());
+    let mut readable = Vec::from_iter(readable);
+    readable.sort_by_key(|(pod, attempt)| (!leads(pod), attempt.exit_code.is_none(), pod.index));
+    let tails = readable.into_iter().take(MAX_PODS_PER_PASS);
+    tails.flat_map(|(pod, it)| of_pod(job, pod, it.number, Some(it), leads(pod))).collect()
+}
+
 fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> {
     pod.main(&job.roles.iter().find(|role| role.lower_name == pod.role)?.main_container)
 }
 
-fn present_attempt(job: &Job, pod: &PodView) -> u32 {
+pub fn present_attempt(job: &Job, pod: &PodView) -> u32 {
     let init = pod.containers.iter().filter(|container| container.part == Part::Init);
     let restarts = init.chain(main_container(job, pod)).map(|container| container.restarts);
     restarts.fold(pod.attempt.unwrap_or(1), u32::saturating_add)
