@@ -17,6 +17,8 @@ pub struct Fault {
 pub enum Outlook {
     /// Tried again for as long as it lasts.
     Passing,
+    /// The cluster took the build's pod away. Tried again, and not counted as a retry.
+    Disrupted,
     /// Tried a few times, like a file that may be just about to appear.
     Doubtful,
     Permanent,
@@ -25,6 +27,10 @@ pub enum Outlook {
 impl Fault {
     pub fn passing(message: impl Into<String>) -> Self {
         Self { outlook: Outlook::Passing, message: message.into() }
+    }
+
+    pub fn disrupted(message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Disrupted, message: message.into() }
     }
 
     pub fn doubtful(message: impl Into<String>) -> Self {
@@ -79,8 +85,11 @@ impl From<reqwest::Error> for Fault {
 
 impl From<ApiError> for Fault {
     fn from(error: ApiError) -> Self {
+        // A webhook or a policy may answer with any code, and may be changed.
+        let is_denied =
+            ["denied request", "denied the request"].map(|it| error.to_string().contains(it));
         match error.code() {
-            Some(400 | 422) => Self::permanent(error.to_string()),
+            Some(400 | 422) if !is_denied.contains(&true) => Self::permanent(error.to_string()),
             _ => Self::passing(error.to_string()),
         }
     }

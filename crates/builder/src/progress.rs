@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use slipway_resources::bento::BentoSpec;
 
-use crate::fault::Result;
+use crate::fault::{Fault, Outlook, Result};
 use crate::registry::Reference;
 
 /// Its name is the reason in the request's status.
@@ -105,11 +105,11 @@ impl Tracker {
         self.progress.lock().image = Some(image.to_string());
     }
 
-    pub fn setback(&self, message: String) {
+    pub fn setback(&self, fault: Fault) {
         self.change(|progress| {
-            progress.retries += 1;
+            progress.retries += u32::from(fault.outlook != Outlook::Disrupted);
             progress.doing.clear();
-            progress.setback = Some((progress.step, message));
+            progress.setback = Some((progress.step, fault.message));
         });
     }
 

@@ -11,11 +11,13 @@ mod mandate;
 mod metrics;
 mod namespaces;
 mod object;
+pub mod pod_wait;
 mod queue;
 mod queues;
 mod reporter;
 mod rivals;
 mod roll_call;
+pub mod slow_start;
 
 pub use api::{ApiError, Kube, Objects};
 pub use cache::{Cache, Change, WatchState};

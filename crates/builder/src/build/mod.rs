@@ -172,7 +172,7 @@ impl Run<'_> {
                 return Err(fault);
             }
             tracing::info!(request = %self.order.key, %fault, "a build will be tried again");
-            self.tracker.setback(fault.message);
+            self.tracker.setback(fault);
             let is_costly = self.tracker.progress().step > Step::Downloading;
             if is_costly { &mut costly } else { &mut backoff }.wait().await;
         }

@@ -86,6 +86,7 @@ impl World {
         let status = serde_json::from_value(json!({"phase": "Running"})).unwrap();
         self.pods.push(Arc::new(PodView {
             meta: owned(),
+            finalizers: Vec::new(),
             revision: self.request.revision(),
             status,
         }));

@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 use kube::core::ApiResource;
-use slipway_reconcile::{Meta, Objects, journal};
+use slipway_reconcile::{Meta, Objects, journal, slow_start};
 use slipway_resources::bento;
-use tokio::time::{Instant, interval_at};
+use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
@@ -37,6 +38,8 @@ use crate::streams::{self, Chunks};
 const VERDICT_LAG: Duration = Duration::from_secs(15);
 /// After this long, a pod that has not started makes way for other namespaces.
 const START_PATIENCE: Duration = Duration::from_mins(10);
+/// After this long, a pod that has not stopped is deleted by force.
+const STOP_PATIENCE: Duration = Duration::from_mins(1);
 const LOG_TAIL_BYTES: usize = 3000;
 
 /// An image that the pod is given, and where its layers are.
@@ -85,6 +88,7 @@ impl<'a> BuildPod<'a> {
         let id = bento::hash(&format!("{}{}{}", order.uid, order.revision, job.purpose));
         let name = format!("yatai-bento-image-builder-{}", &id[..16]);
         let (pods, mut changes) = (pods(run), workshop.pod_changes.subscribe());
+        let (mut said, mut force_at) = (String::new(), Instant::now() + STOP_PATIENCE);
         let meta = loop {
             let mut earlier = workshop.pods.get(&order.key);
             earlier.retain(|pod| pod.meta.is_owned_by(&order.uid));
@@ -95,7 +99,22 @@ impl<'a> BuildPod<'a> {
             }
             match earlier.iter().find(|pod| pod.meta.name == name) {
                 Some(pod) if is_useful(pod) => break pod.meta.clone(),
-                Some(_) => drop(changes.changed().await),
+                Some(pod) => {
+                    let what = (pod.finalizers.first())
+                        .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
+                    if what != said {
+                        tracker.begin(
+                            Step::Building,
+                            format!("Waiting for the last pod {name} to {what}"),
+                        );
+                        said = what;
+                    }
+                    // It can push nothing, so no harm is done if it runs on behind a silent node.
+                    if timeout_at(force_at, changes.changed()).await.is_err() {
+                        pods.delete(&pod.meta, Some(0)).await?;
+                        force_at = Instant::now() + STOP_PATIENCE;
+                    }
+                }
                 None => {
                     let manifest = manifest::pod(&name, &workshop.settings, order, job);
                     let created = pods.create(&manifest).await;
@@ -111,33 +130,58 @@ impl<'a> BuildPod<'a> {
             }
         };
         let pod = Self { run, job, meta };
-        let mut said = String::new();
-        let mut looks = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
+        pod.started().await.map(|()| pod)
+    }
+
+    async fn started(&self) -> Result<()> {
+        let (Run { workshop, order, tracker }, name) = (self.run, &self.meta.name);
+        let (namespace, mut changes) = (&order.key.namespace, workshop.pod_changes.subscribe());
+        let (since, mut last_look) = (Timestamp::now(), None);
+        let (mut said, mut warning) = (String::new(), None);
+        let mut turns = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
         loop {
-            match pod.state() {
-                PodState::Waiting(why) if why != said => {
-                    tracker.begin(Step::Building, format!("The pod {name} is waiting: {why}"));
-                    said = why;
+            let why = match (self.state(), &warning) {
+                (PodState::Waiting(why), Some(it)) => format!("{why} Its last warning was {it}"),
+                (PodState::Waiting(why), None) => why,
+                (PodState::Running, _) => return Ok(()),
+                _ => return Err(self.end().await),
+            };
+            if why != said {
+                tracker.begin(Step::Building, format!("The pod {name} {why}"));
+                said = why;
+            }
+            let to_look = slow_start::next_look(since, last_look).duration_since(Timestamp::now());
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = sleep(to_look.try_into().unwrap_or_default()) => {
+                    warning = slow_start::last_warning(&workshop.kube, namespace, &self.meta).await;
+                    last_look = Some(Timestamp::now());
                 }
-                PodState::Waiting(why) => tokio::select! {
-                    _ = changes.changed() => {}
-                    _ = looks.tick() => if workshop.pod_gate.is_wanted_outside(&order.key.namespace) {
-                        pods.delete(&pod.meta, None).await?;
-                        let message = format!("the pod {name} gave up its turn, since it did not start: {why}");
-                        return Err(Fault::passing(message));
-                    }
-                },
-                PodState::Running => return Ok(pod),
-                _ => return Err(pod.end().await),
+                _ = turns.tick() => if workshop.pod_gate.is_wanted_outside(namespace) {
+                    pods(self.run).delete(&self.meta, None).await?;
+                    return Err(Fault::passing(format!("the pod {name} gave up its turn: it {said}")));
+                }
             }
         }
     }
 
     pub async fn build(&self) -> Result<Built> {
         let what = if self.job.only.is_some() { "the environment" } else { "the whole Dockerfile" };
-        self.run
-            .tracker
-            .begin(Step::Building, format!("The pod {} is building {what}", self.meta.name));
+        let narrate = async {
+            let (mut said, mut changes) =
+                (String::new(), self.run.workshop.pod_changes.subscribe());
+            loop {
+                let silence = self.view().and_then(|pod| pod.silence());
+                let doing = silence.unwrap_or_else(|| format!("is building {what}"));
+                if doing != said {
+                    self.run
+                        .tracker
+                        .begin(Step::Building, format!("The pod {} {doing}", self.meta.name));
+                    said = doing;
+                }
+                let _ = changes.changed().await;
+            }
+        };
         let work = async {
             let state = self.exec("[ ! -e /work/ready ] || echo ready", None).await?;
             if streams::collect(state, 64).await?.is_empty() {
@@ -151,6 +195,8 @@ impl<'a> BuildPod<'a> {
             Built::read(&report, self.job)
         };
         let fault = tokio::select! {
+            biased;
+            never = narrate => never,
             built = work => match built {
                 Ok(built) => return Ok(built),
                 Err(fault) => fault,
@@ -162,7 +208,12 @@ impl<'a> BuildPod<'a> {
             pods(self.run).delete(&self.meta, None).await?;
             return Err(fault);
         }
-        Err(tokio::time::timeout(VERDICT_LAG, self.end()).await.unwrap_or(fault))
+        match tokio::time::timeout(VERDICT_LAG, self.until(|pod| pod.state() != PodState::Running))
+            .await
+        {
+            Ok(()) => Err(self.end().await),
+            Err(_) => Err(fault),
+        }
     }
 
     /// Puts one layer of the built image in a repository.
@@ -196,26 +247,41 @@ impl<'a> BuildPod<'a> {
         Api::namespaced(self.run.workshop.kube.client(), &self.run.order.key.namespace)
     }
 
-    fn state(&self) -> PodState {
+    fn view(&self) -> Option<Arc<PodView>> {
         let pods = self.run.workshop.pods.get(&self.run.order.key);
-        let own = pods.iter().find(|pod| pod.meta.uid == self.meta.uid);
-        own.map_or(PodState::Lost("it was deleted".into()), |pod| pod.state())
+        pods.into_iter().find(|pod| pod.meta.uid == self.meta.uid)
+    }
+
+    fn state(&self) -> PodState {
+        self.view().map_or(PodState::Lost("it was deleted".into()), |pod| pod.state())
+    }
+
+    /// Waits until the pod is so, or gone.
+    async fn until(&self, is_so: fn(&PodView) -> bool) {
+        let mut changes = self.run.workshop.pod_changes.subscribe();
+        while self.view().is_some_and(|pod| !is_so(&pod)) {
+            let _ = changes.changed().await;
+        }
     }
 
     /// Waits until the pod has ended, and says why it did.
     async fn end(&self) -> Fault {
-        let (name, mut changes) = (&self.meta.name, self.run.workshop.pod_changes.subscribe());
+        let name = &self.meta.name;
         loop {
+            self.until(|pod| matches!(pod.state(), PodState::Lost(_) | PodState::Failed(_))).await;
+            // The kubelet may report the container's end first, and its own part in it later. The
+            // wait has a limit, since a sidecar keeps a pod from ending.
+            let is_settled =
+                |pod: &PodView| pod.has_ended() || matches!(pod.state(), PodState::Lost(_));
+            let _ = tokio::time::timeout(VERDICT_LAG, self.until(is_settled)).await;
             match self.state() {
-                PodState::Waiting(_) | PodState::Running => drop(changes.changed().await),
+                PodState::Waiting(_) | PodState::Running => {}
                 PodState::Lost(why) => {
-                    return Fault::passing(format!("the pod {name} was lost: {why}"));
+                    return Fault::disrupted(format!("the pod {name} was lost: {why}"));
                 }
                 PodState::Failed(why) => {
-                    return Fault::permanent(format!(
-                        "the pod {name} {why}{}",
-                        self.log_tail().await
-                    ));
+                    let log = self.log_tail().await;
+                    return Fault::permanent(format!("the pod {name} {why}{log}"));
                 }
             }
         }

@@ -1,8 +1,10 @@
 //! What the builder keeps of a build pod, and what it makes of its status.
 
+use k8s_openapi::api::core::v1::PodStatus;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, View, Wire, pod_wait};
 
 use super::manifest::{CONTAINER, REVISION};
 
@@ -12,6 +14,7 @@ pub struct PodView {
     /// The edit of the request that it builds.
     pub revision: String,
     pub status: Map<String, Value>,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +34,8 @@ impl View for PodView {
         let mut owners = wire.metadata.owner_references.iter().flatten();
         let key = wire.key(&owners.find(|owner| owner.kind == "BentoRequest")?.name);
         let revision = wire.annotation(REVISION).unwrap_or_default().to_owned();
-        Some((key, Self { meta: wire.meta(), revision, status: wire.status }))
+        let finalizers = wire.metadata.finalizers.clone().unwrap_or_default();
+        Some((key, Self { meta: wire.meta(), revision, status: wire.status, finalizers }))
     }
 
     fn meta(&self) -> &Meta {
@@ -44,6 +48,19 @@ impl View for PodView {
 }
 
 impl PodView {
+    /// Whether its kubelet has had its last word. Only then does it say that it stopped the pod.
+    pub fn has_ended(&self) -> bool {
+        self.status.get("phase").is_some_and(|phase| phase == "Failed" || phase == "Succeeded")
+    }
+
+    pub fn silence(&self) -> Option<String> {
+        pod_wait::silence(&self.typed_status())
+    }
+
+    fn typed_status(&self) -> PodStatus {
+        PodStatus::deserialize(&self.status).unwrap_or_default()
+    }
+
     pub fn state(&self) -> PodState {
         let status = Value::Object(self.status.clone());
         let find = |list: &str, field: &str, wanted: &str| {
@@ -75,10 +92,15 @@ impl PodView {
         } else if container["running"].is_object() {
             PodState::Running
         } else {
-            let reasons = [account(&container["waiting"]), account(condition("PodScheduled"))];
-            PodState::Waiting(
-                reasons.into_iter().find(|it| !it.is_empty()).unwrap_or("Pending".into()),
-            )
+            let status = self.typed_status();
+            let why = pod_wait::trouble(&status).or_else(|| pod_wait::delay(&status));
+            let why = why.unwrap_or_else(|| "has not started.".to_owned());
+            // An init container that a webhook added has failed.
+            if self.has_ended() {
+                PodState::Lost(format!("it {why}"))
+            } else {
+                PodState::Waiting(why)
+            }
         }
     }
 }
@@ -99,11 +121,23 @@ mod tests {
         let ended =
             |code: i32| json!([{"name": CONTAINER, "state": {"terminated": {"exitCode": code}}}]);
         let drained = json!([{"type": "DisruptionTarget", "status": "True", "reason": "Drain"}]);
-        let unfit =
-            json!([{"type": "PodScheduled", "reason": "Unschedulable", "message": "no GPU"}]);
+        let unfit = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU"}]);
+        let by_kubelet = json!([{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]);
+        let init = json!([{"name": "mesh", "state": {"terminated": {"exitCode": 2}}}]);
         let full = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.";
         for (status, expected) in [
-            (json!({"conditions": unfit}), r#"Waiting("Unschedulable: no GPU"#),
+            (
+                json!({"conditions": unfit}),
+                r#"Waiting("cannot be scheduled (Unschedulable): no GPU"#,
+            ),
+            (
+                json!({"phase": "Succeeded", "containerStatuses": ended(0), "conditions": by_kubelet}),
+                r#"Lost("TerminationByKubelet"#,
+            ),
+            (
+                json!({"phase": "Failed", "initContainerStatuses": init}),
+                r#"Lost("it lost container mesh"#,
+            ),
             (json!({"containerStatuses": ended(1)}), r#"Failed("exited with 1"#),
             (json!({"containerStatuses": ended(137)}), r#"Failed("ran out of memory"#),
             (json!({"containerStatuses": ended(137), "conditions": drained}), r#"Lost("Drain"#),

@@ -5,11 +5,14 @@ mod fast_path;
 mod image;
 mod lifecycle;
 mod slow;
+mod waiting;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use slipway_tests::bento::{Root, Sample, Shelf, condition, request};
 use slipway_tests::{Cluster, eventually, unique_name};
+
+pub use self::waiting::PodBan;
 
 /// A namespace, and a shelf for its bentos.
 struct Yard<'a> {
