@@ -15,6 +15,7 @@ use slipway_runtime::Context;
 
 use crate::apply::Refusals;
 use crate::dashboard::{Dashboards, Transport};
+use crate::memory::Memories;
 use crate::observe::{
     CHILD_LABEL, ChildKind, ChildView, ClusterView, Object, POD_SELECTOR, PodView, ServiceView,
 };
@@ -38,6 +39,7 @@ pub struct Engine {
     pub namespaces: Namespaces,
     pub dashboards: Dashboards,
     pub refusals: Refusals,
+    pub memories: Memories,
     pub reporter: Arc<Reporter>,
     pub onlooker: Onlooker,
     mandate: Mandate,
@@ -69,6 +71,7 @@ pub async fn run(
         namespaces: Namespaces::default(),
         dashboards: Dashboards::new(Transport::new(settings.dashboard_route).await?),
         refusals: Refusals::default(),
+        memories: Memories::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
         onlooker: Onlooker::default(),
         mandate,
@@ -101,6 +104,7 @@ impl Engine {
         let on_service = |Change { key, object: view, gone }: Change<ServiceView>| {
             if gone {
                 self.refusals.set(&view.object, None);
+                self.memories.take(&view.object);
                 report::deleted(self, &view);
             }
             self.service_queue.wake(key);
@@ -115,6 +119,7 @@ impl Engine {
         let on_cluster = |Change { object: view, gone, .. }: Change<ClusterView>| {
             if gone {
                 self.refusals.set(&view.object, None);
+                self.memories.take(&view.object);
             }
             self.on_cluster(&view);
         };

@@ -25,14 +25,18 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
         return Ok(None);
     };
     let object = &view.object;
-    let plan = cluster::plan(&cluster::Observed {
+    let refusal = engine.refusals.of(object);
+    let mut memory = engine.memories.take(object);
+    let seen = cluster::Observed {
         view: &view,
         pods: &engine.pods_of(object),
         children: &engine.children_of(object),
-        refusal: engine.refusals.of(object).as_deref(),
+        refusal: refusal.as_deref(),
         domain: &engine.domain,
         now: Timestamp::now(),
-    });
+    };
+    let plan = cluster::plan(&seen, &mut memory);
+    engine.memories.edit(object, |kept| *kept = memory);
     let apply = Apply { engine: &engine, cache: &engine.clusters, object };
     let Some(current) = apply.confirm(&view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);
@@ -57,13 +61,17 @@ pub async fn service(engine: Arc<Engine>, key: Key) -> Next {
 
 async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str) -> Next {
     let object = &view.object;
-    let plan = service::plan(&service::Observed {
+    let refusal = engine.refusals.of(object);
+    let seen = service::Observed {
         view,
         clusters: &sites(engine, view).await?,
         children: &engine.children_of(object),
-        refusal: engine.refusals.of(object).as_deref(),
+        refusal: refusal.as_deref(),
         now: Timestamp::now(),
-    });
+    };
+    let mut memory = engine.memories.take(object);
+    let plan = service::plan(&seen, &mut memory.pauses);
+    engine.memories.edit(object, |kept| *kept = memory);
     let apply = Apply { engine, cache: &engine.services, object };
     let Some(current) = apply.confirm(view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);

@@ -41,6 +41,8 @@ pub enum Action {
         metadata: Value,
         notice: Option<Notice>,
     },
+    /// Looks up the kubelet's warnings about a pod.
+    Inquire(Meta),
     CreateCluster(Value),
     /// Fails if the cluster has changed since, and the patch replaces its spec.
     EditCluster {

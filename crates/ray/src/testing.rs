@@ -13,6 +13,7 @@ use slipway_resources::ray::{ApplicationStatus, ServiceRecord, label};
 use crate::cluster::head_among;
 use crate::dashboard::{Sighting, Verdict, config_id};
 use crate::json::without_nulls;
+use crate::memory::{Clue, Memory};
 use crate::observe::{APPLIED, ChildKind, ClusterView, Object, PodView, ServiceView, note};
 use crate::plan::{Action, Children, Plan};
 use crate::service::Site;
@@ -51,7 +52,9 @@ fn view<T: View>(object: &Value) -> Arc<T> {
 
 pub struct World {
     objects: Vec<Value>,
-    /// By cluster. It is all that a restart forgets.
+    /// By UID. A restart forgets these, and the sightings.
+    memories: HashMap<String, Memory>,
+    /// By cluster.
     pub sightings: HashMap<String, Arc<Sighting>>,
     pub now: Timestamp,
     version: u64,
@@ -60,7 +63,13 @@ pub struct World {
 impl World {
     pub fn with(manifest: Value) -> Self {
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
-        let mut world = Self { objects: Vec::new(), sightings: HashMap::new(), now, version: 0 };
+        let mut world = Self {
+            objects: Vec::new(),
+            memories: HashMap::new(),
+            sightings: HashMap::new(),
+            now,
+            version: 0,
+        };
         world.create(manifest, Value::Null);
         world.settle();
         world
@@ -190,27 +199,33 @@ impl World {
     pub fn step(&mut self) -> bool {
         let before = self.version;
         for service in Vec::from_iter(self.all("RayService").into_iter().map(view::<ServiceView>)) {
-            let plan = service::plan(&service::Observed {
+            let seen = service::Observed {
                 view: &service,
                 clusters: &self.sites(),
                 children: &self.children(&service.object),
                 refusal: None,
                 now: self.now,
-            });
+            };
+            let plan = service::plan(&seen, &mut self.memory(&service.object).pauses);
             self.apply(&service.object, &service.status, plan);
         }
         for Site { view, pods, .. } in self.sites() {
-            let plan = cluster::plan(&cluster::Observed {
+            let seen = cluster::Observed {
                 view: &view,
                 pods: &pods,
                 children: &self.children(&view.object),
                 refusal: None,
                 domain: "cluster.local",
                 now: self.now,
-            });
+            };
+            let plan = cluster::plan(&seen, self.memory(&view.object));
             self.apply(&view.object, &view.status, plan);
         }
         self.version != before
+    }
+
+    fn memory(&mut self, of: &Object) -> &mut Memory {
+        self.memories.entry(of.meta.uid.clone()).or_default()
     }
 
     fn sites(&self) -> Vec<Site> {
@@ -268,6 +283,11 @@ impl World {
             Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
             Action::AbandonPod(pod) => self.delete(&pod.name),
             Action::MarkPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
+            Action::Inquire(pod) => {
+                let warning = Some("FailedMount: no such secret".to_owned());
+                self.memory(owner).clue =
+                    Some(Clue { pod_uid: pod.uid, asked_at: self.now, warning });
+            }
             Action::EditCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
             Action::Release { .. } => {
                 self.patch(&owner.key.name, "/metadata", &json!({"finalizers": null}))

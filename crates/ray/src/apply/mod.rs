@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire, slow_start};
 
 use crate::engine::Engine;
+use crate::memory::Clue;
 use crate::observe::Object;
 use crate::plan::{Action, Plan};
 
@@ -121,6 +122,13 @@ impl<T: View> Apply<'_, T> {
             Action::AbandonPod(pod) => self.abandon_pod(&pod).await,
             Action::MarkPod { pod, metadata, notice } => {
                 self.mark_pod(&pod, metadata, notice).await
+            }
+            Action::Inquire(pod) => {
+                let namespace = &self.object.key.namespace;
+                let warning = slow_start::last_warning(&self.engine.kube, namespace, &pod).await;
+                let clue = Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning };
+                self.engine.memories.edit(self.object, |memory| memory.clue = Some(clue));
+                Ok(())
             }
             Action::CreateCluster(cluster) => {
                 let created = self.create(&self.engine.clusters, cluster).await?;

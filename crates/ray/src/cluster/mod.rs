@@ -3,6 +3,7 @@
 mod status;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod workers;
 
 use std::sync::Arc;
@@ -12,16 +13,20 @@ use serde_json::json;
 use slipway_reconcile::Notice;
 use slipway_resources::ray::{RayClusterStatus, check_cluster};
 
+use crate::memory::Memory;
 use crate::observe::{ClusterView, PodView, note};
+use crate::pauses::Member;
 use crate::plan::{Action, Children, Plan, holds};
 use crate::render::Cluster;
 use crate::shape::Shape;
 
-/// A pod that fails at once stays this long, so that it is not replaced in a tight loop. So does a
+/// A pod that fails at once stays at least this long, so that its log can be read. So does a
 /// worker that the autoscaler has drained, which it takes a moment to say.
 const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 /// A head that outlasts its grace period by this much is taken to be on a lost node.
 const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
+/// No group of workers has an empty name.
+const HEADS: &str = "";
 const KUBERAY_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
 pub struct Observed<'a> {
@@ -38,9 +43,10 @@ struct Pass<'a> {
     seen: &'a Observed<'a>,
     cluster: Cluster<'a>,
     plan: Plan<RayClusterStatus>,
+    memory: &'a mut Memory,
 }
 
-pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
+pub fn plan(seen: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
     let ClusterView { object, status, .. } = seen.view;
     let mut plan = Plan::keeping(status.clone());
     let cluster = Cluster::read(object);
@@ -57,12 +63,14 @@ pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
         status::refuse(&mut plan, seen, &problems.refusal());
         return plan;
     };
-    let mut pass = Pass { seen, cluster, plan };
+    memory.pauses.follow(&Vec::from_iter(seen.pods.iter().filter_map(|it| member(it))), seen.now);
+    let mut pass = Pass { seen, cluster, plan, memory };
     // Once begun, a suspension runs to its end.
     let suspends = pass.cluster.spec.suspend == Some(true)
         || (holds(&status.conditions, status::SUSPENDING) && !seen.pods.is_empty());
     if suspends {
         pass.delete(pass.pods(), "the cluster is suspended");
+        pass.memory.pauses = Default::default();
     } else {
         pass.plan.keep_children(pass.cluster.children(), seen.children);
         pass.keep_pods();
@@ -106,6 +114,9 @@ impl<'a> Pass<'a> {
     /// A head that is still terminating counts: two must never share one Redis.
     fn keep_head(&mut self) {
         let Some(head) = self.head() else {
+            if self.memory.pauses.held_back(HEADS, self.seen.now) > 0 {
+                return;
+            }
             self.plan.actions.extend(self.cluster.own_secret().map(Action::ProvideToken));
             let mut pod = self.cluster.head_pod(self.seen.domain);
             pod["metadata"]["annotations"][note::SHAPE] =
@@ -115,7 +126,7 @@ impl<'a> Pass<'a> {
         let others = self.pods().filter(|pod| pod.is_head && pod.meta.uid != head.meta.uid);
         self.delete(others, "the cluster has another head");
         if self.is_spent(head) {
-            self.delete([head], &why_ended(head));
+            self.replace([head], &why_ended(head));
         }
         let stop_by = head.stop_by.filter(|_| !self.cluster.is_fault_tolerant());
         if stop_by.is_some_and(|time| self.plan.has_come(time + LOST_AFTER, self.seen.now)) {
@@ -133,9 +144,18 @@ impl<'a> Pass<'a> {
         let since =
             if self.cluster.spec.autoscales() && !pod.is_head { ended } else { pod.created };
         self.plan.has_come(since.min(self.seen.now) + REPLACEMENT_DELAY, self.seen.now)
+            && !self.memory.pauses.holds_back(&pod.meta.uid, self.seen.now)
     }
 
+    /// Deletes pods that are no longer wanted.
     fn delete<'p>(&mut self, pods: impl IntoIterator<Item = &'p PodView>, why: &str) {
+        let pods = Vec::from_iter(pods);
+        pods.iter().for_each(|pod| self.memory.pauses.forget(&pod.meta.uid));
+        self.replace(pods, why);
+    }
+
+    /// Deletes pods that have died, which counts toward the pause before their successors.
+    fn replace<'p>(&mut self, pods: impl IntoIterator<Item = &'p PodView>, why: &str) {
         let pods = pods.into_iter().filter(|pod| !pod.meta.deleting);
         let pods = Vec::from_iter(pods.map(|pod| pod.meta.clone()));
         if !pods.is_empty() {
@@ -148,6 +168,18 @@ impl<'a> Pass<'a> {
 pub fn head_among(pods: &[Arc<PodView>]) -> Option<&PodView> {
     let heads = pods.iter().filter(|pod| pod.is_head);
     heads.min_by_key(|pod| (!pod.is_live(), !pod.ready, pod.created)).map(|pod| &**pod)
+}
+
+/// A replica's first host stands for it.
+fn member(pod: &PodView) -> Option<Member<'_>> {
+    (!pod.meta.deleting && pod.host.unwrap_or(0) == 0).then(|| Member {
+        uid: &pod.meta.uid,
+        name: &pod.meta.name,
+        group: if pod.is_head { HEADS } else { &pod.group },
+        created: pod.created,
+        has_ended: pod.ended.is_some(),
+        trouble: pod.trouble.as_deref(),
+    })
 }
 
 fn why_ended(pod: &PodView) -> String {

@@ -6,7 +6,7 @@ use slipway_reconcile::{Notice, journal};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
-use super::{Observed, Pass};
+use super::{Observed, Pass, waiting};
 use crate::json::items;
 use crate::observe::{ChildKind, PodView};
 use crate::plan::{Plan, holds, set_condition};
@@ -34,8 +34,8 @@ impl Pass<'_> {
         self.count(suspends);
         self.locate_head();
         let (now, is_empty) = (self.seen.now, self.seen.pods.is_empty());
-        let head_wait = self.head_wait();
-        let wait = self.wait(head_wait.as_deref());
+        let (head_wait, wait) = self.waits();
+        let stopping = self.seen.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
         let is_provisioned =
             !suspends && (wait.is_none() || holds(&status.conditions, PROVISIONED));
@@ -64,7 +64,7 @@ impl Pass<'_> {
 
         let (state, reason) = match (suspends, wait) {
             (true, _) if is_empty => ("suspended", String::new()),
-            (true, _) => ("", "Waiting for the pods to stop.".into()),
+            (true, _) => ("", stopping.unwrap_or_default()),
             (false, None) => ("ready", String::new()),
             (false, Some(why)) => ("", why),
         };
@@ -73,36 +73,6 @@ impl Pass<'_> {
         }
         (status.state, status.reason) = (state.into(), reason);
         stamp(status, self.seen);
-    }
-
-    fn head_wait(&self) -> Option<String> {
-        let Some(head) = self.head() else { return Some("There is no head pod.".into()) };
-        let name = &head.meta.name;
-        match &head.trouble {
-            _ if head.is_ready() => None,
-            _ if head.meta.deleting && self.cluster.is_fault_tolerant() => Some(format!(
-                "Waiting for the head pod {name} to stop. If its node is gone for good, delete \
-                 it with --force."
-            )),
-            _ if head.meta.deleting => Some(format!("Waiting for the head pod {name} to stop.")),
-            Some(trouble) => Some(trouble.clone()),
-            None => Some(format!("Waiting for the head pod {name} to be ready.")),
-        }
-    }
-
-    fn wait(&self, head_wait: Option<&str>) -> Option<String> {
-        let RayClusterStatus {
-            ready_worker_replicas: ready, desired_worker_replicas: desired, ..
-        } = self.plan.status;
-        let trouble =
-            || self.pods().filter(|pod| !pod.meta.deleting).find_map(|pod| pod.trouble.clone());
-        let workers =
-            || trouble().unwrap_or_else(|| format!("{ready} of {desired} workers are ready."));
-        self.seen
-            .refusal
-            .or(head_wait)
-            .map(str::to_owned)
-            .or_else(|| (ready < desired).then(workers))
     }
 
     fn count(&mut self, suspends: bool) {

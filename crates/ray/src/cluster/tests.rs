@@ -120,3 +120,82 @@ fn a_head_that_never_stops_is_replaced_unless_it_may_still_write_to_redis() {
         assert_eq!(head(&world) != first, is_replaced);
     }
 }
+
+fn reason(world: &World) -> String {
+    world.get("c")["status"]["reason"].as_str().unwrap().to_owned()
+}
+
+/// The seconds until each of the next pods is made, as `kill` ends one after the other.
+fn pauses(world: &mut World, is_head: bool, kill: fn(&mut World, &str)) -> [i64; 7] {
+    let pod = |world: &World| {
+        world.pods("c").iter().find(|it| it.is_head == is_head).map(|it| it.meta.name.clone())
+    };
+    [0; 7].map(|mut seconds| {
+        let victim = pod(world).unwrap();
+        kill(world, &victim);
+        world.settle();
+        while pod(world).is_none_or(|pod| pod == victim) {
+            assert!(reason(world).contains(&victim), "{}", reason(world));
+            world.wait(10);
+            seconds += 10;
+        }
+        seconds
+    })
+}
+
+#[test]
+fn pods_that_keep_dying_are_made_at_a_growing_pause_until_one_lasts() {
+    let reject = |world: &mut World, pod: &str| {
+        world.patch(pod, "", &json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}));
+    };
+    for is_head in [true, false] {
+        let mut world = cluster(json!({}), json!({}));
+        world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true));
+        assert_eq!(pauses(&mut world, is_head, reject), [10, 10, 20, 40, 80, 160, 300]);
+        world.wait(600);
+        assert_eq!(pauses(&mut world, is_head, World::delete), [0, 10, 20, 40, 80, 160, 300]);
+    }
+}
+
+#[test]
+fn scaling_down_and_up_again_is_never_paused() {
+    let mut world = cluster(json!({}), json!({}));
+    for replicas in [0, 2, 0, 2, 0, 2] {
+        world.edit("c", GROUP, json!({"replicas": replicas}));
+        assert_eq!(workers(&world).len(), replicas);
+    }
+}
+
+#[test]
+fn a_worker_behind_a_running_head_says_why_it_waits() {
+    let mut world = cluster(json!({}), json!({}));
+    let [head, worker] = world.names("Pod").try_into().unwrap();
+    world.set_ready(&head, true);
+    let status = json!({"phase": "Pending", "containerStatuses": [{"name": "ray"}]});
+    world.edit(&worker, "", json!({"status": status}));
+    assert!(reason(&world).starts_with(&format!("Pod {worker} is waiting for its volumes")));
+    world.wait(5);
+    assert!(reason(&world).ends_with("FailedMount: no such secret"), "{}", reason(&world));
+    let init = json!([{"name": "wait-gcs-ready", "state": {"running": {}}}]);
+    world.edit(&worker, "/status", json!({"initContainerStatuses": init}));
+    assert!(reason(&world).contains("its init container wait-gcs-ready"), "{}", reason(&world));
+}
+
+#[test]
+fn a_finalizer_that_keeps_the_head_is_named() {
+    let mut world = cluster(json!({}), json!({}));
+    let (head, now) = (world.names("Pod").remove(0), world.now);
+    world.edit(&head, "/metadata", json!({"deletionTimestamp": now, "finalizers": ["a.io/b"]}));
+    assert!(reason(&world).ends_with("its finalizer a.io/b."), "{}", reason(&world));
+}
+
+#[test]
+fn our_init_container_runs_as_the_same_user_as_ray() {
+    let ray = json!({"name": "ray", "image": "ray:2", "securityContext": {"runAsNonRoot": true}});
+    let world = cluster(json!({}), json!({"template": {"spec": {"containers": [ray]}}}));
+    let init = &world.get(&workers(&world)[0])["spec"]["initContainers"][0];
+    assert_eq!(
+        [&init["image"], &init["securityContext"]],
+        [&ray["image"], &ray["securityContext"]]
+    );
+}

@@ -41,7 +41,7 @@ impl<'a> Pass<'a> {
             if replica.iter().any(|pod| named.contains(&pod.meta.name)) {
                 chosen.extend(replica);
             } else if let Some(why) = self.why_broken(group, &replica) {
-                self.delete(replica, &why);
+                self.replace(replica, &why);
             } else {
                 kept.push(replica);
             }
@@ -61,7 +61,8 @@ impl<'a> Pass<'a> {
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
-        for index in free.take(desired.saturating_sub(kept.len())) {
+        let held_back = self.memory.pauses.held_back(&group.group_name, self.seen.now);
+        for index in free.take(desired.saturating_sub(kept.len() + held_back)) {
             if new.len() >= MAX_CREATES_PER_GROUP {
                 break;
             }

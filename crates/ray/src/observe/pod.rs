@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Deserialize;
-use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_reconcile::{Key, Meta, View, Wire, journal, pod_wait};
 use slipway_resources::ray::label;
 
 use super::note;
@@ -34,6 +34,11 @@ pub struct PodView {
     pub stop_by: Option<Timestamp>,
     /// What may keep it from running until someone acts.
     pub trouble: Option<String>,
+    /// What it does while it is pending.
+    pub delay: Option<String>,
+    /// Its kubelet has it, and Ray has not started in it.
+    pub is_being_set_up: bool,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -80,6 +85,7 @@ impl View for PodView {
         let has_ended = matches!(phase, "Failed" | "Succeeded")
             || (exit.is_some() && wire.spec.restart_policy == "Never");
         let mut conditions = status.conditions.iter().flatten();
+        let sentence = |why| journal::head(&format!("Pod {} {why}", meta.name), 1024);
         let view = Self {
             cluster: wire.key(wire.label(label::CLUSTER)?),
             created,
@@ -97,8 +103,10 @@ impl View for PodView {
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
             stop_by: (wire.metadata.deletion_timestamp.as_ref().map(|it| it.0))
                 .filter(|_| wire.metadata.deletion_grace_period_seconds != Some(0)),
-            trouble: trouble(status)
-                .map(|why| journal::head(&format!("Pod {} {why}", meta.name), 1024)),
+            trouble: pod_wait::trouble(status).map(sentence),
+            delay: pod_wait::delay(status).map(sentence),
+            is_being_set_up: phase == "Pending" && status.container_statuses.is_some(),
+            finalizers: wire.metadata.finalizers.clone().unwrap_or_default(),
             meta,
         };
         Some((view.cluster.clone(), view))
@@ -111,40 +119,4 @@ impl View for PodView {
     fn meta_mut(&mut self) -> &mut Meta {
         &mut self.meta
     }
-}
-
-fn trouble(status: &PodStatus) -> Option<String> {
-    let text = |text: &Option<String>| text.clone().unwrap_or_default();
-    let mut conditions = status.conditions.iter().flatten();
-    if let Some(unplaced) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False")
-    {
-        return Some(format!("cannot be scheduled: {}", text(&unplaced.message)));
-    }
-    if let Some(reason) = &status.reason {
-        return Some(format!("has stopped ({reason}): {}", text(&status.message)));
-    }
-    let mut containers =
-        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    containers.find_map(|ContainerStatus { name, state, last_state, .. }| {
-        let state = state.as_ref()?;
-        let waiting = state.waiting.as_ref();
-        let exit = match waiting.and_then(|it| it.reason.as_deref()) {
-            None => state.terminated.as_ref().filter(|exit| exit.exit_code != 0)?,
-            Some("ContainerCreating" | "PodInitializing") => return None,
-            Some("CrashLoopBackOff") => last_state.as_ref()?.terminated.as_ref()?,
-            Some(reason) => {
-                return Some(format!(
-                    "cannot start container {name} ({reason}): {}",
-                    text(&waiting?.message)
-                ));
-            }
-        };
-        let (code, reason) = (exit.exit_code, text(&exit.reason));
-        let words = journal::tail(&text(&exit.message), 512);
-        Some(
-            format!("lost container {name}, which exited with code {code} ({reason}). {words}")
-                .trim_end()
-                .into(),
-        )
-    })
 }

@@ -75,6 +75,8 @@ impl<'a> Pass<'a> {
         let target = if self.pending_name.is_empty() { self.active } else { self.pending() };
         if let Some(site) = target {
             self.update(site, spec);
+        } else if let Some(pause) = self.pauses.next(self.seen.now) {
+            self.plan.has_come(pause.until, self.seen.now);
         } else if self.seen.clusters.iter().all(|site| site.name() != self.pending_name) {
             let cluster = render::cluster_of(self.service, &self.pending_name);
             self.plan.actions.push(Action::CreateCluster(cluster));

@@ -77,7 +77,14 @@ impl Pass<'_> {
         let name = &self.pending_name;
         match self.pending().map(|pending| self.obstacle(pending)) {
             None => {
-                Standing::new(Phase::Upgrading, "NewCluster", format!("Creating cluster {name}."))
+                let message = match self.pauses.next(self.seen.now) {
+                    Some(pause) => pause.message.clone(),
+                    None if self.seen.clusters.iter().any(|site| site.name() == name) => {
+                        format!("Waiting for cluster {name} to be deleted, to make it again.")
+                    }
+                    None => format!("Creating cluster {name}."),
+                };
+                Standing::new(Phase::Upgrading, "NewCluster", message)
             }
             Some(Some(obstacle)) => obstacle.during(Phase::Upgrading),
             Some(None) => Standing::new(
@@ -89,11 +96,15 @@ impl Pass<'_> {
     }
 
     fn serving(&mut self, active: &Site) -> Standing {
-        let running = Standing::new(
-            Phase::Running,
-            "Serving",
-            format!("Cluster {} serves every application.", active.name()),
-        );
+        let mut message = format!("Cluster {} serves every application.", active.name());
+        // A worker that is only unready may just have no Serve replica.
+        let cluster = &active.view.status;
+        if cluster.available_worker_replicas < cluster.desired_worker_replicas
+            || active.pods.iter().any(|pod| pod.trouble.is_some())
+        {
+            message = format!("{message} {}", cluster.reason).trim_end().to_owned();
+        }
+        let running = Standing::new(Phase::Running, "Serving", message);
         let config = self.config_for(active);
         let silent_since = self.record.unreachable_since.take();
         let Some(obstacle) = self.obstacle(active) else {

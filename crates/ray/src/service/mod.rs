@@ -21,6 +21,7 @@ use self::health::Standing;
 use crate::cluster::head_among;
 use crate::dashboard::{Sighting, config_id};
 use crate::observe::{ClusterView, Object, PodView, ServiceView, note};
+use crate::pauses::{Member, Pauses};
 use crate::plan::{Action, Children, Plan};
 
 const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
@@ -51,9 +52,10 @@ struct Pass<'a> {
     active: Option<&'a Site>,
     /// The pending cluster is named in the status before it is made.
     pending_name: String,
+    pauses: &'a Pauses,
 }
 
-pub fn plan(seen: &Observed) -> Plan<RayServiceStatus> {
+pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
     let ServiceView { object: service, status, .. } = seen.view;
     let mut plan = Plan::keeping(status.clone());
     let spec = RayServiceSpec::deserialize(&service.spec).ok();
@@ -73,7 +75,9 @@ pub fn plan(seen: &Observed) -> Plan<RayServiceStatus> {
     let warnings = problems.warnings().take(MAX_WARNINGS);
     record.warnings = warnings.map(|it| journal::head(&it.to_string(), 512)).collect();
 
-    let mut pass = Pass { seen, service, plan, record, active: None, pending_name: String::new() };
+    pauses.follow(&Vec::from_iter(seen.clusters.iter().filter_map(Site::member)), seen.now);
+    let pending_name = String::new();
+    let mut pass = Pass { seen, service, plan, record, active: None, pending_name, pauses };
     let standing = if let Some(standing) = pass.stop() {
         standing
     } else {
@@ -90,7 +94,13 @@ pub fn plan(seen: &Observed) -> Plan<RayServiceStatus> {
         }
     };
     pass.write_status(standing);
-    pass.plan
+    let plan = pass.plan;
+    for action in &plan.actions {
+        if let Action::DeleteCluster(cluster) = action {
+            pauses.forget(&cluster.uid);
+        }
+    }
+    plan
 }
 
 impl<'a> Pass<'a> {
@@ -120,11 +130,13 @@ impl<'a> Pass<'a> {
         } else if suspends && is_empty {
             Standing::new(Phase::Suspended, "SuspendComplete", "")
         } else if suspends {
-            Standing::new(
-                Phase::Suspended,
-                "SuspendInProgress",
-                "Deleting the clusters and Services.",
-            )
+            let clusters = self.seen.clusters.iter().map(|site| &site.object().meta);
+            let mut left = clusters.chain(self.seen.children.iter().map(|(_, view)| &view.meta));
+            let message = match left.find(|meta| meta.deleting) {
+                Some(meta) => format!("Waiting for {} to be deleted.", meta.name),
+                None => "Deleting the clusters and Services.".to_owned(),
+            };
+            Standing::new(Phase::Suspended, "SuspendInProgress", message)
         } else {
             return None;
         };
@@ -180,6 +192,13 @@ impl Site {
 
     fn name(&self) -> &str {
         &self.view.object.key.name
+    }
+
+    fn member(&self) -> Option<Member<'_>> {
+        let Object { meta, created, .. } = self.object();
+        let (uid, name, created) = (&meta.uid, &meta.name, *created);
+        let member = Member { uid, name, group: "", created, has_ended: false, trouble: None };
+        (!meta.deleting).then_some(member)
     }
 
     fn head(&self) -> Option<&PodView> {

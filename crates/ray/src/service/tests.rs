@@ -226,6 +226,7 @@ fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
             }
         }
         world.settle();
+        world.wait(300);
         world.run_everything();
         world.wait(60);
         let clusters = world.all("RayCluster");
@@ -234,4 +235,31 @@ fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
         assert_eq!(clusters[0]["spec"]["headGroupSpec"], *head, "seed {seed}");
     }
     assert!(switches >= 5, "only {switches} switches were tried");
+}
+
+#[test]
+fn a_cluster_that_keeps_being_deleted_is_made_at_a_growing_pause() {
+    let mut world = World::serving(service_manifest());
+    for seconds in [0, 10, 20, 40] {
+        let cluster = world.names("RayCluster").remove(0);
+        world.delete(&cluster);
+        world.settle();
+        for _ in 0..seconds / 10 {
+            assert!(world.names("RayCluster").is_empty());
+            assert!(world.record().message.ends_with(&format!("{cluster} was deleted.")));
+            world.wait(10);
+        }
+        assert_eq!(world.names("RayCluster").len(), 1);
+    }
+}
+
+#[test]
+fn a_service_that_serves_says_why_a_worker_is_missing() {
+    let mut world = World::serving(service_manifest());
+    world.edit("a", GROUP, json!({"replicas": 2}));
+    let unplaced = json!({"type": "PodScheduled", "status": "False", "message": "no GPU"});
+    let worker = world.names("Pod").pop().unwrap();
+    world.edit(&worker, "", json!({"status": {"conditions": [unplaced]}}));
+    let record = world.record();
+    assert!(record.reason == "Serving" && record.message.ends_with("no GPU"), "{record:?}");
 }

@@ -6,6 +6,7 @@ mod faults;
 mod manifests;
 mod restarts;
 mod slow;
+mod waiting;
 
 use serde_json::{Value, json};
 use slipway_tests::Cluster;
