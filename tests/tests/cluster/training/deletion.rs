@@ -46,7 +46,9 @@ async fn leaving_orphans() {
 
     let successor = JobManifest::workers("doomed", 2, "Never", "true").create(&cluster).await;
     assert!(successor.says("NameTaken").await.contains("doomed-worker-0"));
-    cluster.kubectl(&["delete", "pods,services", "--all"]).await.success();
+    // kubectl would wait for the names to be free, and can miss the moment before the successor
+    // takes them. It then waits for the successor's pods to go.
+    cluster.kubectl(&["delete", "pods,services", "--all", "--wait=false"]).await.success();
     successor.reaches(Phase::Succeeded).await;
 }
 
