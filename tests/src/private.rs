@@ -67,6 +67,7 @@ impl Private {
     }
 
     /// Has the node's kubelet evict its pods for `PIDPressure`, until the node is restored.
+    /// Returns once the node is tainted for it, by when evictions may have begun.
     pub async fn put_under_pressure(&self, node: &str) {
         self.act_on(node, NodeAction::Pressure).await;
     }

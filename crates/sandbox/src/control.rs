@@ -16,7 +16,7 @@ pub enum NodeAction {
     PowerOff,
     /// Cut its network, while everything on it runs on
     CutOff,
-    /// Make its kubelet see no process ids left, so that it evicts its pods
+    /// Make its kubelet see no process ids left, and wait until it says so; it evicts its pods
     Pressure,
     /// Kill only its kubelet, which starts again by itself
     KillKubelet,

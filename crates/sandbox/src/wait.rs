@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::Process;
 
 /// Long enough for a loaded two-core machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 pub const POLL: Duration = Duration::from_millis(100);
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -48,7 +48,7 @@ impl Fleet {
             let mut node = node.lock().await;
             node.join(site)?;
             let needed = node.daemons().chain(&daemons).map(|daemon| &daemon.process);
-            node.expectation()?.met(api, &Vec::from_iter(needed)).await
+            node.expectation()?.is_well(api, &Vec::from_iter(needed)).await
         }))
         .await?;
         *self.daemons.lock().await = daemons;
@@ -64,15 +64,19 @@ impl Fleet {
         let mut node = node.lock().await;
         match request.action {
             NodeAction::PowerOff => node.power_off(site).await,
-            NodeAction::CutOff => node.machine()?.set_connected(&site.launcher, false).await,
-            NodeAction::Pressure => node.machine()?.set_out_of_pids(true),
+            NodeAction::CutOff => node.cut_off(site).await,
+            NodeAction::Pressure => {
+                node.put_under_pressure()?;
+                let expectation = node.expectation()?;
+                drop(node);
+                expectation.is_under_pressure(&Api::new(site)?).await
+            }
             NodeAction::KillKubelet => node.kill_kubelet().await,
             NodeAction::Restore => {
                 node.restore(site).await?;
                 let expectation = node.expectation()?;
-                // Its programs are tended meanwhile.
                 drop(node);
-                expectation.met(&Api::new(site)?, &[]).await
+                expectation.is_well(&Api::new(site)?, &[]).await
             }
         }
     }

@@ -82,8 +82,5 @@ async fn create_database(site: &Site) -> Result<()> {
     let mut command = Command::new(site.tools.path("initdb"));
     command.arg("--pgdata").arg(home.join("data")).arg("--pwfile").arg(password);
     command.args(["--username=slipway", "--auth=password", "--encoding=UTF8", "--no-locale"]);
-    let initdb = site.launcher.spawn_postgres("initdb", command.arg("--no-sync"))?;
-    let status = initdb.wait().await;
-    ensure!(status.success(), "initdb failed ({status})\n{}", initdb.log_tail());
-    Ok(())
+    site.launcher.spawn_postgres("initdb", command.arg("--no-sync"))?.succeeds().await
 }

@@ -22,6 +22,7 @@ pub struct Machine {
     holder: Process,
     cgroups: Cgroups,
     pub boot_id: String,
+    pub is_connected: bool,
 }
 
 impl Machine {
@@ -57,7 +58,7 @@ exec {init} -P",
         command.args(["--net", "sh", "-ec", &connect, &init]);
         let holder = launcher.spawn(&format!("{name}-boot"), &command)?;
 
-        let mut machine = Self { slot, holder, cgroups, boot_id };
+        let mut machine = Self { slot, holder, cgroups, boot_id, is_connected: true };
         let booted = wait::until(&name, &[&machine.holder], || async {
             ensure!(machine.path(BOOTED).exists(), "it has not booted");
             Ok(())
@@ -92,9 +93,11 @@ exec {init} -P",
     }
 
     /// Turns its port on the switch on or off. Neither side is told; packets just stop.
-    pub async fn set_connected(&self, launcher: &Launcher, connected: bool) -> Result<()> {
+    pub async fn set_connected(&mut self, launcher: &Launcher, connected: bool) -> Result<()> {
         let state = if connected { "up" } else { "down" };
-        self.on_switch(launcher, &format!("ip link set $port {state}")).await
+        self.on_switch(launcher, &format!("ip link set $port {state}")).await?;
+        self.is_connected = connected;
+        Ok(())
     }
 
     /// Makes the kernel seem to have no process ids left, or as many as it really has.
@@ -116,9 +119,6 @@ exec {init} -P",
 
     async fn on_switch(&self, launcher: &Launcher, line: &str) -> Result<()> {
         let script = format!("{}port={}\n{line}", network::define_ip().await?, self.slot.name());
-        let process = launcher.spawn("switch", Command::new("sh").args(["-ec", &script]))?;
-        let status = process.wait().await;
-        ensure!(status.success(), "`{line}` failed ({status})\n{}", process.log_tail());
-        Ok(())
+        launcher.spawn("switch", Command::new("sh").args(["-ec", &script]))?.succeeds().await
     }
 }

@@ -5,8 +5,11 @@ use std::process::{Child, ExitStatus};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use anyhow::{Result, bail};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::time::timeout;
 
+use crate::progress::say;
 use crate::wait;
 
 /// A handle to a program and its log. The program runs until it is stopped or the sandbox ends.
@@ -59,13 +62,27 @@ impl Process {
         }
     }
 
-    /// Sends `signal` and waits for the end, however long that takes.
+    /// Sends `signal` and waits for the end. After three minutes it says so, and kills.
     pub async fn stop(&self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        if let Ok(status) = timeout(wait::PATIENCE, self.wait()).await {
+            return status;
+        }
+        say(format!("{} outlived {signal:?}, and is killed\n{}", self.name, self.log_tail()));
+        self.signal(Signal::KILL);
         self.wait().await
     }
 
-    pub async fn wait(&self) -> ExitStatus {
+    /// Waits for a short program to end, and fails with its log unless it ends well.
+    pub(crate) async fn succeeds(&self) -> Result<()> {
+        match timeout(wait::PATIENCE, self.wait()).await {
+            Ok(status) if status.success() => Ok(()),
+            Ok(status) => bail!("{} failed ({status})\n{}", self.name, self.log_tail()),
+            Err(_) => bail!("timed out waiting for {}\n{}", self.name, self.log_tail()),
+        }
+    }
+
+    async fn wait(&self) -> ExitStatus {
         loop {
             match self.status() {
                 Some(status) => return status,

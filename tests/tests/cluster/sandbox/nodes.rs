@@ -48,7 +48,7 @@ async fn three_make_one_cluster_and_leave_nothing_in_whatever_state() {
     sandbox("up --no-serve --nodes 3 --gpus 8").await.success();
     assert_one_cluster(&Cluster::join(Access::find(&name).unwrap()).await).await;
 
-    for line in ["restore node", "pressure node", "power-off node-2", "power-off node-2"] {
+    for line in ["restore node", "power-off node-2", "power-off node-2"] {
         sandbox(&format!("node {line}")).await.success();
     }
     sandbox("node cut-off node-3").await.success();
@@ -58,6 +58,7 @@ async fn three_make_one_cluster_and_leave_nothing_in_whatever_state() {
             "there is no node \"node-4\"; the sandbox has node, node-2, node-3",
         ),
         ("node cut-off node-2", "node-2 is powered off"),
+        ("node pressure node-3", "node-3 is cut off"),
         ("up --nodes 2", "already up"),
     ] {
         let refused = sandbox(line).await;

@@ -1,30 +1,20 @@
 //! A node: a machine that runs containerd, a kubelet and kube-proxy.
 
 mod containerd;
+mod expectation;
 mod kubelet;
 mod wrappers;
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use serde_json::{Value, json};
 
 pub use wrappers::search_path;
 
-use super::control_plane::{Api, has_condition};
+use self::expectation::Expectation;
 use super::{Site, proxy};
 use crate::host::daemon::Daemon;
 use crate::host::machine::Machine;
 use crate::host::network::Slot;
-use crate::{Process, log_tail};
-
-/// What Kubernetes puts on a node for the faults that a sandbox causes.
-const FAULT_TAINTS: [&str; 3] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/pid-pressure",
-];
 
 /// Writes the files that all nodes share.
 pub async fn prepare(site: &Site) -> Result<()> {
@@ -47,7 +37,7 @@ impl Node {
         Self { slot, gpus, machine: None, containerd: None, kubelet: None, proxy: None }
     }
 
-    pub fn machine(&self) -> Result<&Machine> {
+    fn machine(&self) -> Result<&Machine> {
         let machine = self.machine.as_ref().filter(|machine| machine.is_on());
         machine.with_context(|| format!("{} is powered off; restore it first", self.slot.name()))
     }
@@ -87,6 +77,22 @@ impl Node {
         }
     }
 
+    pub async fn cut_off(&mut self, site: &Site) -> Result<()> {
+        self.set_connected(site, false).await
+    }
+
+    async fn set_connected(&mut self, site: &Site, connected: bool) -> Result<()> {
+        self.machine()?;
+        let machine = self.machine.as_mut().context("the node has no machine")?;
+        machine.set_connected(&site.launcher, connected).await
+    }
+
+    pub fn put_under_pressure(&self) -> Result<()> {
+        let machine = self.machine()?;
+        ensure!(machine.is_connected, "{} is cut off; restore it first", self.slot.name());
+        machine.set_out_of_pids(true)
+    }
+
     pub async fn kill_kubelet(&self) -> Result<()> {
         self.machine()?;
         let kubelet = self.kubelet.as_ref().context("the node did not boot; restore it")?;
@@ -98,7 +104,7 @@ impl Node {
     pub async fn restore(&mut self, site: &Site) -> Result<()> {
         if let (Ok(machine), Some(_)) = (self.machine(), &self.proxy) {
             machine.set_out_of_pids(false)?;
-            return machine.set_connected(&site.launcher, true).await;
+            return self.set_connected(site, true).await;
         }
         // Clears up after a boot that failed halfway.
         self.power_off(site).await?;
@@ -114,38 +120,5 @@ impl Node {
             gpus: self.gpus,
             kubelet_log: kubelet.process.log().into(),
         })
-    }
-}
-
-/// What the API server says of a node that is well.
-pub struct Expectation {
-    name: String,
-    boot_id: String,
-    gpus: u8,
-    kubelet_log: PathBuf,
-}
-
-impl Expectation {
-    /// Waits until the node is Ready in its present boot, and gives it its GPUs.
-    pub async fn met(self, api: &Api, needed: &[&Process]) -> Result<()> {
-        let is_well = |node: &Value| {
-            let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
-            node["status"]["nodeInfo"]["bootID"] == *self.boot_id
-                && has_condition(node, "Ready")
-                && !taints.any(|taint| FAULT_TAINTS.iter().any(|key| taint["key"] == *key))
-        };
-        let path = format!("/api/v1/nodes/{}", self.name);
-        match api.wait_for_object(&self.name, needed, &path, is_well).await {
-            Err(error) if needed.is_empty() => {
-                anyhow::bail!("{error:#}{}", log_tail(&self.kubelet_log, 20))
-            }
-            other => other?,
-        }
-        if self.gpus == 0 {
-            return Ok(());
-        }
-        let gpus = json!({"nvidia.com/gpu": self.gpus.to_string()});
-        let status = json!({"status": {"capacity": gpus, "allocatable": gpus}});
-        api.patch(&format!("{path}/status"), &status).await
     }
 }
