@@ -31,7 +31,7 @@ UNTIL_STOPPED = "trap 'exit 0' TERM; sleep 900 & wait"
 def kubectl(*arguments: str, stdin: str | None = None) -> str:
     command = ["kubectl", *arguments]
     return subprocess.run(
-        command, input=stdin, text=True, stdout=subprocess.PIPE, check=True
+        command, input=stdin, text=True, stdout=subprocess.PIPE, check=True, timeout=240
     ).stdout
 
 

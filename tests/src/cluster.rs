@@ -124,7 +124,7 @@ async fn connect(access: &Access, namespace: &str) -> Result<(NamedTempFile, kub
     let mut config =
         kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await?;
     config.proxy_url = None;
-    Ok((file, config.try_into()?))
+    Ok((file, crate::clients::kubernetes(config)?))
 }
 
 impl Drop for Cluster {

@@ -3,10 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 /// Generous, because it is only ever spent on a test that fails.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+/// For a command that is a whole test. A little less than nextest allows, since it says nothing.
+pub const WHOLE_TEST: Duration = Duration::from_mins(9);
+
+/// Awaits something that has no limit of its own. Panics after three minutes.
+pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let ended = timeout(PATIENCE, future).await;
+    ended.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+}
 
 /// Repeats `check` until it returns `Ok`. Panics with its last error after three minutes.
 ///

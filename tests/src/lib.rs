@@ -7,6 +7,7 @@
 
 pub mod bench;
 pub mod bento;
+mod clients;
 mod cluster;
 mod command;
 mod eventually;
@@ -18,9 +19,10 @@ pub mod ray;
 
 use std::path::{Path, PathBuf};
 
+pub use clients::http;
 pub use cluster::Cluster;
-pub use command::{Output, run};
-pub use eventually::{eventually, eventually_within};
+pub use command::{Output, run, run_within};
+pub use eventually::{WHOLE_TEST, eventually, eventually_within, soon};
 pub use jobs::{JobManifest, LiveJob, Pod};
 pub use kubelet::Kubelet;
 pub use private::{Private, fleet, options, unique_name};

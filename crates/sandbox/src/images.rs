@@ -109,7 +109,7 @@ impl Image {
         // The registry rewrites its link files in place, and fails whoever reads one meanwhile. So
         // pushes take turns, and none repeats what is there.
         let _turn = tools::cache::lock("push-lock", "Waiting for another push to end").await?;
-        let client = crate::http_client().build()?;
+        let client = crate::http_client().timeout(crate::wait::PATIENCE).build()?;
         for reference in references {
             let (repository, tag) = reference.rsplit_once(':').unwrap_or((reference, "latest"));
             let base = format!("http://{registry}/v2/{repository}");

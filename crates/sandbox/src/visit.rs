@@ -32,7 +32,7 @@ pub struct Visit {
 impl Visit {
     /// Reaches the cluster, and changes nothing yet.
     pub async fn plan(context: &str) -> Result<Self> {
-        let name = format!("slipway-demo-{:06x}", fastrand::u32(..1 << 24));
+        let name = format!("slipway-demo-{}", &uuid::Uuid::new_v4().simple().to_string()[..6]);
         let mut kubeconfig = Kubeconfig::read().context("cannot read your kubeconfig")?;
         let known: Vec<_> = kubeconfig.contexts.iter().map(|it| it.name.clone()).collect();
         let chosen = kubeconfig.contexts.iter_mut().find(|it| it.name == context);

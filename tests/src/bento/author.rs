@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use slipway_sandbox::{Environment, Root};
 
 use super::Shelf;
-use crate::{Cluster, run};
+use crate::{Cluster, WHOLE_TEST, run_within};
 
 /// The last release with runners, and the libraries of its day.
 const OLD_BASE: Root = Root {
@@ -64,6 +64,8 @@ impl Author {
         let mut command = cluster.access.command_inside(&self.python);
         command.args(["-", &ballast.to_string()]).args(names).current_dir(shelf.path(""));
         command.env("BENTOML_HOME", shelf.path("home")).env("BENTOML_DO_NOT_TRACK", "True");
-        run(command, include_str!("../../fixtures/bento/author.py")).await.success();
+        run_within(WHOLE_TEST, command, include_str!("../../fixtures/bento/author.py"))
+            .await
+            .success();
     }
 }

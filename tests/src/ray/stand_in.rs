@@ -113,9 +113,15 @@ async fn start_pods(api: Api<Pod>, heads: Heads) {
     }
 }
 
+/// Not from `fastrand`'s own seed, which two tests that start at once can share.
+fn own_address() -> Ipv4Addr {
+    let mut random = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().0);
+    Ipv4Addr::new(127, random.u8(1..255), random.u8(..), random.u8(1..255))
+}
+
 async fn run_pod(api: Api<Pod>, pod: Pod, heads: Heads) {
     let (behaviour, is_head) = (Behaviour::of(&pod), pod.labels()[label::NODE_TYPE] == "head");
-    let ip = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+    let ip = own_address();
     let mut servers = JoinSet::new();
     if is_head {
         let head =

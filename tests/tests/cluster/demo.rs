@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use slipway_sandbox::Access;
-use slipway_tests::{run, slipway_binary, unique_name};
+use slipway_tests::{WHOLE_TEST, run, run_within, slipway_binary, unique_name};
 
 use crate::sandbox::{Down, assert_nothing_left, sandbox_command};
 
@@ -12,7 +12,7 @@ async fn the_demo_trains_shows_events_and_history_and_leaves_nothing() {
     // Outside the checkout, and printing the process id that names its sandbox.
     let mut demo = Command::new("sh");
     demo.args(["-c", "echo $$; exec \"$0\" demo"]).arg(slipway_binary()).current_dir("/");
-    let shown = run(demo, "").await.success();
+    let shown = run_within(WHOLE_TEST, demo, "").await.success();
 
     let losses = shown.lines().filter_map(|line| line.split_once(" loss ")?.1.parse().ok());
     let losses: Vec<f64> = losses.collect();
@@ -45,7 +45,7 @@ mod slow {
         let _down = Down(sandbox_command(&name, &["down"]));
         let mut demo = Command::new(slipway_binary());
         demo.args(["demo", "--keep"]).env("SLIPWAY_SANDBOX", &name);
-        let shown = run(demo, "").await;
+        let shown = run_within(WHOLE_TEST, demo, "").await;
         let link = shown.stderr.lines().find_map(|line| line.trim().strip_prefix("Open it:  "));
         let link = link.unwrap_or_else(|| panic!("{shown:?}")).to_owned();
         shown.success();

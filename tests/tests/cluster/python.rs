@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use slipway_sandbox::Chromium;
-use slipway_tests::{Cluster, run, slipway_binary};
+use slipway_tests::{Cluster, WHOLE_TEST, run_within, slipway_binary};
 
 pub async fn interpreter() -> PathBuf {
     let lines = include_str!("../../python/requirements.txt").lines();
@@ -15,7 +15,7 @@ pub async fn interpreter() -> PathBuf {
 async fn pytest(mut python: Command, file: &str) {
     let root = Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("..");
     python.args(["-B", "-m", "pytest", file]).current_dir(root).env("SLIPWAY", slipway_binary());
-    run(python, "").await.success();
+    run_within(WHOLE_TEST, python, "").await.success();
 }
 
 /// Leaves screenshots beside the `slipway` binary.

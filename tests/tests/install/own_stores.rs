@@ -9,7 +9,7 @@ use async_nats::{Client, ConnectOptions, Event};
 use futures::StreamExt;
 use slipway_messages::event::STREAM;
 use slipway_runtime::bus::{INTERNAL_STREAM, PARKED_STREAM};
-use slipway_tests::{Private, Shape, eventually, run};
+use slipway_tests::{Private, Shape, eventually, run, soon};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::history::{LIFE, assert_published, run_job};
@@ -86,7 +86,9 @@ async fn over_tls_a_consumer_reads_public_events_and_reaches_nothing_internal() 
     let job = run_job(&cluster, "a").await;
     assert_published(&consumer, &job.uid, &LIFE).await;
     // Every report of the job was sent before its last event.
-    while let Some(message) = heard.next().await.filter(|it| !it.subject.ends_with(".succeeded")) {
+    while let Some(message) =
+        soon("the last event", heard.next()).await.filter(|it| !it.subject.ends_with(".succeeded"))
+    {
         assert!(!message.subject.starts_with("slipway.internal."), "{}", message.subject);
     }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::Value;
 use slipway_sandbox::{Process, deploying};
+pub use slipway_tests::http;
 use slipway_tests::{Cluster, Output, Private, eventually, run, slipway_binary};
 
 pub const CHART: &str = "deploy/helm/slipway";
@@ -41,10 +42,6 @@ pub async fn render(values: &str) -> Vec<Value> {
 
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
 pub async fn fetch(url: &str) -> Result<String> {

@@ -37,7 +37,7 @@ impl Deref for Service {
 pub async fn kubectl(site: &Site, args: &[&str]) -> Result<String> {
     let mut kubectl = Command::new(site.access.kubectl());
     kubectl.arg(site.kubeconfig_flag()).arg("--cache-dir").arg(site.path("kubectl-cache"));
-    tools::output(kubectl.args(args)).await
+    tools::output(kubectl.arg("--request-timeout=3m").args(args)).await
 }
 
 pub async fn apply(site: &Site, file: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use kube::api::{DynamicObject, PostParams};
 use serde_json::{Value, json};
 use slipway_tests::bench::{Scorecard, is_quick, percentile};
 use slipway_tests::bento::{PATIENCE, Shelf, request};
-use slipway_tests::{Cluster, Private, Shape};
+use slipway_tests::{Cluster, Private, Shape, run_within};
 
 use self::bento::Bento;
 
@@ -130,7 +130,9 @@ async fn buildah(cluster: &Cluster, bento: &Bento<'_>) -> Result<Duration> {
          echo $(($(date +%s%N) - start))",
         bento.version()
     );
-    let output = cluster.kubectl(&["exec", "buildah", "--", "sh", "-ec", &script]).await;
+    let exec =
+        cluster.command(cluster.access.kubectl(), &["exec", "buildah", "--", "sh", "-ec", &script]);
+    let output = run_within(PATIENCE, exec, "").await;
     let is_warm = output.stderr.contains("Using cache");
     let taken = Duration::from_nanos(output.ok()?.trim().parse()?);
     ensure!(is_warm == (bento.version() != "v1"), "only buildah's first build may be cold");

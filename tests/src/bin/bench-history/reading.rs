@@ -28,7 +28,7 @@ pub struct Timing {
 
 impl Readers {
     pub fn new(url: &str, administrator: &str, tenant: &str) -> Result<Self> {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let http = slipway_tests::http();
         Ok(Self {
             http,
             url: url.into(),

@@ -55,7 +55,9 @@ impl Latency {
                 pod = next(&mut pods).await;
             }
             tokio::time::sleep(PAUSE).await;
-            let hear = async { events.next().await.map(|_| Instant::now()) };
+            let hear = async {
+                slipway_tests::soon("the event", events.next()).await.map(|_| Instant::now())
+            };
             let heard = tokio::join!(hear, set_phase(stage, &pod.object, "Succeeded")).0;
             let seen = loop {
                 let job = next(&mut changes).await;

@@ -11,7 +11,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use slipway_tests::bench::{Scorecard, percentile};
 use slipway_tests::ray::{LiveService, config};
-use slipway_tests::{Cluster, Private, Shape, eventually};
+use slipway_tests::{Cluster, Private, Shape, WHOLE_TEST, eventually};
 
 use crate::WRITERS;
 
@@ -32,7 +32,7 @@ pub async fn measure(scorecard: &mut Scorecard, count: usize) -> Result<()> {
     let cluster = Private::start(Shape::ApiOnly).await;
     let _server = cluster.serve("server", &[]).await;
     let (url, token, namespace) = (&cluster.access.url, &cluster.access.token, &cluster.namespace);
-    let builder = || reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let builder = || reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(WHOLE_TEST);
     let (http1, http2) = (builder().build()?, builder().http2_prior_knowledge().build()?);
     let post = |kind: &str, body: Value| {
         fetch(

@@ -118,8 +118,7 @@ impl Witness {
         evidence.stream.retain(|message| message.subject.starts_with(JOB_EVENTS));
         let queues = rig.api.get(QUEUES).await.unwrap_or_default();
         evidence.queues = queues["items"].as_array().cloned().unwrap_or_default();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build();
-        let http = http.expect("a plain client");
+        let http = slipway_tests::http();
         for uid in evidence.submitted.keys() {
             let request = http.get(format!("{}/api/v1/jobs/{uid}/events", rig.access.url));
             let page = async { request.bearer_auth(&rig.access.token).send().await?.json().await };

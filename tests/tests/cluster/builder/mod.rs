@@ -10,7 +10,7 @@ mod waiting;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use slipway_tests::bento::{Root, Sample, Shelf, condition, request};
-use slipway_tests::{Cluster, eventually, unique_name};
+use slipway_tests::{Cluster, eventually, http, unique_name};
 
 pub use self::waiting::PodBan;
 
@@ -108,8 +108,4 @@ fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
-}
-
-fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().build().unwrap()
 }

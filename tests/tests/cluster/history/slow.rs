@@ -7,7 +7,7 @@ use serde_json::json;
 use slipway_messages::internal::{LogTail, Manifest};
 use slipway_messages::rest::Log;
 use slipway_resources::lifecycle::EventName::{Created, Failed};
-use slipway_tests::{JobManifest, eventually, run, slipway_binary};
+use slipway_tests::{JobManifest, WHOLE_TEST, eventually, run, run_within, slipway_binary};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::notifications::Endpoints;
@@ -49,7 +49,7 @@ async fn schemathesis_finds_no_server_error_and_no_reply_outside_the_schema() {
         ];
         let mut schemathesis = rig.cluster.command(&program, &arguments);
         schemathesis.current_dir(&work).env("no_proxy", "127.0.0.1").env("NO_PROXY", "127.0.0.1");
-        println!("{}", run(schemathesis, "").await.success());
+        println!("{}", run_within(WHOLE_TEST, schemathesis, "").await.success());
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use slipway_sandbox::{Access, Options, Sandbox};
 use slipway_tests::{
-    Cluster, Private, Shape, Store, eventually, options, run, slipway_binary, unique_name,
+    Cluster, Private, Shape, Store, eventually, options, run, slipway_binary, soon, unique_name,
 };
 
 use super::{
@@ -97,7 +97,7 @@ async fn ctrl_c_during_the_start_leaves_nothing() {
     let log = dir_of(&name).join("logs/kube-apiserver.log");
     eventually("the API server to start", async || Ok(fs::metadata(&log)?)).await;
     send("INT", &up.id().unwrap().to_string());
-    assert_eq!(up.wait().await.unwrap().code(), Some(130));
+    assert_eq!(soon("`up` to end", up.wait()).await.unwrap().code(), Some(130));
     assert_nothing_left(&name).await;
 }
 

@@ -1,6 +1,7 @@
 //! The sandbox itself: it works, keeps to itself, and leaves nothing.
 
 mod faults;
+mod harness;
 mod lifetime;
 mod nodes;
 mod pods;

@@ -1,7 +1,7 @@
 //! Kubeflow's published Python SDK, unchanged. `tour.py` holds the calls and what they must return.
 
 use slipway_sandbox::Environment;
-use slipway_tests::{Cluster, run};
+use slipway_tests::{Cluster, WHOLE_TEST, run_within};
 
 #[tokio::test]
 async fn the_kubeflow_sdk_takes_a_job_from_a_function_to_its_deletion() {
@@ -13,6 +13,6 @@ async fn the_kubeflow_sdk_takes_a_job_from_a_function_to_its_deletion() {
 
     let mut tour = cluster.command(python, &["-I", script, &cluster.namespace, image]);
     tour.env("no_proxy", "127.0.0.1").env("NO_PROXY", "127.0.0.1");
-    let printed = run(tour, "").await.success();
+    let printed = run_within(WHOLE_TEST, tour, "").await.success();
     assert!(printed.ends_with("the job and its pods are gone\n"), "{printed}");
 }

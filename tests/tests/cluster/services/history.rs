@@ -67,7 +67,7 @@ async fn the_newest_manifest_is_kept_even_if_it_comes_first() {
     for generation in [2, 1] {
         let text = json!({"generation": generation, "nul": "\0"}).to_string();
         rig.publish(&Manifest::new("default", uid, generation, &text)).await;
-        let stored = answers.next().await.unwrap();
+        let stored = slipway_tests::soon("history's answer", answers.next()).await.unwrap();
         assert_eq!((stored.version, stored.manifest_generation), (None, Some(2)));
     }
     assert_eq!(rig.store(&job).await.manifest_generation, Some(2));

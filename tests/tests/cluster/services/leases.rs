@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use anyhow::ensure;
 use slipway_runtime::{Context, Term};
-use slipway_tests::{Cluster, Private, Shape, eventually};
+use slipway_tests::{Cluster, Private, Shape, eventually, soon};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
 
@@ -102,13 +102,13 @@ async fn a_paused_leader_does_no_more_work_and_contends_again() {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(context.lead("work", work))
     });
-    let (_, before) = seen.recv().await.unwrap();
+    let (_, before) = soon("a term", seen.recv()).await.unwrap();
 
     let mut rival = Contender::start(&cluster, "3").await;
     let between = rival.next_term().await.epoch();
     resume.send(()).unwrap();
     rival.context.shutdown().cancel();
-    let (step, after) = seen.recv().await.unwrap();
+    let (step, after) = soon("a term", seen.recv()).await.unwrap();
     assert_eq!(step, "began");
     assert!(before < between && between < after, "epochs {before}, {between}, {after}");
     sleeper.join().unwrap().unwrap();

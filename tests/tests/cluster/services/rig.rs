@@ -10,6 +10,7 @@ use slipway_messages::internal::{Identity, Report, RollCall, Stored};
 use slipway_messages::rest::{Job, Page};
 use slipway_resources::lifecycle::{EventName, Transition};
 use slipway_runtime::{Bus, Context, Settings};
+pub use slipway_tests::http;
 use slipway_tests::{Cluster, Private, Service, Shape, eventually};
 
 pub const LIFE: [EventName; 3] = [EventName::Created, EventName::Running, EventName::Succeeded];
@@ -179,8 +180,4 @@ pub fn names(events: &[Event]) -> Vec<&str> {
 pub async fn probe(service: &Service, path: &str) -> anyhow::Result<(u16, String)> {
     let reply = http().get(format!("{}{path}", service.url)).send().await?;
     Ok((reply.status().as_u16(), reply.text().await?))
-}
-
-pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }

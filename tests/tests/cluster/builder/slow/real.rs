@@ -138,8 +138,9 @@ async fn the_example_goes_from_training_to_a_prediction() {
     let cluster = Cluster::shared().await;
     cluster.provide("bentoml").await;
     for file in ["bento-train.yaml", "bento-request.yaml"] {
-        let submitted =
-            cluster.slipway_with_input(&["submit", "-f", "-", "--wait"], &example(file)).await;
+        let submitted = cluster
+            .slipway_with_input(&["submit", "-f", "-", "--wait", "--timeout=15m"], &example(file))
+            .await;
         assert_eq!(submitted.code, Some(0), "{submitted:?}");
     }
     assert_predicts(&cluster, &cluster.built("iris", "NewEnvironment").await).await;
