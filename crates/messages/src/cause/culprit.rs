@@ -44,7 +44,7 @@ pub fn culprit<'a>(message: &str, attempts: &[&'a Attempt]) -> Option<&'a Attemp
         let lead = last.finished_at.duration_since(other.finished_at);
         !is_earlier_run && (-ONE_FALL..=reach).contains(&lead)
     };
-    first_to_fall(&Vec::from_iter(attempts.iter().copied().filter(fell_with_it)))
+    first_to_fall(&Vec::from_iter(attempts.iter().copied().filter(fell_with_it)), named)
 }
 
 /// The last failure of the first pod that a job's message names.
@@ -56,8 +56,9 @@ pub fn named_failure<'a>(message: &str, attempts: &[&'a Attempt]) -> Option<&'a 
     })
 }
 
-/// Of attempts that ended together, the one that brought down the rest.
-pub fn first_to_fall<'a>(attempts: &[&'a Attempt]) -> Option<&'a Attempt> {
+/// Of attempts that ended together, the one that brought down the rest. Among equals that is
+/// `named`, since whoever named it had more to go by than whole seconds.
+pub fn first_to_fall<'a>(attempts: &[&'a Attempt], named: Option<&Attempt>) -> Option<&'a Attempt> {
     let have_all_lost_peers = attempts.iter().all(|it| lost_peer(it));
     let suspects = attempts.iter().copied().filter(|it| have_all_lost_peers || !lost_peer(it));
     let suspects = Vec::from_iter(suspects);
@@ -65,7 +66,8 @@ pub fn first_to_fall<'a>(attempts: &[&'a Attempt]) -> Option<&'a Attempt> {
     let is_early = |it: &&Attempt| it.finished_at.duration_since(earliest) <= SAME_MOMENT;
     suspects.into_iter().filter(is_early).min_by_key(|it| {
         let place = (&it.role, it.index, it.number);
-        (!is_explained(it), it.exit_code.is_none(), !was_killed(it), it.finished_at, place)
+        let manner = (!is_explained(it), it.exit_code.is_none(), !was_killed(it));
+        (manner, Some(*it) != named, it.finished_at, place)
     })
 }
 

@@ -122,6 +122,12 @@ fn a_rank_that_only_lost_its_peer_is_not_the_cause_even_if_it_ended_first() {
 }
 
 #[test]
+fn of_ranks_that_end_in_one_second_the_one_that_the_job_names_is_the_cause() {
+    let attempts = [crashed(0, 1, (0, 10), "giving up"), crashed(1, 1, (0, 10), "NaN")];
+    assert_eq!(fatal("Init container a of pod job-worker-1 failed.", &attempts), (1, 1));
+}
+
+#[test]
 fn the_container_that_failed_is_named() {
     let init = Attempt { container: Some("fetch".into()), ..crashed(0, 3, (0, 1), "no dataset") };
     let cause = Cause::of(Phase::Failed, "BackoffLimitExceeded", "", &[], [&init]).unwrap();
