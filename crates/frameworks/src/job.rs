@@ -8,11 +8,11 @@ use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::problem::Path;
 use slipway_resources::quantity::Quantity;
 
-use crate::framework::{Adapter, OnFailure, Profile, RoleProfile};
+use crate::framework::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile};
 use crate::kubedl::{self, cron::Cron};
 use crate::network::Network;
 use crate::options::Options;
-use crate::policy::{RestartPolicy, RunPolicy};
+use crate::policy::{RestartPolicy, RestartScope, RunPolicy};
 use crate::progress::Progress;
 
 #[derive(Debug)]
@@ -70,6 +70,10 @@ impl Role {
     /// The role whose pods must all be up before this one's start.
     pub fn starts_after(&self) -> Option<&'static str> {
         self.profile.after
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.profile.duty
     }
 
     /// Whether its pods all have one priority, which spot replicas do not.
@@ -140,6 +144,18 @@ impl Job {
         self.adapter.has_succeeded(progress)
     }
 
+    /// Whether every replica runs again when one of the job's ranks must.
+    pub fn restarts_whole(&self) -> bool {
+        let by_default = || self.adapter.is_collective(self);
+        self.policy.restart_scope.map_or_else(by_default, |scope| scope == RestartScope::Job)
+    }
+
+    /// Whether the job restarts whole when one of the role's replicas must run again.
+    pub fn is_rank(&self, role: &Role) -> bool {
+        self.restarts_whole()
+            && (role.duty() != Duty::Evaluates || self.policy.restart_scope.is_some())
+    }
+
     pub fn on_failure(&self, role: &Role) -> OnFailure {
         self.adapter.on_failure(role)
     }
@@ -147,6 +163,14 @@ impl Job {
     /// Whether later roles wait for earlier ones to be ready, and not only to run.
     pub fn waits_for_readiness(&self) -> bool {
         self.profile.waits_for_readiness
+    }
+
+    /// Whether other replicas start only once this one is ready.
+    pub fn must_be_ready(&self, replica: Replica, options: &Options) -> bool {
+        let follows = |role: &Role| role.starts_after() == Some(&replica.role.name);
+        (self.waits_for_readiness() && self.roles.iter().any(follows))
+            || (self.network != Network::Shared
+                && self.adapter.is_awaited(Place { job: self, replica, options }))
     }
 
     /// Whether the `ExitCode` policy runs a replica again that ended so.

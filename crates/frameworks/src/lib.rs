@@ -17,7 +17,7 @@ mod read;
 mod render;
 
 pub use extra::{Extra, ExtraKind, Ownership, Situation, Stage, label};
-pub use framework::OnFailure;
+pub use framework::{Duty, OnFailure};
 pub use job::{Job, Replica, Role};
 pub use kubedl::cron::{CRON_NAME_LABEL, Concurrency, Cron};
 pub use kubedl::redacted;

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+const NOBODY: u32 = 65534;
+
 pub(crate) struct Pod {
     json: Value,
     main: String,
@@ -89,6 +91,13 @@ impl Pod {
             }
             container["securityContext"] = security.into();
         }
+        // The main image may name a user of its own, but ours would run as root and be refused.
+        let spec = &self.json["spec"];
+        if security(spec, &container, "runAsNonRoot") == true
+            && security(spec, &container, "runAsUser").is_null()
+        {
+            container["securityContext"]["runAsUser"] = NOBODY.into();
+        }
         container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         add_unless_present(list(self.spec(), "initContainers"), "name", container);
     }
@@ -121,6 +130,12 @@ impl Container<'_> {
     pub fn add_mount(&mut self, mount: Value) {
         add_unless_present(list(self.0, "volumeMounts"), "mountPath", mount);
     }
+}
+
+/// A container's security setting, or else its pod's.
+pub(crate) fn security<'a>(pod: &'a Value, container: &'a Value, name: &str) -> &'a Value {
+    let own = &container["securityContext"][name];
+    if own.is_null() { &pod["securityContext"][name] } else { own }
 }
 
 /// The list under `field`, made if it is missing.

@@ -20,22 +20,40 @@ pub enum CleanPodPolicy {
     None,
 }
 
+/// What runs again when one replica must.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartScope {
+    Replica,
+    Job,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct RunPolicy {
     pub clean_pods: CleanPodPolicy,
+    /// The manifest itself says `cleanPodPolicy: None`, so pods may outlive the job.
+    pub leaves_pods_running: bool,
     pub time_to_live: Option<SignedDuration>,
     pub deadline: Option<SignedDuration>,
     pub backoff_limit: Option<u32>,
     pub suspend: bool,
     /// Another controller owns the job, and Slipway must write nothing.
     pub managed_elsewhere: bool,
-    /// One replica's failure restarts them all.
-    pub restart_whole: bool,
+    /// `None` leaves it to the framework.
+    pub restart_scope: Option<RestartScope>,
     pub force_replace_after: Option<SignedDuration>,
     pub sidecar_grace: SignedDuration,
+    /// How long pods may go on after the job has ended. `None` leaves it to each role.
+    pub finish_grace: Option<SignedDuration>,
     pub stall_timeout: Option<SignedDuration>,
     pub restart_on_stall: bool,
     pub scheduling: Scheduling,
+}
+
+impl RunPolicy {
+    /// Asking for whole restarts by name is asking for retries.
+    pub fn retries_under_never(&self) -> bool {
+        self.restart_scope == Some(RestartScope::Job)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

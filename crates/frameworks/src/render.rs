@@ -129,7 +129,8 @@ impl Job {
         }
     }
 
-    fn replica_labels(&self, replica: Replica) -> Map<String, Value> {
+    /// The labels by which the replica's pod is watched, and its Service finds it.
+    pub fn replica_labels(&self, replica: Replica) -> Map<String, Value> {
         let keys = self.kind.labels();
         let mut labels = Map::new();
         labels.insert(keys.operator.into(), self.kind.operator_name().into());
@@ -145,7 +146,7 @@ impl Job {
         match role.restart {
             RestartPolicy::Always => "Always",
             // A container that restarted in place would join peers that are about to go.
-            RestartPolicy::OnFailure if !self.policy.restart_whole => "OnFailure",
+            RestartPolicy::OnFailure if !self.is_rank(role) => "OnFailure",
             _ => "Never",
         }
     }

@@ -179,12 +179,14 @@ impl fmt::Display for JobKind {
 pub mod annotation {
     /// `"true"` suspends a job. KubeDL's kinds have no field for it.
     pub const SUSPEND: &str = "slipway.dev/suspend";
-    /// `job` restarts every replica when one fails; `replica`, the default, only that one.
+    /// `job` restarts every replica when one must run again; `replica`, only that one.
     pub const RESTART_SCOPE: &str = "slipway.dev/restart-scope";
     /// How long a pod may stay past its grace period before it is replaced by force.
     pub const FORCE_REPLACE_AFTER: &str = "slipway.dev/force-replace-after";
     /// How long ordinary sidecars may outlive the main container.
     pub const SIDECAR_GRACE: &str = "slipway.dev/sidecar-grace";
+    /// How long pods may go on after their job has ended.
+    pub const FINISH_GRACE: &str = "slipway.dev/finish-grace";
     /// `"false"` starts PyTorch workers without waiting for the master's address to resolve.
     pub const WAIT_FOR_MASTER: &str = "slipway.dev/wait-for-master";
     /// `shared` gives the job one Service; `per-replica`, one for each pod.
@@ -199,6 +201,7 @@ pub mod annotation {
         RESTART_SCOPE,
         FORCE_REPLACE_AFTER,
         SIDECAR_GRACE,
+        FINISH_GRACE,
         WAIT_FOR_MASTER,
         STALL_TIMEOUT,
         ON_STALL,

@@ -114,12 +114,18 @@ pub struct JobRecord {
     pub draining: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
+    /// The latest refusal by a kubelet, until every pod has been admitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<Rejection>,
     /// When a pod was last taken away. Peers that fail soon after share that disruption.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disrupted_at: Option<Timestamp>,
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopping_since: Option<Timestamp>,
+    /// When the present run of a job that restarts whole was cut short. No later exit is a success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupted_at: Option<Timestamp>,
     /// When a failure was first seen that is not yet judged, since a peer may report its cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settling_since: Option<Timestamp>,
@@ -142,6 +148,14 @@ pub struct Backoff {
     /// Restarts in quick succession. Each doubles the pause.
     pub streak: u32,
     pub until: Timestamp,
+}
+
+/// A kubelet would not start one of the job's pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    /// How many starts in a row have met one.
+    pub count: u32,
+    pub message: String,
 }
 
 /// What has become of each replica of one role.

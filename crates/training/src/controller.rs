@@ -1,6 +1,6 @@
 //! One kind's controller: it gathers what a plan needs, and runs a pass for each job that is woken.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,11 +15,12 @@ use tracing::Instrument;
 
 use crate::apply::Apply;
 use crate::memory::Memory;
-use crate::observe::{JobView, PodView};
+use crate::observe::{JobView, Outage, PodView};
 use crate::orphans::Orphans;
 use crate::plan::{self, Children, Observed, onlooker};
 use crate::report;
 use crate::service::Engine;
+use crate::strays::Strays;
 use crate::tails;
 
 const CONCURRENT_PASSES: usize = 32;
@@ -32,6 +33,7 @@ pub struct Controller {
     /// A write has shown that the CRD keeps `status.slipway`. No job gets a head start before.
     pub keeps_records: AtomicBool,
     pub orphans: Orphans,
+    pub strays: Strays,
     mandate: Mandate,
     queue: Queue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -47,6 +49,7 @@ impl Controller {
             queue: Queue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
             orphans: Orphans::default(),
+            strays: Strays::default(),
         }
     }
 
@@ -139,9 +142,12 @@ impl Controller {
     }
 
     async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
+        let restraint = self.mandate.restraint();
+        if restraint != Some(Restraint::Asked) {
+            self.fetch_strays(engine, &key).await?;
+        }
         let pods = engine.replicas[&self.kind.group].pods.get(&key);
         let job = self.job(&key);
-        let restraint = self.mandate.restraint();
         if restraint != Some(Restraint::Asked) {
             self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
         }
@@ -183,8 +189,13 @@ impl Controller {
             job.network = pod.network;
         }
         let queueing = engine.queueing.observe(engine, key, &view).await?;
-        let children =
-            Children { pods, queueing, ..self.children(engine, key, checked.job.as_ref()).await };
+        let outages = outages(engine, &pods);
+        let children = Children {
+            pods,
+            queueing,
+            outages,
+            ..self.children(engine, key, checked.job.as_ref()).await
+        };
         let now = Timestamp::now();
         let mut plan = plan::plan(&Observed {
             kind: self.kind,
@@ -259,4 +270,12 @@ impl Controller {
         }
         children
     }
+}
+
+/// Of the nodes that these pods are on.
+fn outages(engine: &Engine, pods: &[Arc<PodView>]) -> BTreeMap<String, Outage> {
+    let nodes: BTreeSet<&String> = pods.iter().filter_map(|pod| pod.node.as_ref()).collect();
+    let outage =
+        |node: &String| Some((node.clone(), engine.nodes.get(&Key::new("", node)).pop()?.outage?));
+    nodes.into_iter().filter_map(outage).collect()
 }

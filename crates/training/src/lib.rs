@@ -15,6 +15,7 @@ mod report;
 mod service;
 mod settings;
 mod share;
+mod strays;
 mod tails;
 
 pub use service::run;

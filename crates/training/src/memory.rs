@@ -33,6 +33,9 @@ pub struct Memory {
     pub confirmed: BTreeSet<ObjectId>,
     pub clue: Option<Clue>,
     pub heard: Option<Heard>,
+    /// By pod name.
+    pub kills: BTreeMap<String, KillCheck>,
+    pub pulses: Pulses,
     /// For each pod's name, the last attempt whose log was read for history.
     pub tails: BTreeMap<String, u32>,
     /// The attempts of a job that is only observed, whose status cannot hold them.
@@ -73,6 +76,84 @@ pub struct Clue {
     pub warning: Option<(String, String)>,
 }
 
+/// Whether a pod's Events show that the kubelet killed its main container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KillCheck {
+    pub pod_uid: String,
+    /// It would have found a kill that was made by then.
+    pub up_to: Timestamp,
+    pub kill: Option<Kill>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kill {
+    /// By the node's clock.
+    pub at: Timestamp,
+    pub cause: KillCause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KillCause {
+    /// The container failed its own probe or hook.
+    Probe,
+    /// The pod passed its own storage limit.
+    Limit,
+    /// The whole pod was stopped, for no fault of its own.
+    Stop,
+}
+
+impl KillCause {
+    /// Only its message tells an eviction for the pod's limit from one for the node's sake.
+    pub fn of_eviction(message: &str) -> Self {
+        if message.contains("limit") && !message.contains("The node ") {
+            Self::Limit
+        } else {
+            Self::Stop
+        }
+    }
+}
+
+/// What the peers' nodes have shown since one crash was first seen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pulses {
+    pub since: Option<Timestamp>,
+    pub nodes: BTreeMap<String, Pulse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pulse {
+    pub read_at: Timestamp,
+    /// The heartbeat that was found first, and when.
+    pub first: Option<(Timestamp, Heartbeat)>,
+    pub latest: Option<Heartbeat>,
+}
+
+/// A node's Lease.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heartbeat {
+    /// By the node's clock.
+    pub renewed_at: Timestamp,
+    pub interval: SignedDuration,
+}
+
+impl Pulses {
+    pub fn note(
+        &mut self,
+        since: Timestamp,
+        node: String,
+        read_at: Timestamp,
+        latest: Option<Heartbeat>,
+    ) {
+        if self.since.replace(since) != Some(since) {
+            self.nodes.clear();
+        }
+        let first = self.nodes.get(&node).and_then(|pulse| pulse.first);
+        let first = first.or(latest.map(|heartbeat| (read_at, heartbeat)));
+        self.nodes.insert(node, Pulse { read_at, first, latest });
+    }
+}
+
 /// What the ends of the replicas' logs showed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Heard {
@@ -98,6 +179,8 @@ impl Memory {
             && self.confirmed.is_empty()
             && self.clue.is_none()
             && self.heard.is_none()
+            && self.kills.is_empty()
+            && self.pulses.nodes.is_empty()
             && self.tails.is_empty()
             && self.witnessed.is_empty()
             && self.setbacks == 0

@@ -23,8 +23,6 @@ const UNREAD_FOR: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub struct Orphans {
-    /// Pods that left the watch with our finalizer still on them.
-    strays: Mutex<HashMap<Key, Vec<Meta>>>,
     /// Jobs that are gone, until a pass has read their pods' logs.
     unread: Mutex<HashMap<Key, Parting>>,
     /// The UIDs of jobs that are going, and whose pods' logs have been read.
@@ -42,10 +40,6 @@ struct Parting {
 }
 
 impl Controller {
-    pub fn note_stray(&self, key: &Key, pod: &Meta) {
-        self.orphans.strays.lock().entry(key.clone()).or_default().push(pod.clone());
-    }
-
     /// Takes the last view of a job that is gone, which we ran or else only observed.
     pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, we_ran_it: bool) {
         let now = Timestamp::now();
@@ -125,16 +119,10 @@ impl Controller {
             let actual = jobs.get::<Wire<Value, Value>>(&key.name).await?.map(|job| job.meta());
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
-        let strays = self.orphans.strays.lock().get(key).cloned().unwrap_or_default();
         let pods = &engine.replicas[&self.kind.group].pods;
         let release = async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await;
-        let answers: Vec<_> =
-            engine.shares.run(orphans.into_iter().chain(strays.clone()).map(release)).await;
+        let answers: Vec<_> = engine.shares.run(orphans.into_iter().map(release)).await;
         answers.into_iter().collect::<Result<(), _>>()?;
-        self.orphans.strays.lock().retain(|stray_key, left| {
-            left.retain(|stray| stray_key != key || !strays.contains(stray));
-            !left.is_empty()
-        });
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, FutureExt, try_join_all};
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service};
+use k8s_openapi::api::core::v1::{Node, Pod, ResourceQuota, Service};
 use kube::core::{ApiResource, GroupVersion};
 use parking_lot::Mutex;
 use slipway_frameworks::{ExtraKind, label};
@@ -16,7 +16,7 @@ use slipway_resources::kinds::{Group, JobKind};
 use slipway_runtime::Context;
 
 use crate::controller::Controller;
-use crate::observe::{self, ExtraView, PodView, QuotaView, ServiceView};
+use crate::observe::{self, ExtraView, NodeView, PodView, QuotaView, ServiceView};
 use crate::plan::Rules;
 use crate::queueing::QueueWatches;
 use crate::settings::Settings;
@@ -32,6 +32,7 @@ pub struct Engine {
     /// One watch serves a whole group, since KubeDL's labels do not say the kind.
     pub replicas: BTreeMap<Group, Replicas>,
     pub quotas: Cache<QuotaView>,
+    pub nodes: Cache<NodeView>,
     pub namespaces: Namespaces,
     pub queueing: QueueWatches,
     pub reporter: Arc<Reporter>,
@@ -61,6 +62,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         controllers: settings.kinds().map(controller).collect(),
         replicas: settings.kinds().map(replicas).collect(),
         quotas: Cache::new(ApiResource::erase::<ResourceQuota>(&())),
+        nodes: Cache::new(ApiResource::erase::<Node>(&())),
         namespaces: Namespaces::default(),
         queueing: QueueWatches::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
@@ -104,6 +106,7 @@ impl Engine {
             self.namespaces.follow_with(kube, |name| self.wake_namespace(name)).boxed(),
             self.queueing.follow(self).boxed(),
             self.quotas.follow(kube, "", wake_waiting).boxed(),
+            self.nodes.follow(kube, "", |change| self.on_node(&change.object)).boxed(),
         ];
         watches.extend(self.controllers.iter().map(|controller| controller.follow(self).boxed()));
         for (&group, Replicas { pods, services }) in &self.replicas {
@@ -127,13 +130,28 @@ impl Engine {
         };
         for controller in self.controllers.iter().filter(in_charge) {
             // Gone but not deleted: someone took our labels off it.
-            if change.gone && pod.held && !pod.meta.deleting {
-                controller.note_stray(&change.key, &pod.meta);
+            let is_removed = pod.deletion.is_some_and(|deletion| deletion.grace.is_zero());
+            if change.gone && !is_removed && (pod.held || !pod.is_terminal()) {
+                controller.strays.note(&change.key, &pod.meta);
             }
             controller.wake(change.key.clone());
         }
         if change.gone {
             self.wake_namesakes(&change.key);
+        }
+    }
+
+    /// Wakes the jobs that have a pod on a node which is out, or has just come back.
+    fn on_node(&self, node: &NodeView) {
+        if node.outage.is_none() && !node.was_out {
+            return;
+        }
+        for Replicas { pods, .. } in self.replicas.values() {
+            for key in pods.keys() {
+                if pods.get(&key).iter().any(|pod| pod.node.as_ref() == Some(&node.meta.name)) {
+                    self.wake_namesakes(&key);
+                }
+            }
         }
     }
 
@@ -145,7 +163,7 @@ impl Engine {
         }
     }
 
-    /// A job of another kind may be waiting for the name of what has gone.
+    /// Of every kind: one may be waiting for the name of what has gone.
     fn wake_namesakes(&self, key: &Key) {
         let namesakes = self.controllers.iter().filter(|controller| controller.job(key).is_some());
         namesakes.for_each(|controller| controller.wake(key.clone()));
@@ -189,7 +207,7 @@ impl Engine {
             .values()
             .try_for_each(|group| state(&group.pods).and(state(&group.services)))?;
         state(&self.queueing.queues).and(state(&self.queueing.limit_ranges))?;
-        state(&self.quotas).and(self.queueing.readiness())
+        state(&self.quotas).and(state(&self.nodes)).and(self.queueing.readiness())
     }
 }
 

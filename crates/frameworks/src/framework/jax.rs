@@ -38,6 +38,10 @@ impl Adapter for Jax {
         progress.of(WORKER).all_succeeded()
     }
 
+    fn is_collective(&self, _: &Job) -> bool {
+        true
+    }
+
     fn leads(&self, _: &Job, replica: Replica) -> bool {
         replica.index == 0
     }

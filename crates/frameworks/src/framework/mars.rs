@@ -5,7 +5,7 @@ use slipway_resources::demand;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::status::JobStatus;
 
-use super::{Adapter, OnFailure, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile, WORKER};
 use crate::extra::{Extra, ExtraKind, Situation, ingress};
 use crate::job::{Job, Role};
 use crate::options::Options;
@@ -20,8 +20,8 @@ const WEB_SERVICE: &str = "WebService";
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
         RoleProfile::new(SCHEDULER, Never),
-        RoleProfile::new(WEB_SERVICE, Always).after(SCHEDULER),
-        RoleProfile::new(WORKER, ExitCode).after(SCHEDULER),
+        RoleProfile::new(WEB_SERVICE, Always).duty(Duty::Serves).after(SCHEDULER),
+        RoleProfile::new(WORKER, ExitCode).duty(Duty::Serves).after(SCHEDULER),
     ],
     owned_kinds: &[ExtraKind::INGRESS],
     ..Profile::kubedl("mars", "mars-port", 11111)

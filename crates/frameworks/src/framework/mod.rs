@@ -84,6 +84,16 @@ pub enum OnFailure {
     Fail,
 }
 
+/// What a role's replicas do for their job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Trains,
+    /// It answers the others, and never ends by itself.
+    Serves,
+    /// It follows the checkpoints, outside any process group, and ends after the others.
+    Evaluates,
+}
+
 pub(crate) trait Adapter: Debug + Send + Sync {
     /// Adds what the framework needs to a replica's pod: mostly its environment.
     fn configure(&self, pod: &mut Pod, place: Place);
@@ -91,6 +101,11 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     fn is_running(&self, progress: &Progress) -> bool;
 
     fn has_succeeded(&self, progress: &Progress) -> bool;
+
+    /// Whether the replicas share one process group, which can neither lose a rank nor take one in.
+    fn is_collective(&self, _job: &Job) -> bool {
+        false
+    }
 
     /// Whether the replica's pod gets the `master` label, by which clients choose whose log to show.
     fn leads(&self, _job: &Job, _replica: Replica) -> bool {
@@ -182,6 +197,7 @@ pub(crate) struct RoleProfile {
     pub restart: RestartPolicy,
     pub replicas: u32,
     pub after: Option<&'static str>,
+    pub duty: Duty,
     /// Each pod gets a Service, and the kind's named port.
     pub service: bool,
     /// The main container may have any name.
@@ -198,6 +214,7 @@ impl RoleProfile {
             restart,
             replicas: 1,
             after: None,
+            duty: Duty::Trains,
             service: true,
             any_container: false,
             index_label: true,
@@ -206,6 +223,10 @@ impl RoleProfile {
 
     const fn after(self, role: &'static str) -> Self {
         Self { after: Some(role), ..self }
+    }
+
+    const fn duty(self, duty: Duty) -> Self {
+        Self { duty, ..self }
     }
 
     /// No peer dials this role, so it needs no Service, no port and no container of a set name.

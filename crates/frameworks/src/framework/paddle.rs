@@ -53,6 +53,10 @@ impl Adapter for Paddle {
         progress.leading(&[MASTER]).all_succeeded()
     }
 
+    fn is_collective(&self, job: &Job) -> bool {
+        job.role(MASTER).is_none()
+    }
+
     fn leads(&self, job: &Job, replica: Replica) -> bool {
         replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Adapter, MASTER, OnFailure, Place, Profile, RoleProfile, UnknownRoles, WORKER};
+use super::{Adapter, Duty, MASTER, OnFailure, Place, Profile, RoleProfile, UnknownRoles, WORKER};
 use crate::extra::ExtraKind;
 use crate::job::{Job, Replica, Role};
 use crate::pod::Pod;
@@ -17,11 +17,11 @@ const EVALUATOR: &str = "Evaluator";
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[
-        RoleProfile::new(PS, Never),
+        RoleProfile::new(PS, Never).duty(Duty::Serves),
         RoleProfile::new(CHIEF, Never),
         RoleProfile::new(MASTER, Never),
         RoleProfile::new(WORKER, Never),
-        RoleProfile::new(EVALUATOR, Never),
+        RoleProfile::new(EVALUATOR, Never).duty(Duty::Evaluates),
     ],
     any_case: true,
     unknown_roles: UnknownRoles::Run,
@@ -30,11 +30,11 @@ pub(super) static KUBEFLOW: Profile = Profile {
 
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
-        RoleProfile::new(PS, ExitCode),
+        RoleProfile::new(PS, ExitCode).duty(Duty::Serves),
         RoleProfile::new(CHIEF, ExitCode).after(PS),
         RoleProfile::new(MASTER, ExitCode).after(PS),
         RoleProfile::new(WORKER, ExitCode).after(PS),
-        RoleProfile::new(EVALUATOR, ExitCode).after(PS),
+        RoleProfile::new(EVALUATOR, ExitCode).duty(Duty::Evaluates).after(PS),
     ],
     clean_pods: CleanPodPolicy::Running,
     // For TensorBoard.
@@ -123,6 +123,10 @@ impl Adapter for TensorFlow {
         } else {
             progress.leading(&[WORKER]).all_succeeded()
         }
+    }
+
+    fn is_collective(&self, job: &Job) -> bool {
+        job.role(PS).is_none() && !self.dynamic_workers
     }
 
     fn leads(&self, job: &Job, replica: Replica) -> bool {

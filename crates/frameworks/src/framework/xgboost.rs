@@ -54,6 +54,10 @@ impl Adapter for XgBoost {
         progress.of(MASTER).all_succeeded()
     }
 
+    fn is_collective(&self, _: &Job) -> bool {
+        true
+    }
+
     fn leads(&self, _: &Job, replica: Replica) -> bool {
         replica.is(MASTER)
     }

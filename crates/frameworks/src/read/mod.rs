@@ -2,6 +2,7 @@
 
 mod field;
 mod limits;
+mod pitfalls;
 mod policy;
 mod roles;
 
@@ -109,6 +110,9 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
         kubedl,
     };
     limits::check(&job, &root, options, &mut problems);
+    if !problems.has_errors() {
+        pitfalls::check(&job, &root.get("spec"), options, &mut problems);
+    }
     Checked { job: (!problems.has_errors()).then_some(job), policy, problems }
 }
 

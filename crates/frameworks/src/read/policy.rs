@@ -6,7 +6,7 @@ use slipway_resources::problem::{Problems, suggestion};
 
 use super::{Field, Reading};
 use crate::options::Options;
-use crate::policy::{CleanPodPolicy, RunPolicy, Scheduling};
+use crate::policy::{CleanPodPolicy, RestartScope, RunPolicy, Scheduling};
 
 const DEFAULT_SIDECAR_GRACE: SignedDuration = SignedDuration::from_secs(30);
 const SHORTEST_STALL: SignedDuration = SignedDuration::from_secs(5);
@@ -35,7 +35,8 @@ pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
         ("None", CleanPodPolicy::None),
     ];
     let managers = [("kubeflow.org/training-operator", false), ("kueue.x-k8s.io/multikueue", true)];
-    let scopes = [("replica", false), ("job", true)];
+    let scopes = [("replica", RestartScope::Replica), ("job", RestartScope::Job)];
+    let clean_pods = field("cleanPodPolicy").choice(&clean, problems);
     let time_to_live = field("ttlSecondsAfterFinished").count(problems);
     let suspended = switch(&annotations.get(annotation::SUSPEND), problems);
     let scope = annotations.get(annotation::RESTART_SCOPE);
@@ -43,16 +44,18 @@ pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
     RunPolicy {
         stall_timeout,
         restart_on_stall,
-        clean_pods: field("cleanPodPolicy").choice(&clean, problems).unwrap_or(profile.clean_pods),
+        clean_pods: clean_pods.unwrap_or(profile.clean_pods),
+        leaves_pods_running: clean_pods == Some(CleanPodPolicy::None),
         time_to_live: time_to_live.or(profile.time_to_live_seconds).map(seconds),
         deadline: field("activeDeadlineSeconds").count(problems).map(seconds),
         backoff_limit: field("backoffLimit").count(problems).or(profile.backoff_limit),
         suspend: field("suspend").flag() == Some(true) || suspended == Some(true),
         managed_elsewhere: field("managedBy").choice(&managers, problems).unwrap_or(false),
-        restart_whole: scope.choice(&scopes, problems).unwrap_or(false),
+        restart_scope: scope.choice(&scopes, problems),
         force_replace_after: duration(&annotations.get(annotation::FORCE_REPLACE_AFTER), problems),
         sidecar_grace: duration(&annotations.get(annotation::SIDECAR_GRACE), problems)
             .unwrap_or(DEFAULT_SIDECAR_GRACE),
+        finish_grace: duration(&annotations.get(annotation::FINISH_GRACE), problems),
         scheduling: scheduling(&field("schedulingPolicy"), kubedl, options, problems),
     }
 }

@@ -113,3 +113,29 @@ fn each_group_retries_its_own_exit_codes() {
     assert_eq!(retried(&kubeflow), Vec::from_iter(128..=255));
     assert!(kubedl.is_retryable(Some(1), "OOMKilled") && kubeflow.is_retryable(None, ""));
 }
+
+#[test]
+fn jobs_whose_ranks_share_a_process_group_restart_whole() {
+    let cases = [
+        (sample("kubeflow/PyTorchJob", "Master Worker"), true),
+        (sample("kubedl/PyTorchJob", "Master Worker"), true),
+        (sample("kubeflow/PyTorchJob", "Worker").spec("elasticPolicy: {}"), false),
+        (sample("kubeflow/JAXJob", "Worker"), true),
+        (sample("kubeflow/XGBoostJob", "Master Worker"), true),
+        (sample("kubeflow/MPIJob", "Launcher Worker=1"), true),
+        (sample("kubeflow/PaddleJob", "Worker"), true),
+        (sample("kubeflow/PaddleJob", "Master Worker"), false),
+        (sample("kubeflow/TFJob", "Chief Worker"), true),
+        (sample("kubeflow/TFJob", "PS Worker"), false),
+        (sample("kubeflow/TFJob", "Worker").spec("enableDynamicWorker: true"), false),
+        (sample("kubedl/XDLJob", "Scheduler Worker"), false),
+        (sample("kubedl/MarsJob", "Scheduler Worker"), false),
+    ];
+    for (sample, is_collective) in cases {
+        assert_eq!(sample.job().restarts_whole(), is_collective, "{}", sample.object);
+        for (scope, is_whole) in [("job", true), ("replica", false)] {
+            let job = sample.clone().annotate("slipway.dev/restart-scope", scope).job();
+            assert_eq!(job.restarts_whole(), is_whole);
+        }
+    }
+}

@@ -12,6 +12,9 @@ use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
 use crate::plan::{Action, Slot, extra_id};
 use crate::service::resource_of;
 
+/// How the API server names what denied a request.
+const ADMISSION: [&str; 2] = ["admission webhook", "AdmissionPolicy"];
+
 impl Apply<'_> {
     pub(super) async fn create(&self, view: &JobView, action: Action) -> Result<Done, ApiError> {
         let Some(job) = self.job else { return Ok(Done::Nothing) };
@@ -60,9 +63,7 @@ impl Apply<'_> {
                 }
             }
             Action::UpdateExtra(extra) => self.update(&extra).await,
-            Action::Edit(..) | Action::Inquire(_) | Action::Listen(_) | Action::Delete(..) => {
-                Ok(Done::Nothing)
-            }
+            _ => Ok(Done::Nothing),
         }
     }
 
@@ -104,7 +105,15 @@ impl Apply<'_> {
         }
         match objects.get::<Wire<T::Spec, T::Status>>(&id.name).await? {
             Some(found) if found.meta().is_owned_by(&owner.meta.uid) => {
-                cache.absorb(found);
+                // Without its labels, the watch would never show it.
+                let labels = &object["metadata"]["labels"];
+                let is_lost = |(key, value): (&String, &Value)| found.label(key) != value.as_str();
+                if labels.as_object().into_iter().flatten().any(is_lost) {
+                    let patch = json!({"metadata": {"labels": labels}});
+                    cache.absorb(objects.merge(&found.meta(), patch).await?);
+                } else {
+                    cache.absorb(found);
+                }
                 Ok(Done::Unseen(id))
             }
             Some(_) => refusal(id, error),
@@ -159,8 +168,10 @@ fn refusal(id: ObjectId, error: ApiError) -> Result<Done, ApiError> {
     let message = error.to_string();
     let (cause, message) = match error.code() {
         None => return Err(error),
-        // Webhooks answer with any code, and may change their minds.
-        Some(400..=499) if message.contains("admission webhook") => (Cause::Forbidden, message),
+        // Webhooks and policies answer with any code, and may change their minds.
+        Some(400..=499) if ADMISSION.iter().any(|it| message.contains(it)) => {
+            (Cause::Forbidden, message)
+        }
         Some(400 | 413 | 422) => (Cause::Invalid, message),
         Some(403) => (Cause::Forbidden, message),
         Some(404) if !message.starts_with("namespaces ") => {

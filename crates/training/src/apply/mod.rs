@@ -2,6 +2,8 @@
 //! it is, and only then the actions. For a head start, a read gives that proof instead.
 
 mod create;
+mod events;
+mod heartbeats;
 mod listen;
 mod tally;
 
@@ -9,20 +11,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Event;
-use kube::api::ListParams;
-use kube::core::{ApiResource, ObjectList};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_frameworks::Job;
-use slipway_reconcile::{
-    ApiError, Cache, Key, Meta, Objects, View, Wire, journal, unfinished_pods,
-};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, Wire, unfinished_pods};
 
 use self::tally::{Done, Tally};
 use crate::controller::Controller;
-use crate::memory::{Clue, Memory};
+use crate::memory::Memory;
 use crate::observe::{FINALIZER, GATE, JobView, PodView};
 use crate::plan::{Action, Edit, Plan, Target};
 use crate::service::{Engine, Replicas};
@@ -47,14 +43,7 @@ impl Apply<'_> {
     ) -> Result<Option<Arc<JobView>>, ApiError> {
         let (cache, jobs) = (&self.controller.jobs, self.objects(&self.controller.jobs));
         let Some(status) = plan.status.take() else {
-            // What is on record stays on record, so a release is right however old the view is.
-            let is_harmless = |action: &Action| {
-                matches!(
-                    action,
-                    Action::Edit(_, Edit::Release) | Action::Inquire(_) | Action::Listen(_)
-                )
-            };
-            if plan.actions.iter().all(is_harmless) {
+            if plan.actions.iter().all(Action::is_harmless) {
                 return Ok(Some(view));
             }
             return Ok(self.is_current(&view).await?.then_some(view));
@@ -151,6 +140,17 @@ impl Apply<'_> {
             Action::Delete(target, object) => self.delete(target, object).await,
             Action::Inquire(pod) => Ok(Done::Inquired(self.inquire(pod).await)),
             Action::Listen(containers) => Ok(Done::Heard(self.listen(containers).await)),
+            Action::ReadKills { up_to, containers } => {
+                self.read_kills(up_to, containers).await.map(Done::KillsRead)
+            }
+            Action::ReadHeartbeats { since, nodes } => {
+                Ok(Done::HeartbeatsRead(since, self.read_heartbeats(nodes).await))
+            }
+            Action::Relabel(pod, labels) => {
+                let (pods, patch) =
+                    (&self.replicas().pods, json!({"metadata": {"labels": labels}}));
+                patch_pod(self.engine, pods, self.key, &pod, patch).await.map(|()| Done::Nothing)
+            }
             creation => self.create(view, creation).await,
         }
     }
@@ -191,26 +191,6 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Finding nothing is no error: the job only has less to say about its wait.
-    async fn inquire(&self, pod: Meta) -> Clue {
-        let fields =
-            format!("involvedObject.name={},involvedObject.uid={},type=Warning", pod.name, pod.uid);
-        let (resource, query) =
-            (ApiResource::erase::<Event>(&()), ListParams::default().fields(&fields));
-        let events = self.engine.kube.objects(&resource, &self.key.namespace);
-        let events = events
-            .list::<ObjectList<Event>>(&query)
-            .await
-            .map(|list| list.items)
-            .unwrap_or_default();
-        let by_kubelet =
-            events.into_iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-        let latest = by_kubelet.max_by_key(|event| event.last_timestamp.clone());
-        let warning =
-            latest.and_then(|event| Some((journal::head(&event.reason?, 100), event.message?)));
-        Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
-    }
-
     fn replicas(&self) -> &Replicas {
         &self.engine.replicas[&self.controller.kind.group]
     }
@@ -233,6 +213,16 @@ pub async fn edit_pod(
         Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
         Edit::Halt => json!({"spec": {"activeDeadlineSeconds": 1}}),
     };
+    patch_pod(engine, cache, key, pod, patch).await
+}
+
+async fn patch_pod(
+    engine: &Engine,
+    cache: &Cache<PodView>,
+    key: &Key,
+    pod: &Meta,
+    patch: Value,
+) -> Result<(), ApiError> {
     match engine.kube.objects(cache.resource(), &key.namespace).patch(pod, patch).await {
         Ok(edited) => drop(cache.absorb(edited)),
         // That very pod is gone, though another may have its name.

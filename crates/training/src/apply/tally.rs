@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use slipway_reconcile::{ApiError, Notice};
 
-use crate::memory::{Cause, Clue, Heard, Memory, ObjectId, Refusal};
+use crate::memory::{Cause, Clue, Heard, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
 use crate::plan::Target;
 
 /// Past this many objects, one Event gives their number.
@@ -22,6 +22,9 @@ pub(super) enum Done {
     Deleted(Target, String),
     Inquired(Clue),
     Heard(Heard),
+    KillsRead(Vec<(String, KillCheck)>),
+    /// For the crash that was first seen then: each node, when it was read, and its Lease.
+    HeartbeatsRead(Timestamp, Vec<(String, Timestamp, Option<Heartbeat>)>),
 }
 
 #[derive(Default)]
@@ -80,12 +83,18 @@ impl Tally {
                     refusals.push((
                         id,
                         Cause::Passing,
-                        "it exists, but lacks the job's labels".to_owned(),
+                        "it exists, but the watch has not shown it".to_owned(),
                     ));
                 }
                 Done::Refused(id, cause, message) => refusals.push((id, cause, message)),
                 Done::Inquired(clue) => memory.clue = Some(clue),
                 Done::Heard(heard) => memory.hear(heard),
+                Done::KillsRead(checks) => memory.kills.extend(checks),
+                Done::HeartbeatsRead(since, reads) => {
+                    for (node, read_at, heartbeat) in reads {
+                        memory.pulses.note(since, node, read_at, heartbeat);
+                    }
+                }
                 Done::Nothing | Done::Deleted(..) => {}
             }
         }

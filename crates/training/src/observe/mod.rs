@@ -2,11 +2,13 @@
 
 mod children;
 mod job;
+mod node;
 mod pod;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
 pub use job::JobView;
-pub use pod::{ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+pub use node::{NodeView, Outage, OutageKind};
+pub use pod::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
 #[cfg(test)]
 pub use pod::{Deletion, Disruption};
 use slipway_reconcile::Wire;

@@ -4,15 +4,19 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use slipway_frameworks::Network;
 use slipway_reconcile::{Key, Meta, View, Wire, journal};
-use slipway_resources::kinds::annotation;
+use slipway_resources::kinds::{JobKind, annotation};
 
 use super::{FINALIZER, GATE, RETRIES};
 
 /// The most that is kept of any message.
 const MESSAGE_BYTES: usize = 1024;
+const SANDBOX_UP: &str = "PodReadyToStartContainers";
+pub const BY_KUBELET: &str = "TerminationByKubelet";
 
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
@@ -23,6 +27,8 @@ pub struct PodView {
     /// The attempt that it started with. A pod that another operator made has none.
     pub attempt: Option<u32>,
     pub retries_at_start: u32,
+    /// Its label names its job, as its Service needs.
+    pub names_job: bool,
     pub created: Timestamp,
     /// It has our finalizer.
     pub held: bool,
@@ -33,6 +39,8 @@ pub struct PodView {
     pub halted: bool,
     pub network: Network,
     pub node: Option<String>,
+    /// Unless it is the default one.
+    pub scheduler: Option<String>,
     pub restarts_on_failure: bool,
     pub restarts_on_success: bool,
     pub termination_grace: SignedDuration,
@@ -45,6 +53,8 @@ pub struct PodView {
     pub unschedulable: Option<String>,
     /// Since when its node has not answered.
     pub unreachable_since: Option<Timestamp>,
+    /// Since when it has had no sandbox. A kubelet kills the containers that run without one.
+    pub sandbox_down_since: Option<Timestamp>,
     pub disruption: Option<Disruption>,
     pub deletion: Option<Deletion>,
     pub containers: Vec<ContainerView>,
@@ -62,7 +72,6 @@ pub enum PodPhase {
 /// Its `DisruptionTarget` condition.
 #[derive(Clone, Debug)]
 pub struct Disruption {
-    pub at: Timestamp,
     pub reason: String,
     pub message: String,
 }
@@ -72,6 +81,8 @@ pub struct Deletion {
     /// When the grace period ends.
     pub deadline: Timestamp,
     pub grace: SignedDuration,
+    /// Known only if the pod was seen before the kubelet's own last delete overwrote the two above.
+    pub requested_at: Option<Timestamp>,
     /// Whether the kubelet knew of the deletion when it last wrote status, if the cluster says.
     pub known_to_kubelet: Option<bool>,
 }
@@ -83,6 +94,13 @@ pub struct ContainerView {
     pub restarts: u32,
     pub state: ContainerState,
     pub last_exit: Option<Box<Exit>>,
+    /// It has a probe or a hook, on whose failure the kubelet kills it and says so only in an Event.
+    pub is_probed: bool,
+    /// Its exit was reported before the kubelet knew of any deletion.
+    pub ended_undeleted: bool,
+    /// Its exit was also reported while the pod's sandbox was up. A kubelet that stops a pod
+    /// reports no exit until it has taken the sandbox down, so nobody had stopped this one.
+    pub ended_alone: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,6 +145,23 @@ impl PodView {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
+    /// The mark that a kubelet leaves for node pressure, preemption and shutdown.
+    pub fn kubelet_mark(&self) -> Option<&Disruption> {
+        self.disruption.as_ref().filter(|mark| mark.reason == BY_KUBELET)
+    }
+
+    /// Notes what this version of the pod shows of how its containers came to end.
+    pub fn note_exits(&mut self, is_sandbox_up: bool) {
+        let is_undeleted = self.deletion.is_none_or(|it| it.known_to_kubelet == Some(false));
+        let is_alone = is_undeleted
+            && is_sandbox_up
+            && self.reason.is_empty()
+            && self.kubelet_mark().is_none();
+        for container in self.containers.iter_mut().filter(|it| it.exit().is_some()) {
+            (container.ended_undeleted, container.ended_alone) = (is_undeleted, is_alone);
+        }
+    }
+
     /// The container of that name, or the first if the template has changed since.
     pub fn main(&self, name: &str) -> Option<&ContainerView> {
         let ordinary = || self.containers.iter().filter(|c| c.part == Part::Ordinary);
@@ -155,6 +190,7 @@ impl ContainerView {
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     node_name: Option<String>,
+    scheduler_name: Option<String>,
     subdomain: Option<String>,
     restart_policy: String,
     termination_grace_period_seconds: u32,
@@ -169,6 +205,15 @@ pub struct Spec {
 struct Named {
     name: String,
     restart_policy: Option<String>,
+    liveness_probe: Option<IgnoredAny>,
+    startup_probe: Option<IgnoredAny>,
+    lifecycle: Option<Hooks>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hooks {
+    post_start: Option<IgnoredAny>,
 }
 
 impl View for PodView {
@@ -182,14 +227,21 @@ impl View for PodView {
             status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)
         };
         let finalizers = metadata.finalizers.iter().flatten();
-        let is_shared = spec.subdomain == Some(Network::shared_name(wire.label(keys.job_name)?));
-        let view = Self {
+        // Anyone may edit a label, so the owner says whose pod it is.
+        let owner = metadata.owner_references.iter().flatten().find(|owner| {
+            owner.controller == Some(true)
+                && JobKind::find(&owner.api_version, &owner.kind).is_some()
+        });
+        let job = owner.map(|owner| &*owner.name).or(wire.label(keys.job_name))?;
+        let is_shared = spec.subdomain == Some(Network::shared_name(job));
+        let mut view = Self {
             meta: wire.meta(),
             role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
             index: number(wire.label(keys.replica_index)).unwrap_or(0),
             attempt: number(wire.annotation(annotation::ATTEMPT))
                 .filter(|n| (1..1 << 30).contains(n)),
             retries_at_start: number(wire.annotation(RETRIES)).unwrap_or(0),
+            names_job: wire.label(keys.job_name) == Some(job),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             held: finalizers.clone().any(|name| name == FINALIZER),
             other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
@@ -197,6 +249,7 @@ impl View for PodView {
             halted: spec.active_deadline_seconds == Some(1),
             network: if is_shared { Network::Shared } else { Network::PerReplica },
             node: spec.node_name.clone(),
+            scheduler: spec.scheduler_name.clone().filter(|name| name != "default-scheduler"),
             restarts_on_failure: spec.restart_policy != "Never",
             restarts_on_success: spec.restart_policy == "Always",
             termination_grace: SignedDuration::from_secs(
@@ -214,27 +267,48 @@ impl View for PodView {
             unschedulable: condition("PodScheduled", "False").map(|c| short(&c.message)),
             unreachable_since: condition("Ready", "False")
                 .and_then(|c| unreachable_since(c, status)),
+            sandbox_down_since: condition(SANDBOX_UP, "False")
+                .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             disruption: condition("DisruptionTarget", "True").map(|condition| Disruption {
-                at: condition.last_transition_time.as_ref().map(|time| time.0).unwrap_or_default(),
                 reason: short(&condition.reason),
                 message: short(&condition.message),
             }),
-            deletion: metadata.deletion_timestamp.as_ref().map(|deadline| Deletion {
-                deadline: deadline.0,
-                grace: SignedDuration::from_secs(
-                    metadata.deletion_grace_period_seconds.unwrap_or(0),
-                ),
-                // Asking for a deletion moves the pod's generation on.
-                known_to_kubelet: status
-                    .observed_generation
-                    .map(|seen| Some(seen) >= metadata.generation),
-            }),
+            deletion: deletion(metadata, status),
             containers: containers(spec, status),
         };
-        Some((wire.key(wire.label(keys.job_name)?), view))
+        // A node with no sandboxes to speak of can only say that the pod is over.
+        let is_up = condition(SANDBOX_UP, "True").is_some()
+            || (view.is_terminal() && condition(SANDBOX_UP, "False").is_none());
+        view.note_exits(is_up);
+        Some((wire.key(job), view))
+    }
+
+    /// Times are in whole seconds, but the watch shows what came first.
+    fn inherit(&mut self, previous: &Self) {
+        if let (Some(deletion), Some(before)) = (&mut self.deletion, previous.deletion) {
+            deletion.requested_at = before.requested_at.or(deletion.requested_at);
+        }
+        for (container, before) in self.containers.iter_mut().zip(&previous.containers) {
+            if container.exit().is_some() && container.restarts == before.restarts {
+                container.ended_undeleted |= before.ended_undeleted;
+                container.ended_alone |= before.ended_alone;
+            }
+        }
     }
 
     super::meta_field!();
+}
+
+fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
+    let deadline = metadata.deletion_timestamp.as_ref()?.0;
+    let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+    Some(Deletion {
+        deadline,
+        grace,
+        requested_at: deadline.checked_sub(grace).ok().filter(|_| !grace.is_zero()),
+        // Asking for a deletion moves the pod's generation on.
+        known_to_kubelet: status.observed_generation.map(|seen| Some(seen) >= metadata.generation),
+    })
 }
 
 /// Only the node controller calls a pod unready while the kubelet's last word was that every
@@ -262,6 +336,9 @@ fn containers(spec: &Spec, status: &PodStatus) -> Vec<ContainerView> {
             restarts: status.map_or(0, |status| status.restart_count.try_into().unwrap_or(0)),
             state: status.and_then(state).unwrap_or_default(),
             last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
+            is_probed: container.liveness_probe.or(container.startup_probe).is_some()
+                || container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some()),
+            ..ContainerView::default()
         }
     };
     declared.map(view).collect()

@@ -1,17 +1,25 @@
-//! After the job has ended: its clean policy and its time to live.
+//! After the job has ended: the pods that still run, its clean policy and its time to live.
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-use slipway_frameworks::CleanPodPolicy;
+use jiff::{SignedDuration, Timestamp};
+use slipway_frameworks::{CleanPodPolicy, Duty};
+use slipway_resources::lifecycle::Phase;
 
 use super::draft::Draft;
 use super::failures::BACKOFF_LIMIT_EXCEEDED;
+use super::judge::restarts_after;
 use super::lifecycle::DEADLINE_EXCEEDED;
+use super::nodes::NODE_UNREACHABLE;
 use super::outcomes::never_started;
 use super::stall::STALLED;
 use super::{Action, Edit, Observed, Pass, Slot, Target};
-use crate::observe::PodView;
+use crate::observe::{ContainerView, PodView};
+
+pub(super) const JOB_ENDED: &str = "JobEnded";
+/// How long pods may go on after their job has ended, unless it says otherwise.
+const WORKER_GRACE: SignedDuration = SignedDuration::from_mins(2);
+const EVALUATOR_GRACE: SignedDuration = SignedDuration::from_mins(10);
 
 /// Deletes the job once its time to live has passed. A job with a schedule stays, as its holder.
 pub(super) fn expire(seen: &Observed, draft: &mut Draft) {
@@ -53,11 +61,7 @@ impl Pass<'_> {
         let pods: Vec<_> = self.pods.iter().map(|(slot, pod)| (*slot, *pod)).collect();
         let (ended, running): (Vec<_>, Vec<_>) =
             pods.into_iter().partition(|(_, pod)| pod.is_terminal());
-        for (slot, pod) in running {
-            if !self.is_lingering(slot, pod) {
-                self.clean_running(slot, pod);
-            }
-        }
+        self.clean_running(running);
         if policy == CleanPodPolicy::All
             && !ended.is_empty()
             && is_in_history(self.seen, self.draft)
@@ -69,19 +73,80 @@ impl Pass<'_> {
         }
     }
 
-    fn clean_running(&mut self, slot: Slot, pod: &PodView) {
-        let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod);
-        // Leaving the pods must not leave the work running past a limit that the user set.
-        let hit_limit = [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED, STALLED]
-            .contains(&&*self.draft.record.reason);
-        // No kubelet would halt a pod that it does not have, and a gated one would wait for ever.
-        let cannot_stay = pod.gated || self.must_vacate() || (hit_limit && never_started(pod));
-        if self.job.policy.clean_pods != CleanPodPolicy::None || cannot_stay {
-            if is_open && !never_started(pod) {
-                self.retire(slot, pod, "JobEnded");
+    fn clean_running(&mut self, pods: Vec<(Slot, &PodView)>) {
+        let mut is_in_use = false;
+        // Servers go last, and stay for as long as anyone may call them.
+        let (servers, others): (Vec<_>, Vec<_>) =
+            pods.into_iter().partition(|(slot, _)| self.job.roles[slot.0].duty() == Duty::Serves);
+        for (slot, pod) in others {
+            if self.has_time(slot, pod) {
+                is_in_use = true;
+            } else if !self.is_lingering(slot, pod) {
+                self.stop_leftover(slot, pod);
             }
-            self.draft.delete(Target::Pod, &pod.meta);
-        } else if hit_limit && !pod.halted && !pod.meta.deleting && !self.is_spent(slot, pod) {
+        }
+        for (slot, pod) in servers {
+            if !is_in_use && !self.has_time(slot, pod) && !self.is_lingering(slot, pod) {
+                self.stop_leftover(slot, pod);
+            }
+        }
+    }
+
+    /// Leaving the pods must not leave the work running past a limit that the user set.
+    fn hit_limit(&self) -> bool {
+        [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED, STALLED].contains(&&*self.draft.record.reason)
+    }
+
+    /// Whether the pod may still go on with its work, though the job has ended.
+    fn has_time(&mut self, slot: Slot, pod: &PodView) -> bool {
+        let (duty, policy) = (self.job.roles[slot.0].duty(), &self.job.policy);
+        let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod) && !pod.meta.deleting;
+        let has_work = self.is_working(slot) || (duty == Duty::Evaluates && is_open && !pod.gated);
+        if !has_work || self.hit_limit() || self.must_vacate() || policy.leaves_pods_running {
+            return false;
+        }
+        let grace = policy.finish_grace.unwrap_or(match duty {
+            Duty::Serves => SignedDuration::ZERO,
+            // A rank cannot finish without the peer that failed.
+            _ if self.is_rank(slot) && self.draft.record.phase == Phase::Failed => {
+                SignedDuration::ZERO
+            }
+            Duty::Trains => WORKER_GRACE,
+            Duty::Evaluates => EVALUATOR_GRACE,
+        });
+        let until = ended_at(self.draft).unwrap_or(self.seen.now) + grace;
+        let has_time = !self.draft.has_come(until);
+        if has_time {
+            let message =
+                format!("Pod {} still runs, and has until {until} to finish.", pod.meta.name);
+            self.draft.wait("PodsFinishing", message);
+        }
+        has_time
+    }
+
+    fn stop_leftover(&mut self, slot: Slot, pod: &PodView) {
+        let (policy, name) = (&self.job.policy, &pod.meta.name);
+        let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod);
+        let must_stop = self.hit_limit() || !policy.leaves_pods_running;
+        // No kubelet would halt a pod that it does not have, and a gated one would wait for ever.
+        let cannot_stay = pod.gated || self.must_vacate() || (must_stop && never_started(pod));
+        if policy.clean_pods != CleanPodPolicy::None || cannot_stay {
+            if is_open && !never_started(pod) {
+                self.retire(slot, pod, JOB_ENDED);
+            }
+            return self.draft.delete(Target::Pod, &pod.meta);
+        }
+        let is_done = |it: &ContainerView| it.exit().is_some_and(|exit| !restarts_after(pod, exit));
+        if pod.meta.deleting || self.is_spent(slot, pod) || pod.containers.iter().all(is_done) {
+            return;
+        }
+        if let Some(message) = self.seen.node_trouble(pod) {
+            self.draft.trouble(NODE_UNREACHABLE, message);
+        }
+        if !must_stop {
+            let message = format!("Pod {name} is left running, as cleanPodPolicy None asks.");
+            self.draft.wait("PodsLeftRunning", message);
+        } else if !pod.halted {
             self.draft.act(Action::Edit(pod.meta.clone(), Edit::Halt));
         }
     }

@@ -67,9 +67,9 @@ pub(super) fn follow_wait(draft: &mut Draft, trouble: Option<&Wait>) {
     }
     let old = find(&draft.status, WAITING).cloned();
     draft.status.conditions.retain(|condition| condition.type_ != WAITING);
-    let Some(Wait { reason, message, .. }) = trouble else { return };
+    let Some(Wait { reason, message, is_trouble }) = trouble else { return };
     if old.as_ref().is_none_or(|old| old.reason != *reason) {
-        draft.notice(Notice::warning(reason, message));
+        draft.notice(Notice { warning: *is_trouble, ..Notice::normal(reason, message) });
     }
     let since = old.as_ref().and_then(|old| old.last_transition_time.clone());
     let same = old.filter(|old| old.reason == *reason && old.message == *message);

@@ -74,6 +74,8 @@ impl Draft {
         if phase.is_finished() {
             self.status.completion_time = self.status.completion_time.take().or(Some(self.time()));
             (self.record.draining, self.record.backoff) = (false, None);
+            (self.record.interrupted_at, self.record.rejection) = (None, None);
+            self.waiting = None;
         }
         conditions::follow_phase(self);
     }
@@ -153,9 +155,10 @@ impl Draft {
     }
 
     fn say_why(&mut self) {
-        let waiting = self.waiting.take().filter(|_| !self.is_finished());
-        conditions::follow_wait(self, waiting.as_ref().filter(|wait| wait.is_trouble));
-        if self.is_finished() {
+        let (waiting, is_finished) = (self.waiting.take(), self.is_finished());
+        // An ended job keeps the reason for its end, so only the condition can say what is left.
+        conditions::follow_wait(self, waiting.as_ref().filter(|it| it.is_trouble || is_finished));
+        if is_finished {
             return;
         }
         let record = &mut self.record;

@@ -1,102 +1,73 @@
 //! What a failed or disrupted attempt means for its job: run again, go on without it, or fail.
 
-use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
-use slipway_resources::status::Backoff;
+use slipway_resources::status::Rejection;
 
-use super::judge::{DELETED, Stop};
-use super::outcomes::{Ended, never_started};
+use super::Pass;
+use super::blame::PEER_DISRUPTED;
+use super::judge::DELETED;
+use super::outcomes::Ended;
+use super::restart::{LONGEST_PAUSE, LONGEST_PAUSE_AFTER_DISRUPTION};
 use super::stall::STALLED;
-use super::{Pass, Slot};
-use crate::observe::{PodPhase, PodView};
+use crate::observe::{Part, PodPhase};
 
 pub(super) const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
-
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_PAUSE_AFTER_FAILURE: SignedDuration = SignedDuration::from_mins(5);
-const LONGEST_PAUSE_AFTER_DISRUPTION: SignedDuration = SignedDuration::from_secs(10);
-/// After this long without a restart, the pause starts again from the first.
-const STEADY: SignedDuration = SignedDuration::from_mins(10);
-/// How far two machines' clocks are taken to differ.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
-/// How long a node is silent before Kubernetes says so.
-const NODE_GRACE: SignedDuration = SignedDuration::from_secs(60);
-
-/// The spans of time in which a peer was being taken away, and so a failure may be its doing.
-pub(super) struct Shock(Option<(Timestamp, Timestamp)>);
-
-impl Shock {
-    pub fn of(pass: &Pass, ended: &[Ended], stopping: &[(Slot, &PodView, Stop)]) -> Self {
-        let now = pass.seen.now;
-        let stopping = stopping.iter().filter(|(_, pod, _)| pod.phase == PodPhase::Running);
-        let stopping = stopping.map(|(_, _, stop)| (stop.since, now));
-        let taken =
-            ended.iter().filter(|ended| ended.hurts_peers()).map(|Ended { ending, .. }| {
-                (ending.stopped_at.unwrap_or(ending.finished_at), ending.finished_at)
-            });
-        let lost = pass.live_pods().into_iter().filter_map(|(_, pod)| pod.unreachable_since);
-        let spans = stopping.chain(taken).chain(lost.map(|since| (since - NODE_GRACE, now)));
-        Self(spans.reduce(|(from, to), (start, end)| (from.min(start), to.max(end))))
-    }
-
-    /// Whether the attempt failed because a peer was taken away.
-    pub fn explains(&self, pass: &Pass, Ended { pod, ending, .. }: &Ended) -> bool {
-        let window = pass.seen.rules.disruption_window;
-        let earlier = pass.draft.record.disrupted_at.map(|at| (at - window, at));
-        let covers = |(from, to): (Timestamp, Timestamp)| {
-            // A pod made since then never had that peer.
-            pod.created <= to && (from - CLOCK_SKEW..=to + window).contains(&ending.finished_at)
-        };
-        ending.outcome == Outcome::Failed
-            && !ending.passed_limit
-            && self.0.into_iter().chain(earlier).any(covers)
-    }
-}
+pub(super) const POD_REJECTED: &str = "PodRejected";
+pub(super) const DISRUPTED: &str = "Disrupted";
+const REPLICA_FAILED: &str = "ReplicaFailed";
 
 impl Ended<'_> {
-    fn hurts_peers(&self) -> bool {
+    pub(super) fn hurts_peers(&self) -> bool {
         let has_run = self.ending.started_at.is_some() || self.ending.exit_code.is_some();
         self.ending.outcome == Outcome::Disrupted
             && (has_run || self.pod.phase == PodPhase::Running)
     }
 
+    pub(super) fn blame_peer(&mut self) {
+        (self.ending.outcome, self.ending.reason) = (Outcome::Disrupted, PEER_DISRUPTED.into());
+    }
+
+    /// Its kubelet would not start it.
+    fn was_rejected(&self) -> bool {
+        !self.hurts_peers() && !self.pod.reason.is_empty()
+    }
+
     fn describe(&self) -> String {
         let node =
             self.pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        format!("Pod {}{node} {}", self.pod.meta.name, self.ending.describe())
+        let container =
+            self.pod.containers.iter().find(|it| Some(&it.name) == self.ending.container.as_ref());
+        let (pod, what) = (&self.pod.meta.name, self.ending.describe());
+        match container.filter(|it| it.part == Part::Init && self.ending.outcome == Outcome::Failed)
+        {
+            Some(init) => format!("Init container {} of pod {pod}{node} {what}", init.name),
+            None => format!("Pod {pod}{node} {what}"),
+        }
+    }
+
+    fn last_words(&self) -> String {
+        match self.ending.message.as_str() {
+            "" => ".".to_owned(),
+            message => format!(": {message}"),
+        }
     }
 }
 
 impl Pass<'_> {
-    /// Records an attempt that did not succeed, in a job whose outcome is still open.
-    pub(super) fn record_setback(&mut self, mut ended: Ended, shock: &Shock) {
-        if never_started(ended.pod) {
-            return;
+    /// Records an attempt that ended while we were stopping its pod anyway.
+    pub(super) fn record_stop(&mut self, mut ended: Ended) {
+        if ended.ending.reason == DELETED && !self.was_taken(&ended) {
+            let last = self.draft.record.transitions.last();
+            ended.ending.outcome = Outcome::Stopped;
+            ended.ending.reason = match self.draft.record.phase {
+                Phase::Suspended => "Suspended".into(),
+                Phase::Queued => "Requeued".into(),
+                _ if last.is_some_and(|step| step.reason == STALLED) => STALLED.into(),
+                _ => "JobRestarted".into(),
+            };
         }
-        let is_ours = self.draft.record.draining || self.is_excess(ended.slot);
-        let is_collateral = shock.explains(self, &ended);
-        if is_collateral {
-            (ended.ending.outcome, ended.ending.reason) =
-                (Outcome::Disrupted, "PeerDisrupted".into());
-        }
-        if is_ours {
-            if ended.ending.reason == DELETED && !self.was_taken(&ended) {
-                let last = self.draft.record.transitions.last();
-                ended.ending.outcome = Outcome::Stopped;
-                ended.ending.reason = match self.draft.record.phase {
-                    Phase::Suspended => "Suspended".into(),
-                    Phase::Queued => "Requeued".into(),
-                    _ if last.is_some_and(|step| step.reason == STALLED) => STALLED.into(),
-                    _ => "JobRestarted".into(),
-                };
-            }
-            self.spend(ended);
-        } else if ended.ending.outcome == Outcome::Disrupted {
-            self.record_disruption(ended, is_collateral);
-        } else {
-            self.record_failure(ended);
-        }
+        self.spend(ended);
     }
 
     /// Whether this is the deletion that the job is restarting from, and not one of its own.
@@ -106,74 +77,103 @@ impl Pass<'_> {
         cause.is_some_and(|cause| cause.message.starts_with(&opening))
     }
 
-    fn record_disruption(&mut self, ended: Ended, is_collateral: bool) {
-        self.restart("Disrupted", format!("{}.", ended.describe()));
-        if is_collateral || (self.job.policy.restart_whole && ended.hurts_peers()) {
+    pub(super) fn record_disruption(&mut self, ended: Ended) {
+        let message = format!("{}.", ended.describe());
+        if self.draft.record.draining {
+            self.withdraw_blame(message);
+        } else {
+            self.restart(DISRUPTED, message);
+        }
+        if !ended.was_rejected() {
+            self.back_off(LONGEST_PAUSE_AFTER_DISRUPTION);
+        } else if self.back_off(LONGEST_PAUSE) {
+            self.count_rejection(&ended);
+        }
+        if self.is_rank(ended.slot) || ended.ending.reason == PEER_DISRUPTED {
+            self.interrupt(ended.ending.stopped_at.unwrap_or(ended.ending.finished_at));
             self.drain();
         } else if ended.hurts_peers() {
             let at = &mut self.draft.record.disrupted_at;
             *at = (*at).max(Some(ended.ending.finished_at));
         }
-        self.back_off(LONGEST_PAUSE_AFTER_DISRUPTION);
         self.spend(ended);
     }
 
-    fn record_failure(&mut self, ended: Ended) {
+    /// The job began to restart for a crash, which has turned out not to be its own.
+    fn withdraw_blame(&mut self, message: String) {
+        let soon = self.draft.time().0 + LONGEST_PAUSE_AFTER_DISRUPTION;
+        self.draft.record.backoff.iter_mut().for_each(|it| it.until = it.until.min(soon));
+        if self.draft.record.phase == Phase::Restarting {
+            self.draft.transition(EventName::Restarting, Phase::Restarting, DISRUPTED, message);
+        }
+    }
+
+    fn count_rejection(&mut self, Ended { pod, .. }: &Ended) {
+        let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or_default());
+        let message = format!("Node {node} rejected pod {name} ({}): {}", pod.reason, pod.message);
+        let count = self.draft.record.rejection.as_ref().map_or(0, |it| it.count).saturating_add(1);
+        self.draft.record.rejection = Some(Rejection { count, message });
+        self.was_rejected = true;
+    }
+
+    /// A world that restarts whoever is to blame does not wait to find that out.
+    pub(super) fn restart_ahead(&mut self, crash: &Ended) {
+        if self.will_retry(crash)
+            && self.is_rank(crash.slot)
+            && !crash.in_place
+            && !self.draft.record.draining
+        {
+            self.retry(crash);
+        }
+    }
+
+    pub(super) fn record_failure(&mut self, ended: Ended) {
         let (job, role) = (self.job, &self.job.roles[ended.slot.0]);
-        let may_retry = match role.restart {
-            _ if ended.in_place => true,
-            _ if job.on_failure(role) == OnFailure::Fail => false,
-            RestartPolicy::Always | RestartPolicy::OnFailure => true,
-            RestartPolicy::Never => job.policy.restart_whole,
-            RestartPolicy::ExitCode => {
-                job.is_retryable(ended.ending.exit_code, &ended.ending.reason)
-            }
-        };
-        let (what, used) = (ended.describe(), self.draft.record.retries);
-        let last_words = match ended.ending.message.as_str() {
-            "" => ".".to_owned(),
-            message => format!(": {message}"),
-        };
-        if may_retry && job.policy.backoff_limit.is_none_or(|limit| used < limit) {
+        if self.will_retry(&ended) {
             self.draft.record.retries += 1;
-            self.restart("ReplicaFailed", format!("{what}."));
-            if job.policy.restart_whole {
-                self.drain();
-            }
-            if !ended.in_place || job.policy.restart_whole {
-                self.back_off(LONGEST_PAUSE_AFTER_FAILURE);
-            }
+            self.retry(&ended);
             return self.spend(ended);
         }
+        let what = format!("{}{}", ended.describe(), ended.last_words());
+        let may_retry = self.may_retry(&ended);
         self.finish_replica(ended);
         if may_retry {
+            let used = self.draft.record.retries;
             let limit = format!("The job has reached its backoff limit of {used} retries.");
-            self.draft.fail(BACKOFF_LIMIT_EXCEEDED, format!("{limit} {what}{last_words}"));
+            self.draft.fail(BACKOFF_LIMIT_EXCEEDED, format!("{limit} {what}"));
         } else if job.on_failure(role) != OnFailure::RetryOrContinue || !self.can_succeed() {
-            self.draft.fail("ReplicaFailed", format!("{what}{last_words}"));
+            self.draft.fail(REPLICA_FAILED, what);
         }
     }
 
-    pub(super) fn restart(&mut self, reason: &str, message: String) {
-        if matches!(self.draft.record.phase, Phase::Starting | Phase::Running) {
-            self.draft.transition(EventName::Restarting, Phase::Restarting, reason, message);
+    fn may_retry(&self, Ended { slot, ending, in_place, .. }: &Ended) -> bool {
+        let (job, role) = (self.job, &self.job.roles[slot.0]);
+        match role.restart {
+            _ if *in_place => true,
+            _ if job.on_failure(role) == OnFailure::Fail => false,
+            RestartPolicy::Always | RestartPolicy::OnFailure => true,
+            RestartPolicy::Never => job.policy.retries_under_never(),
+            // A failure with code 0 was a kill, and the program only hid the signal.
+            RestartPolicy::ExitCode => {
+                job.is_retryable(ending.exit_code.filter(|code| *code != 0), &ending.reason)
+            }
         }
     }
 
-    /// Stops every pod whose outcome is open, and starts none until they have all gone.
-    pub(super) fn drain(&mut self) {
-        (self.draft.record.draining, self.draft.record.launched) = (true, false);
+    pub(super) fn will_retry(&self, ended: &Ended) -> bool {
+        let used = self.draft.record.retries;
+        self.may_retry(ended) && self.job.policy.backoff_limit.is_none_or(|limit| used < limit)
     }
 
-    fn back_off(&mut self, longest: SignedDuration) {
-        let (now, last) = (self.draft.time().0, self.draft.record.backoff);
-        // Whatever ends during a pause shares it.
-        if last.is_some_and(|last| now < last.until) {
-            return;
+    fn retry(&mut self, ended: &Ended) {
+        self.restart(REPLICA_FAILED, format!("{}.", ended.describe()));
+        // Under `Always`, a rank that has done its part must not keep the others from finishing.
+        let restarts_whole = self.is_rank(ended.slot) && ended.ending.outcome != Outcome::Succeeded;
+        if restarts_whole || !ended.in_place {
+            self.back_off(LONGEST_PAUSE);
         }
-        let streak = last.filter(|last| now < last.until + STEADY).map_or(0, |last| last.streak);
-        let pause = (FIRST_PAUSE * (1 << streak.min(10))).min(longest);
-        self.draft.record.backoff =
-            Some(Backoff { streak: streak.saturating_add(1), until: now + pause });
+        if restarts_whole {
+            self.drain();
+        }
     }
 }

@@ -1,20 +1,39 @@
 //! What has become of one pod: go by its main container, and by whether the pod had been told to
-//! stop before that container ended.
+//! stop before that container ended. An exit code alone proves nothing, since a program that is
+//! told to stop may well exit 0.
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Outcome;
 
-use crate::observe::{ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+use crate::memory::{Kill, KillCause, KillCheck};
+use crate::observe::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
 
 /// The reason given to a deletion that came with no other.
 pub(super) const DELETED: &str = "PodDeleted";
+/// The runtime's reason for a container that it found gone after a reboot.
+const LOST: &str = "Unknown";
+/// What a kubelet may take to stop a pod, beyond the grace period.
+const KUBELET_SLACK: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) enum Verdict {
     Alive,
-    /// It was told to stop, and its main container has not ended yet.
+    /// It was told to stop, and has not stopped yet.
     Stopping(Stop),
+    /// Its main container ended at that time. If the kubelet stopped it, the pod's last status will say.
+    AwaitsKubelet(Timestamp),
+    /// Its main container ended at that time, and only Events can show that nobody stopped it.
+    AwaitsEvents(Timestamp),
     Ended(Ending),
+}
+
+/// What is known of a pod beyond the pod itself.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence<'a> {
+    /// Since when it is known to have been stopping, from an earlier pass.
+    pub seen_stopping: Option<Timestamp>,
+    pub kills: Option<&'a KillCheck>,
+    pub now: Timestamp,
 }
 
 /// Someone's request that a pod stop.
@@ -42,44 +61,71 @@ pub(super) struct Ending {
     pub passed_limit: bool,
 }
 
-/// `seen_stopping` is since when the pod is known to have been stopping, from an earlier pass.
-pub(super) fn judge(
-    pod: &PodView,
-    main: &str,
-    seen_stopping: Option<Timestamp>,
-    now: Timestamp,
-) -> Verdict {
+pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
     let decisive = decisive_container(pod, main);
     let exit = decisive.and_then(ContainerView::exit);
-    let mut ending = Ending::of(decisive, exit, now);
-    if passed_own_limit(pod) && exit.is_none_or(|exit| exit.code != 0 || ended_with_pod(pod, exit))
-    {
-        return if pod.is_terminal() {
-            Verdict::Ended(ending.by_limit(pod))
+    let mut ending = Ending::of(decisive, exit, evidence.now);
+    // The container, if it has ended and will not be restarted in place.
+    let done = decisive.filter(|_| exit.is_some_and(|exit| !restarts_after(pod, exit)));
+    if done.is_some() && ending.reason == LOST {
+        return Verdict::Ended(ending);
+    }
+    if let Some(container) = done.filter(|container| container.ended_alone) {
+        let may_be_killed = container.is_probed && ending.outcome == Outcome::Succeeded;
+        return if may_be_killed {
+            by_events(pod, ending, evidence)
         } else {
-            Verdict::Alive
+            Verdict::Ended(ending)
         };
     }
-    let will_restart = exit.is_some_and(|exit| restarts_after(pod, exit));
-    let Some(stop) = stop_request(pod, exit, seen_stopping, now) else {
-        if !pod.is_terminal() && (exit.is_none() || will_restart) {
-            return Verdict::Alive;
+    let outlasted_main = done.is_some() && !ended_with_pod(pod, ending.finished_at);
+    if pod.is_terminal() && !outlasted_main {
+        if passed_own_limit(pod) {
+            return Verdict::Ended(ending.by_limit(&pod.reason, &pod.message));
         }
-        if exit.is_none() && pod.phase == PodPhase::Succeeded {
-            ending.outcome = Outcome::Succeeded;
+        if let Some(stop) = stop_on_node(pod, &ending, exit.is_some()) {
+            return Verdict::Ended(ending.by_stop(stop));
         }
-        return Verdict::Ended(ending);
-    };
-    let ended_first = exit.and_then(|exit| exit.finished_at).is_some_and(|at| at < stop.since);
-    if ended_first && !will_restart {
-        return Verdict::Ended(ending);
     }
     // With no grace period left, no kubelet may ever report on it again.
-    let forced = pod.deletion.is_some_and(|deletion| deletion.grace.is_zero());
-    if exit.is_none() && !pod.is_terminal() && !forced {
-        return Verdict::Stopping(stop);
+    let is_over = pod.is_terminal() || pod.deletion.is_some_and(|it| it.grace.is_zero());
+    match (stop_by_deletion(pod, done, evidence), exit) {
+        // Only the pod's last status shows a stop that the kubelet had begun before the deletion.
+        (Some(stop), _) if !is_over => Verdict::Stopping(stop),
+        (Some(stop), _) => Verdict::Ended(ending.by_stop(stop)),
+        (None, _) if !is_over && done.is_none() => {
+            stop_by_sandbox(pod, decisive).map_or(Verdict::Alive, Verdict::Stopping)
+        }
+        (None, _) if !is_over => Verdict::AwaitsKubelet(ending.finished_at),
+        (None, Some(_)) if ending.outcome != Outcome::Disrupted => by_events(pod, ending, evidence),
+        (None, _) => {
+            if exit.is_none() && pod.phase == PodPhase::Succeeded {
+                ending.outcome = Outcome::Succeeded;
+            }
+            Verdict::Ended(ending)
+        }
     }
-    Verdict::Ended(ending.by_stop(stop))
+}
+
+/// For a storage limit, a failed probe or a lost sandbox, a program that exits 0 leaves a pod that
+/// looks like any other success.
+fn by_events(pod: &PodView, ending: Ending, evidence: Evidence) -> Verdict {
+    let ended = ending.finished_at;
+    let Some(check) = evidence.kills.filter(|check| check.up_to >= ended) else {
+        return Verdict::AwaitsEvents(ended);
+    };
+    let is_cause = |kill: &&Kill| ending.started_at <= Some(kill.at) && kill.at <= ended;
+    let Some(Kill { at, cause, message }) = check.kill.as_ref().filter(is_cause) else {
+        return Verdict::Ended(ending);
+    };
+    Verdict::Ended(match cause {
+        KillCause::Limit => ending.by_limit("Evicted", message),
+        KillCause::Probe => Ending { passed_limit: false, ..ending.by_limit("Unhealthy", message) },
+        KillCause::Stop if pod.deletion.is_some() => ending.by_stop(deletion_at(pod, *at)),
+        KillCause::Stop => {
+            ending.by_stop(Stop { since: *at, reason: BY_KUBELET.into(), message: message.clone() })
+        }
+    })
 }
 
 /// The main container, unless an init container failed before it could start.
@@ -94,79 +140,71 @@ pub(super) fn restarts_after(pod: &PodView, exit: &Exit) -> bool {
 
 /// The kubelet evicts for a pod's own storage limits too, but marks no disruption then.
 fn passed_own_limit(pod: &PodView) -> bool {
-    let over_storage =
-        pod.reason == "Evicted" && pod.disruption.is_none() && pod.message.contains("limit");
+    let over_storage = pod.reason == "Evicted"
+        && pod.kubelet_mark().is_none()
+        && KillCause::of_eviction(&pod.message) == KillCause::Limit;
     over_storage || pod.reason == "DeadlineExceeded"
 }
 
-/// Whether the container lasted until the kubelet stopped the whole pod.
-fn ended_with_pod(pod: &PodView, exit: &Exit) -> bool {
+/// Whether a container that ended at that time may have lasted until the whole pod was stopped.
+fn ended_with_pod(pod: &PodView, ended: Timestamp) -> bool {
     let last = pod.containers.iter().filter_map(|c| c.exit()?.finished_at).max();
-    let pod_ended = last.filter(|_| pod.is_terminal());
-    pod_ended
-        .zip(exit.finished_at)
-        .is_none_or(|(last, at)| last.duration_since(at) <= pod.termination_grace)
+    last.is_none_or(|last| last.duration_since(ended) <= pod.termination_grace + KUBELET_SLACK)
 }
 
-fn stop_request(
-    pod: &PodView,
-    exit: Option<&Exit>,
-    seen_stopping: Option<Timestamp>,
-    now: Timestamp,
-) -> Option<Stop> {
-    let by_kubelet = !pod.reason.is_empty() && pod.is_terminal();
-    // The mark alone proves nothing: an eviction can be announced and then not happen.
-    let happened = pod.deletion.is_some() || pod.is_terminal();
-    let came_late = !by_kubelet && ended_before_deletion(pod, exit);
-    let disruption = pod.disruption.as_ref().filter(|_| happened && !came_late);
-    let announced = match disruption {
-        Some(mark) => {
-            // A kubelet may mark a pod only once it has killed it.
-            let since = if by_kubelet { before(mark.at, pod.termination_grace) } else { mark.at };
-            Some(Stop { since, reason: mark.reason.clone(), message: mark.message.clone() })
-        }
-        None => by_kubelet.then(|| Stop {
-            since: exit.and_then(|exit| exit.finished_at).unwrap_or(now),
-            reason: pod.reason.clone(),
-            message: pod.message.clone(),
-        }),
+/// A finished pod's stop or refusal by its kubelet, or its write-off by a controller once its node
+/// is gone. The kubelet marks a pod only after it has killed it, so the mark's time says nothing.
+fn stop_on_node(pod: &PodView, ending: &Ending, has_exit: bool) -> Option<Stop> {
+    let mark = pod.kubelet_mark().or(pod.disruption.as_ref().filter(|_| !has_exit));
+    let (reason, message) = match mark {
+        Some(mark) => (&mark.reason, &mark.message),
+        None if pod.reason.is_empty() => return None,
+        None => (&pod.reason, &pod.message),
     };
-    let deleted = seen_stopping.or_else(|| deleted_at(pod, exit));
-    match (announced, deleted) {
-        (Some(stop), Some(since)) => Some(Stop { since: stop.since.min(since), ..stop }),
-        (None, Some(since)) => Some(Stop { since, reason: DELETED.into(), message: String::new() }),
-        (stop, None) => stop,
-    }
+    let since = before(ending.finished_at, pod.termination_grace + KUBELET_SLACK);
+    Some(Stop { since, reason: reason.clone(), message: message.clone() })
 }
 
-/// Goes by what the kubelet knew, since times are in whole seconds and cannot break a tie.
-/// An eviction marks a pod and then deletes it, so the deletion may be yet to come.
-fn ended_before_deletion(pod: &PodView, exit: Option<&Exit>) -> bool {
-    pod.is_terminal()
-        && exit.is_some_and(|exit| !restarts_after(pod, exit))
-        && pod.deletion.is_none_or(|it| it.grace.is_zero() && it.known_to_kubelet == Some(false))
+/// A pod that restarts nothing gets no second sandbox.
+fn stop_by_sandbox(pod: &PodView, main: Option<&ContainerView>) -> Option<Stop> {
+    let runs = matches!(main?.state, ContainerState::Running { .. });
+    let since = pod.sandbox_down_since.filter(|_| runs && !pod.restarts_on_failure)?;
+    Some(Stop { since, reason: BY_KUBELET.into(), message: "The pod's sandbox died.".into() })
 }
 
-/// When the pod's deletion was asked for, unless it had already ended by then.
-fn deleted_at(pod: &PodView, exit: Option<&Exit>) -> Option<Timestamp> {
+/// The pod's deletion, unless `done` had ended before it. A tie goes to the deletion.
+fn stop_by_deletion(
+    pod: &PodView,
+    done: Option<&ContainerView>,
+    evidence: Evidence,
+) -> Option<Stop> {
     let deletion = pod.deletion?;
-    if !deletion.grace.is_zero() || (exit.is_none() && !pod.is_terminal()) {
-        return Some(before(deletion.deadline, deletion.grace));
+    let requested = deletion.requested_at.or(evidence.seen_stopping);
+    let since = requested.unwrap_or(deletion.deadline);
+    let Some((container, exit)) = done.and_then(|it| Some((it, it.exit()?))) else {
+        return Some(deletion_at(pod, since));
+    };
+    let ended = exit.finished_at.unwrap_or(since);
+    if container.ended_undeleted {
+        return None;
     }
-    // The kubelet's own last delete overwrites the time of the request, and leaves the pod looking
+    if ended >= since {
+        return Some(deletion_at(pod, since));
+    }
+    // The kubelet's own last delete may overwrite the time of the request, and leave the pod looking
     // like one that was deleted after it had ended. Only the first has a kubelet that knew.
-    let killed =
-        exit.is_some_and(|exit| matches!(exit.code, 137 | 143) && exit.reason != "OOMKilled");
-    if deletion.known_to_kubelet.unwrap_or(killed) {
-        // The kubelet takes a moment over its last delete.
-        return Some(before(
-            deletion.deadline,
-            pod.termination_grace + SignedDuration::from_secs(10),
-        ));
+    let killed = matches!(exit.code, 137 | 143) && exit.reason != "OOMKilled";
+    let knew = deletion.known_to_kubelet.unwrap_or(killed);
+    (requested.is_none() && knew && ended_with_pod(pod, ended))
+        .then(|| deletion_at(pod, before(ended, pod.termination_grace)))
+}
+
+/// An eviction marks a pod and then deletes it. The mark alone stops nothing, but gives the reason.
+fn deletion_at(pod: &PodView, since: Timestamp) -> Stop {
+    match &pod.disruption {
+        Some(mark) => Stop { since, reason: mark.reason.clone(), message: mark.message.clone() },
+        None => Stop { since, reason: DELETED.into(), message: String::new() },
     }
-    let ended_after =
-        exit.and_then(|exit| exit.finished_at).is_some_and(|at| at > deletion.deadline);
-    ended_after.then_some(deletion.deadline)
 }
 
 fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
@@ -205,7 +243,7 @@ impl Ending {
         });
         let reason = exit.map(|exit| exit.reason.clone()).unwrap_or_default();
         // The container went with its runtime or its node, and the exit code is made up.
-        let lost = matches!(&*reason, "ContainerStatusUnknown" | "Unknown");
+        let lost = matches!(&*reason, "ContainerStatusUnknown" | LOST);
         Self {
             outcome: match exit {
                 Some(_) if lost => Outcome::Disrupted,
@@ -223,12 +261,12 @@ impl Ending {
         }
     }
 
-    fn by_limit(self, pod: &PodView) -> Self {
-        let (reason, message) = (pod.reason.clone(), pod.message.clone());
+    fn by_limit(self, reason: &str, message: &str) -> Self {
+        let (reason, message) = (reason.to_owned(), message.to_owned());
         Self { outcome: Outcome::Failed, reason, message, passed_limit: true, ..self }
     }
 
-    fn by_stop(self, stop: Stop) -> Self {
+    pub fn by_stop(self, stop: Stop) -> Self {
         let message = if stop.message.is_empty() { self.message } else { stop.message };
         let stopped_at = Some(stop.since);
         Self { outcome: Outcome::Disrupted, reason: stop.reason, message, stopped_at, ..self }
@@ -240,6 +278,7 @@ impl Ending {
             if self.reason.is_empty() { String::new() } else { format!(" ({})", self.reason) };
         match (self.outcome, self.exit_code) {
             (Outcome::Disrupted, _) => format!("was disrupted{reason}"),
+            (Outcome::Failed, Some(0)) => format!("was killed by its kubelet{reason}"),
             (_, Some(code)) => format!("exited with code {code}{reason}"),
             (_, None) => format!("failed{reason}"),
         }

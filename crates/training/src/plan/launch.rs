@@ -6,10 +6,13 @@ use jiff::SignedDuration;
 use slipway_frameworks::{Launch, Network};
 use slipway_reconcile::Meta;
 use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::status::Rejection;
 
 use super::conditions::QUOTA_REASON;
+use super::failures::POD_REJECTED;
 use super::{Action, Edit, Pass, Slot, Target};
 use crate::memory::{Cause, ObjectId, Refusal};
+use crate::observe::ContainerState;
 
 /// A large job writes its status, and gives way to others, between batches of this many.
 const MAX_CREATES_PER_PASS: usize = 500;
@@ -26,12 +29,27 @@ impl<'a> Pass<'a> {
             }
             return self.draft.wait("Draining", "Waiting for the old pods to stop.");
         }
+        if self.job.policy.suspend {
+            return;
+        }
         let is_missing = |slot: &Slot| {
             !self.is_finished(*slot)
                 && self.pods.get(slot).is_none_or(|pod| self.is_spent(*slot, pod))
         };
         let missing: Vec<Slot> = self.slots().filter(is_missing).collect();
         self.draft.record.launched |= missing.is_empty();
+        // A kubelet reports on the containers only of a pod that it has admitted.
+        let is_admitted = |slot| {
+            let mut containers = self.pods.get(&slot).into_iter().flat_map(|pod| &pod.containers);
+            self.is_finished(slot)
+                || containers.any(|it| !matches!(it.state, ContainerState::Unknown))
+        };
+        if self.draft.record.rejection.is_some()
+            && missing.is_empty()
+            && self.slots().all(is_admitted)
+        {
+            self.draft.record.rejection = None;
+        }
         if self.draft.record.launched {
             self.ungate();
         } else if !extras_ready || !self.may_start_whole(&missing) {
@@ -156,11 +174,20 @@ impl<'a> Pass<'a> {
         let Some(backoff) = self.draft.record.backoff else { return true };
         let is_over = self.draft.has_come(backoff.until);
         if !is_over {
-            let cause = self.draft.record.transitions.last().map_or("", |last| &last.message);
-            self.draft
-                .wait("BackOff", format!("{cause} The next attempt starts at {}.", backoff.until));
+            self.wait_for_pause(format!("The next attempt starts at {}.", backoff.until));
         }
         is_over
+    }
+
+    /// Says why the job pauses, and `next`, what follows.
+    pub(super) fn wait_for_pause(&mut self, next: String) {
+        let record = &self.draft.record;
+        if let Some(Rejection { message, .. }) = &record.rejection {
+            let message = format!("{}. {next}", message.trim_end_matches(['.', ' ']));
+            return self.draft.trouble(POD_REJECTED, message);
+        }
+        let cause = record.transitions.last().map_or("", |last| &last.message);
+        self.draft.wait("BackOff", format!("{cause} {next}"));
     }
 
     fn create_pods(&mut self, missing: &[Slot]) {

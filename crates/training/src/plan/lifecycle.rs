@@ -40,10 +40,12 @@ impl<'a> Pass<'a> {
         if self.has_succeeded() {
             return self.succeed();
         }
-        self.follow_suspension();
-        if self.draft.record.draining && self.pods.keys().all(|slot| self.is_finished(*slot)) {
-            (self.draft.record.draining, self.draft.record.disrupted_at) = (false, None);
+        // What came before a suspension or the deadline is judged before it.
+        if self.is_judging {
+            return;
         }
+        self.follow_suspension();
+        self.finish_drain();
         if self.draft.record.phase == Phase::Suspended {
             return;
         }
@@ -57,7 +59,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The job's time limit, once it is used up.
-    pub(super) fn passed_deadline(&mut self) -> Option<SignedDuration> {
+    fn passed_deadline(&mut self) -> Option<SignedDuration> {
         let (started, limit) =
             (self.draft.status.start_time.as_ref()?.0, self.job.policy.deadline?);
         self.draft.has_come(started.checked_add(limit).unwrap_or(Timestamp::MAX)).then_some(limit)
@@ -88,7 +90,7 @@ impl<'a> Pass<'a> {
         let main = pod.main(&self.job.roles[slot.0].main_container);
         let last_exit = main.and_then(|main| main.exit()).filter(|exit| !restarts_after(pod, exit));
         let ended = last_exit.and_then(|exit| exit.finished_at);
-        let is_open = self.is_finished(slot) && !pod.is_terminal() && !pod.meta.deleting;
+        let is_open = !self.is_spent(slot, pod) && !pod.is_terminal() && !pod.meta.deleting;
         is_open && ended.is_some_and(|at| !self.draft.has_come(at + self.job.policy.sidecar_grace))
     }
 

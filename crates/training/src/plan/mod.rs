@@ -4,21 +4,25 @@
 //! released only in a plan whose status has its outcome. The one exception is a head start, whose
 //! status the pods can rebuild. Planning again after a plan has been applied gives an empty plan.
 
+mod blame;
 mod cleanup;
 mod conditions;
 mod counts;
 mod cron;
 mod draft;
+mod events;
 mod extras;
 mod failures;
 mod judge;
 mod launch;
 mod lifecycle;
+mod nodes;
 pub mod onlooker;
 mod outcomes;
 mod queue;
 mod quota;
 mod recall;
+mod restart;
 mod stall;
 mod stop;
 #[cfg(test)]
@@ -30,7 +34,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica};
+use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica, Role};
 use slipway_reconcile::{Meta, Notice};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Attempt;
@@ -40,7 +44,7 @@ use slipway_resources::status::{JobStatus, RoleRecord};
 use self::draft::Draft;
 pub use self::extras::id as extra_id;
 use crate::memory::Memory;
-use crate::observe::{ExtraView, JobView, PodView, QuotaView, ServiceView};
+use crate::observe::{ContainerView, ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
 use crate::queueing::Queueing;
 
 /// So few requests go out together, and delay the first status by one round trip.
@@ -74,6 +78,8 @@ pub struct Children {
     pub pods: Vec<Arc<PodView>>,
     pub services: Vec<Arc<ServiceView>>,
     pub extras: Vec<(ExtraKind, Arc<ExtraView>)>,
+    /// Of the nodes that the pods are on, by name.
+    pub outages: BTreeMap<String, Outage>,
     /// The namespace's ResourceQuotas.
     pub quotas: Vec<Arc<QuotaView>>,
     /// The job's scheduled runs, each with whether history has it.
@@ -119,7 +125,34 @@ pub enum Action {
     Inquire(Meta),
     /// Find out when these containers of these pods last printed.
     Listen(Vec<(Meta, String)>),
+    /// Find out whether the kubelet had killed these containers of these pods by that time.
+    ReadKills {
+        up_to: Timestamp,
+        containers: Vec<(Meta, String)>,
+    },
+    /// Read these nodes' Leases, for the crash that was first seen at `since`.
+    ReadHeartbeats {
+        since: Timestamp,
+        nodes: Vec<String>,
+    },
+    /// Put back labels that someone has changed.
+    Relabel(Meta, Value),
     Delete(Target, Meta),
+}
+
+impl Action {
+    /// Whether it is right however old the view of the job is. What is on record stays on record,
+    /// so a release is.
+    pub fn is_harmless(&self) -> bool {
+        matches!(
+            self,
+            Self::Edit(_, Edit::Release)
+                | Self::Inquire(_)
+                | Self::Listen(_)
+                | Self::ReadKills { .. }
+                | Self::ReadHeartbeats { .. }
+        )
+    }
 }
 
 /// A change to a pod.
@@ -185,6 +218,13 @@ impl Observed<'_> {
     }
 }
 
+/// The replica whose pod has this name.
+fn slot_named(job: &Job, name: &str) -> Option<Slot> {
+    let index = name.rsplit('-').next()?.parse().unwrap_or(0);
+    let is_named = |role: &Role| index < role.replicas && job.pod_name(role.replica(index)) == name;
+    Some((job.roles.iter().position(is_named)?, index))
+}
+
 /// One pass over a valid job. Each step of [`Pass::run`] has a module of its own.
 struct Pass<'a> {
     seen: &'a Observed<'a>,
@@ -193,6 +233,12 @@ struct Pass<'a> {
     pods: BTreeMap<Slot, &'a PodView>,
     /// The job's pods that fill no replica's place, as after a role was removed.
     misfits: Vec<&'a PodView>,
+    /// Pods on a dead node may be left behind, since they have lost their peers.
+    may_abandon: bool,
+    /// An exit that may end the job waits for evidence.
+    is_judging: bool,
+    /// This pass has counted a kubelet's rejection.
+    was_rejected: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -204,15 +250,31 @@ impl<'a> Pass<'a> {
                 pod.index < MAX_REPLICAS
                     && job.pod_name(job.roles[role].replica(pod.index)) == pod.meta.name
             };
-            match role.filter(fits) {
-                Some(role) => drop(pods.insert((role, pod.index), pod)),
-                None => misfits.push(pod),
+            let labelled = role.filter(fits).map(|role| (role, pod.index));
+            let Some(slot) = labelled.or_else(|| slot_named(job, &pod.meta.name)) else {
+                misfits.push(pod);
+                continue;
+            };
+            if labelled.is_none() || !pod.names_job {
+                let labels = job.replica_labels(job.roles[slot.0].replica(slot.1));
+                draft.act(Action::Relabel(pod.meta.clone(), labels.into()));
             }
+            pods.insert(slot, pod);
         }
         for role in &job.roles {
             draft.record.roles.entry(role.name.clone()).or_default();
         }
-        Self { seen, job, draft, pods, misfits }
+        let may_abandon = nodes::may_abandon(seen, job, &pods);
+        Self {
+            seen,
+            job,
+            draft,
+            pods,
+            misfits,
+            may_abandon,
+            is_judging: false,
+            was_rejected: false,
+        }
     }
 
     fn run(mut self) {
@@ -251,6 +313,14 @@ impl<'a> Pass<'a> {
 
     fn is_finished(&self, (role, index): Slot) -> bool {
         self.role_record(role).is_finished(index)
+    }
+
+    fn is_rank(&self, (role, _): Slot) -> bool {
+        self.job.is_rank(&self.job.roles[role])
+    }
+
+    fn main_container(&self, (role, _): Slot, pod: &'a PodView) -> Option<&'a ContainerView> {
+        pod.main(&self.job.roles[role].main_container)
     }
 
     /// The replica is past the role's size, which has shrunk.

@@ -12,7 +12,8 @@ use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
 use slipway_resources::status::{Condition, JobRecord, JobStatus};
 
 use super::conditions;
-use super::judge::{self, Verdict};
+use super::judge::{self, Evidence, Verdict};
+use crate::memory::KillCheck;
 use crate::observe::{JobView, PodView};
 
 /// The job as if its status had our record. `note` says why the job is not ours.
@@ -72,7 +73,10 @@ pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>,
         let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
             continue;
         };
-        let Verdict::Ended(ending) = judge::judge(pod, &role.main_container, None, now) else {
+        // The job's own operator decides its outcome, and reads no Events for that.
+        let kills = KillCheck { pod_uid: pod.meta.uid.clone(), up_to: Timestamp::MAX, kill: None };
+        let evidence = Evidence { seen_stopping: None, kills: Some(&kills), now };
+        let Verdict::Ended(ending) = judge::judge(pod, &role.main_container, evidence) else {
             continue;
         };
         let last = known.iter().rfind(|earlier| earlier.pod == pod.meta.name);

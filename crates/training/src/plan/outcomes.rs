@@ -3,18 +3,19 @@
 //! A replica's record says how many attempts its earlier pods made, and each pod carries the
 //! number of its first. A pod at or below the record is spent, so judging it again changes nothing.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use slipway_reconcile::Notice;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
-use super::failures::Shock;
-use super::judge::{self, Ending, Stop, Verdict};
+use super::blame::{LONGEST_WAIT, Shock};
+use super::cleanup::JOB_ENDED;
+use super::failures::DISRUPTED;
+use super::judge::{self, Ending, Evidence, Stop, Verdict};
+use super::lifecycle::DEADLINE_EXCEEDED;
+use super::restart::LONGEST_PAUSE_AFTER_DISRUPTION;
 use super::{Pass, Slot};
 use crate::observe::{ContainerState, PodPhase, PodView};
 
-/// A crash can be reported before the eviction or the memory kill that caused it, so a failure
-/// waits this long to be judged while a peer may yet report.
-const PEER_SETTLING: SignedDuration = SignedDuration::from_secs(3);
 /// Kubernetes Events for ended attempts, in one pass.
 const MAX_NOTICES: usize = 5;
 /// Restarts that went by unseen are counted up to this many in one pass.
@@ -29,50 +30,27 @@ pub(super) struct Ended<'a> {
     pub in_place: bool,
 }
 
+/// The pods whose outcome is open, by their verdicts.
+#[derive(Default)]
+struct Survey<'a> {
+    ended: Vec<Ended<'a>>,
+    stopping: Vec<(Slot, &'a PodView, Stop)>,
+    /// Those that have a node and no ending yet: one can start and end between two reports.
+    open: Vec<(Slot, &'a PodView)>,
+    /// The time of the earliest exit that is about to be explained.
+    unconfirmed_at: Option<Timestamp>,
+}
+
 impl<'a> Pass<'a> {
     pub(super) fn record_outcomes(&mut self) {
         self.catch_up();
-        let (mut ended, mut stopping, mut has_peers) = (Vec::new(), Vec::new(), false);
-        for (slot, pod) in self.live_pods() {
-            let verdict = self.verdict(slot, pod);
-            // A pod can start and end between two of its kubelet's reports.
-            has_peers |= !matches!(verdict, Verdict::Ended(_)) && !never_started(pod);
-            ended.extend(self.new_restarts(slot, pod, matches!(verdict, Verdict::Alive)));
-            match verdict {
-                Verdict::Ended(ending) => ended.push(Ended { slot, pod, ending, in_place: false }),
-                Verdict::Stopping(stop) => stopping.push((slot, pod, stop)),
-                Verdict::Alive => {}
-            }
-        }
-        self.notice_running(&ended);
-        let shock = Shock::of(self, &ended, &stopping);
+        let mut survey = self.survey();
+        self.notice_running(&survey.ended);
+        let stopping = std::mem::take(&mut survey.stopping);
+        let shock = Shock::of(self, &survey.ended, &stopping);
+        self.record_endings(survey, &shock);
         for (slot, pod, stop) in stopping {
             self.note_stopping(slot, pod, &stop);
-        }
-        // In the order in which they happened, so that a pass after an outage decides the same.
-        ended.sort_by_key(|e| {
-            (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
-        });
-        let settling_since = self.draft.record.settling_since.take().unwrap_or(self.seen.now);
-        let mut has_succeeded = None;
-        for ended in ended {
-            if self.is_finished(ended.slot) {
-                continue;
-            }
-            if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
-                self.finish_replica(ended);
-                has_succeeded = None;
-                continue;
-            }
-            let succeeded = *has_succeeded.get_or_insert_with(|| self.has_succeeded());
-            if succeeded || self.draft.is_finished() {
-                self.record_after_end(ended);
-            } else if has_peers && self.is_settling(&ended, &shock, settling_since) {
-                self.draft.record.settling_since = Some(settling_since);
-                break;
-            } else {
-                self.record_setback(ended, &shock);
-            }
         }
         self.retire_excess();
         if self.draft.record.roles.values().all(|role| role.stopping.is_empty()) {
@@ -80,10 +58,147 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(super) fn verdict(&self, (role, index): Slot, pod: &PodView) -> Verdict {
+    fn survey(&mut self) -> Survey<'a> {
+        let (mut survey, mut unread, mut latest) = (Survey::default(), Vec::new(), Timestamp::MIN);
+        let late = self.pods.iter().filter(|(slot, pod)| self.may_finish_late(**slot, pod));
+        let late = Vec::from_iter(late.map(|(slot, pod)| (*slot, *pod)));
+        for (slot, pod) in self.live_pods().into_iter().chain(late) {
+            let verdict = self.verdict(slot, pod);
+            if let Verdict::AwaitsEvents(ended) = verdict {
+                unread.push((slot, pod));
+                latest = latest.max(ended);
+            }
+            if self.is_spent(slot, pod) {
+                if let Verdict::Ended(ending @ Ending { outcome: Outcome::Succeeded, .. }) = verdict
+                {
+                    survey.ended.push(Ended { slot, pod, ending, in_place: false });
+                }
+                continue;
+            }
+            if !matches!(verdict, Verdict::Ended(_)) && !never_started(pod) {
+                survey.open.push((slot, pod));
+            }
+            survey.ended.extend(self.new_restarts(slot, pod, matches!(verdict, Verdict::Alive)));
+            match verdict {
+                Verdict::Ended(ending) => {
+                    survey.ended.push(Ended { slot, pod, ending, in_place: false })
+                }
+                Verdict::Stopping(stop) => survey.stopping.push((slot, pod, stop)),
+                Verdict::AwaitsKubelet(ended) if self.draft.has_come(ended + LONGEST_WAIT) => {
+                    let message = format!(
+                        "Pod {} has exited, and its kubelet has yet to say how it ended.",
+                        pod.meta.name
+                    );
+                    self.draft.trouble("PodStuck", message);
+                }
+                Verdict::AwaitsKubelet(ended) | Verdict::AwaitsEvents(ended) => {
+                    survey.unconfirmed_at =
+                        Some(survey.unconfirmed_at.map_or(ended, |it| it.min(ended)));
+                }
+                Verdict::Alive => {}
+            }
+        }
+        if !unread.is_empty() {
+            self.knows_kills(&unread, latest);
+        }
+        // In the order in which they happened, so that a pass after an outage decides the same.
+        survey.ended.sort_by_key(|e| {
+            (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
+        });
+        survey
+    }
+
+    /// Records them up to the first that must wait for evidence.
+    fn record_endings(
+        &mut self,
+        Survey { ended, open, unconfirmed_at, .. }: Survey<'a>,
+        shock: &Shock,
+    ) {
+        let taken = ended.iter().filter(|it| it.ending.stopped_at.is_some());
+        let unfinished = Vec::from_iter(taken.map(|it| (it.slot, it.pod)).chain(open.clone()));
+        // A crash that was seen before a drain began is judged as if there were none.
+        let mut seen_at = self.draft.record.settling_since.take();
+        let (mut waited_since, mut has_succeeded) = (None::<Timestamp>, None);
+        self.is_judging = unconfirmed_at.is_some();
+        for mut ended in ended {
+            if self.is_finished(ended.slot) || never_started(ended.pod) {
+                continue;
+            }
+            if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
+                let is_open = !self.draft.is_finished();
+                match if is_open { self.was_cut_short(&ended, &unfinished) } else { Some(false) } {
+                    Some(true) => ended.blame_peer(),
+                    Some(false) => {
+                        self.finish_replica(ended);
+                        has_succeeded = None;
+                        continue;
+                    }
+                    None => return self.hold_judgement(seen_at),
+                }
+            }
+            if *has_succeeded.get_or_insert_with(|| self.has_succeeded())
+                || self.draft.is_finished()
+            {
+                self.record_after_end(ended);
+                continue;
+            }
+            let is_crash = ended.ending.outcome == Outcome::Failed;
+            if unconfirmed_at.is_some_and(|at| at <= ended.ending.finished_at) {
+                return self.hold_judgement(seen_at);
+            }
+            let was_pending = seen_at.take_if(|_| is_crash);
+            let since = was_pending.or(waited_since.filter(|at| ended.ending.finished_at <= *at));
+            if shock.explains(self, &ended) {
+                ended.blame_peer();
+            }
+            let Ending { outcome, passed_limit, started_at, .. } = ended.ending;
+            let may_share = outcome == Outcome::Failed && !passed_limit && started_at.is_some();
+            if (self.draft.record.draining && was_pending.is_none()) || self.is_excess(ended.slot) {
+                self.record_stop(ended);
+            } else if outcome == Outcome::Disrupted {
+                self.record_disruption(ended);
+            } else if may_share && self.awaits_peers(&ended, &open, since.unwrap_or(self.seen.now))
+            {
+                self.draft.record.settling_since = since.or(Some(self.seen.now));
+                self.is_judging |= !self.will_retry(&ended);
+                return self.restart_ahead(&ended);
+            } else {
+                self.record_failure(ended);
+                // The crashes that had happened by then have waited with it.
+                waited_since = since.or(waited_since);
+            }
+        }
+        // After a restart, a crash that was waiting may need its evidence read again.
+        self.draft.record.settling_since = seen_at.filter(|_| unconfirmed_at.is_some());
+    }
+
+    fn hold_judgement(&mut self, crash_seen_at: Option<Timestamp>) {
+        (self.is_judging, self.draft.record.settling_since) = (true, crash_seen_at);
+    }
+
+    pub(super) fn verdict(&self, slot @ (role, index): Slot, pod: &PodView) -> Verdict {
         let was_stopping = self.role_record(role).stopping.contains(index);
-        let since = self.draft.record.stopping_since.filter(|_| was_stopping);
-        judge::judge(pod, &self.job.roles[role].main_container, since, self.seen.now)
+        let evidence = Evidence {
+            seen_stopping: self.draft.record.stopping_since.filter(|_| was_stopping),
+            kills: self.kill_check(pod),
+            now: self.seen.now,
+        };
+        match judge::judge(pod, &self.job.roles[role].main_container, evidence) {
+            verdict @ (Verdict::Ended(_) | Verdict::AwaitsEvents(_)) => verdict,
+            _ if self.is_abandoned(pod) => Verdict::Ended(self.ending_on_dead_node(slot, pod)),
+            verdict => verdict,
+        }
+    }
+
+    /// Whether the pod's attempt is on record, and yet it could do its replica's work: a deposed
+    /// leader made it late. A rank could not, without its peers.
+    pub(super) fn may_finish_late(&self, slot: Slot, pod: &PodView) -> bool {
+        self.is_spent(slot, pod)
+            && pod.held
+            && !self.is_finished(slot)
+            && !self.is_excess(slot)
+            && !self.draft.is_finished()
+            && (!self.job.restarts_whole() || self.job.total_replicas() == 1)
     }
 
     /// Mends a record that disagrees with the pods: it was rebuilt, or someone took a pod away
@@ -125,40 +240,37 @@ impl<'a> Pass<'a> {
         new.map(|nth| Ended { slot, pod, ending: ending(nth), in_place: true }).collect()
     }
 
-    /// The wait counts from `since`, when a failure was first seen: a busy kubelet reports late.
-    fn is_settling(&mut self, ended: &Ended, shock: &Shock, since: Timestamp) -> bool {
-        let Ending { outcome, finished_at, passed_limit, started_at, .. } = ended.ending;
-        let may_share = outcome == Outcome::Failed && !passed_limit && !ended.in_place;
-        let is_open = !self.draft.record.draining && !shock.explains(self, ended);
-        // A later failure waits in its turn, but a clock that is ahead cannot hold it for long.
-        let judged_at = finished_at.clamp(since, since + PEER_SETTLING) + PEER_SETTLING;
-        may_share
-            && is_open
-            && started_at.is_some()
-            // What came before a suspension or the deadline is judged before it.
-            && !self.job.policy.suspend
-            && !self.draft.has_come(judged_at)
-            && self.passed_deadline().is_none()
-    }
-
-    fn note_stopping(&mut self, (role, index): Slot, pod: &PodView, stop: &Stop) {
+    fn note_stopping(&mut self, slot @ (role, index): Slot, pod: &PodView, stop: &Stop) {
         if self.role_record(role).stopping.contains(index) || never_started(pod) {
             return;
         }
         self.role_record_mut(role).stopping.insert(index);
         let since = &mut self.draft.record.stopping_since;
         *since = Some(since.map_or(stop.since, |earlier: Timestamp| earlier.min(stop.since)));
-        if !self.draft.record.draining && !self.is_excess((role, index)) && !self.has_succeeded() {
-            let message = format!("Pod {} was told to stop ({}).", pod.meta.name, stop.reason);
-            self.restart("Disrupted", message);
+        if self.draft.record.draining
+            || self.draft.is_finished()
+            || self.is_excess(slot)
+            || self.has_succeeded()
+        {
+            return;
+        }
+        self.restart(
+            DISRUPTED,
+            format!("Pod {} was told to stop ({}).", pod.meta.name, stop.reason),
+        );
+        if self.is_rank(slot) {
+            self.back_off(LONGEST_PAUSE_AFTER_DISRUPTION);
+            self.interrupt(stop.since);
+            self.drain();
         }
     }
 
     /// Once the job's outcome is settled, a pod's end is only written down.
     fn record_after_end(&mut self, mut ended: Ended) {
-        if ended.ending.outcome == Outcome::Disrupted || ended.pod.halted {
-            ended.ending.outcome =
-                if ended.pod.halted { Outcome::Stopped } else { Outcome::Disrupted };
+        if ended.pod.halted && ended.ending.reason == DEADLINE_EXCEEDED {
+            let ending = &mut ended.ending;
+            (ending.outcome, ending.reason) = (Outcome::Stopped, JOB_ENDED.into());
+            ending.message.clear();
         }
         if ended.in_place || ended.pod.meta.deleting {
             self.spend(ended)
@@ -211,7 +323,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn move_on(&mut self, (role, index): Slot, attempts: u32) {
+    pub(super) fn move_on(&mut self, (role, index): Slot, attempts: u32) {
         let record = self.role_record_mut(role);
         record.past_attempts.set(index, attempts);
         record.counted_restarts.set(index, 0);

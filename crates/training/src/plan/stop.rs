@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
 use super::judge::Verdict;
+use super::nodes::OVERDUE;
 use super::outcomes::never_started;
 use super::{Action, Edit, Pass, Slot, Target};
 use crate::observe::PodView;
@@ -12,19 +13,33 @@ use crate::observe::PodView;
 impl Pass<'_> {
     pub(super) fn stop_pods(&mut self) {
         let is_suspended = self.draft.record.phase == Phase::Suspended;
+        if self.draft.record.draining {
+            self.interrupt(self.draft.time().0);
+        }
         let pods: Vec<_> = self.pods.iter().map(|(slot, pod)| (*slot, *pod)).collect();
         for (slot, pod) in pods {
             let (is_spent, is_finished) = (self.is_spent(slot, pod), self.is_finished(slot));
+            // A deleted pod's log is gone, and is read only once its ending is on record.
+            let has_exited = self.main_container(slot, pod).is_some_and(|it| it.exit().is_some());
+            let is_kept =
+                has_exited && (self.is_judging || self.draft.record.settling_since.is_some());
             let must_go = is_spent
                 || is_suspended
                 || self.is_excess(slot)
                 || (self.must_vacate() && !pod.is_terminal())
-                || if is_finished { self.is_late(slot, pod) } else { self.draft.record.draining };
+                || if is_finished {
+                    self.is_late(slot, pod)
+                } else {
+                    self.draft.record.draining && !is_kept
+                };
             if must_go {
                 self.draft.delete(Target::Pod, &pod.meta);
             }
-            let is_settled =
-                is_spent || is_finished || (never_started(pod) && pod.deletion.is_some());
+            let may_count = self.may_finish_late(slot, pod)
+                && !matches!(self.verdict(slot, pod), Verdict::Ended(_));
+            let is_settled = (is_spent && !may_count)
+                || is_finished
+                || (never_started(pod) && pod.deletion.is_some());
             match (pod.held, is_settled) {
                 (true, true) => self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release)),
                 (false, false) if !self.draft.is_going(&pod.meta) && !self.draft.is_finished() => {
@@ -53,6 +68,7 @@ impl Pass<'_> {
                 self.role_record(slot.0).succeeded.contains(slot.1)
                     && ending.outcome != Outcome::Succeeded
             }
+            Verdict::AwaitsKubelet(_) | Verdict::AwaitsEvents(_) => false,
             // The pod that used up the last retry in place is still there, and may be up again.
             _ => !(self.draft.is_finished() && self.role_record(slot.0).failed.contains(slot.1)),
         }
@@ -64,13 +80,11 @@ impl Pass<'_> {
         let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or("(none)"));
         let force_after = self.job.policy.force_replace_after;
         let is_forced = deletion.grace.is_zero();
-        if !is_forced
-            && force_after.is_some_and(|wait| self.draft.has_come(deletion.deadline + wait))
-        {
+        let is_due = force_after.is_some_and(|wait| self.draft.has_come(deletion.deadline + wait));
+        if !is_forced && (is_due || self.is_abandoned(pod)) {
             self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
         }
-        // A kubelet that kills a container at the deadline needs a moment to say so.
-        let overdue_at = deletion.deadline + jiff::SignedDuration::from_secs(10);
+        let overdue_at = deletion.deadline + OVERDUE;
         // The API server marks a pod and then removes it. A request cut off between leaves it there.
         if is_forced
             && !pod.held
@@ -79,13 +93,12 @@ impl Pass<'_> {
         {
             self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
         }
-        if self.draft.is_finished() {
-            return;
-        }
         if is_forced && pod.other_finalizers.is_empty() || !self.draft.has_come(overdue_at) {
-            return self
-                .draft
-                .wait("PodStopping", format!("Waiting for pod {name} on node {node} to stop."));
+            if !self.draft.is_finished() {
+                self.draft
+                    .wait("PodStopping", format!("Waiting for pod {name} on node {node} to stop."));
+            }
+            return;
         }
         let advice = match force_after {
             _ if is_forced => {

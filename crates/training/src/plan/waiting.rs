@@ -1,49 +1,90 @@
 //! Says in plain words why a pod that exists is not running.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Phase;
 
-use super::{Action, Pass};
+use super::nodes::NODE_UNREACHABLE;
+use super::{Action, Pass, Slot};
 use crate::observe::{ContainerState, Part, PodPhase, PodView};
 
-/// A volume that cannot be mounted shows only in the kubelet's Events. They are looked up for one
-/// pod that is this slow to start, and again each time that its age has doubled.
+/// A volume that cannot be mounted, or a probe that fails, shows only in the kubelet's Events. They
+/// are looked up for one pod that is this slow, and again each time that its age has doubled.
 const SLOW_START: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_INQUIRY_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+/// A wait that usually ends by itself may need someone's help once it has lasted this long.
+const LASTING: SignedDuration = SignedDuration::from_secs(30);
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     pub(super) fn explain_pods(&mut self) {
-        if !self.may_launch() || self.draft.record.draining {
+        if !self.may_launch() {
             return;
         }
-        let pods = self.live_pods().into_iter().map(|(_, pod)| pod);
+        let live = self.live_pods();
+        let mut busy = live.iter().filter(|(_, pod)| !pod.is_terminal());
+        if let Some(message) = busy.find_map(|(_, pod)| self.seen.node_trouble(pod)) {
+            return self.draft.trouble(NODE_UNREACHABLE, message);
+        }
+        if self.draft.record.draining {
+            return;
+        }
+        let pods = live.iter().map(|(_, pod)| *pod);
         let pods: Vec<&PodView> = pods.filter(|pod| !pod.meta.deleting && !pod.gated).collect();
         if let Some((reason, message)) = pods.iter().find_map(|pod| trouble(pod)) {
             return self.draft.trouble(reason, message);
         }
-        let mut pending = pods.iter().filter(|pod| pod.phase == PodPhase::Pending);
-        if let Some(pod) = pending.clone().find(|pod| is_being_set_up(pod)) {
-            self.inquire(pod);
+        let pending = pods.iter().filter(|pod| pod.phase == PodPhase::Pending);
+        if let Some((pod, since)) = self.awaited_pod(&live) {
+            let warning = self.inquire(pod, since);
+            if self.draft.has_come(since + LASTING) {
+                let why = warning.map_or(".".to_owned(), |(_, message)| format!(": {message}"));
+                let message = format!(
+                    "The other pods wait for pod {}, which runs and is not ready{why}",
+                    pod.meta.name
+                );
+                return self.draft.trouble("PodNotReady", message);
+            }
+        } else if let Some(pod) = pending.clone().find(|pod| is_being_set_up(pod))
+            && let Some((reason, message)) = self.inquire(pod, pod.created)
+        {
+            return self
+                .draft
+                .trouble(reason, format!("Pod {} cannot start: {message}", pod.meta.name));
         }
-        if let Some((reason, message)) = pods.iter().find_map(|pod| delay(pod)) {
+        // In the order of the roles, so a master comes before the workers that wait for it.
+        if let Some(pod) = pending.clone().find(|pod| self.draft.has_come(pod.created + LASTING)) {
+            let (reason, message) = lasting_delay(pod);
+            self.draft.trouble(reason, message);
+        } else if let Some((reason, message)) = pods.iter().find_map(|pod| delay(pod)) {
             self.draft.wait(reason, message);
-        } else if pending.next().is_some() || self.draft.record.phase == Phase::Starting {
+        } else if pending.count() > 0 || self.draft.record.phase == Phase::Starting {
             self.draft.wait("PodsStarting", "Waiting for pods to be scheduled and to start.");
         }
     }
 
-    fn inquire(&mut self, pod: &PodView) {
+    /// A pod that has run since that time, and whose readiness holds up another's start.
+    fn awaited_pod(&self, live: &[(Slot, &'a PodView)]) -> Option<(&'a PodView, Timestamp)> {
+        let awaited = live.iter().find_map(|&(slot, pod)| {
+            let ContainerState::Running { since } = self.main_container(slot, pod)?.state else {
+                return None;
+            };
+            (!pod.ready && self.job.must_be_ready(self.replica(slot), &self.seen.rules.options))
+                .then_some((pod, since.unwrap_or(pod.created)))
+        });
+        awaited
+            .filter(|_| !self.slots().all(|slot| self.is_finished(slot) || self.is_working(slot)))
+    }
+
+    /// The kubelet's latest warning about a pod that has been slow since that time.
+    fn inquire(&mut self, pod: &PodView, since: Timestamp) -> Option<&'a (String, String)> {
         let clue = self.seen.memory.clue.as_ref().filter(|clue| clue.pod_uid == pod.meta.uid);
-        if let Some((reason, message)) = clue.and_then(|clue| clue.warning.as_ref()) {
-            self.draft.trouble(reason, format!("Pod {} cannot start: {message}", pod.meta.name));
-        }
-        let due = clue.map_or(pod.created + SLOW_START, |clue| {
+        let due = clue.map_or(since + SLOW_START, |clue| {
             clue.asked_at
-                + clue.asked_at.duration_since(pod.created).clamp(SLOW_START, LONGEST_INQUIRY_PAUSE)
+                + clue.asked_at.duration_since(since).clamp(SLOW_START, LONGEST_INQUIRY_PAUSE)
         });
         if self.draft.has_come(due) {
             self.draft.act(Action::Inquire(pod.meta.clone()));
         }
+        clue?.warning.as_ref()
     }
 }
 
@@ -57,12 +98,6 @@ fn trouble(pod: &PodView) -> Option<(&'static str, String)> {
     let name = &pod.meta.name;
     if let Some(why) = pod.unschedulable.as_ref().filter(|_| pod.node.is_none()) {
         return Some(("Unschedulable", format!("Pod {name} cannot be scheduled: {why}")));
-    }
-    if let (Some(since), Some(node)) = (pod.unreachable_since, &pod.node) {
-        return Some((
-            "NodeUnreachable",
-            format!("Node {node}, which runs pod {name}, has been silent since {since}."),
-        ));
     }
     pod.containers.iter().find_map(|container| {
         let ContainerState::Waiting { reason, message } = &container.state else { return None };
@@ -80,13 +115,49 @@ fn delay(pod: &PodView) -> Option<(&'static str, String)> {
     pod.containers.iter().find_map(|container| {
         let (pod, name) = (&pod.meta.name, &container.name);
         match &container.state {
-            ContainerState::Running { .. } if container.part == Part::Init => {
-                Some(("Initializing", format!("Pod {pod} is running its init container {name}.")))
+            ContainerState::Running { since } if container.part == Part::Init => {
+                let since = since.map(|time| format!(" since {time}")).unwrap_or_default();
+                Some((
+                    "Initializing",
+                    format!("Pod {pod} has been running its init container {name}{since}."),
+                ))
             }
             ContainerState::Waiting { reason, .. } if reason == "CrashLoopBackOff" => {
-                Some(("BackOff", format!("Container {name} of pod {pod} is waiting to restart.")))
+                let exit = container.last_exit.as_ref();
+                let after = exit
+                    .map(|it| format!(" after exiting with code {}", it.code))
+                    .unwrap_or_default();
+                Some((
+                    "BackOff",
+                    format!("Container {name} of pod {pod} is waiting to restart{after}."),
+                ))
             }
             _ => None,
         }
+    })
+}
+
+/// What has kept the pod pending for long, though nothing has reported an error.
+fn lasting_delay(pod: &PodView) -> (&'static str, String) {
+    let (name, created) = (&pod.meta.name, pod.created);
+    let Some(node) = &pod.node else {
+        let scheduler = pod.scheduler.as_deref().unwrap_or("default-scheduler");
+        let message = format!(
+            "Pod {name} has had no answer from {scheduler} since {created}. Check that this scheduler runs."
+        );
+        return ("Unschedulable", message);
+    };
+    delay(pod).unwrap_or_else(|| {
+        let is_unreported =
+            pod.containers.iter().all(|it| matches!(it.state, ContainerState::Unknown));
+        let why = if is_unreported {
+            "Its kubelet has said nothing of it"
+        } else {
+            "Its kubelet may be pulling an image, or waiting for a sidecar to start"
+        };
+        (
+            "SlowStart",
+            format!("Pod {name}, made at {created}, has yet to start on node {node}. {why}."),
+        )
     })
 }

@@ -26,6 +26,9 @@ training:
     - *queues
     - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
     - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
+    # To tell a lost node from a program's own crash: its state, and its kubelet's heartbeat.
+    - {group: "", resources: [nodes], verbs: [list, watch]}
+    - {group: coordination.k8s.io, resources: [leases], verbs: [get]}
   served:
     - {resources: [jobs], verbs: [get, list, watch, create, delete]}
     - {resources: [jobs/status, jobs/finalizers], verbs: [update]}

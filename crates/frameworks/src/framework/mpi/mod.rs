@@ -6,7 +6,7 @@ mod rbac;
 
 use serde_json::{Value, json};
 
-use super::{Adapter, OnFailure, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile, WORKER};
 use crate::extra::{Extra, Situation};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
@@ -22,7 +22,7 @@ const KUBECTL_DIR: &str = "/opt/kube";
 const AGENT: &str = "/etc/mpi/kubexec.sh";
 const HOSTFILE: &str = "/etc/mpi/hostfile";
 
-const WORKER_ROLE: RoleProfile = RoleProfile::new(WORKER, Never).unaddressed();
+const WORKER_ROLE: RoleProfile = RoleProfile::new(WORKER, Never).duty(Duty::Serves).unaddressed();
 const LAUNCHER_ROLE: RoleProfile = RoleProfile::new(LAUNCHER, Never).after(WORKER).unaddressed();
 
 pub(super) static KUBEFLOW: Profile = Profile {
@@ -193,6 +193,10 @@ impl Adapter for Mpi {
 
     fn has_succeeded(&self, progress: &Progress) -> bool {
         progress.of(LAUNCHER).all_succeeded()
+    }
+
+    fn is_collective(&self, _: &Job) -> bool {
+        true
     }
 
     fn leads(&self, _: &Job, replica: Replica) -> bool {

@@ -120,6 +120,10 @@ impl Adapter for PyTorch {
         }
     }
 
+    fn is_collective(&self, _: &Job) -> bool {
+        self.elastic.is_none()
+    }
+
     fn leads(&self, job: &Job, replica: Replica) -> bool {
         replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }

@@ -6,10 +6,13 @@ use slipway_resources::claim::{Cause, Claim, Grant, Shape};
 use slipway_resources::lifecycle::EventName;
 use slipway_resources::queue::Placement;
 
+use crate::plan::failures::POD_REJECTED;
 use crate::plan::{Action, Pass, Slot};
 
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(1);
+/// A rejection may be a race for a node's last room, so a few go by first.
+const MAX_REJECTIONS: u32 = 3;
 /// An ended job's pods mostly end soon after it, and each new size is a new entry in the ledger.
 const LEFTOVER_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 
@@ -45,9 +48,30 @@ impl Pass<'_> {
         self.adopt(claim, queue.or(coverage.default_queue()), pods);
     }
 
+    /// Gives up a grant whose pods the kubelets keep rejecting, unless other replicas work on.
+    pub(super) fn mind_rejections(&mut self, claim: &mut Claim) {
+        let Some(rejection) = self.draft.record.rejection.as_ref().filter(|_| self.was_rejected)
+        else {
+            return;
+        };
+        let is_idle = self.draft.record.draining || !self.slots().any(|slot| self.is_working(slot));
+        if let Some(extra) = rejection.count.checked_sub(MAX_REJECTIONS).filter(|_| is_idle) {
+            let message = format!("The job gave its grant back. {}", rejection.message);
+            self.stand_back(claim, extra, &Cause::new(POD_REJECTED, message));
+        }
+    }
+
+    /// Goes back to the queue, for a pause that doubles with each earlier time.
+    fn stand_back(&mut self, claim: &mut Claim, times: u32, cause: &Cause) {
+        let now = self.draft.instant();
+        claim.not_before = Some(now + (FIRST_PAUSE * (1 << times.min(10))).min(LONGEST_PAUSE));
+        claim.close(now);
+        self.draft.requeue(EventName::Queued, cause);
+    }
+
     /// Gives up a grant whose pods find no nodes, so that it does not sit on quota.
     pub(super) fn mind_start(&mut self, claim: &mut Claim, queue: &QueueView) {
-        let Some(grant) = &mut claim.grant else { return };
+        let Some(grant) = claim.grant.as_mut().filter(|it| it.closed_at.is_none()) else { return };
         let Some(deadline) = grant.schedule_by else { return };
         let is_placed = |slot: &Slot| {
             self.is_finished(*slot) || self.pods.get(slot).is_some_and(|pod| pod.node.is_some())
@@ -64,16 +88,13 @@ impl Pass<'_> {
                 self.draft.has_come(now + timeout / 2);
             }
         } else if self.draft.has_come(deadline) {
-            let pause = FIRST_PAUSE * (1 << claim.false_starts.min(10));
-            claim.false_starts = claim.false_starts.saturating_add(1);
-            claim.not_before = Some(now + pause.min(LONGEST_PAUSE));
-            claim.close(now);
             let message = format!(
                 "The job gave its grant back, since its pods were not all scheduled in {} seconds. {}",
                 timeout.as_secs(),
                 self.draft.record.message
             );
-            self.draft.requeue(EventName::Queued, &Cause::new("StartTimeout", message));
+            self.stand_back(claim, claim.false_starts, &Cause::new("StartTimeout", message));
+            claim.false_starts = claim.false_starts.saturating_add(1);
         }
     }
 

@@ -37,6 +37,7 @@ impl<'a> Pass<'a> {
             self.adopt(claim, Some(queue), self.wanted_pods());
         }
         if let Some(queue) = claim.open_grant().and_then(|it| coverage.get(it.queue.as_ref()?)) {
+            self.mind_rejections(claim);
             self.mind_start(claim, queue);
             self.grow(claim, queue);
         }
@@ -94,10 +95,13 @@ impl<'a> Pass<'a> {
                 .admit("Bypassed", format!("An administrator let the job bypass queue {name}."));
         }
         if let Some(time) = claim.not_before.filter(|time| !self.draft.has_come(*time)) {
-            let message = format!(
-                "The job's pods were not all scheduled in time. It asks queue {name} again at {time:.0}."
-            );
-            return self.draft.wait("BackOff", message);
+            let next = format!("It asks queue {name} again at {time:.0}.");
+            if self.draft.record.rejection.is_some() {
+                return self.wait_for_pause(next);
+            }
+            return self
+                .draft
+                .wait("BackOff", format!("The job's pods were not all scheduled in time. {next}"));
         }
         claim.not_before = None;
         if self.ask(claim, queue, self.wanted_pods())

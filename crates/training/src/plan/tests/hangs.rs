@@ -81,6 +81,8 @@ fn a_failure_and_the_leader_are_read_once_and_again_by_a_successor() {
     assert_eq!(world.tails(&mut taken), []);
     world.exit("j-worker-2", 1);
     world.now = world.settle().unwrap();
+    // The peers' Events are read first.
+    world.apply(world.plan_from(&world.view, &world.pods), usize::MAX);
     let wanted = ["j-worker-0", "j-worker-2"].map(|pod| (pod.to_owned(), 1, Run::Latest));
     assert_eq!(world.tails(&mut taken), wanted);
     assert_eq!(world.tails(&mut taken), []);

@@ -1,9 +1,61 @@
-//! What the scheduler, the kubelet and other people do to the simulated pods.
+//! What the scheduler, the kubelet and other people do to the simulated pods, and how little of it
+//! a pod's status shows.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use slipway_reconcile::View;
 
 use super::world::World;
-use crate::observe::{ContainerState, Deletion, Disruption, Exit, PodPhase, PodView};
+use crate::memory::{Kill, KillCause};
+use crate::observe::{BY_KUBELET, ContainerState, Deletion, Disruption, Exit, PodPhase, PodView};
+
+#[derive(Default)]
+pub struct Kubelets {
+    pub release: Release,
+    pub reports: Reports,
+    /// The latest Event of a kill, by the pod's UID.
+    pub kills: BTreeMap<String, Kill>,
+    /// Why the kubelet is killing a pod of its own accord, by the pod's UID.
+    killing: BTreeMap<String, Killing>,
+    /// The UIDs of the pods whose sandbox is down.
+    torn_down: BTreeSet<String>,
+    /// The pods whose program exited 0 before anyone told it to stop, with their attempts.
+    pub truly_succeeded: BTreeSet<(String, u32)>,
+    /// The attempts in which some pod has been stopped or lost, or has failed.
+    pub broken_runs: BTreeSet<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Release {
+    /// The kubelet's last delete keeps the time of the request.
+    V1_30,
+    /// It moves that time to the present.
+    V1_33,
+    /// Status also says which generation the kubelet had seen.
+    #[default]
+    V1_34,
+}
+
+/// A kubelet reports a container's exit, and then the pod's end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Reports {
+    #[default]
+    Both,
+    /// A busy one sends them as one.
+    Merged,
+    /// The second waits for [`World::terminate`].
+    Apart,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Killing {
+    /// Preemption, node pressure or shutdown.
+    ForNode,
+    StorageLimit,
+    Probe,
+    SandboxDied,
+}
 
 impl World {
     pub fn pod(&mut self, name: &str) -> &mut PodView {
@@ -14,20 +66,69 @@ impl World {
         matches!(self.pods[name].containers[0].state, ContainerState::Running { .. })
     }
 
+    pub fn has_kubelet(&self, name: &str) -> bool {
+        self.pods[name].node.as_ref().is_none_or(|node| self.nodes.is_up(node))
+    }
+
+    pub fn is_told_to_stop(&self, name: &str) -> bool {
+        let pod = &self.pods[name];
+        pod.meta.deleting || pod.halted || self.kubelets.killing.contains_key(&pod.meta.uid)
+    }
+
+    /// Writes a new version of the pod, which the watch then delivers.
+    fn write(&mut self, name: &str, change: impl FnOnce(&mut PodView)) {
+        let previous = self.pods[name].clone();
+        let is_sandbox_up = !self.kubelets.torn_down.contains(&previous.meta.uid);
+        let pod = self.pod(name);
+        change(pod);
+        reread(pod, is_sandbox_up);
+        pod.inherit(&previous);
+        self.collect_garbage();
+    }
+
+    /// The process restarts, and knows of each pod only what a list shows.
+    pub fn restart_reconciler(&mut self) {
+        self.memory = Default::default();
+        for pod in self.pods.values_mut() {
+            reread(pod, !self.kubelets.torn_down.contains(&pod.meta.uid));
+        }
+    }
+
+    fn report(&mut self, name: &str, change: impl FnOnce(&mut PodView)) {
+        let says_generation = self.kubelets.release == Release::V1_34;
+        self.write(name, |pod| {
+            change(pod);
+            pod.deletion
+                .iter_mut()
+                .for_each(|it| it.known_to_kubelet = says_generation.then_some(true));
+        });
+    }
+
     /// Starts the main container, or restarts it in place, if the kubelet would.
     pub fn start(&mut self, name: &str) {
-        let (now, is_up) = (self.now, self.is_up(name));
-        let pod = self.pod(name);
-        if is_up || pod.is_terminal() || pod.meta.deleting || pod.gated || pod.halted {
+        let (now, node, pod) = (self.now, self.nodes.choose(name), &self.pods[name]);
+        let is_done = pod.containers[0].exit().is_some_and(|exit| !restarts(pod, exit.code));
+        if self.is_up(name)
+            || is_done
+            || pod.is_terminal()
+            || pod.gated
+            || self.is_told_to_stop(name)
+        {
             return;
         }
-        (pod.node, pod.phase, pod.ready) = (Some("node".into()), PodPhase::Running, true);
-        let main = &mut pod.containers[0];
-        let before =
-            std::mem::replace(&mut main.state, ContainerState::Running { since: Some(now) });
-        if let ContainerState::Ended(exit) = before {
-            (main.restarts, main.last_exit) = (main.restarts + 1, Some(exit));
+        self.pod(name).node.get_or_insert(node);
+        if !self.has_kubelet(name) {
+            return;
         }
+        self.report(name, |pod| {
+            (pod.phase, pod.ready) = (PodPhase::Running, true);
+            let main = &mut pod.containers[0];
+            let before =
+                std::mem::replace(&mut main.state, ContainerState::Running { since: Some(now) });
+            if let ContainerState::Ended(exit) = before {
+                (main.restarts, main.last_exit) = (main.restarts + 1, Some(exit));
+            }
+        });
     }
 
     /// Starts every pod, and those that the job then makes.
@@ -41,35 +142,141 @@ impl World {
 
     /// The running program exits. A second passes, as Kubernetes tells times apart no finer.
     pub fn exit(&mut self, name: &str, code: i32) {
-        let now = self.now;
-        let pod = self.pod(name);
-        let ContainerState::Running { since } = pod.containers[0].state else { return };
-        let reason = if code == 0 { "Completed" } else { "Error" }.to_owned();
-        let exit =
-            Exit { code, reason, started_at: since, finished_at: Some(now), ..Exit::default() };
-        (pod.containers[0].state, pod.ready) = (ContainerState::Ended(Box::new(exit)), false);
-        let restarts = if code == 0 { pod.restarts_on_success } else { pod.restarts_on_failure };
-        let is_stopping = pod.meta.deleting || pod.halted;
-        if !restarts || is_stopping {
-            pod.phase = if code == 0 { PodPhase::Succeeded } else { PodPhase::Failed };
+        if !self.is_up(name) || !self.has_kubelet(name) {
+            return;
         }
-        if code == 0 && !restarts && !is_stopping {
-            self.truly_succeeded.insert(name.to_owned());
+        let (is_stopping, pod) = (self.is_told_to_stop(name), &self.pods[name]);
+        let (uid, attempt, will_restart) =
+            (pod.meta.uid.clone(), pod.attempt.unwrap(), restarts(pod, code));
+        if code == 0 && !will_restart && !is_stopping {
+            self.kubelets.truly_succeeded.insert((name.to_owned(), attempt));
+        } else {
+            self.kubelets.broken_runs.insert(attempt);
+        }
+        // A probe kills only the container. Any other stop takes the sandbox down before it reports.
+        let is_probe = self.kubelets.killing.get(&uid) == Some(&Killing::Probe);
+        if (is_stopping && !is_probe) || (!will_restart && self.kubelets.reports == Reports::Merged)
+        {
+            self.kubelets.torn_down.insert(uid);
+        }
+        self.end_container(name, code, if code == 0 { "Completed" } else { "Error" });
+        if self.kubelets.reports != Reports::Apart {
+            self.finish(name);
         }
         self.pass_time(1);
     }
 
-    pub fn delete_pod(&mut self, name: &str, grace_seconds: i64) {
-        let now = self.now;
-        let pod = self.pod(name);
-        let at_once = pod.is_terminal() || pod.node.is_none();
-        let grace = SignedDuration::from_secs(if at_once { 0 } else { grace_seconds });
-        if pod.deletion.is_none() || grace_seconds == 0 {
-            pod.deletion =
-                Some(Deletion { deadline: now + grace, grace, known_to_kubelet: Some(false) });
+    fn end_container(&mut self, name: &str, code: i32, reason: &str) {
+        let ContainerState::Running { since } = self.pods[name].containers[0].state else { return };
+        let (reason, finished_at) = (reason.to_owned(), Some(self.now));
+        let exit = Exit { code, reason, started_at: since, finished_at, ..Exit::default() };
+        self.report(name, |pod| {
+            (pod.containers[0].state, pod.ready) = (ContainerState::Ended(Box::new(exit)), false)
+        });
+    }
+
+    /// Reports the pod's end, if nothing in it will run again.
+    fn finish(&mut self, name: &str) {
+        let Some(pod) = self.pods.get(name) else { return };
+        let code = pod.containers[0].exit().map(|exit| exit.code);
+        let is_over = self.is_told_to_stop(name) || code.is_some_and(|code| !restarts(pod, code));
+        if self.is_up(name) || pod.is_terminal() || !is_over {
+            return;
         }
+        let killing = self.kubelets.killing.get(&pod.meta.uid).copied();
+        self.kubelets.torn_down.insert(pod.meta.uid.clone());
+        self.report(name, |pod| {
+            pod.phase =
+                if code == Some(0) && !pod.halted { PodPhase::Succeeded } else { PodPhase::Failed };
+            if killing == Some(Killing::ForNode) {
+                pod.disruption =
+                    Some(Disruption { reason: BY_KUBELET.into(), message: String::new() });
+            }
+            // The reason goes with the phase Failed, which an exit code of 0 overrules.
+            (pod.reason, pod.message) = match killing {
+                _ if pod.halted => ("DeadlineExceeded".into(), String::new()),
+                _ if code == Some(0) => Default::default(),
+                Some(Killing::ForNode) => ("Evicted".into(), "The node was low on memory.".into()),
+                Some(Killing::StorageLimit) => ("Evicted".into(), "It passed its limit.".into()),
+                _ => Default::default(),
+            };
+        });
+    }
+
+    /// The kubelet signals the program. Only an Event shows that, until the pod has stopped.
+    pub fn kill(&mut self, name: &str, why: Killing) {
+        let is_for_good = matches!(why, Killing::ForNode | Killing::StorageLimit)
+            || !self.pods[name].restarts_on_failure;
+        if !self.is_up(name)
+            || !self.has_kubelet(name)
+            || self.is_told_to_stop(name)
+            || !is_for_good
+        {
+            return;
+        }
+        self.pod(name).containers[0].is_probed |= why == Killing::Probe;
+        if why == Killing::SandboxDied {
+            self.pod(name).sandbox_down_since = Some(self.now);
+        }
+        self.kubelets.killing.insert(self.pods[name].meta.uid.clone(), why);
+        self.signal(
+            name,
+            match why {
+                Killing::ForNode | Killing::SandboxDied => KillCause::Stop,
+                Killing::StorageLimit => KillCause::Limit,
+                Killing::Probe => KillCause::Probe,
+            },
+        );
+    }
+
+    fn signal(&mut self, name: &str, cause: KillCause) {
+        let (pod, kill) = (&self.pods[name], Kill { at: self.now, cause, message: String::new() });
+        self.kubelets.broken_runs.extend(pod.attempt);
+        self.kubelets.kills.entry(pod.meta.uid.clone()).or_insert(kill);
+    }
+
+    pub fn hear_of_deletion(&mut self, name: &str) {
+        if self.pods[name].meta.deleting && self.is_up(name) && self.has_kubelet(name) {
+            self.signal(name, KillCause::Stop);
+        }
+    }
+
+    /// After a reboot, the kubelet remembers nothing and the runtime makes up an exit.
+    pub fn lose_container(&mut self, name: &str) {
+        self.kubelets.killing.remove(&self.pods[name].meta.uid);
+        self.end_container(name, 255, "Unknown");
+        self.finish(name);
+    }
+
+    pub fn delete_pod(&mut self, name: &str, grace_seconds: i64) {
+        let (now, known_to_kubelet) =
+            (self.now, (self.kubelets.release == Release::V1_34).then_some(false));
+        let pod = self.pod(name);
         pod.meta.deleting = true;
-        self.collect_garbage();
+        let (at_once, attempt) = (pod.is_terminal() || pod.node.is_none(), pod.attempt);
+        if !pod.is_terminal() {
+            self.kubelets.broken_runs.extend(attempt);
+        }
+        self.hear_of_deletion(name);
+        let grace = SignedDuration::from_secs(if at_once { 0 } else { grace_seconds });
+        if self.pods[name].deletion.is_none() {
+            let deletion =
+                Deletion { deadline: now + grace, grace, requested_at: None, known_to_kubelet };
+            self.write(name, |pod| pod.deletion = Some(deletion));
+        } else if grace_seconds == 0 {
+            self.end_grace(name);
+        }
+    }
+
+    fn end_grace(&mut self, name: &str) {
+        let (now, keeps_time) = (self.now, self.kubelets.release == Release::V1_30);
+        self.write(name, |pod| {
+            if let Some(deletion) = pod.deletion.as_mut().filter(|it| !it.grace.is_zero()) {
+                deletion.deadline =
+                    if keeps_time { deletion.deadline - deletion.grace } else { now };
+                deletion.grace = SignedDuration::ZERO;
+            }
+        });
     }
 
     pub fn evict(&mut self, name: &str) {
@@ -79,43 +286,55 @@ impl World {
 
     /// The first of an eviction's two writes. The second may come later, or never.
     pub fn announce_eviction(&mut self, name: &str) {
-        let (at, reason) = (self.now, "EvictionByEvictionAPI".to_owned());
-        self.pod(name).disruption.get_or_insert(Disruption { at, reason, message: String::new() });
+        let mark = Disruption { reason: "EvictionByEvictionAPI".into(), message: String::new() };
+        self.pod(name).disruption.get_or_insert(mark);
     }
 
     /// The kubelet refuses a pod that it has not started.
     pub fn reject(&mut self, name: &str) {
-        let pod = self.pod(name);
-        if pod.phase == PodPhase::Pending && !pod.gated && !pod.meta.deleting {
-            (pod.node, pod.phase) = (Some("node".into()), PodPhase::Failed);
-            pod.reason = "UnexpectedAdmissionError".into();
+        let (node, pod) = (self.nodes.choose(name), &self.pods[name]);
+        if pod.phase == PodPhase::Pending && pod.node.is_none() && !pod.gated && !pod.meta.deleting
+        {
+            self.kubelets.broken_runs.extend(pod.attempt);
+            self.report(name, |pod| {
+                (pod.node, pod.phase) = (Some(node), PodPhase::Failed);
+                (pod.reason, pod.message) = ("OutOfcpu".into(), "Pod was rejected".into());
+            });
         }
     }
 
-    /// The kubelet stops a pod that was deleted or halted. The program exits with `code`.
+    /// The kubelet takes its next step in stopping a pod. A program that it has signalled exits
+    /// with `code`.
     pub fn terminate(&mut self, name: &str, code: i32) {
-        let pod = self.pod(name);
-        let was_deleted = pod.deletion.is_some_and(|deletion| !deletion.grace.is_zero());
-        if !was_deleted && (!pod.halted || pod.is_terminal()) {
+        if !self.has_kubelet(name) {
             return;
         }
-        self.exit(name, code);
-        let now = self.now;
-        let pod = self.pod(name);
-        if !pod.is_terminal() || pod.halted {
-            pod.phase = PodPhase::Failed;
+        if !self.is_up(name) {
+            self.finish(name);
+        } else if self.is_told_to_stop(name) {
+            self.exit(name, code);
         }
-        if was_deleted {
-            // Its last delete moves the deletion timestamp to the present.
-            let grace = SignedDuration::ZERO;
-            pod.deletion = Some(Deletion { deadline: now, grace, known_to_kubelet: Some(true) });
-        } else {
-            pod.reason = "DeadlineExceeded".into();
+        if self.pods.get(name).is_some_and(PodView::is_terminal) {
+            self.end_grace(name);
         }
-        self.collect_garbage();
     }
 
     pub fn terminate_all(&mut self) {
         self.pods.clone().keys().for_each(|name| self.terminate(name, 143));
     }
+}
+
+fn restarts(pod: &PodView, code: i32) -> bool {
+    if code == 0 { pod.restarts_on_success } else { pod.restarts_on_failure }
+}
+
+/// Leaves only what this version of the pod shows by itself.
+fn reread(pod: &mut PodView, is_sandbox_up: bool) {
+    let main = &mut pod.containers[0];
+    (main.ended_alone, main.ended_undeleted) = (false, false);
+    if let Some(deletion) = &mut pod.deletion {
+        deletion.requested_at =
+            Some(deletion.deadline - deletion.grace).filter(|_| !deletion.grace.is_zero());
+    }
+    pod.note_exits(is_sandbox_up);
 }

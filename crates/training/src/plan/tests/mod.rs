@@ -2,6 +2,7 @@
 
 mod hangs;
 mod kubelet;
+mod nodes;
 mod property;
 mod queued;
 mod stories;

@@ -1,26 +1,38 @@
 //! Random failures, deletions, stale caches and restarts, for every kind, under a queue or not.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use fastrand::Rng;
 use serde_json::json;
-use slipway_frameworks::Network;
+use slipway_frameworks::{Network, Progress, RoleProgress};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::{Claim, Grant};
 use slipway_resources::kinds::{JOB_KINDS, JobKind, annotation};
-use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::JobStatus;
 
+use super::kubelet::{Killing, Release, Reports};
 use super::world::{World, manifest, run_policy};
-use crate::memory::Memory;
 use crate::observe::{JobView, PodView, QuotaView};
-use crate::plan::{Action, Edit};
+use crate::plan::Action;
 
 /// For each kind. SLIPWAY_TEST_SEEDS asks for a deeper search.
 const SEEDS: u64 = 40;
 const STEPS: usize = 120;
 /// How many steps a cache may be behind.
 const MAX_LAG: usize = 6;
+/// The search must be wide enough to meet each of these.
+const RARE_REASONS: [&str; 9] = [
+    "Preempted",
+    "StartTimeout",
+    "TerminationByKubelet",
+    "Evicted",
+    "Unhealthy",
+    "Unknown",
+    "NodeUnreachable",
+    "PeerDisrupted",
+    "OutOfcpu",
+];
 
 struct Run {
     world: World,
@@ -33,6 +45,10 @@ struct Run {
     in_flight: Vec<Action>,
     retries: u32,
     outcome: Option<Phase>,
+    /// The pods that exited 0 only because a peer was stopped, with their attempts.
+    gave_up: BTreeSet<(String, u32)>,
+    /// A job that restarts whole has done its work in one unbroken run.
+    is_done: bool,
     /// All that admission has said, if a queue covers the job.
     decisions: Option<Vec<Decision>>,
     /// The numbers that the job has closed, or has stopped naming.
@@ -54,10 +70,11 @@ fn every_kind_keeps_its_promises_under_random_faults() {
             run.wind_down();
             outcomes.insert((kind, run.world.phase()));
             reasons.extend(run.world.record().transitions.iter().map(|it| it.reason.clone()));
+            reasons.extend(run.world.attempts.iter().map(|it| it.reason.clone()));
         }
     }
     assert_eq!(outcomes.len(), 2 * JOB_KINDS.len(), "each kind both succeeds and fails");
-    assert!(["Preempted", "StartTimeout"].iter().all(|it| reasons.contains(*it)), "{reasons:?}");
+    assert!(RARE_REASONS.iter().all(|it| reasons.contains(*it)), "{reasons:?}");
 }
 
 impl Run {
@@ -70,8 +87,12 @@ impl Run {
         policy["cleanPodPolicy"] = json!(random.choice(["All", "Running", "None"]));
         policy["ttlSecondsAfterFinished"] = json!(1_000_000);
         job["metadata"]["annotations"][annotation::RESTART_SCOPE] =
-            json!(random.choice(["job", "replica"]));
+            json!(random.choice([Some("job"), Some("replica"), None]));
+        job["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, it| !it.is_null());
         let mut world = World::new(kind, job);
+        world.kubelets.release =
+            random.choice([Release::V1_30, Release::V1_33, Release::V1_34]).unwrap();
+        world.nodes.are_many = random.u8(0..4) > 0;
         if seed / 100 % 2 == 1 {
             world.rules.options.network = Network::Shared;
             world.edit(|_| {});
@@ -91,6 +112,8 @@ impl Run {
             in_flight,
             retries,
             outcome,
+            gave_up: BTreeSet::new(),
+            is_done: false,
             decisions,
             closed,
         }
@@ -114,17 +137,28 @@ impl Run {
         self.play_admission();
         let pod = self.random.choice(self.world.pods.keys()).cloned();
         let (world, code) = (&mut self.world, self.random.choice([0, 1, 137, 143]).unwrap());
+        world.kubelets.reports =
+            self.random.choice([Reports::Both, Reports::Merged, Reports::Apart]).unwrap();
         match (self.random.u8(0..100), &pod) {
             (0..35, _) => self.reconcile(),
             (35..55, Some(pod)) => world.start(pod),
-            (55..58, Some(pod)) => world.exit(pod, 0),
-            (58..63, Some(pod)) if self.programs_fail => world.exit(pod, code.max(1)),
-            (63..65, Some(pod)) => world.evict(pod),
-            (65, Some(pod)) => world.announce_eviction(pod),
-            (66..69, Some(pod)) => world.delete_pod(pod, 30),
-            (69..70, Some(pod)) => world.reject(pod),
-            (70..82, Some(pod)) => world.terminate(pod, code),
-            (82..84, _) => world.memory = Memory::default(),
+            (55..58, Some(pod)) => self.exit_0(pod),
+            (58..62, Some(pod)) if self.programs_fail => world.exit(pod, code.max(1)),
+            (62, Some(pod)) if self.programs_fail => {
+                world.kill(
+                    pod,
+                    self.random.choice([Killing::StorageLimit, Killing::Probe]).unwrap(),
+                );
+            }
+            (63..68, Some(pod)) => self.take_away(pod),
+            (68, Some(pod)) => world.announce_eviction(pod),
+            (69, Some(pod)) => world.reject(pod),
+            (70..81, Some(pod)) => world.terminate(pod, code),
+            (81, _) => world.restore_nodes(true),
+            (82..84, _) => {
+                world.restart_reconciler();
+                self.past.clear();
+            }
             (84..86, _) => {
                 let suspend = json!((self.random.u8(0..3) == 0).to_string());
                 world.edit(|job| job["metadata"]["annotations"][annotation::SUSPEND] = suspend);
@@ -137,6 +171,73 @@ impl Run {
         }
         self.past.push_back((self.world.view.clone(), self.world.pods.clone()));
         self.past.drain(..self.past.len().saturating_sub(MAX_LAG));
+    }
+
+    fn exit_0(&mut self, pod: &str) {
+        let Some(attempt) = self.world.pods.get(pod).and_then(|pod| pod.attempt) else { return };
+        let is_wanted = self.world.view.record().is_some_and(|record| {
+            !record.draining
+                && matches!(record.phase, Phase::Starting | Phase::Running | Phase::Restarting)
+        });
+        self.world.exit(pod, 0);
+        let is_whole = is_wanted && !self.world.kubelets.broken_runs.contains(&attempt);
+        self.is_done |= is_whole && self.has_truly_succeeded(|it| it == attempt);
+    }
+
+    /// Whether the programs that exited 0 by themselves, in these attempts, did the job's work.
+    fn has_truly_succeeded(&self, counts: impl Fn(u32) -> bool) -> bool {
+        let (job, truth) = (self.world.job(), &self.world.kubelets.truly_succeeded);
+        let done = truth.difference(&self.gave_up).filter(|(_, attempt)| counts(*attempt));
+        let done: HashSet<&String> = done.map(|(pod, _)| pod).collect();
+        let roles = job.roles.iter().map(|role| {
+            let is_done = |index: &u32| done.contains(&job.pod_name(role.replica(*index)));
+            let (replicas, first_succeeded) = (role.replicas, is_done(&0));
+            let succeeded = (0..replicas).filter(is_done).count() as u32;
+            (
+                role.name.as_str(),
+                RoleProgress { replicas, succeeded, first_succeeded, ..Default::default() },
+            )
+        });
+        job.has_succeeded(&Progress(roles.collect()))
+    }
+
+    /// A pod is lost for no fault of its own. A peer may notice at once, long before Kubernetes.
+    fn take_away(&mut self, pod: &str) {
+        let world = &mut self.world;
+        let was_well = |world: &World, name: &str| {
+            world.is_up(name) && world.has_kubelet(name) && !world.is_told_to_stop(name)
+        };
+        let (is_missed, attempt, how) =
+            (was_well(world, pod), world.pods[pod].attempt, self.random.u8(0..6));
+        match how {
+            0 => world.evict(pod),
+            1 => world.delete_pod(pod, 30),
+            2 | 3 => world.kill(pod, Killing::ForNode),
+            4 => world.kill(pod, Killing::SandboxDied),
+            _ => world.lose_node_of(pod),
+        }
+        if !is_missed
+            || !world.pods.contains_key(pod)
+            || was_well(world, pod)
+            || !world.is_counted(pod)
+        {
+            return;
+        }
+        let peers =
+            world.pods.keys().filter(|peer| was_well(world, peer) && world.is_counted(peer));
+        let Some(peer) = self.random.choice(Vec::from_iter(peers.cloned())) else { return };
+        match self.random.u8(0..4) {
+            0 | 1 if !world.pods[&peer].restarts_on_failure => world.exit(&peer, 1),
+            // Ranks that agree to save and leave when any of them is signalled.
+            2 if how < 5
+                && world.job().restarts_whole()
+                && world.pods[&peer].attempt == attempt =>
+            {
+                self.gave_up.insert((peer.clone(), attempt.unwrap()));
+                world.exit(&peer, 0);
+            }
+            _ => {}
+        }
     }
 
     /// One pass, perhaps from stale caches, and perhaps killed or deposed midway.
@@ -153,10 +254,8 @@ impl Run {
             }
         }
         if view.meta.version != self.world.view.meta.version {
-            // The conditional write or the uncached read fails. Only releases need neither.
-            if plan.status.is_some()
-                || !plan.actions.iter().all(|a| matches!(a, Action::Edit(_, Edit::Release)))
-            {
+            // The conditional write or the uncached read fails. Only harmless actions need neither.
+            if plan.status.is_some() || !plan.actions.iter().all(Action::is_harmless) {
                 return;
             }
         }
@@ -175,11 +274,16 @@ impl Run {
         let (made, before) = (self.world.created.len(), self.world.claim());
         self.world.apply(plan, taken);
         self.check_claim(&before, self.world.created.len() > made);
-        for (name, _) in &self.world.created[made..] {
-            assert!(
-                !self.world.truly_succeeded.contains(name),
-                "{name} had finished, and runs again"
-            );
+        self.check_created(made);
+    }
+
+    /// Finished work runs again only as part of a world that had not finished.
+    fn check_created(&self, from: usize) {
+        let (world, job) = (&self.world, self.world.job());
+        let may_repeat = job.restarts_whole() && job.total_replicas() > 1 && !self.is_done;
+        for (name, _) in &world.created[from..] {
+            let had_finished = world.kubelets.truly_succeeded.iter().any(|(pod, _)| pod == name);
+            assert!(!had_finished || may_repeat, "{name} had finished, and runs again");
         }
     }
 
@@ -229,6 +333,12 @@ impl Run {
         let attempts = &self.world.attempts;
         let distinct: HashSet<_> = attempts.iter().map(|a| (&a.role, a.index, a.number)).collect();
         assert_eq!(distinct.len(), attempts.len(), "an attempt was counted twice: {attempts:#?}");
+        for it in attempts.iter().filter(|it| it.outcome == Outcome::Succeeded) {
+            let is_true = self.world.kubelets.truly_succeeded.iter().any(|(pod, _)| *pod == it.pod);
+            assert!(is_true, "a pod that was stopped counts as a success: {it:#?}");
+        }
+        let is_true = record.phase != Phase::Succeeded || self.has_truly_succeeded(|_| true);
+        assert!(is_true, "the job's work is not done: {record:#?}");
         self.retries = record.retries;
         self.outcome = Some(record.phase).filter(|phase| phase.is_finished());
     }
@@ -236,11 +346,17 @@ impl Run {
     /// With no more faults, and programs that succeed, the job ends and the plan comes to rest.
     fn wind_down(&mut self) {
         self.world.edit(|job| job["metadata"]["annotations"][annotation::SUSPEND] = json!("false"));
-        for _ in 0..6 {
+        self.world.kubelets.reports = Reports::Both;
+        for round in 0..8 {
+            let made = self.world.created.len();
+            if round == 2 {
+                self.world.restore_nodes(true);
+            }
             self.world.terminate_all();
             self.world.pass_time(400);
             self.world.admit();
-            self.world.pods.clone().keys().for_each(|pod| self.world.exit(pod, 0));
+            self.check_created(made);
+            self.world.pods.clone().keys().for_each(|pod| self.exit_0(pod));
             self.world.settle();
             self.check();
         }

@@ -83,7 +83,7 @@ fn no_kind_has_a_pod_before_its_grant() {
 
 #[test]
 fn a_victim_holds_its_grant_until_its_pods_stop_and_asks_only_for_what_is_left() {
-    let mut world = jax(json!({}));
+    let mut world = jax(json!({})).with_replica_scope();
     let kind = world.kind;
     world.edit(|job| run_policy(kind, job)["activeDeadlineSeconds"] = json!(100));
     world.admit();
@@ -113,7 +113,7 @@ fn a_grant_for_a_smaller_job_is_not_taken() {
 
 #[test]
 fn a_pod_that_has_grown_is_not_made_until_the_grant_has() {
-    let mut world = jax(json!({}));
+    let mut world = jax(json!({})).with_replica_scope();
     world.admit();
     world.edit(|job| {
         let pod = &mut job["spec"]["jaxReplicaSpecs"]["Worker"]["template"]["spec"];

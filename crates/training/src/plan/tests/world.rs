@@ -1,17 +1,19 @@
 //! One job in a simulated API server, which applies plans with the real one's preconditions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_frameworks::{Checked, Job, Options, Ownership};
 use slipway_reconcile::{Meta, Owner, View};
-use slipway_resources::kinds::{Framework, Group, JobKind};
+use slipway_resources::kinds::{Framework, Group, JobKind, annotation};
 use slipway_resources::lifecycle::{Attempt, Phase};
 use slipway_resources::status::{JobRecord, JobStatus};
 
-use crate::memory::{Memory, ObjectId};
+use super::kubelet::Kubelets;
+use super::nodes::Nodes;
+use crate::memory::{KillCheck, Memory, ObjectId};
 use crate::observe::{ContainerView, ExtraView, JobView, Part, PodView, ServiceView};
 use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, extra_id, plan};
 
@@ -36,8 +38,8 @@ pub struct World {
     pub attempts: Vec<Attempt>,
     /// Every pod made, with its attempt.
     pub created: Vec<(String, u32)>,
-    /// The pods whose program exited 0 before anyone told it to stop.
-    pub truly_succeeded: HashSet<String>,
+    pub kubelets: Kubelets,
+    pub nodes: Nodes,
     serial: u64,
 }
 
@@ -103,9 +105,17 @@ impl World {
             last_output: Ok(Timestamp::UNIX_EPOCH),
             attempts: Vec::new(),
             created: Vec::new(),
-            truly_succeeded: HashSet::new(),
+            kubelets: Kubelets::default(),
+            nodes: Nodes::default(),
             serial: 0,
         }
+    }
+
+    pub fn with_replica_scope(mut self) -> Self {
+        self.edit(|job| {
+            job["metadata"]["annotations"][annotation::RESTART_SCOPE] = json!("replica")
+        });
+        self
     }
 
     pub fn job(&self) -> &Job {
@@ -118,6 +128,16 @@ impl World {
 
     pub fn phase(&self) -> Phase {
         self.view.record().map(|record| record.phase).unwrap_or_default()
+    }
+
+    /// Whether the pod is its replica's present one, and no deposed leader's late copy.
+    pub fn is_counted(&self, name: &str) -> bool {
+        let (job, pod) = (self.job(), &self.pods[name]);
+        let role = job.roles.iter().find(|role| role.lower_name == pod.role).unwrap();
+        let record = self.view.record().and_then(|record| record.roles.get(&role.name));
+        record.is_none_or(|it| {
+            !it.is_finished(pod.index) && pod.attempt > Some(it.past_attempts.get(pod.index))
+        })
     }
 
     pub fn pass_time(&mut self, seconds: i64) {
@@ -146,7 +166,11 @@ impl World {
             view,
             manifest: &self.manifest,
             checked: &self.checked,
-            children: &Children { pods, ..self.others.clone() },
+            children: &Children {
+                pods,
+                outages: self.nodes.outages(self.now),
+                ..self.others.clone()
+            },
             memory: &self.memory,
             stored: self.stored,
             rules: &self.rules,
@@ -232,6 +256,24 @@ impl World {
                 unreadable: self.last_output.clone().err(),
                 ..Default::default()
             }),
+            Action::ReadKills { up_to, containers } => {
+                for (pod, _) in containers {
+                    let kill = self.kubelets.kills.get(&pod.uid).cloned();
+                    self.memory.kills.insert(pod.name, KillCheck { pod_uid: pod.uid, up_to, kill });
+                }
+            }
+            Action::ReadHeartbeats { since, nodes } => {
+                for node in nodes {
+                    let heartbeat = self.nodes.heartbeat(&node, self.now);
+                    self.memory.pulses.note(since, node, self.now, Some(heartbeat));
+                }
+            }
+            Action::Relabel(pod, labels) => {
+                let (keys, pod) = (self.kind.labels(), self.pod(&pod.name));
+                pod.role = labels[keys.replica_type].as_str().unwrap().to_owned();
+                pod.index = labels[keys.replica_index].as_str().unwrap().parse().unwrap();
+                pod.names_job = true;
+            }
             Action::Delete(target, meta) => self.delete(target, &meta),
         }
     }

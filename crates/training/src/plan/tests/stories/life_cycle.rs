@@ -9,7 +9,7 @@ use slipway_resources::quantity::Quantity;
 use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::JobStatus;
 
-use super::{KUBEDL, KUBEFLOW, running, world};
+use super::{KUBEDL, KUBEFLOW, running, shards, world};
 use crate::memory::Cause;
 use crate::observe::{ContainerState, PodPhase, QuotaView};
 use crate::plan::Action;
@@ -73,7 +73,7 @@ fn a_late_pod_for_a_finished_replica_is_deleted_and_not_counted() {
 
 #[test]
 fn an_erased_record_is_rebuilt_without_running_finished_work_again() {
-    let mut world = running("ExitCode", json!({}));
+    let mut world = shards("ExitCode", json!({}));
     world.exit("j-worker-0", 0);
     world.exit("j-worker-1", 137);
     world.wait_and_settle(5);
@@ -193,7 +193,7 @@ fn a_schedule_starts_each_run_once_and_keeps_only_the_latest() {
 
 #[test]
 fn status_stays_small_for_the_largest_job_at_its_worst() {
-    let mut world = running("OnFailure", json!({}));
+    let mut world = shards("OnFailure", json!({}));
     for _ in 0..150 {
         world.exit("j-worker-0", 1);
         if let ContainerState::Ended(exit) = &mut world.pod("j-worker-0").containers[0].state {
@@ -223,7 +223,12 @@ fn a_deletion_that_was_cut_off_halfway_is_finished() {
     let (name, deadline) = (world.pods.keys().next().unwrap().clone(), world.now);
     let pod = world.pod(&name);
     let grace = jiff::SignedDuration::ZERO;
-    pod.deletion = Some(crate::observe::Deletion { deadline, grace, known_to_kubelet: None });
+    pod.deletion = Some(crate::observe::Deletion {
+        deadline,
+        grace,
+        requested_at: None,
+        known_to_kubelet: None,
+    });
     (pod.held, pod.meta.deleting) = (false, true);
     let uid = pod.meta.uid.clone();
     world.pass_time(11);

@@ -1,8 +1,14 @@
 //! Single decisions, each told as a short story.
 
+mod after_end;
+mod collective;
 mod failures;
+mod kubelet_kills;
 mod life_cycle;
+mod lost_nodes;
+mod waits;
 
+use jiff::SignedDuration;
 use serde_json::Value;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Outcome;
@@ -22,15 +28,43 @@ fn world(api_version: &str, kind: &str, restart: &str, policy: Value) -> World {
     World::new(kind, job)
 }
 
-/// Three running workers, all of which must succeed.
+/// Three running ranks, all of which must succeed.
 fn running(restart: &str, policy: Value) -> World {
-    let mut world = world(KUBEFLOW, "JAXJob", restart, policy);
-    world.start_all();
-    world.pass_time(60);
-    world
+    world(KUBEFLOW, "JAXJob", restart, policy).under_way()
+}
+
+/// Three running workers that do not depend on each other.
+fn shards(restart: &str, policy: Value) -> World {
+    world(KUBEFLOW, "JAXJob", restart, policy).with_replica_scope().under_way()
 }
 
 impl World {
+    fn under_way(mut self) -> Self {
+        self.start_all();
+        self.pass_time(60);
+        self
+    }
+
+    /// Passes time as the job's own timers ask, for so many seconds.
+    fn follow_timers(&mut self, seconds: i64) {
+        let end = self.now + SignedDuration::from_secs(seconds);
+        while let Some(wake) = self.settle().filter(|wake| *wake <= end) {
+            self.now = wake;
+        }
+        self.now = end;
+        self.settle();
+    }
+
+    /// The reason and message of the condition `Waiting`.
+    fn waiting(&self) -> Option<(&str, &str)> {
+        let waiting = self.view.status.conditions.iter().find(|it| it.type_ == "Waiting");
+        waiting.map(|it| (&*it.reason, &*it.message))
+    }
+
+    fn attempt_numbers(&self) -> Vec<u32> {
+        self.pods.values().filter_map(|pod| pod.attempt).collect()
+    }
+
     fn wait_and_settle(&mut self, seconds: i64) {
         self.settle();
         self.pass_time(seconds);

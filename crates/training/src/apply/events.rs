@@ -1,0 +1,93 @@
+//! What the kubelet tells only through Events: why a pod is slow, and that it killed a container.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use slipway_reconcile::{ApiError, Meta, journal};
+
+use super::Apply;
+use crate::memory::{Clue, Kill, KillCause, KillCheck};
+
+const PAGE_SIZE: u32 = 500;
+const MESSAGE_BYTES: usize = 400;
+
+impl Apply<'_> {
+    /// Finding nothing is no error: the job only has less to say about its wait.
+    pub(super) async fn inquire(&self, pod: Meta) -> Clue {
+        let fields = format!("involvedObject.uid={},type=Warning", pod.uid);
+        let by_kubelet = |event: &Event| event.reason.as_deref() != Some("FailedScheduling");
+        let mut latest = self.latest_events(&fields, by_kubelet).await.unwrap_or_default();
+        let warning = (latest.remove(&pod.uid))
+            .and_then(|event| Some((journal::head(&event.reason?, 100), event.message?)));
+        Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
+    }
+
+    /// Looks for the kubelet's kill of one container in each pod. The answers go by pod name.
+    pub(super) async fn read_kills(
+        &self,
+        up_to: Timestamp,
+        containers: Vec<(Meta, String)>,
+    ) -> Result<Vec<(String, KillCheck)>, ApiError> {
+        let wanted =
+            containers.iter().map(|(pod, name)| (&pod.uid, format!("spec.containers{{{name}}}")));
+        let wanted: HashMap<&String, String> = wanted.collect();
+        let is_wanted = |event: &Event| {
+            let (uid, path) = (&event.involved_object.uid, &event.involved_object.field_path);
+            let container = uid.as_ref().and_then(|uid| wanted.get(uid));
+            container.is_some() && (path.is_none() || path.as_ref() == container)
+        };
+        // Each list costs the API server all of the namespace's Events, so one serves every pod.
+        let scope = match &containers[..] {
+            [(pod, _)] => format!("involvedObject.uid={}", pod.uid),
+            _ => "involvedObject.kind=Pod".to_owned(),
+        };
+        let with =
+            async |reason| self.latest_events(&format!("{scope},reason={reason}"), is_wanted).await;
+        let (killings, evictions) = tokio::try_join!(with("Killing"), with("Evicted"))?;
+        let check = |(pod, _): &(Meta, String)| {
+            let kill = kill(killings.get(&pod.uid), evictions.get(&pod.uid));
+            (pod.name.clone(), KillCheck { pod_uid: pod.uid.clone(), up_to, kill })
+        };
+        Ok(containers.iter().map(check).collect())
+    }
+
+    /// The latest wanted Event of each object, by the object's UID.
+    async fn latest_events(
+        &self,
+        fields: &str,
+        is_wanted: impl Fn(&Event) -> bool,
+    ) -> Result<HashMap<String, Event>, ApiError> {
+        let resource = ApiResource::erase::<Event>(&());
+        let events = self.engine.kube.objects(&resource, &self.key.namespace);
+        let mut query = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        let mut latest = HashMap::<String, Event>::new();
+        loop {
+            let page: ObjectList<Event> = events.list(&query).await?;
+            for event in page.items.into_iter().filter(&is_wanted) {
+                let uid = event.involved_object.uid.clone().unwrap_or_default();
+                if latest.get(&uid).is_none_or(|it| it.last_timestamp <= event.last_timestamp) {
+                    latest.insert(uid, event);
+                }
+            }
+            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if query.continue_token.is_none() {
+                return Ok(latest);
+            }
+        }
+    }
+}
+
+/// An eviction's Event says why, and comes just before the kill's own.
+fn kill(killing: Option<&Event>, eviction: Option<&Event>) -> Option<Kill> {
+    let event = eviction.or(killing)?;
+    let message = journal::head(event.message.as_deref().unwrap_or_default(), MESSAGE_BYTES);
+    let cause = match eviction {
+        Some(_) => KillCause::of_eviction(&message),
+        None if message.contains(" probe") || message == "FailedPostStartHook" => KillCause::Probe,
+        None => KillCause::Stop,
+    };
+    Some(Kill { at: event.last_timestamp.as_ref()?.0, cause, message })
+}

@@ -1,0 +1,39 @@
+//! Reads the Leases that kubelets renew to show that their nodes are alive.
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::core::ApiResource;
+
+use super::Apply;
+use crate::memory::Heartbeat;
+use crate::share::LARGEST_SHARE;
+
+const NAMESPACE: &str = "kube-node-lease";
+/// A kubelet renews its Lease this many times within the Lease's duration.
+const RENEWALS: i32 = 4;
+
+impl Apply<'_> {
+    /// A Lease that cannot be read shows no life, and is read again.
+    pub(super) async fn read_heartbeats(
+        &self,
+        nodes: Vec<String>,
+    ) -> Vec<(String, Timestamp, Option<Heartbeat>)> {
+        let resource = ApiResource::erase::<Lease>(&());
+        let leases = &self.engine.kube.objects(&resource, NAMESPACE);
+        let read = |node: String| async move {
+            let read_at = Timestamp::now();
+            let lease = leases.get::<Lease>(&node).await.inspect_err(|error| {
+                tracing::warn!(node, %error, "cannot read a node's Lease");
+            });
+            (node, read_at, lease.ok().flatten().and_then(heartbeat))
+        };
+        futures::stream::iter(nodes).map(read).buffer_unordered(LARGEST_SHARE).collect().await
+    }
+}
+
+fn heartbeat(lease: Lease) -> Option<Heartbeat> {
+    let spec = lease.spec?;
+    let interval = SignedDuration::from_secs(spec.lease_duration_seconds?.into()) / RENEWALS;
+    Some(Heartbeat { renewed_at: spec.renew_time?.0, interval })
+}

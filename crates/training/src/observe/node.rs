@@ -1,0 +1,75 @@
+//! A node: only whether Kubernetes still hears from it.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{NodeCondition, Taint};
+use serde::Deserialize;
+use slipway_reconcile::{Key, Meta, View, Wire};
+
+/// Filed under its name, with an empty namespace.
+#[derive(Clone, Debug, Default)]
+pub struct NodeView {
+    pub meta: Meta,
+    /// `None` while it is ready.
+    pub outage: Option<Outage>,
+    /// Its previous version had an outage.
+    pub was_out: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outage {
+    pub since: Timestamp,
+    pub kind: OutageKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutageKind {
+    /// Its kubelet says that it is not ready.
+    NotReady,
+    /// Its kubelet says nothing.
+    Silent,
+    /// Silent, and tainted for eviction. Kubernetes holds that taint back when most nodes fall
+    /// silent together, since the fault is then likely the control plane's.
+    Lost,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    conditions: Vec<NodeCondition>,
+}
+
+impl View for NodeView {
+    type Spec = Spec;
+    type Status = Status;
+
+    const CLUSTER_WIDE: bool = true;
+
+    fn read(wire: Wire<Spec, Status>) -> Option<(Key, Self)> {
+        let evicts =
+            |it: &Taint| it.key == "node.kubernetes.io/unreachable" && it.effect == "NoExecute";
+        let ready = wire.status.conditions.iter().find(|condition| condition.type_ == "Ready");
+        let outage = ready.and_then(|ready| {
+            let kind = match ready.status.as_str() {
+                "False" => OutageKind::NotReady,
+                "Unknown" if wire.spec.taints.iter().any(evicts) => OutageKind::Lost,
+                "Unknown" => OutageKind::Silent,
+                _ => return None,
+            };
+            Some(Outage { since: ready.last_transition_time.as_ref()?.0, kind })
+        });
+        let meta = wire.meta();
+        Some((wire.key(&meta.name), Self { meta, outage, was_out: false }))
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        self.was_out = previous.outage.is_some();
+    }
+
+    super::meta_field!();
+}

@@ -1,0 +1,77 @@
+//! Crashes that a dead node caused, and jobs that leave one behind.
+
+use serde_json::{Value, json};
+use slipway_resources::lifecycle::{Outcome, Phase};
+
+use super::{KUBEFLOW, world};
+use crate::plan::tests::world::World;
+
+/// Three ranks, each on a node of its own.
+fn spread(restart: &str, policy: Value) -> World {
+    let mut world = world(KUBEFLOW, "JAXJob", restart, policy);
+    world.nodes.are_many = true;
+    world.under_way()
+}
+
+#[test]
+fn a_crash_is_the_jobs_own_once_every_peers_node_has_shown_life() {
+    let mut world = spread("Never", json!({}));
+    world.exit("j-worker-0", 1);
+    world.follow_timers(4);
+    assert_eq!((world.phase(), &*world.record().reason), (Phase::Running, "ConfirmingOutcome"));
+    world.follow_timers(13);
+    assert_eq!((world.phase(), &*world.record().reason), (Phase::Failed, "ReplicaFailed"));
+}
+
+#[test]
+fn a_crash_beside_a_dead_node_costs_nothing_and_the_world_forms_again_without_it() {
+    for (restart, limit) in [("Never", 0), ("OnFailure", 0), ("OnFailure", 5)] {
+        let mut world = spread(restart, json!({"backoffLimit": limit}));
+        world.lose_node_of("j-worker-1");
+        world.exit("j-worker-0", 1);
+        world.follow_timers(30);
+        world.terminate_all();
+        world.follow_timers(20);
+        world.start_all();
+        assert_eq!((world.phase(), world.record().retries), (Phase::Running, 0), "{restart}");
+        assert_eq!(world.attempt_numbers(), [2, 2, 2]);
+        let reasons = Vec::from_iter(world.attempts.iter().map(|it| &*it.reason));
+        assert_eq!(reasons, ["PeerDisrupted", "JobRestarted", "NodeUnreachable"]);
+    }
+}
+
+#[test]
+fn a_node_that_is_back_before_kubernetes_notices_is_still_to_blame() {
+    for (seconds, was_powered_off) in [(5, true), (16, false), (30, false)] {
+        let mut world = spread("Never", json!({}));
+        world.lose_node_of("j-worker-1");
+        world.exit("j-worker-0", 1);
+        world.follow_timers(seconds);
+        world.restore_nodes(was_powered_off);
+        world.follow_timers(20);
+        assert_eq!(world.phase(), Phase::Restarting, "{seconds}");
+    }
+}
+
+#[test]
+fn peers_that_only_hang_are_restarted_once_the_node_is_tainted() {
+    let mut world = spread("Never", json!({}));
+    world.lose_node_of("j-worker-1");
+    world.follow_timers(52);
+    assert_eq!((world.phase(), world.waiting().unwrap().0), (Phase::Running, "NodeUnreachable"));
+    world.follow_timers(3);
+    assert_eq!(world.outcomes(), [(1, Outcome::Disrupted)]);
+    assert!(!world.pods.contains_key("j-worker-1") && world.pods["j-worker-0"].meta.deleting);
+}
+
+#[test]
+fn work_that_may_go_on_behind_a_cut_is_not_started_twice() {
+    let all_on_one = world(KUBEFLOW, "JAXJob", "Never", json!({})).under_way();
+    for mut world in [spread("Never", json!({})).with_replica_scope(), all_on_one] {
+        world.lose_node_of("j-worker-1");
+        world.follow_timers(350);
+        world.evict("j-worker-1");
+        world.follow_timers(3600);
+        assert_eq!((world.created.len(), world.waiting().unwrap().0), (3, "PodStuck"));
+    }
+}

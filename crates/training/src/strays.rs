@@ -1,0 +1,48 @@
+//! Pods that left the watch because someone took our label off them, and may still be running.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use slipway_reconcile::{ApiError, Key, Meta, Wire};
+
+use crate::apply;
+use crate::controller::Controller;
+use crate::plan::Edit;
+use crate::service::Engine;
+
+#[derive(Default)]
+pub struct Strays(Mutex<HashMap<Key, Vec<Meta>>>);
+
+impl Strays {
+    pub fn note(&self, key: &Key, pod: &Meta) {
+        self.0.lock().entry(key.clone()).or_default().push(pod.clone());
+    }
+}
+
+impl Controller {
+    /// Brings the job's strays back into the watch, before a plan can take them for gone.
+    pub async fn fetch_strays(&self, engine: &Engine, key: &Key) -> Result<(), ApiError> {
+        let cache = &engine.replicas[&self.kind.group].pods;
+        let pods = engine.kube.objects(cache.resource(), &key.namespace);
+        let strays = self.strays.0.lock().get(key).cloned().unwrap_or_default();
+        for stray in &strays {
+            let found = pods.get::<Wire<IgnoredAny, IgnoredAny>>(&stray.name).await?;
+            let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == stray.uid) else {
+                continue;
+            };
+            if self.owns_kind(&pod) {
+                let labels = json!({self.kind.labels().operator: self.kind.operator_name()});
+                cache.absorb(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
+            } else {
+                apply::edit_pod(engine, cache, key, &pod, Edit::Release).await?;
+            }
+        }
+        self.strays.0.lock().retain(|stray_key, left| {
+            left.retain(|stray| stray_key != key || !strays.contains(stray));
+            !left.is_empty()
+        });
+        Ok(())
+    }
+}
