@@ -43,7 +43,7 @@ spec:
 
                   checkpoint = Path("/checkpoints", os.environ["NAMESPACE"] + ".pt")
                   attempt = int(os.environ["SLIPWAY_ATTEMPT"])
-                  if attempt > 1 and checkpoint.exists():
+                  if checkpoint.exists():
                       done, weights = torch.load(checkpoint)
                       line.load_state_dict(weights)
                   print(f"attempt {attempt} starts after step {done}")

@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every check, the quickest first.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -9,6 +10,10 @@ use crate::{python, tools};
 
 /// The Python frameworks that cluster tests use.
 const FRAMEWORKS: &str = "pytorch,jax,python";
+
+/// The oldest that the chart accepts. Its kubelet says less about how a pod ended.
+const OLDEST_KUBERNETES: &str = "1.30";
+const OUTCOME_TESTS: &str = "package(slipway-tests) & test(/^(outcomes|training)::/)";
 
 /// Runs its arguments in a fresh sandbox. A shell, because its traps also cover Ctrl-C.
 const IN_SANDBOX: &str = r#"
@@ -29,7 +34,15 @@ pub fn run_all(profile: &str) -> Result<()> {
     // With the tests' features, so that nextest finds everything built.
     step("build", &mut cargo("build --workspace --bins --tests"))?;
     python::check_sdk_is_current()?;
-    tests(profile)
+    step("tests", &mut tests(profile)?)?;
+    if profile == "full" {
+        let mut outcomes = tests(profile)?;
+        outcomes
+            .env("SLIPWAY_TEST_KUBERNETES", OLDEST_KUBERNETES)
+            .args(["--filterset", OUTCOME_TESTS]);
+        step("outcome tests, on the oldest Kubernetes", &mut outcomes)?;
+    }
+    Ok(())
 }
 
 /// With a second provider beside ring, rustls cannot choose and panics at run time.
@@ -43,7 +56,7 @@ fn one_tls_provider() -> Result<()> {
 }
 
 /// Unit and cluster tests in one run, around one shared sandbox.
-fn tests(profile: &str) -> Result<()> {
+fn tests(profile: &str) -> Result<Command> {
     // One name for each checkout, so that a run also stops what a killed run left.
     let mut checkout = DefaultHasher::new();
     shell::root().hash(&mut checkout);
@@ -60,5 +73,5 @@ fn tests(profile: &str) -> Result<()> {
         // Only the test programs get root; cargo does not.
         run.arg("--config").arg(format!("target.'cfg(unix)'.runner={sudo:?}"));
     }
-    step("tests", &mut run)
+    Ok(run)
 }

@@ -15,7 +15,7 @@ Usage: cargo xtask test [--full]
        cargo xtask chaos --seed N [--jobs N] [--faults N] [--patience SECONDS]
 
 test runs the formatters, the linters, the unit tests and the cluster tests.
-  --full   Also run the tests in modules named `slow`
+  --full   Also run the tests in modules named `slow`, and the outcome tests on Kubernetes 1.30
 
 sdk generates the Python SDK's models and calls from the OpenAPI document.
 

@@ -9,6 +9,7 @@ mod crds;
 mod demo;
 mod examples;
 mod history;
+mod outcomes;
 mod python;
 mod queues;
 mod ray;

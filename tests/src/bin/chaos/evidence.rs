@@ -35,6 +35,8 @@ pub struct Submitted {
     pub name: String,
     pub path: String,
     pub fate: Fate,
+    /// A rank that has finished runs again with the rest.
+    pub restarts_whole: bool,
     /// It has a time to live of 0.
     pub expires: bool,
     /// A fault deleted it.

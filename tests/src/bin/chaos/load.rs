@@ -132,9 +132,11 @@ pub async fn submit(api: &RawApi, witness: &Witness, order: Order) -> String {
     let collection = order.kind.path(Some(order.namespace));
     let job = api.send("POST", &collection, &order.manifest()).await.expect("the job is accepted");
     let job: Value = job.parse().expect("the answer is JSON");
-    let Order { name, fate, expires, .. } = order;
+    let Order { name, fate, expires, restart_scope, .. } = order;
+    let restarts_whole = restart_scope == "job";
     let path = format!("{collection}/{name}");
-    let submitted = Submitted { name, path: path.clone(), fate, expires, deleted: false };
+    let submitted =
+        Submitted { name, path: path.clone(), fate, restarts_whole, expires, deleted: false };
     witness.record().edit(|all| all.submitted.insert(text(&job, UID).to_owned(), submitted));
     path
 }

@@ -69,7 +69,7 @@ async fn elastic_pytorch_goes_on_without_a_lost_worker() {
 }
 
 #[tokio::test]
-async fn an_eviction_that_crashes_the_peers_costs_no_retry_and_no_progress() {
+async fn an_eviction_costs_no_retry_and_no_progress() {
     let cluster = start("pytorch", "pytorch-checkpoint.yaml").await;
     wait_for_line(&cluster, "resume-master-0", "saved step 10").await;
     evict(&cluster, "resume-worker-0").await;
@@ -79,14 +79,13 @@ async fn an_eviction_that_crashes_the_peers_costs_no_retry_and_no_progress() {
     let attempts = status["slipway"]["attempts"].as_array().unwrap();
     let first = |pod: &str| attempts.iter().find(|a| a["pod"] == pod && a["number"] == 1).unwrap();
     assert_eq!(first("resume-worker-0")["reason"], "EvictionByEvictionAPI", "{status}");
-    assert_eq!(first("resume-master-0")["reason"], "PeerDisrupted", "{status}");
-    assert_ne!(first("resume-master-0")["exitCode"].as_i64().unwrap(), 0, "{status}");
+    assert_ne!(first("resume-master-0")["outcome"], "Failed", "{status}");
 
     for pod in ["resume-master-0", "resume-worker-0"] {
         let log = cluster.log_of_succeeded(pod).await;
-        // The attempt is 3 if the worker was replaced before its peer had crashed.
-        let resumed = log.lines().find_map(|line| line.split_once(" starts after step "));
-        assert!(resumed.is_some_and(|(_, step)| step != "0"), "{log}");
+        let resumed =
+            log.lines().find_map(|line| line.strip_prefix("attempt 2 starts after step "));
+        assert!(resumed.is_some_and(|step| step != "0"), "{log}");
         assert!(log.contains("slope 5.00, intercept 1.00"), "{log}");
     }
 }

@@ -105,3 +105,19 @@ async fn a_victim_that_never_stops_is_named_and_another_is_taken() {
     kubelet.exit("urgent-worker-0", 0).await;
     stuck.has_pods(&["worker-0"]).await;
 }
+
+#[tokio::test]
+async fn a_job_whose_pod_its_kubelet_always_rejects_says_so_and_lets_the_next_one_in() {
+    let cluster = Cluster::shared().await;
+    apply_queue(&cluster, json!({"quota": {"cpu": 1000}})).await;
+    let huge = |name| {
+        JobManifest::workers(name, 1, "Never", "true").pod("Worker", |pod| {
+            pod["containers"][0]["resources"] = json!({"requests": {"cpu": 900}});
+        })
+    };
+    let pinned = huge("pinned").pod("Worker", |pod| pod["nodeName"] = json!("node"));
+    let pinned = pinned.create(&cluster).await;
+    assert!(pinned.says("PodRejected").await.contains("OutOfcpu"));
+    huge("next").create(&cluster).await.says("Unschedulable").await;
+    assert_eq!(pinned.reaches(Phase::Queued).await.retries, 0);
+}

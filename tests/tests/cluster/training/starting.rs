@@ -146,3 +146,56 @@ async fn the_launcher_starts_only_once_every_worker_is_ready() {
         assert_eq!(asked.stdout.trim(), answer, "{pod}");
     }
 }
+
+#[tokio::test]
+async fn a_pod_that_an_admission_policy_denies_waits_until_the_policy_goes() {
+    let (cluster, _training) = without_node(&[]).await;
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "closed"}, "spec": spec});
+    let denial = json!({"expression": "false", "message": "closed for the night"});
+    let policy = object(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [denial]}),
+    );
+    let binding = object(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": "closed", "validationActions": ["Deny"]}),
+    );
+    cluster.apply(&format!("{policy}\n{binding}")).await;
+    eventually("the policy to take effect", async || {
+        let dry_run = cluster.kubectl(&["run", "a", "--image=a", "--dry-run=server"]).await.ok();
+        anyhow::ensure!(dry_run.is_err());
+        Ok(())
+    })
+    .await;
+
+    let job = JobManifest::workers("night", 1, "Never", "").create(&cluster).await;
+    assert!(job.says("CreateRefused").await.contains("closed for the night"));
+    cluster.kubectl(&["delete", "validatingadmissionpolicybinding", "closed"]).await.success();
+    job.has_pods(&["worker-0"]).await;
+}
+
+#[tokio::test]
+async fn our_init_container_starts_in_a_pod_that_must_not_run_as_root() {
+    let cluster = Cluster::shared().await;
+    let job = JobManifest::new(Group::Kubeflow, Framework::PyTorch, "plain")
+        .role("Master", 1, "Never", FOREVER)
+        .role("Worker", 1, "Never", FOREVER)
+        .pod("Worker", |pod| pod["securityContext"] = json!({"runAsNonRoot": true}));
+    // BusyBox names no user either, so the kubelet's first complaint shows how far the pod got.
+    let message = job.create(&cluster).await.says("ContainerCannotStart").await;
+    assert!(message.contains("container pytorch:"), "{message}");
+}
+
+#[tokio::test]
+async fn a_worker_behind_a_master_that_is_never_ready_says_why() {
+    let cluster = Cluster::shared().await;
+    let probe = json!({"exec": {"command": ["sh", "-c", "echo no data yet; false"]}});
+    let job = JobManifest::new(Group::Kubeflow, Framework::PyTorch, "stuck")
+        .role("Master", 1, "Never", FOREVER)
+        .role("Worker", 1, "Never", FOREVER)
+        .pod("Master", |pod| pod["containers"][0]["readinessProbe"] = probe);
+    let job = job.create(&cluster).await;
+    let names_it = |it: &str| it.contains("stuck-master-0") && it.contains("no data yet");
+    job.until("to name the probe", |it| it.reason == "PodNotReady" && names_it(&it.message)).await;
+}

@@ -47,7 +47,8 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             });
         }
         let exit = evidence.exits.get(uid).filter(|_| has_ended(pod));
-        if exit.is_some_and(|exit| exit.code == 0 && !exit.stopped) {
+        let is_alone = |job| evidence.submitted.get(job).is_none_or(|job| !job.restarts_whole);
+        if exit.is_some_and(|exit| exit.code == 0 && !exit.stopped && is_alone(&exit.job)) {
             finished.entry(replica).or_insert(attempt);
         }
     }
