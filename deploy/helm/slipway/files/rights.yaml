@@ -35,7 +35,7 @@ training:
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
-    - {group: "", resources: [events], verbs: [list, create]}
+    - &events-and-warnings {group: "", resources: [events], verbs: [list, create]}
     - {group: scheduling.volcano.sh, resources: [podgroups], verbs: &own [get, list, watch, create, patch, delete], when: gangs}
     - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *own, when: gangs}
     - {group: scheduling.sigs.k8s.io, resources: [podgroups], verbs: *own, when: gangs}
@@ -63,7 +63,7 @@ ray:
     - {group: "", resources: [pods/resize], verbs: [patch]}
     # For the tokens of clusters that ask for one.
     - {group: "", resources: [secrets], verbs: [get, create], when: running}
-    - *events
+    - *events-and-warnings
   home: *leases
 
 builder:
@@ -76,7 +76,7 @@ builder:
     - {group: "", resources: [pods/exec], verbs: [create, get]}
     - {group: "", resources: [pods/log, secrets, configmaps], verbs: [get]}
     - {group: "", resources: [serviceaccounts], verbs: [get, list]}
-    - *events
+    - *events-and-warnings
   home: *leases
 
 notifier:
