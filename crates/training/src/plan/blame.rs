@@ -47,7 +47,10 @@ impl Shock {
         let out = out.filter_map(|(_, pod)| pass.seen.unreachable_since(pod));
         let missed = record.settling_since.filter(|since| pass.has_missed_heartbeat(*since));
         let silent = out.chain(missed).map(|since| (since - NODE_GRACE, now));
-        let undeleted = pass.live_pods().into_iter().filter(|(_, pod)| !pod.meta.deleting);
+        // Other kills may be ours, or for the pod's own fault.
+        let is_plain =
+            |pod: &PodView| !pod.meta.deleting && !pod.containers.iter().any(|it| it.is_probed);
+        let undeleted = pass.live_pods().into_iter().filter(|(_, pod)| is_plain(pod));
         let killed = undeleted.filter_map(|(slot, pod)| pass.stop_under_way(slot, pod));
         let killed = killed.filter(|kill| kill.cause == KillCause::Stop).map(|kill| (kill.at, now));
         let spans = stopping.chain(taken).chain(killed).chain(silent);

@@ -67,13 +67,14 @@ pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
     let mut ending = Ending::of(decisive, exit, evidence.now);
     // The container, if it has ended and will not be restarted in place.
     let done = decisive.filter(|_| exit.is_some_and(|exit| !restarts_after(pod, exit)));
+    let is_probed = decisive.is_some_and(|container| container.is_probed);
     if done.is_some() && ending.reason == LOST {
         return Verdict::Ended(ending);
     }
-    if let Some(container) = done.filter(|container| container.ended_alone) {
-        let may_be_killed = container.is_probed && ending.outcome == Outcome::Succeeded;
+    if done.is_some_and(|container| container.ended_alone) {
+        let may_be_killed = is_probed && ending.outcome == Outcome::Succeeded;
         return if may_be_killed {
-            by_events(pod, ending, evidence)
+            by_events(pod, ending, is_probed, evidence)
         } else {
             Verdict::Ended(ending)
         };
@@ -97,7 +98,9 @@ pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
             stop_by_sandbox(pod, decisive).map_or(Verdict::Alive, Verdict::Stopping)
         }
         (None, _) if !is_over => Verdict::AwaitsKubelet(ending.finished_at),
-        (None, Some(_)) if ending.outcome != Outcome::Disrupted => by_events(pod, ending, evidence),
+        (None, Some(_)) if ending.outcome != Outcome::Disrupted => {
+            by_events(pod, ending, is_probed, evidence)
+        }
         (None, _) => {
             if exit.is_none() && pod.phase == PodPhase::Succeeded {
                 ending.outcome = Outcome::Succeeded;
@@ -109,7 +112,7 @@ pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
 
 /// For a storage limit, a failed probe or a lost sandbox, a program that exits 0 leaves a pod that
 /// looks like any other success.
-fn by_events(pod: &PodView, ending: Ending, evidence: Evidence) -> Verdict {
+fn by_events(pod: &PodView, ending: Ending, is_probed: bool, evidence: Evidence) -> Verdict {
     let ended = ending.finished_at;
     let Some(check) = evidence.kills.filter(|check| check.up_to >= ended) else {
         return Verdict::AwaitsEvents(ended);
@@ -120,8 +123,12 @@ fn by_events(pod: &PodView, ending: Ending, evidence: Evidence) -> Verdict {
     };
     Verdict::Ended(match cause {
         KillCause::Limit => ending.by_limit("Evicted", message),
-        KillCause::Probe => Ending { passed_limit: false, ..ending.by_limit("Unhealthy", message) },
+        KillCause::Probe => ending.by_probe(message),
         KillCause::Stop if pod.deletion.is_some() => ending.by_stop(deletion_at(pod, *at)),
+        // For its only container, a failed probe stops the whole pod, and the Event gives no cause.
+        KillCause::Stop if is_probed && evidence.seen_stopping.is_none() => {
+            ending.by_probe("The kubelet killed the container, as it does when a probe fails.")
+        }
         KillCause::Stop => {
             ending.by_stop(Stop { since: *at, reason: BY_KUBELET.into(), message: message.clone() })
         }
@@ -219,7 +226,8 @@ pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp
     for container in init.chain(pod.main(main)) {
         let down = match &container.state {
             ContainerState::Ended(exit) if exit.code != 0 || container.part != Part::Init => {
-                Some(&**exit).filter(|exit| restarts_after(pod, exit))
+                // Otherwise the kubelet may be stopping the whole pod, and will restart nothing.
+                Some(&**exit).filter(|exit| container.ended_alone && restarts_after(pod, exit))
             }
             ContainerState::Waiting { reason, .. } if reason == "CrashLoopBackOff" => {
                 container.last_exit.as_deref()
@@ -264,6 +272,11 @@ impl Ending {
     fn by_limit(self, reason: &str, message: &str) -> Self {
         let (reason, message) = (reason.to_owned(), message.to_owned());
         Self { outcome: Outcome::Failed, reason, message, passed_limit: true, ..self }
+    }
+
+    /// A program that hangs on a lost peer fails its probe too, so the peer may be to blame.
+    fn by_probe(self, message: &str) -> Self {
+        Self { passed_limit: false, ..self.by_limit("Unhealthy", message) }
     }
 
     pub fn by_stop(self, stop: Stop) -> Self {

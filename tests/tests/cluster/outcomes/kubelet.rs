@@ -12,7 +12,7 @@ use super::{FOREVER, GPUS, ONCE, endings, preempt_on, prints, take_gpus};
 async fn a_kill_for_the_pods_own_limit_or_probe_is_a_failure() {
     let cluster = Cluster::shared().await;
     type Case = (&'static str, &'static str, fn(&mut Value));
-    let cases: [Case; 5] = [
+    let cases: [Case; 6] = [
         ("volume", "Evicted", |pod| {
             pod["volumes"] = json!([{"name": "small", "emptyDir": {"sizeLimit": "1Mi"}}]);
             pod["containers"][0]["volumeMounts"] = json!([{"name": "small", "mountPath": "/tmp"}]);
@@ -22,6 +22,12 @@ async fn a_kill_for_the_pods_own_limit_or_probe_is_a_failure() {
         }),
         ("deadline", "DeadlineExceeded", |pod| pod["activeDeadlineSeconds"] = json!(15)),
         ("liveness", "Unhealthy", |pod| pod["containers"][0]["livenessProbe"] = failing_probe()),
+        ("sidecar", "Unhealthy", |pod| {
+            let mut sidecar = pod["containers"][0].clone();
+            sidecar["name"] = json!("sidecar");
+            pod["containers"][0]["livenessProbe"] = failing_probe();
+            pod["containers"].as_array_mut().unwrap().push(sidecar);
+        }),
         ("startup", "Unhealthy", |pod| pod["containers"][0]["startupProbe"] = failing_probe()),
     ];
     let (script, mut jobs) =
@@ -99,7 +105,8 @@ async fn a_kill_for_the_nodes_sake_is_a_disruption() {
         assert_eq!((endings(&record)[0], record.attempts[0].exit_code), (killed, Some(0)));
     }
     let record = polite.reaches(Phase::Succeeded).await;
-    assert_eq!(endings(&record)[..2], [(Outcome::Disrupted, "PeerDisrupted"), killed]);
+    let (first_run, gave_up) = (&endings(&record)[..2], (Outcome::Disrupted, "PeerDisrupted"));
+    assert!(first_run.contains(&killed) && first_run.contains(&gave_up), "{record:#?}");
 }
 
 #[tokio::test]

@@ -53,7 +53,10 @@ pub enum Killing {
     /// Preemption, node pressure or shutdown.
     ForNode,
     StorageLimit,
+    /// It stops the whole pod, since no other container runs.
     Probe,
+    /// It kills only the container.
+    ProbeBesideSidecar,
     SandboxDied,
 }
 
@@ -153,8 +156,8 @@ impl World {
         } else {
             self.kubelets.broken_runs.insert(attempt);
         }
-        // A probe kills only the container. Any other stop takes the sandbox down before it reports.
-        let is_probe = self.kubelets.killing.get(&uid) == Some(&Killing::Probe);
+        // Any other stop takes the sandbox down before it reports.
+        let is_probe = self.kubelets.killing.get(&uid) == Some(&Killing::ProbeBesideSidecar);
         if (is_stopping && !is_probe) || (!will_restart && self.kubelets.reports == Reports::Merged)
         {
             self.kubelets.torn_down.insert(uid);
@@ -214,7 +217,8 @@ impl World {
         {
             return;
         }
-        self.pod(name).containers[0].is_probed |= why == Killing::Probe;
+        self.pod(name).containers[0].is_probed |=
+            matches!(why, Killing::Probe | Killing::ProbeBesideSidecar);
         if why == Killing::SandboxDied {
             self.pod(name).sandbox_down_since = Some(self.now);
         }
@@ -222,9 +226,9 @@ impl World {
         self.signal(
             name,
             match why {
-                Killing::ForNode | Killing::SandboxDied => KillCause::Stop,
+                Killing::ForNode | Killing::SandboxDied | Killing::Probe => KillCause::Stop,
                 Killing::StorageLimit => KillCause::Limit,
-                Killing::Probe => KillCause::Probe,
+                Killing::ProbeBesideSidecar => KillCause::Probe,
             },
         );
     }

@@ -147,7 +147,13 @@ impl Run {
             (62, Some(pod)) if self.programs_fail => {
                 world.kill(
                     pod,
-                    self.random.choice([Killing::StorageLimit, Killing::Probe]).unwrap(),
+                    self.random
+                        .choice([
+                            Killing::StorageLimit,
+                            Killing::Probe,
+                            Killing::ProbeBesideSidecar,
+                        ])
+                        .unwrap(),
                 );
             }
             (63..68, Some(pod)) => self.take_away(pod),

@@ -15,6 +15,7 @@ fn a_kill_is_never_a_success_whatever_the_program_exits_with() {
         (Killing::SandboxDied, Outcome::Disrupted),
         (Killing::StorageLimit, Outcome::Failed),
         (Killing::Probe, Outcome::Failed),
+        (Killing::ProbeBesideSidecar, Outcome::Failed),
     ];
     for ((why, outcome), code) in kills.into_iter().flat_map(|it| [(it, 0), (it, 143)]) {
         let mut world = shards("Never", json!({}));
