@@ -85,6 +85,10 @@ pub struct KillCheck {
     pub kill: Option<Kill>,
 }
 
+/// Stands in for Events that are not read.
+pub static NO_KILLS: KillCheck =
+    KillCheck { pod_uid: String::new(), up_to: Timestamp::MAX, kill: None };
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kill {
     /// By the node's clock.

@@ -1,14 +1,16 @@
 //! The trimmed views of jobs and their children that the watches keep.
 
 mod children;
+mod container;
 mod job;
 mod node;
 mod pod;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
+pub use container::{ContainerState, ContainerView, Exit, Part};
 pub use job::JobView;
 pub use node::{NodeView, Outage, OutageKind};
-pub use pod::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+pub use pod::{BY_KUBELET, PodPhase, PodView};
 #[cfg(test)]
 pub use pod::{Deletion, Disruption};
 use slipway_reconcile::Wire;

@@ -1,20 +1,16 @@
 //! A replica's pod: only what it takes to judge it, and to say why it waits.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{
-    ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus,
-};
+use k8s_openapi::api::core::v1::{PodCondition, PodSchedulingGate, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use slipway_frameworks::Network;
-use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_reconcile::{Key, Meta, View, Wire};
 use slipway_resources::kinds::{JobKind, annotation};
 
+use super::container::{ContainerState, ContainerView, Declared, Part, containers, short};
 use super::{FINALIZER, GATE, RETRIES};
 
-/// The most that is kept of any message.
-const MESSAGE_BYTES: usize = 1024;
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
 pub const BY_KUBELET: &str = "TerminationByKubelet";
 
@@ -87,54 +83,6 @@ pub struct Deletion {
     pub known_to_kubelet: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct ContainerView {
-    pub name: String,
-    pub part: Part,
-    pub restarts: u32,
-    pub state: ContainerState,
-    pub last_exit: Option<Box<Exit>>,
-    /// It has a probe or a hook, on whose failure the kubelet kills it and says so only in an Event.
-    pub is_probed: bool,
-    /// Its exit was reported before the kubelet knew of any deletion.
-    pub ended_undeleted: bool,
-    /// Its exit was also reported while the pod's sandbox was up. A kubelet that stops a pod
-    /// reports no exit until it has taken the sandbox down, so nobody had stopped this one.
-    pub ended_alone: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Part {
-    #[default]
-    Ordinary,
-    Init,
-    NativeSidecar,
-}
-
-#[derive(Clone, Debug, Default)]
-pub enum ContainerState {
-    /// The kubelet has said nothing of it.
-    #[default]
-    Unknown,
-    Waiting {
-        reason: String,
-        message: String,
-    },
-    Running {
-        since: Option<Timestamp>,
-    },
-    Ended(Box<Exit>),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Exit {
-    pub code: i32,
-    pub reason: String,
-    pub message: String,
-    pub started_at: Option<Timestamp>,
-    pub finished_at: Option<Timestamp>,
-}
-
 impl PodView {
     /// KubeDL labels its TensorBoard as if it were one.
     pub fn is_replica(&self) -> bool {
@@ -177,15 +125,6 @@ impl PodView {
     }
 }
 
-impl ContainerView {
-    pub fn exit(&self) -> Option<&Exit> {
-        match &self.state {
-            ContainerState::Ended(exit) => Some(exit),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
@@ -195,25 +134,9 @@ pub struct Spec {
     restart_policy: String,
     termination_grace_period_seconds: u32,
     active_deadline_seconds: Option<i64>,
-    scheduling_gates: Vec<Named>,
-    init_containers: Vec<Named>,
-    containers: Vec<Named>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Named {
-    name: String,
-    restart_policy: Option<String>,
-    liveness_probe: Option<IgnoredAny>,
-    startup_probe: Option<IgnoredAny>,
-    lifecycle: Option<Hooks>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Hooks {
-    post_start: Option<IgnoredAny>,
+    scheduling_gates: Vec<PodSchedulingGate>,
+    init_containers: Vec<Declared>,
+    containers: Vec<Declared>,
 }
 
 impl View for PodView {
@@ -221,18 +144,19 @@ impl View for PodView {
     type Status = PodStatus;
 
     fn read(wire: Wire<Spec, PodStatus>) -> Option<(Key, Self)> {
-        let (keys, Wire { metadata, spec, status, .. }) = (super::label_keys(&wire), &wire);
+        let Wire { metadata, spec, status, .. } = &wire;
+        // Anyone may edit a label, so the owner says whose pod it is.
+        let mut owners = metadata.owner_references.iter().flatten();
+        let owner = owners.find(|owner| owner.controller == Some(true));
+        let owner =
+            owner.and_then(|it| Some((JobKind::find(&it.api_version, &it.kind)?, &*it.name)));
+        let keys = owner.map_or_else(|| super::label_keys(&wire), |(kind, _)| kind.labels());
+        let job = owner.map(|(_, name)| name).or(wire.label(keys.job_name))?;
         let number = |text: Option<&str>| text?.parse::<u32>().ok();
         let condition = |name: &str, value: &str| {
             status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)
         };
         let finalizers = metadata.finalizers.iter().flatten();
-        // Anyone may edit a label, so the owner says whose pod it is.
-        let owner = metadata.owner_references.iter().flatten().find(|owner| {
-            owner.controller == Some(true)
-                && JobKind::find(&owner.api_version, &owner.kind).is_some()
-        });
-        let job = owner.map(|owner| &*owner.name).or(wire.label(keys.job_name))?;
         let is_shared = spec.subdomain == Some(Network::shared_name(job));
         let mut view = Self {
             meta: wire.meta(),
@@ -274,7 +198,7 @@ impl View for PodView {
                 message: short(&condition.message),
             }),
             deletion: deletion(metadata, status),
-            containers: containers(spec, status),
+            containers: containers(&spec.init_containers, &spec.containers, status),
         };
         // A node with no sandboxes to speak of can only say that the pod is over.
         let is_up = condition(SANDBOX_UP, "True").is_some()
@@ -318,61 +242,4 @@ fn unreachable_since(unready: &PodCondition, status: &PodStatus) -> Option<Times
     let by_controller = matches!(unready.reason.as_deref(), None | Some("" | "NodeNotReady"));
     let since = unready.last_transition_time.as_ref()?.0;
     (by_controller && containers.iter().all(|container| container.ready)).then_some(since)
-}
-
-fn containers(spec: &Spec, status: &PodStatus) -> Vec<ContainerView> {
-    let statuses =
-        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let init = spec.init_containers.iter().map(|container| {
-        let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-        (container, if is_sidecar { Part::NativeSidecar } else { Part::Init })
-    });
-    let declared = init.chain(spec.containers.iter().map(|container| (container, Part::Ordinary)));
-    let view = |(container, part): (&Named, Part)| {
-        let status = statuses.clone().find(|status| status.name == container.name);
-        ContainerView {
-            name: container.name.clone(),
-            part,
-            restarts: status.map_or(0, |status| status.restart_count.try_into().unwrap_or(0)),
-            state: status.and_then(state).unwrap_or_default(),
-            last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
-            is_probed: container.liveness_probe.or(container.startup_probe).is_some()
-                || container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some()),
-            ..ContainerView::default()
-        }
-    };
-    declared.map(view).collect()
-}
-
-fn state(status: &ContainerStatus) -> Option<ContainerState> {
-    let state = status.state.as_ref()?;
-    Some(match (&state.terminated, &state.running) {
-        (Some(ended), _) => ContainerState::Ended(exit(ended)),
-        (_, Some(running)) => {
-            ContainerState::Running { since: running.started_at.as_ref().map(|t| t.0) }
-        }
-        _ => {
-            let waiting = state.waiting.as_ref()?;
-            ContainerState::Waiting {
-                reason: short(&waiting.reason),
-                message: short(&waiting.message),
-            }
-        }
-    })
-}
-
-fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
-    // A container that never started has the epoch for its times.
-    let known = |time: Timestamp| Some(time).filter(|time| time.as_second() > 0);
-    Box::new(Exit {
-        code: ended.exit_code,
-        reason: short(&ended.reason),
-        message: journal::tail(ended.message.as_deref().unwrap_or_default(), MESSAGE_BYTES),
-        started_at: ended.started_at.as_ref().and_then(|time| known(time.0)),
-        finished_at: ended.finished_at.as_ref().and_then(|time| known(time.0)),
-    })
-}
-
-fn short(text: &Option<String>) -> String {
-    journal::head(text.as_deref().unwrap_or_default(), MESSAGE_BYTES)
 }

@@ -13,7 +13,6 @@ use super::judge::{DELETED, Stop};
 use super::nodes::NODE_GRACE;
 use super::outcomes::Ended;
 use super::{Pass, Slot};
-use crate::memory::KillCause;
 use crate::observe::{PodPhase, PodView};
 
 pub(super) const PEER_DISRUPTED: &str = "PeerDisrupted";
@@ -25,7 +24,11 @@ pub(super) const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
 /// The span of time in which a peer was being taken away, and so a failure may be its doing.
-pub(super) struct Shock(Option<(Timestamp, Timestamp)>);
+pub(super) struct Shock {
+    span: Option<(Timestamp, Timestamp)>,
+    /// Some pod's node does not answer, so that pod cannot be stopped.
+    pub is_node_out: bool,
+}
 
 impl Shock {
     pub fn of(pass: &Pass, ended: &[Ended], stopping: &[(Slot, &PodView, Stop)]) -> Self {
@@ -46,18 +49,13 @@ impl Shock {
         let out = pass.live_pods().into_iter().filter(|(_, pod)| !pod.is_terminal());
         let out = out.filter_map(|(_, pod)| pass.seen.unreachable_since(pod));
         let missed = record.settling_since.filter(|since| pass.has_missed_heartbeat(*since));
-        let silent = out.chain(missed).map(|since| (since - NODE_GRACE, now));
-        // Other kills may be ours, or for the pod's own fault.
-        let is_plain =
-            |pod: &PodView| !pod.meta.deleting && !pod.containers.iter().any(|it| it.is_probed);
-        let undeleted = pass.live_pods().into_iter().filter(|(_, pod)| is_plain(pod));
-        let killed = undeleted.filter_map(|(slot, pod)| pass.stop_under_way(slot, pod));
-        let killed = killed.filter(|kill| kill.cause == KillCause::Stop).map(|kill| (kill.at, now));
-        let spans = stopping.chain(taken).chain(killed).chain(silent);
+        let silent = Vec::from_iter(out.chain(missed).map(|since| (since - NODE_GRACE, now)));
+        let is_node_out = !silent.is_empty();
+        let spans = stopping.chain(taken).chain(silent);
         let span = spans.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
         // A loss that comes to light while a crash waits for its peers may have begun long before.
         let earliest = record.settling_since.map_or(Timestamp::MAX, |since| since - NODE_GRACE);
-        Self(span.map(|(from, to)| (from.min(earliest), to)))
+        Self { span: span.map(|(from, to)| (from.min(earliest), to)), is_node_out }
     }
 
     /// Whether the attempt failed because a peer was taken away.
@@ -70,7 +68,7 @@ impl Shock {
         };
         ending.outcome == Outcome::Failed
             && !ending.passed_limit
-            && self.0.into_iter().chain(earlier).any(covers)
+            && self.span.into_iter().chain(earlier).any(covers)
     }
 }
 
@@ -90,25 +88,15 @@ impl<'a> Pass<'a> {
         if has_none {
             return false;
         }
+        let name = &crash.pod.meta.name;
+        if self.awaits_killed_peer(crash, peers) {
+            return true;
+        }
         if self.draft.has_come(since + LONGEST_WAIT) {
             return !self.knows_kills(peers, since);
         }
-        let name = &crash.pod.meta.name;
         if self.draft.has_come(since + PEER_SETTLING) {
             let shown_at = self.life_shown_at(&nodes, since);
-            // Only its last status will say whether it was stopped for its own fault.
-            let was_stopped = |(slot, pod): &&(Slot, &'a PodView)| {
-                self.stop_under_way(*slot, pod)
-                    .is_some_and(|kill| kill.at <= crash.ending.finished_at)
-            };
-            if let Some((_, peer)) = peers.iter().find(was_stopped) {
-                let message = format!(
-                    "Pod {name} has failed. Waiting for its peer {} to stop.",
-                    peer.meta.name
-                );
-                self.draft.wait("ConfirmingOutcome", message);
-                return true;
-            }
             // A kubelet that has rebooted renews its Lease before it reports on its pods.
             let has_settled = shown_at.is_some_and(|at| self.draft.has_come(at + PEER_SETTLING));
             if self.knows_kills(peers, since) && has_settled {
@@ -121,14 +109,32 @@ impl<'a> Pass<'a> {
         true
     }
 
+    /// Whether a peer that was killed before this exit has yet to stop. Only its last status will
+    /// say whether that was for its own fault.
+    fn awaits_killed_peer(&mut self, exit: &Ended, peers: &[(Slot, &'a PodView)]) -> bool {
+        let killed = peers.iter().filter_map(|&(slot, pod)| {
+            let kill =
+                self.stop_under_way(slot, pod).filter(|kill| kill.at <= exit.ending.finished_at)?;
+            Some((kill.at + pod.termination_grace + LONGEST_WAIT, &pod.meta.name))
+        });
+        let Some((_, peer)) = killed.max().filter(|(until, _)| !self.draft.has_come(*until)) else {
+            return false;
+        };
+        let message =
+            format!("Pod {} has exited. Waiting for its peer {peer} to stop.", exit.pod.meta.name);
+        self.draft.wait("ConfirmingOutcome", message);
+        true
+    }
+
     /// Whether a rank exited 0 after its world had begun to break up. `None` until that is known.
-    /// `peers` are those that did not end by themselves.
+    /// Of its peers, `open` have not ended, and `killed` did not end by themselves.
     pub(super) fn was_cut_short(
         &mut self,
         rank: &Ended,
-        peers: &[(Slot, &'a PodView)],
+        open: &[(Slot, &'a PodView)],
+        killed: &[(Slot, &'a PodView)],
     ) -> Option<bool> {
-        if !self.is_rank(rank.slot) || self.job.total_replicas() == 1 {
+        if !self.is_rank(rank.slot) || self.job.total_replicas() == 1 || self.draft.is_finished() {
             return Some(false);
         }
         let ended = rank.ending.finished_at;
@@ -139,20 +145,29 @@ impl<'a> Pass<'a> {
         if !self.decides_alone(rank.slot) {
             return Some(false);
         }
-        let peers = Vec::from_iter(peers.iter().copied().filter(|(slot, _)| self.is_rank(*slot)));
-        let was_stopped = |(slot, pod): &(Slot, &'a PodView)| {
+        if !self.draft.record.draining && self.awaits_killed_peer(rank, open) {
+            return None;
+        }
+        let peers = open.iter().chain(killed).copied();
+        let peers = Vec::from_iter(peers.filter(|(slot, _)| self.is_rank(*slot)));
+        let was_lost = |(slot, pod): &(Slot, &'a PodView)| {
             let deleted = pod.deletion.and_then(|deletion| deletion.requested_at);
             let killed = self.stop_under_way(*slot, pod).map(|kill| kill.at);
-            deleted.into_iter().chain(killed).any(|at| at <= ended)
+            // When a drain began is on record, and only a kill that came before it adds anything.
+            let is_news =
+                |at: &Timestamp| !self.draft.record.draining || deleted.is_none_or(|it| *at < it);
+            let times =
+                [deleted.filter(is_news), killed.filter(is_news), self.seen.unreachable_since(pod)];
+            times.into_iter().flatten().any(|at| at <= ended)
         };
-        if peers.iter().any(was_stopped) {
+        if peers.iter().any(was_lost) {
             return Some(true);
         }
         self.knows_kills(&peers, ended).then_some(false)
     }
 
     /// Whether the job succeeds with this one replica, as with a master or a launcher.
-    fn decides_alone(&self, (role, index): Slot) -> bool {
+    pub(super) fn decides_alone(&self, (role, index): Slot) -> bool {
         let roles = self.job.roles.iter().enumerate().map(|(position, it)| {
             let (replicas, succeeded) = (it.replicas, u32::from(position == role));
             let first_succeeded = position == role && index == 0;

@@ -27,6 +27,16 @@ impl<'a> Pass<'a> {
         (kill.cause != KillCause::Probe && started <= Some(kill.at)).then_some(kill)
     }
 
+    /// Reads the Events of pods that ended at these times. Later exits do not hold up earlier ones.
+    pub(super) fn ask_about_exits(&mut self, exits: Vec<(Timestamp, (Slot, &PodView))>) {
+        let times = exits.iter().map(|(ended, _)| *ended);
+        let latest_due = times.clone().filter(|ended| *ended <= self.seen.now - EVENT_LAG).max();
+        if let Some(time) = latest_due.or(times.min()) {
+            let due = exits.into_iter().filter(|(ended, _)| *ended <= time);
+            self.knows_kills(&Vec::from_iter(due.map(|(_, pod)| pod)), time);
+        }
+    }
+
     /// Whether any kill of these pods up to `time` is known. If not, the Events are read.
     pub(super) fn knows_kills(&mut self, pods: &[(Slot, &PodView)], time: Timestamp) -> bool {
         let unread =

@@ -1,11 +1,12 @@
 //! What a failed or disrupted attempt means for its job: run again, go on without it, or fail.
 
+use jiff::SignedDuration;
 use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::Rejection;
 
 use super::Pass;
-use super::blame::PEER_DISRUPTED;
+use super::blame::{PEER_DISRUPTED, Shock};
 use super::judge::DELETED;
 use super::outcomes::Ended;
 use super::restart::{LONGEST_PAUSE, LONGEST_PAUSE_AFTER_DISRUPTION};
@@ -77,7 +78,7 @@ impl Pass<'_> {
         cause.is_some_and(|cause| cause.message.starts_with(&opening))
     }
 
-    pub(super) fn record_disruption(&mut self, ended: Ended) {
+    pub(super) fn record_disruption(&mut self, ended: Ended, shock: &Shock) {
         let message = format!("{}.", ended.describe());
         if self.draft.record.draining {
             self.withdraw_blame(message);
@@ -89,10 +90,13 @@ impl Pass<'_> {
         } else if self.back_off(LONGEST_PAUSE) {
             self.count_rejection(&ended);
         }
-        if self.is_rank(ended.slot) || ended.ending.reason == PEER_DISRUPTED {
+        // Replicas that fall with a peer are not so independent. But a drain would never end
+        // while one of them is on a dead node.
+        let fell_with_peer = ended.ending.reason == PEER_DISRUPTED && !shock.is_node_out;
+        if self.is_rank(ended.slot) || fell_with_peer {
             self.interrupt(ended.ending.stopped_at.unwrap_or(ended.ending.finished_at));
             self.drain();
-        } else if ended.hurts_peers() {
+        } else if ended.hurts_peers() && ended.ending.reason != PEER_DISRUPTED {
             let at = &mut self.draft.record.disrupted_at;
             *at = (*at).max(Some(ended.ending.finished_at));
         }
@@ -173,6 +177,10 @@ impl Pass<'_> {
             self.back_off(LONGEST_PAUSE);
         }
         if restarts_whole {
+            // Within the same second, it is likelier that the rank crashed as its master left.
+            self.interrupt(
+                ended.ending.finished_at.min(self.seen.now) + SignedDuration::from_secs(1),
+            );
             self.drain();
         }
     }

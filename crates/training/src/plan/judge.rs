@@ -10,6 +10,7 @@ use crate::observe::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodP
 
 /// The reason given to a deletion that came with no other.
 pub(super) const DELETED: &str = "PodDeleted";
+const UNHEALTHY: &str = "Unhealthy";
 /// The runtime's reason for a container that it found gone after a reboot.
 const LOST: &str = "Unknown";
 /// What a kubelet may take to stop a pod, beyond the grace period.
@@ -68,11 +69,12 @@ pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
     // The container, if it has ended and will not be restarted in place.
     let done = decisive.filter(|_| exit.is_some_and(|exit| !restarts_after(pod, exit)));
     let is_probed = decisive.is_some_and(|container| container.is_probed);
+    let is_timed = exit.is_some_and(|exit| exit.finished_at.is_some());
     if done.is_some() && ending.reason == LOST {
         return Verdict::Ended(ending);
     }
     if done.is_some_and(|container| container.ended_alone) {
-        let may_be_killed = is_probed && ending.outcome == Outcome::Succeeded;
+        let may_be_killed = is_probed && is_timed && ending.outcome == Outcome::Succeeded;
         return if may_be_killed {
             by_events(pod, ending, is_probed, evidence)
         } else {
@@ -98,7 +100,7 @@ pub(super) fn judge(pod: &PodView, main: &str, evidence: Evidence) -> Verdict {
             stop_by_sandbox(pod, decisive).map_or(Verdict::Alive, Verdict::Stopping)
         }
         (None, _) if !is_over => Verdict::AwaitsKubelet(ending.finished_at),
-        (None, Some(_)) if ending.outcome != Outcome::Disrupted => {
+        (None, _) if is_timed && ending.outcome != Outcome::Disrupted => {
             by_events(pod, ending, is_probed, evidence)
         }
         (None, _) => {
@@ -223,7 +225,8 @@ fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
 pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp) -> (u32, Ending) {
     let init = pod.containers.iter().filter(|container| container.part == Part::Init);
     let (mut count, mut latest) = (0_u32, None::<(&ContainerView, &Exit)>);
-    for container in init.chain(pod.main(main)) {
+    // A kubelet also counts a restart for a container that it has lost track of.
+    for container in init.chain(pod.main(main)).filter(|_| pod.restarts_on_failure) {
         let down = match &container.state {
             ContainerState::Ended(exit) if exit.code != 0 || container.part != Part::Init => {
                 // Otherwise the kubelet may be stopping the whole pod, and will restart nothing.
@@ -276,13 +279,18 @@ impl Ending {
 
     /// A program that hangs on a lost peer fails its probe too, so the peer may be to blame.
     fn by_probe(self, message: &str) -> Self {
-        Self { passed_limit: false, ..self.by_limit("Unhealthy", message) }
+        Self { passed_limit: false, ..self.by_limit(UNHEALTHY, message) }
     }
 
     pub fn by_stop(self, stop: Stop) -> Self {
         let message = if stop.message.is_empty() { self.message } else { stop.message };
         let stopped_at = Some(stop.since);
         Self { outcome: Outcome::Disrupted, reason: stop.reason, message, stopped_at, ..self }
+    }
+
+    /// Whether someone else ended it.
+    pub fn was_killed(&self) -> bool {
+        self.stopped_at.is_some() || self.passed_limit || self.reason == UNHEALTHY
     }
 
     /// Says what happened, to follow a pod's name.

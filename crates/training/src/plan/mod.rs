@@ -4,6 +4,7 @@
 //! released only in a plan whose status has its outcome. The one exception is a head start, whose
 //! status the pods can rebuild. Planning again after a plan has been applied gives an empty plan.
 
+mod attempts;
 mod blame;
 mod cleanup;
 mod conditions;

@@ -89,12 +89,15 @@ impl Pulse {
 
 impl Pass<'_> {
     /// Whether the pod is on a dead node, and the job goes on without waiting for it.
-    pub(super) fn is_abandoned(&self, pod: &PodView) -> bool {
-        let outage = self.seen.outage(pod).filter(|_| self.may_abandon && !pod.is_terminal());
+    pub(super) fn is_abandoned(&self, slot: Slot, pod: &PodView) -> bool {
+        // An evaluator needs no peers, but must not keep the ranks from restarting.
+        let may_abandon = self.may_abandon && (self.is_rank(slot) || self.draft.record.draining);
+        let outage = self.seen.outage(pod).filter(|_| may_abandon && !pod.is_terminal());
         outage.is_some_and(|outage| match (outage.kind, pod.deletion) {
-            (OutageKind::Lost, _) => pod.deletion.is_some() || !self.draft.is_finished(),
+            // A pod that was made since is pinned there, and so would its successor be.
+            (OutageKind::Lost, None) => pod.created <= outage.since && !self.draft.is_finished(),
             (_, None) => false,
-            (OutageKind::Silent, Some(_)) => true,
+            (OutageKind::Lost | OutageKind::Silent, Some(_)) => true,
             (OutageKind::NotReady, Some(it)) => {
                 self.seen.now.duration_since(it.deadline) >= OVERDUE
             }

@@ -13,7 +13,7 @@ use slipway_resources::status::{Condition, JobRecord, JobStatus};
 
 use super::conditions;
 use super::judge::{self, Evidence, Verdict};
-use crate::memory::KillCheck;
+use crate::memory::NO_KILLS;
 use crate::observe::{JobView, PodView};
 
 /// The job as if its status had our record. `note` says why the job is not ours.
@@ -74,8 +74,7 @@ pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>,
             continue;
         };
         // The job's own operator decides its outcome, and reads no Events for that.
-        let kills = KillCheck { pod_uid: pod.meta.uid.clone(), up_to: Timestamp::MAX, kill: None };
-        let evidence = Evidence { seen_stopping: None, kills: Some(&kills), now };
+        let evidence = Evidence { seen_stopping: None, kills: Some(&NO_KILLS), now };
         let Verdict::Ended(ending) = judge::judge(pod, &role.main_container, evidence) else {
             continue;
         };

@@ -1,23 +1,18 @@
-//! Puts what has become of each pod on record, exactly once.
-//!
-//! A replica's record says how many attempts its earlier pods made, and each pod carries the
-//! number of its first. A pod at or below the record is spent, so judging it again changes nothing.
+//! Judges each pod whose outcome is open, and takes the endings in the order that they happened.
+
+use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use slipway_reconcile::Notice;
-use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::lifecycle::Outcome;
 
 use super::blame::{LONGEST_WAIT, Shock};
-use super::cleanup::JOB_ENDED;
 use super::failures::DISRUPTED;
 use super::judge::{self, Ending, Evidence, Stop, Verdict};
-use super::lifecycle::DEADLINE_EXCEEDED;
 use super::restart::LONGEST_PAUSE_AFTER_DISRUPTION;
 use super::{Pass, Slot};
-use crate::observe::{ContainerState, PodPhase, PodView};
+use crate::memory::NO_KILLS;
+use crate::observe::{PodPhase, PodView};
 
-/// Kubernetes Events for ended attempts, in one pass.
-const MAX_NOTICES: usize = 5;
 /// Restarts that went by unseen are counted up to this many in one pass.
 const MAX_RESTARTS_PER_PASS: u32 = 100;
 
@@ -59,14 +54,13 @@ impl<'a> Pass<'a> {
     }
 
     fn survey(&mut self) -> Survey<'a> {
-        let (mut survey, mut unread, mut latest) = (Survey::default(), Vec::new(), Timestamp::MIN);
+        let (mut survey, mut unread) = (Survey::default(), Vec::new());
         let late = self.pods.iter().filter(|(slot, pod)| self.may_finish_late(**slot, pod));
         let late = Vec::from_iter(late.map(|(slot, pod)| (*slot, *pod)));
         for (slot, pod) in self.live_pods().into_iter().chain(late) {
             let verdict = self.verdict(slot, pod);
             if let Verdict::AwaitsEvents(ended) = verdict {
-                unread.push((slot, pod));
-                latest = latest.max(ended);
+                unread.push((ended, (slot, pod)));
             }
             if self.is_spent(slot, pod) {
                 if let Verdict::Ended(ending @ Ending { outcome: Outcome::Succeeded, .. }) = verdict
@@ -98,9 +92,7 @@ impl<'a> Pass<'a> {
                 Verdict::Alive => {}
             }
         }
-        if !unread.is_empty() {
-            self.knows_kills(&unread, latest);
-        }
+        self.ask_about_exits(unread);
         // In the order in which they happened, so that a pass after an outage decides the same.
         survey.ended.sort_by_key(|e| {
             (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
@@ -114,26 +106,34 @@ impl<'a> Pass<'a> {
         Survey { ended, open, unconfirmed_at, .. }: Survey<'a>,
         shock: &Shock,
     ) {
-        let taken = ended.iter().filter(|it| it.ending.stopped_at.is_some());
-        let unfinished = Vec::from_iter(taken.map(|it| (it.slot, it.pod)).chain(open.clone()));
+        let killed = ended.iter().filter(|it| it.ending.was_killed() && !it.in_place);
+        let killed = Vec::from_iter(killed.map(|it| (it.slot, it.pod)));
         // A crash that was seen before a drain began is judged as if there were none.
         let mut seen_at = self.draft.record.settling_since.take();
         let (mut waited_since, mut has_succeeded) = (None::<Timestamp>, None);
         self.is_judging = unconfirmed_at.is_some();
-        for mut ended in ended {
+        let mut queue = VecDeque::from(ended);
+        let mut failures = queue.iter().filter(|it| it.ending.outcome == Outcome::Failed).count();
+        while let Some(mut ended) = queue.pop_front() {
+            let is_crash = ended.ending.outcome == Outcome::Failed;
+            failures -= usize::from(is_crash);
             if self.is_finished(ended.slot) || never_started(ended.pod) {
                 continue;
             }
             if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
-                let is_open = !self.draft.is_finished();
-                match if is_open { self.was_cut_short(&ended, &unfinished) } else { Some(false) } {
-                    Some(true) => ended.blame_peer(),
+                match self.was_cut_short(&ended, &open, &killed) {
+                    None => return self.hold_judgement(seen_at),
                     Some(false) => {
                         self.finish_replica(ended);
                         has_succeeded = None;
                         continue;
                     }
-                    None => return self.hold_judgement(seen_at),
+                    Some(true) => ended.blame_peer(),
+                }
+                // A peer's own failure goes first, or the restart for this would excuse it.
+                if failures > 0 {
+                    queue.push_back(ended);
+                    continue;
                 }
             }
             if *has_succeeded.get_or_insert_with(|| self.has_succeeded())
@@ -142,30 +142,30 @@ impl<'a> Pass<'a> {
                 self.record_after_end(ended);
                 continue;
             }
-            let is_crash = ended.ending.outcome == Outcome::Failed;
             if unconfirmed_at.is_some_and(|at| at <= ended.ending.finished_at) {
                 return self.hold_judgement(seen_at);
             }
             let was_pending = seen_at.take_if(|_| is_crash);
-            let since = was_pending.or(waited_since.filter(|at| ended.ending.finished_at <= *at));
+            // The crashes that had happened by then have waited with the first.
+            let has_waited = waited_since.is_some_and(|at| ended.ending.finished_at <= at);
             if shock.explains(self, &ended) {
                 ended.blame_peer();
             }
             let Ending { outcome, passed_limit, started_at, .. } = ended.ending;
-            let may_share = outcome == Outcome::Failed && !passed_limit && started_at.is_some();
+            let has_run = started_at.is_some() || ended.in_place;
+            let must_wait = outcome == Outcome::Failed && !passed_limit && has_run && !has_waited;
+            let since = was_pending.unwrap_or(self.seen.now);
             if (self.draft.record.draining && was_pending.is_none()) || self.is_excess(ended.slot) {
                 self.record_stop(ended);
             } else if outcome == Outcome::Disrupted {
-                self.record_disruption(ended);
-            } else if may_share && self.awaits_peers(&ended, &open, since.unwrap_or(self.seen.now))
-            {
-                self.draft.record.settling_since = since.or(Some(self.seen.now));
+                self.record_disruption(ended, shock);
+            } else if must_wait && self.awaits_peers(&ended, &open, since) {
+                self.draft.record.settling_since = Some(since);
                 self.is_judging |= !self.will_retry(&ended);
                 return self.restart_ahead(&ended);
             } else {
                 self.record_failure(ended);
-                // The crashes that had happened by then have waited with it.
-                waited_since = since.or(waited_since);
+                waited_since = was_pending.or(waited_since);
             }
         }
         // After a restart, a crash that was waiting may need its evidence read again.
@@ -180,12 +180,19 @@ impl<'a> Pass<'a> {
         let was_stopping = self.role_record(role).stopping.contains(index);
         let evidence = Evidence {
             seen_stopping: self.draft.record.stopping_since.filter(|_| was_stopping),
-            kills: self.kill_check(pod),
+            // The pod of a job that another operator saw to its end is not worth a search.
+            kills: if pod.held || !self.draft.is_finished() {
+                self.kill_check(pod)
+            } else {
+                Some(&NO_KILLS)
+            },
             now: self.seen.now,
         };
         match judge::judge(pod, &self.job.roles[role].main_container, evidence) {
             verdict @ (Verdict::Ended(_) | Verdict::AwaitsEvents(_)) => verdict,
-            _ if self.is_abandoned(pod) => Verdict::Ended(self.ending_on_dead_node(slot, pod)),
+            _ if self.is_abandoned(slot, pod) => {
+                Verdict::Ended(self.ending_on_dead_node(slot, pod))
+            }
             verdict => verdict,
         }
     }
@@ -199,28 +206,6 @@ impl<'a> Pass<'a> {
             && !self.is_excess(slot)
             && !self.draft.is_finished()
             && (!self.job.restarts_whole() || self.job.total_replicas() == 1)
-    }
-
-    /// Mends a record that disagrees with the pods: it was rebuilt, or someone took a pod away
-    /// from under our finalizer.
-    fn catch_up(&mut self) {
-        for slot @ (role, index) in self.slots() {
-            let pod = self.pods.get(&slot).filter(|pod| !self.is_spent(slot, pod));
-            let first_attempt = pod.map(|pod| pod.attempt.unwrap_or(1));
-            let record = self.role_record(role);
-            let (past, restarts) =
-                (record.past_attempts.get(index), record.counted_restarts.get(index));
-            if record.is_finished(index) {
-                continue;
-            }
-            match first_attempt {
-                Some(attempt) if attempt > past + 1 => self.move_on(slot, attempt - 1),
-                None if restarts > 0 || record.stopping.contains(index) => {
-                    self.move_on(slot, past + restarts + 1);
-                }
-                _ => {}
-            }
-        }
     }
 
     fn new_restarts(&self, slot: Slot, pod: &'a PodView, is_alive: bool) -> Vec<Ended<'a>> {
@@ -263,97 +248,6 @@ impl<'a> Pass<'a> {
             self.interrupt(stop.since);
             self.drain();
         }
-    }
-
-    /// Once the job's outcome is settled, a pod's end is only written down.
-    fn record_after_end(&mut self, mut ended: Ended) {
-        if ended.pod.halted && ended.ending.reason == DEADLINE_EXCEEDED {
-            let ending = &mut ended.ending;
-            (ending.outcome, ending.reason) = (Outcome::Stopped, JOB_ENDED.into());
-            ending.message.clear();
-        }
-        if ended.in_place || ended.pod.meta.deleting {
-            self.spend(ended)
-        } else {
-            self.finish_replica(ended)
-        }
-    }
-
-    fn retire_excess(&mut self) {
-        for (slot, pod) in self.live_pods() {
-            if self.is_excess(slot) {
-                self.retire(slot, pod, "ScaledDown");
-            }
-        }
-    }
-
-    /// Ends the pod's attempt now, without waiting for the pod. Its replica will not be missed.
-    pub(super) fn retire(&mut self, slot: Slot, pod: &PodView, reason: &str) {
-        let main = pod.main(&self.job.roles[slot.0].main_container);
-        let ending = Ending::of(main, None, self.seen.now);
-        // That its image never came says more than why it is stopped.
-        let unpulled = pod.containers.iter().find_map(|container| match &container.state {
-            ContainerState::Waiting { reason, message } if reason.contains("Image") => {
-                Some((reason.clone(), message.clone()))
-            }
-            _ => None,
-        });
-        let (reason, message) = unpulled.unwrap_or((reason.to_owned(), ending.message.clone()));
-        let ending = Ending { outcome: Outcome::Stopped, reason, message, ..ending };
-        self.spend(Ended { slot, pod, ending, in_place: false });
-    }
-
-    /// Records an attempt after which the replica is done for good.
-    pub(super) fn finish_replica(&mut self, ended: Ended) {
-        self.write_down(&ended);
-        let record = self.role_record_mut(ended.slot.0);
-        record.stopping.remove(ended.slot.1);
-        let succeeded = ended.ending.outcome == Outcome::Succeeded && !ended.in_place;
-        if succeeded { &mut record.succeeded } else { &mut record.failed }.insert(ended.slot.1);
-    }
-
-    /// Records an attempt after which the replica may run again.
-    pub(super) fn spend(&mut self, ended: Ended) {
-        let (number, (role, index)) = (self.write_down(&ended), ended.slot);
-        if ended.in_place {
-            let restarts = &mut self.role_record_mut(role).counted_restarts;
-            restarts.set(index, restarts.get(index) + 1);
-        } else {
-            self.move_on(ended.slot, number);
-        }
-    }
-
-    pub(super) fn move_on(&mut self, (role, index): Slot, attempts: u32) {
-        let record = self.role_record_mut(role);
-        record.past_attempts.set(index, attempts);
-        record.counted_restarts.set(index, 0);
-        record.stopping.remove(index);
-    }
-
-    /// Returns the attempt's number.
-    fn write_down(&mut self, Ended { slot: (role, index), pod, ending, .. }: &Ended) -> u32 {
-        let record = self.role_record(*role);
-        let number = record.past_attempts.get(*index) + record.counted_restarts.get(*index) + 1;
-        if self.draft.plan.ended.len() < MAX_NOTICES && ending.exit_code.is_some() {
-            let message = format!("Pod {} {}.", pod.meta.name, ending.describe());
-            let warning = ending.outcome != Outcome::Succeeded;
-            self.draft.notice(Notice { warning, reason: "ExitedWithCode".to_owned(), message });
-        }
-        self.draft.plan.ended.push(Attempt {
-            role: self.job.roles[*role].name.clone(),
-            index: *index,
-            number,
-            pod: pod.meta.name.clone(),
-            container: ending.container.clone(),
-            node: pod.node.clone(),
-            outcome: ending.outcome,
-            exit_code: ending.exit_code,
-            reason: ending.reason.clone(),
-            message: ending.message.clone(),
-            started_at: ending.started_at,
-            finished_at: ending.finished_at,
-        });
-        number
     }
 }
 

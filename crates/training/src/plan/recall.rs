@@ -8,7 +8,7 @@ use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::draft::Draft;
-use super::{Observed, conditions, onlooker};
+use super::{Observed, conditions, judge, onlooker};
 use crate::observe::PodPhase;
 
 pub(super) fn recall(seen: &Observed) -> Draft {
@@ -71,6 +71,7 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
         return draft;
     }
     recover_successes(seen, &mut draft);
+    recover_restarts(seen, &mut draft);
     if has_pods && draft.status.start_time.is_none() {
         draft.status.start_time = seen.own_pods().map(|pod| pod.created).min().map(Time);
     }
@@ -84,6 +85,22 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
                    earlier retries and attempts may be lost";
     draft.notice(Notice::warning("StatusRebuilt", message));
     draft
+}
+
+/// Restarts in place that a world has already come through are no reason to restart it whole.
+fn recover_restarts(seen: &Observed, draft: &mut Draft) {
+    let Some(job) = seen.checked.job.as_ref().filter(|job| job.restarts_whole()) else { return };
+    for role in &job.roles {
+        let pods =
+            seen.own_pods().filter(|pod| pod.role == role.lower_name && pod.index < role.replicas);
+        for pod in pods {
+            let (restarts, _) = judge::restarts(pod, &role.main_container, false, seen.now);
+            let record = draft.record.roles.entry(role.name.clone()).or_default();
+            record.past_attempts.set(pod.index, pod.attempt.unwrap_or(1) - 1);
+            record.counted_restarts.set(pod.index, restarts);
+            draft.record.retries = draft.record.retries.saturating_add(restarts);
+        }
+    }
 }
 
 /// Replicas whose pods are gone had succeeded, if that is exactly what upstream's counts need.

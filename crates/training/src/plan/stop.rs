@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use jiff::SignedDuration;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
 use super::judge::Verdict;
@@ -10,19 +11,18 @@ use super::outcomes::never_started;
 use super::{Action, Edit, Pass, Slot, Target};
 use crate::observe::PodView;
 
+/// A kubelet looks for exits once a second.
+const REPORT_LAG: SignedDuration = SignedDuration::from_millis(1500);
+
 impl Pass<'_> {
     pub(super) fn stop_pods(&mut self) {
         let is_suspended = self.draft.record.phase == Phase::Suspended;
-        if self.draft.record.draining {
+        if self.draft.record.draining && self.draft.record.interrupted_at.is_none() {
             self.interrupt(self.draft.time().0);
         }
         let pods: Vec<_> = self.pods.iter().map(|(slot, pod)| (*slot, *pod)).collect();
         for (slot, pod) in pods {
             let (is_spent, is_finished) = (self.is_spent(slot, pod), self.is_finished(slot));
-            // A deleted pod's log is gone, and is read only once its ending is on record.
-            let has_exited = self.main_container(slot, pod).is_some_and(|it| it.exit().is_some());
-            let is_kept =
-                has_exited && (self.is_judging || self.draft.record.settling_since.is_some());
             let must_go = is_spent
                 || is_suspended
                 || self.is_excess(slot)
@@ -30,7 +30,7 @@ impl Pass<'_> {
                 || if is_finished {
                     self.is_late(slot, pod)
                 } else {
-                    self.draft.record.draining && !is_kept
+                    self.draft.record.draining && !self.is_spared(slot, pod)
                 };
             if must_go {
                 self.draft.delete(Target::Pod, &pod.meta);
@@ -47,7 +47,7 @@ impl Pass<'_> {
                 }
                 _ => {}
             }
-            self.mind_deletion(pod);
+            self.mind_deletion(slot, pod);
         }
         for pod in std::mem::take(&mut self.misfits) {
             self.draft.delete(Target::Pod, &pod.meta);
@@ -56,6 +56,18 @@ impl Pass<'_> {
             }
         }
         self.delete_unwanted_services(is_suspended);
+    }
+
+    /// Whether a drain passes the pod by for now, while an exit waits to be judged.
+    fn is_spared(&mut self, slot: Slot, pod: &PodView) -> bool {
+        let crash_seen_at = self.draft.record.settling_since;
+        // A deleted pod's log is gone, and is read only once its ending is on record.
+        if self.main_container(slot, pod).is_some_and(|it| it.exit().is_some()) {
+            return self.is_judging || crash_seen_at.is_some();
+        }
+        // The master may have finished, and the rank have crashed only on its closed connection.
+        crash_seen_at
+            .is_some_and(|at| self.decides_alone(slot) && !self.draft.has_come(at + REPORT_LAG))
     }
 
     /// Whether a deposed leader made the pod after its replica had finished.
@@ -75,13 +87,13 @@ impl Pass<'_> {
     }
 
     /// A pod that outstays its grace period keeps its name, and may still be running.
-    fn mind_deletion(&mut self, pod: &PodView) {
+    fn mind_deletion(&mut self, slot: Slot, pod: &PodView) {
         let Some(deletion) = pod.deletion else { return };
         let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or("(none)"));
         let force_after = self.job.policy.force_replace_after;
         let is_forced = deletion.grace.is_zero();
         let is_due = force_after.is_some_and(|wait| self.draft.has_come(deletion.deadline + wait));
-        if !is_forced && (is_due || self.is_abandoned(pod)) {
+        if !is_forced && (is_due || self.is_abandoned(slot, pod)) {
             self.draft.act(Action::Delete(Target::PodByForce, pod.meta.clone()));
         }
         let overdue_at = deletion.deadline + OVERDUE;

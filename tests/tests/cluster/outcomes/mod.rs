@@ -37,7 +37,7 @@ async fn prints(cluster: &Cluster, pod: &str, attempt: u32, words: &str) -> Stri
     eventually(&format!("attempt {attempt} of {pod} to print {words:?}"), async || {
         let found = cluster.get(&format!("pod/{pod}")).await?;
         let present = &found["metadata"]["annotations"]["slipway.dev/attempt"];
-        ensure!(*present == attempt.to_string(), "it is at attempt {present}");
+        ensure!(present.as_str() == Some(&attempt.to_string()), "it is at attempt {present}");
         let log = cluster.kubectl(&["logs", pod, "--request-timeout=10s"]).await.ok()?;
         ensure!(log.contains(words), "{log}");
         Ok(log)

@@ -85,7 +85,12 @@ async fn a_gang_waits_for_its_group_and_once_cleaned_up_is_never_written_to_agai
     let training = cluster.serve("training", &flags).await;
     // The first pass announces the job, and history's answer brings the second.
     eventually("two passes over the finished job", async || {
-        let metrics = reqwest::get(format!("{}/metrics", training.url)).await?.text().await?;
+        let metrics = slipway_tests::http()
+            .get(format!("{}/metrics", training.url))
+            .send()
+            .await?
+            .text()
+            .await?;
         let prefix = "slipway_training_pass_seconds_count{queue=\"jaxjobs.kubeflow.org\"} ";
         let passes = metrics.lines().find_map(|line| line.strip_prefix(prefix)).unwrap_or("0");
         ensure!(passes.parse::<u32>()? >= 2, "{passes} passes");

@@ -3,6 +3,7 @@
 use serde_json::json;
 use slipway_resources::kinds::annotation;
 use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::status::JobStatus;
 
 use super::{KUBEFLOW, running, shards, world};
 use crate::plan::Action;
@@ -141,4 +142,29 @@ fn a_pod_whose_labels_were_changed_gets_them_back_and_runs_on() {
         (&*pod.role, pod.index, pod.names_job, pod.meta.deleting),
         ("worker", 2, true, false)
     );
+}
+
+#[test]
+fn a_worker_that_crashes_as_its_master_finishes_does_not_undo_the_job() {
+    for (seconds_later, phase) in [(0, Phase::Succeeded), (1, Phase::Restarting)] {
+        let mut world = world(KUBEFLOW, "PyTorchJob", "OnFailure", json!({})).under_way();
+        world.exit("j-worker-0", 1);
+        world.pass_time(-1);
+        world.settle();
+        world.pass_time(seconds_later);
+        world.exit("j-master-0", 0);
+        world.follow_timers(5);
+        assert_eq!(world.phase(), phase);
+    }
+}
+
+#[test]
+fn taking_over_a_job_whose_rank_once_restarted_stops_no_pod() {
+    let mut world = running("OnFailure", json!({}));
+    world.pod("j-worker-1").containers[0].restarts = 2;
+    world.write_status(JobStatus { slipway: None, ..(*world.view.status).clone() });
+    world.view.remembered = None;
+    world.follow_timers(60);
+    assert!(world.pods.values().all(|pod| !pod.meta.deleting));
+    assert_eq!((world.phase(), world.record().retries), (Phase::Running, 2));
 }

@@ -79,18 +79,29 @@ fn a_crash_waits_for_a_peer_that_its_kubelet_is_still_stopping() {
     world.kill("j-worker-1", Killing::ForNode);
     world.exit("j-worker-0", 1);
     world.follow_timers(25);
+    assert_eq!((world.phase(), &*world.record().reason), (Phase::Running, "ConfirmingOutcome"));
+    world.terminate("j-worker-1", 0);
+    world.settle();
     assert_eq!((world.phase(), world.record().retries), (Phase::Restarting, 0));
 }
 
 #[test]
 fn a_master_that_saves_and_leaves_because_a_worker_was_signalled_has_not_succeeded() {
-    for is_signalled in [true, false] {
+    let cases = [
+        (None, Phase::Succeeded),
+        (Some(Killing::ForNode), Phase::Restarting),
+        (Some(Killing::StorageLimit), Phase::Failed),
+        (Some(Killing::Probe), Phase::Failed),
+    ];
+    for ((why, phase), seconds) in cases.into_iter().flat_map(|it| [(it, 0), (it, 10)]) {
         let mut world = world(KUBEFLOW, "PyTorchJob", "Never", json!({})).under_way();
-        if is_signalled {
-            world.kill("j-worker-1", Killing::ForNode);
-        }
+        why.into_iter().for_each(|why| world.kill("j-worker-1", why));
         world.exit("j-master-0", 0);
-        world.follow_timers(3);
-        assert_eq!(world.phase(), if is_signalled { Phase::Restarting } else { Phase::Succeeded });
+        if seconds > 0 {
+            world.follow_timers(seconds);
+        }
+        world.terminate("j-worker-1", 0);
+        world.follow_timers(10);
+        assert_eq!(world.phase(), phase, "{why:?}, {seconds} s to stop");
     }
 }

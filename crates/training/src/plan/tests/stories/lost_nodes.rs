@@ -75,3 +75,37 @@ fn work_that_may_go_on_behind_a_cut_is_not_started_twice() {
         assert_eq!((world.created.len(), world.waiting().unwrap().0), (3, "PodStuck"));
     }
 }
+
+#[test]
+fn an_independent_replica_that_crashes_beside_a_dead_node_comes_back_alone_and_free() {
+    for restart in ["Never", "OnFailure"] {
+        let mut world =
+            world(KUBEFLOW, "JAXJob", restart, json!({"backoffLimit": 0})).with_replica_scope();
+        world.nodes.are_many = true;
+        let mut world = world.under_way();
+        world.lose_node_of("j-worker-1");
+        for _ in 0..3 {
+            world.exit("j-worker-0", 1);
+            world.follow_timers(2);
+            world.start_all();
+            world.follow_timers(5);
+        }
+        world.follow_timers(60);
+        world.start_all();
+        assert!(world.is_up("j-worker-0") && !world.pods["j-worker-2"].meta.deleting, "{restart}");
+        assert_eq!((world.phase().is_finished(), world.record().retries), (false, 0));
+    }
+}
+
+#[test]
+fn a_rank_that_is_pinned_to_a_dead_node_waits_for_it() {
+    let mut world = spread("Never", json!({}));
+    let dead = world.pods["j-worker-1"].node.clone();
+    world.lose_node_of("j-worker-1");
+    world.follow_timers(60);
+    world.terminate_all();
+    world.settle();
+    world.pod("j-worker-1").node = dead;
+    world.follow_timers(200);
+    assert_eq!((world.created.len(), world.waiting().unwrap().0), (6, "NodeUnreachable"));
+}

@@ -1,0 +1,144 @@
+//! A pod's containers: the state of each, and how it ended.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use slipway_reconcile::journal;
+
+/// The most that is kept of any message.
+const MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct ContainerView {
+    pub name: String,
+    pub part: Part,
+    pub restarts: u32,
+    pub state: ContainerState,
+    pub last_exit: Option<Box<Exit>>,
+    /// It has a probe or a hook, on whose failure the kubelet kills it and says so only in an Event.
+    pub is_probed: bool,
+    /// Its exit was reported before the kubelet knew of any deletion.
+    pub ended_undeleted: bool,
+    /// Its exit was also reported while the pod's sandbox was up. A kubelet that stops a pod
+    /// reports no exit until it has taken the sandbox down, so nobody had stopped this one.
+    pub ended_alone: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Part {
+    #[default]
+    Ordinary,
+    Init,
+    NativeSidecar,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum ContainerState {
+    /// The kubelet has said nothing of it.
+    #[default]
+    Unknown,
+    Waiting {
+        reason: String,
+        message: String,
+    },
+    Running {
+        since: Option<Timestamp>,
+    },
+    Ended(Box<Exit>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Exit {
+    pub code: i32,
+    pub reason: String,
+    pub message: String,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+impl ContainerView {
+    pub fn exit(&self) -> Option<&Exit> {
+        match &self.state {
+            ContainerState::Ended(exit) => Some(exit),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Declared {
+    name: String,
+    restart_policy: Option<String>,
+    liveness_probe: Option<IgnoredAny>,
+    startup_probe: Option<IgnoredAny>,
+    lifecycle: Option<Hooks>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hooks {
+    post_start: Option<IgnoredAny>,
+}
+
+pub(super) fn containers(
+    init: &[Declared],
+    ordinary: &[Declared],
+    status: &PodStatus,
+) -> Vec<ContainerView> {
+    let statuses =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let init = init.iter().map(|container| {
+        let is_sidecar = container.restart_policy.as_deref() == Some("Always");
+        (container, if is_sidecar { Part::NativeSidecar } else { Part::Init })
+    });
+    let declared = init.chain(ordinary.iter().map(|container| (container, Part::Ordinary)));
+    let view = |(container, part): (&Declared, Part)| {
+        let status = statuses.clone().find(|status| status.name == container.name);
+        ContainerView {
+            name: container.name.clone(),
+            part,
+            restarts: status.map_or(0, |status| status.restart_count.try_into().unwrap_or(0)),
+            state: status.and_then(state).unwrap_or_default(),
+            last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
+            is_probed: container.liveness_probe.or(container.startup_probe).is_some()
+                || container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some()),
+            ..ContainerView::default()
+        }
+    };
+    declared.map(view).collect()
+}
+
+fn state(status: &ContainerStatus) -> Option<ContainerState> {
+    let state = status.state.as_ref()?;
+    Some(match (&state.terminated, &state.running) {
+        (Some(ended), _) => ContainerState::Ended(exit(ended)),
+        (_, Some(running)) => {
+            ContainerState::Running { since: running.started_at.as_ref().map(|t| t.0) }
+        }
+        _ => {
+            let waiting = state.waiting.as_ref()?;
+            ContainerState::Waiting {
+                reason: short(&waiting.reason),
+                message: short(&waiting.message),
+            }
+        }
+    })
+}
+
+fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
+    // A container that never started has the epoch for its times.
+    let known = |time: Timestamp| Some(time).filter(|time| time.as_second() > 0);
+    Box::new(Exit {
+        code: ended.exit_code,
+        reason: short(&ended.reason),
+        message: journal::tail(ended.message.as_deref().unwrap_or_default(), MESSAGE_BYTES),
+        started_at: ended.started_at.as_ref().and_then(|time| known(time.0)),
+        finished_at: ended.finished_at.as_ref().and_then(|time| known(time.0)),
+    })
+}
+
+pub(super) fn short(text: &Option<String>) -> String {
+    journal::head(text.as_deref().unwrap_or_default(), MESSAGE_BYTES)
+}
