@@ -59,6 +59,14 @@ impl Pod {
         list(self.spec(), "containers").iter_mut().map(Container)
     }
 
+    /// Its init containers too.
+    pub fn all_containers(&mut self) -> impl Iterator<Item = Container<'_>> {
+        let fields = self.spec().as_object_mut().into_iter().flatten();
+        let lists =
+            fields.filter(|(name, _)| ["containers", "initContainers"].contains(&name.as_str()));
+        lists.filter_map(|(_, list)| list.as_array_mut()).flatten().map(Container)
+    }
+
     pub fn main(&mut self) -> Container<'_> {
         let main = self.main.clone();
         let found = self.containers().find(|container| container.0["name"] == *main);
@@ -98,7 +106,6 @@ impl Pod {
         {
             container["securityContext"]["runAsUser"] = NOBODY.into();
         }
-        container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         add_unless_present(list(self.spec(), "initContainers"), "name", container);
     }
 }

@@ -57,7 +57,7 @@ impl Job {
         }
         avoid(&mut pod, &launch.avoid_nodes);
         pod.env("SLIPWAY_ATTEMPT", launch.attempt);
-        for container in pod.containers() {
+        for container in pod.all_containers() {
             // Without it, why a program failed is lost with its pod.
             let policy = &mut container.0["terminationMessagePolicy"];
             if policy.is_null() {

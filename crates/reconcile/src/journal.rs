@@ -26,14 +26,15 @@ pub fn append(log: &mut Vec<Transition>, mut step: Transition) {
 }
 
 /// Appends attempts. The oldest make room, but never the first that failed, nor the one that is to
-/// blame for the latest failures, however many of its peers follow it.
-pub fn append_attempts(log: &mut Vec<Attempt>, attempts: &[Attempt]) {
+/// blame or that the job's `message` names, however many of its peers follow it.
+pub fn append_attempts(log: &mut Vec<Attempt>, attempts: &[Attempt], message: &str) {
     if attempts.is_empty() {
         return;
     }
     log.extend_from_slice(attempts);
     let failures = Vec::from_iter(log.iter().filter(|it| it.outcome == Outcome::Failed));
-    let kept = [failures.first().copied(), cause::culprit("", &failures)];
+    let named = cause::named_failure(message, &failures);
+    let kept = [failures.first().copied(), named, cause::culprit(message, &failures)];
     let kept = Vec::from_iter((0..log.len()).filter(|&at| kept.contains(&Some(&log[at]))));
     trim(log, &kept);
 }
@@ -104,10 +105,13 @@ mod tests {
             (attempt(3, 1, Outcome::Failed, "timeout"), attempt(40, 2, Outcome::Failed, "NaN"));
         let peer = |index| attempt(index, 2, Outcome::Failed, "Connection reset by peer");
         let fall = (0..500).map(|index| if index == 40 { fatal.clone() } else { peer(index) });
-        let stopped = (500..1000).map(|index| attempt(index, 2, Outcome::Stopped, ""));
+        let late = (500..1000).map(|index| Attempt {
+            finished_at: Timestamp::from_second(900).unwrap(),
+            ..attempt(index, 2, Outcome::Failed, "timed out")
+        });
         let mut log = vec![harmless.clone()];
-        append_attempts(&mut log, &Vec::from_iter(fall));
-        append_attempts(&mut log, &Vec::from_iter(stopped));
+        append_attempts(&mut log, &Vec::from_iter(fall), "");
+        append_attempts(&mut log, &Vec::from_iter(late), "Pod w-40 failed.");
         assert!(json_size(&log) <= LOG_BYTES + 2);
         assert_eq!((&log[..2], log[log.len() - 1].index), (&[harmless, fatal][..], 999));
     }

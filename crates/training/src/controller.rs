@@ -188,6 +188,7 @@ impl Controller {
         {
             job.network = pod.network;
         }
+        let pods = memory.last_words.quote(engine, &key.namespace, pods).await;
         let queueing = engine.queueing.observe(engine, key, &view).await?;
         let outages = outages(engine, &pods);
         let children = Children {

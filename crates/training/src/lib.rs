@@ -5,6 +5,7 @@
 
 mod apply;
 mod controller;
+mod last_words;
 mod memory;
 mod observe;
 mod onlooking;

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Attempt;
 
+use crate::last_words::LastWords;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId {
     pub kind: &'static str,
@@ -33,6 +35,7 @@ pub struct Memory {
     pub confirmed: BTreeSet<ObjectId>,
     pub clue: Option<Clue>,
     pub heard: Option<Heard>,
+    pub last_words: LastWords,
     /// By pod name.
     pub kills: BTreeMap<String, KillCheck>,
     pub pulses: Pulses,
@@ -183,6 +186,7 @@ impl Memory {
             && self.confirmed.is_empty()
             && self.clue.is_none()
             && self.heard.is_none()
+            && self.last_words.is_empty()
             && self.kills.is_empty()
             && self.pulses.nodes.is_empty()
             && self.tails.is_empty()

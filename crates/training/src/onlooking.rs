@@ -35,7 +35,7 @@ impl Controller {
             onlooker::note_attempts(job, pods, attempts, Timestamp::now());
         }
         let mut capped = Vec::new();
-        journal::append_attempts(&mut capped, attempts);
+        journal::append_attempts(&mut capped, attempts, "");
         let view = &onlooker::with_record(view, &capped, &restraint.to_string());
         let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
         let subject = report::Subject { engine, kind: self.kind, key, view, job };

@@ -55,6 +55,8 @@ pub struct Exit {
     pub message: String,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    /// When it printed its last lines, if its log was read and they came shortly before the exit.
+    pub reported_at: Option<Timestamp>,
 }
 
 impl ContainerView {
@@ -136,6 +138,7 @@ fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
         message: journal::tail(ended.message.as_deref().unwrap_or_default(), MESSAGE_BYTES),
         started_at: ended.started_at.as_ref().and_then(|time| known(time.0)),
         finished_at: ended.finished_at.as_ref().and_then(|time| known(time.0)),
+        reported_at: None,
     })
 }
 

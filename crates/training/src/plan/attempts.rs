@@ -105,7 +105,8 @@ impl Pass<'_> {
     }
 
     /// Returns the attempt's number.
-    fn write_down(&mut self, Ended { slot: (role, index), pod, ending, .. }: &Ended) -> u32 {
+    fn write_down(&mut self, ended: &Ended) -> u32 {
+        let Ended { slot: (role, index), pod, ending, .. } = ended;
         let record = self.role_record(*role);
         let number = record.past_attempts.get(*index) + record.counted_restarts.get(*index) + 1;
         if self.draft.plan.ended.len() < MAX_NOTICES && ending.exit_code.is_some() {
@@ -113,7 +114,13 @@ impl Pass<'_> {
             let warning = ending.outcome != Outcome::Succeeded;
             self.draft.notice(Notice { warning, reason: "ExitedWithCode".to_owned(), message });
         }
-        self.draft.plan.ended.push(Attempt {
+        self.draft.plan.ended.push(self.attempt(ended, number));
+        number
+    }
+
+    pub(super) fn attempt(&self, ended: &Ended, number: u32) -> Attempt {
+        let Ended { slot: (role, index), pod, ending, .. } = ended;
+        Attempt {
             role: self.job.roles[*role].name.clone(),
             index: *index,
             number,
@@ -126,7 +133,6 @@ impl Pass<'_> {
             message: ending.message.clone(),
             started_at: ending.started_at,
             finished_at: ending.finished_at,
-        });
-        number
+        }
     }
 }

@@ -141,7 +141,7 @@ impl Draft {
         self.say_why();
         self.note_warnings();
         self.record.roles.retain(|_, role| *role != Default::default());
-        journal::append_attempts(&mut self.record.attempts, &self.plan.ended);
+        journal::append_attempts(&mut self.record.attempts, &self.plan.ended, &self.record.message);
 
         let (old, launched) = (&*seen.view.status, self.record.launched);
         // That every pod exists can be seen again, so it waits for the next write.

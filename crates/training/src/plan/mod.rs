@@ -14,6 +14,7 @@ mod draft;
 mod events;
 mod extras;
 mod failures;
+mod first_crash;
 mod judge;
 mod launch;
 mod lifecycle;

@@ -97,6 +97,7 @@ impl<'a> Pass<'a> {
         survey.ended.sort_by_key(|e| {
             (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
         });
+        self.put_first_crash_first(&mut survey.ended);
         survey
     }
 

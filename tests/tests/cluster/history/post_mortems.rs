@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use slipway_client::{CauseCategory, Event, Job, LogFilter, Phase};
+use slipway_resources::kinds::{Framework, Group};
 use slipway_tests::{Cluster, JobManifest, LiveJob, eventually};
 
 use super::{notify, verified};
@@ -137,6 +138,83 @@ async fn the_cause_is_the_failure_that_ended_the_job() {
     cluster.slipway(&["delete", "late"]).await.success();
     let blamed = remembered(&cluster, &job).await.cause.unwrap().attempt.unwrap();
     assert_eq!((blamed.index, blamed.number, &*blamed.message), (1, 2, "diverged"));
+}
+
+/// Waits until the job has failed. Its message, `describe` and history must tell the same story.
+async fn is_blamed_on(cluster: &Cluster, job: &LiveJob, pod: &str, words: &str) -> String {
+    let message = job.reaches(Phase::Failed).await.message;
+    assert!(message.contains(&format!("od {pod} ")) && message.contains(words), "{message}");
+    let described = cluster.slipway(&["describe", &job.name, "-o=json"]).await.success();
+    cluster.slipway(&["delete", &job.name]).await.success();
+    let cause = remembered(cluster, job).await.cause.unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&described).unwrap()["likelyCause"], json!(cause));
+    assert!(cause.attempt.as_ref().is_some_and(|it| it.pod == pod && it.message.contains(words)));
+    cause.summary
+}
+
+#[tokio::test]
+async fn of_ranks_that_exit_together_the_first_to_report_is_the_cause() {
+    let cluster = Cluster::shared().await;
+    let script = "
+        mkdir /www; httpd -p 9000 -h /www
+        if [ $(hostname) = tie-worker-1 ]; then
+            until [ -e /go ]; do sleep 0.1; done
+            echo diverged; touch /www/failed; sleep 0.5; exit 1
+        fi
+        until timeout 5 wget -q -O- http://tie-worker-1:9000/ 2>&1 | grep -q 404; do sleep 0.2; done
+        touch /joined
+        until wget -q -O- http://tie-worker-1:9000/failed 2>/dev/null; do sleep 0.05; done
+        echo giving up; exit 1";
+    let job = JobManifest::workers("tie", 2, "Never", script).create(&cluster).await;
+    eventually("the ranks to meet", async || {
+        cluster.kubectl(&["exec", "tie-worker-0", "--", "ls", "/joined"]).await.ok()
+    })
+    .await;
+    cluster.kubectl(&["exec", "tie-worker-1", "--", "touch", "/go"]).await;
+    is_blamed_on(&cluster, &job, "tie-worker-1", "diverged").await;
+}
+
+#[tokio::test]
+async fn under_torchrun_the_rank_that_raised_is_the_cause_and_its_error_is_quoted() {
+    let cluster = Cluster::shared().await;
+    cluster.provide("pytorch").await;
+    // The rank that raises closes its connections and lingers, so its peer may well exit first.
+    let program = "\
+import atexit, time, torch, torch.distributed as dist
+dist.init_process_group('gloo')
+dist.all_reduce(torch.ones(1))
+if dist.get_rank() == 1:
+    atexit.register(lambda: (dist.destroy_process_group(), time.sleep(1)))
+    raise ValueError('diverged')
+dist.all_reduce(torch.ones(1))";
+    let torchrun = |pod: &mut Value| {
+        let container = &mut pod["containers"][0];
+        container["image"] = "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime".into();
+        container["command"] =
+            json!(["torchrun", "--nproc-per-node=1", "--no-python", "python", "-c", program]);
+    };
+    let job = JobManifest::new(Group::Kubeflow, Framework::PyTorch, "ddp");
+    let job = job.role("Master", 1, "Never", "").pod("Master", torchrun);
+    let job = job.role("Worker", 1, "Never", "").pod("Worker", torchrun).create(&cluster).await;
+    is_blamed_on(&cluster, &job, "ddp-worker-0", "ValueError: diverged").await;
+}
+
+#[tokio::test]
+async fn an_init_container_that_fails_is_named_with_its_last_lines() {
+    let cluster = Cluster::shared().await;
+    let unpack = json!({
+        "name": "unpack", "image": "busybox", "command": ["sh", "-c", "echo bad archive; exit 2"],
+    });
+    for (name, scope) in [("whole", "job"), ("in-place", "replica")] {
+        let job = JobManifest::workers(name, 1, "OnFailure", "true")
+            .annotation("slipway.dev/restart-scope", scope)
+            .policy("backoffLimit", 1)
+            .pod("Worker", |pod| pod["initContainers"] = json!([unpack]));
+        let job = job.create(&cluster).await;
+        let summary =
+            is_blamed_on(&cluster, &job, &format!("{name}-worker-0"), "bad archive").await;
+        assert!(summary.ends_with("(container unpack)."), "{summary}");
+    }
 }
 
 #[tokio::test]

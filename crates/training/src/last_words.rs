@@ -1,0 +1,162 @@
+//! What a failed container last said, and when, read from its log before the failure is judged.
+//!
+//! A pod's status has only the log's last few lines, which under torchrun are its own summary and
+//! never the error. It also has times in whole seconds, which cannot tell which rank failed first.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use kube::api::LogParams;
+use slipway_reconcile::journal;
+use slipway_runtime::pod_log;
+
+use crate::observe::{ContainerState, ContainerView, Exit, PodView};
+use crate::service::Engine;
+
+/// Enough to get past torchrun's summary of eight processes.
+const LINES: i64 = 200;
+const MESSAGE_BYTES: usize = 1024;
+const CONCURRENT_READS: usize = 32;
+/// The longest that a job waits for its logs. The earliest exits are read first.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Lines that are older than this at the exit were not about it.
+const RECENT: SignedDuration = SignedDuration::from_secs(15);
+/// torchrun's summary starts with this, after a line for each process that it stops.
+const SUMMARY: &str = "failed (exitcode: ";
+const STOPPING: &str = "closing signal SIG";
+
+/// A pod's UID, a container's name, and how often it has restarted.
+type Run = (String, String, u32);
+
+/// Each log is read once. `None` stands for one that could not be, or that is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LastWords(HashMap<Run, Option<Words>>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Words {
+    /// The program's last lines, and when it printed them.
+    text: String,
+    at: Timestamp,
+    /// The very last line of the log, which may be its launcher's.
+    last_line: String,
+}
+
+impl LastWords {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The pods, with the last words of their containers that have failed.
+    pub async fn quote(
+        &mut self,
+        engine: &Engine,
+        namespace: &str,
+        mut pods: Vec<Arc<PodView>>,
+    ) -> Vec<Arc<PodView>> {
+        let mut known = std::mem::take(&mut self.0);
+        let mut unread = Vec::new();
+        for pod in pods.iter().filter(|pod| pod.held) {
+            for container in &pod.containers {
+                let Some(exit) = container.exit().filter(|exit| exit.code != 0) else { continue };
+                let (run, words) = (run_of(pod, container), known.remove(&run_of(pod, container)));
+                if words.is_none() && !pod.meta.deleting && pod.unreachable_since.is_none() {
+                    unread.push((exit.finished_at, pod.meta.name.clone(), run.clone()));
+                }
+                self.0.insert(run, words.flatten());
+            }
+        }
+        unread.sort();
+        let read = async |(_, pod, run): (_, String, Run)| {
+            let (container, tail_lines) = (Some(run.1.clone()), Some(LINES));
+            let params =
+                LogParams { container, tail_lines, timestamps: true, ..Default::default() };
+            let log = pod_log::read(&engine.kube.client(), namespace, &pod, &params).await;
+            (run, log.ok().and_then(|log| Words::ending(&log)))
+        };
+        let reads = Vec::from_iter(unread.into_iter().map(read));
+        let reads = stream::iter(reads).buffer_unordered(CONCURRENT_READS);
+        self.0.extend(reads.take_until(tokio::time::sleep(PATIENCE)).collect::<Vec<_>>().await);
+
+        for pod in pods.iter_mut().filter(|_| !self.is_empty()) {
+            for position in 0..pod.containers.len() {
+                if let Some(Some(words)) = self.0.get(&run_of(pod, &pod.containers[position]))
+                    && let ContainerState::Ended(exit) =
+                        &mut Arc::make_mut(pod).containers[position].state
+                {
+                    words.add_to(exit);
+                }
+            }
+        }
+        pods
+    }
+}
+
+fn run_of(pod: &PodView, container: &ContainerView) -> Run {
+    (pod.meta.uid.clone(), container.name.clone(), container.restarts)
+}
+
+impl Words {
+    /// `log` has the kubelet's timestamps.
+    fn ending(log: &str) -> Option<Self> {
+        let lines = log.lines().filter_map(|line| {
+            let (time, text) = line.split_once(' ')?;
+            Some((time.parse::<Timestamp>().ok()?, text)).filter(|_| !text.trim().is_empty())
+        });
+        let lines = Vec::from_iter(lines);
+        let summary = lines.iter().rposition(|(_, text)| text.contains(SUMMARY));
+        let own = &lines[..summary.unwrap_or(lines.len())];
+        let own = &own[..=own.iter().rposition(|(_, text)| !text.contains(STOPPING))?];
+        let text = Vec::from_iter(own.iter().map(|(_, text)| *text)).join("\n");
+        Some(Self {
+            text: journal::tail(&text, MESSAGE_BYTES),
+            at: own.last()?.0,
+            last_line: journal::tail(lines.last()?.1, MESSAGE_BYTES / 2),
+        })
+    }
+
+    fn add_to(&self, exit: &mut Exit) {
+        let is_recent =
+            |at: &Timestamp| exit.finished_at.is_some_and(|end| end.duration_since(*at) <= RECENT);
+        exit.reported_at = Some(self.at).filter(is_recent);
+        // Any other message is one that the program wrote for the purpose.
+        if exit.message.is_empty() || exit.message.ends_with(self.last_line.trim_start_matches('.'))
+        {
+            exit.message.clone_from(&self.text);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOG: &str = "\
+        2030-01-01T00:00:01.5Z step 7\n\
+        2030-01-01T00:00:02.5Z [rank2]: ValueError: diverged\n\
+        2030-01-01T00:00:04.0Z W0101 api.py:900] Sending process 8 closing signal SIGTERM\n\
+        2030-01-01T00:00:04.1Z E0101 api.py:874] failed (exitcode: 1) local_rank: 0\n\
+        2030-01-01T00:00:04.2Z ======\n";
+
+    fn quoted(message: &str, finished_at: &str) -> Exit {
+        let finished_at = finished_at.parse().ok();
+        let mut exit = Exit { message: message.into(), finished_at, ..Exit::default() };
+        Words::ending(LOG).unwrap().add_to(&mut exit);
+        exit
+    }
+
+    #[test]
+    fn the_programs_error_takes_the_place_of_torchruns_summary() {
+        let exit = quoted("train.py FAILED\n======", "2030-01-01T00:00:05Z");
+        assert_eq!(exit.message, "step 7\n[rank2]: ValueError: diverged");
+        assert_eq!(exit.reported_at, "2030-01-01T00:00:02.5Z".parse().ok());
+    }
+
+    #[test]
+    fn a_programs_own_message_stays_and_old_lines_are_no_report() {
+        let exit = quoted("out of disk", "2030-01-01T00:09:00Z");
+        assert_eq!((&*exit.message, exit.reported_at), ("out of disk", None));
+    }
+}
