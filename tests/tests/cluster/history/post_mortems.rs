@@ -110,6 +110,7 @@ async fn the_first_crash_of_a_container_that_restarts_in_place_is_kept() {
             pod["volumes"] = json!([{"name": "runs", "emptyDir": {}}]);
             pod["containers"][0]["volumeMounts"] = json!([{"name": "runs", "mountPath": "/runs"}]);
         });
+    let job = job.annotation("slipway.dev/restart-scope", "replica");
     let past = remembered(&cluster, &job.create(&cluster).await).await;
     assert_eq!((past.phase, past.cause), (Phase::Succeeded, None));
 

@@ -31,7 +31,7 @@ async fn a_permanent_exit_code_and_its_message_reach_history() {
 async fn restarts_in_place_count_against_the_backoff_limit() {
     let cluster = Cluster::shared().await;
     let job = JobManifest::workers("crash", 1, "OnFailure", "exit 1").policy("backoffLimit", 1);
-    let job = job.create(&cluster).await;
+    let job = job.annotation("slipway.dev/restart-scope", "replica").create(&cluster).await;
     let record = job.reaches(Phase::Failed).await;
     assert_eq!((&*record.reason, record.retries), ("BackoffLimitExceeded", 1));
     assert_eq!(outcomes(&record), [Outcome::Failed; 2]);
