@@ -33,7 +33,7 @@ impl Indexes {
 
     /// How many of the indexes are under `end`.
     pub fn count_below(&self, end: u32) -> u32 {
-        self.0.range(..end).count() as u32
+        (self.0.len() - self.0.range(end..).count()) as u32
     }
 }
 

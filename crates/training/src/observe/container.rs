@@ -23,6 +23,8 @@ pub struct ContainerView {
     /// Its exit was also reported while the pod's sandbox was up. A kubelet that stops a pod
     /// reports no exit until it has taken the sandbox down, so nobody had stopped this one.
     pub ended_alone: bool,
+    /// Its last exit, before a restart in place, was seen to come with the loss of the sandbox.
+    pub lost_sandbox: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -213,6 +213,11 @@ impl View for PodView {
             deletion.requested_at = before.requested_at.or(deletion.requested_at);
         }
         for (container, before) in self.containers.iter_mut().zip(&previous.containers) {
+            container.lost_sandbox = if container.restarts == before.restarts {
+                before.lost_sandbox
+            } else {
+                previous.sandbox_down_since.is_some() && !before.ended_alone
+            };
             if container.exit().is_some() && container.restarts == before.restarts {
                 container.ended_undeleted |= before.ended_undeleted;
                 container.ended_alone |= before.ended_alone;

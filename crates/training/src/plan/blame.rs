@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_frameworks::{Progress, RoleProgress};
 use slipway_resources::lifecycle::Outcome;
 
 use super::judge::{DELETED, Stop};
@@ -142,7 +141,7 @@ impl<'a> Pass<'a> {
             return Some(true);
         }
         // Any other rank's success is undone if the job restarts.
-        if !self.decides_alone(rank.slot) {
+        if !self.completes_job(rank.slot) {
             return Some(false);
         }
         if !self.draft.record.draining && self.awaits_killed_peer(rank, open) {
@@ -166,16 +165,12 @@ impl<'a> Pass<'a> {
         self.knows_kills(&peers, ended).then_some(false)
     }
 
-    /// Whether the job succeeds with this one replica, as with a master or a launcher.
-    pub(super) fn decides_alone(&self, (role, index): Slot) -> bool {
-        let roles = self.job.roles.iter().enumerate().map(|(position, it)| {
-            let (replicas, succeeded) = (it.replicas, u32::from(position == role));
-            let first_succeeded = position == role && index == 0;
-            (
-                it.name.as_str(),
-                RoleProgress { replicas, succeeded, first_succeeded, ..Default::default() },
-            )
-        });
-        self.job.has_succeeded(&Progress(roles.collect()))
+    /// Whether the job succeeds if this one replica now does, as with a master or a launcher.
+    pub(super) fn completes_job(&self, (role, index): Slot) -> bool {
+        let mut progress = self.outcomes();
+        let own = progress.0.entry(&self.job.roles[role].name).or_default();
+        own.succeeded += 1;
+        own.first_succeeded |= index == 0;
+        self.job.has_succeeded(&progress)
     }
 }

@@ -40,7 +40,7 @@ impl<'a> Pass<'a> {
     /// Whether any kill of these pods up to `time` is known. If not, the Events are read.
     pub(super) fn knows_kills(&mut self, pods: &[(Slot, &PodView)], time: Timestamp) -> bool {
         let unread =
-            pods.iter().filter(|(_, pod)| !self.kill_check(pod).is_some_and(|it| it.up_to >= time));
+            pods.iter().filter(|(_, pod)| self.kill_check(pod).is_none_or(|it| it.up_to < time));
         let main = |(slot, pod): &(Slot, &PodView)| {
             (pod.meta.clone(), self.job.roles[slot.0].main_container.clone())
         };

@@ -242,7 +242,12 @@ pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp
         let exit = down.or(container.last_exit.as_deref());
         latest = exit.map(|exit| (container, exit)).or(latest);
     }
-    (count, Ending::of(latest.map(|(container, _)| container), latest.map(|(_, exit)| exit), now))
+    let mut ending = Ending::of(latest.map(|(it, _)| it), latest.map(|(_, exit)| exit), now);
+    if latest.is_some_and(|(it, _)| it.lost_sandbox && it.exit().is_none()) && !ending.passed_limit
+    {
+        ending.outcome = Outcome::Disrupted;
+    }
+    (count, ending)
 }
 
 impl Ending {

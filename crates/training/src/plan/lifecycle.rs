@@ -149,12 +149,12 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn has_succeeded(&self) -> bool {
-        self.job.has_succeeded(&self.progress(|_| false))
+        self.job.has_succeeded(&self.outcomes())
     }
 
     /// Whether the job would succeed if every replica that has not failed did.
     pub(super) fn can_succeed(&self) -> bool {
-        let mut progress = self.progress(|_| false);
+        let mut progress = self.outcomes();
         for (position, role) in self.job.roles.iter().enumerate() {
             let best = progress.0.entry(&role.name).or_default();
             best.succeeded = best.replicas - best.failed;
@@ -164,12 +164,21 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn progress(&self, is_active: impl Fn(Slot) -> bool) -> Progress<'a> {
+        let mut progress = self.outcomes();
+        for (position, role) in self.job.roles.iter().enumerate() {
+            let active = (0..role.replicas).filter(|index| is_active((position, *index))).count();
+            progress.0.entry(&role.name).or_default().active = active as u32;
+        }
+        progress
+    }
+
+    /// Progress without the count of active replicas, which takes a look at each.
+    pub(super) fn outcomes(&self) -> Progress<'a> {
         let roles = self.job.roles.iter().enumerate().map(|(position, role)| {
             let record = self.role_record(position);
             let progress = RoleProgress {
                 replicas: role.replicas,
-                active: (0..role.replicas).filter(|index| is_active((position, *index))).count()
-                    as u32,
+                active: 0,
                 succeeded: record.succeeded.count_below(role.replicas),
                 failed: record.failed.count_below(role.replicas),
                 first_succeeded: record.succeeded.contains(0),

@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
         let killed = Vec::from_iter(killed.map(|it| (it.slot, it.pod)));
         // A crash that was seen before a drain began is judged as if there were none.
         let mut seen_at = self.draft.record.settling_since.take();
-        let (mut waited_since, mut has_succeeded) = (None::<Timestamp>, None);
+        let mut waited_since = None::<Timestamp>;
         self.is_judging = unconfirmed_at.is_some();
         let mut queue = VecDeque::from(ended);
         let mut failures = queue.iter().filter(|it| it.ending.outcome == Outcome::Failed).count();
@@ -121,12 +121,15 @@ impl<'a> Pass<'a> {
             if self.is_finished(ended.slot) || never_started(ended.pod) {
                 continue;
             }
+            let is_out_of_turn = unconfirmed_at.is_some_and(|at| at <= ended.ending.finished_at);
             if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
+                if is_out_of_turn && self.is_rank(ended.slot) && !self.draft.is_finished() {
+                    return self.hold_judgement(seen_at);
+                }
                 match self.was_cut_short(&ended, &open, &killed) {
                     None => return self.hold_judgement(seen_at),
                     Some(false) => {
                         self.finish_replica(ended);
-                        has_succeeded = None;
                         continue;
                     }
                     Some(true) => ended.blame_peer(),
@@ -137,13 +140,11 @@ impl<'a> Pass<'a> {
                     continue;
                 }
             }
-            if *has_succeeded.get_or_insert_with(|| self.has_succeeded())
-                || self.draft.is_finished()
-            {
+            if self.has_succeeded() || self.draft.is_finished() {
                 self.record_after_end(ended);
                 continue;
             }
-            if unconfirmed_at.is_some_and(|at| at <= ended.ending.finished_at) {
+            if is_out_of_turn {
                 return self.hold_judgement(seen_at);
             }
             let was_pending = seen_at.take_if(|_| is_crash);

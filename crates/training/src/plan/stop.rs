@@ -67,7 +67,7 @@ impl Pass<'_> {
         }
         // The master may have finished, and the rank have crashed only on its closed connection.
         crash_seen_at
-            .is_some_and(|at| self.decides_alone(slot) && !self.draft.has_come(at + REPORT_LAG))
+            .is_some_and(|at| self.completes_job(slot) && !self.draft.has_come(at + REPORT_LAG))
     }
 
     /// Whether a deposed leader made the pod after its replica had finished.

@@ -111,6 +111,7 @@ async fn following_logs_waits_for_pods_and_misses_no_restart() {
                   echo run $run; sleep 3; echo end $run; test $run = 2 || exit 138";
     let follow = async |name: &str, policy: &str| {
         let mut job = job(KUBEFLOW, name, 1, script);
+        job["metadata"]["annotations"]["slipway.dev/restart-scope"] = "replica".into();
         let worker = &mut job["spec"]["tfReplicaSpecs"]["Worker"];
         worker["restartPolicy"] = policy.into();
         let pod = &mut worker["template"]["spec"];

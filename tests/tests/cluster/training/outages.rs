@@ -33,7 +33,8 @@ async fn killing_the_reconciler_and_the_status_service_repeats_nothing_and_loses
         (cluster.serve("status", &[]).await, cluster.serve("training", &flags).await);
     let made = watch_pods(&cluster);
     let script = "until [ -e /tmp/go ] || [ $SLIPWAY_ATTEMPT = 2 ]; do sleep 0.2; done";
-    let job = JobManifest::workers("work", 3, "Never", script).create(&cluster).await;
+    let job = JobManifest::workers("work", 3, "Never", script);
+    let job = job.annotation("slipway.dev/restart-scope", "replica").create(&cluster).await;
     let crashing =
         JobManifest::workers("crash", 1, "ExitCode", "exit 137").policy("backoffLimit", 3);
     let crashing = crashing.create(&cluster).await;

@@ -123,8 +123,9 @@ impl World {
         if !self.has_kubelet(name) {
             return;
         }
+        self.kubelets.torn_down.remove(&self.pods[name].meta.uid);
         self.report(name, |pod| {
-            (pod.phase, pod.ready) = (PodPhase::Running, true);
+            (pod.phase, pod.ready, pod.sandbox_down_since) = (PodPhase::Running, true, None);
             let main = &mut pod.containers[0];
             let before =
                 std::mem::replace(&mut main.state, ContainerState::Running { since: Some(now) });
@@ -161,6 +162,7 @@ impl World {
         if (is_stopping && !is_probe) || (!will_restart && self.kubelets.reports == Reports::Merged)
         {
             self.kubelets.torn_down.insert(uid);
+            self.pod(name).sandbox_down_since = Some(self.now);
         }
         self.end_container(name, code, if code == 0 { "Completed" } else { "Error" });
         if self.kubelets.reports != Reports::Apart {
@@ -335,7 +337,7 @@ fn restarts(pod: &PodView, code: i32) -> bool {
 /// Leaves only what this version of the pod shows by itself.
 fn reread(pod: &mut PodView, is_sandbox_up: bool) {
     let main = &mut pod.containers[0];
-    (main.ended_alone, main.ended_undeleted) = (false, false);
+    (main.ended_alone, main.ended_undeleted, main.lost_sandbox) = (false, false, false);
     if let Some(deletion) = &mut pod.deletion {
         deletion.requested_at =
             Some(deletion.deadline - deletion.grace).filter(|_| !deletion.grace.is_zero());

@@ -161,7 +161,8 @@ fn a_worker_that_crashes_as_its_master_finishes_does_not_undo_the_job() {
 #[test]
 fn taking_over_a_job_whose_rank_once_restarted_stops_no_pod() {
     let mut world = running("OnFailure", json!({}));
-    world.pod("j-worker-1").containers[0].restarts = 2;
+    let pod = world.pod("j-worker-1");
+    (pod.restarts_on_failure, pod.containers[0].restarts) = (true, 2);
     world.write_status(JobStatus { slipway: None, ..(*world.view.status).clone() });
     world.view.remembered = None;
     world.follow_timers(60);
