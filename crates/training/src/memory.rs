@@ -31,6 +31,8 @@ pub struct Memory {
     pub refusals: BTreeMap<ObjectId, Refusal>,
     /// Passes that met a refusal since the last time that nothing was left to create.
     pub setbacks: u32,
+    /// How often an extra pod, such as TensorBoard, has been deleted to be made again.
+    pub revivals: u32,
     /// Shared objects known to exist, and pods that a dry run admitted.
     pub confirmed: BTreeSet<ObjectId>,
     pub clue: Option<Clue>,
@@ -192,6 +194,7 @@ impl Memory {
             && self.tails.is_empty()
             && self.witnessed.is_empty()
             && self.setbacks == 0
+            && self.revivals == 0
             && !self.has_head_start
     }
 

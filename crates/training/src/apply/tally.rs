@@ -1,6 +1,7 @@
 //! What came of a plan's actions: a few Events, and what the next plan must know.
 
 use jiff::Timestamp;
+use slipway_frameworks::ExtraKind;
 use slipway_reconcile::{ApiError, Notice};
 
 use crate::memory::{Cause, Clue, Heard, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
@@ -95,6 +96,7 @@ impl Tally {
                         memory.pulses.note(since, node, read_at, heartbeat);
                     }
                 }
+                Done::Deleted(Target::Extra(ExtraKind::POD), _) => memory.revivals += 1,
                 Done::Nothing | Done::Deleted(..) => {}
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ResourceQuotaSpec;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -44,6 +45,7 @@ impl View for ServiceView {
 #[derive(Clone, Debug, Default)]
 pub struct ExtraView {
     pub meta: Meta,
+    pub created: Timestamp,
     pub digest: Option<String>,
     pub phase: Option<String>,
 }
@@ -55,6 +57,12 @@ impl View for ExtraView {
     fn read(wire: Wire<IgnoredAny, Value>) -> Option<(Key, Self)> {
         let view = Self {
             meta: wire.meta(),
+            created: wire
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
             digest: wire.annotation(label::DIGEST).map(str::to_owned),
             phase: wire.status["phase"].as_str().map(str::to_owned),
         };

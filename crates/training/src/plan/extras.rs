@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use slipway_frameworks::{Extra, ExtraKind, Ownership, Situation, Stage};
 use slipway_resources::lifecycle::{Outcome, Phase};
 
-use super::{Action, Pass, Target};
+use super::{Action, Pass, Target, restart};
 use crate::memory::ObjectId;
 use crate::observe::ExtraView;
 
@@ -91,7 +91,13 @@ impl<'a> Pass<'a> {
         if is_current || held.meta.deleting {
             return !held.meta.deleting;
         }
-        if is_pod {
+        let again_at = held.created + restart::pause_after(self.seen.memory.revivals);
+        if is_dead && !self.draft.has_come(again_at) {
+            let name = extra.name();
+            self.draft
+                .warnings
+                .push(format!("Pod {name} has stopped, and is made again at {again_at}."));
+        } else if is_pod {
             self.draft.delete(Target::Extra(extra.kind), &held.meta);
         } else if self.may_ask_for(extra) {
             self.draft.act(Action::UpdateExtra(extra.clone()));

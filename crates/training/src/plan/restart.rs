@@ -13,6 +13,11 @@ pub(super) const LONGEST_PAUSE_AFTER_DISRUPTION: SignedDuration = SignedDuration
 /// After this long without a restart, the pause starts again from the first.
 const STEADY: SignedDuration = SignedDuration::from_mins(10);
 
+/// The pause after so many restarts in quick succession.
+pub(super) fn pause_after(streak: u32) -> SignedDuration {
+    (FIRST_PAUSE * (1 << streak.min(10))).min(LONGEST_PAUSE)
+}
+
 impl Pass<'_> {
     pub(super) fn restart(&mut self, reason: &str, message: String) {
         if matches!(self.draft.record.phase, Phase::Starting | Phase::Running) {
@@ -27,7 +32,7 @@ impl Pass<'_> {
             return false;
         }
         let streak = last.filter(|last| now < last.until + STEADY).map_or(0, |last| last.streak);
-        let pause = (FIRST_PAUSE * (1 << streak.min(10))).min(longest);
+        let pause = pause_after(streak).min(longest);
         self.draft.record.backoff =
             Some(Backoff { streak: streak.saturating_add(1), until: now + pause });
         true

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_frameworks::{Checked, Job, Options, Ownership};
+use slipway_frameworks::{Checked, ExtraKind, Job, Options, Ownership};
 use slipway_reconcile::{Meta, Owner, View};
 use slipway_resources::kinds::{Framework, Group, JobKind, annotation};
 use slipway_resources::lifecycle::{Attempt, Phase};
@@ -235,9 +235,10 @@ impl World {
                 self.others
                     .extras
                     .retain(|(kind, held)| (*kind, &held.meta.name) != (extra.kind, &meta.name));
-                self.others
-                    .extras
-                    .push((extra.kind, Arc::new(ExtraView { meta, digest, phase: None })));
+                self.others.extras.push((
+                    extra.kind,
+                    Arc::new(ExtraView { meta, created: self.now, digest, phase: None }),
+                ));
             }
             Action::CreateRun(run) => {
                 let (_, mut view) = JobView::read(serde_json::from_value(run).unwrap()).unwrap();
@@ -316,7 +317,10 @@ impl World {
             Target::PodByForce if is_there => self.delete_pod(&meta.name, 0),
             Target::Pod | Target::PodByForce => {}
             Target::Service => self.others.services.retain(|held| held.meta.uid != meta.uid),
-            Target::Extra(_) => self.others.extras.retain(|(_, held)| held.meta.uid != meta.uid),
+            Target::Extra(kind) => {
+                self.memory.revivals += u32::from(kind == ExtraKind::POD);
+                self.others.extras.retain(|(_, held)| held.meta.uid != meta.uid);
+            }
             Target::Job if meta.uid == UID => self.is_deleted = true,
             Target::Job => self.others.runs.retain(|(run, _)| run.meta.uid != meta.uid),
         }

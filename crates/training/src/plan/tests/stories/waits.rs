@@ -1,9 +1,12 @@
 //! Waits that last, with nothing to report an error.
 
+use std::sync::Arc;
+
 use serde_json::json;
+use slipway_frameworks::ExtraKind;
 use slipway_resources::lifecycle::Phase;
 
-use super::{KUBEFLOW, world};
+use super::{KUBEDL, KUBEFLOW, world};
 use crate::observe::{ContainerState, ContainerView, Part};
 use crate::plan::tests::world::World;
 
@@ -94,4 +97,21 @@ fn a_job_whose_pod_is_always_rejected_pauses_without_its_quota() {
     world.cover(Some(json!({})));
     assert_eq!(pauses(&mut world), [2, 4, 10, 20, 40, 80, 160, 320, 640]);
     assert_eq!((world.phase(), world.claim().grant), (Phase::Queued, None));
+}
+
+#[test]
+fn a_tensorboard_that_keeps_dying_is_made_again_at_a_growing_pause() {
+    let mut world = world(KUBEDL, "TFJob", "Never", json!({}));
+    let config = json!({"logDir": "/logs"}).to_string();
+    world
+        .edit(|job| job["metadata"]["annotations"]["kubedl.io/tensorboard-config"] = json!(config));
+    world.start_all();
+    for pause in [2, 4, 8, 16] {
+        let board = world.others.extras.iter_mut().find(|(kind, _)| *kind == ExtraKind::POD);
+        Arc::make_mut(&mut board.unwrap().1).phase = Some("Failed".into());
+        let again = world.settle().unwrap();
+        assert_eq!(again.duration_since(world.now).as_secs(), pause);
+        assert!(world.record().warnings.iter().any(|it| it.contains("is made again")));
+        world.follow_timers(pause);
+    }
 }
