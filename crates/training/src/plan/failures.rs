@@ -11,7 +11,7 @@ use super::judge::DELETED;
 use super::outcomes::Ended;
 use super::restart::{LONGEST_PAUSE, LONGEST_PAUSE_AFTER_DISRUPTION};
 use super::stall::STALLED;
-use crate::observe::{Part, PodPhase};
+use crate::observe::{ContainerView, Part, PodPhase};
 
 pub(super) const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
 pub(super) const POD_REJECTED: &str = "PodRejected";
@@ -20,7 +20,10 @@ const REPLICA_FAILED: &str = "ReplicaFailed";
 
 impl Ended<'_> {
     pub(super) fn hurts_peers(&self) -> bool {
-        let has_run = self.ending.started_at.is_some() || self.ending.exit_code.is_some();
+        // A container that an eviction has removed keeps only a last state to show that it ran.
+        let has_run = self.ending.started_at.is_some()
+            || self.ending.exit_code.is_some()
+            || self.container().is_some_and(|it| it.last_exit.is_some());
         self.ending.outcome == Outcome::Disrupted
             && (has_run || self.pod.phase == PodPhase::Running)
     }
@@ -34,11 +37,14 @@ impl Ended<'_> {
         !self.hurts_peers() && !self.pod.reason.is_empty()
     }
 
+    fn container(&self) -> Option<&ContainerView> {
+        self.pod.containers.iter().find(|it| Some(&it.name) == self.ending.container.as_ref())
+    }
+
     fn describe(&self) -> String {
         let node =
             self.pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        let container =
-            self.pod.containers.iter().find(|it| Some(&it.name) == self.ending.container.as_ref());
+        let container = self.container();
         let (pod, what) = (&self.pod.meta.name, self.ending.describe());
         match container.filter(|it| it.part == Part::Init && self.ending.outcome == Outcome::Failed)
         {

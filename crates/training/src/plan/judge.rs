@@ -13,6 +13,8 @@ pub(super) const DELETED: &str = "PodDeleted";
 const UNHEALTHY: &str = "Unhealthy";
 /// The runtime's reason for a container that it found gone after a reboot.
 const LOST: &str = "Unknown";
+/// The kubelet's reason for a container that the runtime no longer has.
+const REMOVED: &str = "ContainerStatusUnknown";
 /// What a kubelet may take to stop a pod, beyond the grace period.
 const KUBELET_SLACK: SignedDuration = SignedDuration::from_secs(10);
 
@@ -225,7 +227,12 @@ fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
 pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp) -> (u32, Ending) {
     let init = pod.containers.iter().filter(|container| container.part == Part::Init);
     let (mut count, mut latest) = (0_u32, None::<(&ContainerView, &Exit)>);
-    // A kubelet also counts a restart for a container that it has lost track of.
+    // A kubelet also counts a restart for a container that was removed, though none may follow.
+    let ended_by_removal = |container: &ContainerView| {
+        pod.is_terminal()
+            && container.last_exit.as_ref().is_some_and(|exit| exit.reason == REMOVED)
+            && container.exit().is_none_or(|exit| exit.reason == REMOVED)
+    };
     for container in init.chain(pod.main(main)).filter(|_| pod.restarts_on_failure) {
         let down = match &container.state {
             ContainerState::Ended(exit) if exit.code != 0 || container.part != Part::Init => {
@@ -238,7 +245,8 @@ pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp
             _ => None,
         };
         let down = down.filter(|_| is_alive);
-        count = count.saturating_add(container.restarts + u32::from(down.is_some()));
+        let restarts = container.restarts.saturating_sub(ended_by_removal(container).into());
+        count = count.saturating_add(restarts + u32::from(down.is_some()));
         let exit = down.or(container.last_exit.as_deref());
         latest = exit.map(|exit| (container, exit)).or(latest);
     }
@@ -259,7 +267,7 @@ impl Ending {
         });
         let reason = exit.map(|exit| exit.reason.clone()).unwrap_or_default();
         // The container went with its runtime or its node, and the exit code is made up.
-        let lost = matches!(&*reason, "ContainerStatusUnknown" | LOST);
+        let lost = matches!(&*reason, REMOVED | LOST);
         Self {
             outcome: match exit {
                 Some(_) if lost => Outcome::Disrupted,

@@ -102,7 +102,9 @@ async fn a_kill_for_the_nodes_sake_is_a_disruption() {
     let killed = (Outcome::Disrupted, "TerminationByKubelet");
     for job in [pressed, preempted] {
         let record = job.reaches(Phase::Succeeded).await;
-        assert_eq!((endings(&record)[0], record.attempts[0].exit_code), (killed, Some(0)));
+        assert_eq!(endings(&record), [killed, (Outcome::Succeeded, "Completed")]);
+        // An eviction may remove the container before its exit code is read.
+        assert!(matches!(record.attempts[0].exit_code, Some(0) | None), "{record:#?}");
     }
     let record = polite.reaches(Phase::Succeeded).await;
     let (first_run, gave_up) = (&endings(&record)[..2], (Outcome::Disrupted, "PeerDisrupted"));

@@ -46,6 +46,8 @@ pub enum Reports {
     Merged,
     /// The second waits for [`World::terminate`].
     Apart,
+    /// One that evicts the pod removes the container before it has reported the exit.
+    Removed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -158,13 +160,19 @@ impl World {
             self.kubelets.broken_runs.insert(attempt);
         }
         // Any other stop takes the sandbox down before it reports.
-        let is_probe = self.kubelets.killing.get(&uid) == Some(&Killing::ProbeBesideSidecar);
+        let killing = self.kubelets.killing.get(&uid).copied();
+        let is_probe = killing == Some(Killing::ProbeBesideSidecar);
         if (is_stopping && !is_probe) || (!will_restart && self.kubelets.reports == Reports::Merged)
         {
             self.kubelets.torn_down.insert(uid);
             self.pod(name).sandbox_down_since = Some(self.now);
         }
-        self.end_container(name, code, if code == 0 { "Completed" } else { "Error" });
+        let is_evicted = matches!(killing, Some(Killing::ForNode | Killing::StorageLimit));
+        if is_evicted && self.kubelets.reports == Reports::Removed {
+            self.remove_container(name);
+        } else {
+            self.end_container(name, code, if code == 0 { "Completed" } else { "Error" });
+        }
         if self.kubelets.reports != Reports::Apart {
             self.finish(name);
         }
@@ -178,6 +186,18 @@ impl World {
         self.report(name, |pod| {
             (pod.containers[0].state, pod.ready) = (ContainerState::Ended(Box::new(exit)), false)
         });
+    }
+
+    fn remove_container(&mut self, name: &str) {
+        let reason = "ContainerStatusUnknown".to_owned();
+        let exit = Box::new(Exit { code: 137, reason, ..Exit::default() });
+        let pod = self.pod(name);
+        let main = &mut pod.containers[0];
+        if main.last_exit.is_none() {
+            main.last_exit = Some(exit.clone());
+            main.restarts += u32::from(!pod.meta.deleting);
+        }
+        (main.state, pod.ready) = (ContainerState::Ended(exit), false);
     }
 
     /// Reports the pod's end, if nothing in it will run again.

@@ -137,8 +137,10 @@ impl Run {
         self.play_admission();
         let pod = self.random.choice(self.world.pods.keys()).cloned();
         let (world, code) = (&mut self.world, self.random.choice([0, 1, 137, 143]).unwrap());
-        world.kubelets.reports =
-            self.random.choice([Reports::Both, Reports::Merged, Reports::Apart]).unwrap();
+        world.kubelets.reports = self
+            .random
+            .choice([Reports::Both, Reports::Merged, Reports::Apart, Reports::Removed])
+            .unwrap();
         match (self.random.u8(0..100), &pod) {
             (0..35, _) => self.reconcile(),
             (35..55, Some(pod)) => world.start(pod),

@@ -31,6 +31,22 @@ fn a_kill_is_never_a_success_whatever_the_program_exits_with() {
 }
 
 #[test]
+fn an_eviction_that_removes_the_container_ends_one_attempt_and_is_no_rejection() {
+    let kills = [(Killing::ForNode, Outcome::Disrupted), (Killing::StorageLimit, Outcome::Failed)];
+    for ((why, outcome), policy) in
+        kills.into_iter().flat_map(|it| [(it, "Never"), (it, "OnFailure")])
+    {
+        let mut world = shards(policy, json!({}));
+        world.kubelets.reports = Reports::Removed;
+        world.kill("j-worker-1", why);
+        world.terminate("j-worker-1", 0);
+        world.follow_timers(10);
+        assert_eq!(world.outcomes(), [(1, outcome)], "{why:?} {policy}");
+        assert_eq!(world.record().rejection, None, "{why:?} {policy}");
+    }
+}
+
+#[test]
 fn a_deletion_that_nobody_saw_is_told_from_an_exit_before_it_on_every_release() {
     for (release, was_first) in RELEASES.into_iter().flat_map(|it| [(it, true), (it, false)]) {
         let mut world = shards("Never", json!({}));
