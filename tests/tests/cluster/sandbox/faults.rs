@@ -7,9 +7,10 @@ use slipway_tests::{Cluster, Options, Private, eventually, fleet, run};
 use super::pods::{IDLE, SERVE, exec, expose, pod, reaches, start, with_gpus};
 use super::processes_of;
 
-/// Counts for as long as it runs, to the shared directory and down one connection.
-const TALK: &str = "i=0; while i=$((i + 1)); do echo $i; sleep 0.1; done | tee /shared/said \
-    | while ! nc listener 80; do sleep 0.1; done";
+/// Counts for as long as it runs, to the shared directory and down one connection. It hands the
+/// socket over, since BusyBox's `nc` now and then blocks for good when it relays a pipe.
+const TALK: &str = "until nc listener 80 -e sh -c \
+    'i=0; while i=$((i + 1)); do echo $i; sleep 0.1; done | tee /shared/said'; do sleep 0.1; done";
 /// Ends when that connection does.
 const LISTEN: &str = "sleep 100000 | nc -l -p 80 -e sh -c 'cat >/shared/heard; : >/shared/hung-up'";
 
@@ -30,10 +31,16 @@ fn lines(cluster: &Cluster, file: &str) -> usize {
     text.unwrap_or_default().lines().count()
 }
 
+fn has_hung_up(cluster: &Cluster) -> bool {
+    cluster.access.shared_dir().join("hung-up").exists()
+}
+
 async fn grows(cluster: &Cluster, file: &str, by: usize) {
     let wanted = lines(cluster, file) + by;
     eventually(&format!("{wanted} lines in {file}"), async || {
-        ensure!(lines(cluster, file) >= wanted, "it has {}", lines(cluster, file));
+        let (said, heard) = (lines(cluster, "said"), lines(cluster, "heard"));
+        let hung_up = has_hung_up(cluster);
+        ensure!(lines(cluster, file) >= wanted, "said {said}, heard {heard}, hung up: {hung_up}");
         Ok(())
     })
     .await;
@@ -64,7 +71,7 @@ async fn a_node_loses_power_in_silence_and_reboots() {
         run(curl, "").await.ok()
     })
     .await;
-    assert!(!cluster.access.shared_dir().join("hung-up").exists());
+    assert!(!has_hung_up(&cluster));
     assert_eq!(cluster.get("pod/talker").await.unwrap()["status"]["phase"], "Running");
 
     cluster.restore("node").await;
@@ -89,7 +96,7 @@ async fn a_node_that_is_cut_off_runs_on_and_its_connections_resume() {
 
     cluster.restore("node").await;
     grows(&cluster, "heard", 10).await;
-    assert!(!cluster.access.shared_dir().join("hung-up").exists());
+    assert!(!has_hung_up(&cluster));
 }
 
 /// Needs eight GPUs on `node`.
