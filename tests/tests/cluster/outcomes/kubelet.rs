@@ -102,7 +102,8 @@ async fn a_kill_for_the_nodes_sake_is_a_disruption() {
     let killed = (Outcome::Disrupted, "TerminationByKubelet");
     for job in [pressed, preempted] {
         let record = job.reaches(Phase::Succeeded).await;
-        assert_eq!(endings(&record), [killed, (Outcome::Succeeded, "Completed")]);
+        // The kubelet may also reject the next pod, if that is scheduled before the node is tainted.
+        assert_eq!((endings(&record)[0], record.retries), (killed, 0), "{record:#?}");
         // An eviction may remove the container before its exit code is read.
         assert!(matches!(record.attempts[0].exit_code, Some(0) | None), "{record:#?}");
     }
