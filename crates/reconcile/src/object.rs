@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use kube::core::{ApiResource, DynamicResourceScope, Resource};
 use serde::de::DeserializeOwned;
@@ -107,6 +108,10 @@ impl<Spec, Status> Wire<Spec, Status> {
     /// The key of the object of that name in this one's namespace.
     pub fn key(&self, name: &str) -> Key {
         Key::new(self.metadata.namespace.as_deref().unwrap_or_default(), name)
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -94,13 +94,14 @@ impl View for RequestView {
     fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
         let meta = wire.meta();
         let key = wire.key(&meta.name);
+        let created = wire.created();
         let mut annotations = wire.metadata.annotations.unwrap_or_default();
         // It repeats the whole manifest, signed URLs and all.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let view = Self {
             meta,
             generation: wire.metadata.generation.unwrap_or_default(),
-            created: wire.metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            created,
             labels: wire.metadata.labels.unwrap_or_default(),
             annotations: json!(annotations),
             spec: wire.spec,

@@ -65,6 +65,7 @@ impl Object {
     fn read(kind: &'static str, wire: Wire<Value, Value>) -> Self {
         let meta = wire.meta();
         let key = wire.key(&meta.name);
+        let created = wire.created();
         let Wire { metadata, spec, .. } = wire;
         let mut annotations = metadata.annotations.unwrap_or_default();
         // It repeats the whole manifest, credentials and all.
@@ -74,7 +75,7 @@ impl Object {
             key,
             meta,
             generation: metadata.generation.unwrap_or_default(),
-            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            created,
             labels: metadata.labels.unwrap_or_default(),
             annotations,
             finalizers: metadata.finalizers.unwrap_or_default(),

@@ -75,7 +75,7 @@ impl View for PodView {
     fn read(wire: Wire<PodSpec, PodStatus>) -> Option<(Key, Self)> {
         let (meta, status) = (wire.meta(), &wire.status);
         let number = |key| wire.label(key).and_then(|text| text.parse().ok());
-        let created = wire.metadata.creation_timestamp.as_ref().map(|it| it.0).unwrap_or_default();
+        let created = wire.created();
         let phase = status.phase.as_deref().unwrap_or_default();
         let is_ray = |it: &&ContainerStatus| {
             wire.spec.containers.first().is_some_and(|ray| ray.name == it.name)

@@ -57,12 +57,7 @@ impl View for ExtraView {
     fn read(wire: Wire<IgnoredAny, Value>) -> Option<(Key, Self)> {
         let view = Self {
             meta: wire.meta(),
-            created: wire
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0)
-                .unwrap_or_default(),
+            created: wire.created(),
             digest: wire.annotation(label::DIGEST).map(str::to_owned),
             phase: wire.status["phase"].as_str().map(str::to_owned),
         };

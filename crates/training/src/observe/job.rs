@@ -58,12 +58,7 @@ impl View for JobView {
         let view = Self {
             meta,
             generation: wire.metadata.generation.unwrap_or(1),
-            created: wire
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0)
-                .unwrap_or_default(),
+            created: wire.created(),
             labels: wire.metadata.labels.clone().unwrap_or_default(),
             manifest: json!({"metadata": wire.metadata, "spec": wire.spec}).to_string().into(),
             status: Arc::new(serde_json::from_value(wire.status).unwrap_or_default()),

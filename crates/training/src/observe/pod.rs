@@ -166,7 +166,7 @@ impl View for PodView {
                 .filter(|n| (1..1 << 30).contains(n)),
             retries_at_start: number(wire.annotation(RETRIES)).unwrap_or(0),
             names_job: wire.label(keys.job_name) == Some(job),
-            created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            created: wire.created(),
             held: finalizers.clone().any(|name| name == FINALIZER),
             other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == GATE),
