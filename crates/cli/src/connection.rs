@@ -9,6 +9,7 @@ use kube::api::DynamicObject;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Config};
 use slipway_client::{Credentials, Error, Server};
+use slipway_resources::json::Lenient;
 
 use crate::kinds::Kind;
 use crate::target;
@@ -103,7 +104,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
+    pub fn api(&self, kind: Kind, namespace: &str) -> Api<Lenient<DynamicObject>> {
         Api::namespaced_with(self.client.clone(), namespace, &kind.resource())
     }
 

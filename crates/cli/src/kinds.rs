@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use slipway_client::{JobStatus, Phase};
 use slipway_frameworks::Options;
@@ -15,6 +15,7 @@ use slipway_resources::changes;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::problem::{Problems, suggestion};
 use slipway_resources::ray::{self, RayServiceStatus};
+use slipway_resources::status::SET_ASIDE;
 
 use crate::view::View;
 
@@ -68,13 +69,15 @@ impl Kind {
 
     pub fn view(self, object: &DynamicObject) -> View {
         let mut view = match self {
-            Self::Training(_) => {
-                let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
-                training_view(View::new(self, object), status)
-            }
+            Self::Training(_) => training_view(View::new(self, object), status_of(object)),
             Self::Build => build_view(View::new(self, object), object),
             Self::RayService => service_view(View::new(self, object), object),
         };
+        let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+        if let Some(condition) = conditions.find(|it| it["type"] == SET_ASIDE) {
+            view.job.reason = SET_ASIDE.to_owned();
+            view.job.message = condition["message"].as_str().unwrap_or_default().to_owned();
+        }
         view.job.run_seconds = view.run_seconds(Timestamp::now());
         view
     }
@@ -154,6 +157,13 @@ impl fmt::Display for Kind {
     }
 }
 
+/// If our record cannot be read, the conditions still say where the job stands.
+fn status_of<S: DeserializeOwned + Default>(object: &DynamicObject) -> S {
+    let status = &object.data["status"];
+    let conditions = |_| S::deserialize(json!({"conditions": status["conditions"]}));
+    S::deserialize(status).or_else(conditions).unwrap_or_default()
+}
+
 fn training_view(mut view: View, status: JobStatus) -> View {
     let job = &mut view.job;
     job.started_at = status.start_time.map(|time| time.0);
@@ -179,7 +189,7 @@ fn training_view(mut view: View, status: JobStatus) -> View {
 }
 
 fn build_view(mut view: View, object: &DynamicObject) -> View {
-    let status = BentoRequestStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let status: BentoRequestStatus = status_of(object);
     let Some(record) = status.slipway else { return view };
     let generation = object.metadata.generation.unwrap_or_default();
     // After an edit, the last outcome is not the one to wait for.
@@ -196,7 +206,7 @@ fn build_view(mut view: View, object: &DynamicObject) -> View {
 }
 
 fn service_view(mut view: View, object: &DynamicObject) -> View {
-    let status = RayServiceStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let status: RayServiceStatus = status_of(object);
     let job = &mut view.job;
     (job.pods.desired, job.pods.active) = status.pod_counts();
     if let Some(record) = status.slipway.clone() {

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
+use slipway_resources::json::Lenient;
 
 use crate::connection::{Connection, status_code};
 use crate::terminal;
@@ -26,7 +27,8 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let pods_in = |namespace: &str| Api::<Pod>::namespaced(cluster.client.clone(), namespace);
+    let pods_in =
+        |namespace: &str| Api::<Lenient<Pod>>::namespaced(cluster.client.clone(), namespace);
     let all = Api::all(cluster.client.clone());
     let listed = if args.all_namespaces { all } else { pods_in(&cluster.namespace) };
     let (mut query, mut status) = (ListParams::default().limit(250), ExitCode::SUCCESS);

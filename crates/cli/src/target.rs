@@ -8,6 +8,7 @@ use futures::future::join_all;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use slipway_client::JobFilter;
+use slipway_resources::json::Lenient;
 
 use crate::connection::{Cluster, Connection, INSTALL_CRDS, explain_server, status_code};
 use crate::kinds::Kind;
@@ -48,16 +49,24 @@ pub fn parse_name(name: &str) -> Result<String, String> {
 /// A job that is in the cluster.
 pub struct Found {
     pub kind: Kind,
-    pub object: DynamicObject,
+    pub object: Lenient<DynamicObject>,
 }
 
 impl Found {
-    pub fn api(&self, cluster: &Cluster) -> Api<DynamicObject> {
+    pub fn api(&self, cluster: &Cluster) -> Api<Lenient<DynamicObject>> {
         cluster.api(self.kind, &self.object.namespace().unwrap_or_default())
     }
 
     pub fn view(&self) -> View {
         self.kind.view(&self.object)
+    }
+
+    /// The object, with a warning if a part of it is missing.
+    pub fn into_printable(self) -> DynamicObject {
+        if let Some(why) = &self.object.unreadable {
+            terminal::note(&format!("warning: {self} is not shown whole: {why}"));
+        }
+        self.object.object
     }
 }
 
@@ -136,7 +145,7 @@ pub async fn list(
     let list = async |kind: Kind| {
         let resource = kind.resource();
         let api = if all_namespaces {
-            Api::<DynamicObject>::all_with(cluster.client.clone(), &resource)
+            Api::all_with(cluster.client.clone(), &resource)
         } else {
             cluster.api(kind, &cluster.namespace)
         };
@@ -163,7 +172,7 @@ pub async fn list(
 async fn ask_each(
     cluster: &Cluster,
     kinds: &[Kind],
-    ask: impl AsyncFn(Kind) -> kube::Result<Vec<DynamicObject>>,
+    ask: impl AsyncFn(Kind) -> kube::Result<Vec<Lenient<DynamicObject>>>,
 ) -> anyhow::Result<(Vec<Found>, Vec<Kind>)> {
     let answers = join_all(kinds.iter().map(|kind| ask(*kind))).await;
     let (mut found, mut forbidden) = (Vec::new(), Vec::new());

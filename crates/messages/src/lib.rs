@@ -1,6 +1,7 @@
 //! What Slipway's services say to each other over NATS, and to the world as events and over REST.
 //! Nothing here does I/O.
 
+pub mod bounds;
 pub mod cause;
 pub mod event;
 pub mod internal;

@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Precond
 use kube::core::{ApiResource, DynamicObject, Request, Resource, Status};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use slipway_runtime::Context;
+use slipway_runtime::{Context, Gauges};
 use tokio::sync::Semaphore;
 
 use crate::object::Meta;
@@ -26,7 +26,20 @@ pub enum ApiError {
     Unanswered(String),
 }
 
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            error => Self::unanswered(error),
+        }
+    }
+}
+
 impl ApiError {
+    pub(crate) fn unanswered(why: impl ToString) -> Self {
+        Self::Unanswered(why.to_string())
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused(status) => Some(status.code),
@@ -50,17 +63,20 @@ pub struct Kube {
     client: kube::Client,
     permits: Arc<Semaphore>,
     scopes: Arc<[String]>,
+    pub(crate) set_aside: Gauges,
 }
 
 impl Kube {
     pub fn new(client: kube::Client, max_in_flight: usize) -> Self {
         let permits = Arc::new(Semaphore::new(max_in_flight));
-        Self { client, permits, scopes: [String::new()].into() }
+        Self { client, permits, scopes: [String::new()].into(), set_aside: Gauges::default() }
     }
 
     /// A service's client, whose caches and roll calls keep to `--namespaces`.
     pub async fn for_service(context: &Context, max_in_flight: usize) -> anyhow::Result<Self> {
-        Ok(Self::new(context.kube().await?, max_in_flight).confined_to(context.namespaces()))
+        let kube = Self::new(context.kube().await?, max_in_flight);
+        Ok(Self { set_aside: context.set_aside().clone(), ..kube }
+            .confined_to(context.namespaces()))
     }
 
     /// No namespaces means all.
@@ -89,7 +105,7 @@ pub struct Objects<'a> {
     kube: &'a Kube,
     resource: &'a ApiResource,
     namespace: &'a str,
-    request: Request,
+    pub(crate) request: Request,
 }
 
 impl Objects<'_> {
@@ -153,6 +169,14 @@ impl Objects<'_> {
         self.send(self.request.replace_subresource("status", &of.name, &post(false), body)).await
     }
 
+    /// Changes only the fields given, on the same condition as [`Self::write_status`].
+    pub(crate) async fn merge_status(&self, of: &Meta, status: Value) -> Result<(), ApiError> {
+        let metadata = json!({"uid": of.uid, "resourceVersion": of.version.to_string()});
+        let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
+        let request = self.request.patch_subresource("status", &of.name, &patching(), &patch);
+        self.send::<serde::de::IgnoredAny>(request).await.map(drop)
+    }
+
     /// A strategic merge patch of a built-in object, and of no later one of the same name.
     pub async fn patch<T: DeserializeOwned>(&self, of: &Meta, patch: Value) -> Result<T, ApiError> {
         self.patch_as(Patch::Strategic, of, patch).await
@@ -170,9 +194,7 @@ impl Objects<'_> {
         mut patch: Value,
     ) -> Result<T, ApiError> {
         patch["metadata"]["uid"] = of.uid.as_str().into();
-        let options =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-        self.send(self.request.patch(&of.name, &options, &kind(patch))).await
+        self.send(self.request.patch(&of.name, &patching(), &kind(patch))).await
     }
 
     /// Makes the fields in `object` as given, by server-side apply.
@@ -209,15 +231,17 @@ impl Objects<'_> {
         &self,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<T, ApiError> {
-        let request = request.map_err(|error| ApiError::Unanswered(error.to_string()))?;
+        let request = request.map_err(ApiError::unanswered)?;
         let _permit = self.kube.permits.acquire().await;
         match tokio::time::timeout(TIMEOUT, self.kube.client.request(request)).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
-            Ok(Err(error)) => Err(ApiError::Unanswered(error.to_string())),
+            Ok(answer) => Ok(answer?),
             Err(_) => Err(ApiError::Unanswered(format!("waited {TIMEOUT:?}"))),
         }
     }
+}
+
+fn patching() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
 fn post(dry_run: bool) -> PostParams {

@@ -2,31 +2,36 @@
 //!
 //! The answers to our own writes go in too, so a pass always sees what the one before it did.
 
-use std::collections::BTreeMap;
-use std::pin::pin;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use futures::future::join_all;
-use kube::Api;
 use kube::core::ApiResource;
-use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
-use slipway_runtime::Backoff;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
-use crate::api::Kube;
+use crate::api::{ApiError, Kube};
+use crate::contents::{Change, Contents};
 use crate::object::{Key, Meta, View, Wire};
+use crate::watch::{Step, Watch};
 
-/// Bounds the memory that one page of a list takes.
-const PAGE_SIZE: u32 = 250;
+/// A watch may fail for this long, as while an API server restarts, before its service is unready.
+const LONGEST_FAILURE: Duration = Duration::from_secs(30);
 
 pub struct Cache<T> {
     resource: ApiResource,
     contents: Mutex<Contents<T>>,
     state: watch::Sender<WatchState>,
+    /// The watches that have listed but no longer work, by namespace.
+    failures: Mutex<BTreeMap<String, Failure>>,
+}
+
+struct Failure {
+    since: Instant,
+    error: ApiError,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,27 +45,10 @@ pub enum WatchState {
     Failing(String),
 }
 
-/// Something that the watch told us and we did not know.
-#[derive(Debug)]
-pub struct Change<T> {
-    pub key: Key,
-    /// Its last known state, if it is gone.
-    pub object: Arc<T>,
-    /// It was deleted, or no longer matches the watch's selector.
-    pub gone: bool,
-}
-
-struct Contents<T> {
-    objects: BTreeMap<Key, BTreeMap<String, Arc<T>>>,
-    /// Each watch has delivered every change up to this version. The key is the watch's namespace,
-    /// or empty for the whole cluster.
-    watermarks: BTreeMap<String, u64>,
-}
-
 impl<T: View> Cache<T> {
     pub fn new(resource: ApiResource) -> Self {
         let state = watch::Sender::new(WatchState::Listing);
-        Self { resource, contents: Mutex::new(Contents::default()), state }
+        Self { resource, contents: Mutex::default(), state, failures: Mutex::default() }
     }
 
     pub fn resource(&self) -> &ApiResource {
@@ -93,7 +81,14 @@ impl<T: View> Cache<T> {
     pub fn readiness(&self) -> Result<(), String> {
         let plural = &self.resource.plural;
         match self.state() {
-            WatchState::Synced | WatchState::NotInstalled => Ok(()),
+            WatchState::NotInstalled => Ok(()),
+            WatchState::Synced => self.failures.lock().values().try_for_each(|failure| {
+                let Failure { since, error } = failure;
+                match error.code() == Some(403) || since.elapsed() >= LONGEST_FAILURE {
+                    true => Err(format!("cannot watch {plural} in Kubernetes: {error}")),
+                    false => Ok(()),
+                }
+            }),
             WatchState::Listing => Err(format!("listing {plural}")),
             WatchState::Failing(why) => Err(format!("cannot list {plural} from Kubernetes: {why}")),
         }
@@ -173,64 +168,62 @@ impl<T: View> Cache<T> {
         unlisted: &AtomicUsize,
         notify: &Mutex<impl Fn(Change<T>)>,
     ) {
-        let api: Api<Wire<T::Spec, T::Status>> = match scope {
-            "" => Api::all_with(kube.client(), &self.resource),
-            namespace => Api::namespaced_with(kube.client(), namespace, &self.resource),
-        };
-        let mut config = watcher::Config::default().page_size(PAGE_SIZE);
-        config.label_selector = Some(labels.to_owned()).filter(|labels| !labels.is_empty());
-        config.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
-        let mut events = pin!(watcher::watcher(api, config));
-        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
-        let (mut listed, mut has_listed) = (Contents::new(scope), false);
-        while let Some(event) = events.next().await {
-            let changes = match event {
-                Ok(Event::Init) => {
-                    listed = Contents::new(scope);
-                    continue;
+        let ApiResource { plural, group, .. } = &self.resource;
+        let kind = format!("{plural}.{group}").trim_end_matches('.').to_owned();
+        let gauge = kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
+        let mut unreadable = Unreadable { kind, uids: HashSet::new(), gauge };
+        let (mut listed, mut has_listed) = (Contents::default(), false);
+        let on_step = |step: Step<Wire<T::Spec, T::Status>>| {
+            let changes = match step {
+                Step::Listing => return listed = self.contents.lock().begin_list(scope),
+                Step::Found(wire) => {
+                    return T::read(wire).into_iter().for_each(|(k, it)| drop(listed.apply(k, it)));
                 }
-                Ok(Event::InitApply(wire)) => {
-                    T::read(wire).map(|(key, object)| listed.apply(key, object));
-                    continue;
-                }
-                Ok(Event::InitDone) => {
-                    let listed = std::mem::replace(&mut listed, Contents::new(scope));
-                    let changes = self.contents.lock().replace(listed);
+                Step::Listed(version) => {
+                    let listed = std::mem::take(&mut listed);
+                    let changes = self.contents.lock().replace(scope, listed, version);
                     let is_first = !std::mem::replace(&mut has_listed, true);
                     if is_first && unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
                         self.state.send_replace(WatchState::Synced);
                     }
                     changes
                 }
-                Ok(Event::Apply(wire)) => T::read(wire)
+                Step::Watching => return drop(self.failures.lock().remove(scope)),
+                Step::Changed(wire) => T::read(wire)
                     .map(|(key, object)| self.contents.lock().apply(key, object))
                     .unwrap_or_default(),
-                Ok(Event::Delete(wire)) => T::read(wire)
+                Step::Deleted(wire) => T::read(wire)
                     .map(|(key, object)| vec![self.contents.lock().remove(key, object)])
                     .unwrap_or_default(),
-                Err(error) => {
-                    self.note_failure(&error);
-                    backoff.wait().await;
-                    continue;
-                }
+                Step::Failed(error) if has_listed => return self.note_failure(scope, error),
+                Step::Failed(error) => return self.note_failed_start(&error),
             };
-            backoff.reset();
+            changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());
+        };
+        let request = kube.objects(&self.resource, scope).request;
+        Watch { client: kube.client(), request, labels, fields }.run(on_step).await;
+    }
+
+    fn note_failure(&self, scope: &str, error: ApiError) {
+        tracing::info!(kind = self.resource.plural, %error, "watching again");
+        let mut failures = self.failures.lock();
+        let since = failures.remove(scope).map_or_else(Instant::now, |earlier| earlier.since);
+        // Its CRD was deleted, and its objects before that.
+        if !error.is_not_found() {
+            failures.insert(scope.to_owned(), Failure { since, error });
         }
     }
 
-    fn note_failure(&self, error: &watcher::Error) {
+    fn note_failed_start(&self, error: &ApiError) {
         let kind = &self.resource.plural;
-        let next = match error {
-            watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-                WatchState::NotInstalled
-            }
-            error => WatchState::Failing(error.to_string()),
+        let next = match error.is_not_found() {
+            true => WatchState::NotInstalled,
+            false => WatchState::Failing(error.to_string()),
         };
-        match (self.state(), &next) {
-            (WatchState::Synced, _) => return tracing::info!(kind, %error, "watching again"),
-            (state, next) if state == *next => return,
-            (_, WatchState::NotInstalled) => {
+        match next {
+            _ if self.state() == next => return,
+            WatchState::NotInstalled => {
                 tracing::warn!(kind, group = self.resource.group, "waiting for its CRD");
             }
             _ => tracing::warn!(kind, %error, "cannot list"),
@@ -239,122 +232,28 @@ impl<T: View> Cache<T> {
     }
 }
 
-impl<T> Default for Contents<T> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), watermarks: BTreeMap::new() }
+/// Counts one watch's unreadable objects.
+struct Unreadable {
+    kind: String,
+    uids: HashSet<String>,
+    gauge: Gauge,
+}
+
+impl Unreadable {
+    fn note<T: View>(&mut self, Change { key, object, gone }: &Change<T>) {
+        let Meta { name, uid, unreadable, .. } = object.meta();
+        if *gone || unreadable.is_none() {
+            self.gauge.dec_by(self.uids.remove(uid).into());
+        } else if self.uids.insert(uid.clone()) {
+            self.gauge.inc();
+            // Not why, which may quote the object.
+            tracing::warn!(kind = self.kind, key.namespace, name, "an object cannot be read");
+        }
     }
 }
 
-impl<T: View> Contents<T> {
-    /// For what one watch lists.
-    fn new(scope: &str) -> Self {
-        Self { objects: BTreeMap::new(), watermarks: [(scope.to_owned(), 0)].into() }
-    }
-
-    fn watermark(&self, key: &Key) -> u64 {
-        let own = self.watermarks.get(&key.namespace).or_else(|| self.watermarks.get(""));
-        own.copied().unwrap_or(0)
-    }
-
-    fn raise_watermark(&mut self, key: &Key, version: u64) {
-        let scope = if self.watermarks.contains_key("") { "" } else { &key.namespace };
-        if let Some(watermark) = self.watermarks.get_mut(scope) {
-            *watermark = version.max(*watermark);
-        }
-    }
-
-    fn held(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
-        self.objects.get(key)?.get(name)
-    }
-
-    fn put(&mut self, key: &Key, mut object: T) -> Arc<T> {
-        if let Some(held) = self.held(key, &object.meta().name).filter(|h| is_same(&***h, &object))
-        {
-            object.inherit(held);
-            object.meta_mut().deleting |= held.meta().deleting;
-        }
-        let (name, object) = (object.meta().name.clone(), Arc::new(object));
-        self.objects.entry(key.clone()).or_default().insert(name, object.clone());
-        object
-    }
-
-    fn absorb(&mut self, key: &Key, object: T) {
-        let version = object.meta().version;
-        let is_news = match self.held(key, &object.meta().name) {
-            // Removing the last finalizer answers with the version that it found.
-            Some(held) => is_same(&**held, &object) && version >= held.meta().version,
-            // Below the watermark, the watch has already seen it come and go.
-            None => version > self.watermark(key),
-        };
-        if is_news {
-            self.put(key, object);
-        }
-    }
-
-    fn apply(&mut self, key: Key, object: T) -> Vec<Change<T>> {
-        let version = object.meta().version;
-        self.raise_watermark(&key, version);
-        let held = self.held(&key, &object.meta().name).cloned();
-        if held.as_ref().is_some_and(|held| held.meta().version >= version) {
-            return Vec::new();
-        }
-        let replaced = held.filter(|held| !is_same(&**held, &object));
-        let replaced = replaced.map(|object| Change { key: key.clone(), object, gone: true });
-        let object = self.put(&key, object);
-        replaced.into_iter().chain([Change { key, object, gone: false }]).collect()
-    }
-
-    fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
-        self.raise_watermark(&key, object.meta().version);
-        if let Some(held) = self.take(&key, &object) {
-            object.inherit(&held);
-        }
-        Change { key, object: Arc::new(object), gone: true }
-    }
-
-    fn take(&mut self, key: &Key, object: &T) -> Option<Arc<T>> {
-        let (group, name) = (self.objects.get_mut(key)?, &object.meta().name);
-        group.get(name).filter(|held| is_same(&***held, object))?;
-        let held = group.remove(name);
-        if group.is_empty() {
-            self.objects.remove(key);
-        }
-        held
-    }
-
-    /// A list is the truth even where its versions are lower, as they are after etcd is restored.
-    fn replace(&mut self, mut listed: Self) -> Vec<Change<T>> {
-        let covers =
-            |key: &Key| ["", &key.namespace].iter().any(|it| listed.watermarks.contains_key(*it));
-        let mut old: BTreeMap<_, _> = self.objects.extract_if(.., |key, _| covers(key)).collect();
-        let mut changed = Vec::new();
-        for (key, group) in &mut listed.objects {
-            for (name, object) in group {
-                let before = old.get_mut(key).and_then(|group| {
-                    group.get(name).filter(|held| is_same(&***held, object))?;
-                    group.remove(name)
-                });
-                if let Some(before) = &before {
-                    Arc::make_mut(object).inherit(before);
-                }
-                if before.is_none_or(|before| before.meta().version != object.meta().version) {
-                    changed.push(Change { key: key.clone(), object: object.clone(), gone: false });
-                }
-            }
-        }
-        self.objects.extend(listed.objects);
-        self.watermarks.extend(listed.watermarks);
-        let gone = old.into_iter().flat_map(|(key, group)| {
-            group.into_values().map(move |object| Change { key: key.clone(), object, gone: true })
-        });
-        gone.chain(changed).collect()
+impl Drop for Unreadable {
+    fn drop(&mut self) {
+        self.gauge.dec_by(self.uids.len() as i64);
     }
 }
-
-fn is_same<T: View>(one: &T, other: &T) -> bool {
-    one.meta().uid == other.meta().uid
-}
-
-#[cfg(test)]
-#[path = "cache_tests.rs"]
-mod tests;

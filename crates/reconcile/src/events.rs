@@ -37,6 +37,7 @@ impl Notice {
 }
 
 pub struct Recorder {
+    pub(crate) kube: Kube,
     component: String,
     /// Each Event's namespace and text. As a tree, a full backlog would take megabytes.
     sender: mpsc::Sender<(String, Vec<u8>)>,
@@ -52,8 +53,8 @@ impl Recorder {
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut receiver) = mpsc::channel::<(String, Vec<u8>)>(BACKLOG);
         let dropped = metrics.dropped_events.clone();
-        let recorder =
-            Self { component: format!("slipway-{service}"), sender, dropped: dropped.clone() };
+        let component = format!("slipway-{service}");
+        let recorder = Self { kube: kube.clone(), component, sender, dropped: dropped.clone() };
         let writer = async move {
             let (kube, dropped, resource) = (&kube, &dropped, &ApiResource::erase::<Event>(&()));
             let events = futures::stream::poll_fn(|context| receiver.poll_recv(context));

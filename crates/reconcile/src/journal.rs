@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use slipway_messages::bounds::json_size;
 use slipway_messages::cause;
 use slipway_resources::lifecycle::{Attempt, EventName, Outcome, Phase, Transition};
+pub use slipway_resources::text::{head, tail};
 
 /// Each log's share of a status, as JSON.
 const LOG_BYTES: usize = 32 * 1024;
@@ -18,7 +20,7 @@ pub fn created(time: Timestamp) -> Transition {
 
 /// Numbers the step and appends it. The oldest steps make room, but never the first.
 pub fn append(log: &mut Vec<Transition>, mut step: Transition) {
-    step.number = log.last().map_or(1, |last| last.number + 1);
+    step.number = log.last().map_or(1, |last| last.number.saturating_add(1));
     step.time = log.last().map_or(step.time, |last| step.time.max(last.time));
     step.message = head(&step.message, MAX_MESSAGE_BYTES);
     log.push(step);
@@ -48,32 +50,6 @@ fn trim<T: Serialize>(log: &mut Vec<T>, kept: &[usize]) {
     let oldest = oldest_that_fits.last().unwrap_or(0);
     let mut positions = 0..;
     log.retain(|_| positions.next().is_some_and(|p| p >= oldest || kept.contains(&p)));
-}
-
-pub(crate) fn json_size(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |json| json.len() + 1)
-}
-
-/// The start of a text, without control characters, which JSON would make six times as long.
-pub fn head(text: &str, max_bytes: usize) -> String {
-    let text = printable(text);
-    if text.len() <= max_bytes {
-        return text;
-    }
-    format!("{}...", &text[..text.floor_char_boundary(max_bytes - 3)])
-}
-
-/// The end of a text, which is where a program says why it died.
-pub fn tail(text: &str, max_bytes: usize) -> String {
-    let text = printable(text.trim_end());
-    if text.len() <= max_bytes {
-        return text;
-    }
-    format!("...{}", &text[text.ceil_char_boundary(text.len() + 3 - max_bytes)..])
-}
-
-fn printable(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).collect()
 }
 
 #[cfg(test)]
@@ -114,12 +90,5 @@ mod tests {
         append_attempts(&mut log, &Vec::from_iter(late), "Pod w-40 failed.");
         assert!(json_size(&log) <= LOG_BYTES + 2);
         assert_eq!((&log[..2], log[log.len() - 1].index), (&[harmless, fatal][..], 999));
-    }
-
-    #[test]
-    fn texts_are_cut_between_characters() {
-        assert_eq!(head("ééééé", 8), "éé...");
-        assert_eq!(tail("ééééé\u{1b}\n", 8), "...éé");
-        assert_eq!(head(&head("ééééé", 8), 8), "éé...");
     }
 }

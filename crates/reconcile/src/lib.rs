@@ -5,6 +5,7 @@
 
 mod api;
 mod cache;
+mod contents;
 mod events;
 pub mod journal;
 mod mandate;
@@ -17,10 +18,13 @@ mod queues;
 mod reporter;
 mod rivals;
 mod roll_call;
+mod set_aside;
 pub mod slow_start;
+mod watch;
 
 pub use api::{ApiError, Kube, Objects};
-pub use cache::{Cache, Change, WatchState};
+pub use cache::{Cache, WatchState};
+pub use contents::Change;
 pub use events::{Notice, Recorder};
 pub use mandate::{Mandate, Mandates, Restraint, keeps_our_status};
 pub use metrics::Metrics;

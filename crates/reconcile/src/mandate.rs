@@ -18,7 +18,8 @@ use slipway_runtime::{Backoff, Context};
 use tokio::sync::watch;
 
 use crate::api::{ApiError, Kube};
-use crate::cache::{Cache, Change, WatchState};
+use crate::cache::{Cache, WatchState};
+use crate::contents::Change;
 use crate::object::{Key, Wire};
 use crate::rivals::{Rival, Workload};
 

@@ -54,6 +54,10 @@ impl Namespaces {
         self.0.synced().await;
     }
 
+    pub fn readiness(&self) -> Result<(), String> {
+        self.0.readiness()
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.0.keys().into_iter().map(|key| key.name).collect()
     }

@@ -1,14 +1,15 @@
 //! Objects as they come off the wire, and the trimmed views of them that caches keep.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{ApiResource, DynamicResourceScope, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use slipway_resources::json::Lenient;
 
 /// The name of an object that a reconciler serves. Its children are filed under the same key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -39,6 +40,9 @@ pub struct Meta {
     pub owner: Option<Owner>,
     /// It has a deletion timestamp, or we have asked for one.
     pub deleting: bool,
+    /// Why a part of it is missing from its view. Such an object exists, but nothing may be
+    /// decided from its spec or status.
+    pub unreadable: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,7 +60,7 @@ impl Meta {
 
 /// The part of an object that a reconciler reads.
 pub trait View: Clone + Send + Sync + 'static {
-    /// Both must accept whatever the API server may hold: one failure would fail a whole list.
+    /// One that does not fit is left at its default, and the object is marked unreadable.
     type Spec: DeserializeOwned + Default + Clone + Debug + Send + 'static;
     type Status: DeserializeOwned + Default + Clone + Debug + Send + 'static;
 
@@ -75,17 +79,36 @@ pub trait View: Clone + Send + Sync + 'static {
 }
 
 /// An object of any kind, of which only the fields in `Spec` and `Status` are parsed.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Wire<Spec, Status> {
-    #[serde(default, deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
-    #[serde(default)]
     pub spec: Spec,
-    #[serde(default)]
     pub status: Status,
     /// The other top-level fields, where kinds such as ConfigMap and Event keep their content.
-    #[serde(flatten)]
-    pub rest: serde_json::Map<String, serde_json::Value>,
+    pub rest: Map<String, Value>,
+    unreadable: Option<String>,
+}
+
+impl<'de, Spec, Status> Deserialize<'de> for Wire<Spec, Status>
+where
+    Spec: DeserializeOwned + Default,
+    Status: DeserializeOwned + Default,
+{
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Parts<Spec, Status> {
+            #[serde(default)]
+            metadata: ObjectMeta,
+            spec: Option<Spec>,
+            status: Option<Status>,
+            #[serde(flatten)]
+            rest: Map<String, Value>,
+        }
+        let Lenient { object: Parts { metadata, spec, status, rest }, unreadable } =
+            Lenient::<Parts<Spec, Status>>::deserialize(from)?;
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        Ok(Self { metadata, spec, status, rest, unreadable })
+    }
 }
 
 impl<Spec, Status> Wire<Spec, Status> {
@@ -102,6 +125,7 @@ impl<Spec, Status> Wire<Spec, Status> {
                 uid: owner.uid.clone(),
             }),
             deleting: metadata.deletion_timestamp.is_some(),
+            unreadable: self.unreadable.as_deref().map(Box::from),
         }
     }
 
@@ -150,40 +174,4 @@ impl<Spec, Status> Resource for Wire<Spec, Status> {
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
     }
-}
-
-/// `managedFields` is often half of an object, so it is skipped and never built.
-fn without_managed_fields<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Trimmed {
-        name: Option<String>,
-        namespace: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        generation: Option<i64>,
-        creation_timestamp: Option<Time>,
-        deletion_timestamp: Option<Time>,
-        deletion_grace_period_seconds: Option<i64>,
-        labels: Option<BTreeMap<String, String>>,
-        annotations: Option<BTreeMap<String, String>>,
-        finalizers: Option<Vec<String>>,
-        owner_references: Option<Vec<OwnerReference>>,
-    }
-    let kept = Trimmed::deserialize(from)?;
-    Ok(ObjectMeta {
-        name: kept.name,
-        namespace: kept.namespace,
-        uid: kept.uid,
-        resource_version: kept.resource_version,
-        generation: kept.generation,
-        creation_timestamp: kept.creation_timestamp,
-        deletion_timestamp: kept.deletion_timestamp,
-        deletion_grace_period_seconds: kept.deletion_grace_period_seconds,
-        labels: kept.labels,
-        annotations: kept.annotations,
-        finalizers: kept.finalizers,
-        owner_references: kept.owner_references,
-        ..ObjectMeta::default()
-    })
 }

@@ -18,6 +18,12 @@ use crate::metrics::QueueMetrics;
 
 /// Timers past this are cut short, which only costs an idle pass.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A key's passes may act this many times in quick succession, and then once in each `PACE`. That
+/// bounds the cost of a fight with a mutating webhook or another controller.
+const BURST: u32 = 200;
+const PACE: Duration = Duration::from_millis(500);
+/// An API server's refusal may quote much of the object.
+const LOGGED_BYTES: usize = 300;
 
 pub struct Queue<K> {
     /// `None` while nobody runs the queue, so that a standby gathers nothing.
@@ -31,6 +37,8 @@ struct State<K> {
     /// Keys whose turn has come, and keys that wait for a timer, each by the time it is due.
     ready: BTreeSet<(Instant, K)>,
     timers: BTreeSet<(Instant, K)>,
+    /// When each key that has acted has its whole burst again.
+    rested_at: HashMap<K, Instant>,
 }
 
 #[derive(Default)]
@@ -53,7 +61,8 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
     }
 
     /// Handles `first` and every key woken from now on, until dropped, which aborts the passes
-    /// under way. A pass returns how soon to look again; one that fails is retried with backoff.
+    /// under way. A pass returns how soon to look again, which is zero if it has acted. One that
+    /// fails is retried with backoff.
     pub async fn run<F>(
         &self,
         concurrency: usize,
@@ -98,7 +107,8 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
     fn finish(&self, key: K, result: anyhow::Result<Option<Duration>>) {
         if let Err(error) = &result {
             self.metrics.errors.inc();
-            tracing::warn!(%key, error = format!("{error:#}"), "a pass failed and will be retried");
+            let error = crate::journal::head(&format!("{error:#}"), LOGGED_BYTES);
+            tracing::warn!(%key, error, "a pass failed and will be retried");
         }
         if let Some(state) = self.state.lock().as_mut() {
             state.finish(key, result.ok(), Instant::now());
@@ -108,10 +118,13 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
 
 impl<K: Clone + Ord + Hash> State<K> {
     fn new() -> Self {
-        Self { entries: HashMap::new(), ready: BTreeSet::new(), timers: BTreeSet::new() }
+        let (ready, timers) = (BTreeSet::new(), BTreeSet::new());
+        Self { entries: HashMap::new(), ready, timers, rested_at: HashMap::new() }
     }
 
     fn schedule(&mut self, key: K, at: Instant) {
+        let allowed = self.rested_at.get(&key).and_then(|rested| rested.checked_sub(PACE * BURST));
+        let at = allowed.map_or(at, |allowed| at.max(allowed));
         let entry = self.entries.entry(key.clone()).or_default();
         if entry.due.is_some_and(|due| due <= at) {
             return;
@@ -141,6 +154,9 @@ impl<K: Clone + Ord + Hash> State<K> {
     /// `outcome` is `None` if the pass failed.
     fn finish(&mut self, key: K, outcome: Option<Option<Duration>>, now: Instant) {
         let Some(Entry { due: woken, backoff, .. }) = self.entries.remove(&key) else { return };
+        if outcome == Some(Some(Duration::ZERO)) {
+            self.charge(&key, now);
+        }
         let fresh = || Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
         let mut backoff = outcome.is_none().then(|| backoff.unwrap_or_else(fresh));
         let wait = outcome.flatten().or(backoff.as_mut().map(Backoff::next_delay));
@@ -150,6 +166,16 @@ impl<K: Clone + Ord + Hash> State<K> {
             self.entries.insert(key.clone(), Entry { backoff, ..Entry::default() });
             self.schedule(key, due);
         }
+    }
+
+    fn charge(&mut self, key: &K, now: Instant) {
+        // Only when the map would have to grow, so that the cost of a pass stays constant.
+        if self.rested_at.len() == self.rested_at.capacity() {
+            self.rested_at.retain(|_, rested| *rested > now);
+            self.rested_at.reserve(self.rested_at.len());
+        }
+        let rested = self.rested_at.entry(key.clone()).or_insert(now);
+        *rested = now.max(*rested) + PACE;
     }
 }
 
@@ -201,6 +227,24 @@ mod tests {
         state.schedule("job", now);
         assert_eq!(state.take(1, now), ["job"]);
         assert!(state.timers.is_empty());
+    }
+
+    #[test]
+    fn a_key_that_never_stops_acting_is_slowed_and_no_other_is() {
+        let (mut state, start) = (State::new(), Instant::now());
+        let mut passes = 0;
+        for tick in 0..10_000 {
+            let now = start + tick * SECOND / 1000;
+            state.schedule("fighting", now);
+            state.schedule("idle", now);
+            let keys = state.take(8, now);
+            assert!(keys.contains(&"idle"));
+            for key in keys {
+                passes += u32::from(key == "fighting");
+                state.finish(key, Some((key == "fighting").then_some(Duration::ZERO)), now);
+            }
+        }
+        assert_eq!(passes, BURST + 20);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
+use slipway_messages::bounds::{ATTEMPTS_BYTES, json_size};
 use slipway_messages::internal::{Identity, LogTail, Manifest, Report, Stored};
 use slipway_resources::lifecycle::Attempt;
 use slipway_runtime::{Backoff, Bus};
@@ -20,8 +21,6 @@ use crate::queue::Queue;
 const SENDERS: usize = 32;
 /// Everything is announced again this often, in case history was restored from a backup.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(15 * 60);
-/// So many of the largest attempts fit in one message.
-const ATTEMPTS_PER_REPORT: usize = 150;
 /// Bounds memory in a long outage. Past it, the oldest attempts are lost.
 const MAX_HELD_ATTEMPTS: usize = 20_000;
 /// As many log tails as history keeps of a job.
@@ -120,7 +119,7 @@ impl Reporter {
         if announced >= Some(new.version) && !new.deleted && new.ended.is_empty() {
             return;
         }
-        let report = (new.report)();
+        let report = (new.report)().bounded();
         let manifest =
             (stored_generation < Some(new.generation)).then(|| Arc::new((new.manifest)()));
 
@@ -245,8 +244,10 @@ impl Unstored {
         if let Some(manifest) = &self.manifest {
             bus.publish(&**manifest).await?;
         }
-        for attempts in self.overflow.chunks(ATTEMPTS_PER_REPORT) {
-            bus.publish(&Report { attempts: attempts.to_vec(), ..self.report.clone() }).await?;
+        let largest = self.overflow.iter().map(json_size).max().unwrap_or(1);
+        for attempts in self.overflow.chunks((ATTEMPTS_BYTES / largest).max(1)) {
+            let report = Report { attempts: attempts.to_vec(), ..self.report.clone() };
+            bus.publish(&report.bounded()).await?;
         }
         bus.publish(&self.report).await
     }

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Event;
 use kube::api::{ListParams, ObjectList};
 use kube::core::ApiResource;
+use slipway_resources::json::Lenient;
 
 use crate::{Kube, Meta, journal};
 
@@ -23,9 +24,12 @@ pub async fn last_warning(kube: &Kube, namespace: &str, pod: &Meta) -> Option<St
     let fields = format!("involvedObject.name={name},involvedObject.uid={uid},type=Warning");
     let (resource, query) =
         (ApiResource::erase::<Event>(&()), ListParams::default().fields(&fields));
-    let events = kube.objects(&resource, namespace).list::<ObjectList<Event>>(&query).await.ok()?;
-    let by_kubelet =
-        events.into_iter().filter(|it| it.reason.as_deref() != Some("FailedScheduling"));
+    let events: ObjectList<Lenient<Event>> =
+        kube.objects(&resource, namespace).list(&query).await.ok()?;
+    let by_kubelet = events
+        .into_iter()
+        .map(|it| it.object)
+        .filter(|it| it.reason.as_deref() != Some("FailedScheduling"));
     let latest = by_kubelet.max_by_key(|event| event.last_timestamp.clone())?;
     Some(journal::head(&format!("{}: {}", latest.reason?, latest.message?), 1024))
 }

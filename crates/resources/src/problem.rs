@@ -7,6 +7,8 @@ use std::fmt;
 const MAX_PROBLEMS: usize = 500;
 /// Above any real key. A name is copied for all that lies below it, so a longer one is cut.
 const MAX_NAME_BYTES: usize = 512;
+/// A message may quote a value of any length.
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// The way from the top of an object to one field, shown as `spec.containers[0].image`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -115,6 +117,7 @@ impl Problems {
             _ => return,
         };
         *count += 1;
+        let message = crate::text::head(&message, MAX_MESSAGE_BYTES);
         self.listed.push(Problem { severity, path, message });
     }
 

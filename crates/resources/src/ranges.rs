@@ -109,6 +109,9 @@ impl fmt::Display for Counts {
     }
 }
 
+/// So that two can be added.
+const MAX_COUNT: u32 = i32::MAX as u32;
+
 impl FromStr for Counts {
     type Err = String;
 
@@ -120,7 +123,8 @@ impl FromStr for Counts {
             if end > MAX_REPLICAS as usize {
                 return Err(format!("{run:?} passes {MAX_REPLICAS} replicas"));
             }
-            counts.0.resize(end, number(count)?);
+            let count = Some(number(count)?).filter(|count| *count <= MAX_COUNT);
+            counts.0.resize(end, count.ok_or_else(|| format!("{run:?} passes {MAX_COUNT}"))?);
         }
         counts.trim();
         Ok(counts)

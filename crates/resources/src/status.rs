@@ -10,6 +10,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::claim::Claim;
 use crate::lifecycle::{Attempt, Phase, Transition};
 use crate::ranges::{Counts, Indexes};
+use crate::record::Version;
+
+/// The condition of an object, of any kind, that Slipway cannot read and so leaves alone.
+pub const SET_ASIDE: &str = "SetAside";
 
 /// Where a training job stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +44,7 @@ pub struct JobStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub web_service_addresses: Vec<String>,
     /// Slipway's own record of the job.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_readable")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<JobRecord>,
 }
@@ -91,6 +95,7 @@ pub struct ReplicaStatus {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JobRecord {
+    pub version: Version,
     pub phase: Phase,
     /// Why the job is in this phase, or what it waits for, in one word.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -189,10 +194,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The API server does not check this block, so a damaged one must not hide the rest.
-fn if_readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<JobRecord>, D::Error> {
-    let record = JobRecord::deserialize(serde_json::Value::deserialize(deserializer)?);
-    Ok(record.ok().filter(|record| !record.transitions.is_empty()))
+/// A client that does not know the block may leave it empty.
+fn unless_erased<'de, D: Deserializer<'de>>(from: D) -> Result<Option<JobRecord>, D::Error> {
+    Ok(Option::<JobRecord>::deserialize(from)?.filter(|record| !record.transitions.is_empty()))
 }
 
 fn open_object(_: &mut SchemaGenerator) -> Schema {

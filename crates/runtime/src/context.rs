@@ -86,6 +86,11 @@ impl Context {
         self.0.health.metrics.lock().register(name, help, metric);
     }
 
+    /// `slipway_set_aside_objects`, by `kind`. The services of a process share it.
+    pub fn set_aside(&self) -> &crate::Gauges {
+        &self.0.health.set_aside
+    }
+
     /// Makes `/readyz` depend on `check`, whose error says what is wrong. It replaces an earlier
     /// check of the same name.
     pub fn ready_when<F>(&self, name: &str, check: impl Fn() -> F + Send + 'static)

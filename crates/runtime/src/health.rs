@@ -15,7 +15,11 @@ use axum::{
 };
 use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use prometheus_client::{encoding::text::encode, registry::Registry};
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 use tower::ServiceExt;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,19 +27,37 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub(crate) type Check = Box<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send>;
 
+/// Gauges with one label.
+pub type Gauges = Family<[(&'static str, String); 1], Gauge>;
+
 pub(crate) struct Health {
     pub metrics: Mutex<Registry>,
     pub checks: Mutex<BTreeMap<String, Check>>,
     pub mounted: OnceLock<Router>,
+    pub set_aside: Gauges,
+    ready: Gauges,
 }
 
 impl Health {
     pub fn new() -> Self {
-        Self {
-            metrics: Mutex::new(Registry::with_prefix("slipway")),
-            checks: Mutex::default(),
-            mounted: OnceLock::new(),
-        }
+        let (mut metrics, [set_aside, ready]) =
+            (Registry::with_prefix("slipway"), <[Gauges; 2]>::default());
+        let help = "Objects that cannot be read, and are left alone";
+        metrics.register("set_aside_objects", help, set_aside.clone());
+        metrics.register("ready", "1 while this check of /readyz passes", ready.clone());
+        let (metrics, checks, mounted) = (Mutex::new(metrics), Mutex::default(), OnceLock::new());
+        Self { metrics, checks, mounted, set_aside, ready }
+    }
+
+    /// The outcome of each check, by its name.
+    async fn check(&self) -> Vec<(String, Result<(), String>)> {
+        let run = |(name, check): (&String, &Check)| {
+            let (name, check) = (name.clone(), tokio::time::timeout(CHECK_TIMEOUT, check()));
+            let late = |_| Err(format!("no answer in {CHECK_TIMEOUT:?}"));
+            async move { (name, check.await.unwrap_or_else(late)) }
+        };
+        let checks = Vec::from_iter(self.checks.lock().iter().map(run));
+        join_all(checks).await
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -49,16 +71,9 @@ impl Health {
 }
 
 async fn ready(State(health): State<Arc<Health>>) -> (StatusCode, String) {
-    let (names, checks): (Vec<_>, Vec<_>) = health
-        .checks
-        .lock()
-        .iter()
-        .map(|(name, check)| (name.clone(), tokio::time::timeout(CHECK_TIMEOUT, check())))
-        .unzip();
     let mut status = StatusCode::OK;
     let mut lines = String::new();
-    for (name, outcome) in names.iter().zip(join_all(checks).await) {
-        let outcome = outcome.unwrap_or_else(|_| Err(format!("no answer in {CHECK_TIMEOUT:?}")));
+    for (name, outcome) in health.check().await {
         if outcome.is_err() {
             status = StatusCode::SERVICE_UNAVAILABLE;
         }
@@ -68,6 +83,9 @@ async fn ready(State(health): State<Arc<Health>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(health): State<Arc<Health>>) -> Response {
+    for (name, outcome) in health.check().await {
+        health.ready.get_or_create(&[("check", name)]).set(outcome.is_ok().into());
+    }
     let mut text = String::new();
     match encode(&mut text, &health.metrics.lock()) {
         Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),

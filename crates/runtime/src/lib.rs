@@ -18,6 +18,7 @@ mod telemetry;
 pub use backoff::Backoff;
 pub use bus::Bus;
 pub use context::Context;
+pub use health::Gauges;
 pub use lease::Term;
 pub use process::Process;
 pub use secret_url::SecretUrl;

@@ -22,8 +22,9 @@ use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
 
 use crate::{LogFormat, SecretUrl, Settings};
 
-/// Libraries whose logs repeat ours. `--log-level` can turn them back on by name.
-const QUIET: &str = "async_nats=off,sqlx=error";
+/// Libraries whose logs repeat ours, and kube's client, which warns with the whole of an answer
+/// that it cannot parse. `--log-level` can turn them back on by name.
+const QUIET: &str = "async_nats=off,sqlx=error,kube_client::client=error";
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A span in the trace of the job with this UID. Logs inside it carry `uid` and `trace_id`.

@@ -8,13 +8,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{Cache, Change, Key, Mandate, Metrics, Queue, Restraint, call_roll};
+use slipway_reconcile::{Cache, Change, Key, Mandate, Meta, Metrics, Queue, Restraint};
 use slipway_resources::kinds::JobKind;
-use slipway_runtime::{Backoff, job_span};
+use slipway_resources::status::SET_ASIDE;
+use slipway_runtime::job_span;
 use tracing::Instrument;
 
 use crate::apply::Apply;
-use crate::memory::Memory;
+use crate::log_reads::{Found, LogReads};
+use crate::memory::{Heard, Memory};
 use crate::observe::{JobView, Outage, PodView};
 use crate::orphans::Orphans;
 use crate::plan::{self, Children, Observed, onlooker};
@@ -34,6 +36,7 @@ pub struct Controller {
     pub keeps_records: AtomicBool,
     pub orphans: Orphans,
     pub strays: Strays,
+    pub log_reads: LogReads,
     mandate: Mandate,
     queue: Queue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -50,6 +53,7 @@ impl Controller {
             memories: Mutex::default(),
             orphans: Orphans::default(),
             strays: Strays::default(),
+            log_reads: LogReads::default(),
         }
     }
 
@@ -108,37 +112,19 @@ impl Controller {
             async move { engine.controllers[position].pass(&engine, key).await }
         };
         let work = async |_| {
+            controller.log_reads.clear();
             // Pods may have outlived their job.
             let first = || [controller.jobs.keys(), replicas.pods.keys()].concat();
+            let jobs = &controller.jobs;
+            let wake_all = || jobs.keys().into_iter().for_each(|key| controller.wake(key));
             tokio::join!(
                 controller.queue.run(CONCURRENT_PASSES, first, pass),
-                controller.announce(engine),
+                engine.reporter.keep_roll(&engine.context, &engine.kube, jobs.resource(), wake_all),
                 controller.mandate.follow(|| first().into_iter().for_each(|k| controller.wake(k))),
             );
             Ok(())
         };
         engine.context.lead(&format!("slipway-{}", controller.kind), work).await
-    }
-
-    /// Tells history which jobs exist, and has each announced again, in every round.
-    async fn announce(&self, engine: &Engine) {
-        let mut rounds = engine.reporter.rounds();
-        loop {
-            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-            let roll = async {
-                while let Err(error) =
-                    call_roll(&engine.context, &engine.kube, self.jobs.resource()).await
-                {
-                    tracing::debug!(kind = %self.kind, %error, "the roll call must wait");
-                    backoff.wait().await;
-                }
-                std::future::pending().await
-            };
-            tokio::select! {
-                () = roll => {}
-                _ = rounds.changed() => self.jobs.keys().into_iter().for_each(|key| self.wake(key)),
-            }
-        }
     }
 
     async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
@@ -148,6 +134,7 @@ impl Controller {
         }
         let pods = engine.replicas[&self.kind.group].pods.get(&key);
         let job = self.job(&key);
+        let heard = self.take_logs(engine, &key, job.as_deref());
         if restraint != Some(Restraint::Asked) {
             self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
         }
@@ -157,6 +144,7 @@ impl Controller {
         let about = (job.meta.uid.clone(), job.generation);
         let mut memory =
             memory.filter(|m| m.about == about).unwrap_or(Memory { about, ..Memory::default() });
+        heard.into_iter().for_each(|heard| memory.hear(heard));
         let span = job_span(&job.meta.uid, "reconcile");
         let result = match restraint {
             None => self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await,
@@ -171,6 +159,27 @@ impl Controller {
         result
     }
 
+    /// Hands the tails that have been read to the reporter, and returns what else logs have shown.
+    fn take_logs(&self, engine: &Engine, key: &Key, job: Option<&JobView>) -> Option<Heard> {
+        let mut heard = None;
+        for (uid, found) in self.log_reads.take_ended(key) {
+            let is_present = job.is_some_and(|job| job.meta.uid == uid);
+            match found {
+                Found::Tails(tails) if is_present || self.orphans.awaits(key, &uid) => {
+                    engine.reporter.attach_logs(&uid, tails);
+                }
+                Found::Heard(news) if is_present => heard = Some(news),
+                _ => {}
+            }
+        }
+        heard
+    }
+
+    fn is_stored(&self, engine: &Engine, namespace: &str, job: &Meta) -> bool {
+        engine.reporter.is_stored(&job.uid, job.version)
+            && !self.log_reads.has_tails(&Key::new(namespace, &job.name), &job.uid)
+    }
+
     async fn reconcile(
         &self,
         engine: &Arc<Engine>,
@@ -179,6 +188,10 @@ impl Controller {
         pods: Vec<Arc<PodView>>,
         memory: &mut Memory,
     ) -> anyhow::Result<Option<Duration>> {
+        let is_marked = view.status.conditions.iter().any(|it| it.type_ == SET_ASIDE);
+        if engine.recorder.set_aside(self.jobs.resource(), key, &view.meta, is_marked).await? {
+            return Ok(None);
+        }
         let manifest = view.manifest(self.kind);
         let mut checked =
             slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options);
@@ -205,7 +218,7 @@ impl Controller {
             checked: &checked,
             children: &children,
             memory,
-            stored: engine.reporter.is_stored(&view.meta.uid, view.meta.version),
+            stored: self.is_stored(engine, &key.namespace, &view.meta),
             rules: &engine.rules,
             now,
         });
@@ -224,11 +237,9 @@ impl Controller {
         let recorded = view.record().map_or(&[][..], |record| &record.attempts);
         let wanted = (checked.job.as_ref())
             .map(|job| tails::wanted(job, recorded, &plan, &children.pods, &mut memory.tails));
-        let uid = &view.meta.uid;
-        let tails = tails::read(engine, &key.namespace, uid, wanted.unwrap_or_default()).await;
-        // An earlier leader left these unread, so the plan's clean-up has not waited for them.
-        let are_late = !tails.is_empty() && plan.ended.is_empty() && view.is_finished();
-        engine.reporter.attach_logs(uid, tails);
+        self.read_tails(engine, key, &view.meta.uid, wanted.unwrap_or_default());
+        // The end of a read wakes the job, and the next plan asks for these again.
+        plan.actions.retain(|action| !self.log_reads.holds_back(key, action));
         let current = report::Subject {
             engine,
             kind: self.kind,
@@ -237,7 +248,7 @@ impl Controller {
             job: checked.job.as_ref(),
         };
         current.announce(&namespace_uid, &plan.ended, None);
-        if are_late || is_early {
+        if is_early {
             return Ok(Some(Duration::ZERO));
         }
         if plan.actions.is_empty() {
@@ -265,7 +276,7 @@ impl Controller {
             let runs =
                 self.jobs.starting_with(&Key::new(&key.namespace, &format!("{}-", key.name)));
             for run in runs.into_iter().filter(|run| run.meta.is_owned_by(&job.uid)) {
-                let is_stored = engine.reporter.is_stored(&run.meta.uid, run.meta.version);
+                let is_stored = self.is_stored(engine, &key.namespace, &run.meta);
                 children.runs.push((run, is_stored));
             }
         }

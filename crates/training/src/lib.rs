@@ -6,6 +6,8 @@
 mod apply;
 mod controller;
 mod last_words;
+mod listen;
+mod log_reads;
 mod memory;
 mod observe;
 mod onlooking;

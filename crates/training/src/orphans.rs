@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 use slipway_frameworks::Job;
 use slipway_reconcile::{Key, Meta, Wire};
 use slipway_resources::lifecycle::{Attempt, Outcome};
@@ -23,7 +23,7 @@ const UNREAD_FOR: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Default)]
 pub struct Orphans {
-    /// Jobs that are gone, until a pass has read their pods' logs.
+    /// Jobs that are gone, until their pods' logs have been read.
     unread: Mutex<HashMap<Key, Parting>>,
     /// The UIDs of jobs that are going, and whose pods' logs have been read.
     read: Mutex<HashSet<String>>,
@@ -39,6 +39,13 @@ struct Parting {
     tails: Vec<Wanted>,
 }
 
+impl Orphans {
+    /// Whether that job is gone, and has a last report to come.
+    pub fn awaits(&self, key: &Key, uid: &str) -> bool {
+        self.unread.lock().get(key).is_some_and(|parting| parting.view.meta.uid == uid)
+    }
+}
+
 impl Controller {
     /// Takes the last view of a job that is gone, which we ran or else only observed.
     pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, we_ran_it: bool) {
@@ -48,7 +55,7 @@ impl Controller {
         let pods = if we_ran_it && !was_read { &pods[..] } else { &[] };
         let parting = self.parting(engine, job, pods, Some(now));
         self.announce_parting(engine, key, &parting);
-        if !parting.tails.is_empty() {
+        if !parting.tails.is_empty() || self.log_reads.has_tails(key, &job.meta.uid) {
             let mut unread = self.orphans.unread.lock();
             unread.retain(|_, earlier| earlier.gone_at > Some(now - UNREAD_FOR));
             unread.insert(key.clone(), parting);
@@ -81,16 +88,19 @@ impl Controller {
         subject.announce(&engine.namespaces.cached_uid(&key.namespace), attempts, *gone_at);
     }
 
-    async fn keep_tails(&self, engine: &Engine, key: &Key, mut parting: Parting) {
+    fn keep_tails(&self, engine: &Arc<Engine>, key: &Key, mut parting: Parting) {
         let (uid, wanted) = (&parting.view.meta.uid, std::mem::take(&mut parting.tails));
-        engine.reporter.attach_logs(uid, tails::read(engine, &key.namespace, uid, wanted).await);
+        self.read_tails(engine, key, uid, wanted);
         self.announce_parting(engine, key, &parting);
+        if parting.gone_at.is_some() && self.log_reads.has_tails(key, uid) {
+            self.orphans.unread.lock().entry(key.clone()).or_insert(parting);
+        }
     }
 
     /// Takes our finalizer off the pods that have no job left to report to, once their logs are read.
     pub async fn release_orphans(
         &self,
-        engine: &Engine,
+        engine: &Arc<Engine>,
         key: &Key,
         job: Option<&JobView>,
         pods: &[Arc<PodView>],
@@ -104,19 +114,21 @@ impl Controller {
         let going = going.filter(|job| self.orphans.read.lock().insert(job.meta.uid.clone()));
         for parting in gone.into_iter().chain(going.map(|it| self.parting(engine, it, pods, None)))
         {
-            self.keep_tails(engine, key, parting).await;
+            self.keep_tails(engine, key, parting);
         }
         let is_orphan = |pod: &Meta, job: Option<&Meta>| {
             let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
             pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
         };
         let held = pods.iter().filter(|pod| pod.held).map(|pod| &pod.meta);
+        let held = held.filter(|pod| !self.log_reads.is_reading(key, pod));
         let mut orphans: Vec<Meta> =
             held.filter(|pod| is_orphan(pod, job.map(|job| &job.meta))).cloned().collect();
         if !orphans.is_empty() {
             // The pods' watch may be ahead of the jobs'.
             let jobs = engine.kube.objects(self.jobs.resource(), &key.namespace);
-            let actual = jobs.get::<Wire<Value, Value>>(&key.name).await?.map(|job| job.meta());
+            let actual =
+                jobs.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await?.map(|job| job.meta());
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
         let pods = &engine.replicas[&self.kind.group].pods;

@@ -2,7 +2,6 @@
 //! it a priority, and admission's decisions.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -10,14 +9,12 @@ use k8s_openapi::api::core::v1::{LimitRange, LimitRangeSpec};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::core::ApiResource;
-use kube::runtime::reflector::{self, Store, store::Writer};
-use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 use slipway_messages::internal::Decision;
-use slipway_reconcile::{
-    ApiError, Cache, Change, Coverage, Key, Kube, Meta, QueueView, View, Wire,
-};
+use slipway_reconcile::{ApiError, Cache, Change, Coverage, Key, Meta, QueueView, View, Wire};
 use slipway_resources::demand::Resources;
 
 use crate::observe::JobView;
@@ -29,8 +26,8 @@ pub struct Queueing {
     pub coverage: Coverage,
     /// What the namespace's LimitRanges give a container that asks for nothing.
     pub default_requests: Resources,
-    pub priority_classes: Vec<Arc<PriorityClass>>,
-    pub runtime_classes: Vec<Arc<RuntimeClass>>,
+    pub priority_classes: Vec<Arc<ClassView>>,
+    pub runtime_classes: Vec<Arc<ClassView>>,
     /// The last one heard for the job. It may be out of date.
     pub decision: Option<Decision>,
 }
@@ -38,8 +35,8 @@ pub struct Queueing {
 pub struct QueueWatches {
     pub queues: Cache<QueueView>,
     pub limit_ranges: Cache<LimitRangeView>,
-    priority_classes: Classes<PriorityClass>,
-    runtime_classes: Classes<RuntimeClass>,
+    priority_classes: Cache<ClassView>,
+    runtime_classes: Cache<ClassView>,
     /// By the job's UID.
     decisions: Mutex<HashMap<String, Decision>>,
 }
@@ -49,8 +46,8 @@ impl Default for QueueWatches {
         Self {
             queues: QueueView::cache(),
             limit_ranges: Cache::new(ApiResource::erase::<LimitRange>(&())),
-            priority_classes: Classes::new(),
-            runtime_classes: Classes::new(),
+            priority_classes: Cache::new(ApiResource::erase::<PriorityClass>(&())),
+            runtime_classes: Cache::new(ApiResource::erase::<RuntimeClass>(&())),
             decisions: Mutex::default(),
         }
     }
@@ -58,15 +55,16 @@ impl Default for QueueWatches {
 
 impl QueueWatches {
     pub async fn synced(&self) {
-        let _ = tokio::join!(
+        tokio::join!(
             self.queues.known(),
             self.limit_ranges.synced(),
-            self.priority_classes.store.wait_until_ready(),
-            self.runtime_classes.store.wait_until_ready(),
+            self.priority_classes.synced(),
+            self.runtime_classes.synced(),
         );
     }
 
     pub fn readiness(&self) -> Result<(), String> {
+        self.queues.readiness().and(self.limit_ranges.readiness())?;
         self.priority_classes.readiness().and(self.runtime_classes.readiness())
     }
 
@@ -90,8 +88,8 @@ impl QueueWatches {
                 .rev()
                 .flat_map(|it| it.default_requests.clone())
                 .collect(),
-            priority_classes: self.priority_classes.store.state(),
-            runtime_classes: self.runtime_classes.store.state(),
+            priority_classes: self.priority_classes.get(&Key::default()),
+            runtime_classes: self.runtime_classes.get(&Key::default()),
             decision: self.decisions.lock().get(&job.meta.uid).cloned(),
         })
     }
@@ -116,8 +114,8 @@ impl QueueWatches {
         tokio::select! {
             () = self.queues.follow(&engine.kube, "", on_queue) => {}
             () = self.limit_ranges.follow(&engine.kube, "", on_limit_range) => {}
-            () = self.priority_classes.follow(&engine.kube) => {}
-            () = self.runtime_classes.follow(&engine.kube) => {}
+            () = self.priority_classes.follow(&engine.kube, "", drop) => {}
+            () = self.runtime_classes.follow(&engine.kube, "", drop) => {}
             () = self.hear(engine) => {}
         }
     }
@@ -180,41 +178,32 @@ impl View for LimitRangeView {
     crate::observe::meta_field!();
 }
 
-/// A small cluster-wide kind whose fields stand beside its metadata, where a [`Cache`] has none.
-struct Classes<K: kube::Resource<DynamicType = ()> + Clone + 'static> {
-    store: Store<K>,
-    writer: Mutex<Option<Writer<K>>>,
-    trouble: Mutex<Option<String>>,
+/// A PriorityClass or a RuntimeClass, whose fields stand beside its metadata. All of one kind are
+/// filed under the default key.
+#[derive(Clone, Debug)]
+pub struct ClassView {
+    pub meta: Meta,
+    pub priority: i32,
+    pub is_default: bool,
+    /// What it adds to each pod's requests.
+    pub overhead: Value,
 }
 
-impl<K> Classes<K>
-where
-    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-{
-    fn new() -> Self {
-        let (store, writer) = reflector::store();
-        let trouble = Mutex::new(Some("not listed yet".to_owned()));
-        Self { store, writer: Mutex::new(Some(writer)), trouble }
-    }
+impl View for ClassView {
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+    const CLUSTER_WIDE: bool = true;
 
-    fn readiness(&self) -> Result<(), String> {
-        self.trouble.lock().as_ref().map_or(Ok(()), |why| Err(format!("{}: {why}", K::plural(&()))))
-    }
-
-    async fn follow(&self, kube: &Kube) {
-        let Some(writer) = self.writer.lock().take() else { return };
-        let events = watcher(kube::Api::<K>::all(kube.client()), watcher::Config::default());
-        let note = |event| {
-            match (event, &mut *self.trouble.lock()) {
-                (Ok(watcher::Event::InitDone), trouble) => *trouble = None,
-                (Err::<_, watcher::Error>(error), Some(why)) if *why != error.to_string() => {
-                    tracing::warn!(kind = %K::plural(&()), %error, "cannot list");
-                    *why = error.to_string();
-                }
-                _ => {}
-            }
-            std::future::ready(())
+    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let (meta, mut fields) = (wire.meta(), Value::Object(wire.rest));
+        let view = Self {
+            meta,
+            priority: i32::deserialize(&fields["value"]).unwrap_or_default(),
+            is_default: fields["globalDefault"] == true,
+            overhead: fields["overhead"]["podFixed"].take(),
         };
-        events.default_backoff().reflect(writer).for_each(note).await;
+        Some((Key::default(), view))
     }
+
+    crate::observe::meta_field!();
 }

@@ -26,7 +26,7 @@ impl Subject<'_> {
     /// Does nothing for a job that has no record, such as one that another controller manages.
     pub fn announce(&self, namespace_uid: &str, ended: &[Attempt], deleted_at: Option<Timestamp>) {
         let (view, cluster) = (self.view, self.engine.context.cluster_name());
-        let Some(record) = view.record() else { return };
+        let Some(record) = view.record().filter(|_| !view.has_unknown_status()) else { return };
         let manifest = || {
             let text = slipway_frameworks::redacted(&view.manifest(self.kind)).to_string();
             Manifest::new(cluster, &view.meta.uid, view.generation, &text)

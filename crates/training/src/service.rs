@@ -192,22 +192,16 @@ impl Engine {
 
     /// A kind whose CRD is not installed does not keep the others from being ready.
     fn readiness(&self) -> Result<(), String> {
-        fn state<T: View>(cache: &Cache<T>) -> Result<(), String> {
-            let plural = &cache.resource().plural;
-            match cache.state() {
-                WatchState::Synced | WatchState::NotInstalled => Ok(()),
-                WatchState::Listing => Err(format!("listing {plural}")),
-                WatchState::Failing(why) => {
-                    Err(format!("cannot list {plural} from Kubernetes: {why}"))
-                }
-            }
+        self.controllers.iter().try_for_each(|controller| controller.jobs.readiness())?;
+        for Replicas { pods, services } in self.replicas.values() {
+            pods.readiness().and(services.readiness())?;
         }
-        self.controllers.iter().try_for_each(|controller| state(&controller.jobs))?;
-        self.replicas
-            .values()
-            .try_for_each(|group| state(&group.pods).and(state(&group.services)))?;
-        state(&self.queueing.queues).and(state(&self.queueing.limit_ranges))?;
-        state(&self.quotas).and(state(&self.nodes)).and(self.queueing.readiness())
+        // A kind that we were never allowed to list troubles only the jobs that need it.
+        let extras = self.extras.lock();
+        let mut listed = extras.values().filter(|cache| cache.state() == WatchState::Synced);
+        listed.try_for_each(|cache| cache.readiness())?;
+        self.quotas.readiness().and(self.nodes.readiness())?;
+        self.namespaces.readiness().and(self.queueing.readiness())
     }
 }
 

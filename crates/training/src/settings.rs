@@ -20,7 +20,8 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_DISRUPTION_WINDOW", default_value = "2m", value_parser = duration)]
     disruption_window: SignedDuration,
 
-    /// How long a time to live, and the clean-up of finished pods, wait for history to have the job
+    /// How long the clean-up of finished pods waits for history to have the job. A time to live
+    /// waits without limit, unless this is 0s
     #[arg(long, env = "SLIPWAY_HISTORY_WAIT", default_value = "15m", value_parser = duration)]
     history_wait: SignedDuration,
 

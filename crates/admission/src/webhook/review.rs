@@ -1,9 +1,12 @@
 //! From an AdmissionReview to its answer.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_frameworks::Options;
-use slipway_resources::problem::{Problem, Problems};
+use slipway_resources::json::Lenient;
+use slipway_resources::problem::{Path, Problem, Problems};
 
 use super::kinds::{self, Change};
 
@@ -17,13 +20,15 @@ pub struct Review {
 struct Request {
     uid: String,
     #[serde(default)]
-    object: Value,
-    old_object: Option<Value>,
+    object: Lenient<Value>,
+    old_object: Option<Lenient<Value>>,
 }
 
 impl Review {
     pub fn answer(&self, options: &Options) -> Value {
-        let problems = self.request.problems(options);
+        // With no answer, the API server would let the object in.
+        let problems = catch_unwind(AssertUnwindSafe(|| self.request.problems(options)))
+            .unwrap_or_else(|_| refusal("Slipway failed to check this object; its log says where"));
         let mut response = json!({
             "uid": self.request.uid,
             "allowed": !problems.has_errors(),
@@ -40,15 +45,24 @@ impl Review {
 
 impl Request {
     fn problems(&self, options: &Options) -> Problems {
-        let (old, new) = (self.old_object.as_ref(), &self.object);
+        let (old, new) = (self.old_object.as_deref(), &*self.object);
         // A bad object that got in must still be able to lose its finalizers.
         if old.is_some_and(|old| checked_parts(old) == checked_parts(new)) {
             return Problems::default();
+        }
+        if let Some(why) = &self.object.unreadable {
+            return refusal(why);
         }
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| new[field].as_str().unwrap_or_default());
         kinds::check(&Change { api_version, kind, old, new, options })
     }
+}
+
+fn refusal(why: &str) -> Problems {
+    let mut problems = Problems::default();
+    problems.error(Path::default(), why);
+    problems
 }
 
 fn checked_parts(object: &Value) -> [&Value; 2] {
@@ -86,6 +100,15 @@ mod tests {
             edited["metadata"]["annotations"] = json!({"a": "b"});
             assert_eq!(response(Some(&job), &edited)["allowed"], false, "{kind}");
         }
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_refused_but_may_lose_its_finalizers() {
+        let deep = (0..130).fold(json!(1), |inner, _| json!({"a": inner}));
+        let job = json!({"apiVersion": "ray.io/v1", "kind": "RayService", "spec": deep});
+        let refusal = response(None, &job)["status"]["message"].take();
+        assert_eq!(refusal, "spec.a.a.a.a.a.a.a: is nested more than 100 deep");
+        assert_eq!(response(Some(&job), &job)["allowed"], true);
     }
 
     #[test]

@@ -90,9 +90,12 @@ pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
             ..DeleteParams::default()
         };
         match job.api(&cluster).delete(&job.object.name_any(), &params).await {
-            Err(error) if status_code(&error) != Some(404) => return Err(cluster.explain(error)),
-            _ => terminal::announce(&format!("{job} deleted")),
+            // The answer may be the job itself, which kube cannot always read.
+            Ok(_) | Err(kube::Error::SerdeError(_)) => {}
+            Err(error) if status_code(&error) == Some(404) => {}
+            Err(error) => return Err(cluster.explain(error)),
         }
+        terminal::announce(&format!("{job} deleted"));
     }
     for job in jobs.iter().filter(|_| !args.no_wait) {
         wait_until_gone(&cluster, job).await?;

@@ -7,7 +7,8 @@ use slipway_client::Phase;
 use crate::connection::Connection;
 use crate::kinds::Kind;
 use crate::output::{self, Format};
-use crate::{target, terminal};
+use crate::target::{self, Found};
+use crate::terminal;
 
 /// The flags that `list` and `history` share.
 #[derive(clap::Args)]
@@ -53,12 +54,12 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let kinds = args.kinds();
     let found = target::list(&cluster, &kinds, args.all_namespaces, args.selector.as_deref());
-    let (jobs, mut objects): (Vec<_>, Vec<_>) = (found.await?.into_iter())
-        .map(|found| (found.view().job, found.object))
+    let (jobs, found): (Vec<_>, Vec<_>) = (found.await?.into_iter())
+        .map(|found| (found.view().job, found))
         .filter(|(job, _)| args.phase.is_none_or(|phase| phase == job.phase))
         .unzip();
     if let Some(encoding) = args.output.and_then(Format::encoding) {
-        objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+        let objects = Vec::from_iter(found.into_iter().map(Found::into_printable));
         encoding.print(&output::list_of(&objects))?;
     } else {
         args.print_table(&jobs, &cluster.namespace)?;

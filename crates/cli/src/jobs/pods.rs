@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
+use slipway_resources::json::Lenient;
 use slipway_resources::kinds::annotation;
 use slipway_resources::ray;
 
@@ -10,7 +11,7 @@ use crate::connection::Cluster;
 use crate::kinds::Kind;
 use crate::target::Found;
 
-pub fn api(cluster: &Cluster, job: &Found) -> Api<Pod> {
+pub fn api(cluster: &Cluster, job: &Found) -> Api<Lenient<Pod>> {
     Api::namespaced(cluster.client.clone(), &job.object.namespace().unwrap_or_default())
 }
 
@@ -30,7 +31,8 @@ pub fn belongs_to(pod: &Pod, job: &Found) -> bool {
 /// The job's pods, by role and index.
 pub async fn list(cluster: &Cluster, job: &Found) -> anyhow::Result<Vec<Pod>> {
     let listed = api(cluster, job).list(&ListParams::default().labels(&selector(job))).await;
-    let mut pods = listed.map_err(|error| cluster.explain(error))?.items;
+    let listed = listed.map_err(|error| cluster.explain(error))?;
+    let mut pods = Vec::from_iter(listed.into_iter().map(|pod| pod.object));
     pods.retain(|pod| belongs_to(pod, job));
     pods.sort_by_cached_key(|pod| job.kind.replica(pod));
     Ok(pods)

@@ -1,6 +1,7 @@
 //! The limits on a job's size, and on the names and variables that derive from it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use slipway_resources::demand;
 use slipway_resources::kinds::Group;
 use slipway_resources::problem::Problems;
 use slipway_resources::ranges::MAX_REPLICAS;
@@ -12,6 +13,10 @@ use crate::pod::items;
 use crate::render::Launch;
 
 const MAX_MANIFEST_BYTES: usize = 1024 * 1024;
+/// etcd stores objects of up to 1.5 MiB, and status needs up to 256 KiB of that.
+const MAX_OBJECT_BYTES: usize = 1280 * 1024;
+/// The names of resources and the node selectors of all roles, which the job's status repeats.
+const MAX_DEMAND_BYTES: usize = 16 * 1024;
 /// Linux refuses to start a program with a longer `NAME=value`, its closing zero included.
 const MAX_VARIABLE_BYTES: usize = 128 * 1024;
 /// The longest DNS label, and the longest label value.
@@ -23,8 +28,15 @@ pub(super) fn fits(root: &Field, problems: &mut Problems) -> bool {
     let bytes = spec.value.to_string().len();
     if bytes > MAX_MANIFEST_BYTES {
         spec.refuse(problems, format!("is {bytes} bytes as JSON; the limit is 1 MiB"));
+        return false;
     }
-    bytes <= MAX_MANIFEST_BYTES
+    let metadata = root.get("metadata");
+    let whole = bytes + metadata.value.to_string().len();
+    if whole > MAX_OBJECT_BYTES {
+        let limit = "the limit is 1,280 KiB, which leaves room for the job's status";
+        metadata.refuse(problems, format!("and spec are {whole} bytes as JSON; {limit}"));
+    }
+    whole <= MAX_OBJECT_BYTES
 }
 
 /// The job's name, or one as long as the API server would make from `generateName`.
@@ -44,7 +56,7 @@ pub(super) fn check(job: &Job, root: &Field, options: &Options, problems: &mut P
     }
     // Only a sound job can be rendered.
     if !problems.has_errors() {
-        check_variables(job, options, problems);
+        check_pods(job, options, problems);
     }
 }
 
@@ -85,22 +97,34 @@ fn check_name(job: &Job, field: &Field, problems: &mut Problems) {
     }
 }
 
-fn check_variables(job: &Job, options: &Options, problems: &mut Problems) {
+fn check_pods(job: &Job, options: &Options, problems: &mut Problems) {
+    let mut demand_bytes = 0;
+    for role in job.roles.iter().filter(|role| role.replicas > 0) {
+        let pod = job.pod(role.replica(role.replicas - 1), &Launch::default(), options);
+        demand_bytes += demand_size(&pod["spec"]);
+        let fault = match largest_variable(&pod["spec"]) {
+            Some((bytes, name)) if bytes > MAX_VARIABLE_BYTES => format!(
+                "the variable {name} would be {bytes} bytes, and the limit is 128 KiB; \
+                 if it lists the job's peers, use fewer replicas or a shorter job name"
+            ),
+            _ if demand_bytes > MAX_DEMAND_BYTES => format!(
+                "the roles' resources and node selectors take {demand_bytes} bytes up to here, \
+                 and the limit is 16 KiB"
+            ),
+            _ => continue,
+        };
+        return problems.error(role.path.clone(), fault);
+    }
+}
+
+fn largest_variable(spec: &Value) -> Option<(usize, &Value)> {
     let size = |variable: &Value| {
         ["name", "value"].map(|part| variable[part].as_str().map_or(0, str::len) + 1).iter().sum()
     };
-    for role in job.roles.iter().filter(|role| role.replicas > 0) {
-        let pod = job.pod(role.replica(role.replicas - 1), &Launch::default(), options);
-        let variables = items(&pod["spec"]["containers"]).iter().flat_map(|c| items(&c["env"]));
-        let sizes = variables.map(|variable| (size(variable), &variable["name"]));
-        if let Some((bytes, name)) = sizes.max_by_key(|(bytes, _): &(usize, _)| *bytes)
-            && bytes > MAX_VARIABLE_BYTES
-        {
-            let message = format!(
-                "the variable {name} would be {bytes} bytes, and the limit is 128 KiB; \
-                 if it lists the job's peers, use fewer replicas or a shorter job name"
-            );
-            return problems.error(role.path.clone(), message);
-        }
-    }
+    let variables = items(&spec["containers"]).iter().flat_map(|it| items(&it["env"]));
+    variables.map(|variable| (size(variable), &variable["name"])).max_by_key(|(bytes, _)| *bytes)
+}
+
+fn demand_size(spec: &Value) -> usize {
+    json!([demand::of_pod(spec).requests, spec["nodeSelector"]]).to_string().len()
 }

@@ -21,6 +21,8 @@ const RESTART_POLICIES: [(&str, RestartPolicy); 4] = [
 
 /// Far above any framework's roles, and low enough to bound a job's status.
 const MAX_ROLES: usize = 32;
+/// It is a label's value.
+const MAX_ROLE_NAME: usize = 63;
 /// Each gets a copy of the variables that list the job's peers.
 const MAX_CONTAINERS: usize = 100;
 
@@ -62,6 +64,12 @@ fn recognise(
     match profile.unknown_roles {
         UnknownRoles::Refused => field.refuse(problems, format!("{unknown}{hint}")),
         UnknownRoles::Ignored => field.warn(problems, format!("{unknown}, and gets no pods{hint}")),
+        UnknownRoles::Run if key.len() > MAX_ROLE_NAME => {
+            field.refuse(
+                problems,
+                format!("a role's name may have at most {MAX_ROLE_NAME} characters"),
+            );
+        }
         UnknownRoles::Run if !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') => {
             field.refuse(problems, "a role's name may hold only letters, digits and '-'");
         }

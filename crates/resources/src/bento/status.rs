@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::BentoSpec;
 use crate::lifecycle::{Phase, Transition};
+use crate::record::Version;
 
 /// Where a build stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,7 @@ pub struct BentoStatus {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct BuildRecord {
+    pub version: Version,
     /// The edit of the request that the rest describes.
     pub revision: String,
     pub phase: Phase,

@@ -17,6 +17,7 @@ use crate::schema::{self, Checker};
 /// The most flavors, budgets, tolerations, node labels and resources in any one list.
 const MAX_ITEMS: usize = 64;
 const MAX_NAME: usize = 63;
+const MAX_POOL_NAME: usize = 253;
 
 pub(crate) fn crd() -> CustomResourceDefinition {
     let columns = [
@@ -61,7 +62,9 @@ pub fn read(object: &Value) -> (QueueSpec, Problems) {
     }
     let is_sound = |limits: &Limits| {
         let all = [&limits.quota, &limits.borrowing_limit, &limits.lending_limit];
-        all.iter().all(|it| it.len() <= MAX_ITEMS && it.values().all(|it| *it >= Quantity::ZERO))
+        let amounts = Quantity::ZERO..=Quantity::from_units(i64::MAX);
+        let fits = |(name, amount): (&String, _)| is_label_key(name) && amounts.contains(amount);
+        all.iter().all(|it| it.len() <= MAX_ITEMS && it.iter().all(fits))
     };
     let flavors = lenient::<Vec<Flavor>>(&given["flavors"]).into_iter().take(MAX_ITEMS);
     let spec = QueueSpec {
@@ -99,6 +102,9 @@ fn check_spec(spec: &QueueSpec, problems: &mut Problems) {
             problems.error(root.field(name), format!("must be at least {least}"));
         }
     }
+    if spec.pool.as_ref().is_some_and(|pool| pool.len() > MAX_POOL_NAME) {
+        problems.error(root.field("pool"), format!("may have at most {MAX_POOL_NAME} characters"));
+    }
     check_limits(spec, &spec.limits, &root, problems);
     check_flavors(spec, &root.field("flavors"), problems);
     check_budgets(spec, &root.field("budgets"), problems);
@@ -120,6 +126,8 @@ fn check_limits(spec: &QueueSpec, limits: &Limits, path: &Path, problems: &mut P
             let at = path.field(field).field(resource);
             if *amount < Quantity::ZERO {
                 problems.error(at, "must not be negative");
+            } else if *amount > Quantity::from_units(i64::MAX) {
+                problems.error(at, "must be less than 8Ei");
             } else if !quota.contains_key(resource) {
                 problems.error(at, "has no quota beside it; a quota of 0 only borrows");
             } else if field == "quota" {
@@ -136,7 +144,9 @@ fn check_resource(name: &str, path: Path, problems: &mut Problems) {
     const BUILT_IN: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
     if let Some(plain) = ["requests.", "limits."].iter().find_map(|it| name.strip_prefix(it)) {
         problems.error(path, format!("a queue counts requests: write {plain:?}"));
-    } else if !(BUILT_IN.contains(&name) || name.contains('/') || name.starts_with("hugepages-")) {
+    } else if !is_label_key(name)
+        || !(BUILT_IN.contains(&name) || name.contains('/') || name.starts_with("hugepages-"))
+    {
         let known = "use cpu, memory, ephemeral-storage, pods or a name such as nvidia.com/gpu";
         problems.error(path, format!("is not a resource: {known}"));
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::crd::open_object;
 use crate::lifecycle::{Phase, Transition};
 use crate::quantity::Quantity;
+use crate::record::Version;
 
 /// Where a service stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,7 +37,7 @@ pub struct RayServiceStatus {
     pub pending_service_status: ServingStatus,
     /// Slipway's own record of the service.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "if_readable")]
+    #[serde(default, deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<ServiceRecord>,
 }
@@ -139,6 +140,7 @@ pub struct HeadInfo {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ServiceRecord {
+    pub version: Version,
     pub phase: Phase,
     /// Why the service is in this phase, or what it waits for, in one word.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -221,8 +223,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The API server does not check this block, so a damaged one must not hide the rest.
-fn if_readable<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServiceRecord>, D::Error> {
-    let record = ServiceRecord::deserialize(serde_json::Value::deserialize(from)?);
-    Ok(record.ok().filter(|record| !record.transitions.is_empty()))
+/// A client that does not know the block may leave it empty.
+fn unless_erased<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServiceRecord>, D::Error> {
+    Ok(Option::<ServiceRecord>::deserialize(from)?.filter(|record| !record.transitions.is_empty()))
 }

@@ -3,6 +3,7 @@
 //! One schema serves both the CRD and this check. Where the CRD lets anything through, such as in
 //! a pod template, the schema names a Kubernetes type to check against instead.
 
+mod amounts;
 mod shape;
 mod walk;
 

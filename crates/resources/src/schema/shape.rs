@@ -39,6 +39,10 @@ pub(super) struct Fields {
 }
 
 impl Shape {
+    pub fn is_pod_spec(&self) -> bool {
+        std::ptr::eq(self, &*POD_SPEC_SHAPE)
+    }
+
     fn of<T: JsonSchema>() -> Self {
         let schema = schemars::schema_for!(T).to_value();
         Self::compile(&schema, &schema)

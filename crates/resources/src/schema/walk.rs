@@ -39,7 +39,12 @@ struct Walk {
 impl Walk {
     fn value(&mut self, shape: &Shape, value: &Value, at: &Place, unknown: Severity) {
         match (shape, value) {
-            (Shape::Kubernetes(shape, unknown), _) => self.value(shape, value, at, *unknown),
+            (Shape::Kubernetes(shape, unknown), _) => {
+                self.value(shape, value, at, *unknown);
+                if shape.is_pod_spec() {
+                    super::amounts::check(value, || at.path(), &mut self.problems);
+                }
+            }
             (Shape::Object(fields), Value::Object(map)) => self.object(fields, map, at, unknown),
             (Shape::Map(shape), Value::Object(map)) => {
                 for (key, value) in map.iter().filter(|(_, value)| !value.is_null()) {

@@ -1,5 +1,6 @@
 //! Creating objects, and telling why the API server would not.
 
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_frameworks::{Extra, Job, Launch, Ownership};
 use slipway_reconcile::{ApiError, Cache, Key, View, Wire};
@@ -134,8 +135,8 @@ impl Apply<'_> {
     async fn create_shared(&self, extra: &Extra) -> Result<Done, ApiError> {
         let (id, resource) = (extra_id(extra), resource_of(extra.kind));
         let objects = self.engine.kube.objects(&resource, &self.key.namespace);
-        let made = match objects.get::<Value>(extra.name()).await {
-            Ok(None) => objects.create::<Value>(&extra.object).await.map(drop),
+        let made = match objects.get::<IgnoredAny>(extra.name()).await {
+            Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),
         };
         match made {

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use slipway_reconcile::{ApiError, Meta, journal};
+use slipway_resources::json::Lenient;
 
 use super::Apply;
 use crate::memory::{Clue, Kill, KillCause, KillCheck};
@@ -21,7 +22,8 @@ impl Apply<'_> {
         let by_kubelet = |event: &Event| event.reason.as_deref() != Some("FailedScheduling");
         let mut latest = self.latest_events(&fields, by_kubelet).await.unwrap_or_default();
         let warning = (latest.remove(&pod.uid))
-            .and_then(|event| Some((journal::head(&event.reason?, 100), event.message?)));
+            .and_then(|event| Some((event.reason?, event.message?)))
+            .map(|(reason, message)| (journal::head(&reason, 100), journal::head(&message, 1024)));
         Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
     }
 
@@ -65,8 +67,8 @@ impl Apply<'_> {
         let mut query = ListParams::default().fields(fields).limit(PAGE_SIZE);
         let mut latest = HashMap::<String, Event>::new();
         loop {
-            let page: ObjectList<Event> = events.list(&query).await?;
-            for event in page.items.into_iter().filter(&is_wanted) {
+            let page: ObjectList<Lenient<Event>> = events.list(&query).await?;
+            for event in page.items.into_iter().map(|it| it.object).filter(&is_wanted) {
                 let uid = event.involved_object.uid.clone().unwrap_or_default();
                 if latest.get(&uid).is_none_or(|it| it.last_timestamp <= event.last_timestamp) {
                     latest.insert(uid, event);

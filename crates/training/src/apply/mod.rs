@@ -4,7 +4,6 @@
 mod create;
 mod events;
 mod heartbeats;
-mod listen;
 mod tally;
 
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_frameworks::Job;
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, Wire, unfinished_pods};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire, unfinished_pods};
 
 use self::tally::{Done, Tally};
 use crate::controller::Controller;
@@ -58,7 +57,16 @@ impl Apply<'_> {
         let written = match jobs.write_status(&view.meta, json!(status)).await {
             Ok(written) => cache.absorb(written),
             Err(error) if error.is_conflict() || error.is_not_found() => None,
-            Err(error) => return Err(error),
+            Err(error) => {
+                // The job is too large for etcd, or a policy stands in the way.
+                if matches!(error.code(), Some(400 | 403 | 413 | 422 | 500)) {
+                    let message =
+                        format!("The job waits, as its status cannot be written: {error}");
+                    let notice = Notice::warning("StatusRefused", message);
+                    self.engine.recorder.record(cache.resource(), self.key, &view.meta, notice);
+                }
+                return Err(error);
+            }
         };
         let Some(written) = written else { return Ok(None) };
         let Some(record) = &written.status.slipway else {
@@ -139,7 +147,10 @@ impl Apply<'_> {
             }
             Action::Delete(target, object) => self.delete(target, object).await,
             Action::Inquire(pod) => Ok(Done::Inquired(self.inquire(pod).await)),
-            Action::Listen(containers) => Ok(Done::Heard(self.listen(containers).await)),
+            Action::Listen(containers) => {
+                self.controller.listen(self.engine, self.key, &view.meta.uid, containers);
+                Ok(Done::Nothing)
+            }
             Action::ReadKills { up_to, containers } => {
                 self.read_kills(up_to, containers).await.map(Done::KillsRead)
             }

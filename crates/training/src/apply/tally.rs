@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use slipway_frameworks::ExtraKind;
 use slipway_reconcile::{ApiError, Notice};
 
-use crate::memory::{Cause, Clue, Heard, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
+use crate::memory::{Cause, Clue, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
 use crate::plan::Target;
 
 /// Past this many objects, one Event gives their number.
@@ -22,7 +22,6 @@ pub(super) enum Done {
     Refused(ObjectId, Cause, String),
     Deleted(Target, String),
     Inquired(Clue),
-    Heard(Heard),
     KillsRead(Vec<(String, KillCheck)>),
     /// For the crash that was first seen then: each node, when it was read, and its Lease.
     HeartbeatsRead(Timestamp, Vec<(String, Timestamp, Option<Heartbeat>)>),
@@ -89,7 +88,6 @@ impl Tally {
                 }
                 Done::Refused(id, cause, message) => refusals.push((id, cause, message)),
                 Done::Inquired(clue) => memory.clue = Some(clue),
-                Done::Heard(heard) => memory.hear(heard),
                 Done::KillsRead(checks) => memory.kills.extend(checks),
                 Done::HeartbeatsRead(since, reads) => {
                     for (node, read_at, heartbeat) in reads {

@@ -35,6 +35,11 @@ impl JobView {
         self.status.slipway.as_ref().or_else(|| self.remembered.as_ref()?.slipway.as_ref())
     }
 
+    /// Its status is there, but may say anything: a later release may have written it.
+    pub fn has_unknown_status(&self) -> bool {
+        self.meta.unreadable.is_some() && self.status.slipway.is_none()
+    }
+
     pub fn grant(&self) -> Option<&Grant> {
         self.record()?.claim.as_ref()?.grant.as_ref()
     }
@@ -45,11 +50,11 @@ impl JobView {
 }
 
 impl View for JobView {
-    // Untyped, so that one malformed job cannot stop the others.
+    // Untyped, so that validation can name every fault in it.
     type Spec = Value;
-    type Status = Value;
+    type Status = JobStatus;
 
-    fn read(mut wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+    fn read(mut wire: Wire<Value, JobStatus>) -> Option<(Key, Self)> {
         let meta = wire.meta();
         if let Some(annotations) = &mut wire.metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -61,7 +66,7 @@ impl View for JobView {
             created: wire.created(),
             labels: wire.metadata.labels.clone().unwrap_or_default(),
             manifest: json!({"metadata": wire.metadata, "spec": wire.spec}).to_string().into(),
-            status: Arc::new(serde_json::from_value(wire.status).unwrap_or_default()),
+            status: Arc::new(wire.status),
             remembered: None,
         };
         Some((key, view))

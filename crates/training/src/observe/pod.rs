@@ -7,11 +7,14 @@ use serde::Deserialize;
 use slipway_frameworks::Network;
 use slipway_reconcile::{Key, Meta, View, Wire};
 use slipway_resources::kinds::{JobKind, annotation};
+use slipway_resources::time::Saturating;
 
 use super::container::{ContainerState, ContainerView, Declared, Part, containers, short};
 use super::{FINALIZER, GATE, RETRIES};
 
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
+/// As good as for ever, and safe to add to.
+const LONGEST_GRACE: SignedDuration = SignedDuration::from_hours(24 * 365 * 100);
 pub const BY_KUBELET: &str = "TerminationByKubelet";
 
 #[derive(Clone, Debug, Default)]
@@ -132,7 +135,7 @@ pub struct Spec {
     scheduler_name: Option<String>,
     subdomain: Option<String>,
     restart_policy: String,
-    termination_grace_period_seconds: u32,
+    termination_grace_period_seconds: i64,
     active_deadline_seconds: Option<i64>,
     scheduling_gates: Vec<PodSchedulingGate>,
     init_containers: Vec<Declared>,
@@ -176,9 +179,7 @@ impl View for PodView {
             scheduler: spec.scheduler_name.clone().filter(|name| name != "default-scheduler"),
             restarts_on_failure: spec.restart_policy != "Never",
             restarts_on_success: spec.restart_policy == "Always",
-            termination_grace: SignedDuration::from_secs(
-                spec.termination_grace_period_seconds.into(),
-            ),
+            termination_grace: grace(spec.termination_grace_period_seconds),
             phase: match status.phase.as_deref() {
                 Some("Running") => PodPhase::Running,
                 Some("Succeeded") => PodPhase::Succeeded,
@@ -228,13 +229,19 @@ impl View for PodView {
     super::meta_field!();
 }
 
+fn grace(seconds: i64) -> SignedDuration {
+    SignedDuration::from_secs(seconds).clamp(SignedDuration::ZERO, LONGEST_GRACE)
+}
+
 fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
-    let deadline = metadata.deletion_timestamp.as_ref()?.0;
-    let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+    let seconds = metadata.deletion_grace_period_seconds.unwrap_or(0);
+    // The API server adds the period in 64 bits of nanoseconds, which wrap after 292 years.
+    let added = SignedDuration::from_nanos(seconds.wrapping_mul(1_000_000_000));
+    let (asked_at, grace) = (metadata.deletion_timestamp.as_ref()?.0.minus(added), grace(seconds));
     Some(Deletion {
-        deadline,
+        deadline: asked_at.plus(grace),
         grace,
-        requested_at: deadline.checked_sub(grace).ok().filter(|_| !grace.is_zero()),
+        requested_at: Some(asked_at).filter(|_| !grace.is_zero()),
         // Asking for a deletion moves the pod's generation on.
         known_to_kubelet: status.observed_generation.map(|seen| Some(seen) >= metadata.generation),
     })
@@ -247,4 +254,29 @@ fn unreachable_since(unready: &PodCondition, status: &PodStatus) -> Option<Times
     let by_controller = matches!(unready.reason.as_deref(), None | Some("" | "NodeNotReady"));
     let since = unready.last_transition_time.as_ref()?.0;
     (by_controller && containers.iter().all(|container| container.ready)).then_some(since)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_grace_period_that_wraps_still_gives_the_time_of_the_deletion() {
+        let pod = json!({
+            "metadata": {
+                "labels": {"job-name": "j"},
+                "deletionGracePeriodSeconds": 9_999_999_999_i64,
+                "deletionTimestamp": "1762-05-02T18:12:06Z",
+            },
+            "spec": {"terminationGracePeriodSeconds": i64::MAX},
+        });
+        let (_, pod) = PodView::read(serde_json::from_value(pod).unwrap()).unwrap();
+        let deletion = pod.deletion.unwrap();
+        assert_eq!(format!("{:.0}", deletion.requested_at.unwrap()), "2030-01-01T00:00:00Z");
+        assert!(
+            pod.meta.unreadable.is_none() && deletion.deadline > deletion.requested_at.unwrap()
+        );
+    }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Outcome;
+use slipway_resources::time::Saturating;
 
 use super::judge::{DELETED, Stop};
 use super::nodes::NODE_GRACE;
@@ -43,27 +44,29 @@ impl Shock {
         let taken = taken.map(|Ended { ending, .. }| {
             let (since, end) = (ending.stopped_at, ending.finished_at);
             // A container that went with its node has the time of the reboot.
-            (since.unwrap_or(end - NODE_GRACE), end)
+            (since.unwrap_or(end.minus(NODE_GRACE)), end)
         });
         let out = pass.live_pods().into_iter().filter(|(_, pod)| !pod.is_terminal());
         let out = out.filter_map(|(_, pod)| pass.seen.unreachable_since(pod));
         let missed = record.settling_since.filter(|since| pass.has_missed_heartbeat(*since));
-        let silent = Vec::from_iter(out.chain(missed).map(|since| (since - NODE_GRACE, now)));
+        let silent = Vec::from_iter(out.chain(missed).map(|since| (since.minus(NODE_GRACE), now)));
         let is_node_out = !silent.is_empty();
         let spans = stopping.chain(taken).chain(silent);
         let span = spans.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
         // A loss that comes to light while a crash waits for its peers may have begun long before.
-        let earliest = record.settling_since.map_or(Timestamp::MAX, |since| since - NODE_GRACE);
+        let earliest =
+            record.settling_since.map_or(Timestamp::MAX, |since| since.minus(NODE_GRACE));
         Self { span: span.map(|(from, to)| (from.min(earliest), to)), is_node_out }
     }
 
     /// Whether the attempt failed because a peer was taken away.
     pub fn explains(&self, pass: &Pass, Ended { pod, ending, .. }: &Ended) -> bool {
         let window = pass.seen.rules.disruption_window;
-        let earlier = pass.draft.record.disrupted_at.map(|at| (at - window, at));
+        let earlier = pass.draft.record.disrupted_at.map(|at| (at.minus(window), at));
         let covers = |(from, to): (Timestamp, Timestamp)| {
             // A pod made since then never had that peer.
-            pod.created <= to && (from - CLOCK_SKEW..=to + window).contains(&ending.finished_at)
+            pod.created <= to
+                && (from.minus(CLOCK_SKEW)..=to.plus(window)).contains(&ending.finished_at)
         };
         ending.outcome == Outcome::Failed
             && !ending.passed_limit
@@ -91,13 +94,14 @@ impl<'a> Pass<'a> {
         if self.awaits_killed_peer(crash, peers) {
             return true;
         }
-        if self.draft.has_come(since + LONGEST_WAIT) {
+        if self.draft.has_come(since.plus(LONGEST_WAIT)) {
             return !self.knows_kills(peers, since);
         }
-        if self.draft.has_come(since + PEER_SETTLING) {
+        if self.draft.has_come(since.plus(PEER_SETTLING)) {
             let shown_at = self.life_shown_at(&nodes, since);
             // A kubelet that has rebooted renews its Lease before it reports on its pods.
-            let has_settled = shown_at.is_some_and(|at| self.draft.has_come(at + PEER_SETTLING));
+            let has_settled =
+                shown_at.is_some_and(|at| self.draft.has_come(at.plus(PEER_SETTLING)));
             if self.knows_kills(peers, since) && has_settled {
                 return false;
             }
@@ -114,7 +118,7 @@ impl<'a> Pass<'a> {
         let killed = peers.iter().filter_map(|&(slot, pod)| {
             let kill =
                 self.stop_under_way(slot, pod).filter(|kill| kill.at <= exit.ending.finished_at)?;
-            Some((kill.at + pod.termination_grace + LONGEST_WAIT, &pod.meta.name))
+            Some((kill.at.plus(pod.termination_grace + LONGEST_WAIT), &pod.meta.name))
         });
         let Some((_, peer)) = killed.max().filter(|(until, _)| !self.draft.has_come(*until)) else {
             return false;

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{CleanPodPolicy, Duty};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::time::Saturating;
 
 use super::draft::Draft;
 use super::failures::BACKOFF_LIMIT_EXCEEDED;
@@ -20,6 +21,7 @@ pub(super) const JOB_ENDED: &str = "JobEnded";
 /// How long pods may go on after their job has ended, unless it says otherwise.
 const WORKER_GRACE: SignedDuration = SignedDuration::from_mins(2);
 const EVALUATOR_GRACE: SignedDuration = SignedDuration::from_mins(10);
+const USUAL_HISTORY_LAG: SignedDuration = SignedDuration::from_secs(15);
 
 /// Deletes the job once its time to live has passed. A job with a schedule stays, as its holder.
 pub(super) fn expire(seen: &Observed, draft: &mut Draft) {
@@ -32,12 +34,16 @@ pub(super) fn expire(seen: &Observed, draft: &mut Draft) {
         return;
     };
     let is_busy = draft.plan.actions.iter().any(|action| matches!(action, Action::CreateExtra(_)));
-    if !has_schedule
-        && !is_busy
-        && draft.has_come(ended.checked_add(time_to_live).unwrap_or(Timestamp::MAX))
-        && is_in_history(seen, draft)
-    {
+    let due = ended.plus(time_to_live);
+    if has_schedule || is_busy || !draft.has_come(due) {
+        return;
+    }
+    // The object is the only record of the outcome until history has it, however long that takes.
+    if is_stored(seen, draft) || !seen.rules.keeps_history() {
         draft.delete(Target::Job, &seen.view.meta);
+    } else if draft.has_come(due.plus(USUAL_HISTORY_LAG)) {
+        let message = "Its time to live has passed, and it is deleted once history has it.";
+        draft.wait("WaitingForHistory", message);
     }
 }
 
@@ -45,11 +51,14 @@ fn ended_at(draft: &Draft) -> Option<Timestamp> {
     draft.status.completion_time.as_ref().filter(|_| draft.is_finished()).map(|time| time.0)
 }
 
-/// Whether history has all that there is to know of the job, or has had its chance.
+fn is_stored(seen: &Observed, draft: &Draft) -> bool {
+    seen.stored && draft.is_unchanged(seen)
+}
+
+/// Whether history has all that there is to know of the job's pods, or has had its chance.
 fn is_in_history(seen: &Observed, draft: &mut Draft) -> bool {
-    let give_up_at =
-        ended_at(draft).and_then(|ended| ended.checked_add(seen.rules.history_wait).ok());
-    (seen.stored && draft.is_unchanged(seen)) || give_up_at.is_some_and(|at| draft.has_come(at))
+    let give_up_at = ended_at(draft).map(|ended| ended.plus(seen.rules.history_wait));
+    is_stored(seen, draft) || give_up_at.is_some_and(|at| draft.has_come(at))
 }
 
 impl Pass<'_> {
@@ -114,7 +123,7 @@ impl Pass<'_> {
             Duty::Trains => WORKER_GRACE,
             Duty::Evaluates => EVALUATOR_GRACE,
         });
-        let until = ended_at(self.draft).unwrap_or(self.seen.now) + grace;
+        let until = ended_at(self.draft).unwrap_or(self.seen.now).plus(grace);
         let has_time = !self.draft.has_come(until);
         if has_time {
             let message =

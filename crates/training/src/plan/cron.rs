@@ -72,8 +72,7 @@ impl Pass<'_> {
         let finished: Vec<_> =
             runs.filter(|(run, _)| run.is_finished() && !run.meta.deleting).collect();
         for (run, is_stored) in &finished[..finished.len().saturating_sub(limit as usize)] {
-            let ended = run.status.completion_time.as_ref().map_or(run.created, |time| time.0);
-            if *is_stored || self.seen.now >= ended + self.seen.rules.history_wait {
+            if *is_stored || !self.seen.rules.keeps_history() {
                 self.draft.delete(Target::Job, &run.meta);
             } else {
                 self.draft.has_come(self.seen.now + HISTORY_RECHECK);

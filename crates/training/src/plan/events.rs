@@ -1,6 +1,7 @@
 //! When to read the Events in which a kubelet says that it killed a container.
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_resources::time::Saturating;
 
 use super::{Action, Pass, Slot};
 use crate::memory::{Kill, KillCause, KillCheck};
@@ -48,8 +49,8 @@ impl<'a> Pass<'a> {
         let Some((first, _)) = unread.first() else { return true };
         // A node whose clock is ahead is not waited for.
         let now = self.seen.now;
-        let due = if time.duration_since(now) > EVENT_LAG { now } else { time + EVENT_LAG };
-        if self.draft.has_come(due + SLOW) {
+        let due = if time.duration_since(now) > EVENT_LAG { now } else { time.plus(EVENT_LAG) };
+        if self.draft.has_come(due.plus(SLOW)) {
             let message =
                 format!("Reading the Events of pod {}, to see whether it was stopped.", first.name);
             self.draft.wait("ConfirmingOutcome", message);

@@ -140,7 +140,7 @@ impl Pass<'_> {
     pub(super) fn record_failure(&mut self, ended: Ended) {
         let (job, role) = (self.job, &self.job.roles[ended.slot.0]);
         if self.will_retry(&ended) {
-            self.draft.record.retries += 1;
+            self.draft.record.retries = self.draft.record.retries.saturating_add(1);
             self.retry(&ended);
             return self.spend(ended);
         }

@@ -8,6 +8,8 @@ use slipway_resources::lifecycle::Outcome;
 use crate::memory::{Kill, KillCause, KillCheck};
 use crate::observe::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
 
+/// More than a pod can reach, and safe to add to.
+const MAX_RESTARTS: u32 = 1 << 24;
 /// The reason given to a deletion that came with no other.
 pub(super) const DELETED: &str = "PodDeleted";
 const UNHEALTHY: &str = "Unhealthy";
@@ -246,7 +248,7 @@ pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp
         };
         let down = down.filter(|_| is_alive);
         let restarts = container.restarts.saturating_sub(ended_by_removal(container).into());
-        count = count.saturating_add(restarts + u32::from(down.is_some()));
+        count = (count + restarts + u32::from(down.is_some())).min(MAX_RESTARTS);
         let exit = down.or(container.last_exit.as_deref());
         latest = exit.map(|exit| (container, exit)).or(latest);
     }

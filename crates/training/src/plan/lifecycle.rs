@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use slipway_frameworks::{Progress, RoleProgress};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
+use slipway_resources::time::Saturating;
 
 use super::draft::Draft;
 use super::judge::restarts_after;
@@ -62,7 +63,7 @@ impl<'a> Pass<'a> {
     fn passed_deadline(&mut self) -> Option<SignedDuration> {
         let (started, limit) =
             (self.draft.status.start_time.as_ref()?.0, self.job.policy.deadline?);
-        self.draft.has_come(started.checked_add(limit).unwrap_or(Timestamp::MAX)).then_some(limit)
+        self.draft.has_come(started.plus(limit)).then_some(limit)
     }
 
     fn succeed(&mut self) {
@@ -91,7 +92,8 @@ impl<'a> Pass<'a> {
         let last_exit = main.and_then(|main| main.exit()).filter(|exit| !restarts_after(pod, exit));
         let ended = last_exit.and_then(|exit| exit.finished_at);
         let is_open = !self.is_spent(slot, pod) && !pod.is_terminal() && !pod.meta.deleting;
-        is_open && ended.is_some_and(|at| !self.draft.has_come(at + self.job.policy.sidecar_grace))
+        is_open
+            && ended.is_some_and(|at| !self.draft.has_come(at.plus(self.job.policy.sidecar_grace)))
     }
 
     fn follow_suspension(&mut self) {

@@ -60,6 +60,13 @@ pub struct Rules {
     pub options: Options,
 }
 
+impl Rules {
+    /// An install with no `status` service says so by waiting for nothing.
+    fn keeps_history(&self) -> bool {
+        !self.history_wait.is_zero()
+    }
+}
+
 /// All that a plan depends on.
 pub struct Observed<'a> {
     pub kind: &'static JobKind,
@@ -186,9 +193,18 @@ pub fn plan(seen: &Observed) -> Plan {
         return Plan::default();
     }
     let mut draft = recall::recall(seen);
-    match &seen.checked.job {
-        Some(job) => Pass::new(seen, job, &mut draft).run(),
-        None => {
+    // Deleting such a pod is the way out, and is then a disruption like any other.
+    let mut staying = seen.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
+    let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
+    match (&seen.checked.job, unreadable) {
+        (Some(job), None) => Pass::new(seen, job, &mut draft).run(),
+        (Some(_), Some((pod, why))) => {
+            let message =
+                format!("The job is left as it is until pod {pod} can be read, or is deleted");
+            draft.trouble("PodUnreadable", format!("{message}: {why}"));
+            queue::follow_while_invalid(seen, &mut draft);
+        }
+        (None, _) => {
             lifecycle::refuse(seen, &mut draft);
             queue::follow_while_invalid(seen, &mut draft);
         }

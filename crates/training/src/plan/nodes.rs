@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::Job;
+use slipway_resources::time::Saturating;
 
 use super::judge::{Ending, Stop};
 use super::{Action, Observed, Pass, Slot};
@@ -81,7 +82,7 @@ impl Pulse {
             Life::Missed
         } else {
             let expected =
-                (latest.renewed_at + interval * 21 / 20).min(self.read_at + interval / 2);
+                latest.renewed_at.plus(interval * 21 / 20).min(self.read_at + interval / 2);
             Life::Unknown(expected.max(self.read_at + READ_PAUSE))
         }
     }
@@ -108,7 +109,11 @@ impl Pass<'_> {
         let since = self.seen.unreachable_since(pod).unwrap_or(self.seen.now);
         let ending = Ending::of(pod.main(&self.job.roles[role].main_container), None, since);
         let message = format!("The node has been out since {since}.");
-        ending.by_stop(Stop { since: since - NODE_GRACE, reason: NODE_UNREACHABLE.into(), message })
+        ending.by_stop(Stop {
+            since: since.minus(NODE_GRACE),
+            reason: NODE_UNREACHABLE.into(),
+            message,
+        })
     }
 
     fn life(&self, node: &str, since: Timestamp) -> Life {

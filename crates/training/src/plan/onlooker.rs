@@ -18,6 +18,9 @@ use crate::observe::{JobView, PodView};
 
 /// The job as if its status had our record. `note` says why the job is not ours.
 pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView {
+    if view.has_unknown_status() {
+        return view.clone();
+    }
     let mut record = JobRecord::default();
     record.transitions = steps(view);
     let has_started = view.status.start_time.is_some();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Outcome;
+use slipway_resources::time::Saturating;
 
 use super::blame::{LONGEST_WAIT, Shock};
 use super::failures::DISRUPTED;
@@ -78,7 +79,7 @@ impl<'a> Pass<'a> {
                     survey.ended.push(Ended { slot, pod, ending, in_place: false })
                 }
                 Verdict::Stopping(stop) => survey.stopping.push((slot, pod, stop)),
-                Verdict::AwaitsKubelet(ended) if self.draft.has_come(ended + LONGEST_WAIT) => {
+                Verdict::AwaitsKubelet(ended) if self.draft.has_come(ended.plus(LONGEST_WAIT)) => {
                     let message = format!(
                         "Pod {} has exited, and its kubelet has yet to say how it ended.",
                         pod.meta.name

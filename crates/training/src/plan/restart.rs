@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::Backoff;
+use slipway_resources::time::Saturating;
 
 use super::{Pass, Slot};
 
@@ -31,7 +32,8 @@ impl Pass<'_> {
         if self.draft.record.draining || last.is_some_and(|last| now < last.until) {
             return false;
         }
-        let streak = last.filter(|last| now < last.until + STEADY).map_or(0, |last| last.streak);
+        let streak =
+            last.filter(|last| now < last.until.plus(STEADY)).map_or(0, |last| last.streak);
         let pause = pause_after(streak).min(longest);
         self.draft.record.backoff =
             Some(Backoff { streak: streak.saturating_add(1), until: now + pause });

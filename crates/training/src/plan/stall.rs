@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use slipway_reconcile::Notice;
 use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::time::Saturating;
 
 use super::{Action, Pass};
 use crate::observe::ContainerState;
@@ -47,11 +48,11 @@ impl Pass<'_> {
         let look_at = if is_stalled && last_sign > since {
             let message = "The job is printing again.".to_owned();
             self.draft.transition(EventName::Running, Phase::Running, "Running", message);
-            last_sign + timeout
+            last_sign.plus(timeout)
         } else if is_stalled {
             again_at
-        } else if heard.asked_at < quiet_since + timeout {
-            quiet_since + timeout
+        } else if heard.asked_at < quiet_since.plus(timeout) {
+            quiet_since.plus(timeout)
         } else if let Some(why) = &heard.unreadable {
             // Silence that nobody could hear proves nothing.
             self.draft.trouble("LogsUnreadable", format!("A stall cannot be ruled out: {why}"));
@@ -76,7 +77,7 @@ impl Pass<'_> {
             let limit = format!("The job has reached its backoff limit of {used} retries.");
             return self.draft.fail(STALLED, format!("{message} {limit}"));
         }
-        self.draft.record.retries += 1;
+        self.draft.record.retries = used.saturating_add(1);
         self.restart(STALLED, message);
         self.drain();
     }

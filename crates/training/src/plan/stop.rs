@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::SignedDuration;
 use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::time::Saturating;
 
 use super::judge::Verdict;
 use super::nodes::OVERDUE;
@@ -67,7 +68,7 @@ impl Pass<'_> {
         }
         // The master may have finished, and the rank have crashed only on its closed connection.
         crash_seen_at
-            .is_some_and(|at| self.completes_job(slot) && !self.draft.has_come(at + REPORT_LAG))
+            .is_some_and(|at| self.completes_job(slot) && !self.draft.has_come(at.plus(REPORT_LAG)))
     }
 
     /// Whether a deposed leader made the pod after its replica had finished.

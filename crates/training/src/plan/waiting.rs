@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::time::Saturating;
 
 use super::nodes::NODE_UNREACHABLE;
 use super::{Action, Pass, Slot};
@@ -35,7 +36,7 @@ impl<'a> Pass<'a> {
         let pending = pods.iter().filter(|pod| pod.phase == PodPhase::Pending);
         if let Some((pod, since)) = self.awaited_pod(&live) {
             let warning = self.inquire(pod, since);
-            if self.draft.has_come(since + LASTING) {
+            if self.draft.has_come(since.plus(LASTING)) {
                 let why = warning.map_or(".".to_owned(), |(_, message)| format!(": {message}"));
                 let message = format!(
                     "The other pods wait for pod {}, which runs and is not ready{why}",
@@ -77,7 +78,7 @@ impl<'a> Pass<'a> {
     /// The kubelet's latest warning about a pod that has been slow since that time.
     fn inquire(&mut self, pod: &PodView, since: Timestamp) -> Option<&'a (String, String)> {
         let clue = self.seen.memory.clue.as_ref().filter(|clue| clue.pod_uid == pod.meta.uid);
-        let due = clue.map_or(since + SLOW_START, |clue| {
+        let due = clue.map_or(since.plus(SLOW_START), |clue| {
             clue.asked_at
                 + clue.asked_at.duration_since(since).clamp(SLOW_START, LONGEST_INQUIRY_PAUSE)
         });

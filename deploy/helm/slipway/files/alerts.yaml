@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: No replica of {{ or $labels.service "any service" }} answers.
           action: Run `slipway doctor`. Running pods go on; `slipway release-pods -A` frees any that block a drain.
+      - alert: SlipwayUnready
+        expr: max by (service, check) (slipway_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.service }} passes its check {{ $labels.check }}.
+          action: Run `slipway doctor`, or read the pod's /readyz, which says why. A right may have been withdrawn.
+      - alert: SlipwayObjectsSetAside
+        expr: max by (kind) (slipway_set_aside_objects) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some {{ $labels.kind }} cannot be read, and are left alone. Other work goes on.
+          action: Search the logs for "cannot be read", which names each. Its condition SetAside says what to mend.
       - alert: SlipwayNoLeader
         expr: max by (lease) (slipway_leader) == 0
         for: 2m

@@ -5,6 +5,7 @@ mod deletion;
 mod disruption;
 mod endings;
 mod extras;
+mod isolation;
 mod manners;
 mod outages;
 mod starting;

@@ -109,7 +109,8 @@ impl<'a> Logs<'a> {
             Some(wanted) if *wanted != role => return None,
             _ => format!("[{replica}] "),
         };
-        Some(Reader::new(self.args, self.cluster, pods::api(self.cluster, self.job), prefix))
+        let api = kube::Api::namespaced(self.cluster.client.clone(), &pod.namespace()?);
+        Some(Reader::new(self.args, self.cluster, api, prefix))
     }
 
     /// Follows every pod until the job ends, and says whether any had a log.
@@ -141,7 +142,7 @@ impl<'a> Logs<'a> {
                 ended = &mut ended => break ended?,
                 Some(read) = readers.next() => printed |= read?,
                 Some(pod) = pods.next() => match pod {
-                    Ok(pod) => readers.extend(start(pod)?),
+                    Ok(pod) => readers.extend(start(pod.object)?),
                     Err(watcher::Error::WatchStartFailed(error)) if status_code(&error) == Some(403) => {
                         return Err(self.cluster.explain(error));
                     }

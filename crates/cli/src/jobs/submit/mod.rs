@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::api::DynamicObject;
+use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problems};
 
 use self::step::{Discovery, Step};
@@ -112,6 +113,8 @@ async fn apply(cluster: &Cluster, steps: &[Step<'_>]) -> anyhow::Result<Vec<Foun
             }
         }
     }
-    let job = |(step, object): (&Step, _)| Some(Found { kind: step.input.kind?, object });
+    let job = |(step, object): (&Step, _)| {
+        Some(Found { kind: step.input.kind?, object: Lenient { object, unreadable: None } })
+    };
     Ok(done.into_iter().filter_map(job).collect())
 }

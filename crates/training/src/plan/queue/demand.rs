@@ -1,6 +1,5 @@
 //! What the job asks a queue for, counted as the API server and the scheduler will count it.
 
-use serde_json::json;
 use slipway_frameworks::{Launch, Role};
 use slipway_resources::claim::{Pods, Shape, Terms};
 use slipway_resources::demand::{self, Resources};
@@ -43,10 +42,11 @@ impl Pass<'_> {
             let spec = &mut pod["spec"];
             demand::fill_requests(spec, &queueing.default_requests);
             let name = spec["runtimeClassName"].as_str();
-            let class =
-                queueing.runtime_classes.iter().find(|it| it.metadata.name.as_deref() == name);
-            if let Some(overhead) = class.and_then(|class| class.overhead.as_ref()) {
-                spec["overhead"] = json!(overhead.pod_fixed);
+            if let Some(class) =
+                queueing.runtime_classes.iter().find(|it| Some(&*it.meta.name) == name)
+                && !class.overhead.is_null()
+            {
+                spec["overhead"] = class.overhead.clone();
             }
             demand::raise(&mut most, &demand::of_pod(spec).requests);
         }
@@ -80,8 +80,8 @@ impl Pass<'_> {
     fn priority(&mut self) -> i32 {
         let (job, classes) = (self.job, &self.seen.children.queueing.priority_classes);
         let value = |name: &str| {
-            let class = classes.iter().find(|class| class.metadata.name.as_deref() == Some(name));
-            class.map(|class| class.value)
+            let class = classes.iter().find(|class| class.meta.name == name);
+            class.map(|class| class.priority)
         };
         let named = job.policy.scheduling.priority_class.as_deref().filter(|name| !name.is_empty());
         if let Some(name) = named.filter(|name| value(name).is_none()) {
@@ -92,8 +92,8 @@ impl Pass<'_> {
         }
         let of_pods =
             job.roles.iter().filter_map(|it| value(it.pod_spec()["priorityClassName"].as_str()?));
-        let defaults = classes.iter().filter(|class| class.global_default == Some(true));
+        let defaults = classes.iter().filter(|class| class.is_default);
         let own = named.and_then(value).or(job.policy.scheduling.priority);
-        own.or(of_pods.max()).or(defaults.map(|class| class.value).min()).unwrap_or_default()
+        own.or(of_pods.max()).or(defaults.map(|class| class.priority).min()).unwrap_or_default()
     }
 }

@@ -5,6 +5,7 @@ use slipway_reconcile::QueueView;
 use slipway_resources::claim::{Cause, Claim, Grant, Shape};
 use slipway_resources::lifecycle::EventName;
 use slipway_resources::queue::Placement;
+use slipway_resources::time::Saturating;
 
 use crate::plan::failures::POD_REJECTED;
 use crate::plan::{Action, Pass, Slot};
@@ -83,9 +84,9 @@ impl Pass<'_> {
             (grant.schedule_by, claim.false_starts) = (None, 0);
         } else if !unplaced.iter().any(|(role, _)| self.is_in_turn(*role)) {
             // The rest start after pods that have nodes, and may be slow to pull an image.
-            if self.draft.has_come(deadline - timeout / 2) {
-                grant.schedule_by = Some(now + timeout);
-                self.draft.has_come(now + timeout / 2);
+            if self.draft.has_come(deadline.minus(timeout / 2)) {
+                grant.schedule_by = Some(now.plus(timeout));
+                self.draft.has_come(now.plus(timeout / 2));
             }
         } else if self.draft.has_come(deadline) {
             let message = format!(
@@ -156,8 +157,8 @@ impl Pass<'_> {
             }
         }
         let ended = self.draft.status.completion_time.as_ref().map(|time| time.0.max(grant.since));
-        let is_due =
-            pods != grant.pods && ended.is_none_or(|at| self.draft.has_come(at + LEFTOVER_PAUSE));
+        let is_due = pods != grant.pods
+            && ended.is_none_or(|at| self.draft.has_come(at.plus(LEFTOVER_PAUSE)));
         is_due.then_some(pods)
     }
 }

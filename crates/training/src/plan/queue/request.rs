@@ -5,6 +5,7 @@ use slipway_messages::internal::Verdict;
 use slipway_reconcile::QueueView;
 use slipway_resources::claim::{Cause, Claim, Grant, Request, Shape};
 use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::time::Saturating;
 
 use crate::plan::Pass;
 
@@ -107,7 +108,7 @@ impl<'a> Pass<'a> {
         if self.ask(claim, queue, self.wanted_pods())
             && let Some(grant) = &mut claim.grant
         {
-            grant.schedule_by = Some(self.draft.instant() + queue.spec.start_timeout());
+            grant.schedule_by = Some(self.draft.instant().plus(queue.spec.start_timeout()));
             let flavor = grant.flavor.as_ref().map(|it| format!(" with flavor {}", it.name));
             let message = format!("Queue {name} admitted the job{}.", flavor.unwrap_or_default());
             self.admit("Admitted", message);
@@ -167,7 +168,7 @@ impl<'a> Pass<'a> {
             Some(Cause { reason, message }) => {
                 self.draft.trouble(reason, format!("{opening}{message}"))
             }
-            None if self.draft.has_come(request.since + ANSWER_TIME) => {
+            None if self.draft.has_come(request.since.plus(ANSWER_TIME)) => {
                 let message = format!(
                     "{opening}The admission service has not answered. Check that it, NATS and \
                      Postgres are up. An administrator can start the job without them, by adding \

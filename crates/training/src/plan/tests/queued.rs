@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::scheduling::v1::PriorityClass;
 use serde_json::{Value, json};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_reconcile::{Coverage, QueueView, View};
@@ -185,7 +184,7 @@ fn priority_comes_from_the_job_then_its_pods_then_the_cluster() {
     let mut world = queued("training.kubedl.io/v1alpha1", "TFJob", json!({}));
     world.others.queueing.priority_classes = [("usual", 1), ("pods", 2), ("job", 4)]
         .map(|(name, value)| json!({"metadata": {"name": name}, "value": value, "globalDefault": value == 1}))
-        .map(|class| Arc::new(serde_json::from_value::<PriorityClass>(class).unwrap()))
+        .map(|class| Arc::new(crate::queueing::ClassView::read(serde_json::from_value(class).unwrap()).unwrap().1))
         .into();
     let edits: [fn(&mut Value); 4] = [
         |_| (),

@@ -40,7 +40,7 @@ fn the_deadline_has_a_timer_and_starts_afresh_on_resuming() {
 }
 
 #[test]
-fn clean_up_waits_for_history_up_to_the_bound() {
+fn pods_wait_for_history_up_to_the_bound_and_the_job_until_it_is_there() {
     let mut world =
         running("Never", json!({"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0}));
     world.stored = false;
@@ -49,8 +49,30 @@ fn clean_up_waits_for_history_up_to_the_bound() {
     world.terminate_all();
     world.wait_and_settle(800);
     assert!(world.pods.keys().eq(["j-worker-0"]) && !world.is_deleted);
-    world.wait_and_settle(100);
+    world.wait_and_settle(1_000_000);
+    assert!(world.pods.is_empty() && !world.is_deleted);
+    assert_eq!(world.waiting().unwrap().0, "WaitingForHistory");
+    world.stored = true;
+    world.settle();
     assert!(world.is_deleted);
+}
+
+#[test]
+fn an_install_with_no_history_keeps_its_times_to_live() {
+    let mut world = running("Never", json!({"ttlSecondsAfterFinished": 0}));
+    (world.stored, world.rules.history_wait) = (false, jiff::SignedDuration::ZERO);
+    world.exit("j-worker-0", 1);
+    world.wait_and_settle(5);
+    assert!(world.is_deleted);
+}
+
+#[test]
+fn nothing_is_decided_from_a_pod_that_cannot_be_read() {
+    let mut world = running("Never", json!({}));
+    world.exit("j-worker-0", 1);
+    world.pods.get_mut("j-worker-0").unwrap().meta.unreadable = Some("status: odd".into());
+    world.wait_and_settle(60);
+    assert_eq!((world.waiting().unwrap().0, world.outcomes()), ("PodUnreadable", vec![]));
 }
 
 #[test]

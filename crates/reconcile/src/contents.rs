@@ -1,0 +1,158 @@
+//! What a cache holds, and how lists, watch events and the answers to our writes change that.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use crate::object::{Key, View};
+
+/// Something that the watch told us and we did not know.
+#[derive(Debug)]
+pub struct Change<T> {
+    pub key: Key,
+    /// Its last known state, if it is gone.
+    pub object: Arc<T>,
+    /// It was deleted, or no longer matches the watch's selector.
+    pub gone: bool,
+}
+
+pub(crate) struct Contents<T> {
+    pub objects: BTreeMap<Key, BTreeMap<String, Arc<T>>>,
+    /// Each watch has delivered every change up to this version. The key is the watch's namespace,
+    /// or empty for the whole cluster.
+    watermarks: BTreeMap<String, u64>,
+    /// For each watch that is listing, the UIDs of the answers taken in since it began.
+    answered: BTreeMap<String, HashSet<String>>,
+}
+
+impl<T> Default for Contents<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), watermarks: BTreeMap::new(), answered: BTreeMap::new() }
+    }
+}
+
+impl<T: View> Contents<T> {
+    /// Notes that a watch begins to list, and returns where to gather what it finds.
+    pub fn begin_list(&mut self, scope: &str) -> Self {
+        self.answered.insert(scope.to_owned(), HashSet::new());
+        Self::default()
+    }
+
+    fn watermark(&self, key: &Key) -> u64 {
+        let own = self.watermarks.get(&key.namespace).or_else(|| self.watermarks.get(""));
+        own.copied().unwrap_or(0)
+    }
+
+    fn raise_watermark(&mut self, key: &Key, version: u64) {
+        let scope = if self.watermarks.contains_key("") { "" } else { &key.namespace };
+        if let Some(watermark) = self.watermarks.get_mut(scope) {
+            *watermark = version.max(*watermark);
+        }
+    }
+
+    pub fn held(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
+        self.objects.get(key)?.get(name)
+    }
+
+    fn put(&mut self, key: &Key, mut object: T) -> Arc<T> {
+        if let Some(held) = self.held(key, &object.meta().name).filter(|h| is_same(&***h, &object))
+        {
+            object.inherit(held);
+            object.meta_mut().deleting |= held.meta().deleting;
+        }
+        let (name, object) = (object.meta().name.clone(), Arc::new(object));
+        self.objects.entry(key.clone()).or_default().insert(name, object.clone());
+        object
+    }
+
+    pub fn absorb(&mut self, key: &Key, object: T) {
+        let version = object.meta().version;
+        let is_news = match self.held(key, &object.meta().name) {
+            // Removing the last finalizer answers with the version that it found.
+            Some(held) => is_same(&**held, &object) && version >= held.meta().version,
+            // Below the watermark, the watch has already seen it come and go.
+            None => version > self.watermark(key),
+        };
+        if is_news {
+            for scope in ["", &key.namespace] {
+                self.answered.get_mut(scope).map(|uids| uids.insert(object.meta().uid.clone()));
+            }
+            self.put(key, object);
+        }
+    }
+
+    pub fn apply(&mut self, key: Key, object: T) -> Vec<Change<T>> {
+        let version = object.meta().version;
+        self.raise_watermark(&key, version);
+        let held = self.held(&key, &object.meta().name).cloned();
+        if held.as_ref().is_some_and(|held| held.meta().version >= version) {
+            return Vec::new();
+        }
+        let replaced = held.filter(|held| !is_same(&**held, &object));
+        let replaced = replaced.map(|object| Change { key: key.clone(), object, gone: true });
+        let object = self.put(&key, object);
+        replaced.into_iter().chain([Change { key, object, gone: false }]).collect()
+    }
+
+    pub fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
+        self.raise_watermark(&key, object.meta().version);
+        if let Some(held) = self.take(&key, &object) {
+            object.inherit(&held);
+        }
+        Change { key, object: Arc::new(object), gone: true }
+    }
+
+    pub fn take(&mut self, key: &Key, object: &T) -> Option<Arc<T>> {
+        let (group, name) = (self.objects.get_mut(key)?, &object.meta().name);
+        group.get(name).filter(|held| is_same(&***held, object))?;
+        let held = group.remove(name);
+        if group.is_empty() {
+            self.objects.remove(key);
+        }
+        held
+    }
+
+    /// A list is the truth even where its versions are lower, as they are after etcd is restored.
+    /// Only what we wrote while its pages were read can be newer than it.
+    pub fn replace(&mut self, scope: &str, mut listed: Self, version: u64) -> Vec<Change<T>> {
+        let covers = |key: &Key| scope.is_empty() || scope == key.namespace;
+        let mut old: BTreeMap<_, _> = self.objects.extract_if(.., |key, _| covers(key)).collect();
+        let answered = self.answered.remove(scope).unwrap_or_default();
+        for (key, group) in &old {
+            for (name, held) in group {
+                if held.meta().version > version && answered.contains(&held.meta().uid) {
+                    let group = listed.objects.entry(key.clone()).or_default();
+                    group.insert(name.clone(), held.clone());
+                }
+            }
+        }
+        let mut changed = Vec::new();
+        for (key, group) in &mut listed.objects {
+            for (name, object) in group {
+                let before = old.get_mut(key).and_then(|group| {
+                    group.get(name).filter(|held| is_same(&***held, object))?;
+                    group.remove(name)
+                });
+                if let Some(before) = before.as_ref().filter(|it| !Arc::ptr_eq(it, object)) {
+                    Arc::make_mut(object).inherit(before);
+                }
+                if before.is_none_or(|before| before.meta().version != object.meta().version) {
+                    changed.push(Change { key: key.clone(), object: object.clone(), gone: false });
+                }
+            }
+        }
+        self.objects.extend(listed.objects);
+        self.watermarks.insert(scope.to_owned(), version);
+        let gone = old.into_iter().flat_map(|(key, group)| {
+            group.into_values().map(move |object| Change { key: key.clone(), object, gone: true })
+        });
+        gone.chain(changed).collect()
+    }
+}
+
+fn is_same<T: View>(one: &T, other: &T) -> bool {
+    one.meta().uid == other.meta().uid
+}
+
+#[cfg(test)]
+#[path = "contents_tests.rs"]
+mod tests;

@@ -1,0 +1,156 @@
+//! Lists a kind and then watches it, for ever.
+//!
+//! kube's watcher tells neither a list's version nor that a watch has started again, and a cache
+//! needs both.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{AsyncReadExt, StreamExt};
+use kube::api::{ListParams, WatchParams};
+use kube::core::{ObjectList, Request, Resource, WatchEvent};
+use serde::de::DeserializeOwned;
+use slipway_runtime::Backoff;
+use tokio::time::timeout;
+
+use crate::api::ApiError;
+
+const PAGE_SIZE: u32 = 250;
+/// A longer page is dropped, and asked for again with fewer objects.
+const PAGE_BYTES: u64 = 16 << 20;
+/// Longer than the API server gives a request.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
+/// A watch that has been open for this long works, though it has had nothing to say.
+const SETTLING: Duration = Duration::from_secs(1);
+/// The API server ends a watch sooner, so this one's connection is dead.
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+
+pub(crate) enum Step<O> {
+    /// A list begins, and any earlier one that did not end counts for nothing.
+    Listing,
+    Found(O),
+    /// The list was complete at this version.
+    Listed(u64),
+    Watching,
+    Changed(O),
+    Deleted(O),
+    Failed(ApiError),
+}
+
+pub(crate) struct Watch<'a> {
+    pub client: kube::Client,
+    pub request: Request,
+    pub labels: &'a str,
+    pub fields: &'a str,
+}
+
+impl Watch<'_> {
+    pub async fn run<O>(&self, mut tell: impl FnMut(Step<O>))
+    where
+        O: Resource + Clone + DeserializeOwned,
+    {
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+        let mut version = None;
+        loop {
+            let result = match &mut version {
+                None => self.list(&mut tell).await.map(|listed| version = Some(listed)),
+                Some(version) => self.watch(version, &mut backoff, &mut tell).await,
+            };
+            let Err(error) = result else { continue };
+            // The kind has gone, the version is too old, or etcd was restored to before it.
+            if matches!(error.code(), Some(404 | 410 | 504)) {
+                version = None;
+            }
+            tell(Step::Failed(error));
+            backoff.wait().await;
+        }
+    }
+
+    async fn list<O>(&self, tell: &mut impl FnMut(Step<O>)) -> Result<String, ApiError>
+    where
+        O: Clone + DeserializeOwned,
+    {
+        tell(Step::Listing);
+        let mut query = ListParams::default().limit(PAGE_SIZE);
+        (query.label_selector, query.field_selector) = self.selectors();
+        loop {
+            let page = timeout(ANSWER_TIMEOUT, self.page::<O>(&query)).await;
+            let Some(page) = page.map_err(ApiError::unanswered)?? else {
+                query.limit = query.limit.map(|limit| limit.div_ceil(5));
+                continue;
+            };
+            page.items.into_iter().for_each(|object| tell(Step::Found(object)));
+            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if query.continue_token.is_none() {
+                let version = page.metadata.resource_version.unwrap_or_default();
+                tell(Step::Listed(version.parse().map_err(ApiError::unanswered)?));
+                return Ok(version);
+            }
+        }
+    }
+
+    /// `None` if it is too long.
+    async fn page<O>(&self, query: &ListParams) -> Result<Option<ObjectList<O>>, ApiError>
+    where
+        O: Clone + DeserializeOwned,
+    {
+        let request = self.request.list(query).map_err(ApiError::unanswered)?;
+        let room = if query.limit == Some(1) { u64::MAX } else { PAGE_BYTES };
+        let mut body = pin!(self.client.request_stream(request).await?.take(room));
+        let mut json = Vec::new();
+        if body.read_to_end(&mut json).await.map_err(ApiError::unanswered)? as u64 == room {
+            return Ok(None);
+        }
+        serde_json::from_slice(&json).map_err(ApiError::unanswered)
+    }
+
+    /// Returns when the API server ends the watch, as it does every few minutes and in bursts.
+    async fn watch<O>(
+        &self,
+        version: &mut String,
+        backoff: &mut Backoff,
+        tell: &mut impl FnMut(Step<O>),
+    ) -> Result<(), ApiError>
+    where
+        O: Resource + Clone + DeserializeOwned,
+    {
+        let mut query = WatchParams::default();
+        (query.label_selector, query.field_selector) = self.selectors();
+        let request = self.request.watch(&query, version).map_err(ApiError::unanswered)?;
+        let events = timeout(ANSWER_TIMEOUT, self.client.request_events::<O>(request)).await;
+        let mut events = pin!(events.map_err(ApiError::unanswered)??);
+        let mut works = false;
+        loop {
+            let next = timeout(if works { LONGEST_SILENCE } else { SETTLING }, events.next());
+            let event = match next.await.ok().map(Option::transpose).transpose()? {
+                Some(Some(WatchEvent::Error(status))) => return Err(ApiError::Refused(status)),
+                None | Some(None) if works => return Ok(()),
+                Some(None) => return Err(ApiError::unanswered("the watch was closed at once")),
+                event => event.flatten(),
+            };
+            if !std::mem::replace(&mut works, true) {
+                backoff.reset();
+                tell(Step::Watching);
+            }
+            let mut reach = |object: &O| {
+                object.meta().resource_version.iter().for_each(|it| version.clone_from(it));
+            };
+            match event {
+                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                    reach(&object);
+                    tell(Step::Changed(object));
+                }
+                Some(WatchEvent::Deleted(object)) => {
+                    reach(&object);
+                    tell(Step::Deleted(object));
+                }
+                Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
+                Some(WatchEvent::Error(_)) | None => {}
+            }
+        }
+    }
+
+    fn selectors(&self) -> (Option<String>, Option<String>) {
+        [self.labels, self.fields].map(|it| Some(it.to_owned()).filter(|it| !it.is_empty())).into()
+    }
+}

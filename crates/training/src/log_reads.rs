@@ -1,0 +1,120 @@
+//! Reads of pods' logs, which go on beside a job's passes so that a silent node delays no write.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use slipway_messages::internal::LogTail;
+use slipway_reconcile::{Key, Meta};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use crate::controller::Controller;
+use crate::listen;
+use crate::memory::Heard;
+use crate::plan::{Action, Edit, Target};
+use crate::service::Engine;
+use crate::tails::{self, Wanted};
+
+/// By the job's key, until a pass has taken what they found.
+#[derive(Default)]
+pub struct LogReads(Mutex<HashMap<Key, Vec<Read>>>);
+
+struct Read {
+    job_uid: String,
+    /// The pod whose tails are read. `None` for a look at when all of them last printed.
+    pod: Option<String>,
+    found: oneshot::Receiver<Found>,
+}
+
+pub enum Found {
+    Tails(Vec<LogTail>),
+    Heard(Heard),
+}
+
+impl LogReads {
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Whether history is yet to be given some of the job's tails.
+    pub fn has_tails(&self, key: &Key, job_uid: &str) -> bool {
+        self.any(key, |read| read.pod.is_some() && read.job_uid == job_uid)
+    }
+
+    pub fn is_reading(&self, key: &Key, pod: &Meta) -> bool {
+        self.any(key, |read| read.pod.as_ref() == Some(&pod.name))
+    }
+
+    /// Whether the action would take away a log that is being read, or repeat a read.
+    pub fn holds_back(&self, key: &Key, action: &Action) -> bool {
+        match action {
+            Action::Edit(pod, Edit::Release)
+            | Action::Delete(Target::Pod | Target::PodByForce, pod) => self.is_reading(key, pod),
+            Action::Delete(Target::Job, job) => self.has_tails(key, &job.uid),
+            Action::Listen(_) => self.any(key, |read| read.pod.is_none()),
+            _ => false,
+        }
+    }
+
+    fn any(&self, key: &Key, matches: impl Fn(&Read) -> bool) -> bool {
+        self.0.lock().get(key).is_some_and(|reads| reads.iter().any(matches))
+    }
+
+    /// What the reads that have ended found, each with its job's UID.
+    pub fn take_ended(&self, key: &Key) -> Vec<(String, Found)> {
+        let (mut all, mut ended) = (self.0.lock(), Vec::new());
+        let Some(reads) = all.get_mut(key) else { return ended };
+        reads.retain_mut(|read| match read.found.try_recv() {
+            Ok(found) => {
+                ended.push((read.job_uid.clone(), found));
+                false
+            }
+            Err(error) => error == TryRecvError::Empty,
+        });
+        if reads.is_empty() {
+            all.remove(key);
+        }
+        ended
+    }
+}
+
+impl Controller {
+    /// Each pod is read by itself, so that only those on a silent node wait for it.
+    pub fn read_tails(&self, engine: &Arc<Engine>, key: &Key, uid: &str, wanted: Vec<Wanted>) {
+        let mut by_pod = HashMap::<String, Vec<Wanted>>::new();
+        wanted.into_iter().for_each(|it| by_pod.entry(it.log.pod.clone()).or_default().push(it));
+        for (pod, wanted) in by_pod {
+            let (reader, namespace, job) = (engine.clone(), key.namespace.clone(), uid.to_owned());
+            self.start_read(engine, key, uid, Some(pod), async move {
+                Found::Tails(tails::read(&reader, &namespace, &job, wanted).await)
+            });
+        }
+    }
+
+    pub fn listen(&self, engine: &Arc<Engine>, key: &Key, uid: &str, to: Vec<(Meta, String)>) {
+        let (client, namespace) = (engine.kube.client(), key.namespace.clone());
+        let read = async move { Found::Heard(listen::listen(&client, &namespace, to).await) };
+        self.start_read(engine, key, uid, None, read);
+    }
+
+    fn start_read(
+        &self,
+        engine: &Arc<Engine>,
+        key: &Key,
+        job_uid: &str,
+        pod: Option<String>,
+        read: impl Future<Output = Found> + Send + 'static,
+    ) {
+        let (sender, found) = oneshot::channel();
+        let started = Read { job_uid: job_uid.to_owned(), pod, found };
+        self.log_reads.0.lock().entry(key.clone()).or_default().push(started);
+        let (engine, kind, key) = (engine.clone(), self.kind, key.clone());
+        tokio::spawn(async move {
+            if sender.send(read.await).is_ok()
+                && let Some(controller) = engine.controller(kind.api_version(), kind.kind())
+            {
+                controller.wake(key);
+            }
+        });
+    }
+}
