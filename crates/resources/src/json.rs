@@ -1,20 +1,20 @@
 //! Reads the API server's objects one at a time, so that none can fail a list or a watch.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Deref;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-use serde::de::{DeserializeOwned, Error, IgnoredAny};
+use serde::de::{DeserializeOwned, Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::manifest::MAX_DEPTH;
 use crate::problem::Path;
 use crate::text;
 
-/// serde_json parses the text under this key as more JSON, at a depth that it counts anew.
+/// serde_json's name for unparsed JSON. It takes any mapping with this key for that.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 /// So much of a path says where to look.
 const NAMED_FIELDS: usize = 8;
@@ -33,12 +33,27 @@ pub struct Lenient<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (json, cut) = prune(Box::<RawValue>::deserialize(deserializer)?.get());
+        let (json, cut) = prune(&deserializer.deserialize_newtype_struct(RESERVED_KEY, Unparsed)?);
         let (object, misfit) = match serde_json::from_str(&json) {
             Ok(object) => (object, None),
             Err(_) => salvage(&json).map_err(D::Error::custom)?,
         };
         Ok(Self { object, unreadable: cut.or(misfit).map(|it| text::head(&it, MAX_FAULT_BYTES)) })
+    }
+}
+
+/// Takes an object's text as `RawValue` does, which would refuse one that has the reserved key.
+struct Unparsed;
+
+impl<'de> Visitor<'de> for Unparsed {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<String, A::Error> {
+        Ok(map.next_entry::<IgnoredAny, String>()?.unwrap_or_default().1)
     }
 }
 

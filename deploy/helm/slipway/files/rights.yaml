@@ -31,7 +31,8 @@ training:
     - {group: coordination.k8s.io, resources: [leases], verbs: [get]}
   served:
     - {resources: [jobs], verbs: [get, list, watch, create, delete]}
-    - {resources: [jobs/status, jobs/finalizers], verbs: [update]}
+    - {resources: [jobs/status], verbs: [update, patch]}
+    - {resources: [jobs/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
