@@ -38,7 +38,7 @@ x-service: &service
 
 services:
   nats:
-    image: nats:2.10.29-alpine
+    image: nats:2.15.1-alpine
     entrypoint: [nats-server, --config, /etc/nats/nats.conf]
     environment:
       INTERNAL_PASSWORD: '"${NATS_INTERNAL_PASSWORD:-internal}"'

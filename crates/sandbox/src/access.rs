@@ -23,6 +23,7 @@ pub struct Access {
     pub token: String,
     /// Where Slipway's server listens, once one is started.
     pub url: String,
+    /// Every server's, separated by commas.
     pub nats_url: String,
     pub database_url: String,
     /// `host:port` of the registry. Only a sandbox with a node has one.
@@ -60,6 +61,11 @@ impl Access {
         Slot::all(self.nodes).map(Slot::name).collect()
     }
 
+    /// One URL for each server, as `async_nats::connect` takes them.
+    pub fn nats_urls(&self) -> Vec<String> {
+        self.nats_url.split(',').map(str::to_owned).collect()
+    }
+
     /// A directory that anyone can write to, and that is the same as a `hostPath` on every node.
     pub fn shared_dir(&self) -> PathBuf {
         self.dir.join("shared")
@@ -85,6 +91,7 @@ impl Access {
             .env("SLIPWAY_URL", &self.url)
             .env("SLIPWAY_TOKEN", &self.token)
             .env("SLIPWAY_NATS_URL", &self.nats_url)
+            .env("SLIPWAY_NATS_REPLICAS", self.nats_urls().len().to_string())
             .env("SLIPWAY_DATABASE_URL", &self.database_url);
         match &self.registry {
             Some(registry) => command.env("SLIPWAY_SANDBOX_REGISTRY", registry),

@@ -86,15 +86,14 @@ impl Contents {
     }
 
     pub fn options(&self, name: &str) -> Result<Options> {
+        let shape = if self.api_only { Shape::ApiOnly } else { Shape::Node };
         Ok(Options {
-            name: name.to_owned(),
-            shape: if self.api_only { Shape::ApiOnly } else { Shape::Node },
-            slipway: std::env::current_exe()?,
             serve: !self.no_serve,
             environments: self.with.clone(),
             nodes: self.nodes.unwrap_or(1),
             gpus: self.gpus.unwrap_or(0),
             kubernetes: self.kubernetes,
+            ..Options::new(name.to_owned(), shape, std::env::current_exe()?)
         })
     }
 

@@ -21,17 +21,17 @@ mod wait;
 
 pub use access::Access;
 pub use cluster::services::Service;
-pub use cluster::stores::Store;
 pub use control::NodeAction;
 pub use host::process::{Process, log_tail};
 pub use rustix::process::Signal;
-pub use sandbox::{Options, Sandbox, Shape};
+pub use sandbox::{Options, Sandbox, Shape, Store};
 pub use tools::cache::dir as cache_dir;
 pub use tools::deploying;
 pub use tools::environments::Environment;
 pub use tools::for_tests::{Chromium, python_with};
 pub use tools::grpc_clients;
 pub use tools::kubernetes::Kubernetes;
+pub use tools::nats::Nats;
 pub use tools::roots::Root;
 
 fn http_client() -> reqwest::ClientBuilder {

@@ -1,6 +1,5 @@
 //! Starting a sandbox, and what its owner can do with it.
 
-use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
@@ -11,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
 use crate::cluster::fleet::{Fleet, Keeper};
-use crate::cluster::{Ports, Site, control_plane, registry, services, stores, webhook};
+use crate::cluster::{Ports, Site, control_plane, nats, postgres, registry, services, webhook};
 use crate::host::launcher::Launcher;
 use crate::host::namespaces::{self, Namespaces};
 use crate::host::state::{self, Claim};
 use crate::progress::Step;
 use crate::tools::{self, Tools};
-use crate::{Access, Environment, Kubernetes, Process, Service, Store, host, sudo};
+use crate::{Access, Environment, Kubernetes, Nats, Process, Service, host, sudo};
 
 /// How much of Kubernetes a sandbox has. All have NATS and Postgres, and any cluster has the CRDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +29,14 @@ pub enum Shape {
     Controllers,
     /// Also the scheduler, a registry and nodes, on a network of their own. Needs root.
     Node,
+}
+
+/// A server that tests can stop and start again, with its data and its address kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    /// All of its servers.
+    Nats,
+    Postgres,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +55,9 @@ pub struct Options {
     pub gpus: u8,
     /// With `None`, the one on `PATH` or else the newest.
     pub kubernetes: Option<&'static Kubernetes>,
+    pub nats: Nats,
+    /// One, or three in a cluster, where each stream has a replica on each.
+    pub nats_servers: u8,
 }
 
 impl Options {
@@ -56,8 +66,18 @@ impl Options {
 
     /// At most one node, with no GPU, framework or Slipway service.
     pub fn new(name: String, shape: Shape, slipway: PathBuf) -> Self {
-        let (serve, environments) = (false, Vec::new());
-        Self { name, shape, slipway, serve, environments, nodes: 1, gpus: 0, kubernetes: None }
+        Self {
+            name,
+            shape,
+            slipway,
+            serve: false,
+            environments: Vec::new(),
+            nodes: 1,
+            gpus: 0,
+            kubernetes: None,
+            nats: Nats::CURRENT,
+            nats_servers: 1,
+        }
     }
 
     /// Checks that this machine can run the sandbox, and fetches what the cache lacks.
@@ -70,10 +90,12 @@ impl Options {
         let (nodes, gpus) = (Self::MOST_NODES, Self::MOST_GPUS);
         ensure!((1..=nodes).contains(&self.nodes), "a sandbox has 1 to {nodes} nodes");
         ensure!(self.gpus <= gpus, "a node has at most {gpus} GPUs");
+        ensure!([1, 3].contains(&self.nats_servers), "a sandbox has one NATS server or three");
         if node {
             check_node_can_run().await?;
         }
         let tools = Tools::provide(self.shape, self.kubernetes).await?;
+        self.nats.program().await?;
         for environment in &self.environments {
             environment.install().await?;
         }
@@ -106,7 +128,8 @@ pub struct Sandbox {
     _keeper: Option<Keeper>,
     site: Arc<Site>,
     slipway: PathBuf,
-    stores: BTreeMap<Store, Process>,
+    nats: nats::Servers,
+    postgres: Option<Process>,
 }
 
 impl Sandbox {
@@ -116,13 +139,12 @@ impl Sandbox {
         let step = Step::start("Starting Kubernetes, NATS and Postgres");
         let (fleet, nats, postgres) = tokio::try_join!(
             start_kubernetes(&site, &options, &slipway),
-            Store::Nats.start(&site),
-            Store::Postgres.start(&site),
+            nats::Servers::start(&site, options.nats),
+            postgres::start(&site),
         )?;
         drop(step);
-        let stores = [(Store::Nats, nats), (Store::Postgres, postgres)].into();
         let keeper = fleet.map(|fleet| Keeper::start(site.clone(), fleet)).transpose()?;
-        let sandbox = Self { _keeper: keeper, site, slipway, stores };
+        let sandbox = Self { _keeper: keeper, site, slipway, nats, postgres: Some(postgres) };
         if options.serve {
             let _step = Step::start("Starting Slipway");
             let [listen, certificate] = sandbox.register_webhook().await?;
@@ -180,23 +202,49 @@ impl Sandbox {
 
     /// Shuts a store down, closing its clients' connections.
     pub async fn stop_store(&mut self, store: Store) {
-        if let Some(process) = self.stores.remove(&store) {
-            process.stop(Signal::INT).await;
+        match store {
+            Store::Nats => self.nats.stop_all().await,
+            Store::Postgres => {
+                if let Some(process) = self.postgres.take() {
+                    process.stop(Signal::INT).await;
+                }
+            }
         }
     }
 
-    /// Starts a stopped store again and waits until it is ready.
+    /// Starts a stopped store again and waits until it takes connections.
     pub async fn start_store(&mut self, store: Store) -> Result<()> {
-        ensure!(!self.stores.contains_key(&store), "{store:?} is already running");
-        self.stores.insert(store, store.start(&self.site).await?);
+        match store {
+            Store::Nats => self.nats.start_all(&self.site).await?,
+            Store::Postgres => {
+                ensure!(self.postgres.is_none(), "Postgres is already running");
+                self.postgres = Some(postgres::start(&self.site).await?);
+            }
+        }
         Ok(())
+    }
+
+    /// Ends one NATS server, counted from 0: `INT` shuts it down, and `KILL` is a crash.
+    pub async fn stop_nats_server(&mut self, index: usize, signal: Signal) {
+        self.nats.stop_one(index, signal).await;
+    }
+
+    /// Starts a stopped NATS server again and waits until it takes connections.
+    pub async fn start_nats_server(&mut self, index: usize) -> Result<()> {
+        self.nats.start_one(&self.site, index).await
+    }
+
+    /// Restarts NATS as another release, on the same data.
+    pub async fn replace_nats(&mut self, release: Nats) -> Result<()> {
+        release.program().await?;
+        self.nats.stop_all().await;
+        self.nats.release = release;
+        self.nats.start_all(&self.site).await
     }
 
     /// Restarts NATS with every stream and consumer gone.
     pub async fn wipe_jetstream(&mut self) -> Result<()> {
-        self.stop_store(Store::Nats).await;
-        host::remove_dir(&stores::jetstream_dir(&self.site))?;
-        self.start_store(Store::Nats).await
+        self.nats.wipe(&self.site).await
     }
 }
 
@@ -219,6 +267,7 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
         Shape::StoresOnly | Shape::ApiOnly | Shape::Controllers => None,
     };
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
+    let several = |count| (0..count).map(|_| launcher.port()).collect::<Result<Vec<_>>>();
     let ports = Ports {
         api: launcher.port()?,
         // With a node these stay inside, since whoever can write to etcd can run pods as root.
@@ -226,7 +275,8 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
             Some(_) => [2379, 2380],
             None => [launcher.port()?, launcher.port()?],
         },
-        nats: launcher.port()?,
+        nats: several(options.nats_servers)?,
+        nats_routes: several(if options.nats_servers > 1 { options.nats_servers } else { 0 })?,
         postgres: launcher.port()?,
         server: launcher.port()?,
         registry: launcher.namespaces.as_ref().map(|_| launcher.port()).transpose()?,
@@ -238,7 +288,8 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
         dir,
         token,
         url: format!("http://127.0.0.1:{}", ports.server),
-        nats_url: format!("nats://127.0.0.1:{}", ports.nats),
+        nats_url: Vec::from_iter(ports.nats.iter().map(|it| format!("nats://127.0.0.1:{it}")))
+            .join(","),
         database_url: format!(
             "postgres://slipway:{password}@127.0.0.1:{}/postgres",
             ports.postgres

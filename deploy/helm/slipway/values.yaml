@@ -100,7 +100,7 @@ nats:
     caSecret: ""
   # Copies of each stream and, when bundled, servers: 1, 3 or 5.
   replicas: 1
-  image: nats:2.10.29-alpine
+  image: nats:2.15.1-alpine
   storage: {size: 8Gi, className: ""}
   resources:
     requests: {cpu: 50m, memory: 128Mi}

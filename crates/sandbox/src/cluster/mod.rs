@@ -3,12 +3,14 @@
 pub mod control_plane;
 mod dns;
 pub mod fleet;
+pub mod nats;
 mod node;
 mod pki;
+pub mod postgres;
 mod proxy;
 pub mod registry;
 pub mod services;
-pub mod stores;
+
 pub mod webhook;
 
 use std::path::PathBuf;
@@ -36,7 +38,9 @@ pub struct Ports {
     pub api: u16,
     /// For its clients, and for its peers.
     pub etcd: [u16; 2],
-    pub nats: u16,
+    pub nats: Vec<u16>,
+    /// None for a single server.
+    pub nats_routes: Vec<u16>,
     pub postgres: u16,
     pub server: u16,
     pub registry: Option<u16>,

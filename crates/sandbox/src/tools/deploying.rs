@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{NATS, POSTGRES, Package, Source, environments, program_in, which};
+use super::{POSTGRES, Package, Source, environments, program_in, which};
+use crate::Nats;
 use crate::images::{self, Image, Layer};
 
 const PACKAGES: &[Package] = &[
@@ -20,11 +21,13 @@ const PACKAGES: &[Package] = &[
         source: Source::Debian(&["prometheus"]),
     },
     Package { programs: &["pg_dump", "pg_restore", "psql"], ..POSTGRES },
-    NATS,
 ];
 
 /// One of those programs: from `PATH`, or else fetched.
 pub async fn program(name: &str) -> Result<PathBuf> {
+    if name == "nats-server" {
+        return Nats::CURRENT.program().await;
+    }
     if let Some(path) = which(name) {
         return Ok(path);
     }
@@ -35,7 +38,7 @@ pub async fn program(name: &str) -> Result<PathBuf> {
 /// Pushes real NATS and Postgres under the names of their public images, such as `library/nats:2`.
 pub async fn provide_stores(registry: &str, nats: &str, postgres: &str) -> Result<()> {
     let mut server = Layer::default();
-    server.file("bin/nats-server", 0o755, &std::fs::read(program("nats-server").await?)?)?;
+    server.file("bin/nats-server", 0o755, &std::fs::read(Nats::CURRENT.program().await?)?)?;
     let mut user = Layer::default();
     user.file("etc/passwd", 0o644, b"postgres:x:999:999::/var/lib/postgresql:/bin/sh\n")?;
     // Where the node mounts it into every container.

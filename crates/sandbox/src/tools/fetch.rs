@@ -14,6 +14,7 @@ use crate::progress::Step;
 
 /// Package lists older than this may name files that the mirror has dropped.
 const LISTS_LIFETIME: Duration = Duration::from_secs(3600);
+const DEBIAN_MIRROR: &str = "http://deb.debian.org/debian";
 
 #[derive(Debug)]
 pub enum Source {
@@ -21,6 +22,9 @@ pub enum Source {
     Conda { packages: &'static [&'static str], pypi: &'static [&'static str] },
     /// Packages of the host's Debian or Ubuntu release. Dependencies are not followed.
     Debian(&'static [&'static str]),
+    /// A package of a Debian suite that need not be the host's. `version` names the cache entry:
+    /// a suite has one version at a time, and a later one is better than none.
+    DebianSuite { suite: &'static str, package: &'static str, version: &'static str },
 }
 
 impl Source {
@@ -33,6 +37,7 @@ impl Source {
         let packages = match self {
             Self::Conda { packages, pypi } => [*packages, *pypi].concat(),
             Self::Debian(packages) => packages.to_vec(),
+            Self::DebianSuite { suite, package, version } => vec![*suite, *package, *version],
         };
         let digest = crate::images::sha256(packages.join(" ").as_bytes());
         parent.join(format!("{name}-{}", &digest[..8]))
@@ -51,6 +56,9 @@ impl Source {
                 "apt-get",
                 &format!("it fetches {}. Use Debian or Ubuntu", packages.join(", ")),
             ),
+            Self::DebianSuite { package, .. } => {
+                require("apt-get", &format!("it fetches {package}. Use Debian or Ubuntu"))
+            }
         }
     }
 
@@ -63,6 +71,9 @@ impl Source {
             match self {
                 Self::Conda { packages, pypi } => conda(&entry, packages, pypi, &step).await,
                 Self::Debian(packages) => debian(&entry, packages, None, &step).await,
+                Self::DebianSuite { suite, package, .. } => {
+                    debian_suite(&entry, suite, package, &step).await
+                }
             }
         };
         cache::fill_once(&entry, fill).await.with_context(|| format!("cannot fetch {name}"))?;
@@ -95,7 +106,36 @@ pub(super) async fn debian(
     dependencies: Option<fn(&str) -> bool>,
     step: &Step,
 ) -> Result<()> {
-    let apt = cache::dir()?.join("apt");
+    unpack(&cache::dir()?.join("apt"), "", root, packages, dependencies, step).await
+}
+
+/// The host's own sources supply the keys by which apt checks the suite.
+async fn debian_suite(root: &Path, suite: &str, package: &str, step: &Step) -> Result<()> {
+    let apt = cache::dir()?.join(format!("apt-{suite}"));
+    fs::create_dir_all(&apt)?;
+    debian(&apt.join("keys"), &["debian-archive-keyring"], None, step).await?;
+    let keys = apt.join("keys/usr/share/keyrings/debian-archive-keyring.gpg");
+    let source = format!("deb [signed-by={}] {DEBIAN_MIRROR} {suite} main\n", keys.display());
+    fs::write(apt.join("sources.list"), source)?;
+    let only_it = format!(
+        "Dir::Etc::SourceList \"{}/sources.list\";\nDir::Etc::SourceParts \"-\";\n\
+         Dir::State::status \"/dev/null\";\n#clear Acquire::IndexTargets::deb::DEP-11;\n",
+        apt.display()
+    );
+    unpack(&apt, &only_it, root, &[package], None, step).await?;
+    // Far larger than the package, and of no further use.
+    crate::host::remove_dir(&apt)
+}
+
+/// Keeps apt's state in the directory `apt`.
+async fn unpack(
+    apt: &Path,
+    more_settings: &str,
+    root: &Path,
+    packages: &[&str],
+    dependencies: Option<fn(&str) -> bool>,
+    step: &Step,
+) -> Result<()> {
     let downloads = apt.join("downloads");
     crate::host::remove_dir(&downloads)?;
     for dir in [&downloads, &apt.join("lists/partial"), &apt.join("archives/partial")] {
@@ -105,7 +145,7 @@ pub(super) async fn debian(
     let settings = format!(
         "Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\n\
          #clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n\
-         #clear APT::Update::Post-Invoke-Success;\n",
+         #clear APT::Update::Post-Invoke-Success;\n{more_settings}",
         apt.display()
     );
     fs::write(apt.join("apt.conf"), settings)?;

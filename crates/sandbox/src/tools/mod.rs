@@ -6,6 +6,7 @@ pub mod environments;
 mod fetch;
 pub mod for_tests;
 pub mod kubernetes;
+pub mod nats;
 mod ray;
 pub mod roots;
 
@@ -28,8 +29,6 @@ pub struct Package {
 
 const ETCD: Package =
     Package { name: "etcd", programs: &["etcd"], source: Source::Debian(&["etcd-server"]) };
-const NATS: Package =
-    Package { name: "nats", programs: &["nats-server"], source: Source::Debian(&["nats-server"]) };
 const POSTGRES: Package = Package {
     name: "postgres",
     programs: &["initdb", "postgres"],
@@ -73,7 +72,7 @@ pub const STATIC_PROGRAMS: Package = Package {
 pub const GLIBC: Package =
     Package { name: "glibc", programs: &[], source: Source::Debian(&["libc6"]) };
 
-const ALWAYS: &[Package] = &[ETCD, NATS, POSTGRES];
+const ALWAYS: &[Package] = &[ETCD, POSTGRES];
 const FOR_NODE: &[Package] = &[COREDNS, REGISTRY, CONTAINERD, IPTABLES, CNI, STATIC_PROGRAMS];
 
 impl Package {
@@ -107,7 +106,7 @@ impl Tools {
     pub async fn provide(shape: Shape, version: Option<&Kubernetes>) -> Result<Self> {
         let kubernetes = version.unwrap_or(Kubernetes::NEWEST).package();
         let packages: Vec<_> = match shape {
-            Shape::StoresOnly => vec![&NATS, &POSTGRES],
+            Shape::StoresOnly => vec![&POSTGRES],
             Shape::ApiOnly | Shape::Controllers => ALWAYS.iter().chain([&kubernetes]).collect(),
             Shape::Node => ALWAYS.iter().chain([&kubernetes]).chain(FOR_NODE).collect(),
         };

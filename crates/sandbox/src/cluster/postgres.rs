@@ -1,52 +1,16 @@
-//! NATS and Postgres.
+//! Postgres.
 
 use std::fs;
 use std::os::unix::fs::chown;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use tokio::io::AsyncReadExt;
 
 use super::Site;
 use crate::host::launcher::NOBODY;
 use crate::{Process, host, wait};
 
-/// A server that tests can stop and start again, with its data and its address kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Store {
-    Nats,
-    Postgres,
-}
-
-impl Store {
-    pub(crate) async fn start(self, site: &Site) -> Result<Process> {
-        match self {
-            Self::Nats => start_nats(site).await,
-            Self::Postgres => start_postgres(site).await,
-        }
-    }
-}
-
-pub fn jetstream_dir(site: &Site) -> PathBuf {
-    site.path("nats")
-}
-
-async fn start_nats(site: &Site) -> Result<Process> {
-    let (port, dir) = (site.ports.nats.to_string(), jetstream_dir(site).display().to_string());
-    let args = ["--jetstream", "--addr=127.0.0.1", "--port", &port, "--store_dir", &dir];
-    let nats = site.spawn("nats-server", &args)?;
-    // A forwarded port accepts connections even while nothing is behind it, so await the greeting.
-    wait::until("NATS", &[&nats], || async {
-        let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", site.ports.nats)).await?;
-        tokio::time::timeout(wait::PROBE_TIMEOUT, stream.read_u8()).await??;
-        Ok(())
-    })
-    .await?;
-    Ok(nats)
-}
-
-async fn start_postgres(site: &Site) -> Result<Process> {
+pub async fn start(site: &Site) -> Result<Process> {
     let data = site.claim.dir.join("postgres/data");
     if !data.exists() {
         create_database(site).await?;
