@@ -11,6 +11,7 @@ mod clients;
 mod cluster;
 mod command;
 mod eventually;
+pub mod extreme;
 mod jobs;
 mod kubelet;
 mod private;

@@ -1,0 +1,309 @@
+//! Picks a place in an object, or one that its schema allows, and pushes it to an edge.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use k8s_openapi::api::core::v1::PodSpec;
+use serde_json::{Value, json};
+use slipway_resources::schema::structural;
+
+use super::edges::{self, pick, sketch};
+use super::harmless::{self, is_address, is_forbidden};
+
+/// Our CRDs leave it open.
+static POD_SPEC: LazyLock<Value> = LazyLock::new(structural::<PodSpec>);
+
+/// Maps from a resource's name to its quantity.
+#[rustfmt::skip]
+const AMOUNTS: &[&str] = &[
+    "requests", "limits", "overhead", "quota", "borrowingLimit", "lendingLimit", "minResources",
+    "hard", "used", "default", "defaultRequest", "max", "capacity", "allocatable", "podFixed", "each",
+];
+const LABELS: &[&str] = &["labels", "matchLabels", "nodeSelector", "nodeLabels", "selector"];
+/// What tells the items of a list apart.
+const IDENTIFIERS: &[&str] = &["name", "groupName", "key", "type", "resource", "mountPath"];
+/// How much a list or a map grows by at most, well under what etcd takes.
+const MOST_BYTES_ADDED: usize = 150_000;
+
+/// A field that is there, or that the schema would allow.
+#[derive(Clone)]
+struct Place<'a> {
+    path: Vec<Step>,
+    schema: &'a Value,
+    /// The API server stores anything here.
+    is_open: bool,
+}
+
+#[derive(Clone)]
+enum Step {
+    Field(String),
+    Item(usize),
+}
+
+/// Changes one place in `root`, and says how.
+pub fn anywhere(root: &mut Value, schema: &Value, is_open: bool, random: &mut Rng) -> String {
+    // A pod template has more fields than all the rest, so each sort of place gets an equal turn.
+    let mut sorts = BTreeMap::<_, Vec<Place>>::new();
+    Place { path: Vec::new(), schema, is_open }.survey(root, &mut |place, is_there| {
+        sorts.entry((place.is_open, is_there)).or_default().push(place);
+    });
+    let Some(sort) = random.choice(sorts.values()) else { return "nothing to change".into() };
+    let mut place = pick(random, sort);
+    let is_new = place.find(root).is_null();
+    loop {
+        let target = place.find(root);
+        if target.is_null() {
+            *target = least(place.schema, place.field());
+        }
+        // A new field is empty, so what is inside it says more.
+        let inner = Vec::from_iter(place.allowed().filter(|_| is_new && random.u8(..8) > 0));
+        match random.choice(inner) {
+            Some(inner) => place = inner,
+            None => return format!("{place}: {}", place.push(target, random)),
+        }
+    }
+}
+
+/// Changes what every kind has: its name, labels, annotations or managed fields.
+pub fn metadata(object: &mut Value, random: &mut Rng) -> String {
+    let (api_version, metadata) = (object["apiVersion"].clone(), &mut object["metadata"]);
+    match random.u8(..10) {
+        0 => {
+            let name = metadata["name"].as_str().unwrap_or_default();
+            let (length, filler) = pick(random, &[(45, "n"), (63, "n"), (64, "n"), (253, ".n")]);
+            let room = (length - name.len().min(length)) / filler.len();
+            metadata["name"] = format!("{name}{}", filler.repeat(room)).into();
+            format!("name: up to {length} characters")
+        }
+        1 | 2 => {
+            let (field, count) = pick(
+                random,
+                &[("labels", 300), ("labels", 4_400), ("annotations", 300), ("annotations", 2_000)],
+            );
+            for (key, value) in edges::labels(count).as_object().into_iter().flatten() {
+                metadata[field][key] = value.clone();
+            }
+            format!("{field}: {count} more")
+        }
+        3 => {
+            let (fields, time) = (edges::deep_object(random), edges::time(random));
+            let how = format!("managedFields: {} at {time}", sketch(&fields));
+            metadata["managedFields"] = json!([{
+                "manager": "extreme", "operation": "Apply", "apiVersion": api_version, "time": time,
+                "fieldsType": "FieldsV1", "fieldsV1": fields,
+            }]);
+            how
+        }
+        _ => {
+            let field = pick(random, &["labels", "annotations", "annotations"]);
+            let mut part = json!({field: metadata[field].take()});
+            let how = anywhere(&mut part, &Value::Null, false, random);
+            metadata[field] = part[field].take();
+            how
+        }
+    }
+}
+
+impl<'a> Place<'a> {
+    fn field(&self) -> &str {
+        self.fields().next_back().unwrap_or_default()
+    }
+
+    fn fields(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.path.iter().filter_map(|step| match step {
+            Step::Field(name) => Some(name.as_str()),
+            Step::Item(_) => None,
+        })
+    }
+
+    fn is_in(&self, maps: &[&str]) -> bool {
+        self.fields().nth_back(1).is_some_and(|map| maps.contains(&map))
+    }
+
+    fn enter(&self, step: Step) -> Self {
+        let schema = match &step {
+            Step::Field(name) if name == "spec" && self.is_open_template() => &POD_SPEC,
+            Step::Field(name) => {
+                self.schema["properties"].get(name).unwrap_or(&self.schema["additionalProperties"])
+            }
+            Step::Item(_) => &self.schema["items"],
+        };
+        let is_open = self.is_open || self.is_open_template() || keeps_anything(schema);
+        Self { path: self.path.iter().cloned().chain([step]).collect(), schema, is_open }
+    }
+
+    fn is_open_template(&self) -> bool {
+        self.field() == "template" && keeps_anything(&self.schema["properties"]["spec"])
+    }
+
+    /// The places directly inside this one that its schema names.
+    fn allowed(&self) -> impl Iterator<Item = Self> {
+        let names = self.schema["properties"].as_object().into_iter().flat_map(|all| all.keys());
+        let fields = names.filter(|name| !is_forbidden(name)).map(|name| Step::Field(name.clone()));
+        let entry =
+            self.schema["additionalProperties"].is_object().then(|| Step::Field("cpu".into()));
+        let item = self.schema["items"].is_object().then_some(Step::Item(0));
+        fields.chain(entry).chain(item).map(|step| self.enter(step))
+    }
+
+    /// Visits every place below this one, and says whether it has a value.
+    fn survey(&self, value: &Value, visit: &mut impl FnMut(Self, bool)) {
+        // What an earlier mutation has multiplied is all alike.
+        let fields =
+            value.as_object().into_iter().flatten().filter(|(name, _)| !is_forbidden(name));
+        let fields = fields.take(24).map(|(name, inner)| (Step::Field(name.clone()), inner));
+        let items = value.as_array().into_iter().flatten().take(3).enumerate();
+        for (step, inner) in fields.chain(items.map(|(index, inner)| (Step::Item(index), inner))) {
+            let place = self.enter(step);
+            place.survey(inner, visit);
+            visit(place, true);
+        }
+        if value.is_object() && self.schema["properties"].is_object() {
+            let absent = self.allowed().filter(|place| value.get(place.field()).is_none());
+            absent.for_each(|place| visit(place, false));
+        }
+    }
+
+    fn find<'v>(&self, root: &'v mut Value) -> &'v mut Value {
+        self.path.iter().fold(root, |value, step| match step {
+            Step::Field(name) => &mut value[name],
+            Step::Item(index) => {
+                let items = value.as_array_mut().expect("an item is in a list");
+                items.resize(items.len().max(index + 1), Value::Null);
+                &mut items[*index]
+            }
+        })
+    }
+
+    fn push(&self, target: &mut Value, random: &mut Rng) -> String {
+        let (field, schema) = (self.field(), self.schema);
+        let holds_address = is_address(field) && !target.is_object() && !target.is_array();
+        *target = match &mut *target {
+            Value::String(_) if holds_address => harmless::address(random, field),
+            Value::Object(fields) if self.is_open && random.bool() => {
+                let value = edges::anything(random);
+                let how = format!("an unknown field, {}", sketch(&value));
+                fields.insert("extreme".into(), value);
+                return how;
+            }
+            _ if self.is_open && !is_address(field) && random.u8(..6) == 0 => {
+                edges::anything(random)
+            }
+            Value::Object(_) => return self.grow_map(target, random),
+            Value::Array(items) => return self.grow_list(items, random),
+            Value::Bool(flag) => (!*flag).into(),
+            _ if self.is_in(AMOUNTS) || schema["x-kubernetes-int-or-string"] == true => {
+                edges::quantity(random)
+            }
+            Value::Number(_) if schema["type"] == "number" => edges::float(random),
+            Value::Number(_) => {
+                edges::integer(random, self.is_open || schema["format"] != "int32").into()
+            }
+            _ if self.is_in(LABELS) && !self.is_open => edges::word(random).into(),
+            _ if schema["enum"].is_array() => {
+                pick(random, schema["enum"].as_array().expect("it is a list"))
+            }
+            Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => edges::time(random),
+            Value::String(text) if text.starts_with('{') && random.u8(..4) > 0 => {
+                let mut inner = serde_json::from_str(text).unwrap_or(json!({}));
+                let how = anywhere(&mut inner, &Value::Null, true, random);
+                *text = edges::render(&inner);
+                return format!("in its JSON, {how}");
+            }
+            Value::String(text) if text.parse::<i64>().is_ok() && random.u8(..4) > 0 => {
+                edges::integer(random, true).to_string().into()
+            }
+            Value::String(text) if text.parse::<jiff::SignedDuration>().is_ok() => {
+                edges::duration(random)
+            }
+            _ => edges::text(random).into(),
+        };
+        sketch(target)
+    }
+
+    fn grow_list(&self, items: &mut Vec<Value>, random: &mut Rng) -> String {
+        if !items.is_empty() && random.u8(..5) == 0 {
+            items.clear();
+            return "emptied".into();
+        }
+        let model = items.first().cloned();
+        let model = model.unwrap_or_else(|| least(&self.schema["items"], self.field()));
+        let (count, are_distinct) = (how_many(&model, random), random.u8(..4) > 0);
+        items.extend((0..count).map(|n| {
+            let mut item = model.clone();
+            let name = IDENTIFIERS.iter().find(|name| item[name].is_string());
+            match name.filter(|_| are_distinct) {
+                Some(name) => item[name] = format!("n{n}").into(),
+                None if item.is_string() && !is_address(self.field()) => {
+                    item = json!(format!("n{n}"))
+                }
+                None => {}
+            }
+            item
+        }));
+        format!("{count} more items, {}", if are_distinct { "distinct" } else { "alike" })
+    }
+
+    fn grow_map(&self, map: &mut Value, random: &mut Rng) -> String {
+        let fields = map.as_object_mut().expect("it is an object");
+        if self.schema["properties"].is_object() {
+            let names = Vec::from_iter(fields.keys().filter(|name| !is_forbidden(name)).cloned());
+            let name = random.choice(names).unwrap_or_default();
+            fields.remove(&name);
+            return format!("without {name:?}");
+        }
+        let model = fields.iter().find(|(name, _)| !is_forbidden(name)).map(|(_, it)| it.clone());
+        let model = model.unwrap_or_else(|| least(&self.schema["additionalProperties"], ""));
+        if random.bool() {
+            let key = if random.bool() { edges::noise(random, 4_000) } else { edges::text(random) };
+            let how = format!("the key {}", sketch(&json!(key)));
+            fields.insert(key, model);
+            return how;
+        }
+        let count = how_many(&model, random);
+        let prefix =
+            if model.is_object() || self.field() == "data" { "" } else { "extreme.invalid/" };
+        fields.extend((0..count).map(|n| (format!("{prefix}k{n}"), model.clone())));
+        format!("{count} more entries")
+    }
+}
+
+impl std::fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.iter().try_for_each(|step| match step {
+            Step::Field(name) => write!(f, ".{:.40}", name.escape_debug().to_string()),
+            Step::Item(index) => write!(f, "[{index}]"),
+        })
+    }
+}
+
+fn keeps_anything(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true
+        && schema["x-kubernetes-int-or-string"] != true
+        && schema["type"] == "object"
+}
+
+fn how_many(model: &Value, random: &mut Rng) -> usize {
+    pick(random, &[70, 1_100, 5_000]).min(MOST_BYTES_ADDED / (model.to_string().len() + 24))
+}
+
+/// The plainest value that a schema takes.
+fn least(schema: &Value, field: &str) -> Value {
+    if let Some(first) = schema["enum"].get(0) {
+        return first.clone();
+    }
+    match schema["type"].as_str() {
+        Some("object") => {
+            let required = schema["required"].as_array().into_iter().flatten();
+            let required = required.filter_map(Value::as_str).filter(|name| !is_forbidden(name));
+            required.map(|name| (name, least(&schema["properties"][name], name))).collect()
+        }
+        Some("array") => json!([]),
+        Some("boolean") => json!(false),
+        Some("integer" | "number") => json!(1),
+        _ if schema["format"] == "date-time" => json!(super::samples::TIME),
+        _ if is_address(field) => json!(harmless::LOOPBACK),
+        _ => json!("1"),
+    }
+}
