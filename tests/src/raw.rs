@@ -45,14 +45,15 @@ impl RawApi {
     }
 
     async fn watch_as(&self, accept: &'static str, path: &str) -> UnboundedReceiver<Sighting> {
-        let mut list = self.get(&format!("{path}?limit=1")).await.expect("the kind can be listed");
+        let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
+        let mut list = self.get(&format!("{path}limit=1")).await.expect("the kind can be listed");
         let mut version = list["metadata"]["resourceVersion"].take();
-        let (client, path) = (self.0.clone(), path.to_owned());
+        let client = self.0.clone();
         let (sender, receiver) = unbounded_channel();
         let follow = async move {
             // The API server ends a watch that falls behind, and it goes on from where it was.
             loop {
-                let uri = format!("{path}?watch=1&resourceVersion={}", version.as_str()?);
+                let uri = format!("{path}watch=1&resourceVersion={}", version.as_str()?);
                 let request = http::Request::get(uri).header("accept", accept).body(Vec::new());
                 let mut lines = pin!(client.request_stream(request.ok()?).await.ok()?.lines());
                 loop {

@@ -2,53 +2,43 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::time::timeout;
 
-use crate::evidence::{Fate, text};
-use crate::load::{self, KINDS, Order, QUEUED, UNQUEUED};
-use crate::relay::Flow;
+use crate::evidence::{Fate, Span};
+use crate::load::jobs::Order;
+use crate::load::{QUEUED, UNQUEUED};
+use crate::relay::Hindrance;
 use crate::rig::{Backend, Rig};
-use crate::witness::Witness;
+use crate::witness::Record;
 
-pub async fn run(rig: &Rig, witness: &Witness, patience: Duration) {
-    let relays = [rig.relay(Backend::Nats).lock().await, rig.relay(Backend::Postgres).lock().await];
-    relays.iter().for_each(|relay| relay.set(Flow::Cut));
-    // Each has a time to live of 0, which must wait for history too.
-    let expect = async |name: &str, namespace, fate, phase: &str| {
-        let order = Order {
-            at: Duration::ZERO,
-            name: name.to_owned(),
-            namespace,
-            kind: &KINDS[0],
-            workers: 1,
-            fate,
-            expires: true,
-            clean: "All",
-            restart_scope: "replica",
-            network: "per-replica",
-        };
-        let path = load::submit(&rig.api, witness, order).await;
-        let is_there = |job: Value| text(&job, "/status/slipway/phase") == phase;
-        let reach = async {
-            while !rig.api.get(&path).await.is_ok_and(is_there) {
-                sleep(Duration::from_millis(200)).await;
-            }
-        };
-        let _ = timeout(patience, reach).await;
-        (path, phase.to_owned())
+/// The phase that each job must be in when the outage ends. Each has a time to live of 0, which
+/// must wait for history too.
+pub const JOBS: [(&str, &str); 5] = [
+    ("retries", "Succeeded"),
+    ("restarts", "Succeeded"),
+    ("regroups", "Succeeded"),
+    ("overruns", "Failed"),
+    ("waits", "Queued"),
+];
+
+pub async fn run(rig: &Rig, record: &Record, patience: Duration) {
+    let _cuts = [Backend::Nats, Backend::Postgres].map(|to| rig.hinder(None, to, Hindrance::Cut));
+    let (since, [retries, restarts, regroups, overruns, waits]) = (Timestamp::now(), JOBS);
+    let orders = [
+        Order::simple(retries.0, UNQUEUED, Fate::SucceedsAfter(1), false),
+        Order::simple(restarts.0, UNQUEUED, Fate::SucceedsAfter(1), true),
+        Order::collective(regroups.0),
+        Order::simple(overruns.0, UNQUEUED, Fate::Hangs, false),
+        Order::simple(waits.0, QUEUED[0], Fate::SucceedsAfter(0), false),
+    ];
+    let follow = async |(order, (_, phase)): (Order, (&str, &str))| {
+        let uid = order.create(rig, record).await;
+        record
+            .until(|all| all.changes_of(&uid).iter().any(|it| it.record()["phase"] == phase))
+            .await;
     };
-    let (retried, deadline, queued) = tokio::join!(
-        expect("retries", UNQUEUED, Fate::SucceedsAfter(1), "Succeeded"),
-        expect("overruns", UNQUEUED, Fate::Hangs, "Failed"),
-        expect("waits", QUEUED[0], Fate::SucceedsAfter(0), "Queued"),
-    );
-    for (path, phase) in [retried, deadline, queued] {
-        let job = rig.api.get(&path).await.unwrap_or_default();
-        if text(&job, "/status/slipway/phase") != phase {
-            let line = format!("{path} should be {phase}, and has the status {}", job["status"]);
-            witness.record().edit(|all| all.stalled.push(line));
-        }
-    }
-    relays.iter().for_each(|relay| relay.set(Flow::Open));
+    let _ = timeout(patience, join_all(orders.into_iter().zip(JOBS).map(follow))).await;
+    record.edit(|all| all.outage = Span { since, until: Timestamp::now() });
 }

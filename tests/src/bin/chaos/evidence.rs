@@ -1,46 +1,112 @@
-//! All that was done and seen in one run.
+//! All that was done and seen in one run. It holds facts, and leaves the verdicts to `check`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Evidence {
-    /// By UID, as are the other maps.
+    /// By UID.
     pub submitted: BTreeMap<String, Submitted>,
-    pub faults: Vec<String>,
+    pub faults: Vec<Struck>,
+    /// When the services could reach neither NATS nor Postgres.
+    pub outage: Span,
     /// Every change to a pod, in the API server's order.
     pub pods: Vec<Change>,
-    /// Every change to each job.
-    pub jobs: BTreeMap<String, Vec<Change>>,
-    /// How each pod's program really ended.
-    pub exits: BTreeMap<String, Exit>,
+    /// Every change to each job, build and Ray service, by UID.
+    pub changes: BTreeMap<String, Vec<Change>>,
+    /// Every change to a RayCluster, or to a Service beside it.
+    pub ray_children: Vec<Change>,
+    /// Each program that a node ran, in the order of their starts.
+    pub runs: Vec<Run>,
+    pub hitches: Vec<Hitch>,
+    /// The code in each image that the registry took, by digest.
+    pub images: BTreeMap<String, String>,
+    /// What the Notification's endpoint accepted, repeats included.
+    pub posts: Vec<Arc<Value>>,
     /// The public events as they were published, repeats included.
     pub heard: Vec<Message>,
-    /// The public stream, at the end.
+    /// The subject and the size of every message on NATS.
+    pub traffic: Vec<(String, usize)>,
+    pub exits: Vec<Exit>,
+    pub stranger: Stranger,
+    pub end: End,
+}
+
+/// The tenant with the extreme objects.
+#[derive(Clone, Default, Serialize)]
+pub struct Stranger {
+    /// Each with what is extreme about it.
+    pub objects: Vec<String>,
+    /// The value of a variable in each of their pods.
+    pub canary: String,
+    /// The UID of a job with more labels than a message may hold.
+    pub bulky_job: String,
+}
+
+/// What is read once the run is over.
+#[derive(Clone, Default, Serialize)]
+pub struct End {
     pub stream: Vec<Message>,
-    /// Each job's events in history, at the end.
-    pub history: BTreeMap<String, Vec<Value>>,
+    /// Each job's events in history, by UID.
+    pub history: BTreeMap<String, Vec<Arc<Value>>>,
     pub queues: Vec<Value>,
-    pub largest_message: usize,
-    /// What did not go on as it should while NATS and Postgres were down.
-    pub stalled: Vec<String>,
-    /// Services that ended without being told to.
-    pub crashes: Vec<String>,
+    pub bentos: Vec<Value>,
+    /// The application that each active RayCluster's head was last told to run.
+    pub applications: BTreeMap<String, Value>,
+    /// By the name of the service's process.
+    pub logs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Span {
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Struck {
+    pub harm: String,
+    pub span: Span,
+    /// A request that `training` made as it began may have arrived as it ended.
+    pub delays_requests: bool,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Submitted {
     pub name: String,
     pub path: String,
+    pub work: Work,
+    /// A fault deleted it.
+    pub deleted: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub enum Work {
+    Training(Training),
+    /// It fails in its pod, or else it needs none and succeeds.
+    Build {
+        fails: bool,
+    },
+    Ray,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Training {
     pub fate: Fate,
+    /// The names of its pods.
+    pub replicas: Vec<String>,
+    /// How many of them, from the first, must finish for it to succeed.
+    pub deciding: usize,
     /// A rank that has finished runs again with the rest.
     pub restarts_whole: bool,
     /// It has a time to live of 0.
     pub expires: bool,
-    /// A fault deleted it.
-    pub deleted: bool,
+    /// What holds up the first pod of its last replica.
+    pub obstacle: Option<Obstacle>,
 }
 
 /// What a job's program does.
@@ -54,25 +120,69 @@ pub enum Fate {
     Hangs,
 }
 
+/// Each is named after the reason that the job must give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Obstacle {
+    Unschedulable,
+    ImagePullFailed,
+    ContainerCannotStart,
+    NodeUnreachable,
+}
+
+/// An obstacle in a pod's way. It stays until the job has named it, so no speed is assumed.
 #[derive(Clone, Serialize)]
-pub struct Change {
-    pub is_gone: bool,
-    pub object: Value,
+pub struct Hitch {
+    pub job: String,
+    pub node: Option<usize>,
+    pub obstacle: Obstacle,
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Exit {
+pub struct Change {
+    pub at: Timestamp,
+    pub is_gone: bool,
+    pub object: Arc<Value>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Run {
     pub job: String,
-    pub code: i32,
-    /// It had been told to stop.
-    pub stopped: bool,
+    /// The pod's name, which is its replica's.
+    pub replica: String,
+    pub pod: String,
+    pub node: usize,
+    pub attempt: u32,
+    pub since: Timestamp,
+    pub end: Option<(Timestamp, Ending)>,
+}
+
+/// Why a program really ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Ending {
+    Finished,
+    Crashed,
+    Stopped,
+    LostNode,
+    /// It crashed because a peer went with its node.
+    LostPeer,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Message {
     pub subject: String,
     pub id: String,
-    pub body: Value,
+    pub body: Arc<Value>,
+}
+
+/// The end of a service's process.
+#[derive(Clone, Serialize)]
+pub struct Exit {
+    pub service: String,
+    pub status: String,
+    /// The signal that a fault had sent it.
+    pub signal: Option<i32>,
 }
 
 impl Fate {
@@ -84,11 +194,72 @@ impl Fate {
     }
 }
 
+impl Submitted {
+    pub fn training(&self) -> Option<&Training> {
+        match &self.work {
+            Work::Training(training) => Some(training),
+            _ => None,
+        }
+    }
+
+    pub fn must_go(&self) -> bool {
+        self.deleted || self.training().is_some_and(|job| job.expires)
+    }
+}
+
+impl Change {
+    /// One etcd numbers the changes of every kind.
+    pub fn version(&self) -> u64 {
+        text(&self.object, "/metadata/resourceVersion").parse().unwrap_or(0)
+    }
+
+    pub fn record(&self) -> &Value {
+        &self.object["status"]["slipway"]
+    }
+}
+
+impl Run {
+    pub fn ended(&self, ending: Ending) -> bool {
+        self.end.is_some_and(|(_, how)| how == ending)
+    }
+}
+
 impl Evidence {
+    pub fn changes_of(&self, uid: &str) -> &[Change] {
+        self.changes.get(uid).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn runs_of<'a>(&'a self, job: &'a str) -> impl Iterator<Item = &'a Run> + Clone {
+        self.runs.iter().filter(move |run| run.job == job)
+    }
+
+    /// Whether the job named the obstacle while it stood. A dead node's troubles go before others.
+    pub fn has_explained(&self, hitch: &Hitch) -> bool {
+        let (changes, own) = (self.changes_of(&hitch.job), format!("{:?}", hitch.obstacle));
+        let first = changes.partition_point(|it| it.at <= hitch.since).saturating_sub(1);
+        let mut shown = changes[first..].iter().filter(|it| hitch.until.is_none_or(|t| it.at <= t));
+        shown
+            .any(|it| [&own, "NodeUnreachable", "PodStuck"].contains(&text(it.record(), "/reason")))
+    }
+
     pub fn summary(&self) -> String {
-        let pods: BTreeSet<_> = self.pods.iter().map(|pod| text(&pod.object, UID)).collect();
-        let (jobs, faults, events) = (self.submitted.len(), self.faults.len(), self.stream.len());
-        format!("{jobs} jobs, {} pods, {faults} faults, {events} events", pods.len())
+        let count =
+            |is: fn(&Work) -> bool| self.submitted.values().filter(|it| is(&it.work)).count();
+        let pods: BTreeSet<_> = self.runs.iter().map(|run| &run.pod).collect();
+        format!(
+            "{} jobs, {} builds, {} Ray services, {} pods, {} restarts in place, {} programs lost \
+             with a node, {} extreme objects, {} faults, {} events, {} notifications",
+            count(|work| matches!(work, Work::Training(_))),
+            count(|work| matches!(work, Work::Build { .. })),
+            count(|work| matches!(work, Work::Ray)),
+            pods.len(),
+            self.runs.len() - pods.len(),
+            self.runs.iter().filter(|run| run.ended(Ending::LostNode)).count(),
+            self.stranger.objects.len(),
+            self.faults.len(),
+            self.end.stream.len(),
+            self.posts.len(),
+        )
     }
 }
 
@@ -96,11 +267,28 @@ pub const UID: &str = "/metadata/uid";
 pub const NAME: &str = "/metadata/name";
 pub const NAMESPACE: &str = "/metadata/namespace";
 pub const OWNER: &str = "/metadata/ownerReferences/0/uid";
-pub const ATTEMPT: &str = "/metadata/annotations/slipway.dev~1attempt";
 
 /// The text at a JSON pointer, which is empty if there is none.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    let step = |value: &'a Value, key: &str| match value {
+        Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+        value => value.get(key),
+    };
+    // `Value::pointer` allocates for each step, which would be most of the checker's time.
+    pointer.split('/').skip(1).try_fold(object, step).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn attempt(pod: &Value) -> u32 {
+    text(&pod["metadata"]["annotations"]["slipway.dev/attempt"], "").parse().unwrap_or(0)
+}
+
+/// `head` or `worker`, if it is a Ray pod.
+pub fn ray_role(pod: &Value) -> Option<&str> {
+    pod["metadata"]["labels"]["ray.io/node-type"].as_str()
 }
 
 pub fn has_ended(pod: &Value) -> bool {
@@ -113,4 +301,10 @@ pub fn is_deleting(object: &Value) -> bool {
 
 pub fn pod_path(pod: &Value) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", text(pod, NAMESPACE), text(pod, NAME))
+}
+
+/// The last state of each object that has not gone.
+pub fn present(changes: &[Change]) -> Vec<&Arc<Value>> {
+    let latest = BTreeMap::from_iter(changes.iter().map(|it| (text(&it.object, UID), it)));
+    latest.into_values().filter(|it| !it.is_gone).map(|it| &it.object).collect()
 }

@@ -1,18 +1,45 @@
-//! The system under test. Its services reach NATS, Postgres and an API server of their own through
-//! relays, so no fault blinds the witness, which uses the sandbox's first API server.
+//! The system under test. Each service reaches NATS, Postgres and a second API server through
+//! relays of its own, so no fault blinds the witness, which uses the sandbox's first API server.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use serde_json::{Value, json};
 use slipway_sandbox::Access;
-use slipway_tests::{Private, Process, RawApi, Shape, eventually, slipway_binary};
+use slipway_tests::ray::StandIn;
+use slipway_tests::{
+    Options, Private, Process, RawApi, Shape, eventually, options, slipway_binary,
+};
 use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 
-use crate::evidence::Evidence;
-use crate::relay::Relay;
+use crate::evidence::{Evidence, NAME, items, text};
+use crate::relay::{Hindered, Hindrance, Relay};
+use crate::stand_in::{Nodes, Sites};
+use crate::witness::Record;
 
-pub const SERVICES: [&str; 7] =
-    ["training", "training", "admission", "admission", "status", "status", "server"];
+pub const SERVICES: [&str; 11] = [
+    "training",
+    "training",
+    "admission",
+    "admission",
+    "status",
+    "status",
+    "ray",
+    "ray",
+    "builder",
+    "notifier",
+    "server",
+];
+pub const NATS_SERVERS: u8 = 3;
+/// With a shorter one, a busy machine has leaders do little but lose it.
+pub const LEASE: Duration = Duration::from_secs(9);
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
+
+/// The position of the service's first replica in [`SERVICES`].
+pub fn first(name: &str) -> usize {
+    SERVICES.iter().position(|it| *it == name).expect("there is such a service")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -21,89 +48,122 @@ pub enum Backend {
     ApiServer,
 }
 
+/// How one service reaches the backends.
+struct Routes {
+    relays: Vec<(Backend, Relay)>,
+    nats_url: String,
+    database_url: String,
+    kubeconfig: NamedTempFile,
+}
+
 pub struct Rig {
     pub api: RawApi,
+    /// The services' API server, with no relay.
+    pub services_api: RawApi,
     pub access: Access,
     /// One for each of [`SERVICES`]. A fault holds the lock until it has healed.
     pub services: Vec<Mutex<Process>>,
-    /// One for each [`Backend`], locked in the same way.
-    relays: [Mutex<Relay>; 3],
+    routes: Vec<Routes>,
+    /// Held by the fault that has stopped a server of that [`Backend`].
+    turns: [Mutex<()>; 3],
     pub api_server: Mutex<Process>,
     pub api_port: u16,
-    addresses: [(&'static str, String); 3],
-    _kubeconfig: NamedTempFile,
+    pub nodes: Nodes,
+    pub sites: Sites,
+    pub ray: StandIn,
+    pub ray_namespace: String,
     pub cluster: Mutex<Private>,
 }
 
 impl Rig {
-    pub async fn start() -> Self {
-        let cluster = Private::start(Shape::ApiOnly).await;
+    pub async fn start(record: &Record) -> Self {
+        let options = Options { nats_servers: NATS_SERVERS, ..options(Shape::ApiOnly) };
+        let cluster = Private::start_with(options).await;
         let (sandbox, access) = (&cluster.sandbox, cluster.access.clone());
         let collector = ["--controllers=garbage-collector-controller", "--kube-api-qps=200"];
         sandbox.controller_manager(&collector).expect("the garbage collector starts");
         let api_port = sandbox.port().expect("a free port");
         let api_server = sandbox.api_server(api_port).expect("a second API server starts");
 
-        let config = std::fs::read_to_string(&access.kubeconfig).expect("a kubeconfig");
-        let (nats, nats_url) = reroute(&access.nats_url, None).await;
-        let (postgres, database_url) = reroute(&access.database_url, None).await;
-        let (api, config) = reroute(&config, Some(api_port)).await;
-        let kubeconfig = NamedTempFile::new().expect("a temporary file");
-        std::fs::write(&kubeconfig, config).expect("it can be written");
-        let mut rig = Self {
-            api: RawApi(cluster.client.clone()),
+        let api = RawApi(cluster.client.clone());
+        let rig = Self {
+            services_api: client(&access, api_port).await.expect("the kubeconfig works"),
             services: Vec::new(),
-            relays: [nats, postgres, api].map(Mutex::new),
+            routes: Vec::new(),
+            turns: Default::default(),
             api_server: Mutex::new(api_server),
-            addresses: [
-                ("SLIPWAY_NATS_URL", nats_url),
-                ("SLIPWAY_DATABASE_URL", database_url),
-                ("KUBECONFIG", kubeconfig.path().display().to_string()),
-            ],
-            _kubeconfig: kubeconfig,
+            nodes: Nodes::start(&api, record).await,
+            sites: Sites::start(record).await,
+            ray: StandIn::start(&cluster),
+            ray_namespace: cluster.namespace.clone(),
             cluster: Mutex::new(cluster),
+            api,
             access,
             api_port,
         };
         rig.api_server_is_ready().await;
-        for position in 0..SERVICES.len() {
-            let process = rig.serve(position).await;
-            rig.services.push(Mutex::new(process));
-        }
         rig
     }
 
-    pub fn relay(&self, backend: Backend) -> &Mutex<Relay> {
-        &self.relays[backend as usize]
+    pub async fn start_services(&mut self) {
+        for position in 0..SERVICES.len() {
+            self.routes.push(Routes::new(&self.access, self.api_port).await);
+            let process = self.serve(position).await;
+            self.services.push(Mutex::new(process));
+        }
+    }
+
+    /// Hinders one service's way to the backend, or else that of all.
+    pub fn hinder(&self, service: Option<usize>, to: Backend, how: Hindrance) -> Vec<Hindered> {
+        let routes = service.map_or(&self.routes[..], |service| &self.routes[service..=service]);
+        let relays = routes.iter().flat_map(|routes| &routes.relays);
+        relays.filter(|(backend, _)| *backend == to).map(|(_, relay)| relay.hinder(how)).collect()
+    }
+
+    pub fn turn(&self, backend: Backend) -> &Mutex<()> {
+        &self.turns[backend as usize]
     }
 
     pub async fn serve(&self, position: usize) -> Process {
-        let name = SERVICES[position];
+        let (name, routes) = (SERVICES[position], &self.routes[position]);
         let server = self.access.url.trim_start_matches("http://");
         let mut command = self.access.command(slipway_binary());
-        command.args(["serve", name]).envs(self.addresses.clone()).envs([
+        command.args(["serve", name]).args((name == "ray").then_some(StandIn::ROUTE));
+        command.env("KUBECONFIG", routes.kubeconfig.path()).envs([
+            ("SLIPWAY_NATS_URL", &*routes.nats_url),
+            ("SLIPWAY_DATABASE_URL", &routes.database_url),
             ("SLIPWAY_LISTEN", if name == "server" { server } else { "127.0.0.1:0" }),
-            // Short, so that a pause often outlasts a Lease.
-            ("SLIPWAY_LEASE_SECONDS", "4"),
+            ("SLIPWAY_LEASE_SECONDS", &LEASE.as_secs().to_string()),
             ("SLIPWAY_DISRUPTION_WINDOW", "5s"),
             ("SLIPWAY_KINDS", "JAXJob,PyTorchJob,tfjobs.training.kubedl.io"),
+            ("SLIPWAY_ALLOW_HOSTS", "127.0.0.1"),
+            ("SLIPWAY_REGISTRY", &self.sites.url),
+            ("SLIPWAY_REGISTRY_MIRROR", &format!("docker.io={}/hub", self.sites.url)),
         ]);
         let sandbox = &self.cluster.lock().await.sandbox;
         sandbox.spawn(&format!("slipway-{name}-{position}"), &command).expect("the service starts")
     }
 
     pub async fn api_server_is_ready(&self) {
-        let server = format!("--server=https://127.0.0.1:{}", self.api_port);
-        eventually("the services' API server", async || {
-            let mut kubectl = self.access.command(self.access.kubectl());
-            kubectl.args([&server, "get", "--raw=/readyz"]);
-            slipway_tests::run(kubectl, "").await.ok()
-        })
-        .await;
+        let is_ready = async || Ok(self.services_api.send("GET", "/readyz", &Value::Null).await?);
+        eventually("the services' API server", is_ready).await;
+    }
+
+    /// Frees the Leases of a process that is dead, as time would.
+    pub async fn expire_leases(&self, dead: &Process) {
+        let leases = self.api.get(LEASES).await.unwrap_or_default();
+        let is_its =
+            |it: &&Value| text(it, "/spec/holderIdentity").contains(&format!("_{}_", dead.id()));
+        for lease in items(&leases["items"]).iter().filter(is_its) {
+            let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
+            let patch = json!({"metadata": metadata, "spec": {"holderIdentity": null}});
+            let _ =
+                self.api.send("PATCH", &format!("{LEASES}/{}", text(lease, NAME)), &patch).await;
+        }
     }
 
     /// Saves what it takes to find the cause, past the sandbox's end.
-    pub async fn keep(&self, evidence: &Evidence) -> PathBuf {
+    pub fn keep(&self, evidence: &Evidence) -> PathBuf {
         let dir = tempfile::Builder::new().prefix("slipway-chaos-").tempdir();
         let dir = dir.expect("a temporary directory").keep();
         let json = serde_json::to_vec(evidence).expect("evidence is JSON");
@@ -115,12 +175,36 @@ impl Rig {
     }
 }
 
-/// Puts a relay in place of the loopback address in `text`. It leads there, or else to `target`.
-async fn reroute(text: &str, target: Option<u16>) -> (Relay, String) {
-    let (before, rest) = text.split_once("127.0.0.1:").expect("the address is on loopback");
-    let after = rest.trim_start_matches(|letter: char| letter.is_ascii_digit());
-    let port = rest[..rest.len() - after.len()].parse().expect("it has a port");
-    let relay = Relay::to(target.unwrap_or(port)).await;
-    let text = format!("{before}127.0.0.1:{}{after}", relay.port);
-    (relay, text)
+impl Routes {
+    async fn new(access: &Access, api_port: u16) -> Self {
+        let mut relays = Vec::new();
+        // Puts a relay in place of each loopback address in `text`.
+        let mut reroute = async |backend, text: &str| {
+            let mut parts = text.split("127.0.0.1:");
+            let mut rerouted = parts.next().unwrap_or_default().to_owned();
+            for part in parts {
+                let after = part.trim_start_matches(|letter: char| letter.is_ascii_digit());
+                let port = part[..part.len() - after.len()].parse().expect("it has a port");
+                let relay =
+                    Relay::to(if backend == Backend::ApiServer { api_port } else { port }).await;
+                rerouted += &format!("127.0.0.1:{}{after}", relay.port);
+                relays.push((backend, relay));
+            }
+            rerouted
+        };
+        let nats_url = reroute(Backend::Nats, &access.nats_url).await;
+        let database_url = reroute(Backend::Postgres, &access.database_url).await;
+        let config = std::fs::read_to_string(&access.kubeconfig).expect("a kubeconfig");
+        let config = reroute(Backend::ApiServer, &config).await;
+        let kubeconfig = NamedTempFile::new().expect("a temporary file");
+        std::fs::write(&kubeconfig, config).expect("it can be written");
+        Self { relays, nats_url, database_url, kubeconfig }
+    }
+}
+
+async fn client(access: &Access, port: u16) -> anyhow::Result<RawApi> {
+    let config = kube::config::Kubeconfig::read_from(&access.kubeconfig)?;
+    let mut config = kube::Config::from_custom_kubeconfig(config, &Default::default()).await?;
+    config.cluster_url = format!("https://127.0.0.1:{port}").parse()?;
+    Ok(RawApi(config.try_into()?))
 }

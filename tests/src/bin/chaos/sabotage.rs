@@ -1,110 +1,236 @@
-//! Forges one breach of each guarantee into a clean run's evidence, to show that the checker sees it.
+//! Forges breaches of each guarantee into a clean run's evidence, to show that the checker sees
+//! them. Each forgery changes the facts as the real breach would have.
 
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::check::{self, Guarantee};
-use crate::evidence::{Change, Evidence, Fate, OWNER, UID, text};
-use crate::load::{QUEUED, QUOTA};
+use crate::check::{self, Guarantee, Guarantee::*, LONGEST_SILENCE};
+use crate::evidence::{Change, Ending, Evidence, OWNER, Run, UID, ray_role, text};
+use crate::load::{QUEUED, QUOTA, builds};
 
 type Forgery = fn(&mut Evidence) -> Option<()>;
 
-const FORGERIES: [(Guarantee, Forgery); 18] = [
-    (Guarantee::OnePodPerIndex, |all| {
-        let twin = another(&all.pods.first()?.object, "twin");
+const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
+    (OnePodPerIndex, "a replica has a second pod", |all| {
+        let twin = another(all.pods.first()?, "twin");
         all.pods.insert(1, twin);
         Some(())
     }),
-    (Guarantee::FinishedWorkStaysFinished, |all| {
-        let job = retried(all)?;
-        let done = all.pods.iter().rfind(|pod| text(&pod.object, OWNER) == job)?;
-        let mut again = another(&done.object, "again");
-        again.object["metadata"]["annotations"]["slipway.dev/attempt"] = json!("9");
-        all.pods.extend([again.clone(), Change { is_gone: true, ..again }]);
+    (FinishedWorkStaysFinished, "a finished index runs again under the same attempt", |all| {
+        run_again(all, "retries", 0)
+    }),
+    (FinishedWorkStaysFinished, "a finished index runs again under the next attempt", |all| {
+        run_again(all, "retries", 1)
+    }),
+    (FinishedWorkStaysFinished, "a finished rank runs again under the same attempt", |all| {
+        run_again(all, "regroups", 0)
+    }),
+    (FinishedWorkStaysFinished, "a job that has ended gets a pod", |all| {
+        let job = uid(all, "retries")?;
+        let mut pod = another(all.pods.iter().find(|it| text(&it.object, OWNER) == job)?, "late");
+        set(&mut pod.object, "/metadata/resourceVersion", json!(u64::MAX.to_string()))?;
+        all.pods.push(pod);
         Some(())
     }),
-    (Guarantee::QuotaHolds, |all| {
-        let mut pod = all.pods.first()?.object.clone();
-        pod["metadata"]["namespace"] = json!(QUEUED[0]);
+    (JobsRestartWhole, "a finished rank runs again alone", |all| run_again(all, "regroups", 1)),
+    (JobsRestartWhole, "an old rank runs on beside the new ones", |all| {
+        let job = uid(all, "regroups")?;
+        all.runs.iter_mut().find(|run| run.job == job)?.end =
+            Some((Timestamp::now(), Ending::Stopped));
+        Some(())
+    }),
+    (QuotaHolds, "a queue's namespace has one pod too many", |all| {
+        let mut pod = all.pods.first()?.clone();
+        set(&mut pod.object, "/metadata/namespace", json!(QUEUED[0]))?;
         all.pods.extend((0..=QUOTA * QUEUED.len()).map(|n| another(&pod, &n.to_string())));
         Some(())
     }),
-    (Guarantee::NoGrantLeaks, |all| set(all.queues.first_mut()?, "/status/admitted", json!(1))),
-    (Guarantee::NoPodIsLeftHeld, |all| {
-        all.pods.push(another(&all.pods.first()?.object, "held"));
+    (NoGrantLeaks, "an idle queue has a job admitted", |all| {
+        all.end.queues.first_mut()?["status"]["admitted"] = json!(1);
         Some(())
     }),
-    (Guarantee::RetriesNeverReset, |all| set(last_seen(all)?, "/status/slipway/retries", json!(0))),
-    (Guarantee::OnlyFailuresUseRetries, |all| {
-        all.exits.values_mut().for_each(|exit| exit.stopped = true);
+    (NoPodIsLeftHeld, "a pod keeps its finalizer", |all| {
+        all.pods.push(another(all.pods.first()?, "held"));
         Some(())
     }),
-    (Guarantee::OutcomeIsTrue, |all| {
-        let job = retried(all)?;
-        all.submitted.get_mut(&job)?.fate = Fate::FailsAfter(1);
+    (RetriesNeverReset, "a retry is forgotten", |all| {
+        set(last_seen(all, "retries")?, "/status/slipway/retries", json!(0))
+    }),
+    (OnlyFailuresUseRetries, "a lost node uses a retry", |all| {
+        rewrite_endings(all, "retries", Ending::Crashed, Ending::LostNode)
+    }),
+    (OnlyFailuresUseRetries, "a restart in place after a reboot uses a retry", |all| {
+        rewrite_endings(all, "restarts", Ending::Crashed, Ending::LostNode)
+    }),
+    (OutcomeIsTrue, "a program that was stopped counts as a success", |all| {
+        rewrite_endings(all, "retries", Ending::Finished, Ending::Stopped)
+    }),
+    (OutcomeIsFinal, "an outcome is taken back", |all| {
+        set(last_seen(all, "retries")?, "/status/conditions", json!([]))
+    }),
+    (WaitsSayWhy, "a job restarts and does not say why", |all| {
+        let job = uid(all, "retries")?;
+        let mut changes = all.changes.get_mut(&job)?.iter_mut();
+        let waiting = changes.find(|it| it.record()["phase"] == "Restarting")?;
+        set(&mut waiting.object, "/status/slipway/message", json!(""))
+    }),
+    (WaitsSayWhy, "a job only says that its pods are starting, while an image is missing", |all| {
+        let job = uid(all, "regroups")?;
+        let hitch = all.hitches.iter_mut().find(|hitch| hitch.job == job)?;
+        hitch.until = Some(hitch.since + LONGEST_SILENCE);
+        for change in all.changes.get_mut(&job)? {
+            set(&mut change.object, "/status/slipway/reason", json!("PodsStarting"));
+        }
         Some(())
     }),
-    (Guarantee::OutcomeIsFinal, |all| set(last_seen(all)?, "/status/conditions", json!([]))),
-    (Guarantee::WaitsSayWhy, |all| {
-        set(last_seen(all)?, "/status/slipway", json!({"phase": "Queued"}))
+    (DeletionFinishes, "a job outlives its time to live", |all| {
+        let job = uid(all, "retries")?;
+        all.changes.get_mut(&job)?.pop().map(drop)
     }),
-    (Guarantee::DeletionFinishes, |all| {
-        let job = retried(all)?;
-        all.jobs.get_mut(&job)?.pop().map(drop)
-    }),
-    (Guarantee::WorkOutlastsOutages, |all| {
-        all.stalled.push("forged".to_owned());
+    (WorkOutlastsOutages, "a retry waits for the stores to come back", |all| {
+        let (job, back) = (uid(all, "retries")?, all.outage.until + SignedDuration::from_secs(1));
+        let changes = all.changes.get_mut(&job)?.iter_mut();
+        changes.filter(|it| it.record()["retries"] == 1).for_each(|it| it.at = back);
         Some(())
     }),
-    (Guarantee::EventsAreComplete, |all| {
+    (OneOutcomePerBuild, "a build that has ended runs again", |all| {
+        let changes = all.changes.get_mut(&uid(all, builds::FIRST)?)?;
+        changes.push(changes.last()?.clone());
+        set(&mut changes.last_mut()?.object, "/status/slipway/phase", json!("Running"))
+    }),
+    (OneOutcomePerBuild, "a build's outcome is told twice", |all| {
+        let build = uid(all, builds::FIRST)?;
+        let events = all.end.history.get_mut(&build)?;
+        events.push(events.last()?.clone());
+        Some(())
+    }),
+    (BuildOutcomeIsTrue, "an image has the code of another edit", |all| {
+        all.images.values_mut().for_each(|code| code.push('0'));
+        Some(())
+    }),
+    (OneRayHead, "a cluster has a second head", |all| {
+        let first = all.pods.iter().position(|pod| ray_role(&pod.object) == Some("head"))?;
+        all.pods.insert(first + 1, another(&all.pods[first], "twin"));
+        Some(())
+    }),
+    (TrafficHasACluster, "the cluster that serves is deleted", |all| {
+        let active = all.end.applications.keys().next()?;
+        let cluster =
+            all.ray_children.iter().rfind(|it| it.object["metadata"]["name"] == **active)?;
+        all.ray_children.push(Change { is_gone: true, ..cluster.clone() });
+        Some(())
+    }),
+    (RayServesLatestEdit, "a head runs the first config still", |all| {
+        *all.end.applications.values_mut().next()? = json!("first");
+        Some(())
+    }),
+    (EventsAreComplete, "an event is never published", |all| {
         let is_lost = |subject: &str| subject.ends_with(".retries.restarting");
-        all.stream.retain(|message| !is_lost(&message.subject));
+        all.end.stream.retain(|message| !is_lost(&message.subject));
         all.heard.retain(|message| !is_lost(&message.subject));
         Some(())
     }),
-    (Guarantee::EventsAreWellFormed, |all| {
-        set(&mut all.stream.first_mut()?.body, "/id", json!(""))
-    }),
-    (Guarantee::RepeatsAreIdentical, |all| {
-        set(&mut all.heard.first_mut()?.body, "/time", json!(""))
-    }),
-    (Guarantee::HistoryMatchesStream, |all| all.history.values_mut().find_map(Vec::pop).map(drop)),
-    (Guarantee::MessagesAreSmall, |all| {
-        all.largest_message = 1 << 20;
+    (EventsAreComplete, "the stream loses its first event", |all| {
+        all.end.stream.retain(|message| !message.subject.ends_with(".retries.created"));
         Some(())
     }),
-    (Guarantee::NothingCrashes, |all| {
-        all.crashes.push("forged".to_owned());
+    (EventsAreWellFormed, "an event has no id", |all| {
+        set(&mut all.end.stream.first_mut()?.body, "/id", json!(""))
+    }),
+    (RepeatsAreIdentical, "an event comes again with another time", |all| {
+        all.heard.push(all.end.stream.first()?.clone());
+        set(&mut all.heard.last_mut()?.body, "/time", json!(Timestamp::now()))
+    }),
+    (HistoryMatchesStream, "history lacks an event", |all| {
+        all.end.history.values_mut().find_map(Vec::pop).map(drop)
+    }),
+    (NotificationsArriveInOrder, "the endpoint never gets an event", |all| {
+        let last = all.posts.last()?.clone();
+        all.posts.retain(|event| *event != last);
+        Some(())
+    }),
+    (NotificationsArriveInOrder, "an event overtakes the others", |all| {
+        all.posts.rotate_right(1);
+        Some(())
+    }),
+    (MessagesAreSmall, "a report holds 600 KiB of labels", |all| {
+        all.traffic.iter_mut().find(|(subject, _)| subject.contains(".report."))?.1 += 600 << 10;
+        Some(())
+    }),
+    (MessagesAreSmall, "a status keeps every attempt", |all| {
+        let job = last_seen(all, "retries")?;
+        let attempts = vec![job["status"]["slipway"]["attempts"][0].clone(); 2000];
+        set(job, "/status/slipway/attempts", attempts.into())
+    }),
+    (MessagesAreSmall, "a report is too large to be sent", |all| {
+        all.end.stream.retain(|message| !message.subject.contains(".many-labels."));
+        Some(())
+    }),
+    (LogsHoldNoObject, "a warning quotes a pod", |all| {
+        let line =
+            json!({"level": "WARN", "env": [{"name": "TOKEN", "value": all.stranger.canary}]});
+        all.end.logs.values_mut().next()?.push_str(&line.to_string());
+        Some(())
+    }),
+    (NothingCrashes, "a service ends with no signal", |all| {
+        all.exits.first_mut()?.signal = None;
+        Some(())
+    }),
+    (NothingCrashes, "a pass panics, and the service goes on", |all| {
+        let log = all.end.logs.values_mut().next()?;
+        let panic = "\nthread 'tokio-rt-worker' (7) panicked at src/plan.rs:1:1:\nno such role\n";
+        log.insert_str(log.find('\n')?, panic);
         Some(())
     }),
 ];
 
-pub fn unnoticed(clean: &Evidence) -> Vec<Guarantee> {
-    let is_noticed = |guarantee: Guarantee, forge: Forgery| {
+/// The forgeries that pass for clean or cannot be made, and the guarantees that have none.
+pub fn unnoticed(clean: &Evidence) -> Vec<String> {
+    let is_noticed = |(guarantee, _, forge): &&(Guarantee, &str, Forgery)| {
         let mut forged = clean.clone();
-        forge(&mut forged).is_some()
-            && check::violations(&forged).iter().any(|found| found.guarantee == guarantee)
+        forge(&mut forged).is_some() && check::is_violated(&forged, *guarantee)
     };
-    let missed = FORGERIES.into_iter().filter(|(guarantee, forge)| !is_noticed(*guarantee, *forge));
-    missed.map(|(guarantee, _)| guarantee).collect()
+    let missed = FORGERIES.iter().filter(|it| !is_noticed(it)).map(|(_, what, _)| (*what).into());
+    let untried = check::guarantees().filter(|it| FORGERIES.iter().all(|(tried, ..)| tried != it));
+    missed.chain(untried.map(|guarantee| format!("there is none for {guarantee:?}"))).collect()
 }
 
-/// The UID of the drill's job, which used a retry, succeeded and expired.
-fn retried(all: &Evidence) -> Option<String> {
-    all.submitted.iter().find(|(_, job)| job.name == "retries").map(|(uid, _)| uid.clone())
+/// Forgeries use the drill's jobs and the first build, whose stories are the same in every run.
+fn uid(all: &Evidence, name: &str) -> Option<String> {
+    all.submitted.iter().find(|(_, job)| job.name == name).map(|(uid, _)| uid.clone())
 }
 
-fn last_seen(all: &mut Evidence) -> Option<&mut Value> {
-    let job = retried(all)?;
-    Some(&mut all.jobs.get_mut(&job)?.last_mut()?.object)
+fn last_seen<'a>(all: &'a mut Evidence, name: &str) -> Option<&'a mut Arc<Value>> {
+    let job = uid(all, name)?;
+    Some(&mut all.changes.get_mut(&job)?.last_mut()?.object)
 }
 
-fn set(object: &mut Value, pointer: &str, value: Value) -> Option<()> {
-    *object.pointer_mut(pointer)? = value;
+/// The last replica to finish runs once more in a new pod, so many attempts later.
+fn run_again(all: &mut Evidence, name: &str, later: u32) -> Option<()> {
+    let job = uid(all, name)?;
+    let done = all.runs_of(&job).filter(|run| run.ended(Ending::Finished)).last()?.clone();
+    let (since, attempt) = (Timestamp::now(), done.attempt + later);
+    let end = Some((since, Ending::Finished));
+    all.runs.push(Run { pod: "again".to_owned(), attempt, since, end, ..done });
     Some(())
 }
 
-fn another(pod: &Value, uid: &str) -> Change {
-    let mut object = pod.clone();
-    set(&mut object, UID, json!(uid));
-    Change { is_gone: false, object }
+fn rewrite_endings(all: &mut Evidence, name: &str, from: Ending, to: Ending) -> Option<()> {
+    let job = uid(all, name)?;
+    let runs = all.runs.iter_mut().filter(|run| run.job == job && run.ended(from));
+    runs.for_each(|run| run.end = run.end.map(|(at, _)| (at, to)));
+    Some(())
+}
+
+fn set(object: &mut Arc<Value>, pointer: &str, value: Value) -> Option<()> {
+    *Arc::make_mut(object).pointer_mut(pointer)? = value;
+    Some(())
+}
+
+fn another(pod: &Change, uid: &str) -> Change {
+    let mut twin = Change { is_gone: false, ..pod.clone() };
+    set(&mut twin.object, UID, json!(uid));
+    twin
 }

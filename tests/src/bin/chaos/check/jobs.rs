@@ -3,49 +3,74 @@
 use serde_json::Value;
 
 use super::{Findings, Guarantee};
-use crate::evidence::{Change, Evidence, Fate, text};
+use crate::drill;
+use crate::evidence::{Change, Ending, Evidence, Fate, Training, items, text};
 
 /// `Succeeded` or `Failed`, by upstream's conditions.
 pub(super) fn outcome(job: &Value) -> Option<&str> {
-    let conditions = job["status"]["conditions"].as_array().into_iter().flatten();
-    let holding = conditions.filter(|condition| condition["status"] == "True");
+    let holding = items(&job["status"]["conditions"]).iter().filter(|it| it["status"] == "True");
     holding
         .map(|condition| text(condition, "/type"))
         .rfind(|t| matches!(*t, "Succeeded" | "Failed"))
 }
 
 fn retries(job: &Change) -> u64 {
-    job.object["status"]["slipway"]["retries"].as_u64().unwrap_or(0)
+    job.record()["retries"].as_u64().unwrap_or(0)
 }
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    for (uid, job) in &evidence.submitted {
-        let changes = evidence.jobs.get(uid).map_or(&[][..], Vec::as_slice);
-        let show = |change: &Change| format!("{}: {}", job.name, change.object["status"]);
-        for (before, after) in changes.iter().zip(changes.iter().skip(1)) {
-            let kept = retries(after) >= retries(before);
-            findings.require(Guarantee::RetriesNeverReset, kept, || show(after));
-            let stands =
-                outcome(&before.object).is_none_or(|was| outcome(&after.object) == Some(was));
-            findings.require(Guarantee::OutcomeIsFinal, stands, || show(after));
-            let waits =
-                matches!(text(&after.object, "/status/slipway/phase"), "Queued" | "Suspended");
-            let says = !text(&after.object, "/status/slipway/message").is_empty();
-            findings.require(Guarantee::WaitsSayWhy, !waits || says, || show(after));
-        }
+    for (uid, submitted) in &evidence.submitted {
+        let (name, changes) = (&submitted.name, evidence.changes_of(uid));
+        let show = |change: &Change| format!("{name}: {}", change.object["status"]);
         let Some(last) = changes.last() else {
-            findings.require(Guarantee::OutcomeIsTrue, false, || format!("{} is unseen", job.name));
+            findings.at_last(Guarantee::OutcomeIsTrue, false, || format!("{name} is unseen"));
             continue;
         };
-        let exits = evidence.exits.values().filter(|exit| exit.job == *uid && !exit.stopped);
-        let failures = exits.filter(|exit| exit.code != 0).count() as u64;
-        let is_fair = retries(last) <= failures.min(job.fate.backoff_limit());
-        findings.require(Guarantee::OnlyFailuresUseRetries, is_fair, || show(last));
+        findings.at_last(Guarantee::DeletionFinishes, last.is_gone == submitted.must_go(), || {
+            show(last)
+        });
 
-        let due = if matches!(job.fate, Fate::SucceedsAfter(_)) { "Succeeded" } else { "Failed" };
-        let is_true = outcome(&last.object).map_or(job.deleted, |outcome| outcome == due);
-        findings.require(Guarantee::OutcomeIsTrue, is_true, || show(last));
-        let must_go = job.deleted || job.expires;
-        findings.require(Guarantee::DeletionFinishes, last.is_gone == must_go, || show(last));
+        let Some(job) = submitted.training() else { continue };
+        for (before, after) in changes.iter().zip(changes.iter().skip(1)) {
+            let kept = retries(after) >= retries(before);
+            findings.always(Guarantee::RetriesNeverReset, kept, || show(after));
+            let stands =
+                outcome(&before.object).is_none_or(|was| outcome(&after.object) == Some(was));
+            findings.always(Guarantee::OutcomeIsFinal, stands, || show(after));
+        }
+        let crashes = evidence.runs_of(uid).filter(|run| run.ended(Ending::Crashed)).count() as u64;
+        let is_fair = retries(last) <= crashes.min(job.fate.backoff_limit());
+        findings.always(Guarantee::OnlyFailuresUseRetries, is_fair, || show(last));
+        findings.always(Guarantee::OutcomeIsTrue, is_true(evidence, uid, job, last), || show(last));
+        let has_ended = submitted.deleted || outcome(&last.object).is_some();
+        findings.at_last(Guarantee::OutcomeIsTrue, has_ended, || show(last));
+
+        if let Some((_, phase)) = drill::JOBS.iter().find(|(drilled, _)| drilled == name) {
+            let then = changes.iter().rfind(|it| it.at <= evidence.outage.until);
+            let holds = then.is_some_and(|it| !it.is_gone && it.record()["phase"] == *phase);
+            findings.always(Guarantee::WorkOutlastsOutages, holds, || {
+                format!("{name} should have been {phase}: {:?}", then.map(show))
+            });
+        }
     }
+}
+
+/// Whether all that the status says of how programs ended is so.
+fn is_true(evidence: &Evidence, uid: &str, job: &Training, last: &Change) -> bool {
+    let ended = |replica: &str, ending| {
+        evidence.runs_of(uid).any(|run| run.replica == replica && run.ended(ending))
+    };
+    let successes =
+        items(&last.record()["attempts"]).iter().filter(|it| it["outcome"] == "Succeeded");
+    successes.into_iter().all(|attempt| ended(text(attempt, "/pod"), Ending::Finished))
+        && match (outcome(&last.object), job.fate) {
+            (None, _) | (Some("Failed"), Fate::Hangs) => true,
+            (Some("Failed"), Fate::FailsAfter(_)) => {
+                job.replicas.iter().any(|replica| ended(replica, Ending::Crashed))
+            }
+            (Some("Succeeded"), Fate::SucceedsAfter(_)) => {
+                job.replicas[..job.deciding].iter().all(|replica| ended(replica, Ending::Finished))
+            }
+            _ => false,
+        }
 }

@@ -1,8 +1,16 @@
 //! Judges the evidence. It knows only what the documentation promises.
 
+mod builds;
 mod events;
 mod jobs;
+mod notifications;
 mod pods;
+mod ray;
+mod runs;
+mod services;
+mod waits;
+
+pub use waits::LONGEST_SILENCE;
 
 use crate::evidence::Evidence;
 
@@ -10,6 +18,7 @@ use crate::evidence::Evidence;
 pub enum Guarantee {
     OnePodPerIndex,
     FinishedWorkStaysFinished,
+    JobsRestartWhole,
     QuotaHolds,
     NoGrantLeaks,
     NoPodIsLeftHeld,
@@ -20,40 +29,87 @@ pub enum Guarantee {
     WaitsSayWhy,
     DeletionFinishes,
     WorkOutlastsOutages,
+    OneOutcomePerBuild,
+    BuildOutcomeIsTrue,
+    OneRayHead,
+    TrafficHasACluster,
+    RayServesLatestEdit,
     EventsAreComplete,
     EventsAreWellFormed,
     RepeatsAreIdentical,
     HistoryMatchesStream,
+    NotificationsArriveInOrder,
     MessagesAreSmall,
     NothingCrashes,
+    LogsHoldNoObject,
 }
 
 pub struct Violation {
     pub guarantee: Guarantee,
     pub detail: String,
+    /// Nothing that happens later can mend it.
+    pub is_final: bool,
 }
 
 #[derive(Default)]
 struct Findings(Vec<Violation>);
 
 impl Findings {
-    fn require(&mut self, guarantee: Guarantee, holds: bool, detail: impl FnOnce() -> String) {
-        if !holds {
-            self.0.push(Violation { guarantee, detail: detail() });
-        }
+    /// For what must hold at every moment.
+    fn always(&mut self, guarantee: Guarantee, holds: bool, detail: impl FnOnce() -> String) {
+        self.0.extend((!holds).then(|| Violation { guarantee, detail: detail(), is_final: true }));
     }
+
+    /// For what must hold once all is still.
+    fn at_last(&mut self, guarantee: Guarantee, holds: bool, detail: impl FnOnce() -> String) {
+        self.0.extend((!holds).then(|| Violation { guarantee, detail: detail(), is_final: false }));
+    }
+}
+
+type Check = fn(&Evidence, &mut Findings);
+
+/// Each with the guarantees that it checks.
+const CHECKS: [(Check, &[Guarantee]); 9] = {
+    use Guarantee::*;
+    [
+        (pods::check, &[OnePodPerIndex, QuotaHolds, NoGrantLeaks, NoPodIsLeftHeld]),
+        (runs::check, &[FinishedWorkStaysFinished, JobsRestartWhole]),
+        (
+            jobs::check,
+            &[
+                RetriesNeverReset,
+                OnlyFailuresUseRetries,
+                OutcomeIsTrue,
+                OutcomeIsFinal,
+                DeletionFinishes,
+                WorkOutlastsOutages,
+            ],
+        ),
+        (waits::check, &[WaitsSayWhy]),
+        (builds::check, &[OneOutcomePerBuild, BuildOutcomeIsTrue]),
+        (ray::check, &[OneRayHead, TrafficHasACluster, RayServesLatestEdit]),
+        (
+            events::check,
+            &[EventsAreComplete, EventsAreWellFormed, RepeatsAreIdentical, HistoryMatchesStream],
+        ),
+        (notifications::check, &[NotificationsArriveInOrder]),
+        (services::check, &[MessagesAreSmall, NothingCrashes, LogsHoldNoObject]),
+    ]
+};
+
+pub fn guarantees() -> impl Iterator<Item = Guarantee> {
+    CHECKS.into_iter().flat_map(|(_, guarantees)| guarantees).copied()
 }
 
 pub fn violations(evidence: &Evidence) -> Vec<Violation> {
     let mut findings = Findings::default();
-    pods::check(evidence, &mut findings);
-    jobs::check(evidence, &mut findings);
-    events::check(evidence, &mut findings);
-    for line in &evidence.stalled {
-        findings.require(Guarantee::WorkOutlastsOutages, false, || line.clone());
-    }
-    for line in &evidence.crashes {
-        findings.require(Guarantee::NothingCrashes, false, || line.clone());
-    }
+    CHECKS.iter().for_each(|(check, _)| check(evidence, &mut findings));
     findings.0
+}
+
+pub fn is_violated(evidence: &Evidence, guarantee: Guarantee) -> bool {
+    let mut findings = Findings::default();
+    let checks = CHECKS.iter().filter(|(_, guarantees)| guarantees.contains(&guarantee));
+    checks.for_each(|(check, _)| check(evidence, &mut findings));
+    findings.0.iter().any(|found| found.guarantee == guarantee)
 }

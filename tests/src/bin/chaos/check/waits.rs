@@ -1,0 +1,44 @@
+//! Work of every kind says why it waits, and a job names what the nodes put in its way.
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{Findings, Guarantee};
+use crate::evidence::{Change, Evidence, items, text};
+
+/// Longer than faults can keep `training` from its work, even on a busy machine.
+pub const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(120);
+
+fn says_why(state: &Value) -> bool {
+    !text(state, "/reason").is_empty() && !text(state, "/message").is_empty()
+}
+
+pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
+    for (uid, job) in &evidence.submitted {
+        let changes = evidence.changes_of(uid);
+        // A job is `Pending`, with no more to say, while its first requests are under way.
+        let is_new = |it: &&Change| it.record().is_null() || it.record()["phase"] == "Pending";
+        for change in changes.iter().skip_while(is_new) {
+            let status = &change.object["status"];
+            let is_wait = |it: &&Value| it["type"] == "Waiting" && it["status"] == "True";
+            let holds = says_why(change.record())
+                && items(&status["conditions"]).iter().filter(is_wait).all(says_why);
+            findings.always(Guarantee::WaitsSayWhy, holds, || format!("{}: {status}", job.name));
+        }
+        let first_word = changes.iter().find(|it| it.is_gone || says_why(it.record()));
+        let silence = first_word.map(|it| it.at.duration_since(changes[0].at));
+        findings.at_last(
+            Guarantee::WaitsSayWhy,
+            silence.is_some_and(|it| it < LONGEST_SILENCE),
+            || format!("{} said nothing at first, for {silence:?}", job.name),
+        );
+    }
+    for hitch in &evidence.hitches {
+        let was_long =
+            hitch.until.is_some_and(|it| it.duration_since(hitch.since) >= LONGEST_SILENCE);
+        findings.always(Guarantee::WaitsSayWhy, !was_long || evidence.has_explained(hitch), || {
+            let job = evidence.submitted.get(&hitch.job).map_or("", |job| &job.name);
+            format!("{job} never said {:?}, which began at {}", hitch.obstacle, hitch.since)
+        });
+    }
+}

@@ -1,0 +1,169 @@
+//! Training jobs.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{QUEUED, UNQUEUED};
+use crate::evidence::{Fate, Obstacle, Training, Work};
+use crate::pace::Pace;
+use crate::rig::Rig;
+use crate::witness::Record;
+
+pub struct Kind {
+    api_version: &'static str,
+    kind: &'static str,
+    field: &'static str,
+    container: &'static str,
+    /// Whether it takes every replica to succeed, or only the first.
+    needs_all: bool,
+}
+
+const KUBEFLOW: &str = "kubeflow.org/v1";
+const KUBEDL: &str = "training.kubedl.io/v1alpha1";
+pub const KINDS: [Kind; 4] = [
+    Kind::new(KUBEFLOW, "JAXJob", "jaxReplicaSpecs", "jax", true),
+    Kind::new(KUBEFLOW, "PyTorchJob", "pytorchReplicaSpecs", "pytorch", false),
+    Kind::new(KUBEDL, "TFJob", "tfReplicaSpecs", "tensorflow", false),
+    Kind::new(KUBEDL, "PyTorchJob", "pytorchReplicaSpecs", "pytorch", true),
+];
+
+impl Kind {
+    const fn new(
+        api_version: &'static str,
+        kind: &'static str,
+        field: &'static str,
+        container: &'static str,
+        needs_all: bool,
+    ) -> Self {
+        Self { api_version, kind, field, container, needs_all }
+    }
+
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        format!("/apis/{}{scope}/{}s", self.api_version, self.kind.to_lowercase())
+    }
+}
+
+pub struct Order {
+    at: Duration,
+    name: String,
+    namespace: &'static str,
+    kind: &'static Kind,
+    workers: u32,
+    fate: Fate,
+    obstacle: Option<Obstacle>,
+    expires: bool,
+    clean: &'static str,
+    restart_policy: &'static str,
+    restart_scope: &'static str,
+    network: &'static str,
+}
+
+pub fn orders(random: &mut Rng, count: usize, span: Duration) -> Vec<Order> {
+    use Obstacle::{ContainerCannotStart, ImagePullFailed, Unschedulable};
+    let order = |number| Order {
+        at: span.mul_f64(random.f64()),
+        name: format!("job{number}"),
+        namespace: [UNQUEUED, UNQUEUED, UNQUEUED, QUEUED[0], QUEUED[0], QUEUED[1]]
+            [random.usize(..6)],
+        kind: &KINDS[random.usize(..KINDS.len())],
+        workers: random.u32(1..=2),
+        fate: match random.u8(..10) {
+            0 => Fate::Hangs,
+            1 => Fate::FailsAfter(random.u64(..=1)),
+            2 | 3 => Fate::SucceedsAfter(random.u64(1..=2)),
+            _ => Fate::SucceedsAfter(0),
+        },
+        obstacle: [Unschedulable, ImagePullFailed, ContainerCannotStart].get(number % 20).copied(),
+        expires: random.u8(..3) == 0,
+        clean: ["All", "Running", "None"][random.usize(..3)],
+        restart_policy: ["ExitCode", "OnFailure"][random.usize(..2)],
+        restart_scope: ["job", "replica", "replica"][random.usize(..3)],
+        network: ["shared", "shared", "per-replica"][random.usize(..3)],
+    };
+    (0..count).map(order).collect()
+}
+
+impl Order {
+    /// A job of one replica, with a time to live of 0.
+    pub fn simple(name: &str, namespace: &'static str, fate: Fate, in_place: bool) -> Self {
+        Self {
+            at: Duration::ZERO,
+            name: name.to_owned(),
+            namespace,
+            kind: &KINDS[0],
+            workers: 1,
+            fate,
+            obstacle: None,
+            expires: true,
+            clean: "All",
+            restart_policy: if in_place { "OnFailure" } else { "ExitCode" },
+            restart_scope: "replica",
+            network: "per-replica",
+        }
+    }
+
+    /// A job that runs twice as a whole, and waits for its image first.
+    pub fn collective(name: &str) -> Self {
+        let simple = Self::simple(name, UNQUEUED, Fate::SucceedsAfter(1), false);
+        Self {
+            workers: 2,
+            restart_scope: "job",
+            obstacle: Some(Obstacle::ImagePullFailed),
+            ..simple
+        }
+    }
+
+    fn roles(&self) -> impl Iterator<Item = (&'static str, u32)> {
+        let master = (self.kind.kind == "PyTorchJob").then_some(("Master", 1));
+        master.into_iter().chain([("Worker", self.workers)])
+    }
+
+    fn manifest(&self) -> Value {
+        let Kind { api_version, kind, field, container, .. } = *self.kind;
+        let container =
+            json!({"name": container, "image": "none", "resources": {"requests": {"cpu": "1"}}});
+        let template = json!({"spec": {"containers": [container]}});
+        let policy = json!({
+            "backoffLimit": self.fate.backoff_limit(),
+            "cleanPodPolicy": self.clean,
+            "ttlSecondsAfterFinished": if self.expires { 0 } else { 86_400 },
+            "activeDeadlineSeconds": if self.fate == Fate::Hangs { 6 } else { 86_400 },
+        });
+        let mut spec = if api_version == KUBEFLOW { json!({"runPolicy": policy}) } else { policy };
+        for (role, count) in self.roles() {
+            spec[field][role] = json!({"replicas": count, "restartPolicy": self.restart_policy, "template": template});
+        }
+        let annotations = json!({
+            "slipway.dev/restart-scope": self.restart_scope, "slipway.dev/network": self.network,
+        });
+        let metadata = json!({"name": self.name, "annotations": annotations});
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
+    }
+
+    pub async fn submit(self, rig: &Rig, record: &Record, pace: &Pace) {
+        pace.reach(self.at).await;
+        self.create(rig, record).await;
+    }
+
+    /// Returns the job's UID.
+    pub async fn create(self, rig: &Rig, record: &Record) -> String {
+        let Self { name, fate, expires, obstacle, .. } = &self;
+        let pods = |(role, count): (&'static str, u32)| {
+            (0..count).map(move |index| format!("{name}-{}-{index}", role.to_lowercase()))
+        };
+        let replicas = Vec::from_iter(self.roles().flat_map(pods));
+        let work = Work::Training(Training {
+            fate: *fate,
+            deciding: if self.kind.needs_all { replicas.len() } else { 1 },
+            replicas,
+            restarts_whole: self.restart_scope == "job",
+            expires: *expires,
+            obstacle: *obstacle,
+        });
+        let collection = self.kind.path(Some(self.namespace));
+        super::create(rig, record, &collection, &self.manifest(), work).await.0
+    }
+}
