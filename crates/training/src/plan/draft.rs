@@ -164,6 +164,10 @@ impl Draft {
         let record = &mut self.record;
         (record.reason, record.message) = match (waiting, record.transitions.last()) {
             (Some(wait), _) => (wait.reason, wait.message),
+            (None, _) if record.phase == Phase::Pending => (
+                "Created".into(),
+                "Asking Kubernetes to accept its pods, and what they need.".into(),
+            ),
             (None, Some(last)) if last.phase == record.phase => {
                 (last.reason.clone(), last.message.clone())
             }

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{Findings, Guarantee};
-use crate::evidence::{Change, Evidence, items, text};
+use crate::evidence::{Evidence, items, text};
 
 /// Longer than faults can keep `training` from its work, even on a busy machine.
 pub const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(120);
@@ -16,9 +16,7 @@ fn says_why(state: &Value) -> bool {
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     for (uid, job) in &evidence.submitted {
         let changes = evidence.changes_of(uid);
-        // A job is `Pending`, with no more to say, while its first requests are under way.
-        let is_new = |it: &&Change| it.record().is_null() || it.record()["phase"] == "Pending";
-        for change in changes.iter().skip_while(is_new) {
+        for change in changes.iter().skip_while(|it| it.record().is_null()) {
             let status = &change.object["status"];
             let is_wait = |it: &&Value| it["type"] == "Waiting" && it["status"] == "True";
             let holds = says_why(change.record())
