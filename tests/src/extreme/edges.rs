@@ -29,6 +29,7 @@ const TEXTS: &[&str] = &[
     "", " ", "\0", "a\0b", "\u{1}\u{7f}\u{1b}[2J", "a\r\nb: c", "\u{202e}\u{2028}\u{feff}",
     "\u{1f680}\u{10ffff}", "\u{ffff}", "\"'`\\", "\\u0000", "a.*.>", "> ", "'); SELECT 1; --", "%_$1",
     "{{.}}${a}$(A)%s", "<b>&amp;", "../..", "null", "-0", "İß",
+    "$serde_json::private::RawValue",
 ];
 /// What a label's value may be.
 const WORDS: &[&str] = &["", "0", "4294967295", "4294967296", "99999999999999999999", "a.b_c-d"];

@@ -43,10 +43,11 @@ enum Step {
 
 /// Changes one place in `root`, and says how.
 pub fn anywhere(root: &mut Value, schema: &Value, is_open: bool, random: &mut Rng) -> String {
-    // A pod template has more fields than all the rest, so each sort of place gets an equal turn.
+    // Most places are texts in a pod template, so each sort of place gets an equal turn.
     let mut sorts = BTreeMap::<_, Vec<Place>>::new();
-    Place { path: Vec::new(), schema, is_open }.survey(root, &mut |place, is_there| {
-        sorts.entry((place.is_open, is_there)).or_default().push(place);
+    Place { path: Vec::new(), schema, is_open }.survey(root, &mut |place, value| {
+        let sort = (place.is_open, value.is_null(), place.is_measure(value));
+        sorts.entry(sort).or_default().push(place);
     });
     let Some(sort) = random.choice(sorts.values()) else { return "nothing to change".into() };
     let mut place = pick(random, sort);
@@ -121,6 +122,12 @@ impl<'a> Place<'a> {
         self.fields().nth_back(1).is_some_and(|map| maps.contains(&map))
     }
 
+    /// Whether it holds a number, a quantity or a time.
+    fn is_measure(&self, value: &Value) -> bool {
+        let is_time = value.as_str().is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok());
+        value.is_number() || is_time || self.is_in(AMOUNTS) || self.schema["format"].is_string()
+    }
+
     fn enter(&self, step: Step) -> Self {
         let schema = match &step {
             Step::Field(name) if name == "spec" && self.is_open_template() => &POD_SPEC,
@@ -147,8 +154,8 @@ impl<'a> Place<'a> {
         fields.chain(entry).chain(item).map(|step| self.enter(step))
     }
 
-    /// Visits every place below this one, and says whether it has a value.
-    fn survey(&self, value: &Value, visit: &mut impl FnMut(Self, bool)) {
+    /// Visits every place below this one, with its value if it has one.
+    fn survey(&self, value: &Value, visit: &mut impl FnMut(Self, &Value)) {
         // What an earlier mutation has multiplied is all alike.
         let fields =
             value.as_object().into_iter().flatten().filter(|(name, _)| !is_forbidden(name));
@@ -157,11 +164,11 @@ impl<'a> Place<'a> {
         for (step, inner) in fields.chain(items.map(|(index, inner)| (Step::Item(index), inner))) {
             let place = self.enter(step);
             place.survey(inner, visit);
-            visit(place, true);
+            visit(place, inner);
         }
         if value.is_object() && self.schema["properties"].is_object() {
             let absent = self.allowed().filter(|place| value.get(place.field()).is_none());
-            absent.for_each(|place| visit(place, false));
+            absent.for_each(|place| visit(place, &Value::Null));
         }
     }
 
@@ -304,6 +311,7 @@ fn least(schema: &Value, field: &str) -> Value {
         Some("integer" | "number") => json!(1),
         _ if schema["format"] == "date-time" => json!(super::samples::TIME),
         _ if is_address(field) => json!(harmless::LOOPBACK),
-        _ => json!("1"),
+        _ if schema["x-kubernetes-int-or-string"] == true || field == "cpu" => json!("1"),
+        _ => json!("a"),
     }
 }
