@@ -5,7 +5,7 @@ mod clients;
 mod faults;
 mod manifests;
 mod restarts;
-mod slow;
+pub mod slow;
 mod waiting;
 
 use serde_json::{Value, json};

@@ -14,7 +14,7 @@ const IMAGE: &str = "rayproject/ray:2.61.0";
 const ADDRESS: &str = "http://greeter-serve-svc:8000/";
 
 /// Returns the example's service. Its code is in place, and so is a pod to send requests from.
-async fn prepare(cluster: &Cluster) -> Value {
+pub async fn prepare(cluster: &Cluster) -> Value {
     cluster.provide("ray").await;
     let run = [
         "run",
@@ -45,7 +45,7 @@ async fn in_caller(cluster: &Cluster, script: &str) -> anyhow::Result<String> {
     cluster.kubectl(&["exec", "caller", "--", "sh", "-c", script]).await.ok()
 }
 
-async fn answers(cluster: &Cluster, expected: &str) {
+pub async fn answers(cluster: &Cluster, expected: &str) {
     eventually_within(PATIENCE, expected, async || {
         let answer = in_caller(cluster, &format!("timeout 20 wget -qO- {ADDRESS}")).await?;
         ensure!(answer == expected, "{answer}");
