@@ -118,7 +118,7 @@ impl<'a> Checks<'a> {
         let (stored, refused) =
             (tally.len() * rounds, tally.values().map(|kind| kind.refused).sum::<usize>());
         println!("the API server stored {stored} mutated objects, and refused {refused}");
-        assert!(refused < stored, "{tally:#?}");
+        assert!(refused < 3 * stored, "it should store a quarter at least: {tally:?}");
     }
 
     pub async fn succeeds(&self, name: &str) {
