@@ -66,7 +66,7 @@ async fn an_upgrade_from_the_first_release_loses_nothing_and_restarts_nothing() 
     // Both readers fall behind, so that the next release has their places to go on from.
     notified.0.lock().is_down = true;
     let unheard = job(plain, JAX, "unheard", WORKER, "true").await;
-    has_ended(plain, &unheard.uid, "succeeded").await;
+    comes_to(plain, &unheard.uid, "succeeded").await;
     Notified::is(plain, "Retrying").await;
     durable.read_until(plain, "some events", |read| read.len() == 10).await;
 
@@ -151,7 +151,7 @@ impl<'a> Scene<'a> {
             (served.uid, "succeeded"),
             (built, "succeeded"),
         ] {
-            has_ended(plain, &uid, event).await;
+            comes_to(plain, &uid, event).await;
             finished.push(uid);
         }
 
@@ -173,9 +173,9 @@ impl<'a> Scene<'a> {
         answers(plain, "Hello from release 1").await;
         let started = running.iter().chain([&unwatched, &holding]).map(|job| job.uid.clone());
         for uid in started.chain([build.clone(), service.uid().await]) {
-            has_ended(plain, &uid, "running").await;
+            comes_to(plain, &uid, "running").await;
         }
-        has_ended(plain, &waiting.uid, "queued").await;
+        comes_to(plain, &waiting.uid, "queued").await;
         eventually("every pod to have started", async || {
             let listed =
                 plain.kubectl(&["get", "pods", "-A", "--field-selector=status.phase=Pending"]);
@@ -236,7 +236,7 @@ impl<'a> Scene<'a> {
         raise(plain, "running");
         for (job, retries) in self.running.iter().zip([0, 0, 1]) {
             assert_eq!(job.reaches(Phase::Succeeded).await.retries, retries, "{}", job.name);
-            has_ended(plain, &job.uid, "succeeded").await;
+            comes_to(plain, &job.uid, "succeeded").await;
         }
         for job in &self.running[..2] {
             has_events(plain, &job.uid, "created running succeeded").await;
@@ -287,7 +287,7 @@ impl<'a> Scene<'a> {
 }
 
 /// Waits until this is the latest event that history has of the work.
-async fn has_ended(cluster: &Cluster, uid: &str, name: &str) {
+async fn comes_to(cluster: &Cluster, uid: &str, name: &str) {
     eventually(&format!("the event {name}"), async || {
         let events = cluster.server().job_events(uid).await?;
         ensure!(events.last().map(Event::name) == Some(name), "{events:#?}");
