@@ -71,6 +71,7 @@ impl From<guard::Error> for Fault {
     fn from(error: guard::Error) -> Self {
         match error {
             guard::Error::Refused(why) => Self::permanent(why),
+            guard::Error::Unchecked(why) => Self::passing(why),
             guard::Error::Request(error) => error.into(),
         }
     }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder, Response, Url};
 use serde_json::Value;
-use slipway_runtime::guard::{Guard, Http};
+use slipway_runtime::guard::{Guard, Guarded, Http};
 
 use crate::fault::{Fault, Result};
 use crate::settings::Settings;
@@ -21,13 +21,13 @@ pub struct Network {
     /// For the operator's addresses.
     pub trusted: Http,
     /// For those that come from a request or a bento.
-    pub guarded: Http,
+    guarded: Guarded,
     /// The private authority's certificates, as PEM.
     pub authority: Option<Vec<u8>>,
 }
 
 impl Network {
-    pub fn new(settings: &Settings, guard: &Guard) -> anyhow::Result<Self> {
+    pub fn new(settings: &Settings, guard: &Guard, kube: kube::Client) -> anyhow::Result<Self> {
         let authority = settings.build_ca_file.as_ref().map(std::fs::read).transpose();
         let authority = authority.context("cannot read --build-ca-file")?;
         let certificates = Certificate::from_pem_bundle(authority.as_deref().unwrap_or_default());
@@ -35,24 +35,23 @@ impl Network {
         let certificates = certificates.context("--build-ca-file holds no PEM certificate")?;
         let proxy = settings.build_proxy.as_ref().map(|url| Url::parse(url.expose())).transpose();
         let proxy = proxy.context("--build-proxy is not a URL")?;
-        let builder = || {
+        let exempt = NoProxy::from_string(&settings.build_no_proxy);
+        let through = proxy.clone().map(Proxy::all).transpose()?.map(|it| it.no_proxy(exempt));
+        let builder = move || {
             let builder = Client::builder()
                 .user_agent(concat!("slipway/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(PATIENCE / 4)
                 .tls_certs_merge(certificates.clone())
                 .no_proxy();
-            let exempt = NoProxy::from_string(&settings.build_no_proxy);
-            reqwest::Result::Ok(match &proxy {
-                Some(url) => builder.proxy(Proxy::all(url.clone())?.no_proxy(exempt)),
-                None => builder,
-            })
+            through.clone().into_iter().fold(builder, reqwest::ClientBuilder::proxy)
         };
-        let guarded = Http::guarded(builder()?, guard, proxy.as_ref())?;
-        Ok(Self { trusted: Http::trusted(builder()?)?, guarded, authority })
+        let trusted = Http::trusted(builder())?;
+        Ok(Self { trusted, guarded: Guarded::new(builder, guard, proxy.as_ref(), kube), authority })
     }
 
-    pub fn client(&self, trusted: bool) -> &Http {
-        if trusted { &self.trusted } else { &self.guarded }
+    /// A client for the operator's addresses, or else for those that `namespace` gives.
+    pub fn client(&self, trusted: bool, namespace: &str) -> Result<Http> {
+        Ok(if trusted { self.trusted.clone() } else { self.guarded.client(namespace)? })
     }
 }
 

@@ -142,8 +142,13 @@ impl Courier {
             // Secrets are read each time, so that a rotated key takes effect at once.
             let outcome = match self.endpoint(spec).await {
                 Ok(endpoint) => {
-                    let sent =
-                        endpoint.post(&self.notifier.http, spec.format, &stored.payload, event);
+                    let sent = endpoint.post(
+                        &self.notifier.http,
+                        &self.namespace,
+                        spec.format,
+                        &stored.payload,
+                        event,
+                    );
                     sent.await.map_err(|setback| ("Retrying", setback))
                 }
                 Err(why) => Err(("Invalid", Setback { why, retry_after: None })),

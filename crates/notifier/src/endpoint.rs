@@ -11,7 +11,7 @@ use reqwest::{Method, Url};
 use ring::hmac;
 use slipway_messages::event::Event;
 use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
-use slipway_runtime::guard::Http;
+use slipway_runtime::guard::Guarded;
 
 use crate::message;
 
@@ -45,7 +45,8 @@ impl Endpoint {
     /// `payload` is the event as history has it.
     pub async fn post(
         &self,
-        http: &Http,
+        clients: &Guarded,
+        namespace: &str,
         format: Format,
         payload: &str,
         event: &Event,
@@ -54,6 +55,11 @@ impl Endpoint {
             Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
             Format::Slack => ("application/json", message::for_slack(event).to_string()),
         };
+        let unreachable = |error: anyhow::Error| Setback {
+            why: format!("Cannot reach the endpoint: {}", error.root_cause()),
+            retry_after: None,
+        };
+        let http = clients.client(namespace).map_err(|error| unreachable(error.into()))?;
         let time = Timestamp::now().as_second();
         let mut request = http
             .request(Method::POST, self.url.clone())
@@ -63,10 +69,8 @@ impl Endpoint {
         if let Some(key) = &self.key {
             request = request.header("webhook-signature", signature(key, &event.id, time, &body));
         }
-        let response = http.send(request.body(body)).await.map_err(|error| Setback {
-            why: format!("Cannot reach the endpoint: {}", anyhow::anyhow!(error).root_cause()),
-            retry_after: None,
-        })?;
+        let response = http.send(request.body(body)).await;
+        let response = response.map_err(|error| unreachable(error.into()))?;
         if response.status().is_success() {
             return Ok(());
         }

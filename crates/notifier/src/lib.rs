@@ -22,7 +22,7 @@ use prometheus_client::metrics::counter::Counter;
 use slipway_messages::event::Event;
 use slipway_resources::notification;
 use slipway_runtime::Context;
-use slipway_runtime::guard::{Guard, Http};
+use slipway_runtime::guard::{Guard, Guarded};
 use slipway_store::Store;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -44,7 +44,7 @@ pub struct Settings {
 struct Notifier {
     kube: kube::Client,
     store: Store,
-    http: Http,
+    http: Guarded,
     /// For each namespace with a Notification, changes when it has a new event.
     bells: Mutex<HashMap<String, watch::Sender<()>>>,
     delivered: Counter,
@@ -58,15 +58,16 @@ pub async fn run(
     guard: Guard,
 ) -> anyhow::Result<()> {
     let agent = concat!("slipway/", env!("CARGO_PKG_VERSION"));
-    let builder = reqwest::Client::builder().timeout(REQUEST_TIMEOUT).user_agent(agent);
-    let builder = match &settings.notifier_proxy {
-        Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
-        None => builder.no_proxy(),
+    let proxy = settings.notifier_proxy.clone().map(reqwest::Proxy::all).transpose()?;
+    let builder = move || {
+        let builder = reqwest::Client::builder().timeout(REQUEST_TIMEOUT).user_agent(agent);
+        proxy.clone().into_iter().fold(builder.no_proxy(), reqwest::ClientBuilder::proxy)
     };
+    let kube = context.kube().await?;
     let notifier = Arc::new(Notifier {
-        kube: context.kube().await?,
         store: Store::for_service(&context, &database)?,
-        http: Http::guarded(builder, &guard, settings.notifier_proxy.as_ref())?,
+        http: Guarded::new(builder, &guard, settings.notifier_proxy.as_ref(), kube.clone()),
+        kube,
         bells: Mutex::default(),
         delivered: Counter::default(),
         failed: Counter::default(),

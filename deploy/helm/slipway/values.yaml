@@ -17,6 +17,16 @@ detectRivals: true
 # Keep Istio's sidecar off job and build pods, unless their templates ask for it.
 disableIstioSidecar: false
 
+# Users' URLs (downloads, registries and notifications) may lead to public addresses, to the Services
+# of their own namespace, and to what is allowed here.
+addressGuard:
+  # Host names and addresses, such as minio.storage.svc. They are allowed in any case.
+  allowHosts: []
+  # Private ranges, such as 10.20.0.0/16.
+  allowNetworks: []
+  # Refused even if public or allowed. List the cluster's own if they are public, as with IPv6.
+  refuseNetworks: []
+
 crds:
   # Install and upgrade the CRDs of the kinds that are on. They outlive the release.
   install: true

@@ -50,8 +50,8 @@ struct Controller {
 
 /// Builds images until shutdown. It needs neither NATS nor Postgres to be up.
 pub async fn run(context: Context, settings: Settings, guard: Guard) -> anyhow::Result<()> {
-    let network = Network::new(&settings, &guard)?;
     let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
+    let network = Network::new(&settings, &guard, kube.client())?;
     let mandate = Mandates::start(&context, &kube, "builder").of(bento::request_resource());
     let metrics = Metrics::register(&context, "builder");
     let (recorder, write_events) = Recorder::new(kube.clone(), "builder", &metrics);

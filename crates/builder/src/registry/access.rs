@@ -82,7 +82,7 @@ impl Keyring<'_> {
             let config = self.operators_config().await?;
             credentials = config.stored_or_helped(host, name).await?.or_else(|| stored(&config));
         }
-        let http = self.network.client(server.is_some());
+        let http = &self.network.client(server.is_some(), self.namespace)?;
         let root =
             |scheme| network::parse_url(&format!("{scheme}://{}/v2/{name}/", api_host(host)));
         let is_plain_http = match server {
@@ -130,8 +130,9 @@ mod tests {
              --registry-mirror=docker.io=r.test/hub,quay.io=r.test",
             file.path().display()
         ));
+        let kube = kube::Config::new("http://127.0.0.1:1".parse().unwrap()).try_into().unwrap();
         let keyring = Keyring {
-            network: &Network::new(&settings, &Guard::default()).unwrap(),
+            network: &Network::new(&settings, &Guard::default(), kube).unwrap(),
             settings: &settings,
             namespace: "a",
             named: DockerConfig::default(),

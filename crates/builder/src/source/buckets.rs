@@ -77,7 +77,7 @@ impl Downloader<'_> {
         let root = own_endpoint.map(str::to_owned).or_else(|| operators(&[GCS_ENDPOINT]));
         let url =
             object_url(root.as_deref().unwrap_or("https://storage.googleapis.com"), bucket, &key)?;
-        let http = self.network.client(own_endpoint.is_none());
+        let http = &self.network.client(own_endpoint.is_none(), self.namespace)?;
         let (mut request, is_signed) = (http.request(Method::GET, url), account.is_some());
         if let Some(account) = account {
             let store = account.with_bucket_name(bucket).build().map_err(no_credentials)?;

@@ -110,7 +110,7 @@ impl Downloader<'_> {
     }
 
     async fn get(&self, url: reqwest::Url, trusted: bool) -> Result<Response> {
-        let http = self.network.client(trusted);
+        let http = &self.network.client(trusted, self.namespace)?;
         network::send(http, http.request(Method::GET, url)).await
     }
 

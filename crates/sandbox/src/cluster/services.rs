@@ -70,6 +70,7 @@ pub fn spawn(
         command.env("SLIPWAY_REGISTRY", format!("http://{registry}"));
         let seen_from_pods = registry.replace("127.0.0.1", CONTROL_PLANE_IP);
         command.env("SLIPWAY_REGISTRY_MIRROR", format!("docker.io=http://{seen_from_pods}"));
+        command.env("SLIPWAY_ALLOW_NETWORKS", format!("{CONTROL_PLANE_IP}/32"));
     }
     let process = site.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
     Ok(Service { process, url: format!("http://127.0.0.1:{port}") })

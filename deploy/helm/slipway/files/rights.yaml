@@ -76,6 +76,9 @@ builder:
     - {group: "", resources: [pods/exec], verbs: [create, get]}
     - {group: "", resources: [pods/log, secrets, configmaps], verbs: [get]}
     - {group: "", resources: [serviceaccounts], verbs: [get, list]}
+    # To tell whether a private address is that of a user's own Service.
+    - &own-services {group: "", resources: [services], verbs: [get, list]}
+    - &own-endpoints {group: discovery.k8s.io, resources: [endpointslices], verbs: [list]}
     - *events-and-warnings
   home: *leases
 
@@ -86,6 +89,8 @@ notifier:
     - {group: slipway.dev, resources: [notifications], verbs: [list, watch]}
     - {group: slipway.dev, resources: [notifications/status], verbs: [patch]}
     - {group: "", resources: [secrets], verbs: [get]}
+    - *own-services
+    - *own-endpoints
   home: *leases
 
 status: {}

@@ -25,6 +25,9 @@
 {{- $_ = set $optional "build-without-istio" $.Values.disableIstioSidecar -}}
 {{- $_ = set $optional "registry-config" (and .own.registrySecret "/etc/slipway/registry/.dockerconfigjson") -}}
 {{- end -}}
+{{- if has .service (list "builder" "notifier") -}}
+{{- range $key, $value := $.Values.addressGuard }}{{ $_ := set $optional (kebabcase $key) $value }}{{ end -}}
+{{- end -}}
 {{- range $flag, $value := $optional -}}
 {{- if $value }}{{ $_ := set $flags $flag $value }}{{ end -}}
 {{- end -}}

@@ -1,5 +1,6 @@
 //! The history API, post-mortems, stalls and notifications.
 
+mod addresses;
 mod deletion;
 mod notifications;
 mod post_mortems;

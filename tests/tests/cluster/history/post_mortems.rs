@@ -21,9 +21,11 @@ async fn endpoint(cluster: &Cluster) -> String {
         "env": [{"name": "HOOK", "value": hook}],
     });
     let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 1});
-    let pod =
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hook"}, "spec": spec});
+    let metadata = json!({"name": "hook", "labels": {"app": "hook"}});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
     cluster.apply(&pod.to_string()).await;
+    // Only its Service makes the pod's private address one that a Notification may have.
+    cluster.kubectl(&["expose", "pod/hook", "--port=8080", "--cluster-ip=None"]).await.success();
     eventually("the endpoint's address", async || {
         let pod = cluster.get("pod/hook").await?;
         Ok(format!("http://{}:8080/cgi-bin/hook", pod["status"]["podIP"].as_str().context("none")?))

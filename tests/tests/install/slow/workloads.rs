@@ -9,7 +9,9 @@ use crate::history::{LIFE, assert_published};
 /// The values with which the builder uses the sandbox's registry.
 pub fn builder_values(cluster: &Cluster) -> String {
     let registry = cluster.registry().replace("127.0.0.1", "http://10.200.0.2");
-    format!("builder.registry={registry},builder.settings.registry-mirror=docker.io={registry}")
+    format!(
+        "builder.registry={registry},builder.settings.registry-mirror=docker.io={registry},addressGuard.allowHosts={{10.200.0.2}}"
+    )
 }
 
 pub async fn build(cluster: &Cluster, consumer: &async_nats::Client) {

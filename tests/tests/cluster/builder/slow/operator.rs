@@ -37,6 +37,7 @@ async fn logins_rotate_without_a_restart_and_nothing_is_uploaded_twice() {
         "serve",
         "builder",
         "--listen=127.0.0.1:0",
+        "--allow-networks=10.200.0.2/32",
         "--registry-repository=team/{namespace}",
     ]);
     builder.arg(format!("--registry=http://{host}/v2/")).arg("--registry-config").arg(&config);
@@ -106,7 +107,16 @@ async fn a_proxy_and_a_private_authority_serve_downloads_bases_and_steps() {
     std::fs::write(yard.shelf.path("ca.pem"), &proxy.authority).unwrap();
     let authority = format!("--build-ca-file={}", yard.shelf.path("ca.pem").display());
     cluster
-        .serve("builder", &["--build-proxy", &proxy.url, "--build-no-proxy=127.0.0.1", &authority])
+        .serve(
+            "builder",
+            &[
+                "--build-proxy",
+                &proxy.url,
+                "--build-no-proxy=127.0.0.1",
+                "--allow-networks=10.200.0.0/24",
+                &authority,
+            ],
+        )
         .await;
 
     yard.ask("v1", json!({"bentoTag": "iris:v1", "downloadUrl": url})).await;
