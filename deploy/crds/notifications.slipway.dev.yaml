@@ -19,6 +19,9 @@ spec:
     - jsonPath: .status.delivered
       name: Delivered
       type: integer
+    - jsonPath: .status.setAside
+      name: Set-Aside
+      type: integer
     - jsonPath: .status.lastError
       name: Last-Error
       type: string
@@ -138,27 +141,56 @@ spec:
                 format: int64
                 type: integer
               failures:
-                description: Failures since the last delivery.
+                description: Failed tries of the event that waits.
                 format: int32
                 type: integer
               lastDeliveryTime:
                 format: date-time
                 type: string
               lastError:
-                description: It stays after delivery has recovered.
+                description: What is wrong now.
                 type: string
               lastErrorTime:
                 format: date-time
                 type: string
+              lastSetAside:
+                description: An event that was given up. History still has it.
+                properties:
+                  error:
+                    type: string
+                  id:
+                    description: The event's `id`.
+                    type: string
+                  subject:
+                    description: The event's `subject`, which names its job.
+                    type: string
+                  time:
+                    format: date-time
+                    type: string
+                type: object
               nextAttemptTime:
                 format: date-time
                 type: string
               observedGeneration:
                 format: int64
                 type: integer
+              refusals:
+                description: Those of the latest failures in a row that found fault with the event itself.
+                format: int32
+                type: integer
+              setAside:
+                description: How many events the endpoint refused for good, and so never got.
+                format: int64
+                type: integer
               state:
                 description: "`Ready`; `Retrying` while an event waits; `Invalid` until the spec or a Secret is mended."
                 type: string
+              version:
+                description: >-
+                  The format of this status. A release leaves alone one of a later format than
+                  its own.
+                format: int64
+                type: integer
             type: object
         required:
         - spec

@@ -4,6 +4,7 @@ mod completions;
 mod connection;
 mod crds;
 mod doctor;
+mod erase;
 mod events;
 mod helper;
 mod history;
@@ -63,6 +64,8 @@ enum Command {
     History(history::Args),
     /// Run a job from history again
     Rerun(rerun::Args),
+    /// Erase a deleted job from history, with its logs; usage and totals stay
+    Erase(erase::Args),
     /// Print what has happened to jobs, or follow it live
     Events(events::Args),
     /// Show quotas and budgets, and who waits, why and for how long
@@ -109,6 +112,7 @@ impl Command {
             Self::Delete(args) => jobs::change::delete(&args).await,
             Self::History(args) => history::run(&args).await,
             Self::Rerun(args) => rerun::run(&args).await,
+            Self::Erase(args) => erase::run(&args).await,
             Self::Events(args) => events::run(&args).await,
             Self::Queues(args) => queues::run(&args).await,
             Self::Usage(args) => usage::run(&args).await,

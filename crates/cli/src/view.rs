@@ -93,7 +93,12 @@ pub fn account(cause: &Cause) -> String {
     if !attempt.reason.is_empty() {
         text += &format!(" ({})", attempt.reason);
     }
-    attempt.message.lines().fold(text, |text, line| format!("{text}\n  | {line}"))
+    text + &quoted(&attempt.message)
+}
+
+/// Output, to follow a line.
+pub fn quoted(output: &str) -> String {
+    output.lines().fold(String::new(), |text, line| format!("{text}\n  | {line}"))
 }
 
 #[cfg(test)]

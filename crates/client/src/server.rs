@@ -111,6 +111,12 @@ impl Server {
         self.read(self.call(Method::POST, &["jobs", uid, "rerun"], &[("name", name)]).await?).await
     }
 
+    /// Erases a job that is gone from history, for good. Usage and totals stay. It takes the right
+    /// to `delete` `history.slipway.dev`.
+    pub async fn erase(&self, uid: &str) -> Result<(), Error> {
+        self.call(Method::DELETE, &["jobs", uid, "record"], &()).await.map(drop)
+    }
+
     /// One job, if history has it and the caller may get it.
     pub async fn job(&self, uid: &str) -> Result<Option<Job>, Error> {
         match self.json(&["jobs", uid], &()).await {

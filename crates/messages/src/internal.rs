@@ -176,13 +176,14 @@ impl Message for LogTail {
     const SUBJECTS: &'static str = "slipway.internal.log.>";
 
     fn subject(&self) -> String {
-        format!("slipway.internal.log.{}.{}", token(&self.uid), token(&self.key()))
+        // NATS closes a connection that sends a subject of some kilobytes.
+        format!("slipway.internal.log.{}.{:.200}", token(&self.uid), token(&self.key()))
     }
 }
 
 /// The objects of one kind that exist, so that history learns of deletions that nobody saw.
 ///
-/// An object is gone if it is of this cluster and kind, its UID lies in the range, its last
+/// An object is gone if it is of this cluster, kind and scope, its UID lies in the range, its last
 /// report is no newer than `version`, and it is not listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -190,6 +191,9 @@ pub struct RollCall {
     pub cluster: String,
     pub api_version: String,
     pub kind: String,
+    /// `None` in an earlier release's, which may have covered any namespaces and so proves nothing.
+    #[serde(default)]
+    pub scope: Option<Scope>,
     /// The `resourceVersion` of the list.
     pub version: u64,
     pub time: Timestamp,
@@ -198,6 +202,14 @@ pub struct RollCall {
     /// The range ends with this UID. `None` leaves it open.
     pub through: Option<String>,
     pub uids: Vec<String>,
+}
+
+/// Where a roll call has looked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Scope {
+    Cluster,
+    Namespace(String),
 }
 
 impl Message for RollCall {

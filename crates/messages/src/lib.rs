@@ -4,6 +4,7 @@
 pub mod cause;
 pub mod event;
 pub mod internal;
+pub mod output;
 mod packing;
 pub mod queues;
 pub mod rest;

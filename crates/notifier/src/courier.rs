@@ -1,4 +1,5 @@
-//! Delivers one Notification's events in order, each until its endpoint accepts it.
+//! Delivers one Notification's events in order, each until its endpoint accepts it or has refused
+//! it for good.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,56 +8,60 @@ use anyhow::Context as _;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::core::SelectorExt;
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::event::Event;
-use slipway_reconcile::journal;
-use slipway_resources::notification::{self, NotificationSpec, NotificationStatus};
+use slipway_messages::output::Quoting;
+use slipway_reconcile::{Wire, journal};
+use slipway_resources::notification::{
+    self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
+};
 use slipway_runtime::{Backoff, job_span};
-use slipway_store::OutboxEvent;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use crate::Notifier;
 use crate::endpoint::{Endpoint, Setback};
+use crate::view::NotificationView;
 
 /// How many cursors one read covers.
 const WINDOW: i64 = 1000;
 /// Covers the events that NATS did not tell us about.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+/// How often in a row an endpoint must refuse an event for it to be set aside.
+const TRIES: i32 = 4;
 const API_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Courier {
     notifier: Arc<Notifier>,
-    object: DynamicObject,
-    namespace: String,
-    uid: String,
+    view: Arc<NotificationView>,
     status: NotificationStatus,
     /// What Kubernetes has.
     written: NotificationStatus,
 }
 
 impl Courier {
-    pub fn new(notifier: Arc<Notifier>, object: DynamicObject) -> Self {
-        let written = NotificationStatus::deserialize(&object.data["status"]).unwrap_or_default();
-        let mut status = written.clone();
-        let generation = object.metadata.generation.unwrap_or_default();
+    pub fn new(notifier: Arc<Notifier>, view: Arc<NotificationView>) -> Self {
+        let written = NotificationStatus::deserialize(&view.status).unwrap_or_default();
+        let mut courier = Self { notifier, view, status: written.clone(), written };
         // A restart goes on with the backoff. An edit may have mended the cause, so it does not.
-        if status.observed_generation != generation {
-            (status.observed_generation, status.failures) = (generation, 0);
-            status.next_attempt_time = None;
+        let status = &courier.status;
+        if status.observed_generation != courier.view.generation || status.state == "Ready" {
+            courier.forget_trouble();
         }
-        let (namespace, uid) =
-            (object.namespace().unwrap_or_default(), object.uid().unwrap_or_default());
-        Self { notifier, object, namespace, uid, status, written }
+        let status = &mut courier.status;
+        (status.version, status.observed_generation) = (STATUS_VERSION, courier.view.generation);
+        courier
     }
 
     pub async fn run(mut self) {
-        let (spec, problems) = notification::read(&json!(self.object));
+        let object = json!({"metadata": {"name": self.view.key.name}, "spec": self.view.spec});
+        let (spec, problems) = notification::read(&object);
         if problems.has_errors() {
             self.note_error("Invalid", &problems.refusal());
             while !self.write_status().await {
@@ -68,7 +73,7 @@ impl Courier {
         loop {
             let Err(error) = self.follow(&spec).await;
             tracing::warn!(
-                notification = self.object.name_any(),
+                notification = %self.view.key,
                 error = format!("{error:#}"),
                 "trying again"
             );
@@ -81,11 +86,12 @@ impl Courier {
         &mut self,
         spec: &NotificationSpec,
     ) -> anyhow::Result<std::convert::Infallible> {
-        let (store, mut bell) = (self.notifier.store.clone(), self.notifier.bell(&self.namespace));
+        let view = self.view.clone();
+        let (name, uid) = (&view.key.namespace, &view.meta.uid);
+        let (store, mut bell) = (self.notifier.store.clone(), self.notifier.bell(name));
         let namespaces = Api::<Namespace>::all(self.notifier.kube.clone());
-        let namespace = timeout(API_TIMEOUT, namespaces.get_metadata(&self.namespace)).await??;
+        let namespace = timeout(API_TIMEOUT, namespaces.get_metadata(name)).await??;
         let namespace_uid = namespace.uid().context("the namespace has no UID")?;
-        let created = self.object.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
         let labels = spec.labels().map_err(anyhow::Error::msg)?;
         let names = Vec::from_iter(spec.event_names().flatten().map(|name| name.as_str()));
         let is_chosen = |event: &Event| {
@@ -95,24 +101,22 @@ impl Courier {
         loop {
             bell.mark_unchanged();
             // Read each time, so that it goes back with a database that is restored.
-            let mut cursor = store.delivered(&self.uid, created).await?;
+            let mut cursor = store.delivered(uid, view.created).await?;
             let end = store.last_cursor().await?;
             while cursor < end {
-                let through = end.min(cursor + WINDOW);
-                let window = cursor + 1..=through;
-                for stored in
-                    store.events_of_namespace(&self.namespace, &namespace_uid, window).await?
-                {
+                let window = cursor + 1..=end.min(cursor + WINDOW);
+                let batch = store.events_of_namespace(name, &namespace_uid, window).await?;
+                for stored in batch.events {
                     if let Some(event) =
                         serde_json::from_str(&stored.payload).ok().filter(is_chosen)
                     {
                         let span = job_span(&event.data.uid, "notify");
-                        self.deliver(spec, &stored, &event).instrument(span).await;
-                        store.mark_delivered(&self.uid, stored.cursor).await?;
+                        self.deliver(spec, stored.payload, event).instrument(span).await;
+                        store.mark_delivered(uid, stored.cursor).await?;
                     }
                 }
-                store.mark_delivered(&self.uid, through).await?;
-                cursor = through;
+                store.mark_delivered(uid, batch.through).await?;
+                cursor = batch.through;
             }
             self.check_while_idle(spec).await;
             let _ = timeout(LOOK_EVERY, bell.changed()).await;
@@ -133,7 +137,12 @@ impl Courier {
         }
     }
 
-    async fn deliver(&mut self, spec: &NotificationSpec, stored: &OutboxEvent, event: &Event) {
+    async fn deliver(&mut self, spec: &NotificationSpec, mut payload: String, stored: Event) {
+        // An endpoint has no right to `pods/log`.
+        let event = stored.clone().without_output();
+        if event != stored {
+            payload = json!(event).to_string();
+        }
         loop {
             if let Some(Time(due)) = self.status.next_attempt_time {
                 let pause = due.duration_since(Timestamp::now()).min(LONGEST_PAUSE);
@@ -142,42 +151,55 @@ impl Courier {
             // Secrets are read each time, so that a rotated key takes effect at once.
             let outcome = match self.endpoint(spec).await {
                 Ok(endpoint) => {
-                    let sent = endpoint.post(
-                        &self.notifier.http,
-                        &self.namespace,
-                        spec.format,
-                        &stored.payload,
-                        event,
-                    );
+                    let (clients, namespace) = (&self.notifier.http, &self.view.key.namespace);
+                    let sent = endpoint.post(clients, namespace, spec.format, &payload, &event);
                     sent.await.map_err(|setback| ("Retrying", setback))
                 }
-                Err(why) => Err(("Invalid", Setback { why, retry_after: None })),
+                Err(why) => Err(("Invalid", Setback::from(why))),
             };
-            let Err((state, Setback { why, retry_after })) = outcome else { break };
+            let (status, now) = (&mut self.status, Timestamp::now());
+            let Err((state, Setback { why, retry_after, is_refusal })) = outcome else {
+                self.notifier.delivered.inc();
+                status.delivered = status.delivered.saturating_add(1);
+                status.last_delivery_time = Some(Time(now));
+                break;
+            };
+            status.refusals = if is_refusal { status.refusals.saturating_add(1) } else { 0 };
+            if status.refusals >= TRIES {
+                let (id, subject) = (event.id, event.subject);
+                tracing::warn!(notification = %self.view.key, id, why, "setting an event aside");
+                self.notifier.set_aside.inc();
+                status.set_aside = status.set_aside.saturating_add(1);
+                status.last_set_aside =
+                    Some(SetAside { id, subject, error: why, time: Some(Time(now)) });
+                break;
+            }
             self.notifier.failed.inc();
-            self.status.failures = self.status.failures.saturating_add(1);
+            status.failures = status.failures.saturating_add(1);
+            let pause = pause(status.failures, retry_after, fastrand::f64());
+            status.next_attempt_time = Some(Time(now + pause));
             self.note_error(state, &why);
-            let pause = pause(self.status.failures, retry_after, fastrand::f64());
-            self.status.next_attempt_time = Some(Time(Timestamp::now() + pause));
             self.write_status().await;
         }
-        self.notifier.delivered.inc();
-        self.status.delivered += 1;
-        self.status.last_delivery_time = Some(Time(Timestamp::now()));
         self.note_ready();
         self.write_status().await;
     }
 
     async fn endpoint(&self, spec: &NotificationSpec) -> Result<Endpoint, String> {
-        let secrets = Api::namespaced(self.notifier.kube.clone(), &self.namespace);
-        let name = self.object.name_any();
-        let found = timeout(API_TIMEOUT, Endpoint::of(spec, &name, &secrets)).await;
+        let secrets = Api::namespaced(self.notifier.kube.clone(), &self.view.key.namespace);
+        let found = timeout(API_TIMEOUT, Endpoint::of(spec, &self.view.key.name, &secrets)).await;
         found.unwrap_or_else(|_| Err("Kubernetes gave no answer about a Secret.".to_owned()))
     }
 
     fn note_ready(&mut self) {
         "Ready".clone_into(&mut self.status.state);
-        (self.status.failures, self.status.next_attempt_time) = (0, None);
+        self.forget_trouble();
+    }
+
+    fn forget_trouble(&mut self) {
+        let status = &mut self.status;
+        (status.failures, status.refusals, status.next_attempt_time) = (0, 0, None);
+        (status.last_error, status.last_error_time) = (None, None);
     }
 
     fn note_error(&mut self, state: &str, why: &str) {
@@ -188,11 +210,20 @@ impl Courier {
 
     /// Says whether Kubernetes has the status. Delivery goes on if it has not.
     async fn write_status(&mut self) -> bool {
+        if self.written.version > STATUS_VERSION {
+            return true;
+        }
         if self.status != self.written {
             let (kube, resource) = (self.notifier.kube.clone(), notification::api_resource());
-            let api = Api::<DynamicObject>::namespaced_with(kube, &self.namespace, &resource);
-            let patch = Patch::Merge(json!({"metadata": {"uid": self.uid}, "status": self.status}));
-            let (name, options) = (self.object.name_any(), PatchParams::default());
+            let api = Api::<Wire<IgnoredAny, IgnoredAny>>::namespaced_with(
+                kube,
+                &self.view.key.namespace,
+                &resource,
+            );
+            let patch = Patch::Merge(
+                json!({"metadata": {"uid": self.view.meta.uid}, "status": self.status}),
+            );
+            let (name, options) = (self.view.key.name.clone(), PatchParams::default());
             match timeout(API_TIMEOUT, api.patch_status(&name, &options, &patch)).await {
                 Ok(Ok(_)) => self.written = self.status.clone(),
                 Ok(Err(error)) => {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use ring::hmac;
 use slipway_messages::event::Event;
 use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
@@ -24,7 +24,23 @@ pub struct Endpoint {
 pub struct Setback {
     pub why: String,
     pub retry_after: Option<SignedDuration>,
+    /// The endpoint finds fault with this very event, and may well take the next.
+    pub is_refusal: bool,
 }
+
+impl From<String> for Setback {
+    fn from(why: String) -> Self {
+        Self { why, retry_after: None, is_refusal: false }
+    }
+}
+
+/// Any other answer is about the endpoint, its address or our key, and would meet every event.
+const REFUSALS: [StatusCode; 4] = [
+    StatusCode::BAD_REQUEST,
+    StatusCode::CONFLICT,
+    StatusCode::PAYLOAD_TOO_LARGE,
+    StatusCode::UNPROCESSABLE_ENTITY,
+];
 
 impl Endpoint {
     pub async fn of(
@@ -42,7 +58,7 @@ impl Endpoint {
         })
     }
 
-    /// `payload` is the event as history has it.
+    /// `payload` is the event as JSON.
     pub async fn post(
         &self,
         clients: &Guarded,
@@ -55,9 +71,8 @@ impl Endpoint {
             Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
             Format::Slack => ("application/json", message::for_slack(event).to_string()),
         };
-        let unreachable = |error: anyhow::Error| Setback {
-            why: format!("Cannot reach the endpoint: {}", error.root_cause()),
-            retry_after: None,
+        let unreachable = |error: anyhow::Error| {
+            Setback::from(format!("Cannot reach the endpoint: {}", error.root_cause()))
         };
         let http = clients.client(namespace).map_err(|error| unreachable(error.into()))?;
         let time = Timestamp::now().as_second();
@@ -79,6 +94,7 @@ impl Endpoint {
         Err(Setback {
             why: format!("The endpoint answered {}.", response.status()),
             retry_after: asked.map(SignedDuration::from_secs),
+            is_refusal: REFUSALS.contains(&response.status()),
         })
     }
 }

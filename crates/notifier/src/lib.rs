@@ -1,34 +1,34 @@
 //! The notifier: posts jobs' events to the endpoints that Notifications name.
 //!
 //! Each Notification has a task of its own, a `Courier`, which reads history by cursor and moves
-//! that cursor on only after the endpoint has accepted an event. NATS only says when to look.
+//! that cursor on only after the endpoint has accepted an event, or has refused it for good.
+//! NATS only says when to look.
 
 mod courier;
 mod endpoint;
 mod message;
+mod view;
 
-use std::collections::{HashMap, HashSet};
-use std::pin::pin;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::try_join_all;
-use kube::api::DynamicObject;
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use slipway_messages::event::Event;
+use slipway_reconcile::{Cache, Kube};
 use slipway_resources::notification;
 use slipway_runtime::Context;
 use slipway_runtime::guard::{Guard, Guarded};
 use slipway_store::Store;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use crate::courier::Courier;
+use crate::view::NotificationView;
 
+const MAX_REQUESTS_IN_FLIGHT: usize = 8;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The settings that only the notifier has.
@@ -49,6 +49,9 @@ struct Notifier {
     bells: Mutex<HashMap<String, watch::Sender<()>>>,
     delivered: Counter,
     failed: Counter,
+    set_aside: Counter,
+    notifications: Cache<NotificationView>,
+    changed: Notify,
 }
 
 pub async fn run(
@@ -71,26 +74,34 @@ pub async fn run(
         bells: Mutex::default(),
         delivered: Counter::default(),
         failed: Counter::default(),
+        set_aside: Counter::default(),
+        notifications: Cache::new(notification::api_resource()),
+        changed: Notify::new(),
     });
     let (delivered, failed) = (notifier.delivered.clone(), notifier.failed.clone());
     context.register_metric("notifications_delivered", "Events that endpoints accepted", delivered);
     context.register_metric("notification_failures", "Deliveries that will be tried again", failed);
+    let set_aside = notifier.set_aside.clone();
+    context.register_metric("notifications_set_aside", "Events refused for good", set_aside);
+    let watched = Arc::downgrade(&notifier);
+    context.ready_when("notifications", move || {
+        std::future::ready(watched.upgrade().map_or(Ok(()), |it| it.notifications.readiness()))
+    });
     match context.shutdown().run_until_cancelled(notifier.store.migrate_when_up()).await {
         Some(migrated) => migrated?,
         None => return Ok(()),
     }
-    let scopes = match context.namespaces() {
-        [] => vec![None],
-        names => names.iter().map(|name| Some(name.as_str())).collect(),
-    };
     let work = async |_| {
-        let watches = try_join_all(scopes.iter().map(|scope| notifier.keep_couriers(*scope)));
         tokio::select! {
             ended = notifier.ring_bells(&context) => ended,
-            ended = watches => ended.map(drop),
+            () = notifier.keep_couriers(context.namespaces().is_empty()) => Ok(()),
         }
     };
-    context.lead("slipway-notifier", work).await
+    let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
+    tokio::select! {
+        ended = context.lead("slipway-notifier", work) => ended,
+        () = notifier.notifications.follow(&kube, "", |_| notifier.changed.notify_one()) => Ok(()),
+    }
 }
 
 impl Notifier {
@@ -109,49 +120,28 @@ impl Notifier {
     }
 
     /// Keeps one courier for the present spec of each Notification. Dropping this stops them all.
-    async fn keep_couriers(self: &Arc<Self>, namespace: Option<&str>) -> anyhow::Result<()> {
-        let (kube, resource) = (self.kube.clone(), notification::api_resource());
-        let api: Api<DynamicObject> = match namespace {
-            Some(namespace) => Api::namespaced_with(kube, namespace, &resource),
-            None => Api::all_with(kube, &resource),
-        };
-        let mut changes = pin!(watcher(api, watcher::Config::default()).default_backoff());
-        // By UID. A set aborts its task when it is dropped.
-        let mut couriers = HashMap::<String, (Option<i64>, JoinSet<()>)>::new();
-        let (mut listed, mut last_error) = (HashSet::new(), String::new());
-        while let Some(change) = changes.next().await {
-            match change {
-                Ok(watcher::Event::Init) => listed.clear(),
-                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
-                    let (uid, generation) =
-                        (object.uid().unwrap_or_default(), object.metadata.generation);
-                    listed.insert(uid.clone());
-                    if couriers.get(&uid).is_none_or(|(running, _)| *running != generation) {
-                        let mut task = JoinSet::new();
-                        task.spawn(Courier::new(self.clone(), object).run());
-                        couriers.insert(uid, (generation, task));
-                    }
-                }
-                Ok(watcher::Event::Delete(object)) => {
-                    let uid = object.uid().unwrap_or_default();
-                    listed.remove(&uid);
-                    couriers.remove(&uid);
-                }
-                Ok(watcher::Event::InitDone) => {
-                    couriers.retain(|uid, _| listed.contains(uid));
-                    if namespace.is_none() {
-                        let present = Vec::from_iter(listed.iter().cloned());
-                        // The next list does it, if this one cannot.
-                        let _ = self.store.forget_deliveries_but(&present).await;
-                    }
-                }
-                Err(error) if error.to_string() != last_error => {
-                    last_error = error.to_string();
-                    tracing::warn!(%error, "cannot watch Notifications; trying again");
-                }
-                Err(_) => {}
-            }
+    async fn keep_couriers(self: &Arc<Self>, sees_all: bool) {
+        let cache = &self.notifications;
+        let present = || Vec::from_iter(cache.keys().iter().flat_map(|key| cache.get(key)));
+        cache.synced().await;
+        if sees_all {
+            let uids = Vec::from_iter(present().iter().map(|view| view.meta.uid.clone()));
+            // The next leader does it, if this one cannot.
+            let _ = self.store.forget_deliveries_but(&uids).await;
         }
-        anyhow::bail!("the watch on Notifications ended")
+        // By UID and generation. A set aborts its task when it is dropped.
+        let mut couriers = HashMap::<(String, i64), JoinSet<()>>::new();
+        loop {
+            let mut earlier = std::mem::take(&mut couriers);
+            for view in present() {
+                let about = (view.meta.uid.clone(), view.generation);
+                let task = earlier.remove(&about).unwrap_or_else(|| {
+                    JoinSet::from_iter([Courier::new(self.clone(), view).run()])
+                });
+                couriers.insert(about, task);
+            }
+            drop(earlier);
+            self.changed.notified().await;
+        }
     }
 }

@@ -2,8 +2,6 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
-use crate::journal;
-
 /// What may keep the pod from running until someone acts.
 pub fn trouble(status: &PodStatus) -> Option<String> {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
@@ -39,12 +37,7 @@ pub fn trouble(status: &PodStatus) -> Option<String> {
             }
         };
         let (code, reason) = (exit.exit_code, text(&exit.reason));
-        let words = journal::tail(&text(&exit.message), 512);
-        Some(
-            format!("lost container {name}, which exited with code {code} ({reason}). {words}")
-                .trim_end()
-                .into(),
-        )
+        Some(format!("lost container {name}: it exited with code {code} ({reason})."))
     })
 }
 

@@ -3,18 +3,29 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
-use serde::de::IgnoredAny;
-use slipway_messages::internal::RollCall;
+use serde::Deserialize;
+use slipway_messages::internal::{RollCall, Scope};
 use slipway_runtime::{Backoff, Context};
 
 use crate::api::{Kube, Objects};
-use crate::object::Wire;
 use crate::reporter::Reporter;
 
 /// Well under the limit on a message's size.
 const UIDS_PER_MESSAGE: usize = 5000;
+
+/// Only the UID is read, so an object that is unreadable otherwise is on the roll too.
+#[derive(Clone, Deserialize)]
+struct Listed {
+    metadata: Identified,
+}
+
+#[derive(Clone, Deserialize)]
+struct Identified {
+    uid: String,
+}
 
 impl Reporter {
     /// Calls the roll in every round, for ever, and has `wake_all` announce each object again.
@@ -43,21 +54,47 @@ impl Reporter {
     }
 }
 
-/// Reads past the cache, since only a list's own version says up to when it is complete.
+/// One roll call for each namespace that is served, or one for the whole cluster.
 pub async fn call_roll(
     context: &Context,
     kube: &Kube,
     resource: &ApiResource,
 ) -> anyhow::Result<()> {
     context.bus().check()?;
-    let (mut uids, mut version) = (Vec::new(), u64::MAX);
-    for scope in kube.scopes() {
-        version = version.min(list(&kube.objects(resource, scope), &mut uids).await?);
+    let mut outcome = Ok(());
+    for namespace in kube.scopes() {
+        // One that cannot be listed must not silence the rest.
+        outcome = outcome.and(call_roll_in(context, kube, resource, namespace).await);
     }
+    outcome
+}
+
+/// Reads past the cache, since only a list's own version says up to when it is complete.
+async fn call_roll_in(
+    context: &Context,
+    kube: &Kube,
+    resource: &ApiResource,
+    namespace: &str,
+) -> anyhow::Result<()> {
+    let (uids, version) = match list(&kube.objects(resource, namespace), "").await {
+        // Our right to list goes with the namespace, and so does all that was in it.
+        Err(error) if !namespace.is_empty() => {
+            let (namespaces, named) =
+                (ApiResource::erase::<Namespace>(&()), format!("metadata.name={namespace}"));
+            let found = list(&kube.objects(&namespaces, ""), &named).await;
+            found.ok().filter(|(uids, _)| uids.is_empty()).ok_or(error)?
+        }
+        listed => listed?,
+    };
+    let scope = match namespace {
+        "" => Scope::Cluster,
+        name => Scope::Namespace(name.to_owned()),
+    };
     let whole = RollCall {
         cluster: context.cluster_name().to_owned(),
         api_version: resource.api_version.clone(),
         kind: resource.kind.clone(),
+        scope: Some(scope),
         version,
         time: Timestamp::now(),
         after: None,
@@ -70,15 +107,15 @@ pub async fn call_roll(
     Ok(())
 }
 
-/// Returns the list's version.
-async fn list(objects: &Objects<'_>, uids: &mut Vec<String>) -> anyhow::Result<u64> {
-    let mut query = ListParams::default().limit(500);
+/// The UIDs, and the list's version.
+async fn list(objects: &Objects<'_>, fields: &str) -> anyhow::Result<(Vec<String>, u64)> {
+    let (mut query, mut uids) = (ListParams::default().fields(fields).limit(500), Vec::new());
     loop {
-        let page: ObjectList<Wire<IgnoredAny, IgnoredAny>> = objects.list_metadata(&query).await?;
-        uids.extend(page.items.into_iter().filter_map(|object| object.metadata.uid));
+        let page: ObjectList<Listed> = objects.list_metadata(&query).await?;
+        uids.extend(page.items.into_iter().map(|object| object.metadata.uid));
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if query.continue_token.is_none() {
-            return Ok(page.metadata.resource_version.unwrap_or_default().parse()?);
+            return Ok((uids, page.metadata.resource_version.unwrap_or_default().parse()?));
         }
     }
 }

@@ -92,6 +92,8 @@ names! {
         Succeeded = "succeeded",
         Failed = "failed",
         Deleted = "deleted",
+        /// The job exists after all, so its last `deleted` was wrong. Only history has this step.
+        Found = "found",
     }
 }
 
@@ -143,7 +145,7 @@ pub struct Attempt {
     /// Kubernetes' word for it, such as `Error`, `OOMKilled` or `EvictionByEvictionAPI`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The end of the container's last message.
+    /// The container's last lines, for those who may read `pods/log`; or what Kubernetes said.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

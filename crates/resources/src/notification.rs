@@ -19,6 +19,8 @@ pub const API_VERSION: &str = "slipway.dev/v1alpha1";
 pub const KIND: &str = "Notification";
 /// A Secret serves only the Notification whose name it has in this label.
 pub const SECRET_LABEL: &str = "slipway.dev/notification";
+/// Of the status. One without a version has format 1, which lacks what is set aside.
+pub const STATUS_VERSION: i64 = 2;
 const MAX_NAME: usize = 63;
 
 pub fn api_resource() -> ApiResource {
@@ -71,18 +73,37 @@ pub struct SecretKey {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NotificationStatus {
+    /// The format of this status. A release leaves alone one of a later format than its own.
+    pub version: i64,
     /// `Ready`; `Retrying` while an event waits; `Invalid` until the spec or a Secret is mended.
     pub state: String,
     pub observed_generation: i64,
     /// How many events the endpoint has accepted.
     pub delivered: i64,
     pub last_delivery_time: Option<Time>,
-    /// Failures since the last delivery.
+    /// How many events the endpoint refused for good, and so never got.
+    pub set_aside: i64,
+    pub last_set_aside: Option<SetAside>,
+    /// Failed tries of the event that waits.
     pub failures: i32,
-    /// It stays after delivery has recovered.
+    /// Those of the latest failures in a row that found fault with the event itself.
+    pub refusals: i32,
+    /// What is wrong now.
     pub last_error: Option<String>,
     pub last_error_time: Option<Time>,
     pub next_attempt_time: Option<Time>,
+}
+
+/// An event that was given up. History still has it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetAside {
+    /// The event's `id`.
+    pub id: String,
+    /// The event's `subject`, which names its job.
+    pub subject: String,
+    pub error: String,
+    pub time: Option<Time>,
 }
 
 impl NotificationSpec {
@@ -156,6 +177,7 @@ pub(crate) fn crd() -> CustomResourceDefinition {
     let columns = [
         ("State", "string", ".status.state"),
         ("Delivered", "integer", ".status.delivered"),
+        ("Set-Aside", "integer", ".status.setAside"),
         ("Last-Error", "string", ".status.lastError"),
         AGE,
     ];

@@ -25,7 +25,8 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    Server, changes, jobs, logs, manifests, problem::Failure, queues, stats, stream, viewer,
+    Server, changes, erasure, jobs, logs, manifests, problem::Failure, queues, stats, stream,
+    viewer,
 };
 
 /// Until the reply begins: a stream may then last as long as it likes.
@@ -51,6 +52,7 @@ fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(changes::suspend_job))
         .routes(routes!(changes::resume_job))
         .routes(routes!(changes::rerun_job))
+        .routes(routes!(erasure::erase_job))
         .routes(routes!(logs::list_job_logs))
         .routes(routes!(stats::get_stats))
         .routes(routes!(viewer::get_viewer))

@@ -81,8 +81,10 @@ pub async fn rerun_job(
     let past = stored.and_then(|stored| serde_json::from_str(&stored.body).ok());
     let mut past: Value =
         past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
-    // A change of labels stores no new manifest.
-    past["metadata"]["labels"] = serde_json::json!(record.job.labels);
+    // A change of labels stores no new manifest. If the row lacks some, the manifest has them all.
+    if !record.job.labels.contains_key(changes::TRUNCATED) {
+        past["metadata"]["labels"] = serde_json::json!(record.job.labels);
+    }
     let mut manifest = changes::rerun(&past, uid).map_err(conflict)?;
     let chosen = query.name.filter(|name| !name.is_empty());
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
@@ -186,7 +188,7 @@ async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> R
     }
 }
 
-fn as_caller(server: &Server, caller: &Caller) -> Result<AsCaller> {
+pub fn as_caller(server: &Server, caller: &Caller) -> Result<AsCaller> {
     let closed = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
     server.access.as_caller(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, closed))
 }

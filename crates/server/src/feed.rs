@@ -1,4 +1,4 @@
-//! What the live streams share: the newest cursor, and the count of open streams.
+//! What the live streams share: the newest cursor, the count of open streams, and their memory.
 //!
 //! Streams read events from Postgres, so replay and live delivery are one path. NATS only says
 //! when to look.
@@ -12,16 +12,23 @@ use prometheus_client::metrics::gauge::Gauge;
 use slipway_messages::event::Event;
 use slipway_runtime::{Bus, Context};
 use slipway_store::Store;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::problem::{Failure, Result};
 
 const MAX_STREAMS: i64 = 2000;
 const MAX_STREAMS_PER_CALLER: u32 = 200;
+/// For the batches of all streams together.
+const BUDGET_BYTES: usize = 32 << 20;
+/// Leaves most of the connections to Postgres to the other routes.
+const READS_AT_ONCE: usize = 3;
 /// Covers events that NATS did not tell us about.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Feed {
+    /// One permit is one byte.
+    pub budget: Semaphore,
+    pub reads: Semaphore,
     last_cursor: watch::Sender<i64>,
     callers: Arc<Mutex<HashMap<String, u32>>>,
     open: Gauge,
@@ -39,7 +46,12 @@ impl Feed {
     pub fn new(context: &Context) -> Self {
         let open = Gauge::default();
         context.register_metric("event_streams", "Open streams of events", open.clone());
-        Self { last_cursor: watch::Sender::new(0), callers: Arc::default(), open }
+        Self::counting(open)
+    }
+
+    fn counting(open: Gauge) -> Self {
+        let (budget, reads) = (Semaphore::new(BUDGET_BYTES), Semaphore::new(READS_AT_ONCE));
+        Self { budget, reads, last_cursor: watch::Sender::new(0), callers: Arc::default(), open }
     }
 
     /// Keeps the newest cursor current for as long as it is polled.
@@ -93,8 +105,7 @@ mod tests {
 
     #[test]
     fn one_caller_cannot_take_every_stream() {
-        let last_cursor = watch::Sender::new(0);
-        let feed = Feed { last_cursor, callers: Arc::default(), open: Gauge::default() };
+        let feed = Feed::counting(Gauge::default());
         let mut seats =
             Vec::from_iter((0..MAX_STREAMS_PER_CALLER).map(|_| feed.seat("a").unwrap()));
         assert!(feed.seat("a").is_err() && feed.seat("b").is_ok());

@@ -12,17 +12,18 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_messages::{
     event::Event,
+    output::Quoting,
     rest::{Job, Page, Sort},
 };
 use slipway_resources::lifecycle::Attempt;
-use slipway_store::{AttemptKey, JobKey, Listing, Record};
+use slipway_store::{JobKey, Listing, Portion, Record};
 use utoipa::IntoParams;
 
 use crate::{
     Server,
     access::Caller,
     filter::Choice,
-    paging::Paging,
+    paging::{Paging, page},
     problem::{Failure, Query, Result},
 };
 
@@ -73,9 +74,24 @@ pub async fn list_jobs(
     if after.as_ref().is_some_and(|key| key.sort() != sort) {
         return Err(Failure::bad_request("pageToken is from a list with another sort."));
     }
-    let listing = Listing { filter: &filter, sort, after: after.as_ref(), limit: paging.limit()? };
-    let jobs = server.store.jobs(&listing).await?;
-    Ok(Json(paging.page(jobs, |job| JobKey::of(job, sort))))
+    let listing = Listing { filter: &filter, sort, after: after.as_ref(), size: paging.size()? };
+    let Portion { items, has_more } = server.store.jobs(&listing).await?;
+    let items = items.into_iter().map(|job| (JobKey::of(&job, sort), Some(job))).collect();
+    let mut jobs = page(Portion { items, has_more });
+    shield(&mut jobs.items, server.access.may_read_all_logs(&caller, &filter)).await?;
+    Ok(Json(jobs))
+}
+
+/// Takes programs' output out of `items`, unless the caller may read logs. That is asked only if
+/// there is any.
+async fn shield<T: Quoting + Clone + PartialEq>(
+    items: &mut [T],
+    may_read_logs: impl Future<Output = Result<bool>>,
+) -> Result<()> {
+    if items.iter().any(|item| item.clone().without_output() != *item) && !may_read_logs.await? {
+        items.iter_mut().for_each(T::withhold_output);
+    }
+    Ok(())
 }
 
 /// The job that the path names, if the caller may get it.
@@ -101,8 +117,14 @@ impl FromRequestParts<Arc<Server>> for Readable {
 /// One job.
 #[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
     responses((status = OK, description = "The job", body = Job), Failure))]
-pub async fn get_job(Readable(Record { job, .. }): Readable) -> Json<Job> {
-    Json(job)
+pub async fn get_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+) -> Result<Json<Job>> {
+    let mut job = record.job.clone();
+    shield(std::slice::from_mut(&mut job), server.access.may_read_logs(&caller, &record)).await?;
+    Ok(Json(job))
 }
 
 /// A job's CloudEvents, oldest first.
@@ -110,12 +132,14 @@ pub async fn get_job(Readable(Record { job, .. }): Readable) -> Json<Job> {
     responses((status = OK, description = "A page of events", body = Page<Event>), Failure))]
 pub async fn list_job_events(
     State(server): State<Arc<Server>>,
-    Readable(Record { job, .. }): Readable,
+    caller: Caller,
+    Readable(record): Readable,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Event>>> {
     let after = paging.after()?.unwrap_or_default();
-    let events = server.store.events(&job.uid, after, paging.limit()?).await?;
-    Ok(Json(paging.page(events, |event| event.data.sequence)))
+    let mut events = page(server.store.events(&record.job.uid, after, paging.size()?).await?);
+    shield(&mut events.items, server.access.may_read_logs(&caller, &record)).await?;
+    Ok(Json(events))
 }
 
 /// The ended runs of a job's replicas, by role, index and number.
@@ -123,12 +147,14 @@ pub async fn list_job_events(
     responses((status = OK, description = "A page of attempts", body = Page<Attempt>), Failure))]
 pub async fn list_job_attempts(
     State(server): State<Arc<Server>>,
-    Readable(Record { job, .. }): Readable,
+    caller: Caller,
+    Readable(record): Readable,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>> {
     let after = paging.after()?.unwrap_or_default();
-    let attempts = server.store.attempts(&job.uid, &after, paging.limit()?).await?;
-    Ok(Json(paging.page(attempts, |attempt| AttemptKey::from(attempt))))
+    let mut attempts = page(server.store.attempts(&record.job.uid, &after, paging.size()?).await?);
+    shield(&mut attempts.items, server.access.may_read_logs(&caller, &record)).await?;
+    Ok(Json(attempts))
 }
 
 /// What was submitted, without its status.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::{Json, extract::State, http::StatusCode};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::core::{ObjectList, Request};
+use kube::{Resource, ResourceExt, api::ListParams};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use slipway_messages::rest::{Job, Log, Page};
 use slipway_resources::kinds::{JobKind, annotation};
 use slipway_runtime::pod_log;
@@ -98,8 +99,9 @@ async fn present(
     let Some(kind) = JobKind::find(&job.api_version, &job.kind) else { return Ok(Vec::new()) };
     let keys = kind.labels();
     let selector = ListParams::default().labels(&format!("{}={}", keys.job_name, job.name));
-    let pods = match Api::<Pod>::namespaced(client.0.clone(), &job.namespace).list(&selector).await
-    {
+    let request = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
+    let request = request.map_err(|error| Failure::bad_request(error.to_string()))?;
+    let pods = match client.0.request::<ObjectList<Box<RawValue>>>(request).await {
         Ok(pods) => pods.items,
         Err(kube::Error::Api(refusal)) if refusal.code < 500 => Vec::new(),
         Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
@@ -130,5 +132,6 @@ async fn present(
             ..Log::default()
         })
     };
-    Ok(pods.iter().filter_map(log).collect())
+    // One at a time, so that a pod that cannot be read hides no other.
+    Ok(pods.iter().filter_map(|pod| log(&serde_json::from_str(pod.get()).ok()?)).collect())
 }

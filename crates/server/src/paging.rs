@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use slipway_messages::rest::Page;
+use slipway_store::Portion;
 use utoipa::IntoParams;
 
 use crate::problem::{Failure, Result};
@@ -22,10 +23,9 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// How many items to read: one more than fit, which shows whether a next page exists.
-    pub fn limit(&self) -> Result<u32> {
-        match self.size() {
-            size @ 1..=MAX_SIZE => Ok(size + 1),
+    pub fn size(&self) -> Result<u32> {
+        match self.page_size.unwrap_or(DEFAULT_SIZE) {
+            size @ 1..=MAX_SIZE => Ok(size),
             _ => Err(Failure::bad_request(format!("pageSize must be from 1 to {MAX_SIZE}."))),
         }
     }
@@ -36,21 +36,14 @@ impl Paging {
         let token = self.page_token.as_deref().filter(|token| !token.is_empty());
         token.map(|token| read(token).ok_or_else(foreign)).transpose()
     }
+}
 
-    pub fn page<T, K: Serialize>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
-        let size = self.size() as usize;
-        let has_more = items.len() > size;
-        items.truncate(size);
-        let next_page_token = items.last().filter(|_| has_more).map(|last| {
-            let json = serde_json::to_vec(&key(last)).expect("keys are plain values");
-            BASE64_URL_SAFE_NO_PAD.encode(json)
-        });
-        Page { items, next_page_token }
-    }
-
-    fn size(&self) -> u32 {
-        self.page_size.unwrap_or(DEFAULT_SIZE)
-    }
+/// Takes rows with their keys. One that could not be read is passed over.
+pub fn page<K: Serialize, T>(Portion { items, has_more }: Portion<(K, Option<T>)>) -> Page<T> {
+    let next_page_token = items.last().filter(|_| has_more).map(|(key, _)| {
+        BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(key).expect("keys are plain values"))
+    });
+    Page { items: items.into_iter().filter_map(|(_, item)| item).collect(), next_page_token }
 }
 
 #[cfg(test)]
@@ -59,17 +52,16 @@ mod tests {
 
     #[test]
     fn only_a_page_with_more_behind_it_has_a_token() {
-        let paging = Paging { page_size: Some(2), page_token: None };
-        assert_eq!(paging.page(vec![1, 2], |&n| n).next_page_token, None);
-        let page = paging.page(vec![1, 2, 3], |&n| n);
-        let next = Paging { page_token: page.next_page_token, ..paging };
-        assert_eq!((page.items, next.after().unwrap()), (vec![1, 2], Some(2)));
+        let of = |has_more| page(Portion { items: vec![(1, Some("a")), (2, None)], has_more });
+        assert_eq!(of(false).next_page_token, None);
+        let next = Paging { page_token: of(true).next_page_token, page_size: None };
+        assert_eq!((of(true).items, next.after().unwrap()), (vec!["a"], Some(2)));
     }
 
     #[test]
     fn a_damaged_token_is_refused_or_is_some_key() {
-        let paging = Paging { page_size: Some(1), page_token: None };
-        let token = paging.page(vec![(); 2], |()| (7, "x".repeat(40))).next_page_token.unwrap();
+        let items = vec![((7, "x".repeat(40)), Some(()))];
+        let token = page(Portion { items, has_more: true }).next_page_token.unwrap();
         slipway_fuzz::texts(&[&token], |token| {
             let paging = Paging { page_size: None, page_token: Some(token.into()) };
             paging.after::<(u32, String)>().is_ok()
@@ -79,7 +71,7 @@ mod tests {
     #[test]
     fn bad_sizes_and_tokens_are_refused() {
         for size in [0, MAX_SIZE + 1, u32::MAX] {
-            assert!(Paging { page_size: Some(size), page_token: None }.limit().is_err());
+            assert!(Paging { page_size: Some(size), page_token: None }.size().is_err());
         }
         for token in ["?", "e30"] {
             let paging = Paging { page_size: None, page_token: Some(token.into()) };

@@ -1,19 +1,17 @@
 //! `/api/v1/events`: server-sent events, resumable from any cursor.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode},
-    response::{
-        IntoResponse,
-        sse::{Event, KeepAlive, Sse},
-    },
+    response::IntoResponse,
 };
-use futures::{StreamExt, stream};
 use serde::Deserialize;
-use slipway_store::Filter;
-use tokio::time::{Instant, timeout_at};
+use serde_json::json;
+use slipway_messages::{event::Event, output::Quoting};
+use slipway_store::{Filter, OutboxEvent};
+use tokio::time::{Instant, timeout};
 use utoipa::IntoParams;
 
 use crate::{
@@ -21,12 +19,17 @@ use crate::{
     access::Caller,
     feed::Seat,
     filter::Choice,
+    outlet::{Broken, Frame, Outlet},
     problem::{Failure, Query, Result},
 };
 
-/// How many cursors one read covers, which bounds its time and memory whatever the filter.
+/// How many cursors one read covers, which bounds its time whatever the filter.
 const WINDOW: i64 = 1000;
+/// More than a full batch with the largest event that any release has stored.
+const READ_BYTES: u32 = 1 << 20;
 const REVIEW_EVERY: Duration = Duration::from_secs(30);
+/// A quiet stream wakes this often, and sends a comment every other time.
+const TICK: Duration = Duration::from_secs(7);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -78,8 +81,8 @@ pub async fn stream_events(
     let end = server.store.last_cursor().await?;
     let cursor = kept(start(&headers, query.cursor, end)?, server.store.pruned_cursors().await?)?;
 
-    let review_at = Instant::now() + REVIEW_EVERY;
     let reader = Reader {
+        reads_logs: server.access.may_read_all_logs(&caller, &filter).await?,
         server,
         caller,
         choice,
@@ -88,25 +91,14 @@ pub async fn stream_events(
         cursor,
         end,
         follow,
-        review_at,
+        review_at: Instant::now() + REVIEW_EVERY,
         owes_cursor: true,
     };
-    let batches = stream::unfold(Some(reader), async |reader| {
-        let mut reader = reader?;
-        match reader.next().await {
-            Ok(batch) => Some((batch?, Some(reader))),
-            Err(failure) => {
-                let last = Event::default().event("error").json_data(failure.into_problem());
-                Some((Vec::from_iter(last), None))
-            }
-        }
-    });
-    // Gives the client a cursor to resume from before any event has come.
-    let events = stream::iter([Event::default().id(cursor.to_string())])
-        .chain(batches.flat_map(stream::iter))
-        .map(Ok::<_, Infallible>);
+    let (outlet, body) = Outlet::new();
+    tokio::spawn(reader.serve(outlet));
     // nginx would hold events back until its buffer is full.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())))
+    let unbuffered = ("x-accel-buffering", "no");
+    Ok(([("content-type", "text/event-stream"), ("cache-control", "no-cache"), unbuffered], body))
 }
 
 fn start(headers: &HeaderMap, asked: Option<i64>, end: i64) -> Result<i64> {
@@ -147,6 +139,7 @@ struct Reader {
     caller: Caller,
     choice: Choice,
     filter: Filter,
+    reads_logs: bool,
     seat: Seat,
     /// Everything up to here has been sent.
     cursor: i64,
@@ -159,47 +152,99 @@ struct Reader {
 }
 
 impl Reader {
-    /// The next events, which may be none. `None` ends the stream.
-    async fn next(&mut self) -> Result<Option<Vec<Event>>> {
-        let shutdown = self.server.context.shutdown().clone();
-        match shutdown.run_until_cancelled(self.read()).await {
-            Some(batch) => batch,
-            None if self.follow => Ok(None),
+    async fn serve(mut self, mut outlet: Outlet) {
+        let (shutdown, gone) = (self.server.context.shutdown().clone(), outlet.closed());
+        let ending = tokio::select! {
+            ending = shutdown.run_until_cancelled(self.pump(&mut outlet)) => ending,
+            () = gone => return,
+        };
+        let failure = match ending {
+            Some(Ok(Ok(()))) => return,
+            Some(Ok(Err(Broken))) => return outlet.break_off(),
+            Some(Err(failure)) => failure,
+            None if self.follow => return outlet.end_with(":\n\n".to_owned()),
             // A quiet end would pass for the end of history.
-            None => Err(Failure::unavailable("The server is stopping; resume from your cursor.")),
-        }
+            None => Failure::unavailable("The server is stopping; resume from your cursor."),
+        };
+        outlet.end_with(format!("event: error\ndata: {}\n\n", json!(failure.into_problem())));
     }
 
-    async fn read(&mut self) -> Result<Option<Vec<Event>>> {
-        if self.cursor >= self.end {
-            if !self.follow {
-                return Ok(None);
+    async fn pump(&mut self, outlet: &mut Outlet) -> Result<std::result::Result<(), Broken>> {
+        // Gives the client a cursor to resume from before any event has come.
+        let mut sent = outlet.send(&[Frame::new(self.cursor, None)]).await.map(drop);
+        let mut heard_at = Instant::now();
+        while sent.is_ok() && (self.follow || self.cursor < self.end) {
+            if self.cursor >= self.end {
+                let newer = self.seat.last_cursor.wait_for(|&last| last > self.cursor);
+                if let Ok(Ok(last)) = timeout(TICK, newer).await {
+                    self.end = *last;
+                }
             }
-            let newer = self.seat.last_cursor.wait_for(|&last| last > self.cursor);
-            if let Ok(Ok(last)) = timeout_at(self.review_at, newer).await {
-                self.end = *last;
+            outlet.ready().await;
+            if Instant::now() >= self.review_at {
+                self.review().await?;
+            }
+            let server = self.server.clone();
+            // Taken before the read, whose size shows only afterwards.
+            let share = server.feed.budget.acquire_many(READ_BYTES).await;
+            let mut share = share.map_err(Failure::unavailable)?;
+            let (mut frames, through) = self.read().await?;
+            if frames.is_empty() && heard_at.elapsed() >= 2 * TICK {
+                frames.push(Frame { cursor: through, text: ":\n\n".to_owned() });
+            }
+            let bytes: usize = frames.iter().map(|frame| frame.text.len()).sum();
+            drop(share.split(share.num_permits().saturating_sub(bytes)));
+            sent = outlet.send(&frames).await.map(|whole| {
+                // What a slow reader has left is read again once it can take more.
+                self.cursor = match whole {
+                    _ if whole == frames.len() => through,
+                    0 => self.cursor,
+                    _ => frames[whole - 1].cursor,
+                };
+            });
+            if !frames.is_empty() {
+                heard_at = Instant::now();
             }
         }
-        if Instant::now() >= self.review_at {
-            self.review().await?;
+        Ok(sent)
+    }
+
+    /// The next frames, which may be none, and the cursor up to which they are all.
+    async fn read(&mut self) -> Result<(Vec<Frame>, i64)> {
+        let (mut frames, mut through) = (Vec::new(), self.cursor);
+        if self.cursor < self.end {
+            let _turn = self.server.feed.reads.acquire().await;
+            let cursors = self.cursor + 1..=self.end.min(self.cursor + WINDOW);
+            let batch = self.server.store.events_between(&self.filter, cursors).await?;
+            frames.extend(batch.events.into_iter().filter_map(|event| self.frame(event)));
+            through = batch.through;
         }
-        let through = self.end.min(self.cursor + WINDOW);
-        let found =
-            self.server.store.events_between(&self.filter, self.cursor + 1..=through).await?;
-        self.cursor = through;
-        let message = |event: slipway_store::OutboxEvent| {
-            Event::default().id(event.cursor.to_string()).data(event.payload)
+        let is_told = frames.last().is_some_and(|last| last.cursor == through);
+        if through >= self.end && std::mem::take(&mut self.owes_cursor) && !is_told {
+            frames.push(Frame::new(through, None));
+        }
+        Ok((frames, through))
+    }
+
+    fn frame(&self, OutboxEvent { cursor, mut payload, .. }: OutboxEvent) -> Option<Frame> {
+        let read = serde_json::from_str::<Event>(&payload).ok().filter(|_| !payload.contains('\n'));
+        let Some(mut event) = read else {
+            tracing::warn!(cursor, "passing over an event that cannot be read");
+            return None;
         };
-        let is_told = found.last().is_some_and(|last| last.cursor == through);
-        let is_due = through == self.end && std::mem::take(&mut self.owes_cursor);
-        let mark = (is_due && !is_told).then(|| Event::default().id(through.to_string()));
-        Ok(Some(found.into_iter().map(message).chain(mark).collect()))
+        let quoting = event.data.message.clone();
+        event.withhold_output();
+        if !self.reads_logs && event.data.message != quoting {
+            payload = serde_json::to_string(&event).ok()?;
+        }
+        Some(Frame::new(cursor, Some(&payload)))
     }
 
     /// A stream must not outlive its token, or the caller's rights.
     async fn review(&mut self) -> Result<()> {
-        let filter = self.choice.filter(&self.server.access, &self.caller, "watch").await?;
-        self.filter.visible = filter.visible;
+        let (access, caller) = (&self.server.access, &self.caller);
+        self.filter.visible = self.choice.filter(access, caller, "watch").await?.visible;
+        self.reads_logs = access.may_read_all_logs(caller, &self.filter).await?;
         (self.review_at, self.owes_cursor) = (Instant::now() + REVIEW_EVERY, true);
         Ok(())
     }

@@ -21,9 +21,16 @@ pub struct Written {
 }
 
 pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
+    let uids: BTreeSet<_> = inputs.iter().filter_map(|input| input.uid()).collect();
+    let uids = Vec::from_iter(uids);
+    let mut writer = store.writer().await?;
+    let mut records = writer.records(&uids).await?;
+    let unknown = Vec::from_iter(uids.iter().copied().filter(|uid| !records.contains_key(*uid)));
+    let erased = writer.erased(&unknown).await?;
+
     let (mut reports, mut manifests, mut rolls) = (Vec::new(), Vec::new(), Vec::new());
     let mut tails = Vec::new();
-    for input in inputs {
+    for input in inputs.iter().filter(|input| input.uid().is_none_or(|uid| !erased.contains(uid))) {
         match input {
             Input::Report(report) => reports.push(&**report),
             Input::Manifest(manifest) => manifests.push(manifest),
@@ -31,11 +38,6 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
             Input::RollCall(roll) => rolls.push(roll),
         }
     }
-    let uids: BTreeSet<_> = inputs.iter().filter_map(|input| input.uid()).collect();
-    let uids = Vec::from_iter(uids);
-
-    let mut writer = store.writer().await?;
-    let mut records = writer.records(&uids).await?;
     let mut events = take_reports(&mut writer, &mut records, &reports).await?;
     // Last, so that no job is closed while a report about it waits in the same batch.
     for roll in rolls {
@@ -48,12 +50,29 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     let generations = writer.manifest_generations(&uids).await?;
     writer.commit().await?;
 
-    let stored = uids.into_iter().map(|uid| Stored {
-        uid: uid.to_owned(),
-        version: records.get(uid).map(|record| record.version),
-        manifest_generation: generations.get(uid).copied(),
-        deleted: records.get(uid).is_some_and(|record| record.job.deleted_at.is_some()),
-        logs: tails.iter().filter(|tail| tail.uid == uid).map(|tail| tail.key()).collect(),
+    let stored = uids.into_iter().map(|uid| {
+        let mut stored = Stored {
+            uid: uid.to_owned(),
+            version: records.get(uid).map(|record| record.version),
+            manifest_generation: generations.get(uid).copied(),
+            deleted: records
+                .get(uid)
+                .map_or(erased.contains(uid), |it| it.job.deleted_at.is_some()),
+            logs: Vec::new(),
+        };
+        // What came too late to be kept is confirmed too, or it would be sent for ever.
+        for input in inputs.iter().filter(|input| input.uid() == Some(uid)) {
+            match input {
+                Input::Report(it) => stored.version = stored.version.max(Some(it.version)),
+                Input::Manifest(it) => {
+                    stored.manifest_generation =
+                        stored.manifest_generation.max(Some(it.generation));
+                }
+                Input::Log(tail) => stored.logs.push(tail.key()),
+                Input::RollCall(_) => {}
+            }
+        }
+        stored
     });
     Ok(Written { events, stored: stored.collect() })
 }
@@ -88,6 +107,14 @@ async fn take_reports(
         .map(|report| (report.object.uid.as_str(), report.attempts.as_slice()))
         .collect();
     writer.add_attempts(&attempts).await?;
+    let blames = |uid: &&str| {
+        records
+            .get(*uid)
+            .and_then(|it| it.job.cause.as_ref())
+            .is_some_and(|it| it.attempt.is_some())
+    };
+    let uids = reports.iter().map(|report| report.object.uid.as_str());
+    writer.quote_causes(&Vec::from_iter(uids.filter(blames))).await?;
     Ok(all_events)
 }
 

@@ -19,13 +19,17 @@ pub enum Input {
 impl Input {
     /// The error says why the message can never be handled.
     pub fn read(delivery: &Delivery, cluster: &str) -> Result<Self, String> {
-        let input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
+        let mut input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Manifest)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Log)))
             .or_else(|| delivery.read().map(|read| read.map(Self::RollCall)))
             .ok_or("this version of Slipway does not know the subject")?
             .map_err(|error| error.to_string())?;
-        input.check(cluster).map(|()| input)
+        input.check(cluster)?;
+        if let Self::Report(report) = &mut input {
+            crate::limits::fit_report(report);
+        }
+        Ok(input)
     }
 
     /// The object that a `Stored` goes out for.

@@ -9,6 +9,7 @@ mod batch;
 mod fold;
 mod input;
 mod intake;
+mod limits;
 mod metrics;
 mod publisher;
 mod retention;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 
-use crate::{OutboxEvent, Result, Store};
+use crate::{Batch, Result, Store};
 
 impl Store {
     /// The cursor up to which all is delivered. A new Notification starts at its own creation.
@@ -35,20 +35,18 @@ impl Store {
         self.call(query.bind(&*self.cluster).bind(uids).execute(&self.pool)).await.map(drop)
     }
 
-    /// The events of one namespace's jobs whose cursors lie in a range, in order.
+    /// The first events of one namespace's jobs whose cursors lie in a range, in order.
     pub async fn events_of_namespace(
         &self,
         name: &str,
         uid: &str,
         cursors: RangeInclusive<i64>,
-    ) -> Result<Vec<OutboxEvent>> {
-        let query = sqlx::query_as(
-            "SELECT cursor, id, subject, payload FROM events JOIN jobs USING (cluster, uid)
-             WHERE cluster = $1 AND namespace = $2 AND namespace_uid = $3
-               AND cursor BETWEEN $4 AND $5
-             ORDER BY cursor",
-        );
-        let query = query.persistent(false).bind(&*self.cluster).bind(name).bind(uid);
-        self.call(query.bind(cursors.start()).bind(cursors.end()).fetch_all(&self.pool)).await
+    ) -> Result<Batch> {
+        self.batch(cursors, |sql| {
+            sql.push(" WHERE cluster = ").push_bind(&*self.cluster);
+            sql.push(" AND namespace = ").push_bind(name);
+            sql.push(" AND namespace_uid = ").push_bind(uid);
+        })
+        .await
     }
 }

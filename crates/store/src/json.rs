@@ -16,6 +16,15 @@ pub(crate) fn encode(rows: &impl Serialize) -> Result<String> {
     Ok(parts.join(r"\\"))
 }
 
+/// A name that fits an index, as any that Kubernetes gives does. A cut one ends in `...`.
+pub fn key_text(text: &str) -> String {
+    const MAX_BYTES: usize = 253;
+    if text.len() <= MAX_BYTES {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(MAX_BYTES - 3)])
+}
+
 /// A row of `jobs` as the JSON of a [`crate::Record`].
 macro_rules! record_json {
     () => {
@@ -33,7 +42,7 @@ macro_rules! record_json {
                 'seconds', date_part('epoch', coalesce(ran, finished_at - first_started_at, '0')),
                 'since', running_since),
             'namespace_uid', namespace_uid, 'version', version, 'transition', transition,
-            'sequence', sequence)"
+            'sequence', sequence, 'found_at', found_at)::text"
     };
 }
 pub(crate) use record_json;

@@ -4,6 +4,7 @@
 //! a whole batch in one statement.
 
 mod deliveries;
+mod erasure;
 mod error;
 mod filter;
 mod json;
@@ -11,6 +12,7 @@ mod ledger;
 mod list;
 mod logs;
 mod outbox;
+mod portion;
 mod queues;
 mod read;
 mod retention;
@@ -29,13 +31,15 @@ use tokio::sync::OnceCell;
 
 pub use error::{Error, Result};
 pub use filter::{Filter, LabelTest, Visible};
+pub use json::key_text;
 pub use ledger::{Entry, Ledger, Revocation, RunTime};
-pub use list::{JobKey, Listing};
+pub use list::{Batch, JobKey, Listing};
 pub use outbox::{OutboxEvent, Progress, Turn};
+pub use portion::Portion;
 pub use read::{AttemptKey, StoredManifest};
 pub use rollups::{Rollup, Underway};
 pub use usage::{GroupBy, UsageReport};
-pub use write::{NewEvent, Record, Writer};
+pub use write::{Missing, NewEvent, Record, Writer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Bounds a call to a server that has stopped answering.

@@ -6,14 +6,25 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::rest::{Job, Sort};
 use slipway_resources::lifecycle::Phase;
-use sqlx::{Postgres, QueryBuilder, types::Json};
+use sqlx::{Postgres, QueryBuilder};
 
-use crate::{Filter, LabelTest, OutboxEvent, Record, Result, Store, json::record_json};
+use crate::{
+    Filter, LabelTest, OutboxEvent, Portion, Result, Store, json::record_json, portion::salvaged,
+};
 
 type Sql = QueryBuilder<Postgres>;
 
 /// A label that so many jobs have is as common as any.
 const COMMON: i64 = 2000;
+
+/// A batch of events ends with the one that takes it to this size.
+const BATCH_BYTES: usize = 256 * 1024;
+
+/// Events, and the cursor up to which they are all that match.
+pub struct Batch {
+    pub events: Vec<OutboxEvent>,
+    pub through: i64,
+}
 
 /// One page of a list of jobs.
 #[derive(Clone, Debug)]
@@ -22,7 +33,7 @@ pub struct Listing<'a> {
     pub sort: Sort,
     /// The page starts just past this key, which is of the same sort.
     pub after: Option<&'a JobKey>,
-    pub limit: u32,
+    pub size: u32,
 }
 
 /// A job's place in a list.
@@ -42,22 +53,23 @@ impl JobKey {
 }
 
 impl Store {
-    pub async fn jobs(&self, listing: &Listing<'_>) -> Result<Vec<Job>> {
-        // The JSON is built outside, so that it is built only for the rows of the page.
-        let mut sql = Sql::new(concat!("SELECT ", record_json!(), " FROM ("));
-        match self.guiding_label(listing).await? {
-            Some(label) => listing.push_by_label(&self.cluster, label, &mut sql),
-            None => {
-                sql.push("SELECT * FROM jobs");
-                listing.filter.push(&self.cluster, &mut sql);
-                listing.push_page(&mut sql);
+    pub async fn jobs(&self, listing: &Listing<'_>) -> Result<Portion<Job>> {
+        let label = self.guiding_label(listing).await?;
+        let select = |sql: &mut Sql| {
+            // The JSON is built outside, so that it is built only for the rows of the page.
+            sql.push(concat!("SELECT ", record_json!(), " FROM ("));
+            match label {
+                Some(label) => listing.push_by_label(&self.cluster, label, sql),
+                None => {
+                    sql.push("SELECT * FROM jobs");
+                    listing.filter.push(&self.cluster, sql);
+                    listing.push_page(sql);
+                }
             }
-        }
-        sql.push(format_args!(") AS page ORDER BY {} LIMIT {}", listing.order(), listing.limit));
-        // Planned each time, since the best index depends on the values.
-        let query = sql.build_query_scalar::<Json<Record>>().persistent(false);
-        let rows = self.call(query.fetch_all(&self.pool)).await?;
-        Ok(rows.into_iter().map(|Json(record)| record.job).collect())
+            let (order, limit) = (listing.order(), listing.size + 1);
+            sql.push(format_args!(") AS page ORDER BY {order} LIMIT {limit}"));
+        };
+        self.portion(listing.size, select, |row| Some(salvaged(row)?.job)).await
     }
 
     /// The rarest label that the jobs must have, unless another index narrows the list further.
@@ -90,19 +102,37 @@ impl Store {
         Ok(rarest.map(|(label, _)| label))
     }
 
-    /// The events of matching jobs whose cursors lie in a range, in order.
+    /// The first events of matching jobs whose cursors lie in a range, in order.
     pub async fn events_between(
         &self,
         filter: &Filter,
         cursors: RangeInclusive<i64>,
-    ) -> Result<Vec<OutboxEvent>> {
+    ) -> Result<Batch> {
+        self.batch(cursors, |sql| filter.push(&self.cluster, sql)).await
+    }
+
+    /// `choose` pushes a `WHERE` clause.
+    pub(crate) async fn batch(
+        &self,
+        cursors: RangeInclusive<i64>,
+        choose: impl FnOnce(&mut Sql),
+    ) -> Result<Batch> {
         let mut sql = Sql::new(
-            "SELECT cursor, id, subject, payload FROM events JOIN jobs USING (cluster, uid)",
+            "SELECT cursor, id, subject, payload FROM (
+                 SELECT cursor, id, subject, payload,
+                        sum(octet_length(payload)) OVER (ORDER BY cursor) AS bytes
+                 FROM events JOIN jobs USING (cluster, uid)",
         );
-        filter.push(&self.cluster, &mut sql);
+        choose(&mut sql);
         sql.push(" AND cursor BETWEEN ").push_bind(cursors.start());
-        sql.push(" AND ").push_bind(cursors.end()).push(" ORDER BY cursor");
-        self.call(sql.build_query_as().persistent(false).fetch_all(&self.pool)).await
+        sql.push(" AND ").push_bind(cursors.end()).push(format_args!(
+            ") AS sized WHERE bytes - octet_length(payload) < {BATCH_BYTES} ORDER BY cursor"
+        ));
+        let query = sql.build_query_as::<OutboxEvent>().persistent(false);
+        let events = self.call(query.fetch_all(&self.pool)).await?;
+        let is_full = events.iter().map(|event| event.payload.len()).sum::<usize>() >= BATCH_BYTES;
+        let through = events.last().filter(|_| is_full).map_or(*cursors.end(), |last| last.cursor);
+        Ok(Batch { events, through })
     }
 }
 
@@ -138,7 +168,7 @@ impl Listing<'_> {
             sql.push(" AND finished_at IS NOT NULL");
         }
         self.push_start(sql);
-        sql.push(format_args!(" ORDER BY {} LIMIT {}", self.order(), self.limit));
+        sql.push(format_args!(" ORDER BY {} LIMIT {}", self.order(), self.size + 1));
     }
 
     /// Walks `job_labels` in order for each of the label's values, and looks up each job that it
@@ -162,7 +192,7 @@ impl Listing<'_> {
             let direction = if self.sort == Sort::Newest { "DESC" } else { "ASC" };
             sql.push(format_args!(
                 " OFFSET 0) AS j ORDER BY l.created_at {direction}, l.uid {direction} LIMIT {})",
-                self.limit
+                self.size + 1
             ));
         }
     }

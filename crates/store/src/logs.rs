@@ -3,7 +3,7 @@
 use slipway_messages::{internal::LogTail, rest::Log};
 use sqlx::types::Json;
 
-use crate::{Error, Result, Store, Writer};
+use crate::{Error, Result, Store, Writer, key_text};
 
 impl Writer<'_> {
     /// Adds tails in this order. A job keeps the first and the last 4 of its leader, and the first
@@ -27,7 +27,10 @@ impl Writer<'_> {
                 ) AS ranked
                 WHERE least(place, total - place + 1) > CASE WHEN leader THEN 4 ELSE 12 END))";
         let row = |tail: &&LogTail| {
-            let log = tail.log().map_err(|error| Error::Refused(error.to_string()))?;
+            let mut log = tail.log().map_err(|error| Error::Refused(error.to_string()))?;
+            for name in [&mut log.role, &mut log.container, &mut log.pod] {
+                *name = key_text(name);
+            }
             Ok(serde_json::json!({"uid": tail.uid, "leader": tail.leader, "log": log}))
         };
         self.insert(add, &tails.iter().map(row).collect::<Result<Vec<_>>>()?).await?;

@@ -2,20 +2,23 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     Message,
     event::Event,
-    internal::{Manifest, RollCall},
+    internal::{Manifest, RollCall, Scope},
+    output::Quoting,
     rest::Job,
     run_time::RunTime,
 };
 use slipway_resources::lifecycle::Attempt;
-use sqlx::{Postgres, Transaction, types::Json};
+use sqlx::{Postgres, Transaction};
 
 use crate::{
     Error, Result, Store,
     json::{self, record_json},
+    portion::readable,
 };
 
 /// Manifests are unpacked this many at a time, since each may be megabytes long.
@@ -34,6 +37,18 @@ pub struct Record {
     pub sequence: u32,
     /// As of that event. The job's `run_seconds` is worked out from it at each read.
     pub run_time: RunTime,
+    /// When it last turned up after history had it as deleted.
+    pub found_at: Option<Timestamp>,
+    /// Set while history has it as deleted only because a roll call lacked it. Only the
+    /// [`Writer`] reads it.
+    #[serde(default)]
+    pub missing: Option<Missing>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// That of the roll call. `None` for an earlier release's, which may have looked elsewhere.
+    pub version: Option<u64>,
 }
 
 /// An event for the outbox, which looks at nothing inside it.
@@ -75,10 +90,22 @@ impl Store {
 
 impl Writer<'_> {
     pub async fn records(&mut self, uids: &[&str]) -> Result<HashMap<String, Record>> {
-        let sql =
-            concat!("SELECT ", record_json!(), " FROM jobs WHERE cluster = $1 AND uid = ANY($2)");
-        let rows = self.by_keys::<(Json<Record>,)>(sql, uids).await?;
-        Ok(rows.into_iter().map(|(Json(record),)| (record.job.uid.clone(), record)).collect())
+        let sql = concat!(
+            "SELECT ",
+            record_json!(),
+            ", missing_version, deleted_at IS NOT NULL AND EXISTS (
+                 SELECT FROM events AS e
+                 WHERE (e.cluster, e.uid, e.sequence) = (jobs.cluster, jobs.uid, jobs.sequence)
+                   AND payload::json #>> '{data,reason}' = 'FoundMissing')
+             FROM jobs WHERE cluster = $1 AND uid = ANY($2)"
+        );
+        let read = |(json, version, is_missing): (String, Option<i64>, bool)| {
+            let unreadable = || Error::Refused("this release cannot read the job's row".into());
+            let record: Record = readable(&json).ok_or_else(unreadable)?;
+            let missing = is_missing.then(|| Missing { version: version.map(i64::cast_unsigned) });
+            Ok((record.job.uid.clone(), Record { missing, ..record }))
+        };
+        self.by_keys(sql, uids).await?.into_iter().map(read).collect()
     }
 
     /// Those of `ids` that history already has.
@@ -92,14 +119,20 @@ impl Writer<'_> {
         Ok(self.by_keys(sql, uids).await?.into_iter().collect())
     }
 
-    /// The jobs of the roll call's kind and range that history has as live, and that it leaves out.
+    /// The jobs that the roll call covers and leaves out, and that history has as live.
     pub async fn unlisted(&mut self, roll: &RollCall) -> Result<Vec<Record>> {
-        let query = sqlx::query_scalar::<_, Json<Record>>(concat!(
+        let namespace = match &roll.scope {
+            None => return Ok(Vec::new()),
+            Some(Scope::Cluster) => None,
+            Some(Scope::Namespace(name)) => Some(name),
+        };
+        let query = sqlx::query_scalar::<_, String>(concat!(
             "SELECT ",
             record_json!(),
             " FROM jobs
              WHERE cluster = $1 AND api_version = $2 AND kind = $3 AND deleted_at IS NULL
-               AND uid > coalesce($4, '') AND ($5::text IS NULL OR uid <= $5) AND uid <> ALL($6)"
+               AND uid > coalesce($4, '') AND ($5::text IS NULL OR uid <= $5) AND uid <> ALL($6)
+               AND ($7::text IS NULL OR namespace = $7)"
         ))
         .persistent(false)
         .bind(&*self.store.cluster)
@@ -107,9 +140,10 @@ impl Writer<'_> {
         .bind(&roll.kind)
         .bind(&roll.after)
         .bind(&roll.through)
-        .bind(&roll.uids);
+        .bind(&roll.uids)
+        .bind(namespace);
         let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
-        Ok(rows.into_iter().map(|row| row.0).collect())
+        Ok(rows.iter().filter_map(|row| readable(row)).collect())
     }
 
     /// Inserts or replaces. No job may be given twice.
@@ -119,13 +153,13 @@ impl Writer<'_> {
                 cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
                 queue, resources, details, pods, retries, created_at, started_at, finished_at,
                 deleted_at, cause, first_started_at, namespace_uid, version, transition, sequence,
-                ran, running_since)
+                ran, running_since, found_at, missing_version)
             SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence,
-                   make_interval(secs => (r.run_time->>'seconds')::float8),
-                   (r.run_time->>'since')::timestamptz
+                   make_interval(secs => least((r.run_time->>'seconds')::float8, 1e11)),
+                   (r.run_time->>'since')::timestamptz, r.found_at, (r.missing->>'version')::bigint
             FROM jsonb_to_recordset($2::jsonb) AS r(
                      job jsonb, namespace_uid text, version bigint, transition bigint,
-                     sequence bigint, run_time jsonb),
+                     sequence bigint, run_time jsonb, found_at timestamptz, missing jsonb),
                  jsonb_to_record(r.job) AS j(
                      uid text, namespace text, name text, "apiVersion" text, kind text, phase text,
                      reason text, message text, labels jsonb, queue text, resources jsonb,
@@ -141,6 +175,7 @@ impl Writer<'_> {
                 version = excluded.version, transition = excluded.transition,
                 sequence = excluded.sequence, cause = excluded.cause,
                 ran = excluded.ran, running_since = excluded.running_since,
+                found_at = excluded.found_at, missing_version = excluded.missing_version,
                 first_started_at = coalesce(jobs.first_started_at, excluded.started_at)"#;
         self.insert(sql, records).await
     }
@@ -156,7 +191,7 @@ impl Writer<'_> {
         self.insert(sql, events).await
     }
 
-    /// Adds each job's attempts. One that history already has stays as it is.
+    /// Adds each job's attempts. One that history already has can only gain its last lines.
     pub async fn add_attempts(&mut self, attempts: &[(&str, &[Attempt])]) -> Result<()> {
         let sql = r#"
             INSERT INTO attempts (
@@ -170,7 +205,39 @@ impl Writer<'_> {
                      outcome text, "exitCode" integer, reason text, message text,
                      "startedAt" timestamptz, "finishedAt" timestamptz)
             ON CONFLICT DO NOTHING"#;
-        self.insert(sql, attempts).await
+        self.insert(sql, attempts).await?;
+
+        let sql = "
+            UPDATE attempts AS a SET message = q.message
+            FROM jsonb_to_recordset($2::jsonb) AS q(
+                uid text, role text, index bigint, number bigint, message text, bare text)
+            WHERE (a.cluster, a.uid, a.role, a.replica, a.number, a.message)
+                = ($1, q.uid, q.role, q.index, q.number, q.bare)";
+        let quoting = |uid: &str, attempt: &Attempt| {
+            let Attempt { role, index, number, message: bare, .. } =
+                attempt.clone().without_output();
+            (bare != attempt.message).then(|| {
+                serde_json::json!({"uid": uid, "role": role, "index": index, "number": number,
+                                   "message": attempt.message, "bare": bare})
+            })
+        };
+        let all =
+            attempts.iter().flat_map(|(uid, all)| all.iter().filter_map(|it| quoting(uid, it)));
+        self.insert(sql, &Vec::from_iter(all)).await
+    }
+
+    /// Gives these jobs' causes the last lines of the attempts that they blame, which only one
+    /// report of many has held.
+    pub async fn quote_causes(&mut self, uids: &[&str]) -> Result<()> {
+        let sql = "
+            UPDATE jobs AS j SET cause = jsonb_set(cause, '{attempt,message}', to_jsonb(a.message))
+            FROM attempts AS a
+            WHERE j.cluster = $1 AND j.uid = ANY(ARRAY(SELECT jsonb_array_elements_text($2::jsonb)))
+              AND (a.cluster, a.uid, a.role, a.replica, a.number)
+                = (j.cluster, j.uid, cause #>> '{attempt,role}',
+                   (cause #>> '{attempt,index}')::bigint, (cause #>> '{attempt,number}')::bigint)
+              AND a.message <> coalesce(cause #>> '{attempt,message}', '')";
+        self.insert(sql, uids).await
     }
 
     /// Keeps, for each job, the manifest of the highest generation.
@@ -200,7 +267,7 @@ impl Writer<'_> {
         self.store.call(self.transaction.commit()).await
     }
 
-    async fn by_keys<R>(&mut self, sql: &'static str, keys: &[&str]) -> Result<Vec<R>>
+    pub(crate) async fn by_keys<R>(&mut self, sql: &'static str, keys: &[&str]) -> Result<Vec<R>>
     where
         R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
     {

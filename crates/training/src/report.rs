@@ -31,13 +31,22 @@ impl Subject<'_> {
             let text = slipway_frameworks::redacted(&view.manifest(self.kind)).to_string();
             Manifest::new(cluster, &view.meta.uid, view.generation, &text)
         };
+        let report = || {
+            let mut report = Report { deleted_at, ..self.report(record, namespace_uid) };
+            // The status has them without their last lines.
+            for kept in &mut report.attempts {
+                let is_it = |it: &&Attempt| (&it.pod, it.number) == (&kept.pod, kept.number);
+                ended.iter().find(is_it).into_iter().for_each(|whole| kept.clone_from(whole));
+            }
+            report
+        };
         self.engine.reporter.announce(Announcement {
             uid: &view.meta.uid,
             version: view.meta.version,
             generation: view.generation,
             deleted: deleted_at.is_some(),
             ended,
-            report: &|| Report { deleted_at, ..self.report(record, namespace_uid) },
+            report: &report,
             manifest: &manifest,
         });
     }

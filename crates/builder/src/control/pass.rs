@@ -101,6 +101,12 @@ impl Controller {
             let Some(updated) = self.requests.absorb(answer) else { return Ok(None) };
             self.note_transitions(key, &request, &updated);
             request = updated;
+            if let Some(Err(fault)) = progress.as_ref().and_then(|it| it.outcome.as_ref()) {
+                let (cluster, pod) = (self.context.cluster_name(), pods.last());
+                let pod = pod.map(|pod| pod.meta.name.clone()).unwrap_or_default();
+                let tail = super::report::log_tail(cluster, &request, pod, &fault.message);
+                self.reporter.attach_logs(&request.meta.uid, Vec::from_iter(tail));
+            }
         }
         self.announce(key, &namespace_uid, &request, None);
         match spec.filter(|_| request.record().is_some_and(|it| it.phase == Phase::Running)) {

@@ -254,6 +254,8 @@ impl Observed<'_> {
 }
 
 fn say(record: &mut BuildRecord, reason: &str, message: &str) {
+    // The end of the pod's log needs `pods/log`, so it goes only to history.
+    let (message, _) = slipway_messages::output::split(message);
     (record.reason, record.message) =
-        (reason.to_owned(), journal::head(message, journal::MAX_MESSAGE_BYTES));
+        (reason.to_owned(), journal::head(&message, journal::MAX_MESSAGE_BYTES));
 }

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_messages::internal::{Identity, Manifest, Report};
-use slipway_messages::rest::PodCounts;
+use slipway_messages::internal::{Identity, LogTail, Manifest, Report};
+use slipway_messages::rest::{Log, PodCounts};
 use slipway_reconcile::{Announcement, Key, Reporter};
 use slipway_resources::bento::{self, public_url};
 use slipway_resources::changes::REDACTED;
@@ -73,6 +73,21 @@ pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Times
         report: &report,
         manifest: &manifest,
     });
+}
+
+/// The end of the pod's log that a fault quotes. Its attempt rises with each run that fails.
+pub fn log_tail(cluster: &str, request: &RequestView, pod: String, fault: &str) -> Option<LogTail> {
+    let (_, text) = slipway_messages::output::split(fault);
+    let log = Log {
+        role: "Builder".to_owned(),
+        attempt: request.record()?.transitions.last()?.number / 2,
+        pod,
+        container: crate::pod::CONTAINER.to_owned(),
+        cut: true,
+        ..Log::default()
+    };
+    let log = log.ending_with(text);
+    (!text.is_empty()).then(|| LogTail::new(cluster, &request.meta.uid, true, log))
 }
 
 /// The manifest without its URLs' passwords and signatures.

@@ -17,13 +17,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 use kube::core::ApiResource;
+use slipway_messages::output::BUILD_LOG;
 use slipway_reconcile::{Meta, Objects, journal, slow_start};
 use slipway_resources::bento;
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
-pub use self::manifest::architecture;
+pub use self::manifest::{CONTAINER, architecture};
 pub use self::output::Built;
 pub use self::view::{PodState, PodView};
 use crate::build::Run;
@@ -299,7 +300,7 @@ impl<'a> BuildPod<'a> {
         let Ok(Ok(log)) = log else { return String::new() };
         let hidden = self.job.hidden.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
         let log = hidden.fold(log, |log, text| log.replace(text, "(hidden)"));
-        format!(". Its log ends:\n{}", journal::tail(&log, LOG_TAIL_BYTES))
+        format!("{BUILD_LOG}{}", journal::tail(&log, LOG_TAIL_BYTES))
     }
 }
 

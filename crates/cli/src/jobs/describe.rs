@@ -34,7 +34,7 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let (view, pods) = match args.job.find(&cluster).await? {
+    let (mut view, pods) = match args.job.find(&cluster).await? {
         None => (args.job.remembered(&args.connection, &cluster).await?, Vec::new()),
         Some(job) => {
             let mut view = job.view();
@@ -48,6 +48,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             (view, pods)
         }
     };
+    view.job.cause = super::last_lines::cause(&view, &args.connection, &cluster).await;
     let waiter = waiter(&args.connection, &view.job).await;
     match args.output {
         None => terminal::print(&description(&view, waiter.as_ref(), &pods, Timestamp::now()))?,

@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod describe;
+mod last_lines;
 pub mod list;
 pub mod logs;
 mod pods;

@@ -74,7 +74,7 @@ impl Waiter<'_> {
         match target.find(self.cluster).await? {
             Some(job) => self.wait(&job).await,
             None if self.goal == Some(Phase::Deleted) => Ok(true),
-            None => self.conclude(&target.remembered(self.connection, self.cluster).await?),
+            None => self.conclude(&target.remembered(self.connection, self.cluster).await?).await,
         }
     }
 
@@ -102,7 +102,7 @@ impl Waiter<'_> {
                     }
                     let ended = view.job.phase.is_finished() && self.goal != Some(Phase::Deleted);
                     if ended || view.job.phase == self.goal_of(&view) {
-                        return self.conclude(&view);
+                        return self.conclude(&view).await;
                     }
                 }
                 Some(Err(error)) if !error.is_transient() => {
@@ -129,7 +129,7 @@ impl Waiter<'_> {
         {
             view = past;
         }
-        self.conclude(&view)
+        self.conclude(&view).await
     }
 
     async fn outcome(&self, job: &Found) -> Option<View> {
@@ -150,11 +150,13 @@ impl Waiter<'_> {
         self.goal.unwrap_or(if is_service { Phase::Running } else { Phase::Succeeded })
     }
 
-    fn conclude(&self, view: &View) -> anyhow::Result<bool> {
+    async fn conclude(&self, view: &View) -> anyhow::Result<bool> {
         let (job, goal) = (&view.job, self.goal_of(view));
         // A job that succeeded has run, even if nobody saw it.
         let reached = job.phase == goal || (job.phase, goal) == (Phase::Succeeded, Phase::Running);
-        if let Some(cause) = view.likely_cause().filter(|_| !reached) {
+        if !reached
+            && let Some(cause) = super::last_lines::cause(view, self.connection, self.cluster).await
+        {
             terminal::note(&format!("{}: likely cause: {}", job.name, view::account(&cause)));
         }
         let kind = crate::output::qualified_kind(job).to_lowercase();

@@ -81,7 +81,8 @@ fn was_killed(attempt: &Attempt) -> bool {
     attempt.exit_code.is_some_and(|code| code > 128 && code != 134)
 }
 
-fn lost_peer(attempt: &Attempt) -> bool {
+pub(crate) fn lost_peer(attempt: &Attempt) -> bool {
     let words = attempt.message.to_ascii_lowercase();
-    !is_explained(attempt) && LOST_PEER.iter().any(|phrase| words.contains(phrase))
+    let says_so = LOST_PEER.iter().any(|phrase| words.contains(phrase));
+    !is_explained(attempt) && (says_so || attempt.message == crate::output::LOST_A_PEER)
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::{Attempt, Outcome, Phase, Transition};
 use utoipa::ToSchema;
 
+pub(crate) use self::culprit::lost_peer;
 use self::culprit::{ONE_FALL, SAME_MOMENT};
 pub use self::culprit::{culprit, first_to_fall, named_failure};
 

@@ -12,8 +12,8 @@ use axum::{
 };
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::ApiResource;
-use slipway_store::{Record, Visible};
+use kube::core::{ApiResource, GroupVersionKind};
+use slipway_store::{Filter, Record, Visible};
 
 use crate::{
     Server,
@@ -107,20 +107,40 @@ impl Access {
     pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let job = &record.job;
         match kind_of(&job.api_version, &job.kind) {
-            Some(kind) => self.may_get_beside(caller, record, &kind, Some(&job.name)).await,
+            Some(kind) => self.may_beside(caller, "get", record, &kind, Some(&job.name)).await,
             None => Ok(matches!(self, Self::Open)),
         }
     }
 
     pub async fn may_read_logs(&self, caller: &Caller, record: &Record) -> Result<bool> {
-        let logs = ApiResource { plural: "pods/log".into(), ..ApiResource::erase::<Pod>(&()) };
-        self.may_get_beside(caller, record, &logs, None).await
+        self.may_beside(caller, "get", record, &pod_logs(), None).await
+    }
+
+    /// Whether the caller may read the logs of every job that the filter lets through.
+    pub async fn may_read_all_logs(&self, caller: &Caller, filter: &Filter) -> Result<bool> {
+        let Self::Reviewed(reviews) = self else { return Ok(true) };
+        // A tenant's filter has just been given the present namespace's UID.
+        let uid = filter.visible.first().and_then(|first| first.namespace_uid.clone());
+        let uid = uid
+            .filter(|uid| filter.visible.iter().all(|it| it.namespace_uid.as_ref() == Some(uid)));
+        let within = filter.namespace.clone().zip(uid).map(|(name, uid)| Namespace { name, uid });
+        let question =
+            Question { verb: "get", kind: &pod_logs(), name: None, namespace: within.as_ref() };
+        Ok(sight(reviews, &reviews.user(&caller.token).await?, question).await?.is_some())
+    }
+
+    /// Kubernetes has no such resource, but its RBAC takes any name.
+    pub async fn may_erase(&self, caller: &Caller, record: &Record) -> Result<bool> {
+        let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", "History");
+        let history = ApiResource::from_gvk_with_plural(&kind, "history");
+        self.may_beside(caller, "delete", record, &history, None).await
     }
 
     /// Asks about the very namespace that the job was in.
-    async fn may_get_beside(
+    async fn may_beside(
         &self,
         caller: &Caller,
+        verb: &str,
         record: &Record,
         kind: &ApiResource,
         name: Option<&str>,
@@ -129,9 +149,13 @@ impl Access {
         let user = reviews.user(&caller.token).await?;
         let present = reviews.namespace(&record.job.namespace).await?;
         let same = present.filter(|present| present.uid == record.namespace_uid);
-        let question = Question { verb: "get", kind, name, namespace: same.as_ref() };
+        let question = Question { verb, kind, name, namespace: same.as_ref() };
         Ok(sight(reviews, &user, question).await?.is_some())
     }
+}
+
+fn pod_logs() -> ApiResource {
+    ApiResource { plural: "pods/log".into(), ..ApiResource::erase::<Pod>(&()) }
 }
 
 /// A reader of the whole cluster sees every namespace there ever was; a tenant, only the present one.

@@ -1,7 +1,8 @@
 //! What a message changes in history, as pure functions.
 //!
 //! Whatever the order of messages: `sequence` counts from 1 with no gaps, `created` comes first
-//! and once, a training job has at most one outcome, and nothing follows `deleted`.
+//! and once, a training job has at most one outcome, and nothing follows `deleted` unless a report
+//! proves it wrong. `found` then says so.
 
 #[cfg(test)]
 mod tests;
@@ -13,13 +14,14 @@ use slipway_messages::{
     cause::Cause,
     event::{Event, EventData, deletion_id, transition_id},
     internal::{Report, RollCall},
+    output::Quoting,
     rest::Job,
 };
 use slipway_resources::{
     kinds::JobKind,
     lifecycle::{EventName, Phase, Transition},
 };
-use slipway_store::Record;
+use slipway_store::{Missing, Record};
 
 /// A job's next row, and the events that lead to it.
 #[derive(Debug, PartialEq)]
@@ -30,7 +32,18 @@ pub struct Step {
 
 /// Whether the report describes a later state than history has.
 pub fn is_news(stored: Option<&Record>, report: &Report) -> bool {
-    stored.is_none_or(|stored| stored.job.deleted_at.is_none() && report.version > stored.version)
+    let Some(stored) = stored else { return true };
+    match (stored.job.deleted_at, stored.missing) {
+        (None, _) => report.version > stored.version,
+        (Some(_), None) => false,
+        // The object has been written since the list that lacked it. An older report is only late.
+        (Some(_), Some(Missing { version: Some(listed) })) => report.version > listed,
+        // Nobody knows where that roll call looked, so any sign of life counts.
+        (Some(_), Some(Missing { version: None })) => {
+            report.version > stored.version
+                || (report.version == stored.version && report.deleted_at.is_none())
+        }
+    }
 }
 
 /// Takes a report. `known` holds the ids of those of its transitions that are already events.
@@ -62,18 +75,23 @@ pub fn absence(stored: &Record, roll: &RollCall) -> Option<Step> {
     let message =
         "The job was deleted while Slipway was not watching; the time is when it noticed.";
     step.delete(roll.time, "FoundMissing", message);
+    step.record.missing = Some(Missing { version: Some(roll.version) });
     Some(step)
 }
 
 fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Step {
     let mut step = Step { record: refreshed(stored, report), events: Vec::new() };
-    if stored.is_none() {
-        step.create(report);
+    match stored.map(|stored| (&stored.job, stored.job.deleted_at)) {
+        None => step.create(report),
+        Some((job, Some(deleted_at))) => step.find(job, deleted_at, report),
+        Some((_, None)) => {}
     }
     // Other kinds can run again after they finish.
     let ends_once = JobKind::find(&report.object.api_version, &report.object.kind).is_some();
     match stored.map(|stored| &stored.job) {
-        Some(ended) if ends_once && ended.phase.is_finished() => step.keep_outcome(ended),
+        Some(ended) if ends_once && matches!(ended.phase, Phase::Succeeded | Phase::Failed) => {
+            step.keep_outcome(ended);
+        }
         _ => step.follow_log(known, report, ends_once),
     }
     step
@@ -114,6 +132,8 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         transition: stored.map_or(0, |stored| stored.transition),
         sequence: stored.map_or(0, |stored| stored.sequence),
         run_time: stored.map(|stored| stored.run_time).unwrap_or_default(),
+        found_at: stored.and_then(|stored| stored.found_at),
+        missing: None,
     }
 }
 
@@ -129,6 +149,22 @@ impl Step {
         self.record.transition = 1;
     }
 
+    /// Takes back a deletion as of its own time, so that the job's run time has no hole.
+    fn find(&mut self, lost: &Job, deleted_at: Timestamp, report: &Report) {
+        let reached = report.transitions.iter().rfind(|it| it.number <= self.record.transition);
+        let phase = match lost.phase {
+            Phase::Deleted => reached.map_or(Phase::Pending, |step| step.phase),
+            outcome => outcome,
+        };
+        let found = Transition {
+            reason: "Found".to_owned(),
+            message: "The job was not deleted after all.".to_owned(),
+            ..unlogged(EventName::Found, phase, deleted_at)
+        };
+        self.record.found_at = Some(deleted_at);
+        self.emit(transition_id(&report.object.uid, &found), &found, 0);
+    }
+
     fn follow_log(&mut self, known: &HashSet<String>, report: &Report, ends_once: bool) {
         let reached = self.record.transition;
         let mut previous = 0;
@@ -142,8 +178,11 @@ impl Step {
             self.record.transition = transition.number;
 
             let id = transition_id(&report.object.uid, transition);
-            let is_ours = matches!(transition.event, EventName::Created | EventName::Deleted);
-            if is_ours || known.contains(&id) {
+            let is_ours = matches!(
+                transition.event,
+                EventName::Created | EventName::Deleted | EventName::Found
+            );
+            if is_ours || known.contains(&id) || self.events.iter().any(|event| event.id == id) {
                 continue;
             }
             self.emit(id, transition, missed);
@@ -212,7 +251,11 @@ impl Step {
             job.reason.clone_from(&reason);
             job.message.clone_from(&message);
         }
-        let id = deletion_id(&job.uid);
+        // The id of a deletion that was taken back is spent.
+        let id = match self.record.found_at {
+            None => deletion_id(&job.uid),
+            Some(found) => format!("{}-{}", deletion_id(&job.uid), found.as_millisecond()),
+        };
         let deleted =
             Transition { reason, message, ..unlogged(EventName::Deleted, job.phase, time) };
         self.emit(id, &deleted, 0);
@@ -227,7 +270,7 @@ impl Step {
         self.record.sequence += 1;
         self.record.run_time = self.record.run_time.after(transition);
         let job = &self.record.job;
-        let data = EventData {
+        let mut data = EventData {
             cluster: job.cluster.clone(),
             namespace: job.namespace.clone(),
             name: job.name.clone(),
@@ -237,12 +280,13 @@ impl Step {
             sequence: self.record.sequence,
             phase: transition.phase,
             reason: transition.reason.clone(),
-            message: transition.message.clone(),
+            message: transition.message.clone().without_output(),
             queue: job.queue.clone(),
             labels: job.labels.clone(),
             resources: job.resources.clone(),
             missed_transitions: (missed > 0).then_some(missed),
         };
+        crate::limits::fit_event(&mut data);
         self.events.push(Event::new(id, transition.event, transition.time, data));
     }
 }

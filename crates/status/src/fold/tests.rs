@@ -1,5 +1,5 @@
 use proptest::{prelude::*, test_runner::RngSeed};
-use slipway_messages::internal::Identity;
+use slipway_messages::internal::{Identity, Scope};
 
 use super::*;
 use EventName::{Created, Failed, Restarting, Running, Succeeded};
@@ -198,23 +198,73 @@ fn history_stays_with_the_first_namespace() {
     assert_eq!(History::of([&state(1, &[]), &later]).record.unwrap().namespace_uid, "first");
 }
 
-#[test]
-fn a_roll_call_proves_nothing_about_a_newer_job() {
-    let record = History::of(&[state(10, &[])]).record.unwrap();
-    let roll = |version| RollCall {
+fn roll(version: u64) -> RollCall {
+    RollCall {
         cluster: String::new(),
-        api_version: record.job.api_version.clone(),
-        kind: record.job.kind.clone(),
+        api_version: "kubeflow.org/v1".into(),
+        kind: "PyTorchJob".into(),
+        scope: Some(Scope::Cluster),
         version,
         time: at(50),
         after: None,
         through: None,
         uids: Vec::new(),
-    };
+    }
+}
+
+#[test]
+fn a_roll_call_proves_nothing_about_a_newer_job() {
+    let record = History::of(&[state(10, &[])]).record.unwrap();
     assert_eq!(absence(&record, &roll(9)), None);
     let step = absence(&record, &roll(10)).unwrap();
     assert_eq!((step.record.job.deleted_at, step.events[0].name()), (Some(at(50)), "deleted"));
     assert_eq!(absence(&step.record, &roll(11)), None);
+}
+
+/// The history of a job that a roll call lacked after this report.
+fn lost(last: &Report, version: Option<u64>) -> History {
+    let mut history = History::of([last]);
+    let step = absence(history.record.as_ref().unwrap(), &roll(100)).unwrap();
+    history.record = Some(Record { missing: Some(Missing { version }), ..step.record });
+    history.events.extend(step.events);
+    history
+}
+
+#[test]
+fn a_job_that_is_found_again_goes_on_to_its_outcome() {
+    let mut log = log(0, &[Created, Running, Succeeded]);
+    log[2].time = at(72);
+    for (roll, proof) in [(None, 2), (Some(100), 101)] {
+        let mut history = lost(&state(2, &log[..2]), roll);
+        history.take(&state(proof - 1, &log[..2]));
+        assert_eq!(history.job().phase, Phase::Deleted, "a late report is no sign of life");
+        history.take(&state(proof, &log[..2]));
+        assert_eq!((history.job().phase, history.job().deleted_at), (Phase::Running, None));
+        history.take(&gone(state(200, &log)));
+        history.take(&state(300, &log));
+        let story = ["created", "running", "deleted", "found", "succeeded", "deleted"];
+        assert_eq!(history.names(), story);
+        assert_eq!(HashSet::<_>::from_iter(history.events.iter().map(|it| &it.id)).len(), 6);
+        assert_eq!(history.record.unwrap().run_time.seconds, 70.0);
+    }
+}
+
+#[test]
+fn a_finished_job_that_is_found_again_has_no_second_outcome() {
+    let ended = state(2, &log(0, &[Created, Failed]));
+    let mut history = lost(&ended, None);
+    history.take(&ended);
+    assert_eq!(history.names(), ["created", "failed", "deleted", "found"]);
+    assert_eq!((history.job().phase, history.job().deleted_at), (Phase::Failed, None));
+}
+
+#[test]
+fn the_deletion_of_a_row_of_any_size_is_a_small_event_with_a_mark() {
+    let mut record = History::of(&[state(1, &[])]).record.unwrap();
+    record.job.labels = (0..4000).map(|n| (format!("key-{n}"), "v".repeat(110))).collect();
+    let event = absence(&record, &roll(1)).unwrap().events.remove(0);
+    assert!(serde_json::to_vec(&event).unwrap().len() < 64 * 1024);
+    assert!(event.data.labels.contains_key(slipway_resources::changes::TRUNCATED));
 }
 
 #[test]

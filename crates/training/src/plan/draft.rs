@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slipway_messages::output::Quoting;
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
 use slipway_reconcile::{Meta, Notice};
 use slipway_resources::kinds::JobKind;
@@ -141,7 +142,8 @@ impl Draft {
         self.say_why();
         self.note_warnings();
         self.record.roles.retain(|_, role| *role != Default::default());
-        journal::append_attempts(&mut self.record.attempts, &self.plan.ended, &self.record.message);
+        let ended = Vec::from_iter(self.plan.ended.iter().cloned().map(Quoting::without_output));
+        journal::append_attempts(&mut self.record.attempts, &ended, &self.record.message);
 
         let (old, launched) = (&*seen.view.status, self.record.launched);
         // That every pod exists can be seen again, so it waits for the next write.

@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 use slipway_frameworks::{OnFailure, RestartPolicy};
+use slipway_messages::output::is_from_kubernetes;
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::Rejection;
 
@@ -53,11 +54,13 @@ impl Ended<'_> {
         }
     }
 
-    fn last_words(&self) -> String {
-        match self.ending.message.as_str() {
-            "" => ".".to_owned(),
-            message => format!(": {message}"),
+    /// What Kubernetes said of it. The program's own words need `pods/log`, so no status has them.
+    fn explanation(&self) -> String {
+        let ending = &self.ending;
+        if ending.message.is_empty() || !is_from_kubernetes(ending.outcome, &ending.reason) {
+            return ".".to_owned();
         }
+        format!(": {}", ending.message)
     }
 }
 
@@ -144,7 +147,7 @@ impl Pass<'_> {
             self.retry(&ended);
             return self.spend(ended);
         }
-        let what = format!("{}{}", ended.describe(), ended.last_words());
+        let what = format!("{}{}", ended.describe(), ended.explanation());
         let may_retry = self.may_retry(&ended);
         self.finish_replica(ended);
         if may_retry {

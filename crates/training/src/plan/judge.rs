@@ -3,6 +3,7 @@
 //! told to stop may well exit 0.
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_messages::output;
 use slipway_resources::lifecycle::Outcome;
 
 use crate::memory::{Kill, KillCause, KillCheck};
@@ -296,7 +297,10 @@ impl Ending {
     }
 
     pub fn by_stop(self, stop: Stop) -> Self {
-        let message = if stop.message.is_empty() { self.message } else { stop.message };
+        // The program's words must not pass for those of Kubernetes, which anyone may read.
+        let may_quote = !output::is_from_kubernetes(Outcome::Disrupted, &stop.reason);
+        let message =
+            if may_quote && stop.message.is_empty() { self.message } else { stop.message };
         let stopped_at = Some(stop.since);
         Self { outcome: Outcome::Disrupted, reason: stop.reason, message, stopped_at, ..self }
     }

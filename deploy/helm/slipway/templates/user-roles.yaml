@@ -28,4 +28,14 @@ rules:
   - {{ dict "apiGroups" (list $group) "resources" $plurals "verbs" $verbs | toJson }}
   {{- end }}
 {{- end }}
+---
+# It is part of no other role. Bind it to those who may erase jobs from history.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "slipway.name" $ }}-erase
+  labels:
+    {{- include "slipway.labels" (list $ "") | nindent 4 }}
+rules:
+  - {apiGroups: [slipway.dev], resources: [history], verbs: [delete]}
 {{- end }}

@@ -121,6 +121,10 @@ class Client:
         """The ended runs of a job's replicas."""
         return _items(partial(self.api.list_job_attempts, self._find(job).uid))
 
+    def erase(self, job: Job | Submitted) -> None:
+        """Erases a deleted job from history, for good. It takes the job, since a name may recur."""
+        self.api.erase_job(job.uid)
+
     def events(self, job: JobRef, *, follow: bool = False) -> Iterator[Event]:
         """A job's events in order, each once. With `follow`, until it has finished."""
         job = self._find(job)

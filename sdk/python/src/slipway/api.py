@@ -155,6 +155,13 @@ class Api:
         """What was submitted, without its status."""
         return self._transport.call(object, "GET", "/api/v1/jobs/{uid}/manifest", path={"uid": uid})
 
+    def erase_job(
+        self,
+        uid: str,
+    ) -> None:
+        """Erases a job that is gone from history: its events, attempts, manifest and logs."""
+        self._transport.call(object, "DELETE", "/api/v1/jobs/{uid}/record", path={"uid": uid})
+
     def rerun_job(self, uid: str, *, name: str | None = None) -> models.Submitted:
         """Creates a job from the manifest of another, which may be gone."""
         return self._transport.call(

@@ -485,7 +485,7 @@ class Attempt(Model):
     finished_at: Annotated[AwareDatetime, Field(alias="finishedAt")]
     index: Annotated[int, Field(ge=0)]
     message: str | None = None
-    """The end of the container's last message."""
+    """The container's last lines, for those who may read `pods/log`; or what Kubernetes said."""
     node: str | None = None
     number: Annotated[int, Field(ge=0)]
     """Counts from 1 for each replica. A container restarted in place counts too."""

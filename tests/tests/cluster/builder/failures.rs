@@ -68,7 +68,13 @@ async fn a_failed_step_is_named_with_the_end_of_its_log() {
     let request = slipway_tests::bento::request("v1", yard.shelf.offer(&broken)).to_string();
     let waited = yard.slipway_with_input(&["submit", "-f", "-", "--wait"], &request).await;
     assert!(waited.code == Some(1) && waited.stderr.contains("package 42"), "{waited:?}");
-    yard.failed("v1", "BuildFailed", &["no such package 42", "building at STEP"]).await;
+    let request = yard.failed("v1", "BuildFailed", &["exited with"]).await;
+    let uid = request["metadata"]["uid"].as_str().unwrap();
+    let kept = yard.server().logs(uid, &Default::default()).await.unwrap();
+    super::assert_has(&kept[0].text, &["no such package 42", "building at STEP"]);
+    let events = yard.kubectl(&["get", "events"]).await.success();
+    let told = json!([request, events, yard.server().job_events(uid).await.unwrap()]).to_string();
+    assert!(!told.contains("package 42"), "{told}");
     eventually("the pod's phase to be shown", async || {
         let columns = yard.kubectl(&["get", "bentorequests"]).await.ok()?;
         ensure!(

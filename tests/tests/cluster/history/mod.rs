@@ -3,6 +3,7 @@
 mod addresses;
 mod deletion;
 mod notifications;
+mod output;
 mod post_mortems;
 mod queries;
 mod run_time;
@@ -12,7 +13,7 @@ mod tenants;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 use serde_json::{Value, json};
-use slipway_tests::Cluster;
+use slipway_tests::{Cluster, http};
 
 const KEY: [u8; 32] = [7; 32];
 
@@ -53,4 +54,22 @@ fn verified([id, time, signature, body]: [&str; 4]) -> Value {
     let key = hmac::Key::new(hmac::HMAC_SHA256, &KEY);
     hmac::verify(&key, format!("{id}.{time}.{body}").as_bytes(), &tag).expect("a right signature");
     serde_json::from_str(body).unwrap()
+}
+
+/// The status and the text of the server's answer.
+async fn call(server: &str, token: &str, method: &str, path: &str) -> (u16, String) {
+    let request = http().request(method.parse().unwrap(), format!("{server}/api/v1/{path}"));
+    let reply = request.bearer_auth(token).send().await.unwrap();
+    (reply.status().as_u16(), reply.text().await.unwrap())
+}
+
+/// The routes that tell of a job to those who may read its kind.
+fn readings(namespace: &str, uid: &str) -> [String; 5] {
+    [
+        format!("jobs?namespace={namespace}"),
+        format!("jobs/{uid}"),
+        format!("jobs/{uid}/attempts"),
+        format!("jobs/{uid}/events"),
+        format!("events?namespace={namespace}&cursor=0&follow=false"),
+    ]
 }

@@ -13,7 +13,8 @@ use slipway_tests::{Cluster, Signal, eventually};
 use super::{notify, verified};
 use crate::services::rig::{LIFE, Rig, new_job, object_in};
 
-/// `/silent` never answers, `/flaky` fails until it is mended, and any other path accepts.
+/// `/silent` never answers, `/flaky` and `/locked` fail until they are mended, `/picky` refuses the
+/// job `first`, and any other path accepts.
 #[derive(Default)]
 pub struct Endpoints {
     mended: AtomicBool,
@@ -37,9 +38,12 @@ impl Endpoints {
         headers: HeaderMap,
         body: String,
     ) -> StatusCode {
+        let is_broken = !endpoints.mended.load(Ordering::SeqCst);
         match path.as_str() {
             "silent" => std::future::pending().await,
-            "flaky" if !endpoints.mended.load(Ordering::SeqCst) => return StatusCode::BAD_GATEWAY,
+            "flaky" if is_broken => return StatusCode::BAD_GATEWAY,
+            "locked" if is_broken => return StatusCode::UNAUTHORIZED,
+            "picky" if body.contains("/first") => return StatusCode::BAD_REQUEST,
             _ => {}
         }
         let [id, time, signature] = ["id", "timestamp", "signature"]
@@ -83,7 +87,7 @@ async fn delivery_outlives_a_restart_and_a_dead_endpoint_delays_no_other() {
     let (rig, (endpoints, port)) = tokio::join!(Rig::start(), Endpoints::start());
     let cluster = &rig.cluster;
     let url = |path: &str| format!("http://127.0.0.1:{port}/{path}");
-    for name in ["silent", "flaky", "sound"] {
+    for name in ["silent", "flaky", "sound", "locked", "picky"] {
         notify(cluster, name, name, &url(name), json!({})).await;
     }
     let slack = json!({"format": "Slack", "selector": {"matchLabels": {"team": "a"}}});
@@ -110,14 +114,26 @@ async fn delivery_outlives_a_restart_and_a_dead_endpoint_delays_no_other() {
     status(cluster, "borrowed", "Invalid", "slipway.dev/notification=borrowed").await;
     status(cluster, "refused", "Retrying", "--allow-hosts").await;
 
+    assert_eq!(endpoints.read("picky", 1, "/data/name").await, ["second"]);
+    let picky = status(cluster, "picky", "Ready", "").await;
+    let (count, last) = (&picky["setAside"], picky["lastSetAside"].to_string());
+    assert!(count == 1 && last.contains("400") && last.contains("/first"), "{picky}");
+    eventually("as many tries at an endpoint that takes nothing", async || {
+        let locked = status(cluster, "locked", "Retrying", "401").await;
+        ensure!(locked["failures"].as_i64() >= Some(4));
+        Ok(())
+    })
+    .await;
+
     notifier.stop(Signal::KILL).await;
     rig.store(&rig.job("third", &[Created, Failed])).await;
     endpoints.mended.store(true, Ordering::SeqCst);
     let _notifier = cluster.serve("notifier", &flags).await;
-    for path in ["flaky", "sound"] {
+    for path in ["flaky", "locked", "sound"] {
         assert_eq!(endpoints.read(path, 3, "/data/name").await, ["first", "second", "third"]);
     }
-    assert_eq!(status(cluster, "flaky", "Ready", "502").await["failures"], 0);
+    let mended = status(cluster, "flaky", "Ready", "").await;
+    assert!(mended["failures"] == 0 && mended["lastError"].is_null(), "{mended}");
     for path in ["borrowed", "refused"] {
         assert!(endpoints.requests(path, 0).await.is_empty());
     }

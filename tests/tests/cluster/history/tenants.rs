@@ -67,7 +67,7 @@ async fn neither_of_two_accounts_reads_or_changes_the_others_jobs_by_any_route()
     for (path, methods) in document["paths"].as_object().unwrap() {
         routes.extend(methods.as_object().unwrap().iter().map(|(method, it)| (method, path, it)));
     }
-    routes.sort_by_key(|(method, ..)| *method == "delete");
+    routes.sort_by_key(|(method, path, _)| (*method == "delete", path.ends_with("/record")));
     assert!(routes.len() >= 16);
     let stats = format!("/api/v1/stats?namespace={}", a.cluster.namespace);
     let stats: Value = serde_json::from_str(&a.call(&a.token, "get", &stats).await.1).unwrap();
@@ -96,12 +96,14 @@ async fn neither_of_two_accounts_reads_or_changes_the_others_jobs_by_any_route()
 
     // The same calls work for the owner, so it was the token that the refusals were about.
     for (method, path, operation) in &routes {
-        let (status, body) = a.call(&a.token, method, &a.aim(path, operation, true)).await;
+        let token = if path.ends_with("/record") { &a.cluster.access.token } else { &a.token };
+        let (status, body) = a.call(token, method, &a.aim(path, operation, true)).await;
         assert!((200..300).contains(&status), "{method} {path}: {status} {body}");
         assert!(!body.contains(&b.cluster.namespace) && !body.contains(&b.job.uid), "{body}");
         if path.ends_with("/suspend") {
             a.job.reaches(slipway_client::Phase::Suspended).await;
+        } else if *method == "delete" {
+            a.job.is_gone().await;
         }
     }
-    a.job.is_gone().await;
 }

@@ -108,8 +108,8 @@ async fn messages_that_cannot_be_handled_are_parked_and_block_nothing() {
     let jetstream = rig.jetstream().await;
     let mut foreign = rig.job("foreign", &LIFE);
     foreign.object.cluster = "elsewhere".into();
-    // Readable, but Postgres has no such time.
-    let refused = Report { created_at: Timestamp::MIN, ..rig.job("refused", &LIFE) };
+    // Readable, but Postgres has no such number.
+    let refused = Report { version: u64::MAX, ..rig.job("refused", &LIFE) };
     let garbled = Manifest { body: "!".into(), ..Manifest::new("default", "u", 1, "{}") };
 
     // Paused, so that good and bad arrive in one batch.

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use slipway_messages::event::{Event, STREAM};
-use slipway_messages::internal::{Identity, Report, RollCall, Stored};
+use slipway_messages::internal::{Identity, Report, RollCall, Scope, Stored};
 use slipway_messages::rest::{Job, Page};
 use slipway_resources::lifecycle::{EventName, Transition};
 use slipway_runtime::{Bus, Context, Settings};
@@ -164,6 +164,7 @@ pub fn empty_roll_call(version: u64) -> RollCall {
         cluster: "default".into(),
         api_version: "kubeflow.org/v1".into(),
         kind: "PyTorchJob".into(),
+        scope: Some(Scope::Cluster),
         version,
         time: jiff::Timestamp::now(),
         after: None,

@@ -10,8 +10,8 @@ use slipway_resources::lifecycle::EventName::{Created, Failed};
 use slipway_tests::{JobManifest, WHOLE_TEST, eventually, run, run_within, slipway_binary};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::notifications::Endpoints;
-use super::{notify, queries};
+use crate::history::notifications::Endpoints;
+use crate::history::{KEY, notify, queries};
 use crate::services::rig::{LIFE, Rig};
 
 async fn tool(name: &str) -> PathBuf {
@@ -65,7 +65,7 @@ async fn a_delivery_passes_the_reference_verifier_and_the_published_schema() {
     let root = env!("CARGO_MANIFEST_DIR");
     let files = ["tests/cluster/history/verify.py", "../docs/schemas/event.json"];
     let [script, schema] = files.map(|file| format!("{root}/{file}"));
-    let input = json!({"key": super::KEY, "request": request}).to_string();
+    let input = json!({"key": KEY, "request": request}).to_string();
     let printed = run(rig.cluster.command(python, &["-I", &script, &schema]), &input).await;
     assert_eq!(printed.success(), "dev.slipway.job.failed\n");
 }

@@ -1,0 +1,92 @@
+//! A failed program's last lines. No status holds them, so they are read with the user's own right
+//! to `pods/log`: from history, or else from the pod.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::api::LogParams;
+use slipway_client::{Attempt, Cause, Job, LogFilter, Phase};
+use slipway_messages::output;
+use slipway_resources::lifecycle::Outcome;
+use slipway_runtime::pod_log;
+
+use crate::connection::{Cluster, Connection};
+use crate::kinds::Kind;
+use crate::view::{self, View};
+
+const HISTORY_LAG: Duration = Duration::from_secs(5);
+const LINES: i64 = 15;
+const BUILD_CONTAINER: &str = "builder";
+
+/// The job's likely cause, with the last lines if they can be had.
+pub async fn cause(view: &View, connection: &Connection, cluster: &Cluster) -> Option<Cause> {
+    let (job, mut cause) = (&view.job, view.likely_cause()?);
+    // History has these already.
+    if job.cause.as_ref().is_some_and(|stored| stored.attempt.is_some()) {
+        return Some(cause);
+    }
+    match &mut cause.attempt {
+        Some(attempt) if !output::is_from_kubernetes(attempt.outcome, &attempt.reason) => {
+            let kept = async || {
+                let attempts = connection.server().await?.0.attempts(&job.uid).await?;
+                let is_it = |it: &Attempt| (&it.pod, it.number) == (&attempt.pod, attempt.number);
+                Ok(attempts.into_iter().find(is_it).map(|it| it.message))
+            };
+            let lines = match from_history(attempt.finished_at, kept).await {
+                Some(lines) if lines != attempt.message => Some(lines),
+                // Otherwise the pod of that name may be making a later attempt.
+                _ if (job.phase, attempt.outcome) != (Phase::Failed, Outcome::Failed) => None,
+                _ => from_pod(cluster, job, &attempt.pod, attempt.container.clone()).await,
+            };
+            lines.into_iter().for_each(|lines| attempt.message = lines);
+        }
+        None if is_failed_build(job) && output::split(&cause.summary).1.is_empty() => {
+            let pod = job.message.strip_prefix("the pod ").and_then(|rest| rest.split(' ').next());
+            let Some(pod) = pod else { return Some(cause) };
+            let kept = async || {
+                let server = connection.server().await?.0;
+                Ok(server.logs(&job.uid, &LogFilter::default()).await?.pop().map(|log| log.text))
+            };
+            let lines = match from_history(job.finished_at.unwrap_or_default(), kept).await {
+                None => from_pod(cluster, job, pod, Some(BUILD_CONTAINER.to_owned())).await,
+                kept => kept,
+            };
+            cause.summary += &view::quoted(&lines.unwrap_or_default());
+        }
+        _ => {}
+    }
+    Some(cause)
+}
+
+fn is_failed_build(job: &Job) -> bool {
+    Kind::find(&job.api_version, &job.kind) == Some(Kind::Build) && job.reason == "BuildFailed"
+}
+
+/// Waits a little for what has only just happened.
+async fn from_history<F: Future<Output = anyhow::Result<Option<String>>>>(
+    happened: Timestamp,
+    read: impl Fn() -> F,
+) -> Option<String> {
+    let is_recent = Timestamp::now().duration_since(happened).as_secs() < 60;
+    let look = async {
+        loop {
+            match read().await.ok()? {
+                None if is_recent => tokio::time::sleep(HISTORY_LAG / 25).await,
+                lines => return lines,
+            }
+        }
+    };
+    tokio::time::timeout(HISTORY_LAG, look).await.ok()?
+}
+
+async fn from_pod(
+    cluster: &Cluster,
+    job: &Job,
+    pod: &str,
+    container: Option<String>,
+) -> Option<String> {
+    let tail_lines = Some(LINES);
+    let params = LogParams { container, tail_lines, ..LogParams::default() };
+    let log = pod_log::read(&cluster.client, &job.namespace, pod, &params).await.ok()?;
+    Some(log.trim_end().to_owned())
+}

@@ -1,0 +1,149 @@
+//! What programs printed, which only those who may read `pods/log` get to see.
+//!
+//! Statuses and events are written without it. It is in the `message` of history's attempts, and in
+//! the messages that earlier releases wrote, from which it is taken out for other readers.
+
+use std::borrow::Cow;
+
+use slipway_resources::lifecycle::{Attempt, Outcome};
+
+use crate::cause::lost_peer;
+use crate::event::Event;
+use crate::rest::Job;
+
+/// All that is said of output which shows that its rank only followed another.
+pub(crate) const LOST_A_PEER: &str = "It had lost a peer.";
+/// Between the cause of a build's failure and the end of its log.
+pub const BUILD_LOG: &str = ". Its log ends:\n";
+
+/// Whether Kubernetes, and not the program, wrote the message of an attempt that ended so.
+pub fn is_from_kubernetes(outcome: Outcome, reason: &str) -> bool {
+    match reason {
+        "Evicted" | "DeadlineExceeded" | "Unhealthy" => outcome == Outcome::Failed,
+        "EvictionByEvictionAPI" | "PreemptionByScheduler" | "TerminationByKubelet" => true,
+        "DeletionByTaintManager" | "DeletionByPodGC" => true,
+        "StartError" | "ContainerCannotRun" => true,
+        _ => reason.contains("Image"),
+    }
+}
+
+/// A message up to where it quotes a program, and what it quotes.
+pub fn split(message: &str) -> (Cow<'_, str>, &str) {
+    let of_build = message.find(BUILD_LOG).map(|at| (at, at + BUILD_LOG.len()));
+    let of_container = message
+        .find(", which exited with code ")
+        .and_then(|start| message[start..].find("). ").map(|at| (start + at + 1, start + at + 3)));
+    let of_replica = message.find(": ").filter(|&at| tells_of_exit(&message[..at]));
+    match [of_build, of_container, of_replica.map(|at| (at, at + 2))].into_iter().flatten().min() {
+        Some((end, start)) => (format!("{}.", &message[..end]).into(), &message[start..]),
+        None => (message.into(), ""),
+    }
+}
+
+/// Such as `Pod a-0 on node n exited with code 1 (Error)`.
+fn tells_of_exit(opening: &str) -> bool {
+    let sentence = opening.rsplit(". ").next().unwrap_or_default();
+    let with_reason = sentence.strip_suffix(')').and_then(|it| it.rsplit_once(" ("));
+    let (what, reason) = with_reason.unwrap_or((sentence, ""));
+    let what = what.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').trim_end();
+    ["Pod ", "Init container "].iter().any(|start| what.starts_with(start))
+        && [" exited with code", " failed", " by its kubelet"].iter().any(|end| what.ends_with(end))
+        && !is_from_kubernetes(Outcome::Failed, reason)
+}
+
+/// Something that may hold a program's output.
+pub trait Quoting: Sized {
+    fn withhold_output(&mut self);
+
+    #[must_use]
+    fn without_output(mut self) -> Self {
+        self.withhold_output();
+        self
+    }
+}
+
+impl Quoting for String {
+    fn withhold_output(&mut self) {
+        if let (Cow::Owned(opening), _) = split(self) {
+            *self = opening;
+        }
+    }
+}
+
+impl Quoting for Attempt {
+    fn withhold_output(&mut self) {
+        if !is_from_kubernetes(self.outcome, &self.reason) {
+            self.message = if lost_peer(self) { LOST_A_PEER } else { "" }.to_owned();
+        }
+    }
+}
+
+impl Quoting for Job {
+    fn withhold_output(&mut self) {
+        self.message.withhold_output();
+        if let Some(cause) = &mut self.cause {
+            cause.summary.withhold_output();
+            cause.attempt.iter_mut().for_each(Quoting::withhold_output);
+        }
+    }
+}
+
+impl Quoting for Event {
+    fn withhold_output(&mut self) {
+        self.data.message.withhold_output();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cause::first_to_fall;
+
+    #[test]
+    fn a_quotation_is_cut_whatever_it_holds() {
+        let limit = "The job has reached its backoff limit of 2 retries.";
+        for (opening, joint) in [
+            ("Pod a.b-0 on node n.x exited with code 3 (Error)".to_owned(), ": "),
+            (format!("{limit} Pod a-0 exited with code -1"), ": "),
+            (format!("{limit} Init container i of pod a-0 failed (OOMKilled)"), ": "),
+            ("Pod a-0 was killed by its kubelet (Completed)".to_owned(), ": "),
+            ("the pod b exited with 1 (Error)".to_owned(), BUILD_LOG),
+            ("Pod h lost container ray, which exited with code 1 (Error)".to_owned(), ". "),
+        ] {
+            for quoted in ["key", "a: b. Its log ends:\nc, which exited with code 1 (x). d"] {
+                let (message, public) =
+                    (format!("{opening}{joint}{quoted}"), format!("{opening}."));
+                assert_eq!(split(&message), (Cow::from(&public), quoted));
+                assert_eq!(public.clone().without_output(), public);
+            }
+        }
+    }
+
+    #[test]
+    fn what_kubernetes_and_slipway_say_is_left_whole() {
+        for message in [
+            "Pod a-0 on node n exited with code 137 (Evicted): Usage of EmptyDir exceeds the limit.",
+            "Pod a-0 cannot be scheduled (Unschedulable): 0/1 nodes are available.",
+            "Pod h lost container ray: it exited with code 1 (Error). Waiting 10s.",
+            "spec.replicas: is not a number",
+        ] {
+            assert_eq!(message.to_owned().without_output(), message);
+        }
+    }
+
+    #[test]
+    fn blame_falls_on_the_same_attempt_without_the_output() {
+        let attempt = |index: u32, message: &str| -> Attempt {
+            let attempt = json!({
+                "role": "Worker", "index": index, "number": 1, "pod": "", "outcome": "Failed",
+                "exitCode": 1, "message": message, "finishedAt": "2030-01-01T00:00:00Z",
+            });
+            serde_json::from_value::<Attempt>(attempt).unwrap().without_output().without_output()
+        };
+        let (peer, root) = (attempt(0, "key: Connection reset by peer"), attempt(1, "key: NaN"));
+        assert_eq!(first_to_fall(&[&peer, &root], None), Some(&root));
+        assert!(!json!([peer, root]).to_string().contains("key"));
+    }
+}

@@ -1,0 +1,36 @@
+//! A Notification, as the cache keeps it.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use slipway_reconcile::{Key, Meta, View, Wire};
+
+#[derive(Clone)]
+pub struct NotificationView {
+    pub key: Key,
+    pub meta: Meta,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub spec: Value,
+    pub status: Value,
+}
+
+impl View for NotificationView {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+        let (meta, created) = (wire.meta(), wire.created());
+        let (key, generation) =
+            (wire.key(&meta.name), wire.metadata.generation.unwrap_or_default());
+        let Wire { spec, status, .. } = wire;
+        Some((key.clone(), Self { key, meta, generation, created, spec, status }))
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+}

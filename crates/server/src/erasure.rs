@@ -1,0 +1,70 @@
+//! `/api/v1/jobs/{uid}/record`: an administrator has history forget a job.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::State, http::StatusCode};
+use kube::{Api, api::DynamicObject};
+use slipway_messages::rest::Job;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Server,
+    access::Caller,
+    changes::as_caller,
+    cluster::AsCaller,
+    filter::kind_of,
+    jobs::Readable,
+    problem::{Failure, Result},
+};
+
+/// For a job that has just been deleted to have its last event published.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Erases a job that is gone from history: its events, attempts, manifest and logs.
+///
+/// Usage and totals stay. It needs `delete` on `history` in the API group `slipway.dev`.
+#[utoipa::path(delete, path = "/api/v1/jobs/{uid}/record", tag = "jobs", params(Readable),
+    responses((status = NO_CONTENT, description = "History no longer has the job"), Failure))]
+pub async fn erase_job(
+    State(server): State<Arc<Server>>,
+    caller: Caller,
+    Readable(record): Readable,
+) -> Result<StatusCode> {
+    let (client, job) = (as_caller(&server, &caller)?, &record.job);
+    if !server.access.may_erase(&caller, &record).await? {
+        let (who, namespace) = (&caller.name, &job.namespace);
+        let detail = format!("{who} may not delete history.slipway.dev in {namespace}.");
+        return Err(Failure::new(StatusCode::FORBIDDEN, detail));
+    }
+    // Its pods and its reconciler would still have what is to be forgotten.
+    if exists(&client, job).await? {
+        let detail = "The job is still in the cluster. Delete it, and then erase its record.";
+        return Err(Failure::new(StatusCode::CONFLICT, detail));
+    }
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let is_late = Instant::now() >= deadline;
+        let stored = server.store.record(&job.uid).await?;
+        // History never learns of a deletion in a namespace that is no longer served.
+        let has_ended = is_late || stored.is_none_or(|it| it.job.deleted_at.is_some());
+        if has_ended && server.store.erase(&job.uid, &caller.name).await? {
+            let Job { uid, namespace, name, .. } = job;
+            tracing::info!(uid, namespace, name, by = caller.name, "erased a job's record");
+            return Ok(StatusCode::NO_CONTENT);
+        }
+        if is_late {
+            return Err(Failure::unavailable("The job has events to be published yet; try again."));
+        }
+        sleep(PATIENCE / 100).await;
+    }
+}
+
+async fn exists(client: &AsCaller, job: &Job) -> Result<bool> {
+    let Some(kind) = kind_of(&job.api_version, &job.kind) else { return Ok(false) };
+    let api = Api::<DynamicObject>::namespaced_with(client.0.clone(), &job.namespace, &kind);
+    match api.get_metadata(&job.name).await {
+        Ok(found) => Ok(found.metadata.uid.as_ref() == Some(&job.uid)),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+        Err(error) => Err(Failure::unavailable(format!("Cannot tell if the job is gone: {error}"))),
+    }
+}

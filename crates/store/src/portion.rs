@@ -1,0 +1,77 @@
+//! Reading rows so that neither their size nor one that is unreadable harms the rest.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use slipway_messages::rest::Job;
+use sqlx::{Postgres, QueryBuilder};
+
+use crate::{Record, Result, Store};
+
+/// A portion ends with the row that takes it to this size.
+const MAX_BYTES: usize = 8 << 20;
+
+/// The next rows of a list.
+#[derive(Debug)]
+pub struct Portion<T> {
+    pub items: Vec<T>,
+    pub has_more: bool,
+}
+
+impl Store {
+    /// At most `size` rows of text, from the query that `select` pushes, which asks for one more.
+    /// Those that `read` makes nothing of are left out.
+    pub(crate) async fn portion<T>(
+        &self,
+        size: u32,
+        select: impl FnOnce(&mut QueryBuilder<Postgres>),
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Result<Portion<T>> {
+        let mut sql = QueryBuilder::new(
+            "SELECT body FROM (
+                 SELECT body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (",
+        );
+        select(&mut sql);
+        sql.push(format_args!(
+            ") AS chosen(body)) AS sized WHERE bytes - octet_length(body) < {MAX_BYTES}"
+        ));
+        // Planned each time, since the best index depends on the values.
+        let query = sql.build_query_scalar::<String>().persistent(false);
+        let rows = self.call(query.fetch_all(&self.pool)).await?;
+        let is_full = rows.iter().map(String::len).sum::<usize>() >= MAX_BYTES;
+        let items = rows.iter().take(size as usize).filter_map(|row| read(row)).collect();
+        Ok(Portion { items, has_more: is_full || rows.len() > size as usize })
+    }
+}
+
+/// Logs no part of the row, which may hold a program's output.
+pub(crate) fn readable<T: DeserializeOwned>(json: &str) -> Option<T> {
+    let read = serde_json::from_str(json).ok();
+    if read.is_none() {
+        tracing::warn!(row = std::any::type_name::<T>(), "history has a row that cannot be read");
+    }
+    read
+}
+
+/// The record, without those fields of its job that cannot be read. Its message then names them.
+pub(crate) fn salvaged(json: &str) -> Option<Record> {
+    if let Some(whole) = readable(json) {
+        return Some(whole);
+    }
+    let row: Value = serde_json::from_str(json).ok()?;
+    let (mut kept, mut lost) = (json!(Job::default()), Vec::new());
+    for (field, value) in row["job"].as_object()? {
+        let mut tried = kept.clone();
+        tried[field] = value.clone();
+        match serde_json::from_value::<Job>(tried.clone()) {
+            Ok(_) => kept = tried,
+            Err(_) => lost.push(field.as_str()),
+        }
+    }
+    let mut job: Job = serde_json::from_value(kept).ok()?;
+    if !lost.is_empty() {
+        "Unreadable".clone_into(&mut job.reason);
+        job.message = format!("This release cannot read the job's {} in history.", lost.join(", "));
+    }
+    let namespace_uid = row["namespace_uid"].as_str()?.to_owned();
+    Some(Record { job, namespace_uid, ..Record::default() })
+}

@@ -1,0 +1,4 @@
+mod readers;
+mod records;
+mod roll_calls;
+mod tools;
