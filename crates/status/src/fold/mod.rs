@@ -56,7 +56,8 @@ pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report)
         _ => advance(stored, known, report),
     };
     // The attempts of a large job are spread over several reports of one version.
-    if report.version == step.record.version {
+    let may_add = step.record.job.deleted_at.is_none() || !report.attempts.is_empty();
+    if report.version == step.record.version && may_add {
         step.blame(stored.and_then(|stored| stored.job.cause.as_ref()), report);
     }
     if let Some(time) = report.deleted_at.filter(|_| step.record.job.deleted_at.is_none()) {
