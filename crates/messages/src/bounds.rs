@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use slipway_resources::claim::Claim;
 use slipway_resources::lifecycle::Attempt;
-use slipway_resources::text::{head, tail};
+use slipway_resources::text::head;
 
 use crate::internal::Report;
 
@@ -13,27 +13,31 @@ use crate::internal::Report;
 pub const TRUNCATED: &str = "slipway.dev/truncated";
 
 /// Each of labels, resources and details, as JSON.
-const MAP_BYTES: usize = 16 * 1024;
+pub const MAP_BYTES: usize = 16 * 1024;
 const CLAIM_BYTES: usize = 96 * 1024;
 const TRANSITIONS_BYTES: usize = 48 * 1024;
 /// More attempts than this take several reports.
 pub const ATTEMPTS_BYTES: usize = 256 * 1024;
 const NAME_BYTES: usize = 253;
-const MESSAGE_BYTES: usize = 4096;
+pub const MESSAGE_BYTES: usize = 4096;
 
 impl Report {
     /// The same report, if Slipway wrote its record and the object has no more than 16 KiB of labels.
     #[must_use]
     pub fn bounded(mut self) -> Self {
-        cut(&mut self.reason, NAME_BYTES);
-        cut(&mut self.message, MESSAGE_BYTES);
-        self.queue.iter_mut().for_each(|queue| cut(queue, NAME_BYTES));
+        let mut texts = vec![(&mut self.reason, NAME_BYTES), (&mut self.message, MESSAGE_BYTES)];
+        texts.extend(self.queue.iter_mut().map(|queue| (queue, NAME_BYTES)));
         for step in &mut self.transitions {
-            cut(&mut step.reason, NAME_BYTES);
-            cut(&mut step.message, MESSAGE_BYTES);
+            texts.extend([(&mut step.reason, NAME_BYTES), (&mut step.message, MESSAGE_BYTES)]);
         }
-        self.attempts.iter_mut().for_each(bound_attempt);
+        for Attempt { role, pod, container, node, reason, message, .. } in &mut self.attempts {
+            let names = [role, pod].into_iter().chain(container).chain(node);
+            texts.extend(names.map(|name| (name, NAME_BYTES)));
+            texts.extend([(reason, MESSAGE_BYTES), (message, MESSAGE_BYTES)]);
+        }
+        let is_cut = texts.into_iter().fold(false, |any, (text, room)| cut(text, room) | any);
         let parts = [
+            ("text", is_cut),
             ("labels", fit_map(&mut self.labels, MAP_BYTES)),
             ("resources", fit_map(&mut self.resources, MAP_BYTES)),
             ("details", fit_map(&mut self.details, MAP_BYTES)),
@@ -41,9 +45,8 @@ impl Report {
             ("transitions", fit_log(&mut self.transitions, TRANSITIONS_BYTES)),
             ("attempts", fit_log(&mut self.attempts, ATTEMPTS_BYTES)),
         ];
-        let cut = Vec::from_iter(parts.into_iter().filter(|part| part.1).map(|part| part.0));
-        if !cut.is_empty() {
-            self.labels.insert(TRUNCATED.to_owned(), cut.join("."));
+        for (part, _) in parts.into_iter().filter(|(_, is_cut)| *is_cut) {
+            mark(&mut self.labels, part);
         }
         self
     }
@@ -54,19 +57,21 @@ pub fn json_size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len() + 1)
 }
 
-fn cut(text: &mut String, max_bytes: usize) {
-    if text.len() > max_bytes {
-        *text = head(text, max_bytes);
+/// Adds a part to those that the label [`TRUNCATED`] names.
+pub fn mark(labels: &mut BTreeMap<String, String>, part: &str) {
+    let parts = labels.entry(TRUNCATED.to_owned()).or_default();
+    if !parts.split('.').any(|named| named == part) {
+        *parts = format!("{parts}.{part}").trim_start_matches('.').to_owned();
     }
 }
 
-fn bound_attempt(attempt: &mut Attempt) {
-    let Attempt { role, pod, reason, container, node, message, .. } = attempt;
-    [role, pod].into_iter().chain(container).chain(node).for_each(|name| cut(name, NAME_BYTES));
-    cut(reason, MESSAGE_BYTES);
-    if message.len() > MESSAGE_BYTES {
-        *message = tail(message, MESSAGE_BYTES);
+/// Says whether the text was too long.
+pub fn cut(text: &mut String, max_bytes: usize) -> bool {
+    let is_long = text.len() > max_bytes;
+    if is_long {
+        *text = head(text, max_bytes);
     }
+    is_long
 }
 
 /// Keeps the shortest entries, which are the ones that people select by. Says whether any went.
@@ -112,7 +117,7 @@ fn fit_claim(claim: &mut Claim) -> bool {
         shapes.push(&mut request.pods.0);
     }
     for grant in claim.grant.iter_mut().chain(claim.returned.iter_mut().map(|it| &mut it.grant)) {
-        grant.queue.iter_mut().for_each(|queue| cut(queue, NAME_BYTES));
+        grant.queue = grant.queue.as_deref().map(|queue| head(queue, NAME_BYTES));
         if let Some(flavor) = &mut grant.flavor {
             cut(&mut flavor.name, NAME_BYTES);
             (flavor.node_labels, flavor.tolerations) = Default::default();

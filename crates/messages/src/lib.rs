@@ -5,6 +5,7 @@ pub mod bounds;
 pub mod cause;
 pub mod event;
 pub mod internal;
+pub mod output;
 mod packing;
 pub mod queues;
 pub mod rest;

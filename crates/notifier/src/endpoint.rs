@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use ring::hmac;
 use slipway_messages::event::Event;
 use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
-use slipway_runtime::guard::Http;
+use slipway_runtime::guard::Guarded;
 
 use crate::message;
 
@@ -24,7 +24,23 @@ pub struct Endpoint {
 pub struct Setback {
     pub why: String,
     pub retry_after: Option<SignedDuration>,
+    /// The endpoint finds fault with this very event, and may well take the next.
+    pub is_refusal: bool,
 }
+
+impl From<String> for Setback {
+    fn from(why: String) -> Self {
+        Self { why, retry_after: None, is_refusal: false }
+    }
+}
+
+/// Any other answer is about the endpoint, its address or our key, and would meet every event.
+const REFUSALS: [StatusCode; 4] = [
+    StatusCode::BAD_REQUEST,
+    StatusCode::CONFLICT,
+    StatusCode::PAYLOAD_TOO_LARGE,
+    StatusCode::UNPROCESSABLE_ENTITY,
+];
 
 impl Endpoint {
     pub async fn of(
@@ -42,10 +58,11 @@ impl Endpoint {
         })
     }
 
-    /// `payload` is the event as history has it.
+    /// `payload` is the event as JSON.
     pub async fn post(
         &self,
-        http: &Http,
+        clients: &Guarded,
+        namespace: &str,
         format: Format,
         payload: &str,
         event: &Event,
@@ -54,6 +71,10 @@ impl Endpoint {
             Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
             Format::Slack => ("application/json", message::for_slack(event).to_string()),
         };
+        let unreachable = |error: anyhow::Error| {
+            Setback::from(format!("Cannot reach the endpoint: {}", error.root_cause()))
+        };
+        let http = clients.client(namespace).map_err(|error| unreachable(error.into()))?;
         let time = Timestamp::now().as_second();
         let mut request = http
             .request(Method::POST, self.url.clone())
@@ -63,10 +84,8 @@ impl Endpoint {
         if let Some(key) = &self.key {
             request = request.header("webhook-signature", signature(key, &event.id, time, &body));
         }
-        let response = http.send(request.body(body)).await.map_err(|error| Setback {
-            why: format!("Cannot reach the endpoint: {}", anyhow::anyhow!(error).root_cause()),
-            retry_after: None,
-        })?;
+        let response = http.send(request.body(body)).await;
+        let response = response.map_err(|error| unreachable(error.into()))?;
         if response.status().is_success() {
             return Ok(());
         }
@@ -75,6 +94,7 @@ impl Endpoint {
         Err(Setback {
             why: format!("The endpoint answered {}.", response.status()),
             retry_after: asked.map(SignedDuration::from_secs),
+            is_refusal: REFUSALS.contains(&response.status()),
         })
     }
 }
