@@ -14,6 +14,7 @@ mod pod;
 mod progress;
 mod recipe;
 mod registry;
+mod secret_args;
 mod settings;
 mod source;
 mod streams;

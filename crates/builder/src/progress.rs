@@ -107,7 +107,8 @@ impl Tracker {
 
     pub fn setback(&self, fault: Fault) {
         self.change(|progress| {
-            progress.retries += u32::from(fault.outlook != Outlook::Disrupted);
+            let counts = fault.outlook != Outlook::Disrupted;
+            progress.retries = progress.retries.saturating_add(counts.into());
             progress.doing.clear();
             progress.setback = Some((progress.step, fault.message));
         });

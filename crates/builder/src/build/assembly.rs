@@ -18,6 +18,7 @@ use crate::pod::{self, BuildPod, Job, Stock};
 use crate::progress::{Method, Step};
 use crate::recipe::{Environment, Recipe};
 use crate::registry::{Descriptor, Image, Keyring, Reference, Repository};
+use crate::secret_args::SecretArgs;
 use crate::source::tree::Tree;
 use crate::streams;
 
@@ -86,9 +87,11 @@ impl<'a> Assembly<'a> {
             None => None,
         };
         let architecture = pod::architecture(order, &defaults);
-        // The namespace's UID also keeps a secret argument from being guessed from a tag.
+        // The Secret's UID keeps its values from being guessed from a tag. Steps that were cached
+        // under the plain scheme may show such values, and so are never found again.
+        let scheme = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
         let scope = json!([
-            "1",
+            scheme,
             order.namespace_uid,
             base.as_ref().map(|base| &base.digest),
             architecture,
@@ -243,6 +246,14 @@ impl<'a> Assembly<'a> {
         Ok(Some((repository.image(&found).await?, repository)))
     }
 
+    fn secret_args(&self, base: Option<&Stock>) -> SecretArgs {
+        let base = base.map(|(image, _)| &image.config);
+        let plain = self.defaults.build_args.iter().chain(&self.run.order.spec.build_args);
+        let public = [&self.recipe.dockerfile].into_iter().chain(base).chain(plain);
+        let public = String::from_iter(public.flat_map(|text| [text.as_str(), "\n"]));
+        SecretArgs::new(&self.defaults.secret_args, &public)
+    }
+
     /// Builds the environment, or else the whole Dockerfile, in a pod, and pushes the result.
     async fn build<N: Serialize>(
         &self,
@@ -266,14 +277,16 @@ impl<'a> Assembly<'a> {
         };
         let cached = if order.is_forced() { Vec::new() } else { cache.load().await? };
         let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
+        let secret_args = self.secret_args(base.as_ref());
         let job = Job {
             purpose: format!("{tag}{}", self.scope),
             dockerfile: crate::recipe::with_preamble(dockerfile, &preamble),
             tree: self.tree.clone(),
             only: environment.map(|it| it.paths.clone()),
             base,
-            cached: cached.into_iter().map(|image| (image, &self.cache)).collect(),
+            cached: cached.iter().map(|step| (secret_args.unmask(step), &self.cache)).collect(),
             arguments: &self.arguments,
+            secret_args: &secret_args,
             secret_ids: &self.recipe.secrets,
             login: self.recipe.pulls.then_some(&self.keyring.named),
             defaults: &self.defaults,
@@ -287,7 +300,9 @@ impl<'a> Assembly<'a> {
             service_account: Tenant { kube: &workshop.kube, order }.service_account().await?,
         };
         let pod = BuildPod::start(self.run, &job).await?;
-        let built = pod.build().await?;
+        let mut built = pod.build().await?;
+        built.image = secret_args.conceal(&built.image)?;
+        built.steps = built.steps.iter().map(|step| secret_args.mask(step)).collect();
 
         tracker.begin(Step::Pushing, "Pushing what the pod has built");
         let keepers = cache.keepers(&built.steps);

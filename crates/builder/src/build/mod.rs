@@ -35,6 +35,8 @@ use crate::source::{self, Downloader, given};
 
 /// With backoff, about half a minute.
 const DOUBTFUL_RETRIES: u32 = 5;
+/// What the request may give, and as much again from `bento.yaml`.
+const MAX_BENTO_BYTES: usize = 2 * bento::MAX_CONTENTS_BYTES;
 
 /// What all runs share.
 pub struct Workshop {
@@ -155,6 +157,17 @@ fn unsigned(url: &str) -> (String, Vec<&str>) {
     (public_url(url), query.filter(chooses).collect())
 }
 
+/// The request's status keeps a copy of the Bento.
+pub fn fits_in_status(bento: &BentoSpec) -> bool {
+    json!(bento).to_string().len() <= MAX_BENTO_BYTES
+}
+
+fn within_limit(made: Made) -> Result<Made> {
+    let limit = MAX_BENTO_BYTES >> 10;
+    let refusal = || Fault::permanent(format!("the runners and models come to over {limit} KiB"));
+    Some(made).filter(|made| fits_in_status(&made.bento)).ok_or_else(refusal)
+}
+
 impl Run<'_> {
     /// Tries until it succeeds or meets a permanent fault.
     pub async fn complete(self) -> Result<Made> {
@@ -163,7 +176,7 @@ impl Run<'_> {
         let mut costly = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
         let mut doubts = 0;
         loop {
-            let fault = match self.attempt().await {
+            let fault = match self.attempt().await.and_then(within_limit) {
                 Ok(made) => return Ok(made),
                 Err(fault) => fault,
             };

@@ -13,12 +13,14 @@ use slipway_resources::bento::annotation;
 use super::Order;
 use crate::fault::{Fault, Result};
 use crate::registry::DockerConfig;
+use crate::secret_args;
 use crate::source::given;
 
 pub const USUAL_REGISTRY_SECRET: &str = "yatai-regcred";
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
 const DEFAULTS: &str = "yatai-image-builder-config";
-const DEFAULT_ARGUMENTS: &str = "yatai-image-builder-build-args";
+/// Of all the variables that a request takes from Secrets and ConfigMaps.
+const MAX_VARIABLE_BYTES: usize = 4 << 20;
 
 type Data = BTreeMap<String, String>;
 
@@ -52,6 +54,20 @@ pub struct Defaults {
     pub default_image_builder_container_resources: Value,
     #[serde(skip)]
     pub secret_args: Data,
+    /// Of the Secret that holds them. No tenant knows it.
+    #[serde(skip)]
+    pub secret_uid: String,
+}
+
+impl Variables {
+    fn check_size(&self) -> Result<()> {
+        let texts = self.values.keys().chain(self.values.values()).chain(&self.secrets);
+        if texts.map(String::len).sum::<usize>() <= MAX_VARIABLE_BYTES {
+            return Ok(());
+        }
+        let limit = MAX_VARIABLE_BYTES >> 20;
+        Err(Fault::permanent(format!("the request's variables come to over {limit} MiB")))
+    }
 }
 
 impl Tenant<'_> {
@@ -87,8 +103,10 @@ impl Tenant<'_> {
         wholes.extend(keys.map(|name| (Holder::Secret, name.to_owned(), None, String::new())));
         for (holder, name, optional, prefix) in wholes {
             let data = self.data(holder, &name, optional).await?;
-            all.values
-                .extend(data.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)));
+            all.values.extend(
+                data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value)),
+            );
+            all.check_size()?;
         }
         for variable in &spec.image_builder_extra_container_env {
             let variable = EnvVar::deserialize(&variable.0).unwrap_or_default();
@@ -100,15 +118,16 @@ impl Tenant<'_> {
                 value = self.value(Holder::ConfigMap, &it.name, &it.key, it.optional).await?;
             }
             all.values.extend(value.map(|value| (variable.name, value)));
+            all.check_size()?;
         }
         Ok(all)
     }
 
     pub async fn defaults(&self) -> Result<Defaults> {
         let namespace = self.kube.client().default_namespace().to_owned();
-        let (texts, secret_args) = tokio::try_join!(
+        let (texts, secret) = tokio::try_join!(
             self.read(Holder::ConfigMap, &namespace, DEFAULTS),
-            self.read(Holder::Secret, &namespace, DEFAULT_ARGUMENTS),
+            self.secret(&namespace, secret_args::SECRET),
         )?;
         let malformed =
             |why: String| Fault::passing(format!("the ConfigMap {namespace}/{DEFAULTS}: {why}"));
@@ -120,13 +139,14 @@ impl Tenant<'_> {
         }
         let defaults =
             Defaults::deserialize(fields).map_err(|error| malformed(error.to_string()))?;
-        Ok(Defaults { secret_args: secret_args.unwrap_or_default(), ..defaults })
+        let (secret_uid, secret_args) = secret.unwrap_or_default();
+        Ok(Defaults { secret_args, secret_uid, ..defaults })
     }
 
     /// The account that the namespace has labelled for builds.
     pub async fn service_account(&self) -> Result<Option<String>> {
         let resource = ApiResource::erase::<ServiceAccount>(&());
-        let query = ListParams::default().labels("yatai.ai/yatai-image-builder-pod=true");
+        let query = ListParams::default().labels("yatai.ai/yatai-image-builder-pod=true").limit(1);
         let accounts = self.kube.objects(&resource, &self.order.key.namespace);
         let found: ObjectList<ServiceAccount> = accounts.list(&query).await?;
         Ok(found.into_iter().find_map(|account| account.metadata.name))
@@ -161,16 +181,23 @@ impl Tenant<'_> {
             return Err(Fault::permanent(format!("{name:?} is not the name of a {holder:?}")));
         }
         Ok(if holder == Holder::Secret {
-            let resource = ApiResource::erase::<Secret>(&());
-            let secret: Option<Secret> = self.kube.objects(&resource, namespace).get(name).await?;
-            let text = |(key, bytes): (_, k8s_openapi::ByteString)| {
-                (key, String::from_utf8_lossy(&bytes.0).into_owned())
-            };
-            secret.map(|secret| secret.data.into_iter().flatten().map(text).collect())
+            self.secret(namespace, name).await?.map(|(_, data)| data)
         } else {
             let resource = ApiResource::erase::<ConfigMap>(&());
             let map: Option<ConfigMap> = self.kube.objects(&resource, namespace).get(name).await?;
             map.map(|map| map.data.unwrap_or_default())
         })
+    }
+
+    /// Its UID and its data.
+    async fn secret(&self, namespace: &str, name: &str) -> Result<Option<(String, Data)>> {
+        let resource = ApiResource::erase::<Secret>(&());
+        let secret: Option<Secret> = self.kube.objects(&resource, namespace).get(name).await?;
+        let text = |(key, bytes): (_, k8s_openapi::ByteString)| {
+            (key, String::from_utf8_lossy(&bytes.0).into_owned())
+        };
+        Ok(secret.map(|Secret { metadata, data, .. }| {
+            (metadata.uid.unwrap_or_default(), data.into_iter().flatten().map(text).collect())
+        }))
     }
 }

@@ -1,8 +1,9 @@
 //! Writes Bentos.
 
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Key, Meta};
+use slipway_reconcile::{ApiError, Key, Meta, Notice};
 use slipway_resources::bento::{self, BentoSpec};
+use slipway_resources::status::SET_ASIDE;
 
 use super::observe::WRITTEN;
 use super::{Controller, owner, plan};
@@ -39,6 +40,18 @@ impl Controller {
     /// Gives any Bento, a hand-written one too, its `tag` and its `status.ready`.
     pub(super) async fn complete_bento(&self, key: &Key) -> Result<(), ApiError> {
         let bentos = self.workshop.kube.objects(self.bentos.resource(), &key.namespace);
+        if let Some(meta @ Meta { unreadable: Some(why), .. }) =
+            self.bento(key).as_ref().map(|it| &it.meta)
+        {
+            // A Bento has no conditions.
+            self.recorder.record(
+                self.bentos.resource(),
+                key,
+                meta,
+                Notice::warning(SET_ASIDE, &**why),
+            );
+            return Ok(());
+        }
         let untagged = self
             .bento(key)
             .filter(|it| it.spec["tag"].is_null() && it.spec["bentoTag"].is_string());

@@ -76,7 +76,8 @@ pub async fn run(context: Context, settings: Settings, guard: Guard) -> anyhow::
     let watched = Arc::downgrade(&controller);
     context.ready_when("builder", move || {
         std::future::ready(watched.upgrade().map_or(Ok(()), |it| {
-            it.requests.readiness().and(it.bentos.readiness()).and(it.workshop.pods.readiness())
+            it.requests.readiness().and(it.namespaces.readiness())?;
+            it.bentos.readiness().and(it.workshop.pods.readiness())
         }))
     });
     let reports = controller

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, View, Wire, journal};
 use slipway_resources::bento::{self, BentoRequestStatus, BuildRecord};
@@ -23,6 +22,8 @@ pub struct RequestView {
     pub annotations: Value,
     pub spec: Value,
     pub status: BentoRequestStatus,
+    /// The status as it was before another client erased our block of it.
+    pub erased: Option<BentoRequestStatus>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +40,12 @@ impl RequestView {
     }
 
     pub fn record(&self) -> Option<&BuildRecord> {
-        self.status.slipway.as_ref()
+        record_in(self.last_status())
+    }
+
+    /// The status as we last wrote it, if we have.
+    pub fn last_status(&self) -> &BentoRequestStatus {
+        self.erased.as_ref().filter(|_| record_in(&self.status).is_none()).unwrap_or(&self.status)
     }
 
     /// The request with a record made of another builder's conditions, the same whenever it is made.
@@ -87,11 +93,16 @@ impl RequestView {
     }
 }
 
+/// A client whose types lack our fields may leave an empty block.
+fn record_in(status: &BentoRequestStatus) -> Option<&BuildRecord> {
+    status.slipway.as_ref().filter(|record| !record.transitions.is_empty())
+}
+
 impl View for RequestView {
     type Spec = Value;
-    type Status = Value;
+    type Status = BentoRequestStatus;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
+    fn read(wire: Wire<Value, BentoRequestStatus>) -> Option<(Key, Self)> {
         let meta = wire.meta();
         let key = wire.key(&meta.name);
         let created = wire.created();
@@ -105,9 +116,16 @@ impl View for RequestView {
             labels: wire.metadata.labels.unwrap_or_default(),
             annotations: json!(annotations),
             spec: wire.spec,
-            status: BentoRequestStatus::deserialize(wire.status).unwrap_or_default(),
+            status: wire.status,
+            erased: None,
         };
         Some((key, view))
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        if record_in(&self.status).is_none() && previous.record().is_some() {
+            self.erased = Some(previous.last_status().clone());
+        }
     }
 
     fn meta(&self) -> &Meta {

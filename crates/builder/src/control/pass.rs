@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::json;
-use slipway_reconcile::{ApiError, Key, Notice};
+use slipway_reconcile::{ApiError, Key, Meta, Notice};
 use slipway_resources::bento::{self, BentoRequestSpec};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::status::SET_ASIDE;
 use slipway_runtime::{Term, job_span};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -38,7 +39,7 @@ impl Controller {
         let request = self.requests.get(&key).pop().filter(|request| !request.meta.deleting);
         if self.mandate.restraint().is_some() {
             self.runs.lock().remove(&key);
-            if let Some(request) = request {
+            if let Some(request) = request.filter(|it| it.meta.unreadable.is_none()) {
                 let namespace_uid =
                     self.namespaces.uid(&self.workshop.kube, &key.namespace).await?;
                 self.announce(&key, &namespace_uid, &request, None);
@@ -68,6 +69,10 @@ impl Controller {
         term: Term,
     ) -> anyhow::Result<Option<Duration>> {
         let (kube, now) = (&self.workshop.kube, Timestamp::now());
+        if self.set_aside(key, &request).await? {
+            self.runs.lock().remove(key);
+            return Ok(None);
+        }
         let namespace_uid = self.namespaces.uid(kube, &key.namespace).await?;
         let (spec, problems) = bento::check_request(&request.manifest());
         let progress = self.runs.lock().get(key).map(|run| run.tracker.progress());
@@ -83,10 +88,13 @@ impl Controller {
             now,
         };
         let (mut next, mut written) = (plan(&seen), Ok(()));
+        let mut has_acted = false;
         if let Some(wanted) = &next.bento {
             written = self.write_bento(key, &request.meta, wanted).await;
             // So that whoever waits for the request finds a ready Bento. The pass tries again.
             let _ = self.complete_bento(key).await;
+            has_acted =
+                self.bento(key).map(|it| it.meta.version) != seen.bento.map(|it| it.meta.version);
             let (bento, refusal) =
                 (self.bento(key), written.as_ref().err().map(ApiError::to_string));
             next = plan(&Observed { bento: bento.as_deref(), refusal: refusal.as_deref(), ..seen });
@@ -100,7 +108,7 @@ impl Controller {
             };
             let Some(updated) = self.requests.absorb(answer) else { return Ok(None) };
             self.note_transitions(key, &request, &updated);
-            request = updated;
+            (request, has_acted) = (updated, true);
         }
         self.announce(key, &namespace_uid, &request, None);
         match spec.filter(|_| request.record().is_some_and(|it| it.phase == Phase::Running)) {
@@ -115,7 +123,23 @@ impl Controller {
             self.workshop.pods.mark_deleting(key, &pod.name, &pod.uid);
         }
         written?;
+        // So that the queue slows a fight with whatever undoes our writes.
+        if has_acted {
+            return Ok(Some(Duration::ZERO));
+        }
         Ok(next.wake_at.map(|at| at.duration_since(now).unsigned_abs()))
+    }
+
+    /// Says whether the pass must end here.
+    async fn set_aside(&self, key: &Key, request: &RequestView) -> Result<bool, ApiError> {
+        let (bento, pods) = (self.bento(key), self.workshop.pods.get(key));
+        let owned = bento.iter().map(|it| &it.meta).chain(pods.iter().map(|it| &it.meta));
+        let mut owned = owned.filter(|it| it.is_owned_by(&request.meta.uid) && !it.deleting);
+        let of_owned = |it: &Meta| Some(format!("{}: {}", it.name, it.unreadable.as_ref()?).into());
+        let mut meta = request.meta.clone();
+        meta.unreadable = meta.unreadable.or_else(|| owned.find_map(of_owned));
+        let is_marked = request.status.conditions.iter().any(|it| it.type_ == SET_ASIDE);
+        self.recorder.set_aside(self.requests.resource(), key, &meta, is_marked).await
     }
 
     fn start(

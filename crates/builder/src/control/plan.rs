@@ -12,15 +12,17 @@ use slipway_resources::bento::{
 };
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::{Problems, Severity};
+use slipway_resources::time::Saturating;
 
 use super::observe::{AVAILABLE, BentoView, RequestView};
 use crate::pod::{PodState, PodView};
-use crate::progress::{Made, Method, Progress};
+use crate::progress::{Made, Method, Progress, Step};
 
 /// How long a pod whose build is over may take to end by itself, which keeps its log.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(60);
 const MAX_WARNINGS: usize = 20;
 const TIMEOUT: &str = "Timeout";
+const REBUILT: &str = "status.slipway was erased, and has been rebuilt from the conditions";
 
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
@@ -81,7 +83,13 @@ impl Observed<'_> {
         if let Some(bento) = self.inherited() {
             record.image = bento.image.split('@').next().map(str::to_owned);
             record.bento = Some(bento);
+            record
+                .warnings
+                .extend(self.bento.filter(|it| !it.written.is_empty()).map(|_| REBUILT.into()));
             self.enter(&mut record, Phase::Succeeded, "Existing", "Its Bento was already there.");
+        } else if let Some((reason, message)) = self.own_failure() {
+            record.warnings.push(REBUILT.into());
+            self.enter(&mut record, Phase::Failed, reason, message);
         } else if self.spec.is_none() {
             self.enter(&mut record, Phase::Failed, "Invalid", &self.problems.refusal());
         } else {
@@ -90,16 +98,30 @@ impl Observed<'_> {
         record
     }
 
-    /// The Bento that another builder made for this request before Slipway was installed.
+    /// The Bento of a request that has no record, as when another builder made it.
     fn inherited(&self) -> Option<BentoSpec> {
-        let (status, generation) = (&self.request.status, self.request.generation);
-        let available = status.conditions.iter().find(|it| it.type_ == AVAILABLE)?;
-        let is_current = available.observed_generation.is_none_or(|seen| seen == generation);
+        self.unrecorded(AVAILABLE).filter(|available| available.status == "True")?;
         let bento = self.bento.filter(|bento| bento.meta.is_owned_by(&self.request.meta.uid))?;
         let spec = BentoSpec::deserialize(&bento.spec).ok()?;
         let contents = crate::source::completed(&spec.contents, Default::default());
-        (status.slipway.is_none() && available.status == "True" && is_current)
-            .then_some(BentoSpec { contents, ..spec })
+        Some(BentoSpec { contents, ..spec }).filter(crate::build::fits_in_status)
+    }
+
+    /// The reason and message of a failure of ours that only the conditions still tell of.
+    fn own_failure(&self) -> Option<(&str, &str)> {
+        let available = self.unrecorded(AVAILABLE).filter(|it| it.status == "False")?;
+        let reason = &*self.unrecorded("ImageBuilding")?.message;
+        let steps = [Step::Checking, Step::Downloading, Step::Building, Step::Pushing];
+        let is_ours = reason == TIMEOUT || steps.map(Step::failure).contains(&reason);
+        is_ours.then_some((reason, &available.message))
+    }
+
+    /// A condition about the present spec, if the request has no record.
+    fn unrecorded(&self, name: &str) -> Option<&Condition> {
+        let request = self.request;
+        let found = request.status.conditions.iter().find(|it| it.type_ == name)?;
+        let is_current = found.observed_generation.is_none_or(|seen| seen == request.generation);
+        (is_current && request.record().is_none()).then_some(found)
     }
 
     fn enter(&self, record: &mut BuildRecord, phase: Phase, reason: &str, message: &str) {
@@ -190,8 +212,8 @@ impl Observed<'_> {
     ) -> serde_json::Map<String, serde_json::Value> {
         let is_active = |status| bento::pod_counts(status)[0] > 0;
         let is_same_run = self.request.record().is_some_and(|old| old.revision == record.revision);
-        let last = &self.request.status.image_builder_pod_status;
-        let mut shown = Some(last).filter(|last| is_same_run && !is_active(last));
+        let last = &self.request.last_status().image_builder_pod_status;
+        let mut shown = Some(last).filter(|last| is_same_run && !is_active(last)).cloned();
         for pod in self
             .pods
             .iter()
@@ -200,14 +222,15 @@ impl Observed<'_> {
             let is_ending =
                 record.phase == Phase::Succeeded || matches!(pod.state(), PodState::Failed(_));
             let grace = if is_ending { POD_GRACE } else { SignedDuration::ZERO };
-            let due = record.finished_at.filter(|_| is_active(&pod.status)).map(|end| end + grace);
+            let due =
+                record.finished_at.filter(|_| is_active(&pod.status)).map(|end| end.plus(grace));
             if pod.revision != record.revision || due.is_some_and(|due| due <= self.now) {
                 plan.doomed_pods.push(pod.meta.clone());
             } else {
-                (shown, plan.wake_at) = (Some(&pod.status), plan.wake_at.or(due));
+                (shown, plan.wake_at) = (Some(pod.summary()), plan.wake_at.or(due));
             }
         }
-        shown.cloned().unwrap_or_default()
+        shown.unwrap_or_default()
     }
 
     fn conditions(&self, record: &BuildRecord, status: &BentoRequestStatus) -> Vec<Condition> {
@@ -234,7 +257,7 @@ impl Observed<'_> {
         ];
         let condition = |(name, (holds, message)): (&str, (Option<bool>, &str))| {
             let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-            let mut before = self.request.status.conditions.iter();
+            let mut before = self.request.last_status().conditions.iter();
             let unchanged = before.find(|old| old.type_ == name && old.status == status);
             let now = Timestamp::from_second(self.now.as_second()).unwrap_or_default();
             let timed_out =

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use slipway_messages::internal::{Identity, Manifest, Report};
 use slipway_messages::rest::PodCounts;
-use slipway_reconcile::{Announcement, Key, Reporter};
+use slipway_reconcile::{Announcement, Key, Reporter, journal};
 use slipway_resources::bento::{self, public_url};
 use slipway_resources::changes::REDACTED;
 
@@ -22,9 +22,9 @@ pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Times
     let Some(record) = request.record() else { return };
     let report = || {
         let [active, succeeded, failed] =
-            bento::pod_counts(&request.status.image_builder_pod_status);
+            bento::pod_counts(&request.last_status().image_builder_pod_status);
         let image = record.bento.as_ref().map(|bento| bento.image.clone());
-        let tag = request.spec["bentoTag"].as_str().map(str::to_owned);
+        let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
         let details =
             [("bentoTag", tag), ("image", image), ("sourceDigest", record.source_digest.clone())];
         Report {

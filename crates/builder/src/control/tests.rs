@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_reconcile::{Meta, Owner};
+use slipway_reconcile::{Meta, Owner, View};
 use slipway_resources::bento::{self, BentoSpec, BuildRecord, annotation};
 use slipway_resources::lifecycle::{EventName, Phase};
 
@@ -82,6 +82,14 @@ impl World {
         self.progress = Some(Progress { outcome: Some(Ok(made)), ..Progress::default() });
     }
 
+    /// Another client writes the status, without our block and perhaps without the conditions.
+    fn erase(&mut self, wholly: bool) {
+        let previous = self.request.clone();
+        (self.request.status.slipway, self.request.erased) = (None, None);
+        self.request.status.conditions.retain(|_| !wholly);
+        self.request.inherit(&previous);
+    }
+
     fn add_pod(&mut self) {
         let status = serde_json::from_value(json!({"phase": "Running"})).unwrap();
         self.pods.push(Arc::new(PodView {
@@ -120,6 +128,23 @@ fn a_hand_written_bento_is_waited_for_and_upstreams_is_kept() {
 }
 
 #[test]
+fn an_outcome_that_was_erased_while_no_builder_ran_is_rebuilt_and_not_run_again() {
+    for fails in [false, true] {
+        let mut world = World::new(json!({"bentoTag": "a:1"}));
+        world.settle();
+        world.finish("ours");
+        if fails {
+            world.progress.as_mut().unwrap().outcome = Some(Err(Fault::permanent("no")));
+        }
+        let before = world.settle();
+        (world.request.status.slipway, world.progress) = (None, None);
+        let after = world.settle();
+        assert_eq!((after.phase, &after.bento), (before.phase, &before.bento));
+        assert!(after.warnings[0].contains("was erased"), "{after:?}");
+    }
+}
+
+#[test]
 fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -127,7 +152,7 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
         for _ in 0..30 {
             let before = world.settle();
             world.now += SignedDuration::from_secs(random.i64(0..40));
-            match random.u8(..8) {
+            match random.u8(..9) {
                 0 => {
                     (world.request.generation, world.progress) =
                         (world.request.generation + 1, None)
@@ -152,10 +177,12 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                         ..Progress::default()
                     })
                 }
+                7 => world.erase(random.bool()),
                 _ if world.pods.is_empty() => world.add_pod(),
                 _ => {}
             }
             let after = world.settle();
+            assert!(after.transitions.starts_with(&before.transitions), "seed {seed}");
             if before.phase.is_finished() && before.revision == after.revision {
                 assert_eq!(before, after, "seed {seed}");
             }

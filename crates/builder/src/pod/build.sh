@@ -47,7 +47,14 @@ done
 rm -rf blobs
 
 # In the OCI format, SHELL and HEALTHCHECK would be dropped.
-buildah build --layers --format=docker --identity-label=false --iidfile=../tmp/id "$@" /work/in/context
+set -- build --layers --format=docker --identity-label=false --iidfile=../tmp/id "$@" /work/in/context
+if [ -s hide.sed ]; then
+  for tool in sed grep gzip; do "$tool" --version >/dev/null; done
+  { buildah "$@" 2>&1 || echo $? >../tmp/failed; } | LC_ALL=C sed -u -f hide.sed
+  [ ! -f ../tmp/failed ] || exit "$(cat ../tmp/failed)"
+else
+  buildah "$@"
+fi
 image=$(cat ../tmp/id)
 
 if [ -f survey ]; then
@@ -67,6 +74,16 @@ fi
 
 # The layout starts with an empty file for each layer that the registry has, so those are skipped.
 buildah push --quiet --digestfile=../tmp/digest "$image" oci:/work/in/layout
+for file in telltales/*; do
+  # The blobs that are not compressed are no new layers.
+  if [ -f "$file" ] && for blob in layout/blobs/sha256/*; do gzip -dc <"$blob" 2>/dev/null || true; done |
+    tr '\0' '\n' | LC_ALL=C grep -aqFf "$file"; then
+    echo "A step wrote ${file#*-} of the Secret yatai-image-builder-build-args into a file of the image." \
+      "Remove that file in the same step. If the value is no secret, the operator can move it to build_args." |
+      tee /dev/termination-log
+    exit 1
+  fi
+done
 cp "layout/blobs/sha256/$(cut -d: -f2 ../tmp/digest)" ../report/manifest
 buildah inspect --type=image --format='{{.Config}}' "$image" >../report/config
 if [ -d base ]; then

@@ -85,6 +85,10 @@ impl Files {
 
         let mut flags = vec!["--file=/work/in/Dockerfile".to_owned()];
         flags.extend(job.arguments.iter().map(|argument| format!("--build-arg={argument}")));
+        self.add("hide.sed", job.secret_args.log_filter());
+        for (name, line) in job.secret_args.telltales() {
+            self.add(format!("telltales/name-{name}"), line);
+        }
         let variables = manifest::variables(run.order, job.defaults);
         let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);

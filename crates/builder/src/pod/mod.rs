@@ -17,8 +17,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 use kube::core::ApiResource;
-use slipway_reconcile::{Meta, Objects, journal, slow_start};
-use slipway_resources::bento;
+use serde::de::IgnoredAny;
+use slipway_reconcile::{ApiError, Meta, Objects, Wire, journal, slow_start};
+use slipway_resources::bento::{self, label};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
 use self::exec::Input;
@@ -31,6 +32,7 @@ use crate::build::tenant::Defaults;
 use crate::fault::{Fault, Outlook, Result};
 use crate::progress::Step;
 use crate::registry::{Descriptor, DockerConfig, Image, Repository};
+use crate::secret_args::SecretArgs;
 use crate::source::tree::Tree;
 use crate::streams::{self, Chunks};
 
@@ -55,6 +57,7 @@ pub struct Job<'a> {
     pub base: Option<Stock<'a>>,
     pub cached: Vec<Stock<'a>>,
     pub arguments: &'a [String],
+    pub secret_args: &'a SecretArgs,
     pub secret_ids: &'a BTreeSet<String>,
     /// The request's own credentials, for images that the pod pulls itself.
     pub login: Option<&'a DockerConfig>,
@@ -118,6 +121,9 @@ impl<'a> BuildPod<'a> {
                 None => {
                     let manifest = manifest::pod(&name, &workshop.settings, order, job);
                     let created = pods.create(&manifest).await;
+                    if created.as_ref().is_err_and(ApiError::is_conflict) {
+                        delete_if_unlabelled(run, &name).await?;
+                    }
                     let created = created.map_err(|error| {
                         Fault::from(error).context("cannot create the build pod")
                     })?;
@@ -301,6 +307,16 @@ impl<'a> BuildPod<'a> {
         let log = hidden.fold(log, |log, text| log.replace(text, "(hidden)"));
         format!(". Its log ends:\n{}", journal::tail(&log, LOG_TAIL_BYTES))
     }
+}
+
+/// The watch does not show a pod that has lost its label, which would hold its name for ever.
+async fn delete_if_unlabelled(run: Run<'_>, name: &str) -> Result<()> {
+    let found = pods(run).get::<Wire<IgnoredAny, IgnoredAny>>(name).await?;
+    let lost = found.filter(|pod| pod.label(label::IS_BUILDER).is_none()).map(|pod| pod.meta());
+    if let Some(pod) = lost.filter(|pod| pod.is_owned_by(&run.order.uid)) {
+        pods(run).delete(&pod, None).await?;
+    }
+    Ok(())
 }
 
 fn pods(run: Run<'_>) -> Objects<'_> {

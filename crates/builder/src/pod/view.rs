@@ -4,9 +4,11 @@ use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
-use slipway_reconcile::{Key, Meta, View, Wire, pod_wait};
+use slipway_reconcile::{Key, Meta, View, Wire, journal, pod_wait};
 
 use super::manifest::{CONTAINER, REVISION};
+
+const MAX_SUMMARY_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
@@ -48,6 +50,18 @@ impl View for PodView {
 }
 
 impl PodView {
+    /// Its status, as the request's repeats it.
+    pub fn summary(&self) -> Map<String, Value> {
+        if Value::from(self.status.clone()).to_string().len() <= MAX_SUMMARY_BYTES {
+            return self.status.clone();
+        }
+        let brief = |field: &str| {
+            let text = journal::head(self.status.get(field)?.as_str()?, 1024);
+            Some((field.to_owned(), text.into()))
+        };
+        ["phase", "reason", "message"].into_iter().filter_map(brief).collect()
+    }
+
     /// Whether its kubelet has had its last word. Only then does it say that it stopped the pod.
     pub fn has_ended(&self) -> bool {
         self.status.get("phase").is_some_and(|phase| phase == "Failed" || phase == "Succeeded")

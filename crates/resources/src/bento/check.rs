@@ -11,6 +11,11 @@ use crate::problem::{Path, Problems};
 use crate::schema::{Checker, object_of};
 
 const MAX_MODELS: usize = 100;
+/// Of the arguments, the variables and the sources of variables. Each may cost a request.
+const MAX_ENTRIES: usize = 200;
+const MAX_NAME_BYTES: usize = 1024;
+/// Of what is copied to the Bento, as JSON. The request's status keeps it too.
+pub const MAX_CONTENTS_BYTES: usize = 48 << 10;
 const TAG_FORM: &str = "must be name:version, each of at most 63 letters, digits, '_', '-' or '.'";
 const REFUSED: [(&str, &str); 2] = [
     (
@@ -90,6 +95,7 @@ fn check_spec(spec: &BentoRequestSpec, problems: &mut Problems) {
     if spec.contents.models.len() > MAX_MODELS {
         problems.error(at("models"), format!("may have at most {MAX_MODELS} entries"));
     }
+    check_sizes(spec, problems);
     for (index, model) in spec.contents.models.iter().enumerate() {
         let path = at("models").index(index);
         if split_tag(&model.tag).is_none() {
@@ -112,6 +118,34 @@ fn check_spec(spec: &BentoRequestSpec, problems: &mut Problems) {
     check_each::<EnvFromSource>(sources, &at("downloaderContainerEnvFrom"), problems);
     let variables = &spec.image_builder_extra_container_env;
     check_each::<EnvVar>(variables, &at("imageBuilderExtraContainerEnv"), problems);
+}
+
+fn check_sizes(spec: &BentoRequestSpec, problems: &mut Problems) {
+    let at = |field| Path::of(["spec", field]);
+    for (field, count) in [
+        ("buildArgs", spec.build_args.len()),
+        ("downloaderContainerEnvFrom", spec.downloader_container_env_from.len()),
+        ("imageBuilderExtraContainerEnv", spec.image_builder_extra_container_env.len()),
+    ] {
+        if count > MAX_ENTRIES {
+            problems.error(at(field), format!("may have at most {MAX_ENTRIES} entries"));
+        }
+    }
+    let secret = &spec.docker_config_json_secret_name;
+    for (field, name) in [("image", &spec.image), ("dockerConfigJsonSecretName", secret)] {
+        if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+            problems.error(at(field), format!("is longer than {MAX_NAME_BYTES} bytes"));
+        }
+    }
+    let mut contents = spec.contents.clone();
+    contents.models.iter_mut().for_each(|model| model.download_url = None);
+    if serde_json::json!(contents).to_string().len() > MAX_CONTENTS_BYTES {
+        let message = format!(
+            "serviceName, context, runners, models and manifest come to over {} KiB",
+            MAX_CONTENTS_BYTES >> 10
+        );
+        problems.error(Path::of(["spec"]), message);
+    }
 }
 
 fn check_url(url: Option<&str>, path: Path, problems: &mut Problems) {
@@ -160,6 +194,19 @@ mod tests {
         ];
         assert_eq!(fields, expected);
         assert!(spec.is_none() && !problems.refusal().contains("hush"));
+    }
+
+    #[test]
+    fn a_request_past_a_limit_is_refused() {
+        for (field, value, words) in [
+            ("image", json!("a".repeat(1025)), "spec.image: is longer than 1024"),
+            ("buildArgs", json!(vec!["A=1"; 201]), "spec.buildArgs: may have at most 200"),
+            ("runners", json!([{"name": "a".repeat(50_000)}]), "come to over 48 KiB"),
+        ] {
+            let request = json!({"spec": {"bentoTag": "a:1", field: value}});
+            let refusal = check_request(&request).1.refusal();
+            assert!(refusal.contains(words), "{refusal}");
+        }
     }
 
     #[test]

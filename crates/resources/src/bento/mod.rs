@@ -9,7 +9,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use check::{check, check_request, split_tag};
+pub use check::{MAX_CONTENTS_BYTES, check, check_request, split_tag};
 pub(crate) use crd::crds;
 pub use spec::*;
 pub use status::*;

@@ -36,7 +36,7 @@ impl Root {
     pub const BUILDAH: Self = Self {
         name: "buildah",
         image: "buildah/stable:v1.41",
-        debian: &["buildah", "dash", "coreutils", "tar"],
+        debian: &["buildah", "dash", "coreutils", "tar", "gzip", "grep", "sed"],
         conda: &[],
         installed: &[],
         wheels: &[],

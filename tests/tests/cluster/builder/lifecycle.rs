@@ -58,6 +58,13 @@ async fn edits_deletions_and_force_are_acted_on_and_reach_history() {
     let moved = yard.shelf.put("moved", &bento.with("src/service.py", " fixed ").tar());
     yard.ask("v1", json!({"bentoTag": "iris:v1", "downloadUrl": moved})).await;
     let fixed = yard.output_of(&yard.built("v1", "FastPath").await).await;
+    let status = async || yard.ended_build("v1").await["status"].take();
+    let (before, downloads) = (status().await, yard.shelf.requests());
+    for erased in [r#"{"status": {"slipway": null}}"#, r#"{"status": null}"#] {
+        let patch = ["patch", "bentorequest/v1", "--subresource=status", "--type=merge", "-p"];
+        yard.kubectl(&[&patch[..], &[erased]].concat()).await.success();
+        assert_eq!((status().await, yard.shelf.requests()), (before.clone(), downloads));
+    }
     yard.annotate("v1", &["yatai.ai/force-build-image=true"]).await;
     let forced = yard.output_of(&yard.built("v1", "NewEnvironment").await).await;
     assert!(fixed != forced && [&fixed, &forced].iter().all(|it| it.ends_with("fixed weights")));

@@ -9,8 +9,8 @@ use slipway_tests::bento::{DOCKERFILE, Root, Sample};
 use slipway_tests::{Cluster, Private, Shape, Signal, eventually, run, slipway_binary};
 
 use super::stand_ins::{self, Door, Proxy};
-use crate::builder::Yard;
 use crate::builder::image::Image;
+use crate::builder::{Yard, assert_has, http};
 
 fn docker_config(host: &str, password: &str) -> String {
     json!({"auths": {host: {"username": "robot", "password": password}}}).to_string()
@@ -166,6 +166,70 @@ async fn yatai_and_google_storage_are_sources_within_grants_and_limits() {
     yard.failed("v3", "DownloadFailed", &["limit of 1048576 bytes", "--max-bento-size"]).await;
 }
 
+/// The manifest, configuration and layers of every tag in the repository that holds `image`.
+async fn whole_repository(image: &str) -> String {
+    let (host, rest) = image.split_once('/').unwrap();
+    let repository = rest.split_once(':').unwrap().0;
+    let get = async |path: &str| {
+        let request = http().get(format!("http://{host}/v2/{repository}/{path}"));
+        let request = request.header("accept", "application/vnd.oci.image.manifest.v1+json");
+        request.send().await.unwrap().error_for_status().unwrap()
+    };
+    let mut all = get("tags/list").await.text().await.unwrap();
+    for tag in serde_json::from_str::<Value>(&all).unwrap()["tags"].as_array().unwrap() {
+        let manifest = get(&format!("manifests/{}", tag.as_str().unwrap())).await;
+        let digest = manifest.headers()["docker-content-digest"].to_str().unwrap().to_owned();
+        let image = Image::pull(&format!("{host}/{repository}:any@{digest}")).await;
+        all += &format!("{}{}", manifest.text().await.unwrap(), image.config);
+        for layer in &image.layers {
+            all += &String::from_utf8_lossy(&image.tar(layer).await);
+        }
+    }
+    all
+}
+
+#[tokio::test]
+async fn the_operators_secret_arguments_reach_the_steps_and_nothing_else() {
+    let cluster = Private::start(Shape::Node).await;
+    let yard = Yard::new(&cluster).await;
+    cluster.serve("builder", &[]).await;
+    let create = ["create", "secret", "generic", "-n", "default", "yatai-image-builder-build-args"];
+    let values = ["--from-literal=TOKEN=open sesame&/.*", "--from-literal=DEBUG=1"];
+    yard.kubectl(&[&create[..], &values].concat()).await.success();
+    // As BentoML writes an entry of `envs`. The first step's file tells one run of it from another.
+    let declared = "ARG DEBUG\nARG TOKEN\nENV TOKEN=$TOKEN\n\
+                    RUN cat /proc/sys/kernel/random/uuid >/once\nWORKDIR";
+    let bento = |version: &str, step: &str| {
+        Sample::new(version).running(step).replacing(DOCKERFILE, "WORKDIR", declared)
+    };
+    let uses = r#"echo "using $TOKEN" && echo $(cat /once) ${#TOKEN} $DEBUG >/installed"#;
+
+    let image = yard.build(&bento("v1", uses), "NewEnvironment").await;
+    let output = yard.output_of(&image).await;
+    assert!(output.ends_with(" 15 1 code weights"), "{output}");
+    let edited = bento("v2", uses).with("env/python/requirements.txt", "pandas");
+    let second = yard.build(&edited, "NewEnvironment").await;
+    assert_eq!(yard.output_of(&second).await, output, "the cached steps are used");
+    yard.annotate("v2", &["slipway.dev/fast-path=false"]).await;
+    yard.built("v2", "FullBuild").await;
+
+    yard.ask_for(&bento("kept", r#"echo "$TOKEN" >/etc/index"#), Value::Null).await;
+    yard.failed("kept", "BuildFailed", &["A step wrote TOKEN of the Secret"]).await;
+    yard.ask_for(&bento("fails", r#"echo "bad $TOKEN"; exit 3"#), Value::Null).await;
+    yard.failed("fails", "BuildFailed", &["exited with"]).await;
+
+    let mut seen = whole_repository(&image).await;
+    seen += &yard.get("pods,events,bentorequests,bentoes").await.unwrap().to_string();
+    for name in ["v1", "v2", "kept", "fails"] {
+        seen += &yard.slipway(&["logs", name]).await.success();
+    }
+    assert_has(
+        &seen,
+        &["slipway-step-", "slipway-env-", "TOKEN=(hidden", "using (hidden)", "bad (hidden)"],
+    );
+    assert_eq!(seen.lines().find(|line| line.contains("sesame")), None);
+}
+
 #[tokio::test]
 async fn a_killed_builder_takes_over_its_pod_and_pods_are_bounded() {
     let cluster = Private::start(Shape::Node).await;
@@ -187,8 +251,11 @@ async fn a_killed_builder_takes_over_its_pod_and_pods_are_bounded() {
     };
     let evicted = at_the_gate().await;
     yard.kubectl(&["delete", "pods", "--all"]).await.success();
+    let unlabelled = at_the_gate().await;
+    assert_ne!(unlabelled, evicted, "a lost pod is replaced");
+    yard.kubectl(&["label", "pods", "--all", "yatai.ai/is-bento-image-builder-"]).await.success();
     let pod = at_the_gate().await;
-    assert_ne!(pod, evicted, "a lost pod is replaced");
+    assert_ne!(pod, unlabelled, "so is one that has lost its label");
 
     builder.stop(Signal::KILL).await;
     builder = cluster.serve("builder", &flags).await;

@@ -1,0 +1,205 @@
+//! Keeps the values of the operator's secret build arguments out of what a build leaves behind.
+//!
+//! buildah writes each argument into the history of every later step, and BentoML's Dockerfiles
+//! copy arguments into the image's variables.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::fault::{Fault, Result};
+use crate::registry::Image;
+
+pub const SECRET: &str = "yatai-image-builder-build-args";
+/// Starts what stands for a value in a configuration.
+const MARK: &str = "(hidden:";
+/// Anything shorter turns up in a large layer by chance.
+const SHORTEST_IN_LAYER: usize = 8;
+
+/// The secret arguments that one build can see.
+#[derive(Default)]
+pub struct SecretArgs {
+    /// Each text and its stand-in, longest first.
+    masks: Vec<(String, String)>,
+    /// The values that the build does not have from anywhere else, by name.
+    private: BTreeMap<String, String>,
+}
+
+impl SecretArgs {
+    /// `public` is all else that an image's configuration is made of. A value such as `1` or
+    /// `true` that occurs there is masked only beside its name.
+    pub fn new(all: &BTreeMap<String, String>, public: &str) -> Self {
+        let mut args = Self::default();
+        // A step gets an argument that is declared, and a proxy's in any case.
+        let is_seen =
+            |name: &str| public.contains(name) || name.to_ascii_lowercase().ends_with("_proxy");
+        for (name, value) in all {
+            // A value that was read from a file often ends with a line break.
+            let (bare, pair) = (value.trim(), format!("{name}={value}"));
+            if bare.is_empty() || !is_seen(name) {
+                continue;
+            }
+            if !public.contains(&pair) {
+                args.masks.push((pair, format!("{name}={MARK}={name})")));
+            }
+            if !public.contains(bare) {
+                args.masks.push((bare.to_owned(), format!("{MARK}{name})")));
+                args.private.insert(name.clone(), bare.to_owned());
+            }
+        }
+        args.masks.sort_by_key(|(text, _)| Reverse(text.len()));
+        args
+    }
+
+    /// A step as it is cached.
+    pub fn mask(&self, step: &Image) -> Image {
+        rewrite(step, &Vec::from_iter(self.masks.iter().map(|(text, mask)| (&**text, &**mask))))
+    }
+
+    /// A cached step as buildah left it, which it must be to be used again.
+    pub fn unmask(&self, step: &Image) -> Image {
+        rewrite(step, &Vec::from_iter(self.masks.iter().map(|(text, mask)| (&**mask, &**text))))
+    }
+
+    /// An image as it is pushed: masked, and without the variables that held a value.
+    pub fn conceal(&self, image: &Image) -> Result<Image> {
+        let masked = self.mask(image);
+        if masked.config == image.config {
+            return Ok(masked);
+        }
+        let mut config = masked.configuration();
+        let is_masked = |value: &Value| value.to_string().contains(MARK);
+        if let Some(Value::Array(variables)) = config.pointer_mut("/config/Env") {
+            variables.retain(|variable| !is_masked(variable));
+        }
+        let mut fields = config["config"].as_object().into_iter().flatten();
+        match fields.find(|(field, value)| *field != "Labels" && is_masked(value)) {
+            Some((field, _)) => Err(Fault::permanent(format!(
+                "the Dockerfile puts a value of the Secret {SECRET} in the image's {field:.40}"
+            ))),
+            None => Ok(Image { config: config.to_string(), ..masked }),
+        }
+    }
+
+    /// By name, a line of each value that no layer may hold.
+    pub fn telltales(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.private.iter().filter_map(|(name, value)| {
+            let longest = value.lines().map(str::trim).max_by_key(|line| line.len())?;
+            (longest.len() >= SHORTEST_IN_LAYER).then_some((&**name, longest))
+        })
+    }
+
+    /// A script for `sed` that takes the values out of the build's output.
+    pub fn log_filter(&self) -> String {
+        let lines = self.private.values().flat_map(|value| value.lines()).map(str::trim);
+        let mut lines = Vec::from_iter(lines.filter(|line| !line.is_empty()));
+        lines.sort_by_key(|line| Reverse(line.len()));
+        let escaped = |c: char| r"\/.*[]^$".contains(c).then_some('\\').into_iter().chain([c]);
+        let pattern = |line: &str| String::from_iter(line.chars().flat_map(escaped));
+        lines.into_iter().map(|line| format!("s/{}/(hidden)/g\n", pattern(line))).collect()
+    }
+}
+
+/// Replaces texts in the parts of a configuration that a Dockerfile's words reach.
+fn rewrite(image: &Image, swaps: &[(&str, &str)]) -> Image {
+    let before = image.configuration();
+    let mut config = before.clone();
+    for (part, value) in config.as_object_mut().into_iter().flatten() {
+        match (&**part, value) {
+            ("history", Value::Array(steps)) => {
+                let fields = steps.iter_mut().filter_map(Value::as_object_mut).flatten();
+                let texts = fields.filter(|(field, _)| *field != "created");
+                texts.for_each(|(_, text)| rewrite_all(text, swaps));
+            }
+            ("config" | "container_config", Value::Object(fields)) => {
+                let ours = ["Hostname", "Image"];
+                let texts = fields.iter_mut().filter(|(field, _)| !ours.contains(&field.as_str()));
+                texts.for_each(|(_, text)| rewrite_all(text, swaps));
+            }
+            ("author", author) => rewrite_all(author, swaps),
+            _ => {}
+        }
+    }
+    let config = if config == before { image.config.clone() } else { config.to_string() };
+    Image { config, layers: image.layers.clone() }
+}
+
+fn rewrite_all(value: &mut Value, swaps: &[(&str, &str)]) {
+    match value {
+        Value::String(text) => *text = swapped(text, swaps),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_all(item, swaps)),
+        Value::Object(fields) => {
+            for (key, mut field) in std::mem::take(fields) {
+                rewrite_all(&mut field, swaps);
+                fields.insert(swapped(&key, swaps), field);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// In one sweep, so that nothing is replaced inside a replacement.
+fn swapped(mut rest: &str, swaps: &[(&str, &str)]) -> String {
+    let mut text = String::new();
+    while !rest.is_empty() {
+        let next = &rest[..rest.ceil_char_boundary(1)];
+        let (old, new) =
+            swaps.iter().copied().find(|(old, _)| rest.starts_with(old)).unwrap_or((next, next));
+        text += new;
+        rest = &rest[old.len()..];
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const DOCKERFILE: &str = "ARG TOKEN\nARG DEBUG\nENV TOKEN=$TOKEN WORKERS=1";
+
+    fn args(token: &str) -> SecretArgs {
+        let all = [("TOKEN", token), ("DEBUG", "1"), ("UNUSED", "bentoml-user")];
+        SecretArgs::new(&all.map(|(name, value)| (name.into(), value.into())).into(), DOCKERFILE)
+    }
+
+    fn image(token: &str, user: &str) -> Image {
+        let variables = [format!("TOKEN={token}"), format!("URL=a:{token}@b"), "WORKERS=1".into()];
+        let config = json!({
+            "config": {"Env": variables, "User": user, "Labels": {token: token}},
+            "container_config": {"Env": variables},
+            "history": [{"created_by": format!("|2 DEBUG=1 TOKEN={token} /bin/sh -c true")}],
+        });
+        Image { config: config.to_string(), layers: Vec::new() }
+    }
+
+    #[test]
+    fn no_value_stays_in_an_image_or_a_step_and_a_step_can_be_made_whole() {
+        for token in ["sesame", "sesame & \"é\" <a>", "sesame\n", "one\nsesame"] {
+            let (args, built) = (args(token), image(token, "bentoml-user"));
+            let (step, pushed) = (args.mask(&built), args.conceal(&built).unwrap());
+            for config in [&step.config, &pushed.config] {
+                assert!(!config.contains("sesame") && !config.contains("DEBUG=1"), "{config}");
+            }
+            assert_eq!(args.unmask(&step).configuration(), built.configuration());
+            let runtime = &pushed.configuration()["config"];
+            assert_eq!(runtime["Env"], json!(["WORKERS=1"]));
+            assert_eq!(runtime["User"], "bentoml-user");
+        }
+    }
+
+    #[test]
+    fn an_image_that_could_not_run_without_a_value_is_refused() {
+        let refusal = args("sesame").conceal(&image("sesame", "sesame")).err().unwrap();
+        assert!(refusal.message.ends_with("in the image's User"), "{refusal}");
+    }
+
+    #[test]
+    fn only_values_that_the_build_lacks_otherwise_are_looked_for() {
+        let args = args("a/b.c*[d]\nxy");
+        assert_eq!(Vec::from_iter(args.telltales()), [("TOKEN", "a/b.c*[d]")]);
+        assert_eq!(args.log_filter(), "s/a\\/b\\.c\\*\\[d\\]/(hidden)/g\ns/xy/(hidden)/g\n");
+    }
+}
