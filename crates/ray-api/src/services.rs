@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use serde_json::Value;
 use slipway_reconcile::Key;
+use slipway_resources::json::Lenient;
 use slipway_resources::ray::check_service;
 use tonic::{Code, Status};
 
@@ -50,7 +51,7 @@ impl Api {
         self.store.check_namespace(&key.namespace)?;
         let service = checked(&key.namespace, service)?;
         check_same("name", &service.name, &key.name)?;
-        let mut current = self.fetch(caller, key).await?.0;
+        let mut current = self.fetch_whole(caller, key).await?;
         let wanted = self.render(caller, &service).await?;
         for _ in 0..UPDATE_TRIES {
             let mut next = convert::updated(&current, &wanted)?;
@@ -61,7 +62,7 @@ impl Api {
             refuse_problems(&next)?;
             match self.services(caller, &key.namespace).replace(&key.name, &next).await {
                 Err(error) if error.code() == Code::Aborted => {
-                    current = self.fetch(caller, key).await?.0
+                    current = self.fetch_whole(caller, key).await?
                 }
                 answer => return self.show(&answer?),
             }
@@ -138,8 +139,21 @@ impl Api {
         self.upstream.objects(caller, self.store.services.kind(), namespace)
     }
 
+    /// For an update, which would otherwise store the service without what was not read.
+    async fn fetch_whole(&self, caller: &Caller, key: &Key) -> Result<Value> {
+        let Lenient { object, unreadable } = self.fetch(caller, key).await?.0;
+        let refuse = |why| {
+            Err(Status::failed_precondition(format!("the service {key} cannot be read: {why}")))
+        };
+        unreadable.map_or(Ok(object), refuse)
+    }
+
     /// Reads past the cache.
-    async fn fetch(&self, caller: &Caller, key: &Key) -> Result<(Value, Arc<ServiceView>)> {
+    async fn fetch(
+        &self,
+        caller: &Caller,
+        key: &Key,
+    ) -> Result<(Lenient<Value>, Arc<ServiceView>)> {
         let missing = |why| Status::not_found(format!("the service {key} {why}"));
         let object = self.services(caller, &key.namespace).get(&key.name).await?;
         let object = object.ok_or_else(|| missing("was not found"))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{HeaderValue, Method, header};
 use kube::core::{ApiResource, DynamicObject, Resource};
 use serde_json::Value;
+use slipway_resources::json::Lenient;
 use tonic::{Code, Status};
 
 use crate::caller::Caller;
@@ -46,7 +47,7 @@ impl Upstream {
 }
 
 impl Objects<'_> {
-    pub async fn get(&self, name: &str) -> Result<Option<Value>> {
+    pub async fn get(&self, name: &str) -> Result<Option<Lenient<Value>>> {
         match self.send(Method::GET, &format!("/{name}"), None).await {
             Err(error) if error.code() == Code::NotFound => Ok(None),
             answer => answer.map(Some),
@@ -56,13 +57,14 @@ impl Objects<'_> {
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let answer = self.send(Method::POST, "?fieldManager=slipway-api", Some(object)).await;
         // What is missing is the namespace or the CRD, and not the object.
-        answer.map_err(|error| {
+        answer.map(|answer| answer.object).map_err(|error| {
             if error.code() == Code::NotFound { invalid(error.message()) } else { error }
         })
     }
 
     pub async fn replace(&self, name: &str, object: &Value) -> Result<Value> {
-        self.send(Method::PUT, &format!("/{name}?fieldManager=slipway-api"), Some(object)).await
+        let rest = format!("/{name}?fieldManager=slipway-api");
+        Ok(self.send(Method::PUT, &rest, Some(object)).await?.object)
     }
 
     /// Deletes that very object. Returns it if finalizers keep it for now.
@@ -70,10 +72,15 @@ impl Objects<'_> {
         let options =
             serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
         let answer = self.send(Method::DELETE, &format!("/{name}"), Some(&options)).await?;
-        Ok(Some(answer).filter(|answer| answer["metadata"]["finalizers"][0].is_string()))
+        Ok(Some(answer.object).filter(|answer| answer["metadata"]["finalizers"][0].is_string()))
     }
 
-    async fn send(&self, method: Method, rest: &str, body: Option<&Value>) -> Result<Value> {
+    async fn send(
+        &self,
+        method: Method,
+        rest: &str,
+        body: Option<&Value>,
+    ) -> Result<Lenient<Value>> {
         let mut request =
             http::Request::builder().method(method).uri(format!("{}{rest}", self.path));
         request = request.header(header::CONTENT_TYPE, "application/json");

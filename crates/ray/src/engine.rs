@@ -7,15 +7,15 @@ use futures::future::{BoxFuture, FutureExt, join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
 use slipway_reconcile::{
-    Cache, Change, Key, Kube, Mandate, Mandates, Metrics, Namespaces, Notice, Queue, Recorder,
-    Reporter,
+    Cache, Change, Key, Kube, Mandate, Mandates, Meta, Metrics, Namespaces, Notice, Queue,
+    Recorder, Reporter,
 };
 use slipway_resources::ray;
 use slipway_runtime::Context;
 
 use crate::apply::Refusals;
 use crate::dashboard::{Dashboards, Transport};
-use crate::memory::Memories;
+use crate::memory::{Clue, Memories};
 use crate::observe::{
     CHILD_LABEL, ChildKind, ChildView, ClusterView, Object, POD_SELECTOR, PodView, ServiceView,
 };
@@ -28,6 +28,10 @@ const MAX_REQUESTS_IN_FLIGHT: usize = 64;
 const CONCURRENT_PASSES: usize = 32;
 /// A visit only waits on a socket, so those that hang leave room for all others.
 const CONCURRENT_VISITS: usize = 4096;
+/// Few, so that they leave most requests to the passes.
+const CONCURRENT_INQUIRIES: usize = 4;
+/// For one cluster. A standby never looks them up.
+const MAX_STRAYS: usize = 1000;
 
 pub struct Engine {
     pub context: Context,
@@ -44,10 +48,11 @@ pub struct Engine {
     pub onlooker: Onlooker,
     mandate: Mandate,
     children: BTreeMap<ChildKind, Cache<ChildView>>,
-    recorder: Recorder,
+    pub recorder: Recorder,
     service_queue: Queue<Key>,
     cluster_queue: Queue<Key>,
     visit_queue: Queue<Key>,
+    inquiry_queue: Queue<Key>,
 }
 
 /// Runs until shutdown. It needs neither NATS nor Postgres to be up.
@@ -80,6 +85,7 @@ pub async fn run(
         service_queue: Queue::new(metrics.queue("rayservices")),
         cluster_queue: Queue::new(metrics.queue("rayclusters")),
         visit_queue: Queue::new(metrics.queue("dashboards")),
+        inquiry_queue: Queue::new(metrics.queue("warnings")),
     });
     let watched = Arc::downgrade(&engine);
     context.ready_when("ray", move || {
@@ -104,7 +110,7 @@ impl Engine {
         let on_service = |Change { key, object: view, gone }: Change<ServiceView>| {
             if gone {
                 self.refusals.set(&view.object, None);
-                self.memories.take(&view.object);
+                self.memories.forget(&view.object);
                 report::deleted(self, &view);
             }
             self.service_queue.wake(key);
@@ -119,18 +125,22 @@ impl Engine {
         let on_cluster = |Change { object: view, gone, .. }: Change<ClusterView>| {
             if gone {
                 self.refusals.set(&view.object, None);
-                self.memories.take(&view.object);
+                self.memories.forget(&view.object);
             }
             self.on_cluster(&view);
+        };
+        let on_pod = |Change { object: pod, gone, .. }: Change<PodView>| {
+            if gone && !pod.meta.deleting {
+                self.note_stray(&pod);
+            }
+            self.on_pod(&pod);
         };
         let on_child = |change: Change<ChildView>| {
             self.service_queue.wake(change.key.clone());
             self.cluster_queue.wake(change.key);
         };
         watches.push(self.clusters.follow(kube, "", on_cluster).boxed());
-        watches.push(
-            self.pods.follow(kube, POD_SELECTOR, |change| self.on_pod(&change.object)).boxed(),
-        );
+        watches.push(self.pods.follow(kube, POD_SELECTOR, on_pod).boxed());
         watches.extend(
             self.children.values().map(|cache| cache.follow(kube, CHILD_LABEL, on_child).boxed()),
         );
@@ -179,6 +189,8 @@ impl Engine {
                     |key| pass::cluster(self.clone(), key)
                 ),
                 self.visit_queue.run(CONCURRENT_VISITS, || self.clusters.keys(), visit),
+                self.inquiry_queue
+                    .run(CONCURRENT_INQUIRIES, Vec::new, |key| pass::inquiry(self.clone(), key)),
                 self.reporter.keep_roll(
                     &self.context,
                     &self.kube,
@@ -192,7 +204,7 @@ impl Engine {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        self.services.readiness()?;
+        self.services.readiness().and(self.namespaces.readiness())?;
         if self.context.only_observes() {
             return Ok(());
         }
@@ -216,6 +228,33 @@ impl Engine {
         if pod.is_head {
             self.visit_queue.wake(pod.cluster.clone());
         }
+        self.wake_service_of_pod(pod);
+    }
+
+    fn note_stray(&self, pod: &Arc<PodView>) {
+        let Some(cluster) = self.clusters.get(&pod.cluster).pop() else { return };
+        self.memories.edit(&cluster.object, |memory| {
+            if memory.strays.len() < MAX_STRAYS && pod.meta.is_owned_by(&cluster.object.meta.uid) {
+                memory.strays.push(pod.clone());
+            }
+        });
+    }
+
+    /// Has the kubelet's warnings about the pod looked up. What it last said stands meanwhile.
+    pub fn inquire(&self, cluster: &Object, pod: Meta) {
+        self.memories.edit(cluster, |memory| {
+            let last = memory.clue.take().filter(|clue| clue.pod.uid == pod.uid);
+            let (asked_at, warning) = (jiff::Timestamp::now(), last.and_then(|it| it.warning));
+            memory.clue = Some(Clue { pod, asked_at, warning });
+        });
+        self.inquiry_queue.wake(cluster.key.clone());
+    }
+
+    pub fn wake_cluster(&self, key: Key) {
+        self.cluster_queue.wake(key);
+    }
+
+    pub fn wake_service_of_pod(&self, pod: &PodView) {
         self.clusters.get(&pod.cluster).iter().for_each(|view| self.wake_service_of(view));
     }
 
@@ -242,11 +281,14 @@ impl Engine {
     }
 
     pub fn record(&self, about: &Object, notice: Notice) {
-        let resource = if about.kind == "RayService" {
+        self.recorder.record(self.resource_of(about), &about.key, &about.meta, notice);
+    }
+
+    pub fn resource_of(&self, object: &Object) -> &ApiResource {
+        if object.kind == "RayService" {
             self.services.resource()
         } else {
             self.clusters.resource()
-        };
-        self.recorder.record(resource, &about.key, &about.meta, notice);
+        }
     }
 }

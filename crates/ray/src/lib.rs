@@ -1,10 +1,11 @@
 //! The RayService and RayCluster reconcilers.
 //!
-//! Three queues share the watches. `cluster` keeps a RayCluster's pods. `service` keeps a
-//! RayService's clusters and moves its traffic. `dashboard` alone talks to Ray, so that a head that
-//! hangs holds up no plan.
+//! `cluster` keeps a RayCluster's pods. `service` keeps a RayService's clusters and moves its
+//! traffic. Calls to Ray's `dashboard` and reads of a pod's Events have queues of their own, so that
+//! a slow one holds up no plan.
 
 mod apply;
+mod auth;
 mod cluster;
 mod dashboard;
 mod engine;
@@ -20,6 +21,7 @@ mod report;
 mod service;
 mod settings;
 mod shape;
+mod strays;
 #[cfg(test)]
 mod testing;
 

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use jiff::Timestamp;
-use slipway_reconcile::{ApiError, Key};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use slipway_reconcile::{ApiError, Key, Meta, slow_start};
+use slipway_resources::ray;
+use slipway_resources::status::SET_ASIDE;
 use slipway_runtime::job_span;
 use tracing::Instrument;
 
 use crate::apply::Apply;
 use crate::engine::Engine;
-use crate::observe::ServiceView;
+use crate::observe::{Object, ServiceView};
+use crate::render::Cluster;
 use crate::service::Site;
-use crate::{cluster, report, service};
+use crate::{cluster, report, service, strays};
 
 /// The watch normally wakes the object before this.
 const CACHE_LAG: Option<Duration> = Some(Duration::from_secs(1));
@@ -26,17 +30,20 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
     };
     let object = &view.object;
     let refusal = engine.refusals.of(object);
-    let mut memory = engine.memories.take(object);
+    strays::gather(&engine, &view).await?;
     let seen = cluster::Observed {
         view: &view,
         pods: &engine.pods_of(object),
         children: &engine.children_of(object),
         refusal: refusal.as_deref(),
+        shares_storage: object.meta.deleting && shares_storage(&engine, object),
         domain: &engine.domain,
         now: Timestamp::now(),
     };
-    let plan = cluster::plan(&seen, &mut memory);
-    engine.memories.edit(object, |kept| *kept = memory);
+    if set_aside(&engine, object, seen.unreadable(), &view.status.conditions).await? {
+        return Ok(None);
+    }
+    let plan = engine.memories.lend(object, |memory| cluster::plan(&seen, memory));
     let apply = Apply { engine: &engine, cache: &engine.clusters, object };
     let Some(current) = apply.confirm(&view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);
@@ -47,12 +54,56 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
     apply.act(plan).await
 }
 
+/// Whether an orphaned head, or another cluster of the namespace, has the same keys in Redis.
+fn shares_storage(engine: &Engine, cluster: &Object) -> bool {
+    let storage = |of: &Object| Cluster::read(of)?.storage();
+    let Some(own) = storage(cluster) else { return false };
+    let has_head = |of: &Object| engine.pods.get(&of.key).iter().any(|pod| pod.is_head);
+    let all = engine.clusters.starting_with(&Key::new(&cluster.key.namespace, ""));
+    let mut users = all.iter().map(|it| &it.object).filter(|it| !it.meta.deleting || has_head(it));
+    users.any(|user| storage(user).as_ref() == Some(&own))
+}
+
+/// Looks up the kubelet's warnings about the pod that the cluster waits for.
+pub async fn inquiry(engine: Arc<Engine>, key: Key) -> Next {
+    let cluster = engine.clusters.get(&key).pop();
+    let Some(asked) = cluster.and_then(|it| engine.memories.clue(&it.object)) else {
+        return Ok(None);
+    };
+    let warning = slow_start::last_warning(&engine.kube, &key.namespace, &asked.pod).await;
+    if let Some(cluster) = engine.clusters.get(&key).pop() {
+        engine.memories.edit(&cluster.object, |memory| {
+            let clue = memory.clue.iter_mut().find(|clue| clue.pod.uid == asked.pod.uid);
+            clue.into_iter().for_each(|clue| clue.warning.clone_from(&warning));
+        });
+        engine.wake_cluster(key);
+    }
+    Ok(None)
+}
+
+/// Says whether the pass must end here. A deletion goes on in any case.
+async fn set_aside(
+    engine: &Engine,
+    object: &Object,
+    unreadable: Option<Box<str>>,
+    conditions: &[Condition],
+) -> Result<bool, ApiError> {
+    if object.meta.deleting {
+        return Ok(false);
+    }
+    let meta = Meta { unreadable, ..object.meta.clone() };
+    let is_marked = conditions.iter().any(|condition| condition.type_ == SET_ASIDE);
+    engine.recorder.set_aside(engine.resource_of(object), &object.key, &meta, is_marked).await
+}
+
 pub async fn service(engine: Arc<Engine>, key: Key) -> Next {
     let Some(view) = engine.services.get(&key).pop() else { return Ok(None) };
     // Asked first, so that nothing can fail between a write and its report.
     let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
     if engine.only_observes() {
-        report::announce(&engine, &view, &engine.onlooker.record(&view), &namespace_uid);
+        if view.object.meta.unreadable.is_none() {
+            report::announce(&engine, &view, &engine.onlooker.record(&view), &namespace_uid);
+        }
         return Ok(None);
     }
     let span = job_span(&view.object.meta.uid, "reconcile");
@@ -69,9 +120,10 @@ async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str
         refusal: refusal.as_deref(),
         now: Timestamp::now(),
     };
-    let mut memory = engine.memories.take(object);
-    let plan = service::plan(&seen, &mut memory.pauses);
-    engine.memories.edit(object, |kept| *kept = memory);
+    if set_aside(engine, object, seen.unreadable(), &view.status.conditions).await? {
+        return Ok(None);
+    }
+    let plan = engine.memories.lend(object, |memory| service::plan(&seen, &mut memory.pauses));
     let apply = Apply { engine, cache: &engine.services, object };
     let Some(current) = apply.confirm(view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);
@@ -80,7 +132,7 @@ async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str
         current.status.slipway.is_some() || plan.status.slipway.is_none(),
         "the RayService CRD has no status.slipway: apply `slipway crds`"
     );
-    if let Some(record) = current.record() {
+    if let Some(record) = current.record().filter(|_| object.meta.unreadable.is_none()) {
         report::announce(engine, &current, record, namespace_uid);
     }
     apply.act(plan).await
@@ -91,7 +143,7 @@ async fn sites(engine: &Engine, view: &ServiceView) -> Result<Vec<Site>, ApiErro
     // "Not in the cache" does not prove that a cluster which the status names is gone.
     for slot in [&view.status.active_service_status, &view.status.pending_service_status] {
         let name = &slot.ray_cluster_name;
-        if !name.is_empty() && cache.get(&Key::new(namespace, name)).is_empty() {
+        if ray::is_object_name(name) && cache.get(&Key::new(namespace, name)).is_empty() {
             let found = engine.kube.objects(cache.resource(), namespace).get(name).await?;
             found.and_then(|found| cache.absorb(found)).iter().for_each(|it| engine.on_cluster(it));
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde_json::Value;
 use slipway_reconcile::{Meta, Notice, journal};
 use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
+use slipway_resources::time::Saturating;
 
 use crate::observe::{Child, ChildKind, ChildView, Object};
 
@@ -25,7 +26,7 @@ pub enum Action {
     /// Creates the child, or brings it up to date.
     Write(Child),
     Delete(ChildKind, Meta),
-    /// Creates the Secret with a fresh token, unless it exists.
+    /// Creates the Secret with a fresh token, unless it exists. No pod is made if this fails.
     ProvideToken(Value),
     /// Pods of one group. They are all tried only if the first is admitted.
     CreatePods(Vec<Value>),
@@ -41,7 +42,7 @@ pub enum Action {
         metadata: Value,
         notice: Option<Notice>,
     },
-    /// Looks up the kubelet's warnings about a pod.
+    /// Has the kubelet's warnings about a pod looked up, outside the pass.
     Inquire(Meta),
     CreateCluster(Value),
     /// Fails if the cluster has changed since, and the patch replaces its spec.
@@ -51,6 +52,8 @@ pub enum Action {
         notice: Option<Notice>,
     },
     DeleteCluster(Meta),
+    /// Merges a patch into the planned object's own metadata.
+    Mark(Value),
     /// Takes a finalizer off the planned object itself.
     Release {
         finalizer: &'static str,
@@ -73,9 +76,12 @@ impl<Status> Plan<Status> {
         time <= now
     }
 
-    /// We add no finalizer, but KubeRay did, and is no longer there to take it off.
+    pub fn has_passed(&mut self, since: Timestamp, wait: SignedDuration, now: Timestamp) -> bool {
+        self.has_come(since.plus(wait), now)
+    }
+
     pub fn release(&mut self, object: &Object, finalizer: &'static str, notice: Option<Notice>) {
-        if object.finalizers.iter().any(|present| present == finalizer) {
+        if object.has_finalizer(finalizer) {
             self.actions.push(Action::Release { finalizer, notice });
         }
     }

@@ -12,6 +12,9 @@ use crate::engine::Engine;
 use crate::observe::{Object, ServiceView};
 use crate::render::Cluster;
 
+/// A service whose spec is not valid is reported too.
+const MAX_RESOURCE_NAME: usize = 317;
+const MAX_RESOURCES: usize = 64;
 const CREDENTIALS: &[&str] = &[
     "/spec/rayClusterConfig/gcsFaultToleranceOptions/redisPassword/value",
     "/spec/rayClusterConfig/headGroupSpec/rayStartParams/redis-password",
@@ -59,6 +62,8 @@ fn send(
             labels: service.labels.clone(),
             resources: requests
                 .into_iter()
+                .filter(|(name, _)| name.len() <= MAX_RESOURCE_NAME)
+                .take(MAX_RESOURCES)
                 .map(|(name, amount)| (name, amount.to_string()))
                 .collect(),
             pods: PodCounts { desired, active, ..PodCounts::default() },

@@ -6,8 +6,8 @@ use slipway_resources::quantity::Quantity;
 
 use crate::json::{items, pick, remove};
 
-/// Changing what goes into a fingerprint needs a new name here. Clusters that carry another are
-/// adopted as they are, and never replaced for it.
+/// Changing what goes into a fingerprint needs a new name here. A cluster that carries one which
+/// this build does not know is set aside, and never replaced for it.
 const SCHEME: &str = "v1";
 const GROUP_TUNING: &[&str] = &["replicas", "minReplicas", "maxReplicas", "suspend"];
 

@@ -57,21 +57,28 @@ pub struct World {
     /// By cluster.
     pub sightings: HashMap<String, Arc<Sighting>>,
     pub now: Timestamp,
+    pub shares_storage: bool,
     version: u64,
 }
 
 impl World {
     pub fn with(manifest: Value) -> Self {
+        let mut world = Self::unsettled(manifest);
+        world.settle();
+        world
+    }
+
+    pub fn unsettled(manifest: Value) -> Self {
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
         let mut world = Self {
             objects: Vec::new(),
             memories: HashMap::new(),
             sightings: HashMap::new(),
             now,
+            shares_storage: false,
             version: 0,
         };
         world.create(manifest, Value::Null);
-        world.settle();
         world
     }
 
@@ -206,6 +213,9 @@ impl World {
                 refusal: None,
                 now: self.now,
             };
+            if seen.unreadable().is_some() {
+                continue;
+            }
             let plan = service::plan(&seen, &mut self.memory(&service.object).pauses);
             self.apply(&service.object, &service.status, plan);
         }
@@ -215,9 +225,13 @@ impl World {
                 pods: &pods,
                 children: &self.children(&view.object),
                 refusal: None,
+                shares_storage: self.shares_storage,
                 domain: "cluster.local",
                 now: self.now,
             };
+            if seen.unreadable().is_some() && !view.object.meta.deleting {
+                continue;
+            }
             let plan = cluster::plan(&seen, self.memory(&view.object));
             self.apply(&view.object, &view.status, plan);
         }
@@ -285,10 +299,10 @@ impl World {
             Action::MarkPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
             Action::Inquire(pod) => {
                 let warning = Some("FailedMount: no such secret".to_owned());
-                self.memory(owner).clue =
-                    Some(Clue { pod_uid: pod.uid, asked_at: self.now, warning });
+                self.memory(owner).clue = Some(Clue { pod, asked_at: self.now, warning });
             }
             Action::EditCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
+            Action::Mark(metadata) => self.patch(&owner.key.name, "/metadata", &metadata),
             Action::Release { .. } => {
                 self.patch(&owner.key.name, "/metadata", &json!({"finalizers": null}))
             }
@@ -298,7 +312,8 @@ impl World {
     fn create(&mut self, mut object: Value, owners: Value) {
         self.version += 1;
         let (metadata, version) = (&mut object["metadata"], self.version.to_string());
-        if let Some(stem) = metadata["generateName"].as_str() {
+        if let Some(stem) = metadata["generateName"].as_str().filter(|_| metadata["name"].is_null())
+        {
             metadata["name"] = format!("{stem}{version}").into();
         }
         let stamps = json!({"uid": version, "resourceVersion": version, "creationTimestamp": self.now, "ownerReferences": owners});

@@ -7,10 +7,11 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
@@ -65,6 +66,8 @@ struct Head {
     behaviour: watch::Sender<Behaviour>,
     /// Those that it accepted, oldest first.
     configs: Mutex<Vec<Value>>,
+    /// What every call to its dashboard must carry. Like Ray, it refuses a token that it has no use for.
+    authorization: Option<String>,
 }
 
 /// By cluster.
@@ -124,8 +127,11 @@ async fn run_pod(api: Api<Pod>, pod: Pod, heads: Heads) {
     let ip = own_address();
     let mut servers = JoinSet::new();
     if is_head {
-        let head =
-            Arc::new(Head { behaviour: watch::Sender::new(behaviour), configs: Mutex::default() });
+        let head = Arc::new(Head {
+            behaviour: watch::Sender::new(behaviour),
+            configs: Mutex::default(),
+            authorization: authorization(&api, &pod).await,
+        });
         heads.lock().insert(pod.labels()[label::CLUSTER].clone(), head.clone());
         let routes = Router::new()
             .route("/api/serve/applications/", get(details).put(deploy))
@@ -149,30 +155,59 @@ async fn run_pod(api: Api<Pod>, pod: Pod, heads: Heads) {
     }
 }
 
+/// The header for the token that the pod's variables give it.
+async fn authorization(api: &Api<Pod>, pod: &Pod) -> Option<String> {
+    let mut variables = pod.spec.as_ref()?.containers[0].env.iter().flatten();
+    let source = variables.find(|it| it.name == "RAY_AUTH_TOKEN")?.value_from.as_ref()?;
+    let source = source.secret_key_ref.as_ref()?;
+    let secrets = Api::<Secret>::namespaced(api.clone().into_client(), &pod.namespace()?);
+    loop {
+        // A kubelet waits for the Secret too.
+        if let Ok(secret) = secrets.get(&source.name).await {
+            let token = secret.data?.remove(&source.key)?;
+            return Some(format!("Bearer {}", String::from_utf8_lossy(&token.0)));
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+}
+
 impl Head {
+    fn admit(&self, headers: &HeaderMap) -> Result<(), StatusCode> {
+        let given = headers.get("x-ray-authorization").and_then(|it| it.to_str().ok());
+        (given == self.authorization.as_deref()).then_some(()).ok_or(StatusCode::UNAUTHORIZED)
+    }
+
     async fn awake(&self) -> Behaviour {
         let mut changes = self.behaviour.subscribe();
         *changes.wait_for(|it| *it != Behaviour::Hung).await.expect("the head holds the sender")
     }
 }
 
-async fn details(State(head): State<Arc<Head>>) -> Json<Value> {
+async fn details(
+    State(head): State<Arc<Head>>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, StatusCode> {
+    head.admit(&headers)?;
     let behaviour = head.awake().await;
     let config = head.configs.lock().last().cloned();
     let Some(config) = config.filter(|_| behaviour != Behaviour::NoApplications) else {
-        return Json(json!({"applications": {}}));
+        return Ok(Json(json!({"applications": {}})));
     };
     let name = config["applications"][0]["name"].as_str().unwrap_or("default");
     let status = if behaviour == Behaviour::Deploying { "DEPLOYING" } else { "RUNNING" };
-    Json(
+    Ok(Json(
         json!({"applications": {name: {"status": status}}, "applied_config_id": config["config_id"]}),
-    )
+    ))
 }
 
 async fn deploy(
     State(head): State<Arc<Head>>,
+    headers: HeaderMap,
     Json(config): Json<Value>,
 ) -> (StatusCode, &'static str) {
+    if let Err(refusal) = head.admit(&headers) {
+        return (refusal, "");
+    }
     head.awake().await;
     if config.to_string().contains("bogus") {
         return (StatusCode::BAD_REQUEST, "bogus is not allowed");

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use prost_types::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use slipway_reconcile::Wire;
+use slipway_reconcile::{Wire, journal};
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, ServingStatus};
 
 use super::{
@@ -57,6 +57,8 @@ pub fn read_service(wire: &Wire<Value, Value>) -> RayService {
 /// Either API for Events may have written it, and each has its own fields for times and counts.
 pub fn read_event(metadata: &ObjectMeta, event: &Value) -> RayServiceEvent {
     let time = |value: &Value| stamp(&value.as_str().and_then(|text| text.parse().ok()).map(Time));
+    let brief =
+        |field: &str, bytes| journal::head(event[field].as_str().unwrap_or_default(), bytes);
     let first = time(&event["eventTime"]).or(time(&event["firstTimestamp"]));
     RayServiceEvent {
         id: metadata.name.clone().unwrap_or_default(),
@@ -66,9 +68,9 @@ pub fn read_event(metadata: &ObjectMeta, event: &Value) -> RayServiceEvent {
         last_timestamp: time(&event["series"]["lastObservedTime"])
             .or(time(&event["lastTimestamp"]))
             .or(first),
-        reason: text(&event["reason"]),
-        message: text(&event["message"]),
-        r#type: text(&event["type"]),
+        reason: brief("reason", 128),
+        message: brief("message", journal::MAX_MESSAGE_BYTES),
+        r#type: brief("type", 128),
         count: number(event["series"].get("count").unwrap_or(&event["count"])).max(1),
     }
 }

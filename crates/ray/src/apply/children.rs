@@ -4,12 +4,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, Status};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Notice, View, Wire};
+use slipway_reconcile::{ApiError, Notice, Owner, View, Wire};
 use uuid::Uuid;
 
 use super::{Apply, Outcome, failed};
 use crate::json::{patch_from, remove};
-use crate::observe::{APPLIED, Child, ChildView};
+use crate::observe::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
 use crate::render::TOKEN_KEY;
 
 impl<T: View> Apply<'_, T> {
@@ -26,14 +26,17 @@ impl<T: View> Apply<'_, T> {
         let ours =
             ChildView::read(found).filter(|(_, it)| it.meta.is_owned_by(&self.object.meta.uid));
         let Some((_, held)) = ours else {
-            let taken = Status {
-                code: 409,
-                message: "something else has that name".into(),
-                ..Status::default()
-            };
-            return Err(failed("Create", kind, name)(ApiError::Refused(taken.into())));
+            return Err(failed("Create", kind, name)(taken("something else has that name")));
         };
-        let mut patch = patch_from(&held.applied, &object);
+        if let Some(why) = &held.meta.unreadable {
+            return Err(failed("Update", kind, name)(taken(why)));
+        }
+        let mut patch = match child.kind {
+            ChildKind::Ingress => super::ingress::patch(&held, &child.object),
+            _ => patch_from(&held.applied, &object),
+        };
+        patch["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
+        patch["metadata"]["labels"][CHILD_LABEL] = "true".into();
         if let Some(spec) = patch.get_mut("spec").filter(|spec| spec["selector"].is_object()) {
             spec["selector"] = patch_from(&held.spec["selector"], &object["spec"]["selector"]);
             // A Service keeps its address for life.
@@ -48,15 +51,26 @@ impl<T: View> Apply<'_, T> {
         secret["stringData"] = json!({TOKEN_KEY: token});
         secret["metadata"]["ownerReferences"] = self.object.as_owner();
         let (resource, key) = (ApiResource::erase::<Secret>(&()), &self.object.key);
-        match self
-            .engine
-            .kube
-            .objects(&resource, &key.namespace)
-            .create::<IgnoredAny>(&secret)
-            .await
-        {
-            Err(error) if !error.is_conflict() => Err(failed("Create", "Secret", &key.name)(error)),
-            _ => Ok(()),
+        let secrets = self.engine.kube.objects(&resource, &key.namespace);
+        let failed = failed("Create", "Secret", &key.name);
+        let found = match secrets.create::<IgnoredAny>(&secret).await {
+            Err(error) if error.is_conflict() => {
+                secrets.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await
+            }
+            answer => return answer.map(drop).map_err(failed),
+        };
+        // Kubernetes is about to delete that of an earlier cluster of this name.
+        let is_earlier = |it: &Owner| it.kind == "RayCluster" && it.uid != self.object.meta.uid;
+        match found.map(|found| found.map(|secret| secret.meta())) {
+            Ok(Some(meta)) if !meta.deleting && !meta.owner.as_ref().is_some_and(is_earlier) => {
+                Ok(())
+            }
+            Ok(_) => Err(failed(taken("that of an earlier cluster has not gone yet"))),
+            Err(error) => Err(failed(error)),
         }
     }
+}
+
+fn taken(why: &str) -> ApiError {
+    ApiError::Refused(Status { code: 409, message: why.into(), ..Status::default() }.into())
 }

@@ -1,6 +1,7 @@
 //! Carries out a plan: the status first, and then the actions.
 
 mod children;
+mod ingress;
 mod pods;
 
 use std::collections::HashMap;
@@ -12,10 +13,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire, slow_start};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire};
 
 use crate::engine::Engine;
-use crate::memory::Clue;
 use crate::observe::Object;
 use crate::plan::{Action, Plan};
 
@@ -93,7 +93,12 @@ impl<T: View> Apply<'_, T> {
     pub async fn act<S>(&self, plan: Plan<S>) -> anyhow::Result<Option<Duration>> {
         let (has_acted, mut setbacks) = (!plan.actions.is_empty(), Vec::new());
         for action in plan.actions {
-            setbacks.extend(self.take(action).await.err());
+            let is_vital = matches!(action, Action::ProvideToken(_));
+            let Err(setback) = self.take(action).await else { continue };
+            setbacks.push(setback);
+            if is_vital {
+                break;
+            }
         }
         let Some(setback) = setbacks.first() else {
             let has_cleared = self.engine.refusals.set(self.object, None);
@@ -124,10 +129,7 @@ impl<T: View> Apply<'_, T> {
                 self.mark_pod(&pod, metadata, notice).await
             }
             Action::Inquire(pod) => {
-                let namespace = &self.object.key.namespace;
-                let warning = slow_start::last_warning(&self.engine.kube, namespace, &pod).await;
-                let clue = Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning };
-                self.engine.memories.edit(self.object, |memory| memory.clue = Some(clue));
+                self.engine.inquire(self.object, pod);
                 Ok(())
             }
             Action::CreateCluster(cluster) => {
@@ -141,6 +143,14 @@ impl<T: View> Apply<'_, T> {
             Action::DeleteCluster(cluster) => {
                 let key = Key::new(&self.object.key.namespace, &cluster.name);
                 self.delete(&self.engine.clusters, &key, &cluster).await
+            }
+            Action::Mark(metadata) => {
+                let patch = json!({"metadata": metadata});
+                self.merge(self.cache, &self.object.meta, patch, None).await?;
+                // The answer may hold another writer's change, which the watch will now pass over.
+                let marked = self.engine.clusters.get(&self.object.key);
+                marked.iter().for_each(|view| self.engine.on_cluster(view));
+                Ok(())
             }
             Action::Release { finalizer, notice } => self.release(finalizer, notice).await,
         }

@@ -6,6 +6,8 @@ use slipway_reconcile::{ApiError, Meta, Notice, View};
 use slipway_resources::ray::label;
 
 use super::{Apply, Outcome, failed};
+use crate::observe::PodView;
+use crate::strays;
 
 const CONCURRENT_REQUESTS: usize = 16;
 /// Kubernetes ends a generated name with so many characters.
@@ -15,8 +17,11 @@ impl<T: View> Apply<'_, T> {
     pub(super) async fn create_pods(&self, pods: Vec<Value>) -> Outcome {
         let mut pods = pods.into_iter();
         let Some(first) = pods.next() else { return Ok(()) };
-        let is_head = first["metadata"]["labels"][label::NODE_TYPE] == "head";
-        let kind = if is_head { "HeadPod" } else { "WorkerPod" };
+        let kind = match first["metadata"]["labels"][label::NODE_TYPE].as_str() {
+            Some("head") => "HeadPod",
+            Some(label::CLEANUP) => "RedisCleanupPod",
+            _ => "WorkerPod",
+        };
         let mut names = vec![self.create_pod(kind, first).await?];
         let rest = stream::iter(pods).map(|pod| self.create_pod(kind, pod));
         let rest: Vec<_> = rest.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
@@ -33,6 +38,15 @@ impl<T: View> Apply<'_, T> {
         pod["metadata"]["ownerReferences"] = self.object.as_owner();
         let stem = pod["metadata"]["generateName"].as_str().unwrap_or_default();
         let created = self.objects(cache).create(&pod).await;
+        let is_taken = created.as_ref().is_err_and(ApiError::is_conflict);
+        if let Some(name) = pod["metadata"]["name"].as_str().filter(|_| is_taken) {
+            // Only a head is named by us. An earlier try made it, and its answer was lost.
+            let head = PodView::head_of(self.object);
+            let found = strays::fetch(self.engine, self.object, name, &head).await;
+            if found.map_err(failed("Read", kind, name))? {
+                return Ok(name.to_owned());
+            }
+        }
         let created = created.map_err(|error| {
             failed("Create", kind, &format!("{stem}*"))(without_suffix(error, stem))
         })?;

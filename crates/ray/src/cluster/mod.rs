@@ -1,5 +1,6 @@
 //! A RayCluster's plan: a pure function of the cluster, what it owns, and the time.
 
+mod cleanup;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -9,14 +10,14 @@ mod workers;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
-use slipway_reconcile::Notice;
+use serde_json::{Value, json};
 use slipway_resources::ray::{RayClusterStatus, check_cluster};
 
+use crate::auth::Auth;
 use crate::memory::Memory;
-use crate::observe::{ClusterView, PodView, note};
+use crate::observe::{ChildKind, ChildView, ClusterView, PodView, first_unreadable, note};
 use crate::pauses::Member;
-use crate::plan::{Action, Children, Plan, holds};
+use crate::plan::{Action, Children, Plan, holds, suffix};
 use crate::render::Cluster;
 use crate::shape::Shape;
 
@@ -27,7 +28,6 @@ const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
 /// No group of workers has an empty name.
 const HEADS: &str = "";
-const KUBERAY_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
 pub struct Observed<'a> {
     pub view: &'a ClusterView,
@@ -35,8 +35,17 @@ pub struct Observed<'a> {
     pub children: &'a Children,
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a str>,
+    /// It is being deleted, and its keys in Redis are still in use.
+    pub shares_storage: bool,
     pub domain: &'a str,
     pub now: Timestamp,
+}
+
+impl Observed<'_> {
+    pub fn unreadable(&self) -> Option<Box<str>> {
+        let children = self.children.iter().map(|(_, child)| &child.meta);
+        first_unreadable(&self.view.object, self.pods.iter().map(|pod| &pod.meta).chain(children))
+    }
 }
 
 struct Pass<'a> {
@@ -54,9 +63,7 @@ pub fn plan(seen: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
         return plan;
     }
     if object.meta.deleting {
-        let left = Notice::warning("RedisNotCleaned", "The cluster's keys stay in Redis.");
-        plan.release(object, KUBERAY_FINALIZER, Some(left));
-        return plan;
+        return cleanup::plan(seen);
     }
     let problems = check_cluster(&object.manifest());
     let Some(cluster) = cluster.filter(|_| !problems.has_errors()) else {
@@ -68,11 +75,20 @@ pub fn plan(seen: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
     // Once begun, a suspension runs to its end.
     let suspends = pass.cluster.spec.suspend == Some(true)
         || (holds(&status.conditions, status::SUSPENDING) && !seen.pods.is_empty());
+    if !suspends {
+        pass.plan.keep_children(pass.cluster.children(), seen.children);
+    }
+    // Ahead of any pod, and of the first conditions, by whose absence a new cluster is known.
+    if let Some(marks) = pass.missing_marks() {
+        pass.plan.actions.push(Action::Mark(marks));
+        seen.refusal.into_iter().for_each(|why| status::hold(&mut pass.plan, seen, why));
+        return pass.plan;
+    }
+    pass.note_head();
     if suspends {
         pass.delete(pass.pods(), "the cluster is suspended");
         pass.memory.pauses = Default::default();
     } else {
-        pass.plan.keep_children(pass.cluster.children(), seen.children);
         pass.keep_pods();
     }
     pass.write_status(suspends);
@@ -84,7 +100,45 @@ impl<'a> Pass<'a> {
         self.seen.pods.iter().map(|pod| &**pod)
     }
 
+    /// The metadata that the cluster needs before it gets a pod, and lacks.
+    fn missing_marks(&self) -> Option<Value> {
+        let (object, mut marks) = (self.cluster.object, Value::Null);
+        if object.annotation(note::AUTH).is_none() {
+            let auth = self.present_auth().to_string();
+            marks["annotations"] = json!({note::FORMAT: note::PRESENT_FORMAT, note::AUTH: auth});
+        }
+        if cleanup::is_wanted(&self.cluster) && !object.has_finalizer(cleanup::FINALIZER) {
+            let present = object.finalizers.iter().map(String::as_str);
+            marks["finalizers"] = present.chain([cleanup::FINALIZER]).collect();
+            marks["resourceVersion"] = object.meta.version.to_string().into();
+        }
+        Some(marks).filter(Value::is_object)
+    }
+
+    /// A cluster that has run goes on as it began, whoever made it.
+    fn present_auth(&self) -> Auth {
+        let status = &self.seen.view.status;
+        let has_run = !status.conditions.is_empty() || !status.endpoints.is_empty();
+        match self.head().or(self.pods().next()) {
+            Some(pod) => pod.auth.clone(),
+            None if has_run => self.cluster.former_auth(),
+            None => Auth::Default,
+        }
+    }
+
+    fn note_head(&mut self) {
+        let noted = self.cluster.object.annotation(note::HEAD);
+        if let Some(head) = self.head().filter(|head| noted != Some(&head.meta.name)) {
+            let notes = json!({note::HEAD: head.meta.name});
+            self.plan.actions.push(Action::Mark(json!({"annotations": notes})));
+        }
+    }
+
     fn keep_pods(&mut self) {
+        for pod in self.pods().filter(|pod| pod.is_mislabelled) {
+            let (metadata, pod) = (json!({"labels": pod.own_labels()}), pod.meta.clone());
+            self.plan.actions.push(Action::MarkPod { pod, metadata, notice: None });
+        }
         if self.recreates() {
             let spec = &self.cluster.object.spec;
             let is_outdated =
@@ -119,6 +173,11 @@ impl<'a> Pass<'a> {
             }
             self.plan.actions.extend(self.cluster.own_secret().map(Action::ProvideToken));
             let mut pod = self.cluster.head_pod(self.seen.domain);
+            // Every try at this head has the same name, so Kubernetes refuses a second.
+            let cluster = self.cluster.object;
+            let ending = suffix(&json!([cluster.meta.uid, cluster.annotation(note::HEAD)]));
+            let stem = pod["metadata"]["generateName"].as_str().unwrap_or_default();
+            pod["metadata"]["name"] = format!("{stem}{ending}").into();
             pod["metadata"]["annotations"][note::SHAPE] =
                 Shape::of(&self.cluster.object.spec).to_string().into();
             return self.plan.actions.push(Action::CreatePods(vec![pod]));
@@ -129,7 +188,7 @@ impl<'a> Pass<'a> {
             self.replace([head], &why_ended(head));
         }
         let stop_by = head.stop_by.filter(|_| !self.cluster.is_fault_tolerant());
-        if stop_by.is_some_and(|time| self.plan.has_come(time + LOST_AFTER, self.seen.now)) {
+        if stop_by.is_some_and(|time| self.plan.has_passed(time, LOST_AFTER, self.seen.now)) {
             self.plan.actions.push(Action::AbandonPod(head.meta.clone()));
         }
     }
@@ -138,12 +197,18 @@ impl<'a> Pass<'a> {
         head_among(self.seen.pods)
     }
 
+    fn head_service(&self) -> Option<&'a ChildView> {
+        let name = self.cluster.head_service_name();
+        let services = self.seen.children.iter().filter(|(kind, _)| *kind == ChildKind::Service);
+        services.map(|(_, view)| &**view).find(|view| view.meta.name == name)
+    }
+
     /// Whether Ray has ended in the pod, and it is time to replace it.
     fn is_spent(&mut self, pod: &PodView) -> bool {
         let Some(ended) = pod.ended.filter(|_| !pod.meta.deleting) else { return false };
         let since =
             if self.cluster.spec.autoscales() && !pod.is_head { ended } else { pod.created };
-        self.plan.has_come(since.min(self.seen.now) + REPLACEMENT_DELAY, self.seen.now)
+        self.plan.has_passed(since.min(self.seen.now), REPLACEMENT_DELAY, self.seen.now)
             && !self.memory.pauses.holds_back(&pod.meta.uid, self.seen.now)
     }
 

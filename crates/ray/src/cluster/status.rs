@@ -8,7 +8,7 @@ use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
 use super::{Observed, Pass, waiting};
 use crate::json::items;
-use crate::observe::{ChildKind, PodView};
+use crate::observe::PodView;
 use crate::plan::{Plan, holds, set_condition};
 use crate::render::is_gpu;
 
@@ -16,15 +16,21 @@ pub const SUSPENDING: &str = "RayClusterSuspending";
 const SUSPENDED: &str = "RayClusterSuspended";
 const PROVISIONED: &str = "RayClusterProvisioned";
 const REPLICA_FAILURE: &str = "ReplicaFailure";
+/// More than a valid spec gives. Others may add ports to the Service.
+const MAX_ENDPOINTS: usize = 256;
 
 /// The pods of a cluster whose spec is not valid are left as they are.
 pub fn refuse(plan: &mut Plan<RayClusterStatus>, seen: &Observed, refusal: &str) {
-    let reason =
-        journal::head(&format!("The spec is not valid: {refusal}"), journal::MAX_MESSAGE_BYTES);
-    if plan.status.reason != reason {
+    let before = plan.status.reason.clone();
+    hold(plan, seen, &format!("The spec is not valid: {refusal}"));
+    if plan.status.reason != before {
         plan.notices.push(Notice::warning("InvalidRayClusterSpec", refusal));
     }
-    plan.status.reason = reason;
+}
+
+/// The cluster is not ready, for this reason. The rest of its status stays as it is.
+pub fn hold(plan: &mut Plan<RayClusterStatus>, seen: &Observed, why: &str) {
+    plan.status.reason = journal::head(why, journal::MAX_MESSAGE_BYTES);
     plan.status.state.clear();
     stamp(&mut plan.status, seen);
 }
@@ -107,10 +113,7 @@ impl Pass<'_> {
         let (pod_name, pod_ip) =
             self.head().map(|pod| (pod.meta.name.clone(), pod.ip.clone())).unwrap_or_default();
         let service_name = self.cluster.head_service_name();
-        let mut children = self.seen.children.iter();
-        let service = children
-            .find(|(kind, view)| *kind == ChildKind::Service && view.meta.name == service_name);
-        let spec = service.map_or(&Value::Null, |(_, view)| &view.spec);
+        let spec = self.head_service().map_or(&Value::Null, |view| &view.spec);
         let service_ip = match spec["clusterIP"].as_str().unwrap_or_default() {
             "None" => pod_ip.clone(),
             ip => ip.to_owned(),
@@ -122,7 +125,8 @@ impl Pass<'_> {
                 number.as_str().map_or_else(|| number.to_string(), str::to_owned),
             ))
         };
-        self.plan.status.endpoints = items(&spec["ports"]).iter().filter_map(endpoint).collect();
+        self.plan.status.endpoints =
+            items(&spec["ports"]).iter().filter_map(endpoint).take(MAX_ENDPOINTS).collect();
         self.plan.status.head = HeadInfo { pod_name, pod_ip, service_name, service_ip };
     }
 }

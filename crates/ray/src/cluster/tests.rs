@@ -1,14 +1,20 @@
 use serde_json::{Value, json};
 
+use crate::json::items;
+use crate::observe::note;
 use crate::testing::{World, cluster_spec};
 
 const GROUP: &str = "/spec/workerGroupSpecs/0";
 
 fn cluster(spec: Value, group: Value) -> World {
+    World::with(manifest(spec, group))
+}
+
+fn manifest(spec: Value, group: Value) -> Value {
     let mut manifest = json!({"kind": "RayCluster", "metadata": {"name": "c", "namespace": "ns"}, "spec": cluster_spec()});
     json_patch::merge(&mut manifest["spec"], &spec);
     json_patch::merge(manifest.pointer_mut(GROUP).unwrap(), &group);
-    World::with(manifest)
+    manifest
 }
 
 fn workers(world: &World) -> Vec<String> {
@@ -111,7 +117,6 @@ fn a_head_that_never_stops_is_replaced_unless_it_may_still_write_to_redis() {
     let redis = json!({"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}});
     for (spec, is_replaced) in [(json!({}), true), (redis, false)] {
         let mut world = cluster(spec, json!({}));
-        let head = |world: &World| super::head_among(&world.pods("c")).unwrap().meta.name.clone();
         let (first, now) = (head(&world), world.now);
         world.edit(&first, "/metadata", json!({"deletionTimestamp": format!("{now:.0}")}));
         world.wait(50);
@@ -198,4 +203,187 @@ fn our_init_container_runs_as_the_same_user_as_ray() {
         [&init["image"], &init["securityContext"]],
         [&ray["image"], &ray["securityContext"]]
     );
+}
+
+fn head(world: &World) -> String {
+    super::head_among(&world.pods("c")).unwrap().meta.name.clone()
+}
+
+#[test]
+fn a_cluster_that_has_run_keeps_its_way_to_authenticate_through_the_loss_of_any_pod() {
+    let mode = |mode: &str| json!({"name": "RAY_AUTH_MODE", "value": mode});
+    let source = json!({"secretKeyRef": {"name": "shortened", "key": "auth_token"}});
+    let token = json!([mode("token"), {"name": "RAY_AUTH_TOKEN", "valueFrom": source}]);
+    // As earlier versions of Slipway left a head, and as KubeRay does without a token and with one.
+    for env in [json!([mode("disabled")]), json!([]), token] {
+        let mut world = cluster(json!({}), json!({}));
+        let pods = world.names("Pod");
+        world.patch(&pods[0], "/spec/containers/0", &json!({"env": env}));
+        world.edit("c", "/metadata", json!({"annotations": null}));
+        assert_eq!(world.names("Pod"), pods);
+        pods.iter().for_each(|pod| world.delete(pod));
+        world.settle();
+        assert_eq!(world.names("Pod").len(), 2);
+        for pod in world.all("Pod") {
+            let is_auth = |it: &&Value| it["name"].as_str().unwrap().starts_with("RAY_AUTH_");
+            let variables = items(&pod["spec"]["containers"][0]["env"]).iter().filter(is_auth);
+            assert_eq!(Value::from_iter(variables.cloned()), env);
+        }
+    }
+}
+
+#[test]
+fn an_earlier_cluster_that_has_no_pod_just_now_is_not_taken_for_a_new_one() {
+    let mut world = cluster(json!({"suspend": true}), json!({}));
+    assert_eq!(world.get("c")["metadata"]["annotations"][note::AUTH], "default");
+    world.edit("c", "/metadata", json!({"annotations": null}));
+    assert_eq!(world.get("c")["metadata"]["annotations"][note::AUTH], "disabled");
+}
+
+#[test]
+fn no_edit_of_the_templates_labels_costs_the_service_its_head() {
+    let keys = ["app.kubernetes.io/name", "app.kubernetes.io/created-by", "ray.io/identifier"];
+    let labels = Value::from_iter(keys.map(|key| (key, "edited")));
+    for edit in [json!({"labels": labels}), json!({"template": {"metadata": {"labels": labels}}})] {
+        let mut world = cluster(json!({}), json!({"replicas": 0}));
+        world.set_ready(&head(&world), true);
+        world.edit("c", "/spec/headGroupSpec", edit);
+        let selector = world.get("c-head-svc")["spec"]["selector"].as_object().unwrap();
+        let labels = &world.get(&head(&world))["metadata"]["labels"];
+        assert!(selector.iter().all(|(key, value)| labels[key] == *value), "{selector:?}");
+        assert_eq!(world.get("c")["status"]["state"], "ready");
+    }
+}
+
+#[test]
+fn the_state_is_not_ready_while_the_service_lacks_the_head() {
+    let mut world = cluster(json!({}), json!({"replicas": 0}));
+    let head = head(&world);
+    world.set_ready(&head, true);
+    for (object, pointer, patch) in [
+        ("c-head-svc", "/spec/selector", json!({"tier": "other"})),
+        (&head, "/metadata/labels", json!({"ray.io/cluster": "other"})),
+    ] {
+        world.patch(object, pointer, &patch);
+        world.step();
+        assert!(reason(&world).contains("does not select the head"), "{}", reason(&world));
+        assert_eq!(world.get("c")["status"]["state"], json!(null));
+        world.settle();
+        assert_eq!(world.get("c")["status"]["state"], "ready");
+        assert_eq!(world.names("Pod"), [&*head]);
+    }
+}
+
+#[test]
+fn a_head_that_is_asked_for_twice_has_one_name_and_its_successor_another() {
+    let mut world = World::unsettled(manifest(json!({}), json!({"replicas": 0})));
+    while world.all("Pod").is_empty() {
+        world.step();
+    }
+    let first = head(&world);
+    world.delete(&first);
+    world.settle();
+    assert_eq!(head(&world), first);
+    world.delete(&first);
+    world.settle();
+    assert_ne!(head(&world), first);
+}
+
+#[test]
+fn one_pass_makes_few_pods_of_a_large_template() {
+    let ray = json!({"name": "ray", "args": ["a".repeat(1 << 20)]});
+    let group = json!({"replicas": 20_000, "maxReplicas": 20_000, "template": {"spec": {"containers": [ray]}}});
+    let mut world = World::unsettled(manifest(json!({}), group));
+    while world.all("Pod").is_empty() {
+        world.step();
+    }
+    assert_eq!(workers(&world).len(), 3);
+}
+
+#[test]
+fn a_total_past_what_kubernetes_counts_is_still_a_quantity() {
+    let ray = json!({"name": "ray", "resources": {"limits": {"memory": "7Ei"}}});
+    let world =
+        cluster(json!({}), json!({"replicas": 5, "template": {"spec": {"containers": [ray]}}}));
+    assert_eq!(world.get("c")["status"]["desiredMemory"], i64::MAX.to_string());
+}
+
+/// A fault-tolerant cluster whose deletion has begun. Its head is slow to stop.
+fn deleted() -> (World, String) {
+    let mut world =
+        cluster(json!({"gcsFaultToleranceOptions": {"redisAddress": "r:1"}}), json!({}));
+    let (head, going) = (head(&world), json!({"deletionTimestamp": world.now}));
+    world.patch(&head, "/metadata", &going);
+    world.patch("c", "/metadata", &going);
+    (world, head)
+}
+
+fn is_held(world: &World) -> bool {
+    world.get("c")["metadata"]["finalizers"].is_array()
+}
+
+#[test]
+fn keys_are_removed_once_the_head_has_gone_and_no_failure_keeps_the_cluster() {
+    for exit_code in [Some(0), Some(1), None] {
+        let (mut world, head) = deleted();
+        let storage =
+            world.get(&head)["metadata"]["annotations"]["ray.io/external-storage-namespace"]
+                .clone();
+        world.settle();
+        world.wait(500);
+        assert_eq!(world.names("Pod"), [&*head]);
+        world.delete(&head);
+        world.settle();
+        let [cleanup] = world.names("Pod").try_into().unwrap();
+        let env = &world.get(&cleanup)["spec"]["containers"][0]["env"];
+        assert!(
+            items(env)
+                .contains(&json!({"name": "RAY_external_storage_namespace", "value": storage}))
+        );
+        // Its token's Secret may have gone already.
+        assert!(!env.to_string().contains("RAY_AUTH"), "{env}");
+        world.wait(299);
+        assert!(is_held(&world) && reason(&world).contains(&cleanup), "{}", reason(&world));
+        match exit_code {
+            Some(code) => {
+                let ray = json!({"name": "ray", "state": {"terminated": {"exitCode": code}}});
+                world.edit(&cleanup, "", json!({"status": {"containerStatuses": [ray]}}));
+            }
+            None => world.wait(1),
+        }
+        assert!(!is_held(&world));
+    }
+}
+
+#[test]
+fn keys_that_may_still_be_in_use_stay() {
+    let cases: [fn(&mut World, &str); 4] = [
+        |world, _| world.wait(600),
+        |world, head| {
+            world.shares_storage = true;
+            world.delete(head);
+        },
+        |world, _| {
+            world.patch(
+                "c",
+                "/metadata",
+                &json!({"finalizers": [super::cleanup::FINALIZER, "orphan"]}),
+            )
+        },
+        |world, _| {
+            world.patch(
+                "c",
+                "/metadata/annotations",
+                &json!({"slipway.dev/keep-redis-keys": "true"}),
+            )
+        },
+    ];
+    for case in cases {
+        let (mut world, head) = deleted();
+        world.settle();
+        assert!(is_held(&world));
+        case(&mut world, &head);
+        world.settle();
+        assert!(!is_held(&world) && world.names("Pod").iter().all(|pod| *pod == head));
+    }
 }

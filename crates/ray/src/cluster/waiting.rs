@@ -1,5 +1,6 @@
 //! Says in plain words what a cluster waits for.
 
+use serde_json::Value;
 use slipway_reconcile::slow_start;
 
 use super::Pass;
@@ -26,8 +27,22 @@ impl Pass<'_> {
             None => pause.clone().or(Some("There is no head pod.".into())),
         };
         let refusal = self.seen.refusal.map(str::to_owned);
-        let whole = refusal.or(head.clone()).or_else(|| self.workers_wait(pause));
-        (head, whole)
+        let whole = refusal.or(head.clone()).or_else(|| self.service_wait());
+        (head, whole.or_else(|| self.workers_wait(pause)))
+    }
+
+    /// Workers and callers reach the head only through its Service.
+    fn service_wait(&self) -> Option<String> {
+        let (head, name) = (self.head()?, self.cluster.head_service_name());
+        let Some(service) = self.head_service() else {
+            return Some(format!("Waiting for the Service {name}."));
+        };
+        let selector = service.spec["selector"].as_object().filter(|it| !it.is_empty());
+        let has =
+            |(key, value): (&String, &Value)| head.labels.get(key).is_some_and(|it| value == it);
+        let selects = selector.is_some_and(|selector| selector.iter().all(has));
+        (!selects)
+            .then(|| format!("The Service {name} does not select the head {}.", head.meta.name))
     }
 
     fn workers_wait(&mut self, pause: Option<String>) -> Option<String> {
@@ -46,7 +61,7 @@ impl Pass<'_> {
         if pod.trouble.is_some() || !pod.is_being_set_up {
             return pod.trouble.clone().or(pod.delay.clone());
         }
-        let clue = self.memory.clue.as_ref().filter(|clue| clue.pod_uid == pod.meta.uid);
+        let clue = self.memory.clue.as_ref().filter(|clue| clue.pod.uid == pod.meta.uid);
         let due = slow_start::next_look(pod.created, clue.map(|clue| clue.asked_at));
         if self.plan.has_come(due, self.seen.now) {
             self.plan.actions.push(Action::Inquire(pod.meta.clone()));

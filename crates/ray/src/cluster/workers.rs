@@ -12,6 +12,8 @@ use crate::render::Place;
 
 /// A larger group takes several passes, so that other clusters get their turn.
 const MAX_CREATES_PER_GROUP: usize = 200;
+/// The groups share it. Each may make one replica in any case.
+const MAX_CREATED_BYTES: usize = 4 << 20;
 
 type Replica<'a> = Vec<&'a PodView>;
 
@@ -56,14 +58,19 @@ impl<'a> Pass<'a> {
             });
             self.delete(kept.split_off(desired).concat(), "the group has shrunk");
         }
+        let share = MAX_CREATED_BYTES / self.cluster.spec.worker_group_specs.len();
+        let room = (share / group.pod_bytes()).clamp(1, MAX_CREATES_PER_GROUP);
         for replica in kept.iter().filter(|replica| replica.len() < group.hosts() as usize) {
+            if new.len() >= room {
+                break;
+            }
             new.extend(self.missing_hosts(group, replica));
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
         let held_back = self.memory.pauses.held_back(&group.group_name, self.seen.now);
         for index in free.take(desired.saturating_sub(kept.len() + held_back)) {
-            if new.len() >= MAX_CREATES_PER_GROUP {
+            if new.len() >= room {
                 break;
             }
             let seed = json!([self.cluster.object.meta.uid, index, self.seen.now]);

@@ -4,7 +4,7 @@ mod serve;
 mod transport;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Secret;
@@ -18,7 +18,7 @@ pub use self::serve::config_id;
 pub use self::transport::Transport;
 
 use self::serve::{Config, Dashboard, Details};
-use self::transport::{Failure, Head};
+use self::transport::{Failure, Head, Turn};
 use crate::cluster::head_among;
 use crate::engine::Engine;
 use crate::observe::{ClusterView, note};
@@ -55,6 +55,8 @@ pub enum Verdict {
 pub struct Dashboards {
     transport: Transport,
     memories: Mutex<HashMap<Key, Memory>>,
+    /// By namespace, while one of its heads is being visited.
+    turns: Mutex<HashMap<String, Weak<Turn>>>,
 }
 
 /// Nothing here is needed after a restart.
@@ -80,7 +82,15 @@ struct Visit<'a> {
 
 impl Dashboards {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, memories: Mutex::default() }
+        Self { transport, memories: Mutex::default(), turns: Mutex::default() }
+    }
+
+    fn turn(&self, namespace: &str) -> Arc<Turn> {
+        let mut turns = self.turns.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(namespace.to_owned(), Arc::downgrade(&turn));
+        turn
     }
 
     pub fn sighting(&self, cluster: &Key) -> Option<Arc<Sighting>> {
@@ -107,7 +117,8 @@ impl Dashboards {
             return None;
         };
         let mut memory = self.memories.lock().get(key).cloned().unwrap_or_default();
-        let head = Head { transport: &self.transport, namespace: &key.namespace, pod };
+        let turn = &*self.turn(&key.namespace);
+        let head = Head { transport: &self.transport, namespace: &key.namespace, pod, turn };
         let sighting = Visit { engine, view, memory: &mut memory }.run(head, &cluster).await;
         let is_steady = sighting.verdict != Verdict::Behind
             && !matches!(sighting.verdict, Verdict::Failed(_) | Verdict::Vacant(_))
@@ -126,7 +137,8 @@ impl Dashboards {
 /// A cluster that is not yet adopted may be KubeRay's to run.
 fn is_watched(view: &ClusterView) -> bool {
     let has = |note| view.object.annotation(note).is_some();
-    view.service.is_some() && has(note::SHAPE) && !has(note::RETIRED) && !view.object.meta.deleting
+    let is_present = !view.object.meta.deleting && view.object.meta.unreadable.is_none();
+    view.service.is_some() && has(note::SHAPE) && !has(note::RETIRED) && is_present
 }
 
 impl Visit<'_> {
@@ -230,7 +242,7 @@ impl Visit<'_> {
     }
 
     async fn token(&mut self, cluster: &Cluster<'_>) -> Result<Option<String>, Failure> {
-        let Some((name, _)) = cluster.token_secret() else { return Ok(None) };
+        let Some(name) = cluster.token_secret() else { return Ok(None) };
         if self.memory.token.is_none() {
             let failure = |why: &str| Failure {
                 message: format!("Cannot read {TOKEN_KEY} from the Secret {name}: {why}"),
@@ -239,7 +251,7 @@ impl Visit<'_> {
             let resource = ApiResource::erase::<Secret>(&());
             let secrets = self.engine.kube.objects(&resource, &cluster.object.key.namespace);
             let secret =
-                secrets.get::<Secret>(name).await.map_err(|error| failure(&error.to_string()))?;
+                secrets.get::<Secret>(&name).await.map_err(|error| failure(&error.to_string()))?;
             let token = secret
                 .and_then(|it| it.data?.remove(TOKEN_KEY))
                 .ok_or_else(|| failure("it is missing"))?;

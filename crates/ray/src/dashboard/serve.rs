@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_reconcile::journal;
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, serve_config};
 
@@ -17,7 +17,10 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_MESSAGE_BYTES: usize = 2048;
 /// One cluster's share of a service's status, for its deployments and for messages.
-const STATUS_BYTES: usize = 48 * 1024;
+const STATUS_BYTES: usize = 40 * 1024;
+/// And for its applications' names and statuses, of which that is some 300.
+const APPLICATIONS_BYTES: usize = 20 * 1024;
+const MAX_NAME_BYTES: usize = 256;
 
 pub fn config_id(text: &str) -> String {
     crate::shape::digest(&text.into())
@@ -54,7 +57,7 @@ struct Deployment {
     status: String,
     message: Option<String>,
     #[serde(default)]
-    target_num_replicas: u32,
+    target_num_replicas: i64,
     #[serde(default)]
     replicas: Vec<Replica>,
 }
@@ -99,32 +102,49 @@ impl Details {
         };
         self.applications.iter().find_map(|(application, Application { deployments, .. })| {
             let (name, _) = deployments.iter().find(|(_, it)| is_vacant(it))?;
-            Some(format!("Deployment {name} of application {application} has no running replica."))
+            Some(format!(
+                "Deployment {name:.256} of application {application:.256} has no running replica."
+            ))
         })
     }
 
-    /// Every application is kept. Past the budget, its messages and deployments are not.
+    /// Within a budget for applications, and another for their messages and deployments. Those in
+    /// trouble come first, so none that is left out is worse off than one that is kept.
     pub fn into_statuses(self) -> BTreeMap<String, ApplicationStatus> {
-        let mut spent = 0;
-        let mut afford = |name: &str, message: Option<String>| {
+        let word = |text: &str| journal::head(text, MAX_NAME_BYTES);
+        let size = |parts: [&str; 3]| json!(parts).to_string().len() + 32;
+        let (mut names_spent, mut spent) = (0, 0);
+        let mut afford = |name: &str, status: &str, message: Option<String>| {
             let message = journal::tail(&message.unwrap_or_default(), MAX_MESSAGE_BYTES);
-            spent += name.len() + message.len() + 32;
+            spent += size([name, status, &message]);
             (spent <= STATUS_BYTES).then_some(message)
         };
+        let mut applications = Vec::from_iter(self.applications);
+        applications.sort_by_key(|(_, it)| match &*it.status {
+            "DEPLOY_FAILED" | "UNHEALTHY" => 0,
+            "RUNNING" => 2,
+            _ => 1,
+        });
         let mut statuses = BTreeMap::new();
-        for (name, Application { status, message, deployments }) in self.applications {
-            let message = afford(&name, message).unwrap_or_default();
-            let deployments =
-                deployments.into_iter().filter_map(|(name, Deployment { status, message, .. })| {
-                    let message = afford(&name, message)?;
-                    Some((name, DeploymentStatus { status, message }))
-                });
-            let status = ApplicationStatus {
+        for (name, Application { status, message, deployments }) in applications {
+            let (name, status) =
+                (if name.is_empty() { "default".into() } else { word(&name) }, word(&status));
+            names_spent += size([&name, &status, ""]);
+            if names_spent > APPLICATIONS_BYTES {
+                break;
+            }
+            let message = afford("", "", message).unwrap_or_default();
+            let deployments = deployments.into_iter().filter_map(|(name, deployment)| {
+                let (name, status) = (word(&name), word(&deployment.status));
+                let message = afford(&name, &status, deployment.message)?;
+                Some((name, DeploymentStatus { status, message }))
+            });
+            let serve_deployment_statuses = deployments.collect();
+            statuses.entry(name).or_insert(ApplicationStatus {
                 status,
                 message,
-                serve_deployment_statuses: deployments.collect(),
-            };
-            statuses.insert(if name.is_empty() { "default".into() } else { name }, status);
+                serve_deployment_statuses,
+            });
         }
         statuses
     }
@@ -177,8 +197,6 @@ pub async fn check_proxy(head: Head<'_>, port: u16) -> Result<(), Failure> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn details(applications: Value, id: Option<&str>) -> Details {
@@ -227,6 +245,17 @@ mod tests {
             details((0..200).map(|n| (n.to_string(), application.clone())).collect(), None)
                 .into_statuses();
         assert_eq!(statuses.len(), 200);
+        assert!(json!(statuses).to_string().len() < 64 * 1024);
+    }
+
+    #[test]
+    fn countless_applications_cannot_swell_the_status_or_hide_one_that_has_failed() {
+        let named =
+            |n: usize| (format!("{n}{}", "\"".repeat(n % 900)), json!({"status": "RUNNING"}));
+        let mut all = Value::from_iter((0..5000).map(named));
+        all["z"] = json!({"status": "UNHEALTHY"});
+        let statuses = details(all, None).into_statuses();
+        assert_eq!(statuses["z"].status, "UNHEALTHY");
         assert!(json!(statuses).to_string().len() < 64 * 1024);
     }
 }

@@ -12,6 +12,10 @@ use crate::observe::PodView;
 use crate::settings::Route;
 
 const MAX_ANSWER_BYTES: usize = 32 << 20;
+const LARGE_ANSWER_BYTES: usize = 256 << 10;
+
+/// A namespace has only one large answer in memory at a time.
+pub type Turn = tokio::sync::Mutex<()>;
 
 pub enum Transport {
     Direct(reqwest::Client),
@@ -23,6 +27,7 @@ pub struct Head<'a> {
     pub transport: &'a Transport,
     pub namespace: &'a str,
     pub pod: &'a PodView,
+    pub turn: &'a Turn,
 }
 
 pub struct Call<'a> {
@@ -96,6 +101,7 @@ impl Head<'_> {
             Transport::Direct(_) => "",
             Transport::Proxy(_) => " through the API server's proxy",
         };
+        let why = journal::head(why, 2048);
         let message = format!("{} {}{route} failed: {why}", call.method, self.url(call));
         Failure { message, is_silence: false }
     }
@@ -133,8 +139,11 @@ impl Head<'_> {
         };
         let status = response.status();
         let mut body = Limited::new(response.into_body(), MAX_ANSWER_BYTES);
-        let mut bytes = Vec::new();
+        let (mut bytes, mut turn) = (Vec::new(), None);
         while let Some(frame) = body.frame().await {
+            if bytes.len() > LARGE_ANSWER_BYTES && turn.is_none() {
+                turn = Some(self.turn.lock().await);
+            }
             bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
         }
         Ok((status, bytes))

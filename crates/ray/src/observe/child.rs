@@ -78,10 +78,14 @@ impl View for ChildView {
 
     fn read(wire: Wire<Value, IgnoredAny>) -> Option<(Key, Self)> {
         let (_, key) = super::owner_of(&wire)?;
-        let applied = wire.annotation(APPLIED).and_then(|text| serde_json::from_str(text).ok());
+        let read = |text| serde_json::from_str(text).ok().filter(Value::is_object);
+        let (applied, mut meta) = (wire.annotation(APPLIED).map(read), wire.meta());
+        if applied == Some(None) {
+            meta.unreadable.get_or_insert_with(|| super::note::unknown(APPLIED));
+        }
         let view = Self {
-            meta: wire.meta(),
-            applied: applied.unwrap_or_default(),
+            meta,
+            applied: applied.flatten().unwrap_or_default(),
             is_serve_service: wire.label(label::SERVE).is_some(),
             spec: wire.spec,
         };

@@ -1,35 +1,18 @@
 //! The views that the caches keep.
 
 mod child;
+pub mod note;
 mod pod;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, View, Wire};
 use slipway_resources::ray::{API_VERSION, RayClusterStatus, RayServiceStatus, ServiceRecord};
 
 pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
 pub use pod::{POD_SELECTOR, PodView};
-
-/// Annotations in which a RayCluster holds all that a restart must know of it.
-pub mod note {
-    /// The shape that it was made with. Its head pod carries one too.
-    pub const SHAPE: &str = "slipway.dev/shape";
-    /// The counts and tolerations that it was last given.
-    pub const TUNING: &str = "slipway.dev/tuning";
-    /// The Serve config that is meant for it.
-    pub const CONFIG: &str = "slipway.dev/serve-config";
-    /// The id of that config, once Ray has accepted it.
-    pub const ACCEPTED: &str = "slipway.dev/serve-config-accepted";
-    /// The last config before it that Ray accepted.
-    pub const FALLBACK: &str = "slipway.dev/serve-config-fallback";
-    /// When it lost its traffic.
-    pub const RETIRED: &str = "slipway.dev/retired-at";
-    pub const ALL: &[&str] = &[SHAPE, TUNING, CONFIG, ACCEPTED, FALLBACK, RETIRED];
-}
 
 /// What services and clusters have in common.
 #[derive(Clone, Debug)]
@@ -62,15 +45,15 @@ pub struct ClusterView {
 }
 
 impl Object {
-    fn read(kind: &'static str, wire: Wire<Value, Value>) -> Self {
+    fn read<Status>(kind: &'static str, wire: Wire<Value, Status>) -> (Self, Status) {
         let meta = wire.meta();
         let key = wire.key(&meta.name);
         let created = wire.created();
-        let Wire { metadata, spec, .. } = wire;
+        let Wire { metadata, spec, status, .. } = wire;
         let mut annotations = metadata.annotations.unwrap_or_default();
         // It repeats the whole manifest, credentials and all.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        Self {
+        let object = Self {
             kind,
             key,
             meta,
@@ -80,7 +63,12 @@ impl Object {
             annotations,
             finalizers: metadata.finalizers.unwrap_or_default(),
             spec,
-        }
+        };
+        (object, status)
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|present| present == name)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -123,11 +111,10 @@ impl ServiceView {
 
 impl View for ServiceView {
     type Spec = Value;
-    type Status = Value;
+    type Status = RayServiceStatus;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let status = RayServiceStatus::deserialize(&wire.status).unwrap_or_default();
-        let object = Object::read("RayService", wire);
+    fn read(wire: Wire<Value, RayServiceStatus>) -> Option<(Key, Self)> {
+        let (object, status) = Object::read("RayService", wire);
         Some((object.key.clone(), Self { object, status, erased_record: None }))
     }
 
@@ -148,12 +135,13 @@ impl View for ServiceView {
 
 impl View for ClusterView {
     type Spec = Value;
-    type Status = Value;
+    type Status = RayClusterStatus;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let status = RayClusterStatus::deserialize(&wire.status).unwrap_or_default();
+    fn read(wire: Wire<Value, RayClusterStatus>) -> Option<(Key, Self)> {
         let service = owner_of(&wire).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
-        let object = Object::read("RayCluster", wire);
+        let (mut object, status) = Object::read("RayCluster", wire);
+        let notes = note::unreadable(|key| object.annotation(key));
+        object.meta.unreadable = object.meta.unreadable.take().or(notes);
         Some((object.key.clone(), Self { object, status, service }))
     }
 
@@ -164,6 +152,17 @@ impl View for ClusterView {
     fn meta_mut(&mut self) -> &mut Meta {
         &mut self.object.meta
     }
+}
+
+/// Why no plan can be made from an object and what it owns. What is going no longer counts.
+pub fn first_unreadable<'a>(
+    object: &Object,
+    owned: impl IntoIterator<Item = &'a Meta>,
+) -> Option<Box<str>> {
+    let of_owned =
+        |meta: &Meta| Some(format!("{}: {}", meta.name, meta.unreadable.as_ref()?).into());
+    let mut owned = owned.into_iter().filter(|meta| !meta.deleting);
+    object.meta.unreadable.clone().or_else(|| owned.find_map(of_owned))
 }
 
 /// The kind and key of the controlling owner.

@@ -1,15 +1,19 @@
 //! A Ray node's pod.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Deserialize;
+use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, View, Wire, journal, pod_wait};
 use slipway_resources::ray::label;
 
-use super::note;
+use super::{Object, note};
+use crate::auth::Auth;
 use crate::shape::Shape;
 
-pub const POD_SELECTOR: &str = "ray.io/cluster,ray.io/node-type in (head,worker)";
+pub const POD_SELECTOR: &str = "ray.io/cluster,ray.io/node-type in (head,worker,redis-cleanup)";
 
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
@@ -17,7 +21,14 @@ pub struct PodView {
     pub cluster: Key,
     pub created: Timestamp,
     pub is_head: bool,
+    /// It removes the cluster's keys from Redis.
+    pub is_cleanup: bool,
     pub group: String,
+    /// Its labels no longer say what it is.
+    pub is_mislabelled: bool,
+    /// Only a head's are kept.
+    pub labels: BTreeMap<String, String>,
+    pub auth: Auth,
     pub index: Option<u32>,
     /// Shared by the hosts of one multi-host replica.
     pub replica: Option<String>,
@@ -30,6 +41,7 @@ pub struct PodView {
     pub ready: bool,
     /// When Ray ended in it for good.
     pub ended: Option<Timestamp>,
+    pub succeeded: bool,
     /// When its grace period ends, if it is being deleted and not by force.
     pub stop_by: Option<Timestamp>,
     /// What may keep it from running until someone acts.
@@ -51,9 +63,27 @@ pub struct PodSpec {
 #[derive(Clone, Debug, Deserialize)]
 struct Container {
     name: String,
+    #[serde(default)]
+    env: Vec<Value>,
 }
 
 impl PodView {
+    /// Stands for a head that has not been seen.
+    pub fn head_of(cluster: &Object) -> Self {
+        let (cluster, group) = (cluster.key.clone(), label::HEAD_GROUP.to_owned());
+        Self { cluster, group, is_head: true, ..Self::default() }
+    }
+
+    /// The labels by which we, the Services and Ray's autoscaler know it.
+    pub fn own_labels(&self) -> Value {
+        let role = match (self.is_head, self.is_cleanup) {
+            (true, _) => "head",
+            (_, true) => label::CLEANUP,
+            _ => "worker",
+        };
+        json!({label::CLUSTER: self.cluster.name, label::NODE_TYPE: role, label::GROUP: self.group})
+    }
+
     pub fn is_live(&self) -> bool {
         !self.meta.deleting && self.ended.is_none()
     }
@@ -73,7 +103,15 @@ impl View for PodView {
     type Status = PodStatus;
 
     fn read(wire: Wire<PodSpec, PodStatus>) -> Option<(Key, Self)> {
-        let (meta, status) = (wire.meta(), &wire.status);
+        let (mut meta, status) = (wire.meta(), &wire.status);
+        let labelled = wire.key(wire.label(label::CLUSTER)?);
+        let owner = super::owner_of(&wire).filter(|(kind, _)| *kind == "RayCluster");
+        let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
+        let is_head = wire.label(label::NODE_TYPE) == Some("head");
+        let shape = wire.annotation(note::SHAPE).filter(|_| is_head).map(Shape::parse);
+        if shape == Some(None) {
+            meta.unreadable.get_or_insert_with(|| note::unknown(note::SHAPE));
+        }
         let number = |key| wire.label(key).and_then(|text| text.parse().ok());
         let created = wire.created();
         let phase = status.phase.as_deref().unwrap_or_default();
@@ -87,14 +125,24 @@ impl View for PodView {
         let mut conditions = status.conditions.iter().flatten();
         let sentence = |why| journal::head(&format!("Pod {} {why}", meta.name), 1024);
         let view = Self {
-            cluster: wire.key(wire.label(label::CLUSTER)?),
+            is_mislabelled: cluster != labelled,
+            cluster,
             created,
-            is_head: wire.label(label::NODE_TYPE) == Some("head"),
+            is_head,
+            is_cleanup: wire.label(label::NODE_TYPE) == Some(label::CLEANUP),
+            labels: wire.metadata.labels.as_ref().filter(|_| is_head).cloned().unwrap_or_default(),
+            auth: wire
+                .spec
+                .containers
+                .first()
+                .map(|it| Auth::given_by(&it.env))
+                .unwrap_or_default(),
+            succeeded: exit.is_some_and(|exit| exit.exit_code == 0),
             group: wire.label(label::GROUP).unwrap_or_default().to_owned(),
             index: number(label::REPLICA_INDEX),
             replica: wire.label(label::REPLICA_NAME).map(str::to_owned),
             host: number(label::HOST_INDEX),
-            shape: wire.annotation(note::SHAPE).and_then(Shape::parse),
+            shape: shape.flatten(),
             serves: wire.label(label::SERVE) == Some("true"),
             ip: status.pod_ip.clone().unwrap_or_default(),
             running: phase == "Running",
@@ -118,5 +166,12 @@ impl View for PodView {
 
     fn meta_mut(&mut self) -> &mut Meta {
         &mut self.meta
+    }
+
+    /// An edit of its labels does not change what runs in it.
+    fn inherit(&mut self, previous: &Self) {
+        let role = (previous.is_head, previous.is_cleanup, previous.group.clone());
+        self.is_mislabelled |= role != (self.is_head, self.is_cleanup, self.group.clone());
+        (self.is_head, self.is_cleanup, self.group) = role;
     }
 }

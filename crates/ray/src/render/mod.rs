@@ -4,9 +4,11 @@ mod autoscaler;
 mod network;
 mod pod;
 mod probes;
+mod redis;
 mod start;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use std::collections::BTreeMap;
 
@@ -14,18 +16,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::View;
 use slipway_resources::demand::{self, Resources};
-use slipway_resources::ray::{self, CLUSTER_SUFFIX_LENGTH, RayClusterSpec, annotation, label};
+use slipway_resources::ray::{self, CLUSTER_SUFFIX_LENGTH, RayClusterSpec, label};
 
 pub use pod::Place;
 pub use start::is_gpu;
+pub use token::TOKEN_KEY;
 
+use crate::auth::Auth;
 use crate::json::{self, items};
 use crate::observe::{Child, ClusterView, Object, ServiceView, note};
 use crate::settings::DEFAULT_CLUSTER_DOMAIN;
 use crate::shape::{self, Shape};
 
-/// The key of the token in a cluster's Secret.
-pub const TOKEN_KEY: &str = "auth_token";
+/// The most that Kubernetes counts of anything, in billionths.
+const MAX_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
 
 /// A RayCluster whose spec could be read.
 pub struct Cluster<'a> {
@@ -50,19 +54,6 @@ impl<'a> Cluster<'a> {
         children
     }
 
-    /// The Secret that holds its token, and whether we are to make it.
-    pub fn token_secret(&self) -> Option<(&str, bool)> {
-        let auth = self.spec.auth_options.as_ref().filter(|_| self.spec.uses_token())?;
-        let named = auth.secret_name.as_deref().filter(|name| !name.is_empty());
-        Some((named.unwrap_or(self.name()), named.is_none()))
-    }
-
-    /// The Secret that we are to make, without its token.
-    pub fn own_secret(&self) -> Option<Value> {
-        let (name, _) = self.token_secret().filter(|(_, is_ours)| *is_ours)?;
-        Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(name)}))
-    }
-
     /// What the templates of its desired pods request together.
     pub fn requests(&self) -> Resources {
         let groups =
@@ -70,7 +61,9 @@ impl<'a> Cluster<'a> {
         let mut total = Resources::new();
         for (template, pods) in groups.chain([(&self.spec.head_group_spec.template, 1)]) {
             for (name, each) in demand::of_pod(&template["spec"]).requests {
-                *total.entry(name).or_default() += each.checked_mul(pods).unwrap_or_default();
+                let sum = total.entry(name).or_default();
+                *sum += each.with_nanos(each.nanos().max(0).saturating_mul(pods.into()));
+                *sum = sum.with_nanos(sum.nanos().min(MAX_NANOS));
             }
         }
         total
@@ -87,13 +80,9 @@ impl<'a> Cluster<'a> {
     }
 
     fn is_for_service(&self) -> bool {
-        self.object.labels.get(label::ORIGIN_KIND).is_some_and(|kind| kind == "RayService")
-    }
-
-    pub fn is_fault_tolerant(&self) -> bool {
-        let asked = self.object.annotation(annotation::FAULT_TOLERANT);
-        self.spec.gcs_fault_tolerance_options.is_some()
-            || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))
+        let owner = self.object.meta.owner.as_ref().map(|owner| &owner.kind);
+        let mut kinds = owner.into_iter().chain(self.object.labels.get(label::ORIGIN_KIND));
+        kinds.any(|kind| kind == "RayService")
     }
 
     fn labels(&self) -> Value {
@@ -115,6 +104,8 @@ pub fn cluster_of(service: &Object, name: &str) -> Value {
     let mut labels = json!(service.labels);
     json::extend(&mut labels, origin_labels(service));
     let mut annotations = users_annotations(service);
+    annotations.insert(note::FORMAT, note::PRESENT_FORMAT.into());
+    annotations.insert(note::AUTH, Auth::Default.to_string());
     annotations.insert(note::SHAPE, Shape::of(goal).to_string());
     annotations.insert(note::TUNING, shape::tuning(goal));
     annotations.extend(service.spec["serveConfigV2"].as_str().map(|it| (note::CONFIG, it.into())));
@@ -135,7 +126,7 @@ pub fn cluster_of(service: &Object, name: &str) -> Value {
 
 /// What a valid RayService gets, by the time that it serves.
 pub fn objects_of_service(manifest: &Value) -> Vec<Value> {
-    fn view<T: View<Spec = Value, Status = Value>>(object: &Value) -> Option<T> {
+    fn view<T: View>(object: &Value) -> Option<T> {
         Some(T::read(Deserialize::deserialize(object).ok()?)?.1)
     }
     let suffix = "x".repeat(CLUSTER_SUFFIX_LENGTH);

@@ -27,7 +27,7 @@ impl Cluster<'_> {
     }
 
     pub(super) fn head_service(&self) -> Child {
-        let mut child = self.service_for_head(&self.head_service_name(), self.head_selector());
+        let mut child = self.service_for_head(&self.head_service_name(), self.head_labels());
         if !self.spec.head_service_annotations.is_empty() {
             extend(
                 &mut child.object["metadata"]["annotations"],
@@ -71,7 +71,8 @@ impl Cluster<'_> {
         let base = self.spec.head_group_spec.head_service.as_ref();
         let mut service = self.service_from(base.unwrap_or(&Value::Null), name, labels);
         let spec = &mut service["spec"];
-        spec["selector"] = self.head_selector();
+        // A running head keeps its labels when its template's change. These two cannot.
+        spec["selector"] = json!({label::CLUSTER: self.name(), label::NODE_TYPE: "head"});
         for (name, port) in self.head_ports() {
             if !items(&spec["ports"]).iter().any(|taken| taken["port"] == port) {
                 offer(
@@ -124,7 +125,7 @@ impl Cluster<'_> {
         service
     }
 
-    fn head_selector(&self) -> Value {
+    fn head_labels(&self) -> Value {
         let head = &self.spec.head_group_spec;
         let keys = [
             label::CLUSTER,

@@ -5,7 +5,7 @@ use slipway_resources::ray::{WorkerGroupSpec, annotation, label};
 
 use super::probes::{AGENT_PORT, AGENT_PORT_FLAG};
 use super::start::{self, Params};
-use super::{Cluster, TOKEN_KEY, ray_container, serve_port};
+use super::{Cluster, ray_container, serve_port};
 use crate::json::{extend, items, offer, pick, push};
 
 const METRICS_PORT: u16 = 8080;
@@ -30,6 +30,7 @@ impl Cluster<'_> {
     pub fn head_pod(&self, domain: &str) -> Value {
         let head = &self.spec.head_group_spec;
         let mut pod = self.bare_pod(&head.template, None, &head.labels);
+        self.add_token(ray(&mut pod));
         let mut params = head.ray_start_params.clone();
         start::apply_group(&mut params, &head.resources, &head.labels);
         start::default(&mut params, "dashboard-host", "0.0.0.0");
@@ -54,6 +55,7 @@ impl Cluster<'_> {
 
     pub fn worker_pod(&self, group: &WorkerGroupSpec, place: &Place, domain: &str) -> Value {
         let mut pod = self.bare_pod(&group.template, Some(&group.group_name), &group.labels);
+        self.add_token(ray(&mut pod));
         let labels = &mut pod["metadata"]["labels"];
         labels[label::REPLICA_INDEX] = place.index.to_string().into();
         if group.hosts() > 1 {
@@ -101,7 +103,7 @@ impl Cluster<'_> {
         labels
     }
 
-    fn bare_pod(&self, template: &Value, group: Option<&str>, labels: &Params) -> Value {
+    pub(super) fn bare_pod(&self, template: &Value, group: Option<&str>, labels: &Params) -> Value {
         let (stem, role) = match group {
             Some(group) => (format!("{}-{group}", self.name()), "worker"),
             None => (self.name().to_owned(), "head"),
@@ -115,7 +117,6 @@ impl Cluster<'_> {
         if self.spec.autoscaler_version() == Some("v2") {
             pod["spec"]["restartPolicy"] = "Never".into();
         }
-        self.add_token(ray(&mut pod));
         pod
     }
 
@@ -162,66 +163,6 @@ impl Cluster<'_> {
             set_default(ray, "RAY_timeout_ms_task_wait_for_death_info", 0);
             set_default(ray, "RAY_gcs_server_request_timeout_seconds", 5);
             set_default(ray, "RAY_SERVE_KV_TIMEOUT_S", 5);
-        }
-    }
-
-    pub(super) fn add_token(&self, container: &mut Value) {
-        let Some((secret, _)) = self.token_secret() else {
-            // Since 2.61 Ray does not start without a token, unless it is told this.
-            if self.is_open() {
-                set_default(container, "RAY_AUTH_MODE", "disabled");
-            }
-            return;
-        };
-        set_default(container, "RAY_AUTH_MODE", "token");
-        let source = json!({"secretKeyRef": {"name": secret, "key": TOKEN_KEY}});
-        offer(
-            &mut container["env"],
-            "name",
-            json!({"name": "RAY_AUTH_TOKEN", "valueFrom": source}),
-        );
-    }
-
-    /// False if the user may have seen to authentication themselves, which we must not turn off.
-    fn is_open(&self) -> bool {
-        let head = ray_container(&self.spec.head_group_spec.template);
-        let has = |list: &str, field: &str, part: &str| {
-            items(&head[list])
-                .iter()
-                .any(|it| it[field].as_str().is_some_and(|it| it.contains(part)))
-        };
-        let has_own = has("env", "name", "RAY_AUTH_")
-            || has("volumeMounts", "mountPath", "/.ray")
-            || !items(&head["envFrom"]).is_empty();
-        !has_own
-            || self
-                .spec
-                .auth_options
-                .as_ref()
-                .is_some_and(|it| it.mode.as_deref() == Some("disabled"))
-    }
-
-    fn add_redis(&self, pod: &mut Value, params: &mut Params) {
-        let options = self.spec.gcs_fault_tolerance_options.as_ref();
-        let chosen = options.and_then(|it| it.external_storage_namespace.as_deref());
-        let storage = chosen
-            .filter(|name| !name.is_empty())
-            .or(self.object.annotation(annotation::STORAGE_NAMESPACE));
-        let storage = storage.unwrap_or(&self.object.meta.uid);
-        pod["metadata"]["annotations"][annotation::STORAGE_NAMESPACE] = storage.into();
-        let ray = ray(pod);
-        set_default(ray, "RAY_external_storage_namespace", storage);
-        let Some(options) = options else { return };
-        set_default(ray, "RAY_REDIS_ADDRESS", options.redis_address.as_deref().unwrap_or_default());
-        for (flag, name, credential) in [
-            ("redis-username", "REDIS_USERNAME", &options.redis_username),
-            ("redis-password", "REDIS_PASSWORD", &options.redis_password),
-        ] {
-            let Some(credential) = credential else { continue };
-            let mut variable = json!(credential);
-            variable["name"] = name.into();
-            push(&mut ray["env"], variable);
-            params.insert(flag.into(), format!("\"${name}\""));
         }
     }
 

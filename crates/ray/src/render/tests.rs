@@ -86,10 +86,7 @@ fn a_worker_is_ready_by_its_proxy_and_a_head_by_its_node() {
 
 #[test]
 fn every_container_that_talks_to_ray_gets_the_token() {
-    let rendered = render(&[(
-        CLUSTER,
-        json!({"authOptions": {"mode": "token"}, "enableInTreeAutoscaling": true}),
-    )]);
+    let rendered = render(&[(CLUSTER, json!({"enableInTreeAutoscaling": true}))]);
     let (autoscaler, wait) =
         (&rendered.pod("head")["containers"][1], &rendered.pod("worker")["initContainers"][0]);
     for container in [rendered.ray("head"), rendered.ray("worker"), autoscaler, wait] {
@@ -101,14 +98,26 @@ fn every_container_that_talks_to_ray_gets_the_token() {
 }
 
 #[test]
-fn ray_is_told_to_need_no_token_unless_the_user_may_have_given_it_one() {
-    let mode = |patches: &[(&str, Value)]| {
-        variable(render(patches).ray("worker"), "RAY_AUTH_MODE")["value"].clone()
-    };
-    let own = (HEAD, json!({"envFrom": [{"secretRef": {"name": "auth"}}]}));
-    assert_eq!(mode(&[]), "disabled");
-    assert_eq!(mode(std::slice::from_ref(&own)), Value::Null);
-    assert_eq!(mode(&[own, (CLUSTER, json!({"authOptions": {"mode": "disabled"}}))]), "disabled");
+fn a_new_cluster_gets_a_token_unless_its_ray_wants_none_or_its_user_has_decided() {
+    let version = |version: Value| (CLUSTER, json!({"rayVersion": version}));
+    let env = |name: &str, value: &str| (HEAD, json!({"env": [{"name": name, "value": value}]}));
+    let newer = (HEAD, json!({"image": "rayproject/ray:2.62.0-gpu"}));
+    for (patches, mode, has_token) in [
+        (vec![], json!("token"), true),
+        (vec![(HEAD, json!({"envFrom": [{"secretRef": {"name": "hub"}}]}))], json!("token"), true),
+        (vec![version(json!("2.46.0"))], json!(null), false),
+        (vec![version(json!("2.46.0")), newer], json!("token"), true),
+        (vec![version(json!(null))], json!(null), true),
+        (vec![(CLUSTER, json!({"authOptions": {"mode": "disabled"}}))], json!("disabled"), false),
+        (vec![env("RAY_AUTH_MODE", "disabled")], json!("disabled"), false),
+        (vec![env("RAY_AUTH_TOKEN_PATH", "/keys/ray")], json!(null), false),
+    ] {
+        let rendered = render(&patches);
+        let worker = rendered.ray("worker");
+        assert_eq!(variable(worker, "RAY_AUTH_MODE")["value"], mode, "{patches:?}");
+        assert_eq!(variable(worker, "RAY_AUTH_TOKEN").is_object(), has_token, "{patches:?}");
+        assert_eq!(rendered.0.iter().any(|it| it["kind"] == "Secret"), has_token, "{patches:?}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_reconcile::Notice;
-use slipway_resources::ray::{RayServiceSpec, label};
+use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
 
 use super::{Pass, Site};
 use crate::observe::note;
@@ -31,7 +31,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Marks the clusters that KubeRay or another version made. Says whether there were any.
+    /// Marks the clusters that KubeRay made. Says whether there were any.
     pub(super) fn adopt(&mut self) -> bool {
         let is_unchanged = self.seen.view.status.observed_generation == self.service.generation;
         let newest = self.pending().or(self.active.filter(|_| self.pending_name.is_empty()));
@@ -134,7 +134,10 @@ impl<'a> Pass<'a> {
 
     pub(super) fn aim_services(&mut self) {
         let ready = self.pending().filter(|pending| self.obstacle(pending).is_none());
-        if let Some(cluster) = ready.or(self.active).and_then(|site| Cluster::read(site.object())) {
+        let cluster = ready.or(self.active).map(Site::object);
+        // Anyone may have edited it, and only a valid spec can be rendered.
+        let cluster = cluster.filter(|it| !check_cluster(&it.manifest()).has_errors());
+        if let Some(cluster) = cluster.and_then(Cluster::read) {
             self.plan
                 .keep_children(cluster.stable_services(self.service).into(), self.seen.children);
         }
@@ -153,7 +156,7 @@ impl<'a> Pass<'a> {
             let retired =
                 site.object().annotation(note::RETIRED).and_then(|it| it.parse::<Timestamp>().ok());
             let is_due =
-                retired.is_some_and(|since| self.plan.has_come(since.min(now) + delay, now));
+                retired.is_some_and(|since| self.plan.has_passed(since.min(now), delay, now));
             if is_due || site.name() == abandoned {
                 self.plan.actions.push(Action::DeleteCluster(site.object().meta.clone()));
             } else if retired.is_none() {

@@ -134,7 +134,7 @@ impl Pass<'_> {
                     *self.record.unreachable_since.insert(silent_since.unwrap_or(self.seen.now));
                 let is_outage = was_degraded
                     || active.endpoints() == 0
-                    || self.plan.has_come(since + PATIENCE, self.seen.now);
+                    || self.plan.has_passed(since, PATIENCE, self.seen.now);
                 obstacle.during(if is_outage { Phase::Degraded } else { untroubled })
             }
             _ => obstacle.during(Phase::Degraded),

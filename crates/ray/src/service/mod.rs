@@ -20,10 +20,11 @@ pub use self::status::events_between;
 use self::health::Standing;
 use crate::cluster::head_among;
 use crate::dashboard::{Sighting, config_id};
-use crate::observe::{ClusterView, Object, PodView, ServiceView, note};
+use crate::observe::{ClusterView, Object, PodView, ServiceView, first_unreadable, note};
 use crate::pauses::{Member, Pauses};
 use crate::plan::{Action, Children, Plan};
 
+/// We do not add it, but KubeRay did, and is no longer there to take it off.
 const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
 const TIMED_OUT: &str = "InitializingTimeout";
 const MAX_WARNINGS: usize = 20;
@@ -35,6 +36,16 @@ pub struct Observed<'a> {
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a str>,
     pub now: Timestamp,
+}
+
+impl Observed<'_> {
+    pub fn unreadable(&self) -> Option<Box<str>> {
+        let sites = self.clusters.iter().filter(|site| !site.object().meta.deleting);
+        let pods = sites.clone().flat_map(|site| &site.pods).map(|pod| &pod.meta);
+        let children = self.children.iter().map(|(_, child)| &child.meta);
+        let owned = sites.map(|site| &site.object().meta).chain(pods).chain(children);
+        first_unreadable(&self.view.object, owned)
+    }
 }
 
 /// One of a service's clusters.

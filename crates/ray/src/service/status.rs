@@ -10,6 +10,8 @@ use super::{Pass, Site, TIMED_OUT};
 use crate::dashboard::Verdict;
 use crate::plan::set_condition;
 
+const MAX_COPIED_BYTES: usize = 32 << 10;
+
 impl Pass<'_> {
     pub(super) fn write_status(&mut self, standing: Standing) {
         let before = &self.seen.view.status;
@@ -33,7 +35,10 @@ impl Pass<'_> {
         let mut slot =
             ServingStatus { ray_cluster_name: name.to_owned(), ..ServingStatus::default() };
         let Some(site) = self.cluster(name) else { return slot };
-        slot.ray_cluster_status = site.view.status.clone();
+        // Others may write a cluster's status too.
+        if serde_json::to_vec(&site.view.status).is_ok_and(|it| it.len() <= MAX_COPIED_BYTES) {
+            slot.ray_cluster_status = site.view.status.clone();
+        }
         let answer = site.sighting().filter(|it| !matches!(it.verdict, Verdict::Failed(_)));
         // What Ray last said stands through a restart of ours or a moment's silence.
         let still_holds = before.ray_cluster_name == name

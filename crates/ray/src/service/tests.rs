@@ -2,7 +2,7 @@ use serde_json::json;
 use slipway_resources::lifecycle::Phase;
 
 use crate::dashboard::Verdict;
-use crate::observe::note;
+use crate::observe::{APPLIED, note};
 use crate::testing::{CONFIG, GROUP, HEAD, World, service_manifest};
 
 const NEWER: &str = "applications: [{import_path: 'a:c'}]";
@@ -164,20 +164,41 @@ fn a_first_start_that_takes_too_long_fails_for_good() {
 }
 
 #[test]
-fn a_cluster_with_another_makers_fingerprint_is_adopted_as_it_is() {
-    for shape in [json!(null), json!("v0-1-abc")] {
+fn a_cluster_with_no_fingerprint_is_adopted_as_it_is() {
+    let (mut world, cluster) = serving();
+    let pods = world.names("Pod");
+    world.patch(&cluster, "/metadata/annotations", &json!({note::SHAPE: null, note::TUNING: null}));
+    // Its maker stored defaults that the service lacks.
+    world.edit(&cluster, "/spec/headGroupSpec", json!({"serviceType": "ClusterIP"}));
+    assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![cluster], pods));
+    world.edit("a", HEAD, json!({"image": "ray:2"}));
+    assert_eq!(world.names("RayCluster").len(), 2);
+}
+
+#[test]
+fn a_note_that_cannot_be_read_is_neither_overwritten_nor_taken_as_absent() {
+    for (holder, key, text) in [
+        ("RayCluster", note::FORMAT, "2"),
+        ("RayCluster", note::SHAPE, "v2-1-abc"),
+        ("RayCluster", note::RETIRED, "soon"),
+        ("RayCluster", note::AUTH, "certificates"),
+        ("Pod", note::SHAPE, "v2-1-abc"),
+        ("Service", APPLIED, "{"),
+    ] {
         let (mut world, cluster) = serving();
-        let pods = world.names("Pod");
-        world.patch(
-            &cluster,
-            "/metadata/annotations",
-            &json!({note::SHAPE: shape, note::TUNING: null}),
-        );
-        // Its maker stored defaults that the service lacks.
-        world.edit(&cluster, "/spec/headGroupSpec", json!({"serviceType": "ClusterIP"}));
-        assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![cluster], pods));
+        let holder =
+            if holder == "Service" { "a-serve-svc".into() } else { world.names(holder).remove(0) };
+        let readable = world.get(&holder)["metadata"]["annotations"][key].clone();
+        world.patch(&holder, "/metadata/annotations", &json!({key: text}));
+        let before = world.get(&holder).clone();
         world.edit("a", HEAD, json!({"image": "ray:2"}));
-        assert_eq!(world.names("RayCluster").len(), 2);
+        assert_eq!(
+            (world.get(&holder), world.names("RayCluster")),
+            (&before, vec![cluster]),
+            "{key}"
+        );
+        world.edit(&holder, "/metadata/annotations", json!({key: readable}));
+        assert_eq!(world.names("RayCluster").len(), 2, "{key}");
     }
 }
 

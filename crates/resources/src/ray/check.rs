@@ -20,6 +20,10 @@ const MAX_SERVICE_NAME: usize = 47;
 const MAX_CLUSTER_NAME: usize = 53;
 pub const MAX_GROUPS: usize = 500;
 const MAX_PODS: u64 = 20_000;
+const MAX_HOSTS: i32 = 4096;
+/// The hosts of a replica are made at once, and so may be a replica of every group.
+const MAX_REPLICA_BYTES: u64 = 32 << 20;
+const MAX_PORTS: usize = 100;
 const MAX_PORTS_NAMED: usize = 5;
 const INCREMENTAL: &str = "NewClusterWithIncrementalUpgrade";
 const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
@@ -170,6 +174,20 @@ impl Check<'_> {
         } else if !base["spec"]["selector"].is_null() {
             self.problems.warn(at.field("spec").field("selector"), "has no effect");
         }
+        self.object_name(at.field("metadata").field("name"), base["metadata"]["name"].as_str());
+        self.ports(at.field("spec"), &base["spec"]);
+    }
+
+    fn ports(&mut self, at: Path, holder: &Value) {
+        if items(&holder["ports"]).count() > MAX_PORTS {
+            self.problems.error(at.field("ports"), format!("has over {MAX_PORTS} ports"));
+        }
+    }
+
+    fn object_name(&mut self, at: Path, name: Option<&str>) {
+        if name.is_some_and(|name| !name.is_empty() && !super::is_object_name(name)) {
+            self.problems.error(at, "must be up to 253 lower-case letters, digits, '-' and '.'");
+        }
     }
 
     fn cluster(&mut self, spec: &RayClusterSpec, at: &Path) {
@@ -195,7 +213,9 @@ impl Check<'_> {
             self.one_of(at.field("authOptions").field("mode"), &auth.mode, &["token", "disabled"]);
             let delegated = auth.enable_k8s_token_auth == Some(true);
             self.unsupported(at.field("authOptions").field("enableK8sTokenAuth"), delegated);
-            if auth.secret_name.is_some() && !spec.uses_token() {
+            let secret = auth.secret_name.as_deref();
+            self.object_name(at.field("authOptions").field("secretName"), secret);
+            if secret.is_some() && !spec.uses_token() {
                 self.problems
                     .warn(at.field("authOptions").field("secretName"), "needs mode: token");
             }
@@ -208,6 +228,8 @@ impl Check<'_> {
 
         let (head, head_at) = (&spec.head_group_spec, at.field("headGroupSpec"));
         self.template(spec, &head.template, &head_at);
+        let ray = head_at.field("template").field("spec").field("containers").index(0);
+        self.ports(ray, &head.template["spec"]["containers"][0]);
         self.amounts(&head.resources, &head_at.field("resources"));
         if head.ingress_options.is_some() && head.enable_ingress != Some(true) {
             self.problems
@@ -225,6 +247,12 @@ impl Check<'_> {
         }
         if groups.iter().map(|group| u64::from(group.desired_pods())).sum::<u64>() > MAX_PODS {
             self.problems.error(at.clone(), format!("asks for over {MAX_PODS} pods"));
+        }
+        let bytes = |group: &WorkerGroupSpec| u64::from(group.hosts()) * group.pod_bytes() as u64;
+        if groups.iter().map(bytes).fold(0, u64::saturating_add) > MAX_REPLICA_BYTES {
+            let limit = MAX_REPLICA_BYTES >> 20;
+            let message = format!("has templates of over {limit} MiB, counted once for each host");
+            self.problems.error(at.clone(), message);
         }
         let mut names = HashSet::from([label::HEAD_GROUP]);
         for (index, group) in groups.iter().enumerate() {
@@ -250,6 +278,9 @@ impl Check<'_> {
             group.min_replicas.unwrap_or(0).max(0),
         );
         self.at_least(at.field("numOfHosts"), group.num_of_hosts, 1);
+        if group.num_of_hosts > Some(MAX_HOSTS) {
+            self.problems.error(at.field("numOfHosts"), format!("must be at most {MAX_HOSTS}"));
+        }
         self.at_least(at.field("idleTimeoutSeconds"), group.idle_timeout_seconds, 0);
         self.amounts(&group.resources, &at.field("resources"));
     }

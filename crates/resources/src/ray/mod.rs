@@ -33,6 +33,20 @@ pub fn is_cluster_of(service: &str, cluster: &str) -> bool {
         .is_some_and(|(stem, suffix)| stem == service && suffix.len() == CLUSTER_SUFFIX_LENGTH)
 }
 
+/// Whether a pod, a Secret or a cluster could have this name. Only then may it go in a URL.
+pub fn is_object_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= 253
+        && name.starts_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || "-.".contains(c))
+}
+
+/// The major and minor number of a version of Ray, such as `2.61.0-py312`.
+pub fn version(text: &str) -> Option<(u32, u32)> {
+    let mut parts = text.split('.').map(str::parse);
+    parts.next()?.ok().zip(parts.next()?.ok())
+}
+
 /// Labels on what Ray's reconcilers make. Ray's autoscaler and users' selectors rely on them.
 pub mod label {
     pub const CLUSTER: &str = "ray.io/cluster";
@@ -49,6 +63,8 @@ pub mod label {
     pub const ORIGIN_KIND: &str = "ray.io/originated-from-crd";
     /// The value of [`GROUP`] on the head.
     pub const HEAD_GROUP: &str = "headgroup";
+    /// The value of [`NODE_TYPE`] on the pod that removes a cluster's keys from Redis.
+    pub const CLEANUP: &str = "redis-cleanup";
 }
 
 /// Annotations that users set.
@@ -58,6 +74,8 @@ pub mod annotation {
     /// The older way to ask for GCS fault tolerance.
     pub const FAULT_TOLERANT: &str = "ray.io/ft-enabled";
     pub const STORAGE_NAMESPACE: &str = "ray.io/external-storage-namespace";
+    /// `"true"` leaves a deleted cluster's keys in Redis.
+    pub const KEEP_REDIS_KEYS: &str = "slipway.dev/keep-redis-keys";
 }
 
 #[cfg(test)]

@@ -333,8 +333,7 @@ impl RayClusterSpec {
 
     /// False if the version is absent or cannot be read.
     pub fn has_ray(&self, major: u32, minor: u32) -> bool {
-        let mut parts = self.ray_version.as_deref().unwrap_or_default().split('.').map(str::parse);
-        matches!((parts.next(), parts.next()), (Some(Ok(a)), Some(Ok(b))) if (a, b) >= (major, minor))
+        self.ray_version.as_deref().and_then(super::version) >= Some((major, minor))
     }
 }
 
@@ -350,6 +349,13 @@ impl WorkerGroupSpec {
 
     pub fn hosts(&self) -> u32 {
         self.num_of_hosts.unwrap_or(1).max(1).unsigned_abs()
+    }
+
+    /// About how large each of its pods is, as JSON.
+    pub fn pod_bytes(&self) -> usize {
+        const ADDED: usize = 2048;
+        let parts = (&self.template, &self.ray_start_params, &self.resources, &self.labels);
+        ADDED + serde_json::to_vec(&parts).map_or(0, |json| json.len())
     }
 
     pub fn desired_pods(&self) -> u32 {

@@ -39,6 +39,27 @@ fn what_cannot_work_is_refused_by_its_field() {
 }
 
 #[test]
+fn a_cluster_past_a_limit_is_refused() {
+    let container = json!({"name": "ray", "args": ["a".repeat(1 << 20)]});
+    let large = json!({"spec": {"containers": [container]}});
+    let ports = json!({"spec": {"ports": vec![json!({"port": 1}); 101]}});
+    let (head, group) = ("/headGroupSpec", "/workerGroupSpecs/0");
+    for (pointer, fields, expected) in [
+        (group, json!({"replicas": i32::MAX}), "asks for over 20000 pods"),
+        (group, json!({"replicas": 0, "numOfHosts": i32::MAX}), "numOfHosts: must be at most"),
+        (group, json!({"numOfHosts": 32, "template": large}), "templates of over 32 MiB"),
+        (head, json!({"headService": ports}), "headService.spec.ports: has over 100"),
+        ("", json!({"authOptions": {"secretName": "../a"}}), "secretName: must be up to 253"),
+    ] {
+        let refusal = refusal(|service| {
+            let part = service["spec"]["rayClusterConfig"].pointer_mut(pointer).unwrap();
+            part.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        });
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}
+
+#[test]
 fn a_bad_serve_config_is_refused_with_its_line() {
     let error = |text| serve_config::parse(text).unwrap_err().to_string();
     assert!(error("applications:\n- name: a\n  import_path: [\n").starts_with("line "));

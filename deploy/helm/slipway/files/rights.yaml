@@ -54,14 +54,15 @@ ray:
   served:
     - {group: ray.io, resources: [rayservices], verbs: [get, list, watch, patch]}
     - {group: ray.io, resources: [rayclusters], verbs: *own, when: running}
-    - {group: ray.io, resources: [rayservices/status, rayservices/finalizers, rayclusters/status, rayclusters/finalizers], verbs: [update]}
+    - {group: ray.io, resources: [rayservices/status, rayclusters/status], verbs: [update, patch]}
+    - {group: ray.io, resources: [rayservices/finalizers, rayclusters/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services, serviceaccounts], verbs: *own, when: running}
     - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: running}
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
     - {group: "", resources: [pods/proxy], verbs: [get, update], when: proxy}
     # To grant to Ray's autoscaler.
     - {group: "", resources: [pods/resize], verbs: [patch]}
-    # For the tokens of clusters that ask for one.
+    # For the clusters' tokens.
     - {group: "", resources: [secrets], verbs: [get, create], when: running}
     - *events-and-warnings
   home: *leases
@@ -71,7 +72,8 @@ builder:
   served:
     - {group: resources.yatai.ai, resources: [bentorequests], verbs: [get, list, watch]}
     - {group: resources.yatai.ai, resources: [bentoes], verbs: [get, list, watch, create, patch]}
-    - {group: resources.yatai.ai, resources: [bentorequests/status, bentoes/status], verbs: [update]}
+    - {group: resources.yatai.ai, resources: [bentorequests/status], verbs: [update, patch]}
+    - {group: resources.yatai.ai, resources: [bentoes/status], verbs: [update]}
     - {group: "", resources: [pods], verbs: [get, list, watch, create, delete]}
     - {group: "", resources: [pods/exec], verbs: [create, get]}
     - {group: "", resources: [pods/log, secrets, configmaps], verbs: [get]}

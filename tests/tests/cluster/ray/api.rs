@@ -11,6 +11,7 @@ const INVALID: i32 = 3;
 const NOT_FOUND: i32 = 5;
 const TAKEN: i32 = 6;
 const FORBIDDEN: i32 = 7;
+const UNREADABLE: i32 = 9;
 const UNIMPLEMENTED: i32 = 12;
 const UNAUTHENTICATED: i32 = 16;
 
@@ -266,4 +267,27 @@ async fn a_caller_and_the_shared_token_may_do_what_their_accounts_may() {
         refuses(&admin.sending(wrong), "GetRayService", to.named("a"), UNAUTHENTICATED, "token")
             .await;
     }
+}
+
+#[tokio::test]
+async fn a_service_that_cannot_be_read_fails_no_list_is_not_overwritten_and_can_be_deleted() {
+    let cluster = Cluster::shared().await;
+    let (curl, requests) = (Client::curl(&cluster).await, Requests(&cluster.namespace));
+    cluster.kubectl(&["create", "quota", "none", "--hard=pods=0"]).await.success();
+    curl.ok("CreateComputeTemplate", requests.template("small")).await;
+    curl.ok("CreateRayService", requests.create("deep")).await;
+    let deep = (0..130).fold(json!(1), |inner, _| json!({"a": inner}));
+    super::merge(&cluster, "rayservice/deep", json!({"status": {"slipway": {"a": deep}}})).await;
+    let wait = ["wait", "rayservice/deep", "--for=condition=SetAside", "--timeout=3m"];
+    cluster.kubectl(&wait).await.success();
+
+    curl.ok("CreateRayService", requests.create("plain")).await;
+    let listed = curl.ok("ListRayServices", requests.list()).await;
+    assert_eq!(names(&listed["services"]), ["deep", "plain"]);
+    refuses(&curl, "UpdateRayService", requests.update("deep"), UNREADABLE, "is nested more").await;
+    curl.ok("DeleteRayService", requests.named("deep")).await;
+    assert_eq!(
+        cluster.kubectl(&["get", "rayservices", "-o", "name"]).await.success(),
+        "rayservice.ray.io/plain\n"
+    );
 }

@@ -118,7 +118,8 @@ impl Client {
             return Ok(answer);
         }
         let code = answer["code"].as_i64().unwrap() as i32;
-        let known = [(3, "400"), (5, "404"), (6, "409"), (7, "403"), (12, "501"), (16, "401")];
+        let known =
+            [(3, "400"), (5, "404"), (6, "409"), (7, "403"), (9, "400"), (12, "501"), (16, "401")];
         assert!(
             known.contains(&(code, status)) && answer.as_object().unwrap().len() == 2,
             "{output}"

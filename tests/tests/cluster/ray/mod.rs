@@ -2,6 +2,7 @@
 
 mod api;
 mod clients;
+mod clusters;
 mod faults;
 mod manifests;
 mod restarts;
@@ -23,6 +24,15 @@ async fn scale(cluster: &Cluster, name: &str, replicas: u32, to_delete: &[&str])
     ]);
     cluster
         .kubectl(&["patch", "raycluster", name, "--type=json", "-p", &patch.to_string()])
+        .await
+        .success();
+}
+
+async fn merge(cluster: &Cluster, object: &str, patch: Value) {
+    let part =
+        if patch.get("status").is_some() { "--subresource=status" } else { "--subresource=" };
+    cluster
+        .kubectl(&["patch", object, part, "--type=merge", "-p", &patch.to_string()])
         .await
         .success();
 }

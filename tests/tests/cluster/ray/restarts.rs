@@ -4,20 +4,11 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_tests::ray::{Behaviour, LiveService, StandIn, config, has_events, manifest};
-use slipway_tests::{Cluster, Private, Shape, Signal, eventually};
+use slipway_tests::{Private, Shape, Signal, eventually};
 
-use super::{GROUP, HEAD, first_group, scale};
+use super::{GROUP, HEAD, first_group, merge, scale};
 
 const FLAGS: &[&str] = &[StandIn::ROUTE, "--lease-seconds=8"];
-
-async fn merge(cluster: &Cluster, object: &str, patch: Value) {
-    let part =
-        if patch.get("status").is_some() { "--subresource=status" } else { "--subresource=" };
-    cluster
-        .kubectl(&["patch", object, part, "--type=merge", "-p", &patch.to_string()])
-        .await
-        .success();
-}
 
 #[tokio::test]
 async fn the_autoscalers_decisions_and_each_clusters_config_survive_edits_and_restarts() {
@@ -94,6 +85,9 @@ async fn a_service_that_kuberay_runs_is_reported_on_and_then_adopted_with_its_po
 
     // The objects become as KubeRay leaves them.
     let ours = [
+        "format",
+        "auth",
+        "head",
         "shape",
         "tuning",
         "serve-config",

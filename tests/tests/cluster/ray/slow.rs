@@ -4,11 +4,12 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::manifest;
+use slipway_sandbox::Environment;
 use slipway_tests::ray::{LiveService, PATIENCE, has_events};
-use slipway_tests::{Cluster, Private, Shape, eventually, eventually_within, example};
+use slipway_tests::{Cluster, Private, Shape, eventually, eventually_within, example, run};
 
 use super::clients::{Client, Program};
-use super::{GROUP, first_group};
+use super::{GROUP, HEAD, first_group};
 
 const IMAGE: &str = "rayproject/ray:2.61.0";
 const ADDRESS: &str = "http://greeter-serve-svc:8000/";
@@ -16,7 +17,7 @@ const ADDRESS: &str = "http://greeter-serve-svc:8000/";
 /// Returns the example's service. Its code is in place, and so is a pod to send requests from.
 async fn prepare(cluster: &Cluster) -> Value {
     cluster.provide("ray").await;
-    let run = [
+    let caller = [
         "run",
         "caller",
         "--image",
@@ -27,7 +28,7 @@ async fn prepare(cluster: &Cluster) -> Value {
         "sleep",
         "100000",
     ];
-    cluster.kubectl(&run).await.success();
+    cluster.kubectl(&caller).await.success();
     let settings = eventually("the caller", async || {
         in_caller(cluster, "env; cat ~/ray_bootstrap_config.yaml").await
     })
@@ -180,14 +181,13 @@ async fn a_service_made_through_grpc_is_changed_and_upgraded_with_no_request_fai
 }
 
 #[tokio::test]
-async fn rays_autoscaler_adds_a_worker_and_removes_it_in_a_cluster_that_needs_a_token() {
+async fn rays_autoscaler_adds_a_worker_and_removes_it_under_the_default_token() {
     let cluster = Cluster::shared().await;
     let mut file = prepare(&cluster).await;
     let one = file["spec"]["serveConfigV2"].as_str().unwrap().to_owned();
     file["spec"]["serveConfigV2"] = one.replace("num_replicas: 1", "num_replicas: 2").into();
     let spec = &mut file["spec"]["rayClusterConfig"];
-    (spec["enableInTreeAutoscaling"], spec["authOptions"]) =
-        (true.into(), json!({"mode": "token"}));
+    spec["enableInTreeAutoscaling"] = true.into();
     spec["autoscalerOptions"] =
         json!({"idleTimeoutSeconds": 10, "resources": {"requests": {"cpu": "100m"}}});
     let service = LiveService::create(&cluster, file).await;
@@ -254,4 +254,55 @@ async fn the_example_answers_again_after_losing_its_worker_and_then_its_head() {
     answers(&cluster, "Hello from release 1").await;
     has_events(&cluster, &service.uid().await, "created running degraded running degraded running")
         .await;
+}
+
+#[tokio::test]
+async fn a_clusters_keys_leave_redis_with_it_and_no_others_do() {
+    let cluster = Private::start(Shape::Node).await;
+    let _ray = cluster.serve("ray", &["--dashboard-route=direct"]).await;
+    let programs = Environment::programs("valkey", &["valkey-server"]).await.unwrap().join("bin");
+    let mut server = std::process::Command::new(programs.join("valkey-server"));
+    server.args(["--bind", "10.200.0.2", "--requirepass", "a word", "--save", ""]);
+    cluster.sandbox.spawn("valkey", &server).unwrap();
+    let redis = async |command: &[&str]| {
+        let mut client = cluster.access.command_inside(programs.join("valkey-cli"));
+        client.args(["-e", "-h", "10.200.0.2", "--no-auth-warning", "-a", "a word"]).args(command);
+        run(client, "").await.ok()
+    };
+    eventually("Redis", async || redis(&["set", "other", "1"]).await).await;
+    let keys = async || redis(&["keys", "*"]).await.unwrap();
+
+    let mut file = prepare(&cluster).await;
+    file["spec"]["rayClusterDeletionDelaySeconds"] = 1.into();
+    let spec = &mut file["spec"]["rayClusterConfig"];
+    spec["workerGroupSpecs"] = json!([]);
+    spec["headGroupSpec"]["rayStartParams"]["num-cpus"] = "1".into();
+    spec["gcsFaultToleranceOptions"] =
+        json!({"redisAddress": "10.200.0.2:6379", "redisPassword": {"value": "a word"}});
+    let service = LiveService::create(&cluster, file).await;
+    let uid = async |name: &str| {
+        let object = cluster.get(&format!("raycluster/{name}")).await.unwrap();
+        object["metadata"]["uid"].as_str().unwrap().to_owned()
+    };
+    let old = uid(&service.serves().await).await;
+    assert!(keys().await.contains(&old));
+    let anonymous = "wget -qO- greeter-head-svc:8265/api/serve/applications/";
+    eventually("the dashboard to want its token", async || {
+        let answer = format!("{:?}", in_caller(&cluster, anonymous).await);
+        ensure!(answer.contains("401"), "{answer}");
+        Ok(())
+    })
+    .await;
+
+    service.set(&[(&format!("{HEAD}/spec/containers/0/env/0/value"), json!("2"))]).await;
+    let active = service.serves().await;
+    service.has_clusters(&[&active]).await;
+    let left = keys().await;
+    assert!(!left.contains(&old) && left.contains(&uid(&active).await), "{left}");
+    answers(&cluster, "Hello from release 2").await;
+
+    let delete = ["delete", "rayservice/greeter", "--cascade=foreground", "--timeout=8m"];
+    cluster.kubectl(&delete).await.success();
+    service.has_clusters(&[]).await;
+    assert_eq!(keys().await, "other\n");
 }

@@ -1,0 +1,60 @@
+//! How a cluster's nodes authenticate where its spec does not say.
+//!
+//! A node can join only a head that agrees with it, and callers hold the token. So this is settled
+//! once for each cluster, and noted on it.
+
+use serde_json::Value;
+
+use crate::render::TOKEN_KEY;
+
+pub const MODE_VARIABLE: &str = "RAY_AUTH_MODE";
+pub const TOKEN_VARIABLE: &str = "RAY_AUTH_TOKEN";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Auth {
+    /// A token of its own, if its version of Ray wants one.
+    Default,
+    /// The token in this Secret.
+    Secret(String),
+    Disabled,
+    /// Ray is told nothing.
+    #[default]
+    Unset,
+}
+
+impl Auth {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "default" => Some(Self::Default),
+            "disabled" => Some(Self::Disabled),
+            "unset" => Some(Self::Unset),
+            _ => Self::secret(text.strip_prefix("secret/")?),
+        }
+    }
+
+    /// What these variables of a container tell Ray.
+    pub fn given_by(env: &[Value]) -> Self {
+        let last = |name: &str| env.iter().rfind(|it| it["name"] == name).unwrap_or(&Value::Null);
+        if last(MODE_VARIABLE)["value"] == "disabled" {
+            return Self::Disabled;
+        }
+        let source = &last(TOKEN_VARIABLE)["valueFrom"]["secretKeyRef"];
+        let name = source["name"].as_str().filter(|_| source["key"] == TOKEN_KEY);
+        name.and_then(Self::secret).unwrap_or_default()
+    }
+
+    fn secret(name: &str) -> Option<Self> {
+        slipway_resources::ray::is_object_name(name).then(|| Self::Secret(name.to_owned()))
+    }
+}
+
+impl std::fmt::Display for Auth {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Secret(name) => write!(f, "secret/{name}"),
+            Self::Disabled => f.write_str("disabled"),
+            Self::Unset => f.write_str("unset"),
+        }
+    }
+}

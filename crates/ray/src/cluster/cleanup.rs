@@ -1,0 +1,102 @@
+//! Removes a deleted cluster's keys from Redis. Each step has a limit, after which the cluster goes
+//! and its keys stay.
+
+use jiff::SignedDuration;
+use slipway_reconcile::Notice;
+use slipway_resources::ray::{RayClusterStatus, annotation, check_cluster};
+
+use super::{Observed, status, waiting};
+use crate::observe::PodView;
+use crate::plan::{Action, Plan, set_condition};
+use crate::render::Cluster;
+
+/// KubeRay's name, so that either operator can finish a deletion that the other has prepared.
+pub const FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+/// False while the head may still write, and then True.
+const CONDITION: &str = "RedisCleanup";
+const STOP_LIMIT: SignedDuration = SignedDuration::from_mins(10);
+const CLEANUP_LIMIT: SignedDuration = SignedDuration::from_mins(5);
+
+pub fn is_wanted(cluster: &Cluster) -> bool {
+    cluster.is_fault_tolerant()
+        && cluster.object.annotation(annotation::KEEP_REDIS_KEYS) != Some("true")
+}
+
+pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
+    let (object, before) = (&seen.view.object, &seen.view.status);
+    let mut plan = Plan::keeping(before.clone());
+    if !object.has_finalizer(FINALIZER) {
+        return plan;
+    }
+    let notice = match Cluster::read(object) {
+        _ if object.meta.unreadable.is_some() => Some(left("The cluster cannot be read.")),
+        Some(cluster) if !is_wanted(&cluster) => None,
+        Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
+            match advance(&mut plan, seen, &cluster) {
+                Some(ending) => Some(ending),
+                None => return plan,
+            }
+        }
+        _ => Some(left("The cluster's spec is not valid.")),
+    };
+    let mut plan = Plan::keeping(before.clone());
+    plan.release(object, FINALIZER, notice);
+    plan
+}
+
+/// Gives the Event to end with, once there is nothing more to wait for.
+fn advance(
+    plan: &mut Plan<RayClusterStatus>,
+    seen: &Observed,
+    cluster: &Cluster,
+) -> Option<Notice> {
+    let kept =
+        |why| Some(Notice::normal("RedisNotCleaned", format!("The keys stay in Redis. {why}")));
+    let pods = || seen.pods.iter().map(|pod| &**pod);
+    let head = pods().find(|pod| pod.is_head);
+    if cluster.object.has_finalizer("orphan") || (head.is_none() && seen.shares_storage) {
+        return kept("Another cluster, or a head that is left running, uses them.");
+    }
+    let nodes = pods().filter(|pod| !pod.is_cleanup && !pod.meta.deleting);
+    let nodes = Vec::from_iter(nodes.map(|pod| pod.meta.clone()));
+    if !nodes.is_empty() {
+        let why = "the cluster is being deleted".to_owned();
+        plan.actions.push(Action::DeletePods { pods: nodes, why });
+    }
+    // Until then Kubernetes deletes every pod that the cluster owns, a new one too.
+    let is_being_emptied = cluster.object.has_finalizer("foregroundDeletion");
+    let can_run = head.is_none() && !is_being_emptied;
+    let wait = match pods().find(|pod| pod.is_cleanup && !pod.meta.deleting) {
+        _ if !can_run => {
+            head.map_or("Waiting for all that it owns to go.".into(), waiting::stopping)
+        }
+        Some(pod) if pod.succeeded => {
+            return Some(Notice::normal("RedisCleaned", "Removed the cluster's keys from Redis."));
+        }
+        Some(pod) if pod.ended.is_some() => return Some(left(&account(pod))),
+        Some(pod) => account(pod),
+        None => match seen.refusal {
+            Some(why) if why.contains("is being terminated") => return Some(left(why)),
+            refusal => {
+                plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
+                refusal.unwrap_or("Starting a pod to remove its keys from Redis.").to_owned()
+            }
+        },
+    };
+    let (reason, limit) =
+        if can_run { ("RemovingKeys", CLEANUP_LIMIT) } else { ("WaitingForPods", STOP_LIMIT) };
+    let status = &mut plan.status;
+    set_condition(&mut status.conditions, (CONDITION, can_run), (reason, &wait), seen.now);
+    let since = status.conditions.iter().find(|it| it.type_ == CONDITION)?.last_transition_time.0;
+    status::hold(plan, seen, &wait);
+    plan.has_passed(since, limit, seen.now).then(|| left(&format!("{limit:#} have passed. {wait}")))
+}
+
+fn account(pod: &PodView) -> String {
+    let running = || format!("Pod {} is removing its keys from Redis.", pod.meta.name);
+    pod.trouble.clone().or(pod.delay.clone()).unwrap_or_else(running)
+}
+
+fn left(why: &str) -> Notice {
+    Notice::warning("RedisNotCleaned", format!("The cluster's keys stay in Redis. {why}"))
+}

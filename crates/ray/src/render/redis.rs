@@ -1,0 +1,96 @@
+//! GCS fault tolerance: the head's way to Redis, and the pod that removes its keys.
+
+use serde_json::{Value, json};
+use slipway_resources::ray::{annotation, label};
+
+use super::pod::{fixed, ray, set_default};
+use super::start::{self, Params};
+use super::{Cluster, ray_container};
+use crate::json::{extend, items, pick, push, remove};
+
+const STORAGE_VARIABLE: &str = "RAY_external_storage_namespace";
+const CREDENTIALS: [(&str, &str); 2] =
+    [("redis-username", "REDIS_USERNAME"), ("redis-password", "REDIS_PASSWORD")];
+
+impl Cluster<'_> {
+    pub fn is_fault_tolerant(&self) -> bool {
+        let asked = self.object.annotation(annotation::FAULT_TOLERANT);
+        self.spec.gcs_fault_tolerance_options.is_some()
+            || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))
+    }
+
+    /// Equal for two clusters that would have the same keys in one Redis.
+    pub fn storage(&self) -> Option<Value> {
+        let variables = items(&ray_container(&self.spec.head_group_spec.template)["env"]);
+        let own = variables.iter().rfind(|it| it["name"] == STORAGE_VARIABLE);
+        let own = own.map(|it| it.get("value").unwrap_or(&it["valueFrom"]).clone());
+        self.is_fault_tolerant().then(|| own.unwrap_or(self.storage_name().into()))
+    }
+
+    /// It is the head's container with another command, so it reaches Redis as the head did.
+    pub fn cleanup_pod(&self) -> Value {
+        let head = &self.spec.head_group_spec;
+        let mut pod = self.bare_pod(&head.template, None, &head.labels);
+        let mut params = head.ray_start_params.clone();
+        self.add_redis(&mut pod, &mut params);
+
+        let kept = [
+            "name",
+            "image",
+            "imagePullPolicy",
+            "env",
+            "envFrom",
+            "volumeMounts",
+            "securityContext",
+        ];
+        let mut container = pick(ray_container(&pod), &kept);
+        // Not quoted, as in `ray start`.
+        let export = |(flag, name)| Some(format!("export {name}={}\n", params.get(flag)?));
+        let exports = String::from_iter(CREDENTIALS.into_iter().filter_map(export));
+        extend(&mut container, start::bash(&format!("{exports}exec python -c \"$0\"")));
+        push(&mut container["args"], include_str!("cleanup.py").into());
+        container["resources"] = fixed("500m", "512Mi");
+        container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        // A minute in all.
+        set_default(&mut container, "RAY_redis_db_connect_retries", 120);
+        set_default(&mut container, "RAY_redis_db_connect_wait_milliseconds", 500);
+
+        let mounts = items(&container["volumeMounts"]);
+        let is_mounted = |volume: &&Value| mounts.iter().any(|it| it["name"] == volume["name"]);
+        let volumes = items(&pod["spec"]["volumes"]).iter().filter(is_mounted).cloned();
+        let volumes = Value::from_iter(volumes);
+        let own = json!({"containers": [container], "volumes": volumes, "restartPolicy": "Never"});
+        extend(&mut pod["spec"], own);
+        for field in ["initContainers", "resources", "resourceClaims"] {
+            remove(&mut pod["spec"], field);
+        }
+        remove(&mut pod["metadata"], "finalizers");
+        pod["metadata"]["generateName"] = format!("{:.43}-redis-cleanup-", self.name()).into();
+        pod["metadata"]["labels"][label::NODE_TYPE] = label::CLEANUP.into();
+        pod
+    }
+
+    pub(super) fn add_redis(&self, pod: &mut Value, params: &mut Params) {
+        pod["metadata"]["annotations"][annotation::STORAGE_NAMESPACE] = self.storage_name().into();
+        let ray = ray(pod);
+        set_default(ray, STORAGE_VARIABLE, self.storage_name());
+        let Some(options) = &self.spec.gcs_fault_tolerance_options else { return };
+        set_default(ray, "RAY_REDIS_ADDRESS", options.redis_address.as_deref().unwrap_or_default());
+        let given = [&options.redis_username, &options.redis_password];
+        for ((flag, name), credential) in CREDENTIALS.into_iter().zip(given) {
+            let Some(credential) = credential else { continue };
+            let mut variable = json!(credential);
+            variable["name"] = name.into();
+            push(&mut ray["env"], variable);
+            params.insert(flag.into(), format!("\"${name}\""));
+        }
+    }
+
+    fn storage_name(&self) -> &str {
+        let options = self.spec.gcs_fault_tolerance_options.as_ref();
+        let chosen = options.and_then(|it| it.external_storage_namespace.as_deref());
+        let chosen = chosen.filter(|name| !name.is_empty());
+        let chosen = chosen.or(self.object.annotation(annotation::STORAGE_NAMESPACE));
+        chosen.unwrap_or(&self.object.meta.uid)
+    }
+}

@@ -1,0 +1,105 @@
+//! A cluster's token, and the variables that bring it to Ray.
+
+use serde_json::{Value, json};
+
+use super::pod::set_default;
+use super::{Cluster, ray_container};
+use crate::auth::{Auth, MODE_VARIABLE, TOKEN_VARIABLE};
+use crate::json::{items, offer};
+use crate::observe::note;
+
+/// The key of the token in a cluster's Secret.
+pub const TOKEN_KEY: &str = "auth_token";
+/// From this version on, Ray does not start without a token unless it is told to.
+const WANTS_TOKEN: (u32, u32) = (2, 61);
+
+impl Cluster<'_> {
+    /// The Secret that holds its token.
+    pub fn token_secret(&self) -> Option<String> {
+        match self.auth() {
+            Auth::Secret(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The Secret that we are to make, without its token.
+    pub fn own_secret(&self) -> Option<Value> {
+        let is_named = self.named_secret().is_some() || self.has_variable(TOKEN_VARIABLE);
+        let name = self.token_secret().filter(|name| name == self.name() && !is_named)?;
+        Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(&name)}))
+    }
+
+    /// What its pods were given before clusters had a token by default.
+    pub fn former_auth(&self) -> Auth {
+        if self.spec.uses_token() {
+            Auth::Default
+        } else if self.has_own_auth() || !items(&self.head_container()["envFrom"]).is_empty() {
+            Auth::Unset
+        } else {
+            Auth::Disabled
+        }
+    }
+
+    pub(super) fn add_token(&self, container: &mut Value) {
+        match self.auth() {
+            Auth::Secret(name) => {
+                // A Ray of unknown version has the token, and decides for itself.
+                if self.spec.uses_token() || self.wants_token() == Some(true) {
+                    set_default(container, MODE_VARIABLE, "token");
+                }
+                let source = json!({"secretKeyRef": {"name": name, "key": TOKEN_KEY}});
+                let variable = json!({"name": TOKEN_VARIABLE, "valueFrom": source});
+                offer(&mut container["env"], "name", variable);
+            }
+            Auth::Disabled => set_default(container, MODE_VARIABLE, "disabled"),
+            Auth::Default | Auth::Unset => {}
+        }
+    }
+
+    fn auth(&self) -> Auth {
+        let mode = self.spec.auth_options.as_ref().and_then(|it| it.mode.as_deref());
+        let noted = self.object.annotation(note::AUTH).and_then(Auth::parse);
+        let own = || Auth::Secret(self.named_secret().unwrap_or(self.name()).to_owned());
+        match (mode, noted) {
+            (Some("disabled"), _) => Auth::Disabled,
+            (Some("token"), Some(noted @ Auth::Secret(_))) if self.named_secret().is_none() => {
+                noted
+            }
+            (Some("token"), _) => own(),
+            (_, Some(noted)) if noted != Auth::Default => noted,
+            _ if self.has_own_auth() => Auth::given_by(items(&self.head_container()["env"])),
+            _ if self.wants_token() == Some(false) => Auth::Unset,
+            _ => own(),
+        }
+    }
+
+    fn named_secret(&self) -> Option<&str> {
+        let options = self.spec.auth_options.as_ref().filter(|_| self.spec.uses_token())?;
+        options.secret_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// `None` if its version is unknown. An upgrade often edits the image and not `rayVersion`.
+    fn wants_token(&self) -> Option<bool> {
+        let image = self.head_container()["image"].as_str().unwrap_or_default();
+        let tag = image.rsplit_once("/ray:").map(|(_, tag)| tag);
+        let versions = [self.spec.ray_version.as_deref(), tag].into_iter().flatten();
+        let newest = versions.filter_map(slipway_resources::ray::version).max();
+        newest.map(|version| version >= WANTS_TOKEN)
+    }
+
+    /// Whether the user has seen to authentication in the head's template.
+    fn has_own_auth(&self) -> bool {
+        let is_home = |it: &Value| it["mountPath"].as_str().is_some_and(|it| it.contains("/.ray"));
+        self.has_variable("RAY_AUTH_")
+            || items(&self.head_container()["volumeMounts"]).iter().any(is_home)
+    }
+
+    fn has_variable(&self, start: &str) -> bool {
+        let variables = items(&self.head_container()["env"]).iter();
+        variables.filter_map(|it| it["name"].as_str()).any(|name| name.starts_with(start))
+    }
+
+    fn head_container(&self) -> &Value {
+        ray_container(&self.spec.head_group_spec.template)
+    }
+}

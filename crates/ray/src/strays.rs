@@ -1,0 +1,56 @@
+//! Finds a cluster's pods that the watch does not show: it lags, or their labels were edited.
+
+use serde_json::json;
+use slipway_reconcile::{ApiError, View, Wire};
+use slipway_resources::ray::{self, label};
+
+use crate::engine::Engine;
+use crate::observe::{ClusterView, Object, PodView, note};
+
+type Pod = Wire<<PodView as View>::Spec, <PodView as View>::Status>;
+
+/// Brings them into the cache, so that none is made a second time.
+pub async fn gather(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
+    let cluster = &view.object;
+    for stray in engine.memories.strays(cluster) {
+        fetch(engine, cluster, &stray.meta.name, &stray).await?;
+        engine.memories.edit(cluster, |it| it.strays.retain(|it| it.meta.uid != stray.meta.uid));
+    }
+    let mut heads = engine.pods_of(cluster);
+    heads.retain(|pod| pod.is_head);
+    if heads.is_empty() {
+        let last = cluster.annotation(note::HEAD).unwrap_or(&view.status.head.pod_name);
+        fetch(engine, cluster, last, &PodView::head_of(cluster)).await?;
+    }
+    // An orphaning deletion may have taken it from the cluster a moment ago.
+    for head in heads.iter().filter(|head| cluster.meta.deleting && !head.meta.deleting) {
+        fetch(engine, cluster, &head.meta.name, head).await?;
+    }
+    Ok(())
+}
+
+/// Reads a pod past the cache. If the cluster owns it and the watch cannot see it, it gets the
+/// labels of `like`. Says whether the cluster owns it.
+pub async fn fetch(
+    engine: &Engine,
+    cluster: &Object,
+    name: &str,
+    like: &PodView,
+) -> Result<bool, ApiError> {
+    if !ray::is_object_name(name) {
+        return Ok(false);
+    }
+    let pods = engine.kube.objects(engine.pods.resource(), &cluster.key.namespace);
+    let Some(mut pod) = pods.get::<Pod>(name).await? else { return Ok(false) };
+    let meta = pod.meta();
+    let is_owned = meta.is_owned_by(&cluster.meta.uid);
+    let is_watched = pod.label(label::CLUSTER).is_some()
+        && matches!(pod.label(label::NODE_TYPE), Some("head" | "worker" | label::CLEANUP));
+    if !is_watched && !is_owned {
+        return Ok(false);
+    } else if !is_watched {
+        pod = pods.merge(&meta, json!({"metadata": {"labels": like.own_labels()}})).await?;
+    }
+    engine.pods.absorb(pod).iter().for_each(|pod| engine.wake_service_of_pod(pod));
+    Ok(is_owned)
+}
