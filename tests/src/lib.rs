@@ -27,7 +27,7 @@ pub use jobs::{JobManifest, LiveJob, Pod};
 pub use kubelet::Kubelet;
 pub use private::{Private, fleet, options, unique_name};
 pub use raw::{RawApi, Sighting};
-pub use slipway_sandbox::{Kubernetes, Options, Process, Service, Shape, Signal, Store};
+pub use slipway_sandbox::{Kubernetes, Nats, Options, Process, Service, Shape, Signal, Store};
 
 /// The `slipway` binary that was built with this program. Running only this package does not
 /// rebuild it.

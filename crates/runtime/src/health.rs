@@ -8,7 +8,7 @@ use std::{
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::{Path, Request, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
@@ -49,14 +49,15 @@ impl Health {
         Self { metrics, checks, mounted, set_aside, ready }
     }
 
-    /// The outcome of each check, by its name.
-    async fn check(&self) -> Vec<(String, Result<(), String>)> {
+    /// The outcome of each check, or of `only` one, by its name.
+    async fn check(&self, only: Option<&str>) -> Vec<(String, Result<(), String>)> {
         let run = |(name, check): (&String, &Check)| {
             let (name, check) = (name.clone(), tokio::time::timeout(CHECK_TIMEOUT, check()));
             let late = |_| Err(format!("no answer in {CHECK_TIMEOUT:?}"));
             async move { (name, check.await.unwrap_or_else(late)) }
         };
-        let checks = Vec::from_iter(self.checks.lock().iter().map(run));
+        let is_asked = |(name, _): &(&String, &Check)| only.is_none_or(|only| only == *name);
+        let checks = Vec::from_iter(self.checks.lock().iter().filter(is_asked).map(run));
         join_all(checks).await
     }
 
@@ -64,16 +65,24 @@ impl Health {
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
+            .route("/readyz/{check}", get(ready))
             .route("/metrics", get(metrics))
             .fallback(mounted)
             .with_state(self)
     }
 }
 
-async fn ready(State(health): State<Arc<Health>>) -> (StatusCode, String) {
+async fn ready(
+    State(health): State<Arc<Health>>,
+    only: Option<Path<String>>,
+) -> (StatusCode, String) {
+    let outcomes = health.check(only.as_ref().map(|name| name.as_str())).await;
+    if only.is_some() && outcomes.is_empty() {
+        return (StatusCode::NOT_FOUND, "This process has no such check.\n".to_owned());
+    }
     let mut status = StatusCode::OK;
     let mut lines = String::new();
-    for (name, outcome) in health.check().await {
+    for (name, outcome) in outcomes {
         if outcome.is_err() {
             status = StatusCode::SERVICE_UNAVAILABLE;
         }
@@ -83,7 +92,7 @@ async fn ready(State(health): State<Arc<Health>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(health): State<Arc<Health>>) -> Response {
-    for (name, outcome) in health.check().await {
+    for (name, outcome) in health.check(None).await {
         health.ready.get_or_create(&[("check", name)]).set(outcome.is_ok().into());
     }
     let mut text = String::new();

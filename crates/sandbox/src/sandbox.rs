@@ -224,6 +224,28 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Starts a streaming standby of Postgres, which restarts for that. Returns its URL.
+    pub async fn start_standby(&mut self) -> Result<String> {
+        let port = self.port()?;
+        self.stop_store(Store::Postgres).await;
+        postgres::start_standby(&self.site, port).await?;
+        self.start_store(Store::Postgres).await?;
+        Ok(self.database_url_at(port))
+    }
+
+    /// Starts PgBouncer in transaction mode before Postgres. Returns its URL.
+    pub async fn start_pgbouncer(&self) -> Result<String> {
+        let port = self.port()?;
+        postgres::start_pgbouncer(&self.site, port).await?;
+        Ok(self.database_url_at(port))
+    }
+
+    /// The database's URL with another port.
+    pub fn database_url_at(&self, port: u16) -> String {
+        let own = format!(":{}/", self.site.ports.postgres);
+        self.access().database_url.replace(&own, &format!(":{port}/"))
+    }
+
     /// Ends one NATS server, counted from 0: `INT` shuts it down, and `KILL` is a crash.
     pub async fn stop_nats_server(&mut self, index: usize, signal: Signal) {
         self.nats.stop_one(index, signal).await;

@@ -52,7 +52,7 @@ pub async fn run(
     database: slipway_store::Settings,
     settings: Settings,
 ) -> anyhow::Result<()> {
-    let store = Store::for_service(&context, &database)?;
+    let store = Store::for_reader(&context, &database)?;
     let access = if settings.insecure_no_auth {
         tracing::warn!("authentication is off: anyone who reaches the port can read all history");
         Access::Open

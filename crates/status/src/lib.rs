@@ -6,6 +6,7 @@
 //! locks in Postgres, so the service needs nothing from Kubernetes.
 
 mod batch;
+mod fit;
 mod fold;
 mod input;
 mod intake;
@@ -38,11 +39,12 @@ pub async fn run(
     context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
     let metrics = Metrics::register(&context);
     let committed = Notify::new();
+    let stall = publisher::watch_for_stalls(&context);
     let work = async {
         store.migrate_when_up().await?;
         let (store, metrics, committed) = (&store, &metrics, &committed);
         let intake = Intake { context: &context, store, metrics, committed };
-        let publisher = Publisher { bus: context.bus(), store, metrics, committed };
+        let publisher = Publisher { bus: context.bus(), store, metrics, committed, stall };
         tokio::join!(intake.run(), publisher.run(), settings.history_retention.enforce(store));
         Ok(())
     };

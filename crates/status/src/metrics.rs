@@ -12,6 +12,8 @@ pub struct Metrics {
     pub write_failures: Counter,
     pub published: Counter,
     pub unpublished: Gauge,
+    pub cut: Counter,
+    pub set_aside: Counter,
 }
 
 impl Metrics {
@@ -26,6 +28,8 @@ impl Metrics {
             write_failures: counter("status_write_failures", "Writes to history that failed"),
             published: counter("outbox_published", "Events published"),
             unpublished: gauge("outbox_backlog", "Events in history that are not yet published"),
+            cut: counter("outbox_cut", "Events that were published cut down"),
+            set_aside: counter("outbox_set_aside", "Events in history that can never be published"),
         }
     }
 }

@@ -1,17 +1,23 @@
 //! Sends the outbox to the public stream, and sends again whatever that stream has lost.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use slipway_runtime::{
-    Backoff, Bus,
-    bus::{Appended, EVENT_RETENTION, Outgoing},
+    Backoff, Bus, Context,
+    bus::{Appended, EVENT_RETENTION, Tail},
 };
 use slipway_store::{Progress, Store, Turn};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
+use crate::fit::{Fit, fit};
 use crate::metrics::Metrics;
 
 const BATCH: u32 = 512;
+const BATCH_BYTES: u32 = 4 << 20;
+/// A NATS that takes less than this is at fault, so events wait for it and are not cut further.
+const LEAST_ROOM: usize = 16 << 10;
+/// Longer than NATS takes to elect a leader.
+const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// Finds what a process that died left in the outbox. Our own commits wake us at once.
 const SWEEP: Duration = Duration::from_secs(2);
 
@@ -20,22 +26,53 @@ pub struct Publisher<'a> {
     pub store: &'a Store,
     pub metrics: &'a Metrics,
     pub committed: &'a Notify,
+    pub stall: watch::Sender<Option<Stall>>,
+}
+
+/// Events wait, and no replica has published any.
+pub struct Stall {
+    cursor: i64,
+    since: Instant,
+    cause: String,
+}
+
+/// Makes the service unready during a long stall.
+pub fn watch_for_stalls(context: &Context) -> watch::Sender<Option<Stall>> {
+    let (sender, stall) = watch::channel(None);
+    context.ready_when("outbox", move || {
+        std::future::ready(match &*stall.borrow() {
+            Some(Stall { since, cause, .. }) if since.elapsed() > LONGEST_STALL => {
+                let seconds = since.elapsed().as_secs();
+                Err(format!("events wait, and none has been published for {seconds} s: {cause}"))
+            }
+            _ => Ok(()),
+        })
+    });
+    sender
 }
 
 impl Publisher<'_> {
     pub async fn run(&self) {
         let mut restored = self.bus.restored();
         let mut backoff = Backoff::new(Duration::from_millis(50), SWEEP);
-        let mut in_doubt = true;
+        // What the stream takes in one event. With `None`, where it ends is in doubt too.
+        let mut room = None;
+        let mut published = 0;
         loop {
-            let outcome = self.drain(in_doubt).await;
-            in_doubt = outcome.is_err();
-            let pause = match outcome {
-                Ok(()) => {
+            let failure = self.drain(&mut room).await.err();
+            if let Ok(backlog) = self.store.backlog().await {
+                self.metrics.unpublished.set(backlog.events);
+                self.note_stall(backlog.published, failure.as_ref().filter(|_| backlog.events > 0));
+                if std::mem::replace(&mut published, backlog.published) != backlog.published {
+                    backoff.reset();
+                }
+            }
+            let pause = match failure {
+                None => {
                     backoff.reset();
                     SWEEP
                 }
-                Err(error) => {
+                Some(error) => {
                     // An outage of NATS is logged once, by the connection.
                     if self.bus.check().is_ok() {
                         tracing::warn!(%error, "cannot publish events; trying again");
@@ -43,63 +80,94 @@ impl Publisher<'_> {
                     backoff.next_delay()
                 }
             };
-            if let Ok(unpublished) = self.store.unpublished().await {
-                self.metrics.unpublished.set(unpublished);
-            }
             tokio::select! {
                 () = self.committed.notified() => {}
-                _ = restored.changed() => in_doubt = true,
-                () = tokio::time::sleep(pause) => in_doubt = true,
+                _ = restored.changed() => room = None,
+                () = tokio::time::sleep(pause) => room = None,
             }
         }
     }
 
-    async fn drain(&self, mut in_doubt: bool) -> anyhow::Result<()> {
+    fn note_stall(&self, cursor: i64, failure: Option<&anyhow::Error>) {
+        self.stall.send_modify(|stall| {
+            let earlier = stall.take().filter(|stall| stall.cursor == cursor);
+            let since = earlier.map_or_else(Instant::now, |stall| stall.since);
+            *stall = failure.map(|error| Stall { cursor, since, cause: error.to_string() });
+        });
+    }
+
+    async fn drain(&self, room: &mut Option<usize>) -> anyhow::Result<()> {
         loop {
             // Numbering goes on without NATS, since the server's live stream reads by cursor.
             let more_to_number = self.store.number_events(BATCH).await? == BATCH;
-            match self.publish(in_doubt).await {
+            match self.publish(room).await {
                 Ok(false) if !more_to_number => return Ok(()),
-                Err(error) if !more_to_number => return Err(error),
-                outcome => in_doubt = outcome.is_err(),
+                // A stall that is over must not outlast a long backlog.
+                Ok(_) => drop(self.stall.send_replace(None)),
+                Err(error) => {
+                    *room = None;
+                    // Without a failing call to NATS between each two batches.
+                    while self.store.number_events(BATCH).await? == BATCH {}
+                    return Err(error);
+                }
             }
         }
     }
 
     /// Publishes one batch, and returns whether more may wait.
-    async fn publish(&self, in_doubt: bool) -> anyhow::Result<bool> {
+    async fn publish(&self, room: &mut Option<usize>) -> anyhow::Result<bool> {
         self.bus.check()?;
         let mut turn = self.store.publishing_turn().await?;
-        let mut progress =
-            if in_doubt { self.true_progress(&mut turn).await? } else { turn.progress };
-        let (cursors, outgoing): (Vec<_>, Vec<_>) = turn
-            .events_after(progress.published, BATCH)
-            .await?
-            .into_iter()
-            .map(|event| {
-                let payload = event.payload.into();
-                (event.cursor, Outgoing { id: event.id, subject: event.subject, payload })
-            })
-            .unzip();
-        let Appended { events, sequence } =
+        let (mut progress, room) = match *room {
+            Some(room) => (turn.progress, room),
+            None => {
+                let tail = self.bus.events_tail().await?;
+                let progress = self.true_progress(&mut turn, &tail).await?;
+                (progress, *room.insert(tail.room.max(LEAST_ROOM)))
+            }
+        };
+        let rows = turn.events_after(progress.published, BATCH, BATCH_BYTES).await?;
+        let bytes: usize = rows.iter().map(|row| row.payload.len()).sum();
+        let is_full = rows.len() == BATCH as usize || bytes >= BATCH_BYTES as usize;
+        // Each cursor, with whether its event is cut, or else why it is not sent.
+        let (mut fates, mut outgoing) = (Vec::new(), Vec::new());
+        for row in rows {
+            let cursor = row.cursor;
+            let fate = match fit(row, room) {
+                Fit::Whole(event) => Ok((event, false)),
+                Fit::Cut(event) => Ok((event, true)),
+                Fit::Unfit(cause) => Err(cause),
+            };
+            fates.push((cursor, fate.as_ref().map(|(_, is_cut)| *is_cut).map_err(|it| *it)));
+            outgoing.extend(fate.map(|(event, _)| event));
+        }
+        let count = outgoing.len();
+        let Appended { events, sequence, failure } =
             self.bus.append_events(progress.stream_sequence, outgoing).await;
         self.metrics.published.inc_by(events as u64);
-        if let Some(&last) = cursors[..events].last() {
-            progress.published = last;
-            progress.stream_sequence += events as u64;
-        }
-        if let Ok(sequence) = sequence {
-            progress.stream_sequence = sequence;
+        progress.stream_sequence = sequence;
+        let mut left = events;
+        for (cursor, fate) in fates {
+            match fate {
+                Ok(_) if left == 0 => break,
+                Ok(is_cut) => {
+                    left -= 1;
+                    self.metrics.cut.inc_by(is_cut.into());
+                }
+                Err(cause) => {
+                    tracing::warn!(cursor, cause, "setting aside an event that cannot be sent");
+                    self.metrics.set_aside.inc();
+                }
+            }
+            progress.published = cursor;
         }
         turn.finish(progress).await?;
-        sequence?;
-        Ok(events < cursors.len() || events == BATCH as usize)
+        failure.map_or(Ok(events < count || is_full), |failure| Err(failure.into()))
     }
 
     /// Compares what we recorded with where the stream really ends.
-    async fn true_progress(&self, turn: &mut Turn<'_>) -> anyhow::Result<Progress> {
+    async fn true_progress(&self, turn: &mut Turn<'_>, tail: &Tail) -> anyhow::Result<Progress> {
         let recorded = turn.progress;
-        let tail = self.bus.events_tail().await?;
         if tail.sequence == recorded.stream_sequence {
             return Ok(recorded);
         }

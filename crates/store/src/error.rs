@@ -21,19 +21,35 @@ pub enum Error {
     Refused(String),
     #[error("another leader has taken the ledger, or it was restored from a backup")]
     Superseded,
+    #[error(
+        "the database has version {found} of Slipway's schema, and this release knows only up to \
+         {known}, so it writes nothing; run the newer release, or restore a backup from before it"
+    )]
+    NewerSchema { found: i64, known: i64 },
     #[error("the database cannot be migrated")]
     Migration(#[source] MigrateError),
 }
 
 /// The SQLSTATE classes for bad data, a broken constraint and a value past a limit.
 const REFUSALS: [&str; 3] = ["22", "23", "54"];
-/// The classes for a lost connection, a lost race, a lack of resources and a server that stops.
-const OUTAGES: [&str; 4] = ["08", "40", "53", "57"];
+/// The classes for a lost connection, a read-only or idle transaction, a lost race, a lack of
+/// resources and a server that stops.
+const OUTAGES: [&str; 5] = ["08", "25", "40", "53", "57"];
+const READ_ONLY_TRANSACTION: &str = "25006";
+const READ_ONLY: &str = "it is read-only, as a standby is";
 const UNDEFINED_TABLE: &str = "42P01";
 
 impl Error {
     pub(crate) fn unavailable(url: &SecretUrl, cause: impl ToString) -> Self {
         Self::Unavailable { url: url.clone(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn read_only(url: &SecretUrl) -> Self {
+        Self::unavailable(url, READ_ONLY)
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        matches!(self, Self::Unavailable { cause, .. } if cause == READ_ONLY)
     }
 
     pub(crate) fn of_query(url: &SecretUrl, error: &sqlx::Error) -> Self {
@@ -44,6 +60,7 @@ impl Error {
             sqlx::Error::Database(_) if is_in(&[UNDEFINED_TABLE], error) => {
                 Self::unavailable(url, "it lacks Slipway's tables, which `slipway migrate` makes")
             }
+            _ if is_in(&[READ_ONLY_TRANSACTION], error) => Self::read_only(url),
             sqlx::Error::Database(cause) => Self::unavailable(url, cause.message()),
             sqlx::Error::Io(cause) => Self::unavailable(url, cause),
             sqlx::Error::PoolTimedOut => Self::unavailable(url, "no connection could be made"),

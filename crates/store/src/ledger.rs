@@ -9,7 +9,6 @@ use slipway_messages::internal::Identity;
 use slipway_resources::claim::Cause;
 use slipway_resources::demand::Resources;
 use slipway_resources::queue::Budget;
-use sqlx::{Connection, PgConnection, types::Json};
 
 use crate::{Error, Result, Store, json};
 
@@ -46,10 +45,9 @@ pub struct RunTime {
 }
 
 /// The right to write the ledger. After any error its owner must open it anew, since what it knows
-/// may be out of date: that is also why it keeps one connection, and never reconnects.
+/// may be out of date. A write to a database that has lost earlier ones fails by its epoch.
 pub struct Ledger {
     store: Store,
-    connection: PgConnection,
     epoch: i64,
 }
 
@@ -65,16 +63,14 @@ pub(crate) use job_json;
 impl Store {
     /// Takes the ledger over: no write of an earlier owner succeeds from here on.
     pub async fn ledger(&self) -> Result<Ledger> {
-        let mut connection =
-            self.call(PgConnection::connect_with(&self.pool.connect_options())).await?;
         // By the clock, so that a restored database never hands out an epoch again.
         let take = sqlx::query_scalar(
             "INSERT INTO ledger_epochs VALUES ($1, extract(epoch FROM now()) * 1e6)
              ON CONFLICT (cluster) DO UPDATE
              SET epoch = greatest(ledger_epochs.epoch + 1, excluded.epoch) RETURNING epoch",
         );
-        let epoch = self.call(take.bind(&*self.cluster).fetch_one(&mut connection)).await?;
-        Ok(Ledger { store: self.clone(), connection, epoch })
+        let epoch = self.call(take.bind(&*self.cluster).fetch_one(&self.pool)).await?;
+        Ok(Ledger { store: self.clone(), epoch })
     }
 }
 
@@ -86,7 +82,7 @@ impl Ledger {
             job_json!(),
             ", 'number', number, 'labels', labels, 'queue', queue, 'flavor', flavor,
                  'resources', resources, 'started_at', started_at, 'revocation', revocation,
-                 'completed', completed)
+                 'completed', completed)::text
              FROM grants WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'"
         ))
         .await
@@ -97,7 +93,7 @@ impl Ledger {
         self.read(
             "SELECT json_build_object(
                  'queue', queue, 'namespace', namespace, 'resources', resources, 'runs', count(*),
-                 'mean_seconds', avg(extract(epoch FROM ended_at - started_at)))
+                 'mean_seconds', avg(extract(epoch FROM ended_at - started_at)))::text
              FROM grants
              WHERE cluster = $1 AND coalesce(ended_at, 'infinity') > now() - interval '30 days'
                AND completed AND queue IS NOT NULL
@@ -116,18 +112,18 @@ impl Ledger {
              WHERE cluster = $1 AND queue = $2 AND ($4::text IS NULL OR flavor = $4)
                AND coalesce(ended_at, 'infinity') > $5::timestamptz AND ended_at IS NOT NULL",
         );
-        let query = query.persistent(false).bind(&*self.store.cluster).bind(queue);
+        let query = query.bind(&*self.store.cluster).bind(queue);
         let query = query.bind(&budget.resource).bind(&budget.flavor).bind(from.to_string());
-        self.store.call(query.fetch_one(&mut self.connection)).await
+        self.store.call(query.fetch_one(&self.store.pool)).await
     }
 
-    /// Adds or updates grants, all or none. No grant may be given twice.
+    /// Adds or updates grants, all or none. No grant may be given twice. An update brings the
+    /// resources too, so that a grant can end without those that its totals could not hold.
     pub async fn write<'a>(&mut self, entries: &'a [Entry]) -> Result<()> {
         let row = |entry: &'a Entry| {
             let nanos = entry.resources.iter().map(|(name, it)| (name, it.nanos().to_string()));
             (entry, BTreeMap::from_iter(nanos))
         };
-        // Planned each time: a plan kept from when the table was empty would scan all of it.
         let query = sqlx::query_scalar(
             r#"WITH fence AS (
                 UPDATE ledger_epochs SET epoch = epoch + 1 WHERE cluster = $1 AND epoch = $2
@@ -150,23 +146,27 @@ impl Ledger {
                 ON CONFLICT (cluster, uid, number) DO UPDATE SET
                     ended_at = CASE WHEN excluded.ended_at < grants.billed_until
                                     THEN grants.billed_until ELSE excluded.ended_at END,
-                    revocation = excluded.revocation, completed = excluded.completed
+                    revocation = excluded.revocation, completed = excluded.completed,
+                    resources = excluded.resources, nanos = excluded.nanos
                 WHERE grants.ended_at IS NULL)
             SELECT epoch FROM fence"#,
         );
-        let query = query.persistent(false).bind(&*self.store.cluster).bind(self.epoch);
+        let query = query.bind(&*self.store.cluster).bind(self.epoch);
         let query = query.bind(json::encode(&Vec::from_iter(entries.iter().map(row)))?);
-        let epoch = self.store.call(query.fetch_optional(&mut self.connection)).await?;
+        let epoch = self.store.call(query.fetch_optional(&self.store.pool)).await?;
         self.epoch = epoch.ok_or(Error::Superseded)?;
         Ok(())
     }
 
-    async fn read<T>(&mut self, sql: &'static str) -> Result<Vec<T>>
-    where
-        T: DeserializeOwned + Send + Unpin + 'static,
-    {
-        let query = sqlx::query_scalar::<_, Json<T>>(sql).bind(&*self.store.cluster);
-        let rows = self.store.call(query.fetch_all(&mut self.connection)).await?;
-        Ok(rows.into_iter().map(|row| row.0).collect())
+    /// Passes over a row that cannot be read.
+    async fn read<T: DeserializeOwned>(&mut self, sql: &'static str) -> Result<Vec<T>> {
+        let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.store.cluster);
+        let rows = self.store.call(query.fetch_all(&self.store.pool)).await?;
+        let count = rows.len();
+        let read = Vec::from_iter(rows.into_iter().filter_map(|it| serde_json::from_str(&it).ok()));
+        if read.len() < count {
+            tracing::warn!(rows = count - read.len(), "passed over unreadable rows of the ledger");
+        }
+        Ok(read)
     }
 }

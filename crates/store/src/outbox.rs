@@ -25,6 +25,14 @@ pub struct Progress {
     pub stream_sequence: u64,
 }
 
+/// What waits to be published.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
+pub struct Backlog {
+    /// The cursor that they wait behind.
+    pub published: i64,
+    pub events: i64,
+}
+
 /// The right to publish, which one process has at a time. Dropping it records nothing.
 pub struct Turn<'a> {
     store: &'a Store,
@@ -50,7 +58,7 @@ impl Store {
              UPDATE events SET cursor = previous + place FROM fresh, counter
              WHERE cluster = $1 AND events.id = fresh.id",
         );
-        let query = query.persistent(false).bind(&*self.cluster).bind(i64::from(limit));
+        let query = query.bind(&*self.cluster).bind(i64::from(limit));
         let numbered = self.call(query.execute(&mut *transaction)).await?.rows_affected();
         self.call(transaction.commit()).await?;
         Ok(numbered.try_into().unwrap_or(limit))
@@ -62,11 +70,14 @@ impl Store {
         Ok(self.call(query.bind(&*self.cluster).fetch_optional(&self.pool)).await?.unwrap_or(0))
     }
 
-    /// How many numbered events are not yet published.
-    pub async fn unpublished(&self) -> Result<i64> {
-        let query =
-            sqlx::query_scalar("SELECT numbered - published FROM outbox WHERE cluster = $1");
-        Ok(self.call(query.bind(&*self.cluster).fetch_optional(&self.pool)).await?.unwrap_or(0))
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let query = sqlx::query_as(
+            "SELECT coalesce(max(published), 0) AS published,
+                    coalesce(max(numbered - published), 0)
+                    + (SELECT count(*) FROM events WHERE cluster = $1 AND cursor IS NULL) AS events
+             FROM outbox WHERE cluster = $1",
+        );
+        self.call(query.bind(&*self.cluster).fetch_one(&self.pool)).await
     }
 
     pub async fn publishing_turn(&self) -> Result<Turn<'_>> {
@@ -79,13 +90,23 @@ impl Store {
 }
 
 impl Turn<'_> {
-    pub async fn events_after(&mut self, cursor: i64, limit: u32) -> Result<Vec<OutboxEvent>> {
+    /// Up to `limit` events, ending with the first that takes them past `bytes`.
+    pub async fn events_after(
+        &mut self,
+        cursor: i64,
+        limit: u32,
+        bytes: u32,
+    ) -> Result<Vec<OutboxEvent>> {
         let query = sqlx::query_as(
-            "SELECT cursor, id, subject, payload FROM events
-             WHERE cluster = $1 AND cursor > $2 ORDER BY cursor LIMIT $3",
+            "SELECT cursor, id, subject, payload
+             FROM (SELECT *, sum(octet_length(payload)) OVER (ORDER BY cursor) AS total
+                   FROM (SELECT cursor, id, subject, payload FROM events
+                         WHERE cluster = $1 AND cursor > $2 ORDER BY cursor LIMIT $3) AS next
+                  ) AS sized
+             WHERE total - octet_length(payload) < $4 ORDER BY cursor",
         );
-        let query = query.persistent(false).bind(&*self.store.cluster).bind(cursor);
-        self.store.call(query.bind(i64::from(limit)).fetch_all(&mut *self.transaction)).await
+        let query = query.bind(&*self.store.cluster).bind(cursor).bind(i64::from(limit));
+        self.store.call(query.bind(i64::from(bytes)).fetch_all(&mut *self.transaction)).await
     }
 
     pub async fn cursor_of(&mut self, id: &str) -> Result<Option<i64>> {

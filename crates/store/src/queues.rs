@@ -2,15 +2,16 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
 use slipway_messages::queues::{Bulletin, Held, Queue};
 use sqlx::{PgExecutor, types::Json};
 
 use crate::ledger::job_json;
+use crate::trim::trim_usage;
 use crate::{Result, Store, json};
 
-/// Grants billed in one call.
-const BILLING_BATCH: usize = 500;
+/// One call bills at most this many grants, and no more once it has read this many bytes.
+const BILLING_BATCH: i64 = 500;
+const BILLING_BYTES: i64 = 1 << 20;
 
 impl Store {
     pub async fn queues(&self) -> Result<Vec<Queue>> {
@@ -46,34 +47,55 @@ impl Store {
     /// whether more are due.
     pub async fn bill(&self, midnight: Timestamp) -> Result<bool> {
         let mut transaction = self.exclusive("billing").await?;
-        let due = sqlx::query_scalar::<_, Json<Held>>(concat!(
-            "SELECT ",
+        // A month at a time, since each day makes an event.
+        let due = sqlx::query_as::<_, (String, i64, String, String, i64)>(concat!(
+            "WITH due AS (
+                 SELECT *, least(coalesce(ended_at, $2::timestamptz),
+                     date_trunc('day', billed_until, 'UTC') + interval '744 hours') AS until
+                 FROM grants
+                 WHERE cluster = $1 AND billed_until IS DISTINCT FROM ended_at
+                   AND billed_until < coalesce(ended_at, $2::timestamptz)
+                 LIMIT $3 FOR UPDATE SKIP LOCKED
+             ), spans AS (
+                 SELECT uid, number, until, (",
             job_json!(),
             "::jsonb || jsonb_build_object(
-                 'grant', number, 'queue', queue, 'flavor', flavor, 'labels', labels,
-                 'resources', resources, 'start', billed_until,
-                 'end', coalesce(ended_at, $2::timestamptz))
-             FROM grants
-             WHERE cluster = $1 AND billed_until IS DISTINCT FROM ended_at
-               AND billed_until < coalesce(ended_at, $2::timestamptz)
-             LIMIT $3 FOR UPDATE SKIP LOCKED"
+                     'grant', number, 'queue', queue, 'flavor', flavor, 'labels', labels,
+                     'resources', resources, 'start', billed_until, 'end', until))::text AS held
+                 FROM due
+             ), sized AS (
+                 SELECT *, count(*) OVER () AS found,
+                        sum(octet_length(held)) OVER (ROWS UNBOUNDED PRECEDING) AS total
+                 FROM spans)
+             SELECT uid, number, until::text, held, found FROM sized
+             WHERE total - octet_length(held) < $4"
         ));
-        let due = due.persistent(false).bind(&*self.cluster).bind(midnight.to_string());
-        let due = self.call(due.bind(BILLING_BATCH as i64).fetch_all(&mut *transaction)).await?;
-        if !due.is_empty() {
-            let events = Vec::from_iter(due.iter().flat_map(|held| held.events()));
-            self.add_bulletins(&mut *transaction, &events).await?;
-            let billed = Vec::from_iter(due.iter().map(|it| json!([it.job.uid, it.grant, it.end])));
-            let mark = sqlx::query(
-                r#"UPDATE grants SET billed_until = (b->>2)::timestamptz
-                   FROM jsonb_array_elements($2::jsonb) AS b
-                   WHERE cluster = $1 AND uid = (b->>0) COLLATE "C" AND number = (b->>1)::bigint"#,
-            );
-            let mark = mark.persistent(false).bind(&*self.cluster).bind(json::encode(&billed)?);
-            self.call(mark.execute(&mut *transaction)).await?;
+        let due = due.bind(&*self.cluster).bind(midnight.to_string()).bind(BILLING_BATCH);
+        let due = self.call(due.bind(BILLING_BYTES).fetch_all(&mut *transaction)).await?;
+        let Some(&(.., found)) = due.first() else {
+            return self.call(transaction.commit()).await.map(|()| false);
+        };
+        let (mut events, mut billed) = (Vec::new(), Vec::new());
+        for (uid, number, until, held, _) in &due {
+            match serde_json::from_str::<Held>(held) {
+                Ok(mut held) => {
+                    trim_usage(&mut held);
+                    events.extend(held.events());
+                }
+                Err(_) => tracing::warn!(uid, number, "an unreadable grant gets no usage event"),
+            }
+            billed.push((uid, number, until));
         }
+        self.add_bulletins(&mut *transaction, &events).await?;
+        let mark = sqlx::query(
+            r#"UPDATE grants SET billed_until = (b->>2)::timestamptz
+               FROM jsonb_array_elements($2::jsonb) AS b
+               WHERE cluster = $1 AND uid = (b->>0) COLLATE "C" AND number = (b->>1)::bigint"#,
+        );
+        let mark = mark.bind(&*self.cluster).bind(json::encode(&billed)?);
+        self.call(mark.execute(&mut *transaction)).await?;
         self.call(transaction.commit()).await?;
-        Ok(due.len() == BILLING_BATCH)
+        Ok(found == BILLING_BATCH || found > due.len() as i64)
     }
 
     async fn add_bulletins(

@@ -79,7 +79,7 @@ impl Store {
              GROUP BY since, until, terms, resource ORDER BY since, terms, resource LIMIT ",
         );
         let query = sql.push_bind(i64::from(limit)).build_query_scalar::<Json<Usage>>();
-        let rows = self.call(query.persistent(false).fetch_all(&self.pool)).await?;
+        let rows = self.call(query.fetch_all(&self.pool)).await?;
         Ok(rows.into_iter().map(|row| row.0).collect())
     }
 }

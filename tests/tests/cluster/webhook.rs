@@ -24,7 +24,14 @@ async fn the_webhook_and_the_reconciler_refuse_alike_with_nats_and_postgres_down
     cluster.sandbox.stop_store(Store::Nats).await;
     cluster.sandbox.stop_store(Store::Postgres).await;
     let [listen, certificate] = cluster.sandbox.register_webhook().await.unwrap();
-    let admission = cluster.serve("admission", &[&listen, &certificate]).await;
+    let admission = cluster.sandbox.serve("admission", &[&listen, &certificate]).unwrap();
+    eventually("the webhook alone to be ready", async || {
+        let check = |path| crate::services::rig::probe(&admission, path);
+        let (own, all) = (check("/readyz/webhook").await?, check("/readyz").await?);
+        anyhow::ensure!((own.0, all.0) == (200, 503), "{own:?} {all:?}");
+        Ok(())
+    })
+    .await;
 
     let bad = job(&"a".repeat(60), "Master", json!({"name": "pytorch"}));
     let refusal = eventually("the API server to call the webhook", async || {

@@ -1,4 +1,4 @@
-//! The chart's NATS accounts, and both stores over TLS.
+//! The chart's NATS, with its accounts, and both stores over TLS.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
@@ -9,7 +9,7 @@ use async_nats::{Client, ConnectOptions, Event};
 use futures::StreamExt;
 use slipway_messages::event::STREAM;
 use slipway_runtime::bus::{INTERNAL_STREAM, PARKED_STREAM};
-use slipway_tests::{Private, Shape, eventually, run, soon};
+use slipway_tests::{Nats, Private, Shape, eventually, run, soon};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::history::{LIFE, assert_published, run_job};
@@ -62,6 +62,18 @@ async fn connect(
             std::future::ready(())
         });
     (options.connect(address).await.unwrap(), received)
+}
+
+#[tokio::test]
+async fn the_sandbox_the_chart_and_the_compose_file_have_one_release_of_nats() {
+    let version = Nats::CURRENT.version;
+    let fetched = run(tool("nats-server", &["--version"]).await, "").await.success();
+    assert_eq!(fetched.trim(), format!("nats-server: v{version}"));
+    for file in [repository(CHART).join("values.yaml"), repository("docker-compose.yml")] {
+        let text = std::fs::read_to_string(file).unwrap();
+        let tags = text.lines().filter_map(|line| line.trim().strip_prefix("image: nats:"));
+        assert_eq!(Vec::from_iter(tags), [format!("{version}-alpine")]);
+    }
 }
 
 #[tokio::test]

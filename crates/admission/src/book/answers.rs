@@ -78,7 +78,11 @@ impl Book {
     /// Why a job waits, in words that stay true while the queue moves: they go into its status.
     pub(super) fn why(&self, queue: &Line, turn: &Turn) -> Cause {
         let (name, waiter) = (queue.name(), &queue.waiting[turn]);
-        if let Some(refusal) = &queue.queue.refusal {
+        if let Some(objection) = self.jobs[&turn.uid].objection() {
+            let message = format!("The job's request cannot be granted: {objection}.");
+            return Cause::new("InvalidRequest", message);
+        }
+        if let Some(refusal) = queue.refusal() {
             return Cause::new("QueueInvalid", format!("Queue {name} is not valid: {refusal}"));
         }
         if let Some(misfit) = &waiter.misfit {

@@ -4,12 +4,13 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Report};
 use slipway_resources::kinds::JobKind;
-use slipway_store::Entry;
+use slipway_store::{Entry, trim_labels};
 
-use super::Book;
 use super::job::{Gone, Job, entry_of};
+use super::{Book, screen};
 use crate::schedule::Uid;
 
 /// The pods of a deleted job are looked for at first often, and then less so.
@@ -98,13 +99,16 @@ impl Book {
         let (is_gone, is_news) = (seen.is_gone, report.version > seen.version);
         seen.version = seen.version.max(report.version);
 
-        let Report { object, labels, claim, created_at, finished_at, .. } = report;
+        let Report { object, mut labels, claim, created_at, finished_at, .. } = report;
         // Its claim was erased, or another operator ended it, so nobody will give its grant back.
         let is_abandoned = is_news && claim.is_none() && finished_at.is_some();
         // The ledger could not hold a larger number, and no reconciler gives one.
         let fits_ledger = |number: u64| i64::try_from(number).is_ok();
         let claim = claim.filter(|claim| is_news && claim.numbers().all(fits_ledger));
-        if let Some(claim) = claim {
+        if let Some(mut claim) = claim {
+            screen::temper(&mut claim, created_at, now);
+            let is_cut = labels.get(TRUNCATED).is_some_and(|parts| parts.contains("claim"));
+            trim_labels(&mut labels);
             let job = self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(object.clone()));
             if let Some(returned) = &claim.returned {
                 let number = returned.grant.number;
@@ -119,6 +123,11 @@ impl Book {
             self.change(&uid, |job| {
                 (job.labels, job.claim) = (labels, claim);
                 (job.created, job.finished_at) = (created_at, finished_at);
+                let fault = job.request().and_then(|request| {
+                    let of_size = is_cut.then(|| "it is too large to be reported whole".to_owned());
+                    Some((request.number, screen::fault(&request.pods).or(of_size)?))
+                });
+                job.objection = fault.or(job.objection.take());
                 job.follow_claim(now)
             });
         }

@@ -8,7 +8,7 @@ use slipway_resources::claim::{Claim, Grant, Request};
 use slipway_store::Entry;
 
 use super::answers::Sent;
-use super::{Labels, Place};
+use super::{Labels, Place, screen};
 use crate::schedule::{Ask, Holder, Leaving, Pool, Turn, Uid};
 
 /// Beyond its grace period, how long a job has to stop before its queue looks elsewhere.
@@ -26,6 +26,8 @@ pub struct Job {
     /// Boxed, since most jobs have one and a map makes room for eleven.
     pub entries: BTreeMap<u64, Box<Entry>>,
     pub gone: Option<Gone>,
+    /// The number of a request that cannot be granted, and why.
+    pub objection: Option<(u64, String)>,
     pub sent: Option<Sent>,
     pub waits_in: Option<(Place, Turn)>,
     pub holds_in: BTreeSet<Place>,
@@ -59,6 +61,12 @@ impl Job {
 
     pub fn request(&self) -> Option<&Request> {
         self.claim.request.as_ref().filter(|_| self.gone.is_none())
+    }
+
+    /// Why the open request cannot be granted, whatever is free.
+    pub fn objection(&self) -> Option<&str> {
+        let (number, cause) = self.objection.as_ref()?;
+        (self.request()?.number == *number).then_some(cause)
     }
 
     /// The request that has yet to be granted, with its queue.
@@ -195,7 +203,7 @@ pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> Entry {
         labels: labels.clone(),
         queue: grant.queue.clone(),
         flavor: grant.flavor.as_ref().map(|flavor| flavor.name.clone()),
-        resources: grant.pods.total(),
+        resources: screen::chargeable(grant.pods.total()),
         started_at: grant.since,
         ..Entry::default()
     }

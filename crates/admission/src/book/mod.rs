@@ -8,6 +8,7 @@ mod budgets;
 mod hear;
 mod job;
 mod run_times;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -20,7 +21,7 @@ use jiff::Timestamp;
 use slipway_reconcile::{Coverage, QueueView};
 use slipway_resources::claim::Cause;
 use slipway_resources::kinds::JobKind;
-use slipway_store::{Entry, Revocation, RunTime};
+use slipway_store::{Entry, Revocation, RunTime, trim_labels};
 
 pub use self::budgets::Account;
 use self::budgets::Accounts;
@@ -28,7 +29,7 @@ pub use self::hear::Listing;
 use self::hear::Seen;
 use self::job::Job;
 use self::run_times::RunTimes;
-use crate::schedule::{self, Decided, Line, Pool, Turn, Uid};
+use crate::schedule::{self, Decided, Line, Pool, Turn, Uid, Waiter};
 
 type Labels = BTreeMap<String, String>;
 /// A queue's pool, and its line there.
@@ -58,7 +59,10 @@ impl Book {
     /// Starts from the ledger's open grants.
     pub fn new(held: Vec<Entry>, run_times: &[RunTime]) -> Self {
         let mut book = Self { run_times: RunTimes::new(run_times), ..Self::default() };
-        for entry in held {
+        for mut entry in held {
+            // The ledger takes an open grant whose end its totals could not hold.
+            entry.resources = screen::chargeable(entry.resources);
+            trim_labels(&mut entry.labels);
             let job = book.jobs.entry(entry.job.uid.as_str().into());
             let job = job.or_insert_with(|| Job::new(entry.job.clone()));
             job.entries.insert(entry.number, entry.into());
@@ -133,6 +137,25 @@ impl Book {
         std::mem::take(&mut self.unsaved).into_values().collect()
     }
 
+    /// The ledger will not take this entry. If it is a grant that the job has yet to hear of, that
+    /// is taken back, and the job waits.
+    pub fn refused(&mut self, entry: &Entry, cause: String) {
+        self.change(&entry.job.uid.as_str().into(), |job| {
+            if job.request().is_some_and(|request| request.number == entry.number) {
+                job.entries.remove(&entry.number);
+                job.objection = Some((entry.number, cause));
+            }
+            Vec::new()
+        });
+    }
+
+    /// How many jobs ask for or hold something that makes no sense.
+    pub fn faulty_claims(&self) -> usize {
+        let holds_nonsense =
+            |job: &Job| job.claim.grant.iter().any(|it| screen::fault(&it.pods).is_some());
+        self.jobs.values().filter(|job| job.objection().is_some() || holds_nonsense(job)).count()
+    }
+
     fn preemption(&self, victim: &Uid, winner: &Uid) -> Cause {
         let (victim, winner) = (&self.jobs[victim], &self.jobs[winner]);
         let queue = winner.claim.queue().unwrap_or_default();
@@ -202,7 +225,10 @@ impl Book {
                 first_request: job.claim.first,
                 uid: uid.clone(),
             };
-            let waiter = pool.waiter(line, ask);
+            let waiter = match job.objection() {
+                Some(_) => Waiter::default(),
+                None => pool.waiter(line, ask),
+            };
             pool.lines[line].waiting.insert(turn.clone(), waiter);
             self.stirred_pools.insert(at);
             Some((place, turn))

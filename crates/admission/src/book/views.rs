@@ -73,7 +73,7 @@ impl Book {
         let budgets = queue.queue.spec.budgets.iter();
         QueueStatus {
             state: queue.state(),
-            message: queue.queue.refusal.clone().unwrap_or_default(),
+            message: queue.refusal().unwrap_or_default(),
             admitted: queue.holding.len() as i64,
             waiting: queue.waiting.len() as i64,
             resources: resources.collect(),

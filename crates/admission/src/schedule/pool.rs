@@ -10,8 +10,11 @@ use slipway_reconcile::QueueView;
 use slipway_resources::demand::Resources;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::queue::{Budget, QueueState};
+use slipway_resources::text::head;
 
 use super::waitlist::Waitlist;
+
+const MAX_REFUSAL_BYTES: usize = 2048;
 
 pub type Uid = Arc<str>;
 /// Amounts in billionths, each with the position of its [`Dimension`]. None is zero.
@@ -243,6 +246,11 @@ impl Line {
             None if self.queue.spec.paused => QueueState::Paused,
             None => QueueState::Active,
         }
+    }
+
+    /// Why the queue is invalid, in few enough words for each of its jobs to be told.
+    pub fn refusal(&self) -> Option<String> {
+        self.queue.refusal.as_ref().map(|refusal| head(refusal, MAX_REFUSAL_BYTES))
     }
 
     /// In the style in which the quota was written.

@@ -8,13 +8,14 @@ use serde_json::Value;
 use slipway_messages::internal::{Identity, Report};
 use slipway_reconcile::{ApiError, Key, Wire, unfinished_pods};
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
+use slipway_store::trim_labels;
 
 use super::Service;
 use crate::book::Listing;
 
 const PAGE_SIZE: u32 = 250;
 
-/// Untyped, so that one malformed job cannot fail the list.
+/// A job whose status cannot be read is listed without a claim, and so keeps what it holds.
 type Listed = Wire<IgnoredAny, Value>;
 
 pub async fn list_jobs(service: &Service) -> Result<Vec<Listing>, ApiError> {
@@ -50,6 +51,8 @@ async fn list(service: &Service, kind: &'static JobKind) -> Result<Listing, ApiE
 fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
     let (meta, Wire { metadata, status, .. }) = (job.meta(), job);
     let namespace = metadata.namespace.unwrap_or_default();
+    let mut labels = metadata.labels.unwrap_or_default();
+    trim_labels(&mut labels);
     Report {
         object: Identity {
             cluster: service.context.cluster_name().to_owned(),
@@ -62,7 +65,7 @@ fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
         },
         version: meta.version,
         deleting: meta.deleting,
-        labels: metadata.labels.unwrap_or_default(),
+        labels,
         claim: Deserialize::deserialize(&status["slipway"]["claim"]).ok(),
         created_at: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
         finished_at: Deserialize::deserialize(&status["completionTime"]).ok(),

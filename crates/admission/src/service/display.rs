@@ -96,7 +96,14 @@ impl Shown {
             if self.alerts.contains(&event.id) {
                 continue;
             }
-            let is_new = service.store.announce(&event).await?;
+            let is_new = match service.store.announce(&event).await {
+                Err(error @ slipway_store::Error::Refused(_)) => {
+                    tracing::warn!(queue, %error, "a budget's event is set aside");
+                    service.metrics.ledger_refusals.inc();
+                    true
+                }
+                is_new => is_new?,
+            };
             self.alerts.insert(event.id);
             let queues = service.queues.get(&Key::default());
             if let Some(about) = queues.iter().find(|it| is_new && it.meta.name == queue) {

@@ -16,6 +16,8 @@ type Amounts = Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>;
 #[derive(Clone)]
 pub struct Metrics {
     pub decision_seconds: Histogram,
+    pub faulty_claims: Gauge,
+    pub ledger_refusals: Counter,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     jobs: Family<[(&'static str, String); 2], Gauge>,
     quota: Amounts,
@@ -26,12 +28,19 @@ impl Metrics {
     pub fn register(context: &Context) -> Self {
         let metrics = Self {
             decision_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
+            faulty_claims: Gauge::default(),
+            ledger_refusals: Counter::default(),
             decisions: Family::default(),
             jobs: Family::default(),
             quota: Family::default(),
             used: Family::default(),
         };
-        let Self { decision_seconds, decisions, jobs, quota, used } = metrics.clone();
+        let Self { decision_seconds, faulty_claims, ledger_refusals, decisions, jobs, quota, used } =
+            metrics.clone();
+        let help = "Jobs that ask for or hold what makes no sense";
+        context.register_metric("admission_invalid_claims", help, faulty_claims);
+        let help = "Grants and budget events that Postgres has refused";
+        context.register_metric("admission_ledger_refusals", help, ledger_refusals);
         context.register_metric("admission_decision_seconds", "Time to decide", decision_seconds);
         context.register_metric("admission_decisions", "Decisions sent, with repeats", decisions);
         context.register_metric("admission_jobs", "Jobs that wait for quota or hold it", jobs);

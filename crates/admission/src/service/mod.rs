@@ -6,13 +6,14 @@ mod metrics;
 mod session;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use slipway_reconcile::{Cache, Kube, Namespaces, QueueView, Recorder};
 use slipway_runtime::{Backoff, Context};
 use slipway_store::Store;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::metrics::Metrics;
@@ -31,24 +32,42 @@ struct Service {
     reconfigured: Notify,
     recorder: Recorder,
     metrics: Metrics,
+    /// Why this process admits nothing, though it leads.
+    trouble: watch::Sender<Option<String>>,
 }
 
-/// Readiness does not follow Postgres or NATS: the webhook beside this needs neither.
+/// Ends a leader's trouble with its term.
+struct Leading<'a>(&'a Service);
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.trouble.send_replace(None);
+    }
+}
+
+/// The webhook beside this needs none of these checks, so its Service goes by `/readyz/webhook`.
 pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyhow::Result<()> {
+    let store = Store::for_service(context, database)?;
+    let bus = context.bus().clone();
+    context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
+    context.ready_when("queues", || std::future::ready(Err("starting".to_owned())));
     let kube = Kube::for_service(context, MAX_REQUESTS_IN_FLIGHT).await?;
     let shared_metrics = slipway_reconcile::Metrics::register(context, "admission");
     let (recorder, write_events) = Recorder::new(kube.clone(), "admission", &shared_metrics);
-    let service = Service {
+    let service = Arc::new(Service {
         context: context.clone(),
-        store: Store::open(database, context.cluster_name())?,
+        store,
         kube,
         queues: QueueView::cache(),
         namespaces: Namespaces::default(),
         reconfigured: Notify::new(),
         recorder,
         metrics: Metrics::register(context),
-    };
-    let Service { kube, queues, namespaces, reconfigured, .. } = &service;
+        trouble: watch::Sender::new(None),
+    });
+    let checked = service.clone();
+    context.ready_when("queues", move || std::future::ready(checked.readiness()));
+    let Service { kube, queues, namespaces, reconfigured, .. } = &*service;
     tokio::select! {
         result = context.lead("slipway-admission", |_| service.lead()) => result,
         () = queues.follow(kube, "", |_| reconfigured.notify_one()) => Ok(()),
@@ -58,8 +77,16 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
 }
 
 impl Service {
+    fn readiness(&self) -> Result<(), String> {
+        self.queues.readiness()?;
+        self.namespaces.readiness()?;
+        self.trouble.borrow().clone().map_or(Ok(()), Err)
+    }
+
     /// After any failure it starts again from the ledger and a fresh list of jobs.
     async fn lead(&self) -> anyhow::Result<()> {
+        let _leading = Leading(self);
+        self.trouble.send_replace(Some("it has yet to read the Queues, ledger and jobs".into()));
         tokio::join!(self.queues.known(), self.namespaces.synced());
         let mut backoff = Backoff::default();
         loop {
@@ -67,6 +94,7 @@ impl Service {
             let started = Instant::now();
             let Err::<Infallible, _>(error) = session::run(self).await;
             tracing::warn!(%error, "nothing is admitted until the ledger has been read again");
+            self.trouble.send_replace(Some(format!("nothing is admitted: {error}")));
             if started.elapsed() > STEADY {
                 backoff.reset();
             }

@@ -7,9 +7,9 @@ use futures::StreamExt;
 use slipway_messages::internal::{Identity, Report, Verdict};
 use slipway_messages::queues::Queue;
 use slipway_reconcile::Key;
-use slipway_runtime::bus::Delivery;
+use slipway_runtime::bus::{self, Delivery};
 use slipway_runtime::{Backoff, job_span};
-use slipway_store::{Ledger, Result};
+use slipway_store::{Entry, Error, Ledger, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
@@ -124,26 +124,51 @@ impl Session<'_> {
         if let Err(error) = self.publish(&deliveries).await {
             tracing::debug!(%error, "decisions and reports will be sent again");
         }
+        if self.book.is_listed() {
+            self.service.trouble.send_replace(None);
+        }
         if let Some(viewer) = viewer.filter(|_| self.book.is_listed()) {
+            self.service.metrics.faulty_claims.set(self.book.faulty_claims() as i64);
             let _ = viewer.send(self.book.views(time));
         }
         Ok(())
     }
 
-    /// Ends go first, so that the ledger never shows quota as held twice.
+    /// Ends go first, so that the ledger never shows quota as held twice. A write that Postgres
+    /// refuses is halved until the entry at fault stands alone.
     async fn save(&mut self) -> Result<()> {
         let mut entries = self.book.take_unsaved();
         entries.sort_by_key(|entry| entry.ended_at.is_none());
-        for part in entries.chunks(ENTRIES_PER_WRITE) {
-            self.ledger.write(part).await?;
+        let mut parts = Vec::from_iter(entries.chunks(ENTRIES_PER_WRITE).rev());
+        while let Some(part) = parts.pop() {
+            match (self.ledger.write(part).await, part) {
+                (Err(error @ Error::Refused(_)), [alone]) => self.set_aside(alone, error).await?,
+                (Err(Error::Refused(_)), _) => {
+                    let (first, second) = part.split_at(part.len() / 2);
+                    parts.extend([second, first]);
+                }
+                (outcome, _) => outcome?,
+            }
         }
         Ok(())
     }
 
-    async fn publish(
-        &mut self,
-        deliveries: &[Delivery],
-    ) -> Result<(), slipway_runtime::bus::Error> {
+    async fn set_aside(&mut self, entry: &Entry, error: Error) -> Result<()> {
+        let Identity { namespace, name, .. } = &entry.job;
+        tracing::warn!(namespace, name, %error, "the ledger does not take a grant");
+        self.service.metrics.ledger_refusals.inc();
+        if entry.ended_at.is_none() {
+            self.book.refused(entry, format!("{:.500}", error.to_string()));
+            return Ok(());
+        }
+        // Left open, it would be charged for ever. Better that it is charged for nothing.
+        match self.ledger.write(&[Entry { resources: [].into(), ..entry.clone() }]).await {
+            Err(Error::Refused(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn publish(&mut self, deliveries: &[Delivery]) -> Result<(), bus::Error> {
         for decision in self.book.answers(now()) {
             self.service.metrics.count(&decision.verdict);
             let Identity { uid, namespace, name, .. } = &decision.object;
@@ -154,7 +179,12 @@ impl Session<'_> {
                     .in_scope(|| tracing::info!(namespace, name, cause.reason, "revoking a grant")),
                 Verdict::Wait(_) => {}
             }
-            self.service.context.bus().send(&decision).await?;
+            match self.service.context.bus().send(&decision).await {
+                Err(error @ bus::Error::TooLarge(_)) => {
+                    tracing::warn!(namespace, name, %error, "cannot send a job its decision");
+                }
+                sent => sent?,
+            }
         }
         for delivery in deliveries {
             delivery.ack().await?;
@@ -198,6 +228,12 @@ async fn audit(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notif
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot list the jobs; trying again");
+                // Only the first listing holds up the work.
+                service.trouble.send_modify(|trouble| {
+                    trouble
+                        .iter_mut()
+                        .for_each(|it| *it = format!("cannot list the jobs: {error}"));
+                });
                 backoff.wait().await;
             }
         }

@@ -71,7 +71,7 @@ impl Install {
                 "Install deploy/helm/slipway, unless the services run outside the cluster.";
             return vec![Finding::doubtful("none runs in this cluster", remedy)];
         }
-        let unwell = self.0.iter().filter(|service| service.ready < service.wanted.max(1));
+        let unwell = self.0.iter().filter(|service| service.is_unwell());
         let findings: Vec<_> = unwell.map(Service::complaint).collect();
         match findings.is_empty() {
             true => vec![Finding::fine(format!("{} Deployments are ready", self.0.len()))],
@@ -121,6 +121,11 @@ impl Service {
     /// What it says of one thing that it needs: `ok`, or the trouble.
     pub fn says_of(&self, need: &str) -> Option<&str> {
         self.readiness.lines().find_map(|line| line.strip_prefix(need)?.strip_prefix(": "))
+    }
+
+    /// The pods of `admission` are ready for as long as their webhook is.
+    fn is_unwell(&self) -> bool {
+        self.ready < self.wanted.max(1) || self.says_of("queues").is_some_and(|said| said != "ok")
     }
 
     fn complaint(&self) -> Finding {

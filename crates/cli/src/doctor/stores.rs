@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use slipway_runtime::bus;
-use slipway_store::Store;
+use slipway_store::{Error, Standing, Store};
 
 use super::{Args, Finding, Findings, Install};
 
-/// Earlier 2.10 releases can lose a stream.
-const SOUND_NATS: [u32; 3] = [2, 10, 23];
+/// The releases that have passed the tests. Later patches of each count too.
+const TESTED_NATS: [[u32; 3]; 2] = [[2, 15, 1], [2, 10, 27]];
+const TESTED_POSTGRES: [i32; 2] = [18, 15];
 
 pub async fn nats(args: &Args, install: &Install) -> Findings {
     let Some(url) = &args.nats_url else { return Ok(vec![as_told(install, "nats", "--nats-url")]) };
@@ -17,14 +18,19 @@ pub async fn nats(args: &Args, install: &Install) -> Findings {
             format!("{url}: {error:#}"),
             "Check the address and credentials, and that the account has JetStream.",
         ),
-        Ok(version) if is_sound(&version) => Finding::fine(format!("{url} runs {version}")),
-        Ok(version) => Finding::doubtful(format!("{url} runs {version}"), "Use 2.10.23 or later."),
+        Ok(version) if is_tested(&version) => Finding::fine(format!("{url} runs {version}")),
+        Ok(version) => Finding::doubtful(
+            format!("{url} runs {version}, which is untested"),
+            "Use 2.15 from 2.15.1, or 2.10 from 2.10.27.",
+        ),
     };
     Ok(vec![finding])
 }
 
-fn is_sound(version: &str) -> bool {
-    version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok()).ge(SOUND_NATS)
+fn is_tested(version: &str) -> bool {
+    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+    let Ok(&[major, minor, patch]) = numbers.as_deref() else { return false };
+    TESTED_NATS.iter().any(|tested| tested[..2] == [major, minor] && tested[2] <= patch)
 }
 
 pub async fn postgres(args: &Args, install: &Install) -> Findings {
@@ -33,7 +39,17 @@ pub async fn postgres(args: &Args, install: &Install) -> Findings {
     };
     let settings = slipway_store::Settings { database_url: url.clone() };
     let finding = match async { Store::open(&settings, "")?.probe().await }.await {
-        Ok(()) => Finding::fine(format!("{url} has Slipway's tables")),
+        Ok(Standing { major_version, .. }) if TESTED_POSTGRES.contains(&major_version) => {
+            Finding::fine(format!("{url} runs {major_version} and has Slipway's tables"))
+        }
+        Ok(Standing { major_version, .. }) => Finding::doubtful(
+            format!("{url} runs {major_version}, which is untested"),
+            "Use Postgres 18 or 15.",
+        ),
+        Err(error @ Error::NewerSchema { .. }) => Finding::broken(
+            error.to_string(),
+            "Use the `slipway` of the release that is installed.",
+        ),
         Err(error) => Finding::broken(error.to_string(), "Mend that, and run `slipway migrate`."),
     };
     Ok(vec![finding])
@@ -42,7 +58,9 @@ pub async fn postgres(args: &Args, install: &Install) -> Findings {
 /// The status service uses both stores, with the credentials and routes that matter.
 fn as_told(install: &Install, store: &str, flag: &str) -> Finding {
     match install.named("status").and_then(|status| status.says_of(store)) {
-        Some("ok") => Finding::fine("the status service reaches it"),
+        Some("ok") => {
+            Finding::fine(format!("the status service reaches it; {flag} would check its version"))
+        }
         Some(trouble) => Finding::broken(
             trouble,
             format!("Check the pod and volume of {store}, or the Secret in {store}.external."),
@@ -81,8 +99,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn versions_compare_by_number() {
-        let sound = ["2.9.25", "2.10.3", "2.10.23", "2.11.0-dev"].map(is_sound);
-        assert_eq!(sound, [false, false, true, true]);
+    fn only_the_tested_series_of_nats_are_approved() {
+        for version in ["2.10.27", "2.10.29", "2.15.1", "2.15.10"] {
+            assert!(is_tested(version), "{version}");
+        }
+        for version in ["2.9.30", "2.10.3", "2.12.4", "2.15.0", "2.15.2-RC.1", "2.16.1", ""] {
+            assert!(!is_tested(version), "{version}");
+        }
     }
 }

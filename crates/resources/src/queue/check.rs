@@ -158,6 +158,8 @@ fn check_flavors(spec: &QueueSpec, path: &Path, problems: &mut Problems) {
         let (at, placement) = (path.index(index), &flavor.placement);
         if !(1..=MAX_NAME).contains(&placement.name.len()) {
             problems.error(at.field("name"), format!("must have 1 to {MAX_NAME} characters"));
+        } else if placement.name.contains(char::is_control) {
+            problems.error(at.field("name"), "must have no control characters");
         } else if spec.flavors[..index].iter().any(|it| it.placement.name == placement.name) {
             problems.error(at.field("name"), "is the name of an earlier flavor");
         }

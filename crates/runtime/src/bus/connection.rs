@@ -18,6 +18,9 @@ use tokio::sync::Notify;
 
 use crate::SecretUrl;
 
+/// Messages that may wait for a stalled connection: 64 MiB, if each is as large as can be.
+const MAX_UNSENT: usize = 128;
+
 /// A connection to one NATS account.
 #[derive(Clone)]
 pub(super) struct Account {
@@ -94,6 +97,7 @@ pub(super) async fn open(
         .name(name)
         .retry_on_initial_connect()
         .max_reconnects(None)
+        .client_capacity(MAX_UNSENT)
         .reconnect_delay_callback(reconnect_delay)
         // A connection that died without a word is noticed after a few missed pings.
         .ping_interval(Duration::from_secs(5))

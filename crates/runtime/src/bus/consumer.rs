@@ -2,26 +2,22 @@
 
 use std::time::Duration;
 
-use async_nats::{
-    HeaderMap,
-    jetstream::{
-        self,
-        consumer::{AckPolicy, pull},
-    },
+use async_nats::jetstream::{
+    self,
+    consumer::{AckPolicy, pull},
 };
-use slipway_messages::{MAX_MESSAGE_BYTES, Message};
+use slipway_messages::Message;
 use tokio::sync::watch;
 
 use super::{
-    Bus, Error, INTERNAL_STREAM,
+    Bus, Error, INTERNAL_STREAM, format, parking,
     pulls::{BATCH, Pulls},
-    streams::{self, PARKED_PREFIX},
+    streams,
 };
 use crate::Backoff;
 
 /// What a killed process had taken comes again after this long.
 const ACK_WAIT: Duration = Duration::from_secs(5);
-const MAX_HEADER_CHARS: usize = 500;
 
 pub struct Consumer {
     bus: Bus,
@@ -46,7 +42,7 @@ impl Consumer {
     }
 
     /// Waits for one message, and adds those that have already arrived. It rides out outages, and
-    /// makes the durable consumer again if that is missing.
+    /// makes the durable consumer again if that is missing. It parks messages of unknown formats.
     pub async fn next_batch(&mut self) -> Vec<Delivery> {
         loop {
             let Some(pulls) = &mut self.pulls else {
@@ -64,8 +60,15 @@ impl Consumer {
                 (self.pulls, self.has_broken) = (None, true);
                 continue;
             };
-            let deliver = |message| Delivery { bus: self.bus.clone(), by: self.name, message };
-            let batch: Vec<_> = received.into_iter().map(deliver).collect();
+            let mut batch = Vec::with_capacity(received.len());
+            for message in received {
+                let delivery = Delivery { bus: self.bus.clone(), by: self.name, message };
+                match format::objection(&delivery.message) {
+                    // If that fails, the message comes again.
+                    Some(objection) => drop(delivery.park(&objection).await),
+                    None => batch.push(delivery),
+                }
+            }
             if !batch.is_empty() {
                 self.backoff.reset();
                 return batch;
@@ -116,12 +119,9 @@ impl Delivery {
     /// `None` if the subject is not one of `M`'s.
     pub fn read<M: Message>(&self) -> Option<serde_json::Result<M>> {
         let async_nats::Message { subject, payload, .. } = &self.message.message;
-        subject.starts_with(M::SUBJECTS.trim_end_matches(['*', '>'])).then(|| {
-            if payload.len() > MAX_MESSAGE_BYTES {
-                return Err(serde::de::Error::custom(Error::TooLarge(payload.len())));
-            }
-            serde_json::from_slice(payload)
-        })
+        subject
+            .starts_with(M::SUBJECTS.trim_end_matches(['*', '>']))
+            .then(|| format::decode(payload))
     }
 
     /// How many messages waited behind this one when it was sent.
@@ -139,22 +139,11 @@ impl Delivery {
 
     /// Moves a message that can never be handled out of the way, and counts it.
     pub async fn park(&self, cause: &str) -> Result<(), Error> {
-        let async_nats::Message { subject, payload, .. } = &self.message.message;
-        let cause = header_text(cause);
-        tracing::warn!(%subject, cause, "parking a message that cannot be handled");
-        let mut headers = HeaderMap::new();
-        headers.insert("Slipway-Subject", header_text(subject));
-        headers.insert("Slipway-Cause", cause);
-        let payload = payload.slice(..payload.len().min(MAX_MESSAGE_BYTES));
+        let (to, headers, payload) = parking::parcel(self.by, &self.message, cause);
         let shared = &self.bus.0;
-        let to = format!("{PARKED_PREFIX}.{}", self.by);
         let parked = shared.internal.jetstream.publish_with_headers(to, headers, payload);
         self.bus.call(async { parked.await?.await }).await?;
         shared.unreadable.inc();
         self.ack().await
     }
-}
-
-fn header_text(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control()).take(MAX_HEADER_CHARS).collect()
 }

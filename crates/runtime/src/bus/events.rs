@@ -1,10 +1,16 @@
 //! Appending to the public stream so that it never has a hole.
 
+use std::sync::atomic::Ordering;
+
 use async_nats::{header::NATS_MESSAGE_ID, jetstream::message::PublishMessage};
 use bytes::Bytes;
-use slipway_messages::event::STREAM;
+use slipway_messages::{MAX_MESSAGE_BYTES, event::STREAM};
 
-use super::{Bus, Error};
+use super::{Bus, Error, format};
+
+/// Room for the headers that go with an event, apart from its id.
+const HEADER_BYTES: usize = 256;
+const MAX_INDENT: usize = 64;
 
 /// A public event, ready to send.
 pub struct Outgoing {
@@ -19,58 +25,82 @@ pub struct Tail {
     pub sequence: u64,
     /// The id of the last message: `None` if the stream is empty, and empty if it has no id.
     pub id: Option<String>,
+    /// The most bytes of id and payload that the server and the stream take in one event.
+    pub room: usize,
 }
 
 /// How far an append got.
 pub struct Appended {
     /// How many events, from the first, the stream now has.
     pub events: usize,
-    /// The stream's last sequence, or why it is no longer known.
-    pub sequence: Result<u64, Error>,
+    /// Where the stream ended after those. It may have moved on, if there is a failure.
+    pub sequence: u64,
+    pub failure: Option<Error>,
 }
 
 impl Bus {
     pub async fn events_tail(&self) -> Result<Tail, Error> {
         let stream = self.call(self.0.public.jetstream.get_stream(STREAM)).await?;
-        let state = &stream.cached_info().state;
-        let sequence = state.last_sequence;
-        if state.messages == 0 {
-            return Ok(Tail { sequence, id: None });
+        let info = stream.cached_info();
+        let of_stream = usize::try_from(info.config.max_message_size).ok().filter(|it| *it > 0);
+        let most = self.0.public.client.max_payload().min(of_stream.unwrap_or(usize::MAX));
+        let room = most.min(MAX_MESSAGE_BYTES).saturating_sub(HEADER_BYTES);
+        let sequence = info.state.last_sequence;
+        if info.state.messages == 0 {
+            return Ok(Tail { sequence, id: None, room });
         }
         let last = self.call(stream.get_last_raw_message_by_subject(">")).await?;
         let id = last.headers.get(NATS_MESSAGE_ID).map(ToString::to_string).unwrap_or_default();
-        Ok(Tail { sequence: sequence.max(last.sequence), id: Some(id) })
+        Ok(Tail { sequence: sequence.max(last.sequence), id: Some(id), room })
     }
 
     /// Appends events in order, provided that the stream still ends at `sequence`.
     ///
     /// Each event names the sequence that it must follow, so when one is lost, or the stream has
     /// lost its tail, JetStream refuses the rest.
-    pub async fn append_events(&self, sequence: u64, events: Vec<Outgoing>) -> Appended {
-        let mut stored = 0;
+    pub async fn append_events(&self, mut sequence: u64, events: Vec<Outgoing>) -> Appended {
+        let (mut stored, count) = (0, events.len());
+        let indent = self.0.id_indent.load(Ordering::Relaxed);
         let append = async {
-            let mut acks = Vec::with_capacity(events.len());
+            let mut acks = Vec::with_capacity(count);
             for (event, follows) in events.into_iter().zip(sequence..) {
                 let message = PublishMessage::build()
                     .payload(event.payload)
-                    .message_id(event.id)
+                    .headers(format::headers())
+                    .message_id("\t".repeat(indent) + &event.id)
                     .expected_last_sequence(follows);
                 acks.push(self.0.public.jetstream.send_publish(event.subject, message).await?);
             }
-            let (mut last, mut repeated) = (sequence, false);
+            let mut repeated = false;
             for ack in acks {
                 match ack.await {
-                    Ok(ack) if ack.duplicate => repeated = true,
-                    Ok(ack) => last = ack.sequence,
+                    Ok(ack) if !ack.duplicate => sequence = ack.sequence,
+                    Ok(ack) if (1..=sequence).contains(&ack.sequence) => repeated = true,
                     // A repeat takes no place in the stream, so new events behind it are refused.
-                    Err(_) if repeated => break,
-                    Err(error) => return Err(error),
+                    _ if repeated => break,
+                    Ok(ack) => {
+                        if ack.sequence == 0 {
+                            self.indent_ids(indent);
+                        }
+                        anyhow::bail!("it takes an event for a repeat, but gives it no place");
+                    }
+                    Err(error) => return Err(error.into()),
                 }
                 stored += 1;
             }
-            Ok::<_, async_nats::jetstream::context::PublishError>(last)
+            Ok(())
         };
-        let sequence = self.call(append).await;
-        Appended { events: stored, sequence }
+        let failure = self.call(append).await.err();
+        if stored == count {
+            self.0.id_indent.store(0, Ordering::Relaxed);
+        }
+        Appended { events: stored, sequence, failure }
+    }
+
+    /// A clustered NATS 2.10 remembers the id of a message that it has refused, and for minutes
+    /// drops each resend as a repeat. With a tab before it, the id is new to the server, and the
+    /// same to clients, which trim a header's value.
+    fn indent_ids(&self, tried: usize) {
+        self.0.id_indent.store((tried + 1) % MAX_INDENT, Ordering::Relaxed);
     }
 }

@@ -6,13 +6,18 @@
 mod connection;
 mod consumer;
 mod events;
+mod format;
+mod parking;
 mod pulls;
 mod streams;
+mod subscription;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use slipway_messages::{MAX_MESSAGE_BYTES, Message};
 use tokio::sync::watch;
@@ -23,6 +28,7 @@ pub use connection::probe;
 use connection::{Account, Link};
 pub use consumer::{Consumer, Delivery};
 pub use events::{Appended, Outgoing, Tail};
+pub use format::FORMAT_HEADER;
 pub use streams::{EVENT_RETENTION, INTERNAL_STREAM, PARKED_STREAM};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,6 +59,8 @@ struct Shared {
     replicas: usize,
     link: Arc<Link>,
     restored: watch::Sender<()>,
+    /// How many tabs go before the ids of the next events.
+    id_indent: AtomicUsize,
     failures: Counter,
     unreadable: Counter,
 }
@@ -88,6 +96,7 @@ impl Bus {
             replicas: settings.nats_replicas.into(),
             link,
             restored: watch::Sender::new(()),
+            id_indent: AtomicUsize::new(0),
             failures: Counter::default(),
             unreadable: Counter::default(),
         }));
@@ -110,31 +119,15 @@ impl Bus {
     pub async fn publish<M: Message>(&self, message: &M) -> Result<(), Error> {
         let payload = encode(message)?;
         let jetstream = &self.0.account(M::SUBJECTS).jetstream;
-        self.call(async { jetstream.publish(message.subject(), payload).await?.await })
-            .await
-            .map(drop)
+        let sent = jetstream.publish_with_headers(message.subject(), format::headers(), payload);
+        self.call(async { sent.await?.await }).await.map(drop)
     }
 
     /// Sends a message to whoever listens at this moment. No stream keeps it.
     pub async fn send<M: Message>(&self, message: &M) -> Result<(), Error> {
         let client = &self.0.account(M::SUBJECTS).client;
-        self.call(client.publish(message.subject(), encode(message)?)).await
-    }
-
-    /// Messages of one type from now on. It works while NATS is away and outlives reconnections,
-    /// but misses what is sent meanwhile. Unreadable messages are counted and passed over.
-    pub async fn subscribe<M: Message>(
-        &self,
-    ) -> Result<impl Stream<Item = M> + Send + Unpin + use<M>, Error> {
-        let subscriber = self.0.account(M::SUBJECTS).client.subscribe(M::SUBJECTS).await;
-        let unreadable = self.0.unreadable.clone();
-        Ok(subscriber.map_err(|error| self.unavailable(error))?.filter_map(move |message| {
-            let read = serde_json::from_slice(&message.payload).inspect_err(|error| {
-                unreadable.inc();
-                tracing::warn!(subject = %message.subject, %error, "passed over a message");
-            });
-            std::future::ready(read.ok())
-        }))
+        let payload = encode(message)?;
+        self.call(client.publish_with_headers(message.subject(), format::headers(), payload)).await
     }
 
     /// Reads the internal stream as the durable consumer `name`. Processes that use one name share

@@ -13,6 +13,8 @@ use tokio::{task::coop::unconstrained, time::timeout};
 use super::{Bus, Error};
 
 pub(super) const BATCH: usize = 256;
+/// A request ends at this, if that comes before its count.
+const BATCH_BYTES: usize = 2 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 pub(super) struct Pulls {
@@ -21,6 +23,8 @@ pub(super) struct Pulls {
     answers: Subscriber,
     /// Messages asked for and not yet read. It may be too low, which only asks for more.
     awaited: usize,
+    /// The next message is larger than a whole batch, so it has to be asked for alone.
+    is_blocked: bool,
 }
 
 impl Pulls {
@@ -28,7 +32,7 @@ impl Pulls {
         let client = &bus.0.internal.client;
         let inbox = Subject::from(client.new_inbox());
         let answers = bus.call(client.subscribe(inbox.clone())).await?;
-        Ok(Self { consumer, inbox, answers, awaited: 0 })
+        Ok(Self { consumer, inbox, answers, awaited: 0, is_blocked: false })
     }
 
     /// The messages that have arrived, if any. `None` once the consumer is gone or silent.
@@ -47,6 +51,10 @@ impl Pulls {
                 }
                 StatusCode::IDLE_HEARTBEAT => {}
                 StatusCode::TIMEOUT => self.awaited = 0,
+                StatusCode::REQUEST_TERMINATED if let Some(unsent) = left_for_bytes(&message) => {
+                    self.awaited = self.awaited.saturating_sub(unsent);
+                    self.is_blocked |= unsent == BATCH;
+                }
                 // What was read so far comes again.
                 _ => return None,
             }
@@ -58,15 +66,29 @@ impl Pulls {
 
     async fn top_up(&mut self, bus: &Bus) -> Option<()> {
         if self.awaited <= BATCH / 2 {
+            let (batch, max_bytes) =
+                if std::mem::take(&mut self.is_blocked) { (1, 0) } else { (BATCH, BATCH_BYTES) };
             let request = BatchConfig {
-                batch: BATCH,
+                batch,
+                max_bytes,
                 expires: Some(HEARTBEAT * 6),
                 idle_heartbeat: HEARTBEAT,
                 ..BatchConfig::default()
             };
             bus.call(self.consumer.request_batch(request, self.inbox.clone())).await.ok()?;
-            self.awaited += BATCH;
+            self.awaited += batch;
         }
         Some(())
+    }
+}
+
+/// How many messages a request still had to get, if its count or its bytes are what ended it.
+fn left_for_bytes(status: &async_nats::Message) -> Option<usize> {
+    match status.description.as_deref()? {
+        "Batch Completed" => Some(0),
+        "Message Size Exceeds MaxBytes" => {
+            status.headers.as_ref()?.get("Nats-Pending-Messages")?.as_str().parse().ok()
+        }
+        _ => None,
     }
 }

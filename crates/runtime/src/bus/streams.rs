@@ -10,7 +10,7 @@ use slipway_messages::{
     queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS},
 };
 
-use super::{Bus, Shared};
+use super::{Bus, Shared, parking::PARKED_PREFIX};
 
 /// Holds reports, manifests, log tails and roll calls.
 pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
@@ -18,8 +18,6 @@ pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
 pub const PARKED_STREAM: &str = "SLIPWAY_PARKED";
 /// How long a new stream of public events keeps them.
 pub const EVENT_RETENTION: Duration = Duration::from_hours(7 * 24);
-
-pub(super) const PARKED_PREFIX: &str = "slipway.internal.parked";
 
 const MIB: i64 = 1 << 20;
 const CHECK_EVERY: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! What the tests of the dashboard and the Python SDK run on the host.
+//! Programs that only tests run.
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Source, cache, fetch, library_dirs, which};
+use super::{Source, cache, fetch, library_dirs, program_in, which};
 use crate::progress::Step;
 
 /// A Python interpreter that has these packages from PyPI.
@@ -47,6 +47,21 @@ impl Chromium {
         ];
         Ok(Self { program: root.join("usr/lib/chromium/chromium"), variables })
     }
+}
+
+/// The distribution's PgBouncer, unpacked with the libraries that the host lacks.
+pub(crate) async fn pgbouncer() -> Result<Command> {
+    let root = cache::dir()?.join("packages/pgbouncer");
+    cache::fill_once(&root, async {
+        let step = Step::start(format!("Fetching pgbouncer into {}", root.display()));
+        fs::create_dir_all(&root)?;
+        let is_needed = |name: &str| name.starts_with("lib") && is_missing(name);
+        fetch::debian(&root, &["pgbouncer"], Some(is_needed), &step).await
+    })
+    .await?;
+    let mut command = Command::new(program_in(&root, "pgbouncer")?);
+    command.env("LD_LIBRARY_PATH", std::env::join_paths(library_dirs(&root))?);
+    Ok(command)
 }
 
 fn is_missing(package: &str) -> bool {

@@ -65,7 +65,12 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
+            {{- if and (eq $service "admission") (include "slipway.hasWebhook" $) }}
+            # The webhook must stay in its Service while the queues lack NATS or Postgres.
+            httpGet: {path: /readyz/webhook, port: http}
+            {{- else }}
             httpGet: {path: /readyz, port: http}
+            {{- end }}
             periodSeconds: 5
             timeoutSeconds: 5
           {{- if has $service (list "admission" "server") }}

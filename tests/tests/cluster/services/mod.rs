@@ -6,4 +6,5 @@ mod leases;
 mod outages;
 mod process;
 pub mod rig;
+mod slow;
 mod stream;

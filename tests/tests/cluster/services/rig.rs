@@ -26,7 +26,10 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start() -> Self {
-        let cluster = Private::start(Shape::ApiOnly).await;
+        Self::on(Private::start(Shape::ApiOnly).await).await
+    }
+
+    pub async fn on(cluster: Private) -> Self {
         // At the same time, so that they race to migrate.
         let (status, server) =
             tokio::join!(cluster.serve("status", &[]), cluster.serve("server", &[]));
@@ -86,7 +89,7 @@ impl Rig {
     }
 
     pub async fn jetstream(&self) -> jetstream::Context {
-        jetstream::new(async_nats::connect(&self.cluster.access.nats_url).await.unwrap())
+        jetstream::new(async_nats::connect(self.cluster.access.nats_urls()).await.unwrap())
     }
 
     /// Waits for the public stream to hold `count` events, and returns all that it holds.
@@ -118,7 +121,8 @@ pub async fn context(cluster: &Cluster, flags: &[&str]) -> Context {
         #[command(flatten)]
         settings: Settings,
     }
-    let words = [&["test", "--nats-url", &cluster.access.nats_url], flags].concat();
+    let replicas = format!("--nats-replicas={}", cluster.access.nats_urls().len());
+    let words = [&["test", "--nats-url", &cluster.access.nats_url, &replicas], flags].concat();
     Context::new("test", <Flags as clap::Parser>::parse_from(words).settings).await.unwrap()
 }
 

@@ -1,5 +1,6 @@
 //! The book, driven by simulated reconcilers and a simulated ledger.
 
+mod nonsense;
 mod simulation;
 mod stories;
 mod world;

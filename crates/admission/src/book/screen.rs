@@ -1,0 +1,73 @@
+//! What the book takes from a claim. Validation refuses the rest, but a status can be stored
+//! without it, and must then harm nobody else.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_resources::claim::{Claim, Shape};
+use slipway_resources::demand::Resources;
+use slipway_resources::quantity::Quantity;
+
+/// A domain, a slash and a name.
+const MAX_NAME_BYTES: usize = 253 + 1 + 63;
+const MAX_RESOURCES: usize = 256;
+/// How far another machine's clock may be from ours.
+const SKEW: SignedDuration = SignedDuration::from_hours(24);
+
+fn name_fault(name: &str) -> Option<String> {
+    if name.len() > MAX_NAME_BYTES {
+        let (start, length) = (&name[..name.floor_char_boundary(30)], name.len());
+        return Some(format!(
+            "the name that starts {start:?} has {length} bytes, and the limit is {MAX_NAME_BYTES}"
+        ));
+    }
+    name.contains(char::is_control).then(|| format!("the name {name:?} has a control character"))
+}
+
+fn resource_fault(name: &str, amount: Quantity) -> Option<String> {
+    let is_amount = (Quantity::ZERO..=Quantity::from_units(i64::MAX)).contains(&amount);
+    name_fault(name).or_else(|| {
+        (!is_amount).then(|| format!("{amount} of {name} is not between 0 and {}", i64::MAX))
+    })
+}
+
+/// Why no queue could grant this.
+pub fn fault(pods: &Shape) -> Option<String> {
+    let mut each = pods.0.values().flat_map(|pods| &pods.each);
+    let count = BTreeSet::from_iter(each.clone().map(|(name, _)| name)).len();
+    if count >= MAX_RESOURCES {
+        return Some(format!("it names {count} resources, and the limit is {}", MAX_RESOURCES - 1));
+    }
+    let of = |(name, amount): (&String, &Quantity)| resource_fault(name, *amount);
+    each.find_map(of).or_else(|| pods.total().iter().find_map(of))
+}
+
+/// Of a grant that was taken without asking, what a node could have given.
+pub fn chargeable(resources: Resources) -> Resources {
+    let sound = resources.into_iter().filter(|(name, it)| resource_fault(name, *it).is_none());
+    let mut sound = Vec::from_iter(sound);
+    sound.sort_by_key(|(name, _)| name.len());
+    sound.into_iter().take(MAX_RESOURCES).collect()
+}
+
+/// Keeps a claim's grants within the job's life, since each hour of one takes rows in the ledger,
+/// and their names within what its indexes hold.
+pub fn temper(claim: &mut Claim, created: Timestamp, now: Timestamp) {
+    let earliest = created.checked_sub(SKEW).unwrap_or(created);
+    let latest = now.checked_add(SKEW).unwrap_or(now);
+    let possible = |time: Timestamp| match time {
+        _ if time < earliest => created.min(now),
+        _ if time > latest => now,
+        _ => time,
+    };
+    let returned = claim.returned.as_mut().map(|returned| {
+        returned.until = possible(returned.until);
+        &mut returned.grant
+    });
+    for grant in claim.grant.iter_mut().chain(returned) {
+        grant.since = possible(grant.since);
+        for name in grant.queue.iter_mut().chain(grant.flavor.as_mut().map(|it| &mut it.name)) {
+            name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The schema's version: bringing it up to ours, and leaving a newer one alone.
+
+use slipway_runtime::Backoff;
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::{AssertSqlSafe, Executor};
+
+use crate::{Error, Result, Store};
+
+/// A migration holds this advisory lock alone, and all other transactions share it.
+const LOCK: &str = "hashtext('slipway schema')";
+
+fn migrator() -> Migrator {
+    let mut migrator = sqlx::migrate!("../../migrations");
+    // Its own lock belongs to the session, which a pooler hands to others.
+    migrator.set_locking(false);
+    migrator
+}
+
+fn known_version() -> i64 {
+    migrator().iter().map(|migration| migration.version).max().unwrap_or(0)
+}
+
+/// SQL that keeps migrations out of a transaction, and makes it read-only if the schema is newer.
+pub(crate) fn guard() -> String {
+    format!(
+        "SELECT pg_advisory_xact_lock_shared({LOCK});
+         SELECT set_config('transaction_read_only', 'on', true)
+         FROM _sqlx_migrations WHERE version > {}",
+        known_version()
+    )
+}
+
+/// What a database says of itself.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Standing {
+    /// Of Postgres, such as 15.
+    pub major_version: i32,
+    is_read_only: bool,
+    /// The migrations that it has had, in order.
+    versions: Vec<i64>,
+    checksums: Vec<Vec<u8>>,
+}
+
+impl Standing {
+    fn is_current(&self) -> bool {
+        let (ours, theirs) = (migrator(), self.checksums.iter().map(Vec::as_slice));
+        theirs.eq(ours.iter().map(|migration| &*migration.checksum))
+    }
+
+    fn refuse_newer(&self) -> Result<()> {
+        match (self.versions.last(), known_version()) {
+            (Some(&found), known) if found > known => Err(Error::NewerSchema { found, known }),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Store {
+    /// Brings the schema up to date. Several processes may do so at once.
+    pub async fn migrate(&self) -> Result<()> {
+        // Most starts have nothing to do, and so need no lock and no write.
+        let standing = self.standing().await.ok();
+        standing.as_ref().map_or(Ok(()), Standing::refuse_newer)?;
+        if !standing.is_some_and(|standing| standing.is_current()) {
+            let migrator = migrator();
+            for version in Vec::from_iter(migrator.iter().map(|migration| migration.version)) {
+                let mut transaction = self.timed(self.pool.begin_unguarded()).await?;
+                let apply = async {
+                    let lock = AssertSqlSafe(format!("SELECT pg_advisory_xact_lock({LOCK})"));
+                    transaction.execute(lock).await?;
+                    migrator.run_direct(Some(version), &mut *transaction, false).await?;
+                    Ok(transaction.commit().await?)
+                };
+                apply.await.map_err(|error| match error {
+                    MigrateError::VersionMissing(found) if found > known_version() => {
+                        Error::NewerSchema { found, known: known_version() }
+                    }
+                    other => Error::of_migration(&self.url, other),
+                })?;
+            }
+        }
+        let _ = self.migrated.set(());
+        Ok(())
+    }
+
+    /// Migrates, waiting for as long as Postgres is away, read-only or ahead of this release.
+    pub async fn migrate_when_up(&self) -> Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.migrate().await {
+                Err(error @ (Error::Unavailable { .. } | Error::NewerSchema { .. })) => {
+                    tracing::warn!(%error, "trying again");
+                }
+                outcome => return outcome,
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Whether Postgres answers, has our schema, and takes writes.
+    pub async fn probe(&self) -> Result<Standing> {
+        let standing = self.standing().await?;
+        standing.refuse_newer()?;
+        if standing.is_read_only {
+            return Err(Error::read_only(&self.url));
+        }
+        if standing.versions.last() != Some(&known_version()) {
+            return Err(Error::unavailable(&self.url, "it has not been migrated yet"));
+        }
+        Ok(standing)
+    }
+
+    /// Whether Postgres answers, and has had our schema.
+    pub(crate) async fn probe_reading(&self) -> Result<()> {
+        if !self.migrated.initialized() {
+            self.probe().await?;
+        }
+        self.standing().await.map(drop)
+    }
+
+    /// Postgres says the same of a write that our own guard has stopped.
+    pub(crate) async fn why_read_only(&self) -> Error {
+        let newer = self.standing().await.ok().and_then(|it| it.refuse_newer().err());
+        newer.unwrap_or_else(|| Error::read_only(&self.url))
+    }
+
+    async fn standing(&self) -> Result<Standing> {
+        let query = sqlx::query_as(
+            "SELECT current_setting('server_version_num')::int / 10000 AS major_version,
+                    current_setting('transaction_read_only')::bool AS is_read_only,
+                    ARRAY(SELECT version FROM _sqlx_migrations ORDER BY version) AS versions,
+                    ARRAY(SELECT checksum FROM _sqlx_migrations ORDER BY version) AS checksums",
+        );
+        self.timed(async {
+            let mut transaction = self.pool.begin_unguarded().await?;
+            let standing = query.fetch_one(&mut *transaction).await?;
+            transaction.commit().await.map(|()| standing)
+        })
+        .await
+    }
+}
