@@ -25,7 +25,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: u32 = 8;
 
 /// Postgres ends the transaction if we fall silent, so a paused process does not hold up its peers.
-pub const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
+
+/// Boxed, since the future that makes a connection would take much of each caller's stack.
+type Beginning<'a> = BoxFuture<'a, Result<Transaction<'static, Postgres>>>;
 
 /// As an executor, it gives each statement a transaction of its own, and reads all rows at once.
 #[derive(Clone, Debug)]
@@ -45,15 +48,15 @@ impl Pool {
     }
 
     /// Begins a transaction, which cannot write to a schema that is newer than ours.
-    pub async fn begin(&self) -> Result<Transaction<'static, Postgres>> {
+    pub fn begin(&self) -> Beginning<'_> {
         static GUARDED: LazyLock<String> =
             LazyLock::new(|| format!("{BEGIN}; {}", schema::guard()));
-        self.0.begin_with(GUARDED.as_str()).await
+        self.0.begin_with(GUARDED.as_str()).boxed()
     }
 
     /// For the schema's own upkeep.
-    pub async fn begin_unguarded(&self) -> Result<Transaction<'static, Postgres>> {
-        self.0.begin_with(BEGIN).await
+    pub fn begin_unguarded(&self) -> Beginning<'_> {
+        self.0.begin_with(BEGIN).boxed()
     }
 }
 

@@ -69,7 +69,7 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
     context.ready_when("queues", move || std::future::ready(checked.readiness()));
     let Service { kube, queues, namespaces, reconfigured, .. } = &*service;
     tokio::select! {
-        result = context.lead("slipway-admission", |_| service.lead()) => result,
+        result = context.lead("slipway-admission", |_| Box::pin(service.lead())) => result,
         () = queues.follow(kube, "", |_| reconfigured.notify_one()) => Ok(()),
         () = namespaces.follow_with(kube, |_| reconfigured.notify_one()) => Ok(()),
         () = write_events => Ok(()),
@@ -90,9 +90,9 @@ impl Service {
         tokio::join!(self.queues.known(), self.namespaces.synced());
         let mut backoff = Backoff::default();
         loop {
-            self.store.migrate_when_up().await?;
+            Box::pin(self.store.migrate_when_up()).await?;
             let started = Instant::now();
-            let Err::<Infallible, _>(error) = session::run(self).await;
+            let Err::<Infallible, _>(error) = Box::pin(session::run(self)).await;
             tracing::warn!(%error, "nothing is admitted until the ledger has been read again");
             self.trouble.send_replace(Some(format!("nothing is admitted: {error}")));
             if started.elapsed() > STEADY {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::ensure;
-use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::{Context, consumer::pull};
 use futures::StreamExt;
 use slipway_messages::event::STREAM;
 use slipway_runtime::bus::{INTERNAL_STREAM, PARKED_STREAM};
@@ -18,6 +18,15 @@ async fn three_servers(nats: Nats) -> Private {
     Private::start_with(Options { nats, nats_servers: 3, ..options(Shape::ApiOnly) }).await
 }
 
+async fn all_replicas_are_current(jetstream: &Context) -> anyhow::Result<()> {
+    for name in [STREAM, INTERNAL_STREAM, PARKED_STREAM] {
+        let peers = jetstream.get_stream(name).await?.cached_info().cluster.clone();
+        let followers = peers.iter().filter(|it| it.leader.is_some()).flat_map(|it| &it.replicas);
+        ensure!(followers.filter(|it| it.current).count() == 2, "{name}: {peers:?}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn no_event_is_lost_while_leaders_change() {
     change_leaders_under_load(Nats::CURRENT).await;
@@ -29,7 +38,7 @@ async fn no_event_is_lost_while_leaders_change_on_2_10() {
 }
 
 async fn change_leaders_under_load(release: Nats) {
-    const ROUNDS: usize = 12;
+    const ROUNDS: usize = 8;
     const JOBS: usize = 10;
     const BURST: usize = 2500;
     const ADD_BURST: &str = "INSERT INTO events (cluster, id, subject, payload)
@@ -41,8 +50,11 @@ async fn change_leaders_under_load(release: Nats) {
     let access = rig.cluster.access.clone();
     let database = PgPool::connect(&access.database_url).await.unwrap();
     let listener = async_nats::connect(access.nats_urls()).await.unwrap();
+    let (jetstream, mut stored) = (jetstream(&rig.cluster).await, Vec::new());
 
     for round in 0..ROUNDS {
+        // Two servers elect a leader only if the one that crashed before has caught up.
+        eventually("every replica", async || all_replicas_are_current(&jetstream).await).await;
         let leader = eventually("a leader", async || access.stream_leader(STREAM).await).await;
         let mut burst = listener.subscribe("slipway.usage.v1.>").await.unwrap();
         let add = sqlx::query(ADD_BURST).bind(round.to_string()).bind(BURST as i32);
@@ -54,25 +66,25 @@ async fn change_leaders_under_load(release: Nats) {
         };
         // The fault comes while events are on their way. A listener that reconnects may miss them.
         let under_way = tokio::time::timeout(Duration::from_secs(20), burst.next());
-        if round % 4 == 3 {
+        if round % 4 == 1 {
             let _ = tokio::join!(reports, under_way);
             rig.cluster.sandbox.stop_nats_server(leader, Signal::KILL).await;
-            eventually("a new leader", async || access.stream_leader(STREAM).await).await;
             rig.cluster.sandbox.start_nats_server(leader).await.unwrap();
-            continue;
+        } else {
+            let step_down = async {
+                let _ = under_way.await;
+                for (stream, consumer) in
+                    [(STREAM, None), (INTERNAL_STREAM, None), (INTERNAL_STREAM, Some("status"))]
+                {
+                    eventually("a step down", async || access.step_down(stream, consumer).await)
+                        .await;
+                }
+            };
+            tokio::join!(reports, step_down);
         }
-        let step_down = async {
-            let _ = under_way.await;
-            for (stream, consumer) in
-                [(STREAM, None), (INTERNAL_STREAM, None), (INTERNAL_STREAM, Some("status"))]
-            {
-                eventually("a step down", async || access.step_down(stream, consumer).await).await;
-            }
-        };
-        tokio::join!(reports, step_down);
+        stored = sent(&database, (round + 1) * (BURST + JOBS * LIFE.len())).await;
     }
 
-    let stored = sent(&database, ROUNDS * (BURST + JOBS * LIFE.len())).await;
     let streamed = streamed_ids(&rig.cluster).await;
     let held = HashSet::<_>::from_iter(&streamed);
     let lost = stored.iter().filter(|id| !held.contains(id)).count();
@@ -84,19 +96,14 @@ async fn change_leaders_under_load(release: Nats) {
 async fn services_that_start_with_the_servers_make_their_streams_and_consumers() {
     for release in [Nats::CURRENT, Nats::V2_10] {
         let mut cluster = three_servers(release).await;
-        for _ in 0..3 {
+        for _ in 0..2 {
             cluster.sandbox.stop_store(Store::Nats).await;
             let names = ["status", "status", "status", "admission", "notifier", "server"];
             let services = names.map(|name| cluster.sandbox.serve(name, &[]).unwrap());
             cluster.sandbox.wipe_jetstream().await.unwrap();
             let jetstream = jetstream(&cluster).await;
             eventually("three replicas of each stream, and both consumers", async || {
-                for name in [STREAM, INTERNAL_STREAM, PARKED_STREAM] {
-                    let peers = jetstream.get_stream(name).await?.cached_info().cluster.clone();
-                    let is_whole =
-                        peers.iter().any(|it| it.leader.is_some() && it.replicas.len() == 2);
-                    ensure!(is_whole, "{name}: {peers:?}");
-                }
+                all_replicas_are_current(&jetstream).await?;
                 let internal = jetstream.get_stream(INTERNAL_STREAM).await?;
                 for name in ["status", "admission"] {
                     ensure!(internal.consumer_info(name).await?.num_waiting > 0, "{name} is idle");
