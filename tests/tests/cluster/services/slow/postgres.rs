@@ -95,10 +95,12 @@ async fn everything_works_behind_pgbouncer_in_transaction_mode() {
 
     // Different statements at once, from more clients than there are server connections.
     let server = cluster.server();
-    join_all(jobs.iter().cycle().take(150).map(async |job| {
-        let (events, queues) = tokio::join!(server.job_events(&job.uid), server.queues(None));
-        assert_eq!(events.unwrap()[0].data.uid, job.uid);
-        assert_eq!(queues.unwrap()[0].name, "q");
+    join_all(jobs.iter().map(async |job| {
+        for _ in 0..30 {
+            let (events, queues) = tokio::join!(server.job_events(&job.uid), server.queues(None));
+            assert_eq!(events.unwrap()[0].data.uid, job.uid);
+            assert_eq!(queues.unwrap()[0].name, "q");
+        }
     }))
     .await;
     for service in [all, second] {

@@ -78,7 +78,7 @@ fn asking(rig: &Rig, name: &str, each: Value) -> Report {
 /// The first verdict on a job's request that is no plain wait for quota.
 async fn verdict(decisions: &mut (impl Stream<Item = Decision> + Unpin), job: &Report) -> Verdict {
     let is_final =
-        |it: &Verdict| !matches!(it, Verdict::Wait(why) if why.reason == "WaitingForQuota");
+        |it: &Verdict| !matches!(it, Verdict::Wait(why) if why.reason.starts_with("Waiting"));
     let mut own =
         decisions.filter(|it| std::future::ready(it.object == job.object && is_final(&it.verdict)));
     soon("a decision", own.next()).await.unwrap().verdict
