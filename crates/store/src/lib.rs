@@ -23,7 +23,7 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
 use slipway_runtime::{Context, SecretUrl};
 use sqlx::{Postgres, Transaction, postgres::PgConnectOptions};
 use tokio::sync::OnceCell;
@@ -43,6 +43,8 @@ pub use write::{NewEvent, Record, Writer};
 
 /// Bounds a call to a server that has stopped answering.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Just within the limit of `/readyz`, whose own complaint would not name the database.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1900);
 
 /// The settings of a service that uses Postgres.
 #[derive(Clone, Debug, clap::Args)]
@@ -92,7 +94,11 @@ impl Store {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let store = self.clone();
-        context.ready_when("postgres", move || check(store.clone()).map_err(|it| it.to_string()));
+        context.ready_when("postgres", move || {
+            let late = Error::unavailable(&store.url, format!("no answer in {PROBE_TIMEOUT:?}"));
+            let answer = tokio::time::timeout(PROBE_TIMEOUT, check(store.clone()));
+            answer.map(|answer| answer.unwrap_or(Err(late)).map_err(|error| error.to_string()))
+        });
         self
     }
 
