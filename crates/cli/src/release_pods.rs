@@ -1,14 +1,16 @@
-//! `slipway release-pods`: frees the pods that would wait for a Slipway which is down or gone.
+//! `slipway release-pods`: frees the pods, and the Ray clusters, that would wait for a Slipway which
+//! is down or gone.
 
 use std::process::ExitCode;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use slipway_resources::json::Lenient;
+use slipway_resources::ray;
 
-use crate::connection::{Connection, status_code};
+use crate::connection::{Cluster, Connection, status_code};
 use crate::terminal;
 
 const OURS: &str = "slipway.dev/";
@@ -18,7 +20,7 @@ pub struct Args {
     /// In every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// Only list the pods
+    /// Only list what would be released
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -27,42 +29,59 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let pods_in =
-        |namespace: &str| Api::<Lenient<Pod>>::namespaced(cluster.client.clone(), namespace);
-    let all = Api::all(cluster.client.clone());
-    let listed = if args.all_namespaces { all } else { pods_in(&cluster.namespace) };
-    let (mut query, mut status) = (ListParams::default().limit(250), ExitCode::SUCCESS);
+    let pods = release_all(args, &cluster, &ApiResource::erase::<Pod>(&()), release_pod).await;
+    let pods = pods.map_err(|error| cluster.explain(error))?;
+    let clusters = match release_all(args, &cluster, &ray::cluster_resource(), release_ray).await {
+        // Ray is not installed, or is not the caller's business.
+        Err(error) if matches!(status_code(&error), Some(403 | 404)) => true,
+        released => released.map_err(|error| cluster.explain(error))?,
+    };
+    Ok(if pods && clusters { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns whether every patch went through.
+async fn release_all(
+    args: &Args,
+    cluster: &Cluster,
+    resource: &ApiResource,
+    release: fn(&DynamicObject) -> Option<Patch<Value>>,
+) -> kube::Result<bool> {
+    let within = |namespace: &str| {
+        Api::<Lenient<DynamicObject>>::namespaced_with(cluster.client.clone(), namespace, resource)
+    };
+    let all = Api::all_with(cluster.client.clone(), resource);
+    let listed = if args.all_namespaces { all } else { within(&cluster.namespace) };
+    let (mut query, mut is_whole) = (ListParams::default().limit(250), true);
     let options = PatchParams { dry_run: args.dry_run, ..PatchParams::default() };
     let done = if args.dry_run { "would be released" } else { "released" };
+    let kind = resource.kind.to_ascii_lowercase();
     loop {
-        let page = listed.list(&query).await.map_err(|error| cluster.explain(error))?;
-        for (pod, patch) in page.iter().filter_map(|pod| Some((pod, release(pod)?))) {
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-            match pods_in(&namespace).patch(&name, &options, &Patch::Strategic(patch)).await {
+        let page = listed.list(&query).await?;
+        for (object, patch) in page.iter().filter_map(|it| Some((it, release(it)?))) {
+            let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+            match within(&namespace).patch(&name, &options, &patch).await {
                 Err(error) if status_code(&error) != Some(404) => {
-                    terminal::note(&format!(
-                        "error: {namespace}/{name}: {}",
-                        cluster.explain(error)
-                    ));
-                    status = ExitCode::FAILURE;
+                    let why = cluster.explain(error);
+                    terminal::note(&format!("error: {namespace}/{name}: {why}"));
+                    is_whole = false;
                 }
-                _ => terminal::announce(&format!("pod {namespace}/{name} {done}")),
+                _ => terminal::announce(&format!("{kind} {namespace}/{name} {done}")),
             }
         }
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if query.continue_token.is_none() {
-            return Ok(status);
+            return Ok(is_whole);
         }
     }
 }
 
 /// The patch that takes off our finalizers and scheduling gates, and nobody else's.
-fn release(pod: &Pod) -> Option<Value> {
+fn release_pod(pod: &DynamicObject) -> Option<Patch<Value>> {
     let finalizers: Vec<_> =
         pod.finalizers().iter().filter(|name| name.starts_with(OURS)).collect();
-    let gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
-    let gates = gates.filter(|gate| gate.name.starts_with(OURS));
-    let gates: Vec<_> = gates.map(|gate| json!({"$patch": "delete", "name": gate.name})).collect();
+    let gates = pod.data["spec"]["schedulingGates"].as_array().into_iter().flatten();
+    let gates = gates.filter_map(|gate| gate["name"].as_str()).filter(|it| it.starts_with(OURS));
+    let gates: Vec<_> = gates.map(|name| json!({"$patch": "delete", "name": name})).collect();
     let mut patch = Value::Null;
     if !finalizers.is_empty() {
         patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!(finalizers);
@@ -70,5 +89,14 @@ fn release(pod: &Pod) -> Option<Value> {
     if !gates.is_empty() {
         patch["spec"]["schedulingGates"] = gates.into();
     }
-    (!patch.is_null()).then_some(patch)
+    (!patch.is_null()).then_some(Patch::Strategic(patch))
+}
+
+/// Only a cluster that Slipway has run, since KubeRay's have the same finalizer.
+fn release_ray(cluster: &DynamicObject) -> Option<Patch<Value>> {
+    let (ours, others): (Vec<_>, Vec<_>) =
+        cluster.finalizers().iter().partition(|name| *name == ray::REDIS_FINALIZER);
+    let metadata = json!({"finalizers": others, "resourceVersion": cluster.resource_version()});
+    (!ours.is_empty() && cluster.annotations().contains_key(ray::FORMAT_ANNOTATION))
+        .then(|| Patch::Merge(json!({"metadata": metadata})))
 }

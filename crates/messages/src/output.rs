@@ -34,7 +34,10 @@ pub fn split(message: &str) -> (Cow<'_, str>, &str) {
         .find(", which exited with code ")
         .and_then(|start| message[start..].find("). ").map(|at| (start + at + 1, start + at + 3)));
     let of_replica = message.find(": ").filter(|&at| tells_of_exit(&message[..at]));
-    match [of_build, of_container, of_replica.map(|at| (at, at + 2))].into_iter().flatten().min() {
+    let of_application = [" is DEPLOY_FAILED. ", " is UNHEALTHY. "]
+        .map(|words| message.find(words).map(|at| (at + words.len() - 2, at + words.len())));
+    let of_pod = [of_build, of_container, of_replica.map(|at| (at, at + 2))];
+    match of_pod.into_iter().chain(of_application).flatten().min() {
         Some((end, start)) => (format!("{}.", &message[..end]).into(), &message[start..]),
         None => (message.into(), ""),
     }
@@ -109,6 +112,7 @@ mod tests {
             (format!("{limit} Pod a-0 exited with code -1"), ": "),
             (format!("{limit} Init container i of pod a-0 failed (OOMKilled)"), ": "),
             ("Pod a-0 was killed by its kubelet (Completed)".to_owned(), ": "),
+            ("Cluster c: Application a is DEPLOY_FAILED".to_owned(), ". "),
             ("the pod b exited with 1 (Error)".to_owned(), BUILD_LOG),
             ("Pod h lost container ray, which exited with code 1 (Error)".to_owned(), ". "),
         ] {

@@ -201,6 +201,18 @@ async fn one_command_frees_the_pods_of_a_slipway_that_is_down() {
 
     assert!(cluster.slipway(&["release-pods", "--dry-run"]).await.success().contains("a-worker-0"));
     assert_eq!(job.pods().await.unwrap().len(), 1);
+    for (name, annotation) in [("ours", "slipway.dev/format"), ("theirs", "note")] {
+        let finalizers = ["ray.io/gcs-ft-redis-cleanup-finalizer", "example.com/other"];
+        let ray = json!({
+            "apiVersion": "ray.io/v1", "kind": "RayCluster",
+            "metadata": {"name": name, "annotations": {annotation: "2"}, "finalizers": finalizers},
+            "spec": {"headGroupSpec": {"template": {}}},
+        });
+        cluster.apply(&ray.to_string()).await;
+    }
     cluster.slipway(&["release-pods", "-A"]).await.success();
+    let left = cluster.get("rayclusters").await.unwrap()["items"].take();
+    assert_eq!(left[0]["metadata"]["finalizers"], json!(["example.com/other"]));
+    assert_eq!(left[1]["metadata"]["finalizers"].as_array().unwrap().len(), 2);
     assert_eq!(job.pods().await.unwrap().len(), 0);
 }

@@ -11,7 +11,7 @@ use crate::plan::{Action, Plan, set_condition};
 use crate::render::Cluster;
 
 /// KubeRay's name, so that either operator can finish a deletion that the other has prepared.
-pub const FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+pub const FINALIZER: &str = slipway_resources::ray::REDIS_FINALIZER;
 /// False while the head may still write, and then True.
 const CONDITION: &str = "RedisCleanup";
 const STOP_LIMIT: SignedDuration = SignedDuration::from_mins(10);

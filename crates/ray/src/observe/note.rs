@@ -6,7 +6,7 @@ use crate::auth::Auth;
 use crate::shape::Shape;
 
 /// The version of all of these, on the cluster and on what it owns. None means 1.
-pub const FORMAT: &str = "slipway.dev/format";
+pub const FORMAT: &str = slipway_resources::ray::FORMAT_ANNOTATION;
 pub const PRESENT_FORMAT: &str = "1";
 /// How its nodes authenticate, unless its spec says.
 pub const AUTH: &str = "slipway.dev/auth";

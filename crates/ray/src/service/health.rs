@@ -207,5 +207,12 @@ fn describe((name, application): (&String, &ApplicationStatus)) -> String {
         application.serve_deployment_statuses.values().filter(|it| it.status != "HEALTHY");
     let mut messages = deployments.map(|it| &it.message).chain([&application.message]);
     let detail = messages.find(|message| !message.is_empty()).map_or("", |message| message.trim());
-    format!("Application {name} is {}. {detail}", application.status).trim_end().to_owned()
+    let status = &application.status;
+    // A traceback is the program's output, which must not reach events and Notifications.
+    if matches!(&**status, "DEPLOY_FAILED" | "UNHEALTHY") || detail.contains('\n') {
+        return format!(
+            "Application {name} is {status}; its entry in applicationStatuses says why."
+        );
+    }
+    format!("Application {name} is {status}. {detail}").trim_end().to_owned()
 }

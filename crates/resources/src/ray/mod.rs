@@ -15,6 +15,11 @@ pub use status::*;
 
 pub const API_VERSION: &str = "ray.io/v1";
 
+/// On a cluster that Slipway runs: the format version of its other annotations.
+pub const FORMAT_ANNOTATION: &str = "slipway.dev/format";
+/// Holds a deleted cluster until its keys are out of Redis. KubeRay uses the same one.
+pub const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+
 pub fn service_resource() -> ApiResource {
     ApiResource::erase::<RayService>(&())
 }
