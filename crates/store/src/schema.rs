@@ -1,18 +1,21 @@
-//! The schema's version: bringing it up to ours, and leaving a newer one alone.
+//! The schema's version: bringing it up to ours, and leaving alone one that has moved beyond us.
 
 use slipway_runtime::Backoff;
-use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::migrate::Migrator;
 use sqlx::{AssertSqlSafe, Executor};
 
 use crate::{Error, Result, Store};
 
 /// A migration holds this advisory lock alone, and all other transactions share it.
 const LOCK: &str = "hashtext('slipway schema')";
+/// A later release's migration is passed over, so that a rollback works, unless its file is named
+/// like `0009_breaking_NAME.sql`.
+const IS_BREAKING: &str = "description LIKE 'breaking %'";
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!("../../migrations");
     // Its own lock belongs to the session, which a pooler hands to others.
-    migrator.set_locking(false);
+    migrator.set_locking(false).set_ignore_missing(true);
     migrator
 }
 
@@ -20,12 +23,12 @@ fn known_version() -> i64 {
     migrator().iter().map(|migration| migration.version).max().unwrap_or(0)
 }
 
-/// SQL that keeps migrations out of a transaction, and makes it read-only if the schema is newer.
+/// SQL that keeps migrations out of a transaction, and makes it read-only after a later, breaking one.
 pub(crate) fn guard() -> String {
     format!(
         "SELECT pg_advisory_xact_lock_shared({LOCK});
          SELECT set_config('transaction_read_only', 'on', true)
-         FROM _sqlx_migrations WHERE version > {}",
+         FROM _sqlx_migrations WHERE version > {} AND {IS_BREAKING}",
         known_version()
     )
 }
@@ -36,7 +39,7 @@ pub struct Standing {
     /// Of Postgres, such as 15.
     pub major_version: i32,
     is_read_only: bool,
-    /// The migrations that it has had, in order.
+    /// The migrations that it has had and that bear on this release, in order.
     versions: Vec<i64>,
     checksums: Vec<Vec<u8>>,
 }
@@ -71,12 +74,7 @@ impl Store {
                     migrator.run_direct(Some(version), &mut *transaction, false).await?;
                     Ok(transaction.commit().await?)
                 };
-                apply.await.map_err(|error| match error {
-                    MigrateError::VersionMissing(found) if found > known_version() => {
-                        Error::NewerSchema { found, known: known_version() }
-                    }
-                    other => Error::of_migration(&self.url, other),
-                })?;
+                apply.await.map_err(|error| Error::of_migration(&self.url, error))?;
             }
         }
         let _ = self.migrated.set(());
@@ -125,12 +123,14 @@ impl Store {
     }
 
     async fn standing(&self) -> Result<Standing> {
-        let query = sqlx::query_as(
-            "SELECT current_setting('server_version_num')::int / 10000 AS major_version,
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "WITH had AS (SELECT * FROM _sqlx_migrations WHERE version <= {} OR {IS_BREAKING})
+             SELECT current_setting('server_version_num')::int / 10000 AS major_version,
                     current_setting('transaction_read_only')::bool AS is_read_only,
-                    ARRAY(SELECT version FROM _sqlx_migrations ORDER BY version) AS versions,
-                    ARRAY(SELECT checksum FROM _sqlx_migrations ORDER BY version) AS checksums",
-        );
+                    ARRAY(SELECT version FROM had ORDER BY version) AS versions,
+                    ARRAY(SELECT checksum FROM had ORDER BY version) AS checksums",
+            known_version()
+        )));
         self.timed(async {
             let mut transaction = self.pool.begin_unguarded().await?;
             let standing = query.fetch_one(&mut *transaction).await?;

@@ -81,6 +81,25 @@ groups:
         annotations:
           summary: Messages could not be read.
           action: Read the header Slipway-Cause in the stream SLIPWAY_PARKED, and check that all services have one version.
+      - alert: SlipwayEventsSetAside
+        expr: sum(increase(slipway_outbox_set_aside_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Events are in history, but could not be published.
+          action: Search the log of status for "setting aside", which gives their cursors in the view slipway_events.
+      - alert: SlipwayNotificationsSetAside
+        expr: sum(increase(slipway_notifications_set_aside_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An endpoint has refused events for good.
+          action: Read setAside and lastSetAside in the status of each Notification.
+      - alert: SlipwayClaimsRefused
+        expr: max(slipway_admission_invalid_claims) > 0 or sum(increase(slipway_admission_ledger_refusals_total[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some jobs ask for what cannot be granted or recorded. Other jobs go on.
+          action: Run `slipway queues`, and look for InvalidRequest.
       - alert: SlipwayQueueStuck
         expr: >-
           slipway_admission_jobs{state="waiting"} > 0

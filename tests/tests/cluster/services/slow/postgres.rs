@@ -199,13 +199,17 @@ async fn fail_over(old_primary_goes: bool) {
 }
 
 #[tokio::test]
-async fn a_newer_schema_is_named_and_never_written() {
+async fn a_schema_with_a_later_breaking_migration_is_named_and_never_written() {
     const NEWER: &str = "has version 9999 of Slipway's schema";
     let rig = Rig::start().await;
     rig.store(&rig.job("a", &LIFE)).await;
     let database = PgPool::connect(&rig.cluster.access.database_url).await.unwrap();
     sent(&database, 3).await;
-    execute(&database, "INSERT INTO _sqlx_migrations VALUES (9999, '', now(), true, '', 0)").await;
+    execute(
+        &database,
+        "INSERT INTO _sqlx_migrations VALUES (9999, 'breaking x', now(), true, '', 0)",
+    )
+    .await;
 
     rig.publish(&rig.job("b", &LIFE)).await;
     logs(&rig.status, "cannot write history").await;
