@@ -201,6 +201,8 @@ pub struct RollCall {
     pub after: Option<String>,
     /// The range ends with this UID. `None` leaves it open.
     pub through: Option<String>,
+    /// Under a new name, so that the first release parks a roll call whose scope it would ignore.
+    #[serde(rename = "present", alias = "uids")]
     pub uids: Vec<String>,
 }
 

@@ -34,13 +34,21 @@ pub fn split(message: &str) -> (Cow<'_, str>, &str) {
         .find(", which exited with code ")
         .and_then(|start| message[start..].find("). ").map(|at| (start + at + 1, start + at + 3)));
     let of_replica = message.find(": ").filter(|&at| tells_of_exit(&message[..at]));
-    let of_application = [" is DEPLOY_FAILED. ", " is UNHEALTHY. "]
-        .map(|words| message.find(words).map(|at| (at + words.len() - 2, at + words.len())));
-    let of_pod = [of_build, of_container, of_replica.map(|at| (at, at + 2))];
-    match of_pod.into_iter().chain(of_application).flatten().min() {
+    let of_replica = of_replica.map(|at| (at, at + 2));
+    let of_application = end_of_serves_status(message).map(|at| (at, at + 2));
+    match [of_build, of_container, of_replica, of_application].into_iter().flatten().min() {
         Some((end, start)) => (format!("{}.", &message[..end]).into(), &message[start..]),
         None => (message.into(), ""),
     }
+}
+
+/// Where `Application a is DEPLOY_FAILED` ends, if an error or a traceback follows.
+fn end_of_serves_status(message: &str) -> Option<usize> {
+    let start = message.find(": Application ")?;
+    let end = start + message[start..].find(". ")?;
+    let has_failed =
+        [" is DEPLOY_FAILED", " is UNHEALTHY"].iter().any(|it| message[..end].ends_with(it));
+    (has_failed || message[end..].contains('\n')).then_some(end)
 }
 
 /// Such as `Pod a-0 on node n exited with code 1 (Error)`.

@@ -123,8 +123,9 @@ impl Notifier {
     async fn keep_couriers(self: &Arc<Self>, sees_all: bool) {
         let cache = &self.notifications;
         let present = || Vec::from_iter(cache.keys().iter().flat_map(|key| cache.get(key)));
-        cache.synced().await;
+        // Otherwise each namespace is served as soon as it is listed, since another may never be.
         if sees_all {
+            cache.synced().await;
             let uids = Vec::from_iter(present().iter().map(|view| view.meta.uid.clone()));
             // The next leader does it, if this one cannot.
             let _ = self.store.forget_deliveries_but(&uids).await;

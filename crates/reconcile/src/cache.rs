@@ -201,8 +201,9 @@ impl<T: View> Cache<T> {
             changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());
         };
-        let request = kube.objects(&self.resource, scope).request;
-        Watch { client: kube.client(), request, labels, fields }.run(on_step).await;
+        Watch { kube, resource: &self.resource, namespace: scope, labels, fields }
+            .run(on_step)
+            .await;
     }
 
     fn note_failure(&self, scope: &str, error: ApiError) {

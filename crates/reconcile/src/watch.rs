@@ -7,13 +7,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{AsyncReadExt, StreamExt};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, WatchParams};
-use kube::core::{ObjectList, Request, Resource, WatchEvent};
-use serde::de::DeserializeOwned;
+use kube::core::{ApiResource, ObjectList, Request, Resource, WatchEvent};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
-use crate::api::ApiError;
+use crate::api::{ApiError, Kube};
 
 const PAGE_SIZE: u32 = 250;
 /// A longer page is dropped, and asked for again with fewer objects.
@@ -38,8 +39,10 @@ pub(crate) enum Step<O> {
 }
 
 pub(crate) struct Watch<'a> {
-    pub client: kube::Client,
-    pub request: Request,
+    pub kube: &'a Kube,
+    pub resource: &'a ApiResource,
+    /// Empty for the whole cluster.
+    pub namespace: &'a str,
     pub labels: &'a str,
     pub fields: &'a str,
 }
@@ -57,6 +60,13 @@ impl Watch<'_> {
                 Some(version) => self.watch(version, &mut backoff, &mut tell).await,
             };
             let Err(error) = result else { continue };
+            // Our rights in a namespace go with it, and so does all that was in it.
+            if error.code() == Some(403) && self.is_namespace_gone().await {
+                version = None;
+                [Step::Listing, Step::Listed(0), Step::Watching].into_iter().for_each(&mut tell);
+                backoff.wait().await;
+                continue;
+            }
             // The kind has gone, the version is too old, or etcd was restored to before it.
             if matches!(error.code(), Some(404 | 410 | 504)) {
                 version = None;
@@ -94,9 +104,10 @@ impl Watch<'_> {
     where
         O: Clone + DeserializeOwned,
     {
-        let request = self.request.list(query).map_err(ApiError::unanswered)?;
+        let request = self.request().list(query).map_err(ApiError::unanswered)?;
+        let client = self.kube.client();
         let room = if query.limit == Some(1) { u64::MAX } else { PAGE_BYTES };
-        let mut body = pin!(self.client.request_stream(request).await?.take(room));
+        let mut body = pin!(client.request_stream(request).await?.take(room));
         let mut json = Vec::new();
         if body.read_to_end(&mut json).await.map_err(ApiError::unanswered)? as u64 == room {
             return Ok(None);
@@ -116,8 +127,9 @@ impl Watch<'_> {
     {
         let mut query = WatchParams::default();
         (query.label_selector, query.field_selector) = self.selectors();
-        let request = self.request.watch(&query, version).map_err(ApiError::unanswered)?;
-        let events = timeout(ANSWER_TIMEOUT, self.client.request_events::<O>(request)).await;
+        let request = self.request().watch(&query, version).map_err(ApiError::unanswered)?;
+        let client = self.kube.client();
+        let events = timeout(ANSWER_TIMEOUT, client.request_events::<O>(request)).await;
         let mut events = pin!(events.map_err(ApiError::unanswered)??);
         let mut works = false;
         loop {
@@ -148,6 +160,17 @@ impl Watch<'_> {
                 Some(WatchEvent::Error(_)) | None => {}
             }
         }
+    }
+
+    async fn is_namespace_gone(&self) -> bool {
+        let resource = ApiResource::erase::<Namespace>(&());
+        let namespaces = self.kube.objects(&resource, "");
+        !self.namespace.is_empty()
+            && matches!(namespaces.get::<IgnoredAny>(self.namespace).await, Ok(None))
+    }
+
+    fn request(&self) -> Request {
+        self.kube.objects(self.resource, self.namespace).request
     }
 
     fn selectors(&self) -> (Option<String>, Option<String>) {

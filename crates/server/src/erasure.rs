@@ -41,19 +41,22 @@ pub async fn erase_job(
         let detail = "The job is still in the cluster. Delete it, and then erase its record.";
         return Err(Failure::new(StatusCode::CONFLICT, detail));
     }
+    // History never learns of a deletion in a namespace that is no longer served.
+    let served = server.context.namespaces();
+    let is_unserved = !served.is_empty() && !served.contains(&job.namespace);
     let deadline = Instant::now() + PATIENCE;
     loop {
         let is_late = Instant::now() >= deadline;
         let stored = server.store.record(&job.uid).await?;
-        // History never learns of a deletion in a namespace that is no longer served.
-        let has_ended = is_late || stored.is_none_or(|it| it.job.deleted_at.is_some());
+        let has_ended = is_unserved || stored.is_none_or(|it| it.job.deleted_at.is_some());
         if has_ended && server.store.erase(&job.uid, &caller.name).await? {
             let Job { uid, namespace, name, .. } = job;
             tracing::info!(uid, namespace, name, by = caller.name, "erased a job's record");
             return Ok(StatusCode::NO_CONTENT);
         }
         if is_late {
-            return Err(Failure::unavailable("The job has events to be published yet; try again."));
+            let detail = "The job's end has yet to reach history and the stream; try again.";
+            return Err(Failure::unavailable(detail));
         }
         sleep(PATIENCE / 100).await;
     }

@@ -55,7 +55,10 @@ pub fn spec_digest(spec: &BentoSpec) -> String {
 pub fn plan(seen: &Observed) -> Plan {
     let mut plan = Plan::default();
     let mut record = seen.record();
-    if record.phase == Phase::Running {
+    if record.phase == Phase::Running && seen.spec.is_none() {
+        // It was begun by a release with other limits.
+        seen.enter(&mut record, Phase::Failed, "Invalid", &seen.problems.refusal());
+    } else if record.phase == Phase::Running {
         seen.advance(&mut record, &mut plan);
     } else if record.phase == Phase::Succeeded && seen.bento.is_none() {
         plan.bento.clone_from(&record.bento);

@@ -204,3 +204,12 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
         }
     }
 }
+
+#[test]
+fn a_build_under_way_that_a_new_limit_refuses_fails() {
+    let mut world = World::new(json!({"bentoTag": "iris:1", "downloadUrl": "https://a/b"}));
+    assert_eq!(world.settle().phase, Phase::Running);
+    world.request.spec["imageBuilderExtraContainerEnv"] = json!(vec![json!({"name": "A"}); 201]);
+    let record = world.settle();
+    assert_eq!((record.phase, &*record.reason), (Phase::Failed, "Invalid"));
+}

@@ -61,9 +61,16 @@ impl<T: View> Apply<'_, T> {
         };
         // Kubernetes is about to delete that of an earlier cluster of this name.
         let is_earlier = |it: &Owner| it.kind == "RayCluster" && it.uid != self.object.meta.uid;
-        match found.map(|found| found.map(|secret| secret.meta())) {
-            Ok(Some(meta)) if !meta.deleting && !meta.owner.as_ref().is_some_and(is_earlier) => {
-                Ok(())
+        let has_token = |secret: &Wire<_, _>| {
+            secret.rest.get("data").is_some_and(|it| it.get(TOKEN_KEY).is_some())
+        };
+        match found.map(|found| found.map(|secret| (secret.meta(), has_token(&secret)))) {
+            Ok(Some((meta, has_token)))
+                if !meta.deleting && !meta.owner.as_ref().is_some_and(is_earlier) =>
+            {
+                let advice = "one of that name exists, without the key auth_token; add the key, or set \
+                              authOptions to another secretName or to the mode disabled";
+                if has_token { Ok(()) } else { Err(failed(taken(advice))) }
             }
             Ok(_) => Err(failed(taken("that of an earlier cluster has not gone yet"))),
             Err(error) => Err(failed(error)),

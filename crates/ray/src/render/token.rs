@@ -66,6 +66,8 @@ impl Cluster<'_> {
                 noted
             }
             (Some("token"), _) => own(),
+            // It has moved to a Ray that would not start with nothing said.
+            (_, Some(Auth::Unset)) if self.wants_token() == Some(true) => self.former_auth(),
             (_, Some(noted)) if noted != Auth::Default => noted,
             _ if self.has_own_auth() => Auth::given_by(items(&self.head_container()["env"])),
             _ if self.wants_token() == Some(false) => Auth::Unset,

@@ -210,9 +210,7 @@ fn describe((name, application): (&String, &ApplicationStatus)) -> String {
     let status = &application.status;
     // A traceback is the program's output, which must not reach events and Notifications.
     if matches!(&**status, "DEPLOY_FAILED" | "UNHEALTHY") || detail.contains('\n') {
-        return format!(
-            "Application {name} is {status}; its entry in applicationStatuses says why."
-        );
+        return format!("Application {name} is {status}; see applicationStatuses.");
     }
     format!("Application {name} is {status}. {detail}").trim_end().to_owned()
 }

@@ -125,38 +125,37 @@ async fn a_node_that_never_gives_a_log_holds_back_only_that_pod() {
 }
 
 #[tokio::test]
-async fn a_service_that_may_not_watch_pods_is_unready_until_it_may() {
+async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is_gone_does_not() {
     let cluster = Private::start(Shape::ApiOnly).await;
     let grant = async |watched: &[&str]| {
-        let others = ["kubeflow.org", "slipway.dev", "apps", "scheduling.k8s.io", "node.k8s.io"];
         let rules = json!([
             {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "update", "patch"]},
-            {"apiGroups": others, "resources": ["*"], "verbs": ["watch"]},
-            {"apiGroups": ["", "apiextensions.k8s.io"], "resources": watched, "verbs": ["watch"]},
+            {"apiGroups": ["*"], "resources": watched, "verbs": ["watch"]},
         ]);
         let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "narrow"}));
-        let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+        let role = json!({"apiVersion": api_version, "kind": "Role", "metadata": metadata, "rules": rules});
         cluster.apply(&role.to_string()).await;
     };
-    let all_but_pods = [
-        "services",
-        "namespaces",
-        "nodes",
-        "resourcequotas",
-        "limitranges",
-        "customresourcedefinitions",
-    ];
-    grant(&all_but_pods).await;
-    let bind = ["create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=narrow"];
-    cluster.kubectl(&bind).await.success();
+    grant(&["jaxjobs", "services", "resourcequotas", "limitranges"]).await;
+    let everywhere = "--resource=namespaces,nodes,queues,priorityclasses,runtimeclasses,\
+                      customresourcedefinitions,deployments";
+    for command in [
+        &["create", "rolebinding", "narrow", "--role=narrow", "--user=narrow"][..],
+        &["create", "clusterrole", "narrow", "--verb=get,list,watch", everywhere],
+        &["create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=narrow"],
+    ] {
+        cluster.kubectl(command).await.success();
+    }
     let kubeconfig = std::fs::read(&cluster.access.kubeconfig).unwrap();
     let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).unwrap();
     kubeconfig["users"][0]["user"]["as"] = json!("narrow");
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(file.path(), kubeconfig.to_string()).unwrap();
     let address = format!("127.0.0.1:{}", cluster.sandbox.port().unwrap());
-    let mut serve =
-        cluster.command(slipway_binary(), &["serve", "training", FLAGS[0], "--listen", &address]);
+    let served = format!("--namespaces={},gone", cluster.namespace);
+    let leases = format!("--lease-namespace={}", cluster.namespace);
+    let flags = ["serve", "training", FLAGS[0], &served, &leases, "--listen", &address];
+    let mut serve = cluster.command(slipway_binary(), &flags);
     let _training =
         cluster.sandbox.spawn("slipway-training", serve.env("KUBECONFIG", file.path())).unwrap();
 
