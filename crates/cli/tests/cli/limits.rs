@@ -102,7 +102,8 @@ fn other_kinds_keep_to_their_limits() {
     let mut service = ray(json!({"name": "ray", "image": "i", "ports": ports}), json!([]));
     service["spec"]["serveService"] =
         json!({"spec": {"ports": many(20_000, |_| json!({"port": 1}))}});
-    assert_says(service, 0, "the first 500");
+    assert_says(service.clone(), 1, "over 100 ports");
+    assert_says(service, 1, "the first 500");
 
     let head = json!({"name": "ray", "image": "i"});
     let group = |n: usize, replicas: u32| json!({"groupName": format!("g{n}"), "replicas": replicas, "template": {"spec": {"containers": [head]}}});
