@@ -215,8 +215,9 @@ fn a_cluster_that_has_run_keeps_its_way_to_authenticate_through_the_loss_of_any_
     let source = json!({"secretKeyRef": {"name": "shortened", "key": "auth_token"}});
     let token = json!([mode("token"), {"name": "RAY_AUTH_TOKEN", "valueFrom": source}]);
     // As earlier versions of Slipway left a head, and as KubeRay does without a token and with one.
-    for env in [json!([mode("disabled")]), json!([]), token] {
-        let mut world = cluster(json!({}), json!({}));
+    let heads = [("2.61.0", json!([mode("disabled")])), ("2.46.0", json!([])), ("2.61.0", token)];
+    for (version, env) in heads {
+        let mut world = cluster(json!({"rayVersion": version}), json!({}));
         let pods = world.names("Pod");
         world.patch(&pods[0], "/spec/containers/0", &json!({"env": env}));
         world.edit("c", "/metadata", json!({"annotations": null}));
@@ -230,6 +231,17 @@ fn a_cluster_that_has_run_keeps_its_way_to_authenticate_through_the_loss_of_any_
             assert_eq!(Value::from_iter(variables.cloned()), env);
         }
     }
+}
+
+#[test]
+fn an_earlier_cluster_that_moves_to_a_ray_that_wants_a_token_still_starts() {
+    let mut world = cluster(json!({"rayVersion": "2.46.0"}), json!({}));
+    world.edit("c", "/metadata", json!({"annotations": null}));
+    world.edit("c", "/spec", json!({"rayVersion": "2.61.0"}));
+    world.delete(&head(&world));
+    world.settle();
+    let env = &world.get(&head(&world))["spec"]["containers"][0]["env"];
+    assert!(items(env).contains(&json!({"name": "RAY_AUTH_MODE", "value": "disabled"})), "{env}");
 }
 
 #[test]
