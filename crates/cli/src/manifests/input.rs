@@ -42,6 +42,12 @@ impl Input {
         self.document.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// Its name, or the prefix of the one that the API server would make.
+    pub fn name(&self) -> &str {
+        let names = [self.text("/metadata/name"), self.text("/metadata/generateName")];
+        names.into_iter().find(|name| !name.is_empty()).unwrap_or_default()
+    }
+
     /// Such as `job.yaml:12`.
     pub fn place(&self, path: &Path) -> String {
         format!("{}:{}", self.file, self.document.line_of(path))
@@ -84,7 +90,10 @@ impl Input {
     }
 
     fn check(&self) -> Problems {
-        if let Some(problems) = self.check_as_ours() {
+        if let Some(mut problems) = self.check_as_ours() {
+            if self.name().is_empty() && !problems.has_errors() {
+                problems.error(Path::of(["metadata", "name"]), "is required");
+            }
             return problems;
         }
         let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));

@@ -26,9 +26,7 @@ pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
         inputs.iter().partition(|input| input.kind.is_some() || input.check_as_ours().is_some());
     for input in ours {
         let kind = input.kind.map_or(input.text("/kind").to_lowercase(), |kind| kind.to_string());
-        let name = [input.text("/metadata/name"), input.text("/metadata/generateName")];
-        let name = name.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
-        terminal::print(&format!("{kind}/{name} is valid"))?;
+        terminal::print(&format!("{kind}/{} is valid", input.name()))?;
     }
     note_passed_over(others);
     Ok(ExitCode::SUCCESS)

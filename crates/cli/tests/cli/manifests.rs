@@ -98,3 +98,11 @@ fn submit_refuses_a_bad_manifest_before_it_looks_for_a_cluster() {
     assert!(ran.code == 1 && ran.stderr.starts_with("<stdin>:8: error: "), "{ran:?}");
     assert!(ran.stderr.ends_with("nothing was applied\n"), "{ran:?}");
 }
+
+#[test]
+fn an_object_of_ours_needs_a_name_whatever_its_kind() {
+    let request = "{apiVersion: resources.yatai.ai/v1alpha1, kind: BentoRequest, \
+                   spec: {bentoTag: 'iris:v1', downloadUrl: 'https://example.com/iris.bento'}}";
+    let ran = run(&["validate", "-f", "-"], request);
+    assert!(ran.code == 1 && ran.stderr.contains("metadata.name: is required"), "{ran:?}");
+}
