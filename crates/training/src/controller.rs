@@ -163,13 +163,13 @@ impl Controller {
     fn take_logs(&self, engine: &Engine, key: &Key, job: Option<&JobView>) -> Option<Heard> {
         let mut heard = None;
         for (uid, found) in self.log_reads.take_ended(key) {
-            let is_present = job.is_some_and(|job| job.meta.uid == uid);
             match found {
-                Found::Tails(tails) if is_present || self.orphans.awaits(key, &uid) => {
-                    engine.reporter.attach_logs(&uid, tails);
+                // If the job has gone, they go with its last report.
+                Found::Tails(tails) => engine.reporter.attach_logs(&uid, tails),
+                Found::Heard(news) if job.is_some_and(|it| it.meta.uid == uid) => {
+                    heard = Some(news);
                 }
-                Found::Heard(news) if is_present => heard = Some(news),
-                _ => {}
+                Found::Heard(_) => {}
             }
         }
         heard

@@ -24,7 +24,7 @@ const UNREAD_FOR: SignedDuration = SignedDuration::from_mins(1);
 #[derive(Default)]
 pub struct Orphans {
     /// Jobs that are gone, until their pods' logs have been read.
-    unread: Mutex<HashMap<Key, Parting>>,
+    unread: Mutex<HashMap<Key, Vec<Parting>>>,
     /// The UIDs of jobs that are going, and whose pods' logs have been read.
     read: Mutex<HashSet<String>>,
 }
@@ -39,26 +39,26 @@ struct Parting {
     tails: Vec<Wanted>,
 }
 
-impl Orphans {
-    /// Whether that job is gone, and has a last report to come.
-    pub fn awaits(&self, key: &Key, uid: &str) -> bool {
-        self.unread.lock().get(key).is_some_and(|parting| parting.view.meta.uid == uid)
-    }
-}
-
 impl Controller {
     /// Takes the last view of a job that is gone, which we ran or else only observed.
     pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, we_ran_it: bool) {
         let now = Timestamp::now();
         let pods = engine.replicas[&self.kind.group].pods.get(key);
         let was_read = self.orphans.read.lock().remove(&job.meta.uid);
+        // A pass that still sees the job may be about to read such a pod's log, or have just done so.
+        let may_read = was_read
+            || pods.iter().any(|pod| pod.held)
+            || self.log_reads.has_tails(key, &job.meta.uid);
         let pods = if we_ran_it && !was_read { &pods[..] } else { &[] };
         let parting = self.parting(engine, job, pods, Some(now));
         self.announce_parting(engine, key, &parting);
-        if !parting.tails.is_empty() || self.log_reads.has_tails(key, &job.meta.uid) {
+        if may_read || !parting.tails.is_empty() {
             let mut unread = self.orphans.unread.lock();
-            unread.retain(|_, earlier| earlier.gone_at > Some(now - UNREAD_FOR));
-            unread.insert(key.clone(), parting);
+            unread.retain(|_, earlier| {
+                earlier.retain(|it| it.gone_at > Some(now - UNREAD_FOR));
+                !earlier.is_empty()
+            });
+            unread.entry(key.clone()).or_default().push(parting);
         }
     }
 
@@ -93,7 +93,7 @@ impl Controller {
         self.read_tails(engine, key, uid, wanted);
         self.announce_parting(engine, key, &parting);
         if parting.gone_at.is_some() && self.log_reads.has_tails(key, uid) {
-            self.orphans.unread.lock().entry(key.clone()).or_insert(parting);
+            self.orphans.unread.lock().entry(key.clone()).or_default().push(parting);
         }
     }
 
@@ -105,7 +105,10 @@ impl Controller {
         job: Option<&JobView>,
         pods: &[Arc<PodView>],
     ) -> anyhow::Result<()> {
-        let gone = self.orphans.unread.lock().remove(key);
+        let gone = self.orphans.unread.lock().remove(key).unwrap_or_default();
+        for parting in &gone {
+            self.orphans.read.lock().remove(&parting.view.meta.uid);
+        }
         // A namespace's pods go before its jobs, and the kubelet drops their logs as they stop.
         let is_swept =
             engine.namespaces.is_deleting(&key.namespace) && pods.iter().any(|it| it.meta.deleting);
