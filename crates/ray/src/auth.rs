@@ -43,6 +43,13 @@ impl Auth {
         name.and_then(Self::secret).unwrap_or_default()
     }
 
+    pub fn into_secret(self) -> Option<String> {
+        match self {
+            Self::Secret(name) => Some(name),
+            _ => None,
+        }
+    }
+
     fn secret(name: &str) -> Option<Self> {
         slipway_resources::ray::is_object_name(name).then(|| Self::Secret(name.to_owned()))
     }

@@ -145,7 +145,7 @@ impl Visit<'_> {
     async fn run(mut self, head: Head<'_>, cluster: &Cluster<'_>) -> Sighting {
         let config = self.view.object.annotation(note::CONFIG).map(Config::new);
         let converse = async {
-            let token = self.token(cluster).await?;
+            let token = self.token(cluster.callers_secret(head.pod)).await?;
             let dashboard = Dashboard { head, port: cluster.dashboard_port(), token };
             self.converse(&dashboard, config.as_ref()).await
         };
@@ -241,15 +241,15 @@ impl Visit<'_> {
         }
     }
 
-    async fn token(&mut self, cluster: &Cluster<'_>) -> Result<Option<String>, Failure> {
-        let Some(name) = cluster.token_secret() else { return Ok(None) };
+    async fn token(&mut self, secret: Option<String>) -> Result<Option<String>, Failure> {
+        let Some(name) = secret else { return Ok(None) };
         if self.memory.token.is_none() {
             let failure = |why: &str| Failure {
                 message: format!("Cannot read {TOKEN_KEY} from the Secret {name}: {why}"),
                 is_silence: false,
             };
             let resource = ApiResource::erase::<Secret>(&());
-            let secrets = self.engine.kube.objects(&resource, &cluster.object.key.namespace);
+            let secrets = self.engine.kube.objects(&resource, &self.view.object.key.namespace);
             let secret =
                 secrets.get::<Secret>(&name).await.map_err(|error| failure(&error.to_string()))?;
             let token = secret

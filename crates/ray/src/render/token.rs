@@ -6,7 +6,7 @@ use super::pod::set_default;
 use super::{Cluster, ray_container};
 use crate::auth::{Auth, MODE_VARIABLE, TOKEN_VARIABLE};
 use crate::json::{items, offer};
-use crate::observe::note;
+use crate::observe::{PodView, note};
 
 /// The key of the token in a cluster's Secret.
 pub const TOKEN_KEY: &str = "auth_token";
@@ -15,10 +15,15 @@ const WANTS_TOKEN: (u32, u32) = (2, 61);
 
 impl Cluster<'_> {
     /// The Secret that holds its token.
-    pub fn token_secret(&self) -> Option<String> {
-        match self.auth() {
-            Auth::Secret(name) => Some(name),
-            _ => None,
+    fn token_secret(&self) -> Option<String> {
+        self.auth().into_secret()
+    }
+
+    /// The Secret whose token that head expects. Until the cluster has its note, only the head knows.
+    pub fn callers_secret(&self, head: &PodView) -> Option<String> {
+        match self.object.annotation(note::AUTH) {
+            Some(_) => self.token_secret(),
+            None => head.auth.clone().into_secret(),
         }
     }
 
