@@ -41,11 +41,16 @@ impl Answers {
     }
 }
 
-/// A release may add fields.
+/// A release may add fields, and say more in a cause's summary.
 fn includes(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(_), Value::Object(old)) => {
-            old.iter().all(|(key, old)| includes(&new[key], old))
+            old.iter().all(|(key, old)| match (&**key, &new[key], old) {
+                ("summary", Value::String(new), Value::String(old)) => {
+                    new.starts_with(old.trim_end_matches('.'))
+                }
+                (_, new, old) => includes(new, old),
+            })
         }
         (Value::Array(new), Value::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| includes(new, old))

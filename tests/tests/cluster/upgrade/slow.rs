@@ -216,6 +216,7 @@ impl<'a> Scene<'a> {
         has_events(plain, &self.unwatched.uid, "created running succeeded").await;
 
         let (cluster, uid) = (self.service.serves().await, self.service.uid().await);
+        has_events(plain, &uid, "created running").await;
         let config =
             self.service.api.get("greeter").await.unwrap().data["spec"]["serveConfigV2"].take();
         let config = config.as_str().unwrap().replace("Hello", "Welcome");
@@ -223,7 +224,10 @@ impl<'a> Scene<'a> {
         answers(plain, "Welcome from release 1").await;
         assert_eq!(self.service.serves().await, cluster);
         self.service.has_clusters(&[&cluster]).await;
-        has_events(plain, &uid, "created running").await;
+        has_events(plain, &uid, "created running upgrading running").await;
+        let alarms = ["get", "events", "--field-selector=reason=DashboardUnreachable"];
+        let alarms = plain.kubectl(&alarms).await.success();
+        assert!(!alarms.contains("Secret"), "{alarms}");
         let edit = r#"{"spec": {"headServiceAnnotations": {"seen": "yes"}}}"#;
         plain.kubectl(&["patch", "raycluster/idle", "--type=merge", "-p", edit]).await.success();
         work::ray_cluster_is_ready(plain).await;
