@@ -107,6 +107,8 @@ pub struct Training {
     pub expires: bool,
     /// What holds up the first pod of its last replica.
     pub obstacle: Option<Obstacle>,
+    /// Its program does not end for now.
+    pub is_held: bool,
 }
 
 /// What a job's program does.

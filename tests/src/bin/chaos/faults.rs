@@ -15,7 +15,7 @@ use crate::evidence::{
 };
 use crate::load::builds;
 use crate::pace::Pace;
-use crate::relay::{Hindrance, LAG};
+use crate::relay::Hindrance;
 use crate::rig::{Backend, LEASE, NATS_SERVERS, Rig, SERVICES, first};
 use crate::stand_in::{Site, evict};
 use crate::witness::Witness;
@@ -65,7 +65,8 @@ pub struct Fault {
     pick: usize,
 }
 
-const AMBUSH: Duration = Duration::from_secs(20);
+const LAG: Duration = Duration::from_secs(6);
+const WAIT_FOR_VICTIM: Duration = Duration::from_secs(20);
 const EVENTS: &str = "SLIPWAY_EVENTS";
 const INTERNAL: &str = "SLIPWAY_INTERNAL";
 
@@ -86,7 +87,7 @@ fn deck(random: &mut Rng) -> Vec<Harm> {
     for (pair, backend) in [(training, ApiServer), (admission, Postgres), (status, Nats)] {
         deck.push(Hinder(Some(pair + random.usize(..2)), backend, Stall));
     }
-    deck.push(Hinder(None, ApiServer, Lag(random.u64(..))));
+    deck.push(Hinder(None, ApiServer, Lag(random.u64(..), LAG)));
     deck.extend([Usurp(training), Usurp(training + 1), Usurp(admission + random.usize(..2))]);
     deck.extend([Usurp(ray + random.usize(..2)), KillMidWrite]);
     deck.extend([Refuse(Site::Registry), Refuse(Site::Endpoint)]);
@@ -155,7 +156,7 @@ impl Fault {
             }
             Harm::Usurp(service) => {
                 let most = self.pick as u64 | (self.pick as u64).rotate_left(7);
-                let _lag = rig.hinder(Some(service), Backend::ApiServer, Hindrance::Lag(most));
+                let _lag = rig.hinder(Some(service), Backend::ApiServer, Hindrance::Lag(most, LAG));
                 sleep(LAG).await;
                 restart(service ^ 1, Signal::TERM, self.lasts).await;
             }
@@ -265,7 +266,7 @@ impl Fault {
             let runs = Vec::from_iter(runs);
             Some(runs[self.pick.checked_rem(runs.len())?].clone())
         };
-        let _ = timeout(AMBUSH, witness.record.until(|all| choose(all).is_some())).await;
+        let _ = timeout(WAIT_FOR_VICTIM, witness.record.until(|all| choose(all).is_some())).await;
         witness.record.edit(|all| choose(all))
     }
 
@@ -290,12 +291,12 @@ impl Fault {
     }
 }
 
-fn pods(witness: &Witness, is_wanted: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
+pub fn pods(witness: &Witness, is_wanted: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
     let wanted = |pod: &&Arc<Value>| is_wanted(pod);
     witness.record.edit(|all| present(&all.pods).into_iter().filter(wanted).cloned().collect())
 }
 
-async fn delete(rig: &Rig, pod: &Value) -> Option<()> {
+pub async fn delete(rig: &Rig, pod: &Value) -> Option<()> {
     let options = json!({"preconditions": {"uid": text(pod, UID)}});
     rig.api.send("DELETE", &pod_path(pod), &options).await.ok().map(drop)
 }

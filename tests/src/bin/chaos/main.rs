@@ -2,6 +2,7 @@
 //!
 //! `witness` gathers evidence and `check` judges it, with none of the product's code or types.
 
+mod ambush;
 mod check;
 mod drill;
 mod evidence;
@@ -21,6 +22,7 @@ use clap::Parser;
 use fastrand::Rng;
 use futures::future::join_all;
 
+use crate::ambush::Ambush;
 use crate::check::Violation;
 use crate::evidence::Evidence;
 use crate::load::stranger::Stranger;
@@ -71,6 +73,7 @@ async fn main() -> ExitCode {
         join_all(schedule.into_iter().map(|fault| fault.strike(&rig, &witness, &pace))),
     );
     drop(pace);
+    Ambush { rig: &rig, witness: &witness, patience }.run().await;
 
     let (evidence, violations) = settle(&rig, &witness, patience).await;
     println!("seed {seed}: {}", evidence.summary());

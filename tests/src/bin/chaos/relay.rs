@@ -9,7 +9,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-pub const LAG: Duration = Duration::from_secs(6);
 /// What a server sends this long after the client's last word is taken for a watch's news.
 const UNASKED_AFTER: Duration = Duration::from_millis(500);
 
@@ -19,8 +18,8 @@ pub enum Hindrance {
     Cut,
     /// Bytes wait, and arrive late.
     Stall,
-    /// Requests are answered, but most watches fall behind by [`LAG`]. The bits choose which.
-    Lag(u64),
+    /// Requests are answered, but watches fall so far behind. The bits choose which.
+    Lag(u64, Duration),
 }
 
 type State = watch::Receiver<Vec<Hindrance>>;
@@ -70,9 +69,11 @@ async fn carry(mut client: TcpStream, target: u16, mut state: State) -> Option<(
         Duration::ZERO
     });
     let down = pump(from_server, to_client, state.clone(), || {
-        let is_chosen = |it: &Hindrance| matches!(it, Hindrance::Lag(bits) if bits & bit != 0);
-        let lags = now.borrow().iter().any(is_chosen) && asked_at.lock().elapsed() > UNASKED_AFTER;
-        if lags { LAG } else { Duration::ZERO }
+        let lag = now.borrow().iter().find_map(|it| match it {
+            Hindrance::Lag(bits, lag) if bits & bit != 0 => Some(*lag),
+            _ => None,
+        });
+        lag.filter(|_| asked_at.lock().elapsed() > UNASKED_AFTER).unwrap_or_default()
     });
     tokio::select! {
         biased;

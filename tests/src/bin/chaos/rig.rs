@@ -149,12 +149,20 @@ impl Rig {
         eventually("the services' API server", is_ready).await;
     }
 
-    /// Frees the Leases of a process that is dead, as time would.
-    pub async fn expire_leases(&self, dead: &Process) {
+    async fn leases_of(&self, holder: &Process) -> Vec<Value> {
         let leases = self.api.get(LEASES).await.unwrap_or_default();
         let is_its =
-            |it: &&Value| text(it, "/spec/holderIdentity").contains(&format!("_{}_", dead.id()));
-        for lease in items(&leases["items"]).iter().filter(is_its) {
+            |it: &&Value| text(it, "/spec/holderIdentity").contains(&format!("_{}_", holder.id()));
+        items(&leases["items"]).iter().filter(is_its).cloned().collect()
+    }
+
+    pub async fn leads(&self, process: &Process, kind: &str) -> bool {
+        self.leases_of(process).await.iter().any(|lease| text(lease, NAME).contains(kind))
+    }
+
+    /// Frees the Leases of a process that is dead, as time would.
+    pub async fn expire_leases(&self, dead: &Process) {
+        for lease in &self.leases_of(dead).await {
             let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
             let patch = json!({"metadata": metadata, "spec": {"holderIdentity": null}});
             let _ =

@@ -52,7 +52,9 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         Some(())
     }),
     (NoPodIsLeftHeld, "a pod keeps its finalizer", |all| {
-        all.pods.push(another(all.pods.first()?, "held"));
+        let mut pod = another(all.pods.first()?, "held");
+        Arc::make_mut(&mut pod.object)["metadata"]["finalizers"] = json!(["slipway.dev/outcome"]);
+        all.pods.push(pod);
         Some(())
     }),
     (RetriesNeverReset, "a retry is forgotten", |all| {

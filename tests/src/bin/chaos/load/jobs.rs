@@ -55,6 +55,7 @@ pub struct Order {
     fate: Fate,
     obstacle: Option<Obstacle>,
     expires: bool,
+    is_held: bool,
     clean: &'static str,
     restart_policy: &'static str,
     restart_scope: &'static str,
@@ -78,6 +79,7 @@ pub fn orders(random: &mut Rng, count: usize, span: Duration) -> Vec<Order> {
         },
         obstacle: [Unschedulable, ImagePullFailed, ContainerCannotStart].get(number % 20).copied(),
         expires: random.u8(..3) == 0,
+        is_held: false,
         clean: ["All", "Running", "None"][random.usize(..3)],
         restart_policy: ["ExitCode", "OnFailure"][random.usize(..2)],
         restart_scope: ["job", "replica", "replica"][random.usize(..3)],
@@ -98,11 +100,22 @@ impl Order {
             fate,
             obstacle: None,
             expires: true,
+            is_held: false,
             clean: "All",
             restart_policy: if in_place { "OnFailure" } else { "ExitCode" },
             restart_scope: "replica",
             network: "per-replica",
         }
+    }
+
+    /// A job of one replica that stays when it has ended, though its pod goes.
+    pub fn kept(name: &str, fate: Fate) -> Self {
+        Self { expires: false, ..Self::simple(name, UNQUEUED, fate, false) }
+    }
+
+    /// Its program runs until it is released, and nothing is cleaned up after it.
+    pub fn held(self) -> Self {
+        Self { is_held: true, clean: "None", ..self }
     }
 
     /// A job that runs twice as a whole, and waits for its image first.
@@ -162,6 +175,7 @@ impl Order {
             restarts_whole: self.restart_scope == "job",
             expires: *expires,
             obstacle: *obstacle,
+            is_held: self.is_held,
         });
         let collection = self.kind.path(Some(self.namespace));
         super::create(rig, record, &collection, &self.manifest(), work).await.0

@@ -56,7 +56,7 @@ impl Program {
         let has_rebooted = runs.clone().any(|it| it.pod == own.pod && it.ended(Ending::LostNode));
         let crashes = runs.filter(|run| run.ended(Ending::Crashed)).count() as u64;
         match job.fate {
-            _ if !is_due => None,
+            _ if !is_due || job.is_held => None,
             Fate::Hangs => None,
             Fate::SucceedsAfter(limit) if crashes >= limit || has_rebooted => {
                 Some(Ending::Finished)
