@@ -9,5 +9,5 @@ async fn a_short_run_under_faults_breaks_no_guarantee() {
     let mut chaos = Command::new(env!("CARGO_BIN_EXE_chaos"));
     chaos.args(["--seed=1", "--jobs=15", "--faults=20"]);
     let report = run_within(WHOLE_TEST, chaos, "").await.success();
-    assert!(report.contains("25 jobs") && report.contains("every guarantee held"), "{report}");
+    assert!(report.contains("26 jobs") && report.contains("every guarantee held"), "{report}");
 }

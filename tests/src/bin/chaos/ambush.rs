@@ -1,4 +1,4 @@
-//! Three faults that hurt only at one moment of a job's life, which chance would seldom hit.
+//! Faults that hurt only at one moment of a job's life, which chance would seldom hit.
 //!
 //! They come after the others, so that no later restart repairs what they have broken.
 
@@ -18,6 +18,8 @@ use crate::witness::Witness;
 
 /// Longer than a job's last attempt, its clean-up and a change of leader.
 const LONG_LAG: Duration = Duration::from_secs(12);
+/// So many are seldom all on one node.
+const RANKS: u32 = 4;
 /// Time for a report to reach `status`.
 const DELIVERY: Duration = Duration::from_secs(2);
 
@@ -29,6 +31,7 @@ pub struct Ambush<'a> {
 
 impl Ambush<'_> {
     pub async fn run(&self) {
+        self.strike("LoseNodeUnderRank", self.lose_node_under_rank()).await;
         self.strike("SweepUnwatched", self.sweep_unwatched()).await;
         self.strike("UsurpFromThePast", self.usurp_from_the_past()).await;
         self.strike("KillWithTheOutcome", self.kill_with_the_outcome()).await;
@@ -40,6 +43,18 @@ impl Ambush<'_> {
         let (harm, span) = (harm.to_owned(), Span { since, until: Timestamp::now() });
         let struck = Struck { harm, span, delays_requests: false };
         self.witness.record.edit(|all| all.faults.push(struck));
+    }
+
+    /// The peers crash long before the node is marked, and the job has no retry to spend on them.
+    async fn lose_node_under_rank(&self) {
+        let order = Order::kept("bereft", Fate::SucceedsAfter(0)).with_ranks(RANKS).held();
+        let job = order.create(self.rig, &self.witness.record).await;
+        self.until(|all| all.runs_of(&job).count() >= RANKS as usize).await;
+        let node = self.witness.record.edit(|all| all.runs_of(&job).next().map(|run| run.node));
+        if let Some(node) = node {
+            self.rig.nodes.power_off(node, Duration::ZERO).await;
+        }
+        self.release(&job);
     }
 
     /// A pod finishes and is deleted while no `training` runs. Only its finalizer keeps the outcome.

@@ -113,6 +113,10 @@ impl Order {
         Self { expires: false, ..Self::simple(name, UNQUEUED, fate, false) }
     }
 
+    pub fn with_ranks(self, workers: u32) -> Self {
+        Self { workers, restart_scope: "job", ..self }
+    }
+
     /// Its program runs until it is released, and nothing is cleaned up after it.
     pub fn held(self) -> Self {
         Self { is_held: true, clean: "None", ..self }

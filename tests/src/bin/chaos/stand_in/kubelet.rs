@@ -100,7 +100,8 @@ impl Pod {
         self.bind().await?;
         let boot = self.nodes.state(self.node).lost_at;
         self.until(|it| (it.must_stop() || it.lost_since(boot).is_some()).then_some(())).await?;
-        sleep(Duration::from_secs(1)).await;
+        // Longer than the pause before a head is replaced, or two could never meet.
+        sleep(Duration::from_secs(5)).await;
         self.await_power().await?;
         if !self.must_stop() {
             self.report("Failed", &terminated(255, "Unknown", None)).await?;
