@@ -253,9 +253,11 @@ async fn a_killed_builder_takes_over_its_pod_and_pods_are_bounded() {
     yard.ask_for(&Sample::new("v1").running(&gate), Value::Null).await;
     let at_the_gate = async || {
         eventually("the step to run", async || {
+            // The pod first, or the log might be that of one which has gone since.
+            let mut pods = yard.build_pods().await;
             let log = yard.slipway(&["logs", "v1"]).await.ok()?;
-            ensure!(log.contains("404"), "{log}");
-            Ok(yard.build_pods().await[0]["metadata"]["uid"].take())
+            ensure!(pods.len() == 1 && log.contains("404"), "{} pods: {log}", pods.len());
+            Ok(pods[0]["metadata"]["uid"].take())
         })
         .await
     };
