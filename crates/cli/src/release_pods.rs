@@ -89,7 +89,9 @@ fn release_pod(pod: &DynamicObject) -> Option<Patch<Value>> {
     if !gates.is_empty() {
         patch["spec"]["schedulingGates"] = gates.into();
     }
-    (!patch.is_null()).then_some(Patch::Strategic(patch))
+    // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
+    patch.as_object_mut()?.insert("status".into(), Value::Null);
+    Some(Patch::Strategic(patch))
 }
 
 /// Only a cluster that Slipway has run, since KubeRay's have the same finalizer.

@@ -56,7 +56,7 @@ pub async fn erase_job(
         }
         if is_late {
             let detail = "The job's end has yet to reach history and the stream; try again.";
-            return Err(Failure::unavailable(detail));
+            return Err(Failure::new(StatusCode::CONFLICT, detail));
         }
         sleep(PATIENCE / 100).await;
     }

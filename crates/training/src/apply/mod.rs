@@ -220,7 +220,10 @@ pub async fn edit_pod(
 ) -> Result<(), ApiError> {
     let patch = match edit {
         Edit::Hold => json!({"metadata": {"finalizers": [FINALIZER]}}),
-        Edit::Release => json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}),
+        // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
+        Edit::Release => {
+            json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
+        }
         Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
         Edit::Halt => json!({"spec": {"activeDeadlineSeconds": 1}}),
     };

@@ -86,6 +86,7 @@ impl Pod {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
         let is_deleted = self.metadata.deletion_timestamp.is_some();
         let is_stopped = is_deleted || self.spec.active_deadline_seconds == 1;
+        let removal = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
         let (method, part, body) = match (&*self.status.phase, self.exit_code()) {
             ("Pending", _) if self.spec.node_name.is_empty() => {
                 if is_deleted || !self.spec.scheduling_gates.is_empty() {
@@ -104,12 +105,14 @@ impl Pod {
             }
             ("Pending", _) => ("PATCH", "/status", self.report(None)),
             ("Running", code @ Some(_)) => ("PATCH", "/status", self.report(code)),
-            _ if is_deleted => {
-                ("DELETE", "", json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}))
-            }
+            _ if is_deleted => ("DELETE", "", removal.clone()),
             _ => return,
         };
-        let _ = api.send(method, &format!("{path}{part}"), &body).await;
+        let answer = api.send(method, &format!("{path}{part}"), &body).await;
+        // A status that Kubernetes cannot parse takes no report, so its pod needs an operator's force.
+        if is_deleted && answer.is_err_and(|error| error.to_string().contains("parsing time")) {
+            let _ = api.send("DELETE", &path, &removal).await;
+        }
     }
 
     /// Of the mutated pods, some succeed, some fail and some run on.

@@ -90,6 +90,32 @@ async fn a_job_that_cannot_be_read_says_so_and_goes_on_once_it_is_mended() {
     shows(&training.url, "/metrics", &format!("{gauge} 0")).await;
 }
 
+#[tokio::test]
+async fn a_pod_whose_status_kubernetes_cannot_parse_is_still_let_go() {
+    let (cluster, training) = without_node(&FLAGS).await;
+    let (raw, kubelet) = (RawApi(cluster.client.clone()), Kubelet::new(&cluster));
+    let path = |job| format!("/api/v1/namespaces/{}/pods/{job}-worker-0", cluster.namespace);
+    for name in ["deleted", "left"] {
+        JobManifest::workers(name, 1, "Never", "true").create(&cluster).await;
+        kubelet.start(&format!("{name}-worker-0")).await;
+        // In UTC it falls in the year 10000.
+        let status = json!({"status": {"startTime": "9999-12-31T23:59:59-23:59"}});
+        raw.send("PATCH", &format!("{}/status", path(name)), &status).await.unwrap();
+    }
+    let is_free = async |job| {
+        let pod = raw.get(&path(job)).await?;
+        ensure!(pod["metadata"]["finalizers"].is_null(), "{}", pod["metadata"]);
+        ensure!(pod["status"]["phase"] == "Running", "{}", pod["status"]);
+        Ok(())
+    };
+    cluster.slipway(&["delete", "deleted"]).await.success();
+    eventually("the deleted job's pod to be let go", async || is_free("deleted").await).await;
+
+    training.stop(Signal::TERM).await;
+    cluster.slipway(&["release-pods"]).await.success();
+    is_free("left").await.unwrap();
+}
+
 async fn is_released(cluster: &Cluster, pod: &str) {
     eventually(&format!("pod {pod} to be let go"), async || {
         let pod = cluster.pods().get_opt(pod).await?;
