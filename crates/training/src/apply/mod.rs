@@ -2,6 +2,7 @@
 //! it is, and only then the actions. For a head start, a read gives that proof instead.
 
 mod create;
+mod edit;
 mod events;
 mod heartbeats;
 mod tally;
@@ -11,15 +12,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use slipway_frameworks::Job;
 use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire, unfinished_pods};
 
+pub use self::edit::edit_pod;
+use self::edit::patch_pod;
 use self::tally::{Done, Tally};
 use crate::controller::Controller;
 use crate::memory::Memory;
-use crate::observe::{FINALIZER, GATE, JobView, PodView};
-use crate::plan::{Action, Edit, Plan, Target};
+use crate::observe::JobView;
+use crate::plan::{Action, Plan, Target};
 use crate::service::{Engine, Replicas};
 
 /// A slow webhook on pods must not leave a job with no status.
@@ -209,41 +212,4 @@ impl Apply<'_> {
     fn objects<'a, T: View>(&'a self, cache: &'a Cache<T>) -> Objects<'a> {
         self.engine.kube.objects(cache.resource(), &self.key.namespace)
     }
-}
-
-pub async fn edit_pod(
-    engine: &Engine,
-    cache: &Cache<PodView>,
-    key: &Key,
-    pod: &Meta,
-    edit: Edit,
-) -> Result<(), ApiError> {
-    let patch = match edit {
-        Edit::Hold => json!({"metadata": {"finalizers": [FINALIZER]}}),
-        // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
-        Edit::Release => {
-            json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
-        }
-        Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
-        Edit::Halt => json!({"spec": {"activeDeadlineSeconds": 1}}),
-    };
-    patch_pod(engine, cache, key, pod, patch).await
-}
-
-async fn patch_pod(
-    engine: &Engine,
-    cache: &Cache<PodView>,
-    key: &Key,
-    pod: &Meta,
-    patch: Value,
-) -> Result<(), ApiError> {
-    match engine.kube.objects(cache.resource(), &key.namespace).patch(pod, patch).await {
-        Ok(edited) => drop(cache.absorb(edited)),
-        // That very pod is gone, though another may have its name.
-        Err(error) if error.is_not_found() || error.to_string().contains("metadata.uid") => {
-            cache.forget(key, pod);
-        }
-        Err(error) => return Err(error),
-    }
-    Ok(())
 }

@@ -1,0 +1,70 @@
+//! The few changes that are made to a pod that exists.
+
+use serde_json::{Value, json};
+use slipway_reconcile::{ApiError, Cache, Key, Meta};
+
+use crate::observe::{FINALIZER, GATE, PodView};
+use crate::plan::Edit;
+use crate::service::Engine;
+
+pub async fn edit_pod(
+    engine: &Engine,
+    cache: &Cache<PodView>,
+    key: &Key,
+    pod: &Meta,
+    edit: Edit,
+) -> Result<(), ApiError> {
+    patch_pod(engine, cache, key, pod, patch(pod, edit)).await
+}
+
+pub(super) async fn patch_pod(
+    engine: &Engine,
+    cache: &Cache<PodView>,
+    key: &Key,
+    pod: &Meta,
+    patch: Value,
+) -> Result<(), ApiError> {
+    let pods = engine.kube.objects(cache.resource(), &key.namespace);
+    let latest = match pods.patch(pod, patch).await {
+        Ok(edited) => Some(edited),
+        // That very pod is gone, though another may have its name.
+        Err(error) if error.is_not_found() || error.to_string().contains("metadata.uid") => None,
+        // The next pass decides again, from the pod as it is.
+        Err(error) if error.is_conflict() => pods.get(&pod.name).await?,
+        Err(error) => return Err(error),
+    };
+    match latest {
+        Some(latest) => drop(cache.absorb(latest)),
+        None => cache.forget(key, pod),
+    }
+    Ok(())
+}
+
+fn patch(pod: &Meta, edit: Edit) -> Value {
+    match edit {
+        Edit::Hold => json!({"metadata": {"finalizers": [FINALIZER]}}),
+        // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
+        Edit::Release => {
+            json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
+        }
+        Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
+        // It moves the generation on. On a pod that has been stopped since, that would look as if
+        // the kubelet had not known of the deletion, and an exit of 0 would pass for a success.
+        Edit::Halt => json!({
+            "metadata": {"resourceVersion": pod.version.to_string()},
+            "spec": {"activeDeadlineSeconds": 1},
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_halted_only_as_it_was_seen_and_released_whatever_has_changed() {
+        let pod = Meta { version: 7, ..Meta::default() };
+        let condition = |edit| patch(&pod, edit)["metadata"]["resourceVersion"].take();
+        assert_eq!([condition(Edit::Halt), condition(Edit::Release)], [json!("7"), Value::Null]);
+    }
+}
