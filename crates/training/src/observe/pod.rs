@@ -236,7 +236,11 @@ fn grace(seconds: i64) -> SignedDuration {
 fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
     let seconds = metadata.deletion_grace_period_seconds.unwrap_or(0);
     // The API server adds the period in 64 bits of nanoseconds, which wrap after 292 years.
-    let added = SignedDuration::from_nanos(seconds.wrapping_mul(1_000_000_000));
+    // Exits are timed in whole seconds, so a fraction would put one ahead of the deletion it followed.
+    let nanos = seconds.wrapping_mul(1_000_000_000);
+    let has_fraction = nanos.rem_euclid(1_000_000_000) != 0;
+    let added =
+        SignedDuration::from_secs(nanos.div_euclid(1_000_000_000) + i64::from(has_fraction));
     let (asked_at, grace) = (metadata.deletion_timestamp.as_ref()?.0.minus(added), grace(seconds));
     Some(Deletion {
         deadline: asked_at.plus(grace),
@@ -274,7 +278,7 @@ mod tests {
         });
         let (_, pod) = PodView::read(serde_json::from_value(pod).unwrap()).unwrap();
         let deletion = pod.deletion.unwrap();
-        assert_eq!(format!("{:.0}", deletion.requested_at.unwrap()), "2030-01-01T00:00:00Z");
+        assert_eq!(deletion.requested_at.unwrap().to_string(), "2030-01-01T00:00:00Z");
         assert!(
             pod.meta.unreadable.is_none() && deletion.deadline > deletion.requested_at.unwrap()
         );
