@@ -1,6 +1,6 @@
 //! A replica's pod: only what it takes to judge it, and to say why it waits.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{RoundMode, SignedDuration, SignedDurationRound, Timestamp, Unit};
 use k8s_openapi::api::core::v1::{PodCondition, PodSchedulingGate, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -236,11 +236,10 @@ fn grace(seconds: i64) -> SignedDuration {
 fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
     let seconds = metadata.deletion_grace_period_seconds.unwrap_or(0);
     // The API server adds the period in 64 bits of nanoseconds, which wrap after 292 years.
+    let added = SignedDuration::from_nanos(seconds.wrapping_mul(1_000_000_000));
     // Exits are timed in whole seconds, so a fraction would put one ahead of the deletion it followed.
-    let nanos = seconds.wrapping_mul(1_000_000_000);
-    let has_fraction = nanos.rem_euclid(1_000_000_000) != 0;
-    let added =
-        SignedDuration::from_secs(nanos.div_euclid(1_000_000_000) + i64::from(has_fraction));
+    let whole = SignedDurationRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
+    let added = added.round(whole).ok()?;
     let (asked_at, grace) = (metadata.deletion_timestamp.as_ref()?.0.minus(added), grace(seconds));
     Some(Deletion {
         deadline: asked_at.plus(grace),

@@ -125,12 +125,7 @@ impl Order {
     /// A job that runs twice as a whole, and waits for its image first.
     pub fn collective(name: &str) -> Self {
         let simple = Self::simple(name, UNQUEUED, Fate::SucceedsAfter(1), false);
-        Self {
-            workers: 2,
-            restart_scope: "job",
-            obstacle: Some(Obstacle::ImagePullFailed),
-            ..simple
-        }
+        Self { obstacle: Some(Obstacle::ImagePullFailed), ..simple.with_ranks(2) }
     }
 
     fn roles(&self) -> impl Iterator<Item = (&'static str, u32)> {
