@@ -1,4 +1,24 @@
-//! Cuts texts to a number of bytes, with a mark where they were cut.
+//! Decodes bytes to text, and truncates text to a number of bytes.
+
+use std::borrow::Cow;
+
+/// Bytes that are not valid in their encoding.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} is not UTF-8 or UTF-16 text")]
+pub struct NotText {
+    /// Counted from 1.
+    pub line: usize,
+}
+
+/// Decodes UTF-8, or UTF-16 if a byte order mark says so. The mark is removed.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let valid = text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER);
+        return Err(NotText { line: valid.filter(|c| *c == '\n').count() + 1 });
+    }
+    Ok(text)
+}
 
 /// The start of a text, without control characters, which JSON would make six times as long.
 pub fn head(text: &str, max_bytes: usize) -> String {
@@ -25,6 +45,17 @@ fn printable(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_byte_order_mark_decides_the_encoding() {
+        for bytes in
+            [&b"\xc3\xa9"[..], b"\xef\xbb\xbf\xc3\xa9", b"\xff\xfe\xe9\0", b"\xfe\xff\0\xe9"]
+        {
+            assert_eq!(decode(bytes).unwrap(), "é");
+        }
+        assert_eq!(decode(b"a\ncaf\xe9\n"), Err(NotText { line: 2 }));
+        assert_eq!(decode(b"\xff\xfea\0b"), Err(NotText { line: 1 }));
+    }
 
     #[test]
     fn texts_are_cut_between_characters() {
