@@ -3,7 +3,7 @@
 //! `schedule` decides for one pool of queues. The [`Book`] keeps those pools in step with the jobs
 //! and the ledger, and `service` connects it to NATS, Postgres and Kubernetes.
 
-mod book;
+mod cache;
 mod schedule;
 mod service;
 mod settings;
@@ -12,7 +12,7 @@ mod webhook;
 use slipway_frameworks::Options;
 use slipway_runtime::Context;
 
-pub use book::{Account, Book, Listing};
+pub use cache::{Account, Book, Listing};
 pub use settings::Settings;
 
 /// Runs until shutdown. `options` must be those of the training service.

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_resources::queue::QueueState;
 
 use super::pool::{Choice, Line, Needs, Pool, Turn, Uid};
-use super::room::Room;
+use super::usage::Room;
 
 /// Jobs of one size start in order, so each step looks only at the first of each. Past this many
 /// sizes in a queue, the rest are taken to start in order too.

@@ -11,7 +11,7 @@ use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_store::trim_labels;
 
 use super::Service;
-use crate::book::Listing;
+use crate::cache::Listing;
 
 const PAGE_SIZE: u32 = 250;
 

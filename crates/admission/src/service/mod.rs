@@ -1,9 +1,9 @@
 //! The leader's loop: it feeds the book, stores what that decides, and only then publishes it.
 
 mod cluster;
-mod display;
 mod metrics;
 mod session;
+mod status;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -13,8 +13,8 @@ use slipway_store::{Entry, Error, Ledger, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
-use super::{Service, cluster, display, now};
-use crate::book::{Book, Listing};
+use super::{Service, cluster, now, status};
+use crate::cache::{Book, Listing};
 
 /// How often what depends on the time alone is looked at.
 const TICK: Duration = Duration::from_secs(1);
@@ -52,8 +52,8 @@ pub async fn run(service: &Service) -> Result<Infallible> {
             read_reports(service, &inbox, &caught_up),
             audit(service, &inbox, &caught_up),
             look_for_pods(service, &inbox, due_looks),
-            display::show(service, &inbox),
-            display::bill(service),
+            status::show(service, &inbox),
+            status::bill(service),
         );
         std::future::pending().await
     };

@@ -300,7 +300,7 @@ fn a_moving_queue_tells_only_the_job_that_starts() {
 fn a_victim_is_not_told_the_name_of_another_namespaces_job() {
     let in_namespace = |namespace: &str| {
         let (namespace, name, kind) = (namespace.to_owned(), "secret".into(), "TFJob".into());
-        crate::book::job::Job::new(slipway_messages::internal::Identity {
+        crate::cache::job::Job::new(slipway_messages::internal::Identity {
             namespace,
             name,
             kind,

@@ -10,7 +10,7 @@ use slipway_resources::kinds::JobKind;
 use slipway_store::{Entry, trim_labels};
 
 use super::job::{Gone, Job, entry_of};
-use super::{Book, screen};
+use super::{Book, sanitize};
 use crate::schedule::Uid;
 
 /// The pods of a deleted job are looked for at first often, and then less so.
@@ -106,7 +106,7 @@ impl Book {
         let fits_ledger = |number: u64| i64::try_from(number).is_ok();
         let claim = claim.filter(|claim| is_news && claim.numbers().all(fits_ledger));
         if let Some(mut claim) = claim {
-            screen::temper(&mut claim, created_at, now);
+            sanitize::temper(&mut claim, created_at, now);
             let is_cut = labels.get(TRUNCATED).is_some_and(|parts| parts.contains("claim"));
             trim_labels(&mut labels);
             let job = self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(object.clone()));
@@ -125,7 +125,7 @@ impl Book {
                 (job.created, job.finished_at) = (created_at, finished_at);
                 let fault = job.request().and_then(|request| {
                     let of_size = is_cut.then(|| "it is too large to be reported whole".to_owned());
-                    Some((request.number, screen::fault(&request.pods).or(of_size)?))
+                    Some((request.number, sanitize::fault(&request.pods).or(of_size)?))
                 });
                 job.objection = fault.or(job.objection.take());
                 job.follow_claim(now)

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::pool::{Holder, Needs, Pool};
-use super::room::Room;
+use super::usage::Room;
 
 /// A job, with its line.
 pub type Victim<'a> = (usize, &'a Holder);

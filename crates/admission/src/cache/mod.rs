@@ -3,12 +3,12 @@
 //! Reports and listings go in. Out come changes to the ledger and then, once those are stored, the
 //! decisions that rest on them.
 
-mod answers;
 mod budgets;
-mod hear;
+mod decisions;
+mod ingest;
 mod job;
 mod run_times;
-mod screen;
+mod sanitize;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -25,8 +25,8 @@ use slipway_store::{Entry, Revocation, RunTime, trim_labels};
 
 pub use self::budgets::Account;
 use self::budgets::Accounts;
-pub use self::hear::Listing;
-use self::hear::Seen;
+pub use self::ingest::Listing;
+use self::ingest::Seen;
 use self::job::Job;
 use self::run_times::RunTimes;
 use crate::schedule::{self, Decided, Line, Pool, Turn, Uid, Waiter};
@@ -61,7 +61,7 @@ impl Book {
         let mut book = Self { run_times: RunTimes::new(run_times), ..Self::default() };
         for mut entry in held {
             // The ledger takes an open grant whose end its totals could not hold.
-            entry.resources = screen::chargeable(entry.resources);
+            entry.resources = sanitize::chargeable(entry.resources);
             trim_labels(&mut entry.labels);
             let job = book.jobs.entry(entry.job.uid.as_str().into());
             let job = job.or_insert_with(|| Job::new(entry.job.clone()));
@@ -152,7 +152,7 @@ impl Book {
     /// How many jobs ask for or hold something that makes no sense.
     pub fn faulty_claims(&self) -> usize {
         let holds_nonsense =
-            |job: &Job| job.claim.grant.iter().any(|it| screen::fault(&it.pods).is_some());
+            |job: &Job| job.claim.grant.iter().any(|it| sanitize::fault(&it.pods).is_some());
         self.jobs.values().filter(|job| job.objection().is_some() || holds_nonsense(job)).count()
     }
 

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use slipway_resources::queue::QueueState;
 
 use super::pool::{Choice, Holder, Needs, Pool, Standing, Turn, Uid, Waiter};
-use super::room::Room;
-use super::victims::{Search, Victim};
+use super::preemption::{Search, Victim};
+use super::usage::Room;
 use super::waitlist::Walk;
 
 /// Each search for victims looks at every running job, so a queue gets only so many in one pass.

@@ -12,7 +12,7 @@ use slipway_resources::claim::{Claim, Grant, Request, Shape};
 use slipway_resources::kinds::JOB_KINDS;
 use slipway_store::Entry;
 
-use crate::book::{Book, Listing};
+use crate::cache::{Book, Listing};
 
 pub struct World {
     pub now: Timestamp,

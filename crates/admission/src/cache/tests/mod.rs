@@ -1,6 +1,6 @@
 //! The book, driven by simulated reconcilers and a simulated ledger.
 
-mod nonsense;
+mod invalid;
+mod scenarios;
 mod simulation;
-mod stories;
 mod world;

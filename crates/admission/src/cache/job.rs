@@ -7,8 +7,8 @@ use slipway_messages::internal::Identity;
 use slipway_resources::claim::{Claim, Grant, Request};
 use slipway_store::Entry;
 
-use super::answers::Sent;
-use super::{Labels, Place, screen};
+use super::decisions::Sent;
+use super::{Labels, Place, sanitize};
 use crate::schedule::{Ask, Holder, Leaving, Pool, Turn, Uid};
 
 /// Beyond its grace period, how long a job has to stop before its queue looks elsewhere.
@@ -203,7 +203,7 @@ pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> Entry {
         labels: labels.clone(),
         queue: grant.queue.clone(),
         flavor: grant.flavor.as_ref().map(|flavor| flavor.name.clone()),
-        resources: screen::chargeable(grant.pods.total()),
+        resources: sanitize::chargeable(grant.pods.total()),
         started_at: grant.since,
         ..Entry::default()
     }

@@ -6,7 +6,7 @@ use slipway_resources::claim::Cause;
 use slipway_resources::queue::{QueueStatus, ResourceStatus};
 
 use super::Book;
-use super::answers::WAITING_FOR_QUOTA;
+use super::decisions::WAITING_FOR_QUOTA;
 use crate::schedule::{self, Line, Pool, Room, Uid, Waiter};
 
 /// A job that has outrun its like is given this fraction of its age again.
