@@ -16,6 +16,7 @@ mod onlooker;
 mod pass;
 mod pauses;
 mod plan;
+mod record;
 mod render;
 mod report;
 mod service;

@@ -51,7 +51,11 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
     if current.object.meta.version != object.meta.version {
         engine.wake_service_of(&current);
     }
-    apply.act(plan).await
+    // A CRD that prunes the record must not keep the cluster from its pods.
+    let is_pruned = current.status.slipway.is_none() && plan.status.slipway.is_some();
+    let next = apply.act(plan).await?;
+    ensure!(!is_pruned, "the RayCluster CRD has no status.slipway: apply `slipway crds`");
+    Ok(next)
 }
 
 /// Whether an orphaned head, or another cluster of the namespace, has the same keys in Redis.

@@ -148,10 +148,6 @@ pub fn set_condition(
     std::mem::replace(present, next).reason != reason
 }
 
-pub fn holds(conditions: &[Condition], type_: &str) -> bool {
-    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
-}
-
 /// Ends a fresh name. Like Kubernetes' own suffixes it has no vowels, and so spells no word.
 pub fn suffix(seed: &Value) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";

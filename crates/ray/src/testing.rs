@@ -46,7 +46,7 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
 
-fn view<T: View>(object: &Value) -> Arc<T> {
+pub fn view<T: View>(object: &Value) -> Arc<T> {
     Arc::new(T::read(Deserialize::deserialize(object).unwrap()).unwrap().1)
 }
 

@@ -34,7 +34,7 @@ mod tests {
 
     use super::*;
     use crate::bento::BentoRequestStatus;
-    use crate::ray::RayServiceStatus;
+    use crate::ray::{RayClusterStatus, RayServiceStatus};
     use crate::status::JobStatus;
 
     fn rewritten<S: Serialize + for<'a> Deserialize<'a>>(record: &Value) -> Option<Value> {
@@ -45,9 +45,12 @@ mod tests {
     #[test]
     fn every_kind_opens_the_first_version_and_takes_no_other_record_for_erased() {
         let step = json!({"number": 1, "event": "created", "phase": "Pending", "time": "2030-01-01T00:00:00Z"});
-        for rewritten in
-            [rewritten::<JobStatus>, rewritten::<RayServiceStatus>, rewritten::<BentoRequestStatus>]
-        {
+        for rewritten in [
+            rewritten::<JobStatus>,
+            rewritten::<RayServiceStatus>,
+            rewritten::<RayClusterStatus>,
+            rewritten::<BentoRequestStatus>,
+        ] {
             let first = rewritten(&json!({"phase": "Running", "transitions": [step]})).unwrap();
             assert_eq!(
                 (&first["version"], &first["transitions"]),

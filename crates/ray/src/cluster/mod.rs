@@ -1,6 +1,7 @@
 //! A RayCluster's plan: a pure function of the cluster, what it owns, and the time.
 
 mod cleanup;
+mod phase;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,8 @@ use crate::auth::Auth;
 use crate::memory::Memory;
 use crate::observe::{ChildKind, ChildView, ClusterView, PodView, first_unreadable, note};
 use crate::pauses::Member;
-use crate::plan::{Action, Children, Plan, holds, suffix};
+use crate::plan::{Action, Children, Plan, suffix};
+use crate::record::{self, State};
 use crate::render::Cluster;
 use crate::shape::Shape;
 
@@ -66,6 +68,11 @@ pub fn plan(seen: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
         return cleanup::plan(seen);
     }
     let problems = check_cluster(&object.manifest());
+    plan.status.slipway = seen.view.is_bare().then(|| {
+        let mut record = seen.view.record_or_first();
+        record.warnings = record::warnings(&problems);
+        record
+    });
     let Some(cluster) = cluster.filter(|_| !problems.has_errors()) else {
         status::refuse(&mut plan, seen, &problems.refusal());
         return plan;
@@ -74,14 +81,21 @@ pub fn plan(seen: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
     let mut pass = Pass { seen, cluster, plan, memory };
     // Once begun, a suspension runs to its end.
     let suspends = pass.cluster.spec.suspend == Some(true)
-        || (holds(&status.conditions, status::SUSPENDING) && !seen.pods.is_empty());
+        || (status.holds(status::SUSPENDING) && !seen.pods.is_empty());
     if !suspends {
         pass.plan.keep_children(pass.cluster.children(), seen.children);
     }
     // Ahead of any pod, and of the first conditions, by whose absence a new cluster is known.
     if let Some(marks) = pass.missing_marks() {
         pass.plan.actions.push(Action::Mark(marks));
-        seen.refusal.into_iter().for_each(|why| status::hold(&mut pass.plan, seen, why));
+        if let Some(refusal) = seen.refusal {
+            let phase = pass.plan.status.slipway.as_ref().map(|it| it.phase).unwrap_or_default();
+            phase::enter(&mut pass.plan, seen, State::new(phase, "RequestRefused", refusal));
+            status::hold(&mut pass.plan, seen, refusal);
+        } else {
+            // The next pass writes the first record, together with the conditions.
+            pass.plan.status = status.clone();
+        }
         return pass.plan;
     }
     pass.note_head();

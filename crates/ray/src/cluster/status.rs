@@ -6,15 +6,15 @@ use slipway_reconcile::{Notice, journal};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
-use super::{Observed, Pass, waiting};
+use super::{Observed, Pass, phase, waiting};
 use crate::json::items;
 use crate::observe::PodView;
-use crate::plan::{Plan, holds, set_condition};
+use crate::plan::{Plan, set_condition};
 use crate::render::is_gpu;
 
 pub const SUSPENDING: &str = "RayClusterSuspending";
 const SUSPENDED: &str = "RayClusterSuspended";
-const PROVISIONED: &str = "RayClusterProvisioned";
+pub const PROVISIONED: &str = "RayClusterProvisioned";
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 /// More than a valid spec gives. Others may add ports to the Service.
 const MAX_ENDPOINTS: usize = 256;
@@ -22,6 +22,7 @@ const MAX_ENDPOINTS: usize = 256;
 /// The pods of a cluster whose spec is not valid are left as they are.
 pub fn refuse(plan: &mut Plan<RayClusterStatus>, seen: &Observed, refusal: &str) {
     let before = plan.status.reason.clone();
+    phase::enter(plan, seen, phase::invalid(seen, refusal));
     hold(plan, seen, &format!("The spec is not valid: {refusal}"));
     if plan.status.reason != before {
         plan.notices.push(Notice::warning("InvalidRayClusterSpec", refusal));
@@ -43,8 +44,7 @@ impl Pass<'_> {
         let (head_wait, wait) = self.waits();
         let stopping = self.seen.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
-        let is_provisioned =
-            !suspends && (wait.is_none() || holds(&status.conditions, PROVISIONED));
+        let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
         status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || self.seen.refusal.is_some());
         let mut set = |condition, why: (&str, &str)| {
             set_condition(&mut status.conditions, condition, why, now)
@@ -77,8 +77,11 @@ impl Pass<'_> {
         if status.state != state && !state.is_empty() {
             status.state_transition_times.insert(state.into(), Time(now));
         }
-        (status.state, status.reason) = (state.into(), reason);
-        stamp(status, self.seen);
+        status.state = state.into();
+        status.reason = reason;
+        let state = self.state(suspends);
+        phase::enter(&mut self.plan, self.seen, state);
+        stamp(&mut self.plan.status, self.seen);
     }
 
     fn count(&mut self, suspends: bool) {

@@ -1,8 +1,9 @@
 use serde_json::{Value, json};
+use slipway_reconcile::View;
 
 use crate::json::items;
-use crate::observe::note;
-use crate::testing::{World, cluster_spec};
+use crate::observe::{ClusterView, note};
+use crate::testing::{World, cluster_spec, service_manifest, view};
 
 const GROUP: &str = "/spec/workerGroupSpecs/0";
 
@@ -398,4 +399,95 @@ fn keys_that_may_still_be_in_use_stay() {
         world.settle();
         assert!(!is_held(&world) && world.names("Pod").iter().all(|pod| *pod == head));
     }
+}
+
+/// The record's phase and reason, and the events of its transitions.
+fn life_cycle(world: &World) -> String {
+    let record = view::<ClusterView>(world.get("c")).status.slipway.clone().unwrap();
+    let events = Vec::from_iter(record.transitions.iter().map(|it| it.event.as_str()));
+    format!("{} {}: {}", record.phase, record.reason, events.join(" "))
+}
+
+fn make_ready(world: &mut World) {
+    world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true));
+    world.settle();
+}
+
+#[test]
+fn a_bare_cluster_runs_degrades_suspends_and_resumes() {
+    let mut world = cluster(json!({}), json!({}));
+    let expect = |world: &World, expected: &str, pods: (u32, u32)| {
+        assert_eq!(life_cycle(world), expected);
+        let status = &view::<ClusterView>(world.get("c")).status;
+        assert!(expected.starts_with(status.phase_by_conditions().0.as_str()), "{status:#?}");
+        assert_eq!(status.pod_counts(), pods);
+    };
+    expect(&world, "Starting HeadNotReady: created", (2, 0));
+    make_ready(&mut world);
+    expect(&world, "Running Ready: created running", (2, 2));
+    let started_at = world.get("c")["status"]["slipway"]["startedAt"].clone();
+    assert_eq!(started_at, json!(world.now));
+    world.set_ready(&head(&world), false);
+    world.wait(5);
+    expect(&world, "Degraded HeadNotReady: created running degraded", (2, 2));
+    world.edit("c", "/spec", json!({"suspend": true}));
+    expect(&world, "Suspended SuspendComplete: created running degraded suspended", (0, 0));
+    world.edit("c", "/spec", json!({"suspend": false}));
+    expect(&world, "Starting HeadNotReady: created running degraded suspended resumed", (2, 0));
+    make_ready(&mut world);
+    expect(&world, "Running Ready: created running degraded suspended resumed running", (2, 2));
+    assert_eq!(world.get("c")["status"]["slipway"]["startedAt"], started_at);
+}
+
+#[test]
+fn a_worker_that_fails_degrades_a_cluster_and_one_that_starts_does_not() {
+    let mut world = cluster(json!({}), json!({}));
+    make_ready(&mut world);
+    world.edit("c", GROUP, json!({"replicas": 2}));
+    assert_eq!(life_cycle(&world), "Running WorkersNotReady: created running");
+    world.edit(&workers(&world)[1], "", json!({"status": {"phase": "Failed"}}));
+    assert_eq!(life_cycle(&world), "Degraded WorkersNotReady: created running degraded");
+    world.wait(10);
+    make_ready(&mut world);
+    assert_eq!(life_cycle(&world), "Running Ready: created running degraded running");
+}
+
+#[test]
+fn an_invalid_spec_fails_a_new_cluster_and_degrades_one_that_has_pods() {
+    let mut world = cluster(json!({}), json!({"minReplicas": 9}));
+    assert_eq!(life_cycle(&world), "Failed ValidationFailed: created failed");
+    world.edit("c", GROUP, json!({"minReplicas": 0}));
+    make_ready(&mut world);
+    world.edit("c", GROUP, json!({"minReplicas": 9}));
+    assert_eq!(life_cycle(&world), "Degraded ValidationFailed: created failed running degraded");
+}
+
+#[test]
+fn a_cluster_of_an_earlier_release_gains_a_record_and_keeps_its_pods() {
+    let mut world = cluster(json!({}), json!({}));
+    make_ready(&mut world);
+    let pods = Vec::from_iter(world.all("Pod").into_iter().cloned());
+    let started_at = json!(world.now);
+    world.wait(60);
+    world.edit("c", "/status", json!({"slipway": null}));
+    assert_eq!(life_cycle(&world), "Running Ready: created running");
+    assert_eq!(world.get("c")["status"]["slipway"]["startedAt"], started_at);
+    assert_eq!(world.all("Pod"), Vec::from_iter(&pods));
+}
+
+#[test]
+fn an_erased_record_is_restored_from_the_last_copy() {
+    let mut world = cluster(json!({"suspend": true}), json!({}));
+    world.edit("c", "/spec", json!({"suspend": false}));
+    let before = view::<ClusterView>(world.get("c"));
+    world.patch("c", "/status", &json!({"slipway": null}));
+    let mut erased = ClusterView::clone(&view(world.get("c")));
+    erased.inherit(&before);
+    assert_eq!(Some(erased.record_or_first()), before.status.slipway);
+}
+
+#[test]
+fn a_cluster_that_a_service_owns_has_no_record() {
+    let world = World::serving(service_manifest());
+    assert!(world.all("RayCluster")[0]["status"]["slipway"].is_null());
 }

@@ -32,7 +32,7 @@ impl Pass<'_> {
     }
 
     /// Workers and callers reach the head only through its Service.
-    fn service_wait(&self) -> Option<String> {
+    pub(super) fn service_wait(&self) -> Option<String> {
         let (head, name) = (self.head()?, self.cluster.head_service_name());
         let Some(service) = self.head_service() else {
             return Some(format!("Waiting for the Service {name}."));

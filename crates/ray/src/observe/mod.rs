@@ -42,6 +42,8 @@ pub struct ClusterView {
     pub status: RayClusterStatus,
     /// The RayService that owns it.
     pub service: Option<Key>,
+    /// Our block of the status, as it was before another client erased it.
+    erased_record: Option<ServiceRecord>,
 }
 
 impl Object {
@@ -107,6 +109,49 @@ impl ServiceView {
     pub fn record(&self) -> Option<&ServiceRecord> {
         self.status.slipway.as_ref().or(self.erased_record.as_ref())
     }
+
+    /// Moves `record` to the phase that the conditions show.
+    pub fn follow_conditions(&self, record: &mut ServiceRecord) {
+        let Self { object, status, .. } = self;
+        let phase = status.phase_by_conditions();
+        crate::record::follow_conditions(record, object.created, &status.conditions, phase);
+    }
+
+    /// The record that a plan starts from. Without a stored one, it is made from the conditions.
+    pub fn record_or_first(&self) -> ServiceRecord {
+        self.record().cloned().unwrap_or_else(|| {
+            let mut record = ServiceRecord::default();
+            self.follow_conditions(&mut record);
+            record
+        })
+    }
+}
+
+impl ClusterView {
+    /// Whether no RayService owns it. Only a bare cluster has a record, and is reported.
+    pub fn is_bare(&self) -> bool {
+        self.service.is_none()
+    }
+
+    pub fn record(&self) -> Option<&ServiceRecord> {
+        self.status.slipway.as_ref().or(self.erased_record.as_ref()).filter(|_| self.is_bare())
+    }
+
+    /// Moves `record` to the phase that the conditions show.
+    pub fn follow_conditions(&self, record: &mut ServiceRecord) {
+        let Self { object, status, .. } = self;
+        let phase = status.phase_by_conditions();
+        crate::record::follow_conditions(record, object.created, &status.conditions, phase);
+    }
+
+    /// The record that a plan starts from. Without a stored one, it is made from the conditions.
+    pub fn record_or_first(&self) -> ServiceRecord {
+        self.record().cloned().unwrap_or_else(|| {
+            let mut record = ServiceRecord::default();
+            self.follow_conditions(&mut record);
+            record
+        })
+    }
 }
 
 impl View for ServiceView {
@@ -142,7 +187,7 @@ impl View for ClusterView {
         let (mut object, status) = Object::read("RayCluster", wire);
         let notes = note::unreadable(|key| object.annotation(key));
         object.meta.unreadable = object.meta.unreadable.take().or(notes);
-        Some((object.key.clone(), Self { object, status, service }))
+        Some((object.key.clone(), Self { object, status, service, erased_record: None }))
     }
 
     fn meta(&self) -> &Meta {
@@ -151,6 +196,12 @@ impl View for ClusterView {
 
     fn meta_mut(&mut self) -> &mut Meta {
         &mut self.object.meta
+    }
+
+    fn inherit(&mut self, previous: &Self) {
+        if self.status.slipway.is_none() {
+            self.erased_record = previous.record().cloned();
+        }
     }
 }
 

@@ -7,15 +7,10 @@ use slipway_resources::ray::ApplicationStatus;
 use super::{Pass, Site};
 use crate::dashboard::{Verdict, config_id};
 use crate::observe::note;
+use crate::record::State;
 
 /// A dashboard that is only busy for a moment is no outage.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
-
-pub struct Standing {
-    pub phase: Phase,
-    pub reason: String,
-    pub message: String,
-}
 
 /// What keeps a cluster from serving its config in full.
 pub struct Obstacle {
@@ -39,22 +34,16 @@ enum Kind {
 /// The reasons that call for someone to look.
 pub const ALARMS: &[&str] = &["DashboardUnreachable", "ApplicationFailed"];
 
-impl Standing {
-    pub fn new(phase: Phase, reason: &str, message: impl Into<String>) -> Self {
-        Self { phase, reason: reason.to_owned(), message: message.into() }
-    }
-}
-
 impl Obstacle {
-    fn during(self, phase: Phase) -> Standing {
-        Standing::new(phase, &format!("{:?}", self.kind), self.message)
+    fn during(self, phase: Phase) -> State {
+        State::new(phase, &format!("{:?}", self.kind), self.message)
     }
 }
 
 impl Pass<'_> {
-    pub(super) fn standing(&mut self) -> Standing {
+    pub(super) fn state(&mut self) -> State {
         let upgrade = (!self.pending_name.is_empty()).then(|| self.upgrade());
-        let mut standing = match (self.active.map(|active| self.serving(active)), upgrade) {
+        let mut state = match (self.active.map(|active| self.serving(active)), upgrade) {
             (Some(serving), None) => serving,
             (Some(serving), Some(_)) if serving.phase == Phase::Degraded => serving,
             (Some(_), Some(upgrade)) => upgrade,
@@ -64,16 +53,16 @@ impl Pass<'_> {
                     Phase::Running | Phase::Upgrading | Phase::Degraded
                 );
                 let phase = if has_served { Phase::Degraded } else { Phase::Starting };
-                Standing { phase, ..upgrade.unwrap_or_else(|| Standing::new(phase, "", "")) }
+                State { phase, ..upgrade.unwrap_or_else(|| State::new(phase, "", "")) }
             }
         };
         if let Some(refusal) = self.seen.refusal {
-            (standing.reason, standing.message) = ("RequestRefused".into(), refusal.into());
+            state = State::new(state.phase, "RequestRefused", refusal);
         }
-        standing
+        state
     }
 
-    fn upgrade(&self) -> Standing {
+    fn upgrade(&self) -> State {
         let name = &self.pending_name;
         match self.pending().map(|pending| self.obstacle(pending)) {
             None => {
@@ -84,10 +73,10 @@ impl Pass<'_> {
                     }
                     None => format!("Creating cluster {name}."),
                 };
-                Standing::new(Phase::Upgrading, "NewCluster", message)
+                State::new(Phase::Upgrading, "NewCluster", message)
             }
             Some(Some(obstacle)) => obstacle.during(Phase::Upgrading),
-            Some(None) => Standing::new(
+            Some(None) => State::new(
                 Phase::Upgrading,
                 "Switching",
                 format!("Moving the traffic to cluster {name}."),
@@ -95,7 +84,7 @@ impl Pass<'_> {
         }
     }
 
-    fn serving(&mut self, active: &Site) -> Standing {
+    fn serving(&mut self, active: &Site) -> State {
         let mut message = format!("Cluster {} serves every application.", active.name());
         // A worker that is only unready may just have no Serve replica.
         let cluster = &active.view.status;
@@ -104,7 +93,7 @@ impl Pass<'_> {
         {
             message = format!("{message} {}", cluster.reason).trim_end().to_owned();
         }
-        let running = Standing::new(Phase::Running, "Serving", message);
+        let running = State::new(Phase::Running, "Serving", message);
         let config = self.config_for(active);
         let silent_since = self.record.unreachable_since.take();
         let Some(obstacle) = self.obstacle(active) else {

@@ -11,24 +11,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use slipway_reconcile::journal;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{self, RayServiceSpec, RayServiceStatus, ServiceRecord, annotation};
 
-pub use self::status::events_between;
-
-use self::health::Standing;
 use crate::cluster::head_among;
 use crate::dashboard::{Sighting, config_id};
 use crate::observe::{ClusterView, Object, PodView, ServiceView, first_unreadable, note};
-use crate::onlooker::first_record;
 use crate::pauses::{Member, Pauses};
 use crate::plan::{Action, Children, Plan};
+use crate::record::{self, State};
 
 /// We do not add it, but KubeRay did, and is no longer there to take it off.
 const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
 const TIMED_OUT: &str = "InitializingTimeout";
-const MAX_WARNINGS: usize = 20;
 
 pub struct Observed<'a> {
     pub view: &'a ServiceView,
@@ -79,19 +74,15 @@ pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
         plan.release(service, KUBERAY_FINALIZER, None);
         return plan;
     }
-    let mut record = seen.view.record().cloned().unwrap_or_else(|| first_record(seen.view));
-    if record.transitions.is_empty() {
-        record.transitions.push(journal::created(service.created));
-    }
     let problems = ray::check_service(&service.manifest());
-    let warnings = problems.warnings().take(MAX_WARNINGS);
-    record.warnings = warnings.map(|it| journal::head(&it.to_string(), 512)).collect();
+    let mut record = seen.view.record_or_first();
+    record.warnings = record::warnings(&problems);
 
     pauses.follow(&Vec::from_iter(seen.clusters.iter().filter_map(Site::member)), seen.now);
     let pending_name = String::new();
     let mut pass = Pass { seen, service, plan, record, active: None, pending_name, pauses };
-    let standing = if let Some(standing) = pass.stop() {
-        standing
+    let state = if let Some(state) = pass.stop() {
+        state
     } else {
         pass.find_clusters();
         match spec.filter(|_| !problems.has_errors()) {
@@ -101,11 +92,11 @@ pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
             None => {
                 pass.label_heads();
                 let phase = if pass.active.is_some() { Phase::Degraded } else { Phase::Failed };
-                Standing::new(phase, "ValidationFailed", problems.refusal())
+                State::new(phase, "ValidationFailed", problems.refusal())
             }
         }
     };
-    pass.write_status(standing);
+    pass.write_status(state);
     let plan = pass.plan;
     for action in &plan.actions {
         if let Action::DeleteCluster { cluster, .. } = action {
@@ -116,7 +107,7 @@ pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
 }
 
 impl<'a> Pass<'a> {
-    fn pursue(&mut self, spec: &RayServiceSpec) -> Standing {
+    fn pursue(&mut self, spec: &RayServiceSpec) -> State {
         let abandoned = self.choose_clusters(spec);
         if self.active.is_none() && self.has_timed_out() {
             self.pending_name.clear();
@@ -127,20 +118,20 @@ impl<'a> Pass<'a> {
         self.label_heads();
         self.aim_services();
         self.retire_others(spec, &abandoned);
-        self.standing()
+        self.state()
     }
 
     /// Takes everything down, if the service is not to run.
-    fn stop(&mut self) -> Option<Standing> {
+    fn stop(&mut self) -> Option<State> {
         let status = &self.seen.view.status;
         let is_empty = self.seen.clusters.is_empty() && self.seen.children.is_empty();
         // Once begun, a suspension runs to its end.
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
-        let standing = if status.condition("Ready").is_some_and(|ready| ready.reason == TIMED_OUT) {
+        let state = if status.condition("Ready").is_some_and(|ready| ready.reason == TIMED_OUT) {
             timed_out()
         } else if suspends && is_empty {
-            Standing::new(Phase::Suspended, "SuspendComplete", "")
+            State::new(Phase::Suspended, "SuspendComplete", "")
         } else if suspends {
             let clusters = self.seen.clusters.iter().map(|site| &site.object().meta);
             let mut left = clusters.chain(self.seen.children.iter().map(|(_, view)| &view.meta));
@@ -148,12 +139,12 @@ impl<'a> Pass<'a> {
                 Some(meta) => format!("Waiting for {} to be deleted.", meta.name),
                 None => "Deleting the clusters and Services.".to_owned(),
             };
-            Standing::new(Phase::Suspended, "SuspendInProgress", message)
+            State::new(Phase::Suspended, "SuspendInProgress", message)
         } else {
             return None;
         };
         self.delete_everything();
-        Some(standing)
+        Some(state)
     }
 
     fn has_timed_out(&mut self) -> bool {
@@ -190,12 +181,12 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn timed_out() -> Standing {
+fn timed_out() -> State {
     let message = format!(
         "It did not serve within its {}. Create it again.",
         annotation::INITIALIZING_TIMEOUT
     );
-    Standing::new(Phase::Failed, TIMED_OUT, message)
+    State::new(Phase::Failed, TIMED_OUT, message)
 }
 
 impl Site {

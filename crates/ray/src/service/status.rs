@@ -1,30 +1,31 @@
 //! A RayService's status: upstream's fields and conditions, and our record.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_reconcile::{Notice, journal};
-use slipway_resources::lifecycle::{EventName, Phase, Transition};
+use slipway_reconcile::Notice;
+use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::ServingStatus;
 
-use super::health::{ALARMS, Standing};
+use super::health::ALARMS;
 use super::{Pass, Site, TIMED_OUT};
 use crate::dashboard::Verdict;
 use crate::plan::set_condition;
+use crate::record::{self, State};
 
 const MAX_COPIED_BYTES: usize = 32 << 10;
 
 impl Pass<'_> {
-    pub(super) fn write_status(&mut self, standing: Standing) {
+    pub(super) fn write_status(&mut self, state: State) {
         let before = &self.seen.view.status;
         let active_name = self.active.map_or("", Site::name);
-        let active = self.slot(active_name, &before.active_service_status, standing.phase);
-        let pending = self.slot(&self.pending_name, &before.pending_service_status, standing.phase);
+        let active = self.slot(active_name, &before.active_service_status, state.phase);
+        let pending = self.slot(&self.pending_name, &before.pending_service_status, state.phase);
         let status = &mut self.plan.status;
         (status.active_service_status, status.pending_service_status) = (active, pending);
         status.num_serve_endpoints = self.active.map_or(0, Site::endpoints) as i32;
         status.service_status = if status.num_serve_endpoints > 0 { "Running" } else { "" }.into();
         status.observed_generation = self.service.generation;
-        self.write_conditions(&standing);
-        self.write_record(standing);
+        self.write_conditions(&state);
+        self.write_record(state);
         self.plan.status.slipway = Some(self.record.clone());
         if self.plan.status != *before {
             self.plan.status.last_update_time = Some(Time(self.seen.now));
@@ -52,9 +53,9 @@ impl Pass<'_> {
         slot
     }
 
-    fn write_conditions(&mut self, standing: &Standing) {
+    fn write_conditions(&mut self, state: &State) {
         let (status, now) = (&mut self.plan.status, self.seen.now);
-        let Standing { phase, reason, message } = standing;
+        let State { phase, reason, message } = state;
         let was_suspended = status.condition("Suspended").is_some();
         let (is_ready, is_suspended) = (status.num_serve_endpoints > 0, *phase == Phase::Suspended);
         let mut set = |condition, why: (&str, &str)| {
@@ -89,47 +90,20 @@ impl Pass<'_> {
         }
     }
 
-    fn write_record(&mut self, Standing { phase, reason, message }: Standing) {
-        let (record, now) = (&mut self.record, self.seen.now);
-        let message = journal::head(&message, journal::MAX_MESSAGE_BYTES);
-        let steps = events_between(record.phase, phase);
-        for &(event, phase) in &steps {
-            let (reason, message) = (reason.clone(), message.clone());
-            journal::append(
-                &mut record.transitions,
-                Transition { number: 0, event, phase, reason, message, time: now },
-            );
-        }
-        let alarm = match reason.as_str() {
-            "ValidationFailed" if record.message != message => Some("InvalidRayServiceSpec"),
-            _ if record.reason == reason => None,
+    fn write_record(&mut self, state: State) {
+        let record = &mut self.record;
+        let now = self.seen.now;
+        let alarm = match state.reason.as_str() {
+            "ValidationFailed" if record.message != state.message => Some("InvalidRayServiceSpec"),
+            _ if record.reason == state.reason => None,
             TIMED_OUT => Some("RayServiceInitializingTimeout"),
             reason => ALARMS.iter().copied().find(|alarm| *alarm == reason),
         };
-        self.plan.notices.extend(match alarm {
-            Some(alarm) => Some(Notice::warning(alarm, &message)),
-            None if steps.is_empty() => None,
-            None if phase == Phase::Degraded => Some(Notice::warning(phase.as_str(), &message)),
-            None => Some(Notice::normal(phase.as_str(), &message)),
-        });
+        let alarm = alarm.map(|alarm| Notice::warning(alarm, &state.message));
         record.starting_since =
-            (phase == Phase::Starting).then(|| record.starting_since.unwrap_or(now));
+            (state.phase == Phase::Starting).then(|| record.starting_since.unwrap_or(now));
         record.started_at = record.started_at.or(self.active.map(|_| now));
-        (record.phase, record.reason, record.message) = (phase, reason, message);
+        let phase_change = record::enter(record, state, now);
+        self.plan.notices.extend(alarm.or(phase_change));
     }
-}
-
-/// The public events of a change of phase, each with the phase that it leads to.
-pub fn events_between(from: Phase, to: Phase) -> Vec<(EventName, Phase)> {
-    let event = match to {
-        _ if from == to => return Vec::new(),
-        Phase::Running => Some(EventName::Running),
-        Phase::Upgrading => Some(EventName::Upgrading),
-        Phase::Degraded => Some(EventName::Degraded),
-        Phase::Suspended => Some(EventName::Suspended),
-        Phase::Failed => Some(EventName::Failed),
-        _ => None,
-    };
-    let resumed = (from == Phase::Suspended).then_some((EventName::Resumed, Phase::Starting));
-    resumed.into_iter().chain(event.map(|event| (event, to))).collect()
 }

@@ -23,6 +23,7 @@ const CLUSTER_COLUMNS: &[Column] = &[
     ("memory", "string", ".status.desiredMemory"),
     ("gpus", "string", ".status.desiredGPU"),
     ("status", "string", ".status.state"),
+    ("phase", "string", ".status.slipway.phase"),
     AGE,
 ];
 

@@ -119,6 +119,11 @@ pub struct RayClusterStatus {
     pub last_update_time: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: i64,
+    /// Slipway's own record of the cluster. A cluster that a RayService owns has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "unless_erased")]
+    #[schemars(schema_with = "open_object")]
+    pub slipway: Option<ServiceRecord>,
 }
 
 /// Where the head is.
@@ -135,14 +140,14 @@ pub struct HeadInfo {
     pub service_ip: String,
 }
 
-/// `status.slipway` of a service.
+/// `status.slipway` of a service, or of a cluster that no service owns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ServiceRecord {
     pub version: Version,
     pub phase: Phase,
-    /// Why the service is in this phase, or what it waits for, in one word.
+    /// Why it is in this phase, or what it waits for, in one word.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The same in plain words.
@@ -151,10 +156,10 @@ pub struct ServiceRecord {
     /// What in the manifest has no effect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Since when it has been starting, if it has not served since it was made or resumed.
+    /// Since when a service has been starting, if it has not served since it was made or resumed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starting_since: Option<Timestamp>,
-    /// When it first served.
+    /// When a service first served, or a cluster was first ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
     /// Since when the active cluster's dashboard has not answered.
@@ -202,19 +207,54 @@ impl RayServiceStatus {
     pub fn pod_counts(&self) -> (u32, u32) {
         let slots = [&self.active_service_status, &self.pending_service_status];
         let clusters = slots.into_iter().filter(|slot| !slot.ray_cluster_name.is_empty());
-        clusters.map(|slot| &slot.ray_cluster_status).fold(
-            (0_u32, 0_u32),
-            |(desired, active), cluster| {
-                let head = u32::from(!cluster.head.pod_ip.is_empty());
-                (
-                    desired
-                        .saturating_add(1)
-                        .saturating_add_signed(cluster.desired_worker_replicas),
-                    active
-                        .saturating_add(head)
-                        .saturating_add_signed(cluster.available_worker_replicas),
-                )
+        let counts = clusters.map(|slot| slot.ray_cluster_status.pods_with_head());
+        counts.fold((0, 0), |sum, it| (sum.0.saturating_add(it.0), sum.1.saturating_add(it.1)))
+    }
+}
+
+impl RayClusterStatus {
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    pub fn holds(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The phase of a cluster that another controller runs, and the condition that shows it.
+    pub fn phase_by_conditions(&self) -> (Phase, Option<&Condition>) {
+        let held = |type_| self.condition(type_).filter(|condition| condition.status == "True");
+        if let Some(suspended) = held("RayClusterSuspended").or(held("RayClusterSuspending")) {
+            return (Phase::Suspended, Some(suspended));
+        }
+        let head_down = self.condition("HeadPodReady").filter(|head| head.status != "True");
+        let fault = held("ReplicaFailure").or(head_down);
+        match held("RayClusterProvisioned") {
+            Some(_) if fault.is_some() => (Phase::Degraded, fault),
+            Some(provisioned) => (Phase::Running, Some(provisioned)),
+            // KubeRay has set conditions by default only since 1.3.
+            None => match self.state.as_str() {
+                "ready" => (Phase::Running, None),
+                "suspended" => (Phase::Suspended, None),
+                "failed" => (Phase::Failed, fault),
+                _ if self.conditions.is_empty() => (Phase::Pending, None),
+                _ => (Phase::Starting, fault.or(self.condition("RayClusterProvisioned"))),
             },
+        }
+    }
+
+    /// The pods that it wants, and those that run. Both include the head.
+    pub fn pod_counts(&self) -> (u32, u32) {
+        let (desired, active) = self.pods_with_head();
+        let is_suspended = self.phase_by_conditions().0 == Phase::Suspended;
+        (if is_suspended { 0 } else { desired }, active)
+    }
+
+    fn pods_with_head(&self) -> (u32, u32) {
+        let running_heads = u32::from(!self.head.pod_ip.is_empty());
+        (
+            1_u32.saturating_add_signed(self.desired_worker_replicas),
+            running_heads.saturating_add_signed(self.available_worker_replicas),
         )
     }
 }

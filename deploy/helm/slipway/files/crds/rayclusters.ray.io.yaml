@@ -33,6 +33,9 @@ spec:
     - jsonPath: .status.state
       name: status
       type: string
+    - jsonPath: .status.slipway.phase
+      name: phase
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: age
       type: date
@@ -425,6 +428,10 @@ spec:
               reason:
                 description: What the cluster waits for.
                 type: string
+              slipway:
+                description: Slipway's own record of the cluster. A cluster that a RayService owns has none.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               state:
                 description: "`ready` while every pod is, `suspended`, or absent."
                 type: string

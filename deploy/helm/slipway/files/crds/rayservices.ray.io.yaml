@@ -489,6 +489,10 @@ spec:
                       reason:
                         description: What the cluster waits for.
                         type: string
+                      slipway:
+                        description: Slipway's own record of the cluster. A cluster that a RayService owns has none.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       state:
                         description: "`ready` while every pod is, `suspended`, or absent."
                         type: string
@@ -684,6 +688,10 @@ spec:
                       reason:
                         description: What the cluster waits for.
                         type: string
+                      slipway:
+                        description: Slipway's own record of the cluster. A cluster that a RayService owns has none.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       state:
                         description: "`ready` while every pod is, `suspended`, or absent."
                         type: string

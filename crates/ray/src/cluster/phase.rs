@@ -1,0 +1,66 @@
+//! The phase of a bare RayCluster, which it keeps in `status.slipway`.
+
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::ray::RayClusterStatus;
+
+use super::{Observed, Pass, status};
+use crate::plan::Plan;
+use crate::record::{self, State};
+
+/// Moves a bare cluster's record to `state`.
+pub fn enter(plan: &mut Plan<RayClusterStatus>, seen: &Observed, state: State) {
+    let Some(record) = &mut plan.status.slipway else { return };
+    if state.phase == Phase::Running {
+        record.started_at.get_or_insert(seen.now);
+    }
+    let is_invalid = state.reason == "ValidationFailed";
+    // An invalid spec has an Event of its own.
+    plan.notices.extend(record::enter(record, state, seen.now).filter(|_| !is_invalid));
+}
+
+/// The state of a cluster whose spec is not valid. The pods that it has go on running.
+pub fn invalid(seen: &Observed, problems: &str) -> State {
+    let phase = match seen.view.status.phase_by_conditions().0 {
+        Phase::Suspended => Phase::Suspended,
+        _ if seen.pods.is_empty() => Phase::Failed,
+        _ => Phase::Degraded,
+    };
+    State::new(phase, "ValidationFailed", problems)
+}
+
+impl Pass<'_> {
+    /// The state that follows from the rest of the planned status.
+    pub(super) fn state(&self, suspends: bool) -> State {
+        let status = &self.plan.status;
+        let is_head_reachable = status.holds("HeadPodReady") && self.service_wait().is_none();
+        let reason = match () {
+            _ if suspends && self.seen.pods.is_empty() => "SuspendComplete",
+            _ if suspends => "SuspendInProgress",
+            _ if self.seen.refusal.is_some() => "RequestRefused",
+            _ if !is_head_reachable => "HeadNotReady",
+            _ if !status.reason.is_empty() => "WorkersNotReady",
+            _ => return State::new(Phase::Running, "Ready", "The head and its workers are ready."),
+        };
+        let phase = if suspends {
+            Phase::Suspended
+        } else if !status.holds(status::PROVISIONED) {
+            Phase::Starting
+        } else if !is_head_reachable || self.workers_are_stuck() {
+            Phase::Degraded
+        } else {
+            Phase::Running
+        };
+        State::new(phase, reason, &status.reason)
+    }
+
+    /// Whether workers are missing for another reason than that they are starting. Otherwise every
+    /// scale-up would degrade the cluster.
+    fn workers_are_stuck(&self) -> bool {
+        let status = &self.plan.status;
+        let mut unready = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());
+        status.ready_worker_replicas < status.desired_worker_replicas
+            && (self.seen.refusal.is_some()
+                || self.memory.pauses.next(self.seen.now).is_some()
+                || unready.any(|pod| pod.trouble.is_some() || pod.ended.is_some()))
+    }
+}

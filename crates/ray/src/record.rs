@@ -1,0 +1,104 @@
+//! Keeps `status.slipway`, which RayServices and bare RayClusters share.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use slipway_reconcile::{Notice, journal};
+use slipway_resources::lifecycle::{EventName, Phase, Transition};
+use slipway_resources::problem::Problems;
+use slipway_resources::ray::ServiceRecord;
+
+const MAX_WARNINGS: usize = 20;
+const MAX_WARNING_BYTES: usize = 512;
+/// An observer has nowhere to keep a count, so every transition after the first has this number.
+/// Its event and time come from the conditions, and give it the same id after a restart.
+const OBSERVED_NUMBER: u32 = 2;
+const MAX_OBSERVED_TRANSITIONS: usize = 20;
+
+/// A phase, and why the object is in it.
+pub struct State {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+}
+
+impl State {
+    pub fn new(phase: Phase, reason: &str, message: impl AsRef<str>) -> Self {
+        let message = journal::head(message.as_ref(), journal::MAX_MESSAGE_BYTES);
+        Self { phase, reason: reason.to_owned(), message }
+    }
+}
+
+pub fn warnings(problems: &Problems) -> Vec<String> {
+    let warnings = problems.warnings().take(MAX_WARNINGS);
+    warnings.map(|warning| journal::head(&warning.to_string(), MAX_WARNING_BYTES)).collect()
+}
+
+/// Moves the record to `state`. Returns the Event to record, if that added a transition.
+pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option<Notice> {
+    let transitions = transitions_to(&state, record.phase, now);
+    let notice = match state.phase {
+        _ if transitions.is_empty() => None,
+        Phase::Degraded => Some(Notice::warning(state.phase.as_str(), &state.message)),
+        _ => Some(Notice::normal(state.phase.as_str(), &state.message)),
+    };
+    transitions.into_iter().for_each(|it| journal::append(&mut record.transitions, it));
+    set_state(record, state);
+    notice
+}
+
+/// Moves the record to the phase that the conditions show, as `phase_by_conditions` gives it.
+///
+/// An observer keeps its records this way, and a reconciler makes an object's first record this way.
+/// The transitions of both have the same ids, so a takeover publishes none of them twice.
+pub fn follow_conditions(
+    record: &mut ServiceRecord,
+    created: Timestamp,
+    conditions: &[Condition],
+    (phase, cause): (Phase, Option<&Condition>),
+) {
+    if record.transitions.is_empty() {
+        record.transitions.push(journal::created(created));
+    }
+    let state = match cause {
+        Some(cause) => State::new(phase, &cause.reason, journal::head(&cause.message, 1024)),
+        None => State::new(phase, "", ""),
+    };
+    let time = conditions.iter().map(|it| it.last_transition_time.0).max().unwrap_or(created);
+    record.transitions.extend(transitions_to(&state, record.phase, time));
+    let first_kept = record.transitions.len().saturating_sub(MAX_OBSERVED_TRANSITIONS).max(1);
+    record.transitions.drain(1..first_kept);
+    if record.started_at.is_none() && matches!(phase, Phase::Running | Phase::Upgrading) {
+        let is_ready = |it: &&Condition| matches!(&*it.type_, "Ready" | "RayClusterProvisioned");
+        record.started_at = conditions.iter().find(is_ready).map(|it| it.last_transition_time.0);
+    }
+    set_state(record, state);
+}
+
+fn set_state(record: &mut ServiceRecord, state: State) {
+    record.phase = state.phase;
+    record.reason = state.reason;
+    record.message = state.message;
+}
+
+/// One transition for each public event of a change of phase.
+fn transitions_to(state: &State, from: Phase, time: Timestamp) -> Vec<Transition> {
+    let event = match state.phase {
+        to if to == from => return Vec::new(),
+        Phase::Running => Some(EventName::Running),
+        Phase::Upgrading => Some(EventName::Upgrading),
+        Phase::Degraded => Some(EventName::Degraded),
+        Phase::Suspended => Some(EventName::Suspended),
+        Phase::Failed => Some(EventName::Failed),
+        _ => None,
+    };
+    let resumed = (from == Phase::Suspended).then_some((EventName::Resumed, Phase::Starting));
+    let transition = |(event, phase)| Transition {
+        number: OBSERVED_NUMBER,
+        event,
+        phase,
+        reason: state.reason.clone(),
+        message: state.message.clone(),
+        time,
+    };
+    resumed.into_iter().chain(event.map(|event| (event, state.phase))).map(transition).collect()
+}
