@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::fault::Result;
+use crate::error::Result;
 use crate::recipe::{BENTO_PATH, ENTRYPOINT};
 use crate::registry::Descriptor;
 use crate::source::tree::{self, Entry, Tree};

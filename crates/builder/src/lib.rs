@@ -5,17 +5,19 @@
 //! `pod` build whatever the `registry` lacks, and appends the code and the models as `layers`.
 
 mod build;
+mod cluster_config;
 mod control;
-mod fault;
-mod gate;
+mod error;
 mod layers;
 mod network;
 mod pod;
 mod progress;
 mod recipe;
+mod reference;
 mod registry;
 mod scratch;
 mod secret_args;
+mod semaphore;
 mod settings;
 mod source;
 mod streams;

@@ -9,7 +9,7 @@ use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder, Response, Url
 use serde_json::Value;
 use slipway_runtime::guard::{Guard, Guarded, Http};
 
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::settings::Settings;
 use crate::streams::{self, Chunks};
 
@@ -63,7 +63,7 @@ pub fn successful(response: Response) -> Result<Response> {
     if response.status().is_success() {
         Ok(response)
     } else {
-        Err(Fault::answered(response.status()))
+        Err(BuildError::from_status(response.status()))
     }
 }
 
@@ -77,21 +77,24 @@ pub fn body(response: Response) -> Chunks {
 
 pub async fn json(response: Response) -> Result<Value> {
     let bytes = streams::collect(body(response), MAX_JSON_BYTES).await?;
-    serde_json::from_slice(&bytes).map_err(|_| Fault::doubtful("the answer is not JSON"))
+    serde_json::from_slice(&bytes)
+        .map_err(|_| BuildError::likely_permanent("the answer is not JSON"))
 }
 
 /// A header that is left behind on a redirect to another host.
 pub fn secret_header(value: &str) -> Result<HeaderValue> {
     let header = HeaderValue::from_str(value);
-    let mut header = header.map_err(|_| Fault::passing("a token holds a control character"))?;
+    let mut header =
+        header.map_err(|_| BuildError::transient("a token holds a control character"))?;
     header.set_sensitive(true);
     Ok(header)
 }
 
 pub fn parse_url(text: &str) -> Result<Url> {
-    Url::parse(text).map_err(|error| Fault::permanent(format!("it is not a valid URL: {error}")))
+    Url::parse(text)
+        .map_err(|error| BuildError::permanent(format!("it is not a valid URL: {error}")))
 }
 
-fn silence() -> Fault {
-    Fault::passing(format!("the server was silent for {PATIENCE:?}"))
+fn silence() -> BuildError {
+    BuildError::transient(format!("the server was silent for {PATIENCE:?}"))
 }

@@ -4,12 +4,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use slipway_resources::bento::BentoSpec;
 
-use crate::fault::{Fault, Outlook, Result};
-use crate::registry::Reference;
+use crate::error::{BuildError, ErrorKind, Result};
+use crate::reference::Reference;
 
 /// Its name is the reason in the request's status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
+pub enum BuildStage {
     #[default]
     Checking,
     Waiting,
@@ -21,7 +21,7 @@ pub enum Step {
 
 /// How an image came to be. Its name is the reason of a request that has succeeded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Method {
+pub enum BuildMethod {
     #[default]
     Existing,
     FastPath,
@@ -30,32 +30,32 @@ pub enum Method {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Made {
+pub struct BuildOutput {
     pub bento: BentoSpec,
-    pub method: Method,
+    pub method: BuildMethod,
     pub remark: String,
     pub source_digest: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
-    pub step: Step,
+pub struct BuildProgress {
+    pub stage: BuildStage,
     /// Empty between attempts.
-    pub doing: String,
+    pub activity: String,
     /// The image's name, once the registry has been asked for it.
     pub image: Option<String>,
     pub retries: u32,
     /// The latest passing fault, until an attempt gets past its step.
-    pub setback: Option<(Step, String)>,
-    pub outcome: Option<Result<Made>>,
+    pub last_error: Option<(BuildStage, String)>,
+    pub outcome: Option<Result<BuildOutput>>,
 }
 
-pub struct Tracker {
-    progress: Mutex<Progress>,
+pub struct ProgressTracker {
+    progress: Mutex<BuildProgress>,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
-impl Step {
+impl BuildStage {
     pub fn failure(self) -> &'static str {
         match self {
             Self::Checking | Self::Waiting => "CheckFailed",
@@ -66,8 +66,8 @@ impl Step {
     }
 }
 
-impl Method {
-    pub fn account(self) -> &'static str {
+impl BuildMethod {
+    pub fn description(self) -> &'static str {
         match self {
             Self::Existing => "The image was already in the registry.",
             Self::FastPath => {
@@ -81,23 +81,23 @@ impl Method {
     }
 }
 
-impl Tracker {
+impl ProgressTracker {
     pub fn new(retries: u32, notify: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
-            progress: Mutex::new(Progress { retries, ..Progress::default() }),
+            progress: Mutex::new(BuildProgress { retries, ..BuildProgress::default() }),
             notify: Box::new(notify),
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> BuildProgress {
         self.progress.lock().clone()
     }
 
-    pub fn begin(&self, step: Step, doing: impl Into<String>) {
+    pub fn begin(&self, stage: BuildStage, activity: impl Into<String>) {
         self.change(|progress| {
-            let previous = progress.step;
-            progress.setback.take_if(|(failed, _)| *failed == previous && step > previous);
-            (progress.step, progress.doing) = (step, doing.into());
+            let previous = progress.stage;
+            progress.last_error.take_if(|(failed, _)| *failed == previous && stage > previous);
+            (progress.stage, progress.activity) = (stage, activity.into());
         });
     }
 
@@ -105,20 +105,20 @@ impl Tracker {
         self.progress.lock().image = Some(image.to_string());
     }
 
-    pub fn setback(&self, fault: Fault) {
+    pub fn record_error(&self, error: BuildError) {
         self.change(|progress| {
-            let counts = fault.outlook != Outlook::Disrupted;
+            let counts = error.kind != ErrorKind::Disrupted;
             progress.retries = progress.retries.saturating_add(counts.into());
-            progress.doing.clear();
-            progress.setback = Some((progress.step, fault.message));
+            progress.activity.clear();
+            progress.last_error = Some((progress.stage, error.message));
         });
     }
 
-    pub fn finish(&self, outcome: Result<Made>) {
+    pub fn finish(&self, outcome: Result<BuildOutput>) {
         self.change(|progress| progress.outcome = Some(outcome));
     }
 
-    fn change(&self, edit: impl FnOnce(&mut Progress)) {
+    fn change(&self, edit: impl FnOnce(&mut BuildProgress)) {
         edit(&mut self.progress.lock());
         (self.notify)();
     }

@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::fault::{Fault, Outlook, Result};
+use crate::error::{BuildError, ErrorKind, Result};
 use crate::streams::Size;
 
 const PREFIX: &str = "slipway-scratch-";
@@ -153,15 +153,15 @@ impl Claim {
         let needed = amounts.used.saturating_add(size);
         if needed > capacity {
             let capacity = Size(capacity);
-            return Err(Fault::permanent(format!(
+            return Err(BuildError::permanent(format!(
                 "it needs more than the builder's {capacity} of scratch space (--max-scratch-size)"
             )));
         }
         if !self.scratch.take(&self.namespace, needed.saturating_sub(amounts.held)) {
             // Doubling keeps the downloads that begin again few.
-            let ample = needed.saturating_add(amounts.used).min(capacity);
+            let preferred = needed.saturating_add(amounts.used).min(capacity);
             let message = "the builder's scratch space is full".to_owned();
-            return Err(Fault { outlook: Outlook::Cramped { needed, ample }, message });
+            return Err(BuildError { kind: ErrorKind::ScratchFull { needed, preferred }, message });
         }
         amounts.held = amounts.held.max(needed);
         Ok(())
@@ -210,8 +210,8 @@ impl Drop for ScratchFile {
     }
 }
 
-fn unwritable(error: io::Error) -> Fault {
-    Fault::from(error).context("cannot write to the builder's scratch space")
+fn unwritable(error: io::Error) -> BuildError {
+    BuildError::from(error).context("cannot write to the builder's scratch space")
 }
 
 #[cfg(test)]
@@ -234,10 +234,10 @@ mod tests {
         first.append(&[0; 60]).unwrap();
         second.append(&[0; 20]).unwrap();
         assert_eq!(
-            second.append(&[0; 30]).unwrap_err().outlook,
-            Outlook::Cramped { needed: 50, ample: 70 }
+            second.append(&[0; 30]).unwrap_err().kind,
+            ErrorKind::ScratchFull { needed: 50, preferred: 70 }
         );
-        assert_eq!(second.append(&[0; 81]).unwrap_err().outlook, Outlook::Permanent);
+        assert_eq!(second.append(&[0; 81]).unwrap_err().kind, ErrorKind::Permanent);
         drop(second);
         assert_eq!(sizes(directory.path()), [60]);
 

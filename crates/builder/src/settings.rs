@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use slipway_resources::quantity::Quantity;
 use slipway_runtime::SecretUrl;
 
-use crate::registry::{DOCKER_HUB, Server, is_repository_name};
+use crate::reference::{DOCKER_HUB, Server, is_repository_name};
 
 const NAMESPACE: &str = "{namespace}";
 

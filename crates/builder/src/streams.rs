@@ -7,7 +7,7 @@ use futures::stream::{BoxStream, StreamExt};
 use ring::digest::{Context, SHA256};
 use tokio::sync::mpsc;
 
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 
 pub const CHUNK_BYTES: usize = 256 * 1024;
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -68,7 +68,9 @@ pub fn digest(bytes: &[u8]) -> String {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::permanent(error.to_string()))?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| BuildError::permanent(error.to_string()))?
 }
 
 /// What `write` writes on another thread. Dropping the stream stops it.
@@ -108,7 +110,7 @@ pub async fn consume<T: Send + 'static>(
                 break;
             }
         }
-        Ok::<_, Fault>(())
+        Ok::<_, BuildError>(())
     };
     let reading = blocking(move || read(&mut Receiving(receiver, Bytes::new())));
     let (pumped, result) = tokio::join!(pump, reading);
@@ -134,7 +136,7 @@ pub async fn collect(mut chunks: Chunks, limit: usize) -> Result<Vec<u8>> {
     while let Some(chunk) = chunks.next().await {
         all.extend_from_slice(&chunk?);
         if all.len() > limit {
-            return Err(Fault::permanent(format!("the answer is over {} KiB", limit >> 10)));
+            return Err(BuildError::permanent(format!("the answer is over {} KiB", limit >> 10)));
         }
     }
     Ok(all)
@@ -149,7 +151,7 @@ pub fn exactly(size: u64, chunks: Chunks) -> Chunks {
                 let left = left - chunk.len() as u64;
                 Ok(Some((chunk, (chunks, left))))
             }
-            _ => Err(Fault::passing("a layer does not have its stated size")),
+            _ => Err(BuildError::transient("a layer does not have its stated size")),
         }
     };
     futures::stream::try_unfold((chunks, size), next).boxed()

@@ -9,16 +9,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_resources::bento::{self, annotation};
 
-use super::Run;
+use super::Build;
 use super::cache::StepCache;
 use super::naming::RESERVED;
-use super::tenant::{Defaults, Tenant, Variables};
-use crate::fault::{Fault, Result};
+use crate::cluster_config::{ConfigReader, Defaults, Variables};
+use crate::error::{BuildError, Result};
 use crate::layers::{Layer, MAX_LAYERS, Split, Survey};
-use crate::pod::{self, BuildPod, Job, Stock};
-use crate::progress::{Method, Step};
+use crate::pod::{self, BuildPod, PodJob, StoredImage};
+use crate::progress::{BuildMethod, BuildStage};
 use crate::recipe::{Environment, Recipe};
-use crate::registry::{Descriptor, Image, Keyring, Reference, Repository};
+use crate::reference::Reference;
+use crate::registry::{Descriptor, Image, Keyring, Repository};
 use crate::secret_args::SecretArgs;
 use crate::source::tree::Tree;
 use crate::streams::{self, Size};
@@ -26,7 +27,7 @@ use crate::streams::{self, Size};
 const UPLOADS_AT_ONCE: usize = 4;
 
 pub struct Assembly<'a> {
-    run: Run<'a>,
+    build: Build<'a>,
     keyring: &'a Keyring<'a>,
     /// Holds environments and cached steps.
     cache: Repository,
@@ -50,7 +51,7 @@ struct Base {
 pub struct Draft {
     pub identity: String,
     pub source_digest: String,
-    pub method: Method,
+    pub method: BuildMethod,
     pub remark: String,
     /// `None` for a full build.
     appended: Option<(Image, Vec<(Layer, Descriptor)>)>,
@@ -64,18 +65,18 @@ struct EnvironmentNotes {
 
 impl<'a> Assembly<'a> {
     pub async fn prepare(
-        run: Run<'a>,
+        build: Build<'a>,
         keyring: &'a Keyring<'a>,
         cache: &Reference,
         tree: Arc<Tree>,
         defaults: Defaults,
         variables: Variables,
     ) -> Result<Self> {
-        let Run { workshop, order, tracker } = run;
-        tracker.begin(Step::Preparing, "Reading the Dockerfile and finding its base image");
+        let Build { context, request, tracker } = build;
+        tracker.begin(BuildStage::Preparing, "Reading the Dockerfile and finding its base image");
         let secret = defaults.secret_args.iter().map(|(name, value)| format!("{name}={value}"));
         let plain = defaults.build_args.iter().cloned();
-        let arguments = Vec::from_iter(plain.chain(secret).chain(order.spec.build_args.clone()));
+        let arguments = Vec::from_iter(plain.chain(secret).chain(request.spec.build_args.clone()));
         let names = arguments.iter().filter_map(|it| it.split('=').next().map(str::to_owned));
         let (files, names) = (tree.clone(), Vec::from_iter(names));
         let recipe = streams::blocking(move || Recipe::read(&files, &names)).await?;
@@ -87,21 +88,21 @@ impl<'a> Assembly<'a> {
             ),
             None => None,
         };
-        let architecture = pod::architecture(run, &defaults)?;
+        let architecture = pod::architecture(build, &defaults)?;
         // The Secret's UID keeps its values from being guessed from a tag. Steps that were cached
         // under the plain scheme may show such values, and so are never found again.
         let scheme = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
         let scope = json!([
             scheme,
-            order.namespace_uid,
+            request.namespace_uid,
             base.as_ref().map(|base| &base.digest),
             architecture,
             arguments,
-            workshop.network.authority.is_some(),
+            context.network.authority.is_some(),
         ]);
         let (scope, cache) = (bento::hash(&scope.to_string()), keyring.for_pushing(cache).await?);
         Ok(Self {
-            run,
+            build,
             keyring,
             cache,
             tree,
@@ -118,7 +119,7 @@ impl<'a> Assembly<'a> {
     /// Builds the environment if that is needed.
     pub async fn draft(&self) -> Result<Draft> {
         let why_not = match &self.recipe.environment {
-            _ if self.run.order.annotation(annotation::FAST_PATH) == Some("false") => {
+            _ if self.build.request.annotation(annotation::FAST_PATH) == Some("false") => {
                 format!("the annotation {} is false", annotation::FAST_PATH)
             }
             Err(why) => why.clone(),
@@ -131,23 +132,23 @@ impl<'a> Assembly<'a> {
         Ok(Draft {
             identity: bento::hash(&format!("{}{source_digest}", self.scope)),
             source_digest,
-            method: Method::FullBuild,
+            method: BuildMethod::FullBuild,
             remark: format!("The fast path was not taken because {why_not}."),
             appended: None,
         })
     }
 
     async fn appended(&self, environment: &Environment) -> Result<Result<Draft, String>> {
-        let Run { workshop, tracker, .. } = self.run;
+        let Build { context, tracker, .. } = self.build;
         let key = bento::hash(&format!("{}{}", self.scope, environment.digest));
         let tag = format!("{RESERVED}env-{key}");
-        let mut method = Method::FastPath;
+        let mut method = BuildMethod::FastPath;
         let mut found = self.find_environment(&tag).await?;
         if found.is_none() {
-            let lock = workshop.environment_lock(&key);
+            let lock = context.environment_lock(&key);
             if lock.try_lock().is_err() {
                 tracker.begin(
-                    Step::Waiting,
+                    BuildStage::Waiting,
                     "Waiting for another request to build the same environment",
                 );
             }
@@ -162,21 +163,21 @@ impl<'a> Assembly<'a> {
                     return Ok(Err("the base image has ONBUILD triggers".to_owned()));
                 }
                 let notes = |survey: &Survey| EnvironmentNotes {
-                    run: self.run.order.run_id(),
+                    run: self.build.request.run_id(),
                     survey: survey.clone(),
                 };
                 let (image, survey, _) =
-                    self.build(Some(environment), base, &self.cache, &tag, notes).await?;
-                (found, method) = (Some((image, survey)), Method::NewEnvironment);
+                    self.build_in_pod(Some(environment), base, &self.cache, &tag, notes).await?;
+                (found, method) = (Some((image, survey)), BuildMethod::NewEnvironment);
             }
         }
         let (image, survey) =
-            found.ok_or_else(|| Fault::passing("the environment has vanished"))?;
+            found.ok_or_else(|| BuildError::transient("the environment has vanished"))?;
         if let Some(why) = survey.objection(&image.configuration(), &self.tree) {
             return Ok(Err(why));
         }
-        tracker.begin(Step::Pushing, "Adding the code and the models to the environment");
-        let max_size = workshop.settings.max_layer_size;
+        tracker.begin(BuildStage::Pushing, "Adding the code and the models to the environment");
+        let max_size = context.settings.max_layer_size;
         let split = Split { max_size, max_count: MAX_LAYERS.saturating_sub(image.layers.len()) };
         let layers = self.layers(&survey, environment.marks_entrypoint, split).await?;
         let largest = layers.iter().max_by_key(|(_, blob)| blob.size);
@@ -207,10 +208,10 @@ impl<'a> Assembly<'a> {
     }
 
     async fn find_environment(&self, tag: &str) -> Result<Option<(Image, Survey)>> {
-        let order = self.run.order;
+        let request = self.build.request;
         let Some(manifest) = self.cache.manifest(tag).await? else { return Ok(None) };
         match manifest.notes::<EnvironmentNotes>() {
-            Some(notes) if !order.is_forced() || notes.run == order.run_id() => {
+            Some(notes) if !request.is_forced() || notes.run == request.run_id() => {
                 Ok(Some((self.cache.image(&manifest).await?, notes.survey)))
             }
             _ => Ok(None),
@@ -226,7 +227,10 @@ impl<'a> Assembly<'a> {
         notes: &(impl Serialize + Sync),
     ) -> Result<String> {
         let Some((environment, layers)) = draft.appended else {
-            return Ok(self.build(None, self.base_image().await?, target, tag, |_| notes).await?.2);
+            return Ok(self
+                .build_in_pod(None, self.base_image().await?, target, tag, |_| notes)
+                .await?
+                .2);
         };
         let copies = environment.layers.iter().map(|blob| target.copy_blob(blob, &self.cache));
         upload(copies.collect()).await?;
@@ -243,20 +247,20 @@ impl<'a> Assembly<'a> {
             let layer = layer.clone();
             async { Ok(streams::produce(move |out| layer.write(out))) }
         };
-        to.put_blob(blob, open).await.map_err(|fault| {
+        to.put_blob(blob, open).await.map_err(|error| {
             let doing = format!("cannot push a layer of {}", Size(blob.size));
-            let excess = layer.excess(blob.size, self.run.workshop.settings.max_layer_size);
-            let mut fault = fault.context(doing);
-            fault.message.extend(excess.map(|why| format!(". {why}")));
-            fault
+            let excess = layer.excess(blob.size, self.build.context.settings.max_layer_size);
+            let mut error = error.context(doing);
+            error.message.extend(excess.map(|why| format!(". {why}")));
+            error
         })
     }
 
-    async fn base_image(&self) -> Result<Option<Stock<'_>>> {
+    async fn base_image(&self) -> Result<Option<StoredImage<'_>>> {
         let Some(Base { repository, digest }) = &self.base else { return Ok(None) };
         let manifest = async |digest: Option<&str>| {
             let absent = || {
-                Fault::doubtful(format!(
+                BuildError::likely_permanent(format!(
                     "the base image has no linux/{} version",
                     self.architecture
                 ))
@@ -270,39 +274,39 @@ impl<'a> Assembly<'a> {
         Ok(Some((repository.image(&found).await?, repository)))
     }
 
-    fn secret_args(&self, base: Option<&Stock>) -> SecretArgs {
+    fn secret_args(&self, base: Option<&StoredImage>) -> SecretArgs {
         let base = base.map(|(image, _)| &image.config);
-        let plain = self.defaults.build_args.iter().chain(&self.run.order.spec.build_args);
+        let plain = self.defaults.build_args.iter().chain(&self.build.request.spec.build_args);
         let public = [&self.recipe.dockerfile].into_iter().chain(base).chain(plain);
         let public = String::from_iter(public.flat_map(|text| [text.as_str(), "\n"]));
         SecretArgs::new(&self.defaults.secret_args, &public)
     }
 
     /// Builds the environment, or else the whole Dockerfile, in a pod, and pushes the result.
-    async fn build<N: Serialize>(
+    async fn build_in_pod<N: Serialize>(
         &self,
         environment: Option<&Environment>,
-        base: Option<Stock<'_>>,
+        base: Option<StoredImage<'_>>,
         destination: &Repository,
         tag: &str,
         notes: impl Fn(&Survey) -> N,
     ) -> Result<(Image, Survey, String)> {
-        let Run { workshop, order, tracker } = self.run;
+        let Build { context, request, tracker } = self.build;
         let _turn = self
-            .run
-            .turn(&workshop.pod_gate, "Waiting for a build pod to end (--max-build-pods)")
+            .build
+            .turn(&context.pod_semaphore, "Waiting for a build pod to end (--max-build-pods)")
             .await;
-        let preamble = pod::preamble(&workshop.network);
+        let preamble = pod::preamble(&context.network);
         let cache = StepCache {
             repository: &self.cache,
             recipe: &self.recipe,
             scope: &self.scope,
             preamble: preamble.len(),
         };
-        let cached = if order.is_forced() { Vec::new() } else { cache.load().await? };
+        let cached = if request.is_forced() { Vec::new() } else { cache.load().await? };
         let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
         let secret_args = self.secret_args(base.as_ref());
-        let job = Job {
+        let job = PodJob {
             purpose: format!("{tag}{}", self.scope),
             dockerfile: crate::recipe::with_preamble(dockerfile, &preamble),
             tree: self.tree.clone(),
@@ -322,16 +326,16 @@ impl<'a> Assembly<'a> {
                 .chain(self.defaults.secret_args.values())
                 .cloned()
                 .collect(),
-            service_account: Tenant { kube: &workshop.kube, order }
-                .service_account(pod::namespace(self.run))
+            service_account: ConfigReader { kube: &context.kube, request }
+                .service_account(pod::namespace(self.build))
                 .await?,
         };
-        let pod = BuildPod::start(self.run, &job).await?;
+        let pod = BuildPod::start(self.build, &job).await?;
         let mut built = pod.build().await?;
         built.image = secret_args.conceal(&built.image)?;
         built.steps = built.steps.iter().map(|step| secret_args.mask(step)).collect();
 
-        tracker.begin(Step::Pushing, "Pushing what the pod has built");
+        tracker.begin(BuildStage::Pushing, "Pushing what the pod has built");
         let keepers = cache.keepers(&built.steps);
         let kept = keepers.last().map_or(&[][..], |image| &image.layers);
         upload(kept.iter().map(|blob| pod.deliver(blob, &self.cache)).collect()).await?;
@@ -349,12 +353,13 @@ impl<'a> Assembly<'a> {
 
 impl Base {
     async fn find(keyring: &Keyring<'_>, name: &str) -> Result<Self> {
-        let image =
-            Reference::parse(name).ok_or_else(|| Fault::permanent("it is not an image's name"))?;
+        let image = Reference::parse(name)
+            .ok_or_else(|| BuildError::permanent("it is not an image's name"))?;
         let repository = keyring.for_pulling(&image).await?;
         let digest = repository.digest(image.version()).await?;
-        let digest =
-            digest.ok_or_else(|| Fault::doubtful(format!("{repository} does not have it")))?;
+        let digest = digest.ok_or_else(|| {
+            BuildError::likely_permanent(format!("{repository} does not have it"))
+        })?;
         Ok(Self { repository, digest })
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use slipway_resources::bento;
 
 use super::naming::RESERVED;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::recipe::Recipe;
 use crate::registry::{Image, Repository};
 

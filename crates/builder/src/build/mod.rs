@@ -6,8 +6,8 @@
 mod assembly;
 mod cache;
 mod naming;
-pub mod tenant;
-mod workshop;
+
+mod context;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,13 +22,15 @@ use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
 use self::assembly::Assembly;
-use self::tenant::Tenant;
-pub use self::workshop::Workshop;
-use crate::fault::{Fault, Outlook, Result};
-use crate::gate::{Gate, Permit};
-use crate::progress::{Made, Method, Step, Tracker};
-use crate::registry::{Keyring, Manifest, Reference};
+
+pub use self::context::BuilderContext;
+use crate::cluster_config::{self, ConfigReader};
+use crate::error::{BuildError, ErrorKind, Result};
+use crate::progress::{BuildMethod, BuildOutput, BuildStage, ProgressTracker};
+use crate::reference::Reference;
+use crate::registry::{Keyring, Manifest};
 use crate::scratch::Claim;
+use crate::semaphore::{FairSemaphore, Permit};
 use crate::source::{self, Downloader, Source, given};
 use crate::streams::Size;
 
@@ -40,7 +42,7 @@ const SCRATCH_PATIENCE: Duration = Duration::from_mins(10);
 const MAX_BENTO_BYTES: usize = 2 * bento::MAX_CONTENTS_BYTES;
 
 /// One edit of a request.
-pub struct Order {
+pub struct BuildRequest {
     pub key: Key,
     pub uid: String,
     pub namespace_uid: String,
@@ -59,19 +61,19 @@ struct Provenance {
     /// A digest of all that went into the image.
     identity: String,
     source_digest: Option<String>,
-    method: Method,
+    method: BuildMethod,
     remark: String,
     contents: Contents,
 }
 
 #[derive(Clone, Copy)]
-pub struct Run<'a> {
-    pub workshop: &'a Workshop,
-    pub order: &'a Order,
-    pub tracker: &'a Tracker,
+pub struct Build<'a> {
+    pub context: &'a BuilderContext,
+    pub request: &'a BuildRequest,
+    pub tracker: &'a ProgressTracker,
 }
 
-impl Order {
+impl BuildRequest {
     pub fn annotation(&self, name: &str) -> Option<&str> {
         self.annotations[name].as_str().filter(|value| !value.is_empty())
     }
@@ -122,15 +124,16 @@ pub fn fits_in_status(bento: &BentoSpec) -> bool {
     json!(bento).to_string().len() <= MAX_BENTO_BYTES
 }
 
-fn within_limit(made: Made) -> Result<Made> {
+fn within_limit(output: BuildOutput) -> Result<BuildOutput> {
     let limit = MAX_BENTO_BYTES >> 10;
-    let refusal = || Fault::permanent(format!("the runners and models come to over {limit} KiB"));
-    Some(made).filter(|made| fits_in_status(&made.bento)).ok_or_else(refusal)
+    let refusal =
+        || BuildError::permanent(format!("the runners and models come to over {limit} KiB"));
+    Some(output).filter(|output| fits_in_status(&output.bento)).ok_or_else(refusal)
 }
 
-impl Run<'_> {
+impl Build<'_> {
     /// Tries until it succeeds or meets a permanent fault.
-    pub async fn complete(self) -> Result<Made> {
+    pub async fn run(self) -> Result<BuildOutput> {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         // An attempt that gets past the download has fetched the whole bento, and the next will too.
         let mut costly = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
@@ -139,45 +142,45 @@ impl Run<'_> {
         loop {
             let outcome = tokio::select! {
                 outcome = self.attempt() => outcome,
-                () = self.workshop.scratch.overstayed(&self.order.key.namespace, patience) => {
+                () = self.context.scratch.overstayed(&self.request.key.namespace, patience) => {
                     // So that two slow builds do not stop each other for ever.
                     patience = patience.saturating_mul(2);
-                    Err(Fault::passing("it gave up its scratch space to another namespace's build"))
+                    Err(BuildError::transient("it gave up its scratch space to another namespace's build"))
                 }
             };
-            let fault = match outcome.and_then(within_limit) {
-                Ok(made) => return Ok(made),
-                Err(fault) => fault,
+            let error = match outcome.and_then(within_limit) {
+                Ok(output) => return Ok(output),
+                Err(error) => error,
             };
-            doubts += u32::from(fault.outlook == Outlook::Doubtful);
-            if fault.outlook == Outlook::Permanent || doubts > DOUBTFUL_RETRIES {
-                return Err(fault);
+            doubts += u32::from(error.kind == ErrorKind::LikelyPermanent);
+            if error.kind == ErrorKind::Permanent || doubts > DOUBTFUL_RETRIES {
+                return Err(error);
             }
-            tracing::info!(request = %self.order.key, %fault, "a build will be tried again");
-            self.tracker.setback(fault);
-            let is_costly = self.tracker.progress().step > Step::Downloading;
+            tracing::info!(request = %self.request.key, %error, "a build will be tried again");
+            self.tracker.record_error(error);
+            let is_costly = self.tracker.progress().stage > BuildStage::Downloading;
             if is_costly { &mut costly } else { &mut backoff }.wait().await;
         }
     }
 
-    async fn attempt(self) -> Result<Made> {
-        let Self { workshop, order, tracker } = self;
-        let (settings, namespace) = (&workshop.settings, &*order.key.namespace);
-        tracker.begin(Step::Checking, "Checking image exists");
-        let name = naming::image(settings, order)?;
-        let tenant = Tenant { kube: &workshop.kube, order };
-        let (keyring, pull_secret) = self.keyring(&tenant, &name).await?;
+    async fn attempt(self) -> Result<BuildOutput> {
+        let Self { context, request, tracker } = self;
+        let (settings, namespace) = (&context.settings, &*request.key.namespace);
+        tracker.begin(BuildStage::Checking, "Checking image exists");
+        let name = naming::image(settings, request)?;
+        let config = ConfigReader { kube: &context.kube, request };
+        let (keyring, pull_secret) = self.keyring(&config, &name).await?;
         let target = keyring.for_pushing(&name).await?;
         let existing = target.manifest(name.version()).await?;
         let existing = existing.map(|manifest| (manifest.notes::<Provenance>(), manifest));
         tracker.checked(&name);
 
-        let made = |digest: &str, provenance: Provenance| Made {
+        let output = |digest: &str, provenance: Provenance| BuildOutput {
             bento: BentoSpec {
-                tag: Some(order.spec.bento_tag.clone()),
+                tag: Some(request.spec.bento_tag.clone()),
                 bento_tag: None,
                 image: name.pinned(digest).to_string(),
-                contents: source::completed(&order.spec.contents, provenance.contents),
+                contents: source::completed(&request.spec.contents, provenance.contents),
                 image_pull_secrets: Vec::from_iter(
                     pull_secret.clone().map(|name| SecretName { name }),
                 ),
@@ -188,23 +191,23 @@ impl Run<'_> {
         };
         let reuse = |(found, manifest): &(Option<Provenance>, Manifest), remark: String| {
             let found = found.clone().unwrap_or_default();
-            let is_own = found.run == order.run_id();
-            made(
+            let is_own = found.run == request.run_id();
+            output(
                 &manifest.digest,
                 if is_own {
                     found
                 } else {
-                    Provenance { method: Method::Existing, remark, ..found }
+                    Provenance { method: BuildMethod::Existing, remark, ..found }
                 },
             )
         };
         let is_pinned = name.digest.is_some();
         match &existing {
-            Some(image) if is_pinned || order.accepts(image.0.as_ref()) => {
+            Some(image) if is_pinned || request.accepts(image.0.as_ref()) => {
                 return Ok(reuse(image, String::new()));
             }
             None if is_pinned => {
-                return Err(Fault::doubtful(format!(
+                return Err(BuildError::likely_permanent(format!(
                     "{name} does not exist, and a digest cannot be built"
                 )));
             }
@@ -213,23 +216,24 @@ impl Run<'_> {
         let reusable = |is_same: &dyn Fn(&Provenance) -> bool| {
             existing
                 .as_ref()
-                .filter(|(found, _)| !order.is_forced() && found.as_ref().is_some_and(is_same))
+                .filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(is_same))
         };
 
-        let _turn = self.turn(&workshop.bento_gate, "Waiting for other builds to end").await;
-        tracker.begin(Step::Downloading, "Downloading the bento");
-        let (variables, defaults) = tokio::try_join!(tenant.variables(), tenant.defaults())?;
-        let (network, cluster) = (&workshop.network, &*workshop.cluster);
+        let _turn = self.turn(&context.bento_semaphore, "Waiting for other builds to end").await;
+        tracker.begin(BuildStage::Downloading, "Downloading the bento");
+        let (variables, defaults) = tokio::try_join!(config.variables(), config.defaults())?;
+        let (network, cluster) = (&context.network, &*context.cluster);
         let downloader =
             Downloader { settings, network, cluster, namespace, variables: &variables.values };
         let source = match self.download(&downloader).await {
             Ok(source) => source,
             // A signed URL has often expired by the time that its request is applied again.
-            Err(fault) => {
-                let image = reusable(&|found| found.inputs == order.inputs());
-                let image =
-                    image.filter(|_| fault.outlook == Outlook::Doubtful).ok_or(fault.clone())?;
-                return Ok(reuse(image, format!("It was not compared with its source: {fault}")));
+            Err(error) => {
+                let image = reusable(&|found| found.inputs == request.inputs());
+                let image = image
+                    .filter(|_| error.kind == ErrorKind::LikelyPermanent)
+                    .ok_or(error.clone())?;
+                return Ok(reuse(image, format!("It was not compared with its source: {error}")));
             }
         };
 
@@ -241,8 +245,8 @@ impl Run<'_> {
             return Ok(reuse(image, String::new()));
         }
         let provenance = Provenance {
-            run: order.run_id(),
-            inputs: order.inputs(),
+            run: request.run_id(),
+            inputs: request.inputs(),
             identity: draft.identity.clone(),
             source_digest: Some(draft.source_digest.clone()),
             method: draft.method,
@@ -250,21 +254,24 @@ impl Run<'_> {
             contents: source.contents,
         };
         let digest = assembly.push(draft, &target, name.version(), &provenance).await?;
-        Ok(made(&digest, provenance))
+        Ok(output(&digest, provenance))
     }
 
     /// Begins again, with more room, whenever other builds hold what it needs.
     async fn download(&self, downloader: &Downloader<'_>) -> Result<Source> {
-        let (mut needed, mut ample) = (0, 0);
+        let (mut needed, mut preferred) = (0, 0);
         loop {
-            let claim = match timeout(SCRATCH_PATIENCE / 2, self.room(ample)).await {
+            let claim = match timeout(SCRATCH_PATIENCE / 2, self.room(preferred)).await {
                 Ok(claim) => claim,
                 Err(_) => self.room(needed).await,
             };
-            self.tracker.begin(Step::Downloading, "Downloading the bento");
-            match downloader.gather(&self.order.spec, claim).await {
-                Err(Fault { outlook: Outlook::Cramped { needed: least, ample: most }, .. }) => {
-                    (needed, ample) = (least, most);
+            self.tracker.begin(BuildStage::Downloading, "Downloading the bento");
+            match downloader.gather(&self.request.spec, claim).await {
+                Err(BuildError {
+                    kind: ErrorKind::ScratchFull { needed: least, preferred: most },
+                    ..
+                }) => {
+                    (needed, preferred) = (least, most);
                 }
                 source => return source,
             }
@@ -272,7 +279,7 @@ impl Run<'_> {
     }
 
     async fn room(&self, size: u64) -> Arc<Claim> {
-        let (scratch, namespace) = (&self.workshop.scratch, &self.order.key.namespace);
+        let (scratch, namespace) = (&self.context.scratch, &self.request.key.namespace);
         if let Some(claim) = scratch.try_claim(namespace, size) {
             return claim;
         }
@@ -282,30 +289,31 @@ impl Run<'_> {
             Size(size),
             Size(scratch.capacity)
         );
-        self.tracker.begin(Step::Waiting, waiting);
+        self.tracker.begin(BuildStage::Waiting, waiting);
         scratch.claim(namespace, size).await
     }
 
     /// Also gives the Secret with which the image can be pulled, if there is one.
     async fn keyring(
         &self,
-        tenant: &Tenant<'_>,
+        config: &ConfigReader<'_>,
         image: &Reference,
     ) -> Result<(Keyring<'_>, Option<String>)> {
-        let Self { workshop, order, .. } = *self;
-        let named = given(&order.spec.docker_config_json_secret_name);
+        let Self { context, request, .. } = *self;
+        let named = given(&request.spec.docker_config_json_secret_name);
         let (named_config, fallback) =
-            tokio::try_join!(tenant.named_registry_login(), tenant.usual_registry_login())?;
-        let pull_secret = named.or(fallback.as_ref().map(|_| tenant::USUAL_REGISTRY_SECRET));
-        let is_insecure = order
+            tokio::try_join!(config.named_registry_login(), config.usual_registry_login())?;
+        let pull_secret =
+            named.or(fallback.as_ref().map(|_| cluster_config::USUAL_REGISTRY_SECRET));
+        let is_insecure = request
             .spec
             .oci_registry_insecure
-            .unwrap_or(order.annotation(annotation::INSECURE) == Some("true"));
+            .unwrap_or(request.annotation(annotation::INSECURE) == Some("true"));
         let keyring = Keyring {
-            settings: &workshop.settings,
-            network: &workshop.network,
-            ecr: &workshop.ecr,
-            namespace: &order.key.namespace,
+            settings: &context.settings,
+            network: &context.network,
+            ecr: &context.ecr,
+            namespace: &request.key.namespace,
             named: named_config,
             fallback: fallback.unwrap_or_default(),
             insecure_host: is_insecure.then(|| image.host.clone()),
@@ -313,18 +321,18 @@ impl Run<'_> {
         Ok((keyring, pull_secret.map(str::to_owned)))
     }
 
-    async fn turn(&self, gate: &Arc<Gate>, waiting: &str) -> Permit {
-        let namespace = &self.order.key.namespace;
-        if let Some(permit) = gate.try_enter(namespace) {
+    async fn turn(&self, semaphore: &Arc<FairSemaphore>, waiting: &str) -> Permit {
+        let namespace = &self.request.key.namespace;
+        if let Some(permit) = semaphore.try_enter(namespace) {
             return permit;
         }
-        self.tracker.begin(Step::Waiting, waiting);
-        gate.enter(namespace).await
+        self.tracker.begin(BuildStage::Waiting, waiting);
+        semaphore.enter(namespace).await
     }
 }
 
 #[cfg(test)]
-impl Order {
+impl BuildRequest {
     pub fn of(spec: Value, annotations: Value) -> Self {
         Self {
             key: Key::new("team", "iris"),
@@ -345,13 +353,14 @@ mod tests {
     fn an_existing_image_is_taken_unseen_only_where_it_is_not_ours_to_compare() {
         let pushed = |run: &str| Some(Provenance { run: run.into(), ..Provenance::default() });
         let found = [None, pushed("other/1"), pushed("u/1"), pushed("u/2")];
-        let accepted = |order: Order| found.each_ref().map(|found| order.accepts(found.as_ref()));
+        let accepted =
+            |request: BuildRequest| found.each_ref().map(|found| request.accepts(found.as_ref()));
         let (derived, named) =
             (json!({"bentoTag": "a:1"}), json!({"bentoTag": "a:1", "image": "b"}));
-        let plain = |spec: &Value| Order::of(spec.clone(), Value::Null);
+        let plain = |spec: &Value| BuildRequest::of(spec.clone(), Value::Null);
         assert_eq!(accepted(plain(&derived)), [false, false, false, true]);
         assert_eq!(accepted(plain(&named)), [true, true, false, true]);
-        let forced = Order::of(named, json!({annotation::FORCE: "true"}));
+        let forced = BuildRequest::of(named, json!({annotation::FORCE: "true"}));
         assert_eq!(accepted(forced), [false, false, false, true]);
     }
 
@@ -359,7 +368,7 @@ mod tests {
     fn a_new_signature_is_the_same_input_and_another_file_is_not() {
         let inputs = |query: &str| {
             let spec = json!({"bentoTag": "a:1", "downloadUrl": format!("https://a/b?{query}")});
-            Order::of(spec, Value::Null).inputs()
+            BuildRequest::of(spec, Value::Null).inputs()
         };
         assert_eq!(inputs("id=1&X-Amz-Signature=a"), inputs("X-Amz-Signature=b&id=1"));
         assert_ne!(inputs("id=1"), inputs("id=2"));

@@ -2,9 +2,9 @@
 
 use slipway_resources::bento::{self, annotation};
 
-use super::Order;
-use crate::fault::{Fault, Result};
-use crate::registry::{Reference, is_tag};
+use super::BuildRequest;
+use crate::error::{BuildError, Result};
+use crate::reference::{Reference, is_tag};
 use crate::settings::Settings;
 use crate::source::given;
 
@@ -12,29 +12,29 @@ use crate::source::given;
 pub const RESERVED: &str = "slipway-";
 const MAX_TAG_BYTES: usize = 128;
 
-pub fn image(settings: &Settings, order: &Order) -> Result<Reference> {
-    if let Some(text) = given(&order.spec.image) {
+pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
+    if let Some(text) = given(&request.spec.image) {
         let image = Reference::parse(text).filter(|image| !image.version().starts_with(RESERVED));
         return image.ok_or_else(|| {
-            Fault::permanent(format!(
+            BuildError::permanent(format!(
                 "spec.image is not an image's name, or its tag starts with {RESERVED}"
             ))
         });
     }
-    let namespace = &*order.key.namespace;
+    let namespace = &*request.key.namespace;
     let missing =
-        || Fault::passing("the request names no image, and the builder has no --registry");
+        || BuildError::transient("the request names no image, and the builder has no --registry");
     let repository = cache(settings, namespace).ok_or_else(missing)?;
     let own_prefix = settings.registry_tag_namespace.then_some(namespace);
-    let prefix = order.annotation(annotation::TAG_PREFIX).or(own_prefix);
+    let prefix = request.annotation(annotation::TAG_PREFIX).or(own_prefix);
     let start = prefix.map_or("yatai.".to_owned(), |prefix| format!("yatai.{prefix}."));
-    let mut tag = format!("{start}{}", order.spec.bento_tag.replace(':', "."));
+    let mut tag = format!("{start}{}", request.spec.bento_tag.replace(':', "."));
     if tag.len() > MAX_TAG_BYTES {
-        tag = format!("{start}{}", &bento::hash(&order.spec.bento_tag)[..32]);
+        tag = format!("{start}{}", &bento::hash(&request.spec.bento_tag)[..32]);
     }
     if !is_tag(&tag) {
         let name = annotation::TAG_PREFIX;
-        return Err(Fault::permanent(format!(
+        return Err(BuildError::permanent(format!(
             "the annotation {name} does not fit in an image's tag"
         )));
     }
@@ -56,7 +56,7 @@ mod tests {
 
     fn name(flags: &str, spec: Value, annotations: Value) -> Result<String> {
         let settings = Settings::from_flags(&format!("--registry=https://r.test/v2/ {flags}"));
-        image(&settings, &Order::of(spec, annotations)).map(|image| image.to_string())
+        image(&settings, &BuildRequest::of(spec, annotations)).map(|image| image.to_string())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use slipway_reconcile::{ApiError, Key, Meta, Notice};
 use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
 
-use super::observe::WRITTEN;
+use super::observe::SPEC_DIGEST;
 use super::{Controller, owner, plan};
 
 impl Controller {
@@ -16,11 +16,11 @@ impl Controller {
         request: &Meta,
         spec: &BentoSpec,
     ) -> Result<(), ApiError> {
-        let bentos = self.workshop.kube.objects(self.bentos.resource(), &key.namespace);
+        let bentos = self.builder.kube.objects(self.bentos.resource(), &key.namespace);
         let mut object = json!({
             "apiVersion": bento::API_VERSION,
             "kind": "Bento",
-            "metadata": {"name": key.name, "annotations": {WRITTEN: plan::spec_digest(spec)}},
+            "metadata": {"name": key.name, "annotations": {SPEC_DIGEST: plan::spec_digest(spec)}},
             "spec": spec,
         });
         let answer = match self.bento(key).filter(|bento| bento.meta.is_owned_by(&request.uid)) {
@@ -39,7 +39,7 @@ impl Controller {
 
     /// Gives any Bento, a hand-written one too, its `tag` and its `status.ready`.
     pub(super) async fn complete_bento(&self, key: &Key) -> Result<(), ApiError> {
-        let bentos = self.workshop.kube.objects(self.bentos.resource(), &key.namespace);
+        let bentos = self.builder.kube.objects(self.bentos.resource(), &key.namespace);
         if let Some(meta @ Meta { unreadable: Some(why), .. }) =
             self.bento(key).as_ref().map(|it| &it.meta)
         {

@@ -2,10 +2,10 @@
 
 mod bentos;
 mod observe;
+mod orphans;
 mod pass;
 mod plan;
 mod report;
-mod strays;
 #[cfg(test)]
 mod tests;
 
@@ -25,11 +25,11 @@ use slipway_runtime::Context;
 use slipway_runtime::guard::Guard;
 
 use self::observe::{BentoView, RequestView};
-use self::pass::Running;
+use self::pass::BuildTask;
 use self::report::Subject;
-use crate::build::Workshop;
+use crate::build::BuilderContext;
 use crate::network::Network;
-use crate::pod::home;
+use crate::pod::build_namespace;
 use crate::settings::Settings;
 use crate::source::yatai;
 
@@ -39,12 +39,12 @@ const CONCURRENT_PASSES: usize = 16;
 struct Controller {
     context: Context,
     mandate: Mandate,
-    workshop: Workshop,
+    builder: BuilderContext,
     requests: Cache<RequestView>,
     bentos: Cache<BentoView>,
     namespaces: Namespaces,
     queue: Queue<Key>,
-    runs: Mutex<HashMap<Key, Running>>,
+    builds: Mutex<HashMap<Key, BuildTask>>,
     reporter: Arc<Reporter>,
     recorder: Recorder,
     outcomes: Family<[(&'static str, String); 1], Counter>,
@@ -59,19 +59,19 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     let metrics = Metrics::register(&context, "builder");
     let (recorder, write_events) = Recorder::new(kube.clone(), "builder", &metrics);
     let controller = Arc::new(Controller {
-        workshop: Workshop::new(settings, network, kube, context.cluster_name())?,
+        builder: BuilderContext::new(settings, network, kube, context.cluster_name())?,
         requests: Cache::new(bento::request_resource()),
         bentos: Cache::new(bento::bento_resource()),
         namespaces: Namespaces::default(),
         queue: Queue::new(metrics.queue("bentorequests")),
-        runs: Mutex::default(),
+        builds: Mutex::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
         outcomes: Family::default(),
         context: context.clone(),
         mandate,
         recorder,
     });
-    controller.workshop.scratch.sweep();
+    controller.builder.scratch.sweep();
     context.register_metric(
         "builder_builds",
         "Finished builds, by reason",
@@ -81,7 +81,7 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     context.ready_when("builder", move || {
         std::future::ready(watched.upgrade().map_or(Ok(()), |it| {
             it.requests.readiness().and(it.namespaces.readiness())?;
-            it.bentos.readiness().and(it.workshop.pods.readiness())
+            it.bentos.readiness().and(it.builder.pods.readiness())
         }))
     });
     let reports = controller
@@ -108,7 +108,7 @@ impl Controller {
 
     /// Runs on a standby too, so that it can take over at once.
     async fn watch(&self) {
-        let (kube, wake) = (&self.workshop.kube, |key| self.queue.wake(key));
+        let (kube, wake) = (&self.builder.kube, |key| self.queue.wake(key));
         let on_request = |Change { key, object, gone }: Change<RequestView>| {
             if gone {
                 self.announce(
@@ -120,46 +120,47 @@ impl Controller {
             }
             wake(key);
         };
-        let for_pods = kube.clone().confined_to(self.workshop.settings.build_namespace.as_slice());
+        let for_pods = kube.clone().confined_to(self.builder.settings.build_namespace.as_slice());
         tokio::join!(
             self.namespaces.follow(kube),
             self.requests.follow(kube, "", on_request),
             self.bentos.follow(kube, "", |change| wake(change.key)),
-            self.workshop.pods.follow(&for_pods, label::IS_BUILDER, |change| {
-                self.workshop.pod_changes.send_replace(());
-                wake(home::request_of(change.key));
+            self.builder.pods.follow(&for_pods, label::IS_BUILDER, |change| {
+                self.builder.pod_changes.send_replace(());
+                wake(build_namespace::request_of(change.key));
             }),
         );
     }
 
     async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
-        let Self { context, workshop, requests, bentos, .. } = &**self;
+        let Self { context, builder, requests, bentos, .. } = &**self;
         let synced = async {
             tokio::join!(
                 requests.synced(),
                 bentos.synced(),
-                workshop.pods.synced(),
+                builder.pods.synced(),
                 self.mandate.decided()
             )
         };
         if context.shutdown().run_until_cancelled(synced).await.is_none() {
             return Ok(());
         }
-        let own_namespace = workshop.kube.client().default_namespace().to_owned();
+        let own_namespace = builder.kube.client().default_namespace().to_owned();
         let work = |term: slipway_runtime::Term| async {
             let term = term;
-            self.runs.lock().clear();
+            self.builds.lock().clear();
             // The last leader may have shared the directory.
-            workshop.scratch.sweep();
-            let of_pods = || workshop.pods.keys().into_iter().map(home::request_of).collect();
+            builder.scratch.sweep();
+            let of_pods =
+                || builder.pods.keys().into_iter().map(build_namespace::request_of).collect();
             let first = || [requests.keys(), bentos.keys(), of_pods()].concat();
             let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.wake(key));
             tokio::join!(
                 self.queue
                     .run(CONCURRENT_PASSES, first, |key| self.clone().pass(key, term.clone())),
                 self.mandate.follow(|| first().into_iter().for_each(|key| self.queue.wake(key))),
-                self.reporter.keep_roll(context, &workshop.kube, requests.resource(), wake_all),
-                yatai::register(workshop, &own_namespace, || self.mandate.restraint().is_none()),
+                self.reporter.keep_roll(context, &builder.kube, requests.resource(), wake_all),
+                yatai::register(builder, &own_namespace, || self.mandate.restraint().is_none()),
             );
             Ok(())
         };
@@ -173,7 +174,8 @@ impl Controller {
         request: &RequestView,
         deleted_at: Option<Timestamp>,
     ) {
-        let watched = self.mandate.restraint().map(|why| request.as_onlooker(&why.to_string()));
+        let watched =
+            self.mandate.restraint().map(|why| request.with_observed_record(&why.to_string()));
         let request = watched.as_ref().unwrap_or(request);
         let subject = Subject { cluster: self.context.cluster_name(), key, namespace_uid, request };
         report::announce(&self.reporter, &subject, deleted_at);

@@ -11,7 +11,7 @@ use slipway_resources::lifecycle::{EventName, Phase, Transition};
 pub const AVAILABLE: &str = "BentoAvailable";
 /// On a generated Bento: a digest of the spec that it was given. Going by this and not by the spec
 /// itself, the builder does not fight a webhook that rewrites the image's name.
-pub const WRITTEN: &str = "slipway.dev/spec-digest";
+pub const SPEC_DIGEST: &str = "slipway.dev/spec-digest";
 
 #[derive(Clone, Debug, Default)]
 pub struct RequestView {
@@ -23,14 +23,14 @@ pub struct RequestView {
     pub spec: Value,
     pub status: BentoRequestStatus,
     /// The status as it was before another client erased our block of it.
-    pub erased: Option<BentoRequestStatus>,
+    pub status_before_erasure: Option<BentoRequestStatus>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct BentoView {
     pub meta: Meta,
     pub spec: Value,
-    pub written: String,
+    pub spec_digest: String,
     pub is_ready: bool,
 }
 
@@ -45,11 +45,14 @@ impl RequestView {
 
     /// The status as we last wrote it, if we have.
     pub fn last_status(&self) -> &BentoRequestStatus {
-        self.erased.as_ref().filter(|_| record_in(&self.status).is_none()).unwrap_or(&self.status)
+        self.status_before_erasure
+            .as_ref()
+            .filter(|_| record_in(&self.status).is_none())
+            .unwrap_or(&self.status)
     }
 
     /// The request with a record made of another builder's conditions, the same whenever it is made.
-    pub fn as_onlooker(&self, why: &str) -> Self {
+    pub fn with_observed_record(&self, why: &str) -> Self {
         let mut record = BuildRecord::default();
         (record.reason, record.message) = ("Observed".to_owned(), why.to_owned());
         record.transitions = vec![journal::created(self.created)];
@@ -117,14 +120,14 @@ impl View for RequestView {
             annotations: json!(annotations),
             spec: wire.spec,
             status: wire.status,
-            erased: None,
+            status_before_erasure: None,
         };
         Some((key, view))
     }
 
     fn inherit(&mut self, previous: &Self) {
         if record_in(&self.status).is_none() && previous.record().is_some() {
-            self.erased = Some(previous.last_status().clone());
+            self.status_before_erasure = Some(previous.last_status().clone());
         }
     }
 
@@ -142,10 +145,10 @@ impl View for BentoView {
     type Status = Value;
 
     fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let (meta, written) =
-            (wire.meta(), wire.annotation(WRITTEN).unwrap_or_default().to_owned());
+        let (meta, spec_digest) =
+            (wire.meta(), wire.annotation(SPEC_DIGEST).unwrap_or_default().to_owned());
         let (key, is_ready) = (wire.key(&meta.name), wire.status["ready"] == true);
-        Some((key, Self { meta, spec: wire.spec, written, is_ready }))
+        Some((key, Self { meta, spec: wire.spec, spec_digest, is_ready }))
     }
 
     fn meta(&self) -> &Meta {

@@ -18,16 +18,16 @@ use tracing::Instrument;
 use super::Controller;
 use super::observe::RequestView;
 use super::plan::{Observed, plan};
-use crate::build::{Order, Run};
-use crate::fault::Fault;
-use crate::pod::home;
-use crate::progress::Tracker;
+use crate::build::{Build, BuildRequest};
+use crate::error::BuildError;
+use crate::pod::build_namespace;
+use crate::progress::ProgressTracker;
 
 /// Dropping it stops the run.
-pub struct Running {
+pub struct BuildTask {
     /// The request's UID and revision.
     about: (String, String),
-    tracker: Arc<Tracker>,
+    tracker: Arc<ProgressTracker>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -39,24 +39,23 @@ impl Controller {
     ) -> anyhow::Result<Option<Duration>> {
         let request = self.requests.get(&key).pop().filter(|request| !request.meta.deleting);
         if self.mandate.restraint().is_some() {
-            self.runs.lock().remove(&key);
+            self.builds.lock().remove(&key);
             if let Some(request) = request.filter(|it| it.meta.unreadable.is_none()) {
-                let namespace_uid =
-                    self.namespaces.uid(&self.workshop.kube, &key.namespace).await?;
+                let namespace_uid = self.namespaces.uid(&self.builder.kube, &key.namespace).await?;
                 self.announce(&key, &namespace_uid, &request, None);
             }
             return Ok(None);
         }
         let about = request.as_ref().map(|request| (request.meta.uid.clone(), request.revision()));
-        if self.runs.lock().get(&key).is_some_and(|run| Some(&run.about) != about.as_ref()) {
-            self.runs.lock().remove(&key);
+        if self.builds.lock().get(&key).is_some_and(|run| Some(&run.about) != about.as_ref()) {
+            self.builds.lock().remove(&key);
         }
         let mut outcome = Ok(None);
         if let Some(request) = request {
             let span = job_span(&request.meta.uid, "reconcile");
             outcome = self.reconcile(&key, request, term).instrument(span).await;
         }
-        match self.complete_bento(&key).await.and(self.delete_strays(&key).await) {
+        match self.complete_bento(&key).await.and(self.delete_orphaned_pods(&key).await) {
             // The watch will bring the change that was in the way.
             Err(error) if !is_stale(&error) => Err(error.into()),
             _ => outcome,
@@ -69,16 +68,18 @@ impl Controller {
         mut request: Arc<RequestView>,
         term: Term,
     ) -> anyhow::Result<Option<Duration>> {
-        let (kube, now) = (&self.workshop.kube, Timestamp::now());
+        let (kube, now) = (&self.builder.kube, Timestamp::now());
         if self.set_aside(key, &request).await? {
-            self.runs.lock().remove(key);
+            self.builds.lock().remove(key);
             return Ok(None);
         }
         let namespace_uid = self.namespaces.uid(kube, &key.namespace).await?;
         let (spec, mut problems) = bento::check_request(&request.manifest());
-        spec.iter().for_each(|spec| home::warn(&self.workshop.settings, spec, &mut problems));
-        let progress = self.runs.lock().get(key).map(|run| run.tracker.progress());
-        let (pods, bento) = (self.workshop.pods_of(key), self.bento(key));
+        spec.iter().for_each(|spec| {
+            build_namespace::warn_of_unused_fields(&self.builder.settings, spec, &mut problems)
+        });
+        let progress = self.builds.lock().get(key).map(|run| run.tracker.progress());
+        let (pods, bento) = (self.builder.pods_of(key), self.bento(key));
         let seen = Observed {
             request: &request,
             spec: spec.as_ref(),
@@ -86,7 +87,7 @@ impl Controller {
             progress: progress.as_ref(),
             pods: &pods,
             bento: bento.as_deref(),
-            refusal: None,
+            bento_write_error: None,
             now,
         };
         let (mut next, mut written) = (plan(&seen), Ok(()));
@@ -99,7 +100,11 @@ impl Controller {
                 self.bento(key).map(|it| it.meta.version) != seen.bento.map(|it| it.meta.version);
             let (bento, refusal) =
                 (self.bento(key), written.as_ref().err().map(ApiError::to_string));
-            next = plan(&Observed { bento: bento.as_deref(), refusal: refusal.as_deref(), ..seen });
+            next = plan(&Observed {
+                bento: bento.as_deref(),
+                bento_write_error: refusal.as_deref(),
+                ..seen
+            });
         }
 
         if next.status != request.status {
@@ -111,10 +116,10 @@ impl Controller {
             let Some(updated) = self.requests.absorb(answer) else { return Ok(None) };
             self.note_transitions(key, &request, &updated);
             (request, has_acted) = (updated, true);
-            if let Some(Err(fault)) = progress.as_ref().and_then(|it| it.outcome.as_ref()) {
+            if let Some(Err(error)) = progress.as_ref().and_then(|it| it.outcome.as_ref()) {
                 let (cluster, pod) = (self.context.cluster_name(), pods.last());
                 let pod = pod.map(|pod| pod.meta.name.clone()).unwrap_or_default();
-                let tail = super::report::log_tail(cluster, &request, pod, &fault.message);
+                let tail = super::report::log_tail(cluster, &request, pod, &error.message);
                 self.reporter.attach_logs(&request.meta.uid, Vec::from_iter(tail));
             }
         }
@@ -124,22 +129,22 @@ impl Controller {
                 self.start(key, &request, spec, namespace_uid, term)
             }
             Some(_) => {}
-            None => drop(self.runs.lock().remove(key)),
+            None => drop(self.builds.lock().remove(key)),
         }
-        for pod in &next.doomed_pods {
-            self.workshop.delete_pod(key, pod).await?;
+        for pod in &next.pods_to_delete {
+            self.builder.delete_pod(key, pod).await?;
         }
         written?;
         // So that the queue slows a fight with whatever undoes our writes.
         if has_acted {
             return Ok(Some(Duration::ZERO));
         }
-        Ok(next.wake_at.map(|at| at.duration_since(now).unsigned_abs()))
+        Ok(next.requeue_at.map(|at| at.duration_since(now).unsigned_abs()))
     }
 
     /// Says whether the pass must end here.
     async fn set_aside(&self, key: &Key, request: &RequestView) -> Result<bool, ApiError> {
-        let (bento, pods) = (self.bento(key), self.workshop.pods_of(key));
+        let (bento, pods) = (self.bento(key), self.builder.pods_of(key));
         let owned = bento.iter().map(|it| &it.meta).chain(pods.iter().map(|it| &it.meta));
         let mut owned = owned.filter(|it| it.is_owned_by(&request.meta.uid) && !it.deleting);
         let of_owned = |it: &Meta| Some(format!("{}: {}", it.name, it.unreadable.as_ref()?).into());
@@ -158,7 +163,7 @@ impl Controller {
         term: Term,
     ) {
         let Some(record) = request.record() else { return };
-        let order = Order {
+        let build_request = BuildRequest {
             key: key.clone(),
             uid: request.meta.uid.clone(),
             namespace_uid,
@@ -168,21 +173,23 @@ impl Controller {
         };
         let (controller, woken) = (Arc::downgrade(self), key.clone());
         let wake = move || controller.upgrade().iter().for_each(|it| it.queue.wake(woken.clone()));
-        let tracker = Arc::new(Tracker::new(record.retries, wake));
-        let about = (order.uid.clone(), order.revision.clone());
+        let tracker = Arc::new(ProgressTracker::new(record.retries, wake));
+        let about = (build_request.uid.clone(), build_request.revision.clone());
         let (controller, told, span) =
-            (self.clone(), tracker.clone(), job_span(&order.uid, "build"));
+            (self.clone(), tracker.clone(), job_span(&build_request.uid, "build"));
         let work = async move {
-            let run = Run { workshop: &controller.workshop, order: &order, tracker: &told };
-            let panicked = |_| Err(Fault::permanent("the builder panicked; its log says where"));
+            let build =
+                Build { context: &controller.builder, request: &build_request, tracker: &told };
+            let panicked =
+                |_| Err(BuildError::permanent("the builder panicked; its log says where"));
             tokio::select! {
                 biased;
                 () = term.ended() => {}
-                outcome = AssertUnwindSafe(run.complete()).catch_unwind() => told.finish(outcome.unwrap_or_else(panicked)),
+                outcome = AssertUnwindSafe(build.run()).catch_unwind() => told.finish(outcome.unwrap_or_else(panicked)),
             }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(work.instrument(span)));
-        self.runs.lock().insert(key.clone(), Running { about, tracker, _task: task });
+        self.builds.lock().insert(key.clone(), BuildTask { about, tracker, _task: task });
     }
 
     fn note_transitions(&self, key: &Key, before: &RequestView, after: &RequestView) {

@@ -16,7 +16,7 @@ use slipway_resources::time::Saturating;
 
 use super::observe::{AVAILABLE, BentoView, RequestView};
 use crate::pod::{PodState, PodView};
-use crate::progress::{Made, Method, Progress, Step};
+use crate::progress::{BuildMethod, BuildOutput, BuildProgress, BuildStage};
 
 /// How long a pod whose build is over may take to end by itself, which keeps its log.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(60);
@@ -31,11 +31,11 @@ pub struct Observed<'a> {
     pub spec: Option<&'a BentoRequestSpec>,
     pub problems: &'a Problems,
     /// Of the run for this very edit, if this process has one.
-    pub progress: Option<&'a Progress>,
+    pub progress: Option<&'a BuildProgress>,
     pub pods: &'a [Arc<PodView>],
     pub bento: Option<&'a BentoView>,
     /// Why the Bento could not be written just now.
-    pub refusal: Option<&'a str>,
+    pub bento_write_error: Option<&'a str>,
     pub now: Timestamp,
 }
 
@@ -44,8 +44,8 @@ pub struct Plan {
     pub status: BentoRequestStatus,
     /// To be written before the status. The plan is then made again.
     pub bento: Option<BentoSpec>,
-    pub doomed_pods: Vec<Meta>,
-    pub wake_at: Option<Timestamp>,
+    pub pods_to_delete: Vec<Meta>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 pub fn spec_digest(spec: &BentoSpec) -> String {
@@ -88,7 +88,7 @@ impl Observed<'_> {
             record.bento = Some(bento);
             record
                 .warnings
-                .extend(self.bento.filter(|it| !it.written.is_empty()).map(|_| REBUILT.into()));
+                .extend(self.bento.filter(|it| !it.spec_digest.is_empty()).map(|_| REBUILT.into()));
             self.enter(&mut record, Phase::Succeeded, "Existing", "Its Bento was already there.");
         } else if let Some((reason, message)) = self.own_failure() {
             record.warnings.push(REBUILT.into());
@@ -114,8 +114,13 @@ impl Observed<'_> {
     fn own_failure(&self) -> Option<(&str, &str)> {
         let available = self.unrecorded(AVAILABLE).filter(|it| it.status == "False")?;
         let reason = &*self.unrecorded("ImageBuilding")?.message;
-        let steps = [Step::Checking, Step::Downloading, Step::Building, Step::Pushing];
-        let is_ours = reason == TIMEOUT || steps.map(Step::failure).contains(&reason);
+        let steps = [
+            BuildStage::Checking,
+            BuildStage::Downloading,
+            BuildStage::Building,
+            BuildStage::Pushing,
+        ];
+        let is_ours = reason == TIMEOUT || steps.map(BuildStage::failure).contains(&reason);
         is_ours.then_some((reason, &available.message))
     }
 
@@ -147,41 +152,41 @@ impl Observed<'_> {
         if let Some(progress) = self.progress {
             record.retries = progress.retries;
             record.image = progress.image.clone().or(record.image.take());
-            let step = format!("{:?}", progress.step);
-            match (&progress.outcome, &progress.setback) {
-                (Some(Ok(made)), _) => return self.publish(made, record, plan),
-                (Some(Err(fault)), _) => {
+            let stage = format!("{:?}", progress.stage);
+            match (&progress.outcome, &progress.last_error) {
+                (Some(Ok(output)), _) => return self.publish(output, record, plan),
+                (Some(Err(error)), _) => {
                     return self.enter(
                         record,
                         Phase::Failed,
-                        progress.step.failure(),
-                        &fault.message,
+                        progress.stage.failure(),
+                        &error.message,
                     );
                 }
-                (None, Some((_, why))) if progress.doing.is_empty() => {
-                    say(record, &step, &format!("Will try again: {why}"))
+                (None, Some((_, why))) if progress.activity.is_empty() => {
+                    say(record, &stage, &format!("Will try again: {why}"))
                 }
                 (None, Some((_, why))) => say(
                     record,
-                    &step,
-                    &format!("{}. The last attempt failed: {why}", progress.doing),
+                    &stage,
+                    &format!("{}. The last attempt failed: {why}", progress.activity),
                 ),
-                (None, None) if progress.doing.is_empty() => {}
-                (None, None) => say(record, &step, &progress.doing),
+                (None, None) if progress.activity.is_empty() => {}
+                (None, None) => say(record, &stage, &progress.activity),
             }
         }
         let limit = self.spec.and_then(|spec| spec.image_build_timeout).filter(|limit| *limit > 0);
         let Some(limit) = limit.map(SignedDuration::from_nanos) else { return };
-        plan.wake_at = record.started_at.and_then(|start| start.checked_add(limit).ok());
-        if plan.wake_at.take_if(|deadline| *deadline <= self.now).is_some() {
+        plan.requeue_at = record.started_at.and_then(|start| start.checked_add(limit).ok());
+        if plan.requeue_at.take_if(|deadline| *deadline <= self.now).is_some() {
             let message =
                 format!("imageBuildTimeout of {limit:#} passed at this step: {}", record.message);
             self.enter(record, Phase::Failed, TIMEOUT, &message);
         }
     }
 
-    fn publish(&self, made: &Made, record: &mut BuildRecord, plan: &mut Plan) {
-        match (self.bento, self.refusal) {
+    fn publish(&self, output: &BuildOutput, record: &mut BuildRecord, plan: &mut Plan) {
+        match (self.bento, self.bento_write_error) {
             (Some(bento), _)
                 if bento.meta.deleting || !bento.meta.is_owned_by(&self.request.meta.uid) =>
             {
@@ -189,21 +194,21 @@ impl Observed<'_> {
                                request's. Waiting until it is gone.";
                 say(record, "Publishing", message);
             }
-            (Some(bento), _) if bento.written == spec_digest(&made.bento) => {
+            (Some(bento), _) if bento.spec_digest == spec_digest(&output.bento) => {
                 (record.bento, record.source_digest) =
-                    (Some(made.bento.clone()), made.source_digest.clone());
-                let message = format!("{} {}", made.method.account(), made.remark);
+                    (Some(output.bento.clone()), output.source_digest.clone());
+                let message = format!("{} {}", output.method.description(), output.remark);
                 self.enter(
                     record,
                     Phase::Succeeded,
-                    &format!("{:?}", made.method),
+                    &format!("{:?}", output.method),
                     message.trim_end(),
                 );
             }
             (_, Some(why)) => {
                 say(record, "Publishing", &format!("Will try again: cannot write the Bento: {why}"))
             }
-            _ => plan.bento = Some(made.bento.clone()),
+            _ => plan.bento = Some(output.bento.clone()),
         }
     }
 
@@ -228,9 +233,9 @@ impl Observed<'_> {
             let due =
                 record.finished_at.filter(|_| is_active(&pod.status)).map(|end| end.plus(grace));
             if pod.revision != record.revision || due.is_some_and(|due| due <= self.now) {
-                plan.doomed_pods.push(pod.meta.clone());
+                plan.pods_to_delete.push(pod.meta.clone());
             } else {
-                (shown, plan.wake_at) = (Some(pod.summary()), plan.wake_at.or(due));
+                (shown, plan.requeue_at) = (Some(pod.summary()), plan.requeue_at.or(due));
             }
         }
         shown.unwrap_or_default()
@@ -250,7 +255,7 @@ impl Observed<'_> {
             _ => unknown,
         };
         let is_made = record.phase == Phase::Succeeded;
-        let was_there = is_made && record.reason == format!("{:?}", Method::Existing);
+        let was_there = is_made && record.reason == format!("{:?}", BuildMethod::Existing);
         let all = [
             ("ModelsSeeding", unknown),
             ("ImageBuilding", building),

@@ -76,8 +76,8 @@ pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Times
 }
 
 /// The end of the pod's log that a fault quotes. Its attempt rises with each run that fails.
-pub fn log_tail(cluster: &str, request: &RequestView, pod: String, fault: &str) -> Option<LogTail> {
-    let (_, text) = slipway_messages::output::split(fault);
+pub fn log_tail(cluster: &str, request: &RequestView, pod: String, error: &str) -> Option<LogTail> {
+    let (_, text) = slipway_messages::output::split(error);
     let log = Log {
         role: "Builder".to_owned(),
         attempt: request.record()?.transitions.last()?.number / 2,

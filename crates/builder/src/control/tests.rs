@@ -8,14 +8,14 @@ use slipway_resources::lifecycle::{EventName, Phase};
 
 use super::observe::{BentoView, RequestView};
 use super::plan::{Observed, Plan, plan, spec_digest};
-use crate::fault::Fault;
+use crate::error::BuildError;
 use crate::pod::PodView;
-use crate::progress::{Made, Progress, Step};
+use crate::progress::{BuildOutput, BuildProgress, BuildStage};
 
 #[derive(Default)]
 struct World {
     request: RequestView,
-    progress: Option<Progress>,
+    progress: Option<BuildProgress>,
     pods: Vec<Arc<PodView>>,
     bento: Option<BentoView>,
     now: Timestamp,
@@ -41,7 +41,7 @@ impl World {
             progress: self.progress.as_ref(),
             pods: &self.pods,
             bento: self.bento.as_ref(),
-            refusal: None,
+            bento_write_error: None,
             now: self.now,
         })
     }
@@ -49,15 +49,15 @@ impl World {
     /// Applies a plan as the controller would, and checks that the next one is empty.
     fn settle(&mut self) -> BuildRecord {
         if let Some(spec) = self.plan().bento {
-            let (meta, written) = (owned(), spec_digest(&spec));
-            self.bento = Some(BentoView { meta, spec: json!(spec), written, is_ready: true });
+            let (meta, spec_digest) = (owned(), spec_digest(&spec));
+            self.bento = Some(BentoView { meta, spec: json!(spec), spec_digest, is_ready: true });
         }
         let next = self.plan();
-        self.pods.retain(|pod| !next.doomed_pods.contains(&pod.meta));
+        self.pods.retain(|pod| !next.pods_to_delete.contains(&pod.meta));
         self.request.status = serde_json::from_value(json!(next.status)).unwrap();
         let again = self.plan();
         assert_eq!(
-            (&again.status, again.bento, again.doomed_pods),
+            (&again.status, again.bento, again.pods_to_delete),
             (&self.request.status, None, vec![])
         );
         next.status.slipway.unwrap()
@@ -75,17 +75,18 @@ impl World {
     }
 
     fn finish(&mut self, image: &str) {
-        let made = Made {
+        let output = BuildOutput {
             bento: BentoSpec { image: image.into(), ..BentoSpec::default() },
-            ..Made::default()
+            ..BuildOutput::default()
         };
-        self.progress = Some(Progress { outcome: Some(Ok(made)), ..Progress::default() });
+        self.progress =
+            Some(BuildProgress { outcome: Some(Ok(output)), ..BuildProgress::default() });
     }
 
     /// Another client writes the status, without our block and perhaps without the conditions.
     fn erase(&mut self, wholly: bool) {
         let previous = self.request.clone();
-        (self.request.status.slipway, self.request.erased) = (None, None);
+        (self.request.status.slipway, self.request.status_before_erasure) = (None, None);
         self.request.status.conditions.retain(|_| !wholly);
         self.request.inherit(&previous);
     }
@@ -107,7 +108,7 @@ fn a_timeout_fails_the_build_and_ends_its_pod() {
     let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 5_000_000_000_i64}));
     world.add_pod();
     world.settle();
-    world.now = world.plan().wake_at.unwrap();
+    world.now = world.plan().requeue_at.unwrap();
     assert_eq!(world.now.as_second(), 5);
     assert_eq!((&*world.settle().reason, world.available()), ("Timeout", "False"));
     assert!(world.pods.is_empty());
@@ -135,7 +136,7 @@ fn an_outcome_that_was_erased_while_no_builder_ran_is_rebuilt_and_not_run_again(
         world.settle();
         world.finish("ours");
         if fails {
-            world.progress.as_mut().unwrap().outcome = Some(Err(Fault::permanent("no")));
+            world.progress.as_mut().unwrap().outcome = Some(Err(BuildError::permanent("no")));
         }
         let before = world.settle();
         (world.request.status.slipway, world.progress) = (None, None);
@@ -167,15 +168,15 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                 3 => world.bento = None,
                 4 => world.finish(&before.revision),
                 5 => {
-                    world.progress = Some(Progress {
-                        outcome: Some(Err(Fault::permanent("no"))),
-                        ..Progress::default()
+                    world.progress = Some(BuildProgress {
+                        outcome: Some(Err(BuildError::permanent("no"))),
+                        ..BuildProgress::default()
                     })
                 }
                 6 => {
-                    world.progress = Some(Progress {
-                        setback: Some((Step::Pushing, "503".into())),
-                        ..Progress::default()
+                    world.progress = Some(BuildProgress {
+                        last_error: Some((BuildStage::Pushing, "503".into())),
+                        ..BuildProgress::default()
                     })
                 }
                 7 => world.erase(random.bool()),

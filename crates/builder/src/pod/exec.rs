@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::manifest::CONTAINER;
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::network::PATIENCE;
 use crate::streams::{CHUNK_BYTES, Chunks};
 
@@ -57,18 +57,18 @@ pub async fn run(
                     .await
                     .map_err(failed)??;
             }
-            Ok::<_, Fault>(stdin.shutdown().await?)
+            Ok::<_, BuildError>(stdin.shutdown().await?)
         };
         tokio::select! {
             fed = feed => fed?,
             ended = &mut ending => return ended.map(|()| stream::empty().boxed()),
         }
     }
-    let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(Fault::from);
+    let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(BuildError::from);
     let verdict = stream::once(ending).try_filter_map(async |()| Ok(None));
     Ok(output.chain(verdict).boxed())
 }
 
-fn failed(cause: impl std::fmt::Display) -> Fault {
-    Fault::passing(format!("cannot run a command in the build pod: {cause}"))
+fn failed(cause: impl std::fmt::Display) -> BuildError {
+    BuildError::transient(format!("cannot run a command in the build pod: {cause}"))
 }

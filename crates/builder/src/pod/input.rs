@@ -9,12 +9,13 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::exec::Input;
-use super::{Job, manifest};
-use crate::build::Run;
-use crate::fault::{Fault, Result};
+use super::{PodJob, manifest};
+use crate::build::Build;
+use crate::error::{BuildError, Result};
 use crate::network::Network;
 use crate::recipe::DOCKERFILE;
-use crate::registry::{self, DOCKER_MANIFEST, Descriptor, Image, Repository};
+use crate::reference;
+use crate::registry::{DOCKER_MANIFEST, Descriptor, Image, Repository};
 use crate::settings::Settings;
 use crate::source::tree::{self, Entry, Tree};
 use crate::streams;
@@ -37,15 +38,16 @@ struct Files {
     links: BTreeMap<String, String>,
 }
 
-pub fn archive<'a>(run: Run<'_>, job: &'a Job<'a>) -> Input<'a> {
+pub fn archive<'a>(build: Build<'_>, job: &'a PodJob<'a>) -> Input<'a> {
     let mut files = Files::default();
-    files.add_instructions(run, job);
+    files.add_instructions(build, job);
     job.base.iter().for_each(|(image, _)| files.add_image("base", image));
     for (index, (image, _)) in job.cached.iter().enumerate() {
         files.add_image(&format!("steps/{index:04}"), image);
     }
-    let layers =
-        job.stocks().flat_map(|(image, from)| image.layers.iter().map(move |blob| (blob, *from)));
+    let layers = job
+        .input_images()
+        .flat_map(|(image, from)| image.layers.iter().map(move |blob| (blob, *from)));
     let mut seen = BTreeSet::new();
     let layers = Vec::from_iter(
         layers.filter(|(blob, _)| seen.insert(&blob.digest)).map(|(blob, from)| layer(blob, from)),
@@ -64,7 +66,7 @@ fn layer<'a>(blob: &'a Descriptor, from: &'a Repository) -> Input<'a> {
         header.set_cksum();
         let once = |bytes: Vec<u8>| stream::iter([Result::Ok(Bytes::from(bytes))]);
         let padding = vec![0; (blob.size.wrapping_neg() % 512) as usize];
-        Ok::<_, Fault>(
+        Ok::<_, BuildError>(
             once(header.as_bytes().to_vec()).chain(from.blob(blob).await?).chain(once(padding)),
         )
     };
@@ -76,8 +78,8 @@ impl Files {
         self.texts.insert(path.into(), content.into());
     }
 
-    fn add_instructions(&mut self, run: Run<'_>, job: &Job) {
-        let (settings, network) = (&run.workshop.settings, &run.workshop.network);
+    fn add_instructions(&mut self, build: Build<'_>, job: &PodJob) {
+        let (settings, network) = (&build.context.settings, &build.context.network);
         self.add("build.sh", include_str!("build.sh"));
         self.add("Dockerfile", &*job.dockerfile);
         self.add("auth.json", job.login.map_or(json!({}), |login| json!(login)).to_string());
@@ -89,11 +91,11 @@ impl Files {
         for (name, line) in job.secret_args.telltales() {
             self.add(format!("telltales/name-{name}"), line);
         }
-        let variables = manifest::variables(run.order, job.defaults);
+        let variables = manifest::variables(build.request, job.defaults);
         let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
         if settings.build_namespace.is_some() {
-            let asked = run.order.spec.image_builder_extra_container_env.iter();
+            let asked = build.request.spec.image_builder_extra_container_env.iter();
             let names = asked.filter_map(|variable| variable.0["name"].as_str());
             let is_name =
                 |name: &&str| is_plain(name) && name.starts_with(|c: char| !c.is_numeric());
@@ -154,7 +156,7 @@ impl Files {
                 format!("/work/in/blobs/{}", blob.hex()),
             );
         }
-        for diff_id in image.diff_ids().iter().filter_map(|digest| registry::hex(digest)) {
+        for diff_id in image.diff_ids().iter().filter_map(|digest| reference::hex(digest)) {
             self.add(format!("layout/blobs/sha256/{diff_id}"), "");
         }
     }

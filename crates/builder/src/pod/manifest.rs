@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 use slipway_resources::bento::{self, label};
 
-use super::{Job, home, security};
-use crate::build::tenant::Defaults;
-use crate::build::{Order, Run};
-use crate::fault::Result;
+use super::{PodJob, build_namespace, security};
+use crate::build::{Build, BuildRequest};
+use crate::cluster_config::Defaults;
+use crate::error::Result;
 
 pub const CONTAINER: &str = "builder";
 pub const REVISION: &str = "slipway.dev/revision";
@@ -15,18 +15,18 @@ const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
 const COMMAND: &str = "until [ -e /work/ready ]; do sleep 0.1; done; exec sh /work/in/build.sh";
 
 /// The architecture that the pod selects, or else the builder's own.
-pub fn architecture(run: Run<'_>, defaults: &Defaults) -> Result<String> {
+pub fn architecture(build: Build<'_>, defaults: &Defaults) -> Result<String> {
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    Ok(placement(run, defaults)?["nodeSelector"][ARCHITECTURE].as_str().unwrap_or(own).to_owned())
+    Ok(placement(build, defaults)?["nodeSelector"][ARCHITECTURE].as_str().unwrap_or(own).to_owned())
 }
 
 /// The operator's fields of the pod's spec. In its own namespace, a request may replace each.
-fn placement(run: Run<'_>, defaults: &Defaults) -> Result<Value> {
+fn placement(build: Build<'_>, defaults: &Defaults) -> Result<Value> {
     let (own, asked) =
-        (&defaults.extra_pod_spec, json!(run.order.spec.image_builder_extra_pod_spec));
-    Ok(Value::Object(match run.workshop.settings.build_namespace {
-        Some(_) => home::placement(own, &asked)?,
-        None => own.clone().into_iter().chain(home::given_fields(&asked)).collect(),
+        (&defaults.extra_pod_spec, json!(build.request.spec.image_builder_extra_pod_spec));
+    Ok(Value::Object(match build.context.settings.build_namespace {
+        Some(_) => build_namespace::placement(own, &asked)?,
+        None => own.clone().into_iter().chain(build_namespace::given_fields(&asked)).collect(),
     }))
 }
 
@@ -47,17 +47,17 @@ fn fields(object: &Value) -> Map<String, Value> {
     object.as_object().cloned().unwrap_or_default()
 }
 
-pub fn variables(order: &Order, defaults: &Defaults) -> Vec<Value> {
-    let asked = order.spec.image_builder_extra_container_env.iter().map(|it| &it.0);
+pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
+    let asked = request.spec.image_builder_extra_container_env.iter().map(|it| &it.0);
     defaults.extra_container_env.iter().chain(asked).cloned().collect()
 }
 
-pub fn pod(name: &str, run: Run<'_>, job: &Job) -> Result<Value> {
-    let (Run { workshop, order, .. }, settings) = (run, &run.workshop.settings);
+pub fn pod(name: &str, build: Build<'_>, job: &PodJob) -> Result<Value> {
+    let (Build { context, request, .. }, settings) = (build, &build.context.settings);
     let is_at_home = settings.build_namespace.is_none();
-    let (request, defaults) = (&order.spec, job.defaults);
-    let (repository, version) = bento::split_tag(&request.bento_tag).unwrap_or_default();
-    let asked = json!(is_at_home.then_some(&request.image_builder_extra_pod_metadata));
+    let PodJob { defaults, .. } = job;
+    let (repository, version) = bento::split_tag(&request.spec.bento_tag).unwrap_or_default();
+    let asked = json!(is_at_home.then_some(&request.spec.image_builder_extra_pod_metadata));
     let metadata = |part: &str, own: Value| {
         Map::from_iter(
             [&defaults.extra_pod_metadata[part], &asked[part], &own].into_iter().flat_map(fields),
@@ -67,35 +67,35 @@ pub fn pod(name: &str, run: Run<'_>, job: &Job) -> Result<Value> {
         label::IS_BUILDER: "true",
         label::REPOSITORY: bento::label_value(repository),
         label::VERSION: bento::label_value(version),
-        label::REQUEST: bento::label_value(&order.key.name),
+        label::REQUEST: bento::label_value(&request.key.name),
     });
     let mut labels = metadata("labels", labels);
-    let mut annotations = metadata("annotations", json!({REVISION: order.revision}));
+    let mut annotations = metadata("annotations", json!({REVISION: request.revision}));
     if settings.build_without_istio && !annotations.contains_key(ISTIO_INJECT) {
         labels.entry(ISTIO_INJECT).or_insert("false".into());
     }
-    let mut owners = vec![crate::control::owner(&order.key.name, &order.uid)];
-    let mut env = variables(order, defaults);
+    let mut owners = vec![crate::control::owner(&request.key.name, &request.uid)];
+    let mut env = variables(request, defaults);
     if !is_at_home {
         owners.clear();
-        labels.insert(home::REQUEST_NAMESPACE.into(), json!(order.key.namespace));
-        annotations.insert(home::REQUEST.into(), order.key.to_string().into());
-        annotations.insert(home::REQUEST_UID.into(), json!(order.uid));
+        labels.insert(build_namespace::REQUEST_NAMESPACE.into(), json!(request.key.namespace));
+        annotations.insert(build_namespace::REQUEST.into(), request.key.to_string().into());
+        annotations.insert(build_namespace::REQUEST_UID.into(), json!(request.uid));
         let asked = env.split_off(defaults.extra_container_env.len());
-        env.extend(asked.iter().filter_map(home::harmless_variable));
+        env.extend(asked.iter().filter_map(build_namespace::harmless_variable));
     }
-    let resources = request.image_builder_container_resources.as_ref().map(|it| &it.0);
+    let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
-    let mut spec = placement(run, defaults)?;
+    let mut spec = placement(build, defaults)?;
     spec["nodeSelector"] = fields(&spec["nodeSelector"]).into();
-    spec["nodeSelector"][ARCHITECTURE] = architecture(run, defaults)?.into();
-    if let nodes @ [_, ..] = &workshop.unfit_nodes()[..] {
+    spec["nodeSelector"][ARCHITECTURE] = architecture(build, defaults)?.into();
+    if let nodes @ [_, ..] = &context.unfit_nodes()[..] {
         spec["affinity"] = avoiding(nodes, &spec["affinity"]);
     }
     if spec["serviceAccountName"].is_null() {
         spec["serviceAccountName"] = json!(job.service_account);
     }
-    if let Some(nanoseconds @ 1..) = request.image_build_timeout {
+    if let Some(nanoseconds @ 1..) = request.spec.image_build_timeout {
         spec["activeDeadlineSeconds"] = nanoseconds.unsigned_abs().div_ceil(1_000_000_000).into();
     }
     spec["restartPolicy"] = "Never".into();

@@ -1,8 +1,8 @@
 //! Drives a build pod. All that it needs goes in, and all that it makes comes out, through
 //! `exec`, so it holds no credential of the operator's and needs no route to Slipway.
 
+pub mod build_namespace;
 mod exec;
-pub mod home;
 mod input;
 mod manifest;
 mod output;
@@ -30,10 +30,10 @@ pub use self::manifest::{CONTAINER, architecture};
 pub use self::output::Built;
 pub use self::security::parse as parse_security_context;
 pub use self::view::{PodState, PodView};
-use crate::build::Run;
-use crate::build::tenant::Defaults;
-use crate::fault::{Fault, Outlook, Result};
-use crate::progress::Step;
+use crate::build::Build;
+use crate::cluster_config::Defaults;
+use crate::error::{BuildError, ErrorKind, Result};
+use crate::progress::BuildStage;
 use crate::registry::{Descriptor, DockerConfig, Image, Repository};
 use crate::secret_args::SecretArgs;
 use crate::source::tree::Tree;
@@ -48,17 +48,17 @@ const STOP_PATIENCE: Duration = Duration::from_mins(1);
 const LOG_TAIL_BYTES: usize = 3000;
 
 /// An image that the pod is given, and where its layers are.
-pub type Stock<'a> = (Image, &'a Repository);
+pub type StoredImage<'a> = (Image, &'a Repository);
 
-pub struct Job<'a> {
+pub struct PodJob<'a> {
     /// Tells this build from any other of the same run.
     pub purpose: String,
     pub dockerfile: String,
     pub tree: Arc<Tree>,
     /// For an environment, the only paths that the build gets.
     pub only: Option<Vec<String>>,
-    pub base: Option<Stock<'a>>,
-    pub cached: Vec<Stock<'a>>,
+    pub base: Option<StoredImage<'a>>,
+    pub cached: Vec<StoredImage<'a>>,
     pub arguments: &'a [String],
     pub secret_args: &'a SecretArgs,
     pub secret_ids: &'a BTreeSet<String>,
@@ -73,8 +73,8 @@ pub struct Job<'a> {
 }
 
 pub struct BuildPod<'a> {
-    run: Run<'a>,
-    job: &'a Job<'a>,
+    build: Build<'a>,
+    job: &'a PodJob<'a>,
     meta: Meta,
 }
 
@@ -82,24 +82,24 @@ pub fn resource() -> ApiResource {
     ApiResource::erase::<Pod>(&())
 }
 
-impl Job<'_> {
-    fn stocks(&self) -> impl Iterator<Item = &Stock<'_>> {
+impl PodJob<'_> {
+    fn input_images(&self) -> impl Iterator<Item = &StoredImage<'_>> {
         self.base.iter().chain(&self.cached)
     }
 }
 
 impl<'a> BuildPod<'a> {
     /// Creates the pod, or takes over the one that an earlier attempt left, and waits until it runs.
-    pub async fn start(run: Run<'a>, job: &'a Job<'a>) -> Result<Self> {
-        let Run { workshop, order, tracker } = run;
-        tracker.begin(Step::Building, "Starting the build pod");
-        let id = bento::hash(&format!("{}{}{}", order.uid, order.revision, job.purpose));
+    pub async fn start(build: Build<'a>, job: &'a PodJob<'a>) -> Result<Self> {
+        let Build { context, request, tracker } = build;
+        tracker.begin(BuildStage::Building, "Starting the build pod");
+        let id = bento::hash(&format!("{}{}{}", request.uid, request.revision, job.purpose));
         let name = format!("yatai-bento-image-builder-{}", &id[..16]);
-        let (pods, mut changes) = (pods(run), workshop.pod_changes.subscribe());
+        let (pods, mut changes) = (pods(build), context.pod_changes.subscribe());
         let (mut said, mut force_at) = (String::new(), Instant::now() + STOP_PATIENCE);
         let meta = loop {
-            let mut earlier = workshop.pods_of(&order.key);
-            earlier.retain(|pod| pod.meta.is_owned_by(&order.uid));
+            let mut earlier = context.pods_of(&request.key);
+            earlier.retain(|pod| pod.meta.is_owned_by(&request.uid));
             let is_useful =
                 |pod: &PodView| pod.meta.name == name && !matches!(pod.state(), PodState::Lost(_));
             for pod in earlier.iter().filter(|pod| !is_useful(pod) && !pod.meta.deleting) {
@@ -112,7 +112,7 @@ impl<'a> BuildPod<'a> {
                         .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
                     if what != said {
                         tracker.begin(
-                            Step::Building,
+                            BuildStage::Building,
                             format!("Waiting for the last pod {name} to {what}"),
                         );
                         said = what;
@@ -124,28 +124,30 @@ impl<'a> BuildPod<'a> {
                     }
                 }
                 None => {
-                    let manifest = manifest::pod(&name, run, job)?;
+                    let manifest = manifest::pod(&name, build, job)?;
                     let created = pods.create(&manifest).await;
                     if created.as_ref().is_err_and(ApiError::is_conflict) {
-                        delete_if_unlabelled(run, &name).await?;
+                        delete_if_unlabelled(build, &name).await?;
                     }
                     let created =
-                        created.map_err(|error| security::not_created(error, namespace(run)))?;
-                    let view = workshop.pods.absorb(created);
+                        created.map_err(|error| security::not_created(error, namespace(build)))?;
+                    let view = context.pods.absorb(created);
                     break view
-                        .ok_or_else(|| Fault::permanent("a webhook took the pod's owner away"))?
+                        .ok_or_else(|| {
+                            BuildError::permanent("a webhook took the pod's owner away")
+                        })?
                         .meta
                         .clone();
                 }
             }
         };
-        let pod = Self { run, job, meta };
+        let pod = Self { build, job, meta };
         pod.started().await.map(|()| pod)
     }
 
     async fn started(&self) -> Result<()> {
-        let (Run { workshop, order, tracker }, name) = (self.run, &self.meta.name);
-        let (tenant, mut changes) = (&order.key.namespace, workshop.pod_changes.subscribe());
+        let (Build { context, request, tracker }, name) = (self.build, &self.meta.name);
+        let (tenant, mut changes) = (&request.key.namespace, context.pod_changes.subscribe());
         let (since, mut last_look) = (Timestamp::now(), None);
         let (mut said, mut warning) = (String::new(), None);
         let mut turns = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
@@ -157,19 +159,19 @@ impl<'a> BuildPod<'a> {
                 _ => return Err(self.end().await),
             };
             if why != said {
-                tracker.begin(Step::Building, format!("The pod {name} {why}"));
+                tracker.begin(BuildStage::Building, format!("The pod {name} {why}"));
                 said = why;
             }
             let to_look = slow_start::next_look(since, last_look).duration_since(Timestamp::now());
             tokio::select! {
                 _ = changes.changed() => {}
                 () = sleep(to_look.try_into().unwrap_or_default()) => {
-                    warning = slow_start::last_warning(&workshop.kube, namespace(self.run), &self.meta).await;
+                    warning = slow_start::last_warning(&context.kube, namespace(self.build), &self.meta).await;
                     last_look = Some(Timestamp::now());
                 }
-                _ = turns.tick() => if workshop.pod_gate.is_wanted_outside(tenant) || workshop.scratch.is_wanted() {
-                    pods(self.run).delete(&self.meta, None).await?;
-                    return Err(Fault::passing(format!("the pod {name} gave up its turn: it {said}")));
+                _ = turns.tick() => if context.pod_semaphore.is_wanted_outside(tenant) || context.scratch.is_wanted() {
+                    pods(self.build).delete(&self.meta, None).await?;
+                    return Err(BuildError::transient(format!("the pod {name} gave up its turn: it {said}")));
                 }
             }
         }
@@ -179,14 +181,14 @@ impl<'a> BuildPod<'a> {
         let what = if self.job.only.is_some() { "the environment" } else { "the whole Dockerfile" };
         let narrate = async {
             let (mut said, mut changes) =
-                (String::new(), self.run.workshop.pod_changes.subscribe());
+                (String::new(), self.build.context.pod_changes.subscribe());
             loop {
                 let silence = self.view().and_then(|pod| pod.silence());
                 let doing = silence.unwrap_or_else(|| format!("is building {what}"));
                 if doing != said {
-                    self.run
+                    self.build
                         .tracker
-                        .begin(Step::Building, format!("The pod {} {doing}", self.meta.name));
+                        .begin(BuildStage::Building, format!("The pod {} {doing}", self.meta.name));
                     said = doing;
                 }
                 let _ = changes.changed().await;
@@ -196,7 +198,7 @@ impl<'a> BuildPod<'a> {
             let state = self.exec("[ ! -e /work/ready ] || echo ready", None).await?;
             if streams::collect(state, 64).await?.is_empty() {
                 let unpack = "rm -rf /work/in && mkdir /work/in && tar -xpf - -C /work/in && mv /work/in/whole /work/ready";
-                self.run_script(unpack, Some(input::archive(self.run, self.job))).await?;
+                self.run_script(unpack, Some(input::archive(self.build, self.job))).await?;
             }
             let report =
                 "until [ -e /work/built ]; do sleep 0.1; done; tar -cf - -C /work/report .";
@@ -204,31 +206,33 @@ impl<'a> BuildPod<'a> {
                 streams::collect(self.exec(report, None).await?, output::MAX_BYTES).await?;
             Built::read(&report, self.job)
         };
-        let fault = tokio::select! {
+        let error = tokio::select! {
             biased;
             never = narrate => never,
             built = work => match built {
                 Ok(built) => return Ok(built),
-                Err(fault) => fault,
+                Err(error) => error,
             },
-            fault = self.end() => return Err(fault),
+            error = self.end() => return Err(error),
         };
-        if fault.outlook == Outlook::Doubtful {
+        if error.kind == ErrorKind::LikelyPermanent {
             // What it has made is of no use, so the next attempt gets a new one.
-            pods(self.run).delete(&self.meta, None).await?;
-            return Err(fault);
+            pods(self.build).delete(&self.meta, None).await?;
+            return Err(error);
         }
         match tokio::time::timeout(VERDICT_LAG, self.until(|pod| pod.state() != PodState::Running))
             .await
         {
             Ok(()) => Err(self.end().await),
-            Err(_) => Err(fault),
+            Err(_) => Err(error),
         }
     }
 
     /// Puts one layer of the built image in a repository.
     pub async fn deliver(&self, blob: &Descriptor, to: &Repository) -> Result<()> {
-        if let Some((_, from)) = self.job.stocks().find(|(image, _)| image.layers.contains(blob)) {
+        if let Some((_, from)) =
+            self.job.input_images().find(|(image, _)| image.layers.contains(blob))
+        {
             return to.copy_blob(blob, from).await;
         }
         let script = format!("cat /work/in/layout/blobs/sha256/{}", blob.hex());
@@ -254,11 +258,11 @@ impl<'a> BuildPod<'a> {
     }
 
     fn api(&self) -> Api<Pod> {
-        Api::namespaced(self.run.workshop.kube.client(), namespace(self.run))
+        Api::namespaced(self.build.context.kube.client(), namespace(self.build))
     }
 
     fn view(&self) -> Option<Arc<PodView>> {
-        let pods = self.run.workshop.pods_of(&self.run.order.key);
+        let pods = self.build.context.pods_of(&self.build.request.key);
         pods.into_iter().find(|pod| pod.meta.uid == self.meta.uid)
     }
 
@@ -268,14 +272,14 @@ impl<'a> BuildPod<'a> {
 
     /// Waits until the pod is so, or gone.
     async fn until(&self, is_so: fn(&PodView) -> bool) {
-        let mut changes = self.run.workshop.pod_changes.subscribe();
+        let mut changes = self.build.context.pod_changes.subscribe();
         while self.view().is_some_and(|pod| !is_so(&pod)) {
             let _ = changes.changed().await;
         }
     }
 
     /// Waits until the pod has ended, and says why it did.
-    async fn end(&self) -> Fault {
+    async fn end(&self) -> BuildError {
         let name = &self.meta.name;
         loop {
             self.until(|pod| matches!(pod.state(), PodState::Lost(_) | PodState::Failed(_))).await;
@@ -288,14 +292,14 @@ impl<'a> BuildPod<'a> {
                 PodState::Waiting(_) | PodState::Running => {}
                 PodState::Lost(why) => {
                     if let Some(pod) = self.view().filter(|pod| pod.is_on_unfit_node()) {
-                        self.run.workshop.note_unfit(&pod.node);
-                        return Fault::disrupted(why);
+                        self.build.context.note_unfit(&pod.node);
+                        return BuildError::disrupted(why);
                     }
-                    return Fault::disrupted(format!("the pod {name} was lost: {why}"));
+                    return BuildError::disrupted(format!("the pod {name} was lost: {why}"));
                 }
                 PodState::Failed(why) => {
                     let log = self.log_tail().await;
-                    return Fault::permanent(format!("the pod {name} {why}{log}"));
+                    return BuildError::permanent(format!("the pod {name} {why}{log}"));
                 }
             }
         }
@@ -318,19 +322,21 @@ impl<'a> BuildPod<'a> {
 }
 
 /// The watch does not show a pod that has lost its label, which would hold its name for ever.
-async fn delete_if_unlabelled(run: Run<'_>, name: &str) -> Result<()> {
-    let found: Option<Wire<_, _>> = pods(run).get(name).await?;
+async fn delete_if_unlabelled(build: Build<'_>, name: &str) -> Result<()> {
+    let found: Option<Wire<_, _>> = pods(build).get(name).await?;
     let lost = found.filter(|pod| pod.label(label::IS_BUILDER).is_none()).and_then(PodView::read);
-    if let Some(pod) = lost.map(|(_, pod)| pod.meta).filter(|pod| pod.is_owned_by(&run.order.uid)) {
-        pods(run).delete(&pod, None).await?;
+    if let Some(pod) =
+        lost.map(|(_, pod)| pod.meta).filter(|pod| pod.is_owned_by(&build.request.uid))
+    {
+        pods(build).delete(&pod, None).await?;
     }
     Ok(())
 }
 
-fn pods(run: Run<'_>) -> Objects<'_> {
-    run.workshop.pod_api(&run.order.key)
+fn pods(build: Build<'_>) -> Objects<'_> {
+    build.context.pod_api(&build.request.key)
 }
 
-pub fn namespace(run: Run<'_>) -> &str {
-    home::namespace(&run.workshop.settings, &run.order.key)
+pub fn namespace(build: Build<'_>) -> &str {
+    build_namespace::namespace(&build.context.settings, &build.request.key)
 }

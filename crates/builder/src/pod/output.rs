@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
-use super::Job;
-use crate::fault::{Fault, Result};
+use super::PodJob;
+use crate::error::{BuildError, Result};
 use crate::layers::Survey;
 use crate::registry::{Image, Manifest};
 
@@ -18,16 +18,19 @@ pub struct Built {
 }
 
 impl Built {
-    pub fn read(report: &[u8], job: &Job) -> Result<Self> {
+    pub fn read(report: &[u8], job: &PodJob) -> Result<Self> {
         let built = texts(report).ok().and_then(|files| Self::assemble(files, job));
-        built.ok_or_else(|| Fault::doubtful("the build pod did not leave a whole image"))
+        built.ok_or_else(|| {
+            BuildError::likely_permanent("the build pod did not leave a whole image")
+        })
     }
 
-    fn assemble(mut files: BTreeMap<String, String>, job: &Job) -> Option<Self> {
+    fn assemble(mut files: BTreeMap<String, String>, job: &PodJob) -> Option<Self> {
         let listed = Manifest::parse(files.remove("./manifest")?.into()).ok()?.layers;
         let mut image = Image::within(files.remove("./config")?, &listed)?;
-        let given =
-            job.stocks().flat_map(|(image, _)| image.diff_ids().into_iter().zip(&image.layers));
+        let given = job
+            .input_images()
+            .flat_map(|(image, _)| image.diff_ids().into_iter().zip(&image.layers));
         let (given, diff_ids): (HashMap<_, _>, _) = (given.collect(), image.diff_ids());
         for (layer, diff_id) in image.layers.iter_mut().zip(diff_ids) {
             *layer = given.get(&diff_id).copied().or((layer.size > 0).then_some(&*layer))?.clone();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use slipway_reconcile::ApiError;
 
-use crate::fault::Fault;
+use crate::error::BuildError;
 
 /// With this, `build.sh` says that buildah cannot run any step here.
 pub const UNFIT_EXIT_CODE: i32 = 78;
@@ -55,14 +55,14 @@ pub fn unfit_node(node: &str, complaint: &str) -> String {
     )
 }
 
-pub fn not_created(error: ApiError, namespace: &str) -> Fault {
-    let fault = Fault::from(error);
-    if !fault.message.contains("violates PodSecurity") {
-        return fault.context(format!("cannot create the build pod in the namespace {namespace}"));
+pub fn not_created(error: ApiError, namespace: &str) -> BuildError {
+    let error = BuildError::from(error);
+    if !error.message.contains("violates PodSecurity") {
+        return error.context(format!("cannot create the build pod in the namespace {namespace}"));
     }
-    Fault::passing(format!(
+    BuildError::transient(format!(
         "the Pod Security level of the namespace {namespace} refuses the build pod. An operator can \
-         set --build-namespace to one that is exempt. Kubernetes said: {fault}"
+         set --build-namespace to one that is exempt. Kubernetes said: {error}"
     ))
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use slipway_reconcile::{Key, Meta, Owner, View, Wire, journal, pod_wait};
 
 use super::manifest::{CONTAINER, REVISION};
-use super::{home, security};
+use super::{build_namespace, security};
 
 const MAX_SUMMARY_BYTES: usize = 32 << 10;
 
@@ -45,9 +45,11 @@ impl View for PodView {
         let key = match owners.find(|owner| owner.kind == "BentoRequest") {
             Some(owner) => wire.key(&owner.name),
             None => {
-                let uid = wire.annotation(home::REQUEST_UID)?.to_owned();
+                let uid = wire.annotation(build_namespace::REQUEST_UID)?.to_owned();
                 meta.owner = Some(Owner { uid, ..Owner::default() });
-                wire.key(wire.annotation(home::REQUEST).filter(|name| name.contains('/'))?)
+                wire.key(
+                    wire.annotation(build_namespace::REQUEST).filter(|name| name.contains('/'))?,
+                )
             }
         };
         let revision = wire.annotation(REVISION).unwrap_or_default().to_owned();

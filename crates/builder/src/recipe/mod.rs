@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use self::dockerfile::Instruction;
-use crate::fault::Result;
+use crate::error::Result;
 use crate::source::tree::{self, Entry, Tree};
 use crate::streams::{self, Hasher};
 

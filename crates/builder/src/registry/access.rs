@@ -3,10 +3,10 @@
 use reqwest::Method;
 
 use super::credentials::Credentials;
-use super::names::{DOCKER_HUB, api_host, is_repository_name};
-use super::{DockerConfig, Ecr, Reference, Repository, Server, ecr, upload};
-use crate::fault::{Fault, Result};
+use super::{DockerConfig, Ecr, Repository, ecr, upload};
+use crate::error::{BuildError, Result};
 use crate::network::{self, Network};
+use crate::reference::{DOCKER_HUB, Reference, Server, api_host, is_repository_name};
 use crate::settings::Settings;
 
 pub struct Keyring<'a> {
@@ -50,11 +50,11 @@ impl Keyring<'_> {
         if image.host == DOCKER_HUB && image.repository.split('/').count() != 2 {
             let why = format!("Docker Hub takes only ACCOUNT/NAME, and not {}", image.repository);
             return Err(match self.settings.repository_of(self.namespace) == image.repository {
-                true => Fault::passing(format!(
+                true => BuildError::transient(format!(
                     "{why}. An operator can set --registry to docker.io/ACCOUNT, with no \
                      --registry-repository"
                 )),
-                false => Fault::permanent(why),
+                false => BuildError::permanent(why),
             });
         }
         // Grants are for reading.
@@ -135,7 +135,7 @@ impl Keyring<'_> {
 
 async fn operators_config(settings: &Settings) -> Result<DockerConfig> {
     let Some(file) = &settings.registry_config else { return Ok(DockerConfig::default()) };
-    let text = tokio::fs::read_to_string(file).await.map_err(Fault::from);
+    let text = tokio::fs::read_to_string(file).await.map_err(BuildError::from);
     text.and_then(|text| DockerConfig::parse(&text)).map_err(|it| it.context("--registry-config"))
 }
 

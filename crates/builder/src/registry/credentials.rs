@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use super::names::{Server, login_name};
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::network::PATIENCE;
+use crate::reference::{Server, login_name};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
@@ -45,7 +45,7 @@ impl DockerConfig {
     pub fn parse(text: &str) -> Result<Self> {
         // The parser's own message may quote a password.
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            Fault::passing(format!("it is not a Docker config.json (line {})", error.line()))
+            BuildError::transient(format!("it is not a Docker config.json (line {})", error.line()))
         })
     }
 
@@ -73,8 +73,8 @@ impl DockerConfig {
         }
         let program = format!("docker-credential-{helper}");
         let asked = tokio::time::timeout(PATIENCE, ask(&program, login_name(host))).await;
-        let asked = asked.unwrap_or_else(|_| Err(Fault::passing("it did not answer")));
-        Ok(asked.map_err(|fault| fault.context(program))?.or_else(|| self.stored(host, repository)))
+        let asked = asked.unwrap_or_else(|_| Err(BuildError::transient("it did not answer")));
+        Ok(asked.map_err(|error| error.context(program))?.or_else(|| self.stored(host, repository)))
     }
 }
 
@@ -110,7 +110,12 @@ async fn ask(program: &str, server: &str) -> Result<Option<Credentials>> {
         Some((user, secret)) => {
             Credentials::Password { user: user.into(), password: secret.into() }
         }
-        None => return Err(Fault::passing(format!("it gave no credentials ({})", output.status))),
+        None => {
+            return Err(BuildError::transient(format!(
+                "it gave no credentials ({})",
+                output.status
+            )));
+        }
     }))
 }
 

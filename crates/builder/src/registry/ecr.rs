@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::journal;
 use slipway_runtime::guard::Http;
 
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::network::{self, Network};
 use crate::settings::Settings;
 
@@ -149,9 +149,9 @@ impl EcrLogin {
         }
         match self.new_password(now).await {
             Ok(new) => Ok(self.password.lock().insert(new).header.clone()),
-            Err(fault) => {
-                let mut old = known.filter(|it| now < it.expires_at).ok_or(fault.clone())?;
-                tracing::warn!(%fault, "the password for ECR could not be renewed");
+            Err(error) => {
+                let mut old = known.filter(|it| now < it.expires_at).ok_or(error.clone())?;
+                tracing::warn!(%error, "the password for ECR could not be renewed");
                 old.renew_at = now + now.duration_until(old.expires_at) / 8;
                 Ok(self.password.lock().insert(old).header.clone())
             }
@@ -166,7 +166,7 @@ impl EcrLogin {
     pub async fn create_repository(&self, name: &str) -> Result<()> {
         let input = json!({"registryId": self.place.account, "repositoryName": name});
         match self.call("CreateRepository", input).await {
-            Err(fault) if !fault.message.contains("RepositoryAlreadyExistsException") => Err(fault),
+            Err(error) if !error.message.contains("RepositoryAlreadyExistsException") => Err(error),
             _ => Ok(()),
         }
     }
@@ -177,7 +177,7 @@ impl EcrLogin {
         let expires_at = data["expiresAt"].as_f64().map(|it| Timestamp::from_second(it as i64));
         let (Some(token), Some(Ok(expires_at))) = (data["authorizationToken"].as_str(), expires_at)
         else {
-            return Err(Fault::passing("ecr:GetAuthorizationToken gave no token"));
+            return Err(BuildError::transient("ecr:GetAuthorizationToken gave no token"));
         };
         let header = network::secret_header(&format!("Basic {token}"))?;
         Ok(Password { header, renew_at: now + now.duration_until(expires_at) / 2, expires_at })
@@ -189,10 +189,12 @@ impl EcrLogin {
         let exchange = async {
             let mut signed = HttpRequest::new(input.to_string().into());
             *signed.method_mut() = Method::POST;
-            *signed.uri_mut() = self.api.as_str().parse().map_err(|it| Fault::caused_by(&it))?;
+            *signed.uri_mut() =
+                self.api.as_str().parse().map_err(|it| BuildError::caused_by(&it))?;
             let target = format!("AmazonEC2ContainerRegistry_V20150921.{action}");
             let headers = signed.headers_mut();
-            headers.insert("x-amz-target", target.parse().map_err(|it| Fault::caused_by(&it))?);
+            headers
+                .insert("x-amz-target", target.parse().map_err(|it| BuildError::caused_by(&it))?);
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-amz-json-1.1"));
             // The library would panic on a token that no header can hold.
             credential.token.as_deref().map(network::secret_header).transpose()?;
@@ -213,14 +215,16 @@ impl EcrLogin {
             let words = Vec::from_iter(words.into_iter().flatten()).join(": ");
             // After a bad signature, AWS goes on to quote the request with its session token.
             let words = journal::head(words.lines().next().unwrap_or_default(), 500);
-            Err(Fault::passing(format!("AWS answered {status} ({words})")))
+            Err(BuildError::transient(format!("AWS answered {status} ({words})")))
         };
-        exchange.await.map_err(|fault: Fault| Fault::passing(format!("ecr:{action}: {fault}")))
+        exchange
+            .await
+            .map_err(|error: BuildError| BuildError::transient(format!("ecr:{action}: {error}")))
     }
 }
 
-fn no_credentials(error: object_store::Error) -> Fault {
-    Fault::caused_by(&error).context("cannot get credentials for the builder's AWS identity")
+fn no_credentials(error: object_store::Error) -> BuildError {
+    BuildError::caused_by(&error).context("cannot get credentials for the builder's AWS identity")
 }
 
 #[cfg(test)]

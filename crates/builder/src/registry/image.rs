@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::names::hex;
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
+use crate::reference::hex;
 use crate::streams;
 
 pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -67,7 +67,8 @@ impl Manifest {
         let is_sound =
             |it: &Self| it.layers.iter().chain(&it.config).all(|it| !it.hex().is_empty());
         let manifest = serde_json::from_slice(&bytes).ok().filter(is_sound);
-        let manifest = manifest.ok_or_else(|| Fault::doubtful("the manifest is malformed"))?;
+        let manifest =
+            manifest.ok_or_else(|| BuildError::likely_permanent("the manifest is malformed"))?;
         Ok(Self { digest: streams::digest(&bytes), bytes, ..manifest })
     }
 

@@ -6,7 +6,7 @@ mod credentials;
 mod ecr;
 mod image;
 mod login;
-mod names;
+
 mod refusal;
 mod upload;
 
@@ -31,11 +31,11 @@ use self::ecr::EcrLogin;
 pub use self::image::{DOCKER_MANIFEST, Descriptor, Image, Manifest};
 use self::image::{INDEXES, OCI_MANIFEST};
 use self::login::{Answer, Login};
-pub use self::names::{DOCKER_HUB, Reference, Server, hex, is_repository_name, is_tag};
 use self::refusal::{Refusal, Standing};
 use self::upload::Upload;
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::network;
+use crate::reference::hex;
 use crate::streams::{self, Chunks};
 
 /// The limit that registries put on a manifest.
@@ -66,9 +66,11 @@ impl Repository {
         };
         let bytes = streams::collect(network::body(response), MAX_DOCUMENT_BYTES).await;
         let manifest = bytes.and_then(|bytes| Manifest::parse(bytes.into()));
-        let manifest = manifest.map_err(|fault| self.blame(fault))?;
+        let manifest = manifest.map_err(|error| self.blame(error))?;
         if hex(version).is_some() && manifest.digest != version {
-            return Err(self.blame(Fault::doubtful("a manifest does not match its digest")));
+            return Err(
+                self.blame(BuildError::likely_permanent("a manifest does not match its digest"))
+            );
         }
         Ok(Some(manifest))
     }
@@ -94,7 +96,8 @@ impl Repository {
     }
 
     pub async fn image(&self, manifest: &Manifest) -> Result<Image> {
-        let unusable = || self.blame(Fault::doubtful("the image has no valid configuration"));
+        let unusable =
+            || self.blame(BuildError::likely_permanent("the image has no valid configuration"));
         let descriptor = manifest.config.as_ref().ok_or_else(unusable)?;
         let bytes = streams::collect(self.blob(descriptor).await?, MAX_DOCUMENT_BYTES).await?;
         let config = String::from_utf8(bytes).map_err(|_| unusable())?;
@@ -109,7 +112,7 @@ impl Repository {
         let response = self.successful(self.send(request).await?).await?;
         let place = self.to_string();
         let chunks = streams::exactly(blob.size, network::body(response));
-        Ok(chunks.map_err(move |fault| fault.context(&place)).boxed())
+        Ok(chunks.map_err(move |error| error.context(&place)).boxed())
     }
 
     /// A refusal counts as a no, since only the upload's own will say why.
@@ -236,7 +239,7 @@ impl Repository {
                 None => Ok(refusal),
             }
         };
-        exchange.await.map_err(|fault| self.blame(fault))
+        exchange.await.map_err(|error| self.blame(error))
     }
 
     async fn found(&self, response: Response) -> Result<Option<Response>> {
@@ -254,7 +257,7 @@ impl Repository {
         }
     }
 
-    async fn refusal(&self, response: Response) -> Fault {
+    async fn refusal(&self, response: Response) -> BuildError {
         let is_token = |header: &HeaderValue| header.as_bytes().starts_with(b"Bearer ");
         let has_token = self.authorization.lock().as_ref().is_some_and(is_token);
         let standing = match &self.credentials {
@@ -266,11 +269,11 @@ impl Repository {
         let Self { pushes, is_ecr, .. } = *self;
         let status = response.status();
         let body = streams::collect(network::body(response), 64 << 10).await.unwrap_or_default();
-        self.blame(Refusal { status, body: &body, standing, pushes, is_ecr }.fault())
+        self.blame(Refusal { status, body: &body, standing, pushes, is_ecr }.error())
     }
 
-    fn blame(&self, fault: Fault) -> Fault {
-        fault.context(self)
+    fn blame(&self, error: BuildError) -> BuildError {
+        error.context(self)
     }
 }
 

@@ -4,7 +4,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 use slipway_reconcile::journal;
 
-use crate::fault::{Fault, Outlook};
+use crate::error::{BuildError, ErrorKind};
 
 /// How far the login got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,9 +24,9 @@ pub struct Refusal<'a> {
 }
 
 impl Refusal<'_> {
-    pub fn fault(&self) -> Fault {
+    pub fn error(&self) -> BuildError {
         let Self { status, standing, pushes, is_ecr, .. } = *self;
-        let (mut fault, words) = (Fault::answered(status), self.words());
+        let (mut error, words) = (BuildError::from_status(status), self.words());
         let says = |part| words.to_ascii_lowercase().contains(part);
         let right = if pushes { "push to" } else { "pull from" };
         let meaning = match (status.as_u16(), standing) {
@@ -47,20 +47,20 @@ impl Refusal<'_> {
             _ => String::new(),
         };
         if !words.is_empty() {
-            fault.message += &format!(" ({words})");
+            error.message += &format!(" ({words})");
         }
         if !meaning.is_empty() {
-            fault.message += &format!("; {meaning}");
+            error.message += &format!("; {meaning}");
         }
         match status.as_u16() {
-            413 => fault.outlook = Outlook::Permanent,
+            413 => error.kind = ErrorKind::Permanent,
             // Waiting does not bring back a blob that was collected.
             404 if says("blob_unknown") => {}
             // An operator can mend these, but Docker Hub also says 401 of a mistyped base image.
-            401 | 403 | 404 if pushes => fault.outlook = Outlook::Passing,
+            401 | 403 | 404 if pushes => error.kind = ErrorKind::Transient,
             _ => {}
         }
-        fault
+        error
     }
 
     /// From the API's list of errors, a token service's answer or a line of plain text.
@@ -101,13 +101,13 @@ mod tests {
             (429, "slow down\nplease".into(), Accepted, "(slow down)"),
         ] {
             let (status, body) = (StatusCode::from_u16(status).unwrap(), String::as_bytes(&body));
-            let fault = Refusal { status, body, standing, pushes: true, is_ecr: false }.fault();
-            assert!(fault.message.ends_with(ending), "{fault}");
-            assert_eq!(fault.outlook, Outlook::Passing, "{fault}");
+            let error = Refusal { status, body, standing, pushes: true, is_ecr: false }.error();
+            assert!(error.message.ends_with(ending), "{error}");
+            assert_eq!(error.kind, ErrorKind::Transient, "{error}");
         }
         let (status, body) = (StatusCode::NOT_FOUND, error("BLOB_UNKNOWN", ""));
         let body = body.as_bytes();
         let lost = Refusal { status, body, standing: Accepted, pushes: true, is_ecr: false };
-        assert_eq!(lost.fault().outlook, Outlook::Doubtful);
+        assert_eq!(lost.error().kind, ErrorKind::LikelyPermanent);
     }
 }

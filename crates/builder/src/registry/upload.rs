@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::{Descriptor, Repository, authorized, ecr, header};
-use crate::fault::{Fault, Outlook, Result};
+use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::{self, PATIENCE};
 use crate::streams::Chunks;
 
@@ -52,10 +52,10 @@ struct Session {
 }
 
 enum Stop {
-    Cut(Fault),
+    Cut(BuildError),
     Answer(Response),
     /// The content cannot be read, or may not be sent there.
-    Source(Fault),
+    Source(BuildError),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -131,23 +131,23 @@ where
     /// `begun` is the registry's answer to the request that began it.
     pub async fn run(mut self, begun: Response) -> Result<()> {
         let Self { repository, blob, .. } = self;
-        let mut session = Session::of(&begun).map_err(|fault| repository.blame(fault))?;
+        let mut session = Session::of(&begun).map_err(|error| repository.blame(error))?;
         let mut pauses = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
         let (mut furthest, mut earlier, mut last_status) = (0, 0, None);
         let mut size = repository.chunk_size.load(Relaxed);
         loop {
             let chunk = Some(size.max(session.min_chunk)).filter(|chunk| *chunk < blob.size);
-            let (status, fault) = match self.send_rest(&mut session, chunk).await {
+            let (status, error) = match self.send_rest(&mut session, chunk).await {
                 Ok(()) => return Ok(()),
-                Err(Stop::Source(fault)) => return Err(fault),
-                Err(Stop::Cut(fault)) => (None, repository.blame(fault)),
+                Err(Stop::Source(error)) => return Err(error),
+                Err(Stop::Cut(error)) => (None, repository.blame(error)),
                 Err(Stop::Answer(it)) => (Some(it.status().as_u16()), repository.refusal(it).await),
             };
             if session.offset > furthest {
                 (furthest, earlier, last_status) = (session.offset, 0, None);
                 pauses.reset();
             }
-            let setback = Setback {
+            let failure = Setback {
                 is_chunked: chunk.is_some(),
                 can_shrink: size != NO_CHUNKS && size.min(blob.size) > SMALL_CHUNK,
                 is_under_way: session.offset > 0,
@@ -155,11 +155,11 @@ where
                 was_denied: matches!(last_status, Some(401 | 403)),
                 earlier,
             };
-            let remedy = setback.remedy(status);
+            let remedy = failure.remedy(status);
             (earlier, last_status) = (earlier + 1, status);
-            tracing::info!(%fault, ?remedy, offset = session.offset, "an upload has stopped");
+            tracing::info!(%error, ?remedy, offset = session.offset, "an upload has stopped");
             match remedy {
-                Remedy::GiveUp => return Err(fault),
+                Remedy::GiveUp => return Err(error),
                 Remedy::RestartWith { chunk } => {
                     size = chunk;
                     repository.chunk_size.store(chunk, Relaxed);
@@ -174,7 +174,7 @@ where
                 self.catch_up(&mut session).await;
             } else {
                 let begun = repository.begin_upload().await?;
-                session = Session::of(&begun).map_err(|fault| repository.blame(fault))?;
+                session = Session::of(&begun).map_err(|error| repository.blame(error))?;
             }
         }
     }
@@ -238,7 +238,7 @@ where
             while left > 0 && !sender.is_closed() {
                 let piece = match reader.next(left).await {
                     Ok(piece) => piece,
-                    Err(fault) => return Stop::Source(fault),
+                    Err(error) => return Stop::Source(error),
                 };
                 left -= piece.len() as u64;
                 if timeout(STALL, sender.send(Ok(piece))).await.is_err() {
@@ -254,11 +254,11 @@ where
             sent = repository.http.send(request.body(Body::wrap_stream(body))) => match sent {
                 Ok(answer) if answer.status().is_success() => Ok(answer),
                 Ok(answer) => Err(Stop::Answer(answer)),
-                Err(error) => Err(match Fault::from(error) {
-                    fault if fault.outlook == Outlook::Permanent => {
-                        Stop::Source(repository.blame(fault))
+                Err(error) => Err(match BuildError::from(error) {
+                    error if error.kind == ErrorKind::Permanent => {
+                        Stop::Source(repository.blame(error))
                     }
-                    fault => Stop::Cut(fault),
+                    error => Stop::Cut(error),
                 }),
             },
         }
@@ -268,7 +268,8 @@ where
 impl Session {
     fn of(begun: &Response) -> Result<Self> {
         Ok(Self {
-            url: location(begun).ok_or_else(|| Fault::doubtful("it gave no upload address"))?,
+            url: location(begun)
+                .ok_or_else(|| BuildError::likely_permanent("it gave no upload address"))?,
             offset: 0,
             min_chunk: header(begun, "oci-chunk-min-length").parse().unwrap_or(0),
             is_shaken: false,
@@ -286,8 +287,8 @@ fn location(answer: &Response) -> Option<Url> {
     answer.url().join(given?).ok()
 }
 
-fn stalled() -> Fault {
-    Fault::passing("an upload stalled")
+fn stalled() -> BuildError {
+    BuildError::transient("an upload stalled")
 }
 
 struct Reader {
@@ -304,7 +305,8 @@ impl Reader {
     async fn next(&mut self, most: u64) -> Result<Bytes> {
         while self.rest.is_empty() {
             let next = timeout(STALL, self.chunks.try_next()).await.map_err(|_| stalled())??;
-            self.rest = next.ok_or_else(|| Fault::passing("a layer is short of its size"))?;
+            self.rest =
+                next.ok_or_else(|| BuildError::transient("a layer is short of its size"))?;
         }
         let count = most.min(self.rest.len() as u64);
         self.position += count;
@@ -339,8 +341,8 @@ mod tests {
             (Some(413), later, &Remedy::GiveUp),
             (Some(400), blob, &Remedy::GiveUp),
         ];
-        for (index, (status, setback, expected)) in cases.into_iter().enumerate() {
-            assert_eq!(&setback.remedy(status), expected, "case {index}");
+        for (index, (status, failure, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(&failure.remedy(status), expected, "case {index}");
         }
     }
 

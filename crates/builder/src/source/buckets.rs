@@ -9,7 +9,7 @@ use reqwest::header::AUTHORIZATION;
 use reqwest::{Method, Response, Url};
 
 use super::Downloader;
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::network;
 
 const S3_ENDPOINT: [&str; 4] =
@@ -43,7 +43,7 @@ impl Downloader<'_> {
 
         let get = async |region: &str| {
             if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-                return Err(Fault::permanent(format!("{region:?} is not a region")));
+                return Err(BuildError::permanent(format!("{region:?} is not a region")));
             }
             let root =
                 endpoint.clone().unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
@@ -102,28 +102,30 @@ fn split(path: &str) -> Result<(&str, Path)> {
     };
     let parts = path.split_once('/').filter(|(bucket, key)| is_bucket(bucket) && !key.is_empty());
     let parts = parts.and_then(|(bucket, key)| Some((bucket, Path::parse(key).ok()?)));
-    parts.ok_or_else(|| Fault::permanent("expected a bucket and a key with no empty, . or .. part"))
+    parts.ok_or_else(|| {
+        BuildError::permanent("expected a bucket and a key with no empty, . or .. part")
+    })
 }
 
 fn object_url(root: &str, bucket: &str, key: &Path) -> Result<Url> {
     let mut url =
-        network::parse_url(root).map_err(|fault| fault.context("the store's endpoint"))?;
+        network::parse_url(root).map_err(|error| error.context("the store's endpoint"))?;
     let segments = url.path_segments_mut();
     let schemeless =
-        |()| Fault::permanent("the store's endpoint must start with https:// or http://");
+        |()| BuildError::permanent("the store's endpoint must start with https:// or http://");
     segments.map_err(schemeless)?.pop_if_empty().push(bucket).extend(key.as_ref().split('/'));
     Ok(url)
 }
 
-fn no_credentials(error: object_store::Error) -> Fault {
-    Fault::caused_by(&error).context("cannot get credentials for the bucket")
+fn no_credentials(error: object_store::Error) -> BuildError {
+    BuildError::caused_by(&error).context("cannot get credentials for the bucket")
 }
 
 fn explained(response: Response, is_signed: bool) -> Result<Response> {
     if is_signed || ![401, 403].contains(&response.status().as_u16()) {
         return Ok(response);
     }
-    Err(Fault::doubtful(format!(
+    Err(BuildError::likely_permanent(format!(
         "the server answered {}, and no credentials were sent: name a Secret in \
          downloaderContainerEnvFrom, or have an operator add --build-grant",
         response.status()

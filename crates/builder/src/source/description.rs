@@ -6,7 +6,7 @@ use serde::Deserialize;
 use slipway_resources::bento::{self, BentoContext, Contents};
 
 use super::tree::Tree;
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -42,11 +42,11 @@ impl Description {
     pub fn read(tree: &Tree, path: &str, tag: &str) -> Result<Self> {
         let description: Self = serde_saphyr::from_str(&tree.text(path)?).map_err(|error| {
             let error = error.to_string();
-            Fault::permanent(format!("{path}: {}", error.lines().next().unwrap_or_default()))
+            BuildError::permanent(format!("{path}: {}", error.lines().next().unwrap_or_default()))
         })?;
         let found = format!("{}:{}", description.name, description.version);
         if !found.eq_ignore_ascii_case(tag) {
-            return Err(Fault::permanent(format!("the archive holds {found}, not {tag}")));
+            return Err(BuildError::permanent(format!("the archive holds {found}, not {tag}")));
         }
         Ok(description)
     }
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn another_bento_is_refused() {
-        let fault = Description::read(&Tree::of(&[("b", TEXT)]), "b", "iris:v2").unwrap_err();
-        assert_eq!(fault.message, "the archive holds iris:1e5, not iris:v2");
+        let error = Description::read(&Tree::of(&[("b", TEXT)]), "b", "iris:v2").unwrap_err();
+        assert_eq!(error.message, "the archive holds iris:1e5, not iris:v2");
     }
 }

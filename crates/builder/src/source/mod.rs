@@ -16,7 +16,7 @@ use self::description::Description;
 pub use self::description::completed;
 use self::tree::Tree;
 use self::yatai::Shelf;
-use crate::fault::{Fault, Outlook, Result};
+use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::{self, Network};
 use crate::scratch::Claim;
 use crate::settings::Settings;
@@ -49,7 +49,7 @@ impl Downloader<'_> {
         models.extend(spec.contents.models.iter().map(|it| (&*it.tag, given(&it.download_url))));
         for (tag, model_url) in models {
             let Some((name, version)) = split_tag(tag) else {
-                return Err(Fault::permanent(format!(
+                return Err(BuildError::permanent(format!(
                     "bento.yaml names the invalid model {tag:?}"
                 )));
             };
@@ -58,7 +58,7 @@ impl Downloader<'_> {
             if fetches {
                 (tree, _) = self.add(tree, Shelf::Model, tag, model_url).await?;
             } else if !is_packed {
-                return Err(Fault::permanent(format!(
+                return Err(BuildError::permanent(format!(
                     "the archive lacks the model {tag}; give it a downloadUrl in spec.models"
                 )));
             }
@@ -93,7 +93,7 @@ impl Downloader<'_> {
             // Only a guess, so it refuses nothing for good.
             let guess = response.content_length().filter(|size| *size <= tree.max_size);
             match tree.claim().expect(guess.unwrap_or(0)) {
-                Err(fault) if fault.outlook != Outlook::Permanent => return Err(fault),
+                Err(error) if error.kind != ErrorKind::Permanent => return Err(error),
                 _ => {}
             }
             let tag = tag.to_owned();
@@ -106,7 +106,7 @@ impl Downloader<'_> {
         };
         let from = url.map_or("Yatai".to_owned(), public_url);
         let doing = format!("cannot download the {shelf} {tag} from {from}");
-        fetch.await.map_err(|fault: Fault| fault.context(doing))
+        fetch.await.map_err(|error: BuildError| error.context(doing))
     }
 
     async fn open(&self, url: &str) -> Result<Response> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tar::{EntryType, Header};
 
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::scratch::{Claim, ScratchFile};
 use crate::streams::CHUNK_BYTES;
 
@@ -78,7 +78,7 @@ impl Tree {
     pub fn add(&mut self, path: &str, entry: Entry) -> Result<()> {
         let known = ancestors(path).rev().find_map(|parent| Some((parent, self.get(parent)?)));
         if let Some((parent, Entry::File { .. } | Entry::Symlink { .. })) = known {
-            return Err(Fault::permanent(format!(
+            return Err(BuildError::permanent(format!(
                 "{path:?} lies below the link or file {parent:?}"
             )));
         }
@@ -88,7 +88,7 @@ impl Tree {
         }
         let is_directory = |entry: &Entry| matches!(entry, Entry::Directory { .. });
         if self.get(path).is_some_and(|earlier| is_directory(earlier) != is_directory(&entry)) {
-            return Err(Fault::permanent(format!("{path:?} is both a directory and a file")));
+            return Err(BuildError::permanent(format!("{path:?} is both a directory and a file")));
         }
         self.insert(path, entry)
     }
@@ -160,7 +160,7 @@ impl Tree {
             Some(Entry::File { .. }) => format!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20),
             _ => format!("the archive has no file {path}"),
         };
-        Err(Fault::permanent(problem))
+        Err(BuildError::permanent(problem))
     }
 
     /// Writes an entry under any name, with `owner` as its user and group.
@@ -204,7 +204,7 @@ pub fn ancestors(path: &str) -> impl DoubleEndedIterator<Item = &str> {
 /// A name from an archive, without `.` or repeated slashes. The root is the empty name.
 pub fn clean(name: &[u8]) -> Result<String> {
     let shown = String::from_utf8_lossy(&name[..name.len().min(200)]);
-    let refuse = |why| Err(Fault::permanent(format!("the path {shown:?} {why}")));
+    let refuse = |why| Err(BuildError::permanent(format!("the path {shown:?} {why}")));
     let Ok(name) = str::from_utf8(name) else { return refuse("is not UTF-8") };
     let parts = Vec::from_iter(name.split('/').filter(|part| !["", "."].contains(part)));
     if name.starts_with('/') || parts.contains(&"..") {
@@ -218,19 +218,19 @@ pub fn clean(name: &[u8]) -> Result<String> {
     }
 }
 
-pub fn damaged(cause: impl std::fmt::Display) -> Fault {
-    Fault::permanent(format!("the archive is truncated or corrupt: {cause}"))
+pub fn damaged(cause: impl std::fmt::Display) -> BuildError {
+    BuildError::permanent(format!("the archive is truncated or corrupt: {cause}"))
 }
 
-pub fn too_many() -> Fault {
+pub fn too_many() -> BuildError {
     let mebibytes = MAX_BYTES_OF_NAMES >> 20;
-    Fault::permanent(format!(
+    BuildError::permanent(format!(
         "it is past the limit of {MAX_ENTRIES} files or {mebibytes} MiB of names"
     ))
 }
 
-pub fn too_large(limit: u64) -> Fault {
-    Fault::permanent(format!(
+pub fn too_large(limit: u64) -> BuildError {
+    BuildError::permanent(format!(
         "it unpacks to more than the limit of {limit} bytes (--max-bento-size)"
     ))
 }

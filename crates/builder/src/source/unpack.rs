@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use tar::EntryType;
 
 use super::tree::{self, Entry, Tree, clean, damaged};
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::streams::CHUNK_BYTES;
 
 /// Enough for `xz -9`.
@@ -31,8 +31,8 @@ pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
             Box::new(lzma_rust2::XzReader::new_mem_limit(buffered(input), true, MAX_XZ_KIB))
         }
         [b'P', b'K', 3, 4, ..] => return unzip(input, root, tree),
-        [] => return Err(Fault::permanent("the file is empty")),
-        _ => return Err(Fault::permanent("it is not a tar, gzip, bzip2, xz or zip archive")),
+        [] => return Err(BuildError::permanent("the file is empty")),
+        _ => return Err(BuildError::permanent("it is not a tar, gzip, bzip2, xz or zip archive")),
     };
     untar(&mut plain, root, tree)
 }
@@ -68,11 +68,13 @@ fn untar(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
                 let original = format!("{root}{}", clean(&link)?);
                 let file = tree.get(&original).filter(|_| tree.is_file(&original)).cloned();
                 let stray =
-                    || Fault::permanent(format!("{name:?} is a hard link to no earlier file"));
+                    || BuildError::permanent(format!("{name:?} is a hard link to no earlier file"));
                 tree.add(&path, file.ok_or_else(stray)?)?;
             }
             _ => {
-                return Err(Fault::permanent(format!("{name:?} is not a file, directory or link")));
+                return Err(BuildError::permanent(format!(
+                    "{name:?} is not a file, directory or link"
+                )));
             }
         }
         allowance.set(MAX_HEADER_BYTES);
@@ -212,9 +214,9 @@ mod tests {
             // A plain tar is whole once it has the first block of its end mark.
             let needed = bytes.len() - if format == 0 { 512 } else { 0 };
             for length in 0..needed {
-                let fault =
+                let error =
                     read(&bytes[..length]).err().unwrap_or_else(|| panic!("{format} at {length}"));
-                assert_eq!(fault.outlook, crate::fault::Outlook::Permanent, "{fault}");
+                assert_eq!(error.kind, crate::error::ErrorKind::Permanent, "{error}");
             }
         }
     }
@@ -232,8 +234,8 @@ mod tests {
                 Ok(tree) => assert!(tree.iter().all(|(path, _)| {
                     clean(path.as_bytes()).is_ok_and(|cleaned| cleaned == *path)
                 })),
-                Err(fault) => {
-                    assert_eq!(fault.outlook, crate::fault::Outlook::Permanent, "{fault}")
+                Err(error) => {
+                    assert_eq!(error.kind, crate::error::ErrorKind::Permanent, "{error}")
                 }
             }
         }

@@ -9,8 +9,8 @@ use slipway_resources::bento::split_tag;
 use slipway_runtime::guard::Http;
 
 use super::Downloader;
-use crate::build::Workshop;
-use crate::fault::{Fault, Result};
+use crate::build::BuilderContext;
+use crate::error::{BuildError, Result};
 use crate::network;
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
@@ -54,7 +54,7 @@ impl Downloader<'_> {
     pub(super) async fn open_in_yatai(&self, shelf: Shelf, tag: &str) -> Result<Response> {
         let (name, version) = split_tag(tag).unwrap_or_default();
         let Some(url) = &self.settings.yatai_url else {
-            return Err(Fault::permanent(
+            return Err(BuildError::permanent(
                 "there is no downloadUrl, and the builder has no --yatai-url",
             ));
         };
@@ -62,7 +62,7 @@ impl Downloader<'_> {
         let shared = self.settings.yatai_token.as_ref().filter(|_| is_granted);
         let Some(token) = self.variable(&["YATAI_API_TOKEN"]).or(shared.map(|it| it.expose()))
         else {
-            return Err(Fault::permanent(format!(
+            return Err(BuildError::permanent(format!(
                 "the namespace has no token for it: set YATAI_API_TOKEN through \
                  downloaderContainerEnvFrom, or have an operator add --build-grant {}=yatai://{name}",
                 self.namespace
@@ -83,9 +83,9 @@ impl Downloader<'_> {
 }
 
 /// Keeps the builder in Yatai's list of the cluster's components. It never returns.
-pub async fn register(workshop: &Workshop, namespace: &str, is_in_charge: impl Fn() -> bool) {
+pub async fn register(context: &BuilderContext, namespace: &str, is_in_charge: impl Fn() -> bool) {
     let (settings, http, cluster) =
-        (&workshop.settings, &workshop.network.trusted, &*workshop.cluster);
+        (&context.settings, &context.network.trusted, &*context.cluster);
     let Some((url, token)) = settings.yatai_url.as_ref().zip(settings.yatai_token.as_ref()) else {
         return std::future::pending().await;
     };

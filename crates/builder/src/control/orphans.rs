@@ -5,31 +5,31 @@ use serde::de::IgnoredAny;
 use slipway_reconcile::{ApiError, Key, Meta, Wire};
 
 use super::Controller;
-use crate::build::Workshop;
+use crate::build::BuilderContext;
 
 impl Controller {
-    pub(super) async fn delete_strays(&self, key: &Key) -> Result<(), ApiError> {
-        let Workshop { kube, settings, .. } = &self.workshop;
+    pub(super) async fn delete_orphaned_pods(&self, key: &Key) -> Result<(), ApiError> {
+        let BuilderContext { kube, settings, .. } = &self.builder;
         // Builders of different `--namespaces` may share a build namespace.
         let is_served = kube.scopes().iter().any(|it| it.is_empty() || *it == key.namespace);
         if settings.build_namespace.is_none() || !is_served {
             return Ok(());
         }
-        let mut pods = self.workshop.pods_of(key);
-        let mut keep_strays = |request: Option<&Meta>| {
+        let mut pods = self.builder.pods_of(key);
+        let mut retain_orphans = |request: Option<&Meta>| {
             let request = request.filter(|it| !it.deleting);
             let is_wanted = |pod: &Meta| request.is_some_and(|it| pod.is_owned_by(&it.uid));
             pods.retain(|pod| !pod.meta.deleting && !is_wanted(&pod.meta));
             !pods.is_empty()
         };
-        if keep_strays(self.requests.get(key).pop().as_ref().map(|it| &it.meta)) {
+        if retain_orphans(self.requests.get(key).pop().as_ref().map(|it| &it.meta)) {
             // The cache may lag behind the leader that made them.
             let requests = kube.objects(self.requests.resource(), &key.namespace);
             let request = requests.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await?;
-            keep_strays(request.map(|it| it.meta()).as_ref());
+            retain_orphans(request.map(|it| it.meta()).as_ref());
         }
         for pod in &pods {
-            self.workshop.delete_pod(key, &pod.meta).await?;
+            self.builder.delete_pod(key, &pod.meta).await?;
         }
         Ok(())
     }

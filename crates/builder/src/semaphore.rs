@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-pub struct Gate {
+pub struct FairSemaphore {
     capacity: usize,
     /// The most that one namespace may hold.
     share: usize,
@@ -18,22 +18,22 @@ pub struct Gate {
 struct State {
     held: usize,
     turns: u64,
-    tenants: HashMap<String, Tenant>,
+    tenants: HashMap<String, NamespaceState>,
 }
 
 #[derive(Default)]
-struct Tenant {
+struct NamespaceState {
     held: usize,
     last_turn: u64,
     waiting: VecDeque<oneshot::Sender<Permit>>,
 }
 
 pub struct Permit {
-    gate: Arc<Gate>,
+    semaphore: Arc<FairSemaphore>,
     namespace: String,
 }
 
-impl Gate {
+impl FairSemaphore {
     pub fn new(capacity: usize, share: usize) -> Arc<Self> {
         Arc::new(Self { capacity, share, state: Mutex::default() })
     }
@@ -48,7 +48,8 @@ impl Gate {
 
     /// Whether another namespace is waiting for a turn.
     pub fn is_wanted_outside(&self, namespace: &str) -> bool {
-        let waits = |tenant: &Tenant| tenant.waiting.iter().any(|waiter| !waiter.is_closed());
+        let waits =
+            |tenant: &NamespaceState| tenant.waiting.iter().any(|waiter| !waiter.is_closed());
         self.state.lock().tenants.iter().any(|(name, tenant)| name != namespace && waits(tenant))
     }
 
@@ -69,7 +70,7 @@ impl Gate {
         let next = self.state.lock().next(self.capacity, self.share);
         if let Some((namespace, waiter)) = next {
             // If it has just left, dropping the permit passes the turn on.
-            let _ = waiter.send(Permit { gate: self.clone(), namespace });
+            let _ = waiter.send(Permit { semaphore: self.clone(), namespace });
         }
     }
 }
@@ -92,11 +93,11 @@ impl State {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.gate.state.lock();
+        let mut state = self.semaphore.state.lock();
         state.held -= 1;
         state.tenants.entry(self.namespace.clone()).and_modify(|tenant| tenant.held -= 1);
         drop(state);
-        self.gate.admit_next();
+        self.semaphore.admit_next();
     }
 }
 
@@ -106,24 +107,28 @@ mod tests {
 
     #[test]
     fn a_latecomer_goes_before_the_backlog_of_a_busy_namespace() {
-        let gate = Gate::new(1, 1);
-        let first = gate.try_enter("busy").unwrap();
-        let (mut backlog, left) = (gate.line_up("busy"), gate.line_up("quiet"));
-        let mut late = gate.line_up("quiet");
-        assert!(gate.is_wanted_outside("busy"));
+        let semaphore = FairSemaphore::new(1, 1);
+        let first = semaphore.try_enter("busy").unwrap();
+        let (mut backlog, left) = (semaphore.line_up("busy"), semaphore.line_up("quiet"));
+        let mut late = semaphore.line_up("quiet");
+        assert!(semaphore.is_wanted_outside("busy"));
         drop((left, first));
         assert!(backlog.try_recv().is_err());
-        assert!(!gate.is_wanted_outside("busy"));
+        assert!(!semaphore.is_wanted_outside("busy"));
         drop(late.try_recv().unwrap());
         drop(backlog.try_recv().unwrap());
-        assert!(gate.state.lock().tenants.is_empty());
+        assert!(semaphore.state.lock().tenants.is_empty());
     }
 
     #[test]
     fn one_namespace_cannot_take_more_than_its_share() {
-        let gate = Gate::new(2, 1);
-        let held =
-            [gate.try_enter("a"), gate.try_enter("a"), gate.try_enter("b"), gate.try_enter("c")];
+        let semaphore = FairSemaphore::new(2, 1);
+        let held = [
+            semaphore.try_enter("a"),
+            semaphore.try_enter("a"),
+            semaphore.try_enter("b"),
+            semaphore.try_enter("c"),
+        ];
         assert_eq!(held.each_ref().map(Option::is_some), [true, false, true, false]);
     }
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use slipway_reconcile::Kube;
 use slipway_resources::bento::annotation;
 
-use super::Order;
-use crate::fault::{Fault, Result};
+use crate::build::BuildRequest;
+use crate::error::{BuildError, Result};
 use crate::registry::DockerConfig;
 use crate::secret_args;
 use crate::source::given;
@@ -30,9 +30,9 @@ enum Holder {
     ConfigMap,
 }
 
-pub struct Tenant<'a> {
+pub struct ConfigReader<'a> {
     pub kube: &'a Kube,
-    pub order: &'a Order,
+    pub request: &'a BuildRequest,
 }
 
 /// What upstream's download containers would have in their environment.
@@ -66,28 +66,28 @@ impl Variables {
             return Ok(());
         }
         let limit = MAX_VARIABLE_BYTES >> 20;
-        Err(Fault::permanent(format!("the request's variables come to over {limit} MiB")))
+        Err(BuildError::permanent(format!("the request's variables come to over {limit} MiB")))
     }
 }
 
-impl Tenant<'_> {
+impl ConfigReader<'_> {
     pub async fn named_registry_login(&self) -> Result<DockerConfig> {
-        let Some(name) = given(&self.order.spec.docker_config_json_secret_name) else {
+        let Some(name) = given(&self.request.spec.docker_config_json_secret_name) else {
             return Ok(DockerConfig::default());
         };
         let text = self.value(Holder::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();
-        DockerConfig::parse(&text).map_err(|fault| fault.context(format!("the Secret {name}")))
+        DockerConfig::parse(&text).map_err(|error| error.context(format!("the Secret {name}")))
     }
 
     pub async fn usual_registry_login(&self) -> Result<Option<DockerConfig>> {
         let text =
             self.value(Holder::Secret, USUAL_REGISTRY_SECRET, DOCKER_CONFIG, Some(true)).await?;
         let config = text.map(|text| DockerConfig::parse(&text)).transpose();
-        config.map_err(|fault| fault.context(format!("the Secret {USUAL_REGISTRY_SECRET}")))
+        config.map_err(|error| error.context(format!("the Secret {USUAL_REGISTRY_SECRET}")))
     }
 
     pub async fn variables(&self) -> Result<Variables> {
-        let (mut all, spec) = (Variables::default(), &self.order.spec);
+        let (mut all, spec) = (Variables::default(), &self.request.spec);
         let mut wholes = Vec::new();
         for source in &spec.downloader_container_env_from {
             let source = EnvFromSource::deserialize(&source.0).unwrap_or_default();
@@ -99,7 +99,7 @@ impl Tenant<'_> {
                 source.config_map_ref.map(|it| (Holder::ConfigMap, it.name, it.optional, prefix)),
             );
         }
-        let keys = self.order.annotation(annotation::AWS_SECRET);
+        let keys = self.request.annotation(annotation::AWS_SECRET);
         wholes.extend(keys.map(|name| (Holder::Secret, name.to_owned(), None, String::new())));
         for (holder, name, optional, prefix) in wholes {
             let data = self.data(holder, &name, optional).await?;
@@ -129,8 +129,9 @@ impl Tenant<'_> {
             self.read(Holder::ConfigMap, &namespace, DEFAULTS),
             self.secret(&namespace, secret_args::SECRET),
         )?;
-        let malformed =
-            |why: String| Fault::passing(format!("the ConfigMap {namespace}/{DEFAULTS}: {why}"));
+        let malformed = |why: String| {
+            BuildError::transient(format!("the ConfigMap {namespace}/{DEFAULTS}: {why}"))
+        };
         let mut fields = serde_json::Map::new();
         for (key, text) in texts.into_iter().flatten().filter(|(_, text)| !text.trim().is_empty()) {
             let value: Value = serde_saphyr::from_str(&text)
@@ -161,16 +162,16 @@ impl Tenant<'_> {
     ) -> Result<Option<String>> {
         match self.data(holder, name, optional).await?.remove(key) {
             None if optional != Some(true) => {
-                Err(Fault::passing(format!("the {holder:?} {name} has no key {key}")))
+                Err(BuildError::transient(format!("the {holder:?} {name} has no key {key}")))
             }
             value => Ok(value),
         }
     }
 
     async fn data(&self, holder: Holder, name: &str, optional: Option<bool>) -> Result<Data> {
-        let data = self.read(holder, &self.order.key.namespace, name).await?;
+        let data = self.read(holder, &self.request.key.namespace, name).await?;
         let data = data.or_else(|| (optional == Some(true)).then(Data::new));
-        data.ok_or_else(|| Fault::passing(format!("the {holder:?} {name} does not exist")))
+        data.ok_or_else(|| BuildError::transient(format!("the {holder:?} {name} does not exist")))
     }
 
     async fn read(&self, holder: Holder, namespace: &str, name: &str) -> Result<Option<Data>> {
@@ -178,7 +179,7 @@ impl Tenant<'_> {
         let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
         if !is_name {
-            return Err(Fault::permanent(format!("{name:?} is not the name of a {holder:?}")));
+            return Err(BuildError::permanent(format!("{name:?} is not the name of a {holder:?}")));
         }
         Ok(if holder == Holder::Secret {
             self.secret(namespace, name).await?.map(|(_, data)| data)

@@ -9,7 +9,7 @@ use slipway_reconcile::Key;
 use slipway_resources::bento::BentoRequestSpec;
 use slipway_resources::problem::{Path, Problems};
 
-use crate::fault::{Fault, Result};
+use crate::error::{BuildError, Result};
 use crate::settings::Settings;
 
 /// A label, and two annotations that stand for an owner, which cannot be in another namespace.
@@ -46,7 +46,11 @@ pub fn given_fields(object: &Value) -> Map<String, Value> {
 }
 
 /// Names each field of the request that a pod in the build namespace goes without.
-pub fn warn(settings: &Settings, spec: &BentoRequestSpec, problems: &mut Problems) {
+pub fn warn_of_unused_fields(
+    settings: &Settings,
+    spec: &BentoRequestSpec,
+    problems: &mut Problems,
+) {
     let Some(namespace) = &settings.build_namespace else { return };
     for (parent, object) in [
         ("imageBuilderExtraPodSpec", json!(spec.image_builder_extra_pod_spec)),
@@ -70,7 +74,7 @@ pub fn placement(operators: &Map<String, Value>, asked: &Value) -> Result<Map<St
         );
         (*to.entry(field).or_insert(value.clone()) == value)
             .then_some(())
-            .ok_or(Fault::permanent(refusal))
+            .ok_or(BuildError::permanent(refusal))
     };
     let (mut spec, mut asked) = (operators.clone(), given_fields(asked));
     asked.retain(|field, _| NODE_CHOICES.contains(&field.as_str()));

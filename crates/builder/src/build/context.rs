@@ -7,16 +7,16 @@ use parking_lot::Mutex;
 use slipway_reconcile::{ApiError, Cache, Key, Kube, Meta, Objects};
 use tokio::sync::watch;
 
-use crate::gate::Gate;
 use crate::network::Network;
-use crate::pod::{PodView, home};
+use crate::pod::{PodView, build_namespace};
 use crate::registry::Ecr;
 use crate::scratch::Scratch;
+use crate::semaphore::FairSemaphore;
 use crate::settings::Settings;
 
 const MAX_UNFIT_NODES: usize = 32;
 
-pub struct Workshop {
+pub struct BuilderContext {
     pub settings: Settings,
     pub network: Network,
     pub ecr: Ecr,
@@ -25,15 +25,15 @@ pub struct Workshop {
     pub pods: Cache<PodView>,
     pub pod_changes: watch::Sender<()>,
     /// Bounds the bentos whose names lie in memory.
-    pub(super) bento_gate: Arc<Gate>,
-    pub pod_gate: Arc<Gate>,
+    pub(super) bento_semaphore: Arc<FairSemaphore>,
+    pub pod_semaphore: Arc<FairSemaphore>,
     pub scratch: Arc<Scratch>,
     /// The latest nodes on which buildah could not run.
     unfit_nodes: Mutex<VecDeque<String>>,
     environments: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
-impl Workshop {
+impl BuilderContext {
     pub fn new(
         settings: Settings,
         network: Network,
@@ -43,8 +43,8 @@ impl Workshop {
         let pods = usize::from(settings.max_build_pods);
         Ok(Self {
             // Well above the pods, so that those who wait for one do not hold up the fast path.
-            bento_gate: Gate::new(8 * pods.max(4), 2 * pods.max(4)),
-            pod_gate: Gate::new(pods, pods),
+            bento_semaphore: FairSemaphore::new(8 * pods.max(4), 2 * pods.max(4)),
+            pod_semaphore: FairSemaphore::new(pods, pods),
             scratch: Scratch::new(std::env::temp_dir(), settings.scratch_size()),
             ecr: Ecr::new(&settings, &network)?,
             pods: Cache::new(crate::pod::resource()),
@@ -60,16 +60,20 @@ impl Workshop {
 
     /// The pods of any request that has had this name.
     pub fn pods_of(&self, request: &Key) -> Vec<Arc<PodView>> {
-        self.pods.get(&home::cache_key(&self.settings, request))
+        self.pods.get(&build_namespace::cache_key(&self.settings, request))
     }
 
     pub fn pod_api<'a>(&'a self, request: &'a Key) -> Objects<'a> {
-        self.kube.objects(self.pods.resource(), home::namespace(&self.settings, request))
+        self.kube.objects(self.pods.resource(), build_namespace::namespace(&self.settings, request))
     }
 
     pub async fn delete_pod(&self, request: &Key, pod: &Meta) -> Result<(), ApiError> {
         self.pod_api(request).delete(pod, None).await?;
-        self.pods.mark_deleting(&home::cache_key(&self.settings, request), &pod.name, &pod.uid);
+        self.pods.mark_deleting(
+            &build_namespace::cache_key(&self.settings, request),
+            &pod.name,
+            &pod.uid,
+        );
         Ok(())
     }
 

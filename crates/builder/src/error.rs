@@ -4,47 +4,47 @@ use reqwest::StatusCode;
 use slipway_reconcile::ApiError;
 use slipway_runtime::guard;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub type Result<T, E = BuildError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
-    pub outlook: Outlook,
+pub struct BuildError {
+    pub kind: ErrorKind,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum ErrorKind {
     /// Tried again for as long as it lasts.
-    Passing,
+    Transient,
     /// The cluster took the build's pod away. Tried again, and not counted as a retry.
     Disrupted,
     /// Tried a few times, like a file that may be just about to appear.
-    Doubtful,
+    LikelyPermanent,
     /// Other builds hold the scratch space. The download begins again once this much is free.
-    Cramped {
+    ScratchFull {
         needed: u64,
         /// Enough that the next download is unlikely to be cramped too.
-        ample: u64,
+        preferred: u64,
     },
     Permanent,
 }
 
-impl Fault {
-    pub fn passing(message: impl Into<String>) -> Self {
-        Self { outlook: Outlook::Passing, message: message.into() }
+impl BuildError {
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Transient, message: message.into() }
     }
 
     pub fn disrupted(message: impl Into<String>) -> Self {
-        Self { outlook: Outlook::Disrupted, message: message.into() }
+        Self { kind: ErrorKind::Disrupted, message: message.into() }
     }
 
-    pub fn doubtful(message: impl Into<String>) -> Self {
-        Self { outlook: Outlook::Doubtful, message: message.into() }
+    pub fn likely_permanent(message: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::LikelyPermanent, message: message.into() }
     }
 
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { outlook: Outlook::Permanent, message: message.into() }
+        Self { kind: ErrorKind::Permanent, message: message.into() }
     }
 
     /// A passing fault that names every cause of `error`.
@@ -55,15 +55,15 @@ impl Fault {
                 message += &format!(": {cause}");
             }
         }
-        Self::passing(message)
+        Self::transient(message)
     }
 
-    pub fn answered(status: StatusCode) -> Self {
+    pub fn from_status(status: StatusCode) -> Self {
         let message = format!("the server answered {status}");
         if status.is_server_error() || [408, 429].contains(&status.as_u16()) {
-            Self::passing(message)
+            Self::transient(message)
         } else {
-            Self::doubtful(message)
+            Self::likely_permanent(message)
         }
     }
 
@@ -73,36 +73,36 @@ impl Fault {
     }
 }
 
-impl From<guard::Error> for Fault {
+impl From<guard::Error> for BuildError {
     fn from(error: guard::Error) -> Self {
         match error {
             guard::Error::Refused(why) => Self::permanent(why),
-            guard::Error::Unchecked(why) => Self::passing(why),
+            guard::Error::Unchecked(why) => Self::transient(why),
             guard::Error::Request(error) => error.into(),
         }
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for BuildError {
     fn from(error: reqwest::Error) -> Self {
-        let fault = if error.is_builder() { Self::permanent } else { Self::passing };
-        fault(Self::caused_by(&error.without_url()).message)
+        let new = if error.is_builder() { Self::permanent } else { Self::transient };
+        new(Self::caused_by(&error.without_url()).message)
     }
 }
 
-impl From<ApiError> for Fault {
+impl From<ApiError> for BuildError {
     fn from(error: ApiError) -> Self {
         // A webhook or a policy may answer with any code, and may be changed.
         let is_denied =
             ["denied request", "denied the request"].map(|it| error.to_string().contains(it));
         match error.code() {
             Some(400 | 422) if !is_denied.contains(&true) => Self::permanent(error.to_string()),
-            _ => Self::passing(error.to_string()),
+            _ => Self::transient(error.to_string()),
         }
     }
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for BuildError {
     fn from(error: std::io::Error) -> Self {
         Self::caused_by(&error)
     }
