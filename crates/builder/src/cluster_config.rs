@@ -10,11 +10,10 @@ use serde_json::Value;
 use slipway_reconcile::Kube;
 use slipway_resources::bento::annotation;
 
-use crate::build::BuildRequest;
 use crate::error::{BuildError, Result};
 use crate::registry::DockerConfig;
+use crate::request::{BuildRequest, non_empty};
 use crate::secret_args;
-use crate::source::given;
 
 pub const USUAL_REGISTRY_SECRET: &str = "yatai-regcred";
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
@@ -72,7 +71,7 @@ impl Variables {
 
 impl ConfigReader<'_> {
     pub async fn named_registry_login(&self) -> Result<DockerConfig> {
-        let Some(name) = given(&self.request.spec.docker_config_json_secret_name) else {
+        let Some(name) = non_empty(&self.request.spec.docker_config_json_secret_name) else {
             return Ok(DockerConfig::default());
         };
         let text = self.value(Holder::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();

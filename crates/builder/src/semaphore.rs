@@ -38,11 +38,11 @@ impl FairSemaphore {
         Arc::new(Self { capacity, share, state: Mutex::default() })
     }
 
-    pub async fn enter(self: &Arc<Self>, namespace: &str) -> Permit {
+    pub async fn acquire(self: &Arc<Self>, namespace: &str) -> Permit {
         self.line_up(namespace).await.expect("a sender is dropped only after its receiver")
     }
 
-    pub fn try_enter(self: &Arc<Self>, namespace: &str) -> Option<Permit> {
+    pub fn try_acquire(self: &Arc<Self>, namespace: &str) -> Option<Permit> {
         self.line_up(namespace).try_recv().ok()
     }
 
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_latecomer_goes_before_the_backlog_of_a_busy_namespace() {
         let semaphore = FairSemaphore::new(1, 1);
-        let first = semaphore.try_enter("busy").unwrap();
+        let first = semaphore.try_acquire("busy").unwrap();
         let (mut backlog, left) = (semaphore.line_up("busy"), semaphore.line_up("quiet"));
         let mut late = semaphore.line_up("quiet");
         assert!(semaphore.is_wanted_outside("busy"));
@@ -124,10 +124,10 @@ mod tests {
     fn one_namespace_cannot_take_more_than_its_share() {
         let semaphore = FairSemaphore::new(2, 1);
         let held = [
-            semaphore.try_enter("a"),
-            semaphore.try_enter("a"),
-            semaphore.try_enter("b"),
-            semaphore.try_enter("c"),
+            semaphore.try_acquire("a"),
+            semaphore.try_acquire("a"),
+            semaphore.try_acquire("b"),
+            semaphore.try_acquire("c"),
         ];
         assert_eq!(held.each_ref().map(Option::is_some), [true, false, true, false]);
     }

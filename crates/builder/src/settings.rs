@@ -59,7 +59,7 @@ pub struct Settings {
 
     /// Fields of the build container's securityContext, as JSON or YAML. A null removes one of ours
     #[arg(long, env = "SLIPWAY_BUILD_SECURITY_CONTEXT", value_name = "JSON")]
-    #[arg(value_parser = crate::pod::parse_security_context)]
+    #[arg(value_parser = crate::security_context::parse)]
     pub(crate) build_security_context: Option<Map<String, Value>>,
 
     /// A proxy for downloads, registries and the steps of a Dockerfile

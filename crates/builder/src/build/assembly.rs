@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_resources::bento::{self, annotation};
 
-use super::Build;
 use super::cache::StepCache;
+use super::context::Build;
 use super::naming::RESERVED;
 use crate::cluster_config::{ConfigReader, Defaults, Variables};
 use crate::error::{BuildError, Result};
@@ -88,7 +88,7 @@ impl<'a> Assembly<'a> {
             ),
             None => None,
         };
-        let architecture = pod::architecture(build, &defaults)?;
+        let architecture = pod::architecture(&context.settings, request, &defaults)?;
         // The Secret's UID keeps its values from being guessed from a tag. Steps that were cached
         // under the plain scheme may show such values, and so are never found again.
         let scheme = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
@@ -158,7 +158,7 @@ impl<'a> Assembly<'a> {
                 let base = self.base_image().await?;
                 let triggers = base
                     .as_ref()
-                    .map(|(image, _)| image.configuration()["config"]["OnBuild"][0].clone());
+                    .map(|base| base.image.configuration()["config"]["OnBuild"][0].clone());
                 if triggers.is_some_and(|first| !first.is_null()) {
                     return Ok(Err("the base image has ONBUILD triggers".to_owned()));
                 }
@@ -271,11 +271,11 @@ impl<'a> Assembly<'a> {
         if found.config.is_none() {
             found = manifest(found.for_architecture(&self.architecture)).await?;
         }
-        Ok(Some((repository.image(&found).await?, repository)))
+        Ok(Some(StoredImage { image: repository.image(&found).await?, repository }))
     }
 
     fn secret_args(&self, base: Option<&StoredImage>) -> SecretArgs {
-        let base = base.map(|(image, _)| &image.config);
+        let base = base.map(|base| &base.image.config);
         let plain = self.defaults.build_args.iter().chain(&self.build.request.spec.build_args);
         let public = [&self.recipe.dockerfile].into_iter().chain(base).chain(plain);
         let public = String::from_iter(public.flat_map(|text| [text.as_str(), "\n"]));
@@ -292,9 +292,9 @@ impl<'a> Assembly<'a> {
         notes: impl Fn(&Survey) -> N,
     ) -> Result<(Image, Survey, String)> {
         let Build { context, request, tracker } = self.build;
-        let _turn = self
+        let _permit = self
             .build
-            .turn(&context.pod_semaphore, "Waiting for a build pod to end (--max-build-pods)")
+            .acquire(&context.pods.semaphore, "Waiting for a build pod to end (--max-build-pods)")
             .await;
         let preamble = pod::preamble(&context.network);
         let cache = StepCache {
@@ -307,19 +307,30 @@ impl<'a> Assembly<'a> {
         let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
         let secret_args = self.secret_args(base.as_ref());
         let job = PodJob {
-            purpose: format!("{tag}{}", self.scope),
+            settings: &context.settings,
+            network: &context.network,
+            scratch: &context.scratch,
+            request,
+            tracker,
+            id: format!("{tag}{}", self.scope),
             dockerfile: crate::recipe::with_preamble(dockerfile, &preamble),
             tree: self.tree.clone(),
-            only: environment.map(|it| it.paths.clone()),
+            environment_paths: environment.map(|it| it.paths.clone()),
             base,
-            cached: cached.iter().map(|step| (secret_args.unmask(step), &self.cache)).collect(),
+            cached_steps: cached
+                .iter()
+                .map(|step| StoredImage {
+                    image: secret_args.unmask(step),
+                    repository: &self.cache,
+                })
+                .collect(),
             arguments: &self.arguments,
             secret_args: &secret_args,
             secret_ids: &self.recipe.secrets,
             login: self.recipe.pulls.then_some(&self.keyring.named),
             defaults: &self.defaults,
             variables: &self.variables.values,
-            hidden: self
+            secret_values: self
                 .variables
                 .secrets
                 .iter()
@@ -327,10 +338,10 @@ impl<'a> Assembly<'a> {
                 .cloned()
                 .collect(),
             service_account: ConfigReader { kube: &context.kube, request }
-                .service_account(pod::namespace(self.build))
+                .service_account(context.pods.namespace(&request.key))
                 .await?,
         };
-        let pod = BuildPod::start(self.build, &job).await?;
+        let pod = BuildPod::start(&context.pods, &job).await?;
         let mut built = pod.build().await?;
         built.image = secret_args.conceal(&built.image)?;
         built.steps = built.steps.iter().map(|step| secret_args.mask(step)).collect();
@@ -339,7 +350,7 @@ impl<'a> Assembly<'a> {
         let keepers = cache.keepers(&built.steps);
         let kept = keepers.last().map_or(&[][..], |image| &image.layers);
         upload(kept.iter().map(|blob| pod.deliver(blob, &self.cache)).collect()).await?;
-        cache.store(keepers, job.cached.len()).await?;
+        cache.store(keepers, job.cached_steps.len()).await?;
         for blob in kept {
             destination.copy_blob(blob, &self.cache).await?;
         }

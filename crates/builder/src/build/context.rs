@@ -1,20 +1,19 @@
-//! What all runs share.
+//! The settings, clients and limits that all builds share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use slipway_reconcile::{ApiError, Cache, Key, Kube, Meta, Objects};
-use tokio::sync::watch;
+use slipway_reconcile::Kube;
 
 use crate::network::Network;
-use crate::pod::{PodView, build_namespace};
+use crate::pod::PodManager;
+use crate::progress::{BuildStage, ProgressTracker};
 use crate::registry::Ecr;
+use crate::request::BuildRequest;
 use crate::scratch::Scratch;
-use crate::semaphore::FairSemaphore;
+use crate::semaphore::{FairSemaphore, Permit};
 use crate::settings::Settings;
-
-const MAX_UNFIT_NODES: usize = 32;
 
 pub struct BuilderContext {
     pub settings: Settings,
@@ -22,15 +21,19 @@ pub struct BuilderContext {
     pub ecr: Ecr,
     pub kube: Kube,
     pub cluster: String,
-    pub pods: Cache<PodView>,
-    pub pod_changes: watch::Sender<()>,
-    /// Bounds the bentos whose names lie in memory.
+    pub pods: PodManager,
+    /// Limits the number of unpacked bentos, because their file names are held in memory.
     pub(super) bento_semaphore: Arc<FairSemaphore>,
-    pub pod_semaphore: Arc<FairSemaphore>,
     pub scratch: Arc<Scratch>,
-    /// The latest nodes on which buildah could not run.
-    unfit_nodes: Mutex<VecDeque<String>>,
-    environments: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    environment_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+/// One build of a request.
+#[derive(Clone, Copy)]
+pub struct Build<'a> {
+    pub context: &'a BuilderContext,
+    pub request: &'a BuildRequest,
+    pub tracker: &'a ProgressTracker,
 }
 
 impl BuilderContext {
@@ -40,17 +43,15 @@ impl BuilderContext {
         kube: Kube,
         cluster: &str,
     ) -> anyhow::Result<Self> {
-        let pods = usize::from(settings.max_build_pods);
+        let pods = usize::from(settings.max_build_pods).max(4);
         Ok(Self {
-            // Well above the pods, so that those who wait for one do not hold up the fast path.
-            bento_semaphore: FairSemaphore::new(8 * pods.max(4), 2 * pods.max(4)),
-            pod_semaphore: FairSemaphore::new(pods, pods),
+            // Well above the limit on pods, so that builds that wait for a pod do not block builds
+            // on the fast path, which need none.
+            bento_semaphore: FairSemaphore::new(8 * pods, 2 * pods),
             scratch: Scratch::new(std::env::temp_dir(), settings.scratch_size()),
             ecr: Ecr::new(&settings, &network)?,
-            pods: Cache::new(crate::pod::resource()),
-            pod_changes: watch::Sender::new(()),
-            unfit_nodes: Mutex::default(),
-            environments: Mutex::default(),
+            pods: PodManager::new(&settings, kube.clone()),
+            environment_locks: Mutex::default(),
             cluster: cluster.to_owned(),
             settings,
             network,
@@ -58,42 +59,24 @@ impl BuilderContext {
         })
     }
 
-    /// The pods of any request that has had this name.
-    pub fn pods_of(&self, request: &Key) -> Vec<Arc<PodView>> {
-        self.pods.get(&build_namespace::cache_key(&self.settings, request))
-    }
-
-    pub fn pod_api<'a>(&'a self, request: &'a Key) -> Objects<'a> {
-        self.kube.objects(self.pods.resource(), build_namespace::namespace(&self.settings, request))
-    }
-
-    pub async fn delete_pod(&self, request: &Key, pod: &Meta) -> Result<(), ApiError> {
-        self.pod_api(request).delete(pod, None).await?;
-        self.pods.mark_deleting(
-            &build_namespace::cache_key(&self.settings, request),
-            &pod.name,
-            &pod.uid,
-        );
-        Ok(())
-    }
-
-    pub fn unfit_nodes(&self) -> Vec<String> {
-        self.unfit_nodes.lock().iter().cloned().collect()
-    }
-
-    pub fn note_unfit(&self, node: &str) {
-        let mut nodes = self.unfit_nodes.lock();
-        nodes.retain(|known| known != node);
-        nodes.push_front(node.to_owned());
-        nodes.truncate(MAX_UNFIT_NODES);
-    }
-
-    /// Held by whoever builds the environment with this key.
+    /// The lock that a build holds while it builds the environment with this key.
     pub(super) fn environment_lock(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.environments.lock();
+        let mut locks = self.environment_locks.lock();
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
         locks.insert(key.to_owned(), Arc::downgrade(&lock));
         lock
+    }
+}
+
+impl Build<'_> {
+    /// Shows `message` in the request's status if the build has to wait for the permit.
+    pub(super) async fn acquire(&self, semaphore: &Arc<FairSemaphore>, message: &str) -> Permit {
+        let namespace = &self.request.key.namespace;
+        if let Some(permit) = semaphore.try_acquire(namespace) {
+            return permit;
+        }
+        self.tracker.begin(BuildStage::Waiting, message);
+        semaphore.acquire(namespace).await
     }
 }

@@ -13,25 +13,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use slipway_reconcile::Key;
-use slipway_resources::bento::{
-    self, BentoRequestSpec, BentoSpec, Contents, SecretName, annotation, public_url,
-};
+use serde_json::json;
+
+use slipway_resources::bento::{self, BentoSpec, Contents, SecretName, annotation};
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
 use self::assembly::Assembly;
 
-pub use self::context::BuilderContext;
+pub use self::context::{Build, BuilderContext};
 use crate::cluster_config::{self, ConfigReader};
 use crate::error::{BuildError, ErrorKind, Result};
-use crate::progress::{BuildMethod, BuildOutput, BuildStage, ProgressTracker};
+use crate::progress::{BuildMethod, BuildOutput, BuildStage};
 use crate::reference::Reference;
 use crate::registry::{Keyring, Manifest};
+use crate::request::{BuildRequest, non_empty};
 use crate::scratch::Claim;
-use crate::semaphore::{FairSemaphore, Permit};
-use crate::source::{self, Downloader, Source, given};
+use crate::source::{self, Downloader, Source};
 use crate::streams::Size;
 
 /// With backoff, about half a minute.
@@ -40,16 +38,6 @@ const DOUBTFUL_RETRIES: u32 = 5;
 const SCRATCH_PATIENCE: Duration = Duration::from_mins(10);
 /// What the request may give, and as much again from `bento.yaml`.
 const MAX_BENTO_BYTES: usize = 2 * bento::MAX_CONTENTS_BYTES;
-
-/// One edit of a request.
-pub struct BuildRequest {
-    pub key: Key,
-    pub uid: String,
-    pub namespace_uid: String,
-    pub revision: String,
-    pub spec: BentoRequestSpec,
-    pub annotations: Value,
-}
 
 /// What an image's manifest says of where it came from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,57 +54,16 @@ struct Provenance {
     contents: Contents,
 }
 
-#[derive(Clone, Copy)]
-pub struct Build<'a> {
-    pub context: &'a BuilderContext,
-    pub request: &'a BuildRequest,
-    pub tracker: &'a ProgressTracker,
-}
-
-impl BuildRequest {
-    pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.annotations[name].as_str().filter(|value| !value.is_empty())
+/// Whether the image that the registry already has can be used without downloading the bento.
+fn is_reusable_unchecked(request: &BuildRequest, existing: Option<&Provenance>) -> bool {
+    let names_image = non_empty(&request.spec.image).is_some();
+    match existing {
+        Some(existing) if existing.run == request.run_id() => true,
+        _ if request.is_forced() => false,
+        // An image that the user named is replaced only by an edit of the request that pushed it.
+        Some(existing) => names_image && !existing.run.starts_with(&request.uid),
+        None => names_image,
     }
-
-    fn is_forced(&self) -> bool {
-        self.annotation(annotation::FORCE) == Some("true")
-    }
-
-    fn run_id(&self) -> String {
-        format!("{}/{}", self.uid, self.revision)
-    }
-
-    /// Leaves out signatures, which change while the file does not.
-    fn inputs(&self) -> String {
-        let Self { spec, key, .. } = self;
-        let url = |url| given(url).map(unsigned);
-        let models = spec.contents.models.iter().map(|it| (&it.tag, url(&it.download_url)));
-        let sources = (&spec.bento_tag, url(&spec.download_url), Vec::from_iter(models));
-        let method = self.annotation(annotation::FAST_PATH);
-        let nodes = &json!(spec.image_builder_extra_pod_spec)["nodeSelector"];
-        bento::hash(&json!([key.namespace, sources, spec.build_args, method, nodes]).to_string())
-    }
-
-    /// Whether an image that is already there will do, without a look at the bento.
-    fn accepts(&self, found: Option<&Provenance>) -> bool {
-        let names_image = given(&self.spec.image).is_some();
-        match found {
-            Some(found) if found.run == self.run_id() => true,
-            _ if self.is_forced() => false,
-            // Only an edit of the request that pushed it replaces an image that a user named.
-            Some(found) => names_image && !found.run.starts_with(&self.uid),
-            None => names_image,
-        }
-    }
-}
-
-/// A URL's place and the parameters that may choose a file, without those that sign it.
-fn unsigned(url: &str) -> (String, Vec<&str>) {
-    const SIGNING: [&str; 8] =
-        ["x-amz-", "x-goog-", "signature=", "expires=", "sig=", "se=", "st=", "token="];
-    let chooses = |pair: &&str| !SIGNING.iter().any(|it| pair.to_ascii_lowercase().starts_with(it));
-    let query = url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
-    (public_url(url), query.filter(chooses).collect())
 }
 
 /// The request's status keeps a copy of the Bento.
@@ -203,7 +150,7 @@ impl Build<'_> {
         };
         let is_pinned = name.digest.is_some();
         match &existing {
-            Some(image) if is_pinned || request.accepts(image.0.as_ref()) => {
+            Some(image) if is_pinned || is_reusable_unchecked(request, image.0.as_ref()) => {
                 return Ok(reuse(image, String::new()));
             }
             None if is_pinned => {
@@ -219,7 +166,8 @@ impl Build<'_> {
                 .filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(is_same))
         };
 
-        let _turn = self.turn(&context.bento_semaphore, "Waiting for other builds to end").await;
+        let _permit =
+            self.acquire(&context.bento_semaphore, "Waiting for other builds to end").await;
         tracker.begin(BuildStage::Downloading, "Downloading the bento");
         let (variables, defaults) = tokio::try_join!(config.variables(), config.defaults())?;
         let (network, cluster) = (&context.network, &*context.cluster);
@@ -300,7 +248,7 @@ impl Build<'_> {
         image: &Reference,
     ) -> Result<(Keyring<'_>, Option<String>)> {
         let Self { context, request, .. } = *self;
-        let named = given(&request.spec.docker_config_json_secret_name);
+        let named = non_empty(&request.spec.docker_config_json_secret_name);
         let (named_config, fallback) =
             tokio::try_join!(config.named_registry_login(), config.usual_registry_login())?;
         let pull_secret =
@@ -320,41 +268,21 @@ impl Build<'_> {
         };
         Ok((keyring, pull_secret.map(str::to_owned)))
     }
-
-    async fn turn(&self, semaphore: &Arc<FairSemaphore>, waiting: &str) -> Permit {
-        let namespace = &self.request.key.namespace;
-        if let Some(permit) = semaphore.try_enter(namespace) {
-            return permit;
-        }
-        self.tracker.begin(BuildStage::Waiting, waiting);
-        semaphore.enter(namespace).await
-    }
-}
-
-#[cfg(test)]
-impl BuildRequest {
-    pub fn of(spec: Value, annotations: Value) -> Self {
-        Self {
-            key: Key::new("team", "iris"),
-            uid: "u".into(),
-            namespace_uid: "n".into(),
-            revision: "2".into(),
-            spec: serde_json::from_value(spec).unwrap(),
-            annotations,
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
     fn an_existing_image_is_taken_unseen_only_where_it_is_not_ours_to_compare() {
         let pushed = |run: &str| Some(Provenance { run: run.into(), ..Provenance::default() });
         let found = [None, pushed("other/1"), pushed("u/1"), pushed("u/2")];
-        let accepted =
-            |request: BuildRequest| found.each_ref().map(|found| request.accepts(found.as_ref()));
+        let accepted = |request: BuildRequest| {
+            found.each_ref().map(|found| is_reusable_unchecked(&request, found.as_ref()))
+        };
         let (derived, named) =
             (json!({"bentoTag": "a:1"}), json!({"bentoTag": "a:1", "image": "b"}));
         let plain = |spec: &Value| BuildRequest::of(spec.clone(), Value::Null);
@@ -362,15 +290,5 @@ mod tests {
         assert_eq!(accepted(plain(&named)), [true, true, false, true]);
         let forced = BuildRequest::of(named, json!({annotation::FORCE: "true"}));
         assert_eq!(accepted(forced), [false, false, false, true]);
-    }
-
-    #[test]
-    fn a_new_signature_is_the_same_input_and_another_file_is_not() {
-        let inputs = |query: &str| {
-            let spec = json!({"bentoTag": "a:1", "downloadUrl": format!("https://a/b?{query}")});
-            BuildRequest::of(spec, Value::Null).inputs()
-        };
-        assert_eq!(inputs("id=1&X-Amz-Signature=a"), inputs("X-Amz-Signature=b&id=1"));
-        assert_ne!(inputs("id=1"), inputs("id=2"));
     }
 }

@@ -2,18 +2,17 @@
 
 use slipway_resources::bento::{self, annotation};
 
-use super::BuildRequest;
 use crate::error::{BuildError, Result};
 use crate::reference::{Reference, is_tag};
+use crate::request::{BuildRequest, non_empty};
 use crate::settings::Settings;
-use crate::source::given;
 
 /// Starts the tags of environments and cached steps.
 pub const RESERVED: &str = "slipway-";
 const MAX_TAG_BYTES: usize = 128;
 
 pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
-    if let Some(text) = given(&request.spec.image) {
+    if let Some(text) = non_empty(&request.spec.image) {
         let image = Reference::parse(text).filter(|image| !image.version().starts_with(RESERVED));
         return image.ok_or_else(|| {
             BuildError::permanent(format!(

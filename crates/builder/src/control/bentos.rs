@@ -6,7 +6,8 @@ use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
 
 use super::observe::SPEC_DIGEST;
-use super::{Controller, owner, plan};
+use super::{Controller, plan};
+use crate::request::owner_reference;
 
 impl Controller {
     /// Creates the request's Bento, or replaces the spec of the one that it owns.
@@ -29,7 +30,8 @@ impl Controller {
                 bentos.merge(&bento.meta, object).await?
             }
             None => {
-                object["metadata"]["ownerReferences"] = json!([owner(&key.name, &request.uid)]);
+                object["metadata"]["ownerReferences"] =
+                    json!([owner_reference(&key.name, &request.uid)]);
                 bentos.create(&object).await?
             }
         };

@@ -16,11 +16,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use serde_json::{Value, json};
+
 use slipway_reconcile::{
     Cache, Change, Key, Kube, Mandate, Mandates, Metrics, Namespaces, Queue, Recorder, Reporter,
 };
-use slipway_resources::bento::{self, label};
+use slipway_resources::bento;
 use slipway_runtime::Context;
 use slipway_runtime::guard::Guard;
 
@@ -29,7 +29,7 @@ use self::pass::BuildTask;
 use self::report::Subject;
 use crate::build::BuilderContext;
 use crate::network::Network;
-use crate::pod::build_namespace;
+
 use crate::settings::Settings;
 use crate::source::yatai;
 
@@ -81,7 +81,7 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     context.ready_when("builder", move || {
         std::future::ready(watched.upgrade().map_or(Ok(()), |it| {
             it.requests.readiness().and(it.namespaces.readiness())?;
-            it.bentos.readiness().and(it.builder.pods.readiness())
+            it.bentos.readiness().and(it.builder.pods.cache.readiness())
         }))
     });
     let reports = controller
@@ -94,11 +94,6 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
         () = controller.watch() => Ok(()),
         () = write_events => Ok(()),
     }
-}
-
-/// The reference that makes an object a request's own.
-pub fn owner(name: &str, uid: &str) -> Value {
-    json!({"apiVersion": bento::API_VERSION, "kind": "BentoRequest", "name": name, "uid": uid, "controller": true})
 }
 
 impl Controller {
@@ -120,15 +115,11 @@ impl Controller {
             }
             wake(key);
         };
-        let for_pods = kube.clone().confined_to(self.builder.settings.build_namespace.as_slice());
         tokio::join!(
             self.namespaces.follow(kube),
             self.requests.follow(kube, "", on_request),
             self.bentos.follow(kube, "", |change| wake(change.key)),
-            self.builder.pods.follow(&for_pods, label::IS_BUILDER, |change| {
-                self.builder.pod_changes.send_replace(());
-                wake(build_namespace::request_of(change.key));
-            }),
+            self.builder.pods.watch(wake),
         );
     }
 
@@ -138,7 +129,7 @@ impl Controller {
             tokio::join!(
                 requests.synced(),
                 bentos.synced(),
-                builder.pods.synced(),
+                builder.pods.cache.synced(),
                 self.mandate.decided()
             )
         };
@@ -151,16 +142,21 @@ impl Controller {
             self.builds.lock().clear();
             // The last leader may have shared the directory.
             builder.scratch.sweep();
-            let of_pods =
-                || builder.pods.keys().into_iter().map(build_namespace::request_of).collect();
-            let first = || [requests.keys(), bentos.keys(), of_pods()].concat();
+
+            let first = || [requests.keys(), bentos.keys(), builder.pods.request_keys()].concat();
             let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.wake(key));
             tokio::join!(
                 self.queue
                     .run(CONCURRENT_PASSES, first, |key| self.clone().pass(key, term.clone())),
                 self.mandate.follow(|| first().into_iter().for_each(|key| self.queue.wake(key))),
                 self.reporter.keep_roll(context, &builder.kube, requests.resource(), wake_all),
-                yatai::register(builder, &own_namespace, || self.mandate.restraint().is_none()),
+                yatai::register(
+                    &builder.settings,
+                    &builder.network,
+                    &builder.cluster,
+                    &own_namespace,
+                    || self.mandate.restraint().is_none()
+                ),
             );
             Ok(())
         };

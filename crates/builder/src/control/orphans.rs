@@ -15,7 +15,7 @@ impl Controller {
         if settings.build_namespace.is_none() || !is_served {
             return Ok(());
         }
-        let mut pods = self.builder.pods_of(key);
+        let mut pods = self.builder.pods.of_request(key);
         let mut retain_orphans = |request: Option<&Meta>| {
             let request = request.filter(|it| !it.deleting);
             let is_wanted = |pod: &Meta| request.is_some_and(|it| pod.is_owned_by(&it.uid));
@@ -29,7 +29,7 @@ impl Controller {
             retain_orphans(request.map(|it| it.meta()).as_ref());
         }
         for pod in &pods {
-            self.builder.delete_pod(key, &pod.meta).await?;
+            self.builder.pods.delete(key, &pod.meta).await?;
         }
         Ok(())
     }

@@ -18,10 +18,11 @@ use tracing::Instrument;
 use super::Controller;
 use super::observe::RequestView;
 use super::plan::{Observed, plan};
-use crate::build::{Build, BuildRequest};
+use crate::build::Build;
 use crate::error::BuildError;
 use crate::pod::build_namespace;
 use crate::progress::ProgressTracker;
+use crate::request::BuildRequest;
 
 /// Dropping it stops the run.
 pub struct BuildTask {
@@ -79,7 +80,7 @@ impl Controller {
             build_namespace::warn_of_unused_fields(&self.builder.settings, spec, &mut problems)
         });
         let progress = self.builds.lock().get(key).map(|run| run.tracker.progress());
-        let (pods, bento) = (self.builder.pods_of(key), self.bento(key));
+        let (pods, bento) = (self.builder.pods.of_request(key), self.bento(key));
         let seen = Observed {
             request: &request,
             spec: spec.as_ref(),
@@ -132,7 +133,7 @@ impl Controller {
             None => drop(self.builds.lock().remove(key)),
         }
         for pod in &next.pods_to_delete {
-            self.builder.delete_pod(key, pod).await?;
+            self.builder.pods.delete(key, pod).await?;
         }
         written?;
         // So that the queue slows a fight with whatever undoes our writes.
@@ -144,7 +145,7 @@ impl Controller {
 
     /// Says whether the pass must end here.
     async fn set_aside(&self, key: &Key, request: &RequestView) -> Result<bool, ApiError> {
-        let (bento, pods) = (self.bento(key), self.builder.pods_of(key));
+        let (bento, pods) = (self.bento(key), self.builder.pods.of_request(key));
         let owned = bento.iter().map(|it| &it.meta).chain(pods.iter().map(|it| &it.meta));
         let mut owned = owned.filter(|it| it.is_owned_by(&request.meta.uid) && !it.deleting);
         let of_owned = |it: &Meta| Some(format!("{}: {}", it.name, it.unreadable.as_ref()?).into());

@@ -5,7 +5,7 @@
 //! only among nodes, and its variables are sent with the context.
 
 use serde_json::{Map, Value, json};
-use slipway_reconcile::Key;
+
 use slipway_resources::bento::BentoRequestSpec;
 use slipway_resources::problem::{Path, Problems};
 
@@ -18,24 +18,6 @@ pub const REQUEST: &str = "slipway.dev/request";
 pub const REQUEST_UID: &str = "slipway.dev/request-uid";
 const NODE_CHOICES: [&str; 4] =
     ["nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
-
-pub fn namespace<'a>(settings: &'a Settings, request: &'a Key) -> &'a str {
-    settings.build_namespace.as_deref().unwrap_or(&request.namespace)
-}
-
-/// The key that a request's pods are cached under. It has their own namespace, so a pod elsewhere
-/// cannot pass for one of them.
-pub fn cache_key(settings: &Settings, request: &Key) -> Key {
-    match &settings.build_namespace {
-        Some(namespace) => Key::new(namespace, &request.to_string()),
-        None => request.clone(),
-    }
-}
-
-pub fn request_of(cache_key: Key) -> Key {
-    let parts = cache_key.name.split_once('/').map(|(namespace, name)| Key::new(namespace, name));
-    parts.unwrap_or(cache_key)
-}
 
 /// The fields of an object that are not empty.
 pub fn given_fields(object: &Value) -> Map<String, Value> {

@@ -9,7 +9,7 @@ use kube::api::AttachParams;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::manifest::CONTAINER;
+use super::view::CONTAINER;
 use crate::error::{BuildError, Result};
 use crate::network::PATIENCE;
 use crate::streams::{CHUNK_BYTES, Chunks};

@@ -9,8 +9,8 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::exec::Input;
-use super::{PodJob, manifest};
-use crate::build::Build;
+use super::job::PodJob;
+use super::manifest;
 use crate::error::{BuildError, Result};
 use crate::network::Network;
 use crate::recipe::DOCKERFILE;
@@ -38,22 +38,23 @@ struct Files {
     links: BTreeMap<String, String>,
 }
 
-pub fn archive<'a>(build: Build<'_>, job: &'a PodJob<'a>) -> Input<'a> {
+pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
     let mut files = Files::default();
-    files.add_instructions(build, job);
-    job.base.iter().for_each(|(image, _)| files.add_image("base", image));
-    for (index, (image, _)) in job.cached.iter().enumerate() {
-        files.add_image(&format!("steps/{index:04}"), image);
+    files.add_instructions(job);
+    job.base.iter().for_each(|base| files.add_image("base", &base.image));
+    for (index, step) in job.cached_steps.iter().enumerate() {
+        files.add_image(&format!("steps/{index:04}"), &step.image);
     }
     let layers = job
         .input_images()
-        .flat_map(|(image, from)| image.layers.iter().map(move |blob| (blob, *from)));
+        .flat_map(|it| it.image.layers.iter().map(move |blob| (blob, it.repository)));
     let mut seen = BTreeSet::new();
     let layers = Vec::from_iter(
         layers.filter(|(blob, _)| seen.insert(&blob.digest)).map(|(blob, from)| layer(blob, from)),
     );
 
-    let (tree, only) = (job.tree.clone(), job.only.clone());
+    let tree = job.tree.clone();
+    let only = job.environment_paths.clone();
     let rest = async move { streams::produce(move |out| files.write(&tree, only.as_deref(), out)) };
     stream::iter(layers).flatten().chain(stream::once(rest).flatten()).boxed()
 }
@@ -78,8 +79,8 @@ impl Files {
         self.texts.insert(path.into(), content.into());
     }
 
-    fn add_instructions(&mut self, build: Build<'_>, job: &PodJob) {
-        let (settings, network) = (&build.context.settings, &build.context.network);
+    fn add_instructions(&mut self, job: &PodJob) {
+        let PodJob { settings, network, request, .. } = job;
         self.add("build.sh", include_str!("build.sh"));
         self.add("Dockerfile", &*job.dockerfile);
         self.add("auth.json", job.login.map_or(json!({}), |login| json!(login)).to_string());
@@ -91,11 +92,11 @@ impl Files {
         for (name, line) in job.secret_args.telltales() {
             self.add(format!("telltales/name-{name}"), line);
         }
-        let variables = manifest::variables(build.request, job.defaults);
+        let variables = manifest::variables(request, job.defaults);
         let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
         if settings.build_namespace.is_some() {
-            let asked = build.request.spec.image_builder_extra_container_env.iter();
+            let asked = request.spec.image_builder_extra_container_env.iter();
             let names = asked.filter_map(|variable| variable.0["name"].as_str());
             let is_name =
                 |name: &&str| is_plain(name) && name.starts_with(|c: char| !c.is_numeric());
@@ -131,7 +132,7 @@ impl Files {
                 self.add(format!("environment/{}", name.to_uppercase()), value);
             }
         }
-        if job.only.is_some() {
+        if job.environment_paths.is_some() {
             self.add("survey", "");
         }
     }

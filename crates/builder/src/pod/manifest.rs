@@ -3,28 +3,36 @@
 use serde_json::{Map, Value, json};
 use slipway_resources::bento::{self, label};
 
-use super::{PodJob, build_namespace, security};
-use crate::build::{Build, BuildRequest};
+use super::build_namespace;
+use super::job::PodJob;
+use super::view::{CONTAINER, REVISION};
 use crate::cluster_config::Defaults;
 use crate::error::Result;
+use crate::request::{BuildRequest, owner_reference};
+use crate::security_context;
+use crate::settings::Settings;
 
-pub const CONTAINER: &str = "builder";
-pub const REVISION: &str = "slipway.dev/revision";
 const ARCHITECTURE: &str = "kubernetes.io/arch";
 const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
 const COMMAND: &str = "until [ -e /work/ready ]; do sleep 0.1; done; exec sh /work/in/build.sh";
 
 /// The architecture that the pod selects, or else the builder's own.
-pub fn architecture(build: Build<'_>, defaults: &Defaults) -> Result<String> {
+pub fn architecture(
+    settings: &Settings,
+    request: &BuildRequest,
+    defaults: &Defaults,
+) -> Result<String> {
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    Ok(placement(build, defaults)?["nodeSelector"][ARCHITECTURE].as_str().unwrap_or(own).to_owned())
+    Ok(placement(settings, request, defaults)?["nodeSelector"][ARCHITECTURE]
+        .as_str()
+        .unwrap_or(own)
+        .to_owned())
 }
 
 /// The operator's fields of the pod's spec. In its own namespace, a request may replace each.
-fn placement(build: Build<'_>, defaults: &Defaults) -> Result<Value> {
-    let (own, asked) =
-        (&defaults.extra_pod_spec, json!(build.request.spec.image_builder_extra_pod_spec));
-    Ok(Value::Object(match build.context.settings.build_namespace {
+fn placement(settings: &Settings, request: &BuildRequest, defaults: &Defaults) -> Result<Value> {
+    let (own, asked) = (&defaults.extra_pod_spec, json!(request.spec.image_builder_extra_pod_spec));
+    Ok(Value::Object(match settings.build_namespace {
         Some(_) => build_namespace::placement(own, &asked)?,
         None => own.clone().into_iter().chain(build_namespace::given_fields(&asked)).collect(),
     }))
@@ -52,10 +60,10 @@ pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
     defaults.extra_container_env.iter().chain(asked).cloned().collect()
 }
 
-pub fn pod(name: &str, build: Build<'_>, job: &PodJob) -> Result<Value> {
-    let (Build { context, request, .. }, settings) = (build, &build.context.settings);
+pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value> {
+    let PodJob { settings, request, defaults, .. } = job;
     let is_at_home = settings.build_namespace.is_none();
-    let PodJob { defaults, .. } = job;
+
     let (repository, version) = bento::split_tag(&request.spec.bento_tag).unwrap_or_default();
     let asked = json!(is_at_home.then_some(&request.spec.image_builder_extra_pod_metadata));
     let metadata = |part: &str, own: Value| {
@@ -74,7 +82,7 @@ pub fn pod(name: &str, build: Build<'_>, job: &PodJob) -> Result<Value> {
     if settings.build_without_istio && !annotations.contains_key(ISTIO_INJECT) {
         labels.entry(ISTIO_INJECT).or_insert("false".into());
     }
-    let mut owners = vec![crate::control::owner(&request.key.name, &request.uid)];
+    let mut owners = vec![owner_reference(&request.key.name, &request.uid)];
     let mut env = variables(request, defaults);
     if !is_at_home {
         owners.clear();
@@ -86,11 +94,11 @@ pub fn pod(name: &str, build: Build<'_>, job: &PodJob) -> Result<Value> {
     }
     let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
-    let mut spec = placement(build, defaults)?;
+    let mut spec = placement(settings, request, defaults)?;
     spec["nodeSelector"] = fields(&spec["nodeSelector"]).into();
-    spec["nodeSelector"][ARCHITECTURE] = architecture(build, defaults)?.into();
-    if let nodes @ [_, ..] = &context.unfit_nodes()[..] {
-        spec["affinity"] = avoiding(nodes, &spec["affinity"]);
+    spec["nodeSelector"][ARCHITECTURE] = architecture(settings, request, defaults)?.into();
+    if !nodes_to_avoid.is_empty() {
+        spec["affinity"] = avoiding(nodes_to_avoid, &spec["affinity"]);
     }
     if spec["serviceAccountName"].is_null() {
         spec["serviceAccountName"] = json!(job.service_account);
@@ -110,7 +118,7 @@ pub fn pod(name: &str, build: Build<'_>, job: &PodJob) -> Result<Value> {
         "env": env,
         "resources": resources.unwrap_or(&defaults.default_image_builder_container_resources),
         "volumeMounts": [{"name": "work", "mountPath": "/work"}],
-        "securityContext": security::context(settings.build_security_context.as_ref()),
+        "securityContext": security_context::context(settings.build_security_context.as_ref()),
     }]);
     Ok(json!({
         "apiVersion": "v1",

@@ -4,12 +4,13 @@
 pub mod build_namespace;
 mod exec;
 mod input;
+mod job;
+mod manager;
 mod manifest;
 mod output;
-mod security;
+
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
-use kube::core::ApiResource;
+
 use slipway_messages::output::BUILD_LOG;
 use slipway_reconcile::{ApiError, Meta, Objects, View, Wire, journal, slow_start};
 use slipway_resources::bento::{self, label};
@@ -26,17 +27,14 @@ use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
-pub use self::manifest::{CONTAINER, architecture};
+pub use self::job::{PodJob, StoredImage};
+pub use self::manager::PodManager;
+pub use self::manifest::architecture;
 pub use self::output::Built;
-pub use self::security::parse as parse_security_context;
-pub use self::view::{PodState, PodView};
-use crate::build::Build;
-use crate::cluster_config::Defaults;
+pub use self::view::{CONTAINER, PodState, PodView};
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::progress::BuildStage;
-use crate::registry::{Descriptor, DockerConfig, Image, Repository};
-use crate::secret_args::SecretArgs;
-use crate::source::tree::Tree;
+use crate::registry::{Descriptor, Repository};
 use crate::streams::{self, Chunks};
 
 /// How long the kubelet may take to say why a container is gone.
@@ -47,58 +45,24 @@ const START_PATIENCE: Duration = Duration::from_mins(10);
 const STOP_PATIENCE: Duration = Duration::from_mins(1);
 const LOG_TAIL_BYTES: usize = 3000;
 
-/// An image that the pod is given, and where its layers are.
-pub type StoredImage<'a> = (Image, &'a Repository);
-
-pub struct PodJob<'a> {
-    /// Tells this build from any other of the same run.
-    pub purpose: String,
-    pub dockerfile: String,
-    pub tree: Arc<Tree>,
-    /// For an environment, the only paths that the build gets.
-    pub only: Option<Vec<String>>,
-    pub base: Option<StoredImage<'a>>,
-    pub cached: Vec<StoredImage<'a>>,
-    pub arguments: &'a [String],
-    pub secret_args: &'a SecretArgs,
-    pub secret_ids: &'a BTreeSet<String>,
-    /// The request's own credentials, for images that the pod pulls itself.
-    pub login: Option<&'a DockerConfig>,
-    pub defaults: &'a Defaults,
-    /// The values of the request's variables.
-    pub variables: &'a BTreeMap<String, String>,
-    /// Texts that no message may repeat.
-    pub hidden: Vec<String>,
-    pub service_account: Option<String>,
-}
-
 pub struct BuildPod<'a> {
-    build: Build<'a>,
+    manager: &'a PodManager,
     job: &'a PodJob<'a>,
     meta: Meta,
 }
 
-pub fn resource() -> ApiResource {
-    ApiResource::erase::<Pod>(&())
-}
-
-impl PodJob<'_> {
-    fn input_images(&self) -> impl Iterator<Item = &StoredImage<'_>> {
-        self.base.iter().chain(&self.cached)
-    }
-}
-
 impl<'a> BuildPod<'a> {
     /// Creates the pod, or takes over the one that an earlier attempt left, and waits until it runs.
-    pub async fn start(build: Build<'a>, job: &'a PodJob<'a>) -> Result<Self> {
-        let Build { context, request, tracker } = build;
+    pub async fn start(manager: &'a PodManager, job: &'a PodJob<'a>) -> Result<Self> {
+        let PodJob { request, tracker, .. } = job;
         tracker.begin(BuildStage::Building, "Starting the build pod");
-        let id = bento::hash(&format!("{}{}{}", request.uid, request.revision, job.purpose));
+        let id = bento::hash(&format!("{}{}{}", request.uid, request.revision, job.id));
         let name = format!("yatai-bento-image-builder-{}", &id[..16]);
-        let (pods, mut changes) = (pods(build), context.pod_changes.subscribe());
+        let pods = manager.api(&request.key);
+        let mut changes = manager.changes.subscribe();
         let (mut said, mut force_at) = (String::new(), Instant::now() + STOP_PATIENCE);
         let meta = loop {
-            let mut earlier = context.pods_of(&request.key);
+            let mut earlier = manager.of_request(&request.key);
             earlier.retain(|pod| pod.meta.is_owned_by(&request.uid));
             let is_useful =
                 |pod: &PodView| pod.meta.name == name && !matches!(pod.state(), PodState::Lost(_));
@@ -124,14 +88,14 @@ impl<'a> BuildPod<'a> {
                     }
                 }
                 None => {
-                    let manifest = manifest::pod(&name, build, job)?;
+                    let manifest = manifest::pod(&name, job, &manager.unsupported_nodes())?;
                     let created = pods.create(&manifest).await;
                     if created.as_ref().is_err_and(ApiError::is_conflict) {
-                        delete_if_unlabelled(build, &name).await?;
+                        delete_if_unlabelled(&pods, &name, &request.uid).await?;
                     }
-                    let created =
-                        created.map_err(|error| security::not_created(error, namespace(build)))?;
-                    let view = context.pods.absorb(created);
+                    let created = created
+                        .map_err(|error| creation_error(error, manager.namespace(&request.key)))?;
+                    let view = manager.cache.absorb(created);
                     break view
                         .ok_or_else(|| {
                             BuildError::permanent("a webhook took the pod's owner away")
@@ -141,13 +105,14 @@ impl<'a> BuildPod<'a> {
                 }
             }
         };
-        let pod = Self { build, job, meta };
+        let pod = Self { manager, job, meta };
         pod.started().await.map(|()| pod)
     }
 
     async fn started(&self) -> Result<()> {
-        let (Build { context, request, tracker }, name) = (self.build, &self.meta.name);
-        let (tenant, mut changes) = (&request.key.namespace, context.pod_changes.subscribe());
+        let PodJob { request, tracker, scratch, .. } = self.job;
+        let name = &self.meta.name;
+        let mut changes = self.manager.changes.subscribe();
         let (since, mut last_look) = (Timestamp::now(), None);
         let (mut said, mut warning) = (String::new(), None);
         let mut turns = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
@@ -166,11 +131,11 @@ impl<'a> BuildPod<'a> {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = sleep(to_look.try_into().unwrap_or_default()) => {
-                    warning = slow_start::last_warning(&context.kube, namespace(self.build), &self.meta).await;
+                    warning = slow_start::last_warning(&self.manager.kube, self.namespace(), &self.meta).await;
                     last_look = Some(Timestamp::now());
                 }
-                _ = turns.tick() => if context.pod_semaphore.is_wanted_outside(tenant) || context.scratch.is_wanted() {
-                    pods(self.build).delete(&self.meta, None).await?;
+                _ = turns.tick() => if self.manager.semaphore.is_wanted_outside(&request.key.namespace) || scratch.is_wanted() {
+                    self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
                     return Err(BuildError::transient(format!("the pod {name} gave up its turn: it {said}")));
                 }
             }
@@ -178,15 +143,18 @@ impl<'a> BuildPod<'a> {
     }
 
     pub async fn build(&self) -> Result<Built> {
-        let what = if self.job.only.is_some() { "the environment" } else { "the whole Dockerfile" };
+        let what = if self.job.environment_paths.is_some() {
+            "the environment"
+        } else {
+            "the whole Dockerfile"
+        };
         let narrate = async {
-            let (mut said, mut changes) =
-                (String::new(), self.build.context.pod_changes.subscribe());
+            let (mut said, mut changes) = (String::new(), self.manager.changes.subscribe());
             loop {
                 let silence = self.view().and_then(|pod| pod.silence());
                 let doing = silence.unwrap_or_else(|| format!("is building {what}"));
                 if doing != said {
-                    self.build
+                    self.job
                         .tracker
                         .begin(BuildStage::Building, format!("The pod {} {doing}", self.meta.name));
                     said = doing;
@@ -198,7 +166,7 @@ impl<'a> BuildPod<'a> {
             let state = self.exec("[ ! -e /work/ready ] || echo ready", None).await?;
             if streams::collect(state, 64).await?.is_empty() {
                 let unpack = "rm -rf /work/in && mkdir /work/in && tar -xpf - -C /work/in && mv /work/in/whole /work/ready";
-                self.run_script(unpack, Some(input::archive(self.build, self.job))).await?;
+                self.run_script(unpack, Some(input::archive(self.job))).await?;
             }
             let report =
                 "until [ -e /work/built ]; do sleep 0.1; done; tar -cf - -C /work/report .";
@@ -217,7 +185,7 @@ impl<'a> BuildPod<'a> {
         };
         if error.kind == ErrorKind::LikelyPermanent {
             // What it has made is of no use, so the next attempt gets a new one.
-            pods(self.build).delete(&self.meta, None).await?;
+            self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
             return Err(error);
         }
         match tokio::time::timeout(VERDICT_LAG, self.until(|pod| pod.state() != PodState::Running))
@@ -230,10 +198,8 @@ impl<'a> BuildPod<'a> {
 
     /// Puts one layer of the built image in a repository.
     pub async fn deliver(&self, blob: &Descriptor, to: &Repository) -> Result<()> {
-        if let Some((_, from)) =
-            self.job.input_images().find(|(image, _)| image.layers.contains(blob))
-        {
-            return to.copy_blob(blob, from).await;
+        if let Some(input) = self.job.input_images().find(|it| it.image.layers.contains(blob)) {
+            return to.copy_blob(blob, input.repository).await;
         }
         let script = format!("cat /work/in/layout/blobs/sha256/{}", blob.hex());
         to.put_blob(blob, || async {
@@ -258,11 +224,15 @@ impl<'a> BuildPod<'a> {
     }
 
     fn api(&self) -> Api<Pod> {
-        Api::namespaced(self.build.context.kube.client(), namespace(self.build))
+        Api::namespaced(self.manager.kube.client(), self.namespace())
+    }
+
+    fn namespace(&self) -> &str {
+        self.manager.namespace(&self.job.request.key)
     }
 
     fn view(&self) -> Option<Arc<PodView>> {
-        let pods = self.build.context.pods_of(&self.build.request.key);
+        let pods = self.manager.of_request(&self.job.request.key);
         pods.into_iter().find(|pod| pod.meta.uid == self.meta.uid)
     }
 
@@ -272,7 +242,7 @@ impl<'a> BuildPod<'a> {
 
     /// Waits until the pod is so, or gone.
     async fn until(&self, is_so: fn(&PodView) -> bool) {
-        let mut changes = self.build.context.pod_changes.subscribe();
+        let mut changes = self.manager.changes.subscribe();
         while self.view().is_some_and(|pod| !is_so(&pod)) {
             let _ = changes.changed().await;
         }
@@ -291,8 +261,8 @@ impl<'a> BuildPod<'a> {
             match self.state() {
                 PodState::Waiting(_) | PodState::Running => {}
                 PodState::Lost(why) => {
-                    if let Some(pod) = self.view().filter(|pod| pod.is_on_unfit_node()) {
-                        self.build.context.note_unfit(&pod.node);
+                    if let Some(pod) = self.view().filter(|pod| pod.is_on_unsupported_node()) {
+                        self.manager.add_unsupported_node(&pod.node);
                         return BuildError::disrupted(why);
                     }
                     return BuildError::disrupted(format!("the pod {name} was lost: {why}"));
@@ -307,7 +277,7 @@ impl<'a> BuildPod<'a> {
 
     async fn log_tail(&self) -> String {
         let options = LogParams {
-            container: Some(manifest::CONTAINER.into()),
+            container: Some(CONTAINER.into()),
             tail_lines: Some(25),
             limit_bytes: Some(1 << 20),
             ..LogParams::default()
@@ -315,28 +285,31 @@ impl<'a> BuildPod<'a> {
         let log =
             tokio::time::timeout(VERDICT_LAG, self.api().logs(&self.meta.name, &options)).await;
         let Ok(Ok(log)) = log else { return String::new() };
-        let hidden = self.job.hidden.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        let hidden =
+            self.job.secret_values.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
         let log = hidden.fold(log, |log, text| log.replace(text, "(hidden)"));
         format!("{BUILD_LOG}{}", journal::tail(&log, LOG_TAIL_BYTES))
     }
 }
 
 /// The watch does not show a pod that has lost its label, which would hold its name for ever.
-async fn delete_if_unlabelled(build: Build<'_>, name: &str) -> Result<()> {
-    let found: Option<Wire<_, _>> = pods(build).get(name).await?;
+async fn delete_if_unlabelled(pods: &Objects<'_>, name: &str, owner_uid: &str) -> Result<()> {
+    let found: Option<Wire<_, _>> = pods.get(name).await?;
     let lost = found.filter(|pod| pod.label(label::IS_BUILDER).is_none()).and_then(PodView::read);
-    if let Some(pod) =
-        lost.map(|(_, pod)| pod.meta).filter(|pod| pod.is_owned_by(&build.request.uid))
-    {
-        pods(build).delete(&pod, None).await?;
+    if let Some(pod) = lost.map(|(_, pod)| pod.meta).filter(|pod| pod.is_owned_by(owner_uid)) {
+        pods.delete(&pod, None).await?;
     }
     Ok(())
 }
 
-fn pods(build: Build<'_>) -> Objects<'_> {
-    build.context.pod_api(&build.request.key)
-}
-
-pub fn namespace(build: Build<'_>) -> &str {
-    build_namespace::namespace(&build.context.settings, &build.request.key)
+fn creation_error(error: ApiError, namespace: &str) -> BuildError {
+    // Pod Security admission answers a plain 403, with no code or cause of its own.
+    if !error.to_string().contains("violates PodSecurity") {
+        let action = format!("cannot create the build pod in the namespace {namespace}");
+        return BuildError::from(error).context(action);
+    }
+    BuildError::transient(format!(
+        "the Pod Security level of the namespace {namespace} refuses the build pod. An operator can \
+         set --build-namespace to one that is exempt. Kubernetes said: {error}"
+    ))
 }

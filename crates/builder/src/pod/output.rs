@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
-use super::PodJob;
+use super::job::PodJob;
 use crate::error::{BuildError, Result};
 use crate::layers::Survey;
 use crate::registry::{Image, Manifest};
@@ -28,9 +28,8 @@ impl Built {
     fn assemble(mut files: BTreeMap<String, String>, job: &PodJob) -> Option<Self> {
         let listed = Manifest::parse(files.remove("./manifest")?.into()).ok()?.layers;
         let mut image = Image::within(files.remove("./config")?, &listed)?;
-        let given = job
-            .input_images()
-            .flat_map(|(image, _)| image.diff_ids().into_iter().zip(&image.layers));
+        let given =
+            job.input_images().flat_map(|it| it.image.diff_ids().into_iter().zip(&it.image.layers));
         let (given, diff_ids): (HashMap<_, _>, _) = (given.collect(), image.diff_ids());
         for (layer, diff_id) in image.layers.iter_mut().zip(diff_ids) {
             *layer = given.get(&diff_id).copied().or((layer.size > 0).then_some(&*layer))?.clone();

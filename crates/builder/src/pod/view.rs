@@ -5,9 +5,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use slipway_reconcile::{Key, Meta, Owner, View, Wire, journal, pod_wait};
 
-use super::manifest::{CONTAINER, REVISION};
-use super::{build_namespace, security};
+use super::build_namespace;
 
+pub const CONTAINER: &str = "builder";
+/// The annotation that holds [`PodView::revision`].
+pub const REVISION: &str = "slipway.dev/revision";
+/// `build.sh` exits with this code if buildah cannot run any step on the node.
+const UNSUPPORTED_NODE_EXIT_CODE: i32 = 78;
 const MAX_SUMMARY_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default)]
@@ -88,11 +92,11 @@ impl PodView {
     }
 
     /// Whether buildah could run no step at all on its node.
-    pub fn is_on_unfit_node(&self) -> bool {
+    pub fn is_on_unsupported_node(&self) -> bool {
         let containers = self.typed_status().container_statuses.into_iter().flatten();
         let own = containers.filter(|it| it.name == CONTAINER);
         own.filter_map(|it| it.state?.terminated)
-            .any(|it| it.exit_code == security::UNFIT_EXIT_CODE)
+            .any(|it| it.exit_code == UNSUPPORTED_NODE_EXIT_CODE)
     }
 
     pub fn silence(&self) -> Option<String> {
@@ -126,9 +130,14 @@ impl PodView {
             PodState::Lost("its node lost the container".into())
         } else if ended["exitCode"] == 0 {
             PodState::Lost("it has already ended".into())
-        } else if ended["exitCode"] == security::UNFIT_EXIT_CODE {
-            let complaint = ended["message"].as_str().unwrap_or_default();
-            PodState::Lost(security::unfit_node(&self.node, complaint.trim()))
+        } else if ended["exitCode"] == UNSUPPORTED_NODE_EXIT_CODE {
+            let output = ended["message"].as_str().unwrap_or_default().trim();
+            PodState::Lost(format!(
+                "the node {} cannot build, since it denies buildah a user namespace or mounts in \
+                 one. An operator can allow them there, choose other nodes, or set \
+                 --build-security-context. buildah said: {output}",
+                self.node
+            ))
         } else if ended["reason"] == "OOMKilled" || ended["exitCode"] == 137 {
             let remedy = "raise imageBuilderContainerResources.limits.memory";
             PodState::Failed(format!("ran out of memory (OOMKilled); {remedy}"))

@@ -18,6 +18,7 @@ use self::tree::Tree;
 use self::yatai::Shelf;
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::{self, Network};
+use crate::request::non_empty;
 use crate::scratch::Claim;
 use crate::settings::Settings;
 use crate::streams;
@@ -40,13 +41,14 @@ pub struct Downloader<'a> {
 
 impl Downloader<'_> {
     pub async fn gather(&self, spec: &BentoRequestSpec, claim: Arc<Claim>) -> Result<Source> {
-        let url = given(&spec.download_url);
+        let url = non_empty(&spec.download_url);
         let tree = Tree::new(self.settings.max_bento_size, &claim)?;
         let (mut tree, description) = self.add(tree, Shelf::Bento, &spec.bento_tag, url).await?;
 
         let mut models =
             BTreeMap::from_iter(description.models().into_iter().map(|tag| (tag, None)));
-        models.extend(spec.contents.models.iter().map(|it| (&*it.tag, given(&it.download_url))));
+        models
+            .extend(spec.contents.models.iter().map(|it| (&*it.tag, non_empty(&it.download_url))));
         for (tag, model_url) in models {
             let Some((name, version)) = split_tag(tag) else {
                 return Err(BuildError::permanent(format!(
@@ -127,9 +129,4 @@ impl Downloader<'_> {
         let values = names.iter().filter_map(|name| self.variables.get(*name));
         values.map(|value| value.trim()).find(|value| !value.is_empty())
     }
-}
-
-/// Clients written in Go send an empty string for a field that is not set.
-pub fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|text| !text.is_empty())
 }

@@ -9,9 +9,10 @@ use slipway_resources::bento::split_tag;
 use slipway_runtime::guard::Http;
 
 use super::Downloader;
-use crate::build::BuilderContext;
+
 use crate::error::{BuildError, Result};
-use crate::network;
+use crate::network::{self, Network};
+use crate::settings::Settings;
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
@@ -83,9 +84,14 @@ impl Downloader<'_> {
 }
 
 /// Keeps the builder in Yatai's list of the cluster's components. It never returns.
-pub async fn register(context: &BuilderContext, namespace: &str, is_in_charge: impl Fn() -> bool) {
-    let (settings, http, cluster) =
-        (&context.settings, &context.network.trusted, &*context.cluster);
+pub async fn register(
+    settings: &Settings,
+    network: &Network,
+    cluster: &str,
+    namespace: &str,
+    is_active: impl Fn() -> bool,
+) {
+    let http = &network.trusted;
     let Some((url, token)) = settings.yatai_url.as_ref().zip(settings.yatai_token.as_ref()) else {
         return std::future::pending().await;
     };
@@ -104,7 +110,7 @@ pub async fn register(context: &BuilderContext, namespace: &str, is_in_charge: i
                 yatai.request(Method::POST, &format!("clusters/{cluster}/yatai_components"))?;
             network::successful(network::send(http, request.json(&component)).await?)
         };
-        if is_in_charge()
+        if is_active()
             && let Err(error) = post.await
         {
             tracing::warn!(%error, "cannot register with Yatai");

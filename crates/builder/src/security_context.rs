@@ -1,14 +1,8 @@
-//! The build container's security context, and what to say when a cluster will not have it.
+//! The build container's security context, and the flag that overrides it.
 
 use k8s_openapi::api::core::v1::SecurityContext;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use slipway_reconcile::ApiError;
-
-use crate::error::BuildError;
-
-/// With this, `build.sh` says that buildah cannot run any step here.
-pub const UNFIT_EXIT_CODE: i32 = 78;
 
 /// Ours, with each of the operator's fields in its place. A null removes one.
 pub fn context(operators: Option<&Map<String, Value>>) -> Map<String, Value> {
@@ -45,25 +39,6 @@ fn unknown_field(given: &Value, known: &Value) -> Option<String> {
         Some(known) => Some(format!("{field}.{}", unknown_field(value, known)?)),
         None => Some(field.clone()),
     })
-}
-
-pub fn unfit_node(node: &str, complaint: &str) -> String {
-    format!(
-        "the node {node} cannot build, since it denies buildah a user namespace or mounts in one. An \
-         operator can allow them there, choose other nodes, or set --build-security-context. \
-         buildah said: {complaint}"
-    )
-}
-
-pub fn not_created(error: ApiError, namespace: &str) -> BuildError {
-    let error = BuildError::from(error);
-    if !error.message.contains("violates PodSecurity") {
-        return error.context(format!("cannot create the build pod in the namespace {namespace}"));
-    }
-    BuildError::transient(format!(
-        "the Pod Security level of the namespace {namespace} refuses the build pod. An operator can \
-         set --build-namespace to one that is exempt. Kubernetes said: {error}"
-    ))
 }
 
 #[cfg(test)]
