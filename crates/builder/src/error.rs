@@ -86,7 +86,7 @@ impl From<guard::Error> for BuildError {
 impl From<reqwest::Error> for BuildError {
     fn from(error: reqwest::Error) -> Self {
         let new = if error.is_builder() { Self::permanent } else { Self::transient };
-new(Self::caused_by(&error.without_url()).message)
+        new(Self::caused_by(&error.without_url()).message)
     }
 }
 

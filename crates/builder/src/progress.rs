@@ -1,13 +1,13 @@
-//! How a run tells the controller where it stands.
+//! The progress of a running build, which the controller copies to the request's status.
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use slipway_resources::bento::BentoSpec;
+use slipway_resources::bento::{BentoSpec, BuildReason};
 
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::reference::Reference;
 
-/// Its name is the reason in the request's status.
+/// In the order in which a build goes through them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BuildStage {
     #[default]
@@ -19,7 +19,7 @@ pub enum BuildStage {
     Pushing,
 }
 
-/// How an image came to be. Its name is the reason of a request that has succeeded.
+/// How a build got its image. Images store the name in an annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BuildMethod {
     #[default]
@@ -33,6 +33,7 @@ pub enum BuildMethod {
 pub struct BuildOutput {
     pub bento: BentoSpec,
     pub method: BuildMethod,
+    /// A sentence to add to the status message. It may be empty.
     pub remark: String,
     pub source_digest: Option<String>,
 }
@@ -40,33 +41,61 @@ pub struct BuildOutput {
 #[derive(Clone, Debug, Default)]
 pub struct BuildProgress {
     pub stage: BuildStage,
-    /// Empty between attempts.
+    /// What the build is doing, for the status message. Empty between attempts.
     pub activity: String,
     /// The image's name, once the registry has been asked for it.
     pub image: Option<String>,
     pub retries: u32,
-    /// The latest passing fault, until an attempt gets past its step.
-    pub last_error: Option<(BuildStage, String)>,
+    /// The latest error that was retried, until an attempt gets past the stage where it occurred.
+    pub last_error: Option<StageError>,
     pub outcome: Option<Result<BuildOutput>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct StageError {
+    pub stage: BuildStage,
+    pub message: String,
+}
+
+/// Holds a build's progress, and notifies the controller of each change.
 pub struct ProgressTracker {
     progress: Mutex<BuildProgress>,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
 impl BuildStage {
-    pub fn failure(self) -> &'static str {
+    pub fn reason(self) -> BuildReason {
         match self {
-            Self::Checking | Self::Waiting => "CheckFailed",
-            Self::Downloading => "DownloadFailed",
-            Self::Preparing | Self::Building => "BuildFailed",
-            Self::Pushing => "PushFailed",
+            Self::Checking => BuildReason::Checking,
+            Self::Waiting => BuildReason::Waiting,
+            Self::Downloading => BuildReason::Downloading,
+            Self::Preparing => BuildReason::Preparing,
+            Self::Building => BuildReason::Building,
+            Self::Pushing => BuildReason::Pushing,
+        }
+    }
+
+    /// The reason of a build that failed at this stage.
+    pub fn failure_reason(self) -> BuildReason {
+        match self {
+            Self::Checking | Self::Waiting => BuildReason::CheckFailed,
+            Self::Downloading => BuildReason::DownloadFailed,
+            Self::Preparing | Self::Building => BuildReason::BuildFailed,
+            Self::Pushing => BuildReason::PushFailed,
         }
     }
 }
 
 impl BuildMethod {
+    pub fn reason(self) -> BuildReason {
+        match self {
+            Self::Existing => BuildReason::Existing,
+            Self::FastPath => BuildReason::FastPath,
+            Self::NewEnvironment => BuildReason::NewEnvironment,
+            Self::FullBuild => BuildReason::FullBuild,
+        }
+    }
+
     pub fn description(self) -> &'static str {
         match self {
             Self::Existing => "The image was already in the registry.",
@@ -94,31 +123,33 @@ impl ProgressTracker {
     }
 
     pub fn begin(&self, stage: BuildStage, activity: impl Into<String>) {
-        self.change(|progress| {
+        self.update(|progress| {
             let previous = progress.stage;
-            progress.last_error.take_if(|(failed, _)| *failed == previous && stage > previous);
-            (progress.stage, progress.activity) = (stage, activity.into());
+            progress.last_error.take_if(|error| error.stage == previous && stage > previous);
+            progress.stage = stage;
+            progress.activity = activity.into();
         });
     }
 
-    pub fn checked(&self, image: &Reference) {
+    pub fn set_image(&self, image: &Reference) {
         self.progress.lock().image = Some(image.to_string());
     }
 
     pub fn record_error(&self, error: BuildError) {
-        self.change(|progress| {
-            let counts = error.kind != ErrorKind::Disrupted;
-            progress.retries = progress.retries.saturating_add(counts.into());
+        self.update(|progress| {
+            let is_retry = error.kind != ErrorKind::Disrupted;
+            progress.retries = progress.retries.saturating_add(is_retry.into());
             progress.activity.clear();
-            progress.last_error = Some((progress.stage, error.message));
+            progress.last_error =
+                Some(StageError { stage: progress.stage, message: error.message });
         });
     }
 
     pub fn finish(&self, outcome: Result<BuildOutput>) {
-        self.change(|progress| progress.outcome = Some(outcome));
+        self.update(|progress| progress.outcome = Some(outcome));
     }
 
-    fn change(&self, edit: impl FnOnce(&mut BuildProgress)) {
+    fn update(&self, edit: impl FnOnce(&mut BuildProgress)) {
         edit(&mut self.progress.lock());
         (self.notify)();
     }

@@ -120,7 +120,7 @@ impl Build<'_> {
         let target = keyring.for_pushing(&name).await?;
         let existing = target.manifest(name.version()).await?;
         let existing = existing.map(|manifest| (manifest.notes::<Provenance>(), manifest));
-        tracker.checked(&name);
+        tracker.set_image(&name);
 
         let output = |digest: &str, provenance: Provenance| BuildOutput {
             bento: BentoSpec {

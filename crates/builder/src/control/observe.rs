@@ -1,16 +1,17 @@
-//! What the caches keep of requests and Bentos.
+//! The parts of BentoRequests and Bentos that the caches keep.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, View, Wire, journal};
-use slipway_resources::bento::{self, BentoRequestStatus, BuildRecord};
+use slipway_resources::bento::{self, BentoRequestStatus, BuildReason, BuildRecord};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 
 pub const AVAILABLE: &str = "BentoAvailable";
-/// On a generated Bento: a digest of the spec that it was given. Going by this and not by the spec
-/// itself, the builder does not fight a webhook that rewrites the image's name.
+/// An annotation on a generated Bento, with a digest of the spec that the builder wrote. The
+/// builder compares this digest instead of the spec, so that it does not fight a webhook that
+/// rewrites the image's name.
 pub const SPEC_DIGEST: &str = "slipway.dev/spec-digest";
 
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ pub struct RequestView {
     pub annotations: Value,
     pub spec: Value,
     pub status: BentoRequestStatus,
-    /// The status as it was before another client erased our block of it.
+    /// The previous status, if another client has erased `status.slipway`.
     pub status_before_erasure: Option<BentoRequestStatus>,
 }
 
@@ -30,6 +31,7 @@ pub struct RequestView {
 pub struct BentoView {
     pub meta: Meta,
     pub spec: Value,
+    /// The value of [`SPEC_DIGEST`]. Empty if Slipway did not write the Bento.
     pub spec_digest: String,
     pub is_ready: bool,
 }
@@ -43,7 +45,7 @@ impl RequestView {
         record_in(self.last_status())
     }
 
-    /// The status as we last wrote it, if we have.
+    /// The current status, or the previous one if `status.slipway` has been erased.
     pub fn last_status(&self) -> &BentoRequestStatus {
         self.status_before_erasure
             .as_ref()
@@ -51,10 +53,12 @@ impl RequestView {
             .unwrap_or(&self.status)
     }
 
-    /// The request with a record made of another builder's conditions, the same whenever it is made.
-    pub fn with_observed_record(&self, why: &str) -> Self {
+    /// For observe-only mode: the request with a record derived from another builder's conditions.
+    /// The same conditions always give the same record.
+    pub fn with_observed_record(&self, message: &str) -> Self {
         let mut record = BuildRecord::default();
-        (record.reason, record.message) = ("Observed".to_owned(), why.to_owned());
+        record.reason = BuildReason::Observed.to_string();
+        record.message = message.to_owned();
         record.transitions = vec![journal::created(self.created)];
         if let Some(available) = self.status.conditions.iter().find(|it| it.type_ == AVAILABLE) {
             let outcome = match &*available.status {
@@ -70,14 +74,16 @@ impl RequestView {
                 ..journal::created(self.created)
             };
             journal::append(&mut record.transitions, running.clone());
-            (record.phase, record.started_at) = (Phase::Running, Some(self.created));
+            record.phase = Phase::Running;
+            record.started_at = Some(self.created);
             if let Some((event, phase)) = outcome {
                 let message = available.message.clone();
                 journal::append(
                     &mut record.transitions,
                     Transition { event, phase, message, time: ended, ..running },
                 );
-                (record.phase, record.finished_at) = (phase, Some(ended));
+                record.phase = phase;
+                record.finished_at = Some(ended);
             }
         }
         Self {
@@ -96,7 +102,7 @@ impl RequestView {
     }
 }
 
-/// A client whose types lack our fields may leave an empty block.
+/// Ignores the empty block that a client without our fields may leave.
 fn record_in(status: &BentoRequestStatus) -> Option<&BuildRecord> {
     status.slipway.as_ref().filter(|record| !record.transitions.is_empty())
 }
@@ -110,7 +116,7 @@ impl View for RequestView {
         let key = wire.key(&meta.name);
         let created = wire.created();
         let mut annotations = wire.metadata.annotations.unwrap_or_default();
-        // It repeats the whole manifest, signed URLs and all.
+        // This annotation repeats the whole manifest, including signed URLs.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let view = Self {
             meta,
@@ -145,9 +151,10 @@ impl View for BentoView {
     type Status = Value;
 
     fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let (meta, spec_digest) =
-            (wire.meta(), wire.annotation(SPEC_DIGEST).unwrap_or_default().to_owned());
-        let (key, is_ready) = (wire.key(&meta.name), wire.status["ready"] == true);
+        let meta = wire.meta();
+        let key = wire.key(&meta.name);
+        let spec_digest = wire.annotation(SPEC_DIGEST).unwrap_or_default().to_owned();
+        let is_ready = wire.status["ready"] == true;
         Some((key, Self { meta, spec: wire.spec, spec_digest, is_ready }))
     }
 

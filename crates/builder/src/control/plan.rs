@@ -1,4 +1,4 @@
-//! A request's next status and what to do about it, as a pure function.
+//! Decides a request's next status and actions, as a pure function.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use slipway_reconcile::{Meta, journal};
 use slipway_resources::bento::{
-    self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildRecord,
+    self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord,
 };
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::{Problems, Severity};
@@ -16,25 +16,25 @@ use slipway_resources::time::Saturating;
 
 use super::observe::{AVAILABLE, BentoView, RequestView};
 use crate::pod::{PodState, PodView};
-use crate::progress::{BuildMethod, BuildOutput, BuildProgress, BuildStage};
+use crate::progress::{BuildOutput, BuildProgress};
 
-/// How long a pod whose build is over may take to end by itself, which keeps its log.
+/// How long a pod whose build has ended gets to exit by itself. Deleting it would lose its log.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(60);
 const MAX_WARNINGS: usize = 20;
-const TIMEOUT: &str = "Timeout";
+const IMAGE_BUILDING: &str = "ImageBuilding";
 const REBUILT: &str = "status.slipway was erased, and has been rebuilt from the conditions";
 
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub request: &'a RequestView,
-    /// `None` if there are errors among the problems.
+    /// `None` if the spec is invalid.
     pub spec: Option<&'a BentoRequestSpec>,
     pub problems: &'a Problems,
-    /// Of the run for this very edit, if this process has one.
+    /// The progress of the build of the current revision, if this process runs one.
     pub progress: Option<&'a BuildProgress>,
     pub pods: &'a [Arc<PodView>],
     pub bento: Option<&'a BentoView>,
-    /// Why the Bento could not be written just now.
+    /// The error from writing the Bento earlier in this reconcile.
     pub bento_write_error: Option<&'a str>,
     pub now: Timestamp,
 }
@@ -42,7 +42,7 @@ pub struct Observed<'a> {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub status: BentoRequestStatus,
-    /// To be written before the status. The plan is then made again.
+    /// A Bento to write before the status. The controller then plans again.
     pub bento: Option<BentoSpec>,
     pub pods_to_delete: Vec<Meta>,
     pub requeue_at: Option<Timestamp>,
@@ -52,127 +52,150 @@ pub fn spec_digest(spec: &BentoSpec) -> String {
     bento::hash(&json!(spec).to_string())[..16].to_owned()
 }
 
-pub fn plan(seen: &Observed) -> Plan {
+pub fn plan(observed: &Observed) -> Plan {
     let mut plan = Plan::default();
-    let mut record = seen.record();
-    if record.phase == Phase::Running && seen.spec.is_none() {
-        // It was begun by a release with other limits.
-        seen.enter(&mut record, Phase::Failed, "Invalid", &seen.problems.refusal());
+    let mut record = observed.record();
+    if record.phase == Phase::Running && observed.spec.is_none() {
+        // The build was started by a release that accepted this spec.
+        observed.transition(
+            &mut record,
+            Phase::Failed,
+            BuildReason::Invalid,
+            &observed.problems.refusal(),
+        );
     } else if record.phase == Phase::Running {
-        seen.advance(&mut record, &mut plan);
-    } else if record.phase == Phase::Succeeded && seen.bento.is_none() {
+        observed.advance(&mut record, &mut plan);
+    } else if record.phase == Phase::Succeeded && observed.bento.is_none() {
         plan.bento.clone_from(&record.bento);
     }
-    plan.status.image_builder_pod_status = seen.tend_pods(&record, &mut plan);
-    plan.status.conditions = seen.conditions(&record, &plan.status);
+    plan.status.image_builder_pod_status = observed.plan_pods(&record, &mut plan);
+    plan.status.conditions = observed.conditions(&record, &plan.status);
     plan.status.slipway = Some(record);
     plan
 }
 
 impl Observed<'_> {
-    /// The record of the present edit, which is begun if need be.
+    /// The record of the current revision, or a new one if there is none.
     fn record(&self) -> BuildRecord {
-        let (request, revision) = (self.request, self.request.revision());
+        let request = self.request;
+        let revision = request.revision();
         if let Some(record) = request.record().filter(|record| record.revision == revision) {
             return record.clone();
         }
         let earlier = request.record().map(|record| record.transitions.clone());
         let mut record = BuildRecord::default();
         record.transitions = earlier.unwrap_or_else(|| vec![journal::created(request.created)]);
-        (record.revision, record.started_at) = (revision, Some(self.now));
+        record.revision = revision;
+        record.started_at = Some(self.now);
         let warnings = self.problems.iter().filter(|it| it.severity == Severity::Warning);
         record.warnings =
             warnings.take(MAX_WARNINGS).map(|it| journal::head(&it.to_string(), 500)).collect();
-        if let Some(bento) = self.inherited() {
+        if let Some(bento) = self.adoptable_bento() {
             record.image = bento.image.split('@').next().map(str::to_owned);
             record.bento = Some(bento);
             record
                 .warnings
                 .extend(self.bento.filter(|it| !it.spec_digest.is_empty()).map(|_| REBUILT.into()));
-            self.enter(&mut record, Phase::Succeeded, "Existing", "Its Bento was already there.");
-        } else if let Some((reason, message)) = self.own_failure() {
+            self.transition(
+                &mut record,
+                Phase::Succeeded,
+                BuildReason::Existing,
+                "Its Bento was already there.",
+            );
+        } else if let Some((reason, message)) = self.failure_from_conditions() {
             record.warnings.push(REBUILT.into());
-            self.enter(&mut record, Phase::Failed, reason, message);
+            self.transition(&mut record, Phase::Failed, reason, message);
         } else if self.spec.is_none() {
-            self.enter(&mut record, Phase::Failed, "Invalid", &self.problems.refusal());
+            self.transition(
+                &mut record,
+                Phase::Failed,
+                BuildReason::Invalid,
+                &self.problems.refusal(),
+            );
         } else {
-            self.enter(&mut record, Phase::Running, "Checking", "Checking image exists");
+            self.transition(
+                &mut record,
+                Phase::Running,
+                BuildReason::Checking,
+                "Checking image exists",
+            );
         }
         record
     }
 
-    /// The Bento of a request that has no record, as when another builder made it.
-    fn inherited(&self) -> Option<BentoSpec> {
-        self.unrecorded(AVAILABLE).filter(|available| available.status == "True")?;
+    /// The Bento of a request that is available but has no record, as when another builder made it.
+    fn adoptable_bento(&self) -> Option<BentoSpec> {
+        self.condition_without_record(AVAILABLE).filter(|available| available.status == "True")?;
         let bento = self.bento.filter(|bento| bento.meta.is_owned_by(&self.request.meta.uid))?;
         let spec = BentoSpec::deserialize(&bento.spec).ok()?;
         let contents = crate::source::completed(&spec.contents, Default::default());
         Some(BentoSpec { contents, ..spec }).filter(crate::build::fits_in_status)
     }
 
-    /// The reason and message of a failure of ours that only the conditions still tell of.
-    fn own_failure(&self) -> Option<(&str, &str)> {
-        let available = self.unrecorded(AVAILABLE).filter(|it| it.status == "False")?;
-        let reason = &*self.unrecorded("ImageBuilding")?.message;
-        let steps = [
-            BuildStage::Checking,
-            BuildStage::Downloading,
-            BuildStage::Building,
-            BuildStage::Pushing,
-        ];
-        let is_ours = reason == TIMEOUT || steps.map(BuildStage::failure).contains(&reason);
+    /// Recovers the reason and message of a failed build of ours whose record was erased. The
+    /// `ImageBuilding` condition has the reason as its message.
+    fn failure_from_conditions(&self) -> Option<(BuildReason, &str)> {
+        use BuildReason::{BuildFailed, CheckFailed, DownloadFailed, PushFailed, Timeout};
+        let available =
+            self.condition_without_record(AVAILABLE).filter(|it| it.status == "False")?;
+        let reason = self.condition_without_record(IMAGE_BUILDING)?.message.parse().ok()?;
+        let is_ours =
+            matches!(reason, CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout);
         is_ours.then_some((reason, &available.message))
     }
 
-    /// A condition about the present spec, if the request has no record.
-    fn unrecorded(&self, name: &str) -> Option<&Condition> {
+    /// The named condition, if it is about the current generation and the request has no record.
+    fn condition_without_record(&self, name: &str) -> Option<&Condition> {
         let request = self.request;
         let found = request.status.conditions.iter().find(|it| it.type_ == name)?;
-        let is_current = found.observed_generation.is_none_or(|seen| seen == request.generation);
+        let is_current = found.observed_generation.is_none_or(|it| it == request.generation);
         (is_current && request.record().is_none()).then_some(found)
     }
 
-    fn enter(&self, record: &mut BuildRecord, phase: Phase, reason: &str, message: &str) {
+    fn transition(
+        &self,
+        record: &mut BuildRecord,
+        phase: Phase,
+        reason: BuildReason,
+        message: &str,
+    ) {
         record.phase = phase;
-        say(record, reason, message);
+        set_reason(record, reason, message);
         record.finished_at = phase.is_finished().then_some(self.now);
         let event = match phase {
             Phase::Succeeded => EventName::Succeeded,
             Phase::Failed => EventName::Failed,
             _ => EventName::Running,
         };
-        let (reason, message) = (record.reason.clone(), record.message.clone());
+        let reason = record.reason.clone();
+        let message = record.message.clone();
         journal::append(
             &mut record.transitions,
             Transition { number: 0, event, phase, reason, message, time: self.now },
         );
     }
 
+    /// Copies a running build's progress or outcome to the record, and enforces its timeout.
     fn advance(&self, record: &mut BuildRecord, plan: &mut Plan) {
         if let Some(progress) = self.progress {
             record.retries = progress.retries;
             record.image = progress.image.clone().or(record.image.take());
-            let stage = format!("{:?}", progress.stage);
+            let BuildProgress { stage, activity, .. } = progress;
             match (&progress.outcome, &progress.last_error) {
                 (Some(Ok(output)), _) => return self.publish(output, record, plan),
                 (Some(Err(error)), _) => {
-                    return self.enter(
-                        record,
-                        Phase::Failed,
-                        progress.stage.failure(),
-                        &error.message,
-                    );
+                    let reason = stage.failure_reason();
+                    return self.transition(record, Phase::Failed, reason, &error.message);
                 }
-                (None, Some((_, why))) if progress.activity.is_empty() => {
-                    say(record, &stage, &format!("Will try again: {why}"))
+                (None, Some(error)) => {
+                    let message = match activity.as_str() {
+                        "" => format!("Will try again: {}", error.message),
+                        _ => format!("{activity}. The last attempt failed: {}", error.message),
+                    };
+                    set_reason(record, stage.reason(), &message);
                 }
-                (None, Some((_, why))) => say(
-                    record,
-                    &stage,
-                    &format!("{}. The last attempt failed: {why}", progress.activity),
-                ),
-                (None, None) if progress.activity.is_empty() => {}
-                (None, None) => say(record, &stage, &progress.activity),
+                (None, None) if activity.is_empty() => {}
+                (None, None) => set_reason(record, stage.reason(), activity),
             }
         }
         let limit = self.spec.and_then(|spec| spec.image_build_timeout).filter(|limit| *limit > 0);
@@ -181,10 +204,11 @@ impl Observed<'_> {
         if plan.requeue_at.take_if(|deadline| *deadline <= self.now).is_some() {
             let message =
                 format!("imageBuildTimeout of {limit:#} passed at this step: {}", record.message);
-            self.enter(record, Phase::Failed, TIMEOUT, &message);
+            self.transition(record, Phase::Failed, BuildReason::Timeout, &message);
         }
     }
 
+    /// Has the Bento written, and marks the build as succeeded once the Bento is there.
     fn publish(&self, output: &BuildOutput, record: &mut BuildRecord, plan: &mut Plan) {
         match (self.bento, self.bento_write_error) {
             (Some(bento), _)
@@ -192,36 +216,40 @@ impl Observed<'_> {
             {
                 let message = "The image is ready, but a Bento of this name is being deleted or is not this \
                                request's. Waiting until it is gone.";
-                say(record, "Publishing", message);
+                set_reason(record, BuildReason::Publishing, message);
             }
             (Some(bento), _) if bento.spec_digest == spec_digest(&output.bento) => {
-                (record.bento, record.source_digest) =
-                    (Some(output.bento.clone()), output.source_digest.clone());
+                record.bento = Some(output.bento.clone());
+                record.source_digest = output.source_digest.clone();
                 let message = format!("{} {}", output.method.description(), output.remark);
-                self.enter(
+                self.transition(
                     record,
                     Phase::Succeeded,
-                    &format!("{:?}", output.method),
+                    output.method.reason(),
                     message.trim_end(),
                 );
             }
-            (_, Some(why)) => {
-                say(record, "Publishing", &format!("Will try again: cannot write the Bento: {why}"))
-            }
+            (_, Some(why)) => set_reason(
+                record,
+                BuildReason::Publishing,
+                &format!("Will try again: cannot write the Bento: {why}"),
+            ),
             _ => plan.bento = Some(output.bento.clone()),
         }
     }
 
-    /// Dooms the pods that nothing needs, and gives the status of the one that counts.
-    fn tend_pods(
+    /// Plans the deletion of pods that are not needed, and returns the current pod's status.
+    fn plan_pods(
         &self,
         record: &BuildRecord,
         plan: &mut Plan,
     ) -> serde_json::Map<String, serde_json::Value> {
         let is_active = |status| bento::pod_counts(status)[0] > 0;
-        let is_same_run = self.request.record().is_some_and(|old| old.revision == record.revision);
+        let is_same_revision =
+            self.request.record().is_some_and(|old| old.revision == record.revision);
         let last = &self.request.last_status().image_builder_pod_status;
-        let mut shown = Some(last).filter(|last| is_same_run && !is_active(last)).cloned();
+        let mut pod_status =
+            Some(last).filter(|last| is_same_revision && !is_active(last)).cloned();
         for pod in self
             .pods
             .iter()
@@ -230,50 +258,57 @@ impl Observed<'_> {
             let is_ending =
                 record.phase == Phase::Succeeded || matches!(pod.state(), PodState::Failed(_));
             let grace = if is_ending { POD_GRACE } else { SignedDuration::ZERO };
-            let due =
+            let delete_at =
                 record.finished_at.filter(|_| is_active(&pod.status)).map(|end| end.plus(grace));
-            if pod.revision != record.revision || due.is_some_and(|due| due <= self.now) {
+            if pod.revision != record.revision
+                || delete_at.is_some_and(|delete_at| delete_at <= self.now)
+            {
                 plan.pods_to_delete.push(pod.meta.clone());
             } else {
-                (shown, plan.requeue_at) = (Some(pod.summary()), plan.requeue_at.or(due));
+                pod_status = Some(pod.summary());
+                plan.requeue_at = plan.requeue_at.or(delete_at);
             }
         }
-        shown.unwrap_or_default()
+        pod_status.unwrap_or_default()
     }
 
     fn conditions(&self, record: &BuildRecord, status: &BentoRequestStatus) -> Vec<Condition> {
-        let (image, pod) = (record.image.as_deref(), &status.image_builder_pod_status);
+        let image = record.image.as_deref();
+        let reason = record.reason.parse::<BuildReason>().ok();
         let unknown = (None, "Reconciling");
         let available = match record.phase {
             Phase::Succeeded => (Some(true), "Bento is generated"),
             Phase::Failed => (Some(false), &*record.message),
             _ => (None, &*record.message),
         };
-        let building = match pod.get("phase").and_then(|phase| phase.as_str()) {
+        let building = match status.image_builder_pod_status.get("phase").and_then(|it| it.as_str())
+        {
             _ if record.phase.is_finished() => (Some(false), &*record.reason),
             Some("Running") => (Some(true), "Bento image is building"),
             _ => unknown,
         };
-        let is_made = record.phase == Phase::Succeeded;
-        let was_there = is_made && record.reason == format!("{:?}", BuildMethod::Existing);
+        let has_succeeded = record.phase == Phase::Succeeded;
+        let already_existed = has_succeeded && reason == Some(BuildReason::Existing);
         let all = [
             ("ModelsSeeding", unknown),
-            ("ImageBuilding", building),
-            ("ImageExistsChecked", image.map_or(unknown, |image| (Some(was_there), image))),
-            ("ImageExists", image.map_or(unknown, |image| (Some(is_made), image))),
+            (IMAGE_BUILDING, building),
+            ("ImageExistsChecked", image.map_or(unknown, |image| (Some(already_existed), image))),
+            ("ImageExists", image.map_or(unknown, |image| (Some(has_succeeded), image))),
             (AVAILABLE, available),
         ];
-        let condition = |(name, (holds, message)): (&str, (Option<bool>, &str))| {
-            let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let condition = |(name, (is_true, message)): (&str, (Option<bool>, &str))| {
+            let status =
+                is_true.map_or("Unknown", |is_true| if is_true { "True" } else { "False" });
             let mut before = self.request.last_status().conditions.iter();
             let unchanged = before.find(|old| old.type_ == name && old.status == status);
             let now = Timestamp::from_second(self.now.as_second()).unwrap_or_default();
-            let timed_out =
-                record.reason == TIMEOUT && ["ImageBuilding", AVAILABLE].contains(&name);
+            let reason = reason.filter(|it| {
+                *it == BuildReason::Timeout && [IMAGE_BUILDING, AVAILABLE].contains(&name)
+            });
             Condition {
                 type_: name.to_owned(),
                 status: status.to_owned(),
-                reason: if timed_out { TIMEOUT } else { "Reconciling" }.to_owned(),
+                reason: reason.map_or("Reconciling".to_owned(), |it| it.to_string()),
                 message: message.to_owned(),
                 observed_generation: Some(self.request.generation),
                 last_transition_time: unchanged
@@ -284,9 +319,9 @@ impl Observed<'_> {
     }
 }
 
-fn say(record: &mut BuildRecord, reason: &str, message: &str) {
-    // The end of the pod's log needs `pods/log`, so it goes only to history.
+fn set_reason(record: &mut BuildRecord, reason: BuildReason, message: &str) {
+    // Reading a pod's log takes the right to `pods/log`, so the log tail goes only to history.
     let (message, _) = slipway_messages::output::split(message);
-    (record.reason, record.message) =
-        (reason.to_owned(), journal::head(&message, journal::MAX_MESSAGE_BYTES));
+    record.reason = reason.to_string();
+    record.message = journal::head(&message, journal::MAX_MESSAGE_BYTES);
 }

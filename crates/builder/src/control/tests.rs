@@ -10,7 +10,7 @@ use super::observe::{BentoView, RequestView};
 use super::plan::{Observed, Plan, plan, spec_digest};
 use crate::error::BuildError;
 use crate::pod::PodView;
-use crate::progress::{BuildOutput, BuildProgress, BuildStage};
+use crate::progress::{BuildOutput, BuildProgress, BuildStage, StageError};
 
 #[derive(Default)]
 struct World {
@@ -47,10 +47,11 @@ impl World {
     }
 
     /// Applies a plan as the controller would, and checks that the next one is empty.
-    fn settle(&mut self) -> BuildRecord {
+    fn reconcile(&mut self) -> BuildRecord {
         if let Some(spec) = self.plan().bento {
-            let (meta, spec_digest) = (owned(), spec_digest(&spec));
-            self.bento = Some(BentoView { meta, spec: json!(spec), spec_digest, is_ready: true });
+            let spec_digest = spec_digest(&spec);
+            self.bento =
+                Some(BentoView { meta: owned(), spec: json!(spec), spec_digest, is_ready: true });
         }
         let next = self.plan();
         self.pods.retain(|pod| !next.pods_to_delete.contains(&pod.meta));
@@ -84,10 +85,11 @@ impl World {
     }
 
     /// Another client writes the status, without our block and perhaps without the conditions.
-    fn erase(&mut self, wholly: bool) {
+    fn erase(&mut self, with_conditions: bool) {
         let previous = self.request.clone();
-        (self.request.status.slipway, self.request.status_before_erasure) = (None, None);
-        self.request.status.conditions.retain(|_| !wholly);
+        self.request.status.slipway = None;
+        self.request.status_before_erasure = None;
+        self.request.status.conditions.retain(|_| !with_conditions);
         self.request.inherit(&previous);
     }
 
@@ -107,10 +109,10 @@ impl World {
 fn a_timeout_fails_the_build_and_ends_its_pod() {
     let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 5_000_000_000_i64}));
     world.add_pod();
-    world.settle();
+    world.reconcile();
     world.now = world.plan().requeue_at.unwrap();
     assert_eq!(world.now.as_second(), 5);
-    assert_eq!((&*world.settle().reason, world.available()), ("Timeout", "False"));
+    assert_eq!((&*world.reconcile().reason, world.available()), ("Timeout", "False"));
     assert!(world.pods.is_empty());
 }
 
@@ -119,28 +121,29 @@ fn a_hand_written_bento_is_waited_for_and_upstreams_is_kept() {
     let mut world = World::new(json!({"bentoTag": "a:1"}));
     world.bento = Some(BentoView { spec: json!({"image": "theirs"}), ..BentoView::default() });
     world.finish("ours");
-    assert_eq!((&*world.settle().reason, world.available()), ("Publishing", "Unknown"));
+    assert_eq!((&*world.reconcile().reason, world.available()), ("Publishing", "Unknown"));
 
     let mut world = World::new(json!({"bentoTag": "a:1"}));
     world.bento =
         Some(BentoView { meta: owned(), spec: json!({"image": "old"}), ..BentoView::default() });
     let conditions = json!([{"type": "BentoAvailable", "status": "True", "reason": "Reconciling", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
     world.request.status = serde_json::from_value(json!({"conditions": conditions})).unwrap();
-    assert_eq!((world.settle().bento.unwrap().image, world.available()), ("old".into(), "True"));
+    assert_eq!((world.reconcile().bento.unwrap().image, world.available()), ("old".into(), "True"));
 }
 
 #[test]
 fn an_outcome_that_was_erased_while_no_builder_ran_is_rebuilt_and_not_run_again() {
     for fails in [false, true] {
         let mut world = World::new(json!({"bentoTag": "a:1"}));
-        world.settle();
+        world.reconcile();
         world.finish("ours");
         if fails {
             world.progress.as_mut().unwrap().outcome = Some(Err(BuildError::permanent("no")));
         }
-        let before = world.settle();
-        (world.request.status.slipway, world.progress) = (None, None);
-        let after = world.settle();
+        let before = world.reconcile();
+        world.request.status.slipway = None;
+        world.progress = None;
+        let after = world.reconcile();
         assert_eq!((after.phase, &after.bento), (before.phase, &before.bento));
         assert!(after.warnings[0].contains("was erased"), "{after:?}");
     }
@@ -152,12 +155,12 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = World::new(json!({"bentoTag": "a:1"}));
         for _ in 0..30 {
-            let before = world.settle();
+            let before = world.reconcile();
             world.now += SignedDuration::from_secs(random.i64(0..40));
             match random.u8(..9) {
                 0 => {
-                    (world.request.generation, world.progress) =
-                        (world.request.generation + 1, None)
+                    world.request.generation += 1;
+                    world.progress = None;
                 }
                 1 => {
                     world.request.annotations[annotation::RETRY] =
@@ -175,7 +178,10 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                 }
                 6 => {
                     world.progress = Some(BuildProgress {
-                        last_error: Some((BuildStage::Pushing, "503".into())),
+                        last_error: Some(StageError {
+                            stage: BuildStage::Pushing,
+                            message: "503".into(),
+                        }),
                         ..BuildProgress::default()
                     })
                 }
@@ -183,7 +189,7 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                 _ if world.pods.is_empty() => world.add_pod(),
                 _ => {}
             }
-            let after = world.settle();
+            let after = world.reconcile();
             assert!(after.transitions.starts_with(&before.transitions), "seed {seed}");
             if before.phase.is_finished() && before.revision == after.revision {
                 assert_eq!(before, after, "seed {seed}");
@@ -199,10 +205,10 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                 );
             }
             assert!(world.pods.iter().all(|pod| pod.revision == after.revision), "seed {seed}");
-            let is_sound =
+            let is_valid =
                 |pair: &[_]| matches!(pair, [EventName::Running, _] | [_, EventName::Running]);
             let events = Vec::from_iter(after.transitions.iter().map(|step| step.event));
-            assert!(events.windows(2).all(is_sound), "seed {seed}: {events:?}");
+            assert!(events.windows(2).all(is_valid), "seed {seed}: {events:?}");
         }
     }
 }
@@ -210,8 +216,8 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
 #[test]
 fn a_build_under_way_that_a_new_limit_refuses_fails() {
     let mut world = World::new(json!({"bentoTag": "iris:1", "downloadUrl": "https://a/b"}));
-    assert_eq!(world.settle().phase, Phase::Running);
+    assert_eq!(world.reconcile().phase, Phase::Running);
     world.request.spec["imageBuilderExtraContainerEnv"] = json!(vec![json!({"name": "A"}); 201]);
-    let record = world.settle();
+    let record = world.reconcile();
     assert_eq!((record.phase, &*record.reason), (Phase::Failed, "Invalid"));
 }

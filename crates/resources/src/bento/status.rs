@@ -61,6 +61,34 @@ pub struct BuildRecord {
     pub transitions: Vec<Transition>,
 }
 
+/// The values of [`BuildRecord::reason`], which Events and metrics repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[non_exhaustive]
+pub enum BuildReason {
+    // The stage of a running build.
+    Checking,
+    Waiting,
+    Downloading,
+    Preparing,
+    Building,
+    Pushing,
+    Publishing,
+    // How a successful build got its image.
+    Existing,
+    FastPath,
+    NewEnvironment,
+    FullBuild,
+    // Why a build failed.
+    Invalid,
+    CheckFailed,
+    DownloadFailed,
+    BuildFailed,
+    PushFailed,
+    Timeout,
+    /// Slipway only observes the request, and another builder runs it.
+    Observed,
+}
+
 /// How many pods are active, succeeded and failed, given `imageBuilderPodStatus`.
 pub fn pod_counts(status: &serde_json::Map<String, Value>) -> [u32; 3] {
     match status.get("phase").and_then(Value::as_str) {
