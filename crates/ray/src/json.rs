@@ -39,17 +39,7 @@ pub fn remove(object: &mut Value, field: &str) -> Option<Value> {
 }
 
 pub fn without_nulls(mut value: Value) -> Value {
-    fn strip(value: &mut Value) {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|_, field| !field.is_null());
-                fields.values_mut().for_each(strip);
-            }
-            Value::Array(items) => items.iter_mut().for_each(strip),
-            _ => {}
-        }
-    }
-    strip(&mut value);
+    slipway_resources::json::drop_nulls(&mut value);
     value
 }
 

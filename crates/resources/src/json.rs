@@ -20,6 +20,18 @@ const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 const NAMED_FIELDS: usize = 8;
 const MAX_FAULT_BYTES: usize = 1024;
 
+/// Removes the null fields of every object in `value`, as the API server does when it stores one.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
 /// As much of an object as can be read, without `managedFields`.
 ///
 /// What is nested too deep becomes null. A top-level field that does not fit its type, such as

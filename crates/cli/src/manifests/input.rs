@@ -74,7 +74,7 @@ impl Input {
         let kind = Kind::find(text("apiVersion"), text("kind"));
         let mut input = Self { file, document, kind };
         if input.is_work() {
-            drop_nulls(&mut input.document.object);
+            slipway_resources::json::drop_nulls(&mut input.document.object);
         }
         input
     }
@@ -118,18 +118,6 @@ impl Input {
             unserved::check(api_version, kind, &mut problems);
         }
         problems
-    }
-}
-
-/// The API server drops a job's null fields too.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

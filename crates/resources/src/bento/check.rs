@@ -65,7 +65,7 @@ pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
         }
     }
     let mut spec = object["spec"].clone();
-    drop_nulls(&mut spec);
+    crate::json::drop_nulls(&mut spec);
     let spec = BentoRequestSpec::deserialize(spec);
     match &spec {
         Ok(spec) => check_spec(spec, &mut problems),
@@ -73,17 +73,6 @@ pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
         Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
     }
     (spec.ok().filter(|_| !problems.has_errors()), problems)
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 fn check_spec(spec: &BentoRequestSpec, problems: &mut Problems) {
