@@ -55,6 +55,9 @@ fn account(text: &str) -> Result<(String, String), &'static str> {
 pub trait Guard: Send + Sync {
     /// Fails unless the token is valid and its owner may do that.
     fn review<'a>(&'a self, token: &'a str, question: Question<'a>) -> BoxFuture<'a, Result<()>>;
+
+    /// A client whose only credential is the token. `None` if no header can hold the token.
+    fn client_for(&self, token: &str) -> Option<kube::Client>;
 }
 
 #[derive(Clone, Copy)]
@@ -89,9 +92,7 @@ impl Gate {
         }
         let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let given = given.unwrap_or_default().trim();
-        let bearer =
-            given.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let bearer = bearer.map(|(_, token)| token.trim());
+        let bearer = slipway_runtime::bearer_token(given);
         // KubeRay's proxy takes its token with no scheme.
         let is_shared = |token: &str| fingerprint(token).ok() == self.settings.ray_api_token;
         let token = match (&self.settings.ray_api_account, bearer) {
@@ -115,6 +116,13 @@ impl Gate {
             }
             None => Ok(()),
         }
+    }
+
+    /// The client for the caller's writes: the process's own if authentication is off.
+    pub fn client(&self, caller: &Caller) -> Result<kube::Client> {
+        let Some(guard) = &self.guard else { return Ok(self.own.clone()) };
+        let client = caller.token.as_deref().and_then(|token| guard.client_for(token));
+        client.ok_or_else(|| Status::unauthenticated("the token is malformed"))
     }
 
     async fn mint(&self, namespace: &str, name: &str) -> Result<String> {

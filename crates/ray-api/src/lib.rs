@@ -23,7 +23,6 @@ pub use tonic::{Code, Status};
 
 use crate::caller::Gate;
 use crate::store::Store;
-use crate::upstream::Upstream;
 
 #[allow(clippy::all, clippy::unwrap_used, dead_code, reason = "generated")]
 mod proto {
@@ -40,7 +39,6 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 pub struct Api {
     gate: Gate,
     store: Store,
-    upstream: Upstream,
 }
 
 impl Api {
@@ -50,11 +48,9 @@ impl Api {
         settings: Settings,
         guard: Option<Arc<dyn Guard>>,
     ) -> anyhow::Result<Arc<Self>> {
-        let own = context.kube().await?;
         Ok(Arc::new(Self {
-            gate: Gate::new(own.clone(), settings, guard),
+            gate: Gate::new(context.kube().await?, settings, guard),
             store: Store::new(Kube::for_service(context, 1).await?),
-            upstream: Upstream::new(own).await?,
         }))
     }
 
@@ -80,11 +76,7 @@ fn require(field: &str, value: &str) -> Result<()> {
 /// Names become parts of URLs, so only what Kubernetes allows gets through.
 fn check_name(field: &str, name: &str) -> Result<()> {
     require(field, name)?;
-    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if name.len() <= 253
-        && name.starts_with(is_edge)
-        && name.chars().all(|c| is_edge(c) || "-.".contains(c))
-    {
+    if slipway_resources::ray::is_object_name(name) {
         return Ok(());
     }
     Err(invalid(format!("{field} must be up to 253 lower-case letters, digits, '-' and '.'")))

@@ -13,7 +13,7 @@ use tonic::{Code, Status};
 
 use crate::caller::{Caller, Question};
 use crate::convert::{self, Size};
-use crate::store::{ServiceView, Shown};
+use crate::store::{self, ServiceView, Shown};
 use crate::upstream::Objects;
 use crate::{Api, Result, check_name, check_same, invalid, proto};
 
@@ -38,7 +38,7 @@ impl Api {
         let mut object = self.render(caller, &service).await?;
         object["metadata"]["annotations"]["ray.io/creation-timestamp"] = now().into();
         refuse_problems(&object)?;
-        self.show(&self.services(caller, namespace).create(&object).await?)
+        self.show(&self.services(caller, namespace)?.create(&object).await?)
     }
 
     pub(crate) async fn update_service(
@@ -60,7 +60,7 @@ impl Api {
             }
             next["metadata"]["annotations"]["ray.io/update-timestamp"] = now().into();
             refuse_problems(&next)?;
-            match self.services(caller, &key.namespace).replace(&key.name, &next).await {
+            match self.services(caller, &key.namespace)?.replace(&key.name, &next).await {
                 Err(error) if error.code() == Code::Aborted => {
                     current = self.fetch_whole(caller, key).await?
                 }
@@ -71,8 +71,8 @@ impl Api {
     }
 
     pub(crate) async fn get_service(&self, caller: &Caller, key: &Key) -> Result<Arc<Shown>> {
-        self.review_get(caller, self.store.services.kind(), key).await?;
-        let view = match self.store.services.get(key) {
+        self.review_get(caller, self.store.services.resource(), key).await?;
+        let view = match store::get(&self.store.services, key) {
             Some(view) => view,
             // Another replica of the server may have made it a moment ago.
             None => self.fetch(caller, key).await?.1,
@@ -87,11 +87,11 @@ impl Api {
         page_token: &str,
         page_size: i32,
     ) -> Result<Page> {
-        self.review_list(caller, self.store.services.kind(), namespace).await?;
+        self.review_list(caller, self.store.services.resource(), namespace).await?;
         let size =
             usize::try_from(page_size).map_err(|_| invalid("pageSize cannot be negative"))?;
         let after = read_token(page_token, namespace)?;
-        let all = self.store.services.list(namespace).await?;
+        let all = store::list(&self.store.services, namespace).await?;
         let rest =
             &all[all.partition_point(|view| view.position() <= (&after.namespace, &after.name))..];
         let page = &rest[..if size == 0 { rest.len() } else { size.min(rest.len()) }];
@@ -106,9 +106,9 @@ impl Api {
     pub(crate) async fn delete_service(&self, caller: &Caller, key: &Key) -> Result<()> {
         check_name("name", &key.name).and(self.store.check_namespace(&key.namespace))?;
         let (_, view) = self.fetch(caller, key).await?;
-        match self.services(caller, &key.namespace).delete(&key.name, &view.meta.uid).await? {
-            Some(lingering) => drop(self.store.services.absorb(&lingering)),
-            None => self.store.services.note_deleted(&view.meta),
+        match self.services(caller, &key.namespace)?.delete(&key.name, &view.meta.uid).await? {
+            Some(lingering) => drop(store::absorb(&self.store.services, &lingering)),
+            None => self.store.services.mark_deleting(key, &key.name, &view.meta.uid),
         }
         Ok(())
     }
@@ -135,8 +135,8 @@ impl Api {
         self.gate.review(caller, Question { verb: "list", kind, namespace, name: None }).await
     }
 
-    fn services<'a>(&'a self, caller: &'a Caller, namespace: &str) -> Objects<'a> {
-        self.upstream.objects(caller, self.store.services.kind(), namespace)
+    fn services(&self, caller: &Caller, namespace: &str) -> Result<Objects> {
+        Ok(Objects::new(self.gate.client(caller)?, self.store.services.resource(), namespace))
     }
 
     /// For an update, which would otherwise store the service without what was not read.
@@ -155,14 +155,14 @@ impl Api {
         key: &Key,
     ) -> Result<(Lenient<Value>, Arc<ServiceView>)> {
         let missing = |why| Status::not_found(format!("the service {key} {why}"));
-        let object = self.services(caller, &key.namespace).get(&key.name).await?;
+        let object = self.services(caller, &key.namespace)?.get(&key.name).await?;
         let object = object.ok_or_else(|| missing("was not found"))?;
-        let view = self.store.services.absorb(&object);
+        let view = store::absorb(&self.store.services, &object);
         Ok((object, view.ok_or_else(|| missing("was not made through this API"))?))
     }
 
     fn show(&self, object: &Value) -> Result<Arc<Shown>> {
-        let view = self.store.services.absorb(object);
+        let view = store::absorb(&self.store.services, object);
         let view = view
             .ok_or_else(|| Status::internal("Kubernetes stored the service without its labels"))?;
         Ok(self.store.show(&view))

@@ -1,8 +1,7 @@
 //! The watch caches that answer reads.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube::core::ApiResource;
@@ -19,21 +18,12 @@ use crate::{Result, check_name, invalid, json, proto};
 /// Of the service, and of its cluster.
 const MAX_EVENTS: usize = 100;
 const FIRST_LIST: Duration = Duration::from_secs(10);
-/// Far longer than a watch lags.
-const REMEMBER_DELETED: Duration = Duration::from_secs(300);
 
 pub struct Store {
     kube: Kube,
-    pub services: Shelf<ServiceView>,
-    pub templates: Shelf<TemplateView>,
+    pub services: Cache<ServiceView>,
+    pub templates: Cache<TemplateView>,
     events: Cache<EventView>,
-}
-
-/// A cache in which our own writes and deletes show at once.
-pub struct Shelf<T> {
-    cache: Cache<T>,
-    /// By UID. A watch that lags may yet bring them back.
-    deleted: Mutex<HashMap<String, Instant>>,
 }
 
 #[derive(Clone)]
@@ -69,8 +59,8 @@ impl Store {
     pub fn new(kube: Kube) -> Self {
         Self {
             kube,
-            services: Shelf::new(ray::service_resource()),
-            templates: Shelf::new(ApiResource::erase::<ConfigMap>(&())),
+            services: Cache::new(ray::service_resource()),
+            templates: Cache::new(ApiResource::erase::<ConfigMap>(&())),
             events: Cache::new(ApiResource::erase::<Event>(&())),
         }
     }
@@ -89,8 +79,8 @@ impl Store {
             [MANAGED_BY, TEMPLATE_LABEL].map(|(key, value)| format!("{key}={value}"));
         let about_ray = format!("involvedObject.apiVersion={}", ray::API_VERSION);
         tokio::join!(
-            self.services.cache.follow(&self.kube, &services, drop),
-            self.templates.cache.follow(&self.kube, &templates, drop),
+            self.services.follow(&self.kube, &services, drop),
+            self.templates.follow(&self.kube, &templates, drop),
             self.events.follow_selected(&self.kube, "", &about_ray, drop),
         );
     }
@@ -131,56 +121,44 @@ impl Shown {
     }
 }
 
-impl<T: View> Shelf<T> {
-    fn new(resource: ApiResource) -> Self {
-        Self { cache: Cache::new(resource), deleted: Mutex::default() }
-    }
+pub fn get<T: View>(cache: &Cache<T>, key: &Key) -> Option<Arc<T>> {
+    cache.get(key).pop().filter(|view| !view.meta().deleting)
+}
 
-    pub fn kind(&self) -> &ApiResource {
-        self.cache.resource()
+/// Sorted by namespace and name.
+pub async fn list<T: View>(cache: &Cache<T>, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
+    let state = tokio::time::timeout(FIRST_LIST, cache.tried()).await;
+    if state == Ok(WatchState::NotInstalled) {
+        return Err(Status::failed_precondition(
+            "the cluster lacks Ray's CRDs; apply `slipway crds`",
+        ));
     }
+    cache.readiness().map_err(Status::unavailable)?;
+    let mut all = match namespace {
+        Some(namespace) => cache.starting_with(&Key::new(namespace, "")),
+        None => cache.keys().iter().flat_map(|key| cache.get(key)).collect(),
+    };
+    all.retain(|view| !view.meta().deleting);
+    Ok(all)
+}
 
-    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        self.cache.get(key).pop().filter(|view| !self.deleted.lock().contains_key(&view.meta().uid))
+/// Adds a response from Kubernetes to the cache, in place of any earlier object of its name.
+/// `None` if the object is not one of this API's.
+pub fn absorb<T: View>(cache: &Cache<T>, object: &Value) -> Option<Arc<T>> {
+    let wire: Wire<T::Spec, T::Status> = serde::Deserialize::deserialize(object).ok()?;
+    let meta = wire.meta();
+    let key = wire.key(&meta.name);
+    let is_earlier = |it: &Arc<T>| it.meta().uid != meta.uid && it.meta().version < meta.version;
+    if let Some(earlier) = cache.get(&key).pop().filter(is_earlier) {
+        cache.forget(&key, earlier.meta());
     }
+    cache.absorb(wire)
+}
 
-    /// By namespace and name.
-    pub async fn list(&self, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
-        let state = tokio::time::timeout(FIRST_LIST, self.cache.tried()).await;
-        if state == Ok(WatchState::NotInstalled) {
-            return Err(Status::failed_precondition(
-                "the cluster lacks Ray's CRDs; apply `slipway crds`",
-            ));
-        }
-        self.cache.readiness().map_err(Status::unavailable)?;
-        let mut all = match namespace {
-            Some(namespace) => self.cache.starting_with(&Key::new(namespace, "")),
-            None => self.cache.keys().iter().flat_map(|key| self.cache.get(key)).collect(),
-        };
-        let deleted = self.deleted.lock();
-        all.retain(|view| !deleted.contains_key(&view.meta().uid));
-        Ok(all)
-    }
-
-    /// Takes in an answer from Kubernetes. `None` if the object is not one of this API's.
-    pub fn absorb(&self, object: &Value) -> Option<Arc<T>> {
-        let wire: Wire<T::Spec, T::Status> = serde::Deserialize::deserialize(object).ok()?;
-        let meta = wire.meta();
-        let key = wire.key(&meta.name);
-        let held = self.cache.get(&key).pop();
-        if let Some(earlier) =
-            held.filter(|it| it.meta().uid != meta.uid && it.meta().version < meta.version)
-        {
-            self.cache.forget(&key, earlier.meta());
-        }
-        self.cache.absorb(wire)
-    }
-
-    pub fn note_deleted(&self, meta: &Meta) {
-        let mut deleted = self.deleted.lock();
-        deleted.retain(|_, time| time.elapsed() < REMEMBER_DELETED);
-        deleted.insert(meta.uid.clone(), Instant::now());
-    }
+/// In these caches, `deleting` is set only once a delete of ours has removed the object, and hides
+/// it until the watch catches up. An object that finalizers keep is still shown.
+fn undeleted(meta: Meta) -> Meta {
+    Meta { deleting: false, ..meta }
 }
 
 impl ServiceView {
@@ -198,6 +176,10 @@ macro_rules! has_meta {
         fn meta_mut(&mut self) -> &mut Meta {
             &mut self.meta
         }
+
+        fn inherit(&mut self, previous: &Self) {
+            self.meta.deleting = previous.meta.deleting;
+        }
     };
 }
 
@@ -207,7 +189,8 @@ impl View for ServiceView {
 
     fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
         wire.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
-        let (meta, bare) = (wire.meta(), Arc::new(convert::read_service(&wire)));
+        let meta = undeleted(wire.meta());
+        let bare = Arc::new(convert::read_service(&wire));
         Some((wire.key(&meta.name), Self { meta, bare, shown: Arc::default() }))
     }
 
@@ -220,7 +203,7 @@ impl View for TemplateView {
 
     fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
         wire.label(TEMPLATE_LABEL.0).filter(|value| *value == TEMPLATE_LABEL.1)?;
-        let meta = wire.meta();
+        let meta = undeleted(wire.meta());
         let key = wire.key(&meta.name);
         let template = convert::read_template(&key, wire.rest.get("data").unwrap_or(&Value::Null));
         Some((key, Self { meta, template }))

@@ -8,7 +8,7 @@ use tonic::Status;
 use crate::caller::Caller;
 use crate::convert::{self, Size};
 use crate::proto::ComputeTemplate;
-use crate::store::TemplateView;
+use crate::store::{self, TemplateView};
 use crate::upstream::Objects;
 use crate::{Api, Result, check_name, check_same, invalid};
 
@@ -25,13 +25,14 @@ impl Api {
         check_name("name", &template.name)?;
         Size::of(&template)?;
         let created =
-            self.templates(caller, namespace).create(&convert::write_template(&template)).await?;
-        Ok(self.store.templates.absorb(&created).map_or(template, |view| view.template.clone()))
+            self.templates(caller, namespace)?.create(&convert::write_template(&template)).await?;
+        Ok(store::absorb(&self.store.templates, &created)
+            .map_or(template, |view| view.template.clone()))
     }
 
     pub(crate) async fn get_template(&self, caller: &Caller, key: &Key) -> Result<ComputeTemplate> {
-        self.review_get(caller, self.store.templates.kind(), key).await?;
-        let view = match self.store.templates.get(key) {
+        self.review_get(caller, self.store.templates.resource(), key).await?;
+        let view = match store::get(&self.store.templates, key) {
             Some(view) => view,
             None => self.fetch_template(caller, key).await?,
         };
@@ -43,17 +44,21 @@ impl Api {
         caller: &Caller,
         namespace: Option<&str>,
     ) -> Result<Vec<ComputeTemplate>> {
-        self.review_list(caller, self.store.templates.kind(), namespace).await?;
-        let all = self.store.templates.list(namespace).await?;
+        self.review_list(caller, self.store.templates.resource(), namespace).await?;
+        let all = store::list(&self.store.templates, namespace).await?;
         Ok(all.iter().map(|view| view.template.clone()).collect())
     }
 
     pub(crate) async fn delete_template(&self, caller: &Caller, key: &Key) -> Result<()> {
         check_name("name", &key.name).and(self.store.check_namespace(&key.namespace))?;
         let view = self.fetch_template(caller, key).await?;
-        if self.templates(caller, &key.namespace).delete(&key.name, &view.meta.uid).await?.is_none()
+        if self
+            .templates(caller, &key.namespace)?
+            .delete(&key.name, &view.meta.uid)
+            .await?
+            .is_none()
         {
-            self.store.templates.note_deleted(&view.meta);
+            self.store.templates.mark_deleting(key, &key.name, &view.meta.uid);
         }
         Ok(())
     }
@@ -64,12 +69,12 @@ impl Api {
         caller: &Caller,
         key: &Key,
     ) -> Result<Arc<TemplateView>> {
-        let found = self.templates(caller, &key.namespace).get(&key.name).await?;
-        let view = found.and_then(|object| self.store.templates.absorb(&object));
+        let found = self.templates(caller, &key.namespace)?.get(&key.name).await?;
+        let view = found.and_then(|object| store::absorb(&self.store.templates, &object));
         view.ok_or_else(|| Status::not_found(format!("the compute template {key} was not found")))
     }
 
-    fn templates<'a>(&'a self, caller: &'a Caller, namespace: &str) -> Objects<'a> {
-        self.upstream.objects(caller, self.store.templates.kind(), namespace)
+    fn templates(&self, caller: &Caller, namespace: &str) -> Result<Objects> {
+        Ok(Objects::new(self.gate.client(caller)?, self.store.templates.resource(), namespace))
     }
 }

@@ -2,51 +2,28 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, Method, header};
+use http::{Method, header};
 use kube::core::{ApiResource, DynamicObject, Resource};
 use serde_json::Value;
 use slipway_resources::json::Lenient;
 use tonic::{Code, Status};
 
-use crate::caller::Caller;
 use crate::{Result, invalid};
 
 /// Inside the server's own limit on a reply, so that the caller is told the cause.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
-pub struct Upstream {
-    own: kube::Client,
-    /// Has no credentials, so that nothing but the caller's token can count.
-    bare: kube::Client,
-}
-
 /// The objects of one kind in one namespace. Names must have been checked.
-pub struct Objects<'a> {
-    client: &'a kube::Client,
-    token: Option<&'a str>,
+pub struct Objects {
+    client: kube::Client,
     path: String,
 }
 
-impl Upstream {
-    pub async fn new(own: kube::Client) -> anyhow::Result<Self> {
-        let mut config = kube::Config::infer().await?;
-        config.auth_info = Default::default();
-        Ok(Self { own, bare: config.try_into()? })
+impl Objects {
+    pub fn new(client: kube::Client, kind: &ApiResource, namespace: &str) -> Self {
+        Self { client, path: DynamicObject::url_path(kind, Some(namespace)) }
     }
 
-    pub fn objects<'a>(
-        &'a self,
-        caller: &'a Caller,
-        kind: &ApiResource,
-        namespace: &str,
-    ) -> Objects<'a> {
-        let token = caller.token.as_deref();
-        let client = if token.is_some() { &self.bare } else { &self.own };
-        Objects { client, token, path: DynamicObject::url_path(kind, Some(namespace)) }
-    }
-}
-
-impl Objects<'_> {
     pub async fn get(&self, name: &str) -> Result<Option<Lenient<Value>>> {
         match self.send(Method::GET, &format!("/{name}"), None).await {
             Err(error) if error.code() == Code::NotFound => Ok(None),
@@ -81,16 +58,11 @@ impl Objects<'_> {
         rest: &str,
         body: Option<&Value>,
     ) -> Result<Lenient<Value>> {
-        let mut request =
-            http::Request::builder().method(method).uri(format!("{}{rest}", self.path));
-        request = request.header(header::CONTENT_TYPE, "application/json");
-        if let Some(token) = self.token {
-            let value = HeaderValue::from_str(&format!("Bearer {token}"));
-            let mut value = value.map_err(|_| Status::unauthenticated("the token is malformed"))?;
-            value.set_sensitive(true);
-            request = request.header(header::AUTHORIZATION, value);
-        }
-        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{rest}", self.path))
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes());
         bounded(self.client.request(request.map_err(|error| invalid(error.to_string()))?)).await
     }
 }

@@ -4,6 +4,7 @@
 //! once [`Context::shutdown`] is cancelled. A [`Process`] runs one or several of them.
 
 mod backoff;
+mod bearer;
 pub mod bus;
 mod context;
 pub mod guard;
@@ -16,6 +17,7 @@ mod settings;
 mod telemetry;
 
 pub use backoff::Backoff;
+pub use bearer::bearer_token;
 pub use bus::Bus;
 pub use context::Context;
 pub use health::Gauges;

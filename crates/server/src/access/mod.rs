@@ -13,6 +13,7 @@ use axum::{
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::{ApiResource, GroupVersionKind};
+use slipway_runtime::bearer_token;
 use slipway_store::{Filter, Record, Visible};
 
 use crate::{
@@ -51,11 +52,6 @@ impl FromRequestParts<Arc<Server>> for Caller {
         })?;
         Ok(Self { name: reviews.user(token).await?.name().to_owned(), token: token.to_owned() })
     }
-}
-
-fn bearer_token(header: &str) -> Option<&str> {
-    let (scheme, token) = header.trim().split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 impl Access {

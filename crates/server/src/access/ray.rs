@@ -16,6 +16,11 @@ impl Guard for Server {
     ) -> BoxFuture<'a, std::result::Result<(), Status>> {
         self.access.require(token, question).map(|answer| answer.map_err(status)).boxed()
     }
+
+    fn client_for(&self, token: &str) -> Option<kube::Client> {
+        let Access::Reviewed(reviews) = &self.access else { return None };
+        reviews.cluster.with_token(token).ok().map(|as_caller| as_caller.0)
+    }
 }
 
 impl Access {
