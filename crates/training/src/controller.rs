@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -32,8 +31,6 @@ const CACHE_WAIT: Duration = Duration::from_secs(1);
 pub struct Controller {
     pub kind: &'static JobKind,
     pub jobs: Cache<JobView>,
-    /// A write has shown that the CRD keeps `status.slipway`. No job gets a head start before.
-    pub keeps_records: AtomicBool,
     pub orphans: Orphans,
     pub strays: Strays,
     pub log_reads: LogReads,
@@ -48,7 +45,6 @@ impl Controller {
             kind,
             mandate,
             jobs: Cache::new(kind.api_resource()),
-            keeps_records: AtomicBool::new(false),
             queue: Queue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
             orphans: Orphans::default(),
@@ -226,14 +222,9 @@ impl Controller {
         // Asked first, so that nothing can fail between the write and its report.
         let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
         let apply = Apply { engine, controller: self, key, job: checked.job.as_ref() };
-        let is_early = plan.is_head_start && self.keeps_records.load(Ordering::Relaxed);
-        if is_early && !apply.start_early(&view, &mut plan, memory).await? {
-            return Ok(Some(CACHE_WAIT));
-        }
         let Some(view) = apply.confirm(view, &mut plan).await? else {
             return Ok(Some(CACHE_WAIT));
         };
-        memory.has_head_start = false;
         let recorded = view.record().map_or(&[][..], |record| &record.attempts);
         let wanted = (checked.job.as_ref())
             .map(|job| tails::wanted(job, recorded, &plan, &children.pods, &mut memory.tails));
@@ -248,9 +239,6 @@ impl Controller {
             job: checked.job.as_ref(),
         };
         current.announce(&namespace_uid, &plan.ended, None);
-        if is_early {
-            return Ok(Some(Duration::ZERO));
-        }
         if plan.actions.is_empty() {
             if memory.refusals.is_empty() && view.record().is_some_and(|record| record.launched) {
                 memory.setbacks = 0;

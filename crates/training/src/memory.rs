@@ -45,8 +45,6 @@ pub struct Memory {
     pub tails: BTreeMap<String, u32>,
     /// The attempts of a job that is only observed, whose status cannot hold them.
     pub witnessed: Vec<Attempt>,
-    /// We made the job's first pods, and have yet to write its first status.
-    pub has_head_start: bool,
 }
 
 /// Why the API server would not create an object.
@@ -195,7 +193,6 @@ impl Memory {
             && self.witnessed.is_empty()
             && self.setbacks == 0
             && self.revivals == 0
-            && !self.has_head_start
     }
 
     pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {

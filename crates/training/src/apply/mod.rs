@@ -1,5 +1,5 @@
 //! Carries a plan out: first the status, which also proves that the plan was made from the job as
-//! it is, and only then the actions. For a head start, a read gives that proof instead.
+//! it is, and only then the actions.
 
 mod create;
 mod edit;
@@ -9,7 +9,6 @@ mod tally;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -24,9 +23,6 @@ use crate::memory::Memory;
 use crate::observe::JobView;
 use crate::plan::{Action, Plan, Target};
 use crate::service::{Engine, Replicas};
-
-/// A slow webhook on pods must not leave a job with no status.
-const LONGEST_HEAD_START: Duration = Duration::from_secs(2);
 
 pub struct Apply<'a> {
     pub engine: &'a Arc<Engine>,
@@ -76,7 +72,6 @@ impl Apply<'_> {
             let advice = "the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`";
             return Err(ApiError::Unanswered(advice.to_owned()));
         };
-        self.controller.keeps_records.store(true, Ordering::Relaxed);
         if view.record().is_none_or(|before| before.phase != record.phase) {
             let (kind, phase, reason) = (self.controller.kind.kind(), record.phase, &record.reason);
             tracing::info!(job = %self.key, kind, %phase, reason, "the job's phase changed");
@@ -85,25 +80,6 @@ impl Apply<'_> {
             self.engine.recorder.record(cache.resource(), self.key, &written.meta, notice);
         }
         Ok(Some(written))
-    }
-
-    /// Takes a head start's actions ahead of its status, since a read is quicker than a write.
-    /// Returns whether the plan still holds. What goes unanswered, the next plan asks again.
-    pub async fn start_early(
-        &self,
-        view: &JobView,
-        plan: &mut Plan,
-        memory: &mut Memory,
-    ) -> Result<bool, ApiError> {
-        if !self.is_current(view).await? {
-            return Ok(false);
-        }
-        memory.has_head_start = true;
-        let act = self.act(view, std::mem::take(&mut plan.actions), memory);
-        if !matches!(tokio::time::timeout(LONGEST_HEAD_START, act).await, Ok(Ok(()))) {
-            tracing::debug!(job = %self.key, "a head start was cut short");
-        }
-        Ok(true)
     }
 
     async fn is_current(&self, view: &JobView) -> Result<bool, ApiError> {

@@ -1,8 +1,8 @@
 //! The plan: a pure function of a job, its children and the time.
 //!
 //! The new status is written before any action is taken, so each action may rely on it: a pod is
-//! released only in a plan whose status has its outcome. The one exception is a head start, whose
-//! status the pods can rebuild. Planning again after a plan has been applied gives an empty plan.
+//! released only in a plan whose status has its outcome. Planning again after a plan has been
+//! applied gives an empty plan.
 
 mod attempts;
 mod blame;
@@ -48,9 +48,6 @@ pub use self::extras::id as extra_id;
 use crate::memory::Memory;
 use crate::observe::{ContainerView, ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
 use crate::queueing::Queueing;
-
-/// So few requests go out together, and delay the first status by one round trip.
-const MAX_HEAD_START: usize = 16;
 
 /// The operator's settings.
 #[derive(Clone, Debug)]
@@ -108,8 +105,6 @@ pub struct Plan {
     pub wake_at: Option<Timestamp>,
     /// The status frees quota, and holds only if the job has at most this many unfinished pods.
     pub most_pods: Option<usize>,
-    /// The actions need nothing from the status, and may go before it.
-    pub is_head_start: bool,
 }
 
 /// A replica, by its role's position in the job and its index.
@@ -210,20 +205,7 @@ pub fn plan(seen: &Observed) -> Plan {
         }
     }
     cleanup::expire(seen, &mut draft);
-    let plan = draft.finish(seen);
-    Plan { is_head_start: is_head_start(seen, &plan.actions), ..plan }
-}
-
-/// A small, new job under no queue has no past to honour and no grant to record.
-fn is_head_start(seen: &Observed, actions: &[Action]) -> bool {
-    let is_first = |it: &Action| matches!(it, Action::CreatePod { .. } | Action::CreateService(_));
-    seen.view.record().is_none()
-        && seen.view.status.conditions.is_empty()
-        && seen.children.pods.is_empty()
-        && !seen.memory.has_head_start
-        && !seen.is_covered()
-        && (1..=MAX_HEAD_START).contains(&actions.len())
-        && actions.iter().all(is_first)
+    draft.finish(seen)
 }
 
 impl Observed<'_> {

@@ -75,9 +75,6 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
     if has_pods && draft.status.start_time.is_none() {
         draft.status.start_time = seen.own_pods().map(|pod| pod.created).min().map(Time);
     }
-    if seen.memory.has_head_start {
-        return draft;
-    }
     // Its schedule has been followed until now, by whoever ran it.
     draft.record.last_schedule_time =
         seen.checked.job.as_ref().and_then(|j| j.cron()).map(|_| seen.now);

@@ -273,12 +273,6 @@ impl Run {
         self.in_flight
             .extend(unsent.filter(|action| matches!(action, Action::CreatePod { .. })).cloned());
 
-        if plan.is_head_start && self.random.bool() {
-            assert!(self.decisions.is_none(), "a head start under a queue");
-            // The status that should follow is lost.
-            self.world.memory.has_head_start = self.random.bool();
-            return plan.actions.into_iter().take(taken).for_each(|it| self.world.act(it));
-        }
         let (made, before) = (self.world.created.len(), self.world.claim());
         self.world.apply(plan, taken);
         self.check_claim(&before, self.world.created.len() > made);

@@ -271,19 +271,3 @@ fn a_deletion_that_was_cut_off_halfway_is_finished() {
     world.settle();
     assert!(world.pods.values().all(|pod| pod.meta.uid != uid));
 }
-
-#[test]
-fn a_head_start_whose_status_is_lost_is_made_good_with_no_warning() {
-    let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({}));
-    let first = world.plan_from(&world.view, &world.pods);
-    assert!(first.is_head_start);
-    first.actions.into_iter().for_each(|action| world.act(action));
-    world.memory.has_head_start = true;
-
-    let second = world.plan_from(&world.view, &world.pods);
-    assert!(!second.is_head_start && second.actions.is_empty());
-    assert!(second.notices.iter().all(|notice| !notice.warning), "{:?}", second.notices);
-    world.apply(second, usize::MAX);
-    assert_eq!(world.phase(), Phase::Starting);
-    assert!(world.view.grant().is_some() && world.view.status.start_time.is_some());
-}
