@@ -16,7 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::event::Event;
 use slipway_messages::output::Quoting;
-use slipway_reconcile::{Wire, journal};
+use slipway_reconcile::{RawObject, journal};
 use slipway_resources::notification::{
     self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
 };
@@ -215,7 +215,7 @@ impl Courier {
         }
         if self.status != self.written {
             let (kube, resource) = (self.notifier.kube.clone(), notification::api_resource());
-            let api = Api::<Wire<IgnoredAny, IgnoredAny>>::namespaced_with(
+            let api = Api::<RawObject<IgnoredAny, IgnoredAny>>::namespaced_with(
                 kube,
                 &self.view.key.namespace,
                 &resource,

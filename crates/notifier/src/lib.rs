@@ -100,7 +100,7 @@ pub async fn run(
     let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
     tokio::select! {
         ended = context.lead("slipway-notifier", work) => ended,
-        () = notifier.notifications.follow(&kube, "", |_| notifier.changed.notify_one()) => Ok(()),
+        () = notifier.notifications.watch(&kube, "", |_| notifier.changed.notify_one()) => Ok(()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 
 #[derive(Clone)]
 pub struct NotificationView {
@@ -18,11 +18,10 @@ impl View for NotificationView {
     type Spec = Value;
     type Status = Value;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let (meta, created) = (wire.meta(), wire.created());
-        let (key, generation) =
-            (wire.key(&meta.name), wire.metadata.generation.unwrap_or_default());
-        let Wire { spec, status, .. } = wire;
+    fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
+        let (meta, created) = (raw.meta(), raw.created());
+        let (key, generation) = (raw.key(&meta.name), raw.metadata.generation.unwrap_or_default());
+        let RawObject { spec, status, .. } = raw;
         Some((key.clone(), Self { key, meta, generation, created, spec, status }))
     }
 

@@ -107,7 +107,7 @@ impl Api {
         check_name("name", &key.name).and(self.store.check_namespace(&key.namespace))?;
         let (_, view) = self.fetch(caller, key).await?;
         match self.services(caller, &key.namespace)?.delete(&key.name, &view.meta.uid).await? {
-            Some(lingering) => drop(store::absorb(&self.store.services, &lingering)),
+            Some(lingering) => drop(store::insert(&self.store.services, &lingering)),
             None => self.store.services.mark_deleting(key, &key.name, &view.meta.uid),
         }
         Ok(())
@@ -157,12 +157,12 @@ impl Api {
         let missing = |why| Status::not_found(format!("the service {key} {why}"));
         let object = self.services(caller, &key.namespace)?.get(&key.name).await?;
         let object = object.ok_or_else(|| missing("was not found"))?;
-        let view = store::absorb(&self.store.services, &object);
+        let view = store::insert(&self.store.services, &object);
         Ok((object, view.ok_or_else(|| missing("was not made through this API"))?))
     }
 
     fn show(&self, object: &Value) -> Result<Arc<Shown>> {
-        let view = store::absorb(&self.store.services, object);
+        let view = store::insert(&self.store.services, object);
         let view = view
             .ok_or_else(|| Status::internal("Kubernetes stored the service without its labels"))?;
         Ok(self.store.show(&view))

@@ -8,7 +8,7 @@ use kube::core::ApiResource;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use slipway_reconcile::{Cache, Key, Kube, Meta, View, WatchState, Wire};
+use slipway_reconcile::{Cache, Key, Kube, Meta, RawObject, View, WatchState};
 use slipway_resources::ray;
 use tonic::Status;
 
@@ -79,9 +79,9 @@ impl Store {
             [MANAGED_BY, TEMPLATE_LABEL].map(|(key, value)| format!("{key}={value}"));
         let about_ray = format!("involvedObject.apiVersion={}", ray::API_VERSION);
         tokio::join!(
-            self.services.follow(&self.kube, &services, drop),
-            self.templates.follow(&self.kube, &templates, drop),
-            self.events.follow_selected(&self.kube, "", &about_ray, drop),
+            self.services.watch(&self.kube, &services, drop),
+            self.templates.watch(&self.kube, &templates, drop),
+            self.events.watch_selected(&self.kube, "", &about_ray, drop),
         );
     }
 
@@ -127,7 +127,7 @@ pub fn get<T: View>(cache: &Cache<T>, key: &Key) -> Option<Arc<T>> {
 
 /// Sorted by namespace and name.
 pub async fn list<T: View>(cache: &Cache<T>, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
-    let state = tokio::time::timeout(FIRST_LIST, cache.tried()).await;
+    let state = tokio::time::timeout(FIRST_LIST, cache.first_attempt()).await;
     if state == Ok(WatchState::NotInstalled) {
         return Err(Status::failed_precondition(
             "the cluster lacks Ray's CRDs; apply `slipway crds`",
@@ -144,15 +144,15 @@ pub async fn list<T: View>(cache: &Cache<T>, namespace: Option<&str>) -> Result<
 
 /// Adds a response from Kubernetes to the cache, in place of any earlier object of its name.
 /// `None` if the object is not one of this API's.
-pub fn absorb<T: View>(cache: &Cache<T>, object: &Value) -> Option<Arc<T>> {
-    let wire: Wire<T::Spec, T::Status> = serde::Deserialize::deserialize(object).ok()?;
-    let meta = wire.meta();
-    let key = wire.key(&meta.name);
+pub fn insert<T: View>(cache: &Cache<T>, object: &Value) -> Option<Arc<T>> {
+    let raw: RawObject<T::Spec, T::Status> = serde::Deserialize::deserialize(object).ok()?;
+    let meta = raw.meta();
+    let key = raw.key(&meta.name);
     let is_earlier = |it: &Arc<T>| it.meta().uid != meta.uid && it.meta().version < meta.version;
     if let Some(earlier) = cache.get(&key).pop().filter(is_earlier) {
         cache.forget(&key, earlier.meta());
     }
-    cache.absorb(wire)
+    cache.insert(raw)
 }
 
 /// In these caches, `deleting` is set only once a delete of ours has removed the object, and hides
@@ -187,11 +187,11 @@ impl View for ServiceView {
     type Spec = Value;
     type Status = Value;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        wire.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
-        let meta = undeleted(wire.meta());
-        let bare = Arc::new(convert::read_service(&wire));
-        Some((wire.key(&meta.name), Self { meta, bare, shown: Arc::default() }))
+    fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
+        raw.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
+        let meta = undeleted(raw.meta());
+        let bare = Arc::new(convert::read_service(&raw));
+        Some((raw.key(&meta.name), Self { meta, bare, shown: Arc::default() }))
     }
 
     has_meta!();
@@ -201,11 +201,11 @@ impl View for TemplateView {
     type Spec = IgnoredAny;
     type Status = IgnoredAny;
 
-    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        wire.label(TEMPLATE_LABEL.0).filter(|value| *value == TEMPLATE_LABEL.1)?;
-        let meta = undeleted(wire.meta());
-        let key = wire.key(&meta.name);
-        let template = convert::read_template(&key, wire.rest.get("data").unwrap_or(&Value::Null));
+    fn read(raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        raw.label(TEMPLATE_LABEL.0).filter(|value| *value == TEMPLATE_LABEL.1)?;
+        let meta = undeleted(raw.meta());
+        let key = raw.key(&meta.name);
+        let template = convert::read_template(&key, raw.rest.get("data").unwrap_or(&Value::Null));
         Some((key, Self { meta, template }))
     }
 
@@ -216,16 +216,16 @@ impl View for EventView {
     type Spec = IgnoredAny;
     type Status = IgnoredAny;
 
-    fn read(mut wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        let fields = Value::from(std::mem::take(&mut wire.rest));
+    fn read(mut raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let fields = Value::from(std::mem::take(&mut raw.rest));
         let about = &fields["involvedObject"];
         let service = match about["kind"].as_str()? {
             "RayService" => Some(about["uid"].as_str()?.to_owned()),
             "RayCluster" => None,
             _ => return None,
         };
-        let event = convert::read_event(&wire.metadata, &fields);
-        Some((wire.key(about["name"].as_str()?), Self { meta: wire.meta(), service, event }))
+        let event = convert::read_event(&raw.metadata, &fields);
+        Some((raw.key(about["name"].as_str()?), Self { meta: raw.meta(), service, event }))
     }
 
     has_meta!();

@@ -26,7 +26,7 @@ impl Api {
         Size::of(&template)?;
         let created =
             self.templates(caller, namespace)?.create(&convert::write_template(&template)).await?;
-        Ok(store::absorb(&self.store.templates, &created)
+        Ok(store::insert(&self.store.templates, &created)
             .map_or(template, |view| view.template.clone()))
     }
 
@@ -70,7 +70,7 @@ impl Api {
         key: &Key,
     ) -> Result<Arc<TemplateView>> {
         let found = self.templates(caller, &key.namespace)?.get(&key.name).await?;
-        let view = found.and_then(|object| store::absorb(&self.store.templates, &object));
+        let view = found.and_then(|object| store::insert(&self.store.templates, &object));
         view.ok_or_else(|| Status::not_found(format!("the compute template {key} was not found")))
     }
 

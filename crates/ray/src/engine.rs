@@ -7,8 +7,8 @@ use futures::future::{BoxFuture, FutureExt, join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
 use slipway_reconcile::{
-    Cache, Change, Key, Kube, Mandate, Mandates, Meta, Metrics, Namespaces, Notice, Queue,
-    Recorder, Reporter,
+    Cache, Change, Key, Kube, KubeEvent, Meta, Metrics, Namespaces, Ownership, OwnershipChecks,
+    Recorder, Reporter, WorkQueue,
 };
 use slipway_resources::ray;
 use slipway_runtime::Context;
@@ -46,13 +46,13 @@ pub struct Engine {
     pub memories: Memories,
     pub reporter: Arc<Reporter>,
     pub onlooker: Onlooker,
-    mandate: Mandate,
+    ownership: Ownership,
     children: BTreeMap<ChildKind, Cache<ChildView>>,
     pub recorder: Recorder,
-    service_queue: Queue<Key>,
-    cluster_queue: Queue<Key>,
-    visit_queue: Queue<Key>,
-    inquiry_queue: Queue<Key>,
+    service_queue: WorkQueue<Key>,
+    cluster_queue: WorkQueue<Key>,
+    visit_queue: WorkQueue<Key>,
+    inquiry_queue: WorkQueue<Key>,
 }
 
 /// Runs until shutdown. It needs neither NATS nor Postgres to be up.
@@ -63,7 +63,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     context.ready_when("ray", || std::future::ready(Err("starting".to_owned())));
     let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
-    let mandate = Mandates::start(&context, &kube, "ray").of(ray::service_resource());
+    let ownership = OwnershipChecks::start(&context, &kube, "ray").of(ray::service_resource());
     let metrics = Metrics::register(&context, "ray");
     let (recorder, write_events) = Recorder::new(kube.clone(), "ray", &metrics);
     let engine = Arc::new(Engine {
@@ -79,13 +79,13 @@ pub async fn run(
         memories: Memories::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
         onlooker: Onlooker::default(),
-        mandate,
+        ownership,
         children: ChildKind::ALL.map(|kind| (kind, Cache::new(kind.resource()))).into(),
         recorder,
-        service_queue: Queue::new(metrics.queue("rayservices")),
-        cluster_queue: Queue::new(metrics.queue("rayclusters")),
-        visit_queue: Queue::new(metrics.queue("dashboards")),
-        inquiry_queue: Queue::new(metrics.queue("warnings")),
+        service_queue: WorkQueue::new(metrics.queue("rayservices")),
+        cluster_queue: WorkQueue::new(metrics.queue("rayclusters")),
+        visit_queue: WorkQueue::new(metrics.queue("dashboards")),
+        inquiry_queue: WorkQueue::new(metrics.queue("warnings")),
     });
     let watched = Arc::downgrade(&engine);
     context.ready_when("ray", move || {
@@ -93,7 +93,7 @@ pub async fn run(
     });
     let reports = engine
         .reporter
-        .run(|object| engine.service_queue.wake(Key::new(&object.namespace, &object.name)));
+        .run(|object| engine.service_queue.enqueue(Key::new(&object.namespace, &object.name)));
     // The leader returns on shutdown, once its Lease is released. The rest never return.
     tokio::select! {
         result = engine.lead() => result,
@@ -113,11 +113,11 @@ impl Engine {
                 self.memories.forget(&view.object);
                 report::deleted(self, &view);
             }
-            self.service_queue.wake(key);
+            self.service_queue.enqueue(key);
         };
         let mut watches = vec![
-            self.namespaces.follow(kube).boxed(),
-            self.services.follow(kube, "", on_service).boxed(),
+            self.namespaces.watch(kube).boxed(),
+            self.services.watch(kube, "", on_service).boxed(),
         ];
         if self.context.only_observes() {
             return watches;
@@ -136,20 +136,20 @@ impl Engine {
             self.on_pod(&pod);
         };
         let on_child = |change: Change<ChildView>| {
-            self.service_queue.wake(change.key.clone());
-            self.cluster_queue.wake(change.key);
+            self.service_queue.enqueue(change.key.clone());
+            self.cluster_queue.enqueue(change.key);
         };
-        watches.push(self.clusters.follow(kube, "", on_cluster).boxed());
-        watches.push(self.pods.follow(kube, POD_SELECTOR, on_pod).boxed());
+        watches.push(self.clusters.watch(kube, "", on_cluster).boxed());
+        watches.push(self.pods.watch(kube, POD_SELECTOR, on_pod).boxed());
         watches.extend(
-            self.children.values().map(|cache| cache.follow(kube, CHILD_LABEL, on_child).boxed()),
+            self.children.values().map(|cache| cache.watch(kube, CHILD_LABEL, on_child).boxed()),
         );
         watches
     }
 
     async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
         let synced = async {
-            self.mandate.decided().await;
+            self.ownership.decided().await;
             self.services.synced().await;
             if !self.context.only_observes() {
                 self.clusters.synced().await;
@@ -167,8 +167,8 @@ impl Engine {
         let work = async |_| {
             self.dashboards.forget_all();
             let wake_all =
-                || self.services.keys().into_iter().for_each(|key| self.service_queue.wake(key));
-            let on_mandate = || {
+                || self.services.keys().into_iter().for_each(|key| self.service_queue.enqueue(key));
+            let on_ownership = || {
                 wake_all();
                 self.clusters
                     .keys()
@@ -177,7 +177,7 @@ impl Engine {
                     .for_each(|it| self.on_cluster(&it));
             };
             tokio::join!(
-                self.mandate.follow(on_mandate),
+                self.ownership.follow(on_ownership),
                 self.service_queue.run(
                     CONCURRENT_PASSES,
                     || self.services.keys(),
@@ -214,19 +214,19 @@ impl Engine {
 
     /// Whether the services and clusters are another operator's to run.
     pub fn only_observes(&self) -> bool {
-        self.mandate.restraint().is_some()
+        self.ownership.observe_only().is_some()
     }
 
     pub fn on_cluster(&self, view: &ClusterView) {
-        self.cluster_queue.wake(view.object.key.clone());
-        self.visit_queue.wake(view.object.key.clone());
+        self.cluster_queue.enqueue(view.object.key.clone());
+        self.visit_queue.enqueue(view.object.key.clone());
         self.wake_service_of(view);
     }
 
     pub fn on_pod(&self, pod: &PodView) {
-        self.cluster_queue.wake(pod.cluster.clone());
+        self.cluster_queue.enqueue(pod.cluster.clone());
         if pod.is_head {
-            self.visit_queue.wake(pod.cluster.clone());
+            self.visit_queue.enqueue(pod.cluster.clone());
         }
         self.wake_service_of_pod(pod);
     }
@@ -247,11 +247,11 @@ impl Engine {
             let (asked_at, warning) = (jiff::Timestamp::now(), last.and_then(|it| it.warning));
             memory.clue = Some(Clue { pod, asked_at, warning });
         });
-        self.inquiry_queue.wake(cluster.key.clone());
+        self.inquiry_queue.enqueue(cluster.key.clone());
     }
 
     pub fn wake_cluster(&self, key: Key) {
-        self.cluster_queue.wake(key);
+        self.cluster_queue.enqueue(key);
     }
 
     pub fn wake_service_of_pod(&self, pod: &PodView) {
@@ -259,7 +259,7 @@ impl Engine {
     }
 
     pub fn wake_service_of(&self, view: &ClusterView) {
-        view.service.iter().for_each(|key| self.service_queue.wake(key.clone()));
+        view.service.iter().for_each(|key| self.service_queue.enqueue(key.clone()));
     }
 
     pub fn children(&self, kind: ChildKind) -> &Cache<ChildView> {
@@ -280,8 +280,8 @@ impl Engine {
         pods
     }
 
-    pub fn record(&self, about: &Object, notice: Notice) {
-        self.recorder.record(self.resource_of(about), &about.key, &about.meta, notice);
+    pub fn record(&self, about: &Object, event: KubeEvent) {
+        self.recorder.record(self.resource_of(about), &about.key, &about.meta, event);
     }
 
     pub fn resource_of(&self, object: &Object) -> &ApiResource {

@@ -149,7 +149,7 @@ async fn sites(engine: &Engine, view: &ServiceView) -> Result<Vec<Site>, ApiErro
         let name = &slot.ray_cluster_name;
         if ray::is_object_name(name) && cache.get(&Key::new(namespace, name)).is_empty() {
             let found = engine.kube.objects(cache.resource(), namespace).get(name).await?;
-            found.and_then(|found| cache.absorb(found)).iter().for_each(|it| engine.on_cluster(it));
+            found.and_then(|found| cache.insert(found)).iter().for_each(|it| engine.on_cluster(it));
         }
     }
     let mut clusters = cache.starting_with(&Key::new(namespace, &format!("{name}-")));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde_json::Value;
-use slipway_reconcile::{Meta, Notice, journal};
+use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
 use slipway_resources::time::Saturating;
 
@@ -17,7 +17,7 @@ pub struct Plan<Status> {
     pub status: Status,
     pub actions: Vec<Action>,
     /// Events to record once the status is written.
-    pub notices: Vec<Notice>,
+    pub events: Vec<KubeEvent>,
     pub wake_at: Option<Timestamp>,
 }
 
@@ -40,7 +40,7 @@ pub enum Action {
     MarkPod {
         pod: Meta,
         metadata: Value,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     },
     /// Has the kubelet's warnings about a pod looked up, outside the pass.
     Inquire(Meta),
@@ -49,7 +49,7 @@ pub enum Action {
     EditCluster {
         cluster: Meta,
         patch: Value,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     },
     DeleteCluster {
         cluster: Meta,
@@ -61,7 +61,7 @@ pub enum Action {
     /// Takes a finalizer off the planned object itself.
     Release {
         finalizer: &'static str,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     },
 }
 
@@ -69,7 +69,7 @@ pub type Children = Vec<(ChildKind, Arc<ChildView>)>;
 
 impl<Status> Plan<Status> {
     pub fn keeping(status: Status) -> Self {
-        Self { status, actions: Vec::new(), notices: Vec::new(), wake_at: None }
+        Self { status, actions: Vec::new(), events: Vec::new(), wake_at: None }
     }
 
     /// If `time` is yet to come, the object is looked at again then.
@@ -84,9 +84,9 @@ impl<Status> Plan<Status> {
         self.has_come(since.plus(wait), now)
     }
 
-    pub fn release(&mut self, object: &Object, finalizer: &'static str, notice: Option<Notice>) {
+    pub fn release(&mut self, object: &Object, finalizer: &'static str, event: Option<KubeEvent>) {
         if object.has_finalizer(finalizer) {
-            self.actions.push(Action::Release { finalizer, notice });
+            self.actions.push(Action::Release { finalizer, event });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use slipway_reconcile::{Notice, journal};
+use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
 use slipway_resources::ray::ServiceRecord;
@@ -34,16 +34,16 @@ pub fn warnings(problems: &Problems) -> Vec<String> {
 }
 
 /// Moves the record to `state`. Returns the Event to record, if that added a transition.
-pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option<Notice> {
+pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option<KubeEvent> {
     let transitions = transitions_to(&state, record.phase, now);
-    let notice = match state.phase {
+    let event = match state.phase {
         _ if transitions.is_empty() => None,
-        Phase::Degraded => Some(Notice::warning(state.phase.as_str(), &state.message)),
-        _ => Some(Notice::normal(state.phase.as_str(), &state.message)),
+        Phase::Degraded => Some(KubeEvent::warning(state.phase.as_str(), &state.message)),
+        _ => Some(KubeEvent::normal(state.phase.as_str(), &state.message)),
     };
     transitions.into_iter().for_each(|it| journal::append(&mut record.transitions, it));
     set_state(record, state);
-    notice
+    event
 }
 
 /// Moves the record to the phase that the conditions show, as `phase_by_conditions` gives it.

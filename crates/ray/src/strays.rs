@@ -1,13 +1,13 @@
 //! Finds a cluster's pods that the watch does not show: it lags, or their labels were edited.
 
 use serde_json::json;
-use slipway_reconcile::{ApiError, View, Wire};
+use slipway_reconcile::{ApiError, RawObject, View};
 use slipway_resources::ray::{self, label};
 
 use crate::engine::Engine;
 use crate::observe::{ClusterView, Object, PodView, note};
 
-type Pod = Wire<<PodView as View>::Spec, <PodView as View>::Status>;
+type Pod = RawObject<<PodView as View>::Spec, <PodView as View>::Status>;
 
 /// Brings them into the cache, so that none is made a second time.
 pub async fn gather(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
@@ -51,6 +51,6 @@ pub async fn fetch(
     } else if !is_watched {
         pod = pods.merge(&meta, json!({"metadata": {"labels": like.own_labels()}})).await?;
     }
-    engine.pods.absorb(pod).iter().for_each(|pod| engine.wake_service_of_pod(pod));
+    engine.pods.insert(pod).iter().for_each(|pod| engine.wake_service_of_pod(pod));
     Ok(is_owned)
 }

@@ -15,8 +15,8 @@ use tokio::sync::watch;
 
 use crate::api::{ApiError, Kube};
 use crate::contents::{Change, Contents};
-use crate::object::{Key, Meta, View, Wire};
-use crate::watch::{Step, Watch};
+use crate::object::{Key, Meta, RawObject, View};
+use crate::watch::{Watch, WatchStep};
 
 /// A watch may fail for this long, as while an API server restarts, before its service is unready.
 const LONGEST_FAILURE: Duration = Duration::from_secs(30);
@@ -100,22 +100,22 @@ impl<T: View> Cache<T> {
     }
 
     /// Waits until it is known which objects exist, if only because the kind is not served.
-    pub async fn known(&self) {
+    pub async fn synced_or_absent(&self) {
         let is_known =
             |it: &WatchState| matches!(it, WatchState::Synced | WatchState::NotInstalled);
         let _ = self.state.subscribe().wait_for(is_known).await;
     }
 
     /// Waits for the first list to succeed or fail.
-    pub async fn tried(&self) -> WatchState {
+    pub async fn first_attempt(&self) -> WatchState {
         let _ = self.state.subscribe().wait_for(|state| *state != WatchState::Listing).await;
         self.state()
     }
 
     /// Takes in the API server's answer to a read or a write. Returns the view of it.
-    pub fn absorb(&self, answer: Wire<T::Spec, T::Status>) -> Option<Arc<T>> {
+    pub fn insert(&self, answer: RawObject<T::Spec, T::Status>) -> Option<Arc<T>> {
         let (key, object) = T::read(answer)?;
-        self.contents.lock().absorb(&key, object.clone());
+        self.contents.lock().insert(&key, object.clone());
         Some(Arc::new(object))
     }
 
@@ -138,12 +138,12 @@ impl<T: View> Cache<T> {
     }
 
     /// Follows the objects that match `labels`, for ever. `notify` must not block.
-    pub async fn follow(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
-        self.follow_selected(kube, labels, "", notify).await;
+    pub async fn watch(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
+        self.watch_selected(kube, labels, "", notify).await;
     }
 
-    /// Like [`Self::follow`], for the objects that also match a field selector.
-    pub async fn follow_selected(
+    /// Like [`Self::watch`], for the objects that also match a field selector.
+    pub async fn watch_selected(
         &self,
         kube: &Kube,
         labels: &str,
@@ -156,11 +156,11 @@ impl<T: View> Cache<T> {
         // Never contended: it only spares `notify` from having to be `Sync`.
         let notify = Mutex::new(notify);
         let watches =
-            scopes.iter().map(|it| self.follow_in(it, kube, (labels, fields), &unlisted, &notify));
+            scopes.iter().map(|it| self.watch_in(it, kube, (labels, fields), &unlisted, &notify));
         join_all(watches).await;
     }
 
-    async fn follow_in(
+    async fn watch_in(
         &self,
         scope: &str,
         kube: &Kube,
@@ -173,13 +173,13 @@ impl<T: View> Cache<T> {
         let gauge = kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
         let mut unreadable = Unreadable { kind, uids: HashSet::new(), gauge };
         let (mut listed, mut has_listed) = (Contents::default(), false);
-        let on_step = |step: Step<Wire<T::Spec, T::Status>>| {
+        let on_step = |step: WatchStep<RawObject<T::Spec, T::Status>>| {
             let changes = match step {
-                Step::Listing => return listed = self.contents.lock().begin_list(scope),
-                Step::Found(wire) => {
-                    return T::read(wire).into_iter().for_each(|(k, it)| drop(listed.apply(k, it)));
+                WatchStep::Listing => return listed = self.contents.lock().begin_list(scope),
+                WatchStep::Found(raw) => {
+                    return T::read(raw).into_iter().for_each(|(k, it)| drop(listed.apply(k, it)));
                 }
-                Step::Listed(version) => {
+                WatchStep::Listed(version) => {
                     let listed = std::mem::take(&mut listed);
                     let changes = self.contents.lock().replace(scope, listed, version);
                     let is_first = !std::mem::replace(&mut has_listed, true);
@@ -188,15 +188,15 @@ impl<T: View> Cache<T> {
                     }
                     changes
                 }
-                Step::Watching => return drop(self.failures.lock().remove(scope)),
-                Step::Changed(wire) => T::read(wire)
+                WatchStep::Watching => return drop(self.failures.lock().remove(scope)),
+                WatchStep::Changed(raw) => T::read(raw)
                     .map(|(key, object)| self.contents.lock().apply(key, object))
                     .unwrap_or_default(),
-                Step::Deleted(wire) => T::read(wire)
+                WatchStep::Deleted(raw) => T::read(raw)
                     .map(|(key, object)| vec![self.contents.lock().remove(key, object)])
                     .unwrap_or_default(),
-                Step::Failed(error) if has_listed => return self.note_failure(scope, error),
-                Step::Failed(error) => return self.note_failed_start(&error),
+                WatchStep::Failed(error) if has_listed => return self.note_failure(scope, error),
+                WatchStep::Failed(error) => return self.note_failed_start(&error),
             };
             changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());

@@ -64,7 +64,7 @@ impl<T: View> Contents<T> {
         object
     }
 
-    pub fn absorb(&mut self, key: &Key, object: T) {
+    pub fn insert(&mut self, key: &Key, object: T) {
         let version = object.meta().version;
         let is_news = match self.held(key, &object.meta().name) {
             // Removing the last finalizer answers with the version that it found.

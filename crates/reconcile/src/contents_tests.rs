@@ -1,5 +1,5 @@
 use super::*;
-use crate::object::{Meta, Wire};
+use crate::object::{Meta, RawObject};
 
 #[derive(Clone, Debug)]
 struct Thing(Meta);
@@ -8,8 +8,8 @@ impl View for Thing {
     type Spec = ();
     type Status = ();
 
-    fn read(wire: Wire<(), ()>) -> Option<(Key, Self)> {
-        Some((key(), Self(wire.meta())))
+    fn read(raw: RawObject<(), ()>) -> Option<(Key, Self)> {
+        Some((key(), Self(raw.meta())))
     }
 
     fn meta(&self) -> &Meta {
@@ -42,8 +42,8 @@ fn synced(scope: &str) -> Contents<Thing> {
 #[test]
 fn a_lagging_watch_does_not_undo_our_write() {
     let mut contents = synced("");
-    contents.absorb(&key(), thing("a", 5));
-    contents.absorb(&key(), thing("a", 7));
+    contents.insert(&key(), thing("a", 5));
+    contents.insert(&key(), thing("a", 7));
     assert!(contents.apply(key(), thing("a", 5)).is_empty());
     assert_eq!(version(&contents), Some(7));
     assert_eq!(contents.apply(key(), thing("a", 8)).len(), 1);
@@ -54,7 +54,7 @@ fn a_late_answer_does_not_bring_back_what_is_gone() {
     let mut contents = synced("");
     contents.apply(key(), thing("a", 5));
     contents.remove(key(), thing("a", 6));
-    contents.absorb(&key(), thing("a", 5));
+    contents.insert(&key(), thing("a", 5));
     assert_eq!(version(&contents), None);
 }
 
@@ -73,7 +73,7 @@ fn one_namespaces_watch_says_nothing_of_another() {
     let (mut contents, mut busy) = (synced("team"), Contents::default());
     busy.apply(Key::new("busy", "job"), thing("b", 9));
     contents.replace("busy", busy, 9);
-    contents.absorb(&key(), thing("a", 5));
+    contents.insert(&key(), thing("a", 5));
     assert_eq!(version(&contents), Some(5));
 
     let changes = contents.replace("busy", Contents::default(), 10);
@@ -89,7 +89,7 @@ fn what_is_written_while_a_list_is_read_outlasts_that_list() {
         if was_listed {
             listed.apply(key(), thing("a", 5));
         }
-        contents.absorb(&key(), thing("a", 8));
+        contents.insert(&key(), thing("a", 8));
         assert!(contents.replace(scope, listed, 7).is_empty());
         assert_eq!(version(&contents), Some(8));
     }
@@ -99,10 +99,10 @@ fn what_is_written_while_a_list_is_read_outlasts_that_list() {
 fn a_list_overrules_what_came_and_went_before_it_and_what_a_restored_etcd_lacks() {
     let mut contents = synced("");
     let listed = contents.begin_list("");
-    contents.absorb(&key(), thing("a", 5));
+    contents.insert(&key(), thing("a", 5));
     assert!(contents.replace("", listed, 7)[0].gone);
 
-    contents.absorb(&key(), thing("b", 90));
+    contents.insert(&key(), thing("b", 90));
     let listed = contents.begin_list("");
     assert!(contents.replace("", listed, 7)[0].gone);
 }

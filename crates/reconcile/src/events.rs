@@ -20,13 +20,13 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// What an Event says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
+pub struct KubeEvent {
     pub warning: bool,
     pub reason: String,
     pub message: String,
 }
 
-impl Notice {
+impl KubeEvent {
     pub fn normal(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { warning: false, reason: reason.into(), message: message.into() }
     }
@@ -71,7 +71,7 @@ impl Recorder {
         (recorder, writer)
     }
 
-    pub fn record(&self, resource: &ApiResource, key: &Key, about: &Meta, notice: Notice) {
+    pub fn record(&self, resource: &ApiResource, key: &Key, about: &Meta, event: KubeEvent) {
         let now = format!("{:.0}", jiff::Timestamp::now());
         let event = json!({
             "apiVersion": "v1",
@@ -84,9 +84,9 @@ impl Recorder {
                 "name": key.name,
                 "uid": about.uid,
             },
-            "type": if notice.warning { "Warning" } else { "Normal" },
-            "reason": notice.reason,
-            "message": journal::head(&notice.message, MAX_MESSAGE_BYTES),
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": journal::head(&event.message, MAX_MESSAGE_BYTES),
             "source": {"component": self.component},
             "reportingComponent": self.component,
             "firstTimestamp": now,

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use crate::api::{ApiError, Kube};
 use crate::cache::Cache;
-use crate::object::{Key, Meta, View, Wire};
+use crate::object::{Key, Meta, RawObject, View};
 
 pub struct Namespaces(Cache<NamespaceView>);
 
@@ -20,9 +20,9 @@ impl View for NamespaceView {
     type Status = IgnoredAny;
     const CLUSTER_WIDE: bool = true;
 
-    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        let meta = wire.meta();
-        Some((Key::new("", &meta.name), Self(meta, wire.metadata.labels.unwrap_or_default())))
+    fn read(raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
+        Some((Key::new("", &meta.name), Self(meta, raw.metadata.labels.unwrap_or_default())))
     }
 
     fn meta(&self) -> &Meta {
@@ -41,13 +41,13 @@ impl Default for Namespaces {
 }
 
 impl Namespaces {
-    pub async fn follow(&self, kube: &Kube) {
-        self.follow_with(kube, |_| ()).await;
+    pub async fn watch(&self, kube: &Kube) {
+        self.watch_with(kube, |_| ()).await;
     }
 
     /// Also tells `notify` the name of each namespace that changes.
-    pub async fn follow_with(&self, kube: &Kube, notify: impl Fn(&str)) {
-        self.0.follow(kube, "", |change| notify(&change.key.name)).await;
+    pub async fn watch_with(&self, kube: &Kube, notify: impl Fn(&str)) {
+        self.0.watch(kube, "", |change| notify(&change.key.name)).await;
     }
 
     pub async fn synced(&self) {
@@ -76,9 +76,11 @@ impl Namespaces {
         if let Some(labels) = self.cached_labels(name) {
             return Ok(labels);
         }
-        let found =
-            kube.objects(self.0.resource(), "").get::<Wire<IgnoredAny, IgnoredAny>>(name).await?;
-        Ok(found.and_then(|wire| wire.metadata.labels).unwrap_or_default())
+        let found = kube
+            .objects(self.0.resource(), "")
+            .get::<RawObject<IgnoredAny, IgnoredAny>>(name)
+            .await?;
+        Ok(found.and_then(|raw| raw.metadata.labels).unwrap_or_default())
     }
 
     /// Empty if the namespace is gone.
@@ -87,9 +89,11 @@ impl Namespaces {
         if let Some(cached) = self.cached(name).filter(|meta| !meta.deleting) {
             return Ok(cached.uid);
         }
-        let found =
-            kube.objects(self.0.resource(), "").get::<Wire<IgnoredAny, IgnoredAny>>(name).await?;
-        Ok(found.map(|wire| wire.meta().uid).unwrap_or_default())
+        let found = kube
+            .objects(self.0.resource(), "")
+            .get::<RawObject<IgnoredAny, IgnoredAny>>(name)
+            .await?;
+        Ok(found.map(|raw| raw.meta().uid).unwrap_or_default())
     }
 
     /// Empty if the cache lacks the namespace.

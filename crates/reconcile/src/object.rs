@@ -68,7 +68,7 @@ pub trait View: Clone + Send + Sync + 'static {
     const CLUSTER_WIDE: bool = false;
 
     /// The view and the key to file it under, or `None` for an object that is not ours.
-    fn read(wire: Wire<Self::Spec, Self::Status>) -> Option<(Key, Self)>;
+    fn read(raw: RawObject<Self::Spec, Self::Status>) -> Option<(Key, Self)>;
 
     fn meta(&self) -> &Meta;
 
@@ -80,7 +80,7 @@ pub trait View: Clone + Send + Sync + 'static {
 
 /// An object of any kind, of which only the fields in `Spec` and `Status` are parsed.
 #[derive(Clone, Debug, Default)]
-pub struct Wire<Spec, Status> {
+pub struct RawObject<Spec, Status> {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
@@ -89,7 +89,7 @@ pub struct Wire<Spec, Status> {
     unreadable: Option<String>,
 }
 
-impl<'de, Spec, Status> Deserialize<'de> for Wire<Spec, Status>
+impl<'de, Spec, Status> Deserialize<'de> for RawObject<Spec, Status>
 where
     Spec: DeserializeOwned + Default,
     Status: DeserializeOwned + Default,
@@ -111,7 +111,7 @@ where
     }
 }
 
-impl<Spec, Status> Wire<Spec, Status> {
+impl<Spec, Status> RawObject<Spec, Status> {
     pub fn meta(&self) -> Meta {
         let metadata = &self.metadata;
         let mut owners = metadata.owner_references.iter().flatten();
@@ -147,7 +147,7 @@ impl<Spec, Status> Wire<Spec, Status> {
     }
 }
 
-impl<Spec, Status> Resource for Wire<Spec, Status> {
+impl<Spec, Status> Resource for RawObject<Spec, Status> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 

@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
 /// What may keep the pod from running until someone acts.
-pub fn trouble(status: &PodStatus) -> Option<String> {
+pub fn blocked(status: &PodStatus) -> Option<String> {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();
     if let Some(unplaced) = condition(status, "PodScheduled", "False") {
         let (reason, message) = (text(&unplaced.reason), text(&unplaced.message));
         return Some(format!("cannot be scheduled ({reason}): {message}"));
     }
-    if let Some(silence) = silence(status) {
+    if let Some(silence) = node_unreachable(status) {
         return Some(silence);
     }
     if let Some(reason) = &status.reason {
@@ -43,7 +43,7 @@ pub fn trouble(status: &PodStatus) -> Option<String> {
 
 /// Only the node controller calls a pod unready while the kubelet's last word was that its
 /// containers are ready.
-pub fn silence(status: &PodStatus) -> Option<String> {
+pub fn node_unreachable(status: &PodStatus) -> Option<String> {
     let unready = condition(status, "Ready", "False")?;
     let by_controller = matches!(unready.reason.as_deref(), None | Some("" | "NodeNotReady"));
     let since = unready.last_transition_time.as_ref().filter(|_| by_controller)?.0;
@@ -52,7 +52,7 @@ pub fn silence(status: &PodStatus) -> Option<String> {
 }
 
 /// What a pod that is still pending does meanwhile.
-pub fn delay(status: &PodStatus) -> Option<String> {
+pub fn pending(status: &PodStatus) -> Option<String> {
     if status.phase.as_deref() != Some("Pending") {
         return None;
     }
@@ -103,7 +103,7 @@ mod tests {
         ] {
             status.as_object_mut().unwrap().entry("phase").or_insert("Pending".into());
             let status = serde_json::from_value(status).unwrap();
-            let why = trouble(&status).or(delay(&status)).unwrap();
+            let why = blocked(&status).or(pending(&status)).unwrap();
             assert!(why.contains(words), "{why}");
         }
     }

@@ -16,7 +16,7 @@ use slipway_runtime::{Backoff, Bus};
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
-use crate::queue::Queue;
+use crate::work_queue::WorkQueue;
 
 const SENDERS: usize = 32;
 /// Everything is announced again this often, in case history was restored from a backup.
@@ -46,7 +46,7 @@ pub struct Announcement<'a> {
 pub struct Reporter {
     bus: Bus,
     entries: Mutex<HashMap<String, Entry>>,
-    queue: Queue<String>,
+    queue: WorkQueue<String>,
     rounds: watch::Sender<()>,
     unstored: Gauge,
 }
@@ -78,7 +78,7 @@ impl Reporter {
         Self {
             bus,
             entries: Mutex::default(),
-            queue: Queue::new(metrics.queue("reports")),
+            queue: WorkQueue::new(metrics.queue("reports")),
             rounds: watch::Sender::new(()),
             unstored: metrics.unstored.clone(),
         }
@@ -134,7 +134,7 @@ impl Reporter {
         }
         entry.hold(&new, report, manifest);
         drop(entries);
-        self.queue.wake(new.uid.to_owned());
+        self.queue.enqueue(new.uid.to_owned());
     }
 
     /// Sends and listens for ever. `look_again` is told of an object when history's answer bears
@@ -159,7 +159,7 @@ impl Reporter {
         while !matches!(tokio::time::timeout(ANNOUNCE_EVERY, restored.changed()).await, Ok(Err(_)))
         {
             self.entries.lock().values_mut().for_each(|entry| entry.announced = None);
-            self.unstored_uids().into_iter().for_each(|uid| self.queue.wake(uid));
+            self.unstored_uids().into_iter().for_each(|uid| self.queue.enqueue(uid));
             self.rounds.send_replace(());
         }
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{ApiError, Kube};
-use crate::object::{Key, Meta, View, Wire};
+use crate::object::{Key, Meta, RawObject, View};
 
 /// An operator's image, without registry, path or tag, so that a mirror's copy is known too.
 /// Then the API group that it serves, and its one kind if it has only one.
@@ -54,10 +54,10 @@ impl View for Workload {
     type Status = Replicas;
     const CLUSTER_WIDE: bool = true;
 
-    fn read(wire: Wire<Replicas, Replicas>) -> Option<(Key, Self)> {
-        let (meta, pod) = (wire.meta(), &wire.spec.template["spec"]);
-        let key = wire.key(&meta.name);
-        let runs = wire.spec.replicas > 0 || wire.status.replicas > 0;
+    fn read(raw: RawObject<Replicas, Replicas>) -> Option<(Key, Self)> {
+        let (meta, pod) = (raw.meta(), &raw.spec.template["spec"]);
+        let key = raw.key(&meta.name);
+        let runs = raw.spec.replicas > 0 || raw.status.replicas > 0;
         let mut containers = pod["containers"].as_array().into_iter().flatten().filter(|_| runs);
         let rival = containers.find_map(|container| Rival::read(&key, pod, container));
         Some((key, Self { meta, rival: rival.map(Box::new) }))

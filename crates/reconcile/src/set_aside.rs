@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use slipway_resources::status::SET_ASIDE;
 
 use crate::api::ApiError;
-use crate::events::{Notice, Recorder};
-use crate::object::{Key, Meta, Wire};
+use crate::events::{KubeEvent, Recorder};
+use crate::object::{Key, Meta, RawObject};
 
 const REASON: &str = "Unreadable";
 
@@ -34,7 +34,7 @@ impl Recorder {
         }
         let objects = self.kube.objects(resource, &key.namespace);
         // The view may have no status at all, and every other condition must stay.
-        let found = objects.get::<Wire<IgnoredAny, Status>>(&object.name).await?;
+        let found = objects.get::<RawObject<IgnoredAny, Status>>(&object.name).await?;
         let Some(found) = found.filter(|it| it.meta().version == object.version) else {
             return Ok(true);
         };
@@ -52,7 +52,7 @@ impl Recorder {
             written => {
                 // Even if the write failed, since the Event is then all that says so.
                 message.into_iter().for_each(|it| {
-                    self.record(resource, key, object, Notice::warning(SET_ASIDE, it));
+                    self.record(resource, key, object, KubeEvent::warning(SET_ASIDE, it));
                 });
                 written.map(|()| true)
             }

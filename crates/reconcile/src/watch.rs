@@ -26,7 +26,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// The API server ends a watch sooner, so this one's connection is dead.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
-pub(crate) enum Step<O> {
+pub(crate) enum WatchStep<O> {
     /// A list begins, and any earlier one that did not end counts for nothing.
     Listing,
     Found(O),
@@ -48,7 +48,7 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    pub async fn run<O>(&self, mut tell: impl FnMut(Step<O>))
+    pub async fn run<O>(&self, mut notify: impl FnMut(WatchStep<O>))
     where
         O: Resource + Clone + DeserializeOwned,
     {
@@ -56,14 +56,16 @@ impl Watch<'_> {
         let mut version = None;
         loop {
             let result = match &mut version {
-                None => self.list(&mut tell).await.map(|listed| version = Some(listed)),
-                Some(version) => self.watch(version, &mut backoff, &mut tell).await,
+                None => self.list(&mut notify).await.map(|listed| version = Some(listed)),
+                Some(version) => self.watch(version, &mut backoff, &mut notify).await,
             };
             let Err(error) = result else { continue };
             // Our rights in a namespace go with it, and so does all that was in it.
             if error.code() == Some(403) && self.is_namespace_gone().await {
                 version = None;
-                [Step::Listing, Step::Listed(0), Step::Watching].into_iter().for_each(&mut tell);
+                [WatchStep::Listing, WatchStep::Listed(0), WatchStep::Watching]
+                    .into_iter()
+                    .for_each(&mut notify);
                 backoff.wait().await;
                 continue;
             }
@@ -71,16 +73,16 @@ impl Watch<'_> {
             if matches!(error.code(), Some(404 | 410 | 504)) {
                 version = None;
             }
-            tell(Step::Failed(error));
+            notify(WatchStep::Failed(error));
             backoff.wait().await;
         }
     }
 
-    async fn list<O>(&self, tell: &mut impl FnMut(Step<O>)) -> Result<String, ApiError>
+    async fn list<O>(&self, notify: &mut impl FnMut(WatchStep<O>)) -> Result<String, ApiError>
     where
         O: Clone + DeserializeOwned,
     {
-        tell(Step::Listing);
+        notify(WatchStep::Listing);
         let mut query = ListParams::default().limit(PAGE_SIZE);
         (query.label_selector, query.field_selector) = self.selectors();
         loop {
@@ -89,11 +91,11 @@ impl Watch<'_> {
                 query.limit = query.limit.map(|limit| limit.div_ceil(5));
                 continue;
             };
-            page.items.into_iter().for_each(|object| tell(Step::Found(object)));
+            page.items.into_iter().for_each(|object| notify(WatchStep::Found(object)));
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if query.continue_token.is_none() {
                 let version = page.metadata.resource_version.unwrap_or_default();
-                tell(Step::Listed(version.parse().map_err(ApiError::unanswered)?));
+                notify(WatchStep::Listed(version.parse().map_err(ApiError::unanswered)?));
                 return Ok(version);
             }
         }
@@ -120,7 +122,7 @@ impl Watch<'_> {
         &self,
         version: &mut String,
         backoff: &mut Backoff,
-        tell: &mut impl FnMut(Step<O>),
+        notify: &mut impl FnMut(WatchStep<O>),
     ) -> Result<(), ApiError>
     where
         O: Resource + Clone + DeserializeOwned,
@@ -142,7 +144,7 @@ impl Watch<'_> {
             };
             if !std::mem::replace(&mut works, true) {
                 backoff.reset();
-                tell(Step::Watching);
+                notify(WatchStep::Watching);
             }
             let mut reach = |object: &O| {
                 object.meta().resource_version.iter().for_each(|it| version.clone_from(it));
@@ -150,11 +152,11 @@ impl Watch<'_> {
             match event {
                 Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
                     reach(&object);
-                    tell(Step::Changed(object));
+                    notify(WatchStep::Changed(object));
                 }
                 Some(WatchEvent::Deleted(object)) => {
                     reach(&object);
-                    tell(Step::Deleted(object));
+                    notify(WatchStep::Deleted(object));
                 }
                 Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
                 Some(WatchEvent::Error(_)) | None => {}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{Cache, Change, Key, Mandate, Meta, Metrics, Queue, Restraint};
+use slipway_reconcile::{Cache, Change, Key, Meta, Metrics, ObserveOnly, Ownership, WorkQueue};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::status::SET_ASIDE;
 use slipway_runtime::job_span;
@@ -34,18 +34,18 @@ pub struct Controller {
     pub orphans: Orphans,
     pub strays: Strays,
     pub log_reads: LogReads,
-    mandate: Mandate,
-    queue: Queue<Key>,
+    ownership: Ownership,
+    queue: WorkQueue<Key>,
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
 impl Controller {
-    pub fn new(kind: &'static JobKind, mandate: Mandate, metrics: &Metrics) -> Self {
+    pub fn new(kind: &'static JobKind, ownership: Ownership, metrics: &Metrics) -> Self {
         Self {
             kind,
-            mandate,
+            ownership,
             jobs: Cache::new(kind.api_resource()),
-            queue: Queue::new(metrics.queue(&kind.to_string())),
+            queue: WorkQueue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
             orphans: Orphans::default(),
             strays: Strays::default(),
@@ -57,15 +57,15 @@ impl Controller {
         self.jobs.get(key).pop()
     }
 
-    pub fn wake(&self, key: Key) {
-        self.queue.wake(key);
+    pub fn enqueue(&self, key: Key) {
+        self.queue.enqueue(key);
     }
 
     /// Wakes the jobs in `namespace.namespace` that may be waiting for quota.
     pub fn wake_unlaunched(&self, namespace: &Key) {
         for job in self.jobs.starting_with(namespace) {
             if job.record().is_none_or(|record| !record.launched && !record.phase.is_finished()) {
-                self.wake(Key::new(&namespace.namespace, &job.meta.name));
+                self.enqueue(Key::new(&namespace.namespace, &job.meta.name));
             }
         }
     }
@@ -73,17 +73,18 @@ impl Controller {
     pub async fn follow(&self, engine: &Engine) {
         let on_change = |Change { key, object: job, gone }: Change<JobView>| {
             if gone {
-                let restraint = self.mandate.restraint();
-                let seen = restraint.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
+                let observe_only = self.ownership.observe_only();
+                let seen =
+                    observe_only.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
                 self.note_deleted(engine, &key, seen.as_ref().unwrap_or(&job), seen.is_none());
                 engine.queueing.forget(&job);
             }
             if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
-                self.wake(Key::new(&key.namespace, parent));
+                self.enqueue(Key::new(&key.namespace, parent));
             }
-            self.wake(key);
+            self.enqueue(key);
         };
-        self.jobs.follow(&engine.kube, "", on_change).await;
+        self.jobs.watch(&engine.kube, "", on_change).await;
     }
 
     /// Contends for the kind's Lease once its watches have synced, and works while it holds it.
@@ -92,7 +93,7 @@ impl Controller {
         let replicas = &engine.replicas[&controller.kind.group];
         let synced = async {
             tokio::join!(
-                controller.mandate.decided(),
+                controller.ownership.decided(),
                 controller.jobs.synced(),
                 replicas.pods.synced(),
                 replicas.services.synced(),
@@ -112,11 +113,13 @@ impl Controller {
             // Pods may have outlived their job.
             let first = || [controller.jobs.keys(), replicas.pods.keys()].concat();
             let jobs = &controller.jobs;
-            let wake_all = || jobs.keys().into_iter().for_each(|key| controller.wake(key));
+            let wake_all = || jobs.keys().into_iter().for_each(|key| controller.enqueue(key));
             tokio::join!(
                 controller.queue.run(CONCURRENT_PASSES, first, pass),
                 engine.reporter.keep_roll(&engine.context, &engine.kube, jobs.resource(), wake_all),
-                controller.mandate.follow(|| first().into_iter().for_each(|k| controller.wake(k))),
+                controller
+                    .ownership
+                    .follow(|| first().into_iter().for_each(|k| controller.enqueue(k))),
             );
             Ok(())
         };
@@ -124,14 +127,14 @@ impl Controller {
     }
 
     async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
-        let restraint = self.mandate.restraint();
-        if restraint != Some(Restraint::Asked) {
+        let observe_only = self.ownership.observe_only();
+        if observe_only != Some(ObserveOnly::Flag) {
             self.fetch_strays(engine, &key).await?;
         }
         let pods = engine.replicas[&self.kind.group].pods.get(&key);
         let job = self.job(&key);
         let heard = self.take_logs(engine, &key, job.as_deref());
-        if restraint != Some(Restraint::Asked) {
+        if observe_only != Some(ObserveOnly::Flag) {
             self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
         }
         let memory = self.memories.lock().remove(&key);
@@ -142,7 +145,7 @@ impl Controller {
             memory.filter(|m| m.about == about).unwrap_or(Memory { about, ..Memory::default() });
         heard.into_iter().for_each(|heard| memory.hear(heard));
         let span = job_span(&job.meta.uid, "reconcile");
-        let result = match restraint {
+        let result = match observe_only {
             None => self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await,
             Some(why) => {
                 let look = self.look_on(engine, (&key, &job, &pods), &why, &mut memory.witnessed);

@@ -113,7 +113,7 @@ impl Controller {
             if sender.send(read.await).is_ok()
                 && let Some(controller) = engine.controller(kind.api_version(), kind.kind())
             {
-                controller.wake(key);
+                controller.enqueue(key);
             }
         });
     }

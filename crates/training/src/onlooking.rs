@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use slipway_reconcile::{Key, Restraint, journal};
+use slipway_reconcile::{Key, ObserveOnly, journal};
 use slipway_resources::lifecycle::Attempt;
 
 use crate::apply::edit_pod;
@@ -19,10 +19,10 @@ impl Controller {
         &self,
         engine: &Engine,
         (key, view, pods): (&Key, &JobView, &[Arc<PodView>]),
-        restraint: &Restraint,
+        observe_only: &ObserveOnly,
         attempts: &mut Vec<Attempt>,
     ) -> anyhow::Result<()> {
-        if *restraint != Restraint::Asked {
+        if *observe_only != ObserveOnly::Flag {
             self.hand_back(engine, key, view, pods).await?;
         }
         let manifest = view.manifest(self.kind);
@@ -36,7 +36,7 @@ impl Controller {
         }
         let mut capped = Vec::new();
         journal::append_attempts(&mut capped, attempts, "");
-        let view = &onlooker::with_record(view, &capped, &restraint.to_string());
+        let view = &onlooker::with_record(view, &capped, &observe_only.to_string());
         let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
         let subject = report::Subject { engine, kind: self.kind, key, view, job };
         subject.announce(&namespace_uid, &[], None);

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use slipway_frameworks::Job;
-use slipway_reconcile::{Key, Meta, Wire};
+use slipway_reconcile::{Key, Meta, RawObject};
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
 use crate::controller::Controller;
@@ -130,8 +130,10 @@ impl Controller {
         if !orphans.is_empty() {
             // The pods' watch may be ahead of the jobs'.
             let jobs = engine.kube.objects(self.jobs.resource(), &key.namespace);
-            let actual =
-                jobs.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await?.map(|job| job.meta());
+            let actual = jobs
+                .get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name)
+                .await?
+                .map(|job| job.meta());
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
         let pods = &engine.replicas[&self.kind.group].pods;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_messages::internal::Decision;
-use slipway_reconcile::{ApiError, Cache, Change, Coverage, Key, Meta, QueueView, View, Wire};
+use slipway_reconcile::{ApiError, Cache, Change, Coverage, Key, Meta, QueueView, RawObject, View};
 use slipway_resources::demand::Resources;
 
 use crate::observe::JobView;
@@ -56,7 +56,7 @@ impl Default for QueueWatches {
 impl QueueWatches {
     pub async fn synced(&self) {
         tokio::join!(
-            self.queues.known(),
+            self.queues.synced_or_absent(),
             self.limit_ranges.synced(),
             self.priority_classes.synced(),
             self.runtime_classes.synced(),
@@ -112,10 +112,10 @@ impl QueueWatches {
         };
         let on_limit_range = |change: Change<_>| engine.wake_namespace(&change.key.namespace);
         tokio::select! {
-            () = self.queues.follow(&engine.kube, "", on_queue) => {}
-            () = self.limit_ranges.follow(&engine.kube, "", on_limit_range) => {}
-            () = self.priority_classes.follow(&engine.kube, "", drop) => {}
-            () = self.runtime_classes.follow(&engine.kube, "", drop) => {}
+            () = self.queues.watch(&engine.kube, "", on_queue) => {}
+            () = self.limit_ranges.watch(&engine.kube, "", on_limit_range) => {}
+            () = self.priority_classes.watch(&engine.kube, "", drop) => {}
+            () = self.runtime_classes.watch(&engine.kube, "", drop) => {}
             () = self.hear(engine) => {}
         }
     }
@@ -130,7 +130,7 @@ impl QueueWatches {
             };
             if controller.job(&key).is_some_and(|job| job.meta.uid == object.uid) {
                 self.decisions.lock().insert(object.uid.clone(), decision);
-                controller.wake(key);
+                controller.enqueue(key);
             }
         }
     }
@@ -151,7 +151,7 @@ impl crate::controller::Controller {
     fn wake_if_active(&self, key: Key) {
         let holds = |job: &JobView| job.grant().is_some();
         if self.job(&key).is_some_and(|job| !job.is_finished() || holds(&job)) {
-            self.wake(key);
+            self.enqueue(key);
         }
     }
 }
@@ -167,12 +167,12 @@ impl View for LimitRangeView {
     type Spec = LimitRangeSpec;
     type Status = IgnoredAny;
 
-    fn read(wire: Wire<LimitRangeSpec, IgnoredAny>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<LimitRangeSpec, IgnoredAny>) -> Option<(Key, Self)> {
         // The API server has already filled these in from `default` and `max`.
-        let limits = wire.spec.limits.iter().filter(|limit| limit.type_ == "Container");
+        let limits = raw.spec.limits.iter().filter(|limit| limit.type_ == "Container");
         let defaults = limits.flat_map(|limit| limit.default_request.iter().flatten());
         let defaults = defaults.filter_map(|(name, it)| Some((name.clone(), it.0.parse().ok()?)));
-        Some((wire.key(""), Self { meta: wire.meta(), default_requests: defaults.collect() }))
+        Some((raw.key(""), Self { meta: raw.meta(), default_requests: defaults.collect() }))
     }
 
     crate::observe::meta_field!();
@@ -194,8 +194,8 @@ impl View for ClassView {
     type Status = IgnoredAny;
     const CLUSTER_WIDE: bool = true;
 
-    fn read(wire: Wire<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        let (meta, mut fields) = (wire.meta(), Value::Object(wire.rest));
+    fn read(raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
+        let (meta, mut fields) = (raw.meta(), Value::Object(raw.rest));
         let view = Self {
             meta,
             priority: i32::deserialize(&fields["value"]).unwrap_or_default(),

@@ -9,7 +9,7 @@ use kube::core::{ApiResource, GroupVersion};
 use parking_lot::Mutex;
 use slipway_frameworks::{ExtraKind, label};
 use slipway_reconcile::{
-    Cache, Change, Key, Kube, Mandates, Meta, Metrics, Namespaces, Recorder, Reporter, View,
+    Cache, Change, Key, Kube, Meta, Metrics, Namespaces, OwnershipChecks, Recorder, Reporter, View,
     WatchState,
 };
 use slipway_resources::kinds::{Group, JobKind};
@@ -55,9 +55,9 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         let pods = Cache::new(ApiResource::erase::<Pod>(&()));
         (kind.group, Replicas { pods, services: Cache::new(ApiResource::erase::<Service>(&())) })
     };
-    let mandates = Mandates::start(&context, &kube, "training");
+    let checks = OwnershipChecks::start(&context, &kube, "training");
     let controller =
-        |kind: &'static JobKind| Controller::new(kind, mandates.of(kind.api_resource()), &metrics);
+        |kind: &'static JobKind| Controller::new(kind, checks.of(kind.api_resource()), &metrics);
     let engine = Arc::new(Engine {
         controllers: settings.kinds().map(controller).collect(),
         replicas: settings.kinds().map(replicas).collect(),
@@ -84,7 +84,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         engine
             .controller(&object.api_version, &object.kind)
             .iter()
-            .for_each(|c| c.wake(key.clone()));
+            .for_each(|c| c.enqueue(key.clone()));
     });
     // The leaders return on shutdown, once their Leases are released. The rest never return.
     tokio::select! {
@@ -103,17 +103,17 @@ impl Engine {
             self.controllers.iter().for_each(|controller| controller.wake_unlaunched(&change.key));
         };
         let mut watches = vec![
-            self.namespaces.follow_with(kube, |name| self.wake_namespace(name)).boxed(),
+            self.namespaces.watch_with(kube, |name| self.wake_namespace(name)).boxed(),
             self.queueing.follow(self).boxed(),
-            self.quotas.follow(kube, "", wake_waiting).boxed(),
-            self.nodes.follow(kube, "", |change| self.on_node(&change.object)).boxed(),
+            self.quotas.watch(kube, "", wake_waiting).boxed(),
+            self.nodes.watch(kube, "", |change| self.on_node(&change.object)).boxed(),
         ];
         watches.extend(self.controllers.iter().map(|controller| controller.follow(self).boxed()));
         for (&group, Replicas { pods, services }) in &self.replicas {
             let watch = async move {
                 let selector = observe::selector(group);
-                let pods = pods.follow(kube, &selector, |change| self.on_pod(group, change));
-                let services = services.follow(kube, &selector, |change| self.wake_owner(&change));
+                let pods = pods.watch(kube, &selector, |change| self.on_pod(group, change));
+                let services = services.watch(kube, &selector, |change| self.wake_owner(&change));
                 tokio::join!(pods, services);
             };
             watches.push(watch.boxed());
@@ -134,7 +134,7 @@ impl Engine {
             if change.gone && !is_removed && (pod.held || !pod.is_terminal()) {
                 controller.strays.note(&change.key, &pod.meta);
             }
-            controller.wake(change.key.clone());
+            controller.enqueue(change.key.clone());
         }
         if change.gone {
             self.wake_namesakes(&change.key);
@@ -157,7 +157,7 @@ impl Engine {
 
     fn wake_owner<T: View>(&self, change: &Change<T>) {
         let owners = self.controllers.iter().filter(|c| c.owns_kind(change.object.meta()));
-        owners.for_each(|controller| controller.wake(change.key.clone()));
+        owners.for_each(|controller| controller.enqueue(change.key.clone()));
         if change.gone {
             self.wake_namesakes(&change.key);
         }
@@ -166,7 +166,7 @@ impl Engine {
     /// Of every kind: one may be waiting for the name of what has gone.
     fn wake_namesakes(&self, key: &Key) {
         let namesakes = self.controllers.iter().filter(|controller| controller.job(key).is_some());
-        namesakes.for_each(|controller| controller.wake(key.clone()));
+        namesakes.for_each(|controller| controller.enqueue(key.clone()));
     }
 
     pub fn controller(&self, api_version: &str, kind: &str) -> Option<&Controller> {
@@ -181,12 +181,12 @@ impl Engine {
             let cache = Arc::new(Cache::new(resource_of(kind)));
             let (engine, watched) = (self.clone(), cache.clone());
             tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(async move {
-                watched.follow(&engine.kube, label::JOB, |change| engine.wake_owner(&change)).await;
+                watched.watch(&engine.kube, label::JOB, |change| engine.wake_owner(&change)).await;
             }));
             cache
         };
         let cache = self.extras.lock().entry(kind).or_insert_with(start).clone();
-        cache.tried().await;
+        cache.first_attempt().await;
         cache
     }
 

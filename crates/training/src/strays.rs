@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use slipway_reconcile::{ApiError, Key, Meta, Wire};
+use slipway_reconcile::{ApiError, Key, Meta, RawObject};
 
 use crate::apply;
 use crate::controller::Controller;
@@ -28,13 +28,13 @@ impl Controller {
         let pods = engine.kube.objects(cache.resource(), &key.namespace);
         let strays = self.strays.0.lock().get(key).cloned().unwrap_or_default();
         for stray in &strays {
-            let found = pods.get::<Wire<IgnoredAny, IgnoredAny>>(&stray.name).await?;
+            let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&stray.name).await?;
             let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == stray.uid) else {
                 continue;
             };
             if self.owns_kind(&pod) {
                 let labels = json!({self.kind.labels().operator: self.kind.operator_name()});
-                cache.absorb(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
+                cache.insert(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
             } else {
                 apply::edit_pod(engine, cache, key, &pod, Edit::Release).await?;
             }

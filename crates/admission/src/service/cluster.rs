@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_messages::internal::{Identity, Report};
-use slipway_reconcile::{ApiError, Key, Wire, unfinished_pods};
+use slipway_reconcile::{ApiError, Key, RawObject, unfinished_pods};
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_store::trim_labels;
 
@@ -16,7 +16,7 @@ use crate::cache::Listing;
 const PAGE_SIZE: u32 = 250;
 
 /// A job whose status cannot be read is listed without a claim, and so keeps what it holds.
-type Listed = Wire<IgnoredAny, Value>;
+type Listed = RawObject<IgnoredAny, Value>;
 
 pub async fn list_jobs(service: &Service) -> Result<Vec<Listing>, ApiError> {
     futures::future::try_join_all(JOB_KINDS.iter().map(|kind| list(service, kind))).await
@@ -49,7 +49,7 @@ async fn list(service: &Service, kind: &'static JobKind) -> Result<Listing, ApiE
 
 /// As much of the job's report as admission reads.
 fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
-    let (meta, Wire { metadata, status, .. }) = (job.meta(), job);
+    let (meta, RawObject { metadata, status, .. }) = (job.meta(), job);
     let namespace = metadata.namespace.unwrap_or_default();
     let mut labels = metadata.labels.unwrap_or_default();
     trim_labels(&mut labels);

@@ -70,8 +70,8 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
     let Service { kube, queues, namespaces, reconfigured, .. } = &*service;
     tokio::select! {
         result = context.lead("slipway-admission", |_| Box::pin(service.lead())) => result,
-        () = queues.follow(kube, "", |_| reconfigured.notify_one()) => Ok(()),
-        () = namespaces.follow_with(kube, |_| reconfigured.notify_one()) => Ok(()),
+        () = queues.watch(kube, "", |_| reconfigured.notify_one()) => Ok(()),
+        () = namespaces.watch_with(kube, |_| reconfigured.notify_one()) => Ok(()),
         () = write_events => Ok(()),
     }
 }
@@ -87,7 +87,7 @@ impl Service {
     async fn lead(&self) -> anyhow::Result<()> {
         let _leading = Leading(self);
         self.trouble.send_replace(Some("it has yet to read the Queues, ledger and jobs".into()));
-        tokio::join!(self.queues.known(), self.namespaces.synced());
+        tokio::join!(self.queues.synced_or_absent(), self.namespaces.synced());
         let mut backoff = Backoff::default();
         loop {
             Box::pin(self.store.migrate_when_up()).await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::queues::{BudgetAlert, Queue};
-use slipway_reconcile::{Key, Notice, QueueView};
+use slipway_reconcile::{Key, KubeEvent, QueueView};
 use slipway_resources::queue::{BudgetStatus, Period, QueueStatus};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -110,8 +110,8 @@ impl Shown {
                 let reason = if percent < 100 { "BudgetWarning" } else { "BudgetSpent" };
                 let message =
                     format!("{percent}% of this {period}'s {hours} hours of {resource} are spent.");
-                let (key, notice) = (Key::new("", queue), Notice::warning(reason, message));
-                service.recorder.record(service.queues.resource(), &key, &about.meta, notice);
+                let (key, event) = (Key::new("", queue), KubeEvent::warning(reason, message));
+                service.recorder.record(service.queues.resource(), &key, &about.meta, event);
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Writes Bentos.
 
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Key, Meta, Notice};
+use slipway_reconcile::{ApiError, Key, KubeEvent, Meta};
 use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
 
@@ -35,7 +35,7 @@ impl Controller {
                 bentos.create(&object).await?
             }
         };
-        self.bentos.absorb(answer);
+        self.bentos.insert(answer);
         Ok(())
     }
 
@@ -50,7 +50,7 @@ impl Controller {
                 self.bentos.resource(),
                 key,
                 meta,
-                Notice::warning(SET_ASIDE, &**why),
+                KubeEvent::warning(SET_ASIDE, &**why),
             );
             return Ok(());
         }
@@ -60,10 +60,10 @@ impl Controller {
         if let Some(bento) = untagged {
             let version = json!({"resourceVersion": bento.meta.version.to_string()});
             let patch = json!({"metadata": version, "spec": {"tag": bento.spec["bentoTag"]}});
-            self.bentos.absorb(bentos.merge(&bento.meta, patch).await?);
+            self.bentos.insert(bentos.merge(&bento.meta, patch).await?);
         }
         if let Some(bento) = self.bento(key).filter(|bento| !bento.is_ready) {
-            self.bentos.absorb(bentos.write_status(&bento.meta, json!({"ready": true})).await?);
+            self.bentos.insert(bentos.write_status(&bento.meta, json!({"ready": true})).await?);
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
 use slipway_reconcile::{
-    Cache, Change, Key, Kube, Mandate, Mandates, Metrics, Namespaces, Queue, Recorder, Reporter,
+    Cache, Change, Key, Kube, Metrics, Namespaces, Ownership, OwnershipChecks, Recorder, Reporter,
+    WorkQueue,
 };
 use slipway_resources::bento;
 use slipway_runtime::Context;
@@ -38,12 +39,12 @@ const CONCURRENT_PASSES: usize = 16;
 
 struct Controller {
     context: Context,
-    mandate: Mandate,
+    ownership: Ownership,
     builder: BuilderContext,
     requests: Cache<RequestView>,
     bentos: Cache<BentoView>,
     namespaces: Namespaces,
-    queue: Queue<Key>,
+    queue: WorkQueue<Key>,
     builds: Mutex<HashMap<Key, BuildTask>>,
     reporter: Arc<Reporter>,
     recorder: Recorder,
@@ -55,7 +56,8 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     crate::registry::find_hub_account(&mut settings).await;
     let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
     let network = Network::new(&settings, &guard, kube.client())?;
-    let mandate = Mandates::start(&context, &kube, "builder").of(bento::request_resource());
+    let ownership =
+        OwnershipChecks::start(&context, &kube, "builder").of(bento::request_resource());
     let metrics = Metrics::register(&context, "builder");
     let (recorder, write_events) = Recorder::new(kube.clone(), "builder", &metrics);
     let controller = Arc::new(Controller {
@@ -63,12 +65,12 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
         requests: Cache::new(bento::request_resource()),
         bentos: Cache::new(bento::bento_resource()),
         namespaces: Namespaces::default(),
-        queue: Queue::new(metrics.queue("bentorequests")),
+        queue: WorkQueue::new(metrics.queue("bentorequests")),
         builds: Mutex::default(),
         reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
         outcomes: Family::default(),
         context: context.clone(),
-        mandate,
+        ownership,
         recorder,
     });
     controller.builder.scratch.sweep();
@@ -86,7 +88,7 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     });
     let reports = controller
         .reporter
-        .run(|object| controller.queue.wake(Key::new(&object.namespace, &object.name)));
+        .run(|object| controller.queue.enqueue(Key::new(&object.namespace, &object.name)));
     // Only the leader's part returns on shutdown, once its Lease is released.
     tokio::select! {
         result = controller.lead() => result,
@@ -103,7 +105,7 @@ impl Controller {
 
     /// Runs on a standby too, so that it can take over at once.
     async fn watch(&self) {
-        let (kube, wake) = (&self.builder.kube, |key| self.queue.wake(key));
+        let (kube, wake) = (&self.builder.kube, |key| self.queue.enqueue(key));
         let on_request = |Change { key, object, gone }: Change<RequestView>| {
             if gone {
                 self.announce(
@@ -116,9 +118,9 @@ impl Controller {
             wake(key);
         };
         tokio::join!(
-            self.namespaces.follow(kube),
-            self.requests.follow(kube, "", on_request),
-            self.bentos.follow(kube, "", |change| wake(change.key)),
+            self.namespaces.watch(kube),
+            self.requests.watch(kube, "", on_request),
+            self.bentos.watch(kube, "", |change| wake(change.key)),
             self.builder.pods.watch(wake),
         );
     }
@@ -130,7 +132,7 @@ impl Controller {
                 requests.synced(),
                 bentos.synced(),
                 builder.pods.cache.synced(),
-                self.mandate.decided()
+                self.ownership.decided()
             )
         };
         if context.shutdown().run_until_cancelled(synced).await.is_none() {
@@ -144,18 +146,19 @@ impl Controller {
             builder.scratch.sweep();
 
             let first = || [requests.keys(), bentos.keys(), builder.pods.request_keys()].concat();
-            let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.wake(key));
+            let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.enqueue(key));
             tokio::join!(
                 self.queue
                     .run(CONCURRENT_PASSES, first, |key| self.clone().pass(key, term.clone())),
-                self.mandate.follow(|| first().into_iter().for_each(|key| self.queue.wake(key))),
+                self.ownership
+                    .follow(|| first().into_iter().for_each(|key| self.queue.enqueue(key))),
                 self.reporter.keep_roll(context, &builder.kube, requests.resource(), wake_all),
                 yatai::register(
                     &builder.settings,
                     &builder.network,
                     &builder.cluster,
                     &own_namespace,
-                    || self.mandate.restraint().is_none()
+                    || self.ownership.observe_only().is_none()
                 ),
             );
             Ok(())
@@ -171,7 +174,7 @@ impl Controller {
         deleted_at: Option<Timestamp>,
     ) {
         let watched =
-            self.mandate.restraint().map(|why| request.with_observed_record(&why.to_string()));
+            self.ownership.observe_only().map(|why| request.with_observed_record(&why.to_string()));
         let request = watched.as_ref().unwrap_or(request);
         let subject = Subject { cluster: self.context.cluster_name(), key, namespace_uid, request };
         report::announce(&self.reporter, &subject, deleted_at);

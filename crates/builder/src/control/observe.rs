@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_reconcile::{Key, Meta, View, Wire, journal};
+use slipway_reconcile::{Key, Meta, RawObject, View, journal};
 use slipway_resources::bento::{self, BentoRequestStatus, BuildReason, BuildRecord};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 
@@ -111,21 +111,21 @@ impl View for RequestView {
     type Spec = Value;
     type Status = BentoRequestStatus;
 
-    fn read(wire: Wire<Value, BentoRequestStatus>) -> Option<(Key, Self)> {
-        let meta = wire.meta();
-        let key = wire.key(&meta.name);
-        let created = wire.created();
-        let mut annotations = wire.metadata.annotations.unwrap_or_default();
+    fn read(raw: RawObject<Value, BentoRequestStatus>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
+        let key = raw.key(&meta.name);
+        let created = raw.created();
+        let mut annotations = raw.metadata.annotations.unwrap_or_default();
         // This annotation repeats the whole manifest, including signed URLs.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let view = Self {
             meta,
-            generation: wire.metadata.generation.unwrap_or_default(),
+            generation: raw.metadata.generation.unwrap_or_default(),
             created,
-            labels: wire.metadata.labels.unwrap_or_default(),
+            labels: raw.metadata.labels.unwrap_or_default(),
             annotations: json!(annotations),
-            spec: wire.spec,
-            status: wire.status,
+            spec: raw.spec,
+            status: raw.status,
             status_before_erasure: None,
         };
         Some((key, view))
@@ -150,12 +150,12 @@ impl View for BentoView {
     type Spec = Value;
     type Status = Value;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let meta = wire.meta();
-        let key = wire.key(&meta.name);
-        let spec_digest = wire.annotation(SPEC_DIGEST).unwrap_or_default().to_owned();
-        let is_ready = wire.status["ready"] == true;
-        Some((key, Self { meta, spec: wire.spec, spec_digest, is_ready }))
+    fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
+        let key = raw.key(&meta.name);
+        let spec_digest = raw.annotation(SPEC_DIGEST).unwrap_or_default().to_owned();
+        let is_ready = raw.status["ready"] == true;
+        Some((key, Self { meta, spec: raw.spec, spec_digest, is_ready }))
     }
 
     fn meta(&self) -> &Meta {

@@ -2,7 +2,7 @@
 //! pods beside their owner.
 
 use serde::de::IgnoredAny;
-use slipway_reconcile::{ApiError, Key, Meta, Wire};
+use slipway_reconcile::{ApiError, Key, Meta, RawObject};
 
 use super::Controller;
 use crate::build::BuilderContext;
@@ -25,7 +25,7 @@ impl Controller {
         if retain_orphans(self.requests.get(key).pop().as_ref().map(|it| &it.meta)) {
             // The cache may lag behind the leader that made them.
             let requests = kube.objects(self.requests.resource(), &key.namespace);
-            let request = requests.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await?;
+            let request = requests.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await?;
             retain_orphans(request.map(|it| it.meta()).as_ref());
         }
         for pod in &pods {

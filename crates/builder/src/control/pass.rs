@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::json;
-use slipway_reconcile::{ApiError, Key, Meta, Notice};
+use slipway_reconcile::{ApiError, Key, KubeEvent, Meta};
 use slipway_resources::bento::{self, BentoRequestSpec};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::SET_ASIDE;
@@ -39,7 +39,7 @@ impl Controller {
         term: Term,
     ) -> anyhow::Result<Option<Duration>> {
         let request = self.requests.get(&key).pop().filter(|request| !request.meta.deleting);
-        if self.mandate.restraint().is_some() {
+        if self.ownership.observe_only().is_some() {
             self.builds.lock().remove(&key);
             if let Some(request) = request.filter(|it| it.meta.unreadable.is_none()) {
                 let namespace_uid = self.namespaces.uid(&self.builder.kube, &key.namespace).await?;
@@ -114,7 +114,7 @@ impl Controller {
                 Err(error) if is_stale(&error) => return Ok(Some(Duration::from_secs(1))),
                 answer => answer?,
             };
-            let Some(updated) = self.requests.absorb(answer) else { return Ok(None) };
+            let Some(updated) = self.requests.insert(answer) else { return Ok(None) };
             self.note_transitions(key, &request, &updated);
             (request, has_acted) = (updated, true);
             if let Some(Err(error)) = progress.as_ref().and_then(|it| it.outcome.as_ref()) {
@@ -173,7 +173,8 @@ impl Controller {
             annotations: request.annotations.clone(),
         };
         let (controller, woken) = (Arc::downgrade(self), key.clone());
-        let wake = move || controller.upgrade().iter().for_each(|it| it.queue.wake(woken.clone()));
+        let wake =
+            move || controller.upgrade().iter().for_each(|it| it.queue.enqueue(woken.clone()));
         let tracker = Arc::new(ProgressTracker::new(record.retries, wake));
         let about = (build_request.uid.clone(), build_request.revision.clone());
         let (controller, told, span) =
@@ -197,11 +198,11 @@ impl Controller {
         let known = before.record().and_then(|it| it.transitions.last()).map_or(1, |it| it.number);
         let steps = after.record().into_iter().flat_map(|record| &record.transitions);
         for step in steps.filter(|step| step.number > known) {
-            let notice = Notice {
+            let event = KubeEvent {
                 warning: step.phase == Phase::Failed,
-                ..Notice::normal(&step.reason, &step.message)
+                ..KubeEvent::normal(&step.reason, &step.message)
             };
-            self.recorder.record(self.requests.resource(), key, &after.meta, notice);
+            self.recorder.record(self.requests.resource(), key, &after.meta, event);
             if step.phase.is_finished() {
                 tracing::info!(request = %key, phase = %step.phase, reason = step.reason, "a build has ended");
                 self.outcomes.get_or_create(&[("reason", step.reason.clone())]).inc();

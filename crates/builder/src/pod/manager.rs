@@ -49,7 +49,7 @@ impl PodManager {
             self.changes.send_replace(());
             enqueue(request_key(change.key));
         };
-        self.cache.follow(&kube, label::IS_BUILDER, on_change).await;
+        self.cache.watch(&kube, label::IS_BUILDER, on_change).await;
     }
 
     /// The requests that have pods.

@@ -21,7 +21,7 @@ use kube::Api;
 use kube::api::LogParams;
 
 use slipway_messages::output::BUILD_LOG;
-use slipway_reconcile::{ApiError, Meta, Objects, View, Wire, journal, slow_start};
+use slipway_reconcile::{ApiError, Meta, Objects, RawObject, View, journal, slow_start};
 use slipway_resources::bento::{self, label};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
 
@@ -95,7 +95,7 @@ impl<'a> BuildPod<'a> {
                     }
                     let created = created
                         .map_err(|error| creation_error(error, manager.namespace(&request.key)))?;
-                    let view = manager.cache.absorb(created);
+                    let view = manager.cache.insert(created);
                     break view
                         .ok_or_else(|| {
                             BuildError::permanent("a webhook took the pod's owner away")
@@ -294,7 +294,7 @@ impl<'a> BuildPod<'a> {
 
 /// The watch does not show a pod that has lost its label, which would hold its name for ever.
 async fn delete_if_unlabelled(pods: &Objects<'_>, name: &str, owner_uid: &str) -> Result<()> {
-    let found: Option<Wire<_, _>> = pods.get(name).await?;
+    let found: Option<RawObject<_, _>> = pods.get(name).await?;
     let lost = found.filter(|pod| pod.label(label::IS_BUILDER).is_none()).and_then(PodView::read);
     if let Some(pod) = lost.map(|(_, pod)| pod.meta).filter(|pod| pod.is_owned_by(owner_uid)) {
         pods.delete(&pod, None).await?;

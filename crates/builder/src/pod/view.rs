@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use slipway_reconcile::{Key, Meta, Owner, View, Wire, journal, pod_wait};
+use slipway_reconcile::{Key, Meta, Owner, RawObject, View, journal, pod_wait};
 
 use super::build_namespace;
 
@@ -43,24 +43,22 @@ impl View for PodView {
     type Spec = Placed;
     type Status = Map<String, Value>;
 
-    fn read(wire: Wire<Placed, Self::Status>) -> Option<(Key, Self)> {
-        let mut owners = wire.metadata.owner_references.iter().flatten();
-        let mut meta = wire.meta();
+    fn read(raw: RawObject<Placed, Self::Status>) -> Option<(Key, Self)> {
+        let mut owners = raw.metadata.owner_references.iter().flatten();
+        let mut meta = raw.meta();
         let key = match owners.find(|owner| owner.kind == "BentoRequest") {
-            Some(owner) => wire.key(&owner.name),
+            Some(owner) => raw.key(&owner.name),
             None => {
-                let uid = wire.annotation(build_namespace::REQUEST_UID)?.to_owned();
+                let uid = raw.annotation(build_namespace::REQUEST_UID)?.to_owned();
                 meta.owner = Some(Owner { uid, ..Owner::default() });
-                wire.key(
-                    wire.annotation(build_namespace::REQUEST).filter(|name| name.contains('/'))?,
-                )
+                raw.key(raw.annotation(build_namespace::REQUEST).filter(|name| name.contains('/'))?)
             }
         };
-        let revision = wire.annotation(REVISION).unwrap_or_default().to_owned();
-        let finalizers = wire.metadata.finalizers.clone().unwrap_or_default();
+        let revision = raw.annotation(REVISION).unwrap_or_default().to_owned();
+        let finalizers = raw.metadata.finalizers.clone().unwrap_or_default();
         Some((
             key,
-            Self { meta, revision, status: wire.status, finalizers, node: wire.spec.node_name },
+            Self { meta, revision, status: raw.status, finalizers, node: raw.spec.node_name },
         ))
     }
 
@@ -100,7 +98,7 @@ impl PodView {
     }
 
     pub fn silence(&self) -> Option<String> {
-        pod_wait::silence(&self.typed_status())
+        pod_wait::node_unreachable(&self.typed_status())
     }
 
     fn typed_status(&self) -> PodStatus {
@@ -147,7 +145,7 @@ impl PodView {
             PodState::Running
         } else {
             let status = self.typed_status();
-            let why = pod_wait::trouble(&status).or_else(|| pod_wait::delay(&status));
+            let why = pod_wait::blocked(&status).or_else(|| pod_wait::pending(&status));
             let why = why.unwrap_or_else(|| "has not started.".to_owned());
             // An init container that a webhook added has failed.
             if self.has_ended() {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use slipway_reconcile::{Kube, Restraint, Rival, keeps_our_status};
+use slipway_reconcile::{Kube, ObserveOnly, Rival, keeps_our_status};
 use slipway_resources::kinds::JOB_KINDS;
 
 use super::{Finding, Findings, Install};
@@ -87,7 +87,7 @@ pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
             true => {}
             false if install.observes() => findings.push(Finding::fine(what)),
             false => findings
-                .push(Finding::doubtful(what, Restraint::Rival(rival.deployment).to_string())),
+                .push(Finding::doubtful(what, ObserveOnly::Rival(rival.deployment).to_string())),
         }
     }
     if findings.is_empty() {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use prost_types::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use slipway_reconcile::{Wire, journal};
+use slipway_reconcile::{RawObject, journal};
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, ServingStatus};
 
 use super::{
@@ -15,15 +15,14 @@ use crate::proto::*;
 /// What clients take to mean "not deleted".
 const NEVER: Timestamp = Timestamp { seconds: -1, nanos: 0 };
 
-pub fn read_service(wire: &Wire<Value, Value>) -> RayService {
-    let (metadata, spec) = (&wire.metadata, &wire.spec);
+pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
+    let (metadata, spec) = (&raw.metadata, &raw.spec);
     let cluster = &spec["rayClusterConfig"];
-    let active =
-        ServingStatus::deserialize(&wire.status["activeServiceStatus"]).unwrap_or_default();
+    let active = ServingStatus::deserialize(&raw.status["activeServiceStatus"]).unwrap_or_default();
     RayService {
         name: metadata.name.clone().unwrap_or_default(),
         namespace: metadata.namespace.clone().unwrap_or_default(),
-        user: wire.label(USER_LABEL).unwrap_or_default().to_owned(),
+        user: raw.label(USER_LABEL).unwrap_or_default().to_owned(),
         version: text(&cluster["rayVersion"]),
         serve_config_v2: text(&spec["serveConfigV2"]),
         service_unhealthy_second_threshold: number(&spec["serviceUnhealthySecondThreshold"]),

@@ -15,7 +15,7 @@ const ITEM_KEYS: [&str; 4] = ["groupName", "mountPath", "name", "key"];
 
 /// `current`, with the differences between what the API shows of it and `wanted`.
 pub fn updated(current: &Value, wanted: &Value) -> Result<Value> {
-    let wire =
+    let raw =
         Deserialize::deserialize(current).map_err(|error| Status::internal(error.to_string()))?;
     let cluster = &current["spec"]["rayClusterConfig"];
     let present_size = |group: Option<&str>, _: &str| {
@@ -27,7 +27,7 @@ pub fn updated(current: &Value, wanted: &Value) -> Result<Value> {
             tolerations: pod["tolerations"].clone(),
         }
     };
-    Ok(merge(&write_service(&read_service(&wire), &present_size)?, wanted, current))
+    Ok(merge(&write_service(&read_service(&raw), &present_size)?, wanted, current))
 }
 
 fn merge(shown: &Value, wanted: &Value, current: &Value) -> Value {

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, Status};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Notice, Owner, View, Wire};
+use slipway_reconcile::{ApiError, KubeEvent, Owner, RawObject, View};
 use uuid::Uuid;
 
 use super::{Apply, Outcome, failed};
@@ -19,7 +19,7 @@ impl<T: View> Apply<'_, T> {
         let mut object = child.object.clone();
         object["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
         // One that KubeRay made lacks our label, so the cache cannot say whether it exists.
-        let found = self.objects(cache).get::<Wire<Value, IgnoredAny>>(name).await;
+        let found = self.objects(cache).get::<RawObject<Value, IgnoredAny>>(name).await;
         let Some(found) = found.map_err(failed("Read", kind, name))? else {
             return self.create(cache, object).await.map(drop);
         };
@@ -42,8 +42,8 @@ impl<T: View> Apply<'_, T> {
             // A Service keeps its address for life.
             remove(spec, "clusterIP");
         }
-        let notice = Notice::normal(format!("Updated{kind}"), format!("Updated {name}"));
-        self.merge(cache, &held.meta, patch, Some(notice)).await.map(drop)
+        let event = KubeEvent::normal(format!("Updated{kind}"), format!("Updated {name}"));
+        self.merge(cache, &held.meta, patch, Some(event)).await.map(drop)
     }
 
     pub(super) async fn provide_token(&self, mut secret: Value) -> Outcome {
@@ -55,13 +55,13 @@ impl<T: View> Apply<'_, T> {
         let failed = failed("Create", "Secret", &key.name);
         let found = match secrets.create::<IgnoredAny>(&secret).await {
             Err(error) if error.is_conflict() => {
-                secrets.get::<Wire<IgnoredAny, IgnoredAny>>(&key.name).await
+                secrets.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await
             }
             answer => return answer.map(drop).map_err(failed),
         };
         // Kubernetes is about to delete that of an earlier cluster of this name.
         let is_earlier = |it: &Owner| it.kind == "RayCluster" && it.uid != self.object.meta.uid;
-        let has_token = |secret: &Wire<_, _>| {
+        let has_token = |secret: &RawObject<_, _>| {
             secret.rest.get("data").is_some_and(|it| it.get(TOKEN_KEY).is_some())
         };
         match found.map(|found| found.map(|secret| (secret.meta(), has_token(&secret)))) {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire};
+use slipway_reconcile::{ApiError, Cache, Key, KubeEvent, Meta, Objects, RawObject, View};
 
 use crate::engine::Engine;
 use crate::observe::Object;
@@ -74,13 +74,13 @@ impl<T: View> Apply<'_, T> {
         if plan.status != *before {
             let written = match objects.write_status(meta, json!(plan.status)).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => return Ok(None),
-                answer => self.cache.absorb(answer?),
+                answer => self.cache.insert(answer?),
             };
-            plan.notices.iter().for_each(|notice| self.record(notice.clone()));
+            plan.events.iter().for_each(|event| self.record(event.clone()));
             return Ok(written);
         }
         if !plan.actions.is_empty() {
-            let actual = objects.get::<Wire<IgnoredAny, IgnoredAny>>(&meta.name).await?;
+            let actual = objects.get::<RawObject<IgnoredAny, IgnoredAny>>(&meta.name).await?;
             if actual.is_none_or(|actual| actual.meta().version != meta.version) {
                 return Ok(None);
             }
@@ -110,7 +110,7 @@ impl<T: View> Apply<'_, T> {
         let message = format!("{}: {}", setback.attempt, setback.error);
         let message = slipway_reconcile::journal::head(&message, 2048);
         if setback.error.code().is_some() && self.engine.refusals.set(self.object, Some(&message)) {
-            self.record(Notice::warning(&setback.reason, &message));
+            self.record(KubeEvent::warning(&setback.reason, &message));
         }
         anyhow::bail!(message)
     }
@@ -125,9 +125,7 @@ impl<T: View> Apply<'_, T> {
             Action::CreatePods(pods) => self.create_pods(pods).await,
             Action::DeletePods { pods, why } => self.delete_pods(&pods, &why).await,
             Action::AbandonPod(pod) => self.abandon_pod(&pod).await,
-            Action::MarkPod { pod, metadata, notice } => {
-                self.mark_pod(&pod, metadata, notice).await
-            }
+            Action::MarkPod { pod, metadata, event } => self.mark_pod(&pod, metadata, event).await,
             Action::Inquire(pod) => {
                 self.engine.inquire(self.object, pod);
                 Ok(())
@@ -137,8 +135,8 @@ impl<T: View> Apply<'_, T> {
                 created.iter().for_each(|view| self.engine.on_cluster(view));
                 Ok(())
             }
-            Action::EditCluster { cluster, patch, notice } => {
-                self.edit_cluster(&cluster, patch, notice).await
+            Action::EditCluster { cluster, patch, event } => {
+                self.edit_cluster(&cluster, patch, event).await
             }
             Action::DeleteCluster { cluster, cut_short } => {
                 let key = Key::new(&self.object.key.namespace, &cluster.name);
@@ -153,7 +151,7 @@ impl<T: View> Apply<'_, T> {
                 marked.iter().for_each(|view| self.engine.on_cluster(view));
                 Ok(())
             }
-            Action::Release { finalizer, notice } => self.release(finalizer, notice).await,
+            Action::Release { finalizer, event } => self.release(finalizer, event).await,
         }
     }
 
@@ -161,22 +159,22 @@ impl<T: View> Apply<'_, T> {
         &self,
         cluster: &Meta,
         mut patch: Value,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     ) -> Outcome {
         if patch.get("spec").is_some() {
             patch["metadata"]["resourceVersion"] = cluster.version.to_string().into();
         }
-        let edited = self.merge(&self.engine.clusters, cluster, patch, notice).await?;
+        let edited = self.merge(&self.engine.clusters, cluster, patch, event).await?;
         edited.iter().for_each(|view| self.engine.on_cluster(view));
         Ok(())
     }
 
-    async fn release(&self, finalizer: &str, notice: Option<Notice>) -> Outcome {
+    async fn release(&self, finalizer: &str, event: Option<KubeEvent>) -> Outcome {
         let Object { meta, finalizers, .. } = self.object;
         let left = Vec::from_iter(finalizers.iter().filter(|it| *it != finalizer));
         let patch =
             json!({"metadata": {"finalizers": left, "resourceVersion": meta.version.to_string()}});
-        self.merge(self.cache, meta, patch, notice).await.map(drop)
+        self.merge(self.cache, meta, patch, event).await.map(drop)
     }
 
     async fn create<V: View>(
@@ -189,8 +187,8 @@ impl<T: View> Apply<'_, T> {
             (&cache.resource().kind, object["metadata"]["name"].as_str().unwrap_or_default());
         let created =
             self.objects(cache).create(&object).await.map_err(failed("Create", kind, name))?;
-        self.record(Notice::normal(format!("Created{kind}"), format!("Created {name}")));
-        Ok(cache.absorb(created))
+        self.record(KubeEvent::normal(format!("Created{kind}"), format!("Created {name}")));
+        Ok(cache.insert(created))
     }
 
     /// It is no failure if the object has changed or gone: the next plan will know.
@@ -199,12 +197,12 @@ impl<T: View> Apply<'_, T> {
         cache: &Cache<V>,
         of: &Meta,
         patch: Value,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     ) -> Outcome<Option<Arc<V>>> {
         match self.objects(cache).merge(of, patch).await {
             Ok(answer) => {
-                notice.into_iter().for_each(|notice| self.record(notice));
-                Ok(cache.absorb(answer))
+                event.into_iter().for_each(|event| self.record(event));
+                Ok(cache.insert(answer))
             }
             Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),
             Err(error) => Err(failed("Update", &cache.resource().kind, &of.name)(error)),
@@ -215,7 +213,7 @@ impl<T: View> Apply<'_, T> {
         let kind = &cache.resource().kind;
         self.objects(cache).delete(meta, None).await.map_err(failed("Delete", kind, &meta.name))?;
         cache.mark_deleting(key, &meta.name, &meta.uid);
-        self.record(Notice::normal(format!("Deleted{kind}"), format!("Deleted {}", meta.name)));
+        self.record(KubeEvent::normal(format!("Deleted{kind}"), format!("Deleted {}", meta.name)));
         Ok(())
     }
 
@@ -223,7 +221,7 @@ impl<T: View> Apply<'_, T> {
         self.engine.kube.objects(cache.resource(), &self.object.key.namespace)
     }
 
-    fn record(&self, notice: Notice) {
-        self.engine.record(self.object, notice);
+    fn record(&self, event: KubeEvent) {
+        self.engine.record(self.object, event);
     }
 }

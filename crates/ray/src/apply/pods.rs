@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Meta, Notice, View};
+use slipway_reconcile::{ApiError, KubeEvent, Meta, View};
 use slipway_resources::ray::label;
 
 use super::{Apply, Outcome, failed};
@@ -25,7 +25,7 @@ impl<T: View> Apply<'_, T> {
         let mut names = vec![self.create_pod(kind, first).await?];
         let rest = concurrently(pods.map(|pod| self.create_pod(kind, pod)).collect()).await;
         names.extend(rest.iter().flatten().cloned());
-        self.record(Notice::normal(
+        self.record(KubeEvent::normal(
             format!("Created{kind}"),
             format!("Created {}", names.join(", ")),
         ));
@@ -49,14 +49,14 @@ impl<T: View> Apply<'_, T> {
         let created = created.map_err(|error| {
             failed("Create", kind, &format!("{stem}*"))(without_suffix(error, stem))
         })?;
-        Ok(cache.absorb(created).map(|pod| pod.meta.name.clone()).unwrap_or_default())
+        Ok(cache.insert(created).map(|pod| pod.meta.name.clone()).unwrap_or_default())
     }
 
     pub(super) async fn delete_pods(&self, pods: &[Meta], why: &str) -> Outcome {
         let each = concurrently(pods.iter().map(|pod| self.stop_pod(pod)).collect()).await;
         let names = Vec::from_iter(each.iter().flatten().map(String::as_str)).join(", ");
         if !names.is_empty() {
-            self.record(Notice::normal("DeletedPod", format!("Deleted {names}: {why}")));
+            self.record(KubeEvent::normal("DeletedPod", format!("Deleted {names}: {why}")));
         }
         each.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
@@ -77,7 +77,7 @@ impl<T: View> Apply<'_, T> {
         self.delete_pod(pod, Some(0)).await?;
         self.engine.pods.forget(&self.object.key, pod);
         let message = format!("Deleted {} by force: its node did not stop it", pod.name);
-        self.record(Notice::warning("DeletedPod", message));
+        self.record(KubeEvent::warning("DeletedPod", message));
         Ok(())
     }
 
@@ -90,10 +90,10 @@ impl<T: View> Apply<'_, T> {
         &self,
         pod: &Meta,
         metadata: Value,
-        notice: Option<Notice>,
+        event: Option<KubeEvent>,
     ) -> Outcome {
         let marked =
-            self.merge(&self.engine.pods, pod, json!({"metadata": metadata}), notice).await?;
+            self.merge(&self.engine.pods, pod, json!({"metadata": metadata}), event).await?;
         // The answer may hold the kubelet's latest change, which the watch will now pass over.
         marked.iter().for_each(|pod| self.engine.on_pod(pod));
         Ok(())

@@ -2,7 +2,7 @@
 //! and its keys stay.
 
 use jiff::SignedDuration;
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayClusterStatus, annotation, check_cluster};
 
 use super::{Observed, status, waiting};
@@ -28,7 +28,7 @@ pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
     if !object.has_finalizer(FINALIZER) {
         return plan;
     }
-    let notice = match Cluster::read(object) {
+    let event = match Cluster::read(object) {
         _ if object.meta.unreadable.is_some() => Some(left("The cluster cannot be read.")),
         Some(cluster) if !is_wanted(&cluster) => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
@@ -40,7 +40,7 @@ pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
         _ => Some(left("The cluster's spec is not valid.")),
     };
     let mut plan = Plan::keeping(before.clone());
-    plan.release(object, FINALIZER, notice);
+    plan.release(object, FINALIZER, event);
     plan
 }
 
@@ -49,9 +49,9 @@ fn advance(
     plan: &mut Plan<RayClusterStatus>,
     seen: &Observed,
     cluster: &Cluster,
-) -> Option<Notice> {
+) -> Option<KubeEvent> {
     let kept =
-        |why| Some(Notice::normal("RedisNotCleaned", format!("The keys stay in Redis. {why}")));
+        |why| Some(KubeEvent::normal("RedisNotCleaned", format!("The keys stay in Redis. {why}")));
     let pods = || seen.pods.iter().map(|pod| &**pod);
     let head = pods().find(|pod| pod.is_head);
     if cluster.object.has_finalizer("orphan") || (head.is_none() && seen.shares_storage) {
@@ -71,7 +71,10 @@ fn advance(
             head.map_or("Waiting for all that it owns to go.".into(), waiting::stopping)
         }
         Some(pod) if pod.succeeded => {
-            return Some(Notice::normal("RedisCleaned", "Removed the cluster's keys from Redis."));
+            return Some(KubeEvent::normal(
+                "RedisCleaned",
+                "Removed the cluster's keys from Redis.",
+            ));
         }
         Some(pod) if pod.ended.is_some() => return Some(left(&account(pod))),
         Some(pod) => account(pod),
@@ -97,6 +100,6 @@ fn account(pod: &PodView) -> String {
     pod.trouble.clone().or(pod.delay.clone()).unwrap_or_else(running)
 }
 
-fn left(why: &str) -> Notice {
-    Notice::warning("RedisNotCleaned", format!("The cluster's keys stay in Redis. {why}"))
+fn left(why: &str) -> KubeEvent {
+    KubeEvent::warning("RedisNotCleaned", format!("The cluster's keys stay in Redis. {why}"))
 }

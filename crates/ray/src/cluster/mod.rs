@@ -151,7 +151,7 @@ impl<'a> Pass<'a> {
     fn keep_pods(&mut self) {
         for pod in self.pods().filter(|pod| pod.is_mislabelled) {
             let (metadata, pod) = (json!({"labels": pod.own_labels()}), pod.meta.clone());
-            self.plan.actions.push(Action::MarkPod { pod, metadata, notice: None });
+            self.plan.actions.push(Action::MarkPod { pod, metadata, event: None });
         }
         if self.recreates() {
             let spec = &self.cluster.object.spec;
@@ -166,7 +166,7 @@ impl<'a> Pass<'a> {
                 self.plan.actions.push(Action::MarkPod {
                     pod: head.meta.clone(),
                     metadata,
-                    notice: None,
+                    event: None,
                 });
             }
         }

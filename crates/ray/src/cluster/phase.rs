@@ -15,7 +15,7 @@ pub fn enter(plan: &mut Plan<RayClusterStatus>, seen: &Observed, state: State) {
     }
     let is_invalid = state.reason == "ValidationFailed";
     // An invalid spec has an Event of its own.
-    plan.notices.extend(record::enter(record, state, seen.now).filter(|_| !is_invalid));
+    plan.events.extend(record::enter(record, state, seen.now).filter(|_| !is_invalid));
 }
 
 /// The state of a cluster whose spec is not valid. The pods that it has go on running.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
-use slipway_reconcile::{Notice, journal};
+use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
@@ -25,7 +25,7 @@ pub fn refuse(plan: &mut Plan<RayClusterStatus>, seen: &Observed, refusal: &str)
     phase::enter(plan, seen, phase::invalid(seen, refusal));
     hold(plan, seen, &format!("The spec is not valid: {refusal}"));
     if plan.status.reason != before {
-        plan.notices.push(Notice::warning("InvalidRayClusterSpec", refusal));
+        plan.events.push(KubeEvent::warning("InvalidRayClusterSpec", refusal));
     }
 }
 

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::ApiResource;
 use parking_lot::Mutex;
 use serde_json::json;
-use slipway_reconcile::{Key, Notice};
+use slipway_reconcile::{Key, KubeEvent};
 use slipway_resources::ray::ApplicationStatus;
 
 pub use self::serve::config_id;
@@ -207,21 +207,22 @@ impl Visit<'_> {
             time: Instant::now(),
         });
         let name = &self.view.object.key.name;
-        let notice = match &rejection {
+        let event = match &rejection {
             Some(_) if known.is_some() => return Ok(rejection),
-            Some(why) => {
-                Notice::warning("FailedToUpdateServeApplications", format!("Cluster {name}: {why}"))
-            }
+            Some(why) => KubeEvent::warning(
+                "FailedToUpdateServeApplications",
+                format!("Cluster {name}: {why}"),
+            ),
             None => {
                 self.note_accepted(&config.id).await;
-                Notice::normal(
+                KubeEvent::normal(
                     "UpdatedServeApplications",
                     format!("Sent the Serve config to {name}"),
                 )
             }
         };
         let owner = self.view.service.as_ref().and_then(|key| self.engine.services.get(key).pop());
-        owner.into_iter().for_each(|service| self.engine.record(&service.object, notice.clone()));
+        owner.into_iter().for_each(|service| self.engine.record(&service.object, event.clone()));
         Ok(rejection)
     }
 
@@ -233,7 +234,7 @@ impl Visit<'_> {
         match objects.merge(&cluster.meta, patch).await {
             // The answer may hold another writer's change, which the watch will now pass over.
             Ok(answer) => {
-                clusters.absorb(answer).into_iter().for_each(|view| self.engine.on_cluster(&view))
+                clusters.insert(answer).into_iter().for_each(|view| self.engine.on_cluster(&view))
             }
             Err(error) => {
                 tracing::warn!(cluster = %cluster.key, %error, "cannot note the config that was sent")

@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::core::ApiResource;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::ray::label;
 
 /// KubeRay's labels differ from one child to the next, so a watch needs one of our own.
@@ -76,18 +76,18 @@ impl View for ChildView {
     type Spec = Value;
     type Status = IgnoredAny;
 
-    fn read(wire: Wire<Value, IgnoredAny>) -> Option<(Key, Self)> {
-        let (_, key) = super::owner_of(&wire)?;
+    fn read(raw: RawObject<Value, IgnoredAny>) -> Option<(Key, Self)> {
+        let (_, key) = super::owner_of(&raw)?;
         let read = |text| serde_json::from_str(text).ok().filter(Value::is_object);
-        let (applied, mut meta) = (wire.annotation(APPLIED).map(read), wire.meta());
+        let (applied, mut meta) = (raw.annotation(APPLIED).map(read), raw.meta());
         if applied == Some(None) {
             meta.unreadable.get_or_insert_with(|| super::note::unknown(APPLIED));
         }
         let view = Self {
             meta,
             applied: applied.flatten().unwrap_or_default(),
-            is_serve_service: wire.label(label::SERVE).is_some(),
-            spec: wire.spec,
+            is_serve_service: raw.label(label::SERVE).is_some(),
+            spec: raw.spec,
         };
         Some((key, view))
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::ray::{API_VERSION, RayClusterStatus, RayServiceStatus, ServiceRecord};
 
 pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
@@ -47,11 +47,11 @@ pub struct ClusterView {
 }
 
 impl Object {
-    fn read<Status>(kind: &'static str, wire: Wire<Value, Status>) -> (Self, Status) {
-        let meta = wire.meta();
-        let key = wire.key(&meta.name);
-        let created = wire.created();
-        let Wire { metadata, spec, status, .. } = wire;
+    fn read<Status>(kind: &'static str, raw: RawObject<Value, Status>) -> (Self, Status) {
+        let meta = raw.meta();
+        let key = raw.key(&meta.name);
+        let created = raw.created();
+        let RawObject { metadata, spec, status, .. } = raw;
         let mut annotations = metadata.annotations.unwrap_or_default();
         // It repeats the whole manifest, credentials and all.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -158,8 +158,8 @@ impl View for ServiceView {
     type Spec = Value;
     type Status = RayServiceStatus;
 
-    fn read(wire: Wire<Value, RayServiceStatus>) -> Option<(Key, Self)> {
-        let (object, status) = Object::read("RayService", wire);
+    fn read(raw: RawObject<Value, RayServiceStatus>) -> Option<(Key, Self)> {
+        let (object, status) = Object::read("RayService", raw);
         Some((object.key.clone(), Self { object, status, erased_record: None }))
     }
 
@@ -182,9 +182,9 @@ impl View for ClusterView {
     type Spec = Value;
     type Status = RayClusterStatus;
 
-    fn read(wire: Wire<Value, RayClusterStatus>) -> Option<(Key, Self)> {
-        let service = owner_of(&wire).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
-        let (mut object, status) = Object::read("RayCluster", wire);
+    fn read(raw: RawObject<Value, RayClusterStatus>) -> Option<(Key, Self)> {
+        let service = owner_of(&raw).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
+        let (mut object, status) = Object::read("RayCluster", raw);
         let notes = note::unreadable(|key| object.annotation(key));
         object.meta.unreadable = object.meta.unreadable.take().or(notes);
         Some((object.key.clone(), Self { object, status, service, erased_record: None }))
@@ -217,8 +217,8 @@ pub fn first_unreadable<'a>(
 }
 
 /// The kind and key of the controlling owner.
-fn owner_of<Spec, Status>(wire: &Wire<Spec, Status>) -> Option<(&str, Key)> {
-    let mut owners = wire.metadata.owner_references.iter().flatten();
+fn owner_of<Spec, Status>(raw: &RawObject<Spec, Status>) -> Option<(&str, Key)> {
+    let mut owners = raw.metadata.owner_references.iter().flatten();
     let owner = owners.find(|owner| owner.controller == Some(true))?;
-    Some((&owner.kind, wire.key(&owner.name)))
+    Some((&owner.kind, raw.key(&owner.name)))
 }

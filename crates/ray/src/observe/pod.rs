@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_reconcile::{DEFAULT_GRACE_SECONDS, Key, Meta, View, Wire, journal, pod_wait};
+use slipway_reconcile::{DEFAULT_GRACE_SECONDS, Key, Meta, RawObject, View, journal, pod_wait};
 use slipway_resources::ray::{AUTOSCALER_CONTAINER, label};
 
 use super::{Object, note};
@@ -117,26 +117,26 @@ impl View for PodView {
     type Spec = PodSpec;
     type Status = PodStatus;
 
-    fn read(wire: Wire<PodSpec, PodStatus>) -> Option<(Key, Self)> {
-        let (mut meta, status) = (wire.meta(), &wire.status);
-        let labelled = wire.key(wire.label(label::CLUSTER)?);
-        let owner = super::owner_of(&wire).filter(|(kind, _)| *kind == "RayCluster");
+    fn read(raw: RawObject<PodSpec, PodStatus>) -> Option<(Key, Self)> {
+        let (mut meta, status) = (raw.meta(), &raw.status);
+        let labelled = raw.key(raw.label(label::CLUSTER)?);
+        let owner = super::owner_of(&raw).filter(|(kind, _)| *kind == "RayCluster");
         let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
-        let is_head = wire.label(label::NODE_TYPE) == Some("head");
-        let shape = wire.annotation(note::SHAPE).filter(|_| is_head).map(Shape::parse);
+        let is_head = raw.label(label::NODE_TYPE) == Some("head");
+        let shape = raw.annotation(note::SHAPE).filter(|_| is_head).map(Shape::parse);
         if shape == Some(None) {
             meta.unreadable.get_or_insert_with(|| note::unknown(note::SHAPE));
         }
-        let number = |key| wire.label(key).and_then(|text| text.parse().ok());
-        let created = wire.created();
+        let number = |key| raw.label(key).and_then(|text| text.parse().ok());
+        let created = raw.created();
         let phase = status.phase.as_deref().unwrap_or_default();
         let is_ray = |it: &&ContainerStatus| {
-            wire.spec.containers.first().is_some_and(|ray| ray.name == it.name)
+            raw.spec.containers.first().is_some_and(|ray| ray.name == it.name)
         };
         let ray = status.container_statuses.iter().flatten().find(is_ray);
         let exit = ray.and_then(|ray| ray.state.as_ref()?.terminated.as_ref());
         let has_ended = matches!(phase, "Failed" | "Succeeded")
-            || (exit.is_some() && wire.spec.restart_policy == "Never");
+            || (exit.is_some() && raw.spec.restart_policy == "Never");
         let mut conditions = status.conditions.iter().flatten();
         let sentence = |why| journal::head(&format!("Pod {} {why}", meta.name), 1024);
         let view = Self {
@@ -144,33 +144,28 @@ impl View for PodView {
             cluster,
             created,
             is_head,
-            is_cleanup: wire.label(label::NODE_TYPE) == Some(label::CLEANUP),
-            labels: wire.metadata.labels.as_ref().filter(|_| is_head).cloned().unwrap_or_default(),
-            auth: wire
-                .spec
-                .containers
-                .first()
-                .map(|it| Auth::given_by(&it.env))
-                .unwrap_or_default(),
+            is_cleanup: raw.label(label::NODE_TYPE) == Some(label::CLEANUP),
+            labels: raw.metadata.labels.as_ref().filter(|_| is_head).cloned().unwrap_or_default(),
+            auth: raw.spec.containers.first().map(|it| Auth::given_by(&it.env)).unwrap_or_default(),
             succeeded: exit.is_some_and(|exit| exit.exit_code == 0),
-            group: wire.label(label::GROUP).unwrap_or_default().to_owned(),
+            group: raw.label(label::GROUP).unwrap_or_default().to_owned(),
             index: number(label::REPLICA_INDEX),
-            replica: wire.label(label::REPLICA_NAME).map(str::to_owned),
+            replica: raw.label(label::REPLICA_NAME).map(str::to_owned),
             host: number(label::HOST_INDEX),
             shape: shape.flatten(),
-            serves: wire.label(label::SERVE) == Some("true"),
+            serves: raw.label(label::SERVE) == Some("true"),
             ip: status.pod_ip.clone().unwrap_or_default(),
             running: phase == "Running",
             ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             ended: has_ended
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
-            stop_by: (wire.metadata.deletion_timestamp.as_ref().map(|it| it.0))
-                .filter(|_| wire.metadata.deletion_grace_period_seconds != Some(0)),
-            trouble: pod_wait::trouble(status).map(sentence),
-            delay: pod_wait::delay(status).map(sentence),
+            stop_by: (raw.metadata.deletion_timestamp.as_ref().map(|it| it.0))
+                .filter(|_| raw.metadata.deletion_grace_period_seconds != Some(0)),
+            trouble: pod_wait::blocked(status).map(sentence),
+            delay: pod_wait::pending(status).map(sentence),
             is_being_set_up: phase == "Pending" && status.container_statuses.is_some(),
-            has_own_shutdown: wire.spec.has_own_shutdown(),
-            finalizers: wire.metadata.finalizers.clone().unwrap_or_default(),
+            has_own_shutdown: raw.spec.has_own_shutdown(),
+            finalizers: raw.metadata.finalizers.clone().unwrap_or_default(),
             meta,
         };
         Some((view.cluster.clone(), view))

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
 
 use super::{Pass, Site};
@@ -46,8 +46,8 @@ impl<'a> Pass<'a> {
             // KubeRay ignored edits to the counts. Applying them now could delete pods.
             let notes =
                 json!({note::SHAPE: shape.to_string(), note::TUNING: shape::tuning(self.goal())});
-            let notice = Notice::normal("AdoptedRayCluster", format!("Adopted {}", site.name()));
-            self.edit(site, json!({"metadata": {"annotations": notes}}), Some(notice));
+            let event = KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", site.name()));
+            self.edit(site, json!({"metadata": {"annotations": notes}}), Some(event));
         }
         !self.plan.actions.is_empty()
     }
@@ -103,7 +103,7 @@ impl<'a> Pass<'a> {
             self.edit(
                 site,
                 patch,
-                Some(Notice::normal("UpdatedRayCluster", format!("Updated {}", site.name()))),
+                Some(KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", site.name()))),
             );
         }
         let present = cluster.annotation(note::CONFIG);
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
                 self.plan.actions.push(Action::MarkPod {
                     pod: head.meta.clone(),
                     metadata: json!({"labels": {label::SERVE: serves.to_string()}}),
-                    notice: Some(Notice::normal("UpdatedHeadPodServeLabel", message)),
+                    event: Some(KubeEvent::normal("UpdatedHeadPodServeLabel", message)),
                 });
             }
         }
@@ -182,9 +182,9 @@ impl<'a> Pass<'a> {
         shape_of(site).is_some_and(|shape| shape.fits(self.goal()))
     }
 
-    fn edit(&mut self, site: &Site, patch: Value, notice: Option<Notice>) {
+    fn edit(&mut self, site: &Site, patch: Value, event: Option<KubeEvent>) {
         let cluster = site.object().meta.clone();
-        self.plan.actions.push(Action::EditCluster { cluster, patch, notice });
+        self.plan.actions.push(Action::EditCluster { cluster, patch, event });
     }
 }
 

@@ -1,7 +1,7 @@
 //! A RayService's status: upstream's fields and conditions, and our record.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::ServingStatus;
 
@@ -99,11 +99,11 @@ impl Pass<'_> {
             TIMED_OUT => Some("RayServiceInitializingTimeout"),
             reason => ALARMS.iter().copied().find(|alarm| *alarm == reason),
         };
-        let alarm = alarm.map(|alarm| Notice::warning(alarm, &state.message));
+        let alarm = alarm.map(|alarm| KubeEvent::warning(alarm, &state.message));
         record.starting_since =
             (state.phase == Phase::Starting).then(|| record.starting_since.unwrap_or(now));
         record.started_at = record.started_at.or(self.active.map(|_| now));
         let phase_change = record::enter(record, state, now);
-        self.plan.notices.extend(alarm.or(phase_change));
+        self.plan.events.extend(alarm.or(phase_change));
     }
 }

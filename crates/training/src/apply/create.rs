@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_frameworks::{Extra, ExtraKind, Job, Launch, Ownership};
-use slipway_reconcile::{ApiError, Cache, Key, View, Wire};
+use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
 use slipway_resources::queue::Placement;
 
 use super::Apply;
@@ -49,7 +49,7 @@ impl Apply<'_> {
                 let id = ObjectId { kind: job.kind.kind(), name };
                 let done = self.create_owned(&self.controller.jobs, id, &run, view).await;
                 // The cache has it from the answer, so the watch will not call it news.
-                self.controller.wake(key);
+                self.controller.enqueue(key);
                 done
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
@@ -96,7 +96,7 @@ impl Apply<'_> {
         let error = match objects.create(object).await {
             Ok(created) => {
                 return Ok(cache
-                    .absorb(created)
+                    .insert(created)
                     .map_or(Done::Unseen(id.clone()), |_| Done::Created(id)));
             }
             Err(error) => error,
@@ -104,16 +104,16 @@ impl Apply<'_> {
         if !is_name_taken(&error) {
             return refusal(id, error);
         }
-        match objects.get::<Wire<T::Spec, T::Status>>(&id.name).await? {
+        match objects.get::<RawObject<T::Spec, T::Status>>(&id.name).await? {
             Some(found) if found.meta().is_owned_by(&owner.meta.uid) => {
                 // Without its labels, the watch would never show it.
                 let labels = &object["metadata"]["labels"];
                 let is_lost = |(key, value): (&String, &Value)| found.label(key) != value.as_str();
                 if labels.as_object().into_iter().flatten().any(is_lost) {
                     let patch = json!({"metadata": {"labels": labels}});
-                    cache.absorb(objects.merge(&found.meta(), patch).await?);
+                    cache.insert(objects.merge(&found.meta(), patch).await?);
                 } else {
-                    cache.absorb(found);
+                    cache.insert(found);
                 }
                 Ok(Done::Unseen(id))
             }
@@ -131,7 +131,7 @@ impl Apply<'_> {
         }
         match self.objects(&cache).apply(extra.name(), &object).await {
             Ok(updated) => Ok(cache
-                .absorb(updated)
+                .insert(updated)
                 .map_or(Done::Unseen(extra_id(extra)), |_| Done::Updated(extra_id(extra)))),
             Err(error) => refusal(extra_id(extra), error),
         }

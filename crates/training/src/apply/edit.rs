@@ -34,7 +34,7 @@ pub(super) async fn patch_pod(
         Err(error) => return Err(error),
     };
     match latest {
-        Some(latest) => drop(cache.absorb(latest)),
+        Some(latest) => drop(cache.insert(latest)),
         None => cache.forget(key, pod),
     }
     Ok(())

@@ -13,7 +13,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_frameworks::Job;
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Notice, Objects, View, Wire, unfinished_pods};
+use slipway_reconcile::{
+    ApiError, Cache, Key, KubeEvent, Meta, Objects, RawObject, View, unfinished_pods,
+};
 
 pub use self::edit::edit_pod;
 use self::edit::patch_pod;
@@ -54,15 +56,15 @@ impl Apply<'_> {
             }
         }
         let written = match jobs.write_status(&view.meta, json!(status)).await {
-            Ok(written) => cache.absorb(written),
+            Ok(written) => cache.insert(written),
             Err(error) if error.is_conflict() || error.is_not_found() => None,
             Err(error) => {
                 // The job is too large for etcd, or a policy stands in the way.
                 if matches!(error.code(), Some(400 | 403 | 413 | 422 | 500)) {
                     let message =
                         format!("The job waits, as its status cannot be written: {error}");
-                    let notice = Notice::warning("StatusRefused", message);
-                    self.engine.recorder.record(cache.resource(), self.key, &view.meta, notice);
+                    let event = KubeEvent::warning("StatusRefused", message);
+                    self.engine.recorder.record(cache.resource(), self.key, &view.meta, event);
                 }
                 return Err(error);
             }
@@ -76,15 +78,15 @@ impl Apply<'_> {
             let (kind, phase, reason) = (self.controller.kind.kind(), record.phase, &record.reason);
             tracing::info!(job = %self.key, kind, %phase, reason, "the job's phase changed");
         }
-        for notice in plan.notices.drain(..) {
-            self.engine.recorder.record(cache.resource(), self.key, &written.meta, notice);
+        for event in plan.events.drain(..) {
+            self.engine.recorder.record(cache.resource(), self.key, &written.meta, event);
         }
         Ok(Some(written))
     }
 
     async fn is_current(&self, view: &JobView) -> Result<bool, ApiError> {
         let jobs = self.objects(&self.controller.jobs);
-        let actual = jobs.get::<Wire<IgnoredAny, IgnoredAny>>(&self.key.name).await?;
+        let actual = jobs.get::<RawObject<IgnoredAny, IgnoredAny>>(&self.key.name).await?;
         Ok(actual.is_some_and(|job| job.meta().version == view.meta.version))
     }
 
@@ -106,12 +108,12 @@ impl Apply<'_> {
             done
         };
         let tally: Tally = self.engine.shares.run(actions.into_iter().map(perform)).await;
-        for notice in tally.notices() {
+        for event in tally.events() {
             self.engine.recorder.record(
                 self.controller.jobs.resource(),
                 self.key,
                 &view.meta,
-                notice,
+                event,
             );
         }
         tally.remember(memory)
@@ -153,7 +155,7 @@ impl Apply<'_> {
                 self.delete_from(pods, self.key, &object, Some(0)).await?;
                 // The next pass must see that the grace period is gone, or it would ask again.
                 match self.objects(pods).get(&object.name).await? {
-                    Some(pod) => drop(pods.absorb(pod)),
+                    Some(pod) => drop(pods.insert(pod)),
                     None => pods.forget(self.key, &object),
                 }
             }

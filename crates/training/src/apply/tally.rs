@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use slipway_frameworks::ExtraKind;
-use slipway_reconcile::{ApiError, Notice};
+use slipway_reconcile::{ApiError, KubeEvent};
 
 use crate::memory::{Cause, Clue, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
 use crate::plan::Target;
@@ -45,7 +45,7 @@ impl Extend<Result<Done, ApiError>> for Tally {
 }
 
 impl Tally {
-    pub fn notices(&self) -> Vec<Notice> {
+    pub fn events(&self) -> Vec<KubeEvent> {
         let mut groups = std::collections::BTreeMap::<_, Vec<&str>>::new();
         for done in &self.done {
             let (group, name) = match done {
@@ -56,7 +56,7 @@ impl Tally {
             };
             groups.entry(group).or_default().push(name);
         }
-        let notices = groups.into_iter().map(|((verb, kind), mut names)| {
+        let events = groups.into_iter().map(|((verb, kind), mut names)| {
             names.sort_unstable();
             let noun = kind.to_ascii_lowercase();
             let message = match names.len() {
@@ -64,9 +64,9 @@ impl Tally {
                 2..=MAX_NAMED => format!("{verb}d {noun}s: {}", names.join(", ")),
                 count => format!("{verb}d {count} {noun}s"),
             };
-            Notice::normal(format!("Successful{verb}{kind}"), message)
+            KubeEvent::normal(format!("Successful{verb}{kind}"), message)
         });
-        notices.collect()
+        events.collect()
     }
 
     /// Fails if any action went unanswered, after keeping what the others found.

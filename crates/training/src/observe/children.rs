@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_frameworks::label;
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::quantity::Quantity;
 
 #[derive(Clone, Debug, Default)]
@@ -29,14 +29,14 @@ impl View for ServiceView {
     type Spec = ServiceSpec;
     type Status = IgnoredAny;
 
-    fn read(wire: Wire<ServiceSpec, IgnoredAny>) -> Option<(Key, Self)> {
-        let keys = super::label_keys(&wire);
+    fn read(raw: RawObject<ServiceSpec, IgnoredAny>) -> Option<(Key, Self)> {
+        let keys = super::label_keys(&raw);
         let view = Self {
-            meta: wire.meta(),
-            role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
-            target_port: wire.spec.ports[0]["targetPort"].as_u64().and_then(|n| n.try_into().ok()),
+            meta: raw.meta(),
+            role: raw.label(keys.replica_type).unwrap_or_default().to_owned(),
+            target_port: raw.spec.ports[0]["targetPort"].as_u64().and_then(|n| n.try_into().ok()),
         };
-        Some((wire.key(wire.label(keys.job_name)?), view))
+        Some((raw.key(raw.label(keys.job_name)?), view))
     }
 
     super::meta_field!();
@@ -54,14 +54,14 @@ impl View for ExtraView {
     type Spec = IgnoredAny;
     type Status = Value;
 
-    fn read(wire: Wire<IgnoredAny, Value>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<IgnoredAny, Value>) -> Option<(Key, Self)> {
         let view = Self {
-            meta: wire.meta(),
-            created: wire.created(),
-            digest: wire.annotation(label::DIGEST).map(str::to_owned),
-            phase: wire.status["phase"].as_str().map(str::to_owned),
+            meta: raw.meta(),
+            created: raw.created(),
+            digest: raw.annotation(label::DIGEST).map(str::to_owned),
+            phase: raw.status["phase"].as_str().map(str::to_owned),
         };
-        Some((wire.key(wire.label(label::JOB)?), view))
+        Some((raw.key(raw.label(label::JOB)?), view))
     }
 
     super::meta_field!();
@@ -81,18 +81,18 @@ impl View for QuotaView {
     type Spec = ResourceQuotaSpec;
     type Status = Value;
 
-    fn read(wire: Wire<ResourceQuotaSpec, Value>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<ResourceQuotaSpec, Value>) -> Option<(Key, Self)> {
         let amounts = |field: &str| {
-            let amounts = wire.status[field].as_object().into_iter().flatten();
+            let amounts = raw.status[field].as_object().into_iter().flatten();
             amounts.filter_map(|(k, v)| Some((k.clone(), Quantity::from_json(v).ok()?))).collect()
         };
         let view = Self {
-            meta: wire.meta(),
-            scoped: wire.spec.scopes.is_some() || wire.spec.scope_selector.is_some(),
+            meta: raw.meta(),
+            scoped: raw.spec.scopes.is_some() || raw.spec.scope_selector.is_some(),
             hard: amounts("hard"),
             used: amounts("used"),
         };
-        Some((wire.key(""), view))
+        Some((raw.key(""), view))
     }
 
     super::meta_field!();

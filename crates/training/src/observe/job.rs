@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::changes::RERUN_OF;
 use slipway_resources::claim::Grant;
 use slipway_resources::kinds::JobKind;
@@ -66,19 +66,19 @@ impl View for JobView {
     type Spec = Value;
     type Status = JobStatus;
 
-    fn read(mut wire: Wire<Value, JobStatus>) -> Option<(Key, Self)> {
-        let meta = wire.meta();
-        if let Some(annotations) = &mut wire.metadata.annotations {
+    fn read(mut raw: RawObject<Value, JobStatus>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
+        if let Some(annotations) = &mut raw.metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
-        let key = wire.key(&meta.name);
+        let key = raw.key(&meta.name);
         let view = Self {
             meta,
-            generation: wire.metadata.generation.unwrap_or(1),
-            created: wire.created(),
-            labels: wire.metadata.labels.clone().unwrap_or_default(),
-            manifest: json!({"metadata": wire.metadata, "spec": wire.spec}).to_string().into(),
-            status: Arc::new(wire.status),
+            generation: raw.metadata.generation.unwrap_or(1),
+            created: raw.created(),
+            labels: raw.metadata.labels.clone().unwrap_or_default(),
+            manifest: json!({"metadata": raw.metadata, "spec": raw.spec}).to_string().into(),
+            status: Arc::new(raw.status),
             remembered: None,
         };
         Some((key, view))

@@ -13,7 +13,7 @@ pub use node::{NodeView, Outage, OutageKind};
 pub use pod::{BY_KUBELET, PodPhase, PodView};
 #[cfg(test)]
 pub use pod::{Deletion, Disruption};
-use slipway_reconcile::Wire;
+use slipway_reconcile::RawObject;
 use slipway_resources::kinds::{Group, LabelKeys};
 
 /// Holds a pod until its outcome is in its job's status.
@@ -24,8 +24,8 @@ pub const GATE: &str = "slipway.dev/whole-job";
 pub const RETRIES: &str = "slipway.dev/retries";
 
 /// The label keys of the group whose operator label the object has.
-fn label_keys<Spec, Status>(wire: &Wire<Spec, Status>) -> LabelKeys {
-    let is_kubeflow = wire.label(Group::Kubeflow.labels().operator).is_some();
+fn label_keys<Spec, Status>(raw: &RawObject<Spec, Status>) -> LabelKeys {
+    let is_kubeflow = raw.label(Group::Kubeflow.labels().operator).is_some();
     if is_kubeflow { Group::Kubeflow } else { Group::KubeDl }.labels()
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeCondition, Taint};
 use serde::Deserialize;
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 
 /// Filed under its name, with an empty namespace.
 #[derive(Clone, Debug, Default)]
@@ -50,21 +50,21 @@ impl View for NodeView {
 
     const CLUSTER_WIDE: bool = true;
 
-    fn read(wire: Wire<Spec, Status>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<Spec, Status>) -> Option<(Key, Self)> {
         let evicts =
             |it: &Taint| it.key == "node.kubernetes.io/unreachable" && it.effect == "NoExecute";
-        let ready = wire.status.conditions.iter().find(|condition| condition.type_ == "Ready");
+        let ready = raw.status.conditions.iter().find(|condition| condition.type_ == "Ready");
         let outage = ready.and_then(|ready| {
             let kind = match ready.status.as_str() {
                 "False" => OutageKind::NotReady,
-                "Unknown" if wire.spec.taints.iter().any(evicts) => OutageKind::Lost,
+                "Unknown" if raw.spec.taints.iter().any(evicts) => OutageKind::Lost,
                 "Unknown" => OutageKind::Silent,
                 _ => return None,
             };
             Some(Outage { since: ready.last_transition_time.as_ref()?.0, kind })
         });
-        let meta = wire.meta();
-        Some((wire.key(&meta.name), Self { meta, outage, was_out: false }))
+        let meta = raw.meta();
+        Some((raw.key(&meta.name), Self { meta, outage, was_out: false }))
     }
 
     fn inherit(&mut self, previous: &Self) {

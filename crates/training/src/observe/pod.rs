@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{PodCondition, PodSchedulingGate, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use slipway_frameworks::Network;
-use slipway_reconcile::{Key, Meta, View, Wire};
+use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::kinds::{JobKind, annotation};
 use slipway_resources::time::Saturating;
 
@@ -146,15 +146,15 @@ impl View for PodView {
     type Spec = Spec;
     type Status = PodStatus;
 
-    fn read(wire: Wire<Spec, PodStatus>) -> Option<(Key, Self)> {
-        let Wire { metadata, spec, status, .. } = &wire;
+    fn read(raw: RawObject<Spec, PodStatus>) -> Option<(Key, Self)> {
+        let RawObject { metadata, spec, status, .. } = &raw;
         // Anyone may edit a label, so the owner says whose pod it is.
         let mut owners = metadata.owner_references.iter().flatten();
         let owner = owners.find(|owner| owner.controller == Some(true));
         let owner =
             owner.and_then(|it| Some((JobKind::find(&it.api_version, &it.kind)?, &*it.name)));
-        let keys = owner.map_or_else(|| super::label_keys(&wire), |(kind, _)| kind.labels());
-        let job = owner.map(|(_, name)| name).or(wire.label(keys.job_name))?;
+        let keys = owner.map_or_else(|| super::label_keys(&raw), |(kind, _)| kind.labels());
+        let job = owner.map(|(_, name)| name).or(raw.label(keys.job_name))?;
         let number = |text: Option<&str>| text?.parse::<u32>().ok();
         let condition = |name: &str, value: &str| {
             status.conditions.iter().flatten().find(|c| c.type_ == name && c.status == value)
@@ -162,14 +162,14 @@ impl View for PodView {
         let finalizers = metadata.finalizers.iter().flatten();
         let is_shared = spec.subdomain == Some(Network::shared_name(job));
         let mut view = Self {
-            meta: wire.meta(),
-            role: wire.label(keys.replica_type).unwrap_or_default().to_owned(),
-            index: number(wire.label(keys.replica_index)).unwrap_or(0),
-            attempt: number(wire.annotation(annotation::ATTEMPT))
+            meta: raw.meta(),
+            role: raw.label(keys.replica_type).unwrap_or_default().to_owned(),
+            index: number(raw.label(keys.replica_index)).unwrap_or(0),
+            attempt: number(raw.annotation(annotation::ATTEMPT))
                 .filter(|n| (1..1 << 30).contains(n)),
-            retries_at_start: number(wire.annotation(RETRIES)).unwrap_or(0),
-            names_job: wire.label(keys.job_name) == Some(job),
-            created: wire.created(),
+            retries_at_start: number(raw.annotation(RETRIES)).unwrap_or(0),
+            names_job: raw.label(keys.job_name) == Some(job),
+            created: raw.created(),
             held: finalizers.clone().any(|name| name == FINALIZER),
             other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == GATE),
@@ -205,7 +205,7 @@ impl View for PodView {
         let is_up = condition(SANDBOX_UP, "True").is_some()
             || (view.is_terminal() && condition(SANDBOX_UP, "False").is_none());
         view.note_exits(is_up);
-        Some((wire.key(job), view))
+        Some((raw.key(job), view))
     }
 
     /// Times are in whole seconds, but the watch shows what came first.

@@ -3,7 +3,7 @@
 //! A replica's record says how many attempts its earlier pods made, and each pod carries the
 //! number of its first. A pod at or below the record is spent, so judging it again changes nothing.
 
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
 use super::cleanup::JOB_ENDED;
@@ -14,7 +14,7 @@ use super::{Pass, Slot};
 use crate::observe::{ContainerState, PodView};
 
 /// Kubernetes Events for ended attempts, in one pass.
-const MAX_NOTICES: usize = 5;
+const MAX_EVENTS: usize = 5;
 
 impl Pass<'_> {
     /// Mends a record that disagrees with the pods: it was rebuilt, or someone took a pod away
@@ -109,10 +109,10 @@ impl Pass<'_> {
         let Ended { slot: (role, index), pod, ending, .. } = ended;
         let record = self.role_record(*role);
         let number = record.past_attempts.get(*index) + record.counted_restarts.get(*index) + 1;
-        if self.draft.plan.ended.len() < MAX_NOTICES && ending.exit_code.is_some() {
+        if self.draft.plan.ended.len() < MAX_EVENTS && ending.exit_code.is_some() {
             let message = format!("Pod {} {}.", pod.meta.name, ending.describe());
             let warning = ending.outcome != Outcome::Succeeded;
-            self.draft.notice(Notice { warning, reason: "ExitedWithCode".to_owned(), message });
+            self.draft.emit(KubeEvent { warning, reason: "ExitedWithCode".to_owned(), message });
         }
         self.draft.plan.ended.push(self.attempt(ended, number));
         number

@@ -1,7 +1,7 @@
 //! Upstream's conditions, kept in step with the phase. The last one is the job's `State` column.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::kinds::{Framework, Group};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::{Condition, JobStatus};
@@ -79,7 +79,7 @@ pub(super) fn follow_wait(draft: &mut Draft, trouble: Option<&Wait>) {
     draft.status.conditions.retain(|condition| condition.type_ != WAITING);
     let Some(Wait { reason, message, is_trouble }) = trouble else { return };
     if old.as_ref().is_none_or(|old| old.reason != *reason) {
-        draft.notice(Notice { warning: *is_trouble, ..Notice::normal(reason, message) });
+        draft.emit(KubeEvent { warning: *is_trouble, ..KubeEvent::normal(reason, message) });
     }
     let since = old.as_ref().and_then(|old| old.last_transition_time.clone());
     let same = old.filter(|old| old.reason == *reason && old.message == *message);
@@ -135,7 +135,7 @@ fn set(draft: &mut Draft, name: &str, status: &str, word: &str, message: &str) {
     draft.status.conditions.retain(|condition| condition.type_ != name);
     draft.status.conditions.push(condition);
     let warning = [FAILED, RESTARTING].contains(&name);
-    draft.notice(Notice { warning, reason, message: message.to_owned() });
+    draft.emit(KubeEvent { warning, reason, message: message.to_owned() });
 }
 
 fn new(draft: &Draft, name: &str, status: &str, reason: &str, message: &str) -> Condition {

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{Concurrency, Cron};
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 
 use super::{Action, Pass, Target};
 use crate::memory::ObjectId;
@@ -50,7 +50,7 @@ impl Pass<'_> {
         if is_blocked {
             let message =
                 format!("The run due at {due} was skipped: an earlier one has not finished.");
-            self.draft.notice(Notice::normal("RunSkipped", message));
+            self.draft.emit(KubeEvent::normal("RunSkipped", message));
             return true;
         }
         if cron.concurrency == Concurrency::Replace {

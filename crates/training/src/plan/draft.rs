@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_messages::output::Quoting;
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
-use slipway_reconcile::{Meta, Notice};
+use slipway_reconcile::{KubeEvent, Meta};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::status::{JobRecord, JobStatus};
@@ -68,7 +68,7 @@ impl Draft {
         let time = Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now);
         if matches!(event, EventName::Queued | EventName::Admitted | EventName::Preempted) {
             let warning = event == EventName::Preempted;
-            self.notice(Notice { warning, ..Notice::normal(&reason, &message) });
+            self.emit(KubeEvent { warning, ..KubeEvent::normal(&reason, &message) });
         }
         let step = Transition { number: 0, event, phase, reason, message, time };
         journal::append(&mut self.record.transitions, step);
@@ -127,8 +127,8 @@ impl Draft {
         object.deleting || self.doomed.contains(&object.uid)
     }
 
-    pub fn notice(&mut self, notice: Notice) {
-        self.plan.notices.push(notice);
+    pub fn emit(&mut self, event: KubeEvent) {
+        self.plan.events.push(event);
     }
 
     /// Whether the status is the one that was observed, so far.
@@ -150,7 +150,7 @@ impl Draft {
         self.record.launched &= old.slipway.as_ref().is_none_or(|old| old.launched);
         let mut status = JobStatus { slipway: Some(self.record), ..self.status };
         if status == *old {
-            return Plan { notices: Vec::new(), ..self.plan };
+            return Plan { events: Vec::new(), ..self.plan };
         }
         status.slipway.iter_mut().for_each(|record| record.launched = launched);
         Plan { status: Some(status), ..self.plan }
@@ -182,7 +182,7 @@ impl Draft {
         let warnings: Vec<String> =
             warnings.map(|text| journal::head(text, MAX_WARNING_BYTES)).collect();
         for new in warnings.iter().filter(|warning| !self.record.warnings.contains(warning)) {
-            self.plan.notices.push(Notice::warning("ManifestWarning", new));
+            self.plan.events.push(KubeEvent::warning("ManifestWarning", new));
         }
         self.record.warnings = warnings;
     }

@@ -37,7 +37,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica, Role};
-use slipway_reconcile::{Meta, Notice};
+use slipway_reconcile::{KubeEvent, Meta};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Attempt;
 use slipway_resources::ranges::MAX_REPLICAS;
@@ -99,7 +99,7 @@ pub struct Plan {
     pub status: Option<JobStatus>,
     pub actions: Vec<Action>,
     /// Kubernetes Events, to be written once the status has been.
-    pub notices: Vec<Notice>,
+    pub events: Vec<KubeEvent>,
     /// The attempts that the new status adds.
     pub ended: Vec<Attempt>,
     pub wake_at: Option<Timestamp>,

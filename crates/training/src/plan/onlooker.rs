@@ -115,8 +115,8 @@ mod tests {
             json!({"type": name, "status": status, "lastTransitionTime": time})
         };
         let conditions: Vec<_> = conditions.iter().map(condition).collect();
-        let wire = serde_json::from_value(json!({"status": {"conditions": conditions}}));
-        steps(&JobView::read(wire.unwrap()).unwrap().1)
+        let raw = serde_json::from_value(json!({"status": {"conditions": conditions}}));
+        steps(&JobView::read(raw.unwrap()).unwrap().1)
     }
 
     #[test]

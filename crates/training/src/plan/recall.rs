@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_reconcile::{Notice, journal};
+use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::{JobRecord, JobStatus};
 
@@ -80,7 +80,7 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
         seen.checked.job.as_ref().and_then(|j| j.cron()).map(|_| seen.now);
     let message = "status.slipway was missing, and was rebuilt from the job's pods and conditions; \
                    earlier retries and attempts may be lost";
-    draft.notice(Notice::warning("StatusRebuilt", message));
+    draft.emit(KubeEvent::warning("StatusRebuilt", message));
     draft
 }
 

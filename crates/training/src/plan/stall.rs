@@ -1,7 +1,7 @@
 //! A running job whose replicas have all printed nothing for its stall timeout.
 
 use jiff::SignedDuration;
-use slipway_reconcile::Notice;
+use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::time::Saturating;
 
@@ -67,7 +67,7 @@ impl Pass<'_> {
     }
 
     fn stall(&mut self, message: String) {
-        self.draft.notice(Notice::warning(STALLED, &message));
+        self.draft.emit(KubeEvent::warning(STALLED, &message));
         self.draft.transition(EventName::Stalled, Phase::Running, STALLED, message.clone());
         let (policy, used) = (&self.job.policy, self.draft.record.retries);
         if !policy.restart_on_stall {

@@ -70,8 +70,8 @@ impl World {
 
     pub fn configure(&mut self, specs: Value) {
         let queue = |(name, spec): (&String, &Value)| {
-            let wire = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
-            Arc::new(QueueView::read(wire.unwrap()).unwrap().1)
+            let raw = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
+            Arc::new(QueueView::read(raw.unwrap()).unwrap().1)
         };
         self.queues = specs.as_object().unwrap().iter().map(queue).collect();
         self.book.configure(self.queues.clone(), HashMap::new());

@@ -16,8 +16,8 @@ impl World {
     pub fn cover(&mut self, spec: Option<Value>) {
         let queues = Vec::from_iter(spec.map(|mut spec| {
             spec["namespaces"] = json!(["team"]);
-            let wire = serde_json::from_value(json!({"metadata": {"name": "q"}, "spec": spec}));
-            Arc::new(QueueView::read(wire.unwrap()).unwrap().1)
+            let raw = serde_json::from_value(json!({"metadata": {"name": "q"}, "spec": spec}));
+            Arc::new(QueueView::read(raw.unwrap()).unwrap().1)
         }));
         self.others.queueing.coverage = Coverage::new(&queues, "team", &Default::default());
     }

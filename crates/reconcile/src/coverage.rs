@@ -14,7 +14,7 @@ use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::suggestion;
 use slipway_resources::queue::{self, QueueSpec, QueueStatus};
 
-use crate::{ApiError, Cache, Key, Kube, Meta, View, Wire};
+use crate::{ApiError, Cache, Key, Kube, Meta, RawObject, View};
 
 type Labels = BTreeMap<String, String>;
 
@@ -47,12 +47,12 @@ impl View for QueueView {
     type Status = Value;
     const CLUSTER_WIDE: bool = true;
 
-    fn read(wire: Wire<Value, Value>) -> Option<(Key, Self)> {
-        let meta = wire.meta();
+    fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
         let (spec, problems) =
-            queue::read(&json!({"metadata": {"name": meta.name}, "spec": wire.spec}));
+            queue::read(&json!({"metadata": {"name": meta.name}, "spec": raw.spec}));
         let refusal = problems.has_errors().then(|| problems.refusal());
-        let status = serde_json::from_value(wire.status).ok();
+        let status = serde_json::from_value(raw.status).ok();
         Some((Key::default(), Self { meta, spec: spec.into(), refusal, status }))
     }
 
@@ -138,11 +138,11 @@ pub async fn unfinished_pods(
     let labels =
         format!("{},{}={name},{}!=tensorboard", keys.operator, keys.job_name, keys.replica_type);
     let (resource, query) = (ApiResource::erase::<Pod>(&()), ListParams::default().labels(&labels));
-    let pods: ObjectList<Wire<IgnoredAny, PodStatus>> =
+    let pods: ObjectList<RawObject<IgnoredAny, PodStatus>> =
         kube.objects(&resource, &job.namespace).list(&query).await?;
     let unfinished =
         pods.iter().filter(|pod| !["Succeeded", "Failed"].contains(&&*pod.status.phase));
-    Ok(unfinished.map(Wire::meta).collect())
+    Ok(unfinished.map(RawObject::meta).collect())
 }
 
 #[cfg(test)]
@@ -157,8 +157,8 @@ mod tests {
             ("other", json!({"namespaces": ["b"]})),
         ];
         let queues = queues.map(|(name, spec)| {
-            let wire = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
-            Arc::new(QueueView::read(wire.unwrap()).unwrap().1)
+            let raw = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
+            Arc::new(QueueView::read(raw.unwrap()).unwrap().1)
         });
         let coverage = Coverage::new(&queues, "a", &Labels::new());
         let (ours, kueue) = (queue::LABEL, queue::KUEUE_LABEL);

@@ -25,7 +25,7 @@ const PACE: Duration = Duration::from_millis(500);
 /// An API server's refusal may quote much of the object.
 const LOGGED_BYTES: usize = 300;
 
-pub struct Queue<K> {
+pub struct WorkQueue<K> {
     /// `None` while nobody runs the queue, so that a standby gathers nothing.
     state: Mutex<Option<State<K>>>,
     changed: Notify,
@@ -48,12 +48,12 @@ struct Entry {
     backoff: Option<Backoff>,
 }
 
-impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
+impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
     pub fn new(metrics: QueueMetrics) -> Self {
         Self { state: Mutex::new(None), changed: Notify::new(), metrics }
     }
 
-    pub fn wake(&self, key: K) {
+    pub fn enqueue(&self, key: K) {
         if let Some(state) = self.state.lock().as_mut() {
             state.schedule(key, Instant::now());
             self.changed.notify_one();
@@ -72,7 +72,7 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> Queue<K> {
         F: Future<Output = anyhow::Result<Option<Duration>>> + Send + 'static,
     {
         let _running = Running::start(self);
-        first().into_iter().for_each(|key| self.wake(key));
+        first().into_iter().for_each(|key| self.enqueue(key));
         let mut passes = JoinSet::new();
         loop {
             let (keys, next_timer) = self.take(concurrency - passes.len());
@@ -180,10 +180,10 @@ impl<K: Clone + Ord + Hash> State<K> {
 }
 
 /// Opens the queue, and empties it when dropped.
-struct Running<'a, K>(&'a Queue<K>);
+struct Running<'a, K>(&'a WorkQueue<K>);
 
 impl<'a, K: Clone + Ord + Hash> Running<'a, K> {
-    fn start(queue: &'a Queue<K>) -> Self {
+    fn start(queue: &'a WorkQueue<K>) -> Self {
         *queue.state.lock() = Some(State::new());
         Self(queue)
     }

@@ -20,25 +20,25 @@ use tokio::sync::watch;
 use crate::api::{ApiError, Kube};
 use crate::cache::{Cache, WatchState};
 use crate::contents::Change;
-use crate::object::{Key, Wire};
+use crate::object::{Key, RawObject};
 use crate::rivals::{Rival, Workload};
 
 /// Why a kind is only observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Restraint {
+pub enum ObserveOnly {
     /// By `--observe`.
-    Asked,
+    Flag,
     /// This Deployment runs the kind.
     Rival(Key),
     /// The kind's CRD would drop `status.slipway`.
     PruningCrd,
 }
 
-impl fmt::Display for Restraint {
+impl fmt::Display for ObserveOnly {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Slipway only observes this kind, because ")?;
         match self {
-            Self::Asked => f.write_str("it runs with --observe."),
+            Self::Flag => f.write_str("it runs with --observe."),
             Self::Rival(Key { namespace, name }) => write!(
                 f,
                 "another operator runs it. To take over: \
@@ -54,9 +54,9 @@ impl fmt::Display for Restraint {
 
 /// One kind's standing. It follows the cluster for as long as the service runs.
 #[derive(Clone)]
-pub struct Mandate(watch::Receiver<Option<Option<Restraint>>>);
+pub struct Ownership(watch::Receiver<Option<Option<ObserveOnly>>>);
 
-impl Mandate {
+impl Ownership {
     /// Waits for the first decision, before which nothing may be written.
     pub async fn decided(&self) {
         if self.0.clone().wait_for(Option::is_some).await.is_err() {
@@ -65,8 +65,8 @@ impl Mandate {
     }
 
     /// `None` if the kind is ours to run.
-    pub fn restraint(&self) -> Option<Restraint> {
-        self.0.borrow().clone().unwrap_or(Some(Restraint::Asked))
+    pub fn observe_only(&self) -> Option<ObserveOnly> {
+        self.0.borrow().clone().unwrap_or(Some(ObserveOnly::Flag))
     }
 
     /// Calls `look_again` whenever the decision changes, for ever.
@@ -80,7 +80,7 @@ impl Mandate {
 }
 
 /// Decides for each of a service's kinds, from one watch of Deployments.
-pub struct Mandates {
+pub struct OwnershipChecks {
     context: Context,
     kube: Kube,
     /// `None` until they are known.
@@ -88,7 +88,7 @@ pub struct Mandates {
     observing: Family<[(&'static str, String); 1], Gauge>,
 }
 
-impl Mandates {
+impl OwnershipChecks {
     pub fn start(context: &Context, kube: &Kube, service: &str) -> Arc<Self> {
         let observing = Family::default();
         let help = "1 while a rival operator or its CRD keeps Slipway from running the kind";
@@ -103,27 +103,27 @@ impl Mandates {
         Arc::new(Self { context: context.clone(), kube: kube.clone(), rivals, observing })
     }
 
-    pub fn of(self: &Arc<Self>, kind: ApiResource) -> Mandate {
+    pub fn of(self: &Arc<Self>, kind: ApiResource) -> Ownership {
         let (decision, decisions) = watch::channel(None);
         if self.context.only_observes() {
-            tracing::info!(kind = kind.kind, group = kind.group, "{}", Restraint::Asked);
-            decision.send_replace(Some(Some(Restraint::Asked)));
+            tracing::info!(kind = kind.kind, group = kind.group, "{}", ObserveOnly::Flag);
+            decision.send_replace(Some(Some(ObserveOnly::Flag)));
         } else {
             let follow = self.clone().follow(kind, decision);
             tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(follow));
         }
-        Mandate(decisions)
+        Ownership(decisions)
     }
 
     async fn follow(
         self: Arc<Self>,
         kind: ApiResource,
-        decision: watch::Sender<Option<Option<Restraint>>>,
+        decision: watch::Sender<Option<Option<ObserveOnly>>>,
     ) {
         let name = format!("{}.{}", kind.plural, kind.group);
         let gauge = self.observing.get_or_create_owned(&[("kind", name.clone())]);
         let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
-        let api = Api::<Wire<Value, IgnoredAny>>::all_with(self.kube.client(), &definitions);
+        let api = Api::<RawObject<Value, IgnoredAny>>::all_with(self.kube.client(), &definitions);
         let mut crds = pin!(watcher::watch_object(api, &name).default_backoff());
         let (mut rivals, mut prunes) = (self.rivals.clone(), None);
         loop {
@@ -140,17 +140,17 @@ impl Mandates {
             let (Some(prunes), Some(found)) = (prunes, rivals.borrow_and_update().clone()) else {
                 continue;
             };
-            let rival = self.first_contesting(&found, &kind).await.map(Restraint::Rival);
-            let restraint = rival.or(prunes.then_some(Restraint::PruningCrd));
+            let rival = self.first_contesting(&found, &kind).await.map(ObserveOnly::Rival);
+            let observe_only = rival.or(prunes.then_some(ObserveOnly::PruningCrd));
             let before = decision.borrow().clone();
-            match (&restraint, before) {
+            match (&observe_only, before) {
                 (now, Some(before)) if *now == before => continue,
                 (Some(why), _) => tracing::warn!(kind = name, "{why}"),
                 (None, Some(_)) => tracing::info!(kind = name, "taking over this kind"),
                 (None, None) => {}
             }
-            gauge.set(restraint.is_some().into());
-            decision.send_replace(Some(restraint));
+            gauge.set(observe_only.is_some().into());
+            decision.send_replace(Some(observe_only));
         }
     }
 
@@ -187,14 +187,15 @@ async fn find_rivals(kube: Kube, found: watch::Sender<Option<Vec<Rival>>>) {
         }
     };
     let first_list = async {
-        if matches!(cache.tried().await, WatchState::Failing(why) if why.contains("forbidden")) {
+        if matches!(cache.first_attempt().await, WatchState::Failing(why) if why.contains("forbidden"))
+        {
             tracing::warn!("rival operators cannot be found without the right to list Deployments");
         } else {
             cache.synced().await;
         }
         found.send_replace(all());
     };
-    tokio::join!(cache.follow(&kube, "", on_change), first_list);
+    tokio::join!(cache.watch(&kube, "", on_change), first_list);
 }
 
 /// Whether a CRD with this `spec` stores `status.slipway` in objects of that version.
