@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use slipway_runtime::{Context, Gauges};
 use tokio::sync::Semaphore;
 
+use crate::managed_fields;
 use crate::object::Meta;
 
 /// What the API server gives a pod that asks for none.
@@ -212,6 +213,38 @@ impl Objects<'_> {
     ) -> Result<T, ApiError> {
         let options = PatchParams::apply(FIELD_MANAGER).force();
         self.send(self.request.patch(name, &options, &Patch::Apply(object))).await
+    }
+
+    /// Applies `object` to the existing object with the UID in `of`, and removes the fields that
+    /// `object` lacks from under each top-level field that `takes(manager, field)` selects.
+    ///
+    /// Server-side apply removes only fields that an earlier apply by the same manager set, and not
+    /// those set by a create, a patch or another client. So the selected fields are first moved to
+    /// our manager, as client-go's `csaupgrade` does.
+    pub async fn apply_taking_over<T: DeserializeOwned>(
+        &self,
+        of: &Meta,
+        mut object: Value,
+        takes: impl Fn(&str, &str) -> bool,
+    ) -> Result<T, ApiError> {
+        let ApiResource { api_version, kind, .. } = self.resource;
+        let request = self.request.get_metadata(&of.name, &GetParams::default());
+        let mut live: Value = self.send(request).await?;
+        if live["metadata"]["managedFields"].is_null() {
+            // An empty apply makes the API server assign all untracked fields to one manager.
+            let metadata = json!({"name": of.name, "uid": of.uid});
+            let empty = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata});
+            live = self.apply(&of.name, &empty).await?;
+        }
+        let entries = live["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
+        if let Some(entries) = managed_fields::transfer(entries, FIELD_MANAGER, api_version, takes)
+        {
+            let version = &live["metadata"]["resourceVersion"];
+            let patch = json!({"metadata": {"resourceVersion": version, "managedFields": entries}});
+            self.merge::<serde::de::IgnoredAny>(of, patch).await?;
+        }
+        object["metadata"]["uid"] = of.uid.as_str().into();
+        self.apply(&of.name, &object).await
     }
 
     /// Deletes that very object. It is no error if it is already gone.

@@ -9,6 +9,7 @@ mod contents;
 mod coverage;
 mod events;
 pub mod journal;
+mod managed_fields;
 mod metrics;
 mod namespaces;
 mod object;
