@@ -1,6 +1,6 @@
 //! Writes Bentos.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use slipway_reconcile::{ApiError, Key, KubeEvent, Meta};
 use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
@@ -26,9 +26,9 @@ impl Controller {
         });
         let answer = match self.bento(key).filter(|bento| bento.meta.is_owned_by(&request.uid)) {
             Some(bento) => {
-                erase_rest(&mut object["spec"], &bento.spec);
-                bentos.merge(&bento.meta, object).await?
+                bentos.apply_taking_over(&bento.meta, object, |_, field| field == "spec").await?
             }
+            // Unlike an apply, a create cannot overwrite a Bento that the request does not own.
             None => {
                 object["metadata"]["ownerReferences"] =
                     json!([owner_reference(&key.name, &request.uid)]);
@@ -39,13 +39,14 @@ impl Controller {
         Ok(())
     }
 
-    /// Gives any Bento, a hand-written one too, its `tag` and its `status.ready`.
+    /// Sets `spec.tag` and `status.ready` on any Bento that lacks them, including a hand-written
+    /// one.
     pub(super) async fn complete_bento(&self, key: &Key) -> Result<(), ApiError> {
         let bentos = self.builder.kube.objects(self.bentos.resource(), &key.namespace);
         if let Some(meta @ Meta { unreadable: Some(why), .. }) =
             self.bento(key).as_ref().map(|it| &it.meta)
         {
-            // A Bento has no conditions.
+            // A Bento has no conditions, so only an Event can report the problem.
             self.recorder.record(
                 self.bentos.resource(),
                 key,
@@ -66,14 +67,5 @@ impl Controller {
             self.bentos.insert(bentos.write_status(&bento.meta, json!({"ready": true})).await?);
         }
         Ok(())
-    }
-}
-
-/// Makes a merge patch remove the fields of `old` that it does not name.
-fn erase_rest(patch: &mut Value, old: &Value) {
-    if let Some((patch, old)) = patch.as_object_mut().zip(old.as_object()) {
-        for (field, value) in old {
-            erase_rest(patch.entry(field).or_insert(Value::Null), value);
-        }
     }
 }

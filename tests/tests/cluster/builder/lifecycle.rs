@@ -99,6 +99,45 @@ async fn edits_deletions_and_force_are_acted_on_and_reach_history() {
 }
 
 #[tokio::test]
+async fn a_rebuild_replaces_the_bentos_spec_whoever_wrote_it_and_keeps_its_metadata() {
+    let cluster = Cluster::shared().await;
+    let yard = Yard::new(&cluster).await;
+    let spec = json!({"bentoTag": "a:1", "image": format!("{}/busybox:latest", yard.registry())});
+    let mut first = spec.clone();
+    first["context"] = json!({"bentomlVersion": "1"});
+    let foreign = json!({
+        "metadata": {"labels": {"team": "a"}},
+        "spec": {"serviceName": "old", "manifest": {"livezEndpoint": "/up"}},
+    });
+    let untracked = json!({"metadata": {"managedFields": [{}]}});
+    for (name, patches) in [("tracked", vec![&foreign]), ("untracked", vec![&foreign, &untracked])]
+    {
+        yard.ask(name, first.clone()).await;
+        let image = yard.built(name, "Existing").await;
+        for round in 0..2 {
+            for patch in &patches {
+                let command =
+                    ["patch", "bento", name, "--type=merge", "--field-manager=manager", "-p"];
+                yard.kubectl(&[&command[..], &[&patch.to_string()]].concat()).await.success();
+            }
+            let before = yard.get(&format!("bento/{name}")).await.unwrap();
+            let runners = json!([{"name": format!("r{round}")}]);
+            let mut edited = spec.clone();
+            edited["runners"] = runners.clone();
+            yard.ask(name, edited).await;
+            yard.built(name, "Existing").await;
+            let after = yard.get(&format!("bento/{name}")).await.unwrap();
+            assert_eq!(after["spec"], json!({"tag": "a:1", "image": image, "runners": runners}));
+            for kept in
+                ["/metadata/uid", "/metadata/labels", "/metadata/ownerReferences", "/status"]
+            {
+                assert_eq!(after.pointer(kept).unwrap(), before.pointer(kept).unwrap(), "{kept}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn arguments_and_secrets_reach_the_steps_and_a_secret_stays_out_of_the_image() {
     const PASSWORD: &str = "open-sesame";
     let cluster = Cluster::shared().await;
