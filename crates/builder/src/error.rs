@@ -11,6 +11,9 @@ pub type Result<T, E = BuildError> = std::result::Result<T, E>;
 pub struct BuildError {
     pub kind: ErrorKind,
     pub message: String,
+    /// The end of a failed pod's log. It is kept apart from the message, because only those who may
+    /// read `pods/log` may see it.
+    pub log_tail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,20 +34,24 @@ pub enum ErrorKind {
 }
 
 impl BuildError {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), log_tail: String::new() }
+    }
+
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Transient, message: message.into() }
+        Self::new(ErrorKind::Transient, message)
     }
 
     pub fn disrupted(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Disrupted, message: message.into() }
+        Self::new(ErrorKind::Disrupted, message)
     }
 
     pub fn likely_permanent(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::LikelyPermanent, message: message.into() }
+        Self::new(ErrorKind::LikelyPermanent, message)
     }
 
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Permanent, message: message.into() }
+        Self::new(ErrorKind::Permanent, message)
     }
 
     /// A passing fault that names every cause of `error`.
@@ -92,12 +99,14 @@ impl From<reqwest::Error> for BuildError {
 
 impl From<ApiError> for BuildError {
     fn from(error: ApiError) -> Self {
-        // A webhook or a policy may answer with any code, and may be changed.
+        let message = error.to_string();
+        // The denial of a webhook or an admission policy is transient, since either can be changed.
+        // It may have any status code, so only its text identifies it.
         let is_denied =
-            ["denied request", "denied the request"].map(|it| error.to_string().contains(it));
+            ["denied request", "denied the request"].iter().any(|it| message.contains(it));
         match error.code() {
-            Some(400 | 422) if !is_denied.contains(&true) => Self::permanent(error.to_string()),
-            _ => Self::transient(error.to_string()),
+            Some(400 | 422) if !is_denied => Self::permanent(message),
+            _ => Self::transient(message),
         }
     }
 }

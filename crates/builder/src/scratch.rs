@@ -160,8 +160,8 @@ impl Claim {
         if !self.scratch.take(&self.namespace, needed.saturating_sub(amounts.held)) {
             // Doubling keeps the downloads that begin again few.
             let preferred = needed.saturating_add(amounts.used).min(capacity);
-            let message = "the builder's scratch space is full".to_owned();
-            return Err(BuildError { kind: ErrorKind::ScratchFull { needed, preferred }, message });
+            let kind = ErrorKind::ScratchFull { needed, preferred };
+            return Err(BuildError::new(kind, "the builder's scratch space is full"));
         }
         amounts.held = amounts.held.max(needed);
         Ok(())

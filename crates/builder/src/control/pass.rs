@@ -120,7 +120,7 @@ impl Controller {
             if let Some(Err(error)) = progress.as_ref().and_then(|it| it.outcome.as_ref()) {
                 let (cluster, pod) = (self.context.cluster_name(), pods.last());
                 let pod = pod.map(|pod| pod.meta.name.clone()).unwrap_or_default();
-                let tail = super::report::log_tail(cluster, &request, pod, &error.message);
+                let tail = super::report::log_tail(cluster, &request, pod, &error.log_tail);
                 self.reporter.attach_logs(&request.meta.uid, Vec::from_iter(tail));
             }
         }

@@ -244,7 +244,10 @@ impl Observed<'_> {
         record: &BuildRecord,
         plan: &mut Plan,
     ) -> serde_json::Map<String, serde_json::Value> {
-        let is_active = |status| bento::pod_counts(status)[0] > 0;
+        let is_active = |status| {
+            let [active, ..] = bento::pod_counts(status);
+            active > 0
+        };
         let is_same_revision =
             self.request.record().is_some_and(|old| old.revision == record.revision);
         let last = &self.request.last_status().image_builder_pod_status;
@@ -320,7 +323,7 @@ impl Observed<'_> {
 }
 
 fn set_reason(record: &mut BuildRecord, reason: BuildReason, message: &str) {
-    // Reading a pod's log takes the right to `pods/log`, so the log tail goes only to history.
+    // A message about a pod may quote a container's output, which takes `pods/log` to read.
     let (message, _) = slipway_messages::output::split(message);
     record.reason = reason.to_string();
     record.message = journal::head(&message, journal::MAX_MESSAGE_BYTES);

@@ -75,9 +75,8 @@ pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Times
     });
 }
 
-/// The end of the pod's log that a fault quotes. Its attempt rises with each run that fails.
-pub fn log_tail(cluster: &str, request: &RequestView, pod: String, error: &str) -> Option<LogTail> {
-    let (_, text) = slipway_messages::output::split(error);
+/// The end of a failed pod's log. Its attempt number rises with each build that fails.
+pub fn log_tail(cluster: &str, request: &RequestView, pod: String, text: &str) -> Option<LogTail> {
     let log = Log {
         role: "Builder".to_owned(),
         attempt: request.record()?.transitions.last()?.number / 2,

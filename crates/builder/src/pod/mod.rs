@@ -20,7 +20,6 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 
-use slipway_messages::output::BUILD_LOG;
 use slipway_reconcile::{ApiError, Meta, Objects, RawObject, View, journal, slow_start};
 use slipway_resources::bento::{self, label};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
@@ -268,14 +267,18 @@ impl<'a> BuildPod<'a> {
                     return BuildError::disrupted(format!("the pod {name} was lost: {why}"));
                 }
                 PodState::Failed(why) => {
-                    let log = self.log_tail().await;
-                    return BuildError::permanent(format!("the pod {name} {why}{log}"));
+                    let mut error = BuildError::permanent(format!("the pod {name} {why}"));
+                    if let Some(log_tail) = self.log_tail().await {
+                        error.message.push('.');
+                        error.log_tail = log_tail;
+                    }
+                    return error;
                 }
             }
         }
     }
 
-    async fn log_tail(&self) -> String {
+    async fn log_tail(&self) -> Option<String> {
         let options = LogParams {
             container: Some(CONTAINER.into()),
             tail_lines: Some(25),
@@ -284,11 +287,11 @@ impl<'a> BuildPod<'a> {
         };
         let log =
             tokio::time::timeout(VERDICT_LAG, self.api().logs(&self.meta.name, &options)).await;
-        let Ok(Ok(log)) = log else { return String::new() };
+        let log = log.ok()?.ok()?;
         let hidden =
             self.job.secret_values.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
         let log = hidden.fold(log, |log, text| log.replace(text, "(hidden)"));
-        format!("{BUILD_LOG}{}", journal::tail(&log, LOG_TAIL_BYTES))
+        Some(journal::tail(&log, LOG_TAIL_BYTES))
     }
 }
 

@@ -114,6 +114,8 @@ impl PodView {
         let condition = |name| find("conditions", "type", name);
         let container = &find("containerStatuses", "name", CONTAINER)["state"];
         let (ended, pod_account) = (&container["terminated"], account(&status));
+        // The kubelet gives the same reason, `Evicted`, for a pod that exceeded its own storage limit
+        // and for pressure on the node. Only the message distinguishes them.
         let passed_limit = pod_account.contains("exceeds the")
             || pod_account.contains("local ephemeral storage limit");
         if passed_limit || status["reason"] == "DeadlineExceeded" {

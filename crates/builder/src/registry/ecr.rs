@@ -163,12 +163,10 @@ impl EcrLogin {
         self.password.lock().take_if(|it| it.header == refused);
     }
 
+    /// Succeeds if the repository already exists.
     pub async fn create_repository(&self, name: &str) -> Result<()> {
         let input = json!({"registryId": self.place.account, "repositoryName": name});
-        match self.call("CreateRepository", input).await {
-            Err(error) if !error.message.contains("RepositoryAlreadyExistsException") => Err(error),
-            _ => Ok(()),
-        }
+        self.call("CreateRepository", input).await.map(drop)
     }
 
     async fn new_password(&self, now: Timestamp) -> Result<Password> {
@@ -211,6 +209,11 @@ impl EcrLogin {
                 return answer;
             }
             let answer = answer.unwrap_or_default();
+            // AWS may put a namespace before the error's type, or a URL after it.
+            let error_type = answer["__type"].as_str().unwrap_or_default();
+            if error_type.split(['#', ':']).any(|it| it == "RepositoryAlreadyExistsException") {
+                return Ok(answer);
+            }
             let words = ["__type", "message", "Message"].map(|field| answer[field].as_str());
             let words = Vec::from_iter(words.into_iter().flatten()).join(": ");
             // After a bad signature, AWS goes on to quote the request with its session token.
