@@ -7,7 +7,7 @@ use futures::StreamExt;
 use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder, Response, Url};
 use serde_json::Value;
-use slipway_runtime::guard::{Guard, Guarded, Http};
+use slipway_runtime::guard::{Guard, GuardedClients, Http};
 
 use crate::error::{BuildError, Result};
 use crate::settings::Settings;
@@ -21,7 +21,7 @@ pub struct Network {
     /// For the operator's addresses.
     pub trusted: Http,
     /// For those that come from a request or a bento.
-    guarded: Guarded,
+    guarded: GuardedClients,
     /// The private authority's certificates, as PEM.
     pub authority: Option<Vec<u8>>,
 }
@@ -46,7 +46,11 @@ impl Network {
             through.clone().into_iter().fold(builder, reqwest::ClientBuilder::proxy)
         };
         let trusted = Http::trusted(builder())?;
-        Ok(Self { trusted, guarded: Guarded::new(builder, guard, proxy.as_ref(), kube), authority })
+        Ok(Self {
+            trusted,
+            guarded: GuardedClients::new(builder, guard, proxy.as_ref(), kube),
+            authority,
+        })
     }
 
     /// A client for the operator's addresses, or else for those that `namespace` gives.

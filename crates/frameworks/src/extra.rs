@@ -87,7 +87,7 @@ pub enum Stage {
 
 /// What the extra objects depend on, beyond the manifest.
 #[derive(Clone, Debug)]
-pub struct Situation<'a> {
+pub struct JobState<'a> {
     pub stage: Stage,
     pub now: Timestamp,
     /// How many pods each role has or will get. A finished replica whose pod is gone is not one.
@@ -98,7 +98,7 @@ pub struct Situation<'a> {
     pub first_nodes: BTreeMap<&'a str, &'a str>,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> JobState<'a> {
     pub(crate) fn first_start(job: &'a Job) -> Self {
         Self {
             stage: Stage::Active,
@@ -112,10 +112,10 @@ impl<'a> Situation<'a> {
 
 impl Job {
     /// The extra objects that should exist now.
-    pub fn extras(&self, situation: &Situation, options: &Options) -> Vec<Extra> {
-        let mut extras = self.adapter.extras(self, situation, options);
-        extras.extend(self.pod_groups(situation, options));
-        extras.extend(self.kubedl.extras(self, situation));
+    pub fn extras(&self, state: &JobState, options: &Options) -> Vec<Extra> {
+        let mut extras = self.adapter.extras(self, state, options);
+        extras.extend(self.pod_groups(state, options));
+        extras.extend(self.kubedl.extras(self, state));
         extras
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::extra::{Extra, ExtraKind, Situation, Stage, without_nulls};
+use crate::extra::{Extra, ExtraKind, JobState, Stage, without_nulls};
 use crate::job::{Job, Role, sum_requests};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -47,13 +47,13 @@ impl Job {
         }
     }
 
-    pub(crate) fn pod_groups(&self, situation: &Situation, options: &Options) -> Vec<Extra> {
+    pub(crate) fn pod_groups(&self, state: &JobState, options: &Options) -> Vec<Extra> {
         let Some(kind) = self.pod_group_kind(options) else { return Vec::new() };
-        if situation.stage != Stage::Active {
+        if state.stage != Stage::Active {
             return Vec::new();
         }
         let members = self.roles.iter().filter_map(|role| {
-            situation.pods.get(role.name.as_str()).filter(|n| **n > 0).map(|count| (role, *count))
+            state.pods.get(role.name.as_str()).filter(|n| **n > 0).map(|count| (role, *count))
         });
         if self.is_kubedl() {
             return members.map(|(role, count)| self.role_group(kind, role, count)).collect();

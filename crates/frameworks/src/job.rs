@@ -8,7 +8,7 @@ use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::problem::Path;
 use slipway_resources::quantity::Quantity;
 
-use crate::framework::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile};
+use crate::framework::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile};
 use crate::kubedl::{self, cron::Cron};
 use crate::network::Network;
 use crate::options::Options;
@@ -72,8 +72,8 @@ impl Role {
         self.profile.after
     }
 
-    pub fn duty(&self) -> Duty {
-        self.profile.duty
+    pub fn purpose(&self) -> Purpose {
+        self.profile.purpose
     }
 
     /// Whether its pods all have one priority, which spot replicas do not.
@@ -153,7 +153,7 @@ impl Job {
     /// Whether the job restarts whole when one of the role's replicas must run again.
     pub fn is_rank(&self, role: &Role) -> bool {
         self.restarts_whole()
-            && (role.duty() != Duty::Evaluates || self.policy.restart_scope.is_some())
+            && (role.purpose() != Purpose::Evaluates || self.policy.restart_scope.is_some())
     }
 
     pub fn on_failure(&self, role: &Role) -> OnFailure {

@@ -16,8 +16,8 @@ mod progress;
 mod read;
 mod render;
 
-pub use extra::{Extra, ExtraKind, Ownership, Situation, Stage, label};
-pub use framework::{Duty, OnFailure};
+pub use extra::{Extra, ExtraKind, JobState, Ownership, Stage, label};
+pub use framework::{OnFailure, Purpose};
 pub use job::{Job, Replica, Role};
 pub use kubedl::cron::{CRON_NAME_LABEL, Concurrency, Cron};
 pub use kubedl::redacted;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 use slipway_resources::kinds::annotation;
 
-use crate::extra::Situation;
+use crate::extra::JobState;
 use crate::framework::Place;
 use crate::job::{Job, Replica, Role};
 use crate::network::Network;
@@ -31,7 +31,7 @@ impl Default for Launch {
 impl Job {
     /// Every object that the job gets on its first start.
     pub fn render(&self, options: &Options) -> Vec<Value> {
-        let extras = self.extras(&Situation::first_start(self), options);
+        let extras = self.extras(&JobState::first_start(self), options);
         let mut objects: Vec<Value> = extras.into_iter().map(|extra| extra.object).collect();
         let mut services = HashSet::new();
         for replica in self.replicas() {

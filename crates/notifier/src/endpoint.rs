@@ -12,7 +12,7 @@ use ring::hmac;
 use slipway_messages::event::Event;
 use slipway_reconcile::ApiError;
 use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
-use slipway_runtime::guard::Guarded;
+use slipway_runtime::guard::GuardedClients;
 
 use crate::message;
 
@@ -62,7 +62,7 @@ impl Endpoint {
     /// `payload` is the event as JSON.
     pub async fn post(
         &self,
-        clients: &Guarded,
+        clients: &GuardedClients,
         namespace: &str,
         format: Format,
         payload: &str,

@@ -20,7 +20,7 @@ use slipway_messages::event::Event;
 use slipway_reconcile::{Cache, Kube};
 use slipway_resources::notification;
 use slipway_runtime::Context;
-use slipway_runtime::guard::{Guard, Guarded};
+use slipway_runtime::guard::{Guard, GuardedClients};
 use slipway_store::Store;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -44,7 +44,7 @@ pub struct Settings {
 struct Notifier {
     kube: kube::Client,
     store: Store,
-    http: Guarded,
+    http: GuardedClients,
     /// For each namespace with a Notification, changes when it has a new event.
     bells: Mutex<HashMap<String, watch::Sender<()>>>,
     delivered: Counter,
@@ -69,7 +69,7 @@ pub async fn run(
     let kube = context.kube().await?;
     let notifier = Arc::new(Notifier {
         store: Store::for_service(&context, &database)?,
-        http: Guarded::new(builder, &guard, settings.notifier_proxy.as_ref(), kube.clone()),
+        http: GuardedClients::new(builder, &guard, settings.notifier_proxy.as_ref(), kube.clone()),
         kube,
         bells: Mutex::default(),
         delivered: Counter::default(),
@@ -128,7 +128,7 @@ impl Notifier {
             cache.synced().await;
             let uids = Vec::from_iter(present().iter().map(|view| view.meta.uid.clone()));
             // The next leader does it, if this one cannot.
-            let _ = self.store.forget_deliveries_but(&uids).await;
+            let _ = self.store.retain_deliveries(&uids).await;
         }
         // By UID and generation. A set aborts its task when it is dropped.
         let mut couriers = HashMap::<(String, i64), JoinSet<()>>::new();

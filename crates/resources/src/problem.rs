@@ -12,52 +12,52 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// The way from the top of an object to one field, shown as `spec.containers[0].image`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Path(Vec<Step>);
+pub struct Path(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Step {
+pub enum Segment {
     Field(String),
     Index(usize),
 }
 
 impl Path {
     pub fn of<'a>(fields: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(fields.into_iter().map(|name| Step::Field(name.to_owned())).collect())
+        Self(fields.into_iter().map(|name| Segment::Field(name.to_owned())).collect())
     }
 
     #[must_use]
     pub fn field(&self, name: &str) -> Self {
-        self.then(Step::Field(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
+        self.then(Segment::Field(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()))
     }
 
     #[must_use]
     pub fn index(&self, index: usize) -> Self {
-        self.then(Step::Index(index))
+        self.then(Segment::Index(index))
     }
 
-    pub fn steps(&self) -> &[Step] {
+    pub fn segments(&self) -> &[Segment] {
         &self.0
     }
 
-    fn then(&self, step: Step) -> Self {
-        self.0.iter().cloned().chain([step]).collect()
+    fn then(&self, segment: Segment) -> Self {
+        self.0.iter().cloned().chain([segment]).collect()
     }
 }
 
-impl FromIterator<Step> for Path {
-    fn from_iter<I: IntoIterator<Item = Step>>(steps: I) -> Self {
-        Self(steps.into_iter().collect())
+impl FromIterator<Segment> for Path {
+    fn from_iter<I: IntoIterator<Item = Segment>>(segments: I) -> Self {
+        Self(segments.into_iter().collect())
     }
 }
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, step) in self.0.iter().enumerate() {
-            match step {
-                Step::Index(index) => write!(f, "[{index}]")?,
-                Step::Field(name) if name.contains(['.', '/']) => write!(f, "[{name}]")?,
-                Step::Field(name) if position == 0 => f.write_str(name)?,
-                Step::Field(name) => write!(f, ".{name}")?,
+        for (position, segment) in self.0.iter().enumerate() {
+            match segment {
+                Segment::Index(index) => write!(f, "[{index}]")?,
+                Segment::Field(name) if name.contains(['.', '/']) => write!(f, "[{name}]")?,
+                Segment::Field(name) if position == 0 => f.write_str(name)?,
+                Segment::Field(name) => write!(f, ".{name}")?,
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ use slipway_messages::{
     rest::{Job, Page, Sort},
 };
 use slipway_resources::lifecycle::Attempt;
-use slipway_store::{JobKey, Listing, Portion, Record};
+use slipway_store::{JobKey, JobQuery, Record, RowPage};
 use utoipa::IntoParams;
 
 use crate::{
@@ -74,10 +74,10 @@ pub async fn list_jobs(
     if after.as_ref().is_some_and(|key| key.sort() != sort) {
         return Err(Failure::bad_request("pageToken is from a list with another sort."));
     }
-    let listing = Listing { filter: &filter, sort, after: after.as_ref(), size: paging.size()? };
-    let Portion { items, has_more } = server.store.jobs(&listing).await?;
+    let listing = JobQuery { filter: &filter, sort, after: after.as_ref(), size: paging.size()? };
+    let RowPage { items, has_more } = server.store.jobs(&listing).await?;
     let items = items.into_iter().map(|job| (JobKey::of(&job, sort), Some(job))).collect();
-    let mut jobs = page(Portion { items, has_more });
+    let mut jobs = page(RowPage { items, has_more });
     shield(&mut jobs.items, server.access.may_read_all_logs(&caller, &filter)).await?;
     Ok(Json(jobs))
 }

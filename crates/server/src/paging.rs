@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use slipway_messages::rest::Page;
-use slipway_store::Portion;
+use slipway_store::RowPage;
 use utoipa::IntoParams;
 
 use crate::problem::{Failure, Result};
@@ -39,7 +39,7 @@ impl Paging {
 }
 
 /// Takes rows with their keys. One that could not be read is passed over.
-pub fn page<K: Serialize, T>(Portion { items, has_more }: Portion<(K, Option<T>)>) -> Page<T> {
+pub fn page<K: Serialize, T>(RowPage { items, has_more }: RowPage<(K, Option<T>)>) -> Page<T> {
     let next_page_token = items.last().filter(|_| has_more).map(|(key, _)| {
         BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(key).expect("keys are plain values"))
     });
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn only_a_page_with_more_behind_it_has_a_token() {
-        let of = |has_more| page(Portion { items: vec![(1, Some("a")), (2, None)], has_more });
+        let of = |has_more| page(RowPage { items: vec![(1, Some("a")), (2, None)], has_more });
         assert_eq!(of(false).next_page_token, None);
         let next = Paging { page_token: of(true).next_page_token, page_size: None };
         assert_eq!((of(true).items, next.after().unwrap()), (vec!["a"], Some(2)));
@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn a_damaged_token_is_refused_or_is_some_key() {
         let items = vec![((7, "x".repeat(40)), Some(()))];
-        let token = page(Portion { items, has_more: true }).next_page_token.unwrap();
+        let token = page(RowPage { items, has_more: true }).next_page_token.unwrap();
         slipway_fuzz::texts(&[&token], |token| {
             let paging = Paging { page_size: None, page_token: Some(token.into()) };
             paging.after::<(u32, String)>().is_ok()

@@ -1,11 +1,11 @@
 //! Label selectors, as kubectl's `-l` takes them.
 
-use slipway_store::LabelTest;
+use slipway_store::LabelRequirement;
 
 /// Of terms and of values, together.
 const MAX_PARTS: usize = 64;
 
-pub fn parse(selector: &str) -> Result<Vec<LabelTest>, String> {
+pub fn parse(selector: &str) -> Result<Vec<LabelRequirement>, String> {
     if selector.trim().is_empty() {
         return Ok(Vec::new());
     }
@@ -28,7 +28,7 @@ pub fn parse(selector: &str) -> Result<Vec<LabelTest>, String> {
     selector.split(between_terms).map(read).collect()
 }
 
-fn term(text: &str) -> Option<LabelTest> {
+fn term(text: &str) -> Option<LabelRequirement> {
     let (key, values, negated) = if let Some((head, set)) = text.split_once('(') {
         let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
         let negated = ["in", "notin"].iter().position(|&known| known == operator)? == 1;
@@ -44,7 +44,7 @@ fn term(text: &str) -> Option<LabelTest> {
     };
     let key = word(key, "-_./").filter(|key| !key.is_empty())?;
     let values = values.into_iter().map(|value| word(value, "-_.")).collect::<Option<_>>()?;
-    Some(LabelTest { key, values, negated })
+    Some(LabelRequirement { key, values, negated })
 }
 
 fn word(text: &str, punctuation: &str) -> Option<String> {
@@ -57,8 +57,12 @@ fn word(text: &str, punctuation: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn test(key: &str, values: &[&str], negated: bool) -> LabelTest {
-        LabelTest { key: key.into(), values: values.iter().map(|&v| v.into()).collect(), negated }
+    fn test(key: &str, values: &[&str], negated: bool) -> LabelRequirement {
+        LabelRequirement {
+            key: key.into(),
+            values: values.iter().map(|&v| v.into()).collect(),
+            negated,
+        }
     }
 
     #[test]
@@ -95,7 +99,7 @@ mod tests {
     fn a_damaged_selector_is_refused_or_has_plain_words() {
         slipway_fuzz::texts(&["a=1,x.io/b != 2", "!c,d in (1, 2),e notin(3)"], |selector| {
             let Ok(tests) = parse(selector) else { return false };
-            for LabelTest { key, values, .. } in tests {
+            for LabelRequirement { key, values, .. } in tests {
                 let words = format!("{key}{}", values.concat());
                 let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
                 assert!(!key.is_empty() && words.chars().all(is_plain));

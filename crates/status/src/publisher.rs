@@ -6,7 +6,7 @@ use slipway_runtime::{
     Backoff, Bus, Context,
     bus::{Appended, EVENT_RETENTION, Tail},
 };
-use slipway_store::{Progress, Store, Turn};
+use slipway_store::{OutboxLock, OutboxPosition, Store};
 use tokio::sync::{Notify, watch};
 
 use crate::fit::{Fit, fit};
@@ -117,13 +117,13 @@ impl Publisher<'_> {
     /// Publishes one batch, and returns whether more may wait.
     async fn publish(&self, room: &mut Option<usize>) -> anyhow::Result<bool> {
         self.bus.check()?;
-        let mut turn = self.store.publishing_turn().await?;
+        let mut turn = self.store.lock_outbox().await?;
         let (mut progress, room) = match *room {
-            Some(room) => (turn.progress, room),
+            Some(room) => (turn.position, room),
             None => {
                 let tail = self.bus.events_tail().await?;
                 let progress = self.true_progress(&mut turn, &tail).await?;
-                (progress, *room.insert(tail.room.max(LEAST_ROOM)))
+                (progress, *room.insert(tail.max_event_bytes.max(LEAST_ROOM)))
             }
         };
         let rows = turn.events_after(progress.published, BATCH, BATCH_BYTES).await?;
@@ -166,8 +166,12 @@ impl Publisher<'_> {
     }
 
     /// Compares what we recorded with where the stream really ends.
-    async fn true_progress(&self, turn: &mut Turn<'_>, tail: &Tail) -> anyhow::Result<Progress> {
-        let recorded = turn.progress;
+    async fn true_progress(
+        &self,
+        turn: &mut OutboxLock<'_>,
+        tail: &Tail,
+    ) -> anyhow::Result<OutboxPosition> {
+        let recorded = turn.position;
         if tail.sequence == recorded.stream_sequence {
             return Ok(recorded);
         }
@@ -187,6 +191,9 @@ impl Publisher<'_> {
             let events = recorded.published - held;
             tracing::warn!(events, "the public stream has lost events; publishing them again");
         }
-        Ok(Progress { published: held.min(recorded.published), stream_sequence: tail.sequence })
+        Ok(OutboxPosition {
+            published: held.min(recorded.published),
+            stream_sequence: tail.sequence,
+        })
     }
 }

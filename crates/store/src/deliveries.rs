@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 
-use crate::{Batch, Result, Store};
+use crate::{EventBatch, Result, Store};
 
 impl Store {
     /// The cursor up to which all is delivered. A new Notification starts at its own creation.
@@ -30,7 +30,7 @@ impl Store {
         self.call(query.execute(&self.pool)).await.map(drop)
     }
 
-    pub async fn forget_deliveries_but(&self, uids: &[String]) -> Result<()> {
+    pub async fn retain_deliveries(&self, uids: &[String]) -> Result<()> {
         let query = sqlx::query("DELETE FROM deliveries WHERE cluster = $1 AND uid <> ALL($2)");
         self.call(query.bind(&*self.cluster).bind(uids).execute(&self.pool)).await.map(drop)
     }
@@ -41,7 +41,7 @@ impl Store {
         name: &str,
         uid: &str,
         cursors: RangeInclusive<i64>,
-    ) -> Result<Batch> {
+    ) -> Result<EventBatch> {
         self.batch(cursors, |sql| {
             sql.push(" WHERE cluster = ").push_bind(&*self.cluster);
             sql.push(" AND namespace = ").push_bind(name);

@@ -14,7 +14,7 @@ pub struct Filter {
     pub uid: Option<String>,
     pub phase: Option<Phase>,
     pub queue: Option<String>,
-    pub labels: Vec<LabelTest>,
+    pub labels: Vec<LabelRequirement>,
     /// At this time or later.
     pub created_after: Option<Timestamp>,
     pub created_before: Option<Timestamp>,
@@ -31,7 +31,7 @@ pub struct Visible {
 
 /// One term of a label selector.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LabelTest {
+pub struct LabelRequirement {
     pub key: String,
     /// The label has one of these values. With none given, it only has to exist.
     pub values: Vec<String>,
@@ -61,7 +61,7 @@ impl Filter {
             }
         }
         self.push_times(sql);
-        for LabelTest { key, values, negated } in &self.labels {
+        for LabelRequirement { key, values, negated } in &self.labels {
             sql.push(if *negated { " AND NOT (false" } else { " AND (false" });
             if values.is_empty() {
                 sql.push(" OR labels ? ").push_bind(key);

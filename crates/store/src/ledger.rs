@@ -14,7 +14,7 @@ use crate::{Error, Result, Store, json};
 
 /// One grant.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LedgerEntry {
     pub job: Identity,
     pub number: u64,
     pub labels: BTreeMap<String, String>,
@@ -36,7 +36,7 @@ pub struct Revocation {
 
 /// How long jobs of one size have run.
 #[derive(Clone, Debug, Deserialize)]
-pub struct RunTime {
+pub struct MeanRunTime {
     pub queue: String,
     pub namespace: String,
     pub resources: Resources,
@@ -76,7 +76,7 @@ impl Store {
 
 impl Ledger {
     /// The grants that have not ended.
-    pub async fn held(&mut self) -> Result<Vec<Entry>> {
+    pub async fn open_grants(&mut self) -> Result<Vec<LedgerEntry>> {
         self.read(concat!(
             "SELECT json_build_object('job', ",
             job_json!(),
@@ -89,7 +89,7 @@ impl Ledger {
     }
 
     /// Of the last 30 days.
-    pub async fn run_times(&mut self) -> Result<Vec<RunTime>> {
+    pub async fn run_times(&mut self) -> Result<Vec<MeanRunTime>> {
         self.read(
             "SELECT json_build_object(
                  'queue', queue, 'namespace', namespace, 'resources', resources, 'runs', count(*),
@@ -103,7 +103,12 @@ impl Ledger {
     }
 
     /// The resource-hours since `from` of a queue's grants that have ended.
-    pub async fn spent(&mut self, queue: &str, budget: &Budget, from: Timestamp) -> Result<f64> {
+    pub async fn spent_hours(
+        &mut self,
+        queue: &str,
+        budget: &Budget,
+        from: Timestamp,
+    ) -> Result<f64> {
         let query = sqlx::query_scalar(
             "SELECT (coalesce(sum((nanos->>$3)::numeric
                  * extract(epoch FROM ended_at - greatest(started_at, $5::timestamptz))::numeric
@@ -119,8 +124,8 @@ impl Ledger {
 
     /// Adds or updates grants, all or none. No grant may be given twice. An update brings the
     /// resources too, so that a grant can end without those that its totals could not hold.
-    pub async fn write<'a>(&mut self, entries: &'a [Entry]) -> Result<()> {
-        let row = |entry: &'a Entry| {
+    pub async fn write<'a>(&mut self, entries: &'a [LedgerEntry]) -> Result<()> {
+        let row = |entry: &'a LedgerEntry| {
             let nanos = entry.resources.iter().map(|(name, it)| (name, it.nanos().to_string()));
             (entry, BTreeMap::from_iter(nanos))
         };

@@ -9,7 +9,8 @@ use slipway_resources::lifecycle::Phase;
 use sqlx::{Postgres, QueryBuilder};
 
 use crate::{
-    Filter, LabelTest, OutboxEvent, Portion, Result, Store, json::record_json, portion::salvaged,
+    Filter, LabelRequirement, OutboxEvent, Result, RowPage, Store, json::record_json,
+    page::salvaged,
 };
 
 type Sql = QueryBuilder<Postgres>;
@@ -21,14 +22,14 @@ const COMMON: i64 = 2000;
 const BATCH_BYTES: usize = 256 * 1024;
 
 /// Events, and the cursor up to which they are all that match.
-pub struct Batch {
+pub struct EventBatch {
     pub events: Vec<OutboxEvent>,
     pub through: i64,
 }
 
 /// One page of a list of jobs.
 #[derive(Clone, Debug)]
-pub struct Listing<'a> {
+pub struct JobQuery<'a> {
     pub filter: &'a Filter,
     pub sort: Sort,
     /// The page starts just past this key, which is of the same sort.
@@ -53,30 +54,33 @@ impl JobKey {
 }
 
 impl Store {
-    pub async fn jobs(&self, listing: &Listing<'_>) -> Result<Portion<Job>> {
-        let label = self.guiding_label(listing).await?;
+    pub async fn jobs(&self, request: &JobQuery<'_>) -> Result<RowPage<Job>> {
+        let label = self.guiding_label(request).await?;
         let select = |sql: &mut Sql| {
             // The JSON is built outside, so that it is built only for the rows of the page.
             sql.push(concat!("SELECT ", record_json!(), " FROM ("));
             match label {
-                Some(label) => listing.push_by_label(&self.cluster, label, sql),
+                Some(label) => request.push_by_label(&self.cluster, label, sql),
                 None => {
                     sql.push("SELECT * FROM jobs");
-                    listing.filter.push(&self.cluster, sql);
-                    listing.push_page(sql);
+                    request.filter.push(&self.cluster, sql);
+                    request.push_page(sql);
                 }
             }
-            let (order, limit) = (listing.order(), listing.size + 1);
+            let (order, limit) = (request.order(), request.size + 1);
             sql.push(format_args!(") AS page ORDER BY {order} LIMIT {limit}"));
         };
-        self.portion(listing.size, select, |row| Some(salvaged(row)?.job)).await
+        self.page(request.size, select, |row| Some(salvaged(row)?.job)).await
     }
 
     /// The rarest label that the jobs must have, unless another index narrows the list further.
-    async fn guiding_label<'a>(&self, listing: &Listing<'a>) -> Result<Option<&'a LabelTest>> {
-        let Filter { name, uid, phase, labels, .. } = listing.filter;
+    async fn guiding_label<'a>(
+        &self,
+        request: &JobQuery<'a>,
+    ) -> Result<Option<&'a LabelRequirement>> {
+        let Filter { name, uid, phase, labels, .. } = request.filter;
         let is_narrow = name.is_some() || uid.is_some() || !phase.is_none_or(Phase::is_finished);
-        if is_narrow || !matches!(listing.sort, Sort::Newest | Sort::Oldest) {
+        if is_narrow || !matches!(request.sort, Sort::Newest | Sort::Oldest) {
             return Ok(None);
         }
         let wanted = Vec::from_iter(labels.iter().filter(|label| !label.negated));
@@ -107,7 +111,7 @@ impl Store {
         &self,
         filter: &Filter,
         cursors: RangeInclusive<i64>,
-    ) -> Result<Batch> {
+    ) -> Result<EventBatch> {
         self.batch(cursors, |sql| filter.push(&self.cluster, sql)).await
     }
 
@@ -116,7 +120,7 @@ impl Store {
         &self,
         cursors: RangeInclusive<i64>,
         choose: impl FnOnce(&mut Sql),
-    ) -> Result<Batch> {
+    ) -> Result<EventBatch> {
         let mut sql = Sql::new(
             "SELECT cursor, id, subject, payload FROM (
                  SELECT cursor, id, subject, payload,
@@ -132,17 +136,17 @@ impl Store {
         let events = self.call(query.fetch_all(&self.pool)).await?;
         let is_full = events.iter().map(|event| event.payload.len()).sum::<usize>() >= BATCH_BYTES;
         let through = events.last().filter(|_| is_full).map_or(*cursors.end(), |last| last.cursor);
-        Ok(Batch { events, through })
+        Ok(EventBatch { events, through })
     }
 }
 
 /// Each of the label's values once, or `None` if any will do.
-fn walks(label: &LabelTest) -> impl Iterator<Item = Option<&String>> {
+fn walks(label: &LabelRequirement) -> impl Iterator<Item = Option<&String>> {
     let values = std::collections::BTreeSet::from_iter(label.values.iter().map(Some));
     values.into_iter().chain(label.values.is_empty().then_some(None))
 }
 
-impl Listing<'_> {
+impl JobQuery<'_> {
     fn order(&self) -> &'static str {
         match self.sort {
             Sort::Newest => "created_at DESC, uid DESC",
@@ -173,7 +177,7 @@ impl Listing<'_> {
 
     /// Walks `job_labels` in order for each of the label's values, and looks up each job that it
     /// meets until a page is full. `OFFSET 0` keeps the planner to that.
-    fn push_by_label(&self, cluster: &str, label: &LabelTest, sql: &mut Sql) {
+    fn push_by_label(&self, cluster: &str, label: &LabelRequirement, sql: &mut Sql) {
         for (position, value) in walks(label).enumerate() {
             sql.push(if position == 0 { "(" } else { " UNION ALL (" });
             sql.push("SELECT j.* FROM (SELECT created_at, uid FROM job_labels WHERE cluster = ");

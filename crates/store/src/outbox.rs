@@ -17,7 +17,7 @@ pub struct OutboxEvent {
 
 /// How far publishing has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
-pub struct Progress {
+pub struct OutboxPosition {
     /// The stream has every event up to this cursor.
     pub published: i64,
     /// Where the stream ended then.
@@ -34,10 +34,10 @@ pub struct Backlog {
 }
 
 /// The right to publish, which one process has at a time. Dropping it records nothing.
-pub struct Turn<'a> {
+pub struct OutboxLock<'a> {
     store: &'a Store,
     transaction: Transaction<'static, Postgres>,
-    pub progress: Progress,
+    pub position: OutboxPosition,
 }
 
 impl Store {
@@ -80,16 +80,16 @@ impl Store {
         self.call(query.bind(&*self.cluster).fetch_one(&self.pool)).await
     }
 
-    pub async fn publishing_turn(&self) -> Result<Turn<'_>> {
+    pub async fn lock_outbox(&self) -> Result<OutboxLock<'_>> {
         let mut transaction = self.exclusive("publishing").await?;
         let query =
             sqlx::query_as("SELECT published, stream_sequence FROM outbox WHERE cluster = $1");
         let row = self.call(query.bind(&*self.cluster).fetch_optional(&mut *transaction)).await?;
-        Ok(Turn { store: self, transaction, progress: row.unwrap_or_default() })
+        Ok(OutboxLock { store: self, transaction, position: row.unwrap_or_default() })
     }
 }
 
-impl Turn<'_> {
+impl OutboxLock<'_> {
     /// Up to `limit` events, ending with the first that takes them past `bytes`.
     pub async fn events_after(
         &mut self,
@@ -129,14 +129,14 @@ impl Turn<'_> {
         Ok(self.store.call(query.fetch_optional(&mut *self.transaction)).await?.unwrap_or(0))
     }
 
-    pub async fn finish(mut self, progress: Progress) -> Result<()> {
-        if progress != self.progress {
+    pub async fn finish(mut self, position: OutboxPosition) -> Result<()> {
+        if position != self.position {
             let query = sqlx::query(
                 "INSERT INTO outbox (cluster, published, stream_sequence) VALUES ($1, $2, $3)
                  ON CONFLICT (cluster) DO UPDATE SET published = $2, stream_sequence = $3",
             );
-            let query = query.bind(&*self.store.cluster).bind(progress.published);
-            let query = query.bind(progress.stream_sequence.cast_signed());
+            let query = query.bind(&*self.store.cluster).bind(position.published);
+            let query = query.bind(position.stream_sequence.cast_signed());
             self.store.call(query.execute(&mut *self.transaction)).await?;
         }
         self.store.call(self.transaction.commit()).await

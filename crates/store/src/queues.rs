@@ -22,7 +22,7 @@ impl Store {
     }
 
     /// Stores the views that have changed, confirms the rest of `names`, and drops all others.
-    pub async fn show_queues(&self, changed: &[&Queue], names: &[&str]) -> Result<()> {
+    pub async fn put_queues(&self, changed: &[&Queue], names: &[&str]) -> Result<()> {
         let query = sqlx::query(
             "WITH dropped AS (DELETE FROM queues WHERE cluster = $1 AND name <> ALL($2)),
              confirmed AS (
@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Puts an event in the outbox. Returns whether it is new.
-    pub async fn announce(&self, event: &Bulletin<impl Serialize>) -> Result<bool> {
+    pub async fn add_bulletin(&self, event: &Bulletin<impl Serialize>) -> Result<bool> {
         Ok(self.add_bulletins(&self.pool, std::slice::from_ref(event)).await? > 0)
     }
 

@@ -6,9 +6,9 @@ use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, QueryBuilder};
 
 use crate::{
-    Portion, Record, Result, Store,
+    Record, Result, RowPage, Store,
     json::record_json,
-    portion::{readable, salvaged},
+    page::{readable, salvaged},
 };
 
 /// An attempt's place in its job's list: role, index and number.
@@ -43,7 +43,7 @@ impl Store {
         uid: &str,
         after: u32,
         size: u32,
-    ) -> Result<Portion<(u32, Option<Event>)>> {
+    ) -> Result<RowPage<(u32, Option<Event>)>> {
         let select = |sql: &mut QueryBuilder<Postgres>| {
             sql.push("SELECT sequence || ' ' || payload FROM events WHERE cluster = ");
             sql.push_bind(&*self.cluster).push(" AND uid = ").push_bind(uid);
@@ -53,7 +53,7 @@ impl Store {
             let (sequence, payload) = row.split_once(' ')?;
             Some((sequence.parse().ok()?, readable(payload)))
         };
-        self.portion(size, select, read).await
+        self.page(size, select, read).await
     }
 
     /// A job's attempts after the key `after`, by role, index and number, each with its key. One
@@ -63,7 +63,7 @@ impl Store {
         uid: &str,
         after: &AttemptKey,
         size: u32,
-    ) -> Result<Portion<(AttemptKey, Option<Attempt>)>> {
+    ) -> Result<RowPage<(AttemptKey, Option<Attempt>)>> {
         let AttemptKey(role, index, number) = after;
         let select = |sql: &mut QueryBuilder<Postgres>| {
             sql.push(
@@ -84,7 +84,7 @@ impl Store {
             let Place { role, index, number } = readable(row)?;
             Some((AttemptKey(role, index, number), readable(row)))
         };
-        self.portion(size, select, read).await
+        self.page(size, select, read).await
     }
 
     pub async fn manifest(&self, uid: &str) -> Result<Option<StoredManifest>> {

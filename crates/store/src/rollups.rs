@@ -29,7 +29,7 @@ pub struct Rollup {
 
 /// Unfinished jobs that are alike.
 #[derive(Clone, Debug, sqlx::FromRow)]
-pub struct Underway {
+pub struct UnfinishedJobs {
     pub phase: String,
     #[sqlx(json)]
     pub resources: BTreeMap<String, String>,
@@ -68,7 +68,7 @@ impl Store {
         self.call(sql.build_query_as().persistent(false).fetch_all(&self.pool)).await
     }
 
-    pub async fn underway(&self, filter: &Filter) -> Result<Vec<Underway>> {
+    pub async fn unfinished_jobs(&self, filter: &Filter) -> Result<Vec<UnfinishedJobs>> {
         let open = Phase::ALL.iter().filter(|phase| !phase.is_finished());
         let mut sql = QueryBuilder::new("SELECT phase, resources, count(*) AS jobs FROM jobs");
         filter.push(&self.cluster, &mut sql);

@@ -35,7 +35,7 @@ pub(crate) fn guard() -> String {
 
 /// What a database says of itself.
 #[derive(Debug, sqlx::FromRow)]
-pub struct Standing {
+pub struct DatabaseInfo {
     /// Of Postgres, such as 15.
     pub major_version: i32,
     is_read_only: bool,
@@ -44,7 +44,7 @@ pub struct Standing {
     checksums: Vec<Vec<u8>>,
 }
 
-impl Standing {
+impl DatabaseInfo {
     fn is_current(&self) -> bool {
         let (ours, theirs) = (migrator(), self.checksums.iter().map(Vec::as_slice));
         theirs.eq(ours.iter().map(|migration| &*migration.checksum))
@@ -62,9 +62,9 @@ impl Store {
     /// Brings the schema up to date. Several processes may do so at once.
     pub async fn migrate(&self) -> Result<()> {
         // Most starts have nothing to do, and so need no lock and no write.
-        let standing = self.standing().await.ok();
-        standing.as_ref().map_or(Ok(()), Standing::refuse_newer)?;
-        if !standing.is_some_and(|standing| standing.is_current()) {
+        let info = self.info().await.ok();
+        info.as_ref().map_or(Ok(()), DatabaseInfo::refuse_newer)?;
+        if !info.is_some_and(|info| info.is_current()) {
             let migrator = migrator();
             for version in Vec::from_iter(migrator.iter().map(|migration| migration.version)) {
                 let mut transaction = self.timed(self.pool.begin_unguarded()).await?;
@@ -96,16 +96,16 @@ impl Store {
     }
 
     /// Whether Postgres answers, has our schema, and takes writes.
-    pub async fn probe(&self) -> Result<Standing> {
-        let standing = self.standing().await?;
-        standing.refuse_newer()?;
-        if standing.is_read_only {
+    pub async fn probe(&self) -> Result<DatabaseInfo> {
+        let info = self.info().await?;
+        info.refuse_newer()?;
+        if info.is_read_only {
             return Err(Error::read_only(&self.url));
         }
-        if standing.versions.last() != Some(&known_version()) {
+        if info.versions.last() != Some(&known_version()) {
             return Err(Error::unavailable(&self.url, "it has not been migrated yet"));
         }
-        Ok(standing)
+        Ok(info)
     }
 
     /// Whether Postgres answers, and has had our schema.
@@ -113,16 +113,16 @@ impl Store {
         if !self.migrated.initialized() {
             self.probe().await?;
         }
-        self.standing().await.map(drop)
+        self.info().await.map(drop)
     }
 
     /// Postgres says the same of a write that our own guard has stopped.
     pub(crate) async fn why_read_only(&self) -> Error {
-        let newer = self.standing().await.ok().and_then(|it| it.refuse_newer().err());
+        let newer = self.info().await.ok().and_then(|it| it.refuse_newer().err());
         newer.unwrap_or_else(|| Error::read_only(&self.url))
     }
 
-    async fn standing(&self) -> Result<Standing> {
+    async fn info(&self) -> Result<DatabaseInfo> {
         let query = sqlx::query_as(AssertSqlSafe(format!(
             "WITH had AS (SELECT * FROM _sqlx_migrations WHERE version <= {} OR {IS_BREAKING})
              SELECT current_setting('server_version_num')::int / 10000 AS major_version,
@@ -133,8 +133,8 @@ impl Store {
         )));
         self.timed(async {
             let mut transaction = self.pool.begin_unguarded().await?;
-            let standing = query.fetch_one(&mut *transaction).await?;
-            transaction.commit().await.map(|()| standing)
+            let info = query.fetch_one(&mut *transaction).await?;
+            transaction.commit().await.map(|()| info)
         })
         .await
     }

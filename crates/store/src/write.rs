@@ -18,7 +18,7 @@ use sqlx::{Postgres, Transaction};
 use crate::{
     Error, Result, Store,
     json::{self, record_json},
-    portion::readable,
+    page::readable,
 };
 
 /// Manifests are unpacked this many at a time, since each may be megabytes long.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use slipway_resources::claim::Cause;
 use slipway_resources::queue::{Budget, BudgetStatus};
-use slipway_store::Entry;
+use slipway_store::LedgerEntry;
 
 use super::Book;
 use crate::schedule::Line;
@@ -26,7 +26,7 @@ pub struct Accounts(HashMap<String, Vec<(Account, f64)>>);
 
 impl Account {
     /// The hours that an entry adds, if it ends no later than `now`.
-    pub fn hours_of(&self, entry: &Entry, now: Timestamp) -> f64 {
+    pub fn hours_of(&self, entry: &LedgerEntry, now: Timestamp) -> f64 {
         let share = self.budget.share_of(&entry.resources, entry.flavor.as_deref());
         let share = share.filter(|_| entry.queue.as_ref() == Some(&self.queue)).unwrap_or_default();
         let held = entry.ended_at.unwrap_or(now).duration_since(entry.started_at.max(self.from));
@@ -36,7 +36,7 @@ impl Account {
 
 impl Accounts {
     /// If the ledger may have had the entry already, only the ledger can give the sum.
-    pub fn charge(&mut self, entry: &Entry, may_be_repeat: bool) {
+    pub fn charge(&mut self, entry: &LedgerEntry, may_be_repeat: bool) {
         let Some(accounts) = entry.queue.as_ref().and_then(|it| self.0.get_mut(it)) else { return };
         if may_be_repeat {
             accounts.clear();
@@ -102,8 +102,9 @@ impl Book {
             let spent = Vec::from_iter(queue.queue.spec.budgets.iter().filter(is_spent).cloned());
             let mut stops = Vec::new();
             for budget in spent.iter().filter(|budget| budget.suspend_running) {
-                let counts =
-                    |it: &Entry| budget.share_of(&it.resources, it.flavor.as_deref()).is_some();
+                let counts = |it: &LedgerEntry| {
+                    budget.share_of(&it.resources, it.flavor.as_deref()).is_some()
+                };
                 let running =
                     queue.holding.values().filter(|it| !it.is_protected && it.leaving.is_none());
                 let spending = running.filter(|it| self.jobs[&it.uid].open_entries().any(counts));

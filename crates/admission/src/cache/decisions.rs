@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::Cause;
 use slipway_resources::queue::QueueState;
-use slipway_store::Entry;
+use slipway_store::LedgerEntry;
 
 use super::Book;
 use super::budgets::spent_cause;
@@ -61,7 +61,7 @@ impl Book {
         (request.answer.as_ref() != Some(&cause)).then_some((request.number, Verdict::Wait(cause)))
     }
 
-    fn verdict_of(&self, entry: &Entry) -> Verdict {
+    fn verdict_of(&self, entry: &LedgerEntry) -> Verdict {
         let since = entry.started_at;
         let Some(name) = &entry.flavor else { return Verdict::Grant { flavor: None, since } };
         let place = entry.queue.as_ref().and_then(|queue| self.places.get(queue));

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Report};
 use slipway_resources::kinds::JobKind;
-use slipway_store::{Entry, trim_labels};
+use slipway_store::{LedgerEntry, trim_labels};
 
 use super::job::{Gone, Job, entry_of};
 use super::{Book, sanitize};
@@ -115,7 +115,8 @@ impl Book {
                 let is_known = std::mem::replace(&mut seen.charged, number) == number;
                 if !is_known && !job.entries.contains_key(&number) {
                     let ended_at = Some(returned.until.max(returned.grant.since));
-                    let entry = Entry { ended_at, ..entry_of(&object, &labels, &returned.grant) };
+                    let entry =
+                        LedgerEntry { ended_at, ..entry_of(&object, &labels, &returned.grant) };
                     self.accounts.charge(&entry, true);
                     self.unsaved.entry((uid.clone(), number)).or_insert(entry);
                 }

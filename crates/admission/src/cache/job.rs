@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::Identity;
 use slipway_resources::claim::{Claim, Grant, Request};
-use slipway_store::Entry;
+use slipway_store::LedgerEntry;
 
 use super::decisions::Sent;
 use super::{Labels, Place, sanitize};
@@ -24,7 +24,7 @@ pub struct Job {
     pub finished_at: Option<Timestamp>,
     pub claim: Claim,
     /// Boxed, since most jobs have one and a map makes room for eleven.
-    pub entries: BTreeMap<u64, Box<Entry>>,
+    pub entries: BTreeMap<u64, Box<LedgerEntry>>,
     pub gone: Option<Gone>,
     /// The number of a request that cannot be granted, and why.
     pub objection: Option<(u64, String)>,
@@ -55,7 +55,7 @@ impl Job {
         format!("{kind} {namespace}/{name}")
     }
 
-    pub fn open_entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn open_entries(&self) -> impl Iterator<Item = &LedgerEntry> {
         self.entries.values().map(AsRef::as_ref)
     }
 
@@ -85,9 +85,9 @@ impl Job {
         Some((&request.queue, ask))
     }
 
-    pub fn grant(&mut self, flavor: Option<String>, now: Timestamp) -> Option<Entry> {
+    pub fn grant(&mut self, flavor: Option<String>, now: Timestamp) -> Option<LedgerEntry> {
         let (queue, ask) = self.ask()?;
-        let entry = Entry {
+        let entry = LedgerEntry {
             job: self.identity.clone(),
             number: self.request()?.number,
             labels: self.labels.clone(),
@@ -95,18 +95,18 @@ impl Job {
             flavor,
             resources: ask.more,
             started_at: now,
-            ..Entry::default()
+            ..LedgerEntry::default()
         };
         self.entries.insert(entry.number, entry.clone().into());
         Some(entry)
     }
 
     /// Brings the entries in line with the claim. Returns those that it has ended or added.
-    pub fn follow_claim(&mut self, now: Timestamp) -> Vec<Entry> {
+    pub fn follow_claim(&mut self, now: Timestamp) -> Vec<LedgerEntry> {
         let claim = &self.claim;
         // A report from before a number was given says nothing of it.
         let is_over =
-            |number: &u64, _: &mut Box<Entry>| *number <= claim.last && !claim.names(*number);
+            |number: &u64, _: &mut Box<LedgerEntry>| *number <= claim.last && !claim.names(*number);
         let over = Vec::from_iter(self.entries.extract_if(.., is_over).map(|(_, entry)| *entry));
         let mut changed = Vec::from_iter(over.into_iter().map(|entry| {
             let until = self.end_of(&entry, now);
@@ -122,7 +122,7 @@ impl Job {
         changed
     }
 
-    fn end_of(&self, entry: &Entry, now: Timestamp) -> Timestamp {
+    fn end_of(&self, entry: &LedgerEntry, now: Timestamp) -> Timestamp {
         let Claim { returned, grant, first, .. } = &self.claim;
         if let Some(returned) = returned.as_ref().filter(|it| it.grant.number == entry.number) {
             return returned.until;
@@ -138,10 +138,10 @@ impl Job {
     }
 
     /// Ends every entry of a deleted job, whose pods have now stopped.
-    pub fn end_all(&mut self, now: Timestamp) -> Vec<Entry> {
+    pub fn end_all(&mut self, now: Timestamp) -> Vec<LedgerEntry> {
         let deleted_at = self.gone.as_ref().filter(|it| !it.left_pods).and_then(|it| it.deleted_at);
         let entries = std::mem::take(&mut self.entries).into_values().map(|entry| *entry);
-        let end = |entry: Entry| {
+        let end = |entry: LedgerEntry| {
             let was_taken = self.claim.grant.as_ref().is_some_and(|it| it.number == entry.number);
             let until = deleted_at.map_or(now, |at| if was_taken { at } else { entry.started_at });
             self.ended(entry, until)
@@ -149,10 +149,10 @@ impl Job {
         entries.map(end).collect()
     }
 
-    fn ended(&self, entry: Entry, until: Timestamp) -> Entry {
+    fn ended(&self, entry: LedgerEntry, until: Timestamp) -> LedgerEntry {
         // What the job left running has an entry that starts after its end, and is no run.
         let completed = self.finished_at.is_some_and(|end| entry.started_at < end && end <= until);
-        Entry { ended_at: Some(until.max(entry.started_at)), completed, ..entry }
+        LedgerEntry { ended_at: Some(until.max(entry.started_at)), completed, ..entry }
     }
 
     pub fn holder<'a>(
@@ -160,7 +160,7 @@ impl Job {
         uid: &Uid,
         pool: &Pool,
         line: usize,
-        entries: impl Iterator<Item = &'a Entry>,
+        entries: impl Iterator<Item = &'a LedgerEntry>,
     ) -> Holder {
         let queue = &pool.lines[line];
         let (mut needs, mut since) = (BTreeMap::new(), Timestamp::MAX);
@@ -196,8 +196,8 @@ impl Job {
 
 /// The entry for a grant that a job holds without having been given it: one that was adopted, let
 /// by or resized, or one under no queue.
-pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> Entry {
-    Entry {
+pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> LedgerEntry {
+    LedgerEntry {
         job: job.clone(),
         number: grant.number,
         labels: labels.clone(),
@@ -205,6 +205,6 @@ pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> Entry {
         flavor: grant.flavor.as_ref().map(|flavor| flavor.name.clone()),
         resources: sanitize::chargeable(grant.pods.total()),
         started_at: grant.since,
-        ..Entry::default()
+        ..LedgerEntry::default()
     }
 }

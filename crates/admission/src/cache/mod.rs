@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use slipway_reconcile::{Coverage, QueueView};
 use slipway_resources::claim::Cause;
 use slipway_resources::kinds::JobKind;
-use slipway_store::{Entry, Revocation, RunTime, trim_labels};
+use slipway_store::{LedgerEntry, MeanRunTime, Revocation, trim_labels};
 
 pub use self::budgets::Account;
 use self::budgets::Accounts;
@@ -49,7 +49,7 @@ pub struct Book {
     listed: HashMap<&'static JobKind, u64>,
     accounts: Accounts,
     run_times: RunTimes,
-    unsaved: BTreeMap<(Uid, u64), Entry>,
+    unsaved: BTreeMap<(Uid, u64), LedgerEntry>,
     /// Pools and jobs that have changed since they were last looked at.
     stirred_pools: BTreeSet<usize>,
     stirred_jobs: BTreeSet<Uid>,
@@ -57,7 +57,7 @@ pub struct Book {
 
 impl Book {
     /// Starts from the ledger's open grants.
-    pub fn new(held: Vec<Entry>, run_times: &[RunTime]) -> Self {
+    pub fn new(held: Vec<LedgerEntry>, run_times: &[MeanRunTime]) -> Self {
         let mut book = Self { run_times: RunTimes::new(run_times), ..Self::default() };
         for mut entry in held {
             // The ledger takes an open grant whose end its totals could not hold.
@@ -133,13 +133,13 @@ impl Book {
     }
 
     /// What must be in the ledger before [`Self::answers`] is called.
-    pub fn take_unsaved(&mut self) -> Vec<Entry> {
+    pub fn take_unsaved(&mut self) -> Vec<LedgerEntry> {
         std::mem::take(&mut self.unsaved).into_values().collect()
     }
 
     /// The ledger will not take this entry. If it is a grant that the job has yet to hear of, that
     /// is taken back, and the job waits.
-    pub fn refused(&mut self, entry: &Entry, cause: String) {
+    pub fn refused(&mut self, entry: &LedgerEntry, cause: String) {
         self.change(&entry.job.uid.as_str().into(), |job| {
             if job.request().is_some_and(|request| request.number == entry.number) {
                 job.entries.remove(&entry.number);
@@ -178,7 +178,7 @@ impl Book {
     }
 
     /// `edit` returns the entries that it has changed.
-    fn change(&mut self, uid: &Uid, edit: impl FnOnce(&mut Job) -> Vec<Entry>) {
+    fn change(&mut self, uid: &Uid, edit: impl FnOnce(&mut Job) -> Vec<LedgerEntry>) {
         let Some(mut job) = self.take(uid) else { return };
         for entry in edit(&mut job) {
             if entry.ended_at.is_some() {
@@ -238,7 +238,7 @@ impl Book {
     }
 
     /// A job that ran before a queue came to cover it counts at once, ahead of its adoption.
-    fn place_of(&self, entry: &Entry) -> Option<Place> {
+    fn place_of(&self, entry: &LedgerEntry) -> Option<Place> {
         if let Some(queue) = &entry.queue {
             return self.places.get(queue).copied();
         }

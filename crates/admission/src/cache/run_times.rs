@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::SignedDuration;
 use slipway_resources::demand::Resources;
-use slipway_store::{Entry, RunTime};
+use slipway_store::{LedgerEntry, MeanRunTime};
 
 /// A mean follows about this many of the latest runs.
 const MEMORY: u32 = 200;
@@ -21,15 +21,15 @@ struct Mean {
 }
 
 impl RunTimes {
-    pub fn new(past: &[RunTime]) -> Self {
+    pub fn new(past: &[MeanRunTime]) -> Self {
         let mut times = Self::default();
-        for RunTime { queue, namespace, resources, runs, mean_seconds } in past {
+        for MeanRunTime { queue, namespace, resources, runs, mean_seconds } in past {
             times.add(kinships(queue, namespace, resources), *runs, *mean_seconds);
         }
         times
     }
 
-    pub fn learn(&mut self, entry: &Entry) {
+    pub fn learn(&mut self, entry: &LedgerEntry) {
         if let (true, Some(queue), Some(end)) = (entry.completed, &entry.queue, entry.ended_at) {
             let seconds = end.duration_since(entry.started_at).as_secs_f64();
             self.add(kinships(queue, &entry.job.namespace, &entry.resources), 1, seconds);

@@ -9,7 +9,7 @@ use slipway_messages::queues::Queue;
 use slipway_reconcile::Key;
 use slipway_runtime::bus::{self, Delivery};
 use slipway_runtime::{Backoff, job_span};
-use slipway_store::{Entry, Error, Ledger, Result};
+use slipway_store::{Error, Ledger, LedgerEntry, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
@@ -43,7 +43,7 @@ struct Session<'a> {
 
 pub async fn run(service: &Service) -> Result<Infallible> {
     let mut ledger = service.store.ledger().await?;
-    let book = Book::new(ledger.held().await?, &ledger.run_times().await?);
+    let book = Book::new(ledger.open_grants().await?, &ledger.run_times().await?);
     let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
     let (looks, due_looks) = mpsc::channel(MAX_LOOKS);
     let caught_up = Notify::new();
@@ -111,7 +111,8 @@ impl Session<'_> {
         }
         for account in self.book.missing_accounts(time) {
             self.save().await?;
-            let hours = self.ledger.spent(&account.queue, &account.budget, account.from).await?;
+            let hours =
+                self.ledger.spent_hours(&account.queue, &account.budget, account.from).await?;
             self.book.open_account(account, hours);
         }
         // A grant that cannot be sent would be charged all the same.
@@ -153,7 +154,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn set_aside(&mut self, entry: &Entry, error: Error) -> Result<()> {
+    async fn set_aside(&mut self, entry: &LedgerEntry, error: Error) -> Result<()> {
         let Identity { namespace, name, .. } = &entry.job;
         tracing::warn!(namespace, name, %error, "the ledger does not take a grant");
         self.service.metrics.ledger_refusals.inc();
@@ -162,7 +163,7 @@ impl Session<'_> {
             return Ok(());
         }
         // Left open, it would be charged for ever. Better that it is charged for nothing.
-        match self.ledger.write(&[Entry { resources: [].into(), ..entry.clone() }]).await {
+        match self.ledger.write(&[LedgerEntry { resources: [].into(), ..entry.clone() }]).await {
             Err(Error::Refused(_)) => Ok(()),
             outcome => outcome,
         }

@@ -70,7 +70,7 @@ impl Shown {
         if is_due || !changed.is_empty() || old.is_none_or(|old| old.len() != views.len()) {
             self.stored_at = Some(Instant::now());
             let names = Vec::from_iter(views.iter().map(|view| view.name.as_str()));
-            service.store.show_queues(&changed, &names).await?;
+            service.store.put_queues(&changed, &names).await?;
         }
         for view in changed {
             for budget in &view.status.budgets {
@@ -96,7 +96,7 @@ impl Shown {
             if self.alerts.contains(&event.id) {
                 continue;
             }
-            let is_new = match service.store.announce(&event).await {
+            let is_new = match service.store.add_bulletin(&event).await {
                 Err(error @ slipway_store::Error::Refused(_)) => {
                     tracing::warn!(queue, %error, "a budget's event is set aside");
                     service.metrics.ledger_refusals.inc();

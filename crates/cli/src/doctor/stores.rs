@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use slipway_runtime::bus;
-use slipway_store::{Error, Standing, Store};
+use slipway_store::{DatabaseInfo, Error, Store};
 
 use super::{Args, Finding, Findings, Install};
 
@@ -39,10 +39,10 @@ pub async fn postgres(args: &Args, install: &Install) -> Findings {
     };
     let settings = slipway_store::Settings { database_url: url.clone() };
     let finding = match async { Store::open(&settings, "")?.probe().await }.await {
-        Ok(Standing { major_version, .. }) if TESTED_POSTGRES.contains(&major_version) => {
+        Ok(DatabaseInfo { major_version, .. }) if TESTED_POSTGRES.contains(&major_version) => {
             Finding::fine(format!("{url} runs {major_version} and has Slipway's tables"))
         }
-        Ok(Standing { major_version, .. }) => Finding::doubtful(
+        Ok(DatabaseInfo { major_version, .. }) => Finding::doubtful(
             format!("{url} runs {major_version}, which is untested"),
             "Use Postgres 18 or 15.",
         ),

@@ -5,8 +5,8 @@ use slipway_resources::demand;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::status::JobStatus;
 
-use super::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile, WORKER};
-use crate::extra::{Extra, ExtraKind, Situation, ingress};
+use super::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile, WORKER};
+use crate::extra::{Extra, ExtraKind, JobState, ingress};
 use crate::job::{Job, Role};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -20,8 +20,8 @@ const WEB_SERVICE: &str = "WebService";
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
         RoleProfile::new(SCHEDULER, Never),
-        RoleProfile::new(WEB_SERVICE, Always).duty(Duty::Serves).after(SCHEDULER),
-        RoleProfile::new(WORKER, ExitCode).duty(Duty::Serves).after(SCHEDULER),
+        RoleProfile::new(WEB_SERVICE, Always).purpose(Purpose::Serves).after(SCHEDULER),
+        RoleProfile::new(WORKER, ExitCode).purpose(Purpose::Serves).after(SCHEDULER),
     ],
     owned_kinds: &[ExtraKind::INGRESS],
     ..Profile::kubedl("mars", "mars-port", 11111)
@@ -159,7 +159,7 @@ impl Adapter for Mars {
         if role.name == SCHEDULER { OnFailure::Fail } else { OnFailure::RetryOrContinue }
     }
 
-    fn extras(&self, job: &Job, _: &Situation, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, _: &JobState, _: &Options) -> Vec<Extra> {
         let expose = |(name, port, path): (String, u16, String)| {
             let rewrite = json!({"nginx.ingress.kubernetes.io/rewrite-target": "/$1"});
             let paths = [format!("{path}/(.*)"), path];

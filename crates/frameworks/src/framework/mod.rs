@@ -15,7 +15,7 @@ use std::fmt::Debug;
 use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::status::JobStatus;
 
-use crate::extra::{Extra, ExtraKind, Situation};
+use crate::extra::{Extra, ExtraKind, JobState};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -86,7 +86,7 @@ pub enum OnFailure {
 
 /// What a role's replicas do for their job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum Purpose {
     Trains,
     /// It answers the others, and never ends by itself.
     Serves,
@@ -132,7 +132,7 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     }
 
     /// Objects that should exist now. List the kinds of the owned ones in the profile.
-    fn extras(&self, _job: &Job, _situation: &Situation, _options: &Options) -> Vec<Extra> {
+    fn extras(&self, _job: &Job, _situation: &JobState, _options: &Options) -> Vec<Extra> {
         Vec::new()
     }
 
@@ -197,7 +197,7 @@ pub(crate) struct RoleProfile {
     pub restart: RestartPolicy,
     pub replicas: u32,
     pub after: Option<&'static str>,
-    pub duty: Duty,
+    pub purpose: Purpose,
     /// Each pod gets a Service, and the kind's named port.
     pub service: bool,
     /// The main container may have any name.
@@ -214,7 +214,7 @@ impl RoleProfile {
             restart,
             replicas: 1,
             after: None,
-            duty: Duty::Trains,
+            purpose: Purpose::Trains,
             service: true,
             any_container: false,
             index_label: true,
@@ -225,8 +225,8 @@ impl RoleProfile {
         Self { after: Some(role), ..self }
     }
 
-    const fn duty(self, duty: Duty) -> Self {
-        Self { duty, ..self }
+    const fn purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 
     /// No peer dials this role, so it needs no Service, no port and no container of a set name.

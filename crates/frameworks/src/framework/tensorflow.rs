@@ -2,7 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Adapter, Duty, MASTER, OnFailure, Place, Profile, RoleProfile, UnknownRoles, WORKER};
+use super::{
+    Adapter, MASTER, OnFailure, Place, Profile, Purpose, RoleProfile, UnknownRoles, WORKER,
+};
 use crate::extra::ExtraKind;
 use crate::job::{Job, Replica, Role};
 use crate::pod::Pod;
@@ -17,11 +19,11 @@ const EVALUATOR: &str = "Evaluator";
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[
-        RoleProfile::new(PS, Never).duty(Duty::Serves),
+        RoleProfile::new(PS, Never).purpose(Purpose::Serves),
         RoleProfile::new(CHIEF, Never),
         RoleProfile::new(MASTER, Never),
         RoleProfile::new(WORKER, Never),
-        RoleProfile::new(EVALUATOR, Never).duty(Duty::Evaluates),
+        RoleProfile::new(EVALUATOR, Never).purpose(Purpose::Evaluates),
     ],
     any_case: true,
     unknown_roles: UnknownRoles::Run,
@@ -30,11 +32,11 @@ pub(super) static KUBEFLOW: Profile = Profile {
 
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
-        RoleProfile::new(PS, ExitCode).duty(Duty::Serves),
+        RoleProfile::new(PS, ExitCode).purpose(Purpose::Serves),
         RoleProfile::new(CHIEF, ExitCode).after(PS),
         RoleProfile::new(MASTER, ExitCode).after(PS),
         RoleProfile::new(WORKER, ExitCode).after(PS),
-        RoleProfile::new(EVALUATOR, ExitCode).duty(Duty::Evaluates).after(PS),
+        RoleProfile::new(EVALUATOR, ExitCode).purpose(Purpose::Evaluates).after(PS),
     ],
     clean_pods: CleanPodPolicy::Running,
     // For TensorBoard.

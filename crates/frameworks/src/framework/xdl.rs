@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Adapter, Duty, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, Place, Profile, Purpose, RoleProfile, WORKER};
 use crate::pod::{Pod, list};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
@@ -13,8 +13,8 @@ const EXTEND_ROLE: &str = "ExtendRole";
 
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
-        RoleProfile::new("PS", Never).duty(Duty::Serves),
-        RoleProfile::new("Scheduler", Never).duty(Duty::Serves),
+        RoleProfile::new("PS", Never).purpose(Purpose::Serves),
+        RoleProfile::new("Scheduler", Never).purpose(Purpose::Serves),
         RoleProfile::new(WORKER, Never),
         RoleProfile::new(EXTEND_ROLE, Never),
     ],

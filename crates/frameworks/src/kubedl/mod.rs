@@ -15,7 +15,7 @@ use serde_json::Value;
 use slipway_resources::kinds::Framework;
 use slipway_resources::problem::{Problems, suggestion};
 
-use crate::extra::{Extra, Situation};
+use crate::extra::{Extra, JobState};
 use crate::framework::Place;
 use crate::job::Job;
 use crate::pod::Pod;
@@ -95,11 +95,11 @@ impl Features {
         }
     }
 
-    pub fn extras(&self, job: &Job, situation: &Situation) -> Vec<Extra> {
+    pub fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {
         let mut extras = Vec::new();
-        extras.extend(self.cache.as_ref().and_then(|cache| cache.object(job, situation)));
-        extras.extend(self.model.as_ref().and_then(|model| model.object(job, situation)));
-        extras.extend(self.tensorboard.iter().flat_map(|board| board.objects(job, situation)));
+        extras.extend(self.cache.as_ref().and_then(|cache| cache.object(job, state)));
+        extras.extend(self.model.as_ref().and_then(|model| model.object(job, state)));
+        extras.extend(self.tensorboard.iter().flat_map(|board| board.objects(job, state)));
         extras
     }
 }

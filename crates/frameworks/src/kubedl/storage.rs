@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use slipway_resources::problem::Problems;
 use slipway_resources::status::JobStatus;
 
-use crate::extra::{Extra, ExtraKind, Situation, Stage};
+use crate::extra::{Extra, ExtraKind, JobState, Stage};
 use crate::framework::{MASTER, WORKER};
 use crate::job::Job;
 use crate::pod::Pod;
@@ -79,15 +79,15 @@ impl Model {
         pod.containers().for_each(|mut c| c.env_unless_set("KUBEDL_MODEL_PATH", path));
     }
 
-    pub fn object(&self, job: &Job, situation: &Situation) -> Option<Extra> {
-        let Stage::Finished { succeeded: true, .. } = situation.stage else { return None };
+    pub fn object(&self, job: &Job, state: &JobState) -> Option<Extra> {
+        let Stage::Finished { succeeded: true, .. } = state.stage else { return None };
         let mut spec = self.spec.clone();
         spec["createdBy"] = json!(job.name);
         let writers = match job.kind.framework {
             slipway_resources::kinds::Framework::TensorFlow => &[WORKER, MASTER, "Chief"][..],
             _ => &[MASTER],
         };
-        let node = writers.iter().find_map(|role| situation.first_nodes.get(role));
+        let node = writers.iter().find_map(|role| state.first_nodes.get(role));
         if let (Some(node), Some(named)) =
             (node, spec.pointer_mut("/storage/localStorage/nodeName"))
             && *named != ""
@@ -109,8 +109,8 @@ impl Cache {
         pod.env("KUBEDL_CACHE_NAME", &self.name);
     }
 
-    pub fn object(&self, job: &Job, situation: &Situation) -> Option<Extra> {
-        let spec = self.spec.as_ref().filter(|_| situation.stage == Stage::Active)?;
+    pub fn object(&self, job: &Job, state: &JobState) -> Option<Extra> {
+        let spec = self.spec.as_ref().filter(|_| state.stage == Stage::Active)?;
         Some(job.shared(CACHE_BACKEND, &self.name, json!({"spec": spec})))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use slipway_resources::problem::Problems;
 
 use super::{TENSORBOARD, json_annotation};
-use crate::extra::{Extra, ExtraKind, Situation, Stage, ingress};
+use crate::extra::{Extra, ExtraKind, JobState, Stage, ingress};
 use crate::framework::{MASTER, WORKER};
 use crate::job::Job;
 use crate::pod::Pod;
@@ -57,8 +57,8 @@ impl TensorBoard {
         Some(from.checked_add(time_to_live).unwrap_or(Timestamp::MAX))
     }
 
-    pub(super) fn objects(&self, job: &Job, situation: &Situation) -> Vec<Extra> {
-        let ended = self.ends_at(situation.stage).is_some_and(|end| situation.now >= end);
+    pub(super) fn objects(&self, job: &Job, state: &JobState) -> Vec<Extra> {
+        let ended = self.ends_at(state.stage).is_some_and(|end| state.now >= end);
         let Some(pod) = self.pod(job).filter(|_| !ended) else { return Vec::new() };
         let name = self.name(job);
         let port = json!({"name": "tensorboard", "port": PORT});

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_frameworks::{Checked, Job, Options, Situation, Stage, check};
+use slipway_frameworks::{Checked, Job, JobState, Options, Stage, check};
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::manifest;
 
@@ -141,14 +141,14 @@ pub struct Objects(pub Vec<Value>);
 impl Objects {
     /// The extra objects of a job at some stage, at so many seconds into 1970.
     pub fn at(job: &Job, stage: Stage, now: i64, options: &Options) -> Self {
-        let situation = Situation {
+        let state = JobState {
             stage,
             now: Timestamp::from_second(now).unwrap(),
             pods: job.roles.iter().map(|role| (&*role.name, role.replicas)).collect(),
             running: vec!["j-worker-1"],
             first_nodes: [("Master", "master-node"), ("Worker", "worker-node")].into(),
         };
-        Self(job.extras(&situation, options).into_iter().map(|extra| extra.object).collect())
+        Self(job.extras(&state, options).into_iter().map(|extra| extra.object).collect())
     }
 
     /// Sorted, and joined by spaces.

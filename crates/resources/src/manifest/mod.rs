@@ -9,7 +9,7 @@ mod tree;
 use serde_json::Value;
 
 use self::tree::{Lines, Node};
-use crate::problem::{Path, Problems, Severity, Step};
+use crate::problem::{Path, Problems, Segment, Severity};
 
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -47,8 +47,8 @@ impl Document {
     /// The line of a field, or of its nearest parent if it is absent.
     pub fn line_of(&self, path: &Path) -> usize {
         let mut lines = &self.lines;
-        for step in path.steps() {
-            let Some(child) = lines.children.get(step) else { break };
+        for segment in path.segments() {
+            let Some(child) = lines.children.get(segment) else { break };
             lines = child;
         }
         lines.line
@@ -62,18 +62,18 @@ impl Document {
     }
 }
 
-fn find_repeats<'a>(lines: &'a Lines, path: &mut Vec<&'a Step>, problems: &mut Problems) {
+fn find_repeats<'a>(lines: &'a Lines, path: &mut Vec<&'a Segment>, problems: &mut Problems) {
     if let Some(earlier) = lines.replaces {
         problems.add(Severity::Warning, || {
-            let at = path.iter().fold(Path::default(), |at, step| match step {
-                Step::Field(name) => at.field(name),
-                Step::Index(index) => at.index(*index),
+            let at = path.iter().fold(Path::default(), |at, segment| match segment {
+                Segment::Field(name) => at.field(name),
+                Segment::Index(index) => at.index(*index),
             });
             (at, format!("is given twice; this one replaces the one on line {earlier}"))
         });
     }
-    for (step, child) in &lines.children {
-        path.push(step);
+    for (segment, child) in &lines.children {
+        path.push(segment);
         find_repeats(child, path, problems);
         path.pop();
     }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, options};
 
 use super::{MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, ReadError, scalar};
-use crate::problem::Step;
+use crate::problem::Segment;
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// A file's text may double through anchors and aliases.
@@ -20,7 +20,7 @@ pub(super) struct Lines {
     pub line: usize,
     /// The line of an earlier field with the same key.
     pub replaces: Option<usize>,
-    pub children: BTreeMap<Step, Lines>,
+    pub children: BTreeMap<Segment, Lines>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl Node {
     /// Takes a field out of a mapping. A missing one is null.
     pub fn take(&mut self, key: &str) -> Self {
         let value = self.value.get_mut(key).map(Value::take).unwrap_or_default();
-        let lines = self.lines.children.remove(&Step::Field(key.to_owned()));
+        let lines = self.lines.children.remove(&Segment::Field(key.to_owned()));
         Self { value, lines: lines.unwrap_or_default() }
     }
 
@@ -168,7 +168,7 @@ impl<'a> Builder<'a> {
                 (Event::SequenceEnd, _) => return Ok(items.into()),
                 (event, line) => self.node(event, line, depth + 1)?,
             };
-            lines.children.insert(Step::Index(items.len()), item.lines);
+            lines.children.insert(Segment::Index(items.len()), item.lines);
             items.push(item.value);
         }
     }
@@ -192,10 +192,10 @@ impl<'a> Builder<'a> {
                 });
                 continue;
             }
-            let step = Step::Field(key.clone());
+            let segment = Segment::Field(key.clone());
             field.lines.line = line;
-            field.lines.replaces = lines.children.get(&step).map(|earlier| earlier.line);
-            lines.children.insert(step, field.lines);
+            field.lines.replaces = lines.children.get(&segment).map(|earlier| earlier.line);
+            lines.children.insert(segment, field.lines);
             fields.insert(key, field.value);
         }
         merged.into_iter().try_for_each(|source| merge(source, &mut fields, lines))?;
@@ -227,8 +227,8 @@ fn merge(
     for (key, value) in more {
         fields.entry(key).or_insert(value);
     }
-    for (step, child) in source.lines.children {
-        lines.children.entry(step).or_insert(child);
+    for (segment, child) in source.lines.children {
+        lines.children.entry(segment).or_insert(child);
     }
     Ok(())
 }

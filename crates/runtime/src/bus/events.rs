@@ -26,7 +26,7 @@ pub struct Tail {
     /// The id of the last message: `None` if the stream is empty, and empty if it has no id.
     pub id: Option<String>,
     /// The most bytes of id and payload that the server and the stream take in one event.
-    pub room: usize,
+    pub max_event_bytes: usize,
 }
 
 /// How far an append got.
@@ -44,14 +44,14 @@ impl Bus {
         let info = stream.cached_info();
         let of_stream = usize::try_from(info.config.max_message_size).ok().filter(|it| *it > 0);
         let most = self.0.public.client.max_payload().min(of_stream.unwrap_or(usize::MAX));
-        let room = most.min(MAX_MESSAGE_BYTES).saturating_sub(HEADER_BYTES);
+        let max_event_bytes = most.min(MAX_MESSAGE_BYTES).saturating_sub(HEADER_BYTES);
         let sequence = info.state.last_sequence;
         if info.state.messages == 0 {
-            return Ok(Tail { sequence, id: None, room });
+            return Ok(Tail { sequence, id: None, max_event_bytes });
         }
         let last = self.call(stream.get_last_raw_message_by_subject(">")).await?;
         let id = last.headers.get(NATS_MESSAGE_ID).map(ToString::to_string).unwrap_or_default();
-        Ok(Tail { sequence: sequence.max(last.sequence), id: Some(id), room })
+        Ok(Tail { sequence: sequence.max(last.sequence), id: Some(id), max_event_bytes })
     }
 
     /// Appends events in order, provided that the stream still ends at `sequence`.

@@ -143,7 +143,7 @@ impl Resolve for Tenant {
 
 /// Clients for addresses that users give. Each namespace has its own, so that none is handed a
 /// connection that only another was allowed to make.
-pub struct Guarded {
+pub struct GuardedClients {
     builder: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
     kube: kube::Client,
     guard: Arc<Guard>,
@@ -152,7 +152,7 @@ pub struct Guarded {
     clients: Mutex<HashMap<String, Http>>,
 }
 
-impl Guarded {
+impl GuardedClients {
     /// `proxy` is the clients' proxy, if they have one.
     pub fn new(
         builder: impl Fn() -> ClientBuilder + Send + Sync + 'static,
@@ -296,7 +296,7 @@ mod tests {
             let guard = Guard { allow_hosts, ..Guard::default() };
             // Loopback is judged without Kubernetes.
             let kube = kube::Config::new("http://127.0.0.1:1".parse().unwrap()).try_into().unwrap();
-            let clients = Guarded::new(|| Client::builder().no_proxy(), &guard, None, kube);
+            let clients = GuardedClients::new(|| Client::builder().no_proxy(), &guard, None, kube);
             let http = clients.client("a").unwrap();
             let url = format!("http://127.0.0.1:{port}/").parse().unwrap();
             http.send(http.request(Method::GET, url).bearer_auth("token")).await

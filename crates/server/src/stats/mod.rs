@@ -11,7 +11,7 @@ use slipway_messages::stats::{
     GroupTally, NodeFailures, PeriodTally, Stats, StatsPeriod, StatsQuery, Unfinished,
 };
 use slipway_resources::{lifecycle::Phase, quantity::Quantity};
-use slipway_store::{Rollup, Underway};
+use slipway_store::{Rollup, UnfinishedJobs};
 
 use self::sum::Sum;
 use crate::{
@@ -42,7 +42,7 @@ pub async fn get_stats(
     let (span, hourly) = (edges[0]..edges[edges.len() - 1], period == StatsPeriod::Hour);
     let (rollups, underway) = tokio::try_join!(
         server.store.rollups(&filter, hourly, span, group_by, MAX_ROLLUPS + 1),
-        server.store.underway(&filter),
+        server.store.unfinished_jobs(&filter),
     )?;
     if rollups.len() > MAX_ROLLUPS as usize {
         return Err(Failure::bad_request(format!(
@@ -94,9 +94,9 @@ fn tally(edges: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
     }
 }
 
-fn unfinished(underway: &[Underway]) -> Unfinished {
+fn unfinished(underway: &[UnfinishedJobs]) -> Unfinished {
     let mut now = Unfinished::default();
-    for Underway { phase, resources, jobs } in underway {
+    for UnfinishedJobs { phase, resources, jobs } in underway {
         *now.phases.entry(phase.clone()).or_default() += jobs.unsigned_abs();
         if matches!(phase.parse(), Ok(Phase::Pending | Phase::Queued | Phase::Suspended)) {
             continue;

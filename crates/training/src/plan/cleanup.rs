@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_frameworks::{CleanPodPolicy, Duty};
+use slipway_frameworks::{CleanPodPolicy, Purpose};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::time::Saturating;
 
@@ -85,8 +85,9 @@ impl Pass<'_> {
     fn clean_running(&mut self, pods: Vec<(Slot, &PodView)>) {
         let mut is_in_use = false;
         // Servers go last, and stay for as long as anyone may call them.
-        let (servers, others): (Vec<_>, Vec<_>) =
-            pods.into_iter().partition(|(slot, _)| self.job.roles[slot.0].duty() == Duty::Serves);
+        let (servers, others): (Vec<_>, Vec<_>) = pods
+            .into_iter()
+            .partition(|(slot, _)| self.job.roles[slot.0].purpose() == Purpose::Serves);
         for (slot, pod) in others {
             if self.has_time(slot, pod) {
                 is_in_use = true;
@@ -108,20 +109,21 @@ impl Pass<'_> {
 
     /// Whether the pod may still go on with its work, though the job has ended.
     fn has_time(&mut self, slot: Slot, pod: &PodView) -> bool {
-        let (duty, policy) = (self.job.roles[slot.0].duty(), &self.job.policy);
+        let (purpose, policy) = (self.job.roles[slot.0].purpose(), &self.job.policy);
         let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod) && !pod.meta.deleting;
-        let has_work = self.is_working(slot) || (duty == Duty::Evaluates && is_open && !pod.gated);
+        let has_work =
+            self.is_working(slot) || (purpose == Purpose::Evaluates && is_open && !pod.gated);
         if !has_work || self.hit_limit() || self.must_vacate() || policy.leaves_pods_running {
             return false;
         }
-        let grace = policy.finish_grace.unwrap_or(match duty {
-            Duty::Serves => SignedDuration::ZERO,
+        let grace = policy.finish_grace.unwrap_or(match purpose {
+            Purpose::Serves => SignedDuration::ZERO,
             // A rank cannot finish without the peer that failed.
             _ if self.is_rank(slot) && self.draft.record.phase == Phase::Failed => {
                 SignedDuration::ZERO
             }
-            Duty::Trains => WORKER_GRACE,
-            Duty::Evaluates => EVALUATOR_GRACE,
+            Purpose::Trains => WORKER_GRACE,
+            Purpose::Evaluates => EVALUATOR_GRACE,
         });
         let until = ended_at(self.draft).unwrap_or(self.seen.now).plus(grace);
         let has_time = !self.draft.has_come(until);

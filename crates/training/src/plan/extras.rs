@@ -1,7 +1,7 @@
 //! Keeps the job's extra objects as its framework asks for them.
 
 use jiff::SignedDuration;
-use slipway_frameworks::{Extra, ExtraKind, Ownership, Situation, Stage};
+use slipway_frameworks::{Extra, ExtraKind, JobState, Ownership, Stage};
 use slipway_resources::lifecycle::{Outcome, Phase};
 
 use super::{Action, Pass, Target, restart};
@@ -50,7 +50,7 @@ impl<'a> Pass<'a> {
         is_ready
     }
 
-    fn situation(&self) -> Situation<'_> {
+    fn situation(&self) -> JobState<'_> {
         let record = &self.draft.record;
         let stage = match (record.phase, &self.draft.status.completion_time) {
             (phase, Some(at)) if phase.is_finished() => {
@@ -68,7 +68,7 @@ impl<'a> Pass<'a> {
         let present = self.pods.iter().filter(|((_, index), _)| *index == 0);
         let present = present.map(|((role, _), pod)| (&self.job.roles[*role].name, &pod.node));
         let nodes = present.chain(firsts.map(|attempt| (&attempt.role, &attempt.node)));
-        Situation {
+        JobState {
             stage,
             now: self.seen.now,
             pods: progress.0.iter().map(|(role, progress)| (*role, progress.active)).collect(),

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_client::{Credentials, Period, Phase, Server, UsageQuery};
 use slipway_messages::internal::Identity;
-use slipway_store::{Entry, Error, Settings, Store};
+use slipway_store::{Error, LedgerEntry, Settings, Store};
 use slipway_tests::{Cluster, Kubelet, Private, Shape, eventually};
 
 use super::teams::published;
@@ -25,7 +25,7 @@ async fn only_the_last_leader_writes_and_usage_is_cut_by_day_label_and_reader() 
     let store = store(&cluster).await;
     let namespace = cluster.get(&format!("namespace/{}", cluster.namespace)).await.unwrap();
     let time = |text: &str| format!("2026-01-{text}:00:00Z").parse::<Timestamp>().unwrap();
-    let entry = |name: &str, team: &str, namespace_uid: &Value| Entry {
+    let entry = |name: &str, team: &str, namespace_uid: &Value| LedgerEntry {
         job: Identity {
             cluster: "default".into(),
             namespace: cluster.namespace.clone(),
@@ -38,18 +38,20 @@ async fn only_the_last_leader_writes_and_usage_is_cut_by_day_label_and_reader() 
         labels: [("team".into(), team.into())].into(),
         resources: [(GPU.into(), "2".parse().unwrap())].into(),
         started_at: time("01T22"),
-        ..Entry::default()
+        ..LedgerEntry::default()
     };
     let open = entry("ours", "=vision", &namespace["metadata"]["uid"]);
-    let theirs =
-        Entry { ended_at: Some(time("01T23")), ..entry("theirs", "speech", &json!("earlier")) };
+    let theirs = LedgerEntry {
+        ended_at: Some(time("01T23")),
+        ..entry("theirs", "speech", &json!("earlier"))
+    };
 
     let mut deposed = store.ledger().await.unwrap();
     deposed.write(&[open.clone(), theirs]).await.unwrap();
     let mut leader = store.ledger().await.unwrap();
-    let end = |text| [Entry { ended_at: Some(time(text)), ..open.clone() }];
+    let end = |text| [LedgerEntry { ended_at: Some(time(text)), ..open.clone() }];
     assert!(matches!(deposed.write(&end("09T00")).await, Err(Error::Superseded)));
-    assert_eq!(leader.held().await.unwrap(), std::slice::from_ref(&open));
+    assert_eq!(leader.open_grants().await.unwrap(), std::slice::from_ref(&open));
     store.bill(time("02T00")).await.unwrap();
     for end in [end("02T03"), end("05T00")] {
         leader.write(&end).await.unwrap();

@@ -10,7 +10,7 @@ use slipway_messages::queues::Waiter;
 use slipway_reconcile::{QueueView, View};
 use slipway_resources::claim::{Claim, Grant, Request, Shape};
 use slipway_resources::kinds::JOB_KINDS;
-use slipway_store::Entry;
+use slipway_store::LedgerEntry;
 
 use crate::cache::{Book, Listing};
 
@@ -19,7 +19,7 @@ pub struct World {
     pub book: Book,
     pub queues: Vec<Arc<QueueView>>,
     pub jobs: BTreeMap<String, FakeJob>,
-    pub ledger: BTreeMap<(String, u64), Entry>,
+    pub ledger: BTreeMap<(String, u64), LedgerEntry>,
     /// Messages on their way.
     pub reports: Vec<Report>,
     pub decisions: Vec<Decision>,

@@ -9,7 +9,7 @@ use kube::api::{
 };
 use kube::core::{GroupVersion, Status};
 use kube::{Api, ResourceExt};
-use slipway_resources::problem::{Path, Problems, Step as PathStep, suggestion};
+use slipway_resources::problem::{Path, Problems, Segment, suggestion};
 
 use crate::connection::{Cluster, Connection, INSTALL_CRDS, status_code};
 use crate::manifests::input::Input;
@@ -235,9 +235,9 @@ fn parse_path(mut text: &str) -> Path {
             None => text.split_at(text.find(['.', '[']).unwrap_or(text.len())),
         };
         match name.parse() {
-            Ok(index) if text.starts_with('[') => steps.push(PathStep::Index(index)),
+            Ok(index) if text.starts_with('[') => steps.push(Segment::Index(index)),
             _ if name.is_empty() => {}
-            _ => steps.push(PathStep::Field(name.to_owned())),
+            _ => steps.push(Segment::Field(name.to_owned())),
         }
         text = rest.strip_prefix('.').unwrap_or(rest);
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{Distribution, KUBECTL_DIR, Mpi, WORKER, worker_names};
-use crate::extra::{Extra, ExtraKind, Situation};
+use crate::extra::{Extra, ExtraKind, JobState};
 use crate::job::{Job, Role};
 
 pub(super) const CONFIG_MAP: ExtraKind = ExtraKind::new("v1", "ConfigMap", "configmaps");
@@ -26,7 +26,7 @@ impl Mpi {
         json!({"name": self.volumes().0, "configMap": source})
     }
 
-    pub(super) fn config_map(&self, job: &Job, launcher: &Role, situation: &Situation) -> Extra {
+    pub(super) fn config_map(&self, job: &Job, launcher: &Role, state: &JobState) -> Extra {
         let first = self.launcher_works(launcher).then(|| job.pod_name(launcher.replica(0)));
         let workers = worker_names(job);
         let separator = if self.distribution == Distribution::OpenMpi { " slots=" } else { ":" };
@@ -34,7 +34,7 @@ impl Mpi {
         let hostfile: String = first.iter().chain(&workers).map(line).collect();
         let mut data = json!({"hostfile": hostfile, "kubexec.sh": self.agent_script(job)});
         if !self.kubedl {
-            let running: HashSet<&str> = situation.running.iter().copied().collect();
+            let running: HashSet<&str> = state.running.iter().copied().collect();
             let running = workers.iter().filter(|worker| running.contains(worker.as_str()));
             let echo = |host: &String| format!("echo {host}:{}\n", self.slots);
             let lines: String = first.iter().chain(running).map(echo).collect();

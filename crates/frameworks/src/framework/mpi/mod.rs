@@ -6,8 +6,8 @@ mod rbac;
 
 use serde_json::{Value, json};
 
-use super::{Adapter, Duty, OnFailure, Place, Profile, RoleProfile, WORKER};
-use crate::extra::{Extra, Situation};
+use super::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile, WORKER};
+use crate::extra::{Extra, JobState};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::{Container, Pod, items};
@@ -22,7 +22,8 @@ const KUBECTL_DIR: &str = "/opt/kube";
 const AGENT: &str = "/etc/mpi/kubexec.sh";
 const HOSTFILE: &str = "/etc/mpi/hostfile";
 
-const WORKER_ROLE: RoleProfile = RoleProfile::new(WORKER, Never).duty(Duty::Serves).unaddressed();
+const WORKER_ROLE: RoleProfile =
+    RoleProfile::new(WORKER, Never).purpose(Purpose::Serves).unaddressed();
 const LAUNCHER_ROLE: RoleProfile = RoleProfile::new(LAUNCHER, Never).after(WORKER).unaddressed();
 
 pub(super) static KUBEFLOW: Profile = Profile {
@@ -215,9 +216,9 @@ impl Adapter for Mpi {
         (!self.kubedl && replica.is(LAUNCHER)).then(|| format!("{}-launcher", job.name))
     }
 
-    fn extras(&self, job: &Job, situation: &Situation, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
         let Some(launcher) = job.role(LAUNCHER) else { return Vec::new() };
-        let mut extras = vec![self.config_map(job, launcher, situation)];
+        let mut extras = vec![self.config_map(job, launcher, state)];
         if !self.kubedl {
             extras.extend(rbac::objects(job, launcher));
         }

@@ -7,7 +7,7 @@ use slipway_resources::kinds::annotation;
 
 use self::elastic::Elastic;
 use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
-use crate::extra::{Extra, Situation, Stage};
+use crate::extra::{Extra, JobState, Stage};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -137,8 +137,8 @@ impl Adapter for PyTorch {
         elastic.map_or(role.replicas, |elastic| elastic.max_replicas)
     }
 
-    fn extras(&self, job: &Job, situation: &Situation, _: &Options) -> Vec<Extra> {
-        let elastic = self.elastic.as_ref().filter(|_| situation.stage == Stage::Active);
+    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
+        let elastic = self.elastic.as_ref().filter(|_| state.stage == Stage::Active);
         elastic.and_then(|elastic| elastic.autoscaler(job)).into_iter().collect()
     }
 }

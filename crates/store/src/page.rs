@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 8 << 20;
 
 /// The next rows of a list.
 #[derive(Debug)]
-pub struct Portion<T> {
+pub struct RowPage<T> {
     pub items: Vec<T>,
     pub has_more: bool,
 }
@@ -20,12 +20,12 @@ pub struct Portion<T> {
 impl Store {
     /// At most `size` rows of text, from the query that `select` pushes, which asks for one more.
     /// Those that `read` makes nothing of are left out.
-    pub(crate) async fn portion<T>(
+    pub(crate) async fn page<T>(
         &self,
         size: u32,
         select: impl FnOnce(&mut QueryBuilder<Postgres>),
         read: impl Fn(&str) -> Option<T>,
-    ) -> Result<Portion<T>> {
+    ) -> Result<RowPage<T>> {
         let mut sql = QueryBuilder::new(
             "SELECT body FROM (
                  SELECT body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (",
@@ -39,7 +39,7 @@ impl Store {
         let rows = self.call(query.fetch_all(&self.pool)).await?;
         let is_full = rows.iter().map(String::len).sum::<usize>() >= MAX_BYTES;
         let items = rows.iter().take(size as usize).filter_map(|row| read(row)).collect();
-        Ok(Portion { items, has_more: is_full || rows.len() > size as usize })
+        Ok(RowPage { items, has_more: is_full || rows.len() > size as usize })
     }
 }
 
