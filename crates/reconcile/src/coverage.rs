@@ -9,7 +9,7 @@ use kube::core::{ApiResource, ObjectList};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_resources::claim::Cause;
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::suggestion;
 use slipway_resources::queue::{self, QueueSpec, QueueStatus};
@@ -113,8 +113,8 @@ impl Coverage {
         self.get(name).map(Some).ok_or_else(|| {
             let hint = suggestion(name, self.covering.iter().map(|queue| &*queue.meta.name));
             let (reason, fault) = match exists(&name) {
-                true => ("QueueNotAllowed", "does not cover this namespace"),
-                false => ("NoSuchQueue", "does not exist"),
+                true => (QueueReason::QueueNotAllowed, "does not cover this namespace"),
+                false => (QueueReason::NoSuchQueue, "does not exist"),
             };
             let end = if hint.is_empty() { "." } else { &hint };
             Cause::new(reason, format!("The job names the queue {name:?}, which {fault}{end}"))

@@ -5,6 +5,7 @@
 
 mod api;
 mod cache;
+pub mod claim;
 mod contents;
 mod coverage;
 mod events;

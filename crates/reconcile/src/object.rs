@@ -78,6 +78,20 @@ pub trait View: Clone + Send + Sync + 'static {
     fn inherit(&mut self, _previous: &Self) {}
 }
 
+/// Implements [`View::meta`] and [`View::meta_mut`] for a view that has a `meta` field.
+#[macro_export]
+macro_rules! meta_field {
+    () => {
+        fn meta(&self) -> &$crate::Meta {
+            &self.meta
+        }
+
+        fn meta_mut(&mut self) -> &mut $crate::Meta {
+            &mut self.meta
+        }
+    };
+}
+
 /// An object of any kind, of which only the fields in `Spec` and `Status` are parsed.
 #[derive(Clone, Debug, Default)]
 pub struct RawObject<Spec, Status> {

@@ -64,7 +64,41 @@ pub struct Request {
     pub answer: Option<Cause>,
 }
 
-/// A reason in one word, and in plain words.
+/// Why a workload joins a queue, waits in it, or leaves it. The names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+pub enum QueueReason {
+    Queued,
+    Admitted,
+    Bypassed,
+    Unqueued,
+
+    // The grant was revoked or given back.
+    Preempted,
+    Reclaimed,
+    FlavorRemoved,
+    StartTimeout,
+    PodRejected,
+
+    // The wait ends by itself.
+    WaitingForAdmission,
+    WaitingForQuota,
+    WaitingForPreemption,
+    BackOff,
+
+    // The wait may last until someone acts.
+    AdmissionUnavailable,
+    BlockedByStuckJob,
+    BudgetSpent,
+    InvalidRequest,
+    NeverFits,
+    NoSuchQueue,
+    QueueInvalid,
+    QueueNotAllowed,
+    QueuePaused,
+}
+
+/// A [`QueueReason`] with its message. The reason is stored as text, since a later release of
+/// admission may send one that this release lacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause {
     pub reason: String,
@@ -111,8 +145,17 @@ pub struct Pods {
 }
 
 impl Cause {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.to_owned(), message: message.into() }
+    pub fn new(reason: QueueReason, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_string(), message: message.into() }
+    }
+
+    /// Whether a wait for this cause may last until someone acts, as one for an unknown reason may.
+    pub fn needs_attention(&self) -> bool {
+        use QueueReason::{BackOff, WaitingForAdmission, WaitingForPreemption, WaitingForQuota};
+        !matches!(
+            self.reason.parse(),
+            Ok(WaitingForAdmission | WaitingForQuota | WaitingForPreemption | BackOff)
+        )
     }
 }
 
@@ -127,15 +170,15 @@ impl Claim {
         self.last
     }
 
-    /// Opens a request, unless the open one asks for the same.
-    pub fn ask(&mut self, wanted: Request, version: u64) {
-        let is_same = |open: &Request| {
-            (&open.queue, &open.pods, &open.node_selector)
-                == (&wanted.queue, &wanted.pods, &wanted.node_selector)
-        };
-        if !self.request.as_ref().is_some_and(is_same) {
-            self.request = Some(Request { number: self.next_number(version), ..wanted });
-        }
+    /// Opens a request, unless the open one asks for the same. Returns the open request.
+    pub fn ask(&mut self, wanted: Request, version: u64) -> &mut Request {
+        let same = self.request.take().filter(|open| {
+            open.queue == wanted.queue
+                && open.pods == wanted.pods
+                && open.node_selector == wanted.node_selector
+        });
+        let open = same.unwrap_or_else(|| Request { number: self.next_number(version), ..wanted });
+        self.request.insert(open)
     }
 
     /// Takes admission's grant, if it answers the open request. What adds to a grant is merged

@@ -61,6 +61,13 @@ impl Controller {
         self.queue.enqueue(key);
     }
 
+    /// Enqueues a job that has yet to end, or still holds a grant.
+    pub fn enqueue_if_active(&self, key: Key) {
+        if self.job(&key).is_some_and(|job| !job.is_finished() || job.grant().is_some()) {
+            self.enqueue(key);
+        }
+    }
+
     /// Wakes the jobs in `namespace.namespace` that may be waiting for quota.
     pub fn wake_unlaunched(&self, namespace: &Key) {
         for job in self.jobs.starting_with(namespace) {
@@ -77,7 +84,7 @@ impl Controller {
                 let seen =
                     observe_only.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
                 self.note_deleted(engine, &key, seen.as_ref().unwrap_or(&job), seen.is_none());
-                engine.queueing.forget(&job);
+                engine.queueing.forget(&job.meta.uid);
             }
             if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
                 self.enqueue(Key::new(&key.namespace, parent));
@@ -201,7 +208,9 @@ impl Controller {
             job.network = pod.network;
         }
         let pods = memory.last_words.quote(engine, &key.namespace, pods).await;
-        let queueing = engine.queueing.observe(engine, key, &view).await?;
+        let queueing = (engine.queueing)
+            .snapshot(&engine.kube, &engine.namespaces, &key.namespace, &view.meta.uid)
+            .await?;
         let outages = outages(engine, &pods);
         let children = Children {
             pods,

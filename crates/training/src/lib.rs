@@ -13,7 +13,6 @@ mod observe;
 mod onlooking;
 mod orphans;
 mod plan;
-mod queueing;
 mod report;
 mod service;
 mod settings;

@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::{Node, Pod, ResourceQuota, Service};
 use kube::core::{ApiResource, GroupVersion};
 use parking_lot::Mutex;
 use slipway_frameworks::{ExtraKind, label};
+use slipway_messages::internal::Identity;
+use slipway_reconcile::claim::{QueueChange, QueueWatches};
 use slipway_reconcile::{
     Cache, Change, Key, Kube, Meta, Metrics, Namespaces, OwnershipChecks, Recorder, Reporter, View,
     WatchState,
@@ -18,7 +20,6 @@ use slipway_runtime::Context;
 use crate::controller::Controller;
 use crate::observe::{self, ExtraView, NodeView, PodView, QuotaView, ServiceView};
 use crate::plan::Rules;
-use crate::queueing::QueueWatches;
 use crate::settings::Settings;
 use crate::share::{MAX_IN_FLIGHT, Shares};
 
@@ -103,8 +104,8 @@ impl Engine {
             self.controllers.iter().for_each(|controller| controller.wake_unlaunched(&change.key));
         };
         let mut watches = vec![
-            self.namespaces.watch_with(kube, |name| self.wake_namespace(name)).boxed(),
-            self.queueing.follow(self).boxed(),
+            self.namespaces.watch_with(kube, |name| self.enqueue_namespace(name)).boxed(),
+            self.watch_queues().boxed(),
             self.quotas.watch(kube, "", wake_waiting).boxed(),
             self.nodes.watch(kube, "", |change| self.on_node(&change.object)).boxed(),
         ];
@@ -119,6 +120,38 @@ impl Engine {
             watches.push(watch.boxed());
         }
         watches
+    }
+
+    async fn watch_queues(&self) {
+        let find = |job: &Identity| {
+            let controller = self.controller(&job.api_version, &job.kind)?;
+            let key = Key::new(&job.namespace, &job.name);
+            (controller.job(&key)?.meta.uid == job.uid).then_some((controller, key))
+        };
+        let enqueue = |change: QueueChange| match change {
+            QueueChange::All => {
+                for controller in &self.controllers {
+                    controller
+                        .jobs
+                        .keys()
+                        .into_iter()
+                        .for_each(|it| controller.enqueue_if_active(it));
+                }
+            }
+            QueueChange::Namespace(namespace) => self.enqueue_namespace(namespace),
+            QueueChange::Workload(job) => {
+                find(job).into_iter().for_each(|(it, key)| it.enqueue(key))
+            }
+        };
+        self.queueing.watch(&self.kube, self.context.bus(), |it| find(it).is_some(), enqueue).await;
+    }
+
+    fn enqueue_namespace(&self, namespace: &str) {
+        for controller in &self.controllers {
+            for job in controller.jobs.starting_with(&Key::new(namespace, "")) {
+                controller.enqueue_if_active(Key::new(namespace, &job.meta.name));
+            }
+        }
     }
 
     fn on_pod(&self, group: Group, change: Change<PodView>) {

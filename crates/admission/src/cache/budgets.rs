@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use slipway_resources::claim::Cause;
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{Budget, BudgetStatus};
 use slipway_store::LedgerEntry;
 
@@ -122,5 +122,5 @@ pub fn spent_cause(queue: &Line, budget: &Budget) -> Cause {
     let message = format!(
         "Queue {queue} has spent its budget of {hours} hours of {resource}{flavor} for this {period}."
     );
-    Cause::new("BudgetSpent", message)
+    Cause::new(QueueReason::BudgetSpent, message)
 }

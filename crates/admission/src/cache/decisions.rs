@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::{Decision, Verdict};
-use slipway_resources::claim::Cause;
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::QueueState;
 use slipway_store::LedgerEntry;
 
@@ -13,7 +13,6 @@ use crate::schedule::{Line, Turn};
 
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(16);
-pub const WAITING_FOR_QUOTA: &str = "WaitingForQuota";
 
 pub struct Sent {
     answer: (u64, Verdict),
@@ -69,7 +68,7 @@ impl Book {
         match flavors.map(|flavor| &flavor.placement).find(|flavor| flavor.name == *name) {
             Some(flavor) => Verdict::Grant { flavor: Some(flavor.clone()), since },
             None => Verdict::Revoke(Cause::new(
-                "FlavorRemoved",
+                QueueReason::FlavorRemoved,
                 format!("The queue no longer has the flavor {name}."),
             )),
         }
@@ -80,19 +79,22 @@ impl Book {
         let (name, waiter) = (queue.name(), &queue.waiting[turn]);
         if let Some(objection) = self.jobs[&turn.uid].objection() {
             let message = format!("The job's request cannot be granted: {objection}.");
-            return Cause::new("InvalidRequest", message);
+            return Cause::new(QueueReason::InvalidRequest, message);
         }
         if let Some(refusal) = queue.refusal() {
-            return Cause::new("QueueInvalid", format!("Queue {name} is not valid: {refusal}"));
+            return Cause::new(
+                QueueReason::QueueInvalid,
+                format!("Queue {name} is not valid: {refusal}"),
+            );
         }
         if let Some(misfit) = &waiter.misfit {
             return Cause::new(
-                "NeverFits",
+                QueueReason::NeverFits,
                 format!("The job can never fit queue {name}: {misfit}."),
             );
         }
         if queue.state() == QueueState::Paused {
-            return Cause::new("QueuePaused", format!("Queue {name} is paused."));
+            return Cause::new(QueueReason::QueuePaused, format!("Queue {name} is paused."));
         }
         if queue.open_choices(waiter).next().is_none()
             && let Some(budget) = waiter.choices.iter().find_map(|it| queue.barrier(waiter, it))
@@ -101,7 +103,7 @@ impl Book {
         }
         if queue.standing.promised.contains(turn) {
             let message = format!("The job is next in queue {name}, once other jobs have stopped.");
-            return Cause::new("WaitingForPreemption", message);
+            return Cause::new(QueueReason::WaitingForPreemption, message);
         }
         let blocked = queue.standing.blocked.as_ref().filter(|(waiter, _)| *waiter == turn.uid);
         if let Some(blocker) = blocked.and_then(|(_, blocker)| self.jobs.get(blocker)) {
@@ -109,12 +111,12 @@ impl Book {
                 "Quota is still held, because {} was told to stop and has not.",
                 blocker.title_for(&self.jobs[&turn.uid])
             );
-            return Cause::new("BlockedByStuckJob", message);
+            return Cause::new(QueueReason::BlockedByStuckJob, message);
         }
         let message = format!(
             "Waiting for quota in queue {name}; `slipway queues {name}` shows what the job lacks, \
              its position and its estimated start."
         );
-        Cause::new(WAITING_FOR_QUOTA, message)
+        Cause::new(QueueReason::WaitingForQuota, message)
     }
 }

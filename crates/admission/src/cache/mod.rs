@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use slipway_reconcile::{Coverage, QueueView};
-use slipway_resources::claim::Cause;
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::kinds::JobKind;
 use slipway_store::{LedgerEntry, MeanRunTime, Revocation, trim_labels};
 
@@ -162,11 +162,14 @@ impl Book {
         if victim.claim.queue() == Some(queue) {
             let winner = winner.title_for(victim);
             return Cause::new(
-                "Preempted",
+                QueueReason::Preempted,
                 format!("Preempted for {winner}, which has a higher priority."),
             );
         }
-        Cause::new("Reclaimed", format!("Queue {queue} took back the quota that it had lent."))
+        Cause::new(
+            QueueReason::Reclaimed,
+            format!("Queue {queue} took back the quota that it had lent."),
+        )
     }
 
     fn revoke(&mut self, uid: &Uid, cause: Cause, at: Timestamp) {

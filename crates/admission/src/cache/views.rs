@@ -2,11 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::queues as shown;
-use slipway_resources::claim::Cause;
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{QueueStatus, ResourceStatus};
 
 use super::Book;
-use super::decisions::WAITING_FOR_QUOTA;
 use crate::schedule::{self, Line, Pool, Room, Uid, Waiter};
 
 /// A job that has outrun its like is given this fraction of its age again.
@@ -31,7 +30,7 @@ impl Book {
             };
             let waiters = (1..).zip(queue.waiting.iter()).map(|(position, (turn, waiter))| {
                 let Cause { reason, mut message } = self.why(queue, turn);
-                if reason == WAITING_FOR_QUOTA {
+                if reason.parse() == Ok(QueueReason::WaitingForQuota) {
                     message = want(pool, &room, line, waiter) + leftovers;
                 }
                 let job = self.jobs[&turn.uid].identity.clone();

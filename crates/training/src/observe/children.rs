@@ -39,7 +39,7 @@ impl View for ServiceView {
         Some((raw.key(raw.label(keys.job_name)?), view))
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }
 
 #[derive(Clone, Debug, Default)]
@@ -64,7 +64,7 @@ impl View for ExtraView {
         Some((raw.key(raw.label(label::JOB)?), view))
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }
 
 /// Filed under its namespace, with an empty name.
@@ -95,5 +95,5 @@ impl View for QuotaView {
         Some((raw.key(""), view))
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }

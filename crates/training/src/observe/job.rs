@@ -91,5 +91,5 @@ impl View for JobView {
         }
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }

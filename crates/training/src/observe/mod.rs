@@ -36,17 +36,3 @@ pub fn selector(group: Group) -> String {
         Group::KubeDl => format!("{}={}", group.labels().operator, group.name()),
     }
 }
-
-/// Fills in the two methods of a view that has a `meta` field.
-macro_rules! meta_field {
-    () => {
-        fn meta(&self) -> &Meta {
-            &self.meta
-        }
-
-        fn meta_mut(&mut self) -> &mut Meta {
-            &mut self.meta
-        }
-    };
-}
-pub(crate) use meta_field;

@@ -71,5 +71,5 @@ impl View for NodeView {
         self.was_out = previous.outage.is_some();
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }

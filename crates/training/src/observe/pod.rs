@@ -226,7 +226,7 @@ impl View for PodView {
         }
     }
 
-    super::meta_field!();
+    slipway_reconcile::meta_field!();
 }
 
 fn grace(seconds: i64) -> SignedDuration {

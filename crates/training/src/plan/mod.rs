@@ -37,6 +37,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica, Role};
+use slipway_reconcile::claim::QueueSnapshot;
 use slipway_reconcile::{KubeEvent, Meta};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Attempt;
@@ -47,7 +48,6 @@ use self::draft::Draft;
 pub use self::extras::id as extra_id;
 use crate::memory::Memory;
 use crate::observe::{ContainerView, ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
-use crate::queueing::Queueing;
 
 /// The operator's settings.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ pub struct Children {
     pub quotas: Vec<Arc<QuotaView>>,
     /// The job's scheduled runs, each with whether history has it.
     pub runs: Vec<(Arc<JobView>, bool)>,
-    pub queueing: Queueing,
+    pub queueing: QueueSnapshot,
 }
 
 #[derive(Debug, Default)]

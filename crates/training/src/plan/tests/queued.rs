@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use slipway_messages::internal::{Decision, Verdict};
+use slipway_reconcile::claim::ClassView;
 use slipway_reconcile::{Coverage, QueueView, View};
-use slipway_resources::claim::{Cause, Claim};
+use slipway_resources::claim::{Cause, Claim, QueueReason};
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::lifecycle::Phase;
 
@@ -41,7 +42,7 @@ impl World {
     /// Revokes the grant, or else the request.
     pub fn revoke(&mut self) {
         if let Some(number) = self.claim().numbers().filter(|it| self.claim().names(*it)).min() {
-            self.tell(number, Verdict::Revoke(Cause::new("Preempted", "")));
+            self.tell(number, Verdict::Revoke(Cause::new(QueueReason::Preempted, "")));
         }
     }
 
@@ -184,7 +185,7 @@ fn priority_comes_from_the_job_then_its_pods_then_the_cluster() {
     let mut world = queued("training.kubedl.io/v1alpha1", "TFJob", json!({}));
     world.others.queueing.priority_classes = [("usual", 1), ("pods", 2), ("job", 4)]
         .map(|(name, value)| json!({"metadata": {"name": name}, "value": value, "globalDefault": value == 1}))
-        .map(|class| Arc::new(crate::queueing::ClassView::read(serde_json::from_value(class).unwrap()).unwrap().1))
+        .map(|class| Arc::new(ClassView::read(serde_json::from_value(class).unwrap()).unwrap().1))
         .into();
     let edits: [fn(&mut Value); 4] = [
         |_| (),

@@ -1,0 +1,438 @@
+//! The next claim, as a pure function of the stored one, the queues, the workload and the time.
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::internal::Verdict;
+use slipway_resources::claim::{Cause, Claim, Grant, QueueReason, Request, Shape};
+use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::queue::Placement;
+use slipway_resources::time::{Saturating, backoff};
+
+use super::{
+    ClaimUpdate, Demand, QueueSnapshot, QueueTransition, Scheduling, Usage, Workload, WorkloadState,
+};
+use crate::QueueView;
+
+/// After this long without a decision, admission is reported as unavailable.
+const DECISION_TIMEOUT: SignedDuration = SignedDuration::from_secs(15);
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(10);
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+/// A rejection may be a race for a node's last room, so the grant is kept until this many in a row.
+const MAX_REJECTIONS: u32 = 3;
+/// Each new size of a grant is a ledger entry, and a finished workload's pods mostly end within this.
+const SHRINK_DELAY: SignedDuration = SignedDuration::from_secs(5);
+
+/// Decides whether the workload may have pods: requests, accepts, closes or releases a grant.
+pub fn step(
+    stored: Option<&Claim>,
+    queues: &QueueSnapshot,
+    workload: &Workload,
+    now: Timestamp,
+) -> ClaimUpdate {
+    let mut step = Step::new(stored, queues, workload, now);
+    step.apply_revocation();
+    match &workload.demand {
+        Some(demand) => {
+            if step.state == WorkloadState::Suspended {
+                step.claim.close(step.now);
+            }
+            step.follow_coverage(demand);
+        }
+        None if workload.pods.unfinished == 0 => step.claim.close(step.now),
+        None => {}
+    }
+    step.release_unused_grant();
+    match (&workload.demand, step.state) {
+        (Some(demand), WorkloadState::Active | WorkloadState::Queued) => {
+            step.seek_grant(demand, stored.is_none());
+        }
+        _ => step.claim.request = None,
+    }
+    step.finish()
+}
+
+/// Fits the grant to the pods once the plan has decided on them. A workload under no queue gets a
+/// grant for whatever it runs, and any grant shrinks to what is still needed.
+pub fn resize(
+    stored: Option<&Claim>,
+    queues: &QueueSnapshot,
+    workload: &Workload,
+    usage: &Usage,
+    now: Timestamp,
+) -> ClaimUpdate {
+    let mut step = Step::new(stored, queues, workload, now);
+    let Some(demand) = &workload.demand else { return step.finish() };
+    let is_unqueued = !queues.is_covered() && workload.state == WorkloadState::Active;
+    if is_unqueued && step.claim.grant.is_none() {
+        if usage.creates_pods || workload.pods.unfinished > 0 {
+            step.adopt(demand, None, (demand.pods)());
+        }
+    } else if let Some(grant) = stored.and_then(Claim::open_grant) {
+        let larger = (is_unqueued && usage.creates_pods).then(|| step.larger_shape(demand, grant));
+        if let Some(pods) = larger.flatten().or_else(|| step.shrink(grant, usage)) {
+            step.update.max_unfinished_pods =
+                grant.queue.as_ref().map(|_| workload.pods.unfinished);
+            step.replace_grant(Grant { pods, ..grant.clone() });
+        }
+    }
+    step.finish()
+}
+
+struct Step<'a> {
+    queues: &'a QueueSnapshot,
+    workload: &'a Workload<'a>,
+    /// In whole milliseconds, which the ledger stores exactly.
+    now: Timestamp,
+    claim: Claim,
+    /// The workload's state after the transitions so far.
+    state: WorkloadState,
+    update: ClaimUpdate,
+}
+
+impl<'a> Step<'a> {
+    fn new(
+        stored: Option<&Claim>,
+        queues: &'a QueueSnapshot,
+        workload: &'a Workload,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            queues,
+            workload,
+            now: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
+            claim: stored.cloned().unwrap_or_default(),
+            state: workload.state,
+            update: ClaimUpdate::default(),
+        }
+    }
+
+    fn finish(self) -> ClaimUpdate {
+        ClaimUpdate {
+            may_start: self.state == WorkloadState::Active && self.workload.demand.is_some(),
+            claim: Some(self.claim).filter(|claim| *claim != Claim::default()),
+            ..self.update
+        }
+    }
+
+    fn apply_revocation(&mut self) {
+        let Some(decision) = &self.queues.decision else { return };
+        let Verdict::Revoke(cause) = &decision.verdict else { return };
+        self.claim.request.take_if(|request| request.number == decision.number);
+        if self.claim.open_grant().is_some_and(|grant| grant.number == decision.number) {
+            self.claim.close(self.now);
+            if !matches!(self.state, WorkloadState::Finished | WorkloadState::Suspended) {
+                self.enqueue(EventName::Preempted, cause.clone());
+            }
+        }
+    }
+
+    /// Moves an open grant when its queue no longer covers the namespace, or a first queue does.
+    fn follow_coverage(&mut self, demand: &Demand) {
+        let coverage = &self.queues.coverage;
+        let Some(grant) = self.claim.open_grant() else { return };
+        let is_current = match &grant.queue {
+            Some(queue) => coverage.get(queue).is_some(),
+            None => !self.queues.is_covered(),
+        };
+        if is_current {
+            return;
+        }
+        if self.workload.pods.unfinished == 0 {
+            return self.release();
+        }
+        let queue = self.chosen_queue(demand).ok().flatten().or(coverage.default_queue());
+        self.adopt(demand, queue, grant.pods.clone());
+    }
+
+    fn release_unused_grant(&mut self) {
+        let Some(grant) = &self.claim.grant else { return };
+        let is_over = grant.closed_at.is_some() || self.state == WorkloadState::Finished;
+        if is_over && self.workload.pods.unfinished == 0 {
+            self.release();
+        }
+    }
+
+    /// `is_new` if the workload has never had a claim, as when another operator ran it until now.
+    fn seek_grant(&mut self, demand: &Demand, is_new: bool) {
+        let coverage = &self.queues.coverage;
+        // A mistake in a queue's selector must not start everything that waits in the queue.
+        if let (Some(Request { queue, .. }), None) = (&self.claim.request, &self.claim.grant)
+            && let Some(error) = coverage.doubt_about(queue)
+        {
+            let message = format!("Queue {queue} is not valid: {error}");
+            return self.wait(QueueReason::QueueInvalid, message);
+        }
+        let Some(default) = coverage.default_queue() else { return self.run_unqueued(demand) };
+        self.update_terms(demand);
+        let chosen = self.chosen_queue(demand).map(|queue| queue.unwrap_or(default));
+        let has_pods = self.workload.pods.unfinished > self.workload.pods.terminating;
+        if is_new && has_pods && self.state != WorkloadState::Queued {
+            self.adopt(demand, Some(chosen.clone().unwrap_or(default)), (demand.pods)());
+        }
+        if let Some(queue) = self.claim.open_grant().and_then(|it| coverage.get(it.queue.as_ref()?))
+        {
+            self.enforce_rejection_limit();
+            self.enforce_start_timeout(queue);
+            self.grow(demand, queue);
+        }
+        if self.claim.open_grant().is_some() {
+            return;
+        }
+        if self.state != WorkloadState::Queued {
+            let joined = |it: &QueueView| {
+                Cause::new(QueueReason::Queued, format!("The job joined queue {}.", it.meta.name))
+            };
+            self.enqueue(EventName::Queued, chosen.clone().map_or_else(|cause| cause, joined));
+        }
+        match chosen {
+            Err(cause) => {
+                self.claim.request = None;
+                self.update.wait = Some(cause);
+            }
+            // The closed grant's pods are still stopping.
+            Ok(_) if self.claim.grant.is_some() => {}
+            Ok(queue) => self.wait_in(demand, queue),
+        }
+    }
+
+    fn update_terms(&mut self, demand: &Demand) {
+        self.claim.terms = demand.terms(self.queues);
+        let is_unknown = |name: &&str| !name.is_empty() && self.queues.priority(name).is_none();
+        if let Some(name) = demand.priority_class.filter(is_unknown) {
+            self.update.warnings.push(format!(
+                "PriorityClass {name:?} does not exist, so it has no bearing on the job's turn."
+            ));
+        }
+    }
+
+    fn run_unqueued(&mut self, demand: &Demand) {
+        self.claim.request = None;
+        if let Err(Cause { message, .. }) = self.chosen_queue(demand) {
+            self.update.warnings.push(format!(
+                "{message} No queue covers the namespace, so the job does not wait."
+            ));
+        }
+        if self.state == WorkloadState::Queued {
+            self.admit(QueueReason::Unqueued, "No queue covers the namespace any more.".into());
+        }
+        // New pods may start at once, so those of a closed grant are metered together with them.
+        if let Some(closed) = self.claim.grant.as_ref().filter(|it| it.closed_at.is_some()) {
+            self.adopt(demand, None, closed.pods.clone());
+        }
+    }
+
+    fn wait_in(&mut self, demand: &Demand, queue: &QueueView) {
+        let name = &queue.meta.name;
+        if self.may_bypass(queue) {
+            let pods = (demand.pods)();
+            let flavor = first_flavor(demand, queue, &pods).cloned();
+            self.replace_grant(Grant {
+                queue: Some(name.clone()),
+                flavor,
+                pods,
+                ..Grant::default()
+            });
+            let message = format!("An administrator let the job bypass queue {name}.");
+            return self.admit(QueueReason::Bypassed, message);
+        }
+        if let Some(time) = self.claim.not_before.filter(|time| self.now < *time) {
+            self.requeue_at(time);
+            let (reason, why) = match self.workload.pods.rejection {
+                Some(it) => (QueueReason::PodRejected, it.message.trim_end_matches(['.', ' '])),
+                None => (QueueReason::BackOff, "The job's pods were not all scheduled in time"),
+            };
+            return self.wait(reason, format!("{why}. It asks queue {name} again at {time:.0}."));
+        }
+        self.claim.not_before = None;
+        self.request(demand, queue, (demand.pods)());
+        if let Some(grant) = &mut self.claim.grant {
+            grant.schedule_by = Some(self.now.plus(queue.spec.start_timeout()));
+            let flavor = grant.flavor.as_ref().map(|it| format!(" with flavor {}", it.name));
+            let message = format!("Queue {name} admitted the job{}.", flavor.unwrap_or_default());
+            self.admit(QueueReason::Admitted, message);
+        }
+    }
+
+    /// Keeps a request for `pods` open, and accepts admission's grant or reports its answer.
+    fn request(&mut self, demand: &Demand, queue: &QueueView, pods: Shape) {
+        let name = &queue.meta.name;
+        let wanted = Request {
+            queue: name.clone(),
+            pods,
+            node_selector: demand.node_selector(),
+            since: self.now,
+            ..Request::default()
+        };
+        let prefix = if self.claim.grant.is_some() { "The job needs a larger grant. " } else { "" };
+        let request = self.claim.ask(wanted, self.workload.meta.version);
+        let decision = self.queues.decision.as_ref().filter(|it| it.number == request.number);
+        match decision.map(|it| (it.number, &it.verdict)) {
+            Some((number, Verdict::Grant { flavor, since })) => {
+                self.claim.accept(number, flavor.clone(), *since);
+                return;
+            }
+            Some((_, Verdict::Wait(cause))) => request.answer = Some(cause.clone()),
+            _ => {}
+        }
+        let timeout_at = request.since.plus(DECISION_TIMEOUT);
+        let mut cause = match &request.answer {
+            Some(answer) => answer.clone(),
+            None if timeout_at <= self.now => {
+                let message = format!(
+                    "The admission service has not answered. Check that it, NATS and Postgres are \
+                     up. An administrator can start the job without them, by adding its UID to \
+                     spec.bypass of queue {name}."
+                );
+                Cause::new(QueueReason::AdmissionUnavailable, message)
+            }
+            None => {
+                self.requeue_at(timeout_at);
+                let message = format!("Asking queue {name} for quota.");
+                Cause::new(QueueReason::WaitingForAdmission, message)
+            }
+        };
+        cause.message.insert_str(0, prefix);
+        self.update.wait = Some(cause);
+    }
+
+    /// Closes a grant whose pods the kubelets keep rejecting.
+    fn enforce_rejection_limit(&mut self) {
+        let pods = self.workload.pods;
+        let Some(rejection) = pods.rejection.filter(|_| pods.stopped_by_rejection) else { return };
+        if let Some(beyond_limit) = rejection.count.checked_sub(MAX_REJECTIONS) {
+            let message = format!("The job gave its grant back. {}", rejection.message);
+            self.back_off(beyond_limit + 1, Cause::new(QueueReason::PodRejected, message));
+        }
+    }
+
+    /// Closes a grant whose pods find no nodes, so that others can use the quota.
+    fn enforce_start_timeout(&mut self, queue: &QueueView) {
+        let Some(grant) = self.claim.grant.as_mut().filter(|it| it.closed_at.is_none()) else {
+            return;
+        };
+        let Some(mut deadline) = grant.schedule_by else { return };
+        let timeout = queue.spec.start_timeout();
+        match self.workload.pods.scheduling {
+            Scheduling::Complete => {
+                grant.schedule_by = None;
+                self.claim.false_starts = 0;
+            }
+            // The pods that start first may be slow to pull an image, so the deadline keeps moving.
+            Scheduling::Deferred => {
+                if deadline.minus(timeout / 2) <= self.now {
+                    deadline = self.now.plus(timeout);
+                    grant.schedule_by = Some(deadline);
+                }
+                self.requeue_at(deadline.minus(timeout / 2));
+            }
+            Scheduling::Pending if self.now < deadline => self.requeue_at(deadline),
+            Scheduling::Pending => {
+                let message = format!(
+                    "The job gave its grant back, since its pods were not all scheduled in {} \
+                     seconds. {}",
+                    timeout.as_secs(),
+                    self.workload.message
+                );
+                self.claim.false_starts = self.claim.false_starts.saturating_add(1);
+                let cause = Cause::new(QueueReason::StartTimeout, message);
+                self.back_off(self.claim.false_starts, cause);
+            }
+        }
+    }
+
+    /// Requests a larger grant if a missing pod would not fit the open one.
+    fn grow(&mut self, demand: &Demand, queue: &QueueView) {
+        let Some(grant) = self.claim.open_grant() else { return };
+        match self.larger_shape(demand, grant) {
+            None => self.claim.request = None,
+            Some(pods) if self.may_bypass(queue) => self.adopt(demand, Some(queue), pods),
+            // With no pod running, a grant that is too small would only block others.
+            Some(_) if self.workload.pods.unfinished == 0 => self.release(),
+            Some(pods) => self.request(demand, queue, pods),
+        }
+    }
+
+    /// The shape that it takes to create the missing pods, unless `grant` has room for them.
+    fn larger_shape(&self, demand: &Demand, grant: &Grant) -> Option<Shape> {
+        let needed = self.workload.pods.any_missing.then(|| grant.pods.union(&(demand.pods)()));
+        needed.filter(|needed| *needed != grant.pods)
+    }
+
+    /// The shape that is left of `grant`, if it is smaller and due to be written.
+    fn shrink(&mut self, grant: &Grant, usage: &Usage) -> Option<Shape> {
+        let mut pods = grant.pods.clone();
+        for (role, granted) in &mut pods.0 {
+            granted.count = granted.count.min((usage.max_pods)(role));
+        }
+        if pods == grant.pods {
+            return None;
+        }
+        let due = usage.finished_at.map(|at| at.max(grant.since).plus(SHRINK_DELAY));
+        if let Some(due) = due.filter(|due| self.now < *due) {
+            self.requeue_at(due);
+            return None;
+        }
+        Some(pods)
+    }
+
+    fn chosen_queue(&self, demand: &Demand) -> Result<Option<&'a QueueView>, Cause> {
+        self.queues.coverage.choose(self.workload.labels, demand.queue)
+    }
+
+    fn may_bypass(&self, queue: &QueueView) -> bool {
+        queue.spec.bypass.contains(&self.workload.meta.uid)
+    }
+
+    /// Takes a grant for `pods` without a request, as they already run or need no admission.
+    fn adopt(&mut self, demand: &Demand, queue: Option<&QueueView>, pods: Shape) {
+        let held = self.claim.grant.as_ref().and_then(|grant| grant.flavor.clone());
+        let flavor = held.or_else(|| {
+            // Only the name, since the pods were scheduled without the flavor's node labels.
+            let name = first_flavor(demand, queue?, &pods)?.name.clone();
+            Some(Placement { name, ..Placement::default() })
+        });
+        let queue = queue.map(|queue| queue.meta.name.clone());
+        self.replace_grant(Grant { queue, flavor, pods, ..Grant::default() });
+    }
+
+    fn replace_grant(&mut self, grant: Grant) {
+        self.claim.replace(grant, self.now, self.workload.meta.version);
+    }
+
+    fn release(&mut self) {
+        self.update.max_unfinished_pods = self.queues.is_covered().then_some(0);
+        self.claim.give_back(self.now);
+    }
+
+    /// Closes the grant, and delays the next request for longer with each failure in a row.
+    fn back_off(&mut self, failures: u32, cause: Cause) {
+        self.claim.not_before = Some(self.now + backoff(FIRST_BACKOFF, MAX_BACKOFF, failures));
+        self.claim.close(self.now);
+        self.enqueue(EventName::Queued, cause);
+    }
+
+    fn enqueue(&mut self, event: EventName, cause: Cause) {
+        self.state = WorkloadState::Queued;
+        self.update.transitions.push(QueueTransition { event, phase: Phase::Queued, cause });
+    }
+
+    fn admit(&mut self, reason: QueueReason, message: String) {
+        self.state = WorkloadState::Active;
+        self.update.transitions.push(QueueTransition {
+            event: EventName::Admitted,
+            phase: Phase::Starting,
+            cause: Cause::new(reason, message),
+        });
+    }
+
+    fn wait(&mut self, reason: QueueReason, message: String) {
+        self.update.wait = Some(Cause::new(reason, message));
+    }
+
+    fn requeue_at(&mut self, time: Timestamp) {
+        self.update.requeue = Some(self.update.requeue.map_or(time, |other| other.min(time)));
+    }
+}
+
+fn first_flavor<'a>(demand: &Demand, queue: &'a QueueView, pods: &Shape) -> Option<&'a Placement> {
+    *queue.spec.flavors_for(&pods.total(), &demand.node_selector()).first()?
+}
