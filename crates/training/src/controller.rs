@@ -15,14 +15,14 @@ use tracing::Instrument;
 
 use crate::apply::Apply;
 use crate::log_reads::{Found, LogReads};
-use crate::memory::{Heard, Memory};
+use crate::memory::{Memory, OutputCheck};
 use crate::observe::{JobView, Outage, PodView};
 use crate::orphans::Orphans;
-use crate::plan::{self, Children, Observed, onlooker};
+use crate::plan::{self, Children, Observed, observer};
 use crate::report;
 use crate::service::Engine;
-use crate::strays::Strays;
 use crate::tails;
+use crate::unlabeled::UnlabeledPods;
 
 const CONCURRENT_PASSES: usize = 32;
 /// When the cache is behind. The watch will wake the job sooner, once it has caught up.
@@ -32,7 +32,7 @@ pub struct Controller {
     pub kind: &'static JobKind,
     pub jobs: Cache<JobView>,
     pub orphans: Orphans,
-    pub strays: Strays,
+    pub unlabeled: UnlabeledPods,
     pub log_reads: LogReads,
     ownership: Ownership,
     queue: WorkQueue<Key>,
@@ -48,7 +48,7 @@ impl Controller {
             queue: WorkQueue::new(metrics.queue(&kind.to_string())),
             memories: Mutex::default(),
             orphans: Orphans::default(),
-            strays: Strays::default(),
+            unlabeled: UnlabeledPods::default(),
             log_reads: LogReads::default(),
         }
     }
@@ -82,7 +82,7 @@ impl Controller {
             if gone {
                 let observe_only = self.ownership.observe_only();
                 let seen =
-                    observe_only.map(|why| onlooker::with_record(&job, &[], &why.to_string()));
+                    observe_only.map(|why| observer::with_record(&job, &[], &why.to_string()));
                 self.note_deleted(engine, &key, seen.as_ref().unwrap_or(&job), seen.is_none());
                 engine.queueing.forget(&job.meta.uid);
             }
@@ -136,11 +136,11 @@ impl Controller {
     async fn pass(&self, engine: &Arc<Engine>, key: Key) -> anyhow::Result<Option<Duration>> {
         let observe_only = self.ownership.observe_only();
         if observe_only != Some(ObserveOnly::Flag) {
-            self.fetch_strays(engine, &key).await?;
+            self.restore_labels(engine, &key).await?;
         }
         let pods = engine.replicas[&self.kind.group].pods.get(&key);
         let job = self.job(&key);
-        let heard = self.take_logs(engine, &key, job.as_deref());
+        let output = self.take_logs(engine, &key, job.as_deref());
         if observe_only != Some(ObserveOnly::Flag) {
             self.release_orphans(engine, &key, job.as_deref(), &pods).await?;
         }
@@ -150,12 +150,13 @@ impl Controller {
         let about = (job.meta.uid.clone(), job.generation);
         let mut memory =
             memory.filter(|m| m.about == about).unwrap_or(Memory { about, ..Memory::default() });
-        heard.into_iter().for_each(|heard| memory.hear(heard));
+        output.into_iter().for_each(|output| memory.record_output(output));
         let span = job_span(&job.meta.uid, "reconcile");
         let result = match observe_only {
             None => self.reconcile(engine, &key, job, pods, &mut memory).instrument(span).await,
             Some(why) => {
-                let look = self.look_on(engine, (&key, &job, &pods), &why, &mut memory.witnessed);
+                let look =
+                    self.look_on(engine, (&key, &job, &pods), &why, &mut memory.observed_attempts);
                 look.instrument(span).await.map(|()| None)
             }
         };
@@ -166,19 +167,19 @@ impl Controller {
     }
 
     /// Hands the tails that have been read to the reporter, and returns what else logs have shown.
-    fn take_logs(&self, engine: &Engine, key: &Key, job: Option<&JobView>) -> Option<Heard> {
-        let mut heard = None;
+    fn take_logs(&self, engine: &Engine, key: &Key, job: Option<&JobView>) -> Option<OutputCheck> {
+        let mut output = None;
         for (uid, found) in self.log_reads.take_ended(key) {
             match found {
                 // If the job has gone, they go with its last report.
                 Found::Tails(tails) => engine.reporter.attach_logs(&uid, tails),
-                Found::Heard(news) if job.is_some_and(|it| it.meta.uid == uid) => {
-                    heard = Some(news);
+                Found::OutputCheck(news) if job.is_some_and(|it| it.meta.uid == uid) => {
+                    output = Some(news);
                 }
-                Found::Heard(_) => {}
+                Found::OutputCheck(_) => {}
             }
         }
-        heard
+        output
     }
 
     fn is_stored(&self, engine: &Engine, namespace: &str, job: &Meta) -> bool {
@@ -207,7 +208,7 @@ impl Controller {
         {
             job.network = pod.network;
         }
-        let pods = memory.last_words.quote(engine, &key.namespace, pods).await;
+        let pods = memory.exit_logs.quote(engine, &key.namespace, pods).await;
         let queueing = (engine.queueing)
             .snapshot(&engine.kube, &engine.namespaces, &key.namespace, &view.meta.uid)
             .await?;
@@ -253,7 +254,7 @@ impl Controller {
         current.announce(&namespace_uid, &plan.ended, None);
         if plan.actions.is_empty() {
             if memory.refusals.is_empty() && view.record().is_some_and(|record| record.launched) {
-                memory.setbacks = 0;
+                memory.refused_passes = 0;
             }
             return Ok(plan.wake_at.map(|at| at.duration_since(now).unsigned_abs()));
         }

@@ -5,8 +5,8 @@
 
 mod apply;
 mod controller;
-mod last_words;
-mod listen;
+mod exit_logs;
+mod last_output;
 mod log_reads;
 mod memory;
 mod observe;
@@ -17,8 +17,8 @@ mod report;
 mod service;
 mod settings;
 mod share;
-mod strays;
 mod tails;
+mod unlabeled;
 
 pub use service::run;
 pub use settings::Settings;

@@ -9,11 +9,11 @@ use slipway_reconcile::{Key, Meta};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::controller::Controller;
-use crate::listen;
-use crate::memory::Heard;
+use crate::last_output;
+use crate::memory::OutputCheck;
 use crate::plan::{Action, Edit, Target};
 use crate::service::Engine;
-use crate::tails::{self, Wanted};
+use crate::tails::{self, TailRequest};
 
 /// By the job's key, until a pass has taken what they found.
 #[derive(Default)]
@@ -28,7 +28,7 @@ struct Read {
 
 pub enum Found {
     Tails(Vec<LogTail>),
-    Heard(Heard),
+    OutputCheck(OutputCheck),
 }
 
 impl LogReads {
@@ -48,10 +48,10 @@ impl LogReads {
     /// Whether the action would take away a log that is being read, or repeat a read.
     pub fn holds_back(&self, key: &Key, action: &Action) -> bool {
         match action {
-            Action::Edit(pod, Edit::Release)
+            Action::Edit(pod, Edit::RemoveFinalizer)
             | Action::Delete(Target::Pod | Target::PodByForce, pod) => self.is_reading(key, pod),
             Action::Delete(Target::Job, job) => self.has_tails(key, &job.uid),
-            Action::Listen(_) => self.any(key, |read| read.pod.is_none()),
+            Action::ReadLastOutput(_) => self.any(key, |read| read.pod.is_none()),
             _ => false,
         }
     }
@@ -80,8 +80,8 @@ impl LogReads {
 
 impl Controller {
     /// Each pod is read by itself, so that only those on a silent node wait for it.
-    pub fn read_tails(&self, engine: &Arc<Engine>, key: &Key, uid: &str, wanted: Vec<Wanted>) {
-        let mut by_pod = HashMap::<String, Vec<Wanted>>::new();
+    pub fn read_tails(&self, engine: &Arc<Engine>, key: &Key, uid: &str, wanted: Vec<TailRequest>) {
+        let mut by_pod = HashMap::<String, Vec<TailRequest>>::new();
         wanted.into_iter().for_each(|it| by_pod.entry(it.log.pod.clone()).or_default().push(it));
         for (pod, wanted) in by_pod {
             let (reader, namespace, job) = (engine.clone(), key.namespace.clone(), uid.to_owned());
@@ -91,9 +91,16 @@ impl Controller {
         }
     }
 
-    pub fn listen(&self, engine: &Arc<Engine>, key: &Key, uid: &str, to: Vec<(Meta, String)>) {
+    pub fn read_last_output(
+        &self,
+        engine: &Arc<Engine>,
+        key: &Key,
+        uid: &str,
+        to: Vec<(Meta, String)>,
+    ) {
         let (client, namespace) = (engine.kube.client(), key.namespace.clone());
-        let read = async move { Found::Heard(listen::listen(&client, &namespace, to).await) };
+        let read =
+            async move { Found::OutputCheck(last_output::read(&client, &namespace, to).await) };
         self.start_read(engine, key, uid, None, read);
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Attempt;
 
-use crate::last_words::LastWords;
+use crate::exit_logs::ExitLogs;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId {
@@ -30,27 +30,27 @@ pub struct Memory {
     pub about: (String, i64),
     pub refusals: BTreeMap<ObjectId, Refusal>,
     /// Passes that met a refusal since the last time that nothing was left to create.
-    pub setbacks: u32,
+    pub refused_passes: u32,
     /// How often an extra pod, such as TensorBoard, has been deleted to be made again.
-    pub revivals: u32,
+    pub extra_pod_restarts: u32,
     /// Shared objects known to exist, and pods that a dry run admitted.
     pub confirmed: BTreeSet<ObjectId>,
-    pub clue: Option<Clue>,
-    pub heard: Option<Heard>,
-    pub last_words: LastWords,
+    pub pod_warning: Option<PodWarning>,
+    pub output: Option<OutputCheck>,
+    pub exit_logs: ExitLogs,
     /// By pod name.
     pub kills: BTreeMap<String, KillCheck>,
-    pub pulses: Pulses,
+    pub leases: NodeLeases,
     /// For each pod's name, the last attempt whose log was read for history.
     pub tails: BTreeMap<String, u32>,
     /// The attempts of a job that is only observed, whose status cannot hold them.
-    pub witnessed: Vec<Attempt>,
+    pub observed_attempts: Vec<Attempt>,
 }
 
 /// Why the API server would not create an object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
-    pub cause: Cause,
+    pub cause: RefusalKind,
     pub message: String,
     pub at: Timestamp,
     /// From 0.5 to 1. It spreads out jobs that were refused together.
@@ -58,21 +58,21 @@ pub struct Refusal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum RefusalKind {
     /// It never will.
     Invalid,
     /// A quota, a policy or a missing account stands in the way.
     Forbidden,
     /// Someone else's object has the name.
-    Taken,
+    NameTaken,
     NotInstalled,
     /// The API server, or a webhook, is in trouble.
-    Passing,
+    Transient,
 }
 
 /// The latest warning that the kubelet gave about a pod which is slow to start.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Clue {
+pub struct PodWarning {
     pub pod_uid: String,
     pub asked_at: Timestamp,
     /// Its reason and message.
@@ -123,13 +123,13 @@ impl KillCause {
 
 /// What the peers' nodes have shown since one crash was first seen.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pulses {
+pub struct NodeLeases {
     pub since: Option<Timestamp>,
-    pub nodes: BTreeMap<String, Pulse>,
+    pub nodes: BTreeMap<String, LeaseReads>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pulse {
+pub struct LeaseReads {
     pub read_at: Timestamp,
     /// The heartbeat that was found first, and when.
     pub first: Option<(Timestamp, Heartbeat)>,
@@ -144,7 +144,7 @@ pub struct Heartbeat {
     pub interval: SignedDuration,
 }
 
-impl Pulses {
+impl NodeLeases {
     pub fn note(
         &mut self,
         since: Timestamp,
@@ -155,15 +155,15 @@ impl Pulses {
         if self.since.replace(since) != Some(since) {
             self.nodes.clear();
         }
-        let first = self.nodes.get(&node).and_then(|pulse| pulse.first);
+        let first = self.nodes.get(&node).and_then(|reads| reads.first);
         let first = first.or(latest.map(|heartbeat| (read_at, heartbeat)));
-        self.nodes.insert(node, Pulse { read_at, first, latest });
+        self.nodes.insert(node, LeaseReads { read_at, first, latest });
     }
 }
 
 /// What the ends of the replicas' logs showed.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Heard {
+pub struct OutputCheck {
     pub asked_at: Timestamp,
     pub last_output: Timestamp,
     /// The UIDs of the pods whose log was empty.
@@ -174,29 +174,29 @@ pub struct Heard {
 
 impl Memory {
     /// A log that has become empty may have just been rotated, and so counts as output.
-    pub fn hear(&mut self, mut new: Heard) {
-        let old = self.heard.take().unwrap_or_default();
+    pub fn record_output(&mut self, mut new: OutputCheck) {
+        let old = self.output.take().unwrap_or_default();
         let rotated = if new.blank.is_subset(&old.blank) { old.last_output } else { new.asked_at };
         new.last_output = new.last_output.max(old.last_output).max(rotated);
-        self.heard = Some(new);
+        self.output = Some(new);
     }
 
     pub fn is_empty(&self) -> bool {
         self.refusals.is_empty()
             && self.confirmed.is_empty()
-            && self.clue.is_none()
-            && self.heard.is_none()
-            && self.last_words.is_empty()
+            && self.pod_warning.is_none()
+            && self.output.is_none()
+            && self.exit_logs.is_empty()
             && self.kills.is_empty()
-            && self.pulses.nodes.is_empty()
+            && self.leases.nodes.is_empty()
             && self.tails.is_empty()
-            && self.witnessed.is_empty()
-            && self.setbacks == 0
-            && self.revivals == 0
+            && self.observed_attempts.is_empty()
+            && self.refused_passes == 0
+            && self.extra_pod_restarts == 0
     }
 
     pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {
-        let pause = SignedDuration::from_millis(500 << self.setbacks.min(20)).min(longest);
+        let pause = SignedDuration::from_millis(500 << self.refused_passes.min(20)).min(longest);
         refusal.at + pause.mul_f64(refusal.jitter)
     }
 }

@@ -9,7 +9,7 @@ use slipway_resources::lifecycle::Attempt;
 use crate::apply::edit_pod;
 use crate::controller::Controller;
 use crate::observe::{JobView, PodView};
-use crate::plan::{Edit, onlooker};
+use crate::plan::{Edit, observer};
 use crate::report;
 use crate::service::Engine;
 
@@ -32,11 +32,11 @@ impl Controller {
         }
         let job = checked.job.as_ref();
         if let Some(job) = job {
-            onlooker::note_attempts(job, pods, attempts, Timestamp::now());
+            observer::note_attempts(job, pods, attempts, Timestamp::now());
         }
         let mut capped = Vec::new();
         journal::append_attempts(&mut capped, attempts, "");
-        let view = &onlooker::with_record(view, &capped, &observe_only.to_string());
+        let view = &observer::with_record(view, &capped, &observe_only.to_string());
         let namespace_uid = engine.namespaces.uid(&engine.kube, &key.namespace).await?;
         let subject = report::Subject { engine, kind: self.kind, key, view, job };
         subject.announce(&namespace_uid, &[], None);
@@ -53,7 +53,9 @@ impl Controller {
     ) -> anyhow::Result<()> {
         let cache = &engine.replicas[&self.kind.group].pods;
         for pod in pods.iter().filter(|pod| pod.meta.is_owned_by(&view.meta.uid)) {
-            for (marked, edit) in [(pod.gated, Edit::Ungate), (pod.held, Edit::Release)] {
+            for (marked, edit) in
+                [(pod.gated, Edit::Ungate), (pod.has_finalizer, Edit::RemoveFinalizer)]
+            {
                 if marked {
                     edit_pod(engine, cache, key, &pod.meta, edit).await?;
                 }

@@ -11,11 +11,11 @@ use slipway_reconcile::{Key, Meta, RawObject};
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
 use crate::controller::Controller;
-use crate::observe::{ContainerState, JobView, Part, PodView};
+use crate::observe::{ContainerKind, ContainerState, JobView, PodView};
 use crate::plan::Edit;
 use crate::report::Subject;
 use crate::service::Engine;
-use crate::tails::Wanted;
+use crate::tails::TailRequest;
 use crate::{apply, tails};
 
 /// A standby runs no passes, so it forgets a deleted job by itself.
@@ -24,19 +24,19 @@ const UNREAD_FOR: SignedDuration = SignedDuration::from_mins(1);
 #[derive(Default)]
 pub struct Orphans {
     /// Jobs that are gone, until their pods' logs have been read.
-    unread: Mutex<HashMap<Key, Vec<Parting>>>,
+    unread: Mutex<HashMap<Key, Vec<DeletedJob>>>,
     /// The UIDs of jobs that are going, and whose pods' logs have been read.
     read: Mutex<HashSet<String>>,
 }
 
 /// What history is yet to get of a job that was deleted.
-struct Parting {
+struct DeletedJob {
     view: JobView,
     job: Option<Job>,
     /// `None` while a finalizer of Kubernetes' keeps the job.
     gone_at: Option<Timestamp>,
     attempts: Vec<Attempt>,
-    tails: Vec<Wanted>,
+    tails: Vec<TailRequest>,
 }
 
 impl Controller {
@@ -47,28 +47,28 @@ impl Controller {
         let was_read = self.orphans.read.lock().remove(&job.meta.uid);
         // A pass that still sees the job may be about to read such a pod's log, or have just done so.
         let may_read = was_read
-            || pods.iter().any(|pod| pod.held)
+            || pods.iter().any(|pod| pod.has_finalizer)
             || self.log_reads.has_tails(key, &job.meta.uid);
         let pods = if we_ran_it && !was_read { &pods[..] } else { &[] };
-        let parting = self.parting(engine, job, pods, Some(now));
-        self.announce_parting(engine, key, &parting);
-        if may_read || !parting.tails.is_empty() {
+        let deleted = self.deleted_job(engine, job, pods, Some(now));
+        self.announce_deleted(engine, key, &deleted);
+        if may_read || !deleted.tails.is_empty() {
             let mut unread = self.orphans.unread.lock();
             unread.retain(|_, earlier| {
                 earlier.retain(|it| it.gone_at > Some(now - UNREAD_FOR));
                 !earlier.is_empty()
             });
-            unread.entry(key.clone()).or_default().push(parting);
+            unread.entry(key.clone()).or_default().push(deleted);
         }
     }
 
-    fn parting(
+    fn deleted_job(
         &self,
         engine: &Engine,
         view: &JobView,
         pods: &[Arc<PodView>],
         gone_at: Option<Timestamp>,
-    ) -> Parting {
+    ) -> DeletedJob {
         let manifest = view.manifest(self.kind);
         let job = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options).job;
         let (mut attempts, mut tails) = (Vec::new(), Vec::new());
@@ -79,21 +79,21 @@ impl Controller {
             tails = tails::of_deleted(job, &cut_short);
             attempts.extend(cut_short.into_iter().map(|(_, attempt)| attempt));
         }
-        Parting { view: view.clone(), job, gone_at, attempts, tails }
+        DeletedJob { view: view.clone(), job, gone_at, attempts, tails }
     }
 
-    fn announce_parting(&self, engine: &Engine, key: &Key, parting: &Parting) {
-        let Parting { view, job, gone_at, attempts, .. } = parting;
+    fn announce_deleted(&self, engine: &Engine, key: &Key, deleted: &DeletedJob) {
+        let DeletedJob { view, job, gone_at, attempts, .. } = deleted;
         let subject = Subject { engine, kind: self.kind, key, view, job: job.as_ref() };
         subject.announce(&engine.namespaces.cached_uid(&key.namespace), attempts, *gone_at);
     }
 
-    fn keep_tails(&self, engine: &Arc<Engine>, key: &Key, mut parting: Parting) {
-        let (uid, wanted) = (&parting.view.meta.uid, std::mem::take(&mut parting.tails));
+    fn keep_tails(&self, engine: &Arc<Engine>, key: &Key, mut deleted: DeletedJob) {
+        let (uid, wanted) = (&deleted.view.meta.uid, std::mem::take(&mut deleted.tails));
         self.read_tails(engine, key, uid, wanted);
-        self.announce_parting(engine, key, &parting);
-        if parting.gone_at.is_some() && self.log_reads.has_tails(key, uid) {
-            self.orphans.unread.lock().entry(key.clone()).or_default().push(parting);
+        self.announce_deleted(engine, key, &deleted);
+        if deleted.gone_at.is_some() && self.log_reads.has_tails(key, uid) {
+            self.orphans.unread.lock().entry(key.clone()).or_default().push(deleted);
         }
     }
 
@@ -106,24 +106,26 @@ impl Controller {
         pods: &[Arc<PodView>],
     ) -> anyhow::Result<()> {
         let gone = self.orphans.unread.lock().remove(key).unwrap_or_default();
-        for parting in &gone {
-            self.orphans.read.lock().remove(&parting.view.meta.uid);
+        for deleted in &gone {
+            self.orphans.read.lock().remove(&deleted.view.meta.uid);
         }
         // A namespace's pods go before its jobs, and the kubelet drops their logs as they stop.
         let is_swept =
             engine.namespaces.is_deleting(&key.namespace) && pods.iter().any(|it| it.meta.deleting);
-        let going =
-            job.filter(|job| (job.meta.deleting || is_swept) && pods.iter().any(|it| it.held));
+        let going = job.filter(|job| {
+            (job.meta.deleting || is_swept) && pods.iter().any(|it| it.has_finalizer)
+        });
         let going = going.filter(|job| self.orphans.read.lock().insert(job.meta.uid.clone()));
-        for parting in gone.into_iter().chain(going.map(|it| self.parting(engine, it, pods, None)))
+        for deleted in
+            gone.into_iter().chain(going.map(|it| self.deleted_job(engine, it, pods, None)))
         {
-            self.keep_tails(engine, key, parting);
+            self.keep_tails(engine, key, deleted);
         }
         let is_orphan = |pod: &Meta, job: Option<&Meta>| {
             let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
             pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
         };
-        let held = pods.iter().filter(|pod| pod.held).map(|pod| &pod.meta);
+        let held = pods.iter().filter(|pod| pod.has_finalizer).map(|pod| &pod.meta);
         let held = held.filter(|pod| !self.log_reads.is_reading(key, pod));
         let mut orphans: Vec<Meta> =
             held.filter(|pod| is_orphan(pod, job.map(|job| &job.meta))).cloned().collect();
@@ -137,7 +139,8 @@ impl Controller {
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
         let pods = &engine.replicas[&self.kind.group].pods;
-        let release = async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::Release).await;
+        let release =
+            async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::RemoveFinalizer).await;
         let answers: Vec<_> = engine.shares.run(orphans.into_iter().map(release)).await;
         answers.into_iter().collect::<Result<(), _>>()?;
         Ok(())
@@ -148,7 +151,7 @@ impl Controller {
 fn cut_short(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
     // A deletion that leaves orphans takes their owner away first, and we may have let them go.
     let runs_on = pod.meta.owner.is_none() && pod.created >= view.created && !pod.is_terminal();
-    let is_open = runs_on || (pod.held && pod.meta.is_owned_by(&job.uid));
+    let is_open = runs_on || (pod.has_finalizer && pod.meta.is_owned_by(&job.uid));
     let role = job.roles.iter().find(|role| role.lower_name == pod.role).filter(|_| is_open)?;
     let number = tails::present_attempt(job, pod);
     let recorded = &view.record()?.attempts;
@@ -157,7 +160,7 @@ fn cut_short(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
     {
         return None;
     }
-    let mut init = pod.containers.iter().filter(|container| container.part == Part::Init);
+    let mut init = pod.containers.iter().filter(|container| container.kind == ContainerKind::Init);
     let unfinished = init.find(|container| container.exit().is_none_or(|exit| exit.code != 0));
     let container = unfinished.or(pod.main(&role.main_container))?;
     let exit = container.exit();

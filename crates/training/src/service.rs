@@ -164,8 +164,8 @@ impl Engine {
         for controller in self.controllers.iter().filter(in_charge) {
             // Gone but not deleted: someone took our labels off it.
             let is_removed = pod.deletion.is_some_and(|deletion| deletion.grace.is_zero());
-            if change.gone && !is_removed && (pod.held || !pod.is_terminal()) {
-                controller.strays.note(&change.key, &pod.meta);
+            if change.gone && !is_removed && (pod.has_finalizer || !pod.is_terminal()) {
+                controller.unlabeled.note(&change.key, &pod.meta);
             }
             controller.enqueue(change.key.clone());
         }

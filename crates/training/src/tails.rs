@@ -15,7 +15,7 @@ use slipway_messages::rest::Log;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_runtime::pod_log;
 
-use crate::observe::{ContainerState, ContainerView, Part, PodView};
+use crate::observe::{ContainerKind, ContainerState, ContainerView, PodView};
 use crate::plan::{Action, Plan, Target};
 use crate::service::Engine;
 
@@ -24,7 +24,7 @@ const MAX_PODS_PER_PASS: usize = 12;
 const MAX_CONTAINERS_PER_POD: usize = 4;
 
 #[derive(Debug, PartialEq)]
-pub struct Wanted {
+pub struct TailRequest {
     /// With no text yet.
     pub log: Log,
     pub leader: bool,
@@ -47,7 +47,7 @@ pub fn wanted(
     plan: &Plan,
     pods: &[Arc<PodView>],
     taken: &mut BTreeMap<String, u32>,
-) -> Vec<Wanted> {
+) -> Vec<TailRequest> {
     let doomed = plan.actions.iter().filter_map(|action| match action {
         Action::Delete(Target::Pod | Target::Job, object) => Some(&object.uid),
         _ => None,
@@ -55,7 +55,7 @@ pub fn wanted(
     let doomed: HashSet<&String> = doomed.collect();
     let is_going = |pod: &PodView| doomed.contains(&pod.meta.uid) || doomed.contains(&job.uid);
     let readable = pods.iter().filter(|pod| {
-        let is_ours = pod.meta.is_owned_by(&job.uid) && (pod.held || is_going(pod));
+        let is_ours = pod.meta.is_owned_by(&job.uid) && (pod.has_finalizer || is_going(pod));
         is_ours && pod.node.is_some() && pod.unreachable_since.is_none()
     });
     let readable: HashMap<&String, &PodView> =
@@ -94,7 +94,7 @@ pub fn wanted(
 }
 
 /// The tails of the attempts that a job's deletion cuts short, the leader's first.
-pub fn of_deleted(job: &Job, cut_short: &[(&PodView, Attempt)]) -> Vec<Wanted> {
+pub fn of_deleted(job: &Job, cut_short: &[(&PodView, Attempt)]) -> Vec<TailRequest> {
     let leader = job.leader().map(|replica| job.pod_name(replica));
     let leads = |pod: &PodView| leader.as_ref() == Some(&pod.meta.name);
     let readable = cut_short.iter().filter(|(pod, _)| pod.unreachable_since.is_none());
@@ -109,7 +109,7 @@ fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> 
 }
 
 pub fn present_attempt(job: &Job, pod: &PodView) -> u32 {
-    let init = pod.containers.iter().filter(|container| container.part == Part::Init);
+    let init = pod.containers.iter().filter(|container| container.kind == ContainerKind::Init);
     let restarts = init.chain(main_container(job, pod)).map(|container| container.restarts);
     restarts.fold(pod.attempt.unwrap_or(1), u32::saturating_add)
 }
@@ -120,7 +120,7 @@ fn of_pod(
     number: u32,
     attempt: Option<&Attempt>,
     leader: bool,
-) -> Vec<Wanted> {
+) -> Vec<TailRequest> {
     let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
         return Vec::new();
     };
@@ -151,7 +151,7 @@ fn of_pod(
             container: container.name.clone(),
             ..Log::default()
         };
-        Some(Wanted { log, leader, run })
+        Some(TailRequest { log, leader, run })
     };
     decisive.into_iter().chain(others).take(MAX_CONTAINERS_PER_POD).filter_map(tail).collect()
 }
@@ -161,9 +161,10 @@ pub async fn read(
     engine: &Engine,
     namespace: &str,
     uid: &str,
-    wanted: Vec<Wanted>,
+    wanted: Vec<TailRequest>,
 ) -> Vec<LogTail> {
-    let read = async |Wanted { log, leader, run }| match output(engine, namespace, &log, run).await
+    let read = async |TailRequest { log, leader, run }| match output(engine, namespace, &log, run)
+        .await
     {
         Ok(output) => {
             Some(LogTail::new(engine.context.cluster_name(), uid, leader, log.ending_with(&output)))

@@ -7,8 +7,8 @@ use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
 use slipway_resources::queue::Placement;
 
 use super::Apply;
-use super::tally::Done;
-use crate::memory::{Cause, ObjectId};
+use super::results::ActionResult;
+use crate::memory::{ObjectId, RefusalKind};
 use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
 use crate::plan::{Action, Slot, extra_id};
 use crate::service::resource_of;
@@ -17,8 +17,12 @@ use crate::service::resource_of;
 const ADMISSION: [&str; 2] = ["admission webhook", "AdmissionPolicy"];
 
 impl Apply<'_> {
-    pub(super) async fn create(&self, view: &JobView, action: Action) -> Result<Done, ApiError> {
-        let Some(job) = self.job else { return Ok(Done::Nothing) };
+    pub(super) async fn create(
+        &self,
+        view: &JobView,
+        action: Action,
+    ) -> Result<ActionResult, ApiError> {
+        let Some(job) = self.job else { return Ok(ActionResult::Nothing) };
         let (replicas, options) = (self.replicas(), &self.engine.rules.options);
         let name = |(role, index): Slot| job.pod_name(job.roles[role].replica(index));
         match action {
@@ -29,11 +33,11 @@ impl Apply<'_> {
                 }
                 self.create_owned(&replicas.pods, ObjectId::pod(name(slot)), &pod, view).await
             }
-            Action::ProbePod(slot) => {
+            Action::DryRunPod(slot) => {
                 let (id, pod) =
                     (ObjectId::pod(name(slot)), self.pod(job, slot, &Launch::default(), 0, false));
                 match self.objects(&replicas.pods).try_create(&pod).await {
-                    Ok(()) => Ok(Done::Confirmed(id)),
+                    Ok(()) => Ok(ActionResult::Confirmed(id)),
                     Err(error) => refusal(id, error),
                 }
             }
@@ -59,12 +63,12 @@ impl Apply<'_> {
                 let cache = self.engine.extras(extra.kind).await;
                 match self.create_owned(&cache, extra_id(&extra), &extra.object, view).await? {
                     // The operator that ran the job before made it, without our label.
-                    Done::Unseen(_) => self.update(&extra).await,
+                    ActionResult::AlreadyExists(_) => self.update(&extra).await,
                     done => Ok(done),
                 }
             }
             Action::UpdateExtra(extra) => self.update(&extra).await,
-            _ => Ok(Done::Nothing),
+            _ => Ok(ActionResult::Nothing),
         }
     }
 
@@ -91,13 +95,15 @@ impl Apply<'_> {
         id: ObjectId,
         object: &Value,
         owner: &JobView,
-    ) -> Result<Done, ApiError> {
+    ) -> Result<ActionResult, ApiError> {
         let objects = self.objects(cache);
         let error = match objects.create(object).await {
             Ok(created) => {
                 return Ok(cache
                     .insert(created)
-                    .map_or(Done::Unseen(id.clone()), |_| Done::Created(id)));
+                    .map_or(ActionResult::AlreadyExists(id.clone()), |_| {
+                        ActionResult::Created(id)
+                    }));
             }
             Err(error) => error,
         };
@@ -115,14 +121,14 @@ impl Apply<'_> {
                 } else {
                     cache.insert(found);
                 }
-                Ok(Done::Unseen(id))
+                Ok(ActionResult::AlreadyExists(id))
             }
             Some(_) => refusal(id, error),
-            None => Ok(Done::Unseen(id)),
+            None => Ok(ActionResult::AlreadyExists(id)),
         }
     }
 
-    async fn update(&self, extra: &Extra) -> Result<Done, ApiError> {
+    async fn update(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
         let cache = self.engine.extras(extra.kind).await;
         let mut object = extra.object.clone();
         // A pod's spec cannot change, so one that another operator made only gets our marks.
@@ -132,12 +138,14 @@ impl Apply<'_> {
         match self.objects(&cache).apply(extra.name(), &object).await {
             Ok(updated) => Ok(cache
                 .insert(updated)
-                .map_or(Done::Unseen(extra_id(extra)), |_| Done::Updated(extra_id(extra)))),
+                .map_or(ActionResult::AlreadyExists(extra_id(extra)), |_| {
+                    ActionResult::Updated(extra_id(extra))
+                })),
             Err(error) => refusal(extra_id(extra), error),
         }
     }
 
-    async fn create_shared(&self, extra: &Extra) -> Result<Done, ApiError> {
+    async fn create_shared(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
         let (id, resource) = (extra_id(extra), resource_of(extra.kind));
         let objects = self.engine.kube.objects(&resource, &self.key.namespace);
         let made = match objects.get::<IgnoredAny>(extra.name()).await {
@@ -146,7 +154,7 @@ impl Apply<'_> {
         };
         match made {
             Err(error) if !is_name_taken(&error) => refusal(id, error),
-            _ => Ok(Done::Confirmed(id)),
+            _ => Ok(ActionResult::Confirmed(id)),
         }
     }
 }
@@ -176,23 +184,24 @@ fn names_an_object(error: &ApiError) -> bool {
 }
 
 /// An answer is something to show and plan with. No answer is only a reason to try again.
-fn refusal(id: ObjectId, error: ApiError) -> Result<Done, ApiError> {
+fn refusal(id: ObjectId, error: ApiError) -> Result<ActionResult, ApiError> {
     let message = error.to_string();
     let (cause, message) = match error.code() {
         None => return Err(error),
         // Webhooks and policies answer with any code, and may change their minds.
         Some(400..=499) if ADMISSION.iter().any(|it| message.contains(it)) => {
-            (Cause::Forbidden, message)
+            (RefusalKind::Forbidden, message)
         }
-        Some(400 | 413 | 422) => (Cause::Invalid, message),
-        Some(403) => (Cause::Forbidden, message),
-        Some(404) if !names_an_object(&error) => {
-            (Cause::NotInstalled, format!("the {} CRD is not installed in this cluster", id.kind))
-        }
+        Some(400 | 413 | 422) => (RefusalKind::Invalid, message),
+        Some(403) => (RefusalKind::Forbidden, message),
+        Some(404) if !names_an_object(&error) => (
+            RefusalKind::NotInstalled,
+            format!("the {} CRD is not installed in this cluster", id.kind),
+        ),
         Some(409) if is_name_taken(&error) => {
-            (Cause::Taken, "something else has that name".to_owned())
+            (RefusalKind::NameTaken, "something else has that name".to_owned())
         }
-        Some(_) => (Cause::Passing, message),
+        Some(_) => (RefusalKind::Transient, message),
     };
-    Ok(Done::Refused(id, cause, message))
+    Ok(ActionResult::Refused(id, cause, message))
 }

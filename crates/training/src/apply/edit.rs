@@ -42,9 +42,9 @@ pub(super) async fn patch_pod(
 
 fn patch(pod: &Meta, edit: Edit) -> Value {
     match edit {
-        Edit::Hold => json!({"metadata": {"finalizers": [FINALIZER]}}),
+        Edit::AddFinalizer => json!({"metadata": {"finalizers": [FINALIZER]}}),
         // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
-        Edit::Release => {
+        Edit::RemoveFinalizer => {
             json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
         }
         Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
@@ -65,6 +65,9 @@ mod tests {
     fn a_pod_is_halted_only_as_it_was_seen_and_released_whatever_has_changed() {
         let pod = Meta { version: 7, ..Meta::default() };
         let condition = |edit| patch(&pod, edit)["metadata"]["resourceVersion"].take();
-        assert_eq!([condition(Edit::Halt), condition(Edit::Release)], [json!("7"), Value::Null]);
+        assert_eq!(
+            [condition(Edit::Halt), condition(Edit::RemoveFinalizer)],
+            [json!("7"), Value::Null]
+        );
     }
 }

@@ -10,21 +10,21 @@ use slipway_reconcile::{ApiError, Meta, journal};
 use slipway_resources::json::Lenient;
 
 use super::Apply;
-use crate::memory::{Clue, Kill, KillCause, KillCheck};
+use crate::memory::{Kill, KillCause, KillCheck, PodWarning};
 
 const PAGE_SIZE: u32 = 500;
 const MESSAGE_BYTES: usize = 400;
 
 impl Apply<'_> {
     /// Finding nothing is no error: the job only has less to say about its wait.
-    pub(super) async fn inquire(&self, pod: Meta) -> Clue {
+    pub(super) async fn inquire(&self, pod: Meta) -> PodWarning {
         let fields = format!("involvedObject.uid={},type=Warning", pod.uid);
         let by_kubelet = |event: &Event| event.reason.as_deref() != Some("FailedScheduling");
         let mut latest = self.latest_events(&fields, by_kubelet).await.unwrap_or_default();
         let warning = (latest.remove(&pod.uid))
             .and_then(|event| Some((event.reason?, event.message?)))
             .map(|(reason, message)| (journal::head(&reason, 100), journal::head(&message, 1024)));
-        Clue { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
+        PodWarning { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
     }
 
     /// Looks for the kubelet's kill of one container in each pod. The answers go by pod name.

@@ -5,7 +5,7 @@ mod create;
 mod edit;
 mod events;
 mod heartbeats;
-mod tally;
+mod results;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +19,7 @@ use slipway_reconcile::{
 
 pub use self::edit::edit_pod;
 use self::edit::patch_pod;
-use self::tally::{Done, Tally};
+use self::results::{ActionResult, ActionResults};
 use crate::controller::Controller;
 use crate::memory::Memory;
 use crate::observe::JobView;
@@ -101,14 +101,17 @@ impl Apply<'_> {
         let perform = async |action: Action| {
             let is_bulk = matches!(action, Action::CreatePod { .. } | Action::CreateService(_));
             if is_bulk && refused.load(Ordering::Relaxed) {
-                return Ok(Done::Nothing);
+                return Ok(ActionResult::Nothing);
             }
             let done = self.perform(view, action).await;
-            refused.fetch_or(is_bulk && !matches!(done, Ok(Done::Created(_))), Ordering::Relaxed);
+            refused.fetch_or(
+                is_bulk && !matches!(done, Ok(ActionResult::Created(_))),
+                Ordering::Relaxed,
+            );
             done
         };
-        let tally: Tally = self.engine.shares.run(actions.into_iter().map(perform)).await;
-        for event in tally.events() {
+        let results: ActionResults = self.engine.shares.run(actions.into_iter().map(perform)).await;
+        for event in results.events() {
             self.engine.recorder.record(
                 self.controller.jobs.resource(),
                 self.key,
@@ -116,38 +119,40 @@ impl Apply<'_> {
                 event,
             );
         }
-        tally.remember(memory)
+        results.remember(memory)
     }
 
-    async fn perform(&self, view: &JobView, action: Action) -> Result<Done, ApiError> {
+    async fn perform(&self, view: &JobView, action: Action) -> Result<ActionResult, ApiError> {
         match action {
             Action::Edit(pod, edit) => {
                 edit_pod(self.engine, &self.replicas().pods, self.key, &pod, edit)
                     .await
-                    .map(|()| Done::Nothing)
+                    .map(|()| ActionResult::Nothing)
             }
             Action::Delete(target, object) => self.delete(target, object).await,
-            Action::Inquire(pod) => Ok(Done::Inquired(self.inquire(pod).await)),
-            Action::Listen(containers) => {
-                self.controller.listen(self.engine, self.key, &view.meta.uid, containers);
-                Ok(Done::Nothing)
+            Action::ReadWarning(pod) => Ok(ActionResult::WarningRead(self.inquire(pod).await)),
+            Action::ReadLastOutput(containers) => {
+                self.controller.read_last_output(self.engine, self.key, &view.meta.uid, containers);
+                Ok(ActionResult::Nothing)
             }
             Action::ReadKills { up_to, containers } => {
-                self.read_kills(up_to, containers).await.map(Done::KillsRead)
+                self.read_kills(up_to, containers).await.map(ActionResult::KillsRead)
             }
             Action::ReadHeartbeats { since, nodes } => {
-                Ok(Done::HeartbeatsRead(since, self.read_heartbeats(nodes).await))
+                Ok(ActionResult::HeartbeatsRead(since, self.read_heartbeats(nodes).await))
             }
             Action::Relabel(pod, labels) => {
                 let (pods, patch) =
                     (&self.replicas().pods, json!({"metadata": {"labels": labels}}));
-                patch_pod(self.engine, pods, self.key, &pod, patch).await.map(|()| Done::Nothing)
+                patch_pod(self.engine, pods, self.key, &pod, patch)
+                    .await
+                    .map(|()| ActionResult::Nothing)
             }
             creation => self.create(view, creation).await,
         }
     }
 
-    async fn delete(&self, target: Target, object: Meta) -> Result<Done, ApiError> {
+    async fn delete(&self, target: Target, object: Meta) -> Result<ActionResult, ApiError> {
         let Replicas { pods, services } = self.replicas();
         match target {
             Target::Pod => self.delete_from(pods, self.key, &object, None).await?,
@@ -168,7 +173,7 @@ impl Apply<'_> {
                 self.delete_from(&self.controller.jobs, &key, &object, None).await?;
             }
         }
-        Ok(Done::Deleted(target, object.name))
+        Ok(ActionResult::Deleted(target, object.name))
     }
 
     async fn delete_from<T: View>(

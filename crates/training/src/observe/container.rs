@@ -12,7 +12,7 @@ const MESSAGE_BYTES: usize = 1024;
 #[derive(Clone, Debug, Default)]
 pub struct ContainerView {
     pub name: String,
-    pub part: Part,
+    pub kind: ContainerKind,
     pub restarts: u32,
     pub state: ContainerState,
     pub last_exit: Option<Box<Exit>>,
@@ -28,7 +28,7 @@ pub struct ContainerView {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Part {
+pub enum ContainerKind {
     #[default]
     Ordinary,
     Init,
@@ -72,7 +72,7 @@ impl ContainerView {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Declared {
+pub(super) struct ContainerSpec {
     name: String,
     restart_policy: Option<String>,
     liveness_probe: Option<IgnoredAny>,
@@ -87,22 +87,23 @@ struct Hooks {
 }
 
 pub(super) fn containers(
-    init: &[Declared],
-    ordinary: &[Declared],
+    init: &[ContainerSpec],
+    ordinary: &[ContainerSpec],
     status: &PodStatus,
 ) -> Vec<ContainerView> {
     let statuses =
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let init = init.iter().map(|container| {
         let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-        (container, if is_sidecar { Part::NativeSidecar } else { Part::Init })
+        (container, if is_sidecar { ContainerKind::NativeSidecar } else { ContainerKind::Init })
     });
-    let declared = init.chain(ordinary.iter().map(|container| (container, Part::Ordinary)));
-    let view = |(container, part): (&Declared, Part)| {
+    let declared =
+        init.chain(ordinary.iter().map(|container| (container, ContainerKind::Ordinary)));
+    let view = |(container, kind): (&ContainerSpec, ContainerKind)| {
         let status = statuses.clone().find(|status| status.name == container.name);
         ContainerView {
             name: container.name.clone(),
-            part,
+            kind,
             restarts: status.map_or(0, |status| status.restart_count.try_into().unwrap_or(0)),
             state: status.and_then(state).unwrap_or_default(),
             last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),

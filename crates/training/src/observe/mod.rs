@@ -7,7 +7,7 @@ mod node;
 mod pod;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
-pub use container::{ContainerState, ContainerView, Exit, Part};
+pub use container::{ContainerKind, ContainerState, ContainerView, Exit};
 pub use job::JobView;
 pub use node::{NodeView, Outage, OutageKind};
 pub use pod::{BY_KUBELET, PodPhase, PodView};

@@ -9,7 +9,9 @@ use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::kinds::{JobKind, annotation};
 use slipway_resources::time::Saturating;
 
-use super::container::{ContainerState, ContainerView, Declared, Part, containers, short};
+use super::container::{
+    ContainerKind, ContainerSpec, ContainerState, ContainerView, containers, short,
+};
 use super::{FINALIZER, GATE, RETRIES};
 
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
@@ -27,10 +29,10 @@ pub struct PodView {
     pub attempt: Option<u32>,
     pub retries_at_start: u32,
     /// Its label names its job, as its Service needs.
-    pub names_job: bool,
+    pub has_job_label: bool,
     pub created: Timestamp,
     /// It has our finalizer.
-    pub held: bool,
+    pub has_finalizer: bool,
     pub other_finalizers: Vec<String>,
     /// It has our scheduling gate.
     pub gated: bool,
@@ -115,7 +117,7 @@ impl PodView {
 
     /// The container of that name, or the first if the template has changed since.
     pub fn main(&self, name: &str) -> Option<&ContainerView> {
-        let ordinary = || self.containers.iter().filter(|c| c.part == Part::Ordinary);
+        let ordinary = || self.containers.iter().filter(|c| c.kind == ContainerKind::Ordinary);
         ordinary().find(|container| container.name == name).or_else(|| ordinary().next())
     }
 
@@ -138,8 +140,8 @@ pub struct Spec {
     termination_grace_period_seconds: i64,
     active_deadline_seconds: Option<i64>,
     scheduling_gates: Vec<PodSchedulingGate>,
-    init_containers: Vec<Declared>,
-    containers: Vec<Declared>,
+    init_containers: Vec<ContainerSpec>,
+    containers: Vec<ContainerSpec>,
 }
 
 impl View for PodView {
@@ -168,9 +170,9 @@ impl View for PodView {
             attempt: number(raw.annotation(annotation::ATTEMPT))
                 .filter(|n| (1..1 << 30).contains(n)),
             retries_at_start: number(raw.annotation(RETRIES)).unwrap_or(0),
-            names_job: raw.label(keys.job_name) == Some(job),
+            has_job_label: raw.label(keys.job_name) == Some(job),
             created: raw.created(),
-            held: finalizers.clone().any(|name| name == FINALIZER),
+            has_finalizer: finalizers.clone().any(|name| name == FINALIZER),
             other_finalizers: finalizers.filter(|name| *name != FINALIZER).cloned().collect(),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == GATE),
             halted: spec.active_deadline_seconds == Some(1),

@@ -7,9 +7,9 @@ use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
 use super::cleanup::JOB_ENDED;
-use super::judge::Ending;
 use super::lifecycle::DEADLINE_EXCEEDED;
 use super::outcomes::Ended;
+use super::verdict::Ending;
 use super::{Pass, Slot};
 use crate::observe::{ContainerState, PodView};
 

@@ -9,9 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Outcome;
 use slipway_resources::time::Saturating;
 
-use super::judge::{DELETED, Stop};
 use super::nodes::NODE_GRACE;
 use super::outcomes::Ended;
+use super::verdict::{DELETED, Stop};
 use super::{Pass, Slot};
 use crate::observe::{PodPhase, PodView};
 
@@ -24,13 +24,13 @@ pub(super) const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
 /// The span of time in which a peer was being taken away, and so a failure may be its doing.
-pub(super) struct Shock {
+pub(super) struct DisruptionWindow {
     span: Option<(Timestamp, Timestamp)>,
     /// Some pod's node does not answer, so that pod cannot be stopped.
     pub is_node_out: bool,
 }
 
-impl Shock {
+impl DisruptionWindow {
     pub fn of(pass: &Pass, ended: &[Ended], stopping: &[(Slot, &PodView, Stop)]) -> Self {
         let (now, record) = (pass.seen.now, &pass.draft.record);
         // Pods that we deleted after a crash did not cause it.

@@ -7,13 +7,13 @@ use slipway_frameworks::{CleanPodPolicy, Purpose};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::time::Saturating;
 
-use super::draft::Draft;
 use super::failures::BACKOFF_LIMIT_EXCEEDED;
-use super::judge::restarts_after;
 use super::lifecycle::DEADLINE_EXCEEDED;
 use super::nodes::NODE_UNREACHABLE;
 use super::outcomes::never_started;
 use super::stall::STALLED;
+use super::status::NextStatus;
+use super::verdict::restarts_after;
 use super::{Action, Edit, Observed, Pass, Slot, Target};
 use crate::observe::{ContainerView, PodView};
 
@@ -24,7 +24,7 @@ const EVALUATOR_GRACE: SignedDuration = SignedDuration::from_mins(10);
 const USUAL_HISTORY_LAG: SignedDuration = SignedDuration::from_secs(15);
 
 /// Deletes the job once its time to live has passed. A job with a schedule stays, as its holder.
-pub(super) fn expire(seen: &Observed, draft: &mut Draft) {
+pub(super) fn expire(seen: &Observed, draft: &mut NextStatus) {
     let has_schedule = seen.checked.job.as_ref().and_then(|job| job.cron()).is_some_and(|cron| {
         cron.next_after(seen.now).is_some()
             || seen.children.runs.iter().any(|(run, _)| !run.is_finished())
@@ -47,16 +47,16 @@ pub(super) fn expire(seen: &Observed, draft: &mut Draft) {
     }
 }
 
-fn ended_at(draft: &Draft) -> Option<Timestamp> {
+fn ended_at(draft: &NextStatus) -> Option<Timestamp> {
     draft.status.completion_time.as_ref().filter(|_| draft.is_finished()).map(|time| time.0)
 }
 
-fn is_stored(seen: &Observed, draft: &Draft) -> bool {
+fn is_stored(seen: &Observed, draft: &NextStatus) -> bool {
     seen.stored && draft.is_unchanged(seen)
 }
 
 /// Whether history has all that there is to know of the job's pods, or has had its chance.
-fn is_in_history(seen: &Observed, draft: &mut Draft) -> bool {
+fn is_in_history(seen: &Observed, draft: &mut NextStatus) -> bool {
     let give_up_at = ended_at(draft).map(|ended| ended.plus(seen.rules.history_wait));
     is_stored(seen, draft) || give_up_at.is_some_and(|at| draft.has_come(at))
 }

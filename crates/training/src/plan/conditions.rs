@@ -6,7 +6,7 @@ use slipway_resources::kinds::{Framework, Group};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::{Condition, JobStatus};
 
-use super::draft::{Draft, Wait};
+use super::status::{NextStatus, Wait};
 
 const CREATED: &str = "Created";
 const QUEUING: &str = "Queuing";
@@ -33,7 +33,7 @@ pub(super) fn phase_shown(status: &JobStatus) -> Option<(Phase, &Condition)> {
     by_precedence.into_iter().find_map(shown)
 }
 
-pub(super) fn follow_phase(draft: &mut Draft) {
+pub(super) fn follow_phase(draft: &mut NextStatus) {
     if !is_true(draft, CREATED) {
         draft.status.conditions.retain(|condition| condition.type_ != CREATED);
         set(draft, CREATED, "True", CREATED, "The job was accepted.");
@@ -71,7 +71,7 @@ pub(super) fn follow_phase(draft: &mut Draft) {
     }
 }
 
-pub(super) fn follow_wait(draft: &mut Draft, trouble: Option<&Wait>) {
+pub(super) fn follow_wait(draft: &mut NextStatus, trouble: Option<&Wait>) {
     if draft.kind.group == Group::KubeDl && !draft.is_finished() {
         follow_quota(draft, trouble.filter(|wait| wait.reason == QUOTA_REASON));
     }
@@ -92,7 +92,7 @@ pub(super) fn follow_wait(draft: &mut Draft, trouble: Option<&Wait>) {
 }
 
 /// KubeDL shows a job that waits in a queue, or a new one that waits for a ResourceQuota, as queuing.
-fn follow_quota(draft: &mut Draft, wait: Option<&Wait>) {
+fn follow_quota(draft: &mut NextStatus, wait: Option<&Wait>) {
     if draft.record.phase == Phase::Queued {
         return set(draft, QUEUING, "True", "Enqueued", "The job waits in its queue.");
     }
@@ -107,7 +107,7 @@ fn follow_quota(draft: &mut Draft, wait: Option<&Wait>) {
 }
 
 /// Turns `Running` and `Restarting` false where they stand.
-fn stop_running(draft: &mut Draft, suspended: bool) {
+fn stop_running(draft: &mut NextStatus, suspended: bool) {
     let (now, reason) = (draft.time(), upstream_reason(draft, SUSPENDED));
     for condition in &mut draft.status.conditions {
         if [RUNNING, RESTARTING].contains(&&*condition.type_) && condition.status == "True" {
@@ -122,7 +122,7 @@ fn stop_running(draft: &mut Draft, suspended: bool) {
 }
 
 /// A change of status or reason moves the condition to the end, and is worth an Event.
-fn set(draft: &mut Draft, name: &str, status: &str, word: &str, message: &str) {
+fn set(draft: &mut NextStatus, name: &str, status: &str, word: &str, message: &str) {
     let reason = upstream_reason(draft, word);
     let old = find(&draft.status, name).filter(|old| old.status == status);
     // A terminal condition that someone else wrote keeps their reason.
@@ -138,7 +138,7 @@ fn set(draft: &mut Draft, name: &str, status: &str, word: &str, message: &str) {
     draft.emit(KubeEvent { warning, reason, message: message.to_owned() });
 }
 
-fn new(draft: &Draft, name: &str, status: &str, reason: &str, message: &str) -> Condition {
+fn new(draft: &NextStatus, name: &str, status: &str, reason: &str, message: &str) -> Condition {
     Condition {
         type_: name.to_owned(),
         status: status.to_owned(),
@@ -149,7 +149,7 @@ fn new(draft: &Draft, name: &str, status: &str, reason: &str, message: &str) -> 
     }
 }
 
-fn upstream_reason(draft: &Draft, word: &str) -> String {
+fn upstream_reason(draft: &NextStatus, word: &str) -> String {
     let kind = draft.kind;
     let by_replica =
         word == RESTARTING || (word == FAILED && draft.record.reason == "ReplicaFailed");
@@ -162,6 +162,6 @@ pub(super) fn find<'a>(status: &'a JobStatus, name: &str) -> Option<&'a Conditio
     status.conditions.iter().find(|condition| condition.type_ == name)
 }
 
-fn is_true(draft: &Draft, name: &str) -> bool {
+fn is_true(draft: &NextStatus, name: &str) -> bool {
     find(&draft.status, name).is_some_and(|condition| condition.status == "True")
 }

@@ -5,7 +5,7 @@ use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::ReplicaStatus;
 
 use super::{Pass, Slot};
-use crate::observe::{Part, PodPhase};
+use crate::observe::{ContainerKind, PodPhase};
 
 impl Pass<'_> {
     pub(super) fn count_replicas(&mut self) {
@@ -40,9 +40,9 @@ impl Pass<'_> {
             return false;
         }
         let is_initialized = || {
-            pod.containers
-                .iter()
-                .all(|container| container.part != Part::Init || container.exit().is_some())
+            pod.containers.iter().all(|container| {
+                container.kind != ContainerKind::Init || container.exit().is_some()
+            })
         };
         match pod.phase {
             PodPhase::Running => true,

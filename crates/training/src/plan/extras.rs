@@ -94,7 +94,7 @@ impl<'a> Pass<'a> {
         if is_current || held.meta.deleting {
             return !held.meta.deleting;
         }
-        let again_at = held.created + restart::pause_after(self.seen.memory.revivals);
+        let again_at = held.created + restart::pause_after(self.seen.memory.extra_pod_restarts);
         if is_dead && !self.draft.has_come(again_at) {
             let name = extra.name();
             self.draft

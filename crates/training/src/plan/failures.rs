@@ -7,12 +7,12 @@ use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::Rejection;
 
 use super::Pass;
-use super::blame::{PEER_DISRUPTED, Shock};
-use super::judge::DELETED;
+use super::blame::{DisruptionWindow, PEER_DISRUPTED};
 use super::outcomes::Ended;
 use super::restart::{LONGEST_PAUSE, LONGEST_PAUSE_AFTER_DISRUPTION};
 use super::stall::STALLED;
-use crate::observe::{ContainerView, Part, PodPhase};
+use super::verdict::DELETED;
+use crate::observe::{ContainerKind, ContainerView, PodPhase};
 
 pub(super) const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
 pub(super) const POD_REJECTED: &str = "PodRejected";
@@ -47,7 +47,8 @@ impl Ended<'_> {
             self.pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
         let container = self.container();
         let (pod, what) = (&self.pod.meta.name, self.ending.describe());
-        match container.filter(|it| it.part == Part::Init && self.ending.outcome == Outcome::Failed)
+        match container
+            .filter(|it| it.kind == ContainerKind::Init && self.ending.outcome == Outcome::Failed)
         {
             Some(init) => format!("Init container {} of pod {pod}{node} {what}", init.name),
             None => format!("Pod {pod}{node} {what}"),
@@ -87,7 +88,7 @@ impl Pass<'_> {
         cause.is_some_and(|cause| cause.message.starts_with(&opening))
     }
 
-    pub(super) fn record_disruption(&mut self, ended: Ended, shock: &Shock) {
+    pub(super) fn record_disruption(&mut self, ended: Ended, shock: &DisruptionWindow) {
         let message = format!("{}.", ended.describe());
         if self.draft.record.draining {
             self.withdraw_blame(message);

@@ -11,7 +11,7 @@ use slipway_resources::status::Rejection;
 use super::conditions::QUOTA_REASON;
 use super::failures::POD_REJECTED;
 use super::{Action, Edit, Pass, Slot, Target};
-use crate::memory::{Cause, ObjectId, Refusal};
+use crate::memory::{ObjectId, Refusal, RefusalKind};
 use crate::observe::ContainerState;
 
 /// A large job writes its status, and gives way to others, between batches of this many.
@@ -73,7 +73,7 @@ impl<'a> Pass<'a> {
                 && !self.lacks_quota(missing)
                 && !self.lacks_scoped_quota(missing, slot, &refusal.message)
             {
-                self.draft.act(Action::ProbePod(slot));
+                self.draft.act(Action::DryRunPod(slot));
             }
             return false;
         }
@@ -86,7 +86,7 @@ impl<'a> Pass<'a> {
     fn first_refused(&self, mut slots: impl Iterator<Item = Slot>) -> Option<(Slot, &'a Refusal)> {
         slots.find_map(|slot| {
             let refusal = self.seen.memory.refusals.get(&self.pod_id(slot))?;
-            (refusal.cause != Cause::Passing).then_some((slot, refusal))
+            (refusal.cause != RefusalKind::Transient).then_some((slot, refusal))
         })
     }
 
@@ -122,7 +122,7 @@ impl<'a> Pass<'a> {
             firsts.filter(|slot| !self.is_in_turn(slot.0)).filter(untried).collect();
         for slot in &probes {
             if self.may_create(&self.pod_id(*slot)) {
-                self.draft.act(Action::ProbePod(*slot));
+                self.draft.act(Action::DryRunPod(*slot));
             }
         }
         probes.is_empty()
@@ -283,14 +283,14 @@ impl<'a> Pass<'a> {
     fn heed(&mut self, ObjectId { kind, name }: &ObjectId, refusal: &Refusal) -> bool {
         let message = format!("{kind} {name} cannot be created: {}", refusal.message);
         let has_run = self.draft.record.launched || self.has_run();
-        if refusal.cause == Cause::Invalid && !has_run && !self.draft.is_finished() {
+        if refusal.cause == RefusalKind::Invalid && !has_run && !self.draft.is_finished() {
             self.draft.fail("InvalidSpec", message);
             return false;
         }
         let reason = match refusal.cause {
-            Cause::Forbidden if refusal.message.contains("exceeded quota") => QUOTA_REASON,
-            Cause::Taken => "NameTaken",
-            Cause::NotInstalled => "NotInstalled",
+            RefusalKind::Forbidden if refusal.message.contains("exceeded quota") => QUOTA_REASON,
+            RefusalKind::NameTaken => "NameTaken",
+            RefusalKind::NotInstalled => "NotInstalled",
             _ => "CreateRefused",
         };
         self.draft.trouble(reason, message);

@@ -7,9 +7,9 @@ use slipway_frameworks::{Progress, RoleProgress};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::time::Saturating;
 
-use super::draft::Draft;
-use super::judge::restarts_after;
 use super::outcomes::Ended;
+use super::status::NextStatus;
+use super::verdict::restarts_after;
 use super::{Action, Edit, Observed, Pass, Slot};
 use crate::observe::PodView;
 
@@ -17,11 +17,11 @@ pub(super) const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 /// A job that fails validation. One that has started is not killed for a bad edit: its pods keep
 /// their finalizers, so nothing is lost while it waits to be mended.
-pub(super) fn refuse(seen: &Observed, draft: &mut Draft) {
+pub(super) fn refuse(seen: &Observed, draft: &mut NextStatus) {
     let refusal = seen.checked.problems.refusal();
     if draft.is_finished() {
-        for pod in seen.own_pods().filter(|pod| pod.held) {
-            draft.act(Action::Edit(pod.meta.clone(), Edit::Release));
+        for pod in seen.own_pods().filter(|pod| pod.has_finalizer) {
+            draft.act(Action::Edit(pod.meta.clone(), Edit::RemoveFinalizer));
         }
     } else if draft.status.start_time.is_none() && seen.own_pods().next().is_none() {
         draft.fail("InvalidSpec", refusal);

@@ -10,25 +10,25 @@ mod cleanup;
 mod conditions;
 mod counts;
 mod cron;
-mod draft;
-mod events;
 mod extras;
 mod failures;
 mod first_crash;
-mod judge;
+mod kills;
 mod launch;
 mod lifecycle;
 mod nodes;
-pub mod onlooker;
+pub mod observer;
 mod outcomes;
 mod queue;
 mod quota;
-mod recall;
 mod restart;
+mod restore;
 mod stall;
+mod status;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -44,8 +44,8 @@ use slipway_resources::lifecycle::Attempt;
 use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::{JobStatus, RoleRecord};
 
-use self::draft::Draft;
 pub use self::extras::id as extra_id;
+use self::status::NextStatus;
 use crate::memory::Memory;
 use crate::observe::{ContainerView, ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
 
@@ -119,16 +119,16 @@ pub enum Action {
         gated: bool,
     },
     /// Ask by a dry run whether the pod would be admitted.
-    ProbePod(Slot),
+    DryRunPod(Slot),
     CreateService(Slot),
     CreateExtra(Extra),
     UpdateExtra(Extra),
     CreateRun(Value),
     Edit(Meta, Edit),
     /// Look up the kubelet's warnings about a pod.
-    Inquire(Meta),
+    ReadWarning(Meta),
     /// Find out when these containers of these pods last printed.
-    Listen(Vec<(Meta, String)>),
+    ReadLastOutput(Vec<(Meta, String)>),
     /// Find out whether the kubelet had killed these containers of these pods by that time.
     ReadKills {
         up_to: Timestamp,
@@ -150,9 +150,9 @@ impl Action {
     pub fn is_harmless(&self) -> bool {
         matches!(
             self,
-            Self::Edit(_, Edit::Release)
-                | Self::Inquire(_)
-                | Self::Listen(_)
+            Self::Edit(_, Edit::RemoveFinalizer)
+                | Self::ReadWarning(_)
+                | Self::ReadLastOutput(_)
                 | Self::ReadKills { .. }
                 | Self::ReadHeartbeats { .. }
         )
@@ -163,9 +163,9 @@ impl Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// Add our finalizer.
-    Hold,
+    AddFinalizer,
     /// Remove it.
-    Release,
+    RemoveFinalizer,
     /// Remove our scheduling gate.
     Ungate,
     /// Have the kubelet stop it, and keep the pod for its logs.
@@ -187,7 +187,7 @@ pub fn plan(seen: &Observed) -> Plan {
     if seen.checked.policy.managed_elsewhere || seen.view.meta.deleting {
         return Plan::default();
     }
-    let mut draft = recall::recall(seen);
+    let mut draft = restore::next_status(seen);
     // Deleting such a pod is the way out, and is then a disruption like any other.
     let mut staying = seen.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
@@ -229,7 +229,7 @@ fn slot_named(job: &Job, name: &str) -> Option<Slot> {
 struct Pass<'a> {
     seen: &'a Observed<'a>,
     job: &'a Job,
-    draft: &'a mut Draft,
+    draft: &'a mut NextStatus,
     pods: BTreeMap<Slot, &'a PodView>,
     /// The job's pods that fill no replica's place, as after a role was removed.
     misfits: Vec<&'a PodView>,
@@ -242,7 +242,7 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(seen: &'a Observed<'a>, job: &'a Job, draft: &'a mut Draft) -> Self {
+    fn new(seen: &'a Observed<'a>, job: &'a Job, draft: &'a mut NextStatus) -> Self {
         let (mut pods, mut misfits) = (BTreeMap::new(), Vec::new());
         for pod in seen.own_pods().filter(|pod| pod.is_replica()) {
             let role = job.roles.iter().position(|role| role.lower_name == pod.role);
@@ -255,7 +255,7 @@ impl<'a> Pass<'a> {
                 misfits.push(pod);
                 continue;
             };
-            if labelled.is_none() || !pod.names_job {
+            if labelled.is_none() || !pod.has_job_label {
                 let labels = job.replica_labels(job.roles[slot.0].replica(slot.1));
                 draft.act(Action::Relabel(pod.meta.clone(), labels.into()));
             }

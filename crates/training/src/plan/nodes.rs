@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::Job;
 use slipway_resources::time::Saturating;
 
-use super::judge::{Ending, Stop};
+use super::verdict::{Ending, Stop};
 use super::{Action, Observed, Pass, Slot};
-use crate::memory::Pulse;
+use crate::memory::LeaseReads;
 use crate::observe::{Outage, OutageKind, PodView};
 
 pub(super) const NODE_UNREACHABLE: &str = "NodeUnreachable";
@@ -66,7 +66,7 @@ enum Life {
     Unknown(Timestamp),
 }
 
-impl Pulse {
+impl LeaseReads {
     fn life(&self) -> Life {
         let (Some((first_read, first)), Some(latest)) = (self.first, self.latest) else {
             return Life::Unknown(self.read_at + MISSING_PAUSE);
@@ -117,13 +117,15 @@ impl Pass<'_> {
     }
 
     fn life(&self, node: &str, since: Timestamp) -> Life {
-        let pulses = Some(&self.seen.memory.pulses).filter(|pulses| pulses.since == Some(since));
-        pulses.and_then(|it| it.nodes.get(node)).map_or(Life::Unknown(self.seen.now), Pulse::life)
+        let leases = Some(&self.seen.memory.leases).filter(|leases| leases.since == Some(since));
+        leases
+            .and_then(|it| it.nodes.get(node))
+            .map_or(Life::Unknown(self.seen.now), LeaseReads::life)
     }
 
     /// Whether a peer's node has missed a heartbeat since the crash that was first seen then.
     pub(super) fn has_missed_heartbeat(&self, since: Timestamp) -> bool {
-        self.seen.memory.pulses.nodes.keys().any(|node| self.life(node, since) == Life::Missed)
+        self.seen.memory.leases.nodes.keys().any(|node| self.life(node, since) == Life::Missed)
     }
 
     /// When the last of the nodes showed life after `since`. Until all have, their Leases are read.

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use slipway_resources::lifecycle::Outcome;
 use slipway_resources::time::Saturating;
 
-use super::blame::{LONGEST_WAIT, Shock};
+use super::blame::{DisruptionWindow, LONGEST_WAIT};
 use super::failures::DISRUPTED;
-use super::judge::{self, Ending, Evidence, Stop, Verdict};
 use super::restart::LONGEST_PAUSE_AFTER_DISRUPTION;
+use super::verdict::{self, Ending, Evidence, Stop, Verdict};
 use super::{Pass, Slot};
 use crate::memory::NO_KILLS;
 use crate::observe::{PodPhase, PodView};
@@ -43,7 +43,7 @@ impl<'a> Pass<'a> {
         let mut survey = self.survey();
         self.notice_running(&survey.ended);
         let stopping = std::mem::take(&mut survey.stopping);
-        let shock = Shock::of(self, &survey.ended, &stopping);
+        let shock = DisruptionWindow::of(self, &survey.ended, &stopping);
         self.record_endings(survey, &shock);
         for (slot, pod, stop) in stopping {
             self.note_stopping(slot, pod, &stop);
@@ -106,7 +106,7 @@ impl<'a> Pass<'a> {
     fn record_endings(
         &mut self,
         Survey { ended, open, unconfirmed_at, .. }: Survey<'a>,
-        shock: &Shock,
+        shock: &DisruptionWindow,
     ) {
         let killed = ended.iter().filter(|it| it.ending.was_killed() && !it.in_place);
         let killed = Vec::from_iter(killed.map(|it| (it.slot, it.pod)));
@@ -184,14 +184,14 @@ impl<'a> Pass<'a> {
         let evidence = Evidence {
             seen_stopping: self.draft.record.stopping_since.filter(|_| was_stopping),
             // The pod of a job that another operator saw to its end is not worth a search.
-            kills: if pod.held || !self.draft.is_finished() {
+            kills: if pod.has_finalizer || !self.draft.is_finished() {
                 self.kill_check(pod)
             } else {
                 Some(&NO_KILLS)
             },
             now: self.seen.now,
         };
-        match judge::judge(pod, &self.job.roles[role].main_container, evidence) {
+        match verdict::judge(pod, &self.job.roles[role].main_container, evidence) {
             verdict @ (Verdict::Ended(_) | Verdict::AwaitsEvents(_)) => verdict,
             _ if self.is_abandoned(slot, pod) => {
                 Verdict::Ended(self.ending_on_dead_node(slot, pod))
@@ -204,7 +204,7 @@ impl<'a> Pass<'a> {
     /// leader made it late. A rank could not, without its peers.
     pub(super) fn may_finish_late(&self, slot: Slot, pod: &PodView) -> bool {
         self.is_spent(slot, pod)
-            && pod.held
+            && pod.has_finalizer
             && !self.is_finished(slot)
             && !self.is_excess(slot)
             && !self.draft.is_finished()
@@ -216,7 +216,7 @@ impl<'a> Pass<'a> {
             return Vec::new();
         }
         let main = &self.job.roles[slot.0].main_container;
-        let (count, latest) = judge::restarts(pod, main, is_alive, self.seen.now);
+        let (count, latest) = verdict::restarts(pod, main, is_alive, self.seen.now);
         let new = count.saturating_sub(self.role_record(slot.0).counted_restarts.get(slot.1));
         // The kubelet keeps the details of the latest only.
         let unseen = Ending {

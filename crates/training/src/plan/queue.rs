@@ -10,7 +10,7 @@ use slipway_resources::demand::{self, Resources};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::JobRecord;
 
-use super::draft::Draft;
+use super::status::NextStatus;
 use super::{Action, Observed, Pass, Slot, Target};
 use crate::observe::PodView;
 
@@ -143,7 +143,7 @@ impl Pass<'_> {
 }
 
 /// A job that fails validation cannot start, and still gives way and lets go.
-pub(super) fn follow_while_invalid(seen: &Observed, draft: &mut Draft) {
+pub(super) fn follow_while_invalid(seen: &Observed, draft: &mut NextStatus) {
     let (claim, queues) = (draft.record.claim.as_ref(), &seen.children.queueing);
     let update = claim::step(claim, queues, &without_demand(seen, &draft.record), seen.now);
     if update.claim.iter().flat_map(|it| &it.grant).any(|grant| grant.closed_at.is_some()) {
@@ -179,7 +179,7 @@ impl Observed<'_> {
     }
 }
 
-impl Draft {
+impl NextStatus {
     fn apply_claim(&mut self, update: ClaimUpdate) {
         self.record.claim = update.claim;
         for QueueTransition { event, phase, cause } in update.transitions {

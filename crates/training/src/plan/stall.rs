@@ -33,17 +33,17 @@ impl Pass<'_> {
             return;
         }
         let listen = || {
-            Action::Listen(
+            Action::ReadLastOutput(
                 mains.iter().map(|(pod, main)| (pod.meta.clone(), main.name.clone())).collect(),
             )
         };
-        let Some(heard) = &self.seen.memory.heard else { return self.draft.act(listen()) };
+        let Some(output) = &self.seen.memory.output else { return self.draft.act(listen()) };
         let starts = mains.iter().filter_map(|(_, main)| match main.state {
             ContainerState::Running { since } => since,
             _ => None,
         });
-        let last_sign = starts.chain([heard.last_output]).max().unwrap_or(since);
-        let again_at = heard.asked_at + timeout.min(LONGEST_PAUSE);
+        let last_sign = starts.chain([output.last_output]).max().unwrap_or(since);
+        let again_at = output.asked_at + timeout.min(LONGEST_PAUSE);
         let quiet_since = last_sign.max(since);
         let look_at = if is_stalled && last_sign > since {
             let message = "The job is printing again.".to_owned();
@@ -51,9 +51,9 @@ impl Pass<'_> {
             last_sign.plus(timeout)
         } else if is_stalled {
             again_at
-        } else if heard.asked_at < quiet_since.plus(timeout) {
+        } else if output.asked_at < quiet_since.plus(timeout) {
             quiet_since.plus(timeout)
-        } else if let Some(why) = &heard.unreadable {
+        } else if let Some(why) = &output.unreadable {
             // Silence that nobody could hear proves nothing.
             self.draft.trouble("LogsUnreadable", format!("A stall cannot be ruled out: {why}"));
             again_at

@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 use slipway_resources::lifecycle::{Outcome, Phase};
 use slipway_resources::time::Saturating;
 
-use super::judge::Verdict;
 use super::nodes::OVERDUE;
 use super::outcomes::never_started;
+use super::verdict::Verdict;
 use super::{Action, Edit, Pass, Slot, Target};
 use crate::observe::PodView;
 
@@ -41,10 +41,12 @@ impl Pass<'_> {
             let is_settled = (is_spent && !may_count)
                 || is_finished
                 || (never_started(pod) && pod.deletion.is_some());
-            match (pod.held, is_settled) {
-                (true, true) => self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release)),
+            match (pod.has_finalizer, is_settled) {
+                (true, true) => {
+                    self.draft.act(Action::Edit(pod.meta.clone(), Edit::RemoveFinalizer))
+                }
                 (false, false) if !self.draft.is_going(&pod.meta) && !self.draft.is_finished() => {
-                    self.draft.act(Action::Edit(pod.meta.clone(), Edit::Hold));
+                    self.draft.act(Action::Edit(pod.meta.clone(), Edit::AddFinalizer));
                 }
                 _ => {}
             }
@@ -52,8 +54,8 @@ impl Pass<'_> {
         }
         for pod in std::mem::take(&mut self.misfits) {
             self.draft.delete(Target::Pod, &pod.meta);
-            if pod.held {
-                self.draft.act(Action::Edit(pod.meta.clone(), Edit::Release));
+            if pod.has_finalizer {
+                self.draft.act(Action::Edit(pod.meta.clone(), Edit::RemoveFinalizer));
             }
         }
         self.delete_unwanted_services(is_suspended);
@@ -100,7 +102,7 @@ impl Pass<'_> {
         let overdue_at = deletion.deadline + OVERDUE;
         // The API server marks a pod and then removes it. A request cut off between leaves it there.
         if is_forced
-            && !pod.held
+            && !pod.has_finalizer
             && pod.other_finalizers.is_empty()
             && self.draft.has_come(overdue_at)
         {

@@ -6,7 +6,7 @@ use slipway_resources::time::Saturating;
 
 use super::nodes::NODE_UNREACHABLE;
 use super::{Action, Pass, Slot};
-use crate::observe::{ContainerState, Part, PodPhase, PodView};
+use crate::observe::{ContainerKind, ContainerState, PodPhase, PodView};
 
 /// A volume that cannot be mounted, or a probe that fails, shows only in the kubelet's Events. They
 /// are looked up for one pod that is this slow, and again each time that its age has doubled.
@@ -77,15 +77,23 @@ impl<'a> Pass<'a> {
 
     /// The kubelet's latest warning about a pod that has been slow since that time.
     fn inquire(&mut self, pod: &PodView, since: Timestamp) -> Option<&'a (String, String)> {
-        let clue = self.seen.memory.clue.as_ref().filter(|clue| clue.pod_uid == pod.meta.uid);
-        let due = clue.map_or(since.plus(SLOW_START), |clue| {
-            clue.asked_at
-                + clue.asked_at.duration_since(since).clamp(SLOW_START, LONGEST_INQUIRY_PAUSE)
+        let pod_warning = self
+            .seen
+            .memory
+            .pod_warning
+            .as_ref()
+            .filter(|pod_warning| pod_warning.pod_uid == pod.meta.uid);
+        let due = pod_warning.map_or(since.plus(SLOW_START), |pod_warning| {
+            pod_warning.asked_at
+                + pod_warning
+                    .asked_at
+                    .duration_since(since)
+                    .clamp(SLOW_START, LONGEST_INQUIRY_PAUSE)
         });
         if self.draft.has_come(due) {
-            self.draft.act(Action::Inquire(pod.meta.clone()));
+            self.draft.act(Action::ReadWarning(pod.meta.clone()));
         }
-        clue?.warning.as_ref()
+        pod_warning?.warning.as_ref()
     }
 }
 
@@ -116,7 +124,7 @@ fn delay(pod: &PodView) -> Option<(&'static str, String)> {
     pod.containers.iter().find_map(|container| {
         let (pod, name) = (&pod.meta.name, &container.name);
         match &container.state {
-            ContainerState::Running { since } if container.part == Part::Init => {
+            ContainerState::Running { since } if container.kind == ContainerKind::Init => {
                 let since = since.map(|time| format!(" since {time}")).unwrap_or_default();
                 Some((
                     "Initializing",

@@ -1,7 +1,7 @@
 //! The plan, driven against a simulated cluster.
 
-mod hangs;
 mod kubelet;
+mod logs;
 mod nodes;
 mod property;
 mod queued;

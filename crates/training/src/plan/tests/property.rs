@@ -364,7 +364,11 @@ impl Run {
         }
         let world = &self.world;
         assert!(world.phase().is_finished(), "{:#?}\n{:#?}", world.record(), world.pods);
-        assert!(world.pods.values().all(|pod| !pod.held), "a finalizer is left: {:#?}", world.pods);
+        assert!(
+            world.pods.values().all(|pod| !pod.has_finalizer),
+            "a finalizer is left: {:#?}",
+            world.pods
+        );
         let claim = world.claim();
         assert_eq!((claim.request, claim.grant), (None, None), "quota has leaked");
         let last = world.view.status.conditions.last().unwrap();

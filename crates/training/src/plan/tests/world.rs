@@ -14,7 +14,7 @@ use slipway_resources::status::{JobRecord, JobStatus};
 use super::kubelet::Kubelets;
 use super::nodes::Nodes;
 use crate::memory::{KillCheck, Memory, ObjectId};
-use crate::observe::{ContainerView, ExtraView, JobView, Part, PodView, ServiceView};
+use crate::observe::{ContainerKind, ContainerView, ExtraView, JobView, PodView, ServiceView};
 use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, extra_id, plan};
 
 const UID: &str = "0a1b2c3d-job";
@@ -216,7 +216,7 @@ impl World {
                 );
                 self.create_pod(json, retries, gated);
             }
-            Action::ProbePod(slot) => {
+            Action::DryRunPod(slot) => {
                 let id = ObjectId::pod(name(self, slot));
                 self.memory.refusals.remove(&id);
                 self.memory.confirmed.insert(id);
@@ -246,12 +246,15 @@ impl World {
                 self.others.runs.push((Arc::new(view), true));
             }
             Action::Edit(meta, edit) => self.edit_pod(&meta, edit),
-            Action::Inquire(pod) => {
-                let clue =
-                    crate::memory::Clue { pod_uid: pod.uid, asked_at: self.now, warning: None };
-                self.memory.clue = Some(clue);
+            Action::ReadWarning(pod) => {
+                let pod_warning = crate::memory::PodWarning {
+                    pod_uid: pod.uid,
+                    asked_at: self.now,
+                    warning: None,
+                };
+                self.memory.pod_warning = Some(pod_warning);
             }
-            Action::Listen(_) => self.memory.hear(crate::memory::Heard {
+            Action::ReadLastOutput(_) => self.memory.record_output(crate::memory::OutputCheck {
                 asked_at: self.now,
                 last_output: self.last_output.clone().unwrap_or_default(),
                 unreadable: self.last_output.clone().err(),
@@ -266,14 +269,14 @@ impl World {
             Action::ReadHeartbeats { since, nodes } => {
                 for node in nodes {
                     let heartbeat = self.nodes.heartbeat(&node, self.now);
-                    self.memory.pulses.note(since, node, self.now, Some(heartbeat));
+                    self.memory.leases.note(since, node, self.now, Some(heartbeat));
                 }
             }
             Action::Relabel(pod, labels) => {
                 let (keys, pod) = (self.kind.labels(), self.pod(&pod.name));
                 pod.role = labels[keys.replica_type].as_str().unwrap().to_owned();
                 pod.index = labels[keys.replica_index].as_str().unwrap().parse().unwrap();
-                pod.names_job = true;
+                pod.has_job_label = true;
             }
             Action::Delete(target, meta) => self.delete(target, &meta),
         }
@@ -291,8 +294,10 @@ impl World {
             return;
         }
         pod.meta = self.child(pod.meta.name);
-        pod.containers.retain(|container: &ContainerView| container.part == Part::Ordinary);
-        (pod.held, pod.gated, pod.retries_at_start, pod.created) = (true, gated, retries, self.now);
+        pod.containers
+            .retain(|container: &ContainerView| container.kind == ContainerKind::Ordinary);
+        (pod.has_finalizer, pod.gated, pod.retries_at_start, pod.created) =
+            (true, gated, retries, self.now);
         pod.termination_grace = SignedDuration::from_secs(30);
         self.created.push((pod.meta.name.clone(), pod.attempt.unwrap()));
         self.pods.insert(pod.meta.name.clone(), pod);
@@ -303,7 +308,9 @@ impl World {
             return;
         };
         match edit {
-            Edit::Hold | Edit::Release => pod.held = edit == Edit::Hold,
+            Edit::AddFinalizer | Edit::RemoveFinalizer => {
+                pod.has_finalizer = edit == Edit::AddFinalizer
+            }
             Edit::Ungate => pod.gated = false,
             Edit::Halt => pod.halted = true,
         }
@@ -318,7 +325,7 @@ impl World {
             Target::Pod | Target::PodByForce => {}
             Target::Service => self.others.services.retain(|held| held.meta.uid != meta.uid),
             Target::Extra(kind) => {
-                self.memory.revivals += u32::from(kind == ExtraKind::POD);
+                self.memory.extra_pod_restarts += u32::from(kind == ExtraKind::POD);
                 self.others.extras.retain(|(_, held)| held.meta.uid != meta.uid);
             }
             Target::Job if meta.uid == UID => self.is_deleted = true,
@@ -327,6 +334,7 @@ impl World {
     }
 
     pub fn collect_garbage(&mut self) {
-        self.pods.retain(|_, pod| pod.held || pod.deletion.is_none_or(|d| !d.grace.is_zero()));
+        self.pods
+            .retain(|_, pod| pod.has_finalizer || pod.deletion.is_none_or(|d| !d.grace.is_zero()));
     }
 }

@@ -135,11 +135,11 @@ fn a_late_pod_that_runs_to_its_end_has_done_its_replicas_work() {
 fn a_pod_whose_labels_were_changed_gets_them_back_and_runs_on() {
     let mut world = running("Never", json!({}));
     let pod = world.pod("j-worker-2");
-    (pod.role, pod.index, pod.names_job) = (String::new(), 0, false);
+    (pod.role, pod.index, pod.has_job_label) = (String::new(), 0, false);
     world.settle();
     let pod = &world.pods["j-worker-2"];
     assert_eq!(
-        (&*pod.role, pod.index, pod.names_job, pod.meta.deleting),
+        (&*pod.role, pod.index, pod.has_job_label, pod.meta.deleting),
         ("worker", 2, true, false)
     );
 }

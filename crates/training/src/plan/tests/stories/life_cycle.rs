@@ -10,7 +10,7 @@ use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::JobStatus;
 
 use super::{KUBEDL, KUBEFLOW, running, shards, world};
-use crate::memory::Cause;
+use crate::memory::RefusalKind;
 use crate::observe::{ContainerState, PodPhase, QuotaView};
 use crate::plan::Action;
 use crate::plan::tests::world::{World, manifest};
@@ -177,7 +177,7 @@ fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
         }),
         ..(*starting.view.status).clone()
     });
-    starting.refuse_pod("j-worker-2", Cause::Forbidden);
+    starting.refuse_pod("j-worker-2", RefusalKind::Forbidden);
     starting.pod("j-worker-0").node = Some("node".into());
     starting.settle();
     assert_eq!((starting.record().draining, &*starting.record().reason), (true, "CreateRefused"));
@@ -193,7 +193,7 @@ fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
     under_way.delete_pod("j-worker-2", 0);
     under_way.settle();
     under_way.pass_time(10);
-    under_way.refuse_pod("j-worker-2", Cause::Invalid);
+    under_way.refuse_pod("j-worker-2", RefusalKind::Invalid);
     under_way.settle();
     assert_eq!((under_way.pods.len(), &*under_way.record().reason), (2, "CreateRefused"));
 }
@@ -265,7 +265,7 @@ fn a_deletion_that_was_cut_off_halfway_is_finished() {
         requested_at: None,
         known_to_kubelet: None,
     });
-    (pod.held, pod.meta.deleting) = (false, true);
+    (pod.has_finalizer, pod.meta.deleting) = (false, true);
     let uid = pod.meta.uid.clone();
     world.pass_time(11);
     world.settle();

@@ -14,7 +14,7 @@ use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Outcome;
 
 use super::world::{World, manifest, run_policy};
-use crate::memory::{Cause, ObjectId, Refusal};
+use crate::memory::{ObjectId, Refusal, RefusalKind};
 
 const KUBEFLOW: &str = "kubeflow.org/v1";
 const KUBEDL: &str = "training.kubedl.io/v1alpha1";
@@ -80,7 +80,7 @@ impl World {
         conditions.map(|c| format!("{}={} {}", c.type_, c.status, c.reason)).collect()
     }
 
-    fn refuse_pod(&mut self, name: &str, cause: Cause) {
+    fn refuse_pod(&mut self, name: &str, cause: RefusalKind) {
         let refusal = Refusal { cause, message: "no".into(), at: self.now, jitter: 1.0 };
         self.memory.refusals.insert(ObjectId::pod(name.into()), refusal);
     }

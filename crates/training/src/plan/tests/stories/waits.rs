@@ -7,7 +7,7 @@ use slipway_frameworks::ExtraKind;
 use slipway_resources::lifecycle::Phase;
 
 use super::{KUBEDL, KUBEFLOW, world};
-use crate::observe::{ContainerState, ContainerView, Part};
+use crate::observe::{ContainerKind, ContainerState, ContainerView};
 use crate::plan::Action;
 use crate::plan::tests::world::World;
 
@@ -36,8 +36,12 @@ fn a_worker_behind_a_running_master_says_what_holds_it() {
 
     let mut initializing = behind_master();
     let state = ContainerState::Running { since: Some(initializing.now) };
-    let init =
-        ContainerView { name: "fetch".into(), part: Part::Init, state, ..Default::default() };
+    let init = ContainerView {
+        name: "fetch".into(),
+        kind: ContainerKind::Init,
+        state,
+        ..Default::default()
+    };
     initializing.pod("j-worker-1").containers.push(init);
     says(initializing, "Initializing", "init container fetch");
 

@@ -13,9 +13,9 @@ use crate::plan::Edit;
 use crate::service::Engine;
 
 #[derive(Default)]
-pub struct Strays(Mutex<HashMap<Key, Vec<Meta>>>);
+pub struct UnlabeledPods(Mutex<HashMap<Key, Vec<Meta>>>);
 
-impl Strays {
+impl UnlabeledPods {
     pub fn note(&self, key: &Key, pod: &Meta) {
         self.0.lock().entry(key.clone()).or_default().push(pod.clone());
     }
@@ -23,11 +23,11 @@ impl Strays {
 
 impl Controller {
     /// Brings the job's strays back into the watch, before a plan can take them for gone.
-    pub async fn fetch_strays(&self, engine: &Engine, key: &Key) -> Result<(), ApiError> {
+    pub async fn restore_labels(&self, engine: &Engine, key: &Key) -> Result<(), ApiError> {
         let cache = &engine.replicas[&self.kind.group].pods;
         let pods = engine.kube.objects(cache.resource(), &key.namespace);
-        let strays = self.strays.0.lock().get(key).cloned().unwrap_or_default();
-        for stray in &strays {
+        let unlabeled = self.unlabeled.0.lock().get(key).cloned().unwrap_or_default();
+        for stray in &unlabeled {
             let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&stray.name).await?;
             let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == stray.uid) else {
                 continue;
@@ -36,11 +36,11 @@ impl Controller {
                 let labels = json!({self.kind.labels().operator: self.kind.operator_name()});
                 cache.insert(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
             } else {
-                apply::edit_pod(engine, cache, key, &pod, Edit::Release).await?;
+                apply::edit_pod(engine, cache, key, &pod, Edit::RemoveFinalizer).await?;
             }
         }
-        self.strays.0.lock().retain(|stray_key, left| {
-            left.retain(|stray| stray_key != key || !strays.contains(stray));
+        self.unlabeled.0.lock().retain(|stray_key, left| {
+            left.retain(|stray| stray_key != key || !unlabeled.contains(stray));
             !left.is_empty()
         });
         Ok(())

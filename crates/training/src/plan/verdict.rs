@@ -7,7 +7,9 @@ use slipway_messages::output;
 use slipway_resources::lifecycle::Outcome;
 
 use crate::memory::{Kill, KillCause, KillCheck};
-use crate::observe::{BY_KUBELET, ContainerState, ContainerView, Exit, Part, PodPhase, PodView};
+use crate::observe::{
+    BY_KUBELET, ContainerKind, ContainerState, ContainerView, Exit, PodPhase, PodView,
+};
 
 /// More than a pod can reach, and safe to add to.
 const MAX_RESTARTS: u32 = 1 << 24;
@@ -144,7 +146,8 @@ fn by_events(pod: &PodView, ending: Ending, is_probed: bool, evidence: Evidence)
 
 /// The main container, unless an init container failed before it could start.
 fn decisive_container<'a>(pod: &'a PodView, main: &str) -> Option<&'a ContainerView> {
-    let failed = |c: &&ContainerView| c.part == Part::Init && c.exit().is_some_and(|e| e.code != 0);
+    let failed =
+        |c: &&ContainerView| c.kind == ContainerKind::Init && c.exit().is_some_and(|e| e.code != 0);
     pod.containers.iter().find(failed).or_else(|| pod.main(main))
 }
 
@@ -228,7 +231,7 @@ fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
 /// How many times the pod's main and init containers have ended and been restarted in place,
 /// counting one that is down and due to restart; and how the latest of them ended.
 pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp) -> (u32, Ending) {
-    let init = pod.containers.iter().filter(|container| container.part == Part::Init);
+    let init = pod.containers.iter().filter(|container| container.kind == ContainerKind::Init);
     let (mut count, mut latest) = (0_u32, None::<(&ContainerView, &Exit)>);
     // A kubelet also counts a restart for a container that was removed, though none may follow.
     let ended_by_removal = |container: &ContainerView| {
@@ -238,7 +241,9 @@ pub(super) fn restarts(pod: &PodView, main: &str, is_alive: bool, now: Timestamp
     };
     for container in init.chain(pod.main(main)).filter(|_| pod.restarts_on_failure) {
         let down = match &container.state {
-            ContainerState::Ended(exit) if exit.code != 0 || container.part != Part::Init => {
+            ContainerState::Ended(exit)
+                if exit.code != 0 || container.kind != ContainerKind::Init =>
+            {
                 // Otherwise the kubelet may be stopping the whole pod, and will restart nothing.
                 Some(&**exit).filter(|exit| container.ended_alone && restarts_after(pod, exit))
             }

@@ -4,37 +4,37 @@ use jiff::Timestamp;
 use slipway_frameworks::ExtraKind;
 use slipway_reconcile::{ApiError, KubeEvent};
 
-use crate::memory::{Cause, Clue, Heartbeat, KillCheck, Memory, ObjectId, Refusal};
+use crate::memory::{Heartbeat, KillCheck, Memory, ObjectId, PodWarning, Refusal, RefusalKind};
 use crate::plan::Target;
 
 /// Past this many objects, one Event gives their number.
 const MAX_NAMED: usize = 5;
 
 #[derive(Debug)]
-pub(super) enum Done {
+pub(super) enum ActionResult {
     Nothing,
     Created(ObjectId),
     Updated(ObjectId),
     /// It exists, or a dry run admitted it.
     Confirmed(ObjectId),
     /// It exists and is the job's, but the watch had not shown it.
-    Unseen(ObjectId),
-    Refused(ObjectId, Cause, String),
+    AlreadyExists(ObjectId),
+    Refused(ObjectId, RefusalKind, String),
     Deleted(Target, String),
-    Inquired(Clue),
+    WarningRead(PodWarning),
     KillsRead(Vec<(String, KillCheck)>),
     /// For the crash that was first seen then: each node, when it was read, and its Lease.
     HeartbeatsRead(Timestamp, Vec<(String, Timestamp, Option<Heartbeat>)>),
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
-    done: Vec<Done>,
+pub(super) struct ActionResults {
+    done: Vec<ActionResult>,
     first_error: Option<ApiError>,
 }
 
-impl Extend<Result<Done, ApiError>> for Tally {
-    fn extend<I: IntoIterator<Item = Result<Done, ApiError>>>(&mut self, results: I) {
+impl Extend<Result<ActionResult, ApiError>> for ActionResults {
+    fn extend<I: IntoIterator<Item = Result<ActionResult, ApiError>>>(&mut self, results: I) {
         for result in results {
             match result {
                 Ok(done) => self.done.push(done),
@@ -44,14 +44,16 @@ impl Extend<Result<Done, ApiError>> for Tally {
     }
 }
 
-impl Tally {
+impl ActionResults {
     pub fn events(&self) -> Vec<KubeEvent> {
         let mut groups = std::collections::BTreeMap::<_, Vec<&str>>::new();
         for done in &self.done {
             let (group, name) = match done {
-                Done::Created(id) => (("Create", id.kind), &id.name),
-                Done::Deleted(Target::Pod | Target::PodByForce, name) => (("Delete", "Pod"), name),
-                Done::Deleted(Target::Service, name) => (("Delete", "Service"), name),
+                ActionResult::Created(id) => (("Create", id.kind), &id.name),
+                ActionResult::Deleted(Target::Pod | Target::PodByForce, name) => {
+                    (("Delete", "Pod"), name)
+                }
+                ActionResult::Deleted(Target::Service, name) => (("Delete", "Service"), name),
                 _ => continue,
             };
             groups.entry(group).or_default().push(name);
@@ -74,31 +76,35 @@ impl Tally {
         let mut refusals = Vec::new();
         for done in self.done {
             match done {
-                Done::Created(id) | Done::Updated(id) => drop(memory.refusals.remove(&id)),
-                Done::Confirmed(id) => {
+                ActionResult::Created(id) | ActionResult::Updated(id) => {
+                    drop(memory.refusals.remove(&id))
+                }
+                ActionResult::Confirmed(id) => {
                     memory.refusals.remove(&id);
                     memory.confirmed.insert(id);
                 }
-                Done::Unseen(id) => {
+                ActionResult::AlreadyExists(id) => {
                     refusals.push((
                         id,
-                        Cause::Passing,
+                        RefusalKind::Transient,
                         "it exists, but the watch has not shown it".to_owned(),
                     ));
                 }
-                Done::Refused(id, cause, message) => refusals.push((id, cause, message)),
-                Done::Inquired(clue) => memory.clue = Some(clue),
-                Done::KillsRead(checks) => memory.kills.extend(checks),
-                Done::HeartbeatsRead(since, reads) => {
+                ActionResult::Refused(id, cause, message) => refusals.push((id, cause, message)),
+                ActionResult::WarningRead(pod_warning) => memory.pod_warning = Some(pod_warning),
+                ActionResult::KillsRead(checks) => memory.kills.extend(checks),
+                ActionResult::HeartbeatsRead(since, reads) => {
                     for (node, read_at, heartbeat) in reads {
-                        memory.pulses.note(since, node, read_at, heartbeat);
+                        memory.leases.note(since, node, read_at, heartbeat);
                     }
                 }
-                Done::Deleted(Target::Extra(ExtraKind::POD), _) => memory.revivals += 1,
-                Done::Nothing | Done::Deleted(..) => {}
+                ActionResult::Deleted(Target::Extra(ExtraKind::POD), _) => {
+                    memory.extra_pod_restarts += 1
+                }
+                ActionResult::Nothing | ActionResult::Deleted(..) => {}
             }
         }
-        memory.setbacks += u32::from(!refusals.is_empty());
+        memory.refused_passes += u32::from(!refusals.is_empty());
         let (at, jitter) = (Timestamp::now(), 0.5 + fastrand::f64() / 2.0);
         for (id, cause, message) in refusals {
             memory.refusals.insert(id, Refusal { cause, message, at, jitter });

@@ -12,7 +12,7 @@ use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
 use slipway_resources::status::{Condition, JobRecord, JobStatus};
 
 use super::conditions;
-use super::judge::{self, Evidence, Verdict};
+use super::verdict::{self, Evidence, Verdict};
 use crate::memory::NO_KILLS;
 use crate::observe::{JobView, PodView};
 
@@ -78,7 +78,7 @@ pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>,
         };
         // The job's own operator decides its outcome, and reads no Events for that.
         let evidence = Evidence { seen_stopping: None, kills: Some(&NO_KILLS), now };
-        let Verdict::Ended(ending) = judge::judge(pod, &role.main_container, evidence) else {
+        let Verdict::Ended(ending) = verdict::judge(pod, &role.main_container, evidence) else {
             continue;
         };
         let last = known.iter().rfind(|earlier| earlier.pod == pod.meta.name);

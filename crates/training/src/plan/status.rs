@@ -16,7 +16,7 @@ use super::{Action, Observed, Plan, Target, conditions};
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 400;
 
-pub(super) struct Draft {
+pub(super) struct NextStatus {
     pub kind: &'static JobKind,
     /// Without the record, which joins it at the end.
     pub status: JobStatus,
@@ -37,7 +37,7 @@ pub(super) struct Wait {
     pub is_trouble: bool,
 }
 
-impl Draft {
+impl NextStatus {
     pub fn new(seen: &Observed, status: JobStatus, record: JobRecord) -> Self {
         Self {
             kind: seen.kind,

@@ -33,10 +33,10 @@ type Run = (String, String, u32);
 
 /// Each log is read once. `None` stands for one that could not be, or that is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct LastWords(HashMap<Run, Option<Words>>);
+pub struct ExitLogs(HashMap<Run, Option<LastLines>>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Words {
+struct LastLines {
     /// The program's last lines, and when it printed them.
     text: String,
     at: Timestamp,
@@ -44,7 +44,7 @@ struct Words {
     last_line: String,
 }
 
-impl LastWords {
+impl ExitLogs {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -58,7 +58,7 @@ impl LastWords {
     ) -> Vec<Arc<PodView>> {
         let mut known = std::mem::take(&mut self.0);
         let mut unread = Vec::new();
-        for pod in pods.iter().filter(|pod| pod.held) {
+        for pod in pods.iter().filter(|pod| pod.has_finalizer) {
             for container in &pod.containers {
                 let Some(exit) = container.exit().filter(|exit| exit.code != 0) else { continue };
                 let (run, words) = (run_of(pod, container), known.remove(&run_of(pod, container)));
@@ -74,7 +74,7 @@ impl LastWords {
             let params =
                 LogParams { container, tail_lines, timestamps: true, ..Default::default() };
             let log = pod_log::read(&engine.kube.client(), namespace, &pod, &params).await;
-            (run, log.ok().and_then(|log| Words::ending(&log)))
+            (run, log.ok().and_then(|log| LastLines::ending(&log)))
         };
         let reads = Vec::from_iter(unread.into_iter().map(read));
         let reads = stream::iter(reads).buffer_unordered(CONCURRENT_READS);
@@ -98,7 +98,7 @@ fn run_of(pod: &PodView, container: &ContainerView) -> Run {
     (pod.meta.uid.clone(), container.name.clone(), container.restarts)
 }
 
-impl Words {
+impl LastLines {
     /// `log` has the kubelet's timestamps.
     fn ending(log: &str) -> Option<Self> {
         let lines = log.lines().filter_map(|line| {
@@ -143,7 +143,7 @@ mod tests {
     fn quoted(message: &str, finished_at: &str) -> Exit {
         let finished_at = finished_at.parse().ok();
         let mut exit = Exit { message: message.into(), finished_at, ..Exit::default() };
-        Words::ending(LOG).unwrap().add_to(&mut exit);
+        LastLines::ending(LOG).unwrap().add_to(&mut exit);
         exit
     }
 

@@ -7,15 +7,15 @@ use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::{JobRecord, JobStatus};
 
-use super::draft::Draft;
-use super::{Observed, conditions, judge, onlooker};
+use super::status::NextStatus;
+use super::{Observed, conditions, observer, verdict};
 use crate::observe::PodPhase;
 
-pub(super) fn recall(seen: &Observed) -> Draft {
+pub(super) fn next_status(seen: &Observed) -> NextStatus {
     let mut status = JobStatus::clone(&seen.view.status);
     let kept = status.slipway.take();
     let mut draft = match (kept, &seen.view.remembered) {
-        (Some(record), _) => Draft::new(seen, status, record),
+        (Some(record), _) => NextStatus::new(seen, status, record),
         (None, Some(last)) => restore(seen, status, last),
         (None, None) => rebuild(seen, status),
     };
@@ -36,7 +36,7 @@ pub(super) fn recall(seen: &Observed) -> Draft {
     draft
 }
 
-fn restore(seen: &Observed, mut status: JobStatus, last: &JobStatus) -> Draft {
+fn restore(seen: &Observed, mut status: JobStatus, last: &JobStatus) -> NextStatus {
     let or_last = |time: Option<Time>, last: &Option<Time>| time.or_else(|| last.clone());
     status.start_time = or_last(status.start_time, &last.start_time);
     status.completion_time = or_last(status.completion_time, &last.completion_time);
@@ -47,12 +47,12 @@ fn restore(seen: &Observed, mut status: JobStatus, last: &JobStatus) -> Draft {
     if status.replica_statuses.is_empty() {
         status.replica_statuses = last.replica_statuses.clone();
     }
-    Draft::new(seen, status, last.slipway.clone().unwrap_or_default())
+    NextStatus::new(seen, status, last.slipway.clone().unwrap_or_default())
 }
 
 /// For a new job this finds nothing. Otherwise another operator ran the job until now, or a
 /// client erased the record while no reconciler had a copy.
-fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
+fn rebuild(seen: &Observed, status: JobStatus) -> NextStatus {
     let mut record = JobRecord::default();
     record.transitions.push(journal::created(seen.view.created));
     record.retries = seen.own_pods().map(|pod| pod.retries_at_start).max().unwrap_or(0);
@@ -60,13 +60,13 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
     if has_pods {
         record.phase = Phase::Starting;
         // History may have this very step, from the time when the job was only observed.
-        if let Some(step) = onlooker::steps(seen.view).pop().filter(|s| s.phase == Phase::Running) {
+        if let Some(step) = observer::steps(seen.view).pop().filter(|s| s.phase == Phase::Running) {
             (record.phase, record.message) = (step.phase, step.message.clone());
             record.transitions.push(step);
         }
     }
     let has_past = has_pods || !status.conditions.is_empty();
-    let mut draft = Draft::new(seen, status, record);
+    let mut draft = NextStatus::new(seen, status, record);
     if !has_past {
         return draft;
     }
@@ -85,13 +85,13 @@ fn rebuild(seen: &Observed, status: JobStatus) -> Draft {
 }
 
 /// Restarts in place that a world has already come through are no reason to restart it whole.
-fn recover_restarts(seen: &Observed, draft: &mut Draft) {
+fn recover_restarts(seen: &Observed, draft: &mut NextStatus) {
     let Some(job) = seen.checked.job.as_ref().filter(|job| job.restarts_whole()) else { return };
     for role in &job.roles {
         let pods =
             seen.own_pods().filter(|pod| pod.role == role.lower_name && pod.index < role.replicas);
         for pod in pods {
-            let (restarts, _) = judge::restarts(pod, &role.main_container, false, seen.now);
+            let (restarts, _) = verdict::restarts(pod, &role.main_container, false, seen.now);
             let record = draft.record.roles.entry(role.name.clone()).or_default();
             record.past_attempts.set(pod.index, pod.attempt.unwrap_or(1) - 1);
             record.counted_restarts.set(pod.index, restarts);
@@ -101,12 +101,13 @@ fn recover_restarts(seen: &Observed, draft: &mut Draft) {
 }
 
 /// Replicas whose pods are gone had succeeded, if that is exactly what upstream's counts need.
-fn recover_successes(seen: &Observed, draft: &mut Draft) {
+fn recover_successes(seen: &Observed, draft: &mut NextStatus) {
     for role in seen.checked.job.iter().flat_map(|job| &job.roles) {
         let pods = || seen.own_pods().filter(|pod| pod.role == role.lower_name);
         let present: HashSet<u32> = pods().map(|pod| pod.index).collect();
         let gone: Vec<u32> = (0..role.replicas).filter(|index| !present.contains(index)).collect();
-        let visible = pods().filter(|pod| pod.phase == PodPhase::Succeeded && !pod.held).count();
+        let visible =
+            pods().filter(|pod| pod.phase == PodPhase::Succeeded && !pod.has_finalizer).count();
         let counted =
             draft.status.replica_statuses.get(&role.name).map_or(0, |role| role.succeeded);
         if usize::try_from(counted).is_ok_and(|counted| counted >= visible + gone.len()) {
