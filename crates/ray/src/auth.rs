@@ -5,8 +5,8 @@
 
 use serde_json::Value;
 
-use crate::render::TOKEN_KEY;
-
+/// The key of the token in a cluster's Secret.
+pub const TOKEN_KEY: &str = "auth_token";
 pub const MODE_VARIABLE: &str = "RAY_AUTH_MODE";
 pub const TOKEN_VARIABLE: &str = "RAY_AUTH_TOKEN";
 

@@ -15,9 +15,9 @@ use slipway_runtime::Context;
 
 use crate::apply::Refusals;
 use crate::dashboard::{Dashboards, Transport};
-use crate::memory::{Clue, Memories};
+use crate::memory::{LastWarning, Memories};
 use crate::observe::{
-    CHILD_LABEL, ChildKind, ChildView, ClusterView, Object, POD_SELECTOR, PodView, ServiceView,
+    CHILD_LABEL, ChildKind, ChildView, ClusterView, POD_SELECTOR, PodView, RayObject, ServiceView,
 };
 use crate::onlooker::Onlooker;
 use crate::plan::Children;
@@ -27,11 +27,11 @@ use crate::{pass, report};
 const MAX_REQUESTS_IN_FLIGHT: usize = 64;
 const CONCURRENT_PASSES: usize = 32;
 /// A visit only waits on a socket, so those that hang leave room for all others.
-const CONCURRENT_VISITS: usize = 4096;
+const CONCURRENT_POLLS: usize = 4096;
 /// Few, so that they leave most requests to the passes.
-const CONCURRENT_INQUIRIES: usize = 4;
+const CONCURRENT_WARNING_LOOKUPS: usize = 4;
 /// For one cluster. A standby never looks them up.
-const MAX_STRAYS: usize = 1000;
+const MAX_UNWATCHED_PODS: usize = 1000;
 
 pub struct Engine {
     pub context: Context,
@@ -51,8 +51,8 @@ pub struct Engine {
     pub recorder: Recorder,
     service_queue: WorkQueue<Key>,
     cluster_queue: WorkQueue<Key>,
-    visit_queue: WorkQueue<Key>,
-    inquiry_queue: WorkQueue<Key>,
+    poll_queue: WorkQueue<Key>,
+    warning_queue: WorkQueue<Key>,
 }
 
 /// Runs until shutdown. It needs neither NATS nor Postgres to be up.
@@ -84,8 +84,8 @@ pub async fn run(
         recorder,
         service_queue: WorkQueue::new(metrics.queue("rayservices")),
         cluster_queue: WorkQueue::new(metrics.queue("rayclusters")),
-        visit_queue: WorkQueue::new(metrics.queue("dashboards")),
-        inquiry_queue: WorkQueue::new(metrics.queue("warnings")),
+        poll_queue: WorkQueue::new(metrics.queue("dashboards")),
+        warning_queue: WorkQueue::new(metrics.queue("warnings")),
     });
     let watched = Arc::downgrade(&engine);
     context.ready_when("ray", move || {
@@ -131,7 +131,7 @@ impl Engine {
         };
         let on_pod = |Change { object: pod, gone, .. }: Change<PodView>| {
             if gone && !pod.meta.deleting {
-                self.note_stray(&pod);
+                self.add_unwatched_pod(&pod);
             }
             self.on_pod(&pod);
         };
@@ -160,9 +160,9 @@ impl Engine {
         if self.context.shutdown().run_until_cancelled(synced).await.is_none() {
             return Ok(());
         }
-        let visit = |key| {
+        let poll = |key| {
             let engine = self.clone();
-            async move { Ok(engine.dashboards.visit(&engine, &key).await) }
+            async move { Ok(engine.dashboards.poll(&engine, &key).await) }
         };
         let work = async |_| {
             self.dashboards.forget_all();
@@ -188,9 +188,10 @@ impl Engine {
                     || self.clusters.keys(),
                     |key| pass::cluster(self.clone(), key)
                 ),
-                self.visit_queue.run(CONCURRENT_VISITS, || self.clusters.keys(), visit),
-                self.inquiry_queue
-                    .run(CONCURRENT_INQUIRIES, Vec::new, |key| pass::inquiry(self.clone(), key)),
+                self.poll_queue.run(CONCURRENT_POLLS, || self.clusters.keys(), poll),
+                self.warning_queue.run(CONCURRENT_WARNING_LOOKUPS, Vec::new, |key| {
+                    pass::look_up_warning(self.clone(), key)
+                }),
                 self.reporter.keep_roll(
                     &self.context,
                     &self.kube,
@@ -219,35 +220,38 @@ impl Engine {
 
     pub fn on_cluster(&self, view: &ClusterView) {
         self.cluster_queue.enqueue(view.object.key.clone());
-        self.visit_queue.enqueue(view.object.key.clone());
+        self.poll_queue.enqueue(view.object.key.clone());
         self.wake_service_of(view);
     }
 
     pub fn on_pod(&self, pod: &PodView) {
         self.cluster_queue.enqueue(pod.cluster.clone());
         if pod.is_head {
-            self.visit_queue.enqueue(pod.cluster.clone());
+            self.poll_queue.enqueue(pod.cluster.clone());
         }
         self.wake_service_of_pod(pod);
     }
 
-    fn note_stray(&self, pod: &Arc<PodView>) {
+    fn add_unwatched_pod(&self, pod: &Arc<PodView>) {
         let Some(cluster) = self.clusters.get(&pod.cluster).pop() else { return };
         self.memories.edit(&cluster.object, |memory| {
-            if memory.strays.len() < MAX_STRAYS && pod.meta.is_owned_by(&cluster.object.meta.uid) {
-                memory.strays.push(pod.clone());
+            if memory.unwatched_pods.len() < MAX_UNWATCHED_PODS
+                && pod.meta.is_owned_by(&cluster.object.meta.uid)
+            {
+                memory.unwatched_pods.push(pod.clone());
             }
         });
     }
 
     /// Has the kubelet's warnings about the pod looked up. What it last said stands meanwhile.
-    pub fn inquire(&self, cluster: &Object, pod: Meta) {
+    pub fn request_warning_lookup(&self, cluster: &RayObject, pod: Meta) {
         self.memories.edit(cluster, |memory| {
-            let last = memory.clue.take().filter(|clue| clue.pod.uid == pod.uid);
-            let (asked_at, warning) = (jiff::Timestamp::now(), last.and_then(|it| it.warning));
-            memory.clue = Some(Clue { pod, asked_at, warning });
+            let last =
+                memory.last_warning.take().filter(|last_warning| last_warning.pod.uid == pod.uid);
+            let (looked_up_at, warning) = (jiff::Timestamp::now(), last.and_then(|it| it.warning));
+            memory.last_warning = Some(LastWarning { pod, looked_up_at, warning });
         });
-        self.inquiry_queue.enqueue(cluster.key.clone());
+        self.warning_queue.enqueue(cluster.key.clone());
     }
 
     pub fn wake_cluster(&self, key: Key) {
@@ -266,7 +270,7 @@ impl Engine {
         &self.children[&kind]
     }
 
-    pub fn children_of(&self, owner: &Object) -> Children {
+    pub fn children_of(&self, owner: &RayObject) -> Children {
         let all = self
             .children
             .iter()
@@ -274,17 +278,17 @@ impl Engine {
         all.filter(|(_, view)| view.meta.is_owned_by(&owner.meta.uid)).collect()
     }
 
-    pub fn pods_of(&self, cluster: &Object) -> Vec<Arc<PodView>> {
+    pub fn pods_of(&self, cluster: &RayObject) -> Vec<Arc<PodView>> {
         let mut pods = self.pods.get(&cluster.key);
         pods.retain(|pod| pod.meta.is_owned_by(&cluster.meta.uid));
         pods
     }
 
-    pub fn record(&self, about: &Object, event: KubeEvent) {
+    pub fn record(&self, about: &RayObject, event: KubeEvent) {
         self.recorder.record(self.resource_of(about), &about.key, &about.meta, event);
     }
 
-    pub fn resource_of(&self, object: &Object) -> &ApiResource {
+    pub fn resource_of(&self, object: &RayObject) -> &ApiResource {
         if object.kind == "RayService" {
             self.services.resource()
         } else {

@@ -15,7 +15,7 @@ pub fn push(list: &mut Value, item: Value) {
 }
 
 /// Adds the item unless one has the same value for `key`.
-pub fn offer(list: &mut Value, key: &str, item: Value) {
+pub fn push_if_absent(list: &mut Value, key: &str, item: Value) {
     if !items(list).iter().any(|present| present[key] == item[key]) {
         push(list, item);
     }

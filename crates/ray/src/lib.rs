@@ -6,6 +6,7 @@
 
 mod apply;
 mod auth;
+mod backoff;
 mod cluster;
 mod dashboard;
 mod engine;
@@ -14,17 +15,16 @@ mod memory;
 mod observe;
 mod onlooker;
 mod pass;
-mod pauses;
 mod plan;
 mod record;
 mod render;
 mod report;
 mod service;
 mod settings;
-mod shape;
-mod strays;
+mod spec_hash;
 #[cfg(test)]
 mod testing;
+mod unwatched;
 
 pub use engine::run;
 pub use render::{objects_of_cluster, objects_of_service};

@@ -8,22 +8,22 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use slipway_reconcile::Meta;
 
-use crate::observe::{Object, PodView};
-use crate::pauses::Pauses;
+use crate::backoff::Backoffs;
+use crate::observe::{PodView, RayObject};
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    pub pauses: Pauses,
-    pub clue: Option<Clue>,
+    pub backoffs: Backoffs,
+    pub last_warning: Option<LastWarning>,
     /// Pods that left the watch with no sign of being deleted.
-    pub strays: Vec<Arc<PodView>>,
+    pub unwatched_pods: Vec<Arc<PodView>>,
 }
 
 /// The latest warning that the kubelet gave about a pod which is slow to start.
 #[derive(Clone, Debug)]
-pub struct Clue {
+pub struct LastWarning {
     pub pod: Meta,
-    pub asked_at: Timestamp,
+    pub looked_up_at: Timestamp,
     pub warning: Option<String>,
 }
 
@@ -33,29 +33,30 @@ pub struct Memories(Mutex<HashMap<String, Memory>>);
 
 impl Memories {
     /// Lends the pauses and the clue to a plan, which changes only the pauses.
-    pub fn lend<T>(&self, object: &Object, plan: impl FnOnce(&mut Memory) -> T) -> T {
+    pub fn lend<T>(&self, object: &RayObject, plan: impl FnOnce(&mut Memory) -> T) -> T {
         let mut lent = Memory::default();
         self.edit(object, |kept| {
-            (lent.pauses, lent.clue) = (std::mem::take(&mut kept.pauses), kept.clue.clone());
+            (lent.backoffs, lent.last_warning) =
+                (std::mem::take(&mut kept.backoffs), kept.last_warning.clone());
         });
         let outcome = plan(&mut lent);
-        self.edit(object, |kept| kept.pauses = lent.pauses);
+        self.edit(object, |kept| kept.backoffs = lent.backoffs);
         outcome
     }
 
-    pub fn edit(&self, object: &Object, edit: impl FnOnce(&mut Memory)) {
+    pub fn edit(&self, object: &RayObject, edit: impl FnOnce(&mut Memory)) {
         edit(self.0.lock().entry(object.meta.uid.clone()).or_default());
     }
 
-    pub fn clue(&self, object: &Object) -> Option<Clue> {
-        self.0.lock().get(&object.meta.uid)?.clue.clone()
+    pub fn last_warning(&self, object: &RayObject) -> Option<LastWarning> {
+        self.0.lock().get(&object.meta.uid)?.last_warning.clone()
     }
 
-    pub fn strays(&self, object: &Object) -> Vec<Arc<PodView>> {
-        self.0.lock().get(&object.meta.uid).map(|it| it.strays.clone()).unwrap_or_default()
+    pub fn unwatched_pods(&self, object: &RayObject) -> Vec<Arc<PodView>> {
+        self.0.lock().get(&object.meta.uid).map(|it| it.unwatched_pods.clone()).unwrap_or_default()
     }
 
-    pub fn forget(&self, object: &Object) {
+    pub fn forget(&self, object: &RayObject) {
         self.0.lock().remove(&object.meta.uid);
     }
 }

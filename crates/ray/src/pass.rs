@@ -14,10 +14,10 @@ use tracing::Instrument;
 
 use crate::apply::Apply;
 use crate::engine::Engine;
-use crate::observe::{Object, ServiceView};
-use crate::render::Cluster;
-use crate::service::Site;
-use crate::{cluster, report, service, strays};
+use crate::observe::{RayObject, ServiceView};
+use crate::render::ParsedCluster;
+use crate::service::OwnedCluster;
+use crate::{cluster, report, service, unwatched};
 
 /// The watch normally wakes the object before this.
 const CACHE_LAG: Option<Duration> = Some(Duration::from_secs(1));
@@ -30,8 +30,8 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
     };
     let object = &view.object;
     let refusal = engine.refusals.of(object);
-    strays::gather(&engine, &view).await?;
-    let seen = cluster::Observed {
+    unwatched::recover(&engine, &view).await?;
+    let observed = cluster::Observed {
         view: &view,
         pods: &engine.pods_of(object),
         children: &engine.children_of(object),
@@ -40,10 +40,10 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
         domain: &engine.domain,
         now: Timestamp::now(),
     };
-    if set_aside(&engine, object, seen.unreadable(), &view.status.conditions).await? {
+    if set_aside(&engine, object, observed.unreadable(), &view.status.conditions).await? {
         return Ok(None);
     }
-    let plan = engine.memories.lend(object, |memory| cluster::plan(&seen, memory));
+    let plan = engine.memories.lend(object, |memory| cluster::plan(&observed, memory));
     let apply = Apply { engine: &engine, cache: &engine.clusters, object };
     let Some(current) = apply.confirm(&view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);
@@ -59,26 +59,31 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
 }
 
 /// Whether an orphaned head, or another cluster of the namespace, has the same keys in Redis.
-fn shares_storage(engine: &Engine, cluster: &Object) -> bool {
-    let storage = |of: &Object| Cluster::read(of)?.storage();
+fn shares_storage(engine: &Engine, cluster: &RayObject) -> bool {
+    let storage = |of: &RayObject| ParsedCluster::read(of)?.storage();
     let Some(own) = storage(cluster) else { return false };
-    let has_head = |of: &Object| engine.pods.get(&of.key).iter().any(|pod| pod.is_head);
+    let has_head = |of: &RayObject| engine.pods.get(&of.key).iter().any(|pod| pod.is_head);
     let all = engine.clusters.starting_with(&Key::new(&cluster.key.namespace, ""));
     let mut users = all.iter().map(|it| &it.object).filter(|it| !it.meta.deleting || has_head(it));
     users.any(|user| storage(user).as_ref() == Some(&own))
 }
 
 /// Looks up the kubelet's warnings about the pod that the cluster waits for.
-pub async fn inquiry(engine: Arc<Engine>, key: Key) -> Next {
+pub async fn look_up_warning(engine: Arc<Engine>, key: Key) -> Next {
     let cluster = engine.clusters.get(&key).pop();
-    let Some(asked) = cluster.and_then(|it| engine.memories.clue(&it.object)) else {
+    let Some(asked) = cluster.and_then(|it| engine.memories.last_warning(&it.object)) else {
         return Ok(None);
     };
     let warning = slow_start::last_warning(&engine.kube, &key.namespace, &asked.pod).await;
     if let Some(cluster) = engine.clusters.get(&key).pop() {
         engine.memories.edit(&cluster.object, |memory| {
-            let clue = memory.clue.iter_mut().find(|clue| clue.pod.uid == asked.pod.uid);
-            clue.into_iter().for_each(|clue| clue.warning.clone_from(&warning));
+            let last_warning = memory
+                .last_warning
+                .iter_mut()
+                .find(|last_warning| last_warning.pod.uid == asked.pod.uid);
+            last_warning
+                .into_iter()
+                .for_each(|last_warning| last_warning.warning.clone_from(&warning));
         });
         engine.wake_cluster(key);
     }
@@ -88,7 +93,7 @@ pub async fn inquiry(engine: Arc<Engine>, key: Key) -> Next {
 /// Says whether the pass must end here. A deletion goes on in any case.
 async fn set_aside(
     engine: &Engine,
-    object: &Object,
+    object: &RayObject,
     unreadable: Option<Box<str>>,
     conditions: &[Condition],
 ) -> Result<bool, ApiError> {
@@ -117,17 +122,18 @@ pub async fn service(engine: Arc<Engine>, key: Key) -> Next {
 async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str) -> Next {
     let object = &view.object;
     let refusal = engine.refusals.of(object);
-    let seen = service::Observed {
+    let observed = service::Observed {
         view,
-        clusters: &sites(engine, view).await?,
+        clusters: &owned_clusters(engine, view).await?,
         children: &engine.children_of(object),
         refusal: refusal.as_deref(),
         now: Timestamp::now(),
     };
-    if set_aside(engine, object, seen.unreadable(), &view.status.conditions).await? {
+    if set_aside(engine, object, observed.unreadable(), &view.status.conditions).await? {
         return Ok(None);
     }
-    let plan = engine.memories.lend(object, |memory| service::plan(&seen, &mut memory.pauses));
+    let plan =
+        engine.memories.lend(object, |memory| service::plan(&observed, &mut memory.backoffs));
     let apply = Apply { engine, cache: &engine.services, object };
     let Some(current) = apply.confirm(view, &view.status, &plan).await? else {
         return Ok(CACHE_LAG);
@@ -142,7 +148,10 @@ async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str
     apply.act(plan).await
 }
 
-async fn sites(engine: &Engine, view: &ServiceView) -> Result<Vec<Site>, ApiError> {
+async fn owned_clusters(
+    engine: &Engine,
+    view: &ServiceView,
+) -> Result<Vec<OwnedCluster>, ApiError> {
     let (Key { namespace, name }, cache) = (&view.object.key, &engine.clusters);
     // "Not in the cache" does not prove that a cluster which the status names is gone.
     for slot in [&view.status.active_service_status, &view.status.pending_service_status] {
@@ -154,10 +163,10 @@ async fn sites(engine: &Engine, view: &ServiceView) -> Result<Vec<Site>, ApiErro
     }
     let mut clusters = cache.starting_with(&Key::new(namespace, &format!("{name}-")));
     clusters.retain(|cluster| cluster.object.meta.is_owned_by(&view.object.meta.uid));
-    let site = |view: Arc<crate::observe::ClusterView>| Site {
+    let cluster = |view: Arc<crate::observe::ClusterView>| OwnedCluster {
         pods: engine.pods_of(&view.object),
-        sighting: engine.dashboards.sighting(&view.object.key),
+        observation: engine.dashboards.observation(&view.object.key),
         view,
     };
-    Ok(clusters.into_iter().map(site).collect())
+    Ok(clusters.into_iter().map(cluster).collect())
 }

@@ -9,7 +9,7 @@ use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
 use slipway_resources::time::Saturating;
 
-use crate::observe::{Child, ChildKind, ChildView, Object};
+use crate::observe::{Child, ChildKind, ChildView, RayObject};
 
 /// The status is written first, and the actions are taken only if that succeeds.
 #[derive(Debug)]
@@ -24,10 +24,10 @@ pub struct Plan<Status> {
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Creates the child, or brings it up to date.
-    Write(Child),
-    Delete(ChildKind, Meta),
+    ApplyChild(Child),
+    DeleteChild(ChildKind, Meta),
     /// Creates the Secret with a fresh token, unless it exists. No pod is made if this fails.
-    ProvideToken(Value),
+    EnsureToken(Value),
     /// Pods of one group. They are all tried only if the first is admitted.
     CreatePods(Vec<Value>),
     DeletePods {
@@ -35,18 +35,18 @@ pub enum Action {
         why: String,
     },
     /// Deletes a pod without waiting for its kubelet.
-    AbandonPod(Meta),
+    ForceDeletePod(Meta),
     /// Merges a patch into a pod's metadata.
-    MarkPod {
+    PatchPod {
         pod: Meta,
         metadata: Value,
         event: Option<KubeEvent>,
     },
     /// Has the kubelet's warnings about a pod looked up, outside the pass.
-    Inquire(Meta),
+    LookUpWarning(Meta),
     CreateCluster(Value),
     /// Fails if the cluster has changed since, and the patch replaces its spec.
-    EditCluster {
+    PatchCluster {
         cluster: Meta,
         patch: Value,
         event: Option<KubeEvent>,
@@ -54,12 +54,12 @@ pub enum Action {
     DeleteCluster {
         cluster: Meta,
         /// Those of its pods that get no time to drain.
-        cut_short: Vec<Meta>,
+        skip_drain: Vec<Meta>,
     },
     /// Merges a patch into the planned object's own metadata.
-    Mark(Value),
+    PatchMetadata(Value),
     /// Takes a finalizer off the planned object itself.
-    Release {
+    RemoveFinalizer {
         finalizer: &'static str,
         event: Option<KubeEvent>,
     },
@@ -84,14 +84,19 @@ impl<Status> Plan<Status> {
         self.has_come(since.plus(wait), now)
     }
 
-    pub fn release(&mut self, object: &Object, finalizer: &'static str, event: Option<KubeEvent>) {
+    pub fn remove_finalizer(
+        &mut self,
+        object: &RayObject,
+        finalizer: &'static str,
+        event: Option<KubeEvent>,
+    ) {
         if object.has_finalizer(finalizer) {
-            self.actions.push(Action::Release { finalizer, event });
+            self.actions.push(Action::RemoveFinalizer { finalizer, event });
         }
     }
 
     /// Makes `held` into `wanted`. Nothing unwanted goes until all that is wanted is in place.
-    pub fn keep_children(&mut self, wanted: Vec<Child>, held: &Children) {
+    pub fn sync_children(&mut self, wanted: Vec<Child>, held: &Children) {
         let is_same = |child: &Child, (kind, view): &(ChildKind, Arc<ChildView>)| {
             *kind == child.kind && view.meta.name == child.name()
         };
@@ -105,12 +110,12 @@ impl<Status> Plan<Status> {
                     if view.spec["clusterIP"] == "None"
                         && spec["type"].as_str().is_some_and(|it| it != "ClusterIP") =>
                 {
-                    self.actions.push(Action::Delete(child.kind, view.meta.clone()));
+                    self.actions.push(Action::DeleteChild(child.kind, view.meta.clone()));
                 }
                 Some(view)
                     if view.applied == child.object
                         && view.spec["selector"] == spec["selector"] => {}
-                _ => self.actions.push(Action::Write(child.clone())),
+                _ => self.actions.push(Action::ApplyChild(child.clone())),
             }
         }
         if self.actions.len() == before {
@@ -118,7 +123,7 @@ impl<Status> Plan<Status> {
                 held.iter().filter(|held| !wanted.iter().any(|child| is_same(child, held)));
             let unwanted = unwanted.filter(|(_, view)| !view.meta.deleting);
             self.actions
-                .extend(unwanted.map(|(kind, view)| Action::Delete(*kind, view.meta.clone())));
+                .extend(unwanted.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone())));
         }
     }
 }
@@ -151,7 +156,7 @@ pub fn set_condition(
 /// Ends a fresh name. Like Kubernetes' own suffixes it has no vowels, and so spells no word.
 pub fn suffix(seed: &Value) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let mut number = u128::from_str_radix(&crate::shape::digest(seed), 16).unwrap_or_default();
+    let mut number = u128::from_str_radix(&crate::spec_hash::digest(seed), 16).unwrap_or_default();
     let mut next = || {
         let base = LETTERS.len() as u128;
         let letter = LETTERS[(number % base) as usize];

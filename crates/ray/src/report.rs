@@ -9,8 +9,8 @@ use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{API_VERSION, ServiceRecord};
 
 use crate::engine::Engine;
-use crate::observe::{Object, ServiceView};
-use crate::render::Cluster;
+use crate::observe::{RayObject, ServiceView};
+use crate::render::ParsedCluster;
 
 /// A service whose spec is not valid is reported too.
 const MAX_RESOURCE_NAME: usize = 317;
@@ -43,8 +43,10 @@ fn send(
     let (service, cluster) = (&view.object, engine.context.cluster_name());
     let report = || {
         let (desired, active) = view.status.pod_counts();
-        let config = Object { spec: service.spec["rayClusterConfig"].clone(), ..service.clone() };
-        let requests = Cluster::read(&config).map(|cluster| cluster.requests()).unwrap_or_default();
+        let config =
+            RayObject { spec: service.spec["rayClusterConfig"].clone(), ..service.clone() };
+        let requests =
+            ParsedCluster::read(&config).map(|cluster| cluster.requests()).unwrap_or_default();
         Report {
             object: Identity {
                 cluster: cluster.to_owned(),
@@ -92,7 +94,7 @@ fn send(
     });
 }
 
-fn redacted(service: &Object) -> String {
+fn redacted(service: &RayObject) -> String {
     let mut manifest = service.manifest();
     let groups = crate::json::items(&service.spec["rayClusterConfig"]["workerGroupSpecs"]).len();
     let of_workers = (0..groups).map(|group| {

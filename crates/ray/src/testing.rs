@@ -10,13 +10,14 @@ use slipway_reconcile::{Meta, View};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{ApplicationStatus, ServiceRecord, label};
 
-use crate::cluster::head_among;
-use crate::dashboard::{Sighting, Verdict, config_id};
 use crate::json::without_nulls;
-use crate::memory::{Clue, Memory};
-use crate::observe::{APPLIED, ChildKind, ClusterView, Object, PodView, ServiceView, note};
+use crate::memory::{LastWarning, Memory};
+use crate::observe::{
+    APPLIED, ChildKind, ClusterView, PodView, RayObject, ServeObservation, ServeState, ServiceView,
+    config_id, current_head, own_annotation,
+};
 use crate::plan::{Action, Children, Plan};
-use crate::service::Site;
+use crate::service::OwnedCluster;
 use crate::{cluster, service};
 
 pub const CONFIG: &str = "applications: [{import_path: 'a:b'}]";
@@ -55,11 +56,11 @@ pub struct World {
     /// By UID. A restart forgets these, and the sightings.
     memories: HashMap<String, Memory>,
     /// By cluster.
-    pub sightings: HashMap<String, Arc<Sighting>>,
+    pub observations: HashMap<String, Arc<ServeObservation>>,
     pub now: Timestamp,
     pub shares_storage: bool,
     /// The pods that were given no time to drain.
-    pub cut_short: Vec<String>,
+    pub skip_drain: Vec<String>,
     version: u64,
 }
 
@@ -75,10 +76,10 @@ impl World {
         let mut world = Self {
             objects: Vec::new(),
             memories: HashMap::new(),
-            sightings: HashMap::new(),
+            observations: HashMap::new(),
             now,
             shares_storage: false,
-            cut_short: Vec::new(),
+            skip_drain: Vec::new(),
             version: 0,
         };
         world.create(manifest, Value::Null);
@@ -171,32 +172,40 @@ impl World {
     }
 
     /// The cluster's head has taken its config, and gives this status to its one application.
-    pub fn ray_says(&mut self, cluster: &str, status: &str, head_serves: bool) {
-        let config = self.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str();
+    pub fn set_application_status(&mut self, cluster: &str, status: &str, head_serves: bool) {
+        let config = self.get(cluster)["metadata"]["annotations"][own_annotation::CONFIG].as_str();
         let id = config.map(config_id).unwrap_or_default();
-        self.patch(cluster, "/metadata/annotations", &json!({note::ACCEPTED: id}));
-        self.sight(cluster, Verdict::Current, status, head_serves);
+        self.patch(cluster, "/metadata/annotations", &json!({own_annotation::ACCEPTED: id}));
+        self.observe_serve(cluster, ServeState::Current, status, head_serves);
     }
 
-    pub fn sight(&mut self, cluster: &str, verdict: Verdict, status: &str, head_serves: bool) {
+    pub fn observe_serve(
+        &mut self,
+        cluster: &str,
+        state: ServeState,
+        status: &str,
+        head_serves: bool,
+    ) {
         let pods = self.pods(cluster);
-        let Some(head) = head_among(&pods) else { return };
-        let config = self.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str();
+        let Some(head) = current_head(&pods) else { return };
+        let config = self.get(cluster)["metadata"]["annotations"][own_annotation::CONFIG].as_str();
         let application = ApplicationStatus { status: status.into(), ..Default::default() };
-        let sighting = Sighting {
+        let observation = ServeObservation {
             head_uid: head.meta.uid.clone(),
             config_id: config.map(config_id).unwrap_or_default(),
-            verdict,
+            state,
             applications: [("default".to_owned(), application)].into(),
             head_serves: Some(head_serves),
         };
-        self.sightings.insert(cluster.to_owned(), Arc::new(sighting));
+        self.observations.insert(cluster.to_owned(), Arc::new(observation));
     }
 
     /// Every pod becomes ready, and every cluster runs its config.
     pub fn run_everything(&mut self) {
         self.names("Pod").iter().for_each(|pod| self.set_ready(pod, true));
-        self.names("RayCluster").iter().for_each(|it| self.ray_says(it, "RUNNING", true));
+        self.names("RayCluster")
+            .iter()
+            .for_each(|it| self.set_application_status(it, "RUNNING", true));
         self.settle();
     }
 
@@ -209,21 +218,21 @@ impl World {
     pub fn step(&mut self) -> bool {
         let before = self.version;
         for service in Vec::from_iter(self.all("RayService").into_iter().map(view::<ServiceView>)) {
-            let seen = service::Observed {
+            let observed = service::Observed {
                 view: &service,
-                clusters: &self.sites(),
+                clusters: &self.owned_clusters(),
                 children: &self.children(&service.object),
                 refusal: None,
                 now: self.now,
             };
-            if seen.unreadable().is_some() {
+            if observed.unreadable().is_some() {
                 continue;
             }
-            let plan = service::plan(&seen, &mut self.memory(&service.object).pauses);
+            let plan = service::plan(&observed, &mut self.memory(&service.object).backoffs);
             self.apply(&service.object, &service.status, plan);
         }
-        for Site { view, pods, .. } in self.sites() {
-            let seen = cluster::Observed {
+        for OwnedCluster { view, pods, .. } in self.owned_clusters() {
+            let observed = cluster::Observed {
                 view: &view,
                 pods: &pods,
                 children: &self.children(&view.object),
@@ -232,29 +241,29 @@ impl World {
                 domain: "cluster.local",
                 now: self.now,
             };
-            if seen.unreadable().is_some() && !view.object.meta.deleting {
+            if observed.unreadable().is_some() && !view.object.meta.deleting {
                 continue;
             }
-            let plan = cluster::plan(&seen, self.memory(&view.object));
+            let plan = cluster::plan(&observed, self.memory(&view.object));
             self.apply(&view.object, &view.status, plan);
         }
         self.version != before
     }
 
-    fn memory(&mut self, of: &Object) -> &mut Memory {
+    fn memory(&mut self, of: &RayObject) -> &mut Memory {
         self.memories.entry(of.meta.uid.clone()).or_default()
     }
 
-    fn sites(&self) -> Vec<Site> {
-        let site = |cluster: &Value| Site {
+    fn owned_clusters(&self) -> Vec<OwnedCluster> {
+        let cluster = |cluster: &Value| OwnedCluster {
             view: view::<ClusterView>(cluster),
             pods: self.pods(name(cluster)),
-            sighting: self.sightings.get(name(cluster)).cloned(),
+            observation: self.observations.get(name(cluster)).cloned(),
         };
-        self.all("RayCluster").into_iter().map(site).collect()
+        self.all("RayCluster").into_iter().map(cluster).collect()
     }
 
-    fn children(&self, owner: &Object) -> Children {
+    fn children(&self, owner: &RayObject) -> Children {
         let of_kind = |kind: ChildKind| {
             self.all(&kind.resource().kind).into_iter().map(move |it| (kind, view(it)))
         };
@@ -265,7 +274,7 @@ impl World {
 
     fn apply<S: serde::Serialize + PartialEq>(
         &mut self,
-        owner: &Object,
+        owner: &RayObject,
         before: &S,
         plan: Plan<S>,
     ) {
@@ -279,37 +288,38 @@ impl World {
         }
     }
 
-    fn take(&mut self, owner: &Object, action: Action) {
+    fn take(&mut self, owner: &RayObject, action: Action) {
         match action {
-            Action::Write(child) => {
+            Action::ApplyChild(child) => {
                 let mut object = child.object.clone();
                 object["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
                 self.objects.retain(|it| it["kind"] != object["kind"] || name(it) != child.name());
                 self.create(object, owner.as_owner());
             }
-            Action::ProvideToken(object) | Action::CreateCluster(object) => {
+            Action::EnsureToken(object) | Action::CreateCluster(object) => {
                 self.create(object, owner.as_owner())
             }
             Action::CreatePods(pods) => {
                 pods.into_iter().for_each(|pod| self.create(pod, owner.as_owner()))
             }
-            Action::Delete(_, Meta { uid, .. }) => {
+            Action::DeleteChild(_, Meta { uid, .. }) => {
                 self.objects.retain(|it| it["metadata"]["uid"] != *uid)
             }
-            Action::DeleteCluster { cluster, cut_short } => {
-                self.cut_short.extend(cut_short.into_iter().map(|pod| pod.name));
+            Action::DeleteCluster { cluster, skip_drain } => {
+                self.skip_drain.extend(skip_drain.into_iter().map(|pod| pod.name));
                 self.delete(&cluster.name)
             }
             Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
-            Action::AbandonPod(pod) => self.delete(&pod.name),
-            Action::MarkPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
-            Action::Inquire(pod) => {
+            Action::ForceDeletePod(pod) => self.delete(&pod.name),
+            Action::PatchPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
+            Action::LookUpWarning(pod) => {
                 let warning = Some("FailedMount: no such secret".to_owned());
-                self.memory(owner).clue = Some(Clue { pod, asked_at: self.now, warning });
+                self.memory(owner).last_warning =
+                    Some(LastWarning { pod, looked_up_at: self.now, warning });
             }
-            Action::EditCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
-            Action::Mark(metadata) => self.patch(&owner.key.name, "/metadata", &metadata),
-            Action::Release { .. } => {
+            Action::PatchCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
+            Action::PatchMetadata(metadata) => self.patch(&owner.key.name, "/metadata", &metadata),
+            Action::RemoveFinalizer { .. } => {
                 self.patch(&owner.key.name, "/metadata", &json!({"finalizers": null}))
             }
         }

@@ -8,9 +8,9 @@ use slipway_reconcile::{ApiError, KubeEvent, Owner, RawObject, View};
 use uuid::Uuid;
 
 use super::{Apply, Outcome, failed};
+use crate::auth::TOKEN_KEY;
 use crate::json::{patch_from, remove};
 use crate::observe::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
-use crate::render::TOKEN_KEY;
 
 impl<T: View> Apply<'_, T> {
     pub(super) async fn write(&self, child: Child) -> Outcome {
@@ -46,7 +46,7 @@ impl<T: View> Apply<'_, T> {
         self.merge(cache, &held.meta, patch, Some(event)).await.map(drop)
     }
 
-    pub(super) async fn provide_token(&self, mut secret: Value) -> Outcome {
+    pub(super) async fn ensure_token(&self, mut secret: Value) -> Outcome {
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         secret["stringData"] = json!({TOKEN_KEY: token});
         secret["metadata"]["ownerReferences"] = self.object.as_owner();

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, Cache, Key, KubeEvent, Meta, Objects, RawObject, View};
 
 use crate::engine::Engine;
-use crate::observe::Object;
+use crate::observe::RayObject;
 use crate::plan::{Action, Plan};
 
 /// Why the API server refused each object's last plan, by the object's UID.
@@ -24,12 +24,12 @@ use crate::plan::{Action, Plan};
 pub struct Refusals(Mutex<HashMap<String, String>>);
 
 impl Refusals {
-    pub fn of(&self, object: &Object) -> Option<String> {
+    pub fn of(&self, object: &RayObject) -> Option<String> {
         self.0.lock().get(&object.meta.uid).cloned()
     }
 
     /// Says whether that is news.
-    pub fn set(&self, object: &Object, refusal: Option<&str>) -> bool {
+    pub fn set(&self, object: &RayObject, refusal: Option<&str>) -> bool {
         let (mut all, uid) = (self.0.lock(), &object.meta.uid);
         let before = match refusal {
             Some(refusal) => all.insert(uid.clone(), refusal.to_owned()),
@@ -58,7 +58,7 @@ fn failed(verb: &str, kind: &str, name: &str) -> impl FnOnce(ApiError) -> Box<Se
 pub struct Apply<'a, T> {
     pub engine: &'a Engine,
     pub cache: &'a Cache<T>,
-    pub object: &'a Object,
+    pub object: &'a RayObject,
 }
 
 impl<T: View> Apply<'_, T> {
@@ -93,7 +93,7 @@ impl<T: View> Apply<'_, T> {
     pub async fn act<S>(&self, plan: Plan<S>) -> anyhow::Result<Option<Duration>> {
         let (has_acted, mut setbacks) = (!plan.actions.is_empty(), Vec::new());
         for action in plan.actions {
-            let is_vital = matches!(action, Action::ProvideToken(_));
+            let is_vital = matches!(action, Action::EnsureToken(_));
             let Err(setback) = self.take(action).await else { continue };
             setbacks.push(setback);
             if is_vital {
@@ -117,17 +117,19 @@ impl<T: View> Apply<'_, T> {
 
     async fn take(&self, action: Action) -> Outcome {
         match action {
-            Action::Write(child) => self.write(child).await,
-            Action::Delete(kind, child) => {
+            Action::ApplyChild(child) => self.write(child).await,
+            Action::DeleteChild(kind, child) => {
                 self.delete(self.engine.children(kind), &self.object.key, &child).await
             }
-            Action::ProvideToken(secret) => self.provide_token(secret).await,
+            Action::EnsureToken(secret) => self.ensure_token(secret).await,
             Action::CreatePods(pods) => self.create_pods(pods).await,
             Action::DeletePods { pods, why } => self.delete_pods(&pods, &why).await,
-            Action::AbandonPod(pod) => self.abandon_pod(&pod).await,
-            Action::MarkPod { pod, metadata, event } => self.mark_pod(&pod, metadata, event).await,
-            Action::Inquire(pod) => {
-                self.engine.inquire(self.object, pod);
+            Action::ForceDeletePod(pod) => self.force_delete_pod(&pod).await,
+            Action::PatchPod { pod, metadata, event } => {
+                self.patch_pod(&pod, metadata, event).await
+            }
+            Action::LookUpWarning(pod) => {
+                self.engine.request_warning_lookup(self.object, pod);
                 Ok(())
             }
             Action::CreateCluster(cluster) => {
@@ -135,15 +137,15 @@ impl<T: View> Apply<'_, T> {
                 created.iter().for_each(|view| self.engine.on_cluster(view));
                 Ok(())
             }
-            Action::EditCluster { cluster, patch, event } => {
-                self.edit_cluster(&cluster, patch, event).await
+            Action::PatchCluster { cluster, patch, event } => {
+                self.patch_cluster(&cluster, patch, event).await
             }
-            Action::DeleteCluster { cluster, cut_short } => {
+            Action::DeleteCluster { cluster, skip_drain } => {
                 let key = Key::new(&self.object.key.namespace, &cluster.name);
                 self.delete(&self.engine.clusters, &key, &cluster).await?;
-                self.cut_short(cut_short).await
+                self.skip_drain(skip_drain).await
             }
-            Action::Mark(metadata) => {
+            Action::PatchMetadata(metadata) => {
                 let patch = json!({"metadata": metadata});
                 self.merge(self.cache, &self.object.meta, patch, None).await?;
                 // The answer may hold another writer's change, which the watch will now pass over.
@@ -151,11 +153,13 @@ impl<T: View> Apply<'_, T> {
                 marked.iter().for_each(|view| self.engine.on_cluster(view));
                 Ok(())
             }
-            Action::Release { finalizer, event } => self.release(finalizer, event).await,
+            Action::RemoveFinalizer { finalizer, event } => {
+                self.remove_finalizer(finalizer, event).await
+            }
         }
     }
 
-    async fn edit_cluster(
+    async fn patch_cluster(
         &self,
         cluster: &Meta,
         mut patch: Value,
@@ -169,8 +173,8 @@ impl<T: View> Apply<'_, T> {
         Ok(())
     }
 
-    async fn release(&self, finalizer: &str, event: Option<KubeEvent>) -> Outcome {
-        let Object { meta, finalizers, .. } = self.object;
+    async fn remove_finalizer(&self, finalizer: &str, event: Option<KubeEvent>) -> Outcome {
+        let RayObject { meta, finalizers, .. } = self.object;
         let left = Vec::from_iter(finalizers.iter().filter(|it| *it != finalizer));
         let patch =
             json!({"metadata": {"finalizers": left, "resourceVersion": meta.version.to_string()}});

@@ -7,7 +7,7 @@ use slipway_resources::ray::label;
 
 use super::{Apply, Outcome, failed};
 use crate::observe::PodView;
-use crate::strays;
+use crate::unwatched;
 
 const CONCURRENT_REQUESTS: usize = 16;
 /// Kubernetes ends a generated name with so many characters.
@@ -41,7 +41,7 @@ impl<T: View> Apply<'_, T> {
         if let Some(name) = pod["metadata"]["name"].as_str().filter(|_| is_taken) {
             // Only a head is named by us. An earlier try made it, and its answer was lost.
             let head = PodView::head_of(self.object);
-            let found = strays::fetch(self.engine, self.object, name, &head).await;
+            let found = unwatched::fetch(self.engine, self.object, name, &head).await;
             if found.map_err(failed("Read", kind, name))? {
                 return Ok(name.to_owned());
             }
@@ -68,12 +68,12 @@ impl<T: View> Apply<'_, T> {
     }
 
     /// With the shortest grace period that still waits for the kubelet.
-    pub(super) async fn cut_short(&self, pods: Vec<Meta>) -> Outcome {
+    pub(super) async fn skip_drain(&self, pods: Vec<Meta>) -> Outcome {
         let each = pods.iter().map(|pod| self.delete_pod(pod, Some(1))).collect();
         concurrently(each).await.into_iter().collect()
     }
 
-    pub(super) async fn abandon_pod(&self, pod: &Meta) -> Outcome {
+    pub(super) async fn force_delete_pod(&self, pod: &Meta) -> Outcome {
         self.delete_pod(pod, Some(0)).await?;
         self.engine.pods.forget(&self.object.key, pod);
         let message = format!("Deleted {} by force: its node did not stop it", pod.name);
@@ -86,7 +86,7 @@ impl<T: View> Apply<'_, T> {
         deleted.map_err(failed("Delete", "Pod", &pod.name))
     }
 
-    pub(super) async fn mark_pod(
+    pub(super) async fn patch_pod(
         &self,
         pod: &Meta,
         metadata: Value,

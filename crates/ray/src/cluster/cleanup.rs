@@ -8,7 +8,7 @@ use slipway_resources::ray::{RayClusterStatus, annotation, check_cluster};
 use super::{Observed, status, waiting};
 use crate::observe::PodView;
 use crate::plan::{Action, Plan, set_condition};
-use crate::render::Cluster;
+use crate::render::ParsedCluster;
 
 /// KubeRay's name, so that either operator can finish a deletion that the other has prepared.
 pub const FINALIZER: &str = slipway_resources::ray::REDIS_FINALIZER;
@@ -17,22 +17,22 @@ const CONDITION: &str = "RedisCleanup";
 const STOP_LIMIT: SignedDuration = SignedDuration::from_mins(10);
 const CLEANUP_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
-pub fn is_wanted(cluster: &Cluster) -> bool {
+pub fn is_wanted(cluster: &ParsedCluster) -> bool {
     cluster.is_fault_tolerant()
         && cluster.object.annotation(annotation::KEEP_REDIS_KEYS) != Some("true")
 }
 
-pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
-    let (object, before) = (&seen.view.object, &seen.view.status);
+pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
+    let (object, before) = (&observed.view.object, &observed.view.status);
     let mut plan = Plan::keeping(before.clone());
     if !object.has_finalizer(FINALIZER) {
         return plan;
     }
-    let event = match Cluster::read(object) {
+    let event = match ParsedCluster::read(object) {
         _ if object.meta.unreadable.is_some() => Some(left("The cluster cannot be read.")),
         Some(cluster) if !is_wanted(&cluster) => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
-            match advance(&mut plan, seen, &cluster) {
+            match advance(&mut plan, observed, &cluster) {
                 Some(ending) => Some(ending),
                 None => return plan,
             }
@@ -40,21 +40,21 @@ pub fn plan(seen: &Observed) -> Plan<RayClusterStatus> {
         _ => Some(left("The cluster's spec is not valid.")),
     };
     let mut plan = Plan::keeping(before.clone());
-    plan.release(object, FINALIZER, event);
+    plan.remove_finalizer(object, FINALIZER, event);
     plan
 }
 
 /// Gives the Event to end with, once there is nothing more to wait for.
 fn advance(
     plan: &mut Plan<RayClusterStatus>,
-    seen: &Observed,
-    cluster: &Cluster,
+    observed: &Observed,
+    cluster: &ParsedCluster,
 ) -> Option<KubeEvent> {
     let kept =
         |why| Some(KubeEvent::normal("RedisNotCleaned", format!("The keys stay in Redis. {why}")));
-    let pods = || seen.pods.iter().map(|pod| &**pod);
+    let pods = || observed.pods.iter().map(|pod| &**pod);
     let head = pods().find(|pod| pod.is_head);
-    if cluster.object.has_finalizer("orphan") || (head.is_none() && seen.shares_storage) {
+    if cluster.object.has_finalizer("orphan") || (head.is_none() && observed.shares_storage) {
         return kept("Another cluster, or a head that is left running, uses them.");
     }
     let nodes = pods().filter(|pod| !pod.is_cleanup && !pod.meta.deleting);
@@ -78,7 +78,7 @@ fn advance(
         }
         Some(pod) if pod.ended.is_some() => return Some(left(&account(pod))),
         Some(pod) => account(pod),
-        None => match seen.refusal {
+        None => match observed.refusal {
             Some(why) if why.contains("is being terminated") => return Some(left(why)),
             refusal => {
                 plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
@@ -89,15 +89,16 @@ fn advance(
     let (reason, limit) =
         if can_run { ("RemovingKeys", CLEANUP_LIMIT) } else { ("WaitingForPods", STOP_LIMIT) };
     let status = &mut plan.status;
-    set_condition(&mut status.conditions, (CONDITION, can_run), (reason, &wait), seen.now);
+    set_condition(&mut status.conditions, (CONDITION, can_run), (reason, &wait), observed.now);
     let since = status.conditions.iter().find(|it| it.type_ == CONDITION)?.last_transition_time.0;
-    status::hold(plan, seen, &wait);
-    plan.has_passed(since, limit, seen.now).then(|| left(&format!("{limit:#} have passed. {wait}")))
+    status::hold(plan, observed, &wait);
+    plan.has_passed(since, limit, observed.now)
+        .then(|| left(&format!("{limit:#} have passed. {wait}")))
 }
 
 fn account(pod: &PodView) -> String {
     let running = || format!("Pod {} is removing its keys from Redis.", pod.meta.name);
-    pod.trouble.clone().or(pod.delay.clone()).unwrap_or_else(running)
+    pod.problem.clone().or(pod.delay.clone()).unwrap_or_else(running)
 }
 
 fn left(why: &str) -> KubeEvent {

@@ -3,40 +3,40 @@
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::RayClusterStatus;
 
-use super::{Observed, Pass, status};
+use super::{ClusterPlanner, Observed, status};
 use crate::plan::Plan;
 use crate::record::{self, State};
 
 /// Moves a bare cluster's record to `state`.
-pub fn enter(plan: &mut Plan<RayClusterStatus>, seen: &Observed, state: State) {
+pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: State) {
     let Some(record) = &mut plan.status.slipway else { return };
     if state.phase == Phase::Running {
-        record.started_at.get_or_insert(seen.now);
+        record.started_at.get_or_insert(observed.now);
     }
     let is_invalid = state.reason == "ValidationFailed";
     // An invalid spec has an Event of its own.
-    plan.events.extend(record::enter(record, state, seen.now).filter(|_| !is_invalid));
+    plan.events.extend(record::enter(record, state, observed.now).filter(|_| !is_invalid));
 }
 
 /// The state of a cluster whose spec is not valid. The pods that it has go on running.
-pub fn invalid(seen: &Observed, problems: &str) -> State {
-    let phase = match seen.view.status.phase_by_conditions().0 {
+pub fn invalid(observed: &Observed, problems: &str) -> State {
+    let phase = match observed.view.status.phase_by_conditions().0 {
         Phase::Suspended => Phase::Suspended,
-        _ if seen.pods.is_empty() => Phase::Failed,
+        _ if observed.pods.is_empty() => Phase::Failed,
         _ => Phase::Degraded,
     };
     State::new(phase, "ValidationFailed", problems)
 }
 
-impl Pass<'_> {
+impl ClusterPlanner<'_> {
     /// The state that follows from the rest of the planned status.
     pub(super) fn state(&self, suspends: bool) -> State {
         let status = &self.plan.status;
         let is_head_reachable = status.holds("HeadPodReady") && self.service_wait().is_none();
         let reason = match () {
-            _ if suspends && self.seen.pods.is_empty() => "SuspendComplete",
+            _ if suspends && self.observed.pods.is_empty() => "SuspendComplete",
             _ if suspends => "SuspendInProgress",
-            _ if self.seen.refusal.is_some() => "RequestRefused",
+            _ if self.observed.refusal.is_some() => "RequestRefused",
             _ if !is_head_reachable => "HeadNotReady",
             _ if !status.reason.is_empty() => "WorkersNotReady",
             _ => return State::new(Phase::Running, "Ready", "The head and its workers are ready."),
@@ -59,8 +59,8 @@ impl Pass<'_> {
         let status = &self.plan.status;
         let mut unready = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());
         status.ready_worker_replicas < status.desired_worker_replicas
-            && (self.seen.refusal.is_some()
-                || self.memory.pauses.next(self.seen.now).is_some()
-                || unready.any(|pod| pod.trouble.is_some() || pod.ended.is_some()))
+            && (self.observed.refusal.is_some()
+                || self.memory.backoffs.next(self.observed.now).is_some()
+                || unready.any(|pod| pod.problem.is_some() || pod.ended.is_some()))
     }
 }

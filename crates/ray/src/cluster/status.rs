@@ -6,7 +6,7 @@ use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
-use super::{Observed, Pass, phase, waiting};
+use super::{ClusterPlanner, Observed, phase, waiting};
 use crate::json::items;
 use crate::observe::PodView;
 use crate::plan::{Plan, set_condition};
@@ -20,38 +20,40 @@ const REPLICA_FAILURE: &str = "ReplicaFailure";
 const MAX_ENDPOINTS: usize = 256;
 
 /// The pods of a cluster whose spec is not valid are left as they are.
-pub fn refuse(plan: &mut Plan<RayClusterStatus>, seen: &Observed, refusal: &str) {
+pub fn refuse(plan: &mut Plan<RayClusterStatus>, observed: &Observed, refusal: &str) {
     let before = plan.status.reason.clone();
-    phase::enter(plan, seen, phase::invalid(seen, refusal));
-    hold(plan, seen, &format!("The spec is not valid: {refusal}"));
+    phase::enter(plan, observed, phase::invalid(observed, refusal));
+    hold(plan, observed, &format!("The spec is not valid: {refusal}"));
     if plan.status.reason != before {
         plan.events.push(KubeEvent::warning("InvalidRayClusterSpec", refusal));
     }
 }
 
 /// The cluster is not ready, for this reason. The rest of its status stays as it is.
-pub fn hold(plan: &mut Plan<RayClusterStatus>, seen: &Observed, why: &str) {
+pub fn hold(plan: &mut Plan<RayClusterStatus>, observed: &Observed, why: &str) {
     plan.status.reason = journal::head(why, journal::MAX_MESSAGE_BYTES);
     plan.status.state.clear();
-    stamp(&mut plan.status, seen);
+    stamp(&mut plan.status, observed);
 }
 
-impl Pass<'_> {
+impl ClusterPlanner<'_> {
     pub(super) fn write_status(&mut self, suspends: bool) {
         self.count(suspends);
         self.locate_head();
-        let (now, is_empty) = (self.seen.now, self.seen.pods.is_empty());
+        let (now, is_empty) = (self.observed.now, self.observed.pods.is_empty());
         let (head_wait, wait) = self.waits();
-        let stopping = self.seen.pods.first().map(|pod| waiting::stopping(pod));
+        let stopping = self.observed.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
         let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
-        status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || self.seen.refusal.is_some());
+        status
+            .conditions
+            .retain(|it| it.type_ != REPLICA_FAILURE || self.observed.refusal.is_some());
         let mut set = |condition, why: (&str, &str)| {
             set_condition(&mut status.conditions, condition, why, now)
         };
         match &head_wait {
             None => set(("HeadPodReady", true), ("HeadPodRunningAndReady", "")),
-            Some(why) if self.seen.pods.iter().any(|pod| pod.is_head) => {
+            Some(why) if self.observed.pods.iter().any(|pod| pod.is_head) => {
                 set(("HeadPodReady", false), ("ContainersNotReady", why))
             }
             Some(why) => set(("HeadPodReady", false), ("HeadPodNotFound", why)),
@@ -64,7 +66,7 @@ impl Pass<'_> {
         set((PROVISIONED, is_provisioned), (reason, ""));
         set((SUSPENDING, suspends && !is_empty), (SUSPENDING, ""));
         set((SUSPENDED, suspends && is_empty), (SUSPENDED, ""));
-        if let Some(refusal) = self.seen.refusal {
+        if let Some(refusal) = self.observed.refusal {
             set((REPLICA_FAILURE, true), ("RequestRefused", refusal));
         }
 
@@ -80,8 +82,8 @@ impl Pass<'_> {
         status.state = state.into();
         status.reason = reason;
         let state = self.state(suspends);
-        phase::enter(&mut self.plan, self.seen, state);
-        stamp(&mut self.plan.status, self.seen);
+        phase::enter(&mut self.plan, self.observed, state);
+        stamp(&mut self.plan.status, self.observed);
     }
 
     fn count(&mut self, suspends: bool) {
@@ -134,9 +136,9 @@ impl Pass<'_> {
     }
 }
 
-fn stamp(status: &mut RayClusterStatus, seen: &Observed) {
-    status.observed_generation = seen.view.object.generation;
-    if *status != seen.view.status {
-        status.last_update_time = Some(Time(seen.now));
+fn stamp(status: &mut RayClusterStatus, observed: &Observed) {
+    status.observed_generation = observed.view.object.generation;
+    if *status != observed.view.status {
+        status.last_update_time = Some(Time(observed.now));
     }
 }

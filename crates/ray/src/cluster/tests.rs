@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::View;
 
 use crate::json::items;
-use crate::observe::{ClusterView, note};
+use crate::observe::{ClusterView, own_annotation};
 use crate::testing::{World, cluster_spec, service_manifest, view};
 
 const GROUP: &str = "/spec/workerGroupSpecs/0";
@@ -132,7 +132,7 @@ fn reason(world: &World) -> String {
 }
 
 /// The seconds until each of the next pods is made, as `kill` ends one after the other.
-fn pauses(world: &mut World, is_head: bool, kill: fn(&mut World, &str)) -> [i64; 7] {
+fn backoffs(world: &mut World, is_head: bool, kill: fn(&mut World, &str)) -> [i64; 7] {
     let pod = |world: &World| {
         world.pods("c").iter().find(|it| it.is_head == is_head).map(|it| it.meta.name.clone())
     };
@@ -157,9 +157,9 @@ fn pods_that_keep_dying_are_made_at_a_growing_pause_until_one_lasts() {
     for is_head in [true, false] {
         let mut world = cluster(json!({}), json!({}));
         world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true));
-        assert_eq!(pauses(&mut world, is_head, reject), [10, 10, 20, 40, 80, 160, 300]);
+        assert_eq!(backoffs(&mut world, is_head, reject), [10, 10, 20, 40, 80, 160, 300]);
         world.wait(600);
-        assert_eq!(pauses(&mut world, is_head, World::delete), [0, 10, 20, 40, 80, 160, 300]);
+        assert_eq!(backoffs(&mut world, is_head, World::delete), [0, 10, 20, 40, 80, 160, 300]);
     }
 }
 
@@ -207,7 +207,7 @@ fn our_init_container_runs_as_the_same_user_as_ray() {
 }
 
 fn head(world: &World) -> String {
-    super::head_among(&world.pods("c")).unwrap().meta.name.clone()
+    crate::observe::current_head(&world.pods("c")).unwrap().meta.name.clone()
 }
 
 #[test]
@@ -248,9 +248,9 @@ fn an_earlier_cluster_that_moves_to_a_ray_that_wants_a_token_still_starts() {
 #[test]
 fn an_earlier_cluster_that_has_no_pod_just_now_is_not_taken_for_a_new_one() {
     let mut world = cluster(json!({"suspend": true}), json!({}));
-    assert_eq!(world.get("c")["metadata"]["annotations"][note::AUTH], "default");
+    assert_eq!(world.get("c")["metadata"]["annotations"][own_annotation::AUTH], "default");
     world.edit("c", "/metadata", json!({"annotations": null}));
-    assert_eq!(world.get("c")["metadata"]["annotations"][note::AUTH], "disabled");
+    assert_eq!(world.get("c")["metadata"]["annotations"][own_annotation::AUTH], "disabled");
 }
 
 #[test]

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::{Value, json};
 use slipway_resources::ray::WorkerGroupSpec;
 
-use super::{Pass, why_ended};
+use super::{ClusterPlanner, why_ended};
 use crate::observe::PodView;
 use crate::plan::{Action, suffix};
-use crate::render::Place;
+use crate::render::WorkerIdentity;
 
 /// A larger group takes several passes, so that other clusters get their turn.
 const MAX_CREATES_PER_GROUP: usize = 200;
@@ -17,8 +17,8 @@ const MAX_CREATED_BYTES: usize = 4 << 20;
 
 type Replica<'a> = Vec<&'a PodView>;
 
-impl<'a> Pass<'a> {
-    pub(super) fn keep_workers(&mut self) {
+impl<'a> ClusterPlanner<'a> {
+    pub(super) fn sync_workers(&mut self) {
         let mut by_group = HashMap::<&str, Vec<_>>::new();
         for pod in self.pods().filter(|pod| !pod.is_head) {
             by_group.entry(&pod.group).or_default().push(pod);
@@ -28,13 +28,13 @@ impl<'a> Pass<'a> {
             if group.suspend == Some(true) {
                 self.delete(pods, "the group is suspended");
             } else {
-                self.keep_group(&group, &pods);
+                self.sync_group(&group, &pods);
             }
         }
         self.delete(by_group.into_values().flatten(), "the group is no longer in the spec");
     }
 
-    fn keep_group(&mut self, group: &WorkerGroupSpec, pods: &[&'a PodView]) {
+    fn sync_group(&mut self, group: &WorkerGroupSpec, pods: &[&'a PodView]) {
         // Only names of this group's own pods count.
         let named = group.scale_strategy.iter().flat_map(|it| &it.workers_to_delete);
         let named: HashSet<_> = named.collect();
@@ -68,13 +68,14 @@ impl<'a> Pass<'a> {
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
-        let held_back = self.memory.pauses.held_back(&group.group_name, self.seen.now);
-        for index in free.take(desired.saturating_sub(kept.len() + held_back)) {
+        let count_delayed =
+            self.memory.backoffs.count_delayed(&group.group_name, self.observed.now);
+        for index in free.take(desired.saturating_sub(kept.len() + count_delayed)) {
             if new.len() >= room {
                 break;
             }
-            let seed = json!([self.cluster.object.meta.uid, index, self.seen.now]);
-            let replica = &Place::replica_name(group, &suffix(&seed));
+            let seed = json!([self.cluster.object.meta.uid, index, self.observed.now]);
+            let replica = &WorkerIdentity::replica_name(group, &suffix(&seed));
             new.extend((0..group.hosts()).map(|host| self.worker(group, index, replica, host)));
         }
         if !new.is_empty() {
@@ -83,8 +84,8 @@ impl<'a> Pass<'a> {
     }
 
     fn why_broken(&mut self, group: &WorkerGroupSpec, replica: &Replica) -> Option<String> {
-        if let Some(spent) = replica.iter().find(|pod| self.is_spent(pod)) {
-            return Some(why_ended(spent));
+        if let Some(ended) = replica.iter().find(|pod| self.is_due_for_replacement(pod)) {
+            return Some(why_ended(ended));
         }
         // One that was cut short while it was being made can still be completed.
         let can_be_completed = replica.iter().all(|pod| !pod.running && pod.host.is_some());
@@ -103,7 +104,11 @@ impl<'a> Pass<'a> {
     }
 
     fn worker(&self, group: &WorkerGroupSpec, index: u32, replica: &str, host: u32) -> Value {
-        self.cluster.worker_pod(group, &Place { index, replica, host }, self.seen.domain)
+        self.cluster.worker_pod(
+            group,
+            &WorkerIdentity { index, replica, host },
+            self.observed.domain,
+        )
     }
 }
 

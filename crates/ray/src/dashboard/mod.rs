@@ -14,55 +14,31 @@ use serde_json::json;
 use slipway_reconcile::{Key, KubeEvent};
 use slipway_resources::ray::ApplicationStatus;
 
-pub use self::serve::config_id;
 pub use self::transport::Transport;
 
-use self::serve::{Config, Dashboard, Details};
-use self::transport::{Failure, Head, Turn};
-use crate::cluster::head_among;
+use self::serve::{DashboardClient, ServeConfig, ServeDetails};
+use self::transport::{HeadClient, HeadError, LargeResponseLock};
+use crate::auth::TOKEN_KEY;
 use crate::engine::Engine;
-use crate::observe::{ClusterView, note};
-use crate::render::{Cluster, TOKEN_KEY};
+use crate::observe::{ClusterView, ServeObservation, ServeState, current_head, own_annotation};
+use crate::render::ParsedCluster;
 
 const WHILE_CHANGING: Duration = Duration::from_secs(1);
 const WHILE_STEADY: Duration = Duration::from_secs(5);
 /// Ray also answers 400 when its controller is in trouble, so a rejection is not final.
 const RETRY_REJECTED: Duration = Duration::from_secs(60);
 
-/// What one head said in one visit. The applications were read after the config was sent.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
-    pub head_uid: String,
-    /// The config that the cluster was meant to have at the time.
-    pub config_id: String,
-    pub verdict: Verdict,
-    pub applications: BTreeMap<String, ApplicationStatus>,
-    /// Whether the head's proxy is healthy. `None` if nothing on the head could be reached.
-    pub head_serves: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The applications are those of the config.
-    Current,
-    /// They are, but a deployment has lost every replica.
-    Vacant(String),
-    Behind,
-    Rejected(String),
-    Failed(String),
-}
-
 pub struct Dashboards {
     transport: Transport,
-    memories: Mutex<HashMap<Key, Memory>>,
+    heads: Mutex<HashMap<Key, HeadState>>,
     /// By namespace, while one of its heads is being visited.
-    turns: Mutex<HashMap<String, Weak<Turn>>>,
+    large_response_locks: Mutex<HashMap<String, Weak<LargeResponseLock>>>,
 }
 
 /// Nothing here is needed after a restart.
 #[derive(Clone, Default)]
-struct Memory {
-    sighting: Option<Arc<Sighting>>,
+struct HeadState {
+    observation: Option<Arc<ServeObservation>>,
     token: Option<String>,
     rejected: Option<Rejection>,
 }
@@ -74,60 +50,68 @@ struct Rejection {
     time: Instant,
 }
 
-struct Visit<'a> {
+struct Poll<'a> {
     engine: &'a Engine,
     view: &'a ClusterView,
-    memory: &'a mut Memory,
+    head_state: &'a mut HeadState,
 }
 
 impl Dashboards {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, memories: Mutex::default(), turns: Mutex::default() }
+        Self { transport, heads: Mutex::default(), large_response_locks: Mutex::default() }
     }
 
-    fn turn(&self, namespace: &str) -> Arc<Turn> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(namespace.to_owned(), Arc::downgrade(&turn));
-        turn
+    fn large_response_lock(&self, namespace: &str) -> Arc<LargeResponseLock> {
+        let mut large_response_locks = self.large_response_locks.lock();
+        large_response_locks
+            .retain(|_, large_response_lock| large_response_lock.strong_count() > 0);
+        let large_response_lock =
+            large_response_locks.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+        large_response_locks.insert(namespace.to_owned(), Arc::downgrade(&large_response_lock));
+        large_response_lock
     }
 
-    pub fn sighting(&self, cluster: &Key) -> Option<Arc<Sighting>> {
-        self.memories.lock().get(cluster)?.sighting.clone()
+    pub fn observation(&self, cluster: &Key) -> Option<Arc<ServeObservation>> {
+        self.heads.lock().get(cluster)?.observation.clone()
     }
 
     /// Another leader may have changed anything meanwhile.
     pub fn forget_all(&self) {
-        self.memories.lock().clear();
+        self.heads.lock().clear();
     }
 
     /// Returns when to visit again.
-    pub async fn visit(&self, engine: &Engine, key: &Key) -> Option<Duration> {
+    pub async fn poll(&self, engine: &Engine, key: &Key) -> Option<Duration> {
         let view = engine
             .clusters
             .get(key)
             .pop()
-            .filter(|view| is_watched(view) && !engine.only_observes());
+            .filter(|view| is_polled(view) && !engine.only_observes());
         let pods = view.as_ref().map(|view| engine.pods_of(&view.object)).unwrap_or_default();
-        let head = head_among(&pods).filter(|head| head.is_ready());
-        let cluster = view.as_ref().and_then(|view| Cluster::read(&view.object));
+        let head = current_head(&pods).filter(|head| head.is_ready());
+        let cluster = view.as_ref().and_then(|view| ParsedCluster::read(&view.object));
         let (Some(view), Some(pod), Some(cluster)) = (&view, head, cluster) else {
-            self.memories.lock().remove(key);
+            self.heads.lock().remove(key);
             return None;
         };
-        let mut memory = self.memories.lock().get(key).cloned().unwrap_or_default();
-        let turn = &*self.turn(&key.namespace);
-        let head = Head { transport: &self.transport, namespace: &key.namespace, pod, turn };
-        let sighting = Visit { engine, view, memory: &mut memory }.run(head, &cluster).await;
-        let is_steady = sighting.verdict != Verdict::Behind
-            && !matches!(sighting.verdict, Verdict::Failed(_) | Verdict::Vacant(_))
-            && sighting.head_serves == Some(true)
-            && sighting.applications.values().all(|it| it.status == "RUNNING");
-        let is_news = memory.sighting.as_deref() != Some(&sighting);
-        memory.sighting = Some(Arc::new(sighting));
-        self.memories.lock().insert(key.clone(), memory);
-        if is_news {
+        let mut head_state = self.heads.lock().get(key).cloned().unwrap_or_default();
+        let large_response_lock = &*self.large_response_lock(&key.namespace);
+        let head = HeadClient {
+            transport: &self.transport,
+            namespace: &key.namespace,
+            pod,
+            large_response_lock,
+        };
+        let observation =
+            Poll { engine, view, head_state: &mut head_state }.run(head, &cluster).await;
+        let is_steady = observation.state != ServeState::Outdated
+            && !matches!(observation.state, ServeState::Unreachable(_) | ServeState::NoReplicas(_))
+            && observation.head_serves == Some(true)
+            && observation.applications.values().all(|it| it.status == "RUNNING");
+        let has_changed = head_state.observation.as_deref() != Some(&observation);
+        head_state.observation = Some(Arc::new(observation));
+        self.heads.lock().insert(key.clone(), head_state);
+        if has_changed {
             engine.wake_service_of(view);
         }
         Some(if is_steady { WHILE_STEADY } else { WHILE_CHANGING })
@@ -135,73 +119,80 @@ impl Dashboards {
 }
 
 /// A cluster that is not yet adopted may be KubeRay's to run.
-fn is_watched(view: &ClusterView) -> bool {
-    let has = |note| view.object.annotation(note).is_some();
+fn is_polled(view: &ClusterView) -> bool {
+    let has = |key| view.object.annotation(key).is_some();
     let is_present = !view.object.meta.deleting && view.object.meta.unreadable.is_none();
-    view.service.is_some() && has(note::SHAPE) && !has(note::RETIRED) && is_present
+    view.service.is_some()
+        && has(own_annotation::SPEC_HASH)
+        && !has(own_annotation::RETIRED)
+        && is_present
 }
 
-impl Visit<'_> {
-    async fn run(mut self, head: Head<'_>, cluster: &Cluster<'_>) -> Sighting {
-        let config = self.view.object.annotation(note::CONFIG).map(Config::new);
-        let converse = async {
-            let token = self.token(cluster.callers_secret(head.pod)).await?;
-            let dashboard = Dashboard { head, port: cluster.dashboard_port(), token };
-            self.converse(&dashboard, config.as_ref()).await
+impl Poll<'_> {
+    async fn run(mut self, head: HeadClient<'_>, cluster: &ParsedCluster<'_>) -> ServeObservation {
+        let config = self.view.object.annotation(own_annotation::CONFIG).map(ServeConfig::new);
+        let sync_config = async {
+            let token = self.token(cluster.dashboard_secret(head.pod)).await?;
+            let dashboard = DashboardClient { head, port: cluster.dashboard_port(), token };
+            self.sync_config(&dashboard, config.as_ref()).await
         };
         let (answer, proxy) =
-            tokio::join!(converse, serve::check_proxy(head, cluster.head_serve_port()));
+            tokio::join!(sync_config, serve::check_proxy(head, cluster.head_serve_port()));
         // A network policy that shuts us out need not shut out the service's callers.
-        let is_cut_off =
-            matches!((&answer, &proxy), (Err(a), Err(b)) if a.is_silence && b.is_silence);
-        let (verdict, applications) = answer.unwrap_or_else(|failure| {
-            self.memory.token.take_if(|_| !failure.is_silence);
-            (Verdict::Failed(failure.message), BTreeMap::new())
+        let is_unreachable =
+            matches!((&answer, &proxy), (Err(a), Err(b)) if a.is_unreachable && b.is_unreachable);
+        let (state, applications) = answer.unwrap_or_else(|failure| {
+            self.head_state.token.take_if(|_| !failure.is_unreachable);
+            (ServeState::Unreachable(failure.message), BTreeMap::new())
         });
-        Sighting {
+        ServeObservation {
             head_uid: head.pod.meta.uid.clone(),
             config_id: config.map(|config| config.id).unwrap_or_default(),
-            verdict,
+            state,
             applications,
-            head_serves: (!is_cut_off).then_some(proxy.is_ok()),
+            head_serves: (!is_unreachable).then_some(proxy.is_ok()),
         }
     }
 
-    async fn converse(
+    async fn sync_config(
         &mut self,
-        dashboard: &Dashboard<'_>,
-        config: Option<&Config<'_>>,
-    ) -> Result<(Verdict, BTreeMap<String, ApplicationStatus>), Failure> {
+        dashboard: &DashboardClient<'_>,
+        config: Option<&ServeConfig<'_>>,
+    ) -> Result<(ServeState, BTreeMap<String, ApplicationStatus>), HeadError> {
         let details = dashboard.details().await?;
-        let Some(config) = config else { return Ok(judge(details, true)) };
+        let Some(config) = config else { return Ok(classify(details, true)) };
         let cluster = &self.view.object;
-        if cluster.annotation(note::ACCEPTED) == Some(&config.id) && details.may_run(config) {
-            return Ok(judge(details, true));
+        if cluster.annotation(own_annotation::ACCEPTED) == Some(&config.id)
+            && details.may_run(config)
+        {
+            return Ok(classify(details, true));
         }
         let Some(rejection) = self.send(dashboard, config).await? else {
             let details = dashboard.details().await?;
             let is_current = details.may_run(config);
-            return Ok(judge(details, is_current));
+            return Ok(classify(details, is_current));
         };
         // The head has restarted, and the old applications must come back.
-        if let Some(fallback) = cluster.annotation(note::FALLBACK).filter(|_| details.is_empty()) {
-            dashboard.deploy(&Config::new(fallback)).await?;
+        if let Some(fallback) =
+            cluster.annotation(own_annotation::FALLBACK).filter(|_| details.is_empty())
+        {
+            dashboard.deploy(&ServeConfig::new(fallback)).await?;
         }
-        Ok((Verdict::Rejected(rejection), details.into_statuses()))
+        Ok((ServeState::Rejected(rejection), details.into_statuses()))
     }
 
     /// Returns Ray's message if it rejects the config.
     async fn send(
         &mut self,
-        dashboard: &Dashboard<'_>,
-        config: &Config<'_>,
-    ) -> Result<Option<String>, Failure> {
-        let known = self.memory.rejected.clone().filter(|it| it.config_id == config.id);
+        dashboard: &DashboardClient<'_>,
+        config: &ServeConfig<'_>,
+    ) -> Result<Option<String>, HeadError> {
+        let known = self.head_state.rejected.clone().filter(|it| it.config_id == config.id);
         if let Some(recent) = known.as_ref().filter(|it| it.time.elapsed() < RETRY_REJECTED) {
             return Ok(Some(recent.message.clone()));
         }
         let rejection = dashboard.deploy(config).await?;
-        self.memory.rejected = rejection.clone().map(|message| Rejection {
+        self.head_state.rejected = rejection.clone().map(|message| Rejection {
             config_id: config.id.clone(),
             message,
             time: Instant::now(),
@@ -214,7 +205,7 @@ impl Visit<'_> {
                 format!("Cluster {name}: {why}"),
             ),
             None => {
-                self.note_accepted(&config.id).await;
+                self.annotate_accepted(&config.id).await;
                 KubeEvent::normal(
                     "UpdatedServeApplications",
                     format!("Sent the Serve config to {name}"),
@@ -227,9 +218,9 @@ impl Visit<'_> {
     }
 
     /// If this fails the config is sent again, which Ray takes as no change.
-    async fn note_accepted(&self, id: &str) {
+    async fn annotate_accepted(&self, id: &str) {
         let (clusters, cluster) = (&self.engine.clusters, &self.view.object);
-        let patch = json!({"metadata": {"annotations": {note::ACCEPTED: id}}});
+        let patch = json!({"metadata": {"annotations": {own_annotation::ACCEPTED: id}}});
         let objects = self.engine.kube.objects(clusters.resource(), &cluster.key.namespace);
         match objects.merge(&cluster.meta, patch).await {
             // The answer may hold another writer's change, which the watch will now pass over.
@@ -242,12 +233,12 @@ impl Visit<'_> {
         }
     }
 
-    async fn token(&mut self, secret: Option<String>) -> Result<Option<String>, Failure> {
+    async fn token(&mut self, secret: Option<String>) -> Result<Option<String>, HeadError> {
         let Some(name) = secret else { return Ok(None) };
-        if self.memory.token.is_none() {
-            let failure = |why: &str| Failure {
+        if self.head_state.token.is_none() {
+            let failure = |why: &str| HeadError {
                 message: format!("Cannot read {TOKEN_KEY} from the Secret {name}: {why}"),
-                is_silence: false,
+                is_unreachable: false,
             };
             let resource = ApiResource::erase::<Secret>(&());
             let secrets = self.engine.kube.objects(&resource, &self.view.object.key.namespace);
@@ -256,17 +247,20 @@ impl Visit<'_> {
             let token = secret
                 .and_then(|it| it.data?.remove(TOKEN_KEY))
                 .ok_or_else(|| failure("it is missing"))?;
-            self.memory.token = Some(String::from_utf8_lossy(&token.0).trim().to_owned());
+            self.head_state.token = Some(String::from_utf8_lossy(&token.0).trim().to_owned());
         }
-        Ok(self.memory.token.clone())
+        Ok(self.head_state.token.clone())
     }
 }
 
-fn judge(details: Details, is_current: bool) -> (Verdict, BTreeMap<String, ApplicationStatus>) {
-    let verdict = if is_current && !details.is_empty() {
-        details.vacancy().map_or(Verdict::Current, Verdict::Vacant)
+fn classify(
+    details: ServeDetails,
+    is_current: bool,
+) -> (ServeState, BTreeMap<String, ApplicationStatus>) {
+    let state = if is_current && !details.is_empty() {
+        details.deployment_without_replicas().map_or(ServeState::Current, ServeState::NoReplicas)
     } else {
-        Verdict::Behind
+        ServeState::Outdated
     };
-    (verdict, details.into_statuses())
+    (state, details.into_statuses())
 }

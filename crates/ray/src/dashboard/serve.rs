@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use slipway_reconcile::journal;
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, serve_config};
 
-use super::transport::{Call, Failure, Head};
+use super::transport::{HeadClient, HeadError, Request};
+use crate::observe::config_id;
 
 const APPLICATIONS: &str = "/api/serve/applications/";
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,23 +23,19 @@ const STATUS_BYTES: usize = 40 * 1024;
 const APPLICATIONS_BYTES: usize = 20 * 1024;
 const MAX_NAME_BYTES: usize = 256;
 
-pub fn config_id(text: &str) -> String {
-    crate::shape::digest(&text.into())
-}
-
-pub struct Config<'a> {
+pub struct ServeConfig<'a> {
     pub id: String,
     text: &'a str,
 }
 
-pub struct Dashboard<'a> {
-    pub head: Head<'a>,
+pub struct DashboardClient<'a> {
+    pub head: HeadClient<'a>,
     pub port: u16,
     pub token: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub struct Details {
+pub struct ServeDetails {
     applications: BTreeMap<String, Application>,
     /// Ray has had this since 2.61.
     applied_config_id: Option<String>,
@@ -67,7 +64,7 @@ struct Replica {
     state: String,
 }
 
-impl<'a> Config<'a> {
+impl<'a> ServeConfig<'a> {
     pub fn new(text: &'a str) -> Self {
         Self { id: config_id(text), text }
     }
@@ -82,26 +79,26 @@ impl<'a> Config<'a> {
     }
 }
 
-impl Details {
+impl ServeDetails {
     pub fn is_empty(&self) -> bool {
         self.applications.is_empty()
     }
 
     /// False if Ray shows that it has lost the config, or has another.
-    pub fn may_run(&self, config: &Config) -> bool {
+    pub fn may_run(&self, config: &ServeConfig) -> bool {
         let is_its =
             |id: &String| *id == config.id || config.body().is_ok_and(|it| it["config_id"] == **id);
         !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_its)
     }
 
     /// Ray goes on calling a deployment healthy while it replaces the replicas of a worker that left.
-    pub fn vacancy(&self) -> Option<String> {
+    pub fn deployment_without_replicas(&self) -> Option<String> {
         let is_out = |it: &Replica| ["STARTING", "STOPPING", "STOPPED"].contains(&&*it.state);
-        let is_vacant = |it: &Deployment| {
+        let lacks_replicas = |it: &Deployment| {
             it.status == "HEALTHY" && it.target_num_replicas > 0 && it.replicas.iter().all(is_out)
         };
         self.applications.iter().find_map(|(application, Application { deployments, .. })| {
-            let (name, _) = deployments.iter().find(|(_, it)| is_vacant(it))?;
+            let (name, _) = deployments.iter().find(|(_, it)| lacks_replicas(it))?;
             Some(format!(
                 "Deployment {name:.256} of application {application:.256} has no running replica."
             ))
@@ -111,13 +108,13 @@ impl Details {
     /// Within a budget for applications, and another for their messages and deployments. Those in
     /// trouble come first, so none that is left out is worse off than one that is kept.
     pub fn into_statuses(self) -> BTreeMap<String, ApplicationStatus> {
-        let word = |text: &str| journal::head(text, MAX_NAME_BYTES);
+        let shorten = |text: &str| journal::head(text, MAX_NAME_BYTES);
         let size = |parts: [&str; 3]| json!(parts).to_string().len() + 32;
-        let (mut names_spent, mut spent) = (0, 0);
-        let mut afford = |name: &str, status: &str, message: Option<String>| {
+        let (mut name_bytes, mut bytes) = (0, 0);
+        let mut fit_message = |name: &str, status: &str, message: Option<String>| {
             let message = journal::tail(&message.unwrap_or_default(), MAX_MESSAGE_BYTES);
-            spent += size([name, status, &message]);
-            (spent <= STATUS_BYTES).then_some(message)
+            bytes += size([name, status, &message]);
+            (bytes <= STATUS_BYTES).then_some(message)
         };
         let mut applications = Vec::from_iter(self.applications);
         applications.sort_by_key(|(_, it)| match &*it.status {
@@ -128,15 +125,15 @@ impl Details {
         let mut statuses = BTreeMap::new();
         for (name, Application { status, message, deployments }) in applications {
             let (name, status) =
-                (if name.is_empty() { "default".into() } else { word(&name) }, word(&status));
-            names_spent += size([&name, &status, ""]);
-            if names_spent > APPLICATIONS_BYTES {
+                (if name.is_empty() { "default".into() } else { shorten(&name) }, shorten(&status));
+            name_bytes += size([&name, &status, ""]);
+            if name_bytes > APPLICATIONS_BYTES {
                 break;
             }
-            let message = afford("", "", message).unwrap_or_default();
+            let message = fit_message("", "", message).unwrap_or_default();
             let deployments = deployments.into_iter().filter_map(|(name, deployment)| {
-                let (name, status) = (word(&name), word(&deployment.status));
-                let message = afford(&name, &status, deployment.message)?;
+                let (name, status) = (shorten(&name), shorten(&deployment.status));
+                let message = fit_message(&name, &status, deployment.message)?;
                 Some((name, DeploymentStatus { status, message }))
             });
             let serve_deployment_statuses = deployments.collect();
@@ -150,34 +147,34 @@ impl Details {
     }
 }
 
-impl Dashboard<'_> {
-    pub async fn details(&self) -> Result<Details, Failure> {
+impl DashboardClient<'_> {
+    pub async fn details(&self) -> Result<ServeDetails, HeadError> {
         let path = format!("{APPLICATIONS}?api_type=declarative");
-        let call = self.call(Method::GET, &path, READ_TIMEOUT);
-        let body = self.head.fetch(&call).await?;
+        let request = self.request(Method::GET, &path, READ_TIMEOUT);
+        let body = self.head.fetch(&request).await?;
         let unreadable =
-            |error| self.head.failure(&call, &format!("its answer is not Ray's: {error}"));
+            |error| self.head.failure(&request, &format!("its answer is not Ray's: {error}"));
         serde_json::from_slice(&body).map_err(unreadable)
     }
 
     /// Returns Ray's message if it rejects the config.
-    pub async fn deploy(&self, config: &Config<'_>) -> Result<Option<String>, Failure> {
+    pub async fn deploy(&self, config: &ServeConfig<'_>) -> Result<Option<String>, HeadError> {
         let body = match config.body() {
             Ok(body) => body.to_string(),
             Err(why) => return Ok(Some(why)),
         };
-        let call = Call { body, ..self.call(Method::PUT, APPLICATIONS, DEPLOY_TIMEOUT) };
-        match self.head.send(&call).await? {
+        let request = Request { body, ..self.request(Method::PUT, APPLICATIONS, DEPLOY_TIMEOUT) };
+        match self.head.send(&request).await? {
             (status, _) if status.is_success() => Ok(None),
             (StatusCode::BAD_REQUEST, why) => {
                 Ok(Some(journal::head(&String::from_utf8_lossy(&why), MAX_MESSAGE_BYTES)))
             }
-            (status, why) => Err(self.head.refusal(&call, status, &why)),
+            (status, why) => Err(self.head.refusal(&request, status, &why)),
         }
     }
 
-    fn call<'a>(&'a self, method: Method, path: &'a str, timeout: Duration) -> Call<'a> {
-        Call {
+    fn request<'a>(&'a self, method: Method, path: &'a str, timeout: Duration) -> Request<'a> {
+        Request {
             method,
             port: self.port,
             path,
@@ -188,9 +185,9 @@ impl Dashboard<'_> {
     }
 }
 
-pub async fn check_proxy(head: Head<'_>, port: u16) -> Result<(), Failure> {
+pub async fn check_proxy(head: HeadClient<'_>, port: u16) -> Result<(), HeadError> {
     let (method, path, body) = (Method::GET, "/-/healthz", String::new());
-    head.fetch(&Call { method, port, path, token: None, body, timeout: READ_TIMEOUT })
+    head.fetch(&Request { method, port, path, token: None, body, timeout: READ_TIMEOUT })
         .await
         .map(drop)
 }
@@ -199,7 +196,7 @@ pub async fn check_proxy(head: Head<'_>, port: u16) -> Result<(), Failure> {
 mod tests {
     use super::*;
 
-    fn details(applications: Value, id: Option<&str>) -> Details {
+    fn details(applications: Value, id: Option<&str>) -> ServeDetails {
         serde_json::from_value(json!({"applications": applications, "applied_config_id": id}))
             .unwrap()
     }
@@ -207,20 +204,20 @@ mod tests {
     #[test]
     fn ray_shows_that_it_lacks_a_config_by_another_id_or_by_no_applications() {
         let (ours, running) = (
-            Config::new("applications: [{import_path: 'a:b'}]"),
+            ServeConfig::new("applications: [{import_path: 'a:b'}]"),
             json!({"": {"status": "RUNNING"}}),
         );
         assert!(details(running.clone(), Some(&ours.id)).may_run(&ours));
         assert!(details(running.clone(), None).may_run(&ours));
         assert!(!details(running.clone(), Some("earlier")).may_run(&ours));
         assert!(!details(json!({}), Some(&ours.id)).may_run(&ours));
-        let named = Config::new("config_id: v7\napplications: [{import_path: 'a:b'}]");
+        let named = ServeConfig::new("config_id: v7\napplications: [{import_path: 'a:b'}]");
         assert!(details(running, Some("v7")).may_run(&named));
     }
 
     #[test]
     fn a_deployment_is_vacant_only_if_it_should_have_a_replica_by_now() {
-        for (status, target, states, is_vacant) in [
+        for (status, target, states, lacks_replicas) in [
             ("HEALTHY", 2, &["STOPPING", "STARTING"][..], true),
             ("HEALTHY", 1, &[], true),
             ("HEALTHY", 2, &["STARTING", "PENDING_MIGRATION"], false),
@@ -230,9 +227,13 @@ mod tests {
             let replicas = Vec::from_iter(states.iter().map(|state| json!({"state": state})));
             let one =
                 json!({"status": status, "target_num_replicas": target, "replicas": replicas});
-            let seen =
+            let observed =
                 details(json!({"a": {"status": "RUNNING", "deployments": {"d": one}}}), None);
-            assert_eq!(seen.vacancy().is_some(), is_vacant, "{status} {target} {states:?}");
+            assert_eq!(
+                observed.deployment_without_replicas().is_some(),
+                lacks_replicas,
+                "{status} {target} {states:?}"
+            );
         }
     }
 

@@ -11,11 +11,11 @@ use slipway_reconcile::journal;
 use crate::observe::PodView;
 use crate::settings::Route;
 
-const MAX_ANSWER_BYTES: usize = 32 << 20;
-const LARGE_ANSWER_BYTES: usize = 256 << 10;
+const MAX_RESPONSE_BYTES: usize = 32 << 20;
+const LARGE_RESPONSE_BYTES: usize = 256 << 10;
 
 /// A namespace has only one large answer in memory at a time.
-pub type Turn = tokio::sync::Mutex<()>;
+pub type LargeResponseLock = tokio::sync::Mutex<()>;
 
 pub enum Transport {
     Direct(reqwest::Client),
@@ -23,14 +23,14 @@ pub enum Transport {
 }
 
 #[derive(Clone, Copy)]
-pub struct Head<'a> {
+pub struct HeadClient<'a> {
     pub transport: &'a Transport,
     pub namespace: &'a str,
     pub pod: &'a PodView,
-    pub turn: &'a Turn,
+    pub large_response_lock: &'a LargeResponseLock,
 }
 
-pub struct Call<'a> {
+pub struct Request<'a> {
     pub method: Method,
     pub port: u16,
     pub path: &'a str,
@@ -40,11 +40,11 @@ pub struct Call<'a> {
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct HeadError {
     /// Names the address and the cause.
     pub message: String,
     /// No answer came from the pod itself.
-    pub is_silence: bool,
+    pub is_unreachable: bool,
 }
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -64,85 +64,84 @@ impl Transport {
     }
 }
 
-impl Head<'_> {
+impl HeadClient<'_> {
     /// The body of an answer that must be a success.
-    pub async fn fetch(&self, call: &Call<'_>) -> Result<Vec<u8>, Failure> {
-        match self.send(call).await? {
+    pub async fn fetch(&self, request: &Request<'_>) -> Result<Vec<u8>, HeadError> {
+        match self.send(request).await? {
             (status, body) if status.is_success() => Ok(body),
-            (status, body) => Err(self.refusal(call, status, &body)),
+            (status, body) => Err(self.refusal(request, status, &body)),
         }
     }
 
-    pub async fn send(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), Failure> {
-        let why = match tokio::time::timeout(call.timeout, self.exchange(call)).await {
+    pub async fn send(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), HeadError> {
+        let why = match tokio::time::timeout(request.timeout, self.exchange(request)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => {
                 let causes =
                     std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
                 causes.last().map(ToString::to_string).unwrap_or_default()
             }
-            Err(_) => format!("no answer in {:?}", call.timeout),
+            Err(_) => format!("no answer in {:?}", request.timeout),
         };
-        Err(Failure { is_silence: true, ..self.failure(call, &why) })
+        Err(HeadError { is_unreachable: true, ..self.failure(request, &why) })
     }
 
-    pub fn refusal(&self, call: &Call, status: StatusCode, body: &[u8]) -> Failure {
+    pub fn refusal(&self, request: &Request, status: StatusCode, body: &[u8]) -> HeadError {
         // The API server wraps its own errors, and those of its proxy, in a Status.
         let wrapped = serde_json::from_slice::<kube::core::Status>(body).ok().map(|it| it.message);
         let wrapped = wrapped.filter(|it| !it.is_empty());
-        let is_silence = wrapped.is_some() && matches!(self.transport, Transport::Proxy(_));
+        let is_unreachable = wrapped.is_some() && matches!(self.transport, Transport::Proxy(_));
         let text = wrapped.unwrap_or_else(|| String::from_utf8_lossy(body).into());
         let why = format!("{status}: {}", journal::tail(&text, 1024));
-        Failure { is_silence, ..self.failure(call, &why) }
+        HeadError { is_unreachable, ..self.failure(request, &why) }
     }
 
-    pub fn failure(&self, call: &Call, why: &str) -> Failure {
+    pub fn failure(&self, request: &Request, why: &str) -> HeadError {
         let route = match self.transport {
             Transport::Direct(_) => "",
             Transport::Proxy(_) => " through the API server's proxy",
         };
         let why = journal::head(why, 2048);
-        let message = format!("{} {}{route} failed: {why}", call.method, self.url(call));
-        Failure { message, is_silence: false }
+        let message = format!("{} {}{route} failed: {why}", request.method, self.url(request));
+        HeadError { message, is_unreachable: false }
     }
 
-    fn url(&self, Call { port, path, .. }: &Call) -> String {
+    fn url(&self, Request { port, path, .. }: &Request) -> String {
         match &self.pod.ip {
             ip if ip.contains(':') => format!("http://[{ip}]:{port}{path}"),
             ip => format!("http://{ip}:{port}{path}"),
         }
     }
 
-    async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Vec<u8>), BoxError> {
-        let mut request = http::Request::builder()
-            .method(&call.method)
+    async fn exchange(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), BoxError> {
+        let mut builder = http::Request::builder()
+            .method(&request.method)
             .header(header::CONTENT_TYPE, "application/json");
-        if let Some(token) = call.token {
-            request = request.header("x-ray-authorization", format!("Bearer {token}"));
+        if let Some(token) = request.token {
+            builder = builder.header("x-ray-authorization", format!("Bearer {token}"));
         }
-        let body = call.body.clone().into_bytes();
+        let body = request.body.clone().into_bytes();
         let response = match self.transport {
             Transport::Direct(client) => {
-                let request = request.uri(self.url(call)).body(body)?;
-                let response = http::Response::<reqwest::Body>::from(
-                    client.execute(request.try_into()?).await?,
-                );
+                let built = builder.uri(self.url(request)).body(body)?;
+                let response =
+                    http::Response::<reqwest::Body>::from(client.execute(built.try_into()?).await?);
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
             Transport::Proxy(client) => {
-                let (namespace, pod, Call { port, path, .. }) =
-                    (self.namespace, &self.pod.meta.name, call);
+                let (namespace, pod, Request { port, path, .. }) =
+                    (self.namespace, &self.pod.meta.name, request);
                 let uri = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy{path}");
-                let response = client.send(request.uri(uri).body(body.into())?).await?;
+                let response = client.send(builder.uri(uri).body(body.into())?).await?;
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
         };
         let status = response.status();
-        let mut body = Limited::new(response.into_body(), MAX_ANSWER_BYTES);
-        let (mut bytes, mut turn) = (Vec::new(), None);
+        let mut body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES);
+        let (mut bytes, mut large_response_lock) = (Vec::new(), None);
         while let Some(frame) = body.frame().await {
-            if bytes.len() > LARGE_ANSWER_BYTES && turn.is_none() {
-                turn = Some(self.turn.lock().await);
+            if bytes.len() > LARGE_RESPONSE_BYTES && large_response_lock.is_none() {
+                large_response_lock = Some(self.large_response_lock.lock().await);
             }
             bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
         }

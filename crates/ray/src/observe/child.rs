@@ -81,7 +81,7 @@ impl View for ChildView {
         let read = |text| serde_json::from_str(text).ok().filter(Value::is_object);
         let (applied, mut meta) = (raw.annotation(APPLIED).map(read), raw.meta());
         if applied == Some(None) {
-            meta.unreadable.get_or_insert_with(|| super::note::unknown(APPLIED));
+            meta.unreadable.get_or_insert_with(|| super::own_annotation::unknown(APPLIED));
         }
         let view = Self {
             meta,

@@ -1,8 +1,9 @@
 //! The views that the caches keep.
 
 mod child;
-pub mod note;
+pub mod own_annotation;
 mod pod;
+mod serve;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +13,12 @@ use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::ray::{API_VERSION, RayClusterStatus, RayServiceStatus, ServiceRecord};
 
 pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
-pub use pod::{POD_SELECTOR, PodView};
+pub use pod::{POD_SELECTOR, PodView, current_head};
+pub use serve::{ServeObservation, ServeState, config_id};
 
 /// What services and clusters have in common.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct RayObject {
     pub kind: &'static str,
     pub key: Key,
     pub meta: Meta,
@@ -30,7 +32,7 @@ pub struct Object {
 
 #[derive(Clone, Debug)]
 pub struct ServiceView {
-    pub object: Object,
+    pub object: RayObject,
     pub status: RayServiceStatus,
     /// Our block of the status, as it was before another client erased it.
     erased_record: Option<ServiceRecord>,
@@ -38,7 +40,7 @@ pub struct ServiceView {
 
 #[derive(Clone, Debug)]
 pub struct ClusterView {
-    pub object: Object,
+    pub object: RayObject,
     pub status: RayClusterStatus,
     /// The RayService that owns it.
     pub service: Option<Key>,
@@ -46,7 +48,7 @@ pub struct ClusterView {
     erased_record: Option<ServiceRecord>,
 }
 
-impl Object {
+impl RayObject {
     fn read<Status>(kind: &'static str, raw: RawObject<Value, Status>) -> (Self, Status) {
         let meta = raw.meta();
         let key = raw.key(&meta.name);
@@ -159,7 +161,7 @@ impl View for ServiceView {
     type Status = RayServiceStatus;
 
     fn read(raw: RawObject<Value, RayServiceStatus>) -> Option<(Key, Self)> {
-        let (object, status) = Object::read("RayService", raw);
+        let (object, status) = RayObject::read("RayService", raw);
         Some((object.key.clone(), Self { object, status, erased_record: None }))
     }
 
@@ -184,9 +186,9 @@ impl View for ClusterView {
 
     fn read(raw: RawObject<Value, RayClusterStatus>) -> Option<(Key, Self)> {
         let service = owner_of(&raw).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
-        let (mut object, status) = Object::read("RayCluster", raw);
-        let notes = note::unreadable(|key| object.annotation(key));
-        object.meta.unreadable = object.meta.unreadable.take().or(notes);
+        let (mut object, status) = RayObject::read("RayCluster", raw);
+        let annotations = own_annotation::unreadable(|key| object.annotation(key));
+        object.meta.unreadable = object.meta.unreadable.take().or(annotations);
         Some((object.key.clone(), Self { object, status, service, erased_record: None }))
     }
 
@@ -207,7 +209,7 @@ impl View for ClusterView {
 
 /// Why no plan can be made from an object and what it owns. What is going no longer counts.
 pub fn first_unreadable<'a>(
-    object: &Object,
+    object: &RayObject,
     owned: impl IntoIterator<Item = &'a Meta>,
 ) -> Option<Box<str>> {
     let of_owned =

@@ -1,6 +1,7 @@
 //! A Ray node's pod.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
@@ -9,9 +10,9 @@ use serde_json::{Value, json};
 use slipway_reconcile::{DEFAULT_GRACE_SECONDS, Key, Meta, RawObject, View, journal, pod_wait};
 use slipway_resources::ray::{AUTOSCALER_CONTAINER, label};
 
-use super::{Object, note};
+use super::{RayObject, own_annotation};
 use crate::auth::Auth;
-use crate::shape::Shape;
+use crate::spec_hash::SpecHash;
 
 pub const POD_SELECTOR: &str = "ray.io/cluster,ray.io/node-type in (head,worker,redis-cleanup)";
 
@@ -33,7 +34,7 @@ pub struct PodView {
     /// Shared by the hosts of one multi-host replica.
     pub replica: Option<String>,
     pub host: Option<u32>,
-    pub shape: Option<Shape>,
+    pub spec_hash: Option<SpecHash>,
     /// It has the label that the serve Service selects.
     pub serves: bool,
     pub ip: String,
@@ -45,7 +46,7 @@ pub struct PodView {
     /// When its grace period ends, if it is being deleted and not by force.
     pub stop_by: Option<Timestamp>,
     /// What may keep it from running until someone acts.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     /// What it does while it is pending.
     pub delay: Option<String>,
     /// Its kubelet has it, and Ray has not started in it.
@@ -84,13 +85,13 @@ impl PodSpec {
 
 impl PodView {
     /// Stands for a head that has not been seen.
-    pub fn head_of(cluster: &Object) -> Self {
+    pub fn head_of(cluster: &RayObject) -> Self {
         let (cluster, group) = (cluster.key.clone(), label::HEAD_GROUP.to_owned());
         Self { cluster, group, is_head: true, ..Self::default() }
     }
 
     /// The labels by which we, the Services and Ray's autoscaler know it.
-    pub fn own_labels(&self) -> Value {
+    pub fn identity_labels(&self) -> Value {
         let role = match (self.is_head, self.is_cleanup) {
             (true, _) => "head",
             (_, true) => label::CLEANUP,
@@ -123,9 +124,11 @@ impl View for PodView {
         let owner = super::owner_of(&raw).filter(|(kind, _)| *kind == "RayCluster");
         let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
         let is_head = raw.label(label::NODE_TYPE) == Some("head");
-        let shape = raw.annotation(note::SHAPE).filter(|_| is_head).map(Shape::parse);
-        if shape == Some(None) {
-            meta.unreadable.get_or_insert_with(|| note::unknown(note::SHAPE));
+        let spec_hash =
+            raw.annotation(own_annotation::SPEC_HASH).filter(|_| is_head).map(SpecHash::parse);
+        if spec_hash == Some(None) {
+            meta.unreadable
+                .get_or_insert_with(|| own_annotation::unknown(own_annotation::SPEC_HASH));
         }
         let number = |key| raw.label(key).and_then(|text| text.parse().ok());
         let created = raw.created();
@@ -152,7 +155,7 @@ impl View for PodView {
             index: number(label::REPLICA_INDEX),
             replica: raw.label(label::REPLICA_NAME).map(str::to_owned),
             host: number(label::HOST_INDEX),
-            shape: shape.flatten(),
+            spec_hash: spec_hash.flatten(),
             serves: raw.label(label::SERVE) == Some("true"),
             ip: status.pod_ip.clone().unwrap_or_default(),
             running: phase == "Running",
@@ -161,7 +164,7 @@ impl View for PodView {
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
             stop_by: (raw.metadata.deletion_timestamp.as_ref().map(|it| it.0))
                 .filter(|_| raw.metadata.deletion_grace_period_seconds != Some(0)),
-            trouble: pod_wait::blocked(status).map(sentence),
+            problem: pod_wait::blocked(status).map(sentence),
             delay: pod_wait::pending(status).map(sentence),
             is_being_set_up: phase == "Pending" && status.container_statuses.is_some(),
             has_own_shutdown: raw.spec.has_own_shutdown(),
@@ -185,4 +188,10 @@ impl View for PodView {
         self.is_mislabelled |= role != (self.is_head, self.is_cleanup, self.group.clone());
         (self.is_head, self.is_cleanup, self.group) = role;
     }
+}
+
+/// The head that counts, should there be two.
+pub fn current_head(pods: &[Arc<PodView>]) -> Option<&PodView> {
+    let heads = pods.iter().filter(|pod| pod.is_head);
+    heads.min_by_key(|pod| (!pod.is_live(), !pod.ready, pod.created)).map(|pod| &**pod)
 }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use slipway_resources::ray::AUTOSCALER_CONTAINER;
 
-use super::pod::{add_identity, fixed, mount_scratch, ray, set_default};
-use super::{Cluster, start};
-use crate::json::{extend, offer, pick, push};
+use super::pod::{add_identity, guaranteed, mount_empty_dir, ray, set_default};
+use super::{ParsedCluster, start};
+use crate::json::{extend, pick, push, push_if_absent};
 use crate::observe::{Child, ChildKind};
 
 const START: &str = "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) \
@@ -22,13 +22,13 @@ const OVERRIDES: &[&str] = &[
     "args",
 ];
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     pub(super) fn add_autoscaler(&self, pod: &mut Value) {
         let mut container = pick(ray(pod), &["image"]);
         let fields = json!({
             "name": AUTOSCALER_CONTAINER,
             "imagePullPolicy": "IfNotPresent",
-            "resources": fixed("500m", "512Mi"),
+            "resources": guaranteed("500m", "512Mi"),
             "terminationMessagePolicy": "FallbackToLogsOnError",
         });
         extend(&mut container, fields);
@@ -41,8 +41,8 @@ impl Cluster<'_> {
             options.env.iter().for_each(|variable| push(&mut container["env"], variable.clone()));
         }
         self.add_token(&mut container);
-        let logs = mount_scratch(pod, "ray-logs", "/tmp/ray", json!({}));
-        offer(&mut container["volumeMounts"], "mountPath", logs);
+        let logs = mount_empty_dir(pod, "ray-logs", "/tmp/ray", json!({}));
+        push_if_absent(&mut container["volumeMounts"], "mountPath", logs);
         if let Some(version) = self.spec.autoscaler_version() {
             set_default(ray(pod), "RAY_enable_autoscaler_v2", version == "v2");
         }
@@ -50,7 +50,7 @@ impl Cluster<'_> {
         pod["spec"]["serviceAccountName"] = self.own_account().unwrap_or(self.name()).into();
     }
 
-    pub(super) fn autoscaler_rights(&self) -> Vec<Child> {
+    pub(super) fn autoscaler_rbac(&self) -> Vec<Child> {
         if !self.spec.autoscales() {
             return Vec::new();
         }

@@ -18,15 +18,14 @@ use slipway_reconcile::View;
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::ray::{self, RayClusterSpec, label};
 
-pub use pod::Place;
+pub use pod::WorkerIdentity;
 pub use start::is_gpu;
-pub use token::TOKEN_KEY;
 
 use crate::auth::Auth;
 use crate::json::{self, items};
-use crate::observe::{Child, ClusterView, Object, ServiceView, note};
+use crate::observe::{Child, ClusterView, RayObject, ServiceView, own_annotation};
 use crate::settings::DEFAULT_CLUSTER_DOMAIN;
-use crate::shape::{self, Shape};
+use crate::spec_hash::{self, SpecHash};
 
 /// The most that Kubernetes counts of anything, in billionths.
 const MAX_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
@@ -35,13 +34,13 @@ const MAX_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
 const SUFFIX: &str = "xxxxx";
 
 /// A RayCluster whose spec could be read.
-pub struct Cluster<'a> {
-    pub object: &'a Object,
+pub struct ParsedCluster<'a> {
+    pub object: &'a RayObject,
     pub spec: RayClusterSpec,
 }
 
-impl<'a> Cluster<'a> {
-    pub fn read(object: &'a Object) -> Option<Self> {
+impl<'a> ParsedCluster<'a> {
+    pub fn read(object: &'a RayObject) -> Option<Self> {
         Some(Self { object, spec: RayClusterSpec::deserialize(&object.spec).ok()? })
     }
 
@@ -54,7 +53,7 @@ impl<'a> Cluster<'a> {
         let mut children = vec![self.head_service()];
         children.extend(self.worker_service().into_iter().chain(self.ingress()));
         children.extend(self.own_serve_service());
-        children.extend(self.autoscaler_rights());
+        children.extend(self.autoscaler_rbac());
         children
     }
 
@@ -103,17 +102,19 @@ impl<'a> Cluster<'a> {
 }
 
 /// A new cluster for a service.
-pub fn cluster_of(service: &Object, name: &str) -> Value {
-    let goal = &service.spec["rayClusterConfig"];
+pub fn cluster_of(service: &RayObject, name: &str) -> Value {
+    let desired_spec = &service.spec["rayClusterConfig"];
     let mut labels = json!(service.labels);
     json::extend(&mut labels, origin_labels(service));
     let mut annotations = users_annotations(service);
-    annotations.insert(note::FORMAT, note::PRESENT_FORMAT.into());
-    annotations.insert(note::AUTH, Auth::Default.to_string());
-    annotations.insert(note::SHAPE, Shape::of(goal).to_string());
-    annotations.insert(note::TUNING, shape::tuning(goal));
-    annotations.extend(service.spec["serveConfigV2"].as_str().map(|it| (note::CONFIG, it.into())));
-    let mut spec = goal.clone();
+    annotations.insert(own_annotation::FORMAT, own_annotation::CURRENT_FORMAT.into());
+    annotations.insert(own_annotation::AUTH, Auth::Default.to_string());
+    annotations.insert(own_annotation::SPEC_HASH, SpecHash::of(desired_spec).to_string());
+    annotations.insert(own_annotation::IN_PLACE_HASH, spec_hash::in_place_hash(desired_spec));
+    annotations.extend(
+        service.spec["serveConfigV2"].as_str().map(|it| (own_annotation::CONFIG, it.into())),
+    );
+    let mut spec = desired_spec.clone();
     json::remove(&mut spec, "upgradeStrategy");
     json!({
         "apiVersion": ray::API_VERSION,
@@ -144,19 +145,21 @@ pub fn objects_of_cluster(manifest: &Value) -> Vec<Value> {
     objects_of(manifest, None).unwrap_or_default()
 }
 
-fn objects_of(cluster: &Value, service: Option<&Object>) -> Option<Vec<Value>> {
+fn objects_of(cluster: &Value, service: Option<&RayObject>) -> Option<Vec<Value>> {
     let object = view::<ClusterView>(cluster)?.object;
-    let cluster = Cluster::read(&object)?;
+    let cluster = ParsedCluster::read(&object)?;
     let stable = service.into_iter().flat_map(|service| cluster.stable_services(service));
     let children = cluster.children().into_iter().chain(stable).map(|child| child.object);
     let mut objects = Vec::from_iter(children.chain(cluster.own_secret()));
     objects.push(cluster.head_pod(DEFAULT_CLUSTER_DOMAIN));
     for group in &cluster.spec.worker_group_specs {
         for index in 0..group.desired_replicas() {
-            let replica = Place::replica_name(group, SUFFIX);
-            let places = (0..group.hosts()).map(|host| Place { index, replica: &replica, host });
+            let replica = WorkerIdentity::replica_name(group, SUFFIX);
+            let identities =
+                (0..group.hosts()).map(|host| WorkerIdentity { index, replica: &replica, host });
             objects.extend(
-                places.map(|place| cluster.worker_pod(group, &place, DEFAULT_CLUSTER_DOMAIN)),
+                identities
+                    .map(|identity| cluster.worker_pod(group, &identity, DEFAULT_CLUSTER_DOMAIN)),
             );
         }
     }
@@ -174,12 +177,12 @@ fn view<T: View>(manifest: &Value) -> Option<T> {
     Some(T::read(Deserialize::deserialize(&manifest).ok()?)?.1)
 }
 
-fn users_annotations(object: &Object) -> BTreeMap<&str, String> {
+fn users_annotations(object: &RayObject) -> BTreeMap<&str, String> {
     let all = object.annotations.iter().map(|(key, value)| (key.as_str(), value.clone()));
-    all.filter(|(key, _)| !note::ALL.contains(key)).collect()
+    all.filter(|(key, _)| !own_annotation::ALL.contains(key)).collect()
 }
 
-fn origin_labels(owner: &Object) -> Value {
+fn origin_labels(owner: &RayObject) -> Value {
     json!({label::ORIGIN_NAME: owner.key.name, label::ORIGIN_KIND: owner.kind})
 }
 

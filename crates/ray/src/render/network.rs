@@ -3,20 +3,20 @@
 use serde_json::{Value, json};
 use slipway_resources::ray::{annotation, label};
 
-use super::{Cluster, origin_labels, ray_container, users_annotations};
-use crate::json::{extend, items, offer, pick};
-use crate::observe::{Child, ChildKind, Object};
+use super::{ParsedCluster, origin_labels, ray_container, users_annotations};
+use crate::json::{extend, items, pick, push_if_absent};
+use crate::observe::{Child, ChildKind, RayObject};
 
 const INGRESS_CLASS: &str = "kubernetes.io/ingress.class";
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     pub fn head_service_name(&self) -> String {
         let base = self.spec.head_group_spec.head_service.as_ref();
         name_in(base.unwrap_or(&Value::Null)).unwrap_or_else(|| format!("{}-head-svc", self.name()))
     }
 
     /// The two Services whose names outlast any cluster, aimed at this one. Serve's comes last.
-    pub fn stable_services(&self, service: &Object) -> [Child; 2] {
+    pub fn stable_services(&self, service: &RayObject) -> [Child; 2] {
         let name = &service.key.name;
         let mut labels = origin_labels(service);
         extend(
@@ -80,7 +80,7 @@ impl Cluster<'_> {
         spec["selector"] = json!({label::CLUSTER: self.name(), label::NODE_TYPE: "head"});
         for (name, port) in self.head_ports() {
             if !items(&spec["ports"]).iter().any(|taken| taken["port"] == port) {
-                offer(
+                push_if_absent(
                     &mut spec["ports"],
                     "name",
                     json!({"name": name, "port": port, "appProtocol": "tcp"}),
@@ -100,7 +100,7 @@ impl Cluster<'_> {
         is_asked.then(|| self.serve_service(self.object, json!({label::CLUSTER: self.name()})))
     }
 
-    fn serve_service(&self, owner: &Object, selector: Value) -> Child {
+    fn serve_service(&self, owner: &RayObject, selector: Value) -> Child {
         let base = &owner.spec["serveService"];
         let name = name_in(base).unwrap_or_else(|| format!("{}-serve-svc", owner.key.name));
         let mut labels = origin_labels(owner);

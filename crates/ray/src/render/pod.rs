@@ -5,31 +5,31 @@ use slipway_resources::ray::{WorkerGroupSpec, annotation, label};
 
 use super::probes::{AGENT_PORT, AGENT_PORT_FLAG};
 use super::start::{self, Params};
-use super::{Cluster, ray_container, serve_port};
-use crate::json::{extend, items, offer, pick, push};
+use super::{ParsedCluster, ray_container, serve_port};
+use crate::json::{extend, items, pick, push, push_if_absent};
 
 const METRICS_PORT: u16 = 8080;
 /// Leaves room for `-worker-` and the five characters that Kubernetes adds.
 const MAX_NAME_STEM: usize = 50;
 
 /// Where a worker stands in its group.
-pub struct Place<'a> {
+pub struct WorkerIdentity<'a> {
     pub index: u32,
     /// Only pods of a multi-host group are told these two.
     pub replica: &'a str,
     pub host: u32,
 }
 
-impl Place<'_> {
+impl WorkerIdentity<'_> {
     pub fn replica_name(group: &WorkerGroupSpec, suffix: &str) -> String {
         format!("{:.57}-{suffix}", group.group_name)
     }
 }
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     pub fn head_pod(&self, domain: &str) -> Value {
         let head = &self.spec.head_group_spec;
-        let mut pod = self.bare_pod(&head.template, None, &head.labels);
+        let mut pod = self.base_pod(&head.template, None, &head.labels);
         self.add_token(ray(&mut pod));
         let mut params = head.ray_start_params.clone();
         start::apply_group(&mut params, &head.resources, &head.labels);
@@ -53,15 +53,20 @@ impl Cluster<'_> {
         pod
     }
 
-    pub fn worker_pod(&self, group: &WorkerGroupSpec, place: &Place, domain: &str) -> Value {
-        let mut pod = self.bare_pod(&group.template, Some(&group.group_name), &group.labels);
+    pub fn worker_pod(
+        &self,
+        group: &WorkerGroupSpec,
+        identity: &WorkerIdentity,
+        domain: &str,
+    ) -> Value {
+        let mut pod = self.base_pod(&group.template, Some(&group.group_name), &group.labels);
         self.add_token(ray(&mut pod));
         let labels = &mut pod["metadata"]["labels"];
-        labels[label::REPLICA_INDEX] = place.index.to_string().into();
+        labels[label::REPLICA_INDEX] = identity.index.to_string().into();
         if group.hosts() > 1 {
             extend(
                 labels,
-                json!({label::REPLICA_NAME: place.replica, label::HOST_INDEX: place.host.to_string()}),
+                json!({label::REPLICA_NAME: identity.replica, label::HOST_INDEX: identity.host.to_string()}),
             );
         }
         let mut params = group.ray_start_params.clone();
@@ -72,13 +77,17 @@ impl Cluster<'_> {
             set_default(ray(&mut pod), "RAY_gcs_rpc_server_reconnect_timeout_s", 600);
         }
         let wait = self.wait_for_gcs(ray(&mut pod), &address);
-        offer(&mut pod["spec"]["initContainers"], "name", wait);
-        let tell_head = |container: &mut Value| {
+        push_if_absent(&mut pod["spec"]["initContainers"], "name", wait);
+        let add_head_address = |container: &mut Value| {
             set_default(container, "FQ_RAY_IP", self.head_host(domain));
             set_default(container, "RAY_IP", self.head_service_name());
         };
-        pod["spec"]["initContainers"].as_array_mut().into_iter().flatten().for_each(tell_head);
-        tell_head(ray(&mut pod));
+        pod["spec"]["initContainers"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .for_each(add_head_address);
+        add_head_address(ray(&mut pod));
         self.run_ray(&mut pod, params, false, domain);
         pod
     }
@@ -103,7 +112,7 @@ impl Cluster<'_> {
         labels
     }
 
-    pub(super) fn bare_pod(&self, template: &Value, group: Option<&str>, labels: &Params) -> Value {
+    pub(super) fn base_pod(&self, template: &Value, group: Option<&str>, labels: &Params) -> Value {
         let (stem, role) = match group {
             Some(group) => (format!("{}-{group}", self.name()), "worker"),
             None => (self.name().to_owned(), "head"),
@@ -129,7 +138,7 @@ impl Cluster<'_> {
             let resources = &ray_container(pod)["resources"];
             let size = resources["limits"].get("memory").or(resources["requests"].get("memory"));
             let memory = crate::json::without_nulls(json!({"medium": "Memory", "sizeLimit": size}));
-            mount_scratch(pod, "shared-mem", "/dev/shm", memory);
+            mount_empty_dir(pod, "shared-mem", "/dev/shm", memory);
         }
 
         let (line, serve) = (start::line(is_head, &params), serve_port(pod));
@@ -141,7 +150,11 @@ impl Cluster<'_> {
             start::set_command(ray, &line);
         }
         let metrics = start::port(&params, "metrics-export-port", METRICS_PORT);
-        offer(&mut ray["ports"], "name", json!({"name": "metrics", "containerPort": metrics}));
+        push_if_absent(
+            &mut ray["ports"],
+            "name",
+            json!({"name": "metrics", "containerPort": metrics}),
+        );
         if ray["terminationMessagePolicy"].is_null() {
             ray["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         }
@@ -180,7 +193,10 @@ impl Cluster<'_> {
              done"
         );
         extend(&mut wait, start::bash(&script));
-        extend(&mut wait, json!({"name": "wait-gcs-ready", "resources": fixed("200m", "256Mi")}));
+        extend(
+            &mut wait,
+            json!({"name": "wait-gcs-ready", "resources": guaranteed("200m", "256Mi")}),
+        );
         wait
     }
 
@@ -205,20 +221,20 @@ pub fn ray(pod: &mut Value) -> &mut Value {
     &mut pod["spec"]["containers"][0]
 }
 
-pub fn fixed(cpu: &str, memory: &str) -> Value {
+pub fn guaranteed(cpu: &str, memory: &str) -> Value {
     let amounts = json!({"cpu": cpu, "memory": memory});
     json!({"requests": amounts, "limits": amounts})
 }
 
 /// Gives the Ray container an empty directory, unless it mounts something there. Returns the mount.
-pub fn mount_scratch(pod: &mut Value, name: &str, path: &str, source: Value) -> Value {
+pub fn mount_empty_dir(pod: &mut Value, name: &str, path: &str, source: Value) -> Value {
     let mounts = &mut ray(pod)["volumeMounts"];
     if let Some(own) = items(mounts).iter().find(|mount| mount["mountPath"] == path) {
         return own.clone();
     }
     let mount = json!({"name": name, "mountPath": path});
     push(mounts, mount.clone());
-    offer(&mut pod["spec"]["volumes"], "name", json!({"name": name, "emptyDir": source}));
+    push_if_absent(&mut pod["spec"]["volumes"], "name", json!({"name": name, "emptyDir": source}));
     mount
 }
 
@@ -234,7 +250,11 @@ pub fn add_identity(container: &mut Value, pod_variable: &str) {
 }
 
 pub fn set_default(container: &mut Value, name: &str, value: impl ToString) {
-    offer(&mut container["env"], "name", json!({"name": name, "value": value.to_string()}));
+    push_if_absent(
+        &mut container["env"],
+        "name",
+        json!({"name": name, "value": value.to_string()}),
+    );
 }
 
 fn set_from_field(container: &mut Value, name: &str, field: &str) {

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::Cluster;
+use super::ParsedCluster;
 use super::start::{self, Params};
 
 pub const AGENT_PORT_FLAG: &str = "dashboard-agent-listen-port";
 pub const AGENT_PORT: u16 = 52365;
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     pub(super) fn add_probes(&self, ray: &mut Value, is_head: bool, params: &Params, serve: u16) {
         let timeout = if is_head { 5 } else { 2 };
         let probe = |mut check: Value, delay: u32, failures: u32| {

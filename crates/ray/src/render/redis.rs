@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 use slipway_resources::ray::{annotation, label};
 
-use super::pod::{fixed, ray, set_default};
+use super::pod::{guaranteed, ray, set_default};
 use super::start::{self, Params};
-use super::{Cluster, ray_container};
+use super::{ParsedCluster, ray_container};
 use crate::json::{extend, items, pick, push, remove};
 
 const STORAGE_VARIABLE: &str = "RAY_external_storage_namespace";
 const CREDENTIALS: [(&str, &str); 2] =
     [("redis-username", "REDIS_USERNAME"), ("redis-password", "REDIS_PASSWORD")];
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     pub fn is_fault_tolerant(&self) -> bool {
         let asked = self.object.annotation(annotation::FAULT_TOLERANT);
         self.spec.gcs_fault_tolerance_options.is_some()
@@ -30,7 +30,7 @@ impl Cluster<'_> {
     /// It is the head's container with another command, so it reaches Redis as the head did.
     pub fn cleanup_pod(&self) -> Value {
         let head = &self.spec.head_group_spec;
-        let mut pod = self.bare_pod(&head.template, None, &head.labels);
+        let mut pod = self.base_pod(&head.template, None, &head.labels);
         let mut params = head.ray_start_params.clone();
         self.add_redis(&mut pod, &mut params);
 
@@ -49,7 +49,7 @@ impl Cluster<'_> {
         let exports = String::from_iter(CREDENTIALS.into_iter().filter_map(export));
         extend(&mut container, start::bash(&format!("{exports}exec python -c \"$0\"")));
         push(&mut container["args"], include_str!("cleanup.py").into());
-        container["resources"] = fixed("500m", "512Mi");
+        container["resources"] = guaranteed("500m", "512Mi");
         container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         // A minute in all.
         set_default(&mut container, "RAY_redis_db_connect_retries", 120);

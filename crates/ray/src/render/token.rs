@@ -3,25 +3,23 @@
 use serde_json::{Value, json};
 
 use super::pod::set_default;
-use super::{Cluster, ray_container};
-use crate::auth::{Auth, MODE_VARIABLE, TOKEN_VARIABLE};
-use crate::json::{items, offer};
-use crate::observe::{PodView, note};
+use super::{ParsedCluster, ray_container};
+use crate::auth::{Auth, MODE_VARIABLE, TOKEN_KEY, TOKEN_VARIABLE};
+use crate::json::{items, push_if_absent};
+use crate::observe::{PodView, own_annotation};
 
-/// The key of the token in a cluster's Secret.
-pub const TOKEN_KEY: &str = "auth_token";
 /// From this version on, Ray does not start without a token unless it is told to.
 const WANTS_TOKEN: (u32, u32) = (2, 61);
 
-impl Cluster<'_> {
+impl ParsedCluster<'_> {
     /// The Secret that holds its token.
     fn token_secret(&self) -> Option<String> {
         self.auth().into_secret()
     }
 
     /// The Secret whose token that head expects. Until the cluster has its note, only the head knows.
-    pub fn callers_secret(&self, head: &PodView) -> Option<String> {
-        match self.object.annotation(note::AUTH) {
+    pub fn dashboard_secret(&self, head: &PodView) -> Option<String> {
+        match self.object.annotation(own_annotation::AUTH) {
             Some(_) => self.token_secret(),
             None => head.auth.clone().into_secret(),
         }
@@ -35,7 +33,7 @@ impl Cluster<'_> {
     }
 
     /// What its pods were given before clusters had a token by default.
-    pub fn former_auth(&self) -> Auth {
+    pub fn legacy_auth(&self) -> Auth {
         if self.spec.uses_token() {
             Auth::Default
         } else if self.has_own_auth() || !items(&self.head_container()["envFrom"]).is_empty() {
@@ -54,7 +52,7 @@ impl Cluster<'_> {
                 }
                 let source = json!({"secretKeyRef": {"name": name, "key": TOKEN_KEY}});
                 let variable = json!({"name": TOKEN_VARIABLE, "valueFrom": source});
-                offer(&mut container["env"], "name", variable);
+                push_if_absent(&mut container["env"], "name", variable);
             }
             Auth::Disabled => set_default(container, MODE_VARIABLE, "disabled"),
             Auth::Default | Auth::Unset => {}
@@ -63,17 +61,17 @@ impl Cluster<'_> {
 
     fn auth(&self) -> Auth {
         let mode = self.spec.auth_options.as_ref().and_then(|it| it.mode.as_deref());
-        let noted = self.object.annotation(note::AUTH).and_then(Auth::parse);
+        let recorded = self.object.annotation(own_annotation::AUTH).and_then(Auth::parse);
         let own = || Auth::Secret(self.named_secret().unwrap_or(self.name()).to_owned());
-        match (mode, noted) {
+        match (mode, recorded) {
             (Some("disabled"), _) => Auth::Disabled,
-            (Some("token"), Some(noted @ Auth::Secret(_))) if self.named_secret().is_none() => {
-                noted
+            (Some("token"), Some(recorded @ Auth::Secret(_))) if self.named_secret().is_none() => {
+                recorded
             }
             (Some("token"), _) => own(),
             // It has moved to a Ray that would not start with nothing said.
-            (_, Some(Auth::Unset)) if self.wants_token() == Some(true) => self.former_auth(),
-            (_, Some(noted)) if noted != Auth::Default => noted,
+            (_, Some(Auth::Unset)) if self.wants_token() == Some(true) => self.legacy_auth(),
+            (_, Some(recorded)) if recorded != Auth::Default => recorded,
             _ if self.has_own_auth() => Auth::given_by(items(&self.head_container()["env"])),
             _ if self.wants_token() == Some(false) => Auth::Unset,
             _ => own(),

@@ -5,61 +5,63 @@ use serde_json::{Value, json};
 use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
 
-use super::{Pass, Site};
-use crate::observe::note;
+use super::{OwnedCluster, ServicePlanner};
+use crate::observe::own_annotation;
 use crate::plan::{Action, suffix};
-use crate::render::{self, Cluster};
-use crate::shape::{self, Shape};
+use crate::render::{self, ParsedCluster};
+use crate::spec_hash::{self, SpecHash};
 
 const DELETION_DELAY_SECONDS: i32 = 60;
 /// New connections still reach a cluster until each node's kube-proxy has seen the new selector.
 const SWITCH_SECONDS: i64 = 2;
 
-impl<'a> Pass<'a> {
+impl<'a> ServicePlanner<'a> {
     /// The status says which is which, except that a cluster is active once it has the traffic.
     pub(super) fn find_clusters(&mut self) {
-        let status = &self.seen.view.status;
+        let status = &self.observed.view.status;
         self.active = self.cluster(&status.active_service_status.ray_cluster_name);
         self.pending_name.clone_from(&status.pending_service_status.ray_cluster_name);
-        let services = self.seen.children.iter().filter(|(_, view)| view.is_serve_service);
-        for site in
+        let services = self.observed.children.iter().filter(|(_, view)| view.is_serve_service);
+        for cluster in
             Vec::from_iter(services.filter_map(|(_, view)| self.cluster(view.selected_cluster()?)))
         {
-            if site.name() == self.pending_name {
-                self.active = Some(site);
+            if cluster.name() == self.pending_name {
+                self.active = Some(cluster);
                 self.pending_name.clear();
             }
-            self.active.get_or_insert(site);
+            self.active.get_or_insert(cluster);
         }
     }
 
     /// Marks the clusters that KubeRay made. Says whether there were any.
     pub(super) fn adopt(&mut self) -> bool {
-        let is_unchanged = self.seen.view.status.observed_generation == self.service.generation;
+        let is_unchanged = self.observed.view.status.observed_generation == self.service.generation;
         let newest = self.pending().or(self.active.filter(|_| self.pending_name.is_empty()));
-        for site in
-            self.active.into_iter().chain(self.pending()).filter(|it| shape_of(it).is_none())
+        for cluster in
+            self.active.into_iter().chain(self.pending()).filter(|it| spec_hash_of(it).is_none())
         {
             // Its maker saw this very spec and kept the cluster, whatever has edited it since.
-            let is_current = is_unchanged && newest.is_some_and(|it| it.name() == site.name());
-            let shape = Shape::of(if is_current { self.goal() } else { &site.object().spec });
+            let is_current = is_unchanged && newest.is_some_and(|it| it.name() == cluster.name());
+            let spec_hash =
+                SpecHash::of(if is_current { self.desired_spec() } else { &cluster.object().spec });
             // KubeRay ignored edits to the counts. Applying them now could delete pods.
-            let notes =
-                json!({note::SHAPE: shape.to_string(), note::TUNING: shape::tuning(self.goal())});
-            let event = KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", site.name()));
-            self.edit(site, json!({"metadata": {"annotations": notes}}), Some(event));
+            let annotations = json!({own_annotation::SPEC_HASH: spec_hash.to_string(), own_annotation::IN_PLACE_HASH: spec_hash::in_place_hash(self.desired_spec())});
+            let event =
+                KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", cluster.name()));
+            self.edit(cluster, json!({"metadata": {"annotations": annotations}}), Some(event));
         }
         !self.plan.actions.is_empty()
     }
 
     /// Names a pending cluster if one is needed. Returns the name of one that no longer is.
     pub(super) fn choose_clusters(&mut self, spec: &RayServiceSpec) -> String {
-        let keeps_active = self.active.is_some_and(|active| self.fits(active) || !spec.upgrades());
-        if self.active.is_some_and(|active| !self.fits(active)) && keeps_active {
+        let keeps_active =
+            self.active.is_some_and(|active| self.matches(active) || !spec.upgrades());
+        if self.active.is_some_and(|active| !self.matches(active)) && keeps_active {
             let warning = "spec.rayClusterConfig: its changes have no effect while upgradeStrategy.type is None";
             self.record.warnings.push(warning.into());
         }
-        let is_outdated = self.pending().is_some_and(|pending| !self.fits(pending));
+        let is_outdated = self.pending().is_some_and(|pending| !self.matches(pending));
         let abandoned = if keeps_active || is_outdated {
             std::mem::take(&mut self.pending_name)
         } else {
@@ -73,59 +75,66 @@ impl<'a> Pass<'a> {
     }
 
     /// The spec goes to the pending cluster alone, if there is one.
-    pub(super) fn keep_clusters(&mut self, spec: &RayServiceSpec) {
+    pub(super) fn sync_clusters(&mut self, spec: &RayServiceSpec) {
         let target = if self.pending_name.is_empty() { self.active } else { self.pending() };
-        if let Some(site) = target {
-            self.update(site, spec);
-        } else if let Some(pause) = self.pauses.next(self.seen.now) {
-            self.plan.has_come(pause.until, self.seen.now);
-        } else if self.seen.clusters.iter().all(|site| site.name() != self.pending_name) {
+        if let Some(cluster) = target {
+            self.update(cluster, spec);
+        } else if let Some(backoff) = self.backoffs.next(self.observed.now) {
+            self.plan.has_come(backoff.until, self.observed.now);
+        } else if self.observed.clusters.iter().all(|cluster| cluster.name() != self.pending_name) {
             let cluster = render::cluster_of(self.service, &self.pending_name);
             self.plan.actions.push(Action::CreateCluster(cluster));
         }
         if let Some(active) =
-            self.active.filter(|it| it.object().annotation(note::RETIRED).is_some())
+            self.active.filter(|it| it.object().annotation(own_annotation::RETIRED).is_some())
         {
-            self.edit(active, json!({"metadata": {"annotations": {note::RETIRED: null}}}), None);
+            self.edit(
+                active,
+                json!({"metadata": {"annotations": {own_annotation::RETIRED: null}}}),
+                None,
+            );
         }
     }
 
-    fn update(&mut self, site: &Site, spec: &RayServiceSpec) {
-        let (cluster, goal, fits) = (site.object(), self.goal(), self.fits(site));
-        let tuning = shape::tuning(goal);
-        let has_grown = fits && shape_of(site) != Some(Shape::of(goal));
-        if has_grown || cluster.annotation(note::TUNING) != Some(&tuning) {
-            let mut notes = json!({note::TUNING: tuning});
+    fn update(&mut self, cluster: &OwnedCluster, spec: &RayServiceSpec) {
+        let object = cluster.object();
+        let desired_spec = self.desired_spec();
+        let matches = self.matches(cluster);
+        let in_place_hash = spec_hash::in_place_hash(desired_spec);
+        let has_grown = matches && spec_hash_of(cluster) != Some(SpecHash::of(desired_spec));
+        if has_grown || object.annotation(own_annotation::IN_PLACE_HASH) != Some(&in_place_hash) {
+            let mut annotations = json!({own_annotation::IN_PLACE_HASH: in_place_hash});
             if has_grown {
-                notes[note::SHAPE] = Shape::of(goal).to_string().into();
+                annotations[own_annotation::SPEC_HASH] =
+                    SpecHash::of(desired_spec).to_string().into();
             }
-            let patch = json!({"metadata": {"annotations": notes}, "spec": shape::tuned(&cluster.spec, goal, fits)});
+            let patch = json!({"metadata": {"annotations": annotations}, "spec": spec_hash::update_in_place(&object.spec, desired_spec, matches)});
             self.edit(
-                site,
+                cluster,
                 patch,
-                Some(KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", site.name()))),
+                Some(KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", cluster.name()))),
             );
         }
-        let present = cluster.annotation(note::CONFIG);
+        let present = object.annotation(own_annotation::CONFIG);
         if present != spec.serve_config_v2.as_deref() {
-            let mut notes = json!({note::CONFIG: spec.serve_config_v2, note::ACCEPTED: null});
-            if cluster.annotation(note::ACCEPTED) == Some(&site.config_id()) {
-                notes[note::FALLBACK] = present.into();
+            let mut annotations = json!({own_annotation::CONFIG: spec.serve_config_v2, own_annotation::ACCEPTED: null});
+            if object.annotation(own_annotation::ACCEPTED) == Some(&cluster.config_id()) {
+                annotations[own_annotation::FALLBACK] = present.into();
             }
-            self.edit(site, json!({"metadata": {"annotations": notes}}), None);
+            self.edit(cluster, json!({"metadata": {"annotations": annotations}}), None);
         }
     }
 
     /// A head takes requests only while its proxy is healthy.
     pub(super) fn label_heads(&mut self) {
         let is_excluded = self.service.spec["excludeHeadPodFromServeSvc"] == true;
-        for site in self.active.into_iter().chain(self.pending()) {
-            let Some(head) = site.head().filter(|head| head.is_live()) else { continue };
-            let is_healthy = site.sighting().and_then(|sighting| sighting.head_serves);
+        for cluster in self.active.into_iter().chain(self.pending()) {
+            let Some(head) = cluster.head().filter(|head| head.is_live()) else { continue };
+            let is_healthy = cluster.observation().and_then(|observation| observation.head_serves);
             let serves = !is_excluded && head.ready && is_healthy.unwrap_or(head.serves);
             if serves != head.serves {
                 let message = format!("Set {} to {serves} on {}", label::SERVE, head.meta.name);
-                self.plan.actions.push(Action::MarkPod {
+                self.plan.actions.push(Action::PatchPod {
                     pod: head.meta.clone(),
                     metadata: json!({"labels": {label::SERVE: serves.to_string()}}),
                     event: Some(KubeEvent::normal("UpdatedHeadPodServeLabel", message)),
@@ -134,14 +143,16 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(super) fn aim_services(&mut self) {
-        let ready = self.pending().filter(|pending| self.obstacle(pending).is_none());
-        let cluster = ready.or(self.active).map(Site::object);
+    pub(super) fn sync_services(&mut self) {
+        let ready = self.pending().filter(|pending| self.blocker(pending).is_none());
+        let cluster = ready.or(self.active).map(OwnedCluster::object);
         // Anyone may have edited it, and only a valid spec can be rendered.
         let cluster = cluster.filter(|it| !check_cluster(&it.manifest()).has_errors());
-        if let Some(cluster) = cluster.and_then(Cluster::read) {
-            self.plan
-                .keep_children(cluster.stable_services(self.service).into(), self.seen.children);
+        if let Some(cluster) = cluster.and_then(ParsedCluster::read) {
+            self.plan.sync_children(
+                cluster.stable_services(self.service).into(),
+                self.observed.children,
+            );
         }
     }
 
@@ -149,45 +160,51 @@ impl<'a> Pass<'a> {
     pub(super) fn retire_others(&mut self, spec: &RayServiceSpec, abandoned: &str) {
         let seconds = spec.ray_cluster_deletion_delay_seconds.unwrap_or(DELETION_DELAY_SECONDS);
         let (delay, now) =
-            (SignedDuration::from_secs(SWITCH_SECONDS + i64::from(seconds)), self.seen.now);
-        for site in self.live_clusters() {
-            if site.name() == self.pending_name
-                || self.active.is_some_and(|it| it.name() == site.name())
+            (SignedDuration::from_secs(SWITCH_SECONDS + i64::from(seconds)), self.observed.now);
+        for cluster in self.live_clusters() {
+            if cluster.name() == self.pending_name
+                || self.active.is_some_and(|it| it.name() == cluster.name())
             {
                 continue;
             }
-            let retired =
-                site.object().annotation(note::RETIRED).and_then(|it| it.parse::<Timestamp>().ok());
+            let retired = cluster
+                .object()
+                .annotation(own_annotation::RETIRED)
+                .and_then(|it| it.parse::<Timestamp>().ok());
             let is_due =
                 retired.is_some_and(|since| self.plan.has_passed(since.min(now), delay, now));
-            if is_due || site.name() == abandoned {
+            if is_due || cluster.name() == abandoned {
                 // Ray drains a node for 30 s. When all nodes drain at once, their proxies keep
                 // callers' connections open, and requests on those hang and then fail.
-                let plain = site.pods.iter().filter(|pod| !pod.has_own_shutdown);
+                let plain = cluster.pods.iter().filter(|pod| !pod.has_own_shutdown);
                 self.plan.actions.push(Action::DeleteCluster {
-                    cluster: site.object().meta.clone(),
-                    cut_short: plain.map(|pod| pod.meta.clone()).collect(),
+                    cluster: cluster.object().meta.clone(),
+                    skip_drain: plain.map(|pod| pod.meta.clone()).collect(),
                 });
             } else if retired.is_none() {
-                self.edit(site, json!({"metadata": {"annotations": {note::RETIRED: now}}}), None);
+                self.edit(
+                    cluster,
+                    json!({"metadata": {"annotations": {own_annotation::RETIRED: now}}}),
+                    None,
+                );
             }
         }
     }
 
-    fn goal(&self) -> &'a Value {
+    fn desired_spec(&self) -> &'a Value {
         &self.service.spec["rayClusterConfig"]
     }
 
-    fn fits(&self, site: &Site) -> bool {
-        shape_of(site).is_some_and(|shape| shape.fits(self.goal()))
+    fn matches(&self, cluster: &OwnedCluster) -> bool {
+        spec_hash_of(cluster).is_some_and(|spec_hash| spec_hash.matches(self.desired_spec()))
     }
 
-    fn edit(&mut self, site: &Site, patch: Value, event: Option<KubeEvent>) {
-        let cluster = site.object().meta.clone();
-        self.plan.actions.push(Action::EditCluster { cluster, patch, event });
+    fn edit(&mut self, cluster: &OwnedCluster, patch: Value, event: Option<KubeEvent>) {
+        let cluster = cluster.object().meta.clone();
+        self.plan.actions.push(Action::PatchCluster { cluster, patch, event });
     }
 }
 
-fn shape_of(site: &Site) -> Option<Shape> {
-    Shape::parse(site.object().annotation(note::SHAPE)?)
+fn spec_hash_of(cluster: &OwnedCluster) -> Option<SpecHash> {
+    SpecHash::parse(cluster.object().annotation(own_annotation::SPEC_HASH)?)
 }

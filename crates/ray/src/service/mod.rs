@@ -14,10 +14,11 @@ use serde::Deserialize;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{self, RayServiceSpec, RayServiceStatus, ServiceRecord, annotation};
 
-use crate::cluster::head_among;
-use crate::dashboard::{Sighting, config_id};
-use crate::observe::{ClusterView, Object, PodView, ServiceView, first_unreadable, note};
-use crate::pauses::{Member, Pauses};
+use crate::backoff::{Backoffs, Instance};
+use crate::observe::{
+    ClusterView, PodView, RayObject, ServeObservation, ServiceView, config_id, current_head,
+    first_unreadable, own_annotation,
+};
 use crate::plan::{Action, Children, Plan};
 use crate::record::{self, State};
 
@@ -27,7 +28,7 @@ const TIMED_OUT: &str = "InitializingTimeout";
 
 pub struct Observed<'a> {
     pub view: &'a ServiceView,
-    pub clusters: &'a [Site],
+    pub clusters: &'a [OwnedCluster],
     pub children: &'a Children,
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a str>,
@@ -36,34 +37,35 @@ pub struct Observed<'a> {
 
 impl Observed<'_> {
     pub fn unreadable(&self) -> Option<Box<str>> {
-        let sites = self.clusters.iter().filter(|site| !site.object().meta.deleting);
-        let pods = sites.clone().flat_map(|site| &site.pods).map(|pod| &pod.meta);
+        let owned_clusters = self.clusters.iter().filter(|cluster| !cluster.object().meta.deleting);
+        let pods = owned_clusters.clone().flat_map(|cluster| &cluster.pods).map(|pod| &pod.meta);
         let children = self.children.iter().map(|(_, child)| &child.meta);
-        let owned = sites.map(|site| &site.object().meta).chain(pods).chain(children);
+        let owned =
+            owned_clusters.map(|cluster| &cluster.object().meta).chain(pods).chain(children);
         first_unreadable(&self.view.object, owned)
     }
 }
 
 /// One of a service's clusters.
-pub struct Site {
+pub struct OwnedCluster {
     pub view: Arc<ClusterView>,
     pub pods: Vec<Arc<PodView>>,
-    pub sighting: Option<Arc<Sighting>>,
+    pub observation: Option<Arc<ServeObservation>>,
 }
 
-struct Pass<'a> {
-    seen: &'a Observed<'a>,
-    service: &'a Object,
+struct ServicePlanner<'a> {
+    observed: &'a Observed<'a>,
+    service: &'a RayObject,
     plan: Plan<RayServiceStatus>,
     record: ServiceRecord,
-    active: Option<&'a Site>,
+    active: Option<&'a OwnedCluster>,
     /// The pending cluster is named in the status before it is made.
     pending_name: String,
-    pauses: &'a Pauses,
+    backoffs: &'a Backoffs,
 }
 
-pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
-    let ServiceView { object: service, status, .. } = seen.view;
+pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStatus> {
+    let ServiceView { object: service, status, .. } = observed.view;
     let mut plan = Plan::keeping(status.clone());
     let spec = RayServiceSpec::deserialize(&service.spec).ok();
     if spec.as_ref().is_some_and(RayServiceSpec::is_managed_elsewhere) {
@@ -71,60 +73,64 @@ pub fn plan(seen: &Observed, pauses: &mut Pauses) -> Plan<RayServiceStatus> {
     }
     if service.meta.deleting {
         // Kubernetes deletes what the service owns, unless it was told to leave it.
-        plan.release(service, KUBERAY_FINALIZER, None);
+        plan.remove_finalizer(service, KUBERAY_FINALIZER, None);
         return plan;
     }
     let problems = ray::check_service(&service.manifest());
-    let mut record = seen.view.record_or_first();
+    let mut record = observed.view.record_or_first();
     record.warnings = record::warnings(&problems);
 
-    pauses.follow(&Vec::from_iter(seen.clusters.iter().filter_map(Site::member)), seen.now);
+    backoffs.observe(
+        &Vec::from_iter(observed.clusters.iter().filter_map(OwnedCluster::instance)),
+        observed.now,
+    );
     let pending_name = String::new();
-    let mut pass = Pass { seen, service, plan, record, active: None, pending_name, pauses };
-    let state = if let Some(state) = pass.stop() {
+    let mut planner =
+        ServicePlanner { observed, service, plan, record, active: None, pending_name, backoffs };
+    let state = if let Some(state) = planner.tear_down() {
         state
     } else {
-        pass.find_clusters();
+        planner.find_clusters();
         match spec.filter(|_| !problems.has_errors()) {
-            Some(_) if pass.adopt() => return pass.plan,
-            Some(spec) => pass.pursue(&spec),
+            Some(_) if planner.adopt() => return planner.plan,
+            Some(spec) => planner.sync(&spec),
             // What runs goes on running, with the config that it has.
             None => {
-                pass.label_heads();
-                let phase = if pass.active.is_some() { Phase::Degraded } else { Phase::Failed };
+                planner.label_heads();
+                let phase = if planner.active.is_some() { Phase::Degraded } else { Phase::Failed };
                 State::new(phase, "ValidationFailed", problems.refusal())
             }
         }
     };
-    pass.write_status(state);
-    let plan = pass.plan;
+    planner.write_status(state);
+    let plan = planner.plan;
     for action in &plan.actions {
         if let Action::DeleteCluster { cluster, .. } = action {
-            pauses.forget(&cluster.uid);
+            backoffs.forget(&cluster.uid);
         }
     }
     plan
 }
 
-impl<'a> Pass<'a> {
-    fn pursue(&mut self, spec: &RayServiceSpec) -> State {
+impl<'a> ServicePlanner<'a> {
+    fn sync(&mut self, spec: &RayServiceSpec) -> State {
         let abandoned = self.choose_clusters(spec);
         if self.active.is_none() && self.has_timed_out() {
             self.pending_name.clear();
             self.delete_everything();
             return timed_out();
         }
-        self.keep_clusters(spec);
+        self.sync_clusters(spec);
         self.label_heads();
-        self.aim_services();
+        self.sync_services();
         self.retire_others(spec, &abandoned);
         self.state()
     }
 
     /// Takes everything down, if the service is not to run.
-    fn stop(&mut self) -> Option<State> {
-        let status = &self.seen.view.status;
-        let is_empty = self.seen.clusters.is_empty() && self.seen.children.is_empty();
+    fn tear_down(&mut self) -> Option<State> {
+        let status = &self.observed.view.status;
+        let is_empty = self.observed.clusters.is_empty() && self.observed.children.is_empty();
         // Once begun, a suspension runs to its end.
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
@@ -133,8 +139,9 @@ impl<'a> Pass<'a> {
         } else if suspends && is_empty {
             State::new(Phase::Suspended, "SuspendComplete", "")
         } else if suspends {
-            let clusters = self.seen.clusters.iter().map(|site| &site.object().meta);
-            let mut left = clusters.chain(self.seen.children.iter().map(|(_, view)| &view.meta));
+            let clusters = self.observed.clusters.iter().map(|cluster| &cluster.object().meta);
+            let mut left =
+                clusters.chain(self.observed.children.iter().map(|(_, view)| &view.meta));
             let message = match left.find(|meta| meta.deleting) {
                 Some(meta) => format!("Waiting for {} to be deleted.", meta.name),
                 None => "Deleting the clusters and Services.".to_owned(),
@@ -151,28 +158,28 @@ impl<'a> Pass<'a> {
         let limit = self.service.annotation(annotation::INITIALIZING_TIMEOUT);
         let limit = limit.and_then(ray::initializing_timeout).zip(self.record.starting_since);
         let deadline = limit.and_then(|(limit, since)| since.checked_add(limit).ok());
-        deadline.is_some_and(|deadline| self.plan.has_come(deadline, self.seen.now))
+        deadline.is_some_and(|deadline| self.plan.has_come(deadline, self.observed.now))
     }
 
     fn delete_everything(&mut self) {
-        let clusters = self.live_clusters().map(|site| site.object().meta.clone());
-        let delete = |cluster| Action::DeleteCluster { cluster, cut_short: Vec::new() };
+        let clusters = self.live_clusters().map(|cluster| cluster.object().meta.clone());
+        let delete = |cluster| Action::DeleteCluster { cluster, skip_drain: Vec::new() };
         self.plan.actions.extend(clusters.map(delete));
-        let children = self.seen.children.iter().filter(|(_, view)| !view.meta.deleting);
+        let children = self.observed.children.iter().filter(|(_, view)| !view.meta.deleting);
         self.plan
             .actions
-            .extend(children.map(|(kind, view)| Action::Delete(*kind, view.meta.clone())));
+            .extend(children.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone())));
     }
 
-    fn live_clusters(&self) -> impl Iterator<Item = &'a Site> + use<'a> {
-        self.seen.clusters.iter().filter(|site| !site.object().meta.deleting)
+    fn live_clusters(&self) -> impl Iterator<Item = &'a OwnedCluster> + use<'a> {
+        self.observed.clusters.iter().filter(|cluster| !cluster.object().meta.deleting)
     }
 
-    fn cluster(&self, name: &str) -> Option<&'a Site> {
-        self.live_clusters().find(|site| site.name() == name)
+    fn cluster(&self, name: &str) -> Option<&'a OwnedCluster> {
+        self.live_clusters().find(|cluster| cluster.name() == name)
     }
 
-    fn pending(&self) -> Option<&'a Site> {
+    fn pending(&self) -> Option<&'a OwnedCluster> {
         self.cluster(&self.pending_name)
     }
 
@@ -189,8 +196,8 @@ fn timed_out() -> State {
     State::new(Phase::Failed, TIMED_OUT, message)
 }
 
-impl Site {
-    fn object(&self) -> &Object {
+impl OwnedCluster {
+    fn object(&self) -> &RayObject {
         &self.view.object
     }
 
@@ -198,15 +205,15 @@ impl Site {
         &self.view.object.key.name
     }
 
-    fn member(&self) -> Option<Member<'_>> {
-        let Object { meta, created, .. } = self.object();
+    fn instance(&self) -> Option<Instance<'_>> {
+        let RayObject { meta, created, .. } = self.object();
         let (uid, name, created) = (&meta.uid, &meta.name, *created);
-        let member = Member { uid, name, group: "", created, has_ended: false, trouble: None };
-        (!meta.deleting).then_some(member)
+        let instance = Instance { uid, name, group: "", created, has_ended: false, problem: None };
+        (!meta.deleting).then_some(instance)
     }
 
     fn head(&self) -> Option<&PodView> {
-        head_among(&self.pods)
+        current_head(&self.pods)
     }
 
     fn endpoints(&self) -> usize {
@@ -215,12 +222,12 @@ impl Site {
 
     /// Empty for an adopted cluster that is on its way out, and is sent nothing.
     fn config_id(&self) -> String {
-        self.object().annotation(note::CONFIG).map(config_id).unwrap_or_default()
+        self.object().annotation(own_annotation::CONFIG).map(config_id).unwrap_or_default()
     }
 
     /// What Ray last said, if the present head said it.
-    fn sighting(&self) -> Option<&Sighting> {
+    fn observation(&self) -> Option<&ServeObservation> {
         let head = self.head().filter(|head| head.is_ready())?;
-        self.sighting.as_deref().filter(|sighting| sighting.head_uid == head.meta.uid)
+        self.observation.as_deref().filter(|observation| observation.head_uid == head.meta.uid)
     }
 }

@@ -6,45 +6,46 @@ use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::ServingStatus;
 
 use super::health::ALARMS;
-use super::{Pass, Site, TIMED_OUT};
-use crate::dashboard::Verdict;
+use super::{OwnedCluster, ServicePlanner, TIMED_OUT};
+use crate::observe::ServeState;
 use crate::plan::set_condition;
 use crate::record::{self, State};
 
 const MAX_COPIED_BYTES: usize = 32 << 10;
 
-impl Pass<'_> {
+impl ServicePlanner<'_> {
     pub(super) fn write_status(&mut self, state: State) {
-        let before = &self.seen.view.status;
-        let active_name = self.active.map_or("", Site::name);
+        let before = &self.observed.view.status;
+        let active_name = self.active.map_or("", OwnedCluster::name);
         let active = self.slot(active_name, &before.active_service_status, state.phase);
         let pending = self.slot(&self.pending_name, &before.pending_service_status, state.phase);
         let status = &mut self.plan.status;
         (status.active_service_status, status.pending_service_status) = (active, pending);
-        status.num_serve_endpoints = self.active.map_or(0, Site::endpoints) as i32;
+        status.num_serve_endpoints = self.active.map_or(0, OwnedCluster::endpoints) as i32;
         status.service_status = if status.num_serve_endpoints > 0 { "Running" } else { "" }.into();
         status.observed_generation = self.service.generation;
         self.write_conditions(&state);
         self.write_record(state);
         self.plan.status.slipway = Some(self.record.clone());
         if self.plan.status != *before {
-            self.plan.status.last_update_time = Some(Time(self.seen.now));
+            self.plan.status.last_update_time = Some(Time(self.observed.now));
         }
     }
 
     fn slot(&self, name: &str, before: &ServingStatus, phase: Phase) -> ServingStatus {
         let mut slot =
             ServingStatus { ray_cluster_name: name.to_owned(), ..ServingStatus::default() };
-        let Some(site) = self.cluster(name) else { return slot };
+        let Some(cluster) = self.cluster(name) else { return slot };
         // Others may write a cluster's status too.
-        if serde_json::to_vec(&site.view.status).is_ok_and(|it| it.len() <= MAX_COPIED_BYTES) {
-            slot.ray_cluster_status = site.view.status.clone();
+        if serde_json::to_vec(&cluster.view.status).is_ok_and(|it| it.len() <= MAX_COPIED_BYTES) {
+            slot.ray_cluster_status = cluster.view.status.clone();
         }
-        let answer = site.sighting().filter(|it| !matches!(it.verdict, Verdict::Failed(_)));
+        let answer =
+            cluster.observation().filter(|it| !matches!(it.state, ServeState::Unreachable(_)));
         // What Ray last said stands through a restart of ours or a moment's silence.
         let still_holds = before.ray_cluster_name == name
-            && site.head().is_some_and(|head| head.is_ready())
-            && (site.sighting().is_none() || phase != Phase::Degraded);
+            && cluster.head().is_some_and(|head| head.is_ready())
+            && (cluster.observation().is_none() || phase != Phase::Degraded);
         if let Some(answer) = answer {
             slot.application_statuses = answer.applications.clone();
         } else if still_holds {
@@ -54,7 +55,7 @@ impl Pass<'_> {
     }
 
     fn write_conditions(&mut self, state: &State) {
-        let (status, now) = (&mut self.plan.status, self.seen.now);
+        let (status, now) = (&mut self.plan.status, self.observed.now);
         let State { phase, reason, message } = state;
         let was_suspended = status.condition("Suspended").is_some();
         let (is_ready, is_suspended) = (status.num_serve_endpoints > 0, *phase == Phase::Suspended);
@@ -92,7 +93,7 @@ impl Pass<'_> {
 
     fn write_record(&mut self, state: State) {
         let record = &mut self.record;
-        let now = self.seen.now;
+        let now = self.observed.now;
         let alarm = match state.reason.as_str() {
             "ValidationFailed" if record.message != state.message => Some("InvalidRayServiceSpec"),
             _ if record.reason == state.reason => None,

@@ -1,8 +1,7 @@
 use serde_json::json;
 use slipway_resources::lifecycle::Phase;
 
-use crate::dashboard::Verdict;
-use crate::observe::{APPLIED, note};
+use crate::observe::{APPLIED, ServeState, own_annotation};
 use crate::onlooker::Onlooker;
 use crate::testing::{CONFIG, GROUP, HEAD, World, service_manifest};
 
@@ -19,7 +18,10 @@ fn standing(world: &World) -> (Phase, String) {
 }
 
 fn config_of(world: &World, cluster: &str) -> String {
-    world.get(cluster)["metadata"]["annotations"][note::CONFIG].as_str().unwrap().to_owned()
+    world.get(cluster)["metadata"]["annotations"][own_annotation::CONFIG]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -35,11 +37,11 @@ fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
     stays(&mut world, "HeadNotReady");
     world.set_ready(&world.pods(&new)[0].meta.name, true);
     stays(&mut world, "AwaitingDashboard");
-    world.ray_says(&new, "DEPLOYING", true);
+    world.set_application_status(&new, "DEPLOYING", true);
     stays(&mut world, "Deploying");
-    world.ray_says(&new, "DEPLOY_FAILED", true);
+    world.set_application_status(&new, "DEPLOY_FAILED", true);
     stays(&mut world, "ApplicationFailed");
-    world.ray_says(&new, "RUNNING", false);
+    world.set_application_status(&new, "RUNNING", false);
     world.patch(
         &world.pods(&new)[0].meta.name,
         "/metadata/labels",
@@ -48,14 +50,14 @@ fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
     stays(&mut world, "ZeroServeEndpoints");
 
     // What Ray said of the config before is no news of this one.
-    world.ray_says(&new, "RUNNING", true);
+    world.set_application_status(&new, "RUNNING", true);
     world.patch("a", "/spec", &json!({"serveConfigV2": NEWER}));
     stays(&mut world, "AwaitingDashboard");
     assert_eq!([config_of(&world, &old), config_of(&world, &new)], [CONFIG, NEWER]);
 
     world.run_everything();
     assert_eq!(world.selected().as_ref(), Some(&new));
-    world.sightings.clear();
+    world.observations.clear();
     world.wait(61);
     assert_eq!(world.names("RayCluster"), [old, new.clone()]);
     world.wait(1);
@@ -79,7 +81,7 @@ fn with_no_deletion_delay_the_old_cluster_still_outlasts_the_switch() {
 fn an_old_clusters_pods_do_not_drain_unless_they_have_their_own_way_to_stop() {
     let (ray, other) = (json!({"name": "ray", "image": "ray:1"}), json!({"name": "logs"}));
     let hooked = json!({"name": "ray", "lifecycle": {"preStop": {"sleep": {"seconds": 9}}}});
-    for (worker, is_cut_short) in [
+    for (worker, skips_drain) in [
         (json!({"terminationGracePeriodSeconds": 30}), true),
         (json!({"containers": [ray, {"name": "autoscaler"}]}), true),
         (json!({"terminationGracePeriodSeconds": 300}), false),
@@ -93,16 +95,16 @@ fn an_old_clusters_pods_do_not_drain_unless_they_have_their_own_way_to_stop() {
         world.edit("a", HEAD, json!({"image": "ray:2"}));
         world.run_everything();
         world.wait(61);
-        assert!(world.cut_short.is_empty());
+        assert!(world.skip_drain.is_empty());
         world.wait(1);
-        assert_eq!(world.cut_short, pods[..=usize::from(is_cut_short)], "{worker}");
+        assert_eq!(world.skip_drain, pods[..=usize::from(skips_drain)], "{worker}");
     }
 }
 
 #[test]
 fn losing_every_replica_is_an_outage_though_ray_says_running() {
     let (mut world, cluster) = serving();
-    world.sight(&cluster, Verdict::Vacant("None.".into()), "RUNNING", true);
+    world.observe_serve(&cluster, ServeState::NoReplicas("None.".into()), "RUNNING", true);
     world.settle();
     assert_eq!(world.record().reason, "NoReplicas");
     world.run_everything();
@@ -136,7 +138,7 @@ fn a_config_and_a_further_group_are_applied_in_place() {
         (config_of(&world, &cluster), world.record().phase),
         (NEWER.into(), Phase::Upgrading)
     );
-    assert_eq!(world.get(&cluster)["metadata"]["annotations"][note::FALLBACK], CONFIG);
+    assert_eq!(world.get(&cluster)["metadata"]["annotations"][own_annotation::FALLBACK], CONFIG);
 }
 
 #[test]
@@ -157,7 +159,7 @@ fn a_bad_edit_leaves_what_runs_serving() {
     assert_eq!(config_of(&world, &cluster), CONFIG);
 
     world.edit("a", "/spec", json!({"serveConfigV2": NEWER}));
-    world.sight(&cluster, Verdict::Rejected("no such option".into()), "RUNNING", true);
+    world.observe_serve(&cluster, ServeState::Rejected("no such option".into()), "RUNNING", true);
     world.settle();
     assert!(world.record().message.ends_with("no such option"));
     assert!(world.service().status.holds("Ready"));
@@ -166,7 +168,7 @@ fn a_bad_edit_leaves_what_runs_serving() {
 #[test]
 fn a_silent_dashboard_is_an_outage_only_after_a_while() {
     let (mut world, cluster) = serving();
-    world.sight(&cluster, Verdict::Failed("no answer".into()), "", true);
+    world.observe_serve(&cluster, ServeState::Unreachable("no answer".into()), "", true);
     world.settle();
     assert_eq!(standing(&world), (Phase::Running, "DashboardUnreachable".into()));
     world.wait(15);
@@ -209,7 +211,11 @@ fn a_first_start_that_takes_too_long_fails_for_good() {
 fn a_cluster_with_no_fingerprint_is_adopted_as_it_is() {
     let (mut world, cluster) = serving();
     let pods = world.names("Pod");
-    world.patch(&cluster, "/metadata/annotations", &json!({note::SHAPE: null, note::TUNING: null}));
+    world.patch(
+        &cluster,
+        "/metadata/annotations",
+        &json!({own_annotation::SPEC_HASH: null, own_annotation::IN_PLACE_HASH: null}),
+    );
     // Its maker stored defaults that the service lacks.
     world.edit(&cluster, "/spec/headGroupSpec", json!({"serviceType": "ClusterIP"}));
     assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![cluster], pods));
@@ -236,11 +242,11 @@ fn taking_over_repeats_no_event_that_observing_gave() {
 #[test]
 fn a_note_that_cannot_be_read_is_neither_overwritten_nor_taken_as_absent() {
     for (holder, key, text) in [
-        ("RayCluster", note::FORMAT, "2"),
-        ("RayCluster", note::SHAPE, "v2-1-abc"),
-        ("RayCluster", note::RETIRED, "soon"),
-        ("RayCluster", note::AUTH, "certificates"),
-        ("Pod", note::SHAPE, "v2-1-abc"),
+        ("RayCluster", own_annotation::FORMAT, "2"),
+        ("RayCluster", own_annotation::SPEC_HASH, "v2-1-abc"),
+        ("RayCluster", own_annotation::RETIRED, "soon"),
+        ("RayCluster", own_annotation::AUTH, "certificates"),
+        ("Pod", own_annotation::SPEC_HASH, "v2-1-abc"),
         ("Service", APPLIED, "{"),
     ] {
         let (mut world, cluster) = serving();
@@ -277,20 +283,20 @@ fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
                 ),
                 2 => world.patch("a", GROUP, &json!({"replicas": random.u8(..3)})),
                 3 => world.delete(&pod),
-                4 => world.sightings.clear(),
+                4 => world.observations.clear(),
                 5 => world.set_ready(&pod, false),
                 6 | 7 => world.names("Pod").iter().for_each(|pod| world.set_ready(pod, true)),
-                8 => world.ray_says(&cluster, "DEPLOYING", random.bool()),
-                _ => world.ray_says(&cluster, "RUNNING", random.bool()),
+                8 => world.set_application_status(&cluster, "DEPLOYING", random.bool()),
+                _ => world.set_application_status(&cluster, "RUNNING", random.bool()),
             }
             let could_serve = |world: &World, cluster: &str| {
-                let wanted = crate::dashboard::config_id(
+                let wanted = crate::observe::config_id(
                     world.get("a")["spec"]["serveConfigV2"].as_str().unwrap(),
                 );
-                let runs = |it: &crate::dashboard::Sighting| {
+                let runs = |it: &crate::observe::ServeObservation| {
                     it.config_id == wanted && it.applications["default"].status == "RUNNING"
                 };
-                world.sightings.get(cluster).is_some_and(|it| runs(it))
+                world.observations.get(cluster).is_some_and(|it| runs(it))
                     && world.pods(cluster).iter().any(|pod| pod.is_endpoint())
             };
             for _ in 0..random.u8(..4) {

@@ -9,16 +9,16 @@ use crate::json::{items, pick, remove};
 /// Changing what goes into a fingerprint needs a new name here. A cluster that carries one which
 /// this build does not know is set aside, and never replaced for it.
 const SCHEME: &str = "v1";
-const GROUP_TUNING: &[&str] = &["replicas", "minReplicas", "maxReplicas", "suspend"];
+const IN_PLACE_GROUP_FIELDS: &[&str] = &["replicas", "minReplicas", "maxReplicas", "suspend"];
 
 /// All in a spec that running pods cannot take on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct SpecHash {
     groups: usize,
     digest: String,
 }
 
-impl Shape {
+impl SpecHash {
     pub fn of(spec: &Value) -> Self {
         Self::of_first_groups(spec, items(&spec["workerGroupSpecs"]).len())
     }
@@ -29,7 +29,7 @@ impl Shape {
     }
 
     /// Whether `spec` has this shape, perhaps with more groups at the end.
-    pub fn fits(&self, spec: &Value) -> bool {
+    pub fn matches(&self, spec: &Value) -> bool {
         *self == Self::of_first_groups(spec, self.groups)
     }
 
@@ -38,7 +38,7 @@ impl Shape {
         let groups = remove(&mut spec, "workerGroupSpecs").unwrap_or_default();
         let mut groups = Vec::from_iter(items(&groups).iter().take(count).cloned());
         for group in groups.iter_mut().chain(spec.get_mut("headGroupSpec")) {
-            for field in GROUP_TUNING.iter().chain(&["scaleStrategy"]) {
+            for field in IN_PLACE_GROUP_FIELDS.iter().chain(&["scaleStrategy"]) {
                 remove(group, field);
             }
             if let Some(pod) = group.pointer_mut("/template/spec") {
@@ -53,34 +53,34 @@ impl Shape {
     }
 }
 
-impl std::fmt::Display for Shape {
+impl std::fmt::Display for SpecHash {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{SCHEME}-{}-{}", self.groups, self.digest)
     }
 }
 
 /// A fingerprint of what a running cluster can take on.
-pub fn tuning(spec: &Value) -> String {
+pub fn in_place_hash(spec: &Value) -> String {
     let groups = items(&spec["workerGroupSpecs"]).iter().chain([&spec["headGroupSpec"]]);
-    let groups =
-        groups.map(|it| json!([pick(it, GROUP_TUNING), it["template"]["spec"]["tolerations"]]));
+    let groups = groups
+        .map(|it| json!([pick(it, IN_PLACE_GROUP_FIELDS), it["template"]["spec"]["tolerations"]]));
     digest(&canonical("", &json!([spec["suspend"], Value::from_iter(groups)])))
 }
 
 /// The `live` spec with the tuning of `goal`. What the autoscaler has decided stays.
-pub fn tuned(live: &Value, goal: &Value, append: bool) -> Value {
+pub fn update_in_place(live: &Value, desired_spec: &Value, append: bool) -> Value {
     fn copy(to: &mut Value, from: &Value, fields: &[&str]) {
         fields.iter().for_each(|field| to[field] = from[field].clone());
     }
     let copy_tolerations = |to: &mut Value, from: &Value| {
         copy(&mut to["template"]["spec"], &from["template"]["spec"], &["tolerations"]);
     };
-    let owned = &GROUP_TUNING[usize::from(live["enableInTreeAutoscaling"] == true)..];
+    let owned = &IN_PLACE_GROUP_FIELDS[usize::from(live["enableInTreeAutoscaling"] == true)..];
     let mut spec = live.clone();
-    copy(&mut spec, goal, &["suspend"]);
-    copy_tolerations(&mut spec["headGroupSpec"], &goal["headGroupSpec"]);
+    copy(&mut spec, desired_spec, &["suspend"]);
+    copy_tolerations(&mut spec["headGroupSpec"], &desired_spec["headGroupSpec"]);
     let mut groups = items(&live["workerGroupSpecs"]).to_vec();
-    for wanted in items(&goal["workerGroupSpecs"]) {
+    for wanted in items(&desired_spec["workerGroupSpecs"]) {
         match groups.iter_mut().find(|group| group["groupName"] == wanted["groupName"]) {
             Some(group) => {
                 copy(group, wanted, owned);
@@ -139,21 +139,21 @@ mod tests {
     /// If this fails, an upgrade of Slipway would replace every cluster. Rename `SCHEME` instead.
     #[test]
     fn fingerprints_never_change_between_builds() {
-        assert_eq!(Shape::of(&cluster_spec()).to_string(), "v1-1-66ebc45a86908f64121f");
-        assert_eq!(tuning(&cluster_spec()), "d41b34a835a161e60dad");
-        assert_eq!(Shape::parse("v0-1-abc"), None);
+        assert_eq!(SpecHash::of(&cluster_spec()).to_string(), "v1-1-66ebc45a86908f64121f");
+        assert_eq!(in_place_hash(&cluster_spec()), "d41b34a835a161e60dad");
+        assert_eq!(SpecHash::parse("v0-1-abc"), None);
     }
 
     #[test]
     fn only_what_pods_cannot_take_on_changes_the_shape() {
-        let shape = Shape::of(&cluster_spec());
+        let spec_hash = SpecHash::of(&cluster_spec());
         let (group, ray) = ("/workerGroupSpecs/0", "/headGroupSpec/template/spec/containers/0");
         for same in [
             edited(group, json!({"replicas": 9, "maxReplicas": 9, "numOfHosts": 1})),
             edited(group, json!({"template": {"spec": {"tolerations": [{"key": "a"}]}}})),
             edited(ray, json!({"resources": {"limits": {"cpu": "1000m"}}, "env": []})),
         ] {
-            assert!(shape.fits(&same), "{same}");
+            assert!(spec_hash.matches(&same), "{same}");
         }
         for other in [
             edited(ray, json!({"image": "newer"})),
@@ -161,21 +161,24 @@ mod tests {
             edited(group, json!({"numOfHosts": 2})),
             edited("", json!({"workerGroupSpecs": []})),
         ] {
-            assert!(!shape.fits(&other), "{other}");
+            assert!(!spec_hash.matches(&other), "{other}");
         }
         let mut longer = cluster_spec();
         crate::json::push(&mut longer["workerGroupSpecs"], json!({"groupName": "more"}));
-        assert!(shape.fits(&longer));
+        assert!(spec_hash.matches(&longer));
     }
 
     #[test]
     fn tuning_leaves_the_autoscalers_decisions() {
         let decided = json!({"replicas": 3, "scaleStrategy": {"workersToDelete": ["a"]}});
         let mut live = edited("/workerGroupSpecs/0", decided);
-        let goal = edited("/workerGroupSpecs/0", json!({"maxReplicas": 10}));
-        assert_eq!(tuned(&live, &goal, true)["workerGroupSpecs"][0]["replicas"], 1);
+        let desired_spec = edited("/workerGroupSpecs/0", json!({"maxReplicas": 10}));
+        assert_eq!(
+            update_in_place(&live, &desired_spec, true)["workerGroupSpecs"][0]["replicas"],
+            1
+        );
         live["enableInTreeAutoscaling"] = true.into();
-        let group = &tuned(&live, &goal, true)["workerGroupSpecs"][0];
+        let group = &update_in_place(&live, &desired_spec, true)["workerGroupSpecs"][0];
         assert_eq!((&group["replicas"], &group["maxReplicas"]), (&json!(3), &json!(10)));
         assert_eq!(group["scaleStrategy"]["workersToDelete"], json!(["a"]));
     }

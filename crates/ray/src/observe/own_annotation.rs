@@ -3,19 +3,19 @@
 use jiff::Timestamp;
 
 use crate::auth::Auth;
-use crate::shape::Shape;
+use crate::spec_hash::SpecHash;
 
 /// The version of all of these, on the cluster and on what it owns. None means 1.
 pub const FORMAT: &str = slipway_resources::ray::FORMAT_ANNOTATION;
-pub const PRESENT_FORMAT: &str = "1";
+pub const CURRENT_FORMAT: &str = "1";
 /// How its nodes authenticate, unless its spec says.
 pub const AUTH: &str = "slipway.dev/auth";
 /// The name of its latest head pod, from which the next one's is made.
 pub const HEAD: &str = "slipway.dev/head";
 /// The shape that it was made with. Its head pod carries one too.
-pub const SHAPE: &str = "slipway.dev/shape";
+pub const SPEC_HASH: &str = "slipway.dev/shape";
 /// The counts and tolerations that it was last given.
-pub const TUNING: &str = "slipway.dev/tuning";
+pub const IN_PLACE_HASH: &str = "slipway.dev/tuning";
 /// The Serve config that is meant for it.
 pub const CONFIG: &str = "slipway.dev/serve-config";
 /// The id of that config, once Ray has accepted it.
@@ -24,14 +24,15 @@ pub const ACCEPTED: &str = "slipway.dev/serve-config-accepted";
 pub const FALLBACK: &str = "slipway.dev/serve-config-fallback";
 /// When it lost its traffic.
 pub const RETIRED: &str = "slipway.dev/retired-at";
-pub const ALL: &[&str] = &[FORMAT, AUTH, HEAD, SHAPE, TUNING, CONFIG, ACCEPTED, FALLBACK, RETIRED];
+pub const ALL: &[&str] =
+    &[FORMAT, AUTH, HEAD, SPEC_HASH, IN_PLACE_HASH, CONFIG, ACCEPTED, FALLBACK, RETIRED];
 
 /// Why the notes among these annotations cannot be read, if they cannot.
 pub fn unreadable<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Option<Box<str>> {
     let is_readable = |key, text: &str| match key {
-        FORMAT => text == PRESENT_FORMAT,
+        FORMAT => text == CURRENT_FORMAT,
         AUTH => Auth::parse(text).is_some(),
-        SHAPE => Shape::parse(text).is_some(),
+        SPEC_HASH => SpecHash::parse(text).is_some(),
         RETIRED => text.parse::<Timestamp>().is_ok(),
         _ => true,
     };

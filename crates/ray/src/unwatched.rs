@@ -5,21 +5,23 @@ use slipway_reconcile::{ApiError, RawObject, View};
 use slipway_resources::ray::{self, label};
 
 use crate::engine::Engine;
-use crate::observe::{ClusterView, Object, PodView, note};
+use crate::observe::{ClusterView, PodView, RayObject, own_annotation};
 
 type Pod = RawObject<<PodView as View>::Spec, <PodView as View>::Status>;
 
 /// Brings them into the cache, so that none is made a second time.
-pub async fn gather(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
+pub async fn recover(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
     let cluster = &view.object;
-    for stray in engine.memories.strays(cluster) {
-        fetch(engine, cluster, &stray.meta.name, &stray).await?;
-        engine.memories.edit(cluster, |it| it.strays.retain(|it| it.meta.uid != stray.meta.uid));
+    for pod in engine.memories.unwatched_pods(cluster) {
+        fetch(engine, cluster, &pod.meta.name, &pod).await?;
+        engine
+            .memories
+            .edit(cluster, |it| it.unwatched_pods.retain(|it| it.meta.uid != pod.meta.uid));
     }
     let mut heads = engine.pods_of(cluster);
     heads.retain(|pod| pod.is_head);
     if heads.is_empty() {
-        let last = cluster.annotation(note::HEAD).unwrap_or(&view.status.head.pod_name);
+        let last = cluster.annotation(own_annotation::HEAD).unwrap_or(&view.status.head.pod_name);
         fetch(engine, cluster, last, &PodView::head_of(cluster)).await?;
     }
     // An orphaning deletion may have taken it from the cluster a moment ago.
@@ -33,7 +35,7 @@ pub async fn gather(engine: &Engine, view: &ClusterView) -> Result<(), ApiError>
 /// labels of `like`. Says whether the cluster owns it.
 pub async fn fetch(
     engine: &Engine,
-    cluster: &Object,
+    cluster: &RayObject,
     name: &str,
     like: &PodView,
 ) -> Result<bool, ApiError> {
@@ -49,7 +51,7 @@ pub async fn fetch(
     if !is_watched && !is_owned {
         return Ok(false);
     } else if !is_watched {
-        pod = pods.merge(&meta, json!({"metadata": {"labels": like.own_labels()}})).await?;
+        pod = pods.merge(&meta, json!({"metadata": {"labels": like.identity_labels()}})).await?;
     }
     engine.pods.insert(pod).iter().for_each(|pod| engine.wake_service_of_pod(pod));
     Ok(is_owned)

@@ -1,0 +1,127 @@
+//! The growing pause before a pod or a cluster is made again.
+//!
+//! Each one inherits a count from the one that it replaces, so a loop slows down, and a large group
+//! that loses an old worker now and then does not.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(10);
+const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
+/// One that lasts this long starts the count again.
+const STABLE_AFTER: SignedDuration = SignedDuration::from_mins(10);
+
+/// A pod or a cluster that exists, and is not being deleted.
+pub struct Instance<'a> {
+    pub uid: &'a str,
+    pub name: &'a str,
+    /// Members of one group replace each other.
+    pub group: &'a str,
+    pub created: Timestamp,
+    pub has_ended: bool,
+    pub problem: Option<&'a str>,
+}
+
+/// By UID.
+#[derive(Clone, Debug, Default)]
+pub struct Backoffs(BTreeMap<String, Tracked>);
+
+#[derive(Clone, Debug)]
+struct Tracked {
+    name: String,
+    group: String,
+    created: Timestamp,
+    /// How many before it ended early, one after another.
+    early_ends: u32,
+    backoff: Option<Backoff>,
+    is_gone: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    pub until: Timestamp,
+    pub message: String,
+}
+
+impl Backoffs {
+    pub fn observe(&mut self, instances: &[Instance], now: Timestamp) {
+        let present = HashSet::<&str>::from_iter(instances.iter().map(|instance| instance.uid));
+        for (_, tracked) in self.0.iter_mut().filter(|(uid, _)| !present.contains(uid.as_str())) {
+            tracked.is_gone = true;
+            tracked.end(None, now);
+        }
+        let is_needed = |tracked: &Tracked| {
+            tracked.backoff.as_ref().is_some_and(|it| now < it.until + STABLE_AFTER)
+        };
+        self.0.retain(|_, tracked| !tracked.is_gone || is_needed(tracked));
+        let vacant = self
+            .0
+            .iter()
+            .filter(|(_, tracked)| tracked.is_gone && tracked.backoff_at(now).is_none());
+        let mut vacant = Vec::from_iter(vacant.map(|(uid, it)| (uid.clone(), it.group.clone())));
+        for instance in instances {
+            if !self.0.contains_key(instance.uid) {
+                let position = vacant.iter().position(|(_, group)| group == instance.group);
+                let replaced =
+                    position.and_then(|position| self.0.remove(&vacant.swap_remove(position).0));
+                let early_ends = replaced.map_or(0, |tracked| tracked.early_ends.saturating_add(1));
+                self.0.insert(instance.uid.to_owned(), Tracked::new(instance, early_ends));
+            }
+            if let Some(tracked) = self.0.get_mut(instance.uid).filter(|_| instance.has_ended) {
+                tracked.end(instance.problem, now);
+            }
+        }
+    }
+
+    /// It is deleted on purpose, so no pause follows it.
+    pub fn forget(&mut self, uid: &str) {
+        self.0.remove(uid);
+    }
+
+    pub fn is_backing_off(&self, uid: &str, now: Timestamp) -> bool {
+        self.0.get(uid).and_then(|tracked| tracked.backoff_at(now)).is_some()
+    }
+
+    /// How many of a group are gone, and must not be replaced yet.
+    pub fn count_delayed(&self, group: &str, now: Timestamp) -> usize {
+        let gone = self.0.values().filter(|tracked| tracked.is_gone && tracked.group == group);
+        gone.filter_map(|tracked| tracked.backoff_at(now)).count()
+    }
+
+    /// The pause that ends first.
+    pub fn next(&self, now: Timestamp) -> Option<&Backoff> {
+        self.0
+            .values()
+            .filter_map(|tracked| tracked.backoff_at(now))
+            .min_by_key(|backoff| backoff.until)
+    }
+}
+
+impl Tracked {
+    fn new(instance: &Instance, early_ends: u32) -> Self {
+        let (name, group) = (instance.name.to_owned(), instance.group.to_owned());
+        Self { name, group, created: instance.created, early_ends, backoff: None, is_gone: false }
+    }
+
+    fn backoff_at(&self, now: Timestamp) -> Option<&Backoff> {
+        self.backoff.as_ref().filter(|backoff| now < backoff.until)
+    }
+
+    fn end(&mut self, problem: Option<&str>, now: Timestamp) {
+        if self.backoff.is_some() {
+            return;
+        }
+        if now >= self.created + STABLE_AFTER {
+            self.early_ends = 0;
+        }
+        let doubled = |times: u32| (FIRST_DELAY * (1 << times.min(10))).min(MAX_DELAY);
+        let until = now + self.early_ends.checked_sub(1).map(doubled).unwrap_or_default();
+        let what = if self.is_gone { "was deleted" } else { "has ended" };
+        let why = problem.map_or_else(|| format!("{} {what}.", self.name), str::to_owned);
+        let count = self.early_ends.saturating_add(1);
+        let message =
+            format!("{count} in a row did not last, so the next waits until {until:.0}. {why}");
+        self.backoff = Some(Backoff { until, message });
+    }
+}
