@@ -9,9 +9,9 @@ use kube::api::DynamicObject;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Config};
 use slipway_client::{Credentials, Error, Server};
+use slipway_kinds::Kind;
 use slipway_resources::json::Lenient;
 
-use crate::kinds::Kind;
 use crate::target;
 
 pub const INSTALL_CRDS: &str = "install them with `slipway crds | kubectl apply -f -`";

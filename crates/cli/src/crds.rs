@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    for crd in slipway_resources::crds() {
+    for crd in slipway_kinds::crds() {
         let yaml = format!("---\n{}", serde_saphyr::to_string(&crd)?);
         let Some(directory) = &args.output_dir else {
             terminal::print(yaml.trim_end())?;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use slipway_client::JobFilter;
 
 use crate::connection::{Connection, explain_server};
-use crate::kinds::Kind;
+use crate::kinds;
 use crate::target::Target;
 use crate::{output, terminal};
 
@@ -27,7 +27,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let job = if let Some(target) = &args.job {
         let mut filter = JobFilter::default();
         (filter.namespace, filter.name) = (Some(namespace.clone()), Some(target.name.clone()));
-        (filter.kind, filter.page_size) = (Kind::query(&target.kinds), Some(10));
+        (filter.kind, filter.page_size) = (kinds::query(&target.kinds), Some(10));
         let mut jobs = server.jobs(&filter).await.map_err(explain_server)?.items;
         // An erasure cannot be undone, so it never guesses.
         if jobs.len() > 1 {

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use slipway_client::{Event, EventFilter};
 
 use crate::connection::{Connection, explain_server};
-use crate::kinds::Kind;
+use crate::kinds;
 use crate::output::{self, Encoding};
 use crate::target::Target;
 use crate::{terminal, view};
@@ -44,7 +44,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let mut filter = EventFilter::default();
     filter.namespace = (!args.all_namespaces).then_some(namespace);
-    filter.kind = args.job.as_ref().and_then(|job| Kind::query(&job.kinds));
+    filter.kind = args.job.as_ref().and_then(|job| kinds::query(&job.kinds));
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.label_selector.clone_from(&args.selector);
     filter.follow = args.follow;

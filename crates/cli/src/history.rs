@@ -9,7 +9,7 @@ use slipway_client::{JobFilter, Sort};
 
 use crate::connection::explain_server;
 use crate::jobs::list;
-use crate::kinds::Kind;
+use crate::kinds;
 use crate::output::Format;
 use crate::target::Target;
 use crate::terminal;
@@ -59,7 +59,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut filter = JobFilter::default();
     filter.namespace = (!args.list.all_namespaces).then(|| namespace.clone());
     filter.kind =
-        Kind::query(&args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()));
+        kinds::query(&args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()));
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.phase = args.list.phase;
     (filter.created_after, filter.created_before) = (args.since, args.until);

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
+use slipway_kinds::Kind;
 use slipway_resources::json::Lenient;
 use slipway_resources::ray;
 
@@ -30,13 +31,17 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let pods = release_all(args, &cluster, &ApiResource::erase::<Pod>(&()), release_pod).await;
-    let pods = pods.map_err(|error| cluster.explain(error))?;
-    let clusters = match release_all(args, &cluster, &ray::cluster_resource(), release_ray).await {
-        // Ray is not installed, or is not the caller's business.
-        Err(error) if matches!(status_code(&error), Some(403 | 404)) => true,
-        released => released.map_err(|error| cluster.explain(error))?,
-    };
-    Ok(if pods && clusters { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut all_released = pods.map_err(|error| cluster.explain(error))?;
+    for kind in Kind::all() {
+        let Some(finalizer) = kind.properties().finalizer else { continue };
+        let release = |object: &DynamicObject| release_object(object, finalizer);
+        all_released &= match release_all(args, &cluster, &kind.resource(), release).await {
+            // The CRD is not installed, or the caller may not list the kind.
+            Err(error) if matches!(status_code(&error), Some(403 | 404)) => true,
+            released => released.map_err(|error| cluster.explain(error))?,
+        };
+    }
+    Ok(if all_released { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Returns whether every patch went through.
@@ -44,7 +49,7 @@ async fn release_all(
     args: &Args,
     cluster: &Cluster,
     resource: &ApiResource,
-    release: fn(&DynamicObject) -> Option<Patch<Value>>,
+    release: impl Fn(&DynamicObject) -> Option<Patch<Value>>,
 ) -> kube::Result<bool> {
     let within = |namespace: &str| {
         Api::<Lenient<DynamicObject>>::namespaced_with(cluster.client.clone(), namespace, resource)
@@ -94,11 +99,12 @@ fn release_pod(pod: &DynamicObject) -> Option<Patch<Value>> {
     Some(Patch::Strategic(patch))
 }
 
-/// Only a cluster that Slipway has run, since KubeRay's have the same finalizer.
-fn release_ray(cluster: &DynamicObject) -> Option<Patch<Value>> {
+/// The patch that removes `finalizer` from an object that Slipway has reconciled. The upstream
+/// operator uses the same finalizer, so an object without Slipway's annotation is left alone.
+fn release_object(object: &DynamicObject, finalizer: &str) -> Option<Patch<Value>> {
     let (ours, others): (Vec<_>, Vec<_>) =
-        cluster.finalizers().iter().partition(|name| *name == ray::REDIS_FINALIZER);
-    let metadata = json!({"finalizers": others, "resourceVersion": cluster.resource_version()});
-    (!ours.is_empty() && cluster.annotations().contains_key(ray::FORMAT_ANNOTATION))
+        object.finalizers().iter().partition(|name| *name == finalizer);
+    let metadata = json!({"finalizers": others, "resourceVersion": object.resource_version()});
+    (!ours.is_empty() && object.annotations().contains_key(ray::FORMAT_ANNOTATION))
         .then(|| Patch::Merge(json!({"metadata": metadata})))
 }

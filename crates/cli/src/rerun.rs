@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use slipway_client::JobFilter;
+use slipway_kinds::Kind;
 
 use crate::connection::{Connection, explain_server};
 use crate::jobs::wait::{self, Waiter};
-use crate::kinds::Kind;
 use crate::target::{self, Target};
-use crate::terminal;
+use crate::{kinds, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (server, namespace) = args.connection.server().await?;
     let mut filter = JobFilter::default();
     (filter.namespace, filter.name) = (Some(namespace.clone()), Some(args.job.name.clone()));
-    (filter.kind, filter.page_size) = (Kind::query(&args.job.kinds), Some(1));
+    (filter.kind, filter.page_size) = (kinds::query(&args.job.kinds), Some(1));
     let past = server.jobs(&filter).await.map_err(explain_server)?.items.pop();
     let past = past.with_context(|| format!("{} in history", args.job.not_found(&namespace)))?;
 

@@ -5,15 +5,15 @@ use std::str::FromStr;
 
 use anyhow::{anyhow, bail};
 use futures::future::join_all;
+use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use slipway_client::JobFilter;
+use slipway_kinds::{JobDetails, Kind};
 use slipway_resources::json::Lenient;
 
 use crate::connection::{Cluster, Connection, INSTALL_CRDS, explain_server, status_code};
-use crate::kinds::Kind;
-use crate::terminal;
-use crate::view::View;
+use crate::{kinds, terminal, view};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -29,7 +29,7 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (kinds, name) = match text.split_once('/') {
-            Some((kind, name)) => (Kind::matching(kind)?, name),
+            Some((kind, name)) => (kinds::matching(kind)?, name),
             None => (Kind::all().collect(), text),
         };
         Ok(Self { kinds, name: parse_name(name)? })
@@ -57,8 +57,8 @@ impl Found {
         cluster.api(self.kind, &self.object.namespace().unwrap_or_default())
     }
 
-    pub fn view(&self) -> View {
-        self.kind.view(&self.object)
+    pub fn details(&self) -> JobDetails {
+        self.kind.details(&self.object, Timestamp::now())
     }
 
     /// The object, with a warning if a part of it is missing.
@@ -109,7 +109,7 @@ impl Target {
         &self,
         connection: &Connection,
         cluster: &Cluster,
-    ) -> anyhow::Result<View> {
+    ) -> anyhow::Result<JobDetails> {
         let not_found = self.not_found(&cluster.namespace);
         if connection.url.is_none() {
             bail!("{not_found}; to look in history too, set --url or SLIPWAY_URL");
@@ -118,11 +118,11 @@ impl Target {
             let (server, namespace) = connection.server().await?;
             let mut filter = JobFilter::default();
             (filter.namespace, filter.name) = (Some(namespace), Some(self.name.clone()));
-            (filter.kind, filter.page_size) = (Kind::query(&self.kinds), Some(1));
+            (filter.kind, filter.page_size) = (kinds::query(&self.kinds), Some(1));
             let Some(job) = server.jobs(&filter).await.map_err(explain_server)?.items.pop() else {
                 return Ok(None);
             };
-            anyhow::Ok(Some(View::from_history(&server, job).await.map_err(explain_server)?))
+            anyhow::Ok(Some(view::from_history(&server, job).await.map_err(explain_server)?))
         };
         let view = look
             .await
@@ -181,7 +181,8 @@ async fn ask_each(
         match answer {
             Ok(objects) => {
                 answered = true;
-                found.extend(objects.into_iter().map(|object| Found { kind, object }));
+                let standalone = objects.into_iter().filter(|object| kind.is_standalone(object));
+                found.extend(standalone.map(|object| Found { kind, object }));
             }
             Err(error) if status_code(&error) == Some(404) => {}
             Err(error) if status_code(&error) == Some(403) => {

@@ -1,62 +1,13 @@
-//! A job as the commands show it, whether it comes from the cluster or from history.
+//! Describes a job in words, and reads its details from history.
 
-use jiff::Timestamp;
-use kube::ResourceExt;
-use kube::api::DynamicObject;
-use slipway_client::{Attempt, Cause, Error, Event, Job, Phase, Server, Transition};
-use slipway_messages::run_time::RunTime;
+use slipway_client::{Cause, Error, Event, Job, Server, Transition};
+use slipway_kinds::JobDetails;
 
-use crate::kinds::Kind;
-
-#[derive(Default)]
-pub struct View {
-    pub job: Job,
-    pub timeline: Vec<Transition>,
-    pub attempts: Vec<Attempt>,
-    pub warnings: Vec<String>,
-}
-
-impl View {
-    /// What an object's metadata tells. [`Kind::view`] adds its status.
-    pub fn new(kind: Kind, object: &DynamicObject) -> Self {
-        let resource = kind.resource();
-        let job = Job {
-            uid: object.uid().unwrap_or_default(),
-            namespace: object.namespace().unwrap_or_default(),
-            name: object.name_any(),
-            api_version: resource.api_version,
-            kind: resource.kind,
-            labels: object.labels().clone(),
-            created_at: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
-            ..Job::default()
-        };
-        Self { job, ..Self::default() }
-    }
-
-    pub async fn from_history(server: &Server, job: Job) -> Result<Self, Error> {
-        let (events, attempts) =
-            tokio::try_join!(server.job_events(&job.uid), server.attempts(&job.uid))?;
-        let timeline = events.into_iter().filter_map(transition).collect();
-        Ok(Self { job, timeline, attempts, warnings: Vec::new() })
-    }
-
-    /// As far as the object's status tells.
-    pub fn run_seconds(&self, now: Timestamp) -> Option<f64> {
-        let Job { phase, started_at, finished_at, .. } = self.job;
-        if self.timeline.is_empty() {
-            // Another controller runs it, and keeps no more than its start and its end.
-            let end = finished_at.or((phase == Phase::Running).then_some(now))?;
-            return Some(end.duration_since(started_at?).as_secs_f64().max(0.0));
-        }
-        let seconds = RunTime::of(&self.timeline).seconds_at(now);
-        // A resume takes the start time away for a while.
-        (started_at.is_some() || seconds > 0.0).then_some(seconds)
-    }
-
-    pub fn likely_cause(&self) -> Option<Cause> {
-        let Job { phase, reason, message, cause, .. } = &self.job;
-        cause.clone().or_else(|| Cause::of(*phase, reason, message, &self.timeline, &self.attempts))
-    }
+pub async fn from_history(server: &Server, job: Job) -> Result<JobDetails, Error> {
+    let (events, attempts) =
+        tokio::try_join!(server.job_events(&job.uid), server.attempts(&job.uid))?;
+    let timeline = events.into_iter().filter_map(transition).collect();
+    Ok(JobDetails { job, timeline, attempts, warnings: Vec::new() })
 }
 
 fn transition(event: Event) -> Option<Transition> {
@@ -104,6 +55,7 @@ pub fn quoted(output: &str) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use slipway_client::Phase;
 
     use super::*;
 
@@ -120,8 +72,10 @@ mod tests {
             attempt("evicted", "Disrupted", 1),
             attempt("root", "Failed", 2)
         ]);
-        let mut view =
-            View { attempts: serde_json::from_value(attempts).unwrap(), ..View::default() };
+        let mut view = JobDetails {
+            attempts: serde_json::from_value(attempts).unwrap(),
+            ..JobDetails::default()
+        };
         let cause = account(&view.likely_cause().unwrap());
         assert_eq!(
             cause,

@@ -132,11 +132,29 @@ pub struct Viewer {
     pub kinds: Vec<KindName>,
 }
 
+/// A kind of work, and what can be done with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KindName {
     pub api_version: String,
     pub kind: String,
+    #[serde(default)]
+    pub category: KindCategory,
+    #[serde(default)]
+    pub can_suspend: bool,
+    #[serde(default)]
+    pub can_queue: bool,
+}
+
+/// What sort of work a kind is. The dashboard has a page for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KindCategory {
+    #[default]
+    Job,
+    Build,
+    Service,
+    Cluster,
 }
 
 /// A job's replicas, over all of its roles.

@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_resources::claim::{Cause, QueueReason};
-use slipway_resources::kinds::JobKind;
 use slipway_resources::problem::suggestion;
 use slipway_resources::queue::{self, QueueSpec, QueueStatus};
 
@@ -128,18 +127,16 @@ struct PodStatus {
     phase: String,
 }
 
-/// The replicas' pods that bear a job's name and have not finished, read past every cache.
+/// The pods that match a label selector and have not finished, from an uncached list.
 pub async fn unfinished_pods(
     kube: &Kube,
-    kind: &JobKind,
-    job: &Key,
+    namespace: &str,
+    selector: &str,
 ) -> Result<Vec<Meta>, ApiError> {
-    let (keys, name) = (kind.labels(), &job.name);
-    let labels =
-        format!("{},{}={name},{}!=tensorboard", keys.operator, keys.job_name, keys.replica_type);
-    let (resource, query) = (ApiResource::erase::<Pod>(&()), ListParams::default().labels(&labels));
+    let resource = ApiResource::erase::<Pod>(&());
+    let query = ListParams::default().labels(selector);
     let pods: ObjectList<RawObject<IgnoredAny, PodStatus>> =
-        kube.objects(&resource, &job.namespace).list(&query).await?;
+        kube.objects(&resource, namespace).list(&query).await?;
     let unfinished =
         pods.iter().filter(|pod| !["Succeeded", "Failed"].contains(&&*pod.status.phase));
     Ok(unfinished.map(RawObject::meta).collect())

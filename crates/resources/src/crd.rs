@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use crate::kinds::{Framework, Group, JOB_KINDS, JobKind};
+use crate::kinds::{Framework, Group, JobKind};
 use crate::status::JobStatus;
 use crate::{schema, training};
 
@@ -19,17 +19,6 @@ const MODEL: Column = ("Model-Version", "string", ".status.modelVersionName");
 const CACHE: Column = ("Cache-Backend", "string", ".status.cacheBackendName");
 const LIFETIME: Column = ("Max-Lifetime", "integer", ".spec.activeDeadlineSeconds");
 const TTL: Column = ("TTL-AFTER-FINISHED", "integer", ".spec.ttlSecondsAfterFinished");
-
-/// Every CRD that Slipway installs.
-pub fn crds() -> Vec<CustomResourceDefinition> {
-    JOB_KINDS
-        .iter()
-        .map(job_crd)
-        .chain(crate::bento::crds())
-        .chain(crate::ray::crds())
-        .chain([crate::queue::crd(), crate::notification::crd()])
-        .collect()
-}
 
 /// A namespaced CRD with one version and the status subresource.
 pub(crate) fn define(
@@ -64,7 +53,7 @@ pub(crate) fn define(
     serde_json::from_value(definition).expect("the definition has the form of a CRD")
 }
 
-fn job_crd(kind: &JobKind) -> CustomResourceDefinition {
+pub fn job_crd(kind: &JobKind) -> CustomResourceDefinition {
     let mut crd = define(&kind.api_resource(), &stored_schema(kind), columns(kind));
     crd.spec.versions[0].subresources.get_or_insert_default().scale = scale(kind);
     crd
@@ -106,16 +95,7 @@ fn scale(kind: &JobKind) -> Option<CustomResourceSubresourceScale> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_crd_is_far_from_the_annotation_limit() {
-        // Client-side apply copies the object into an annotation.
-        const ANNOTATION_LIMIT: usize = 262_144;
-        for crd in crds() {
-            let size = serde_json::to_vec(&crd).unwrap().len();
-            assert!(size < ANNOTATION_LIMIT / 8, "{:?} has {size} bytes", crd.metadata.name);
-        }
-    }
+    use crate::kinds::JOB_KINDS;
 
     #[test]
     fn only_the_replicas_are_required_and_only_kubeflow_stores_defaults() {

@@ -159,6 +159,13 @@ impl JobKind {
         self.group.labels()
     }
 
+    /// A label selector for the replicas of the job with this name. It leaves out KubeDL's
+    /// TensorBoard pod, which outlives the job.
+    pub fn replica_selector(&self, name: &str) -> String {
+        let LabelKeys { operator, job_name, replica_type, .. } = self.labels();
+        format!("{operator},{job_name}={name},{replica_type}!=tensorboard")
+    }
+
     /// The value of the [`LabelKeys::operator`] label. KubeDL's kinds all share one.
     pub fn operator_name(&self) -> String {
         match self.group {

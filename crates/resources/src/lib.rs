@@ -24,4 +24,4 @@ pub mod text;
 pub mod time;
 pub mod training;
 
-pub use crd::crds;
+pub use crd::job_crd;

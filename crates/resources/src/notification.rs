@@ -116,11 +116,6 @@ impl NotificationSpec {
     }
 }
 
-/// The problems of a Notification, or `None` for another kind.
-pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
-    ((api_version, kind) == (API_VERSION, KIND)).then(|| read(object).1)
-}
-
 /// A Notification's spec, and every problem that shows without its Secrets.
 pub fn read(object: &Value) -> (NotificationSpec, Problems) {
     static CHECKER: LazyLock<Checker> =
@@ -173,7 +168,7 @@ pub fn read(object: &Value) -> (NotificationSpec, Problems) {
     (spec, problems)
 }
 
-pub(crate) fn crd() -> CustomResourceDefinition {
+pub fn crd() -> CustomResourceDefinition {
     let columns = [
         ("State", "string", ".status.state"),
         ("Delivered", "integer", ".status.delivered"),

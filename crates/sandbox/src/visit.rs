@@ -77,8 +77,7 @@ impl Visit {
             say(format!("Using your CRD {name} as it is."));
             return Ok(());
         }
-        let crd = slipway_resources::crds().into_iter().find(|crd| crd.name_any() == name);
-        self.crd = Some(crds.create(&options, &crd.context("no such CRD")?).await?);
+        self.crd = Some(crds.create(&options, &slipway_resources::job_crd(&KIND)).await?);
         say(format!("Made the CRD {name}."));
         let established = await_condition(crds, &name, conditions::is_crd_established());
         tokio::time::timeout(PATIENCE, established).await??;

@@ -7,18 +7,16 @@ use axum::{
     extract::{State, rejection::JsonRejection},
     http::{Method, StatusCode},
 };
-use kube::core::ApiResource;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use slipway_kinds::Kind;
 use slipway_messages::rest::{Job, Submitted};
-use slipway_resources::changes;
 use utoipa::IntoParams;
 
 use crate::{
     Server,
     access::Caller,
     cluster::{Answer, AsCaller},
-    filter::kind_of,
     jobs::Readable,
     problem::{Failure, Query, Result},
 };
@@ -85,7 +83,7 @@ pub async fn rerun_job(
     if !record.job.labels.contains_key(slipway_messages::bounds::TRUNCATED) {
         past["metadata"]["labels"] = serde_json::json!(record.job.labels);
     }
-    let mut manifest = changes::rerun(&past, uid).map_err(conflict)?;
+    let mut manifest = kind_of(&record.job)?.rerun_manifest(&past, uid).map_err(conflict)?;
     let chosen = query.name.filter(|name| !name.is_empty());
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
     match create(&server, &caller, namespace, &manifest, false).await {
@@ -107,19 +105,19 @@ async fn create(
     dry_run: bool,
 ) -> Result<Created> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let kind = kind_of(&text(&manifest["apiVersion"]), &text(&manifest["kind"]))
+    let kind = Kind::find(&text(&manifest["apiVersion"]), &text(&manifest["kind"]))
         .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
     let dry = if dry_run { "&dryRun=All" } else { "" };
     let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
     let client = as_caller(server, caller)?;
     let Answer { object, warnings } =
-        client.send(Method::POST, &kind, namespace, &query, manifest).await?;
+        client.send(Method::POST, &kind.resource(), namespace, &query, manifest).await?;
     let submitted = Submitted {
         uid: text(&object["metadata"]["uid"]),
         namespace: namespace.to_owned(),
         name: text(&object["metadata"]["name"]),
-        api_version: kind.api_version,
-        kind: kind.kind,
+        api_version: kind.api_version().to_owned(),
+        kind: kind.name().to_owned(),
         warnings,
     };
     let recorded = async {
@@ -154,7 +152,8 @@ pub async fn resume_job(
 }
 
 async fn set_suspended(client: &AsCaller, job: &Job, suspend: bool) -> Result<StatusCode> {
-    let mut patch = changes::suspension(&job.api_version, &job.kind, suspend)
+    let mut patch = kind_of(job)?
+        .suspend_patch(suspend)
         .ok_or_else(|| conflict(format!("A {} cannot be suspended.", job.kind)))?;
     if job.phase.is_finished() {
         return Err(conflict(format!("The job has ended as {}.", job.phase)));
@@ -179,8 +178,10 @@ pub async fn delete_job(
 
 async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> Result<StatusCode> {
     let gone = || conflict("The job is no longer in the cluster.");
-    let present = kind_of(&job.api_version, &job.kind).filter(|_| job.deleted_at.is_none());
-    let kind: ApiResource = present.ok_or_else(gone)?;
+    if job.deleted_at.is_some() {
+        return Err(gone());
+    }
+    let kind = kind_of(job)?.resource();
     match client.send(method, &kind, &job.namespace, &format!("/{}", job.name), body).await {
         Ok(_) => Ok(StatusCode::NO_CONTENT),
         Err(failure) if failure.status() == StatusCode::NOT_FOUND => Err(gone()),
@@ -191,6 +192,12 @@ async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> R
 pub fn as_caller(server: &Server, caller: &Caller) -> Result<AsCaller> {
     let closed = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
     server.access.as_caller(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, closed))
+}
+
+/// History may hold a kind that only a later release knows.
+fn kind_of(job: &Job) -> Result<Kind> {
+    let kind = Kind::find(&job.api_version, &job.kind);
+    kind.ok_or_else(|| conflict(format!("This server does not know the kind {}.", job.kind)))
 }
 
 fn conflict(detail: impl Into<String>) -> Failure {

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{extract::State, http::StatusCode};
 use kube::{Api, api::DynamicObject};
+use slipway_kinds::Kind;
 use slipway_messages::rest::Job;
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +13,6 @@ use crate::{
     access::Caller,
     changes::as_caller,
     cluster::AsCaller,
-    filter::kind_of,
     jobs::Readable,
     problem::{Failure, Result},
 };
@@ -63,8 +63,9 @@ pub async fn erase_job(
 }
 
 async fn exists(client: &AsCaller, job: &Job) -> Result<bool> {
-    let Some(kind) = kind_of(&job.api_version, &job.kind) else { return Ok(false) };
-    let api = Api::<DynamicObject>::namespaced_with(client.0.clone(), &job.namespace, &kind);
+    let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
+    let api =
+        Api::<DynamicObject>::namespaced_with(client.0.clone(), &job.namespace, &kind.resource());
     match api.get_metadata(&job.name).await {
         Ok(found) => Ok(found.metadata.uid.as_ref() == Some(&job.uid)),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),

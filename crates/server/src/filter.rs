@@ -1,9 +1,6 @@
 //! From what a caller asks for to what it may be shown.
 
-use kube::core::ApiResource;
-use slipway_resources::bento;
-use slipway_resources::kinds::{JOB_KINDS, JobKind};
-use slipway_resources::ray;
+use slipway_kinds::Kind;
 use slipway_store::Filter;
 
 use crate::{
@@ -11,18 +8,6 @@ use crate::{
     problem::{Failure, Result},
     selector,
 };
-
-/// Every kind that history holds.
-pub fn kinds() -> impl Iterator<Item = ApiResource> {
-    JOB_KINDS
-        .iter()
-        .map(JobKind::api_resource)
-        .chain([bento::request_resource(), ray::service_resource()])
-}
-
-pub fn kind_of(api_version: &str, kind: &str) -> Option<ApiResource> {
-    kinds().find(|known| known.api_version == api_version && known.kind == kind)
-}
 
 /// The parts of a query that choose jobs. An empty value counts as none.
 pub struct Choice {
@@ -48,13 +33,14 @@ impl Choice {
         })
     }
 
-    fn kinds(&self) -> Result<Vec<ApiResource>> {
-        let chosen: Vec<_> = kinds()
-            .filter(|kind| given(&self.kind).is_none_or(|name| is_called(kind, name)))
-            .filter(|kind| given(&self.api_version).is_none_or(|api| api == kind.api_version))
+    fn kinds(&self) -> Result<Vec<Kind>> {
+        let chosen: Vec<_> = Kind::all()
+            .filter(|kind| given(&self.kind).is_none_or(|name| is_called(*kind, name)))
+            .filter(|kind| given(&self.api_version).is_none_or(|api| api == kind.api_version()))
             .collect();
         if chosen.is_empty() {
-            let known: Vec<_> = kinds().map(|k| format!("{}.{}", k.kind, k.group)).collect();
+            let known: Vec<_> =
+                Kind::all().map(|k| format!("{}.{}", k.name(), k.group())).collect();
             let detail = format!("kind and apiVersion match none of {}.", known.join(", "));
             return Err(Failure::bad_request(detail));
         }
@@ -67,7 +53,8 @@ fn given(value: &Option<String>) -> Option<&str> {
 }
 
 /// Takes the names that kubectl takes: `PyTorchJob`, `pytorchjobs`, `pytorchjob.kubeflow.org`.
-fn is_called(kind: &ApiResource, name: &str) -> bool {
+fn is_called(kind: Kind, name: &str) -> bool {
+    let kind = kind.resource();
     let (name, group) = name.split_once('.').unwrap_or((name, &kind.group));
     group == kind.group && [&kind.kind, &kind.plural].iter().any(|k| k.eq_ignore_ascii_case(name))
 }
@@ -78,7 +65,8 @@ mod tests {
 
     #[test]
     fn a_kind_covers_both_groups_unless_one_is_named() {
-        let groups = |name| Vec::from_iter(kinds().filter(|k| is_called(k, name)).map(|k| k.group));
+        let groups =
+            |name| Vec::from_iter(Kind::all().filter(|k| is_called(*k, name)).map(Kind::group));
         assert_eq!(groups("PyTorchJob"), ["kubeflow.org", "training.kubedl.io"]);
         assert_eq!(groups("pytorchjobs.kubeflow.org"), ["kubeflow.org"]);
         assert_eq!(groups("job"), [""; 0]);

@@ -9,8 +9,9 @@ use kube::core::{ObjectList, Request};
 use kube::{Resource, ResourceExt, api::ListParams};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use slipway_kinds::{Kind, ReplicaId};
 use slipway_messages::rest::{Job, Log, Page};
-use slipway_resources::kinds::{JobKind, annotation};
+use slipway_resources::kinds::annotation;
 use slipway_runtime::pod_log;
 use utoipa::IntoParams;
 
@@ -96,9 +97,9 @@ async fn present(
     job: &Job,
     query: &LogQuery,
 ) -> Result<Vec<Log>> {
-    let Some(kind) = JobKind::find(&job.api_version, &job.kind) else { return Ok(Vec::new()) };
-    let keys = kind.labels();
-    let selector = ListParams::default().labels(&format!("{}={}", keys.job_name, job.name));
+    let kind = Kind::find(&job.api_version, &job.kind).filter(|it| it.properties().has_live_logs);
+    let Some(kind) = kind else { return Ok(Vec::new()) };
+    let selector = ListParams::default().labels(&kind.pod_selector(&job.name));
     let request = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
     let request = request.map_err(|error| Failure::bad_request(error.to_string()))?;
     let pods = match client.0.request::<ObjectList<Box<RawValue>>>(request).await {
@@ -106,14 +107,12 @@ async fn present(
         Err(kube::Error::Api(refusal)) if refusal.code < 500 => Vec::new(),
         Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
     };
-    // Labels have the role in lower case.
     let manifest = server.store.manifest(&job.uid).await?;
     let manifest: Value =
         manifest.and_then(|stored| serde_json::from_str(&stored.body).ok()).unwrap_or_default();
-    let roles = manifest["spec"][kind.replica_field()].as_object().cloned().unwrap_or_default();
     let log = |pod: &Pod| {
-        pod.owner_references().iter().find(|owner| owner.uid == job.uid)?;
-        let role = pod.labels().get(keys.replica_type)?;
+        let ReplicaId { role, index } =
+            kind.replica(pod).filter(|_| kind.owns_pod(&job.name, &job.uid, pod))?;
         let first = &pod.spec.as_ref()?.containers.first()?.name;
         let main = pod.annotations().get(annotation::MAIN_CONTAINER).unwrap_or(first);
         let status = pod.status.as_ref()?;
@@ -121,8 +120,8 @@ async fn present(
         let restarts = status.init_container_statuses.iter().flatten().chain(mains);
         let started_with = pod.annotations().get(annotation::ATTEMPT).and_then(|n| n.parse().ok());
         Some(Log {
-            role: roles.keys().find(|name| name.eq_ignore_ascii_case(role)).unwrap_or(role).clone(),
-            index: pod.labels().get(keys.replica_index).map_or(Some(0), |n| n.parse().ok())?,
+            role: kind.role_in_manifest(&manifest, &role).unwrap_or(role),
+            index,
             attempt: restarts.fold(started_with.unwrap_or(1), |attempt: u32, container| {
                 attempt.saturating_add_signed(container.restart_count)
             }),

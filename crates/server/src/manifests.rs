@@ -4,41 +4,31 @@
 //! have one class for it.
 
 use serde_json::{Map, Value, json};
-
-use crate::filter::kind_of;
+use slipway_kinds::{Kind, Properties};
 
 /// Adds `JobManifest`, a schema for each kind, and their parts.
 pub fn add_to(schemas: &mut Map<String, Value>) {
     schemas.extend(kubernetes_types().as_object().cloned().unwrap_or_default());
     let mut manifests = Vec::new();
-    for crd in slipway_resources::crds() {
-        let (group, kind) = (&crd.spec.group, &crd.spec.names.kind);
-        for version in &crd.spec.versions {
-            let api_version = format!("{group}/{}", version.name);
-            if kind_of(&api_version, kind).is_none() {
-                continue;
-            }
-            let family = match group.as_str() {
-                "kubeflow.org" => "Kubeflow",
-                "training.kubedl.io" => "KubeDL",
-                _ => "",
-            };
-            let name = format!("{family}{kind}");
-            let mut spec = json!(version.schema)["openAPIV3Schema"]["properties"]["spec"].take();
-            Namer { schemas, family, owner: &name }.name_parts(&mut spec, &format!("{name}Spec"));
-            let only = |value: &str| json!({"type": "string", "enum": [value], "default": value});
-            let manifest = json!({
-                "type": "object",
-                "description": format!("A {kind} of {api_version}."),
-                "required": ["apiVersion", "kind", "metadata", "spec"],
-                "properties": {
-                    "apiVersion": only(&api_version), "kind": only(kind),
-                    "metadata": reference("ObjectMeta"), "spec": spec,
-                },
-            });
-            manifests.push(reference(&name));
-            schemas.insert(name, manifest);
-        }
+    for kind in Kind::all() {
+        let crd = kind.crd();
+        let Properties { api_version, kind, schema_prefix: family, .. } = kind.properties();
+        let name = format!("{family}{kind}");
+        let mut spec =
+            json!(crd.spec.versions[0].schema)["openAPIV3Schema"]["properties"]["spec"].take();
+        Namer { schemas, family, owner: &name }.name_parts(&mut spec, &format!("{name}Spec"));
+        let only = |value: &str| json!({"type": "string", "enum": [value], "default": value});
+        let manifest = json!({
+            "type": "object",
+            "description": format!("A {kind} of {api_version}."),
+            "required": ["apiVersion", "kind", "metadata", "spec"],
+            "properties": {
+                "apiVersion": only(api_version), "kind": only(kind),
+                "metadata": reference("ObjectMeta"), "spec": spec,
+            },
+        });
+        manifests.push(reference(&name));
+        schemas.insert(name, manifest);
     }
     schemas.insert("JobManifest".to_owned(), json!({"oneOf": manifests}));
 }

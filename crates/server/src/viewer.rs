@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::core::ApiResource;
+use slipway_kinds::Kind;
 use slipway_messages::rest::{KindName, Viewer};
 
 use crate::{
     Server,
     access::Caller,
-    filter::{kind_of, kinds},
     problem::{Failure, Result},
 };
 
@@ -23,13 +22,13 @@ const REVIEWS_AT_ONCE: usize = 16;
 pub async fn get_viewer(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Viewer>> {
     let mut candidates = Vec::new();
     for (namespace, held) in server.store.active_namespaces(MAX_NAMESPACES).await? {
-        let held = held.iter().filter_map(|(api_version, kind)| kind_of(api_version, kind));
+        let held = held.iter().filter_map(|(api_version, kind)| Kind::find(api_version, kind));
         candidates.push((namespace, Vec::from_iter(held)));
     }
     // A service account's own namespace is worth a look even before it has a job.
     let account = caller.name.strip_prefix("system:serviceaccount:");
     let home = account.and_then(|account| account.split(':').next());
-    candidates.extend(home.map(|namespace| (namespace.to_owned(), kinds().collect())));
+    candidates.extend(home.map(|namespace| (namespace.to_owned(), Kind::all().collect())));
 
     let (server, caller) = (&server, &caller);
     let reviews = stream::iter(candidates).map(|(namespace, kinds)| async move {
@@ -42,16 +41,26 @@ pub async fn get_viewer(State(server): State<Arc<Server>>, caller: Caller) -> Re
     Ok(Json(Viewer {
         name: caller.name.clone(),
         cluster: server.context.cluster_name().to_owned(),
-        all_namespaces: may_list(server, caller, &Vec::from_iter(kinds()), None).await?,
+        all_namespaces: may_list(server, caller, &Vec::from_iter(Kind::all()), None).await?,
         namespaces: namespaces.into_iter().collect(),
-        kinds: kinds().map(|it| KindName { api_version: it.api_version, kind: it.kind }).collect(),
+        kinds: Kind::all().map(describe).collect(),
     }))
+}
+
+fn describe(kind: Kind) -> KindName {
+    KindName {
+        api_version: kind.api_version().to_owned(),
+        kind: kind.name().to_owned(),
+        category: kind.properties().category,
+        can_suspend: kind.can_suspend(),
+        can_queue: kind.properties().can_queue,
+    }
 }
 
 async fn may_list(
     server: &Server,
     caller: &Caller,
-    kinds: &[ApiResource],
+    kinds: &[Kind],
     namespace: Option<&str>,
 ) -> Result<bool> {
     match server.access.visible(caller, "list", kinds, namespace).await {

@@ -41,7 +41,7 @@ pub enum Home {
 }
 
 fn custom(resource: ApiResource, home: Home, object: Value) -> Sample {
-    static CRDS: LazyLock<Value> = LazyLock::new(|| json!(slipway_resources::crds()));
+    static CRDS: LazyLock<Value> = LazyLock::new(|| json!(slipway_kinds::crds()));
     let title = format!("{}.{}", resource.plural, resource.group);
     let crd = CRDS.as_array().into_iter().flatten().find(|crd| crd["metadata"]["name"] == title);
     let schema = &crd.expect("the kind has a CRD")["spec"]["versions"][0]["schema"];

@@ -48,7 +48,7 @@ async fn it_renders_the_same_each_time_and_keeps_crds_and_volumes_from_pruning()
     );
 
     let crds: Vec<_> = of_kind(&objects, "CustomResourceDefinition").collect();
-    assert_eq!(crds.len(), slipway_resources::crds().len());
+    assert_eq!(crds.len(), slipway_kinds::crds().len());
     let claims = of_kind(&objects, "StatefulSet").map(|it| &it["spec"]["volumeClaimTemplates"][0]);
     for kept in claims.chain(of_kind(&objects, "PersistentVolumeClaim")).chain(crds) {
         let annotations = &kept["metadata"]["annotations"];

@@ -92,7 +92,7 @@ async fn users_may_read_every_kind_and_write_all_but_queues() {
                 .all(|(field, wanted)| items(&rule[field]).contains(&json!(wanted)))
         })
     };
-    for crd in slipway_resources::crds() {
+    for crd in slipway_kinds::crds() {
         let (group, plural) = (&crd.spec.group, &crd.spec.names.plural);
         assert_eq!(may("slipway-view", "list", group, plural), plural != "notifications");
         assert_eq!(may("slipway-edit", "create", group, plural), plural != "queues");

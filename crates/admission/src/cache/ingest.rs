@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_kinds::Kind;
 use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Report};
-use slipway_resources::kinds::JobKind;
 use slipway_store::{LedgerEntry, trim_labels};
 
 use super::job::{Gone, Job, entry_of};
@@ -19,14 +19,14 @@ const LONGEST_LOOK_PAUSE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Every job of one kind.
 pub struct Listing {
-    pub kind: &'static JobKind,
+    pub kind: Kind,
     /// The list's own `resourceVersion`.
     pub version: u64,
     pub jobs: Vec<Report>,
 }
 
 pub struct Seen {
-    kind: &'static JobKind,
+    kind: Kind,
     version: u64,
     /// The number of the last returned grant that is known to be in the ledger.
     charged: u64,
@@ -35,10 +35,9 @@ pub struct Seen {
 
 impl Book {
     pub fn hear(&mut self, report: Report, now: Timestamp) {
-        let Some(kind) = JobKind::find(&report.object.api_version, &report.object.kind) else {
-            return;
-        };
-        let was_passed_over = self.listed.get(kind).is_some_and(|list| report.version <= *list);
+        let kind = Kind::find(&report.object.api_version, &report.object.kind);
+        let Some(kind) = kind.filter(|kind| kind.properties().can_queue) else { return };
+        let was_passed_over = self.listed.get(&kind).is_some_and(|list| report.version <= *list);
         self.note(kind, report, was_passed_over, now);
     }
 
@@ -53,7 +52,7 @@ impl Book {
             }
         }
         let may_exist = |uid: &Uid, seen: &Seen| {
-            present.contains(uid) || self.listed.get(seen.kind).is_none_or(|it| seen.version > *it)
+            present.contains(uid) || self.listed.get(&seen.kind).is_none_or(|it| seen.version > *it)
         };
         self.seen.retain(|uid, seen| {
             let may_exist = may_exist(uid, seen);
@@ -91,7 +90,7 @@ impl Book {
         });
     }
 
-    fn note(&mut self, kind: &'static JobKind, report: Report, is_gone: bool, now: Timestamp) {
+    fn note(&mut self, kind: Kind, report: Report, is_gone: bool, now: Timestamp) {
         let (uid, deleted_at) = (Uid::from(report.object.uid.as_str()), report.deleted_at);
         let unseen = Seen { kind, version: 0, charged: 0, is_gone };
         let seen = self.seen.entry(uid.clone()).or_insert(unseen);

@@ -18,9 +18,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use slipway_kinds::Kind;
 use slipway_reconcile::{Coverage, QueueView};
 use slipway_resources::claim::{Cause, QueueReason};
-use slipway_resources::kinds::JobKind;
 use slipway_store::{LedgerEntry, MeanRunTime, Revocation, trim_labels};
 
 pub use self::budgets::Account;
@@ -46,7 +46,7 @@ pub struct Book {
     /// Every job that exists, or has gone since the last listing.
     seen: HashMap<Uid, Seen>,
     /// The version of each kind's last listing.
-    listed: HashMap<&'static JobKind, u64>,
+    listed: HashMap<Kind, u64>,
     accounts: Accounts,
     run_times: RunTimes,
     unsaved: BTreeMap<(Uid, u64), LedgerEntry>,

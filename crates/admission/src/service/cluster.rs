@@ -5,9 +5,9 @@ use kube::core::ObjectList;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use slipway_kinds::Kind;
 use slipway_messages::internal::{Identity, Report};
-use slipway_reconcile::{ApiError, Key, RawObject, unfinished_pods};
-use slipway_resources::kinds::{JOB_KINDS, JobKind};
+use slipway_reconcile::{ApiError, RawObject, unfinished_pods};
 use slipway_store::trim_labels;
 
 use super::Service;
@@ -19,13 +19,14 @@ const PAGE_SIZE: u32 = 250;
 type Listed = RawObject<IgnoredAny, Value>;
 
 pub async fn list_jobs(service: &Service) -> Result<Vec<Listing>, ApiError> {
-    futures::future::try_join_all(JOB_KINDS.iter().map(|kind| list(service, kind))).await
+    let kinds = Kind::all().filter(|kind| kind.properties().can_queue);
+    futures::future::try_join_all(kinds.map(|kind| list(service, kind))).await
 }
 
 /// Where namespaces are listed one by one, the oldest of their versions holds for them all.
-async fn list(service: &Service, kind: &'static JobKind) -> Result<Listing, ApiError> {
+async fn list(service: &Service, kind: Kind) -> Result<Listing, ApiError> {
     let (resource, mut listing) =
-        (kind.api_resource(), Listing { kind, version: u64::MAX, jobs: Vec::new() });
+        (kind.resource(), Listing { kind, version: u64::MAX, jobs: Vec::new() });
     for scope in service.kube.scopes() {
         let objects = service.kube.objects(&resource, scope);
         let mut query = ListParams::default().limit(PAGE_SIZE);
@@ -48,7 +49,7 @@ async fn list(service: &Service, kind: &'static JobKind) -> Result<Listing, ApiE
 }
 
 /// As much of the job's report as admission reads.
-fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
+fn report(service: &Service, kind: Kind, job: Listed) -> Report {
     let (meta, RawObject { metadata, status, .. }) = (job.meta(), job);
     let namespace = metadata.namespace.unwrap_or_default();
     let mut labels = metadata.labels.unwrap_or_default();
@@ -61,7 +62,7 @@ fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
             name: meta.name,
             uid: meta.uid,
             api_version: kind.api_version().to_owned(),
-            kind: kind.kind().to_owned(),
+            kind: kind.name().to_owned(),
         },
         version: meta.version,
         deleting: meta.deleting,
@@ -75,7 +76,8 @@ fn report(service: &Service, kind: &JobKind, job: Listed) -> Report {
 
 /// Pods that its deletion orphaned count too.
 pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
-    let Some(kind) = JobKind::find(&job.api_version, &job.kind) else { return Ok(false) };
-    let pods = unfinished_pods(&service.kube, kind, &Key::new(&job.namespace, &job.name)).await?;
+    let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
+    let selector = kind.quota_pod_selector(&job.name);
+    let pods = unfinished_pods(&service.kube, &job.namespace, &selector).await?;
     Ok(pods.iter().any(|pod| pod.owner.is_none() || pod.is_owned_by(&job.uid)))
 }

@@ -1,7 +1,6 @@
 //! The validating webhook. It needs nothing but its certificate, and every replica serves it.
 
 mod certificates;
-mod kinds;
 mod review;
 mod rotation;
 mod tls;

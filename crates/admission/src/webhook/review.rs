@@ -8,8 +8,6 @@ use slipway_frameworks::Options;
 use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problem, Problems};
 
-use super::kinds::{self, Change};
-
 #[derive(Deserialize)]
 pub struct Review {
     request: Request,
@@ -53,9 +51,7 @@ impl Request {
         if let Some(why) = &self.object.unreadable {
             return refusal(why);
         }
-        let [api_version, kind] =
-            ["apiVersion", "kind"].map(|field| new[field].as_str().unwrap_or_default());
-        kinds::check(&Change { api_version, kind, old, new, options })
+        slipway_kinds::validate(new, old, options).unwrap_or_default()
     }
 }
 

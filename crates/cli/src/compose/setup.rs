@@ -90,7 +90,7 @@ async fn apply_crds(cluster: &Cluster, only_our_own: bool) -> Result<()> {
     let (crds, options) =
         (Api::<Crd>::all(cluster.client.clone()), PatchParams::apply("slipway-compose"));
     let is_wanted = |crd: &Crd| !only_our_own || crd.spec.group == "slipway.dev";
-    for crd in slipway_resources::crds().into_iter().filter(is_wanted) {
+    for crd in slipway_kinds::crds().into_iter().filter(is_wanted) {
         let name = crd.name_any();
         let Err(error) = crds.patch(&name, &options, &Patch::Apply(crd)).await else { continue };
         let why = match status_code(&error) {

@@ -26,7 +26,7 @@ pub fn version(info: &Info) -> Finding {
 }
 
 fn served_crds(install: &Install) -> Vec<Crd> {
-    slipway_resources::crds().into_iter().filter(|crd| install.serves(&crd.name_any())).collect()
+    slipway_kinds::crds().into_iter().filter(|crd| install.serves(&crd.name_any())).collect()
 }
 
 fn resource_of(crd: &Crd) -> ApiResource {

@@ -12,7 +12,8 @@ use kube::api::PostParams;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use slipway_resources::kinds::{Group, JOB_KINDS};
+use slipway_kinds::{Kind, Reconciler};
+use slipway_resources::kinds::Group;
 
 use super::install::Service;
 use super::{Finding, Findings, Install};
@@ -127,7 +128,8 @@ fn needed<'a>(
     service: &'a Service,
     install: &'a Install,
 ) -> BTreeSet<Right<'a>> {
-    let kinds: Vec<_> = JOB_KINDS.iter().filter(|kind| install.serves(&kind.to_string())).collect();
+    let training = Kind::all().filter(|kind| kind.properties().reconciler == Reconciler::Training);
+    let kinds: Vec<_> = training.filter(|kind| install.serves(&kind.crd_name())).collect();
     let is_on = |feature: &str| match feature {
         _ if install.named(feature).is_some() => true,
         _ if install.observes() => false,
@@ -136,8 +138,8 @@ fn needed<'a>(
         "gangs" => service.flag("GANG_SCHEDULER_NAME").is_some(),
         "proxy" => service.flag("DASHBOARD_ROUTE") == Some("proxy"),
         "launchers" => install.serves("mpijobs.kubeflow.org"),
-        "kubedl" => kinds.iter().any(|kind| kind.group == Group::KubeDl),
-        _ => kinds.iter().any(|kind| kind.kind() == feature),
+        "kubedl" => kinds.iter().any(|kind| kind.group() == Group::KubeDl.name()),
+        _ => kinds.iter().any(|kind| kind.name() == feature),
     };
     let served = Some(install.namespaces()).filter(|all| !all.is_empty()).unwrap_or(vec![""]);
     let building = service.flag("BUILD_NAMESPACE").map_or(served.clone(), |one| vec![one]);
@@ -160,8 +162,8 @@ fn needed<'a>(
                     Some(group) if !resource.starts_with("jobs") => vec![(group, resource.clone())],
                     group => kinds
                         .iter()
-                        .filter(|it| group.is_none_or(|group| group == it.group.name()))
-                        .map(|it| (it.group.name(), resource.replace("jobs", &it.plural())))
+                        .filter(|it| group.is_none_or(|group| group == it.group()))
+                        .map(|it| (it.group(), resource.replace("jobs", &it.resource().plural)))
                         .collect(),
                 });
             let names =

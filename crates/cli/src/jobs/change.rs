@@ -7,9 +7,9 @@ use anyhow::bail;
 use futures::StreamExt;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, PropagationPolicy};
+use slipway_kinds::Kind;
 
 use crate::connection::{Cluster, Connection, status_code};
-use crate::kinds::Kind;
 use crate::target::{self, Found, Target};
 use crate::terminal;
 
@@ -127,16 +127,16 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCod
     let verb = if suspend { "suspended" } else { "resumed" };
     let cluster = args.connection.cluster().await?;
     let mut jobs = args.select(&cluster, false).await?;
-    let is_finished = |job: &Found| job.view().job.phase.is_finished();
+    let is_finished = |job: &Found| job.details().job.phase.is_finished();
     if args.selector.is_some() {
-        jobs.retain(|job| !is_finished(job) && job.kind.suspension(suspend).is_some());
-    } else if let Some(job) = jobs.iter().find(|job| job.kind.suspension(suspend).is_none()) {
+        jobs.retain(|job| !is_finished(job) && job.kind.can_suspend());
+    } else if let Some(job) = jobs.iter().find(|job| !job.kind.can_suspend()) {
         bail!("{job} cannot be {verb}: its kind has no such state");
     } else if let Some(job) = jobs.iter().find(|job| is_finished(job)) {
-        bail!("{job} cannot be {verb}: it has ended as {}", job.view().job.phase);
+        bail!("{job} cannot be {verb}: it has ended as {}", job.details().job.phase);
     }
     for job in jobs {
-        let mut patch = job.kind.suspension(suspend).unwrap_or_default();
+        let mut patch = job.kind.suspend_patch(suspend).unwrap_or_default();
         // The UID cannot change, so this refuses a namesake made in the meantime.
         patch["metadata"]["uid"] = job.object.uid().into();
         let (api, name) = (job.api(&cluster), job.object.name_any());

@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
 use slipway_client::{Attempt, Job, Phase, Transition, Waiter};
+use slipway_kinds::JobDetails;
 
 use super::pods;
 use crate::connection::Connection;
 use crate::output::{self, Encoding, table};
 use crate::target::Target;
-use crate::view::{self, View};
-use crate::{queues, terminal};
+use crate::{queues, terminal, view};
 
 pub const UNCLAIMED: &str = "no controller has picked the job up yet; check that Slipway's \
                              services run, and that --kinds includes this kind";
@@ -37,7 +37,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (mut view, pods) = match args.job.find(&cluster).await? {
         None => (args.job.remembered(&args.connection, &cluster).await?, Vec::new()),
         Some(job) => {
-            let mut view = job.view();
+            let mut view = job.details();
             if job.object.data["status"].is_null() {
                 UNCLAIMED.clone_into(&mut view.job.message);
             }
@@ -72,7 +72,7 @@ async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
     queues.into_iter().flat_map(|queue| queue.waiters).find(|waiter| waiter.uid == job.uid)
 }
 
-fn description(view: &View, waiter: Option<&Waiter>, pods: &[Pod], now: Timestamp) -> String {
+fn description(view: &JobDetails, waiter: Option<&Waiter>, pods: &[Pod], now: Timestamp) -> String {
     let job = &view.job;
     let cause = view.likely_cause().map(|cause| ("Likely cause", view::account(&cause)));
     let mut state = Vec::from_iter(cause);

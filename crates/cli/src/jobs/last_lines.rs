@@ -6,20 +6,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::api::LogParams;
 use slipway_client::{Attempt, Cause, Job, LogFilter, Phase};
+use slipway_kinds::{JobDetails, Kind};
 use slipway_messages::output;
 use slipway_resources::lifecycle::Outcome;
 use slipway_runtime::pod_log;
 
 use crate::connection::{Cluster, Connection};
-use crate::kinds::Kind;
-use crate::view::{self, View};
+use crate::view;
 
 const HISTORY_LAG: Duration = Duration::from_secs(5);
 const LINES: i64 = 15;
 const BUILD_CONTAINER: &str = "builder";
 
 /// The job's likely cause, with the last lines if they can be had.
-pub async fn cause(view: &View, connection: &Connection, cluster: &Cluster) -> Option<Cause> {
+pub async fn cause(view: &JobDetails, connection: &Connection, cluster: &Cluster) -> Option<Cause> {
     let (job, mut cause) = (&view.job, view.likely_cause()?);
     // History has these already.
     if job.cause.as_ref().is_some_and(|stored| stored.attempt.is_some()) {
@@ -59,7 +59,8 @@ pub async fn cause(view: &View, connection: &Connection, cluster: &Cluster) -> O
 }
 
 fn is_failed_build(job: &Job) -> bool {
-    Kind::find(&job.api_version, &job.kind) == Some(Kind::Build) && job.reason == "BuildFailed"
+    Kind::find(&job.api_version, &job.kind) == Some(Kind::BentoRequest)
+        && job.reason == "BuildFailed"
 }
 
 /// Waits a little for what has only just happened.

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 
 use slipway_client::Phase;
+use slipway_kinds::Kind;
 
 use crate::connection::Connection;
-use crate::kinds::Kind;
 use crate::output::{self, Format};
 use crate::target::{self, Found};
-use crate::terminal;
+use crate::{kinds, terminal};
 
 /// The flags that `list` and `history` share.
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
     /// Only jobs of this kind, such as pytorchjob or pytorchjob.kubeflow.org
-    #[arg(long, value_parser = Kind::matching)]
+    #[arg(long, value_parser = kinds::matching)]
     kind: Option<std::vec::Vec<Kind>>,
     /// Only jobs in this phase, such as Running or Failed
     #[arg(long)]
@@ -55,7 +55,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let kinds = args.kinds();
     let found = target::list(&cluster, &kinds, args.all_namespaces, args.selector.as_deref());
     let (jobs, found): (Vec<_>, Vec<_>) = (found.await?.into_iter())
-        .map(|found| (found.view().job, found))
+        .map(|found| (found.details().job, found))
         .filter(|(job, _)| args.phase.is_none_or(|phase| phase == job.phase))
         .unzip();
     if let Some(encoding) = args.output.and_then(Format::encoding) {

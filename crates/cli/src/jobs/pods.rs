@@ -5,10 +5,8 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use slipway_resources::json::Lenient;
 use slipway_resources::kinds::annotation;
-use slipway_resources::ray;
 
 use crate::connection::Cluster;
-use crate::kinds::Kind;
 use crate::target::Found;
 
 pub fn api(cluster: &Cluster, job: &Found) -> Api<Lenient<Pod>> {
@@ -19,13 +17,9 @@ pub fn selector(job: &Found) -> String {
     job.kind.pod_selector(&job.object.name_any())
 }
 
-/// Labels also match the pods of an earlier job of the same name.
+/// The selector also matches the pods of an earlier job of the same name.
 pub fn belongs_to(pod: &Pod, job: &Found) -> bool {
-    if job.kind == Kind::RayService {
-        let mut owners = pod.owner_references().iter().filter(|owner| owner.kind == "RayCluster");
-        return owners.any(|cluster| ray::is_cluster_of(&job.object.name_any(), &cluster.name));
-    }
-    pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.object.metadata.uid.as_ref())
+    job.kind.owns_pod(&job.object.name_any(), &job.object.uid().unwrap_or_default(), pod)
 }
 
 /// The job's pods, by role and index.

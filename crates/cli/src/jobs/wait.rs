@@ -7,15 +7,14 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures::StreamExt;
 use futures::future::try_join_all;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use slipway_client::Phase;
+use slipway_kinds::{JobDetails, Kind};
 
 use crate::connection::{Cluster, Connection};
-use crate::kinds::Kind;
 use crate::target::{Found, Target};
-use crate::terminal;
-use crate::view::{self, View};
+use crate::{terminal, view};
 
 /// How long a job may go without a status before the user is told that nothing has picked it up.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -95,7 +94,7 @@ impl Waiter<'_> {
             match version {
                 None => return self.conclude_gone(job).await,
                 Some(Ok(object)) => {
-                    let view = job.kind.view(&object);
+                    let view = job.kind.details(&object, Timestamp::now());
                     (unclaimed, cut_off) = (object.data["status"].is_null(), false);
                     for line in progress.news(&view) {
                         terminal::note(&format!("{}: {line}", view.job.name));
@@ -122,7 +121,7 @@ impl Waiter<'_> {
 
     /// A short time to live can remove a job before its end is seen, so history has the last word.
     async fn conclude_gone(&self, job: &Found) -> anyhow::Result<bool> {
-        let mut view = job.view();
+        let mut view = job.details();
         view.job.phase = Phase::Deleted;
         if self.goal != Some(Phase::Deleted)
             && let Ok(Some(past)) = tokio::time::timeout(HISTORY_LAG, self.outcome(job)).await
@@ -132,25 +131,26 @@ impl Waiter<'_> {
         self.conclude(&view).await
     }
 
-    async fn outcome(&self, job: &Found) -> Option<View> {
+    async fn outcome(&self, job: &Found) -> Option<JobDetails> {
         let (server, _) = self.connection.server().await.ok()?;
         let uid = job.object.uid()?;
         loop {
             match server.job(&uid).await.ok()? {
                 Some(past) if past.phase.is_finished() => {
-                    return View::from_history(&server, past).await.ok();
+                    return view::from_history(&server, past).await.ok();
                 }
                 _ => tokio::time::sleep(HISTORY_LAG / 20).await,
             }
         }
     }
 
-    fn goal_of(&self, View { job, .. }: &View) -> Phase {
-        let is_service = Kind::find(&job.api_version, &job.kind).is_some_and(Kind::is_service);
-        self.goal.unwrap_or(if is_service { Phase::Running } else { Phase::Succeeded })
+    fn goal_of(&self, JobDetails { job, .. }: &JobDetails) -> Phase {
+        let kind = Kind::find(&job.api_version, &job.kind);
+        let never_succeeds = kind.is_some_and(|kind| kind.properties().runs_until_deleted);
+        self.goal.unwrap_or(if never_succeeds { Phase::Running } else { Phase::Succeeded })
     }
 
-    async fn conclude(&self, view: &View) -> anyhow::Result<bool> {
+    async fn conclude(&self, view: &JobDetails) -> anyhow::Result<bool> {
         let (job, goal) = (&view.job, self.goal_of(view));
         // A job that succeeded has run, even if nobody saw it.
         let reached = job.phase == goal || (job.phase, goal) == (Phase::Succeeded, Phase::Running);
@@ -168,14 +168,14 @@ impl Waiter<'_> {
 /// Remembers what has been shown of a job.
 #[derive(Default)]
 struct Progress {
-    last_step: Option<(jiff::Timestamp, u32)>,
+    last_step: Option<(Timestamp, u32)>,
     last_message: String,
     warnings: Vec<String>,
 }
 
 impl Progress {
     /// The steps not shown yet, then what the job waits for if that has changed.
-    fn news(&mut self, view: &View) -> Vec<String> {
+    fn news(&mut self, view: &JobDetails) -> Vec<String> {
         let mut lines = Vec::new();
         let shown =
             view.timeline.iter().position(|step| Some((step.time, step.number)) == self.last_step);
@@ -214,10 +214,11 @@ mod tests {
             phase: Phase::Pending,
             reason: String::new(),
             message: String::new(),
-            time: jiff::Timestamp::UNIX_EPOCH,
+            time: Timestamp::UNIX_EPOCH,
         };
         let mut progress = Progress::default();
-        let mut view = View { timeline: vec![step(1, EventName::Created)], ..View::default() };
+        let mut view =
+            JobDetails { timeline: vec![step(1, EventName::Created)], ..JobDetails::default() };
         assert_eq!(progress.news(&view), ["created"]);
 
         (view.job.reason, view.job.message) = ("Unschedulable".into(), "no GPU".into());

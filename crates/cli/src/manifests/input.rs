@@ -6,15 +6,12 @@ use std::path::{Path as FilePath, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
-use slipway_resources::bento;
+use slipway_frameworks::Options;
+use slipway_kinds::Kind;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
-use slipway_resources::notification;
 use slipway_resources::problem::{Path, Problem, Problems, Severity};
-use slipway_resources::queue;
-use slipway_resources::ray;
 
 use super::unserved;
-use crate::kinds::Kind;
 use crate::terminal;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -73,28 +70,15 @@ impl Input {
         let text = |field: &str| document.object[field].as_str().unwrap_or_default();
         let kind = Kind::find(text("apiVersion"), text("kind"));
         let mut input = Self { file, document, kind };
-        if input.is_work() {
+        if kind.is_some() {
             slipway_resources::json::drop_nulls(&mut input.document.object);
         }
         input
     }
 
-    /// Whether Slipway runs it. A RayCluster is no job, yet it gets pods.
-    pub fn is_work(&self) -> bool {
-        self.kind.is_some()
-            || (self.text("/apiVersion"), self.text("/kind")) == (ray::API_VERSION, "RayCluster")
-    }
-
     /// `None` for a kind that is not Slipway's.
     pub fn check_as_ours(&self) -> Option<Problems> {
-        let object = &self.document.object;
-        match (self.kind, self.text("/apiVersion"), self.text("/kind")) {
-            (Some(kind), ..) => Some(kind.check(object)),
-            (_, queue::API_VERSION, queue::KIND) => Some(queue::check(object)),
-            (_, api_version, kind) => [bento::check, ray::check, notification::check]
-                .iter()
-                .find_map(|check| check(api_version, kind, object)),
-        }
+        slipway_kinds::validate(&self.document.object, None, &Options::default())
     }
 
     fn check(&self) -> Problems {

@@ -5,6 +5,10 @@ mod unserved;
 
 use std::process::ExitCode;
 
+use serde_json::Value;
+use slipway_frameworks::Options;
+use slipway_kinds::Kind;
+
 use self::input::Files;
 use crate::output::{self, Encoding};
 use crate::{target, terminal};
@@ -24,7 +28,7 @@ pub struct RenderArgs {
 pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
     let inputs = files.load()?;
     let (ours, others): (Vec<_>, Vec<_>) =
-        inputs.iter().partition(|input| input.kind.is_some() || input.check_as_ours().is_some());
+        inputs.iter().partition(|input| input.check_as_ours().is_some());
     for input in ours {
         let kind = input.kind.map_or(input.text("/kind").to_lowercase(), |kind| kind.to_string());
         terminal::print(&format!("{kind}/{} is valid", input.name()))?;
@@ -36,14 +40,12 @@ pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
 pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
     let mut inputs = args.files.load()?;
     let mut objects = Vec::new();
-    for input in inputs.iter_mut().filter(|input| input.is_work()) {
+    for input in &mut inputs {
+        let Some(kind) = input.kind else { continue };
         if input.text("/metadata/namespace").is_empty() {
             input.document.object["metadata"]["namespace"] = args.namespace.as_str().into();
         }
-        objects.extend(match input.kind {
-            Some(kind) => kind.render(&input.document.object),
-            None => slipway_ray::objects_of_cluster(&input.document.object),
-        });
+        objects.extend(objects_of(kind, &input.document.object));
     }
     match args.output {
         Encoding::Json => Encoding::Json.print(&output::list_of(&objects))?,
@@ -51,8 +53,22 @@ pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
             objects.iter().try_for_each(|object| Encoding::Yaml.print_next(object))?
         }
     }
-    note_passed_over(inputs.iter().filter(|input| !input.is_work()));
+    note_passed_over(inputs.iter().filter(|input| input.kind.is_none()));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The objects that the kind's reconciler creates for a valid manifest.
+fn objects_of(kind: Kind, manifest: &Value) -> Vec<Value> {
+    match kind {
+        Kind::Training(kind) => {
+            let job = slipway_frameworks::check(kind, manifest).job;
+            job.map(|job| job.render(&Options::default())).unwrap_or_default()
+        }
+        // Whether a build needs a pod depends on its archive.
+        Kind::BentoRequest => Vec::new(),
+        Kind::RayService => slipway_ray::objects_of_service(manifest),
+        Kind::RayCluster => slipway_ray::objects_of_cluster(manifest),
+    }
 }
 
 fn note_passed_over<'a>(others: impl IntoIterator<Item = &'a input::Input>) {

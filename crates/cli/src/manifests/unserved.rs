@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use slipway_resources::problem::{Path, Problems, near_miss};
-use slipway_resources::{crds, queue};
+use slipway_resources::queue;
 
 /// The `apiVersion` and `kind` of every CRD.
 static SERVED: LazyLock<BTreeSet<(String, String)>> = LazyLock::new(|| {
     let mut served = BTreeSet::new();
-    for spec in crds().into_iter().map(|crd| crd.spec) {
+    for spec in slipway_kinds::crds().into_iter().map(|crd| crd.spec) {
         for version in spec.versions.iter().filter(|version| version.served) {
             served.insert((format!("{}/{}", spec.group, version.name), spec.names.kind.clone()));
         }

@@ -26,7 +26,7 @@ fn the_committed_crds_are_current() {
 fn the_printed_crds_read_back_as_they_are_defined() {
     let documents = manifest::read(&slipway(&["crds"]).output().unwrap().stdout).unwrap();
     let printed: Vec<_> = documents.into_iter().map(|document| document.object).collect();
-    assert_eq!(serde_json::json!(printed), serde_json::json!(slipway_resources::crds()));
+    assert_eq!(serde_json::json!(printed), serde_json::json!(slipway_kinds::crds()));
 }
 
 #[test]

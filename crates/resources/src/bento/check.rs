@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{API_VERSION, BentoRequestSpec, BentoSpec, Open};
+use super::{BentoRequestSpec, BentoSpec, Open};
 use crate::problem::{Path, Problems};
 use crate::schema::{Checker, object_of};
 
@@ -35,16 +35,7 @@ pub fn split_tag(tag: &str) -> Option<(&str, &str)> {
     tag.split_once(':').filter(|(name, version)| is_part(name) && is_part(version))
 }
 
-/// `None` for an object of any other kind.
-pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
-    match (api_version, kind) {
-        (API_VERSION, "BentoRequest") => Some(check_request(object).1),
-        (API_VERSION, "Bento") => Some(check_bento(object)),
-        _ => None,
-    }
-}
-
-fn check_bento(object: &Value) -> Problems {
+pub fn check_bento(object: &Value) -> Problems {
     static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_of::<BentoSpec>()));
     let mut problems = CHECKER.check(object);
     let spec = &object["spec"];

@@ -7,7 +7,7 @@ use super::{BentoRequestSpec, BentoSpec, Open, bento_resource, request_resource}
 use crate::crd::{AGE, define};
 use crate::schema;
 
-pub fn crds() -> [CustomResourceDefinition; 2] {
+pub fn request_crd() -> CustomResourceDefinition {
     let open = schema::structural::<Open>();
     let mut request = schema::object_of::<BentoRequestSpec>();
     request["properties"]["status"] = json!({"type": "object", "properties": {
@@ -24,15 +24,15 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
         ("Image-Builder-Pod-Phase", "string", ".status.imageBuilderPodStatus.phase"),
         AGE,
     ];
+    define(&request_resource(), &request, &request_columns)
+}
 
+pub fn bento_crd() -> CustomResourceDefinition {
     let mut bento = schema::object_of::<BentoSpec>();
     bento["properties"]["status"] =
         json!({"type": "object", "properties": {"ready": {"type": "boolean"}}});
     bento["properties"]["spec"]["x-kubernetes-validations"] =
         json!([{"rule": "has(self.tag) || has(self.bentoTag)", "message": "tag is required"}]);
     let bento_columns = [("Tag", "string", ".spec.tag"), ("Image", "string", ".spec.image"), AGE];
-    [
-        define(&request_resource(), &request, &request_columns),
-        define(&bento_resource(), &bento, &bento_columns),
-    ]
+    define(&bento_resource(), &bento, &bento_columns)
 }

@@ -9,8 +9,8 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use check::{MAX_CONTENTS_BYTES, check, check_request, split_tag};
-pub(crate) use crd::crds;
+pub use check::{MAX_CONTENTS_BYTES, check_bento, check_request, split_tag};
+pub use crd::{bento_crd, request_crd};
 pub use spec::*;
 pub use status::*;
 

@@ -19,7 +19,7 @@ const MAX_ITEMS: usize = 64;
 const MAX_NAME: usize = 63;
 const MAX_POOL_NAME: usize = 253;
 
-pub(crate) fn crd() -> CustomResourceDefinition {
+pub fn crd() -> CustomResourceDefinition {
     let columns = [
         ("State", "string", ".status.state"),
         ("Pool", "string", ".spec.pool"),

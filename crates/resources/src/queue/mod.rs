@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(crate) use self::check::crd;
+pub use self::check::crd;
 pub use self::check::{check, read};
 pub use self::status::{BudgetStatus, QueueState, QueueStatus, ResourceStatus};
 use crate::demand::Resources;

@@ -28,15 +28,6 @@ const MAX_PORTS_NAMED: usize = 5;
 const INCREMENTAL: &str = "NewClusterWithIncrementalUpgrade";
 const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
 
-/// `None` for an object of another kind.
-pub fn check(api_version: &str, kind: &str, object: &Value) -> Option<Problems> {
-    match (api_version, kind) {
-        (super::API_VERSION, "RayService") => Some(check_service(object)),
-        (super::API_VERSION, "RayCluster") => Some(check_cluster(object)),
-        _ => None,
-    }
-}
-
 pub fn check_service(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&object_of::<RayServiceSpec>()));

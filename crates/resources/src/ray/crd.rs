@@ -27,20 +27,23 @@ const CLUSTER_COLUMNS: &[Column] = &[
     AGE,
 ];
 
-pub(crate) fn crds() -> [CustomResourceDefinition; 2] {
+pub fn service_crd() -> CustomResourceDefinition {
     let mut service = stored_schema::<RayServiceSpec, RayServiceStatus>();
     add_defaults(&mut service["properties"]["spec"]["properties"]["rayClusterConfig"]);
+    in_category_all(define(&super::service_resource(), &service, SERVICE_COLUMNS))
+}
+
+pub fn cluster_crd() -> CustomResourceDefinition {
     let mut cluster = stored_schema::<RayClusterSpec, RayClusterStatus>();
     add_defaults(&mut cluster["properties"]["spec"]);
     default_start_params(&mut cluster["properties"]["spec"]);
-    let mut crds = [
-        define(&super::service_resource(), &service, SERVICE_COLUMNS),
-        define(&super::cluster_resource(), &cluster, CLUSTER_COLUMNS),
-    ];
-    for crd in &mut crds {
-        crd.spec.names.categories = Some(vec!["all".to_owned()]);
-    }
-    crds
+    in_category_all(define(&super::cluster_resource(), &cluster, CLUSTER_COLUMNS))
+}
+
+/// Makes `kubectl get all` list the kind.
+fn in_category_all(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    crd.spec.names.categories = Some(vec!["all".to_owned()]);
+    crd
 }
 
 fn stored_schema<Spec: JsonSchema, Status: JsonSchema>() -> Value {

@@ -7,9 +7,10 @@ mod spec;
 mod status;
 
 use kube::core::ApiResource;
+use serde_json::Value;
 
-pub use check::{MAX_GROUPS, check, check_cluster, check_service, initializing_timeout};
-pub(crate) use crd::crds;
+pub use check::{MAX_GROUPS, check_cluster, check_service, initializing_timeout};
+pub use crd::{cluster_crd, service_crd};
 pub use spec::*;
 pub use status::*;
 
@@ -45,6 +46,15 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253
         && name.starts_with(is_plain)
         && name.chars().all(|c| is_plain(c) || "-.".contains(c))
+}
+
+/// The JSON pointers, within a cluster's spec, of the fields that may hold a Redis password.
+pub fn password_pointers(cluster_spec: &Value) -> impl Iterator<Item = String> + use<> {
+    let groups = 0..cluster_spec["workerGroupSpecs"].as_array().map_or(0, Vec::len);
+    (groups.map(|index| format!("workerGroupSpecs/{index}")))
+        .chain(["headGroupSpec".to_owned()])
+        .map(|group| format!("/{group}/rayStartParams/redis-password"))
+        .chain(["/gcsFaultToleranceOptions/redisPassword/value".to_owned()])
 }
 
 /// The major and minor number of a version of Ray, such as `2.61.0-py312`.

@@ -13,13 +13,13 @@ use axum::{
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::{ApiResource, GroupVersionKind};
+use slipway_kinds::Kind;
 use slipway_runtime::bearer_token;
 use slipway_store::{Filter, Record, Visible};
 
 use crate::{
     Server,
     cluster::{AsCaller, Cluster},
-    filter::kind_of,
     problem::{Failure, Result},
 };
 use reviews::{Namespace, Question, Reviews, User};
@@ -70,9 +70,10 @@ impl Access {
         &self,
         caller: &Caller,
         verb: &str,
-        kinds: &[ApiResource],
+        kinds: &[Kind],
         namespace: Option<&str>,
     ) -> Result<Vec<Visible>> {
+        let kinds = Vec::from_iter(kinds.iter().map(|kind| kind.resource()));
         let Self::Reviewed(reviews) = self else {
             return Ok(kinds.iter().map(|kind| seen(kind, None)).collect());
         };
@@ -102,7 +103,7 @@ impl Access {
 
     pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let job = &record.job;
-        match kind_of(&job.api_version, &job.kind) {
+        match Kind::find(&job.api_version, &job.kind).map(Kind::resource) {
             Some(kind) => self.may_beside(caller, "get", record, &kind, Some(&job.name)).await,
             None => Ok(matches!(self, Self::Open)),
         }

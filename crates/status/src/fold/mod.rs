@@ -10,6 +10,7 @@ mod tests;
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use slipway_kinds::Kind;
 use slipway_messages::{
     cause::Cause,
     event::{Event, EventData, deletion_id, transition_id},
@@ -17,10 +18,7 @@ use slipway_messages::{
     output::Quoting,
     rest::Job,
 };
-use slipway_resources::{
-    kinds::JobKind,
-    lifecycle::{EventName, Phase, Transition},
-};
+use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_store::{Missing, Record};
 
 /// A job's next row, and the events that lead to it.
@@ -87,8 +85,8 @@ fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) ->
         Some((job, Some(deleted_at))) => step.find(job, deleted_at, report),
         Some((_, None)) => {}
     }
-    // Other kinds can run again after they finish.
-    let ends_once = JobKind::find(&report.object.api_version, &report.object.kind).is_some();
+    let kind = Kind::find(&report.object.api_version, &report.object.kind);
+    let ends_once = kind.is_some_and(|kind| kind.properties().ends_once);
     match stored.map(|stored| &stored.job) {
         Some(ended) if ends_once && matches!(ended.phase, Phase::Succeeded | Phase::Failed) => {
             step.keep_outcome(ended);

@@ -50,7 +50,8 @@ impl Apply<'_> {
         };
         if let Some(most) = plan.most_pods {
             // A pod that the cache lacks may still exist.
-            let pods = unfinished_pods(&self.engine.kube, self.controller.kind, self.key).await?;
+            let selector = self.controller.kind.replica_selector(&self.key.name);
+            let pods = unfinished_pods(&self.engine.kube, &self.key.namespace, &selector).await?;
             if pods.iter().filter(|pod| pod.is_owned_by(&view.meta.uid)).count() > most {
                 return Ok(None);
             }

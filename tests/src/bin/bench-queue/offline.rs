@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use slipway_admission::{Book, Listing};
+use slipway_kinds::Kind;
 use slipway_reconcile::{QueueView, View};
 use slipway_resources::kinds::JOB_KINDS;
 use slipway_tests::bench::percentile;
@@ -37,7 +38,10 @@ impl Run {
         let view = |queue| Some(Arc::new(QueueView::read(serde_json::from_value(queue).ok()?)?.1));
         let (mut book, now) = (Book::default(), Timestamp::now());
         book.configure(load::queues(SET, QUOTA).filter_map(view).collect(), HashMap::new());
-        book.audit(vec![Listing { kind: &JOB_KINDS[0], version: 0, jobs: Vec::new() }], now);
+        book.audit(
+            vec![Listing { kind: Kind::Training(&JOB_KINDS[0]), version: 0, jobs: Vec::new() }],
+            now,
+        );
         Self { book, jobs: Reconcilers::new("first", SET, load, now), now }
     }
 

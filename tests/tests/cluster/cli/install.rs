@@ -29,7 +29,7 @@ async fn the_crds_install_either_way_and_their_absence_is_explained() {
         .await;
         let applied = kubectl(&["apply", how, "-f", "-"], &crds).await;
         assert_eq!(applied.stderr, "");
-        assert_eq!(applied.success().lines().count(), slipway_resources::crds().len());
+        assert_eq!(applied.success().lines().count(), slipway_kinds::crds().len());
         kubectl(&["wait", "--for=condition=Established", "-f", "-"], &crds).await.success();
     }
 

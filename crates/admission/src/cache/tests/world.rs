@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use slipway_kinds::Kind;
 use slipway_messages::internal::{Decision, Identity, Report, Verdict};
 use slipway_messages::queues::Waiter;
 use slipway_reconcile::{QueueView, View};
@@ -87,7 +88,7 @@ impl World {
     pub fn audit(&mut self) {
         let present = self.jobs.iter().filter(|(_, job)| job.deleted_at.is_none());
         let jobs = present.map(|(name, job)| job.report(name)).collect();
-        let listing = Listing { kind: &JOB_KINDS[0], version: self.version, jobs };
+        let listing = Listing { kind: Kind::Training(&JOB_KINDS[0]), version: self.version, jobs };
         self.book.audit(vec![listing], self.now);
     }
 

@@ -14,12 +14,12 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
+use slipway_kinds::{Kind, ReplicaId};
 use tokio::sync::watch;
 
 use self::reader::Reader;
 use super::pods;
 use crate::connection::{Cluster, Connection, status_code};
-use crate::kinds::Kind;
 use crate::target::{Found, Target};
 use crate::{terminal, view};
 
@@ -58,7 +58,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(job) if args.attempt.is_none() => job,
         found => {
             let job = match found {
-                Some(job) => job.view().job,
+                Some(job) => job.details().job,
                 None => args.job.remembered(&args.connection, &cluster).await?.job,
             };
             ensure!(past::print(args, &job).await?, past::none_kept(&job));
@@ -67,7 +67,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let logs = Logs { args, cluster: &cluster, job: &job };
     let pods = pods::list(&cluster, &job).await?;
-    let printed = if args.follow && !job.view().job.phase.is_finished() {
+    let printed = if args.follow && !job.details().job.phase.is_finished() {
         if let Some(absence) = logs.absence(&pods) {
             terminal::note(&format!("{absence}; waiting for one"));
         }
@@ -82,7 +82,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         printed
     };
     // The pods may have been cleaned up. If history cannot help, their absence is the error.
-    if !printed && !past::print(args, &job.view().job).await.unwrap_or(false) {
+    if !printed && !past::print(args, &job.details().job).await.unwrap_or(false) {
         bail!(logs.why_nothing().await?);
     }
     Ok(ExitCode::SUCCESS)
@@ -96,7 +96,7 @@ struct Logs<'a> {
 
 impl<'a> Logs<'a> {
     fn replica(&self, pod: &Pod) -> Option<(String, String)> {
-        let (role, index) =
+        let ReplicaId { role, index } =
             self.job.kind.replica(pod).filter(|_| pods::belongs_to(pod, self.job))?;
         Some((format!("{role}-{index}"), role))
     }
@@ -168,7 +168,9 @@ impl<'a> Logs<'a> {
             pin!(slipway_client::watch(&self.job.api(self.cluster), &self.job.object));
         let mut told = String::new();
         while let Some(version) = versions.next().await {
-            let news = match version.map(|object| self.job.kind.view(&object).job) {
+            let news = match version
+                .map(|object| self.job.kind.details(&object, jiff::Timestamp::now()).job)
+            {
                 Ok(job) if job.phase.is_finished() => break,
                 Ok(job) if job.phase == slipway_client::Phase::Running => continue,
                 Ok(job) => format!(
@@ -202,14 +204,14 @@ impl<'a> Logs<'a> {
         if let Some(absence) = self.absence(&pods) {
             return Ok(absence);
         }
-        Ok(if job.kind == Kind::Build && job.view().job.phase.is_finished() {
+        Ok(if job.kind == Kind::BentoRequest && job.details().job.phase.is_finished() {
             format!("{job} needed no pod, or its pod is gone; `slipway describe` has the outcome")
-        } else if job.kind == Kind::Build && pods.is_empty() {
+        } else if job.kind == Kind::BentoRequest && pods.is_empty() {
             format!(
                 "{job} has no pod in its namespace: it needs none yet, or builds run in a namespace \
                  of their own; `slipway describe` says how it stands"
             )
-        } else if self.args.follow || job.view().job.phase.is_finished() {
+        } else if self.args.follow || job.details().job.phase.is_finished() {
             format!(
                 "{job} has no pod with a log left; `slipway describe` has each attempt's outcome"
             )

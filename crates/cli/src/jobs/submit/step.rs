@@ -131,14 +131,11 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    /// A training job is created, never applied: applying to one that has run would start nothing.
-    /// A build or a service is applied, since it acts on an edit.
+    /// The name to use for server-side apply. `None` means that the object is created instead: it has
+    /// a generated name, or its kind ends once, so applying to one that has run would start nothing.
     fn applied_name(&self) -> Option<&str> {
-        self.object
-            .metadata
-            .name
-            .as_deref()
-            .filter(|_| !matches!(self.input.kind, Some(crate::kinds::Kind::Training(_))))
+        let ends_once = self.input.kind.is_some_and(|kind| kind.properties().ends_once);
+        self.object.metadata.name.as_deref().filter(|_| !ends_once)
     }
 
     pub async fn send(&self, dry_run: bool) -> kube::Result<DynamicObject> {

@@ -1,0 +1,174 @@
+//! KubeRay's RayService and RayCluster.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+use slipway_frameworks::Options;
+use slipway_messages::rest::KindCategory;
+use slipway_resources::changes::REDACTED;
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::problem::Problems;
+use slipway_resources::ray::{self, RayClusterStatus, RayServiceStatus, ServiceRecord, label};
+
+use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
+use crate::details::{JobDetails, parse_status};
+
+pub(crate) struct RayService;
+
+impl Descriptor for RayService {
+    fn properties(&self) -> Properties {
+        Properties {
+            api_version: ray::API_VERSION,
+            kind: "RayService",
+            schema_prefix: "",
+            reconciler: Reconciler::Ray,
+            category: KindCategory::Service,
+            ends_once: false,
+            runs_until_deleted: true,
+            can_queue: false,
+            has_live_logs: false,
+            finalizer: None,
+        }
+    }
+
+    fn crd(&self) -> CustomResourceDefinition {
+        ray::service_crd()
+    }
+
+    fn validate(&self, object: &Value, _: Option<&Value>, _: &Options) -> Problems {
+        ray::check_service(object)
+    }
+
+    fn read_status(&self, object: &DynamicObject, details: &mut JobDetails) {
+        let status: RayServiceStatus = parse_status(object);
+        (details.job.pods.desired, details.job.pods.active) = status.pod_counts();
+        match status.slipway {
+            Some(record) => read_record(record, status.observed_generation, object, details),
+            None => read_condition(status.phase_by_conditions(), details),
+        }
+    }
+
+    fn suspend_patch(&self, suspend: bool) -> Option<Value> {
+        Some(json!({"spec": {"suspend": suspend}}))
+    }
+
+    fn redacted_field(&self, manifest: &Value) -> Option<String> {
+        redacted_password(manifest, "/spec/rayClusterConfig")
+    }
+
+    fn pod_selector(&self, _: &str) -> String {
+        format!("{},{}", label::CLUSTER, label::SERVE)
+    }
+
+    fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
+        ray_node(pod)
+    }
+
+    /// The service's clusters own the pods.
+    fn owns_pod(&self, name: &str, _: &str, pod: &Pod) -> bool {
+        let mut owners = pod.owner_references().iter();
+        owners.any(|owner| owner.kind == "RayCluster" && ray::is_cluster_of(name, &owner.name))
+    }
+}
+
+pub(crate) struct RayCluster;
+
+impl Descriptor for RayCluster {
+    fn properties(&self) -> Properties {
+        Properties {
+            api_version: ray::API_VERSION,
+            kind: "RayCluster",
+            schema_prefix: "",
+            reconciler: Reconciler::Ray,
+            category: KindCategory::Cluster,
+            ends_once: false,
+            runs_until_deleted: true,
+            can_queue: false,
+            has_live_logs: true,
+            finalizer: Some(ray::REDIS_FINALIZER),
+        }
+    }
+
+    fn crd(&self) -> CustomResourceDefinition {
+        ray::cluster_crd()
+    }
+
+    fn validate(&self, object: &Value, _: Option<&Value>, _: &Options) -> Problems {
+        ray::check_cluster(object)
+    }
+
+    fn read_status(&self, object: &DynamicObject, details: &mut JobDetails) {
+        let status: RayClusterStatus = parse_status(object);
+        (details.job.pods.desired, details.job.pods.active) = status.pod_counts();
+        match status.slipway {
+            Some(record) => read_record(record, status.observed_generation, object, details),
+            None => read_condition(status.phase_by_conditions(), details),
+        }
+    }
+
+    fn suspend_patch(&self, suspend: bool) -> Option<Value> {
+        Some(json!({"spec": {"suspend": suspend}}))
+    }
+
+    fn redacted_field(&self, manifest: &Value) -> Option<String> {
+        redacted_password(manifest, "/spec")
+    }
+
+    fn pod_selector(&self, name: &str) -> String {
+        format!("{}={name}", label::CLUSTER)
+    }
+
+    fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
+        ray_node(pod)
+    }
+
+    /// A cluster that a RayService controls is a part of that service.
+    fn is_standalone(&self, object: &DynamicObject) -> bool {
+        let mut owners = object.owner_references().iter();
+        !owners.any(|owner| owner.controller == Some(true) && owner.kind == "RayService")
+    }
+}
+
+fn read_record(
+    record: ServiceRecord,
+    observed_generation: i64,
+    object: &DynamicObject,
+    details: &mut JobDetails,
+) {
+    // After an edit, the record describes the previous spec, whose phase must not end a wait.
+    if Some(observed_generation) < object.metadata.generation {
+        let message = "The Ray service has yet to see the latest edit.";
+        details.set_phase(Phase::Pending, "Edited", message);
+    } else {
+        details.set_phase(record.phase, &record.reason, &record.message);
+    }
+    details.job.started_at = record.started_at;
+    details.timeline = record.transitions;
+    details.warnings = record.warnings;
+}
+
+/// For an object that has no record, because KubeRay runs it.
+fn read_condition((phase, condition): (Phase, Option<&Condition>), details: &mut JobDetails) {
+    match condition {
+        Some(condition) => details.set_phase(phase, &condition.reason, &condition.message),
+        None => details.job.phase = phase,
+    }
+}
+
+/// `cluster_spec` is the JSON pointer of the cluster's spec within the manifest.
+fn redacted_password(manifest: &Value, cluster_spec: &str) -> Option<String> {
+    let spec = manifest.pointer(cluster_spec)?;
+    let mut fields = ray::password_pointers(spec);
+    let field = fields.find(|field| spec.pointer(field).is_some_and(|value| value == REDACTED))?;
+    Some(format!("{cluster_spec}{field}")[1..].replace('/', "."))
+}
+
+/// A worker's role is the name of its group.
+fn ray_node(pod: &Pod) -> Option<ReplicaId> {
+    let group = pod.labels().get(label::GROUP)?;
+    let role = if group == label::HEAD_GROUP { "head".into() } else { group.to_lowercase() };
+    Some(ReplicaId::new(role, pod, label::REPLICA_INDEX))
+}

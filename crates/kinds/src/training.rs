@@ -1,0 +1,126 @@
+//! The training kinds of Kubeflow and KubeDL, which share one descriptor.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+use slipway_frameworks::Options;
+use slipway_messages::rest::KindCategory;
+use slipway_resources::changes::REDACTED;
+use slipway_resources::kinds::{Group, JobKind, annotation};
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::problem::Problems;
+use slipway_resources::status::JobStatus;
+
+use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
+use crate::details::{JobDetails, parse_status};
+
+pub(crate) const GIT_SYNC: &str = "kubedl.io/git-sync-config";
+
+impl Descriptor for &'static JobKind {
+    fn properties(&self) -> Properties {
+        Properties {
+            api_version: self.api_version(),
+            kind: self.kind(),
+            schema_prefix: match self.group {
+                Group::Kubeflow => "Kubeflow",
+                Group::KubeDl => "KubeDL",
+            },
+            reconciler: Reconciler::Training,
+            category: KindCategory::Job,
+            ends_once: true,
+            runs_until_deleted: false,
+            can_queue: true,
+            has_live_logs: true,
+            finalizer: None,
+        }
+    }
+
+    fn crd(&self) -> CustomResourceDefinition {
+        slipway_resources::job_crd(self)
+    }
+
+    fn validate(&self, object: &Value, old: Option<&Value>, options: &Options) -> Problems {
+        let mut problems = slipway_frameworks::check_with(self, object, options).problems;
+        if let Some(old) = old {
+            problems.merge(slipway_frameworks::check_update(self, old, object));
+        }
+        problems
+    }
+
+    fn read_status(&self, object: &DynamicObject, details: &mut JobDetails) {
+        let status: JobStatus = parse_status(object);
+        let job = &mut details.job;
+        job.started_at = status.start_time.map(|time| time.0);
+        job.finished_at = status.completion_time.map(|time| time.0);
+        for role in status.replica_statuses.values() {
+            job.pods.active = job.pods.active.saturating_add_signed(role.active);
+            job.pods.succeeded = job.pods.succeeded.saturating_add_signed(role.succeeded);
+            job.pods.failed = job.pods.failed.saturating_add_signed(role.failed);
+        }
+        if let Some(record) = status.slipway {
+            job.retries = record.retries;
+            job.queue = record.claim.as_ref().and_then(|claim| claim.queue()).map(str::to_owned);
+            details.set_phase(record.phase, &record.reason, &record.message);
+            details.timeline = record.transitions;
+            details.attempts = record.attempts;
+            details.warnings = record.warnings;
+        } else if let Some(last) = status.conditions.iter().rfind(|it| it.status == "True") {
+            // Another operator runs the job, or ran it before Slipway was installed.
+            let phase = last.type_.parse().unwrap_or(Phase::Pending);
+            details.set_phase(phase, &last.reason, &last.message);
+        }
+    }
+
+    fn suspend_patch(&self, suspend: bool) -> Option<Value> {
+        let metadata = |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});
+        Some(match self.group {
+            Group::KubeDl => json!({"metadata": metadata(suspend.then_some("true"))}),
+            // The annotation suspends a job of either group, so a resume must remove it too.
+            Group::Kubeflow => {
+                json!({"metadata": metadata(None), "spec": {"runPolicy": {"suspend": suspend}}})
+            }
+        })
+    }
+
+    fn redacted_field(&self, manifest: &Value) -> Option<String> {
+        let config = manifest["metadata"]["annotations"][GIT_SYNC].as_str()?;
+        is_git_password_redacted(config).then(|| GIT_SYNC.to_owned())
+    }
+
+    fn pod_selector(&self, name: &str) -> String {
+        let labels = self.labels();
+        format!("{}={},{}={name}", labels.operator, self.operator_name(), labels.job_name)
+    }
+
+    fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
+        let role = pod.labels().get(self.labels().replica_type)?;
+        Some(ReplicaId::new(role.clone(), pod, self.labels().replica_index))
+    }
+
+    fn quota_pod_selector(&self, name: &str) -> String {
+        self.replica_selector(name)
+    }
+
+    fn role_in_manifest(&self, manifest: &Value, role: &str) -> Option<String> {
+        let roles = manifest["spec"][self.replica_field()].as_object()?;
+        roles.keys().find(|name| name.eq_ignore_ascii_case(role)).cloned()
+    }
+}
+
+fn is_git_password_redacted(annotation: &str) -> bool {
+    let Ok(Value::Object(config)) = serde_json::from_str(annotation) else {
+        return annotation == REDACTED;
+    };
+    let is_password = |variable: &Value| {
+        variable["name"].as_str().is_some_and(|name| name.ends_with("PASSWORD"))
+            && variable["value"] == REDACTED
+    };
+    config.iter().any(|(key, value)| match (key.to_ascii_lowercase().as_str(), value) {
+        ("password", value) => value == REDACTED,
+        ("source", Value::String(url)) => url.contains(&format!("://{REDACTED}@")),
+        ("envs", Value::Array(variables)) => variables.iter().any(is_password),
+        _ => false,
+    })
+}
