@@ -7,12 +7,13 @@ use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
 use reqwest::Response;
 use serde::Serialize;
+use slipway_resources::time::backoff;
 
 use crate::sse::{Decoder, Frame};
 use crate::{Error, Event, Server, server};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 /// Which events to stream. The default is all that history holds so far.
 #[derive(Clone, Debug, Serialize)]
@@ -58,7 +59,7 @@ impl Server {
         &self,
         filter: EventFilter,
     ) -> Result<impl Stream<Item = Result<(u64, Event), Error>> + Send + use<>, Error> {
-        let mut feed = Feed { server: self.clone(), filter, open: None, pause: FIRST_PAUSE };
+        let mut feed = Feed { server: self.clone(), filter, open: None, failures: 0 };
         feed.open = Some(feed.connect().await?);
         let batches = stream::unfold(feed, |mut feed| async move {
             let mut batch = Vec::new();
@@ -78,7 +79,8 @@ struct Feed {
     /// Its cursor moves on with each event.
     filter: EventFilter,
     open: Option<(Response, Decoder)>,
-    pause: Duration,
+    /// Reconnections since the stream last delivered anything.
+    failures: u32,
 }
 
 impl Feed {
@@ -96,8 +98,8 @@ impl Feed {
         let (mut response, mut decoder) = match self.open.take() {
             Some(open) => open,
             None => {
-                tokio::time::sleep(self.pause).await;
-                self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+                self.failures = self.failures.saturating_add(1);
+                tokio::time::sleep(backoff(FIRST_BACKOFF, MAX_BACKOFF, self.failures)).await;
                 self.connect().await?
             }
         };
@@ -120,7 +122,7 @@ impl Feed {
         }
         // A frame without an id is a keep-alive, which shows that the connection is sound.
         let Some(id) = frame.id else {
-            self.pause = FIRST_PAUSE;
+            self.failures = 0;
             return Ok(None);
         };
         let cursor = id.parse::<u64>().map_err(|error| Error::Unreadable(error.into()))?;
@@ -128,7 +130,7 @@ impl Feed {
         if frame.data.is_empty() {
             return Ok(None);
         }
-        self.pause = FIRST_PAUSE;
+        self.failures = 0;
         let event =
             serde_json::from_str(&frame.data).map_err(|error| Error::Unreadable(error.into()))?;
         Ok(Some((cursor, event)))

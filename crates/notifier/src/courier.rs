@@ -20,6 +20,7 @@ use slipway_reconcile::{RawObject, journal};
 use slipway_resources::notification::{
     self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
 };
+use slipway_resources::time::backoff;
 use slipway_runtime::{Backoff, job_span};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -32,6 +33,7 @@ use crate::view::NotificationView;
 const WINDOW: i64 = 1000;
 /// Covers the events that NATS did not tell us about.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
 /// How often in a row an endpoint must refuse an event for it to be set aside.
 const TRIES: i32 = 4;
@@ -238,7 +240,7 @@ impl Courier {
 
 /// From one or two seconds, doubling up to five minutes. `jitter` is from 0 to 1.
 fn pause(failures: i32, asked: Option<SignedDuration>, jitter: f64) -> SignedDuration {
-    let step = SignedDuration::from_secs(1 << failures.clamp(1, 20)).min(LONGEST_PAUSE);
+    let step = backoff(FIRST_PAUSE, LONGEST_PAUSE, failures.try_into().unwrap_or(0));
     step.mul_f64(0.5 + jitter / 2.0).max(asked.unwrap_or_default().min(LONGEST_PAUSE))
 }
 

@@ -1,23 +1,24 @@
 use std::time::Duration;
 
+use slipway_resources::time::backoff;
+
 /// Delays that double up to a limit, with jitter so that processes do not retry in step.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
     limit: Duration,
-    next: Duration,
+    failures: u32,
 }
 
 impl Backoff {
     pub const fn new(first: Duration, limit: Duration) -> Self {
-        Self { first, limit, next: first }
+        Self { first, limit, failures: 0 }
     }
 
     /// A delay between half of the current step and all of it.
     pub fn next_delay(&mut self) -> Duration {
-        let step = self.next.min(self.limit);
-        self.next = step.saturating_mul(2);
-        step.mul_f64(0.5 + fastrand::f64() / 2.0)
+        self.failures = self.failures.saturating_add(1);
+        backoff(self.first, self.limit, self.failures).mul_f64(0.5 + fastrand::f64() / 2.0)
     }
 
     pub async fn wait(&mut self) {
@@ -26,7 +27,7 @@ impl Backoff {
 
     /// Starts again from the first delay, after a success.
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.failures = 0;
     }
 }
 
