@@ -32,9 +32,8 @@ pub fn read<T: Message + Default>(name: &str, body: &[u8]) -> Result<T> {
     let malformed = |error: &dyn std::fmt::Display| {
         invalid(format!("the body is not a {name} in JSON: {error}"))
     };
-    let mut parser = serde_json::Deserializer::from_slice(
-        body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body),
-    );
+    let text = slipway_resources::text::decode(body).map_err(|error| malformed(&error))?;
+    let mut parser = serde_json::Deserializer::from_str(&text);
     let options = DeserializeOptions::new().deny_unknown_fields(false);
     let dynamic = DynamicMessage::deserialize_with_options(descriptor(name), &mut parser, &options);
     let dynamic = dynamic.and_then(|dynamic| parser.end().map(|()| dynamic));

@@ -18,12 +18,11 @@ fn encodings_and_line_endings_change_nothing() {
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let files: [Vec<u8>; 6] = [
+    let files: [Vec<u8>; 5] = [
         clean.replace('\n', "\r").into(),
         format!("---\n# nothing\n---\n{windows}...\n---\n").into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(clean, u16::to_le_bytes),
         windows.into(),
     ];
     for file in files {
@@ -71,6 +70,7 @@ fn refusals_name_the_line_and_the_cause() {
     for (text, start) in [
         (&b"a: 1\nb: caf\xe9\n"[..], "line 2: this is not UTF-8"),
         (b"a: 1\n\0b: 2\n", "line 2: this is not UTF-8"),
+        (b"a\0:\0 \x001\0", "line 1: this is not UTF-8"),
         (b"a: 1\nb: c: d\n", "line 2: not valid YAML"),
         (b"a: 1\n---\njust words\n", "line 3: expected a mapping"),
         (b"a: 1\nb: {{ .Values.b }}\n", "line 2: a key must be text"),

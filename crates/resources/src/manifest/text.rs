@@ -4,39 +4,17 @@ use serde::de::IgnoredAny;
 
 use super::ReadError;
 
-/// Decodes UTF-8 or UTF-16, and evens out line endings and byte order marks.
+/// Decodes a file, and normalizes its line endings to `\n`.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, ReadError> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => {
-                return Err(not_text(&String::from_utf8_lossy(&bytes[..error.valid_up_to()])));
-            }
-        },
-    };
+    let not_text =
+        |line| ReadError::new(line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
+    let text = crate::text::decode(bytes).map_err(|error| not_text(error.line))?;
     // The parser takes a NUL for the end of the file, and would drop the rest in silence.
     if let Some((before, _)) = text.split_once('\0') {
-        return Err(not_text(before));
+        return Err(not_text(before.matches('\n').count() + 1));
     }
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    // Files joined with `cat` keep their marks.
-    Ok(text.replace("\n\u{feff}", "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ReadError> {
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| not_text(&text))?);
-    }
-    if rest.is_empty() { Ok(text) } else { Err(not_text(&text)) }
-}
-
-fn not_text(before: &str) -> ReadError {
-    let line = before.matches('\n').count() + 1;
-    ReadError::new(line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8")
+    // Files joined with `cat` have a byte order mark at the start of each part.
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
 /// Points out a no-break space near an error. Text copied from web pages has them, unseen.

@@ -10,6 +10,7 @@ use nkeys::{KeyPair, KeyPairType};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::sign::CertifiedKey;
+use slipway_resources::text;
 
 use crate::{NatsFiles, NatsSettings, SecretUrl};
 
@@ -156,12 +157,11 @@ struct Credentials {
 impl Credentials {
     /// Goes by the shape of the two values, so the lines around them do not matter.
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = str::from_utf8(bytes).context("it is not UTF-8 text")?;
-        let words = || text.trim_start_matches('\u{feff}').split_whitespace();
-        let mut keys = words().filter_map(|word| KeyPair::from_seed(word).ok());
+        let text = text::decode(bytes).ok().context("it is not UTF-8 text")?;
+        let mut keys = text.split_whitespace().filter_map(|word| KeyPair::from_seed(word).ok());
         let key = keys.find(|key| key.key_pair_type() == KeyPairType::User);
         let key = key.context("it holds no user's NKey seed, which starts with SU")?;
-        let jwt = words().find(|word| word.starts_with("eyJ"));
+        let jwt = text.split_whitespace().find(|word| word.starts_with("eyJ"));
         ensure!(
             jwt.map_or(!text.contains("USER JWT"), |jwt| jwt.split('.').count() == 3),
             "its JWT is not whole, on one line"
