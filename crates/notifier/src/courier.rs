@@ -39,6 +39,14 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
 const TRIES: i32 = 4;
 const API_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The values of `status.state`.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+enum State {
+    Ready,
+    Retrying,
+    Invalid,
+}
+
 pub struct Courier {
     notifier: Arc<Notifier>,
     view: Arc<NotificationView>,
@@ -53,7 +61,9 @@ impl Courier {
         let mut courier = Self { notifier, view, status: written.clone(), written };
         // A restart goes on with the backoff. An edit may have mended the cause, so it does not.
         let status = &courier.status;
-        if status.observed_generation != courier.view.generation || status.state == "Ready" {
+        if status.observed_generation != courier.view.generation
+            || status.state.parse() == Ok(State::Ready)
+        {
             courier.forget_trouble();
         }
         let status = &mut courier.status;
@@ -65,7 +75,7 @@ impl Courier {
         let object = json!({"metadata": {"name": self.view.key.name}, "spec": self.view.spec});
         let (spec, problems) = notification::read(&object);
         if problems.has_errors() {
-            self.note_error("Invalid", &problems.refusal());
+            self.note_error(State::Invalid, &problems.refusal());
             while !self.write_status().await {
                 sleep(LOOK_EVERY).await;
             }
@@ -127,13 +137,13 @@ impl Courier {
 
     /// Shows a missing Secret before the first event needs it.
     async fn check_while_idle(&mut self, spec: &NotificationSpec) {
-        if self.status.state != "Ready" || self.status != self.written {
+        if self.status.state.parse() != Ok(State::Ready) || self.status != self.written {
             match self.endpoint(spec).await {
                 Ok(_) => self.note_ready(),
                 Err(why)
                     if self.status.last_error.as_ref() == Some(&why)
-                        && self.status.state == "Invalid" => {}
-                Err(why) => self.note_error("Invalid", &why),
+                        && self.status.state.parse() == Ok(State::Invalid) => {}
+                Err(why) => self.note_error(State::Invalid, &why),
             }
             self.write_status().await;
         }
@@ -155,9 +165,9 @@ impl Courier {
                 Ok(endpoint) => {
                     let (clients, namespace) = (&self.notifier.http, &self.view.key.namespace);
                     let sent = endpoint.post(clients, namespace, spec.format, &payload, &event);
-                    sent.await.map_err(|setback| ("Retrying", setback))
+                    sent.await.map_err(|setback| (State::Retrying, setback))
                 }
-                Err(why) => Err(("Invalid", Setback::from(why))),
+                Err(why) => Err((State::Invalid, Setback::from(why))),
             };
             let (status, now) = (&mut self.status, Timestamp::now());
             let Err((state, Setback { why, retry_after, is_refusal })) = outcome else {
@@ -194,7 +204,7 @@ impl Courier {
     }
 
     fn note_ready(&mut self) {
-        "Ready".clone_into(&mut self.status.state);
+        self.status.state = State::Ready.to_string();
         self.forget_trouble();
     }
 
@@ -204,8 +214,8 @@ impl Courier {
         (status.last_error, status.last_error_time) = (None, None);
     }
 
-    fn note_error(&mut self, state: &str, why: &str) {
-        state.clone_into(&mut self.status.state);
+    fn note_error(&mut self, state: State, why: &str) {
+        self.status.state = state.to_string();
         self.status.last_error = Some(journal::head(why, 1024));
         self.status.last_error_time = Some(Time(Timestamp::now()));
     }

@@ -15,7 +15,7 @@ pub enum Error {
         "Postgres at {url} is unavailable ({cause}); \
          check that it runs, and that --database-url is right"
     )]
-    Unavailable { url: SecretUrl, cause: String },
+    Unavailable { url: SecretUrl, cause: Outage },
     /// The values themselves are at fault, so trying them again is pointless.
     #[error("Postgres refuses a value: {0}")]
     Refused(String),
@@ -30,26 +30,30 @@ pub enum Error {
     Migration(#[source] MigrateError),
 }
 
+/// Why Postgres is unavailable.
+#[derive(Debug, thiserror::Error)]
+pub enum Outage {
+    #[error("it is read-only, as a standby is")]
+    ReadOnly,
+    #[error("{0}")]
+    Other(String),
+}
+
 /// The SQLSTATE classes for bad data, a broken constraint and a value past a limit.
 const REFUSALS: [&str; 3] = ["22", "23", "54"];
 /// The classes for a lost connection, a read-only or idle transaction, a lost race, a lack of
 /// resources and a server that stops.
 const OUTAGES: [&str; 5] = ["08", "25", "40", "53", "57"];
 const READ_ONLY_TRANSACTION: &str = "25006";
-const READ_ONLY: &str = "it is read-only, as a standby is";
 const UNDEFINED_TABLE: &str = "42P01";
 
 impl Error {
     pub(crate) fn unavailable(url: &SecretUrl, cause: impl ToString) -> Self {
-        Self::Unavailable { url: url.clone(), cause: cause.to_string() }
+        Self::Unavailable { url: url.clone(), cause: Outage::Other(cause.to_string()) }
     }
 
     pub(crate) fn read_only(url: &SecretUrl) -> Self {
-        Self::unavailable(url, READ_ONLY)
-    }
-
-    pub(crate) fn is_read_only(&self) -> bool {
-        matches!(self, Self::Unavailable { cause, .. } if cause == READ_ONLY)
+        Self::Unavailable { url: url.clone(), cause: Outage::ReadOnly }
     }
 
     pub(crate) fn of_query(url: &SecretUrl, error: &sqlx::Error) -> Self {

@@ -31,7 +31,7 @@ use sqlx::{Postgres, Transaction, postgres::PgConnectOptions};
 use tokio::sync::OnceCell;
 
 use crate::pool::Pool;
-pub use error::{Error, Result};
+pub use error::{Error, Outage, Result};
 pub use filter::{Filter, LabelRequirement, Visible};
 pub use json::key_text;
 pub use ledger::{Ledger, LedgerEntry, MeanRunTime, Revocation};
@@ -117,7 +117,7 @@ impl Store {
 
     async fn call<T>(&self, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         match self.timed(request).await {
-            Err(error) if error.is_read_only() => {}
+            Err(Error::Unavailable { cause: Outage::ReadOnly, .. }) => {}
             answer => return answer,
         }
         Err(self.why_read_only().boxed().await)
