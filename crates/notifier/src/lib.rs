@@ -72,17 +72,12 @@ pub async fn run(
         http: GuardedClients::new(builder, &guard, settings.notifier_proxy.as_ref(), kube.clone()),
         kube,
         bells: Mutex::default(),
-        delivered: Counter::default(),
-        failed: Counter::default(),
-        set_aside: Counter::default(),
+        delivered: context.new_metric("notifications_delivered", "Events that endpoints accepted"),
+        failed: context.new_metric("notification_failures", "Deliveries that will be tried again"),
+        set_aside: context.new_metric("notifications_set_aside", "Events refused for good"),
         notifications: Cache::new(notification::api_resource()),
         changed: Notify::new(),
     });
-    let (delivered, failed) = (notifier.delivered.clone(), notifier.failed.clone());
-    context.register_metric("notifications_delivered", "Events that endpoints accepted", delivered);
-    context.register_metric("notification_failures", "Deliveries that will be tried again", failed);
-    let set_aside = notifier.set_aside.clone();
-    context.register_metric("notifications_set_aside", "Events refused for good", set_aside);
     let watched = Arc::downgrade(&notifier);
     context.ready_when("notifications", move || {
         std::future::ready(watched.upgrade().map_or(Ok(()), |it| it.notifications.readiness()))

@@ -6,11 +6,9 @@ use prometheus_client::registry::Metric;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Bus, Settings,
-    health::Health,
-    lease::{Election, Leaders, Term},
-};
+use crate::health::Health;
+use crate::lease::{Election, Leaders, Term};
+use crate::{Bus, Settings};
 
 /// A service's handle on its process. Clones are cheap.
 #[derive(Clone)]
@@ -84,6 +82,13 @@ impl Context {
     /// Serves a metric as `slipway_<name>`. Counters get their `_total` by themselves.
     pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
         self.0.health.metrics.lock().register(name, help, metric);
+    }
+
+    /// Registers a new counter, gauge or family as [`Self::register_metric`] does, and returns it.
+    pub fn new_metric<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        let metric = M::default();
+        self.register_metric(name, help, metric.clone());
+        metric
     }
 
     /// `slipway_set_aside_objects`, by `kind`. The services of a process share it.

@@ -3,11 +3,9 @@ use std::{task::Poll, time::Duration};
 use anyhow::{Context as _, anyhow};
 use axum::serve::ListenerExt;
 use futures::FutureExt;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{Signal, SignalKind, signal},
-    task::{JoinError, JoinSet},
-};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{JoinError, JoinSet};
 
 use crate::{Context, Settings, telemetry::Telemetry};
 

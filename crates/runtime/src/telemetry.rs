@@ -4,15 +4,13 @@ use std::{cell::Cell, io::IsTerminal, time::Duration};
 
 use anyhow::{Context as _, anyhow, ensure};
 use hyper_rustls::HttpsConnectorBuilder;
-use opentelemetry::{
-    KeyValue,
-    trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider},
+use opentelemetry::KeyValue;
+use opentelemetry::trace::{
+    SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider,
 };
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
-use opentelemetry_sdk::{
-    Resource,
-    trace::{IdGenerator, RandomIdGenerator, SdkTracerProvider},
-};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SdkTracerProvider};
 use rustls::crypto::CryptoProvider;
 use sha2::{Digest, Sha256};
 use tonic::transport::{Channel, Endpoint};

@@ -8,10 +8,9 @@ use slipway_messages::rest::{Job, Sort};
 use slipway_resources::lifecycle::Phase;
 use sqlx::{Postgres, QueryBuilder};
 
-use crate::{
-    Filter, LabelRequirement, OutboxEvent, Result, RowPage, Store, json::record_json,
-    page::salvaged,
-};
+use crate::json::record_json;
+use crate::page::salvaged;
+use crate::{Filter, LabelRequirement, OutboxEvent, Result, RowPage, Store};
 
 type Sql = QueryBuilder<Postgres>;
 

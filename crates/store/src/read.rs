@@ -5,11 +5,9 @@ use slipway_messages::event::Event;
 use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, QueryBuilder};
 
-use crate::{
-    Record, Result, RowPage, Store,
-    json::record_json,
-    page::{readable, salvaged},
-};
+use crate::json::record_json;
+use crate::page::{readable, salvaged};
+use crate::{Record, Result, RowPage, Store};
 
 /// An attempt's place in its job's list: role, index and number.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

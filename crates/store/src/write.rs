@@ -4,22 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use slipway_messages::{
-    Message,
-    event::Event,
-    internal::{Manifest, RollCall, Scope},
-    output::Quoting,
-    rest::Job,
-    run_time::RunTime,
-};
+use slipway_messages::Message;
+use slipway_messages::event::Event;
+use slipway_messages::internal::{Manifest, RollCall, Scope};
+use slipway_messages::output::Quoting;
+use slipway_messages::rest::Job;
+use slipway_messages::run_time::RunTime;
 use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, Transaction};
 
-use crate::{
-    Error, Result, Store,
-    json::{self, record_json},
-    page::readable,
-};
+use crate::json::{self, record_json};
+use crate::page::readable;
+use crate::{Error, Result, Store};
 
 /// Manifests are unpacked this many at a time, since each may be megabytes long.
 const MANIFESTS_PER_STATEMENT: usize = 16;

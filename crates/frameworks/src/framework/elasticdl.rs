@@ -4,7 +4,6 @@ use super::{Adapter, MASTER, Place, Profile, RoleProfile};
 use crate::job::{Job, Replica};
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::Never;
-use crate::progress::Progress;
 use crate::read::Reading;
 
 pub(super) static KUBEDL: Profile = Profile {
@@ -24,18 +23,6 @@ pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
 
 impl Adapter for ElasticDl {
     fn configure(&self, _: &mut Pod, _: Place) {}
-
-    fn is_running(&self, progress: &Progress) -> bool {
-        progress.of(MASTER).active > 0
-    }
-
-    fn has_succeeded(&self, progress: &Progress) -> bool {
-        progress.of(MASTER).all_succeeded()
-    }
-
-    fn leads(&self, _: &Job, _: Replica) -> bool {
-        true
-    }
 
     /// The master looks itself up by this name.
     fn pod_name(&self, job: &Job, _: Replica) -> Option<String> {

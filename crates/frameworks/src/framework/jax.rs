@@ -1,10 +1,9 @@
 //! JAX: equal workers, of which the first coordinates.
 
 use super::{Adapter, Place, Profile, RoleProfile, WORKER};
-use crate::job::{Job, Replica};
+use crate::job::Job;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::Never;
-use crate::progress::Progress;
 use crate::read::Reading;
 
 pub(super) static KUBEFLOW: Profile = Profile {
@@ -30,19 +29,7 @@ impl Adapter for Jax {
         pod.env("PROCESS_ID", replica.index);
     }
 
-    fn is_running(&self, progress: &Progress) -> bool {
-        progress.of(WORKER).active > 0
-    }
-
-    fn has_succeeded(&self, progress: &Progress) -> bool {
-        progress.of(WORKER).all_succeeded()
-    }
-
     fn is_collective(&self, _: &Job) -> bool {
         true
-    }
-
-    fn leads(&self, _: &Job, replica: Replica) -> bool {
-        replica.index == 0
     }
 }

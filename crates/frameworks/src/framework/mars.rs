@@ -7,7 +7,7 @@ use slipway_resources::status::JobStatus;
 
 use super::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, ExtraKind, JobState, ingress};
-use crate::job::{Job, Role};
+use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{Always, ExitCode, Never};
@@ -145,6 +145,10 @@ impl Adapter for Mars {
             main.unset_env(name);
             main.env_from_field(name, field);
         }
+    }
+
+    fn leads(&self, _: &Job, _: Replica) -> bool {
+        false
     }
 
     fn is_running(&self, progress: &Progress) -> bool {

@@ -98,9 +98,15 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     /// Adds what the framework needs to a replica's pod: mostly its environment.
     fn configure(&self, pod: &mut Pod, place: Place);
 
-    fn is_running(&self, progress: &Progress) -> bool;
+    /// By default the masters decide, or all replicas if the job has no master.
+    fn is_running(&self, progress: &Progress) -> bool {
+        progress.leading(&[MASTER]).active > 0
+    }
 
-    fn has_succeeded(&self, progress: &Progress) -> bool;
+    /// The default goes by the same replicas as that of [`Self::is_running`].
+    fn has_succeeded(&self, progress: &Progress) -> bool {
+        progress.leading(&[MASTER]).all_succeeded()
+    }
 
     /// Whether the replicas share one process group, which can neither lose a rank nor take one in.
     fn is_collective(&self, _job: &Job) -> bool {
@@ -108,8 +114,8 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     }
 
     /// Whether the replica's pod gets the `master` label, by which clients choose whose log to show.
-    fn leads(&self, _job: &Job, _replica: Replica) -> bool {
-        false
+    fn leads(&self, job: &Job, replica: Replica) -> bool {
+        replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }
 
     fn on_failure(&self, _role: &Role) -> OnFailure {

@@ -1,10 +1,9 @@
 //! PaddlePaddle: collective training among workers, or parameter servers as masters.
 
 use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
-use crate::job::{Job, Replica, Role};
+use crate::job::{Job, Role};
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::OnFailure;
-use crate::progress::Progress;
 use crate::read::Reading;
 
 pub(super) static KUBEFLOW: Profile = Profile {
@@ -45,19 +44,7 @@ impl Adapter for Paddle {
         }
     }
 
-    fn is_running(&self, progress: &Progress) -> bool {
-        progress.leading(&[MASTER]).active > 0
-    }
-
-    fn has_succeeded(&self, progress: &Progress) -> bool {
-        progress.leading(&[MASTER]).all_succeeded()
-    }
-
     fn is_collective(&self, job: &Job) -> bool {
         job.role(MASTER).is_none()
-    }
-
-    fn leads(&self, job: &Job, replica: Replica) -> bool {
-        replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{Adapter, Place, Profile, Purpose, RoleProfile, WORKER};
+use crate::job::{Job, Replica};
 use crate::pod::{Pod, list};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
@@ -65,6 +66,10 @@ impl Adapter for Xdl {
         let cluster: Map<String, Value> = cluster.collect();
         let task = json!({"type": replica.role.lower_name, "index": replica.index});
         pod.main().env("XDL_CONFIG", json!({"cluster": cluster, "task": task}));
+    }
+
+    fn leads(&self, _: &Job, _: Replica) -> bool {
+        false
     }
 
     fn is_running(&self, progress: &Progress) -> bool {

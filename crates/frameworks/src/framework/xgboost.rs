@@ -1,10 +1,9 @@
 //! XGBoost and LightGBM: the master runs the tracker that the workers join.
 
 use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
-use crate::job::{Job, Replica};
+use crate::job::Job;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::Never;
-use crate::progress::Progress;
 use crate::read::Reading;
 
 pub(super) static KUBEFLOW: Profile = Profile {
@@ -46,19 +45,7 @@ impl Adapter for XgBoost {
         }
     }
 
-    fn is_running(&self, progress: &Progress) -> bool {
-        progress.of(MASTER).active > 0
-    }
-
-    fn has_succeeded(&self, progress: &Progress) -> bool {
-        progress.of(MASTER).all_succeeded()
-    }
-
     fn is_collective(&self, _: &Job) -> bool {
         true
-    }
-
-    fn leads(&self, _: &Job, replica: Replica) -> bool {
-        replica.is(MASTER)
     }
 }

@@ -4,7 +4,6 @@ mod check;
 mod status;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use k8s_openapi::api::core::v1::Toleration;
@@ -129,6 +128,8 @@ pub struct Budget {
 /// A period of the calendar, in UTC. A week starts on Monday.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[derive(strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Period {
     Day,
     Week,
@@ -157,16 +158,6 @@ impl Period {
         };
         let midnight = |day: jiff::civil::Date| utc.to_timestamp(day.into()).unwrap_or(time);
         (midnight(first), midnight(first.saturating_add(length)))
-    }
-}
-
-impl fmt::Display for Period {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Day => "day",
-            Self::Week => "week",
-            Self::Month => "month",
-        })
     }
 }
 

@@ -1,12 +1,8 @@
 //! Connecting, and knowing why we are not connected.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use async_nats::{Client, Event, connection::State, jetstream};

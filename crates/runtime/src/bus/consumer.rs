@@ -2,18 +2,13 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::{
-    self,
-    consumer::{AckPolicy, pull},
-};
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::{self};
 use slipway_messages::Message;
 use tokio::sync::watch;
 
-use super::{
-    Bus, Error, INTERNAL_STREAM, format, parking,
-    pulls::{BATCH, Pulls},
-    streams,
-};
+use super::pulls::{BATCH, Pulls};
+use super::{Bus, Error, INTERNAL_STREAM, format, parking, streams};
 use crate::Backoff;
 
 /// What a killed process had taken comes again after this long.

@@ -13,10 +13,9 @@ mod pulls;
 mod streams;
 mod subscription;
 
-use std::{
-    sync::{Arc, atomic::AtomicUsize},
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use bytes::Bytes;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};

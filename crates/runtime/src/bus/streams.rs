@@ -3,12 +3,10 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use async_nats::jetstream::{context::CreateStreamError, stream::Config};
-use slipway_messages::{
-    Message,
-    event::{self, Event},
-    internal::{LogTail, Manifest, Report, RollCall},
-    queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS},
-};
+use slipway_messages::Message;
+use slipway_messages::event::{self, Event};
+use slipway_messages::internal::{LogTail, Manifest, Report, RollCall};
+use slipway_messages::queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS};
 
 use super::{Bus, Shared, parking::PARKED_PREFIX};
 

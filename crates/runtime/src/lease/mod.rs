@@ -11,11 +11,10 @@ use std::{pin::pin, sync::LazyLock, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{
-    Api,
-    api::PostParams,
-    runtime::{WatchStreamExt, watcher::watch_object},
-};
+use kube::Api;
+use kube::api::PostParams;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::watch_object;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};

@@ -8,7 +8,7 @@ use slipway_resources::kinds::annotation;
 use self::elastic::Elastic;
 use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
 use crate::extra::{Extra, JobState, Stage};
-use crate::job::{Job, Replica, Role};
+use crate::job::{Job, Role};
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{ExitCode, OnFailure};
@@ -106,10 +106,6 @@ impl Adapter for PyTorch {
         if self.kubedl { configure_kubedl(pod, place) } else { self.configure_kubeflow(pod, place) }
     }
 
-    fn is_running(&self, progress: &Progress) -> bool {
-        progress.leading(&[MASTER]).active > 0
-    }
-
     fn has_succeeded(&self, progress: &Progress) -> bool {
         if self.kubedl {
             progress.total().all_succeeded()
@@ -122,10 +118,6 @@ impl Adapter for PyTorch {
 
     fn is_collective(&self, _: &Job) -> bool {
         self.elastic.is_none()
-    }
-
-    fn leads(&self, job: &Job, replica: Replica) -> bool {
-        replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }
 
     fn is_awaited(&self, place: Place) -> bool {
