@@ -1,4 +1,4 @@
-//! The objects that a job gets beside its replicas' pods and Services.
+//! Extras: the objects that a job gets beside its replicas' pods and Services, such as PodGroups.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use slipway_resources::status::JobStatus;
 use crate::job::Job;
 use crate::options::Options;
 
-/// What marks an extra object.
+/// The label and the annotation on an owned extra object.
 pub mod label {
     /// A label holding the name of the job that owns the object.
     pub const JOB: &str = "slipway.dev/job";
-    /// An annotation holding a digest of what was asked for, to tell when that changes.
+    /// An annotation holding a digest of the desired object, to detect changes.
     pub const DIGEST: &str = "slipway.dev/digest";
 }
 
@@ -41,9 +41,9 @@ impl ExtraKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownership {
-    /// The job's own: kept as asked for, and deleted when no longer asked for.
+    /// Owned by the job: kept up to date, and deleted when no longer desired.
     Owned,
-    /// Made if it is missing, and otherwise left alone. Others may use it or outlive the job.
+    /// Created if missing, and otherwise left alone. It may be shared, and may outlive the job.
     Shared,
 }
 
@@ -55,7 +55,7 @@ pub struct Extra {
     pub required: bool,
     /// No pod starts until its `status.phase` is past `Pending`.
     pub admits_pods: bool,
-    /// It is not asked for until the job's object of this kind exists.
+    /// It is not created until the job's object of this kind exists.
     pub follows: Option<ExtraKind>,
     pub object: Value,
 }
@@ -77,7 +77,7 @@ impl Extra {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Active,
-    /// Suspended, or waiting for its turn.
+    /// Suspended or queued.
     Idle,
     Finished {
         succeeded: bool,
@@ -131,7 +131,7 @@ impl Job {
         self.kubedl.tensorboard.as_ref()?.ends_at(stage)
     }
 
-    /// Names the extra objects that exist in the fields that upstream has for them.
+    /// Records the existing extra objects in upstream's status fields.
     pub fn describe_extras(&self, existing: &[&Extra], status: &mut JobStatus) {
         self.adapter.describe(self, status);
         crate::kubedl::storage::describe(self, existing, status);
@@ -143,7 +143,7 @@ impl Job {
         let digest = Sha256::digest(extra.object.to_string());
         let digest: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
         let metadata = &mut extra.object["metadata"];
-        self.claim(metadata, name);
+        self.set_owned_metadata(metadata, name);
         metadata["labels"][label::JOB] = json!(self.name);
         metadata["annotations"][label::DIGEST] = json!(digest);
         Extra { ownership: Ownership::Owned, ..extra }

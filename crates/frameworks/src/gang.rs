@@ -58,7 +58,7 @@ impl Job {
         if self.is_kubedl() {
             return members.map(|(role, count)| self.role_group(kind, role, count)).collect();
         }
-        // A role that starts later cannot count towards the gang that it waits for.
+        // A role that starts after another is left out, or the gang would never be complete.
         let first =
             members.filter(|(role, _)| role.starts_after().and_then(|r| self.role(r)).is_none());
         vec![self.job_group(kind, first.collect())]
@@ -93,9 +93,9 @@ impl Job {
         let resources = resources.unwrap_or_else(|| json!(sum_requests(members)));
         let mut body = json!({"spec": self.group_spec(kind, size, resources)});
         if kind == VOLCANO {
-            let own = self.annotations.iter().filter(|(key, _)| !key.starts_with("kubectl."));
-            let own: Map<String, Value> = own.map(|(k, v)| (k.clone(), json!(v))).collect();
-            body["metadata"]["annotations"] = own.into();
+            let copied = self.annotations.iter().filter(|(key, _)| !key.starts_with("kubectl."));
+            let copied: Map<String, Value> = copied.map(|(k, v)| (k.clone(), json!(v))).collect();
+            body["metadata"]["annotations"] = copied.into();
         }
         Extra { admits_pods: kind == VOLCANO, ..self.owned(kind, &self.name, body).required() }
     }

@@ -8,7 +8,7 @@ use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::problem::Path;
 use slipway_resources::quantity::Quantity;
 
-use crate::framework::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile};
+use crate::framework::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile};
 use crate::kubedl::{self, cron::Cron};
 use crate::network::Network;
 use crate::options::Options;
@@ -20,7 +20,7 @@ pub struct Job {
     pub kind: &'static JobKind,
     pub name: String,
     pub namespace: String,
-    /// Empty for a manifest that no cluster has seen.
+    /// Empty for a manifest that has not been submitted.
     pub uid: String,
     /// In the order in which their pods are created.
     pub roles: Vec<Role>,
@@ -40,7 +40,7 @@ pub struct Role {
     pub lower_name: String,
     pub replicas: u32,
     pub restart: RestartPolicy,
-    /// The container by which the role's pods are judged.
+    /// The container whose exit decides the outcome of the role's pods.
     pub main_container: String,
     /// The port on which peers reach it.
     pub(crate) port: u16,
@@ -51,7 +51,7 @@ pub struct Role {
     pub(crate) path: Path,
 }
 
-/// One place in a job, which one pod at a time fills.
+/// One index of one role. It has at most one pod at a time.
 #[derive(Clone, Copy, Debug)]
 pub struct Replica<'a> {
     pub role: &'a Role,
@@ -116,10 +116,13 @@ impl Job {
         self.roles.iter().flat_map(Role::replicas)
     }
 
-    /// The replica that the framework puts in charge, or else the first.
+    /// The framework's leader, or else the first replica.
     pub fn leader(&self) -> Option<Replica<'_>> {
         let mut firsts = self.roles.iter().filter_map(|role| role.replicas().next());
-        firsts.clone().find(|replica| self.adapter.leads(self, *replica)).or_else(|| firsts.next())
+        firsts
+            .clone()
+            .find(|replica| self.adapter.is_leader(self, *replica))
+            .or_else(|| firsts.next())
     }
 
     pub fn total_replicas(&self) -> u32 {
@@ -170,10 +173,10 @@ impl Job {
         let follows = |role: &Role| role.starts_after() == Some(&replica.role.name);
         (self.waits_for_readiness() && self.roles.iter().any(follows))
             || (self.network != Network::Shared
-                && self.adapter.is_awaited(Place { job: self, replica, options }))
+                && self.adapter.is_awaited(PodContext { job: self, replica, options }))
     }
 
-    /// Whether the `ExitCode` policy runs a replica again that ended so.
+    /// Whether the `ExitCode` policy retries a replica that ended with this code and reason.
     pub fn is_retryable(&self, exit_code: Option<i32>, reason: &str) -> bool {
         let Some(code) = exit_code else { return true };
         match self.kind.group {
@@ -189,7 +192,7 @@ impl Job {
         self.kubedl.cron.as_ref()
     }
 
-    /// Facts that only history keeps.
+    /// Details that are recorded in history but not in the status.
     pub fn details(&self) -> BTreeMap<String, String> {
         self.kubedl.tenancy.clone()
     }
@@ -218,7 +221,7 @@ impl Job {
     }
 }
 
-/// What so many pods of each role request together.
+/// The total requests of the given number of pods of each role.
 pub(crate) fn sum_requests<'a>(
     pods: impl IntoIterator<Item = (&'a Role, u32)>,
 ) -> BTreeMap<String, Quantity> {

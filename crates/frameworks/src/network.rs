@@ -6,7 +6,7 @@ use slipway_resources::kinds::{Framework, annotation};
 use crate::job::{Job, Replica};
 use crate::options::Options;
 use crate::pod::{Pod, list};
-use crate::read::Reading;
+use crate::read::JobReader;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Network {
@@ -18,16 +18,17 @@ pub enum Network {
 }
 
 impl Network {
-    /// A job that cannot share a network is refused if it asks to, and otherwise does without.
-    pub(crate) fn read(reading: &mut Reading, host_network: bool, options: &Options) -> Self {
-        let field = reading.annotations.get(annotation::NETWORK);
+    /// If the job cannot use a shared Service, asking for one is an error and the default is
+    /// ignored.
+    pub(crate) fn read(reader: &mut JobReader, host_network: bool, options: &Options) -> Self {
+        let field = reader.annotations.get(annotation::NETWORK);
         let choices = [("per-replica", Self::PerReplica), ("shared", Self::Shared)];
-        let asked = field.choice(&choices, &mut reading.problems);
-        let Some(obstacle) = obstacle(reading, host_network) else {
+        let asked = field.choice(&choices, &mut reader.problems);
+        let Some(sharing_blocker) = sharing_blocker(reader, host_network) else {
             return asked.unwrap_or(options.network);
         };
         if asked == Some(Self::Shared) {
-            field.refuse(&mut reading.problems, format!("cannot be shared: {obstacle}"));
+            field.refuse(&mut reader.problems, format!("cannot be shared: {sharing_blocker}"));
         }
         Self::PerReplica
     }
@@ -38,13 +39,14 @@ impl Network {
     }
 }
 
-fn obstacle(reading: &Reading, host_network: bool) -> Option<&'static str> {
-    let names_itself = |spec: &Value| spec["hostname"].is_string() || spec["subdomain"].is_string();
-    match reading.kind.framework {
+fn sharing_blocker(reader: &JobReader, host_network: bool) -> Option<&'static str> {
+    let sets_hostname =
+        |spec: &Value| spec["hostname"].is_string() || spec["subdomain"].is_string();
+    match reader.kind.framework {
         Framework::Mpi => Some("an MPI launcher reaches its workers by other means"),
         Framework::Mars | Framework::ElasticDl => Some("others dial this kind's own Services"),
         _ if host_network => Some("on the host's network, each replica's Service maps its port"),
-        _ if reading.roles.iter().any(|role| names_itself(role.pod_spec())) => {
+        _ if reader.roles.iter().any(|role| sets_hostname(role.pod_spec())) => {
             Some("a pod template sets its own hostname or subdomain")
         }
         _ => None,
@@ -88,7 +90,7 @@ impl Job {
             "metadata": {"labels": labels},
             "spec": {"selector": labels, "clusterIP": "None", "publishNotReadyAddresses": true},
         });
-        self.claim(&mut service["metadata"], &Network::shared_name(&self.name));
+        self.set_owned_metadata(&mut service["metadata"], &Network::shared_name(&self.name));
         service
     }
 }

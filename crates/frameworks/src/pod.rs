@@ -47,7 +47,7 @@ impl Pod {
     }
 
     /// Istio reads the label or, in its absence, the older annotation.
-    pub fn refuse_istio_sidecar(&mut self) {
+    pub fn disable_istio_sidecar(&mut self) {
         const INJECT: &str = "sidecar.istio.io/inject";
         let metadata = &*self.metadata();
         if metadata["labels"][INJECT].is_null() && metadata["annotations"][INJECT].is_null() {
@@ -59,7 +59,7 @@ impl Pod {
         list(self.spec(), "containers").iter_mut().map(Container)
     }
 
-    /// Its init containers too.
+    /// The containers and the init containers.
     pub fn all_containers(&mut self) -> impl Iterator<Item = Container<'_>> {
         let fields = self.spec().as_object_mut().into_iter().flatten();
         let lists =
@@ -89,8 +89,8 @@ impl Pod {
         self.containers().for_each(|mut container| container.mount(volume, path));
     }
 
-    /// Adds an init container after the user's. It takes on the main container's restrictions,
-    /// so that a pod which passes a namespace's security level still does.
+    /// Adds an init container after the user's. It copies the main container's restrictions, so
+    /// that the pod still meets its namespace's Pod Security level.
     pub fn init_container(&mut self, mut container: Value) {
         if let Some(mut security) = self.main().0["securityContext"].as_object().cloned() {
             security.remove("privileged");
@@ -111,7 +111,7 @@ impl Pod {
 }
 
 impl Container<'_> {
-    /// Goes after the user's variables, so that it wins a clash and `$(NAME)` sees it.
+    /// Appends after the user's variables, so that this value overrides one of the same name.
     pub fn env(&mut self, name: &str, value: impl ToString) {
         list(self.0, "env").push(json!({"name": name, "value": value.to_string()}));
     }

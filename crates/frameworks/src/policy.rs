@@ -1,4 +1,4 @@
-//! How a job is run, whichever group spelled it.
+//! A job's run policy, independent of its API group.
 
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub enum CleanPodPolicy {
     None,
 }
 
-/// What runs again when one replica must.
+/// What restarts when one replica must.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RestartScope {
     Replica,
@@ -50,7 +50,7 @@ pub struct RunPolicy {
 }
 
 impl RunPolicy {
-    /// Asking for whole restarts by name is asking for retries.
+    /// An explicit `restart-scope: job` enables retries even under `restartPolicy: Never`.
     pub fn retries_under_never(&self) -> bool {
         self.restart_scope == Some(RestartScope::Job)
     }

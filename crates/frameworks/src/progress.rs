@@ -1,4 +1,4 @@
-//! How far a job's replicas have come: what a framework's rules for running and success read.
+//! Replica counts by role, from which a framework decides whether its job runs or has succeeded.
 
 use std::collections::BTreeMap;
 

@@ -6,19 +6,19 @@ use serde_json::{Map, Value, json};
 use slipway_resources::kinds::annotation;
 
 use crate::extra::JobState;
-use crate::framework::Place;
+use crate::framework::PodContext;
 use crate::job::{Job, Replica, Role};
 use crate::network::Network;
 use crate::options::Options;
 use crate::pod::{Pod, items, list};
 use crate::policy::RestartPolicy;
 
-/// What sets one pod of a replica apart from the one before.
+/// The settings that differ between attempts of a replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     /// Counts from 1.
     pub attempt: u32,
-    /// Nodes on which the replica has failed, and which it would rather not run on.
+    /// Nodes on which the replica has failed. The pod prefers other nodes.
     pub avoid_nodes: Vec<String>,
 }
 
@@ -45,31 +45,31 @@ impl Job {
 
     pub fn pod(&self, replica: Replica, launch: &Launch, options: &Options) -> Value {
         let role = replica.role;
-        let place = Place { job: self, replica, options };
+        let context = PodContext { job: self, replica, options };
         let mut pod = Pod::from_template(&role.template, &role.main_container);
         pod.spec()["restartPolicy"] = self.pod_restart_policy(role).into();
-        self.adapter.configure(&mut pod, place);
-        self.kubedl.configure(&mut pod, place);
+        self.adapter.configure(&mut pod, context);
+        self.kubedl.configure(&mut pod, context);
         self.join_network(&mut pod, replica, options);
         self.join_gang(&mut pod, role, options);
         if options.disable_istio_sidecar {
-            pod.refuse_istio_sidecar();
+            pod.disable_istio_sidecar();
         }
-        avoid(&mut pod, &launch.avoid_nodes);
+        prefer_other_nodes(&mut pod, &launch.avoid_nodes);
         pod.env("SLIPWAY_ATTEMPT", launch.attempt);
         for container in pod.all_containers() {
-            // Without it, why a program failed is lost with its pod.
+            // This puts a failed container's last output in the pod's status.
             let policy = &mut container.0["terminationMessagePolicy"];
             if policy.is_null() {
                 *policy = "FallbackToLogsOnError".into();
             }
         }
 
-        self.claim(pod.metadata(), &self.pod_name(replica));
+        self.set_owned_metadata(pod.metadata(), &self.pod_name(replica));
         for (key, value) in self.replica_labels(replica) {
             pod.metadata()["labels"][key] = value;
         }
-        if self.adapter.leads(self, replica) {
+        if self.adapter.is_leader(self, replica) {
             pod.label(self.kind.labels().job_role, "master");
         }
         pod.annotate(annotation::ATTEMPT, &launch.attempt.to_string());
@@ -90,12 +90,12 @@ impl Job {
             "metadata": {"labels": labels},
             "spec": {"selector": labels, "ports": self.service_ports(replica)},
         });
-        self.claim(&mut service["metadata"], &self.pod_name(replica));
+        self.set_owned_metadata(&mut service["metadata"], &self.pod_name(replica));
         if self.host_port(replica).is_none() {
             service["spec"]["clusterIP"] = "None".into();
         }
-        // Peers must find each other before they are ready, unless they wait on this very record.
-        if !self.adapter.is_awaited(Place { job: self, replica, options }) {
+        // Peers need the DNS record before readiness, unless they use it as the readiness signal.
+        if !self.adapter.is_awaited(PodContext { job: self, replica, options }) {
             service["spec"]["publishNotReadyAddresses"] = true.into();
         }
         service
@@ -114,7 +114,7 @@ impl Job {
     }
 
     /// Names an object and makes the job its owner.
-    pub(crate) fn claim(&self, metadata: &mut Value, name: &str) {
+    pub(crate) fn set_owned_metadata(&self, metadata: &mut Value, name: &str) {
         metadata["name"] = name.into();
         metadata["namespace"] = self.namespace.as_str().into();
         if !self.uid.is_empty() {
@@ -145,7 +145,7 @@ impl Job {
     fn pod_restart_policy(&self, role: &Role) -> &'static str {
         match role.restart {
             RestartPolicy::Always => "Always",
-            // A container that restarted in place would join peers that are about to go.
+            // The kubelet must not restart a rank in place: all of its peers restart with it.
             RestartPolicy::OnFailure if !self.is_rank(role) => "OnFailure",
             _ => "Never",
         }
@@ -171,12 +171,12 @@ impl Job {
     }
 }
 
-fn avoid(pod: &mut Pod, nodes: &[String]) {
+fn prefer_other_nodes(pod: &mut Pod, nodes: &[String]) {
     if nodes.is_empty() {
         return;
     }
-    let unlike = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
-    let fields: Vec<Value> = nodes.iter().map(unlike).collect();
+    let not_in = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+    let fields: Vec<Value> = nodes.iter().map(not_in).collect();
     let affinity = &mut pod.spec()["affinity"]["nodeAffinity"];
     list(affinity, "preferredDuringSchedulingIgnoredDuringExecution")
         .push(json!({"weight": 100, "preference": {"matchFields": fields}}));

@@ -2,20 +2,20 @@
 
 use std::process::Command;
 
-const INSIDE: &str = "SLIPWAY_FUZZ_CAPPED";
+const IS_CHILD: &str = "SLIPWAY_FUZZ_CAPPED";
 /// 256 MiB of data and a minute of processor time.
 const CAPPED: &str = r#"ulimit -d 262144 && ulimit -t 60 && exec "$0" --exact "$1""#;
 
 /// Runs `body` in a capped copy of this test's process.
 pub fn capped(body: impl FnOnce()) {
-    if std::env::var_os(INSIDE).is_some() {
+    if std::env::var_os(IS_CHILD).is_some() {
         return body();
     }
     let (thread, program) = (std::thread::current(), std::env::current_exe());
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", CAPPED]).env(INSIDE, "1");
+    command.args(["-c", CAPPED]).env(IS_CHILD, "1");
     command.arg(program.expect("the test has a path")).arg(thread.name().expect("it has a name"));
     let output = command.output().expect("there is a shell");
-    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(said.contains("ok. 1 passed"), "{}: {said}", output.status);
+    let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(printed.contains("ok. 1 passed"), "{}: {printed}", output.status);
 }

@@ -1,7 +1,8 @@
-//! Seeded damage to valid input, for the tests of Slipway's readers.
+//! A seeded mutation fuzzer for Slipway's parsers.
 //!
-//! A reader returns whether it accepted its input. It must not panic, must accept every original,
-//! and must both accept and refuse some of the damaged ones, or the damage has tested nothing.
+//! A parser returns whether it accepted its input. It must not panic, and must accept every
+//! original. It must also accept some mutated inputs and refuse others, or the run has tested
+//! little.
 
 mod cap;
 mod text;
@@ -18,18 +19,18 @@ pub use self::value::damage;
 
 const ROUNDS: u64 = 2000;
 
-/// Damages characters, whatever the syntax.
+/// Mutates characters, whatever the syntax.
 pub fn texts(originals: &[&str], read: impl Fn(&str) -> bool) {
     let originals = Vec::from_iter(originals.iter().map(|&text| text.to_owned()));
     run(&originals, text::damage, |_, damaged| read(damaged));
 }
 
-/// Damages the fields of well-formed JSON.
+/// Mutates the fields of well-formed JSON.
 pub fn values(originals: &[Value], read: impl Fn(&Value) -> bool) {
     run(originals, damage, |_, damaged| read(damaged));
 }
 
-/// `read` is given an original, and what became of it. `SLIPWAY_FUZZ_ROUNDS` makes a run longer.
+/// `read` is given an original and its mutated copy. `SLIPWAY_FUZZ_ROUNDS` makes a run longer.
 pub fn run<T: Clone + Debug>(
     originals: &[T],
     damage: impl Fn(&mut T, &mut Rng),

@@ -1,11 +1,11 @@
-//! Damage to JSON.
+//! Mutations of JSON.
 
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-const ODD: &str = r#"[null, true, 0, -1, 1, 3, 65536, 2147483647, 4294967295, 4294967296,
+const EDGE_CASES: &str = r#"[null, true, 0, -1, 1, 3, 65536, 2147483647, 4294967295, 4294967296,
     9223372036854775807, -9223372036854775808, 18446744073709551615, 0.5, 1.0e+300, "", " ", "/", "-",
     "é☃", "a'b", "0", "9223372036854775807", "8Ei", "1e999", "-1Gi", "{", "null", "[]", "true",
     "@every 9999999h", "@every -1s", "TZ= ", "0 0 31 2 *", "9999-12-30T00:00:00Z", "99999999h",
@@ -14,7 +14,7 @@ const ODD: &str = r#"[null, true, 0, -1, 1, 3, 65536, 2147483647, 4294967295, 42
 /// Changes one field, which may be inside JSON that a string holds.
 pub fn damage(root: &mut Value, random: &mut Rng) {
     static VALUES: LazyLock<Vec<Value>> =
-        LazyLock::new(|| serde_json::from_str(ODD).expect("it is JSON"));
+        LazyLock::new(|| serde_json::from_str(EDGE_CASES).expect("it is JSON"));
     let mut pointers = Vec::new();
     collect_pointers(root, String::new(), &mut pointers);
     let target = random.choice(pointers).and_then(|pointer| root.pointer_mut(&pointer));

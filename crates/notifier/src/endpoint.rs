@@ -1,6 +1,6 @@
 //! Where a Notification posts, and one signed request to it.
 //!
-//! A URL may be a secret, so no error holds it, or anything that the endpoint answered.
+//! A URL may be a secret, so errors never include the URL or the response's body.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -22,21 +22,21 @@ pub struct Endpoint {
 }
 
 /// Why an event was not delivered.
-pub struct Setback {
-    pub why: String,
+pub struct DeliveryError {
+    pub message: String,
     pub retry_after: Option<SignedDuration>,
-    /// The endpoint finds fault with this very event, and may well take the next.
-    pub is_refusal: bool,
+    /// The endpoint rejected this particular event, and may accept the next.
+    pub is_rejection: bool,
 }
 
-impl From<String> for Setback {
-    fn from(why: String) -> Self {
-        Self { why, retry_after: None, is_refusal: false }
+impl From<String> for DeliveryError {
+    fn from(message: String) -> Self {
+        Self { message, retry_after: None, is_rejection: false }
     }
 }
 
-/// Any other answer is about the endpoint, its address or our key, and would meet every event.
-const REFUSALS: [StatusCode; 4] = [
+/// Any other error status concerns the endpoint, its URL or the key, and so affects every event.
+const REJECTIONS: [StatusCode; 4] = [
     StatusCode::BAD_REQUEST,
     StatusCode::CONFLICT,
     StatusCode::PAYLOAD_TOO_LARGE,
@@ -49,10 +49,12 @@ impl Endpoint {
         name: &str,
         secrets: &Api<Secret>,
     ) -> Result<Self, String> {
-        let url = value(&spec.url, spec.url_from.as_ref(), name, secrets).await?;
+        let url = inline_or_secret(&spec.url, spec.url_from.as_ref(), name, secrets).await?;
         let url = url.and_then(|url| Url::parse(url.trim()).ok());
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let key = value(&spec.signing_key, spec.signing_key_from.as_ref(), name, secrets).await?;
+        let key =
+            inline_or_secret(&spec.signing_key, spec.signing_key_from.as_ref(), name, secrets)
+                .await?;
         Ok(Self {
             url: url.ok_or("The URL is not like https://example.com/path.")?,
             key: key.as_deref().map(signing_key).transpose()?,
@@ -67,13 +69,13 @@ impl Endpoint {
         format: Format,
         payload: &str,
         event: &Event,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), DeliveryError> {
         let (content_type, body) = match format {
             Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
             Format::Slack => ("application/json", message::for_slack(event).to_string()),
         };
         let unreachable = |error: anyhow::Error| {
-            Setback::from(format!("Cannot reach the endpoint: {}", error.root_cause()))
+            DeliveryError::from(format!("Cannot reach the endpoint: {}", error.root_cause()))
         };
         let http = clients.client(namespace).map_err(|error| unreachable(error.into()))?;
         let time = Timestamp::now().as_second();
@@ -90,17 +92,17 @@ impl Endpoint {
         if response.status().is_success() {
             return Ok(());
         }
-        let asked =
+        let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        Err(Setback {
-            why: format!("The endpoint answered {}.", response.status()),
-            retry_after: asked.map(SignedDuration::from_secs),
-            is_refusal: REFUSALS.contains(&response.status()),
+        Err(DeliveryError {
+            message: format!("The endpoint answered {}.", response.status()),
+            retry_after: retry_after.map(SignedDuration::from_secs),
+            is_rejection: REJECTIONS.contains(&response.status()),
         })
     }
 }
 
-async fn value(
+async fn inline_or_secret(
     inline: &Option<String>,
     from: Option<&SecretKey>,
     owner: &str,
@@ -109,7 +111,7 @@ async fn value(
     let Some(SecretKey { name, key }) = from else { return Ok(inline.clone()) };
     let secret = secrets.get_opt(name).await.map_err(ApiError::from);
     let secret = secret.map_err(|error| format!("Cannot read the Secret {name}: {error}"))?;
-    // One answer for both, so that it tells nothing about other Secrets.
+    // A missing Secret and an unlabelled one get the same error, which reveals no other Secret.
     let secret = secret
         .filter(|secret| secret.labels().get(SECRET_LABEL).is_some_and(|label| label == owner))
         .ok_or_else(|| {

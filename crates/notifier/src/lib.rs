@@ -1,13 +1,17 @@
 //! The notifier: posts jobs' events to the endpoints that Notifications name.
 //!
+//! Each Notification has a worker task, which reads history by cursor. It advances the cursor only
+//! after the endpoint has accepted an event or has rejected it permanently. NATS only signals new
+//! events.
+//!
 //! Each Notification has a task of its own, a `Courier`, which reads history by cursor and moves
 //! that cursor on only after the endpoint has accepted an event, or has refused it for good.
 //! NATS only says when to look.
 
-mod courier;
 mod endpoint;
 mod message;
 mod view;
+mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,8 +29,8 @@ use slipway_store::Store;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use crate::courier::Courier;
 use crate::view::NotificationView;
+use crate::worker::Worker;
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 8;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,13 +44,13 @@ pub struct Settings {
     notifier_proxy: Option<reqwest::Url>,
 }
 
-/// What every courier shares.
+/// The state that all workers share.
 struct Notifier {
     kube: kube::Client,
     store: Store,
     http: GuardedClients,
-    /// For each namespace with a Notification, changes when it has a new event.
-    bells: Mutex<HashMap<String, watch::Sender<()>>>,
+    /// By namespace: signals that the namespace has a new event.
+    event_signals: Mutex<HashMap<String, watch::Sender<()>>>,
     delivered: Counter,
     failed: Counter,
     set_aside: Counter,
@@ -71,7 +75,7 @@ pub async fn run(
         store: Store::for_service(&context, &database)?,
         http: GuardedClients::new(builder, &guard, settings.notifier_proxy.as_ref(), kube.clone()),
         kube,
-        bells: Mutex::default(),
+        event_signals: Mutex::default(),
         delivered: context.new_metric("notifications_delivered", "Events that endpoints accepted"),
         failed: context.new_metric("notification_failures", "Deliveries that will be tried again"),
         set_aside: context.new_metric("notifications_set_aside", "Events refused for good"),
@@ -88,8 +92,8 @@ pub async fn run(
     }
     let work = async |_| {
         tokio::select! {
-            ended = notifier.ring_bells(&context) => ended,
-            () = notifier.keep_couriers(context.namespaces().is_empty()) => Ok(()),
+            ended = notifier.notify_workers(&context) => ended,
+            () = notifier.run_workers(context.namespaces().is_empty()) => Ok(()),
         }
     };
     let kube = Kube::for_service(&context, MAX_REQUESTS_IN_FLIGHT).await?;
@@ -100,43 +104,43 @@ pub async fn run(
 }
 
 impl Notifier {
-    async fn ring_bells(&self, context: &Context) -> anyhow::Result<()> {
+    async fn notify_workers(&self, context: &Context) -> anyhow::Result<()> {
         let mut events = context.bus().subscribe::<Event>().await?;
         while let Some(event) = events.next().await {
-            self.bells.lock().get(&event.data.namespace).map(|bell| bell.send(()));
+            self.event_signals.lock().get(&event.data.namespace).map(|signal| signal.send(()));
         }
         anyhow::bail!("the connection to NATS was closed")
     }
 
-    fn bell(&self, namespace: &str) -> watch::Receiver<()> {
-        let mut bells = self.bells.lock();
-        bells.retain(|_, bell| bell.receiver_count() > 0);
-        bells.entry(namespace.to_owned()).or_default().subscribe()
+    fn new_events(&self, namespace: &str) -> watch::Receiver<()> {
+        let mut signals = self.event_signals.lock();
+        signals.retain(|_, signal| signal.receiver_count() > 0);
+        signals.entry(namespace.to_owned()).or_default().subscribe()
     }
 
-    /// Keeps one courier for the present spec of each Notification. Dropping this stops them all.
-    async fn keep_couriers(self: &Arc<Self>, sees_all: bool) {
+    /// Runs one worker for the current spec of each Notification. Dropping this stops them all.
+    async fn run_workers(self: &Arc<Self>, is_cluster_wide: bool) {
         let cache = &self.notifications;
-        let present = || Vec::from_iter(cache.keys().iter().flat_map(|key| cache.get(key)));
-        // Otherwise each namespace is served as soon as it is listed, since another may never be.
-        if sees_all {
+        let cached = || Vec::from_iter(cache.keys().iter().flat_map(|key| cache.get(key)));
+        // A process confined to some namespaces does not wait: one of them may never sync.
+        if is_cluster_wide {
             cache.synced().await;
-            let uids = Vec::from_iter(present().iter().map(|view| view.meta.uid.clone()));
-            // The next leader does it, if this one cannot.
+            let uids = Vec::from_iter(cached().iter().map(|view| view.meta.uid.clone()));
+            // If this cleanup fails, the next leader repeats it.
             let _ = self.store.retain_deliveries(&uids).await;
         }
-        // By UID and generation. A set aborts its task when it is dropped.
-        let mut couriers = HashMap::<(String, i64), JoinSet<()>>::new();
+        // By UID and generation. A `JoinSet` aborts its task when it is dropped.
+        let mut workers = HashMap::<(String, i64), JoinSet<()>>::new();
         loop {
-            let mut earlier = std::mem::take(&mut couriers);
-            for view in present() {
-                let about = (view.meta.uid.clone(), view.generation);
-                let task = earlier.remove(&about).unwrap_or_else(|| {
-                    JoinSet::from_iter([Courier::new(self.clone(), view).run()])
-                });
-                couriers.insert(about, task);
+            let mut previous = std::mem::take(&mut workers);
+            for view in cached() {
+                let key = (view.meta.uid.clone(), view.generation);
+                let task = previous
+                    .remove(&key)
+                    .unwrap_or_else(|| JoinSet::from_iter([Worker::new(self.clone(), view).run()]));
+                workers.insert(key, task);
             }
-            drop(earlier);
+            drop(previous);
             self.changed.notified().await;
         }
     }

@@ -7,7 +7,7 @@ use slipway_reconcile::journal;
 /// Escaped, it stays under Slack's limit of 3,000 characters for a section.
 const MAX_MESSAGE_BYTES: usize = 500;
 
-/// A job's own words go in as plain text, so that they can mention nobody and link nowhere.
+/// The job's message is sent as plain text, so that it cannot mention a user or make a link.
 pub fn for_slack(event: &Event) -> Value {
     let job = &event.data;
     let title = format!("{} {}/{}: {}", job.kind, job.namespace, job.name, event.name());
@@ -36,7 +36,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_programs_last_words_are_never_markup() {
+    fn a_jobs_message_is_never_markup() {
         let data = EventData { message: "<!channel> *a* & b".into(), ..EventData::default() };
         let event = Event::new("id".into(), EventName::Failed, Default::default(), data);
         let text = json!({"type": "plain_text", "text": "&lt;!channel&gt; *a* &amp; b"});

@@ -1,4 +1,4 @@
-//! Reads the API server's objects one at a time, so that none can fail a list or a watch.
+//! Lenient JSON parsing, so that one bad object cannot fail a whole list or watch.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,11 +14,11 @@ use crate::manifest::MAX_DEPTH;
 use crate::problem::Path;
 use crate::text;
 
-/// serde_json's name for unparsed JSON. It takes any mapping with this key for that.
+/// serde_json's marker for `RawValue`. It treats any object with this key as unparsed JSON.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
-/// So much of a path says where to look.
-const NAMED_FIELDS: usize = 8;
-const MAX_FAULT_BYTES: usize = 1024;
+/// An error's path is truncated to this many fields.
+const MAX_PATH_FIELDS: usize = 8;
+const MAX_PROBLEM_BYTES: usize = 1024;
 
 /// Removes the null fields of every object in `value`, as the API server does when it stores one.
 pub fn drop_nulls(value: &mut Value) {
@@ -45,16 +45,20 @@ pub struct Lenient<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (json, cut) = prune(&deserializer.deserialize_newtype_struct(RESERVED_KEY, Unparsed)?);
-        let (object, misfit) = match serde_json::from_str(&json) {
+        let (json, pruned) =
+            prune(&deserializer.deserialize_newtype_struct(RESERVED_KEY, Unparsed)?);
+        let (object, type_error) = match serde_json::from_str(&json) {
             Ok(object) => (object, None),
-            Err(_) => salvage(&json).map_err(D::Error::custom)?,
+            Err(_) => parse_valid_fields(&json).map_err(D::Error::custom)?,
         };
-        Ok(Self { object, unreadable: cut.or(misfit).map(|it| text::head(&it, MAX_FAULT_BYTES)) })
+        Ok(Self {
+            object,
+            unreadable: pruned.or(type_error).map(|it| text::head(&it, MAX_PROBLEM_BYTES)),
+        })
     }
 }
 
-/// Takes an object's text as `RawValue` does, which would refuse one that has the reserved key.
+/// Captures an object's text as `RawValue` does, but also accepts one that has the reserved key.
 struct Unparsed;
 
 impl<'de> Visitor<'de> for Unparsed {
@@ -69,9 +73,9 @@ impl<'de> Visitor<'de> for Unparsed {
     }
 }
 
-/// The JSON without what is unsafe to build a tree from, and the first such thing.
+/// Removes `managedFields`, excessive nesting and the reserved key. Also returns the first problem.
 fn prune(json: &str) -> (String, Option<String>) {
-    let (mut kept, mut copied, mut fault) = (String::with_capacity(json.len()), 0, None);
+    let (mut kept, mut copied, mut problem) = (String::with_capacity(json.len()), 0, None);
     // The key of each open mapping or list. The object itself and a list's items have none.
     let mut open = Vec::<Option<&str>>::new();
     let (mut at, mut string, mut key) = (0, "", None);
@@ -87,13 +91,13 @@ fn prune(json: &str) -> (String, Option<String>) {
                 let end = json[..start].trim_end().len() - 1;
                 kept.extend([&json[copied..end], "_"]);
                 (copied, key) = (end, Some(string));
-                fault.get_or_insert_with(|| describe(&open, "has a key that is reserved"));
+                problem.get_or_insert_with(|| describe(&open, "has a key that is reserved"));
             }
             b':' => key = Some(string),
             b',' => key = None,
             b'}' | b']' => drop(open.pop()),
             b'{' | b'[' => {
-                // It is often half of an object, and any client may put any time in it.
+                // `managedFields` is often half of an object, and may hold unparsable timestamps.
                 let is_unwanted = key == Some("managedFields") && open == [None, Some("metadata")];
                 if !is_unwanted && open.len() < MAX_DEPTH {
                     open.push(key.take());
@@ -106,14 +110,14 @@ fn prune(json: &str) -> (String, Option<String>) {
                 copied = at;
                 if !is_unwanted {
                     let why = || describe(&open, &format!("is nested more than {MAX_DEPTH} deep"));
-                    fault.get_or_insert_with(why);
+                    problem.get_or_insert_with(why);
                 }
             }
             _ => {}
         }
     }
     kept.push_str(&json[copied..]);
-    (kept, fault)
+    (kept, problem)
 }
 
 /// Just past the closing quote, which valid JSON has.
@@ -124,21 +128,21 @@ fn end_of_string(json: &[u8], mut at: usize) -> usize {
     at + 1
 }
 
-fn describe(open: &[Option<&str>], fault: &str) -> String {
-    let fields = open.iter().flatten().take(NAMED_FIELDS);
-    format!("{}: {fault}", Path::of(fields.map(|key| &key[..key.floor_char_boundary(100)])))
+fn describe(open: &[Option<&str>], problem: &str) -> String {
+    let fields = open.iter().flatten().take(MAX_PATH_FIELDS);
+    format!("{}: {problem}", Path::of(fields.map(|key| &key[..key.floor_char_boundary(100)])))
 }
 
-/// Reads the top-level fields that fit, and says what was wrong with the first that did not.
-fn salvage<T: DeserializeOwned>(json: &str) -> serde_json::Result<(T, Option<String>)> {
+/// Parses the top-level fields that match their types, and returns the first error too.
+fn parse_valid_fields<T: DeserializeOwned>(json: &str) -> serde_json::Result<(T, Option<String>)> {
     let mut fields: Map<String, Value> = serde_json::from_str(json)?;
-    let mut fault = None;
+    let mut problem = None;
     loop {
         let error = match serde_path_to_error::deserialize(&fields) {
-            Ok(object) => return Ok((object, fault)),
+            Ok(object) => return Ok((object, problem)),
             Err(error) => error,
         };
-        fault.get_or_insert_with(|| error.to_string());
+        problem.get_or_insert_with(|| error.to_string());
         match error.path().iter().next() {
             Some(serde_path_to_error::Segment::Map { key }) if fields.remove(key).is_some() => {}
             _ => return Err(error.into_inner()),

@@ -1,9 +1,9 @@
-//! What Kubernetes takes as a label.
+//! Kubernetes' rules for label keys and values.
 
 const MAX_NAME: usize = 63;
 const MAX_PREFIX: usize = 253;
 
-/// The empty text is one.
+/// The empty string is a valid value.
 pub(crate) fn is_label_value(text: &str) -> bool {
     text.len() <= MAX_NAME
         && text.trim_matches(['-', '_', '.']) == text

@@ -17,9 +17,9 @@ use crate::schema::{self, Checker};
 
 pub const API_VERSION: &str = "slipway.dev/v1alpha1";
 pub const KIND: &str = "Notification";
-/// A Secret serves only the Notification whose name it has in this label.
+/// A Notification may read a Secret only if this label of the Secret holds its name.
 pub const SECRET_LABEL: &str = "slipway.dev/notification";
-/// Of the status. One without a version has format 1, which lacks what is set aside.
+/// The status's format version. Version 1, the default, has no count of events set aside.
 pub const STATUS_VERSION: i64 = 2;
 const MAX_NAME: usize = 63;
 
@@ -187,7 +187,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_slip_is_named_by_its_field() {
+    fn each_mistake_is_named_by_its_field() {
         let refusal =
             |spec: Value| read(&json!({"metadata": {"name": "n"}, "spec": spec})).1.refusal();
         let url = "https://example.com/";

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::fmt;
 
-/// Of each severity. Broken input can have a million, each with its own path.
+/// The limit for each severity. Broken input can have a million problems.
 const MAX_PROBLEMS: usize = 500;
-/// Above any real key. A name is copied for all that lies below it, so a longer one is cut.
+/// Longer field names are truncated, because each is copied into the paths of all its children.
 const MAX_NAME_BYTES: usize = 512;
 /// A message may quote a value of any length.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// The way from the top of an object to one field, shown as `spec.containers[0].image`.
+/// The path to a field, shown as `spec.containers[0].image`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Path(Vec<Segment>);
 
@@ -121,7 +121,7 @@ impl Problems {
         self.listed.push(Problem { severity, path, message });
     }
 
-    /// Adds another check's problems, but for those at a field that already has an error.
+    /// Adds another check's problems, except those at a field that already has an error.
     pub fn merge(&mut self, other: Self) {
         let refused: HashSet<Path> = self.errors().map(|problem| problem.path.clone()).collect();
         for Problem { severity, path, message } in other.listed {
@@ -153,7 +153,7 @@ impl Problems {
     }
 }
 
-/// The known name that `typed` is most likely a slip for.
+/// The known name of which `typed` is most likely a misspelling.
 pub fn near_miss<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Comparing costs the product of the lengths, and no real name is this long.
     const LONGEST: usize = 100;

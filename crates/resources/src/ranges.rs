@@ -1,4 +1,4 @@
-//! Per-replica facts, written compactly enough that 10,000 replicas fit in a job's status.
+//! Per-replica state, encoded compactly enough that 10,000 replicas fit in a job's status.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -109,7 +109,7 @@ impl fmt::Display for Counts {
     }
 }
 
-/// So that two can be added.
+/// Low enough that the sum of two counts cannot overflow.
 const MAX_COUNT: u32 = i32::MAX as u32;
 
 impl FromStr for Counts {

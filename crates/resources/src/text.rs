@@ -29,7 +29,7 @@ pub fn head(text: &str, max_bytes: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(max_bytes - 3)])
 }
 
-/// The end of a text, which is where a program says why it died.
+/// The end of a text, where a failed program usually prints its error.
 pub fn tail(text: &str, max_bytes: usize) -> String {
     let text = printable(text.trim_end());
     if text.len() <= max_bytes {

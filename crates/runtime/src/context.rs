@@ -44,7 +44,7 @@ impl Context {
         &self.0.settings.cluster_name
     }
 
-    /// The namespaces that the process is confined to. None means the whole cluster.
+    /// The namespaces that the process is confined to. Empty means the whole cluster.
     pub fn namespaces(&self) -> &[String] {
         &self.0.settings.namespaces
     }
@@ -54,6 +54,7 @@ impl Context {
         self.0.settings.observe
     }
 
+    /// Whether to run a kind even while another operator for it is running.
     pub fn ignores_rivals(&self) -> bool {
         self.0.settings.ignore_rivals
     }
@@ -67,8 +68,7 @@ impl Context {
         &self.0.bus
     }
 
-    /// The process's Kubernetes client. It fails for want of a configuration, never because the
-    /// API server is away.
+    /// The process's Kubernetes client. Fails only without a configuration, and makes no request.
     pub async fn kube(&self) -> anyhow::Result<kube::Client> {
         let client = self.0.kube.get_or_try_init(kube::Client::try_default).await;
         client.cloned().context("no Kubernetes configuration: set KUBECONFIG, or run in a pod")
@@ -79,7 +79,7 @@ impl Context {
         self.0.kube.set(client).ok().context("the Kubernetes client is already in use")
     }
 
-    /// Serves a metric as `slipway_<name>`. Counters get their `_total` by themselves.
+    /// Serves a metric as `slipway_<name>`. A counter's name gets the suffix `_total`.
     pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
         self.0.health.metrics.lock().register(name, help, metric);
     }

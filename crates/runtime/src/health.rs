@@ -51,8 +51,8 @@ impl Health {
             let late = |_| Err(format!("no answer in {CHECK_TIMEOUT:?}"));
             async move { (name, check.await.unwrap_or_else(late)) }
         };
-        let is_asked = |(name, _): &(&String, &Check)| only.is_none_or(|only| only == *name);
-        let checks = Vec::from_iter(self.checks.lock().iter().filter(is_asked).map(run));
+        let is_selected = |(name, _): &(&String, &Check)| only.is_none_or(|only| only == *name);
+        let checks = Vec::from_iter(self.checks.lock().iter().filter(is_selected).map(run));
         join_all(checks).await
     }
 

@@ -7,16 +7,16 @@ use kube::api::LogParams;
 use slipway_messages::rest::Log;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
-/// More than a [`Log`] keeps, so that it can tell that it was cut.
+/// More than a [`Log`] keeps, so that truncation can be detected.
 const KEPT_BYTES: usize = 2 * Log::MAX_BYTES;
 
-/// Asks for a line more than a [`Log`] keeps.
+/// Requests one line more than a [`Log`] keeps, so that truncation can be detected.
 pub fn tail_of(container: &str) -> LogParams {
     let (container, lines) = (Some(container.to_owned()), Log::MAX_LINES as i64 + 1);
     LogParams { container, tail_lines: Some(lines), ..LogParams::default() }
 }
 
-/// The last 64 KiB of the answer. `limitBytes` would keep the beginning of it, and not the end.
+/// Returns the last 64 KiB of the log. `limitBytes` would keep its beginning instead.
 pub async fn read(
     client: &kube::Client,
     namespace: &str,
@@ -37,7 +37,7 @@ pub async fn read(
     };
     let text = tokio::time::timeout(TIMEOUT, read).await;
     let text = text.map_err(|_| anyhow::anyhow!("the node gave no answer in {TIMEOUT:?}"))??;
-    // The kubelet says this with a status of 200.
+    // The kubelet reports this failure only as text, with status 200.
     anyhow::ensure!(!text.starts_with("unable to retrieve container logs for "), "{text}");
     Ok(text)
 }

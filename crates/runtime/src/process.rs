@@ -36,8 +36,8 @@ impl Process {
         Ok(Self { context, telemetry, listener, signals, services: JoinSet::new() })
     }
 
-    /// Starts a service. It runs up to its first wait before the port answers, so readiness checks
-    /// that it registers first thing are never missed.
+    /// Starts a service. It is polled once before the port is served, so that `/readyz` includes
+    /// the checks that the service registers before its first wait.
     pub async fn spawn<F>(&mut self, name: &'static str, run: impl FnOnce(Context) -> F)
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
@@ -76,7 +76,7 @@ impl Process {
             }
             outcome
         };
-        // A client that does not finish its request is no failure of ours.
+        // An HTTP client that does not finish its request does not fail the shutdown.
         let (stopped, _) = tokio::join!(
             tokio::time::timeout(STOP_TIMEOUT, stop_services),
             tokio::time::timeout(STOP_TIMEOUT / 2, http),

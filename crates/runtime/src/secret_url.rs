@@ -23,7 +23,7 @@ impl FromStr for SecretUrl {
 }
 
 impl fmt::Display for SecretUrl {
-    /// Works on the text, since a malformed URL holds a password just as well.
+    /// Does not parse the URL, because a malformed one can hold a password too.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scheme, rest) = match self.0.split_once("://") {
             Some((scheme, rest)) if scheme.chars().all(char::is_alphanumeric) => (scheme, rest),

@@ -39,9 +39,10 @@ pub fn job_span(uid: &str, name: &'static str) -> tracing::Span {
     span
 }
 
-/// Exports the span that every [`job_span`] of the job hangs from. Call it once for each job.
+/// Exports the root span of the job's trace, the parent of every [`job_span`]. Call it once per
+/// job.
 ///
-/// It ends now, and not with the job, so that a week-long job's trace is whole from the start.
+/// The span ends immediately, so that the trace of a long job can be viewed while the job runs.
 pub fn begin_job_trace(uid: &str, name: String, created: jiff::Timestamp) {
     let tracer = opentelemetry::global::tracer("slipway");
     let root = tracer.span_builder(name).with_start_time(created);

@@ -1,4 +1,4 @@
-//! How far each Notification has got through the events.
+//! The delivery cursor of each Notification.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{EventBatch, Result, Store};
 
 impl Store {
-    /// The cursor up to which all is delivered. A new Notification starts at its own creation.
+    /// The cursor of the last delivered event. A new Notification starts at its creation time.
     pub async fn delivered(&self, uid: &str, created: Timestamp) -> Result<i64> {
         let query = sqlx::query_scalar(
             "SELECT coalesce(
@@ -30,6 +30,7 @@ impl Store {
         self.call(query.execute(&self.pool)).await.map(drop)
     }
 
+    /// Deletes the cursors of all other Notifications.
     pub async fn retain_deliveries(&self, uids: &[String]) -> Result<()> {
         let query = sqlx::query("DELETE FROM deliveries WHERE cluster = $1 AND uid <> ALL($2)");
         self.call(query.bind(&*self.cluster).bind(uids).execute(&self.pool)).await.map(drop)

@@ -1,4 +1,4 @@
-//! Forgetting one job, at an administrator's word.
+//! Erases one job from history, on an administrator's request.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use crate::{Result, Store, Writer};
 
 impl Store {
     /// Deletes a job with its events, attempts, manifest and logs. Totals and charges stay. Does
-    /// nothing, and says `false`, while one of its events is still to be published.
+    /// nothing, and returns `false`, while one of its events is unpublished.
     pub async fn erase(&self, uid: &str, by: &str) -> Result<bool> {
         let mut transaction = self.exclusive("history").await?;
         let query = sqlx::query_scalar(

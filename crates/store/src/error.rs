@@ -16,7 +16,7 @@ pub enum Error {
          check that it runs, and that --database-url is right"
     )]
     Unavailable { url: SecretUrl, cause: Outage },
-    /// The values themselves are at fault, so trying them again is pointless.
+    /// The data is invalid, so a retry would fail too.
     #[error("Postgres refuses a value: {0}")]
     Refused(String),
     #[error("another leader has taken the ledger, or it was restored from a backup")]
@@ -40,9 +40,9 @@ pub enum Outage {
 }
 
 /// The SQLSTATE classes for bad data, a broken constraint and a value past a limit.
-const REFUSALS: [&str; 3] = ["22", "23", "54"];
-/// The classes for a lost connection, a read-only or idle transaction, a lost race, a lack of
-/// resources and a server that stops.
+const DATA_ERRORS: [&str; 3] = ["22", "23", "54"];
+/// The classes for a lost connection, a read-only or idle transaction, a serialization failure, a
+/// lack of resources and a server shutdown.
 const OUTAGES: [&str; 5] = ["08", "25", "40", "53", "57"];
 const READ_ONLY_TRANSACTION: &str = "25006";
 const UNDEFINED_TABLE: &str = "42P01";
@@ -56,15 +56,15 @@ impl Error {
         Self::Unavailable { url: url.clone(), cause: Outage::ReadOnly }
     }
 
-    pub(crate) fn of_query(url: &SecretUrl, error: &sqlx::Error) -> Self {
+    pub(crate) fn from_query(url: &SecretUrl, error: &sqlx::Error) -> Self {
         match error {
-            sqlx::Error::Database(cause) if is_in(&REFUSALS, error) => {
+            sqlx::Error::Database(cause) if has_code(&DATA_ERRORS, error) => {
                 Self::Refused(cause.message().to_owned())
             }
-            sqlx::Error::Database(_) if is_in(&[UNDEFINED_TABLE], error) => {
+            sqlx::Error::Database(_) if has_code(&[UNDEFINED_TABLE], error) => {
                 Self::unavailable(url, "it lacks Slipway's tables, which `slipway migrate` makes")
             }
-            _ if is_in(&[READ_ONLY_TRANSACTION], error) => Self::read_only(url),
+            _ if has_code(&[READ_ONLY_TRANSACTION], error) => Self::read_only(url),
             sqlx::Error::Database(cause) => Self::unavailable(url, cause.message()),
             sqlx::Error::Io(cause) => Self::unavailable(url, cause),
             sqlx::Error::PoolTimedOut => Self::unavailable(url, "no connection could be made"),
@@ -72,19 +72,19 @@ impl Error {
         }
     }
 
-    pub(crate) fn of_migration(url: &SecretUrl, error: MigrateError) -> Self {
+    pub(crate) fn from_migration(url: &SecretUrl, error: MigrateError) -> Self {
         match &error {
             MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)
-                if cause.as_database_error().is_none() || is_in(&OUTAGES, cause) =>
+                if cause.as_database_error().is_none() || has_code(&OUTAGES, cause) =>
             {
-                Self::of_query(url, cause)
+                Self::from_query(url, cause)
             }
             _ => Self::Migration(error),
         }
     }
 }
 
-fn is_in(classes: &[&str], error: &sqlx::Error) -> bool {
+fn has_code(classes: &[&str], error: &sqlx::Error) -> bool {
     let code = error.as_database_error().and_then(|error| error.code());
     code.is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
 }

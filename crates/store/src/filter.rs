@@ -1,10 +1,10 @@
-//! Which jobs a query is about, as SQL.
+//! Job filters, and their SQL.
 
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Phase;
 use sqlx::{Postgres, QueryBuilder};
 
-/// Which jobs a list is about. All of its parts must hold.
+/// Selects the jobs that match every field.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// A job must match one of these, so an empty list finds nothing.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{Error, Result};
 
-/// JSON text to cast to `jsonb`. Postgres cannot hold NUL, which pods do print, so each one
+/// JSON text to cast to `jsonb`. Postgres cannot store NUL, which pods do print, so each one
 /// becomes U+FFFD.
 pub(crate) fn encode(rows: &impl Serialize) -> Result<String> {
     let json = serde_json::to_string(rows).map_err(|error| Error::Refused(error.to_string()))?;
@@ -16,7 +16,7 @@ pub(crate) fn encode(rows: &impl Serialize) -> Result<String> {
     Ok(parts.join(r"\\"))
 }
 
-/// A name that fits an index, as any that Kubernetes gives does. A cut one ends in `...`.
+/// Truncates a name to fit an index, ending it in `...`. Any Kubernetes name fits unchanged.
 pub fn key_text(text: &str) -> String {
     const MAX_BYTES: usize = 253;
     if text.len() <= MAX_BYTES {

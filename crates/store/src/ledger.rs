@@ -24,7 +24,7 @@ pub struct LedgerEntry {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub revocation: Option<Revocation>,
-    /// It ended because the job did.
+    /// The grant ended because the job finished.
     pub completed: bool,
 }
 
@@ -34,7 +34,7 @@ pub struct Revocation {
     pub cause: Cause,
 }
 
-/// How long jobs of one size have run.
+/// The mean run time of the jobs with one queue, namespace and request.
 #[derive(Clone, Debug, Deserialize)]
 pub struct MeanRunTime {
     pub queue: String,
@@ -44,8 +44,8 @@ pub struct MeanRunTime {
     pub mean_seconds: f64,
 }
 
-/// The right to write the ledger. After any error its owner must open it anew, since what it knows
-/// may be out of date. A write to a database that has lost earlier ones fails by its epoch.
+/// A handle that may write the ledger, fenced by an epoch. After any error, reopen it: the owner's
+/// state may be stale. The epoch also fails a write to a database that has lost earlier writes.
 pub struct Ledger {
     store: Store,
     epoch: i64,
@@ -61,9 +61,9 @@ macro_rules! job_json {
 pub(crate) use job_json;
 
 impl Store {
-    /// Takes the ledger over: no write of an earlier owner succeeds from here on.
+    /// Takes over the ledger. Later writes by an earlier owner fail.
     pub async fn ledger(&self) -> Result<Ledger> {
-        // By the clock, so that a restored database never hands out an epoch again.
+        // The epoch comes from the clock, so that a restored database never reuses one.
         let take = sqlx::query_scalar(
             "INSERT INTO ledger_epochs VALUES ($1, extract(epoch FROM now()) * 1e6)
              ON CONFLICT (cluster) DO UPDATE
@@ -88,7 +88,7 @@ impl Ledger {
         .await
     }
 
-    /// Of the last 30 days.
+    /// Mean run times over the last 30 days.
     pub async fn run_times(&mut self) -> Result<Vec<MeanRunTime>> {
         self.read(
             "SELECT json_build_object(
@@ -122,8 +122,8 @@ impl Ledger {
         self.store.call(query.fetch_one(&self.store.pool)).await
     }
 
-    /// Adds or updates grants, all or none. No grant may be given twice. An update brings the
-    /// resources too, so that a grant can end without those that its totals could not hold.
+    /// Adds or updates grants atomically. No grant may appear twice. An update replaces the
+    /// resources too, so that a grant can be ended without amounts that would overflow the totals.
     pub async fn write<'a>(&mut self, entries: &'a [LedgerEntry]) -> Result<()> {
         let row = |entry: &'a LedgerEntry| {
             let nanos = entry.resources.iter().map(|(name, it)| (name, it.nanos().to_string()));
@@ -163,7 +163,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Passes over a row that cannot be read.
+    /// Skips rows that cannot be parsed.
     async fn read<T: DeserializeOwned>(&mut self, sql: &'static str) -> Result<Vec<T>> {
         let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.store.cluster);
         let rows = self.store.call(query.fetch_all(&self.store.pool)).await?;

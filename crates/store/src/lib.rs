@@ -45,9 +45,9 @@ pub use trim::trim_labels;
 pub use usage::{GroupBy, UsageReport};
 pub use write::{Missing, NewEvent, Record, Writer};
 
-/// Bounds a call to a server that has stopped answering.
+/// The timeout for a server that has stopped answering.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Just within the limit of `/readyz`, whose own complaint would not name the database.
+/// Just under the timeout of `/readyz`, whose own error would not name the database.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1900);
 
 /// The settings of a service that uses Postgres.
@@ -84,16 +84,17 @@ impl Store {
     /// Opens the store of a service, which is then ready only while it can write.
     pub fn for_service(context: &Context, settings: &Settings) -> Result<Self> {
         let store = Self::open(settings, context.cluster_name())?;
-        Ok(store.watched(context, |store| async move { store.probe().await.map(drop) }))
+        Ok(store
+            .with_readiness_check(context, |store| async move { store.probe().await.map(drop) }))
     }
 
-    /// The same for a service that is of use while it can only read.
+    /// Like [`Self::for_service`], but the service stays ready while the database is read-only.
     pub fn for_reader(context: &Context, settings: &Settings) -> Result<Self> {
         let store = Self::open(settings, context.cluster_name())?;
-        Ok(store.watched(context, |store| async move { store.probe_reading().await }))
+        Ok(store.with_readiness_check(context, |store| async move { store.probe_reading().await }))
     }
 
-    fn watched<F>(self, context: &Context, check: fn(Self) -> F) -> Self
+    fn with_readiness_check<F>(self, context: &Context, check: fn(Self) -> F) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -106,7 +107,7 @@ impl Store {
         self
     }
 
-    /// Begins a transaction that no other process has for the same `purpose` and cluster.
+    /// Begins a transaction that holds an advisory lock on `purpose` and the cluster.
     async fn exclusive(&self, purpose: &str) -> Result<Transaction<'static, Postgres>> {
         let mut transaction = self.call(self.pool.begin()).await?;
         let lock =
@@ -120,12 +121,12 @@ impl Store {
             Err(Error::Unavailable { cause: Outage::ReadOnly, .. }) => {}
             answer => return answer,
         }
-        Err(self.why_read_only().boxed().await)
+        Err(self.read_only_cause().boxed().await)
     }
 
     async fn timed<T>(&self, request: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         match tokio::time::timeout(CALL_TIMEOUT, request).await {
-            Ok(answer) => answer.map_err(|error| Error::of_query(&self.url, &error)),
+            Ok(answer) => answer.map_err(|error| Error::from_query(&self.url, &error)),
             Err(_) => Err(Error::unavailable(&self.url, format!("no answer in {CALL_TIMEOUT:?}"))),
         }
     }

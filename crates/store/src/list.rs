@@ -9,24 +9,24 @@ use slipway_resources::lifecycle::Phase;
 use sqlx::{Postgres, QueryBuilder};
 
 use crate::json::record_json;
-use crate::page::salvaged;
+use crate::page::parse_record_leniently;
 use crate::{Filter, LabelRequirement, OutboxEvent, Result, RowPage, Store};
 
 type Sql = QueryBuilder<Postgres>;
 
-/// A label that so many jobs have is as common as any.
-const COMMON: i64 = 2000;
+/// Counting stops at this many jobs when labels are compared for selectivity.
+const LABEL_SAMPLE: i64 = 2000;
 
 /// A batch of events ends with the one that takes it to this size.
 const BATCH_BYTES: usize = 256 * 1024;
 
-/// Events, and the cursor up to which they are all that match.
+/// All matching events up to the cursor `through`.
 pub struct EventBatch {
     pub events: Vec<OutboxEvent>,
     pub through: i64,
 }
 
-/// One page of a list of jobs.
+/// A request for one page of jobs.
 #[derive(Clone, Debug)]
 pub struct JobQuery<'a> {
     pub filter: &'a Filter,
@@ -36,7 +36,7 @@ pub struct JobQuery<'a> {
     pub size: u32,
 }
 
-/// A job's place in a list.
+/// A job's position in a list: the sort, its name, its time and its UID. Page tokens encode it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobKey(Sort, String, Timestamp, String);
 
@@ -54,7 +54,7 @@ impl JobKey {
 
 impl Store {
     pub async fn jobs(&self, request: &JobQuery<'_>) -> Result<RowPage<Job>> {
-        let label = self.guiding_label(request).await?;
+        let label = self.driving_label(request).await?;
         let select = |sql: &mut Sql| {
             // The JSON is built outside, so that it is built only for the rows of the page.
             sql.push(concat!("SELECT ", record_json!(), " FROM ("));
@@ -69,11 +69,11 @@ impl Store {
             let (order, limit) = (request.order(), request.size + 1);
             sql.push(format_args!(") AS page ORDER BY {order} LIMIT {limit}"));
         };
-        self.page(request.size, select, |row| Some(salvaged(row)?.job)).await
+        self.page(request.size, select, |row| Some(parse_record_leniently(row)?.job)).await
     }
 
     /// The rarest label that the jobs must have, unless another index narrows the list further.
-    async fn guiding_label<'a>(
+    async fn driving_label<'a>(
         &self,
         request: &JobQuery<'a>,
     ) -> Result<Option<&'a LabelRequirement>> {
@@ -89,14 +89,16 @@ impl Store {
         let mut sql = Sql::new("SELECT ARRAY[");
         for (position, label) in wanted.iter().enumerate() {
             sql.push(if position == 0 { "0::bigint" } else { ", 0" });
-            for value in walks(label) {
+            for value in distinct_values(label) {
                 sql.push(" + (SELECT count(*) FROM (SELECT FROM job_labels WHERE cluster = ");
                 sql.push_bind(&*self.cluster).push(" AND key = ").push_bind(&label.key);
                 if let Some(value) = value {
                     sql.push(" AND value = ").push_bind(value);
                 }
-                // In an index's order, or the planner may scan the table or read every match.
-                sql.push(format_args!(" ORDER BY created_at, uid LIMIT {COMMON}) AS sample)"));
+                // Without the index's order, the planner may scan the table or read every match.
+                sql.push(format_args!(
+                    " ORDER BY created_at, uid LIMIT {LABEL_SAMPLE}) AS sample)"
+                ));
             }
         }
         let query = sql.push("]").build_query_scalar::<Vec<i64>>().persistent(false);
@@ -114,11 +116,11 @@ impl Store {
         self.batch(cursors, |sql| filter.push(&self.cluster, sql)).await
     }
 
-    /// `choose` pushes a `WHERE` clause.
+    /// `push_where` pushes a `WHERE` clause.
     pub(crate) async fn batch(
         &self,
         cursors: RangeInclusive<i64>,
-        choose: impl FnOnce(&mut Sql),
+        push_where: impl FnOnce(&mut Sql),
     ) -> Result<EventBatch> {
         let mut sql = Sql::new(
             "SELECT cursor, id, subject, payload FROM (
@@ -126,7 +128,7 @@ impl Store {
                         sum(octet_length(payload)) OVER (ORDER BY cursor) AS bytes
                  FROM events JOIN jobs USING (cluster, uid)",
         );
-        choose(&mut sql);
+        push_where(&mut sql);
         sql.push(" AND cursor BETWEEN ").push_bind(cursors.start());
         sql.push(" AND ").push_bind(cursors.end()).push(format_args!(
             ") AS sized WHERE bytes - octet_length(payload) < {BATCH_BYTES} ORDER BY cursor"
@@ -140,7 +142,7 @@ impl Store {
 }
 
 /// Each of the label's values once, or `None` if any will do.
-fn walks(label: &LabelRequirement) -> impl Iterator<Item = Option<&String>> {
+fn distinct_values(label: &LabelRequirement) -> impl Iterator<Item = Option<&String>> {
     let values = std::collections::BTreeSet::from_iter(label.values.iter().map(Some));
     values.into_iter().chain(label.values.is_empty().then_some(None))
 }
@@ -174,10 +176,10 @@ impl JobQuery<'_> {
         sql.push(format_args!(" ORDER BY {} LIMIT {}", self.order(), self.size + 1));
     }
 
-    /// Walks `job_labels` in order for each of the label's values, and looks up each job that it
-    /// meets until a page is full. `OFFSET 0` keeps the planner to that.
+    /// Scans `job_labels` in order for each of the label's values, and looks up each job until the
+    /// page is full. `OFFSET 0` stops the planner from choosing another join order.
     fn push_by_label(&self, cluster: &str, label: &LabelRequirement, sql: &mut Sql) {
-        for (position, value) in walks(label).enumerate() {
+        for (position, value) in distinct_values(label).enumerate() {
             sql.push(if position == 0 { "(" } else { " UNION ALL (" });
             sql.push("SELECT j.* FROM (SELECT created_at, uid FROM job_labels WHERE cluster = ");
             sql.push_bind(cluster).push(" AND key = ").push_bind(&label.key);

@@ -6,8 +6,8 @@ use sqlx::types::Json;
 use crate::{Error, Result, Store, Writer, key_text};
 
 impl Writer<'_> {
-    /// Adds tails in this order. A job keeps the first and the last 4 of its leader, and the first
-    /// and the last 12 of its other replicas.
+    /// Adds log tails in this order. Each job keeps the first 4 and last 4 tails of its leader, and
+    /// the first 12 and last 12 of its other replicas.
     pub async fn add_logs(&mut self, tails: &[&LogTail]) -> Result<()> {
         let add = "
             INSERT INTO logs (cluster, uid, role, replica, attempt, container, pod, leader, body, cut)

@@ -20,20 +20,20 @@ pub struct OutboxEvent {
 pub struct OutboxPosition {
     /// The stream has every event up to this cursor.
     pub published: i64,
-    /// Where the stream ended then.
+    /// The stream's last sequence number at that point.
     #[sqlx(try_from = "i64")]
     pub stream_sequence: u64,
 }
 
-/// What waits to be published.
+/// The events that are not yet published.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
 pub struct Backlog {
-    /// The cursor that they wait behind.
+    /// The cursor of the last published event.
     pub published: i64,
     pub events: i64,
 }
 
-/// The right to publish, which one process has at a time. Dropping it records nothing.
+/// The lock on publishing, which one process holds at a time. Dropping it records nothing.
 pub struct OutboxLock<'a> {
     store: &'a Store,
     transaction: Transaction<'static, Postgres>,

@@ -1,4 +1,4 @@
-//! Reading rows so that neither their size nor one that is unreadable harms the rest.
+//! Reads pages that are limited in bytes, and tolerates rows that cannot be parsed.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use sqlx::{Postgres, QueryBuilder};
 
 use crate::{Record, Result, Store};
 
-/// A portion ends with the row that takes it to this size.
+/// A page ends with the row that takes it to this size.
 const MAX_BYTES: usize = 8 << 20;
 
 /// The next rows of a list.
@@ -18,8 +18,8 @@ pub struct RowPage<T> {
 }
 
 impl Store {
-    /// At most `size` rows of text, from the query that `select` pushes, which asks for one more.
-    /// Those that `read` makes nothing of are left out.
+    /// Reads at most `size` rows. `select` pushes a query for one text column and `size + 1` rows.
+    /// Rows for which `read` returns `None` are left out.
     pub(crate) async fn page<T>(
         &self,
         size: u32,
@@ -44,7 +44,7 @@ impl Store {
 }
 
 /// Logs no part of the row, which may hold a program's output.
-pub(crate) fn readable<T: DeserializeOwned>(json: &str) -> Option<T> {
+pub(crate) fn parse_row<T: DeserializeOwned>(json: &str) -> Option<T> {
     let read = serde_json::from_str(json).ok();
     if read.is_none() {
         tracing::warn!(row = std::any::type_name::<T>(), "history has a row that cannot be read");
@@ -52,25 +52,26 @@ pub(crate) fn readable<T: DeserializeOwned>(json: &str) -> Option<T> {
     read
 }
 
-/// The record, without those fields of its job that cannot be read. Its message then names them.
-pub(crate) fn salvaged(json: &str) -> Option<Record> {
-    if let Some(whole) = readable(json) {
+/// Parses a record, dropping the job's unreadable fields. The job's message then names them.
+pub(crate) fn parse_record_leniently(json: &str) -> Option<Record> {
+    if let Some(whole) = parse_row(json) {
         return Some(whole);
     }
     let row: Value = serde_json::from_str(json).ok()?;
-    let (mut kept, mut lost) = (json!(Job::default()), Vec::new());
+    let (mut kept, mut unreadable) = (json!(Job::default()), Vec::new());
     for (field, value) in row["job"].as_object()? {
-        let mut tried = kept.clone();
-        tried[field] = value.clone();
-        match serde_json::from_value::<Job>(tried.clone()) {
-            Ok(_) => kept = tried,
-            Err(_) => lost.push(field.as_str()),
+        let mut candidate = kept.clone();
+        candidate[field] = value.clone();
+        match serde_json::from_value::<Job>(candidate.clone()) {
+            Ok(_) => kept = candidate,
+            Err(_) => unreadable.push(field.as_str()),
         }
     }
     let mut job: Job = serde_json::from_value(kept).ok()?;
-    if !lost.is_empty() {
+    if !unreadable.is_empty() {
         "Unreadable".clone_into(&mut job.reason);
-        job.message = format!("This release cannot read the job's {} in history.", lost.join(", "));
+        job.message =
+            format!("This release cannot read the job's {} in history.", unreadable.join(", "));
     }
     let namespace_uid = row["namespace_uid"].as_str()?.to_owned();
     Some(Record { job, namespace_uid, ..Record::default() })

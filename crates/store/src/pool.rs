@@ -24,11 +24,11 @@ use crate::{CALL_TIMEOUT, schema};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: u32 = 8;
 
-/// Postgres ends the transaction if we fall silent, so a paused process does not hold up its peers.
+/// Postgres ends an idle transaction, so that a frozen process cannot block its peers.
 const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
 
 /// Boxed, since the future that makes a connection would take much of each caller's stack.
-type Beginning<'a> = BoxFuture<'a, Result<Transaction<'static, Postgres>>>;
+type BeginFuture<'a> = BoxFuture<'a, Result<Transaction<'static, Postgres>>>;
 
 /// As an executor, it gives each statement a transaction of its own, and reads all rows at once.
 #[derive(Clone, Debug)]
@@ -43,31 +43,31 @@ impl Pool {
             .acquire_timeout(CONNECT_TIMEOUT)
             .test_before_acquire(false)
             .before_acquire(|connection, _| is_writable(connection).boxed())
-            .after_release(|connection, _| still_answers(connection).boxed());
+            .after_release(|connection, _| ping(connection).boxed());
         Self(pool.connect_lazy_with(options))
     }
 
     /// Begins a transaction, which cannot write to a schema that is newer than ours.
-    pub fn begin(&self) -> Beginning<'_> {
+    pub fn begin(&self) -> BeginFuture<'_> {
         static GUARDED: LazyLock<String> =
             LazyLock::new(|| format!("{BEGIN}; {}", schema::guard()));
         self.0.begin_with(GUARDED.as_str()).boxed()
     }
 
-    /// For the schema's own upkeep.
-    pub fn begin_unguarded(&self) -> Beginning<'_> {
+    /// Begins a transaction without the schema check, for migrations and probes.
+    pub fn begin_unguarded(&self) -> BeginFuture<'_> {
         self.0.begin_with(BEGIN).boxed()
     }
 }
 
-/// A connection to a former primary is not used again: the address may lead to the new one by now.
+/// Discards connections to a demoted primary: the address may lead to the new one by now.
 async fn is_writable(connection: &mut PgConnection) -> Result<bool> {
     let row = connection.fetch_one("SHOW transaction_read_only").await?;
     Ok(row.try_get::<&str, _>(0)? == "off")
 }
 
-/// The pool would wait without limit for a server that has vanished, and be a connection short.
-async fn still_answers(connection: &mut PgConnection) -> Result<bool> {
+/// Without a timeout, the pool would wait for ever on a vanished server, and lose a connection.
+async fn ping(connection: &mut PgConnection) -> Result<bool> {
     let answer = tokio::time::timeout(CALL_TIMEOUT, connection.ping()).await;
     answer.map_err(|_| sqlx::Error::Io(ErrorKind::TimedOut.into()))?.map(|()| true)
 }

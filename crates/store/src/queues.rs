@@ -1,4 +1,4 @@
-//! What admission tells the world: how the queues stand, and budget and usage events.
+//! What admission publishes: the queues' state, and budget and usage events.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -43,8 +43,8 @@ impl Store {
         Ok(self.add_bulletins(&self.pool, std::slice::from_ref(event)).await? > 0)
     }
 
-    /// Puts usage events in the outbox, for grants that have ended and for days that have. Returns
-    /// whether more are due.
+    /// Puts usage events in the outbox, for ended grants and for the whole days of open ones.
+    /// Returns whether more are due.
     pub async fn bill(&self, midnight: Timestamp) -> Result<bool> {
         let mut transaction = self.exclusive("billing").await?;
         // A month at a time, since each day makes an event.

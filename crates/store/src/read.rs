@@ -6,15 +6,15 @@ use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, QueryBuilder};
 
 use crate::json::record_json;
-use crate::page::{readable, salvaged};
+use crate::page::{parse_record_leniently, parse_row};
 use crate::{Record, Result, RowPage, Store};
 
-/// An attempt's place in its job's list: role, index and number.
+/// An attempt's position in its job's list: role, index and number. Page tokens encode it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AttemptKey(String, u32, u32);
 
 #[derive(Deserialize)]
-struct Place {
+struct KeyFields {
     role: String,
     index: u32,
     number: u32,
@@ -31,7 +31,10 @@ impl Store {
     pub async fn record(&self, uid: &str) -> Result<Option<Record>> {
         let sql = concat!("SELECT ", record_json!(), " FROM jobs WHERE cluster = $1 AND uid = $2");
         let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.cluster).bind(uid);
-        Ok(self.call(query.fetch_optional(&self.pool)).await?.and_then(|row| salvaged(&row)))
+        Ok(self
+            .call(query.fetch_optional(&self.pool))
+            .await?
+            .and_then(|row| parse_record_leniently(&row)))
     }
 
     /// A job's events after the sequence `after`, oldest first, each with its sequence. One that
@@ -49,7 +52,7 @@ impl Store {
         };
         let read = |row: &str| {
             let (sequence, payload) = row.split_once(' ')?;
-            Some((sequence.parse().ok()?, readable(payload)))
+            Some((sequence.parse().ok()?, parse_row(payload)))
         };
         self.page(size, select, read).await
     }
@@ -79,8 +82,8 @@ impl Store {
             ));
         };
         let read = |row: &str| {
-            let Place { role, index, number } = readable(row)?;
-            Some((AttemptKey(role, index, number), readable(row)))
+            let KeyFields { role, index, number } = parse_row(row)?;
+            Some((AttemptKey(role, index, number), parse_row(row)))
         };
         self.page(size, select, read).await
     }

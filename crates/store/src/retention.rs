@@ -1,4 +1,4 @@
-//! Forgetting the jobs that have been gone for long.
+//! Prunes old jobs from history.
 
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ impl Store {
         Ok(most.try_into().unwrap_or(limit))
     }
 
-    /// The cursor just before the oldest event that is kept, and that of the newest that is not.
+    /// The cursor just before the oldest retained event, and the cursor of the newest pruned one.
     pub async fn pruned_cursors(&self) -> Result<(i64, i64)> {
         let query = sqlx::query_as(
             "SELECT coalesce((SELECT min(cursor) - 1 FROM events

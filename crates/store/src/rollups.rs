@@ -9,7 +9,7 @@ use sqlx::{QueryBuilder, types::Json};
 
 use crate::{Filter, Result, Store, filter::push_time};
 
-/// What some jobs did in one hour or one day.
+/// Totals for one group of jobs in one hour or one day.
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
 pub struct Rollup {
     /// Seconds since 1970.
@@ -20,14 +20,14 @@ pub struct Rollup {
     pub succeeded: i64,
     pub failed: i64,
     pub deleted: i64,
-    /// How many times fell in each bucket: under a second, then four to each doubling.
+    /// Histograms of durations: one bucket for under a second, then four for each doubling.
     pub waits: Vec<i32>,
     pub runs: Vec<i32>,
     #[sqlx(json)]
     pub nodes: BTreeMap<String, i64>,
 }
 
-/// Unfinished jobs that are alike.
+/// The number of unfinished jobs with one phase and one request.
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub struct UnfinishedJobs {
     pub phase: String,
@@ -37,7 +37,7 @@ pub struct UnfinishedJobs {
 }
 
 impl Store {
-    /// Of the filter, only what is visible, the namespace and the queue may be set.
+    /// The filter may set only `visible`, `namespace` and `queue`.
     pub async fn rollups(
         &self,
         filter: &Filter,
@@ -59,8 +59,8 @@ impl Store {
         ));
         filter.push(&self.cluster, &mut sql);
         if filter.namespace.is_none() {
-            let apart = group == Some(StatsGroup::Namespace);
-            sql.push(if apart { " AND namespace <> ''" } else { " AND namespace = ''" });
+            let by_namespace = group == Some(StatsGroup::Namespace);
+            sql.push(if by_namespace { " AND namespace <> ''" } else { " AND namespace = ''" });
         }
         sql.push(" AND period = ").push_bind(if hourly { "hour" } else { "day" });
         push_time(sql.push(" AND start >= "), span.start);

@@ -1,4 +1,4 @@
-//! The schema's version: bringing it up to ours, and leaving alone one that has moved beyond us.
+//! Migrates the schema, and prevents writes to an incompatible newer one.
 
 use slipway_runtime::Backoff;
 use sqlx::migrate::Migrator;
@@ -6,15 +6,15 @@ use sqlx::{AssertSqlSafe, Executor};
 
 use crate::{Error, Result, Store};
 
-/// A migration holds this advisory lock alone, and all other transactions share it.
+/// A migration takes this advisory lock exclusively, and all other transactions share it.
 const LOCK: &str = "hashtext('slipway schema')";
-/// A later release's migration is passed over, so that a rollback works, unless its file is named
-/// like `0009_breaking_NAME.sql`.
+/// A later release's migration is ignored, so that a rollback works, unless its file is named like
+/// `0009_breaking_NAME.sql`.
 const IS_BREAKING: &str = "description LIKE 'breaking %'";
 
 fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!("../../migrations");
-    // Its own lock belongs to the session, which a pooler hands to others.
+    // sqlx's own lock belongs to the session, which a pooler shares between clients.
     migrator.set_locking(false).set_ignore_missing(true);
     migrator
 }
@@ -33,13 +33,13 @@ pub(crate) fn guard() -> String {
     )
 }
 
-/// What a database says of itself.
+/// The server's version and the schema's state.
 #[derive(Debug, sqlx::FromRow)]
 pub struct DatabaseInfo {
     /// Of Postgres, such as 15.
     pub major_version: i32,
     is_read_only: bool,
-    /// The migrations that it has had and that bear on this release, in order.
+    /// The applied migrations that this release knows or that are breaking, in order.
     versions: Vec<i64>,
     checksums: Vec<Vec<u8>>,
 }
@@ -50,7 +50,7 @@ impl DatabaseInfo {
         theirs.eq(ours.iter().map(|migration| &*migration.checksum))
     }
 
-    fn refuse_newer(&self) -> Result<()> {
+    fn check_not_newer(&self) -> Result<()> {
         match (self.versions.last(), known_version()) {
             (Some(&found), known) if found > known => Err(Error::NewerSchema { found, known }),
             _ => Ok(()),
@@ -63,7 +63,7 @@ impl Store {
     pub async fn migrate(&self) -> Result<()> {
         // Most starts have nothing to do, and so need no lock and no write.
         let info = self.info().await.ok();
-        info.as_ref().map_or(Ok(()), DatabaseInfo::refuse_newer)?;
+        info.as_ref().map_or(Ok(()), DatabaseInfo::check_not_newer)?;
         if !info.is_some_and(|info| info.is_current()) {
             let migrator = migrator();
             for version in Vec::from_iter(migrator.iter().map(|migration| migration.version)) {
@@ -74,14 +74,14 @@ impl Store {
                     migrator.run_direct(Some(version), &mut *transaction, false).await?;
                     Ok(transaction.commit().await?)
                 };
-                apply.await.map_err(|error| Error::of_migration(&self.url, error))?;
+                apply.await.map_err(|error| Error::from_migration(&self.url, error))?;
             }
         }
         let _ = self.migrated.set(());
         Ok(())
     }
 
-    /// Migrates, waiting for as long as Postgres is away, read-only or ahead of this release.
+    /// Migrates, retrying while Postgres is unavailable, read-only or newer than this release.
     pub async fn migrate_when_up(&self) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
@@ -98,7 +98,7 @@ impl Store {
     /// Whether Postgres answers, has our schema, and takes writes.
     pub async fn probe(&self) -> Result<DatabaseInfo> {
         let info = self.info().await?;
-        info.refuse_newer()?;
+        info.check_not_newer()?;
         if info.is_read_only {
             return Err(Error::read_only(&self.url));
         }
@@ -108,7 +108,7 @@ impl Store {
         Ok(info)
     }
 
-    /// Whether Postgres answers, and has had our schema.
+    /// Whether Postgres answers, once the schema has been migrated.
     pub(crate) async fn probe_reading(&self) -> Result<()> {
         if !self.migrated.initialized() {
             self.probe().await?;
@@ -116,9 +116,9 @@ impl Store {
         self.info().await.map(drop)
     }
 
-    /// Postgres says the same of a write that our own guard has stopped.
-    pub(crate) async fn why_read_only(&self) -> Error {
-        let newer = self.info().await.ok().and_then(|it| it.refuse_newer().err());
+    /// Tells a standby from a newer schema. [`guard`] makes both fail with the same SQLSTATE.
+    pub(crate) async fn read_only_cause(&self) -> Error {
+        let newer = self.info().await.ok().and_then(|it| it.check_not_newer().err());
         newer.unwrap_or_else(|| Error::read_only(&self.url))
     }
 

@@ -1,4 +1,4 @@
-//! Keeping grants and their usage events small.
+//! Size limits for grants and their usage events.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use slipway_messages::queues::Held;
 const RESOURCE_BYTES: usize = 128 << 10;
 const NAME_BYTES: usize = 253;
 
-/// Cuts a job's labels to what the ledger keeps, with a mark.
+/// Truncates a job's labels to what the ledger stores, and marks them as truncated.
 pub fn trim_labels(labels: &mut BTreeMap<String, String>) {
     if fit_map(labels, MAP_BYTES) {
         mark(labels, "labels");
     }
 }
 
-/// The ledger may have rows that are older than its limits.
+/// Applies the limits again, because older rows may have been written without them.
 pub(crate) fn trim_usage(held: &mut Held) {
     trim_labels(&mut held.labels);
     if fit_map(&mut held.resources, RESOURCE_BYTES) {

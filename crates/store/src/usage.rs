@@ -1,4 +1,4 @@
-//! Reading the ledger: what was used.
+//! Usage reports from the ledger.
 
 use jiff::Timestamp;
 use slipway_messages::queues::Usage;
@@ -10,7 +10,7 @@ use crate::{Filter, Result, Store};
 /// The columns that grants share with their totals.
 const OWNER: &str = "cluster, namespace, namespace_uid, api_version, kind, queue, flavor";
 
-/// One term by which usage is divided.
+/// One dimension by which usage is grouped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GroupBy {
     Queue,
@@ -57,7 +57,7 @@ impl Store {
         sql.push(") AS terms FROM ");
         match report.rollup_period() {
             None => sql.push("grants, jsonb_each_text(nanos) AS n(resource, amount)"),
-            // Each total stands in as a grant that held it all in its period's first microsecond.
+            // Each rollup is treated as a grant that used the whole amount in one microsecond.
             Some(period) => sql.push(format_args!(
                 "(SELECT {OWNER}, resource, nano_seconds * 1000000 AS amount, start AS started_at,
                          start + interval '1 microsecond' AS ended_at
@@ -70,8 +70,10 @@ impl Store {
             )),
         };
         sql.push(", unnest(");
-        let cuts = Vec::from_iter(report.cuts().iter().map(Timestamp::to_string));
-        sql.push_bind(&cuts[..cuts.len() - 1]).push("::timestamptz[], ").push_bind(&cuts[1..]);
+        let boundaries = Vec::from_iter(report.boundaries().iter().map(Timestamp::to_string));
+        sql.push_bind(&boundaries[..boundaries.len() - 1])
+            .push("::timestamptz[], ")
+            .push_bind(&boundaries[1..]);
         sql.push("::timestamptz[]) AS p(since, until)");
         report.jobs.push(&self.cluster, &mut sql);
         sql.push(
@@ -85,7 +87,7 @@ impl Store {
 }
 
 impl UsageReport<'_> {
-    /// The coarsest totals that give the exact answer. They have no labels, and no parts of hours.
+    /// The coarsest rollups that give an exact answer. Rollups have no labels and no partial hours.
     fn rollup_period(&self) -> Option<&'static str> {
         let by_label = self.group_by.iter().any(|term| matches!(term, GroupBy::Label(_)));
         let has_labels = by_label || !self.jobs.labels.is_empty();
@@ -97,7 +99,7 @@ impl UsageReport<'_> {
     }
 
     /// Both ends, and the start of each period between them.
-    fn cuts(&self) -> Vec<Timestamp> {
+    fn boundaries(&self) -> Vec<Timestamp> {
         let next = |time: &Timestamp| Some(self.period?.around(*time).1).filter(|it| *it < self.to);
         std::iter::successors(Some(self.from), next).chain([self.to]).collect()
     }

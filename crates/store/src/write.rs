@@ -14,13 +14,13 @@ use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, Transaction};
 
 use crate::json::{self, record_json};
-use crate::page::readable;
+use crate::page::parse_row;
 use crate::{Error, Result, Store};
 
 /// Manifests are unpacked this many at a time, since each may be megabytes long.
 const MANIFESTS_PER_STATEMENT: usize = 16;
 
-/// A job, with what history needs in order to take the next report about it.
+/// A job, with the state needed to apply its next report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub job: Job,
@@ -31,29 +31,29 @@ pub struct Record {
     pub transition: u32,
     /// The sequence of the last event.
     pub sequence: u32,
-    /// As of that event. The job's `run_seconds` is worked out from it at each read.
+    /// The run time as of that event. The job's `run_seconds` is derived from it at each read.
     pub run_time: RunTime,
-    /// When it last turned up after history had it as deleted.
+    /// When the job was last reported again after being recorded as deleted.
     pub found_at: Option<Timestamp>,
-    /// Set while history has it as deleted only because a roll call lacked it. Only the
-    /// [`Writer`] reads it.
+    /// Set if the job is recorded as deleted only because a [`RollCall`] (a reconciler's list of
+    /// live jobs) omitted it. Only the [`Writer`] reads this.
     #[serde(default)]
     pub missing: Option<Missing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Missing {
-    /// That of the roll call. `None` for an earlier release's, which may have looked elsewhere.
+    /// The roll call's version. `None` if an earlier release wrote it, with an unknown scope.
     pub version: Option<u64>,
 }
 
-/// An event for the outbox, which looks at nothing inside it.
+/// An event for the outbox. The payload is opaque to the store.
 #[derive(Clone, Debug, Serialize)]
 pub struct NewEvent {
     pub id: String,
     pub subject: String,
     pub payload: String,
-    /// The object whose life this event belongs to, if any, and its place there.
+    /// The object that the event is about, if any, and the event's sequence number for it.
     pub uid: Option<String>,
     pub sequence: Option<u32>,
 }
@@ -72,7 +72,7 @@ impl TryFrom<&Event> for NewEvent {
     }
 }
 
-/// The one transaction that writes a cluster's history at this moment. Dropping it rolls back.
+/// A transaction with the exclusive right to write a cluster's history. Dropping it rolls back.
 pub struct Writer<'a> {
     store: &'a Store,
     transaction: Transaction<'static, Postgres>,
@@ -97,7 +97,7 @@ impl Writer<'_> {
         );
         let read = |(json, version, is_missing): (String, Option<i64>, bool)| {
             let unreadable = || Error::Refused("this release cannot read the job's row".into());
-            let record: Record = readable(&json).ok_or_else(unreadable)?;
+            let record: Record = parse_row(&json).ok_or_else(unreadable)?;
             let missing = is_missing.then(|| Missing { version: version.map(i64::cast_unsigned) });
             Ok((record.job.uid.clone(), Record { missing, ..record }))
         };
@@ -115,7 +115,8 @@ impl Writer<'_> {
         Ok(self.by_keys(sql, uids).await?.into_iter().collect())
     }
 
-    /// The jobs that the roll call covers and leaves out, and that history has as live.
+    /// The jobs that history has as live, and that are in the roll call's scope but not in its
+    /// list.
     pub async fn unlisted(&mut self, roll: &RollCall) -> Result<Vec<Record>> {
         let namespace = match &roll.scope {
             None => return Ok(Vec::new()),
@@ -139,7 +140,7 @@ impl Writer<'_> {
         .bind(&roll.uids)
         .bind(namespace);
         let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
-        Ok(rows.iter().filter_map(|row| readable(row)).collect())
+        Ok(rows.iter().filter_map(|row| parse_row(row)).collect())
     }
 
     /// Inserts or replaces. No job may be given twice.
@@ -187,7 +188,7 @@ impl Writer<'_> {
         self.insert(sql, events).await
     }
 
-    /// Adds each job's attempts. One that history already has can only gain its last lines.
+    /// Adds each job's attempts. For an existing attempt, only its last output can be added.
     pub async fn add_attempts(&mut self, attempts: &[(&str, &[Attempt])]) -> Result<()> {
         let sql = r#"
             INSERT INTO attempts (
@@ -222,8 +223,8 @@ impl Writer<'_> {
         self.insert(sql, &Vec::from_iter(all)).await
     }
 
-    /// Gives these jobs' causes the last lines of the attempts that they blame, which only one
-    /// report of many has held.
+    /// Copies the blamed attempt's last output into each job's cause. Only one of a job's many
+    /// reports carries that output.
     pub async fn quote_causes(&mut self, uids: &[&str]) -> Result<()> {
         let sql = "
             UPDATE jobs AS j SET cause = jsonb_set(cause, '{attempt,message}', to_jsonb(a.message))

@@ -1,10 +1,10 @@
 //! JAX: equal workers, of which the first coordinates.
 
-use super::{Adapter, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, PodContext, Profile, RoleProfile, WORKER};
 use crate::job::Job;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::Never;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[RoleProfile::new(WORKER, Never)],
@@ -15,12 +15,12 @@ pub(super) static KUBEFLOW: Profile = Profile {
 #[derive(Debug)]
 struct Jax;
 
-pub(super) fn read(_: &mut Reading) -> Box<dyn Adapter> {
+pub(super) fn read(_: &mut JobReader) -> Box<dyn Adapter> {
     Box::new(Jax)
 }
 
 impl Adapter for Jax {
-    fn configure(&self, pod: &mut Pod, Place { job, replica, .. }: Place) {
+    fn configure(&self, pod: &mut Pod, PodContext { job, replica, .. }: PodContext) {
         pod.env("PYTHONUNBUFFERED", 1);
         // Scripts join the address and the port themselves.
         pod.env("COORDINATOR_ADDRESS", job.host(replica.role.replica(0)));

@@ -5,14 +5,14 @@ use slipway_resources::demand;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::status::JobStatus;
 
-use super::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile, WORKER};
+use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, ExtraKind, JobState, ingress};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{Always, ExitCode, Never};
 use crate::progress::Progress;
-use crate::read::{Field, Reading};
+use crate::read::{Field, JobReader};
 
 const SCHEDULER: &str = "Scheduler";
 const WEB_SERVICE: &str = "WebService";
@@ -42,31 +42,31 @@ struct MemoryTuning {
     cache_percent: Option<u32>,
 }
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    reading.require_role(SCHEDULER);
-    let policy = reading.spec.get("workerMemoryTuningPolicy");
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    reader.require_role(SCHEDULER);
+    let policy = reader.spec.get("workerMemoryTuningPolicy");
     let tuning = MemoryTuning {
         plasma_store: policy.get("plasmaStore").text().unwrap_or("/dev/shm").to_owned(),
         lock_free_file_io: policy.get("lockFreeFileIO").flag().unwrap_or(true),
         spill_dirs: policy.get("spillDirs").items().filter_map(|dir| Field::string(&dir)).collect(),
         cache_size: Quantity::from_json(policy.get("workerCacheSize").value).ok(),
-        cache_percent: policy.get("workerCachePercentage").count(&mut reading.problems),
+        cache_percent: policy.get("workerCachePercentage").count(&mut reader.problems),
     };
-    Box::new(Mars { web_host: reading.spec.get("webHost").string(), tuning })
+    Box::new(Mars { web_host: reader.spec.get("webHost").string(), tuning })
 }
 
 /// The main container's request, or else its limit, in whole cores or bytes.
-fn allowance(role: &Role, resource: &str) -> i64 {
+fn request_or_limit(role: &Role, resource: &str) -> i64 {
     let given = |bound: &str| Quantity::from_json(&role.main()["resources"][bound][resource]).ok();
     given("requests").or_else(|| given("limits")).map_or(0, |amount| amount.ceil())
 }
 
-fn cluster_detail(place: Place) -> Value {
-    let role = place.replica.role;
-    let listed = place.job.roles.iter().filter(|role| role.name != WORKER);
-    let addresses = |role: &Role| role.replicas().map(|peer| place.full_address(peer)).collect();
+fn cluster_detail(context: PodContext) -> Value {
+    let role = context.replica.role;
+    let listed = context.job.roles.iter().filter(|role| role.name != WORKER);
+    let addresses = |role: &Role| role.replicas().map(|peer| context.full_address(peer)).collect();
     let cluster: Map<_, Value> = listed.map(|r| (r.lower_name.clone(), addresses(r))).collect();
-    let mut task = json!({"type": role.lower_name, "index": place.replica.index});
+    let mut task = json!({"type": role.lower_name, "index": context.replica.index});
     if role.name == WORKER {
         let requests = demand::of_pod(role.pod_spec()).requests;
         let amount = |resource: &str| requests.get(resource).map_or(0, |q| q.ceil());
@@ -117,17 +117,17 @@ impl Mars {
 }
 
 impl Adapter for Mars {
-    fn configure(&self, pod: &mut Pod, place: Place) {
-        let role = place.replica.role;
-        let memory = allowance(role, "memory");
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        let role = context.replica.role;
+        let memory = request_or_limit(role, "memory");
         let mut variables = vec![
-            ("MARS_CPU_TOTAL", allowance(role, "cpu").to_string()),
+            ("MARS_CPU_TOTAL", request_or_limit(role, "cpu").to_string()),
             ("MARS_MEMORY_TOTAL", memory.to_string()),
             ("MARS_CPU_USE_PROCESS_STAT", "1".to_owned()),
             ("MARS_MEM_USE_CGROUP_STAT", "1".to_owned()),
-            ("MARS_BIND_PORT", place.job.own_port(place.replica).to_string()),
-            ("MARS_K8S_GROUP_LABELS", place.job.kind.labels().job_name.to_owned()),
-            ("MARS_CLUSTER_DETAIL", cluster_detail(place).to_string()),
+            ("MARS_BIND_PORT", context.job.own_port(context.replica).to_string()),
+            ("MARS_K8S_GROUP_LABELS", context.job.kind.labels().job_name.to_owned()),
+            ("MARS_CLUSTER_DETAIL", cluster_detail(context).to_string()),
         ];
         if role.name == WORKER {
             variables.extend(self.tuning.apply(pod, memory));
@@ -147,7 +147,7 @@ impl Adapter for Mars {
         }
     }
 
-    fn leads(&self, _: &Job, _: Replica) -> bool {
+    fn is_leader(&self, _: &Job, _: Replica) -> bool {
         false
     }
 
@@ -180,9 +180,9 @@ impl Adapter for Mars {
 
     fn describe(&self, job: &Job, status: &mut JobStatus) {
         // Enough to find the service by, while status stays small.
-        const MOST_LISTED: usize = 50;
+        const MAX_LISTED: usize = 50;
         let host = self.web_host.as_deref().unwrap_or_default();
-        let routes = self.routes(job).into_iter().take(MOST_LISTED);
+        let routes = self.routes(job).into_iter().take(MAX_LISTED);
         status.web_service_addresses = routes.map(|(.., path)| format!("{host}{path}")).collect();
     }
 }

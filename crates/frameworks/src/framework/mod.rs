@@ -1,4 +1,4 @@
-//! What differs between frameworks: a [`Profile`] of facts for each API group, and an [`Adapter`].
+//! What differs between frameworks: a static [`Profile`] for each API group, and an [`Adapter`].
 
 mod elasticdl;
 mod jax;
@@ -21,13 +21,13 @@ use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::{CleanPodPolicy, RestartPolicy};
 use crate::progress::Progress;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 pub(crate) const MASTER: &str = "Master";
 pub(crate) const WORKER: &str = "Worker";
 
 /// Reads and checks the fields that only this framework has.
-type ReadAdapter = fn(&mut Reading) -> Box<dyn Adapter>;
+type ReadAdapter = fn(&mut JobReader) -> Box<dyn Adapter>;
 
 pub(crate) fn find(kind: &JobKind) -> (&'static Profile, ReadAdapter) {
     let of_group = |kubeflow, kubedl| if kind.group == Group::Kubeflow { kubeflow } else { kubedl };
@@ -48,13 +48,13 @@ pub(crate) fn find(kind: &JobKind) -> (&'static Profile, ReadAdapter) {
 
 /// The replica that a pod is being made for.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct PodContext<'a> {
     pub job: &'a Job,
     pub replica: Replica<'a>,
     pub options: &'a Options,
 }
 
-impl Place<'_> {
+impl PodContext<'_> {
     /// The replica's position among all of the job's, counting role by role.
     pub fn rank(&self) -> u32 {
         let earlier = self.job.roles.iter().take_while(|role| role.name != self.replica.role.name);
@@ -88,15 +88,15 @@ pub enum OnFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Trains,
-    /// It answers the others, and never ends by itself.
+    /// It serves the other replicas, and never exits by itself.
     Serves,
-    /// It follows the checkpoints, outside any process group, and ends after the others.
+    /// It evaluates checkpoints, outside any process group, and exits after the others.
     Evaluates,
 }
 
 pub(crate) trait Adapter: Debug + Send + Sync {
     /// Adds what the framework needs to a replica's pod: mostly its environment.
-    fn configure(&self, pod: &mut Pod, place: Place);
+    fn configure(&self, pod: &mut Pod, context: PodContext);
 
     /// By default the masters decide, or all replicas if the job has no master.
     fn is_running(&self, progress: &Progress) -> bool {
@@ -108,13 +108,13 @@ pub(crate) trait Adapter: Debug + Send + Sync {
         progress.leading(&[MASTER]).all_succeeded()
     }
 
-    /// Whether the replicas share one process group, which can neither lose a rank nor take one in.
+    /// Whether the replicas share one process group, whose membership cannot change.
     fn is_collective(&self, _job: &Job) -> bool {
         false
     }
 
     /// Whether the replica's pod gets the `master` label, by which clients choose whose log to show.
-    fn leads(&self, job: &Job, replica: Replica) -> bool {
+    fn is_leader(&self, job: &Job, replica: Replica) -> bool {
         replica.is(MASTER) || (replica.index == 0 && job.role(MASTER).is_none())
     }
 
@@ -128,7 +128,7 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     }
 
     /// Whether peers take the replica's DNS record as the sign that it is ready.
-    fn is_awaited(&self, _place: Place) -> bool {
+    fn is_awaited(&self, _place: PodContext) -> bool {
         false
     }
 
@@ -146,7 +146,7 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     fn describe(&self, _job: &Job, _status: &mut JobStatus) {}
 }
 
-/// The facts and defaults of one kind.
+/// The fixed properties and defaults of one kind.
 #[derive(Debug)]
 pub(crate) struct Profile {
     /// In the order in which their pods are created and ranked.
@@ -196,7 +196,7 @@ impl Profile {
     }
 }
 
-/// The facts and defaults of one role.
+/// The fixed properties and defaults of one role.
 #[derive(Debug)]
 pub(crate) struct RoleProfile {
     pub name: &'static str,
@@ -235,8 +235,8 @@ impl RoleProfile {
         Self { purpose, ..self }
     }
 
-    /// No peer dials this role, so it needs no Service, no port and no container of a set name.
-    const fn unaddressed(self) -> Self {
+    /// No peer connects to this role, so it needs no Service, port or fixed container name.
+    const fn without_service(self) -> Self {
         Self { service: false, any_container: true, ..self }
     }
 }

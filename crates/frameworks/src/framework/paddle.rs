@@ -1,10 +1,10 @@
 //! PaddlePaddle: collective training among workers, or parameter servers as masters.
 
-use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, MASTER, PodContext, Profile, RoleProfile, WORKER};
 use crate::job::{Job, Role};
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::OnFailure;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[RoleProfile::new(MASTER, OnFailure), RoleProfile::new(WORKER, OnFailure)],
@@ -15,9 +15,9 @@ pub(super) static KUBEFLOW: Profile = Profile {
 #[derive(Debug)]
 struct Paddle;
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
     let message = "has no effect on a PaddleJob, as in the Training Operator";
-    reading.spec.get("elasticPolicy").warn_if_set(&mut reading.problems, message);
+    reader.spec.get("elasticPolicy").warn_if_set(&mut reader.problems, message);
     Box::new(Paddle)
 }
 
@@ -26,13 +26,13 @@ fn leading_role(job: &Job) -> Option<&Role> {
 }
 
 impl Adapter for Paddle {
-    fn configure(&self, pod: &mut Pod, Place { job, replica, .. }: Place) {
+    fn configure(&self, pod: &mut Pod, PodContext { job, replica, .. }: PodContext) {
         let Some(leader) = leading_role(job) else { return };
         pod.env("PYTHONUNBUFFERED", 1);
         pod.env("PADDLE_JOB_ID", &job.name);
         pod.env("PADDLE_NNODES", job.total_replicas());
         let host = if replica.is_first(&leader.name) {
-            // Paddle's launcher leads only if the address is one of its own.
+            // Paddle's launcher acts as master only if the address is one of its own.
             pod.containers().for_each(|mut c| c.env_from_field("POD_IP_DUMMY", "status.podIP"));
             "$(POD_IP_DUMMY)".to_owned()
         } else {

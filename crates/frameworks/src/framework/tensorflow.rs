@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Adapter, MASTER, OnFailure, Place, Profile, Purpose, RoleProfile, UnknownRoles, WORKER,
+    Adapter, MASTER, OnFailure, PodContext, Profile, Purpose, RoleProfile, UnknownRoles, WORKER,
 };
 use crate::extra::ExtraKind;
 use crate::job::{Job, Replica, Role};
@@ -11,7 +11,7 @@ use crate::pod::Pod;
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::{ExitCode, Never};
 use crate::progress::Progress;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 const CHIEF: &str = "Chief";
 const PS: &str = "PS";
@@ -51,61 +51,61 @@ struct TensorFlow {
     dynamic_workers: bool,
 }
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    let kubedl = reading.is_kubedl();
-    let policy = reading.spec.get("successPolicy");
-    let all_workers = policy.choice(&[("AllWorkers", ())], &mut reading.problems).is_some();
-    let leaders = [CHIEF, MASTER].map(|name| reading.role(name).map(|role| role.path.clone()));
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    let kubedl = reader.is_kubedl();
+    let policy = reader.spec.get("successPolicy");
+    let all_workers = policy.choice(&[("AllWorkers", ())], &mut reader.problems).is_some();
+    let leaders = [CHIEF, MASTER].map(|name| reader.role(name).map(|role| role.path.clone()));
     match leaders {
         _ if kubedl => {}
         [Some(_), Some(master)] => {
-            reading.problems.error(master, "a job has a Chief or a Master, not both");
+            reader.problems.error(master, "a job has a Chief or a Master, not both");
         }
         [Some(_), _] | [_, Some(_)] if all_workers => {
             let message = "has no effect: the job ends with its Chief or Master";
-            policy.warn(&mut reading.problems, message);
+            policy.warn(&mut reader.problems, message);
         }
         _ => {}
     }
-    let dynamic_workers = reading.spec.get("enableDynamicWorker").flag() == Some(true);
+    let dynamic_workers = reader.spec.get("enableDynamicWorker").flag() == Some(true);
     Box::new(TensorFlow { kubedl, all_workers, dynamic_workers })
 }
 
 impl TensorFlow {
-    fn cluster(&self, place: Place) -> Map<String, Value> {
+    fn cluster(&self, context: PodContext) -> Map<String, Value> {
         let listed = |role: &&Role| role.replicas > 0 && !(self.kubedl && role.name == EVALUATOR);
-        let roles = place.job.roles.iter().filter(listed);
-        roles.map(|role| (role.lower_name.clone(), addresses(role, place))).collect()
+        let roles = context.job.roles.iter().filter(listed);
+        roles.map(|role| (role.lower_name.clone(), addresses(role, context))).collect()
     }
 }
 
 /// Names no other worker, so that workers can come and go.
-fn sparse_cluster(place: Place) -> Value {
-    let replica = place.replica;
+fn sparse_cluster(context: PodContext) -> Value {
+    let replica = context.replica;
     let mut cluster = json!({"worker": {}, "ps": null});
     if replica.is(WORKER) {
-        cluster["worker"][replica.index.to_string()] = place.full_address(replica).into();
+        cluster["worker"][replica.index.to_string()] = context.full_address(replica).into();
     }
-    if let Some(servers) = place.job.role(PS).filter(|_| replica.is(WORKER) || replica.is(PS)) {
-        cluster["ps"] = addresses(servers, place);
+    if let Some(servers) = context.job.role(PS).filter(|_| replica.is(WORKER) || replica.is(PS)) {
+        cluster["ps"] = addresses(servers, context);
     }
     cluster
 }
 
-fn addresses(role: &Role, place: Place) -> Value {
-    role.replicas().map(|peer| place.full_address(peer)).collect()
+fn addresses(role: &Role, context: PodContext) -> Value {
+    role.replicas().map(|peer| context.full_address(peer)).collect()
 }
 
 impl Adapter for TensorFlow {
-    fn configure(&self, pod: &mut Pod, place: Place) {
-        if place.job.total_replicas() == 1 {
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        if context.job.total_replicas() == 1 {
             return;
         }
-        let task = json!({"type": place.replica.role.lower_name, "index": place.replica.index});
+        let task = json!({"type": context.replica.role.lower_name, "index": context.replica.index});
         let config = if self.dynamic_workers {
-            json!({"cluster": sparse_cluster(place), "task": task})
+            json!({"cluster": sparse_cluster(context), "task": task})
         } else {
-            json!({"cluster": self.cluster(place), "task": task, "environment": "cloud"})
+            json!({"cluster": self.cluster(context), "task": task, "environment": "cloud"})
         };
         pod.main().env("TF_CONFIG", config);
     }
@@ -131,7 +131,7 @@ impl Adapter for TensorFlow {
         job.role(PS).is_none() && !self.dynamic_workers
     }
 
-    fn leads(&self, job: &Job, replica: Replica) -> bool {
+    fn is_leader(&self, job: &Job, replica: Replica) -> bool {
         let leaderless = job.role(CHIEF).or(job.role(MASTER)).is_none();
         replica.is(CHIEF)
             || replica.is(MASTER)

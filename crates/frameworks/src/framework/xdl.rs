@@ -1,14 +1,14 @@
-//! XDL: tasks meet in ZooKeeper, and the job succeeds once enough workers have.
+//! XDL: tasks find each other through ZooKeeper, and the job succeeds once enough workers have.
 
 use serde_json::{Map, Value, json};
 
-use super::{Adapter, Place, Profile, Purpose, RoleProfile, WORKER};
+use super::{Adapter, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::job::{Job, Replica};
 use crate::pod::{Pod, list};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
 use crate::progress::Progress;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 const EXTEND_ROLE: &str = "ExtendRole";
 
@@ -31,10 +31,9 @@ enum Xdl {
     Count(u32),
 }
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    let (rate, count) =
-        (reading.spec.get("minFinishWorkRate"), reading.spec.get("minFinishWorkNum"));
-    let problems = &mut reading.problems;
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    let (rate, count) = (reader.spec.get("minFinishWorkRate"), reader.spec.get("minFinishWorkNum"));
+    let problems = &mut reader.problems;
     let percent = rate.count(problems);
     if percent.is_some_and(|percent| percent > 100) {
         rate.refuse(problems, "is a percentage, so it cannot pass 100");
@@ -46,8 +45,8 @@ pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
 }
 
 impl Adapter for Xdl {
-    fn configure(&self, pod: &mut Pod, place: Place) {
-        let Place { job, replica, .. } = place;
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        let PodContext { job, replica, .. } = context;
         for container in pod.containers() {
             // Each job gets a ZooKeeper path of its own.
             for variable in list(container.0, "env").iter_mut().filter(|v| v["name"] == "ZK_ADDR") {
@@ -60,7 +59,7 @@ impl Adapter for Xdl {
         pod.env("TASK_NAME", &replica.role.lower_name);
         pod.env("TASK_INDEX", replica.index);
         let cluster = job.roles.iter().map(|role| {
-            let address = |peer| format!("{}:{}", job.host(peer), place.port_of(peer));
+            let address = |peer| format!("{}:{}", job.host(peer), context.port_of(peer));
             (role.lower_name.clone(), role.replicas().map(address).collect())
         });
         let cluster: Map<String, Value> = cluster.collect();
@@ -68,7 +67,7 @@ impl Adapter for Xdl {
         pod.main().env("XDL_CONFIG", json!({"cluster": cluster, "task": task}));
     }
 
-    fn leads(&self, _: &Job, _: Replica) -> bool {
+    fn is_leader(&self, _: &Job, _: Replica) -> bool {
         false
     }
 

@@ -1,10 +1,10 @@
 //! XGBoost and LightGBM: the master runs the tracker that the workers join.
 
-use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, MASTER, PodContext, Profile, RoleProfile, WORKER};
 use crate::job::Job;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::Never;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[RoleProfile::new(MASTER, Never), RoleProfile::new(WORKER, Never)],
@@ -20,24 +20,27 @@ pub(super) static KUBEDL: Profile = Profile {
 #[derive(Debug)]
 struct XgBoost;
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    reading.require_role(MASTER);
-    if !reading.is_kubedl() {
-        reading.at_most_one(MASTER);
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    reader.require_role(MASTER);
+    if !reader.is_kubedl() {
+        reader.at_most_one(MASTER);
     }
     Box::new(XgBoost)
 }
 
 impl Adapter for XgBoost {
-    fn configure(&self, pod: &mut Pod, place: Place) {
-        let job = place.job;
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        let job = context.job;
         let Some(master) = job.role(MASTER) else { return };
-        let is_tracker = place.replica.is_first(MASTER);
+        let is_tracker = context.replica.is_first(MASTER);
         pod.env("PYTHONUNBUFFERED", 1);
         pod.env("MASTER_ADDR", job.host(master.replica(0)));
-        pod.env("MASTER_PORT", if is_tracker { job.own_port(place.replica) } else { master.port });
+        pod.env(
+            "MASTER_PORT",
+            if is_tracker { job.own_port(context.replica) } else { master.port },
+        );
         pod.env("WORLD_SIZE", job.total_replicas());
-        pod.env("RANK", place.rank());
+        pod.env("RANK", context.rank());
         if let Some(workers) = job.role(WORKER).filter(|_| !job.is_kubedl()) {
             let hosts: Vec<String> = workers.replicas().map(|worker| job.host(worker)).collect();
             pod.env("WORKER_PORT", workers.port);

@@ -92,7 +92,7 @@ impl Cron {
             Schedule::Every(period) => time.checked_add(*period).ok()?,
             Schedule::Pattern(pattern, zone) => {
                 let mut wall = wall_clock(time, zone)?;
-                // In the hour that clocks repeat, a later reading can be an earlier time.
+                // When daylight saving ends, a later wall-clock time can be an earlier instant.
                 loop {
                     wall = pattern.find_next_occurrence(&wall, false).ok()?;
                     let next = instant(wall, zone)?;
@@ -105,7 +105,7 @@ impl Cron {
         self.deadline.is_none_or(|deadline| next <= deadline).then_some(next)
     }
 
-    /// The latest time on the schedule in `(after, now]`. Earlier ones were missed, and stay so.
+    /// The latest scheduled time in `(after, now]`. Earlier missed runs are skipped.
     pub fn latest_due(&self, after: Timestamp, now: Timestamp) -> Option<Timestamp> {
         if self.deadline.is_some_and(|deadline| now > deadline) {
             return None;
@@ -146,7 +146,7 @@ impl Job {
             run.pointer_mut(policy).and_then(Value::as_object_mut).map(|p| p.remove("cronPolicy"));
         }
         let metadata = &mut run["metadata"];
-        self.claim(metadata, &format!("{}-{}", self.name, time.as_second()));
+        self.set_owned_metadata(metadata, &format!("{}-{}", self.name, time.as_second()));
         metadata["labels"][CRON_NAME_LABEL] = json!(self.name);
         for (key, value) in self.annotations.iter().filter(|(key, _)| !key.starts_with("kubectl."))
         {

@@ -4,7 +4,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use slipway_resources::problem::Problems;
 
-use crate::framework::Place;
+use crate::framework::PodContext;
 use crate::job::{Job, Replica};
 use crate::pod::{Pod, list};
 use crate::read::Field;
@@ -35,7 +35,7 @@ impl Job {
     }
 }
 
-pub(super) fn configure(pod: &mut Pod, Place { job, replica, .. }: Place) {
+pub(super) fn configure(pod: &mut Pod, PodContext { job, replica, .. }: PodContext) {
     if !job.kubedl.host_network {
         return;
     }

@@ -16,10 +16,10 @@ use slipway_resources::kinds::Framework;
 use slipway_resources::problem::{Problems, suggestion};
 
 use crate::extra::{Extra, JobState};
-use crate::framework::Place;
+use crate::framework::PodContext;
 use crate::job::Job;
 use crate::pod::Pod;
-use crate::read::{Field, Reading};
+use crate::read::{Field, JobReader};
 
 const GIT_SYNC: &str = "kubedl.io/git-sync-config";
 const TENSORBOARD: &str = "kubedl.io/tensorboard-config";
@@ -39,9 +39,9 @@ pub(crate) struct Features {
     pub tenancy: BTreeMap<String, String>,
 }
 
-pub(crate) fn read(reading: &mut Reading) -> Features {
-    let (kind, kubedl) = (reading.kind, reading.is_kubedl());
-    let Reading { spec, annotations, problems, .. } = reading;
+pub(crate) fn read(reader: &mut JobReader) -> Features {
+    let (kind, kubedl) = (reader.kind, reader.is_kubedl());
+    let JobReader { spec, annotations, problems, .. } = reader;
     for (key, field) in annotations.entries().filter(|(key, _)| key.starts_with("kubedl.io/")) {
         let hint = suggestion(key, ANNOTATIONS);
         if !kubedl {
@@ -77,10 +77,10 @@ pub(crate) fn read(reading: &mut Reading) -> Features {
 }
 
 impl Features {
-    pub fn configure(&self, pod: &mut Pod, place: Place) {
+    pub fn configure(&self, pod: &mut Pod, context: PodContext) {
         self.configure_storage(pod);
-        host_network::configure(pod, place);
-        spot::configure(pod, place.replica);
+        host_network::configure(pod, context);
+        spot::configure(pod, context.replica);
         if let Some(git_sync) = &self.git_sync {
             git_sync.configure(pod);
         }
@@ -150,7 +150,7 @@ fn json_annotation<T: DeserializeOwned>(
             field.warn(problems, format!("has the unknown key {typed:?}{hint}"));
             continue;
         };
-        // Tried alone, to name the key without repeating a value that may be a secret.
+        // Each key is parsed alone, so that the error names it without quoting a secret value.
         if <T as Deserialize>::deserialize(serde_json::json!({*key: value})).is_err() {
             return refuse(field, problems, format!("has a value of the wrong type for {key:?}"));
         }

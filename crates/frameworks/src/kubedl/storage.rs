@@ -123,7 +123,8 @@ pub(crate) fn describe(job: &Job, existing: &[&Extra], status: &mut JobStatus) {
 }
 
 impl Extra {
-    /// Whether status shows that it was made once. Its owner may since have deleted it on purpose.
+    /// Whether the status shows that the object was created before. If it is missing now, a user
+    /// may have deleted it on purpose.
     pub fn was_made(&self, status: &JobStatus) -> bool {
         self.kind == MODEL_VERSION && status.model_version_name.is_some()
     }

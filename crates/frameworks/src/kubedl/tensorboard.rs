@@ -65,8 +65,8 @@ impl TensorBoard {
         let spec = json!({"clusterIP": "None", "selector": labels(job), "ports": [port]});
         let service = json!({"metadata": {"labels": labels(job)}, "spec": spec});
         let mut pod = job.owned(ExtraKind::POD, &name, pod);
-        // After a move back, KubeDL replaces a pod that lacks this. It is no part of the digest,
-        // since a new time to live is no reason for a new pod.
+        // After a migration back to KubeDL, it would replace a pod without this annotation. The
+        // digest excludes it, so that a new time to live does not replace the pod.
         pod.object["metadata"]["annotations"][TENSORBOARD] =
             json!(job.annotations.get(TENSORBOARD));
         let mut objects = vec![pod, job.owned(ExtraKind::SERVICE, &name, service)];

@@ -57,7 +57,7 @@ impl<'a> Field<'a> {
         keys.map(|key| (key.as_str(), self.get(key))).filter(|(_, field)| field.is_set())
     }
 
-    /// A number of things. One too large to mean anything reads as the largest.
+    /// A non-negative integer, saturating at `u32::MAX`.
     pub fn count(&self, problems: &mut Problems) -> Option<u32> {
         let number = self.value.as_i64()?;
         if number < 0 {

@@ -54,7 +54,7 @@ pub(super) fn check(job: &Job, root: &Field, options: &Options, problems: &mut P
     } else if total == 0 && !problems.has_errors() {
         roles.refuse(problems, "needs at least one replica");
     }
-    // Only a sound job can be rendered.
+    // Only a valid job can be rendered.
     if !problems.has_errors() {
         check_pods(job, options, problems);
     }
@@ -102,7 +102,7 @@ fn check_pods(job: &Job, options: &Options, problems: &mut Problems) {
     for role in job.roles.iter().filter(|role| role.replicas > 0) {
         let pod = job.pod(role.replica(role.replicas - 1), &Launch::default(), options);
         demand_bytes += demand_size(&pod["spec"]);
-        let fault = match largest_variable(&pod["spec"]) {
+        let message = match largest_variable(&pod["spec"]) {
             Some((bytes, name)) if bytes > MAX_VARIABLE_BYTES => format!(
                 "the variable {name} would be {bytes} bytes, and the limit is 128 KiB; \
                  if it lists the job's peers, use fewer replicas or a shorter job name"
@@ -113,7 +113,7 @@ fn check_pods(job: &Job, options: &Options, problems: &mut Problems) {
             ),
             _ => continue,
         };
-        return problems.error(role.path.clone(), fault);
+        return problems.error(role.path.clone(), message);
     }
 }
 

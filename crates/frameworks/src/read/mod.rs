@@ -1,10 +1,10 @@
-//! From a manifest to a [`Job`], with every problem found on the way.
+//! Converts a manifest to a [`Job`], and collects all of its problems.
 
 mod field;
 mod limits;
-mod pitfalls;
 mod policy;
 mod roles;
+mod warnings;
 
 use serde_json::Value;
 use slipway_resources::kinds::{Group, JobKind};
@@ -12,7 +12,7 @@ use slipway_resources::problem::Problems;
 use slipway_resources::schema;
 
 pub(crate) use field::Field;
-pub(crate) use policy::switch;
+pub(crate) use policy::boolean;
 
 use crate::framework::{self, Profile};
 use crate::job::{Job, Role};
@@ -29,8 +29,8 @@ pub struct Checked {
     pub problems: Problems,
 }
 
-/// A manifest being read.
-pub(crate) struct Reading<'a> {
+/// The state of reading one manifest.
+pub(crate) struct JobReader<'a> {
     pub kind: &'static JobKind,
     pub profile: &'static Profile,
     pub spec: Field<'a>,
@@ -39,7 +39,7 @@ pub(crate) struct Reading<'a> {
     pub problems: Problems,
 }
 
-impl Reading<'_> {
+impl JobReader<'_> {
     pub fn is_kubedl(&self) -> bool {
         self.kind.group == Group::KubeDl
     }
@@ -57,7 +57,7 @@ impl Reading<'_> {
         }
     }
 
-    /// Refuses the job if it has the role with any number of replicas but one.
+    /// Refuses the job if the role has more than one replica.
     pub fn at_most_one(&mut self, name: &str) {
         if let Some(role) = self.roles.iter().find(|r| r.name == name && r.replicas > 1) {
             let message = format!("a job has one {name}, not {}", role.replicas);
@@ -75,7 +75,7 @@ pub fn check(kind: &'static JobKind, object: &Value) -> Checked {
 pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> Checked {
     let (root, (profile, read_adapter)) = (Field::root(object), framework::find(kind));
     let metadata = root.get("metadata");
-    let mut reading = Reading {
+    let mut reader = JobReader {
         kind,
         profile,
         spec: root.get("spec"),
@@ -83,16 +83,16 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
         roles: Vec::new(),
         problems: Problems::default(),
     };
-    let policy = policy::read(&mut reading, options);
-    if !limits::fits(&root, &mut reading.problems) {
-        return Checked { job: None, policy, problems: reading.problems };
+    let policy = policy::read(&mut reader, options);
+    if !limits::fits(&root, &mut reader.problems) {
+        return Checked { job: None, policy, problems: reader.problems };
     }
-    roles::read(&mut reading);
-    let adapter = read_adapter(&mut reading);
-    let kubedl = kubedl::read(&mut reading);
-    let network = Network::read(&mut reading, kubedl.host_network, options);
+    roles::read(&mut reader);
+    let adapter = read_adapter(&mut reader);
+    let kubedl = kubedl::read(&mut reader);
+    let network = Network::read(&mut reader, kubedl.host_network, options);
 
-    let Reading { roles, annotations, problems: found, .. } = reading;
+    let JobReader { roles, annotations, problems: found, .. } = reader;
     let mut problems = schema::check(kind, object);
     problems.merge(found);
     let annotations = annotations.entries().filter_map(|(k, v)| Some((k.to_owned(), v.string()?)));
@@ -111,12 +111,12 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
     };
     limits::check(&job, &root, options, &mut problems);
     if !problems.has_errors() {
-        pitfalls::check(&job, &root.get("spec"), options, &mut problems);
+        warnings::check(&job, &root.get("spec"), options, &mut problems);
     }
     Checked { job: (!problems.has_errors()).then_some(job), policy, problems }
 }
 
-/// The problems of an edit that neither version has by itself.
+/// Refuses changes to immutable fields.
 pub fn check_update(kind: &JobKind, old: &Value, new: &Value) -> Problems {
     let mut problems = Problems::default();
     if kind.group == Group::Kubeflow {

@@ -4,29 +4,29 @@ use jiff::SignedDuration;
 use slipway_resources::kinds::{Framework, Group, annotation};
 use slipway_resources::problem::{Problems, suggestion};
 
-use super::{Field, Reading};
+use super::{Field, JobReader};
 use crate::options::Options;
 use crate::policy::{CleanPodPolicy, RestartScope, RunPolicy, Scheduling};
 
 const DEFAULT_SIDECAR_GRACE: SignedDuration = SignedDuration::from_secs(30);
-const SHORTEST_STALL: SignedDuration = SignedDuration::from_secs(5);
-const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
+const MIN_STALL_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
+const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
 
-pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
-    let (flat, nested) = (reading.spec.clone(), reading.spec.run_policy());
-    let (first, second) = match (reading.kind.group, reading.kind.framework) {
+pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
+    let (flat, nested) = (reader.spec.clone(), reader.spec.run_policy());
+    let (first, second) = match (reader.kind.group, reader.kind.framework) {
         (Group::Kubeflow, Framework::Mpi) => (nested, Some(flat)),
         (Group::Kubeflow, _) => (nested, None),
         (Group::KubeDl, Framework::Mpi | Framework::XgBoost) => (flat, Some(nested)),
         (Group::KubeDl, _) => (flat, None),
     };
     let field = |name: &str| {
-        let fallback = || second.as_ref().and_then(|place| place.get(name).if_set());
+        let fallback = || second.as_ref().and_then(|block| block.get(name).if_set());
         first.get(name).if_set().or_else(fallback).unwrap_or_else(|| first.get(name))
     };
     let seconds = |count: u32| SignedDuration::from_secs(count.into());
-    let (profile, kubedl) = (reading.profile, reading.is_kubedl());
-    let (annotations, problems) = (&reading.annotations, &mut reading.problems);
+    let (profile, kubedl) = (reader.profile, reader.is_kubedl());
+    let (annotations, problems) = (&reader.annotations, &mut reader.problems);
     warn_of_unknown(annotations, problems);
 
     let clean = [
@@ -38,7 +38,7 @@ pub(super) fn read(reading: &mut Reading, options: &Options) -> RunPolicy {
     let scopes = [("replica", RestartScope::Replica), ("job", RestartScope::Job)];
     let clean_pods = field("cleanPodPolicy").choice(&clean, problems);
     let time_to_live = field("ttlSecondsAfterFinished").count(problems);
-    let suspended = switch(&annotations.get(annotation::SUSPEND), problems);
+    let suspended = boolean(&annotations.get(annotation::SUSPEND), problems);
     let scope = annotations.get(annotation::RESTART_SCOPE);
     let (stall_timeout, restart_on_stall) = stall(annotations, problems);
     RunPolicy {
@@ -66,7 +66,9 @@ fn stall(annotations: &Field, problems: &mut Problems) -> (Option<SignedDuration
         (annotations.get(annotation::STALL_TIMEOUT), annotations.get(annotation::ON_STALL));
     let timeout = duration(&limit, problems);
     match timeout {
-        Some(timeout) if timeout < SHORTEST_STALL => limit.refuse(problems, "must be at least 5s"),
+        Some(timeout) if timeout < MIN_STALL_TIMEOUT => {
+            limit.refuse(problems, "must be at least 5s")
+        }
         Some(_) => {}
         None => action.warn_if_set(problems, "has no effect without slipway.dev/stall-timeout"),
     }
@@ -101,7 +103,7 @@ fn scheduling(
 }
 
 /// An annotation that is `"true"` or `"false"`.
-pub(crate) fn switch(field: &Field, problems: &mut Problems) -> Option<bool> {
+pub(crate) fn boolean(field: &Field, problems: &mut Problems) -> Option<bool> {
     field.choice(&[("true", true), ("false", false)], problems)
 }
 
@@ -109,7 +111,7 @@ pub(crate) fn switch(field: &Field, problems: &mut Problems) -> Option<bool> {
 fn duration(field: &Field, problems: &mut Problems) -> Option<SignedDuration> {
     let text = field.text()?;
     let parsed = text.parse().map(SignedDuration::from_secs).ok().or_else(|| text.parse().ok());
-    let valid = parsed.filter(|time| (SignedDuration::ZERO..=LONGEST_DURATION).contains(time));
+    let valid = parsed.filter(|time| (SignedDuration::ZERO..=MAX_DURATION).contains(time));
     if valid.is_none() {
         field.refuse(problems, format!("{text:?} is not a time such as 90s or 5m, up to a year"));
     }

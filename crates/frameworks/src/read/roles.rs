@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 use slipway_resources::problem::suggestion;
 
-use super::{Field, Reading};
+use super::{Field, JobReader};
 use crate::framework::{RoleProfile, UnknownRoles};
 use crate::job::Role;
 use crate::kubedl::spot;
@@ -21,46 +21,46 @@ const RESTART_POLICIES: [(&str, RestartPolicy); 4] = [
 
 /// Far above any framework's roles, and low enough to bound a job's status.
 const MAX_ROLES: usize = 32;
-/// It is a label's value.
+/// A role's name is used as a label value.
 const MAX_ROLE_NAME: usize = 63;
-/// Each gets a copy of the variables that list the job's peers.
+/// Each container gets a copy of the variables that list the job's peers.
 const MAX_CONTAINERS: usize = 100;
 
-pub(super) fn read(reading: &mut Reading) {
-    let declared = reading.spec.get(reading.kind.replica_field());
+pub(super) fn read(reader: &mut JobReader) {
+    let declared = reader.spec.get(reader.kind.replica_field());
     if declared.entries().count() > MAX_ROLES {
-        return declared.refuse(&mut reading.problems, format!("has more than {MAX_ROLES} roles"));
+        return declared.refuse(&mut reader.problems, format!("has more than {MAX_ROLES} roles"));
     }
     for (key, field) in declared.entries() {
-        let Some((name, profile)) = recognise(reading, key, &field) else { continue };
-        if reading.roles.iter().any(|role| role.name.eq_ignore_ascii_case(&name)) {
-            field.refuse(&mut reading.problems, format!("declares the role {name} a second time"));
+        let Some((name, profile)) = find_profile(reader, key, &field) else { continue };
+        if reader.roles.iter().any(|role| role.name.eq_ignore_ascii_case(&name)) {
+            field.refuse(&mut reader.problems, format!("declares the role {name} a second time"));
             continue;
         }
-        let replicas = field.get("replicas").count(&mut reading.problems);
+        let replicas = field.get("replicas").count(&mut reader.problems);
         let replicas = replicas.unwrap_or(profile.replicas);
-        reading.add_role(&name, profile, replicas, &field);
+        reader.add_role(&name, profile, replicas, &field);
     }
 }
 
-fn recognise(
-    reading: &mut Reading,
+fn find_profile(
+    reader: &mut JobReader,
     key: &str,
     field: &Field,
 ) -> Option<(String, &'static RoleProfile)> {
-    let profile = reading.profile;
+    let profile = reader.profile;
     let same = |name: &str| name == key || (profile.any_case && name.eq_ignore_ascii_case(key));
     if let Some(known) = profile.roles.iter().find(|role| same(role.name)) {
         return Some((known.name.to_owned(), known));
     }
-    if reading.is_kubedl() && key.eq_ignore_ascii_case("AIMaster") {
-        field.refuse(&mut reading.problems, "AIMaster is not supported: remove this role");
+    if reader.is_kubedl() && key.eq_ignore_ascii_case("AIMaster") {
+        field.refuse(&mut reader.problems, "AIMaster is not supported: remove this role");
         return None;
     }
     let names: Vec<&str> = profile.roles.iter().map(|role| role.name).collect();
-    let (kind, hint) = (reading.kind.kind(), suggestion(key, names.iter().copied()));
+    let (kind, hint) = (reader.kind.kind(), suggestion(key, names.iter().copied()));
     let unknown = format!("is not a role of {kind} ({})", names.join(", "));
-    let problems = &mut reading.problems;
+    let problems = &mut reader.problems;
     match profile.unknown_roles {
         UnknownRoles::Refused => field.refuse(problems, format!("{unknown}{hint}")),
         UnknownRoles::Ignored => field.warn(problems, format!("{unknown}, and gets no pods{hint}")),
@@ -81,7 +81,7 @@ fn recognise(
     None
 }
 
-impl Reading<'_> {
+impl JobReader<'_> {
     /// Adds a role whose template and policies are under `field`.
     pub fn add_role(
         &mut self,

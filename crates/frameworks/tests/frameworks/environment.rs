@@ -1,4 +1,4 @@
-//! What each framework's pods are told.
+//! The environment of each framework's pods.
 
 use slipway_frameworks::{Options, Stage};
 use slipway_resources::status::JobStatus;

@@ -115,7 +115,7 @@ fn a_service_selects_its_pod_by_the_groups_four_labels() {
 }
 
 #[test]
-fn the_template_reaches_the_pod_and_loses_every_clash() {
+fn the_template_reaches_the_pod_and_our_values_override_it() {
     let objects = sample("kubedl/PyTorchJob", "Master")
         .annotate("of-the-job", "x")
         .role("Master", "template: {metadata: {name: other, labels: {a: b, job-name: mine}, annotations: {c: d}, finalizers: [e/f]}}")

@@ -11,6 +11,6 @@ mod mpi;
 mod mutation;
 mod network;
 mod outcome;
-mod pitfalls;
 mod sample;
 mod validation;
+mod warnings;

@@ -36,7 +36,7 @@ fn kubeflows_launcher_computes_only_if_it_has_a_gpu() {
 }
 
 #[test]
-fn kubedl_speaks_to_three_distributions() {
+fn kubedl_supports_three_distributions() {
     let intel = format!("{INTEL} I_MPI_HYDRA_HOST_FILE=/etc/mpi/hostfile OMPI_MCA_plm_rsh_agent");
     let mpich = "HYDRA_LAUNCHER_EXEC=/etc/mpi/kubexec.sh HYDRA_HOST_FILE=/etc/mpi/hostfile";
     for (name, env, slots) in

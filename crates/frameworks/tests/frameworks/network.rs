@@ -52,7 +52,7 @@ fn the_default_applies_only_where_it_can_work_and_yields_to_the_job() {
 }
 
 #[test]
-fn a_pod_that_names_itself_cannot_share() {
+fn a_pod_with_its_own_hostname_cannot_share() {
     let mut job = asking_for("shared", sample("kubeflow/JAXJob", "Worker"));
     job.object["spec"]["jaxReplicaSpecs"]["Worker"]["template"]["spec"]["hostname"] = json!("me");
     job.assert_refused("sets its own hostname");

@@ -18,7 +18,7 @@ fn progress<'a>(job: &'a Job, named: &str, active: bool) -> Progress<'a> {
 }
 
 #[test]
-fn a_job_succeeds_with_the_replicas_that_its_kind_goes_by() {
+fn each_kind_has_its_own_rule_for_success() {
     const ALL: &str = "successPolicy: AllWorkers";
     // The last two are replicas that are enough, and replicas that are not.
     #[rustfmt::skip]

@@ -1,4 +1,4 @@
-//! Small manifests, and short ways to look into what they get.
+//! Builders for small manifests, and helpers to inspect the objects rendered from them.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

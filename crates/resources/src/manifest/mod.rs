@@ -1,4 +1,4 @@
-//! Reads manifests as people save them, and remembers the line of every field.
+//! Reads YAML and JSON manifests, and records the line of every field.
 //!
 //! YAML is read in kubectl's dialect, so that a file means the same to both.
 
@@ -57,12 +57,12 @@ impl Document {
     /// A warning for each key that is given twice.
     pub fn warnings(&self) -> Problems {
         let mut problems = Problems::default();
-        find_repeats(&self.lines, &mut Vec::new(), &mut problems);
+        find_duplicate_keys(&self.lines, &mut Vec::new(), &mut problems);
         problems
     }
 }
 
-fn find_repeats<'a>(lines: &'a Lines, path: &mut Vec<&'a Segment>, problems: &mut Problems) {
+fn find_duplicate_keys<'a>(lines: &'a Lines, path: &mut Vec<&'a Segment>, problems: &mut Problems) {
     if let Some(earlier) = lines.replaces {
         problems.add(Severity::Warning, || {
             let at = path.iter().fold(Path::default(), |at, segment| match segment {
@@ -74,23 +74,23 @@ fn find_repeats<'a>(lines: &'a Lines, path: &mut Vec<&'a Segment>, problems: &mu
     }
     for (segment, child) in &lines.children {
         path.push(segment);
-        find_repeats(child, path, problems);
+        find_duplicate_keys(child, path, problems);
         path.pop();
     }
 }
 
-/// Reads every object in a YAML or JSON file. Empty documents are dropped and Lists are opened.
+/// Reads every object in a YAML or JSON file. Empty documents are dropped and Lists are flattened.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, ReadError> {
     if bytes.len() > MAX_FILE_BYTES {
         let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
         return Err(ReadError::new(1, message));
     }
     let text = text::decode(bytes)?;
-    let mut budget = tree::Budget::default();
+    let mut allocations = tree::Allocations::default();
     let mut documents = Vec::new();
     for (lines_before, part) in text::split_json(&text) {
-        let nodes = tree::parse(part, lines_before, &mut budget);
-        for node in nodes.map_err(|error| text::with_hint(error, &text))? {
+        let nodes = tree::parse(part, lines_before, &mut allocations);
+        for node in nodes.map_err(|error| text::hint_no_break_space(error, &text))? {
             if !node.value.is_null() {
                 collect(node, &mut documents)?;
             }

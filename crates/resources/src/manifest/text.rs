@@ -1,4 +1,4 @@
-//! From a file's bytes to text that the YAML parser can take.
+//! Prepares a file's text for the YAML parser.
 
 use serde::de::IgnoredAny;
 
@@ -9,7 +9,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, ReadError> {
     let not_text =
         |line| ReadError::new(line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
     let text = crate::text::decode(bytes).map_err(|error| not_text(error.line))?;
-    // The parser takes a NUL for the end of the file, and would drop the rest in silence.
+    // The parser treats a NUL as the end of the file, and would silently drop the rest.
     if let Some((before, _)) = text.split_once('\0') {
         return Err(not_text(before.matches('\n').count() + 1));
     }
@@ -17,8 +17,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, ReadError> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
-/// Points out a no-break space near an error. Text copied from web pages has them, unseen.
-pub(super) fn with_hint(mut error: ReadError, text: &str) -> ReadError {
+/// Mentions a no-break space near an error. They are invisible, and common in text from web pages.
+pub(super) fn hint_no_break_space(mut error: ReadError, text: &str) -> ReadError {
     let mut near = (1..).zip(text.lines()).skip(error.line.saturating_sub(2)).take(2);
     if let Some((line, _)) = near.find(|(_, line)| line.contains('\u{a0}')) {
         error.message += &format!("; line {line} has a no-break space, which YAML takes for text");
@@ -26,8 +26,8 @@ pub(super) fn with_hint(mut error: ReadError, text: &str) -> ReadError {
     error
 }
 
-/// Cuts JSON objects that follow one another apart, since YAML reads each but not the whole. Each
-/// part comes with the number of lines before it. Any other text is one part.
+/// Splits concatenated JSON objects, since YAML parses each but not the sequence. Each part comes
+/// with the number of lines before it. Any other text is one part.
 pub(super) fn split_json(text: &str) -> Vec<(usize, &str)> {
     let whole = vec![(0, text)];
     if !text.trim_start().starts_with('{') {

@@ -11,7 +11,8 @@ use crate::problem::Segment;
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// A file's text may double through anchors and aliases.
 const MAX_TEXT_BYTES: usize = 2 * MAX_FILE_BYTES;
-/// A value can take most of a kibibyte, and a reconciler reads aliases too, in a Serve config.
+/// A copied value can take almost 1 KiB, and the Ray reconciler parses aliases too, in Serve
+/// configs.
 const MAX_COPIES: usize = 200_000;
 
 /// Where a value and all that is in it were written. A field's line is that of its key.
@@ -50,16 +51,16 @@ impl Node {
     }
 }
 
-/// What one file has made us allocate. A few lines of aliases can stand for billions of values.
+/// Counts what parsing one file allocates. A few lines of aliases can expand to billions of values.
 #[derive(Default)]
-pub(super) struct Budget {
+pub(super) struct Allocations {
     values: usize,
     copies: usize,
     text_bytes: usize,
 }
 
-impl Budget {
-    fn spend(&mut self, text_bytes: usize, depth: usize, line: usize) -> Result<(), ReadError> {
+impl Allocations {
+    fn count(&mut self, text_bytes: usize, depth: usize, line: usize) -> Result<(), ReadError> {
         self.values += 1;
         self.text_bytes += text_bytes;
         let message = if depth > MAX_DEPTH {
@@ -76,15 +77,15 @@ impl Budget {
         Err(ReadError::new(line, message))
     }
 
-    fn spend_on_copy(&mut self, value: &Value, depth: usize, line: usize) -> Result<(), ReadError> {
+    fn count_copy(&mut self, value: &Value, depth: usize, line: usize) -> Result<(), ReadError> {
         self.copies += 1;
-        self.spend(value.as_str().map_or(0, str::len), depth, line)?;
+        self.count(value.as_str().map_or(0, str::len), depth, line)?;
         for item in value.as_array().into_iter().flatten() {
-            self.spend_on_copy(item, depth + 1, line)?;
+            self.count_copy(item, depth + 1, line)?;
         }
         for (key, field) in value.as_object().into_iter().flatten() {
-            self.spend(key.len(), depth, line)?;
-            self.spend_on_copy(field, depth + 1, line)?;
+            self.count(key.len(), depth, line)?;
+            self.count_copy(field, depth + 1, line)?;
         }
         Ok(())
     }
@@ -94,10 +95,10 @@ impl Budget {
 pub(super) fn parse(
     text: &str,
     lines_before: usize,
-    budget: &mut Budget,
+    allocations: &mut Allocations,
 ) -> Result<Vec<Node>, ReadError> {
     let parser = Parser::new_from_str_with_options(text, options! { emit_comments: false });
-    let mut builder = Builder { parser, lines_before, budget, anchors: HashMap::new() };
+    let mut builder = Builder { parser, lines_before, allocations, anchors: HashMap::new() };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -111,7 +112,7 @@ pub(super) fn parse(
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
-    budget: &'a mut Budget,
+    allocations: &'a mut Allocations,
     anchors: HashMap<usize, Node>,
 }
 
@@ -130,7 +131,7 @@ impl<'a> Builder<'a> {
     }
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, ReadError> {
-        self.budget.spend(event.scalar().map_or(0, |(text, _)| text.len()), depth, line)?;
+        self.allocations.count(event.scalar().map_or(0, |(text, _)| text.len()), depth, line)?;
         let mut lines = Lines { line, ..Lines::default() };
         let value = match &event {
             Event::Scalar(text, style, _, tag) => {
@@ -147,7 +148,7 @@ impl<'a> Builder<'a> {
                 let Some(node) = self.anchors.get(id) else {
                     return Err(ReadError::new(line, "an alias cannot be inside its own anchor"));
                 };
-                self.budget.spend_on_copy(&node.value, depth, line)?;
+                self.allocations.count_copy(&node.value, depth, line)?;
                 lines.children.clone_from(&node.lines.children);
                 node.value.clone()
             }
@@ -155,7 +156,7 @@ impl<'a> Builder<'a> {
         };
         let node = Node { value, lines };
         if let Some(id) = event.anchor_id() {
-            self.budget.spend_on_copy(&node.value, depth, line)?;
+            self.allocations.count_copy(&node.value, depth, line)?;
             self.anchors.insert(id, node.clone());
         }
         Ok(node)

@@ -40,8 +40,8 @@ pub fn check(object: &Value) -> Problems {
     read(object).1
 }
 
-/// A Queue's spec and its problems. One with errors keeps whom it covers and lets by, and what
-/// can be read of its quota, so that a slip holds jobs and frees neither them nor what they use.
+/// A Queue's spec and its problems. An invalid Queue keeps its namespaces, bypass list and readable
+/// quota, so that a typo neither releases its waiting jobs nor hides its usage.
 pub fn read(object: &Value) -> (QueueSpec, Problems) {
     static CHECKER: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&schema::object_of::<QueueSpec>()));
@@ -60,7 +60,7 @@ pub fn read(object: &Value) -> (QueueSpec, Problems) {
         Err(_) if problems.has_errors() => {}
         Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
     }
-    let is_sound = |limits: &Limits| {
+    let is_valid = |limits: &Limits| {
         let all = [&limits.quota, &limits.borrowing_limit, &limits.lending_limit];
         let amounts = Quantity::ZERO..=Quantity::from_units(i64::MAX);
         let fits = |(name, amount): (&String, _)| is_label_key(name) && amounts.contains(amount);
@@ -69,8 +69,8 @@ pub fn read(object: &Value) -> (QueueSpec, Problems) {
     let flavors = lenient::<Vec<Flavor>>(&given["flavors"]).into_iter().take(MAX_ITEMS);
     let spec = QueueSpec {
         pool: lenient(&given["pool"]),
-        limits: Some(lenient(given)).filter(is_sound).unwrap_or_default(),
-        flavors: flavors.filter(|flavor| is_sound(&flavor.limits)).collect(),
+        limits: Some(lenient(given)).filter(is_valid).unwrap_or_default(),
+        flavors: flavors.filter(|flavor| is_valid(&flavor.limits)).collect(),
         namespaces: lenient(&given["namespaces"]),
         namespace_selector: lenient(&given["namespaceSelector"]),
         default: lenient(&given["default"]),
@@ -93,13 +93,13 @@ fn check_spec(spec: &QueueSpec, problems: &mut Problems) {
         }
         _ => {}
     }
-    for (name, value, least) in [
+    for (name, value, min) in [
         ("weight", spec.weight, 1),
         ("startTimeoutSeconds", spec.start_timeout_seconds, 1),
         ("reserveAfterSeconds", spec.reserve_after_seconds, 0),
     ] {
-        if value.is_some_and(|value| value < least) {
-            problems.error(root.field(name), format!("must be at least {least}"));
+        if value.is_some_and(|value| value < min) {
+            problems.error(root.field(name), format!("must be at least {min}"));
         }
     }
     if spec.pool.as_ref().is_some_and(|pool| pool.len() > MAX_POOL_NAME) {
@@ -139,7 +139,7 @@ fn check_limits(spec: &QueueSpec, limits: &Limits, path: &Path, problems: &mut P
     }
 }
 
-/// A name that no pod can request would limit nothing.
+/// Refuses a resource name that no pod can request, since its quota would limit nothing.
 fn check_resource(name: &str, path: Path, problems: &mut Problems) {
     const BUILT_IN: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
     if let Some(plain) = ["requests.", "limits."].iter().find_map(|it| name.strip_prefix(it)) {
@@ -175,7 +175,7 @@ fn check_flavors(spec: &QueueSpec, path: &Path, problems: &mut Problems) {
     }
 }
 
-/// Kubernetes would refuse every pod of the flavor, and so fail one tenant's job after another.
+/// With an invalid label or toleration, the API server would refuse every pod of the flavor.
 fn check_placement(placement: &Placement, path: &Path, problems: &mut Problems) {
     const EFFECTS: [&str; 4] = ["", "NoSchedule", "PreferNoSchedule", "NoExecute"];
     for (key, value) in &placement.node_labels {
@@ -186,7 +186,7 @@ fn check_placement(placement: &Placement, path: &Path, problems: &mut Problems) 
     for (index, it) in placement.tolerations.iter().enumerate() {
         let [key, operator, value, effect] = [&it.key, &it.operator, &it.value, &it.effect]
             .map(|text| text.as_deref().unwrap_or_default());
-        let (field, fault) = match operator {
+        let (field, message) = match operator {
             "Exists" if !value.is_empty() => ("value", "must be empty with Exists"),
             _ if !["", "Equal", "Exists"].contains(&operator) => {
                 ("operator", "must be Equal or Exists")
@@ -203,7 +203,7 @@ fn check_placement(placement: &Placement, path: &Path, problems: &mut Problems) 
             }
             _ => continue,
         };
-        problems.error(path.field("tolerations").index(index).field(field), fault);
+        problems.error(path.field("tolerations").index(index).field(field), message);
     }
 }
 

@@ -137,7 +137,7 @@ pub enum Period {
 }
 
 impl Budget {
-    /// How much of what a job holds counts towards it.
+    /// The amount of `resources` that counts towards this budget.
     pub fn share_of(&self, resources: &Resources, flavor: Option<&str>) -> Option<Quantity> {
         let is_counted = self.flavor.as_deref().is_none_or(|own| Some(own) == flavor);
         resources.get(&self.resource).copied().filter(|_| is_counted)

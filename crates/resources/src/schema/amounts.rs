@@ -1,4 +1,4 @@
-//! The resources that a pod spec asks for. They reach the ledger before the API server sees a pod.
+//! Checks a pod spec's requests and limits, which reach the ledger before the API server sees them.
 
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ fn check_list(list: &Value, path: impl Fn() -> Path, problems: &mut Problems) {
         return problems.error(path(), message);
     }
     for (name, amount) in amounts {
-        let fault = match Quantity::from_json(amount) {
+        let message = match Quantity::from_json(amount) {
             _ if !is_label_key(name) => {
                 "is not a resource's name: up to 63 letters, digits, '-', '_' and '.', \
                  after an optional domain and '/'"
@@ -41,6 +41,6 @@ fn check_list(list: &Value, path: impl Fn() -> Path, problems: &mut Problems) {
             Ok(amount) if amount > Quantity::from_units(i64::MAX) => "must be less than 8Ei",
             _ => continue,
         };
-        problems.error(path().field(name), fault);
+        problems.error(path().field(name), message);
     }
 }

@@ -29,7 +29,7 @@ pub(super) enum Shape {
     List(Box<Shape>),
     Map(Box<Shape>),
     Object(Fields),
-    /// One of Kubernetes' own types, and how grave an unknown field inside it is.
+    /// One of Kubernetes' own types, and the severity of an unknown field inside it.
     Kubernetes(&'static Shape, Severity),
 }
 
@@ -51,7 +51,7 @@ impl Shape {
     /// References are looked up in `root`. They must not form a cycle.
     pub fn compile(schema: &Value, root: &Value) -> Self {
         if let Some(pointer) = schema["$ref"].as_str().and_then(|to| to.strip_prefix('#')) {
-            // Its schema cannot be told from IntOrString's but by name.
+            // Only the name distinguishes Quantity's schema from IntOrString's.
             if pointer.ends_with(".resource.Quantity") {
                 return Self::Quantity;
             }

@@ -1,4 +1,4 @@
-//! Walks an object beside its shape.
+//! Walks an object and its schema together.
 
 use serde_json::{Map, Value};
 
@@ -10,18 +10,18 @@ const MAX_QUOTED_CHARACTERS: usize = 40;
 
 pub(super) fn check(shape: &Shape, object: &Value) -> Problems {
     let mut walk = Walk::default();
-    walk.value(shape, object, &Place::Top, Severity::Error);
+    walk.value(shape, object, &LazyPath::Top, Severity::Error);
     walk.problems
 }
 
 /// A path that costs no allocation until there is a problem to report.
-enum Place<'a> {
+enum LazyPath<'a> {
     Top,
-    Field(&'a Place<'a>, &'a str),
-    Index(&'a Place<'a>, usize),
+    Field(&'a LazyPath<'a>, &'a str),
+    Index(&'a LazyPath<'a>, usize),
 }
 
-impl Place<'_> {
+impl LazyPath<'_> {
     fn path(&self) -> Path {
         match self {
             Self::Top => Path::default(),
@@ -37,7 +37,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn value(&mut self, shape: &Shape, value: &Value, at: &Place, unknown: Severity) {
+    fn value(&mut self, shape: &Shape, value: &Value, at: &LazyPath, unknown: Severity) {
         match (shape, value) {
             (Shape::Kubernetes(shape, unknown), _) => {
                 self.value(shape, value, at, *unknown);
@@ -48,12 +48,12 @@ impl Walk {
             (Shape::Object(fields), Value::Object(map)) => self.object(fields, map, at, unknown),
             (Shape::Map(shape), Value::Object(map)) => {
                 for (key, value) in map.iter().filter(|(_, value)| !value.is_null()) {
-                    self.value(shape, value, &Place::Field(at, key), unknown);
+                    self.value(shape, value, &LazyPath::Field(at, key), unknown);
                 }
             }
             (Shape::List(shape), Value::Array(items)) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.value(shape, item, &Place::Index(at, index), unknown);
+                    self.value(shape, item, &LazyPath::Index(at, index), unknown);
                 }
             }
             _ => {
@@ -64,9 +64,15 @@ impl Walk {
         }
     }
 
-    fn object(&mut self, fields: &Fields, map: &Map<String, Value>, at: &Place, unknown: Severity) {
+    fn object(
+        &mut self,
+        fields: &Fields,
+        map: &Map<String, Value>,
+        at: &LazyPath,
+        unknown: Severity,
+    ) {
         for (name, value) in map.iter().filter(|(_, value)| !value.is_null()) {
-            let at = Place::Field(at, name);
+            let at = LazyPath::Field(at, name);
             match fields.known.get(name) {
                 Some(shape) => self.value(shape, value, &at, unknown),
                 None => self.report(unknown, &at, || unknown_field(name, fields)),
@@ -74,11 +80,11 @@ impl Walk {
         }
         for name in fields.required.iter().filter(|name| map.get(*name).is_none_or(Value::is_null))
         {
-            self.report(Severity::Error, &Place::Field(at, name), || "is required".to_owned());
+            self.report(Severity::Error, &LazyPath::Field(at, name), || "is required".to_owned());
         }
     }
 
-    fn report(&mut self, severity: Severity, at: &Place, message: impl FnOnce() -> String) {
+    fn report(&mut self, severity: Severity, at: &LazyPath, message: impl FnOnce() -> String) {
         self.problems.add(severity, || (at.path(), message()));
     }
 }
@@ -92,16 +98,16 @@ fn unknown_field(name: &str, fields: &Fields) -> String {
         }
         _ => false,
     });
-    let slip = suggestion(name, fields.known.keys().map(String::as_str));
+    let typo = suggestion(name, fields.known.keys().map(String::as_str));
     match parent {
-        Some((parent, _)) if slip.is_empty() => {
+        Some((parent, _)) if typo.is_empty() => {
             format!("unknown field; did you mean to put it under {parent:?}?")
         }
-        _ => format!("unknown field{slip}"),
+        _ => format!("unknown field{typo}"),
     }
 }
 
-/// Why `value`, which is not a collection that fits `shape`, is wrong, if it is.
+/// The error for a value that does not match its shape. Matching collections are handled earlier.
 fn mismatch(shape: &Shape, value: &Value) -> Option<String> {
     let (fits, expected) = match shape {
         Shape::Any | Shape::Kubernetes(..) => return None,

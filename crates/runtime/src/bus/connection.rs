@@ -1,4 +1,4 @@
-//! Connecting, and knowing why we are not connected.
+//! Connects to NATS, and records the cause of an outage.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::login::Login;
 use crate::{NatsFiles, SecretUrl};
 
-/// Messages that may wait for a stalled connection: 64 MiB, if each is as large as can be.
+/// How many messages are buffered while the connection stalls: at most 64 MiB.
 const MAX_UNSENT: usize = 128;
 
 /// A connection to one NATS account.
@@ -31,18 +31,18 @@ impl Account {
 
 /// The state of the connection and of the streams behind it.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct ConnectionState {
     pub up: Gauge,
     /// Asks for the streams to be checked now.
-    pub wake: Notify,
+    pub check_streams: Notify,
     /// A connection was made since the streams were last found ready.
     pub reconnected: AtomicBool,
-    /// The latest causes, the newest last. Two connections may fail by turns, each for its own.
+    /// The last two causes, newest last. The two accounts' connections may fail alternately.
     causes: Mutex<[Option<String>; 2]>,
 }
 
-impl Link {
-    pub fn trouble(&self) -> Option<String> {
+impl ConnectionState {
+    pub fn outage(&self) -> Option<String> {
         let cause =
             || self.causes.lock()[1].clone().unwrap_or_else(|| "still connecting".to_owned());
         (self.up.get() == 0).then(cause)
@@ -70,7 +70,7 @@ impl Link {
         match event {
             Event::Connected => {
                 self.reconnected.store(true, Ordering::SeqCst);
-                self.wake.notify_one();
+                self.check_streams.notify_one();
             }
             Event::Disconnected => self.mark_down(&login.url, event.to_string()),
             Event::ClientError(error) => {
@@ -87,7 +87,11 @@ impl Link {
 }
 
 /// Returns at once, with a client that connects and reconnects for ever.
-pub(super) async fn open(name: &str, login: &Login, link: Arc<Link>) -> anyhow::Result<Account> {
+pub(super) async fn open(
+    name: &str,
+    login: &Login,
+    state: Arc<ConnectionState>,
+) -> anyhow::Result<Account> {
     let (options, servers) = login.options()?;
     let observed = login.clone();
     let client = options
@@ -96,10 +100,10 @@ pub(super) async fn open(name: &str, login: &Login, link: Arc<Link>) -> anyhow::
         .max_reconnects(None)
         .client_capacity(MAX_UNSENT)
         .reconnect_delay_callback(reconnect_delay)
-        // A connection that died without a word is noticed after a few missed pings.
+        // A dead connection is detected after a few missed pings.
         .ping_interval(Duration::from_secs(5))
         .event_callback(move |event| {
-            link.observe(&observed, event);
+            state.observe(&observed, event);
             std::future::ready(())
         })
         .connect(servers)

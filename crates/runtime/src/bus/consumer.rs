@@ -8,10 +8,10 @@ use slipway_messages::Message;
 use tokio::sync::watch;
 
 use super::pulls::{BATCH, Pulls};
-use super::{Bus, Error, INTERNAL_STREAM, format, parking, streams};
+use super::{Bus, Error, INTERNAL_STREAM, dead_letter, format, streams};
 use crate::Backoff;
 
-/// What a killed process had taken comes again after this long.
+/// An unacknowledged message is redelivered after this long.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Consumer {
@@ -20,7 +20,7 @@ pub struct Consumer {
     restored: watch::Receiver<()>,
     pulls: Option<Pulls>,
     /// The last pull failed, as it does when the consumer is deleted.
-    has_broken: bool,
+    last_pull_failed: bool,
     backoff: Backoff,
 }
 
@@ -31,13 +31,13 @@ impl Consumer {
             bus,
             name,
             pulls: None,
-            has_broken: false,
+            last_pull_failed: false,
             backoff: Backoff::default(),
         }
     }
 
-    /// Waits for one message, and adds those that have already arrived. It rides out outages, and
-    /// makes the durable consumer again if that is missing. It parks messages of unknown formats.
+    /// Waits for one message, and adds those that have already arrived. Retries through outages,
+    /// recreates a missing durable consumer, and parks messages of unknown formats.
     pub async fn next_batch(&mut self) -> Vec<Delivery> {
         loop {
             let Some(pulls) = &mut self.pulls else {
@@ -52,15 +52,16 @@ impl Consumer {
                 }
             };
             let Some(received) = received else {
-                (self.pulls, self.has_broken) = (None, true);
+                (self.pulls, self.last_pull_failed) = (None, true);
                 continue;
             };
             let mut batch = Vec::with_capacity(received.len());
             for message in received {
-                let delivery = Delivery { bus: self.bus.clone(), by: self.name, message };
-                match format::objection(&delivery.message) {
-                    // If that fails, the message comes again.
-                    Some(objection) => drop(delivery.park(&objection).await),
+                let delivery =
+                    Delivery { bus: self.bus.clone(), consumer_name: self.name, message };
+                match format::version_error(&delivery.message) {
+                    // If parking fails, the message is redelivered.
+                    Some(version_error) => drop(delivery.park(&version_error).await),
                     None => batch.push(delivery),
                 }
             }
@@ -72,8 +73,8 @@ impl Consumer {
     }
 
     async fn reopen(&mut self) {
-        if std::mem::take(&mut self.has_broken) {
-            streams::let_deletion_end().await;
+        if std::mem::take(&mut self.last_pull_failed) {
+            streams::wait_for_deletion().await;
         }
         self.restored.mark_unchanged();
         match self.open().await {
@@ -103,10 +104,10 @@ impl Consumer {
     }
 }
 
-/// A message that comes again unless it is acknowledged or parked.
+/// A message that is redelivered unless it is acknowledged or parked.
 pub struct Delivery {
     bus: Bus,
-    by: &'static str,
+    consumer_name: &'static str,
     message: jetstream::Message,
 }
 
@@ -132,9 +133,9 @@ impl Delivery {
         self.bus.call(self.message.ack()).await
     }
 
-    /// Moves a message that can never be handled out of the way, and counts it.
+    /// Moves a message that can never be handled to the dead-letter stream, and counts it.
     pub async fn park(&self, cause: &str) -> Result<(), Error> {
-        let (to, headers, payload) = parking::parcel(self.by, &self.message, cause);
+        let (to, headers, payload) = dead_letter::message(self.consumer_name, &self.message, cause);
         let shared = &self.bus.0;
         let parked = shared.internal.jetstream.publish_with_headers(to, headers, payload);
         self.bus.call(async { parked.await?.await }).await?;

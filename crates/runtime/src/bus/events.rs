@@ -1,4 +1,4 @@
-//! Appending to the public stream so that it never has a hole.
+//! Appends events to the public stream, in order and without gaps.
 
 use std::sync::atomic::Ordering;
 
@@ -76,7 +76,7 @@ impl Bus {
                 match ack.await {
                     Ok(ack) if !ack.duplicate => sequence = ack.sequence,
                     Ok(ack) if (1..=sequence).contains(&ack.sequence) => repeated = true,
-                    // A repeat takes no place in the stream, so new events behind it are refused.
+                    // A duplicate gets no sequence number, so new events behind it are refused.
                     _ if repeated => break,
                     Ok(ack) => {
                         if ack.sequence == 0 {
@@ -97,9 +97,9 @@ impl Bus {
         Appended { events: stored, sequence, failure }
     }
 
-    /// A clustered NATS 2.10 remembers the id of a message that it has refused, and for minutes
-    /// drops each resend as a repeat. With a tab before it, the id is new to the server, and the
-    /// same to clients, which trim a header's value.
+    /// A clustered NATS 2.10 remembers the id of a message that it refused, and for minutes drops
+    /// each resend as a duplicate. A leading tab makes the id new to the server, while clients see
+    /// the same id, because they trim header values.
     fn indent_ids(&self, tried: usize) {
         self.0.id_indent.store((tried + 1) % MAX_INDENT, Ordering::Relaxed);
     }

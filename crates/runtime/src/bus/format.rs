@@ -1,4 +1,4 @@
-//! The version of the messages' format, and reading them without repeating what they hold.
+//! The messages' format version, and decoding with errors that are safe to log.
 
 use async_nats::{HeaderMap, Message};
 use serde::de::{DeserializeOwned, Error as _};
@@ -7,7 +7,7 @@ use slipway_messages::MAX_MESSAGE_BYTES;
 
 /// The header that names a message's format. A message without it is of version 1.
 pub const FORMAT_HEADER: &str = "Slipway-Format";
-/// It changes only if a reader of the present one would misread a message.
+/// Raise this only if an earlier release would misread a message.
 const FORMAT: &str = "1";
 
 pub(super) fn headers() -> HeaderMap {
@@ -17,19 +17,20 @@ pub(super) fn headers() -> HeaderMap {
 }
 
 /// Why the message cannot be read, if it is of another version.
-pub(super) fn objection(message: &Message) -> Option<String> {
+pub(super) fn version_error(message: &Message) -> Option<String> {
     let format = message.headers.as_ref()?.get(FORMAT_HEADER)?.as_str();
     (format != FORMAT).then(|| {
         format!("its format is version {format:.20}, and this release of Slipway reads {FORMAT}")
     })
 }
 
-/// The error is fit for a log: serde's own quotes the value at fault.
+/// The error never quotes the payload, as serde's own errors can.
 pub(super) fn decode<M: DeserializeOwned>(payload: &[u8]) -> Result<M, Error> {
     if payload.len() > MAX_MESSAGE_BYTES {
         return Err(Error::custom(super::Error::TooLarge(payload.len())));
     }
     serde_json::from_slice(payload).map_err(|error| {
+        // serde has no code for a missing field. That message holds only the field's name.
         if !error.is_data() || error.to_string().starts_with("missing field") {
             return error;
         }

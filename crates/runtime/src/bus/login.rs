@@ -1,4 +1,6 @@
-//! Where an account is, and how to log in to it.
+//! The address of a NATS account, and its credentials.
+//!
+//! Every file is read again for each connection, so rotating one needs no restart.
 //!
 //! Every file is read again for each connection, so one that is rotated needs no restart.
 
@@ -20,9 +22,9 @@ pub(super) struct Login {
     url_flag: &'static str,
     /// The account that holds only public events.
     pub is_public: bool,
-    authority: Option<File>,
+    ca: Option<File>,
     credentials: Option<File>,
-    /// With its key.
+    /// The client certificate and its key.
     certificate: Option<(File, File)>,
 }
 
@@ -33,7 +35,7 @@ impl Login {
             url: url.clone(),
             url_flag: "--nats-url",
             is_public: false,
-            authority: File::given("--nats-ca", &files.nats_ca),
+            ca: File::given("--nats-ca", &files.nats_ca),
             credentials: File::given("--nats-creds", &files.nats_creds),
             certificate: certificate.zip(File::given("--nats-key", &files.nats_key)),
         }
@@ -75,8 +77,8 @@ impl Login {
             };
             std::future::ready(auth.map_err(|error| AuthError::new(format!("{error:#}"))))
         });
-        if let Some(authority) = &self.authority {
-            options = options.add_root_certificates(authority.path.clone()).require_tls(true);
+        if let Some(ca) = &self.ca {
+            options = options.add_root_certificates(ca.path.clone()).require_tls(true);
         }
         if let Some((certificate, key)) = self.certificate.clone() {
             options = options.add_client_certificate(certificate.path, key.path).require_tls(true);
@@ -84,9 +86,9 @@ impl Login {
         Ok((options, servers))
     }
 
-    /// The client's own errors do not say which file is at fault.
+    /// Names the file that is unusable, which async-nats' own errors do not.
     pub fn check_files(&self) -> Result<()> {
-        self.authority.iter().try_for_each(|file| file.parse(certificates).map(drop))?;
+        self.ca.iter().try_for_each(|file| file.parse(certificates).map(drop))?;
         self.credentials.iter().try_for_each(|file| file.parse(Credentials::parse).map(drop))?;
         let Some((certificate, key)) = &self.certificate else { return Ok(()) };
         let chain = certificate.parse(certificates)?;
@@ -111,7 +113,7 @@ impl Login {
     }
 }
 
-/// The client takes no credentials from a URL by itself.
+/// async-nats ignores credentials in a URL, so they are extracted here.
 fn auth_in(servers: &[ServerAddr]) -> Auth {
     let decode = |text| Some(percent_decode_str(text).decode_utf8_lossy().into_owned());
     let mut auth = Auth::new();
@@ -155,7 +157,7 @@ struct Credentials {
 }
 
 impl Credentials {
-    /// Goes by the shape of the two values, so the lines around them do not matter.
+    /// Finds the seed and the JWT by their form, and ignores the text around them.
     fn parse(bytes: &[u8]) -> Result<Self> {
         let text = text::decode(bytes).ok().context("it is not UTF-8 text")?;
         let mut keys = text.split_whitespace().filter_map(|word| KeyPair::from_seed(word).ok());
@@ -169,7 +171,7 @@ impl Credentials {
         Ok(Self { key, jwt: jwt.map(str::to_owned) })
     }
 
-    /// A URL's password or token goes along, for a server that has an authorization callout.
+    /// Includes the URL's password or token, for a server that has an authorization callout.
     fn sign(self, nonce: &[u8], from_url: &Auth) -> Result<Auth> {
         let mut auth = from_url.clone();
         auth.signature = Some(self.key.sign(nonce)?);

@@ -1,14 +1,17 @@
 //! NATS, the only way that services talk to each other.
 //!
+//! Calls fail quickly during an outage instead of waiting. [`Bus::restored`] signals when to send
+//! again.
+//!
 //! Nothing here waits for NATS to come back: calls fail quickly while it is away, and
 //! [`Bus::restored`] says when to send again.
 
 mod connection;
 mod consumer;
+mod dead_letter;
 mod events;
 mod format;
 mod login;
-mod parking;
 mod pulls;
 mod streams;
 mod subscription;
@@ -25,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{NatsSettings, SecretUrl};
 pub use connection::probe;
-use connection::{Account, Link};
+use connection::{Account, ConnectionState};
 pub use consumer::{Consumer, Delivery};
 pub use events::{Appended, Outgoing, Tail};
 pub use format::FORMAT_HEADER;
@@ -58,7 +61,7 @@ struct Shared {
     /// The same connection, unless public subjects have an account of their own.
     public: Account,
     replicas: usize,
-    link: Arc<Link>,
+    state: Arc<ConnectionState>,
     restored: watch::Sender<()>,
     /// How many tabs go before the ids of the next events.
     id_indent: AtomicUsize,
@@ -77,17 +80,17 @@ impl Shared {
 }
 
 impl Bus {
-    /// Fails only on a malformed URL or file. Streams are looked after until `shutdown`.
+    /// Fails only on a malformed URL or file. A task recreates missing streams until `shutdown`.
     pub async fn connect(
         name: &str,
         settings: &NatsSettings,
         shutdown: CancellationToken,
     ) -> anyhow::Result<Self> {
-        let link = Arc::new(Link::default());
+        let state = Arc::new(ConnectionState::default());
         let login = Login::internal(&settings.nats_url, &settings.files);
-        let internal = connection::open(name, &login, link.clone()).await?;
+        let internal = connection::open(name, &login, state.clone()).await?;
         let public = match Login::public(settings) {
-            Some(login) => connection::open(name, &login, link.clone()).await?,
+            Some(login) => connection::open(name, &login, state.clone()).await?,
             None => internal.clone(),
         };
         let bus = Self(Arc::new(Shared {
@@ -95,28 +98,28 @@ impl Bus {
             internal,
             public,
             replicas: settings.nats_replicas.into(),
-            link,
+            state,
             restored: watch::Sender::new(()),
             id_indent: AtomicUsize::new(0),
             failures: Counter::default(),
             unreadable: Counter::default(),
         }));
-        tokio::spawn(shutdown.run_until_cancelled_owned(streams::keep(bus.clone())));
+        tokio::spawn(shutdown.run_until_cancelled_owned(streams::maintain(bus.clone())));
         Ok(bus)
     }
 
-    /// Changes once the streams are ready: after each connection, the first too, and after they
-    /// were made anew. Whatever was sent before may be lost, so send it again.
+    /// Changes when the streams become ready: after each connection, the first included, and after
+    /// a stream is recreated. Earlier messages may be lost, so send them again.
     pub fn restored(&self) -> watch::Receiver<()> {
         self.0.restored.subscribe()
     }
 
-    /// Says what is wrong, if NATS is away or its streams cannot be made. Does no I/O.
+    /// Fails if NATS is unreachable or the streams cannot be created. Does no I/O.
     pub fn check(&self) -> Result<(), Error> {
-        self.0.link.trouble().map_or(Ok(()), |cause| Err(self.unavailable(cause)))
+        self.0.state.outage().map_or(Ok(()), |cause| Err(self.unavailable(cause)))
     }
 
-    /// Stores a message in its stream, and waits up to 5 s for JetStream to say so.
+    /// Stores a message in its stream, and waits up to 5 s for JetStream's acknowledgement.
     pub async fn publish<M: Message>(&self, message: &M) -> Result<(), Error> {
         let payload = encode(message)?;
         let jetstream = &self.0.account(M::SUBJECTS).jetstream;
@@ -124,7 +127,7 @@ impl Bus {
         self.call(async { sent.await?.await }).await.map(drop)
     }
 
-    /// Sends a message to whoever listens at this moment. No stream keeps it.
+    /// Sends a message to the current subscribers. No stream keeps it.
     pub async fn send<M: Message>(&self, message: &M) -> Result<(), Error> {
         let client = &self.0.account(M::SUBJECTS).client;
         let payload = encode(message)?;
@@ -138,18 +141,18 @@ impl Bus {
     }
 
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {
-        let Shared { link, failures, unreadable, .. } = &*self.0;
-        registry.register("bus_up", "1 while NATS and its streams are ready", link.up.clone());
+        let Shared { state, failures, unreadable, .. } = &*self.0;
+        registry.register("bus_up", "1 while NATS and its streams are ready", state.up.clone());
         registry.register("bus_failures", "Calls to NATS that failed", failures.clone());
         registry.register("bus_unreadable", "Messages that could not be read", unreadable.clone());
     }
 
-    /// Gives what is still buffered a moment to leave.
+    /// Waits briefly for buffered messages to be sent.
     pub(crate) async fn flush(&self) {
         let _ = tokio::time::timeout(TIMEOUT / 5, self.call(self.0.internal.client.flush())).await;
     }
 
-    /// Bounds a request in time. A failure has the streams checked, since they may be the cause.
+    /// Runs a request with a timeout. A failure triggers a check of the streams, which may be gone.
     async fn call<T, E: ToString>(
         &self,
         request: impl Future<Output = Result<T, E>>,
@@ -161,10 +164,10 @@ impl Bus {
                 Err(_) => format!("no answer in {TIMEOUT:?}"),
             }
         } else {
-            self.0.link.trouble().unwrap_or_else(|| "disconnected".to_owned())
+            self.0.state.outage().unwrap_or_else(|| "disconnected".to_owned())
         };
         self.0.failures.inc();
-        self.0.link.wake.notify_one();
+        self.0.state.check_streams.notify_one();
         Err(self.unavailable(failure))
     }
 

@@ -1,7 +1,7 @@
-//! Keeping a consumer supplied with pull requests.
+//! Keeps pull requests outstanding for a consumer.
 //!
-//! async-nats has such a stream, but it counts a request only some time after sending it. Under load
-//! the answers come first, so it waits for messages that it has already had, for ten seconds.
+//! async-nats has a stream for this, but it counts a request only some time after sending it. Under
+//! load the replies arrive first, and it then waits ten seconds for messages that it already has.
 
 use std::time::Duration;
 
@@ -13,61 +13,66 @@ use tokio::{task::coop::unconstrained, time::timeout};
 use super::{Bus, Error};
 
 pub(super) const BATCH: usize = 256;
-/// A request ends at this, if that comes before its count.
+/// A pull request ends at this many bytes, or at [`BATCH`] messages.
 const BATCH_BYTES: usize = 2 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 pub(super) struct Pulls {
     consumer: PullConsumer,
     inbox: Subject,
-    answers: Subscriber,
-    /// Messages asked for and not yet read. It may be too low, which only asks for more.
-    awaited: usize,
+    replies: Subscriber,
+    /// Messages requested and not yet read. An undercount only causes an extra request.
+    pending: usize,
     /// The next message is larger than a whole batch, so it has to be asked for alone.
-    is_blocked: bool,
+    next_is_oversized: bool,
 }
 
 impl Pulls {
     pub async fn open(bus: &Bus, consumer: PullConsumer) -> Result<Self, Error> {
         let client = &bus.0.internal.client;
         let inbox = Subject::from(client.new_inbox());
-        let answers = bus.call(client.subscribe(inbox.clone())).await?;
-        Ok(Self { consumer, inbox, answers, awaited: 0, is_blocked: false })
+        let replies = bus.call(client.subscribe(inbox.clone())).await?;
+        Ok(Self { consumer, inbox, replies, pending: 0, next_is_oversized: false })
     }
 
     /// The messages that have arrived, if any. `None` once the consumer is gone or silent.
     pub async fn next(&mut self, bus: &Bus) -> Option<Vec<jetstream::Message>> {
-        self.top_up(bus).await?;
-        let first = timeout(HEARTBEAT * 2, self.answers.next()).await.ok()??;
+        self.request_more(bus).await?;
+        let first = timeout(HEARTBEAT * 2, self.replies.next()).await.ok()??;
         // tokio's budget would otherwise cut each batch short.
-        let rest = std::iter::from_fn(|| unconstrained(self.answers.next()).now_or_never()?);
+        let rest = std::iter::from_fn(|| unconstrained(self.replies.next()).now_or_never()?);
         let mut messages = Vec::new();
         for message in [first].into_iter().chain(rest).take(BATCH) {
             match message.status.unwrap_or(StatusCode::OK) {
                 StatusCode::OK => {
-                    self.awaited = self.awaited.saturating_sub(1);
+                    self.pending = self.pending.saturating_sub(1);
                     let context = bus.0.internal.jetstream.clone();
                     messages.push(jetstream::Message { message, context });
                 }
                 StatusCode::IDLE_HEARTBEAT => {}
-                StatusCode::TIMEOUT => self.awaited = 0,
-                StatusCode::REQUEST_TERMINATED if let Some(unsent) = left_for_bytes(&message) => {
-                    self.awaited = self.awaited.saturating_sub(unsent);
-                    self.is_blocked |= unsent == BATCH;
+                StatusCode::TIMEOUT => self.pending = 0,
+                StatusCode::REQUEST_TERMINATED
+                    if let Some(unsent) = undelivered_count(&message) =>
+                {
+                    self.pending = self.pending.saturating_sub(unsent);
+                    self.next_is_oversized |= unsent == BATCH;
                 }
-                // What was read so far comes again.
+                // The messages read so far will be redelivered.
                 _ => return None,
             }
         }
-        // So that the next batch arrives while this one is worked on.
-        self.top_up(bus).await?;
+        // Prefetch the next batch while the caller handles this one.
+        self.request_more(bus).await?;
         Some(messages)
     }
 
-    async fn top_up(&mut self, bus: &Bus) -> Option<()> {
-        if self.awaited <= BATCH / 2 {
-            let (batch, max_bytes) =
-                if std::mem::take(&mut self.is_blocked) { (1, 0) } else { (BATCH, BATCH_BYTES) };
+    async fn request_more(&mut self, bus: &Bus) -> Option<()> {
+        if self.pending <= BATCH / 2 {
+            let (batch, max_bytes) = if std::mem::take(&mut self.next_is_oversized) {
+                (1, 0)
+            } else {
+                (BATCH, BATCH_BYTES)
+            };
             let request = BatchConfig {
                 batch,
                 max_bytes,
@@ -76,14 +81,15 @@ impl Pulls {
                 ..BatchConfig::default()
             };
             bus.call(self.consumer.request_batch(request, self.inbox.clone())).await.ok()?;
-            self.awaited += batch;
+            self.pending += batch;
         }
         Some(())
     }
 }
 
-/// How many messages a request still had to get, if its count or its bytes are what ended it.
-fn left_for_bytes(status: &async_nats::Message) -> Option<usize> {
+/// How many messages a pull request had left when its count or byte limit ended it. NATS uses one
+/// status code for every kind of termination, so only the description tells them apart.
+fn undelivered_count(status: &async_nats::Message) -> Option<usize> {
     match status.description.as_deref()? {
         "Batch Completed" => Some(0),
         "Message Size Exceeds MaxBytes" => {

@@ -1,4 +1,4 @@
-//! The streams, and the task that makes them again when they are missing.
+//! The streams, and the task that recreates them when they are missing.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -8,7 +8,7 @@ use slipway_messages::event::{self, Event};
 use slipway_messages::internal::{LogTail, Manifest, Report, RollCall};
 use slipway_messages::queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS};
 
-use super::{Bus, Shared, parking::PARKED_PREFIX};
+use super::{Bus, Shared, dead_letter::PARKED_PREFIX};
 
 /// Holds reports, manifests, log tails and roll calls.
 pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
@@ -18,11 +18,11 @@ pub const PARKED_STREAM: &str = "SLIPWAY_PARKED";
 pub const EVENT_RETENTION: Duration = Duration::from_hours(7 * 24);
 
 const MIB: i64 = 1 << 20;
-const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// A burst of failed calls causes no more checks than this.
-const CHECK_PAUSE: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// Limits how often a burst of failed calls can trigger a check.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-fn wanted() -> [Config; 3] {
+fn desired() -> [Config; 3] {
     let stream = |name: &str, subjects: &[&str], max_age, max_bytes| Config {
         name: name.to_owned(),
         subjects: subjects.iter().map(|&subject| subject.to_owned()).collect(),
@@ -40,16 +40,16 @@ fn wanted() -> [Config; 3] {
     ]
 }
 
-/// Makes the streams that are missing, and returns when each was made. The limits of an existing
-/// stream are left as its operator set them.
+/// Creates the missing streams, and returns each stream's creation time. An existing stream keeps
+/// the limits that its operator set.
 async fn ensure(shared: &Shared) -> Result<Vec<i128>, CreateStreamError> {
-    let mut births = Vec::new();
-    for mut config in wanted() {
+    let mut created = Vec::new();
+    for mut config in desired() {
         config.num_replicas = shared.replicas;
         let jetstream = &shared.account(&config.subjects[0]).jetstream;
         let stream = jetstream.get_or_create_stream(&config).await?;
         let info = stream.cached_info();
-        births.push(info.created.unix_timestamp_nanos());
+        created.push(info.created.unix_timestamp_nanos());
         let mut present = info.config.clone();
         present.subjects.extend(
             config.subjects.into_iter().filter(|subject| !info.config.subjects.contains(subject)),
@@ -58,42 +58,42 @@ async fn ensure(shared: &Shared) -> Result<Vec<i128>, CreateStreamError> {
             jetstream.update_stream(present).await?;
         }
     }
-    Ok(births)
+    Ok(created)
 }
 
-/// NATS tells of a deletion before it has removed the files. What is made again meanwhile loses its
-/// own files with them, and then stores nothing.
-pub(super) async fn let_deletion_end() {
+/// NATS reports a deletion before it has removed the files. A stream or consumer that is recreated
+/// meanwhile loses its files too, and then stores nothing.
+pub(super) async fn wait_for_deletion() {
     tokio::time::sleep(Duration::from_millis(fastrand::u64(750..1500))).await;
 }
 
-pub(super) async fn keep(bus: Bus) {
+pub(super) async fn maintain(bus: Bus) {
     let shared = &*bus.0;
-    let link = &shared.link;
-    // Another process may be the one that makes a stream anew; its time of birth tells us.
-    let mut known_births = Vec::new();
+    let state = &shared.state;
+    // A changed creation time shows that a stream was recreated, perhaps by another process.
+    let mut known_created = Vec::new();
     loop {
-        let _ = tokio::time::timeout(CHECK_EVERY, link.wake.notified()).await;
+        let _ = tokio::time::timeout(CHECK_INTERVAL, state.check_streams.notified()).await;
         if !shared.is_connected() {
             continue;
         }
-        let reconnected = link.reconnected.swap(false, Ordering::SeqCst);
-        if !reconnected && link.trouble().is_none() {
-            let_deletion_end().await;
+        let reconnected = state.reconnected.swap(false, Ordering::SeqCst);
+        if !reconnected && state.outage().is_none() {
+            wait_for_deletion().await;
         }
         match ensure(shared).await {
-            Ok(births) => {
-                if link.mark_up() || reconnected || births != known_births {
+            Ok(created) => {
+                if state.mark_up() || reconnected || created != known_created {
                     tracing::info!(url = %shared.url, "NATS and its streams are ready");
-                    known_births = births;
+                    known_created = created;
                     shared.restored.send_replace(());
                 }
             }
             Err(error) => {
-                link.mark_down(&shared.url, format!("cannot make the streams: {error}"));
-                link.wake.notify_one();
+                state.mark_down(&shared.url, format!("cannot make the streams: {error}"));
+                state.check_streams.notify_one();
             }
         }
-        tokio::time::sleep(CHECK_PAUSE).await;
+        tokio::time::sleep(MIN_CHECK_INTERVAL).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Listening to subjects, with no stream behind them.
+//! Plain NATS subscriptions, without JetStream.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use futures::{Stream, StreamExt};
 use slipway_messages::Message;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Bus, Error, format, parking};
+use super::{Bus, Error, dead_letter, format};
 
-/// What may wait for a slow reader. It misses the rest, as it would in an outage.
+/// The buffer for a slow reader. Messages beyond it are dropped, as in an outage.
 const BUFFER_BYTES: usize = 16 << 20;
 
 impl Bus {
-    /// Messages of one type from now on. It works while NATS is away and outlives reconnections,
-    /// but misses what is sent meanwhile. Unreadable messages are parked and counted.
+    /// Subscribes to one type of message. The subscription survives outages, but misses what is
+    /// sent during them. Unreadable messages are parked and counted.
     pub async fn subscribe<M: Message>(
         &self,
     ) -> Result<impl Stream<Item = M> + Send + Unpin + use<M>, Error> {
@@ -25,36 +25,37 @@ impl Bus {
     }
 
     async fn read_or_park<M: Message>(self, message: async_nats::Message) -> Option<M> {
-        let cause = match format::objection(&message) {
-            Some(objection) => objection,
+        let cause = match format::version_error(&message) {
+            Some(version_error) => version_error,
             None => match format::decode(&message.payload) {
                 Ok(read) => return Some(read),
                 Err(error) => error.to_string(),
             },
         };
         self.0.unreadable.inc();
-        // Nothing would bring it again, so there is no use in waiting to hear that it is stored.
-        let (to, headers, payload) = parking::parcel("subscriber", &message, &cause);
+        // The message cannot be redelivered, so there is no point in waiting for an
+        // acknowledgement.
+        let (to, headers, payload) = dead_letter::message("subscriber", &message, &cause);
         let _ = self.call(self.0.internal.client.publish_with_headers(to, headers, payload)).await;
         None
     }
 }
 
-/// The client's own buffer counts only messages, so a task keeps it empty.
+/// Drains the subscriber into a buffer limited in bytes. async-nats limits only the count.
 fn buffered(mut subscriber: Subscriber) -> impl Stream<Item = async_nats::Message> {
     let (sender, mut receiver) = mpsc::unbounded_channel();
-    let room = Arc::new(Semaphore::new(BUFFER_BYTES));
+    let capacity = Arc::new(Semaphore::new(BUFFER_BYTES));
     tokio::spawn(async move {
-        let pass_on = async {
+        let forward = async {
             while let Some(message) = subscriber.next().await {
                 let bytes = (size_of_val(&message) + message.length).try_into().unwrap_or(u32::MAX);
-                if let Ok(place) = room.clone().try_acquire_many_owned(bytes) {
-                    let _ = sender.send((message, place));
+                if let Ok(permit) = capacity.clone().try_acquire_many_owned(bytes) {
+                    let _ = sender.send((message, permit));
                 }
             }
         };
         tokio::select! {
-            () = pass_on => {}
+            () = forward => {}
             () = sender.closed() => {}
         }
     });

@@ -1,4 +1,4 @@
-//! Keeps addresses that users give us away from what only Slipway should reach.
+//! Prevents server-side request forgery: checks the addresses that users' URLs resolve to.
 
 mod ranges;
 mod services;
@@ -15,7 +15,7 @@ use reqwest::header::LOCATION;
 use reqwest::{Client, ClientBuilder, Method, Request, Response, Url, redirect};
 
 const MAX_REDIRECTS: usize = 10;
-const MAX_KEPT_CLIENTS: usize = 64;
+const MAX_CACHED_CLIENTS: usize = 64;
 const API_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Which addresses users may send Slipway to, beside public ones and their own Services.
@@ -41,33 +41,33 @@ pub enum Error {
     /// Trying again will not help.
     #[error("{0}")]
     Refused(String),
-    /// Kubernetes did not say whose address it is.
+    /// The API server could not be asked whether the address is a Service of the namespace.
     #[error("{0}")]
     Unchecked(String),
-    /// It never holds the URL, which may be signed.
+    /// Never includes the URL, which may be signed.
     #[error(transparent)]
     Request(reqwest::Error),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Ruling {
+enum Verdict {
     Allowed,
     IfOwnService,
     Refused,
 }
 
 impl Guard {
-    fn rule(&self, host: &str, address: IpAddr) -> Ruling {
-        let plain = ranges::unwrapped(address);
+    fn verdict(&self, host: &str, address: IpAddr) -> Verdict {
+        let plain = ranges::embedded_ipv4(address);
         let is_in = |ranges| ranges::is_in(ranges, plain) || ranges::is_in(ranges, address);
         if self.allow_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host)) {
-            Ruling::Allowed
+            Verdict::Allowed
         } else if ranges::is_local(plain) || is_in(&self.refuse_networks) {
-            Ruling::Refused
+            Verdict::Refused
         } else if ranges::is_private(plain) && !is_in(&self.allow_networks) {
-            Ruling::IfOwnService
+            Verdict::IfOwnService
         } else {
-            Ruling::Allowed
+            Verdict::Allowed
         }
     }
 
@@ -79,17 +79,17 @@ impl Guard {
         host: &str,
         address: IpAddr,
     ) -> Result<(), Error> {
-        let why = match self.rule(host, address) {
-            Ruling::Allowed => return Ok(()),
-            Ruling::Refused => "; an operator can allow it with --allow-hosts".to_owned(),
-            Ruling::IfOwnService => {
-                let asked = services::is_own(kube, namespace, host, address.to_canonical());
+        let advice = match self.verdict(host, address) {
+            Verdict::Allowed => return Ok(()),
+            Verdict::Refused => "; an operator can allow it with --allow-hosts".to_owned(),
+            Verdict::IfOwnService => {
+                let lookup = services::is_own(kube, namespace, host, address.to_canonical());
                 let unchecked = |cause: &dyn std::fmt::Display| {
                     Error::Unchecked(format!(
                         "cannot tell whether {host} is a Service of the namespace {namespace}: {cause}"
                     ))
                 };
-                let answer = tokio::time::timeout(API_TIMEOUT, asked).await;
+                let answer = tokio::time::timeout(API_TIMEOUT, lookup).await;
                 if answer.map_err(|late| unchecked(&late))?.map_err(|error| unchecked(&error))? {
                     return Ok(());
                 }
@@ -99,19 +99,19 @@ impl Guard {
                 )
             }
         };
-        Err(Error::Refused(format!("{host} leads to {address}, which is refused{why}")))
+        Err(Error::Refused(format!("{host} leads to {address}, which is refused{advice}")))
     }
 }
 
-/// The guard, on behalf of one namespace.
+/// The guard for the requests of one namespace.
 #[derive(Clone)]
-struct Tenant {
+struct NamespaceGuard {
     guard: Arc<Guard>,
     kube: kube::Client,
     namespace: String,
 }
 
-impl Tenant {
+impl NamespaceGuard {
     async fn check(&self, host: &str, found: &[SocketAddr]) -> Result<(), Error> {
         for address in found {
             self.guard.check(&self.kube, &self.namespace, host, address.ip()).await?;
@@ -119,7 +119,7 @@ impl Tenant {
         Ok(())
     }
 
-    /// Runs before each request, since the resolver sees neither literals nor what a proxy gets.
+    /// Runs before each request, because the resolver sees neither IP literals nor proxied hosts.
     async fn check_url(&self, url: &Url) -> Result<(), Error> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         // Behind a proxy, only the proxy may know the name.
@@ -128,27 +128,27 @@ impl Tenant {
     }
 }
 
-/// Checks the very addresses that are connected to, so that a name cannot change in between.
-impl Resolve for Tenant {
+/// Checks the addresses that are actually connected to, which defeats DNS rebinding.
+impl Resolve for NamespaceGuard {
     fn resolve(&self, name: Name) -> Resolving {
-        let tenant = self.clone();
+        let checker = self.clone();
         Box::pin(async move {
             let host = name.as_str();
             let found: Vec<SocketAddr> = tokio::net::lookup_host((host, 0)).await?.collect();
-            tenant.check(host, &found).await?;
+            checker.check(host, &found).await?;
             Ok(Box::new(found.into_iter()) as Addrs)
         })
     }
 }
 
-/// Clients for addresses that users give. Each namespace has its own, so that none is handed a
-/// connection that only another was allowed to make.
+/// HTTP clients for users' URLs. Each namespace has its own, so that it cannot reuse a pooled
+/// connection that only another namespace was allowed to make.
 pub struct GuardedClients {
     builder: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
     kube: kube::Client,
     guard: Arc<Guard>,
-    /// The same, but for the proxy.
-    connections: Arc<Guard>,
+    /// `guard`, with the proxy's host allowed. The resolver uses this one.
+    connection_guard: Arc<Guard>,
     clients: Mutex<HashMap<String, Http>>,
 }
 
@@ -160,26 +160,32 @@ impl GuardedClients {
         proxy: Option<&Url>,
         kube: kube::Client,
     ) -> Self {
-        let mut connections = guard.clone();
-        connections.allow_hosts.extend(proxy.and_then(Url::host_str).map(str::to_owned));
-        let (guard, connections) = (Arc::new(guard.clone()), Arc::new(connections));
-        Self { builder: Box::new(builder), kube, guard, connections, clients: Mutex::default() }
+        let mut connection_guard = guard.clone();
+        connection_guard.allow_hosts.extend(proxy.and_then(Url::host_str).map(str::to_owned));
+        let (guard, connection_guard) = (Arc::new(guard.clone()), Arc::new(connection_guard));
+        Self {
+            builder: Box::new(builder),
+            kube,
+            guard,
+            connection_guard,
+            clients: Mutex::default(),
+        }
     }
 
     pub fn client(&self, namespace: &str) -> reqwest::Result<Http> {
-        if let Some(kept) = self.clients.lock().get(namespace) {
-            return Ok(kept.clone());
+        if let Some(cached) = self.clients.lock().get(namespace) {
+            return Ok(cached.clone());
         }
-        let tenant = |guard: &Arc<Guard>| Tenant {
+        let checker = |guard: &Arc<Guard>| NamespaceGuard {
             guard: guard.clone(),
             kube: self.kube.clone(),
             namespace: namespace.to_owned(),
         };
         let client =
-            Http::trusted((self.builder)().dns_resolver(tenant(&self.connections)))?.client;
-        let http = Http { client, tenant: Some(tenant(&self.guard)) };
+            Http::trusted((self.builder)().dns_resolver(checker(&self.connection_guard)))?.client;
+        let http = Http { client, checker: Some(checker(&self.guard)) };
         let mut clients = self.clients.lock();
-        if clients.len() >= MAX_KEPT_CLIENTS {
+        if clients.len() >= MAX_CACHED_CLIENTS {
             clients.clear();
         }
         clients.insert(namespace.to_owned(), http.clone());
@@ -187,18 +193,18 @@ impl GuardedClients {
     }
 }
 
-/// An HTTP client that follows redirects of `GET` and `HEAD` only, and leaves the headers marked
-/// as sensitive behind when one leads to another origin.
+/// An HTTP client that follows redirects of `GET` and `HEAD` only, and drops sensitive headers on a
+/// redirect to another origin.
 #[derive(Clone)]
 pub struct Http {
     client: Client,
-    tenant: Option<Tenant>,
+    checker: Option<NamespaceGuard>,
 }
 
 impl Http {
     /// For addresses that the operator gives.
     pub fn trusted(builder: ClientBuilder) -> reqwest::Result<Self> {
-        Ok(Self { client: builder.redirect(redirect::Policy::none()).build()?, tenant: None })
+        Ok(Self { client: builder.redirect(redirect::Policy::none()).build()?, checker: None })
     }
 
     /// Starts a request, which must be sent with [`Self::send`] to be checked.
@@ -210,8 +216,8 @@ impl Http {
         let failed = |error: reqwest::Error| Error::Request(error.without_url());
         let mut request = request.build().map_err(failed)?;
         for _ in 0..=MAX_REDIRECTS {
-            if let Some(tenant) = &self.tenant {
-                tenant.check_url(request.url()).await?;
+            if let Some(checker) = &self.checker {
+                checker.check_url(request.url()).await?;
             }
             let follows = [Method::GET, Method::HEAD].contains(request.method());
             let again = request.try_clone().filter(|_| follows);
@@ -246,9 +252,9 @@ mod tests {
     use super::*;
 
     #[track_caller]
-    fn assert_ruled(guard: &Guard, ruling: Ruling, addresses: &str) {
+    fn assert_verdict(guard: &Guard, verdict: Verdict, addresses: &str) {
         for address in addresses.split(' ') {
-            assert_eq!(guard.rule("other", address.parse().unwrap()), ruling, "{address}");
+            assert_eq!(guard.verdict("other", address.parse().unwrap()), verdict, "{address}");
         }
     }
 
@@ -258,13 +264,13 @@ mod tests {
     #[test]
     fn by_default_only_public_addresses_pass_in_any_spelling() {
         let guard = Guard::default();
-        assert_ruled(&guard, Ruling::Refused, LOCAL);
+        assert_verdict(&guard, Verdict::Refused, LOCAL);
         let private = "10.1.2.3 172.31.0.1 192.168.1.1 100.64.0.1 198.18.0.1 34.118.224.1 \
             255.255.255.255 fd12::1 fec0::1 ff02::1 ::ffff:10.1.2.3 ::ffff:0:10.1.2.3 ::10.1.2.3 \
             64:ff9b::10.1.2.3 64:ff9b:1::1 2002:a01:203::1 2001:0:1::1";
-        assert_ruled(&guard, Ruling::IfOwnService, private);
+        assert_verdict(&guard, Verdict::IfOwnService, private);
         let public = "8.8.8.8 172.32.0.1 2606:4700::1 ::ffff:8.8.8.8 64:ff9b::8.8.8.8";
-        assert_ruled(&guard, Ruling::Allowed, public);
+        assert_verdict(&guard, Verdict::Allowed, public);
     }
 
     #[test]
@@ -275,10 +281,10 @@ mod tests {
             refuse_networks: networks("10.1.0.0/16 8.8.8.0/24"),
             allow_hosts: vec!["Store".into()],
         };
-        assert_ruled(&guard, Ruling::Allowed, "10.2.0.1 fd12::1");
-        assert_ruled(&guard, Ruling::Refused, LOCAL);
-        assert_ruled(&guard, Ruling::Refused, "10.1.2.3 ::ffff:10.1.2.3 8.8.8.8");
-        assert_eq!(guard.rule("store", "127.0.0.1".parse().unwrap()), Ruling::Allowed);
+        assert_verdict(&guard, Verdict::Allowed, "10.2.0.1 fd12::1");
+        assert_verdict(&guard, Verdict::Refused, LOCAL);
+        assert_verdict(&guard, Verdict::Refused, "10.1.2.3 ::ffff:10.1.2.3 8.8.8.8");
+        assert_eq!(guard.verdict("store", "127.0.0.1".parse().unwrap()), Verdict::Allowed);
     }
 
     #[tokio::test]

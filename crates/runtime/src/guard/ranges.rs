@@ -1,4 +1,4 @@
-//! What sort of place an address is.
+//! Classifies IP addresses as local, private or public.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
@@ -38,8 +38,9 @@ pub(super) fn is_in(ranges: &[IpNet], address: IpAddr) -> bool {
     ranges.iter().any(|range| range.contains(&address))
 }
 
-/// The IPv4 address that an IPv6 one stands for, if any. `::` and `::1` land in 0.0.0.0/8.
-pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
+/// The IPv4 address embedded in an IPv6 one, or else the address itself. `::` and `::1` give
+/// addresses in 0.0.0.0/8.
+pub(super) fn embedded_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };
     let shift = match v6.segments() {
         [0, 0, 0, 0, 0, 0 | 0xffff, ..] | [0, 0, 0, 0, 0xffff, 0, ..] => 0,

@@ -1,7 +1,7 @@
 //! Whether a private address is that of a namespace's own Service.
 //!
-//! A name proves nothing: an ExternalName Service, or one with no selector, leads wherever its
-//! author likes. So the address must be one that Kubernetes chose for the namespace's own pods.
+//! A Service's name is not enough: an ExternalName Service, or one with no selector, can point
+//! anywhere. The address must be one that Kubernetes assigned to the namespace's own pods.
 
 use std::net::IpAddr;
 

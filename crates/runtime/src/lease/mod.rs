@@ -20,14 +20,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::Backoff;
-use record::Sighting;
+use record::Observation;
 pub use term::Term;
 
 pub(crate) type Leaders = Family<[(&'static str, String); 1], Gauge>;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The pod's name, for people to read.
+/// The pod's name, which makes the holder's identity recognizable.
 static HOST: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| "slipway".to_owned()));
 
@@ -59,10 +59,10 @@ impl Election {
             let term = Term::new(record::epoch(&lease), self.safe_until(sent));
             tracing::info!(lease = self.name, epoch = term.epoch(), "leading");
             leading.set(1);
-            // A task of its own, so that busy work cannot delay a renewal.
-            let renewals = tokio::spawn(self.clone().keep(lease, sent, term.clone()));
+            // Renewals run in a separate task, so that busy work cannot delay them.
+            let renewals = tokio::spawn(self.clone().keep_renewing(lease, sent, term.clone()));
             let _renewals = AbortOnDropHandle::new(renewals);
-            let ended = shutdown.run_until_cancelled(term.confine(work(term.clone()))).await;
+            let ended = shutdown.run_until_cancelled(term.run_while_held(work(term.clone()))).await;
             leading.set(0);
             match ended {
                 None => break Ok(()),
@@ -84,14 +84,14 @@ impl Election {
     /// Waits for the Lease and takes it. Returns it with the time at which the claim was sent.
     async fn acquire(&self) -> (Lease, Instant) {
         let mut changes = pin!(watch_object(self.api.clone(), &self.name).default_backoff());
-        let mut sighting = Sighting::new(Instant::now());
+        let mut observation = Observation::new(Instant::now());
         let mut backoff = Backoff::default();
         loop {
-            let seen = tokio::select! {
+            let observed = tokio::select! {
                 Some(change) = changes.next() => change.map_err(anyhow::Error::from),
-                () = sleep_until(sighting.free_at()) => {
+                () = sleep_until(observation.free_at()) => {
                     let sent = Instant::now();
-                    match timeout(self.duration / 2, self.claim(&mut sighting)).await {
+                    match timeout(self.duration / 2, self.claim(&mut observation)).await {
                         Ok(Ok(Some(lease))) => return (lease, sent),
                         Ok(Ok(None)) => continue,
                         Ok(Err(error)) => Err(error.into()),
@@ -99,8 +99,8 @@ impl Election {
                     }
                 }
             };
-            match seen {
-                Ok(lease) => sighting.see(lease.as_ref(), &self.identity, Instant::now()),
+            match observed {
+                Ok(lease) => observation.observe(lease.as_ref(), &self.identity, Instant::now()),
                 Err(error) => {
                     tracing::warn!(
                         lease = self.name,
@@ -115,17 +115,17 @@ impl Election {
     }
 
     /// Takes the Lease if a fresh read shows it free. `None` means that another holds it.
-    async fn claim(&self, sighting: &mut Sighting) -> kube::Result<Option<Lease>> {
+    async fn claim(&self, observation: &mut Observation) -> kube::Result<Option<Lease>> {
         let current = self.api.get_opt(&self.name).await?;
         let now = Instant::now();
-        sighting.see(current.as_ref(), &self.identity, now);
-        if sighting.free_at() > now {
+        observation.observe(current.as_ref(), &self.identity, now);
+        if observation.free_at() > now {
             return Ok(None);
         }
         let exists = current.is_some();
         let mut lease = current.unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
-        record::claim(&mut lease, &self.identity, self.duration, sighting.next_epoch());
+        record::claim(&mut lease, &self.identity, self.duration, observation.next_epoch());
         let written = if exists {
             self.write(&lease).await
         } else {
@@ -138,7 +138,7 @@ impl Election {
     }
 
     /// Renews until the Lease turns out to be someone else's. One request per renewal.
-    async fn keep(self, mut lease: Lease, mut renewed: Instant, term: Term) {
+    async fn keep_renewing(self, mut lease: Lease, mut renewed: Instant, term: Term) {
         let mut backoff = Backoff::new(self.duration / 60, self.duration / 10);
         loop {
             sleep_until(renewed + self.duration / 3).await;
@@ -162,7 +162,7 @@ impl Election {
 
     async fn renew(&self, lease: Lease) -> kube::Result<Option<Lease>> {
         match self.write(&record::renewed(lease)).await {
-            // A write whose answer was lost, or a label that someone added, leaves the Lease ours.
+            // After a lost response, or another client's edit to a label, we still hold the Lease.
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
                 let Some(lease) = self.read_if_ours().await? else { return Ok(None) };
                 self.write(&record::renewed(lease)).await.map(Some)
@@ -174,7 +174,7 @@ impl Election {
     async fn release(&self) -> kube::Result<()> {
         while let Some(lease) = self.read_if_ours().await? {
             match self.write(&record::released(lease)).await {
-                // Our last renewal was still on its way.
+                // Our last renewal was still in flight.
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 written => return written.map(drop),
             }

@@ -5,20 +5,20 @@ use std::time::Duration;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use tokio::time::Instant;
 
-/// What a contender has seen of a Lease, on its own clock.
-pub struct Sighting {
+/// What a contender last observed of a Lease, timed by its own clock.
+pub struct Observation {
     version: Option<String>,
     free_at: Instant,
     epoch: i32,
 }
 
-impl Sighting {
+impl Observation {
     pub fn new(now: Instant) -> Self {
         Self { version: None, free_at: now, epoch: 0 }
     }
 
-    pub fn see(&mut self, lease: Option<&Lease>, identity: &str, now: Instant) {
-        // The holder of a deleted Lease works on until its next renewal, so its time still runs.
+    pub fn observe(&mut self, lease: Option<&Lease>, identity: &str, now: Instant) {
+        // The holder of a deleted Lease works until its next renewal, so keep waiting for expiry.
         let Some(lease) = lease else { return };
         if lease.metadata.resource_version == self.version {
             return;
@@ -87,31 +87,31 @@ mod tests {
     fn a_lease_expires_one_duration_after_its_last_change_was_seen() {
         let start = Instant::now();
         let later = start + Duration::from_secs(5);
-        let mut sighting = Sighting::new(start);
-        sighting.see(Some(&held_by("other", "1")), "me", start);
-        sighting.see(Some(&held_by("other", "1")), "me", later);
-        assert_eq!(sighting.free_at(), start + DURATION);
-        sighting.see(Some(&held_by("other", "2")), "me", later);
-        assert_eq!(sighting.free_at(), later + DURATION);
+        let mut observation = Observation::new(start);
+        observation.observe(Some(&held_by("other", "1")), "me", start);
+        observation.observe(Some(&held_by("other", "1")), "me", later);
+        assert_eq!(observation.free_at(), start + DURATION);
+        observation.observe(Some(&held_by("other", "2")), "me", later);
+        assert_eq!(observation.free_at(), later + DURATION);
     }
 
     #[test]
     fn deleting_a_lease_neither_frees_it_nor_resets_its_epoch() {
         let now = Instant::now();
-        let mut sighting = Sighting::new(now);
-        sighting.see(Some(&held_by("other", "1")), "me", now);
-        sighting.see(None, "me", now);
-        assert_eq!((sighting.free_at(), sighting.next_epoch()), (now + DURATION, 8));
+        let mut observation = Observation::new(now);
+        observation.observe(Some(&held_by("other", "1")), "me", now);
+        observation.observe(None, "me", now);
+        assert_eq!((observation.free_at(), observation.next_epoch()), (now + DURATION, 8));
     }
 
     #[test]
     fn a_released_lease_and_our_own_are_free_at_once() {
         let now = Instant::now();
         for lease in [released(held_by("other", "2")), held_by("me", "2")] {
-            let mut sighting = Sighting::new(now);
-            sighting.see(Some(&held_by("other", "1")), "me", now);
-            sighting.see(Some(&lease), "me", now);
-            assert_eq!(sighting.free_at(), now);
+            let mut observation = Observation::new(now);
+            observation.observe(Some(&held_by("other", "1")), "me", now);
+            observation.observe(Some(&lease), "me", now);
+            assert_eq!(observation.free_at(), now);
         }
     }
 }

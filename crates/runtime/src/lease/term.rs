@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-/// One unbroken spell as the holder of a Lease.
+/// One continuous period of holding a Lease.
 #[derive(Clone, Debug)]
 pub struct Term {
     epoch: i32,
@@ -22,7 +22,7 @@ impl Term {
         self.epoch
     }
 
-    /// Reads the clock, so it is right even in the first instant after a pause. Once false, it
+    /// Reads the clock, so it is correct even just after the process was frozen. Once false, it
     /// stays false.
     pub fn is_held(&self) -> bool {
         !self.over.is_cancelled() && Instant::now() < *self.safe_until.lock()
@@ -48,10 +48,10 @@ impl Term {
     }
 
     /// Polls `work` only while the term lasts, and ends the term with it.
-    pub(super) async fn confine<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn run_while_held<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let _end_with_work = self.over.drop_guard_ref();
         let mut work = pin!(work);
-        // After a pause, a socket can wake this task before the timer does.
+        // After the process was frozen, a socket can wake this task before the timer does.
         let checked = poll_fn(|cx| match self.is_held() {
             true => work.as_mut().poll(cx).map(Some),
             false => Poll::Ready(None),
@@ -73,12 +73,12 @@ mod tests {
     async fn a_lapsed_term_runs_nothing_and_cannot_be_revived() {
         let term = Term::new(1, Instant::now());
         term.extend(Instant::now() + Duration::from_secs(60));
-        assert_eq!(term.confine(async { "ran" }).await, None);
+        assert_eq!(term.run_while_held(async { "ran" }).await, None);
     }
 
     #[tokio::test]
     async fn waiting_work_is_dropped_when_the_term_lapses() {
         let term = Term::new(1, Instant::now() + Duration::from_millis(5));
-        assert_eq!(term.confine(std::future::pending::<()>()).await, None);
+        assert_eq!(term.run_while_held(std::future::pending::<()>()).await, None);
     }
 }

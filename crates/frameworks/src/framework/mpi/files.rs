@@ -27,7 +27,7 @@ impl Mpi {
     }
 
     pub(super) fn config_map(&self, job: &Job, launcher: &Role, state: &JobState) -> Extra {
-        let first = self.launcher_works(launcher).then(|| job.pod_name(launcher.replica(0)));
+        let first = self.launcher_is_worker(launcher).then(|| job.pod_name(launcher.replica(0)));
         let workers = worker_names(job);
         let separator = if self.distribution == Distribution::OpenMpi { " slots=" } else { ":" };
         let line = |host: &String| format!("{host}{separator}{}\n", self.slots);
@@ -44,7 +44,7 @@ impl Mpi {
         job.owned(CONFIG_MAP, &config_map_name(job), body)
     }
 
-    /// Stands in for ssh: runs its other arguments in the pod that the first one names.
+    /// A replacement for ssh: the first argument names a pod, and the rest is the command.
     fn agent_script(&self, job: &Job) -> String {
         let workers = job.role(WORKER).map(|role| role.main_container.as_str());
         let container = self.exec_container.as_deref().or(workers).unwrap_or_default();

@@ -4,36 +4,36 @@ use serde_json::{Value, json};
 use slipway_resources::quantity::Quantity;
 
 use super::{KUBEDL, LAUNCHER, WORKER};
-use crate::read::Reading;
+use crate::read::JobReader;
 
 const GPU: &str = "nvidia.com/gpu";
 
 /// Builds the roles that the manifest lacks from `spec.template`. Returns each worker's units.
-pub(super) fn add_roles(reading: &mut Reading) -> Option<u32> {
-    let spec = reading.spec.clone();
-    spec.get("launcherOnMaster").warn_if_set(&mut reading.problems, "has no effect, as in KubeDL");
+pub(super) fn add_roles(reader: &mut JobReader) -> Option<u32> {
+    let spec = reader.spec.clone();
+    spec.get("launcherOnMaster").warn_if_set(&mut reader.problems, "has no effect, as in KubeDL");
     let resource = spec.get("processingResourceType").text().unwrap_or(GPU);
-    let sized = size(reading, resource);
+    let sized = size(reader, resource);
     // Go clients send an empty template when they mean none.
     if crate::pod::items(&spec.value["template"]["spec"]["containers"]).is_empty() {
         return sized.map(|(_, units)| units);
     }
     for profile in KUBEDL.roles {
-        if reading.roles.iter().any(|role| role.name == profile.name) {
+        if reader.roles.iter().any(|role| role.name == profile.name) {
             continue;
         }
         let replicas = if profile.name == LAUNCHER { 1 } else { sized.map_or(1, |(n, _)| n) };
-        reading.add_role(profile.name, profile, replicas, &spec);
+        reader.add_role(profile.name, profile, replicas, &spec);
         if let Some((_, units)) = sized.filter(|_| profile.name == WORKER) {
-            give_units(reading, resource, units);
+            set_unit_limit(reader, resource, units);
         }
     }
     sized.map(|(_, units)| units)
 }
 
 /// How many workers there are, and how many units each has.
-fn size(reading: &mut Reading, resource: &str) -> Option<(u32, u32)> {
-    let (spec, problems) = (&reading.spec, &mut reading.problems);
+fn size(reader: &mut JobReader, resource: &str) -> Option<(u32, u32)> {
+    let (spec, problems) = (&reader.spec, &mut reader.problems);
     let (gpus, units) = (spec.get("gpus"), spec.get("processingUnits"));
     if gpus.is_set() && units.is_set() {
         gpus.refuse(problems, "cannot be set beside processingUnits");
@@ -57,11 +57,11 @@ fn size(reading: &mut Reading, resource: &str) -> Option<(u32, u32)> {
 }
 
 /// Workers sized by a total get their share of it as a limit, unless the template has one.
-fn give_units(reading: &mut Reading, resource: &str, units: u32) {
-    if reading.spec.get("replicas").is_set() || reading.problems.has_errors() {
+fn set_unit_limit(reader: &mut JobReader, resource: &str, units: u32) {
+    if reader.spec.get("replicas").is_set() || reader.problems.has_errors() {
         return;
     }
-    let workers = reading.roles.iter_mut().find(|role| role.name == WORKER);
+    let workers = reader.roles.iter_mut().find(|role| role.name == WORKER);
     let container = workers.and_then(|role| role.template.pointer_mut("/spec/containers/0"));
     // The schema has not been checked yet, so any of these may be of the wrong type.
     let limit = ["resources", "limits", resource].into_iter().fold(container, |parent, field| {

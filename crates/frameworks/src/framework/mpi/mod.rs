@@ -6,7 +6,7 @@ mod rbac;
 
 use serde_json::{Value, json};
 
-use super::{Adapter, OnFailure, Place, Profile, Purpose, RoleProfile, WORKER};
+use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, JobState};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
@@ -14,7 +14,7 @@ use crate::pod::{Container, Pod, items};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
 use crate::progress::Progress;
-use crate::read::Reading;
+use crate::read::JobReader;
 
 const LAUNCHER: &str = "Launcher";
 const CONFIG_DIR: &str = "/etc/mpi";
@@ -23,8 +23,9 @@ const AGENT: &str = "/etc/mpi/kubexec.sh";
 const HOSTFILE: &str = "/etc/mpi/hostfile";
 
 const WORKER_ROLE: RoleProfile =
-    RoleProfile::new(WORKER, Never).purpose(Purpose::Serves).unaddressed();
-const LAUNCHER_ROLE: RoleProfile = RoleProfile::new(LAUNCHER, Never).after(WORKER).unaddressed();
+    RoleProfile::new(WORKER, Never).purpose(Purpose::Serves).without_service();
+const LAUNCHER_ROLE: RoleProfile =
+    RoleProfile::new(LAUNCHER, Never).after(WORKER).without_service();
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[
@@ -60,24 +61,24 @@ struct Mpi {
     distribution: Distribution,
 }
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    let kubedl = reading.is_kubedl();
-    let legacy_slots = if kubedl { legacy::add_roles(reading) } else { None };
-    reading.require_role(LAUNCHER);
-    reading.at_most_one(LAUNCHER);
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    let kubedl = reader.is_kubedl();
+    let legacy_slots = if kubedl { legacy::add_roles(reader) } else { None };
+    reader.require_role(LAUNCHER);
+    reader.at_most_one(LAUNCHER);
 
-    let chosen = reading.spec.get("mainContainer");
-    if let (Some(name), Some(workers)) = (chosen.text(), reading.role(WORKER))
+    let chosen = reader.spec.get("mainContainer");
+    if let (Some(name), Some(workers)) = (chosen.text(), reader.role(WORKER))
         && workers.main_container != name
     {
-        chosen.refuse(&mut reading.problems, format!("the workers have no container {name:?}"));
+        chosen.refuse(&mut reader.problems, format!("the workers have no container {name:?}"));
     }
     let distributions = [
         ("OpenMPI", Distribution::OpenMpi),
         ("IntelMPI", Distribution::Intel),
         ("MPICH", Distribution::Mpich),
     ];
-    let (spec, problems) = (&reading.spec, &mut reading.problems);
+    let (spec, problems) = (&reader.spec, &mut reader.problems);
     let distribution = spec.get("mpiDistribution").choice(&distributions, problems);
     Box::new(Mpi {
         kubedl,
@@ -102,8 +103,8 @@ impl Mpi {
         if self.kubedl { pod.containers().for_each(change) } else { change(pod.main()) }
     }
 
-    /// Whether the launcher computes too, and so stands first in the hostfile.
-    fn launcher_works(&self, launcher: &Role) -> bool {
+    /// Whether the launcher runs ranks too, and so comes first in the hostfile.
+    fn launcher_is_worker(&self, launcher: &Role) -> bool {
         let limits = launcher.main()["resources"]["limits"].as_object();
         self.kubedl || limits.is_some_and(|limits| limits.keys().any(|name| name.contains("gpu")))
     }
@@ -119,15 +120,15 @@ impl Mpi {
         });
     }
 
-    fn configure_launcher(&self, pod: &mut Pod, Place { job, replica, options }: Place) {
+    fn configure_launcher(&self, pod: &mut Pod, PodContext { job, replica, options }: PodContext) {
         let (config, kubectl) = self.volumes();
         pod.volume(json!({"name": kubectl, "emptyDir": {}}));
-        pod.init_container(self.delivery(job, options));
+        pod.init_container(self.kubectl_init_container(job, options));
         self.each_container(pod, |mut container| {
             container.mount(kubectl, KUBECTL_DIR);
             container.mount(config, CONFIG_DIR);
-            self.point_at_agent(&mut container);
-            if !self.launcher_works(replica.role) {
+            self.set_agent_env(&mut container);
+            if !self.launcher_is_worker(replica.role) {
                 container.env("NVIDIA_VISIBLE_DEVICES", "");
                 container.env("NVIDIA_DRIVER_CAPABILITIES", "");
             }
@@ -137,7 +138,7 @@ impl Mpi {
         }
     }
 
-    fn point_at_agent(&self, container: &mut Container) {
+    fn set_agent_env(&self, container: &mut Container) {
         let (agent, hostfile) = match self.distribution {
             Distribution::OpenMpi => ("OMPI_MCA_plm_rsh_agent", "OMPI_MCA_orte_default_hostfile"),
             Distribution::Intel => ("I_MPI_HYDRA_BOOTSTRAP_EXEC", "I_MPI_HYDRA_HOST_FILE"),
@@ -159,7 +160,7 @@ impl Mpi {
         }
     }
 
-    fn delivery(&self, job: &Job, options: &Options) -> Value {
+    fn kubectl_init_container(&self, job: &Job, options: &Options) -> Value {
         let publisher = if self.kubedl { "kubedl" } else { "kubeflow" };
         let upstream = || format!("{publisher}/kubectl-delivery:latest");
         let (config, kubectl) = self.volumes();
@@ -182,10 +183,10 @@ impl Mpi {
 }
 
 impl Adapter for Mpi {
-    fn configure(&self, pod: &mut Pod, place: Place) {
-        let is_launcher = place.replica.is(LAUNCHER);
-        pod.volume(self.config_volume(place.job, is_launcher));
-        if is_launcher { self.configure_launcher(pod, place) } else { self.configure_worker(pod) }
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        let is_launcher = context.replica.is(LAUNCHER);
+        pod.volume(self.config_volume(context.job, is_launcher));
+        if is_launcher { self.configure_launcher(pod, context) } else { self.configure_worker(pod) }
     }
 
     fn is_running(&self, progress: &Progress) -> bool {
@@ -200,7 +201,7 @@ impl Adapter for Mpi {
         true
     }
 
-    fn leads(&self, _: &Job, replica: Replica) -> bool {
+    fn is_leader(&self, _: &Job, replica: Replica) -> bool {
         !self.kubedl && replica.is(LAUNCHER)
     }
 

@@ -1,4 +1,4 @@
-//! The launcher's right to run commands in its own workers, and in no other pod.
+//! RBAC that lets the launcher run commands in its own workers, and in no other pod.
 
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use crate::extra::{Extra, ExtraKind};
 use crate::framework::WORKER;
 use crate::job::Job;
 use crate::pod::{Pod, items};
-use crate::read::Reading;
+use crate::read::JobReader;
 
 pub(super) const AUTOSCALER: ExtraKind =
     ExtraKind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
@@ -24,10 +24,10 @@ pub(super) struct Elastic {
     metrics: Vec<Value>,
 }
 
-pub(super) fn read(reading: &mut Reading) -> Option<Elastic> {
-    let policy = reading.spec.get("elasticPolicy").if_set()?;
-    let workers = reading.role(WORKER).map(|role| role.replicas);
-    let problems = &mut reading.problems;
+pub(super) fn read(reader: &mut JobReader) -> Option<Elastic> {
+    let policy = reader.spec.get("elasticPolicy").if_set()?;
+    let workers = reader.role(WORKER).map(|role| role.replicas);
+    let problems = &mut reader.problems;
     if workers.is_none() {
         policy.refuse(problems, "needs a Worker role with at least one replica");
     }
@@ -39,7 +39,7 @@ pub(super) fn read(reading: &mut Reading) -> Option<Elastic> {
         policy.get("maxReplicas").refuse(problems, format!("passes the limit of {MAX_REPLICAS}"));
     }
     let processes = policy.get("nProcPerNode");
-    if processes.is_set() && reading.spec.get("nprocPerNode").is_set() {
+    if processes.is_set() && reader.spec.get("nprocPerNode").is_set() {
         processes.refuse(problems, "cannot be set beside spec.nprocPerNode, which replaces it");
     } else {
         processes.warn_if_set(problems, "is deprecated: use spec.nprocPerNode");

@@ -6,14 +6,14 @@ mod wait;
 use slipway_resources::kinds::annotation;
 
 use self::elastic::Elastic;
-use super::{Adapter, MASTER, Place, Profile, RoleProfile, WORKER};
+use super::{Adapter, MASTER, PodContext, Profile, RoleProfile, WORKER};
 use crate::extra::{Extra, JobState, Stage};
 use crate::job::{Job, Role};
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{ExitCode, OnFailure};
 use crate::progress::Progress;
-use crate::read::{Reading, switch};
+use crate::read::{JobReader, boolean};
 
 pub(super) static KUBEFLOW: Profile = Profile {
     roles: &[RoleProfile::new(MASTER, OnFailure), RoleProfile::new(WORKER, OnFailure)],
@@ -25,7 +25,7 @@ pub(super) static KUBEFLOW: Profile = Profile {
 pub(super) static KUBEDL: Profile = Profile {
     roles: &[
         RoleProfile::new(MASTER, ExitCode),
-        RoleProfile::new(WORKER, OnFailure).after(MASTER).unaddressed(),
+        RoleProfile::new(WORKER, OnFailure).after(MASTER).without_service(),
     ],
     ..Profile::kubedl("pytorch", "pytorchjob-port", 23456)
 };
@@ -38,16 +38,16 @@ struct PyTorch {
     waits_for_master: bool,
 }
 
-pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
-    let kubedl = reading.is_kubedl();
-    reading.at_most_one(MASTER);
+pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
+    let kubedl = reader.is_kubedl();
+    reader.at_most_one(MASTER);
     if kubedl {
-        reading.require_role(MASTER);
+        reader.require_role(MASTER);
     }
-    let elastic = elastic::read(reading);
-    let processes = reading.spec.get("nprocPerNode").string();
+    let elastic = elastic::read(reader);
+    let processes = reader.spec.get("nprocPerNode").string();
     let processes = processes.or_else(|| Some(elastic.as_ref()?.processes_per_node?.to_string()));
-    let wait = switch(&reading.annotations.get(annotation::WAIT_FOR_MASTER), &mut reading.problems);
+    let wait = boolean(&reader.annotations.get(annotation::WAIT_FOR_MASTER), &mut reader.problems);
     Box::new(PyTorch {
         kubedl,
         processes_per_node: processes.unwrap_or_else(|| "auto".to_owned()),
@@ -57,8 +57,8 @@ pub(super) fn read(reading: &mut Reading) -> Box<dyn Adapter> {
 }
 
 impl PyTorch {
-    fn configure_kubeflow(&self, pod: &mut Pod, place: Place) {
-        let Place { job, replica, options } = place;
+    fn configure_kubeflow(&self, pod: &mut Pod, context: PodContext) {
+        let PodContext { job, replica, options } = context;
         if let Some(master) = job.role(MASTER) {
             let host = job.host(master.replica(0));
             let per_node: u32 = self.processes_per_node.parse().unwrap_or(1);
@@ -67,8 +67,8 @@ impl PyTorch {
                 pod.env(&format!("{prefix}MASTER_PORT"), master.port);
             }
             pod.env("WORLD_SIZE", u64::from(job.total_replicas()) * u64::from(per_node));
-            pod.env("RANK", place.rank());
-            pod.env("PET_NODE_RANK", place.rank());
+            pod.env("RANK", context.rank());
+            pod.env("PET_NODE_RANK", context.rank());
             if replica.is(WORKER) && self.waits(options) {
                 let awaited = job.namespace_host(master.replica(0));
                 pod.init_container(wait::container(&awaited, options));
@@ -86,8 +86,8 @@ impl PyTorch {
     }
 }
 
-fn configure_kubedl(pod: &mut Pod, place: Place) {
-    let Place { job, replica, .. } = place;
+fn configure_kubedl(pod: &mut Pod, context: PodContext) {
+    let PodContext { job, replica, .. } = context;
     let Some(master) = job.role(MASTER) else { return };
     if replica.is(MASTER) {
         pod.env("MASTER_ADDR", "localhost");
@@ -97,13 +97,17 @@ fn configure_kubedl(pod: &mut Pod, place: Place) {
         pod.env("MASTER_PORT", master.port);
     }
     pod.env("WORLD_SIZE", job.total_replicas());
-    pod.env("RANK", place.rank());
+    pod.env("RANK", context.rank());
 }
 
 impl Adapter for PyTorch {
-    fn configure(&self, pod: &mut Pod, place: Place) {
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
         pod.env("PYTHONUNBUFFERED", 1);
-        if self.kubedl { configure_kubedl(pod, place) } else { self.configure_kubeflow(pod, place) }
+        if self.kubedl {
+            configure_kubedl(pod, context)
+        } else {
+            self.configure_kubeflow(pod, context)
+        }
     }
 
     fn has_succeeded(&self, progress: &Progress) -> bool {
@@ -120,8 +124,8 @@ impl Adapter for PyTorch {
         self.elastic.is_none()
     }
 
-    fn is_awaited(&self, place: Place) -> bool {
-        place.replica.is(MASTER) && self.waits(place.options)
+    fn is_awaited(&self, context: PodContext) -> bool {
+        context.replica.is(MASTER) && self.waits(context.options)
     }
 
     fn max_replicas(&self, role: &Role) -> u32 {

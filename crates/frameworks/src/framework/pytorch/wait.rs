@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::options::Options;
 
-/// One answer is not enough: another DNS server may still remember that the name was missing.
-/// BusyBox has no `getent`, and its `nslookup` needs the name in full.
+/// Needs three answers in a row, because another DNS server may have cached the name as missing.
+/// BusyBox has no `getent`, and its `nslookup` needs the fully qualified name.
 const SCRIPT: &str = r#"zone=`awk '/^search/ {print $2}' /etc/resolv.conf`
 answers=0
 for try in `seq "$TRIES"`; do

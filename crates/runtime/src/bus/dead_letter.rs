@@ -1,4 +1,4 @@
-//! Keeping the messages that cannot be handled, for an operator to look at.
+//! Dead letters: messages that cannot be handled are parked in a stream for an operator to inspect.
 
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
@@ -10,7 +10,7 @@ pub(super) const PARKED_PREFIX: &str = "slipway.internal.parked";
 const MAX_HEADER_CHARS: usize = 500;
 
 /// The subject, headers and payload under which `reader` parks a message.
-pub(super) fn parcel(reader: &str, message: &Message, cause: &str) -> (String, HeaderMap, Bytes) {
+pub(super) fn message(reader: &str, message: &Message, cause: &str) -> (String, HeaderMap, Bytes) {
     let (subject, cause) = (header_text(&message.subject), header_text(cause));
     tracing::warn!(subject, cause, "parking a message that cannot be handled");
     let mut headers = format::headers();

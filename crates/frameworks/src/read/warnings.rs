@@ -38,7 +38,7 @@ fn check_backoff_limit(job: &Job, spec: &Field, problems: &mut Problems) {
     }
 }
 
-/// A job that waits for more pods than it has.
+/// Warns if the job requires more pods to start than it has.
 fn check_minimums(job: &Job, spec: &Field, options: &Options, problems: &mut Problems) {
     let total = job.total_replicas();
     let message = format!("is more than the job's {total} replicas, so it will never start");
@@ -60,7 +60,7 @@ fn containers<'a>(role: &'a Role, pod: &'a Path) -> impl Iterator<Item = (Path, 
     })
 }
 
-/// The API server takes such a pod, and the kubelet then refuses its container for ever.
+/// The API server accepts `runAsNonRoot` with user 0, but the kubelet never starts the container.
 fn check_users(role: &Role, pod: &Path, problems: &mut Problems) {
     for (path, container) in containers(role, pod) {
         let setting = |name| crate::pod::security(role.pod_spec(), container, name);
@@ -92,9 +92,9 @@ fn check_replaced_variables(
     let rendered = job.pod(role.replica(role.replicas - 1), &Launch::default(), options);
     let written = items(&role.pod_spec()["containers"]).iter().enumerate();
     for ((index, written), rendered) in written.zip(items(&rendered["spec"]["containers"])) {
-        let (theirs, ours) = (last_values(written), last_values(rendered));
-        for (name, (position, variable)) in theirs {
-            let Some((_, replacement)) = ours.get(name) else { continue };
+        let (declared, effective) = (last_values(written), last_values(rendered));
+        for (name, (position, variable)) in declared {
+            let Some((_, replacement)) = effective.get(name) else { continue };
             if replacement["value"] == variable["value"] {
                 continue;
             }
@@ -109,7 +109,7 @@ fn check_replaced_variables(
     }
 }
 
-/// The entry that counts for each of a container's variables, with its position.
+/// The last entry for each of a container's variables, which is the effective one, and its index.
 fn last_values(container: &Value) -> BTreeMap<&str, (usize, &Value)> {
     let variables = items(&container["env"]).iter().enumerate();
     variables.filter_map(|entry| Some((entry.1["name"].as_str()?, entry))).collect()

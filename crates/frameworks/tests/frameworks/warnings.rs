@@ -12,7 +12,7 @@ fn warnings(sample: &Sample) -> Vec<String> {
 }
 
 #[test]
-fn each_draws_one_warning_that_names_the_field() {
+fn each_mistake_gets_one_warning_that_names_the_field() {
     let never = || pytorch("Master").role("Master", "restartPolicy: Never");
     #[rustfmt::skip]
     let cases = [
@@ -31,7 +31,7 @@ fn each_draws_one_warning_that_names_the_field() {
 }
 
 #[test]
-fn their_harmless_neighbours_draw_none() {
+fn similar_correct_manifests_get_no_warning() {
     let never = || pytorch("Master").role("Master", "restartPolicy: Never");
     #[rustfmt::skip]
     let cases = [

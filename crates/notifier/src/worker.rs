@@ -1,5 +1,4 @@
-//! Delivers one Notification's events in order, each until its endpoint accepts it or has refused
-//! it for good.
+//! Delivers one Notification's events in order, retrying each until it is accepted or set aside.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,17 +25,16 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use crate::Notifier;
-use crate::endpoint::{Endpoint, Setback};
+use crate::endpoint::{DeliveryError, Endpoint};
 use crate::view::NotificationView;
 
-/// How many cursors one read covers.
-const WINDOW: i64 = 1000;
-/// Covers the events that NATS did not tell us about.
-const LOOK_EVERY: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
-/// How often in a row an endpoint must refuse an event for it to be set aside.
-const TRIES: i32 = 4;
+const CURSORS_PER_READ: i64 = 1000;
+/// Polling finds the events whose NATS message was missed.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(2);
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+/// An event is set aside once the endpoint has rejected it this many times in a row.
+const MAX_REJECTIONS: i32 = 4;
 const API_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The values of `status.state`.
@@ -47,41 +45,41 @@ enum State {
     Invalid,
 }
 
-pub struct Courier {
+pub struct Worker {
     notifier: Arc<Notifier>,
     view: Arc<NotificationView>,
     status: NotificationStatus,
-    /// What Kubernetes has.
+    /// The status as last read from or written to the API server.
     written: NotificationStatus,
 }
 
-impl Courier {
+impl Worker {
     pub fn new(notifier: Arc<Notifier>, view: Arc<NotificationView>) -> Self {
         let written = NotificationStatus::deserialize(&view.status).unwrap_or_default();
-        let mut courier = Self { notifier, view, status: written.clone(), written };
-        // A restart goes on with the backoff. An edit may have mended the cause, so it does not.
-        let status = &courier.status;
-        if status.observed_generation != courier.view.generation
+        let mut worker = Self { notifier, view, status: written.clone(), written };
+        // The back-off survives a restart, but not an edit, which may have fixed the cause.
+        let status = &worker.status;
+        if status.observed_generation != worker.view.generation
             || status.state.parse() == Ok(State::Ready)
         {
-            courier.forget_trouble();
+            worker.clear_errors();
         }
-        let status = &mut courier.status;
-        (status.version, status.observed_generation) = (STATUS_VERSION, courier.view.generation);
-        courier
+        let status = &mut worker.status;
+        (status.version, status.observed_generation) = (STATUS_VERSION, worker.view.generation);
+        worker
     }
 
     pub async fn run(mut self) {
         let object = json!({"metadata": {"name": self.view.key.name}, "spec": self.view.spec});
         let (spec, problems) = notification::read(&object);
         if problems.has_errors() {
-            self.note_error(State::Invalid, &problems.refusal());
+            self.record_error(State::Invalid, &problems.refusal());
             while !self.write_status().await {
-                sleep(LOOK_EVERY).await;
+                sleep(POLL_INTERVAL).await;
             }
             return;
         }
-        let mut backoff = Backoff::new(Duration::from_secs(1), LOOK_EVERY);
+        let mut backoff = Backoff::new(Duration::from_secs(1), POLL_INTERVAL);
         loop {
             let Err(error) = self.follow(&spec).await;
             tracing::warn!(
@@ -93,34 +91,34 @@ impl Courier {
         }
     }
 
-    /// Fails only while Postgres or Kubernetes is away.
+    /// Delivers events for ever. Fails only if Postgres or the API server is unavailable.
     async fn follow(
         &mut self,
         spec: &NotificationSpec,
     ) -> anyhow::Result<std::convert::Infallible> {
         let view = self.view.clone();
         let (name, uid) = (&view.key.namespace, &view.meta.uid);
-        let (store, mut bell) = (self.notifier.store.clone(), self.notifier.bell(name));
+        let (store, mut new_events) = (self.notifier.store.clone(), self.notifier.new_events(name));
         let namespaces = Api::<Namespace>::all(self.notifier.kube.clone());
         let namespace = timeout(API_TIMEOUT, namespaces.get_metadata(name)).await??;
         let namespace_uid = namespace.uid().context("the namespace has no UID")?;
         let labels = spec.labels().map_err(anyhow::Error::msg)?;
         let names = Vec::from_iter(spec.event_names().flatten().map(|name| name.as_str()));
-        let is_chosen = |event: &Event| {
+        let is_selected = |event: &Event| {
             (names.is_empty() || names.contains(&event.name()))
                 && labels.matches(&event.data.labels)
         };
         loop {
-            bell.mark_unchanged();
-            // Read each time, so that it goes back with a database that is restored.
+            new_events.mark_unchanged();
+            // Read each time, so that the cursor follows a database restored from a backup.
             let mut cursor = store.delivered(uid, view.created).await?;
             let end = store.last_cursor().await?;
             while cursor < end {
-                let window = cursor + 1..=end.min(cursor + WINDOW);
+                let window = cursor + 1..=end.min(cursor + CURSORS_PER_READ);
                 let batch = store.events_of_namespace(name, &namespace_uid, window).await?;
                 for stored in batch.events {
                     if let Some(event) =
-                        serde_json::from_str(&stored.payload).ok().filter(is_chosen)
+                        serde_json::from_str(&stored.payload).ok().filter(is_selected)
                     {
                         let span = job_span(&event.data.uid, "notify");
                         self.deliver(spec, stored.payload, event).instrument(span).await;
@@ -131,19 +129,19 @@ impl Courier {
                 cursor = batch.through;
             }
             self.check_while_idle(spec).await;
-            let _ = timeout(LOOK_EVERY, bell.changed()).await;
+            let _ = timeout(POLL_INTERVAL, new_events.changed()).await;
         }
     }
 
-    /// Shows a missing Secret before the first event needs it.
+    /// Reports a missing Secret in the status before the first event needs it.
     async fn check_while_idle(&mut self, spec: &NotificationSpec) {
         if self.status.state.parse() != Ok(State::Ready) || self.status != self.written {
             match self.endpoint(spec).await {
-                Ok(_) => self.note_ready(),
-                Err(why)
-                    if self.status.last_error.as_ref() == Some(&why)
+                Ok(_) => self.record_ready(),
+                Err(message)
+                    if self.status.last_error.as_ref() == Some(&message)
                         && self.status.state.parse() == Ok(State::Invalid) => {}
-                Err(why) => self.note_error(State::Invalid, &why),
+                Err(message) => self.record_error(State::Invalid, &message),
             }
             self.write_status().await;
         }
@@ -157,43 +155,43 @@ impl Courier {
         }
         loop {
             if let Some(Time(due)) = self.status.next_attempt_time {
-                let pause = due.duration_since(Timestamp::now()).min(LONGEST_PAUSE);
-                sleep(pause.try_into().unwrap_or_default()).await;
+                let delay = due.duration_since(Timestamp::now()).min(MAX_BACKOFF);
+                sleep(delay.try_into().unwrap_or_default()).await;
             }
             // Secrets are read each time, so that a rotated key takes effect at once.
             let outcome = match self.endpoint(spec).await {
                 Ok(endpoint) => {
                     let (clients, namespace) = (&self.notifier.http, &self.view.key.namespace);
                     let sent = endpoint.post(clients, namespace, spec.format, &payload, &event);
-                    sent.await.map_err(|setback| (State::Retrying, setback))
+                    sent.await.map_err(|error| (State::Retrying, error))
                 }
-                Err(why) => Err((State::Invalid, Setback::from(why))),
+                Err(message) => Err((State::Invalid, DeliveryError::from(message))),
             };
             let (status, now) = (&mut self.status, Timestamp::now());
-            let Err((state, Setback { why, retry_after, is_refusal })) = outcome else {
+            let Err((state, DeliveryError { message, retry_after, is_rejection })) = outcome else {
                 self.notifier.delivered.inc();
                 status.delivered = status.delivered.saturating_add(1);
                 status.last_delivery_time = Some(Time(now));
                 break;
             };
-            status.refusals = if is_refusal { status.refusals.saturating_add(1) } else { 0 };
-            if status.refusals >= TRIES {
+            status.refusals = if is_rejection { status.refusals.saturating_add(1) } else { 0 };
+            if status.refusals >= MAX_REJECTIONS {
                 let (id, subject) = (event.id, event.subject);
-                tracing::warn!(notification = %self.view.key, id, why, "setting an event aside");
+                tracing::warn!(notification = %self.view.key, id, why = message, "setting an event aside");
                 self.notifier.set_aside.inc();
                 status.set_aside = status.set_aside.saturating_add(1);
                 status.last_set_aside =
-                    Some(SetAside { id, subject, error: why, time: Some(Time(now)) });
+                    Some(SetAside { id, subject, error: message, time: Some(Time(now)) });
                 break;
             }
             self.notifier.failed.inc();
             status.failures = status.failures.saturating_add(1);
-            let pause = pause(status.failures, retry_after, fastrand::f64());
-            status.next_attempt_time = Some(Time(now + pause));
-            self.note_error(state, &why);
+            let delay = retry_delay(status.failures, retry_after, fastrand::f64());
+            status.next_attempt_time = Some(Time(now + delay));
+            self.record_error(state, &message);
             self.write_status().await;
         }
-        self.note_ready();
+        self.record_ready();
         self.write_status().await;
     }
 
@@ -203,24 +201,24 @@ impl Courier {
         found.unwrap_or_else(|_| Err("Kubernetes gave no answer about a Secret.".to_owned()))
     }
 
-    fn note_ready(&mut self) {
+    fn record_ready(&mut self) {
         self.status.state = State::Ready.to_string();
-        self.forget_trouble();
+        self.clear_errors();
     }
 
-    fn forget_trouble(&mut self) {
+    fn clear_errors(&mut self) {
         let status = &mut self.status;
         (status.failures, status.refusals, status.next_attempt_time) = (0, 0, None);
         (status.last_error, status.last_error_time) = (None, None);
     }
 
-    fn note_error(&mut self, state: State, why: &str) {
+    fn record_error(&mut self, state: State, message: &str) {
         self.status.state = state.to_string();
-        self.status.last_error = Some(journal::head(why, 1024));
+        self.status.last_error = Some(journal::head(message, 1024));
         self.status.last_error_time = Some(Time(Timestamp::now()));
     }
 
-    /// Says whether Kubernetes has the status. Delivery goes on if it has not.
+    /// Returns whether the stored status is up to date. A failure does not stop delivery.
     async fn write_status(&mut self) -> bool {
         if self.written.version > STATUS_VERSION {
             return true;
@@ -248,10 +246,10 @@ impl Courier {
     }
 }
 
-/// From one or two seconds, doubling up to five minutes. `jitter` is from 0 to 1.
-fn pause(failures: i32, asked: Option<SignedDuration>, jitter: f64) -> SignedDuration {
-    let step = backoff(FIRST_PAUSE, LONGEST_PAUSE, failures.try_into().unwrap_or(0));
-    step.mul_f64(0.5 + jitter / 2.0).max(asked.unwrap_or_default().min(LONGEST_PAUSE))
+/// The back-off, or the endpoint's `Retry-After` if that is longer. `jitter` is from 0 to 1.
+fn retry_delay(failures: i32, retry_after: Option<SignedDuration>, jitter: f64) -> SignedDuration {
+    let step = backoff(FIRST_BACKOFF, MAX_BACKOFF, failures.try_into().unwrap_or(0));
+    step.mul_f64(0.5 + jitter / 2.0).max(retry_after.unwrap_or_default().min(MAX_BACKOFF))
 }
 
 #[cfg(test)]
@@ -259,9 +257,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_double_and_no_endpoint_can_stretch_them_past_the_limit() {
-        let seconds = |failures, asked: i64| {
-            pause(failures, Some(SignedDuration::from_secs(asked)), 1.0).as_secs()
+    fn delays_double_and_retry_after_is_capped() {
+        let seconds = |failures, retry_after: i64| {
+            retry_delay(failures, Some(SignedDuration::from_secs(retry_after)), 1.0).as_secs()
         };
         assert_eq!(
             [1, 2, 3, 9, i32::MAX].map(|failures| seconds(failures, 0)),
