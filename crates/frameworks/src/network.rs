@@ -73,7 +73,8 @@ impl Job {
     /// Gives the pod a DNS record, and a search path on which its peers' short names resolve.
     pub(crate) fn join_network(&self, pod: &mut Pod, replica: Replica, options: &Options) {
         if self.network == Network::Shared {
-            let (name, zone) = (self.service_name(replica), options.cluster_domain.as_deref());
+            let name = self.service_name(replica);
+            let zone = options.cluster_domain.as_deref();
             let path = format!("{name}.{}.svc.{}", self.namespace, zone.unwrap_or("cluster.local"));
             list(&mut pod.spec()["dnsConfig"], "searches").push(path.into());
             pod.spec()["hostname"] = self.pod_name(replica).into();

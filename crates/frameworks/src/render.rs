@@ -152,13 +152,15 @@ impl Job {
     }
 
     fn service_ports(&self, replica: Replica) -> Vec<Value> {
-        let (name, port) = (self.profile.port_name, replica.role.port);
+        let name = self.profile.port_name;
+        let port = replica.role.port;
         if self.is_kubedl() {
             return vec![json!({"name": name, "port": port, "targetPort": self.own_port(replica)})];
         }
         let mut ports: Vec<Value> = Vec::new();
         for declared in items(&replica.role.main()["ports"]) {
-            let (number, protocol) = (&declared["containerPort"], declared["protocol"].as_str());
+            let number = &declared["containerPort"];
+            let protocol = declared["protocol"].as_str();
             let protocol = protocol.unwrap_or("TCP");
             // A container may repeat a port or leave it unnamed, but a Service may not.
             if !ports.iter().any(|port| port["port"] == *number && port["protocol"] == protocol) {

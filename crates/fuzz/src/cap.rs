@@ -11,7 +11,8 @@ pub fn capped(body: impl FnOnce()) {
     if std::env::var_os(IS_CHILD).is_some() {
         return body();
     }
-    let (thread, program) = (std::thread::current(), std::env::current_exe());
+    let thread = std::thread::current();
+    let program = std::env::current_exe();
     let mut command = Command::new("/bin/sh");
     command.args(["-c", CAPPED]).env(IS_CHILD, "1");
     command.arg(program.expect("the test has a path")).arg(thread.name().expect("it has a name"));

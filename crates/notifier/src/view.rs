@@ -19,8 +19,10 @@ impl View for NotificationView {
     type Status = Value;
 
     fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
-        let (meta, created) = (raw.meta(), raw.created());
-        let (key, generation) = (raw.key(&meta.name), raw.metadata.generation.unwrap_or_default());
+        let meta = raw.meta();
+        let created = raw.created();
+        let key = raw.key(&meta.name);
+        let generation = raw.metadata.generation.unwrap_or_default();
         let RawObject { spec, status, .. } = raw;
         Some((key.clone(), Self { key, meta, generation, created, spec, status }))
     }

@@ -65,7 +65,8 @@ impl Worker {
             worker.clear_errors();
         }
         let status = &mut worker.status;
-        (status.version, status.observed_generation) = (STATUS_VERSION, worker.view.generation);
+        status.version = STATUS_VERSION;
+        status.observed_generation = worker.view.generation;
         worker
     }
 
@@ -97,8 +98,10 @@ impl Worker {
         spec: &NotificationSpec,
     ) -> anyhow::Result<std::convert::Infallible> {
         let view = self.view.clone();
-        let (name, uid) = (&view.key.namespace, &view.meta.uid);
-        let (store, mut new_events) = (self.notifier.store.clone(), self.notifier.new_events(name));
+        let name = &view.key.namespace;
+        let uid = &view.meta.uid;
+        let store = self.notifier.store.clone();
+        let mut new_events = self.notifier.new_events(name);
         let namespaces = Api::<Namespace>::all(self.notifier.kube.clone());
         let namespace = timeout(API_TIMEOUT, namespaces.get_metadata(name)).await??;
         let namespace_uid = namespace.uid().context("the namespace has no UID")?;
@@ -161,13 +164,15 @@ impl Worker {
             // Secrets are read each time, so that a rotated key takes effect at once.
             let outcome = match self.endpoint(spec).await {
                 Ok(endpoint) => {
-                    let (clients, namespace) = (&self.notifier.http, &self.view.key.namespace);
+                    let clients = &self.notifier.http;
+                    let namespace = &self.view.key.namespace;
                     let sent = endpoint.post(clients, namespace, spec.format, &payload, &event);
                     sent.await.map_err(|error| (State::Retrying, error))
                 }
                 Err(message) => Err((State::Invalid, DeliveryError::from(message))),
             };
-            let (status, now) = (&mut self.status, Timestamp::now());
+            let status = &mut self.status;
+            let now = Timestamp::now();
             let Err((state, DeliveryError { message, retry_after, is_rejection })) = outcome else {
                 self.notifier.delivered.inc();
                 status.delivered = status.delivered.saturating_add(1);
@@ -176,7 +181,8 @@ impl Worker {
             };
             status.refusals = if is_rejection { status.refusals.saturating_add(1) } else { 0 };
             if status.refusals >= MAX_REJECTIONS {
-                let (id, subject) = (event.id, event.subject);
+                let id = event.id;
+                let subject = event.subject;
                 tracing::warn!(notification = %self.view.key, id, why = message, "setting an event aside");
                 self.notifier.set_aside.inc();
                 status.set_aside = status.set_aside.saturating_add(1);
@@ -208,8 +214,11 @@ impl Worker {
 
     fn clear_errors(&mut self) {
         let status = &mut self.status;
-        (status.failures, status.refusals, status.next_attempt_time) = (0, 0, None);
-        (status.last_error, status.last_error_time) = (None, None);
+        status.failures = 0;
+        status.refusals = 0;
+        status.next_attempt_time = None;
+        status.last_error = None;
+        status.last_error_time = None;
     }
 
     fn record_error(&mut self, state: State, message: &str) {
@@ -224,7 +233,8 @@ impl Worker {
             return true;
         }
         if self.status != self.written {
-            let (kube, resource) = (self.notifier.kube.clone(), notification::api_resource());
+            let kube = self.notifier.kube.clone();
+            let resource = notification::api_resource();
             let api = Api::<RawObject<IgnoredAny, IgnoredAny>>::namespaced_with(
                 kube,
                 &self.view.key.namespace,
@@ -233,7 +243,8 @@ impl Worker {
             let patch = Patch::Merge(
                 json!({"metadata": {"uid": self.view.meta.uid}, "status": self.status}),
             );
-            let (name, options) = (self.view.key.name.clone(), PatchParams::default());
+            let name = self.view.key.name.clone();
+            let options = PatchParams::default();
             match timeout(API_TIMEOUT, api.patch_status(&name, &options, &patch)).await {
                 Ok(Ok(_)) => self.written = self.status.clone(),
                 Ok(Err(error)) => {

@@ -75,10 +75,14 @@ impl<'de> Visitor<'de> for Unparsed {
 
 /// Removes `managedFields`, excessive nesting and the reserved key. Also returns the first problem.
 fn prune(json: &str) -> (String, Option<String>) {
-    let (mut kept, mut copied, mut problem) = (String::with_capacity(json.len()), 0, None);
+    let mut kept = String::with_capacity(json.len());
+    let mut copied = 0;
+    let mut problem = None;
     // The key of each open mapping or list. The object itself and a list's items have none.
     let mut open = Vec::<Option<&str>>::new();
-    let (mut at, mut string, mut key) = (0, "", None);
+    let mut at = 0;
+    let mut string = "";
+    let mut key = None;
     while let Some(byte) = json.as_bytes().get(at) {
         let start = at;
         at += 1;
@@ -90,7 +94,8 @@ fn prune(json: &str) -> (String, Option<String>) {
             b':' if string == RESERVED_KEY => {
                 let end = json[..start].trim_end().len() - 1;
                 kept.extend([&json[copied..end], "_"]);
-                (copied, key) = (end, Some(string));
+                copied = end;
+                key = Some(string);
                 problem.get_or_insert_with(|| describe(&open, "has a key that is reserved"));
             }
             b':' => key = Some(string),

@@ -120,7 +120,8 @@ impl NotificationSpec {
 pub fn read(object: &Value) -> (NotificationSpec, Problems) {
     static CHECKER: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&schema::object_of::<NotificationSpec>()));
-    let (mut problems, path) = (CHECKER.check(object), Path::of(["spec"]));
+    let mut problems = CHECKER.check(object);
+    let path = Path::of(["spec"]);
     let spec = match NotificationSpec::deserialize(&object["spec"]) {
         Ok(spec) => spec,
         Err(error) => {

@@ -298,30 +298,31 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn the_text_form_loses_nothing(a in any_quantity(), b in any_quantity()) {
-            prop_assert_eq!(quantity(&(a + b).to_string()), a + b);
-        }
+            #[test]
+            fn the_text_form_loses_nothing(a in any_quantity(), b in any_quantity()) {
+                prop_assert_eq!(quantity(&(a + b).to_string()), a + b);
+            }
 
-        #[test]
-        fn multiplying_is_repeated_adding(a in any_quantity(), count in 0..50_u32) {
-            prop_assert_eq!(a.checked_mul(count), Some((0..count).map(|_| a).sum()));
-        }
+            #[test]
+            fn multiplying_is_repeated_adding(a in any_quantity(), count in 0..50_u32) {
+                prop_assert_eq!(a.checked_mul(count), Some((0..count).map(|_| a).sum()));
+            }
 
-        #[test]
-        fn order_follows_value_across_suffixes(mebi in 0..1_i64 << 30, milli in 0..1_i64 << 60) {
-            let expected = (i128::from(mebi) * 1024 * 1024 * 1000).cmp(&milli.into());
-            let (a, b) = (quantity(&format!("{mebi}Mi")), quantity(&format!("{milli}m")));
-            prop_assert_eq!(a.cmp(&b), expected);
-        }
+            #[test]
+            fn order_follows_value_across_suffixes(mebi in 0..1_i64 << 30, milli in 0..1_i64 << 60) {
+                let expected = (i128::from(mebi) * 1024 * 1024 * 1000).cmp(&milli.into());
+    let a = quantity(&format!("{mebi}Mi"));
+    let b = quantity(&format!("{milli}m"));
+                prop_assert_eq!(a.cmp(&b), expected);
+            }
 
-        #[test]
-        fn any_text_is_refused_or_read_back(text in "[-+.0-9eEKMGimé ]{0,12}|[0-9]{30,70}Ei") {
-            if let Ok(parsed) = Quantity::parse(&text) {
-                prop_assert_eq!(quantity(&parsed.to_string()), parsed);
+            #[test]
+            fn any_text_is_refused_or_read_back(text in "[-+.0-9eEKMGimé ]{0,12}|[0-9]{30,70}Ei") {
+                if let Ok(parsed) = Quantity::parse(&text) {
+                    prop_assert_eq!(quantity(&parsed.to_string()), parsed);
+                }
             }
         }
-    }
 }

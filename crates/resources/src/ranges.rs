@@ -56,7 +56,8 @@ impl FromStr for Indexes {
         let mut next = 0;
         for run in text.split_terminator(',') {
             let (first, last) = run.split_once('-').unwrap_or((run, run));
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             if first < next || last < first || last >= MAX_REPLICAS {
                 return Err(format!("{run:?} is not the next range of replica indexes"));
             }
@@ -175,18 +176,19 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn both_survive_their_text(edits in prop::collection::vec((0..40_u32, 0..3_u32), 0..60)) {
-            let (mut indexes, mut counts) = (Indexes::default(), Counts::default());
-            for (index, count) in edits {
-                indexes.insert(index);
-                counts.set(index, count);
-                prop_assert_eq!(counts.get(index), count);
+            #[test]
+            fn both_survive_their_text(edits in prop::collection::vec((0..40_u32, 0..3_u32), 0..60)) {
+    let mut indexes = Indexes::default();
+    let mut counts = Counts::default();
+                for (index, count) in edits {
+                    indexes.insert(index);
+                    counts.set(index, count);
+                    prop_assert_eq!(counts.get(index), count);
+                }
+                prop_assert_eq!(indexes.to_string().parse(), Ok(indexes));
+                prop_assert_eq!(counts.to_string().parse(), Ok(counts));
             }
-            prop_assert_eq!(indexes.to_string().parse(), Ok(indexes));
-            prop_assert_eq!(counts.to_string().parse(), Ok(counts));
         }
-    }
 }

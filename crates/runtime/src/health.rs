@@ -35,19 +35,22 @@ pub(crate) struct Health {
 
 impl Health {
     pub fn new() -> Self {
-        let (mut metrics, [set_aside, ready]) =
-            (Registry::with_prefix("slipway"), <[Gauges; 2]>::default());
+        let mut metrics = Registry::with_prefix("slipway");
+        let [set_aside, ready] = <[Gauges; 2]>::default();
         let help = "Objects that cannot be read, and are left alone";
         metrics.register("set_aside_objects", help, set_aside.clone());
         metrics.register("ready", "1 while this check of /readyz passes", ready.clone());
-        let (metrics, checks, mounted) = (Mutex::new(metrics), Mutex::default(), OnceLock::new());
+        let metrics = Mutex::new(metrics);
+        let checks = Mutex::default();
+        let mounted = OnceLock::new();
         Self { metrics, checks, mounted, set_aside, ready }
     }
 
     /// The outcome of each check, or of `only` one, by its name.
     async fn check(&self, only: Option<&str>) -> Vec<(String, Result<(), String>)> {
         let run = |(name, check): (&String, &Check)| {
-            let (name, check) = (name.clone(), tokio::time::timeout(CHECK_TIMEOUT, check()));
+            let name = name.clone();
+            let check = tokio::time::timeout(CHECK_TIMEOUT, check());
             let late = |_| Err(format!("no answer in {CHECK_TIMEOUT:?}"));
             async move { (name, check.await.unwrap_or_else(late)) }
         };

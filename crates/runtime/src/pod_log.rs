@@ -12,7 +12,8 @@ const KEPT_BYTES: usize = 2 * Log::MAX_BYTES;
 
 /// Requests one line more than a [`Log`] keeps, so that truncation can be detected.
 pub fn tail_of(container: &str) -> LogParams {
-    let (container, lines) = (Some(container.to_owned()), Log::MAX_LINES as i64 + 1);
+    let container = Some(container.to_owned());
+    let lines = Log::MAX_LINES as i64 + 1;
     LogParams { container, tail_lines: Some(lines), ..LogParams::default() }
 }
 
@@ -26,7 +27,8 @@ pub async fn read(
     let request = kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
     let read = async {
         let mut stream = std::pin::pin!(client.request_stream(request.logs(pod, params)?).await?);
-        let (mut kept, mut chunk) = (Vec::new(), vec![0; KEPT_BYTES]);
+        let mut kept = Vec::new();
+        let mut chunk = vec![0; KEPT_BYTES];
         loop {
             match stream.read(&mut chunk).await? {
                 0 => return anyhow::Ok(String::from_utf8_lossy(&kept).into_owned()),

@@ -66,7 +66,8 @@ impl Store {
                     request.push_page(sql);
                 }
             }
-            let (order, limit) = (request.order(), request.size + 1);
+            let order = request.order();
+            let limit = request.size + 1;
             sql.push(format_args!(") AS page ORDER BY {order} LIMIT {limit}"));
         };
         self.page(request.size, select, |row| Some(parse_record_leniently(row)?.job)).await

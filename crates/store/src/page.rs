@@ -58,7 +58,8 @@ pub(crate) fn parse_record_leniently(json: &str) -> Option<Record> {
         return Some(whole);
     }
     let row: Value = serde_json::from_str(json).ok()?;
-    let (mut kept, mut unreadable) = (json!(Job::default()), Vec::new());
+    let mut kept = json!(Job::default());
+    let mut unreadable = Vec::new();
     for (field, value) in row["job"].as_object()? {
         let mut candidate = kept.clone();
         candidate[field] = value.clone();

@@ -75,7 +75,8 @@ impl Store {
         let Some(&(.., found)) = due.first() else {
             return self.call(transaction.commit()).await.map(|()| false);
         };
-        let (mut events, mut billed) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut billed = Vec::new();
         for (uid, number, until, held, _) in &due {
             match serde_json::from_str::<Held>(held) {
                 Ok(mut held) => {

@@ -46,7 +46,8 @@ pub struct DatabaseInfo {
 
 impl DatabaseInfo {
     fn is_current(&self) -> bool {
-        let (ours, theirs) = (migrator(), self.checksums.iter().map(Vec::as_slice));
+        let ours = migrator();
+        let theirs = self.checksums.iter().map(Vec::as_slice);
         theirs.eq(ours.iter().map(|migration| &*migration.checksum))
     }
 

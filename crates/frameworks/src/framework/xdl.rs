@@ -32,7 +32,8 @@ enum Xdl {
 }
 
 pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
-    let (rate, count) = (reader.spec.get("minFinishWorkRate"), reader.spec.get("minFinishWorkNum"));
+    let rate = reader.spec.get("minFinishWorkRate");
+    let count = reader.spec.get("minFinishWorkNum");
     let problems = &mut reader.problems;
     let percent = rate.count(problems);
     if percent.is_some_and(|percent| percent > 100) {
@@ -76,7 +77,8 @@ impl Adapter for Xdl {
     }
 
     fn has_succeeded(&self, progress: &Progress) -> bool {
-        let (workers, extended) = (progress.of(WORKER), progress.of(EXTEND_ROLE));
+        let workers = progress.of(WORKER);
+        let extended = progress.of(EXTEND_ROLE);
         let replicas = workers.replicas + extended.replicas;
         if replicas == 0 {
             return progress.total().all_succeeded();

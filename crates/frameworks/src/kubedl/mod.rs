@@ -40,7 +40,8 @@ pub(crate) struct Features {
 }
 
 pub(crate) fn read(reader: &mut JobReader) -> Features {
-    let (kind, kubedl) = (reader.kind, reader.is_kubedl());
+    let kind = reader.kind;
+    let kubedl = reader.is_kubedl();
     let JobReader { spec, annotations, problems, .. } = reader;
     for (key, field) in annotations.entries().filter(|(key, _)| key.starts_with("kubedl.io/")) {
         let hint = suggestion(key, ANNOTATIONS);

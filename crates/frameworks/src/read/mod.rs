@@ -73,7 +73,8 @@ pub fn check(kind: &'static JobKind, object: &Value) -> Checked {
 
 /// Reads a job, reporting all of its problems at once.
 pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> Checked {
-    let (root, (profile, read_adapter)) = (Field::root(object), framework::find(kind));
+    let root = Field::root(object);
+    let (profile, read_adapter) = framework::find(kind);
     let metadata = root.get("metadata");
     let mut reader = JobReader {
         kind,

@@ -13,7 +13,8 @@ const MIN_STALL_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 365);
 
 pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
-    let (flat, nested) = (reader.spec.clone(), reader.spec.run_policy());
+    let flat = reader.spec.clone();
+    let nested = reader.spec.run_policy();
     let (first, second) = match (reader.kind.group, reader.kind.framework) {
         (Group::Kubeflow, Framework::Mpi) => (nested, Some(flat)),
         (Group::Kubeflow, _) => (nested, None),
@@ -25,8 +26,10 @@ pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
         first.get(name).if_set().or_else(fallback).unwrap_or_else(|| first.get(name))
     };
     let seconds = |count: u32| SignedDuration::from_secs(count.into());
-    let (profile, kubedl) = (reader.profile, reader.is_kubedl());
-    let (annotations, problems) = (&reader.annotations, &mut reader.problems);
+    let profile = reader.profile;
+    let kubedl = reader.is_kubedl();
+    let annotations = &reader.annotations;
+    let problems = &mut reader.problems;
     warn_of_unknown(annotations, problems);
 
     let clean = [
@@ -62,8 +65,8 @@ pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
 
 /// The timeout, and whether to restart after it.
 fn stall(annotations: &Field, problems: &mut Problems) -> (Option<SignedDuration>, bool) {
-    let (limit, action) =
-        (annotations.get(annotation::STALL_TIMEOUT), annotations.get(annotation::ON_STALL));
+    let limit = annotations.get(annotation::STALL_TIMEOUT);
+    let action = annotations.get(annotation::ON_STALL);
     let timeout = duration(&limit, problems);
     match timeout {
         Some(timeout) if timeout < MIN_STALL_TIMEOUT => {

@@ -58,7 +58,8 @@ fn find_profile(
         return None;
     }
     let names: Vec<&str> = profile.roles.iter().map(|role| role.name).collect();
-    let (kind, hint) = (reader.kind.kind(), suggestion(key, names.iter().copied()));
+    let kind = reader.kind.kind();
+    let hint = suggestion(key, names.iter().copied());
     let unknown = format!("is not a role of {kind} ({})", names.join(", "));
     let problems = &mut reader.problems;
     match profile.unknown_roles {
@@ -122,7 +123,8 @@ impl JobReader<'_> {
             containers.refuse(problems, format!("has more than {MAX_CONTAINERS} containers"));
             return String::new();
         }
-        let (mut names, mut seen) = (Vec::new(), HashSet::new());
+        let mut names = Vec::new();
+        let mut seen = HashSet::new();
         for container in containers.items() {
             container.get("image").required_text(problems);
             let Some(name) = container.get("name").required_text(problems) else { continue };
@@ -148,7 +150,8 @@ impl JobReader<'_> {
 
     /// The number under the kind's port name, which is added to the template if it is missing.
     fn named_port(&self, role: &RoleProfile, template: &mut Value, main: &str) -> u16 {
-        let (name, default) = (self.profile.port_name, self.profile.port);
+        let name = self.profile.port_name;
+        let default = self.profile.port;
         let containers = template.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
         let Some(main) = containers.into_iter().flatten().find(|c| c["name"] == main) else {
             return default;

@@ -92,7 +92,8 @@ fn check_replaced_variables(
     let rendered = job.pod(role.replica(role.replicas - 1), &Launch::default(), options);
     let written = items(&role.pod_spec()["containers"]).iter().enumerate();
     for ((index, written), rendered) in written.zip(items(&rendered["spec"]["containers"])) {
-        let (declared, effective) = (last_values(written), last_values(rendered));
+        let declared = last_values(written);
+        let effective = last_values(rendered);
         for (name, (position, variable)) in declared {
             let Some((_, replacement)) = effective.get(name) else { continue };
             if replacement["value"] == variable["value"] {

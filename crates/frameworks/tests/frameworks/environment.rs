@@ -56,8 +56,8 @@ fn tf_config_lists_the_cluster_in_the_tensorflow_container_only() {
 
 #[test]
 fn a_dynamic_worker_knows_only_itself_and_the_parameter_servers() {
-    let (own, servers) =
-        ("{'1': 'j-worker-1.ns.svc:2222'}", "['j-ps-0.ns.svc:2222', 'j-ps-1.ns.svc:2222']");
+    let own = "{'1': 'j-worker-1.ns.svc:2222'}";
+    let servers = "['j-ps-0.ns.svc:2222', 'j-ps-1.ns.svc:2222']";
     for (roles, role, workers, servers) in [
         ("PS=2 Worker=3", "worker", own, servers),
         ("PS=2 Worker=3", "ps", "{}", servers),

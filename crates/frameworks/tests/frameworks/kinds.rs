@@ -102,8 +102,8 @@ fn a_service_selects_its_pod_by_the_groups_four_labels() {
         training.kubeflow.org/job-name: j, training.kubeflow.org/replica-type: ps, \
         training.kubeflow.org/replica-index: '1'";
     for (kind, labels) in [("kubedl/TFJob", kubedl), ("kubeflow/TFJob", kubeflow)] {
-        let (objects, labels) =
-            (sample(kind, "ps=2 Worker").render(), yaml(&format!("{{{labels}}}")));
+        let objects = sample(kind, "ps=2 Worker").render();
+        let labels = yaml(&format!("{{{labels}}}"));
         assert_eq!(objects.get("Pod", "j-ps-1")["metadata"]["labels"], labels);
         assert_eq!(objects.get("Service", "j-ps-1")["spec"]["selector"], labels);
     }

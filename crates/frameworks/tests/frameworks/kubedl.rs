@@ -74,7 +74,8 @@ fn git_syncs_password_reaches_neither_history_nor_a_message() {
         let job = tensorflow()
             .annotate(GIT_SYNC, config)
             .annotate("kubectl.kubernetes.io/last-applied-configuration", config);
-        let (kept, checked) = (redacted(&job.object), job.check());
+        let kept = redacted(&job.object);
+        let checked = job.check();
         assert_eq!(kept["spec"], job.object["spec"]);
         let shown = format!("{kept} {:?}", checked.problems);
         assert!(shown.contains("REDACTED") && !shown.contains("hunter2"), "{shown}");

@@ -52,7 +52,8 @@ fn kubedl_supports_three_distributions() {
 
 #[test]
 fn the_launcher_gets_kubectl_and_the_files_and_workers_only_the_agent() {
-    let (agent, hostfile) = ("{path: kubexec.sh, mode: 365}", "{path: hostfile, mode: 292}");
+    let agent = "{path: kubexec.sh, mode: 365}";
+    let hostfile = "{path: hostfile, mode: 292}";
     for (group, launcher, config, kubectl, more) in [
         ("kubedl", "j-launcher-0", "mpi-config-volume", "kubectl-volume", ""),
         (

@@ -34,7 +34,9 @@ pub(super) fn split_json(text: &str) -> Vec<(usize, &str)> {
         return whole;
     }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut parts, mut start, mut lines) = (Vec::new(), 0, 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut lines = 0;
     while let Some(value) = values.next() {
         if value.is_err() || parts.len() > super::MAX_VALUES {
             return whole;

@@ -121,7 +121,8 @@ impl<'a> Builder<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
             Some(Err(error)) => {
-                let (line, column) = (error.marker().line(), error.marker().col() + 1);
+                let line = error.marker().line();
+                let column = error.marker().col() + 1;
                 let message =
                     format!("not valid YAML or JSON at column {column}: {}", error.info());
                 Err(ReadError::new(self.lines_before + line, message))
@@ -175,7 +176,8 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, lines: &mut Lines, depth: usize) -> Result<Value, ReadError> {
-        let (mut fields, mut merged) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut merged = Vec::new();
         loop {
             let (event, line) = match self.next()? {
                 (Event::MappingEnd, _) => break,

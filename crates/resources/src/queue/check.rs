@@ -45,7 +45,8 @@ pub fn check(object: &Value) -> Problems {
 pub fn read(object: &Value) -> (QueueSpec, Problems) {
     static CHECKER: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&schema::object_of::<QueueSpec>()));
-    let (mut problems, given) = (CHECKER.check(object), &object["spec"]);
+    let mut problems = CHECKER.check(object);
+    let given = &object["spec"];
     if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
         let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
         problems.error(Path::of(["metadata", "name"]), message);
@@ -155,7 +156,8 @@ fn check_resource(name: &str, path: Path, problems: &mut Problems) {
 fn check_flavors(spec: &QueueSpec, path: &Path, problems: &mut Problems) {
     check_length(spec.flavors.len(), path.clone(), problems);
     for (index, flavor) in spec.flavors.iter().take(MAX_ITEMS).enumerate() {
-        let (at, placement) = (path.index(index), &flavor.placement);
+        let at = path.index(index);
+        let placement = &flavor.placement;
         if !(1..=MAX_NAME).contains(&placement.name.len()) {
             problems.error(at.field("name"), format!("must have 1 to {MAX_NAME} characters"));
         } else if placement.name.contains(char::is_control) {

@@ -52,7 +52,8 @@ impl Consumer {
                 }
             };
             let Some(received) = received else {
-                (self.pulls, self.last_pull_failed) = (None, true);
+                self.pulls = None;
+                self.last_pull_failed = true;
                 continue;
             };
             let mut batch = Vec::with_capacity(received.len());

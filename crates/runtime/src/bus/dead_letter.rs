@@ -11,7 +11,8 @@ const MAX_HEADER_CHARS: usize = 500;
 
 /// The subject, headers and payload under which `reader` parks a message.
 pub(super) fn message(reader: &str, message: &Message, cause: &str) -> (String, HeaderMap, Bytes) {
-    let (subject, cause) = (header_text(&message.subject), header_text(cause));
+    let subject = header_text(&message.subject);
+    let cause = header_text(cause);
     tracing::warn!(subject, cause, "parking a message that cannot be handled");
     let mut headers = format::headers();
     if let Some(own) = message.headers.as_ref().and_then(|all| all.get(FORMAT_HEADER)) {

@@ -59,7 +59,8 @@ impl Bus {
     /// Each event names the sequence that it must follow, so when one is lost, or the stream has
     /// lost its tail, JetStream refuses the rest.
     pub async fn append_events(&self, mut sequence: u64, events: Vec<Outgoing>) -> Appended {
-        let (mut stored, count) = (0, events.len());
+        let mut stored = 0;
+        let count = events.len();
         let indent = self.0.id_indent.load(Ordering::Relaxed);
         let append = async {
             let mut acks = Vec::with_capacity(count);

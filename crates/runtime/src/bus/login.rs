@@ -49,8 +49,9 @@ impl Login {
         let mut login = Self::internal(&settings.nats_url, &settings.files);
         if let Some(url) = &settings.nats_public_url {
             // The internal credentials would put public events in the internal account.
-            (login.url, login.url_flag, login.credentials) =
-                (url.clone(), "--nats-public-url", None);
+            login.url = url.clone();
+            login.url_flag = "--nats-public-url";
+            login.credentials = None;
         } else if credentials.is_none() && certificate.is_none() {
             return None;
         }
@@ -67,7 +68,8 @@ impl Login {
         let servers = self.url.expose().split(',').map(|server| server.trim().parse());
         let servers: Vec<_> = servers.collect::<Result<_, _>>().map_err(|_| self.malformed())?;
         self.check_files()?;
-        let (from_url, credentials) = (auth_in(&servers), self.credentials.clone());
+        let from_url = auth_in(&servers);
+        let credentials = self.credentials.clone();
         let mut options = ConnectOptions::with_auth_callback(move |nonce| {
             let auth = match &credentials {
                 Some(file) => {
@@ -119,7 +121,8 @@ fn auth_in(servers: &[ServerAddr]) -> Auth {
     let mut auth = Auth::new();
     match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
         Some((user, Some(password))) => {
-            (auth.username, auth.password) = (decode(user), decode(password));
+            auth.username = decode(user);
+            auth.password = decode(password);
         }
         Some((token, None)) => auth.token = decode(token),
         None => {}
@@ -218,7 +221,8 @@ mod tests {
     #[test]
     fn a_seed_that_spells_jwt_is_still_a_seed() {
         let mut bytes = [0; 32];
-        (bytes[3], bytes[4]) = (0x4d, 0xa6);
+        bytes[3] = 0x4d;
+        bytes[4] = 0xa6;
         let seed = KeyPair::new_from_raw(KeyPairType::User, bytes).unwrap().seed().unwrap();
         assert!(seed.contains("JWT"), "{seed}");
         assert_eq!(Credentials::parse(seed.as_bytes()).unwrap().jwt, None);

@@ -162,7 +162,8 @@ impl GuardedClients {
     ) -> Self {
         let mut connection_guard = guard.clone();
         connection_guard.allow_hosts.extend(proxy.and_then(Url::host_str).map(str::to_owned));
-        let (guard, connection_guard) = (Arc::new(guard.clone()), Arc::new(connection_guard));
+        let guard = Arc::new(guard.clone());
+        let connection_guard = Arc::new(connection_guard);
         Self {
             builder: Box::new(builder),
             kube,

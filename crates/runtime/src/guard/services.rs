@@ -19,7 +19,8 @@ pub(super) async fn is_own(
     host: &str,
     address: IpAddr,
 ) -> kube::Result<bool> {
-    let (mut of_services, mut of_slices) = (ListParams::default(), ListParams::default());
+    let mut of_services = ListParams::default();
+    let mut of_slices = ListParams::default();
     if host.parse::<IpAddr>().is_err() {
         let Some(name) = service_named(host, namespace) else { return Ok(false) };
         of_services = of_services.fields(&format!("metadata.name={name}"));
@@ -47,7 +48,8 @@ async fn find<K: Clone + DeserializeOwned + std::fmt::Debug>(
     query: ListParams,
     is_wanted: impl Fn(&K) -> bool,
 ) -> kube::Result<Vec<K>> {
-    let (mut query, mut found) = (query.limit(250), Vec::new());
+    let mut query = query.limit(250);
+    let mut found = Vec::new();
     loop {
         let page = api.list(&query).await?;
         found.extend(page.items.into_iter().filter(&is_wanted));

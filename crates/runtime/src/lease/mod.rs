@@ -146,7 +146,8 @@ impl Election {
             let attempt = timeout(self.duration / 3, self.renew(lease.clone())).await;
             match attempt.map_err(anyhow::Error::from).and_then(|answer| Ok(answer?)) {
                 Ok(Some(written)) => {
-                    (lease, renewed) = (written, sent);
+                    lease = written;
+                    renewed = sent;
                     term.extend(self.safe_until(sent));
                     backoff.reset();
                 }

@@ -33,8 +33,10 @@ pub(super) fn add_roles(reader: &mut JobReader) -> Option<u32> {
 
 /// How many workers there are, and how many units each has.
 fn size(reader: &mut JobReader, resource: &str) -> Option<(u32, u32)> {
-    let (spec, problems) = (&reader.spec, &mut reader.problems);
-    let (gpus, units) = (spec.get("gpus"), spec.get("processingUnits"));
+    let spec = &reader.spec;
+    let problems = &mut reader.problems;
+    let gpus = spec.get("gpus");
+    let units = spec.get("processingUnits");
     if gpus.is_set() && units.is_set() {
         gpus.refuse(problems, "cannot be set beside processingUnits");
     }

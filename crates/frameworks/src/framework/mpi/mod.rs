@@ -78,7 +78,8 @@ pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
         ("IntelMPI", Distribution::Intel),
         ("MPICH", Distribution::Mpich),
     ];
-    let (spec, problems) = (&reader.spec, &mut reader.problems);
+    let spec = &reader.spec;
+    let problems = &mut reader.problems;
     let distribution = spec.get("mpiDistribution").choice(&distributions, problems);
     Box::new(Mpi {
         kubedl,

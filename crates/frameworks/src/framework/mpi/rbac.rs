@@ -25,7 +25,9 @@ pub(super) fn account_name(job: &Job, launcher: &Role) -> String {
 }
 
 pub(super) fn objects(job: &Job, launcher: &Role) -> [Extra; 3] {
-    let (name, account, workers) = (own_name(job), account_name(job, launcher), worker_names(job));
+    let name = own_name(job);
+    let account = account_name(job, launcher);
+    let workers = worker_names(job);
     let metadata = json!({"labels": {"app": job.name}});
     let mut rules =
         vec![json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]})];

@@ -81,7 +81,8 @@ impl Elastic {
     }
 
     pub fn autoscaler(&self, job: &Job) -> Option<Extra> {
-        let (api_version, kind) = (job.kind.api_version(), job.kind.kind());
+        let api_version = job.kind.api_version();
+        let kind = job.kind.kind();
         let spec = json!({
             "scaleTargetRef": {"apiVersion": api_version, "kind": kind, "name": job.name},
             "minReplicas": self.min_replicas,
