@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_resources::time;
 
 const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(10);
 const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
@@ -115,8 +116,10 @@ impl Tracked {
         if now >= self.created + STABLE_AFTER {
             self.early_ends = 0;
         }
-        let doubled = |times: u32| (FIRST_DELAY * (1 << times.min(10))).min(MAX_DELAY);
-        let until = now + self.early_ends.checked_sub(1).map(doubled).unwrap_or_default();
+        let until = match self.early_ends {
+            0 => now,
+            failures => now + time::backoff(FIRST_DELAY, MAX_DELAY, failures),
+        };
         let what = if self.is_gone { "was deleted" } else { "has ended" };
         let why = problem.map_or_else(|| format!("{} {what}.", self.name), str::to_owned);
         let count = self.early_ends.saturating_add(1);

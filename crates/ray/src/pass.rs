@@ -35,7 +35,7 @@ pub async fn cluster(engine: Arc<Engine>, key: Key) -> Next {
         view: &view,
         pods: &engine.pods_of(object),
         children: &engine.children_of(object),
-        refusal: refusal.as_deref(),
+        refusal: refusal.as_ref(),
         shares_storage: object.meta.deleting && shares_storage(&engine, object),
         domain: &engine.domain,
         now: Timestamp::now(),
@@ -126,7 +126,7 @@ async fn reconcile(engine: &Engine, view: &Arc<ServiceView>, namespace_uid: &str
         view,
         clusters: &owned_clusters(engine, view).await?,
         children: &engine.children_of(object),
-        refusal: refusal.as_deref(),
+        refusal: refusal.as_ref(),
         now: Timestamp::now(),
     };
     if set_aside(engine, object, observed.unreadable(), &view.status.conditions).await? {

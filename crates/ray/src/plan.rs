@@ -2,23 +2,31 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde_json::Value;
-use slipway_reconcile::{KubeEvent, Meta, journal};
+use slipway_reconcile::{ApiError, KubeEvent, Meta, journal};
 use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
-use slipway_resources::time::Saturating;
 
 use crate::observe::{Child, ChildKind, ChildView, RayObject};
 
-/// The status is written first, and the actions are taken only if that succeeds.
-#[derive(Debug)]
-pub struct Plan<Status> {
-    pub status: Status,
-    pub actions: Vec<Action>,
-    /// Events to record once the status is written.
-    pub events: Vec<KubeEvent>,
-    pub wake_at: Option<Timestamp>,
+pub type Plan<Status> = slipway_reconcile::Plan<Status, Action>;
+
+/// Why the API server refused an action of the last plan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub message: String,
+    pub is_namespace_terminating: bool,
+}
+
+impl Refusal {
+    /// `None` if the API server did not answer.
+    pub fn new(message: &str, error: &ApiError) -> Option<Self> {
+        let ApiError::Refused(status) = error else { return None };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        let is_namespace_terminating = causes.any(|cause| cause.reason == "NamespaceTerminating");
+        Some(Self { message: message.to_owned(), is_namespace_terminating })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,90 +75,73 @@ pub enum Action {
 
 pub type Children = Vec<(ChildKind, Arc<ChildView>)>;
 
-impl<Status> Plan<Status> {
-    pub fn keeping(status: Status) -> Self {
-        Self { status, actions: Vec::new(), events: Vec::new(), wake_at: None }
-    }
-
-    /// If `time` is yet to come, the object is looked at again then.
-    pub fn has_come(&mut self, time: Timestamp, now: Timestamp) -> bool {
-        if time > now {
-            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
-        }
-        time <= now
-    }
-
-    pub fn has_passed(&mut self, since: Timestamp, wait: SignedDuration, now: Timestamp) -> bool {
-        self.has_come(since.plus(wait), now)
-    }
-
-    pub fn remove_finalizer(
-        &mut self,
-        object: &RayObject,
-        finalizer: &'static str,
-        event: Option<KubeEvent>,
-    ) {
-        if object.has_finalizer(finalizer) {
-            self.actions.push(Action::RemoveFinalizer { finalizer, event });
-        }
-    }
-
-    /// Makes `held` into `wanted`. Nothing unwanted goes until all that is wanted is in place.
-    pub fn sync_children(&mut self, wanted: Vec<Child>, held: &Children) {
-        let is_same = |child: &Child, (kind, view): &(ChildKind, Arc<ChildView>)| {
-            *kind == child.kind && view.meta.name == child.name()
-        };
-        let before = self.actions.len();
-        for child in &wanted {
-            let spec = &child.object["spec"];
-            match held.iter().find(|held| is_same(child, held)).map(|(_, view)| view) {
-                Some(view) if view.meta.deleting => {}
-                // A headless Service cannot be given an address.
-                Some(view)
-                    if view.spec["clusterIP"] == "None"
-                        && spec["type"].as_str().is_some_and(|it| it != "ClusterIP") =>
-                {
-                    self.actions.push(Action::DeleteChild(child.kind, view.meta.clone()));
-                }
-                Some(view)
-                    if view.applied == child.object
-                        && view.spec["selector"] == spec["selector"] => {}
-                _ => self.actions.push(Action::ApplyChild(child.clone())),
-            }
-        }
-        if self.actions.len() == before {
-            let unwanted =
-                held.iter().filter(|held| !wanted.iter().any(|child| is_same(child, held)));
-            let unwanted = unwanted.filter(|(_, view)| !view.meta.deleting);
-            self.actions
-                .extend(unwanted.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone())));
-        }
-    }
+/// The action that removes the finalizer, if the object has it.
+pub fn remove_finalizer(
+    object: &RayObject,
+    finalizer: &'static str,
+    event: Option<KubeEvent>,
+) -> Option<Action> {
+    object.has_finalizer(finalizer).then_some(Action::RemoveFinalizer { finalizer, event })
 }
 
-/// Sets a condition. Its time moves only when its status does. Says whether its reason changed.
+/// The actions that turn `existing` into `desired`. Children that are no longer desired are deleted
+/// only once all desired ones are up to date.
+pub fn child_actions(desired: &[Child], existing: &Children) -> Vec<Action> {
+    let is_same = |child: &Child, (kind, view): &(ChildKind, Arc<ChildView>)| {
+        *kind == child.kind && view.meta.name == child.name()
+    };
+    let update = |child: &Child| {
+        let spec = &child.object["spec"];
+        match existing.iter().find(|it| is_same(child, it)).map(|(_, view)| view) {
+            Some(view) if view.meta.deleting => None,
+            // A headless Service cannot be given an address, so it is deleted and created again.
+            Some(view)
+                if view.spec["clusterIP"] == "None"
+                    && spec["type"].as_str().is_some_and(|it| it != "ClusterIP") =>
+            {
+                Some(Action::DeleteChild(child.kind, view.meta.clone()))
+            }
+            Some(view)
+                if view.applied == child.object && view.spec["selector"] == spec["selector"] =>
+            {
+                None
+            }
+            _ => Some(Action::ApplyChild(child.clone())),
+        }
+    };
+    let updates = Vec::from_iter(desired.iter().filter_map(update));
+    if !updates.is_empty() {
+        return updates;
+    }
+    let extra = existing.iter().filter(|it| !desired.iter().any(|child| is_same(child, it)));
+    let extra = extra.filter(|(_, view)| !view.meta.deleting);
+    extra.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone())).collect()
+}
+
+/// Sets a condition. Its `lastTransitionTime` changes only when its status does.
 pub fn set_condition(
     conditions: &mut Vec<Condition>,
-    (type_, holds): (&str, bool),
-    (reason, message): (&str, &str),
+    type_: &str,
+    is_true: bool,
+    reason: &str,
+    message: &str,
     now: Timestamp,
-) -> bool {
+) {
     let mut next = Condition {
         type_: type_.to_owned(),
-        status: if holds { "True" } else { "False" }.to_owned(),
+        status: if is_true { "True" } else { "False" }.to_owned(),
         reason: reason.to_owned(),
         message: journal::head(message, journal::MAX_MESSAGE_BYTES),
         last_transition_time: Time(now),
         observed_generation: None,
     };
-    let Some(present) = conditions.iter_mut().find(|present| present.type_ == type_) else {
-        conditions.push(next);
-        return true;
+    let Some(current) = conditions.iter_mut().find(|current| current.type_ == type_) else {
+        return conditions.push(next);
     };
-    if present.status == next.status {
-        next.last_transition_time = present.last_transition_time.clone();
+    if current.status == next.status {
+        next.last_transition_time = current.last_transition_time.clone();
     }
-    std::mem::replace(present, next).reason != reason
+    *current = next;
 }
 
 /// Ends a fresh name. Like Kubernetes' own suffixes it has no vowels, and so spells no word.

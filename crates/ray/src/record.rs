@@ -14,17 +14,51 @@ const MAX_WARNING_BYTES: usize = 512;
 const OBSERVED_NUMBER: u32 = 2;
 const MAX_OBSERVED_TRANSITIONS: usize = 20;
 
+/// `status.slipway.reason`. The variants' names are public, and docs/ray.md explains them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Reason {
+    ValidationFailed,
+    RequestRefused,
+    SuspendInProgress,
+    SuspendComplete,
+    HeadNotReady,
+
+    // Only for a bare cluster.
+    WorkersNotReady,
+    Ready,
+
+    // Only for a service.
+    InitializingTimeout,
+    NewCluster,
+    /// The dashboard has not been polled since the head, the config or this process changed.
+    AwaitingDashboard,
+    DashboardUnreachable,
+    ServeConfigRejected,
+    Deploying,
+    ApplicationFailed,
+    NoReplicas,
+    ZeroServeEndpoints,
+    Switching,
+    Serving,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
 /// A phase, and why the object is in it.
 pub struct State {
     pub phase: Phase,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl State {
-    pub fn new(phase: Phase, reason: &str, message: impl AsRef<str>) -> Self {
+    pub fn new(phase: Phase, reason: Reason, message: impl AsRef<str>) -> Self {
         let message = journal::head(message.as_ref(), journal::MAX_MESSAGE_BYTES);
-        Self { phase, reason: reason.to_owned(), message }
+        Self { phase, reason, message }
     }
 }
 
@@ -35,14 +69,15 @@ pub fn warnings(problems: &Problems) -> Vec<String> {
 
 /// Moves the record to `state`. Returns the Event to record, if that added a transition.
 pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option<KubeEvent> {
-    let transitions = transitions_to(&state, record.phase, now);
+    record.reason = state.reason.as_str().to_owned();
+    record.message = state.message;
+    let transitions = change_phase(record, state.phase, now);
     let event = match state.phase {
         _ if transitions.is_empty() => None,
-        Phase::Degraded => Some(KubeEvent::warning(state.phase.as_str(), &state.message)),
-        _ => Some(KubeEvent::normal(state.phase.as_str(), &state.message)),
+        Phase::Degraded => Some(KubeEvent::warning(state.phase.as_str(), &record.message)),
+        _ => Some(KubeEvent::normal(state.phase.as_str(), &record.message)),
     };
     transitions.into_iter().for_each(|it| journal::append(&mut record.transitions, it));
-    set_state(record, state);
     event
 }
 
@@ -59,31 +94,24 @@ pub fn follow_conditions(
     if record.transitions.is_empty() {
         record.transitions.push(journal::created(created));
     }
-    let state = match cause {
-        Some(cause) => State::new(phase, &cause.reason, journal::head(&cause.message, 1024)),
-        None => State::new(phase, "", ""),
-    };
+    record.reason = cause.map(|it| it.reason.clone()).unwrap_or_default();
+    record.message = cause.map(|it| journal::head(&it.message, 1024)).unwrap_or_default();
     let time = conditions.iter().map(|it| it.last_transition_time.0).max().unwrap_or(created);
-    record.transitions.extend(transitions_to(&state, record.phase, time));
+    let transitions = change_phase(record, phase, time);
+    record.transitions.extend(transitions);
     let first_kept = record.transitions.len().saturating_sub(MAX_OBSERVED_TRANSITIONS).max(1);
     record.transitions.drain(1..first_kept);
     if record.started_at.is_none() && matches!(phase, Phase::Running | Phase::Upgrading) {
         let is_ready = |it: &&Condition| matches!(&*it.type_, "Ready" | "RayClusterProvisioned");
         record.started_at = conditions.iter().find(is_ready).map(|it| it.last_transition_time.0);
     }
-    set_state(record, state);
 }
 
-fn set_state(record: &mut ServiceRecord, state: State) {
-    record.phase = state.phase;
-    record.reason = state.reason;
-    record.message = state.message;
-}
-
-/// One transition for each public event of a change of phase.
-fn transitions_to(state: &State, from: Phase, time: Timestamp) -> Vec<Transition> {
-    let event = match state.phase {
-        to if to == from => return Vec::new(),
+/// Sets the phase, and returns one transition for each public event of that change.
+fn change_phase(record: &mut ServiceRecord, phase: Phase, time: Timestamp) -> Vec<Transition> {
+    let from = std::mem::replace(&mut record.phase, phase);
+    let event = match phase {
+        _ if phase == from => return Vec::new(),
         Phase::Running => Some(EventName::Running),
         Phase::Upgrading => Some(EventName::Upgrading),
         Phase::Degraded => Some(EventName::Degraded),
@@ -96,9 +124,9 @@ fn transitions_to(state: &State, from: Phase, time: Timestamp) -> Vec<Transition
         number: OBSERVED_NUMBER,
         event,
         phase,
-        reason: state.reason.clone(),
-        message: state.message.clone(),
+        reason: record.reason.clone(),
+        message: record.message.clone(),
         time,
     };
-    resumed.into_iter().chain(event.map(|event| (event, state.phase))).map(transition).collect()
+    resumed.into_iter().chain(event.map(|event| (event, phase))).map(transition).collect()
 }

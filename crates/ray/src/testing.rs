@@ -278,6 +278,7 @@ impl World {
         before: &S,
         plan: Plan<S>,
     ) {
+        assert!(plan.requeue.is_none_or(|time| time > self.now), "it would plan without end");
         if plan.status != *before {
             self.patch(&owner.key.name, "", &json!({"status": null}));
             self.patch(&owner.key.name, "", &json!({"status": plan.status}));

@@ -17,25 +17,25 @@ use slipway_reconcile::{ApiError, Cache, Key, KubeEvent, Meta, Objects, RawObjec
 
 use crate::engine::Engine;
 use crate::observe::RayObject;
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Plan, Refusal};
 
 /// Why the API server refused each object's last plan, by the object's UID.
 #[derive(Default)]
-pub struct Refusals(Mutex<HashMap<String, String>>);
+pub struct Refusals(Mutex<HashMap<String, Refusal>>);
 
 impl Refusals {
-    pub fn of(&self, object: &RayObject) -> Option<String> {
+    pub fn of(&self, object: &RayObject) -> Option<Refusal> {
         self.0.lock().get(&object.meta.uid).cloned()
     }
 
     /// Says whether that is news.
-    pub fn set(&self, object: &RayObject, refusal: Option<&str>) -> bool {
+    pub fn set(&self, object: &RayObject, refusal: Option<&Refusal>) -> bool {
         let (mut all, uid) = (self.0.lock(), &object.meta.uid);
         let before = match refusal {
-            Some(refusal) => all.insert(uid.clone(), refusal.to_owned()),
+            Some(refusal) => all.insert(uid.clone(), refusal.clone()),
             None => all.remove(uid),
         };
-        before.as_deref() != refusal
+        before.as_ref() != refusal
     }
 }
 
@@ -103,13 +103,14 @@ impl<T: View> Apply<'_, T> {
         let Some(setback) = setbacks.first() else {
             let has_cleared = self.engine.refusals.set(self.object, None);
             let wake_at =
-                if has_acted || has_cleared { Some(Timestamp::MIN) } else { plan.wake_at };
+                if has_acted || has_cleared { Some(Timestamp::MIN) } else { plan.requeue };
             return Ok(wake_at
                 .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()));
         };
         let message = format!("{}: {}", setback.attempt, setback.error);
         let message = slipway_reconcile::journal::head(&message, 2048);
-        if setback.error.code().is_some() && self.engine.refusals.set(self.object, Some(&message)) {
+        let refusal = Refusal::new(&message, &setback.error);
+        if refusal.is_some() && self.engine.refusals.set(self.object, refusal.as_ref()) {
             self.record(KubeEvent::warning(&setback.reason, &message));
         }
         anyhow::bail!(message)

@@ -4,10 +4,11 @@
 use jiff::SignedDuration;
 use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayClusterStatus, annotation, check_cluster};
+use slipway_resources::time::Saturating;
 
 use super::{Observed, status, waiting};
 use crate::observe::PodView;
-use crate::plan::{Action, Plan, set_condition};
+use crate::plan::{Action, Plan, remove_finalizer, set_condition};
 use crate::render::ParsedCluster;
 
 /// KubeRay's name, so that either operator can finish a deletion that the other has prepared.
@@ -24,7 +25,7 @@ pub fn is_wanted(cluster: &ParsedCluster) -> bool {
 
 pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
     let (object, before) = (&observed.view.object, &observed.view.status);
-    let mut plan = Plan::keeping(before.clone());
+    let mut plan = Plan::new(before.clone());
     if !object.has_finalizer(FINALIZER) {
         return plan;
     }
@@ -39,8 +40,8 @@ pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
         }
         _ => Some(left("The cluster's spec is not valid.")),
     };
-    let mut plan = Plan::keeping(before.clone());
-    plan.remove_finalizer(object, FINALIZER, event);
+    let mut plan = Plan::new(before.clone());
+    plan.actions.extend(remove_finalizer(object, FINALIZER, event));
     plan
 }
 
@@ -79,21 +80,28 @@ fn advance(
         Some(pod) if pod.ended.is_some() => return Some(left(&account(pod))),
         Some(pod) => account(pod),
         None => match observed.refusal {
-            Some(why) if why.contains("is being terminated") => return Some(left(why)),
+            Some(refusal) if refusal.is_namespace_terminating => {
+                return Some(left(&refusal.message));
+            }
             refusal => {
                 plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
-                refusal.unwrap_or("Starting a pod to remove its keys from Redis.").to_owned()
+                refusal
+                    .map_or("Starting a pod to remove its keys from Redis.", |it| &it.message)
+                    .to_owned()
             }
         },
     };
     let (reason, limit) =
         if can_run { ("RemovingKeys", CLEANUP_LIMIT) } else { ("WaitingForPods", STOP_LIMIT) };
     let status = &mut plan.status;
-    set_condition(&mut status.conditions, (CONDITION, can_run), (reason, &wait), observed.now);
-    let since = status.conditions.iter().find(|it| it.type_ == CONDITION)?.last_transition_time.0;
+    set_condition(&mut status.conditions, CONDITION, can_run, reason, &wait, observed.now);
+    let deadline = status.condition(CONDITION)?.last_transition_time.0.plus(limit);
     status::hold(plan, observed, &wait);
-    plan.has_passed(since, limit, observed.now)
-        .then(|| left(&format!("{limit:#} have passed. {wait}")))
+    if deadline <= observed.now {
+        return Some(left(&format!("{limit:#} have passed. {wait}")));
+    }
+    plan.requeue_at(deadline);
+    None
 }
 
 fn account(pod: &PodView) -> String {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_resources::ray::{RayClusterStatus, check_cluster};
+use slipway_resources::time::Saturating;
 
 use crate::auth::Auth;
 use crate::backoff::Instance;
@@ -20,8 +21,8 @@ use crate::memory::Memory;
 use crate::observe::{
     ChildKind, ChildView, ClusterView, PodView, current_head, first_unreadable, own_annotation,
 };
-use crate::plan::{Action, Children, Plan, suffix};
-use crate::record::{self, State};
+use crate::plan::{Action, Children, Plan, Refusal, child_actions, suffix};
+use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
 use crate::spec_hash::SpecHash;
 
@@ -38,7 +39,7 @@ pub struct Observed<'a> {
     pub pods: &'a [Arc<PodView>],
     pub children: &'a Children,
     /// Why the API server refused the last plan.
-    pub refusal: Option<&'a str>,
+    pub refusal: Option<&'a Refusal>,
     /// It is being deleted, and its keys in Redis are still in use.
     pub shares_storage: bool,
     pub domain: &'a str,
@@ -61,7 +62,7 @@ struct ClusterPlanner<'a> {
 
 pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
     let ClusterView { object, status, .. } = observed.view;
-    let mut plan = Plan::keeping(status.clone());
+    let mut plan = Plan::new(status.clone());
     let cluster = ParsedCluster::read(object);
     if cluster.as_ref().is_some_and(|cluster| cluster.spec.is_managed_elsewhere()) {
         return plan;
@@ -87,15 +88,19 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
     let suspends = planner.cluster.spec.suspend == Some(true)
         || (status.holds(status::SUSPENDING) && !observed.pods.is_empty());
     if !suspends {
-        planner.plan.sync_children(planner.cluster.children(), observed.children);
+        planner.plan.actions = child_actions(&planner.cluster.children(), observed.children);
     }
     // Ahead of any pod, and of the first conditions, by whose absence a new cluster is known.
     if let Some(metadata) = planner.missing_metadata() {
         planner.plan.actions.push(Action::PatchMetadata(metadata));
-        if let Some(refusal) = observed.refusal {
+        if let Some(Refusal { message, .. }) = observed.refusal {
             let phase = planner.plan.status.slipway.as_ref().map(|it| it.phase).unwrap_or_default();
-            phase::enter(&mut planner.plan, observed, State::new(phase, "RequestRefused", refusal));
-            status::hold(&mut planner.plan, observed, refusal);
+            phase::enter(
+                &mut planner.plan,
+                observed,
+                State::new(phase, Reason::RequestRefused, message),
+            );
+            status::hold(&mut planner.plan, observed, message);
         } else {
             // The next pass writes the first record, together with the conditions.
             planner.plan.status = status.clone();
@@ -179,6 +184,9 @@ impl<'a> ClusterPlanner<'a> {
         }
         self.sync_head();
         self.sync_workers();
+        let now = self.observed.now;
+        let times = self.pods().filter_map(|pod| replacement_time(pod, &self.cluster, now));
+        times.filter(|time| *time > now).for_each(|time| self.plan.requeue_at(time));
     }
 
     fn recreates(&self) -> bool {
@@ -210,8 +218,10 @@ impl<'a> ClusterPlanner<'a> {
             self.replace([head], &why_ended(head));
         }
         let stop_by = head.stop_by.filter(|_| !self.cluster.is_fault_tolerant());
-        if stop_by.is_some_and(|time| self.plan.has_passed(time, LOST_AFTER, self.observed.now)) {
-            self.plan.actions.push(Action::ForceDeletePod(head.meta.clone()));
+        match stop_by.map(|time| time.plus(LOST_AFTER)) {
+            Some(time) if time > self.observed.now => self.plan.requeue_at(time),
+            Some(_) => self.plan.actions.push(Action::ForceDeletePod(head.meta.clone())),
+            None => {}
         }
     }
 
@@ -226,13 +236,10 @@ impl<'a> ClusterPlanner<'a> {
         services.map(|(_, view)| &**view).find(|view| view.meta.name == name)
     }
 
-    /// Whether Ray has ended in the pod, and it is time to replace it.
-    fn is_due_for_replacement(&mut self, pod: &PodView) -> bool {
-        let Some(ended) = pod.ended.filter(|_| !pod.meta.deleting) else { return false };
-        let since =
-            if self.cluster.spec.autoscales() && !pod.is_head { ended } else { pod.created };
-        self.plan.has_passed(since.min(self.observed.now), REPLACEMENT_DELAY, self.observed.now)
-            && !self.memory.backoffs.is_backing_off(&pod.meta.uid, self.observed.now)
+    fn is_due_for_replacement(&self, pod: &PodView) -> bool {
+        let now = self.observed.now;
+        replacement_time(pod, &self.cluster, now).is_some_and(|time| time <= now)
+            && !self.memory.backoffs.is_backing_off(&pod.meta.uid, now)
     }
 
     /// Deletes pods that are no longer wanted.
@@ -250,6 +257,13 @@ impl<'a> ClusterPlanner<'a> {
             self.plan.actions.push(Action::DeletePods { pods, why: why.to_owned() });
         }
     }
+}
+
+/// When a pod in which Ray has ended may be replaced, unless a back-off delays that further.
+fn replacement_time(pod: &PodView, cluster: &ParsedCluster, now: Timestamp) -> Option<Timestamp> {
+    let ended = pod.ended.filter(|_| !pod.meta.deleting)?;
+    let since = if cluster.spec.autoscales() && !pod.is_head { ended } else { pod.created };
+    Some(since.min(now).plus(REPLACEMENT_DELAY))
 }
 
 /// A replica's first host stands for it.

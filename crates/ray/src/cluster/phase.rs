@@ -5,7 +5,7 @@ use slipway_resources::ray::RayClusterStatus;
 
 use super::{ClusterPlanner, Observed, status};
 use crate::plan::Plan;
-use crate::record::{self, State};
+use crate::record::{self, Reason, State};
 
 /// Moves a bare cluster's record to `state`.
 pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: State) {
@@ -13,7 +13,7 @@ pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: Stat
     if state.phase == Phase::Running {
         record.started_at.get_or_insert(observed.now);
     }
-    let is_invalid = state.reason == "ValidationFailed";
+    let is_invalid = state.reason == Reason::ValidationFailed;
     // An invalid spec has an Event of its own.
     plan.events.extend(record::enter(record, state, observed.now).filter(|_| !is_invalid));
 }
@@ -25,7 +25,7 @@ pub fn invalid(observed: &Observed, problems: &str) -> State {
         _ if observed.pods.is_empty() => Phase::Failed,
         _ => Phase::Degraded,
     };
-    State::new(phase, "ValidationFailed", problems)
+    State::new(phase, Reason::ValidationFailed, problems)
 }
 
 impl ClusterPlanner<'_> {
@@ -34,12 +34,18 @@ impl ClusterPlanner<'_> {
         let status = &self.plan.status;
         let is_head_reachable = status.holds("HeadPodReady") && self.service_wait().is_none();
         let reason = match () {
-            _ if suspends && self.observed.pods.is_empty() => "SuspendComplete",
-            _ if suspends => "SuspendInProgress",
-            _ if self.observed.refusal.is_some() => "RequestRefused",
-            _ if !is_head_reachable => "HeadNotReady",
-            _ if !status.reason.is_empty() => "WorkersNotReady",
-            _ => return State::new(Phase::Running, "Ready", "The head and its workers are ready."),
+            _ if suspends && self.observed.pods.is_empty() => Reason::SuspendComplete,
+            _ if suspends => Reason::SuspendInProgress,
+            _ if self.observed.refusal.is_some() => Reason::RequestRefused,
+            _ if !is_head_reachable => Reason::HeadNotReady,
+            _ if !status.reason.is_empty() => Reason::WorkersNotReady,
+            _ => {
+                return State::new(
+                    Phase::Running,
+                    Reason::Ready,
+                    "The head and its workers are ready.",
+                );
+            }
         };
         let phase = if suspends {
             Phase::Suspended

@@ -6,10 +6,12 @@ use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
+use super::waiting::Waits;
 use super::{ClusterPlanner, Observed, phase, waiting};
 use crate::json::items;
 use crate::observe::PodView;
 use crate::plan::{Plan, set_condition};
+use crate::record::Reason;
 use crate::render::is_gpu;
 
 pub const SUSPENDING: &str = "RayClusterSuspending";
@@ -40,34 +42,41 @@ impl ClusterPlanner<'_> {
     pub(super) fn write_status(&mut self, suspends: bool) {
         self.count(suspends);
         self.locate_head();
-        let (now, is_empty) = (self.observed.now, self.observed.pods.is_empty());
-        let (head_wait, wait) = self.waits();
+        let now = self.observed.now;
+        let is_empty = self.observed.pods.is_empty();
+        let Waits { head: head_wait, cluster: wait, starting_pod } = self.waits();
+        if let Some(pod) = starting_pod {
+            self.schedule_warning_lookup(pod);
+        }
+        if let Some(backoff) = self.memory.backoffs.next(now) {
+            self.plan.requeue_at(backoff.until);
+        }
         let stopping = self.observed.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
         let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
         status
             .conditions
             .retain(|it| it.type_ != REPLICA_FAILURE || self.observed.refusal.is_some());
-        let mut set = |condition, why: (&str, &str)| {
-            set_condition(&mut status.conditions, condition, why, now)
+        let mut set = |type_, is_true, reason: &str, message: &str| {
+            set_condition(&mut status.conditions, type_, is_true, reason, message, now)
         };
         match &head_wait {
-            None => set(("HeadPodReady", true), ("HeadPodRunningAndReady", "")),
+            None => set("HeadPodReady", true, "HeadPodRunningAndReady", ""),
             Some(why) if self.observed.pods.iter().any(|pod| pod.is_head) => {
-                set(("HeadPodReady", false), ("ContainersNotReady", why))
+                set("HeadPodReady", false, "ContainersNotReady", why)
             }
-            Some(why) => set(("HeadPodReady", false), ("HeadPodNotFound", why)),
+            Some(why) => set("HeadPodReady", false, "HeadPodNotFound", why),
         };
         let reason = if is_provisioned {
             "AllPodRunningAndReadyFirstTime"
         } else {
             "RayClusterPodsProvisioning"
         };
-        set((PROVISIONED, is_provisioned), (reason, ""));
-        set((SUSPENDING, suspends && !is_empty), (SUSPENDING, ""));
-        set((SUSPENDED, suspends && is_empty), (SUSPENDED, ""));
+        set(PROVISIONED, is_provisioned, reason, "");
+        set(SUSPENDING, suspends && !is_empty, SUSPENDING, "");
+        set(SUSPENDED, suspends && is_empty, SUSPENDED, "");
         if let Some(refusal) = self.observed.refusal {
-            set((REPLICA_FAILURE, true), ("RequestRefused", refusal));
+            set(REPLICA_FAILURE, true, Reason::RequestRefused.as_str(), &refusal.message);
         }
 
         let (state, reason) = match (suspends, wait) {

@@ -1,18 +1,25 @@
-//! Says in plain words what a cluster waits for.
+//! Describes what a cluster waits for.
 
 use serde_json::Value;
 use slipway_reconcile::slow_start;
 
 use super::ClusterPlanner;
+use crate::memory::LastWarning;
 use crate::observe::PodView;
 use crate::plan::Action;
 
-impl ClusterPlanner<'_> {
-    /// What the head waits for, and what the whole cluster does.
-    pub(super) fn waits(&mut self) -> (Option<String>, Option<String>) {
-        let backoff = self.memory.backoffs.next(self.observed.now).cloned();
-        let backoff = backoff.filter(|it| !self.plan.has_come(it.until, self.observed.now));
-        let backoff = backoff.map(|backoff| backoff.message);
+/// Each message is `None` if there is nothing to wait for.
+pub(super) struct Waits<'a> {
+    pub head: Option<String>,
+    pub cluster: Option<String>,
+    /// The pod whose start the messages describe.
+    pub starting_pod: Option<&'a PodView>,
+}
+
+impl<'a> ClusterPlanner<'a> {
+    /// The replica counts in the planned status must be up to date.
+    pub(super) fn waits(&self) -> Waits<'a> {
+        let backoff = self.memory.backoffs.next(self.observed.now).map(|it| it.message.clone());
         let head = match self.head() {
             Some(head) if head.is_ready() => None,
             Some(head) if head.is_live() => Some(self.why_not_running(head).unwrap_or_else(|| {
@@ -26,9 +33,17 @@ impl ClusterPlanner<'_> {
             Some(head) => backoff.clone().or(Some(super::why_ended(head))),
             None => backoff.clone().or(Some("There is no head pod.".into())),
         };
-        let refusal = self.observed.refusal.map(str::to_owned);
-        let whole = refusal.or(head.clone()).or_else(|| self.service_wait());
-        (head, whole.or_else(|| self.workers_wait(backoff)))
+        let mut starting_pod = self.head().filter(|head| head.is_live() && !head.ready);
+        let refusal = self.observed.refusal.map(|refusal| refusal.message.clone());
+        let mut cluster = refusal.or(head.clone()).or_else(|| self.service_wait());
+        let ready = self.plan.status.ready_worker_replicas;
+        let desired = self.plan.status.desired_worker_replicas;
+        if cluster.is_none() && ready < desired {
+            starting_pod = self.worst_unready_pod().filter(|_| backoff.is_none());
+            let why = backoff.or_else(|| self.why_not_running(starting_pod?));
+            cluster = why.or_else(|| Some(format!("{ready} of {desired} workers are ready.")));
+        }
+        Waits { head, cluster, starting_pod }
     }
 
     /// Workers and callers reach the head only through its Service.
@@ -45,40 +60,40 @@ impl ClusterPlanner<'_> {
             .then(|| format!("The Service {name} does not select the head {}.", head.meta.name))
     }
 
-    fn workers_wait(&mut self, backoff: Option<String>) -> Option<String> {
-        let status = &self.plan.status;
-        let (ready, desired) = (status.ready_worker_replicas, status.desired_worker_replicas);
-        if ready >= desired {
-            return None;
+    /// Has the kubelet's warnings about a pod looked up from time to time, while only they can tell
+    /// why the pod is slow to start.
+    pub(super) fn schedule_warning_lookup(&mut self, pod: &PodView) {
+        if !needs_warning(pod) {
+            return;
         }
-        let late = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());
-        let worst = late.min_by_key(|it| (it.problem.is_none(), it.delay.is_none(), it.created));
-        let why = backoff.or_else(|| self.why_not_running(worst?));
-        Some(why.unwrap_or_else(|| format!("{ready} of {desired} workers are ready.")))
+        let last_lookup = self.last_warning(pod).map(|it| it.looked_up_at);
+        match slow_start::next_look(pod.created, last_lookup) {
+            time if time > self.observed.now => self.plan.requeue_at(time),
+            _ => self.plan.actions.push(Action::LookUpWarning(pod.meta.clone())),
+        }
     }
 
-    fn why_not_running(&mut self, pod: &PodView) -> Option<String> {
-        if pod.problem.is_some() || !pod.is_being_set_up {
-            return pod.problem.clone().or(pod.delay.clone());
-        }
-        let last_warning = self
-            .memory
-            .last_warning
-            .as_ref()
-            .filter(|last_warning| last_warning.pod.uid == pod.meta.uid);
-        let due = slow_start::next_look(
-            pod.created,
-            last_warning.map(|last_warning| last_warning.looked_up_at),
-        );
-        if self.plan.has_come(due, self.observed.now) {
-            self.plan.actions.push(Action::LookUpWarning(pod.meta.clone()));
-        }
-        let delay = pod.delay.clone()?;
-        Some(match last_warning.and_then(|last_warning| last_warning.warning.as_ref()) {
-            Some(warning) => format!("{delay} Its last warning was {warning}"),
-            None => delay,
+    fn worst_unready_pod(&self) -> Option<&'a PodView> {
+        let unready = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());
+        unready.min_by_key(|it| (it.problem.is_none(), it.delay.is_none(), it.created))
+    }
+
+    fn why_not_running(&self, pod: &PodView) -> Option<String> {
+        let why = pod.problem.as_ref().or(pod.delay.as_ref())?;
+        let last = self.last_warning(pod).filter(|_| needs_warning(pod));
+        Some(match last.and_then(|last| last.warning.as_ref()) {
+            Some(warning) => format!("{why} Its last warning was {warning}"),
+            None => why.clone(),
         })
     }
+
+    fn last_warning(&self, pod: &PodView) -> Option<&LastWarning> {
+        self.memory.last_warning.as_ref().filter(|it| it.pod.uid == pod.meta.uid)
+    }
+}
+
+fn needs_warning(pod: &PodView) -> bool {
+    pod.is_being_set_up && pod.problem.is_none()
 }
 
 pub(super) fn stopping(pod: &PodView) -> String {

@@ -83,7 +83,7 @@ impl<'a> ClusterPlanner<'a> {
         }
     }
 
-    fn why_broken(&mut self, group: &WorkerGroupSpec, replica: &Replica) -> Option<String> {
+    fn why_broken(&self, group: &WorkerGroupSpec, replica: &Replica) -> Option<String> {
         if let Some(ended) = replica.iter().find(|pod| self.is_due_for_replacement(pod)) {
             return Some(why_ended(ended));
         }

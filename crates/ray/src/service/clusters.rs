@@ -4,10 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
+use slipway_resources::time::Saturating;
 
 use super::{OwnedCluster, ServicePlanner};
 use crate::observe::own_annotation;
-use crate::plan::{Action, suffix};
+use crate::plan::{Action, child_actions, suffix};
 use crate::render::{self, ParsedCluster};
 use crate::spec_hash::{self, SpecHash};
 
@@ -80,7 +81,7 @@ impl<'a> ServicePlanner<'a> {
         if let Some(cluster) = target {
             self.update(cluster, spec);
         } else if let Some(backoff) = self.backoffs.next(self.observed.now) {
-            self.plan.has_come(backoff.until, self.observed.now);
+            self.plan.requeue_at(backoff.until);
         } else if self.observed.clusters.iter().all(|cluster| cluster.name() != self.pending_name) {
             let cluster = render::cluster_of(self.service, &self.pending_name);
             self.plan.actions.push(Action::CreateCluster(cluster));
@@ -149,10 +150,8 @@ impl<'a> ServicePlanner<'a> {
         // Anyone may have edited it, and only a valid spec can be rendered.
         let cluster = cluster.filter(|it| !check_cluster(&it.manifest()).has_errors());
         if let Some(cluster) = cluster.and_then(ParsedCluster::read) {
-            self.plan.sync_children(
-                cluster.stable_services(self.service).into(),
-                self.observed.children,
-            );
+            let services = cluster.stable_services(self.service);
+            self.plan.actions.extend(child_actions(&services, self.observed.children));
         }
     }
 
@@ -171,9 +170,8 @@ impl<'a> ServicePlanner<'a> {
                 .object()
                 .annotation(own_annotation::RETIRED)
                 .and_then(|it| it.parse::<Timestamp>().ok());
-            let is_due =
-                retired.is_some_and(|since| self.plan.has_passed(since.min(now), delay, now));
-            if is_due || cluster.name() == abandoned {
+            let delete_at = retired.map(|since| since.min(now).plus(delay));
+            if delete_at.is_some_and(|time| time <= now) || cluster.name() == abandoned {
                 // Ray drains a node for 30 s. When all nodes drain at once, their proxies keep
                 // callers' connections open, and requests on those hang and then fail.
                 let plain = cluster.pods.iter().filter(|pod| !pod.has_own_shutdown);
@@ -181,7 +179,9 @@ impl<'a> ServicePlanner<'a> {
                     cluster: cluster.object().meta.clone(),
                     skip_drain: plain.map(|pod| pod.meta.clone()).collect(),
                 });
-            } else if retired.is_none() {
+            } else if let Some(time) = delete_at {
+                self.plan.requeue_at(time);
+            } else {
                 self.edit(
                     cluster,
                     json!({"metadata": {"annotations": {own_annotation::RETIRED: now}}}),

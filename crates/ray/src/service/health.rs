@@ -3,87 +3,68 @@
 use jiff::SignedDuration;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::ApplicationStatus;
+use slipway_resources::time::Saturating;
 
 use super::{OwnedCluster, ServicePlanner};
 use crate::observe::{ServeState, config_id, own_annotation};
-use crate::record::State;
+use crate::record::{Reason, State};
 
 /// A dashboard that is only busy for a moment is no outage.
 const UNREACHABLE_GRACE: SignedDuration = SignedDuration::from_secs(15);
 
 /// What keeps a cluster from serving its config in full.
 pub struct Blocker {
-    kind: BlockerKind,
+    reason: Reason,
     message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum BlockerKind {
-    HeadNotReady,
-    /// Ray has not been asked since the head, the config or this process changed.
-    AwaitingDashboard,
-    DashboardUnreachable,
-    ServeConfigRejected,
-    ApplicationFailed,
-    Deploying,
-    NoReplicas,
-    ZeroServeEndpoints,
-}
-
-/// The reasons that call for someone to look.
-pub const ALARMS: &[&str] = &["DashboardUnreachable", "ApplicationFailed"];
-
 impl Blocker {
     fn during(self, phase: Phase) -> State {
-        State::new(phase, &format!("{:?}", self.kind), self.message)
+        State::new(phase, self.reason, self.message)
     }
 }
 
 impl ServicePlanner<'_> {
-    pub(super) fn state(&mut self) -> State {
-        let upgrade = (!self.pending_name.is_empty()).then(|| self.upgrade());
-        let mut state = match (self.active.map(|active| self.serving(active)), upgrade) {
-            (Some(serving), None) => serving,
-            (Some(serving), Some(_)) if serving.phase == Phase::Degraded => serving,
-            (Some(_), Some(upgrade)) => upgrade,
-            (None, upgrade) => {
-                let has_served = matches!(
-                    self.record.phase,
-                    Phase::Running | Phase::Upgrading | Phase::Degraded
-                );
-                let phase = if has_served { Phase::Degraded } else { Phase::Starting };
-                State { phase, ..upgrade.unwrap_or_else(|| State::new(phase, "", "")) }
-            }
+    /// Returns the service's state, and updates what the record holds about the active cluster.
+    pub(super) fn update_health(&mut self) -> State {
+        let state = match self.active.map(|active| self.update_active_health(active)) {
+            Some(state) if self.pending_name.is_empty() || state.phase == Phase::Degraded => state,
+            Some(_) => self.pending_state(Phase::Upgrading),
+            None => self.pending_state(match self.record.phase {
+                Phase::Running | Phase::Upgrading | Phase::Degraded => Phase::Degraded,
+                _ => Phase::Starting,
+            }),
         };
-        if let Some(refusal) = self.observed.refusal {
-            state = State::new(state.phase, "RequestRefused", refusal);
+        match self.observed.refusal {
+            Some(refusal) => State::new(state.phase, Reason::RequestRefused, &refusal.message),
+            None => state,
         }
-        state
     }
 
-    fn upgrade(&self) -> State {
+    /// What the pending cluster waits for.
+    fn pending_state(&self, phase: Phase) -> State {
         let name = &self.pending_name;
-        match self.pending().map(|pending| self.blocker(pending)) {
-            None => {
-                let message = match self.backoffs.next(self.observed.now) {
-                    Some(backoff) => backoff.message.clone(),
-                    None if self.observed.clusters.iter().any(|cluster| cluster.name() == name) => {
-                        format!("Waiting for cluster {name} to be deleted, to make it again.")
-                    }
-                    None => format!("Creating cluster {name}."),
-                };
-                State::new(Phase::Upgrading, "NewCluster", message)
-            }
-            Some(Some(blocker)) => blocker.during(Phase::Upgrading),
-            Some(None) => State::new(
-                Phase::Upgrading,
-                "Switching",
+        let Some(pending) = self.pending() else {
+            let message = match self.backoffs.next(self.observed.now) {
+                Some(backoff) => backoff.message.clone(),
+                None if self.observed.clusters.iter().any(|cluster| cluster.name() == name) => {
+                    format!("Waiting for cluster {name} to be deleted, to make it again.")
+                }
+                None => format!("Creating cluster {name}."),
+            };
+            return State::new(phase, Reason::NewCluster, message);
+        };
+        match self.blocker(pending) {
+            Some(blocker) => blocker.during(phase),
+            None => State::new(
+                phase,
+                Reason::Switching,
                 format!("Moving the traffic to cluster {name}."),
             ),
         }
     }
 
-    fn serving(&mut self, active: &OwnedCluster) -> State {
+    fn update_active_health(&mut self, active: &OwnedCluster) -> State {
         let mut message = format!("Cluster {} serves every application.", active.name());
         // A worker that is only unready may just have no Serve replica.
         let cluster = &active.view.status;
@@ -92,7 +73,7 @@ impl ServicePlanner<'_> {
         {
             message = format!("{message} {}", cluster.reason).trim_end().to_owned();
         }
-        let running = State::new(Phase::Running, "Serving", message);
+        let running = State::new(Phase::Running, Reason::Serving, message);
         let config = self.config_for(active);
         let silent_since = self.record.unreachable_since.take();
         let Some(blocker) = self.blocker(active) else {
@@ -104,28 +85,28 @@ impl ServicePlanner<'_> {
         let is_changing = !is_adopted && self.record.served_config != config;
         let was_degraded = self.record.phase == Phase::Degraded;
         let untroubled = if is_changing { Phase::Upgrading } else { Phase::Running };
-        match blocker.kind {
-            BlockerKind::AwaitingDashboard if was_degraded => {
+        match blocker.reason {
+            Reason::AwaitingDashboard if was_degraded => {
                 self.record.unreachable_since = silent_since;
                 blocker.during(Phase::Degraded)
             }
-            BlockerKind::AwaitingDashboard | BlockerKind::Deploying if active.endpoints() == 0 => {
+            Reason::AwaitingDashboard | Reason::Deploying if active.endpoints() == 0 => {
                 blocker.during(Phase::Degraded)
             }
-            BlockerKind::AwaitingDashboard if !is_changing => running,
-            BlockerKind::AwaitingDashboard => blocker.during(Phase::Upgrading),
-            BlockerKind::Deploying if (is_changing || is_adopted) && !was_degraded => {
+            Reason::AwaitingDashboard if !is_changing => running,
+            Reason::AwaitingDashboard => blocker.during(Phase::Upgrading),
+            Reason::Deploying if (is_changing || is_adopted) && !was_degraded => {
                 blocker.during(untroubled)
             }
-            BlockerKind::DashboardUnreachable => {
-                let since = *self
-                    .record
-                    .unreachable_since
-                    .insert(silent_since.unwrap_or(self.observed.now));
-                let is_outage = was_degraded
-                    || active.endpoints() == 0
-                    || self.plan.has_passed(since, UNREACHABLE_GRACE, self.observed.now);
-                blocker.during(if is_outage { Phase::Degraded } else { untroubled })
+            Reason::DashboardUnreachable => {
+                let since = silent_since.unwrap_or(self.observed.now);
+                self.record.unreachable_since = Some(since);
+                let deadline = since.plus(UNREACHABLE_GRACE);
+                if was_degraded || active.endpoints() == 0 || deadline <= self.observed.now {
+                    return blocker.during(Phase::Degraded);
+                }
+                self.plan.requeue_at(deadline);
+                blocker.during(untroubled)
             }
             _ => blocker.during(Phase::Degraded),
         }
@@ -140,19 +121,22 @@ impl ServicePlanner<'_> {
     /// Traffic moves to a cluster only when this finds nothing.
     pub(super) fn blocker(&self, cluster: &OwnedCluster) -> Option<Blocker> {
         let name = cluster.name();
-        let found = |kind, message: &str| {
-            Some(Blocker { kind, message: format!("Cluster {name}: {message}").trim_end().into() })
+        let found = |reason, message: &str| {
+            Some(Blocker {
+                reason,
+                message: format!("Cluster {name}: {message}").trim_end().into(),
+            })
         };
         // The cluster's own reason tells of pods that cannot be made, placed or started.
         let pods = &cluster.view.status.reason;
         if !cluster.head().is_some_and(|head| head.is_ready()) {
             return found(
-                BlockerKind::HeadNotReady,
+                Reason::HeadNotReady,
                 if pods.is_empty() { "Waiting for the head." } else { pods },
             );
         }
         let awaiting =
-            || found(BlockerKind::AwaitingDashboard, "Waiting for Ray to take the Serve config.");
+            || found(Reason::AwaitingDashboard, "Waiting for Ray to take the Serve config.");
         let Some(observation) =
             cluster.observation().filter(|it| it.config_id == self.config_for(cluster))
         else {
@@ -161,16 +145,13 @@ impl ServicePlanner<'_> {
         let applications = &observation.applications;
         let with_status = |is: fn(&str) -> bool| applications.iter().find(|(_, it)| is(&it.status));
         match &observation.state {
-            ServeState::Unreachable(why) => found(BlockerKind::DashboardUnreachable, why),
-            ServeState::Rejected(why) => found(
-                BlockerKind::ServeConfigRejected,
-                &format!("Ray rejected the Serve config: {why}"),
-            ),
-            ServeState::NoReplicas(which) => {
-                found(BlockerKind::NoReplicas, &format!("{which} {pods}"))
+            ServeState::Unreachable(why) => found(Reason::DashboardUnreachable, why),
+            ServeState::Rejected(why) => {
+                found(Reason::ServeConfigRejected, &format!("Ray rejected the Serve config: {why}"))
             }
+            ServeState::NoReplicas(which) => found(Reason::NoReplicas, &format!("{which} {pods}")),
             ServeState::Outdated => {
-                found(BlockerKind::Deploying, "Ray does not run the Serve config yet.")
+                found(Reason::Deploying, "Ray does not run the Serve config yet.")
             }
             ServeState::Current
                 if cluster.object().annotation(own_annotation::ACCEPTED).unwrap_or_default()
@@ -182,12 +163,12 @@ impl ServicePlanner<'_> {
                 if let Some(failed) =
                     with_status(|status| matches!(status, "DEPLOY_FAILED" | "UNHEALTHY"))
                 {
-                    found(BlockerKind::ApplicationFailed, &format!("{} {pods}", describe(failed)))
+                    found(Reason::ApplicationFailed, &format!("{} {pods}", describe(failed)))
                 } else if let Some(waiting) = with_status(|status| status != "RUNNING") {
-                    found(BlockerKind::Deploying, &format!("{} {pods}", describe(waiting)))
+                    found(Reason::Deploying, &format!("{} {pods}", describe(waiting)))
                 } else if cluster.endpoints() == 0 {
                     found(
-                        BlockerKind::ZeroServeEndpoints,
+                        Reason::ZeroServeEndpoints,
                         &format!("No pod is ready for requests. {pods}"),
                     )
                 } else {

@@ -19,19 +19,18 @@ use crate::observe::{
     ClusterView, PodView, RayObject, ServeObservation, ServiceView, config_id, current_head,
     first_unreadable, own_annotation,
 };
-use crate::plan::{Action, Children, Plan};
-use crate::record::{self, State};
+use crate::plan::{Action, Children, Plan, Refusal, remove_finalizer};
+use crate::record::{self, Reason, State};
 
 /// We do not add it, but KubeRay did, and is no longer there to take it off.
 const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
-const TIMED_OUT: &str = "InitializingTimeout";
 
 pub struct Observed<'a> {
     pub view: &'a ServiceView,
     pub clusters: &'a [OwnedCluster],
     pub children: &'a Children,
     /// Why the API server refused the last plan.
-    pub refusal: Option<&'a str>,
+    pub refusal: Option<&'a Refusal>,
     pub now: Timestamp,
 }
 
@@ -66,14 +65,14 @@ struct ServicePlanner<'a> {
 
 pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStatus> {
     let ServiceView { object: service, status, .. } = observed.view;
-    let mut plan = Plan::keeping(status.clone());
+    let mut plan = Plan::new(status.clone());
     let spec = RayServiceSpec::deserialize(&service.spec).ok();
     if spec.as_ref().is_some_and(RayServiceSpec::is_managed_elsewhere) {
         return plan;
     }
     if service.meta.deleting {
         // Kubernetes deletes what the service owns, unless it was told to leave it.
-        plan.remove_finalizer(service, KUBERAY_FINALIZER, None);
+        plan.actions.extend(remove_finalizer(service, KUBERAY_FINALIZER, None));
         return plan;
     }
     let problems = ray::check_service(&service.manifest());
@@ -98,7 +97,7 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
             None => {
                 planner.label_heads();
                 let phase = if planner.active.is_some() { Phase::Degraded } else { Phase::Failed };
-                State::new(phase, "ValidationFailed", problems.refusal())
+                State::new(phase, Reason::ValidationFailed, problems.refusal())
             }
         }
     };
@@ -115,16 +114,19 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
 impl<'a> ServicePlanner<'a> {
     fn sync(&mut self, spec: &RayServiceSpec) -> State {
         let abandoned = self.choose_clusters(spec);
-        if self.active.is_none() && self.has_timed_out() {
-            self.pending_name.clear();
-            self.delete_everything();
-            return timed_out();
+        if let Some(deadline) = self.initializing_deadline() {
+            if deadline <= self.observed.now {
+                self.pending_name.clear();
+                self.delete_everything();
+                return timed_out();
+            }
+            self.plan.requeue_at(deadline);
         }
         self.sync_clusters(spec);
         self.label_heads();
         self.sync_services();
         self.retire_others(spec, &abandoned);
-        self.state()
+        self.update_health()
     }
 
     /// Takes everything down, if the service is not to run.
@@ -134,10 +136,11 @@ impl<'a> ServicePlanner<'a> {
         // Once begun, a suspension runs to its end.
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
-        let state = if status.condition("Ready").is_some_and(|ready| ready.reason == TIMED_OUT) {
+        let ready_reason = status.condition("Ready").map(|ready| ready.reason.as_str());
+        let state = if ready_reason == Some(Reason::InitializingTimeout.as_str()) {
             timed_out()
         } else if suspends && is_empty {
-            State::new(Phase::Suspended, "SuspendComplete", "")
+            State::new(Phase::Suspended, Reason::SuspendComplete, "")
         } else if suspends {
             let clusters = self.observed.clusters.iter().map(|cluster| &cluster.object().meta);
             let mut left =
@@ -146,7 +149,7 @@ impl<'a> ServicePlanner<'a> {
                 Some(meta) => format!("Waiting for {} to be deleted.", meta.name),
                 None => "Deleting the clusters and Services.".to_owned(),
             };
-            State::new(Phase::Suspended, "SuspendInProgress", message)
+            State::new(Phase::Suspended, Reason::SuspendInProgress, message)
         } else {
             return None;
         };
@@ -154,11 +157,11 @@ impl<'a> ServicePlanner<'a> {
         Some(state)
     }
 
-    fn has_timed_out(&mut self) -> bool {
-        let limit = self.service.annotation(annotation::INITIALIZING_TIMEOUT);
-        let limit = limit.and_then(ray::initializing_timeout).zip(self.record.starting_since);
-        let deadline = limit.and_then(|(limit, since)| since.checked_add(limit).ok());
-        deadline.is_some_and(|deadline| self.plan.has_come(deadline, self.observed.now))
+    /// When the service fails, unless it has an active cluster by then.
+    fn initializing_deadline(&self) -> Option<Timestamp> {
+        let since = self.record.starting_since.filter(|_| self.active.is_none())?;
+        let limit = self.service.annotation(annotation::INITIALIZING_TIMEOUT)?;
+        since.checked_add(ray::initializing_timeout(limit)?).ok()
     }
 
     fn delete_everything(&mut self) {
@@ -193,7 +196,7 @@ fn timed_out() -> State {
         "It did not serve within its {}. Create it again.",
         annotation::INITIALIZING_TIMEOUT
     );
-    State::new(Phase::Failed, TIMED_OUT, message)
+    State::new(Phase::Failed, Reason::InitializingTimeout, message)
 }
 
 impl OwnedCluster {

@@ -5,11 +5,10 @@ use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::ServingStatus;
 
-use super::health::ALARMS;
-use super::{OwnedCluster, ServicePlanner, TIMED_OUT};
+use super::{OwnedCluster, ServicePlanner};
 use crate::observe::ServeState;
 use crate::plan::set_condition;
-use crate::record::{self, State};
+use crate::record::{self, Reason, State};
 
 const MAX_COPIED_BYTES: usize = 32 << 10;
 
@@ -56,35 +55,36 @@ impl ServicePlanner<'_> {
 
     fn write_conditions(&mut self, state: &State) {
         let (status, now) = (&mut self.plan.status, self.observed.now);
-        let State { phase, reason, message } = state;
+        let State { phase, message, .. } = state;
+        let reason = state.reason.as_str();
         let was_suspended = status.condition("Suspended").is_some();
         let (is_ready, is_suspended) = (status.num_serve_endpoints > 0, *phase == Phase::Suspended);
-        let mut set = |condition, why: (&str, &str)| {
-            set_condition(&mut status.conditions, condition, why, now)
+        let mut set = |type_, is_true, reason: &str, message: &str| {
+            set_condition(&mut status.conditions, type_, is_true, reason, message, now)
         };
         match phase {
-            _ if is_ready => set(("Ready", true), ("NonZeroServeEndpoints", "")),
-            Phase::Suspended | Phase::Failed => set(("Ready", false), (reason, message)),
-            Phase::Starting => set(("Ready", false), ("Initializing", message)),
-            _ => set(("Ready", false), ("ZeroServeEndpoints", message)),
+            _ if is_ready => set("Ready", true, "NonZeroServeEndpoints", ""),
+            Phase::Suspended | Phase::Failed => set("Ready", false, reason, message),
+            Phase::Starting => set("Ready", false, "Initializing", message),
+            _ => set("Ready", false, "ZeroServeEndpoints", message),
         };
-        let upgrade = match (self.active.is_some(), !self.pending_name.is_empty()) {
-            _ if is_suspended => reason,
-            (true, true) => "BothActivePendingClustersExist",
-            (true, false) => "NoPendingCluster",
-            _ if *phase == Phase::Starting => "Initializing",
-            _ => "NoActiveCluster",
+        let (is_upgrading, upgrade_reason) = match self.active {
+            _ if is_suspended => (false, reason),
+            Some(_) if self.pending_name.is_empty() => (false, "NoPendingCluster"),
+            Some(_) => (true, "BothActivePendingClustersExist"),
+            None if *phase == Phase::Starting => (false, "Initializing"),
+            None => (false, "NoActiveCluster"),
         };
-        set(("UpgradeInProgress", upgrade == "BothActivePendingClustersExist"), (upgrade, ""));
+        set("UpgradeInProgress", is_upgrading, upgrade_reason, "");
         if is_suspended {
-            let is_complete = reason == "SuspendComplete";
-            set(("Suspending", !is_complete), (reason, ""));
-            set(("Suspended", is_complete), (reason, ""));
+            let is_complete = state.reason == Reason::SuspendComplete;
+            set("Suspending", !is_complete, reason, "");
+            set("Suspended", is_complete, reason, "");
             // Only KubeRay's incremental upgrades roll back, but its clients look for this.
-            set(("RollbackInProgress", false), (reason, ""));
+            set("RollbackInProgress", false, reason, "");
         } else if was_suspended {
-            set(("Suspending", false), ("SuspendComplete", ""));
-            set(("Suspended", false), ("RayServiceResumed", ""));
+            set("Suspending", false, "SuspendComplete", "");
+            set("Suspended", false, "RayServiceResumed", "");
         }
         for condition in &mut status.conditions {
             condition.observed_generation = Some(self.service.generation);
@@ -94,17 +94,20 @@ impl ServicePlanner<'_> {
     fn write_record(&mut self, state: State) {
         let record = &mut self.record;
         let now = self.observed.now;
-        let alarm = match state.reason.as_str() {
-            "ValidationFailed" if record.message != state.message => Some("InvalidRayServiceSpec"),
-            _ if record.reason == state.reason => None,
-            TIMED_OUT => Some("RayServiceInitializingTimeout"),
-            reason => ALARMS.iter().copied().find(|alarm| *alarm == reason),
+        let warning = match state.reason {
+            Reason::ValidationFailed if record.message != state.message => {
+                Some("InvalidRayServiceSpec")
+            }
+            reason if record.reason == reason.as_str() => None,
+            Reason::InitializingTimeout => Some("RayServiceInitializingTimeout"),
+            Reason::DashboardUnreachable | Reason::ApplicationFailed => Some(state.reason.as_str()),
+            _ => None,
         };
-        let alarm = alarm.map(|alarm| KubeEvent::warning(alarm, &state.message));
+        let warning = warning.map(|reason| KubeEvent::warning(reason, &state.message));
         record.starting_since =
             (state.phase == Phase::Starting).then(|| record.starting_since.unwrap_or(now));
         record.started_at = record.started_at.or(self.active.map(|_| now));
         let phase_change = record::enter(record, state, now);
-        self.plan.events.extend(alarm.or(phase_change));
+        self.plan.events.extend(warning.or(phase_change));
     }
 }
