@@ -6,12 +6,13 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use oci_spec::image::{Descriptor, MediaType};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Result;
 use crate::recipe::{BENTO_PATH, ENTRYPOINT};
-use crate::registry::Descriptor;
+use crate::registry::descriptor;
 use crate::source::tree::{self, Entry, Tree};
 use crate::streams::{self, Hasher, Size};
 
@@ -229,7 +230,7 @@ impl Layer {
         streams::blocking(move || {
             let mut hasher = Hasher::new();
             layer.write(&mut hasher)?;
-            Ok(Descriptor::plain_layer(hasher.size, hasher.finish()))
+            Ok(descriptor(MediaType::ImageLayer, hasher.size, hasher.finish()))
         })
         .await
     }

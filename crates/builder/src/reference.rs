@@ -1,7 +1,13 @@
 //! The names of registries and images.
+//!
+//! oci-spec's `Reference` is not used, because it accepts other names than the builder does: it
+//! refuses IPv6 hosts, allows non-ASCII tags and digests other than SHA-256, and keeps a host's
+//! case. It also adds `:latest`, which would change the image's name in a request's status.
 
 use std::fmt;
 use std::str::FromStr;
+
+use oci_spec::image::{Digest, DigestAlgorithm};
 
 pub const DOCKER_HUB: &str = "docker.io";
 
@@ -68,10 +74,9 @@ pub fn is_tag(text: &str) -> bool {
         && text.chars().all(|c| is_word(c) || ".-".contains(c))
 }
 
-/// The hexadecimal part of a SHA-256 digest. It is safe in a path and in a URL.
-pub fn hex(digest: &str) -> Option<&str> {
-    let is_hex = |c: char| matches!(c, '0'..='9' | 'a'..='f');
-    digest.strip_prefix("sha256:").filter(|hex| hex.len() == 64 && hex.chars().all(is_hex))
+/// Parses `sha256:HEX`. The result is safe to use in a path or a URL.
+pub fn parse_sha256(text: &str) -> Option<Digest> {
+    Digest::try_from(text).ok().filter(|digest| *digest.algorithm() == DigestAlgorithm::Sha256)
 }
 
 /// An image's name, with Docker's defaults filled in.
@@ -95,7 +100,7 @@ impl Reference {
         let is_official = host == DOCKER_HUB && !path.contains('/');
         let is_valid = is_repository_name(path)
             && tag.is_none_or(is_tag)
-            && digest.is_none_or(|digest| hex(digest).is_some());
+            && digest.is_none_or(|digest| parse_sha256(digest).is_some());
         is_valid.then(|| Self {
             host,
             repository: if is_official { format!("library/{path}") } else { path.to_owned() },

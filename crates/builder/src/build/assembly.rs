@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use oci_spec::image::Descriptor;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_resources::bento::{self, annotation};
@@ -19,7 +20,7 @@ use crate::pod::{self, BuildPod, PodJob, StoredImage};
 use crate::progress::{BuildMethod, BuildStage};
 use crate::recipe::{Environment, Recipe};
 use crate::reference::Reference;
-use crate::registry::{Descriptor, Image, Keyring, Repository};
+use crate::registry::{Image, Keyring, Repository};
 use crate::secret_args::SecretArgs;
 use crate::source::tree::Tree;
 use crate::streams::{self, Size};
@@ -58,7 +59,7 @@ pub struct Draft {
 }
 
 #[derive(Serialize, Deserialize)]
-struct EnvironmentNotes {
+struct EnvironmentMetadata {
     run: String,
     survey: Survey,
 }
@@ -162,12 +163,12 @@ impl<'a> Assembly<'a> {
                 if triggers.is_some_and(|first| !first.is_null()) {
                     return Ok(Err("the base image has ONBUILD triggers".to_owned()));
                 }
-                let notes = |survey: &Survey| EnvironmentNotes {
+                let metadata = |survey: &Survey| EnvironmentMetadata {
                     run: self.build.request.run_id(),
                     survey: survey.clone(),
                 };
                 let (image, survey, _) =
-                    self.build_in_pod(Some(environment), base, &self.cache, &tag, notes).await?;
+                    self.build_in_pod(Some(environment), base, &self.cache, &tag, metadata).await?;
                 (found, method) = (Some((image, survey)), BuildMethod::NewEnvironment);
             }
         }
@@ -180,8 +181,8 @@ impl<'a> Assembly<'a> {
         let max_size = context.settings.max_layer_size;
         let split = Split { max_size, max_count: MAX_LAYERS.saturating_sub(image.layers.len()) };
         let layers = self.layers(&survey, environment.marks_entrypoint, split).await?;
-        let largest = layers.iter().max_by_key(|(_, blob)| blob.size);
-        let remark = largest.and_then(|(layer, blob)| layer.excess(blob.size, max_size));
+        let largest = layers.iter().max_by_key(|(_, blob)| blob.size());
+        let remark = largest.and_then(|(layer, blob)| layer.excess(blob.size(), max_size));
         let source_digest = digest_of(&layers);
         let identity = bento::hash(&format!("{}{source_digest}", image.config));
         Ok(Ok(Draft {
@@ -210,9 +211,9 @@ impl<'a> Assembly<'a> {
     async fn find_environment(&self, tag: &str) -> Result<Option<(Image, Survey)>> {
         let request = self.build.request;
         let Some(manifest) = self.cache.manifest(tag).await? else { return Ok(None) };
-        match manifest.notes::<EnvironmentNotes>() {
-            Some(notes) if !request.is_forced() || notes.run == request.run_id() => {
-                Ok(Some((self.cache.image(&manifest).await?, notes.survey)))
+        match manifest.metadata::<EnvironmentMetadata>() {
+            Some(metadata) if !request.is_forced() || metadata.run == request.run_id() => {
+                Ok(Some((self.cache.image(&manifest).await?, metadata.survey)))
             }
             _ => Ok(None),
         }
@@ -224,11 +225,11 @@ impl<'a> Assembly<'a> {
         draft: Draft,
         target: &Repository,
         tag: &str,
-        notes: &(impl Serialize + Sync),
+        metadata: &(impl Serialize + Sync),
     ) -> Result<String> {
         let Some((environment, layers)) = draft.appended else {
             return Ok(self
-                .build_in_pod(None, self.base_image().await?, target, tag, |_| notes)
+                .build_in_pod(None, self.base_image().await?, target, tag, |_| metadata)
                 .await?
                 .2);
         };
@@ -239,7 +240,7 @@ impl<'a> Assembly<'a> {
         let described = layers.into_iter().map(|(layer, blob)| {
             (blob, format!("slipway: add {}", layer.model.as_deref().unwrap_or("the bento")))
         });
-        target.put_image(tag, &environment.extended(described), notes).await
+        target.put_image(tag, &environment.extended(described), metadata).await
     }
 
     async fn put_layer(&self, layer: &Layer, blob: &Descriptor, to: &Repository) -> Result<()> {
@@ -248,8 +249,8 @@ impl<'a> Assembly<'a> {
             async { Ok(streams::produce(move |out| layer.write(out))) }
         };
         to.put_blob(blob, open).await.map_err(|error| {
-            let doing = format!("cannot push a layer of {}", Size(blob.size));
-            let excess = layer.excess(blob.size, self.build.context.settings.max_layer_size);
+            let doing = format!("cannot push a layer of {}", Size(blob.size()));
+            let excess = layer.excess(blob.size(), self.build.context.settings.max_layer_size);
             let mut error = error.context(doing);
             error.message.extend(excess.map(|why| format!(". {why}")));
             error
@@ -269,7 +270,7 @@ impl<'a> Assembly<'a> {
         };
         let mut found = manifest(Some(digest)).await?;
         if found.config.is_none() {
-            found = manifest(found.for_architecture(&self.architecture)).await?;
+            found = manifest(found.for_architecture(&self.architecture).as_deref()).await?;
         }
         Ok(Some(StoredImage { image: repository.image(&found).await?, repository }))
     }
@@ -289,7 +290,7 @@ impl<'a> Assembly<'a> {
         base: Option<StoredImage<'_>>,
         destination: &Repository,
         tag: &str,
-        notes: impl Fn(&Survey) -> N,
+        metadata: impl Fn(&Survey) -> N,
     ) -> Result<(Image, Survey, String)> {
         let Build { context, request, tracker } = self.build;
         let _permit = self
@@ -356,7 +357,8 @@ impl<'a> Assembly<'a> {
         }
         let rest = &built.image.layers[kept.len()..];
         upload(rest.iter().map(|blob| pod.deliver(blob, destination)).collect()).await?;
-        let digest = destination.put_image(tag, &built.image, &json!(notes(&built.survey))).await?;
+        let digest =
+            destination.put_image(tag, &built.image, &json!(metadata(&built.survey))).await?;
         pod.release().await;
         Ok((built.image, built.survey, digest))
     }
@@ -382,5 +384,7 @@ async fn upload(blobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
 }
 
 fn digest_of(layers: &[(Layer, Descriptor)]) -> String {
-    streams::digest(String::from_iter(layers.iter().map(|(_, blob)| &*blob.digest)).as_bytes())
+    streams::digest(
+        String::from_iter(layers.iter().map(|(_, blob)| blob.digest().as_ref())).as_bytes(),
+    )
 }

@@ -13,7 +13,7 @@ use crate::registry::{Image, Repository};
 const MAX_BYTES_OF_STEPS: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Notes {
+struct StepMetadata {
     /// The configuration after each step.
     steps: Vec<String>,
 }
@@ -41,7 +41,8 @@ impl StepCache<'_> {
     pub async fn load(&self) -> Result<Vec<Image>> {
         for (count, tag) in Vec::from_iter(self.tags()).into_iter().rev() {
             let Some(manifest) = self.repository.manifest(&tag).await? else { continue };
-            let steps = manifest.notes().map_or(Vec::new(), |notes: Notes| notes.steps);
+            let steps =
+                manifest.metadata().map_or(Vec::new(), |metadata: StepMetadata| metadata.steps);
             let images = steps.into_iter().take(count);
             return Ok(images
                 .filter_map(|config| Image::within(config, &manifest.layers))
@@ -63,8 +64,9 @@ impl StepCache<'_> {
     pub async fn store(&self, keepers: &[Image], known: usize) -> Result<()> {
         for (count, tag) in Vec::from_iter(self.tags()) {
             if let Some(steps @ [.., last]) = keepers.get(..count).filter(|_| count > known) {
-                let notes = Notes { steps: steps.iter().map(|step| step.config.clone()).collect() };
-                self.repository.put_image(&tag, last, &notes).await?;
+                let metadata =
+                    StepMetadata { steps: steps.iter().map(|step| step.config.clone()).collect() };
+                self.repository.put_image(&tag, last, &metadata).await?;
             }
         }
         Ok(())

@@ -119,7 +119,7 @@ impl Build<'_> {
         let (keyring, pull_secret) = self.keyring(&config, &name).await?;
         let target = keyring.for_pushing(&name).await?;
         let existing = target.manifest(name.version()).await?;
-        let existing = existing.map(|manifest| (manifest.notes::<Provenance>(), manifest));
+        let existing = existing.map(|manifest| (manifest.metadata::<Provenance>(), manifest));
         tracker.set_image(&name);
 
         let output = |digest: &str, provenance: Provenance| BuildOutput {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use oci_spec::image::{Descriptor, MediaType};
 use serde_json::json;
 use tar::EntryType;
 
@@ -14,8 +15,8 @@ use super::manifest;
 use crate::error::{BuildError, Result};
 use crate::network::Network;
 use crate::recipe::DOCKERFILE;
-use crate::reference;
-use crate::registry::{DOCKER_MANIFEST, Descriptor, Image, Repository};
+use crate::reference::parse_sha256;
+use crate::registry::{Image, Repository, docker_media_type, with_media_type};
 use crate::settings::Settings;
 use crate::source::tree::{self, Entry, Tree};
 use crate::streams;
@@ -50,7 +51,9 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
         .flat_map(|it| it.image.layers.iter().map(move |blob| (blob, it.repository)));
     let mut seen = BTreeSet::new();
     let layers = Vec::from_iter(
-        layers.filter(|(blob, _)| seen.insert(&blob.digest)).map(|(blob, from)| layer(blob, from)),
+        layers
+            .filter(|(blob, _)| seen.insert(blob.digest().as_ref()))
+            .map(|(blob, from)| layer(blob, from)),
     );
 
     let tree = job.tree.clone();
@@ -62,11 +65,11 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
 /// One entry of the archive, straight from a registry.
 fn layer<'a>(blob: &'a Descriptor, from: &'a Repository) -> Input<'a> {
     let entry = async move {
-        let mut header = tree::header(EntryType::Regular, 0o644, blob.size);
-        header.set_path(format!("blobs/{}", blob.hex()))?;
+        let mut header = tree::header(EntryType::Regular, 0o644, blob.size());
+        header.set_path(format!("blobs/{}", blob.digest().digest()))?;
         header.set_cksum();
         let once = |bytes: Vec<u8>| stream::iter([Result::Ok(Bytes::from(bytes))]);
-        let padding = vec![0; (blob.size.wrapping_neg() % 512) as usize];
+        let padding = vec![0; (blob.size().wrapping_neg() % 512) as usize];
         Ok::<_, BuildError>(
             once(header.as_bytes().to_vec()).chain(from.blob(blob).await?).chain(once(padding)),
         )
@@ -139,26 +142,22 @@ impl Files {
 
     /// In the form of buildah's `dir:`. It reuses a step only if it has Docker's media types.
     fn add_image(&mut self, directory: &str, image: &Image) {
-        let config = Descriptor::of(
-            "application/vnd.docker.container.image.v1+json",
-            image.config.as_bytes(),
-        );
-        let as_docker = |blob: &Descriptor| Descriptor {
-            media_type: "application/vnd.docker.image.rootfs.diff.tar.gzip".into(),
-            ..blob.clone()
-        };
+        let config =
+            with_media_type(&image.config_descriptor(), docker_media_type(&MediaType::ImageConfig));
+        let as_docker = |blob| with_media_type(blob, docker_media_type(&MediaType::ImageLayerGzip));
         let layers = Vec::from_iter(image.layers.iter().map(as_docker));
-        let manifest = json!({"schemaVersion": 2, "mediaType": DOCKER_MANIFEST, "config": config, "layers": layers});
+        let media_type = docker_media_type(&MediaType::ImageManifest);
+        let manifest = json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": layers});
         self.add(format!("{directory}/manifest.json"), manifest.to_string());
-        self.add(format!("{directory}/{}", config.hex()), &*image.config);
+        self.add(format!("{directory}/{}", config.digest().digest()), &*image.config);
         for blob in &layers {
             self.links.insert(
-                format!("{directory}/{}", blob.hex()),
-                format!("/work/in/blobs/{}", blob.hex()),
+                format!("{directory}/{}", blob.digest().digest()),
+                format!("/work/in/blobs/{}", blob.digest().digest()),
             );
         }
-        for diff_id in image.diff_ids().iter().filter_map(|digest| reference::hex(digest)) {
-            self.add(format!("layout/blobs/sha256/{diff_id}"), "");
+        for diff_id in image.diff_ids().iter().filter_map(|digest| parse_sha256(digest)) {
+            self.add(format!("layout/blobs/sha256/{}", diff_id.digest()), "");
         }
     }
 

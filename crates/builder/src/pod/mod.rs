@@ -20,6 +20,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 
+use oci_spec::image::Descriptor;
 use slipway_reconcile::{ApiError, Meta, Objects, RawObject, View, journal, slow_start};
 use slipway_resources::bento::{self, label};
 use tokio::time::{Instant, interval_at, sleep, timeout_at};
@@ -33,7 +34,7 @@ pub use self::output::Built;
 pub use self::view::{CONTAINER, PodState, PodView};
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::progress::BuildStage;
-use crate::registry::{Descriptor, Repository};
+use crate::registry::Repository;
 use crate::streams::{self, Chunks};
 
 /// How long the kubelet may take to say why a container is gone.
@@ -200,9 +201,9 @@ impl<'a> BuildPod<'a> {
         if let Some(input) = self.job.input_images().find(|it| it.image.layers.contains(blob)) {
             return to.copy_blob(blob, input.repository).await;
         }
-        let script = format!("cat /work/in/layout/blobs/sha256/{}", blob.hex());
+        let script = format!("cat /work/in/layout/blobs/sha256/{}", blob.digest().digest());
         to.put_blob(blob, || async {
-            Ok(streams::exactly(blob.size, self.exec(&script, None).await?))
+            Ok(streams::exactly(blob.size(), self.exec(&script, None).await?))
         })
         .await
     }

@@ -26,13 +26,14 @@ impl Built {
     }
 
     fn assemble(mut files: BTreeMap<String, String>, job: &PodJob) -> Option<Self> {
-        let listed = Manifest::parse(files.remove("./manifest")?.into()).ok()?.layers;
+        let listed = Manifest::parse(files.remove("./manifest")?.as_bytes()).ok()?.layers;
         let mut image = Image::within(files.remove("./config")?, &listed)?;
         let given =
             job.input_images().flat_map(|it| it.image.diff_ids().into_iter().zip(&it.image.layers));
         let (given, diff_ids): (HashMap<_, _>, _) = (given.collect(), image.diff_ids());
         for (layer, diff_id) in image.layers.iter_mut().zip(diff_ids) {
-            *layer = given.get(&diff_id).copied().or((layer.size > 0).then_some(&*layer))?.clone();
+            *layer =
+                given.get(&diff_id).copied().or((layer.size() > 0).then_some(&*layer))?.clone();
         }
 
         let survey = Survey::parse(&files.remove("./survey").unwrap_or_default());

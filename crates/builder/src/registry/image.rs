@@ -1,94 +1,89 @@
-//! Manifests and image configurations. Both families are read, and OCI's is written.
+//! Manifests and image configurations. Docker's and OCI's formats are read, and OCI's is written.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use oci_spec::image::{
+    Descriptor, Digest, ImageManifestBuilder, MediaType, Os, SCHEMA_VERSION, ToDockerV2S2,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{BuildError, Result};
-use crate::reference::hex;
 use crate::streams;
 
-pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
-pub const INDEXES: &str = "application/vnd.oci.image.index.v1+json, \
-                           application/vnd.docker.distribution.manifest.list.v2+json";
-const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
-/// The annotation that holds what the builder knows of an image.
-const NOTES: &str = "dev.slipway.build";
+/// The manifest annotation that holds the builder's metadata about an image, as JSON.
+const METADATA: &str = "dev.slipway.build";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Descriptor {
-    pub media_type: String,
-    pub digest: String,
-    pub size: u64,
+/// Docker's name for an OCI manifest, index, configuration or gzipped layer.
+pub fn docker_media_type(oci: &MediaType) -> MediaType {
+    oci.to_docker_v2s2().expect("Docker has these four types").into()
 }
 
-impl Descriptor {
-    pub fn plain_layer(size: u64, digest: String) -> Self {
-        Self { media_type: OCI_LAYER.to_owned(), digest, size }
-    }
-
-    pub fn of(media_type: &str, content: &[u8]) -> Self {
-        let (digest, size) = (streams::digest(content), content.len() as u64);
-        Self { media_type: media_type.to_owned(), digest, size }
-    }
-
-    pub fn hex(&self) -> &str {
-        hex(&self.digest).unwrap_or_default()
-    }
-
-    fn as_oci_layer(&self) -> Self {
-        let compression = ["gzip", "zstd"].into_iter().find(|it| self.media_type.ends_with(it));
-        let media_type = compression.map_or(OCI_LAYER.to_owned(), |it| format!("{OCI_LAYER}+{it}"));
-        Self { media_type, ..self.clone() }
-    }
+pub fn descriptor(media_type: MediaType, size: u64, digest: String) -> Descriptor {
+    Descriptor::new(media_type, size, Digest::try_from(digest).expect("we computed the digest"))
 }
 
-/// The manifest of an image, or an index of one for each platform.
+/// Also drops the optional fields, such as `urls` and `annotations`.
+pub fn with_media_type(blob: &Descriptor, media_type: MediaType) -> Descriptor {
+    Descriptor::new(media_type, blob.size(), blob.digest().clone())
+}
+
+fn as_oci_layer(blob: &Descriptor) -> Descriptor {
+    let media_type = match blob.media_type().as_ref() {
+        name if name.ends_with("gzip") => MediaType::ImageLayerGzip,
+        name if name.ends_with("zstd") => MediaType::ImageLayerZstd,
+        _ => MediaType::ImageLayer,
+    };
+    with_media_type(blob, media_type)
+}
+
+/// Whatever a registry has under a tag: an image manifest, an index, or another artifact. oci-spec
+/// has no type that reads all of them.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
     #[serde(skip)]
     pub digest: String,
-    #[serde(skip)]
-    pub bytes: Bytes,
     pub config: Option<Descriptor>,
     pub layers: Vec<Descriptor>,
+    /// An index's entries. Each is parsed separately, so that a malformed one hides no other.
     manifests: Vec<Value>,
     annotations: Option<BTreeMap<String, String>>,
 }
 
 impl Manifest {
-    pub fn parse(bytes: Bytes) -> Result<Self> {
-        let is_sound =
-            |it: &Self| it.layers.iter().chain(&it.config).all(|it| !it.hex().is_empty());
-        let manifest = serde_json::from_slice(&bytes).ok().filter(is_sound);
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let is_valid = |it: &Self| {
+            it.layers.iter().chain(&it.config).all(|blob| blob.as_digest_sha256().is_some())
+        };
+        let manifest = serde_json::from_slice(bytes).ok().filter(is_valid);
         let manifest =
             manifest.ok_or_else(|| BuildError::likely_permanent("the manifest is malformed"))?;
-        Ok(Self { digest: streams::digest(&bytes), bytes, ..manifest })
+        Ok(Self { digest: streams::digest(bytes), ..manifest })
     }
 
-    pub fn notes<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_str(self.annotations.as_ref()?.get(NOTES)?).ok()
+    pub fn metadata<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.annotations.as_ref()?.get(METADATA)?).ok()
     }
 
     /// The digest that an index gives for Linux on this architecture.
-    pub fn for_architecture(&self, architecture: &str) -> Option<&str> {
-        let fits = |platform: &Value| {
-            platform["os"] == "linux" && platform["architecture"] == architecture
-        };
-        let entry = self.manifests.iter().find(|entry| fits(&entry["platform"]))?;
-        entry["digest"].as_str().filter(|digest| hex(digest).is_some())
+    pub fn for_architecture(&self, architecture: &str) -> Option<String> {
+        let mut entries = self.manifests.iter().filter_map(|it| Descriptor::deserialize(it).ok());
+        let entry = entries.find(|entry| {
+            let platform = entry.platform().as_ref();
+            platform.is_some_and(|it| {
+                *it.os() == Os::Linux && *it.architecture() == architecture.into()
+            })
+        })?;
+        entry.as_digest_sha256().map(|_| entry.digest().to_string())
     }
 }
 
 #[derive(Clone)]
 pub struct Image {
-    /// As text, since its digest is the image's identity.
+    /// Kept as text, because its digest is the image's ID, and because oci-spec's type would drop
+    /// Docker's fields, such as `Healthcheck`, `OnBuild` and `container_config`.
     pub config: String,
     pub layers: Vec<Descriptor>,
 }
@@ -115,7 +110,7 @@ impl Image {
         let created = config["created"].clone();
         for (layer, purpose) in layers {
             let step = json!({"created": created, "created_by": purpose});
-            for (list, item) in [("/rootfs/diff_ids", json!(layer.digest)), ("/history", step)] {
+            for (list, item) in [("/rootfs/diff_ids", json!(layer.digest())), ("/history", step)] {
                 if let Some(Value::Array(items)) = config.pointer_mut(list) {
                     items.push(item);
                 }
@@ -126,17 +121,42 @@ impl Image {
     }
 
     pub fn config_descriptor(&self) -> Descriptor {
-        Descriptor::of("application/vnd.oci.image.config.v1+json", self.config.as_bytes())
+        let bytes = self.config.as_bytes();
+        descriptor(MediaType::ImageConfig, bytes.len() as u64, streams::digest(bytes))
     }
 
-    pub fn manifest(&self, notes: &impl Serialize) -> String {
-        json!({
-            "schemaVersion": 2,
-            "mediaType": OCI_MANIFEST,
-            "config": self.config_descriptor(),
-            "layers": Vec::from_iter(self.layers.iter().map(Descriptor::as_oci_layer)),
-            "annotations": {NOTES: json!(notes).to_string()},
-        })
-        .to_string()
+    pub fn manifest(&self, metadata: &impl Serialize) -> String {
+        let manifest = ImageManifestBuilder::default()
+            .schema_version(SCHEMA_VERSION)
+            .media_type(MediaType::ImageManifest)
+            .config(self.config_descriptor())
+            .layers(Vec::from_iter(self.layers.iter().map(as_oci_layer)))
+            .annotations([(METADATA.to_owned(), json!(metadata).to_string())]);
+        // Going through `Value` sorts the keys. The image's digest depends on their order.
+        json!(manifest.build().expect("all required fields are set")).to_string()
     }
+}
+
+#[test]
+fn an_extended_docker_image_has_fixed_bytes_and_keeps_unknown_fields() {
+    let digest = format!("sha256:{}", "1".repeat(64));
+    let layer = json!({
+        "mediaType": "application/vnd.docker.image.rootfs.diff.tar.gzip",
+        "digest": digest, "size": 1, "urls": ["https://a.test"], "annotations": {"a": "b"},
+    });
+    let base = Manifest::parse(json!({"layers": [layer]}).to_string().as_bytes()).unwrap();
+    let config = json!({
+        "config": {"Healthcheck": {"Test": ["NONE"]}}, "container_config": {}, "history": [],
+        "rootfs": {"diff_ids": [digest]},
+    });
+    let added = descriptor(MediaType::ImageLayer, 4, streams::digest(b"code"));
+    let image = Image { config: config.to_string(), layers: base.layers };
+    let image = image.extended([(added, "add".to_owned())].into_iter());
+    assert_eq!(image.configuration()["config"], config["config"]);
+    let manifest = image.manifest(&json!({"run": "u/1"}));
+    assert_eq!(
+        streams::digest(manifest.as_bytes()),
+        "sha256:eb5552fbd1ef36814123315067a5dde90eb6995f47aa45d2019d402e7570cc5b",
+        "{manifest}"
+    );
 }

@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use oci_spec::image::{Descriptor, MediaType};
 use parking_lot::Mutex;
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE,
@@ -28,14 +29,13 @@ use self::credentials::Credentials;
 pub use self::credentials::DockerConfig;
 pub use self::ecr::Ecr;
 use self::ecr::EcrLogin;
-pub use self::image::{DOCKER_MANIFEST, Descriptor, Image, Manifest};
-use self::image::{INDEXES, OCI_MANIFEST};
+pub use self::image::{Image, Manifest, descriptor, docker_media_type, with_media_type};
 use self::login::{Answer, Login};
 use self::refusal::{Refusal, Standing};
 use self::upload::Upload;
 use crate::error::{BuildError, Result};
 use crate::network;
-use crate::reference::hex;
+use crate::reference::parse_sha256;
 use crate::streams::{self, Chunks};
 
 /// The limit that registries put on a manifest.
@@ -65,9 +65,9 @@ impl Repository {
             return Ok(None);
         };
         let bytes = streams::collect(network::body(response), MAX_DOCUMENT_BYTES).await;
-        let manifest = bytes.and_then(|bytes| Manifest::parse(bytes.into()));
+        let manifest = bytes.and_then(|bytes| Manifest::parse(&bytes));
         let manifest = manifest.map_err(|error| self.blame(error))?;
-        if hex(version).is_some() && manifest.digest != version {
+        if parse_sha256(version).is_some() && manifest.digest != version {
             return Err(
                 self.blame(BuildError::likely_permanent("a manifest does not match its digest"))
             );
@@ -82,7 +82,8 @@ impl Repository {
             return Ok(None);
         }
         // Only the answer to a `GET` says why it refuses.
-        let is_sound = |digest: &&str| response.status().is_success() && hex(digest).is_some();
+        let is_sound =
+            |digest: &&str| response.status().is_success() && parse_sha256(digest).is_some();
         match [version, header(&response, "docker-content-digest")].into_iter().find(is_sound) {
             Some(digest) => Ok(Some(digest.to_owned())),
             None => Ok(self.manifest(version).await?.map(|manifest| manifest.digest)),
@@ -90,7 +91,8 @@ impl Repository {
     }
 
     async fn ask_for_manifest(&self, method: Method, version: &str) -> Result<Response> {
-        let accepted = format!("{OCI_MANIFEST}, {DOCKER_MANIFEST}, {INDEXES}");
+        let types = [MediaType::ImageManifest, MediaType::ImageIndex];
+        let accepted = types.map(|oci| format!("{oci}, {}", docker_media_type(&oci))).join(", ");
         let request = self.request(method, &format!("manifests/{version}"));
         self.send(request.header(ACCEPT, accepted)).await
     }
@@ -102,22 +104,22 @@ impl Repository {
         let bytes = streams::collect(self.blob(descriptor).await?, MAX_DOCUMENT_BYTES).await?;
         let config = String::from_utf8(bytes).map_err(|_| unusable())?;
         let image = Image { config, layers: manifest.layers.clone() };
-        let is_sound = image.config_descriptor().digest == descriptor.digest
+        let is_sound = image.config_descriptor().digest() == descriptor.digest()
             && image.diff_ids().len() == image.layers.len();
         is_sound.then_some(image).ok_or_else(unusable)
     }
 
     pub async fn blob(&self, blob: &Descriptor) -> Result<Chunks> {
-        let request = self.request(Method::GET, &format!("blobs/{}", blob.digest));
+        let request = self.request(Method::GET, &format!("blobs/{}", blob.digest()));
         let response = self.successful(self.send(request).await?).await?;
         let place = self.to_string();
-        let chunks = streams::exactly(blob.size, network::body(response));
+        let chunks = streams::exactly(blob.size(), network::body(response));
         Ok(chunks.map_err(move |error| error.context(&place)).boxed())
     }
 
     /// A refusal counts as a no, since only the upload's own will say why.
     async fn has(&self, blob: &Descriptor) -> Result<bool> {
-        let request = self.request(Method::HEAD, &format!("blobs/{}", blob.digest));
+        let request = self.request(Method::HEAD, &format!("blobs/{}", blob.digest()));
         match self.send(request).await? {
             response if response.status().is_client_error() => Ok(false),
             response => self.successful(response).await.map(|_| true),
@@ -142,8 +144,9 @@ impl Repository {
             return Ok(());
         }
         if from.host == self.host && !self.has(blob).await? {
-            let mount =
-                self.upload_request().query(&[("mount", &blob.digest), ("from", &from.name)]);
+            let mount = self
+                .upload_request()
+                .query(&[("mount", blob.digest().as_ref()), ("from", from.name.as_str())]);
             let response = self.send(mount).await?;
             match response.status() {
                 StatusCode::CREATED => return Ok(()),
@@ -177,14 +180,16 @@ impl Repository {
         &self,
         tag: &str,
         image: &Image,
-        notes: &impl Serialize,
+        metadata: &impl Serialize,
     ) -> Result<String> {
         let config = || futures::stream::iter([Ok(Bytes::from(image.config.clone()))]).boxed();
         self.put_blob(&image.config_descriptor(), || async { Ok(config()) }).await?;
-        let manifest = image.manifest(notes);
+        let manifest = image.manifest(metadata);
         let digest = streams::digest(manifest.as_bytes());
         let request = self.request(Method::PUT, &format!("manifests/{tag}"));
-        let response = self.send(request.header(CONTENT_TYPE, OCI_MANIFEST).body(manifest)).await?;
+        let response = self
+            .send(request.header(CONTENT_TYPE, MediaType::ImageManifest.as_ref()).body(manifest))
+            .await?;
         self.successful(response).await.map(|_| digest)
     }
 

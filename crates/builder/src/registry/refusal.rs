@@ -1,5 +1,6 @@
 //! What a registry's refusal means, in its own words and ours.
 
+use oci_spec::distribution::ErrorCode;
 use reqwest::StatusCode;
 use serde_json::Value;
 use slipway_reconcile::journal;
@@ -26,16 +27,19 @@ pub struct Refusal<'a> {
 impl Refusal<'_> {
     pub fn error(&self) -> BuildError {
         let Self { status, standing, pushes, is_ecr, .. } = *self;
-        let (mut error, words) = (BuildError::from_status(status), self.words());
-        let says = |part| words.to_ascii_lowercase().contains(part);
+        let mut error = BuildError::from_status(status);
+        let words = self.words();
+        let code = self.code();
+        // ECR has no error code for an expired password.
+        let is_expired = is_ecr && words.to_ascii_lowercase().contains("expired");
         let right = if pushes { "push to" } else { "pull from" };
         let meaning = match (status.as_u16(), standing) {
-            (404, _) if says("name_unknown") => "the repository does not exist".to_owned(),
+            (404, _) if code == Some(ErrorCode::NameUnknown) => "the repository does not exist".to_owned(),
             (401 | 403, Standing::NoCredentials) if is_ecr => {
                 "there are no credentials for it, and no AWS identity that may be used".to_owned()
             }
             (401 | 403, Standing::NoCredentials) => "there are no credentials for it".to_owned(),
-            (401 | 403, _) if is_ecr && says("expired") => {
+            (401 | 403, _) if is_expired => {
                 "a password for ECR lasts 12 hours, so give the builder an AWS identity in its place"
                     .to_owned()
             }
@@ -55,12 +59,22 @@ impl Refusal<'_> {
         match status.as_u16() {
             413 => error.kind = ErrorKind::Permanent,
             // Waiting does not bring back a blob that was collected.
-            404 if says("blob_unknown") => {}
+            404 if matches!(
+                code,
+                Some(ErrorCode::BlobUnknown | ErrorCode::ManifestBlobUnknown)
+            ) => {}
             // An operator can mend these, but Docker Hub also says 401 of a mistyped base image.
             401 | 403 | 404 if pushes => error.kind = ErrorKind::Transient,
             _ => {}
         }
         error
+    }
+
+    /// The code of the first error. oci-spec's `ErrorResponse` would refuse the whole body if any
+    /// error had a code of the registry's own.
+    fn code(&self) -> Option<ErrorCode> {
+        let body: Value = serde_json::from_slice(self.body).ok()?;
+        body["errors"][0]["code"].as_str()?.to_ascii_uppercase().parse().ok()
     }
 
     /// From the API's list of errors, a token service's answer or a line of plain text.

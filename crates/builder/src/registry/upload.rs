@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
+use oci_spec::image::Descriptor;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LOCATION, RANGE};
 use reqwest::{Body, Method, Response, Url};
 use slipway_runtime::Backoff;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::{Descriptor, Repository, authorized, ecr, header};
+use super::{Repository, authorized, ecr, header};
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::{self, PATIENCE};
 use crate::streams::Chunks;
@@ -136,7 +137,7 @@ where
         let (mut furthest, mut earlier, mut last_status) = (0, 0, None);
         let mut size = repository.chunk_size.load(Relaxed);
         loop {
-            let chunk = Some(size.max(session.min_chunk)).filter(|chunk| *chunk < blob.size);
+            let chunk = Some(size.max(session.min_chunk)).filter(|chunk| *chunk < blob.size());
             let (status, error) = match self.send_rest(&mut session, chunk).await {
                 Ok(()) => return Ok(()),
                 Err(Stop::Source(error)) => return Err(error),
@@ -149,7 +150,7 @@ where
             }
             let failure = Setback {
                 is_chunked: chunk.is_some(),
-                can_shrink: size != NO_CHUNKS && size.min(blob.size) > SMALL_CHUNK,
+                can_shrink: size != NO_CHUNKS && size.min(blob.size()) > SMALL_CHUNK,
                 is_under_way: session.offset > 0,
                 is_shaken: session.is_shaken,
                 was_denied: matches!(last_status, Some(401 | 403)),
@@ -188,13 +189,13 @@ where
         let answer = network::send(&repository.http, authorized(request, authorization)).await;
         if let Ok(answer) = answer.and_then(network::successful) {
             let range = header(&answer, RANGE.as_str());
-            session.advance(&answer, resume_at(range, session.offset, self.blob.size));
+            session.advance(&answer, resume_at(range, session.offset, self.blob.size()));
             session.is_shaken = true;
         }
     }
 
     async fn send_rest(&mut self, session: &mut Session, chunk: Option<u64>) -> Result<(), Stop> {
-        let size = self.blob.size;
+        let size = self.blob.size();
         while let Some(chunk) = chunk.filter(|_| session.offset < size) {
             let length = chunk.min(size - session.offset);
             let url = session.url.clone();
@@ -202,7 +203,7 @@ where
             session.advance(&answer, session.offset + length);
         }
         let mut url = session.url.clone();
-        url.query_pairs_mut().append_pair("digest", &self.blob.digest);
+        url.query_pairs_mut().append_pair("digest", self.blob.digest().as_ref());
         self.transmit(Method::PUT, url, session.offset, size - session.offset).await.map(drop)
     }
 
