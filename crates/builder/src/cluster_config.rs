@@ -81,7 +81,7 @@ impl ConfigReader<'_> {
     pub async fn usual_registry_login(&self) -> Result<Option<DockerConfig>> {
         let text =
             self.value(Holder::Secret, USUAL_REGISTRY_SECRET, DOCKER_CONFIG, Some(true)).await?;
-        let config = text.map(|text| DockerConfig::parse(&text)).transpose();
+        let config = text.map(DockerConfig::parse).transpose();
         config.map_err(|error| error.context(format!("the Secret {USUAL_REGISTRY_SECRET}")))
     }
 

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use slipway_resources::bento::{self, BentoSpec, Contents, SecretName, annotation};
+use slipway_resources::time;
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
@@ -85,13 +86,14 @@ impl Build<'_> {
         // An attempt that gets past the download has fetched the whole bento, and the next will too.
         let mut costly = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
         let mut doubts = 0;
-        let mut patience = SCRATCH_PATIENCE;
+        let mut preemptions = 0;
         loop {
+            // The limit doubles, so that two slow builds do not preempt each other for ever.
+            let patience = time::backoff(SCRATCH_PATIENCE, Duration::MAX, preemptions + 1);
             let outcome = tokio::select! {
                 outcome = self.attempt() => outcome,
                 () = self.context.scratch.overstayed(&self.request.key.namespace, patience) => {
-                    // So that two slow builds do not stop each other for ever.
-                    patience = patience.saturating_mul(2);
+                    preemptions += 1;
                     Err(BuildError::transient("it gave up its scratch space to another namespace's build"))
                 }
             };

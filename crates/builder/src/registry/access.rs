@@ -135,8 +135,8 @@ impl Keyring<'_> {
 
 async fn operators_config(settings: &Settings) -> Result<DockerConfig> {
     let Some(file) = &settings.registry_config else { return Ok(DockerConfig::default()) };
-    let text = tokio::fs::read_to_string(file).await.map_err(BuildError::from);
-    text.and_then(|text| DockerConfig::parse(&text)).map_err(|it| it.context("--registry-config"))
+    let bytes = tokio::fs::read(file).await.map_err(BuildError::from);
+    bytes.and_then(DockerConfig::parse).map_err(|it| it.context("--registry-config"))
 }
 
 /// If `--registry` is Docker Hub and names no account, it is that of the operator's login.

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use slipway_resources::text;
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{BuildError, Result};
@@ -42,11 +43,12 @@ struct Entry {
 }
 
 impl DockerConfig {
-    pub fn parse(text: &str) -> Result<Self> {
-        // The parser's own message may quote a password.
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            BuildError::transient(format!("it is not a Docker config.json (line {})", error.line()))
-        })
+    pub fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
+        // The JSON parser's own message may quote a password.
+        let invalid =
+            |line| BuildError::transient(format!("it is not a Docker config.json (line {line})"));
+        let text = text::decode(bytes.as_ref()).map_err(|error| invalid(error.line))?;
+        serde_json::from_str(&text).map_err(|error| invalid(error.line()))
     }
 
     /// The entry of that very host whose path covers most of the repository.

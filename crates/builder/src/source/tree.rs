@@ -152,8 +152,8 @@ impl Tree {
             Some(entry @ Entry::File { size: ..=MAX_TEXT_BYTES, .. }) => {
                 let mut bytes = Vec::new();
                 self.content(entry).read_to_end(&mut bytes)?;
-                match String::from_utf8(bytes) {
-                    Ok(text) => return Ok(text.trim_start_matches('\u{feff}').to_owned()),
+                match slipway_resources::text::decode(&bytes) {
+                    Ok(text) => return Ok(text.into_owned()),
                     Err(_) => format!("{path} is not UTF-8"),
                 }
             }

@@ -6,28 +6,30 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use slipway_resources::time::backoff;
 
 use super::launcher::Launcher;
 use crate::Process;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A run this long counts as a recovery.
-const STEADY: Duration = Duration::from_secs(60);
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// A process that runs this long resets the back-off.
+const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
 pub struct Daemon {
     command: Command,
     /// Its latest run.
     pub process: Process,
     started: Instant,
-    last_pause: Duration,
+    /// Consecutive exits, which set the back-off.
+    crashes: u32,
     restart_at: Option<Instant>,
 }
 
 impl Daemon {
     pub fn start(launcher: &Launcher, name: &str, command: Command) -> Result<Self> {
-        let (process, started) = (launcher.spawn(name, &command)?, Instant::now());
-        Ok(Self { command, process, started, last_pause: Duration::ZERO, restart_at: None })
+        let process = launcher.spawn(name, &command)?;
+        Ok(Self { command, process, started: Instant::now(), crashes: 0, restart_at: None })
     }
 
     /// Notices that it has ended, or starts it once its pause is over. Call it often.
@@ -36,29 +38,32 @@ impl Daemon {
         let now = Instant::now();
         match self.restart_at {
             None => {
-                let pause = next_pause(self.last_pause, now - self.started);
-                self.note(&format!("it stopped ({status}), and starts again in {pause:?}"));
-                (self.last_pause, self.restart_at) = (pause, Some(now + pause));
+                let delay = next_backoff(&mut self.crashes, now - self.started);
+                self.log(&format!("it stopped ({status}), and starts again in {delay:?}"));
+                self.restart_at = Some(now + delay);
             }
             Some(due) if due <= now => {
-                (self.started, self.restart_at) = (now, None);
+                self.started = now;
+                self.restart_at = None;
                 match launcher.spawn(self.process.name(), &self.command) {
                     Ok(process) => self.process = process,
-                    Err(error) => self.note(&format!("{error:#}")),
+                    Err(error) => self.log(&format!("{error:#}")),
                 }
             }
             Some(_) => {}
         }
     }
 
-    fn note(&self, text: &str) {
+    fn log(&self, text: &str) {
         let log = File::options().append(true).open(self.process.log());
         let _ = log.and_then(|mut log| writeln!(log, "slipway sandbox: {text}"));
     }
 }
 
-fn next_pause(last: Duration, ran_for: Duration) -> Duration {
-    if ran_for >= STEADY { FIRST_PAUSE } else { (last * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE) }
+/// Counts an exit, and returns how long to wait before the restart.
+fn next_backoff(crashes: &mut u32, ran_for: Duration) -> Duration {
+    *crashes = if ran_for >= BACKOFF_RESET { 1 } else { *crashes + 1 };
+    backoff(MIN_BACKOFF, MAX_BACKOFF, *crashes)
 }
 
 #[cfg(test)]
@@ -66,10 +71,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pause_doubles_up_to_a_limit_until_a_run_lasts() {
-        let crash = |last: &Duration| Some(next_pause(*last, Duration::from_secs(5)));
-        let pauses = std::iter::successors(Some(Duration::ZERO), crash).skip(1).take(7);
-        assert_eq!(Vec::from_iter(pauses.map(|it| it.as_secs())), [1, 2, 4, 8, 16, 30, 30]);
-        assert_eq!(next_pause(LONGEST_PAUSE, STEADY), FIRST_PAUSE);
+    fn the_backoff_doubles_up_to_a_limit_until_a_run_lasts() {
+        let mut crashes = 0;
+        let delays = (0..7).map(|_| next_backoff(&mut crashes, Duration::from_secs(5)));
+        assert_eq!(Vec::from_iter(delays.map(|it| it.as_secs())), [1, 2, 4, 8, 16, 30, 30]);
+        assert_eq!(next_backoff(&mut crashes, BACKOFF_RESET), MIN_BACKOFF);
     }
 }
