@@ -1,4 +1,5 @@
-//! The Secrets and ConfigMaps that a build reads. Each attempt reads them afresh.
+//! Reads the Secrets, ConfigMaps and ServiceAccount that a build uses. Nothing is cached between
+//! attempts.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +16,16 @@ use crate::registry::DockerConfig;
 use crate::request::{BuildRequest, non_empty};
 use crate::secret_args;
 
-pub const USUAL_REGISTRY_SECRET: &str = "yatai-regcred";
+pub const DEFAULT_REGISTRY_SECRET: &str = "yatai-regcred";
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
 const DEFAULTS: &str = "yatai-image-builder-config";
-/// Of all the variables that a request takes from Secrets and ConfigMaps.
+/// The limit on all the variables that a request takes from Secrets and ConfigMaps.
 const MAX_VARIABLE_BYTES: usize = 4 << 20;
 
 type Data = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Holder {
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+enum ConfigKind {
     Secret,
     ConfigMap,
 }
@@ -34,7 +35,7 @@ pub struct ConfigReader<'a> {
     pub request: &'a BuildRequest,
 }
 
-/// What upstream's download containers would have in their environment.
+/// The environment that yatai-image-builder would give its download containers.
 #[derive(Default)]
 pub struct Variables {
     pub values: Data,
@@ -42,7 +43,8 @@ pub struct Variables {
     pub secrets: Vec<String>,
 }
 
-/// The operator's additions to every build, from upstream's optional ConfigMap and Secret.
+/// The operator's additions to every build, from yatai-image-builder's optional ConfigMap and
+/// Secret.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Defaults {
@@ -53,7 +55,8 @@ pub struct Defaults {
     pub default_image_builder_container_resources: Value,
     #[serde(skip)]
     pub secret_args: Data,
-    /// Of the Secret that holds them. No tenant knows it.
+    /// The UID of the Secret that holds `secret_args`. Users cannot read it, so it serves as a
+    /// salt.
     #[serde(skip)]
     pub secret_uid: String,
 }
@@ -74,34 +77,41 @@ impl ConfigReader<'_> {
         let Some(name) = non_empty(&self.request.spec.docker_config_json_secret_name) else {
             return Ok(DockerConfig::default());
         };
-        let text = self.value(Holder::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();
+        let text =
+            self.value(ConfigKind::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();
         DockerConfig::parse(&text).map_err(|error| error.context(format!("the Secret {name}")))
     }
 
-    pub async fn usual_registry_login(&self) -> Result<Option<DockerConfig>> {
-        let text =
-            self.value(Holder::Secret, USUAL_REGISTRY_SECRET, DOCKER_CONFIG, Some(true)).await?;
+    pub async fn default_registry_login(&self) -> Result<Option<DockerConfig>> {
+        let text = self
+            .value(ConfigKind::Secret, DEFAULT_REGISTRY_SECRET, DOCKER_CONFIG, Some(true))
+            .await?;
         let config = text.map(DockerConfig::parse).transpose();
-        config.map_err(|error| error.context(format!("the Secret {USUAL_REGISTRY_SECRET}")))
+        config.map_err(|error| error.context(format!("the Secret {DEFAULT_REGISTRY_SECRET}")))
     }
 
     pub async fn variables(&self) -> Result<Variables> {
-        let (mut all, spec) = (Variables::default(), &self.request.spec);
-        let mut wholes = Vec::new();
-        for source in &spec.downloader_container_env_from {
-            let source = EnvFromSource::deserialize(&source.0).unwrap_or_default();
-            let prefix = source.prefix.unwrap_or_default();
-            wholes.extend(
-                source.secret_ref.map(|it| (Holder::Secret, it.name, it.optional, prefix.clone())),
+        let spec = &self.request.spec;
+        let mut all = Variables::default();
+        let sources = spec.downloader_container_env_from.iter();
+        let sources =
+            sources.map(|source| EnvFromSource::deserialize(&source.0).unwrap_or_default());
+        let mut env_from = Vec::new();
+        for EnvFromSource { secret_ref, config_map_ref, prefix } in sources {
+            let prefix = prefix.unwrap_or_default();
+            env_from.extend(
+                secret_ref.map(|it| (ConfigKind::Secret, it.name, it.optional, prefix.clone())),
             );
-            wholes.extend(
-                source.config_map_ref.map(|it| (Holder::ConfigMap, it.name, it.optional, prefix)),
+            env_from.extend(
+                config_map_ref.map(|it| (ConfigKind::ConfigMap, it.name, it.optional, prefix)),
             );
         }
-        let keys = self.request.annotation(annotation::AWS_SECRET);
-        wholes.extend(keys.map(|name| (Holder::Secret, name.to_owned(), None, String::new())));
-        for (holder, name, optional, prefix) in wholes {
-            let data = self.data(holder, &name, optional).await?;
+        let aws_secret = self.request.annotation(annotation::AWS_SECRET);
+        env_from.extend(
+            aws_secret.map(|name| (ConfigKind::Secret, name.to_owned(), None, String::new())),
+        );
+        for (kind, name, optional, prefix) in env_from {
+            let data = self.data(kind, &name, optional).await?;
             all.values.extend(
                 data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value)),
             );
@@ -109,12 +119,13 @@ impl ConfigReader<'_> {
         }
         for variable in &spec.image_builder_extra_container_env {
             let variable = EnvVar::deserialize(&variable.0).unwrap_or_default();
-            let (mut value, from) = (variable.value, variable.value_from.unwrap_or_default());
+            let mut value = variable.value;
+            let from = variable.value_from.unwrap_or_default();
             if let Some(it) = from.secret_key_ref {
-                value = self.value(Holder::Secret, &it.name, &it.key, it.optional).await?;
+                value = self.value(ConfigKind::Secret, &it.name, &it.key, it.optional).await?;
                 all.secrets.extend(value.clone());
             } else if let Some(it) = from.config_map_key_ref {
-                value = self.value(Holder::ConfigMap, &it.name, &it.key, it.optional).await?;
+                value = self.value(ConfigKind::ConfigMap, &it.name, &it.key, it.optional).await?;
             }
             all.values.extend(value.map(|value| (variable.name, value)));
             all.check_size()?;
@@ -125,7 +136,7 @@ impl ConfigReader<'_> {
     pub async fn defaults(&self) -> Result<Defaults> {
         let namespace = self.kube.client().default_namespace().to_owned();
         let (texts, secret) = tokio::try_join!(
-            self.read(Holder::ConfigMap, &namespace, DEFAULTS),
+            self.read(ConfigKind::ConfigMap, &namespace, DEFAULTS),
             self.secret(&namespace, secret_args::SECRET),
         )?;
         let malformed = |why: String| {
@@ -143,7 +154,7 @@ impl ConfigReader<'_> {
         Ok(Defaults { secret_args, secret_uid, ..defaults })
     }
 
-    /// The account that is labelled for builds in the namespace of the pod.
+    /// The ServiceAccount in `namespace` that is labelled for build pods.
     pub async fn service_account(&self, namespace: &str) -> Result<Option<String>> {
         let resource = ApiResource::erase::<ServiceAccount>(&());
         let query = ListParams::default().labels("yatai.ai/yatai-image-builder-pod=true").limit(1);
@@ -154,33 +165,33 @@ impl ConfigReader<'_> {
 
     async fn value(
         &self,
-        holder: Holder,
+        kind: ConfigKind,
         name: &str,
         key: &str,
         optional: Option<bool>,
     ) -> Result<Option<String>> {
-        match self.data(holder, name, optional).await?.remove(key) {
+        match self.data(kind, name, optional).await?.remove(key) {
             None if optional != Some(true) => {
-                Err(BuildError::transient(format!("the {holder:?} {name} has no key {key}")))
+                Err(BuildError::transient(format!("the {kind} {name} has no key {key}")))
             }
             value => Ok(value),
         }
     }
 
-    async fn data(&self, holder: Holder, name: &str, optional: Option<bool>) -> Result<Data> {
-        let data = self.read(holder, &self.request.key.namespace, name).await?;
+    async fn data(&self, kind: ConfigKind, name: &str, optional: Option<bool>) -> Result<Data> {
+        let data = self.read(kind, &self.request.key.namespace, name).await?;
         let data = data.or_else(|| (optional == Some(true)).then(Data::new));
-        data.ok_or_else(|| BuildError::transient(format!("the {holder:?} {name} does not exist")))
+        data.ok_or_else(|| BuildError::transient(format!("the {kind} {name} does not exist")))
     }
 
-    async fn read(&self, holder: Holder, namespace: &str, name: &str) -> Result<Option<Data>> {
-        // It becomes part of a URL, where a slash could lead to another namespace.
+    async fn read(&self, kind: ConfigKind, namespace: &str, name: &str) -> Result<Option<Data>> {
+        // The name becomes part of a URL, where a slash could lead to another namespace.
         let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
         if !is_name {
-            return Err(BuildError::permanent(format!("{name:?} is not the name of a {holder:?}")));
+            return Err(BuildError::permanent(format!("{name:?} is not the name of a {kind}")));
         }
-        Ok(if holder == Holder::Secret {
+        Ok(if kind == ConfigKind::Secret {
             self.secret(namespace, name).await?.map(|(_, data)| data)
         } else {
             let resource = ApiResource::erase::<ConfigMap>(&());
@@ -189,7 +200,7 @@ impl ConfigReader<'_> {
         })
     }
 
-    /// Its UID and its data.
+    /// Returns the Secret's UID and its data.
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<(String, Data)>> {
         let resource = ApiResource::erase::<Secret>(&());
         let secret: Option<Secret> = self.kube.objects(&resource, namespace).get(name).await?;

@@ -1,4 +1,4 @@
-//! What went wrong, and whether trying again can help.
+//! A build's errors, classified by whether a retry can help.
 
 use reqwest::StatusCode;
 use slipway_reconcile::ApiError;
@@ -18,16 +18,16 @@ pub struct BuildError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// Tried again for as long as it lasts.
+    /// Retried without limit.
     Transient,
-    /// The cluster took the build's pod away. Tried again, and not counted as a retry.
+    /// The pod was evicted or lost. Retried without limit, and not counted in the status.
     Disrupted,
-    /// Tried a few times, like a file that may be just about to appear.
+    /// Retried a few times, as for a missing file that may be about to appear.
     LikelyPermanent,
-    /// Other builds hold the scratch space. The download begins again once this much is free.
+    /// Other builds hold the scratch space. The download restarts once `needed` bytes are free.
     ScratchFull {
         needed: u64,
-        /// Enough that the next download is unlikely to be cramped too.
+        /// Enough bytes that the next download is unlikely to run out of space too.
         preferred: u64,
     },
     Permanent,
@@ -54,7 +54,7 @@ impl BuildError {
         Self::new(ErrorKind::Permanent, message)
     }
 
-    /// A passing fault that names every cause of `error`.
+    /// A transient error whose message includes each source of `error`.
     pub fn caused_by(error: &(dyn std::error::Error + 'static)) -> Self {
         let mut message = error.to_string();
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {
@@ -74,9 +74,9 @@ impl BuildError {
         }
     }
 
-    /// Puts what was being done before the message.
-    pub fn context(self, doing: impl std::fmt::Display) -> Self {
-        Self { message: format!("{doing}: {}", self.message), ..self }
+    /// Prefixes the message with the action that failed.
+    pub fn context(self, action: impl std::fmt::Display) -> Self {
+        Self { message: format!("{action}: {}", self.message), ..self }
     }
 }
 

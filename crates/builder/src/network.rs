@@ -13,54 +13,55 @@ use crate::error::{BuildError, Result};
 use crate::settings::Settings;
 use crate::streams::{self, Chunks};
 
-/// How long a server may stay silent.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for a response, or for the next chunk of its body.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_JSON_BYTES: usize = 4 << 20;
 
 pub struct Network {
-    /// For the operator's addresses.
+    /// For addresses that the operator configured.
     pub trusted: Http,
-    /// For those that come from a request or a bento.
+    /// For addresses from a request or a bento. It refuses those that the address guard forbids.
     guarded: GuardedClients,
-    /// The private authority's certificates, as PEM.
-    pub authority: Option<Vec<u8>>,
+    /// The contents of `--build-ca-file`, as PEM.
+    pub ca_bundle: Option<Vec<u8>>,
 }
 
 impl Network {
     pub fn new(settings: &Settings, guard: &Guard, kube: kube::Client) -> anyhow::Result<Self> {
-        let authority = settings.build_ca_file.as_ref().map(std::fs::read).transpose();
-        let authority = authority.context("cannot read --build-ca-file")?;
-        let certificates = Certificate::from_pem_bundle(authority.as_deref().unwrap_or_default());
-        let certificates = certificates.ok().filter(|all| authority.is_none() || !all.is_empty());
+        let ca_bundle = settings.build_ca_file.as_ref().map(std::fs::read).transpose();
+        let ca_bundle = ca_bundle.context("cannot read --build-ca-file")?;
+        let certificates = Certificate::from_pem_bundle(ca_bundle.as_deref().unwrap_or_default());
+        let certificates = certificates.ok().filter(|all| ca_bundle.is_none() || !all.is_empty());
         let certificates = certificates.context("--build-ca-file holds no PEM certificate")?;
         let proxy = settings.build_proxy.as_ref().map(|url| Url::parse(url.expose())).transpose();
         let proxy = proxy.context("--build-proxy is not a URL")?;
         let exempt = NoProxy::from_string(&settings.build_no_proxy);
-        let through = proxy.clone().map(Proxy::all).transpose()?.map(|it| it.no_proxy(exempt));
+        let proxy_rule = proxy.clone().map(Proxy::all).transpose()?.map(|it| it.no_proxy(exempt));
         let builder = move || {
             let builder = Client::builder()
                 .user_agent(concat!("slipway/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(PATIENCE / 4)
+                .connect_timeout(TIMEOUT / 4)
                 .tls_certs_merge(certificates.clone())
                 .no_proxy();
-            through.clone().into_iter().fold(builder, reqwest::ClientBuilder::proxy)
+            proxy_rule.clone().into_iter().fold(builder, reqwest::ClientBuilder::proxy)
         };
         let trusted = Http::trusted(builder())?;
         Ok(Self {
             trusted,
             guarded: GuardedClients::new(builder, guard, proxy.as_ref(), kube),
-            authority,
+            ca_bundle,
         })
     }
 
-    /// A client for the operator's addresses, or else for those that `namespace` gives.
+    /// The client for an address that the operator configured, or else one that `namespace`
+    /// supplied.
     pub fn client(&self, trusted: bool, namespace: &str) -> Result<Http> {
         Ok(if trusted { self.trusted.clone() } else { self.guarded.client(namespace)? })
     }
 }
 
 pub async fn send(http: &Http, request: RequestBuilder) -> Result<Response> {
-    Ok(tokio::time::timeout(PATIENCE, http.send(request)).await.map_err(|_| silence())??)
+    Ok(tokio::time::timeout(TIMEOUT, http.send(request)).await.map_err(|_| timeout_error())??)
 }
 
 pub fn successful(response: Response) -> Result<Response> {
@@ -73,8 +74,8 @@ pub fn successful(response: Response) -> Result<Response> {
 
 pub fn body(response: Response) -> Chunks {
     let next = async |mut response: Response| {
-        let chunk = tokio::time::timeout(PATIENCE, response.chunk()).await;
-        Ok(chunk.map_err(|_| silence())??.map(|chunk| (chunk, response)))
+        let chunk = tokio::time::timeout(TIMEOUT, response.chunk()).await;
+        Ok(chunk.map_err(|_| timeout_error())??.map(|chunk| (chunk, response)))
     };
     futures::stream::try_unfold(response, next).boxed()
 }
@@ -85,7 +86,7 @@ pub async fn json(response: Response) -> Result<Value> {
         .map_err(|_| BuildError::likely_permanent("the answer is not JSON"))
 }
 
-/// A header that is left behind on a redirect to another host.
+/// A header value that is dropped on a redirect to another host.
 pub fn secret_header(value: &str) -> Result<HeaderValue> {
     let header = HeaderValue::from_str(value);
     let mut header =
@@ -99,6 +100,6 @@ pub fn parse_url(text: &str) -> Result<Url> {
         .map_err(|error| BuildError::permanent(format!("it is not a valid URL: {error}")))
 }
 
-fn silence() -> BuildError {
-    BuildError::transient(format!("the server was silent for {PATIENCE:?}"))
+fn timeout_error() -> BuildError {
+    BuildError::transient(format!("the server was silent for {TIMEOUT:?}"))
 }

@@ -11,12 +11,12 @@ use oci_spec::image::{Digest, DigestAlgorithm};
 
 pub const DOCKER_HUB: &str = "docker.io";
 
-/// A registry as an operator or a Docker configuration writes it.
+/// A registry's address, as written in a flag or in a Docker `config.json`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
-    /// With its port, and with one spelling for Docker Hub.
+    /// Includes the port. All of Docker Hub's names become [`DOCKER_HUB`].
     pub host: String,
-    /// Goes before each repository. It is empty or ends with a slash.
+    /// A prefix for each repository. It is empty or ends with a slash.
     pub path: String,
     pub is_plain_http: bool,
 }
@@ -109,7 +109,7 @@ impl Reference {
         })
     }
 
-    /// What to ask its repository for.
+    /// The digest or tag to request from the repository.
     pub fn version(&self) -> &str {
         self.digest.as_deref().or(self.tag.as_deref()).unwrap_or("latest")
     }

@@ -1,8 +1,9 @@
-//! The room that bentos take under `TMPDIR`. Its files have names, so the kubelet counts them.
+//! Disk space for bentos under `TMPDIR`. The files are not unlinked while in use, so the kubelet
+//! counts them as the pod's ephemeral storage.
 //!
-//! An archive does not say what it unpacks to, so a claim grows with its files. One that cannot grow
-//! is given up, and its build waits for a larger one. Nobody waits while holding a part, since
-//! builds that did would wait for each other.
+//! An archive does not state its unpacked size, so a reservation grows with its files. If it cannot
+//! grow, it is released, and its build waits for a larger one. No build waits while it holds space,
+//! because such builds could deadlock.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,29 +25,31 @@ const PREFIX: &str = "slipway-scratch-";
 pub struct Scratch {
     directory: PathBuf,
     pub capacity: u64,
-    shares: watch::Sender<Shares>,
+    usage: watch::Sender<UsageByNamespace>,
 }
 
-/// By namespace.
-type Shares = BTreeMap<String, Share>;
+type UsageByNamespace = BTreeMap<String, Usage>;
 
 #[derive(Default, PartialEq)]
-struct Share {
+struct Usage {
     held: u64,
     waiting: usize,
 }
 
 /// Counts a build as waiting until it is dropped.
-struct Waiter<'a>(&'a Scratch, &'a str);
-
-/// One build's part. It is free again once the last of its files is gone.
-pub struct Claim {
-    scratch: Arc<Scratch>,
-    namespace: String,
-    amounts: Mutex<Amounts>,
+struct Waiter<'a> {
+    scratch: &'a Scratch,
+    namespace: &'a str,
 }
 
-struct Amounts {
+/// One build's scratch space. It is released when the last of its files is dropped.
+pub struct Reservation {
+    scratch: Arc<Scratch>,
+    namespace: String,
+    bytes: Mutex<ReservedBytes>,
+}
+
+struct ReservedBytes {
     held: u64,
     used: u64,
 }
@@ -54,149 +57,154 @@ struct Amounts {
 pub struct ScratchFile {
     file: NamedTempFile,
     size: u64,
-    claim: Arc<Claim>,
+    reservation: Arc<Reservation>,
 }
 
 impl Scratch {
     pub fn new(directory: PathBuf, capacity: u64) -> Arc<Self> {
-        Arc::new(Self { directory, capacity, shares: watch::Sender::default() })
+        Arc::new(Self { directory, capacity, usage: watch::Sender::default() })
     }
 
-    /// Removes what killed builders have left. A live one holds a lock on each of its files.
-    pub fn sweep(&self) {
-        let is_left = |path: &Path| File::open(path).is_ok_and(|file| file.try_lock().is_ok());
+    /// Removes the files of builders that were killed. A running builder holds a lock on each of
+    /// its files.
+    pub fn remove_abandoned_files(&self) {
+        let is_abandoned = |path: &Path| File::open(path).is_ok_and(|file| file.try_lock().is_ok());
         for entry in std::fs::read_dir(&self.directory).into_iter().flatten().flatten() {
             let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
                 && entry.file_type().is_ok_and(|kind| kind.is_file());
-            if is_ours && is_left(&entry.path()) {
+            if is_ours && is_abandoned(&entry.path()) {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
     }
 
-    pub fn try_claim(self: &Arc<Self>, namespace: &str, size: u64) -> Option<Arc<Claim>> {
-        let amounts = Mutex::new(Amounts { held: size, used: 0 });
-        let claim = || Claim { scratch: self.clone(), namespace: namespace.to_owned(), amounts };
-        self.take(namespace, size).then(claim).map(Arc::new)
+    pub fn try_reserve(self: &Arc<Self>, namespace: &str, size: u64) -> Option<Arc<Reservation>> {
+        let bytes = Mutex::new(ReservedBytes { held: size, used: 0 });
+        let reservation =
+            || Reservation { scratch: self.clone(), namespace: namespace.to_owned(), bytes };
+        self.try_add(namespace, size).then(reservation).map(Arc::new)
     }
 
-    /// Whoever fits goes first, so a large bento holds up no small one.
-    pub async fn claim(self: &Arc<Self>, namespace: &str, size: u64) -> Arc<Claim> {
-        self.change(namespace, |share| share.waiting += 1);
-        let (_waiter, mut changes) = (Waiter(self, namespace), self.shares.subscribe());
+    /// Waiters are not served in order, so that a large bento does not block a small one.
+    pub async fn reserve(self: &Arc<Self>, namespace: &str, size: u64) -> Arc<Reservation> {
+        self.update(namespace, |entry| entry.waiting += 1);
+        let _waiter = Waiter { scratch: self, namespace };
+        let mut changes = self.usage.subscribe();
         loop {
-            match self.try_claim(namespace, size) {
-                Some(claim) => return claim,
+            match self.try_reserve(namespace, size) {
+                Some(reservation) => return reservation,
                 None => drop(changes.changed().await),
             }
         }
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.shares.borrow().values().any(|share| share.waiting > 0)
+    pub fn has_waiters(&self) -> bool {
+        self.usage.borrow().values().any(|entry| entry.waiting > 0)
     }
 
-    /// Returns once the namespace has held over a quarter of the room for so long while another waited.
-    pub async fn overstayed(&self, namespace: &str, patience: Duration) {
-        let is_in_the_way = |shares: &Shares| {
-            shares.get(namespace).is_some_and(|own| own.held > self.capacity / 4)
-                && shares.iter().any(|(other, share)| other != namespace && share.waiting > 0)
+    /// Returns once the namespace has held over a quarter of the capacity for `limit`, while
+    /// another namespace was waiting.
+    pub async fn preempted(&self, namespace: &str, limit: Duration) {
+        let blocks_others = |usage: &UsageByNamespace| {
+            usage.get(namespace).is_some_and(|own| own.held > self.capacity / 4)
+                && usage.iter().any(|(other, entry)| other != namespace && entry.waiting > 0)
         };
-        let mut changes = self.shares.subscribe();
+        let mut changes = self.usage.subscribe();
         loop {
-            drop(changes.wait_for(is_in_the_way).await);
-            if timeout(patience, changes.wait_for(|it| !is_in_the_way(it))).await.is_err() {
+            drop(changes.wait_for(blocks_others).await);
+            if timeout(limit, changes.wait_for(|it| !blocks_others(it))).await.is_err() {
                 return;
             }
         }
     }
 
-    fn take(&self, namespace: &str, size: u64) -> bool {
+    fn try_add(&self, namespace: &str, size: u64) -> bool {
         let mut fits = true;
-        self.shares.send_if_modified(|shares| {
-            fits = size <= self.capacity - shares.values().map(|share| share.held).sum::<u64>();
+        self.usage.send_if_modified(|usage| {
+            fits = size <= self.capacity - usage.values().map(|entry| entry.held).sum::<u64>();
             let grows = fits && size > 0;
             if grows {
-                shares.entry(namespace.to_owned()).or_default().held += size;
+                usage.entry(namespace.to_owned()).or_default().held += size;
             }
-            // Less room is news only while someone waits.
-            grows && shares.values().any(|share| share.waiting > 0)
+            // Subscribers need to know of higher usage only while a build is waiting.
+            grows && usage.values().any(|entry| entry.waiting > 0)
         });
         fits
     }
 
-    fn change(&self, namespace: &str, change: impl FnOnce(&mut Share)) {
-        self.shares.send_modify(|shares| {
-            change(shares.entry(namespace.to_owned()).or_default());
-            shares.retain(|_, share| *share != Share::default());
+    fn update(&self, namespace: &str, update: impl FnOnce(&mut Usage)) {
+        self.usage.send_modify(|usage| {
+            update(usage.entry(namespace.to_owned()).or_default());
+            usage.retain(|_, entry| *entry != Usage::default());
         });
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.change(self.1, |share| share.waiting -= 1);
+        self.scratch.update(self.namespace, |entry| entry.waiting -= 1);
     }
 }
 
-impl Claim {
+impl Reservation {
     pub fn file(self: &Arc<Self>) -> Result<ScratchFile> {
         let file = NamedTempFile::with_prefix_in(PREFIX, &self.scratch.directory);
         let file = file.and_then(|file| file.as_file().lock().map(|()| file));
-        Ok(ScratchFile { file: file.map_err(unwritable)?, size: 0, claim: self.clone() })
+        Ok(ScratchFile { file: file.map_err(write_error)?, size: 0, reservation: self.clone() })
     }
 
-    /// Makes room ahead, so that a lack of it shows before the download and not at its end.
-    pub fn expect(&self, size: u64) -> Result<()> {
+    /// Grows the reservation to fit `size` more bytes. Calling it before a download finds a lack of
+    /// space early.
+    pub fn ensure_room(&self, size: u64) -> Result<()> {
         let Scratch { capacity, .. } = *self.scratch;
-        let mut amounts = self.amounts.lock();
-        let needed = amounts.used.saturating_add(size);
+        let mut bytes = self.bytes.lock();
+        let needed = bytes.used.saturating_add(size);
         if needed > capacity {
             let capacity = Size(capacity);
             return Err(BuildError::permanent(format!(
                 "it needs more than the builder's {capacity} of scratch space (--max-scratch-size)"
             )));
         }
-        if !self.scratch.take(&self.namespace, needed.saturating_sub(amounts.held)) {
-            // Doubling keeps the downloads that begin again few.
-            let preferred = needed.saturating_add(amounts.used).min(capacity);
+        if !self.scratch.try_add(&self.namespace, needed.saturating_sub(bytes.held)) {
+            // Doubling the size limits the number of restarted downloads.
+            let preferred = needed.saturating_add(bytes.used).min(capacity);
             let kind = ErrorKind::ScratchFull { needed, preferred };
             return Err(BuildError::new(kind, "the builder's scratch space is full"));
         }
-        amounts.held = amounts.held.max(needed);
+        bytes.held = bytes.held.max(needed);
         Ok(())
     }
 
-    /// Gives back what its files do not take.
+    /// Releases the space that the files do not use.
     pub fn trim(&self) {
-        let mut amounts = self.amounts.lock();
-        self.scratch.change(&self.namespace, |share| share.held -= amounts.held - amounts.used);
-        amounts.held = amounts.used;
+        let mut bytes = self.bytes.lock();
+        self.scratch.update(&self.namespace, |entry| entry.held -= bytes.held - bytes.used);
+        bytes.held = bytes.used;
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        let held = self.amounts.get_mut().held;
-        self.scratch.change(&self.namespace, |share| share.held -= held);
+        let held = self.bytes.get_mut().held;
+        self.scratch.update(&self.namespace, |entry| entry.held -= held);
     }
 }
 
 impl ScratchFile {
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let count = bytes.len() as u64;
-        self.claim.expect(count)?;
-        self.claim.amounts.lock().used += count;
+        self.reservation.ensure_room(count)?;
+        self.reservation.bytes.lock().used += count;
         self.size += count;
-        self.file.as_file().write_all(bytes).map_err(unwritable)
+        self.file.as_file().write_all(bytes).map_err(write_error)
     }
 
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    pub fn claim(&self) -> &Arc<Claim> {
-        &self.claim
+    pub fn reservation(&self) -> &Arc<Reservation> {
+        &self.reservation
     }
 
     pub fn as_file(&self) -> &File {
@@ -206,11 +214,11 @@ impl ScratchFile {
 
 impl Drop for ScratchFile {
     fn drop(&mut self) {
-        self.claim.amounts.lock().used -= self.size;
+        self.reservation.bytes.lock().used -= self.size;
     }
 }
 
-fn unwritable(error: io::Error) -> BuildError {
+fn write_error(error: io::Error) -> BuildError {
     BuildError::from(error).context("cannot write to the builder's scratch space")
 }
 
@@ -226,10 +234,10 @@ mod tests {
     }
 
     #[test]
-    fn files_are_seen_and_capped_together_and_a_small_claim_passes_a_large_one() {
+    fn files_are_visible_and_capped_together_and_a_small_reservation_passes_a_large_one() {
         let directory = tempfile::tempdir().unwrap();
         let scratch = Scratch::new(directory.path().to_owned(), 100);
-        let file = || scratch.try_claim("a", 0).unwrap().file().unwrap();
+        let file = || scratch.try_reserve("a", 0).unwrap().file().unwrap();
         let (mut first, mut second) = (file(), file());
         first.append(&[0; 60]).unwrap();
         second.append(&[0; 20]).unwrap();
@@ -241,46 +249,46 @@ mod tests {
         drop(second);
         assert_eq!(sizes(directory.path()), [60]);
 
-        let mut large = Box::pin(scratch.claim("a", 70));
-        assert!((&mut large).now_or_never().is_none() && scratch.is_wanted());
-        assert!(scratch.claim("a", 40).now_or_never().is_some());
+        let mut large = Box::pin(scratch.reserve("a", 70));
+        assert!((&mut large).now_or_never().is_none() && scratch.has_waiters());
+        assert!(scratch.reserve("a", 40).now_or_never().is_some());
         drop(first);
         let large = large.now_or_never().unwrap();
-        assert!(sizes(directory.path()).is_empty() && scratch.try_claim("a", 31).is_none());
+        assert!(sizes(directory.path()).is_empty() && scratch.try_reserve("a", 31).is_none());
         large.trim();
-        assert!(scratch.try_claim("a", 100).is_some() && !scratch.is_wanted());
+        assert!(scratch.try_reserve("a", 100).is_some() && !scratch.has_waiters());
     }
 
     #[tokio::test]
-    async fn only_a_large_share_that_keeps_another_namespace_waiting_overstays() {
+    async fn only_a_large_share_that_keeps_another_namespace_waiting_is_preempted() {
         let scratch = Scratch::new(PathBuf::new(), 100);
-        let overstays = async |namespace| {
+        let is_preempted = async |namespace| {
             tokio::select! {
                 biased;
-                () = scratch.overstayed(namespace, Duration::ZERO) => true,
+                () = scratch.preempted(namespace, Duration::ZERO) => true,
                 () = tokio::time::sleep(Duration::from_millis(50)) => false,
             }
         };
         let _held = [("large", 20), ("large", 20), ("small", 25)]
-            .map(|(namespace, size)| scratch.try_claim(namespace, size).unwrap());
-        let mut own = Box::pin(scratch.claim("large", 50));
-        assert!((&mut own).now_or_never().is_none() && !overstays("large").await);
-        let mut other = Box::pin(scratch.claim("other", 50));
-        assert!((&mut other).now_or_never().is_none() && !overstays("small").await);
-        scratch.overstayed("large", Duration::ZERO).await;
+            .map(|(namespace, size)| scratch.try_reserve(namespace, size).unwrap());
+        let mut own = Box::pin(scratch.reserve("large", 50));
+        assert!((&mut own).now_or_never().is_none() && !is_preempted("large").await);
+        let mut other = Box::pin(scratch.reserve("other", 50));
+        assert!((&mut other).now_or_never().is_none() && !is_preempted("small").await);
+        scratch.preempted("large", Duration::ZERO).await;
         drop(other);
-        assert!(!overstays("large").await);
+        assert!(!is_preempted("large").await);
     }
 
     #[test]
-    fn a_sweep_spares_a_live_builders_files_and_strangers() {
+    fn cleanup_keeps_a_live_builders_files_and_unrelated_ones() {
         let directory = tempfile::tempdir().unwrap();
         let scratch = Scratch::new(directory.path().to_owned(), 100);
-        let mut live = scratch.try_claim("a", 0).unwrap().file().unwrap();
+        let mut live = scratch.try_reserve("a", 0).unwrap().file().unwrap();
         live.append(b"1").unwrap();
-        std::fs::write(directory.path().join("stranger"), "1").unwrap();
+        std::fs::write(directory.path().join("unrelated"), "1").unwrap();
         std::fs::write(directory.path().join(format!("{PREFIX}left")), "22").unwrap();
-        scratch.sweep();
+        scratch.remove_abandoned_files();
         assert_eq!(sizes(directory.path()), [1, 1]);
     }
 }

@@ -12,64 +12,64 @@ use crate::error::{BuildError, Result};
 use crate::registry::Image;
 
 pub const SECRET: &str = "yatai-image-builder-build-args";
-/// Starts what stands for a value in a configuration.
-const MARK: &str = "(hidden:";
-/// Anything shorter turns up in a large layer by chance.
+/// The start of the placeholder that replaces a value in an image's configuration.
+const PLACEHOLDER: &str = "(hidden:";
+/// A shorter value could occur in a large layer by chance.
 const SHORTEST_IN_LAYER: usize = 8;
 
 /// The secret arguments that one build can see.
 #[derive(Default)]
 pub struct SecretArgs {
-    /// Each text and its stand-in, longest first.
+    /// Each secret text and its placeholder, longest first.
     masks: Vec<(String, String)>,
-    /// The values that the build does not have from anywhere else, by name.
+    /// By name, the values that occur nowhere in the build's public inputs.
     private: BTreeMap<String, String>,
 }
 
 impl SecretArgs {
-    /// `public` is all else that an image's configuration is made of. A value such as `1` or
-    /// `true` that occurs there is masked only beside its name.
+    /// `public` is the text of everything else that goes into the image's configuration. A value
+    /// that also occurs there, such as `1` or `true`, is masked only in `NAME=value`.
     pub fn new(all: &BTreeMap<String, String>, public: &str) -> Self {
         let mut args = Self::default();
-        // A step gets an argument that is declared, and a proxy's in any case.
-        let is_seen =
+        // buildah passes a step only the arguments that are declared, and the proxy variables.
+        let is_passed =
             |name: &str| public.contains(name) || name.to_ascii_lowercase().ends_with("_proxy");
         for (name, value) in all {
             // A value that was read from a file often ends with a line break.
-            let (bare, pair) = (value.trim(), format!("{name}={value}"));
-            if bare.is_empty() || !is_seen(name) {
+            let (trimmed, pair) = (value.trim(), format!("{name}={value}"));
+            if trimmed.is_empty() || !is_passed(name) {
                 continue;
             }
             if !public.contains(&pair) {
-                args.masks.push((pair, format!("{name}={MARK}={name})")));
+                args.masks.push((pair, format!("{name}={PLACEHOLDER}={name})")));
             }
-            if !public.contains(bare) {
-                args.masks.push((bare.to_owned(), format!("{MARK}{name})")));
-                args.private.insert(name.clone(), bare.to_owned());
+            if !public.contains(trimmed) {
+                args.masks.push((trimmed.to_owned(), format!("{PLACEHOLDER}{name})")));
+                args.private.insert(name.clone(), trimmed.to_owned());
             }
         }
         args.masks.sort_by_key(|(text, _)| Reverse(text.len()));
         args
     }
 
-    /// A step as it is cached.
+    /// Replaces each value by its placeholder, before a step is cached.
     pub fn mask(&self, step: &Image) -> Image {
         rewrite(step, &Vec::from_iter(self.masks.iter().map(|(text, mask)| (&**text, &**mask))))
     }
 
-    /// A cached step as buildah left it, which it must be to be used again.
+    /// Restores the values in a cached step. buildah reuses a step only if it is unchanged.
     pub fn unmask(&self, step: &Image) -> Image {
         rewrite(step, &Vec::from_iter(self.masks.iter().map(|(text, mask)| (&**mask, &**text))))
     }
 
-    /// An image as it is pushed: masked, and without the variables that held a value.
-    pub fn conceal(&self, image: &Image) -> Result<Image> {
+    /// Prepares an image for pushing: masks the values, and removes the variables that held one.
+    pub fn redact(&self, image: &Image) -> Result<Image> {
         let masked = self.mask(image);
         if masked.config == image.config {
             return Ok(masked);
         }
         let mut config = masked.configuration();
-        let is_masked = |value: &Value| value.to_string().contains(MARK);
+        let is_masked = |value: &Value| value.to_string().contains(PLACEHOLDER);
         if let Some(Value::Array(variables)) = config.pointer_mut("/config/Env") {
             variables.retain(|variable| !is_masked(variable));
         }
@@ -82,8 +82,8 @@ impl SecretArgs {
         }
     }
 
-    /// By name, a line of each value that no layer may hold.
-    pub fn telltales(&self) -> impl Iterator<Item = (&str, &str)> {
+    /// By name, the longest line of each value. `build.sh` fails if a layer contains one.
+    pub fn search_patterns(&self) -> impl Iterator<Item = (&str, &str)> {
         self.private.iter().filter_map(|(name, value)| {
             let longest = value.lines().map(str::trim).max_by_key(|line| line.len())?;
             (longest.len() >= SHORTEST_IN_LAYER).then_some((&**name, longest))
@@ -101,8 +101,8 @@ impl SecretArgs {
     }
 }
 
-/// Replaces texts in the parts of a configuration that a Dockerfile's words reach.
-fn rewrite(image: &Image, swaps: &[(&str, &str)]) -> Image {
+/// Replaces texts in the parts of an image's configuration that a Dockerfile can set.
+fn rewrite(image: &Image, replacements: &[(&str, &str)]) -> Image {
     let before = image.configuration();
     let mut config = before.clone();
     for (part, value) in config.as_object_mut().into_iter().flatten() {
@@ -110,14 +110,15 @@ fn rewrite(image: &Image, swaps: &[(&str, &str)]) -> Image {
             ("history", Value::Array(steps)) => {
                 let fields = steps.iter_mut().filter_map(Value::as_object_mut).flatten();
                 let texts = fields.filter(|(field, _)| *field != "created");
-                texts.for_each(|(_, text)| rewrite_all(text, swaps));
+                texts.for_each(|(_, text)| rewrite_all(text, replacements));
             }
             ("config" | "container_config", Value::Object(fields)) => {
-                let ours = ["Hostname", "Image"];
-                let texts = fields.iter_mut().filter(|(field, _)| !ours.contains(&field.as_str()));
-                texts.for_each(|(_, text)| rewrite_all(text, swaps));
+                let generated = ["Hostname", "Image"];
+                let texts =
+                    fields.iter_mut().filter(|(field, _)| !generated.contains(&field.as_str()));
+                texts.for_each(|(_, text)| rewrite_all(text, replacements));
             }
-            ("author", author) => rewrite_all(author, swaps),
+            ("author", author) => rewrite_all(author, replacements),
             _ => {}
         }
     }
@@ -125,27 +126,30 @@ fn rewrite(image: &Image, swaps: &[(&str, &str)]) -> Image {
     Image { config, layers: image.layers.clone() }
 }
 
-fn rewrite_all(value: &mut Value, swaps: &[(&str, &str)]) {
+fn rewrite_all(value: &mut Value, replacements: &[(&str, &str)]) {
     match value {
-        Value::String(text) => *text = swapped(text, swaps),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_all(item, swaps)),
+        Value::String(text) => *text = replace_each(text, replacements),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_all(item, replacements)),
         Value::Object(fields) => {
             for (key, mut field) in std::mem::take(fields) {
-                rewrite_all(&mut field, swaps);
-                fields.insert(swapped(&key, swaps), field);
+                rewrite_all(&mut field, replacements);
+                fields.insert(replace_each(&key, replacements), field);
             }
         }
         _ => {}
     }
 }
 
-/// In one sweep, so that nothing is replaced inside a replacement.
-fn swapped(mut rest: &str, swaps: &[(&str, &str)]) -> String {
+/// Replaces in a single pass, so that nothing is replaced inside a replacement.
+fn replace_each(mut rest: &str, replacements: &[(&str, &str)]) -> String {
     let mut text = String::new();
     while !rest.is_empty() {
         let next = &rest[..rest.ceil_char_boundary(1)];
-        let (old, new) =
-            swaps.iter().copied().find(|(old, _)| rest.starts_with(old)).unwrap_or((next, next));
+        let (old, new) = replacements
+            .iter()
+            .copied()
+            .find(|(old, _)| rest.starts_with(old))
+            .unwrap_or((next, next));
         text += new;
         rest = &rest[old.len()..];
     }
@@ -176,10 +180,10 @@ mod tests {
     }
 
     #[test]
-    fn no_value_stays_in_an_image_or_a_step_and_a_step_can_be_made_whole() {
+    fn no_value_stays_in_an_image_or_a_step_and_a_step_can_be_restored() {
         for token in ["sesame", "sesame & \"é\" <a>", "sesame\n", "one\nsesame"] {
             let (args, built) = (args(token), image(token, "bentoml-user"));
-            let (step, pushed) = (args.mask(&built), args.conceal(&built).unwrap());
+            let (step, pushed) = (args.mask(&built), args.redact(&built).unwrap());
             for config in [&step.config, &pushed.config] {
                 assert!(!config.contains("sesame") && !config.contains("DEBUG=1"), "{config}");
             }
@@ -192,14 +196,14 @@ mod tests {
 
     #[test]
     fn an_image_that_could_not_run_without_a_value_is_refused() {
-        let refusal = args("sesame").conceal(&image("sesame", "sesame")).err().unwrap();
+        let refusal = args("sesame").redact(&image("sesame", "sesame")).err().unwrap();
         assert!(refusal.message.ends_with("in the image's User"), "{refusal}");
     }
 
     #[test]
     fn only_values_that_the_build_lacks_otherwise_are_looked_for() {
         let args = args("a/b.c*[d]\nxy");
-        assert_eq!(Vec::from_iter(args.telltales()), [("TOKEN", "a/b.c*[d]")]);
+        assert_eq!(Vec::from_iter(args.search_patterns()), [("TOKEN", "a/b.c*[d]")]);
         assert_eq!(args.log_filter(), "s/a\\/b\\.c\\*\\[d\\]/(hidden)/g\ns/xy/(hidden)/g\n");
     }
 }

@@ -4,18 +4,18 @@ use k8s_openapi::api::core::v1::SecurityContext;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-/// Ours, with each of the operator's fields in its place. A null removes one.
-pub fn context(operators: Option<&Map<String, Value>>) -> Map<String, Value> {
+/// The default context, with the operator's fields applied over it. A null removes a field.
+pub fn with_overrides(overrides: Option<&Map<String, Value>>) -> Map<String, Value> {
     // No capability is added. buildah makes a user namespace and mounts inside it, which the
     // runtimes' default profiles forbid.
-    let own = [
+    let defaults = [
         ("privileged", json!(false)),
         ("runAsUser", json!(0)),
         ("seccompProfile", json!({"type": "Unconfined"})),
         ("appArmorProfile", json!({"type": "Unconfined"})),
     ];
-    let mut all = Map::from_iter(own.map(|(field, value)| (field.to_owned(), value)));
-    all.extend(operators.cloned().unwrap_or_default());
+    let mut all = Map::from_iter(defaults.map(|(field, value)| (field.to_owned(), value)));
+    all.extend(overrides.cloned().unwrap_or_default());
     all.retain(|_, value| !value.is_null());
     all
 }
@@ -46,13 +46,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_operators_fields_replace_ours_and_a_slip_is_named() {
+    fn the_operators_fields_replace_ours_and_a_mistake_is_named() {
         let chosen = parse(r#"{"capabilities": {"add": ["SETFCAP"]}, "appArmorProfile": null}"#);
         let expected = json!({
             "privileged": false, "runAsUser": 0, "seccompProfile": {"type": "Unconfined"},
             "capabilities": {"add": ["SETFCAP"]},
         });
-        assert_eq!(Value::from(context(Some(&chosen.unwrap()))), expected);
+        assert_eq!(Value::from(with_overrides(Some(&chosen.unwrap()))), expected);
         for (text, words) in [
             ("{capabilities: {ad: [A]}}", "no field capabilities.ad"),
             ("hostUsers: false", "no field hostUsers"),

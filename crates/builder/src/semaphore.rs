@@ -1,5 +1,5 @@
-//! A semaphore that is fair between namespaces: the next turn goes to the one that holds least,
-//! and among equals to the one served longest ago.
+//! A semaphore that is fair between namespaces. The next permit goes to the namespace that holds
+//! the fewest, and among those to the one that was served longest ago.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -9,22 +9,23 @@ use tokio::sync::oneshot;
 
 pub struct FairSemaphore {
     capacity: usize,
-    /// The most that one namespace may hold.
-    share: usize,
-    state: Mutex<State>,
+    max_per_namespace: usize,
+    state: Mutex<SemaphoreState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SemaphoreState {
     held: usize,
-    turns: u64,
-    tenants: HashMap<String, NamespaceState>,
+    /// How many permits have been granted so far.
+    grants: u64,
+    namespaces: HashMap<String, NamespaceState>,
 }
 
 #[derive(Default)]
 struct NamespaceState {
     held: usize,
-    last_turn: u64,
+    /// The value of `grants` when the namespace last got a permit.
+    last_grant: u64,
     waiting: VecDeque<oneshot::Sender<Permit>>,
 }
 
@@ -34,60 +35,67 @@ pub struct Permit {
 }
 
 impl FairSemaphore {
-    pub fn new(capacity: usize, share: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, share, state: Mutex::default() })
+    pub fn new(capacity: usize, max_per_namespace: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, max_per_namespace, state: Mutex::default() })
     }
 
     pub async fn acquire(self: &Arc<Self>, namespace: &str) -> Permit {
-        self.line_up(namespace).await.expect("a sender is dropped only after its receiver")
+        self.enqueue(namespace).await.expect("a sender is dropped only after its receiver")
     }
 
     pub fn try_acquire(self: &Arc<Self>, namespace: &str) -> Option<Permit> {
-        self.line_up(namespace).try_recv().ok()
+        self.enqueue(namespace).try_recv().ok()
     }
 
-    /// Whether another namespace is waiting for a turn.
-    pub fn is_wanted_outside(&self, namespace: &str) -> bool {
-        let waits =
-            |tenant: &NamespaceState| tenant.waiting.iter().any(|waiter| !waiter.is_closed());
-        self.state.lock().tenants.iter().any(|(name, tenant)| name != namespace && waits(tenant))
+    /// Whether any other namespace is waiting for a permit.
+    pub fn has_waiters_outside(&self, namespace: &str) -> bool {
+        let waits = |state: &NamespaceState| state.waiting.iter().any(|waiter| !waiter.is_closed());
+        self.state.lock().namespaces.iter().any(|(name, state)| name != namespace && waits(state))
     }
 
-    fn line_up(self: &Arc<Self>, namespace: &str) -> oneshot::Receiver<Permit> {
+    fn enqueue(self: &Arc<Self>, namespace: &str) -> oneshot::Receiver<Permit> {
         let (sender, receiver) = oneshot::channel();
         self.state
             .lock()
-            .tenants
+            .namespaces
             .entry(namespace.to_owned())
             .or_default()
             .waiting
             .push_back(sender);
-        self.admit_next();
+        self.grant_next();
         receiver
     }
 
-    fn admit_next(self: &Arc<Self>) {
-        let next = self.state.lock().next(self.capacity, self.share);
+    fn grant_next(self: &Arc<Self>) {
+        let next = self.state.lock().next(self.capacity, self.max_per_namespace);
         if let Some((namespace, waiter)) = next {
-            // If it has just left, dropping the permit passes the turn on.
+            // If the waiter has just been cancelled, dropping the permit passes it on.
             let _ = waiter.send(Permit { semaphore: self.clone(), namespace });
         }
     }
 }
 
-impl State {
-    fn next(&mut self, capacity: usize, share: usize) -> Option<(String, oneshot::Sender<Permit>)> {
-        self.tenants.retain(|_, tenant| {
-            while tenant.waiting.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
-            tenant.held > 0 || !tenant.waiting.is_empty()
+impl SemaphoreState {
+    fn next(
+        &mut self,
+        capacity: usize,
+        max_per_namespace: usize,
+    ) -> Option<(String, oneshot::Sender<Permit>)> {
+        self.namespaces.retain(|_, state| {
+            while state.waiting.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
+            state.held > 0 || !state.waiting.is_empty()
         });
         let has_room = self.held < capacity;
-        let (namespace, tenant) = (self.tenants.iter_mut())
-            .filter(|(_, tenant)| has_room && tenant.held < share && !tenant.waiting.is_empty())
-            .min_by_key(|(_, tenant)| (tenant.held, tenant.last_turn))?;
-        (self.held, self.turns) = (self.held + 1, self.turns + 1);
-        (tenant.held, tenant.last_turn) = (tenant.held + 1, self.turns);
-        Some((namespace.clone(), tenant.waiting.pop_front()?))
+        let (namespace, state) = (self.namespaces.iter_mut())
+            .filter(|(_, state)| {
+                has_room && state.held < max_per_namespace && !state.waiting.is_empty()
+            })
+            .min_by_key(|(_, state)| (state.held, state.last_grant))?;
+        self.held += 1;
+        self.grants += 1;
+        state.held += 1;
+        state.last_grant = self.grants;
+        Some((namespace.clone(), state.waiting.pop_front()?))
     }
 }
 
@@ -95,9 +103,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.semaphore.state.lock();
         state.held -= 1;
-        state.tenants.entry(self.namespace.clone()).and_modify(|tenant| tenant.held -= 1);
+        state.namespaces.entry(self.namespace.clone()).and_modify(|it| it.held -= 1);
         drop(state);
-        self.semaphore.admit_next();
+        self.semaphore.grant_next();
     }
 }
 
@@ -109,15 +117,16 @@ mod tests {
     fn a_latecomer_goes_before_the_backlog_of_a_busy_namespace() {
         let semaphore = FairSemaphore::new(1, 1);
         let first = semaphore.try_acquire("busy").unwrap();
-        let (mut backlog, left) = (semaphore.line_up("busy"), semaphore.line_up("quiet"));
-        let mut late = semaphore.line_up("quiet");
-        assert!(semaphore.is_wanted_outside("busy"));
-        drop((left, first));
+        let mut backlog = semaphore.enqueue("busy");
+        let cancelled = semaphore.enqueue("quiet");
+        let mut late = semaphore.enqueue("quiet");
+        assert!(semaphore.has_waiters_outside("busy"));
+        drop((cancelled, first));
         assert!(backlog.try_recv().is_err());
-        assert!(!semaphore.is_wanted_outside("busy"));
+        assert!(!semaphore.has_waiters_outside("busy"));
         drop(late.try_recv().unwrap());
         drop(backlog.try_recv().unwrap());
-        assert!(semaphore.state.lock().tenants.is_empty());
+        assert!(semaphore.state.lock().namespaces.is_empty());
     }
 
     #[test]

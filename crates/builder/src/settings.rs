@@ -20,13 +20,13 @@ pub struct Settings {
 
     /// The same registry as the builder reaches it, if that differs
     #[arg(long, env = "SLIPWAY_REGISTRY_IN_CLUSTER", value_name = "SERVER", requires = "registry")]
-    #[arg(value_parser = server)]
+    #[arg(value_parser = parse_server)]
     pub(crate) registry_in_cluster: Option<Server>,
 
     /// The repository of each namespace. Without the placeholder, all namespaces share one
     /// [default: yatai-bentos/{namespace}, and yatai-bentos-{namespace} on Docker Hub]
     #[arg(long, env = "SLIPWAY_REGISTRY_REPOSITORY", value_name = "NAME")]
-    #[arg(value_parser = repository)]
+    #[arg(value_parser = parse_repository)]
     registry_repository: Option<String>,
 
     /// Put the namespace in each image's tag
@@ -39,13 +39,13 @@ pub struct Settings {
 
     /// Where to get the base images of a registry instead, such as docker.io=harbor.example/hub
     #[arg(long, env = "SLIPWAY_REGISTRY_MIRROR", value_name = "HOST=SERVER")]
-    #[arg(value_delimiter = ',', value_parser = mirror)]
+    #[arg(value_delimiter = ',', value_parser = parse_mirror)]
     pub(crate) registry_mirror: Vec<(String, Server)>,
 
     /// Let a namespace, or * for all, use the builder's own credentials below a prefix such as
     /// s3://bentos/{namespace}, yatai://iris or harbor.example/bases
     #[arg(long, env = "SLIPWAY_BUILD_GRANT", value_name = "NAMESPACE=PREFIX")]
-    #[arg(value_delimiter = ',', value_parser = pair)]
+    #[arg(value_delimiter = ',', value_parser = parse_pair)]
     build_grant: Vec<(String, String)>,
 
     /// The image of build pods. It needs buildah, sh, tar and the usual commands
@@ -54,7 +54,7 @@ pub struct Settings {
     pub(crate) build_image: String,
 
     /// Run every build pod in this namespace, and not in its request's
-    #[arg(long, env = "SLIPWAY_BUILD_NAMESPACE", value_name = "NAME", value_parser = namespace)]
+    #[arg(long, env = "SLIPWAY_BUILD_NAMESPACE", value_name = "NAME", value_parser = parse_namespace)]
     pub(crate) build_namespace: Option<String>,
 
     /// Fields of the build container's securityContext, as JSON or YAML. A null removes one of ours
@@ -86,21 +86,21 @@ pub struct Settings {
 
     /// The most that a bento and its models may unpack to
     #[arg(long, env = "SLIPWAY_MAX_BENTO_SIZE", value_name = "SIZE", default_value = "50Gi")]
-    #[arg(value_parser = size)]
+    #[arg(value_parser = parse_size)]
     pub(crate) max_bento_size: u64,
 
     /// The most that all bentos in work may take under TMPDIR [default: twice --max-bento-size]
-    #[arg(long, env = "SLIPWAY_MAX_SCRATCH_SIZE", value_name = "SIZE", value_parser = size)]
+    #[arg(long, env = "SLIPWAY_MAX_SCRATCH_SIZE", value_name = "SIZE", value_parser = parse_size)]
     max_scratch_size: Option<u64>,
 
     /// Models and code are split into layers of at most this. A larger file gets one to itself
     #[arg(long, env = "SLIPWAY_MAX_LAYER_SIZE", value_name = "SIZE", default_value = "2Gi")]
-    #[arg(value_parser = size)]
+    #[arg(value_parser = parse_size)]
     pub(crate) max_layer_size: u64,
 
     /// Larger layers are uploaded in chunks of this size [default: 64Mi, or what the registry is
     /// known to take]
-    #[arg(long, env = "SLIPWAY_UPLOAD_CHUNK_SIZE", value_name = "SIZE", value_parser = size)]
+    #[arg(long, env = "SLIPWAY_UPLOAD_CHUNK_SIZE", value_name = "SIZE", value_parser = parse_size)]
     pub(crate) upload_chunk_size: Option<u64>,
 
     /// Yatai's address, for requests with no downloadUrl
@@ -113,20 +113,18 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Whether the builder's own credentials may fetch `address` for the namespace.
+    /// Whether `--build-grant` lets the namespace fetch `address` with the builder's credentials.
     pub(crate) fn grants(&self, namespace: &str, address: &str) -> bool {
-        let theirs = self.build_grant.iter().filter(|(to, _)| to == "*" || to == namespace);
-        theirs
-            .into_iter()
-            .any(|(_, prefix)| is_below(address, &prefix.replace(NAMESPACE, namespace)))
+        let mut grants = self.build_grant.iter().filter(|(to, _)| to == "*" || to == namespace);
+        grants.any(|(_, prefix)| is_below(address, &prefix.replace(NAMESPACE, namespace)))
     }
 
-    /// A zip file lies beside what it unpacks to.
+    /// The default is twice the largest bento, because a zip file is stored while it is unpacked.
     pub(crate) fn scratch_size(&self) -> u64 {
         self.max_scratch_size.unwrap_or(self.max_bento_size.saturating_mul(2))
     }
 
-    /// Whether the default repository is on Docker Hub, and `--registry` does not say whose.
+    /// Whether the default repository is on Docker Hub and `--registry` names no account.
     pub(crate) fn lacks_hub_account(&self) -> bool {
         let is_bare = |it: &Server| it.host == DOCKER_HUB && it.path.is_empty();
         self.registry_repository.is_none() && self.registry.as_ref().is_some_and(is_bare)
@@ -135,11 +133,11 @@ impl Settings {
     pub(crate) fn repository_of(&self, namespace: &str) -> String {
         let (host, path) = self.registry.as_ref().map_or(("", ""), |it| (&it.host, &it.path));
         // Docker Hub has only one level below an account.
-        let usual = match host {
+        let default = match host {
             DOCKER_HUB => "yatai-bentos-{namespace}",
             _ => "yatai-bentos/{namespace}",
         };
-        let name = self.registry_repository.as_deref().unwrap_or(usual);
+        let name = self.registry_repository.as_deref().unwrap_or(default);
         format!("{path}{}", name.replace(NAMESPACE, namespace))
     }
 
@@ -166,32 +164,32 @@ fn is_below(address: &str, prefix: &str) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || prefix.ends_with('/'))
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.trim().split_once('=').filter(|(a, b)| !a.is_empty() && !b.is_empty());
     parts.map(|(a, b)| (a.to_owned(), b.to_owned())).ok_or("expected two values joined by '='")
 }
 
-fn server(text: &str) -> Result<Server, String> {
+fn parse_server(text: &str) -> Result<Server, String> {
     let server = Some(text.parse::<Server>()?).filter(|server| server.path.is_empty());
     server.ok_or_else(|| "a path belongs in --registry".to_owned())
 }
 
-fn mirror(text: &str) -> Result<(String, Server), String> {
-    let (host, server) = pair(text)?;
+fn parse_mirror(text: &str) -> Result<(String, Server), String> {
+    let (host, server) = parse_pair(text)?;
     Ok((host.parse::<Server>()?.host, server.parse()?))
 }
 
-fn repository(text: &str) -> Result<String, &'static str> {
+fn parse_repository(text: &str) -> Result<String, &'static str> {
     let is_valid = is_repository_name(&text.replace(NAMESPACE, "a"));
     is_valid.then(|| text.to_owned()).ok_or("expected lower-case names joined by '/'")
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() <= 63 && is_repository_name(text) && !text.contains(['/', '.', '_']);
     is_valid.then(|| text.to_owned()).ok_or("expected the name of a namespace")
 }
 
-fn size(text: &str) -> Result<u64, &'static str> {
+fn parse_size(text: &str) -> Result<u64, &'static str> {
     let bytes = Quantity::parse(text).ok().and_then(|size| size.ceil().try_into().ok());
     bytes.filter(|bytes| *bytes > 0).ok_or("expected a size such as 50Gi")
 }

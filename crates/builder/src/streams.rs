@@ -1,4 +1,4 @@
-//! Digests, and the bridges between blocking archive code and asynchronous transfers.
+//! SHA-256 digests, and adapters between blocking archive code and asynchronous streams.
 
 use std::io::{self, BufWriter, Read, Write};
 
@@ -14,7 +14,7 @@ const CHUNKS_IN_FLIGHT: usize = 8;
 
 pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
-/// A number of bytes, for a message.
+/// Formats a number of bytes for a message.
 #[derive(Clone, Copy)]
 pub struct Size(pub u64);
 
@@ -39,7 +39,7 @@ impl Hasher {
         Self { context: Context::new(&SHA256), size: 0 }
     }
 
-    /// As `sha256:…`.
+    /// Returns the digest as `sha256:HEX`.
     pub fn finish(self) -> String {
         let digest = self.context.finish();
         let hex = digest.as_ref().iter().map(|byte| format!("{byte:02x}"));
@@ -73,11 +73,11 @@ pub async fn blocking<T: Send + 'static>(
         .map_err(|error| BuildError::permanent(error.to_string()))?
 }
 
-/// What `write` writes on another thread. Dropping the stream stops it.
+/// Runs `write` on a blocking thread, and streams its output. Dropping the stream stops it.
 pub fn produce(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static) -> Chunks {
     let (sender, mut receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
     tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(CHUNK_BYTES, Sending(sender.clone()));
+        let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChannelWriter(sender.clone()));
         if let Err(error) = write(&mut out).and_then(|()| out.flush()) {
             let _ = sender.blocking_send(Err(error.into()));
         }
@@ -85,9 +85,9 @@ pub fn produce(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'st
     futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-struct Sending(mpsc::Sender<Result<Bytes>>);
+struct ChannelWriter(mpsc::Sender<Result<Bytes>>);
 
-impl Write for Sending {
+impl Write for ChannelWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
         sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
@@ -98,13 +98,14 @@ impl Write for Sending {
     }
 }
 
-/// Runs `read` on another thread. A fault of the stream wins over what `read` makes of its end.
+/// Runs `read` on a blocking thread, with the stream as its input. If both fail, the stream's error
+/// is returned, since it caused the other.
 pub async fn consume<T: Send + 'static>(
     mut chunks: Chunks,
     read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    let pump = async move {
+    let forward = async move {
         while let Some(chunk) = chunks.next().await {
             if sender.send(chunk?).await.is_err() {
                 break;
@@ -112,21 +113,24 @@ pub async fn consume<T: Send + 'static>(
         }
         Ok::<_, BuildError>(())
     };
-    let reading = blocking(move || read(&mut Receiving(receiver, Bytes::new())));
-    let (pumped, result) = tokio::join!(pump, reading);
-    pumped.and(result)
+    let reading = blocking(move || read(&mut ChannelReader { receiver, unread: Bytes::new() }));
+    let (forwarded, result) = tokio::join!(forward, reading);
+    forwarded.and(result)
 }
 
-struct Receiving(mpsc::Receiver<Bytes>, Bytes);
+struct ChannelReader {
+    receiver: mpsc::Receiver<Bytes>,
+    unread: Bytes,
+}
 
-impl Read for Receiving {
+impl Read for ChannelReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.1.is_empty() {
-            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
-            self.1 = chunk;
+        while self.unread.is_empty() {
+            let Some(chunk) = self.receiver.blocking_recv() else { return Ok(0) };
+            self.unread = chunk;
         }
-        let count = buffer.len().min(self.1.len());
-        self.1.copy_to_slice(&mut buffer[..count]);
+        let count = buffer.len().min(self.unread.len());
+        self.unread.copy_to_slice(&mut buffer[..count]);
         Ok(count)
     }
 }
@@ -142,7 +146,7 @@ pub async fn collect(mut chunks: Chunks, limit: usize) -> Result<Vec<u8>> {
     Ok(all)
 }
 
-/// Fails unless the stream has just that many bytes.
+/// Fails unless the stream has exactly `size` bytes.
 pub fn exactly(size: u64, chunks: Chunks) -> Chunks {
     let next = |(mut chunks, left): (Chunks, u64)| async move {
         match chunks.next().await.transpose()? {

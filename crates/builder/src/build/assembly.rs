@@ -1,5 +1,5 @@
-//! Makes the image of a downloaded bento: by appending layers to its environment where the
-//! Dockerfile allows that, and otherwise in full.
+//! Makes the image of a downloaded bento: by appending layers to its environment if the Dockerfile
+//! allows that, and otherwise by building the whole Dockerfile.
 
 use std::sync::Arc;
 
@@ -12,64 +12,67 @@ use slipway_resources::bento::{self, annotation};
 
 use super::cache::StepCache;
 use super::context::Build;
-use super::naming::RESERVED;
+use super::naming::RESERVED_PREFIX;
 use crate::cluster_config::{ConfigReader, Defaults, Variables};
 use crate::error::{BuildError, Result};
-use crate::layers::{Layer, MAX_LAYERS, Split, Survey};
+use crate::layers::{EnvironmentInfo, Layer, LayerLimits, MAX_LAYERS};
 use crate::pod::{self, BuildPod, PodJob, StoredImage};
 use crate::progress::{BuildMethod, BuildStage};
 use crate::recipe::{Environment, Recipe};
 use crate::reference::Reference;
-use crate::registry::{Image, Keyring, Repository};
+use crate::registry::{Image, RegistryAccess, Repository};
 use crate::secret_args::SecretArgs;
-use crate::source::tree::Tree;
+use crate::source::tree::FileTree;
 use crate::streams::{self, Size};
 
-const UPLOADS_AT_ONCE: usize = 4;
+const CONCURRENT_UPLOADS: usize = 4;
 
 pub struct Assembly<'a> {
     build: Build<'a>,
-    keyring: &'a Keyring<'a>,
+    registry_access: &'a RegistryAccess<'a>,
     /// Holds environments and cached steps.
     cache: Repository,
-    tree: Arc<Tree>,
+    tree: Arc<FileTree>,
     recipe: Recipe,
-    base: Option<Base>,
+    base: Option<BaseImage>,
     arguments: Vec<String>,
     defaults: Defaults,
     variables: Variables,
     architecture: String,
-    /// A digest of all but the bento that decides what a step does, and of who may share it.
+    /// The start of every cache key: a digest of the namespace, and of each input to the steps
+    /// other than the bento.
     scope: String,
 }
 
-struct Base {
+struct BaseImage {
     repository: Repository,
     digest: String,
 }
 
-/// An image that is decided, and not yet pushed.
-pub struct Draft {
+/// An image whose contents are known, but which has not been pushed.
+pub struct ImagePlan {
+    /// A digest of everything that goes into the image.
     pub identity: String,
     pub source_digest: String,
     pub method: BuildMethod,
     pub remark: String,
-    /// `None` for a full build.
+    /// The environment and the layers to append to it. `None` for a full build.
     appended: Option<(Image, Vec<(Layer, Descriptor)>)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct EnvironmentMetadata {
     run: String,
-    survey: Survey,
+    #[serde(rename = "survey")]
+    info: EnvironmentInfo,
 }
 
 impl<'a> Assembly<'a> {
     pub async fn prepare(
         build: Build<'a>,
-        keyring: &'a Keyring<'a>,
+        registry_access: &'a RegistryAccess<'a>,
         cache: &Reference,
-        tree: Arc<Tree>,
+        tree: Arc<FileTree>,
         defaults: Defaults,
         variables: Variables,
     ) -> Result<Self> {
@@ -79,32 +82,34 @@ impl<'a> Assembly<'a> {
         let plain = defaults.build_args.iter().cloned();
         let arguments = Vec::from_iter(plain.chain(secret).chain(request.spec.build_args.clone()));
         let names = arguments.iter().filter_map(|it| it.split('=').next().map(str::to_owned));
-        let (files, names) = (tree.clone(), Vec::from_iter(names));
+        let names = Vec::from_iter(names);
+        let files = tree.clone();
         let recipe = streams::blocking(move || Recipe::read(&files, &names)).await?;
         let base = match &recipe.base {
             Some(name) => Some(
-                Base::find(keyring, name)
+                BaseImage::find(registry_access, name)
                     .await
                     .map_err(|it| it.context(format!("the base image {name}")))?,
             ),
             None => None,
         };
         let architecture = pod::architecture(&context.settings, request, &defaults)?;
-        // The Secret's UID keeps its values from being guessed from a tag. Steps that were cached
-        // under the plain scheme may show such values, and so are never found again.
-        let scheme = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
+        // The Secret's UID keeps its values from being guessed from a tag. It also changes the key
+        // of steps that were cached without the Secret, whose values may not be masked.
+        let salt = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
         let scope = json!([
-            scheme,
+            salt,
             request.namespace_uid,
             base.as_ref().map(|base| &base.digest),
             architecture,
             arguments,
-            context.network.authority.is_some(),
+            context.network.ca_bundle.is_some(),
         ]);
-        let (scope, cache) = (bento::hash(&scope.to_string()), keyring.for_pushing(cache).await?);
+        let scope = bento::hash(&scope.to_string());
+        let cache = registry_access.for_pushing(cache).await?;
         Ok(Self {
             build,
-            keyring,
+            registry_access,
             cache,
             tree,
             recipe,
@@ -117,32 +122,34 @@ impl<'a> Assembly<'a> {
         })
     }
 
-    /// Builds the environment if that is needed.
-    pub async fn draft(&self) -> Result<Draft> {
-        let why_not = match &self.recipe.environment {
+    /// Builds the environment if the fast path needs it and the registry lacks it.
+    pub async fn plan(&self) -> Result<ImagePlan> {
+        let obstacle = match &self.recipe.environment {
             _ if self.build.request.annotation(annotation::FAST_PATH) == Some("false") => {
                 format!("the annotation {} is false", annotation::FAST_PATH)
             }
             Err(why) => why.clone(),
-            Ok(environment) => match self.appended(environment).await? {
-                Ok(draft) => return Ok(draft),
+            Ok(environment) => match self.plan_fast_path(environment).await? {
+                Ok(plan) => return Ok(plan),
                 Err(why) => why,
             },
         };
-        let source_digest = digest_of(&self.layers(&Survey::default(), false, Split::NONE).await?);
-        Ok(Draft {
+        let source_digest =
+            digest_of(&self.layers(&EnvironmentInfo::default(), false, LayerLimits::NONE).await?);
+        Ok(ImagePlan {
             identity: bento::hash(&format!("{}{source_digest}", self.scope)),
             source_digest,
             method: BuildMethod::FullBuild,
-            remark: format!("The fast path was not taken because {why_not}."),
+            remark: format!("The fast path was not taken because {obstacle}."),
             appended: None,
         })
     }
 
-    async fn appended(&self, environment: &Environment) -> Result<Result<Draft, String>> {
+    /// The inner error says why the fast path cannot be taken.
+    async fn plan_fast_path(&self, environment: &Environment) -> Result<Result<ImagePlan, String>> {
         let Build { context, tracker, .. } = self.build;
         let key = bento::hash(&format!("{}{}", self.scope, environment.digest));
-        let tag = format!("{RESERVED}env-{key}");
+        let tag = format!("{RESERVED_PREFIX}env-{key}");
         let mut method = BuildMethod::FastPath;
         let mut found = self.find_environment(&tag).await?;
         if found.is_none() {
@@ -153,7 +160,7 @@ impl<'a> Assembly<'a> {
                     "Waiting for another request to build the same environment",
                 );
             }
-            let _building = lock.lock().await;
+            let _guard = lock.lock().await;
             found = self.find_environment(&tag).await?;
             if found.is_none() {
                 let base = self.base_image().await?;
@@ -163,29 +170,31 @@ impl<'a> Assembly<'a> {
                 if triggers.is_some_and(|first| !first.is_null()) {
                     return Ok(Err("the base image has ONBUILD triggers".to_owned()));
                 }
-                let metadata = |survey: &Survey| EnvironmentMetadata {
+                let metadata = |info: &EnvironmentInfo| EnvironmentMetadata {
                     run: self.build.request.run_id(),
-                    survey: survey.clone(),
+                    info: info.clone(),
                 };
-                let (image, survey, _) =
+                let (image, info, _) =
                     self.build_in_pod(Some(environment), base, &self.cache, &tag, metadata).await?;
-                (found, method) = (Some((image, survey)), BuildMethod::NewEnvironment);
+                found = Some((image, info));
+                method = BuildMethod::NewEnvironment;
             }
         }
-        let (image, survey) =
+        let (image, info) =
             found.ok_or_else(|| BuildError::transient("the environment has vanished"))?;
-        if let Some(why) = survey.objection(&image.configuration(), &self.tree) {
+        if let Some(why) = info.fast_path_obstacle(&image.configuration(), &self.tree) {
             return Ok(Err(why));
         }
         tracker.begin(BuildStage::Pushing, "Adding the code and the models to the environment");
         let max_size = context.settings.max_layer_size;
-        let split = Split { max_size, max_count: MAX_LAYERS.saturating_sub(image.layers.len()) };
-        let layers = self.layers(&survey, environment.marks_entrypoint, split).await?;
+        let limits =
+            LayerLimits { max_size, max_count: MAX_LAYERS.saturating_sub(image.layers.len()) };
+        let layers = self.layers(&info, environment.chmod_entrypoint, limits).await?;
         let largest = layers.iter().max_by_key(|(_, blob)| blob.size());
-        let remark = largest.and_then(|(layer, blob)| layer.excess(blob.size(), max_size));
+        let remark = largest.and_then(|(layer, blob)| layer.oversize_note(blob.size(), max_size));
         let source_digest = digest_of(&layers);
         let identity = bento::hash(&format!("{}{source_digest}", image.config));
-        Ok(Ok(Draft {
+        Ok(Ok(ImagePlan {
             identity,
             source_digest,
             method,
@@ -196,38 +205,39 @@ impl<'a> Assembly<'a> {
 
     async fn layers(
         &self,
-        survey: &Survey,
-        marks_entrypoint: bool,
-        split: Split,
+        info: &EnvironmentInfo,
+        chmod_entrypoint: bool,
+        limits: LayerLimits,
     ) -> Result<Vec<(Layer, Descriptor)>> {
-        let (tree, survey) = (self.tree.clone(), survey.clone());
+        let tree = self.tree.clone();
+        let info = info.clone();
         let layers =
-            streams::blocking(move || Ok(Layer::all(&tree, &survey, marks_entrypoint, split)))
+            streams::blocking(move || Ok(Layer::all(&tree, &info, chmod_entrypoint, limits)))
                 .await?;
-        let descriptors = try_join_all(layers.iter().map(Layer::describe)).await?;
+        let descriptors = try_join_all(layers.iter().map(Layer::descriptor)).await?;
         Ok(layers.into_iter().zip(descriptors).collect())
     }
 
-    async fn find_environment(&self, tag: &str) -> Result<Option<(Image, Survey)>> {
+    async fn find_environment(&self, tag: &str) -> Result<Option<(Image, EnvironmentInfo)>> {
         let request = self.build.request;
         let Some(manifest) = self.cache.manifest(tag).await? else { return Ok(None) };
         match manifest.metadata::<EnvironmentMetadata>() {
             Some(metadata) if !request.is_forced() || metadata.run == request.run_id() => {
-                Ok(Some((self.cache.image(&manifest).await?, metadata.survey)))
+                Ok(Some((self.cache.image(&manifest).await?, metadata.info)))
             }
             _ => Ok(None),
         }
     }
 
-    /// Returns the digest of the image. Its tag is written last.
+    /// Returns the image's digest. The tag is written last, so it never names a partial image.
     pub async fn push(
         &self,
-        draft: Draft,
+        plan: ImagePlan,
         target: &Repository,
         tag: &str,
         metadata: &(impl Serialize + Sync),
     ) -> Result<String> {
-        let Some((environment, layers)) = draft.appended else {
+        let Some((environment, layers)) = plan.appended else {
             return Ok(self
                 .build_in_pod(None, self.base_image().await?, target, tag, |_| metadata)
                 .await?
@@ -250,15 +260,16 @@ impl<'a> Assembly<'a> {
         };
         to.put_blob(blob, open).await.map_err(|error| {
             let doing = format!("cannot push a layer of {}", Size(blob.size()));
-            let excess = layer.excess(blob.size(), self.build.context.settings.max_layer_size);
+            let oversize_note =
+                layer.oversize_note(blob.size(), self.build.context.settings.max_layer_size);
             let mut error = error.context(doing);
-            error.message.extend(excess.map(|why| format!(". {why}")));
+            error.message.extend(oversize_note.map(|why| format!(". {why}")));
             error
         })
     }
 
     async fn base_image(&self) -> Result<Option<StoredImage<'_>>> {
-        let Some(Base { repository, digest }) = &self.base else { return Ok(None) };
+        let Some(BaseImage { repository, digest }) = &self.base else { return Ok(None) };
         let manifest = async |digest: Option<&str>| {
             let absent = || {
                 BuildError::likely_permanent(format!(
@@ -290,8 +301,8 @@ impl<'a> Assembly<'a> {
         base: Option<StoredImage<'_>>,
         destination: &Repository,
         tag: &str,
-        metadata: impl Fn(&Survey) -> N,
-    ) -> Result<(Image, Survey, String)> {
+        metadata: impl Fn(&EnvironmentInfo) -> N,
+    ) -> Result<(Image, EnvironmentInfo, String)> {
         let Build { context, request, tracker } = self.build;
         let _permit = self
             .build
@@ -328,7 +339,7 @@ impl<'a> Assembly<'a> {
             arguments: &self.arguments,
             secret_args: &secret_args,
             secret_ids: &self.recipe.secrets,
-            login: self.recipe.pulls.then_some(&self.keyring.named),
+            login: self.recipe.pulls_other_images.then_some(&self.registry_access.named),
             defaults: &self.defaults,
             variables: &self.variables.values,
             secret_values: self
@@ -344,31 +355,31 @@ impl<'a> Assembly<'a> {
         };
         let pod = BuildPod::start(&context.pods, &job).await?;
         let mut built = pod.build().await?;
-        built.image = secret_args.conceal(&built.image)?;
+        built.image = secret_args.redact(&built.image)?;
         built.steps = built.steps.iter().map(|step| secret_args.mask(step)).collect();
 
         tracker.begin(BuildStage::Pushing, "Pushing what the pod has built");
-        let keepers = cache.keepers(&built.steps);
-        let kept = keepers.last().map_or(&[][..], |image| &image.layers);
-        upload(kept.iter().map(|blob| pod.deliver(blob, &self.cache)).collect()).await?;
-        cache.store(keepers, job.cached_steps.len()).await?;
+        let steps_to_cache = cache.steps_to_cache(&built.steps);
+        let kept = steps_to_cache.last().map_or(&[][..], |image| &image.layers);
+        upload(kept.iter().map(|blob| pod.push_layer(blob, &self.cache)).collect()).await?;
+        cache.store(steps_to_cache, job.cached_steps.len()).await?;
         for blob in kept {
             destination.copy_blob(blob, &self.cache).await?;
         }
         let rest = &built.image.layers[kept.len()..];
-        upload(rest.iter().map(|blob| pod.deliver(blob, destination)).collect()).await?;
+        upload(rest.iter().map(|blob| pod.push_layer(blob, destination)).collect()).await?;
         let digest =
-            destination.put_image(tag, &built.image, &json!(metadata(&built.survey))).await?;
+            destination.put_image(tag, &built.image, &json!(metadata(&built.info))).await?;
         pod.release().await;
-        Ok((built.image, built.survey, digest))
+        Ok((built.image, built.info, digest))
     }
 }
 
-impl Base {
-    async fn find(keyring: &Keyring<'_>, name: &str) -> Result<Self> {
+impl BaseImage {
+    async fn find(registry_access: &RegistryAccess<'_>, name: &str) -> Result<Self> {
         let image = Reference::parse(name)
             .ok_or_else(|| BuildError::permanent("it is not an image's name"))?;
-        let repository = keyring.for_pulling(&image).await?;
+        let repository = registry_access.for_pulling(&image).await?;
         let digest = repository.digest(image.version()).await?;
         let digest = digest.ok_or_else(|| {
             BuildError::likely_permanent(format!("{repository} does not have it"))
@@ -377,9 +388,9 @@ impl Base {
     }
 }
 
-/// One that fails does not end the others, since what they have sent would be lost.
+/// A failed upload does not cancel the others, since their progress would be lost.
 async fn upload(blobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
-    let outcomes: Vec<_> = stream::iter(blobs).buffer_unordered(UPLOADS_AT_ONCE).collect().await;
+    let outcomes: Vec<_> = stream::iter(blobs).buffer_unordered(CONCURRENT_UPLOADS).collect().await;
     outcomes.into_iter().collect()
 }
 

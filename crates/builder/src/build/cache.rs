@@ -1,15 +1,15 @@
-//! The layer cache. A build pod starts empty and has no access to the registry, so the builder
-//! keeps the image that each early step left, and hands those that still apply to the next pod.
+//! The layer cache. A build pod starts empty and cannot reach the registry, so the builder stores
+//! the image after each cacheable step, and sends the next pod those that still match.
 
 use serde::{Deserialize, Serialize};
 use slipway_resources::bento;
 
-use super::naming::RESERVED;
+use super::naming::RESERVED_PREFIX;
 use crate::error::Result;
 use crate::recipe::Recipe;
 use crate::registry::{Image, Repository};
 
-/// They go in a manifest, which registries limit to 4 MiB.
+/// The steps' configurations are stored in a manifest, which registries limit to 4 MiB.
 const MAX_BYTES_OF_STEPS: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -30,14 +30,15 @@ pub struct StepCache<'a> {
 impl StepCache<'_> {
     /// The tag of each step that is worth keeping, with the number of steps up to it.
     fn tags(&self) -> impl DoubleEndedIterator<Item = (usize, String)> {
-        let costly = self.recipe.steps.iter().enumerate().filter(|(_, step)| step.runs);
-        costly.map(|(index, step)| {
+        let run_steps = self.recipe.steps.iter().enumerate().filter(|(_, step)| step.is_run);
+        run_steps.map(|(index, step)| {
             let key = bento::hash(&format!("{}{}", self.scope, step.digest));
-            (self.preamble + index + 1, format!("{RESERVED}step-{key}"))
+            (self.preamble + index + 1, format!("{RESERVED_PREFIX}step-{key}"))
         })
     }
 
-    /// The images of the longest run of steps that has been built before. buildah checks each.
+    /// The images of the longest sequence of leading steps that has been built before. buildah
+    /// checks each one again before it uses it.
     pub async fn load(&self) -> Result<Vec<Image>> {
         for (count, tag) in Vec::from_iter(self.tags()).into_iter().rev() {
             let Some(manifest) = self.repository.manifest(&tag).await? else { continue };
@@ -51,8 +52,8 @@ impl StepCache<'_> {
         Ok(Vec::new())
     }
 
-    /// Those of a build's steps that are worth keeping. None of them holds code or models.
-    pub fn keepers<'a>(&self, steps: &'a [Image]) -> &'a [Image] {
+    /// The leading steps of a build that are worth caching. None of them holds code or models.
+    pub fn steps_to_cache<'a>(&self, steps: &'a [Image]) -> &'a [Image] {
         let fits = |count: &usize| {
             let size = |steps: &[Image]| steps.iter().map(|step| step.config.len()).sum::<usize>();
             steps.get(..*count).is_some_and(|steps| size(steps) <= MAX_BYTES_OF_STEPS)
@@ -60,10 +61,11 @@ impl StepCache<'_> {
         &steps[..self.tags().map(|(count, _)| count).rfind(fits).unwrap_or(0)]
     }
 
-    /// Their layers must be in the repository. The first `known` of them came from the cache.
-    pub async fn store(&self, keepers: &[Image], known: usize) -> Result<()> {
+    /// Tags the steps, except the first `cached` of them. Their layers must be in the repository.
+    pub async fn store(&self, steps_to_cache: &[Image], cached: usize) -> Result<()> {
         for (count, tag) in Vec::from_iter(self.tags()) {
-            if let Some(steps @ [.., last]) = keepers.get(..count).filter(|_| count > known) {
+            if let Some(steps @ [.., last]) = steps_to_cache.get(..count).filter(|_| count > cached)
+            {
                 let metadata =
                     StepMetadata { steps: steps.iter().map(|step| step.config.clone()).collect() };
                 self.repository.put_image(&tag, last, &metadata).await?;

@@ -1,7 +1,7 @@
-//! One run of a request: from its URLs to an image in a registry.
+//! One build of a request, from its URLs to an image in a registry.
 //!
-//! A run keeps nothing of its own. Whatever it finishes is in the registry or in its pod, where the
-//! next attempt, or the next leader, finds it.
+//! A build keeps no state in the builder. Finished work is in the registry or in the build's pod,
+//! where the next attempt or the next leader finds it.
 
 mod assembly;
 mod cache;
@@ -27,23 +27,25 @@ use crate::cluster_config::{self, ConfigReader};
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::progress::{BuildMethod, BuildOutput, BuildStage};
 use crate::reference::Reference;
-use crate::registry::{Keyring, Manifest};
+use crate::registry::{Manifest, RegistryAccess};
 use crate::request::{BuildRequest, non_empty};
-use crate::scratch::Claim;
+use crate::scratch::Reservation;
 use crate::source::{self, Downloader, Source};
 use crate::streams::Size;
 
-/// With backoff, about half a minute.
-const DOUBTFUL_RETRIES: u32 = 5;
-/// How long a namespace may keep another waiting for scratch space, the first time.
-const SCRATCH_PATIENCE: Duration = Duration::from_mins(10);
-/// What the request may give, and as much again from `bento.yaml`.
+/// With back-off, these take about half a minute.
+const MAX_LIKELY_PERMANENT_RETRIES: u32 = 5;
+/// How long a build may hold scratch space while another namespace waits, until it is first
+/// preempted.
+const SCRATCH_HOLD_LIMIT: Duration = Duration::from_mins(10);
+/// The limit on a Bento's spec: what the request may give, and as much again from `bento.yaml`.
 const MAX_BENTO_BYTES: usize = 2 * bento::MAX_CONTENTS_BYTES;
 
-/// What an image's manifest says of where it came from.
+/// How an image was made. It is stored in an annotation of the image's manifest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Provenance {
+    /// See [`BuildRequest::run_id`].
     run: String,
     /// A digest of what the request asked for.
     inputs: String,
@@ -67,59 +69,62 @@ fn is_reusable_unchecked(request: &BuildRequest, existing: Option<&Provenance>) 
     }
 }
 
-/// The request's status keeps a copy of the Bento.
+/// The request's status holds a copy of the Bento's spec, which limits its size.
 pub fn fits_in_status(bento: &BentoSpec) -> bool {
     json!(bento).to_string().len() <= MAX_BENTO_BYTES
 }
 
-fn within_limit(output: BuildOutput) -> Result<BuildOutput> {
+fn check_size(output: BuildOutput) -> Result<BuildOutput> {
     let limit = MAX_BENTO_BYTES >> 10;
-    let refusal =
+    let too_large =
         || BuildError::permanent(format!("the runners and models come to over {limit} KiB"));
-    Some(output).filter(|output| fits_in_status(&output.bento)).ok_or_else(refusal)
+    Some(output).filter(|output| fits_in_status(&output.bento)).ok_or_else(too_large)
 }
 
 impl Build<'_> {
-    /// Tries until it succeeds or meets a permanent fault.
+    /// Retries until the build succeeds or fails permanently.
     pub async fn run(self) -> Result<BuildOutput> {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        // An attempt that gets past the download has fetched the whole bento, and the next will too.
-        let mut costly = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
-        let mut doubts = 0;
+        // Errors after the download back off further, because each retry downloads the bento again.
+        let mut slow_backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(10));
+        let mut likely_permanent_errors = 0;
         let mut preemptions = 0;
         loop {
             // The limit doubles, so that two slow builds do not preempt each other for ever.
-            let patience = time::backoff(SCRATCH_PATIENCE, Duration::MAX, preemptions + 1);
+            let hold_limit = time::backoff(SCRATCH_HOLD_LIMIT, Duration::MAX, preemptions + 1);
             let outcome = tokio::select! {
                 outcome = self.attempt() => outcome,
-                () = self.context.scratch.overstayed(&self.request.key.namespace, patience) => {
+                () = self.context.scratch.preempted(&self.request.key.namespace, hold_limit) => {
                     preemptions += 1;
                     Err(BuildError::transient("it gave up its scratch space to another namespace's build"))
                 }
             };
-            let error = match outcome.and_then(within_limit) {
+            let error = match outcome.and_then(check_size) {
                 Ok(output) => return Ok(output),
                 Err(error) => error,
             };
-            doubts += u32::from(error.kind == ErrorKind::LikelyPermanent);
-            if error.kind == ErrorKind::Permanent || doubts > DOUBTFUL_RETRIES {
+            likely_permanent_errors += u32::from(error.kind == ErrorKind::LikelyPermanent);
+            if error.kind == ErrorKind::Permanent
+                || likely_permanent_errors > MAX_LIKELY_PERMANENT_RETRIES
+            {
                 return Err(error);
             }
             tracing::info!(request = %self.request.key, %error, "a build will be tried again");
             self.tracker.record_error(error);
-            let is_costly = self.tracker.progress().stage > BuildStage::Downloading;
-            if is_costly { &mut costly } else { &mut backoff }.wait().await;
+            let has_downloaded = self.tracker.progress().stage > BuildStage::Downloading;
+            if has_downloaded { &mut slow_backoff } else { &mut backoff }.wait().await;
         }
     }
 
     async fn attempt(self) -> Result<BuildOutput> {
         let Self { context, request, tracker } = self;
-        let (settings, namespace) = (&context.settings, &*request.key.namespace);
+        let BuilderContext { settings, network, cluster, .. } = context;
+        let namespace = &*request.key.namespace;
         tracker.begin(BuildStage::Checking, "Checking image exists");
         let name = naming::image(settings, request)?;
         let config = ConfigReader { kube: &context.kube, request };
-        let (keyring, pull_secret) = self.keyring(&config, &name).await?;
-        let target = keyring.for_pushing(&name).await?;
+        let (registry_access, pull_secret) = self.registry_access(&config, &name).await?;
+        let target = registry_access.for_pushing(&name).await?;
         let existing = target.manifest(name.version()).await?;
         let existing = existing.map(|manifest| (manifest.metadata::<Provenance>(), manifest));
         tracker.set_image(&name);
@@ -129,7 +134,7 @@ impl Build<'_> {
                 tag: Some(request.spec.bento_tag.clone()),
                 bento_tag: None,
                 image: name.pinned(digest).to_string(),
-                contents: source::completed(&request.spec.contents, provenance.contents),
+                contents: source::merge_contents(&request.spec.contents, provenance.contents),
                 image_pull_secrets: Vec::from_iter(
                     pull_secret.clone().map(|name| SecretName { name }),
                 ),
@@ -172,7 +177,7 @@ impl Build<'_> {
             self.acquire(&context.bento_semaphore, "Waiting for other builds to end").await;
         tracker.begin(BuildStage::Downloading, "Downloading the bento");
         let (variables, defaults) = tokio::try_join!(config.variables(), config.defaults())?;
-        let (network, cluster) = (&context.network, &*context.cluster);
+
         let downloader =
             Downloader { settings, network, cluster, namespace, variables: &variables.values };
         let source = match self.download(&downloader).await {
@@ -189,49 +194,54 @@ impl Build<'_> {
 
         let cache = naming::cache(settings, namespace).unwrap_or_else(|| name.clone());
         let assembly =
-            Assembly::prepare(self, &keyring, &cache, source.tree, defaults, variables).await?;
-        let draft = assembly.draft().await?;
-        if let Some(image) = reusable(&|found| found.identity == draft.identity) {
+            Assembly::prepare(self, &registry_access, &cache, source.tree, defaults, variables)
+                .await?;
+        let plan = assembly.plan().await?;
+        if let Some(image) = reusable(&|found| found.identity == plan.identity) {
             return Ok(reuse(image, String::new()));
         }
         let provenance = Provenance {
             run: request.run_id(),
             inputs: request.inputs(),
-            identity: draft.identity.clone(),
-            source_digest: Some(draft.source_digest.clone()),
-            method: draft.method,
-            remark: draft.remark.clone(),
+            identity: plan.identity.clone(),
+            source_digest: Some(plan.source_digest.clone()),
+            method: plan.method,
+            remark: plan.remark.clone(),
             contents: source.contents,
         };
-        let digest = assembly.push(draft, &target, name.version(), &provenance).await?;
+        let digest = assembly.push(plan, &target, name.version(), &provenance).await?;
         Ok(output(&digest, provenance))
     }
 
-    /// Begins again, with more room, whenever other builds hold what it needs.
+    /// Restarts with a larger reservation whenever the scratch space runs out.
     async fn download(&self, downloader: &Downloader<'_>) -> Result<Source> {
-        let (mut needed, mut preferred) = (0, 0);
+        let mut needed = 0;
+        let mut preferred = 0;
         loop {
-            let claim = match timeout(SCRATCH_PATIENCE / 2, self.room(preferred)).await {
-                Ok(claim) => claim,
-                Err(_) => self.room(needed).await,
-            };
+            let reservation =
+                match timeout(SCRATCH_HOLD_LIMIT / 2, self.reserve_scratch(preferred)).await {
+                    Ok(reservation) => reservation,
+                    Err(_) => self.reserve_scratch(needed).await,
+                };
             self.tracker.begin(BuildStage::Downloading, "Downloading the bento");
-            match downloader.gather(&self.request.spec, claim).await {
+            match downloader.download(&self.request.spec, reservation).await {
                 Err(BuildError {
                     kind: ErrorKind::ScratchFull { needed: least, preferred: most },
                     ..
                 }) => {
-                    (needed, preferred) = (least, most);
+                    needed = least;
+                    preferred = most;
                 }
                 source => return source,
             }
         }
     }
 
-    async fn room(&self, size: u64) -> Arc<Claim> {
-        let (scratch, namespace) = (&self.context.scratch, &self.request.key.namespace);
-        if let Some(claim) = scratch.try_claim(namespace, size) {
-            return claim;
+    async fn reserve_scratch(&self, size: u64) -> Arc<Reservation> {
+        let scratch = &self.context.scratch;
+        let namespace = &self.request.key.namespace;
+        if let Some(reservation) = scratch.try_reserve(namespace, size) {
+            return reservation;
         }
         let waiting = format!(
             "Waiting for other builds to free {} of the builder's {} of scratch space \
@@ -240,26 +250,26 @@ impl Build<'_> {
             Size(scratch.capacity)
         );
         self.tracker.begin(BuildStage::Waiting, waiting);
-        scratch.claim(namespace, size).await
+        scratch.reserve(namespace, size).await
     }
 
-    /// Also gives the Secret with which the image can be pulled, if there is one.
-    async fn keyring(
+    /// Also returns the name of the Secret that pulls the image, if there is one.
+    async fn registry_access(
         &self,
         config: &ConfigReader<'_>,
         image: &Reference,
-    ) -> Result<(Keyring<'_>, Option<String>)> {
+    ) -> Result<(RegistryAccess<'_>, Option<String>)> {
         let Self { context, request, .. } = *self;
         let named = non_empty(&request.spec.docker_config_json_secret_name);
         let (named_config, fallback) =
-            tokio::try_join!(config.named_registry_login(), config.usual_registry_login())?;
+            tokio::try_join!(config.named_registry_login(), config.default_registry_login())?;
         let pull_secret =
-            named.or(fallback.as_ref().map(|_| cluster_config::USUAL_REGISTRY_SECRET));
+            named.or(fallback.as_ref().map(|_| cluster_config::DEFAULT_REGISTRY_SECRET));
         let is_insecure = request
             .spec
             .oci_registry_insecure
             .unwrap_or(request.annotation(annotation::INSECURE) == Some("true"));
-        let keyring = Keyring {
+        let registry_access = RegistryAccess {
             settings: &context.settings,
             network: &context.network,
             ecr: &context.ecr,
@@ -268,7 +278,7 @@ impl Build<'_> {
             fallback: fallback.unwrap_or_default(),
             insecure_host: is_insecure.then(|| image.host.clone()),
         };
-        Ok((keyring, pull_secret.map(str::to_owned)))
+        Ok((registry_access, pull_secret.map(str::to_owned)))
     }
 }
 
@@ -279,7 +289,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_existing_image_is_taken_unseen_only_where_it_is_not_ours_to_compare() {
+    fn an_existing_image_is_reused_unchecked_only_if_this_revision_or_someone_else_pushed_it() {
         let pushed = |run: &str| Some(Provenance { run: run.into(), ..Provenance::default() });
         let found = [None, pushed("other/1"), pushed("u/1"), pushed("u/2")];
         let accepted = |request: BuildRequest| {

@@ -1,4 +1,4 @@
-//! Where a request's image goes.
+//! Chooses the repository and the tag of a request's image.
 
 use slipway_resources::bento::{self, annotation};
 
@@ -7,16 +7,17 @@ use crate::reference::{Reference, is_tag};
 use crate::request::{BuildRequest, non_empty};
 use crate::settings::Settings;
 
-/// Starts the tags of environments and cached steps.
-pub const RESERVED: &str = "slipway-";
+/// The tag prefix of environments and cached steps. A request's image may not use it.
+pub const RESERVED_PREFIX: &str = "slipway-";
 const MAX_TAG_BYTES: usize = 128;
 
 pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
     if let Some(text) = non_empty(&request.spec.image) {
-        let image = Reference::parse(text).filter(|image| !image.version().starts_with(RESERVED));
+        let image =
+            Reference::parse(text).filter(|image| !image.version().starts_with(RESERVED_PREFIX));
         return image.ok_or_else(|| {
             BuildError::permanent(format!(
-                "spec.image is not an image's name, or its tag starts with {RESERVED}"
+                "spec.image is not an image's name, or its tag starts with {RESERVED_PREFIX}"
             ))
         });
     }
@@ -42,8 +43,8 @@ pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
 
 /// The namespace's own repository, which also holds its environments.
 pub fn cache(settings: &Settings, namespace: &str) -> Option<Reference> {
-    let (host, repository) =
-        (settings.registry.as_ref()?.host.clone(), settings.repository_of(namespace));
+    let host = settings.registry.as_ref()?.host.clone();
+    let repository = settings.repository_of(namespace);
     Some(Reference { host, repository, tag: None, digest: None })
 }
 

@@ -73,7 +73,7 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
         ownership,
         recorder,
     });
-    controller.builder.scratch.sweep();
+    controller.builder.scratch.remove_abandoned_files();
     context.register_metric(
         "builder_builds",
         "Finished builds, by reason",
@@ -143,7 +143,7 @@ impl Controller {
             let term = term;
             self.builds.lock().clear();
             // The last leader may have shared the directory.
-            builder.scratch.sweep();
+            builder.scratch.remove_abandoned_files();
 
             let first = || [requests.keys(), bentos.keys(), builder.pods.request_keys()].concat();
             let wake_all = || requests.keys().into_iter().for_each(|key| self.queue.enqueue(key));

@@ -1,5 +1,5 @@
-//! Deletes the pods in the build namespace whose request is gone. Kubernetes does that only for
-//! pods beside their owner.
+//! Deletes the pods in the build namespace whose request is gone. Kubernetes' garbage collector
+//! does that only for pods in their owner's namespace.
 
 use serde::de::IgnoredAny;
 use slipway_reconcile::{ApiError, Key, Meta, RawObject};
@@ -10,7 +10,7 @@ use crate::build::BuilderContext;
 impl Controller {
     pub(super) async fn delete_orphaned_pods(&self, key: &Key) -> Result<(), ApiError> {
         let BuilderContext { kube, settings, .. } = &self.builder;
-        // Builders of different `--namespaces` may share a build namespace.
+        // Builders with different `--namespaces` may share a build namespace.
         let is_served = kube.scopes().iter().any(|it| it.is_empty() || *it == key.namespace);
         if settings.build_namespace.is_none() || !is_served {
             return Ok(());
@@ -23,7 +23,8 @@ impl Controller {
             !pods.is_empty()
         };
         if retain_orphans(self.requests.get(key).pop().as_ref().map(|it| &it.meta)) {
-            // The cache may lag behind the leader that made them.
+            // Confirm with an uncached read: the cache may not show the request that a previous
+            // leader created the pods for.
             let requests = kube.objects(self.requests.resource(), &key.namespace);
             let request = requests.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await?;
             retain_orphans(request.map(|it| it.meta()).as_ref());

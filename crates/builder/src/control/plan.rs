@@ -128,7 +128,7 @@ impl Observed<'_> {
         self.condition_without_record(AVAILABLE).filter(|available| available.status == "True")?;
         let bento = self.bento.filter(|bento| bento.meta.is_owned_by(&self.request.meta.uid))?;
         let spec = BentoSpec::deserialize(&bento.spec).ok()?;
-        let contents = crate::source::completed(&spec.contents, Default::default());
+        let contents = crate::source::merge_contents(&spec.contents, Default::default());
         Some(BentoSpec { contents, ..spec }).filter(crate::build::fits_in_status)
     }
 
@@ -268,7 +268,7 @@ impl Observed<'_> {
             {
                 plan.pods_to_delete.push(pod.meta.clone());
             } else {
-                pod_status = Some(pod.summary());
+                pod_status = Some(pod.status_for_request());
                 plan.requeue_at = plan.requeue_at.or(delete_at);
             }
         }

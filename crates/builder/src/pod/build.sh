@@ -33,8 +33,8 @@ if ! buildah images >../tmp/trial 2>&1; then
   store_with vfs
 fi
 
-# Says whether a failure is the node's: where buildah can work, it gets as far as missing a program.
-is_node_unfit() {
+# Whether the node is at fault. Where buildah can work, this trial fails only on the missing program.
+is_node_unsupported() {
   {
     buildah --log-level=error from --name=trial scratch >/dev/null &&
       buildah --log-level=error run trial /no-program
@@ -45,13 +45,14 @@ is_node_unfit() {
     *) return 1 ;;
   esac
 }
+# Maps a failure to the exit code that the builder expects: 137 for memory, 78 for the node.
 explain() {
   [ "$1" != 0 ] || return 0
   # Under cgroup v1 the kernel kills one process, and Kubernetes does not always notice.
   for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
     case $(cat $file 2>/dev/null) in *"oom_kill "[1-9]*) exit 137 ;; esac
   done
-  if is_node_unfit; then
+  if is_node_unsupported; then
     head -n 2 ../tmp/trial | head -c 500 | tr '\n' ' ' >/dev/termination-log || true
     exit 78
   fi
@@ -101,7 +102,7 @@ fi
 
 # The layout starts with an empty file for each layer that the registry has, so those are skipped.
 buildah push --quiet --digestfile=../tmp/digest "$image" oci:/work/in/layout
-for file in telltales/*; do
+for file in secret-lines/*; do
   # The blobs that are not compressed are no new layers.
   if [ -f "$file" ] && for blob in layout/blobs/sha256/*; do gzip -dc <"$blob" 2>/dev/null || true; done |
     tr '\0' '\n' | LC_ALL=C grep -aqFf "$file"; then

@@ -1,8 +1,9 @@
-//! Where a request's pods live: beside it, or in the operator's `--build-namespace`.
+//! What a request may set on a pod that runs in `--build-namespace` instead of its own namespace.
 //!
-//! There a name in the pod's spec would mean one of that namespace's Secrets or accounts, and a
-//! label or an annotation could have a webhook or a network policy grant more. So a request chooses
-//! only among nodes, and its variables are sent with the context.
+//! There, a name in the pod's spec would refer to one of the build namespace's Secrets or
+//! ServiceAccounts, and a label or an annotation could make a webhook or a network policy grant
+//! more. So a request may set only scheduling fields, and its variables are sent with the build
+//! context.
 
 use serde_json::{Map, Value, json};
 
@@ -12,22 +13,22 @@ use slipway_resources::problem::{Path, Problems};
 use crate::error::{BuildError, Result};
 use crate::settings::Settings;
 
-/// A label, and two annotations that stand for an owner, which cannot be in another namespace.
+/// A label and two annotations that replace the owner reference, which cannot cross namespaces.
 pub const REQUEST_NAMESPACE: &str = "slipway.dev/request-namespace";
 pub const REQUEST: &str = "slipway.dev/request";
 pub const REQUEST_UID: &str = "slipway.dev/request-uid";
-const NODE_CHOICES: [&str; 4] =
+const SCHEDULING_FIELDS: [&str; 4] =
     ["nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
 
 /// The fields of an object that are not empty.
-pub fn given_fields(object: &Value) -> Map<String, Value> {
+pub fn non_empty_fields(object: &Value) -> Map<String, Value> {
     let is_set = |(_, value): &(String, Value)| {
         ![json!(null), json!(""), json!([]), json!({})].contains(value)
     };
     object.as_object().cloned().into_iter().flatten().filter(is_set).collect()
 }
 
-/// Names each field of the request that a pod in the build namespace goes without.
+/// Warns of each field of the request that a pod in the build namespace ignores.
 pub fn warn_of_unused_fields(
     settings: &Settings,
     spec: &BentoRequestSpec,
@@ -38,7 +39,8 @@ pub fn warn_of_unused_fields(
         ("imageBuilderExtraPodSpec", json!(spec.image_builder_extra_pod_spec)),
         ("imageBuilderExtraPodMetadata", json!(spec.image_builder_extra_pod_metadata)),
     ] {
-        for field in given_fields(&object).keys().filter(|it| !NODE_CHOICES.contains(&it.as_str()))
+        for field in
+            non_empty_fields(&object).keys().filter(|it| !SCHEDULING_FIELDS.contains(&it.as_str()))
         {
             let why = format!("is not used, since build pods run in the namespace {namespace}");
             problems.warn(Path::of(["spec", parent, field]), why);
@@ -46,9 +48,8 @@ pub fn warn_of_unused_fields(
     }
 }
 
-/// The operator's fields of the pod's spec, with the request's choice of nodes where that leaves
-/// the operator's whole.
-pub fn placement(operators: &Map<String, Value>, asked: &Value) -> Result<Map<String, Value>> {
+/// Adds the request's scheduling fields to the operator's pod spec. Fails if they conflict.
+pub fn placement(defaults: &Map<String, Value>, requested: &Value) -> Result<Map<String, Value>> {
     let add = |to: &mut Map<String, Value>, parent: &str, (field, value): (String, Value)| {
         let refusal = format!(
             "spec.imageBuilderExtraPodSpec.{parent}{field} differs from the operator's, which holds \
@@ -58,22 +59,23 @@ pub fn placement(operators: &Map<String, Value>, asked: &Value) -> Result<Map<St
             .then_some(())
             .ok_or(BuildError::permanent(refusal))
     };
-    let (mut spec, mut asked) = (operators.clone(), given_fields(asked));
-    asked.retain(|field, _| NODE_CHOICES.contains(&field.as_str()));
-    if let Some(Value::Object(labels)) = asked.remove("nodeSelector") {
+    let mut spec = defaults.clone();
+    let mut requested = non_empty_fields(requested);
+    requested.retain(|field, _| SCHEDULING_FIELDS.contains(&field.as_str()));
+    if let Some(Value::Object(labels)) = requested.remove("nodeSelector") {
         let selector = spec.get("nodeSelector").and_then(Value::as_object);
         let mut selector = selector.cloned().unwrap_or_default();
         labels.into_iter().try_for_each(|label| add(&mut selector, "nodeSelector.", label))?;
         spec.insert("nodeSelector".to_owned(), selector.into());
     }
-    asked.into_iter().try_for_each(|field| add(&mut spec, "", field))?;
+    requested.into_iter().try_for_each(|field| add(&mut spec, "", field))?;
     Ok(spec)
 }
 
-/// The request's variable, if it tells only of the pod itself. Even a plain value could copy one of
-/// the operator's, as `$(NAME)`.
-pub fn harmless_variable(variable: &Value) -> Option<Value> {
-    let mut from = given_fields(&variable["valueFrom"]);
+/// Keeps a request's variable only if it comes from the downward API. Even a literal value could
+/// copy one of the operator's variables, as `$(NAME)`.
+pub fn downward_api_variable(variable: &Value) -> Option<Value> {
+    let mut from = non_empty_fields(&variable["valueFrom"]);
     from.retain(|source, _| ["fieldRef", "resourceFieldRef"].contains(&source.as_str()));
     (!from.is_empty()).then(|| json!({"name": variable["name"], "valueFrom": from}))
 }
@@ -84,12 +86,14 @@ mod tests {
 
     #[test]
     fn a_request_may_narrow_the_operators_nodes_and_not_leave_them() {
-        let operators = given_fields(&json!({"nodeSelector": {"pool": "a"}, "tolerations": [1]}));
-        let place = |asked| placement(&operators, &asked).map(Value::from).map_err(|it| it.message);
-        let asked = json!({"nodeSelector": {"zone": "b"}, "serviceAccountName": "admin"});
+        let defaults =
+            non_empty_fields(&json!({"nodeSelector": {"pool": "a"}, "tolerations": [1]}));
+        let place =
+            |requested| placement(&defaults, &requested).map(Value::from).map_err(|it| it.message);
+        let requested = json!({"nodeSelector": {"zone": "b"}, "serviceAccountName": "admin"});
         let expected = json!({"nodeSelector": {"pool": "a", "zone": "b"}, "tolerations": [1]});
-        assert_eq!(place(asked), Ok(expected));
-        let refused = |asked| place(asked).unwrap_err();
+        assert_eq!(place(requested), Ok(expected));
+        let refused = |requested| place(requested).unwrap_err();
         assert!(refused(json!({"nodeSelector": {"pool": "b"}})).contains("nodeSelector.pool"));
         assert!(refused(json!({"tolerations": [2]})).contains("PodSpec.tolerations"));
     }

@@ -11,12 +11,13 @@ use tokio_util::io::ReaderStream;
 
 use super::view::CONTAINER;
 use crate::error::{BuildError, Result};
-use crate::network::PATIENCE;
+use crate::network::TIMEOUT;
 use crate::streams::{CHUNK_BYTES, Chunks};
 
 pub type Input<'a> = BoxStream<'a, Result<Bytes>>;
 
-/// Returns once all input is sent. The output ends with a fault unless the script succeeded.
+/// Returns once all input is sent. The output stream ends with an error unless the script
+/// succeeded.
 pub async fn run(
     api: &Api<Pod>,
     pod: &str,
@@ -29,46 +30,46 @@ pub async fn run(
         .max_stdin_buf_size(CHUNK_BYTES)
         .max_stdout_buf_size(CHUNK_BYTES)
         .max_stderr_buf_size(CHUNK_BYTES);
-    let started = tokio::time::timeout(PATIENCE, api.exec(pod, ["sh", "-c", script], &options));
-    let mut process = started.await.map_err(failed)?.map_err(failed)?;
+    let started = tokio::time::timeout(TIMEOUT, api.exec(pod, ["sh", "-c", script], &options));
+    let mut process = started.await.map_err(exec_error)?.map_err(exec_error)?;
     let pipes = process.stdout().zip(process.stderr()).zip(process.take_status());
-    let ((stdout, stderr), status) = pipes.ok_or_else(|| failed("it has no output"))?;
+    let ((stdout, stderr), status) = pipes.ok_or_else(|| exec_error("it has no output"))?;
     let stdin = process.stdin();
-    let mut ending = Box::pin(async move {
-        let mut complaint = Vec::new();
-        let _ = stderr.take(1000).read_to_end(&mut complaint).await;
+    let mut exit = Box::pin(async move {
+        let mut error_output = Vec::new();
+        let _ = stderr.take(1000).read_to_end(&mut error_output).await;
         let status = status.await;
-        // Dropping it any earlier would cut the connection.
+        // Dropping the process any earlier would close the connection.
         drop(process);
         match status {
             Some(status) if status.status.as_deref() == Some("Success") => Ok(()),
-            Some(status) => Err(failed(format!(
+            Some(status) => Err(exec_error(format!(
                 "{} {}",
                 status.message.unwrap_or_default(),
-                String::from_utf8_lossy(&complaint).trim()
+                String::from_utf8_lossy(&error_output).trim()
             ))),
-            None => Err(failed("the connection was cut")),
+            None => Err(exec_error("the connection was cut")),
         }
     });
     if let Some((mut input, mut stdin)) = input.zip(stdin) {
         let feed = async {
             while let Some(chunk) = input.try_next().await? {
-                tokio::time::timeout(5 * PATIENCE, stdin.write_all(&chunk))
+                tokio::time::timeout(5 * TIMEOUT, stdin.write_all(&chunk))
                     .await
-                    .map_err(failed)??;
+                    .map_err(exec_error)??;
             }
             Ok::<_, BuildError>(stdin.shutdown().await?)
         };
         tokio::select! {
             fed = feed => fed?,
-            ended = &mut ending => return ended.map(|()| stream::empty().boxed()),
+            ended = &mut exit => return ended.map(|()| stream::empty().boxed()),
         }
     }
     let output = ReaderStream::with_capacity(stdout, CHUNK_BYTES).map_err(BuildError::from);
-    let verdict = stream::once(ending).try_filter_map(async |()| Ok(None));
-    Ok(output.chain(verdict).boxed())
+    let exit_error = stream::once(exit).try_filter_map(async |()| Ok(None));
+    Ok(output.chain(exit_error).boxed())
 }
 
-fn failed(cause: impl std::fmt::Display) -> BuildError {
+fn exec_error(cause: impl std::fmt::Display) -> BuildError {
     BuildError::transient(format!("cannot run a command in the build pod: {cause}"))
 }

@@ -1,4 +1,4 @@
-//! The tar stream that becomes `/work/in`, which `build.sh` reads.
+//! Makes the tar stream that a pod unpacks to `/work/in`, for `build.sh` to read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -18,19 +18,19 @@ use crate::recipe::DOCKERFILE;
 use crate::reference::parse_sha256;
 use crate::registry::{Image, Repository, docker_media_type, with_media_type};
 use crate::settings::Settings;
-use crate::source::tree::{self, Entry, Tree};
+use crate::source::tree::{self, FileTree, TreeEntry};
 use crate::streams;
 
-/// Where the steps of a Dockerfile find the private authority.
-const TRUST: &str = "/run/slipway";
-const TRUST_VARIABLES: &str =
+/// Where a Dockerfile's steps find the certificates of `--build-ca-file`.
+const CA_DIRECTORY: &str = "/run/slipway";
+const CA_VARIABLES: &str =
     "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO";
 
-/// Arguments are the one way to give steps a variable that the image does not keep.
+/// `ARG` lines that point tools to the CA bundle. Unlike `ENV`, they do not stay in the image.
 pub fn preamble(network: &Network) -> Vec<String> {
-    let bundles = TRUST_VARIABLES.split(' ').map(|name| format!("ARG {name}={TRUST}/ca.pem"));
-    let all = bundles.chain([format!("ARG APT_CONFIG={TRUST}/apt.conf")]);
-    all.filter(|_| network.authority.is_some()).collect()
+    let bundles = CA_VARIABLES.split(' ').map(|name| format!("ARG {name}={CA_DIRECTORY}/ca.pem"));
+    let all = bundles.chain([format!("ARG APT_CONFIG={CA_DIRECTORY}/apt.conf")]);
+    all.filter(|_| network.ca_bundle.is_some()).collect()
 }
 
 #[derive(Default)]
@@ -49,10 +49,10 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
     let layers = job
         .input_images()
         .flat_map(|it| it.image.layers.iter().map(move |blob| (blob, it.repository)));
-    let mut seen = BTreeSet::new();
+    let mut sent = BTreeSet::new();
     let layers = Vec::from_iter(
         layers
-            .filter(|(blob, _)| seen.insert(blob.digest().as_ref()))
+            .filter(|(blob, _)| sent.insert(blob.digest().as_ref()))
             .map(|(blob, from)| layer(blob, from)),
     );
 
@@ -62,7 +62,7 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
     stream::iter(layers).flatten().chain(stream::once(rest).flatten()).boxed()
 }
 
-/// One entry of the archive, straight from a registry.
+/// One entry of the archive, streamed from a registry.
 fn layer<'a>(blob: &'a Descriptor, from: &'a Repository) -> Input<'a> {
     let entry = async move {
         let mut header = tree::header(EntryType::Regular, 0o644, blob.size());
@@ -87,20 +87,20 @@ impl Files {
         self.add("build.sh", include_str!("build.sh"));
         self.add("Dockerfile", &*job.dockerfile);
         self.add("auth.json", job.login.map_or(json!({}), |login| json!(login)).to_string());
-        self.add("registries.conf", registries(settings));
+        self.add("registries.conf", registries_conf(settings));
 
         let mut flags = vec!["--file=/work/in/Dockerfile".to_owned()];
         flags.extend(job.arguments.iter().map(|argument| format!("--build-arg={argument}")));
         self.add("hide.sed", job.secret_args.log_filter());
-        for (name, line) in job.secret_args.telltales() {
-            self.add(format!("telltales/name-{name}"), line);
+        for (name, line) in job.secret_args.search_patterns() {
+            self.add(format!("secret-lines/name-{name}"), line);
         }
         let variables = manifest::variables(request, job.defaults);
         let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
         if settings.build_namespace.is_some() {
-            let asked = request.spec.image_builder_extra_container_env.iter();
-            let names = asked.filter_map(|variable| variable.0["name"].as_str());
+            let requested = request.spec.image_builder_extra_container_env.iter();
+            let names = requested.filter_map(|variable| variable.0["name"].as_str());
             let is_name =
                 |name: &&str| is_plain(name) && name.starts_with(|c: char| !c.is_numeric());
             for (name, value) in
@@ -118,19 +118,24 @@ impl Files {
             ["containerignore", "dockerignore"].map(|it| format!("{DOCKERFILE}.{it}"));
         let ignore_file = ignore_files.iter().find(|path| job.tree.is_file(path));
         flags.extend(ignore_file.map(|path| format!("--ignorefile=/work/in/context/{path}")));
-        if let Some(authority) = &network.authority {
-            self.add("trust/ca.pem", [authority, &b"\n"[..]].concat());
-            self.add("trust/apt.conf", format!("Acquire::https::CAInfo \"{TRUST}/ca.pem\";\n"));
-            flags.push(format!("--volume=/work/in/trust:{TRUST}:ro"));
+        if let Some(ca_bundle) = &network.ca_bundle {
+            self.add("trust/ca.pem", [ca_bundle, &b"\n"[..]].concat());
+            self.add(
+                "trust/apt.conf",
+                format!("Acquire::https::CAInfo \"{CA_DIRECTORY}/ca.pem\";\n"),
+            );
+            flags.push(format!("--volume=/work/in/trust:{CA_DIRECTORY}:ro"));
         }
         for (index, flag) in flags.into_iter().enumerate() {
             self.add(format!("flags/{index:06}"), flag);
         }
         if let Some(proxy) = &settings.build_proxy {
-            let (proxy, exempt) = (proxy.expose(), &*settings.build_no_proxy);
-            for (name, value) in
-                [("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", exempt)]
-            {
+            let proxy = proxy.expose();
+            for (name, value) in [
+                ("http_proxy", proxy),
+                ("https_proxy", proxy),
+                ("no_proxy", &settings.build_no_proxy),
+            ] {
                 self.add(format!("environment/{name}"), value);
                 self.add(format!("environment/{}", name.to_uppercase()), value);
             }
@@ -140,7 +145,8 @@ impl Files {
         }
     }
 
-    /// In the form of buildah's `dir:`. It reuses a step only if it has Docker's media types.
+    /// Writes an image in buildah's `dir:` format. buildah reuses a cached step only if it has
+    /// Docker's media types.
     fn add_image(&mut self, directory: &str, image: &Image) {
         let config =
             with_media_type(&image.config_descriptor(), docker_media_type(&MediaType::ImageConfig));
@@ -161,16 +167,21 @@ impl Files {
         }
     }
 
-    fn write(self, tree: &Tree, only: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
+    fn write(
+        self,
+        tree: &FileTree,
+        only: Option<&[String]>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let header = |size: usize| tree::header(EntryType::Regular, 0o644, size as u64);
         for (path, content) in &self.texts {
             archive.append_data(&mut header(content.len()), path, &content[..])?;
         }
         for (path, target) in self.links {
-            tree.append(&mut archive, &path, &Entry::Symlink { target }, (0, 0))?;
+            tree.append(&mut archive, &path, &TreeEntry::Symlink { target }, (0, 0))?;
         }
-        tree.append(&mut archive, "context", &Entry::Directory { mode: 0o755 }, (0, 0))?;
+        tree.append(&mut archive, "context", &TreeEntry::Directory { mode: 0o755 }, (0, 0))?;
         let entries: BTreeMap<_, _> = match only {
             Some(paths) => paths.iter().flat_map(|path| tree.subtree(path)).collect(),
             None => tree.iter().collect(),
@@ -178,16 +189,18 @@ impl Files {
         for (path, entry) in entries {
             tree.append(&mut archive, &format!("context/{path}"), entry, (0, 0))?;
         }
-        // tar takes a stream that ends between two entries for a whole one.
+        // A marker file comes last, because tar does not notice a stream that is cut between
+        // entries.
         archive.append_data(&mut header(0), "whole", io::empty())?;
         archive.finish()
     }
 }
 
-fn registries(settings: &Settings) -> String {
+fn registries_conf(settings: &Settings) -> String {
     let mirrors = settings.registry_mirror.iter().map(|(host, mirror)| {
         let location = format!("{}/{}", mirror.host, mirror.path);
-        let (location, is_insecure) = (location.trim_end_matches('/'), mirror.is_plain_http);
+        let location = location.trim_end_matches('/');
+        let is_insecure = mirror.is_plain_http;
         format!(
             "[[registry]]\nprefix = {host:?}\nlocation = {location:?}\ninsecure = {is_insecure}\n"
         )

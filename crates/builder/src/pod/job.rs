@@ -11,7 +11,7 @@ use crate::request::BuildRequest;
 use crate::scratch::Scratch;
 use crate::secret_args::SecretArgs;
 use crate::settings::Settings;
-use crate::source::tree::Tree;
+use crate::source::tree::FileTree;
 
 /// An image, and the repository that holds its layers.
 pub struct StoredImage<'a> {
@@ -28,7 +28,7 @@ pub struct PodJob<'a> {
     /// Distinguishes this pod from the other pods of the same build.
     pub id: String,
     pub dockerfile: String,
-    pub tree: Arc<Tree>,
+    pub tree: Arc<FileTree>,
     /// The only paths in the build context, when the pod builds just the environment.
     pub environment_paths: Option<Vec<String>>,
     pub base: Option<StoredImage<'a>>,

@@ -1,4 +1,4 @@
-//! The build pod as Kubernetes gets it. It holds no URL, argument or credential.
+//! Renders the build pod. It holds no URL, build argument or credential.
 
 use serde_json::{Map, Value, json};
 use slipway_resources::bento::{self, label};
@@ -29,17 +29,21 @@ pub fn architecture(
         .to_owned())
 }
 
-/// The operator's fields of the pod's spec. In its own namespace, a request may replace each.
+/// The operator's pod spec, combined with the request's. In its own namespace, a request may
+/// override any field.
 fn placement(settings: &Settings, request: &BuildRequest, defaults: &Defaults) -> Result<Value> {
-    let (own, asked) = (&defaults.extra_pod_spec, json!(request.spec.image_builder_extra_pod_spec));
+    let own = &defaults.extra_pod_spec;
+    let requested = json!(request.spec.image_builder_extra_pod_spec);
     Ok(Value::Object(match settings.build_namespace {
-        Some(_) => build_namespace::placement(own, &asked)?,
-        None => own.clone().into_iter().chain(build_namespace::given_fields(&asked)).collect(),
+        Some(_) => build_namespace::placement(own, &requested)?,
+        None => {
+            own.clone().into_iter().chain(build_namespace::non_empty_fields(&requested)).collect()
+        }
     }))
 }
 
-/// Only a preference, since the nodes may have been mended, or be the only ones.
-fn avoiding(nodes: &[String], affinity: &Value) -> Value {
+/// Adds only a preference, since the nodes may have been fixed, or may be the only ones.
+fn with_nodes_avoided(nodes: &[String], affinity: &Value) -> Value {
     const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
     let is_not = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
     let elsewhere = json!({"matchFields": Vec::from_iter(nodes.iter().map(is_not))});
@@ -56,19 +60,22 @@ fn fields(object: &Value) -> Map<String, Value> {
 }
 
 pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
-    let asked = request.spec.image_builder_extra_container_env.iter().map(|it| &it.0);
-    defaults.extra_container_env.iter().chain(asked).cloned().collect()
+    let requested = request.spec.image_builder_extra_container_env.iter().map(|it| &it.0);
+    defaults.extra_container_env.iter().chain(requested).cloned().collect()
 }
 
 pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value> {
     let PodJob { settings, request, defaults, .. } = job;
-    let is_at_home = settings.build_namespace.is_none();
+    let in_request_namespace = settings.build_namespace.is_none();
 
     let (repository, version) = bento::split_tag(&request.spec.bento_tag).unwrap_or_default();
-    let asked = json!(is_at_home.then_some(&request.spec.image_builder_extra_pod_metadata));
+    let requested =
+        json!(in_request_namespace.then_some(&request.spec.image_builder_extra_pod_metadata));
     let metadata = |part: &str, own: Value| {
         Map::from_iter(
-            [&defaults.extra_pod_metadata[part], &asked[part], &own].into_iter().flat_map(fields),
+            [&defaults.extra_pod_metadata[part], &requested[part], &own]
+                .into_iter()
+                .flat_map(fields),
         )
     };
     let labels = json!({
@@ -84,13 +91,13 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value>
     }
     let mut owners = vec![owner_reference(&request.key.name, &request.uid)];
     let mut env = variables(request, defaults);
-    if !is_at_home {
+    if !in_request_namespace {
         owners.clear();
         labels.insert(build_namespace::REQUEST_NAMESPACE.into(), json!(request.key.namespace));
         annotations.insert(build_namespace::REQUEST.into(), request.key.to_string().into());
         annotations.insert(build_namespace::REQUEST_UID.into(), json!(request.uid));
-        let asked = env.split_off(defaults.extra_container_env.len());
-        env.extend(asked.iter().filter_map(build_namespace::harmless_variable));
+        let requested = env.split_off(defaults.extra_container_env.len());
+        env.extend(requested.iter().filter_map(build_namespace::downward_api_variable));
     }
     let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
@@ -98,7 +105,7 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value>
     spec["nodeSelector"] = fields(&spec["nodeSelector"]).into();
     spec["nodeSelector"][ARCHITECTURE] = architecture(settings, request, defaults)?.into();
     if !nodes_to_avoid.is_empty() {
-        spec["affinity"] = avoiding(nodes_to_avoid, &spec["affinity"]);
+        spec["affinity"] = with_nodes_avoided(nodes_to_avoid, &spec["affinity"]);
     }
     if spec["serviceAccountName"].is_null() {
         spec["serviceAccountName"] = json!(job.service_account);
@@ -118,7 +125,7 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value>
         "env": env,
         "resources": resources.unwrap_or(&defaults.default_image_builder_container_resources),
         "volumeMounts": [{"name": "work", "mountPath": "/work"}],
-        "securityContext": security_context::context(settings.build_security_context.as_ref()),
+        "securityContext": security_context::with_overrides(settings.build_security_context.as_ref()),
     }]);
     Ok(json!({
         "apiVersion": "v1",

@@ -1,5 +1,5 @@
-//! Drives a build pod. All that it needs goes in, and all that it makes comes out, through
-//! `exec`, so it holds no credential of the operator's and needs no route to Slipway.
+//! Runs a build in a pod. All inputs and outputs go through `exec`, so the pod holds none of the
+//! operator's credentials and needs no route to Slipway.
 
 pub mod build_namespace;
 mod exec;
@@ -30,19 +30,19 @@ pub use self::input::preamble;
 pub use self::job::{PodJob, StoredImage};
 pub use self::manager::PodManager;
 pub use self::manifest::architecture;
-pub use self::output::Built;
+pub use self::output::PodOutput;
 pub use self::view::{CONTAINER, PodState, PodView};
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::progress::BuildStage;
 use crate::registry::Repository;
 use crate::streams::{self, Chunks};
 
-/// How long the kubelet may take to say why a container is gone.
-const VERDICT_LAG: Duration = Duration::from_secs(15);
-/// After this long, a pod that has not started makes way for other builds.
-const START_PATIENCE: Duration = Duration::from_mins(10);
+/// How long the kubelet may take to report why a container ended.
+const STATUS_DELAY: Duration = Duration::from_secs(15);
+/// After this long, a pod that has not started is deleted if other builds are waiting.
+const START_TIMEOUT: Duration = Duration::from_mins(10);
 /// After this long, a pod that has not stopped is deleted by force.
-const STOP_PATIENCE: Duration = Duration::from_mins(1);
+const STOP_TIMEOUT: Duration = Duration::from_mins(1);
 const LOG_TAIL_BYTES: usize = 3000;
 
 pub struct BuildPod<'a> {
@@ -60,31 +60,33 @@ impl<'a> BuildPod<'a> {
         let name = format!("yatai-bento-image-builder-{}", &id[..16]);
         let pods = manager.api(&request.key);
         let mut changes = manager.changes.subscribe();
-        let (mut said, mut force_at) = (String::new(), Instant::now() + STOP_PATIENCE);
+        let mut reported = String::new();
+        let mut force_at = Instant::now() + STOP_TIMEOUT;
         let meta = loop {
             let mut earlier = manager.of_request(&request.key);
             earlier.retain(|pod| pod.meta.is_owned_by(&request.uid));
-            let is_useful =
+            let is_reusable =
                 |pod: &PodView| pod.meta.name == name && !matches!(pod.state(), PodState::Lost(_));
-            for pod in earlier.iter().filter(|pod| !is_useful(pod) && !pod.meta.deleting) {
+            for pod in earlier.iter().filter(|pod| !is_reusable(pod) && !pod.meta.deleting) {
                 pods.delete(&pod.meta, None).await?;
             }
             match earlier.iter().find(|pod| pod.meta.name == name) {
-                Some(pod) if is_useful(pod) => break pod.meta.clone(),
+                Some(pod) if is_reusable(pod) => break pod.meta.clone(),
                 Some(pod) => {
                     let what = (pod.finalizers.first())
                         .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
-                    if what != said {
+                    if what != reported {
                         tracker.begin(
                             BuildStage::Building,
                             format!("Waiting for the last pod {name} to {what}"),
                         );
-                        said = what;
+                        reported = what;
                     }
-                    // It can push nothing, so no harm is done if it runs on behind a silent node.
+                    // Force deletion is safe: a pod that keeps running on a lost node cannot push
+                    // anything.
                     if timeout_at(force_at, changes.changed()).await.is_err() {
                         pods.delete(&pod.meta, Some(0)).await?;
-                        force_at = Instant::now() + STOP_PATIENCE;
+                        force_at = Instant::now() + STOP_TIMEOUT;
                     }
                 }
                 None => {
@@ -106,58 +108,63 @@ impl<'a> BuildPod<'a> {
             }
         };
         let pod = Self { manager, job, meta };
-        pod.started().await.map(|()| pod)
+        pod.wait_until_running().await.map(|()| pod)
     }
 
-    async fn started(&self) -> Result<()> {
+    async fn wait_until_running(&self) -> Result<()> {
         let PodJob { request, tracker, scratch, .. } = self.job;
         let name = &self.meta.name;
         let mut changes = self.manager.changes.subscribe();
-        let (since, mut last_look) = (Timestamp::now(), None);
-        let (mut said, mut warning) = (String::new(), None);
-        let mut turns = interval_at(Instant::now() + START_PATIENCE, START_PATIENCE / 10);
+        let since = Timestamp::now();
+        let mut last_check = None;
+        let mut reported = String::new();
+        let mut warning = None;
+        let mut preemption_checks = interval_at(Instant::now() + START_TIMEOUT, START_TIMEOUT / 10);
         loop {
             let why = match (self.state(), &warning) {
                 (PodState::Waiting(why), Some(it)) => format!("{why} Its last warning was {it}"),
                 (PodState::Waiting(why), None) => why,
                 (PodState::Running, _) => return Ok(()),
-                _ => return Err(self.end().await),
+                _ => return Err(self.wait_for_exit().await),
             };
-            if why != said {
+            if why != reported {
                 tracker.begin(BuildStage::Building, format!("The pod {name} {why}"));
-                said = why;
+                reported = why;
             }
-            let to_look = slow_start::next_look(since, last_look).duration_since(Timestamp::now());
+            let until_check =
+                slow_start::next_look(since, last_check).duration_since(Timestamp::now());
             tokio::select! {
                 _ = changes.changed() => {}
-                () = sleep(to_look.try_into().unwrap_or_default()) => {
+                () = sleep(until_check.try_into().unwrap_or_default()) => {
                     warning = slow_start::last_warning(&self.manager.kube, self.namespace(), &self.meta).await;
-                    last_look = Some(Timestamp::now());
+                    last_check = Some(Timestamp::now());
                 }
-                _ = turns.tick() => if self.manager.semaphore.is_wanted_outside(&request.key.namespace) || scratch.is_wanted() {
+                _ = preemption_checks.tick() => if self.manager.semaphore.has_waiters_outside(&request.key.namespace) || scratch.has_waiters() {
                     self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
-                    return Err(BuildError::transient(format!("the pod {name} gave up its turn: it {said}")));
+                    return Err(BuildError::transient(format!("the pod {name} gave up its turn: it {reported}")));
                 }
             }
         }
     }
 
-    pub async fn build(&self) -> Result<Built> {
+    pub async fn build(&self) -> Result<PodOutput> {
         let what = if self.job.environment_paths.is_some() {
             "the environment"
         } else {
             "the whole Dockerfile"
         };
-        let narrate = async {
-            let (mut said, mut changes) = (String::new(), self.manager.changes.subscribe());
+        let report_progress = async {
+            let mut reported = String::new();
+            let mut changes = self.manager.changes.subscribe();
             loop {
-                let silence = self.view().and_then(|pod| pod.silence());
-                let doing = silence.unwrap_or_else(|| format!("is building {what}"));
-                if doing != said {
-                    self.job
-                        .tracker
-                        .begin(BuildStage::Building, format!("The pod {} {doing}", self.meta.name));
-                    said = doing;
+                let problem = self.view().and_then(|pod| pod.unresponsive_node());
+                let activity = problem.unwrap_or_else(|| format!("is building {what}"));
+                if activity != reported {
+                    self.job.tracker.begin(
+                        BuildStage::Building,
+                        format!("The pod {} {activity}", self.meta.name),
+                    );
+                    reported = activity;
                 }
                 let _ = changes.changed().await;
             }
@@ -172,32 +179,35 @@ impl<'a> BuildPod<'a> {
                 "until [ -e /work/built ]; do sleep 0.1; done; tar -cf - -C /work/report .";
             let report =
                 streams::collect(self.exec(report, None).await?, output::MAX_BYTES).await?;
-            Built::read(&report, self.job)
+            PodOutput::read(&report, self.job)
         };
         let error = tokio::select! {
             biased;
-            never = narrate => never,
+            never = report_progress => never,
             built = work => match built {
                 Ok(built) => return Ok(built),
                 Err(error) => error,
             },
-            error = self.end() => return Err(error),
+            error = self.wait_for_exit() => return Err(error),
         };
         if error.kind == ErrorKind::LikelyPermanent {
-            // What it has made is of no use, so the next attempt gets a new one.
+            // The pod's output is unusable, so the next attempt needs a new pod.
             self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
             return Err(error);
         }
-        match tokio::time::timeout(VERDICT_LAG, self.until(|pod| pod.state() != PodState::Running))
-            .await
+        match tokio::time::timeout(
+            STATUS_DELAY,
+            self.wait_until(|pod| pod.state() != PodState::Running),
+        )
+        .await
         {
-            Ok(()) => Err(self.end().await),
+            Ok(()) => Err(self.wait_for_exit().await),
             Err(_) => Err(error),
         }
     }
 
-    /// Puts one layer of the built image in a repository.
-    pub async fn deliver(&self, blob: &Descriptor, to: &Repository) -> Result<()> {
+    /// Uploads one layer of the built image, from the pod or from the repository it came from.
+    pub async fn push_layer(&self, blob: &Descriptor, to: &Repository) -> Result<()> {
         if let Some(input) = self.job.input_images().find(|it| it.image.layers.contains(blob)) {
             return to.copy_blob(blob, input.repository).await;
         }
@@ -208,7 +218,7 @@ impl<'a> BuildPod<'a> {
         .await
     }
 
-    /// Lets the pod succeed. If that fails, the controller deletes it a little later.
+    /// Lets the pod exit. If that fails, the controller deletes the pod a little later.
     pub async fn release(&self) {
         let _ = self.run_script("touch /work/collected", None).await;
     }
@@ -240,24 +250,25 @@ impl<'a> BuildPod<'a> {
         self.view().map_or(PodState::Lost("it was deleted".into()), |pod| pod.state())
     }
 
-    /// Waits until the pod is so, or gone.
-    async fn until(&self, is_so: fn(&PodView) -> bool) {
+    /// Waits until the pod meets the condition or is gone.
+    async fn wait_until(&self, condition: fn(&PodView) -> bool) {
         let mut changes = self.manager.changes.subscribe();
-        while self.view().is_some_and(|pod| !is_so(&pod)) {
+        while self.view().is_some_and(|pod| !condition(&pod)) {
             let _ = changes.changed().await;
         }
     }
 
-    /// Waits until the pod has ended, and says why it did.
-    async fn end(&self) -> BuildError {
+    /// Waits until the pod has ended, and returns the reason as an error.
+    async fn wait_for_exit(&self) -> BuildError {
         let name = &self.meta.name;
         loop {
-            self.until(|pod| matches!(pod.state(), PodState::Lost(_) | PodState::Failed(_))).await;
-            // The kubelet may report the container's end first, and its own part in it later. The
-            // wait has a limit, since a sidecar keeps a pod from ending.
-            let is_settled =
+            self.wait_until(|pod| matches!(pod.state(), PodState::Lost(_) | PodState::Failed(_)))
+                .await;
+            // The kubelet may report the container's exit first, and only later that it stopped the
+            // pod. The wait has a limit, since a sidecar keeps a pod from ending.
+            let is_final =
                 |pod: &PodView| pod.has_ended() || matches!(pod.state(), PodState::Lost(_));
-            let _ = tokio::time::timeout(VERDICT_LAG, self.until(is_settled)).await;
+            let _ = tokio::time::timeout(STATUS_DELAY, self.wait_until(is_final)).await;
             match self.state() {
                 PodState::Waiting(_) | PodState::Running => {}
                 PodState::Lost(why) => {
@@ -287,16 +298,16 @@ impl<'a> BuildPod<'a> {
             ..LogParams::default()
         };
         let log =
-            tokio::time::timeout(VERDICT_LAG, self.api().logs(&self.meta.name, &options)).await;
+            tokio::time::timeout(STATUS_DELAY, self.api().logs(&self.meta.name, &options)).await;
         let log = log.ok()?.ok()?;
-        let hidden =
+        let secrets =
             self.job.secret_values.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
-        let log = hidden.fold(log, |log, text| log.replace(text, "(hidden)"));
+        let log = secrets.fold(log, |log, text| log.replace(text, "(hidden)"));
         Some(journal::tail(&log, LOG_TAIL_BYTES))
     }
 }
 
-/// The watch does not show a pod that has lost its label, which would hold its name for ever.
+/// The watch does not show a pod that has lost its label, so it would block its name for ever.
 async fn delete_if_unlabelled(pods: &Objects<'_>, name: &str, owner_uid: &str) -> Result<()> {
     let found: Option<RawObject<_, _>> = pods.get(name).await?;
     let lost = found.filter(|pod| pod.label(label::IS_BUILDER).is_none()).and_then(PodView::read);

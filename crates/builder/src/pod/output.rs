@@ -1,25 +1,26 @@
-//! What a pod says that it has built. A Dockerfile's steps could have written any of it.
+//! Parses a pod's report of what it built. It is untrusted, since a Dockerfile's steps could have
+//! written any of it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use super::job::PodJob;
 use crate::error::{BuildError, Result};
-use crate::layers::Survey;
+use crate::layers::EnvironmentInfo;
 use crate::registry::{Image, Manifest};
 
 pub const MAX_BYTES: usize = 64 << 20;
 
-pub struct Built {
+pub struct PodOutput {
     pub image: Image,
     /// The image after each step, in order.
     pub steps: Vec<Image>,
-    pub survey: Survey,
+    pub info: EnvironmentInfo,
 }
 
-impl Built {
+impl PodOutput {
     pub fn read(report: &[u8], job: &PodJob) -> Result<Self> {
-        let built = texts(report).ok().and_then(|files| Self::assemble(files, job));
+        let built = read_files(report).ok().and_then(|files| Self::assemble(files, job));
         built.ok_or_else(|| {
             BuildError::likely_permanent("the build pod did not leave a whole image")
         })
@@ -30,33 +31,36 @@ impl Built {
         let mut image = Image::within(files.remove("./config")?, &listed)?;
         let given =
             job.input_images().flat_map(|it| it.image.diff_ids().into_iter().zip(&it.image.layers));
-        let (given, diff_ids): (HashMap<_, _>, _) = (given.collect(), image.diff_ids());
+        let given = HashMap::<_, _>::from_iter(given);
+        let diff_ids = image.diff_ids();
         for (layer, diff_id) in image.layers.iter_mut().zip(diff_ids) {
             *layer =
                 given.get(&diff_id).copied().or((layer.size() > 0).then_some(&*layer))?.clone();
         }
 
-        let survey = Survey::parse(&files.remove("./survey").unwrap_or_default());
+        let info = EnvironmentInfo::parse(&files.remove("./survey").unwrap_or_default());
         let history = |image: &Image| {
             image.configuration()["history"].as_array().cloned().unwrap_or_default()
         };
-        let whole = history(&image);
+        let full_history = history(&image);
         let candidates =
             files.into_values().filter_map(|config| Image::within(config, &image.layers));
-        // Cached steps that buildah turned down are still among its images.
+        // buildah also lists the cached steps that it did not use.
         let steps = candidates.filter_map(|step| {
-            let own = history(&step);
-            (!own.is_empty() && whole.starts_with(&own)).then_some((own.len(), step))
+            let step_history = history(&step);
+            (!step_history.is_empty() && full_history.starts_with(&step_history))
+                .then_some((step_history.len(), step))
         });
         let steps = BTreeMap::from_iter(steps).into_values().collect();
-        Some(Self { image, steps, survey })
+        Some(Self { image, steps, info })
     }
 }
 
-fn texts(archive: &[u8]) -> io::Result<BTreeMap<String, String>> {
+fn read_files(archive: &[u8]) -> io::Result<BTreeMap<String, String>> {
     let mut files = BTreeMap::new();
     for entry in tar::Archive::new(archive).entries()? {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         if entry.header().entry_type() == tar::EntryType::Regular {
             entry.read_to_end(&mut bytes)?;
             files.insert(

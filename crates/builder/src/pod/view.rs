@@ -1,4 +1,4 @@
-//! What the builder keeps of a build pod, and what it makes of its status.
+//! The part of a build pod that the cache keeps, and the state that its status implies.
 
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ const MAX_SUMMARY_BYTES: usize = 32 << 10;
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
     pub meta: Meta,
-    /// The edit of the request that it builds.
+    /// The revision of the request that the pod builds.
     pub revision: String,
     pub status: Map<String, Value>,
     pub finalizers: Vec<String>,
@@ -26,7 +26,7 @@ pub struct PodView {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Placed {
+pub struct PodPlacement {
     node_name: String,
 }
 
@@ -34,16 +34,16 @@ pub struct Placed {
 pub enum PodState {
     Waiting(String),
     Running,
-    /// It is of no more use, through no fault of the build.
+    /// The pod is unusable for a reason other than the build, such as an eviction.
     Lost(String),
     Failed(String),
 }
 
 impl View for PodView {
-    type Spec = Placed;
+    type Spec = PodPlacement;
     type Status = Map<String, Value>;
 
-    fn read(raw: RawObject<Placed, Self::Status>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<PodPlacement, Self::Status>) -> Option<(Key, Self)> {
         let mut owners = raw.metadata.owner_references.iter().flatten();
         let mut meta = raw.meta();
         let key = match owners.find(|owner| owner.kind == "BentoRequest") {
@@ -72,8 +72,8 @@ impl View for PodView {
 }
 
 impl PodView {
-    /// Its status, as the request's repeats it.
-    pub fn summary(&self) -> Map<String, Value> {
+    /// The pod's status for `imageBuilderPodStatus`, shortened if it is too large.
+    pub fn status_for_request(&self) -> Map<String, Value> {
         if Value::from(self.status.clone()).to_string().len() <= MAX_SUMMARY_BYTES {
             return self.status.clone();
         }
@@ -84,12 +84,13 @@ impl PodView {
         ["phase", "reason", "message"].into_iter().filter_map(brief).collect()
     }
 
-    /// Whether its kubelet has had its last word. Only then does it say that it stopped the pod.
+    /// Whether the pod's phase is final. Until then the kubelet may not have reported that it
+    /// stopped the pod.
     pub fn has_ended(&self) -> bool {
         self.status.get("phase").is_some_and(|phase| phase == "Failed" || phase == "Succeeded")
     }
 
-    /// Whether buildah could run no step at all on its node.
+    /// Whether buildah could not run any step on the pod's node.
     pub fn is_on_unsupported_node(&self) -> bool {
         let containers = self.typed_status().container_statuses.into_iter().flatten();
         let own = containers.filter(|it| it.name == CONTAINER);
@@ -97,7 +98,7 @@ impl PodView {
             .any(|it| it.exit_code == UNSUPPORTED_NODE_EXIT_CODE)
     }
 
-    pub fn silence(&self) -> Option<String> {
+    pub fn unresponsive_node(&self) -> Option<String> {
         pod_wait::node_unreachable(&self.typed_status())
     }
 
@@ -113,19 +114,20 @@ impl PodView {
         };
         let condition = |name| find("conditions", "type", name);
         let container = &find("containerStatuses", "name", CONTAINER)["state"];
-        let (ended, pod_account) = (&container["terminated"], account(&status));
+        let ended = &container["terminated"];
+        let pod_reason = reason_and_message(&status);
         // The kubelet gives the same reason, `Evicted`, for a pod that exceeded its own storage limit
         // and for pressure on the node. Only the message distinguishes them.
-        let passed_limit = pod_account.contains("exceeds the")
-            || pod_account.contains("local ephemeral storage limit");
-        if passed_limit || status["reason"] == "DeadlineExceeded" {
-            PodState::Failed(format!("was stopped: {pod_account}"))
+        let exceeded_storage_limit = pod_reason.contains("exceeds the")
+            || pod_reason.contains("local ephemeral storage limit");
+        if exceeded_storage_limit || status["reason"] == "DeadlineExceeded" {
+            PodState::Failed(format!("was stopped: {pod_reason}"))
         } else if condition("DisruptionTarget")["status"] == "True" {
-            PodState::Lost(account(condition("DisruptionTarget")))
+            PodState::Lost(reason_and_message(condition("DisruptionTarget")))
         } else if self.meta.deleting {
             PodState::Lost("it was deleted".into())
-        } else if status["phase"] == "Failed" && !pod_account.is_empty() {
-            PodState::Lost(pod_account)
+        } else if status["phase"] == "Failed" && !pod_reason.is_empty() {
+            PodState::Lost(pod_reason)
         } else if ended["reason"] == "ContainerStatusUnknown" || ended["reason"] == "Unknown" {
             PodState::Lost("its node lost the container".into())
         } else if ended["exitCode"] == 0 {
@@ -142,7 +144,11 @@ impl PodView {
             let remedy = "raise imageBuilderContainerResources.limits.memory";
             PodState::Failed(format!("ran out of memory (OOMKilled); {remedy}"))
         } else if ended.is_object() {
-            PodState::Failed(format!("exited with {} ({})", ended["exitCode"], account(ended)))
+            PodState::Failed(format!(
+                "exited with {} ({})",
+                ended["exitCode"],
+                reason_and_message(ended)
+            ))
         } else if container["running"].is_object() {
             PodState::Running
         } else {
@@ -159,7 +165,7 @@ impl PodView {
     }
 }
 
-fn account(of: &Value) -> String {
+fn reason_and_message(of: &Value) -> String {
     let parts = ["reason", "message"].into_iter().filter_map(|field| of[field].as_str());
     Vec::from_iter(parts.filter(|part| !part.is_empty())).join(": ")
 }
@@ -171,17 +177,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_builds_own_faults_fail_it() {
+    fn only_the_builds_own_errors_fail_it() {
         let ended =
             |code: i32| json!([{"name": CONTAINER, "state": {"terminated": {"exitCode": code}}}]);
         let drained = json!([{"type": "DisruptionTarget", "status": "True", "reason": "Drain"}]);
-        let unfit = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU"}]);
+        let unschedulable = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU"}]);
         let by_kubelet = json!([{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]);
         let init = json!([{"name": "mesh", "state": {"terminated": {"exitCode": 2}}}]);
         let full = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.";
         for (status, expected) in [
             (
-                json!({"conditions": unfit}),
+                json!({"conditions": unschedulable}),
                 r#"Waiting("cannot be scheduled (Unschedulable): no GPU"#,
             ),
             (

@@ -1,4 +1,4 @@
-//! Splits a Dockerfile into instructions. It reads no more than the fast path's rules need.
+//! Splits a Dockerfile into instructions. It parses only as much as the fast path needs.
 
 use std::ops::Range;
 
@@ -14,7 +14,9 @@ pub struct Instruction {
 }
 
 pub fn parse(text: &str) -> Vec<Instruction> {
-    let (mut instructions, mut joined, mut start) = (Vec::new(), String::new(), None);
+    let mut instructions = Vec::new();
+    let mut joined = String::new();
+    let mut start = None;
     for (number, line) in text.lines().enumerate() {
         if line.trim().is_empty() || line.trim_start().starts_with('#') {
             continue;
@@ -31,8 +33,9 @@ pub fn parse(text: &str) -> Vec<Instruction> {
     instructions
 }
 
-/// Whether it uses syntax that [`parse`] would split differently from buildah.
-pub fn is_exotic(text: &str) -> bool {
+/// Whether the Dockerfile sets its own escape character or has a here-document, which [`parse`]
+/// would split differently from buildah.
+pub fn has_unsupported_syntax(text: &str) -> bool {
     let sets_escape = |line: &str| {
         let words = String::from_iter(line.split_whitespace().take(3));
         words.to_ascii_lowercase().starts_with("#escape=")
@@ -73,7 +76,7 @@ impl Instruction {
     }
 
     /// Such as `line 12 (RUN)`.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         let keyword = String::from_iter(self.keyword.chars().take(12));
         format!("line {} ({keyword})", self.lines.start + 1)
     }

@@ -1,4 +1,5 @@
-//! Decides from a bento's Dockerfile what in it is environment, and whether that can be built alone.
+//! Analyses a bento's Dockerfile: which steps make the environment, and whether they can be built
+//! without the code.
 
 mod dockerfile;
 #[cfg(test)]
@@ -9,56 +10,57 @@ use std::io::Write;
 
 use self::dockerfile::Instruction;
 use crate::error::Result;
-use crate::source::tree::{self, Entry, Tree};
+use crate::source::tree::{self, FileTree, TreeEntry};
 use crate::streams::{self, Hasher};
 
 pub const DOCKERFILE: &str = "env/docker/Dockerfile";
 pub const ENTRYPOINT: &str = "env/docker/entrypoint.sh";
 pub const BENTO_PATH: &str = "/home/bentoml/bento";
-/// Bounds the work of hashing what the steps copy.
+/// Limits the work of hashing the files that steps copy.
 const MAX_INSTRUCTIONS: usize = 500;
-/// Steps that copy the bento more times than this in all are left to a full build.
-const MAX_HASHINGS: u64 = 8;
-const CONFIGURATION: [&str; 6] = ["EXPOSE", "USER", "ENTRYPOINT", "CMD", "ENV", "LABEL"];
-const STOCK_CLEAN_UPS: [&str; 3] =
+/// A Dockerfile whose steps together copy more than this many times the bento's size gets a full
+/// build.
+const MAX_HASHED_COPIES: u64 = 8;
+const METADATA_KEYWORDS: [&str; 6] = ["EXPOSE", "USER", "ENTRYPOINT", "CMD", "ENV", "LABEL"];
+const STANDARD_CLEAN_UPS: [&str; 3] =
     ["rm -rf /var/lib/{apt,cache,log}", "rm -rf /var/cache/yum", "rm -rf /var/cache/apk/*"];
 
 pub struct Recipe {
     pub dockerfile: String,
-    /// The first stage's image, if it is named plainly.
+    /// The first stage's base image, if `FROM` names it literally and has no flags.
     pub base: Option<String>,
-    /// The ids of its secret mounts.
+    /// The IDs of the Dockerfile's secret mounts.
     pub secrets: BTreeSet<String>,
-    /// It may use an image beside `base`, which the pod must pull for itself.
-    pub pulls: bool,
-    /// The leading steps that cannot see the code.
-    pub steps: Vec<BlindStep>,
-    /// The environment, or why only a full build will do.
+    /// The Dockerfile may use images other than `base`, which the pod must pull itself.
+    pub pulls_other_images: bool,
+    /// The steps before the first one that may read any file of the bento.
+    pub steps: Vec<CacheableStep>,
+    /// The environment, or the reason why a full build is needed.
     pub environment: Result<Environment, String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct BlindStep {
-    /// Of the step, its files and all before it.
+pub struct CacheableStep {
+    /// A digest of the instruction, the files that it copies, and all earlier steps.
     pub digest: String,
-    /// It runs a command, which may take long.
-    pub runs: bool,
+    /// Whether it is a `RUN`, and so may be slow enough to be worth caching.
+    pub is_run: bool,
 }
 
 #[derive(Debug)]
 pub struct Environment {
     /// The Dockerfile without the steps that need the code.
     pub dockerfile: String,
-    /// All that its steps copy.
+    /// The paths that those steps copy.
     pub paths: Vec<String>,
-    /// Of both.
+    /// A digest of the Dockerfile and of those files.
     pub digest: String,
-    /// A step that was taken out made the entrypoint executable.
-    pub marks_entrypoint: bool,
+    /// One of the removed steps made the entrypoint executable.
+    pub chmod_entrypoint: bool,
 }
 
 impl Recipe {
-    pub fn read(tree: &Tree, argument_names: &[String]) -> Result<Self> {
+    pub fn read(tree: &FileTree, argument_names: &[String]) -> Result<Self> {
         let text = tree.text(DOCKERFILE)?;
         let all = dockerfile::parse(&text);
         let from = all.iter().position(|it| it.keyword == "FROM");
@@ -68,22 +70,24 @@ impl Recipe {
         let base = base.filter(|name| name != "scratch" && !name.contains(['$', '"', '\'']));
         let is_simple = all.iter().filter(|it| it.keyword == "FROM").count() == 1
             && all.len() <= MAX_INSTRUCTIONS
-            && !dockerfile::is_exotic(&text);
+            && !dockerfile::has_unsupported_syntax(&text);
         let body =
             from.filter(|_| is_simple && base.is_some()).map_or(&[][..], |from| &all[from + 1..]);
 
-        let (mut steps, mut paths) = (Vec::<BlindStep>::new(), Vec::new());
-        let mut allowance = MAX_HASHINGS * tree.iter().map(|(_, it)| weight(it)).sum::<u64>();
+        let mut steps = Vec::<CacheableStep>::new();
+        let mut paths = Vec::new();
+        let mut bytes_left =
+            MAX_HASHED_COPIES * tree.iter().map(|(_, it)| hashed_bytes(it)).sum::<u64>();
         for instruction in body {
             let Some(sources) = sources(instruction, tree) else { break };
             let mut entries = sources.iter().flat_map(|source| tree.subtree(source));
-            match entries.try_fold(allowance, |left, (_, it)| left.checked_sub(weight(it))) {
-                Some(left) => allowance = left,
+            match entries.try_fold(bytes_left, |left, (_, it)| left.checked_sub(hashed_bytes(it))) {
+                Some(left) => bytes_left = left,
                 None => break,
             }
             let digest =
                 step_digest(steps.last().map(|it| &it.digest), instruction, &sources, tree)?;
-            steps.push(BlindStep { digest, runs: instruction.keyword == "RUN" });
+            steps.push(CacheableStep { digest, is_run: instruction.keyword == "RUN" });
             paths.extend(sources);
         }
         let environment = if !is_simple {
@@ -91,8 +95,8 @@ impl Recipe {
         } else if base.is_none() {
             Err("the Dockerfile does not name its base image plainly".to_owned())
         } else {
-            check_surroundings(tree, argument_names)
-                .and_then(|()| late_steps(body, steps.len(), tree))
+            check_context_and_arguments(tree, argument_names)
+                .and_then(|()| replaced_steps(body, steps.len(), tree))
         };
         let environment = environment.map(|late| {
             let lines = text.lines().enumerate();
@@ -101,21 +105,21 @@ impl Recipe {
             let digest = streams::digest(
                 format!("{:?}{text}", steps.last().map(|it| &it.digest)).as_bytes(),
             );
-            Environment { dockerfile, paths, digest, marks_entrypoint: late.len() > 1 }
+            Environment { dockerfile, paths, digest, chmod_entrypoint: late.len() > 1 }
         });
         let secrets =
             all.iter().flat_map(Instruction::mounts).filter_map(|it| secret_id(&it)).collect();
-        let pulls = !is_simple
+        let pulls_other_images = !is_simple
             || base.is_none()
             || all.iter().flat_map(|it| &it.flags).any(|flag| flag.contains("from="));
-        Ok(Self { dockerfile: text, base, pulls, secrets, steps, environment })
+        Ok(Self { dockerfile: text, base, pulls_other_images, secrets, steps, environment })
     }
 }
 
-/// The Dockerfile with more lines at the start of each stage.
+/// Inserts `preamble` at the start of each stage.
 pub fn with_preamble(text: &str, preamble: &[String]) -> String {
     // A line of a here-document may look like the start of a stage.
-    let stages = if dockerfile::is_exotic(text) { 1 } else { usize::MAX };
+    let stages = if dockerfile::has_unsupported_syntax(text) { 1 } else { usize::MAX };
     let starts = dockerfile::parse(text).into_iter().filter(|it| it.keyword == "FROM");
     let ends = BTreeSet::from_iter(starts.take(stages).map(|it| it.lines.end));
     let lines = text.lines().zip(1..).flat_map(|(line, count)| {
@@ -125,38 +129,41 @@ pub fn with_preamble(text: &str, preamble: &[String]) -> String {
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// The paths that an instruction reads, or `None` if it may read any.
-fn sources(instruction: &Instruction, tree: &Tree) -> Option<Vec<String>> {
+/// The paths of the bento that an instruction reads, or `None` if it may read any.
+fn sources(instruction: &Instruction, tree: &FileTree) -> Option<Vec<String>> {
     if !["COPY", "ADD"].contains(&&*instruction.keyword) {
-        let is_blind = |mount: Vec<(&str, &str)>| {
+        let cannot_read_context = |mount: Vec<(&str, &str)>| {
             let kinds =
                 Vec::from_iter(mount.iter().filter(|(name, _)| ["type", "from"].contains(name)));
             matches!(kinds[..], [("type", "cache" | "secret")])
         };
-        return instruction.mounts().all(is_blind).then(Vec::new);
+        return instruction.mounts().all(cannot_read_context).then(Vec::new);
     }
-    let is_harmless = |flag: &String| flag.starts_with("--chown=") || flag.starts_with("--chmod=");
+    let only_sets_permissions =
+        |flag: &String| flag.starts_with("--chown=") || flag.starts_with("--chmod=");
     let literal = |word: &String| {
-        let path = tree::clean(word.as_bytes()).ok()?;
-        // A link would be followed, to files that were not hashed.
-        let is_real = matches!(tree.get(&path)?, Entry::File { .. } | Entry::Directory { .. });
+        let path = tree::normalize_path(word.as_bytes()).ok()?;
+        // buildah would follow a symbolic link, to files that were not hashed.
+        let is_real =
+            matches!(tree.get(&path)?, TreeEntry::File { .. } | TreeEntry::Directory { .. });
         (is_real && !word.contains(['*', '?', '[', '$', '\\', '"', '\'', ':'])).then_some(path)
     };
     let words = instruction.words();
-    let (_, sources) = words.split_last().filter(|_| instruction.flags.iter().all(is_harmless))?;
+    let (_, sources) =
+        words.split_last().filter(|_| instruction.flags.iter().all(only_sets_permissions))?;
     sources.iter().map(literal).collect()
 }
 
-/// About how many bytes are hashed for it.
-fn weight(entry: &Entry) -> u64 {
-    512 + if let Entry::File { size, .. } = entry { *size } else { 0 }
+/// Roughly how many bytes are hashed for the entry.
+fn hashed_bytes(entry: &TreeEntry) -> u64 {
+    512 + if let TreeEntry::File { size, .. } = entry { *size } else { 0 }
 }
 
 fn step_digest(
     previous: Option<&String>,
     instruction: &Instruction,
     sources: &[String],
-    tree: &Tree,
+    tree: &FileTree,
 ) -> Result<String> {
     let mut hasher = Hasher::new();
     let Instruction { keyword, flags, arguments, .. } = instruction;
@@ -170,7 +177,7 @@ fn step_digest(
     Ok(archive.into_inner()?.finish())
 }
 
-fn check_surroundings(tree: &Tree, argument_names: &[String]) -> Result<(), String> {
+fn check_context_and_arguments(tree: &FileTree, argument_names: &[String]) -> Result<(), String> {
     let ignore_files = ["", DOCKERFILE, "env/docker/"].into_iter();
     let mut ignore_files =
         ignore_files.flat_map(|at| [format!("{at}.dockerignore"), format!("{at}.containerignore")]);
@@ -184,39 +191,43 @@ fn check_surroundings(tree: &Tree, argument_names: &[String]) -> Result<(), Stri
     }
 }
 
-/// The copy of the whole bento and the entrypoint's `chmod`, which appended layers stand in for.
-fn late_steps<'a>(
+/// Finds the steps that appended layers replace: the copy of the whole bento, and the entrypoint's
+/// `chmod`. Fails if any other step needs the code.
+fn replaced_steps<'a>(
     body: &'a [Instruction],
-    blind_steps: usize,
-    tree: &Tree,
+    cacheable_steps: usize,
+    tree: &FileTree,
 ) -> Result<Vec<&'a Instruction>, String> {
-    let (early, late) = body.split_at(blind_steps);
+    let (early, late) = body.split_at(cacheable_steps);
     let (copy, rest) = late.split_first().ok_or("the Dockerfile never copies the whole bento")?;
     let workdir = early.iter().rfind(|it| it.keyword == "WORKDIR").map(|it| it.arguments.as_str());
-    let is_stock = copy.keyword == "COPY"
+    let is_standard = copy.keyword == "COPY"
         && copy.flags == ["--chown=bentoml:bentoml"]
         && copy.words().len() == 2
         && copy.words().iter().all(|word| word == "." || word == "./")
         && matches!(workdir, Some("$BENTO_PATH" | "${BENTO_PATH}" | BENTO_PATH));
-    if !is_stock {
-        return Err(format!("{} of the Dockerfile may read any file of the bento", copy.place()));
+    if !is_standard {
+        return Err(format!(
+            "{} of the Dockerfile may read any file of the bento",
+            copy.location()
+        ));
     }
     let chmod = format!("chmod +x {BENTO_PATH}/{ENTRYPOINT}");
-    let mut taken_out = vec![copy];
-    for step in rest.iter().filter(|step| !CONFIGURATION.contains(&&*step.keyword)) {
+    let mut replaced = vec![copy];
+    for step in rest.iter().filter(|step| !METADATA_KEYWORDS.contains(&&*step.keyword)) {
         let command = (step.keyword == "RUN" && step.flags.is_empty()).then_some(&*step.arguments);
         match command {
-            Some(command) if command == chmod && tree.is_file(ENTRYPOINT) => taken_out.push(step),
-            Some(command) if STOCK_CLEAN_UPS.contains(&command) => {}
+            Some(command) if command == chmod && tree.is_file(ENTRYPOINT) => replaced.push(step),
+            Some(command) if STANDARD_CLEAN_UPS.contains(&command) => {}
             _ => {
                 return Err(format!(
                     "{} of the Dockerfile comes after the code is copied",
-                    step.place()
+                    step.location()
                 ));
             }
         }
     }
-    Ok(taken_out)
+    Ok(replaced)
 }
 
 fn secret_id(mount: &[(&str, &str)]) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Which address, client and credentials a namespace gets for a repository.
+//! Chooses the address, HTTP client and credentials with which a namespace reaches a repository.
 
 use reqwest::Method;
 
@@ -9,20 +9,20 @@ use crate::network::{self, Network};
 use crate::reference::{DOCKER_HUB, Reference, Server, api_host, is_repository_name};
 use crate::settings::Settings;
 
-pub struct Keyring<'a> {
+pub struct RegistryAccess<'a> {
     pub settings: &'a Settings,
     pub network: &'a Network,
     pub ecr: &'a Ecr,
     pub namespace: &'a str,
-    /// From the Secret that the request names. It comes before the operator's credentials.
+    /// From the Secret that the request names. It takes precedence over the operator's credentials.
     pub named: DockerConfig,
-    /// From the namespace's `yatai-regcred`. It comes after them.
+    /// From the namespace's `yatai-regcred`. It is used only if there are no other credentials.
     pub fallback: DockerConfig,
     /// The host that the request allows to be reached without TLS.
     pub insecure_host: Option<String>,
 }
 
-impl Keyring<'_> {
+impl RegistryAccess<'_> {
     /// The repository of a base image, or its mirror.
     pub async fn for_pulling(&self, image: &Reference) -> Result<Repository> {
         match self.settings.registry_mirror.iter().find(|(host, _)| *host == image.host) {
@@ -30,22 +30,28 @@ impl Keyring<'_> {
                 let name = format!("{}{}", mirror.path, image.repository);
                 let mirrored =
                     Reference { host: mirror.host.clone(), repository: name, ..image.clone() };
-                // A mirror above the tenants' repositories would lead to others' images.
+                // A mirror whose path contains the namespaces' repositories must not expose another
+                // namespace's images.
                 let own = self.settings.repository_of(self.namespace);
-                let is_entitled = !own.starts_with(&mirror.path)
-                    || self.operators_server(&mirror.host).is_none()
-                    || self.is_entitled(&mirrored);
-                self.open(&mirrored, Some(mirror), is_entitled, false).await
+                let may_use_builder_credentials = !own.starts_with(&mirror.path)
+                    || self.configured_server(&mirror.host).is_none()
+                    || self.may_use_builder_credentials(&mirrored);
+                self.open(&mirrored, Some(mirror), may_use_builder_credentials, false).await
             }
             None => {
-                self.open(image, self.operators_server(&image.host), self.is_entitled(image), false)
-                    .await
+                self.open(
+                    image,
+                    self.configured_server(&image.host),
+                    self.may_use_builder_credentials(image),
+                    false,
+                )
+                .await
             }
         }
     }
 
     pub async fn for_pushing(&self, image: &Reference) -> Result<Repository> {
-        let server = self.operators_server(&image.host);
+        let server = self.configured_server(&image.host);
         // Docker Hub itself would only say that access is denied.
         if image.host == DOCKER_HUB && image.repository.split('/').count() != 2 {
             let why = format!("Docker Hub takes only ACCOUNT/NAME, and not {}", image.repository);
@@ -57,12 +63,12 @@ impl Keyring<'_> {
                 false => BuildError::permanent(why),
             });
         }
-        // Grants are for reading.
+        // `--build-grant` allows only pulls.
         self.open(image, server, self.is_own(image), true).await
     }
 
-    /// How the builder reaches `host`, if that is the operator's registry.
-    fn operators_server(&self, host: &str) -> Option<&Server> {
+    /// The address at which the builder reaches `host`, if that is the operator's registry.
+    fn configured_server(&self, host: &str) -> Option<&Server> {
         let Settings { registry, registry_in_cluster, .. } = self.settings;
         let is_named =
             [registry, registry_in_cluster].into_iter().flatten().any(|it| it.host == host);
@@ -70,40 +76,44 @@ impl Keyring<'_> {
     }
 
     fn is_own(&self, image: &Reference) -> bool {
-        self.operators_server(&image.host).is_some()
+        self.configured_server(&image.host).is_some()
             && self.settings.owns(self.namespace, &image.repository)
     }
 
-    fn is_entitled(&self, image: &Reference) -> bool {
+    fn may_use_builder_credentials(&self, image: &Reference) -> bool {
         self.is_own(image)
             || self.settings.grants(self.namespace, &format!("{}/{}", image.host, image.repository))
     }
 
-    /// `server` is set for an address that the operator gave.
+    /// `server` is set if the operator configured the address, which is then trusted.
     async fn open(
         &self,
         image: &Reference,
         server: Option<&Server>,
-        is_entitled: bool,
+        may_use_builder_credentials: bool,
         pushes: bool,
     ) -> Result<Repository> {
-        let (name, host) = (&image.repository, server.map_or(&image.host, |server| &server.host));
+        let name = &image.repository;
+        let host = server.map_or(&image.host, |server| &server.host);
         let stored = |config: &DockerConfig| {
             config.stored(host, name).or_else(|| config.stored(&image.host, name))
         };
         let mut credentials = stored(&self.named);
-        if credentials.is_none() && is_entitled {
-            let config = operators_config(self.settings).await?;
-            credentials = config.stored_or_helped(host, name).await?.or_else(|| stored(&config));
+        if credentials.is_none() && may_use_builder_credentials {
+            let config = configured_credentials(self.settings).await?;
+            credentials =
+                config.stored_or_from_helper(host, name).await?.or_else(|| stored(&config));
         }
         let public =
-            self.settings.registry.as_ref().filter(|_| self.operators_server(host).is_some());
-        let (public, fallback) = (public.map_or(host, |it| &it.host), stored(&self.fallback));
+            self.settings.registry.as_ref().filter(|_| self.configured_server(host).is_some());
+        let public = public.map_or(host, |it| &it.host);
+        let fallback = stored(&self.fallback);
         let mut ecr = None;
-        if credentials.is_none() && is_entitled {
+        if credentials.is_none() && may_use_builder_credentials {
             ecr = self.ecr.login(public)?;
         }
-        // The identity may be meant only for buckets.
+        // The builder's AWS identity may be meant only for buckets, so fall back if it cannot log
+        // in.
         if let Some(login) = ecr.clone().filter(|_| fallback.is_some()) {
             ecr = login.password().await.ok().map(|_| login);
         }
@@ -126,28 +136,28 @@ impl Keyring<'_> {
             credentials: credentials.or(fallback),
             ecr,
             is_ecr: ecr::is_ecr(public),
-            chunk_size: chunk_size.unwrap_or_else(|| upload::usual_chunk_size(public)).into(),
+            chunk_size: chunk_size.unwrap_or_else(|| upload::default_chunk_size(public)).into(),
             pushes,
             authorization: Default::default(),
         })
     }
 }
 
-async fn operators_config(settings: &Settings) -> Result<DockerConfig> {
+async fn configured_credentials(settings: &Settings) -> Result<DockerConfig> {
     let Some(file) = &settings.registry_config else { return Ok(DockerConfig::default()) };
     let bytes = tokio::fs::read(file).await.map_err(BuildError::from);
     bytes.and_then(DockerConfig::parse).map_err(|it| it.context("--registry-config"))
 }
 
-/// If `--registry` is Docker Hub and names no account, it is that of the operator's login.
+/// If `--registry` is Docker Hub and names no account, sets it to the user of the operator's login.
 pub async fn find_hub_account(settings: &mut Settings) {
     if !settings.lacks_hub_account() {
         return;
     }
-    // Without one, each request says what is missing.
-    let Ok(config) = operators_config(settings).await else { return };
+    // If no account is found, each request's status explains what is missing.
+    let Ok(config) = configured_credentials(settings).await else { return };
     if let Ok(Some(Credentials::Password { user, .. })) =
-        config.stored_or_helped(DOCKER_HUB, "").await
+        config.stored_or_from_helper(DOCKER_HUB, "").await
         && let Some(registry) = &mut settings.registry
         && is_repository_name(&user.to_ascii_lowercase())
     {
@@ -176,7 +186,7 @@ mod tests {
         ));
         let kube = kube::Config::new("http://127.0.0.1:1".parse().unwrap()).try_into().unwrap();
         let network = Network::new(&settings, &Guard::default(), kube).unwrap();
-        let keyring = Keyring {
+        let registry_access = RegistryAccess {
             network: &network,
             ecr: &Ecr::new(&settings, &network).unwrap(),
             settings: &settings,
@@ -196,8 +206,10 @@ mod tests {
             ("gcr.io/b", false, false),
         ] {
             let reference = Reference::parse(image).unwrap();
-            let opened =
-                [keyring.for_pulling(&reference).await, keyring.for_pushing(&reference).await];
+            let opened = [
+                registry_access.for_pulling(&reference).await,
+                registry_access.for_pushing(&reference).await,
+            ];
             let opened = opened.map(Result::unwrap);
             assert_eq!(
                 opened.each_ref().map(|it| it.credentials.is_some()),

@@ -10,7 +10,7 @@ use slipway_resources::text;
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{BuildError, Result};
-use crate::network::PATIENCE;
+use crate::network::TIMEOUT;
 use crate::reference::{Server, login_name};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Credentials {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DockerConfig {
-    auths: BTreeMap<String, Entry>,
+    auths: BTreeMap<String, AuthEntry>,
     #[serde(skip_serializing)]
     cred_helpers: BTreeMap<String, String>,
     #[serde(skip_serializing)]
@@ -35,7 +35,7 @@ pub struct DockerConfig {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct AuthEntry {
     auth: String,
     username: String,
     password: String,
@@ -51,7 +51,7 @@ impl DockerConfig {
         serde_json::from_str(&text).map_err(|error| invalid(error.line()))
     }
 
-    /// The entry of that very host whose path covers most of the repository.
+    /// The credentials for exactly this host whose path is the longest prefix of the repository.
     pub fn stored(&self, host: &str, repository: &str) -> Option<Credentials> {
         let entries = self.auths.iter().filter_map(|(name, entry)| {
             let server = name.parse::<Server>().ok()?;
@@ -61,8 +61,8 @@ impl DockerConfig {
         entries.max_by_key(|(length, _)| *length).map(|(_, credentials)| credentials)
     }
 
-    /// Runs a program, so it is only for the operator's own file.
-    pub async fn stored_or_helped(
+    /// May run a credential helper, so it must be called only on the operator's own file.
+    pub async fn stored_or_from_helper(
         &self,
         host: &str,
         repository: &str,
@@ -74,13 +74,15 @@ impl DockerConfig {
             return Ok(self.stored(host, repository));
         }
         let program = format!("docker-credential-{helper}");
-        let asked = tokio::time::timeout(PATIENCE, ask(&program, login_name(host))).await;
-        let asked = asked.unwrap_or_else(|_| Err(BuildError::transient("it did not answer")));
-        Ok(asked.map_err(|error| error.context(program))?.or_else(|| self.stored(host, repository)))
+        let result = tokio::time::timeout(TIMEOUT, run_helper(&program, login_name(host))).await;
+        let result = result.unwrap_or_else(|_| Err(BuildError::transient("it did not answer")));
+        Ok(result
+            .map_err(|error| error.context(program))?
+            .or_else(|| self.stored(host, repository)))
     }
 }
 
-impl Entry {
+impl AuthEntry {
     fn credentials(&self) -> Option<Credentials> {
         if !self.identitytoken.is_empty() {
             return Some(Credentials::RefreshToken(self.identitytoken.clone()));
@@ -88,21 +90,22 @@ impl Entry {
         let joined = BASE64_STANDARD.decode(self.auth.trim()).unwrap_or_default();
         let joined = String::from_utf8_lossy(&joined);
         let (user, password) = joined.split_once(':').unwrap_or((&self.username, &self.password));
-        let (user, password) =
-            (user.to_owned(), password.trim_end_matches(['\r', '\n']).to_owned());
+        let user = user.to_owned();
+        let password = password.trim_end_matches(['\r', '\n']).to_owned();
         (!user.is_empty()).then_some(Credentials::Password { user, password })
     }
 }
 
-async fn ask(program: &str, server: &str) -> Result<Option<Credentials>> {
+async fn run_helper(program: &str, server: &str) -> Result<Option<Credentials>> {
     let mut command = tokio::process::Command::new(program);
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn()?;
     if let Some(mut input) = child.stdin.take() {
-        // Its exit status says more than a closed pipe does.
+        // If the helper has already exited, its status explains more than the write error.
         let _ = input.write_all(server.as_bytes()).await;
     }
     let output = child.wait_with_output().await?;
+    // The helper protocol has only this text for a missing entry.
     if output.stdout.starts_with(b"credentials not found") {
         return Ok(None);
     }

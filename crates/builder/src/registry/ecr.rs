@@ -1,4 +1,4 @@
-//! Amazon ECR by the builder's own AWS identity: passwords, and repositories that do not exist yet.
+//! Uses the builder's AWS identity to get Amazon ECR passwords and to create missing repositories.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,16 +22,16 @@ use crate::settings::Settings;
 
 pub struct Ecr {
     http: Http,
-    /// Supplies credentials. No bucket is ever asked for.
+    /// Used only for its AWS credential chain, never to reach a bucket.
     identity: Option<AmazonS3Builder>,
-    /// By host. Only hosts that the operator has named get here.
+    /// By host. Only hosts that the operator configured are added, which bounds the map.
     logins: Mutex<HashMap<String, Arc<EcrLogin>>>,
 }
 
-/// For one account's registry in one region.
+/// The login to one account's registry in one region.
 pub struct EcrLogin {
     http: Http,
-    place: Place,
+    ecr_host: EcrHost,
     api: Url,
     credentials: AwsCredentialProvider,
     password: Mutex<Option<Password>>,
@@ -44,9 +44,9 @@ struct Password {
     expires_at: Timestamp,
 }
 
-/// What a registry's host tells.
+/// The account and endpoints that an ECR host name implies.
 #[derive(Debug, PartialEq, Eq)]
-struct Place {
+struct EcrHost {
     account: String,
     region: String,
     api_host: String,
@@ -54,10 +54,10 @@ struct Place {
 }
 
 pub fn is_ecr(host: &str) -> bool {
-    Place::of(host).is_some()
+    EcrHost::of(host).is_some()
 }
 
-impl Place {
+impl EcrHost {
     fn of(host: &str) -> Option<Self> {
         let (account, rest) = host.split_once('.')?;
         let (kind, rest) = rest.strip_prefix("dkr")?.get(1..)?.split_once('.')?;
@@ -72,14 +72,19 @@ impl Place {
         };
         let sts_host = format!("sts.{region}.{sts_domain}");
         let is_account = account.len() == 12 && account.bytes().all(|it| it.is_ascii_digit());
-        let (account, region) = (account.to_owned(), region.to_owned());
-        is_account.then_some(Self { account, region, api_host, sts_host })
+        is_account.then_some(Self {
+            account: account.to_owned(),
+            region: region.to_owned(),
+            api_host,
+            sts_host,
+        })
     }
 }
 
-/// The library's last resort is the node's metadata service. That is the node's role and not the
-/// pod's, so it is used only if a variable names its address.
-fn is_identity(builder: &AmazonS3Builder) -> bool {
+/// Whether the environment configures an AWS identity. Without one, the library would fall back to
+/// the instance metadata service. That gives the node's role and not the pod's, so it is used only
+/// if a variable names its address.
+fn has_identity(builder: &AmazonS3Builder) -> bool {
     let sources: [&[Key]; 5] = [
         &[Key::AccessKeyId],
         &[Key::WebIdentityTokenFile, Key::RoleArn],
@@ -96,44 +101,44 @@ impl Ecr {
         if let Ok(address) = std::env::var("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
             builder = builder.with_metadata_endpoint(address.trim_end_matches('/'));
         }
-        let authority = Certificate::from_pem_bundle(network.authority.as_deref().unwrap_or(b""))?;
+        let ca_bundle = Certificate::from_pem_bundle(network.ca_bundle.as_deref().unwrap_or(b""))?;
         let mut options =
-            authority.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate);
-        // Of the sources, only STS is beyond the node.
+            ca_bundle.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate);
+        // STS is the only source of credentials that is off the node, and so may need the proxy.
         let uses_sts = builder.get_config_value(&Key::WebIdentityTokenFile).is_some();
         if let Some(proxy) = settings.build_proxy.as_ref().filter(|_| uses_sts) {
             options = options.with_proxy_url(proxy.expose());
             options = options.with_proxy_excludes(&settings.build_no_proxy);
         }
-        // The build is tried again, and says why meanwhile.
+        // Fail fast: the build is retried anyway, and shows the error in its status.
         let retry = RetryConfig { max_retries: 1, ..RetryConfig::default() };
         let builder = builder.with_client_options(options).with_retry(retry);
         Ok(Self {
             http: network.trusted.clone(),
-            identity: Some(builder.with_bucket_name("none")).filter(is_identity),
+            identity: Some(builder.with_bucket_name("none")).filter(has_identity),
             logins: Mutex::default(),
         })
     }
 
     /// `None` unless the host is ECR's and the builder has an identity.
     pub fn login(&self, host: &str) -> Result<Option<Arc<EcrLogin>>> {
-        let Some((place, identity)) = Place::of(host).zip(self.identity.as_ref()) else {
+        let Some((ecr_host, identity)) = EcrHost::of(host).zip(self.identity.as_ref()) else {
             return Ok(None);
         };
         if let Some(login) = self.logins.lock().get(host) {
             return Ok(Some(login.clone()));
         }
         let sts = identity.get_config_value(&Key::StsEndpoint);
-        let sts = sts.unwrap_or_else(|| format!("https://{}", place.sts_host));
+        let sts = sts.unwrap_or_else(|| format!("https://{}", ecr_host.sts_host));
         let store = identity.clone().with_config(Key::StsEndpoint, sts).build();
         let api = std::env::var("AWS_ENDPOINT_URL_ECR");
-        let api = api.unwrap_or_else(|_| format!("https://{}", place.api_host));
+        let api = api.unwrap_or_else(|_| format!("https://{}", ecr_host.api_host));
         let login = Arc::new(EcrLogin {
             http: self.http.clone(),
             api: network::parse_url(&api).map_err(|it| it.context("AWS_ENDPOINT_URL_ECR"))?,
-            credentials: store.map_err(no_credentials)?.credentials().clone(),
+            credentials: store.map_err(credentials_error)?.credentials().clone(),
             password: Mutex::default(),
-            place,
+            ecr_host,
         });
         self.logins.lock().insert(host.to_owned(), login.clone());
         Ok(Some(login))
@@ -141,16 +146,18 @@ impl Ecr {
 }
 
 impl EcrLogin {
-    /// The `Authorization` header. It is renewed at half its life, and serves on while that fails.
+    /// The `Authorization` header. It is renewed at half its lifetime, and the old one is used
+    /// while renewal fails.
     pub async fn password(&self) -> Result<HeaderValue> {
-        let (known, now) = (self.password.lock().clone(), Timestamp::now());
-        if let Some(known) = known.as_ref().filter(|it| now < it.renew_at) {
-            return Ok(known.header.clone());
+        let cached = self.password.lock().clone();
+        let now = Timestamp::now();
+        if let Some(cached) = cached.as_ref().filter(|it| now < it.renew_at) {
+            return Ok(cached.header.clone());
         }
         match self.new_password(now).await {
             Ok(new) => Ok(self.password.lock().insert(new).header.clone()),
             Err(error) => {
-                let mut old = known.filter(|it| now < it.expires_at).ok_or(error.clone())?;
+                let mut old = cached.filter(|it| now < it.expires_at).ok_or(error.clone())?;
                 tracing::warn!(%error, "the password for ECR could not be renewed");
                 old.renew_at = now + now.duration_until(old.expires_at) / 8;
                 Ok(self.password.lock().insert(old).header.clone())
@@ -165,7 +172,7 @@ impl EcrLogin {
 
     /// Succeeds if the repository already exists.
     pub async fn create_repository(&self, name: &str) -> Result<()> {
-        let input = json!({"registryId": self.place.account, "repositoryName": name});
+        let input = json!({"registryId": self.ecr_host.account, "repositoryName": name});
         self.call("CreateRepository", input).await.map(drop)
     }
 
@@ -181,9 +188,9 @@ impl EcrLogin {
         Ok(Password { header, renew_at: now + now.duration_until(expires_at) / 2, expires_at })
     }
 
-    /// Every fault passes, since the operator can mend a role or a policy.
+    /// Every error is transient, since the operator can fix a role or a policy.
     async fn call(&self, action: &str, input: Value) -> Result<Value> {
-        let credential = self.credentials.get_credential().await.map_err(no_credentials)?;
+        let credential = self.credentials.get_credential().await.map_err(credentials_error)?;
         let exchange = async {
             let mut signed = HttpRequest::new(input.to_string().into());
             *signed.method_mut() = Method::POST;
@@ -197,8 +204,8 @@ impl EcrLogin {
             // The library would panic on a token that no header can hold.
             credential.token.as_deref().map(network::secret_header).transpose()?;
             network::secret_header(&credential.key_id)?;
-            let signer = AwsAuthorizer::new(&credential, "ecr", &self.place.region);
-            signer.try_authorize(&mut signed, None).map_err(no_credentials)?;
+            let signer = AwsAuthorizer::new(&credential, "ecr", &self.ecr_host.region);
+            signer.try_authorize(&mut signed, None).map_err(credentials_error)?;
 
             let request = self.http.request(Method::POST, self.api.clone());
             let request = request.headers(signed.headers().clone()).body(input.to_string());
@@ -214,11 +221,11 @@ impl EcrLogin {
             if error_type.split(['#', ':']).any(|it| it == "RepositoryAlreadyExistsException") {
                 return Ok(answer);
             }
-            let words = ["__type", "message", "Message"].map(|field| answer[field].as_str());
-            let words = Vec::from_iter(words.into_iter().flatten()).join(": ");
+            let detail = ["__type", "message", "Message"].map(|field| answer[field].as_str());
+            let detail = Vec::from_iter(detail.into_iter().flatten()).join(": ");
             // After a bad signature, AWS goes on to quote the request with its session token.
-            let words = journal::head(words.lines().next().unwrap_or_default(), 500);
-            Err(BuildError::transient(format!("AWS answered {status} ({words})")))
+            let detail = journal::head(detail.lines().next().unwrap_or_default(), 500);
+            Err(BuildError::transient(format!("AWS answered {status} ({detail})")))
         };
         exchange
             .await
@@ -226,7 +233,7 @@ impl EcrLogin {
     }
 }
 
-fn no_credentials(error: object_store::Error) -> BuildError {
+fn credentials_error(error: object_store::Error) -> BuildError {
     BuildError::caused_by(&error).context("cannot get credentials for the builder's AWS identity")
 }
 
@@ -245,8 +252,8 @@ mod tests {
             ("dkr.ecr.eu-west-1.amazonaws.com:5000", None),
             ("dkr", None),
         ] {
-            let place = Place::of(&format!("123456789012.{rest}"));
-            assert_eq!(place.as_ref().map(|it| &*it.api_host), api, "{rest}");
+            let ecr_host = EcrHost::of(&format!("123456789012.{rest}"));
+            assert_eq!(ecr_host.as_ref().map(|it| &*it.api_host), api, "{rest}");
         }
         assert!(!is_ecr("bucket.dkr.ecr.eu-west-1.amazonaws.com") && !is_ecr("public.ecr.aws"));
     }
@@ -254,7 +261,7 @@ mod tests {
     #[test]
     fn half_an_identity_does_not_lead_to_the_nodes_metadata() {
         let with = |keys: &[Key]| {
-            is_identity(
+            has_identity(
                 &keys.iter().fold(AmazonS3Builder::new(), |it, key| it.with_config(*key, "a")),
             )
         };

@@ -1,4 +1,4 @@
-//! Answers a registry's challenge, with a password or with a bearer token.
+//! Answers a registry's `WWW-Authenticate` challenge, with a password or a bearer token.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
@@ -13,22 +13,22 @@ pub struct Login<'a> {
     pub http: &'a Http,
     pub registry: &'a Url,
     pub credentials: Option<&'a Credentials>,
-    /// Asked for beside what the challenge names, so that one token serves a whole push.
+    /// Requested in addition to the challenge's scopes, so that one token covers a whole push.
     pub scope: String,
 }
 
-pub enum Answer {
+pub enum LoginResult {
     /// The `Authorization` header to try, if there is one.
     Try(Option<HeaderValue>),
-    /// By the token service, which may say why.
+    /// The token service refused, and its response may say why.
     Refused(Response),
 }
 
 impl Login<'_> {
-    pub async fn answer(&self, challenge: &str) -> Result<Answer> {
+    pub async fn answer(&self, challenge: &str) -> Result<LoginResult> {
         let (scheme, parameters) = challenge.split_once(' ').unwrap_or((challenge, ""));
         if !scheme.eq_ignore_ascii_case("bearer") {
-            return self.basic().map(Answer::Try);
+            return self.basic().map(LoginResult::Try);
         }
         let realm = network::parse_url(parameter(parameters, "realm"));
         let mut url = realm.map_err(|error| error.context("its token service"))?;
@@ -59,18 +59,21 @@ impl Login<'_> {
             self.basic()?.into_iter().fold(get, |get, basic| get.header(AUTHORIZATION, basic))
         };
         let response = network::send(self.http, request).await?;
-        // That is how OAuth refuses an expired token, which the registry's 401 says better.
+        // OAuth answers 400 to an expired refresh token. The registry's 401 is the clearer error.
         if response.status() == 400
             && matches!(self.credentials, Some(Credentials::RefreshToken(_)))
         {
-            return Ok(Answer::Try(None));
+            return Ok(LoginResult::Try(None));
         }
         if [400, 401, 403].contains(&response.status().as_u16()) {
-            return Ok(Answer::Refused(response));
+            return Ok(LoginResult::Refused(response));
         }
         let answer = network::json(network::successful(response)?).await?;
         let token = answer["token"].as_str().or(answer["access_token"].as_str());
-        token.map(|token| secret_header(&format!("Bearer {token}"))).transpose().map(Answer::Try)
+        token
+            .map(|token| secret_header(&format!("Bearer {token}")))
+            .transpose()
+            .map(LoginResult::Try)
     }
 
     fn basic(&self) -> Result<Option<HeaderValue>> {
@@ -82,7 +85,7 @@ impl Login<'_> {
     }
 }
 
-/// Empty if it is absent. A quoted value may hold commas.
+/// A parameter of a challenge, or an empty string. A quoted value may hold commas.
 fn parameter<'a>(mut rest: &'a str, wanted: &str) -> &'a str {
     while let Some((name, after)) = rest.split_once('=') {
         let (after, end) = after.strip_prefix('"').map_or((after, ','), |quoted| (quoted, '"'));

@@ -7,7 +7,7 @@ mod ecr;
 mod image;
 mod login;
 
-mod refusal;
+mod error_response;
 mod upload;
 
 use std::sync::Arc;
@@ -24,14 +24,14 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
 use slipway_runtime::guard::Http;
 
-pub use self::access::{Keyring, find_hub_account};
+pub use self::access::{RegistryAccess, find_hub_account};
 use self::credentials::Credentials;
 pub use self::credentials::DockerConfig;
 pub use self::ecr::Ecr;
 use self::ecr::EcrLogin;
+use self::error_response::{AuthState, ErrorResponse};
 pub use self::image::{Image, Manifest, descriptor, docker_media_type, with_media_type};
-use self::login::{Answer, Login};
-use self::refusal::{Refusal, Standing};
+use self::login::{Login, LoginResult};
 use self::upload::Upload;
 use crate::error::{BuildError, Result};
 use crate::network;
@@ -49,48 +49,48 @@ pub struct Repository {
     host: String,
     name: String,
     credentials: Option<Credentials>,
-    /// In place of `credentials`.
+    /// If set, it is used instead of `credentials`.
     ecr: Option<Arc<EcrLogin>>,
     is_ecr: bool,
     pushes: bool,
-    /// What the registry is thought to take.
+    /// The upload chunk size, which is adjusted when the registry refuses it.
     chunk_size: AtomicU64,
     authorization: Mutex<Option<HeaderValue>>,
 }
 
 impl Repository {
     pub async fn manifest(&self, version: &str) -> Result<Option<Manifest>> {
-        let Some(response) = self.found(self.ask_for_manifest(Method::GET, version).await?).await?
+        let Some(response) = self.found(self.request_manifest(Method::GET, version).await?).await?
         else {
             return Ok(None);
         };
         let bytes = streams::collect(network::body(response), MAX_DOCUMENT_BYTES).await;
         let manifest = bytes.and_then(|bytes| Manifest::parse(&bytes));
-        let manifest = manifest.map_err(|error| self.blame(error))?;
+        let manifest = manifest.map_err(|error| self.with_context(error))?;
         if parse_sha256(version).is_some() && manifest.digest != version {
-            return Err(
-                self.blame(BuildError::likely_permanent("a manifest does not match its digest"))
-            );
+            return Err(self.with_context(BuildError::likely_permanent(
+                "a manifest does not match its digest",
+            )));
         }
         Ok(Some(manifest))
     }
 
-    /// Asks with `HEAD`, which Docker Hub does not count as a pull.
+    /// Uses `HEAD`, which Docker Hub does not count as a pull.
     pub async fn digest(&self, version: &str) -> Result<Option<String>> {
-        let response = self.ask_for_manifest(Method::HEAD, version).await?;
+        let response = self.request_manifest(Method::HEAD, version).await?;
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        // Only the answer to a `GET` says why it refuses.
-        let is_sound =
+        // On an error, fall back to `GET`, whose response has a body that explains it.
+        let is_valid =
             |digest: &&str| response.status().is_success() && parse_sha256(digest).is_some();
-        match [version, header(&response, "docker-content-digest")].into_iter().find(is_sound) {
+        match [version, header(&response, "docker-content-digest")].into_iter().find(is_valid) {
             Some(digest) => Ok(Some(digest.to_owned())),
             None => Ok(self.manifest(version).await?.map(|manifest| manifest.digest)),
         }
     }
 
-    async fn ask_for_manifest(&self, method: Method, version: &str) -> Result<Response> {
+    async fn request_manifest(&self, method: Method, version: &str) -> Result<Response> {
         let types = [MediaType::ImageManifest, MediaType::ImageIndex];
         let accepted = types.map(|oci| format!("{oci}, {}", docker_media_type(&oci))).join(", ");
         let request = self.request(method, &format!("manifests/{version}"));
@@ -98,26 +98,27 @@ impl Repository {
     }
 
     pub async fn image(&self, manifest: &Manifest) -> Result<Image> {
-        let unusable =
-            || self.blame(BuildError::likely_permanent("the image has no valid configuration"));
+        let unusable = || {
+            self.with_context(BuildError::likely_permanent("the image has no valid configuration"))
+        };
         let descriptor = manifest.config.as_ref().ok_or_else(unusable)?;
         let bytes = streams::collect(self.blob(descriptor).await?, MAX_DOCUMENT_BYTES).await?;
         let config = String::from_utf8(bytes).map_err(|_| unusable())?;
         let image = Image { config, layers: manifest.layers.clone() };
-        let is_sound = image.config_descriptor().digest() == descriptor.digest()
+        let is_valid = image.config_descriptor().digest() == descriptor.digest()
             && image.diff_ids().len() == image.layers.len();
-        is_sound.then_some(image).ok_or_else(unusable)
+        is_valid.then_some(image).ok_or_else(unusable)
     }
 
     pub async fn blob(&self, blob: &Descriptor) -> Result<Chunks> {
         let request = self.request(Method::GET, &format!("blobs/{}", blob.digest()));
         let response = self.successful(self.send(request).await?).await?;
-        let place = self.to_string();
+        let repository = self.to_string();
         let chunks = streams::exactly(blob.size(), network::body(response));
-        Ok(chunks.map_err(move |error| error.context(&place)).boxed())
+        Ok(chunks.map_err(move |error| error.context(&repository)).boxed())
     }
 
-    /// A refusal counts as a no, since only the upload's own will say why.
+    /// Any 4xx counts as absent. If it is a real error, the upload fails with a better message.
     async fn has(&self, blob: &Descriptor) -> Result<bool> {
         let request = self.request(Method::HEAD, &format!("blobs/{}", blob.digest()));
         match self.send(request).await? {
@@ -126,7 +127,7 @@ impl Repository {
         }
     }
 
-    /// Calls `open` only if the repository lacks the blob, and again if an upload is cut.
+    /// Calls `open` only if the repository lacks the blob, and again if an upload is interrupted.
     pub async fn put_blob<Opening: Future<Output = Result<Chunks>>>(
         &self,
         blob: &Descriptor,
@@ -138,7 +139,7 @@ impl Repository {
         Upload::new(self, blob, open).run(self.begin_upload().await?).await
     }
 
-    /// Within one registry, no bytes move.
+    /// Mounts the blob if both repositories are in one registry, and otherwise streams it.
     pub async fn copy_blob(&self, blob: &Descriptor, from: &Self) -> Result<()> {
         if from.root == self.root {
             return Ok(());
@@ -164,18 +165,20 @@ impl Repository {
         self.request(Method::POST, "blobs/uploads/").header(CONTENT_LENGTH, 0)
     }
 
-    /// ECR makes no repository on a push, so it is asked to.
+    /// ECR does not create a repository on a push, so a missing one is created through its API.
     async fn begin_upload(&self) -> Result<Response> {
-        let mut begun = self.send(self.upload_request()).await?;
-        if let Some(ecr) = self.ecr.as_ref().filter(|_| begun.status() == StatusCode::NOT_FOUND) {
+        let mut started = self.send(self.upload_request()).await?;
+        if let Some(ecr) = self.ecr.as_ref().filter(|_| started.status() == StatusCode::NOT_FOUND) {
             let absent = "the repository does not exist, and the builder cannot create it";
-            ecr.create_repository(&self.name).await.map_err(|it| self.blame(it.context(absent)))?;
-            begun = self.send(self.upload_request()).await?;
+            ecr.create_repository(&self.name)
+                .await
+                .map_err(|it| self.with_context(it.context(absent)))?;
+            started = self.send(self.upload_request()).await?;
         }
-        self.successful(begun).await
+        self.successful(started).await
     }
 
-    /// Tags an image whose layers are here already, and returns its digest.
+    /// Tags an image whose layers are already in the repository, and returns its digest.
     pub async fn put_image(
         &self,
         tag: &str,
@@ -199,7 +202,7 @@ impl Repository {
         self.http.request(method, url)
     }
 
-    /// A host that the registry points to has no claim to its credentials.
+    /// Credentials are never sent to another host that the registry redirects to.
     async fn authorization_for(&self, url: &Url) -> Result<Option<HeaderValue>> {
         match &self.ecr {
             _ if url.origin() != self.root.origin() => Ok(None),
@@ -208,20 +211,22 @@ impl Repository {
         }
     }
 
-    /// Logs in if the registry asks for it.
+    /// Sends a request, and logs in and repeats it if the registry asks for that.
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let exchange = async {
-            let (again, known) = (request.try_clone(), self.authorization_for(&self.root).await?);
-            let response = network::send(&self.http, authorized(request, known.clone())).await?;
+            let retry = request.try_clone();
+            let authorization = self.authorization_for(&self.root).await?;
+            let response =
+                network::send(&self.http, authorized(request, authorization.clone())).await?;
             // ECR answers an expired password with 403.
             let is_challenge = response.status() == StatusCode::UNAUTHORIZED
                 || (response.status() == StatusCode::FORBIDDEN && self.ecr.is_some());
             let is_own = response.url().origin() == self.root.origin();
-            let Some(again) = again.filter(|_| is_challenge && is_own) else { return Ok(response) };
-            if let Some((ecr, refused)) = self.ecr.as_ref().zip(known) {
+            let Some(retry) = retry.filter(|_| is_challenge && is_own) else { return Ok(response) };
+            if let Some((ecr, refused)) = self.ecr.as_ref().zip(authorization) {
                 ecr.forget(&refused);
-                let again = authorized(again, Some(ecr.password().await?));
-                return network::send(&self.http, again).await;
+                let retry = authorized(retry, Some(ecr.password().await?));
+                return network::send(&self.http, retry).await;
             }
             let login = Login {
                 http: &self.http,
@@ -234,17 +239,17 @@ impl Repository {
                 ),
             };
             let challenge = header(&response, WWW_AUTHENTICATE.as_str()).to_owned();
-            let (answer, refusal) = match login.answer(&challenge).await? {
-                Answer::Try(answer) => (answer, response),
-                Answer::Refused(refusal) => (None, refusal),
+            let (answer, rejection) = match login.answer(&challenge).await? {
+                LoginResult::Try(answer) => (answer, response),
+                LoginResult::Refused(rejection) => (None, rejection),
             };
             self.authorization.lock().clone_from(&answer);
             match answer {
-                Some(_) => network::send(&self.http, authorized(again, answer)).await,
-                None => Ok(refusal),
+                Some(_) => network::send(&self.http, authorized(retry, answer)).await,
+                None => Ok(rejection),
             }
         };
-        exchange.await.map_err(|error| self.blame(error))
+        exchange.await.map_err(|error| self.with_context(error))
     }
 
     async fn found(&self, response: Response) -> Result<Option<Response>> {
@@ -258,26 +263,26 @@ impl Repository {
         if response.status().is_success() {
             Ok(response)
         } else {
-            Err(self.refusal(response).await)
+            Err(self.error_from(response).await)
         }
     }
 
-    async fn refusal(&self, response: Response) -> BuildError {
+    async fn error_from(&self, response: Response) -> BuildError {
         let is_token = |header: &HeaderValue| header.as_bytes().starts_with(b"Bearer ");
         let has_token = self.authorization.lock().as_ref().is_some_and(is_token);
-        let standing = match &self.credentials {
-            _ if self.ecr.is_some() => Standing::Accepted,
-            None => Standing::NoCredentials,
-            Some(_) if has_token => Standing::Accepted,
-            Some(_) => Standing::Offered,
+        let auth_state = match &self.credentials {
+            _ if self.ecr.is_some() => AuthState::TokenIssued,
+            None => AuthState::NoCredentials,
+            Some(_) if has_token => AuthState::TokenIssued,
+            Some(_) => AuthState::CredentialsSent,
         };
         let Self { pushes, is_ecr, .. } = *self;
         let status = response.status();
         let body = streams::collect(network::body(response), 64 << 10).await.unwrap_or_default();
-        self.blame(Refusal { status, body: &body, standing, pushes, is_ecr }.error())
+        self.with_context(ErrorResponse { status, body: &body, auth_state, pushes, is_ecr }.error())
     }
 
-    fn blame(&self, error: BuildError) -> BuildError {
+    fn with_context(&self, error: BuildError) -> BuildError {
         error.context(self)
     }
 }

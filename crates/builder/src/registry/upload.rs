@@ -1,7 +1,9 @@
-//! Sends one blob: whole if it is small, and otherwise in chunks, going on after a cut.
+//! Uploads one blob: in one request if it is small, and otherwise in chunks, resuming after an
+//! interruption.
 //!
-//! Registries differ in the chunks that they take and few say so, so a refusal is answered with
-//! smaller chunks or with none. No chunk is kept in memory: the content is opened again instead.
+//! Registries differ in the chunk sizes that they accept, and few advertise them, so a refused
+//! upload is retried with smaller chunks or with none. No chunk is buffered: to resend one, the
+//! content is opened again.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -17,19 +19,19 @@ use tokio::time::timeout;
 
 use super::{Repository, authorized, ecr, header};
 use crate::error::{BuildError, ErrorKind, Result};
-use crate::network::{self, PATIENCE};
+use crate::network::{self, TIMEOUT};
 use crate::streams::Chunks;
 
 /// The most that GitHub's registry takes at once.
 const SMALL_CHUNK: u64 = 4 << 20;
 const NO_CHUNKS: u64 = u64::MAX;
-/// In a row, with no progress. With the pauses between them, about a minute.
-const MAX_SETBACKS: u32 = 8;
-/// A registry may read a large blob through again before it answers.
-const STALL: Duration = PATIENCE.saturating_mul(5);
+/// Consecutive failures without progress. With back-off, they take about a minute.
+const MAX_FAILURES: u32 = 8;
+/// Long, because a registry may read a large blob again before it answers.
+const STALL_TIMEOUT: Duration = TIMEOUT.saturating_mul(5);
 
 /// The size of chunk to begin with.
-pub fn usual_chunk_size(host: &str) -> u64 {
+pub fn default_chunk_size(host: &str) -> u64 {
     if host == "ghcr.io" {
         SMALL_CHUNK
     } else if host.ends_with(".pkg.dev") || host == "gcr.io" || host.ends_with(".gcr.io") {
@@ -48,66 +50,68 @@ struct Session {
     /// How much the registry is known to have.
     offset: u64,
     min_chunk: u64,
-    /// A request was cut, so the registry may have more than `offset`, or have dropped it all.
-    is_shaken: bool,
+    /// A request was interrupted, so the registry may have more than `offset`, or may have dropped
+    /// it all.
+    was_interrupted: bool,
 }
 
-enum Stop {
-    Cut(BuildError),
-    Answer(Response),
-    /// The content cannot be read, or may not be sent there.
-    Source(BuildError),
+enum UploadError {
+    Interrupted(BuildError),
+    Refused(Response),
+    /// The content cannot be read, or the address guard refuses the destination.
+    Fatal(BuildError),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Remedy {
+enum Recovery {
     Resume,
     Restart,
     RestartWith { chunk: u64 },
     GiveUp,
 }
 
-/// Where an upload stood when it stopped.
+/// The state of an upload when a request failed.
 #[derive(Clone, Copy, Default)]
-struct Setback {
+struct Failure {
     is_chunked: bool,
-    /// Its requests were larger than [`SMALL_CHUNK`], and need not be.
+    /// The requests were larger than [`SMALL_CHUNK`], and could be made smaller.
     can_shrink: bool,
-    /// The registry had taken some of it.
-    is_under_way: bool,
-    is_shaken: bool,
-    /// Earlier ones, since it last got further than ever.
-    earlier: u32,
+    /// The registry had accepted part of the blob.
+    has_progress: bool,
+    was_interrupted: bool,
+    /// The failures since the upload last reached a new offset.
+    earlier_failures: u32,
+    /// The previous failure was a 401 or a 403.
     was_denied: bool,
 }
 
-impl Setback {
-    /// A connection that was cut has no `status`.
-    fn remedy(self, status: Option<u16>) -> Remedy {
-        let (smaller, whole) =
-            (Remedy::RestartWith { chunk: SMALL_CHUNK }, Remedy::RestartWith { chunk: NO_CHUNKS });
-        let may_be_too_large = self.can_shrink && !self.is_under_way;
+impl Failure {
+    /// `status` is `None` if the connection was interrupted.
+    fn recovery(self, status: Option<u16>) -> Recovery {
+        let smaller = Recovery::RestartWith { chunk: SMALL_CHUNK };
+        let whole = Recovery::RestartWith { chunk: NO_CHUNKS };
+        let may_be_too_large = self.can_shrink && !self.has_progress;
         match status {
-            _ if self.earlier >= MAX_SETBACKS => Remedy::GiveUp,
+            _ if self.earlier_failures >= MAX_FAILURES => Recovery::GiveUp,
             // A proxy that finds a body too large may hang up before its answer is read.
-            None if may_be_too_large && self.earlier == 2 => smaller,
-            // A token may expire on the way, but a new one does not at once.
-            Some(401 | 403) if self.was_denied => Remedy::GiveUp,
+            None if may_be_too_large && self.earlier_failures == 2 => smaller,
+            // A token may expire during an upload, but a second denial comes with a new token.
+            Some(401 | 403) if self.was_denied => Recovery::GiveUp,
             Some(405 | 501) if self.is_chunked => whole,
-            None | Some(401 | 403 | 408 | 429 | 500..) => Remedy::Resume,
-            Some(404) => Remedy::Restart,
+            None | Some(401 | 403 | 408 | 429 | 500..) => Recovery::Resume,
+            Some(404) => Recovery::Restart,
             Some(413) if may_be_too_large => smaller,
-            Some(413) if self.is_under_way => Remedy::GiveUp,
-            _ if !self.is_chunked => Remedy::GiveUp,
-            _ if self.is_shaken => Remedy::Restart,
+            Some(413) if self.has_progress => Recovery::GiveUp,
+            _ if !self.is_chunked => Recovery::GiveUp,
+            _ if self.was_interrupted => Recovery::Restart,
             Some(416) if may_be_too_large => smaller,
             _ => whole,
         }
     }
 }
 
-/// Where to go on, given the registry's `Range`. ECR's lags behind what it has acknowledged, and
-/// `0-0` is also how registries say that they have nothing.
+/// The offset to resume at, given the registry's `Range` header. ECR's lags behind what it has
+/// acknowledged, and `0-0` is also how registries say that they have nothing.
 fn resume_at(range: &str, acknowledged: u64, size: u64) -> u64 {
     let last = range.rsplit_once('-').and_then(|(_, last)| last.parse::<u64>().ok());
     last.filter(|last| (1..size).contains(last)).map_or(0, |last| last + 1).max(acknowledged)
@@ -129,72 +133,85 @@ where
         Self { repository, blob, open, reader: None }
     }
 
-    /// `begun` is the registry's answer to the request that began it.
-    pub async fn run(mut self, begun: Response) -> Result<()> {
+    /// `started` is the registry's response to the request that started the upload.
+    pub async fn run(mut self, started: Response) -> Result<()> {
         let Self { repository, blob, .. } = self;
-        let mut session = Session::of(&begun).map_err(|error| repository.blame(error))?;
-        let mut pauses = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-        let (mut furthest, mut earlier, mut last_status) = (0, 0, None);
+        let mut session = Session::of(&started).map_err(|error| repository.with_context(error))?;
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        let mut furthest = 0;
+        let mut earlier_failures = 0;
+        let mut last_status = None;
         let mut size = repository.chunk_size.load(Relaxed);
         loop {
             let chunk = Some(size.max(session.min_chunk)).filter(|chunk| *chunk < blob.size());
             let (status, error) = match self.send_rest(&mut session, chunk).await {
                 Ok(()) => return Ok(()),
-                Err(Stop::Source(error)) => return Err(error),
-                Err(Stop::Cut(error)) => (None, repository.blame(error)),
-                Err(Stop::Answer(it)) => (Some(it.status().as_u16()), repository.refusal(it).await),
+                Err(UploadError::Fatal(error)) => return Err(error),
+                Err(UploadError::Interrupted(error)) => (None, repository.with_context(error)),
+                Err(UploadError::Refused(it)) => {
+                    (Some(it.status().as_u16()), repository.error_from(it).await)
+                }
             };
             if session.offset > furthest {
-                (furthest, earlier, last_status) = (session.offset, 0, None);
-                pauses.reset();
+                furthest = session.offset;
+                earlier_failures = 0;
+                last_status = None;
+                backoff.reset();
             }
-            let failure = Setback {
+            let failure = Failure {
                 is_chunked: chunk.is_some(),
                 can_shrink: size != NO_CHUNKS && size.min(blob.size()) > SMALL_CHUNK,
-                is_under_way: session.offset > 0,
-                is_shaken: session.is_shaken,
+                has_progress: session.offset > 0,
+                was_interrupted: session.was_interrupted,
                 was_denied: matches!(last_status, Some(401 | 403)),
-                earlier,
+                earlier_failures,
             };
-            let remedy = failure.remedy(status);
-            (earlier, last_status) = (earlier + 1, status);
-            tracing::info!(%error, ?remedy, offset = session.offset, "an upload has stopped");
-            match remedy {
-                Remedy::GiveUp => return Err(error),
-                Remedy::RestartWith { chunk } => {
+            let recovery = failure.recovery(status);
+            earlier_failures += 1;
+            last_status = status;
+            tracing::info!(%error, ?recovery, offset = session.offset, "an upload has stopped");
+            match recovery {
+                Recovery::GiveUp => return Err(error),
+                Recovery::RestartWith { chunk } => {
                     size = chunk;
                     repository.chunk_size.store(chunk, Relaxed);
                 }
-                Remedy::Resume | Remedy::Restart => pauses.wait().await,
+                Recovery::Resume | Recovery::Restart => backoff.wait().await,
             }
-            // Only the last answer may have been lost. This also renews the login.
+            // The upload may have finished, with only the last response lost. This also renews the
+            // login.
             if repository.has(blob).await == Ok(true) {
                 return Ok(());
             }
-            if remedy == Remedy::Resume && chunk.is_some() {
-                self.catch_up(&mut session).await;
+            if recovery == Recovery::Resume && chunk.is_some() {
+                self.query_offset(&mut session).await;
             } else {
-                let begun = repository.begin_upload().await?;
-                session = Session::of(&begun).map_err(|error| repository.blame(error))?;
+                let started = repository.begin_upload().await?;
+                session = Session::of(&started).map_err(|error| repository.with_context(error))?;
             }
         }
     }
 
-    /// Not every registry answers this. The next chunk then shows whether it can go on.
-    async fn catch_up(&mut self, session: &mut Session) {
+    /// Asks how much the registry has. Not every registry answers, and then the next chunk shows
+    /// whether the upload can resume.
+    async fn query_offset(&mut self, session: &mut Session) {
         let repository = self.repository;
-        session.is_shaken = true;
+        session.was_interrupted = true;
         let Ok(authorization) = repository.authorization_for(&session.url).await else { return };
         let request = repository.http.request(Method::GET, session.url.clone());
         let answer = network::send(&repository.http, authorized(request, authorization)).await;
         if let Ok(answer) = answer.and_then(network::successful) {
             let range = header(&answer, RANGE.as_str());
             session.advance(&answer, resume_at(range, session.offset, self.blob.size()));
-            session.is_shaken = true;
+            session.was_interrupted = true;
         }
     }
 
-    async fn send_rest(&mut self, session: &mut Session, chunk: Option<u64>) -> Result<(), Stop> {
+    async fn send_rest(
+        &mut self,
+        session: &mut Session,
+        chunk: Option<u64>,
+    ) -> Result<(), UploadError> {
         let size = self.blob.size();
         while let Some(chunk) = chunk.filter(|_| session.offset < size) {
             let length = chunk.min(size - session.offset);
@@ -214,18 +231,19 @@ where
         url: Url,
         start: u64,
         length: u64,
-    ) -> Result<Response, Stop> {
+    ) -> Result<Response, UploadError> {
         let repository = self.repository;
         let reader = match self.reader.take().filter(|it| it.position <= start || length == 0) {
             Some(reader) => reader,
-            None => Reader::new((self.open)().await.map_err(Stop::Source)?),
+            None => Reader::new((self.open)().await.map_err(UploadError::Fatal)?),
         };
         let reader = self.reader.insert(reader);
         while length > 0 && reader.position < start {
-            reader.next(start - reader.position).await.map_err(Stop::Source)?;
+            reader.next(start - reader.position).await.map_err(UploadError::Fatal)?;
         }
 
-        let authorization = repository.authorization_for(&url).await.map_err(Stop::Cut)?;
+        let authorization =
+            repository.authorization_for(&url).await.map_err(UploadError::Interrupted)?;
         let mut request = authorized(repository.http.request(method.clone(), url), authorization)
             .header(CONTENT_TYPE, "application/octet-stream")
             .header(CONTENT_LENGTH, length);
@@ -239,27 +257,27 @@ where
             while left > 0 && !sender.is_closed() {
                 let piece = match reader.next(left).await {
                     Ok(piece) => piece,
-                    Err(error) => return Stop::Source(error),
+                    Err(error) => return UploadError::Fatal(error),
                 };
                 left -= piece.len() as u64;
-                if timeout(STALL, sender.send(Ok(piece))).await.is_err() {
-                    return Stop::Cut(stalled());
+                if timeout(STALL_TIMEOUT, sender.send(Ok(piece))).await.is_err() {
+                    return UploadError::Interrupted(stalled());
                 }
             }
             drop(sender);
-            tokio::time::sleep(STALL).await;
-            Stop::Cut(stalled())
+            tokio::time::sleep(STALL_TIMEOUT).await;
+            UploadError::Interrupted(stalled())
         };
         tokio::select! {
-            stop = feed => Err(stop),
+            error = feed => Err(error),
             sent = repository.http.send(request.body(Body::wrap_stream(body))) => match sent {
                 Ok(answer) if answer.status().is_success() => Ok(answer),
-                Ok(answer) => Err(Stop::Answer(answer)),
+                Ok(answer) => Err(UploadError::Refused(answer)),
                 Err(error) => Err(match BuildError::from(error) {
                     error if error.kind == ErrorKind::Permanent => {
-                        Stop::Source(repository.blame(error))
+                        UploadError::Fatal(repository.with_context(error))
                     }
-                    error => Stop::Cut(error),
+                    error => UploadError::Interrupted(error),
                 }),
             },
         }
@@ -267,19 +285,20 @@ where
 }
 
 impl Session {
-    fn of(begun: &Response) -> Result<Self> {
+    fn of(started: &Response) -> Result<Self> {
         Ok(Self {
-            url: location(begun)
+            url: location(started)
                 .ok_or_else(|| BuildError::likely_permanent("it gave no upload address"))?,
             offset: 0,
-            min_chunk: header(begun, "oci-chunk-min-length").parse().unwrap_or(0),
-            is_shaken: false,
+            min_chunk: header(started, "oci-chunk-min-length").parse().unwrap_or(0),
+            was_interrupted: false,
         })
     }
 
     fn advance(&mut self, answer: &Response, offset: u64) {
         self.url = location(answer).unwrap_or_else(|| self.url.clone());
-        (self.offset, self.is_shaken) = (offset, false);
+        self.offset = offset;
+        self.was_interrupted = false;
     }
 }
 
@@ -305,7 +324,8 @@ impl Reader {
 
     async fn next(&mut self, most: u64) -> Result<Bytes> {
         while self.rest.is_empty() {
-            let next = timeout(STALL, self.chunks.try_next()).await.map_err(|_| stalled())??;
+            let next =
+                timeout(STALL_TIMEOUT, self.chunks.try_next()).await.map_err(|_| stalled())??;
             self.rest =
                 next.ok_or_else(|| BuildError::transient("a layer is short of its size"))?;
         }
@@ -321,29 +341,31 @@ mod tests {
 
     #[test]
     fn a_refused_chunk_leads_to_smaller_ones_or_none_and_a_refused_blob_to_nothing() {
-        let blob = Setback::default();
-        let first = Setback { is_chunked: true, can_shrink: true, ..blob };
-        let later = Setback { is_under_way: true, ..first };
-        let (small, whole) =
-            (Remedy::RestartWith { chunk: SMALL_CHUNK }, Remedy::RestartWith { chunk: NO_CHUNKS });
+        let blob = Failure::default();
+        let first = Failure { is_chunked: true, can_shrink: true, ..blob };
+        let later = Failure { has_progress: true, ..first };
+        let (small, whole) = (
+            Recovery::RestartWith { chunk: SMALL_CHUNK },
+            Recovery::RestartWith { chunk: NO_CHUNKS },
+        );
         let cases = [
             (Some(416), first, &small),
-            (Some(413), Setback { can_shrink: true, ..blob }, &small),
-            (None, Setback { earlier: 2, ..first }, &small),
-            (Some(413), Setback { can_shrink: false, ..first }, &whole),
+            (Some(413), Failure { can_shrink: true, ..blob }, &small),
+            (None, Failure { earlier_failures: 2, ..first }, &small),
+            (Some(413), Failure { can_shrink: false, ..first }, &whole),
             (Some(405), later, &whole),
             (Some(400), later, &whole),
-            (Some(416), Setback { is_shaken: true, ..later }, &Remedy::Restart),
-            (Some(404), later, &Remedy::Restart),
-            (None, Setback { earlier: 2, ..later }, &Remedy::Resume),
-            (Some(401), blob, &Remedy::Resume),
-            (Some(403), Setback { was_denied: true, ..later }, &Remedy::GiveUp),
-            (Some(502), Setback { earlier: MAX_SETBACKS, ..later }, &Remedy::GiveUp),
-            (Some(413), later, &Remedy::GiveUp),
-            (Some(400), blob, &Remedy::GiveUp),
+            (Some(416), Failure { was_interrupted: true, ..later }, &Recovery::Restart),
+            (Some(404), later, &Recovery::Restart),
+            (None, Failure { earlier_failures: 2, ..later }, &Recovery::Resume),
+            (Some(401), blob, &Recovery::Resume),
+            (Some(403), Failure { was_denied: true, ..later }, &Recovery::GiveUp),
+            (Some(502), Failure { earlier_failures: MAX_FAILURES, ..later }, &Recovery::GiveUp),
+            (Some(413), later, &Recovery::GiveUp),
+            (Some(400), blob, &Recovery::GiveUp),
         ];
         for (index, (status, failure, expected)) in cases.into_iter().enumerate() {
-            assert_eq!(&failure.remedy(status), expected, "case {index}");
+            assert_eq!(&failure.recovery(status), expected, "case {index}");
         }
     }
 

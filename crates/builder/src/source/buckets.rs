@@ -1,5 +1,5 @@
-//! `s3://` and `gs://`. The cloud libraries only supply credentials; the download itself goes
-//! through our own client, and so through the guard and the proxy.
+//! Downloads from `s3://` and `gs://`. The cloud libraries only supply credentials. The download
+//! uses our own client, so that it goes through the address guard and the proxy.
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -18,16 +18,17 @@ const GCS_ENDPOINT: &str = "STORAGE_EMULATOR_HOST";
 
 impl Downloader<'_> {
     pub(super) async fn open_in_s3(&self, path: &str) -> Result<Response> {
-        let (bucket, key) = split(path)?;
+        let (bucket, key) = split_bucket(path)?;
         let own_endpoint = self.variable(&S3_ENDPOINT);
         let own_keys =
             self.variable(&["AWS_ACCESS_KEY_ID"]).zip(self.variable(&["AWS_SECRET_ACCESS_KEY"]));
         let is_granted =
             own_endpoint.is_none() && self.settings.grants(self.namespace, &format!("s3://{path}"));
-        let operator = AmazonS3Builder::from_env().with_virtual_hosted_style_request(false);
-        let endpoint = own_endpoint.map(str::to_owned).or_else(|| operators(&S3_ENDPOINT));
+        let builder_identity = AmazonS3Builder::from_env().with_virtual_hosted_style_request(false);
+        let endpoint = own_endpoint.map(str::to_owned).or_else(|| builder_variable(&S3_ENDPOINT));
         let region = self.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]).map(str::to_owned);
-        let region = region.or_else(|| operator.get_config_value(&AmazonS3ConfigKey::Region));
+        let region =
+            region.or_else(|| builder_identity.get_config_value(&AmazonS3ConfigKey::Region));
         let signer = match own_keys {
             Some((id, secret)) => {
                 let own =
@@ -38,7 +39,7 @@ impl Downloader<'_> {
                         .fold(own, |own, token| own.with_token(token)),
                 )
             }
-            None => is_granted.then_some(operator),
+            None => is_granted.then_some(builder_identity),
         };
 
         let get = async |region: &str| {
@@ -50,9 +51,9 @@ impl Downloader<'_> {
             let mut url = object_url(&root, bucket, &key)?;
             if let Some(signer) = signer.clone() {
                 let store = signer.with_endpoint(root.trim_end_matches('/')).with_region(region);
-                let store = store.with_bucket_name(bucket).build().map_err(no_credentials)?;
-                let signed = store.signed_url(Method::GET, &key, 15 * network::PATIENCE).await;
-                url = signed.map_err(no_credentials)?;
+                let store = store.with_bucket_name(bucket).build().map_err(credentials_error)?;
+                let signed = store.signed_url(Method::GET, &key, 15 * network::TIMEOUT).await;
+                url = signed.map_err(credentials_error)?;
             }
             self.get(url, own_endpoint.is_none()).await
         };
@@ -62,11 +63,11 @@ impl Downloader<'_> {
         {
             response = get(&region).await?;
         }
-        explained(response, signer.is_some())
+        explain_missing_credentials(response, signer.is_some())
     }
 
     pub(super) async fn open_in_gcs(&self, path: &str) -> Result<Response> {
-        let (bucket, key) = split(path)?;
+        let (bucket, key) = split_bucket(path)?;
         let own_endpoint = self.variable(&[GCS_ENDPOINT]);
         let is_granted =
             own_endpoint.is_none() && self.settings.grants(self.namespace, &format!("gs://{path}"));
@@ -74,28 +75,29 @@ impl Downloader<'_> {
             Some(key) => Some(GoogleCloudStorageBuilder::new().with_service_account_key(key)),
             None => is_granted.then(GoogleCloudStorageBuilder::from_env),
         };
-        let root = own_endpoint.map(str::to_owned).or_else(|| operators(&[GCS_ENDPOINT]));
+        let root = own_endpoint.map(str::to_owned).or_else(|| builder_variable(&[GCS_ENDPOINT]));
         let url =
             object_url(root.as_deref().unwrap_or("https://storage.googleapis.com"), bucket, &key)?;
         let http = &self.network.client(own_endpoint.is_none(), self.namespace)?;
-        let (mut request, is_signed) = (http.request(Method::GET, url), account.is_some());
+        let mut request = http.request(Method::GET, url);
+        let is_signed = account.is_some();
         if let Some(account) = account {
-            let store = account.with_bucket_name(bucket).build().map_err(no_credentials)?;
-            let token = store.credentials().get_credential().await.map_err(no_credentials)?;
+            let store = account.with_bucket_name(bucket).build().map_err(credentials_error)?;
+            let token = store.credentials().get_credential().await.map_err(credentials_error)?;
             request = request.header(
                 AUTHORIZATION,
                 network::secret_header(&format!("Bearer {}", token.bearer))?,
             );
         }
-        explained(network::send(http, request).await?, is_signed)
+        explain_missing_credentials(network::send(http, request).await?, is_signed)
     }
 }
 
-fn operators(names: &[&str]) -> Option<String> {
+fn builder_variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| std::env::var(name).ok())
 }
 
-fn split(path: &str) -> Result<(&str, Path)> {
+fn split_bucket(path: &str) -> Result<(&str, Path)> {
     let is_bucket = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
@@ -117,11 +119,11 @@ fn object_url(root: &str, bucket: &str, key: &Path) -> Result<Url> {
     Ok(url)
 }
 
-fn no_credentials(error: object_store::Error) -> BuildError {
+fn credentials_error(error: object_store::Error) -> BuildError {
     BuildError::caused_by(&error).context("cannot get credentials for the bucket")
 }
 
-fn explained(response: Response, is_signed: bool) -> Result<Response> {
+fn explain_missing_credentials(response: Response, is_signed: bool) -> Result<Response> {
     if is_signed || ![401, 403].contains(&response.status().as_u16()) {
         return Ok(response);
     }

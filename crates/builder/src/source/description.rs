@@ -1,11 +1,11 @@
-//! What `bento.yaml` and `model.yaml` say.
+//! Parses `bento.yaml` and `model.yaml`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use slipway_resources::bento::{self, BentoContext, Contents};
 
-use super::tree::Tree;
+use super::tree::FileTree;
 use crate::error::{BuildError, Result};
 
 #[derive(Debug, Default, Deserialize)]
@@ -39,7 +39,7 @@ struct Runner {
 
 impl Description {
     /// Reads the file, which must describe `tag`.
-    pub fn read(tree: &Tree, path: &str, tag: &str) -> Result<Self> {
+    pub fn read(tree: &FileTree, path: &str, tag: &str) -> Result<Self> {
         let description: Self = serde_saphyr::from_str(&tree.text(path)?).map_err(|error| {
             let error = error.to_string();
             BuildError::permanent(format!("{path}: {}", error.lines().next().unwrap_or_default()))
@@ -76,15 +76,16 @@ impl Description {
     }
 }
 
-/// What a request says, filled in with what was `found` in its bento, and without any URL.
-pub fn completed(asked: &Contents, found: Contents) -> Contents {
-    let mut all = asked.clone();
+/// Fills the gaps in a request's contents from those `found` in its bento, and removes the download
+/// URLs.
+pub fn merge_contents(requested: &Contents, found: Contents) -> Contents {
+    let mut all = requested.clone();
     all.context = all.context.filter(|it| it.bentoml_version.is_some()).or(found.context);
-    let places: BTreeMap<_, _> = asked.runners.iter().map(|it| &it.name).zip(0..).collect();
+    let indexes: BTreeMap<_, _> = requested.runners.iter().map(|it| &it.name).zip(0..).collect();
     for runner in found.runners {
-        match places.get(&runner.name) {
-            Some(&place) => {
-                let given: &mut bento::Runner = &mut all.runners[place];
+        match indexes.get(&runner.name) {
+            Some(&index) => {
+                let given: &mut bento::Runner = &mut all.runners[index];
                 given.runnable_type = given.runnable_type.take().or(runner.runnable_type);
                 if given.model_tags.is_empty() {
                     given.model_tags = runner.model_tags;
@@ -93,7 +94,7 @@ pub fn completed(asked: &Contents, found: Contents) -> Contents {
             None => all.runners.push(runner),
         }
     }
-    let is_new = |model: &bento::Model| asked.models.iter().all(|given| given.tag != model.tag);
+    let is_new = |model: &bento::Model| requested.models.iter().all(|given| given.tag != model.tag);
     all.models.extend(found.models.into_iter().filter(is_new));
     all.models.iter_mut().for_each(|model| model.download_url = None);
     all
@@ -112,8 +113,8 @@ mod tests {
     #[test]
     fn a_request_is_filled_in_from_the_bento_and_loses_its_urls() {
         let found =
-            Description::read(&Tree::of(&[("b", TEXT)]), "b", "iris:1e5").unwrap().contents();
-        let asked = json!({
+            Description::read(&FileTree::of(&[("b", TEXT)]), "b", "iris:1e5").unwrap().contents();
+        let requested = json!({
             "runners": [{"name": "r", "manifest": {"livezEndpoint": "/up"}}],
             "models": [{"tag": "b:2", "downloadUrl": "https://store/b?signature=1"}],
         });
@@ -122,12 +123,15 @@ mod tests {
             "runners": [{"name": "r", "runnableType": "T", "modelTags": ["a:1"], "manifest": {"livezEndpoint": "/up"}}],
             "models": [{"tag": "b:2"}, {"tag": "a:1"}],
         });
-        assert_eq!(json!(completed(&serde_json::from_value(asked).unwrap(), found)), expected);
+        assert_eq!(
+            json!(merge_contents(&serde_json::from_value(requested).unwrap(), found)),
+            expected
+        );
     }
 
     #[test]
     fn another_bento_is_refused() {
-        let error = Description::read(&Tree::of(&[("b", TEXT)]), "b", "iris:v2").unwrap_err();
+        let error = Description::read(&FileTree::of(&[("b", TEXT)]), "b", "iris:v2").unwrap_err();
         assert_eq!(error.message, "the archive holds iris:1e5, not iris:v2");
     }
 }

@@ -1,4 +1,4 @@
-//! Fetches a bento and its models.
+//! Downloads a bento and its models.
 
 mod buckets;
 mod description;
@@ -13,19 +13,19 @@ use reqwest::{Method, Response};
 use slipway_resources::bento::{BentoRequestSpec, Contents, public_url, split_tag};
 
 use self::description::Description;
-pub use self::description::completed;
-use self::tree::Tree;
-use self::yatai::Shelf;
+pub use self::description::merge_contents;
+use self::tree::FileTree;
+use self::yatai::ArtifactKind;
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::{self, Network};
 use crate::request::non_empty;
-use crate::scratch::Claim;
+use crate::scratch::Reservation;
 use crate::settings::Settings;
 use crate::streams;
 
 pub struct Source {
-    pub tree: Arc<Tree>,
-    /// What `bento.yaml` says.
+    pub tree: Arc<FileTree>,
+    /// The runners and models that `bento.yaml` lists.
     pub contents: Contents,
 }
 
@@ -35,15 +35,20 @@ pub struct Downloader<'a> {
     pub network: &'a Network,
     pub cluster: &'a str,
     pub namespace: &'a str,
-    /// The request's own credentials and addresses.
+    /// The request's environment variables, which hold its credentials and endpoints.
     pub variables: &'a BTreeMap<String, String>,
 }
 
 impl Downloader<'_> {
-    pub async fn gather(&self, spec: &BentoRequestSpec, claim: Arc<Claim>) -> Result<Source> {
+    pub async fn download(
+        &self,
+        spec: &BentoRequestSpec,
+        reservation: Arc<Reservation>,
+    ) -> Result<Source> {
         let url = non_empty(&spec.download_url);
-        let tree = Tree::new(self.settings.max_bento_size, &claim)?;
-        let (mut tree, description) = self.add(tree, Shelf::Bento, &spec.bento_tag, url).await?;
+        let tree = FileTree::new(self.settings.max_bento_size, &reservation)?;
+        let (mut tree, description) =
+            self.add(tree, ArtifactKind::Bento, &spec.bento_tag, url).await?;
 
         let mut models =
             BTreeMap::from_iter(description.models().into_iter().map(|tag| (tag, None)));
@@ -55,11 +60,11 @@ impl Downloader<'_> {
                     "bento.yaml names the invalid model {tag:?}"
                 )));
             };
-            let is_packed = tree.is_file(&format!("models/{name}/{version}/model.yaml"));
-            let fetches = model_url.is_some() || (!is_packed && url.is_none());
+            let is_included = tree.is_file(&format!("models/{name}/{version}/model.yaml"));
+            let fetches = model_url.is_some() || (!is_included && url.is_none());
             if fetches {
-                (tree, _) = self.add(tree, Shelf::Model, tag, model_url).await?;
-            } else if !is_packed {
+                (tree, _) = self.add(tree, ArtifactKind::Model, tag, model_url).await?;
+            } else if !is_included {
                 return Err(BuildError::permanent(format!(
                     "the archive lacks the model {tag}; give it a downloadUrl in spec.models"
                 )));
@@ -70,45 +75,46 @@ impl Downloader<'_> {
                 tree.add_file(&latest, 0o644, version.len() as u64, version.as_bytes())?;
             }
         }
-        claim.trim();
+        reservation.trim();
         Ok(Source { tree: Arc::new(tree), contents: description.contents() })
     }
 
-    /// Unpacks a bento or a model into its place, from its URL or else from Yatai.
+    /// Downloads a bento or a model from its URL, or else from Yatai, and unpacks it into `tree`.
     async fn add(
         &self,
-        mut tree: Tree,
-        shelf: Shelf,
+        mut tree: FileTree,
+        artifact: ArtifactKind,
         tag: &str,
         url: Option<&str>,
-    ) -> Result<(Tree, Description)> {
-        let root = match shelf {
-            Shelf::Bento => String::new(),
-            Shelf::Model => format!("models/{}/", tag.replace(':', "/")),
+    ) -> Result<(FileTree, Description)> {
+        let root = match artifact {
+            ArtifactKind::Bento => String::new(),
+            ArtifactKind::Model => format!("models/{}/", tag.replace(':', "/")),
         };
         tree.remove(root.trim_end_matches('/'));
         let fetch = async {
             let response = match url {
                 Some(url) => self.open(url).await?,
-                None => self.open_in_yatai(shelf, tag).await?,
+                None => self.open_in_yatai(artifact, tag).await?,
             };
-            // Only a guess, so it refuses nothing for good.
-            let guess = response.content_length().filter(|size| *size <= tree.max_size);
-            match tree.claim().expect(guess.unwrap_or(0)) {
+            // The compressed size is only an estimate, so it never fails the build permanently.
+            let estimate = response.content_length().filter(|size| *size <= tree.max_size);
+            match tree.reservation().ensure_room(estimate.unwrap_or(0)) {
                 Err(error) if error.kind != ErrorKind::Permanent => return Err(error),
                 _ => {}
             }
             let tag = tag.to_owned();
             streams::consume(network::body(response), move |input| {
                 unpack::unpack(input, &root, &mut tree)?;
-                let description = Description::read(&tree, &format!("{root}{shelf}.yaml"), &tag)?;
+                let description =
+                    Description::read(&tree, &format!("{root}{artifact}.yaml"), &tag)?;
                 Ok((tree, description))
             })
             .await
         };
         let from = url.map_or("Yatai".to_owned(), public_url);
-        let doing = format!("cannot download the {shelf} {tag} from {from}");
-        fetch.await.map_err(|error: BuildError| error.context(doing))
+        let action = format!("cannot download the {artifact} {tag} from {from}");
+        fetch.await.map_err(|error: BuildError| error.context(action))
     }
 
     async fn open(&self, url: &str) -> Result<Response> {

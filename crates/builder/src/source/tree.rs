@@ -1,5 +1,5 @@
-//! A bento's files. Their contents lie in one scratch file and their names only in memory, so no
-//! archive can write to a path.
+//! An unpacked bento. The contents of all files are in one scratch file and their names are only in
+//! memory, so an archive cannot write to any path on disk.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,59 +11,61 @@ use std::sync::Arc;
 use tar::{EntryType, Header};
 
 use crate::error::{BuildError, Result};
-use crate::scratch::{Claim, ScratchFile};
+use crate::scratch::{Reservation, ScratchFile};
 use crate::streams::CHUNK_BYTES;
 
 pub const MAX_ENTRIES: usize = 200_000;
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_BYTES_OF_NAMES: usize = 32 << 20;
 const MAX_TEXT_BYTES: u64 = 4 << 20;
-/// Every entry's time, so that equal files give equal layers. Zip files cannot hold 1970.
+/// The modification time of every entry, so that equal files give equal layers. Zip files cannot
+/// store 1970.
 const YEAR_2000: u64 = 946_684_800;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum TreeEntry {
     Directory { mode: u32 },
     File { mode: u32, offset: u64, size: u64 },
     Symlink { target: String },
 }
 
-pub struct Tree {
-    spool: ScratchFile,
-    entries: BTreeMap<String, Entry>,
+pub struct FileTree {
+    contents: ScratchFile,
+    entries: BTreeMap<String, TreeEntry>,
     buffer: Vec<u8>,
     name_bytes: usize,
     size: u64,
     pub max_size: u64,
 }
 
-impl Tree {
-    pub fn new(max_size: u64, claim: &Arc<Claim>) -> Result<Self> {
-        let (spool, buffer) = (claim.file()?, vec![0; CHUNK_BYTES]);
+impl FileTree {
+    pub fn new(max_size: u64, reservation: &Arc<Reservation>) -> Result<Self> {
+        let contents = reservation.file()?;
+        let buffer = vec![0; CHUNK_BYTES];
         let entries = BTreeMap::new();
-        Ok(Self { spool, entries, buffer, name_bytes: 0, size: 0, max_size })
+        Ok(Self { contents, entries, buffer, name_bytes: 0, size: 0, max_size })
     }
 
-    pub fn claim(&self) -> &Arc<Claim> {
-        self.spool.claim()
+    pub fn reservation(&self) -> &Arc<Reservation> {
+        self.contents.reservation()
     }
 
-    pub fn get(&self, path: &str) -> Option<&Entry> {
+    pub fn get(&self, path: &str) -> Option<&TreeEntry> {
         self.entries.get(path)
     }
 
     pub fn is_file(&self, path: &str) -> bool {
-        matches!(self.get(path), Some(Entry::File { .. }))
+        matches!(self.get(path), Some(TreeEntry::File { .. }))
     }
 
     /// Every entry, parents first.
-    pub fn iter(&self) -> impl Iterator<Item = (&String, &Entry)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &TreeEntry)> {
         self.entries.iter()
     }
 
     /// The entry at `path` and all below it.
-    pub fn subtree(&self, path: &str) -> impl Iterator<Item = (&String, &Entry)> + use<'_> {
-        // '0' follows '/'.
+    pub fn subtree(&self, path: &str) -> impl Iterator<Item = (&String, &TreeEntry)> + use<'_> {
+        // '0' is the character after '/', so this range has exactly the paths below `path`.
         let below = (Bound::Excluded(format!("{path}/")), Bound::Excluded(format!("{path}0")));
         self.entries.get_key_value(path).into_iter().chain(self.entries.range(below))
     }
@@ -74,35 +76,35 @@ impl Tree {
         }
     }
 
-    /// `path` must come from [`clean`].
-    pub fn add(&mut self, path: &str, entry: Entry) -> Result<()> {
+    /// `path` must come from [`normalize_path`].
+    pub fn add(&mut self, path: &str, entry: TreeEntry) -> Result<()> {
         let known = ancestors(path).rev().find_map(|parent| Some((parent, self.get(parent)?)));
-        if let Some((parent, Entry::File { .. } | Entry::Symlink { .. })) = known {
+        if let Some((parent, TreeEntry::File { .. } | TreeEntry::Symlink { .. })) = known {
             return Err(BuildError::permanent(format!(
                 "{path:?} lies below the link or file {parent:?}"
             )));
         }
         let known = known.map_or(0, |(parent, _)| parent.len());
         for parent in ancestors(path).filter(|parent| parent.len() > known) {
-            self.insert(parent, Entry::Directory { mode: 0o755 })?;
+            self.insert(parent, TreeEntry::Directory { mode: 0o755 })?;
         }
-        let is_directory = |entry: &Entry| matches!(entry, Entry::Directory { .. });
+        let is_directory = |entry: &TreeEntry| matches!(entry, TreeEntry::Directory { .. });
         if self.get(path).is_some_and(|earlier| is_directory(earlier) != is_directory(&entry)) {
             return Err(BuildError::permanent(format!("{path:?} is both a directory and a file")));
         }
         self.insert(path, entry)
     }
 
-    fn insert(&mut self, path: &str, entry: Entry) -> Result<()> {
+    fn insert(&mut self, path: &str, entry: TreeEntry) -> Result<()> {
         match &entry {
-            Entry::File { size, .. } => self.size = self.size_with(*size)?,
-            Entry::Symlink { target } => self.name_bytes += target.len(),
-            Entry::Directory { .. } => {}
+            TreeEntry::File { size, .. } => self.size = self.size_with(*size)?,
+            TreeEntry::Symlink { target } => self.name_bytes += target.len(),
+            TreeEntry::Directory { .. } => {}
         }
         self.name_bytes += path.len();
         self.entries.insert(path.to_owned(), entry);
         if self.entries.len() > MAX_ENTRIES || self.name_bytes > MAX_BYTES_OF_NAMES {
-            return Err(too_many());
+            return Err(too_many_files());
         }
         Ok(())
     }
@@ -120,36 +122,39 @@ impl Tree {
         mut content: impl Read,
     ) -> Result<()> {
         self.size_with(size)?;
-        self.claim().expect(size)?;
-        let offset = self.spool.size();
+        self.reservation().ensure_room(size)?;
+        let offset = self.contents.size();
         loop {
-            let count = content.read(&mut self.buffer).map_err(damaged)?;
-            let left = size - (self.spool.size() - offset);
+            let count = content.read(&mut self.buffer).map_err(corrupt_archive)?;
+            let left = size - (self.contents.size() - offset);
             if count == 0 && left == 0 {
                 break;
             } else if count == 0 || count as u64 > left {
-                return Err(damaged(format!(
+                return Err(corrupt_archive(format!(
                     "{path:?} does not have the size that its header gives"
                 )));
             }
-            self.spool.append(&self.buffer[..count])?;
+            self.contents.append(&self.buffer[..count])?;
         }
-        self.add(path, Entry::File { mode, offset, size })
+        self.add(path, TreeEntry::File { mode, offset, size })
     }
 
     /// The content of a file, and nothing for any other entry.
-    pub fn content(&self, entry: &Entry) -> impl Read + use<'_> {
+    pub fn content(&self, entry: &TreeEntry) -> impl Read + use<'_> {
         let (offset, left) = match *entry {
-            Entry::File { offset, size, .. } => (offset, size),
+            TreeEntry::File { offset, size, .. } => (offset, size),
             _ => (0, 0),
         };
         let capacity = left.min(CHUNK_BYTES as u64) as usize;
-        BufReader::with_capacity(capacity, Section { file: self.spool.as_file(), offset, left })
+        BufReader::with_capacity(
+            capacity,
+            FileRange { file: self.contents.as_file(), offset, left },
+        )
     }
 
     pub fn text(&self, path: &str) -> Result<String> {
         let problem = match self.get(path) {
-            Some(entry @ Entry::File { size: ..=MAX_TEXT_BYTES, .. }) => {
+            Some(entry @ TreeEntry::File { size: ..=MAX_TEXT_BYTES, .. }) => {
                 let mut bytes = Vec::new();
                 self.content(entry).read_to_end(&mut bytes)?;
                 match slipway_resources::text::decode(&bytes) {
@@ -157,29 +162,29 @@ impl Tree {
                     Err(_) => format!("{path} is not UTF-8"),
                 }
             }
-            Some(Entry::File { .. }) => format!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20),
+            Some(TreeEntry::File { .. }) => format!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20),
             _ => format!("the archive has no file {path}"),
         };
         Err(BuildError::permanent(problem))
     }
 
-    /// Writes an entry under any name, with `owner` as its user and group.
+    /// Writes an entry to a tar archive as `name`, with `owner` as its user and group.
     pub fn append(
         &self,
         archive: &mut tar::Builder<impl Write>,
         name: &str,
-        entry: &Entry,
+        entry: &TreeEntry,
         owner: (u32, u32),
     ) -> io::Result<()> {
         let mut header = match *entry {
-            Entry::Directory { mode } => header(EntryType::Directory, mode, 0),
-            Entry::File { mode, size, .. } => header(EntryType::Regular, mode, size),
-            Entry::Symlink { .. } => header(EntryType::Symlink, 0o777, 0),
+            TreeEntry::Directory { mode } => header(EntryType::Directory, mode, 0),
+            TreeEntry::File { mode, size, .. } => header(EntryType::Regular, mode, size),
+            TreeEntry::Symlink { .. } => header(EntryType::Symlink, 0o777, 0),
         };
         header.set_uid(owner.0.into());
         header.set_gid(owner.1.into());
         match entry {
-            Entry::Symlink { target } => archive.append_link(&mut header, name, target),
+            TreeEntry::Symlink { target } => archive.append_link(&mut header, name, target),
             _ => archive.append_data(&mut header, name, self.content(entry)),
         }
     }
@@ -201,8 +206,9 @@ pub fn ancestors(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end])
 }
 
-/// A name from an archive, without `.` or repeated slashes. The root is the empty name.
-pub fn clean(name: &[u8]) -> Result<String> {
+/// Validates a name from an archive, and removes `.` and repeated slashes. The root becomes the
+/// empty name.
+pub fn normalize_path(name: &[u8]) -> Result<String> {
     let shown = String::from_utf8_lossy(&name[..name.len().min(200)]);
     let refuse = |why| Err(BuildError::permanent(format!("the path {shown:?} {why}")));
     let Ok(name) = str::from_utf8(name) else { return refuse("is not UTF-8") };
@@ -218,11 +224,11 @@ pub fn clean(name: &[u8]) -> Result<String> {
     }
 }
 
-pub fn damaged(cause: impl std::fmt::Display) -> BuildError {
+pub fn corrupt_archive(cause: impl std::fmt::Display) -> BuildError {
     BuildError::permanent(format!("the archive is truncated or corrupt: {cause}"))
 }
 
-pub fn too_many() -> BuildError {
+pub fn too_many_files() -> BuildError {
     let mebibytes = MAX_BYTES_OF_NAMES >> 20;
     BuildError::permanent(format!(
         "it is past the limit of {MAX_ENTRIES} files or {mebibytes} MiB of names"
@@ -235,26 +241,27 @@ pub fn too_large(limit: u64) -> BuildError {
     ))
 }
 
-struct Section<'a> {
+struct FileRange<'a> {
     file: &'a File,
     offset: u64,
     left: u64,
 }
 
-impl Read for Section<'_> {
+impl Read for FileRange<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = self.left.min(buffer.len() as u64) as usize;
         self.file.read_exact_at(&mut buffer[..wanted], self.offset)?;
-        (self.offset, self.left) = (self.offset + wanted as u64, self.left - wanted as u64);
+        self.offset += wanted as u64;
+        self.left -= wanted as u64;
         Ok(wanted)
     }
 }
 
 #[cfg(test)]
-impl Tree {
+impl FileTree {
     pub fn empty(max_size: u64) -> Self {
         let scratch = crate::scratch::Scratch::new(std::env::temp_dir(), u64::MAX);
-        Self::new(max_size, &scratch.try_claim("a", 0).unwrap()).unwrap()
+        Self::new(max_size, &scratch.try_reserve("a", 0).unwrap()).unwrap()
     }
 
     pub fn of(files: &[(&str, &str)]) -> Self {

@@ -1,11 +1,11 @@
-//! Reads an archive of any format that BentoML exports, known by its first bytes.
+//! Unpacks an archive of any format that BentoML exports, detected from its first bytes.
 
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use tar::EntryType;
 
-use super::tree::{self, Entry, Tree, clean, damaged};
+use super::tree::{self, FileTree, TreeEntry, corrupt_archive, normalize_path};
 use crate::error::{BuildError, Result};
 use crate::streams::CHUNK_BYTES;
 
@@ -18,7 +18,7 @@ const MAX_ZIP_INDEX_BYTES: u64 = 64 << 20;
 const MAX_LINK_BYTES: usize = 4096;
 
 /// Adds the archive's entries below `root`, which is empty or ends with a slash.
-pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
+pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<()> {
     let mut start = Vec::new();
     input.take(512).read_to_end(&mut start)?;
     let input = start.as_slice().chain(input);
@@ -37,39 +37,41 @@ pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
     untar(&mut plain, root, tree)
 }
 
-fn untar(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Metered { input, allowance: &allowance, ended: false });
-    for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
-        // Entries that add nothing to the tree would never reach its limits.
+fn untar(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<()> {
+    let bytes_left = Cell::new(MAX_HEADER_BYTES);
+    let mut archive =
+        tar::Archive::new(LimitedReader { input, bytes_left: &bytes_left, ended: false });
+    for (count, entry) in archive.entries().map_err(corrupt_archive)?.enumerate() {
+        // Repeated and skipped entries do not count towards the tree's limits.
         if count > 2 * tree::MAX_ENTRIES {
-            return Err(tree::too_many());
+            return Err(tree::too_many_files());
         }
-        let mut entry = entry.map_err(damaged)?;
-        let (kind, size) = (entry.header().entry_type(), entry.size());
+        let mut entry = entry.map_err(corrupt_archive)?;
+        let kind = entry.header().entry_type();
+        let size = entry.size();
         if kind == EntryType::XGlobalHeader {
             continue;
         }
-        let mode = entry.header().mode().map_err(damaged)? & 0o7777;
-        let name = clean(&entry.path_bytes())?;
+        let mode = entry.header().mode().map_err(corrupt_archive)? & 0o7777;
+        let name = normalize_path(&entry.path_bytes())?;
         let path = format!("{root}{name}");
         let link = entry.link_name_bytes().unwrap_or_default().into_owned();
-        allowance.set(size.saturating_add(MAX_HEADER_BYTES));
+        bytes_left.set(size.saturating_add(MAX_HEADER_BYTES));
         match kind {
             _ if name.is_empty() && size == 0 => {}
             EntryType::Regular | EntryType::Continuous if !name.is_empty() => {
                 tree.add_file(&path, mode, size, &mut entry)?;
             }
             EntryType::Directory if !name.is_empty() => {
-                tree.add(&path, Entry::Directory { mode })?
+                tree.add(&path, TreeEntry::Directory { mode })?
             }
             EntryType::Symlink if !name.is_empty() => tree.add(&path, symlink(&name, link)?)?,
             EntryType::Link if !name.is_empty() => {
-                let original = format!("{root}{}", clean(&link)?);
+                let original = format!("{root}{}", normalize_path(&link)?);
                 let file = tree.get(&original).filter(|_| tree.is_file(&original)).cloned();
-                let stray =
+                let dangling =
                     || BuildError::permanent(format!("{name:?} is a hard link to no earlier file"));
-                tree.add(&path, file.ok_or_else(stray)?)?;
+                tree.add(&path, file.ok_or_else(dangling)?)?;
             }
             _ => {
                 return Err(BuildError::permanent(format!(
@@ -77,43 +79,50 @@ fn untar(input: &mut dyn Read, root: &str, tree: &mut Tree) -> Result<()> {
                 )));
             }
         }
-        allowance.set(MAX_HEADER_BYTES);
+        bytes_left.set(MAX_HEADER_BYTES);
     }
     let mut rest = archive.into_inner();
     if rest.ended {
-        return Err(damaged("it has no end mark"));
+        return Err(corrupt_archive("it has no end mark"));
     }
-    // A compressed stream's checksum comes last.
-    allowance.set(16 * MAX_HEADER_BYTES);
-    io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
+    // Read to the end, where a compressed stream has its checksum.
+    bytes_left.set(16 * MAX_HEADER_BYTES);
+    io::copy(&mut rest, &mut io::sink()).map(drop).map_err(corrupt_archive)
 }
 
-/// A zip file's index is at its end, so it is stored first.
-fn unzip(mut input: impl Read, root: &str, tree: &mut Tree) -> Result<()> {
-    let (mut file, mut buffer) = (tree.claim().file()?, vec![0; CHUNK_BYTES]);
+/// A zip file's index is at its end, so the file is saved to disk before it is read.
+fn unzip(mut input: impl Read, root: &str, tree: &mut FileTree) -> Result<()> {
+    let mut file = tree.reservation().file()?;
+    let mut buffer = vec![0; CHUNK_BYTES];
     while let count @ 1.. = input.read(&mut buffer)? {
         if file.size() + count as u64 > tree.max_size {
             return Err(tree::too_large(tree.max_size));
         }
         file.append(&buffer[..count])?;
     }
-    let allowance = Cell::new(MAX_ZIP_INDEX_BYTES);
-    let input =
-        Metered { input: BufReader::new(file.as_file()), allowance: &allowance, ended: false };
-    let mut archive = zip::ZipArchive::new(input).map_err(damaged)?;
-    allowance.set(u64::MAX);
+    let bytes_left = Cell::new(MAX_ZIP_INDEX_BYTES);
+    let input = LimitedReader {
+        input: BufReader::new(file.as_file()),
+        bytes_left: &bytes_left,
+        ended: false,
+    };
+    let mut archive = zip::ZipArchive::new(input).map_err(corrupt_archive)?;
+    bytes_left.set(u64::MAX);
     for index in 0..archive.len() {
-        let mut entry = archive.by_index(index).map_err(damaged)?;
-        let name = clean(entry.name_raw())?;
+        let mut entry = archive.by_index(index).map_err(corrupt_archive)?;
+        let name = normalize_path(entry.name_raw())?;
         let path = format!("{root}{name}");
         let mode = entry.unix_mode().map(|mode| mode & 0o7777).filter(|mode| *mode != 0);
         if name.is_empty() {
             continue;
         } else if entry.is_dir() {
-            tree.add(&path, Entry::Directory { mode: mode.unwrap_or(0o755) })?;
+            tree.add(&path, TreeEntry::Directory { mode: mode.unwrap_or(0o755) })?;
         } else if entry.is_symlink() {
             let mut target = Vec::new();
-            entry.take(MAX_LINK_BYTES as u64 + 1).read_to_end(&mut target).map_err(damaged)?;
+            entry
+                .take(MAX_LINK_BYTES as u64 + 1)
+                .read_to_end(&mut target)
+                .map_err(corrupt_archive)?;
             tree.add(&path, symlink(&name, target)?)?;
         } else {
             tree.add_file(&path, mode.unwrap_or(0o644), entry.size(), &mut entry)?;
@@ -122,34 +131,36 @@ fn unzip(mut input: impl Read, root: &str, tree: &mut Tree) -> Result<()> {
     Ok(())
 }
 
-/// Where it points does not matter, since nothing here follows a link.
-fn symlink(name: &str, target: Vec<u8>) -> Result<Entry> {
-    let is_sound =
+/// Any target is allowed, because the builder never follows a link.
+fn symlink(name: &str, target: Vec<u8>) -> Result<TreeEntry> {
+    let is_valid =
         |text: &String| (1..=MAX_LINK_BYTES).contains(&text.len()) && !text.contains('\0');
-    let target = String::from_utf8(target).ok().filter(is_sound);
-    Ok(Entry::Symlink {
-        target: target.ok_or_else(|| damaged(format!("the link {name:?} has no valid target")))?,
+    let target = String::from_utf8(target).ok().filter(is_valid);
+    Ok(TreeEntry::Symlink {
+        target: target
+            .ok_or_else(|| corrupt_archive(format!("the link {name:?} has no valid target")))?,
     })
 }
 
-struct Metered<'a, R> {
+/// Fails once it has read more than `bytes_left`, which its owner may reset between reads.
+struct LimitedReader<'a, R> {
     input: R,
-    allowance: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
     ended: bool,
 }
 
-impl<R: Seek> Seek for Metered<'_, R> {
+impl<R: Seek> Seek for LimitedReader<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.input.seek(to)
     }
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.ended |= count == 0 && !buffer.is_empty();
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance
+        let left = self.bytes_left.get().checked_sub(count as u64);
+        self.bytes_left
             .set(left.ok_or_else(|| io::Error::other("a header or the padding is too long"))?);
         Ok(count)
     }
@@ -178,8 +189,8 @@ mod tests {
         archive.into_inner().unwrap()
     }
 
-    fn read(mut bytes: &[u8]) -> Result<Tree> {
-        let mut tree = Tree::empty(4096);
+    fn read(mut bytes: &[u8]) -> Result<FileTree> {
+        let mut tree = FileTree::empty(4096);
         unpack(&mut bytes, "", &mut tree).map(|()| tree)
     }
 
@@ -201,8 +212,10 @@ mod tests {
     fn every_format_gives_the_same_files() {
         for bytes in formats() {
             let tree = read(&bytes).unwrap();
-            let expected =
-                [Entry::Directory { mode: 0o755 }, Entry::File { mode: 0o640, offset: 0, size: 2 }];
+            let expected = [
+                TreeEntry::Directory { mode: 0o755 },
+                TreeEntry::File { mode: 0o640, offset: 0, size: 2 },
+            ];
             assert_eq!(Vec::from_iter(tree.iter().map(|(_, entry)| entry.clone())), expected);
             assert_eq!(tree.text("src/a").unwrap(), "hi");
         }
@@ -232,7 +245,7 @@ mod tests {
             }
             match read(&bytes) {
                 Ok(tree) => assert!(tree.iter().all(|(path, _)| {
-                    clean(path.as_bytes()).is_ok_and(|cleaned| cleaned == *path)
+                    normalize_path(path.as_bytes()).is_ok_and(|cleaned| cleaned == *path)
                 })),
                 Err(error) => {
                     assert_eq!(error.kind, crate::error::ErrorKind::Permanent, "{error}")
@@ -271,7 +284,8 @@ mod tests {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             let Self(block, count, current) = self;
             if current.position() == current.get_ref().len() as u64 {
-                (*current, *count) = (io::Cursor::new(block(*count)), *count + 1);
+                *current = io::Cursor::new(block(*count));
+                *count += 1;
             }
             current.read(buffer)
         }
@@ -279,7 +293,7 @@ mod tests {
 
     fn refusal_of_endless(block: impl Fn(usize) -> Vec<u8>) -> String {
         let mut input = Endless(block, 0, io::Cursor::default());
-        unpack(&mut input, "", &mut Tree::empty(64 << 20)).err().unwrap().message
+        unpack(&mut input, "", &mut FileTree::empty(64 << 20)).err().unwrap().message
     }
 
     fn entry(kind: EntryType, name: &str, size: u64) -> Vec<u8> {

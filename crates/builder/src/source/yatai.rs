@@ -1,4 +1,4 @@
-//! Yatai's API, for a request with no URL.
+//! A client of Yatai's API, for requests with no `downloadUrl`.
 
 use std::fmt;
 use std::time::Duration;
@@ -17,12 +17,12 @@ use crate::settings::Settings;
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum ArtifactKind {
     Bento,
     Model,
 }
 
-impl fmt::Display for Shelf {
+impl fmt::Display for ArtifactKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Bento => "bento",
@@ -52,7 +52,11 @@ impl Yatai<'_> {
 }
 
 impl Downloader<'_> {
-    pub(super) async fn open_in_yatai(&self, shelf: Shelf, tag: &str) -> Result<Response> {
+    pub(super) async fn open_in_yatai(
+        &self,
+        artifact: ArtifactKind,
+        tag: &str,
+    ) -> Result<Response> {
         let (name, version) = split_tag(tag).unwrap_or_default();
         let Some(url) = &self.settings.yatai_url else {
             return Err(BuildError::permanent(
@@ -70,9 +74,9 @@ impl Downloader<'_> {
             )));
         };
         let yatai = Yatai { http: &self.network.trusted, url, cluster: self.cluster, token };
-        let path = format!("{shelf}_repositories/{name}/{shelf}s/{version}");
-        let about = network::json(yatai.call(Method::GET, &path).await?).await?;
-        if about["transmission_strategy"] != "presigned_url" {
+        let path = format!("{artifact}_repositories/{name}/{artifact}s/{version}");
+        let info = network::json(yatai.call(Method::GET, &path).await?).await?;
+        if info["transmission_strategy"] != "presigned_url" {
             return yatai.call(Method::GET, &format!("{path}/download")).await;
         }
         let signed = yatai.call(Method::PATCH, &format!("{path}/presign_download_url")).await?;

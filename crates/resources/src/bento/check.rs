@@ -1,4 +1,4 @@
-//! What a request or a Bento may hold. No message repeats a URL, since one may be signed.
+//! Validates BentoRequests and Bentos. No message repeats a URL, since it may be signed.
 
 use std::sync::LazyLock;
 
@@ -6,18 +6,20 @@ use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{BentoRequestSpec, BentoSpec, Open};
+use super::{BentoRequestSpec, BentoSpec, RawObject};
 use crate::problem::{Path, Problems};
 use crate::schema::{Checker, object_of};
 
 const MAX_MODELS: usize = 100;
-/// Of the arguments, the variables and the sources of variables. Each may cost a request.
+/// The limit on build arguments, on variables and on sources of variables. Each may cost an API
+/// call.
 const MAX_ENTRIES: usize = 200;
 const MAX_NAME_BYTES: usize = 1024;
-/// Of what is copied to the Bento, as JSON. The request's status keeps it too.
+/// The limit on the fields that are copied to the Bento, as JSON. The request's status holds them
+/// too.
 pub const MAX_CONTENTS_BYTES: usize = 48 << 10;
 const TAG_FORM: &str = "must be name:version, each of at most 63 letters, digits, '_', '-' or '.'";
-const REFUSED: [(&str, &str); 2] = [
+const UNSUPPORTED_ANNOTATIONS: [(&str, &str); 2] = [
     (
         "yatai.ai/yatai-image-builder-separate-models",
         "models on separate volumes are not supported; each gets its own layer of the image",
@@ -25,7 +27,7 @@ const REFUSED: [(&str, &str); 2] = [
     ("yatai.ai/image-stored-in-s3", "layers in S3 are not supported; images go to a registry"),
 ];
 
-/// The name and version in a tag. Neither can lead out of a directory.
+/// Splits `name:version`. Both parts are safe to use as path segments.
 pub fn split_tag(tag: &str) -> Option<(&str, &str)> {
     let is_part = |part: &str| {
         part.len() <= 63
@@ -45,12 +47,12 @@ pub fn check_bento(object: &Value) -> Problems {
     problems
 }
 
-/// The spec comes back only if nothing is wrong with it.
+/// Returns the spec only if there are no errors.
 pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
     static CHECKER: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&object_of::<BentoRequestSpec>()));
     let mut problems = CHECKER.check(object);
-    for (name, why) in REFUSED {
+    for (name, why) in UNSUPPORTED_ANNOTATIONS {
         if object["metadata"]["annotations"][name] == "true" {
             problems.error(Path::of(["metadata", "annotations", name]), why);
         }
@@ -138,7 +140,11 @@ fn check_url(url: Option<&str>, path: Path, problems: &mut Problems) {
     }
 }
 
-fn check_each<'a, T: Deserialize<'a>>(items: &'a [Open], path: &Path, problems: &mut Problems) {
+fn check_each<'a, T: Deserialize<'a>>(
+    items: &'a [RawObject],
+    path: &Path,
+    problems: &mut Problems,
+) {
     for (index, item) in items.iter().enumerate() {
         if let Err(error) = T::deserialize(&item.0) {
             problems.error(path.index(index), error.to_string());
@@ -153,7 +159,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_fault_of_a_request_is_named_by_its_field() {
+    fn each_error_of_a_request_is_named_by_its_field() {
         let (spec, problems) = check_request(&json!({
             "metadata": {"annotations": {"yatai.ai/image-stored-in-s3": "true"}},
             "spec": {

@@ -33,7 +33,7 @@ fn resource(kind: &str, plural: &str) -> ApiResource {
 /// Annotations on a request.
 pub mod annotation {
     pub const FORCE: &str = "yatai.ai/force-build-image";
-    /// Upstream's spelling.
+    /// The misspelling is yatai-image-builder's.
     pub const TAG_PREFIX: &str = "yatai.ai/bento-storage-namepsace";
     pub const AWS_SECRET: &str = "yatai.ai/aws-access-key-secret-name";
     pub const INSECURE: &str = "yatai.ai/docker-registry-insecure";
@@ -41,7 +41,7 @@ pub mod annotation {
     pub const FAST_PATH: &str = "slipway.dev/fast-path";
     /// Any new value makes a request run again.
     pub const RETRY: &str = "slipway.dev/retry";
-    pub(super) const ACTED_ON: &[&str] =
+    pub(super) const AFFECTING_BUILDS: &[&str] =
         &[FORCE, TAG_PREFIX, AWS_SECRET, INSECURE, FAST_PATH, RETRY];
 }
 
@@ -58,10 +58,11 @@ pub fn hash(text: &str) -> String {
     Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Changes with each edit of a request that calls for another run. Annotations have no generation.
+/// Identifies the edit of a request that a build is for. It includes the annotations that affect a
+/// build, since changing those does not raise the generation.
 pub fn revision(generation: i64, annotations: &Value) -> String {
-    let acted_on = Vec::from_iter(annotation::ACTED_ON.iter().map(|name| &annotations[name]));
-    hash(&json!([generation, acted_on]).to_string())[..16].to_owned()
+    let values = Vec::from_iter(annotation::AFFECTING_BUILDS.iter().map(|name| &annotations[name]));
+    hash(&json!([generation, values]).to_string())[..16].to_owned()
 }
 
 /// A URL without the parts that may hold credentials.
@@ -72,7 +73,7 @@ pub fn public_url(url: &str) -> String {
     format!("{scheme}://{}", &rest[rest[..host_end].rfind('@').map_or(0, |at| at + 1)..])
 }
 
-/// The text itself if a label can hold it, and otherwise its start and its hash.
+/// The text itself if it is a valid label value, and otherwise a prefix of it and a hash.
 pub fn label_value(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
     let fits = text.len() <= 63 && text.starts_with(is_plain) && text.ends_with(is_plain);

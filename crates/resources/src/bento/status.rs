@@ -1,4 +1,4 @@
-//! A request's status: upstream's conditions, and our record under `slipway`.
+//! A request's status: yatai-image-builder's fields, and Slipway's record under `slipway`.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -9,7 +9,7 @@ use super::BentoSpec;
 use crate::lifecycle::{Phase, Transition};
 use crate::record::Version;
 
-/// Where a build stands.
+/// The status of a BentoRequest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BentoRequestStatus {
@@ -20,29 +20,29 @@ pub struct BentoRequestStatus {
     pub slipway: Option<BuildRecord>,
 }
 
-/// Where a Bento stands.
+/// The status of a Bento.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BentoStatus {
     pub ready: bool,
 }
 
-/// `status.slipway`: all that the builder must remember.
+/// `status.slipway`: the state of a build that must survive a restart of the builder.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct BuildRecord {
     pub version: Version,
-    /// The edit of the request that the rest describes.
+    /// The [revision](super::revision) of the request that the other fields describe.
     pub revision: String,
     pub phase: Phase,
-    /// The step under way, the step that failed, or how the image was made, in one word.
+    /// A [`BuildReason`].
     pub reason: String,
-    /// The same in plain words.
+    /// The reason as a sentence.
     pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Passing faults met in this run.
+    /// How many errors this build has retried.
     pub retries: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
@@ -54,7 +54,7 @@ pub struct BuildRecord {
     /// A digest of the files that went into the image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_digest: Option<String>,
-    /// What the run made, from which a deleted Bento is made again.
+    /// The Bento that the build made, from which a deleted one is recreated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bento: Option<BentoSpec>,
     /// The latest transitions, oldest first. History has them all.

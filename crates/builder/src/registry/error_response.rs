@@ -1,4 +1,4 @@
-//! What a registry's refusal means, in its own words and ours.
+//! Turns a registry's error response into a message and an error kind.
 
 use oci_spec::distribution::ErrorCode;
 use reqwest::StatusCode;
@@ -7,63 +7,63 @@ use slipway_reconcile::journal;
 
 use crate::error::{BuildError, ErrorKind};
 
-/// How far the login got.
+/// How far authentication got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AuthState {
     NoCredentials,
-    Offered,
-    /// A token was issued for the credentials.
-    Accepted,
+    CredentialsSent,
+    TokenIssued,
 }
 
-pub struct Refusal<'a> {
+pub struct ErrorResponse<'a> {
     pub status: StatusCode,
     pub body: &'a [u8],
-    pub standing: Standing,
+    pub auth_state: AuthState,
     pub pushes: bool,
     pub is_ecr: bool,
 }
 
-impl Refusal<'_> {
+impl ErrorResponse<'_> {
     pub fn error(&self) -> BuildError {
-        let Self { status, standing, pushes, is_ecr, .. } = *self;
+        let Self { status, auth_state, pushes, is_ecr, .. } = *self;
         let mut error = BuildError::from_status(status);
-        let words = self.words();
+        let detail = self.detail();
         let code = self.code();
         // ECR has no error code for an expired password.
-        let is_expired = is_ecr && words.to_ascii_lowercase().contains("expired");
-        let right = if pushes { "push to" } else { "pull from" };
-        let meaning = match (status.as_u16(), standing) {
+        let is_expired = is_ecr && detail.to_ascii_lowercase().contains("expired");
+        let access = if pushes { "push to" } else { "pull from" };
+        let explanation = match (status.as_u16(), auth_state) {
             (404, _) if code == Some(ErrorCode::NameUnknown) => "the repository does not exist".to_owned(),
-            (401 | 403, Standing::NoCredentials) if is_ecr => {
+            (401 | 403, AuthState::NoCredentials) if is_ecr => {
                 "there are no credentials for it, and no AWS identity that may be used".to_owned()
             }
-            (401 | 403, Standing::NoCredentials) => "there are no credentials for it".to_owned(),
+            (401 | 403, AuthState::NoCredentials) => "there are no credentials for it".to_owned(),
             (401 | 403, _) if is_expired => {
                 "a password for ECR lasts 12 hours, so give the builder an AWS identity in its place"
                     .to_owned()
             }
-            (401, Standing::Offered) => "it refuses the credentials".to_owned(),
-            (401, Standing::Accepted) => {
-                format!("the login was accepted, but may not {right} this repository, if it exists")
+            (401, AuthState::CredentialsSent) => "it refuses the credentials".to_owned(),
+            (401, AuthState::TokenIssued) => {
+                format!("the login was accepted, but may not {access} this repository, if it exists")
             }
-            (403, _) if words.is_empty() => format!("the login may not {right} this repository"),
+            (403, _) if detail.is_empty() => format!("the login may not {access} this repository"),
             _ => String::new(),
         };
-        if !words.is_empty() {
-            error.message += &format!(" ({words})");
+        if !detail.is_empty() {
+            error.message += &format!(" ({detail})");
         }
-        if !meaning.is_empty() {
-            error.message += &format!("; {meaning}");
+        if !explanation.is_empty() {
+            error.message += &format!("; {explanation}");
         }
         match status.as_u16() {
             413 => error.kind = ErrorKind::Permanent,
-            // Waiting does not bring back a blob that was collected.
+            // Retrying cannot bring back a blob that was garbage-collected.
             404 if matches!(
                 code,
                 Some(ErrorCode::BlobUnknown | ErrorCode::ManifestBlobUnknown)
             ) => {}
-            // An operator can mend these, but Docker Hub also says 401 of a mistyped base image.
+            // An operator can fix these for a push. For a pull, Docker Hub also answers 401 to a
+            // mistyped base image, so retries stay limited.
             401 | 403 | 404 if pushes => error.kind = ErrorKind::Transient,
             _ => {}
         }
@@ -77,9 +77,10 @@ impl Refusal<'_> {
         body["errors"][0]["code"].as_str()?.to_ascii_uppercase().parse().ok()
     }
 
-    /// From the API's list of errors, a token service's answer or a line of plain text.
-    fn words(&self) -> String {
-        let words = match serde_json::from_slice::<Value>(self.body) {
+    /// The registry's own message: from the API's list of errors, a token service's JSON, or the
+    /// first line of plain text.
+    fn detail(&self) -> String {
+        let detail = match serde_json::from_slice::<Value>(self.body) {
             Ok(body) => {
                 let first = &body["errors"][0];
                 let own = ["code", "message", "detail"].map(|field| &first[field]);
@@ -92,7 +93,7 @@ impl Refusal<'_> {
                 text.lines().next().filter(|line| !line.starts_with('<')).unwrap_or("").to_owned()
             }
         };
-        journal::head(&words, 500)
+        journal::head(&detail, 500)
     }
 }
 
@@ -102,26 +103,33 @@ mod tests {
 
     #[test]
     fn the_credentials_are_blamed_only_when_they_are_the_cause() {
-        use Standing::*;
+        use AuthState::*;
         let error = |code, message| {
             serde_json::json!({"errors": [{"code": code, "message": message}]}).to_string()
         };
-        for (status, body, standing, ending) in [
-            (401, r#"{"details": "wrong"}"#.into(), Offered, "(wrong); it refuses the credentials"),
-            (401, String::new(), Accepted, "may not push to this repository, if it exists"),
+        for (status, body, auth_state, ending) in [
+            (
+                401,
+                r#"{"details": "wrong"}"#.into(),
+                CredentialsSent,
+                "(wrong); it refuses the credentials",
+            ),
+            (401, String::new(), TokenIssued, "may not push to this repository, if it exists"),
             (401, "<html>".into(), NoCredentials, "Unauthorized; there are no credentials for it"),
-            (403, error("DENIED", "over quota"), Accepted, "Forbidden (DENIED: over quota)"),
-            (404, error("NAME_UNKNOWN", ""), Offered, "; the repository does not exist"),
-            (429, "slow down\nplease".into(), Accepted, "(slow down)"),
+            (403, error("DENIED", "over quota"), TokenIssued, "Forbidden (DENIED: over quota)"),
+            (404, error("NAME_UNKNOWN", ""), CredentialsSent, "; the repository does not exist"),
+            (429, "slow down\nplease".into(), TokenIssued, "(slow down)"),
         ] {
             let (status, body) = (StatusCode::from_u16(status).unwrap(), String::as_bytes(&body));
-            let error = Refusal { status, body, standing, pushes: true, is_ecr: false }.error();
+            let error =
+                ErrorResponse { status, body, auth_state, pushes: true, is_ecr: false }.error();
             assert!(error.message.ends_with(ending), "{error}");
             assert_eq!(error.kind, ErrorKind::Transient, "{error}");
         }
         let (status, body) = (StatusCode::NOT_FOUND, error("BLOB_UNKNOWN", ""));
         let body = body.as_bytes();
-        let lost = Refusal { status, body, standing: Accepted, pushes: true, is_ecr: false };
+        let lost =
+            ErrorResponse { status, body, auth_state: TokenIssued, pushes: true, is_ecr: false };
         assert_eq!(lost.error().kind, ErrorKind::LikelyPermanent);
     }
 }
