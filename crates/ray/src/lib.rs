@@ -13,9 +13,8 @@ mod engine;
 mod json;
 mod memory;
 mod observe;
-mod onlooker;
-mod pass;
 mod plan;
+mod reconcilers;
 mod record;
 mod render;
 mod report;
@@ -26,6 +25,6 @@ mod spec_hash;
 mod testing;
 mod unwatched;
 
-pub use engine::run;
+pub use reconcilers::run;
 pub use render::{objects_of_cluster, objects_of_service};
 pub use settings::Settings;

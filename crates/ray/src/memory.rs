@@ -1,22 +1,32 @@
-//! What one pass over an object leaves for the next. Losing it costs a pause that starts again, or
-//! a repeated request, and nothing more.
+//! What is kept in memory between passes. Losing it restarts a back-off or repeats a request.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use slipway_reconcile::Meta;
+use slipway_reconcile::{Meta, State};
+use slipway_resources::ray::ServiceRecord;
 
 use crate::backoff::Backoffs;
 use crate::observe::{PodView, RayObject};
+use crate::plan::Refusal;
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     pub backoffs: Backoffs,
+    /// Why the API server refused an action of the last plan.
+    pub refusal: Option<Refusal>,
+    /// A copy of [`PodFacts::last_warning`], taken at the start of the pass.
     pub last_warning: Option<LastWarning>,
-    /// Pods that left the watch with no sign of being deleted.
-    pub unwatched_pods: Vec<Arc<PodView>>,
+    /// The record of an object that KubeRay runs, whose status cannot hold it.
+    pub observed_record: ServiceRecord,
+}
+
+impl State for Memory {
+    fn is_empty(&self) -> bool {
+        false
+    }
 }
 
 /// The latest warning that the kubelet gave about a pod which is slow to start.
@@ -27,36 +37,28 @@ pub struct LastWarning {
     pub warning: Option<String>,
 }
 
-/// By the object's UID.
+/// What is learned about a cluster's pods outside its passes.
+#[derive(Clone, Default)]
+pub struct PodFacts {
+    pub last_warning: Option<LastWarning>,
+    /// Pods that left the watch with no sign of being deleted.
+    pub unwatched_pods: Vec<Arc<PodView>>,
+}
+
+/// By the cluster's UID.
 #[derive(Default)]
-pub struct Memories(Mutex<HashMap<String, Memory>>);
+pub struct PodFactsByCluster(Mutex<HashMap<String, PodFacts>>);
 
-impl Memories {
-    /// Lends the pauses and the clue to a plan, which changes only the pauses.
-    pub fn lend<T>(&self, object: &RayObject, plan: impl FnOnce(&mut Memory) -> T) -> T {
-        let mut lent = Memory::default();
-        self.edit(object, |kept| {
-            (lent.backoffs, lent.last_warning) =
-                (std::mem::take(&mut kept.backoffs), kept.last_warning.clone());
-        });
-        let outcome = plan(&mut lent);
-        self.edit(object, |kept| kept.backoffs = lent.backoffs);
-        outcome
+impl PodFactsByCluster {
+    pub fn get(&self, cluster: &RayObject) -> PodFacts {
+        self.0.lock().get(&cluster.meta.uid).cloned().unwrap_or_default()
     }
 
-    pub fn edit(&self, object: &RayObject, edit: impl FnOnce(&mut Memory)) {
-        edit(self.0.lock().entry(object.meta.uid.clone()).or_default());
+    pub fn edit(&self, cluster: &RayObject, edit: impl FnOnce(&mut PodFacts)) {
+        edit(self.0.lock().entry(cluster.meta.uid.clone()).or_default());
     }
 
-    pub fn last_warning(&self, object: &RayObject) -> Option<LastWarning> {
-        self.0.lock().get(&object.meta.uid)?.last_warning.clone()
-    }
-
-    pub fn unwatched_pods(&self, object: &RayObject) -> Vec<Arc<PodView>> {
-        self.0.lock().get(&object.meta.uid).map(|it| it.unwatched_pods.clone()).unwrap_or_default()
-    }
-
-    pub fn forget(&self, object: &RayObject) {
-        self.0.lock().remove(&object.meta.uid);
+    pub fn forget(&self, cluster: &RayObject) {
+        self.0.lock().remove(&cluster.meta.uid);
     }
 }

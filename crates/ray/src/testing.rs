@@ -225,7 +225,7 @@ impl World {
                 refusal: None,
                 now: self.now,
             };
-            if observed.unreadable().is_some() {
+            if service::unreadable(observed.view, observed.clusters, observed.children).is_some() {
                 continue;
             }
             let plan = service::plan(&observed, &mut self.memory(&service.object).backoffs);
@@ -241,7 +241,9 @@ impl World {
                 domain: "cluster.local",
                 now: self.now,
             };
-            if observed.unreadable().is_some() && !view.object.meta.deleting {
+            if cluster::unreadable(observed.view, observed.pods, observed.children).is_some()
+                && !view.object.meta.deleting
+            {
                 continue;
             }
             let plan = cluster::plan(&observed, self.memory(&view.object));

@@ -12,10 +12,10 @@ type Pod = RawObject<<PodView as View>::Spec, <PodView as View>::Status>;
 /// Brings them into the cache, so that none is made a second time.
 pub async fn recover(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
     let cluster = &view.object;
-    for pod in engine.memories.unwatched_pods(cluster) {
+    for pod in engine.pod_facts.get(cluster).unwatched_pods {
         fetch(engine, cluster, &pod.meta.name, &pod).await?;
         engine
-            .memories
+            .pod_facts
             .edit(cluster, |it| it.unwatched_pods.retain(|it| it.meta.uid != pod.meta.uid));
     }
     let mut heads = engine.pods_of(cluster);
@@ -53,6 +53,6 @@ pub async fn fetch(
     } else if !is_watched {
         pod = pods.merge(&meta, json!({"metadata": {"labels": like.identity_labels()}})).await?;
     }
-    engine.pods.insert(pod).iter().for_each(|pod| engine.wake_service_of_pod(pod));
+    engine.pods.insert(pod).iter().for_each(|pod| engine.enqueue_service_of_pod(pod));
     Ok(is_owned)
 }

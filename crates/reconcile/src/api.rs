@@ -17,7 +17,7 @@ use crate::object::Meta;
 pub const DEFAULT_GRACE_SECONDS: i64 = 30;
 const FIELD_MANAGER: &str = "slipway";
 /// Longer than the API server gives a chain of slow webhooks.
-const TIMEOUT: Duration = Duration::from_secs(40);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -62,6 +62,11 @@ impl ApiError {
     /// The name is taken, or a precondition no longer holds.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
+    }
+
+    /// The object has changed or gone since it was read.
+    pub fn is_stale(&self) -> bool {
+        self.is_conflict() || self.is_not_found()
     }
 }
 
@@ -140,14 +145,7 @@ impl Objects<'_> {
     }
 
     pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, ApiError> {
-        self.create_from(encode(object)).await
-    }
-
-    pub(crate) async fn create_from<T: DeserializeOwned>(
-        &self,
-        json: Vec<u8>,
-    ) -> Result<T, ApiError> {
-        self.send(self.request.create(&post(false), json)).await
+        self.send(self.request.create(&post(false), encode(object))).await
     }
 
     /// Asks whether the object would be admitted, and stores nothing.
@@ -262,7 +260,7 @@ impl Objects<'_> {
             ..DeleteParams::background()
         };
         match self.send::<serde::de::IgnoredAny>(self.request.delete(&of.name, &options)).await {
-            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),
         }
     }
@@ -289,6 +287,6 @@ fn post(dry_run: bool) -> PostParams {
 }
 
 /// `to_string` goes through `fmt`, at twice the cost.
-pub(crate) fn encode(object: &Value) -> Vec<u8> {
+fn encode(object: &Value) -> Vec<u8> {
     serde_json::to_vec(object).expect("a JSON value has only text for keys")
 }

@@ -2,57 +2,33 @@
 //!
 //! The answers to our own writes go in too, so a pass always sees what the one before it did.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use kube::core::ApiResource;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::watch;
 
-use crate::api::{ApiError, Kube};
+use crate::api::Kube;
 use crate::contents::{Change, Contents};
+use crate::health::{WatchHealth, WatchState};
 use crate::object::{Key, Meta, RawObject, View};
 use crate::watch::{Watch, WatchStep};
 
-/// A watch may fail for this long, as while an API server restarts, before its service is unready.
-const LONGEST_FAILURE: Duration = Duration::from_secs(30);
-
 pub struct Cache<T> {
-    resource: ApiResource,
     contents: Mutex<Contents<T>>,
-    state: watch::Sender<WatchState>,
-    /// The watches that have listed but no longer work, by namespace.
-    failures: Mutex<BTreeMap<String, Failure>>,
-}
-
-struct Failure {
-    since: Instant,
-    error: ApiError,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WatchState {
-    Listing,
-    /// It has listed at least once. It may still lag.
-    Synced,
-    /// The cluster does not serve the kind.
-    NotInstalled,
-    /// It has never listed, for this reason.
-    Failing(String),
+    health: Arc<WatchHealth>,
 }
 
 impl<T: View> Cache<T> {
     pub fn new(resource: ApiResource) -> Self {
-        let state = watch::Sender::new(WatchState::Listing);
-        Self { resource, contents: Mutex::default(), state, failures: Mutex::default() }
+        Self { contents: Mutex::default(), health: Arc::new(WatchHealth::new(resource)) }
     }
 
     pub fn resource(&self) -> &ApiResource {
-        &self.resource
+        &self.health.resource
     }
 
     pub fn get(&self, key: &Key) -> Vec<Arc<T>> {
@@ -74,41 +50,32 @@ impl<T: View> Cache<T> {
     }
 
     pub fn state(&self) -> WatchState {
-        self.state.borrow().clone()
+        self.health.state.borrow().clone()
     }
 
-    /// For `/readyz`. A kind whose CRD is not installed does not keep a process from being ready.
     pub fn readiness(&self) -> Result<(), String> {
-        let plural = &self.resource.plural;
-        match self.state() {
-            WatchState::NotInstalled => Ok(()),
-            WatchState::Synced => self.failures.lock().values().try_for_each(|failure| {
-                let Failure { since, error } = failure;
-                match error.code() == Some(403) || since.elapsed() >= LONGEST_FAILURE {
-                    true => Err(format!("cannot watch {plural} in Kubernetes: {error}")),
-                    false => Ok(()),
-                }
-            }),
-            WatchState::Listing => Err(format!("listing {plural}")),
-            WatchState::Failing(why) => Err(format!("cannot list {plural} from Kubernetes: {why}")),
-        }
+        self.health.readiness()
+    }
+
+    pub(crate) fn health(&self) -> &Arc<WatchHealth> {
+        &self.health
     }
 
     /// Waits for the first list to succeed.
     pub async fn synced(&self) {
-        let _ = self.state.subscribe().wait_for(|state| *state == WatchState::Synced).await;
+        let _ = self.health.state.subscribe().wait_for(|state| *state == WatchState::Synced).await;
     }
 
     /// Waits until it is known which objects exist, if only because the kind is not served.
     pub async fn synced_or_absent(&self) {
         let is_known =
             |it: &WatchState| matches!(it, WatchState::Synced | WatchState::NotInstalled);
-        let _ = self.state.subscribe().wait_for(is_known).await;
+        let _ = self.health.state.subscribe().wait_for(is_known).await;
     }
 
     /// Waits for the first list to succeed or fail.
     pub async fn first_attempt(&self) -> WatchState {
-        let _ = self.state.subscribe().wait_for(|state| *state != WatchState::Listing).await;
+        let _ = self.health.state.subscribe().wait_for(|state| *state != WatchState::Listing).await;
         self.state()
     }
 
@@ -168,7 +135,7 @@ impl<T: View> Cache<T> {
         unlisted: &AtomicUsize,
         notify: &Mutex<impl Fn(Change<T>)>,
     ) {
-        let ApiResource { plural, group, .. } = &self.resource;
+        let ApiResource { plural, group, .. } = &self.health.resource;
         let kind = format!("{plural}.{group}").trim_end_matches('.').to_owned();
         let gauge = kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
         let mut unreadable = Unreadable { kind, uids: HashSet::new(), gauge };
@@ -184,52 +151,28 @@ impl<T: View> Cache<T> {
                     let changes = self.contents.lock().replace(scope, listed, version);
                     let is_first = !std::mem::replace(&mut has_listed, true);
                     if is_first && unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
-                        self.state.send_replace(WatchState::Synced);
+                        self.health.state.send_replace(WatchState::Synced);
                     }
                     changes
                 }
-                WatchStep::Watching => return drop(self.failures.lock().remove(scope)),
+                WatchStep::Watching => return self.health.watch_succeeded(scope),
                 WatchStep::Changed(raw) => T::read(raw)
                     .map(|(key, object)| self.contents.lock().apply(key, object))
                     .unwrap_or_default(),
                 WatchStep::Deleted(raw) => T::read(raw)
                     .map(|(key, object)| vec![self.contents.lock().remove(key, object)])
                     .unwrap_or_default(),
-                WatchStep::Failed(error) if has_listed => return self.note_failure(scope, error),
-                WatchStep::Failed(error) => return self.note_failed_start(&error),
+                WatchStep::Failed(error) if has_listed => {
+                    return self.health.watch_failed(scope, error);
+                }
+                WatchStep::Failed(error) => return self.health.first_list_failed(&error),
             };
             changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());
         };
-        Watch { kube, resource: &self.resource, namespace: scope, labels, fields }
+        Watch { kube, resource: &self.health.resource, namespace: scope, labels, fields }
             .run(on_step)
             .await;
-    }
-
-    fn note_failure(&self, scope: &str, error: ApiError) {
-        tracing::info!(kind = self.resource.plural, %error, "watching again");
-        let mut failures = self.failures.lock();
-        let since = failures.remove(scope).map_or_else(Instant::now, |earlier| earlier.since);
-        // Its CRD was deleted, and its objects before that.
-        if !error.is_not_found() {
-            failures.insert(scope.to_owned(), Failure { since, error });
-        }
-    }
-
-    fn note_failed_start(&self, error: &ApiError) {
-        let kind = &self.resource.plural;
-        let next = match error.is_not_found() {
-            true => WatchState::NotInstalled,
-            false => WatchState::Failing(error.to_string()),
-        };
-        match next {
-            _ if self.state() == next => return,
-            WatchState::NotInstalled => {
-                tracing::warn!(kind, group = self.resource.group, "waiting for its CRD");
-            }
-            _ => tracing::warn!(kind, %error, "cannot list"),
-        }
-        self.state.send_replace(next);
     }
 }
 

@@ -1,22 +1,27 @@
-//! Kubernetes Events. They are a courtesy: written in the background, and dropped under pressure.
+//! Kubernetes Events. They are best effort: written in the background, and dropped under pressure.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::core::ApiResource;
+use kube::runtime::events::{self, Event, EventType};
 use prometheus_client::metrics::counter::Counter;
-use serde::de::IgnoredAny;
-use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::api::{Kube, encode};
+use crate::api::TIMEOUT;
 use crate::journal;
 use crate::metrics::Metrics;
 use crate::object::{Key, Meta};
 
 const BACKLOG: usize = 1000;
-/// Few, so that Events never take much from the writes that matter.
+/// Few, so that Events take little of the API server's capacity from other writes.
 const WRITERS: usize = 2;
-const MAX_MESSAGE_BYTES: usize = 4096;
+/// kube's recorder keeps each Event for six minutes and scans them all on every write, so it is
+/// replaced after this many.
+const EVENTS_PER_RECORDER: usize = 256;
+/// The limit of `events.k8s.io`.
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// What an Event says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,65 +42,55 @@ impl KubeEvent {
 }
 
 pub struct Recorder {
-    pub(crate) kube: Kube,
-    component: String,
-    /// Each Event's namespace and text. As a tree, a full backlog would take megabytes.
-    sender: mpsc::Sender<(String, Vec<u8>)>,
+    sender: mpsc::Sender<(Event, ObjectReference)>,
     dropped: Counter,
 }
 
 impl Recorder {
-    /// Returns the recorder, and the task that writes what it is given.
-    pub fn new(
-        kube: Kube,
-        service: &str,
-        metrics: &Metrics,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (sender, mut receiver) = mpsc::channel::<(String, Vec<u8>)>(BACKLOG);
+    /// Spawns the task that writes Events. It ends when the recorder is dropped.
+    pub fn start(client: kube::Client, service: &str, metrics: &Metrics) -> Self {
+        let (sender, mut receiver) = mpsc::channel(BACKLOG);
+        let source = events::Reporter::from(format!("slipway-{service}"));
         let dropped = metrics.dropped_events.clone();
-        let component = format!("slipway-{service}");
-        let recorder = Self { kube: kube.clone(), component, sender, dropped: dropped.clone() };
-        let writer = async move {
-            let (kube, dropped, resource) = (&kube, &dropped, &ApiResource::erase::<Event>(&()));
-            let events = futures::stream::poll_fn(|context| receiver.poll_recv(context));
-            let write = |(namespace, event): (String, Vec<u8>)| async move {
-                if let Err(error) =
-                    kube.objects(resource, &namespace).create_from::<IgnoredAny>(event).await
-                {
-                    dropped.inc();
-                    tracing::debug!(%error, "an Event was not written");
-                }
-            };
-            events.for_each_concurrent(WRITERS, write).await;
-        };
-        (recorder, writer)
+        tokio::spawn(async move {
+            while !receiver.is_closed() {
+                let recorder = &events::Recorder::new(client.clone(), source.clone());
+                let dropped = &dropped;
+                let write = |(event, object)| async move {
+                    let write = tokio::time::timeout(TIMEOUT, recorder.publish(&event, &object));
+                    let outcome = write.await;
+                    if !matches!(outcome, Ok(Ok(()))) {
+                        dropped.inc();
+                        tracing::debug!(?outcome, "an Event was not written");
+                    }
+                };
+                let backlog = futures::stream::poll_fn(|context| receiver.poll_recv(context));
+                backlog.take(EVENTS_PER_RECORDER).for_each_concurrent(WRITERS, write).await;
+            }
+        });
+        Self { sender, dropped: metrics.dropped_events.clone() }
     }
 
     pub fn record(&self, resource: &ApiResource, key: &Key, about: &Meta, event: KubeEvent) {
-        let now = format!("{:.0}", jiff::Timestamp::now());
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"generateName": format!("{}-", key.name)},
-            "involvedObject": {
-                "apiVersion": resource.api_version,
-                "kind": resource.kind,
-                "namespace": key.namespace,
-                "name": key.name,
-                "uid": about.uid,
-            },
-            "type": if event.warning { "Warning" } else { "Normal" },
-            "reason": event.reason,
-            "message": journal::head(&event.message, MAX_MESSAGE_BYTES),
-            "source": {"component": self.component},
-            "reportingComponent": self.component,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        // Kubernetes keeps the Events of cluster-wide objects in the default namespace.
-        let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
-        if self.sender.try_send((namespace.to_owned(), encode(&event))).is_err() {
+        let object = ObjectReference {
+            api_version: Some(resource.api_version.clone()),
+            kind: Some(resource.kind.clone()),
+            namespace: Some(key.namespace.clone()).filter(|it| !it.is_empty()),
+            name: Some(key.name.clone()),
+            uid: Some(about.uid.clone()),
+            ..ObjectReference::default()
+        };
+        // kube merges Events of the same reason and action, and keeps only the first message.
+        let mut digest = DefaultHasher::new();
+        event.message.hash(&mut digest);
+        let event = Event {
+            type_: if event.warning { EventType::Warning } else { EventType::Normal },
+            action: format!("Reconcile-{:x}", digest.finish()),
+            note: Some(journal::head(&event.message, MAX_MESSAGE_BYTES)),
+            reason: event.reason,
+            secondary: None,
+        };
+        if self.sender.try_send((event, object)).is_err() {
             self.dropped.inc();
         }
     }

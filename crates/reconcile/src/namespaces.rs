@@ -50,6 +50,10 @@ impl Namespaces {
         self.0.watch(kube, "", |change| notify(&change.key.name)).await;
     }
 
+    pub(crate) fn cache(&self) -> &Cache<impl View> {
+        &self.0
+    }
+
     pub async fn synced(&self) {
         self.0.synced().await;
     }

@@ -56,6 +56,16 @@ impl Meta {
     pub fn is_owned_by(&self, uid: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.uid == uid)
     }
+
+    /// Why this object or one of its children cannot be read. Terminating children do not count.
+    pub fn first_unreadable<'a>(
+        &self,
+        children: impl IntoIterator<Item = &'a Self>,
+    ) -> Option<Box<str>> {
+        let describe = |it: &Self| Some(format!("{}: {}", it.name, it.unreadable.as_ref()?).into());
+        let mut children = children.into_iter().filter(|child| !child.deleting);
+        self.unreadable.clone().or_else(|| children.find_map(describe))
+    }
 }
 
 /// The part of an object that a reconciler reads.

@@ -18,8 +18,9 @@ use slipway_runtime::{Backoff, Context};
 use tokio::sync::watch;
 
 use crate::api::{ApiError, Kube};
-use crate::cache::{Cache, WatchState};
+use crate::cache::Cache;
 use crate::contents::Change;
+use crate::health::WatchState;
 use crate::object::{Key, RawObject};
 use crate::rivals::{Rival, Workload};
 
@@ -52,28 +53,39 @@ impl fmt::Display for ObserveOnly {
     }
 }
 
-/// One kind's standing. It follows the cluster for as long as the service runs.
+/// Whether Slipway runs one kind. It is kept up to date for as long as the service runs.
 #[derive(Clone)]
-pub struct Ownership(watch::Receiver<Option<Option<ObserveOnly>>>);
+pub struct Ownership(watch::Receiver<Mode>);
+
+#[derive(Clone, PartialEq)]
+enum Mode {
+    Undecided,
+    Run,
+    Observe(ObserveOnly),
+}
 
 impl Ownership {
     /// Waits for the first decision, before which nothing may be written.
     pub async fn decided(&self) {
-        if self.0.clone().wait_for(Option::is_some).await.is_err() {
+        if self.0.clone().wait_for(|mode| *mode != Mode::Undecided).await.is_err() {
             std::future::pending().await
         }
     }
 
     /// `None` if the kind is ours to run.
     pub fn observe_only(&self) -> Option<ObserveOnly> {
-        self.0.borrow().clone().unwrap_or(Some(ObserveOnly::Flag))
+        match &*self.0.borrow() {
+            Mode::Undecided => Some(ObserveOnly::Flag),
+            Mode::Run => None,
+            Mode::Observe(why) => Some(why.clone()),
+        }
     }
 
-    /// Calls `look_again` whenever the decision changes, for ever.
-    pub async fn follow(&self, look_again: impl Fn()) {
+    /// Calls `notify` whenever the decision changes. It never returns.
+    pub async fn watch(&self, notify: impl Fn()) {
         let mut decisions = self.0.clone();
         while decisions.changed().await.is_ok() {
-            look_again();
+            notify();
         }
         std::future::pending().await
     }
@@ -104,22 +116,18 @@ impl OwnershipChecks {
     }
 
     pub fn of(self: &Arc<Self>, kind: ApiResource) -> Ownership {
-        let (decision, decisions) = watch::channel(None);
+        let (decision, decisions) = watch::channel(Mode::Undecided);
         if self.context.only_observes() {
             tracing::info!(kind = kind.kind, group = kind.group, "{}", ObserveOnly::Flag);
-            decision.send_replace(Some(Some(ObserveOnly::Flag)));
+            decision.send_replace(Mode::Observe(ObserveOnly::Flag));
         } else {
-            let follow = self.clone().follow(kind, decision);
-            tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(follow));
+            let task = self.clone().keep_deciding(kind, decision);
+            tokio::spawn(self.context.shutdown().clone().run_until_cancelled_owned(task));
         }
         Ownership(decisions)
     }
 
-    async fn follow(
-        self: Arc<Self>,
-        kind: ApiResource,
-        decision: watch::Sender<Option<Option<ObserveOnly>>>,
-    ) {
+    async fn keep_deciding(self: Arc<Self>, kind: ApiResource, decision: watch::Sender<Mode>) {
         let name = format!("{}.{}", kind.plural, kind.group);
         let gauge = self.observing.get_or_create_owned(&[("kind", name.clone())]);
         let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
@@ -142,15 +150,16 @@ impl OwnershipChecks {
             };
             let rival = self.first_contesting(&found, &kind).await.map(ObserveOnly::Rival);
             let observe_only = rival.or(prunes.then_some(ObserveOnly::PruningCrd));
-            let before = decision.borrow().clone();
-            match (&observe_only, before) {
-                (now, Some(before)) if *now == before => continue,
-                (Some(why), _) => tracing::warn!(kind = name, "{why}"),
-                (None, Some(_)) => tracing::info!(kind = name, "taking over this kind"),
-                (None, None) => {}
-            }
             gauge.set(observe_only.is_some().into());
-            decision.send_replace(Some(observe_only));
+            let mode = observe_only.map_or(Mode::Run, Mode::Observe);
+            let before = decision.borrow().clone();
+            match (&mode, before) {
+                (mode, before) if *mode == before => continue,
+                (Mode::Observe(why), _) => tracing::warn!(kind = name, "{why}"),
+                (_, Mode::Observe(_)) => tracing::info!(kind = name, "taking over this kind"),
+                _ => {}
+            }
+            decision.send_replace(mode);
         }
     }
 
@@ -161,7 +170,7 @@ impl OwnershipChecks {
                 match rival.contests(&self.kube, kind).await {
                     Ok(false) => break,
                     Ok(true) => return Some(rival.deployment.clone()),
-                    // Where we may not ask, doubt counts for the rival.
+                    // Without the right to review access, assume that the rival has its rights.
                     Err(ApiError::Refused(status)) if status.code == 403 => {
                         return Some(rival.deployment.clone());
                     }
@@ -187,8 +196,7 @@ async fn find_rivals(kube: Kube, found: watch::Sender<Option<Vec<Rival>>>) {
         }
     };
     let first_list = async {
-        if matches!(cache.first_attempt().await, WatchState::Failing(why) if why.contains("forbidden"))
-        {
+        if matches!(cache.first_attempt().await, WatchState::Failing { code: Some(403), .. }) {
             tracing::warn!("rival operators cannot be found without the right to list Deployments");
         } else {
             cache.synced().await;

@@ -31,7 +31,7 @@ const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
 const MAX_UNSTORED: i64 = 100_000;
 
 /// One version of an object, to be reported unless it already has been.
-pub struct Announcement<'a> {
+pub(crate) struct Update<'a> {
     pub uid: &'a str,
     pub version: u64,
     pub generation: i64,
@@ -39,7 +39,7 @@ pub struct Announcement<'a> {
     pub deleted: bool,
     /// Attempts that ended in this pass, of which status may have had room for only some.
     pub ended: &'a [Attempt],
-    pub report: &'a dyn Fn() -> Report,
+    pub report: &'a dyn Fn() -> Option<Report>,
     pub manifest: &'a dyn Fn() -> Manifest,
 }
 
@@ -113,13 +113,13 @@ impl Reporter {
         entry.announced = None;
     }
 
-    pub fn announce(&self, new: Announcement) {
+    pub(crate) fn submit(&self, new: Update) {
         let (announced, stored_generation) = (self.entries.lock().get(new.uid))
             .map_or((None, None), |entry| (entry.announced, entry.stored_generation));
         if announced >= Some(new.version) && !new.deleted && new.ended.is_empty() {
             return;
         }
-        let report = (new.report)().bounded();
+        let Some(report) = (new.report)().map(Report::bounded) else { return };
         let manifest =
             (stored_generation < Some(new.generation)).then(|| Arc::new((new.manifest)()));
 
@@ -208,7 +208,7 @@ impl Reporter {
 }
 
 impl Entry {
-    fn hold(&mut self, new: &Announcement, mut report: Report, manifest: Option<Arc<Manifest>>) {
+    fn hold(&mut self, new: &Update, mut report: Report, manifest: Option<Arc<Manifest>>) {
         // The last report of an object may come after its namespace has gone.
         if self.namespace_uid.is_empty() {
             self.namespace_uid = report.object.namespace_uid.clone();

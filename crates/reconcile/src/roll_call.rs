@@ -29,7 +29,7 @@ struct Identified {
 
 impl Reporter {
     /// Calls the roll in every round, for ever, and has `wake_all` announce each object again.
-    pub async fn keep_roll(
+    pub(crate) async fn resync(
         &self,
         context: &Context,
         kube: &Kube,

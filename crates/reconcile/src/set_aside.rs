@@ -1,15 +1,14 @@
 //! An object that cannot be read is left as it is, but for one condition that says so.
 
 use jiff::Timestamp;
-use kube::core::ApiResource;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_resources::status::SET_ASIDE;
 
-use crate::api::ApiError;
-use crate::events::{KubeEvent, Recorder};
-use crate::object::{Key, Meta, RawObject};
+use crate::api::{ApiError, Objects};
+use crate::events::KubeEvent;
+use crate::object::{Meta, RawObject};
 
 const REASON: &str = "Unreadable";
 
@@ -19,48 +18,35 @@ struct Status {
     conditions: Vec<Value>,
 }
 
-impl Recorder {
-    /// Puts the condition on an unreadable object, and takes it off one that has been mended.
-    /// Returns whether the pass ends here. `is_marked` says that the cached object has the condition.
-    pub async fn set_aside(
-        &self,
-        resource: &ApiResource,
-        key: &Key,
-        object: &Meta,
-        is_marked: bool,
-    ) -> Result<bool, ApiError> {
-        if object.unreadable.is_none() && !is_marked {
-            return Ok(false);
-        }
-        let objects = self.kube.objects(resource, &key.namespace);
-        // The view may have no status at all, and every other condition must stay.
-        let found = objects.get::<RawObject<IgnoredAny, Status>>(&object.name).await?;
-        let Some(found) = found.filter(|it| it.meta().version == object.version) else {
-            return Ok(true);
-        };
-        let message = object.unreadable.as_ref().map(|why| {
-            format!(
-                "Slipway leaves this object and its pods as they are until it can be read: {why}"
-            )
-        });
-        let Some(conditions) = marked(found.status.conditions, message.as_deref()) else {
-            return Ok(true);
-        };
-        match objects.merge_status(object, json!({"conditions": conditions})).await {
-            // The watch will bring the change that was in the way.
-            Err(error) if error.is_conflict() || error.is_not_found() => Ok(true),
-            written => {
-                // Even if the write failed, since the Event is then all that says so.
-                message.into_iter().for_each(|it| {
-                    self.record(resource, key, object, KubeEvent::warning(SET_ASIDE, it));
-                });
-                written.map(|()| true)
-            }
-        }
+/// Sets the condition on an object that is unreadable for the reason `why`, or else removes it.
+pub async fn update(
+    api: &Objects<'_>,
+    object: &Meta,
+    why: Option<&str>,
+    record: impl FnOnce(KubeEvent),
+) -> Result<(), ApiError> {
+    // The cached view may have no status at all, and every other condition must stay.
+    let found = api.get::<RawObject<IgnoredAny, Status>>(&object.name).await?;
+    let Some(found) = found.filter(|it| it.meta().version == object.version) else { return Ok(()) };
+    let message = why.map(|why| {
+        format!("Slipway leaves this object and its pods as they are until it can be read: {why}")
+    });
+    let Some(conditions) = marked(found.status.conditions, message.as_deref()) else {
+        return Ok(());
+    };
+    let written = api.merge_status(object, json!({"conditions": conditions})).await;
+    if written.as_ref().is_err_and(ApiError::is_stale) {
+        // The watch will deliver the newer version.
+        return Ok(());
     }
+    // Also if the write failed, since the Event is then the only sign.
+    if let Some(message) = message {
+        record(KubeEvent::warning(SET_ASIDE, message));
+    }
+    written
 }
 
-/// The conditions with ours as `message` has it, unless that is how they are.
+/// The conditions with `SetAside` set to `message`, or removed. `None` if that changes nothing.
 fn marked(mut conditions: Vec<Value>, message: Option<&str>) -> Option<Vec<Value>> {
     let ours = conditions.iter().find(|it| it["type"] == SET_ASIDE);
     if ours.map(|it| it["message"].as_str().unwrap_or_default()) == message {

@@ -13,8 +13,8 @@ use kube::api::LogParams;
 use slipway_reconcile::journal;
 use slipway_runtime::pod_log;
 
+use crate::engine::Engine;
 use crate::observe::{ContainerState, ContainerView, Exit, PodView};
-use crate::service::Engine;
 
 /// Enough to get past torchrun's summary of eight processes.
 const LINES: i64 = 200;
@@ -73,7 +73,7 @@ impl ExitLogs {
             let (container, tail_lines) = (Some(run.1.clone()), Some(LINES));
             let params =
                 LogParams { container, tail_lines, timestamps: true, ..Default::default() };
-            let log = pod_log::read(&engine.kube.client(), namespace, &pod, &params).await;
+            let log = pod_log::read(&engine.driver.kube.client(), namespace, &pod, &params).await;
             (run, log.ok().and_then(|log| LastLines::ending(&log)))
         };
         let reads = Vec::from_iter(unread.into_iter().map(read));

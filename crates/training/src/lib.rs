@@ -4,15 +4,16 @@
 //! function of that and the time, and `apply` carries the plan out.
 
 mod apply;
-mod controller;
+mod engine;
 mod exit_logs;
 mod last_output;
 mod log_reads;
 mod memory;
 mod observe;
-mod onlooking;
+mod observe_only;
 mod orphans;
 mod plan;
+mod reconciler;
 mod report;
 mod service;
 mod settings;

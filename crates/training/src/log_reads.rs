@@ -1,18 +1,17 @@
 //! Reads of pods' logs, which go on beside a job's passes so that a silent node delays no write.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use slipway_messages::internal::LogTail;
 use slipway_reconcile::{Key, Meta};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use crate::controller::Controller;
 use crate::last_output;
-use crate::memory::OutputCheck;
+use crate::memory::{Memory, OutputCheck};
+use crate::observe::JobView;
 use crate::plan::{Action, Edit, Target};
-use crate::service::Engine;
+use crate::reconciler::JobReconciler;
 use crate::tails::{self, TailRequest};
 
 /// By the job's key, until a pass has taken what they found.
@@ -26,7 +25,7 @@ struct Read {
     found: oneshot::Receiver<Found>,
 }
 
-pub enum Found {
+enum Found {
     Tails(Vec<LogTail>),
     OutputCheck(OutputCheck),
 }
@@ -60,8 +59,8 @@ impl LogReads {
         self.0.lock().get(key).is_some_and(|reads| reads.iter().any(matches))
     }
 
-    /// What the reads that have ended found, each with its job's UID.
-    pub fn take_ended(&self, key: &Key) -> Vec<(String, Found)> {
+    /// Removes the reads that have ended, and returns their results, each with its job's UID.
+    fn take_ended(&self, key: &Key) -> Vec<(String, Found)> {
         let (mut all, mut ended) = (self.0.lock(), Vec::new());
         let Some(reads) = all.get_mut(key) else { return ended };
         reads.retain_mut(|read| match read.found.try_recv() {
@@ -78,35 +77,45 @@ impl LogReads {
     }
 }
 
-impl Controller {
-    /// Each pod is read by itself, so that only those on a silent node wait for it.
-    pub fn read_tails(&self, engine: &Arc<Engine>, key: &Key, uid: &str, wanted: Vec<TailRequest>) {
+impl JobReconciler {
+    /// Each pod is read separately, so that an unreachable node delays only its own pods.
+    pub fn read_tails(&self, key: &Key, uid: &str, wanted: Vec<TailRequest>) {
         let mut by_pod = HashMap::<String, Vec<TailRequest>>::new();
         wanted.into_iter().for_each(|it| by_pod.entry(it.log.pod.clone()).or_default().push(it));
         for (pod, wanted) in by_pod {
-            let (reader, namespace, job) = (engine.clone(), key.namespace.clone(), uid.to_owned());
-            self.start_read(engine, key, uid, Some(pod), async move {
-                Found::Tails(tails::read(&reader, &namespace, &job, wanted).await)
+            let engine = self.engine.clone();
+            let namespace = key.namespace.clone();
+            let job_uid = uid.to_owned();
+            self.start_read(key, uid, Some(pod), async move {
+                Found::Tails(tails::read(&engine, &namespace, &job_uid, wanted).await)
             });
         }
     }
 
-    pub fn read_last_output(
-        &self,
-        engine: &Arc<Engine>,
-        key: &Key,
-        uid: &str,
-        to: Vec<(Meta, String)>,
-    ) {
-        let (client, namespace) = (engine.kube.client(), key.namespace.clone());
-        let read =
-            async move { Found::OutputCheck(last_output::read(&client, &namespace, to).await) };
-        self.start_read(engine, key, uid, None, read);
+    pub fn read_last_output(&self, key: &Key, uid: &str, containers: Vec<(Meta, String)>) {
+        let client = self.engine.driver.kube.client();
+        let namespace = key.namespace.clone();
+        self.start_read(key, uid, None, async move {
+            Found::OutputCheck(last_output::read(&client, &namespace, containers).await)
+        });
+    }
+
+    /// Hands log tails to the reporter, and the time of the last output to the job's next plan.
+    pub fn take_finished_reads(&self, key: &Key, job: Option<&JobView>, memory: &mut Memory) {
+        for (uid, found) in self.log_reads.take_ended(key) {
+            match found {
+                // If the job is gone, they are sent with its last report.
+                Found::Tails(tails) => self.engine.driver.reporter.attach_logs(&uid, tails),
+                Found::OutputCheck(check) if job.is_some_and(|it| it.meta.uid == uid) => {
+                    memory.record_output(check);
+                }
+                Found::OutputCheck(_) => {}
+            }
+        }
     }
 
     fn start_read(
         &self,
-        engine: &Arc<Engine>,
         key: &Key,
         job_uid: &str,
         pod: Option<String>,
@@ -115,12 +124,11 @@ impl Controller {
         let (sender, found) = oneshot::channel();
         let started = Read { job_uid: job_uid.to_owned(), pod, found };
         self.log_reads.0.lock().entry(key.clone()).or_default().push(started);
-        let (engine, kind, key) = (engine.clone(), self.kind, key.clone());
+        let jobs = self.jobs.clone();
+        let key = key.clone();
         tokio::spawn(async move {
-            if sender.send(read.await).is_ok()
-                && let Some(controller) = engine.controller(kind.api_version(), kind.kind())
-            {
-                controller.enqueue(key);
+            if sender.send(read.await).is_ok() {
+                jobs.enqueue(key);
             }
         });
     }

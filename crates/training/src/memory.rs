@@ -26,8 +26,8 @@ impl ObjectId {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
-    /// The job's UID and generation. Nothing learned about one holds for another.
-    pub about: (String, i64),
+    /// The generation of the job that the rest is about.
+    pub generation: i64,
     pub refusals: BTreeMap<ObjectId, Refusal>,
     /// Passes that met a refusal since the last time that nothing was left to create.
     pub refused_passes: u32,
@@ -181,7 +181,14 @@ impl Memory {
         self.output = Some(new);
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {
+        let pause = SignedDuration::from_millis(500 << self.refused_passes.min(20)).min(longest);
+        refusal.at + pause.mul_f64(refusal.jitter)
+    }
+}
+
+impl slipway_reconcile::State for Memory {
+    fn is_empty(&self) -> bool {
         self.refusals.is_empty()
             && self.confirmed.is_empty()
             && self.pod_warning.is_none()
@@ -193,10 +200,5 @@ impl Memory {
             && self.observed_attempts.is_empty()
             && self.refused_passes == 0
             && self.extra_pod_restarts == 0
-    }
-
-    pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {
-        let pause = SignedDuration::from_millis(500 << self.refused_passes.min(20)).min(longest);
-        refusal.at + pause.mul_f64(refusal.jitter)
     }
 }

@@ -5,16 +5,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 use slipway_frameworks::Job;
-use slipway_reconcile::{Key, Meta, RawObject};
+use slipway_reconcile::{Key, Meta};
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
-use crate::controller::Controller;
 use crate::observe::{ContainerKind, ContainerState, JobView, PodView};
 use crate::plan::Edit;
-use crate::report::Subject;
-use crate::service::Engine;
+use crate::reconciler::JobReconciler;
 use crate::tails::TailRequest;
 use crate::{apply, tails};
 
@@ -32,26 +29,25 @@ pub struct Orphans {
 /// What history is yet to get of a job that was deleted.
 struct DeletedJob {
     view: JobView,
-    job: Option<Job>,
     /// `None` while a finalizer of Kubernetes' keeps the job.
     gone_at: Option<Timestamp>,
     attempts: Vec<Attempt>,
     tails: Vec<TailRequest>,
 }
 
-impl Controller {
-    /// Takes the last view of a job that is gone, which we ran or else only observed.
-    pub fn note_deleted(&self, engine: &Engine, key: &Key, job: &JobView, we_ran_it: bool) {
+impl JobReconciler {
+    /// Takes the last view of a job that is gone, and returns the attempts that were cut short.
+    pub fn note_deleted(&self, key: &Key, job: &JobView) -> Vec<Attempt> {
         let now = Timestamp::now();
-        let pods = engine.replicas[&self.kind.group].pods.get(key);
+        let pods = self.replicas().pods.get(key);
         let was_read = self.orphans.read.lock().remove(&job.meta.uid);
         // A pass that still sees the job may be about to read such a pod's log, or have just done so.
         let may_read = was_read
             || pods.iter().any(|pod| pod.has_finalizer)
             || self.log_reads.has_tails(key, &job.meta.uid);
-        let pods = if we_ran_it && !was_read { &pods[..] } else { &[] };
-        let deleted = self.deleted_job(engine, job, pods, Some(now));
-        self.announce_deleted(engine, key, &deleted);
+        let pods = if self.jobs.observe_only().is_none() && !was_read { &pods[..] } else { &[] };
+        let deleted = self.deleted_job(job, pods, Some(now));
+        let attempts = deleted.attempts.clone();
         if may_read || !deleted.tails.is_empty() {
             let mut unread = self.orphans.unread.lock();
             unread.retain(|_, earlier| {
@@ -60,70 +56,59 @@ impl Controller {
             });
             unread.entry(key.clone()).or_default().push(deleted);
         }
+        attempts
     }
 
     fn deleted_job(
         &self,
-        engine: &Engine,
         view: &JobView,
         pods: &[Arc<PodView>],
         gone_at: Option<Timestamp>,
     ) -> DeletedJob {
-        let manifest = view.manifest(self.kind);
-        let job = slipway_frameworks::check_with(self.kind, &manifest, &engine.rules.options).job;
         let (mut attempts, mut tails) = (Vec::new(), Vec::new());
-        if let Some(job) = job.as_ref().filter(|_| view.record().is_some()) {
+        if view.record().is_some()
+            && !pods.is_empty()
+            && let Some(job) = &self.check(view).job
+        {
             let cut_short =
                 pods.iter().filter_map(|pod| Some((&**pod, cut_short(job, view, pod)?)));
             let cut_short = Vec::from_iter(cut_short);
             tails = tails::of_deleted(job, &cut_short);
             attempts.extend(cut_short.into_iter().map(|(_, attempt)| attempt));
         }
-        DeletedJob { view: view.clone(), job, gone_at, attempts, tails }
+        DeletedJob { view: view.clone(), gone_at, attempts, tails }
     }
 
-    fn announce_deleted(&self, engine: &Engine, key: &Key, deleted: &DeletedJob) {
-        let DeletedJob { view, job, gone_at, attempts, .. } = deleted;
-        let subject = Subject { engine, kind: self.kind, key, view, job: job.as_ref() };
-        subject.announce(&engine.namespaces.cached_uid(&key.namespace), attempts, *gone_at);
-    }
-
-    fn keep_tails(&self, engine: &Arc<Engine>, key: &Key, mut deleted: DeletedJob) {
+    fn keep_tails(&self, key: &Key, mut deleted: DeletedJob) {
         let (uid, wanted) = (&deleted.view.meta.uid, std::mem::take(&mut deleted.tails));
-        self.read_tails(engine, key, uid, wanted);
-        self.announce_deleted(engine, key, &deleted);
+        self.read_tails(key, uid, wanted);
+        self.jobs.report(self, key, &deleted.view, &deleted.attempts, deleted.gone_at);
         if deleted.gone_at.is_some() && self.log_reads.has_tails(key, uid) {
             self.orphans.unread.lock().entry(key.clone()).or_default().push(deleted);
         }
     }
 
     /// Takes our finalizer off the pods that have no job left to report to, once their logs are read.
-    pub async fn release_orphans(
-        &self,
-        engine: &Arc<Engine>,
-        key: &Key,
-        job: Option<&JobView>,
-        pods: &[Arc<PodView>],
-    ) -> anyhow::Result<()> {
+    pub async fn release_orphans(&self, key: &Key, job: Option<&JobView>) -> anyhow::Result<()> {
+        let engine = &self.engine;
+        let pods = &self.replicas().pods.get(key);
         let gone = self.orphans.unread.lock().remove(key).unwrap_or_default();
         for deleted in &gone {
             self.orphans.read.lock().remove(&deleted.view.meta.uid);
         }
         // A namespace's pods go before its jobs, and the kubelet drops their logs as they stop.
-        let is_swept =
-            engine.namespaces.is_deleting(&key.namespace) && pods.iter().any(|it| it.meta.deleting);
+        let is_swept = engine.driver.namespaces.is_deleting(&key.namespace)
+            && pods.iter().any(|it| it.meta.deleting);
         let going = job.filter(|job| {
             (job.meta.deleting || is_swept) && pods.iter().any(|it| it.has_finalizer)
         });
         let going = going.filter(|job| self.orphans.read.lock().insert(job.meta.uid.clone()));
-        for deleted in
-            gone.into_iter().chain(going.map(|it| self.deleted_job(engine, it, pods, None)))
-        {
-            self.keep_tails(engine, key, deleted);
+        for deleted in gone.into_iter().chain(going.map(|it| self.deleted_job(it, pods, None))) {
+            self.keep_tails(key, deleted);
         }
         let is_orphan = |pod: &Meta, job: Option<&Meta>| {
             let has_job = job.is_some_and(|job| !job.deleting && pod.is_owned_by(&job.uid));
-            pod.owner.is_none() || (self.owns_kind(pod) && !has_job)
+            pod.owner.is_none() || (self.jobs.owns(pod) && !has_job)
         };
         let held = pods.iter().filter(|pod| pod.has_finalizer).map(|pod| &pod.meta);
         let held = held.filter(|pod| !self.log_reads.is_reading(key, pod));
@@ -131,14 +116,10 @@ impl Controller {
             held.filter(|pod| is_orphan(pod, job.map(|job| &job.meta))).cloned().collect();
         if !orphans.is_empty() {
             // The pods' watch may be ahead of the jobs'.
-            let jobs = engine.kube.objects(self.jobs.resource(), &key.namespace);
-            let actual = jobs
-                .get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name)
-                .await?
-                .map(|job| job.meta());
+            let actual = self.jobs.latest(key).await?;
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
-        let pods = &engine.replicas[&self.kind.group].pods;
+        let pods = &self.replicas().pods;
         let release =
             async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::RemoveFinalizer).await;
         let answers: Vec<_> = engine.shares.run(orphans.into_iter().map(release)).await;

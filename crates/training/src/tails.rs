@@ -15,9 +15,9 @@ use slipway_messages::rest::Log;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_runtime::pod_log;
 
+use crate::engine::Engine;
 use crate::observe::{ContainerKind, ContainerState, ContainerView, PodView};
-use crate::plan::{Action, Plan, Target};
-use crate::service::Engine;
+use crate::plan::{Action, Target};
 
 /// When hundreds of replicas fall together, the first tell the story.
 const MAX_PODS_PER_PASS: usize = 12;
@@ -44,11 +44,12 @@ pub enum Run {
 pub fn wanted(
     job: &Job,
     recorded: &[Attempt],
-    plan: &Plan,
+    actions: &[Action],
+    ended: &[Attempt],
     pods: &[Arc<PodView>],
     taken: &mut BTreeMap<String, u32>,
 ) -> Vec<TailRequest> {
-    let doomed = plan.actions.iter().filter_map(|action| match action {
+    let doomed = actions.iter().filter_map(|action| match action {
         Action::Delete(Target::Pod | Target::Job, object) => Some(&object.uid),
         _ => None,
     });
@@ -64,7 +65,7 @@ pub fn wanted(
 
     // The order of reading: the leader, a memory kill, then the earliest.
     let mut ends = BTreeMap::new();
-    for attempt in recorded.iter().chain(&plan.ended) {
+    for attempt in recorded.iter().chain(ended) {
         let leads = leader.as_ref() == Some(&attempt.pod);
         if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
             let rank = (!leads, attempt.reason != "OOMKilled", attempt.finished_at);
@@ -163,22 +164,24 @@ pub async fn read(
     uid: &str,
     wanted: Vec<TailRequest>,
 ) -> Vec<LogTail> {
-    let read = async |TailRequest { log, leader, run }| match output(engine, namespace, &log, run)
-        .await
-    {
-        Ok(output) => {
-            Some(LogTail::new(engine.context.cluster_name(), uid, leader, log.ending_with(&output)))
-        }
-        Err(error) => {
-            tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
-            None
-        }
-    };
+    let read =
+        async |TailRequest { log, leader, run }| match output(engine, namespace, &log, run).await {
+            Ok(output) => Some(LogTail::new(
+                engine.driver.context.cluster_name(),
+                uid,
+                leader,
+                log.ending_with(&output),
+            )),
+            Err(error) => {
+                tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
+                None
+            }
+        };
     join_all(wanted.into_iter().map(read)).await.into_iter().flatten().collect()
 }
 
 async fn output(engine: &Engine, namespace: &str, log: &Log, run: Run) -> anyhow::Result<String> {
-    let client = engine.kube.client();
+    let client = engine.driver.kube.client();
     let read = async |previous, timestamps| {
         let params = LogParams { previous, timestamps, ..pod_log::tail_of(&log.container) };
         pod_log::read(&client, namespace, &log.pod, &params).await

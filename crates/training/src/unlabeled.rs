@@ -8,9 +8,8 @@ use serde_json::json;
 use slipway_reconcile::{ApiError, Key, Meta, RawObject};
 
 use crate::apply;
-use crate::controller::Controller;
 use crate::plan::Edit;
-use crate::service::Engine;
+use crate::reconciler::JobReconciler;
 
 #[derive(Default)]
 pub struct UnlabeledPods(Mutex<HashMap<Key, Vec<Meta>>>);
@@ -21,18 +20,19 @@ impl UnlabeledPods {
     }
 }
 
-impl Controller {
+impl JobReconciler {
     /// Brings the job's strays back into the watch, before a plan can take them for gone.
-    pub async fn restore_labels(&self, engine: &Engine, key: &Key) -> Result<(), ApiError> {
-        let cache = &engine.replicas[&self.kind.group].pods;
-        let pods = engine.kube.objects(cache.resource(), &key.namespace);
+    pub async fn restore_labels(&self, key: &Key) -> Result<(), ApiError> {
+        let engine = &self.engine;
+        let cache = &self.replicas().pods;
+        let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
         let unlabeled = self.unlabeled.0.lock().get(key).cloned().unwrap_or_default();
         for stray in &unlabeled {
             let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&stray.name).await?;
             let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == stray.uid) else {
                 continue;
             };
-            if self.owns_kind(&pod) {
+            if self.jobs.owns(&pod) {
                 let labels = json!({self.kind.labels().operator: self.kind.operator_name()});
                 cache.insert(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
             } else {

@@ -53,7 +53,7 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
     context.ready_when("queues", || std::future::ready(Err("starting".to_owned())));
     let kube = Kube::for_service(context, MAX_REQUESTS_IN_FLIGHT).await?;
     let shared_metrics = slipway_reconcile::Metrics::register(context, "admission");
-    let (recorder, write_events) = Recorder::new(kube.clone(), "admission", &shared_metrics);
+    let recorder = Recorder::start(kube.client(), "admission", &shared_metrics);
     let service = Arc::new(Service {
         context: context.clone(),
         store,
@@ -72,7 +72,6 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
         result = context.lead("slipway-admission", |_| Box::pin(service.lead())) => result,
         () = queues.watch(kube, "", |_| reconfigured.notify_one()) => Ok(()),
         () = namespaces.watch_with(kube, |_| reconfigured.notify_one()) => Ok(()),
-        () = write_events => Ok(()),
     }
 }
 

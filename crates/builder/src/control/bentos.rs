@@ -6,10 +6,11 @@ use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
 
 use super::observe::SPEC_DIGEST;
-use super::{Controller, plan};
+use super::plan;
+use super::reconciler::BuildReconciler;
 use crate::request::owner_reference;
 
-impl Controller {
+impl BuildReconciler {
     /// Creates the request's Bento, or replaces the spec of the one that it owns.
     pub(super) async fn write_bento(
         &self,
@@ -47,7 +48,7 @@ impl Controller {
             self.bento(key).as_ref().map(|it| &it.meta)
         {
             // A Bento has no conditions, so only an Event can report the problem.
-            self.recorder.record(
+            self.requests.driver.recorder.record(
                 self.bentos.resource(),
                 key,
                 meta,

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_reconcile::{Key, Meta, RawObject, View, journal};
+use slipway_reconcile::{Key, Meta, RawObject, View, Work, journal};
 use slipway_resources::bento::{self, BentoRequestStatus, BuildReason, BuildRecord};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
+use slipway_resources::status::SET_ASIDE;
 
 pub const AVAILABLE: &str = "BentoAvailable";
 /// An annotation on a generated Bento, with a digest of the spec that the builder wrote. The
@@ -92,6 +93,15 @@ impl RequestView {
         }
     }
 
+    /// The transitions in `next` that this request's record lacks, other than its creation.
+    pub fn new_transitions<'a>(
+        &self,
+        next: &'a BuildRecord,
+    ) -> impl Iterator<Item = &'a Transition> + use<'a> {
+        let last = self.record().and_then(|it| it.transitions.last()).map_or(1, |it| it.number);
+        next.transitions.iter().filter(move |step| step.number > last)
+    }
+
     pub fn manifest(&self) -> Value {
         json!({
             "apiVersion": bento::API_VERSION,
@@ -105,6 +115,24 @@ impl RequestView {
 /// Ignores the empty block that a client without our fields may leave.
 fn record_in(status: &BentoRequestStatus) -> Option<&BuildRecord> {
     status.slipway.as_ref().filter(|record| !record.transitions.is_empty())
+}
+
+impl Work for RequestView {
+    fn generation(&self) -> i64 {
+        self.generation
+    }
+
+    fn status(&self) -> &BentoRequestStatus {
+        &self.status
+    }
+
+    fn has_record(status: &BentoRequestStatus) -> bool {
+        record_in(status).is_some()
+    }
+
+    fn is_set_aside(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.type_ == SET_ASIDE)
+    }
 }
 
 impl View for RequestView {

@@ -1,16 +1,15 @@
 //! Deletes the pods in the build namespace whose request is gone. Kubernetes' garbage collector
 //! does that only for pods in their owner's namespace.
 
-use serde::de::IgnoredAny;
-use slipway_reconcile::{ApiError, Key, Meta, RawObject};
+use slipway_reconcile::{ApiError, Key, Meta};
 
-use super::Controller;
+use super::reconciler::BuildReconciler;
 use crate::build::BuilderContext;
 
-impl Controller {
+impl BuildReconciler {
     pub(super) async fn delete_orphaned_pods(&self, key: &Key) -> Result<(), ApiError> {
-        let BuilderContext { kube, settings, .. } = &self.builder;
-        // Builders with different `--namespaces` may share a build namespace.
+        let BuilderContext { kube, settings, .. } = &*self.builder;
+        // Builders of different `--namespaces` may share a build namespace.
         let is_served = kube.scopes().iter().any(|it| it.is_empty() || *it == key.namespace);
         if settings.build_namespace.is_none() || !is_served {
             return Ok(());
@@ -22,12 +21,10 @@ impl Controller {
             pods.retain(|pod| !pod.meta.deleting && !is_wanted(&pod.meta));
             !pods.is_empty()
         };
-        if retain_orphans(self.requests.get(key).pop().as_ref().map(|it| &it.meta)) {
+        if retain_orphans(self.requests.get(key).as_ref().map(|it| &it.meta)) {
             // Confirm with an uncached read: the cache may not show the request that a previous
             // leader created the pods for.
-            let requests = kube.objects(self.requests.resource(), &key.namespace);
-            let request = requests.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await?;
-            retain_orphans(request.map(|it| it.meta()).as_ref());
+            retain_orphans(self.requests.latest(key).await?.as_ref());
         }
         for pod in &pods {
             self.builder.pods.delete(key, &pod.meta).await?;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::json;
-use slipway_reconcile::{Meta, journal};
+use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::bento::{
     self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord,
 };
@@ -34,18 +34,20 @@ pub struct Observed<'a> {
     pub progress: Option<&'a BuildProgress>,
     pub pods: &'a [Arc<PodView>],
     pub bento: Option<&'a BentoView>,
-    /// The error from writing the Bento earlier in this reconcile.
+    /// Why the last write of the Bento failed.
     pub bento_write_error: Option<&'a str>,
     pub now: Timestamp,
 }
 
-#[derive(Debug, Default)]
-pub struct Plan {
-    pub status: BentoRequestStatus,
-    /// A Bento to write before the status. The controller then plans again.
-    pub bento: Option<BentoSpec>,
-    pub pods_to_delete: Vec<Meta>,
-    pub requeue_at: Option<Timestamp>,
+pub type Plan = slipway_reconcile::Plan<BentoRequestStatus, Action>;
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    StartBuild(Box<BentoRequestSpec>),
+    StopBuild,
+    /// The request succeeds in a later pass, which finds the Bento.
+    WriteBento(Box<BentoSpec>),
+    DeletePod(Meta),
 }
 
 pub fn spec_digest(spec: &BentoSpec) -> String {
@@ -53,7 +55,10 @@ pub fn spec_digest(spec: &BentoSpec) -> String {
 }
 
 pub fn plan(observed: &Observed) -> Plan {
-    let mut plan = Plan::default();
+    if observed.request.meta.deleting {
+        return Plan::new(observed.request.status.clone());
+    }
+    let mut plan = Plan::new(BentoRequestStatus::default());
     let mut record = observed.record();
     if record.phase == Phase::Running && observed.spec.is_none() {
         // The build was started by a release that accepted this spec.
@@ -66,8 +71,17 @@ pub fn plan(observed: &Observed) -> Plan {
     } else if record.phase == Phase::Running {
         observed.advance(&mut record, &mut plan);
     } else if record.phase == Phase::Succeeded && observed.bento.is_none() {
-        plan.bento.clone_from(&record.bento);
+        plan.actions.extend(record.bento.clone().map(|spec| Action::WriteBento(spec.into())));
     }
+    match (observed.spec.filter(|_| record.phase == Phase::Running), observed.progress) {
+        (Some(spec), None) => plan.actions.push(Action::StartBuild(spec.clone().into())),
+        (None, Some(_)) => plan.actions.push(Action::StopBuild),
+        _ => {}
+    }
+    plan.events.extend(observed.request.new_transitions(&record).map(|step| KubeEvent {
+        warning: step.phase == Phase::Failed,
+        ..KubeEvent::normal(&step.reason, &step.message)
+    }));
     plan.status.image_builder_pod_status = observed.plan_pods(&record, &mut plan);
     plan.status.conditions = observed.conditions(&record, &plan.status);
     plan.status.slipway = Some(record);
@@ -200,8 +214,8 @@ impl Observed<'_> {
         }
         let limit = self.spec.and_then(|spec| spec.image_build_timeout).filter(|limit| *limit > 0);
         let Some(limit) = limit.map(SignedDuration::from_nanos) else { return };
-        plan.requeue_at = record.started_at.and_then(|start| start.checked_add(limit).ok());
-        if plan.requeue_at.take_if(|deadline| *deadline <= self.now).is_some() {
+        plan.requeue = record.started_at.and_then(|start| start.checked_add(limit).ok());
+        if plan.requeue.take_if(|deadline| *deadline <= self.now).is_some() {
             let message =
                 format!("imageBuildTimeout of {limit:#} passed at this step: {}", record.message);
             self.transition(record, Phase::Failed, BuildReason::Timeout, &message);
@@ -229,12 +243,13 @@ impl Observed<'_> {
                     message.trim_end(),
                 );
             }
-            (_, Some(why)) => set_reason(
-                record,
-                BuildReason::Publishing,
-                &format!("Will try again: cannot write the Bento: {why}"),
-            ),
-            _ => plan.bento = Some(output.bento.clone()),
+            (_, error) => {
+                if let Some(why) = error {
+                    let message = format!("Will try again: cannot write the Bento: {why}");
+                    set_reason(record, BuildReason::Publishing, &message);
+                }
+                plan.actions.push(Action::WriteBento(output.bento.clone().into()));
+            }
         }
     }
 
@@ -266,10 +281,10 @@ impl Observed<'_> {
             if pod.revision != record.revision
                 || delete_at.is_some_and(|delete_at| delete_at <= self.now)
             {
-                plan.pods_to_delete.push(pod.meta.clone());
+                plan.actions.push(Action::DeletePod(pod.meta.clone()));
             } else {
                 pod_status = Some(pod.status_for_request());
-                plan.requeue_at = plan.requeue_at.or(delete_at);
+                plan.requeue = plan.requeue.or(delete_at);
             }
         }
         pod_status.unwrap_or_default()

@@ -1,78 +1,39 @@
 //! A request's report to history, made from the status that was written.
 
-use jiff::Timestamp;
 use serde_json::Value;
-use slipway_messages::internal::{Identity, LogTail, Manifest, Report};
+use slipway_messages::internal::{LogTail, Report};
 use slipway_messages::rest::{Log, PodCounts};
-use slipway_reconcile::{Announcement, Key, Reporter, journal};
+use slipway_reconcile::{Key, journal};
 use slipway_resources::bento::{self, public_url};
 use slipway_resources::changes::REDACTED;
 
 use super::observe::RequestView;
 
-pub struct Subject<'a> {
-    pub cluster: &'a str,
-    pub key: &'a Key,
-    pub namespace_uid: &'a str,
-    pub request: &'a RequestView,
-}
-
-pub fn announce(reporter: &Reporter, subject: &Subject, deleted_at: Option<Timestamp>) {
-    let Subject { cluster, key, namespace_uid, request } = *subject;
-    let Some(record) = request.record() else { return };
-    let report = || {
-        let [active, succeeded, failed] =
-            bento::pod_counts(&request.last_status().image_builder_pod_status);
-        let image = record.bento.as_ref().map(|bento| bento.image.clone());
-        let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
-        let details =
-            [("bentoTag", tag), ("image", image), ("sourceDigest", record.source_digest.clone())];
-        Report {
-            object: Identity {
-                cluster: cluster.to_owned(),
-                namespace: key.namespace.clone(),
-                namespace_uid: namespace_uid.to_owned(),
-                name: key.name.clone(),
-                uid: request.meta.uid.clone(),
-                api_version: bento::API_VERSION.to_owned(),
-                kind: bento::request_resource().kind,
-            },
-            version: request.meta.version,
-            phase: record.phase,
-            reason: record.reason.clone(),
-            message: record.message.clone(),
-            labels: request.labels.clone(),
-            details: details
-                .into_iter()
-                .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-                .collect(),
-            pods: PodCounts { desired: active + succeeded + failed, active, succeeded, failed },
-            retries: record.retries,
-            created_at: request.created,
-            started_at: record.started_at,
-            finished_at: record.finished_at,
-            deleted_at,
-            transitions: record.transitions.clone(),
-            ..Report::default()
-        }
-    };
-    let manifest = || {
-        Manifest::new(
-            cluster,
-            &request.meta.uid,
-            request.generation,
-            &redacted(key, request).to_string(),
-        )
-    };
-    reporter.announce(Announcement {
-        uid: &request.meta.uid,
-        version: request.meta.version,
-        generation: request.generation,
-        deleted: deleted_at.is_some(),
-        ended: &[],
-        report: &report,
-        manifest: &manifest,
-    });
+pub fn of(request: &RequestView) -> Option<Report> {
+    let record = request.record()?;
+    let [active, succeeded, failed] =
+        bento::pod_counts(&request.last_status().image_builder_pod_status);
+    let image = record.bento.as_ref().map(|bento| bento.image.clone());
+    let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
+    let details =
+        [("bentoTag", tag), ("image", image), ("sourceDigest", record.source_digest.clone())];
+    Some(Report {
+        phase: record.phase,
+        reason: record.reason.clone(),
+        message: record.message.clone(),
+        labels: request.labels.clone(),
+        details: details
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+            .collect(),
+        pods: PodCounts { desired: active + succeeded + failed, active, succeeded, failed },
+        retries: record.retries,
+        created_at: request.created,
+        started_at: record.started_at,
+        finished_at: record.finished_at,
+        transitions: record.transitions.clone(),
+        ..Report::default()
+    })
 }
 
 /// The end of a failed pod's log. Its attempt number rises with each build that fails.
@@ -90,7 +51,7 @@ pub fn log_tail(cluster: &str, request: &RequestView, pod: String, text: &str) -
 }
 
 /// The manifest without its URLs' passwords and signatures.
-fn redacted(key: &Key, request: &RequestView) -> Value {
+pub fn redacted(key: &Key, request: &RequestView) -> Value {
     let redact = |holder: &mut Value| {
         if let Some(Value::String(url)) = holder.get_mut("downloadUrl").filter(|url| *url != "") {
             let public = public_url(url);

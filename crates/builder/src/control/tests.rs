@@ -7,7 +7,7 @@ use slipway_resources::bento::{self, BentoSpec, BuildRecord, annotation};
 use slipway_resources::lifecycle::{EventName, Phase};
 
 use super::observe::{BentoView, RequestView};
-use super::plan::{Observed, Plan, plan, spec_digest};
+use super::plan::{Action, Observed, Plan, plan, spec_digest};
 use crate::error::BuildError;
 use crate::pod::PodView;
 use crate::progress::{BuildOutput, BuildProgress, BuildStage, StageError};
@@ -48,19 +48,19 @@ impl World {
 
     /// Applies a plan as the controller would, and checks that the next one is empty.
     fn reconcile(&mut self) -> BuildRecord {
-        if let Some(spec) = self.plan().bento {
+        for action in self.plan().actions {
+            let Action::WriteBento(spec) = action else { continue };
             let spec_digest = spec_digest(&spec);
             self.bento =
                 Some(BentoView { meta: owned(), spec: json!(spec), spec_digest, is_ready: true });
         }
         let next = self.plan();
-        self.pods.retain(|pod| !next.pods_to_delete.contains(&pod.meta));
+        self.pods.retain(|pod| !next.actions.contains(&Action::DeletePod(pod.meta.clone())));
         self.request.status = serde_json::from_value(json!(next.status)).unwrap();
-        let again = self.plan();
-        assert_eq!(
-            (&again.status, again.bento, again.pods_to_delete),
-            (&self.request.status, None, vec![])
-        );
+        let mut again = self.plan();
+        // Each test plays the build itself, by setting `progress`.
+        again.actions.retain(|it| !matches!(it, Action::StartBuild(_) | Action::StopBuild));
+        assert_eq!((&again.status, again.actions), (&self.request.status, vec![]));
         next.status.slipway.unwrap()
     }
 
@@ -110,7 +110,7 @@ fn a_timeout_fails_the_build_and_ends_its_pod() {
     let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 5_000_000_000_i64}));
     world.add_pod();
     world.reconcile();
-    world.now = world.plan().requeue_at.unwrap();
+    world.now = world.plan().requeue.unwrap();
     assert_eq!(world.now.as_second(), 5);
     assert_eq!((&*world.reconcile().reason, world.available()), ("Timeout", "False"));
     assert!(world.pods.is_empty());

@@ -1,58 +1,41 @@
-//! Carries out a plan: the status first, and then the actions.
+//! Takes the actions of a confirmed plan.
 
 mod children;
 mod ingress;
 mod pods;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Cache, Key, KubeEvent, Meta, Objects, RawObject, View};
+use slipway_reconcile::{ApiError, Cache, Key, KubeEvent, Meta, Objects, View, journal};
 
 use crate::engine::Engine;
+use crate::memory::Memory;
 use crate::observe::RayObject;
 use crate::plan::{Action, Plan, Refusal};
 
-/// Why the API server refused each object's last plan, by the object's UID.
-#[derive(Default)]
-pub struct Refusals(Mutex<HashMap<String, Refusal>>);
-
-impl Refusals {
-    pub fn of(&self, object: &RayObject) -> Option<Refusal> {
-        self.0.lock().get(&object.meta.uid).cloned()
-    }
-
-    /// Says whether that is news.
-    pub fn set(&self, object: &RayObject, refusal: Option<&Refusal>) -> bool {
-        let (mut all, uid) = (self.0.lock(), &object.meta.uid);
-        let before = match refusal {
-            Some(refusal) => all.insert(uid.clone(), refusal.clone()),
-            None => all.remove(uid),
-        };
-        before.as_ref() != refusal
+/// A plan with no actions has nothing left that could be refused. The next pass updates the status.
+pub fn clear_obsolete_refusal<Status>(plan: &mut Plan<Status>, memory: &mut Memory) {
+    if plan.actions.is_empty() && memory.refusal.take().is_some() {
+        plan.requeue_at(Timestamp::MIN);
     }
 }
 
-/// A request that failed, with the reason of the Event that tells of it.
-struct Setback {
+/// A request that failed, with the reason for its Event.
+struct ActionError {
     reason: String,
     attempt: String,
     error: ApiError,
 }
 
-type Outcome<T = ()> = Result<T, Box<Setback>>;
+type Outcome<T = ()> = Result<T, Box<ActionError>>;
 
 /// Such as `failed("Create", "Service", name)`.
-fn failed(verb: &str, kind: &str, name: &str) -> impl FnOnce(ApiError) -> Box<Setback> + use<> {
+fn failed(verb: &str, kind: &str, name: &str) -> impl FnOnce(ApiError) -> Box<ActionError> + use<> {
     let reason = format!("FailedTo{verb}{kind}");
     let attempt = format!("Cannot {} {kind} {name}", verb.to_lowercase());
-    |error| Box::new(Setback { reason, attempt, error })
+    |error| Box::new(ActionError { reason, attempt, error })
 }
 
 pub struct Apply<'a, T> {
@@ -62,56 +45,31 @@ pub struct Apply<'a, T> {
 }
 
 impl<T: View> Apply<'_, T> {
-    /// Proves that the plan was made from the object as it is, and writes its status if that has
-    /// changed. Returns the object, or `None` if the cache is behind.
-    pub async fn confirm<S: Serialize + PartialEq>(
+    /// Tries every action, since one that is refused must not hold up the rest. `refusal` is left
+    /// with the first refusal, for the next plan to show.
+    pub async fn act(
         &self,
-        view: &Arc<T>,
-        before: &S,
-        plan: &Plan<S>,
-    ) -> Result<Option<Arc<T>>, ApiError> {
-        let (objects, meta) = (self.objects(self.cache), &self.object.meta);
-        if plan.status != *before {
-            let written = match objects.write_status(meta, json!(plan.status)).await {
-                Err(error) if error.is_conflict() || error.is_not_found() => return Ok(None),
-                answer => self.cache.insert(answer?),
-            };
-            plan.events.iter().for_each(|event| self.record(event.clone()));
-            return Ok(written);
-        }
-        if !plan.actions.is_empty() {
-            let actual = objects.get::<RawObject<IgnoredAny, IgnoredAny>>(&meta.name).await?;
-            if actual.is_none_or(|actual| actual.meta().version != meta.version) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(view.clone()))
-    }
-
-    /// Tries every action, since one that is refused must not hold up the rest. Returns when to
-    /// plan again.
-    pub async fn act<S>(&self, plan: Plan<S>) -> anyhow::Result<Option<Duration>> {
-        let (has_acted, mut setbacks) = (!plan.actions.is_empty(), Vec::new());
-        for action in plan.actions {
-            let is_vital = matches!(action, Action::EnsureToken(_));
-            let Err(setback) = self.take(action).await else { continue };
-            setbacks.push(setback);
-            if is_vital {
+        actions: Vec<Action>,
+        refusal: &mut Option<Refusal>,
+    ) -> anyhow::Result<()> {
+        let mut first_error = None;
+        for action in actions {
+            let blocks_the_rest = matches!(action, Action::EnsureToken(_));
+            let Err(error) = self.take(action).await else { continue };
+            first_error.get_or_insert(error);
+            if blocks_the_rest {
                 break;
             }
         }
-        let Some(setback) = setbacks.first() else {
-            let has_cleared = self.engine.refusals.set(self.object, None);
-            let wake_at =
-                if has_acted || has_cleared { Some(Timestamp::MIN) } else { plan.requeue };
-            return Ok(wake_at
-                .map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()));
+        let Some(failed) = first_error else {
+            *refusal = None;
+            return Ok(());
         };
-        let message = format!("{}: {}", setback.attempt, setback.error);
-        let message = slipway_reconcile::journal::head(&message, 2048);
-        let refusal = Refusal::new(&message, &setback.error);
-        if refusal.is_some() && self.engine.refusals.set(self.object, refusal.as_ref()) {
-            self.record(KubeEvent::warning(&setback.reason, &message));
+        let message = journal::head(&format!("{}: {}", failed.attempt, failed.error), 2048);
+        let latest = Refusal::new(&message, &failed.error);
+        if latest.is_some() && latest != *refusal {
+            self.record(KubeEvent::warning(&failed.reason, &message));
+            *refusal = latest;
         }
         anyhow::bail!(message)
     }
@@ -134,7 +92,7 @@ impl<T: View> Apply<'_, T> {
                 Ok(())
             }
             Action::CreateCluster(cluster) => {
-                let created = self.create(&self.engine.clusters, cluster).await?;
+                let created = self.create(&self.engine.clusters.cache, cluster).await?;
                 created.iter().for_each(|view| self.engine.on_cluster(view));
                 Ok(())
             }
@@ -143,7 +101,7 @@ impl<T: View> Apply<'_, T> {
             }
             Action::DeleteCluster { cluster, skip_drain } => {
                 let key = Key::new(&self.object.key.namespace, &cluster.name);
-                self.delete(&self.engine.clusters, &key, &cluster).await?;
+                self.delete(&self.engine.clusters.cache, &key, &cluster).await?;
                 self.skip_drain(skip_drain).await
             }
             Action::PatchMetadata(metadata) => {
@@ -169,7 +127,7 @@ impl<T: View> Apply<'_, T> {
         if patch.get("spec").is_some() {
             patch["metadata"]["resourceVersion"] = cluster.version.to_string().into();
         }
-        let edited = self.merge(&self.engine.clusters, cluster, patch, event).await?;
+        let edited = self.merge(&self.engine.clusters.cache, cluster, patch, event).await?;
         edited.iter().for_each(|view| self.engine.on_cluster(view));
         Ok(())
     }

@@ -18,9 +18,7 @@ use slipway_resources::time::Saturating;
 use crate::auth::Auth;
 use crate::backoff::Instance;
 use crate::memory::Memory;
-use crate::observe::{
-    ChildKind, ChildView, ClusterView, PodView, current_head, first_unreadable, own_annotation,
-};
+use crate::observe::{ChildKind, ChildView, ClusterView, PodView, current_head, own_annotation};
 use crate::plan::{Action, Children, Plan, Refusal, child_actions, suffix};
 use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
@@ -46,11 +44,14 @@ pub struct Observed<'a> {
     pub now: Timestamp,
 }
 
-impl Observed<'_> {
-    pub fn unreadable(&self) -> Option<Box<str>> {
-        let children = self.children.iter().map(|(_, child)| &child.meta);
-        first_unreadable(&self.view.object, self.pods.iter().map(|pod| &pod.meta).chain(children))
-    }
+/// Why no plan can be made from the cluster and what it owns.
+pub fn unreadable(
+    view: &ClusterView,
+    pods: &[Arc<PodView>],
+    children: &Children,
+) -> Option<Box<str>> {
+    let children = children.iter().map(|(_, child)| &child.meta);
+    view.object.meta.first_unreadable(pods.iter().map(|pod| &pod.meta).chain(children))
 }
 
 struct ClusterPlanner<'a> {

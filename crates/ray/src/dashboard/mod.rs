@@ -85,8 +85,7 @@ impl Dashboards {
         let view = engine
             .clusters
             .get(key)
-            .pop()
-            .filter(|view| is_polled(view) && !engine.only_observes());
+            .filter(|view| is_polled(view) && engine.clusters.observe_only().is_none());
         let pods = view.as_ref().map(|view| engine.pods_of(&view.object)).unwrap_or_default();
         let head = current_head(&pods).filter(|head| head.is_ready());
         let cluster = view.as_ref().and_then(|view| ParsedCluster::read(&view.object));
@@ -112,7 +111,7 @@ impl Dashboards {
         head_state.observation = Some(Arc::new(observation));
         self.heads.lock().insert(key.clone(), head_state);
         if has_changed {
-            engine.wake_service_of(view);
+            engine.enqueue_service_of(view);
         }
         Some(if is_steady { WHILE_STEADY } else { WHILE_CHANGING })
     }
@@ -212,14 +211,14 @@ impl Poll<'_> {
                 )
             }
         };
-        let owner = self.view.service.as_ref().and_then(|key| self.engine.services.get(key).pop());
+        let owner = self.view.service.as_ref().and_then(|key| self.engine.services.get(key));
         owner.into_iter().for_each(|service| self.engine.record(&service.object, event.clone()));
         Ok(rejection)
     }
 
     /// If this fails the config is sent again, which Ray takes as no change.
     async fn annotate_accepted(&self, id: &str) {
-        let (clusters, cluster) = (&self.engine.clusters, &self.view.object);
+        let (clusters, cluster) = (&self.engine.clusters.cache, &self.view.object);
         let patch = json!({"metadata": {"annotations": {own_annotation::ACCEPTED: id}}});
         let objects = self.engine.kube.objects(clusters.resource(), &cluster.key.namespace);
         match objects.merge(&cluster.meta, patch).await {

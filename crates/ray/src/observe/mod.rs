@@ -4,17 +4,19 @@ mod child;
 pub mod own_annotation;
 mod pod;
 mod serve;
+mod view;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_reconcile::{Key, Meta, RawObject, View};
-use slipway_resources::ray::{API_VERSION, RayClusterStatus, RayServiceStatus, ServiceRecord};
+use slipway_reconcile::{Key, Meta, RawObject};
+use slipway_resources::ray::API_VERSION;
 
 pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
 pub use pod::{POD_SELECTOR, PodView, current_head};
 pub use serve::{ServeObservation, ServeState, config_id};
+pub use view::{ClusterView, RayStatus, RayView, ServiceView};
 
 /// What services and clusters have in common.
 #[derive(Clone, Debug)]
@@ -28,24 +30,6 @@ pub struct RayObject {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub spec: Value,
-}
-
-#[derive(Clone, Debug)]
-pub struct ServiceView {
-    pub object: RayObject,
-    pub status: RayServiceStatus,
-    /// Our block of the status, as it was before another client erased it.
-    erased_record: Option<ServiceRecord>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ClusterView {
-    pub object: RayObject,
-    pub status: RayClusterStatus,
-    /// The RayService that owns it.
-    pub service: Option<Key>,
-    /// Our block of the status, as it was before another client erased it.
-    erased_record: Option<ServiceRecord>,
 }
 
 impl RayObject {
@@ -105,117 +89,6 @@ impl RayObject {
             "blockOwnerDeletion": true,
         }])
     }
-}
-
-impl ServiceView {
-    pub fn record(&self) -> Option<&ServiceRecord> {
-        self.status.slipway.as_ref().or(self.erased_record.as_ref())
-    }
-
-    /// Moves `record` to the phase that the conditions show.
-    pub fn follow_conditions(&self, record: &mut ServiceRecord) {
-        let Self { object, status, .. } = self;
-        let phase = status.phase_by_conditions();
-        crate::record::follow_conditions(record, object.created, &status.conditions, phase);
-    }
-
-    /// The record that a plan starts from. Without a stored one, it is made from the conditions.
-    pub fn record_or_first(&self) -> ServiceRecord {
-        self.record().cloned().unwrap_or_else(|| {
-            let mut record = ServiceRecord::default();
-            self.follow_conditions(&mut record);
-            record
-        })
-    }
-}
-
-impl ClusterView {
-    /// Whether no RayService owns it. Only a bare cluster has a record, and is reported.
-    pub fn is_bare(&self) -> bool {
-        self.service.is_none()
-    }
-
-    pub fn record(&self) -> Option<&ServiceRecord> {
-        self.status.slipway.as_ref().or(self.erased_record.as_ref()).filter(|_| self.is_bare())
-    }
-
-    /// Moves `record` to the phase that the conditions show.
-    pub fn follow_conditions(&self, record: &mut ServiceRecord) {
-        let Self { object, status, .. } = self;
-        let phase = status.phase_by_conditions();
-        crate::record::follow_conditions(record, object.created, &status.conditions, phase);
-    }
-
-    /// The record that a plan starts from. Without a stored one, it is made from the conditions.
-    pub fn record_or_first(&self) -> ServiceRecord {
-        self.record().cloned().unwrap_or_else(|| {
-            let mut record = ServiceRecord::default();
-            self.follow_conditions(&mut record);
-            record
-        })
-    }
-}
-
-impl View for ServiceView {
-    type Spec = Value;
-    type Status = RayServiceStatus;
-
-    fn read(raw: RawObject<Value, RayServiceStatus>) -> Option<(Key, Self)> {
-        let (object, status) = RayObject::read("RayService", raw);
-        Some((object.key.clone(), Self { object, status, erased_record: None }))
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.object.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.object.meta
-    }
-
-    fn inherit(&mut self, previous: &Self) {
-        if self.status.slipway.is_none() {
-            self.erased_record = previous.record().cloned();
-        }
-    }
-}
-
-impl View for ClusterView {
-    type Spec = Value;
-    type Status = RayClusterStatus;
-
-    fn read(raw: RawObject<Value, RayClusterStatus>) -> Option<(Key, Self)> {
-        let service = owner_of(&raw).filter(|(kind, _)| *kind == "RayService").map(|(_, key)| key);
-        let (mut object, status) = RayObject::read("RayCluster", raw);
-        let annotations = own_annotation::unreadable(|key| object.annotation(key));
-        object.meta.unreadable = object.meta.unreadable.take().or(annotations);
-        Some((object.key.clone(), Self { object, status, service, erased_record: None }))
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.object.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.object.meta
-    }
-
-    fn inherit(&mut self, previous: &Self) {
-        if self.status.slipway.is_none() {
-            self.erased_record = previous.record().cloned();
-        }
-    }
-}
-
-/// Why no plan can be made from an object and what it owns. What is going no longer counts.
-pub fn first_unreadable<'a>(
-    object: &RayObject,
-    owned: impl IntoIterator<Item = &'a Meta>,
-) -> Option<Box<str>> {
-    let of_owned =
-        |meta: &Meta| Some(format!("{}: {}", meta.name, meta.unreadable.as_ref()?).into());
-    let mut owned = owned.into_iter().filter(|meta| !meta.deleting);
-    object.meta.unreadable.clone().or_else(|| owned.find_map(of_owned))
 }
 
 /// The kind and key of the controlling owner.

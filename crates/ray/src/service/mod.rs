@@ -17,7 +17,7 @@ use slipway_resources::ray::{self, RayServiceSpec, RayServiceStatus, ServiceReco
 use crate::backoff::{Backoffs, Instance};
 use crate::observe::{
     ClusterView, PodView, RayObject, ServeObservation, ServiceView, config_id, current_head,
-    first_unreadable, own_annotation,
+    own_annotation,
 };
 use crate::plan::{Action, Children, Plan, Refusal, remove_finalizer};
 use crate::record::{self, Reason, State};
@@ -34,15 +34,18 @@ pub struct Observed<'a> {
     pub now: Timestamp,
 }
 
-impl Observed<'_> {
-    pub fn unreadable(&self) -> Option<Box<str>> {
-        let owned_clusters = self.clusters.iter().filter(|cluster| !cluster.object().meta.deleting);
-        let pods = owned_clusters.clone().flat_map(|cluster| &cluster.pods).map(|pod| &pod.meta);
-        let children = self.children.iter().map(|(_, child)| &child.meta);
-        let owned =
-            owned_clusters.map(|cluster| &cluster.object().meta).chain(pods).chain(children);
-        first_unreadable(&self.view.object, owned)
-    }
+/// Why no plan can be made from the service and what it owns.
+pub fn unreadable(
+    view: &ServiceView,
+    clusters: &[OwnedCluster],
+    children: &Children,
+) -> Option<Box<str>> {
+    let clusters = clusters.iter().filter(|cluster| !cluster.object().meta.deleting);
+    let pods = clusters.clone().flat_map(|cluster| &cluster.pods).map(|pod| &pod.meta);
+    let children = children.iter().map(|(_, child)| &child.meta);
+    view.object
+        .meta
+        .first_unreadable(clusters.map(|it| &it.object().meta).chain(pods).chain(children))
 }
 
 /// One of a service's clusters.

@@ -2,7 +2,6 @@ use serde_json::json;
 use slipway_resources::lifecycle::Phase;
 
 use crate::observe::{APPLIED, ServeState, own_annotation};
-use crate::onlooker::Onlooker;
 use crate::testing::{CONFIG, GROUP, HEAD, World, service_manifest};
 
 const NEWER: &str = "applications: [{import_path: 'a:c'}]";
@@ -228,7 +227,8 @@ fn taking_over_repeats_no_event_that_observing_gave() {
     let (mut world, _) = serving();
     world.wait(600);
     world.patch("a", "/status", &json!({"slipway": null}));
-    let observed = Onlooker::default().record(&world.service());
+    let mut observed = Default::default();
+    world.service().follow_conditions(&mut observed);
     world.settle();
     let record = world.record();
     assert_eq!(

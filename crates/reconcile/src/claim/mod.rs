@@ -21,7 +21,7 @@ use slipway_resources::status::Rejection;
 
 pub use self::demand::{Demand, pod_requests};
 pub use self::step::{resize, step};
-pub use self::watches::{ClassView, QueueChange, QueueSnapshot, QueueWatches};
+pub use self::watches::{ClassView, QueueSnapshot, QueueWatches};
 use crate::Meta;
 
 /// What the claim depends on, of the object that holds it.

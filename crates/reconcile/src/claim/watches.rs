@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use slipway_messages::internal::{Decision, Identity};
+use slipway_messages::internal::Decision;
 use slipway_resources::demand::Resources;
-use slipway_runtime::Bus;
 
 use crate::{
-    ApiError, Cache, Change, Coverage, Key, Kube, Meta, Namespaces, QueueView, RawObject, View,
+    ApiError, Cache, Controller, Coverage, Driver, Key, Manager, Meta, QueueView, RawObject, View,
+    Work,
 };
 
 /// What the watches hold for one workload.
@@ -43,17 +43,6 @@ impl QueueSnapshot {
     }
 }
 
-/// Which workloads must be planned again.
-#[derive(Clone, Copy)]
-pub enum QueueChange<'a> {
-    /// All of them, since a Queue has changed.
-    All,
-    /// Those in this namespace, since one of its LimitRanges has changed.
-    Namespace(&'a str),
-    /// This one, since it has a new decision.
-    Workload(&'a Identity),
-}
-
 pub struct QueueWatches {
     queues: Cache<QueueView>,
     limit_ranges: Cache<LimitRangeView>,
@@ -76,20 +65,6 @@ impl Default for QueueWatches {
 }
 
 impl QueueWatches {
-    pub async fn synced(&self) {
-        tokio::join!(
-            self.queues.synced_or_absent(),
-            self.limit_ranges.synced(),
-            self.priority_classes.synced(),
-            self.runtime_classes.synced(),
-        );
-    }
-
-    pub fn readiness(&self) -> Result<(), String> {
-        self.queues.readiness().and(self.limit_ranges.readiness())?;
-        self.priority_classes.readiness().and(self.runtime_classes.readiness())
-    }
-
     /// Drops the decision of a workload that is gone.
     pub fn forget(&self, uid: &str) {
         self.decisions.lock().remove(uid);
@@ -97,12 +72,11 @@ impl QueueWatches {
 
     pub async fn snapshot(
         &self,
-        kube: &Kube,
-        namespaces: &Namespaces,
+        driver: &Driver,
         namespace: &str,
         uid: &str,
     ) -> Result<QueueSnapshot, ApiError> {
-        let labels = namespaces.labels(kube, namespace).await?;
+        let labels = driver.namespaces.labels(&driver.kube, namespace).await?;
         let ranges = self.limit_ranges.get(&Key::new(namespace, ""));
         let default_requests = ranges.iter().rev().flat_map(|it| it.default_requests.clone());
         Ok(QueueSnapshot {
@@ -114,38 +88,49 @@ impl QueueWatches {
         })
     }
 
-    /// Runs the watches for ever. A decision is kept only for a workload that `is_known`.
-    pub async fn watch(
-        &self,
-        kube: &Kube,
-        bus: &Bus,
-        is_known: impl Fn(&Identity) -> bool,
-        enqueue: impl Fn(QueueChange),
+    /// Adds the watches to the manager. A change enqueues the workloads that it bears on, of those
+    /// for which `is_active` holds.
+    pub fn start<'a, T: Work>(
+        &'a self,
+        manager: &mut Manager<'a>,
+        controllers: &'a [Arc<Controller<T>>],
+        is_active: fn(&T) -> bool,
     ) {
+        let enqueue_in = move |namespace: &str| {
+            controllers.iter().for_each(|controller| controller.enqueue_in(namespace, is_active));
+        };
         let previous = Mutex::new(Vec::new());
-        let on_queue = |_| {
+        manager.watch(&self.queues, "", move |_| {
             let queues = self.queues.get(&Key::default());
             let before = std::mem::replace(&mut *previous.lock(), queues.clone());
             if !QueueView::are_alike(&before, &queues) {
-                enqueue(QueueChange::All);
+                controllers.iter().for_each(|controller| controller.enqueue_all(is_active));
             }
-        };
-        let on_limit_range = |it: Change<_>| enqueue(QueueChange::Namespace(&it.key.namespace));
-        let receive_decisions = async {
-            let Ok(mut decisions) = bus.subscribe::<Decision>().await else { return };
-            while let Some(decision) = decisions.next().await {
-                if is_known(&decision.object) {
-                    self.decisions.lock().insert(decision.object.uid.clone(), decision.clone());
-                    enqueue(QueueChange::Workload(&decision.object));
-                }
+        });
+        manager.on_namespace_change(enqueue_in);
+        manager.watch(&self.limit_ranges, "", move |change| enqueue_in(&change.key.namespace));
+        manager.watch(&self.priority_classes, "", drop);
+        manager.watch(&self.runtime_classes, "", drop);
+        manager.spawn(self.receive_decisions(manager.driver, controllers));
+    }
+
+    async fn receive_decisions<T: Work>(
+        &self,
+        driver: &Driver,
+        controllers: &[Arc<Controller<T>>],
+    ) {
+        let Ok(mut decisions) = driver.context.bus().subscribe::<Decision>().await else { return };
+        while let Some(decision) = decisions.next().await {
+            let about = &decision.object;
+            let key = Key::new(&about.namespace, &about.name);
+            let controller =
+                controllers.iter().find(|it| it.is_for(&about.api_version, &about.kind));
+            if let Some(controller) = controller
+                && controller.get(&key).is_some_and(|it| it.meta().uid == about.uid)
+            {
+                self.decisions.lock().insert(about.uid.clone(), decision);
+                controller.enqueue(key);
             }
-        };
-        tokio::select! {
-            () = self.queues.watch(kube, "", on_queue) => {}
-            () = self.limit_ranges.watch(kube, "", on_limit_range) => {}
-            () = self.priority_classes.watch(kube, "", drop) => {}
-            () = self.runtime_classes.watch(kube, "", drop) => {}
-            () = receive_decisions => {}
         }
     }
 }

@@ -8,10 +8,10 @@ use slipway_resources::queue::Placement;
 
 use super::Apply;
 use super::results::ActionResult;
+use crate::engine::resource_of;
 use crate::memory::{ObjectId, RefusalKind};
 use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
 use crate::plan::{Action, Slot, extra_id};
-use crate::service::resource_of;
 
 /// How the API server names what denied a request.
 const ADMISSION: [&str; 2] = ["admission webhook", "AdmissionPolicy"];
@@ -23,7 +23,7 @@ impl Apply<'_> {
         action: Action,
     ) -> Result<ActionResult, ApiError> {
         let Some(job) = self.job else { return Ok(ActionResult::Nothing) };
-        let (replicas, options) = (self.replicas(), &self.engine.rules.options);
+        let (replicas, options) = (self.reconciler.replicas(), &self.engine.rules.options);
         let name = |(role, index): Slot| job.pod_name(job.roles[role].replica(index));
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
@@ -51,9 +51,9 @@ impl Apply<'_> {
                 let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
                 let key = Key::new(&self.key.namespace, &name);
                 let id = ObjectId { kind: job.kind.kind(), name };
-                let done = self.create_owned(&self.controller.jobs, id, &run, view).await;
+                let done = self.create_owned(&self.reconciler.jobs.cache, id, &run, view).await;
                 // The cache has it from the answer, so the watch will not call it news.
-                self.controller.enqueue(key);
+                self.reconciler.jobs.enqueue(key);
                 done
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
@@ -147,7 +147,7 @@ impl Apply<'_> {
 
     async fn create_shared(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
         let (id, resource) = (extra_id(extra), resource_of(extra.kind));
-        let objects = self.engine.kube.objects(&resource, &self.key.namespace);
+        let objects = self.engine.driver.kube.objects(&resource, &self.key.namespace);
         let made = match objects.get::<IgnoredAny>(extra.name()).await {
             Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),

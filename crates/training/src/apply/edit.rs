@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, Cache, Key, Meta};
 
+use crate::engine::Engine;
 use crate::observe::{FINALIZER, GATE, PodView};
 use crate::plan::Edit;
-use crate::service::Engine;
 
 pub async fn edit_pod(
     engine: &Engine,
@@ -24,7 +24,7 @@ pub(super) async fn patch_pod(
     pod: &Meta,
     patch: Value,
 ) -> Result<(), ApiError> {
-    let pods = engine.kube.objects(cache.resource(), &key.namespace);
+    let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
     let latest = match pods.patch(pod, patch).await {
         Ok(edited) => Some(edited),
         // That very pod is gone, though another may have its name.

@@ -63,7 +63,7 @@ impl Apply<'_> {
         is_wanted: impl Fn(&Event) -> bool,
     ) -> Result<HashMap<String, Event>, ApiError> {
         let resource = ApiResource::erase::<Event>(&());
-        let events = self.engine.kube.objects(&resource, &self.key.namespace);
+        let events = self.engine.driver.kube.objects(&resource, &self.key.namespace);
         let mut query = ListParams::default().fields(fields).limit(PAGE_SIZE);
         let mut latest = HashMap::<String, Event>::new();
         loop {

@@ -20,7 +20,7 @@ impl Apply<'_> {
         nodes: Vec<String>,
     ) -> Vec<(String, Timestamp, Option<Heartbeat>)> {
         let resource = ApiResource::erase::<Lease>(&());
-        let leases = &self.engine.kube.objects(&resource, NAMESPACE);
+        let leases = &self.engine.driver.kube.objects(&resource, NAMESPACE);
         let read = |node: String| async move {
             let read_at = Timestamp::now();
             let lease = leases.get::<Lease>(&node).await.inspect_err(|error| {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_frameworks::{CRON_NAME_LABEL, Job};
-use slipway_reconcile::{Key, Meta, RawObject, View};
+use slipway_reconcile::{Key, Meta, RawObject, View, Work};
 use slipway_resources::changes::RERUN_OF;
 use slipway_resources::claim::Grant;
 use slipway_resources::kinds::JobKind;
-use slipway_resources::status::{JobRecord, JobStatus};
+use slipway_resources::status::{JobRecord, JobStatus, SET_ASIDE};
 
 #[derive(Clone, Debug)]
 pub struct JobView {
@@ -58,6 +58,24 @@ impl JobView {
 
     pub fn is_finished(&self) -> bool {
         self.record().is_some_and(|record| record.phase.is_finished())
+    }
+}
+
+impl Work for JobView {
+    fn generation(&self) -> i64 {
+        self.generation
+    }
+
+    fn status(&self) -> &JobStatus {
+        &self.status
+    }
+
+    fn has_record(status: &JobStatus) -> bool {
+        status.slipway.is_some()
+    }
+
+    fn is_set_aside(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.type_ == SET_ASIDE)
     }
 }
 

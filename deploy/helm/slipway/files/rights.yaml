@@ -16,7 +16,7 @@ admission:
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
     - {group: "", resources: [pods], verbs: [list]}
-    - &events {group: "", resources: [events], verbs: [create]}
+    - &events {group: events.k8s.io, resources: [events], verbs: [create, patch]}
   home: &leases
     - &lease {group: coordination.k8s.io, resources: [leases], verbs: [get, list, watch, create, update]}
 
@@ -39,7 +39,8 @@ training:
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
-    - &events-and-warnings {group: "", resources: [events], verbs: [list, create]}
+    - *events
+    - &warnings {group: "", resources: [events], verbs: [list]}
     - {group: scheduling.volcano.sh, resources: [podgroups], verbs: &own [get, list, watch, create, patch, delete], when: gangs}
     - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *own, when: gangs}
     - {group: scheduling.sigs.k8s.io, resources: [podgroups], verbs: *own, when: gangs}
@@ -57,7 +58,7 @@ ray:
   cluster: [*namespaces, *crds, *rivals, *rivals-rights]
   served:
     - {group: ray.io, resources: [rayservices], verbs: [get, list, watch, patch]}
-    - {group: ray.io, resources: [rayclusters], verbs: *own, when: running}
+    - {group: ray.io, resources: [rayclusters], verbs: *own}
     - {group: ray.io, resources: [rayservices/status, rayclusters/status], verbs: [update, patch]}
     - {group: ray.io, resources: [rayservices/finalizers, rayclusters/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services, serviceaccounts], verbs: *own, when: running}
@@ -65,7 +66,8 @@ ray:
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
     - {group: "", resources: [pods/proxy], verbs: [get, update], when: proxy}
     - {group: "", resources: [pods/resize], verbs: [patch]}
-    - *events-and-warnings
+    - *events
+    - *warnings
   invited:
     - {group: "", resources: [secrets], verbs: [get, create], when: running}
   home: *leases

@@ -34,7 +34,14 @@ impl World {
     fn tails(&mut self, taken: &mut BTreeMap<String, u32>) -> Vec<(String, u32, Run)> {
         let plan = self.plan_from(&self.view, &self.pods);
         let pods = Vec::from_iter(self.pods.values().cloned().map(Arc::new));
-        let wanted = tails::wanted(self.job(), &self.record().attempts, &plan, &pods, taken);
+        let wanted = tails::wanted(
+            self.job(),
+            &self.record().attempts,
+            &plan.actions,
+            &plan.ended,
+            &pods,
+            taken,
+        );
         wanted.into_iter().map(|it| (it.log.pod, it.log.attempt, it.run)).collect()
     }
 }

@@ -1,0 +1,179 @@
+//! The RayCluster reconciler. Its leader also polls the heads' dashboards and looks up warnings.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use slipway_messages::internal::Report;
+use slipway_reconcile::{Change, Key, ObserveOnly, Pass, Reconciler, slow_start};
+use slipway_resources::ray::RayClusterStatus;
+use slipway_runtime::Term;
+
+use crate::apply::{self, Apply};
+use crate::dashboard::Dashboards;
+use crate::engine::Engine;
+use crate::memory::Memory;
+use crate::observe::{ClusterView, PodView, RayObject};
+use crate::plan::{Action, Children, Plan};
+use crate::render::ParsedCluster;
+use crate::{cluster, report, unwatched};
+
+/// A poll only waits on a socket, so those that hang leave room for all others.
+const CONCURRENT_POLLS: usize = 4096;
+/// Few, so that they leave most requests to the passes.
+const CONCURRENT_WARNING_LOOKUPS: usize = 4;
+
+pub struct ClusterReconciler {
+    pub engine: Arc<Engine>,
+    pub dashboards: Arc<Dashboards>,
+    pub domain: String,
+}
+
+pub struct Observation {
+    pods: Vec<Arc<PodView>>,
+    children: Children,
+    shares_storage: bool,
+}
+
+impl Reconciler for ClusterReconciler {
+    type Object = ClusterView;
+    type Observation = Observation;
+    type Action = Action;
+    type State = Memory;
+
+    /// Only history needs a cluster's record, so an outdated CRD must not keep it from its pods.
+    const NEEDS_RECORD: bool = false;
+
+    async fn observe(&self, pass: &mut Pass<'_, Self>) -> anyhow::Result<Observation> {
+        let cluster = &pass.object.object;
+        unwatched::recover(&self.engine, &pass.object).await?;
+        pass.state.last_warning = self.engine.pod_facts.get(cluster).last_warning;
+        Ok(Observation {
+            pods: self.engine.pods_of(cluster),
+            children: self.engine.children_of(cluster),
+            shares_storage: cluster.meta.deleting && self.shares_storage(cluster),
+        })
+    }
+
+    fn unreadable(&self, pass: &Pass<Self>, observation: &Observation) -> Option<Box<str>> {
+        cluster::unreadable(&pass.object, &observation.pods, &observation.children)
+    }
+
+    fn plan(
+        &self,
+        pass: &mut Pass<Self>,
+        observation: &Observation,
+        now: Timestamp,
+    ) -> Plan<RayClusterStatus> {
+        let refusal = pass.state.refusal.clone();
+        let observed = cluster::Observed {
+            view: &pass.object,
+            pods: &observation.pods,
+            children: &observation.children,
+            refusal: refusal.as_ref(),
+            shares_storage: observation.shares_storage,
+            domain: &self.domain,
+            now,
+        };
+        cluster::plan(&observed, pass.state)
+    }
+
+    fn on_confirmed(
+        &self,
+        pass: &mut Pass<Self>,
+        before: &ClusterView,
+        _: &Observation,
+        plan: &mut Plan<RayClusterStatus>,
+    ) {
+        // The watch does not notify of our own writes.
+        if pass.object.object.meta.version != before.object.meta.version {
+            self.engine.enqueue_service_of(&pass.object);
+        }
+        apply::clear_obsolete_refusal(plan, pass.state);
+    }
+
+    async fn act(
+        &self,
+        pass: &mut Pass<'_, Self>,
+        _: &Observation,
+        actions: Vec<Action>,
+    ) -> anyhow::Result<()> {
+        let engine = &self.engine;
+        let apply = Apply { engine, cache: &engine.clusters.cache, object: &pass.object.object };
+        apply.act(actions, &mut pass.state.refusal).await
+    }
+
+    fn report(&self, view: &ClusterView, _: Option<&Observation>) -> Option<Report> {
+        report::of(view)
+    }
+
+    fn manifest(&self, _: &Key, view: &ClusterView) -> Value {
+        report::redacted(view)
+    }
+
+    fn observe_only(
+        &self,
+        _: &Key,
+        view: &ClusterView,
+        _: &ObserveOnly,
+        memory: &mut Memory,
+    ) -> Option<ClusterView> {
+        view.is_bare().then(|| view.with_observed_record(&mut memory.observed_record))
+    }
+
+    fn on_change(&self, change: &Change<ClusterView>) {
+        if change.gone {
+            self.engine.pod_facts.forget(&change.object.object);
+        }
+        self.engine.on_cluster(&change.object);
+    }
+
+    async fn lead(&self, _: &Term) {
+        let Engine { clusters, poll_queue, warning_queue, .. } = &*self.engine;
+        self.dashboards.forget_all();
+        let poll = |key| {
+            let engine = self.engine.clone();
+            let dashboards = self.dashboards.clone();
+            async move { Ok(dashboards.poll(&engine, &key).await) }
+        };
+        let look_up = |key| {
+            let engine = self.engine.clone();
+            async move {
+                look_up_warning(&engine, key).await;
+                Ok(None)
+            }
+        };
+        let poll_all = || clusters.cache.keys().into_iter().for_each(|key| poll_queue.enqueue(key));
+        tokio::join!(
+            poll_queue.run(CONCURRENT_POLLS, || clusters.cache.keys(), poll),
+            warning_queue.run(CONCURRENT_WARNING_LOOKUPS, Vec::new, look_up),
+            clusters.on_ownership_change(poll_all),
+        );
+    }
+}
+
+impl ClusterReconciler {
+    /// Whether an orphaned head, or another cluster of the namespace, has the same keys in Redis.
+    fn shares_storage(&self, cluster: &RayObject) -> bool {
+        let storage = |of: &RayObject| ParsedCluster::read(of)?.storage();
+        let Some(own) = storage(cluster) else { return false };
+        let has_head = |of: &RayObject| self.engine.pods.get(&of.key).iter().any(|pod| pod.is_head);
+        let all = self.engine.clusters.cache.starting_with(&Key::new(&cluster.key.namespace, ""));
+        let mut users =
+            all.iter().map(|it| &it.object).filter(|it| !it.meta.deleting || has_head(it));
+        users.any(|user| storage(user).as_ref() == Some(&own))
+    }
+}
+
+/// Looks up the kubelet's warnings about the pod that the cluster waits for.
+async fn look_up_warning(engine: &Engine, key: Key) -> Option<()> {
+    let pod = engine.pod_facts.get(&engine.clusters.get(&key)?.object).last_warning?.pod;
+    let warning = slow_start::last_warning(&engine.kube, &key.namespace, &pod).await;
+    engine.pod_facts.edit(&engine.clusters.get(&key)?.object, |facts| {
+        if let Some(last) = facts.last_warning.as_mut().filter(|last| last.pod.uid == pod.uid) {
+            last.warning = warning;
+        }
+    });
+    engine.clusters.enqueue(key);
+    Some(())
+}

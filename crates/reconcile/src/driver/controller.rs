@@ -1,0 +1,165 @@
+//! One kind's cache and work queue, and what a reconciler may ask of the driver for that kind.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::core::ApiResource;
+use serde::de::IgnoredAny;
+use slipway_messages::internal::{Identity, Manifest, Report};
+use slipway_resources::lifecycle::Attempt;
+
+use super::Driver;
+use super::reconciler::{Reconciler, Work};
+use crate::ownership::Ownership;
+use crate::reporter::Update;
+use crate::{ApiError, Cache, Key, KubeEvent, Meta, Objects, ObserveOnly, RawObject, WorkQueue};
+
+pub struct Controller<T> {
+    pub driver: Arc<Driver>,
+    pub cache: Cache<T>,
+    pub(super) queue: WorkQueue<Key>,
+    pub(super) ownership: Ownership,
+}
+
+/// The version of an object to report, and what goes with it.
+pub(super) struct Reported<'a, R: Reconciler> {
+    pub key: &'a Key,
+    pub namespace_uid: &'a str,
+    pub object: &'a R::Object,
+    pub observation: Option<&'a R::Observation>,
+    pub ended: &'a [Attempt],
+    pub deleted_at: Option<Timestamp>,
+}
+
+impl<T: Work> Controller<T> {
+    /// `queue` labels the work queue's metrics.
+    pub fn new(driver: &Arc<Driver>, resource: ApiResource, queue: &str) -> Arc<Self> {
+        let ownership = driver.ownership.of(resource.clone());
+        Self::with_ownership(driver, resource, queue, ownership)
+    }
+
+    /// A controller of another kind, which Slipway runs exactly when it runs this one.
+    pub fn dependent<U: Work>(&self, resource: ApiResource, queue: &str) -> Arc<Controller<U>> {
+        Controller::with_ownership(&self.driver, resource, queue, self.ownership.clone())
+    }
+
+    fn with_ownership(
+        driver: &Arc<Driver>,
+        resource: ApiResource,
+        queue: &str,
+        ownership: Ownership,
+    ) -> Arc<Self> {
+        let queue = WorkQueue::new(driver.metrics.queue(queue));
+        Arc::new(Self { driver: driver.clone(), cache: Cache::new(resource), queue, ownership })
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.cache.get(key).pop()
+    }
+
+    /// The object's metadata from an uncached read.
+    pub async fn latest(&self, key: &Key) -> Result<Option<Meta>, ApiError> {
+        let found = self.api(key).get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await?;
+        Ok(found.map(|object| object.meta()))
+    }
+
+    /// The API of the kind in the key's namespace.
+    pub fn api<'a>(&'a self, key: &'a Key) -> Objects<'a> {
+        self.driver.kube.objects(self.cache.resource(), &key.namespace)
+    }
+
+    pub fn enqueue(&self, key: Key) {
+        self.queue.enqueue(key);
+    }
+
+    /// Enqueues the cached objects that match.
+    pub fn enqueue_all(&self, matches: impl Fn(&T) -> bool) {
+        let is_match = |key: &Key| self.get(key).is_some_and(|object| matches(&object));
+        self.cache.keys().into_iter().filter(is_match).for_each(|key| self.enqueue(key));
+    }
+
+    /// Enqueues the cached objects of one namespace that match.
+    pub fn enqueue_in(&self, namespace: &str, matches: impl Fn(&T) -> bool) {
+        for object in self.cache.starting_with(&Key::new(namespace, "")) {
+            if matches(&object) {
+                self.enqueue(Key::new(namespace, &object.meta().name));
+            }
+        }
+    }
+
+    pub fn is_for(&self, api_version: &str, kind: &str) -> bool {
+        let resource = self.cache.resource();
+        resource.api_version == api_version && resource.kind == kind
+    }
+
+    /// Whether the child's controlling owner is of this kind.
+    pub fn owns(&self, child: &Meta) -> bool {
+        child.owner.as_ref().is_some_and(|owner| self.is_for(&owner.api_version, &owner.kind))
+    }
+
+    /// `None` while Slipway runs the kind.
+    pub fn observe_only(&self) -> Option<ObserveOnly> {
+        self.ownership.observe_only()
+    }
+
+    /// Calls `notify` whenever [`Self::observe_only`] changes. It never returns.
+    pub async fn on_ownership_change(&self, notify: impl Fn()) {
+        self.ownership.watch(notify).await;
+    }
+
+    pub fn record(&self, key: &Key, object: &Meta, event: KubeEvent) {
+        self.driver.recorder.record(self.cache.resource(), key, object, event);
+    }
+
+    /// Reports an object outside a pass, as when it is gone. The driver reports every pass itself.
+    pub fn report<R: Reconciler<Object = T>>(
+        &self,
+        reconciler: &R,
+        key: &Key,
+        object: &T,
+        ended: &[Attempt],
+        deleted_at: Option<Timestamp>,
+    ) {
+        let namespace_uid = &self.driver.namespaces.cached_uid(&key.namespace);
+        let reported =
+            Reported { key, namespace_uid, object, observation: None, ended, deleted_at };
+        self.submit(reconciler, reported);
+    }
+
+    pub(super) fn submit<R: Reconciler<Object = T>>(&self, reconciler: &R, reported: Reported<R>) {
+        let Reported { key, namespace_uid, object, observation, ended, deleted_at } = reported;
+        let Meta { uid, version, .. } = object.meta();
+        let cluster = self.driver.context.cluster_name();
+        let report = || {
+            let mut report = reconciler.report(object, observation)?;
+            // The status has these attempts without their last lines of output.
+            for attempt in &mut report.attempts {
+                let is_same = |it: &&Attempt| it.pod == attempt.pod && it.number == attempt.number;
+                ended.iter().find(is_same).into_iter().for_each(|full| attempt.clone_from(full));
+            }
+            let identity = Identity {
+                cluster: cluster.to_owned(),
+                namespace: key.namespace.clone(),
+                namespace_uid: namespace_uid.to_owned(),
+                name: key.name.clone(),
+                uid: uid.clone(),
+                api_version: self.cache.resource().api_version.clone(),
+                kind: self.cache.resource().kind.clone(),
+            };
+            Some(Report { object: identity, version: *version, deleted_at, ..report })
+        };
+        let manifest = || {
+            let text = reconciler.manifest(key, object).to_string();
+            Manifest::new(cluster, uid, object.generation(), &text)
+        };
+        self.driver.reporter.submit(Update {
+            uid,
+            version: *version,
+            generation: object.generation(),
+            deleted: deleted_at.is_some(),
+            ended,
+            report: &report,
+            manifest: &manifest,
+        });
+    }
+}

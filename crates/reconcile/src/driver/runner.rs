@@ -1,0 +1,155 @@
+//! Runs one reconciler against the real cluster: its watch, its passes and its reports.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+use slipway_resources::lifecycle::Attempt;
+use slipway_runtime::{Term, job_span};
+use tracing::Instrument;
+
+use super::Driver;
+use super::controller::{Controller, Reported};
+use super::pass::{Backend, reconcile};
+use super::reconciler::{Pass, Reconciler, State};
+use crate::{ApiError, Change, Key, KubeEvent, ObserveOnly, View, set_aside};
+
+pub(super) struct Runner<R: Reconciler> {
+    controller: Arc<Controller<R::Object>>,
+    reconciler: Arc<R>,
+    /// By UID. A pass takes its object's state out, and puts it back when it ends.
+    states: Mutex<HashMap<String, R::State>>,
+}
+
+impl<R: Reconciler + 'static> Runner<R> {
+    pub fn new(controller: Arc<Controller<R::Object>>, reconciler: Arc<R>) -> Arc<Self> {
+        Arc::new(Self { controller, reconciler, states: Mutex::default() })
+    }
+
+    pub fn on_change(&self, change: Change<R::Object>) {
+        let Change { key, object, gone } = &change;
+        if *gone {
+            let mut state = self.states.lock().remove(&object.meta().uid).unwrap_or_default();
+            let observed = (self.controller.observe_only())
+                .and_then(|why| self.reconciler.observe_only(key, object, &why, &mut state));
+            let object = observed.as_ref().unwrap_or(object);
+            let ended = self.reconciler.on_deleted(key, object);
+            self.controller.report(&*self.reconciler, key, object, &ended, Some(Timestamp::now()));
+        }
+        self.reconciler.on_change(&change);
+        self.controller.enqueue(change.key);
+    }
+
+    /// Works for one term as leader, until it is dropped.
+    pub async fn lead(self: Arc<Self>, term: Term) {
+        let Self { controller, reconciler, states } = &*self;
+        let Driver { context, kube, reporter, .. } = &*controller.driver;
+        states.lock().clear();
+        let all_keys = || [controller.cache.keys(), reconciler.child_keys()].concat();
+        let enqueue = |keys: Vec<Key>| keys.into_iter().for_each(|key| controller.enqueue(key));
+        tokio::join!(
+            biased;
+            reconciler.lead(&term),
+            controller.queue.run(R::CONCURRENT_PASSES, all_keys, |key| self.clone().handle(key)),
+            controller.on_ownership_change(|| enqueue(all_keys())),
+            reporter.resync(context, kube, controller.cache.resource(), || {
+                enqueue(controller.cache.keys());
+            }),
+        );
+    }
+
+    async fn handle(self: Arc<Self>, key: Key) -> anyhow::Result<Option<Duration>> {
+        let object = self.controller.get(&key);
+        let uid = object.as_ref().map(|object| object.meta().uid.clone()).unwrap_or_default();
+        let mut state = self.states.lock().remove(&uid).unwrap_or_default();
+        let observe_only = self.controller.observe_only();
+        let cleaned = match observe_only {
+            Some(ObserveOnly::Flag) => Ok(()),
+            _ => self.reconciler.clean_up(&key, object.as_deref(), &mut state).await,
+        };
+        let Some(object) = object else { return cleaned.map(|()| None) };
+        let pass = self.run_pass(&key, object, observe_only, &mut state);
+        let requeue = pass.instrument(job_span(&uid, "reconcile")).await;
+
+        // Checked under the lock, so that a deletion's `on_change` cannot come in between.
+        let mut states = self.states.lock();
+        if !state.is_empty() && self.controller.get(&key).is_some_and(|it| it.meta().uid == uid) {
+            states.insert(uid, state);
+        }
+        cleaned.and(requeue)
+    }
+
+    async fn run_pass(
+        &self,
+        key: &Key,
+        object: Arc<R::Object>,
+        observe_only: Option<ObserveOnly>,
+        state: &mut R::State,
+    ) -> anyhow::Result<Option<Duration>> {
+        let Driver { kube, namespaces, .. } = &*self.controller.driver;
+        // Read first, so that nothing can fail between a status write and its report.
+        let namespace_uid = &namespaces.uid(kube, &key.namespace).await?;
+        let Some(why) = observe_only else {
+            let pass = &mut Pass { key, namespace_uid, object, state };
+            return reconcile(&*self.reconciler, self, pass).await;
+        };
+        let observed = self.reconciler.observe_only(key, &object, &why, state);
+        if let Some(object) = observed.as_ref().filter(|it| it.meta().unreadable.is_none()) {
+            let reported = Reported {
+                key,
+                namespace_uid,
+                object,
+                observation: None,
+                ended: &[],
+                deleted_at: None,
+            };
+            self.controller.submit(&*self.reconciler, reported);
+        }
+        Ok(None)
+    }
+}
+
+impl<R: Reconciler> Backend<R> for Runner<R> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn latest_version(&self, pass: &Pass<'_, R>) -> Result<Option<u64>, ApiError> {
+        Ok(self.controller.latest(pass.key).await?.map(|meta| meta.version))
+    }
+
+    async fn write_status(
+        &self,
+        pass: &Pass<'_, R>,
+        status: &<R::Object as View>::Status,
+    ) -> Result<Option<Arc<R::Object>>, ApiError> {
+        match self.controller.api(pass.key).write_status(pass.object.meta(), json!(status)).await {
+            Err(error) if error.is_stale() => Ok(None),
+            written => Ok(self.controller.cache.insert(written?)),
+        }
+    }
+
+    async fn set_aside(&self, pass: &Pass<'_, R>, why: Option<&str>) -> Result<(), ApiError> {
+        let api = self.controller.api(pass.key);
+        set_aside::update(&api, pass.object.meta(), why, |event| self.record(pass, event)).await
+    }
+
+    fn record(&self, pass: &Pass<R>, event: KubeEvent) {
+        self.controller.record(pass.key, pass.object.meta(), event);
+    }
+
+    fn report(&self, pass: &Pass<R>, observation: &R::Observation, ended: &[Attempt]) {
+        let reported = Reported {
+            key: pass.key,
+            namespace_uid: pass.namespace_uid,
+            object: &*pass.object,
+            observation: Some(observation),
+            ended,
+            deleted_at: None,
+        };
+        self.controller.submit(&*self.reconciler, reported);
+    }
+}

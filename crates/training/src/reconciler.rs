@@ -1,0 +1,280 @@
+//! The reconciler of one training kind: it gathers what a plan needs, and applies the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use slipway_frameworks::{CRON_NAME_LABEL, Checked, Job};
+use slipway_messages::internal::Report;
+use slipway_reconcile::{
+    Change, Controller, Key, Meta, ObserveOnly, Pass, Plan, Reconciler, unfinished_pods,
+};
+use slipway_resources::kinds::JobKind;
+use slipway_resources::lifecycle::Attempt;
+use slipway_resources::status::JobStatus;
+use slipway_runtime::Term;
+
+use crate::apply::Apply;
+use crate::engine::{Engine, Replicas};
+use crate::log_reads::LogReads;
+use crate::memory::Memory;
+use crate::observe::{JobView, Outage, PodView};
+use crate::orphans::Orphans;
+use crate::plan::{self, Action, Children, Observed};
+use crate::unlabeled::UnlabeledPods;
+use crate::{report, tails};
+
+pub struct JobReconciler {
+    pub engine: Arc<Engine>,
+    pub kind: &'static JobKind,
+    pub jobs: Arc<Controller<JobView>>,
+    pub orphans: Orphans,
+    pub unlabeled: UnlabeledPods,
+    pub log_reads: LogReads,
+}
+
+pub struct Observation {
+    manifest: Value,
+    checked: Checked,
+    children: Children,
+    is_stored: bool,
+}
+
+impl Reconciler for JobReconciler {
+    type Object = JobView;
+    type Observation = Observation;
+    type Action = Action;
+    type State = Memory;
+
+    async fn observe(&self, pass: &mut Pass<'_, Self>) -> anyhow::Result<Observation> {
+        let Engine { driver, queueing, rules, .. } = &*self.engine;
+        let key = pass.key;
+        // No plan may take such a pod for gone, even if `clean_up` has failed to find it.
+        self.restore_labels(key).await?;
+        let pods = self.replicas().pods.get(key);
+        let manifest = pass.object.manifest(self.kind);
+        let mut checked = slipway_frameworks::check_with(self.kind, &manifest, &rules.options);
+        // A changed setting must not take host names away from pods that rely on them.
+        if let Some(job) = &mut checked.job
+            && let Some(pod) = pods.iter().find(|p| p.meta.is_owned_by(&job.uid) && p.is_replica())
+        {
+            job.network = pod.network;
+        }
+        let pods = pass.state.exit_logs.quote(&self.engine, &key.namespace, pods).await;
+        let job = &pass.object.meta;
+        let children = Children {
+            outages: self.outages(&pods),
+            queueing: queueing.snapshot(driver, &key.namespace, &job.uid).await?,
+            pods,
+            ..self.other_children(key, checked.job.as_ref()).await
+        };
+        let is_stored = self.is_stored(&key.namespace, job);
+        Ok(Observation { manifest, checked, children, is_stored })
+    }
+
+    fn plan(
+        &self,
+        pass: &mut Pass<Self>,
+        observation: &Observation,
+        now: Timestamp,
+    ) -> Plan<JobStatus, Action> {
+        let plan = plan::plan(&Observed {
+            kind: self.kind,
+            view: &pass.object,
+            manifest: &observation.manifest,
+            checked: &observation.checked,
+            children: &observation.children,
+            memory: pass.state,
+            stored: observation.is_stored,
+            rules: &self.engine.rules,
+            now,
+        });
+        Plan {
+            status: plan.status.unwrap_or_else(|| JobStatus::clone(&pass.object.status)),
+            actions: plan.actions,
+            events: plan.events,
+            ended: plan.ended,
+            requeue: plan.wake_at,
+            max_unfinished_pods: plan.most_pods,
+        }
+    }
+
+    fn is_safe_when_stale(action: &Action) -> bool {
+        action.is_harmless()
+    }
+
+    async fn unfinished_pods(&self, pass: &Pass<'_, Self>) -> anyhow::Result<usize> {
+        let selector = self.kind.replica_selector(&pass.key.name);
+        let pods =
+            unfinished_pods(&self.engine.driver.kube, &pass.key.namespace, &selector).await?;
+        Ok(pods.iter().filter(|pod| pod.is_owned_by(&pass.object.meta.uid)).count())
+    }
+
+    fn on_confirmed(
+        &self,
+        pass: &mut Pass<Self>,
+        before: &JobView,
+        Observation { checked, children, .. }: &Observation,
+        plan: &mut Plan<JobStatus, Action>,
+    ) {
+        let Pass { key, object: view, state: memory, .. } = pass;
+        let record = view.record();
+        if let Some(record) = record
+            && before.record().is_none_or(|before| before.phase != record.phase)
+        {
+            let (kind, phase, reason) = (self.kind.kind(), record.phase, &record.reason);
+            tracing::info!(job = %key, kind, %phase, reason, "the job's phase changed");
+        }
+        if let Some(job) = &checked.job {
+            let recorded = record.map_or(&[][..], |record| &record.attempts);
+            let wanted = tails::wanted(
+                job,
+                recorded,
+                &plan.actions,
+                &plan.ended,
+                &children.pods,
+                &mut memory.tails,
+            );
+            self.read_tails(key, &view.meta.uid, wanted);
+        }
+        // The end of a read enqueues the job, and the next plan asks for these actions again.
+        plan.actions.retain(|action| !self.log_reads.holds_back(key, action));
+        let is_launched = record.is_some_and(|record| record.launched);
+        if plan.actions.is_empty() && memory.refusals.is_empty() && is_launched {
+            memory.refused_passes = 0;
+        }
+    }
+
+    async fn act(
+        &self,
+        pass: &mut Pass<'_, Self>,
+        observation: &Observation,
+        actions: Vec<Action>,
+    ) -> anyhow::Result<()> {
+        let job = observation.checked.job.as_ref();
+        let apply = Apply { engine: &self.engine, reconciler: self, key: pass.key, job };
+        Ok(apply.act(&pass.object, actions, pass.state).await?)
+    }
+
+    fn report(&self, view: &JobView, observation: Option<&Observation>) -> Option<Report> {
+        match observation {
+            Some(observation) => report::of(view, observation.checked.job.as_ref()),
+            None => report::of(view, self.check(view).job.as_ref()),
+        }
+    }
+
+    fn manifest(&self, _: &Key, view: &JobView) -> Value {
+        slipway_frameworks::redacted(&view.manifest(self.kind))
+    }
+
+    fn observe_only(
+        &self,
+        key: &Key,
+        view: &JobView,
+        why: &ObserveOnly,
+        memory: &mut Memory,
+    ) -> Option<JobView> {
+        self.with_observed_record(key, view, why, &mut memory.observed_attempts)
+    }
+
+    async fn clean_up(
+        &self,
+        key: &Key,
+        job: Option<&JobView>,
+        memory: &mut Memory,
+    ) -> anyhow::Result<()> {
+        // What the API server said of one generation does not hold for the next.
+        if let Some(job) = job.filter(|job| job.generation != memory.generation) {
+            *memory = Memory { generation: job.generation, ..Memory::default() };
+        }
+        self.take_finished_reads(key, job, memory);
+        self.restore_labels(key).await?;
+        self.release_orphans(key, job).await?;
+        if let Some(job) = job.filter(|_| self.jobs.observe_only().is_some()) {
+            self.hand_over(key, job).await?;
+        }
+        Ok(())
+    }
+
+    fn child_keys(&self) -> Vec<Key> {
+        self.replicas().pods.keys()
+    }
+
+    fn on_change(&self, Change { key, object: job, .. }: &Change<JobView>) {
+        if let Some(parent) = job.labels.get(CRON_NAME_LABEL) {
+            self.jobs.enqueue(Key::new(&key.namespace, parent));
+        }
+    }
+
+    fn on_deleted(&self, key: &Key, job: &JobView) -> Vec<Attempt> {
+        self.engine.queueing.forget(&job.meta.uid);
+        self.note_deleted(key, job)
+    }
+
+    async fn lead(&self, _: &Term) {
+        self.log_reads.clear();
+    }
+}
+
+impl JobReconciler {
+    pub fn new(
+        engine: &Arc<Engine>,
+        kind: &'static JobKind,
+        jobs: &Arc<Controller<JobView>>,
+    ) -> Self {
+        Self {
+            engine: engine.clone(),
+            kind,
+            jobs: jobs.clone(),
+            orphans: Orphans::default(),
+            unlabeled: UnlabeledPods::default(),
+            log_reads: LogReads::default(),
+        }
+    }
+
+    pub fn replicas(&self) -> &Replicas {
+        &self.engine.replicas[&self.kind.group]
+    }
+
+    pub fn check(&self, view: &JobView) -> Checked {
+        let manifest = view.manifest(self.kind);
+        slipway_frameworks::check_with(self.kind, &manifest, &self.engine.rules.options)
+    }
+
+    /// Whether history has this version of the job, and all of its log tails.
+    fn is_stored(&self, namespace: &str, job: &Meta) -> bool {
+        self.engine.driver.reporter.is_stored(&job.uid, job.version)
+            && !self.log_reads.has_tails(&Key::new(namespace, &job.name), &job.uid)
+    }
+
+    /// The children other than pods.
+    async fn other_children(&self, key: &Key, job: Option<&Job>) -> Children {
+        let mut children = Children {
+            services: self.replicas().services.get(key),
+            quotas: self.engine.quotas.get(&Key::new(&key.namespace, "")),
+            ..Children::default()
+        };
+        let Some(job) = job else { return children };
+        for kind in job.owned_kinds(&self.engine.rules.options) {
+            let cached = self.engine.extras(kind).await.get(key);
+            children.extras.extend(cached.into_iter().map(|extra| (kind, extra)));
+        }
+        if job.cron().is_some() {
+            let prefix = Key::new(&key.namespace, &format!("{}-", key.name));
+            let runs = self.jobs.cache.starting_with(&prefix);
+            for run in runs.into_iter().filter(|run| run.is_run_of(job)) {
+                let is_stored = self.is_stored(&key.namespace, &run.meta);
+                children.runs.push((run, is_stored));
+            }
+        }
+        children
+    }
+
+    /// The outages of the nodes that these pods are on.
+    fn outages(&self, pods: &[Arc<PodView>]) -> BTreeMap<String, Outage> {
+        let nodes: BTreeSet<&String> = pods.iter().filter_map(|pod| pod.node.as_ref()).collect();
+        let outage = |node: &str| self.engine.nodes.get(&Key::new("", node)).pop()?.outage;
+        nodes.into_iter().filter_map(|node| Some((node.clone(), outage(node)?))).collect()
+    }
+}
