@@ -44,17 +44,8 @@ impl Identity {
 }
 
 fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
-    let field = |sequence: &[u8], position: usize| {
-        let fields = yasna::parse_der(sequence, |it| it.collect_sequence_of(|it| it.read_der()));
-        fields.ok()?.into_iter().nth(position)
-    };
-    // `tbsCertificate.validity.notAfter`, in the version 3 that rustls insists on.
-    let not_after = field(&field(&field(certificate, 0)?, 4)?, 1)?;
-    let time =
-        yasna::parse_der(&not_after, |it| Ok(*it.read_utctime()?.datetime())).or_else(|_| {
-            yasna::parse_der(&not_after, |it| Ok(*it.read_generalized_time()?.datetime()))
-        });
-    Timestamp::from_second(time.ok()?.unix_timestamp()).ok()
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
 }
 
 /// Shakes hands in the background, so that one slow client holds up no other.
