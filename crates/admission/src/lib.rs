@@ -1,7 +1,10 @@
 //! The admission service: queues, quotas and budgets, and a webhook that refuses bad manifests.
 //!
-//! `schedule` decides for one pool of queues. The [`Book`] keeps those pools in step with the jobs
-//! and the ledger, and `service` connects it to NATS, Postgres and Kubernetes.
+//! `schedule` decides for one pool of queues. The [`QuotaCache`] keeps those pools in step with the
+//! jobs and the ledger, and `service` connects it to NATS, Postgres and Kubernetes.
+//!
+//! A *claim* is the part of a job's status that holds its numbered *request* for quota and its
+//! *grant*. The *ledger* is the table of all grants in Postgres. A *pool* is Kueue's cohort.
 
 mod cache;
 mod schedule;
@@ -12,7 +15,7 @@ mod webhook;
 use slipway_frameworks::Options;
 use slipway_runtime::Context;
 
-pub use cache::{Account, Book, Listing};
+pub use cache::{Account, JobList, QuotaCache};
 pub use settings::Settings;
 
 /// Runs until shutdown. `options` must be those of the training service.

@@ -7,8 +7,8 @@ use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{Budget, BudgetStatus};
 use slipway_store::LedgerEntry;
 
-use super::Book;
-use crate::schedule::Line;
+use super::QuotaCache;
+use crate::schedule::QueueSnapshot;
 
 const NANOS_PER_UNIT: f64 = 1e9;
 
@@ -20,7 +20,7 @@ pub struct Account {
     pub from: Timestamp,
 }
 
-/// By queue, each with the hours of the grants that have ended.
+/// By queue: each account, with the hours used by grants that have ended.
 #[derive(Default)]
 pub struct Accounts(HashMap<String, Vec<(Account, f64)>>);
 
@@ -35,7 +35,8 @@ impl Account {
 }
 
 impl Accounts {
-    /// If the ledger may have had the entry already, only the ledger can give the sum.
+    /// Adds an ended grant's hours. If the ledger may already include them, the queue's accounts
+    /// are dropped instead, to be read from the ledger again.
     pub fn charge(&mut self, entry: &LedgerEntry, may_be_repeat: bool) {
         let Some(accounts) = entry.queue.as_ref().and_then(|it| self.0.get_mut(it)) else { return };
         if may_be_repeat {
@@ -52,12 +53,12 @@ impl Accounts {
     }
 }
 
-impl Book {
-    /// The sums to ask the ledger for, once it has all of [`Self::take_unsaved`].
+impl QuotaCache {
+    /// The accounts to read from the ledger, after [`Self::take_unsaved`] has been written to it.
     pub fn missing_accounts(&self, now: Timestamp) -> Vec<Account> {
         let mut missing = Vec::new();
-        // Before the listing, old reports may still repeat what the ledger has.
-        for queue in self.queues.iter().filter(|_| self.is_listed()) {
+        // Until the first list, old reports may still repeat grants that the ledger has.
+        for queue in self.queues.iter().filter(|_| self.is_synced()) {
             let (name, budgets) = (&queue.meta.name, queue.spec.budgets.iter());
             for budget in budgets.filter(|it| self.accounts.get(name, it, now).is_none()) {
                 let from = budget.period.around(now).0;
@@ -76,11 +77,11 @@ impl Book {
 
     pub(super) fn budget_status(
         &self,
-        queue: &Line,
+        queue: &QueueSnapshot,
         budget: &Budget,
         now: Timestamp,
     ) -> BudgetStatus {
-        let open = queue.holding.keys().flat_map(|uid| self.jobs[uid].open_entries());
+        let open = queue.admitted.keys().flat_map(|uid| self.jobs[uid].open_entries());
         let spent = self.accounts.get(queue.name(), budget, now).map_or(0.0, |(account, ended)| {
             ended + open.map(|entry| account.hours_of(entry, now)).sum::<f64>()
         });
@@ -95,28 +96,29 @@ impl Book {
     }
 
     pub(super) fn enforce_budgets(&mut self, pool: usize, now: Timestamp) {
-        for line in 0..self.pools[pool].lines.len() {
-            let queue = self.line((pool, line));
+        for queue_id in 0..self.pools[pool].queues.len() {
+            let queue = self.queue((pool, queue_id));
             let is_spent =
                 |it: &&Budget| self.budget_status(queue, it, now).spent_hours >= it.hours;
-            let spent = Vec::from_iter(queue.queue.spec.budgets.iter().filter(is_spent).cloned());
+            let spent = Vec::from_iter(queue.object.spec.budgets.iter().filter(is_spent).cloned());
             let mut stops = Vec::new();
             for budget in spent.iter().filter(|budget| budget.suspend_running) {
                 let counts = |it: &LedgerEntry| {
                     budget.share_of(&it.resources, it.flavor.as_deref()).is_some()
                 };
                 let running =
-                    queue.holding.values().filter(|it| !it.is_protected && it.leaving.is_none());
+                    queue.admitted.values().filter(|it| !it.is_protected && it.stopping.is_none());
                 let spending = running.filter(|it| self.jobs[&it.uid].open_entries().any(counts));
-                stops.extend(spending.map(|it| (it.uid.clone(), spent_cause(queue, budget))));
+                stops
+                    .extend(spending.map(|it| (it.uid.clone(), budget_spent_cause(queue, budget))));
             }
-            self.pools[pool].lines[line].spent = spent;
+            self.pools[pool].queues[queue_id].exhausted_budgets = spent;
             stops.into_iter().for_each(|(uid, cause)| self.revoke(&uid, cause, now));
         }
     }
 }
 
-pub fn spent_cause(queue: &Line, budget: &Budget) -> Cause {
+pub fn budget_spent_cause(queue: &QueueSnapshot, budget: &Budget) -> Cause {
     let (queue, Budget { resource, hours, period, .. }) = (queue.name(), budget);
     let flavor = budget.flavor.as_ref().map(|it| format!(" of flavor {it}")).unwrap_or_default();
     let message = format!(

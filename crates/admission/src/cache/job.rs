@@ -1,4 +1,4 @@
-//! One job: what it last said of itself, and the ledger's open entries for it.
+//! One job: its last reported claim, and its open ledger entries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +7,14 @@ use slipway_messages::internal::Identity;
 use slipway_resources::claim::{Claim, Grant, Request};
 use slipway_store::LedgerEntry;
 
-use super::decisions::Sent;
-use super::{Labels, Place, sanitize};
-use crate::schedule::{Ask, Holder, Leaving, Pool, Turn, Uid};
+use super::decisions::SentDecision;
+use super::{Labels, QueueRef, sanitize};
+use crate::schedule::{AdmittedJob, Pool, QuotaRequest, SortKey, Stopping, Uid};
 
-/// Beyond its grace period, how long a job has to stop before its queue looks elsewhere.
-const STOPPING_TIME: SignedDuration = SignedDuration::from_secs(15);
-/// A job chooses its own grace period, so it must not be able to hold up a queue with it.
-const LONGEST_GRACE_SECONDS: i64 = 600;
+/// How long past its grace period a job may take to stop before it counts as stuck.
+const STOP_MARGIN: SignedDuration = SignedDuration::from_secs(15);
+/// Caps a job's own grace period, so that a long one cannot block its queue.
+const MAX_GRACE_SECONDS: i64 = 600;
 
 #[derive(Default)]
 pub struct Job {
@@ -23,22 +23,24 @@ pub struct Job {
     pub created: Timestamp,
     pub finished_at: Option<Timestamp>,
     pub claim: Claim,
-    /// Boxed, since most jobs have one and a map makes room for eleven.
+    /// By grant number. Boxed, because most jobs have one and a `BTreeMap` node has room for
+    /// eleven.
     pub entries: BTreeMap<u64, Box<LedgerEntry>>,
-    pub gone: Option<Gone>,
+    pub gone: Option<Deletion>,
     /// The number of a request that cannot be granted, and why.
-    pub objection: Option<(u64, String)>,
-    pub sent: Option<Sent>,
-    pub waits_in: Option<(Place, Turn)>,
-    pub holds_in: BTreeSet<Place>,
+    pub rejection: Option<(u64, String)>,
+    pub sent: Option<SentDecision>,
+    pub waiting_in: Option<(QueueRef, SortKey)>,
+    pub admitted_in: BTreeSet<QueueRef>,
 }
 
-/// The job is deleted, or has ended without a claim, so no reconciler will say when its pods have stopped.
-pub struct Gone {
+/// The job was deleted, or ended without a claim, so no reconciler will report that its pods have
+/// stopped. Admission checks for them itself.
+pub struct Deletion {
     pub noticed_at: Timestamp,
     pub deleted_at: Option<Timestamp>,
-    pub left_pods: bool,
-    pub look_at: Timestamp,
+    pub had_pods: bool,
+    pub next_check_at: Timestamp,
 }
 
 impl Job {
@@ -46,8 +48,8 @@ impl Job {
         Self { identity, ..Self::default() }
     }
 
-    /// A tenant is not told the names of another's jobs.
-    pub fn title_for(&self, reader: &Self) -> String {
+    /// The job's name for a message to `reader`. Names in other namespaces are hidden.
+    pub fn name_shown_to(&self, reader: &Self) -> String {
         let Identity { kind, namespace, name, .. } = &self.identity;
         if *namespace != reader.identity.namespace {
             return "another namespace's job".to_owned();
@@ -63,37 +65,37 @@ impl Job {
         self.claim.request.as_ref().filter(|_| self.gone.is_none())
     }
 
-    /// Why the open request cannot be granted, whatever is free.
-    pub fn objection(&self) -> Option<&str> {
-        let (number, cause) = self.objection.as_ref()?;
+    /// Why the open request can never be granted, however much quota is free.
+    pub fn rejection(&self) -> Option<&str> {
+        let (number, cause) = self.rejection.as_ref()?;
         (self.request()?.number == *number).then_some(cause)
     }
 
     /// The request that has yet to be granted, with its queue.
-    pub fn ask(&self) -> Option<(&str, Ask<'_>)> {
+    pub fn pending_request(&self) -> Option<(&str, QuotaRequest<'_>)> {
         let request = self.request().filter(|it| !self.entries.contains_key(&it.number))?;
         if self.open_entries().any(|entry| entry.revocation.is_some()) {
             return None;
         }
         let (held, whole) = (self.claim.grant.as_ref(), request.pods.total());
-        let ask = Ask {
+        let pending = QuotaRequest {
             more: held.map_or_else(|| whole.clone(), |held| request.pods.beyond(&held.pods)),
             whole,
             node_selector: &request.node_selector,
             flavor: held.and_then(|held| held.flavor.as_ref()).map(|flavor| flavor.name.as_str()),
         };
-        Some((&request.queue, ask))
+        Some((&request.queue, pending))
     }
 
     pub fn grant(&mut self, flavor: Option<String>, now: Timestamp) -> Option<LedgerEntry> {
-        let (queue, ask) = self.ask()?;
+        let (queue, pending) = self.pending_request()?;
         let entry = LedgerEntry {
             job: self.identity.clone(),
             number: self.request()?.number,
             labels: self.labels.clone(),
             queue: Some(queue.to_owned()),
             flavor,
-            resources: ask.more,
+            resources: pending.more,
             started_at: now,
             ..LedgerEntry::default()
         };
@@ -101,10 +103,10 @@ impl Job {
         Some(entry)
     }
 
-    /// Brings the entries in line with the claim. Returns those that it has ended or added.
-    pub fn follow_claim(&mut self, now: Timestamp) -> Vec<LedgerEntry> {
+    /// Updates the entries to match the claim. Returns those that it ended or added.
+    pub fn sync_entries(&mut self, now: Timestamp) -> Vec<LedgerEntry> {
         let claim = &self.claim;
-        // A report from before a number was given says nothing of it.
+        // A claim says nothing about numbers above its `last`, which were issued after it.
         let is_over =
             |number: &u64, _: &mut Box<LedgerEntry>| *number <= claim.last && !claim.names(*number);
         let over = Vec::from_iter(self.entries.extract_if(.., is_over).map(|(_, entry)| *entry));
@@ -115,7 +117,7 @@ impl Job {
         if let Some(grant) =
             claim.grant.as_ref().filter(|it| !self.entries.contains_key(&it.number))
         {
-            let entry = entry_of(&self.identity, &self.labels, grant);
+            let entry = entry_for_grant(&self.identity, &self.labels, grant);
             self.entries.insert(grant.number, entry.clone().into());
             changed.push(entry);
         }
@@ -139,7 +141,7 @@ impl Job {
 
     /// Ends every entry of a deleted job, whose pods have now stopped.
     pub fn end_all(&mut self, now: Timestamp) -> Vec<LedgerEntry> {
-        let deleted_at = self.gone.as_ref().filter(|it| !it.left_pods).and_then(|it| it.deleted_at);
+        let deleted_at = self.gone.as_ref().filter(|it| !it.had_pods).and_then(|it| it.deleted_at);
         let entries = std::mem::take(&mut self.entries).into_values().map(|entry| *entry);
         let end = |entry: LedgerEntry| {
             let was_taken = self.claim.grant.as_ref().is_some_and(|it| it.number == entry.number);
@@ -150,53 +152,53 @@ impl Job {
     }
 
     fn ended(&self, entry: LedgerEntry, until: Timestamp) -> LedgerEntry {
-        // What the job left running has an entry that starts after its end, and is no run.
+        // The entry for pods left running starts after the job's end, and is not a completed run.
         let completed = self.finished_at.is_some_and(|end| entry.started_at < end && end <= until);
         LedgerEntry { ended_at: Some(until.max(entry.started_at)), completed, ..entry }
     }
 
-    pub fn holder<'a>(
+    pub fn as_admitted<'a>(
         &self,
         uid: &Uid,
         pool: &Pool,
-        line: usize,
+        queue_id: usize,
         entries: impl Iterator<Item = &'a LedgerEntry>,
-    ) -> Holder {
-        let queue = &pool.lines[line];
+    ) -> AdmittedJob {
+        let queue = &pool.queues[queue_id];
         let (mut needs, mut since) = (BTreeMap::new(), Timestamp::MAX);
-        let mut is_protected = queue.queue.spec.bypass.contains(&self.identity.uid);
+        let mut is_protected = queue.object.spec.bypass.contains(&self.identity.uid);
         for entry in entries {
-            for (at, amount) in pool.needs(line, &entry.resources, entry.flavor.as_deref()) {
+            for (at, amount) in pool.needs(queue_id, &entry.resources, entry.flavor.as_deref()) {
                 *needs.entry(at).or_default() += amount;
             }
             since = since.min(entry.started_at);
             is_protected |= entry.queue.is_none();
         }
-        Holder {
+        AdmittedJob {
             uid: uid.clone(),
-            priority: queue.capped(self.claim.terms.priority),
+            priority: queue.capped_priority(self.claim.terms.priority),
             since,
             needs: needs.into_iter().collect(),
             is_finished: self.finished_at.is_some(),
             is_protected,
-            leaving: self.leaving(),
+            stopping: self.stopping(),
         }
     }
 
-    fn leaving(&self) -> Option<Leaving> {
+    fn stopping(&self) -> Option<Stopping> {
         let closed_at = self.claim.grant.as_ref().and_then(|grant| grant.closed_at);
-        let heard_at = closed_at.or(self.gone.as_ref().map(|gone| gone.noticed_at));
+        let acknowledged_at = closed_at.or(self.gone.as_ref().map(|gone| gone.noticed_at));
         let revoked_at = self.open_entries().find_map(|it| Some(it.revocation.as_ref()?.at));
-        let grace = self.claim.terms.grace_seconds.clamp(0, LONGEST_GRACE_SECONDS);
-        let patience = SignedDuration::from_secs(grace) + STOPPING_TIME;
-        let overdue_at = heard_at.or(revoked_at)?.checked_add(patience).ok()?;
-        Some(Leaving { overdue_at, is_heard: heard_at.is_some() })
+        let grace = self.claim.terms.grace_seconds.clamp(0, MAX_GRACE_SECONDS);
+        let timeout = SignedDuration::from_secs(grace) + STOP_MARGIN;
+        let overdue_at = acknowledged_at.or(revoked_at)?.checked_add(timeout).ok()?;
+        Some(Stopping { overdue_at, is_acknowledged: acknowledged_at.is_some() })
     }
 }
 
-/// The entry for a grant that a job holds without having been given it: one that was adopted, let
-/// by or resized, or one under no queue.
-pub fn entry_of(job: &Identity, labels: &Labels, grant: &Grant) -> LedgerEntry {
+/// The entry for a grant that the reconciler made itself: for a job that was adopted, bypassed its
+/// queue, was resized, or is under no queue.
+pub fn entry_for_grant(job: &Identity, labels: &Labels, grant: &Grant) -> LedgerEntry {
     LedgerEntry {
         job: job.clone(),
         number: grant.number,

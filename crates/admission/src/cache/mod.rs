@@ -1,7 +1,7 @@
-//! All that the leader knows, and what it decides. Nothing here does I/O or reads a clock.
+//! The leader's in-memory state of all queues and jobs. Nothing here does I/O or reads a clock.
 //!
-//! Reports and listings go in. Out come changes to the ledger and then, once those are stored, the
-//! decisions that rest on them.
+//! Its inputs are reconcilers' reports and lists of jobs. Its outputs are changes to the ledger
+//! and, once those are stored, the decisions that depend on them.
 
 mod budgets;
 mod decisions;
@@ -25,52 +25,52 @@ use slipway_store::{LedgerEntry, MeanRunTime, Revocation, trim_labels};
 
 pub use self::budgets::Account;
 use self::budgets::Accounts;
-pub use self::ingest::Listing;
-use self::ingest::Seen;
+pub use self::ingest::JobList;
+use self::ingest::KnownJob;
 use self::job::Job;
 use self::run_times::RunTimes;
-use crate::schedule::{self, Decided, Line, Pool, Turn, Uid, Waiter};
+use crate::schedule::{self, CycleResult, Pool, QueueSnapshot, SortKey, Uid, WaitingJob};
 
 type Labels = BTreeMap<String, String>;
 /// A queue's pool, and its line there.
-type Place = (usize, usize);
+type QueueRef = (usize, usize);
 
 #[derive(Default)]
-pub struct Book {
+pub struct QuotaCache {
     queues: Vec<Arc<QueueView>>,
     namespaces: HashMap<String, Labels>,
     pools: Vec<Pool>,
-    places: HashMap<String, Place>,
-    /// The jobs that ask for quota or hold some.
+    queue_refs: HashMap<String, QueueRef>,
+    /// The jobs that request or hold quota.
     jobs: BTreeMap<Uid, Job>,
-    /// Every job that exists, or has gone since the last listing.
-    seen: HashMap<Uid, Seen>,
-    /// The version of each kind's last listing.
-    listed: HashMap<Kind, u64>,
+    /// Every job that exists, or was deleted since the last list.
+    known: HashMap<Uid, KnownJob>,
+    /// The `resourceVersion` of each kind's last list.
+    list_versions: HashMap<Kind, u64>,
     accounts: Accounts,
     run_times: RunTimes,
     unsaved: BTreeMap<(Uid, u64), LedgerEntry>,
-    /// Pools and jobs that have changed since they were last looked at.
-    stirred_pools: BTreeSet<usize>,
-    stirred_jobs: BTreeSet<Uid>,
+    /// The pools to schedule again, and the jobs whose decision may have changed.
+    dirty_pools: BTreeSet<usize>,
+    dirty_jobs: BTreeSet<Uid>,
 }
 
-impl Book {
+impl QuotaCache {
     /// Starts from the ledger's open grants.
     pub fn new(held: Vec<LedgerEntry>, run_times: &[MeanRunTime]) -> Self {
-        let mut book = Self { run_times: RunTimes::new(run_times), ..Self::default() };
+        let mut cache = Self { run_times: RunTimes::new(run_times), ..Self::default() };
         for mut entry in held {
-            // The ledger takes an open grant whose end its totals could not hold.
+            // The ledger accepts an open grant with amounts that its totals cannot hold.
             entry.resources = sanitize::chargeable(entry.resources);
             trim_labels(&mut entry.labels);
-            let job = book.jobs.entry(entry.job.uid.as_str().into());
+            let job = cache.jobs.entry(entry.job.uid.as_str().into());
             let job = job.or_insert_with(|| Job::new(entry.job.clone()));
             job.entries.insert(entry.number, entry.into());
         }
-        book
+        cache
     }
 
-    /// Takes in the Queues, and the labels of the namespaces.
+    /// Sets the Queues and the namespaces' labels, and rebuilds the pools if they changed.
     pub fn configure(&mut self, queues: Vec<Arc<QueueView>>, namespaces: HashMap<String, Labels>) {
         let selects = queues.iter().any(|queue| queue.spec.namespace_selector.is_some());
         let is_same = QueueView::are_alike(&queues, &self.queues)
@@ -79,91 +79,92 @@ impl Book {
         if is_same {
             return;
         }
-        let old = std::mem::take(&mut self.pools).into_iter().flat_map(|pool| pool.lines);
-        let mut standings: HashMap<_, _> =
-            old.map(|it| (it.name().to_owned(), it.standing)).collect();
+        let old = std::mem::take(&mut self.pools).into_iter().flat_map(|pool| pool.queues);
+        let mut cycle_states: HashMap<_, _> =
+            old.map(|it| (it.name().to_owned(), it.cycle_state)).collect();
         let mut pools = BTreeMap::<_, Vec<_>>::new();
         for queue in &self.queues {
             let pool = queue.spec.pool.as_ref().ok_or(&queue.meta.name);
             pools.entry(pool).or_default().push(queue.clone());
         }
         self.pools = pools.into_values().map(Pool::new).collect();
-        self.places.clear();
+        self.queue_refs.clear();
         for (at, pool) in self.pools.iter_mut().enumerate() {
-            for (line, queue) in pool.lines.iter_mut().enumerate() {
-                queue.standing = standings.remove(queue.name()).unwrap_or_default();
-                self.places.insert(queue.name().to_owned(), (at, line));
+            for (queue_id, queue) in pool.queues.iter_mut().enumerate() {
+                queue.cycle_state = cycle_states.remove(queue.name()).unwrap_or_default();
+                self.queue_refs.insert(queue.name().to_owned(), (at, queue_id));
             }
         }
-        self.stirred_pools.clear();
+        self.dirty_pools.clear();
         for (uid, job) in std::mem::take(&mut self.jobs) {
-            self.put(uid, job);
+            self.insert_job(uid, job);
         }
     }
 
-    /// Has everything looked at again, for what only the passing of time changes.
-    pub fn stir(&mut self) {
-        self.stirred_pools.extend(0..self.pools.len());
-        self.stirred_jobs.extend(self.jobs.keys().cloned());
+    /// Marks every pool and job dirty, since budgets, timeouts and resends depend on the time.
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty_pools.extend(0..self.pools.len());
+        self.dirty_jobs.extend(self.jobs.keys().cloned());
     }
 
-    /// Grants and revokes. It does nothing until the jobs have been listed, and until the ledger has
-    /// been asked for every one of [`Self::missing_accounts`].
+    /// Runs a scheduling cycle for each dirty pool. Does nothing until the jobs have been listed
+    /// and all of [`Self::missing_accounts`] have been opened.
     pub fn decide(&mut self, now: Timestamp) {
-        if !self.is_listed() || !self.missing_accounts(now).is_empty() {
+        if !self.is_synced() || !self.missing_accounts(now).is_empty() {
             return;
         }
-        for at in std::mem::take(&mut self.stirred_pools) {
+        for at in std::mem::take(&mut self.dirty_pools) {
             self.enforce_budgets(at, now);
-            let Decided { grants, preemptions, standings } = schedule::decide(&self.pools[at], now);
-            for (queue, standing) in self.pools[at].lines.iter_mut().zip(standings) {
-                queue.standing = standing;
+            let CycleResult { grants, preemptions, cycle_states } =
+                schedule::decide(&self.pools[at], now);
+            for (queue, cycle_state) in self.pools[at].queues.iter_mut().zip(cycle_states) {
+                queue.cycle_state = cycle_state;
             }
-            for (victim, winner) in &preemptions {
-                self.revoke(victim, self.preemption(victim, winner), now);
+            for (victim, preemptor) in &preemptions {
+                self.revoke(victim, self.preemption_cause(victim, preemptor), now);
             }
             for (uid, flavor) in grants {
-                self.change(&uid, |job| job.grant(flavor, now).into_iter().collect());
+                self.update_job(&uid, |job| job.grant(flavor, now).into_iter().collect());
             }
-            // Only a preemption can leave more to do: the number of them in a pass is bounded.
+            // A cycle's preemptions are limited in number, so a pool that had any stays dirty.
             if preemptions.is_empty() {
-                self.stirred_pools.remove(&at);
+                self.dirty_pools.remove(&at);
             }
         }
     }
 
-    /// What must be in the ledger before [`Self::answers`] is called.
+    /// The entries to write to the ledger before [`Self::take_decisions`] is called.
     pub fn take_unsaved(&mut self) -> Vec<LedgerEntry> {
         std::mem::take(&mut self.unsaved).into_values().collect()
     }
 
-    /// The ledger will not take this entry. If it is a grant that the job has yet to hear of, that
-    /// is taken back, and the job waits.
-    pub fn refused(&mut self, entry: &LedgerEntry, cause: String) {
-        self.change(&entry.job.uid.as_str().into(), |job| {
+    /// Handles an entry that the ledger refused. If the job has not yet accepted the grant, the
+    /// grant is withdrawn and the job waits.
+    pub fn reject_grant(&mut self, entry: &LedgerEntry, cause: String) {
+        self.update_job(&entry.job.uid.as_str().into(), |job| {
             if job.request().is_some_and(|request| request.number == entry.number) {
                 job.entries.remove(&entry.number);
-                job.objection = Some((entry.number, cause));
+                job.rejection = Some((entry.number, cause));
             }
             Vec::new()
         });
     }
 
-    /// How many jobs ask for or hold something that makes no sense.
-    pub fn faulty_claims(&self) -> usize {
-        let holds_nonsense =
-            |job: &Job| job.claim.grant.iter().any(|it| sanitize::fault(&it.pods).is_some());
-        self.jobs.values().filter(|job| job.objection().is_some() || holds_nonsense(job)).count()
+    /// How many jobs have an invalid request or grant.
+    pub fn invalid_claims(&self) -> usize {
+        let has_invalid_grant =
+            |job: &Job| job.claim.grant.iter().any(|it| sanitize::pods_error(&it.pods).is_some());
+        self.jobs.values().filter(|job| job.rejection().is_some() || has_invalid_grant(job)).count()
     }
 
-    fn preemption(&self, victim: &Uid, winner: &Uid) -> Cause {
-        let (victim, winner) = (&self.jobs[victim], &self.jobs[winner]);
-        let queue = winner.claim.queue().unwrap_or_default();
+    fn preemption_cause(&self, victim: &Uid, preemptor: &Uid) -> Cause {
+        let (victim, preemptor) = (&self.jobs[victim], &self.jobs[preemptor]);
+        let queue = preemptor.claim.queue().unwrap_or_default();
         if victim.claim.queue() == Some(queue) {
-            let winner = winner.title_for(victim);
+            let preemptor = preemptor.name_shown_to(victim);
             return Cause::new(
                 QueueReason::Preempted,
-                format!("Preempted for {winner}, which has a higher priority."),
+                format!("Preempted for {preemptor}, which has a higher priority."),
             );
         }
         Cause::new(
@@ -173,7 +174,7 @@ impl Book {
     }
 
     fn revoke(&mut self, uid: &Uid, cause: Cause, at: Timestamp) {
-        self.change(uid, |job| {
+        self.update_job(uid, |job| {
             let revocation = Revocation { at, cause };
             job.entries.values_mut().for_each(|entry| entry.revocation = Some(revocation.clone()));
             job.open_entries().cloned().collect()
@@ -181,8 +182,8 @@ impl Book {
     }
 
     /// `edit` returns the entries that it has changed.
-    fn change(&mut self, uid: &Uid, edit: impl FnOnce(&mut Job) -> Vec<LedgerEntry>) {
-        let Some(mut job) = self.take(uid) else { return };
+    fn update_job(&mut self, uid: &Uid, edit: impl FnOnce(&mut Job) -> Vec<LedgerEntry>) {
+        let Some(mut job) = self.remove_job(uid) else { return };
         for entry in edit(&mut job) {
             if entry.ended_at.is_some() {
                 self.run_times.learn(&entry);
@@ -190,69 +191,70 @@ impl Book {
             }
             self.unsaved.insert((uid.clone(), entry.number), entry);
         }
-        self.put(uid.clone(), job);
+        self.insert_job(uid.clone(), job);
     }
 
-    fn take(&mut self, uid: &Uid) -> Option<Job> {
+    fn remove_job(&mut self, uid: &Uid) -> Option<Job> {
         let job = self.jobs.remove(uid)?;
-        if let Some(((pool, line), turn)) = &job.waits_in {
-            self.pools[*pool].lines[*line].waiting.remove(turn);
-            self.stirred_pools.insert(*pool);
+        if let Some(((pool, queue_id), key)) = &job.waiting_in {
+            self.pools[*pool].queues[*queue_id].waiting.remove(key);
+            self.dirty_pools.insert(*pool);
         }
-        for (pool, line) in &job.holds_in {
-            self.pools[*pool].lines[*line].holding.remove(uid);
-            self.stirred_pools.insert(*pool);
+        for (pool, queue_id) in &job.admitted_in {
+            self.pools[*pool].queues[*queue_id].admitted.remove(uid);
+            self.dirty_pools.insert(*pool);
         }
         Some(job)
     }
 
-    /// Files the job in the queues that it holds quota of or waits in, or else forgets it.
-    fn put(&mut self, uid: Uid, mut job: Job) {
+    /// Adds the job to the queues that it is admitted to or waits in. Drops a job that is in none.
+    fn insert_job(&mut self, uid: Uid, mut job: Job) {
         if job.entries.is_empty() && job.request().is_none() {
             return;
         }
-        let places = job.open_entries().filter_map(|entry| self.place_of(entry));
-        job.holds_in = places.collect();
-        for &place @ (pool, line) in &job.holds_in {
-            let entries = job.open_entries().filter(|entry| self.place_of(entry) == Some(place));
-            let holder = job.holder(&uid, &self.pools[pool], line, entries);
-            self.pools[pool].lines[line].holding.insert(uid.clone(), holder);
-            self.stirred_pools.insert(pool);
+        let queue_refs = job.open_entries().filter_map(|entry| self.queue_of(entry));
+        job.admitted_in = queue_refs.collect();
+        for &place @ (pool, queue_id) in &job.admitted_in {
+            let entries = job.open_entries().filter(|entry| self.queue_of(entry) == Some(place));
+            let admitted_job = job.as_admitted(&uid, &self.pools[pool], queue_id, entries);
+            self.pools[pool].queues[queue_id].admitted.insert(uid.clone(), admitted_job);
+            self.dirty_pools.insert(pool);
         }
-        job.waits_in = job.ask().and_then(|(queue, ask)| {
-            let place @ (at, line) = *self.places.get(queue)?;
+        job.waiting_in = job.pending_request().and_then(|(queue, pending)| {
+            let place @ (at, queue_id) = *self.queue_refs.get(queue)?;
             let pool = &mut self.pools[at];
-            let turn = Turn {
-                priority: Reverse(pool.lines[line].capped(job.claim.terms.priority)),
+            let key = SortKey {
+                priority: Reverse(pool.queues[queue_id].capped_priority(job.claim.terms.priority)),
                 created: job.created,
                 first_request: job.claim.first,
                 uid: uid.clone(),
             };
-            let waiter = match job.objection() {
-                Some(_) => Waiter::default(),
-                None => pool.waiter(line, ask),
+            let waiter = match job.rejection() {
+                Some(_) => WaitingJob::default(),
+                None => pool.waiter(queue_id, pending),
             };
-            pool.lines[line].waiting.insert(turn.clone(), waiter);
-            self.stirred_pools.insert(at);
-            Some((place, turn))
+            pool.queues[queue_id].waiting.insert(key.clone(), waiter);
+            self.dirty_pools.insert(at);
+            Some((place, key))
         });
-        self.stirred_jobs.insert(uid.clone());
+        self.dirty_jobs.insert(uid.clone());
         self.jobs.insert(uid, job);
     }
 
-    /// A job that ran before a queue came to cover it counts at once, ahead of its adoption.
-    fn place_of(&self, entry: &LedgerEntry) -> Option<Place> {
+    /// A job that started before any queue covered it counts against its queue at once, even before
+    /// its reconciler records that queue in the claim.
+    fn queue_of(&self, entry: &LedgerEntry) -> Option<QueueRef> {
         if let Some(queue) = &entry.queue {
-            return self.places.get(queue).copied();
+            return self.queue_refs.get(queue).copied();
         }
         let (namespace, none) = (&entry.job.namespace, Labels::new());
         let labels = self.namespaces.get(namespace).unwrap_or(&none);
         let coverage = Coverage::new(&self.queues, namespace, labels);
         let chosen = coverage.choose(&entry.labels, None).ok().flatten();
-        self.places.get(&chosen.or(coverage.default_queue())?.meta.name).copied()
+        self.queue_refs.get(&chosen.or(coverage.default_queue())?.meta.name).copied()
     }
 
-    fn line(&self, (pool, line): Place) -> &Line {
-        &self.pools[pool].lines[line]
+    fn queue(&self, (pool, queue_id): QueueRef) -> &QueueSnapshot {
+        &self.pools[pool].queues[queue_id]
     }
 }

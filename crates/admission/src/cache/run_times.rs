@@ -1,4 +1,4 @@
-//! How long a job will run, going by those like it.
+//! Estimates a job's run time from the past runs of similar jobs.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,10 +7,10 @@ use jiff::SignedDuration;
 use slipway_resources::demand::Resources;
 use slipway_store::{LedgerEntry, MeanRunTime};
 
-/// A mean follows about this many of the latest runs.
-const MEMORY: u32 = 200;
+/// A mean is weighted towards roughly this many of the latest runs.
+const WINDOW: u32 = 200;
 
-/// Means by the digest of what the runs have in common.
+/// Mean run times, keyed by [`similarity_keys`].
 #[derive(Default)]
 pub struct RunTimes(HashMap<u64, Mean>);
 
@@ -24,7 +24,7 @@ impl RunTimes {
     pub fn new(past: &[MeanRunTime]) -> Self {
         let mut times = Self::default();
         for MeanRunTime { queue, namespace, resources, runs, mean_seconds } in past {
-            times.add(kinships(queue, namespace, resources), *runs, *mean_seconds);
+            times.add(similarity_keys(queue, namespace, resources), *runs, *mean_seconds);
         }
         times
     }
@@ -32,7 +32,7 @@ impl RunTimes {
     pub fn learn(&mut self, entry: &LedgerEntry) {
         if let (true, Some(queue), Some(end)) = (entry.completed, &entry.queue, entry.ended_at) {
             let seconds = end.duration_since(entry.started_at).as_secs_f64();
-            self.add(kinships(queue, &entry.job.namespace, &entry.resources), 1, seconds);
+            self.add(similarity_keys(queue, &entry.job.namespace, &entry.resources), 1, seconds);
         }
     }
 
@@ -42,21 +42,22 @@ impl RunTimes {
         namespace: &str,
         demand: &Resources,
     ) -> Option<SignedDuration> {
-        let mean = kinships(queue, namespace, demand).iter().find_map(|it| self.0.get(it))?;
+        let mean =
+            similarity_keys(queue, namespace, demand).iter().find_map(|it| self.0.get(it))?;
         SignedDuration::try_from_secs_f64(mean.seconds).ok()
     }
 
-    fn add(&mut self, kinships: [u64; 3], runs: u32, seconds: f64) {
-        for kinship in kinships {
-            let mean = self.0.entry(kinship).or_default();
-            mean.runs = mean.runs.min(MEMORY).saturating_add(runs);
+    fn add(&mut self, similarity_keys: [u64; 3], runs: u32, seconds: f64) {
+        for key in similarity_keys {
+            let mean = self.0.entry(key).or_default();
+            mean.runs = mean.runs.min(WINDOW).saturating_add(runs);
             mean.seconds += (seconds - mean.seconds) * f64::from(runs) / f64::from(mean.runs);
         }
     }
 }
 
-/// Closest first: the same size in the same namespace, the same size, the same queue.
-fn kinships(queue: &str, namespace: &str, resources: &Resources) -> [u64; 3] {
+/// Hashes, most specific first: of queue, request and namespace; of queue and request; of queue.
+fn similarity_keys(queue: &str, namespace: &str, resources: &Resources) -> [u64; 3] {
     let mut hasher = DefaultHasher::new();
     queue.hash(&mut hasher);
     let same_queue = hasher.finish();

@@ -1,5 +1,5 @@
-//! What the book takes from a claim. Validation refuses the rest, but a status can be stored
-//! without it, and must then harm nobody else.
+//! Limits on claims. A job's status can be written without validation, and an invalid claim must
+//! not affect other jobs.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,9 @@ use slipway_resources::quantity::Quantity;
 const MAX_NAME_BYTES: usize = 253 + 1 + 63;
 const MAX_RESOURCES: usize = 256;
 /// How far another machine's clock may be from ours.
-const SKEW: SignedDuration = SignedDuration::from_hours(24);
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(24);
 
-fn name_fault(name: &str) -> Option<String> {
+fn name_error(name: &str) -> Option<String> {
     if name.len() > MAX_NAME_BYTES {
         let (start, length) = (&name[..name.floor_char_boundary(30)], name.len());
         return Some(format!(
@@ -24,37 +24,37 @@ fn name_fault(name: &str) -> Option<String> {
     name.contains(char::is_control).then(|| format!("the name {name:?} has a control character"))
 }
 
-fn resource_fault(name: &str, amount: Quantity) -> Option<String> {
+fn resource_error(name: &str, amount: Quantity) -> Option<String> {
     let is_amount = (Quantity::ZERO..=Quantity::from_units(i64::MAX)).contains(&amount);
-    name_fault(name).or_else(|| {
+    name_error(name).or_else(|| {
         (!is_amount).then(|| format!("{amount} of {name} is not between 0 and {}", i64::MAX))
     })
 }
 
-/// Why no queue could grant this.
-pub fn fault(pods: &Shape) -> Option<String> {
+/// Why these pods' requests are invalid, if they are.
+pub fn pods_error(pods: &Shape) -> Option<String> {
     let mut each = pods.0.values().flat_map(|pods| &pods.each);
     let count = BTreeSet::from_iter(each.clone().map(|(name, _)| name)).len();
     if count >= MAX_RESOURCES {
         return Some(format!("it names {count} resources, and the limit is {}", MAX_RESOURCES - 1));
     }
-    let of = |(name, amount): (&String, &Quantity)| resource_fault(name, *amount);
+    let of = |(name, amount): (&String, &Quantity)| resource_error(name, *amount);
     each.find_map(of).or_else(|| pods.total().iter().find_map(of))
 }
 
-/// Of a grant that was taken without asking, what a node could have given.
+/// The valid resources of a grant that admission did not check, up to the limit on their number.
 pub fn chargeable(resources: Resources) -> Resources {
-    let sound = resources.into_iter().filter(|(name, it)| resource_fault(name, *it).is_none());
-    let mut sound = Vec::from_iter(sound);
-    sound.sort_by_key(|(name, _)| name.len());
-    sound.into_iter().take(MAX_RESOURCES).collect()
+    let valid = resources.into_iter().filter(|(name, it)| resource_error(name, *it).is_none());
+    let mut valid = Vec::from_iter(valid);
+    valid.sort_by_key(|(name, _)| name.len());
+    valid.into_iter().take(MAX_RESOURCES).collect()
 }
 
-/// Keeps a claim's grants within the job's life, since each hour of one takes rows in the ledger,
-/// and their names within what its indexes hold.
-pub fn temper(claim: &mut Claim, created: Timestamp, now: Timestamp) {
-    let earliest = created.checked_sub(SKEW).unwrap_or(created);
-    let latest = now.checked_add(SKEW).unwrap_or(now);
+/// Clamps a claim's times to the job's lifetime, since each hour of a grant adds rows to the
+/// ledger. Truncates names to fit the ledger's indexes.
+pub fn clamp_claim(claim: &mut Claim, created: Timestamp, now: Timestamp) {
+    let earliest = created.checked_sub(MAX_CLOCK_SKEW).unwrap_or(created);
+    let latest = now.checked_add(MAX_CLOCK_SKEW).unwrap_or(now);
     let possible = |time: Timestamp| match time {
         _ if time < earliest => created.min(now),
         _ if time > latest => now,

@@ -1,41 +1,41 @@
-//! How each queue stands, with the position, want and estimated start of every waiting job.
+//! Each queue's status, with the position, shortfall and estimated start of every waiting job.
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_messages::queues as shown;
+use slipway_messages::queues as api;
 use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{QueueStatus, ResourceStatus};
 
-use super::Book;
-use crate::schedule::{self, Line, Pool, Room, Uid, Waiter};
+use super::QuotaCache;
+use crate::schedule::{self, Pool, QueueSnapshot, Uid, Usage, WaitingJob};
 
-/// A job that has outrun its like is given this fraction of its age again.
+/// A job that has run longer than expected is assumed to need another tenth of its age.
 const OVERRUN_DIVISOR: i32 = 10;
 
-impl Book {
-    /// In the order of their names.
-    pub fn views(&self, now: Timestamp) -> Vec<shown::Queue> {
+impl QuotaCache {
+    /// The queues, sorted by name.
+    pub fn views(&self, now: Timestamp) -> Vec<api::Queue> {
         let mut views =
             Vec::from_iter(self.pools.iter().flat_map(|pool| self.pool_views(pool, now)));
         views.sort_by(|a, b| a.name.cmp(&b.name));
         views
     }
 
-    fn pool_views(&self, pool: &Pool, now: Timestamp) -> Vec<shown::Queue> {
-        let room = Room::held(pool);
+    fn pool_views(&self, pool: &Pool, now: Timestamp) -> Vec<api::Queue> {
+        let usage = Usage::current(pool);
         let starts = schedule::forecast(pool, now, |uid| self.time_left(uid, now));
-        let view = |(line, queue): (usize, &Line)| {
-            let leftovers = match queue.holding.values().any(|holder| holder.is_finished) {
+        let view = |(queue_id, queue): (usize, &QueueSnapshot)| {
+            let leftovers = match queue.admitted.values().any(|job| job.is_finished) {
                 true => "; pods that finished jobs left running hold some (see cleanPodPolicy)",
                 false => "",
             };
-            let waiters = (1..).zip(queue.waiting.iter()).map(|(position, (turn, waiter))| {
-                let Cause { reason, mut message } = self.why(queue, turn);
+            let waiters = (1..).zip(queue.waiting.iter()).map(|(position, (key, waiter))| {
+                let Cause { reason, mut message } = self.why(queue, key);
                 if reason.parse() == Ok(QueueReason::WaitingForQuota) {
-                    message = want(pool, &room, line, waiter) + leftovers;
+                    message = shortfall(pool, &usage, queue_id, waiter) + leftovers;
                 }
-                let job = self.jobs[&turn.uid].identity.clone();
-                let start = starts.get(&turn.uid).map(|start| start.as_second());
-                shown::Waiter {
+                let job = self.jobs[&key.uid].identity.clone();
+                let start = starts.get(&key.uid).map(|start| start.as_second());
+                api::Waiter {
                     position,
                     uid: job.uid,
                     namespace: job.namespace,
@@ -43,50 +43,50 @@ impl Book {
                     name: job.name,
                     api_version: job.api_version,
                     kind: job.kind,
-                    priority: turn.priority.0,
+                    priority: key.priority.0,
                     reason,
                     message,
                     estimated_start: start.and_then(|second| Timestamp::from_second(second).ok()),
                 }
             });
-            shown::Queue {
+            api::Queue {
                 name: queue.name().to_owned(),
-                pool: queue.queue.spec.pool.clone(),
-                status: self.status(pool, &room, line, now),
+                pool: queue.object.spec.pool.clone(),
+                status: self.status(pool, &usage, queue_id, now),
                 waiters: waiters.collect(),
-                ..shown::Queue::default()
+                ..api::Queue::default()
             }
         };
-        pool.lines.iter().enumerate().map(view).collect()
+        pool.queues.iter().enumerate().map(view).collect()
     }
 
-    fn status(&self, pool: &Pool, room: &Room, line: usize, now: Timestamp) -> QueueStatus {
-        let queue = &pool.lines[line];
-        let resources = queue.limited.iter().map(|&at| ResourceStatus {
-            resource: pool.dimensions[at].resource.clone(),
-            flavor: pool.dimensions[at].flavor.clone(),
-            quota: queue.bounds[at].quota.to_string(),
-            used: queue.amount(at, room.used(line, at)).to_string(),
-            borrowed: queue.amount(at, room.borrowed(line, at).max(0)).to_string(),
+    fn status(&self, pool: &Pool, usage: &Usage, queue_id: usize, now: Timestamp) -> QueueStatus {
+        let queue = &pool.queues[queue_id];
+        let resources = queue.limited.iter().map(|&dim| ResourceStatus {
+            resource: pool.dimensions[dim].resource.clone(),
+            flavor: pool.dimensions[dim].flavor.clone(),
+            quota: queue.limits[dim].quota.to_string(),
+            used: queue.amount(dim, usage.used(queue_id, dim)).to_string(),
+            borrowed: queue.amount(dim, usage.borrowed(queue_id, dim).max(0)).to_string(),
         });
-        let budgets = queue.queue.spec.budgets.iter();
+        let budgets = queue.object.spec.budgets.iter();
         QueueStatus {
             state: queue.state(),
             message: queue.refusal().unwrap_or_default(),
-            admitted: queue.holding.len() as i64,
+            admitted: queue.admitted.len() as i64,
             waiting: queue.waiting.len() as i64,
             resources: resources.collect(),
             budgets: budgets.map(|budget| self.budget_status(queue, budget, now)).collect(),
         }
     }
 
-    /// By the run times of jobs like it, or by its deadline if that is sooner.
+    /// Estimated from similar jobs' run times, or from the job's deadline if that is sooner.
     fn time_left(&self, uid: &Uid, now: Timestamp) -> Option<SignedDuration> {
         let job = self.jobs.get(uid).filter(|job| job.finished_at.is_none())?;
-        let (age, demand) = match (job.open_entries().next(), &job.waits_in) {
+        let (age, demand) = match (job.open_entries().next(), &job.waiting_in) {
             (Some(entry), _) => (now.duration_since(entry.started_at), &entry.resources),
-            (None, Some((place, turn))) => {
-                (SignedDuration::ZERO, &self.line(*place).waiting[turn].demand)
+            (None, Some((place, key))) => {
+                (SignedDuration::ZERO, &self.queue(*place).waiting[key].demand)
             }
             (None, None) => return None,
         };
@@ -99,19 +99,21 @@ impl Book {
 }
 
 /// Such as "needs 4 nvidia.com/gpu; 2 free".
-fn want(pool: &Pool, room: &Room, line: usize, waiter: &Waiter) -> String {
-    let (queue, mut wants) = (&pool.lines[line], Vec::new());
-    for choice in queue.open_choices(waiter) {
-        let lacking = choice.needs.iter().filter(|&&(at, amount)| amount > room.free(line, at));
-        let want = Vec::from_iter(lacking.map(|&(at, amount)| {
-            let (amount, free) = (queue.amount(at, amount), queue.amount(at, room.free(line, at)));
-            format!("needs {amount} {}; {free} free", pool.dimensions[at])
+fn shortfall(pool: &Pool, usage: &Usage, queue_id: usize, waiter: &WaitingJob) -> String {
+    let (queue, mut shortfalls) = (&pool.queues[queue_id], Vec::new());
+    for assignment in queue.allowed_assignments(waiter) {
+        let lacking =
+            assignment.needs.iter().filter(|&&(dim, amount)| amount > usage.free(queue_id, dim));
+        let shortfall = Vec::from_iter(lacking.map(|&(dim, amount)| {
+            let (amount, free) =
+                (queue.amount(dim, amount), queue.amount(dim, usage.free(queue_id, dim)));
+            format!("needs {amount} {}; {free} free", pool.dimensions[dim])
         }));
-        if want.is_empty() {
+        if shortfall.is_empty() {
             return "what is free is kept for a job ahead".to_owned();
         }
-        wants.push(want.join(", and "));
+        shortfalls.push(shortfall.join(", and "));
     }
-    wants.dedup();
-    wants.join(", or ")
+    shortfalls.dedup();
+    shortfalls.join(", or ")
 }

@@ -1,7 +1,7 @@
-//! One pass over a pool's waiting jobs.
+//! One scheduling cycle over a pool's waiting jobs.
 //!
-//! Jobs that were promised quota go first, then those that fit their queue's own quota, then the
-//! borrowers: one at a time, from the queue with the smallest share.
+//! Nominated jobs go first, then those that fit their queue's own quota, then the borrowers: one at
+//! a time, from the queue with the smallest share.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
@@ -9,255 +9,294 @@ use std::collections::{BinaryHeap, HashSet};
 use jiff::Timestamp;
 use slipway_resources::queue::QueueState;
 
-use super::pool::{Choice, Holder, Needs, Pool, Standing, Turn, Uid, Waiter};
-use super::preemption::{Search, Victim};
-use super::usage::Room;
-use super::waitlist::Walk;
+use super::pool::{AdmittedJob, Assignment, CycleState, Needs, Pool, SortKey, Uid, WaitingJob};
+use super::preemption::{Victim, VictimSearch};
+use super::usage::Usage;
+use super::waitlist::Cursor;
 
-/// Each search for victims looks at every running job, so a queue gets only so many in one pass.
+/// Limits a queue's searches for victims in one cycle, since each visits every admitted job.
 const MAX_SEARCHES: usize = 16;
 
 #[derive(Debug, Default)]
-pub struct Decided {
+pub struct CycleResult {
     /// Each job with its flavor.
     pub grants: Vec<(Uid, Option<String>)>,
     /// Each victim with the job that it makes way for.
     pub preemptions: Vec<(Uid, Uid)>,
-    /// By line.
-    pub standings: Vec<Standing>,
+    /// By queue.
+    pub cycle_states: Vec<CycleState>,
 }
 
-pub fn decide(pool: &Pool, now: Timestamp) -> Decided {
-    let mut pass = Pass::new(pool, now);
-    let lines = pool.lines.iter().enumerate();
-    let active = lines.filter(|(_, queue)| queue.state() == QueueState::Active);
-    for (line, queue) in active.clone() {
-        let promised = queue.standing.promised.iter();
-        for (turn, waiter) in promised.filter_map(|turn| queue.waiting.get_key_value(turn)) {
-            let Some(step) = pass.grant(line, waiter).or_else(|| pass.promise(line, turn, waiter))
+pub fn decide(pool: &Pool, now: Timestamp) -> CycleResult {
+    let mut cycle = Cycle::new(pool, now);
+    let queues = pool.queues.iter().enumerate();
+    let active = queues.filter(|(_, queue)| queue.state() == QueueState::Active);
+    for (queue_id, queue) in active.clone() {
+        let nominated = queue.cycle_state.nominated.iter();
+        for (key, waiter) in nominated.filter_map(|key| queue.waiting.get_key_value(key)) {
+            let Some(action) = cycle
+                .try_grant(queue_id, waiter)
+                .or_else(|| cycle.try_nominate(queue_id, key, waiter))
             else {
                 continue;
             };
-            pass.take(line, turn, step);
-            pass.served.insert(&turn.uid);
+            cycle.apply(queue_id, key, action);
+            cycle.handled.insert(&key.uid);
         }
     }
-    let mut walks = Vec::from_iter(pool.lines.iter().map(|queue| queue.waiting.walk()));
+    let mut cursors = Vec::from_iter(pool.queues.iter().map(|queue| queue.waiting.cursor()));
     let mut borrowers = BinaryHeap::new();
-    for (line, _) in active {
-        borrowers.extend(pass.walk(line, &mut walks[line], false));
+    for (queue_id, _) in active {
+        borrowers.extend(cycle.scan(queue_id, &mut cursors[queue_id], false));
     }
-    while let Some(Reverse((.., line))) = borrowers.pop() {
-        borrowers.extend(pass.walk(line, &mut walks[line], true));
+    while let Some(Reverse((.., queue_id))) = borrowers.pop() {
+        borrowers.extend(cycle.scan(queue_id, &mut cursors[queue_id], true));
     }
-    pass.decided
+    cycle.result
 }
 
 /// A queue's claim to borrow next: its share, then the age of the job that would.
-type Bid = Reverse<(i64, Timestamp, u64, usize)>;
+type BorrowKey = Reverse<(i64, Timestamp, u64, usize)>;
 
-enum Step<'a> {
-    Grant(&'a Choice),
-    /// It fits once these, and the jobs that are already stopping, have gone.
-    Promise(&'a Choice, Vec<Victim<'a>>),
-    /// It has been passed for long enough, so nobody else gets what it needs.
-    Keep(&'a Choice),
+enum Action<'a> {
+    Grant(&'a Assignment),
+    /// The job will fit once these victims, and the jobs that are already stopping, are gone.
+    Nominate(&'a Assignment, Vec<Victim<'a>>),
+    /// The job has waited at the head for `reserveAfterSeconds`, so its quota is reserved for it.
+    Reserve(&'a Assignment),
 }
 
-struct Pass<'a> {
+struct Cycle<'a> {
     pool: &'a Pool,
     now: Timestamp,
-    held: Room<'a>,
-    /// With what is promised and kept too.
-    claimed: Room<'a>,
-    /// The same, without the jobs that are stopping.
-    settled: Room<'a>,
-    /// What waiting would not free: each queue's use of its own quota, and what is stuck.
-    lasting: Room<'a>,
-    stuck: Room<'a>,
+    current: Usage<'a>,
+    /// `current`, plus the quota of nominated jobs and reservations.
+    reserved: Usage<'a>,
+    /// `reserved`, minus the jobs that are stopping.
+    after_stops: Usage<'a>,
+    /// The usage that waiting would not free: each queue's use of its own quota, and stuck jobs.
+    long_term: Usage<'a>,
+    stuck: Usage<'a>,
     stuck_jobs: Vec<Victim<'a>>,
-    /// A reconciler does not answer. More victims would only be told in vain, and all stop later.
-    has_silent_victim: bool,
+    /// A revocation is overdue and unacknowledged. Preempting more jobs would free nothing now, and
+    /// they would all stop when their reconciler comes back.
+    has_unacknowledged_victim: bool,
     preempted: HashSet<&'a str>,
-    served: HashSet<&'a str>,
-    progress: Vec<Progress<'a>>,
-    decided: Decided,
+    handled: HashSet<&'a str>,
+    progress: Vec<QueueProgress<'a>>,
+    result: CycleResult,
 }
 
 #[derive(Default)]
-struct Progress<'a> {
-    front: Option<&'a Turn>,
+struct QueueProgress<'a> {
+    head: Option<&'a SortKey>,
     searches: usize,
-    /// No victims were found for these, and later waiters have no more to choose from.
-    hopeless: Vec<&'a Needs>,
+    /// Requests for which no victims were found. A later job with the same request would fail too.
+    failed_searches: Vec<&'a Needs>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Cycle<'a> {
     fn new(pool: &'a Pool, now: Timestamp) -> Self {
-        let held = Room::held(pool);
-        let (mut settled, mut stuck, mut lasting) = (held.clone(), Room::empty(pool), held.clone());
-        let (mut stuck_jobs, mut has_silent_victim) = (Vec::new(), false);
-        let mut decided = Decided::default();
-        for (line, queue) in pool.lines.iter().enumerate() {
-            for holder in queue.holding.values() {
-                match holder.leaving {
-                    Some(leaving) if leaving.overdue_at <= now => {
-                        stuck.add(line, &holder.needs);
-                        stuck_jobs.push((line, holder));
-                        has_silent_victim |= !leaving.is_heard;
+        let current = Usage::current(pool);
+        let (mut after_stops, mut stuck, mut long_term) =
+            (current.clone(), Usage::empty(pool), current.clone());
+        let (mut stuck_jobs, mut has_unacknowledged_victim) = (Vec::new(), false);
+        let mut result = CycleResult::default();
+        for (queue_id, queue) in pool.queues.iter().enumerate() {
+            for job in queue.admitted.values() {
+                match job.stopping {
+                    Some(stopping) if stopping.overdue_at <= now => {
+                        stuck.add(queue_id, &job.needs);
+                        stuck_jobs.push((queue_id, job));
+                        has_unacknowledged_victim |= !stopping.is_acknowledged;
                     }
-                    Some(_) => settled.remove(line, &holder.needs),
+                    Some(_) => after_stops.remove(queue_id, &job.needs),
                     None => {}
                 }
             }
-            for &at in &queue.limited {
-                let own = held.used(line, at) - held.borrowed(line, at).max(0);
-                lasting.set(line, at, own.max(stuck.used(line, at)));
+            for &dim in &queue.limited {
+                let own = current.used(queue_id, dim) - current.borrowed(queue_id, dim).max(0);
+                long_term.set(queue_id, dim, own.max(stuck.used(queue_id, dim)));
             }
-            let mut front_since = queue.standing.front_since.clone();
-            front_since.retain(|turn, _| queue.waiting.contains_key(turn));
-            decided.standings.push(Standing { front_since, ..Standing::default() });
+            let mut head_since = queue.cycle_state.head_since.clone();
+            head_since.retain(|key, _| queue.waiting.contains_key(key));
+            result.cycle_states.push(CycleState { head_since, ..CycleState::default() });
         }
         Self {
             pool,
             now,
-            claimed: held.clone(),
-            held,
-            settled,
-            lasting,
+            reserved: current.clone(),
+            current,
+            after_stops,
+            long_term,
             stuck,
             stuck_jobs,
-            has_silent_victim,
+            has_unacknowledged_victim,
             preempted: HashSet::new(),
-            served: HashSet::new(),
-            progress: pool.lines.iter().map(|_| Progress::default()).collect(),
-            decided,
+            handled: HashSet::new(),
+            progress: pool.queues.iter().map(|_| QueueProgress::default()).collect(),
+            result,
         }
     }
 
-    /// Goes down the queue until a job would borrow. If it is the queue's turn, one may.
-    fn walk(&mut self, line: usize, waiters: &mut Walk<'a>, mut may_borrow: bool) -> Option<Bid> {
-        while let Some((turn, waiter)) = waiters.peek() {
-            if self.served.contains(&*turn.uid) {
+    /// Schedules a queue's jobs in order until one would borrow, and returns that job's key. With
+    /// `may_borrow`, the first such job is scheduled too.
+    fn scan(
+        &mut self,
+        queue_id: usize,
+        waiters: &mut Cursor<'a>,
+        mut may_borrow: bool,
+    ) -> Option<BorrowKey> {
+        while let Some((key, waiter)) = waiters.peek() {
+            if self.handled.contains(&*key.uid) {
                 waiters.advance();
                 continue;
             }
-            let Some(step) = self.consider(line, turn, waiter) else {
-                // Those behind it have no better claim to the same quota.
-                waiters.skip_size();
+            let Some(action) = self.choose_action(queue_id, key, waiter) else {
+                // Later jobs of the same class would get the same result.
+                waiters.skip_class();
                 continue;
             };
-            let borrows = matches!(step, Step::Grant(choice) | Step::Keep(choice)
-                if !self.claimed.is_within_quota(line, &choice.needs));
+            let borrows = matches!(action, Action::Grant(assignment) | Action::Reserve(assignment)
+                if !self.reserved.is_within_quota(queue_id, &assignment.needs));
             if borrows && !std::mem::take(&mut may_borrow) {
-                let share = self.held.share(line);
-                return Some(Reverse((share, turn.created, turn.first_request, line)));
+                let share = self.current.share(queue_id);
+                return Some(Reverse((share, key.created, key.first_request, queue_id)));
             }
-            self.take(line, turn, step);
+            self.apply(queue_id, key, action);
             waiters.advance();
         }
         None
     }
 
-    fn consider(&mut self, line: usize, turn: &'a Turn, waiter: &'a Waiter) -> Option<Step<'a>> {
-        self.grant(line, waiter).or_else(|| self.promise(line, turn, waiter)).or_else(|| {
-            self.name_blocker(line, turn, waiter);
-            self.keep(line, turn, waiter)
-        })
+    fn choose_action(
+        &mut self,
+        queue_id: usize,
+        key: &'a SortKey,
+        waiter: &'a WaitingJob,
+    ) -> Option<Action<'a>> {
+        self.try_grant(queue_id, waiter)
+            .or_else(|| self.try_nominate(queue_id, key, waiter))
+            .or_else(|| {
+                self.record_blocker(queue_id, key, waiter);
+                self.try_reserve(queue_id, key, waiter)
+            })
     }
 
-    /// What is kept for another queue holds back borrowers, but never an owner.
-    fn grant(&self, line: usize, waiter: &'a Waiter) -> Option<Step<'a>> {
-        let mut choices = self.pool.lines[line].open_choices(waiter);
-        let is_own = |it: &&Choice| {
-            self.claimed.is_within_quota(line, &it.needs) && self.held.fits(line, &it.needs)
+    /// Another queue's reservation blocks borrowing, but never the use of a queue's own quota.
+    fn try_grant(&self, queue_id: usize, waiter: &'a WaitingJob) -> Option<Action<'a>> {
+        let mut assignments = self.pool.queues[queue_id].allowed_assignments(waiter);
+        let is_own = |it: &&Assignment| {
+            self.reserved.is_within_quota(queue_id, &it.needs)
+                && self.current.fits(queue_id, &it.needs)
         };
-        let own = choices.clone().find(is_own);
-        own.or_else(|| choices.find(|it| self.claimed.fits(line, &it.needs))).map(Step::Grant)
+        let own = assignments.clone().find(is_own);
+        own.or_else(|| assignments.find(|it| self.reserved.fits(queue_id, &it.needs)))
+            .map(Action::Grant)
     }
 
-    fn promise(&mut self, line: usize, turn: &'a Turn, waiter: &'a Waiter) -> Option<Step<'a>> {
-        let queue = &self.pool.lines[line];
-        let choices = queue.open_choices(waiter);
-        if let Some(choice) = choices.clone().find(|it| self.settled.fits(line, &it.needs)) {
-            // A mere borrower has no claim on what others leave, and no need for victims either.
-            let has_claim = self.settled.is_within_quota(line, &choice.needs)
-                || queue.standing.promised.contains(turn);
-            return has_claim.then_some(Step::Promise(choice, Vec::new()));
+    fn try_nominate(
+        &mut self,
+        queue_id: usize,
+        key: &'a SortKey,
+        waiter: &'a WaitingJob,
+    ) -> Option<Action<'a>> {
+        let queue = &self.pool.queues[queue_id];
+        let assignments = queue.allowed_assignments(waiter);
+        if let Some(assignment) =
+            assignments.clone().find(|it| self.after_stops.fits(queue_id, &it.needs))
+        {
+            // A borrower is not nominated for quota that is being released, and needs no victims.
+            let has_claim = self.after_stops.is_within_quota(queue_id, &assignment.needs)
+                || queue.cycle_state.nominated.contains(key);
+            return has_claim.then_some(Action::Nominate(assignment, Vec::new()));
         }
-        let progress = &mut self.progress[line];
-        for choice in choices.filter(|_| !self.has_silent_victim) {
-            if progress.searches == MAX_SEARCHES || progress.hopeless.contains(&&choice.needs) {
+        let progress = &mut self.progress[queue_id];
+        for assignment in assignments.filter(|_| !self.has_unacknowledged_victim) {
+            if progress.searches == MAX_SEARCHES
+                || progress.failed_searches.contains(&&assignment.needs)
+            {
                 continue;
             }
             progress.searches += 1;
-            let search = Search {
+            let search = VictimSearch {
                 pool: self.pool,
-                room: &self.settled,
-                line,
-                priority: turn.priority.0,
-                needs: &choice.needs,
-                taken: &self.preempted,
+                usage: &self.after_stops,
+                queue_id,
+                priority: key.priority.0,
+                needs: &assignment.needs,
+                preempted: &self.preempted,
                 now: self.now,
             };
             match search.run() {
-                Some(victims) => return Some(Step::Promise(choice, victims)),
-                None => progress.hopeless.push(&choice.needs),
+                Some(victims) => return Some(Action::Nominate(assignment, victims)),
+                None => progress.failed_searches.push(&assignment.needs),
             }
         }
         None
     }
 
-    /// Quota is kept only for the first job that waiting would help.
-    fn keep(&mut self, line: usize, turn: &'a Turn, waiter: &'a Waiter) -> Option<Step<'a>> {
-        if self.progress[line].front.is_some_and(|front| front != turn) {
+    /// Quota is reserved only for the first job that would fit after waiting.
+    fn try_reserve(
+        &mut self,
+        queue_id: usize,
+        key: &'a SortKey,
+        waiter: &'a WaitingJob,
+    ) -> Option<Action<'a>> {
+        if self.progress[queue_id].head.is_some_and(|head| head != key) {
             return None;
         }
-        let queue = &self.pool.lines[line];
-        let reach = |at| self.lasting.free_if(line, at, self.stuck.used(line, at));
-        let is_in_reach = |it: &&Choice| it.whole.iter().all(|&(at, amount)| amount <= reach(at));
-        let choice = queue.open_choices(waiter).find(is_in_reach)?;
-        self.progress[line].front = Some(turn);
+        let queue = &self.pool.queues[queue_id];
+        let reachable = |dim| self.long_term.free_if(queue_id, dim, self.stuck.used(queue_id, dim));
+        let is_in_reach =
+            |it: &&Assignment| it.whole.iter().all(|&(dim, amount)| amount <= reachable(dim));
+        let assignment = queue.allowed_assignments(waiter).find(is_in_reach)?;
+        self.progress[queue_id].head = Some(key);
         let since =
-            self.decided.standings[line].front_since.entry(turn.clone()).or_insert(self.now);
-        (self.now.duration_since(*since) >= queue.queue.spec.reserve_after())
-            .then_some(Step::Keep(choice))
+            self.result.cycle_states[queue_id].head_since.entry(key.clone()).or_insert(self.now);
+        (self.now.duration_since(*since) >= queue.object.spec.reserve_after())
+            .then_some(Action::Reserve(assignment))
     }
 
-    fn name_blocker(&mut self, line: usize, turn: &Turn, waiter: &Waiter) {
-        if self.stuck_jobs.is_empty() || self.decided.standings[line].blocked.is_some() {
+    fn record_blocker(&mut self, queue_id: usize, key: &SortKey, waiter: &WaitingJob) {
+        if self.stuck_jobs.is_empty() || self.result.cycle_states[queue_id].blocked.is_some() {
             return;
         }
-        let needs = self.pool.lines[line].open_choices(waiter).flat_map(|choice| &choice.needs);
-        let lacking = needs.filter(|&&(at, amount)| amount > self.held.free(line, at));
-        let is_in_the_way = |(theirs, holder): &&(usize, &Holder)| {
-            lacking.clone().any(|&(at, _)| {
-                holder.amount(at) > 0 && (*theirs == line || self.held.borrowed(*theirs, at) > 0)
+        let needs = self.pool.queues[queue_id]
+            .allowed_assignments(waiter)
+            .flat_map(|assignment| &assignment.needs);
+        let lacking = needs.filter(|&&(dim, amount)| amount > self.current.free(queue_id, dim));
+        let is_blocking = |(other_id, job): &&(usize, &AdmittedJob)| {
+            lacking.clone().any(|&(dim, _)| {
+                job.amount(dim) > 0
+                    && (*other_id == queue_id || self.current.borrowed(*other_id, dim) > 0)
             })
         };
-        let blocker = self.stuck_jobs.iter().find(is_in_the_way);
-        self.decided.standings[line].blocked =
-            blocker.map(|(_, holder)| (turn.uid.clone(), holder.uid.clone()));
+        let blocker = self.stuck_jobs.iter().find(is_blocking);
+        self.result.cycle_states[queue_id].blocked =
+            blocker.map(|(_, job)| (key.uid.clone(), job.uid.clone()));
     }
 
-    fn take(&mut self, line: usize, turn: &'a Turn, step: Step<'a>) {
-        let (Step::Grant(choice) | Step::Promise(choice, _) | Step::Keep(choice)) = step;
-        self.claimed.add(line, &choice.needs);
-        self.settled.add(line, &choice.needs);
-        match step {
-            Step::Grant(_) => {
-                self.held.add(line, &choice.needs);
-                self.decided.grants.push((turn.uid.clone(), choice.flavor.clone()));
+    fn apply(&mut self, queue_id: usize, key: &'a SortKey, action: Action<'a>) {
+        let (Action::Grant(assignment)
+        | Action::Nominate(assignment, _)
+        | Action::Reserve(assignment)) = action;
+        self.reserved.add(queue_id, &assignment.needs);
+        self.after_stops.add(queue_id, &assignment.needs);
+        match action {
+            Action::Grant(_) => {
+                self.current.add(queue_id, &assignment.needs);
+                self.result.grants.push((key.uid.clone(), assignment.flavor.clone()));
             }
-            Step::Promise(_, victims) => {
-                self.decided.standings[line].promised.insert(turn.clone());
-                for (theirs, victim) in victims {
-                    self.settled.remove(theirs, &victim.needs);
+            Action::Nominate(_, victims) => {
+                self.result.cycle_states[queue_id].nominated.insert(key.clone());
+                for (other_id, victim) in victims {
+                    self.after_stops.remove(other_id, &victim.needs);
                     self.preempted.insert(&victim.uid);
-                    self.decided.preemptions.push((victim.uid.clone(), turn.uid.clone()));
+                    self.result.preemptions.push((victim.uid.clone(), key.uid.clone()));
                 }
             }
-            Step::Keep(_) => {}
+            Action::Reserve(_) => {}
         }
     }
 }

@@ -1,5 +1,5 @@
-//! When each waiting job will start, found by playing the pool forward. Jobs that have yet to be
-//! submitted, and preemptions that have yet to be decided, play no part.
+//! Estimates when each waiting job will start, by simulating the pool. Future submissions and
+//! preemptions are ignored.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -7,110 +7,127 @@ use std::collections::{BinaryHeap, HashMap, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::queue::QueueState;
 
-use super::pool::{Choice, Line, Needs, Pool, Turn, Uid};
-use super::usage::Room;
+use super::pool::{Assignment, Needs, Pool, QueueSnapshot, SortKey, Uid};
+use super::usage::Usage;
 
-/// Jobs of one size start in order, so each step looks only at the first of each. Past this many
-/// sizes in a queue, the rest are taken to start in order too.
-const MAX_SIZES: usize = 16;
+/// Jobs with the same request start in order, so each step looks only at the first of each class. A
+/// queue's jobs beyond this many classes share one more class.
+const MAX_CLASSES: usize = 16;
 
-/// `time_left` says for how much longer a job that holds quota will, or for how long a waiting one
-/// would. A job with no answer never ends, and jobs that depend on its end get no estimate.
+/// `time_left` gives the remaining run time of an admitted or waiting job. A job without one never
+/// ends, and the jobs that wait for its quota get no estimate.
 pub fn forecast(
     pool: &Pool,
     now: Timestamp,
     time_left: impl Fn(&Uid) -> Option<SignedDuration>,
 ) -> HashMap<Uid, Timestamp> {
     let (mut starts, mut time) = (HashMap::new(), now);
-    if pool.lines.iter().all(|queue| queue.waiting.is_empty()) {
+    if pool.queues.iter().all(|queue| queue.waiting.is_empty()) {
         return starts;
     }
     let end = |uid, from: Timestamp| from.checked_add(time_left(uid)?).ok();
-    let mut room = Room::held(pool);
+    let mut usage = Usage::current(pool);
     let mut ends = BinaryHeap::<Reverse<(Timestamp, usize, &Needs)>>::new();
-    for (line, queue) in pool.lines.iter().enumerate() {
-        for holder in queue.holding.values() {
-            let end = match holder.leaving {
-                Some(leaving) => Some(leaving.overdue_at).filter(|at| *at > now),
-                None => end(&holder.uid, now),
+    for (queue_id, queue) in pool.queues.iter().enumerate() {
+        for job in queue.admitted.values() {
+            let end = match job.stopping {
+                Some(stopping) => Some(stopping.overdue_at).filter(|time| *time > now),
+                None => end(&job.uid, now),
             };
-            ends.extend(end.map(|end| Reverse((end, line, &holder.needs))));
+            ends.extend(end.map(|end| Reverse((end, queue_id, &job.needs))));
         }
     }
-    let mut queues = Vec::from_iter(pool.lines.iter().map(|queue| Waiting::new(queue, now)));
-    let renewals = queues.iter().flat_map(|queue| queue.sizes.iter().flatten());
+    let mut queues =
+        Vec::from_iter(pool.queues.iter().map(|queue| SimulatedQueue::new(queue, now)));
+    let renewals = queues.iter().flat_map(|queue| queue.classes.iter().flatten());
     let renewals = renewals.map(|job| job.not_before).filter(|time| *time > now);
     let nothing = Needs::new();
     ends.extend(renewals.map(|time| Reverse((time, 0, &nothing))));
     loop {
-        while let Some((line, (size, choice))) = (queues.iter_mut().enumerate())
-            .filter_map(|(line, queue)| Some((line, queue.next(&room, line, time)?)))
-            .min_by_key(|(line, (_, it))| {
-                (!room.is_within_quota(*line, &it.needs), room.share(*line))
+        while let Some((queue_id, (class, assignment))) = (queues.iter_mut().enumerate())
+            .filter_map(|(queue_id, queue)| Some((queue_id, queue.next(&usage, queue_id, time)?)))
+            .min_by_key(|(queue_id, (_, it))| {
+                (!usage.is_within_quota(*queue_id, &it.needs), usage.share(*queue_id))
             })
         {
-            let Some(Job { turn, .. }) = queues[line].sizes[size].pop_front() else { break };
-            room.add(line, &choice.needs);
-            ends.extend(end(&turn.uid, time).map(|end| Reverse((end, line, &choice.needs))));
-            starts.insert(turn.uid.clone(), time);
+            let Some(SimulatedJob { key, .. }) = queues[queue_id].classes[class].pop_front() else {
+                break;
+            };
+            usage.add(queue_id, &assignment.needs);
+            ends.extend(end(&key.uid, time).map(|end| Reverse((end, queue_id, &assignment.needs))));
+            starts.insert(key.uid.clone(), time);
         }
-        let Some(Reverse((end, line, needs))) = ends.pop() else { return starts };
-        room.remove(line, needs);
+        let Some(Reverse((end, queue_id, needs))) = ends.pop() else { return starts };
+        usage.remove(queue_id, needs);
         time = end;
     }
 }
 
-struct Waiting<'a> {
-    queue: &'a Line,
-    sizes: Vec<VecDeque<Job<'a>>>,
-    front: Option<(usize, Timestamp)>,
+struct SimulatedQueue<'a> {
+    queue: &'a QueueSnapshot,
+    classes: Vec<VecDeque<SimulatedJob<'a>>>,
+    head: Option<(usize, Timestamp)>,
 }
 
-struct Job<'a> {
+struct SimulatedJob<'a> {
     position: usize,
-    turn: &'a Turn,
-    choices: Vec<&'a Choice>,
-    /// When the budget that holds it renews.
+    key: &'a SortKey,
+    assignments: Vec<&'a Assignment>,
+    /// When the budget that blocks the job renews.
     not_before: Timestamp,
 }
 
-impl<'a> Waiting<'a> {
-    fn new(queue: &'a Line, now: Timestamp) -> Self {
-        let mut sizes: Vec<VecDeque<Job>> = Vec::new();
+impl<'a> SimulatedQueue<'a> {
+    fn new(queue: &'a QueueSnapshot, now: Timestamp) -> Self {
+        let mut classes: Vec<VecDeque<SimulatedJob>> = Vec::new();
         let waiters = queue.waiting.iter().filter(|_| queue.state() == QueueState::Active);
-        for (position, (turn, waiter)) in waiters.enumerate() {
-            let (mut choices, mut not_before) = (Vec::from_iter(queue.open_choices(waiter)), now);
-            if choices.is_empty() {
-                let Some(first) = waiter.choices.first() else { continue };
-                let renewing = queue.barrier(waiter, first).filter(|budget| budget.hours > 0.0);
+        for (position, (key, waiter)) in waiters.enumerate() {
+            let (mut assignments, mut not_before) =
+                (Vec::from_iter(queue.allowed_assignments(waiter)), now);
+            if assignments.is_empty() {
+                let Some(first) = waiter.assignments.first() else { continue };
+                let renewing =
+                    queue.blocking_budget(waiter, first).filter(|budget| budget.hours > 0.0);
                 let Some(budget) = renewing else { continue };
-                (choices, not_before) = (vec![first], budget.period.around(now).1);
+                (assignments, not_before) = (vec![first], budget.period.around(now).1);
             }
-            let is_alike = |job: &Job| (&job.choices, job.not_before) == (&choices, not_before);
-            let size = sizes.iter().position(|size| size.front().is_some_and(is_alike));
-            let size = size.unwrap_or(sizes.len().min(MAX_SIZES));
-            sizes.resize_with(sizes.len().max(size + 1), VecDeque::new);
-            sizes[size].push_back(Job { position, turn, choices, not_before });
+            let is_alike = |job: &SimulatedJob| {
+                (&job.assignments, job.not_before) == (&assignments, not_before)
+            };
+            let class = classes.iter().position(|class| class.front().is_some_and(is_alike));
+            let class = class.unwrap_or(classes.len().min(MAX_CLASSES));
+            classes.resize_with(classes.len().max(class + 1), VecDeque::new);
+            classes[class].push_back(SimulatedJob { position, key, assignments, not_before });
         }
-        Self { queue, sizes, front: None }
+        Self { queue, classes, head: None }
     }
 
-    /// The first job that could start, by its size.
-    fn next(&mut self, room: &Room, line: usize, time: Timestamp) -> Option<(usize, &'a Choice)> {
-        let firsts =
-            self.sizes.iter().enumerate().filter_map(|(size, jobs)| Some((size, jobs.front()?)));
-        let firsts = firsts.filter(|(_, job)| job.not_before <= time);
-        let (_, front) = firsts.clone().min_by_key(|(_, job)| job.position)?;
-        let known = self.front.filter(|(position, _)| *position == front.position);
-        let actual = || self.queue.standing.front_since.get(front.turn).copied();
+    /// The class and the assignment of the first job that could start.
+    fn next(
+        &mut self,
+        usage: &Usage,
+        queue_id: usize,
+        time: Timestamp,
+    ) -> Option<(usize, &'a Assignment)> {
+        let heads =
+            self.classes.iter().enumerate().filter_map(|(class, jobs)| Some((class, jobs.front()?)));
+        let heads = heads.filter(|(_, job)| job.not_before <= time);
+        let (_, head) = heads.clone().min_by_key(|(_, job)| job.position)?;
+        let known = self.head.filter(|(position, _)| *position == head.position);
+        let actual = || self.queue.cycle_state.head_since.get(head.key).copied();
         let since = known.map(|(_, since)| since).or_else(actual).unwrap_or(time);
-        self.front = Some((front.position, since));
-        let may_pass = time.duration_since(since) < self.queue.queue.spec.reserve_after();
-        let allowed = firsts.filter(|(_, job)| may_pass || job.position == front.position);
-        let fitting = allowed.filter_map(|(size, job)| {
-            let choice = job.choices.iter().find(|choice| room.fits(line, &choice.needs))?;
-            Some((job.position, size, *choice))
+        self.head = Some((head.position, since));
+        let may_pass = time.duration_since(since) < self.queue.object.spec.reserve_after();
+        let allowed = heads.filter(|(_, job)| may_pass || job.position == head.position);
+        let fitting = allowed.filter_map(|(class, job)| {
+            let assignment = job
+                .assignments
+                .iter()
+                .find(|assignment| usage.fits(queue_id, &assignment.needs))?;
+            Some((job.position, class, *assignment))
         });
-        fitting.min_by_key(|(position, ..)| *position).map(|(_, size, choice)| (size, choice))
+        fitting
+            .min_by_key(|(position, ..)| *position)
+            .map(|(_, class, assignment)| (class, assignment))
     }
 }

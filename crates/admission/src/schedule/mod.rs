@@ -1,4 +1,6 @@
-//! Who gets quota next, who gives way, and when the rest will start: pure functions of one pool.
+//! The scheduler: admission order, preemption and estimated starts, as pure functions of one pool.
+//!
+//! Throughout, `queue_id` indexes [`Pool::queues`] and `dim` indexes [`Pool::dimensions`].
 
 mod cycle;
 mod forecast;
@@ -7,7 +9,9 @@ mod preemption;
 mod usage;
 mod waitlist;
 
-pub use cycle::{Decided, decide};
+pub use cycle::{CycleResult, decide};
 pub use forecast::forecast;
-pub use pool::{Ask, Holder, Leaving, Line, Pool, Turn, Uid, Waiter};
-pub use usage::Room;
+pub use pool::{
+    AdmittedJob, Pool, QueueSnapshot, QuotaRequest, SortKey, Stopping, Uid, WaitingJob,
+};
+pub use usage::Usage;

@@ -20,16 +20,16 @@ pub type Uid = Arc<str>;
 /// Amounts in billionths, each with the position of its [`Dimension`]. None is zero.
 pub type Needs = Vec<(usize, i128)>;
 
-/// A queue that is in no pool is a pool by itself.
+/// Queues that lend each other quota. A queue that names no pool forms one by itself.
 #[derive(Debug, Default)]
 pub struct Pool {
     pub dimensions: Vec<Dimension>,
-    /// By dimension: what all the queues together offer each other.
-    pub lent: Vec<i128>,
-    pub lines: Vec<Line>,
+    /// By dimension: the total that the queues offer to lend.
+    pub lendable: Vec<i128>,
+    pub queues: Vec<QueueSnapshot>,
 }
 
-/// Something that has a quota.
+/// A resource, or one flavor of a resource, that has a quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dimension {
     pub resource: String,
@@ -38,41 +38,41 @@ pub struct Dimension {
 
 /// One queue and its jobs.
 #[derive(Debug, Default)]
-pub struct Line {
-    pub queue: Arc<QueueView>,
+pub struct QueueSnapshot {
+    pub object: Arc<QueueView>,
     /// The dimensions that it has a quota for.
     pub limited: Vec<usize>,
     /// By dimension.
-    pub bounds: Vec<Bound>,
+    pub limits: Vec<Limit>,
     pub waiting: Waitlist,
-    pub holding: BTreeMap<Uid, Holder>,
-    pub spent: Vec<Budget>,
-    pub standing: Standing,
+    pub admitted: BTreeMap<Uid, AdmittedJob>,
+    pub exhausted_budgets: Vec<Budget>,
+    pub cycle_state: CycleState,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Bound {
+pub struct Limit {
     pub quota: Quantity,
     /// The part of the quota that is never lent.
-    pub private: i128,
-    /// The most that it could use, with everything that may be borrowed.
+    pub guaranteed: i128,
+    /// The most that the queue could use, including all that it may borrow.
     pub ceiling: i128,
 }
 
-/// What one pass leaves for the next. Losing it costs time, and breaks no guarantee.
+/// State carried from one scheduling cycle to the next. Losing it delays jobs, but is safe.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
-    /// These fit once the jobs that are stopping have gone, and that quota is theirs.
-    pub promised: BTreeSet<Turn>,
-    /// When each waiter first stood at the front without fitting.
-    pub front_since: BTreeMap<Turn, Timestamp>,
-    /// The first waiter that is held up by a job which should have stopped, with that job.
+pub struct CycleState {
+    /// Jobs that will fit once the stopping jobs are gone. That quota is reserved for them.
+    pub nominated: BTreeSet<SortKey>,
+    /// When each job first reached the head of the queue without fitting.
+    pub head_since: BTreeMap<SortKey, Timestamp>,
+    /// The first waiting job that is blocked by a stuck one.
     pub blocked: Option<(Uid, Uid)>,
 }
 
-/// A job's place in its queue. It is the same after a preemption.
+/// Orders the waiting jobs of a queue. A job keeps its key after a preemption.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
+pub struct SortKey {
     pub priority: Reverse<i32>,
     pub created: Timestamp,
     pub first_request: u64,
@@ -80,26 +80,26 @@ pub struct Turn {
 }
 
 #[derive(Debug, Default)]
-pub struct Waiter {
+pub struct WaitingJob {
     /// The whole job, including what it already holds.
     pub demand: Resources,
-    /// Best first.
-    pub choices: Vec<Choice>,
-    /// Why there are none.
-    pub misfit: Option<String>,
+    /// The ways in which the job could be admitted, best first.
+    pub assignments: Vec<Assignment>,
+    /// Why `assignments` is empty.
+    pub never_fits: Option<String>,
 }
 
-/// One way to admit a job.
+/// A flavor assignment: one way to admit a job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Choice {
+pub struct Assignment {
     pub flavor: Option<String>,
-    /// Beyond what it holds.
+    /// What the job needs beyond the quota that it already holds.
     pub needs: Needs,
     pub whole: Needs,
 }
 
-/// A request, in the terms of its job.
-pub struct Ask<'a> {
+/// A job's request by resource name, before it is mapped to a pool's dimensions.
+pub struct QuotaRequest<'a> {
     pub whole: Resources,
     pub more: Resources,
     pub node_selector: &'a [(String, String)],
@@ -108,178 +108,193 @@ pub struct Ask<'a> {
 }
 
 #[derive(Debug)]
-pub struct Holder {
+pub struct AdmittedJob {
     pub uid: Uid,
     pub priority: i32,
     pub since: Timestamp,
     pub needs: Needs,
     /// The job has ended, and these are pods that it left running.
     pub is_finished: bool,
-    /// It is never preempted.
+    /// The job is never preempted.
     pub is_protected: bool,
-    pub leaving: Option<Leaving>,
+    pub stopping: Option<Stopping>,
 }
 
-/// The job has been told to stop, or is stopping.
+/// A job whose grant was revoked, or that is stopping for another reason.
 #[derive(Clone, Copy, Debug)]
-pub struct Leaving {
-    /// From then on nobody counts on its quota.
+pub struct Stopping {
+    /// After this time the job counts as stuck, and its quota is not expected back.
     pub overdue_at: Timestamp,
-    /// Its reconciler knows.
-    pub is_heard: bool,
+    /// The job's reconciler has seen that the job must stop.
+    pub is_acknowledged: bool,
 }
 
 impl Pool {
     pub fn new(queues: Vec<Arc<QueueView>>) -> Self {
         let mut pool = Self::default();
         for queue in queues {
-            let line = pool.add_dimensions(queue);
-            pool.lines.push(line);
+            let snapshot = pool.add_dimensions(queue);
+            pool.queues.push(snapshot);
         }
-        for line in &mut pool.lines {
-            line.bounds.resize(pool.dimensions.len(), Bound::default());
-            for (bound, lent) in line.bounds.iter_mut().zip(&pool.lent) {
-                bound.ceiling = bound.ceiling.min(bound.private + lent);
+        for snapshot in &mut pool.queues {
+            snapshot.limits.resize(pool.dimensions.len(), Limit::default());
+            for (limit, lendable) in snapshot.limits.iter_mut().zip(&pool.lendable) {
+                limit.ceiling = limit.ceiling.min(limit.guaranteed + lendable);
             }
         }
         pool
     }
 
-    fn add_dimensions(&mut self, queue: Arc<QueueView>) -> Line {
-        let mut line = Line { queue: queue.clone(), ..Line::default() };
+    fn add_dimensions(&mut self, queue: Arc<QueueView>) -> QueueSnapshot {
+        let mut snapshot = QueueSnapshot { object: queue.clone(), ..QueueSnapshot::default() };
         let flavors = queue.spec.flavors.iter().map(|it| (Some(&it.placement.name), &it.limits));
         for (flavor, limits) in [(None, &queue.spec.limits)].into_iter().chain(flavors) {
             for (resource, quota) in &limits.quota {
-                let quota = bounded(*quota);
+                let quota = clamp_amount(*quota);
                 let dimension = Dimension { resource: resource.clone(), flavor: flavor.cloned() };
                 let known = self.dimensions.iter().position(|known| *known == dimension);
-                let at = known.unwrap_or_else(|| {
+                let dim = known.unwrap_or_else(|| {
                     self.dimensions.push(dimension);
-                    self.lent.push(0);
-                    self.lent.len() - 1
+                    self.lendable.push(0);
+                    self.lendable.len() - 1
                 });
-                let lent = limits.lending_limit.get(resource).map_or(quota, |it| quota.min(*it));
-                let most = limits.borrowing_limit.get(resource).map(|it| (quota + *it).nanos());
-                let (private, ceiling) = (quota.nanos() - lent.nanos(), most.unwrap_or(i128::MAX));
-                self.lent[at] += lent.nanos();
-                line.bounds.resize(self.lent.len(), Bound::default());
-                line.bounds[at] = Bound { quota, private, ceiling };
-                line.limited.push(at);
+                let lendable =
+                    limits.lending_limit.get(resource).map_or(quota, |it| quota.min(*it));
+                let max = limits.borrowing_limit.get(resource).map(|it| (quota + *it).nanos());
+                let (guaranteed, ceiling) =
+                    (quota.nanos() - lendable.nanos(), max.unwrap_or(i128::MAX));
+                self.lendable[dim] += lendable.nanos();
+                snapshot.limits.resize(self.lendable.len(), Limit::default());
+                snapshot.limits[dim] = Limit { quota, guaranteed, ceiling };
+                snapshot.limited.push(dim);
             }
         }
-        line
+        snapshot
     }
 
     /// The resource's dimension under `flavor`. The error holds that of another flavor, if this one
     /// has none of it. `None` if the queue does not limit the resource.
     fn dimension(
         &self,
-        line: usize,
+        queue_id: usize,
         resource: &str,
         flavor: Option<&str>,
     ) -> Option<Result<usize, usize>> {
-        let limited = self.lines[line].limited.iter().copied();
-        let mut all = limited.filter(|at| self.dimensions[*at].resource == resource);
+        let limited = self.queues[queue_id].limited.iter().copied();
+        let mut all = limited.filter(|dim| self.dimensions[*dim].resource == resource);
         let first = all.clone().next()?;
-        let suits = |at: &usize| {
-            self.dimensions[*at].flavor.as_deref().is_none_or(|own| Some(own) == flavor)
+        let suits = |dim: &usize| {
+            self.dimensions[*dim].flavor.as_deref().is_none_or(|own| Some(own) == flavor)
         };
         Some(all.find(suits).ok_or(first))
     }
 
-    /// What has no flavor of this queue counts against its first.
-    pub fn needs(&self, line: usize, resources: &Resources, flavor: Option<&str>) -> Needs {
+    /// Maps resources to dimensions. A flavor that the queue lacks counts against its first one.
+    pub fn needs(&self, queue_id: usize, resources: &Resources, flavor: Option<&str>) -> Needs {
         let need = |(resource, amount): (&String, &Quantity)| {
-            let (Ok(at) | Err(at)) = self.dimension(line, resource, flavor)?;
-            Some((at, bounded(*amount).nanos()))
+            let (Ok(dim) | Err(dim)) = self.dimension(queue_id, resource, flavor)?;
+            Some((dim, clamp_amount(*amount).nanos()))
         };
         resources.iter().filter_map(need).collect()
     }
 
-    pub fn waiter(&self, line: usize, ask: Ask) -> Waiter {
-        let flavors = self.lines[line].queue.spec.flavors_for(&ask.whole, ask.node_selector);
+    pub fn waiter(&self, queue_id: usize, pending: QuotaRequest) -> WaitingJob {
+        let flavors =
+            self.queues[queue_id].object.spec.flavors_for(&pending.whole, pending.node_selector);
         let flavors = flavors.into_iter().map(|flavor| flavor.map(|flavor| flavor.name.as_str()));
-        let (mut choices, mut faults) = (Vec::new(), Vec::new());
-        for flavor in flavors.filter(|it| it.zip(ask.flavor).is_none_or(|(it, held)| it == held)) {
-            match self.excess(line, &ask.whole, flavor) {
-                Some(fault) => faults.push(fault),
-                None => choices.push(Choice {
+        let (mut assignments, mut reasons) = (Vec::new(), Vec::new());
+        for flavor in
+            flavors.filter(|it| it.zip(pending.flavor).is_none_or(|(it, held)| it == held))
+        {
+            match self.over_capacity(queue_id, &pending.whole, flavor) {
+                Some(reason) => reasons.push(reason),
+                None => assignments.push(Assignment {
                     flavor: flavor.map(str::to_owned),
-                    needs: self.needs(line, &ask.more, flavor),
-                    whole: self.needs(line, &ask.whole, flavor),
+                    needs: self.needs(queue_id, &pending.more, flavor),
+                    whole: self.needs(queue_id, &pending.whole, flavor),
                 }),
             }
         }
-        let misfit = choices.is_empty().then(|| match faults.is_empty() {
+        let never_fits = assignments.is_empty().then(|| match reasons.is_empty() {
             true => "no flavor suits its node selectors".to_owned(),
-            false => faults.join(", or "),
+            false => reasons.join(", or "),
         });
-        Waiter { demand: ask.whole, choices, misfit }
+        WaitingJob { demand: pending.whole, assignments, never_fits }
     }
 
-    /// What the job needs more of than the queue could ever give.
-    fn excess(&self, line: usize, demand: &Resources, flavor: Option<&str>) -> Option<String> {
+    /// Describes a resource of which the job needs more than the queue could ever have.
+    fn over_capacity(
+        &self,
+        queue_id: usize,
+        demand: &Resources,
+        flavor: Option<&str>,
+    ) -> Option<String> {
         demand.iter().find_map(|(resource, amount)| {
-            let Ok(at) = self.dimension(line, resource, flavor)? else {
+            let Ok(dim) = self.dimension(queue_id, resource, flavor)? else {
                 return Some(format!("needs {resource}; flavor {} has none", flavor?));
             };
-            let (most, what) = (self.lines[line].bounds[at].ceiling, &self.dimensions[at]);
-            let show = || self.lines[line].amount(at, most);
-            (amount.nanos() > most).then(|| format!("needs {amount} {what}; at most {}", show()))
+            let (max, what) = (self.queues[queue_id].limits[dim].ceiling, &self.dimensions[dim]);
+            let show = || self.queues[queue_id].amount(dim, max);
+            (amount.nanos() > max).then(|| format!("needs {amount} {what}; at most {}", show()))
         })
     }
 }
 
-/// No real amount comes near this, and sums of such amounts cannot overflow.
-fn bounded(amount: Quantity) -> Quantity {
+/// Caps an amount far above any real one, so that sums cannot overflow.
+fn clamp_amount(amount: Quantity) -> Quantity {
     amount.with_nanos(amount.nanos().min(1 << 100))
 }
 
-impl Line {
+impl QueueSnapshot {
     pub fn name(&self) -> &str {
-        &self.queue.meta.name
+        &self.object.meta.name
     }
 
     pub fn state(&self) -> QueueState {
-        match &self.queue.refusal {
+        match &self.object.refusal {
             Some(_) => QueueState::Invalid,
-            None if self.queue.spec.paused => QueueState::Paused,
+            None if self.object.spec.paused => QueueState::Paused,
             None => QueueState::Active,
         }
     }
 
-    /// Why the queue is invalid, in few enough words for each of its jobs to be told.
+    /// Why the queue is invalid, truncated because it is copied into each waiting job's status.
     pub fn refusal(&self) -> Option<String> {
-        self.queue.refusal.as_ref().map(|refusal| head(refusal, MAX_REFUSAL_BYTES))
+        self.object.refusal.as_ref().map(|refusal| head(refusal, MAX_REFUSAL_BYTES))
     }
 
-    /// In the style in which the quota was written.
+    /// An amount in the quota's own notation, decimal or binary.
     pub fn amount(&self, dimension: usize, nanos: i128) -> Quantity {
-        self.bounds[dimension].quota.with_nanos(nanos)
+        self.limits[dimension].quota.with_nanos(nanos)
     }
 
-    pub fn capped(&self, priority: i32) -> i32 {
-        self.queue.spec.max_priority.map_or(priority, |cap| priority.min(cap))
+    pub fn capped_priority(&self, priority: i32) -> i32 {
+        self.object.spec.max_priority.map_or(priority, |cap| priority.min(cap))
     }
 
-    /// The spent budget that rules a choice out.
-    pub fn barrier(&self, waiter: &Waiter, choice: &Choice) -> Option<&Budget> {
-        let flavor = choice.flavor.as_deref();
-        self.spent.iter().find(|budget| budget.share_of(&waiter.demand, flavor).is_some())
+    /// The exhausted budget that rules out an assignment.
+    pub fn blocking_budget(&self, waiter: &WaitingJob, assignment: &Assignment) -> Option<&Budget> {
+        let flavor = assignment.flavor.as_deref();
+        self.exhausted_budgets
+            .iter()
+            .find(|budget| budget.share_of(&waiter.demand, flavor).is_some())
     }
 
-    /// The choices that no spent budget rules out.
-    pub fn open_choices<'a>(
+    /// The assignments that no exhausted budget rules out.
+    pub fn allowed_assignments<'a>(
         &'a self,
-        waiter: &'a Waiter,
-    ) -> impl Iterator<Item = &'a Choice> + Clone {
-        waiter.choices.iter().filter(move |choice| self.barrier(waiter, choice).is_none())
+        waiter: &'a WaitingJob,
+    ) -> impl Iterator<Item = &'a Assignment> + Clone {
+        waiter
+            .assignments
+            .iter()
+            .filter(move |assignment| self.blocking_budget(waiter, assignment).is_none())
     }
 }
 
-impl Holder {
+impl AdmittedJob {
     pub fn amount(&self, dimension: usize) -> i128 {
-        self.needs.iter().find(|(at, _)| *at == dimension).map_or(0, |(_, amount)| *amount)
+        self.needs.iter().find(|(dim, _)| *dim == dimension).map_or(0, |(_, amount)| *amount)
     }
 }
 

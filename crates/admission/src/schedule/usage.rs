@@ -1,4 +1,4 @@
-//! The arithmetic of quota: what a queue has free, given what each queue in its pool uses.
+//! The usage of each queue in a pool, and the free quota that follows from it.
 
 use super::pool::{Needs, Pool};
 
@@ -6,81 +6,89 @@ use super::pool::{Needs, Pool};
 const SHARE_SCALE: f64 = 1e9;
 
 #[derive(Clone)]
-pub struct Room<'a> {
+pub struct Usage<'a> {
     pool: &'a Pool,
-    /// By line, then by dimension.
+    /// By queue, then by dimension.
     used: Vec<i128>,
-    /// By dimension: the use that goes beyond the queues' private quota.
-    drawn: Vec<i128>,
+    /// By dimension: the total usage beyond the queues' guaranteed quota.
+    shared_used: Vec<i128>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> Usage<'a> {
     pub fn empty(pool: &'a Pool) -> Self {
         let width = pool.dimensions.len();
-        Self { pool, used: vec![0; width * pool.lines.len()], drawn: vec![0; width] }
+        Self { pool, used: vec![0; width * pool.queues.len()], shared_used: vec![0; width] }
     }
 
-    /// With everything that is held.
-    pub fn held(pool: &'a Pool) -> Self {
-        let mut room = Self::empty(pool);
-        for (line, queue) in pool.lines.iter().enumerate() {
-            queue.holding.values().for_each(|holder| room.add(line, &holder.needs));
+    /// The usage of all admitted jobs.
+    pub fn current(pool: &'a Pool) -> Self {
+        let mut usage = Self::empty(pool);
+        for (queue_id, queue) in pool.queues.iter().enumerate() {
+            queue.admitted.values().for_each(|job| usage.add(queue_id, &job.needs));
         }
-        room
+        usage
     }
 
-    pub fn used(&self, line: usize, at: usize) -> i128 {
-        self.used[line * self.drawn.len() + at]
+    pub fn used(&self, queue_id: usize, dim: usize) -> i128 {
+        self.used[queue_id * self.shared_used.len() + dim]
     }
 
-    pub fn set(&mut self, line: usize, at: usize, used: i128) {
-        self.drawn[at] = self.drawn_if(line, at, used);
-        self.used[line * self.drawn.len() + at] = used;
+    pub fn set(&mut self, queue_id: usize, dim: usize, used: i128) {
+        self.shared_used[dim] = self.shared_used_if(queue_id, dim, used);
+        self.used[queue_id * self.shared_used.len() + dim] = used;
     }
 
-    pub fn add(&mut self, line: usize, needs: &Needs) {
-        needs.iter().for_each(|&(at, amount)| self.set(line, at, self.used(line, at) + amount));
+    pub fn add(&mut self, queue_id: usize, needs: &Needs) {
+        needs
+            .iter()
+            .for_each(|&(dim, amount)| self.set(queue_id, dim, self.used(queue_id, dim) + amount));
     }
 
-    pub fn remove(&mut self, line: usize, needs: &Needs) {
-        needs.iter().for_each(|&(at, amount)| self.set(line, at, self.used(line, at) - amount));
+    pub fn remove(&mut self, queue_id: usize, needs: &Needs) {
+        needs
+            .iter()
+            .for_each(|&(dim, amount)| self.set(queue_id, dim, self.used(queue_id, dim) - amount));
     }
 
-    fn drawn_if(&self, line: usize, at: usize, used: i128) -> i128 {
-        let private = self.pool.lines[line].bounds[at].private;
-        self.drawn[at] - (self.used(line, at) - private).max(0) + (used - private).max(0)
+    fn shared_used_if(&self, queue_id: usize, dim: usize, used: i128) -> i128 {
+        let guaranteed = self.pool.queues[queue_id].limits[dim].guaranteed;
+        self.shared_used[dim] - (self.used(queue_id, dim) - guaranteed).max(0)
+            + (used - guaranteed).max(0)
     }
 
     /// What the queue could take, from its own quota and the pool's.
-    pub fn free(&self, line: usize, at: usize) -> i128 {
-        self.free_if(line, at, self.used(line, at))
+    pub fn free(&self, queue_id: usize, dim: usize) -> i128 {
+        self.free_if(queue_id, dim, self.used(queue_id, dim))
     }
 
-    /// The same, if the queue itself used `used`.
-    pub fn free_if(&self, line: usize, at: usize, used: i128) -> i128 {
-        let bound = &self.pool.lines[line].bounds[at];
-        let in_pool = (self.pool.lent[at] - self.drawn_if(line, at, used)).max(0);
-        ((bound.private - used).max(0) + in_pool).min(bound.ceiling - used).max(0)
+    /// Like [`Self::free`], if the queue's own usage were `used`.
+    pub fn free_if(&self, queue_id: usize, dim: usize, used: i128) -> i128 {
+        let limit = &self.pool.queues[queue_id].limits[dim];
+        let in_pool = (self.pool.lendable[dim] - self.shared_used_if(queue_id, dim, used)).max(0);
+        ((limit.guaranteed - used).max(0) + in_pool).min(limit.ceiling - used).max(0)
     }
 
-    /// Use beyond the quota. Negative while some of that is idle.
-    pub fn borrowed(&self, line: usize, at: usize) -> i128 {
-        self.used(line, at) - self.pool.lines[line].bounds[at].quota.nanos()
+    /// Usage beyond the queue's quota. Negative while some of the quota is idle.
+    pub fn borrowed(&self, queue_id: usize, dim: usize) -> i128 {
+        self.used(queue_id, dim) - self.pool.queues[queue_id].limits[dim].quota.nanos()
     }
 
-    pub fn fits(&self, line: usize, needs: &Needs) -> bool {
-        needs.iter().all(|&(at, amount)| amount <= self.free(line, at))
+    pub fn fits(&self, queue_id: usize, needs: &Needs) -> bool {
+        needs.iter().all(|&(dim, amount)| amount <= self.free(queue_id, dim))
     }
 
-    pub fn is_within_quota(&self, line: usize, needs: &Needs) -> bool {
-        needs.iter().all(|&(at, amount)| self.borrowed(line, at) + amount <= 0)
+    pub fn is_within_quota(&self, queue_id: usize, needs: &Needs) -> bool {
+        needs.iter().all(|&(dim, amount)| self.borrowed(queue_id, dim) + amount <= 0)
     }
 
-    /// The largest part that the queue has borrowed of anything that the pool lends, by its weight.
-    pub fn share(&self, line: usize) -> i64 {
-        let queue = &self.pool.lines[line];
-        let part = |&at: &usize| self.borrowed(line, at) as f64 / self.pool.lent[at].max(1) as f64;
+    /// The dominant resource share: the largest fraction of the pool's lendable quota that the
+    /// queue has borrowed in any dimension, divided by the queue's weight.
+    pub fn share(&self, queue_id: usize) -> i64 {
+        let queue = &self.pool.queues[queue_id];
+        let part = |&dim: &usize| {
+            self.borrowed(queue_id, dim) as f64 / self.pool.lendable[dim].max(1) as f64
+        };
         let dominant = queue.limited.iter().map(part).fold(0.0, f64::max);
-        (dominant * SHARE_SCALE / f64::from(queue.queue.spec.weight.unwrap_or(1))) as i64
+        (dominant * SHARE_SCALE / f64::from(queue.object.spec.weight.unwrap_or(1))) as i64
     }
 }

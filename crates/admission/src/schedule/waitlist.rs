@@ -1,81 +1,81 @@
-//! A queue's waiting jobs, in order and by size, so that a decision need not look at each.
+//! A queue's waiting jobs, sorted and grouped, so that a cycle can skip all that are alike.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, btree_map};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::pool::{Choice, Turn, Waiter};
+use super::pool::{Assignment, SortKey, WaitingJob};
 
-type InOrder = BTreeMap<Turn, Arc<Waiter>>;
+type SortedJobs = BTreeMap<SortKey, Arc<WaitingJob>>;
 /// All that a decision reads of a waiter: its choices, and the resources that a budget may count.
-type Size = (Vec<Choice>, Vec<String>);
+type EquivalenceClass = (Vec<Assignment>, Vec<String>);
 
 #[derive(Debug, Default)]
 pub struct Waitlist {
-    all: InOrder,
-    by_size: HashMap<Size, InOrder>,
+    all: SortedJobs,
+    by_class: HashMap<EquivalenceClass, SortedJobs>,
 }
 
-/// Goes through the waiters in order, and can leave out the rest of one size.
-pub struct Walk<'a> {
-    /// The first of each size, with that size's place in `sizes`.
-    firsts: BinaryHeap<Reverse<(&'a Turn, usize)>>,
-    sizes: Vec<(&'a Waiter, btree_map::Iter<'a, Turn, Arc<Waiter>>)>,
+/// Iterates over the waiting jobs in order, and can skip the rest of an equivalence class.
+pub struct Cursor<'a> {
+    /// The first job of each class, with that class's index in `classes`.
+    heads: BinaryHeap<Reverse<(&'a SortKey, usize)>>,
+    classes: Vec<(&'a WaitingJob, btree_map::Iter<'a, SortKey, Arc<WaitingJob>>)>,
 }
 
-fn size_of(waiter: &Waiter) -> Size {
-    (waiter.choices.clone(), waiter.demand.keys().cloned().collect())
+fn class_of(waiter: &WaitingJob) -> EquivalenceClass {
+    (waiter.assignments.clone(), waiter.demand.keys().cloned().collect())
 }
 
 impl Waitlist {
-    pub fn insert(&mut self, turn: Turn, waiter: Waiter) {
-        self.remove(&turn);
+    pub fn insert(&mut self, key: SortKey, waiter: WaitingJob) {
+        self.remove(&key);
         let waiter = Arc::new(waiter);
-        self.by_size.entry(size_of(&waiter)).or_default().insert(turn.clone(), waiter.clone());
-        self.all.insert(turn, waiter);
+        self.by_class.entry(class_of(&waiter)).or_default().insert(key.clone(), waiter.clone());
+        self.all.insert(key, waiter);
     }
 
-    pub fn remove(&mut self, turn: &Turn) {
-        let Some(size) = self.all.remove(turn).map(|waiter| size_of(&waiter)) else { return };
-        let alike = self.by_size.entry(size.clone()).or_default();
-        alike.remove(turn);
-        if alike.is_empty() {
-            self.by_size.remove(&size);
+    pub fn remove(&mut self, key: &SortKey) {
+        let Some(class) = self.all.remove(key).map(|waiter| class_of(&waiter)) else { return };
+        let members = self.by_class.entry(class.clone()).or_default();
+        members.remove(key);
+        if members.is_empty() {
+            self.by_class.remove(&class);
         }
     }
 
-    pub fn walk(&self) -> Walk<'_> {
-        let mut walk = Walk { firsts: BinaryHeap::new(), sizes: Vec::new() };
-        for mut alike in self.by_size.values().map(BTreeMap::iter) {
-            let Some((turn, waiter)) = alike.next() else { continue };
-            walk.firsts.push(Reverse((turn, walk.sizes.len())));
-            walk.sizes.push((waiter, alike));
+    pub fn cursor(&self) -> Cursor<'_> {
+        let mut cursor = Cursor { heads: BinaryHeap::new(), classes: Vec::new() };
+        for mut class in self.by_class.values().map(BTreeMap::iter) {
+            let Some((key, waiter)) = class.next() else { continue };
+            cursor.heads.push(Reverse((key, cursor.classes.len())));
+            cursor.classes.push((waiter, class));
         }
-        walk
+        cursor
     }
 }
 
 impl Deref for Waitlist {
-    type Target = InOrder;
+    type Target = SortedJobs;
 
-    fn deref(&self) -> &InOrder {
+    fn deref(&self) -> &SortedJobs {
         &self.all
     }
 }
 
-impl<'a> Walk<'a> {
-    /// The next turn, with a waiter of its size.
-    pub fn peek(&self) -> Option<(&'a Turn, &'a Waiter)> {
-        self.firsts.peek().map(|&Reverse((turn, size))| (turn, self.sizes[size].0))
+impl<'a> Cursor<'a> {
+    /// The next job's key, with a representative of its class.
+    pub fn peek(&self) -> Option<(&'a SortKey, &'a WaitingJob)> {
+        self.heads.peek().map(|&Reverse((key, class))| (key, self.classes[class].0))
     }
 
     pub fn advance(&mut self) {
-        let Some(Reverse((_, size))) = self.firsts.pop() else { return };
-        self.firsts.extend(self.sizes[size].1.next().map(|(turn, _)| Reverse((turn, size))));
+        let Some(Reverse((_, class))) = self.heads.pop() else { return };
+        self.heads.extend(self.classes[class].1.next().map(|(key, _)| Reverse((key, class))));
     }
 
-    pub fn skip_size(&mut self) {
-        self.firsts.pop();
+    pub fn skip_class(&mut self) {
+        self.heads.pop();
     }
 }

@@ -1,4 +1,4 @@
-//! Reading jobs and pods from the API server itself, to check the book against.
+//! Uncached lists of jobs and pods, against which the cache is checked.
 
 use kube::api::ListParams;
 use kube::core::ObjectList;
@@ -11,44 +11,44 @@ use slipway_reconcile::{ApiError, RawObject, unfinished_pods};
 use slipway_store::trim_labels;
 
 use super::Service;
-use crate::cache::Listing;
+use crate::cache::JobList;
 
 const PAGE_SIZE: u32 = 250;
 
 /// A job whose status cannot be read is listed without a claim, and so keeps what it holds.
 type Listed = RawObject<IgnoredAny, Value>;
 
-pub async fn list_jobs(service: &Service) -> Result<Vec<Listing>, ApiError> {
+pub async fn list_jobs(service: &Service) -> Result<Vec<JobList>, ApiError> {
     let kinds = Kind::all().filter(|kind| kind.properties().can_queue);
-    futures::future::try_join_all(kinds.map(|kind| list(service, kind))).await
+    futures::future::try_join_all(kinds.map(|kind| list_kind(service, kind))).await
 }
 
-/// Where namespaces are listed one by one, the oldest of their versions holds for them all.
-async fn list(service: &Service, kind: Kind) -> Result<Listing, ApiError> {
-    let (resource, mut listing) =
-        (kind.resource(), Listing { kind, version: u64::MAX, jobs: Vec::new() });
+/// If namespaces are listed one by one, the result has the oldest of their versions.
+async fn list_kind(service: &Service, kind: Kind) -> Result<JobList, ApiError> {
+    let (resource, mut list) =
+        (kind.resource(), JobList { kind, version: u64::MAX, jobs: Vec::new() });
     for scope in service.kube.scopes() {
         let objects = service.kube.objects(&resource, scope);
         let mut query = ListParams::default().limit(PAGE_SIZE);
         loop {
             let page: ObjectList<Listed> = match objects.list(&query).await {
                 // Its CRD is not installed.
-                Err(error) if error.is_not_found() => return Ok(Listing { version: 0, ..listing }),
+                Err(error) if error.is_not_found() => return Ok(JobList { version: 0, ..list }),
                 page => page?,
             };
-            listing.jobs.extend(page.items.into_iter().map(|job| report(service, kind, job)));
+            list.jobs.extend(page.items.into_iter().map(|job| report(service, kind, job)));
             let version = page.metadata.resource_version.and_then(|it| it.parse().ok());
-            listing.version = listing.version.min(version.unwrap_or(0));
+            list.version = list.version.min(version.unwrap_or(0));
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if query.continue_token.is_none() {
                 break;
             }
         }
     }
-    Ok(listing)
+    Ok(list)
 }
 
-/// As much of the job's report as admission reads.
+/// Builds the fields of a report that admission reads.
 fn report(service: &Service, kind: Kind, job: Listed) -> Report {
     let (meta, RawObject { metadata, status, .. }) = (job.meta(), job);
     let namespace = metadata.namespace.unwrap_or_default();
@@ -74,7 +74,7 @@ fn report(service: &Service, kind: Kind, job: Listed) -> Report {
     }
 }
 
-/// Pods that its deletion orphaned count too.
+/// Whether a deleted job has unfinished pods, including those that its deletion orphaned.
 pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
     let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
     let selector = kind.quota_pod_selector(&job.name);

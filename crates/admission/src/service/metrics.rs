@@ -16,7 +16,7 @@ type Amounts = Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>;
 #[derive(Clone)]
 pub struct Metrics {
     pub decision_seconds: Histogram,
-    pub faulty_claims: Gauge,
+    pub invalid_claims: Gauge,
     pub ledger_refusals: Counter,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     jobs: Family<[(&'static str, String); 2], Gauge>,
@@ -28,17 +28,24 @@ impl Metrics {
     pub fn register(context: &Context) -> Self {
         let metrics = Self {
             decision_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
-            faulty_claims: Gauge::default(),
+            invalid_claims: Gauge::default(),
             ledger_refusals: Counter::default(),
             decisions: Family::default(),
             jobs: Family::default(),
             quota: Family::default(),
             used: Family::default(),
         };
-        let Self { decision_seconds, faulty_claims, ledger_refusals, decisions, jobs, quota, used } =
-            metrics.clone();
+        let Self {
+            decision_seconds,
+            invalid_claims,
+            ledger_refusals,
+            decisions,
+            jobs,
+            quota,
+            used,
+        } = metrics.clone();
         let help = "Jobs that ask for or hold what makes no sense";
-        context.register_metric("admission_invalid_claims", help, faulty_claims);
+        context.register_metric("admission_invalid_claims", help, invalid_claims);
         let help = "Grants and budget events that Postgres has refused";
         context.register_metric("admission_ledger_refusals", help, ledger_refusals);
         context.register_metric("admission_decision_seconds", "Time to decide", decision_seconds);
@@ -62,7 +69,7 @@ impl Metrics {
         self.decisions.get_or_create(&[("verdict", verdict)]).inc();
     }
 
-    pub fn follow(&self, queues: &[Queue]) {
+    pub fn observe_queues(&self, queues: &[Queue]) {
         self.jobs.clear();
         self.quota.clear();
         self.used.clear();

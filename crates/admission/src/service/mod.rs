@@ -1,4 +1,4 @@
-//! The leader's loop: it feeds the book, stores what that decides, and only then publishes it.
+//! The leader's loop: it feeds the cache, stores the decisions, and only then publishes them.
 
 mod cluster;
 mod metrics;
@@ -19,8 +19,8 @@ use tokio::time::Instant;
 use self::metrics::Metrics;
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
-/// A session that lasted this long did not fail for the reason that the one before it did.
-const STEADY: Duration = Duration::from_secs(30);
+/// A failure after a session this long is a new one, so the back-off starts again.
+const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(30);
 
 struct Service {
     context: Context,
@@ -32,20 +32,20 @@ struct Service {
     reconfigured: Notify,
     recorder: Recorder,
     metrics: Metrics,
-    /// Why this process admits nothing, though it leads.
-    trouble: watch::Sender<Option<String>>,
+    /// Why this process cannot admit jobs, although it is the leader.
+    not_ready_reason: watch::Sender<Option<String>>,
 }
 
-/// Ends a leader's trouble with its term.
-struct Leading<'a>(&'a Service);
+/// Clears `not_ready_reason` when the process stops leading.
+struct TermGuard<'a>(&'a Service);
 
-impl Drop for Leading<'_> {
+impl Drop for TermGuard<'_> {
     fn drop(&mut self) {
-        self.0.trouble.send_replace(None);
+        self.0.not_ready_reason.send_replace(None);
     }
 }
 
-/// The webhook beside this needs none of these checks, so its Service goes by `/readyz/webhook`.
+/// The webhook needs none of these readiness checks, so its Service uses `/readyz/webhook`.
 pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyhow::Result<()> {
     let store = Store::for_service(context, database)?;
     let bus = context.bus().clone();
@@ -63,7 +63,7 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
         reconfigured: Notify::new(),
         recorder,
         metrics: Metrics::register(context),
-        trouble: watch::Sender::new(None),
+        not_ready_reason: watch::Sender::new(None),
     });
     let checked = service.clone();
     context.ready_when("queues", move || std::future::ready(checked.readiness()));
@@ -79,13 +79,14 @@ impl Service {
     fn readiness(&self) -> Result<(), String> {
         self.queues.readiness()?;
         self.namespaces.readiness()?;
-        self.trouble.borrow().clone().map_or(Ok(()), Err)
+        self.not_ready_reason.borrow().clone().map_or(Ok(()), Err)
     }
 
     /// After any failure it starts again from the ledger and a fresh list of jobs.
     async fn lead(&self) -> anyhow::Result<()> {
-        let _leading = Leading(self);
-        self.trouble.send_replace(Some("it has yet to read the Queues, ledger and jobs".into()));
+        let _leading = TermGuard(self);
+        self.not_ready_reason
+            .send_replace(Some("it has yet to read the Queues, ledger and jobs".into()));
         tokio::join!(self.queues.synced_or_absent(), self.namespaces.synced());
         let mut backoff = Backoff::default();
         loop {
@@ -93,8 +94,8 @@ impl Service {
             let started = Instant::now();
             let Err::<Infallible, _>(error) = Box::pin(session::run(self)).await;
             tracing::warn!(%error, "nothing is admitted until the ledger has been read again");
-            self.trouble.send_replace(Some(format!("nothing is admitted: {error}")));
-            if started.elapsed() > STEADY {
+            self.not_ready_reason.send_replace(Some(format!("nothing is admitted: {error}")));
+            if started.elapsed() > BACKOFF_RESET_AFTER {
                 backoff.reset();
             }
             backoff.wait().await;
@@ -102,7 +103,7 @@ impl Service {
     }
 }
 
-/// In milliseconds, which the ledger and a job's status both keep exactly.
+/// The time in whole milliseconds, which the ledger and a job's status both store exactly.
 fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)

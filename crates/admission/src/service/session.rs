@@ -1,4 +1,4 @@
-//! The time from reading the ledger until the first write to it that fails.
+//! A session: the leader's loop, from reading the ledger until a write to it fails.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -14,51 +14,51 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use super::{Service, cluster, now, status};
-use crate::cache::{Book, Listing};
+use crate::cache::{JobList, QuotaCache};
 
-/// How often what depends on the time alone is looked at.
+/// How often budgets, timeouts and resends are evaluated.
 const TICK: Duration = Duration::from_secs(1);
 /// The jobs are listed again this often, in case a report was lost.
-const AUDIT_EVERY: Duration = Duration::from_mins(5);
-/// With no message for this long, none is waiting.
-const QUIET: Duration = Duration::from_millis(500);
+const RESYNC_INTERVAL: Duration = Duration::from_mins(5);
+/// With no report for this long, the backlog is taken to be empty.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
 const INBOX_SIZE: usize = 16;
-const MAX_LOOKS: usize = 1024;
-const CONCURRENT_LOOKS: usize = 8;
+const MAX_PENDING_POD_CHECKS: usize = 1024;
+const CONCURRENT_POD_CHECKS: usize = 8;
 const ENTRIES_PER_WRITE: usize = 2000;
 
 pub enum Input {
     Reports(Vec<Report>, Vec<Delivery>),
-    Listed(Vec<Listing>),
-    Looked { uid: String, has_pods: bool },
-    Show(oneshot::Sender<Vec<Queue>>),
+    Listed(Vec<JobList>),
+    PodsChecked { uid: String, has_pods: bool },
+    GetViews(oneshot::Sender<Vec<Queue>>),
 }
 
 struct Session<'a> {
     service: &'a Service,
     ledger: Ledger,
-    book: Book,
-    looks: mpsc::Sender<Identity>,
+    cache: QuotaCache,
+    pod_checks: mpsc::Sender<Identity>,
 }
 
 pub async fn run(service: &Service) -> Result<Infallible> {
     let mut ledger = service.store.ledger().await?;
-    let book = Book::new(ledger.open_grants().await?, &ledger.run_times().await?);
+    let cache = QuotaCache::new(ledger.open_grants().await?, &ledger.run_times().await?);
     let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
-    let (looks, due_looks) = mpsc::channel(MAX_LOOKS);
+    let (pod_checks, due_checks) = mpsc::channel(MAX_PENDING_POD_CHECKS);
     let caught_up = Notify::new();
     let helpers = async {
         tokio::join!(
             read_reports(service, &inbox, &caught_up),
-            audit(service, &inbox, &caught_up),
-            look_for_pods(service, &inbox, due_looks),
-            status::show(service, &inbox),
-            status::bill(service),
+            resync_jobs(service, &inbox, &caught_up),
+            check_pods(service, &inbox, due_checks),
+            status::publish_queues(service, &inbox),
+            status::record_usage(service),
         );
         std::future::pending().await
     };
     tokio::select! {
-        failure = (Session { service, ledger, book, looks }).run(inputs) => failure,
+        failure = (Session { service, ledger, cache, pod_checks }).run(inputs) => failure,
         never = helpers => never,
     }
 }
@@ -85,65 +85,69 @@ impl Session<'_> {
             let labels = namespaces.cached_labels(&name)?;
             Some((name, labels))
         });
-        self.book.configure(queues.get(&Key::default()), labels.collect());
+        self.cache.configure(queues.get(&Key::default()), labels.collect());
     }
 
     fn tick(&mut self) {
-        self.book.stir();
-        for job in self.book.due_looks(now()) {
-            // One that finds no room is due again soon.
-            let _ = self.looks.try_send(job);
+        self.cache.mark_all_dirty();
+        for job in self.cache.take_due_pod_checks(now()) {
+            // If the channel is full, the job is soon due again.
+            let _ = self.pod_checks.try_send(job);
         }
     }
 
     async fn step(&mut self, batch: Vec<Input>) -> Result<()> {
-        let (time, mut deliveries, mut viewer) = (now(), Vec::new(), None);
+        let (time, mut deliveries, mut views_request) = (now(), Vec::new(), None);
         for input in batch {
             match input {
                 Input::Reports(reports, delivered) => {
-                    reports.into_iter().for_each(|report| self.book.hear(report, time));
+                    reports.into_iter().for_each(|report| self.cache.ingest(report, time));
                     deliveries.extend(delivered);
                 }
-                Input::Listed(listings) => self.book.audit(listings, time),
-                Input::Looked { uid, has_pods } => self.book.looked(&uid, has_pods, time),
-                Input::Show(sender) => viewer = Some(sender),
+                Input::Listed(lists) => self.cache.resync(lists, time),
+                Input::PodsChecked { uid, has_pods } => {
+                    self.cache.record_pod_check(&uid, has_pods, time)
+                }
+                Input::GetViews(sender) => views_request = Some(sender),
             }
         }
-        for account in self.book.missing_accounts(time) {
+        for account in self.cache.missing_accounts(time) {
             self.save().await?;
             let hours =
                 self.ledger.spent_hours(&account.queue, &account.budget, account.from).await?;
-            self.book.open_account(account, hours);
+            self.cache.open_account(account, hours);
         }
-        // A grant that cannot be sent would be charged all the same.
+        // Grant nothing while NATS is down: a job would be charged for a grant that it never got.
         if self.service.context.bus().check().is_ok() {
             let started = Instant::now();
-            self.book.decide(time);
+            self.cache.decide(time);
             self.service.metrics.decision_seconds.observe(started.elapsed().as_secs_f64());
         }
         self.save().await?;
         if let Err(error) = self.publish(&deliveries).await {
             tracing::debug!(%error, "decisions and reports will be sent again");
         }
-        if self.book.is_listed() {
-            self.service.trouble.send_replace(None);
+        if self.cache.is_synced() {
+            self.service.not_ready_reason.send_replace(None);
         }
-        if let Some(viewer) = viewer.filter(|_| self.book.is_listed()) {
-            self.service.metrics.faulty_claims.set(self.book.faulty_claims() as i64);
-            let _ = viewer.send(self.book.views(time));
+        if let Some(views_request) = views_request.filter(|_| self.cache.is_synced()) {
+            self.service.metrics.invalid_claims.set(self.cache.invalid_claims() as i64);
+            let _ = views_request.send(self.cache.views(time));
         }
         Ok(())
     }
 
-    /// Ends go first, so that the ledger never shows quota as held twice. A write that Postgres
-    /// refuses is halved until the entry at fault stands alone.
+    /// Writes ended grants first, so that the ledger never shows quota as held twice. A batch that
+    /// Postgres refuses is bisected to find the invalid entry.
     async fn save(&mut self) -> Result<()> {
-        let mut entries = self.book.take_unsaved();
+        let mut entries = self.cache.take_unsaved();
         entries.sort_by_key(|entry| entry.ended_at.is_none());
         let mut parts = Vec::from_iter(entries.chunks(ENTRIES_PER_WRITE).rev());
         while let Some(part) = parts.pop() {
             match (self.ledger.write(part).await, part) {
-                (Err(error @ Error::Refused(_)), [alone]) => self.set_aside(alone, error).await?,
+                (Err(error @ Error::Refused(_)), [alone]) => {
+                    self.handle_refused(alone, error).await?
+                }
                 (Err(Error::Refused(_)), _) => {
                     let (first, second) = part.split_at(part.len() / 2);
                     parts.extend([second, first]);
@@ -154,15 +158,15 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn set_aside(&mut self, entry: &LedgerEntry, error: Error) -> Result<()> {
+    async fn handle_refused(&mut self, entry: &LedgerEntry, error: Error) -> Result<()> {
         let Identity { namespace, name, .. } = &entry.job;
         tracing::warn!(namespace, name, %error, "the ledger does not take a grant");
         self.service.metrics.ledger_refusals.inc();
         if entry.ended_at.is_none() {
-            self.book.refused(entry, format!("{:.500}", error.to_string()));
+            self.cache.reject_grant(entry, format!("{:.500}", error.to_string()));
             return Ok(());
         }
-        // Left open, it would be charged for ever. Better that it is charged for nothing.
+        // An open grant would be charged for ever, so end it with no resources.
         match self.ledger.write(&[LedgerEntry { resources: [].into(), ..entry.clone() }]).await {
             Err(Error::Refused(_)) => Ok(()),
             outcome => outcome,
@@ -170,7 +174,7 @@ impl Session<'_> {
     }
 
     async fn publish(&mut self, deliveries: &[Delivery]) -> Result<(), bus::Error> {
-        for decision in self.book.answers(now()) {
+        for decision in self.cache.take_decisions(now()) {
             self.service.metrics.count(&decision.verdict);
             let Identity { uid, namespace, name, .. } = &decision.object;
             match &decision.verdict {
@@ -194,12 +198,12 @@ impl Session<'_> {
     }
 }
 
-/// What is not a report, or cannot be read, is for the status service to store or to park.
+/// Ignores other and unreadable messages, which the status service stores or parks.
 async fn read_reports(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
     let (context, mut consumer) = (&service.context, service.context.bus().consumer("admission"));
     loop {
         let mut next = std::pin::pin!(consumer.next_batch());
-        let deliveries = match timeout(QUIET, &mut next).await {
+        let deliveries = match timeout(CATCH_UP_TIMEOUT, &mut next).await {
             Ok(deliveries) => deliveries,
             Err(_) => {
                 caught_up.notify_one();
@@ -216,22 +220,22 @@ async fn read_reports(service: &Service, inbox: &mpsc::Sender<Input>, caught_up:
     }
 }
 
-/// Lists only after the reports that were waiting, since those say when each grant ended.
-async fn audit(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
+/// The first list waits for the backlog of reports, because those say when each grant ended.
+async fn resync_jobs(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
     caught_up.notified().await;
     let mut backoff = Backoff::default();
     loop {
         match cluster::list_jobs(service).await {
-            Ok(listings) => {
-                let _ = inbox.send(Input::Listed(listings)).await;
+            Ok(lists) => {
+                let _ = inbox.send(Input::Listed(lists)).await;
                 backoff.reset();
-                sleep(AUDIT_EVERY).await;
+                sleep(RESYNC_INTERVAL).await;
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot list the jobs; trying again");
-                // Only the first listing holds up the work.
-                service.trouble.send_modify(|trouble| {
-                    trouble
+                // Only a failure of the first list makes the service unready.
+                service.not_ready_reason.send_modify(|not_ready_reason| {
+                    not_ready_reason
                         .iter_mut()
                         .for_each(|it| *it = format!("cannot list the jobs: {error}"));
                 });
@@ -241,17 +245,17 @@ async fn audit(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notif
     }
 }
 
-async fn look_for_pods(
+async fn check_pods(
     service: &Service,
     inbox: &mpsc::Sender<Input>,
     mut due: mpsc::Receiver<Identity>,
 ) {
-    let look = |job: Identity| async move {
+    let check = |job: Identity| async move {
         match cluster::has_pods(service, &job).await {
-            Ok(has_pods) => drop(inbox.send(Input::Looked { uid: job.uid, has_pods }).await),
+            Ok(has_pods) => drop(inbox.send(Input::PodsChecked { uid: job.uid, has_pods }).await),
             Err(error) => tracing::warn!(%error, job.name, "cannot list a deleted job's pods"),
         }
     };
     let jobs = futures::stream::poll_fn(|context| due.poll_recv(context));
-    jobs.for_each_concurrent(CONCURRENT_LOOKS, look).await;
+    jobs.for_each_concurrent(CONCURRENT_POD_CHECKS, check).await;
 }

@@ -1,5 +1,5 @@
-//! Telling the world: views in Postgres, the Queues' status, and budget and usage events. None of
-//! it holds up a decision, and what fails is tried again.
+//! Publishes the queues' state to Postgres and to each Queue's status, and records budget and usage
+//! events. None of this blocks a decision, and failures are retried.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -15,58 +15,58 @@ use tokio::time::{Instant, sleep};
 use super::session::Input;
 use super::{Service, now};
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// With many waiting jobs, showing them takes at most about one part in this many of the time.
-const PAUSE_FACTOR: u32 = 10;
-/// How often a Queue's status is written when only its spending has moved.
-const SPENDING_PAUSE: Duration = Duration::from_secs(30);
-const BILLING_PAUSE: Duration = Duration::from_secs(2);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(15);
+/// The interval is this multiple of the time that publishing took, which bounds its cost.
+const INTERVAL_FACTOR: u32 = 10;
+/// How often a Queue's status is written when only its budgets' spent hours have changed.
+const SPENDING_INTERVAL: Duration = Duration::from_secs(30);
+const BILLING_INTERVAL: Duration = Duration::from_secs(2);
 const ALERT_PERCENTS: [u32; 2] = [80, 100];
 
 #[derive(Default)]
-struct Shown {
+struct Publisher {
     views: Option<HashMap<String, Queue>>,
     stored_at: Option<Instant>,
     alerts: HashSet<String>,
     spending_at: Option<Instant>,
 }
 
-pub async fn show(service: &Service, inbox: &mpsc::Sender<Input>) {
-    let mut shown = Shown::default();
+pub async fn publish_queues(service: &Service, inbox: &mpsc::Sender<Input>) {
+    let mut publisher = Publisher::default();
     loop {
         let (started, (sender, views)) = (Instant::now(), oneshot::channel());
-        let _ = inbox.send(Input::Show(sender)).await;
+        let _ = inbox.send(Input::GetViews(sender)).await;
         if let Ok(views) = views.await {
-            service.metrics.follow(&views);
-            shown.write_statuses(service, &views).await;
-            if let Err(error) = shown.store(service, views).await {
+            service.metrics.observe_queues(&views);
+            publisher.write_statuses(service, &views).await;
+            if let Err(error) = publisher.store(service, views).await {
                 tracing::warn!(%error, "cannot store how the queues stand");
-                shown.views = None;
+                publisher.views = None;
             }
         }
-        sleep((started.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        sleep((started.elapsed() * INTERVAL_FACTOR).clamp(MIN_INTERVAL, MAX_INTERVAL)).await;
     }
 }
 
-pub async fn bill(service: &Service) {
+pub async fn record_usage(service: &Service) {
     loop {
         let more = service.store.bill(Period::Day.around(now()).0).await;
         if !more
             .inspect_err(|error| tracing::warn!(%error, "cannot record usage events"))
             .unwrap_or(false)
         {
-            sleep(BILLING_PAUSE).await;
+            sleep(BILLING_INTERVAL).await;
         }
     }
 }
 
-impl Shown {
+impl Publisher {
     async fn store(&mut self, service: &Service, views: Vec<Queue>) -> slipway_store::Result<()> {
         let old = self.views.as_ref();
         let is_new = |view: &&Queue| old.is_none_or(|old| old.get(&view.name) != Some(view));
         let changed = Vec::from_iter(views.iter().filter(is_new));
-        let is_due = self.stored_at.is_none_or(|at| at.elapsed() >= LONGEST_PAUSE);
+        let is_due = self.stored_at.is_none_or(|at| at.elapsed() >= MAX_INTERVAL);
         if is_due || !changed.is_empty() || old.is_none_or(|old| old.len() != views.len()) {
             self.stored_at = Some(Instant::now());
             let names = Vec::from_iter(views.iter().map(|view| view.name.as_str()));
@@ -118,7 +118,7 @@ impl Shown {
     }
 
     async fn write_statuses(&mut self, service: &Service, views: &[Queue]) {
-        let with_spending = self.spending_at.is_none_or(|at| at.elapsed() >= SPENDING_PAUSE);
+        let with_spending = self.spending_at.is_none_or(|at| at.elapsed() >= SPENDING_INTERVAL);
         if with_spending {
             self.spending_at = Some(Instant::now());
         }
@@ -128,8 +128,13 @@ impl Shown {
                 return;
             };
             let new = &views[at].status;
-            let is_same =
-                |old| if with_spending { old == new } else { outline(old) == outline(new) };
+            let is_same = |old| {
+                if with_spending {
+                    old == new
+                } else {
+                    without_spending(old) == without_spending(new)
+                }
+            };
             if queue.status.as_ref().is_some_and(is_same) {
                 return;
             }
@@ -145,8 +150,8 @@ impl Shown {
     }
 }
 
-/// The status, with each budget only as spent or not.
-fn outline(status: &QueueStatus) -> QueueStatus {
+/// The status, with each budget's spent hours reduced to whether the budget is exhausted.
+fn without_spending(status: &QueueStatus) -> QueueStatus {
     let mut status = status.clone();
     for budget in &mut status.budgets {
         budget.spent_hours = if budget.spent_hours < budget.hours { 0.0 } else { budget.hours };

@@ -1,4 +1,4 @@
-//! Where the webhook's certificate comes from: files that others renew, or a Secret of its own.
+//! The source of the webhook's certificate: files that others renew, or a Secret that it manages.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,15 +15,15 @@ use slipway_runtime::Backoff;
 use tokio::sync::watch;
 
 use super::rotation::Generations;
-use super::tls::Identity;
+use super::tls::ServingCertificate;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_INTERVAL: Duration = Duration::from_secs(15);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub enum Source {
     Directory(PathBuf),
     /// The Secret, the Service and the ValidatingWebhookConfiguration all have this name.
-    Own {
+    SelfManaged {
         client: kube::Client,
         name: String,
         lifetime: SignedDuration,
@@ -32,28 +32,34 @@ pub enum Source {
 
 impl Source {
     /// Keeps `current` up to date, for ever. After a failure, the last certificate stays in use.
-    pub async fn follow(&self, current: &watch::Sender<Option<Identity>>, expiry: &Gauge) {
-        let pause = match self {
+    pub async fn follow(
+        &self,
+        current: &watch::Sender<Option<ServingCertificate>>,
+        expiry: &Gauge,
+    ) {
+        let interval = match self {
             Self::Directory(_) => Duration::from_secs(2),
-            Self::Own { lifetime, .. } => LONGEST_PAUSE.min(lifetime.unsigned_abs() / 30),
+            Self::SelfManaged { lifetime, .. } => MAX_INTERVAL.min(lifetime.unsigned_abs() / 30),
         };
-        let mut backoff = Backoff::new(Duration::from_millis(100), pause);
+        let mut backoff = Backoff::new(Duration::from_millis(100), interval);
         loop {
-            match tokio::time::timeout(ROUND_TIMEOUT, self.load())
+            match tokio::time::timeout(LOAD_TIMEOUT, self.load())
                 .await
                 .unwrap_or_else(|e| Err(e.into()))
             {
-                Ok(identity) => {
-                    if expiry.set(identity.expires.as_second()) != identity.expires.as_second() {
-                        tracing::info!(expires = %identity.expires, "serving a new certificate");
+                Ok(certificate) => {
+                    if expiry.set(certificate.expires.as_second())
+                        != certificate.expires.as_second()
+                    {
+                        tracing::info!(expires = %certificate.expires, "serving a new certificate");
                     }
-                    current.send_replace(Some(identity));
+                    current.send_replace(Some(certificate));
                     backoff.reset();
-                    tokio::time::sleep(pause).await;
+                    tokio::time::sleep(interval).await;
                 }
                 Err(error) => {
-                    let is_race = matches!(error.downcast_ref(), Some(kube::Error::Api(it)) if it.code == 409);
-                    if !is_race {
+                    let is_conflict = matches!(error.downcast_ref(), Some(kube::Error::Api(it)) if it.code == 409);
+                    if !is_conflict {
                         tracing::warn!("cannot refresh the webhook's certificate: {error:#}");
                     }
                     backoff.wait().await;
@@ -62,28 +68,32 @@ impl Source {
         }
     }
 
-    pub async fn load(&self) -> Result<Identity> {
+    pub async fn load(&self) -> Result<ServingCertificate> {
         match self {
             Self::Directory(directory) => read(directory),
-            Self::Own { client, name, lifetime } => rotate(client, name, *lifetime).await,
+            Self::SelfManaged { client, name, lifetime } => rotate(client, name, *lifetime).await,
         }
     }
 }
 
-fn read(directory: &Path) -> Result<Identity> {
+fn read(directory: &Path) -> Result<ServingCertificate> {
     let read = |name| {
         let path = directory.join(name);
         std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     };
-    Identity::new(&[read("tls.crt")?, read("tls.key")?])
+    ServingCertificate::new(&[read("tls.crt")?, read("tls.key")?])
         .with_context(|| format!("cannot use the certificate in {}", directory.display()))
 }
 
-/// Every replica does this. Both writes are conditional, so the loser of a race only tries again.
-async fn rotate(client: &kube::Client, name: &str, lifetime: SignedDuration) -> Result<Identity> {
+/// Every replica runs this. Both writes are conditional, so a conflict only causes a retry.
+async fn rotate(
+    client: &kube::Client,
+    name: &str,
+    lifetime: SignedDuration,
+) -> Result<ServingCertificate> {
     let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone());
     let secrets = Api::<Secret>::default_namespaced(client.clone());
-    // In this order, so that a bundle from an older Secret cannot replace one from a newer.
+    // Read in this order, so that an older Secret's CA bundle cannot replace a newer one's.
     let mut configuration = configurations.get(name).await?;
     let mut secret = secrets.get(name).await?;
 
@@ -95,7 +105,7 @@ async fn rotate(client: &kube::Client, name: &str, lifetime: SignedDuration) -> 
         secrets.replace(name, &PostParams::default(), &secret).await?;
     }
 
-    let (bundle, mut is_stale) = (Some(ByteString(generations.authorities())), false);
+    let (bundle, mut is_stale) = (Some(ByteString(generations.ca_bundle())), false);
     for webhook in configuration.webhooks.iter_mut().flatten() {
         is_stale |=
             std::mem::replace(&mut webhook.client_config.ca_bundle, bundle.clone()) != bundle;
@@ -103,7 +113,7 @@ async fn rotate(client: &kube::Client, name: &str, lifetime: SignedDuration) -> 
     if is_stale {
         configurations.replace(name, &PostParams::default(), &configuration).await?;
     }
-    Identity::new(generations.serving(now).context("no certificate is fresh")?)
+    ServingCertificate::new(generations.serving(now).context("no certificate is fresh")?)
 }
 
 #[cfg(test)]

@@ -30,8 +30,8 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
         stopped.await;
         return Ok(());
     }
-    let (renewals, identity) = watch::channel(None);
-    let loaded = identity.clone();
+    let (renewals, certificate) = watch::channel(None);
+    let loaded = certificate.clone();
     context.ready_when("webhook", move || {
         let has_certificate = loaded.borrow().as_ref().map(drop);
         std::future::ready(has_certificate.ok_or_else(|| "it has no certificate yet".to_owned()))
@@ -40,7 +40,7 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
     let help = "When the certificate that the webhook serves expires";
     context.register_metric("webhook_certificate_expiry_timestamp_seconds", help, expiry.clone());
     let source = match &settings.webhook_name {
-        Some(name) => Source::Own {
+        Some(name) => Source::SelfManaged {
             client: context.kube().await?,
             name: name.clone(),
             lifetime: settings.webhook_cert_lifetime,
@@ -48,14 +48,14 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
         None => {
             let directory =
                 Source::Directory(settings.webhook_cert_dir.clone().unwrap_or_default());
-            // Wrong files at the start are a mistake, which waiting would only hide.
+            // Unusable files at start-up are a configuration error, so fail instead of retrying.
             directory.load().await?;
             directory
         }
     };
 
     let address = settings.webhook_listen;
-    let listener = tls::Listener::new(address, identity).with_context(|| {
+    let listener = tls::Listener::new(address, certificate).with_context(|| {
         format!("cannot listen on {address}; choose another address with --webhook-listen")
     })?;
     tracing::info!(%address, "serving the webhook");

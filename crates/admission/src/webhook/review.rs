@@ -1,4 +1,4 @@
-//! From an AdmissionReview to its answer.
+//! Answers an AdmissionReview.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -24,7 +24,7 @@ struct Request {
 
 impl Review {
     pub fn answer(&self, options: &Options) -> Value {
-        // With no answer, the API server would let the object in.
+        // The webhook fails open, so a panic must become a refusal.
         let problems = catch_unwind(AssertUnwindSafe(|| self.request.problems(options)))
             .unwrap_or_else(|_| refusal("Slipway failed to check this object; its log says where"));
         let mut response = json!({
@@ -44,7 +44,7 @@ impl Review {
 impl Request {
     fn problems(&self, options: &Options) -> Problems {
         let (old, new) = (self.old_object.as_deref(), &*self.object);
-        // A bad object that got in must still be able to lose its finalizers.
+        // An invalid object that is already stored must still be able to lose its finalizers.
         if old.is_some_and(|old| checked_parts(old) == checked_parts(new)) {
             return Problems::default();
         }

@@ -26,7 +26,7 @@ type Data = BTreeMap<String, ByteString>;
 struct Generation {
     issued: Timestamp,
     expires: Timestamp,
-    authority: Vec<u8>,
+    ca: Vec<u8>,
     /// The certificate and its key.
     pair: [Vec<u8>; 2],
 }
@@ -36,23 +36,23 @@ struct Generation {
 pub struct Generations(Vec<Generation>);
 
 impl Generations {
-    /// Passes over what is not a whole, sound generation.
+    /// Skips incomplete and invalid generations.
     pub fn read(data: &Data) -> Self {
         let generation = |key: &String| {
             let second = key.strip_suffix(".ca")?;
             let part = |suffix| Some(data.get(&format!("{second}.{suffix}"))?.0.clone());
             let pair = [part("crt")?, part("key")?];
-            let expires = tls::Identity::new(&pair).ok()?.expires;
+            let expires = tls::ServingCertificate::new(&pair).ok()?.expires;
             let issued = Timestamp::from_second(second.parse().ok()?).ok()?;
-            Some(Generation { issued, expires, authority: part("ca")?, pair })
+            Some(Generation { issued, expires, ca: part("ca")?, pair })
         };
         Self(data.keys().filter_map(generation).collect())
     }
 
     pub fn data(&self) -> Data {
         let parts = self.0.iter().cloned().flat_map(|generation| {
-            let Generation { issued, authority, pair: [certificate, key], .. } = generation;
-            [("ca", authority), ("crt", certificate), ("key", key)]
+            let Generation { issued, ca, pair: [certificate, key], .. } = generation;
+            [("ca", ca), ("crt", certificate), ("key", key)]
                 .map(|(suffix, pem)| (format!("{}.{suffix}", issued.as_second()), ByteString(pem)))
         });
         parts.collect()
@@ -66,9 +66,9 @@ impl Generations {
         Ok(())
     }
 
-    /// What the API server must trust.
-    pub fn authorities(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|generation| generation.authority.clone()).collect()
+    /// The CAs that the API server must trust.
+    pub fn ca_bundle(&self) -> Vec<u8> {
+        self.0.iter().flat_map(|generation| generation.ca.clone()).collect()
     }
 
     pub fn serving(&self, now: Timestamp) -> Option<&[Vec<u8>; 2]> {
@@ -92,19 +92,19 @@ impl Generation {
             params.not_after = SystemTime::from(expires).into();
             anyhow::Ok(params)
         };
-        let mut authority = params(format!("slipway-ca-{}", issued.as_second()))?;
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let mut ca = params(format!("slipway-ca-{}", issued.as_second()))?;
+        ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let mut leaf = params("slipway-webhook".to_owned())?;
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
 
-        let (authority_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
-        let certificate = leaf.signed_by(&key, &Issuer::from_params(&authority, &authority_key))?;
+        let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let certificate = leaf.signed_by(&key, &Issuer::from_params(&ca, &ca_key))?;
         Ok(Self {
             issued,
             expires,
-            authority: authority.self_signed(&authority_key)?.pem().into(),
+            ca: ca.self_signed(&ca_key)?.pem().into(),
             pair: [certificate.pem().into(), key.serialize_pem().into()],
         })
     }

@@ -23,12 +23,12 @@ const MAX_HANDSHAKES: usize = 256;
 
 /// A certificate and its key, ready to serve with.
 #[derive(Clone)]
-pub struct Identity {
+pub struct ServingCertificate {
     config: Arc<ServerConfig>,
     pub expires: Timestamp,
 }
 
-impl Identity {
+impl ServingCertificate {
     pub fn new([chain, key]: &[Vec<u8>; 2]) -> Result<Self> {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
         let chain = chain.context("tls.crt is not PEM")?;
@@ -48,21 +48,21 @@ fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
     Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
 }
 
-/// Shakes hands in the background, so that one slow client holds up no other.
+/// Runs TLS handshakes in background tasks, so that a slow client does not block others.
 pub struct Listener {
     socket: TcpListener,
-    identity: watch::Receiver<Option<Identity>>,
+    certificate: watch::Receiver<Option<ServingCertificate>>,
     handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
 impl Listener {
     pub fn new(
         address: SocketAddr,
-        identity: watch::Receiver<Option<Identity>>,
+        certificate: watch::Receiver<Option<ServingCertificate>>,
     ) -> io::Result<Self> {
         let socket = std::net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: socket.try_into()?, identity, handshakes: JoinSet::new() })
+        Ok(Self { socket: socket.try_into()?, certificate, handshakes: JoinSet::new() })
     }
 }
 
@@ -72,11 +72,11 @@ impl axum::serve::Listener for Listener {
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
-            let has_room = self.handshakes.len() < MAX_HANDSHAKES;
+            let has_capacity = self.handshakes.len() < MAX_HANDSHAKES;
             tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.socket), if has_room => {
-                    let Some(identity) = self.identity.borrow().clone() else { continue };
-                    let acceptor = TlsAcceptor::from(identity.config);
+                (stream, peer) = axum::serve::Listener::accept(&mut self.socket), if has_capacity => {
+                    let Some(certificate) = self.certificate.borrow().clone() else { continue };
+                    let acceptor = TlsAcceptor::from(certificate.config);
                     self.handshakes.spawn(async move {
                         stream.set_nodelay(true)?;
                         Ok((timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??, peer))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use slipway_admission::{Book, Listing};
+use slipway_admission::{JobList, QuotaCache};
 use slipway_kinds::Kind;
 use slipway_reconcile::{QueueView, View};
 use slipway_resources::kinds::JOB_KINDS;
@@ -28,7 +28,7 @@ pub struct Errors {
 }
 
 struct Run {
-    book: Book,
+    cache: QuotaCache,
     jobs: Reconcilers,
     now: Timestamp,
 }
@@ -36,13 +36,13 @@ struct Run {
 impl Run {
     fn new(load: &Load) -> Self {
         let view = |queue| Some(Arc::new(QueueView::read(serde_json::from_value(queue).ok()?)?.1));
-        let (mut book, now) = (Book::default(), Timestamp::now());
-        book.configure(load::queues(SET, QUOTA).filter_map(view).collect(), HashMap::new());
-        book.audit(
-            vec![Listing { kind: Kind::Training(&JOB_KINDS[0]), version: 0, jobs: Vec::new() }],
+        let (mut cache, now) = (QuotaCache::default(), Timestamp::now());
+        cache.configure(load::queues(SET, QUOTA).filter_map(view).collect(), HashMap::new());
+        cache.resync(
+            vec![JobList { kind: Kind::Training(&JOB_KINDS[0]), version: 0, jobs: Vec::new() }],
             now,
         );
-        Self { book, jobs: Reconcilers::new("first", SET, load, now), now }
+        Self { cache, jobs: Reconcilers::new("first", SET, load, now), now }
     }
 
     /// Goes on to the next arrival or end. Returns how long admission took to answer it.
@@ -52,12 +52,12 @@ impl Run {
         let mut first = None;
         while !self.jobs.reports.is_empty() {
             let started = Instant::now();
-            self.jobs.reports.drain(..).for_each(|report| self.book.hear(report, self.now));
-            self.book.decide(self.now);
-            self.book.take_unsaved();
-            let decisions = self.book.answers(self.now);
+            self.jobs.reports.drain(..).for_each(|report| self.cache.ingest(report, self.now));
+            self.cache.decide(self.now);
+            self.cache.take_unsaved();
+            let decisions = self.cache.take_decisions(self.now);
             first.get_or_insert(started.elapsed());
-            decisions.into_iter().for_each(|decision| self.jobs.hear(decision, self.now));
+            decisions.into_iter().for_each(|decision| self.jobs.ingest(decision, self.now));
         }
         Some(first.unwrap_or_default())
     }
@@ -95,7 +95,8 @@ pub fn estimate_errors(load: &Load) -> Errors {
     let (load, start) = (load.at_once(SLOWER), run.now);
     run.jobs = Reconcilers::new("second", SET, &load, start);
     run.step();
-    let waiters = Vec::from_iter(run.book.views(start).into_iter().flat_map(|queue| queue.waiters));
+    let waiters =
+        Vec::from_iter(run.cache.views(start).into_iter().flat_map(|queue| queue.waiters));
     run.finish();
 
     let sum = |part: fn(&load::Spec) -> f64| load.jobs.iter().map(part).sum::<f64>();

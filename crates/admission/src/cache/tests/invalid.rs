@@ -13,8 +13,8 @@ fn job(queue: &str, each: Value) -> FakeJob {
     job
 }
 
-/// Each with what its job is told.
-fn nonsense() -> [(Value, &'static str); 5] {
+/// Each request, with part of the message that its job gets.
+fn invalid_requests() -> [(Value, &'static str); 5] {
     let many = Map::from_iter((0..3000).map(|n| (format!("example.com/r{n}"), json!(1))));
     [
         (json!({"x".repeat(4000): 1}), "has 4000 bytes"),
@@ -31,27 +31,27 @@ fn with_a_cpu(mut each: Value) -> Value {
 }
 
 #[test]
-fn a_request_that_makes_no_sense_waits_alone_and_says_why() {
-    for (each, why) in nonsense() {
+fn an_invalid_request_waits_with_a_reason_and_blocks_no_other_job() {
+    for (each, why) in invalid_requests() {
         let mut world = World::new(json!({"q": {"quota": {"cpu": 1}, "reserveAfterSeconds": 0}}));
         world.submit("bad", job("q", with_a_cpu(each)));
         world.run(1);
         world.submit("good", job("q", json!({"cpu": 1})));
         world.run(1);
-        assert_eq!((world.running(), world.book.faulty_claims()), ("good".into(), 1));
-        let told = world.jobs["bad"].claim.request.clone().unwrap().answer.unwrap();
-        assert!(told.reason == "InvalidRequest" && told.message.contains(why), "{told:?}");
+        assert_eq!((world.running(), world.cache.invalid_claims()), ("good".into(), 1));
+        let answer = world.jobs["bad"].claim.request.clone().unwrap().answer.unwrap();
+        assert!(answer.reason == "InvalidRequest" && answer.message.contains(why), "{answer:?}");
 
         let now = world.now;
         world.edit("bad", |job| job.deleted_at = Some(now));
         world.run(1);
-        assert_eq!((world.book.faulty_claims(), world.ledger.len()), (0, 1));
+        assert_eq!((world.cache.invalid_claims(), world.ledger.len()), (0, 1));
     }
 }
 
 #[test]
-fn a_grant_that_makes_no_sense_is_charged_for_what_it_could_have_had() {
-    for (each, _) in nonsense() {
+fn an_invalid_grant_is_charged_for_its_valid_resources() {
+    for (each, _) in invalid_requests() {
         let mut world = World::new(json!({}));
         let mut taken = job("q", with_a_cpu(each));
         let (pods, queue) = (taken.pods.clone(), Some("q".repeat(4000)));
@@ -85,6 +85,6 @@ fn a_queue_with_an_impossible_name_in_it_is_invalid_and_its_pool_goes_on() {
         world.run(1);
         assert_eq!(world.running(), "good");
         assert_eq!(world.waiter("bad").reason, "QueueInvalid");
-        assert_eq!(world.book.views(world.now)[0].status.state, QueueState::Invalid);
+        assert_eq!(world.cache.views(world.now)[0].status.state, QueueState::Invalid);
     }
 }

@@ -1,4 +1,4 @@
-//! The book, driven by simulated reconcilers and a simulated ledger.
+//! Tests of the cache, driven by simulated reconcilers and a simulated ledger.
 
 mod invalid;
 mod scenarios;

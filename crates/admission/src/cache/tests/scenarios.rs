@@ -66,7 +66,7 @@ fn small_jobs_pass_a_large_one_but_cannot_starve_it() {
 }
 
 #[test]
-fn nothing_is_kept_for_a_job_that_waiting_would_not_help() {
+fn nothing_is_reserved_for_a_job_that_waiting_would_not_help() {
     let keeps = json!({"reserveAfterSeconds": 0});
     let mut world = World::new(json!({"a": queue(2, keeps), "b": queue(2, json!({}))}));
     world.add("owner", job("b", 2, 0));
@@ -142,12 +142,12 @@ fn a_victim_that_does_not_stop_is_named_and_worked_around() {
 }
 
 #[test]
-fn a_silent_reconciler_does_not_cost_every_job_its_grant() {
+fn an_unacknowledged_preemption_stops_further_ones() {
     let mut world =
         World::new(json!({"q": queue(3, json!({"preemption": {"withinQueue": true}}))}));
     ["a", "b", "c"].into_iter().for_each(|name| world.add(name, job("q", 1, 0)));
     world.submit("urgent", job("q", 1, 9));
-    world.book.hear(world.reports.pop().unwrap(), world.now);
+    world.cache.ingest(world.reports.pop().unwrap(), world.now);
     for _ in 0..10 {
         world.tick(60);
         world.decide();
@@ -184,7 +184,7 @@ fn a_spent_budget_holds_jobs_until_it_renews_and_may_stop_them() {
         world.add("long", job("q", 2, 0));
         world.run(8);
         world.restart();
-        world.audit();
+        world.resync();
         world.run(2);
         assert_eq!(world.running(), "long");
         world.run(1);
@@ -246,12 +246,12 @@ fn a_deleted_job_holds_quota_and_is_charged_until_its_pods_are_gone() {
 }
 
 #[test]
-fn a_job_that_ends_with_its_claim_erased_lets_go() {
+fn a_job_that_ends_with_its_claim_erased_releases_its_quota() {
     let mut world = World::new(json!({"q": queue(1, json!({}))}));
     ["erased", "next"].into_iter().for_each(|name| world.add(name, job("q", 1, 0)));
     world.edit("erased", |job| job.is_suspended = true);
     let report = world.reports.pop().unwrap();
-    world.book.hear(Report { claim: None, finished_at: Some(world.now), ..report }, world.now);
+    world.cache.ingest(Report { claim: None, finished_at: Some(world.now), ..report }, world.now);
     world.run(1);
     assert_eq!(world.running(), "next");
 }
@@ -285,15 +285,16 @@ fn starts_are_estimated_from_deadlines_and_past_runs_or_not_at_all() {
 }
 
 #[test]
-fn a_moving_queue_tells_only_the_job_that_starts() {
+fn only_the_admitted_job_gets_a_decision_when_the_queue_advances() {
     let mut world = World::new(json!({"q": queue(1, json!({}))}));
     (0..10).for_each(|nth| world.add(&format!("job-{nth}"), job("q", 1, 0)));
     world.edit("job-0", |job| job.is_suspended = true);
-    world.book.hear(world.reports.pop().unwrap(), world.now);
+    world.cache.ingest(world.reports.pop().unwrap(), world.now);
     world.tick(100);
     world.decide();
-    let told = world.book.answers(world.now).into_iter().map(|decision| decision.object.name);
-    assert_eq!(Vec::from_iter(told), ["job-1"]);
+    let answer =
+        world.cache.take_decisions(world.now).into_iter().map(|decision| decision.object.name);
+    assert_eq!(Vec::from_iter(answer), ["job-1"]);
 }
 
 #[test]
@@ -307,6 +308,6 @@ fn a_victim_is_not_told_the_name_of_another_namespaces_job() {
             ..Default::default()
         })
     };
-    assert_eq!(in_namespace("a").title_for(&in_namespace("a")), "TFJob a/secret");
-    assert_eq!(in_namespace("a").title_for(&in_namespace("b")), "another namespace's job");
+    assert_eq!(in_namespace("a").name_shown_to(&in_namespace("a")), "TFJob a/secret");
+    assert_eq!(in_namespace("a").name_shown_to(&in_namespace("b")), "another namespace's job");
 }

@@ -18,7 +18,7 @@ const GPU: &str = "example.com/gpu";
 const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
 
 #[test]
-fn quota_is_never_passed_or_leaked_and_the_ledger_is_true() {
+fn quota_is_never_exceeded_or_leaked_and_the_ledger_is_exact() {
     let seeds = std::env::var("SLIPWAY_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let (mut revocations, mut borrowings) = (HashMap::<String, u32>::new(), 0);
     for seed in 0..seeds {
@@ -88,22 +88,22 @@ fn step(world: &mut World, random: &mut Rng) {
             world.edit(&name, |job| job.pods.0.values_mut().for_each(|pods| pods.count = 2));
         }
         (13..14, _) => world.restart(),
-        (14..18, _) => world.audit(),
+        (14..18, _) => world.resync(),
         (18..40, _) => {
             for report in deliver(&mut world.reports, random) {
-                world.book.hear(report, now);
+                world.cache.ingest(report, now);
             }
         }
-        (40..60, _) => {
-            deliver(&mut world.decisions, random).into_iter().for_each(|it| world.tell(it))
-        }
+        (40..60, _) => deliver(&mut world.decisions, random)
+            .into_iter()
+            .for_each(|it| world.deliver_decision(it)),
         (60..80, _) => {
             world.decide();
             // Killed between the ledger's write and the publishing.
             if random.u8(0..30) == 0 {
                 world.restart();
             }
-            world.decisions.extend(world.book.answers(now));
+            world.decisions.extend(world.cache.take_decisions(now));
         }
         _ => world.tick(random.i64(1..4)),
     }
@@ -122,7 +122,7 @@ fn units(resources: &Resources, resource: &str) -> Option<i64> {
 }
 
 /// Whether `grants` keep to every quota, worked out from the specs alone. Counts the borrowers.
-fn audit_use(world: &World, grants: &[&Grant]) -> Result<u32, String> {
+fn check_usage(world: &World, grants: &[&Grant]) -> Result<u32, String> {
     let mut borrowers = 0;
     for (resource, flavor) in [("cpu", None), (GPU, Some(0)), (GPU, Some(1))] {
         let (mut borrowed, mut on_offer) = (0, 0);
@@ -161,7 +161,7 @@ fn audit_use(world: &World, grants: &[&Grant]) -> Result<u32, String> {
 
 fn check_quota(world: &World) -> u32 {
     let grants = Vec::from_iter(world.jobs.values().filter_map(|job| job.claim.grant.as_ref()));
-    audit_use(world, &grants).unwrap()
+    check_usage(world, &grants).unwrap()
 }
 
 /// With no more faults, every job that an empty pool has room for runs to its end.
@@ -169,7 +169,7 @@ fn wind_down(world: &mut World) {
     for name in Vec::from_iter(world.jobs.keys().cloned()) {
         world.edit(&name, |job| job.is_suspended = false);
     }
-    world.audit();
+    world.resync();
     for _ in 0..1000 {
         world.tick(20);
         world.settle();
@@ -195,7 +195,7 @@ fn could_fit(world: &World, job: &FakeJob) -> bool {
     let flavors = world.queues[0].spec.flavors.iter().skip(job.node_selector.len());
     flavors.into_iter().any(|flavor| {
         let (queue, flavor) = (Some(job.queue.clone()), Some(flavor.placement.clone()));
-        audit_use(world, &[&Grant { queue, flavor, pods: job.pods.clone(), ..Grant::default() }])
+        check_usage(world, &[&Grant { queue, flavor, pods: job.pods.clone(), ..Grant::default() }])
             .is_ok()
     })
 }

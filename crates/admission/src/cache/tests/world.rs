@@ -1,4 +1,4 @@
-//! Jobs that follow the protocol as the training engine does, a ledger, and the book between them.
+//! The cache, with a simulated ledger and jobs that follow the reconcilers' claim protocol.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use slipway_resources::claim::{Claim, Grant, Request, Shape};
 use slipway_resources::kinds::JOB_KINDS;
 use slipway_store::LedgerEntry;
 
-use crate::cache::{Book, Listing};
+use crate::cache::{JobList, QuotaCache};
 
 pub struct World {
     pub now: Timestamp,
-    pub book: Book,
+    pub cache: QuotaCache,
     pub queues: Vec<Arc<QueueView>>,
     pub jobs: BTreeMap<String, FakeJob>,
     pub ledger: BTreeMap<(String, u64), LedgerEntry>,
@@ -33,7 +33,7 @@ pub struct FakeJob {
     pub pods: Shape,
     pub node_selector: Vec<(String, String)>,
     pub claim: Claim,
-    /// Its work, which it resumes from a checkpoint. `None` for a job that never ends.
+    /// Seconds of work, which resumes from a checkpoint. `None` for a job that never ends.
     pub seconds: Option<i64>,
     pub stop_seconds: i64,
     pub is_suspended: bool,
@@ -56,7 +56,7 @@ impl World {
     pub fn new(specs: Value) -> Self {
         let mut world = Self {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            book: Book::default(),
+            cache: QuotaCache::default(),
             queues: Vec::new(),
             jobs: BTreeMap::new(),
             ledger: BTreeMap::new(),
@@ -65,7 +65,7 @@ impl World {
             version: 0,
         };
         world.configure(specs);
-        world.audit();
+        world.resync();
         world
     }
 
@@ -75,21 +75,21 @@ impl World {
             Arc::new(QueueView::read(raw.unwrap()).unwrap().1)
         };
         self.queues = specs.as_object().unwrap().iter().map(queue).collect();
-        self.book.configure(self.queues.clone(), HashMap::new());
+        self.cache.configure(self.queues.clone(), HashMap::new());
     }
 
     /// A new leader, which has yet to list the jobs.
     pub fn restart(&mut self) {
         let held = self.ledger.values().filter(|entry| entry.ended_at.is_none());
-        self.book = Book::new(held.cloned().collect(), &[]);
-        self.book.configure(self.queues.clone(), HashMap::new());
+        self.cache = QuotaCache::new(held.cloned().collect(), &[]);
+        self.cache.configure(self.queues.clone(), HashMap::new());
     }
 
-    pub fn audit(&mut self) {
+    pub fn resync(&mut self) {
         let present = self.jobs.iter().filter(|(_, job)| job.deleted_at.is_none());
         let jobs = present.map(|(name, job)| job.report(name)).collect();
-        let listing = Listing { kind: Kind::Training(&JOB_KINDS[0]), version: self.version, jobs };
-        self.book.audit(vec![listing], self.now);
+        let list = JobList { kind: Kind::Training(&JOB_KINDS[0]), version: self.version, jobs };
+        self.cache.resync(vec![list], self.now);
     }
 
     pub fn submit(&mut self, name: &str, job: FakeJob) {
@@ -112,7 +112,7 @@ impl World {
         }
     }
 
-    pub fn tell(&mut self, Decision { object, number, verdict }: Decision) {
+    pub fn deliver_decision(&mut self, Decision { object, number, verdict }: Decision) {
         let now = self.now;
         self.edit(&object.uid, |job| match verdict {
             Verdict::Grant { flavor, since } => {
@@ -135,24 +135,24 @@ impl World {
         });
     }
 
-    /// One turn of the leader's loop, up to the point where it would publish.
+    /// One iteration of the leader's loop, up to the point where it would publish.
     pub fn decide(&mut self) {
-        for job in self.book.due_looks(self.now) {
+        for job in self.cache.take_due_pod_checks(self.now) {
             let has_pods = self.jobs[&job.uid].claim.grant.is_some();
-            self.book.looked(&job.uid, has_pods, self.now);
+            self.cache.record_pod_check(&job.uid, has_pods, self.now);
         }
-        for account in self.book.missing_accounts(self.now) {
+        for account in self.cache.missing_accounts(self.now) {
             self.save();
             let ended = self.ledger.values().filter(|entry| entry.ended_at.is_some());
             let hours = ended.map(|entry| account.hours_of(entry, self.now)).sum();
-            self.book.open_account(account, hours);
+            self.cache.open_account(account, hours);
         }
-        self.book.decide(self.now);
+        self.cache.decide(self.now);
         self.save();
     }
 
     fn save(&mut self) {
-        for entry in self.book.take_unsaved() {
+        for entry in self.cache.take_unsaved() {
             let row = self.ledger.entry((entry.job.uid.clone(), entry.number));
             let row = row.or_insert_with(|| entry.clone());
             if row.ended_at.is_none() {
@@ -167,21 +167,23 @@ impl World {
         for name in Vec::from_iter(holders.map(|(name, _)| name.clone())) {
             self.edit(&name, |_| ());
         }
-        self.book.stir();
+        self.cache.mark_all_dirty();
     }
 
     /// Delivers every message, in order, until none is left.
     pub fn settle(&mut self) {
         for _ in 0..50 {
             for report in std::mem::take(&mut self.reports) {
-                self.book.hear(report, self.now);
+                self.cache.ingest(report, self.now);
             }
             self.decide();
-            self.decisions.extend(self.book.answers(self.now));
+            self.decisions.extend(self.cache.take_decisions(self.now));
             if self.decisions.is_empty() {
                 return;
             }
-            std::mem::take(&mut self.decisions).into_iter().for_each(|it| self.tell(it));
+            std::mem::take(&mut self.decisions)
+                .into_iter()
+                .for_each(|it| self.deliver_decision(it));
         }
         panic!("the messages never stop");
     }
@@ -201,7 +203,7 @@ impl World {
     }
 
     pub fn waiter(&self, name: &str) -> Waiter {
-        let mut waiters = self.book.views(self.now).into_iter().flat_map(|queue| queue.waiters);
+        let mut waiters = self.cache.views(self.now).into_iter().flat_map(|queue| queue.waiters);
         waiters.find(|waiter| waiter.name == name).expect("the job waits")
     }
 }
