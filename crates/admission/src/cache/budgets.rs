@@ -7,7 +7,7 @@ use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{Budget, BudgetStatus};
 use slipway_store::LedgerEntry;
 
-use super::QuotaCache;
+use super::{QueueRef, QuotaCache};
 use crate::schedule::QueueSnapshot;
 
 const NANOS_PER_UNIT: f64 = 1e9;
@@ -59,7 +59,8 @@ impl QuotaCache {
         let mut missing = Vec::new();
         // Until the first list, old reports may still repeat grants that the ledger has.
         for queue in self.queues.iter().filter(|_| self.is_synced()) {
-            let (name, budgets) = (&queue.meta.name, queue.spec.budgets.iter());
+            let name = &queue.meta.name;
+            let budgets = queue.spec.budgets.iter();
             for budget in budgets.filter(|it| self.accounts.get(name, it, now).is_none()) {
                 let from = budget.period.around(now).0;
                 missing.push(Account { queue: name.clone(), budget: budget.clone(), from });
@@ -95,9 +96,9 @@ impl QuotaCache {
         }
     }
 
-    pub(super) fn enforce_budgets(&mut self, pool: usize, now: Timestamp) {
-        for queue_id in 0..self.pools[pool].queues.len() {
-            let queue = self.queue((pool, queue_id));
+    pub(super) fn enforce_budgets(&mut self, pool_id: usize, now: Timestamp) {
+        for queue_id in 0..self.pools[pool_id].queues.len() {
+            let queue = self.queue(QueueRef { pool_id, queue_id });
             let is_spent =
                 |it: &&Budget| self.budget_status(queue, it, now).spent_hours >= it.hours;
             let spent = Vec::from_iter(queue.object.spec.budgets.iter().filter(is_spent).cloned());
@@ -112,14 +113,15 @@ impl QuotaCache {
                 stops
                     .extend(spending.map(|it| (it.uid.clone(), budget_spent_cause(queue, budget))));
             }
-            self.pools[pool].queues[queue_id].exhausted_budgets = spent;
+            self.pools[pool_id].queues[queue_id].exhausted_budgets = spent;
             stops.into_iter().for_each(|(uid, cause)| self.revoke(&uid, cause, now));
         }
     }
 }
 
 pub fn budget_spent_cause(queue: &QueueSnapshot, budget: &Budget) -> Cause {
-    let (queue, Budget { resource, hours, period, .. }) = (queue.name(), budget);
+    let queue = queue.name();
+    let Budget { resource, hours, period, .. } = budget;
     let flavor = budget.flavor.as_ref().map(|it| format!(" of flavor {it}")).unwrap_or_default();
     let message = format!(
         "Queue {queue} has spent its budget of {hours} hours of {resource}{flavor} for this {period}."

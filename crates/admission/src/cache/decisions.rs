@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::QueueState;
+use slipway_resources::time::backoff;
 use slipway_store::LedgerEntry;
 
 use super::QuotaCache;
@@ -11,13 +12,15 @@ use super::budgets::budget_spent_cause;
 use super::job::Job;
 use crate::schedule::{QueueSnapshot, SortKey};
 
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(16);
+const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(2);
+const MAX_DELAY: SignedDuration = SignedDuration::from_secs(16);
 
 pub struct SentDecision {
-    answer: (u64, Verdict),
+    number: u64,
+    verdict: Verdict,
     at: Timestamp,
-    pause: SignedDuration,
+    /// How often it has been sent.
+    count: u32,
 }
 
 impl QuotaCache {
@@ -29,21 +32,26 @@ impl QuotaCache {
             return decisions;
         }
         for uid in std::mem::take(&mut self.dirty_jobs) {
-            let answer = self.jobs.get(&uid).and_then(|job| self.answer(job));
-            let (Some(answer), Some(job)) = (answer, self.jobs.get_mut(&uid)) else { continue };
-            let pause = match job.sent.as_ref().filter(|sent| sent.answer == answer) {
-                Some(sent) if now < sent.at + sent.pause => continue,
-                Some(sent) => (sent.pause * 2).min(LONGEST_PAUSE),
-                None => FIRST_PAUSE,
+            let pending = self.jobs.get(&uid).and_then(|job| self.pending_verdict(job));
+            let (Some((number, verdict)), Some(job)) = (pending, self.jobs.get_mut(&uid)) else {
+                continue;
             };
-            let (number, verdict) = answer.clone();
-            job.sent = Some(SentDecision { answer, at: now, pause });
+            let count =
+                match job.sent.as_ref().filter(|it| it.number == number && it.verdict == verdict) {
+                    Some(sent) if now < sent.at + backoff(FIRST_DELAY, MAX_DELAY, sent.count) => {
+                        continue;
+                    }
+                    Some(sent) => sent.count.saturating_add(1),
+                    None => 1,
+                };
+            job.sent = Some(SentDecision { number, verdict: verdict.clone(), at: now, count });
             decisions.push(Decision { object: job.identity.clone(), number, verdict });
         }
         decisions
     }
 
-    fn answer(&self, job: &Job) -> Option<(u64, Verdict)> {
+    /// The verdict that the job's claim does not show yet, with the number that it answers.
+    fn pending_verdict(&self, job: &Job) -> Option<(u64, Verdict)> {
         let held = job.claim.open_grant().filter(|_| job.gone.is_none());
         let open = held.map(|it| it.number).into_iter().chain(job.request().map(|it| it.number));
         for entry in open.filter_map(|number| job.entries.get(&number)) {
@@ -55,16 +63,24 @@ impl QuotaCache {
         if let Some(entry) = job.entries.get(&request.number) {
             return Some((request.number, self.verdict_of(entry)));
         }
-        let (place, key) = job.waiting_in.as_ref()?;
-        let cause = self.why(self.queue(*place), key);
+        let (queue_ref, key) = job.waiting_in.as_ref()?;
+        let queue = self.queue(*queue_ref);
+        let cause = self.wait_cause(queue, key, || {
+            let name = queue.name();
+            format!(
+                "Waiting for quota in queue {name}; `slipway queues {name}` shows what the job \
+                 lacks, its position and its estimated start."
+            )
+        });
         (request.answer.as_ref() != Some(&cause)).then_some((request.number, Verdict::Wait(cause)))
     }
 
     fn verdict_of(&self, entry: &LedgerEntry) -> Verdict {
         let since = entry.started_at;
         let Some(name) = &entry.flavor else { return Verdict::Grant { flavor: None, since } };
-        let place = entry.queue.as_ref().and_then(|queue| self.queue_refs.get(queue));
-        let flavors = place.into_iter().flat_map(|place| &self.queue(*place).object.spec.flavors);
+        let queue_ref = entry.queue.as_ref().and_then(|queue| self.queue_refs.get(queue));
+        let flavors =
+            queue_ref.into_iter().flat_map(|queue_ref| &self.queue(*queue_ref).object.spec.flavors);
         match flavors.map(|flavor| &flavor.placement).find(|flavor| flavor.name == *name) {
             Some(flavor) => Verdict::Grant { flavor: Some(flavor.clone()), since },
             None => Verdict::Revoke(Cause::new(
@@ -74,50 +90,42 @@ impl QuotaCache {
         }
     }
 
-    /// Why a job waits, in words that stay true while the queue moves: they go into its status.
-    pub(super) fn why(&self, queue: &QueueSnapshot, key: &SortKey) -> Cause {
-        let (name, waiter) = (queue.name(), &queue.waiting[key]);
-        if let Some(rejection) = self.jobs[&key.uid].rejection() {
-            let message = format!("The job's request cannot be granted: {rejection}.");
-            return Cause::new(QueueReason::InvalidRequest, message);
-        }
-        if let Some(refusal) = queue.refusal() {
-            return Cause::new(
-                QueueReason::QueueInvalid,
-                format!("Queue {name} is not valid: {refusal}"),
-            );
-        }
-        if let Some(never_fits) = &waiter.never_fits {
-            return Cause::new(
-                QueueReason::NeverFits,
-                format!("The job can never fit queue {name}: {never_fits}."),
-            );
-        }
-        if queue.state() == QueueState::Paused {
-            return Cause::new(QueueReason::QueuePaused, format!("Queue {name} is paused."));
-        }
-        if queue.allowed_assignments(waiter).next().is_none()
+    /// Why a job waits. This goes into the job's status, so it must not change as the queue moves.
+    /// `quota_message` gives the message for an ordinary wait for quota.
+    pub(super) fn wait_cause(
+        &self,
+        queue: &QueueSnapshot,
+        key: &SortKey,
+        quota_message: impl FnOnce() -> String,
+    ) -> Cause {
+        use QueueReason::*;
+        let name = queue.name();
+        let job = &self.jobs[&key.uid];
+        let waiter = &queue.waiting[key];
+        let blocked = queue.cycle_state.blocked.as_ref().filter(|it| it.waiter == key.uid);
+        if let Some(why) = job.rejection() {
+            Cause::new(InvalidRequest, format!("The job's request cannot be granted: {why}."))
+        } else if let Some(why) = queue.refusal() {
+            Cause::new(QueueInvalid, format!("Queue {name} is not valid: {why}"))
+        } else if let Some(why) = &waiter.never_fits {
+            Cause::new(NeverFits, format!("The job can never fit queue {name}: {why}."))
+        } else if queue.state() == QueueState::Paused {
+            Cause::new(QueuePaused, format!("Queue {name} is paused."))
+        } else if queue.allowed_assignments(waiter).next().is_none()
             && let Some(budget) =
                 waiter.assignments.iter().find_map(|it| queue.blocking_budget(waiter, it))
         {
-            return budget_spent_cause(queue, budget);
-        }
-        if queue.cycle_state.nominated.contains(key) {
+            budget_spent_cause(queue, budget)
+        } else if queue.cycle_state.nominated.contains(key) {
             let message = format!("The job is next in queue {name}, once other jobs have stopped.");
-            return Cause::new(QueueReason::WaitingForPreemption, message);
+            Cause::new(WaitingForPreemption, message)
+        } else if let Some(stuck) = blocked.and_then(|it| self.jobs.get(&it.stuck_job)) {
+            let stuck = stuck.name_shown_to(job);
+            let message =
+                format!("Quota is still held, because {stuck} was told to stop and has not.");
+            Cause::new(BlockedByStuckJob, message)
+        } else {
+            Cause::new(WaitingForQuota, quota_message())
         }
-        let blocked = queue.cycle_state.blocked.as_ref().filter(|(waiter, _)| *waiter == key.uid);
-        if let Some(blocker) = blocked.and_then(|(_, blocker)| self.jobs.get(blocker)) {
-            let message = format!(
-                "Quota is still held, because {} was told to stop and has not.",
-                blocker.name_shown_to(&self.jobs[&key.uid])
-            );
-            return Cause::new(QueueReason::BlockedByStuckJob, message);
-        }
-        let message = format!(
-            "Waiting for quota in queue {name}; `slipway queues {name}` shows what the job lacks, \
-             its position and its estimated start."
-        );
-        Cause::new(QueueReason::WaitingForQuota, message)
     }
 }

@@ -8,7 +8,7 @@ use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Report};
 use slipway_store::{LedgerEntry, trim_labels};
 
-use super::job::{Deletion, Job, entry_for_grant};
+use super::job::{Deletion, Job, Rejection, entry_for_grant};
 use super::{QuotaCache, sanitize};
 use crate::schedule::Uid;
 
@@ -37,6 +37,7 @@ impl QuotaCache {
     pub fn ingest(&mut self, report: Report, now: Timestamp) {
         let kind = Kind::find(&report.object.api_version, &report.object.kind);
         let Some(kind) = kind.filter(|kind| kind.properties().can_queue) else { return };
+        // If the last list lacked the job and is newer than this report, the job is gone.
         let is_absent_from_list =
             self.list_versions.get(&kind).is_some_and(|list| report.version <= *list);
         self.apply_report(kind, report, is_absent_from_list, now);
@@ -95,11 +96,13 @@ impl QuotaCache {
     }
 
     fn apply_report(&mut self, kind: Kind, report: Report, is_gone: bool, now: Timestamp) {
-        let (uid, deleted_at) = (Uid::from(report.object.uid.as_str()), report.deleted_at);
+        let uid = Uid::from(report.object.uid.as_str());
+        let deleted_at = report.deleted_at;
         let new = KnownJob { kind, version: 0, charged: 0, is_gone };
         let known = self.known.entry(uid.clone()).or_insert(new);
         known.is_gone |= report.deleting || deleted_at.is_some();
-        let (is_gone, is_newer) = (known.is_gone, report.version > known.version);
+        let is_gone = known.is_gone;
+        let is_newer = report.version > known.version;
         known.version = known.version.max(report.version);
 
         let Report { object, mut labels, claim, created_at, finished_at, .. } = report;
@@ -128,14 +131,17 @@ impl QuotaCache {
                 }
             }
             self.update_job(&uid, |job| {
-                (job.labels, job.claim) = (labels, claim);
-                (job.created, job.finished_at) = (created_at, finished_at);
-                let error = job.request().and_then(|request| {
+                job.labels = labels;
+                job.claim = claim;
+                job.created = created_at;
+                job.finished_at = finished_at;
+                let rejection = job.request().and_then(|request| {
                     let size_error =
                         is_truncated.then(|| "it is too large to be reported whole".to_owned());
-                    Some((request.number, sanitize::pods_error(&request.pods).or(size_error)?))
+                    let message = sanitize::pods_error(&request.pods).or(size_error)?;
+                    Some(Rejection { number: request.number, message })
                 });
-                job.rejection = error.or(job.rejection.take());
+                job.rejection = rejection.or(job.rejection.take());
                 job.sync_entries(now)
             });
         }

@@ -9,7 +9,7 @@ use slipway_store::LedgerEntry;
 
 use super::decisions::SentDecision;
 use super::{Labels, QueueRef, sanitize};
-use crate::schedule::{AdmittedJob, Pool, QuotaRequest, SortKey, Stopping, Uid};
+use crate::schedule::{AdmittedJob, Need, Pool, QuotaRequest, SortKey, Stopping, Uid};
 
 /// How long past its grace period a job may take to stop before it counts as stuck.
 const STOP_MARGIN: SignedDuration = SignedDuration::from_secs(15);
@@ -27,11 +27,16 @@ pub struct Job {
     /// eleven.
     pub entries: BTreeMap<u64, Box<LedgerEntry>>,
     pub gone: Option<Deletion>,
-    /// The number of a request that cannot be granted, and why.
-    pub rejection: Option<(u64, String)>,
+    pub rejection: Option<Rejection>,
     pub sent: Option<SentDecision>,
     pub waiting_in: Option<(QueueRef, SortKey)>,
     pub admitted_in: BTreeSet<QueueRef>,
+}
+
+/// Why the request with this number can never be granted.
+pub struct Rejection {
+    pub number: u64,
+    pub message: String,
 }
 
 /// The job was deleted, or ended without a claim, so no reconciler will report that its pods have
@@ -67,8 +72,8 @@ impl Job {
 
     /// Why the open request can never be granted, however much quota is free.
     pub fn rejection(&self) -> Option<&str> {
-        let (number, cause) = self.rejection.as_ref()?;
-        (self.request()?.number == *number).then_some(cause)
+        let Rejection { number, message } = self.rejection.as_ref()?;
+        (self.request()?.number == *number).then_some(message)
     }
 
     /// The request that has yet to be granted, with its queue.
@@ -77,9 +82,10 @@ impl Job {
         if self.open_entries().any(|entry| entry.revocation.is_some()) {
             return None;
         }
-        let (held, whole) = (self.claim.grant.as_ref(), request.pods.total());
+        let held = self.claim.grant.as_ref();
+        let whole = request.pods.total();
         let pending = QuotaRequest {
-            more: held.map_or_else(|| whole.clone(), |held| request.pods.beyond(&held.pods)),
+            additional: held.map_or_else(|| whole.clone(), |held| request.pods.beyond(&held.pods)),
             whole,
             node_selector: &request.node_selector,
             flavor: held.and_then(|held| held.flavor.as_ref()).map(|flavor| flavor.name.as_str()),
@@ -95,7 +101,7 @@ impl Job {
             labels: self.labels.clone(),
             queue: Some(queue.to_owned()),
             flavor,
-            resources: pending.more,
+            resources: pending.additional,
             started_at: now,
             ..LedgerEntry::default()
         };
@@ -165,20 +171,24 @@ impl Job {
         entries: impl Iterator<Item = &'a LedgerEntry>,
     ) -> AdmittedJob {
         let queue = &pool.queues[queue_id];
-        let (mut needs, mut since) = (BTreeMap::new(), Timestamp::MAX);
+        let mut needs = BTreeMap::new();
+        let mut since = Timestamp::MAX;
         let mut is_protected = queue.object.spec.bypass.contains(&self.identity.uid);
         for entry in entries {
-            for (at, amount) in pool.needs(queue_id, &entry.resources, entry.flavor.as_deref()) {
-                *needs.entry(at).or_default() += amount;
+            for Need { dim, amount } in
+                pool.needs(queue_id, &entry.resources, entry.flavor.as_deref())
+            {
+                *needs.entry(dim).or_default() += amount;
             }
             since = since.min(entry.started_at);
             is_protected |= entry.queue.is_none();
         }
         AdmittedJob {
             uid: uid.clone(),
+            queue_id,
             priority: queue.capped_priority(self.claim.terms.priority),
             since,
-            needs: needs.into_iter().collect(),
+            needs: needs.into_iter().map(|(dim, amount)| Need { dim, amount }).collect(),
             is_finished: self.finished_at.is_some(),
             is_protected,
             stopping: self.stopping(),

@@ -27,13 +27,18 @@ pub use self::budgets::Account;
 use self::budgets::Accounts;
 pub use self::ingest::JobList;
 use self::ingest::KnownJob;
-use self::job::Job;
+use self::job::{Job, Rejection};
 use self::run_times::RunTimes;
-use crate::schedule::{self, CycleResult, Pool, QueueSnapshot, SortKey, Uid, WaitingJob};
+use crate::schedule::{self, Admission, Pool, Preemption, QueueSnapshot, SortKey, Uid, WaitingJob};
 
 type Labels = BTreeMap<String, String>;
-/// A queue's pool, and its line there.
-type QueueRef = (usize, usize);
+
+/// A queue's index in [`QuotaCache::pools`] and in that pool.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueRef {
+    pool_id: usize,
+    queue_id: usize,
+}
 
 #[derive(Default)]
 pub struct QuotaCache {
@@ -75,7 +80,8 @@ impl QuotaCache {
         let selects = queues.iter().any(|queue| queue.spec.namespace_selector.is_some());
         let is_same = QueueView::are_alike(&queues, &self.queues)
             && (!selects || namespaces == self.namespaces);
-        (self.queues, self.namespaces) = (queues, namespaces);
+        self.queues = queues;
+        self.namespaces = namespaces;
         if is_same {
             return;
         }
@@ -89,10 +95,10 @@ impl QuotaCache {
         }
         self.pools = pools.into_values().map(Pool::new).collect();
         self.queue_refs.clear();
-        for (at, pool) in self.pools.iter_mut().enumerate() {
+        for (pool_id, pool) in self.pools.iter_mut().enumerate() {
             for (queue_id, queue) in pool.queues.iter_mut().enumerate() {
                 queue.cycle_state = cycle_states.remove(queue.name()).unwrap_or_default();
-                self.queue_refs.insert(queue.name().to_owned(), (at, queue_id));
+                self.queue_refs.insert(queue.name().to_owned(), QueueRef { pool_id, queue_id });
             }
         }
         self.dirty_pools.clear();
@@ -113,22 +119,21 @@ impl QuotaCache {
         if !self.is_synced() || !self.missing_accounts(now).is_empty() {
             return;
         }
-        for at in std::mem::take(&mut self.dirty_pools) {
-            self.enforce_budgets(at, now);
-            let CycleResult { grants, preemptions, cycle_states } =
-                schedule::decide(&self.pools[at], now);
-            for (queue, cycle_state) in self.pools[at].queues.iter_mut().zip(cycle_states) {
-                queue.cycle_state = cycle_state;
+        for pool_id in std::mem::take(&mut self.dirty_pools) {
+            self.enforce_budgets(pool_id, now);
+            let result = schedule::decide(&self.pools[pool_id], now);
+            for (queue, state) in self.pools[pool_id].queues.iter_mut().zip(result.cycle_states) {
+                queue.cycle_state = state;
             }
-            for (victim, preemptor) in &preemptions {
+            for Preemption { victim, preemptor } in &result.preemptions {
                 self.revoke(victim, self.preemption_cause(victim, preemptor), now);
             }
-            for (uid, flavor) in grants {
+            for Admission { uid, flavor } in result.admissions {
                 self.update_job(&uid, |job| job.grant(flavor, now).into_iter().collect());
             }
             // A cycle's preemptions are limited in number, so a pool that had any stays dirty.
-            if preemptions.is_empty() {
-                self.dirty_pools.remove(&at);
+            if result.preemptions.is_empty() {
+                self.dirty_pools.remove(&pool_id);
             }
         }
     }
@@ -140,11 +145,11 @@ impl QuotaCache {
 
     /// Handles an entry that the ledger refused. If the job has not yet accepted the grant, the
     /// grant is withdrawn and the job waits.
-    pub fn reject_grant(&mut self, entry: &LedgerEntry, cause: String) {
+    pub fn reject_grant(&mut self, entry: &LedgerEntry, message: String) {
         self.update_job(&entry.job.uid.as_str().into(), |job| {
             if job.request().is_some_and(|request| request.number == entry.number) {
                 job.entries.remove(&entry.number);
-                job.rejection = Some((entry.number, cause));
+                job.rejection = Some(Rejection { number: entry.number, message });
             }
             Vec::new()
         });
@@ -158,19 +163,16 @@ impl QuotaCache {
     }
 
     fn preemption_cause(&self, victim: &Uid, preemptor: &Uid) -> Cause {
-        let (victim, preemptor) = (&self.jobs[victim], &self.jobs[preemptor]);
+        let victim = &self.jobs[victim];
+        let preemptor = &self.jobs[preemptor];
         let queue = preemptor.claim.queue().unwrap_or_default();
         if victim.claim.queue() == Some(queue) {
-            let preemptor = preemptor.name_shown_to(victim);
-            return Cause::new(
-                QueueReason::Preempted,
-                format!("Preempted for {preemptor}, which has a higher priority."),
-            );
+            let name = preemptor.name_shown_to(victim);
+            let message = format!("Preempted for {name}, which has a higher priority.");
+            return Cause::new(QueueReason::Preempted, message);
         }
-        Cause::new(
-            QueueReason::Reclaimed,
-            format!("Queue {queue} took back the quota that it had lent."),
-        )
+        let message = format!("Queue {queue} took back the quota that it had lent.");
+        Cause::new(QueueReason::Reclaimed, message)
     }
 
     fn revoke(&mut self, uid: &Uid, cause: Cause, at: Timestamp) {
@@ -196,13 +198,13 @@ impl QuotaCache {
 
     fn remove_job(&mut self, uid: &Uid) -> Option<Job> {
         let job = self.jobs.remove(uid)?;
-        if let Some(((pool, queue_id), key)) = &job.waiting_in {
-            self.pools[*pool].queues[*queue_id].waiting.remove(key);
-            self.dirty_pools.insert(*pool);
+        if let Some((QueueRef { pool_id, queue_id }, key)) = &job.waiting_in {
+            self.pools[*pool_id].queues[*queue_id].waiting.remove(key);
+            self.dirty_pools.insert(*pool_id);
         }
-        for (pool, queue_id) in &job.admitted_in {
-            self.pools[*pool].queues[*queue_id].admitted.remove(uid);
-            self.dirty_pools.insert(*pool);
+        for QueueRef { pool_id, queue_id } in &job.admitted_in {
+            self.pools[*pool_id].queues[*queue_id].admitted.remove(uid);
+            self.dirty_pools.insert(*pool_id);
         }
         Some(job)
     }
@@ -214,15 +216,16 @@ impl QuotaCache {
         }
         let queue_refs = job.open_entries().filter_map(|entry| self.queue_of(entry));
         job.admitted_in = queue_refs.collect();
-        for &place @ (pool, queue_id) in &job.admitted_in {
-            let entries = job.open_entries().filter(|entry| self.queue_of(entry) == Some(place));
-            let admitted_job = job.as_admitted(&uid, &self.pools[pool], queue_id, entries);
-            self.pools[pool].queues[queue_id].admitted.insert(uid.clone(), admitted_job);
-            self.dirty_pools.insert(pool);
+        for &queue_ref @ QueueRef { pool_id, queue_id } in &job.admitted_in {
+            let entries =
+                job.open_entries().filter(|entry| self.queue_of(entry) == Some(queue_ref));
+            let admitted_job = job.as_admitted(&uid, &self.pools[pool_id], queue_id, entries);
+            self.pools[pool_id].queues[queue_id].admitted.insert(uid.clone(), admitted_job);
+            self.dirty_pools.insert(pool_id);
         }
         job.waiting_in = job.pending_request().and_then(|(queue, pending)| {
-            let place @ (at, queue_id) = *self.queue_refs.get(queue)?;
-            let pool = &mut self.pools[at];
+            let queue_ref @ QueueRef { pool_id, queue_id } = *self.queue_refs.get(queue)?;
+            let pool = &mut self.pools[pool_id];
             let key = SortKey {
                 priority: Reverse(pool.queues[queue_id].capped_priority(job.claim.terms.priority)),
                 created: job.created,
@@ -234,8 +237,8 @@ impl QuotaCache {
                 None => pool.waiter(queue_id, pending),
             };
             pool.queues[queue_id].waiting.insert(key.clone(), waiter);
-            self.dirty_pools.insert(at);
-            Some((place, key))
+            self.dirty_pools.insert(pool_id);
+            Some((queue_ref, key))
         });
         self.dirty_jobs.insert(uid.clone());
         self.jobs.insert(uid, job);
@@ -247,14 +250,14 @@ impl QuotaCache {
         if let Some(queue) = &entry.queue {
             return self.queue_refs.get(queue).copied();
         }
-        let (namespace, none) = (&entry.job.namespace, Labels::new());
-        let labels = self.namespaces.get(namespace).unwrap_or(&none);
+        let namespace = &entry.job.namespace;
+        let labels = self.namespaces.get(namespace).unwrap_or(const { &Labels::new() });
         let coverage = Coverage::new(&self.queues, namespace, labels);
         let chosen = coverage.choose(&entry.labels, None).ok().flatten();
         self.queue_refs.get(&chosen.or(coverage.default_queue())?.meta.name).copied()
     }
 
-    fn queue(&self, (pool, queue_id): QueueRef) -> &QueueSnapshot {
-        &self.pools[pool].queues[queue_id]
+    fn queue(&self, QueueRef { pool_id, queue_id }: QueueRef) -> &QueueSnapshot {
+        &self.pools[pool_id].queues[queue_id]
     }
 }

@@ -16,7 +16,8 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(24);
 
 fn name_error(name: &str) -> Option<String> {
     if name.len() > MAX_NAME_BYTES {
-        let (start, length) = (&name[..name.floor_char_boundary(30)], name.len());
+        let start = &name[..name.floor_char_boundary(30)];
+        let length = name.len();
         return Some(format!(
             "the name that starts {start:?} has {length} bytes, and the limit is {MAX_NAME_BYTES}"
         ));

@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::queues as api;
-use slipway_resources::claim::{Cause, QueueReason};
+use slipway_resources::claim::Cause;
 use slipway_resources::queue::{QueueStatus, ResourceStatus};
 
 use super::QuotaCache;
-use crate::schedule::{self, Pool, QueueSnapshot, Uid, Usage, WaitingJob};
+use crate::schedule::{self, Need, Pool, QueueSnapshot, Uid, Usage, WaitingJob};
 
 /// A job that has run longer than expected is assumed to need another tenth of its age.
 const OVERRUN_DIVISOR: i32 = 10;
@@ -29,10 +29,8 @@ impl QuotaCache {
                 false => "",
             };
             let waiters = (1..).zip(queue.waiting.iter()).map(|(position, (key, waiter))| {
-                let Cause { reason, mut message } = self.why(queue, key);
-                if reason.parse() == Ok(QueueReason::WaitingForQuota) {
-                    message = shortfall(pool, &usage, queue_id, waiter) + leftovers;
-                }
+                let message = || shortfall(pool, &usage, queue_id, waiter) + leftovers;
+                let Cause { reason, message } = self.wait_cause(queue, key, message);
                 let job = self.jobs[&key.uid].identity.clone();
                 let start = starts.get(&key.uid).map(|start| start.as_second());
                 api::Waiter {
@@ -85,8 +83,8 @@ impl QuotaCache {
         let job = self.jobs.get(uid).filter(|job| job.finished_at.is_none())?;
         let (age, demand) = match (job.open_entries().next(), &job.waiting_in) {
             (Some(entry), _) => (now.duration_since(entry.started_at), &entry.resources),
-            (None, Some((place, key))) => {
-                (SignedDuration::ZERO, &self.queue(*place).waiting[key].demand)
+            (None, Some((queue_ref, key))) => {
+                (SignedDuration::ZERO, &self.queue(*queue_ref).waiting[key].demand)
             }
             (None, None) => return None,
         };
@@ -100,13 +98,13 @@ impl QuotaCache {
 
 /// Such as "needs 4 nvidia.com/gpu; 2 free".
 fn shortfall(pool: &Pool, usage: &Usage, queue_id: usize, waiter: &WaitingJob) -> String {
-    let (queue, mut shortfalls) = (&pool.queues[queue_id], Vec::new());
+    let queue = &pool.queues[queue_id];
+    let mut shortfalls = Vec::new();
     for assignment in queue.allowed_assignments(waiter) {
-        let lacking =
-            assignment.needs.iter().filter(|&&(dim, amount)| amount > usage.free(queue_id, dim));
-        let shortfall = Vec::from_iter(lacking.map(|&(dim, amount)| {
-            let (amount, free) =
-                (queue.amount(dim, amount), queue.amount(dim, usage.free(queue_id, dim)));
+        let lacking = assignment.needs.iter().filter(|it| it.amount > usage.free(queue_id, it.dim));
+        let shortfall = Vec::from_iter(lacking.map(|&Need { dim, amount }| {
+            let amount = queue.amount(dim, amount);
+            let free = queue.amount(dim, usage.free(queue_id, dim));
             format!("needs {amount} {}; {free} free", pool.dimensions[dim])
         }));
         if shortfall.is_empty() {

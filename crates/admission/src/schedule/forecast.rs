@@ -21,7 +21,8 @@ pub fn forecast(
     now: Timestamp,
     time_left: impl Fn(&Uid) -> Option<SignedDuration>,
 ) -> HashMap<Uid, Timestamp> {
-    let (mut starts, mut time) = (HashMap::new(), now);
+    let mut starts = HashMap::new();
+    let mut time = now;
     if pool.queues.iter().all(|queue| queue.waiting.is_empty()) {
         return starts;
     }
@@ -37,25 +38,22 @@ pub fn forecast(
             ends.extend(end.map(|end| Reverse((end, queue_id, &job.needs))));
         }
     }
-    let mut queues =
-        Vec::from_iter(pool.queues.iter().map(|queue| SimulatedQueue::new(queue, now)));
+    let queues = pool.queues.iter().enumerate();
+    let mut queues = Vec::from_iter(queues.map(|(id, queue)| SimulatedQueue::new(id, queue, now)));
     let renewals = queues.iter().flat_map(|queue| queue.classes.iter().flatten());
     let renewals = renewals.map(|job| job.not_before).filter(|time| *time > now);
     let nothing = Needs::new();
     ends.extend(renewals.map(|time| Reverse((time, 0, &nothing))));
     loop {
-        while let Some((queue_id, (class, assignment))) = (queues.iter_mut().enumerate())
-            .filter_map(|(queue_id, queue)| Some((queue_id, queue.next(&usage, queue_id, time)?)))
-            .min_by_key(|(queue_id, (_, it))| {
-                (!usage.is_within_quota(*queue_id, &it.needs), usage.share(*queue_id))
-            })
-        {
-            let Some(SimulatedJob { key, .. }) = queues[queue_id].classes[class].pop_front() else {
-                break;
-            };
-            usage.add(queue_id, &assignment.needs);
-            ends.extend(end(&key.uid, time).map(|end| Reverse((end, queue_id, &assignment.needs))));
+        let order =
+            |it: &Start| (!usage.is_within_quota(it.queue_id, it.needs), usage.share(it.queue_id));
+        let next = queues.iter_mut().filter_map(|it| it.next_start(&usage, time)).min_by_key(order);
+        if let Some(Start { queue_id, class, key, needs }) = next {
+            queues[queue_id].classes[class].pop_front();
+            usage.add(queue_id, needs);
+            ends.extend(end(&key.uid, time).map(|end| Reverse((end, queue_id, needs))));
             starts.insert(key.uid.clone(), time);
+            continue;
         }
         let Some(Reverse((end, queue_id, needs))) = ends.pop() else { return starts };
         usage.remove(queue_id, needs);
@@ -63,9 +61,19 @@ pub fn forecast(
     }
 }
 
+/// A job that can start.
+struct Start<'a> {
+    queue_id: usize,
+    class: usize,
+    key: &'a SortKey,
+    needs: &'a Needs,
+}
+
 struct SimulatedQueue<'a> {
+    id: usize,
     queue: &'a QueueSnapshot,
     classes: Vec<VecDeque<SimulatedJob<'a>>>,
+    /// The position of the job at the head, and since when it has been there.
     head: Option<(usize, Timestamp)>,
 }
 
@@ -78,18 +86,19 @@ struct SimulatedJob<'a> {
 }
 
 impl<'a> SimulatedQueue<'a> {
-    fn new(queue: &'a QueueSnapshot, now: Timestamp) -> Self {
+    fn new(id: usize, queue: &'a QueueSnapshot, now: Timestamp) -> Self {
         let mut classes: Vec<VecDeque<SimulatedJob>> = Vec::new();
         let waiters = queue.waiting.iter().filter(|_| queue.state() == QueueState::Active);
         for (position, (key, waiter)) in waiters.enumerate() {
-            let (mut assignments, mut not_before) =
-                (Vec::from_iter(queue.allowed_assignments(waiter)), now);
+            let mut assignments = Vec::from_iter(queue.allowed_assignments(waiter));
+            let mut not_before = now;
             if assignments.is_empty() {
                 let Some(first) = waiter.assignments.first() else { continue };
                 let renewing =
                     queue.blocking_budget(waiter, first).filter(|budget| budget.hours > 0.0);
                 let Some(budget) = renewing else { continue };
-                (assignments, not_before) = (vec![first], budget.period.around(now).1);
+                assignments = vec![first];
+                not_before = budget.period.around(now).1;
             }
             let is_alike = |job: &SimulatedJob| {
                 (&job.assignments, job.not_before) == (&assignments, not_before)
@@ -99,18 +108,13 @@ impl<'a> SimulatedQueue<'a> {
             classes.resize_with(classes.len().max(class + 1), VecDeque::new);
             classes[class].push_back(SimulatedJob { position, key, assignments, not_before });
         }
-        Self { queue, classes, head: None }
+        Self { id, queue, classes, head: None }
     }
 
-    /// The class and the assignment of the first job that could start.
-    fn next(
-        &mut self,
-        usage: &Usage,
-        queue_id: usize,
-        time: Timestamp,
-    ) -> Option<(usize, &'a Assignment)> {
-        let heads =
-            self.classes.iter().enumerate().filter_map(|(class, jobs)| Some((class, jobs.front()?)));
+    /// The first job that fits and that no reservation blocks.
+    fn next_start(&mut self, usage: &Usage, time: Timestamp) -> Option<Start<'a>> {
+        let classes = self.classes.iter().enumerate();
+        let heads = classes.filter_map(|(class, jobs)| Some((class, jobs.front()?)));
         let heads = heads.filter(|(_, job)| job.not_before <= time);
         let (_, head) = heads.clone().min_by_key(|(_, job)| job.position)?;
         let known = self.head.filter(|(position, _)| *position == head.position);
@@ -120,14 +124,9 @@ impl<'a> SimulatedQueue<'a> {
         let may_pass = time.duration_since(since) < self.queue.object.spec.reserve_after();
         let allowed = heads.filter(|(_, job)| may_pass || job.position == head.position);
         let fitting = allowed.filter_map(|(class, job)| {
-            let assignment = job
-                .assignments
-                .iter()
-                .find(|assignment| usage.fits(queue_id, &assignment.needs))?;
-            Some((job.position, class, *assignment))
+            let needs = &job.assignments.iter().find(|it| usage.fits(self.id, &it.needs))?.needs;
+            Some(Start { queue_id: self.id, class, key: job.key, needs })
         });
-        fitting
-            .min_by_key(|(position, ..)| *position)
-            .map(|(_, class, assignment)| (class, assignment))
+        fitting.min_by_key(|start| start.key)
     }
 }

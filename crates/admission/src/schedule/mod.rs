@@ -9,9 +9,9 @@ mod preemption;
 mod usage;
 mod waitlist;
 
-pub use cycle::{CycleResult, decide};
+pub use cycle::{Admission, Preemption, decide};
 pub use forecast::forecast;
 pub use pool::{
-    AdmittedJob, Pool, QueueSnapshot, QuotaRequest, SortKey, Stopping, Uid, WaitingJob,
+    AdmittedJob, Need, Pool, QueueSnapshot, QuotaRequest, SortKey, Stopping, Uid, WaitingJob,
 };
 pub use usage::Usage;

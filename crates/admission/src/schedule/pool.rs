@@ -17,8 +17,15 @@ use super::waitlist::Waitlist;
 const MAX_REFUSAL_BYTES: usize = 2048;
 
 pub type Uid = Arc<str>;
-/// Amounts in billionths, each with the position of its [`Dimension`]. None is zero.
-pub type Needs = Vec<(usize, i128)>;
+pub type Needs = Vec<Need>;
+
+/// A job's use of one dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Need {
+    pub dim: usize,
+    /// In billionths of a unit, and never zero.
+    pub amount: i128,
+}
 
 /// Queues that lend each other quota. A queue that names no pool forms one by itself.
 #[derive(Debug, Default)]
@@ -67,7 +74,13 @@ pub struct CycleState {
     /// When each job first reached the head of the queue without fitting.
     pub head_since: BTreeMap<SortKey, Timestamp>,
     /// The first waiting job that is blocked by a stuck one.
-    pub blocked: Option<(Uid, Uid)>,
+    pub blocked: Option<Blocked>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Blocked {
+    pub waiter: Uid,
+    pub stuck_job: Uid,
 }
 
 /// Orders the waiting jobs of a queue. A job keeps its key after a preemption.
@@ -101,7 +114,7 @@ pub struct Assignment {
 /// A job's request by resource name, before it is mapped to a pool's dimensions.
 pub struct QuotaRequest<'a> {
     pub whole: Resources,
-    pub more: Resources,
+    pub additional: Resources,
     pub node_selector: &'a [(String, String)],
     /// A job that grows keeps its flavor.
     pub flavor: Option<&'a str>,
@@ -110,6 +123,7 @@ pub struct QuotaRequest<'a> {
 #[derive(Debug)]
 pub struct AdmittedJob {
     pub uid: Uid,
+    pub queue_id: usize,
     pub priority: i32,
     pub since: Timestamp,
     pub needs: Needs,
@@ -161,8 +175,8 @@ impl Pool {
                 let lendable =
                     limits.lending_limit.get(resource).map_or(quota, |it| quota.min(*it));
                 let max = limits.borrowing_limit.get(resource).map(|it| (quota + *it).nanos());
-                let (guaranteed, ceiling) =
-                    (quota.nanos() - lendable.nanos(), max.unwrap_or(i128::MAX));
+                let guaranteed = quota.nanos() - lendable.nanos();
+                let ceiling = max.unwrap_or(i128::MAX);
                 self.lendable[dim] += lendable.nanos();
                 snapshot.limits.resize(self.lendable.len(), Limit::default());
                 snapshot.limits[dim] = Limit { quota, guaranteed, ceiling };
@@ -172,46 +186,38 @@ impl Pool {
         snapshot
     }
 
-    /// The resource's dimension under `flavor`. The error holds that of another flavor, if this one
-    /// has none of it. `None` if the queue does not limit the resource.
-    fn dimension(
-        &self,
-        queue_id: usize,
-        resource: &str,
-        flavor: Option<&str>,
-    ) -> Option<Result<usize, usize>> {
+    /// The resource's dimension for `flavor`, or its first one if the queue has none for that flavor.
+    /// `None` if the queue does not limit the resource.
+    fn dimension(&self, queue_id: usize, resource: &str, flavor: Option<&str>) -> Option<usize> {
         let limited = self.queues[queue_id].limited.iter().copied();
         let mut all = limited.filter(|dim| self.dimensions[*dim].resource == resource);
-        let first = all.clone().next()?;
-        let suits = |dim: &usize| {
-            self.dimensions[*dim].flavor.as_deref().is_none_or(|own| Some(own) == flavor)
-        };
-        Some(all.find(suits).ok_or(first))
+        all.clone().find(|dim| self.dimensions[*dim].covers(flavor)).or_else(|| all.next())
     }
 
     /// Maps resources to dimensions. A flavor that the queue lacks counts against its first one.
     pub fn needs(&self, queue_id: usize, resources: &Resources, flavor: Option<&str>) -> Needs {
         let need = |(resource, amount): (&String, &Quantity)| {
-            let (Ok(dim) | Err(dim)) = self.dimension(queue_id, resource, flavor)?;
-            Some((dim, clamp_amount(*amount).nanos()))
+            let dim = self.dimension(queue_id, resource, flavor)?;
+            Some(Need { dim, amount: clamp_amount(*amount).nanos() })
         };
         resources.iter().filter_map(need).collect()
     }
 
-    pub fn waiter(&self, queue_id: usize, pending: QuotaRequest) -> WaitingJob {
+    pub fn waiter(&self, queue_id: usize, request: QuotaRequest) -> WaitingJob {
         let flavors =
-            self.queues[queue_id].object.spec.flavors_for(&pending.whole, pending.node_selector);
+            self.queues[queue_id].object.spec.flavors_for(&request.whole, request.node_selector);
         let flavors = flavors.into_iter().map(|flavor| flavor.map(|flavor| flavor.name.as_str()));
-        let (mut assignments, mut reasons) = (Vec::new(), Vec::new());
+        let mut assignments = Vec::new();
+        let mut reasons = Vec::new();
         for flavor in
-            flavors.filter(|it| it.zip(pending.flavor).is_none_or(|(it, held)| it == held))
+            flavors.filter(|it| it.zip(request.flavor).is_none_or(|(it, held)| it == held))
         {
-            match self.over_capacity(queue_id, &pending.whole, flavor) {
+            match self.over_capacity(queue_id, &request.whole, flavor) {
                 Some(reason) => reasons.push(reason),
                 None => assignments.push(Assignment {
                     flavor: flavor.map(str::to_owned),
-                    needs: self.needs(queue_id, &pending.more, flavor),
-                    whole: self.needs(queue_id, &pending.whole, flavor),
+                    needs: self.needs(queue_id, &request.additional, flavor),
+                    whole: self.needs(queue_id, &request.whole, flavor),
                 }),
             }
         }
@@ -219,7 +225,7 @@ impl Pool {
             true => "no flavor suits its node selectors".to_owned(),
             false => reasons.join(", or "),
         });
-        WaitingJob { demand: pending.whole, assignments, never_fits }
+        WaitingJob { demand: request.whole, assignments, never_fits }
     }
 
     /// Describes a resource of which the job needs more than the queue could ever have.
@@ -229,13 +235,15 @@ impl Pool {
         demand: &Resources,
         flavor: Option<&str>,
     ) -> Option<String> {
+        let queue = &self.queues[queue_id];
         demand.iter().find_map(|(resource, amount)| {
-            let Ok(dim) = self.dimension(queue_id, resource, flavor)? else {
+            let dim = self.dimension(queue_id, resource, flavor)?;
+            let dimension = &self.dimensions[dim];
+            if !dimension.covers(flavor) {
                 return Some(format!("needs {resource}; flavor {} has none", flavor?));
-            };
-            let (max, what) = (self.queues[queue_id].limits[dim].ceiling, &self.dimensions[dim]);
-            let show = || self.queues[queue_id].amount(dim, max);
-            (amount.nanos() > max).then(|| format!("needs {amount} {what}; at most {}", show()))
+            }
+            let max = queue.amount(dim, queue.limits[dim].ceiling);
+            (*amount > max).then(|| format!("needs {amount} {dimension}; at most {max}"))
         })
     }
 }
@@ -294,7 +302,13 @@ impl QueueSnapshot {
 
 impl AdmittedJob {
     pub fn amount(&self, dimension: usize) -> i128 {
-        self.needs.iter().find(|(dim, _)| *dim == dimension).map_or(0, |(_, amount)| *amount)
+        self.needs.iter().find(|need| need.dim == dimension).map_or(0, |need| need.amount)
+    }
+}
+
+impl Dimension {
+    fn covers(&self, flavor: Option<&str>) -> bool {
+        self.flavor.as_deref().is_none_or(|own| Some(own) == flavor)
     }
 }
 

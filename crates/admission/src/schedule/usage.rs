@@ -1,6 +1,6 @@
 //! The usage of each queue in a pool, and the free quota that follows from it.
 
-use super::pool::{Needs, Pool};
+use super::pool::{AdmittedJob, Need, Needs, Pool};
 
 /// Shares are compared in billionths of what the pool lends.
 const SHARE_SCALE: f64 = 1e9;
@@ -39,15 +39,15 @@ impl<'a> Usage<'a> {
     }
 
     pub fn add(&mut self, queue_id: usize, needs: &Needs) {
-        needs
-            .iter()
-            .for_each(|&(dim, amount)| self.set(queue_id, dim, self.used(queue_id, dim) + amount));
+        for need in needs {
+            self.set(queue_id, need.dim, self.used(queue_id, need.dim) + need.amount);
+        }
     }
 
     pub fn remove(&mut self, queue_id: usize, needs: &Needs) {
-        needs
-            .iter()
-            .for_each(|&(dim, amount)| self.set(queue_id, dim, self.used(queue_id, dim) - amount));
+        for need in needs {
+            self.set(queue_id, need.dim, self.used(queue_id, need.dim) - need.amount);
+        }
     }
 
     fn shared_used_if(&self, queue_id: usize, dim: usize, used: i128) -> i128 {
@@ -73,12 +73,18 @@ impl<'a> Usage<'a> {
         self.used(queue_id, dim) - self.pool.queues[queue_id].limits[dim].quota.nanos()
     }
 
+    /// Whether stopping `job` would free some of the dimension for a queue. A job of another queue
+    /// does so only while that queue borrows.
+    pub fn frees_for(&self, job: &AdmittedJob, queue_id: usize, dim: usize) -> bool {
+        job.amount(dim) > 0 && (job.queue_id == queue_id || self.borrowed(job.queue_id, dim) > 0)
+    }
+
     pub fn fits(&self, queue_id: usize, needs: &Needs) -> bool {
-        needs.iter().all(|&(dim, amount)| amount <= self.free(queue_id, dim))
+        needs.iter().all(|&Need { dim, amount }| amount <= self.free(queue_id, dim))
     }
 
     pub fn is_within_quota(&self, queue_id: usize, needs: &Needs) -> bool {
-        needs.iter().all(|&(dim, amount)| self.borrowed(queue_id, dim) + amount <= 0)
+        needs.iter().all(|&Need { dim, amount }| self.borrowed(queue_id, dim) + amount <= 0)
     }
 
     /// The dominant resource share: the largest fraction of the pool's lendable quota that the

@@ -8,8 +8,14 @@ use std::sync::Arc;
 use super::pool::{Assignment, SortKey, WaitingJob};
 
 type SortedJobs = BTreeMap<SortKey, Arc<WaitingJob>>;
-/// All that a decision reads of a waiter: its choices, and the resources that a budget may count.
-type EquivalenceClass = (Vec<Assignment>, Vec<String>);
+
+/// All that a cycle reads of a waiting job. Jobs of one class get the same result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct EquivalenceClass {
+    assignments: Vec<Assignment>,
+    /// The resources that a budget may count.
+    resources: Vec<String>,
+}
 
 #[derive(Debug, Default)]
 pub struct Waitlist {
@@ -18,6 +24,7 @@ pub struct Waitlist {
 }
 
 /// Iterates over the waiting jobs in order, and can skip the rest of an equivalence class.
+#[derive(Default)]
 pub struct Cursor<'a> {
     /// The first job of each class, with that class's index in `classes`.
     heads: BinaryHeap<Reverse<(&'a SortKey, usize)>>,
@@ -25,7 +32,8 @@ pub struct Cursor<'a> {
 }
 
 fn class_of(waiter: &WaitingJob) -> EquivalenceClass {
-    (waiter.assignments.clone(), waiter.demand.keys().cloned().collect())
+    let resources = waiter.demand.keys().cloned().collect();
+    EquivalenceClass { assignments: waiter.assignments.clone(), resources }
 }
 
 impl Waitlist {
@@ -46,7 +54,7 @@ impl Waitlist {
     }
 
     pub fn cursor(&self) -> Cursor<'_> {
-        let mut cursor = Cursor { heads: BinaryHeap::new(), classes: Vec::new() };
+        let mut cursor = Cursor::default();
         for mut class in self.by_class.values().map(BTreeMap::iter) {
             let Some((key, waiter)) = class.next() else { continue };
             cursor.heads.push(Reverse((key, cursor.classes.len())));

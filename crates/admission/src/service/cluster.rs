@@ -25,8 +25,8 @@ pub async fn list_jobs(service: &Service) -> Result<Vec<JobList>, ApiError> {
 
 /// If namespaces are listed one by one, the result has the oldest of their versions.
 async fn list_kind(service: &Service, kind: Kind) -> Result<JobList, ApiError> {
-    let (resource, mut list) =
-        (kind.resource(), JobList { kind, version: u64::MAX, jobs: Vec::new() });
+    let resource = kind.resource();
+    let mut list = JobList { kind, version: u64::MAX, jobs: Vec::new() };
     for scope in service.kube.scopes() {
         let objects = service.kube.objects(&resource, scope);
         let mut query = ListParams::default().limit(PAGE_SIZE);
@@ -50,7 +50,8 @@ async fn list_kind(service: &Service, kind: Kind) -> Result<JobList, ApiError> {
 
 /// Builds the fields of a report that admission reads.
 fn report(service: &Service, kind: Kind, job: Listed) -> Report {
-    let (meta, RawObject { metadata, status, .. }) = (job.meta(), job);
+    let meta = job.meta();
+    let RawObject { metadata, status, .. } = job;
     let namespace = metadata.namespace.unwrap_or_default();
     let mut labels = metadata.labels.unwrap_or_default();
     trim_labels(&mut labels);

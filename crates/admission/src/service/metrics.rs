@@ -13,7 +13,6 @@ use slipway_runtime::Context;
 
 type Amounts = Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>;
 
-#[derive(Clone)]
 pub struct Metrics {
     pub decision_seconds: Histogram,
     pub invalid_claims: Gauge,
@@ -26,38 +25,27 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(context: &Context) -> Self {
-        let metrics = Self {
-            decision_seconds: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
-            invalid_claims: Gauge::default(),
-            ledger_refusals: Counter::default(),
-            decisions: Family::default(),
-            jobs: Family::default(),
-            quota: Family::default(),
-            used: Family::default(),
-        };
-        let Self {
-            decision_seconds,
-            invalid_claims,
-            ledger_refusals,
-            decisions,
-            jobs,
-            quota,
-            used,
-        } = metrics.clone();
-        let help = "Jobs that ask for or hold what makes no sense";
-        context.register_metric("admission_invalid_claims", help, invalid_claims);
-        let help = "Grants and budget events that Postgres has refused";
-        context.register_metric("admission_ledger_refusals", help, ledger_refusals);
-        context.register_metric("admission_decision_seconds", "Time to decide", decision_seconds);
-        context.register_metric("admission_decisions", "Decisions sent, with repeats", decisions);
-        context.register_metric("admission_jobs", "Jobs that wait for quota or hold it", jobs);
-        context.register_metric("admission_quota", "A queue's quota", quota);
+        let decision_seconds = Histogram::new(exponential_buckets(0.0001, 4.0, 8));
         context.register_metric(
-            "admission_quota_used",
-            "What its jobs hold, borrowed or not",
-            used,
+            "admission_decision_seconds",
+            "Time to decide",
+            decision_seconds.clone(),
         );
-        metrics
+        Self {
+            decision_seconds,
+            invalid_claims: context.new_metric(
+                "admission_invalid_claims",
+                "Jobs that ask for or hold what makes no sense",
+            ),
+            ledger_refusals: context.new_metric(
+                "admission_ledger_refusals",
+                "Grants and budget events that Postgres has refused",
+            ),
+            decisions: context.new_metric("admission_decisions", "Decisions sent, with repeats"),
+            jobs: context.new_metric("admission_jobs", "Jobs that wait for quota or hold it"),
+            quota: context.new_metric("admission_quota", "A queue's quota"),
+            used: context.new_metric("admission_quota_used", "What its jobs hold, borrowed or not"),
+        }
     }
 
     pub fn count(&self, verdict: &Verdict) {

@@ -97,7 +97,9 @@ impl Session<'_> {
     }
 
     async fn step(&mut self, batch: Vec<Input>) -> Result<()> {
-        let (time, mut deliveries, mut views_request) = (now(), Vec::new(), None);
+        let time = now();
+        let mut deliveries = Vec::new();
+        let mut views_request = None;
         for input in batch {
             match input {
                 Input::Reports(reports, delivered) => {
@@ -200,7 +202,8 @@ impl Session<'_> {
 
 /// Ignores other and unreadable messages, which the status service stores or parks.
 async fn read_reports(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
-    let (context, mut consumer) = (&service.context, service.context.bus().consumer("admission"));
+    let context = &service.context;
+    let mut consumer = service.context.bus().consumer("admission");
     loop {
         let mut next = std::pin::pin!(consumer.next_batch());
         let deliveries = match timeout(CATCH_UP_TIMEOUT, &mut next).await {

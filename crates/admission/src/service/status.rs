@@ -35,7 +35,8 @@ struct Publisher {
 pub async fn publish_queues(service: &Service, inbox: &mpsc::Sender<Input>) {
     let mut publisher = Publisher::default();
     loop {
-        let (started, (sender, views)) = (Instant::now(), oneshot::channel());
+        let started = Instant::now();
+        let (sender, views) = oneshot::channel();
         let _ = inbox.send(Input::GetViews(sender)).await;
         if let Ok(views) = views.await {
             service.metrics.observe_queues(&views);
@@ -51,13 +52,12 @@ pub async fn publish_queues(service: &Service, inbox: &mpsc::Sender<Input>) {
 
 pub async fn record_usage(service: &Service) {
     loop {
-        let more = service.store.bill(Period::Day.around(now()).0).await;
-        if !more
-            .inspect_err(|error| tracing::warn!(%error, "cannot record usage events"))
-            .unwrap_or(false)
-        {
-            sleep(BILLING_INTERVAL).await;
+        match service.store.bill(Period::Day.around(now()).0).await {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) => tracing::warn!(%error, "cannot record usage events"),
         }
+        sleep(BILLING_INTERVAL).await;
     }
 }
 
@@ -110,7 +110,8 @@ impl Publisher {
                 let reason = if percent < 100 { "BudgetWarning" } else { "BudgetSpent" };
                 let message =
                     format!("{percent}% of this {period}'s {hours} hours of {resource} are spent.");
-                let (key, event) = (Key::new("", queue), KubeEvent::warning(reason, message));
+                let key = Key::new("", queue);
+                let event = KubeEvent::warning(reason, message);
                 service.recorder.record(service.queues.resource(), &key, &about.meta, event);
             }
         }

@@ -97,7 +97,8 @@ async fn rotate(
     let mut configuration = configurations.get(name).await?;
     let mut secret = secrets.get(name).await?;
 
-    let (data, now) = (secret.data.take().unwrap_or_default(), Timestamp::now());
+    let data = secret.data.take().unwrap_or_default();
+    let now = Timestamp::now();
     let mut generations = Generations::read(&data);
     generations.advance(&format!("{name}.{}.svc", client.default_namespace()), lifetime, now)?;
     secret.data = Some(generations.data());
@@ -105,7 +106,8 @@ async fn rotate(
         secrets.replace(name, &PostParams::default(), &secret).await?;
     }
 
-    let (bundle, mut is_stale) = (Some(ByteString(generations.ca_bundle())), false);
+    let bundle = Some(ByteString(generations.ca_bundle()));
+    let mut is_stale = false;
     for webhook in configuration.webhooks.iter_mut().flatten() {
         is_stale |=
             std::mem::replace(&mut webhook.client_config.ca_bundle, bundle.clone()) != bundle;

@@ -11,7 +11,6 @@ use anyhow::Context as _;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
-use prometheus_client::metrics::gauge::Gauge;
 use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_runtime::Context;
@@ -36,9 +35,8 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
         let has_certificate = loaded.borrow().as_ref().map(drop);
         std::future::ready(has_certificate.ok_or_else(|| "it has no certificate yet".to_owned()))
     });
-    let expiry = Gauge::default();
     let help = "When the certificate that the webhook serves expires";
-    context.register_metric("webhook_certificate_expiry_timestamp_seconds", help, expiry.clone());
+    let expiry = context.new_metric("webhook_certificate_expiry_timestamp_seconds", help);
     let source = match &settings.webhook_name {
         Some(name) => Source::SelfManaged {
             client: context.kube().await?,

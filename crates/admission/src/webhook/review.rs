@@ -43,7 +43,8 @@ impl Review {
 
 impl Request {
     fn problems(&self, options: &Options) -> Problems {
-        let (old, new) = (self.old_object.as_deref(), &*self.object);
+        let old = self.old_object.as_deref();
+        let new = &*self.object;
         // An invalid object that is already stored must still be able to lose its finalizers.
         if old.is_some_and(|old| checked_parts(old) == checked_parts(new)) {
             return Problems::default();

@@ -99,7 +99,8 @@ impl Generation {
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
 
-        let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let ca_key = KeyPair::generate()?;
+        let key = KeyPair::generate()?;
         let certificate = leaf.signed_by(&key, &Issuer::from_params(&ca, &ca_key))?;
         Ok(Self {
             issued,
@@ -120,7 +121,8 @@ mod tests {
     fn each_certificate_is_trusted_well_before_it_is_served_and_never_served_late() {
         slipway_runtime::install_crypto();
         let start: Timestamp = "2049-06-01T00:00:00Z".parse().unwrap();
-        let (mut data, mut served) = (Data::new(), Vec::new());
+        let mut data = Data::new();
+        let mut served = Vec::new();
         for now in (0..365).step_by(5).map(|day| start + DAY * day) {
             let mut generations = Generations::read(&data);
             generations.advance("a.b.svc", DAY * 90, now).unwrap();
@@ -140,7 +142,8 @@ mod tests {
     #[test]
     fn a_damaged_secret_is_filled_anew() {
         let damaged = ["1.ca", "1.crt", "1.key"].map(|key| (key.to_owned(), ByteString::default()));
-        let (mut generations, now) = (Generations::read(&damaged.into()), Timestamp::now());
+        let mut generations = Generations::read(&damaged.into());
+        let now = Timestamp::now();
         generations.advance("a.b.svc", DAY, now).unwrap();
         assert!(generations.serving(now).is_some() && !generations.data().contains_key("1.ca"));
     }

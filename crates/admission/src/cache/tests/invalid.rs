@@ -9,7 +9,8 @@ use super::world::{FakeJob, World, pod};
 
 fn job(queue: &str, each: Value) -> FakeJob {
     let mut job = FakeJob::default();
-    (job.queue, job.pods) = (queue.to_owned(), pod(each));
+    job.queue = queue.to_owned();
+    job.pods = pod(each);
     job
 }
 
@@ -54,7 +55,8 @@ fn an_invalid_grant_is_charged_for_its_valid_resources() {
     for (each, _) in invalid_requests() {
         let mut world = World::new(json!({}));
         let mut taken = job("q", with_a_cpu(each));
-        let (pods, queue) = (taken.pods.clone(), Some("q".repeat(4000)));
+        let pods = taken.pods.clone();
+        let queue = Some("q".repeat(4000));
         let grant = Grant { number: 1, queue, pods, since: Timestamp::MIN, ..Grant::default() };
         world.submit("taken", job("q", json!({})));
         taken.claim = Claim { first: 1, last: 1, grant: Some(grant), ..Claim::default() };

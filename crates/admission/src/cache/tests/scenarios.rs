@@ -11,13 +11,15 @@ const GPU: &str = "nvidia.com/gpu";
 
 /// A queue of so many GPUs in the one pool.
 fn queue(gpus: u32, mut more: Value) -> Value {
-    (more["quota"], more["pool"]) = (json!({GPU: gpus}), json!("all"));
+    more["quota"] = json!({GPU: gpus});
+    more["pool"] = json!("all");
     more
 }
 
 fn job(queue: &str, gpus: u32, priority: i32) -> FakeJob {
     let mut job = FakeJob::default();
-    (job.queue, job.pods) = (queue.to_owned(), pod(json!({GPU: gpus})));
+    job.queue = queue.to_owned();
+    job.pods = pod(json!({GPU: gpus}));
     job.claim.terms.priority = priority;
     job
 }
@@ -300,7 +302,9 @@ fn only_the_admitted_job_gets_a_decision_when_the_queue_advances() {
 #[test]
 fn a_victim_is_not_told_the_name_of_another_namespaces_job() {
     let in_namespace = |namespace: &str| {
-        let (namespace, name, kind) = (namespace.to_owned(), "secret".into(), "TFJob".into());
+        let namespace = namespace.to_owned();
+        let name = "secret".into();
+        let kind = "TFJob".into();
         crate::cache::job::Job::new(slipway_messages::internal::Identity {
             namespace,
             name,

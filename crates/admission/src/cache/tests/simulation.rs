@@ -20,7 +20,8 @@ const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
 #[test]
 fn quota_is_never_exceeded_or_leaked_and_the_ledger_is_exact() {
     let seeds = std::env::var("SLIPWAY_TEST_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
-    let (mut revocations, mut borrowings) = (HashMap::<String, u32>::new(), 0);
+    let mut revocations = HashMap::<String, u32>::new();
+    let mut borrowings = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
@@ -52,7 +53,8 @@ fn spec(random: &mut Rng) -> Value {
     spec["flavors"] = ["new", "old"]
         .map(|name| {
             let mut flavor = limits(GPU);
-            (flavor["name"], flavor["nodeLabels"]) = (json!(name), json!({"model": name}));
+            flavor["name"] = json!(name);
+            flavor["nodeLabels"] = json!({"model": name});
             flavor
         })
         .into();
@@ -70,7 +72,8 @@ fn spec(random: &mut Rng) -> Value {
 }
 
 fn step(world: &mut World, random: &mut Rng) {
-    let (name, now) = (random.choice(world.jobs.keys()).cloned(), world.now);
+    let name = random.choice(world.jobs.keys()).cloned();
+    let now = world.now;
     match (random.u8(0..100), name) {
         (0..8, _) | (_, None) => {
             let mut job = FakeJob::default();
@@ -78,7 +81,8 @@ fn step(world: &mut World, random: &mut Rng) {
             job.pods = pod(json!({"cpu": random.u8(1..5), GPU: random.u8(0..4)}));
             job.node_selector
                 .extend((random.u8(0..4) == 0).then(|| ("model".into(), "old".into())));
-            (job.seconds, job.stop_seconds) = (Some(random.i64(1..40)), random.i64(0..25));
+            job.seconds = Some(random.i64(1..40));
+            job.stop_seconds = random.i64(0..25);
             job.claim.terms.priority = random.i32(0..3);
             world.submit(&format!("job-{:03}", world.jobs.len()), job);
         }
@@ -125,7 +129,8 @@ fn units(resources: &Resources, resource: &str) -> Option<i64> {
 fn check_usage(world: &World, grants: &[&Grant]) -> Result<u32, String> {
     let mut borrowers = 0;
     for (resource, flavor) in [("cpu", None), (GPU, Some(0)), (GPU, Some(1))] {
-        let (mut borrowed, mut on_offer) = (0, 0);
+        let mut borrowed = 0;
+        let mut on_offer = 0;
         for queue in &world.queues {
             let flavor = flavor.map(|at: usize| &queue.spec.flavors[at]);
             let limits: &Limits = flavor.map_or(&queue.spec.limits, |flavor| &flavor.limits);
@@ -136,7 +141,8 @@ fn check_usage(world: &World, grants: &[&Grant]) -> Result<u32, String> {
             };
             let amounts =
                 grants.iter().filter(counts).filter_map(|it| units(&it.pods.total(), resource));
-            let (used, quota) = (amounts.sum::<i64>(), limits.quota[resource].ceil());
+            let used = amounts.sum::<i64>();
+            let quota = limits.quota[resource].ceil();
             let may_borrow = queue
                 .spec
                 .pool
@@ -194,7 +200,8 @@ fn wind_down(world: &mut World) {
 fn could_fit(world: &World, job: &FakeJob) -> bool {
     let flavors = world.queues[0].spec.flavors.iter().skip(job.node_selector.len());
     flavors.into_iter().any(|flavor| {
-        let (queue, flavor) = (Some(job.queue.clone()), Some(flavor.placement.clone()));
+        let queue = Some(job.queue.clone());
+        let flavor = Some(flavor.placement.clone());
         check_usage(world, &[&Grant { queue, flavor, pods: job.pods.clone(), ..Grant::default() }])
             .is_ok()
     })

@@ -100,7 +100,8 @@ impl World {
     /// Changes a job, reconciles it, and reports it if its status has changed.
     pub fn edit(&mut self, name: &str, change: impl FnOnce(&mut FakeJob)) {
         let job = self.jobs.get_mut(name).unwrap();
-        let (before, was_deleted) = (job.claim.clone(), job.deleted_at.is_some());
+        let before = job.claim.clone();
+        let was_deleted = job.deleted_at.is_some();
         if !was_deleted {
             change(job);
         }
@@ -156,7 +157,8 @@ impl World {
             let row = self.ledger.entry((entry.job.uid.clone(), entry.number));
             let row = row.or_insert_with(|| entry.clone());
             if row.ended_at.is_none() {
-                (row.ended_at, row.revocation) = (entry.ended_at, entry.revocation);
+                row.ended_at = entry.ended_at;
+                row.revocation = entry.revocation;
             }
         }
     }
@@ -231,7 +233,8 @@ impl FakeJob {
         let is_idle = self.is_suspended || self.finished_at.or(self.deleted_at).is_some();
         let held = self.claim.grant.as_ref();
         if !is_idle && held.is_none_or(|it| it.closed_at.is_none() && it.pods != self.pods) {
-            let (queue, pods) = (self.queue.clone(), self.pods.clone());
+            let queue = self.queue.clone();
+            let pods = self.pods.clone();
             let node_selector = self.node_selector.clone();
             self.claim.ask(Request { queue, pods, node_selector, ..Request::default() }, version);
         }
@@ -243,7 +246,8 @@ impl FakeJob {
         if let Some(deleted_at) = self.deleted_at
             && let Some((grant, _)) = self.spans.last().filter(|(_, until)| *until >= deleted_at)
         {
-            (claim.grant, claim.returned) = (Some(grant.clone()), None);
+            claim.grant = Some(grant.clone());
+            claim.returned = None;
         }
         Report {
             object: Identity {
