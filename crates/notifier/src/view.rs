@@ -27,11 +27,5 @@ impl View for NotificationView {
         Some((key.clone(), Self { key, meta, generation, created, spec, status }))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 }

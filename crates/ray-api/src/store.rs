@@ -169,13 +169,7 @@ impl ServiceView {
 
 macro_rules! has_meta {
     () => {
-        fn meta(&self) -> &Meta {
-            &self.meta
-        }
-
-        fn meta_mut(&mut self) -> &mut Meta {
-            &mut self.meta
-        }
+        slipway_reconcile::meta_field!();
 
         fn inherit(&mut self, previous: &Self) {
             self.meta.deleting = previous.meta.deleting;

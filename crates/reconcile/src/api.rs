@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use crate::managed_fields;
 use crate::object::Meta;
 
-/// What the API server gives a pod that asks for none.
+/// The API server's default for `terminationGracePeriodSeconds`.
 pub const DEFAULT_GRACE_SECONDS: i64 = 30;
 const FIELD_MANAGER: &str = "slipway";
 /// Longer than the API server gives a chain of slow webhooks.
@@ -21,10 +21,10 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    /// The API server answered, and said no.
+    /// The API server responded with an error status.
     #[error("{}", .0.message)]
     Refused(Box<Status>),
-    /// The request may or may not have taken effect.
+    /// No response came, so the request may or may not have taken effect.
     #[error("no answer from the Kubernetes API server: {0}")]
     Unanswered(String),
 }
@@ -70,7 +70,7 @@ impl ApiError {
     }
 }
 
-/// A client that keeps a bounded number of requests in flight, and serves them in turn.
+/// A client that keeps a bounded number of requests in flight, and starts them in order.
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,
@@ -85,7 +85,7 @@ impl Kube {
         Self { client, permits, scopes: [String::new()].into(), set_aside: Gauges::default() }
     }
 
-    /// A service's client, whose caches and roll calls keep to `--namespaces`.
+    /// A service's client, whose watches and lists are confined to `--namespaces`.
     pub async fn for_service(context: &Context, max_in_flight: usize) -> anyhow::Result<Self> {
         let kube = Self::new(context.kube().await?, max_in_flight);
         Ok(Self { set_aside: context.set_aside().clone(), ..kube }
@@ -122,11 +122,11 @@ pub struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    /// Reads past every cache.
+    /// An uncached read.
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
         match self.send(self.request.get(name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => Ok(None),
-            answer => answer.map(Some),
+            response => response.map(Some),
         }
     }
 
@@ -183,7 +183,7 @@ impl Objects<'_> {
         self.send::<serde::de::IgnoredAny>(request).await.map(drop)
     }
 
-    /// A strategic merge patch of a built-in object, and of no later one of the same name.
+    /// A strategic merge patch of a built-in object. It fails if the UID has changed.
     pub async fn patch<T: DeserializeOwned>(&self, of: &Meta, patch: Value) -> Result<T, ApiError> {
         self.patch_as(Patch::Strategic, of, patch).await
     }
@@ -245,7 +245,7 @@ impl Objects<'_> {
         self.apply(&of.name, &object).await
     }
 
-    /// Deletes that very object. It is no error if it is already gone.
+    /// Deletes the object, on condition of its UID. It is no error if it is already gone.
     pub async fn delete(
         &self,
         of: &Meta,
@@ -272,7 +272,7 @@ impl Objects<'_> {
         let request = request.map_err(ApiError::unanswered)?;
         let _permit = self.kube.permits.acquire().await;
         match tokio::time::timeout(TIMEOUT, self.kube.client.request(request)).await {
-            Ok(answer) => Ok(answer?),
+            Ok(response) => Ok(response?),
             Err(_) => Err(ApiError::Unanswered(format!("waited {TIMEOUT:?}"))),
         }
     }

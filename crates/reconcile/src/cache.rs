@@ -1,6 +1,6 @@
-//! A watch's objects, filed by the key of the object that they belong to.
+//! A watch's objects, indexed by the key of the object that they belong to.
 //!
-//! The answers to our own writes go in too, so a pass always sees what the one before it did.
+//! The responses to our own writes are stored too, so a pass always sees what the one before it did.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -79,32 +79,34 @@ impl<T: View> Cache<T> {
         self.state()
     }
 
-    /// Takes in the API server's answer to a read or a write. Returns the view of it.
-    pub fn insert(&self, answer: RawObject<T::Spec, T::Status>) -> Option<Arc<T>> {
-        let (key, object) = T::read(answer)?;
+    /// Stores the API server's response to a read or a write, and returns the view of it. The watch
+    /// will not notify of that version.
+    pub fn insert(&self, response: RawObject<T::Spec, T::Status>) -> Option<Arc<T>> {
+        let (key, object) = T::read(response)?;
         self.contents.lock().insert(&key, object.clone());
         Some(Arc::new(object))
     }
 
-    /// Notes that we have deleted the object, until the watch says that it is gone.
+    /// Marks an object that we have deleted as terminating, until the watch removes it.
     pub fn mark_deleting(&self, key: &Key, name: &str, uid: &str) {
         let mut contents = self.contents.lock();
-        let held = contents.objects.get_mut(key).and_then(|group| group.get_mut(name));
-        if let Some(held) = held.filter(|held| held.meta().uid == uid) {
-            Arc::make_mut(held).meta_mut().deleting = true;
+        let cached = contents.objects.get_mut(key).and_then(|group| group.get_mut(name));
+        if let Some(cached) = cached.filter(|cached| cached.meta().uid == uid) {
+            Arc::make_mut(cached).meta_mut().deleting = true;
         }
     }
 
     /// Drops an object that the API server has said is gone, ahead of the watch.
     pub fn forget(&self, key: &Key, gone: &Meta) {
         let mut contents = self.contents.lock();
-        let held = contents.held(key, &gone.name).filter(|held| held.meta().uid == gone.uid);
-        if let Some(held) = held.map(|held| T::clone(held)) {
-            contents.take(key, &held);
+        let cached =
+            contents.cached(key, &gone.name).filter(|cached| cached.meta().uid == gone.uid);
+        if let Some(cached) = cached.map(|cached| T::clone(cached)) {
+            contents.take(key, &cached);
         }
     }
 
-    /// Follows the objects that match `labels`, for ever. `notify` must not block.
+    /// Watches the objects that match `labels`, forever. `notify` must not block.
     pub async fn watch(&self, kube: &Kube, labels: &str, notify: impl Fn(Change<T>)) {
         self.watch_selected(kube, labels, "", notify).await;
     }
@@ -139,7 +141,8 @@ impl<T: View> Cache<T> {
         let kind = format!("{plural}.{group}").trim_end_matches('.').to_owned();
         let gauge = kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
         let mut unreadable = Unreadable { kind, uids: HashSet::new(), gauge };
-        let (mut listed, mut has_listed) = (Contents::default(), false);
+        let mut listed = Contents::default();
+        let mut has_listed = false;
         let on_step = |step: WatchStep<RawObject<T::Spec, T::Status>>| {
             let changes = match step {
                 WatchStep::Listing => return listed = self.contents.lock().begin_list(scope),

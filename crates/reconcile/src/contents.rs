@@ -1,11 +1,11 @@
-//! What a cache holds, and how lists, watch events and the answers to our writes change that.
+//! What a cache holds, and how lists, watch events and the responses to our writes change that.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::object::{Key, View};
 
-/// Something that the watch told us and we did not know.
+/// A change that the watch delivered and the cache did not have.
 #[derive(Debug)]
 pub struct Change<T> {
     pub key: Key,
@@ -20,20 +20,20 @@ pub(crate) struct Contents<T> {
     /// Each watch has delivered every change up to this version. The key is the watch's namespace,
     /// or empty for the whole cluster.
     watermarks: BTreeMap<String, u64>,
-    /// For each watch that is listing, the UIDs of the answers taken in since it began.
-    answered: BTreeMap<String, HashSet<String>>,
+    /// For each watch that is listing, the UIDs of the objects inserted since it began.
+    inserted: BTreeMap<String, HashSet<String>>,
 }
 
 impl<T> Default for Contents<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), watermarks: BTreeMap::new(), answered: BTreeMap::new() }
+        Self { objects: BTreeMap::new(), watermarks: BTreeMap::new(), inserted: BTreeMap::new() }
     }
 }
 
 impl<T: View> Contents<T> {
     /// Notes that a watch begins to list, and returns where to gather what it finds.
     pub fn begin_list(&mut self, scope: &str) -> Self {
-        self.answered.insert(scope.to_owned(), HashSet::new());
+        self.inserted.insert(scope.to_owned(), HashSet::new());
         Self::default()
     }
 
@@ -49,32 +49,34 @@ impl<T: View> Contents<T> {
         }
     }
 
-    pub fn held(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
+    pub fn cached(&self, key: &Key, name: &str) -> Option<&Arc<T>> {
         self.objects.get(key)?.get(name)
     }
 
     fn put(&mut self, key: &Key, mut object: T) -> Arc<T> {
-        if let Some(held) = self.held(key, &object.meta().name).filter(|h| is_same(&***h, &object))
+        if let Some(cached) =
+            self.cached(key, &object.meta().name).filter(|h| is_same(&***h, &object))
         {
-            object.inherit(held);
-            object.meta_mut().deleting |= held.meta().deleting;
+            object.inherit(cached);
+            object.meta_mut().deleting |= cached.meta().deleting;
         }
-        let (name, object) = (object.meta().name.clone(), Arc::new(object));
+        let name = object.meta().name.clone();
+        let object = Arc::new(object);
         self.objects.entry(key.clone()).or_default().insert(name, object.clone());
         object
     }
 
     pub fn insert(&mut self, key: &Key, object: T) {
         let version = object.meta().version;
-        let is_news = match self.held(key, &object.meta().name) {
-            // Removing the last finalizer answers with the version that it found.
-            Some(held) => is_same(&**held, &object) && version >= held.meta().version,
-            // Below the watermark, the watch has already seen it come and go.
+        let is_newer = match self.cached(key, &object.meta().name) {
+            // The response to removing the last finalizer has the old version.
+            Some(cached) => is_same(&**cached, &object) && version >= cached.meta().version,
+            // Below the watermark, the watch has already delivered its creation and deletion.
             None => version > self.watermark(key),
         };
-        if is_news {
+        if is_newer {
             for scope in ["", &key.namespace] {
-                self.answered.get_mut(scope).map(|uids| uids.insert(object.meta().uid.clone()));
+                self.inserted.get_mut(scope).map(|uids| uids.insert(object.meta().uid.clone()));
             }
             self.put(key, object);
         }
@@ -83,11 +85,11 @@ impl<T: View> Contents<T> {
     pub fn apply(&mut self, key: Key, object: T) -> Vec<Change<T>> {
         let version = object.meta().version;
         self.raise_watermark(&key, version);
-        let held = self.held(&key, &object.meta().name).cloned();
-        if held.as_ref().is_some_and(|held| held.meta().version >= version) {
+        let cached = self.cached(&key, &object.meta().name).cloned();
+        if cached.as_ref().is_some_and(|cached| cached.meta().version >= version) {
             return Vec::new();
         }
-        let replaced = held.filter(|held| !is_same(&**held, &object));
+        let replaced = cached.filter(|cached| !is_same(&**cached, &object));
         let replaced = replaced.map(|object| Change { key: key.clone(), object, gone: true });
         let object = self.put(&key, object);
         replaced.into_iter().chain([Change { key, object, gone: false }]).collect()
@@ -95,20 +97,21 @@ impl<T: View> Contents<T> {
 
     pub fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
         self.raise_watermark(&key, object.meta().version);
-        if let Some(held) = self.take(&key, &object) {
-            object.inherit(&held);
+        if let Some(cached) = self.take(&key, &object) {
+            object.inherit(&cached);
         }
         Change { key, object: Arc::new(object), gone: true }
     }
 
     pub fn take(&mut self, key: &Key, object: &T) -> Option<Arc<T>> {
-        let (group, name) = (self.objects.get_mut(key)?, &object.meta().name);
-        group.get(name).filter(|held| is_same(&***held, object))?;
-        let held = group.remove(name);
+        let group = self.objects.get_mut(key)?;
+        let name = &object.meta().name;
+        group.get(name).filter(|cached| is_same(&***cached, object))?;
+        let cached = group.remove(name);
         if group.is_empty() {
             self.objects.remove(key);
         }
-        held
+        cached
     }
 
     /// A list is the truth even where its versions are lower, as they are after etcd is restored.
@@ -116,12 +119,12 @@ impl<T: View> Contents<T> {
     pub fn replace(&mut self, scope: &str, mut listed: Self, version: u64) -> Vec<Change<T>> {
         let covers = |key: &Key| scope.is_empty() || scope == key.namespace;
         let mut old: BTreeMap<_, _> = self.objects.extract_if(.., |key, _| covers(key)).collect();
-        let answered = self.answered.remove(scope).unwrap_or_default();
+        let inserted = self.inserted.remove(scope).unwrap_or_default();
         for (key, group) in &old {
-            for (name, held) in group {
-                if held.meta().version > version && answered.contains(&held.meta().uid) {
+            for (name, cached) in group {
+                if cached.meta().version > version && inserted.contains(&cached.meta().uid) {
                     let group = listed.objects.entry(key.clone()).or_default();
-                    group.insert(name.clone(), held.clone());
+                    group.insert(name.clone(), cached.clone());
                 }
             }
         }
@@ -129,7 +132,7 @@ impl<T: View> Contents<T> {
         for (key, group) in &mut listed.objects {
             for (name, object) in group {
                 let before = old.get_mut(key).and_then(|group| {
-                    group.get(name).filter(|held| is_same(&***held, object))?;
+                    group.get(name).filter(|cached| is_same(&***cached, object))?;
                     group.remove(name)
                 });
                 if let Some(before) = before.as_ref().filter(|it| !Arc::ptr_eq(it, object)) {

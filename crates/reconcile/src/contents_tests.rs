@@ -30,7 +30,7 @@ fn thing(uid: &str, version: u64) -> Thing {
 }
 
 fn version(contents: &Contents<Thing>) -> Option<u64> {
-    contents.held(&key(), "pod").map(|held| held.0.version)
+    contents.cached(&key(), "pod").map(|cached| cached.0.version)
 }
 
 fn synced(scope: &str) -> Contents<Thing> {

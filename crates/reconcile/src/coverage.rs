@@ -1,4 +1,4 @@
-//! What reconcilers and admission both read to share quota: Queues, and pods that still take room.
+//! What both reconcilers and admission read for quota: Queues, and pods that still use resources.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::{ApiError, Cache, Key, Kube, Meta, RawObject, View};
 
 type Labels = BTreeMap<String, String>;
 
-/// Every Queue is filed under the default key.
+/// Every Queue is cached under the default key.
 #[derive(Clone, Debug, Default)]
 pub struct QueueView {
     pub meta: Meta,
@@ -55,16 +55,10 @@ impl View for QueueView {
         Some((Key::default(), Self { meta, spec: spec.into(), refusal, status }))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    crate::meta_field!();
 }
 
-/// The queues, as one namespace sees them.
+/// The queues, split by whether they cover one namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
     /// Its default queue comes first.
@@ -87,7 +81,7 @@ impl Coverage {
     }
 
     /// What is wrong with the queue of that name, if that may be why it does not cover the namespace.
-    pub fn doubt_about(&self, name: &str) -> Option<&str> {
+    pub fn invalid_reason(&self, name: &str) -> Option<&str> {
         self.others.iter().find(|queue| queue.meta.name == name)?.refusal.as_deref()
     }
 

@@ -14,8 +14,14 @@ pub const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// The first transition of every object. It is the same whenever it is made.
 pub fn created(time: Timestamp) -> Transition {
-    let (event, phase) = (EventName::Created, Phase::Pending);
-    Transition { number: 1, event, phase, reason: "Created".into(), message: String::new(), time }
+    Transition {
+        number: 1,
+        event: EventName::Created,
+        phase: Phase::Pending,
+        reason: "Created".into(),
+        message: String::new(),
+        time,
+    }
 }
 
 /// Numbers the step and appends it. The oldest steps make room, but never the first.

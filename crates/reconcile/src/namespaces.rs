@@ -13,7 +13,10 @@ use crate::object::{Key, Meta, RawObject, View};
 pub struct Namespaces(Cache<NamespaceView>);
 
 #[derive(Clone)]
-struct NamespaceView(Meta, BTreeMap<String, String>);
+struct NamespaceView {
+    meta: Meta,
+    labels: BTreeMap<String, String>,
+}
 
 impl View for NamespaceView {
     type Spec = IgnoredAny;
@@ -22,16 +25,13 @@ impl View for NamespaceView {
 
     fn read(raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
         let meta = raw.meta();
-        Some((Key::new("", &meta.name), Self(meta, raw.metadata.labels.unwrap_or_default())))
+        Some((
+            Key::new("", &meta.name),
+            Self { meta, labels: raw.metadata.labels.unwrap_or_default() },
+        ))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.0
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.0
-    }
+    crate::meta_field!();
 }
 
 impl Default for Namespaces {
@@ -41,12 +41,8 @@ impl Default for Namespaces {
 }
 
 impl Namespaces {
-    pub async fn watch(&self, kube: &Kube) {
-        self.watch_with(kube, |_| ()).await;
-    }
-
-    /// Also tells `notify` the name of each namespace that changes.
-    pub async fn watch_with(&self, kube: &Kube, notify: impl Fn(&str)) {
+    /// Calls `notify` with the name of each namespace that changes.
+    pub async fn watch(&self, kube: &Kube, notify: impl Fn(&str)) {
         self.0.watch(kube, "", |change| notify(&change.key.name)).await;
     }
 
@@ -68,7 +64,7 @@ impl Namespaces {
 
     /// `None` if the cache lacks the namespace.
     pub fn cached_labels(&self, name: &str) -> Option<BTreeMap<String, String>> {
-        self.0.get(&Key::new("", name)).pop().map(|view| view.1.clone())
+        self.0.get(&Key::new("", name)).pop().map(|view| view.labels.clone())
     }
 
     /// Empty if the namespace is gone.
@@ -110,6 +106,6 @@ impl Namespaces {
     }
 
     fn cached(&self, name: &str) -> Option<Meta> {
-        self.0.get(&Key::new("", name)).pop().map(|view| view.0.clone())
+        self.0.get(&Key::new("", name)).pop().map(|view| view.meta.clone())
     }
 }

@@ -1,4 +1,4 @@
-//! Objects as they come off the wire, and the trimmed views of them that caches keep.
+//! Objects as they come from the API server, and the trimmed views of them that caches keep.
 
 use std::borrow::Cow;
 use std::fmt::{self, Debug};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use slipway_resources::json::Lenient;
 
-/// The name of an object that a reconciler serves. Its children are filed under the same key.
+/// The name of an object that a reconciler serves. Its children are cached under the same key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: String,
@@ -35,6 +35,7 @@ impl fmt::Display for Key {
 pub struct Meta {
     pub name: String,
     pub uid: String,
+    /// Its `resourceVersion`.
     pub version: u64,
     /// The controlling owner.
     pub owner: Option<Owner>,
@@ -77,7 +78,7 @@ pub trait View: Clone + Send + Sync + 'static {
     /// Watched in the whole cluster even under `--namespaces`, as a kind with no namespace must be.
     const CLUSTER_WIDE: bool = false;
 
-    /// The view and the key to file it under, or `None` for an object that is not ours.
+    /// The view and the key to cache it under, or `None` for an object that is not ours.
     fn read(raw: RawObject<Self::Spec, Self::Status>) -> Option<(Key, Self)>;
 
     fn meta(&self) -> &Meta;
@@ -130,7 +131,8 @@ where
         }
         let Lenient { object: Parts { metadata, spec, status, rest }, unreadable } =
             Lenient::<Parts<Spec, Status>>::deserialize(from)?;
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let status = status.unwrap_or_default();
         Ok(Self { metadata, spec, status, rest, unreadable })
     }
 }

@@ -22,7 +22,7 @@ use crate::cache::Cache;
 use crate::contents::Change;
 use crate::health::WatchState;
 use crate::object::{Key, RawObject};
-use crate::rivals::{Rival, Workload};
+use crate::rivals::{DeploymentView, Rival};
 
 /// Why a kind is only observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,12 +184,12 @@ impl OwnershipChecks {
 }
 
 async fn find_rivals(kube: Kube, found: watch::Sender<Option<Vec<Rival>>>) {
-    let cache = Cache::<Workload>::new(ApiResource::erase::<Deployment>(&()));
+    let cache = Cache::<DeploymentView>::new(ApiResource::erase::<Deployment>(&()));
     let all = || {
-        let workloads = cache.keys().into_iter().flat_map(|key| cache.get(&key));
-        Some(workloads.filter_map(|workload| workload.rival.as_deref().cloned()).collect())
+        let deployments = cache.keys().into_iter().flat_map(|key| cache.get(&key));
+        Some(deployments.filter_map(|deployment| deployment.rival.as_deref().cloned()).collect())
     };
-    let on_change = |change: Change<Workload>| {
+    let on_change = |change: Change<DeploymentView>| {
         let was_rival = found.borrow().iter().flatten().any(|it| it.deployment == change.key);
         if was_rival || change.object.rival.is_some() {
             found.send_replace(all());

@@ -1,4 +1,4 @@
-//! What a pod's status says of why it does not run, in words that follow the pod's name.
+//! Why a pod is not running, from its status. Each text completes a sentence "Pod NAME ...".
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
@@ -9,8 +9,8 @@ pub fn blocked(status: &PodStatus) -> Option<String> {
         let (reason, message) = (text(&unplaced.reason), text(&unplaced.message));
         return Some(format!("cannot be scheduled ({reason}): {message}"));
     }
-    if let Some(silence) = node_unreachable(status) {
-        return Some(silence);
+    if let Some(unreachable) = node_unreachable(status) {
+        return Some(unreachable);
     }
     if let Some(reason) = &status.reason {
         return Some(format!("has stopped ({reason}): {}", text(&status.message)));
@@ -41,7 +41,7 @@ pub fn blocked(status: &PodStatus) -> Option<String> {
     })
 }
 
-/// Only the node controller calls a pod unready while the kubelet's last word was that its
+/// Only the node controller calls a pod unready while the kubelet last reported that its
 /// containers are ready.
 pub fn node_unreachable(status: &PodStatus) -> Option<String> {
     let unready = condition(status, "Ready", "False")?;
@@ -51,12 +51,12 @@ pub fn node_unreachable(status: &PodStatus) -> Option<String> {
     Some(format!("is on a node that has been silent since {since}."))
 }
 
-/// What a pod that is still pending does meanwhile.
+/// What a pod that is still pending is waiting for.
 pub fn pending(status: &PodStatus) -> Option<String> {
     if status.phase.as_deref() != Some("Pending") {
         return None;
     }
-    // A sidecar among them runs on, so the last one counts.
+    // A native sidecar keeps running, so the last running init container is the current one.
     let mut init = status.init_container_statuses.iter().flatten();
     let running = init.rfind(|it| it.state.as_ref().is_some_and(|state| state.running.is_some()));
     Some(match running {

@@ -19,15 +19,15 @@ use crate::metrics::Metrics;
 use crate::work_queue::WorkQueue;
 
 const SENDERS: usize = 32;
-/// Everything is announced again this often, in case history was restored from a backup.
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(15 * 60);
+/// Every object is reported again this often, in case history was restored from a backup.
+const RESYNC_PERIOD: Duration = Duration::from_secs(15 * 60);
 /// Bounds memory in a long outage. Past it, the oldest attempts are lost.
-const MAX_HELD_ATTEMPTS: usize = 20_000;
+const MAX_BUFFERED_ATTEMPTS: usize = 20_000;
 /// As many log tails as history keeps of a job.
-const MAX_HELD_LOGS: usize = 32;
-/// While this many objects wait for history, no more log tails are held.
+const MAX_BUFFERED_LOGS: usize = 32;
+/// While this many objects wait for history, no more log tails are buffered.
 const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
-/// Past this many, deleted objects are left for the roll call.
+/// Past this many, deleted objects are left for the next inventory.
 const MAX_UNSTORED: i64 = 100_000;
 
 /// One version of an object, to be reported unless it already has been.
@@ -45,17 +45,17 @@ pub(crate) struct Update<'a> {
 
 pub struct Reporter {
     bus: Bus,
-    entries: Mutex<HashMap<String, Entry>>,
+    entries: Mutex<HashMap<String, Tracked>>,
     queue: WorkQueue<String>,
-    rounds: watch::Sender<()>,
+    resyncs: watch::Sender<()>,
     unstored: Gauge,
 }
 
 #[derive(Default)]
-struct Entry {
+struct Tracked {
     namespace_uid: String,
-    /// The version announced in this round.
-    announced: Option<u64>,
+    /// The version submitted since the last resync.
+    submitted: Option<u64>,
     generation: i64,
     stored_version: Option<u64>,
     stored_generation: Option<i64>,
@@ -79,14 +79,14 @@ impl Reporter {
             bus,
             entries: Mutex::default(),
             queue: WorkQueue::new(metrics.queue("reports")),
-            rounds: watch::Sender::new(()),
+            resyncs: watch::Sender::new(()),
             unstored: metrics.unstored.clone(),
         }
     }
 
-    /// Changes when every object should be announced again.
-    pub fn rounds(&self) -> watch::Receiver<()> {
-        self.rounds.subscribe()
+    /// Changes when every object should be reported again.
+    pub fn resyncs(&self) -> watch::Receiver<()> {
+        self.resyncs.subscribe()
     }
 
     /// Whether history has this version of the object, with its manifest and its log tails.
@@ -98,7 +98,7 @@ impl Reporter {
         })
     }
 
-    /// Log tails to go with the object's next announcement, which should follow at once.
+    /// Log tails to go with the object's next report, which should follow at once.
     pub fn attach_logs(&self, uid: &str, logs: Vec<LogTail>) {
         if logs.is_empty() || self.unstored.get() >= MAX_UNSTORED_WITH_LOGS {
             return;
@@ -106,17 +106,17 @@ impl Reporter {
         let mut entries = self.entries.lock();
         let entry = entries.entry(uid.to_owned()).or_default();
         entry.logs.extend(logs.into_iter().map(Arc::new));
-        // The first and the latest stay.
-        while entry.logs.len() > MAX_HELD_LOGS {
-            entry.logs.remove(MAX_HELD_LOGS / 2);
+        // Keep the first and the latest.
+        while entry.logs.len() > MAX_BUFFERED_LOGS {
+            entry.logs.remove(MAX_BUFFERED_LOGS / 2);
         }
-        entry.announced = None;
+        entry.submitted = None;
     }
 
     pub(crate) fn submit(&self, new: Update) {
-        let (announced, stored_generation) = (self.entries.lock().get(new.uid))
-            .map_or((None, None), |entry| (entry.announced, entry.stored_generation));
-        if announced >= Some(new.version) && !new.deleted && new.ended.is_empty() {
+        let (submitted, stored_generation) = (self.entries.lock().get(new.uid))
+            .map_or((None, None), |entry| (entry.submitted, entry.stored_generation));
+        if submitted >= Some(new.version) && !new.deleted && new.ended.is_empty() {
             return;
         }
         let Some(report) = (new.report)().map(Report::bounded) else { return };
@@ -132,35 +132,34 @@ impl Reporter {
             }
             self.unstored.inc();
         }
-        entry.hold(&new, report, manifest);
+        entry.replace_unstored(&new, report, manifest);
         drop(entries);
         self.queue.enqueue(new.uid.to_owned());
     }
 
-    /// Sends and listens for ever. `look_again` is told of an object when history's answer bears
-    /// on it: it now has a finished one, or it lacks a manifest.
-    pub async fn run(self: &Arc<Self>, look_again: impl Fn(&Identity)) -> anyhow::Result<()> {
+    /// Sends and listens forever. `notify` is called when history has stored a finished object,
+    /// or lacks an object's manifest.
+    pub async fn run(self: &Arc<Self>, notify: impl Fn(&Identity)) -> anyhow::Result<()> {
         let mut answers = self.bus.subscribe::<Stored>().await?;
         let listen = async {
             while let Some(stored) = answers.next().await {
-                self.note(&stored).iter().for_each(&look_again);
+                self.on_stored(&stored).iter().for_each(&notify);
             }
         };
         let send = self.queue.run(SENDERS, || self.unstored_uids(), |uid| self.clone().send(uid));
         tokio::select! {
             () = listen => anyhow::bail!("the subscription to history's answers ended"),
             () = send => Ok(()),
-            () = self.start_rounds() => Ok(()),
+            () = self.start_resyncs() => Ok(()),
         }
     }
 
-    async fn start_rounds(&self) {
+    async fn start_resyncs(&self) {
         let mut restored = self.bus.restored();
-        while !matches!(tokio::time::timeout(ANNOUNCE_EVERY, restored.changed()).await, Ok(Err(_)))
-        {
-            self.entries.lock().values_mut().for_each(|entry| entry.announced = None);
+        while !matches!(tokio::time::timeout(RESYNC_PERIOD, restored.changed()).await, Ok(Err(_))) {
+            self.entries.lock().values_mut().for_each(|entry| entry.submitted = None);
             self.unstored_uids().into_iter().for_each(|uid| self.queue.enqueue(uid));
-            self.rounds.send_replace(());
+            self.resyncs.send_replace(());
         }
     }
 
@@ -175,18 +174,18 @@ impl Reporter {
             Some((unstored.backoff.next_delay(), unstored.clone(), entry.logs.clone()))
         });
         let Some((wait, unstored, logs)) = held else { return Ok(None) };
-        // The bus logs its own outages, and starts a new round when it is back.
+        // The bus logs its own outages, and starts a resync when it is back.
         if let Err(error) = unstored.publish(&self.bus, &logs).await {
             tracing::debug!(uid, %error, "a report was not sent");
         }
         Ok(Some(wait))
     }
 
-    fn note(&self, stored: &Stored) -> Option<Identity> {
+    fn on_stored(&self, stored: &Stored) -> Option<Identity> {
         let mut entries = self.entries.lock();
         let entry = entries.get_mut(&stored.uid)?;
-        (entry.stored_version, entry.stored_generation) =
-            (stored.version, stored.manifest_generation);
+        entry.stored_version = stored.version;
+        entry.stored_generation = stored.manifest_generation;
         let has_manifest = entry.stored_generation >= Some(entry.generation);
         entry.logs.retain(|log| !stored.logs.contains(&log.key()));
         let done = entry.unstored.take_if(|unstored| {
@@ -197,7 +196,7 @@ impl Reporter {
         })?;
         self.unstored.dec();
         if !has_manifest {
-            entry.announced = None;
+            entry.submitted = None;
         }
         if done.report.deleted_at.is_some() {
             entries.remove(&stored.uid);
@@ -207,8 +206,13 @@ impl Reporter {
     }
 }
 
-impl Entry {
-    fn hold(&mut self, new: &Update, mut report: Report, manifest: Option<Arc<Manifest>>) {
+impl Tracked {
+    fn replace_unstored(
+        &mut self,
+        new: &Update,
+        mut report: Report,
+        manifest: Option<Arc<Manifest>>,
+    ) {
         // The last report of an object may come after its namespace has gone.
         if self.namespace_uid.is_empty() {
             self.namespace_uid = report.object.namespace_uid.clone();
@@ -217,17 +221,18 @@ impl Entry {
 
         let mut overflow = Vec::new();
         if let Some(earlier) = self.unstored.take() {
-            // A pass that was under way when the object went must not bring it back.
+            // A pass that was under way when the object was deleted must not undo the deletion.
             report.deleted_at = report.deleted_at.or(earlier.report.deleted_at);
             overflow = earlier.overflow;
             overflow.extend(earlier.report.attempts);
         }
         overflow.extend_from_slice(new.ended);
         overflow.retain(|attempt| !report.attempts.contains(attempt));
-        overflow.drain(..overflow.len().saturating_sub(MAX_HELD_ATTEMPTS));
+        overflow.drain(..overflow.len().saturating_sub(MAX_BUFFERED_ATTEMPTS));
 
         let backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(120));
-        (self.announced, self.generation) = (Some(new.version), new.generation);
+        self.submitted = Some(new.version);
+        self.generation = new.generation;
         self.unstored = Some(Box::new(Unstored { report, manifest, overflow, backoff }));
     }
 }

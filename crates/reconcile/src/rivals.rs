@@ -25,7 +25,7 @@ const OPERATORS: &[(&str, &str, Option<&str>)] = &[
 
 /// Any Deployment.
 #[derive(Clone, Debug)]
-pub struct Workload {
+pub struct DeploymentView {
     meta: Meta,
     /// Set if it runs a known operator, or is about to.
     pub rival: Option<Box<Rival>>,
@@ -44,18 +44,19 @@ pub struct Rival {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Replicas {
+pub struct DeploymentPart {
     replicas: u32,
     template: Value,
 }
 
-impl View for Workload {
-    type Spec = Replicas;
-    type Status = Replicas;
+impl View for DeploymentView {
+    type Spec = DeploymentPart;
+    type Status = DeploymentPart;
     const CLUSTER_WIDE: bool = true;
 
-    fn read(raw: RawObject<Replicas, Replicas>) -> Option<(Key, Self)> {
-        let (meta, pod) = (raw.meta(), &raw.spec.template["spec"]);
+    fn read(raw: RawObject<DeploymentPart, DeploymentPart>) -> Option<(Key, Self)> {
+        let meta = raw.meta();
+        let pod = &raw.spec.template["spec"];
         let key = raw.key(&meta.name);
         let runs = raw.spec.replicas > 0 || raw.status.replicas > 0;
         let mut containers = pod["containers"].as_array().into_iter().flatten().filter(|_| runs);
@@ -63,22 +64,16 @@ impl View for Workload {
         Some((key, Self { meta, rival: rival.map(Box::new) }))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    crate::meta_field!();
 }
 
 impl Rival {
-    /// Those that run now, read past every cache.
+    /// Those that run now, from an uncached list.
     pub async fn list(kube: &Kube) -> Result<Vec<Self>, ApiError> {
         let deployments = ApiResource::erase::<Deployment>(&());
         let all: ObjectList<_> =
             kube.objects(&deployments, "").list(&ListParams::default()).await?;
-        Ok(all.into_iter().filter_map(|it| Some(*Workload::read(it)?.1.rival?)).collect())
+        Ok(all.into_iter().filter_map(|it| Some(*DeploymentView::read(it)?.1.rival?)).collect())
     }
 
     fn read(deployment: &Key, pod: &Value, container: &Value) -> Option<Self> {
@@ -88,7 +83,7 @@ impl Rival {
         // KubeDL's variable wins over its flag.
         let mut kinds = variable_values(container, "WORKLOADS_ENABLE")
             .unwrap_or_else(|| flag_values(container, &["enable-scheme", "workloads"]));
-        // KubeDL's words for all kinds, and for all but some.
+        // KubeDL's syntax for all kinds, and for all but some.
         if kinds.iter().any(|kind| kind == "auto" || kind.starts_with(['*', '-', '$'])) {
             kinds.clear();
         }
@@ -108,7 +103,8 @@ impl Rival {
     /// Whether it runs that kind in any namespace that `kube` serves. Its account must have the
     /// right to, or else any tenant could halt Slipway with a Deployment of that image.
     pub async fn contests(&self, kube: &Kube, kind: &ApiResource) -> Result<bool, ApiError> {
-        let (reviews, home) = (ApiResource::erase::<SubjectAccessReview>(&()), &self.deployment);
+        let reviews = ApiResource::erase::<SubjectAccessReview>(&());
+        let home = &self.deployment;
         let groups = [
             "system:authenticated",
             "system:serviceaccounts",
@@ -126,8 +122,8 @@ impl Rival {
                     "namespace": namespace,
                 },
             }});
-            let answer: Value = kube.objects(&reviews, "").create(&review).await?;
-            if answer["status"]["allowed"] == true {
+            let response: Value = kube.objects(&reviews, "").create(&review).await?;
+            if response["status"]["allowed"] == true {
                 return Ok(true);
             }
         }
@@ -181,7 +177,7 @@ mod tests {
     fn rival(image: &str, args: &[&str], replicas: u32) -> Option<Box<Rival>> {
         let containers = json!([{"image": "envoy"}, {"image": image, "args": args}]);
         let spec = json!({"replicas": replicas, "template": {"spec": {"containers": containers}}});
-        Workload::read(serde_json::from_value(json!({"spec": spec})).unwrap())?.1.rival
+        DeploymentView::read(serde_json::from_value(json!({"spec": spec})).unwrap())?.1.rival
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::reporter::Reporter;
 /// Well under the limit on a message's size.
 const UIDS_PER_MESSAGE: usize = 5000;
 
-/// Only the UID is read, so an object that is unreadable otherwise is on the roll too.
+/// Only the UID is read, so an object that is unreadable otherwise is listed too.
 #[derive(Clone, Deserialize)]
 struct Listed {
     metadata: Identified,
@@ -28,15 +28,16 @@ struct Identified {
 }
 
 impl Reporter {
-    /// Calls the roll in every round, for ever, and has `wake_all` announce each object again.
+    /// Publishes an inventory at every resync, and calls `enqueue_all` so that each object is
+    /// reported again. It never returns.
     pub(crate) async fn resync(
         &self,
         context: &Context,
         kube: &Kube,
         resource: &ApiResource,
-        wake_all: impl Fn(),
+        enqueue_all: impl Fn(),
     ) {
-        let mut rounds = self.rounds();
+        let mut resyncs = self.resyncs();
         loop {
             let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
             let roll = async {
@@ -48,7 +49,7 @@ impl Reporter {
             };
             tokio::select! {
                 () = roll => {}
-                _ = rounds.changed() => wake_all(),
+                _ = resyncs.changed() => enqueue_all(),
             }
         }
     }
@@ -63,13 +64,13 @@ pub async fn call_roll(
     context.bus().check()?;
     let mut outcome = Ok(());
     for namespace in kube.scopes() {
-        // One that cannot be listed must not silence the rest.
+        // One that cannot be listed must not hold up the rest.
         outcome = outcome.and(call_roll_in(context, kube, resource, namespace).await);
     }
     outcome
 }
 
-/// Reads past the cache, since only a list's own version says up to when it is complete.
+/// Uses an uncached list, since only a list's own version says up to when it is complete.
 async fn call_roll_in(
     context: &Context,
     kube: &Kube,
@@ -77,7 +78,7 @@ async fn call_roll_in(
     namespace: &str,
 ) -> anyhow::Result<()> {
     let (uids, version) = match list(&kube.objects(resource, namespace), "").await {
-        // Our right to list goes with the namespace, and so does all that was in it.
+        // Deleting a namespace deletes our right to list in it, and all of its objects.
         Err(error) if !namespace.is_empty() => {
             let (namespaces, named) =
                 (ApiResource::erase::<Namespace>(&()), format!("metadata.name={namespace}"));

@@ -1,6 +1,6 @@
-//! Lists a kind and then watches it, for ever.
+//! Lists a kind and then watches it, forever.
 //!
-//! kube's watcher tells neither a list's version nor that a watch has started again, and a cache
+//! kube's watcher exposes neither a list's version nor that a watch has started again, and a cache
 //! needs both.
 
 use std::pin::pin;
@@ -21,13 +21,13 @@ const PAGE_SIZE: u32 = 250;
 const PAGE_BYTES: u64 = 16 << 20;
 /// Longer than the API server gives a request.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
-/// A watch that has been open for this long works, though it has had nothing to say.
-const SETTLING: Duration = Duration::from_secs(1);
-/// The API server ends a watch sooner, so this one's connection is dead.
+/// A watch that has been open for this long counts as working, even with no event.
+const ESTABLISHED_AFTER: Duration = Duration::from_secs(1);
+/// The API server ends a watch sooner, so one that is silent for this long has a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 pub(crate) enum WatchStep<O> {
-    /// A list begins, and any earlier one that did not end counts for nothing.
+    /// A list begins, and any earlier one that did not complete is discarded.
     Listing,
     Found(O),
     /// The list was complete at this version.
@@ -60,7 +60,7 @@ impl Watch<'_> {
                 Some(version) => self.watch(version, &mut backoff, &mut notify).await,
             };
             let Err(error) = result else { continue };
-            // Our rights in a namespace go with it, and so does all that was in it.
+            // Deleting a namespace deletes our role bindings in it, and all of its objects.
             if error.code() == Some(403) && self.is_namespace_gone().await {
                 version = None;
                 [WatchStep::Listing, WatchStep::Listed(0), WatchStep::Watching]
@@ -108,10 +108,10 @@ impl Watch<'_> {
     {
         let request = self.request().list(query).map_err(ApiError::unanswered)?;
         let client = self.kube.client();
-        let room = if query.limit == Some(1) { u64::MAX } else { PAGE_BYTES };
-        let mut body = pin!(client.request_stream(request).await?.take(room));
+        let limit = if query.limit == Some(1) { u64::MAX } else { PAGE_BYTES };
+        let mut body = pin!(client.request_stream(request).await?.take(limit));
         let mut json = Vec::new();
-        if body.read_to_end(&mut json).await.map_err(ApiError::unanswered)? as u64 == room {
+        if body.read_to_end(&mut json).await.map_err(ApiError::unanswered)? as u64 == limit {
             return Ok(None);
         }
         serde_json::from_slice(&json).map_err(ApiError::unanswered)
@@ -135,7 +135,8 @@ impl Watch<'_> {
         let mut events = pin!(events.map_err(ApiError::unanswered)??);
         let mut works = false;
         loop {
-            let next = timeout(if works { LONGEST_SILENCE } else { SETTLING }, events.next());
+            let next =
+                timeout(if works { LONGEST_SILENCE } else { ESTABLISHED_AFTER }, events.next());
             let event = match next.await.ok().map(Option::transpose).transpose()? {
                 Some(Some(WatchEvent::Error(status))) => return Err(ApiError::Refused(status)),
                 None | Some(None) if works => return Ok(()),
@@ -146,16 +147,16 @@ impl Watch<'_> {
                 backoff.reset();
                 notify(WatchStep::Watching);
             }
-            let mut reach = |object: &O| {
+            let mut advance = |object: &O| {
                 object.meta().resource_version.iter().for_each(|it| version.clone_from(it));
             };
             match event {
                 Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    reach(&object);
+                    advance(&object);
                     notify(WatchStep::Changed(object));
                 }
                 Some(WatchEvent::Deleted(object)) => {
-                    reach(&object);
+                    advance(&object);
                     notify(WatchStep::Deleted(object));
                 }
                 Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,

@@ -1,5 +1,5 @@
-//! A queue of keys to look at. A key is never handled twice at once, and waking it many times
-//! before its turn costs one pass.
+//! A rate-limited work queue, like client-go's. A key is never handled twice at once, and
+//! enqueueing it many times before it is handled costs one pass.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -27,22 +27,22 @@ const LOGGED_BYTES: usize = 300;
 
 pub struct WorkQueue<K> {
     /// `None` while nobody runs the queue, so that a standby gathers nothing.
-    state: Mutex<Option<State<K>>>,
+    state: Mutex<Option<Schedule<K>>>,
     changed: Notify,
     metrics: QueueMetrics,
 }
 
-struct State<K> {
-    entries: HashMap<K, Entry>,
-    /// Keys whose turn has come, and keys that wait for a timer, each by the time it is due.
+struct Schedule<K> {
+    entries: HashMap<K, KeyState>,
+    /// Keys that are due, and keys that wait for a timer, each by the time it is due.
     ready: BTreeSet<(Instant, K)>,
     timers: BTreeSet<(Instant, K)>,
-    /// When each key that has acted has its whole burst again.
-    rested_at: HashMap<K, Instant>,
+    /// When each key's token bucket is full again.
+    refilled_at: HashMap<K, Instant>,
 }
 
 #[derive(Default)]
-struct Entry {
+struct KeyState {
     due: Option<Instant>,
     running: bool,
     backoff: Option<Backoff>,
@@ -60,8 +60,8 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
         }
     }
 
-    /// Handles `first` and every key woken from now on, until dropped, which aborts the passes
-    /// under way. A pass returns how soon to look again, which is zero if it has acted. One that
+    /// Handles `first` and every key enqueued from now on, until dropped, which aborts the passes
+    /// under way. A pass returns how soon to run again, which is zero if it has acted. One that
     /// fails is retried with backoff.
     pub async fn run<F>(
         &self,
@@ -77,7 +77,8 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
         loop {
             let (keys, next_timer) = self.take(concurrency - passes.len());
             for key in keys {
-                let (pass, started) = (AssertUnwindSafe(handle(key.clone())), Instant::now());
+                let pass = AssertUnwindSafe(handle(key.clone()));
+                let started = Instant::now();
                 passes.spawn(pass.catch_unwind().map(move |result| (key, started, result)));
             }
             tokio::select! {
@@ -91,15 +92,15 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
         }
     }
 
-    fn take(&self, room: usize) -> (Vec<K>, Instant) {
+    fn take(&self, free_workers: usize) -> (Vec<K>, Instant) {
         let now = Instant::now();
         let mut state = self.state.lock();
-        let state = state.get_or_insert_with(State::new);
-        let keys = state.take(room, now);
+        let state = state.get_or_insert_with(Schedule::new);
+        let keys = state.take(free_workers, now);
         let oldest = state.ready.first().map(|(due, _)| now - *due);
         self.metrics.depth.set(state.ready.len() as i64);
         self.metrics.age.set(oldest.unwrap_or_default().as_secs_f64());
-        // While keys wait for room, their age is kept current.
+        // While keys wait for a worker, their age is kept current.
         let refresh = now + if oldest.is_some() { Duration::from_secs(1) } else { LONGEST_WAIT };
         (keys, state.timers.first().map_or(refresh, |(due, _)| refresh.min(*due)))
     }
@@ -111,19 +112,24 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
             tracing::warn!(%key, error, "a pass failed and will be retried");
         }
         if let Some(state) = self.state.lock().as_mut() {
-            state.finish(key, result.ok(), Instant::now());
+            state.finish(key, result.map_err(drop), Instant::now());
         }
     }
 }
 
-impl<K: Clone + Ord + Hash> State<K> {
+impl<K: Clone + Ord + Hash> Schedule<K> {
     fn new() -> Self {
-        let (ready, timers) = (BTreeSet::new(), BTreeSet::new());
-        Self { entries: HashMap::new(), ready, timers, rested_at: HashMap::new() }
+        Self {
+            entries: HashMap::new(),
+            ready: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            refilled_at: HashMap::new(),
+        }
     }
 
     fn schedule(&mut self, key: K, at: Instant) {
-        let allowed = self.rested_at.get(&key).and_then(|rested| rested.checked_sub(PACE * BURST));
+        let allowed =
+            self.refilled_at.get(&key).and_then(|refilled| refilled.checked_sub(PACE * BURST));
         let at = allowed.map_or(at, |allowed| at.max(allowed));
         let entry = self.entries.entry(key.clone()).or_default();
         if entry.due.is_some_and(|due| due <= at) {
@@ -137,45 +143,49 @@ impl<K: Clone + Ord + Hash> State<K> {
         }
     }
 
-    fn take(&mut self, room: usize, now: Instant) -> Vec<K> {
+    fn take(&mut self, free_workers: usize, now: Instant) -> Vec<K> {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             self.ready.extend(self.timers.pop_first());
         }
-        let keys: Vec<K> =
-            std::iter::from_fn(|| self.ready.pop_first()).take(room).map(|(_, key)| key).collect();
+        let keys: Vec<K> = std::iter::from_fn(|| self.ready.pop_first())
+            .take(free_workers)
+            .map(|(_, key)| key)
+            .collect();
         for key in &keys {
             if let Some(entry) = self.entries.get_mut(key) {
-                (entry.due, entry.running) = (None, true);
+                entry.due = None;
+                entry.running = true;
             }
         }
         keys
     }
 
-    /// `outcome` is `None` if the pass failed.
-    fn finish(&mut self, key: K, outcome: Option<Option<Duration>>, now: Instant) {
-        let Some(Entry { due: woken, backoff, .. }) = self.entries.remove(&key) else { return };
-        if outcome == Some(Some(Duration::ZERO)) {
+    fn finish(&mut self, key: K, outcome: Result<Option<Duration>, ()>, now: Instant) {
+        let Some(KeyState { due: requeued, backoff, .. }) = self.entries.remove(&key) else {
+            return;
+        };
+        if outcome == Ok(Some(Duration::ZERO)) {
             self.charge(&key, now);
         }
         let fresh = || Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-        let mut backoff = outcome.is_none().then(|| backoff.unwrap_or_else(fresh));
-        let wait = outcome.flatten().or(backoff.as_mut().map(Backoff::next_delay));
-        // A key woken during its pass goes behind those that waited meanwhile.
-        let due = woken.map(|_| now).or(wait.map(|wait| now + wait.min(LONGEST_WAIT)));
+        let mut backoff = outcome.is_err().then(|| backoff.unwrap_or_else(fresh));
+        let wait = outcome.ok().flatten().or(backoff.as_mut().map(Backoff::next_delay));
+        // A key enqueued during its pass goes behind those that waited meanwhile.
+        let due = requeued.map(|_| now).or(wait.map(|wait| now + wait.min(LONGEST_WAIT)));
         if let Some(due) = due {
-            self.entries.insert(key.clone(), Entry { backoff, ..Entry::default() });
+            self.entries.insert(key.clone(), KeyState { backoff, ..KeyState::default() });
             self.schedule(key, due);
         }
     }
 
     fn charge(&mut self, key: &K, now: Instant) {
         // Only when the map would have to grow, so that the cost of a pass stays constant.
-        if self.rested_at.len() == self.rested_at.capacity() {
-            self.rested_at.retain(|_, rested| *rested > now);
-            self.rested_at.reserve(self.rested_at.len());
+        if self.refilled_at.len() == self.refilled_at.capacity() {
+            self.refilled_at.retain(|_, refilled| *refilled > now);
+            self.refilled_at.reserve(self.refilled_at.len());
         }
-        let rested = self.rested_at.entry(key.clone()).or_insert(now);
-        *rested = now.max(*rested) + PACE;
+        let refilled = self.refilled_at.entry(key.clone()).or_insert(now);
+        *refilled = now.max(*refilled) + PACE;
     }
 }
 
@@ -184,7 +194,7 @@ struct Running<'a, K>(&'a WorkQueue<K>);
 
 impl<'a, K: Clone + Ord + Hash> Running<'a, K> {
     fn start(queue: &'a WorkQueue<K>) -> Self {
-        *queue.state.lock() = Some(State::new());
+        *queue.state.lock() = Some(Schedule::new());
         Self(queue)
     }
 }
@@ -204,24 +214,24 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn a_key_woken_during_its_pass_runs_once_more_and_after_the_others() {
-        let (mut state, now) = (State::new(), Instant::now());
+    fn a_key_enqueued_during_its_pass_runs_once_more_and_after_the_others() {
+        let (mut state, now) = (Schedule::new(), Instant::now());
         state.schedule("big", now);
         assert_eq!(state.take(8, now), ["big"]);
         state.schedule("big", now);
         state.schedule("big", now);
         assert!(state.take(8, now).is_empty());
         state.schedule("small", now + SECOND);
-        state.finish("big", Some(None), now + 2 * SECOND);
+        state.finish("big", Ok(None), now + 2 * SECOND);
         assert_eq!(state.take(8, now + 2 * SECOND), ["small", "big"]);
-        state.finish("big", Some(None), now);
-        state.finish("small", Some(None), now);
+        state.finish("big", Ok(None), now);
+        state.finish("small", Ok(None), now);
         assert!(state.entries.is_empty());
     }
 
     #[test]
-    fn waking_a_key_cuts_its_timer_short() {
-        let (mut state, now) = (State::new(), Instant::now());
+    fn enqueueing_a_key_cuts_its_timer_short() {
+        let (mut state, now) = (Schedule::new(), Instant::now());
         state.schedule("job", now + 60 * SECOND);
         assert!(state.take(1, now).is_empty());
         state.schedule("job", now);
@@ -231,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_key_that_never_stops_acting_is_slowed_and_no_other_is() {
-        let (mut state, start) = (State::new(), Instant::now());
+        let (mut state, start) = (Schedule::new(), Instant::now());
         let mut passes = 0;
         for tick in 0..10_000 {
             let now = start + tick * SECOND / 1000;
@@ -241,7 +251,7 @@ mod tests {
             assert!(keys.contains(&"idle"));
             for key in keys {
                 passes += u32::from(key == "fighting");
-                state.finish(key, Some((key == "fighting").then_some(Duration::ZERO)), now);
+                state.finish(key, Ok((key == "fighting").then_some(Duration::ZERO)), now);
             }
         }
         assert_eq!(passes, BURST + 20);
@@ -249,12 +259,12 @@ mod tests {
 
     #[test]
     fn failures_back_off_further_each_time() {
-        let (mut state, mut now) = (State::new(), Instant::now());
+        let (mut state, mut now) = (Schedule::new(), Instant::now());
         state.schedule("job", now);
         let waits: Vec<Duration> = (0..8)
             .map(|_| {
                 assert_eq!(state.take(1, now), ["job"]);
-                state.finish("job", None, now);
+                state.finish("job", Err(()), now);
                 let due = state.timers.first().unwrap().0;
                 due - std::mem::replace(&mut now, due)
             })

@@ -71,7 +71,7 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
     tokio::select! {
         result = context.lead("slipway-admission", |_| Box::pin(service.lead())) => result,
         () = queues.watch(kube, "", |_| reconfigured.notify_one()) => Ok(()),
-        () = namespaces.watch_with(kube, |_| reconfigured.notify_one()) => Ok(()),
+        () = namespaces.watch(kube, |_| reconfigured.notify_one()) => Ok(()),
     }
 }
 

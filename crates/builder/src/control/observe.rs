@@ -165,13 +165,7 @@ impl View for RequestView {
         }
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 }
 
 impl View for BentoView {
@@ -186,11 +180,5 @@ impl View for BentoView {
         Some((key, Self { meta, spec: raw.spec, spec_digest, is_ready }))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 }

@@ -62,13 +62,7 @@ impl View for PodView {
         ))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 }
 
 impl PodView {

@@ -92,11 +92,5 @@ impl View for ChildView {
         Some((key, view))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 }

@@ -174,13 +174,7 @@ impl View for PodView {
         Some((view.cluster.clone(), view))
     }
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut Meta {
-        &mut self.meta
-    }
+    slipway_reconcile::meta_field!();
 
     /// An edit of its labels does not change what runs in it.
     fn inherit(&mut self, previous: &Self) {

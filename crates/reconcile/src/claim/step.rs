@@ -156,7 +156,7 @@ impl<'a> Step<'a> {
         let coverage = &self.queues.coverage;
         // A mistake in a queue's selector must not start everything that waits in the queue.
         if let (Some(Request { queue, .. }), None) = (&self.claim.request, &self.claim.grant)
-            && let Some(error) = coverage.doubt_about(queue)
+            && let Some(error) = coverage.invalid_reason(queue)
         {
             let message = format!("Queue {queue} is not valid: {error}");
             return self.wait(QueueReason::QueueInvalid, message);

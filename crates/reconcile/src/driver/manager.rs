@@ -127,7 +127,7 @@ impl<'a> Manager<'a> {
             result = try_join_all(contenders) => result.map(drop),
             result = reports => result,
             _ = join_all(tasks) => Ok(()),
-            () = namespaces.watch_with(kube, on_namespace) => Ok(()),
+            () = namespaces.watch(kube, on_namespace) => Ok(()),
         }
     }
 }
