@@ -57,7 +57,7 @@ impl Run {
             self.cache.take_unsaved();
             let decisions = self.cache.take_decisions(self.now);
             first.get_or_insert(started.elapsed());
-            decisions.into_iter().for_each(|decision| self.jobs.ingest(decision, self.now));
+            decisions.into_iter().for_each(|decision| self.jobs.hear(decision, self.now));
         }
         Some(first.unwrap_or_default())
     }
