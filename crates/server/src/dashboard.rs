@@ -1,7 +1,5 @@
 //! The dashboard: the files in `dashboard/`, served as they are from inside the binary.
 
-use std::{collections::HashMap, sync::LazyLock};
-
 use axum::{
     Router,
     extract::{Path, Request},
@@ -11,7 +9,7 @@ use axum::{
     routing::get,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use sha2::{Digest, Sha256};
+use rust_embed::Embed;
 
 use crate::problem::{Failure, Result};
 
@@ -20,43 +18,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-macro_rules! embed {
-    ($($path:literal,)*) => { &[$(($path, include_str!(concat!("../dashboard/", $path))),)*] };
-}
-
-const FILES: &[(&str, &str)] = embed![
-    "api.js",
-    "dom.js",
-    "first-paint.js",
-    "format.js",
-    "icon.svg",
-    "index.html",
-    "keys.js",
-    "live.js",
-    "main.js",
-    "pages/job/actions.js",
-    "pages/job/index.js",
-    "pages/job/logs.js",
-    "pages/job/manifest.js",
-    "pages/job/summary.js",
-    "pages/job/timeline.js",
-    "pages/lists.js",
-    "pages/overview.js",
-    "pages/queues.js",
-    "pages/sign-in.js",
-    "parts/chart.js",
-    "parts/dialog.js",
-    "parts/icons.js",
-    "parts/jobs.js",
-    "parts/states.js",
-    "parts/widgets.js",
-    "route.js",
-    "shell.js",
-    "styles/base.css",
-    "styles/pages.css",
-    "styles/parts.css",
-    "yaml.js",
-];
+#[derive(Embed)]
+#[folder = "dashboard"]
+struct Assets;
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let asset = async |Path(path): Path<String>, headers: HeaderMap| serve(&path, &headers);
@@ -66,35 +30,26 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
 }
 
 fn serve(path: &str, request: &HeaderMap) -> Result<Response> {
-    static TAGGED: LazyLock<HashMap<&str, (&str, String)>> = LazyLock::new(|| {
-        let tag = |text| format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(text)));
-        FILES.iter().map(|&(path, text)| (path, (text, tag(text)))).collect()
-    });
-    let (text, tag) =
-        TAGGED.get(path).ok_or_else(|| Failure::not_found("The dashboard has no such file."))?;
+    let file =
+        Assets::get(path).ok_or_else(|| Failure::not_found("The dashboard has no such file."))?;
+    let etag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(file.metadata.sha256_hash()));
+    let mime_type = file.metadata.mimetype();
+    let charset = if mime_type.starts_with("text/") { "; charset=utf-8" } else { "" };
+    let content_type = format!("{mime_type}{charset}");
     let headers = [
-        (header::CONTENT_TYPE, content_type(path)),
+        (header::CONTENT_TYPE, content_type.as_str()),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         // Browsers ask each time, so that an upgrade never mixes old files with new.
         (header::CACHE_CONTROL, "no-cache"),
-        (header::ETAG, tag),
+        (header::ETAG, &etag),
     ];
-    let held = request.get(header::IF_NONE_MATCH).and_then(|value| value.to_str().ok());
-    Ok(match held.is_some_and(|tags| tags.contains(tag)) {
+    let cached = request.get(header::IF_NONE_MATCH).and_then(|value| value.to_str().ok());
+    Ok(match cached.is_some_and(|etags| etags.contains(&etag)) {
         true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, *text).into_response(),
+        false => (headers, file.data).into_response(),
     })
-}
-
-fn content_type(path: &str) -> &'static str {
-    match path.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    }
 }
 
 /// A single-sign-on proxy turns a cookie into a token, whichever page made the browser send it.
@@ -119,7 +74,24 @@ mod tests {
 
     #[test]
     fn every_file_is_embedded() {
-        assert_eq!(files_under("dashboard".into()), FILES.len());
+        assert_eq!(files_under("dashboard".into()), Assets::iter().count());
+    }
+
+    #[test]
+    fn each_type_of_file_is_sent_with_its_content_type_and_the_security_headers() {
+        for (path, content_type) in [
+            ("index.html", "text/html; charset=utf-8"),
+            ("main.js", "text/javascript; charset=utf-8"),
+            ("styles/base.css", "text/css; charset=utf-8"),
+            ("icon.svg", "image/svg+xml"),
+        ] {
+            let response = serve(path, &HeaderMap::new()).unwrap();
+            let headers = response.headers();
+            assert_eq!(headers[header::CONTENT_TYPE], content_type);
+            assert_eq!(headers[header::CONTENT_SECURITY_POLICY], POLICY);
+            assert_eq!(headers[header::X_CONTENT_TYPE_OPTIONS], "nosniff");
+            assert_eq!(headers[header::REFERRER_POLICY], "no-referrer");
+        }
     }
 
     #[test]
