@@ -299,9 +299,10 @@ def resource(api_version: str, kind: str, name: str, spec: dict[str, Any]) -> di
 # With no source, it waits or fails, depending on the builder's settings, and never gets a pod.
 BUILD = resource("resources.yatai.ai/v1alpha1", "BentoRequest", "iris", {"bentoTag": "iris:v1"})
 HEAD = {"template": {"spec": {"containers": [{"name": "ray", "image": "busybox"}]}}}
+CLUSTER = {"headGroupSpec": {"rayStartParams": {}, **HEAD}}
 SERVE = {
     "serveConfigV2": "applications: [{name: a, import_path: 'a:app'}]",
-    "rayClusterConfig": {"headGroupSpec": {"rayStartParams": {}, **HEAD}},
+    "rayClusterConfig": CLUSTER,
 }
 
 
@@ -310,8 +311,9 @@ SERVE = {
     [
         ("Builds", BUILD, "Running|Failed"),
         ("Ray services", resource("ray.io/v1", "RayService", "greeter", SERVE), "Starting"),
+        ("Ray clusters", resource("ray.io/v1", "RayCluster", "bare", CLUSTER), "Starting"),
     ],
-    ids=["build", "ray"],
+    ids=["build", "ray", "ray-cluster"],
 )
 def test_other_kinds_have_pages_of_their_own(
     namespace: Namespace, tab: Tab, section: str, manifest: dict[str, Any], phase: str

@@ -6,10 +6,11 @@ import { go, linkTo } from "./route.js";
 
 export const SECTIONS = [
   { path: "", name: "Overview", symbol: "gauge", key: "o" },
-  { path: "jobs", name: "Jobs", symbol: "list", key: "j" },
+  { path: "jobs", name: "Jobs", symbol: "list", key: "j", category: "job" },
   { path: "queues", name: "Queues", symbol: "layers", key: "q" },
-  { path: "builds", name: "Builds", symbol: "box", key: "b" },
-  { path: "services", name: "Ray services", symbol: "network", key: "r" },
+  { path: "builds", name: "Builds", symbol: "box", key: "b", category: "build" },
+  { path: "services", name: "Ray services", symbol: "network", key: "r", category: "service" },
+  { path: "clusters", name: "Ray clusters", symbol: "node", key: "c", category: "cluster" },
 ];
 
 const KEYS = new Map([

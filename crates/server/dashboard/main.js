@@ -5,7 +5,7 @@ import { h, render } from "./dom.js";
 import { listenForKeys } from "./keys.js";
 import { follow } from "./live.js";
 import { job } from "./pages/job/index.js";
-import { builds, jobs, services } from "./pages/lists.js";
+import { builds, clusters, jobs, services } from "./pages/lists.js";
 import { overview } from "./pages/overview.js";
 import { queues } from "./pages/queues.js";
 import { signIn } from "./pages/sign-in.js";
@@ -18,7 +18,7 @@ const POLL_EVERY = 5000;
 /** However busy the stream, a page loads at most this often. */
 const SHORTEST_GAP = 1000;
 
-const PAGES = new Map(Object.entries({ "": overview, jobs, queues, builds, services }));
+const PAGES = new Map(Object.entries({ "": overview, jobs, queues, builds, services, clusters }));
 const MISSING = {
   title: () => "Not found",
   load: async () => ({}),

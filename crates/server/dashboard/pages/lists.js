@@ -1,9 +1,9 @@
-// The lists of jobs, builds and Ray services. They differ only in their kind and columns.
+// The list of all jobs, and one for each other category of kinds. They differ in their columns.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { BUILD, COLUMNS, nameCell, SERVICE } from "../parts/jobs.js";
+import { COLUMNS, nameCell } from "../parts/jobs.js";
 import { empty } from "../parts/states.js";
 import { heading, NONE, select, table } from "../parts/widgets.js";
 import { currentRoute, go, linkTo, linkWith } from "../route.js";
@@ -42,7 +42,7 @@ export const jobs = list({
     "Failed",
     "Deleted",
   ],
-  columns: ["name", "phase", "story", "queue", "pods", "runTime", "created"].map(
+  columns: ["name", "phase", "detail", "queue", "pods", "runTime", "created"].map(
     (name) => COLUMNS[name],
   ),
 });
@@ -53,17 +53,26 @@ export const builds = list({
   noun: "build",
   symbol: "box",
   hint: "slipway submit -f bento-request.yaml",
-  kind: BUILD,
+  category: "build",
   phases: ["Pending", "Running", "Succeeded", "Failed", "Deleted"],
   columns: [
     shortName,
     COLUMNS.phase,
     ["Step", (job) => job.reason || NONE],
-    COLUMNS.story,
+    COLUMNS.detail,
     COLUMNS.runTime,
     COLUMNS.created,
   ],
 });
+
+const RAY_COLUMNS = [
+  shortName,
+  COLUMNS.phase,
+  COLUMNS.detail,
+  COLUMNS.pods,
+  COLUMNS.resources,
+  COLUMNS.created,
+];
 
 export const services = list({
   title: "Ray services",
@@ -71,7 +80,7 @@ export const services = list({
   noun: "Ray service",
   symbol: "network",
   hint: "slipway submit -f ray-service.yaml",
-  kind: SERVICE,
+  category: "service",
   phases: [
     "Pending",
     "Starting",
@@ -82,23 +91,32 @@ export const services = list({
     "Failed",
     "Deleted",
   ],
-  columns: [
-    shortName,
-    COLUMNS.phase,
-    COLUMNS.story,
-    COLUMNS.pods,
-    COLUMNS.resources,
-    COLUMNS.created,
-  ],
+  columns: RAY_COLUMNS,
 });
+
+export const clusters = list({
+  title: "Ray clusters",
+  text: "The Ray clusters that are not part of a service.",
+  noun: "Ray cluster",
+  symbol: "node",
+  hint: "slipway submit -f ray-cluster.yaml",
+  category: "cluster",
+  phases: ["Pending", "Starting", "Running", "Degraded", "Suspended", "Failed", "Deleted"],
+  columns: RAY_COLUMNS,
+});
+
+/** The one kind that a list shows, or nothing for the list of all jobs. */
+const onlyKind = (shape, viewer) =>
+  viewer.kinds.find(({ category }) => category === shape.category);
 
 function list(shape) {
   const frame = (context) => [heading(shape.title, shape.text), filters(shape, context)];
   return {
     title: () => shape.title,
     frame,
-    load({ namespace, query }) {
-      const { name, labelSelector, queue, phase, sort, pageToken, kind = shape.kind } = query;
+    load({ namespace, query, viewer }) {
+      const { name, labelSelector, queue, phase, sort, pageToken } = query;
+      const kind = query.kind ?? onlyKind(shape, viewer)?.kind;
       const hours = parseFloat(query.within);
       const createdAfter = hours ? new Date(Date.now() - hours * 3600_000).toJSON() : null;
       const chosen = { namespace, name, labelSelector, queue, phase, kind, createdAfter };
@@ -116,7 +134,8 @@ function list(shape) {
   };
 }
 
-function filters({ kind, phases }, { query, viewer }) {
+function filters(shape, { query, viewer }) {
+  const kind = onlyKind(shape, viewer);
   const apply = (event) => {
     event.preventDefault();
     const fields = [...new FormData(event.currentTarget)].map(([name, value]) => [
@@ -149,8 +168,8 @@ function filters({ kind, phases }, { query, viewer }) {
     { role: "search", onsubmit: apply, onchange: apply },
     input("name", "Name", "Exact name"),
     input("labelSelector", "Labels", "Labels: team=vision"),
-    !kind && input("queue", "Queue"),
-    menu("phase", "Phase", anyOr("Any phase", phases)),
+    (!kind || kind.canQueue) && input("queue", "Queue"),
+    menu("phase", "Phase", anyOr("Any phase", shape.phases)),
     !kind && menu("kind", "Kind", anyOr("Any kind", viewer.kinds.map(({ kind }) => kind).sort())),
     menu("within", "Created", AGES),
     menu("sort", "Order", SORTS),

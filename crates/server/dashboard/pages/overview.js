@@ -4,7 +4,7 @@ import { get, settled } from "../api.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { columnChart, roundUp, roundUpSeconds } from "../parts/chart.js";
-import { COLUMNS, nameCell, story } from "../parts/jobs.js";
+import { COLUMNS, detail, nameCell } from "../parts/jobs.js";
 import { empty, orFailure } from "../parts/states.js";
 import { card, heading, meter, NONE, select, switcher, table, time } from "../parts/widgets.js";
 import { go, linkTo, linkWith } from "../route.js";
@@ -213,7 +213,7 @@ function runningNow(jobs) {
 function failures(jobs) {
   const columns = [
     ["Name", (job) => nameCell(job, job.namespace), "name"],
-    ["Likely cause", (job) => h(".clamped", story(job)), "prose"],
+    ["Likely cause", (job) => h(".clamped", detail(job)), "prose"],
     ["Failed", (job) => time(job.finishedAt), "figure"],
   ];
   const content = jobs.length ? table(columns, jobs) : empty("check", "No job has failed");

@@ -5,13 +5,14 @@ import { duration, resources } from "../format.js";
 import { jobLink } from "../route.js";
 import { badge, NONE, time } from "./widgets.js";
 
-export const BUILD = "BentoRequest";
-export const SERVICE = "RayService";
+/** What the server says of a job's kind: its category, and what can be done with it. */
+export const kindOf = (job, viewer) =>
+  viewer.kinds.find(({ apiVersion, kind }) => apiVersion === job.apiVersion && kind === job.kind);
 
 export const isFinished = (job) => ["Succeeded", "Failed", "Deleted"].includes(job.phase);
 
 /** A job's likely cause once it has failed, and until then what it is doing. */
-export const story = (job) => (job.phase === "Failed" && job.cause?.summary) || job.message;
+export const detail = (job) => (job.phase === "Failed" && job.cause?.summary) || job.message;
 
 export const runTime = (job) => (job.runSeconds === undefined ? null : duration(job.runSeconds));
 
@@ -31,7 +32,7 @@ export const COLUMNS = {
       job.deletedAt && job.phase !== "Deleted" && h("small.muted", "deleted"),
     ],
   ],
-  story: ["Detail", (job) => h(".clamped", story(job)), "prose"],
+  detail: ["Detail", (job) => h(".clamped", detail(job)), "prose"],
   queue: ["Queue", (job) => job.queue ?? NONE],
   pods: ["Pods", podCount, "figure"],
   resources: ["Requests", (job) => resources(job.resources) || NONE],

@@ -3,11 +3,11 @@
 import { send } from "../../api.js";
 import { h } from "../../dom.js";
 import { ask, toast } from "../../parts/dialog.js";
-import { BUILD, isFinished } from "../../parts/jobs.js";
+import { isFinished } from "../../parts/jobs.js";
 import { button } from "../../parts/widgets.js";
 import { go, jobLink } from "../../route.js";
 
-export function actions(job, refresh) {
+export function actions(job, kind, refresh) {
   const path = `jobs/${job.uid}`;
   const change = async (method, route, done) => {
     await send(method, route);
@@ -34,10 +34,10 @@ export function actions(job, refresh) {
       isDangerous: true,
       act: () => change("DELETE", path, "is being deleted"),
     });
-  const canPause = !job.deletedAt && !isFinished(job) && job.kind !== BUILD;
+  const canSuspend = !job.deletedAt && !isFinished(job) && kind?.canSuspend;
   return h(
     ".actions",
-    canPause &&
+    canSuspend &&
       (job.phase === "Suspended"
         ? button("play", "Resume", resume)
         : button("pause", "Suspend", suspend)),

@@ -2,7 +2,8 @@
 
 import { get } from "../../api.js";
 import { h } from "../../dom.js";
-import { BUILD, SERVICE } from "../../parts/jobs.js";
+import { SECTIONS } from "../../keys.js";
+import { kindOf } from "../../parts/jobs.js";
 import { badge, switcher, time } from "../../parts/widgets.js";
 import { jobLink, linkTo } from "../../route.js";
 import { actions } from "./actions.js";
@@ -12,23 +13,20 @@ import { summary } from "./summary.js";
 
 const TABS = [summary, logs, manifest];
 
-const listOf = (job) =>
-  ({ [BUILD]: ["builds", "Builds"], [SERVICE]: ["services", "Ray services"] })[job?.kind] ?? [
-    "jobs",
-    "Jobs",
-  ];
+/** The section that lists jobs of this kind. */
+const sectionOf = (kind) => SECTIONS.find(({ category }) => category === (kind?.category ?? "job"));
 
 export const job = {
   title: (data) => data?.job.name ?? "Job",
-  section: (data) => listOf(data?.job)[0],
+  section: (data) => sectionOf(data?.kind).path,
   drawn: scrollLog,
-  async load({ uid, query }) {
+  async load({ uid, query, viewer }) {
     const tab = TABS.find(({ id }) => id === query.tab) ?? summary;
     const job = await get(`jobs/${uid}`);
-    return { job, tab, content: await tab.load(job, query) };
+    return { job, kind: kindOf(job, viewer), tab, content: await tab.load(job, query) };
   },
-  view({ job, tab, content }, { refresh, query }) {
-    const [list, listName] = listOf(job);
+  view({ job, kind, tab, content }, { refresh, query }) {
+    const { path: list, name: listName } = sectionOf(kind);
     const choices = TABS.map((each) => [
       each.name,
       jobLink(job.uid, { tab: each.id }),
@@ -53,7 +51,7 @@ export const job = {
             job.deletedAt && " · gone from Kubernetes, kept in history",
           ),
         ),
-        actions(job, refresh),
+        actions(job, kind, refresh),
       ),
       switcher("tabs", "Views of the job", choices),
       h(".stack", { key: tab.name }, tab.view(job, content, query)),
