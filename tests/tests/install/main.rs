@@ -8,6 +8,7 @@ mod chart;
 mod demo;
 mod history;
 mod inbox;
+mod kinds;
 mod manual;
 mod moving_in;
 mod nats_logins;
