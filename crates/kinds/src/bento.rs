@@ -29,6 +29,7 @@ impl Descriptor for BentoRequest {
             can_queue: false,
             has_live_logs: false,
             finalizer: None,
+            state_annotations: &[],
         }
     }
 

@@ -32,6 +32,8 @@ pub struct Properties {
     pub has_live_logs: bool,
     /// A finalizer that its reconciler puts on the object, and `slipway release-pods` removes.
     pub finalizer: Option<&'static str>,
+    /// The annotations in which its reconciler keeps state. A rerun does not copy them.
+    pub state_annotations: &'static [&'static str],
 }
 
 /// The service that reconciles a kind.

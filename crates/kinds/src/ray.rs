@@ -31,6 +31,7 @@ impl Descriptor for RayService {
             can_queue: false,
             has_live_logs: false,
             finalizer: None,
+            state_annotations: &[],
         }
     }
 
@@ -89,6 +90,11 @@ impl Descriptor for RayCluster {
             can_queue: false,
             has_live_logs: true,
             finalizer: Some(ray::REDIS_FINALIZER),
+            state_annotations: &[
+                ray::FORMAT_ANNOTATION,
+                ray::AUTH_ANNOTATION,
+                ray::HEAD_ANNOTATION,
+            ],
         }
     }
 

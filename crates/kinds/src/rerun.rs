@@ -16,7 +16,9 @@ pub(crate) fn manifest(kind: &dyn Descriptor, past: &Value, uid: &str) -> Result
     let mut labels = copy("labels");
     labels.insert(RERUN_OF.to_owned(), uid.into());
     let mut annotations = copy("annotations");
-    annotations.remove(annotation::SUSPEND);
+    for key in kind.properties().state_annotations.iter().chain(&[annotation::SUSPEND]) {
+        annotations.remove(*key);
+    }
     let mut spec = past["spec"].clone();
     for parent in ["", "/runPolicy"] {
         spec.pointer_mut(parent).and_then(Value::as_object_mut).map(|map| map.remove("suspend"));
@@ -54,6 +56,18 @@ mod tests {
             json!({"labels": {"team": "x", RERUN_OF: "u"}, "annotations": {"note": "n"}});
         assert_eq!(again["metadata"], metadata);
         assert_eq!(again["spec"], json!({"runPolicy": {"backoffLimit": 1}}));
+    }
+
+    #[test]
+    fn a_rerun_of_a_ray_cluster_does_not_inherit_how_the_last_one_authenticated() {
+        let annotations =
+            json!({"slipway.dev/auth": "none", "slipway.dev/keep-redis-keys": "true"});
+        let past = json!({"kind": "RayCluster", "metadata": {"annotations": annotations}});
+        let again = rerun(&past, "u").unwrap();
+        assert_eq!(
+            again["metadata"]["annotations"],
+            json!({"slipway.dev/keep-redis-keys": "true"})
+        );
     }
 
     #[test]

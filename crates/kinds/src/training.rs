@@ -34,6 +34,7 @@ impl Descriptor for &'static JobKind {
             can_queue: true,
             has_live_logs: true,
             finalizer: None,
+            state_annotations: &[],
         }
     }
 

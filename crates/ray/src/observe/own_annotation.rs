@@ -9,9 +9,9 @@ use crate::spec_hash::SpecHash;
 pub const FORMAT: &str = slipway_resources::ray::FORMAT_ANNOTATION;
 pub const CURRENT_FORMAT: &str = "1";
 /// How its nodes authenticate, unless its spec says.
-pub const AUTH: &str = "slipway.dev/auth";
+pub const AUTH: &str = slipway_resources::ray::AUTH_ANNOTATION;
 /// The name of its latest head pod, from which the next one's is made.
-pub const HEAD: &str = "slipway.dev/head";
+pub const HEAD: &str = slipway_resources::ray::HEAD_ANNOTATION;
 /// The shape that it was made with. Its head pod carries one too.
 pub const SPEC_HASH: &str = "slipway.dev/shape";
 /// The counts and tolerations that it was last given.

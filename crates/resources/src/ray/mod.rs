@@ -19,6 +19,10 @@ pub const AUTOSCALER_CONTAINER: &str = "autoscaler";
 
 /// On a cluster that Slipway runs: the format version of its other annotations.
 pub const FORMAT_ANNOTATION: &str = "slipway.dev/format";
+/// On a cluster that Slipway runs: how its nodes authenticate, unless its spec says.
+pub const AUTH_ANNOTATION: &str = "slipway.dev/auth";
+/// On a cluster that Slipway runs: the name of its latest head pod.
+pub const HEAD_ANNOTATION: &str = "slipway.dev/head";
 /// Holds a deleted cluster until its keys are out of Redis. KubeRay uses the same one.
 pub const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 

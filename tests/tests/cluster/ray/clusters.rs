@@ -8,7 +8,7 @@ use slipway_tests::{Cluster, eventually, run};
 use super::merge;
 
 /// The cluster `c`, with a head and a worker that only sleep.
-fn sleeper() -> Value {
+pub fn sleeper() -> Value {
     let probe = json!({"exec": {"command": ["true"]}, "periodSeconds": 20});
     let ray = json!({
         "name": "ray", "image": "busybox", "command": ["sleep", "900"],

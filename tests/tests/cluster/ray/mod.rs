@@ -3,6 +3,7 @@
 mod api;
 mod clients;
 mod clusters;
+mod commands;
 mod faults;
 mod manifests;
 mod restarts;
