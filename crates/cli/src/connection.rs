@@ -55,7 +55,8 @@ impl Connection {
         Ok(Cluster { client, namespace, url })
     }
 
-    /// The server, and the namespace to ask it about. It needs no kubeconfig, but uses one.
+    /// The server, and the namespace to ask it about. A kubeconfig is optional; it supplies the
+    /// default token and namespace.
     pub async fn server(&self) -> anyhow::Result<(Server, String)> {
         let Some(url) = &self.url else {
             bail!(
@@ -135,7 +136,7 @@ impl Cluster {
     }
 }
 
-/// Adds the flags that mend an error from the server.
+/// Adds advice on which flags to check to an error from the server.
 pub fn explain_server(error: Error) -> anyhow::Error {
     let advice = match &error {
         Error::NoToken => "Pass the token with --token or SLIPWAY_TOKEN.",
@@ -148,7 +149,7 @@ pub fn explain_server(error: Error) -> anyhow::Error {
     anyhow!("{:#}\n{advice}", anyhow!(error))
 }
 
-/// The HTTP status of a refusal.
+/// The HTTP status of an error from the API server.
 pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),

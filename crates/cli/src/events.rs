@@ -10,7 +10,7 @@ use crate::connection::{Connection, explain_server};
 use crate::kinds;
 use crate::output::{self, Encoding};
 use crate::target::Target;
-use crate::{terminal, view};
+use crate::{details, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (server, namespace) = args.connection.server().await?;
-    let place = if args.all_namespaces {
+    let scope = if args.all_namespaces {
         "any namespace".to_owned()
     } else {
         format!("the namespace {namespace}")
@@ -52,13 +52,15 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let mut events = pin!(server.events(filter).await.map_err(explain_server)?);
     if args.follow {
-        terminal::note(&format!("Following events in {place}."));
+        terminal::note(&format!("Following events in {scope}."));
     }
-    let (mut any, mut cut_off) = (false, false);
+    let mut printed_any = false;
+    let mut warned = false;
     while let Some(next) = events.next().await {
         match next {
             Ok((_, event)) => {
-                (any, cut_off) = (true, false);
+                printed_any = true;
+                warned = false;
                 match args.output {
                     Some(encoding) => encoding.print_next(&event)?,
                     None => terminal::print(&line(&event, args.all_namespaces))?,
@@ -67,15 +69,15 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             Err(error) if !args.follow || !error.is_transient() => {
                 return Err(explain_server(error));
             }
-            Err(error) if !cut_off => {
-                cut_off = true;
+            Err(error) if !warned => {
+                warned = true;
                 terminal::note(&format!("warning: still trying; {}", explain_server(error)));
             }
             Err(_) => {}
         }
     }
-    if !any {
-        terminal::note(&format!("No events found in {place}."));
+    if !printed_any {
+        terminal::note(&format!("No events found in {scope}."));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -83,7 +85,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn line(event: &Event, with_namespace: bool) -> String {
     let job = &event.data;
     let namespace = if with_namespace { format!("{}  ", job.namespace) } else { String::new() };
-    let what = output::cell(&view::headline(event.name(), &job.reason, &job.message));
+    let what = output::cell(&details::headline(event.name(), &job.reason, &job.message));
     format!(
         "{}  {namespace}{}/{}  {what}",
         output::time(event.time),

@@ -1,4 +1,4 @@
-//! `slipway helper`: what the chart and the compose file need of an image that has no shell.
+//! `slipway helper`: commands for the chart and the compose file, since the image has no shell.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
@@ -44,7 +44,8 @@ pub async fn run(helper: Helper) -> anyhow::Result<ExitCode> {
 }
 
 fn print_settings() -> anyhow::Result<()> {
-    let (cli, mut settings) = (Cli::command(), BTreeMap::<_, BTreeSet<_>>::new());
+    let cli = Cli::command();
+    let mut settings = BTreeMap::<_, BTreeSet<_>>::new();
     let serve = cli.find_subcommand("serve").context("there is no `slipway serve`")?;
     for service in serve.get_subcommands().filter(|service| service.get_name() != "all") {
         for argument in service.get_arguments() {

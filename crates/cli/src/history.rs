@@ -14,7 +14,7 @@ use crate::output::Format;
 use crate::target::Target;
 use crate::terminal;
 
-const LARGEST_PAGE: u32 = 1000;
+const MAX_PAGE_SIZE: u32 = 1000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -26,10 +26,10 @@ pub struct Args {
     #[arg(long)]
     queue: Option<String>,
     /// Only jobs created since then: 36h, 7d, or a time such as 2030-01-31T00:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
     /// Only jobs created before then
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Timestamp>,
     /// The order; finished leaves out the jobs that have not succeeded or failed
     #[arg(long, default_value = "newest", value_parser = sort())]
@@ -41,7 +41,7 @@ pub struct Args {
     list: list::Args,
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || {
         let span = text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours())?;
         Timestamp::now().checked_sub(span)
@@ -62,15 +62,18 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         kinds::query(&args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()));
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.phase = args.list.phase;
-    (filter.created_after, filter.created_before) = (args.since, args.until);
-    (filter.queue, filter.sort) = (args.queue.clone(), Some(args.sort));
+    filter.created_after = args.since;
+    filter.created_before = args.until;
+    filter.queue = args.queue.clone();
+    filter.sort = Some(args.sort);
     filter.label_selector.clone_from(&args.list.selector);
 
-    let (mut jobs, mut room) = (Vec::new(), args.limit);
-    while room > 0 {
-        filter.page_size = Some(room.min(LARGEST_PAGE));
+    let mut jobs = Vec::new();
+    let mut remaining = args.limit;
+    while remaining > 0 {
+        filter.page_size = Some(remaining.min(MAX_PAGE_SIZE));
         let page = server.jobs(&filter).await.map_err(explain_server)?;
-        room = room.saturating_sub(page.items.len().try_into()?);
+        remaining = remaining.saturating_sub(page.items.len().try_into()?);
         jobs.extend(page.items);
         filter.page_token = page.next_page_token;
         if filter.page_token.is_none() {

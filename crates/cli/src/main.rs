@@ -4,6 +4,7 @@ mod completions;
 mod compose;
 mod connection;
 mod crds;
+mod details;
 mod doctor;
 mod erase;
 mod events;
@@ -22,7 +23,6 @@ mod serve;
 mod target;
 mod terminal;
 mod usage;
-mod view;
 
 use std::process::ExitCode;
 

@@ -78,7 +78,7 @@ pub fn table<N: ToString>(rows: impl IntoIterator<Item = Vec<(N, String)>>) -> S
     table.trim_fmt()
 }
 
-/// One line, never empty, so that a cell cannot pass for another row or shift `awk`'s fields.
+/// One line, never empty, so that a cell cannot look like another row or shift `awk`'s fields.
 pub fn cell(text: &str) -> String {
     let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     if let Some((end, _)) = line.char_indices().nth(MAX_CELL_CHARACTERS) {
@@ -116,16 +116,16 @@ pub fn qualified_kind(job: &Job) -> String {
 
 /// How long the work of a job that has started ran, or has run so far.
 pub fn run_time(job: &Job) -> Option<String> {
-    job.run_seconds.map(|seconds| length(seconds as i64))
+    job.run_seconds.map(|seconds| duration(seconds as i64))
 }
 
 /// The time between two instants.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
-    length(to.duration_since(from).as_secs().max(0))
+    duration(to.duration_since(from).as_secs().max(0))
 }
 
-/// In its two largest units.
-fn length(seconds: i64) -> String {
+/// A duration in its two largest units.
+fn duration(seconds: i64) -> String {
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {
         ..60 => format!("{seconds}s"),

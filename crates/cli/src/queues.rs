@@ -12,7 +12,7 @@ use crate::connection::{Connection, explain_server};
 use crate::output::{self, Format};
 use crate::terminal;
 
-const STALE: SignedDuration = SignedDuration::from_mins(1);
+const STALE_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -38,8 +38,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         queues.retain(|queue| queue.name == *name);
         ensure!(!queues.is_empty(), "you can see no queue {name:?}{hint}");
     }
-    let (now, observed_at) = (Timestamp::now(), queues.iter().map(|it| it.observed_at).max());
-    if let Some(time) = observed_at.filter(|time| now.duration_since(*time) > STALE) {
+    let now = Timestamp::now();
+    let observed_at = queues.iter().map(|it| it.observed_at).max();
+    if let Some(time) = observed_at.filter(|time| now.duration_since(*time) > STALE_AFTER) {
         let age = output::span(time, now);
         terminal::note(&format!("This is {age} old. Check that the admission service is running."));
     }

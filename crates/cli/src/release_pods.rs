@@ -1,5 +1,5 @@
-//! `slipway release-pods`: frees the pods, and the Ray clusters, that would wait for a Slipway which
-//! is down or gone.
+//! `slipway release-pods`: removes Slipway's finalizers and scheduling gates, which would otherwise
+//! block objects while Slipway is down or uninstalled.
 
 use std::process::ExitCode;
 
@@ -14,7 +14,7 @@ use slipway_resources::ray;
 use crate::connection::{Cluster, Connection, status_code};
 use crate::terminal;
 
-const OURS: &str = "slipway.dev/";
+const OWN_PREFIX: &str = "slipway.dev/";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,26 +56,28 @@ async fn release_all(
     };
     let all = Api::all_with(cluster.client.clone(), resource);
     let listed = if args.all_namespaces { all } else { within(&cluster.namespace) };
-    let (mut query, mut is_whole) = (ListParams::default().limit(250), true);
+    let mut query = ListParams::default().limit(250);
+    let mut all_released = true;
     let options = PatchParams { dry_run: args.dry_run, ..PatchParams::default() };
     let done = if args.dry_run { "would be released" } else { "released" };
     let kind = resource.kind.to_ascii_lowercase();
     loop {
         let page = listed.list(&query).await?;
         for (object, patch) in page.iter().filter_map(|it| Some((it, release(it)?))) {
-            let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+            let namespace = object.namespace().unwrap_or_default();
+            let name = object.name_any();
             match within(&namespace).patch(&name, &options, &patch).await {
                 Err(error) if status_code(&error) != Some(404) => {
                     let why = cluster.explain(error);
                     terminal::note(&format!("error: {namespace}/{name}: {why}"));
-                    is_whole = false;
+                    all_released = false;
                 }
                 _ => terminal::announce(&format!("{kind} {namespace}/{name} {done}")),
             }
         }
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if query.continue_token.is_none() {
-            return Ok(is_whole);
+            return Ok(all_released);
         }
     }
 }
@@ -83,9 +85,10 @@ async fn release_all(
 /// The patch that takes off our finalizers and scheduling gates, and nobody else's.
 fn release_pod(pod: &DynamicObject) -> Option<Patch<Value>> {
     let finalizers: Vec<_> =
-        pod.finalizers().iter().filter(|name| name.starts_with(OURS)).collect();
+        pod.finalizers().iter().filter(|name| name.starts_with(OWN_PREFIX)).collect();
     let gates = pod.data["spec"]["schedulingGates"].as_array().into_iter().flatten();
-    let gates = gates.filter_map(|gate| gate["name"].as_str()).filter(|it| it.starts_with(OURS));
+    let gates =
+        gates.filter_map(|gate| gate["name"].as_str()).filter(|it| it.starts_with(OWN_PREFIX));
     let gates: Vec<_> = gates.map(|name| json!({"$patch": "delete", "name": name})).collect();
     let mut patch = Value::Null;
     if !finalizers.is_empty() {
@@ -94,7 +97,8 @@ fn release_pod(pod: &DynamicObject) -> Option<Patch<Value>> {
     if !gates.is_empty() {
         patch["spec"]["schedulingGates"] = gates.into();
     }
-    // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
+    // The API server ignores this for the stored status. Without it, a timestamp in the status that
+    // the API server cannot parse would make every patch fail.
     patch.as_object_mut()?.insert("status".into(), Value::Null);
     Some(Patch::Strategic(patch))
 }

@@ -8,7 +8,7 @@ use slipway_client::JobFilter;
 use slipway_kinds::Kind;
 
 use crate::connection::{Connection, explain_server};
-use crate::jobs::wait::{self, Waiter};
+use crate::jobs::wait::{self, JobWaiter};
 use crate::target::{self, Target};
 use crate::{kinds, terminal};
 
@@ -46,7 +46,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let cluster = args.connection.cluster().await?;
-    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: None };
+    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: None };
     let target = Target { kinds: vec![kind], name: new.name };
     wait::all_within(args.timeout, std::iter::once(waiter.wait_for(&target))).await
 }

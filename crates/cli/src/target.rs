@@ -13,7 +13,7 @@ use slipway_kinds::{JobDetails, Kind};
 use slipway_resources::json::Lenient;
 
 use crate::connection::{Cluster, Connection, INSTALL_CRDS, explain_server, status_code};
-use crate::{kinds, terminal, view};
+use crate::{details, kinds, terminal};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -47,12 +47,12 @@ pub fn parse_name(name: &str) -> Result<String, String> {
 }
 
 /// A job that is in the cluster.
-pub struct Found {
+pub struct LiveJob {
     pub kind: Kind,
     pub object: Lenient<DynamicObject>,
 }
 
-impl Found {
+impl LiveJob {
     pub fn api(&self, cluster: &Cluster) -> Api<Lenient<DynamicObject>> {
         cluster.api(self.kind, &self.object.namespace().unwrap_or_default())
     }
@@ -70,14 +70,14 @@ impl Found {
     }
 }
 
-impl fmt::Display for Found {
+impl fmt::Display for LiveJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind, self.object.name_any())
     }
 }
 
 impl Target {
-    pub async fn find(&self, cluster: &Cluster) -> anyhow::Result<Option<Found>> {
+    pub async fn find(&self, cluster: &Cluster) -> anyhow::Result<Option<LiveJob>> {
         let get = async |kind| match cluster.api(kind, &cluster.namespace).get(&self.name).await {
             // A kind that is not served is "not found" too, but without the name.
             Err(kube::Error::Api(status))
@@ -88,9 +88,9 @@ impl Target {
             }
             answer => Ok(vec![answer?]),
         };
-        let (mut found, forbidden) = ask_each(cluster, &self.kinds, get).await?;
+        let (mut found, forbidden) = query_each_kind(cluster, &self.kinds, get).await?;
         if found.len() > 1 {
-            let names: Vec<_> = found.iter().map(Found::to_string).collect();
+            let names: Vec<_> = found.iter().map(LiveJob::to_string).collect();
             bail!(
                 "{} jobs are named {}; say which one you mean:\n  {}",
                 found.len(),
@@ -105,7 +105,7 @@ impl Target {
     }
 
     /// The latest job of this name that history holds, for one that is no longer in the cluster.
-    pub async fn remembered(
+    pub async fn find_in_history(
         &self,
         connection: &Connection,
         cluster: &Cluster,
@@ -114,7 +114,7 @@ impl Target {
         if connection.url.is_none() {
             bail!("{not_found}; to look in history too, set --url or SLIPWAY_URL");
         }
-        let look = async {
+        let lookup = async {
             let (server, namespace) = connection.server().await?;
             let mut filter = JobFilter::default();
             (filter.namespace, filter.name) = (Some(namespace), Some(self.name.clone()));
@@ -122,12 +122,12 @@ impl Target {
             let Some(job) = server.jobs(&filter).await.map_err(explain_server)?.items.pop() else {
                 return Ok(None);
             };
-            anyhow::Ok(Some(view::from_history(&server, job).await.map_err(explain_server)?))
+            anyhow::Ok(Some(details::from_history(&server, job).await.map_err(explain_server)?))
         };
-        let view = look
+        let details = lookup
             .await
             .map_err(|error| error.context(format!("{not_found}, and history cannot be read")))?;
-        view.ok_or_else(|| anyhow!("{not_found}, now or in history"))
+        details.ok_or_else(|| anyhow!("{not_found}, now or in history"))
     }
 
     pub fn not_found(&self, namespace: &str) -> String {
@@ -141,7 +141,7 @@ pub async fn list(
     kinds: &[Kind],
     all_namespaces: bool,
     selector: Option<&str>,
-) -> anyhow::Result<Vec<Found>> {
+) -> anyhow::Result<Vec<LiveJob>> {
     let list = async |kind: Kind| {
         let resource = kind.resource();
         let api = if all_namespaces {
@@ -161,38 +161,40 @@ pub async fn list(
             }
         }
     };
-    let (mut found, forbidden) = ask_each(cluster, kinds, list).await?;
+    let (mut found, forbidden) = query_each_kind(cluster, kinds, list).await?;
     warn_of_forbidden(&forbidden);
     found.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any()));
     Ok(found)
 }
 
-/// Asks about every kind at once. Kinds that are not served are passed over, and those that are
-/// forbidden are returned, as long as one kind gives an answer.
-async fn ask_each(
+/// Queries every kind concurrently. Kinds that are not installed are skipped, and those that are
+/// forbidden are returned. It fails if no kind can be read.
+async fn query_each_kind(
     cluster: &Cluster,
     kinds: &[Kind],
-    ask: impl AsyncFn(Kind) -> kube::Result<Vec<Lenient<DynamicObject>>>,
-) -> anyhow::Result<(Vec<Found>, Vec<Kind>)> {
-    let answers = join_all(kinds.iter().map(|kind| ask(*kind))).await;
-    let (mut found, mut forbidden) = (Vec::new(), Vec::new());
-    let (mut answered, mut refusal) = (false, None);
+    query: impl AsyncFn(Kind) -> kube::Result<Vec<Lenient<DynamicObject>>>,
+) -> anyhow::Result<(Vec<LiveJob>, Vec<Kind>)> {
+    let answers = join_all(kinds.iter().map(|kind| query(*kind))).await;
+    let mut found = Vec::new();
+    let mut forbidden = Vec::new();
+    let mut answered = false;
+    let mut first_forbidden = None;
     for (&kind, answer) in kinds.iter().zip(answers) {
         match answer {
             Ok(objects) => {
                 answered = true;
                 let standalone = objects.into_iter().filter(|object| kind.is_standalone(object));
-                found.extend(standalone.map(|object| Found { kind, object }));
+                found.extend(standalone.map(|object| LiveJob { kind, object }));
             }
             Err(error) if status_code(&error) == Some(404) => {}
             Err(error) if status_code(&error) == Some(403) => {
                 forbidden.push(kind);
-                refusal.get_or_insert(error);
+                first_forbidden.get_or_insert(error);
             }
             Err(error) => return Err(cluster.explain(error)),
         }
     }
-    match refusal {
+    match first_forbidden {
         _ if answered => Ok((found, forbidden)),
         Some(error) => Err(cluster.explain(error)),
         None => bail!("the cluster lacks the CRDs for these jobs; {INSTALL_CRDS}"),

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-/// Whoever read our output has stopped, as `head` does. The command ends quietly.
+/// The reader of standard output has exited, as `head` does. The command ends quietly.
 #[derive(Debug)]
 struct OutputClosed;
 
@@ -35,7 +35,7 @@ pub fn announce(text: &str) {
 
 /// Writes progress or a warning, and a newline, to standard error.
 pub fn note(text: &str) {
-    // With standard error gone there is nobody left to tell.
+    // A failure to write to standard error cannot be reported anywhere.
     let _ = writeln!(io::stderr().lock(), "{}", escape(text));
 }
 
@@ -48,7 +48,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Spells out what a terminal would obey, but for newlines and tabs. The spelling is JSON's, so
+/// Escapes the characters that control a terminal, but for newlines and tabs. The escapes are JSON's, so
 /// JSON output keeps its meaning.
 pub fn escape(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {

@@ -55,7 +55,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     query.queue.clone_from(&args.queue);
     query.label_selector.clone_from(&args.selector);
     query.group_by.clone_from(&args.by);
-    (query.period, query.from, query.to) = (args.period, args.from, args.to);
+    query.period = args.period;
+    query.from = args.from;
+    query.to = args.to;
     let rows = server.usage(&query).await.map_err(explain_server)?;
     match args.output {
         Some(Format::Json) => Encoding::Json.print(&json!({"items": rows}))?,

@@ -24,7 +24,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = env::var("SLIPWAY_URL").map_err(|_| "set SLIPWAY_URL")?;
 
     let mut filter = EventFilter::default();
-    (filter.namespace, filter.follow) = (Some(namespace), true);
+    filter.namespace = Some(namespace);
+    filter.follow = true;
     filter.cursor = match fs::read_to_string(&cursor_file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Some(0),
         saved => Some(saved?.trim().parse()?),
@@ -35,9 +36,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             Ok((cursor, event)) => {
                 println!("{} #{} {}", event.subject, event.data.sequence, event.name());
                 // Saved after the work, so that a crash repeats an event and never skips one.
-                let draft = format!("{cursor_file}.new");
-                fs::write(&draft, cursor.to_string())?;
-                fs::rename(&draft, &cursor_file)?;
+                let temporary = format!("{cursor_file}.new");
+                fs::write(&temporary, cursor.to_string())?;
+                fs::rename(&temporary, &cursor_file)?;
             }
             Err(error) if error.is_transient() => eprintln!("reconnecting: {error}"),
             Err(error) => return Err(error.into()),

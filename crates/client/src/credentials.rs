@@ -12,19 +12,19 @@ use tower::{BoxError, Layer, ServiceExt};
 
 use crate::Error;
 
-/// Who calls the server. The default is nobody, for a server that runs without authentication.
+/// Who calls the server. The default is anonymous, for a server that runs without authentication.
 #[derive(Clone, Default)]
 pub struct Credentials(Source);
 
 #[derive(Clone, Default)]
 enum Source {
     #[default]
-    Nobody,
+    Anonymous,
     Token(HeaderValue),
-    Kubeconfig(Arc<Renewable>),
+    Kubeconfig(Arc<KubeconfigToken>),
 }
 
-struct Renewable {
+struct KubeconfigToken {
     config: kube::Config,
     layer: Mutex<Arc<AuthLayer>>,
 }
@@ -39,16 +39,16 @@ impl Credentials {
     }
 
     /// The token of a kubeconfig's user: static, in a file, from an exec plugin or from OIDC. It is
-    /// renewed as it expires. A user with only a client certificate counts as nobody.
+    /// renewed as it expires. A user with only a client certificate is anonymous.
     pub fn from_kubeconfig(config: &kube::Config) -> Result<Self, Error> {
         let layer = config.auth_layer().map_err(|error| Error::Token(error.into()))?;
         let Some(layer) = layer else { return Ok(Self::default()) };
-        let renewable = Renewable { config: config.clone(), layer: Mutex::new(Arc::new(layer)) };
-        Ok(Self(Source::Kubeconfig(Arc::new(renewable))))
+        let token = KubeconfigToken { config: config.clone(), layer: Mutex::new(Arc::new(layer)) };
+        Ok(Self(Source::Kubeconfig(Arc::new(token))))
     }
 
-    /// After a refusal, asks the plugin or reads the file again: a token may end before its time,
-    /// or not say when it does. Returns whether there may be a new one.
+    /// After a 401, runs the plugin or reads the file again, because a token may be revoked early or
+    /// have no stated expiry. Returns whether there may be a new token.
     pub(crate) fn renew(&self) -> Result<bool, Error> {
         let Source::Kubeconfig(source) = &self.0 else { return Ok(false) };
         let layer = source.config.auth_layer().map_err(|error| Error::Token(error.into()))?;
@@ -59,7 +59,7 @@ impl Credentials {
 
     pub(crate) async fn header(&self) -> Result<Option<HeaderValue>, Error> {
         let layer = match &self.0 {
-            Source::Nobody => return Ok(None),
+            Source::Anonymous => return Ok(None),
             Source::Token(header) => return Ok(Some(header.clone())),
             Source::Kubeconfig(source) => {
                 source.layer.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -67,7 +67,7 @@ impl Credentials {
         };
         let response = authorize(&layer).await;
         let header = response.map_err(Error::Token)?.into_body();
-        // A kubeconfig's password is for the API server alone.
+        // Basic authentication is dropped: a kubeconfig's password is only for the API server.
         Ok(header.filter(|header| header.as_bytes().starts_with(b"Bearer ")))
     }
 }

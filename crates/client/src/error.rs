@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -25,14 +25,14 @@ pub enum Error {
     NoToken,
     /// The token cannot be read or renewed.
     #[error("cannot get a token")]
-    Token(#[source] Cause),
-    /// The server did not answer, or broke off.
+    Token(#[source] BoxError),
+    /// The server did not answer, or closed the connection early.
     #[error("cannot reach the Slipway server at {url}")]
     Unreachable {
         /// The server's address.
         url: String,
         /// What the connection failed with.
-        source: Cause,
+        source: BoxError,
     },
     /// The server answered with an error.
     #[error("the Slipway server answered {status}: {detail}")]
@@ -44,18 +44,18 @@ pub enum Error {
     },
     /// The answer is not one that a Slipway server gives.
     #[error("the answer does not look like a Slipway server's")]
-    Unreadable(#[source] Cause),
+    Unreadable(#[source] BoxError),
 }
 
 impl Error {
     /// Whether the same call may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
-        let passing = |code: u16| matches!(code, 408 | 429 | 500..);
+        let is_retryable = |code: u16| matches!(code, 408 | 429 | 500..);
         match self {
             Self::Unreachable { .. } => true,
-            Self::Refused { status, .. } => passing(status.as_u16()),
+            Self::Refused { status, .. } => is_retryable(status.as_u16()),
             Self::Kubernetes(error) => match &**error {
-                kube::Error::Api(status) => passing(status.code),
+                kube::Error::Api(status) => is_retryable(status.code),
                 kube::Error::Service(_)
                 | kube::Error::HyperError(_)
                 | kube::Error::ReadEvents(_) => true,

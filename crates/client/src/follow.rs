@@ -1,4 +1,4 @@
-//! The stream of events, which resumes where it broke off.
+//! The stream of events, which resumes from its last cursor after a disconnect.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use reqwest::Response;
 use serde::Serialize;
 use slipway_resources::time::backoff;
 
-use crate::sse::{Decoder, Frame};
+use crate::sse::{Decoder, SseMessage};
 use crate::{Error, Event, Server, server};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -59,31 +59,31 @@ impl Server {
         &self,
         filter: EventFilter,
     ) -> Result<impl Stream<Item = Result<(u64, Event), Error>> + Send + use<>, Error> {
-        let mut feed = Feed { server: self.clone(), filter, open: None, failures: 0 };
-        feed.open = Some(feed.connect().await?);
-        let batches = stream::unfold(feed, |mut feed| async move {
+        let mut events = EventStream { server: self.clone(), filter, open: None, failures: 0 };
+        events.open = Some(events.connect().await?);
+        let batches = stream::unfold(events, |mut events| async move {
             let mut batch = Vec::new();
-            match feed.read(&mut batch).await {
+            match events.read(&mut batch).await {
                 Ok(false) => return None,
                 Ok(true) => {}
                 Err(error) => batch.push(Err(error)),
             }
-            Some((stream::iter(batch), feed))
+            Some((stream::iter(batch), events))
         });
         Ok(batches.flatten())
     }
 }
 
-struct Feed {
+struct EventStream {
     server: Server,
-    /// Its cursor moves on with each event.
+    /// Its cursor advances with each event.
     filter: EventFilter,
     open: Option<(Response, Decoder)>,
     /// Reconnections since the stream last delivered anything.
     failures: u32,
 }
 
-impl Feed {
+impl EventStream {
     async fn connect(&self) -> Result<(Response, Decoder), Error> {
         let response = self.server.call(Method::GET, &["events"], &self.filter).await?;
         let content_type = response.headers().get(CONTENT_TYPE);
@@ -93,7 +93,7 @@ impl Feed {
         Ok((response, Decoder::default()))
     }
 
-    /// Reads one chunk, and says whether there is more. An error leaves the connection closed.
+    /// Reads one chunk, and returns whether there may be more. An error leaves the connection closed.
     async fn read(&mut self, batch: &mut Vec<Result<(u64, Event), Error>>) -> Result<bool, Error> {
         let (mut response, mut decoder) = match self.open.take() {
             Some(open) => open,
@@ -107,7 +107,7 @@ impl Feed {
         let Some(chunk) = chunk else { return Ok(self.filter.follow) };
         for frame in decoder.push(&chunk)? {
             match self.accept(frame) {
-                // The stream has outlived its token. The next connection has a new one.
+                // The token has expired. The next connection renews it.
                 Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. }) => return Ok(true),
                 accepted => batch.extend(accepted?.map(Ok)),
             }
@@ -116,11 +116,11 @@ impl Feed {
         Ok(true)
     }
 
-    fn accept(&mut self, frame: Frame) -> Result<Option<(u64, Event)>, Error> {
+    fn accept(&mut self, frame: SseMessage) -> Result<Option<(u64, Event)>, Error> {
         if frame.event.as_deref() == Some("error") {
-            return Err(server::refusal(StatusCode::BAD_GATEWAY, frame.data.as_bytes()));
+            return Err(server::problem_error(StatusCode::BAD_GATEWAY, frame.data.as_bytes()));
         }
-        // A frame without an id is a keep-alive, which shows that the connection is sound.
+        // A frame without an id is a keep-alive, so the connection is healthy.
         let Some(id) = frame.id else {
             self.failures = 0;
             return Ok(None);
@@ -175,10 +175,10 @@ mod tests {
         let filter = EventFilter { cursor: None, follow: true, ..EventFilter::default() };
         let server = Server::new(&url, Credentials::default()).unwrap();
         let events = server.events(filter).await.unwrap();
-        let seen =
+        let cursors =
             events.map(|item| item.map(|(cursor, _)| cursor).map_err(|it| it.is_transient()));
         assert_eq!(
-            seen.take(5).collect::<Vec<_>>().await,
+            cursors.take(5).collect::<Vec<_>>().await,
             [Ok(5), Ok(6), Err(true), Ok(7), Err(false)]
         );
     }

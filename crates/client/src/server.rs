@@ -14,10 +14,10 @@ use slipway_messages::stats::{Stats, StatsQuery};
 use crate::{Attempt, Credentials, Error, Event, Job, Page, Phase, Queue, Usage, UsageQuery};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Three of the keep-alives that the server sends on a quiet stream.
+/// Three intervals between the keep-alives that the server sends on an idle stream.
 const READ_TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_BODY_BYTES: usize = 256 << 20;
-const LARGEST_PAGE: &str = "1000";
+const MAX_PAGE_SIZE: &str = "1000";
 
 /// The Slipway server. It shows a caller the jobs that Kubernetes' RBAC lets them read.
 #[derive(Clone, Debug)]
@@ -127,12 +127,12 @@ impl Server {
 
     /// All of a job's events, oldest first.
     pub async fn job_events(&self, uid: &str) -> Result<Vec<Event>, Error> {
-        self.every_page(&["jobs", uid, "events"]).await
+        self.all_pages(&["jobs", uid, "events"]).await
     }
 
     /// All the ended runs of a job's replicas, in the order that they ended.
     pub async fn attempts(&self, uid: &str) -> Result<Vec<Attempt>, Error> {
-        let mut attempts: Vec<Attempt> = self.every_page(&["jobs", uid, "attempts"]).await?;
+        let mut attempts: Vec<Attempt> = self.all_pages(&["jobs", uid, "attempts"]).await?;
         attempts.sort_by_key(|attempt| attempt.finished_at);
         Ok(attempts)
     }
@@ -154,10 +154,11 @@ impl Server {
         Ok(self.json::<Page<Usage>>(&["usage"], query).await?.items)
     }
 
-    async fn every_page<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {
-        let (mut items, mut token) = (Vec::new(), None);
+    async fn all_pages<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        let mut token = None;
         loop {
-            let mut query = vec![("pageSize", LARGEST_PAGE)];
+            let mut query = vec![("pageSize", MAX_PAGE_SIZE)];
             query.extend(token.as_deref().map(|token| ("pageToken", token)));
             let page: Page<T> = self.json(path, &query).await?;
             items.extend(page.items);
@@ -181,7 +182,7 @@ impl Server {
         serde_json::from_slice(&body).map_err(|error| Error::Unreadable(error.into()))
     }
 
-    /// A successful answer from under `/api/v1`.
+    /// Sends a request to a path under `/api/v1`. Any status but success is an error.
     pub(crate) async fn call(
         &self,
         method: Method,
@@ -204,7 +205,7 @@ impl Server {
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::UNAUTHORIZED if token.is_none() => Err(Error::NoToken),
-            status => Err(refusal(status, &self.body(response).await?)),
+            status => Err(problem_error(status, &self.body(response).await?)),
         }
     }
 
@@ -233,8 +234,9 @@ fn unreachable(url: &Url, error: reqwest::Error) -> Error {
     Error::Unreachable { url: url.to_string(), source: cause.to_string().into() }
 }
 
-/// The error in a problem's body, whose own status wins: a stream's is always 200.
-pub(crate) fn refusal(status: StatusCode, body: &[u8]) -> Error {
+/// The error in an `application/problem+json` body. The status in the body takes precedence, because
+/// the HTTP status of a stream is always 200.
+pub(crate) fn problem_error(status: StatusCode, body: &[u8]) -> Error {
     match serde_json::from_slice::<Problem>(body) {
         Ok(problem) => Error::Refused {
             status: StatusCode::from_u16(problem.status).unwrap_or(status),

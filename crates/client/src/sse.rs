@@ -7,7 +7,7 @@ const MAX_FRAME_BYTES: usize = 2 * slipway_messages::MAX_MESSAGE_BYTES;
 
 /// The lines up to a blank one.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Frame {
+pub(crate) struct SseMessage {
     pub id: Option<String>,
     pub event: Option<String>,
     pub data: String,
@@ -16,12 +16,12 @@ pub(crate) struct Frame {
 #[derive(Default)]
 pub(crate) struct Decoder {
     line: Vec<u8>,
-    frame: Frame,
+    frame: SseMessage,
 }
 
 impl Decoder {
     /// The frames that `chunk` completes.
-    pub fn push(&mut self, chunk: &[u8]) -> Result<Vec<Frame>, Error> {
+    pub fn push(&mut self, chunk: &[u8]) -> Result<Vec<SseMessage>, Error> {
         let mut frames = Vec::new();
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             self.line.extend_from_slice(piece);
@@ -38,7 +38,7 @@ impl Decoder {
         Ok(frames)
     }
 
-    fn read(&mut self, line: &str) -> Option<Frame> {
+    fn read(&mut self, line: &str) -> Option<SseMessage> {
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         let value = value.strip_prefix(' ').unwrap_or(value);
         match field {
@@ -60,8 +60,8 @@ mod tests {
     fn where_chunks_end_changes_nothing() {
         let text = ": ping\n\nid: 7\r\nevent:x\ndata: é\ndata:  b\n\ndata: unfinished\n";
         let event =
-            Frame { id: Some("7".into()), event: Some("x".into()), data: "é\n b\n".into() };
-        let expected = [Frame::default(), event];
+            SseMessage { id: Some("7".into()), event: Some("x".into()), data: "é\n b\n".into() };
+        let expected = [SseMessage::default(), event];
         for size in 1..=text.len() {
             let mut decoder = Decoder::default();
             let chunks = text.as_bytes().chunks(size);

@@ -14,7 +14,7 @@ use crate::training::{JobSpec, TrainingJob};
 
 /// Waits until a job has succeeded or failed, and returns it as it then is.
 ///
-/// It rides out an API server that is away. It has no deadline, and is safe to cancel.
+/// It retries while the API server is unavailable. It has no deadline, and is safe to cancel.
 pub async fn wait<S>(
     api: &Api<TrainingJob<S>>,
     job: &TrainingJob<S>,
@@ -55,14 +55,14 @@ where
                 Ok(Event::Init) => listed = false,
                 Ok(Event::InitDone) if listed => {}
                 Ok(Event::InitDone) => return None,
-                Ok(Event::InitApply(now) | Event::Apply(now) | Event::Delete(now))
-                    if uid.is_some() && now.uid() != uid =>
+                Ok(Event::InitApply(current) | Event::Apply(current) | Event::Delete(current))
+                    if uid.is_some() && current.uid() != uid =>
                 {
                     return None;
                 }
-                Ok(Event::InitApply(now) | Event::Apply(now)) => {
+                Ok(Event::InitApply(current) | Event::Apply(current)) => {
                     listed = true;
-                    break Ok(now);
+                    break Ok(current);
                 }
                 Ok(Event::Delete(last)) => return Some((Ok(last), None)),
                 Err(error) => match cause(error) {
@@ -75,7 +75,7 @@ where
     })
 }
 
-/// Leaves out what the watcher mends at once by listing again.
+/// `None` for an error that the watcher recovers from at once by listing again.
 fn cause(error: watcher::Error) -> Option<kube::Error> {
     let cause = match error {
         watcher::Error::InitialListFailed(cause)

@@ -1,4 +1,4 @@
-//! Keeps a report within what the bus, history and events take, whatever its object holds.
+//! Truncates a report to the sizes that NATS, history and events accept.
 
 use std::collections::BTreeMap;
 
@@ -9,20 +9,22 @@ use slipway_resources::text::head;
 
 use crate::internal::Report;
 
-/// The label of a job whose record was cut. Its value names what was: `labels.resources`, say.
+/// The label of a job whose record was truncated. Its value lists the truncated parts, such as
+/// `labels.resources`.
 pub const TRUNCATED: &str = "slipway.dev/truncated";
 
-/// Each of labels, resources and details, as JSON.
+/// The limit for each of labels, resources and details, as JSON.
 pub const MAP_BYTES: usize = 16 * 1024;
 const CLAIM_BYTES: usize = 96 * 1024;
 const TRANSITIONS_BYTES: usize = 48 * 1024;
-/// More attempts than this take several reports.
+/// Attempts past this size are spread over several reports.
 pub const ATTEMPTS_BYTES: usize = 256 * 1024;
 const NAME_BYTES: usize = 253;
 pub const MESSAGE_BYTES: usize = 4096;
 
 impl Report {
-    /// The same report, if Slipway wrote its record and the object has no more than 16 KiB of labels.
+    /// Truncates each part to its limit. Nothing changes if Slipway wrote the record and the object has
+    /// at most 16 KiB of labels.
     #[must_use]
     pub fn bounded(mut self) -> Self {
         let mut texts = vec![(&mut self.reason, NAME_BYTES), (&mut self.message, MESSAGE_BYTES)];
@@ -35,38 +37,40 @@ impl Report {
             texts.extend(names.map(|name| (name, NAME_BYTES)));
             texts.extend([(reason, MESSAGE_BYTES), (message, MESSAGE_BYTES)]);
         }
-        let is_cut = texts.into_iter().fold(false, |any, (text, room)| cut(text, room) | any);
+        let is_truncated = texts
+            .into_iter()
+            .fold(false, |any, (text, max_bytes)| truncate_text(text, max_bytes) | any);
         let parts = [
-            ("text", is_cut),
-            ("labels", fit_map(&mut self.labels, MAP_BYTES)),
-            ("resources", fit_map(&mut self.resources, MAP_BYTES)),
-            ("details", fit_map(&mut self.details, MAP_BYTES)),
-            ("claim", self.claim.as_mut().is_some_and(fit_claim)),
-            ("transitions", fit_log(&mut self.transitions, TRANSITIONS_BYTES)),
-            ("attempts", fit_log(&mut self.attempts, ATTEMPTS_BYTES)),
+            ("text", is_truncated),
+            ("labels", truncate_map(&mut self.labels, MAP_BYTES)),
+            ("resources", truncate_map(&mut self.resources, MAP_BYTES)),
+            ("details", truncate_map(&mut self.details, MAP_BYTES)),
+            ("claim", self.claim.as_mut().is_some_and(truncate_claim)),
+            ("transitions", truncate_log(&mut self.transitions, TRANSITIONS_BYTES)),
+            ("attempts", truncate_log(&mut self.attempts, ATTEMPTS_BYTES)),
         ];
-        for (part, _) in parts.into_iter().filter(|(_, is_cut)| *is_cut) {
-            mark(&mut self.labels, part);
+        for (part, _) in parts.into_iter().filter(|(_, is_truncated)| *is_truncated) {
+            mark_truncated(&mut self.labels, part);
         }
         self
     }
 }
 
-/// What a value adds to a JSON list.
+/// The bytes that a value adds to a JSON list, with its comma.
 pub fn json_size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len() + 1)
 }
 
 /// Adds a part to those that the label [`TRUNCATED`] names.
-pub fn mark(labels: &mut BTreeMap<String, String>, part: &str) {
+pub fn mark_truncated(labels: &mut BTreeMap<String, String>, part: &str) {
     let parts = labels.entry(TRUNCATED.to_owned()).or_default();
     if !parts.split('.').any(|named| named == part) {
         *parts = format!("{parts}.{part}").trim_start_matches('.').to_owned();
     }
 }
 
-/// Says whether the text was too long.
-pub fn cut(text: &mut String, max_bytes: usize) -> bool {
+/// Returns whether the text was too long.
+pub fn truncate_text(text: &mut String, max_bytes: usize) -> bool {
     let is_long = text.len() > max_bytes;
     if is_long {
         *text = head(text, max_bytes);
@@ -74,61 +78,64 @@ pub fn cut(text: &mut String, max_bytes: usize) -> bool {
     is_long
 }
 
-/// Keeps the shortest entries, which are the ones that people select by. Says whether any went.
-pub fn fit_map<V: Serialize>(map: &mut BTreeMap<String, V>, mut room: usize) -> bool {
-    if json_size(map) <= room {
+/// Keeps the shortest entries, which are the ones that people select by. Returns whether any was dropped.
+pub fn truncate_map<V: Serialize>(map: &mut BTreeMap<String, V>, mut max_bytes: usize) -> bool {
+    if json_size(map) <= max_bytes {
         return false;
     }
     let count = map.len();
     let entries = std::mem::take(map).into_iter().map(|entry| (json_size(&entry), entry));
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|(size, _)| *size);
-    // Room for the mark, so that a report is cut only once.
-    room = room.saturating_sub(128);
+    // Leaves space for the `TRUNCATED` label, so that truncating again changes nothing.
+    max_bytes = max_bytes.saturating_sub(128);
     for (size, (key, value)) in entries {
-        let Some(left) = room.checked_sub(size) else { break };
-        room = left;
+        let Some(left) = max_bytes.checked_sub(size) else { break };
+        max_bytes = left;
         map.insert(key, value);
     }
     map.len() < count
 }
 
-/// Keeps the first entry and the latest. Says whether any went.
-fn fit_log<T: Serialize>(log: &mut Vec<T>, room: usize) -> bool {
+/// Keeps the first entry and the latest. Returns whether any was dropped.
+fn truncate_log<T: Serialize>(log: &mut Vec<T>, max_bytes: usize) -> bool {
     let Some((first, later)) = log.split_first() else { return false };
     let mut used = json_size(first);
     let kept = later.iter().rev().take_while(|entry| {
         used += json_size(entry);
-        used <= room
+        used <= max_bytes
     });
     let end = log.len() - kept.count();
     log.drain(1..end).count() > 0
 }
 
-/// The numbers stay, since they are what holds quota. No valid job's claim is this large.
-fn fit_claim(claim: &mut Claim) -> bool {
+/// Keeps the numbers of the request and the grants, by which admission tracks quota. No valid job's
+/// claim is large enough to be truncated.
+fn truncate_claim(claim: &mut Claim) -> bool {
     if json_size(claim) <= CLAIM_BYTES {
         return false;
     }
-    let mut shapes = Vec::new();
+    let mut pod_sets = Vec::new();
     if let Some(request) = &mut claim.request {
-        cut(&mut request.queue, NAME_BYTES);
-        (request.node_selector, request.answer) = (Vec::new(), None);
-        shapes.push(&mut request.pods.0);
+        truncate_text(&mut request.queue, NAME_BYTES);
+        request.node_selector.clear();
+        request.answer = None;
+        pod_sets.push(&mut request.pods.0);
     }
     for grant in claim.grant.iter_mut().chain(claim.returned.iter_mut().map(|it| &mut it.grant)) {
         grant.queue = grant.queue.as_deref().map(|queue| head(queue, NAME_BYTES));
         if let Some(flavor) = &mut grant.flavor {
-            cut(&mut flavor.name, NAME_BYTES);
-            (flavor.node_labels, flavor.tolerations) = Default::default();
+            truncate_text(&mut flavor.name, NAME_BYTES);
+            flavor.node_labels.clear();
+            flavor.tolerations.clear();
         }
-        shapes.push(&mut grant.pods.0);
+        pod_sets.push(&mut grant.pods.0);
     }
-    for roles in shapes {
+    for roles in pod_sets {
         for pods in roles.values_mut() {
-            fit_map(&mut pods.each, 768);
+            truncate_map(&mut pods.each, 768);
         }
-        fit_map(roles, CLAIM_BYTES / 3);
+        truncate_map(roles, CLAIM_BYTES / 3);
     }
     true
 }

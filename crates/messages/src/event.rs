@@ -79,13 +79,14 @@ impl Event {
     }
 }
 
-/// The id of a transition's event. The time tells apart the steps of a log that was rebuilt.
+/// The id of a transition's event. It includes the time, because numbers repeat after a status has
+/// been erased and rebuilt.
 pub fn transition_id(uid: &str, transition: &Transition) -> String {
     let Transition { number, event, time, .. } = transition;
     format!("{uid}-{number}-{event}-{}", time.as_millisecond())
 }
 
-/// The id of the event that ends an object's life.
+/// The id of the event for an object's deletion.
 pub fn deletion_id(uid: &str) -> String {
     format!("{uid}-{}", EventName::Deleted)
 }

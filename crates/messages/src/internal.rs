@@ -18,7 +18,8 @@ use crate::{Message, token};
 pub struct Identity {
     pub cluster: String,
     pub namespace: String,
-    /// History belongs to this, not to the name. Empty if the namespace was already gone.
+    /// Access to history goes by this UID, not by the namespace's name.
+    /// Empty if the namespace was already gone.
     pub namespace_uid: String,
     pub name: String,
     pub uid: String,
@@ -31,7 +32,7 @@ pub struct Identity {
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub object: Identity,
-    /// The object's `resourceVersion`. The report with the highest one is the truth.
+    /// The object's `resourceVersion`. The report with the highest one is current.
     pub version: u64,
     pub phase: Phase,
     pub reason: String,
@@ -54,7 +55,7 @@ pub struct Report {
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-    /// Set once the object is gone, whatever the version. No transition stands for that.
+    /// Set once the object is gone, and counts whatever the version. Deletion has no transition.
     pub deleted_at: Option<Timestamp>,
     /// The latest transitions, oldest first.
     pub transitions: Vec<Transition>,
@@ -115,23 +116,23 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Past this, a body is not one that Slipway made.
+    /// Slipway never compresses a longer text, so a body that decompresses to more is refused.
     const MAX_TEXT_BYTES: usize = 4 * 1024 * 1024;
 
     pub fn new(cluster: &str, uid: &str, generation: i64, json: &str) -> Self {
-        let room = crate::MAX_MESSAGE_BYTES - 4096;
+        let max_bytes = crate::MAX_MESSAGE_BYTES - 4096;
         let mut text = &json[..json.floor_char_boundary(Self::MAX_TEXT_BYTES)];
-        let mut body = crate::packing::pack(text);
-        while body.len() > room {
+        let mut body = crate::compression::compress(text);
+        while body.len() > max_bytes {
             text = &text[..text.floor_char_boundary(text.len() / 4 * 3)];
-            body = crate::packing::pack(text);
+            body = crate::compression::compress(text);
         }
         let cut = text.len() < json.len();
         Self { cluster: cluster.to_owned(), uid: uid.to_owned(), generation, body, cut }
     }
 
     pub fn text(&self) -> std::io::Result<String> {
-        crate::packing::unpack(&self.body, Self::MAX_TEXT_BYTES)
+        crate::compression::decompress(&self.body, Self::MAX_TEXT_BYTES)
     }
 }
 
@@ -148,7 +149,7 @@ impl Message for Manifest {
 pub struct LogTail {
     pub cluster: String,
     pub uid: String,
-    /// The replica leads its job, so its tails have room of their own in history.
+    /// The replica is its job's leader, whose logs have a separate size limit in history.
     pub leader: bool,
     /// Its text is compressed.
     log: Log,
@@ -156,16 +157,16 @@ pub struct LogTail {
 
 impl LogTail {
     pub fn new(cluster: &str, uid: &str, leader: bool, log: Log) -> Self {
-        let log = Log { text: crate::packing::pack(&log.text), ..log };
+        let log = Log { text: crate::compression::compress(&log.text), ..log };
         Self { cluster: cluster.to_owned(), uid: uid.to_owned(), leader, log }
     }
 
     pub fn log(&self) -> std::io::Result<Log> {
-        let text = crate::packing::unpack(&self.log.text, Log::MAX_BYTES)?;
+        let text = crate::compression::decompress(&self.log.text, Log::MAX_BYTES)?;
         Ok(Log { text, ..self.log.clone() })
     }
 
-    /// Names it within its job.
+    /// Identifies the log within its job.
     pub fn key(&self) -> String {
         let Log { role, index, attempt, container, .. } = &self.log;
         format!("{role}/{index}/{attempt}/{container}")
@@ -181,7 +182,7 @@ impl Message for LogTail {
     }
 }
 
-/// The objects of one kind that exist, so that history learns of deletions that nobody saw.
+/// The objects of one kind that exist, so that history learns of deletions that no watch saw.
 ///
 /// An object is gone if it is of this cluster, kind and scope, its UID lies in the range, its last
 /// report is no newer than `version`, and it is not listed.
@@ -191,7 +192,7 @@ pub struct RollCall {
     pub cluster: String,
     pub api_version: String,
     pub kind: String,
-    /// `None` in an earlier release's, which may have covered any namespaces and so proves nothing.
+    /// `None` from an earlier release. Its list may have covered any namespaces, so it is ignored.
     #[serde(default)]
     pub scope: Option<Scope>,
     /// The `resourceVersion` of the list.
@@ -201,12 +202,13 @@ pub struct RollCall {
     pub after: Option<String>,
     /// The range ends with this UID. `None` leaves it open.
     pub through: Option<String>,
-    /// Under a new name, so that the first release parks a roll call whose scope it would ignore.
+    /// Not serialized as `uids`, so that the first release, which would ignore `scope`, cannot parse
+    /// the message and parks it.
     #[serde(rename = "present", alias = "uids")]
     pub uids: Vec<String>,
 }
 
-/// Where a roll call has looked.
+/// The namespaces that a roll call lists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
@@ -232,7 +234,7 @@ pub struct Stored {
     pub manifest_generation: Option<i64>,
     /// History knows that the object is gone.
     pub deleted: bool,
-    /// The keys of the log tails that it has just taken.
+    /// The keys of the log tails that history has just stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<String>,
 }
@@ -278,8 +280,8 @@ mod tests {
             // A flushed block can be repeated: this is 300 MiB of text.
             let body = BASE64_STANDARD.encode(deflater.get_ref().repeat(300));
             assert!(body.len() < crate::MAX_MESSAGE_BYTES);
-            let bomb = Manifest { body, ..Manifest::new("c", "u", 1, "") };
-            assert!(bomb.text().unwrap_err().to_string().contains("more than 4194304 bytes"));
+            let oversized = Manifest { body, ..Manifest::new("c", "u", 1, "") };
+            assert!(oversized.text().unwrap_err().to_string().contains("more than 4194304 bytes"));
 
             let deep = format!("{{\"later\": {}", "[".repeat(crate::MAX_MESSAGE_BYTES));
             assert!(serde_json::from_str::<Report>(&deep).is_err());

@@ -1,12 +1,13 @@
-//! What Slipway's services say to each other over NATS, and to the world as events and over REST.
+//! The messages between Slipway's services over NATS, the public events, and the bodies of the REST API.
+//!
 //! Nothing here does I/O.
 
 pub mod bounds;
 pub mod cause;
+mod compression;
 pub mod event;
 pub mod internal;
 pub mod output;
-mod packing;
 pub mod queues;
 pub mod rest;
 pub mod run_time;

@@ -1,7 +1,8 @@
-//! What programs printed, which only those who may read `pods/log` get to see.
+//! Withholds containers' output from callers who may not read `pods/log`.
 //!
-//! Statuses and events are written without it. It is in the `message` of history's attempts, and in
-//! the messages that earlier releases wrote, from which it is taken out for other readers.
+//! Statuses and events are written without output. It is in the `message` of history's attempts, and
+//! inside messages that earlier releases wrote. Nothing marks it there, so [`split`] finds it by the
+//! wording that precedes it.
 
 use std::borrow::Cow;
 
@@ -11,12 +12,12 @@ use crate::cause::lost_peer;
 use crate::event::Event;
 use crate::rest::Job;
 
-/// All that is said of output which shows that its rank only followed another.
+/// Replaces output which shows that the rank failed only because a peer had.
 pub(crate) const LOST_A_PEER: &str = "It had lost a peer.";
 /// Between the cause of a build's failure and the end of its log.
 pub const BUILD_LOG: &str = ". Its log ends:\n";
 
-/// Whether Kubernetes, and not the program, wrote the message of an attempt that ended so.
+/// Whether Kubernetes, and not the program, wrote the message of an attempt with this outcome and reason.
 pub fn is_from_kubernetes(outcome: Outcome, reason: &str) -> bool {
     match reason {
         "Evicted" | "DeadlineExceeded" | "Unhealthy" => outcome == Outcome::Failed,
@@ -27,13 +28,13 @@ pub fn is_from_kubernetes(outcome: Outcome, reason: &str) -> bool {
     }
 }
 
-/// A message up to where it quotes a program, and what it quotes.
+/// Splits a message into Slipway's own words and the output that follows them.
 pub fn split(message: &str) -> (Cow<'_, str>, &str) {
     let of_build = message.find(BUILD_LOG).map(|at| (at, at + BUILD_LOG.len()));
     let of_container = message
         .find(", which exited with code ")
         .and_then(|start| message[start..].find("). ").map(|at| (start + at + 1, start + at + 3)));
-    let of_replica = message.find(": ").filter(|&at| tells_of_exit(&message[..at]));
+    let of_replica = message.find(": ").filter(|&at| describes_exit(&message[..at]));
     let of_replica = of_replica.map(|at| (at, at + 2));
     let of_application = end_of_serves_status(message).map(|at| (at, at + 2));
     match [of_build, of_container, of_replica, of_application].into_iter().flatten().min() {
@@ -51,9 +52,9 @@ fn end_of_serves_status(message: &str) -> Option<usize> {
     (has_failed || message[end..].contains('\n')).then_some(end)
 }
 
-/// Such as `Pod a-0 on node n exited with code 1 (Error)`.
-fn tells_of_exit(opening: &str) -> bool {
-    let sentence = opening.rsplit(". ").next().unwrap_or_default();
+/// Whether the text ends like `Pod a-0 on node n exited with code 1 (Error)`.
+fn describes_exit(prefix: &str) -> bool {
+    let sentence = prefix.rsplit(". ").next().unwrap_or_default();
     let with_reason = sentence.strip_suffix(')').and_then(|it| it.rsplit_once(" ("));
     let (what, reason) = with_reason.unwrap_or((sentence, ""));
     let what = what.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').trim_end();
@@ -62,8 +63,8 @@ fn tells_of_exit(opening: &str) -> bool {
         && !is_from_kubernetes(Outcome::Failed, reason)
 }
 
-/// Something that may hold a program's output.
-pub trait Quoting: Sized {
+/// A value that may hold a container's output.
+pub trait MayHoldOutput: Sized {
     fn withhold_output(&mut self);
 
     #[must_use]
@@ -73,15 +74,15 @@ pub trait Quoting: Sized {
     }
 }
 
-impl Quoting for String {
+impl MayHoldOutput for String {
     fn withhold_output(&mut self) {
-        if let (Cow::Owned(opening), _) = split(self) {
-            *self = opening;
+        if let (Cow::Owned(prefix), _) = split(self) {
+            *self = prefix;
         }
     }
 }
 
-impl Quoting for Attempt {
+impl MayHoldOutput for Attempt {
     fn withhold_output(&mut self) {
         if !is_from_kubernetes(self.outcome, &self.reason) {
             self.message = if lost_peer(self) { LOST_A_PEER } else { "" }.to_owned();
@@ -89,17 +90,17 @@ impl Quoting for Attempt {
     }
 }
 
-impl Quoting for Job {
+impl MayHoldOutput for Job {
     fn withhold_output(&mut self) {
         self.message.withhold_output();
         if let Some(cause) = &mut self.cause {
             cause.summary.withhold_output();
-            cause.attempt.iter_mut().for_each(Quoting::withhold_output);
+            cause.attempt.iter_mut().for_each(MayHoldOutput::withhold_output);
         }
     }
 }
 
-impl Quoting for Event {
+impl MayHoldOutput for Event {
     fn withhold_output(&mut self) {
         self.data.message.withhold_output();
     }
@@ -110,12 +111,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cause::first_to_fall;
+    use crate::cause::first_failure;
 
     #[test]
     fn a_quotation_is_cut_whatever_it_holds() {
         let limit = "The job has reached its backoff limit of 2 retries.";
-        for (opening, joint) in [
+        for (prefix, separator) in [
             ("Pod a.b-0 on node n.x exited with code 3 (Error)".to_owned(), ": "),
             (format!("{limit} Pod a-0 exited with code -1"), ": "),
             (format!("{limit} Init container i of pod a-0 failed (OOMKilled)"), ": "),
@@ -126,7 +127,7 @@ mod tests {
         ] {
             for quoted in ["key", "a: b. Its log ends:\nc, which exited with code 1 (x). d"] {
                 let (message, public) =
-                    (format!("{opening}{joint}{quoted}"), format!("{opening}."));
+                    (format!("{prefix}{separator}{quoted}"), format!("{prefix}."));
                 assert_eq!(split(&message), (Cow::from(&public), quoted));
                 assert_eq!(public.clone().without_output(), public);
             }
@@ -155,7 +156,7 @@ mod tests {
             serde_json::from_value::<Attempt>(attempt).unwrap().without_output().without_output()
         };
         let (peer, root) = (attempt(0, "key: Connection reset by peer"), attempt(1, "key: NaN"));
-        assert_eq!(first_to_fall(&[&peer, &root], None), Some(&root));
+        assert_eq!(first_failure(&[&peer, &root], None), Some(&root));
         assert!(!json!([peer, root]).to_string().contains("key"));
     }
 }

@@ -1,4 +1,4 @@
-//! What the world is told of queues: budget and usage events, and the bodies of their routes.
+//! The public budget and usage events, and the REST bodies for queues and usage.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ use crate::token;
 pub const BUDGET_SUBJECTS: &str = "slipway.queues.v1.>";
 pub const USAGE_SUBJECTS: &str = "slipway.usage.v1.>";
 
-/// A CloudEvent that is no step in a job's life.
+/// A CloudEvent about usage or a budget. A job's transitions are [`crate::event::Event`]s.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bulletin<T> {
+pub struct CloudEvent<T> {
     pub specversion: String,
     pub id: String,
     pub source: String,
@@ -25,12 +25,12 @@ pub struct Bulletin<T> {
     pub time: Timestamp,
     pub datacontenttype: String,
     pub data: T,
-    /// Where it is published.
+    /// The NATS subject that it is published to.
     #[serde(skip)]
     pub nats_subject: String,
 }
 
-impl<T> Bulletin<T> {
+impl<T> CloudEvent<T> {
     fn new(cluster: &str, type_: &str, time: Timestamp, data: T) -> Self {
         Self {
             specversion: "1.0".to_owned(),
@@ -49,7 +49,7 @@ impl<T> Bulletin<T> {
 /// Resources that a job held over a span of time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Held {
+pub struct UsageSpan {
     #[serde(flatten)]
     pub job: Identity,
     /// The number of the job's grant.
@@ -62,17 +62,17 @@ pub struct Held {
     pub end: Timestamp,
 }
 
-impl Held {
+impl UsageSpan {
     /// One event for each day, in UTC, that the span touches.
-    pub fn events(&self) -> Vec<Bulletin<Self>> {
+    pub fn events(&self) -> Vec<CloudEvent<Self>> {
         let (mut events, mut start, job) = (Vec::new(), self.start, &self.job);
         while start < self.end {
             let end = Period::Day.around(start).1.min(self.end);
-            events.push(Bulletin {
+            events.push(CloudEvent {
                 id: format!("{}-{}-usage-{}", job.uid, self.grant, start.as_millisecond()),
                 subject: format!("{}/{}/{}", job.namespace, job.kind, job.name),
                 nats_subject: format!("slipway.usage.v1.{}", token(&job.namespace)),
-                ..Bulletin::new(&job.cluster, "usage", end, Self { start, end, ..self.clone() })
+                ..CloudEvent::new(&job.cluster, "usage", end, Self { start, end, ..self.clone() })
             });
             start = end;
         }
@@ -92,16 +92,16 @@ pub struct BudgetAlert {
 
 impl BudgetAlert {
     /// Its id is the same throughout a period, until the budget's size changes.
-    pub fn event(self, cluster: &str, time: Timestamp) -> Bulletin<Self> {
+    pub fn event(self, cluster: &str, time: Timestamp) -> CloudEvent<Self> {
         let name = if self.percent < 100 { "budget-warning" } else { "budget-spent" };
         let BudgetStatus { resource, flavor, period, hours, renews_at, .. } = &self.budget;
         let flavor = flavor.as_deref().unwrap_or_default();
         let budget = token(&format!("{resource}-{flavor}-{period}-{hours}"));
-        Bulletin {
+        CloudEvent {
             id: format!("{}-{name}-{budget}-{}", self.queue, renews_at.as_second()),
             subject: self.queue.clone(),
             nats_subject: format!("slipway.queues.v1.{}.{name}", token(&self.queue)),
-            ..Bulletin::new(cluster, &format!("queue.{name}"), time, self)
+            ..CloudEvent::new(cluster, &format!("queue.{name}"), time, self)
         }
     }
 }
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn usage_is_cut_at_each_midnight() {
         let time = |text: &str| format!("2026-01-{text}:00:00Z").parse::<Timestamp>().unwrap();
-        let held = Held {
+        let span = UsageSpan {
             job: Identity::default(),
             grant: 1,
             queue: None,
@@ -212,7 +212,7 @@ mod tests {
             start: time("01T22"),
             end: time("03T01"),
         };
-        let spans = Vec::from_iter(held.events().iter().map(|it| (it.data.start, it.data.end)));
+        let spans = Vec::from_iter(span.events().iter().map(|it| (it.data.start, it.data.end)));
         let cuts = ["01T22", "02T00", "03T00", "03T01"].map(time);
         assert_eq!(spans, [(cuts[0], cuts[1]), (cuts[1], cuts[2]), (cuts[2], cuts[3])]);
     }

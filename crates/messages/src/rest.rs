@@ -1,4 +1,4 @@
-//! The bodies of the REST API. Attempts and events go out as they are.
+//! The bodies of the REST API. Attempts and events are served in their own types.
 
 use std::collections::BTreeMap;
 
@@ -86,7 +86,7 @@ impl Log {
     pub const MAX_LINES: usize = 1000;
     pub const MAX_BYTES: usize = 32 * 1024;
 
-    /// Takes the end of `output` for its text, from the start of a line if one fits.
+    /// Sets the text to the end of `output`, from the start of a line if one fits.
     #[must_use]
     pub fn ending_with(self, output: &str) -> Self {
         let fits = output.ceil_char_boundary(output.len().saturating_sub(Self::MAX_BYTES));
@@ -96,7 +96,7 @@ impl Log {
         Self { text: output[start..].to_owned(), cut: self.cut || start > 0, ..self }
     }
 
-    /// Whether it is of a role such as `worker`, or of a replica such as `worker-1`.
+    /// Whether the log belongs to a role such as `worker`, or to a replica such as `worker-1`.
     pub fn is_of(&self, replica: &str) -> bool {
         [&self.role, &replica_name(&self.role, self.index)]
             .iter()

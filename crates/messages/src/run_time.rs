@@ -1,4 +1,4 @@
-//! The time that a job's work has run: that which it spent in a running phase.
+//! A job's run time, which is the time that it has spent in a running phase.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,9 +7,9 @@ use slipway_resources::lifecycle::{Phase, Transition};
 /// A stopwatch that a job's transitions start and stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunTime {
-    /// The spans that have ended.
+    /// The total of the running periods that have ended.
     pub seconds: f64,
-    /// When the present span began.
+    /// When the current running period began.
     pub since: Option<Timestamp>,
 }
 
@@ -26,8 +26,8 @@ impl RunTime {
     }
 
     pub fn seconds_at(self, now: Timestamp) -> f64 {
-        let present = self.since.map_or(0.0, |since| now.duration_since(since).as_secs_f64());
-        self.seconds + present.max(0.0)
+        let current = self.since.map_or(0.0, |since| now.duration_since(since).as_secs_f64());
+        self.seconds + current.max(0.0)
     }
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::event::Event;
-use slipway_messages::output::Quoting;
+use slipway_messages::output::MayHoldOutput;
 use slipway_reconcile::{RawObject, journal};
 use slipway_resources::notification::{
     self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,

@@ -42,7 +42,7 @@ pub fn append_attempts(log: &mut Vec<Attempt>, attempts: &[Attempt], message: &s
     log.extend_from_slice(attempts);
     let failures = Vec::from_iter(log.iter().filter(|it| it.outcome == Outcome::Failed));
     let named = cause::named_failure(message, &failures);
-    let kept = [failures.first().copied(), named, cause::culprit(message, &failures)];
+    let kept = [failures.first().copied(), named, cause::root_failure(message, &failures)];
     let kept = Vec::from_iter((0..log.len()).filter(|&at| kept.contains(&Some(&log[at]))));
     trim(log, &kept);
 }

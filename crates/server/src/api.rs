@@ -1,4 +1,4 @@
-//! The table of routes, and what wraps them all.
+//! The routes, their middleware and the OpenAPI document.
 
 use std::{
     sync::Arc,
@@ -29,13 +29,13 @@ use crate::{
     viewer,
 };
 
-/// Until the reply begins: a stream may then last as long as it likes.
+/// Limits the time until the response headers. A streamed body has no limit.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_QUERY_BYTES: usize = 8192;
-/// As in Kubernetes.
+/// The same as the API server's limit.
 const MAX_BODY_BYTES: usize = 3 << 20;
 
-type Timings = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
+type LatencyHistograms = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -90,10 +90,10 @@ pub fn event_schema() -> serde_json::Value {
 }
 
 pub fn router(server: Arc<Server>) -> Router {
-    let timings: Timings =
+    let latencies: LatencyHistograms =
         Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 9)));
-    server.context.register_metric("http_request_seconds", "Time to reply", timings.clone());
-    // As text, it takes a tenth of the memory.
+    server.context.register_metric("http_request_seconds", "Time to reply", latencies.clone());
+    // Kept serialized, which takes a tenth of the memory of a `Value`.
     let document = serde_json::value::to_raw_value(&document()).ok().map(Arc::<RawValue>::from);
     routes()
         .0
@@ -105,11 +105,15 @@ pub fn router(server: Arc<Server>) -> Router {
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(axum::middleware::from_fn(crate::dashboard::refuse_writes_from_other_sites))
-        .layer(from_fn_with_state(timings, bound_and_time))
+        .layer(from_fn_with_state(latencies, limit_and_measure))
         .with_state(server)
 }
 
-async fn bound_and_time(State(timings): State<Timings>, request: Request, next: Next) -> Response {
+async fn limit_and_measure(
+    State(latencies): State<LatencyHistograms>,
+    request: Request,
+    next: Next,
+) -> Response {
     let route =
         request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str).to_owned();
     let started = Instant::now();
@@ -124,7 +128,7 @@ async fn bound_and_time(State(timings): State<Timings>, request: Request, next: 
         })
     };
     let labels = [("route", route), ("status", response.status().as_str().to_owned())];
-    timings.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
+    latencies.get_or_create(&labels).observe(started.elapsed().as_secs_f64());
     response
 }
 

@@ -1,4 +1,4 @@
-//! The routes that change jobs. Kubernetes judges each by the caller's own token.
+//! The routes that change jobs. Each calls Kubernetes with the caller's own token.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,15 +16,15 @@ use utoipa::IntoParams;
 use crate::{
     Server,
     access::Caller,
-    cluster::{Answer, AsCaller},
-    jobs::Readable,
+    caller_client::{CallerClient, KubeResponse},
+    jobs::ReadableJob,
     problem::{Failure, Query, Result},
 };
 
-/// So that a caller can go straight on to the new job's own routes.
+/// How long a create waits for history to have the job, so that the caller can use its routes at once.
 const HISTORY_LAG: Duration = Duration::from_secs(5);
-/// Leaves room for the random ending, and for that of a pod's name.
-const LONGEST_STEM: usize = 36;
+/// Leaves room for the random suffix, and for the suffix of a pod's name.
+const MAX_NAME_PREFIX: usize = 36;
 
 type Created = (StatusCode, Json<Submitted>);
 
@@ -66,12 +66,12 @@ pub struct RerunQuery {
 }
 
 /// Creates a job from the manifest of another, which may be gone.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(Readable, RerunQuery),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(ReadableJob, RerunQuery),
     responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
 pub async fn rerun_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
     Query(query): Query<RerunQuery>,
 ) -> Result<Created> {
     let Job { uid, namespace, name, .. } = &record.job;
@@ -79,7 +79,7 @@ pub async fn rerun_job(
     let past = stored.and_then(|stored| serde_json::from_str(&stored.body).ok());
     let mut past: Value =
         past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
-    // A change of labels stores no new manifest. If the row lacks some, the manifest has them all.
+    // A change of labels stores no new manifest. So the row's labels are newer, unless truncated.
     if !record.job.labels.contains_key(slipway_messages::bounds::TRUNCATED) {
         past["metadata"]["labels"] = serde_json::json!(record.job.labels);
     }
@@ -88,9 +88,10 @@ pub async fn rerun_job(
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
     match create(&server, &caller, namespace, &manifest, false).await {
         Err(failure) if failure.status() == StatusCode::CONFLICT && chosen.is_none() => {
-            let stem = name[..name.floor_char_boundary(LONGEST_STEM)].trim_end_matches(['-', '.']);
+            let prefix =
+                name[..name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches(['-', '.']);
             manifest["metadata"]["name"] = Value::Null;
-            manifest["metadata"]["generateName"] = format!("{stem}-").into();
+            manifest["metadata"]["generateName"] = format!("{prefix}-").into();
             create(&server, &caller, namespace, &manifest, false).await
         }
         outcome => outcome,
@@ -109,8 +110,8 @@ async fn create(
         .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
     let dry = if dry_run { "&dryRun=All" } else { "" };
     let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
-    let client = as_caller(server, caller)?;
-    let Answer { object, warnings } =
+    let client = caller_client(server, caller)?;
+    let KubeResponse { object, warnings } =
         client.send(Method::POST, &kind.resource(), namespace, &query, manifest).await?;
     let submitted = Submitted {
         uid: text(&object["metadata"]["uid"]),
@@ -130,53 +131,58 @@ async fn create(
 }
 
 /// Deletes a job's pods, and makes no more until it is resumed.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/suspend", tag = "jobs", params(Readable),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/suspend", tag = "jobs", params(ReadableJob),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
 pub async fn suspend_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
 ) -> Result<StatusCode> {
-    set_suspended(&as_caller(&server, &caller)?, &record.job, true).await
+    set_suspended(&caller_client(&server, &caller)?, &record.job, true).await
 }
 
 /// Starts a suspended job again.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/resume", tag = "jobs", params(Readable),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/resume", tag = "jobs", params(ReadableJob),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
 pub async fn resume_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
 ) -> Result<StatusCode> {
-    set_suspended(&as_caller(&server, &caller)?, &record.job, false).await
+    set_suspended(&caller_client(&server, &caller)?, &record.job, false).await
 }
 
-async fn set_suspended(client: &AsCaller, job: &Job, suspend: bool) -> Result<StatusCode> {
+async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Result<StatusCode> {
     let mut patch = kind_of(job)?
         .suspend_patch(suspend)
         .ok_or_else(|| conflict(format!("A {} cannot be suspended.", job.kind)))?;
     if job.phase.is_finished() {
         return Err(conflict(format!("The job has ended as {}.", job.phase)));
     }
-    // The UID cannot change, so this refuses a namesake.
+    // The UID cannot change, so the patch fails on a later job of the same name.
     patch["metadata"]["uid"] = job.uid.as_str().into();
     change(client, Method::PATCH, job, &patch).await
 }
 
 /// Deletes a job and its pods. History keeps its record.
-#[utoipa::path(delete, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
+#[utoipa::path(delete, path = "/api/v1/jobs/{uid}", tag = "jobs", params(ReadableJob),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
 pub async fn delete_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
 ) -> Result<StatusCode> {
     let job = &record.job;
     let options = json!({"preconditions": {"uid": job.uid}, "propagationPolicy": "Background"});
-    change(&as_caller(&server, &caller)?, Method::DELETE, job, &options).await
+    change(&caller_client(&server, &caller)?, Method::DELETE, job, &options).await
 }
 
-async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> Result<StatusCode> {
+async fn change(
+    client: &CallerClient,
+    method: Method,
+    job: &Job,
+    body: &Value,
+) -> Result<StatusCode> {
     let gone = || conflict("The job is no longer in the cluster.");
     if job.deleted_at.is_some() {
         return Err(gone());
@@ -189,9 +195,9 @@ async fn change(client: &AsCaller, method: Method, job: &Job, body: &Value) -> R
     }
 }
 
-pub fn as_caller(server: &Server, caller: &Caller) -> Result<AsCaller> {
-    let closed = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
-    server.access.as_caller(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, closed))
+pub fn caller_client(server: &Server, caller: &Caller) -> Result<CallerClient> {
+    let detail = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
+    server.access.caller_client(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, detail))
 }
 
 /// History may hold a kind that only a later release knows.

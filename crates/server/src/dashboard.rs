@@ -13,7 +13,7 @@ use rust_embed::Embed;
 
 use crate::problem::{Failure, Result};
 
-/// Only this server is asked for anything, and no string can become markup or code.
+/// The Content-Security-Policy: load only from this server, and never turn a string into markup or code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -41,7 +41,7 @@ fn serve(path: &str, request: &HeaderMap) -> Result<Response> {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
-        // Browsers ask each time, so that an upgrade never mixes old files with new.
+        // Browsers revalidate each time, so that an upgrade never mixes old files with new.
         (header::CACHE_CONTROL, "no-cache"),
         (header::ETAG, &etag),
     ];
@@ -52,7 +52,8 @@ fn serve(path: &str, request: &HeaderMap) -> Result<Response> {
     })
 }
 
-/// A single-sign-on proxy turns a cookie into a token, whichever page made the browser send it.
+/// Prevents cross-site request forgery. A single-sign-on proxy turns a cookie into a token, whichever
+/// page made the browser send it.
 pub async fn refuse_writes_from_other_sites(request: Request, next: Next) -> Response {
     let site = request.headers().get("sec-fetch-site");
     if request.method().is_safe() || site.is_none_or(|site| site == "same-origin") {
@@ -97,8 +98,8 @@ mod tests {
     #[test]
     fn a_file_is_sent_again_only_if_the_browser_holds_another() {
         let tag_of = |path| serve(path, &HeaderMap::new()).unwrap().headers()[header::ETAG].clone();
-        let status = |held| {
-            let request = HeaderMap::from_iter([(header::IF_NONE_MATCH, tag_of(held))]);
+        let status = |cached| {
+            let request = HeaderMap::from_iter([(header::IF_NONE_MATCH, tag_of(cached))]);
             serve("main.js", &request).unwrap().status()
         };
         assert_eq!(

@@ -1,4 +1,4 @@
-//! `/api/v1/jobs/{uid}/record`: an administrator has history forget a job.
+//! `/api/v1/jobs/{uid}/record`: erases a job from history.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,32 +11,33 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Server,
     access::Caller,
-    changes::as_caller,
-    cluster::AsCaller,
-    jobs::Readable,
+    caller_client::CallerClient,
+    changes::caller_client,
+    jobs::ReadableJob,
     problem::{Failure, Result},
 };
 
-/// For a job that has just been deleted to have its last event published.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for the last event of a job that has just been deleted to be published.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Erases a job that is gone from history: its events, attempts, manifest and logs.
 ///
 /// Usage and totals stay. It needs `delete` on `history` in the API group `slipway.dev`.
-#[utoipa::path(delete, path = "/api/v1/jobs/{uid}/record", tag = "jobs", params(Readable),
+#[utoipa::path(delete, path = "/api/v1/jobs/{uid}/record", tag = "jobs", params(ReadableJob),
     responses((status = NO_CONTENT, description = "History no longer has the job"), Failure))]
 pub async fn erase_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
 ) -> Result<StatusCode> {
-    let (client, job) = (as_caller(&server, &caller)?, &record.job);
+    let client = caller_client(&server, &caller)?;
+    let job = &record.job;
     if !server.access.may_erase(&caller, &record).await? {
-        let (who, namespace) = (&caller.name, &job.namespace);
-        let detail = format!("{who} may not delete history.slipway.dev in {namespace}.");
+        let detail =
+            format!("{} may not delete history.slipway.dev in {}.", caller.name, job.namespace);
         return Err(Failure::new(StatusCode::FORBIDDEN, detail));
     }
-    // Its pods and its reconciler would still have what is to be forgotten.
+    // While the job exists, its pods still hold the logs and its reconciler would report it again.
     if exists(&client, job).await? {
         let detail = "The job is still in the cluster. Delete it, and then erase its record.";
         return Err(Failure::new(StatusCode::CONFLICT, detail));
@@ -44,7 +45,7 @@ pub async fn erase_job(
     // History never learns of a deletion in a namespace that is no longer served.
     let served = server.context.namespaces();
     let is_unserved = !served.is_empty() && !served.contains(&job.namespace);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + DELETION_TIMEOUT;
     loop {
         let is_late = Instant::now() >= deadline;
         let stored = server.store.record(&job.uid).await?;
@@ -58,11 +59,11 @@ pub async fn erase_job(
             let detail = "The job's end has yet to reach history and the stream; try again.";
             return Err(Failure::new(StatusCode::CONFLICT, detail));
         }
-        sleep(PATIENCE / 100).await;
+        sleep(DELETION_TIMEOUT / 100).await;
     }
 }
 
-async fn exists(client: &AsCaller, job: &Job) -> Result<bool> {
+async fn exists(client: &CallerClient, job: &Job) -> Result<bool> {
     let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
     let api =
         Api::<DynamicObject>::namespaced_with(client.0.clone(), &job.namespace, &kind.resource());

@@ -1,7 +1,7 @@
 //! What the live streams share: the newest cursor, the count of open streams, and their memory.
 //!
-//! Streams read events from Postgres, so replay and live delivery are one path. NATS only says
-//! when to look.
+//! Streams read events from Postgres, so replay and live delivery are one path. NATS only signals
+//! when to read.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -18,12 +18,12 @@ use crate::problem::{Failure, Result};
 
 const MAX_STREAMS: i64 = 2000;
 const MAX_STREAMS_PER_CALLER: u32 = 200;
-/// For the batches of all streams together.
+/// The memory for the batches of all streams together.
 const BUDGET_BYTES: usize = 32 << 20;
 /// Leaves most of the connections to Postgres to the other routes.
-const READS_AT_ONCE: usize = 3;
-/// Covers events that NATS did not tell us about.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const MAX_CONCURRENT_READS: usize = 3;
+/// Polling finds the events whose NATS message was missed.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Feed {
     /// One permit is one byte.
@@ -34,8 +34,8 @@ pub struct Feed {
     open: Gauge,
 }
 
-/// One open stream's place within the limits.
-pub struct Seat {
+/// Counts one open stream against the limits, until it is dropped.
+pub struct StreamPermit {
     pub last_cursor: watch::Receiver<i64>,
     caller: String,
     callers: Arc<Mutex<HashMap<String, u32>>>,
@@ -46,19 +46,19 @@ impl Feed {
     pub fn new(context: &Context) -> Self {
         let open = Gauge::default();
         context.register_metric("event_streams", "Open streams of events", open.clone());
-        Self::counting(open)
+        Self::with_gauge(open)
     }
 
-    fn counting(open: Gauge) -> Self {
-        let (budget, reads) = (Semaphore::new(BUDGET_BYTES), Semaphore::new(READS_AT_ONCE));
+    fn with_gauge(open: Gauge) -> Self {
+        let (budget, reads) = (Semaphore::new(BUDGET_BYTES), Semaphore::new(MAX_CONCURRENT_READS));
         Self { budget, reads, last_cursor: watch::Sender::new(0), callers: Arc::default(), open }
     }
 
     /// Keeps the newest cursor current for as long as it is polled.
     pub async fn follow(&self, store: &Store, bus: &Bus) -> anyhow::Result<()> {
         let mut bursts = bus.subscribe::<Event>().await?.map(drop).ready_chunks(4096);
-        while !matches!(tokio::time::timeout(LOOK_EVERY, bursts.next()).await, Ok(None)) {
-            // A stream finds out about an outage by its own reads.
+        while !matches!(tokio::time::timeout(POLL_INTERVAL, bursts.next()).await, Ok(None)) {
+            // An error is ignored: each stream detects an outage by its own reads.
             if self.last_cursor.receiver_count() > 0
                 && let Ok(cursor) = store.last_cursor().await
             {
@@ -68,7 +68,7 @@ impl Feed {
         anyhow::bail!("the connection to NATS was closed")
     }
 
-    pub fn seat(&self, caller: &str) -> Result<Seat> {
+    pub fn acquire(&self, caller: &str) -> Result<StreamPermit> {
         let mut callers = self.callers.lock();
         if self.open.get() >= MAX_STREAMS || callers.get(caller) >= Some(&MAX_STREAMS_PER_CALLER) {
             let detail = format!(
@@ -79,7 +79,7 @@ impl Feed {
         }
         *callers.entry(caller.to_owned()).or_default() += 1;
         self.open.inc();
-        Ok(Seat {
+        Ok(StreamPermit {
             last_cursor: self.last_cursor.subscribe(),
             caller: caller.to_owned(),
             callers: self.callers.clone(),
@@ -88,7 +88,7 @@ impl Feed {
     }
 }
 
-impl Drop for Seat {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         self.open.dec();
         let mut callers = self.callers.lock();
@@ -105,13 +105,13 @@ mod tests {
 
     #[test]
     fn one_caller_cannot_take_every_stream() {
-        let feed = Feed::counting(Gauge::default());
-        let mut seats =
-            Vec::from_iter((0..MAX_STREAMS_PER_CALLER).map(|_| feed.seat("a").unwrap()));
-        assert!(feed.seat("a").is_err() && feed.seat("b").is_ok());
-        seats.pop();
-        assert!(feed.seat("a").is_ok());
-        seats.clear();
+        let feed = Feed::with_gauge(Gauge::default());
+        let mut permits =
+            Vec::from_iter((0..MAX_STREAMS_PER_CALLER).map(|_| feed.acquire("a").unwrap()));
+        assert!(feed.acquire("a").is_err() && feed.acquire("b").is_ok());
+        permits.pop();
+        assert!(feed.acquire("a").is_ok());
+        permits.clear();
         assert_eq!((feed.open.get(), feed.callers.lock().len()), (0, 0));
     }
 }

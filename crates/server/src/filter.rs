@@ -1,4 +1,4 @@
-//! From what a caller asks for to what it may be shown.
+//! Turns a request's query into a store filter that is limited to what the caller may read.
 
 use slipway_kinds::Kind;
 use slipway_store::Filter;
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The parts of a query that choose jobs. An empty value counts as none.
-pub struct Choice {
+pub struct JobSelection {
     pub namespace: Option<String>,
     pub kind: Option<String>,
     pub api_version: Option<String>,
@@ -18,16 +18,16 @@ pub struct Choice {
     pub label_selector: Option<String>,
 }
 
-impl Choice {
+impl JobSelection {
     /// Fails unless the caller may `verb` at least one of the chosen kinds.
     pub async fn filter(&self, access: &Access, caller: &Caller, verb: &str) -> Result<Filter> {
-        let namespace = given(&self.namespace);
-        let labels = selector::parse(given(&self.label_selector).unwrap_or_default());
+        let namespace = non_empty(&self.namespace);
+        let labels = selector::parse(non_empty(&self.label_selector).unwrap_or_default());
         let labels = labels.map_err(Failure::bad_request)?;
         Ok(Filter {
             visible: access.visible(caller, verb, &self.kinds()?, namespace).await?,
             namespace: namespace.map(str::to_owned),
-            name: given(&self.name).map(str::to_owned),
+            name: non_empty(&self.name).map(str::to_owned),
             labels,
             ..Filter::default()
         })
@@ -35,8 +35,8 @@ impl Choice {
 
     fn kinds(&self) -> Result<Vec<Kind>> {
         let chosen: Vec<_> = Kind::all()
-            .filter(|kind| given(&self.kind).is_none_or(|name| is_called(*kind, name)))
-            .filter(|kind| given(&self.api_version).is_none_or(|api| api == kind.api_version()))
+            .filter(|kind| non_empty(&self.kind).is_none_or(|name| has_name(*kind, name)))
+            .filter(|kind| non_empty(&self.api_version).is_none_or(|api| api == kind.api_version()))
             .collect();
         if chosen.is_empty() {
             let known: Vec<_> =
@@ -48,12 +48,12 @@ impl Choice {
     }
 }
 
-fn given(value: &Option<String>) -> Option<&str> {
+fn non_empty(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|value| !value.is_empty())
 }
 
-/// Takes the names that kubectl takes: `PyTorchJob`, `pytorchjobs`, `pytorchjob.kubeflow.org`.
-fn is_called(kind: Kind, name: &str) -> bool {
+/// Accepts the same names as kubectl: `PyTorchJob`, `pytorchjobs`, `pytorchjob.kubeflow.org`.
+fn has_name(kind: Kind, name: &str) -> bool {
     let kind = kind.resource();
     let (name, group) = name.split_once('.').unwrap_or((name, &kind.group));
     group == kind.group && [&kind.kind, &kind.plural].iter().any(|k| k.eq_ignore_ascii_case(name))
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn a_kind_covers_both_groups_unless_one_is_named() {
         let groups =
-            |name| Vec::from_iter(Kind::all().filter(|k| is_called(*k, name)).map(Kind::group));
+            |name| Vec::from_iter(Kind::all().filter(|k| has_name(*k, name)).map(Kind::group));
         assert_eq!(groups("PyTorchJob"), ["kubeflow.org", "training.kubedl.io"]);
         assert_eq!(groups("pytorchjobs.kubeflow.org"), ["kubeflow.org"]);
         assert_eq!(groups("job"), [""; 0]);

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_messages::{
     event::Event,
-    output::Quoting,
+    output::MayHoldOutput,
     rest::{Job, Page, Sort},
 };
 use slipway_resources::lifecycle::Attempt;
@@ -22,7 +22,7 @@ use utoipa::IntoParams;
 use crate::{
     Server,
     access::Caller,
-    filter::Choice,
+    filter::JobSelection,
     paging::{Paging, page},
     problem::{Failure, Query, Result},
 };
@@ -65,12 +65,14 @@ pub async fn list_jobs(
     let ListQuery { namespace, kind, api_version, name, label_selector, phase, .. } = query;
     let paging = Paging { page_size: query.page_size, page_token: query.page_token };
     let phase = phase.filter(|phase| !phase.is_empty()).map(|phase| phase.parse()).transpose();
-    let choice = Choice { namespace, kind, api_version, name, label_selector };
-    let mut filter = choice.filter(&server.access, &caller, "list").await?;
+    let selection = JobSelection { namespace, kind, api_version, name, label_selector };
+    let mut filter = selection.filter(&server.access, &caller, "list").await?;
     filter.phase = phase.map_err(|error| Failure::bad_request(format!("phase: {error}.")))?;
     filter.queue = query.queue.filter(|queue| !queue.is_empty());
-    (filter.created_after, filter.created_before) = (query.created_after, query.created_before);
-    let (sort, after) = (query.sort.unwrap_or_default(), paging.after::<JobKey>()?);
+    filter.created_after = query.created_after;
+    filter.created_before = query.created_before;
+    let sort = query.sort.unwrap_or_default();
+    let after = paging.after::<JobKey>()?;
     if after.as_ref().is_some_and(|key| key.sort() != sort) {
         return Err(Failure::bad_request("pageToken is from a list with another sort."));
     }
@@ -78,13 +80,14 @@ pub async fn list_jobs(
     let RowPage { items, has_more } = server.store.jobs(&listing).await?;
     let items = items.into_iter().map(|job| (JobKey::of(&job, sort), Some(job))).collect();
     let mut jobs = page(RowPage { items, has_more });
-    shield(&mut jobs.items, server.access.may_read_all_logs(&caller, &filter)).await?;
+    withhold_output_unless(&mut jobs.items, server.access.may_read_all_logs(&caller, &filter))
+        .await?;
     Ok(Json(jobs))
 }
 
-/// Takes programs' output out of `items`, unless the caller may read logs. That is asked only if
-/// there is any.
-async fn shield<T: Quoting + Clone + PartialEq>(
+/// Removes containers' output from `items`, unless the caller may read logs. The access review is made
+/// only if there is output.
+async fn withhold_output_unless<T: MayHoldOutput + Clone + PartialEq>(
     items: &mut [T],
     may_read_logs: impl Future<Output = Result<bool>>,
 ) -> Result<()> {
@@ -97,9 +100,9 @@ async fn shield<T: Quoting + Clone + PartialEq>(
 /// The job that the path names, if the caller may get it.
 #[derive(IntoParams)]
 #[into_params(names("uid"), parameter_in = Path)]
-pub struct Readable(#[param(value_type = String)] pub Record);
+pub struct ReadableJob(#[param(value_type = String)] pub Record);
 
-impl FromRequestParts<Arc<Server>> for Readable {
+impl FromRequestParts<Arc<Server>> for ReadableJob {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
@@ -108,64 +111,70 @@ impl FromRequestParts<Arc<Server>> for Readable {
         let Path(uid) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
         match server.store.record(&uid).await? {
             Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record)),
-            // One answer for both, so that it tells nothing about other people's jobs.
+            // Missing and forbidden get the same answer, which reveals nothing about other users' jobs.
             _ => Err(Failure::not_found("History has no job with this uid that you may get.")),
         }
     }
 }
 
 /// One job.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(Readable),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(ReadableJob),
     responses((status = OK, description = "The job", body = Job), Failure))]
 pub async fn get_job(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
 ) -> Result<Json<Job>> {
     let mut job = record.job.clone();
-    shield(std::slice::from_mut(&mut job), server.access.may_read_logs(&caller, &record)).await?;
+    withhold_output_unless(
+        std::slice::from_mut(&mut job),
+        server.access.may_read_logs(&caller, &record),
+    )
+    .await?;
     Ok(Json(job))
 }
 
 /// A job's CloudEvents, oldest first.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/events", tag = "jobs", params(Readable, Paging),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/events", tag = "jobs", params(ReadableJob, Paging),
     responses((status = OK, description = "A page of events", body = Page<Event>), Failure))]
 pub async fn list_job_events(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Event>>> {
     let after = paging.after()?.unwrap_or_default();
     let mut events = page(server.store.events(&record.job.uid, after, paging.size()?).await?);
-    shield(&mut events.items, server.access.may_read_logs(&caller, &record)).await?;
+    withhold_output_unless(&mut events.items, server.access.may_read_logs(&caller, &record))
+        .await?;
     Ok(Json(events))
 }
 
 /// The ended runs of a job's replicas, by role, index and number.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/attempts", tag = "jobs", params(Readable, Paging),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/attempts", tag = "jobs", params(ReadableJob, Paging),
     responses((status = OK, description = "A page of attempts", body = Page<Attempt>), Failure))]
 pub async fn list_job_attempts(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>> {
     let after = paging.after()?.unwrap_or_default();
     let mut attempts = page(server.store.attempts(&record.job.uid, &after, paging.size()?).await?);
-    shield(&mut attempts.items, server.access.may_read_logs(&caller, &record)).await?;
+    withhold_output_unless(&mut attempts.items, server.access.may_read_logs(&caller, &record))
+        .await?;
     Ok(Json(attempts))
 }
 
 /// What was submitted, without its status.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/manifest", tag = "jobs", params(Readable),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/manifest", tag = "jobs", params(ReadableJob),
     responses(
         (status = OK, description = "The object; or as text, its beginning if it was too large",
             content((Object = "application/json"), (String = "text/plain"))),
         Failure))]
 pub async fn get_job_manifest(
     State(server): State<Arc<Server>>,
-    Readable(Record { job, .. }): Readable,
+    ReadableJob(Record { job, .. }): ReadableJob,
 ) -> Result<Response> {
     let manifest = server.store.manifest(&job.uid).await?;
     let manifest =

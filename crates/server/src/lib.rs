@@ -2,8 +2,8 @@
 
 mod access;
 mod api;
+mod caller_client;
 mod changes;
-mod cluster;
 mod dashboard;
 mod erasure;
 mod feed;
@@ -11,12 +11,12 @@ mod filter;
 mod jobs;
 mod logs;
 mod manifests;
-mod outlet;
 mod paging;
 mod problem;
 mod queues;
 mod ray;
 mod selector;
+mod sse;
 mod stats;
 mod stream;
 mod viewer;
@@ -27,7 +27,7 @@ use slipway_runtime::Context;
 use slipway_store::Store;
 
 pub use crate::api::{document, event_schema};
-use crate::{access::Access, cluster::Cluster, feed::Feed};
+use crate::{access::Access, caller_client::AnonymousClient, feed::Feed};
 
 /// The settings that only the server has.
 #[derive(Clone, Debug, clap::Args)]
@@ -59,7 +59,7 @@ pub async fn run(
         tracing::warn!("authentication is off: anyone who reaches the port can read all history");
         Access::Open
     } else {
-        Access::reviewed_by(context.kube().await?, Cluster::connect().await?)
+        Access::reviewed_by(context.kube().await?, AnonymousClient::connect().await?)
     };
     let feed = Feed::new(&context);
     let server = Arc::new(Server { context: context.clone(), store, access, feed });

@@ -1,4 +1,4 @@
-//! `/api/v1/jobs/{uid}/logs`: the tails that history kept, and those of the pods that are there.
+//! `/api/v1/jobs/{uid}/logs`: the log tails in history, and those of existing pods.
 
 use std::sync::Arc;
 
@@ -18,8 +18,8 @@ use utoipa::IntoParams;
 use crate::{
     Server,
     access::Caller,
-    cluster::AsCaller,
-    jobs::Readable,
+    caller_client::CallerClient,
+    jobs::ReadableJob,
     problem::{Failure, Query, Result},
 };
 
@@ -38,7 +38,7 @@ pub struct LogQuery {
 }
 
 impl LogQuery {
-    fn takes(&self, log: &Log) -> bool {
+    fn matches(&self, log: &Log) -> bool {
         self.replica.as_deref().is_none_or(|replica| replica.is_empty() || log.is_of(replica))
             && self.attempt.is_none_or(|attempt| attempt == log.attempt)
             && self.container().is_none_or(|container| container == log.container)
@@ -53,12 +53,12 @@ impl LogQuery {
 ///
 /// History keeps the tails of failed containers and of the leader. Those of up to 8 present pods
 /// are added, if you may list pods. It needs `get` on `pods/log`.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(Readable, LogQuery),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(ReadableJob, LogQuery),
     responses((status = OK, description = "The tails, in one page", body = Page<Log>), Failure))]
 pub async fn list_job_logs(
     State(server): State<Arc<Server>>,
     caller: Caller,
-    Readable(record): Readable,
+    ReadableJob(record): ReadableJob,
     Query(query): Query<LogQuery>,
 ) -> Result<Json<Page<Log>>> {
     let job = &record.job;
@@ -67,33 +67,35 @@ pub async fn list_job_logs(
         return Err(Failure::new(StatusCode::FORBIDDEN, detail));
     }
     let mut items = server.store.logs(&job.uid).await?;
-    items.retain(|log| query.takes(log));
-    if let Some(client) = server.access.as_caller(&caller)?.filter(|_| job.deleted_at.is_none()) {
-        let mut present = present(&server, &client, job, &query).await?;
-        present
-            .retain(|log| query.takes(log) && items.iter().all(|kept| place(kept) != place(log)));
-        present.sort_by(|a, b| place(a).cmp(&place(b)));
+    items.retain(|log| query.matches(log));
+    if let Some(client) = server.access.caller_client(&caller)?.filter(|_| job.deleted_at.is_none())
+    {
+        let mut of_pods = empty_logs_of_pods(&server, &client, job, &query).await?;
+        of_pods.retain(|log| {
+            query.matches(log) && items.iter().all(|kept| sort_key(kept) != sort_key(log))
+        });
+        of_pods.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
         let read = async |log: Log| {
             let params = pod_log::tail_of(&log.container);
             // A pod that has not started, or has just gone, has nothing to show.
             let output = pod_log::read(&client.0, &job.namespace, &log.pod, &params).await.ok()?;
             Some(log.ending_with(&output))
         };
-        let live = join_all(present.into_iter().take(MAX_LIVE_PODS).map(read)).await;
+        let live = join_all(of_pods.into_iter().take(MAX_LIVE_PODS).map(read)).await;
         items.extend(live.into_iter().flatten());
     }
-    items.sort_by(|a, b| place(a).cmp(&place(b)));
+    items.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
     Ok(Json(Page { items, next_page_token: None }))
 }
 
-fn place(log: &Log) -> (&str, u32, u32, &str) {
+fn sort_key(log: &Log) -> (&str, u32, u32, &str) {
     (&log.role, log.index, log.attempt, &log.container)
 }
 
-/// An empty log for each of the job's pods.
-async fn present(
+/// One log for each of the job's pods, with its text still to be read.
+async fn empty_logs_of_pods(
     server: &Server,
-    client: &AsCaller,
+    client: &CallerClient,
     job: &Job,
     query: &LogQuery,
 ) -> Result<Vec<Log>> {
@@ -104,7 +106,7 @@ async fn present(
     let request = request.map_err(|error| Failure::bad_request(error.to_string()))?;
     let pods = match client.0.request::<ObjectList<Box<RawValue>>>(request).await {
         Ok(pods) => pods.items,
-        Err(kube::Error::Api(refusal)) if refusal.code < 500 => Vec::new(),
+        Err(kube::Error::Api(status)) if status.code < 500 => Vec::new(),
         Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
     };
     let manifest = server.store.manifest(&job.uid).await?;

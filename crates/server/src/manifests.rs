@@ -12,18 +12,19 @@ pub fn add_to(schemas: &mut Map<String, Value>) {
     let mut manifests = Vec::new();
     for kind in Kind::all() {
         let crd = kind.crd();
-        let Properties { api_version, kind, schema_prefix: family, .. } = kind.properties();
-        let name = format!("{family}{kind}");
+        let Properties { api_version, kind, schema_prefix: group_prefix, .. } = kind.properties();
+        let name = format!("{group_prefix}{kind}");
         let mut spec =
             json!(crd.spec.versions[0].schema)["openAPIV3Schema"]["properties"]["spec"].take();
-        Namer { schemas, family, owner: &name }.name_parts(&mut spec, &format!("{name}Spec"));
-        let only = |value: &str| json!({"type": "string", "enum": [value], "default": value});
+        SchemaNamer { schemas, group_prefix, owner: &name }
+            .name_parts(&mut spec, &format!("{name}Spec"));
+        let constant = |value: &str| json!({"type": "string", "enum": [value], "default": value});
         let manifest = json!({
             "type": "object",
             "description": format!("A {kind} of {api_version}."),
             "required": ["apiVersion", "kind", "metadata", "spec"],
             "properties": {
-                "apiVersion": only(api_version), "kind": only(kind),
+                "apiVersion": constant(api_version), "kind": constant(kind),
                 "metadata": reference("ObjectMeta"), "spec": spec,
             },
         });
@@ -37,13 +38,13 @@ fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/components/schemas/{name}")})
 }
 
-struct Namer<'a> {
+struct SchemaNamer<'a> {
     schemas: &'a mut Map<String, Value>,
-    family: &'a str,
+    group_prefix: &'a str,
     owner: &'a str,
 }
 
-impl Namer<'_> {
+impl SchemaNamer<'_> {
     /// Replaces each object in the schema, the innermost first, with a reference.
     fn name_parts(&mut self, schema: &mut Value, name: &str) {
         let Some(keywords) = schema.as_object_mut() else { return };
@@ -64,13 +65,14 @@ impl Namer<'_> {
             let (first, rest) = field.split_at(field.ceil_char_boundary(1));
             self.name_parts(schema, &format!("{}{rest}", first.to_ascii_uppercase()));
         }
-        // It describes the field, and the same type may serve another.
+        // The description stays on the field, since other fields may share the type.
         let description = keywords.remove("description");
         let mut names =
-            ["", self.family, self.owner].map(|prefix| format!("{prefix}{name}")).to_vec();
+            ["", self.group_prefix, self.owner].map(|prefix| format!("{prefix}{name}")).to_vec();
         names.extend((2..10).map(|number| format!("{}{name}{number}", self.owner)));
-        let fits = |name: &String| self.schemas.get(name).is_none_or(|known| known == &*schema);
-        if let Some(name) = names.into_iter().find(fits) {
+        let is_free_or_same =
+            |name: &String| self.schemas.get(name).is_none_or(|known| known == &*schema);
+        if let Some(name) = names.into_iter().find(is_free_or_same) {
             let named = std::mem::replace(schema, reference(&name));
             self.schemas.insert(name, named);
         }
@@ -82,7 +84,7 @@ fn singular(name: &str) -> &str {
     name.strip_suffix('s').unwrap_or(name)
 }
 
-/// The fields that most jobs use. Every other field of Kubernetes' own types passes as it is.
+/// The fields that most jobs use. Every other field of Kubernetes' own types is allowed as an additional property.
 fn kubernetes_types() -> Value {
     let text = json!({"type": "string"});
     let list = |item: &Value| json!({"type": "array", "items": item});

@@ -32,13 +32,13 @@ impl Paging {
 
     pub fn after<K: DeserializeOwned>(&self) -> Result<Option<K>> {
         let read = |token| serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok();
-        let foreign = || Failure::bad_request("pageToken is not a nextPageToken of this list.");
+        let invalid = || Failure::bad_request("pageToken is not a nextPageToken of this list.");
         let token = self.page_token.as_deref().filter(|token| !token.is_empty());
-        token.map(|token| read(token).ok_or_else(foreign)).transpose()
+        token.map(|token| read(token).ok_or_else(invalid)).transpose()
     }
 }
 
-/// Takes rows with their keys. One that could not be read is passed over.
+/// Makes a page from rows with their keys, and skips a row that could not be parsed.
 pub fn page<K: Serialize, T>(RowPage { items, has_more }: RowPage<(K, Option<T>)>) -> Page<T> {
     let next_page_token = items.last().filter(|_| has_more).map(|(key, _)| {
         BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(key).expect("keys are plain values"))

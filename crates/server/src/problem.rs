@@ -86,7 +86,7 @@ impl utoipa::IntoResponses for Failure {
     }
 }
 
-/// axum's extractor of the same name, refusing with a problem.
+/// Like axum's `Query` extractor, but its rejection is a [`Failure`].
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {

@@ -21,13 +21,13 @@ use utoipa::IntoParams;
 use crate::{
     Server,
     access::Caller,
-    filter::Choice,
+    filter::JobSelection,
     problem::{Failure, Query, Result},
 };
 
 const MAX_ROWS: u32 = 100_000;
 const MAX_TERMS: usize = 8;
-const LONGEST_SPAN: SignedDuration = SignedDuration::from_hours(24 * 366 * 5);
+const MAX_SPAN: SignedDuration = SignedDuration::from_hours(24 * 366 * 5);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -79,7 +79,7 @@ pub async fn get_usage(
     let now = Timestamp::now();
     let to = query.to.map_or(now, |to| to.min(now));
     let from = query.from.unwrap_or(Period::Month.around(now).0);
-    if from > to || to.duration_since(from) > LONGEST_SPAN {
+    if from > to || to.duration_since(from) > MAX_SPAN {
         let detail = "from must be before both to and now, by at most five years.";
         return Err(Failure::bad_request(detail));
     }
@@ -112,8 +112,9 @@ async fn jobs_of(
     namespace: Option<String>,
     label_selector: Option<String>,
 ) -> Result<Filter> {
-    let choice = Choice { namespace, kind: None, api_version: None, name: None, label_selector };
-    choice.filter(&server.access, caller, "list").await
+    let selection =
+        JobSelection { namespace, kind: None, api_version: None, name: None, label_selector };
+    selection.filter(&server.access, caller, "list").await
 }
 
 fn terms(text: &str) -> Result<Vec<GroupBy>> {

@@ -2,7 +2,7 @@
 
 use slipway_store::LabelRequirement;
 
-/// Of terms and of values, together.
+/// The limit on terms and values together.
 const MAX_PARTS: usize = 64;
 
 pub fn parse(selector: &str) -> Result<Vec<LabelRequirement>, String> {

@@ -9,7 +9,7 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::json;
-use slipway_messages::{event::Event, output::Quoting};
+use slipway_messages::{event::Event, output::MayHoldOutput};
 use slipway_store::{Filter, OutboxEvent};
 use tokio::time::{Instant, timeout};
 use utoipa::IntoParams;
@@ -17,18 +17,18 @@ use utoipa::IntoParams;
 use crate::{
     Server,
     access::Caller,
-    feed::Seat,
-    filter::Choice,
-    outlet::{Broken, Frame, Outlet},
+    feed::StreamPermit,
+    filter::JobSelection,
     problem::{Failure, Query, Result},
+    sse::{Disconnected, Frame, SseWriter},
 };
 
 /// How many cursors one read covers, which bounds its time whatever the filter.
 const WINDOW: i64 = 1000;
 /// More than a full batch with the largest event that any release has stored.
 const READ_BYTES: u32 = 1 << 20;
-const REVIEW_EVERY: Duration = Duration::from_secs(30);
-/// A quiet stream wakes this often, and sends a comment every other time.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
+/// An idle stream checks for work this often, and sends a keep-alive every other time.
 const TICK: Duration = Duration::from_secs(7);
 
 #[derive(Deserialize, IntoParams)]
@@ -69,42 +69,45 @@ pub async fn stream_events(
     Query(query): Query<StreamQuery>,
 ) -> Result<impl IntoResponse> {
     let StreamQuery { namespace, kind, api_version, name, label_selector, .. } = query;
-    let choice = Choice { namespace, kind, api_version, name, label_selector };
-    let mut filter = choice.filter(&server.access, &caller, "watch").await?;
+    let selection = JobSelection { namespace, kind, api_version, name, label_selector };
+    let mut filter = selection.filter(&server.access, &caller, "watch").await?;
     filter.uid = query.uid.filter(|uid| !uid.is_empty());
     let follow = query.follow.unwrap_or(true);
     if follow {
-        // No report reaches history without NATS, so the stream would only be silent.
+        // No report reaches history without NATS, so the stream would look healthy and stay empty.
         server.context.bus().check().map_err(Failure::unavailable)?;
     }
-    let seat = server.feed.seat(&caller.name)?;
+    let permit = server.feed.acquire(&caller.name)?;
     let end = server.store.last_cursor().await?;
-    let cursor = kept(start(&headers, query.cursor, end)?, server.store.pruned_cursors().await?)?;
+    let cursor = retained_cursor(
+        start_cursor(&headers, query.cursor, end)?,
+        server.store.pruned_cursors().await?,
+    )?;
 
-    let reader = Reader {
+    let subscription = Subscription {
         reads_logs: server.access.may_read_all_logs(&caller, &filter).await?,
         server,
         caller,
-        choice,
+        selection,
         filter,
-        seat,
+        permit,
         cursor,
         end,
         follow,
-        review_at: Instant::now() + REVIEW_EVERY,
-        owes_cursor: true,
+        review_at: Instant::now() + REVIEW_INTERVAL,
+        must_send_cursor: true,
     };
-    let (outlet, body) = Outlet::new();
-    tokio::spawn(reader.serve(outlet));
+    let (writer, body) = SseWriter::new();
+    tokio::spawn(subscription.serve(writer));
     // nginx would hold events back until its buffer is full.
     let unbuffered = ("x-accel-buffering", "no");
     Ok(([("content-type", "text/event-stream"), ("cache-control", "no-cache"), unbuffered], body))
 }
 
-fn start(headers: &HeaderMap, asked: Option<i64>, end: i64) -> Result<i64> {
+fn start_cursor(headers: &HeaderMap, requested: Option<i64>, end: i64) -> Result<i64> {
     let cursor = match headers.get("last-event-id").filter(|value| !value.is_empty()) {
         Some(value) => value.to_str().ok().and_then(|value| value.parse().ok()),
-        None => Some(asked.unwrap_or(end)),
+        None => Some(requested.unwrap_or(end)),
     };
     match cursor {
         Some(cursor) if cursor > end => Err(Failure::new(
@@ -119,8 +122,8 @@ fn start(headers: &HeaderMap, asked: Option<i64>, end: i64) -> Result<i64> {
     }
 }
 
-/// Where to read from, now that retention has taken events up to the cursor `pruned`.
-fn kept(cursor: i64, (before_oldest, pruned): (i64, i64)) -> Result<i64> {
+/// Where to read from, given that retention has deleted events up to the cursor `pruned`.
+fn retained_cursor(cursor: i64, (before_oldest, pruned): (i64, i64)) -> Result<i64> {
     match cursor {
         0 => Ok(before_oldest),
         _ if cursor >= pruned => Ok(cursor),
@@ -134,68 +137,73 @@ fn kept(cursor: i64, (before_oldest, pruned): (i64, i64)) -> Result<i64> {
     }
 }
 
-struct Reader {
+struct Subscription {
     server: Arc<Server>,
     caller: Caller,
-    choice: Choice,
+    selection: JobSelection,
     filter: Filter,
     reads_logs: bool,
-    seat: Seat,
+    permit: StreamPermit,
     /// Everything up to here has been sent.
     cursor: i64,
     /// History is known to reach this far.
     end: i64,
     follow: bool,
     review_at: Instant,
-    /// A client whose filter matches nothing must move on too, or retention would overtake it.
-    owes_cursor: bool,
+    /// The cursor is due to be sent even without an event. Otherwise the cursor of a client whose
+    /// filter matches nothing would fall behind retention.
+    must_send_cursor: bool,
 }
 
-impl Reader {
-    async fn serve(mut self, mut outlet: Outlet) {
-        let (shutdown, gone) = (self.server.context.shutdown().clone(), outlet.closed());
+impl Subscription {
+    async fn serve(mut self, mut writer: SseWriter) {
+        let shutdown = self.server.context.shutdown().clone();
+        let gone = writer.closed();
         let ending = tokio::select! {
-            ending = shutdown.run_until_cancelled(self.pump(&mut outlet)) => ending,
+            ending = shutdown.run_until_cancelled(self.send_events(&mut writer)) => ending,
             () = gone => return,
         };
         let failure = match ending {
             Some(Ok(Ok(()))) => return,
-            Some(Ok(Err(Broken))) => return outlet.break_off(),
+            Some(Ok(Err(Disconnected))) => return writer.abort(),
             Some(Err(failure)) => failure,
-            None if self.follow => return outlet.end_with(":\n\n".to_owned()),
-            // A quiet end would pass for the end of history.
+            None if self.follow => return writer.end_with(":\n\n".to_owned()),
+            // Without an error, the client would take the end of the stream for the end of history.
             None => Failure::unavailable("The server is stopping; resume from your cursor."),
         };
-        outlet.end_with(format!("event: error\ndata: {}\n\n", json!(failure.into_problem())));
+        writer.end_with(format!("event: error\ndata: {}\n\n", json!(failure.into_problem())));
     }
 
-    async fn pump(&mut self, outlet: &mut Outlet) -> Result<std::result::Result<(), Broken>> {
+    async fn send_events(
+        &mut self,
+        writer: &mut SseWriter,
+    ) -> Result<std::result::Result<(), Disconnected>> {
         // Gives the client a cursor to resume from before any event has come.
-        let mut sent = outlet.send(&[Frame::new(self.cursor, None)]).await.map(drop);
-        let mut heard_at = Instant::now();
+        let mut sent = writer.send(&[Frame::new(self.cursor, None)]).await.map(drop);
+        let mut last_sent_at = Instant::now();
         while sent.is_ok() && (self.follow || self.cursor < self.end) {
             if self.cursor >= self.end {
-                let newer = self.seat.last_cursor.wait_for(|&last| last > self.cursor);
+                let newer = self.permit.last_cursor.wait_for(|&last| last > self.cursor);
                 if let Ok(Ok(last)) = timeout(TICK, newer).await {
                     self.end = *last;
                 }
             }
-            outlet.ready().await;
+            writer.ready().await;
             if Instant::now() >= self.review_at {
                 self.review().await?;
             }
             let server = self.server.clone();
-            // Taken before the read, whose size shows only afterwards.
+            // The size of a read is unknown beforehand, so the maximum is reserved and the rest released.
             let share = server.feed.budget.acquire_many(READ_BYTES).await;
             let mut share = share.map_err(Failure::unavailable)?;
             let (mut frames, through) = self.read().await?;
-            if frames.is_empty() && heard_at.elapsed() >= 2 * TICK {
+            if frames.is_empty() && last_sent_at.elapsed() >= 2 * TICK {
                 frames.push(Frame { cursor: through, text: ":\n\n".to_owned() });
             }
             let bytes: usize = frames.iter().map(|frame| frame.text.len()).sum();
             drop(share.split(share.num_permits().saturating_sub(bytes)));
-            sent = outlet.send(&frames).await.map(|whole| {
-                // What a slow reader has left is read again once it can take more.
+            sent = writer.send(&frames).await.map(|whole| {
+                // Frames that a slow client did not accept are read from Postgres again later.
                 self.cursor = match whole {
                     _ if whole == frames.len() => through,
                     0 => self.cursor,
@@ -203,24 +211,25 @@ impl Reader {
                 };
             });
             if !frames.is_empty() {
-                heard_at = Instant::now();
+                last_sent_at = Instant::now();
             }
         }
         Ok(sent)
     }
 
-    /// The next frames, which may be none, and the cursor up to which they are all.
+    /// The next frames, which may be none, and the last cursor that the read covered.
     async fn read(&mut self) -> Result<(Vec<Frame>, i64)> {
-        let (mut frames, mut through) = (Vec::new(), self.cursor);
+        let mut frames = Vec::new();
+        let mut through = self.cursor;
         if self.cursor < self.end {
-            let _turn = self.server.feed.reads.acquire().await;
+            let _read_permit = self.server.feed.reads.acquire().await;
             let cursors = self.cursor + 1..=self.end.min(self.cursor + WINDOW);
             let batch = self.server.store.events_between(&self.filter, cursors).await?;
             frames.extend(batch.events.into_iter().filter_map(|event| self.frame(event)));
             through = batch.through;
         }
-        let is_told = frames.last().is_some_and(|last| last.cursor == through);
-        if through >= self.end && std::mem::take(&mut self.owes_cursor) && !is_told {
+        let cursor_is_sent = frames.last().is_some_and(|last| last.cursor == through);
+        if through >= self.end && std::mem::take(&mut self.must_send_cursor) && !cursor_is_sent {
             frames.push(Frame::new(through, None));
         }
         Ok((frames, through))
@@ -232,20 +241,21 @@ impl Reader {
             tracing::warn!(cursor, "passing over an event that cannot be read");
             return None;
         };
-        let quoting = event.data.message.clone();
+        let original = event.data.message.clone();
         event.withhold_output();
-        if !self.reads_logs && event.data.message != quoting {
+        if !self.reads_logs && event.data.message != original {
             payload = serde_json::to_string(&event).ok()?;
         }
         Some(Frame::new(cursor, Some(&payload)))
     }
 
-    /// A stream must not outlive its token, or the caller's rights.
+    /// Reviews access again, so that a stream ends when its token expires or its rights are revoked.
     async fn review(&mut self) -> Result<()> {
-        let (access, caller) = (&self.server.access, &self.caller);
-        self.filter.visible = self.choice.filter(access, caller, "watch").await?.visible;
-        self.reads_logs = access.may_read_all_logs(caller, &self.filter).await?;
-        (self.review_at, self.owes_cursor) = (Instant::now() + REVIEW_EVERY, true);
+        let access = &self.server.access;
+        self.filter.visible = self.selection.filter(access, &self.caller, "watch").await?.visible;
+        self.reads_logs = access.may_read_all_logs(&self.caller, &self.filter).await?;
+        self.review_at = Instant::now() + REVIEW_INTERVAL;
+        self.must_send_cursor = true;
         Ok(())
     }
 }
@@ -256,10 +266,10 @@ mod tests {
 
     #[test]
     fn the_header_wins_over_the_query_and_the_default_is_now() {
-        let from = |header: &str, asked| {
+        let from = |header: &str, requested| {
             let mut headers = HeaderMap::new();
             headers.insert("last-event-id", header.parse().unwrap());
-            start(&headers, asked, 9).map_err(|failure| failure.into_problem().status)
+            start_cursor(&headers, requested, 9).map_err(|failure| failure.into_problem().status)
         };
         assert_eq!(from("", None), Ok(9));
         assert_eq!(from("", Some(0)), Ok(0));

@@ -14,29 +14,30 @@ use crate::{
 };
 
 const MAX_NAMESPACES: u32 = 200;
-const REVIEWS_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_REVIEWS: usize = 16;
 
 /// Who you are, and where you may list jobs.
 #[utoipa::path(get, path = "/api/v1/me", tag = "access",
     responses((status = OK, description = "The caller", body = Viewer), Failure))]
 pub async fn get_viewer(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Viewer>> {
     let mut candidates = Vec::new();
-    for (namespace, held) in server.store.active_namespaces(MAX_NAMESPACES).await? {
-        let held = held.iter().filter_map(|(api_version, kind)| Kind::find(api_version, kind));
-        candidates.push((namespace, Vec::from_iter(held)));
+    for (namespace, kinds) in server.store.active_namespaces(MAX_NAMESPACES).await? {
+        let kinds = kinds.iter().filter_map(|(api_version, kind)| Kind::find(api_version, kind));
+        candidates.push((namespace, Vec::from_iter(kinds)));
     }
-    // A service account's own namespace is worth a look even before it has a job.
+    // A service account's own namespace is reviewed even if it has no job yet.
     let account = caller.name.strip_prefix("system:serviceaccount:");
     let home = account.and_then(|account| account.split(':').next());
     candidates.extend(home.map(|namespace| (namespace.to_owned(), Kind::all().collect())));
 
-    let (server, caller) = (&server, &caller);
+    let server = &server;
+    let caller = &caller;
     let reviews = stream::iter(candidates).map(|(namespace, kinds)| async move {
         Ok::<_, Failure>(
             may_list(server, caller, &kinds, Some(&namespace)).await?.then_some(namespace),
         )
     });
-    let allowed: Vec<_> = reviews.buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+    let allowed: Vec<_> = reviews.buffer_unordered(MAX_CONCURRENT_REVIEWS).try_collect().await?;
     let namespaces = std::collections::BTreeSet::from_iter(allowed.into_iter().flatten());
     Ok(Json(Viewer {
         name: caller.name.clone(),

@@ -9,11 +9,11 @@ use slipway_messages::{
 use slipway_store::{NewEvent, Record, Result, Store, Writer};
 
 use crate::{
-    fold::{self, Step},
+    fold::{self, Update},
     input::Input,
 };
 
-/// What a committed batch has to tell the world.
+/// The events and confirmations to publish once a batch is committed.
 #[derive(Default)]
 pub struct Written {
     pub events: Vec<Event>,
@@ -28,20 +28,22 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     let unknown = Vec::from_iter(uids.iter().copied().filter(|uid| !records.contains_key(*uid)));
     let erased = writer.erased(&unknown).await?;
 
-    let (mut reports, mut manifests, mut rolls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut reports = Vec::new();
+    let mut manifests = Vec::new();
+    let mut roll_calls = Vec::new();
     let mut tails = Vec::new();
     for input in inputs.iter().filter(|input| input.uid().is_none_or(|uid| !erased.contains(uid))) {
         match input {
             Input::Report(report) => reports.push(&**report),
             Input::Manifest(manifest) => manifests.push(manifest),
             Input::Log(tail) => tails.push(tail),
-            Input::RollCall(roll) => rolls.push(roll),
+            Input::RollCall(roll) => roll_calls.push(roll),
         }
     }
-    let mut events = take_reports(&mut writer, &mut records, &reports).await?;
-    // Last, so that no job is closed while a report about it waits in the same batch.
-    for roll in rolls {
-        events.extend(take_roll_call(&mut writer, &mut records, roll).await?);
+    let mut events = apply_reports(&mut writer, &mut records, &reports).await?;
+    // Last, so that no job is marked as deleted while a report about it waits in the same batch.
+    for roll in roll_calls {
+        events.extend(apply_roll_call(&mut writer, &mut records, roll).await?);
     }
     let outgoing = events.iter().map(NewEvent::try_from).collect::<Result<Vec<_>>>()?;
     writer.add_events(&outgoing).await?;
@@ -60,7 +62,7 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
                 .map_or(erased.contains(uid), |it| it.job.deleted_at.is_some()),
             logs: Vec::new(),
         };
-        // What came too late to be kept is confirmed too, or it would be sent for ever.
+        // A message that was too old to store is confirmed too, or its sender would repeat it for ever.
         for input in inputs.iter().filter(|input| input.uid() == Some(uid)) {
             match input {
                 Input::Report(it) => stored.version = stored.version.max(Some(it.version)),
@@ -77,22 +79,23 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     Ok(Written { events, stored: stored.collect() })
 }
 
-async fn take_reports(
+async fn apply_reports(
     writer: &mut Writer<'_>,
     records: &mut HashMap<String, Record>,
     reports: &[&Report],
 ) -> Result<Vec<Event>> {
     let ids: BTreeSet<_> = reports
         .iter()
-        .filter(|report| fold::is_news(records.get(&report.object.uid), report))
+        .filter(|report| fold::is_newer(records.get(&report.object.uid), report))
         .flat_map(|report| report.transitions.iter().map(|t| transition_id(&report.object.uid, t)))
         .collect();
     let mut known = writer.known_events(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
 
-    let (mut changed, mut all_events) = (BTreeSet::new(), Vec::new());
+    let mut changed = BTreeSet::new();
+    let mut all_events = Vec::new();
     for report in reports {
         let uid = &report.object.uid;
-        if let Some(Step { record, events }) = fold::report(records.get(uid), &known, report) {
+        if let Some(Update { record, events }) = fold::report(records.get(uid), &known, report) {
             known.extend(events.iter().map(|event| event.id.clone()));
             all_events.extend(events);
             records.insert(uid.clone(), record);
@@ -107,27 +110,28 @@ async fn take_reports(
         .map(|report| (report.object.uid.as_str(), report.attempts.as_slice()))
         .collect();
     writer.add_attempts(&attempts).await?;
-    let blames = |uid: &&str| {
+    let has_blamed_attempt = |uid: &&str| {
         records
             .get(*uid)
             .and_then(|it| it.job.cause.as_ref())
             .is_some_and(|it| it.attempt.is_some())
     };
     let uids = reports.iter().map(|report| report.object.uid.as_str());
-    writer.quote_causes(&Vec::from_iter(uids.filter(blames))).await?;
+    writer.quote_causes(&Vec::from_iter(uids.filter(has_blamed_attempt))).await?;
     Ok(all_events)
 }
 
-async fn take_roll_call(
+async fn apply_roll_call(
     writer: &mut Writer<'_>,
     records: &mut HashMap<String, Record>,
     roll: &RollCall,
 ) -> Result<Vec<Event>> {
     let unlisted = writer.unlisted(roll).await?;
-    let steps: Vec<_> = unlisted.iter().filter_map(|record| fold::absence(record, roll)).collect();
-    writer.put_records(&Vec::from_iter(steps.iter().map(|step| &step.record))).await?;
+    let updates: Vec<_> =
+        unlisted.iter().filter_map(|record| fold::missing_from_roll_call(record, roll)).collect();
+    writer.put_records(&Vec::from_iter(updates.iter().map(|update| &update.record))).await?;
     let mut all_events = Vec::new();
-    for Step { record, events } in steps {
+    for Update { record, events } in updates {
         all_events.extend(events);
         records.insert(record.job.uid.clone(), record);
     }

@@ -1,4 +1,4 @@
-//! Reading and checking what comes off the bus.
+//! Parses and validates the messages from NATS.
 
 use slipway_messages::{
     internal::{Identity, LogTail, Manifest, Report, RollCall},
@@ -28,12 +28,12 @@ impl Input {
         input.check(cluster)?;
         if let Self::Report(report) = &mut input {
             **report = std::mem::take(&mut **report).bounded();
-            crate::limits::fit_report(report);
+            crate::limits::clamp_report(report);
         }
         Ok(input)
     }
 
-    /// The object that a `Stored` goes out for.
+    /// The UID of the object to confirm with a `Stored` message. A roll call has none.
     pub fn uid(&self) -> Option<&str> {
         match self {
             Self::Report(report) => Some(&report.object.uid),
@@ -43,7 +43,7 @@ impl Input {
         }
     }
 
-    fn check(&self, ours: &str) -> Result<(), String> {
+    fn check(&self, own_cluster: &str) -> Result<(), String> {
         let cluster = match self {
             Self::Report(report) => {
                 // These make up an event's subject, and one that NATS refuses would stop the outbox.
@@ -57,9 +57,9 @@ impl Input {
             Self::Log(tail) => &tail.cluster,
             Self::RollCall(roll) => &roll.cluster,
         };
-        if cluster != ours {
+        if cluster != own_cluster {
             return Err(format!(
-                "it is from the cluster {cluster:?}, not {ours:?}; \
+                "it is from the cluster {cluster:?}, not {own_cluster:?}; \
                  give every service the same --cluster-name"
             ));
         }

@@ -1,25 +1,25 @@
 //! The status service: folds every kind's reports into one life cycle, writes history, and
 //! publishes the public events.
 //!
-//! `intake` takes batches off the bus, `batch` runs the pure `fold` over each inside one
-//! transaction, and `publisher` sends what that left in the outbox. Replicas take turns through
-//! locks in Postgres, so the service needs nothing from Kubernetes.
+//! `consumer` reads batches from NATS, `batch` runs the pure `fold` over each inside one
+//! transaction, and `publisher` sends the resulting events from the outbox. Replicas
+//! coordinate through locks in Postgres, so the service needs nothing from Kubernetes.
 
 mod batch;
-mod fit;
+mod consumer;
 mod fold;
 mod input;
-mod intake;
 mod limits;
 mod metrics;
 mod publisher;
 mod retention;
+mod sendable;
 
 use slipway_runtime::Context;
 use slipway_store::Store;
 use tokio::sync::Notify;
 
-use crate::{intake::Intake, metrics::Metrics, publisher::Publisher, retention::Retention};
+use crate::{consumer::Consumer, metrics::Metrics, publisher::Publisher, retention::Retention};
 
 /// The settings that only the status service has.
 #[derive(Clone, Debug, clap::Args)]
@@ -43,12 +43,14 @@ pub async fn run(
     let stall = publisher::watch_for_stalls(&context);
     let work = async {
         store.migrate_when_up().await?;
-        let (store, metrics, committed) = (&store, &metrics, &committed);
-        let intake = Intake { context: &context, store, metrics, committed };
+        let store = &store;
+        let metrics = &metrics;
+        let committed = &committed;
+        let consumer = Consumer { context: &context, store, metrics, committed };
         let publisher = Publisher { bus: context.bus(), store, metrics, committed, stall };
-        tokio::join!(intake.run(), publisher.run(), settings.history_retention.enforce(store));
+        tokio::join!(consumer.run(), publisher.run(), settings.history_retention.enforce(store));
         Ok(())
     };
-    // Stopping at any instant is safe: what was not acknowledged comes again.
+    // Stopping at any instant is safe: NATS redelivers what was not acknowledged.
     context.shutdown().run_until_cancelled(work).await.unwrap_or(Ok(()))
 }

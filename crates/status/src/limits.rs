@@ -1,20 +1,22 @@
-//! Cuts what Postgres would refuse, and what an old row would bring into an event.
+//! Truncates the values of a report that Postgres would refuse, and the fields of an oversized event.
 
 use jiff::Timestamp;
-use slipway_messages::bounds::{MAP_BYTES, MESSAGE_BYTES, cut, fit_map, mark};
+use slipway_messages::bounds::{
+    MAP_BYTES, MESSAGE_BYTES, mark_truncated, truncate_map, truncate_text,
+};
 use slipway_messages::{event::EventData, internal::Report};
 use slipway_store::key_text;
 
 /// A label's key and value share an index entry. Kubernetes allows them 380 bytes.
 const MAX_LABEL_BYTES: usize = 1024;
-/// The year 9999 begins. Later times may not survive rounding, or a change of time zone.
+/// The start of the year 9999. Later times may not survive rounding, or a change of time zone.
 const LATEST: Timestamp = Timestamp::constant(253_370_764_800, 0);
 
-/// Brings a bounded report's keys and times within what Postgres takes.
-pub fn fit_report(report: &mut Report) {
+/// Brings a bounded report's keys and times within what Postgres accepts.
+pub fn clamp_report(report: &mut Report) {
     let is_long = |key: &String, value: &mut String| key.len() + value.len() > MAX_LABEL_BYTES;
     if report.labels.extract_if(.., is_long).count() > 0 {
-        mark(&mut report.labels, "labels");
+        mark_truncated(&mut report.labels, "labels");
     }
     let mut keys = Vec::from_iter(&mut report.queue);
     let mut times = vec![&mut report.created_at];
@@ -28,30 +30,30 @@ pub fn fit_report(report: &mut Report) {
     }
     for key in keys {
         if replace(key, key_text(key)) {
-            mark(&mut report.labels, "text");
+            mark_truncated(&mut report.labels, "text");
         }
     }
     for time in times {
         if replace(time, (*time).clamp(Timestamp::UNIX_EPOCH, LATEST)) {
-            mark(&mut report.labels, "times");
+            mark_truncated(&mut report.labels, "times");
         }
     }
 }
 
 /// An event copies its job's row, which an earlier release may have made of any size.
-pub fn fit_event(data: &mut EventData) {
+pub fn truncate_event(data: &mut EventData) {
     let texts = [&mut data.reason, &mut data.message].into_iter().chain(&mut data.queue);
     let parts = [
-        ("text", texts.fold(false, |any, text| cut(text, MESSAGE_BYTES) | any)),
-        ("labels", fit_map(&mut data.labels, MAP_BYTES)),
-        ("resources", fit_map(&mut data.resources, MAP_BYTES)),
+        ("text", texts.fold(false, |any, text| truncate_text(text, MESSAGE_BYTES) | any)),
+        ("labels", truncate_map(&mut data.labels, MAP_BYTES)),
+        ("resources", truncate_map(&mut data.resources, MAP_BYTES)),
     ];
-    for (part, _) in parts.into_iter().filter(|(_, is_cut)| *is_cut) {
-        mark(&mut data.labels, part);
+    for (part, _) in parts.into_iter().filter(|(_, is_truncated)| *is_truncated) {
+        mark_truncated(&mut data.labels, part);
     }
 }
 
-/// Says whether the value has changed.
+/// Returns whether the value has changed.
 fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
     std::mem::replace(place, value) != *place
 }

@@ -6,7 +6,7 @@ use slipway_store::Store;
 use tokio::time::{Instant, sleep};
 
 const BATCH: u32 = 200;
-const LOOK_EVERY: Duration = Duration::from_mins(10);
+const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 
 /// How long history keeps a job after its object has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +36,12 @@ impl Retention {
         loop {
             let started = Instant::now();
             match store.prune(age, BATCH).await {
-                // Reports get at least four fifths of the time.
+                // Pruning takes at most a fifth of the time, which leaves the rest for writing reports.
                 Ok(BATCH) => sleep(started.elapsed() * 4).await,
-                Ok(_) => sleep(LOOK_EVERY).await,
+                Ok(_) => sleep(PRUNE_INTERVAL).await,
                 Err(error) => {
                     tracing::warn!(%error, "cannot prune history; trying again later");
-                    sleep(LOOK_EVERY).await;
+                    sleep(PRUNE_INTERVAL).await;
                 }
             }
         }
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_cannot_ask_for_everything_to_go() {
+    fn a_typo_cannot_prune_all_of_history() {
         assert_eq!("2d".parse(), Ok(Retention::For(Duration::from_hours(48))));
         assert_eq!("forever".parse(), Ok(Retention::Forever));
         for bad in ["", "0", "0d", "90", "3m", "-1d", "99999999d"] {

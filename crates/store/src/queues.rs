@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use slipway_messages::queues::{Bulletin, Held, Queue};
+use slipway_messages::queues::{CloudEvent, Queue, UsageSpan};
 use sqlx::{PgExecutor, types::Json};
 
 use crate::ledger::job_json;
@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Puts an event in the outbox. Returns whether it is new.
-    pub async fn add_bulletin(&self, event: &Bulletin<impl Serialize>) -> Result<bool> {
+    pub async fn add_bulletin(&self, event: &CloudEvent<impl Serialize>) -> Result<bool> {
         Ok(self.add_bulletins(&self.pool, std::slice::from_ref(event)).await? > 0)
     }
 
@@ -78,7 +78,7 @@ impl Store {
         let mut events = Vec::new();
         let mut billed = Vec::new();
         for (uid, number, until, held, _) in &due {
-            match serde_json::from_str::<Held>(held) {
+            match serde_json::from_str::<UsageSpan>(held) {
                 Ok(mut held) => {
                     trim_usage(&mut held);
                     events.extend(held.events());
@@ -102,7 +102,7 @@ impl Store {
     async fn add_bulletins(
         &self,
         to: impl PgExecutor<'_>,
-        events: &[Bulletin<impl Serialize>],
+        events: &[CloudEvent<impl Serialize>],
     ) -> Result<u64> {
         let query = sqlx::query(
             "INSERT INTO events (cluster, id, subject, payload)

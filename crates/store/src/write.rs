@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::Message;
 use slipway_messages::event::Event;
 use slipway_messages::internal::{Manifest, RollCall, Scope};
-use slipway_messages::output::Quoting;
+use slipway_messages::output::MayHoldOutput;
 use slipway_messages::rest::Job;
 use slipway_messages::run_time::RunTime;
 use slipway_resources::lifecycle::Attempt;

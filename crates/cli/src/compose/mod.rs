@@ -12,11 +12,11 @@ pub struct Args {
     #[arg(long, default_value = "/etc/slipway")]
     volume: PathBuf,
     #[command(subcommand)]
-    step: Step,
+    command: Command,
 }
 
 #[derive(clap::Subcommand)]
-enum Step {
+enum Command {
     /// Check the cluster, apply the CRDs, and write the services' kubeconfig
     Setup(setup::Args),
     /// On the containers' network: pass connections on to the tunnel's socket
@@ -26,9 +26,9 @@ enum Step {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    match args.step {
-        Step::Setup(setup) => setup::run(&setup, &args.volume).await,
-        Step::Tunnel => tunnel::container_end(&args.volume).await,
-        Step::TunnelHost => tunnel::host_end(&args.volume).await,
+    match args.command {
+        Command::Setup(setup) => setup::run(&setup, &args.volume).await,
+        Command::Tunnel => tunnel::container_end(&args.volume).await,
+        Command::TunnelHost => tunnel::host_end(&args.volume).await,
     }
 }

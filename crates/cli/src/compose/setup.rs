@@ -17,7 +17,7 @@ use crate::connection::{Cluster, Connection, status_code};
 use crate::doctor::Install;
 use crate::terminal;
 
-/// In the volume: the UID of `kube-system`, which is as near as a cluster has to one of its own.
+/// A file in the volume. It holds the UID of `kube-system`, which stands in for the cluster's ID.
 const CLUSTER_ID: &str = "cluster-id";
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub async fn run(args: &Args, volume: &Path) -> Result<()> {
     }
     apply_crds(&cluster, args.observe).await?;
 
-    // The services are in this process's group.
+    // The services run with this process's group ID.
     let sockets = volume.join(tunnel::SOCKET_DIR);
     fs::create_dir_all(&sockets)?;
     fs::set_permissions(&sockets, Permissions::from_mode(0o770))?;
@@ -58,8 +58,8 @@ pub async fn run(args: &Args, volume: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The current context is easily another by the next `up`. History would then take every job
-/// that runs for deleted.
+/// Returns the cluster's ID, and fails if the volume belongs to another cluster. The current context
+/// may have changed since the last `up`, and history would then mark every running job as deleted.
 async fn identify(cluster: &Cluster, volume: &Path) -> Result<String> {
     let system = Api::<Namespace>::all(cluster.client.clone()).get("kube-system").await;
     let id = system.map_err(|error| cluster.explain(error))?.uid().unwrap_or_default();
@@ -72,7 +72,7 @@ async fn identify(cluster: &Cluster, volume: &Path) -> Result<String> {
     Ok(id)
 }
 
-/// Two would hold different Leases, and both run every job.
+/// Two installations would hold different Leases, so both would run every job.
 async fn refuse_second_slipway(cluster: &Cluster) -> Result<()> {
     let install = Install::find(cluster, None).await?;
     if let Some(service) = install.0.first().filter(|_| !install.observes()) {
@@ -85,10 +85,10 @@ async fn refuse_second_slipway(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Never by force, so that it upgrades only what it made itself.
+/// Applies without force, so that it upgrades only the CRDs that it created.
 async fn apply_crds(cluster: &Cluster, only_our_own: bool) -> Result<()> {
-    let (crds, options) =
-        (Api::<Crd>::all(cluster.client.clone()), PatchParams::apply("slipway-compose"));
+    let crds = Api::<Crd>::all(cluster.client.clone());
+    let options = PatchParams::apply("slipway-compose");
     let is_wanted = |crd: &Crd| !only_our_own || crd.spec.group == "slipway.dev";
     for crd in slipway_kinds::crds().into_iter().filter(is_wanted) {
         let name = crd.name_any();
@@ -103,10 +103,10 @@ async fn apply_crds(cluster: &Cluster, only_our_own: bool) -> Result<()> {
     Ok(())
 }
 
-/// In one step, since services may be running.
+/// Replaces a file atomically, since services may be reading it.
 fn replace(file: &Path, content: &str) -> Result<()> {
-    let draft = file.with_extension("new");
-    fs::write(&draft, content)?;
-    fs::set_permissions(&draft, Permissions::from_mode(0o640))?;
-    fs::rename(draft, file).with_context(|| format!("cannot write {}", file.display()))
+    let temporary = file.with_extension("new");
+    fs::write(&temporary, content)?;
+    fs::set_permissions(&temporary, Permissions::from_mode(0o640))?;
+    fs::rename(temporary, file).with_context(|| format!("cannot write {}", file.display()))
 }

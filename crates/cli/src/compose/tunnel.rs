@@ -16,54 +16,57 @@ use crate::terminal;
 /// The compose file's name for the containers' end.
 pub const HOST: &str = "tunnel";
 pub const PORT: u16 = 6443;
-/// In the volume: where the host's end dials. It is empty if the tunnel is not needed.
+/// A file in the volume, with the address that the host's end connects to.
+/// It is empty if the tunnel is not needed.
 pub const TARGET: &str = "tunnel-target";
 pub const SOCKET_DIR: &str = "tunnel";
 const SOCKET: &str = "tunnel/socket";
 
 pub async fn container_end(volume: &Path) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
-    let accept = async || undelayed(listener.accept().await?.0);
+    let accept = async || with_nodelay(listener.accept().await?.0);
     relay(accept, || UnixStream::connect(volume.join(SOCKET))).await
 }
 
 pub async fn host_end(volume: &Path) -> Result<()> {
-    // Left by the last run, if there was one.
+    // An earlier run may have left its socket behind.
     let _ = std::fs::remove_file(volume.join(SOCKET));
     let listener = UnixListener::bind(volume.join(SOCKET))?;
     let connect = || {
-        // Each time, since `up` may have found the server on another port.
+        // Read for each connection, since `up` may have found the server on another port.
         let target = std::fs::read_to_string(volume.join(TARGET));
-        async move { undelayed(TcpStream::connect(target?).await?) }
+        async move { with_nodelay(TcpStream::connect(target?).await?) }
     };
     relay(async || Ok(listener.accept().await?.0), connect).await
 }
 
-fn undelayed(stream: TcpStream) -> io::Result<TcpStream> {
+fn with_nodelay(stream: TcpStream) -> io::Result<TcpStream> {
     stream.set_nodelay(true).map(|()| stream)
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
-async fn relay<Near: Stream, Far: Stream, Connecting>(
-    accept: impl AsyncFn() -> io::Result<Near>,
+async fn relay<Inbound: Stream, Outbound: Stream, Connecting>(
+    accept: impl AsyncFn() -> io::Result<Inbound>,
     connect: impl Fn() -> Connecting,
 ) -> Result<()>
 where
-    Connecting: Future<Output = io::Result<Far>> + Send + 'static,
+    Connecting: Future<Output = io::Result<Outbound>> + Send + 'static,
 {
     // A container's first process ignores a signal that it has no handler for.
     let mut stop = signal(SignalKind::terminate())?;
     loop {
-        let mut near = tokio::select! {
-            near = accept() => near?,
+        let mut inbound = tokio::select! {
+            inbound = accept() => inbound?,
             _ = stop.recv() => return Ok(()),
         };
-        let far = connect();
+        let outbound = connect();
         tokio::spawn(async move {
-            match far.await {
-                Ok(mut far) => drop(tokio::io::copy_bidirectional(&mut near, &mut far).await),
+            match outbound.await {
+                Ok(mut outbound) => {
+                    drop(tokio::io::copy_bidirectional(&mut inbound, &mut outbound).await)
+                }
                 Err(error) => terminal::note(&format!("cannot pass a connection on: {error}")),
             }
         });

@@ -12,10 +12,10 @@ const SELECTOR: &str = "app.kubernetes.io/name=slipway,app.kubernetes.io/compone
 pub async fn check(cluster: &Cluster, install: &Install) -> Findings {
     let Some(service) = install.0.first() else { return Ok(Vec::new()) };
     let api = Api::<CronJob>::namespaced(cluster.client.clone(), &service.namespace);
-    Ok(api.list(&ListParams::default().labels(SELECTOR)).await?.iter().map(judge).collect())
+    Ok(api.list(&ListParams::default().labels(SELECTOR)).await?.iter().map(finding).collect())
 }
 
-fn judge(backup: &CronJob) -> Finding {
+fn finding(backup: &CronJob) -> Finding {
     let status = backup.status.clone().unwrap_or_default();
     let namespace = backup.namespace().unwrap_or_default();
     let latest = match &status.last_successful_time {
@@ -25,12 +25,12 @@ fn judge(backup: &CronJob) -> Finding {
     let is_running = status.active.is_some_and(|jobs| !jobs.is_empty());
     if backup.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true)) {
         let remedy = format!("Unset `suspend` in the CronJob {}.", backup.name_any());
-        Finding::doubtful(format!("suspended; {latest}"), remedy)
+        Finding::warning(format!("suspended; {latest}"), remedy)
     } else if !is_running && status.last_schedule_time > status.last_successful_time {
         let remedy = format!("See `kubectl -n {namespace} describe jobs,pods -l {SELECTOR}`.");
-        Finding::broken(format!("the last run failed; {latest}"), remedy)
+        Finding::failure(format!("the last run failed; {latest}"), remedy)
     } else {
-        Finding::fine(latest)
+        Finding::ok(latest)
     }
 }
 
@@ -40,9 +40,9 @@ mod tests {
 
     use super::*;
 
-    fn judged(suspend: bool, status: &Value) -> Finding {
+    fn finding_for(suspend: bool, status: &Value) -> Finding {
         let spec = json!({"schedule": "@daily", "jobTemplate": {}, "suspend": suspend});
-        judge(
+        finding(
             &serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status}))
                 .unwrap(),
         )
@@ -59,11 +59,11 @@ mod tests {
             (json!({"lastScheduleTime": late}), true),
         ] {
             assert_eq!(
-                matches!(judged(false, &status), Finding::Broken(..)),
+                matches!(finding_for(false, &status), Finding::Failure(..)),
                 has_failed,
                 "{status}"
             );
         }
-        assert!(matches!(judged(true, &json!({})), Finding::Doubtful(..)));
+        assert!(matches!(finding_for(true, &json!({})), Finding::Warning(..)));
     }
 }

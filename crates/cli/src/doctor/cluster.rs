@@ -12,6 +12,7 @@ use slipway_resources::kinds::JOB_KINDS;
 use super::{Finding, Findings, Install};
 use crate::connection::Cluster;
 
+const WEBHOOK: &str = "validate.slipway.dev";
 const OLDEST_MINOR: u32 = 30;
 const APPLY_CRDS: &str = "Run `slipway crds | kubectl apply --server-side --force-conflicts -f -`, or upgrade the chart.";
 
@@ -19,9 +20,9 @@ pub fn version(info: &Info) -> Finding {
     let what = format!("Kubernetes {}", info.git_version);
     match info.minor.trim_end_matches('+').parse() {
         Ok(..OLDEST_MINOR) => {
-            Finding::broken(what, format!("Upgrade to 1.{OLDEST_MINOR} or later."))
+            Finding::failure(what, format!("Upgrade to 1.{OLDEST_MINOR} or later."))
         }
-        _ => Finding::fine(what),
+        _ => Finding::ok(what),
     }
 }
 
@@ -36,10 +37,14 @@ fn resource_of(crd: &Crd) -> ApiResource {
 }
 
 pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
-    let (api, wanted) = (Api::<Crd>::all(cluster.client.clone()), served_crds(install));
-    let (mut missing, mut pruning, mut other) = (Vec::new(), Vec::new(), Vec::new());
+    let api = Api::<Crd>::all(cluster.client.clone());
+    let wanted = served_crds(install);
+    let mut missing = Vec::new();
+    let mut pruning = Vec::new();
+    let mut other = Vec::new();
     for ours in &wanted {
-        let (name, version) = (ours.name_any(), &ours.spec.versions[0]);
+        let name = ours.name_any();
+        let version = &ours.spec.versions[0];
         let keeps = |crd: &Crd| keeps_our_status(&json!(crd.spec), &version.name);
         match api.get_opt(&name).await? {
             None => missing.push(name),
@@ -50,23 +55,23 @@ pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
     }
     if install.observes() {
         let found = wanted.len() - missing.len();
-        return Ok(vec![Finding::fine(format!("{found} are there to observe"))]);
+        return Ok(vec![Finding::ok(format!("{found} are there to observe"))]);
     }
     let mut findings = Vec::new();
     if !missing.is_empty() {
-        findings.push(Finding::broken(format!("missing: {}", missing.join(", ")), APPLY_CRDS));
+        findings.push(Finding::failure(format!("missing: {}", missing.join(", ")), APPLY_CRDS));
     }
     if !pruning.is_empty() {
         let what =
             format!("would drop status.slipway, so are only observed: {}", pruning.join(", "));
-        findings.push(Finding::broken(what, APPLY_CRDS));
+        findings.push(Finding::failure(what, APPLY_CRDS));
     }
     if !other.is_empty() {
         let what = format!("from another version: {}", other.join(", "));
-        findings.push(Finding::doubtful(what, APPLY_CRDS));
+        findings.push(Finding::warning(what, APPLY_CRDS));
     }
     if findings.is_empty() {
-        findings.push(Finding::fine(format!("all {} are current", wanted.len())));
+        findings.push(Finding::ok(format!("all {} are current", wanted.len())));
     }
     Ok(findings)
 }
@@ -85,15 +90,20 @@ pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
         let what = format!("{} runs {}", rival.deployment, kinds.join(", "));
         match kinds.is_empty() {
             true => {}
-            false if install.observes() => findings.push(Finding::fine(what)),
+            false if install.observes() => findings.push(Finding::ok(what)),
             false => findings
-                .push(Finding::doubtful(what, ObserveOnly::Rival(rival.deployment).to_string())),
+                .push(Finding::warning(what, ObserveOnly::Rival(rival.deployment).to_string())),
         }
     }
     if findings.is_empty() {
-        findings.push(Finding::fine("no known operator runs the same kinds"));
+        findings.push(Finding::ok("no known operator runs the same kinds"));
     }
     Ok(findings)
+}
+
+/// The API server has no reason or cause for this, and names the webhook only in its message.
+fn is_denied_by_webhook(error: &kube::Error) -> bool {
+    error.to_string().contains(&format!("\"{WEBHOOK}\" denied"))
 }
 
 /// Submits a bad job as a dry run, which proves the route, the certificate and the service at once.
@@ -102,13 +112,13 @@ pub async fn webhook(cluster: &Cluster, install: &Install) -> Findings {
     let configurations = configurations.list(&ListParams::default()).await?;
     let mut webhooks = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
     let kind = JOB_KINDS.iter().find(|kind| install.serves(&kind.to_string()));
-    let finding = match (webhooks.any(|webhook| webhook.name == "validate.slipway.dev"), kind) {
-        _ if install.observes() => Finding::fine("off, since Slipway only observes"),
-        (false, _) => Finding::doubtful(
+    let finding = match (webhooks.any(|webhook| webhook.name == WEBHOOK), kind) {
+        _ if install.observes() => Finding::ok("off, since Slipway only observes"),
+        (false, _) => Finding::warning(
             "off, so a bad job is stored and then fails",
             "Set webhook.enabled in the chart.",
         ),
-        (true, None) => Finding::fine("registered; no training kind is on to try it with"),
+        (true, None) => Finding::ok("registered; no training kind is on to try it with"),
         (true, Some(kind)) => {
             let namespace = install.namespaces().first().copied().unwrap_or(&cluster.namespace);
             let resource = kind.api_resource();
@@ -116,11 +126,9 @@ pub async fn webhook(cluster: &Cluster, install: &Install) -> Findings {
                 .data(json!({"spec": {kind.replica_field(): {}}}));
             let api = Api::namespaced_with(cluster.client.clone(), namespace, &resource);
             match api.create(&PostParams { dry_run: true, ..PostParams::default() }, &job).await {
-                Err(error) if error.to_string().contains("\"validate.slipway.dev\" denied") => {
-                    Finding::fine("refuses a bad job")
-                }
+                Err(error) if is_denied_by_webhook(&error) => Finding::ok("refuses a bad job"),
                 Err(error) => return Err(cluster.explain(error)),
-                Ok(_) => Finding::broken(
+                Ok(_) => Finding::failure(
                     "let a bad job through",
                     "Check that admission is ready, that the webhook's caBundle is set, and that \
                      the API server can reach port 9443 of its pods.",

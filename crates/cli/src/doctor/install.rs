@@ -1,4 +1,4 @@
-//! The services that the chart has installed, and what they say of themselves.
+//! The services that the chart has installed, and their readiness.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,9 +15,9 @@ use crate::connection::Cluster;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Install(pub Vec<Service>);
+pub struct Install(pub Vec<InstalledService>);
 
-pub struct Service {
+pub struct InstalledService {
     /// As in `slipway serve NAME`.
     pub name: String,
     pub deployment: String,
@@ -38,11 +38,12 @@ impl Install {
         };
         let ours = ListParams::default().labels("app.kubernetes.io/name=slipway");
         let deployments = api.list(&ours).await.map_err(|error| cluster.explain(error))?;
-        let services = deployments.iter().map(|deployment| Service::read(cluster, deployment));
+        let services =
+            deployments.iter().map(|deployment| InstalledService::read(cluster, deployment));
         Ok(Self(join_all(services).await.into_iter().flatten().collect()))
     }
 
-    pub fn named(&self, name: &str) -> Option<&Service> {
+    pub fn named(&self, name: &str) -> Option<&InstalledService> {
         self.0.iter().find(|service| service.name == name)
     }
 
@@ -55,12 +56,14 @@ impl Install {
         self.0.first().map(|service| service.list("NAMESPACES")).unwrap_or_default()
     }
 
-    /// Whether a service works on the kind with this CRD. With nothing installed, any may come to.
+    /// Whether a service works on the kind with this CRD. If nothing is installed, every kind counts.
     pub fn serves(&self, crd: &str) -> bool {
         // A kind that is not work, such as Bento, goes with the work of its API group.
         let group = crd.split_once('.').map_or("", |(_, group)| group);
         let kind = Kind::all().find(|kind| kind.group() == group);
-        let serves = |service: &Service| match kind.map(|kind| kind.properties().reconciler) {
+        let serves = |service: &InstalledService| match kind
+            .map(|kind| kind.properties().reconciler)
+        {
             Some(Reconciler::Training) => {
                 service.name == Reconciler::Training.name() && service.list("KINDS").contains(&crd)
             }
@@ -74,27 +77,27 @@ impl Install {
         if self.0.is_empty() {
             let remedy =
                 "Install deploy/helm/slipway, unless the services run outside the cluster.";
-            return vec![Finding::doubtful("none runs in this cluster", remedy)];
+            return vec![Finding::warning("none runs in this cluster", remedy)];
         }
-        let unwell = self.0.iter().filter(|service| service.is_unwell());
-        let findings: Vec<_> = unwell.map(Service::complaint).collect();
+        let unhealthy = self.0.iter().filter(|service| service.is_unhealthy());
+        let findings: Vec<_> = unhealthy.map(InstalledService::health_finding).collect();
         match findings.is_empty() {
-            true => vec![Finding::fine(format!("{} Deployments are ready", self.0.len()))],
+            true => vec![Finding::ok(format!("{} Deployments are ready", self.0.len()))],
             false => findings,
         }
     }
 }
 
-impl Service {
+impl InstalledService {
     async fn read(cluster: &Cluster, deployment: &Deployment) -> Option<Self> {
         let spec = deployment.spec.as_ref()?;
-        let (pod, labels) =
-            (spec.template.spec.as_ref()?, spec.template.metadata.as_ref()?.labels.as_ref()?);
+        let pod = spec.template.spec.as_ref()?;
+        let labels = spec.template.metadata.as_ref()?.labels.as_ref()?;
         let variables = pod.containers.first()?.env.iter().flatten();
         let namespace = deployment.namespace()?;
         let selector = kube::core::Selector::try_from(spec.selector.clone()).ok()?;
         let readiness =
-            ask_readiness(cluster, &namespace, ListParams::default().labels_from(&selector));
+            read_readyz(cluster, &namespace, ListParams::default().labels_from(&selector));
         Some(Self {
             name: labels.get("slipway.dev/service")?.clone(),
             deployment: deployment.name_any(),
@@ -123,38 +126,39 @@ impl Service {
         self.flag(name).map(|list| list.split(',').collect()).unwrap_or_default()
     }
 
-    /// What it says of one thing that it needs: `ok`, or the trouble.
-    pub fn says_of(&self, need: &str) -> Option<&str> {
-        self.readiness.lines().find_map(|line| line.strip_prefix(need)?.strip_prefix(": "))
+    /// The result of one check in `/readyz`: `ok`, or the problem.
+    pub fn readiness_of(&self, check: &str) -> Option<&str> {
+        self.readiness.lines().find_map(|line| line.strip_prefix(check)?.strip_prefix(": "))
     }
 
-    /// The pods of `admission` are ready for as long as their webhook is.
-    fn is_unwell(&self) -> bool {
-        self.ready < self.wanted.max(1) || self.says_of("queues").is_some_and(|said| said != "ok")
+    /// The pods of `admission` are ready whenever their webhook is, so its `queues` check is read too.
+    fn is_unhealthy(&self) -> bool {
+        self.ready < self.wanted.max(1)
+            || self.readiness_of("queues").is_some_and(|result| result != "ok")
     }
 
-    fn complaint(&self) -> Finding {
+    fn health_finding(&self) -> Finding {
         let Self { deployment, namespace, ready, wanted, .. } = self;
-        let troubles = self.readiness.lines().filter(|line| !line.ends_with(": ok"));
-        let troubles: String = troubles.map(|line| format!("; {line}")).collect();
-        let what = format!("{deployment} has {ready} of {wanted} replicas ready{troubles}");
+        let problems = self.readiness.lines().filter(|line| !line.ends_with(": ok"));
+        let problems: String = problems.map(|line| format!("; {line}")).collect();
+        let what = format!("{deployment} has {ready} of {wanted} replicas ready{problems}");
         let remedy = format!(
             "See `kubectl -n {namespace} logs deployment/{deployment}`, and describe its pods."
         );
-        if *ready == 0 { Finding::broken(what, remedy) } else { Finding::doubtful(what, remedy) }
+        if *ready == 0 { Finding::failure(what, remedy) } else { Finding::warning(what, remedy) }
     }
 }
 
-async fn ask_readiness(cluster: &Cluster, namespace: &str, its_own: ListParams) -> Option<String> {
+async fn read_readyz(cluster: &Cluster, namespace: &str, selector: ListParams) -> Option<String> {
     let pods =
-        Api::<Pod>::namespaced(cluster.client.clone(), namespace).list(&its_own).await.ok()?;
+        Api::<Pod>::namespaced(cluster.client.clone(), namespace).list(&selector).await.ok()?;
     let is_ready = |pod: &&Pod| {
         let mut containers =
             pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
         containers.all(|container| container.ready)
     };
-    let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    let pod = staying.min_by_key(is_ready)?.name_any();
+    let not_terminating = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let pod = not_terminating.min_by_key(is_ready)?.name_any();
     let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}:8080/proxy/readyz");
     // `send`, because the client's other calls discard the body of a 503.
     let request = http::Request::get(path).body(kube::client::Body::empty()).ok()?;

@@ -1,4 +1,4 @@
-//! `slipway doctor`: checks all that Slipway depends on, and says how to mend what is wrong.
+//! `slipway doctor`: checks all that Slipway depends on, and says how to fix what is wrong.
 //! It changes nothing.
 
 mod backup;
@@ -36,34 +36,34 @@ pub struct Args {
 }
 
 enum Finding {
-    Fine(String),
-    /// What is wrong, and how to mend it.
-    Doubtful(String, String),
-    Broken(String, String),
+    Ok(String),
+    /// What is wrong, and how to fix it.
+    Warning(String, String),
+    Failure(String, String),
 }
 
 impl Finding {
-    fn fine(what: impl Into<String>) -> Self {
-        Self::Fine(what.into())
+    fn ok(what: impl Into<String>) -> Self {
+        Self::Ok(what.into())
     }
 
-    fn doubtful(what: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Doubtful(what.into(), remedy.into())
+    fn warning(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Warning(what.into(), remedy.into())
     }
 
-    fn broken(what: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Broken(what.into(), remedy.into())
+    fn failure(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Failure(what.into(), remedy.into())
     }
 }
 
 type Findings = anyhow::Result<Vec<Finding>>;
 
 #[derive(Default)]
-struct Report {
+struct Printer {
     has_failed: bool,
 }
 
-impl Report {
+impl Printer {
     async fn check(
         &mut self,
         name: &str,
@@ -73,19 +73,19 @@ impl Report {
         let findings = findings.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in a minute")));
         let findings = findings.unwrap_or_else(|error| {
             let what = format!("cannot be checked: {}", error.root_cause());
-            vec![Finding::broken(what, "Run this as a cluster administrator.")]
+            vec![Finding::failure(what, "Run this as a cluster administrator.")]
         });
         findings.into_iter().try_for_each(|finding| self.print(name, finding))
     }
 
     fn print(&mut self, name: &str, finding: Finding) -> anyhow::Result<()> {
-        self.has_failed |= matches!(finding, Finding::Broken(..));
-        let (verdict, what, remedy) = match finding {
-            Finding::Fine(what) => ("ok", what, None),
-            Finding::Doubtful(what, remedy) => ("warn", what, Some(remedy)),
-            Finding::Broken(what, remedy) => ("FAIL", what, Some(remedy)),
+        self.has_failed |= matches!(finding, Finding::Failure(..));
+        let (label, what, remedy) = match finding {
+            Finding::Ok(what) => ("ok", what, None),
+            Finding::Warning(what, remedy) => ("warn", what, Some(remedy)),
+            Finding::Failure(what, remedy) => ("FAIL", what, Some(remedy)),
         };
-        terminal::print(&format!("{verdict:<5} {name:<9} {what}"))?;
+        terminal::print(&format!("{label:<5} {name:<9} {what}"))?;
         remedy.map_or(Ok(()), |remedy| terminal::print(&format!("{:<15} {remedy}", "")))
     }
 }
@@ -95,7 +95,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let version = cluster.client.apiserver_version().await.map_err(|e| cluster.explain(e))?;
     let install = Install::find(&cluster, args.connection.namespace.as_deref()).await?;
 
-    let mut report = Report::default();
+    let mut report = Printer::default();
     report.print("cluster", cluster::version(&version))?;
     report.check("CRDs", cluster::crds(&cluster, &install)).await?;
     report.check("rivals", cluster::rivals(&cluster, &install)).await?;

@@ -15,7 +15,7 @@ use serde_json::json;
 use slipway_kinds::{Kind, Reconciler};
 use slipway_resources::kinds::Group;
 
-use super::install::Service;
+use super::install::InstalledService;
 use super::{Finding, Findings, Install};
 use crate::connection::Cluster;
 
@@ -58,22 +58,24 @@ struct Right<'a> {
 
 pub async fn check(cluster: &Cluster, install: &Install) -> Findings {
     let table: BTreeMap<String, Rights> = serde_saphyr::from_str(RIGHTS)?;
-    let (mut findings, mut checked) = (Vec::new(), 0);
+    let mut findings = Vec::new();
+    let mut checked = 0;
     for service in accounts(install) {
         let Some(rights) = table.get(&service.name) else { continue };
         let needed = needed(rights, service, install);
         checked += needed.len();
-        let reviews = futures::stream::iter(&needed).map(|right| lack(cluster, service, right));
-        let lacking: Vec<_> = reviews.buffered(CONCURRENT_REVIEWS).try_collect().await?;
-        let lacking: Vec<String> = lacking.into_iter().flatten().collect();
-        if !lacking.is_empty() {
-            let named = lacking[..lacking.len().min(MAX_NAMED)].join(", ");
-            let what = format!("{} lacks {} rights: {named}", service.account, lacking.len());
-            findings.push(Finding::broken(what, "Run `helm upgrade`, which restores its roles."));
+        let reviews =
+            futures::stream::iter(&needed).map(|right| missing_right(cluster, service, right));
+        let missing: Vec<_> = reviews.buffered(CONCURRENT_REVIEWS).try_collect().await?;
+        let missing: Vec<String> = missing.into_iter().flatten().collect();
+        if !missing.is_empty() {
+            let named = missing[..missing.len().min(MAX_NAMED)].join(", ");
+            let what = format!("{} lacks {} rights: {named}", service.account, missing.len());
+            findings.push(Finding::failure(what, "Run `helm upgrade`, which restores its roles."));
         }
     }
     if findings.is_empty() && checked > 0 {
-        findings.push(Finding::fine(format!("the services have all {checked} that they use")));
+        findings.push(Finding::ok(format!("the services have all {checked} that they use")));
     }
     Ok(findings)
 }
@@ -87,8 +89,8 @@ pub async fn limits(cluster: &Cluster, install: &Install) -> Findings {
     let mut findings = Vec::new();
     for service in accounts(install) {
         let account = &service.account;
-        if lack(cluster, service, &any_secret).await?.is_none() {
-            findings.push(Finding::doubtful(
+        if missing_right(cluster, service, &any_secret).await?.is_none() {
+            findings.push(Finding::warning(
                 format!("{account} may read every Secret"),
                 "Have tenants bind its role for Secrets instead, and turn rbac.allSecrets off.",
             ));
@@ -96,7 +98,7 @@ pub async fn limits(cluster: &Cluster, install: &Install) -> Findings {
         let own = policies.get(&service.name).filter(|_| !install.observes());
         for policy in own.into_iter().flatten().map(|(name, _)| format!("{account}-{name}")) {
             if !is_enforced(cluster, &policy).await? {
-                findings.push(Finding::broken(
+                findings.push(Finding::failure(
                     format!("the admission policy {policy} is not enforced"),
                     "Run `helm upgrade`, which restores it.",
                 ));
@@ -104,7 +106,7 @@ pub async fn limits(cluster: &Cluster, install: &Install) -> Findings {
         }
     }
     if findings.is_empty() && !install.0.is_empty() {
-        findings.push(Finding::fine("no service may read every Secret, or exec into every pod"));
+        findings.push(Finding::ok("no service may read every Secret, or exec into every pod"));
     }
     Ok(findings)
 }
@@ -118,14 +120,14 @@ async fn is_enforced(cluster: &Cluster, policy: &str) -> kube::Result<bool> {
 }
 
 /// One service for each account, since Deployments of `training` share theirs.
-fn accounts(install: &Install) -> Vec<&Service> {
+fn accounts(install: &Install) -> Vec<&InstalledService> {
     let by_account = install.0.iter().map(|it| ((&it.namespace, &it.account), it));
     BTreeMap::from_iter(by_account).into_values().collect()
 }
 
 fn needed<'a>(
     rights: &'a Rights,
-    service: &'a Service,
+    service: &'a InstalledService,
     install: &'a Install,
 ) -> BTreeSet<Right<'a>> {
     let training = Kind::all().filter(|kind| kind.properties().reconciler == Reconciler::Training);
@@ -146,7 +148,7 @@ fn needed<'a>(
     let scopes = [
         (&rights.cluster, vec![""], false),
         (&rights.served, served, install.observes()),
-        // Elsewhere, each namespace decides for itself.
+        // Namespaces that are not listed bind the role themselves, so they are not checked.
         (&rights.invited, install.namespaces(), false),
         (&rights.building, building, false),
         (&rights.home, vec![&*service.namespace], false),
@@ -188,9 +190,9 @@ fn needed<'a>(
 }
 
 /// The right in words, if the account lacks it.
-async fn lack(
+async fn missing_right(
     cluster: &Cluster,
-    service: &Service,
+    service: &InstalledService,
     right: &Right<'_>,
 ) -> anyhow::Result<Option<String>> {
     let Right { namespace, group, resource: whole, name, verb } = right;

@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, PropagationPoli
 use slipway_kinds::Kind;
 
 use crate::connection::{Cluster, Connection, status_code};
-use crate::target::{self, Found, Target};
+use crate::target::{self, LiveJob, Target};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -57,7 +57,11 @@ fn parse_selector(selector: &str) -> Result<String, &'static str> {
 
 impl Args {
     /// Finds every job before any is changed, so that one wrong name changes nothing.
-    async fn select(&self, cluster: &Cluster, may_be_missing: bool) -> anyhow::Result<Vec<Found>> {
+    async fn select(
+        &self,
+        cluster: &Cluster,
+        may_be_missing: bool,
+    ) -> anyhow::Result<Vec<LiveJob>> {
         let mut jobs = Vec::new();
         if let Some(selector) = &self.selector {
             jobs =
@@ -90,7 +94,7 @@ pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
             ..DeleteParams::default()
         };
         match job.api(&cluster).delete(&job.object.name_any(), &params).await {
-            // The answer may be the job itself, which kube cannot always read.
+            // The response may be the deleted job, which kube cannot always parse.
             Ok(_) | Err(kube::Error::SerdeError(_)) => {}
             Err(error) if status_code(&error) == Some(404) => {}
             Err(error) => return Err(cluster.explain(error)),
@@ -103,9 +107,9 @@ pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn wait_until_gone(cluster: &Cluster, job: &Found) -> anyhow::Result<()> {
+async fn wait_until_gone(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<()> {
     let mut versions = pin!(slipway_client::watch(&job.api(cluster), &job.object));
-    let mut told = false;
+    let mut warned = false;
     while let Some(version) = versions.next().await {
         let waiting_for = match version {
             Ok(object) if object.finalizers().is_empty() => continue,
@@ -115,7 +119,7 @@ async fn wait_until_gone(cluster: &Cluster, job: &Found) -> anyhow::Result<()> {
             }
             Err(error) => return Err(cluster.explain_watch(error)),
         };
-        if !std::mem::replace(&mut told, true) {
+        if !std::mem::replace(&mut warned, true) {
             terminal::note(&format!("{job} waits for {waiting_for}"));
         }
     }
@@ -127,7 +131,7 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCod
     let verb = if suspend { "suspended" } else { "resumed" };
     let cluster = args.connection.cluster().await?;
     let mut jobs = args.select(&cluster, false).await?;
-    let is_finished = |job: &Found| job.details().job.phase.is_finished();
+    let is_finished = |job: &LiveJob| job.details().job.phase.is_finished();
     if args.selector.is_some() {
         jobs.retain(|job| !is_finished(job) && job.kind.can_suspend());
     } else if let Some(job) = jobs.iter().find(|job| !job.kind.can_suspend()) {
@@ -137,10 +141,11 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCod
     }
     for job in jobs {
         let mut patch = job.kind.suspend_patch(suspend).unwrap_or_default();
-        // The UID cannot change, so this refuses a namesake made in the meantime.
+        // The UID cannot change, so the patch fails on a new job of the same name.
         patch["metadata"]["uid"] = job.object.uid().into();
-        let (api, name) = (job.api(&cluster), job.object.name_any());
-        let patched = api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        let name = job.object.name_any();
+        let patched =
+            job.api(&cluster).patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
         patched.map_err(|error| cluster.explain(error))?;
         terminal::announce(&format!("{job} {verb}"));
     }

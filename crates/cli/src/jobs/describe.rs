@@ -14,9 +14,9 @@ use super::pods;
 use crate::connection::Connection;
 use crate::output::{self, Encoding, table};
 use crate::target::Target;
-use crate::{queues, terminal, view};
+use crate::{details, queues, terminal};
 
-pub const UNCLAIMED: &str = "no controller has picked the job up yet; check that Slipway's \
+pub const NO_CONTROLLER: &str = "no controller has picked the job up yet; check that Slipway's \
                              services run, and that --kinds includes this kind";
 /// The most rows of pods or of attempts.
 const MAX_ROWS: usize = 50;
@@ -34,31 +34,31 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let (mut view, pods) = match args.job.find(&cluster).await? {
-        None => (args.job.remembered(&args.connection, &cluster).await?, Vec::new()),
+    let (mut details, pods) = match args.job.find(&cluster).await? {
+        None => (args.job.find_in_history(&args.connection, &cluster).await?, Vec::new()),
         Some(job) => {
-            let mut view = job.details();
+            let mut details = job.details();
             if job.object.data["status"].is_null() {
-                UNCLAIMED.clone_into(&mut view.job.message);
+                NO_CONTROLLER.clone_into(&mut details.job.message);
             }
             let pods = pods::list(&cluster, &job).await.unwrap_or_else(|error| {
                 terminal::note(&format!("warning: cannot list the pods: {error}"));
                 Vec::new()
             });
-            (view, pods)
+            (details, pods)
         }
     };
-    view.job.cause = super::last_lines::cause(&view, &args.connection, &cluster).await;
-    let waiter = waiter(&args.connection, &view.job).await;
+    details.job.cause = super::last_lines::cause(&details, &args.connection, &cluster).await;
+    let waiter = waiter(&args.connection, &details.job).await;
     match args.output {
-        None => terminal::print(&description(&view, waiter.as_ref(), &pods, Timestamp::now()))?,
+        None => terminal::print(&description(&details, waiter.as_ref(), &pods, Timestamp::now()))?,
         Some(encoding) => encoding.print(&json!({
-            "job": view.job,
-            "likelyCause": view.likely_cause(),
+            "job": details.job,
+            "likelyCause": details.likely_cause(),
             "waiter": waiter,
-            "warnings": view.warnings,
-            "timeline": view.timeline,
-            "attempts": view.attempts,
+            "warnings": details.warnings,
+            "timeline": details.timeline,
+            "attempts": details.attempts,
         }))?,
     }
     Ok(ExitCode::SUCCESS)
@@ -72,35 +72,50 @@ async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
     queues.into_iter().flat_map(|queue| queue.waiters).find(|waiter| waiter.uid == job.uid)
 }
 
-fn description(view: &JobDetails, waiter: Option<&Waiter>, pods: &[Pod], now: Timestamp) -> String {
-    let job = &view.job;
-    let cause = view.likely_cause().map(|cause| ("Likely cause", view::account(&cause)));
+fn description(
+    details: &JobDetails,
+    waiter: Option<&Waiter>,
+    pods: &[Pod],
+    now: Timestamp,
+) -> String {
+    let job = &details.job;
+    let cause =
+        details.likely_cause().map(|cause| ("Likely cause", details::describe_cause(&cause)));
     let mut state = Vec::from_iter(cause);
-    state.push(("Phase", view::headline(job.phase, &job.reason, &job.message)));
+    state.push(("Phase", details::headline(job.phase, &job.reason, &job.message)));
     if let Some(waiter) = waiter {
-        let lack = Some(waiter.message.clone()).filter(|message| *message != job.message);
+        let shortage = Some(waiter.message.clone()).filter(|message| *message != job.message);
         state.push(("Position", waiter.position.to_string()));
-        state.extend([("Why", lack.unwrap_or_default()), ("Start", queues::start(waiter, now))]);
+        state
+            .extend([("Why", shortage.unwrap_or_default()), ("Start", queues::start(waiter, now))]);
     }
-    state.extend(view.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    state.extend(details.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut parts = vec![fields(state), fields(facts(job, now))];
 
-    // In a large job, the pods worth a look are those that are not simply running or done.
+    // In a large job, pods that are neither running nor completed are shown first.
     let mut pods = Vec::from_iter(pods);
     if pods.len() > MAX_ROWS {
         pods.sort_by_key(|pod| matches!(&*pods::state(pod), "Running" | "Completed"));
     }
-    let latest_attempts = &view.attempts[view.attempts.len().saturating_sub(MAX_ROWS)..];
-    parts.extend(section("Timeline", view.timeline.len(), view.timeline.iter().map(step_row)));
+    let latest_attempts = &details.attempts[details.attempts.len().saturating_sub(MAX_ROWS)..];
+    parts.extend(section(
+        "Timeline",
+        details.timeline.len(),
+        details.timeline.iter().map(step_row),
+    ));
     parts.extend(section("Pods", pods.len(), pods.into_iter().take(MAX_ROWS).map(pod_row)));
-    parts.extend(section("Attempts", view.attempts.len(), latest_attempts.iter().map(attempt_row)));
+    parts.extend(section(
+        "Attempts",
+        details.attempts.len(),
+        latest_attempts.iter().map(attempt_row),
+    ));
     parts.join("\n\n")
 }
 
 type Row = Vec<(&'static str, String)>;
 
 fn facts(job: &Job, now: Timestamp) -> Row {
-    let moment = |time: Option<Timestamp>| {
+    let time_with_age = |time: Option<Timestamp>| {
         let show = |time| format!("{} ({} ago)", output::time(time), output::span(time, now));
         time.map(show).unwrap_or_default()
     };
@@ -116,10 +131,10 @@ fn facts(job: &Job, now: Timestamp) -> Row {
         ("Labels", pairs(&job.labels)),
         ("Queue", job.queue.clone().unwrap_or_default()),
         ("Requests", pairs(&job.resources)),
-        ("Created", moment(Some(job.created_at))),
-        ("Started", moment(job.started_at)),
-        ("Finished", moment(job.finished_at)),
-        ("Deleted", moment(job.deleted_at)),
+        ("Created", time_with_age(Some(job.created_at))),
+        ("Started", time_with_age(job.started_at)),
+        ("Finished", time_with_age(job.finished_at)),
+        ("Deleted", time_with_age(job.deleted_at)),
         ("Duration", output::run_time(job).unwrap_or_default()),
         (
             "Replicas",

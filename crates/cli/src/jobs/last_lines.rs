@@ -12,29 +12,34 @@ use slipway_resources::lifecycle::Outcome;
 use slipway_runtime::pod_log;
 
 use crate::connection::{Cluster, Connection};
-use crate::view;
+use crate::details;
 
 const HISTORY_LAG: Duration = Duration::from_secs(5);
 const LINES: i64 = 15;
 const BUILD_CONTAINER: &str = "builder";
 
-/// The job's likely cause, with the last lines if they can be had.
-pub async fn cause(view: &JobDetails, connection: &Connection, cluster: &Cluster) -> Option<Cause> {
-    let (job, mut cause) = (&view.job, view.likely_cause()?);
-    // History has these already.
+/// The job's likely cause, with the last lines if they can be read.
+pub async fn cause(
+    details: &JobDetails,
+    connection: &Connection,
+    cluster: &Cluster,
+) -> Option<Cause> {
+    let job = &details.job;
+    let mut cause = details.likely_cause()?;
+    // A cause that came from history already has the lines.
     if job.cause.as_ref().is_some_and(|stored| stored.attempt.is_some()) {
         return Some(cause);
     }
     match &mut cause.attempt {
         Some(attempt) if !output::is_from_kubernetes(attempt.outcome, &attempt.reason) => {
-            let kept = async || {
+            let stored = async || {
                 let attempts = connection.server().await?.0.attempts(&job.uid).await?;
-                let is_it = |it: &Attempt| (&it.pod, it.number) == (&attempt.pod, attempt.number);
-                Ok(attempts.into_iter().find(is_it).map(|it| it.message))
+                let is_same = |it: &Attempt| (&it.pod, it.number) == (&attempt.pod, attempt.number);
+                Ok(attempts.into_iter().find(is_same).map(|it| it.message))
             };
-            let lines = match from_history(attempt.finished_at, kept).await {
+            let lines = match from_history(attempt.finished_at, stored).await {
                 Some(lines) if lines != attempt.message => Some(lines),
-                // Otherwise the pod of that name may be making a later attempt.
+                // Unless the job has failed for good, the pod may be running a later attempt.
                 _ if (job.phase, attempt.outcome) != (Phase::Failed, Outcome::Failed) => None,
                 _ => from_pod(cluster, job, &attempt.pod, attempt.container.clone()).await,
             };
@@ -43,15 +48,15 @@ pub async fn cause(view: &JobDetails, connection: &Connection, cluster: &Cluster
         None if is_failed_build(job) && output::split(&cause.summary).1.is_empty() => {
             let pod = job.message.strip_prefix("the pod ").and_then(|rest| rest.split(' ').next());
             let Some(pod) = pod else { return Some(cause) };
-            let kept = async || {
+            let stored = async || {
                 let server = connection.server().await?.0;
                 Ok(server.logs(&job.uid, &LogFilter::default()).await?.pop().map(|log| log.text))
             };
-            let lines = match from_history(job.finished_at.unwrap_or_default(), kept).await {
+            let lines = match from_history(job.finished_at.unwrap_or_default(), stored).await {
                 None => from_pod(cluster, job, pod, Some(BUILD_CONTAINER.to_owned())).await,
-                kept => kept,
+                stored => stored,
             };
-            cause.summary += &view::quoted(&lines.unwrap_or_default());
+            cause.summary += &details::quoted(&lines.unwrap_or_default());
         }
         _ => {}
     }
@@ -63,13 +68,13 @@ fn is_failed_build(job: &Job) -> bool {
         && job.reason == "BuildFailed"
 }
 
-/// Waits a little for what has only just happened.
+/// Reads lines from history. If the attempt has only just ended, it waits briefly for them to arrive.
 async fn from_history<F: Future<Output = anyhow::Result<Option<String>>>>(
-    happened: Timestamp,
+    ended_at: Timestamp,
     read: impl Fn() -> F,
 ) -> Option<String> {
-    let is_recent = Timestamp::now().duration_since(happened).as_secs() < 60;
-    let look = async {
+    let is_recent = Timestamp::now().duration_since(ended_at).as_secs() < 60;
+    let poll = async {
         loop {
             match read().await.ok()? {
                 None if is_recent => tokio::time::sleep(HISTORY_LAG / 25).await,
@@ -77,7 +82,7 @@ async fn from_history<F: Future<Output = anyhow::Result<Option<String>>>>(
             }
         }
     };
-    tokio::time::timeout(HISTORY_LAG, look).await.ok()?
+    tokio::time::timeout(HISTORY_LAG, poll).await.ok()?
 }
 
 async fn from_pod(

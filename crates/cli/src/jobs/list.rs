@@ -7,7 +7,7 @@ use slipway_kinds::Kind;
 
 use crate::connection::Connection;
 use crate::output::{self, Format};
-use crate::target::{self, Found};
+use crate::target::{self, LiveJob};
 use crate::{kinds, terminal};
 
 /// The flags that `list` and `history` share.
@@ -59,7 +59,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .filter(|(job, _)| args.phase.is_none_or(|phase| phase == job.phase))
         .unzip();
     if let Some(encoding) = args.output.and_then(Format::encoding) {
-        let objects = Vec::from_iter(found.into_iter().map(Found::into_printable));
+        let objects = Vec::from_iter(found.into_iter().map(LiveJob::into_printable));
         encoding.print(&output::list_of(&objects))?;
     } else {
         args.print_table(&jobs, &cluster.namespace)?;

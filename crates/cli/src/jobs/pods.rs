@@ -7,23 +7,23 @@ use slipway_resources::json::Lenient;
 use slipway_resources::kinds::annotation;
 
 use crate::connection::Cluster;
-use crate::target::Found;
+use crate::target::LiveJob;
 
-pub fn api(cluster: &Cluster, job: &Found) -> Api<Lenient<Pod>> {
+pub fn api(cluster: &Cluster, job: &LiveJob) -> Api<Lenient<Pod>> {
     Api::namespaced(cluster.client.clone(), &job.object.namespace().unwrap_or_default())
 }
 
-pub fn selector(job: &Found) -> String {
+pub fn selector(job: &LiveJob) -> String {
     job.kind.pod_selector(&job.object.name_any())
 }
 
 /// The selector also matches the pods of an earlier job of the same name.
-pub fn belongs_to(pod: &Pod, job: &Found) -> bool {
+pub fn belongs_to(pod: &Pod, job: &LiveJob) -> bool {
     job.kind.owns_pod(&job.object.name_any(), &job.object.uid().unwrap_or_default(), pod)
 }
 
 /// The job's pods, by role and index.
-pub async fn list(cluster: &Cluster, job: &Found) -> anyhow::Result<Vec<Pod>> {
+pub async fn list(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<Vec<Pod>> {
     let listed = api(cluster, job).list(&ListParams::default().labels(&selector(job))).await;
     let listed = listed.map_err(|error| cluster.explain(error))?;
     let mut pods = Vec::from_iter(listed.into_iter().map(|pod| pod.object));
@@ -43,7 +43,7 @@ pub fn container_status<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerSta
     all.flatten().find(|container| container.name == name)
 }
 
-/// The word that says most about a pod, such as `Running`, `ImagePullBackOff` or `OOMKilled`.
+/// The pod's status as `kubectl get` shows it, such as `Running`, `ImagePullBackOff` or `OOMKilled`.
 pub fn state(pod: &Pod) -> String {
     if pod.metadata.deletion_timestamp.is_some() {
         return "Terminating".to_owned();

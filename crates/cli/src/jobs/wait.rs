@@ -13,12 +13,12 @@ use slipway_client::Phase;
 use slipway_kinds::{JobDetails, Kind};
 
 use crate::connection::{Cluster, Connection};
-use crate::target::{Found, Target};
-use crate::{terminal, view};
+use crate::target::{LiveJob, Target};
+use crate::{details, terminal};
 
 /// How long a job may go without a status before the user is told that nothing has picked it up.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// How long history may take to hear the outcome of a job that has just gone.
+const NO_STATUS_WARNING_DELAY: Duration = Duration::from_secs(15);
+/// How long history may take to record the outcome of a job that has just gone.
 const HISTORY_LAG: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -43,12 +43,12 @@ pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: args.goal };
+    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: args.goal };
     let waits = args.jobs.iter().map(|target| waiter.wait_for(target));
     all_within(args.timeout, waits).await
 }
 
-/// Runs waits side by side. It succeeds if each reached its goal.
+/// Runs waits concurrently. It succeeds if each reached its goal.
 pub async fn all_within(
     timeout: Option<Duration>,
     waits: impl Iterator<Item = impl Future<Output = anyhow::Result<bool>>>,
@@ -60,55 +60,62 @@ pub async fn all_within(
     Ok(if reached.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-pub struct Waiter<'a> {
+pub struct JobWaiter<'a> {
     pub cluster: &'a Cluster,
     pub connection: &'a Connection,
-    /// Unset, it is the usual one of each job's kind.
+    /// `None` means the default phase for each job's kind.
     pub goal: Option<Phase>,
 }
 
-impl Waiter<'_> {
+impl JobWaiter<'_> {
     /// Like [`Self::wait`], for a job that may already be gone.
     pub async fn wait_for(&self, target: &Target) -> anyhow::Result<bool> {
         match target.find(self.cluster).await? {
             Some(job) => self.wait(&job).await,
             None if self.goal == Some(Phase::Deleted) => Ok(true),
-            None => self.conclude(&target.remembered(self.connection, self.cluster).await?).await,
+            None => {
+                self.print_result(&target.find_in_history(self.connection, self.cluster).await?)
+                    .await
+            }
         }
     }
 
-    /// Shows a job's progress until it reaches the goal or no longer can, and says which.
-    pub async fn wait(&self, job: &Found) -> anyhow::Result<bool> {
+    /// Shows a job's progress until it reaches the goal or no longer can. Returns whether it did.
+    pub async fn wait(&self, job: &LiveJob) -> anyhow::Result<bool> {
         let mut versions = pin!(slipway_client::watch(&job.api(self.cluster), &job.object));
-        let mut patience = pin!(tokio::time::sleep(PATIENCE));
-        let (mut progress, mut unclaimed, mut cut_off) = (Progress::default(), false, false);
+        let mut no_status_timer = pin!(tokio::time::sleep(NO_STATUS_WARNING_DELAY));
+        let mut progress = ProgressPrinter::default();
+        let mut has_no_status = false;
+        let mut warned = false;
         loop {
             let version = tokio::select! {
                 version = versions.next() => version,
-                () = &mut patience, if unclaimed => {
-                    unclaimed = false;
-                    terminal::note(&format!("{job}: {}", super::describe::UNCLAIMED));
+                () = &mut no_status_timer, if has_no_status => {
+                    has_no_status = false;
+                    terminal::note(&format!("{job}: {}", super::describe::NO_CONTROLLER));
                     continue;
                 }
             };
             match version {
-                None => return self.conclude_gone(job).await,
+                None => return self.print_result_of_deleted(job).await,
                 Some(Ok(object)) => {
-                    let view = job.kind.details(&object, Timestamp::now());
-                    (unclaimed, cut_off) = (object.data["status"].is_null(), false);
-                    for line in progress.news(&view) {
-                        terminal::note(&format!("{}: {line}", view.job.name));
+                    let details = job.kind.details(&object, Timestamp::now());
+                    has_no_status = object.data["status"].is_null();
+                    warned = false;
+                    for line in progress.new_lines(&details) {
+                        terminal::note(&format!("{}: {line}", details.job.name));
                     }
-                    let ended = view.job.phase.is_finished() && self.goal != Some(Phase::Deleted);
-                    if ended || view.job.phase == self.goal_of(&view) {
-                        return self.conclude(&view).await;
+                    let ended =
+                        details.job.phase.is_finished() && self.goal != Some(Phase::Deleted);
+                    if ended || details.job.phase == self.goal_of(&details) {
+                        return self.print_result(&details).await;
                     }
                 }
                 Some(Err(error)) if !error.is_transient() => {
                     return Err(self.cluster.explain_watch(error));
                 }
-                Some(Err(error)) if !cut_off => {
-                    cut_off = true;
+                Some(Err(error)) if !warned => {
+                    warned = true;
                     terminal::note(&format!(
                         "warning: still trying; {}",
                         self.cluster.explain_watch(error)
@@ -119,25 +126,26 @@ impl Waiter<'_> {
         }
     }
 
-    /// A short time to live can remove a job before its end is seen, so history has the last word.
-    async fn conclude_gone(&self, job: &Found) -> anyhow::Result<bool> {
-        let mut view = job.details();
-        view.job.phase = Phase::Deleted;
+    /// A short time to live can remove a job before its end is seen, so history is asked for the outcome.
+    async fn print_result_of_deleted(&self, job: &LiveJob) -> anyhow::Result<bool> {
+        let mut details = job.details();
+        details.job.phase = Phase::Deleted;
         if self.goal != Some(Phase::Deleted)
-            && let Ok(Some(past)) = tokio::time::timeout(HISTORY_LAG, self.outcome(job)).await
+            && let Ok(Some(past)) =
+                tokio::time::timeout(HISTORY_LAG, self.outcome_in_history(job)).await
         {
-            view = past;
+            details = past;
         }
-        self.conclude(&view).await
+        self.print_result(&details).await
     }
 
-    async fn outcome(&self, job: &Found) -> Option<JobDetails> {
+    async fn outcome_in_history(&self, job: &LiveJob) -> Option<JobDetails> {
         let (server, _) = self.connection.server().await.ok()?;
         let uid = job.object.uid()?;
         loop {
             match server.job(&uid).await.ok()? {
                 Some(past) if past.phase.is_finished() => {
-                    return view::from_history(&server, past).await.ok();
+                    return details::from_history(&server, past).await.ok();
                 }
                 _ => tokio::time::sleep(HISTORY_LAG / 20).await,
             }
@@ -150,14 +158,20 @@ impl Waiter<'_> {
         self.goal.unwrap_or(if never_succeeds { Phase::Running } else { Phase::Succeeded })
     }
 
-    async fn conclude(&self, view: &JobDetails) -> anyhow::Result<bool> {
-        let (job, goal) = (&view.job, self.goal_of(view));
-        // A job that succeeded has run, even if nobody saw it.
+    async fn print_result(&self, details: &JobDetails) -> anyhow::Result<bool> {
+        let job = &details.job;
+        let goal = self.goal_of(details);
+        // A job that succeeded has run, even if the watch missed that phase.
         let reached = job.phase == goal || (job.phase, goal) == (Phase::Succeeded, Phase::Running);
         if !reached
-            && let Some(cause) = super::last_lines::cause(view, self.connection, self.cluster).await
+            && let Some(cause) =
+                super::last_lines::cause(details, self.connection, self.cluster).await
         {
-            terminal::note(&format!("{}: likely cause: {}", job.name, view::account(&cause)));
+            terminal::note(&format!(
+                "{}: likely cause: {}",
+                job.name,
+                details::describe_cause(&cause)
+            ));
         }
         let kind = crate::output::qualified_kind(job).to_lowercase();
         terminal::announce(&format!("{kind}/{} {}", job.name, job.phase.as_str().to_lowercase()));
@@ -165,37 +179,39 @@ impl Waiter<'_> {
     }
 }
 
-/// Remembers what has been shown of a job.
+/// Tracks which of a job's transitions, messages and warnings have been printed.
 #[derive(Default)]
-struct Progress {
+struct ProgressPrinter {
     last_step: Option<(Timestamp, u32)>,
     last_message: String,
     warnings: Vec<String>,
 }
 
-impl Progress {
+impl ProgressPrinter {
     /// The steps not shown yet, then what the job waits for if that has changed.
-    fn news(&mut self, view: &JobDetails) -> Vec<String> {
+    fn new_lines(&mut self, details: &JobDetails) -> Vec<String> {
         let mut lines = Vec::new();
-        let shown =
-            view.timeline.iter().position(|step| Some((step.time, step.number)) == self.last_step);
-        for step in &view.timeline[shown.map_or(0, |position| position + 1)..] {
-            lines.push(view::headline(step.event, &step.reason, &step.message));
+        let shown = details
+            .timeline
+            .iter()
+            .position(|step| Some((step.time, step.number)) == self.last_step);
+        for step in &details.timeline[shown.map_or(0, |position| position + 1)..] {
+            lines.push(details::headline(step.event, &step.reason, &step.message));
             self.last_step = Some((step.time, step.number));
             self.last_message.clone_from(&step.message);
         }
-        let job = &view.job;
+        let job = &details.job;
         if !job.message.is_empty() && job.message != self.last_message {
-            lines.push(view::headline(
+            lines.push(details::headline(
                 job.phase.as_str().to_lowercase(),
                 &job.reason,
                 &job.message,
             ));
             self.last_message.clone_from(&job.message);
         }
-        let fresh = view.warnings.iter().filter(|warning| !self.warnings.contains(warning));
+        let fresh = details.warnings.iter().filter(|warning| !self.warnings.contains(warning));
         lines.extend(fresh.map(|warning| format!("warning: {warning}")));
-        self.warnings.clone_from(&view.warnings);
+        self.warnings.clone_from(&details.warnings);
         lines
     }
 }
@@ -216,17 +232,18 @@ mod tests {
             message: String::new(),
             time: Timestamp::UNIX_EPOCH,
         };
-        let mut progress = Progress::default();
-        let mut view =
+        let mut progress = ProgressPrinter::default();
+        let mut details =
             JobDetails { timeline: vec![step(1, EventName::Created)], ..JobDetails::default() };
-        assert_eq!(progress.news(&view), ["created"]);
+        assert_eq!(progress.new_lines(&details), ["created"]);
 
-        (view.job.reason, view.job.message) = ("Unschedulable".into(), "no GPU".into());
-        assert_eq!(progress.news(&view), ["pending (Unschedulable): no GPU"]);
-        assert_eq!(progress.news(&view), [""; 0]);
+        details.job.reason = "Unschedulable".into();
+        details.job.message = "no GPU".into();
+        assert_eq!(progress.new_lines(&details), ["pending (Unschedulable): no GPU"]);
+        assert_eq!(progress.new_lines(&details), [""; 0]);
 
-        view.job.message.clear();
-        view.timeline = vec![step(2, EventName::Running), step(3, EventName::Succeeded)];
-        assert_eq!(progress.news(&view), ["running", "succeeded"]);
+        details.job.message.clear();
+        details.timeline = vec![step(2, EventName::Running), step(3, EventName::Succeeded)];
+        assert_eq!(progress.new_lines(&details), ["running", "succeeded"]);
     }
 }

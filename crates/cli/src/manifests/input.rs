@@ -35,7 +35,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// The string at a JSON pointer, or nothing.
+    /// The string at a JSON pointer, or an empty one.
     pub fn text(&self, pointer: &str) -> &str {
         self.document.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
@@ -47,7 +47,7 @@ impl Input {
     }
 
     /// Such as `job.yaml:12`.
-    pub fn place(&self, path: &Path) -> String {
+    pub fn location(&self, path: &Path) -> String {
         format!("{}:{}", self.file, self.document.line_of(path))
     }
 
@@ -61,7 +61,7 @@ impl Input {
                 Severity::Warning => "warning",
             };
             let text = problem.to_string().replace('\n', " ");
-            terminal::note(&format!("{}: {severity}: {text}", self.place(&problem.path)));
+            terminal::note(&format!("{}: {severity}: {text}", self.location(&problem.path)));
         }
         problems.iter().filter(|problem| problem.severity == Severity::Error).count()
     }
@@ -77,18 +77,17 @@ impl Input {
     }
 
     /// `None` for a kind that is not Slipway's.
-    pub fn check_as_ours(&self) -> Option<Problems> {
+    pub fn validate(&self) -> Option<Problems> {
         slipway_kinds::validate(&self.document.object, None, &Options::default())
     }
 
     fn check(&self) -> Problems {
-        if let Some(mut problems) = self.check_as_ours() {
+        if let Some(mut problems) = self.validate() {
             if self.name().is_empty() && !problems.has_errors() {
                 problems.error(Path::of(["metadata", "name"]), "is required");
             }
             return problems;
         }
-        let (api_version, kind) = (self.text("/apiVersion"), self.text("/kind"));
         let mut problems = Problems::default();
         for field in ["apiVersion", "kind"] {
             let text = self.text(&format!("/{field}"));
@@ -99,7 +98,7 @@ impl Input {
             }
         }
         if !problems.has_errors() {
-            unserved::check(api_version, kind, &mut problems);
+            unserved::check(self.text("/apiVersion"), self.text("/kind"), &mut problems);
         }
         problems
     }
@@ -117,7 +116,8 @@ impl Files {
                 paths.push(path.clone());
             }
         }
-        let (mut inputs, mut errors) = (Vec::new(), 0);
+        let mut inputs = Vec::new();
+        let mut errors = 0;
         for path in paths {
             let (file, bytes) = read(&path)?;
             let documents = manifest::read(&bytes).unwrap_or_else(|error| {
@@ -133,7 +133,7 @@ impl Files {
             }
         }
         if errors > 0 {
-            return Err(refusal(errors));
+            return Err(invalid_input(errors));
         }
         if inputs.is_empty() {
             bail!("there are no objects in the input");
@@ -161,11 +161,11 @@ impl Files {
     }
 }
 
-pub fn refusal(errors: usize) -> anyhow::Error {
+pub fn invalid_input(errors: usize) -> anyhow::Error {
     anyhow!("the input has {errors} {}", if errors == 1 { "error" } else { "errors" })
 }
 
-/// A file's name for messages, and enough of it to tell whether it is too large.
+/// A file's name for messages, and its content up to one byte past the size limit.
 fn read(path: &FilePath) -> anyhow::Result<(String, Vec<u8>)> {
     let limit = MAX_FILE_BYTES as u64 + 1;
     let mut bytes = Vec::new();

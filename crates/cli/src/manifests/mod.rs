@@ -28,12 +28,12 @@ pub struct RenderArgs {
 pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
     let inputs = files.load()?;
     let (ours, others): (Vec<_>, Vec<_>) =
-        inputs.iter().partition(|input| input.check_as_ours().is_some());
+        inputs.iter().partition(|input| input.validate().is_some());
     for input in ours {
         let kind = input.kind.map_or(input.text("/kind").to_lowercase(), |kind| kind.to_string());
         terminal::print(&format!("{kind}/{} is valid", input.name()))?;
     }
-    note_passed_over(others);
+    note_skipped(others);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -53,7 +53,7 @@ pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
             objects.iter().try_for_each(|object| Encoding::Yaml.print_next(object))?
         }
     }
-    note_passed_over(inputs.iter().filter(|input| input.kind.is_none()));
+    note_skipped(inputs.iter().filter(|input| input.kind.is_none()));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -71,7 +71,7 @@ fn objects_of(kind: Kind, manifest: &Value) -> Vec<Value> {
     }
 }
 
-fn note_passed_over<'a>(others: impl IntoIterator<Item = &'a input::Input>) {
+fn note_skipped<'a>(others: impl IntoIterator<Item = &'a input::Input>) {
     let kinds: std::collections::BTreeSet<_> =
         others.into_iter().map(|input| input.text("/kind")).collect();
     if !kinds.is_empty() {

@@ -1,5 +1,5 @@
-//! Finds work that is meant for Slipway, but in a kind or version that it does not serve. Passed
-//! over as some other object, it would wait for ever for a controller.
+//! Finds work that is meant for Slipway, but in a kind or version that it does not serve. If it
+//! were applied like any other object, it would wait for ever for a controller.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -23,7 +23,7 @@ fn same_group(a: &str, b: &str) -> bool {
     group(a) == group(b)
 }
 
-/// For an object that is none of Slipway's as it stands.
+/// Checks an object whose `apiVersion` and `kind` match none of Slipway's CRDs.
 pub fn check(api_version: &str, kind: &str, problems: &mut Problems) {
     let served = || SERVED.iter().map(|(version, kind)| (version.as_str(), kind.as_str()));
     // Other projects have a Queue or a Notification of their own.

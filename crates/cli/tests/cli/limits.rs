@@ -1,4 +1,4 @@
-//! Large and ill-meant manifests, under a cap on memory and processor time.
+//! Large and malicious manifests, under a cap on memory and processor time.
 
 use std::io::Write;
 use std::process::Command;

@@ -1,6 +1,6 @@
-//! Why a job failed, as far as its attempts and its reason tell.
+//! Why a job failed, judged from its attempts and its reason.
 
-mod culprit;
+mod root_cause;
 #[cfg(test)]
 mod tests;
 
@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::{Attempt, Outcome, Phase, Transition};
 use utoipa::ToSchema;
 
-pub(crate) use self::culprit::lost_peer;
-use self::culprit::{ONE_FALL, SAME_MOMENT};
-pub use self::culprit::{culprit, first_to_fall, named_failure};
+pub(crate) use self::root_cause::lost_peer;
+use self::root_cause::{CASCADE_WINDOW, CLOCK_TOLERANCE};
+pub use self::root_cause::{first_failure, named_failure, root_failure};
 
 /// The likely cause of a job's failure, or of its latest trouble.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -44,16 +44,17 @@ impl Cause {
         attempts: impl IntoIterator<Item = &'a Attempt>,
     ) -> Option<Self> {
         let stated = |category| Self { category, summary: message.to_owned(), attempt: None };
-        let mut blamed = Vec::from_iter(attempts.into_iter().filter(|it| blame(it).is_some()));
+        let mut blamed =
+            Vec::from_iter(attempts.into_iter().filter(|it| category_of(it).is_some()));
         match reason {
             _ if phase == Phase::Succeeded => None,
             "ImagePullFailed" => Some(stated(CauseCategory::Image)),
             "Stalled" => Some(stated(CauseCategory::Program)),
             "NodeUnreachable" => Some(stated(CauseCategory::Node)),
-            // Trouble that the job never got over is where its time went.
+            // A failure that the job never recovered from is the likely reason for the missed deadline.
             "DeadlineExceeded" => {
                 blamed.retain(|attempt| !has_recovered(timeline, attempt));
-                Some(latest_trouble(&blamed).map_or(stated(CauseCategory::Other), |cause| Self {
+                Some(latest_problem(&blamed).map_or(stated(CauseCategory::Other), |cause| Self {
                     summary: format!("{} {message}", cause.summary),
                     ..cause
                 }))
@@ -61,28 +62,29 @@ impl Cause {
             // A disruption never fails a job.
             _ if phase == Phase::Failed => {
                 blamed.retain(|attempt| attempt.outcome != Outcome::Disrupted);
-                let cause = culprit(message, &blamed).and_then(Self::blaming);
+                let cause = root_failure(message, &blamed).and_then(Self::from_attempt);
                 cause.or(Some(stated(CauseCategory::Other)))
             }
-            _ => latest_trouble(&blamed),
+            _ => latest_problem(&blamed),
         }
     }
 
-    fn blaming(attempt: &Attempt) -> Option<Self> {
-        let category = blame(attempt)?;
+    fn from_attempt(attempt: &Attempt) -> Option<Self> {
+        let category = category_of(attempt)?;
         Some(Self { category, summary: summary(category, attempt), attempt: Some(attempt.clone()) })
     }
 }
 
 /// The latest failure, or else a disruption that came well after it.
-fn latest_trouble(blamed: &[&Attempt]) -> Option<Cause> {
+fn latest_problem(blamed: &[&Attempt]) -> Option<Cause> {
     let (disruptions, failures): (Vec<_>, Vec<_>) =
         blamed.iter().partition(|attempt| attempt.outcome == Outcome::Disrupted);
-    let disruption = culprit("", &disruptions);
+    let disruption = root_failure("", &disruptions);
     let is_current = |failure: &&Attempt| {
-        disruption.is_none_or(|it| it.finished_at.duration_since(failure.finished_at) <= ONE_FALL)
+        disruption
+            .is_none_or(|it| it.finished_at.duration_since(failure.finished_at) <= CASCADE_WINDOW)
     };
-    Cause::blaming(culprit("", &failures).filter(is_current).or(disruption)?)
+    Cause::from_attempt(root_failure("", &failures).filter(is_current).or(disruption)?)
 }
 
 /// Whether the job ran again after the attempt had ended.
@@ -92,11 +94,11 @@ fn has_recovered(timeline: &[Transition], attempt: &Attempt) -> bool {
     };
     let ran_to_the_end = timeline[last_run + 1..].iter().all(|step| step.phase.is_finished());
     let lead = timeline[last_run].time.duration_since(attempt.finished_at);
-    // A container that crashes at once can end before its job is seen to run.
-    if ran_to_the_end { !lead.is_negative() } else { lead > SAME_MOMENT }
+    // A container that crashes at once can end before its job is recorded as running.
+    if ran_to_the_end { !lead.is_negative() } else { lead > CLOCK_TOLERANCE }
 }
 
-fn blame(attempt: &Attempt) -> Option<CauseCategory> {
+fn category_of(attempt: &Attempt) -> Option<CauseCategory> {
     Some(match (attempt.outcome, attempt.reason.as_str()) {
         (Outcome::Succeeded, _) | (_, "PeerDisrupted") => return None,
         (_, reason) if reason.contains("Image") => CauseCategory::Image,
@@ -121,14 +123,15 @@ fn summary(category: CauseCategory, attempt: &Attempt) -> String {
     };
     let node = attempt.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
     let replica = replica_name(&attempt.role, attempt.index);
-    // It may be an init container, whose log is not the one that people look at.
-    let is_its_doing = attempt.outcome == Outcome::Failed && category != CauseCategory::Other;
-    let container = attempt.container.as_ref().filter(|_| is_its_doing);
+    // The container is named because it may be an init container, whose log is not shown by default.
+    let container_is_at_fault =
+        attempt.outcome == Outcome::Failed && category != CauseCategory::Other;
+    let container = attempt.container.as_ref().filter(|_| container_is_at_fault);
     let container = container.map(|name| format!(" (container {name})")).unwrap_or_default();
     format!("Replica {replica} {what}{node}, in attempt {number}{container}.")
 }
 
-/// A replica as people name it: `worker-2`.
+/// A replica's name in commands and messages, such as `worker-2`.
 pub fn replica_name(role: &str, index: u32) -> String {
     format!("{}-{index}", role.to_ascii_lowercase())
 }

@@ -1,3 +1,5 @@
+//! A cache whose entries expire.
+
 use std::{
     collections::HashMap,
     hash::Hash,
@@ -12,24 +14,24 @@ use crate::problem::Result;
 
 const MAX_ENTRIES: usize = 20_000;
 
-/// Remembers answers, but not failures, for a fixed time. Callers that ask at once share one answer.
-pub struct Cache<K, V> {
-    lifetime: Duration,
-    entries: Mutex<HashMap<K, Entry<V>>>,
+/// Caches values, but not errors, for a fixed time. Concurrent callers for one key share one load.
+pub struct TtlCache<K, V> {
+    ttl: Duration,
+    entries: Mutex<HashMap<K, CacheEntry<V>>>,
 }
 
-struct Entry<V> {
-    asked: Instant,
-    answer: Arc<OnceCell<V>>,
+struct CacheEntry<V> {
+    created_at: Instant,
+    value: Arc<OnceCell<V>>,
 }
 
-impl<K: Hash + Eq, V: Clone> Cache<K, V> {
-    pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, entries: Mutex::default() }
+impl<K: Hash + Eq, V: Clone> TtlCache<K, V> {
+    pub fn new(ttl: Duration) -> Self {
+        Self { ttl, entries: Mutex::default() }
     }
 
-    pub async fn get_or(&self, key: K, ask: impl Future<Output = Result<V>>) -> Result<V> {
-        self.slot(key, Instant::now()).get_or_try_init(|| ask).await.cloned()
+    pub async fn get_or(&self, key: K, load: impl Future<Output = Result<V>>) -> Result<V> {
+        self.slot(key, Instant::now()).get_or_try_init(|| load).await.cloned()
     }
 
     fn slot(&self, key: K, now: Instant) -> Arc<OnceCell<V>> {
@@ -38,12 +40,12 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             // Entries last only seconds, so forgetting the fresh ones too costs little.
             entries.clear();
         }
-        let fresh = || Entry { asked: now, answer: Arc::default() };
+        let fresh = || CacheEntry { created_at: now, value: Arc::default() };
         let entry = entries.entry(key).or_insert_with(fresh);
-        if now.duration_since(entry.asked) >= self.lifetime {
+        if now.duration_since(entry.created_at) >= self.ttl {
             *entry = fresh();
         }
-        entry.answer.clone()
+        entry.value.clone()
     }
 }
 
@@ -54,7 +56,7 @@ mod tests {
     #[test]
     fn an_answer_lasts_for_its_lifetime_and_no_longer() {
         let (start, second) = (Instant::now(), Duration::from_secs(1));
-        let cache = Cache::new(5 * second);
+        let cache = TtlCache::new(5 * second);
         cache.slot("key", start).set(true).unwrap();
         assert_eq!(cache.slot("key", start + 4 * second).get(), Some(&true));
         assert_eq!(cache.slot("other", start).get(), None);

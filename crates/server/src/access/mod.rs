@@ -19,10 +19,10 @@ use slipway_store::{Filter, Record, Visible};
 
 use crate::{
     Server,
-    cluster::{AsCaller, Cluster},
+    caller_client::{AnonymousClient, CallerClient},
     problem::{Failure, Result},
 };
-use reviews::{Namespace, Question, Reviews, User};
+use reviews::{NamespaceRef, ResourceAccess, Reviews, User};
 
 pub enum Access {
     /// Authentication is off.
@@ -30,7 +30,7 @@ pub enum Access {
     Reviewed(Box<Reviews>),
 }
 
-/// Whoever sent a request. Extracting it refuses a request with no valid token.
+/// The sender of a request. Extracting it refuses a request with no valid token.
 pub struct Caller {
     token: String,
     /// Empty when authentication is off.
@@ -55,14 +55,14 @@ impl FromRequestParts<Arc<Server>> for Caller {
 }
 
 impl Access {
-    pub fn reviewed_by(client: kube::Client, cluster: Cluster) -> Self {
-        Self::Reviewed(Box::new(Reviews::new(client, cluster)))
+    pub fn reviewed_by(client: kube::Client, anonymous: AnonymousClient) -> Self {
+        Self::Reviewed(Box::new(Reviews::new(client, anonymous)))
     }
 
     /// `None` when authentication is off, and so there is no token to act with.
-    pub fn as_caller(&self, caller: &Caller) -> Result<Option<AsCaller>> {
+    pub fn caller_client(&self, caller: &Caller) -> Result<Option<CallerClient>> {
         let Self::Reviewed(reviews) = self else { return Ok(None) };
-        reviews.cluster.with_token(&caller.token).map(Some)
+        reviews.anonymous.with_token(&caller.token).map(Some)
     }
 
     /// Those of `kinds` that the caller may `verb`, in one namespace or in all. Never empty.
@@ -75,18 +75,18 @@ impl Access {
     ) -> Result<Vec<Visible>> {
         let kinds = Vec::from_iter(kinds.iter().map(|kind| kind.resource()));
         let Self::Reviewed(reviews) = self else {
-            return Ok(kinds.iter().map(|kind| seen(kind, None)).collect());
+            return Ok(kinds.iter().map(|kind| visible_in(kind, None)).collect());
         };
         let user = reviews.user(&caller.token).await?;
         let within = match namespace {
             Some(name) => reviews.namespace(name).await?,
             None => None,
         };
-        let ask = |kind| {
-            let question = Question { verb, kind, name: None, namespace: within.as_ref() };
-            sight(reviews, &user, question)
+        let review = |kind| {
+            let access = ResourceAccess { verb, kind, name: None, namespace: within.as_ref() };
+            visibility(reviews, &user, access)
         };
-        let answers = try_join_all(kinds.iter().map(ask)).await?;
+        let answers = try_join_all(kinds.iter().map(review)).await?;
         let visible: Vec<_> = answers.into_iter().flatten().collect();
         if visible.is_empty() {
             return Err(forbidden(&user, verb, namespace));
@@ -97,44 +97,51 @@ impl Access {
     /// Whether the caller may list a cluster-wide kind.
     pub async fn may_list(&self, caller: &Caller, kind: &ApiResource) -> Result<bool> {
         let Self::Reviewed(reviews) = self else { return Ok(true) };
-        let question = Question { verb: "list", kind, name: None, namespace: None };
-        reviews.allows(&reviews.user(&caller.token).await?, question).await
+        let access = ResourceAccess { verb: "list", kind, name: None, namespace: None };
+        reviews.allows(&reviews.user(&caller.token).await?, access).await
     }
 
     pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let job = &record.job;
         match Kind::find(&job.api_version, &job.kind).map(Kind::resource) {
-            Some(kind) => self.may_beside(caller, "get", record, &kind, Some(&job.name)).await,
+            Some(kind) => {
+                self.may_in_namespace_of(caller, "get", record, &kind, Some(&job.name)).await
+            }
             None => Ok(matches!(self, Self::Open)),
         }
     }
 
     pub async fn may_read_logs(&self, caller: &Caller, record: &Record) -> Result<bool> {
-        self.may_beside(caller, "get", record, &pod_logs(), None).await
+        self.may_in_namespace_of(caller, "get", record, &pod_logs(), None).await
     }
 
     /// Whether the caller may read the logs of every job that the filter lets through.
     pub async fn may_read_all_logs(&self, caller: &Caller, filter: &Filter) -> Result<bool> {
         let Self::Reviewed(reviews) = self else { return Ok(true) };
-        // A tenant's filter has just been given the present namespace's UID.
+        // For a caller with access to one namespace, `visible` already holds that namespace's UID.
         let uid = filter.visible.first().and_then(|first| first.namespace_uid.clone());
         let uid = uid
             .filter(|uid| filter.visible.iter().all(|it| it.namespace_uid.as_ref() == Some(uid)));
-        let within = filter.namespace.clone().zip(uid).map(|(name, uid)| Namespace { name, uid });
-        let question =
-            Question { verb: "get", kind: &pod_logs(), name: None, namespace: within.as_ref() };
-        Ok(sight(reviews, &reviews.user(&caller.token).await?, question).await?.is_some())
+        let within =
+            filter.namespace.clone().zip(uid).map(|(name, uid)| NamespaceRef { name, uid });
+        let access = ResourceAccess {
+            verb: "get",
+            kind: &pod_logs(),
+            name: None,
+            namespace: within.as_ref(),
+        };
+        Ok(visibility(reviews, &reviews.user(&caller.token).await?, access).await?.is_some())
     }
 
-    /// Kubernetes has no such resource, but its RBAC takes any name.
+    /// Reviews `delete` on `history.slipway.dev`. No such resource exists, but RBAC accepts any name.
     pub async fn may_erase(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", "History");
         let history = ApiResource::from_gvk_with_plural(&kind, "history");
-        self.may_beside(caller, "delete", record, &history, None).await
+        self.may_in_namespace_of(caller, "delete", record, &history, None).await
     }
 
-    /// Asks about the very namespace that the job was in.
-    async fn may_beside(
+    /// Reviews access in the job's namespace. A later namespace of the same name grants nothing.
+    async fn may_in_namespace_of(
         &self,
         caller: &Caller,
         verb: &str,
@@ -144,10 +151,10 @@ impl Access {
     ) -> Result<bool> {
         let Self::Reviewed(reviews) = self else { return Ok(true) };
         let user = reviews.user(&caller.token).await?;
-        let present = reviews.namespace(&record.job.namespace).await?;
-        let same = present.filter(|present| present.uid == record.namespace_uid);
-        let question = Question { verb, kind, name, namespace: same.as_ref() };
-        Ok(sight(reviews, &user, question).await?.is_some())
+        let current = reviews.namespace(&record.job.namespace).await?;
+        let same = current.filter(|current| current.uid == record.namespace_uid);
+        let access = ResourceAccess { verb, kind, name, namespace: same.as_ref() };
+        Ok(visibility(reviews, &user, access).await?.is_some())
     }
 }
 
@@ -155,16 +162,21 @@ fn pod_logs() -> ApiResource {
     ApiResource { plural: "pods/log".into(), ..ApiResource::erase::<Pod>(&()) }
 }
 
-/// A reader of the whole cluster sees every namespace there ever was; a tenant, only the present one.
-async fn sight(reviews: &Reviews, user: &User, question: Question<'_>) -> Result<Option<Visible>> {
-    if reviews.allows(user, Question { namespace: None, ..question }).await? {
-        return Ok(Some(seen(question.kind, None)));
+/// Cluster-wide access covers every namespace in history, deleted ones included. Access in one
+/// namespace covers only its current UID.
+async fn visibility(
+    reviews: &Reviews,
+    user: &User,
+    access: ResourceAccess<'_>,
+) -> Result<Option<Visible>> {
+    if reviews.allows(user, ResourceAccess { namespace: None, ..access }).await? {
+        return Ok(Some(visible_in(access.kind, None)));
     }
-    let is_tenant = question.namespace.is_some() && reviews.allows(user, question).await?;
-    Ok(is_tenant.then(|| seen(question.kind, question.namespace)))
+    let is_tenant = access.namespace.is_some() && reviews.allows(user, access).await?;
+    Ok(is_tenant.then(|| visible_in(access.kind, access.namespace)))
 }
 
-fn seen(kind: &ApiResource, namespace: Option<&Namespace>) -> Visible {
+fn visible_in(kind: &ApiResource, namespace: Option<&NamespaceRef>) -> Visible {
     Visible {
         api_version: kind.api_version.clone(),
         kind: kind.kind.clone(),

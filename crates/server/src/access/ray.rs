@@ -1,4 +1,4 @@
-//! Reviews the reads of KubeRay's API. Kubernetes itself judges its writes.
+//! Reviews the reads of KubeRay's API. Writes use the caller's token, so Kubernetes authorizes them.
 
 use axum::http::StatusCode;
 use futures::future::{BoxFuture, FutureExt};
@@ -19,7 +19,7 @@ impl Guard for Server {
 
     fn client_for(&self, token: &str) -> Option<kube::Client> {
         let Access::Reviewed(reviews) = &self.access else { return None };
-        reviews.cluster.with_token(token).ok().map(|as_caller| as_caller.0)
+        reviews.anonymous.with_token(token).ok().map(|caller_client| caller_client.0)
     }
 }
 
@@ -28,14 +28,14 @@ impl Access {
         let Self::Reviewed(reviews) = self else { return Ok(()) };
         let Question { verb, kind, namespace, name } = question;
         let user = reviews.user(token).await?;
-        let everywhere = reviews::Question { verb, kind, name, namespace: None };
+        let everywhere = reviews::ResourceAccess { verb, kind, name, namespace: None };
         if reviews.allows(&user, everywhere).await? {
             return Ok(());
         }
         if let Some(name) = namespace
             && let Some(within) = &reviews.namespace(name).await?
             && reviews
-                .allows(&user, reviews::Question { namespace: Some(within), ..everywhere })
+                .allows(&user, reviews::ResourceAccess { namespace: Some(within), ..everywhere })
                 .await?
         {
             return Ok(());

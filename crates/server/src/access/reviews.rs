@@ -1,4 +1,4 @@
-//! Questions to the Kubernetes API server, with their answers kept for a few seconds.
+//! TokenReviews and SubjectAccessReviews, whose results are cached for a few seconds.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,15 +11,15 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams, core::ApiResource};
 use sha2::{Digest, Sha256};
 
-use super::cache::Cache;
-use crate::cluster::Cluster;
+use super::cache::TtlCache;
+use crate::caller_client::AnonymousClient;
 use crate::problem::{Failure, Result};
 
-const REMEMBER_FOR: Duration = Duration::from_secs(5);
+const CACHE_TTL: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_NAMESPACE_BYTES: usize = 63;
 
-/// Tokens are remembered only by their hash.
+/// The caches hold only the hash of a token.
 type TokenHash = [u8; 32];
 
 #[derive(Clone)]
@@ -34,30 +34,35 @@ impl User {
     }
 }
 
-pub struct Namespace {
+pub struct NamespaceRef {
     pub name: String,
     pub uid: String,
 }
 
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct ResourceAccess<'a> {
     pub verb: &'a str,
     pub kind: &'a ApiResource,
     pub name: Option<&'a str>,
     /// `None` asks about the whole cluster.
-    pub namespace: Option<&'a Namespace>,
+    pub namespace: Option<&'a NamespaceRef>,
 }
 
 pub struct Reviews {
     client: Client,
-    pub cluster: Cluster,
-    users: Cache<TokenHash, Option<Arc<UserInfo>>>,
-    answers: Cache<(TokenHash, [String; 5]), bool>,
+    pub anonymous: AnonymousClient,
+    users: TtlCache<TokenHash, Option<Arc<UserInfo>>>,
+    answers: TtlCache<(TokenHash, [String; 5]), bool>,
 }
 
 impl Reviews {
-    pub fn new(client: Client, cluster: Cluster) -> Self {
-        Self { client, cluster, users: Cache::new(REMEMBER_FOR), answers: Cache::new(REMEMBER_FOR) }
+    pub fn new(client: Client, anonymous: AnonymousClient) -> Self {
+        Self {
+            client,
+            anonymous,
+            users: TtlCache::new(CACHE_TTL),
+            answers: TtlCache::new(CACHE_TTL),
+        }
     }
 
     pub async fn user(&self, token: &str) -> Result<User> {
@@ -66,7 +71,7 @@ impl Reviews {
             let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
             let review = TokenReview { spec, ..TokenReview::default() };
             let api = Api::<TokenReview>::all(self.client.clone());
-            let status = ask(api.create(&PostParams::default(), &review)).await?.status;
+            let status = with_timeout(api.create(&PostParams::default(), &review)).await?.status;
             let status = status.filter(|status| status.authenticated == Some(true));
             Ok(status.and_then(|status| status.user).map(Arc::new))
         };
@@ -78,11 +83,11 @@ impl Reviews {
         Ok(User { token: hash, info })
     }
 
-    pub async fn allows(&self, user: &User, question: Question<'_>) -> Result<bool> {
-        let Question { verb, kind, name, namespace } = question;
-        // By UID, so that an answer about a deleted namespace never serves its successor.
-        let place = namespace.map_or("", |namespace| &namespace.uid);
-        let key = [verb, &kind.group, &kind.plural, name.unwrap_or_default(), place];
+    pub async fn allows(&self, user: &User, access: ResourceAccess<'_>) -> Result<bool> {
+        let ResourceAccess { verb, kind, name, namespace } = access;
+        // By UID, so that an answer about a deleted namespace is not reused for a new one of its name.
+        let namespace_uid = namespace.map_or("", |namespace| &namespace.uid);
+        let key = [verb, &kind.group, &kind.plural, name.unwrap_or_default(), namespace_uid];
         let review = async {
             let UserInfo { extra, groups, uid, username } = (*user.info).clone();
             let mut resource = kind.plural.split('/').map(str::to_owned);
@@ -106,26 +111,27 @@ impl Reviews {
             };
             let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
             let api = Api::<SubjectAccessReview>::all(self.client.clone());
-            let status = ask(api.create(&PostParams::default(), &review)).await?.status;
+            let status = with_timeout(api.create(&PostParams::default(), &review)).await?.status;
             Ok(status.is_some_and(|status| status.allowed))
         };
         self.answers.get_or((user.token, key.map(str::to_owned)), review).await
     }
 
-    /// The namespace that has this name now. Never remembered, since its UID decides whose history
+    /// The namespace that has this name now. Never cached, since its UID decides whose history
     /// a tenant sees.
-    pub async fn namespace(&self, name: &str) -> Result<Option<Namespace>> {
+    pub async fn namespace(&self, name: &str) -> Result<Option<NamespaceRef>> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if name.len() > MAX_NAMESPACE_BYTES || !name.chars().all(is_plain) {
             return Ok(None);
         }
         let api = Api::<core::Namespace>::all(self.client.clone());
-        let uid = ask(api.get_metadata_opt(name)).await?.and_then(|found| found.metadata.uid);
-        Ok(uid.map(|uid| Namespace { name: name.to_owned(), uid }))
+        let uid =
+            with_timeout(api.get_metadata_opt(name)).await?.and_then(|found| found.metadata.uid);
+        Ok(uid.map(|uid| NamespaceRef { name: name.to_owned(), uid }))
     }
 }
 
-async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let cause = match tokio::time::timeout(TIMEOUT, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) => status.message,

@@ -1,4 +1,4 @@
-//! `/api/v1/stats`. It reads roll-ups, so its cost does not follow the number of past jobs.
+//! `/api/v1/stats`. It reads roll-ups, so its cost does not grow with the number of past jobs.
 
 mod periods;
 mod sum;
@@ -17,7 +17,7 @@ use self::sum::Sum;
 use crate::{
     Server,
     access::Caller,
-    filter::Choice,
+    filter::JobSelection,
     problem::{Failure, Query, Result},
 };
 
@@ -34,13 +34,15 @@ pub async fn get_stats(
 ) -> Result<Json<Stats>> {
     let StatsQuery { namespace, kind, api_version, queue, from, to, period, group_by } = query;
     let period = period.unwrap_or_default();
-    let edges = periods::edges(period, from, to, Timestamp::now()).map_err(Failure::bad_request)?;
-    let choice = Choice { namespace, kind, api_version, name: None, label_selector: None };
-    let mut filter = choice.filter(&server.access, &caller, "list").await?;
+    let boundaries =
+        periods::boundaries(period, from, to, Timestamp::now()).map_err(Failure::bad_request)?;
+    let selection = JobSelection { namespace, kind, api_version, name: None, label_selector: None };
+    let mut filter = selection.filter(&server.access, &caller, "list").await?;
     filter.queue = queue.filter(|queue| !queue.is_empty());
 
-    let (span, hourly) = (edges[0]..edges[edges.len() - 1], period == StatsPeriod::Hour);
-    let (rollups, underway) = tokio::try_join!(
+    let span = boundaries[0]..boundaries[boundaries.len() - 1];
+    let hourly = period == StatsPeriod::Hour;
+    let (rollups, unfinished_jobs) = tokio::try_join!(
         server.store.rollups(&filter, hourly, span, group_by, MAX_ROLLUPS + 1),
         server.store.unfinished_jobs(&filter),
     )?;
@@ -50,11 +52,14 @@ pub async fn get_stats(
              place of hours, or for one namespace."
         )));
     }
-    Ok(Json(Stats { now: unfinished(&underway), ..tally(&edges, &rollups, group_by.is_some()) }))
+    Ok(Json(Stats {
+        now: unfinished(&unfinished_jobs),
+        ..tally(&boundaries, &rollups, group_by.is_some())
+    }))
 }
 
-fn tally(edges: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
-    let starts = &edges[..edges.len() - 1];
+fn tally(boundaries: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
+    let starts = &boundaries[..boundaries.len() - 1];
     let mut cells = BTreeMap::<(Timestamp, &str), Sum>::new();
     if !grouped {
         cells.extend(starts.iter().map(|start| ((*start, ""), Sum::default())));
@@ -66,7 +71,8 @@ fn tally(edges: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
         rollup.nodes.iter().for_each(|(node, jobs)| *nodes.entry(node).or_default() += jobs);
     }
     cells.retain(|_, sum| !grouped || !sum.is_empty());
-    let (mut total, mut groups) = (Sum::default(), BTreeMap::<&str, Sum>::new());
+    let mut total = Sum::default();
+    let mut groups = BTreeMap::<&str, Sum>::new();
     for ((_, group), sum) in &cells {
         total.add(&sum.0);
         if grouped {
@@ -84,8 +90,8 @@ fn tally(edges: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
         |(group, sum): (&str, Sum)| GroupTally { group: group.into(), tally: sum.tally() };
     let on_node = |(node, jobs): (&str, i64)| NodeFailures { node: node.into(), jobs: jobs as u64 };
     Stats {
-        from: edges[0],
-        to: edges[starts.len()],
+        from: boundaries[0],
+        to: boundaries[starts.len()],
         total: total.tally(),
         series: cells.into_iter().map(in_period).collect(),
         groups: groups.into_iter().map(in_group).collect(),
@@ -94,9 +100,9 @@ fn tally(edges: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
     }
 }
 
-fn unfinished(underway: &[UnfinishedJobs]) -> Unfinished {
+fn unfinished(groups: &[UnfinishedJobs]) -> Unfinished {
     let mut now = Unfinished::default();
-    for UnfinishedJobs { phase, resources, jobs } in underway {
+    for UnfinishedJobs { phase, resources, jobs } in groups {
         *now.phases.entry(phase.clone()).or_default() += jobs.unsigned_abs();
         if matches!(phase.parse(), Ok(Phase::Pending | Phase::Queued | Phase::Suspended)) {
             continue;

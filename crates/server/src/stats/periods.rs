@@ -1,4 +1,4 @@
-//! Cutting a span of time into periods, in UTC.
+//! Divides a span of time into periods, in UTC.
 
 use jiff::{Span, Timestamp, ToSpan, Zoned, tz::TimeZone};
 use slipway_messages::stats::StatsPeriod;
@@ -6,13 +6,13 @@ use slipway_messages::stats::StatsPeriod;
 const MAX_PERIODS: usize = 1000;
 
 /// The start of each period, and then the end of the last.
-pub fn edges(
+pub fn boundaries(
     period: StatsPeriod,
     from: Option<Timestamp>,
     to: Option<Timestamp>,
     now: Timestamp,
 ) -> Result<Vec<Timestamp>, String> {
-    let (step, usual): (Span, i64) = match period {
+    let (step, default_count): (Span, i64) = match period {
         StatsPeriod::Hour => (1.hour(), 24),
         StatsPeriod::Day => (1.day(), 30),
         StatsPeriod::Week => (1.week(), 12),
@@ -22,25 +22,24 @@ pub fn edges(
     if from.is_some_and(|from| from >= to) {
         return Err("from must be before to, which is now by default.".to_owned());
     }
-    let cut = || {
-        let mut edge = match from {
+    let divide = || {
+        let mut boundary = match from {
             Some(from) => start(period, from)?,
-            None => {
-                start(period, to.checked_sub(1.nanosecond())?)?.checked_sub(step * (usual - 1))?
-            }
+            None => start(period, to.checked_sub(1.nanosecond())?)?
+                .checked_sub(step * (default_count - 1))?,
         };
-        let mut edges = vec![edge.timestamp()];
-        while edge.timestamp() < to && edges.len() <= MAX_PERIODS + 1 {
-            edge = edge.checked_add(step)?;
-            edges.push(edge.timestamp());
+        let mut boundaries = vec![boundary.timestamp()];
+        while boundary.timestamp() < to && boundaries.len() <= MAX_PERIODS + 1 {
+            boundary = boundary.checked_add(step)?;
+            boundaries.push(boundary.timestamp());
         }
-        Ok::<_, jiff::Error>(edges)
+        Ok::<_, jiff::Error>(boundaries)
     };
-    match cut() {
-        Ok(edges) if edges.len() > MAX_PERIODS + 1 => {
+    match divide() {
+        Ok(boundaries) if boundaries.len() > MAX_PERIODS + 1 => {
             Err(format!("from and to may be at most {MAX_PERIODS} periods apart."))
         }
-        Ok(edges) if edges[0] >= Timestamp::UNIX_EPOCH => Ok(edges),
+        Ok(boundaries) if boundaries[0] >= Timestamp::UNIX_EPOCH => Ok(boundaries),
         _ => Err("from and to must lie between the years 1970 and 9998.".to_owned()),
     }
 }
@@ -66,15 +65,15 @@ mod tests {
     fn periods_cover_the_span_and_are_bounded() {
         let at = |text: &str| text.parse::<Timestamp>().unwrap();
         let now = at("2030-03-06T10:30:00Z");
-        let hours = edges(StatsPeriod::Hour, None, None, now).unwrap();
+        let hours = boundaries(StatsPeriod::Hour, None, None, now).unwrap();
         assert_eq!((hours.len(), hours[24]), (25, at("2030-03-06T11:00:00Z")));
-        let weeks = edges(StatsPeriod::Week, Some(at("2030-03-03T23:00:00Z")), None, now);
+        let weeks = boundaries(StatsPeriod::Week, Some(at("2030-03-03T23:00:00Z")), None, now);
         let mondays = ["02-25", "03-04", "03-11"].map(|day| at(&format!("2030-{day}T00:00:00Z")));
         assert_eq!(weeks.unwrap(), mondays);
         for (from, to) in
             [(Some(now), None), (Some(Timestamp::MIN), None), (None, Some(Timestamp::MAX))]
         {
-            assert!(edges(StatsPeriod::Month, from, to, now).is_err());
+            assert!(boundaries(StatsPeriod::Month, from, to, now).is_err());
         }
     }
 }

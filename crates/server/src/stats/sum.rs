@@ -26,7 +26,8 @@ impl Sum {
     }
 
     pub fn tally(&self) -> Tally {
-        let (sum, count) = (&self.0, |count: i64| count.max(0) as u64);
+        let sum = &self.0;
+        let count = |count: i64| count.max(0) as u64;
         let ended = sum.succeeded + sum.failed;
         Tally {
             created: count(sum.created),

@@ -1,8 +1,8 @@
 //! What a message changes in history, as pure functions.
 //!
 //! Whatever the order of messages: `sequence` counts from 1 with no gaps, `created` comes first
-//! and once, a training job has at most one outcome, and nothing follows `deleted` unless a report
-//! proves it wrong. `found` then says so.
+//! and once, a kind that ends once has at most one outcome, and nothing follows `deleted` unless a
+//! report proves that the object still exists. The event `found` then retracts the deletion.
 
 #[cfg(test)]
 mod tests;
@@ -15,7 +15,7 @@ use slipway_messages::{
     cause::Cause,
     event::{Event, EventData, deletion_id, transition_id},
     internal::{Report, RollCall},
-    output::Quoting,
+    output::MayHoldOutput,
     rest::Job,
 };
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
@@ -23,20 +23,20 @@ use slipway_store::{Missing, Record};
 
 /// A job's next row, and the events that lead to it.
 #[derive(Debug, PartialEq)]
-pub struct Step {
+pub struct Update {
     pub record: Record,
     pub events: Vec<Event>,
 }
 
 /// Whether the report describes a later state than history has.
-pub fn is_news(stored: Option<&Record>, report: &Report) -> bool {
+pub fn is_newer(stored: Option<&Record>, report: &Report) -> bool {
     let Some(stored) = stored else { return true };
     match (stored.job.deleted_at, stored.missing) {
         (None, _) => report.version > stored.version,
         (Some(_), None) => false,
-        // The object has been written since the list that lacked it. An older report is only late.
+        // The object has been written since the list that lacked it. An older report proves nothing.
         (Some(_), Some(Missing { version: Some(listed) })) => report.version > listed,
-        // Nobody knows where that roll call looked, so any sign of life counts.
+        // The scope of that roll call is unknown, so any current report proves that the object exists.
         (Some(_), Some(Missing { version: None })) => {
             report.version > stored.version
                 || (report.version == stored.version && report.deleted_at.is_none())
@@ -44,59 +44,59 @@ pub fn is_news(stored: Option<&Record>, report: &Report) -> bool {
     }
 }
 
-/// Takes a report. `known` holds the ids of those of its transitions that are already events.
+/// Applies a report. `known` holds the ids of those of its transitions that are already events.
 /// `None` means that nothing changes.
-pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Option<Step> {
-    let mut step = match stored {
-        Some(stored) if !is_news(Some(stored), report) => {
-            Step { record: stored.clone(), events: Vec::new() }
+pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Option<Update> {
+    let mut update = match stored {
+        Some(stored) if !is_newer(Some(stored), report) => {
+            Update { record: stored.clone(), events: Vec::new() }
         }
         _ => advance(stored, known, report),
     };
     // The attempts of a large job are spread over several reports of one version.
-    let may_add = step.record.job.deleted_at.is_none() || !report.attempts.is_empty();
-    if report.version == step.record.version && may_add {
-        step.blame(stored.and_then(|stored| stored.job.cause.as_ref()), report);
+    let may_add = update.record.job.deleted_at.is_none() || !report.attempts.is_empty();
+    if report.version == update.record.version && may_add {
+        update.set_cause(stored.and_then(|stored| stored.job.cause.as_ref()), report);
     }
-    if let Some(time) = report.deleted_at.filter(|_| step.record.job.deleted_at.is_none()) {
-        step.delete(time, "Deleted", "");
+    if let Some(time) = report.deleted_at.filter(|_| update.record.job.deleted_at.is_none()) {
+        update.delete(time, "Deleted", "");
     }
-    (stored != Some(&step.record)).then_some(step)
+    (stored != Some(&update.record)).then_some(update)
 }
 
-/// Takes the absence of a live job from the roll call that covers it.
-pub fn absence(stored: &Record, roll: &RollCall) -> Option<Step> {
+/// Marks a job as deleted because a roll call that covers it does not list it.
+pub fn missing_from_roll_call(stored: &Record, roll: &RollCall) -> Option<Update> {
     // A job that was made after the list was taken is missing from it too.
     if stored.version > roll.version || stored.job.deleted_at.is_some() {
         return None;
     }
-    let mut step = Step { record: stored.clone(), events: Vec::new() };
+    let mut update = Update { record: stored.clone(), events: Vec::new() };
     let message =
         "The job was deleted while Slipway was not watching; the time is when it noticed.";
-    step.delete(roll.time, "FoundMissing", message);
-    step.record.missing = Some(Missing { version: Some(roll.version) });
-    Some(step)
+    update.delete(roll.time, "FoundMissing", message);
+    update.record.missing = Some(Missing { version: Some(roll.version) });
+    Some(update)
 }
 
-fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Step {
-    let mut step = Step { record: refreshed(stored, report), events: Vec::new() };
+fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Update {
+    let mut update = Update { record: refreshed(stored, report), events: Vec::new() };
     match stored.map(|stored| (&stored.job, stored.job.deleted_at)) {
-        None => step.create(report),
-        Some((job, Some(deleted_at))) => step.find(job, deleted_at, report),
+        None => update.create(report),
+        Some((job, Some(deleted_at))) => update.retract_deletion(job, deleted_at, report),
         Some((_, None)) => {}
     }
     let kind = Kind::find(&report.object.api_version, &report.object.kind);
     let ends_once = kind.is_some_and(|kind| kind.properties().ends_once);
     match stored.map(|stored| &stored.job) {
         Some(ended) if ends_once && matches!(ended.phase, Phase::Succeeded | Phase::Failed) => {
-            step.keep_outcome(ended);
+            update.keep_outcome(ended);
         }
-        _ => step.follow_log(known, report, ends_once),
+        _ => update.emit_transitions(known, report, ends_once),
     }
-    step
+    update
 }
 
-/// The report's state, with what history already knew.
+/// A record with the report's state, and the stored record's counters.
 fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
     let object = report.object.clone();
     let job = Job {
@@ -122,11 +122,11 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         run_seconds: None,
         cause: None,
     };
-    // The first one stays: a late report may name a new namespace of the same name.
-    let owner = stored.map(|stored| &stored.namespace_uid).filter(|uid| !uid.is_empty());
+    // The first namespace UID is kept, because a late report may carry that of a recreated namespace.
+    let namespace_uid = stored.map(|stored| &stored.namespace_uid).filter(|uid| !uid.is_empty());
     Record {
         job,
-        namespace_uid: owner.cloned().unwrap_or(object.namespace_uid),
+        namespace_uid: namespace_uid.cloned().unwrap_or(object.namespace_uid),
         version: report.version,
         transition: stored.map_or(0, |stored| stored.transition),
         sequence: stored.map_or(0, |stored| stored.sequence),
@@ -136,35 +136,35 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
     }
 }
 
-impl Step {
+impl Update {
     /// `created` has one id and comes first, even if the log has lost it or is still empty.
     fn create(&mut self, report: &Report) {
-        let logged = report.transitions.iter().find(|step| step.event == EventName::Created);
+        let logged = report.transitions.iter().find(|it| it.event == EventName::Created);
         let created = logged.cloned().unwrap_or_else(|| Transition {
             reason: "Created".to_owned(),
-            ..unlogged(EventName::Created, Phase::Pending, report.created_at)
+            ..synthetic_transition(EventName::Created, Phase::Pending, report.created_at)
         });
         self.emit_once(&created);
         self.record.transition = 1;
     }
 
-    /// Takes back a deletion as of its own time, so that the job's run time has no hole.
-    fn find(&mut self, lost: &Job, deleted_at: Timestamp, report: &Report) {
+    /// Retracts a deletion. The event has the deletion's time, so that the run time has no gap.
+    fn retract_deletion(&mut self, deleted_job: &Job, deleted_at: Timestamp, report: &Report) {
         let reached = report.transitions.iter().rfind(|it| it.number <= self.record.transition);
-        let phase = match lost.phase {
-            Phase::Deleted => reached.map_or(Phase::Pending, |step| step.phase),
+        let phase = match deleted_job.phase {
+            Phase::Deleted => reached.map_or(Phase::Pending, |it| it.phase),
             outcome => outcome,
         };
         let found = Transition {
             reason: "Found".to_owned(),
             message: "The job was not deleted after all.".to_owned(),
-            ..unlogged(EventName::Found, phase, deleted_at)
+            ..synthetic_transition(EventName::Found, phase, deleted_at)
         };
         self.record.found_at = Some(deleted_at);
         self.emit(transition_id(&report.object.uid, &found), &found, 0);
     }
 
-    fn follow_log(&mut self, known: &HashSet<String>, report: &Report, ends_once: bool) {
+    fn emit_transitions(&mut self, known: &HashSet<String>, report: &Report, ends_once: bool) {
         let reached = self.record.transition;
         let mut previous = 0;
         for transition in &report.transitions {
@@ -177,11 +177,14 @@ impl Step {
             self.record.transition = transition.number;
 
             let id = transition_id(&report.object.uid, transition);
-            let is_ours = matches!(
+            let is_emitted_by_history = matches!(
                 transition.event,
                 EventName::Created | EventName::Deleted | EventName::Found
             );
-            if is_ours || known.contains(&id) || self.events.iter().any(|event| event.id == id) {
+            if is_emitted_by_history
+                || known.contains(&id)
+                || self.events.iter().any(|event| event.id == id)
+            {
                 continue;
             }
             self.emit(id, transition, missed);
@@ -190,23 +193,23 @@ impl Step {
             }
         }
         if ends_once {
-            self.supply_outcome();
+            self.emit_missing_outcome();
         }
     }
 
-    fn blame(&mut self, earlier: Option<&Cause>, report: &Report) {
+    fn set_cause(&mut self, earlier: Option<&Cause>, report: &Report) {
         let job = &mut self.record.job;
-        let suspect = earlier.and_then(|cause| cause.attempt.as_ref());
-        // Deletion replaces the reason, which may have been all that told of the trouble.
+        let earlier_attempt = earlier.and_then(|cause| cause.attempt.as_ref());
+        // Deletion replaces the reason, which may have been the only record of the problem.
         let (phase, reason, message) = match job.phase {
             Phase::Deleted => (report.phase, &report.reason, &report.message),
             phase => (phase, &job.reason, &job.message),
         };
-        let attempts = report.attempts.iter().chain(suspect);
+        let attempts = report.attempts.iter().chain(earlier_attempt);
         job.cause = Cause::of(phase, reason, message, &report.transitions, attempts);
     }
 
-    /// The row agrees with the outcome that consumers were told.
+    /// Makes the record agree with the outcome event that was just emitted.
     fn end_with(&mut self, outcome: &Transition) {
         let job = &mut self.record.job;
         if job.phase != outcome.phase {
@@ -218,7 +221,7 @@ impl Step {
     }
 
     /// A finished job gets its event even if its log has lost the transition.
-    fn supply_outcome(&mut self) {
+    fn emit_missing_outcome(&mut self) {
         let job = &self.record.job;
         let event = match job.phase {
             Phase::Succeeded => EventName::Succeeded,
@@ -228,7 +231,7 @@ impl Step {
         self.emit_once(&Transition {
             reason: job.reason.clone(),
             message: job.message.clone(),
-            ..unlogged(event, job.phase, job.finished_at.unwrap_or(job.created_at))
+            ..synthetic_transition(event, job.phase, job.finished_at.unwrap_or(job.created_at))
         });
     }
 
@@ -241,22 +244,24 @@ impl Step {
     }
 
     fn delete(&mut self, time: Timestamp, reason: &str, message: &str) {
-        let (reason, message) = (reason.to_owned(), message.to_owned());
         let job = &mut self.record.job;
         job.deleted_at = Some(time);
         job.pods.active = 0;
         if !job.phase.is_finished() {
             job.phase = Phase::Deleted;
-            job.reason.clone_from(&reason);
-            job.message.clone_from(&message);
+            job.reason = reason.to_owned();
+            job.message = message.to_owned();
         }
-        // The id of a deletion that was taken back is spent.
+        // Consumers drop repeated ids, so a deletion after a retracted one needs a new id.
         let id = match self.record.found_at {
             None => deletion_id(&job.uid),
             Some(found) => format!("{}-{}", deletion_id(&job.uid), found.as_millisecond()),
         };
-        let deleted =
-            Transition { reason, message, ..unlogged(EventName::Deleted, job.phase, time) };
+        let deleted = Transition {
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            ..synthetic_transition(EventName::Deleted, job.phase, time)
+        };
         self.emit(id, &deleted, 0);
     }
 
@@ -285,12 +290,12 @@ impl Step {
             resources: job.resources.clone(),
             missed_transitions: (missed > 0).then_some(missed),
         };
-        crate::limits::fit_event(&mut data);
+        crate::limits::truncate_event(&mut data);
         self.events.push(Event::new(id, transition.event, transition.time, data));
     }
 }
 
-/// A step that no reconciler's log holds.
-fn unlogged(event: EventName, phase: Phase, time: Timestamp) -> Transition {
+/// A transition that the status service makes up, because no reconciler's log holds it.
+fn synthetic_transition(event: EventName, phase: Phase, time: Timestamp) -> Transition {
     Transition { number: 0, event, phase, reason: String::new(), message: String::new(), time }
 }

@@ -47,7 +47,7 @@ fn at(second: u32) -> Timestamp {
 fn log(start: u32, events: &[EventName]) -> Vec<Transition> {
     let step = |(number, &event): (u32, &EventName)| {
         let phase = event.as_str().parse().unwrap_or(Phase::Pending);
-        Transition { number, ..unlogged(event, phase, at(start + number)) }
+        Transition { number, ..synthetic_transition(event, phase, at(start + number)) }
     };
     (1..).zip(events).map(step).collect()
 }
@@ -79,8 +79,8 @@ fn outcomes() -> impl Strategy<Value = EventName> {
     prop::sample::select(&[Succeeded, Failed][..])
 }
 
-/// Reports with no sense to them: any version, any log, rebuilt and cut at will.
-fn wild_report() -> impl Strategy<Value = Report> {
+/// Inconsistent reports: any version, and any log, which may be rebuilt or truncated.
+fn arbitrary_report() -> impl Strategy<Value = Report> {
     let events = prop::collection::vec(prop::sample::select(EventName::ALL), 0..6);
     (0..12u64, 0..3u32, events, 0..3usize, prop::bool::weighted(0.1)).prop_map(
         |(version, rebuilt, mut events, cut, deleted)| {
@@ -124,7 +124,7 @@ proptest! {
     }
 
     #[test]
-    fn the_guarantees_hold_for_any_reports(reports in prop::collection::vec(wild_report(), 1..12)) {
+    fn the_guarantees_hold_for_any_reports(reports in prop::collection::vec(arbitrary_report(), 1..12)) {
         let history = History::of(&reports);
         let names = history.names();
         let count = |wanted: &[&str]| names.iter().filter(|name| wanted.contains(name)).count();
@@ -215,16 +215,16 @@ fn roll(version: u64) -> RollCall {
 #[test]
 fn a_roll_call_proves_nothing_about_a_newer_job() {
     let record = History::of(&[state(10, &[])]).record.unwrap();
-    assert_eq!(absence(&record, &roll(9)), None);
-    let step = absence(&record, &roll(10)).unwrap();
+    assert_eq!(missing_from_roll_call(&record, &roll(9)), None);
+    let step = missing_from_roll_call(&record, &roll(10)).unwrap();
     assert_eq!((step.record.job.deleted_at, step.events[0].name()), (Some(at(50)), "deleted"));
-    assert_eq!(absence(&step.record, &roll(11)), None);
+    assert_eq!(missing_from_roll_call(&step.record, &roll(11)), None);
 }
 
 /// The history of a job that a roll call lacked after this report.
 fn lost(last: &Report, version: Option<u64>) -> History {
     let mut history = History::of([last]);
-    let step = absence(history.record.as_ref().unwrap(), &roll(100)).unwrap();
+    let step = missing_from_roll_call(history.record.as_ref().unwrap(), &roll(100)).unwrap();
     history.record = Some(Record { missing: Some(Missing { version }), ..step.record });
     history.events.extend(step.events);
     history
@@ -242,8 +242,8 @@ fn a_job_that_is_found_again_goes_on_to_its_outcome() {
         assert_eq!((history.job().phase, history.job().deleted_at), (Phase::Running, None));
         history.take(&gone(state(200, &log)));
         history.take(&state(300, &log));
-        let story = ["created", "running", "deleted", "found", "succeeded", "deleted"];
-        assert_eq!(history.names(), story);
+        let expected = ["created", "running", "deleted", "found", "succeeded", "deleted"];
+        assert_eq!(history.names(), expected);
         assert_eq!(HashSet::<_>::from_iter(history.events.iter().map(|it| &it.id)).len(), 6);
         assert_eq!(history.record.unwrap().run_time.seconds, 70.0);
     }
@@ -262,7 +262,7 @@ fn a_finished_job_that_is_found_again_has_no_second_outcome() {
 fn the_deletion_of_a_row_of_any_size_is_a_small_event_with_a_mark() {
     let mut record = History::of(&[state(1, &[])]).record.unwrap();
     record.job.labels = (0..4000).map(|n| (format!("key-{n}"), "v".repeat(110))).collect();
-    let event = absence(&record, &roll(1)).unwrap().events.remove(0);
+    let event = missing_from_roll_call(&record, &roll(1)).unwrap().events.remove(0);
     assert!(serde_json::to_vec(&event).unwrap().len() < 64 * 1024);
     assert!(event.data.labels.contains_key(slipway_messages::bounds::TRUNCATED));
 }

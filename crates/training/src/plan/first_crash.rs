@@ -15,7 +15,7 @@ impl Pass<'_> {
         };
         let crashes = Vec::from_iter((0..ended.len()).filter(|&at| is_crash(&ended[at])));
         let reports = Vec::from_iter(crashes.iter().map(|&at| self.as_reported(&ended[at])));
-        let first = cause::first_to_fall(&Vec::from_iter(&reports), None);
+        let first = cause::first_failure(&Vec::from_iter(&reports), None);
         if let Some(place) = reports.iter().position(|report| Some(report) == first) {
             ended[crashes[0]..=crashes[place]].rotate_right(1);
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_messages::output::Quoting;
+use slipway_messages::output::MayHoldOutput;
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
 use slipway_reconcile::{KubeEvent, Meta};
 use slipway_resources::kinds::JobKind;
@@ -142,7 +142,8 @@ impl NextStatus {
         self.say_why();
         self.note_warnings();
         self.record.roles.retain(|_, role| *role != Default::default());
-        let ended = Vec::from_iter(self.plan.ended.iter().cloned().map(Quoting::without_output));
+        let ended =
+            Vec::from_iter(self.plan.ended.iter().cloned().map(MayHoldOutput::without_output));
         journal::append_attempts(&mut self.record.attempts, &ended, &self.record.message);
 
         let (old, launched) = (&*seen.view.status, self.record.launched);

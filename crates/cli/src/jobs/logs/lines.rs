@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-/// Where reading has got to in one replica's log.
+/// The read position in one replica's log.
 #[derive(Default)]
 pub struct Cursor {
     /// The latest time of a line shown, and how many lines had it.
@@ -19,7 +19,7 @@ impl Cursor {
         Timestamp::from_second(self.latest?.0.as_second()).ok()
     }
 
-    /// Moves past a line, and says whether it is new.
+    /// Moves past a line, and returns whether it is new.
     pub fn advance(&mut self, time: Timestamp) -> bool {
         let (latest, count) = self.latest.get_or_insert((time, 0));
         match &mut self.repeats {
@@ -28,11 +28,12 @@ impl Cursor {
                 *repeats -= 1;
                 return false;
             }
-            // From here on all is new, though standard output and error may be a little out of order.
+            // Every later line is new, though standard output and error may be a little out of order.
             repeats => *repeats = None,
         }
         if time > *latest {
-            (*latest, *count) = (time, 0);
+            *latest = time;
+            *count = 0;
         }
         *count += usize::from(time == *latest);
         true

@@ -1,8 +1,8 @@
 //! `slipway logs`.
 
 mod lines;
-mod past;
 mod reader;
+mod stored;
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -15,13 +15,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use slipway_kinds::{Kind, ReplicaId};
+use slipway_messages::cause::replica_name;
 use tokio::sync::watch;
 
 use self::reader::Reader;
 use super::pods;
 use crate::connection::{Cluster, Connection, status_code};
-use crate::target::{Found, Target};
-use crate::{terminal, view};
+use crate::target::{LiveJob, Target};
+use crate::{details, terminal};
 
 /// Each followed pod holds a connection to its node.
 const MAX_FOLLOWED: usize = 100;
@@ -59,17 +60,17 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         found => {
             let job = match found {
                 Some(job) => job.details().job,
-                None => args.job.remembered(&args.connection, &cluster).await?.job,
+                None => args.job.find_in_history(&args.connection, &cluster).await?.job,
             };
-            ensure!(past::print(args, &job).await?, past::none_kept(&job));
+            ensure!(stored::print(args, &job).await?, stored::not_stored_message(&job));
             return Ok(ExitCode::SUCCESS);
         }
     };
     let logs = Logs { args, cluster: &cluster, job: &job };
     let pods = pods::list(&cluster, &job).await?;
     let printed = if args.follow && !job.details().job.phase.is_finished() {
-        if let Some(absence) = logs.absence(&pods) {
-            terminal::note(&format!("{absence}; waiting for one"));
+        if let Some(message) = logs.no_such_replica(&pods) {
+            terminal::note(&format!("{message}; waiting for one"));
         }
         logs.follow().await?
     } else {
@@ -81,9 +82,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         printed
     };
-    // The pods may have been cleaned up. If history cannot help, their absence is the error.
-    if !printed && !past::print(args, &job.details().job).await.unwrap_or(false) {
-        bail!(logs.why_nothing().await?);
+    // The pods may have been cleaned up. If history has no logs either, the missing pods are the error.
+    if !printed && !stored::print(args, &job.details().job).await.unwrap_or(false) {
+        bail!(logs.explain_no_logs().await?);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -91,19 +92,18 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 struct Logs<'a> {
     args: &'a Args,
     cluster: &'a Cluster,
-    job: &'a Found,
+    job: &'a LiveJob,
 }
 
 impl<'a> Logs<'a> {
-    fn replica(&self, pod: &Pod) -> Option<(String, String)> {
-        let ReplicaId { role, index } =
-            self.job.kind.replica(pod).filter(|_| pods::belongs_to(pod, self.job))?;
-        Some((format!("{role}-{index}"), role))
+    fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
+        self.job.kind.replica(pod).filter(|_| pods::belongs_to(pod, self.job))
     }
 
     /// A reader for the pod, if it is one of those asked for.
     fn reader(&self, pod: &Pod) -> Option<Reader<'a>> {
-        let (replica, role) = self.replica(pod)?;
+        let ReplicaId { role, index } = self.replica(pod)?;
+        let replica = replica_name(&role, index);
         let prefix = match &self.args.replica {
             Some(wanted) if *wanted == replica => String::new(),
             Some(wanted) if *wanted != role => return None,
@@ -113,7 +113,7 @@ impl<'a> Logs<'a> {
         Some(Reader::new(self.args, self.cluster, api, prefix))
     }
 
-    /// Follows every pod until the job ends, and says whether any had a log.
+    /// Follows every pod until the job ends, and returns whether any had a log.
     async fn follow(&self) -> anyhow::Result<bool> {
         let config = watcher::Config::default().labels(&pods::selector(self.job));
         let pods = watcher(pods::api(self.cluster, self.job), config).default_backoff();
@@ -162,13 +162,13 @@ impl<'a> Logs<'a> {
         Ok(printed)
     }
 
-    /// Meanwhile it says why the job is not running, since there is no output then.
+    /// Returns when the job ends. While the job is not running there are no logs, so it prints the reason.
     async fn until_the_job_ends(&self) -> anyhow::Result<()> {
         let mut versions =
             pin!(slipway_client::watch(&self.job.api(self.cluster), &self.job.object));
-        let mut told = String::new();
+        let mut last_note = String::new();
         while let Some(version) = versions.next().await {
-            let news = match version
+            let note = match version
                 .map(|object| self.job.kind.details(&object, jiff::Timestamp::now()).job)
             {
                 Ok(job) if job.phase.is_finished() => break,
@@ -176,33 +176,35 @@ impl<'a> Logs<'a> {
                 Ok(job) => format!(
                     "{}: {}",
                     job.name,
-                    view::headline(job.phase, &job.reason, &job.message)
+                    details::headline(job.phase, &job.reason, &job.message)
                 ),
                 Err(error) if error.is_transient() => {
                     format!("warning: still trying; {}", self.cluster.explain_watch(error))
                 }
                 Err(error) => return Err(self.cluster.explain_watch(error)),
             };
-            if news != told {
-                terminal::note(&news);
-                told = news;
+            if note != last_note {
+                terminal::note(&note);
+                last_note = note;
             }
         }
         Ok(())
     }
 
-    /// What there is instead, if the job has pods and `--replica` matches none.
-    fn absence(&self, pods: &[Pod]) -> Option<String> {
-        let replicas = pods.iter().filter_map(|pod| Some(self.replica(pod)?.0));
+    /// A message that lists the replicas, if the job has pods and `--replica` matches none.
+    fn no_such_replica(&self, pods: &[Pod]) -> Option<String> {
+        let replicas = pods.iter().filter_map(|pod| self.replica(pod));
+        let replicas = replicas.map(|it| replica_name(&it.role, it.index));
         let some = Vec::from_iter(replicas.take(10)).join(", ");
         (!some.is_empty() && pods.iter().all(|pod| self.reader(pod).is_none()))
             .then(|| format!("{} has no pod for that replica; it has {some}", self.job))
     }
 
-    async fn why_nothing(&self) -> anyhow::Result<String> {
-        let (job, pods) = (self.job, pods::list(self.cluster, self.job).await?);
-        if let Some(absence) = self.absence(&pods) {
-            return Ok(absence);
+    async fn explain_no_logs(&self) -> anyhow::Result<String> {
+        let job = self.job;
+        let pods = pods::list(self.cluster, job).await?;
+        if let Some(message) = self.no_such_replica(&pods) {
+            return Ok(message);
         }
         Ok(if job.kind == Kind::BentoRequest && job.details().job.phase.is_finished() {
             format!("{job} needed no pod, or its pod is gone; `slipway describe` has the outcome")

@@ -19,10 +19,10 @@ use crate::terminal;
 
 /// A longer line is printed in pieces.
 const MAX_LINE_BYTES: u64 = 1 << 20;
-/// The pause before a stream that ended is opened again, unless the pod changes first.
-const RECONNECT: Duration = Duration::from_secs(2);
+/// The delay before a stream that ended is opened again, unless the pod changes first.
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 /// How long a stream may stay open after the job's end. Clean-up may take the pod at any moment.
-const DRAIN: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Reader<'a> {
     args: &'a Args,
@@ -30,8 +30,14 @@ pub struct Reader<'a> {
     api: Api<Pod>,
     prefix: String,
     cursor: Cursor,
-    /// The pod's UID and restart count when its log was last opened.
-    last_run: Option<(Option<String>, i32)>,
+    /// The run whose log was last opened.
+    last_run: Option<ContainerRun>,
+}
+
+#[derive(Clone, PartialEq)]
+struct ContainerRun {
+    pod_uid: Option<String>,
+    restart_count: i32,
 }
 
 impl<'a> Reader<'a> {
@@ -39,7 +45,7 @@ impl<'a> Reader<'a> {
         Self { args, cluster, api, prefix, cursor: Cursor::default(), last_run: None }
     }
 
-    /// Prints what is new in the log, and says whether there has been one.
+    /// Prints what is new in the log, and returns whether the container has had a log.
     pub async fn read_once(&mut self, pod: &Pod) -> anyhow::Result<bool> {
         if let Some(error) = self.read(pod, false).await? {
             terminal::note(&format!("warning: cannot read the log of {}: {error}", pod.name_any()));
@@ -47,12 +53,12 @@ impl<'a> Reader<'a> {
         Ok(self.last_run.is_some())
     }
 
-    /// Prints until `updates` is closed, and says whether there has been a log.
+    /// Prints until `updates` is closed, and returns whether the container has had a log.
     pub async fn follow(mut self, mut updates: watch::Receiver<Pod>) -> anyhow::Result<bool> {
         let mut closing = updates.clone();
         let closed = async {
             while closing.changed().await.is_ok() {}
-            sleep(DRAIN).await;
+            sleep(DRAIN_TIMEOUT).await;
         };
         tokio::select! {
             followed = self.follow_while_open(&mut updates) => followed?,
@@ -66,22 +72,22 @@ impl<'a> Reader<'a> {
         &mut self,
         updates: &mut watch::Receiver<Pod>,
     ) -> anyhow::Result<()> {
-        let mut told = false;
+        let mut warned = false;
         loop {
             let pod = updates.borrow_and_update().clone();
             let error = self.read(&pod, true).await?;
-            if let Some(error) = error.as_ref().filter(|_| !told) {
+            if let Some(error) = error.as_ref().filter(|_| !warned) {
                 terminal::note(&format!(
                     "warning: still trying the log of {}: {error}",
                     pod.name_any()
                 ));
             }
-            told = error.is_some();
+            warned = error.is_some();
             let state =
                 pods::container_status(&pod, self.container(&pod)).and_then(|it| it.state.as_ref());
-            let may_grow = told || state.is_some_and(|state| state.running.is_some());
-            let pause = if may_grow { RECONNECT } else { Duration::MAX };
-            if let Ok(Err(_closed)) = timeout(pause, updates.changed()).await {
+            let may_grow = warned || state.is_some_and(|state| state.running.is_some());
+            let delay = if may_grow { RECONNECT_DELAY } else { Duration::MAX };
+            if let Ok(Err(_closed)) = timeout(delay, updates.changed()).await {
                 return Ok(());
             }
         }
@@ -94,7 +100,7 @@ impl<'a> Reader<'a> {
         self.args.container.as_deref().unwrap_or_else(|| pods::main_container(pod))
     }
 
-    /// Reads the container's present run, if it has started. An error worth another try is a value.
+    /// Reads the container's present run, if it has started. A retryable error is `Ok(Some(_))`.
     async fn read(&mut self, pod: &Pod, follow: bool) -> anyhow::Result<Option<anyhow::Error>> {
         let container = self.container(pod);
         let names = pod
@@ -114,9 +120,9 @@ impl<'a> Reader<'a> {
         if !states.any(|state| state.running.is_some() || state.terminated.is_some()) {
             return Ok(None);
         }
-        let run = (pod.uid(), status.restart_count);
+        let run = ContainerRun { pod_uid: pod.uid(), restart_count: status.restart_count };
         if let Some(last) = self.last_run.replace(run.clone()).filter(|last| *last != run) {
-            if last.0 == run.0 {
+            if last.pod_uid == run.pod_uid {
                 // The run before may have been too short to be seen. Its log may be gone already.
                 self.copy(pod, LogParams { previous: true, ..LogParams::default() }).await?;
             }
@@ -147,7 +153,8 @@ impl<'a> Reader<'a> {
                 _ => return Ok(Some(self.cluster.explain(error))),
             },
         };
-        let (mut bytes, mut shown) = (Vec::new(), false);
+        let mut bytes = Vec::new();
+        let mut shown = false;
         loop {
             let continues = bytes.last().is_some_and(|last| *last != b'\n');
             bytes.clear();
@@ -159,7 +166,7 @@ impl<'a> Reader<'a> {
             let line = String::from_utf8_lossy(&bytes);
             let mut text = &*line;
             if !continues {
-                // The kubelet's own complaints come in place of the log, with no time.
+                // The kubelet writes its own errors in place of the log, without a timestamp.
                 let Some((time, rest)) = split_time(text) else {
                     return Ok(Some(anyhow::anyhow!("{}", text.trim_end())));
                 };

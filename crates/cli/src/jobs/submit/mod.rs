@@ -1,6 +1,6 @@
 //! `slipway submit`: checks everything, tries everything as a dry run, and only then applies.
 
-mod step;
+mod submission;
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -11,11 +11,11 @@ use kube::api::DynamicObject;
 use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problems};
 
-use self::step::{Discovery, Step};
-use super::wait::{self, Waiter};
+use self::submission::{Discovery, Submission};
+use super::wait::{self, JobWaiter};
 use crate::connection::{Cluster, Connection};
 use crate::manifests::input::{self, Files, Input};
-use crate::target::Found;
+use crate::target::LiveJob;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -38,16 +38,18 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let inputs = args.files.load().map_err(nothing_applied)?;
     let cluster = args.connection.cluster().await?;
-    let steps = rehearse(&cluster, &args.connection, &inputs).await?;
+    let submissions = dry_run_all(&cluster, &args.connection, &inputs).await?;
     if args.dry_run {
-        steps.iter().try_for_each(|step| terminal::print(&format!("{step} passed the dry run")))?;
+        submissions.iter().try_for_each(|submission| {
+            terminal::print(&format!("{submission} passed the dry run"))
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let jobs = apply(&cluster, &steps).await?;
+    let jobs = apply(&cluster, &submissions).await?;
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let waiter = Waiter { cluster: &cluster, connection: &args.connection, goal: None };
+    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: None };
     wait::all_within(args.timeout, jobs.iter().map(|job| waiter.wait(job))).await
 }
 
@@ -55,66 +57,68 @@ fn nothing_applied(error: anyhow::Error) -> anyhow::Error {
     anyhow!("{error:#}; nothing was applied")
 }
 
-/// The steps in the order to take them, if the cluster would accept them all.
-async fn rehearse<'a>(
+/// The submissions in the order to send them, if the cluster would accept them all.
+async fn dry_run_all<'a>(
     cluster: &Cluster,
     connection: &Connection,
     inputs: &'a [Input],
-) -> anyhow::Result<Vec<Step<'a>>> {
+) -> anyhow::Result<Vec<Submission<'a>>> {
     // Jobs go last, since their pods need the rest.
     let mut inputs = Vec::from_iter(inputs);
-    inputs.sort_by_key(|input| (input.kind.is_some(), !step::is_namespace(input)));
+    inputs.sort_by_key(|input| (input.kind.is_some(), !submission::is_namespace(input)));
 
     let mut discovery = Discovery::default();
-    let (mut steps, mut seen, mut errors) = (Vec::<Step>::new(), HashMap::new(), 0);
+    let mut submissions = Vec::<Submission>::new();
+    let mut defined_at = HashMap::new();
+    let mut errors = 0;
     for input in inputs {
         let mut problems = Problems::default();
-        if let Some(mut step) =
-            Step::plan(cluster, connection, &mut discovery, input, &mut problems).await?
+        if let Some(mut submission) =
+            Submission::plan(cluster, connection, &mut discovery, input, &mut problems).await?
         {
             let name = Path::of(["metadata", "name"]);
             if let Some(earlier) =
-                step.identity().and_then(|id| seen.insert(id, input.place(&name)))
+                submission.identity().and_then(|id| defined_at.insert(id, input.location(&name)))
             {
-                problems.error(name, format!("{step} is also defined at {earlier}"));
+                problems.error(name, format!("{submission} is also defined at {earlier}"));
             }
-            let namespace_is_coming =
-                steps.iter().any(|earlier| earlier.creates_namespace_of(&step));
-            step.dry_run(cluster, namespace_is_coming, &mut problems).await?;
-            steps.push(step);
+            let namespace_is_new =
+                submissions.iter().any(|earlier| earlier.creates_namespace_of(&submission));
+            submission.dry_run(cluster, namespace_is_new, &mut problems).await?;
+            submissions.push(submission);
         }
         errors += input.report(problems.iter());
     }
-    if errors > 0 { Err(nothing_applied(input::refusal(errors))) } else { Ok(steps) }
+    if errors > 0 { Err(nothing_applied(input::invalid_input(errors))) } else { Ok(submissions) }
 }
 
 /// Kubernetes has no transactions, so a late failure is undone by deleting what was created.
-async fn apply(cluster: &Cluster, steps: &[Step<'_>]) -> anyhow::Result<Vec<Found>> {
-    let mut done: Vec<(&Step, DynamicObject)> = Vec::new();
-    for step in steps {
-        match step.send(false).await {
+async fn apply(cluster: &Cluster, submissions: &[Submission<'_>]) -> anyhow::Result<Vec<LiveJob>> {
+    let mut done: Vec<(&Submission, DynamicObject)> = Vec::new();
+    for submission in submissions {
+        match submission.send(false).await {
             Ok(object) => {
-                let verb = if step.is_new { "created" } else { "configured" };
-                terminal::announce(&format!("{} {verb}", step.reference(&object)));
-                done.push((step, object));
+                let verb = if submission.is_new { "created" } else { "configured" };
+                terminal::announce(&format!("{} {verb}", submission.reference(&object)));
+                done.push((submission, object));
             }
             Err(error) => {
-                for (step, object) in done.iter().rev() {
+                for (submission, object) in done.iter().rev() {
                     terminal::note(&format!(
                         "{} {}",
-                        step.reference(object),
-                        step.undo(cluster, object).await
+                        submission.reference(object),
+                        submission.roll_back(cluster, object).await
                     ));
                 }
-                let place = step.input.place(&Path::default());
+                let location = submission.input.location(&Path::default());
                 return Err(cluster
                     .explain(error)
-                    .context(format!("{place}: cannot apply {step}")));
+                    .context(format!("{location}: cannot apply {submission}")));
             }
         }
     }
-    let job = |(step, object): (&Step, _)| {
-        Some(Found { kind: step.input.kind?, object: Lenient { object, unreadable: None } })
+    let job = |(submission, object): (&Submission, _)| {
+        Some(LiveJob { kind: submission.input.kind?, object: Lenient { object, unreadable: None } })
     };
     Ok(done.into_iter().filter_map(job).collect())
 }

@@ -1,11 +1,11 @@
-//! Making an event of the outbox one that NATS will take, whatever its row holds.
+//! Checks that NATS will accept an event from the outbox, and truncates one that is too large.
 
 use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_messages::Message;
-use slipway_messages::bounds::{TRUNCATED, fit_map};
+use slipway_messages::bounds::{TRUNCATED, truncate_map};
 use slipway_messages::event::Event;
 use slipway_messages::queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS};
 use slipway_resources::text::head;
@@ -14,35 +14,38 @@ use slipway_store::OutboxEvent;
 
 /// NATS closes a connection that sends a line of over 4 KiB.
 const MAX_SUBJECT_BYTES: usize = 2048;
-/// The bytes that each field of `data` keeps, in the order in which they are tried.
-const CUTS: [usize; 2] = [16 << 10, 1 << 10];
+/// The sizes to truncate each field of `data` to, tried in order until the event fits.
+const FIELD_LIMITS: [usize; 2] = [16 << 10, 1 << 10];
 
-pub enum Fit {
+pub enum Prepared {
     Whole(Outgoing),
-    /// Fields of its `data` are cut short, and a label names them.
-    Cut(Outgoing),
+    /// Fields of its `data` are truncated, and a label names them.
+    Truncated(Outgoing),
     /// Why it can never be sent.
-    Unfit(&'static str),
+    Unsendable(&'static str),
 }
 
-/// `room` is for the id and the payload together.
-pub fn fit(OutboxEvent { id, subject, payload, .. }: OutboxEvent, room: usize) -> Fit {
+/// `max_bytes` limits the id and the payload together.
+pub fn prepare(
+    OutboxEvent { id, subject, payload, .. }: OutboxEvent,
+    max_bytes: usize,
+) -> Prepared {
     if !is_public(&subject) {
-        return Fit::Unfit("its subject is not one of the stream's");
+        return Prepared::Unsendable("its subject is not one of the stream's");
     }
     if id.is_empty() || id.contains(char::is_control) {
-        return Fit::Unfit("its id cannot be a header");
+        return Prepared::Unsendable("its id cannot be a header");
     }
     if serde_json::from_str::<IgnoredAny>(&payload).is_err() {
-        return Fit::Unfit("it is not JSON");
+        return Prepared::Unsendable("it is not JSON");
     }
-    let room = room.saturating_sub(id.len());
-    if payload.len() <= room {
-        return Fit::Whole(Outgoing { id, subject, payload: payload.into() });
+    let max_bytes = max_bytes.saturating_sub(id.len());
+    if payload.len() <= max_bytes {
+        return Prepared::Whole(Outgoing { id, subject, payload: payload.into() });
     }
-    match cut(&payload, room) {
-        Some(payload) => Fit::Cut(Outgoing { id, subject, payload: payload.into() }),
-        None => Fit::Unfit("it is too large even when it is cut"),
+    match truncate_payload(&payload, max_bytes) {
+        Some(payload) => Prepared::Truncated(Outgoing { id, subject, payload: payload.into() }),
+        None => Prepared::Unsendable("it is too large even when it is cut"),
     }
 }
 
@@ -56,21 +59,22 @@ fn is_public(subject: &str) -> bool {
         && families.any(|family| subject.starts_with(family.trim_end_matches('>')))
 }
 
-fn cut(payload: &str, room: usize) -> Option<String> {
+fn truncate_payload(payload: &str, max_bytes: usize) -> Option<String> {
     let whole: Value = serde_json::from_str(payload).ok()?;
-    CUTS.into_iter().find_map(|bytes| {
+    FIELD_LIMITS.into_iter().find_map(|bytes| {
         let mut event = whole.clone();
         let data = event.get_mut("data")?.as_object_mut()?;
-        let fields = data.iter_mut().filter_map(|(name, it)| shrink(it, bytes).then_some(&**name));
-        let mark = Vec::from_iter(fields).join(".");
+        let fields =
+            data.iter_mut().filter_map(|(name, it)| truncate_field(it, bytes).then_some(&**name));
+        let truncated_parts = Vec::from_iter(fields).join(".");
         let labels = data.entry("labels").or_insert_with(|| Value::Object(Default::default()));
-        labels.as_object_mut()?.insert(TRUNCATED.to_owned(), mark.into());
-        Some(event.to_string()).filter(|text| text.len() <= room)
+        labels.as_object_mut()?.insert(TRUNCATED.to_owned(), truncated_parts.into());
+        Some(event.to_string()).filter(|text| text.len() <= max_bytes)
     })
 }
 
-/// Returns whether anything went.
-fn shrink(field: &mut Value, bytes: usize) -> bool {
+/// Returns whether the field was too large.
+fn truncate_field(field: &mut Value, bytes: usize) -> bool {
     match field {
         Value::String(text) if text.len() > bytes => {
             *text = head(text, bytes);
@@ -78,9 +82,9 @@ fn shrink(field: &mut Value, bytes: usize) -> bool {
         }
         Value::Object(map) => {
             let mut kept = BTreeMap::from_iter(std::mem::take(map));
-            let is_cut = fit_map(&mut kept, bytes);
+            let is_truncated = truncate_map(&mut kept, bytes);
             map.extend(kept);
-            is_cut
+            is_truncated
         }
         _ => false,
     }
@@ -94,23 +98,24 @@ mod tests {
 
     const SUBJECT: &str = "slipway.usage.v1.team";
 
-    fn fitted(id: &str, subject: &str, payload: impl ToString, room: usize) -> Fit {
+    fn prepared(id: &str, subject: &str, payload: impl ToString, max_bytes: usize) -> Prepared {
         let (id, subject, payload) = (id.into(), subject.into(), payload.to_string());
-        fit(OutboxEvent { cursor: 1, id, subject, payload }, room)
+        prepare(OutboxEvent { cursor: 1, id, subject, payload }, max_bytes)
     }
 
     #[test]
-    fn a_large_event_keeps_its_place_and_what_is_short() {
+    fn a_large_event_is_sent_with_its_short_fields() {
         let mut labels = Map::from_iter((0..9000).map(|n| (format!("{n:0>99}"), json!("v"))));
         labels.insert("team".into(), json!("red"));
         let resources = json!({"cpu": "1", "x".repeat(50_000): "1"});
         let data = json!({"sequence": 7, "labels": labels, "resources": resources, "message": "é".repeat(9000)});
-        for room in [500_000, 4000] {
-            let Fit::Cut(sent) = fitted("a", SUBJECT, json!({"id": "a", "data": data}), room)
+        for max_bytes in [500_000, 4000] {
+            let Prepared::Truncated(sent) =
+                prepared("a", SUBJECT, json!({"id": "a", "data": data}), max_bytes)
             else {
-                panic!("it is not cut to {room}")
+                panic!("it is not cut to {max_bytes}")
             };
-            assert!(sent.payload.len() < room);
+            assert!(sent.payload.len() < max_bytes);
             let data = &serde_json::from_slice::<Value>(&sent.payload).unwrap()["data"];
             let kept = [
                 &data["labels"][TRUNCATED],
@@ -123,8 +128,10 @@ mod tests {
     }
 
     #[test]
-    fn what_nats_or_a_consumer_would_choke_on_is_unfit() {
-        assert!(matches!(fitted("a", SUBJECT, "{ }", 4), Fit::Whole(it) if it.payload == "{ }"));
+    fn an_event_that_nats_or_a_consumer_would_refuse_is_unsendable() {
+        assert!(
+            matches!(prepared("a", SUBJECT, "{ }", 4), Prepared::Whole(it) if it.payload == "{ }")
+        );
         let long = format!("{SUBJECT}{}", "a".repeat(5000));
         for (id, subject, payload) in [
             ("a", "slipway.internal.decision.a", "{}"),
@@ -136,7 +143,10 @@ mod tests {
             ("a", SUBJECT, "{"),
             ("a", SUBJECT, &json!({"id": long, "data": {}}).to_string()),
         ] {
-            assert!(matches!(fitted(id, subject, payload, 1000), Fit::Unfit(_)), "{id} {subject}");
+            assert!(
+                matches!(prepared(id, subject, payload, 1000), Prepared::Unsendable(_)),
+                "{id} {subject}"
+            );
         }
     }
 }

@@ -7,39 +7,39 @@ use serde_json::Value;
 
 use crate::problem::{Failure, Result};
 
-/// Makes clients that have no credentials but a caller's.
-pub struct Cluster(kube::Client);
+/// A client without the server's own credentials, from which callers' clients are made.
+pub struct AnonymousClient(kube::Client);
 
-/// A client that Kubernetes takes for the caller.
-pub struct AsCaller(pub kube::Client);
+/// A client that authenticates as the caller.
+pub struct CallerClient(pub kube::Client);
 
-pub struct Answer {
+pub struct KubeResponse {
     pub object: Value,
     pub warnings: Vec<String>,
 }
 
-impl Cluster {
+impl AnonymousClient {
     pub async fn connect() -> anyhow::Result<Self> {
         let mut config = kube::Config::infer().await?;
         config.auth_info = Default::default();
         Ok(Self(config.try_into()?))
     }
 
-    pub fn with_token(&self, token: &str) -> Result<AsCaller> {
+    pub fn with_token(&self, token: &str) -> Result<CallerClient> {
         let value = HeaderValue::from_str(&format!("Bearer {token}"));
         let mut value = value.map_err(|_| Failure::bad_request("The token is malformed."))?;
         value.set_sensitive(true);
-        let bare = self.0.clone();
+        let anonymous = self.0.clone();
         let authorize = tower::service_fn(move |mut request: Request<Body>| {
             request.headers_mut().insert(header::AUTHORIZATION, value.clone());
-            let bare = bare.clone();
-            async move { bare.send(request).await }
+            let anonymous = anonymous.clone();
+            async move { anonymous.send(request).await }
         });
-        Ok(AsCaller(kube::Client::new(authorize, "")))
+        Ok(CallerClient(kube::Client::new(authorize, "")))
     }
 }
 
-impl AsCaller {
+impl CallerClient {
     /// `rest` follows the path of the kind's objects in the namespace. A `PATCH` is a merge patch.
     pub async fn send(
         &self,
@@ -48,7 +48,7 @@ impl AsCaller {
         namespace: &str,
         rest: &str,
         body: &Value,
-    ) -> Result<Answer> {
+    ) -> Result<KubeResponse> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if !(1..=63).contains(&namespace.len()) || !namespace.chars().all(is_plain) {
             let rule = "namespace must be from 1 to 63 lower-case letters, digits and '-'.";
@@ -61,18 +61,20 @@ impl AsCaller {
             .header(header::CONTENT_TYPE, format!("application/{format}"))
             .body(Body::from(body.to_string().into_bytes()))
             .map_err(|error| Failure::bad_request(error.to_string()))?;
-        let lost = |error| Failure::unavailable(format!("Kubernetes cannot be reached: {error}"));
-        let (head, body) = self.0.send(request).await.map_err(lost)?.into_parts();
-        let body = body.collect_bytes().await.map_err(lost)?;
+        let unreachable =
+            |error| Failure::unavailable(format!("Kubernetes cannot be reached: {error}"));
+        let (head, body) = self.0.send(request).await.map_err(unreachable)?.into_parts();
+        let body = body.collect_bytes().await.map_err(unreachable)?;
         let object: Value = serde_json::from_slice(&body).unwrap_or_default();
         if !head.status.is_success() {
             let why = object["message"].as_str().unwrap_or("it gave no reason");
-            let is_busy = head.status.is_server_error();
-            let status = if is_busy { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
+            let is_server_error = head.status.is_server_error();
+            let status =
+                if is_server_error { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
             return Err(Failure::new(status, format!("Kubernetes refused: {why}")));
         }
         let warnings = head.headers.get_all(header::WARNING).iter().map(warning);
-        Ok(Answer { object, warnings: warnings.collect() })
+        Ok(KubeResponse { object, warnings: warnings.collect() })
     }
 }
 

@@ -1,4 +1,5 @@
-//! Taking messages off the bus. One is acknowledged only after history has it, or it is parked.
+//! Reads messages from NATS into history. A message is acknowledged only once it is stored, or parked:
+//! moved aside because it can never be stored.
 
 use std::time::{Duration, Instant};
 
@@ -16,32 +17,32 @@ use crate::{
 /// costs Postgres little more than one for a single report.
 const BUSY_PERIOD: Duration = Duration::from_millis(40);
 
-pub struct Intake<'a> {
+pub struct Consumer<'a> {
     pub context: &'a Context,
     pub store: &'a Store,
     pub metrics: &'a Metrics,
     pub committed: &'a Notify,
 }
 
-impl Intake<'_> {
+impl Consumer<'_> {
     pub async fn run(&self) {
-        let mut consumer = self.context.bus().consumer("status");
+        let mut subscription = self.context.bus().consumer("status");
         loop {
-            let deliveries = consumer.next_batch().await;
+            let deliveries = subscription.next_batch().await;
             let began = Instant::now();
             let backlog = deliveries.last().map_or(0, Delivery::backlog);
             self.metrics.backlog.set(backlog.cast_signed());
             let mut readable = Vec::new();
             for delivery in deliveries {
                 match Input::read(&delivery, self.context.cluster_name()) {
-                    // Left to come again, and so behind any earlier report that a killed process
-                    // had taken. That report may hold the outcome of a job that is now gone.
+                    // Left unacknowledged, so that it is redelivered after any earlier report that a
+                    // killed process had fetched. That report may hold a deleted job's outcome.
                     Ok(Input::RollCall(_)) if delivery.is_first_delivery() => {}
                     Ok(input) => readable.push((input, delivery)),
-                    Err(cause) => comes_again_if(delivery.park(&cause).await),
+                    Err(cause) => warn_on_error(delivery.park(&cause).await),
                 }
             }
-            self.settle(&readable).await;
+            self.write_or_park(&readable).await;
             let mut uids = readable.iter().filter_map(|(input, _)| input.uid());
             if backlog == 0 && uids.next().is_some_and(|first| uids.any(|uid| uid != first)) {
                 tokio::time::sleep_until((began + BUSY_PERIOD).into()).await;
@@ -49,14 +50,14 @@ impl Intake<'_> {
         }
     }
 
-    /// Halves a batch that Postgres refuses until the message at fault stands alone, and parks it.
-    async fn settle(&self, batch: &[(Input, Delivery)]) {
+    /// Writes a batch. If Postgres refuses it, bisects it to find the bad message, and parks that.
+    async fn write_or_park(&self, batch: &[(Input, Delivery)]) {
         let mut parts = vec![batch];
         while let Some(part) = parts.pop() {
             let inputs: Vec<_> = part.iter().map(|(input, _)| input).collect();
             match (self.write(&inputs).await, part) {
-                (Ok(written), _) => comes_again_if(self.confirm(&written, part).await),
-                (Err(cause), [(_, alone)]) => comes_again_if(alone.park(&cause).await),
+                (Ok(written), _) => warn_on_error(self.confirm(&written, part).await),
+                (Err(cause), [(_, alone)]) => warn_on_error(alone.park(&cause).await),
                 (Err(_), _) => {
                     let (first, second) = part.split_at(part.len() / 2);
                     parts.extend([second, first]);
@@ -65,7 +66,7 @@ impl Intake<'_> {
         }
     }
 
-    /// Tries for as long as Postgres is away. An error is its refusal of the values.
+    /// Retries while Postgres is unavailable. An error means that Postgres refused the values.
     async fn write(&self, inputs: &[&Input]) -> Result<Written, String> {
         if inputs.is_empty() {
             return Ok(Written::default());
@@ -94,7 +95,8 @@ impl Intake<'_> {
             self.committed.notify_one();
         }
         for event in &written.events {
-            let (job, sequence) = (&event.subject, event.data.sequence);
+            let job = &event.subject;
+            let sequence = event.data.sequence;
             if sequence == 1 {
                 begin_job_trace(&event.data.uid, job.clone(), event.time);
             }
@@ -113,8 +115,8 @@ impl Intake<'_> {
 
 type BusResult = Result<(), slipway_runtime::bus::Error>;
 
-/// NATS delivers again whatever we could not acknowledge, so a failure needs no more than a note.
-fn comes_again_if(outcome: BusResult) {
+/// NATS redelivers a message that was not acknowledged, so a failure is only logged.
+fn warn_on_error(outcome: BusResult) {
     if let Err(error) = outcome {
         tracing::warn!(%error, "cannot acknowledge; the messages will come again");
     }

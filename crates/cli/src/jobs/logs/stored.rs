@@ -7,14 +7,15 @@ use super::Args;
 use crate::connection::explain_server;
 use crate::terminal;
 
-/// Prints the tails that the arguments choose, and says whether there were any.
+/// Prints the tails that the arguments choose, and returns whether there were any.
 pub async fn print(args: &Args, job: &Job) -> anyhow::Result<bool> {
     if args.timestamps {
         bail!("history keeps no times with its logs; leave out --timestamps");
     }
     let (server, _) = args.connection.server().await?;
     let mut filter = LogFilter::default();
-    (filter.replica, filter.container) = (args.replica.clone(), args.container.clone());
+    filter.replica = args.replica.clone();
+    filter.container = args.container.clone();
     filter.attempt = args.attempt;
     let logs = server.logs(&job.uid, &filter).await.map_err(explain_server)?;
     for log in &logs {
@@ -49,7 +50,7 @@ fn name(log: &Log, all: &[Log]) -> String {
     name
 }
 
-pub fn none_kept(job: &Job) -> String {
+pub fn not_stored_message(job: &Job) -> String {
     format!(
         "history has no such log of {}: it keeps those of failed containers and of the leader, \
          and `slipway describe` lists the attempts",

@@ -45,7 +45,7 @@ impl Discovery {
     }
 }
 
-pub struct Step<'a> {
+pub struct Submission<'a> {
     pub input: &'a Input,
     /// Whether the dry run showed that the object does not exist yet.
     pub is_new: bool,
@@ -54,8 +54,8 @@ pub struct Step<'a> {
     object: DynamicObject,
 }
 
-impl<'a> Step<'a> {
-    /// Works out where the object goes, or adds to `problems` why that cannot be told.
+impl<'a> Submission<'a> {
+    /// Works out where the object goes, or adds to `problems` why it cannot be sent.
     pub async fn plan(
         cluster: &Cluster,
         connection: &Connection,
@@ -63,7 +63,8 @@ impl<'a> Step<'a> {
         input: &'a Input,
         problems: &mut Problems,
     ) -> anyhow::Result<Option<Self>> {
-        let (version, kind) = (input.text("/apiVersion"), input.text("/kind"));
+        let version = input.text("/apiVersion");
+        let kind = input.text("/kind");
         let served = discovery.served(cluster, version).await?;
         let Some(found) = served.iter().find(|resource| resource.kind == kind) else {
             let advice = match input.kind {
@@ -99,7 +100,7 @@ impl<'a> Step<'a> {
         Ok(Some(Self { input, is_new: true, api, resource, object }))
     }
 
-    /// What no two objects may share. A generated name is always unique.
+    /// The namespace and name, which must be unique in the input. `None` for a generated name.
     pub fn identity(&self) -> Option<(Option<String>, String)> {
         self.object.metadata.name.as_ref().map(|_| (self.object.namespace(), self.to_string()))
     }
@@ -114,17 +115,17 @@ impl<'a> Step<'a> {
     pub async fn dry_run(
         &mut self,
         cluster: &Cluster,
-        namespace_is_coming: bool,
+        namespace_is_new: bool,
         problems: &mut Problems,
     ) -> anyhow::Result<()> {
         if let Some(name) = self.applied_name() {
-            // When in doubt it existed, so that undoing never deletes it.
+            // After an error the object is assumed to exist, so that a rollback never deletes it.
             self.is_new = matches!(self.api.get_metadata_opt(name).await, Ok(None));
         }
         match self.send(true).await {
             Ok(_) => {}
-            // The API server tries nothing in a namespace that does not exist yet.
-            Err(kube::Error::Api(status)) if namespace_is_coming && status.code == 404 => {}
+            // A dry run cannot succeed in a namespace that this input has yet to create.
+            Err(kube::Error::Api(status)) if namespace_is_new && status.code == 404 => {}
             Err(kube::Error::Api(status)) if status.code != 401 => self.explain(&status, problems),
             Err(error) => return Err(cluster.explain(error)),
         }
@@ -150,8 +151,8 @@ impl<'a> Step<'a> {
         self.api.create(&params, &self.object).await
     }
 
-    /// Deletes the object if this step created it, and says what became of it.
-    pub async fn undo(&self, cluster: &Cluster, object: &DynamicObject) -> String {
+    /// Deletes the object if this submission created it, and returns the result in words.
+    pub async fn roll_back(&self, cluster: &Cluster, object: &DynamicObject) -> String {
         if !self.is_new {
             return "existed before, and stays as configured".to_owned();
         }
@@ -192,7 +193,7 @@ impl<'a> Step<'a> {
     }
 }
 
-impl fmt::Display for Step<'_> {
+impl fmt::Display for Submission<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reference(&self.object))
     }
@@ -205,7 +206,9 @@ fn read_object(input: &Input, problems: &mut Problems) -> Option<DynamicObject> 
     let mut object =
         read.map_err(|error| problems.error(metadata.clone(), error.to_string())).ok()?;
     let meta = &mut object.metadata;
-    (meta.uid, meta.resource_version, meta.managed_fields) = (None, None, None);
+    meta.uid = None;
+    meta.resource_version = None;
+    meta.managed_fields = None;
     meta.name.take_if(|name| name.is_empty());
     let problem = match &meta.name {
         None if meta.generate_name.is_none() => "is required",
@@ -218,27 +221,28 @@ fn read_object(input: &Input, problems: &mut Problems) -> Option<DynamicObject> 
     None
 }
 
-/// Server-side apply names a bad field only in its message: `...: .spec.replica: field not ...`.
+/// Server-side apply gives no cause for a bad field, and names it only in its message:
+/// `...: .spec.replica: field not ...`.
 fn field_in(message: &str) -> Path {
     message.split(": ").find(|part| part.starts_with('.')).map(parse_path).unwrap_or_default()
 }
 
 /// Reads a path as the API server writes it: `spec.containers[0].resources.limits[a.io/b]`.
 fn parse_path(mut text: &str) -> Path {
-    let mut steps = Vec::new();
+    let mut segments = Vec::new();
     while !text.is_empty() {
         let (name, rest) = match text.strip_prefix('[') {
             Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
             None => text.split_at(text.find(['.', '[']).unwrap_or(text.len())),
         };
         match name.parse() {
-            Ok(index) if text.starts_with('[') => steps.push(Segment::Index(index)),
+            Ok(index) if text.starts_with('[') => segments.push(Segment::Index(index)),
             _ if name.is_empty() => {}
-            _ => steps.push(Segment::Field(name.to_owned())),
+            _ => segments.push(Segment::Field(name.to_owned())),
         }
         text = rest.strip_prefix('.').unwrap_or(rest);
     }
-    steps.into_iter().collect()
+    segments.into_iter().collect()
 }
 
 #[cfg(test)]

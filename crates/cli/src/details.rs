@@ -33,8 +33,8 @@ pub fn headline(state: impl std::fmt::Display, reason: &str, message: &str) -> S
     line
 }
 
-/// The cause in a sentence, with its pod and the container's last words on the lines below.
-pub fn account(cause: &Cause) -> String {
+/// The cause in a sentence, with its pod and the container's last output on the lines below.
+pub fn describe_cause(cause: &Cause) -> String {
     let mut text = cause.summary.clone();
     let Some(attempt) = &cause.attempt else { return text };
     text += &format!("\npod {}, {}", attempt.pod, attempt.outcome.as_str().to_lowercase());
@@ -47,7 +47,7 @@ pub fn account(cause: &Cause) -> String {
     text + &quoted(&attempt.message)
 }
 
-/// Output, to follow a line.
+/// Indents output, to be appended to a line.
 pub fn quoted(output: &str) -> String {
     output.lines().fold(String::new(), |text, line| format!("{text}\n  | {line}"))
 }
@@ -60,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_cause_is_the_first_to_fall_unless_the_job_succeeded() {
+    fn the_cause_is_the_first_failure_unless_the_job_succeeded() {
         let attempt = |pod: &str, outcome: &str, second: u8| {
             json!({
                 "role": "Worker", "index": 0, "number": 1, "pod": pod, "outcome": outcome,
@@ -72,17 +72,17 @@ mod tests {
             attempt("evicted", "Disrupted", 1),
             attempt("root", "Failed", 2)
         ]);
-        let mut view = JobDetails {
+        let mut details = JobDetails {
             attempts: serde_json::from_value(attempts).unwrap(),
             ..JobDetails::default()
         };
-        let cause = account(&view.likely_cause().unwrap());
+        let cause = describe_cause(&details.likely_cause().unwrap());
         assert_eq!(
             cause,
             "Replica worker-0 exited with code 3, in attempt 1.\n\
              pod root, failed with exit code 3\n  | no data"
         );
-        view.job.phase = Phase::Succeeded;
-        assert!(view.likely_cause().is_none());
+        details.job.phase = Phase::Succeeded;
+        assert!(details.likely_cause().is_none());
     }
 }
