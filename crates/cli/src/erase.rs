@@ -3,10 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use slipway_client::JobFilter;
 
 use crate::connection::{Connection, explain_server};
-use crate::kinds;
 use crate::target::Target;
 use crate::{output, terminal};
 
@@ -25,15 +23,17 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (server, namespace) = args.connection.server().await?;
     let job = if let Some(target) = &args.job {
-        let mut filter = JobFilter::default();
-        (filter.namespace, filter.name) = (Some(namespace.clone()), Some(target.name.clone()));
-        (filter.kind, filter.page_size) = (kinds::query(&target.kinds), Some(10));
-        let mut jobs = server.jobs(&filter).await.map_err(explain_server)?.items;
+        let mut jobs = target.list_in_history(&server, &namespace, 10).await?;
         // An erasure cannot be undone, so it never guesses.
         if jobs.len() > 1 {
             let rows = jobs.iter().map(|job| {
-                let (created, phase) = (output::time(job.created_at), job.phase);
-                format!("\n  {}  {created}  {} {phase}", job.uid, job.kind)
+                format!(
+                    "\n  {}  {}  {} {}",
+                    job.uid,
+                    output::time(job.created_at),
+                    job.kind,
+                    job.phase
+                )
             });
             bail!(
                 "several jobs have had that name; choose one with --uid:{}",

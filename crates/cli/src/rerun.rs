@@ -4,13 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use slipway_client::JobFilter;
 use slipway_kinds::Kind;
 
 use crate::connection::{Connection, explain_server};
 use crate::jobs::wait::{self, JobWaiter};
 use crate::target::{self, Target};
-use crate::{kinds, terminal};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +30,7 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (server, namespace) = args.connection.server().await?;
-    let mut filter = JobFilter::default();
-    (filter.namespace, filter.name) = (Some(namespace.clone()), Some(args.job.name.clone()));
-    (filter.kind, filter.page_size) = (kinds::query(&args.job.kinds), Some(1));
-    let past = server.jobs(&filter).await.map_err(explain_server)?.items.pop();
+    let past = args.job.list_in_history(&server, &namespace, 1).await?.pop();
     let past = past.with_context(|| format!("{} in history", args.job.not_found(&namespace)))?;
 
     let new = server.rerun(&past.uid, args.name.as_deref()).await.map_err(explain_server)?;

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
-use slipway_client::JobFilter;
+use slipway_client::{Job, JobFilter, Server};
 use slipway_kinds::{JobDetails, Kind};
 use slipway_resources::json::Lenient;
 
@@ -116,10 +116,7 @@ impl Target {
         }
         let lookup = async {
             let (server, namespace) = connection.server().await?;
-            let mut filter = JobFilter::default();
-            (filter.namespace, filter.name) = (Some(namespace), Some(self.name.clone()));
-            (filter.kind, filter.page_size) = (kinds::query(&self.kinds), Some(1));
-            let Some(job) = server.jobs(&filter).await.map_err(explain_server)?.items.pop() else {
+            let Some(job) = self.list_in_history(&server, &namespace, 1).await?.pop() else {
                 return Ok(None);
             };
             anyhow::Ok(Some(details::from_history(&server, job).await.map_err(explain_server)?))
@@ -128,6 +125,21 @@ impl Target {
             .await
             .map_err(|error| error.context(format!("{not_found}, and history cannot be read")))?;
         details.ok_or_else(|| anyhow!("{not_found}, now or in history"))
+    }
+
+    /// Up to `limit` of the jobs that have had this name, newest first.
+    pub async fn list_in_history(
+        &self,
+        server: &Server,
+        namespace: &str,
+        limit: u32,
+    ) -> anyhow::Result<Vec<Job>> {
+        let mut filter = JobFilter::default();
+        filter.namespace = Some(namespace.to_owned());
+        filter.name = Some(self.name.clone());
+        filter.kind = kinds::query(&self.kinds);
+        filter.page_size = Some(limit);
+        Ok(server.jobs(&filter).await.map_err(explain_server)?.items)
     }
 
     pub fn not_found(&self, namespace: &str) -> String {

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use slipway_messages::event::Event;
-use slipway_runtime::{Bus, Context};
+use slipway_runtime::Bus;
 use slipway_store::Store;
 use tokio::sync::{Semaphore, watch};
 
@@ -43,14 +43,10 @@ pub struct StreamPermit {
 }
 
 impl Feed {
-    pub fn new(context: &Context) -> Self {
-        let open = Gauge::default();
-        context.register_metric("event_streams", "Open streams of events", open.clone());
-        Self::with_gauge(open)
-    }
-
-    fn with_gauge(open: Gauge) -> Self {
-        let (budget, reads) = (Semaphore::new(BUDGET_BYTES), Semaphore::new(MAX_CONCURRENT_READS));
+    /// `open` is the gauge in which the open streams are counted.
+    pub fn new(open: Gauge) -> Self {
+        let budget = Semaphore::new(BUDGET_BYTES);
+        let reads = Semaphore::new(MAX_CONCURRENT_READS);
         Self { budget, reads, last_cursor: watch::Sender::new(0), callers: Arc::default(), open }
     }
 
@@ -105,7 +101,7 @@ mod tests {
 
     #[test]
     fn one_caller_cannot_take_every_stream() {
-        let feed = Feed::with_gauge(Gauge::default());
+        let feed = Feed::new(Gauge::default());
         let mut permits =
             Vec::from_iter((0..MAX_STREAMS_PER_CALLER).map(|_| feed.acquire("a").unwrap()));
         assert!(feed.acquire("a").is_err() && feed.acquire("b").is_ok());

@@ -61,7 +61,7 @@ pub async fn run(
     } else {
         Access::reviewed_by(context.kube().await?, AnonymousClient::connect().await?)
     };
-    let feed = Feed::new(&context);
+    let feed = Feed::new(context.new_metric("event_streams", "Open streams of events"));
     let server = Arc::new(Server { context: context.clone(), store, access, feed });
     let (ray_routes, follow_ray) = ray::start(&server, settings.ray_api).await?;
     context.mount(api::router(server.clone()).merge(ray_routes))?;

@@ -1,3 +1,5 @@
+//! The metrics of the status service.
+
 use prometheus_client::metrics::{
     counter::Counter,
     gauge::Gauge,
@@ -18,13 +20,14 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(context: &Context) -> Self {
-        let counter = |name, help| registered(context, name, help, Counter::default());
-        let gauge = |name, help| registered(context, name, help, Gauge::default());
-        let seconds = Histogram::new(exponential_buckets(0.001, 3.0, 9));
+        let counter = |name, help| context.new_metric(name, help);
+        let gauge = |name, help| context.new_metric(name, help);
+        let batch_seconds = Histogram::new(exponential_buckets(0.001, 3.0, 9));
+        context.register_metric("status_batch_seconds", "Time per write", batch_seconds.clone());
         Self {
             messages: counter("status_messages", "Messages written to history"),
             backlog: gauge("status_backlog", "Messages that waited behind the last batch"),
-            batch_seconds: registered(context, "status_batch_seconds", "Time per write", seconds),
+            batch_seconds,
             write_failures: counter("status_write_failures", "Writes to history that failed"),
             published: counter("outbox_published", "Events published"),
             unpublished: gauge("outbox_backlog", "Events in history that are not yet published"),
@@ -32,12 +35,4 @@ impl Metrics {
             set_aside: counter("outbox_set_aside", "Events in history that can never be published"),
         }
     }
-}
-
-fn registered<M>(context: &Context, name: &str, help: &str, metric: M) -> M
-where
-    M: prometheus_client::registry::Metric + Clone,
-{
-    context.register_metric(name, help, metric.clone());
-    metric
 }
