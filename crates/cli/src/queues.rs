@@ -70,7 +70,7 @@ fn tables(queues: &[Queue], wide: bool, now: Timestamp) -> String {
 
 fn summary(queue: &Queue) -> Vec<Row> {
     vec![vec![
-        ("STATE", format!("{:?}", queue.status.state)),
+        ("STATE", queue.status.state.to_string()),
         ("POOL", queue.pool.clone().unwrap_or_default()),
         ("ADMITTED", queue.status.admitted.to_string()),
         ("WAITING", queue.status.waiting.to_string()),

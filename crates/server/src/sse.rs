@@ -9,6 +9,8 @@ use axum::body::{Body, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
+use crate::problem::Failure;
+
 const CHUNK_BYTES: usize = 16 * 1024;
 const MAX_CHUNKS: usize = 2;
 /// How long a slow client may hold a batch, and so a share of the budget.
@@ -28,9 +30,19 @@ impl Frame {
     }
 }
 
-/// The client has disconnected, or the rest of a frame can no longer be sent.
-#[derive(Debug)]
-pub struct Disconnected;
+/// Why a stream ends early.
+pub enum StreamError {
+    /// The client has disconnected, or the rest of a frame can no longer be sent.
+    Disconnected,
+    /// The client is sent this as the last event.
+    Failed(Failure),
+}
+
+impl From<Failure> for StreamError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
 
 pub struct SseWriter {
     sender: mpsc::UnboundedSender<io::Result<Bytes>>,
@@ -79,13 +91,13 @@ impl SseWriter {
 
     /// Returns how many frames were sent whole before the timeout. The next call must start with the
     /// first frame that was not.
-    pub async fn send(&mut self, frames: &[Frame]) -> Result<usize, Disconnected> {
+    pub async fn send(&mut self, frames: &[Frame]) -> Result<usize, StreamError> {
         let mut sent = match (self.partial, frames.first()) {
             (None, _) => 0,
             (Some(it), Some(next)) if (it.cursor, it.length) == (next.cursor, next.text.len()) => {
                 it.sent
             }
-            _ => return Err(Disconnected),
+            _ => return Err(StreamError::Disconnected),
         };
         let deadline = Instant::now() + SEND_TIMEOUT;
         let mut whole = 0;
@@ -103,7 +115,7 @@ impl SseWriter {
                 self.partial = (sent > 0).then_some(partial);
             }
             let chunk = Bytes::from_owner(Chunk { bytes: chunk.into(), _permit: permit });
-            self.sender.send(Ok(chunk)).map_err(|_| Disconnected)?;
+            self.sender.send(Ok(chunk)).map_err(|_| StreamError::Disconnected)?;
         }
         Ok(whole)
     }

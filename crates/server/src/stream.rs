@@ -20,7 +20,7 @@ use crate::{
     feed::StreamPermit,
     filter::JobSelection,
     problem::{Failure, Query, Result},
-    sse::{Disconnected, Frame, SseWriter},
+    sse::{Frame, SseWriter, StreamError},
 };
 
 /// How many cursors one read covers, which bounds its time whatever the filter.
@@ -164,9 +164,9 @@ impl Subscription {
             () = gone => return,
         };
         let failure = match ending {
-            Some(Ok(Ok(()))) => return,
-            Some(Ok(Err(Disconnected))) => return writer.abort(),
-            Some(Err(failure)) => failure,
+            Some(Ok(())) => return,
+            Some(Err(StreamError::Disconnected)) => return writer.abort(),
+            Some(Err(StreamError::Failed(failure))) => failure,
             None if self.follow => return writer.end_with(":\n\n".to_owned()),
             // Without an error, the client would take the end of the stream for the end of history.
             None => Failure::unavailable("The server is stopping; resume from your cursor."),
@@ -177,11 +177,11 @@ impl Subscription {
     async fn send_events(
         &mut self,
         writer: &mut SseWriter,
-    ) -> Result<std::result::Result<(), Disconnected>> {
+    ) -> std::result::Result<(), StreamError> {
         // Gives the client a cursor to resume from before any event has come.
-        let mut sent = writer.send(&[Frame::new(self.cursor, None)]).await.map(drop);
+        writer.send(&[Frame::new(self.cursor, None)]).await?;
         let mut last_sent_at = Instant::now();
-        while sent.is_ok() && (self.follow || self.cursor < self.end) {
+        while self.follow || self.cursor < self.end {
             if self.cursor >= self.end {
                 let newer = self.permit.last_cursor.wait_for(|&last| last > self.cursor);
                 if let Ok(Ok(last)) = timeout(TICK, newer).await {
@@ -202,19 +202,18 @@ impl Subscription {
             }
             let bytes: usize = frames.iter().map(|frame| frame.text.len()).sum();
             drop(share.split(share.num_permits().saturating_sub(bytes)));
-            sent = writer.send(&frames).await.map(|whole| {
-                // Frames that a slow client did not accept are read from Postgres again later.
-                self.cursor = match whole {
-                    _ if whole == frames.len() => through,
-                    0 => self.cursor,
-                    _ => frames[whole - 1].cursor,
-                };
-            });
+            let whole = writer.send(&frames).await?;
+            // Frames that a slow client did not accept are read from Postgres again later.
+            self.cursor = match whole {
+                _ if whole == frames.len() => through,
+                0 => self.cursor,
+                _ => frames[whole - 1].cursor,
+            };
             if !frames.is_empty() {
                 last_sent_at = Instant::now();
             }
         }
-        Ok(sent)
+        Ok(())
     }
 
     /// The next frames, which may be none, and the last cursor that the read covered.

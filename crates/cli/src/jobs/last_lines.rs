@@ -4,15 +4,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::LogParams;
 use slipway_client::{Attempt, Cause, Job, LogFilter, Phase};
 use slipway_kinds::{JobDetails, Kind};
 use slipway_messages::output;
+use slipway_resources::bento::BuildReason;
 use slipway_resources::lifecycle::Outcome;
 use slipway_runtime::pod_log;
 
 use crate::connection::{Cluster, Connection};
 use crate::details;
+use crate::target::Target;
 
 const HISTORY_LAG: Duration = Duration::from_secs(5);
 const LINES: i64 = 15;
@@ -45,15 +48,13 @@ pub async fn cause(
             };
             lines.into_iter().for_each(|lines| attempt.message = lines);
         }
-        None if is_failed_build(job) && output::split(&cause.summary).1.is_empty() => {
-            let pod = job.message.strip_prefix("the pod ").and_then(|rest| rest.split(' ').next());
-            let Some(pod) = pod else { return Some(cause) };
+        None if has_failed_in_build_pod(job) && output::split(&cause.summary).1.is_empty() => {
             let stored = async || {
                 let server = connection.server().await?.0;
                 Ok(server.logs(&job.uid, &LogFilter::default()).await?.pop().map(|log| log.text))
             };
             let lines = match from_history(job.finished_at.unwrap_or_default(), stored).await {
-                None => from_pod(cluster, job, pod, Some(BUILD_CONTAINER.to_owned())).await,
+                None => from_build_pod(cluster, job).await,
                 stored => stored,
             };
             cause.summary += &details::quoted(&lines.unwrap_or_default());
@@ -63,9 +64,18 @@ pub async fn cause(
     Some(cause)
 }
 
-fn is_failed_build(job: &Job) -> bool {
+fn has_failed_in_build_pod(job: &Job) -> bool {
     Kind::find(&job.api_version, &job.kind) == Some(Kind::BentoRequest)
-        && job.reason == "BuildFailed"
+        && job.reason.parse() == Ok(BuildReason::BuildFailed)
+        && (job.pods.active > 0 || job.pods.failed > 0)
+}
+
+async fn from_build_pod(cluster: &Cluster, job: &Job) -> Option<String> {
+    let target = Target { kinds: vec![Kind::BentoRequest], name: job.name.clone() };
+    let build = target.find(cluster).await.ok()??;
+    let pods = super::pods::list(cluster, &build).await.ok()?;
+    let latest = pods.iter().max_by_key(|pod| pod.creation_timestamp())?;
+    from_pod(cluster, job, &latest.name_any(), Some(BUILD_CONTAINER.to_owned())).await
 }
 
 /// Reads lines from history. If the attempt has only just ended, it waits briefly for them to arrive.

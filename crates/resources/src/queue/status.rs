@@ -25,7 +25,17 @@ pub struct QueueStatus {
 
 /// Only an active queue admits jobs.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    ToSchema,
+    strum::Display,
 )]
 pub enum QueueState {
     #[default]
