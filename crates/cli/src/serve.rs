@@ -98,7 +98,8 @@ impl Start for All {
         Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();
         Admission { database, settings: self.admission, options }.start(process).await;
-        let (database, guard) = (self.server.database.clone(), self.builder.guard.clone());
+        let database = self.server.database.clone();
+        let guard = self.builder.guard.clone();
         Notifier { database, settings: self.notifier, guard }.start(process).await;
         self.server.start(process).await;
         self.training.start(process).await;

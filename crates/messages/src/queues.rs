@@ -65,7 +65,9 @@ pub struct UsageSpan {
 impl UsageSpan {
     /// One event for each day, in UTC, that the span touches.
     pub fn events(&self) -> Vec<CloudEvent<Self>> {
-        let (mut events, mut start, job) = (Vec::new(), self.start, &self.job);
+        let mut events = Vec::new();
+        let mut start = self.start;
+        let job = &self.job;
         while start < self.end {
             let end = Period::Day.around(start).1.min(self.end);
             events.push(CloudEvent {

@@ -89,7 +89,8 @@ fn kubernetes_types() -> Value {
     let text = json!({"type": "string"});
     let list = |item: &Value| json!({"type": "array", "items": item});
     let texts = json!({"type": "object", "additionalProperties": text});
-    let (objects, containers) = (list(&json!({"type": "object"})), list(&reference("Container")));
+    let objects = list(&json!({"type": "object"}));
+    let containers = list(&reference("Container"));
     let open = |required: &[&str], properties: Value| {
         let mut schema =
             json!({"type": "object", "properties": properties, "additionalProperties": true});

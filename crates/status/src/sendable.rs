@@ -99,8 +99,11 @@ mod tests {
     const SUBJECT: &str = "slipway.usage.v1.team";
 
     fn prepared(id: &str, subject: &str, payload: impl ToString, max_bytes: usize) -> Prepared {
-        let (id, subject, payload) = (id.into(), subject.into(), payload.to_string());
-        prepare(OutboxEvent { cursor: 1, id, subject, payload }, max_bytes)
+        let payload = payload.to_string();
+        prepare(
+            OutboxEvent { cursor: 1, id: id.into(), subject: subject.into(), payload },
+            max_bytes,
+        )
     }
 
     #[test]

@@ -48,8 +48,8 @@ fn the_committed_schema_of_events_is_current() {
 
 #[test]
 fn the_charts_list_of_settings_is_current() {
-    let (file, fresh) =
-        ("deploy/helm/slipway/files/settings.yaml", run(&["helper", "settings"], ""));
+    let file = "deploy/helm/slipway/files/settings.yaml";
+    let fresh = run(&["helper", "settings"], "");
     assert_eq!(fresh.code, 0, "{fresh:?}");
     assert!(
         fresh.stdout == fs::read_to_string(repository().join(file)).unwrap(),

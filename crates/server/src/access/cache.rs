@@ -55,7 +55,8 @@ mod tests {
 
     #[test]
     fn an_answer_lasts_for_its_lifetime_and_no_longer() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let cache = TtlCache::new(5 * second);
         cache.slot("key", start).set(true).unwrap();
         assert_eq!(cache.slot("key", start + 4 * second).get(), Some(&true));
