@@ -4,8 +4,8 @@
 pub mod bento {
     pub use slipway_resources::bento::{
         Bento, BentoContext, BentoRequest, BentoRequestSpec, BentoRequestStatus, BentoSpec,
-        BentoStatus, BuildRecord, Contents, Endpoints, ExtraPodMetadata, ExtraPodSpec, Model,
-        RawObject as Open, Runner, SecretName,
+        BentoStatus, BuildRecord, Contents, Endpoints, ExtraPodMetadata, ExtraPodSpec, Model, Open,
+        Runner, SecretName,
     };
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{BentoRequestSpec, BentoSpec, RawObject};
+use super::{BentoRequestSpec, BentoSpec, Open};
 use crate::problem::{Path, Problems};
 use crate::schema::{Checker, object_of};
 
@@ -140,11 +140,7 @@ fn check_url(url: Option<&str>, path: Path, problems: &mut Problems) {
     }
 }
 
-fn check_each<'a, T: Deserialize<'a>>(
-    items: &'a [RawObject],
-    path: &Path,
-    problems: &mut Problems,
-) {
+fn check_each<'a, T: Deserialize<'a>>(items: &'a [Open], path: &Path, problems: &mut Problems) {
     for (index, item) in items.iter().enumerate() {
         if let Err(error) = T::deserialize(&item.0) {
             problems.error(path.index(index), error.to_string());

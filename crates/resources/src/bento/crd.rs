@@ -3,12 +3,12 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::json;
 
-use super::{BentoRequestSpec, BentoSpec, RawObject, bento_resource, request_resource};
+use super::{BentoRequestSpec, BentoSpec, Open, bento_resource, request_resource};
 use crate::crd::{AGE, define};
 use crate::schema;
 
 pub fn request_crd() -> CustomResourceDefinition {
-    let open = schema::structural::<RawObject>();
+    let open = schema::structural::<Open>();
     let mut request = schema::object_of::<BentoRequestSpec>();
     request["properties"]["status"] = json!({"type": "object", "properties": {
         "conditions": {"type": "array", "items": open},

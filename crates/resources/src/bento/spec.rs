@@ -45,13 +45,13 @@ pub struct BentoRequestSpec {
     pub oci_registry_insecure: Option<bool>,
     /// Secrets and ConfigMaps with a bucket's credentials and address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub downloader_container_env_from: Vec<RawObject>,
+    pub downloader_container_env_from: Vec<Open>,
     /// Variables for the build. One named as a secret mount of the Dockerfile supplies it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub image_builder_extra_container_env: Vec<RawObject>,
+    pub image_builder_extra_container_env: Vec<Open>,
     /// Requests and limits of the build pod.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub image_builder_container_resources: Option<RawObject>,
+    pub image_builder_container_resources: Option<Open>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_builder_extra_pod_metadata: Option<ExtraPodMetadata>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ pub struct Model {
 #[serde(rename_all = "camelCase")]
 pub struct Endpoints {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub extra_ports: Vec<RawObject>,
+    pub extra_ports: Vec<Open>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub livez_endpoint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -165,17 +165,17 @@ pub struct ExtraPodSpec {
     pub priority_class_name: Option<String>,
     pub scheduler_name: Option<String>,
     pub node_selector: BTreeMap<String, String>,
-    pub affinity: Option<RawObject>,
-    pub tolerations: Vec<RawObject>,
-    pub topology_spread_constraints: Vec<RawObject>,
+    pub affinity: Option<Open>,
+    pub tolerations: Vec<Open>,
+    pub topology_spread_constraints: Vec<Open>,
     pub service_account_name: Option<String>,
 }
 
 /// An object of one of Kubernetes' own types, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RawObject(pub Value);
+pub struct Open(pub Value);
 
-impl JsonSchema for RawObject {
+impl JsonSchema for Open {
     fn schema_name() -> std::borrow::Cow<'static, str> {
         "Open".into()
     }
