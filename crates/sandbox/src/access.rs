@@ -9,8 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{self, NodeAction, Request};
-use crate::host::network::{CONTROL_PLANE_IP, Slot};
+use crate::control::{self, NodeAction, NodeRequest};
+use crate::host::network::{CONTROL_PLANE_IP, NodeIndex};
 use crate::host::state;
 
 /// The addresses and credentials of a running sandbox. They work inside it and from the host.
@@ -23,7 +23,7 @@ pub struct Access {
     pub token: String,
     /// Where Slipway's server listens, once one is started.
     pub url: String,
-    /// Every server's, separated by commas.
+    /// The URL of each NATS server, separated by commas.
     pub nats_url: String,
     pub database_url: String,
     /// `host:port` of the registry. Only a sandbox with a node has one.
@@ -58,7 +58,7 @@ impl Access {
 
     /// The names of its nodes: `node`, `node-2` and so on.
     pub fn nodes(&self) -> Vec<String> {
-        Slot::all(self.nodes).map(Slot::name).collect()
+        NodeIndex::all(self.nodes).map(NodeIndex::name).collect()
     }
 
     /// One URL for each server, as `async_nats::connect` takes them.
@@ -74,7 +74,7 @@ impl Access {
     /// Causes a fault on a node or ends its faults, and returns when that is done.
     pub async fn act_on_node(&self, node: &str, action: NodeAction) -> Result<()> {
         ensure!(self.nodes > 0, "sandbox {:?} has no nodes", self.name);
-        control::ask(&self.dir, &Request { node: node.to_owned(), action }).await
+        control::ask(&self.dir, &NodeRequest { node: node.to_owned(), action }).await
     }
 
     /// A command that runs on the host, with `kubectl` and the sandbox's variables.

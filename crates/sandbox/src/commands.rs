@@ -16,7 +16,7 @@ use crate::progress::say;
 use crate::{Access, Environment, Kubernetes, NodeAction, Options, Sandbox, Shape, sudo};
 
 pub(crate) const DEFAULT_NAME: &str = "default";
-/// The status of a command that Ctrl-C ended.
+/// The exit code of a command that Ctrl-C ended.
 pub(crate) const INTERRUPTED: u8 = 130;
 
 /// Run a throwaway cluster with Slipway on this machine
@@ -33,7 +33,7 @@ pub struct SandboxArgs {
 #[derive(Subcommand, Debug)]
 enum Action {
     /// Start Kubernetes, NATS, Postgres and Slipway in the background
-    Up(Contents),
+    Up(SandboxFlags),
     /// Run a command with kubectl on PATH and the sandbox's addresses in its environment
     Exec {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
@@ -50,11 +50,11 @@ enum Action {
     Down,
     /// Own a sandbox until told to stop; `up` leaves this running
     #[command(hide = true)]
-    Hold(Contents),
+    Hold(SandboxFlags),
 }
 
 #[derive(Args, Debug, Default)]
-pub(crate) struct Contents {
+pub(crate) struct SandboxFlags {
     /// Start no node: pods do not run, and root is not needed
     #[arg(long)]
     api_only: bool,
@@ -67,11 +67,11 @@ pub(crate) struct Contents {
     with: Vec<&'static Environment>,
     /// How many nodes, up to 16 [default: 1]
     #[arg(long, value_name = "N", conflicts_with = "api_only")]
-    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(Options::MOST_NODES)))]
+    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(Options::MAX_NODES)))]
     nodes: Option<u8>,
     /// How many pretend nvidia.com/gpu each node has, up to 64
     #[arg(long, value_name = "N", conflicts_with = "api_only")]
-    #[arg(value_parser = value_parser!(u8).range(0..=i64::from(Options::MOST_GPUS)))]
+    #[arg(value_parser = value_parser!(u8).range(0..=i64::from(Options::MAX_GPUS)))]
     gpus: Option<u8>,
     /// The version of Kubernetes, from 1.30 to 1.34
     #[arg(long, value_name = "VERSION", env = Kubernetes::VARIABLE, hide_env = true)]
@@ -79,8 +79,8 @@ pub(crate) struct Contents {
     kubernetes: Option<&'static Kubernetes>,
 }
 
-impl Contents {
-    /// Everything, with one Python framework.
+impl SandboxFlags {
+    /// A sandbox with a node, all services and one Python framework.
     pub fn full(framework: &str) -> Result<Self> {
         Ok(Self { with: vec![Environment::named(framework)?], ..Self::default() })
     }
@@ -97,7 +97,7 @@ impl Contents {
         })
     }
 
-    fn flags(&self) -> Vec<String> {
+    fn to_args(&self) -> Vec<String> {
         let switches = [(self.api_only, "--api-only"), (self.no_serve, "--no-serve")];
         let switches = switches.into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag.to_owned());
         switches
@@ -114,11 +114,11 @@ impl SandboxArgs {
         let name = &self.sandbox;
         state::check_name(name)?;
         match self.action {
-            Action::Up(contents) => up(name, &contents).await,
+            Action::Up(flags) => up(name, &flags).await,
             Action::Exec { command } => exec(name, &command),
             Action::Node { action, node } => act_on_node(name, &node, action).await,
             Action::Down => down(name),
-            Action::Hold(contents) => hold(contents.options(name)?).await,
+            Action::Hold(flags) => hold(flags.options(name)?).await,
         }
     }
 }
@@ -137,15 +137,15 @@ pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
-async fn up(name: &str, contents: &Contents) -> Result<ExitCode> {
-    // Before anything is fetched for a sandbox that could not start.
+async fn up(name: &str, flags: &SandboxFlags) -> Result<ExitCode> {
+    // Checked first, so that nothing is downloaded for a sandbox that cannot start.
     if state::running(name)?.is_some() {
         return Err(state::already_up(name));
     }
-    if !contents.api_only {
+    if !flags.api_only {
         sudo::become_root("The sandbox's node needs root (--api-only does not)")?;
     }
-    if !start_in_background(name, contents).await? {
+    if !start_in_background(name, flags).await? {
         return Ok(INTERRUPTED.into());
     }
     say(format!("Sandbox {name:?} is up.\n{}", usage_hint(name)));
@@ -161,18 +161,18 @@ pub(crate) fn usage_hint(name: &str) -> String {
     )
 }
 
-/// Leaves a process behind that owns the sandbox. Returns false, leaving nothing, if interrupted.
-pub(crate) async fn start_in_background(name: &str, contents: &Contents) -> Result<bool> {
+/// Starts a background process that owns the sandbox. If interrupted, stops it and returns false.
+pub(crate) async fn start_in_background(name: &str, flags: &SandboxFlags) -> Result<bool> {
     let mut interrupted = std::pin::pin!(interruption()?);
-    let options = contents.options(name)?;
-    // Here rather than in the background, where there is no terminal to show progress on.
+    let options = flags.options(name)?;
+    // Downloads happen in the foreground, where a terminal can show their progress.
     tokio::select! {
         prepared = options.prepare() => drop(prepared?),
         () = &mut interrupted => return Ok(false),
     }
     let mut holder = tokio::process::Command::new(&options.slipway)
         .args(["sandbox", "hold", &format!("--sandbox={name}")])
-        .args(contents.flags())
+        .args(flags.to_args())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -209,7 +209,7 @@ async fn hold(options: Options) -> Result<ExitCode> {
     rustix::process::setsid().context("cannot leave the terminal's session")?;
     let own = async {
         let _sandbox = Sandbox::start(options).await?;
-        // Fails if `up` was killed, and then nobody expects a sandbox.
+        // This write fails if `up` was killed, which stops the sandbox.
         writeln!(std::io::stdout(), "ready")?;
         std::future::pending().await
     };
@@ -219,7 +219,7 @@ async fn hold(options: Options) -> Result<ExitCode> {
     }
 }
 
-/// Becomes the command, so that signals and the exit status need no passing on.
+/// Replaces this process with the command, so that signals and the exit code need no forwarding.
 fn exec(name: &str, command: &[OsString]) -> Result<ExitCode> {
     let (program, args) = command.split_first().context("no command was given")?;
     let error = Access::find(name)?.command(program).args(args).exec();

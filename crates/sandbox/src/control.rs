@@ -1,4 +1,4 @@
-//! Asking a sandbox's owner, over a Unix socket, to do something to a node.
+//! The control socket, over which other processes ask a sandbox's owner to act on a node.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub enum NodeAction {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct NodeRequest {
     pub node: String,
     pub action: NodeAction,
 }
@@ -33,21 +33,21 @@ pub struct Request {
 type Reply = Result<(), String>;
 
 /// Sends a request to the owner of the sandbox in `dir`, and waits until it is carried out.
-pub async fn ask(dir: &Path, request: &Request) -> Result<()> {
+pub async fn ask(dir: &Path, request: &NodeRequest) -> Result<()> {
     let stream = UnixStream::connect(dir.join(SOCKET)).await;
     let mut stream = stream.context("cannot reach the sandbox's owner")?;
     send(&mut stream, request).await?;
     let reply: Reply = receive(&mut stream).await.context("the sandbox has stopped")?;
-    reply.map_err(|complaint| anyhow!(complaint))
+    reply.map_err(|error_text| anyhow!(error_text))
 }
 
 /// Answers the one request of a connection.
 pub async fn answer(
     mut stream: UnixStream,
-    carry_out: impl AsyncFnOnce(Request) -> Result<()>,
+    handle: impl AsyncFnOnce(NodeRequest) -> Result<()>,
 ) -> Result<()> {
     let request = receive(&mut stream).await?;
-    let reply: Reply = carry_out(request).await.map_err(|error| format!("{error:#}"));
+    let reply: Reply = handle(request).await.map_err(|error| format!("{error:#}"));
     send(&mut stream, &reply).await
 }
 

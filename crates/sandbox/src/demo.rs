@@ -12,17 +12,17 @@ use slipway_messages::Message;
 use slipway_messages::event::{Event, STREAM};
 use tokio::io::AsyncWriteExt;
 
-use crate::commands::{self, Contents, DEFAULT_NAME, INTERRUPTED};
+use crate::commands::{self, DEFAULT_NAME, INTERRUPTED, SandboxFlags};
+use crate::existing_cluster::ClusterDemo;
 use crate::host::state;
 use crate::progress::say;
-use crate::visit::Visit;
 use crate::{Access, Sandbox, sudo};
 
 const MANIFEST: &str = include_str!("../../../examples/pytorch.yaml");
 const IMAGE: &str = "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime";
 const JOB: &str = "digits";
 /// The job takes well under a minute, but a node may first have to pull gigabytes.
-const PATIENCE: Duration = Duration::from_mins(30);
+const TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Train a model on two pods in a throwaway cluster, and show its events and history
 #[derive(Args, Debug)]
@@ -42,17 +42,17 @@ pub struct DemoArgs {
 impl DemoArgs {
     pub async fn run(self) -> Result<ExitCode> {
         if let Some(context) = &self.context {
-            return visit(context, &self.image).await;
+            return run_in_existing_cluster(context, &self.image).await;
         }
         sudo::become_root("The demo runs a Kubernetes node, which needs root")?;
-        let contents = Contents::full("pytorch")?;
+        let flags = SandboxFlags::full("pytorch")?;
         let interrupted = commands::interruption()?;
         let started = Instant::now();
         let own_name = format!("demo-{}", std::process::id());
 
         if !self.keep {
             let demo = async {
-                tour(Sandbox::start(contents.options(&own_name)?).await?.access(), MANIFEST).await
+                run_job(Sandbox::start(flags.options(&own_name)?).await?.access(), MANIFEST).await
             };
             tokio::select! {
                 outcome = demo => outcome?,
@@ -67,11 +67,11 @@ impl DemoArgs {
 
         let wanted = std::env::var("SLIPWAY_SANDBOX").unwrap_or(DEFAULT_NAME.into());
         let name = if state::running(&wanted)?.is_some() { own_name } else { wanted };
-        if !commands::start_in_background(&name, &contents).await? {
+        if !commands::start_in_background(&name, &flags).await? {
             return Ok(INTERRUPTED.into());
         }
         let outcome = tokio::select! {
-            outcome = async { tour(&Access::find(&name)?, MANIFEST).await } => outcome,
+            outcome = async { run_job(&Access::find(&name)?, MANIFEST).await } => outcome,
             () = interrupted => return state::stop(&name).map(|_| INTERRUPTED.into()),
         };
         say(format!("\nSandbox {name:?} is still up.\n{}", commands::usage_hint(&name)));
@@ -81,25 +81,25 @@ impl DemoArgs {
     }
 }
 
-async fn visit(context: &str, image: &str) -> Result<ExitCode> {
+async fn run_in_existing_cluster(context: &str, image: &str) -> Result<ExitCode> {
     let manifest = MANIFEST.replace(IMAGE, &serde_json::to_string(image)?);
-    let mut visit = Visit::plan(context).await?;
-    visit.check_crd().await?;
+    let mut demo = ClusterDemo::connect(context).await?;
+    demo.check_crd().await?;
     let mut interrupted = std::pin::pin!(commands::interruption()?);
     tokio::select! {
-        started = visit.start_stores() => started?,
+        started = demo.start_stores() => started?,
         () = &mut interrupted => return Ok(INTERRUPTED.into()),
     }
-    let outcome = match visit.arrive().await {
+    let outcome = match demo.create_resources().await {
         Err(error) => Err(error),
         Ok(()) => tokio::select! {
-            toured = async { tour(visit.serve().await?, &manifest).await } => {
-                toured.map(|()| ExitCode::SUCCESS)
+            result = async { run_job(demo.serve().await?, &manifest).await } => {
+                result.map(|()| ExitCode::SUCCESS)
             }
             () = interrupted => Ok(INTERRUPTED.into()),
         },
     };
-    match visit.leave().await {
+    match demo.clean_up().await {
         Ok(()) => outcome,
         Err(error) => {
             say(format!("error: {error:#}"));
@@ -109,7 +109,7 @@ async fn visit(context: &str, image: &str) -> Result<ExitCode> {
 }
 
 /// Drives the job with the commands that a user would type.
-async fn tour(access: &Access, manifest: &str) -> Result<()> {
+async fn run_job(access: &Access, manifest: &str) -> Result<()> {
     let steps = async {
         let mut events = Events::subscribe(access).await?;
         heading("Submit a PyTorchJob of two pods, and follow its events from NATS")?;
@@ -130,7 +130,7 @@ async fn tour(access: &Access, manifest: &str) -> Result<()> {
         slipway(access, &["history"], "").await?;
         slipway(access, &["describe", JOB], "").await
     };
-    tokio::time::timeout(PATIENCE, steps).await.context("the job did not finish in 30 minutes")?
+    tokio::time::timeout(TIMEOUT, steps).await.context("the job did not finish in 30 minutes")?
 }
 
 fn heading(text: &str) -> Result<()> {
@@ -162,7 +162,8 @@ impl Events {
     async fn show_until(&mut self, wanted: &str) -> Result<()> {
         while let Some(message) = self.0.next().await {
             let event: Event = serde_json::from_slice(&message?.payload)?;
-            let (sequence, message) = (event.data.sequence, &event.data.message);
+            let sequence = event.data.sequence;
+            let message = &event.data.message;
             writeln!(std::io::stdout(), "event {sequence}  {:<26} {message}", event.type_)?;
             match event.name() {
                 name if name == wanted => return Ok(()),

@@ -108,10 +108,10 @@ impl Image {
 
         let manifest = manifest.to_string();
 
-        // The registry rewrites its link files in place, and fails whoever reads one meanwhile. So
-        // pushes take turns, and none repeats what is there.
-        let _turn = tools::cache::lock("push-lock", "Waiting for another push to end").await?;
-        let client = crate::http_client().timeout(crate::wait::PATIENCE).build()?;
+        // The registry rewrites its link files in place, which fails any concurrent read. So pushes
+        // are serialized, and skip what the registry already has.
+        let _lock = tools::cache::lock("push-lock", "Waiting for another push to end").await?;
+        let client = crate::http_client().timeout(crate::wait::TIMEOUT).build()?;
         for reference in references {
             let (repository, tag) = reference.rsplit_once(':').unwrap_or((reference, "latest"));
             let base = format!("http://{registry}/v2/{repository}");
@@ -151,10 +151,11 @@ impl Blob {
         if known.status().is_success() {
             return Ok(());
         }
-        let begun =
+        let started =
             client.post(format!("{base}/blobs/uploads/")).send().await?.error_for_status()?;
-        let location = begun.headers().get(LOCATION).context("the registry gave no upload URL")?;
-        let put = client.put(begun.url().join(location.to_str()?)?);
+        let location =
+            started.headers().get(LOCATION).context("the registry gave no upload URL")?;
+        let put = client.put(started.url().join(location.to_str()?)?);
         let put = put.query(&[("digest", &self.digest)]).body(self.content.clone());
         put.send().await?.error_for_status()?;
         Ok(())

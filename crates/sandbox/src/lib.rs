@@ -10,13 +10,13 @@ mod cluster;
 pub mod commands;
 mod control;
 pub mod demo;
+mod existing_cluster;
 mod host;
 pub mod images;
 mod progress;
 mod sandbox;
 mod sudo;
 mod tools;
-mod visit;
 mod wait;
 
 pub use access::Access;

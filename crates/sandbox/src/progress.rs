@@ -1,19 +1,19 @@
-//! What the sandbox is doing, on standard error.
+//! Progress messages, on standard error.
 
 use std::io::Write;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Prints a line. Unlike `eprintln!` it survives a reader that has gone away.
+/// Prints a line. Unlike `eprintln!`, it does not panic if the reader has gone.
 pub fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
-/// A long step: a line, and under it on a terminal a spinner with the latest detail.
-pub struct Step(ProgressBar);
+/// Shows a long step: a title, and on a terminal a spinner with the latest detail.
+pub struct Spinner(ProgressBar);
 
-impl Step {
+impl Spinner {
     pub fn start(title: impl std::fmt::Display) -> Self {
         say(title);
         let style = ProgressStyle::with_template("  {spinner} {elapsed} {wide_msg}");
@@ -27,7 +27,7 @@ impl Step {
     }
 }
 
-impl Drop for Step {
+impl Drop for Spinner {
     fn drop(&mut self) {
         self.0.finish_and_clear();
     }

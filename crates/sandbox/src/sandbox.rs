@@ -9,21 +9,21 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
-use crate::cluster::fleet::{Fleet, Keeper};
+use crate::cluster::node_pool::{NodePool, Supervisor};
 use crate::cluster::{
-    Ports, Site, control_plane, nats, postgres, registry, services, user_roles, webhook,
+    Ports, SandboxContext, control_plane, nats, postgres, registry, services, user_roles, webhook,
 };
 use crate::host::launcher::Launcher;
 use crate::host::namespaces::{self, Namespaces};
-use crate::host::state::{self, Claim};
-use crate::progress::Step;
+use crate::host::state::{self, SandboxLock};
+use crate::progress::Spinner;
 use crate::tools::{self, Tools};
 use crate::{Access, Docker, Environment, Kubernetes, Nats, Process, Service, host, sudo};
 
 /// How much of Kubernetes a sandbox has. All have NATS and Postgres, and any cluster has the CRDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// None. Its owner writes the kubeconfig of a cluster that is elsewhere.
+    /// No Kubernetes. The owner writes the kubeconfig of an existing cluster.
     StoresOnly,
     /// etcd and the API server. Pods are stored but never run.
     ApiOnly,
@@ -53,18 +53,18 @@ pub struct Options {
     pub environments: Vec<&'static Environment>,
     /// How many nodes [`Shape::Node`] has.
     pub nodes: u8,
-    /// How many pretend `nvidia.com/gpu` each node has.
+    /// How many fake `nvidia.com/gpu` each node has.
     pub gpus: u8,
     /// With `None`, the one on `PATH` or else the newest.
     pub kubernetes: Option<&'static Kubernetes>,
     pub nats: Nats,
-    /// One, or three in a cluster, where each stream has a replica on each.
+    /// One server, or a cluster of three with every stream replicated on each.
     pub nats_servers: u8,
 }
 
 impl Options {
-    pub const MOST_NODES: u8 = 16;
-    pub const MOST_GPUS: u8 = 64;
+    pub const MAX_NODES: u8 = 16;
+    pub const MAX_GPUS: u8 = 64;
 
     /// At most one node, with no GPU, framework or Slipway service.
     pub fn new(name: String, shape: Shape, slipway: PathBuf) -> Self {
@@ -89,7 +89,8 @@ impl Options {
         let node = self.shape == Shape::Node;
         ensure!(node || self.environments.is_empty(), "Python frameworks need a node");
         ensure!(node || (self.nodes, self.gpus) == (1, 0), "this shape has no nodes");
-        let (nodes, gpus) = (Self::MOST_NODES, Self::MOST_GPUS);
+        let nodes = Self::MAX_NODES;
+        let gpus = Self::MAX_GPUS;
         ensure!((1..=nodes).contains(&self.nodes), "a sandbox has 1 to {nodes} nodes");
         ensure!(self.gpus <= gpus, "a node has at most {gpus} GPUs");
         ensure!([1, 3].contains(&self.nats_servers), "a sandbox has one NATS server or three");
@@ -119,16 +120,16 @@ async fn check_node_can_run() -> Result<()> {
         "the node cannot see {}; set SLIPWAY_CACHE_DIR to another place",
         cache.display()
     );
-    let mut trial = tokio::process::Command::new("unshare");
-    trial.args(["--net", "--mount", "--cgroup", "--pid", "--fork", "--mount-proc", "true"]);
-    tools::output(&mut trial).await.map(drop).context(NO_NODE)
+    let mut probe = tokio::process::Command::new("unshare");
+    probe.args(["--net", "--mount", "--cgroup", "--pid", "--fork", "--mount-proc", "true"]);
+    tools::output(&mut probe).await.map(drop).context(NO_NODE)
 }
 
 /// A running sandbox. Dropping it, or the future that starts it, takes everything down.
 pub struct Sandbox {
-    /// Dropped first, since it shares the site.
-    _keeper: Option<Keeper>,
-    site: Arc<Site>,
+    /// Dropped first, since it holds a reference to the context.
+    _supervisor: Option<Supervisor>,
+    context: Arc<SandboxContext>,
     slipway: PathBuf,
     nats: nats::Servers,
     postgres: Option<Process>,
@@ -136,19 +137,21 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub async fn start(options: Options) -> Result<Self> {
-        let site = Arc::new(claim_site(&options, options.prepare().await?).await?);
+        let context = Arc::new(create_context(&options, options.prepare().await?).await?);
         let slipway = std::path::absolute(&options.slipway)?;
-        let step = Step::start("Starting Kubernetes, NATS and Postgres");
-        let (fleet, nats, postgres) = tokio::try_join!(
-            start_kubernetes(&site, &options, &slipway),
-            nats::Servers::start(&site, options.nats),
-            postgres::start(&site),
+        let spinner = Spinner::start("Starting Kubernetes, NATS and Postgres");
+        let (node_pool, nats, postgres) = tokio::try_join!(
+            start_kubernetes(&context, &options, &slipway),
+            nats::Servers::start(&context, options.nats),
+            postgres::start(&context),
         )?;
-        drop(step);
-        let keeper = fleet.map(|fleet| Keeper::start(site.clone(), fleet)).transpose()?;
-        let sandbox = Self { _keeper: keeper, site, slipway, nats, postgres: Some(postgres) };
+        drop(spinner);
+        let supervisor =
+            node_pool.map(|node_pool| Supervisor::start(context.clone(), node_pool)).transpose()?;
+        let sandbox =
+            Self { _supervisor: supervisor, context, slipway, nats, postgres: Some(postgres) };
         if options.serve {
-            let _step = Step::start("Starting Slipway");
+            let _spinner = Spinner::start("Starting Slipway");
             let [listen, certificate] = sandbox.register_webhook().await?;
             sandbox.serve("all", &[&listen, &certificate])?.ready().await?;
         }
@@ -157,20 +160,20 @@ impl Sandbox {
     }
 
     pub fn access(&self) -> &Access {
-        &self.site.access
+        &self.context.access
     }
 
     /// Has the API server call the webhook, and returns the flags with which `admission` or `all`
     /// serves it. Manifests go unchecked while nothing does.
     pub async fn register_webhook(&self) -> Result<[String; 2]> {
-        webhook::register(&self.site).await
+        webhook::register(&self.context).await
     }
 
     /// Starts `slipway serve NAME FLAGS…` without waiting for it. `all` and `server` listen at
     /// [`Access::url`], so one of those can run at a time; others get a port each.
     pub fn serve(&self, name: &str, flags: &[&str]) -> Result<Service> {
         let port = match name {
-            "all" | "server" => self.site.ports.server,
+            "all" | "server" => self.context.ports.server,
             _ => self.port()?,
         };
         self.serve_on(port, name, flags)
@@ -178,33 +181,33 @@ impl Sandbox {
 
     /// Like [`Self::serve`], on a port from [`Self::port`].
     pub fn serve_on(&self, port: u16, name: &str, flags: &[&str]) -> Result<Service> {
-        services::spawn(&self.site, &self.slipway, name, port, flags)
+        services::spawn(&self.context, &self.slipway, name, port, flags)
     }
 
     /// A free port. What listens on it in the sandbox is at 127.0.0.1 for the API server, for
     /// Slipway's services and for the host alike.
     pub fn port(&self) -> Result<u16> {
-        self.site.launcher.port()
+        self.context.launcher.port()
     }
 
     /// Runs a further program on the sandbox's network, with its output in the log `name`.
     pub fn spawn(&self, name: &str, command: &Command) -> Result<Process> {
-        self.site.launcher.spawn(name, command)
+        self.context.launcher.spawn(name, command)
     }
 
     /// Starts a further API server on the same etcd, without waiting for it.
     pub fn api_server(&self, port: u16) -> Result<Process> {
-        control_plane::start_api_server(&self.site, port)
+        control_plane::start_api_server(&self.context, port)
     }
 
     /// Starts a controller manager in a sandbox that has none, without waiting for it.
     pub fn controller_manager(&self, flags: &[&str]) -> Result<Process> {
-        control_plane::start_controller_manager(&self.site, flags)
+        control_plane::start_controller_manager(&self.context, flags)
     }
 
     /// Starts a Docker engine, whose host has the sandbox's ports on its loopback. Needs a node.
     pub async fn start_docker(&self) -> Result<Docker> {
-        Docker::start(&self.site).await
+        Docker::start(&self.context).await
     }
 
     /// Shuts a store down, closing its clients' connections.
@@ -222,10 +225,10 @@ impl Sandbox {
     /// Starts a stopped store again and waits until it takes connections.
     pub async fn start_store(&mut self, store: Store) -> Result<()> {
         match store {
-            Store::Nats => self.nats.start_all(&self.site).await?,
+            Store::Nats => self.nats.start_all(&self.context).await?,
             Store::Postgres => {
                 ensure!(self.postgres.is_none(), "Postgres is already running");
-                self.postgres = Some(postgres::start(&self.site).await?);
+                self.postgres = Some(postgres::start(&self.context).await?);
             }
         }
         Ok(())
@@ -235,7 +238,7 @@ impl Sandbox {
     pub async fn start_standby(&mut self) -> Result<String> {
         let port = self.port()?;
         self.stop_store(Store::Postgres).await;
-        postgres::start_standby(&self.site, port).await?;
+        postgres::start_standby(&self.context, port).await?;
         self.start_store(Store::Postgres).await?;
         Ok(self.database_url_at(port))
     }
@@ -243,13 +246,13 @@ impl Sandbox {
     /// Starts PgBouncer in transaction mode before Postgres. Returns its URL.
     pub async fn start_pgbouncer(&self) -> Result<String> {
         let port = self.port()?;
-        postgres::start_pgbouncer(&self.site, port).await?;
+        postgres::start_pgbouncer(&self.context, port).await?;
         Ok(self.database_url_at(port))
     }
 
     /// The database's URL with another port.
     pub fn database_url_at(&self, port: u16) -> String {
-        let own = format!(":{}/", self.site.ports.postgres);
+        let own = format!(":{}/", self.context.ports.postgres);
         self.access().database_url.replace(&own, &format!(":{port}/"))
     }
 
@@ -260,7 +263,7 @@ impl Sandbox {
 
     /// Starts a stopped NATS server again and waits until it takes connections.
     pub async fn start_nats_server(&mut self, index: usize) -> Result<()> {
-        self.nats.start_one(&self.site, index).await
+        self.nats.start_one(&self.context, index).await
     }
 
     /// Restarts NATS as another release, on the same data.
@@ -268,18 +271,18 @@ impl Sandbox {
         release.program().await?;
         self.nats.stop_all().await;
         self.nats.release = release;
-        self.nats.start_all(&self.site).await
+        self.nats.start_all(&self.context).await
     }
 
     /// Restarts NATS with every stream and consumer gone.
     pub async fn wipe_jetstream(&mut self) -> Result<()> {
-        self.nats.wipe(&self.site).await
+        self.nats.wipe(&self.context).await
     }
 }
 
-async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
-    let claim = Claim::take(&options.name)?;
-    let dir = claim.dir.clone();
+async fn create_context(options: &Options, tools: Tools) -> Result<SandboxContext> {
+    let lock = SandboxLock::acquire(&options.name)?;
+    let dir = lock.dir.clone();
     for name in ["logs", "private", "bin", "shared"] {
         host::create_private_dir(&dir.join(name))?;
     }
@@ -296,16 +299,21 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
         Shape::StoresOnly | Shape::ApiOnly | Shape::Controllers => None,
     };
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
-    let several = |count| (0..count).map(|_| launcher.port()).collect::<Result<Vec<_>>>();
+    let reserve_ports = |count| (0..count).map(|_| launcher.port()).collect::<Result<Vec<_>>>();
     let ports = Ports {
         api: launcher.port()?,
-        // With a node these stay inside, since whoever can write to etcd can run pods as root.
+        // With a node these are not forwarded to the host, since anyone who can write to etcd can
+        // run pods as root.
         etcd: match launcher.namespaces {
             Some(_) => [2379, 2380],
             None => [launcher.port()?, launcher.port()?],
         },
-        nats: several(options.nats_servers)?,
-        nats_routes: several(if options.nats_servers > 1 { options.nats_servers } else { 0 })?,
+        nats: reserve_ports(options.nats_servers)?,
+        nats_routes: reserve_ports(if options.nats_servers > 1 {
+            options.nats_servers
+        } else {
+            0
+        })?,
         postgres: launcher.port()?,
         server: launcher.port()?,
         registry: launcher.namespaces.as_ref().map(|_| launcher.port()).transpose()?,
@@ -328,45 +336,53 @@ async fn claim_site(options: &Options, tools: Tools) -> Result<Site> {
         nodes: if options.shape == Shape::Node { options.nodes } else { 0 },
         network_namespace: launcher.namespaces.as_ref().map(|all| all.file("net")),
     };
-    Ok(Site { tools, ports, access, database_password: password, launcher, claim })
+    Ok(SandboxContext { tools, ports, access, database_password: password, launcher, lock })
 }
 
-async fn start_kubernetes(site: &Site, options: &Options, slipway: &Path) -> Result<Option<Fleet>> {
+async fn start_kubernetes(
+    context: &SandboxContext,
+    options: &Options,
+    slipway: &Path,
+) -> Result<Option<NodePool>> {
     if options.shape == Shape::StoresOnly {
-        return host::write_file(&site.access.kubeconfig, 0o600, "").map(|()| None);
+        return host::write_file(&context.access.kubeconfig, 0o600, "").map(|()| None);
     }
     let boot = async {
-        let Some((port, address)) = site.ports.registry.zip(site.access.registry.as_ref()) else {
+        let Some((port, address)) = context.ports.registry.zip(context.access.registry.as_ref())
+        else {
             return Ok(None);
         };
         let images = async {
-            registry::start(site, port).await?;
+            registry::start(context, port).await?;
             for environment in &options.environments {
                 environment.provide(address).await?;
             }
             Ok(())
         };
-        Ok(Some(tokio::try_join!(Fleet::boot(site, options), images)?.0))
+        Ok(Some(tokio::try_join!(NodePool::boot(context, options), images)?.0))
     };
-    let (api, fleet) = tokio::try_join!(control_plane::start(site), boot)?;
+    let (api, node_pool) = tokio::try_join!(control_plane::start(context), boot)?;
     // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
-    tokio::try_join!(services::install_crds(site, &api, slipway), user_roles::install(site))?;
-    if let Some(fleet) = &fleet {
-        tokio::try_join!(control_plane::start_controllers(site, &api), fleet.join(site, &api))?;
+    tokio::try_join!(services::install_crds(context, &api, slipway), user_roles::install(context))?;
+    if let Some(node_pool) = &node_pool {
+        tokio::try_join!(
+            control_plane::start_controllers(context, &api),
+            node_pool.join(context, &api)
+        )?;
     } else if options.shape == Shape::Controllers {
-        control_plane::start_controllers(site, &api).await?;
+        control_plane::start_controllers(context, &api).await?;
     }
-    Ok(fleet)
+    Ok(node_pool)
 }
 
 /// Lets `exec` find the sandbox, also for the user who started it through sudo.
 fn publish(access: &Access) -> Result<()> {
-    let draft = access.dir.join("private").join(Access::FILE);
-    host::write_file(&draft, 0o600, serde_json::to_vec(access)?)?;
+    let staged = access.dir.join("private").join(Access::FILE);
+    host::write_file(&staged, 0o600, serde_json::to_vec(access)?)?;
     if let Some(user) = sudo::caller() {
-        for path in [&draft, &access.kubeconfig] {
+        for path in [&staged, &access.kubeconfig] {
             chown(path, Some(user), None)?;
         }
     }
-    Ok(fs::rename(draft, access.dir.join(Access::FILE))?)
+    Ok(fs::rename(staged, access.dir.join(Access::FILE))?)
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::host::{is_root, quoted};
 
-/// What sudo would drop but the sandbox needs: where programs are, and how to download.
+/// Variables that sudo would drop, but that the sandbox needs to find and download programs.
 const KEPT: [&str; 9] = [
     "PATH",
     "SLIPWAY_SANDBOX",

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::Process;
 
 /// Long enough for a loaded two-core machine.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 pub const POLL: Duration = Duration::from_millis(100);
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -16,7 +16,7 @@ pub async fn until<F>(what: &str, needed: &[&Process], probe: impl Fn() -> F) ->
 where
     F: Future<Output = Result<()>>,
 {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         for process in needed {
             if let Some(status) = process.status() {

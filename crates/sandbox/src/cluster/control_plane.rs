@@ -5,13 +5,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use super::{Site, pki};
+use super::{SandboxContext, pki};
 use crate::host::network::CONTROL_PLANE_IP;
 use crate::{Kubernetes, Process, wait};
 
 pub const NODE_KUBECONFIG: &str = "node-kubeconfig";
 
-/// A client for the few questions that starting up asks of the API server.
+/// A minimal client of the API server, for readiness checks and node patches.
 pub struct Api {
     client: reqwest::Client,
     url: String,
@@ -19,10 +19,11 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(site: &Site) -> Result<Self> {
-        let authority = reqwest::Certificate::from_pem(&std::fs::read(site.path("ca.crt"))?)?;
+    pub fn new(context: &SandboxContext) -> Result<Self> {
+        let authority = reqwest::Certificate::from_pem(&std::fs::read(context.path("ca.crt"))?)?;
         let client = crate::http_client().tls_certs_only([authority]).timeout(wait::PROBE_TIMEOUT);
-        let (url, token) = (url(site, "127.0.0.1"), site.access.token.clone());
+        let url = url(context, "127.0.0.1");
+        let token = context.access.token.clone();
         Ok(Self { client: client.build()?, url, token })
     }
 
@@ -66,7 +67,7 @@ pub fn has_condition(object: &Value, kind: &str) -> bool {
 }
 
 /// Starts etcd and the API server, and writes the kubeconfig.
-pub async fn start(site: &Site) -> Result<Api> {
+pub async fn start(context: &SandboxContext) -> Result<Api> {
     let keys = pki::generate(&[
         "127.0.0.1",
         CONTROL_PLANE_IP,
@@ -77,28 +78,29 @@ pub async fn start(site: &Site) -> Result<Api> {
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ])?;
-    let token = &site.access.token;
-    let through = |host| format!("{:#}", kubeconfig(&url(site, host), &keys.authority, token));
-    crate::host::write_file(&site.access.kubeconfig, 0o600, through("127.0.0.1"))?;
-    site.write(NODE_KUBECONFIG, through(CONTROL_PLANE_IP))?;
-    site.write("ca.crt", &keys.authority)?;
-    site.write("api.crt", &keys.certificate)?;
-    site.write("api.key", &keys.key)?;
-    site.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
-    site.write("tokens.pub", &keys.token_checking_key)?;
-    site.write("tokens.key", &keys.token_signing_key)?;
+    let token = &context.access.token;
+    let config_for =
+        |host| format!("{:#}", kubeconfig(&url(context, host), &keys.authority, token));
+    crate::host::write_file(&context.access.kubeconfig, 0o600, config_for("127.0.0.1"))?;
+    context.write(NODE_KUBECONFIG, config_for(CONTROL_PLANE_IP))?;
+    context.write("ca.crt", &keys.authority)?;
+    context.write("api.crt", &keys.certificate)?;
+    context.write("api.key", &keys.key)?;
+    context.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
+    context.write("tokens.pub", &keys.token_checking_key)?;
+    context.write("tokens.key", &keys.token_signing_key)?;
 
-    let etcd = start_etcd(site).await?;
-    let server = start_api_server(site, site.ports.api)?;
-    let api = Api::new(site)?;
+    let etcd = start_etcd(context).await?;
+    let server = start_api_server(context, context.ports.api)?;
+    let api = Api::new(context)?;
     for path in ["/readyz", "/api/v1/namespaces/default"] {
         api.wait_for("the API server", &[&etcd, &server], path).await?;
     }
     Ok(api)
 }
 
-fn url(site: &Site, host: &str) -> String {
-    format!("https://{host}:{}", site.ports.api)
+fn url(context: &SandboxContext, host: &str) -> String {
+    format!("https://{host}:{}", context.ports.api)
 }
 
 fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
@@ -116,22 +118,22 @@ fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
     })
 }
 
-async fn start_etcd(site: &Site) -> Result<Process> {
-    let [clients, peers] = site.ports.etcd.map(|port| format!("http://127.0.0.1:{port}"));
-    let data = format!("--data-dir={}", site.path("etcd").display());
+async fn start_etcd(context: &SandboxContext) -> Result<Process> {
+    let [clients, peers] = context.ports.etcd.map(|port| format!("http://127.0.0.1:{port}"));
+    let data = format!("--data-dir={}", context.path("etcd").display());
     let cluster = format!("--initial-cluster=default={peers}");
     let mut args = vec![&*data, &cluster];
     args.extend(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
     args.extend(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
 
-    let mut trial = tokio::process::Command::new(site.tools.path("etcd"));
-    if trial.args(["--unsafe-no-fsync", "--version"]).output().await?.status.success() {
+    let mut probe = tokio::process::Command::new(context.tools.path("etcd"));
+    if probe.args(["--unsafe-no-fsync", "--version"]).output().await?.status.success() {
         args.push("--unsafe-no-fsync");
     }
-    site.spawn("etcd", &args)
+    context.spawn("etcd", &args)
 }
 
-pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
+pub fn start_api_server(context: &SandboxContext, port: u16) -> Result<Process> {
     let files = [
         ("--tls-cert-file", "api.crt"),
         ("--tls-private-key-file", "api.key"),
@@ -139,8 +141,9 @@ pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
         ("--service-account-key-file", "tokens.pub"),
         ("--service-account-signing-key-file", "tokens.key"),
     ]
-    .map(|(flag, file)| (flag, site.path(file).display().to_string()));
-    let (port, etcd) = (port.to_string(), format!("http://127.0.0.1:{}", site.ports.etcd[0]));
+    .map(|(flag, file)| (flag, context.path(file).display().to_string()));
+    let port = port.to_string();
+    let etcd = format!("http://127.0.0.1:{}", context.ports.etcd[0]);
     let mut args = vec![
         "--etcd-servers",
         &etcd,
@@ -153,10 +156,10 @@ pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
         "--kubelet-preferred-address-types=InternalIP",
     ];
     args.extend(files.iter().flat_map(|(flag, path)| [*flag, path]));
-    if site.has_node() {
+    if context.has_node() {
         args.extend(["--advertise-address", CONTROL_PLANE_IP]);
         // With a policy that lowers requests, a small node runs pods that ask for whole CPUs.
-        if site.access.kubernetes == Kubernetes::NEWEST.version {
+        if context.access.kubernetes == Kubernetes::NEWEST.version {
             args.push("--feature-gates=MutatingAdmissionPolicy=true");
             args.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
         }
@@ -165,32 +168,35 @@ pub fn start_api_server(site: &Site, port: u16) -> Result<Process> {
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            // Nothing may be there to give namespaces their default account.
+            // Without a controller manager, namespaces have no default ServiceAccount.
             "--disable-admission-plugins=ServiceAccount",
         ]);
     }
-    site.spawn("kube-apiserver", &args)
+    context.spawn("kube-apiserver", &args)
 }
 
-const ALONE: [&str; 2] = ["--leader-elect=false", "--secure-port=0"];
+const SINGLE_INSTANCE_FLAGS: [&str; 2] = ["--leader-elect=false", "--secure-port=0"];
 
-pub fn start_controller_manager(site: &Site, flags: &[&str]) -> Result<Process> {
+pub fn start_controller_manager(context: &SandboxContext, flags: &[&str]) -> Result<Process> {
     let own = [
-        &*site.kubeconfig_flag(),
-        &format!("--root-ca-file={}", site.path("ca.crt").display()),
-        &format!("--service-account-private-key-file={}", site.path("tokens.key").display()),
-        &format!("--flex-volume-plugin-dir={}", site.path("volume-plugins").display()),
+        &*context.kubeconfig_flag(),
+        &format!("--root-ca-file={}", context.path("ca.crt").display()),
+        &format!("--service-account-private-key-file={}", context.path("tokens.key").display()),
+        &format!("--flex-volume-plugin-dir={}", context.path("volume-plugins").display()),
     ];
-    site.spawn("kube-controller-manager", &[&ALONE[..], &own, flags].concat())
+    context.spawn("kube-controller-manager", &[&SINGLE_INSTANCE_FLAGS[..], &own, flags].concat())
 }
 
 /// Starts the controller manager and, with a node, the scheduler.
-pub async fn start_controllers(site: &Site, api: &Api) -> Result<()> {
-    let kubeconfig = site.kubeconfig_flag();
+pub async fn start_controllers(context: &SandboxContext, api: &Api) -> Result<()> {
+    let kubeconfig = context.kubeconfig_flag();
     let rate = ["--kube-api-qps=500", "--kube-api-burst=1000"];
-    let mut needed = vec![start_controller_manager(site, &rate)?];
-    if site.has_node() {
-        needed.push(site.spawn("kube-scheduler", &[&ALONE[..], &rate, &[&kubeconfig]].concat())?);
+    let mut needed = vec![start_controller_manager(context, &rate)?];
+    if context.has_node() {
+        needed.push(context.spawn(
+            "kube-scheduler",
+            &[&SINGLE_INSTANCE_FLAGS[..], &rate, &[&kubeconfig]].concat(),
+        )?);
     }
     let needed: Vec<_> = needed.iter().collect();
     for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {

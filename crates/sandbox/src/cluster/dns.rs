@@ -4,19 +4,19 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Site;
+use super::SandboxContext;
 use crate::host::daemon::Daemon;
 use crate::host::network::CONTROL_PLANE_IP;
 
-pub fn start(site: &Site) -> Result<Daemon> {
-    let mut command = Command::new(site.tools.path("coredns"));
-    command.args(["-conf", &site.write("Corefile", corefile(site))?]);
-    Daemon::start(&site.launcher, "coredns", command)
+pub fn start(context: &SandboxContext) -> Result<Daemon> {
+    let mut command = Command::new(context.tools.path("coredns"));
+    command.args(["-conf", &context.write("Corefile", corefile(context))?]);
+    Daemon::start(&context.launcher, "coredns", command)
 }
 
 /// There is no cache, so a name resolves as soon as its pod is ready.
-fn corefile(site: &Site) -> String {
-    let kubeconfig = site.access.kubeconfig.display();
+fn corefile(context: &SandboxContext) -> String {
+    let kubeconfig = context.access.kubeconfig.display();
     format!(
         "cluster.local in-addr.arpa {{
   bind {CONTROL_PLANE_IP}

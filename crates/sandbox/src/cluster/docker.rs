@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Site, node};
+use super::{SandboxContext, node};
 use crate::host::machine::Machine;
 use crate::tools::{self, docker, program_in};
 use crate::wait;
@@ -29,36 +29,39 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub(crate) async fn start(site: &Site) -> Result<Self> {
-        let (engine, client) = (docker::ENGINE.unpacked().await?, docker::CLIENT.unpacked().await?);
-        let registry = site.access.registry.as_ref().context("the sandbox has no node")?;
-        let machine = Machine::boot_workstation(&site.launcher, &site.path("docker/var")).await?;
-        let mut path = node::search_path(site);
+    pub(crate) async fn start(context: &SandboxContext) -> Result<Self> {
+        let engine = docker::ENGINE.unpacked().await?;
+        let client = docker::CLIENT.unpacked().await?;
+        let registry = context.access.registry.as_ref().context("the sandbox has no node")?;
+        let machine =
+            Machine::boot_workstation(&context.launcher, &context.path("docker/var")).await?;
+        let mut path = node::search_path(context);
         path.extend([OsString::from(":"), engine.join("usr/sbin").into()]);
 
-        let mut containerd = machine.command(site.tools.path("containerd"));
-        let config = site.write("docker/containerd.toml", CONTAINERD)?;
+        let mut containerd = machine.command(context.tools.path("containerd"));
+        let config = context.write("docker/containerd.toml", CONTAINERD)?;
         containerd.env("PATH", &path).args(["--config", &config]);
-        let containerd = site.launcher.spawn("docker-containerd", &containerd)?;
+        let containerd = context.launcher.spawn("docker-containerd", &containerd)?;
 
         let config = json!({
             "containerd": "/run/containerd/containerd.sock",
             "registry-mirrors": [format!("http://{registry}")],
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
         });
-        let config = site.write("docker/daemon.json", config.to_string())?;
+        let config = context.write("docker/daemon.json", config.to_string())?;
         let mut dockerd = machine.command(Path::new("sh"));
         dockerd.args(["-ec", WITH_OWN_ETC]).arg(program_in(&engine, "dockerd")?);
         dockerd.args(["--config-file", &config]).env("PATH", &path);
         dockerd.env("LD_LIBRARY_PATH", std::env::join_paths(tools::library_dirs(&engine))?);
-        // Or it would load an AppArmor profile into the host's kernel.
+        // Without this variable, dockerd would load an AppArmor profile into the host's kernel.
         dockerd.env("container", "sandbox");
-        let dockerd = site.launcher.spawn("dockerd", &dockerd)?;
+        let dockerd = context.launcher.spawn("dockerd", &dockerd)?;
 
         let buildx = docker::BUILDX.unpacked().await?.join("usr/libexec/docker/cli-plugins");
         let plugins = json!({"cliPluginsExtraDirs": [buildx, client.join("bin")]});
-        site.write("docker/client/config.json", plugins.to_string())?;
-        let (client, client_config) = (program_in(&client, "docker")?, site.path("docker/client"));
+        context.write("docker/client/config.json", plugins.to_string())?;
+        let client = program_in(&client, "docker")?;
+        let client_config = context.path("docker/client");
         let docker = Self { machine, client, client_config };
         wait::until("Docker", &[&containerd, &dockerd], || async {
             tools::output(&mut docker.command(&["version"]).into()).await.map(drop)

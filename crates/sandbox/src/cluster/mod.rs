@@ -1,11 +1,11 @@
-//! The programs of a sandbox: how each is configured, started and known to be ready.
+//! How each of a sandbox's programs is configured, started and checked for readiness.
 
 pub mod control_plane;
 mod dns;
 pub mod docker;
-pub mod fleet;
 pub mod nats;
 mod node;
+pub mod node_pool;
 mod pki;
 pub mod postgres;
 mod proxy;
@@ -20,41 +20,41 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::host::launcher::Launcher;
-use crate::host::state::Claim;
+use crate::host::state::SandboxLock;
 use crate::tools::Tools;
 use crate::{Access, Process};
 
-/// What every part of a sandbox is started with.
-pub struct Site {
+/// The tools, addresses and directory that a sandbox's programs are started with.
+pub struct SandboxContext {
     pub tools: Tools,
     pub ports: Ports,
     pub access: Access,
     pub database_password: String,
-    /// Dropped before the claim, so that nothing runs while the directory is removed.
+    /// Dropped before the lock, so that nothing runs while the directory is removed.
     pub launcher: Launcher,
-    pub claim: Claim,
+    pub lock: SandboxLock,
 }
 
 pub struct Ports {
     pub api: u16,
-    /// For its clients, and for its peers.
+    /// The client port and the peer port.
     pub etcd: [u16; 2],
     pub nats: Vec<u16>,
-    /// None for a single server.
+    /// Empty for a single server.
     pub nats_routes: Vec<u16>,
     pub postgres: u16,
     pub server: u16,
     pub registry: Option<u16>,
 }
 
-impl Site {
+impl SandboxContext {
     fn has_node(&self) -> bool {
         self.launcher.namespaces.is_some()
     }
 
     /// A path in the part of the sandbox's directory that only its owner can enter.
     fn path(&self, name: &str) -> PathBuf {
-        self.claim.dir.join("private").join(name)
+        self.lock.dir.join("private").join(name)
     }
 
     /// Writes a private file and returns its path.

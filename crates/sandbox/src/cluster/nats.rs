@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
 
-use super::Site;
+use super::SandboxContext;
 use crate::{Access, Nats, Process, host, wait};
 
 /// The servers, which keep their data and their addresses while they are stopped.
@@ -18,38 +18,39 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub async fn start(site: &Site, release: Nats) -> Result<Self> {
-        let mut servers = Self { release, running: vec![None; site.ports.nats.len()] };
-        servers.start_all(site).await?;
+    pub async fn start(context: &SandboxContext, release: Nats) -> Result<Self> {
+        let mut servers = Self { release, running: vec![None; context.ports.nats.len()] };
+        servers.start_all(context).await?;
         Ok(servers)
     }
 
     /// Starts those that are stopped.
-    pub async fn start_all(&mut self, site: &Site) -> Result<()> {
+    pub async fn start_all(&mut self, context: &SandboxContext) -> Result<()> {
         for index in 0..self.running.len() {
             if self.running[index].is_none() {
-                self.start_one(site, index).await?;
+                self.start_one(context, index).await?;
             }
         }
         Ok(())
     }
 
-    /// Returns once it greets clients. A cluster may have no leader by then.
-    pub async fn start_one(&mut self, site: &Site, index: usize) -> Result<()> {
+    /// Returns once the server accepts clients. A cluster may have no leader yet.
+    pub async fn start_one(&mut self, context: &SandboxContext, index: usize) -> Result<()> {
         let slot = self.running.get_mut(index).context("there is no such NATS server")?;
         ensure!(slot.is_none(), "{} is already running", name(index));
-        let port = site.ports.nats[index];
+        let port = context.ports.nats[index];
         let mut command = Command::new(self.release.program().await?);
         command.args(["--jetstream", "--addr=127.0.0.1", &format!("--port={port}")]);
-        command.arg("--store_dir").arg(data_dir(site).join(index.to_string()));
-        if let Some(own) = site.ports.nats_routes.get(index) {
+        command.arg("--store_dir").arg(data_dir(context).join(index.to_string()));
+        if let Some(own) = context.ports.nats_routes.get(index) {
             let route = |port: &u16| format!("nats://127.0.0.1:{port}");
-            let routes = Vec::from_iter(site.ports.nats_routes.iter().map(route)).join(",");
-            // Clients keep to the addresses that they were given, which may be a test's relays.
+            let routes = Vec::from_iter(context.ports.nats_routes.iter().map(route)).join(",");
+            // Clients must use only the addresses that they were given, which may be a test's
+            // proxies.
             command.args(["--name", &name(index), "--cluster_name=sandbox", "--no_advertise"]);
             command.args(["--cluster", &route(own), "--routes", &routes]);
         }
-        let server = slot.insert(site.launcher.spawn(&name(index), &command)?);
+        let server = slot.insert(context.launcher.spawn(&name(index), &command)?);
         // A forwarded port accepts connections even while nothing is behind it, so await the greeting.
         wait::until("NATS", &[server], || async {
             let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
@@ -70,14 +71,14 @@ impl Servers {
         futures::future::join_all(running.iter().map(|server| server.stop(Signal::INT))).await;
     }
 
-    pub async fn wipe(&mut self, site: &Site) -> Result<()> {
+    pub async fn wipe(&mut self, context: &SandboxContext) -> Result<()> {
         self.stop_all().await;
-        host::remove_dir(&data_dir(site))?;
-        self.start_all(site).await
+        host::remove_dir(&data_dir(context))?;
+        self.start_all(context).await
     }
 }
 
-/// Of the server in its cluster, and of its log.
+/// The name of the server in its cluster, and of its log.
 fn name(index: usize) -> String {
     match index {
         0 => "nats-server".to_owned(),
@@ -85,8 +86,8 @@ fn name(index: usize) -> String {
     }
 }
 
-fn data_dir(site: &Site) -> PathBuf {
-    site.path("nats")
+fn data_dir(context: &SandboxContext) -> PathBuf {
+    context.path("nats")
 }
 
 impl Access {

@@ -16,7 +16,9 @@ pub struct Keys {
 /// An authority and a leaf, because rustls refuses an authority as a server's own certificate.
 pub fn generate(server_names: &[&str]) -> Result<Keys> {
     let new_key = || KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256);
-    let (authority_key, key, token_key) = (new_key()?, new_key()?, new_key()?);
+    let authority_key = new_key()?;
+    let key = new_key()?;
+    let token_key = new_key()?;
 
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -1,4 +1,4 @@
-//! Postgres, and the standby and the pooler that tests put beside it.
+//! Postgres, and the standby and the connection pooler that tests can add.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -7,44 +7,45 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::Site;
+use super::SandboxContext;
 use crate::host::launcher::NOBODY;
 use crate::{Process, host, tools, wait};
 
-pub async fn start(site: &Site) -> Result<Process> {
-    let data = site.claim.dir.join("postgres/data");
+pub async fn start(context: &SandboxContext) -> Result<Process> {
+    let data = context.lock.dir.join("postgres/data");
     if !data.exists() {
-        create_database(site).await?;
+        create_database(context).await?;
     }
-    run(site, "postgres", &data, site.ports.postgres).await
+    run(context, "postgres", &data, context.ports.postgres).await
 }
 
 /// Copies the data of the primary, which must be stopped, and starts a standby that streams from it.
-pub async fn start_standby(site: &Site, port: u16) -> Result<Process> {
-    let [primary, data] = ["data", "standby"].map(|it| site.claim.dir.join("postgres").join(it));
+pub async fn start_standby(context: &SandboxContext, port: u16) -> Result<Process> {
+    let [primary, data] = ["data", "standby"].map(|it| context.lock.dir.join("postgres").join(it));
     tools::output(tokio::process::Command::new("cp").arg("-a").args([&primary, &data])).await?;
     fs::write(data.join("standby.signal"), "")?;
-    let source = format!("primary_conninfo = '{}'\n", site.access.database_url);
+    let source = format!("primary_conninfo = '{}'\n", context.access.database_url);
     fs::write(data.join("postgresql.auto.conf"), source)?;
-    run(site, "postgres-standby", &data, port).await
+    run(context, "postgres-standby", &data, port).await
 }
 
-/// In transaction mode, with so few server connections that clients keep changing theirs.
-pub async fn start_pgbouncer(site: &Site, port: u16) -> Result<Process> {
+/// Runs in transaction mode, with so few server connections that clients keep switching between
+/// them.
+pub async fn start_pgbouncer(context: &SandboxContext, port: u16) -> Result<Process> {
     let [settings, users] =
-        ["pgbouncer.ini", "users"].map(|it| site.claim.dir.join("postgres").join(it));
-    write_for_postgres(&users, &format!("\"slipway\" \"{}\"\n", site.database_password))?;
+        ["pgbouncer.ini", "users"].map(|it| context.lock.dir.join("postgres").join(it));
+    write_for_postgres(&users, &format!("\"slipway\" \"{}\"\n", context.database_password))?;
     let text = format!(
         "[databases]\npostgres = host=127.0.0.1 port={}\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
          auth_type = plain\nauth_file = {}\n\
          pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n",
-        site.ports.postgres,
+        context.ports.postgres,
         users.display()
     );
     write_for_postgres(&settings, &text)?;
     let mut command = tools::for_tests::pgbouncer().await?;
-    let pooler = site.launcher.spawn_postgres("pgbouncer", command.arg(settings))?;
+    let pooler = context.launcher.spawn_postgres("pgbouncer", command.arg(settings))?;
     wait::until("PgBouncer", &[&pooler], || async {
         ensure!(fs::read_to_string(pooler.log())?.contains("process up"), "it is still starting");
         Ok(())
@@ -53,8 +54,8 @@ pub async fn start_pgbouncer(site: &Site, port: u16) -> Result<Process> {
     Ok(pooler)
 }
 
-async fn run(site: &Site, name: &str, data: &Path, port: u16) -> Result<Process> {
-    let mut command = Command::new(site.tools.path("postgres"));
+async fn run(context: &SandboxContext, name: &str, data: &Path, port: u16) -> Result<Process> {
+    let mut command = Command::new(context.tools.path("postgres"));
     command.arg("-D").arg(data).args([
         &*format!("--port={port}"),
         "--listen_addresses=127.0.0.1",
@@ -63,7 +64,7 @@ async fn run(site: &Site, name: &str, data: &Path, port: u16) -> Result<Process>
         "--max_connections=300",
         "--fsync=off",
     ]);
-    let postgres = site.launcher.spawn_postgres(name, &command)?;
+    let postgres = context.launcher.spawn_postgres(name, &command)?;
     wait::until("Postgres", &[&postgres], || async {
         let state = fs::read_to_string(data.join("postmaster.pid"))?;
         ensure!(state.lines().any(|line| line.trim() == "ready"), "it is still starting");
@@ -82,12 +83,12 @@ fn write_for_postgres(file: &Path, content: &str) -> Result<()> {
     Ok(())
 }
 
-async fn create_database(site: &Site) -> Result<()> {
-    let home = site.claim.dir.join("postgres");
+async fn create_database(context: &SandboxContext) -> Result<()> {
+    let home = context.lock.dir.join("postgres");
     let password = home.join("password");
-    write_for_postgres(&password, &site.database_password)?;
-    let mut command = Command::new(site.tools.path("initdb"));
+    write_for_postgres(&password, &context.database_password)?;
+    let mut command = Command::new(context.tools.path("initdb"));
     command.arg("--pgdata").arg(home.join("data")).arg("--pwfile").arg(password);
     command.args(["--username=slipway", "--auth=password", "--encoding=UTF8", "--no-locale"]);
-    site.launcher.spawn_postgres("initdb", command.arg("--no-sync"))?.succeeds().await
+    context.launcher.spawn_postgres("initdb", command.arg("--no-sync"))?.wait_for_success().await
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::Site;
+use super::SandboxContext;
 use super::control_plane::{Api, has_condition};
 use crate::host::network::CONTROL_PLANE_IP;
 use crate::{Process, tools, wait};
@@ -34,20 +34,20 @@ impl Deref for Service {
     }
 }
 
-pub async fn kubectl(site: &Site, args: &[&str]) -> Result<String> {
-    let mut kubectl = Command::new(site.access.kubectl());
-    kubectl.arg(site.kubeconfig_flag()).arg("--cache-dir").arg(site.path("kubectl-cache"));
+pub async fn kubectl(context: &SandboxContext, args: &[&str]) -> Result<String> {
+    let mut kubectl = Command::new(context.access.kubectl());
+    kubectl.arg(context.kubeconfig_flag()).arg("--cache-dir").arg(context.path("kubectl-cache"));
     tools::output(kubectl.arg("--request-timeout=3m").args(args)).await
 }
 
-pub async fn apply(site: &Site, file: &str) -> Result<()> {
-    kubectl(site, &["apply", "--server-side", "--validate=false", "-f", file]).await.map(drop)
+pub async fn apply(context: &SandboxContext, file: &str) -> Result<()> {
+    kubectl(context, &["apply", "--server-side", "--validate=false", "-f", file]).await.map(drop)
 }
 
-pub async fn install_crds(site: &Site, api: &Api, slipway: &Path) -> Result<()> {
+pub async fn install_crds(context: &SandboxContext, api: &Api, slipway: &Path) -> Result<()> {
     let crds = tools::output(Command::new(slipway).arg("crds")).await;
-    let file = site.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
-    apply(site, &file).await?;
+    let file = context.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
+    apply(context, &file).await?;
 
     let established = |list: &Value| {
         list["items"].as_array().into_iter().flatten().all(|crd| has_condition(crd, "Established"))
@@ -57,21 +57,21 @@ pub async fn install_crds(site: &Site, api: &Api, slipway: &Path) -> Result<()> 
 }
 
 pub fn spawn(
-    site: &Site,
+    context: &SandboxContext,
     slipway: &Path,
     name: &str,
     port: u16,
     flags: &[&str],
 ) -> Result<Service> {
-    let mut command = site.access.command(slipway);
+    let mut command = context.access.command(slipway);
     command.args(["serve", name]).args(flags).env("SLIPWAY_LISTEN", format!("127.0.0.1:{port}"));
-    if let Some(registry) = &site.access.registry {
+    if let Some(registry) = &context.access.registry {
         command.env("SLIPWAY_WAIT_IMAGE", format!("{registry}/busybox:latest"));
         command.env("SLIPWAY_REGISTRY", format!("http://{registry}"));
         let seen_from_pods = registry.replace("127.0.0.1", CONTROL_PLANE_IP);
         command.env("SLIPWAY_REGISTRY_MIRROR", format!("docker.io=http://{seen_from_pods}"));
         command.env("SLIPWAY_ALLOW_NETWORKS", format!("{CONTROL_PLANE_IP}/32"));
     }
-    let process = site.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
+    let process = context.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
     Ok(Service { process, url: format!("http://127.0.0.1:{port}") })
 }

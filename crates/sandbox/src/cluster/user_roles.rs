@@ -1,5 +1,5 @@
-//! The chart's ClusterRoles for users. They join `view`, `edit` and `admin` only where the
-//! controller manager runs.
+//! The chart's ClusterRoles for users. They are aggregated into `view`, `edit` and `admin` only if
+//! the controller manager runs.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Site, services};
+use super::{SandboxContext, services};
 
 const ROLES: &str = include_str!("../../../../deploy/helm/slipway/files/user-roles.yaml");
 
@@ -20,12 +20,12 @@ struct Role {
     resources: BTreeMap<String, Vec<String>>,
 }
 
-pub async fn install(site: &Site) -> Result<()> {
+pub async fn install(context: &SandboxContext) -> Result<()> {
     let roles: BTreeMap<String, Role> = serde_saphyr::from_str(ROLES)?;
     let roles = roles.into_iter().map(|(name, Role { part_of, verbs, resources })| {
         let mut labels = json!({"app.kubernetes.io/name": "slipway"});
-        for whole in part_of {
-            labels[format!("rbac.authorization.k8s.io/aggregate-to-{whole}")] = "true".into();
+        for aggregate in part_of {
+            labels[format!("rbac.authorization.k8s.io/aggregate-to-{aggregate}")] = "true".into();
         }
         let rule =
             |(group, resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
@@ -37,5 +37,5 @@ pub async fn install(site: &Site) -> Result<()> {
         })
     });
     let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(roles)});
-    services::apply(site, &site.write("user-roles.json", list.to_string())?).await
+    services::apply(context, &context.write("user-roles.json", list.to_string())?).await
 }

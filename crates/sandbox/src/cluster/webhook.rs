@@ -1,4 +1,4 @@
-//! Tells the API server about the admission service's webhook.
+//! Registers the admission service's webhook with the API server.
 
 use std::collections::BTreeSet;
 
@@ -6,18 +6,19 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::{Site, pki, services};
+use super::{SandboxContext, pki, services};
 
 /// Returns the flags with which `serve` answers the API server's calls.
-pub async fn register(site: &Site) -> Result<[String; 2]> {
-    let (keys, port) = (pki::generate(&["127.0.0.1"])?, site.launcher.port()?);
-    let directory = site.path("webhook");
+pub async fn register(context: &SandboxContext) -> Result<[String; 2]> {
+    let keys = pki::generate(&["127.0.0.1"])?;
+    let port = context.launcher.port()?;
+    let directory = context.path("webhook");
     crate::host::create_private_dir(&directory)?;
-    site.write("webhook/tls.crt", &keys.certificate)?;
-    site.write("webhook/tls.key", &keys.key)?;
+    context.write("webhook/tls.crt", &keys.certificate)?;
+    context.write("webhook/tls.key", &keys.key)?;
 
     let groups = ["get", "crds", "--output=jsonpath={.items[*].spec.group}"];
-    let groups = services::kubectl(site, &groups).await?;
+    let groups = services::kubectl(context, &groups).await?;
     let configuration = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
@@ -40,7 +41,7 @@ pub async fn register(site: &Site) -> Result<[String; 2]> {
             }],
         }],
     });
-    services::apply(site, &site.write("webhook.json", configuration.to_string())?).await?;
+    services::apply(context, &context.write("webhook.json", configuration.to_string())?).await?;
     Ok([
         format!("--webhook-listen=127.0.0.1:{port}"),
         format!("--webhook-cert-dir={}", directory.display()),

@@ -1,5 +1,5 @@
-//! A cgroup of the sandbox's own in each hierarchy, and in it one for each node. A node sees its
-//! own as the root, so every container's cgroup is inside it and goes with it.
+//! One cgroup for the sandbox in each hierarchy, with a child for each node. A node sees its cgroup
+//! as the root, so its containers' cgroups are inside it and are removed with it.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{quoted, write_file};
 
-/// Where a node's own programs run on cgroup v2.
+/// The child cgroup in which a node's own programs run, on cgroup v2.
 const LEAF: &str = "system";
 pub const NEEDED: [&str; 3] = ["cpu", "memory", "pids"];
 const RECORD: &str = "cgroups";
@@ -26,7 +26,8 @@ struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// Whether this is cgroup v2 proper, and not the bare tree beside v1's controllers.
+    /// Whether the host uses only cgroup v2, as opposed to an empty v2 tree beside v1's
+    /// controllers.
     fn is_unified(&self) -> bool {
         self.mount == Path::new(UNIFIED_ROOT)
     }
@@ -37,20 +38,22 @@ fn hierarchies(mountinfo: &str, membership: &str) -> Vec<Hierarchy> {
     let parse = |line: &str| {
         let (front, back) = line.split_once(" - ")?;
         let mut front = front.split(' ').skip(3);
-        let (root, mount) = (front.next()?, PathBuf::from(front.next()?));
+        let root = front.next()?;
+        let mount = PathBuf::from(front.next()?);
         let [kind, _, options] = back.split(' ').collect::<Vec<_>>()[..] else { return None };
         if !mount.starts_with(UNIFIED_ROOT) || !kind.starts_with("cgroup") {
             return None;
         }
         if kind == "cgroup2" {
-            // A v2 cgroup that holds processes, as ours does, cannot hand controllers down.
+            // On v2, a cgroup that holds processes, as ours does, cannot enable controllers for
+            // children.
             return Some(Hierarchy { parent: mount.clone(), mount, controllers: String::new() });
         }
         let (controllers, own) = membership
             .lines()
             .filter_map(|line| line.split_once(':')?.1.split_once(':'))
             .find(|(names, _)| options.split(',').any(|o| names.split(',').next() == Some(o)))?;
-        // Below our own cgroup, so that the limits on the caller bind the sandbox too.
+        // Below our own cgroup, so that the caller's limits apply to the sandbox too.
         let parent = mount.join(Path::new(own).strip_prefix(root).unwrap_or(Path::new("")));
         Some(Hierarchy { mount, controllers: controllers.to_owned(), parent })
     };
@@ -64,7 +67,7 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// Creates the cgroups, having first recorded them in `dir` for whoever cleans up.
+    /// Creates the cgroups. Their paths are first written to `dir`, for clean-up after a crash.
     pub fn create(dir: &Path, name: &str) -> Result<Self> {
         let mountinfo = fs::read_to_string("/proc/self/mountinfo")?;
         let found = hierarchies(&mountinfo, &fs::read_to_string("/proc/self/cgroup")?);
@@ -84,7 +87,7 @@ impl Cgroups {
         let mut groups = Vec::new();
         for (hierarchy, path) in &self.groups {
             if hierarchy.is_unified() {
-                hand_down_controllers(path)?;
+                enable_controllers(path)?;
             }
             groups.push((Hierarchy { parent: path.clone(), ..hierarchy.clone() }, path.join(name)));
         }
@@ -141,26 +144,26 @@ impl Cgroups {
             for pid in fs::read_to_string(path.join("cgroup.procs"))?.lines() {
                 fs::write(leaf.join("cgroup.procs"), pid)?;
             }
-            hand_down_controllers(path)?;
+            enable_controllers(path)?;
         }
         self.has_leaf = true;
         Ok(())
     }
 }
 
-/// The controllers that containers need and that cgroup v2's root does not hand down. systemd turns
-/// on only those that some unit asks for, so `cpu` is often off.
-pub fn lacking_controllers() -> Vec<&'static str> {
+/// The controllers that containers need and that are not enabled at cgroup v2's root. systemd
+/// enables only those that some unit asks for, so `cpu` is often missing.
+pub fn missing_controllers() -> Vec<&'static str> {
     // cgroup v1 has no such file.
     let on = fs::read_to_string(Path::new(UNIFIED_ROOT).join("cgroup.subtree_control"));
-    on.map(|on| lacking(&on)).unwrap_or_default()
+    on.map(|on| missing(&on)).unwrap_or_default()
 }
 
-fn lacking(on: &str) -> Vec<&'static str> {
+fn missing(on: &str) -> Vec<&'static str> {
     NEEDED.into_iter().filter(|name| !on.split_whitespace().any(|it| it == *name)).collect()
 }
 
-fn hand_down_controllers(path: &Path) -> Result<()> {
+fn enable_controllers(path: &Path) -> Result<()> {
     for name in fs::read_to_string(path.join("cgroup.controllers"))?.split_whitespace() {
         fs::write(path.join("cgroup.subtree_control"), format!("+{name}"))
             .with_context(|| format!("cannot enable the {name} cgroup controller"))?;
@@ -171,7 +174,7 @@ fn hand_down_controllers(path: &Path) -> Result<()> {
 /// Removes the cgroups that the sandbox in `dir` made, as soon as their processes have died.
 pub fn remove_recorded(dir: &Path) -> Result<()> {
     let record = fs::read(dir.join(RECORD)).unwrap_or_default();
-    // No cgroup is made until the record is whole.
+    // A truncated record can be ignored: no cgroup is created until the record is complete.
     for path in serde_json::from_slice::<Vec<PathBuf>>(&record).unwrap_or_default() {
         crate::wait::blocking(Duration::from_secs(20), || remove_tree(&path).is_ok());
         remove_tree(&path).with_context(|| format!("cannot remove cgroup {}", path.display()))?;
@@ -214,9 +217,9 @@ mod tests {
     }
 
     #[test]
-    fn cpuset_does_not_pass_for_cpu() {
-        assert_eq!(lacking("cpuset memory pids\n"), ["cpu"]);
-        assert!(lacking("cpuset cpu io memory pids\n").is_empty());
+    fn cpuset_is_not_mistaken_for_cpu() {
+        assert_eq!(missing("cpuset memory pids\n"), ["cpu"]);
+        assert!(missing("cpuset cpu io memory pids\n").is_empty());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A program that is started again whenever it ends, as systemd would do.
+//! A program that is restarted with back-off whenever it exits, as under systemd.
 
 use std::fs::File;
 use std::io::Write;
@@ -18,7 +18,7 @@ const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
 pub struct Daemon {
     command: Command,
-    /// Its latest run.
+    /// The latest process.
     pub process: Process,
     started: Instant,
     /// Consecutive exits, which set the back-off.
@@ -32,8 +32,9 @@ impl Daemon {
         Ok(Self { command, process, started: Instant::now(), crashes: 0, restart_at: None })
     }
 
-    /// Notices that it has ended, or starts it once its pause is over. Call it often.
-    pub fn tend(&mut self, launcher: &Launcher) {
+    /// Schedules a restart if the process has exited, and performs it once it is due. Call it
+    /// often.
+    pub fn restart_if_exited(&mut self, launcher: &Launcher) {
         let Some(status) = self.process.status() else { return };
         let now = Instant::now();
         match self.restart_at {

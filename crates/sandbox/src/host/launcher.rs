@@ -1,5 +1,6 @@
 //! Starts a sandbox's programs and forwards its ports, from one thread that lives as long as the
-//! sandbox. Namespaces are entered per thread, and a parent-death signal follows the parent thread.
+//! sandbox. It must be one thread, because namespaces are entered per thread, and a parent-death
+//! signal is sent when the parent thread exits.
 
 use std::fs::File;
 use std::io;
@@ -24,23 +25,23 @@ use super::process::Process;
 /// The user and group `nobody`.
 pub const NOBODY: u32 = 65534;
 
-enum Request {
+enum LaunchRequest {
     Spawn(Box<Command>, blocking::Sender<io::Result<Child>>),
     Forward(TcpListener, u16),
     Stop,
 }
 
 #[derive(Default)]
-struct Held {
+struct Resources {
     processes: Vec<Process>,
     ports: Vec<UnixListener>,
 }
 
 pub struct Launcher {
     logs: PathBuf,
-    requests: mpsc::UnboundedSender<Request>,
+    requests: mpsc::UnboundedSender<LaunchRequest>,
     thread: Option<JoinHandle<()>>,
-    held: Mutex<Held>,
+    resources: Mutex<Resources>,
     /// Dropped last: a process namespace ends only once our children in it are reaped.
     pub namespaces: Option<Namespaces>,
 }
@@ -50,38 +51,38 @@ impl Launcher {
         let kinds = ["net", "ipc", "pid_for_children"];
         let files = namespaces.iter().flat_map(|all| kinds.map(|kind| File::open(all.file(kind))));
         let files = files.collect::<io::Result<Vec<_>>>()?;
-        let (requests, inbox) = mpsc::unbounded_channel();
+        let (requests, receiver) = mpsc::unbounded_channel();
         let (report, entered) = blocking::channel();
         let thread = std::thread::spawn(move || match enter(files) {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
-                runtime.block_on(serve(inbox));
+                runtime.block_on(serve(receiver));
             }
             Err(error) => drop(report.send(Err(error))),
         });
         entered.recv()?.context("cannot enter the sandbox's namespaces")?;
-        Ok(Self { logs, requests, thread: Some(thread), held: Mutex::default(), namespaces })
+        Ok(Self { logs, requests, thread: Some(thread), resources: Mutex::default(), namespaces })
     }
 
     pub fn namespaces(&self) -> Result<&Namespaces> {
         self.namespaces.as_ref().context("the sandbox has no node")
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn resources(&self) -> MutexGuard<'_, Resources> {
+        self.resources.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn send(&self, request: Request) -> Result<()> {
+    fn send(&self, request: LaunchRequest) -> Result<()> {
         self.requests.send(request).ok().context("the sandbox has stopped")
     }
 
     /// A port for a program to listen on, reachable at 127.0.0.1 from inside and outside.
     pub fn port(&self) -> Result<u16> {
         let port = ports::reserve()?;
-        self.held().ports.push(port.reservation);
+        self.resources().ports.push(port.reservation);
         if self.namespaces.is_some() {
             port.listener.set_nonblocking(true)?;
-            self.send(Request::Forward(port.listener, port.number))?;
+            self.send(LaunchRequest::Forward(port.listener, port.number))?;
         }
         Ok(port.number)
     }
@@ -102,7 +103,7 @@ impl Launcher {
         &self,
         name: &str,
         wanted: &Command,
-        fatal: Signal,
+        kill_signal: Signal,
         user: &[String],
     ) -> Result<Process> {
         let path = self.logs.join(format!("{name}.log"));
@@ -110,7 +111,7 @@ impl Launcher {
         let mut command = Command::new("setpriv");
         command
             .args(user)
-            .args(["--pdeathsig", if fatal == Signal::QUIT { "QUIT" } else { "KILL" }]);
+            .args(["--pdeathsig", if kill_signal == Signal::QUIT { "QUIT" } else { "KILL" }]);
         command.arg(wanted.get_program()).args(wanted.get_args());
         for (variable, value) in wanted.get_envs() {
             match value {
@@ -118,7 +119,7 @@ impl Launcher {
                 None => command.env_remove(variable),
             };
         }
-        // Inside, there is nothing that a proxy could reach.
+        // The sandbox has no route to a proxy.
         command.env("NO_PROXY", "*").env("no_proxy", "*");
         for variable in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
             command.env_remove(variable);
@@ -127,25 +128,25 @@ impl Launcher {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
 
         let (reply, child) = blocking::channel();
-        self.send(Request::Spawn(Box::new(command), reply))?;
+        self.send(LaunchRequest::Spawn(Box::new(command), reply))?;
         let child = child.recv()?.with_context(|| format!("cannot start {name}"))?;
-        let process = Process::new(name, path, fatal, child);
-        let mut held = self.held();
-        held.processes.retain(|process| process.status().is_none());
-        held.processes.push(process.clone());
+        let process = Process::new(name, path, kill_signal, child);
+        let mut resources = self.resources();
+        resources.processes.retain(|process| process.status().is_none());
+        resources.processes.push(process.clone());
         Ok(process)
     }
 }
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        let processes = std::mem::take(&mut self.held().processes);
+        let processes = std::mem::take(&mut self.resources().processes);
         for process in processes.iter().rev() {
-            process.signal(process.fatal);
+            process.signal(process.kill_signal);
             process.signal(Signal::CONT);
         }
         processes.iter().for_each(Process::reap);
-        let _ = self.send(Request::Stop);
+        let _ = self.send(LaunchRequest::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -157,12 +158,12 @@ fn enter(namespaces: Vec<File>) -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-async fn serve(mut inbox: mpsc::UnboundedReceiver<Request>) {
-    while let Some(request) = inbox.recv().await {
+async fn serve(mut receiver: mpsc::UnboundedReceiver<LaunchRequest>) {
+    while let Some(request) = receiver.recv().await {
         match request {
-            Request::Spawn(mut command, reply) => drop(reply.send(command.spawn())),
-            Request::Forward(listener, port) => drop(tokio::spawn(forward(listener, port))),
-            Request::Stop => break,
+            LaunchRequest::Spawn(mut command, reply) => drop(reply.send(command.spawn())),
+            LaunchRequest::Forward(listener, port) => drop(tokio::spawn(forward(listener, port))),
+            LaunchRequest::Stop => break,
         }
     }
 }

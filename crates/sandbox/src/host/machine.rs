@@ -1,5 +1,5 @@
-//! What a node has in place of a machine, from one boot until its power goes: namespaces inside
-//! the sandbox's, a cgroup, and a port on the switch.
+//! A simulated machine, from boot to power-off: namespaces inside the sandbox's, a cgroup, and a
+//! port on the sandbox's bridge.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,16 +10,17 @@ use rustix::process::Signal;
 
 use super::cgroups::Cgroups;
 use super::launcher::Launcher;
-use super::network::{self, Slot};
+use super::network::{self, NodeIndex};
 use super::{namespaces, quoted};
 use crate::{Process, wait};
 
 const BOOTED: &str = "run/slipway-node-booted";
 
 pub struct Machine {
-    /// Also that of its port on the switch.
+    /// Also the name of its port on the bridge.
     name: String,
-    /// The parent of its first process. When that one dies, the kernel kills all the others.
+    /// The parent of the machine's PID 1. When that exits, the kernel kills all its other
+    /// processes.
     holder: Process,
     cgroups: Cgroups,
     pub boot_id: String,
@@ -28,12 +29,18 @@ pub struct Machine {
 
 impl Machine {
     /// `disk` keeps the machine's `/var/lib` and `/var/log` from one boot to the next.
-    pub async fn boot(launcher: &Launcher, slot: Slot, nodes: u8, disk: &Path) -> Result<Self> {
-        let cable = network::cable_script(slot, nodes, &launcher.namespaces()?.file("net"));
-        Self::start(launcher, slot.name(), Some(cable), disk).await
+    pub async fn boot(
+        launcher: &Launcher,
+        index: NodeIndex,
+        nodes: u8,
+        disk: &Path,
+    ) -> Result<Self> {
+        let veth = network::veth_script(index, nodes, &launcher.namespaces()?.file("net"));
+        Self::start(launcher, index.name(), Some(veth), disk).await
     }
 
-    /// One that shares the control plane's network, and so has it on loopback as the host does.
+    /// Boots a machine that shares the control plane's network, and so reaches the sandbox's ports
+    /// on loopback, as the host does.
     pub async fn boot_workstation(launcher: &Launcher, disk: &Path) -> Result<Self> {
         Self::start(launcher, "workstation".into(), None, disk).await
     }
@@ -41,7 +48,7 @@ impl Machine {
     async fn start(
         launcher: &Launcher,
         name: String,
-        cable: Option<String>,
+        veth: Option<String>,
         disk: &Path,
     ) -> Result<Self> {
         let cgroups = launcher.namespaces()?.cgroups.child(&name)?;
@@ -64,13 +71,13 @@ exec {init} -P",
             init = quoted(namespaces::init().await?),
         );
         let connect = format!(
-            "{ip}{join}{cable}exec unshare --ipc --uts --cgroup {} sh -ec \"$0\"",
+            "{ip}{join}{veth}exec unshare --ipc --uts --cgroup {} sh -ec \"$0\"",
             namespaces::OWN_MOUNTS_AND_PROCESSES,
             join = cgroups.join_script(),
-            cable = cable.as_deref().unwrap_or_default(),
+            veth = veth.as_deref().unwrap_or_default(),
         );
         let mut command = Command::new("unshare");
-        command.args(cable.map(|_| "--net")).args(["sh", "-ec", &connect, &init]);
+        command.args(veth.map(|_| "--net")).args(["sh", "-ec", &connect, &init]);
         let holder = launcher.spawn(&format!("{name}-boot"), &command)?;
 
         let mut machine = Self { name: name.clone(), holder, cgroups, boot_id, is_connected: true };
@@ -89,7 +96,7 @@ exec {init} -P",
         self.holder.status().is_none()
     }
 
-    /// Where the host finds a file of the machine's, given relative to its root.
+    /// The host's path to a file on the machine, given relative to the machine's root.
     pub fn path(&self, file: &str) -> PathBuf {
         format!("/proc/{}/root/{file}", self.holder.id()).into()
     }
@@ -107,33 +114,38 @@ exec {init} -P",
         command
     }
 
-    /// Turns its port on the switch on or off. Neither side is told; packets just stop.
+    /// Sets the machine's port on the bridge up or down. Packets are dropped silently while it is
+    /// down.
     pub async fn set_connected(&mut self, launcher: &Launcher, connected: bool) -> Result<()> {
         let state = if connected { "up" } else { "down" };
-        self.on_switch(launcher, &format!("ip link set $port {state}")).await?;
+        self.run_on_bridge(launcher, &format!("ip link set $port {state}")).await?;
         self.is_connected = connected;
         Ok(())
     }
 
-    /// Makes the kernel seem to have no process ids left, or as many as it really has.
+    /// Makes the machine's kubelet see no free process IDs, or the real number.
     pub fn set_out_of_pids(&self, is_out: bool) -> Result<()> {
-        let most = if is_out { b"1\n".into() } else { fs::read("/proc/sys/kernel/threads-max")? };
-        Ok(fs::write(self.path("run/threads-max"), most)?)
+        let limit = if is_out { b"1\n".into() } else { fs::read("/proc/sys/kernel/threads-max")? };
+        Ok(fs::write(self.path("run/threads-max"), limit)?)
     }
 
     /// Returns once all of its processes are dead.
     pub async fn power_off(self, launcher: &Launcher) -> Result<()> {
-        // First, or the kernel would close the dying processes' connections for them.
-        self.on_switch(launcher, "! ip link show $port >/dev/null || ip link set $port down")
+        // Disconnect first, or the kernel would send peers a FIN for each killed process's
+        // connections.
+        self.run_on_bridge(launcher, "! ip link show $port >/dev/null || ip link set $port down")
             .await?;
         self.holder.stop(Signal::KILL).await;
         wait::until("the node's processes to die", &[], || async { self.cgroups.remove() }).await?;
         // Sockets that are still trying to close keep a namespace alive, and its port with it.
-        self.on_switch(launcher, "ip link delete $port || ! ip link show $port").await
+        self.run_on_bridge(launcher, "ip link delete $port || ! ip link show $port").await
     }
 
-    async fn on_switch(&self, launcher: &Launcher, line: &str) -> Result<()> {
+    async fn run_on_bridge(&self, launcher: &Launcher, line: &str) -> Result<()> {
         let script = format!("{}port={}\n{line}", network::define_ip().await?, self.name);
-        launcher.spawn("switch", Command::new("sh").args(["-ec", &script]))?.succeeds().await
+        launcher
+            .spawn("switch", Command::new("sh").args(["-ec", &script]))?
+            .wait_for_success()
+            .await
     }
 }

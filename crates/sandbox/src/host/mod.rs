@@ -1,4 +1,4 @@
-//! What a sandbox takes from the machine: a directory, ports, processes, namespaces and cgroups.
+//! The host's resources that a sandbox uses: a directory, ports, processes, namespaces and cgroups.
 
 pub mod cgroups;
 pub mod daemon;

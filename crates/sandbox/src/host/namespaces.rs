@@ -1,8 +1,8 @@
-//! The namespaces of a sandbox with nodes. Each node has more of its own, inside these.
+//! The Linux namespaces of a sandbox with nodes. Each node has more of its own, inside these.
 //!
-//! Their first process only reads a pipe from the sandbox's owner. However the owner ends, the
-//! pipe closes and that process exits; the kernel then kills all others in the process namespace,
-//! and the mounts and the network go with them.
+//! Their PID 1 only reads a pipe from the process that owns the sandbox. However the owner exits,
+//! the pipe closes and PID 1 exits. The kernel then kills every other process in the PID namespace,
+//! which frees the mounts and the network.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -16,7 +16,7 @@ use super::cgroups::{self, Cgroups};
 use super::{network, quoted, write_file};
 use crate::tools::{STATIC_PROGRAMS, program_in};
 
-/// Directories that each node has its own of.
+/// Directories that each node mounts over, so that it cannot see the host's.
 pub const HIDDEN: [&str; 3] = ["/run", "/var/lib", "/var/log"];
 
 pub(super) const ISOLATE: &str = include_str!("isolate.sh");
@@ -29,9 +29,10 @@ pub(super) async fn init() -> Result<PathBuf> {
     program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")
 }
 
-/// The root cgroup is systemd's to change, so it is asked to turn controllers on while this runs.
+/// Only systemd may change the root cgroup, so it is asked to enable any missing controllers for as
+/// long as the command runs.
 fn unshare() -> Command {
-    if cgroups::lacking_controllers().is_empty() || !Path::new("/run/systemd/system").exists() {
+    if cgroups::missing_controllers().is_empty() || !Path::new("/run/systemd/system").exists() {
         return Command::new("unshare");
     }
     let mut command = Command::new("systemd-run");
@@ -51,7 +52,7 @@ impl Namespaces {
         let script = format!(
             "{ip}{ISOLATE}{switch}exec {init} -- sh -c 'echo ready; read -r _'",
             ip = network::define_ip().await?,
-            switch = network::switch_script(nodes),
+            switch = network::bridge_script(nodes),
             init = quoted(init().await?),
         );
         // In a file, since systemd-run may expand the variables in its arguments.
@@ -76,16 +77,16 @@ impl Namespaces {
         BufReader::new(namespaces.holder.stdout.take().context("no pipe")?)
             .read_line(&mut answer)?;
         ensure!(answer.trim() == "ready", "{}", std::fs::read_to_string(log)?.trim());
-        let lacking = cgroups::lacking_controllers().join(" and ");
+        let missing = cgroups::missing_controllers().join(" and ");
         ensure!(
-            lacking.is_empty(),
-            "containers need the cgroup controllers {lacking}, which are not in \
+            missing.is_empty(),
+            "containers need the cgroup controllers {missing}, which are not in \
              /sys/fs/cgroup/cgroup.subtree_control"
         );
         Ok(namespaces)
     }
 
-    /// The file that stands for one of the namespaces, by its name under `/proc/PID/ns`.
+    /// The file of one of the namespaces, by its name under `/proc/PID/ns`.
     pub fn file(&self, kind: &str) -> PathBuf {
         format!("/proc/{}/ns/{kind}", self.holder.id()).into()
     }

@@ -1,7 +1,8 @@
-//! The network of a sandbox with nodes: one switch, and a cable to it from each node.
+//! The network of a sandbox with nodes: one bridge, named `switch`, and a veth pair to it from each
+//! node.
 //!
-//! The switch is a bridge in the sandbox's own namespace, where the control plane runs. Pods'
-//! traffic is routed straight to the node that has their range, with no tunnel or translation.
+//! The bridge is in the sandbox's own namespace, where the control plane runs. Pods' traffic is
+//! routed directly to the node that has their range, with no tunnel or NAT.
 
 use std::path::Path;
 
@@ -15,18 +16,18 @@ pub const CONTROL_PLANE_IP: &str = "10.200.0.2";
 /// Holds every node's range.
 pub const POD_RANGE: &str = "10.244.0.0/16";
 
-/// A node's place on the network, counted from 1.
+/// A node's number, counted from 1. It determines the node's name and addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slot(u8);
+pub struct NodeIndex(u8);
 
-impl Slot {
+impl NodeIndex {
     pub const FIRST: Self = Self(1);
 
     pub fn all(nodes: u8) -> impl Iterator<Item = Self> {
         (1..=nodes).map(Self)
     }
 
-    /// The name of the node, and of its port on the switch.
+    /// The name of the node, and of its port on the bridge.
     pub fn name(self) -> String {
         match self.0 {
             1 => "node".to_owned(),
@@ -53,10 +54,10 @@ pub async fn define_ip() -> Result<String> {
     Ok(format!("busybox={}\nip() {{ \"$busybox\" ip \"$@\"; }}\n", quoted(busybox)))
 }
 
-/// Shell lines that make the switch, in the sandbox's namespace.
-pub fn switch_script(nodes: u8) -> String {
+/// Shell lines that create the bridge, in the sandbox's namespace.
+pub fn bridge_script(nodes: u8) -> String {
     let routes: String =
-        Slot::all(nodes).map(|slot| format!("ip route add {}\n", slot.route())).collect();
+        NodeIndex::all(nodes).map(|index| format!("ip route add {}\n", index.route())).collect();
     format!(
         "ip link set lo up
 ip link add switch type bridge
@@ -66,18 +67,21 @@ ip address add {CONTROL_PLANE_IP}/24 dev switch
 ip link set switch up
 # Service addresses need a default route. Nothing answers on this one.
 ip route add default dev switch
-{routes}# What passes between nodes is no business of this namespace's kube-proxy.
+{routes}# This namespace's kube-proxy must not rewrite traffic between nodes.
 [ ! -d /proc/sys/net/bridge ] || echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables
 "
     )
 }
 
-/// Shell lines that connect a node's new network namespace to the switch, whose namespace is the
-/// file `switch`. They run among the sandbox's processes, the first of which is also there.
-pub fn cable_script(slot: Slot, nodes: u8, switch: &Path) -> String {
-    let peers = Slot::all(nodes).filter(|peer| *peer != slot);
+/// Shell lines that connect a node's new network namespace to the bridge, whose namespace is the
+/// file `switch`. They run in the sandbox's PID namespace, where PID 1 is in that network too.
+pub fn veth_script(index: NodeIndex, nodes: u8, switch: &Path) -> String {
+    let peers = NodeIndex::all(nodes).filter(|peer| *peer != index);
     let routes: String = peers.map(|peer| format!("ip route add {}\n", peer.route())).collect();
-    let (port, ip, number, switch) = (slot.name(), slot.ip(), slot.0, quoted(switch));
+    let port = index.name();
+    let ip = index.ip();
+    let number = index.0;
+    let switch = quoted(switch);
     format!(
         "ip link set lo up
 # BusyBox cannot name the other end, so the kernel calls it veth0.
@@ -104,8 +108,8 @@ mod tests {
 
     #[test]
     fn the_first_and_the_last_node_fit_the_network() {
-        let describe = |slot: Slot| format!("{} {}", slot.name(), slot.route());
-        let all: Vec<_> = Slot::all(Options::MOST_NODES).map(describe).collect();
+        let describe = |index: NodeIndex| format!("{} {}", index.name(), index.route());
+        let all: Vec<_> = NodeIndex::all(Options::MAX_NODES).map(describe).collect();
         assert_eq!(all[0], "node 10.244.0.0/22 via 10.200.0.11");
         assert_eq!(all.last().unwrap(), "node-16 10.244.60.0/22 via 10.200.0.26");
     }

@@ -17,14 +17,14 @@ use crate::wait;
 pub struct Process {
     name: String,
     log: PathBuf,
-    /// What ends it at once without leaving anything behind.
-    pub(super) fatal: Signal,
+    /// The signal that stops it at once without leaking anything.
+    pub(super) kill_signal: Signal,
     child: Arc<Mutex<Child>>,
 }
 
 impl Process {
-    pub(super) fn new(name: &str, log: PathBuf, fatal: Signal, child: Child) -> Self {
-        Self { name: name.to_owned(), log, fatal, child: Arc::new(Mutex::new(child)) }
+    pub(super) fn new(name: &str, log: PathBuf, kill_signal: Signal, child: Child) -> Self {
+        Self { name: name.to_owned(), log, kill_signal, child: Arc::new(Mutex::new(child)) }
     }
 
     fn child(&self) -> MutexGuard<'_, Child> {
@@ -56,16 +56,17 @@ impl Process {
     /// Signals its process group, unless it has ended. `STOP` pauses it and `CONT` resumes it.
     pub fn signal(&self, signal: Signal) {
         let mut child = self.child();
-        // Until it is reaped, which takes this lock, its id cannot be another's.
+        // The PID cannot be reused until the child is reaped, which takes this lock.
         if let Ok(None) = child.try_wait() {
             let _ = kill_process_group(Pid::from_child(&child), signal);
         }
     }
 
-    /// Sends `signal` and waits for the end. After three minutes it says so, and kills.
+    /// Sends `signal` and waits for the exit. After three minutes, prints a warning and sends
+    /// `KILL`.
     pub async fn stop(&self, signal: Signal) -> ExitStatus {
         self.signal(signal);
-        if let Ok(status) = timeout(wait::PATIENCE, self.wait()).await {
+        if let Ok(status) = timeout(wait::TIMEOUT, self.wait()).await {
             return status;
         }
         say(format!("{} outlived {signal:?}, and is killed\n{}", self.name, self.log_tail()));
@@ -73,9 +74,9 @@ impl Process {
         self.wait().await
     }
 
-    /// Waits for a short program to end, and fails with its log unless it ends well.
-    pub(crate) async fn succeeds(&self) -> Result<()> {
-        match timeout(wait::PATIENCE, self.wait()).await {
+    /// Waits for a short-lived program to exit, and fails with its log unless it succeeded.
+    pub(crate) async fn wait_for_success(&self) -> Result<()> {
+        match timeout(wait::TIMEOUT, self.wait()).await {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => bail!("{} failed ({status})\n{}", self.name, self.log_tail()),
             Err(_) => bail!("timed out waiting for {}\n{}", self.name, self.log_tail()),
@@ -91,7 +92,7 @@ impl Process {
         }
     }
 
-    /// Waits for a process that was sent its fatal signal, and kills it if that is not enough.
+    /// Waits for a process that was sent its `kill_signal`, and sends `KILL` if that is not enough.
     pub(super) fn reap(&self) {
         wait::blocking(Duration::from_secs(10), || self.status().is_some());
         self.signal(Signal::KILL);

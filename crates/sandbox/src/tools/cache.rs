@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::progress::Step;
+use crate::progress::Spinner;
 
 const COMPLETE: &str = ".complete";
 
@@ -45,7 +45,7 @@ pub async fn fill_once(entry: &Path, fill: impl Future<Output = Result<()>>) -> 
     Ok(fs::write(entry.join(COMPLETE), "")?)
 }
 
-/// Held until the file is dropped, against all of the user's processes.
+/// Takes a lock that excludes all of the user's processes, until the file is dropped.
 pub(crate) async fn lock(name: &str, while_waiting: &str) -> Result<File> {
     let dir = dir()?;
     let file = fs::create_dir_all(&dir).and_then(|()| File::create(dir.join(name)));
@@ -58,7 +58,7 @@ pub(crate) async fn lock(name: &str, while_waiting: &str) -> Result<File> {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the cache"),
             Err(TryLockError::WouldBlock) => {
-                waiting.get_or_insert_with(|| Step::start(while_waiting));
+                waiting.get_or_insert_with(|| Spinner::start(while_waiting));
                 tokio::time::sleep(crate::wait::POLL).await;
             }
         }

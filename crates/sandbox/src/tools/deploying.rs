@@ -1,4 +1,4 @@
-//! What the tests of the chart and the compose file need, and no sandbox runs by itself.
+//! Programs and images that only the tests of the chart and the compose file need.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ const PACKAGES: &[Package] = &[
     Package { programs: &["pg_dump", "pg_restore", "psql"], ..POSTGRES },
 ];
 
-/// One of those programs: from `PATH`, or else fetched.
+/// Finds a program on `PATH`, or else fetches it.
 pub async fn program(name: &str) -> Result<PathBuf> {
     if name == "nats-server" {
         return Nats::CURRENT.program().await;
@@ -38,7 +38,7 @@ pub async fn provide_stores(registry: &str, nats: &str, postgres: &str) -> Resul
     user.file("etc/passwd", 0o644, b"postgres:x:999:999::/var/lib/postgresql:/bin/sh\n")?;
     user.directory("var/lib/postgresql", 0o1777)?;
     let prefix = POSTGRES.source.provide(&environments::dir()?, POSTGRES.name).await?;
-    // It finds its files by the path at which it was installed.
+    // Postgres finds its files by the path at which it was installed.
     user.tree(&prefix.strip_prefix("/")?.to_string_lossy(), &prefix)?;
     for (layer, name) in [(server, nats), (user, postgres)] {
         let image = Image {

@@ -129,7 +129,7 @@ impl Environment {
     /// Installs the environment and makes its image available to a running sandbox's pods.
     pub async fn provide(&self, registry: &str) -> Result<()> {
         if self.image == Root::PYTHON.image {
-            // Bentos are built on this one, so it cannot lean on the node.
+            // Bentos are built on this image, so it cannot rely on the node's mounts.
             Root::BUILDAH.provide(registry).await?;
             return Root::PYTHON.provide(registry).await;
         }

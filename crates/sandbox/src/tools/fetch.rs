@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{cache, require};
-use crate::progress::Step;
+use crate::progress::Spinner;
 
 /// Package lists older than this may name files that the mirror has dropped.
 const LISTS_LIFETIME: Duration = Duration::from_secs(3600);
@@ -66,13 +66,13 @@ impl Source {
         self.check_installer(parent, name)?;
         let entry = self.entry(parent, name);
         let fill = async {
-            let step = Step::start(format!("Fetching {name} into {}", entry.display()));
+            let spinner = Spinner::start(format!("Fetching {name} into {}", entry.display()));
             fs::create_dir_all(parent)?;
             match self {
-                Self::Conda { packages, pypi } => conda(&entry, packages, pypi, &step).await,
-                Self::Debian(packages) => debian(&entry, packages, None, &step).await,
+                Self::Conda { packages, pypi } => conda(&entry, packages, pypi, &spinner).await,
+                Self::Debian(packages) => debian(&entry, packages, None, &spinner).await,
                 Self::DebianSuite { suite, package, .. } => {
-                    debian_suite(&entry, suite, package, &step).await
+                    debian_suite(&entry, suite, package, &spinner).await
                 }
             }
         };
@@ -85,35 +85,35 @@ pub(super) async fn conda(
     prefix: &Path,
     packages: &[&str],
     pypi: &[&str],
-    step: &Step,
+    spinner: &Spinner,
 ) -> Result<()> {
     let mut create = Command::new("micromamba");
     create.args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"]);
     create.arg(prefix).args(packages).env("MAMBA_ROOT_PREFIX", cache::dir()?.join("mamba"));
-    run(&mut create, |line| step.detail(line)).await?;
+    run(&mut create, |line| spinner.detail(line)).await?;
     if !pypi.is_empty() {
         let mut pip = Command::new(prefix.join("bin/python"));
         pip.args(["-I", "-m", "pip", "install", "--no-cache-dir"]).args(pypi);
-        run(&mut pip, |line| step.detail(line)).await?;
+        run(&mut pip, |line| spinner.detail(line)).await?;
     }
     Ok(())
 }
 
-/// With `dependencies`, those that it accepts are unpacked too.
+/// Also unpacks the dependencies for which the `dependencies` filter is true.
 pub(super) async fn debian(
     root: &Path,
     packages: &[&str],
     dependencies: Option<fn(&str) -> bool>,
-    step: &Step,
+    spinner: &Spinner,
 ) -> Result<()> {
-    unpack(&cache::dir()?.join("apt"), "", root, packages, dependencies, step).await
+    unpack(&cache::dir()?.join("apt"), "", root, packages, dependencies, spinner).await
 }
 
 /// The host's own sources supply the keys by which apt checks the suite.
-async fn debian_suite(root: &Path, suite: &str, package: &str, step: &Step) -> Result<()> {
+async fn debian_suite(root: &Path, suite: &str, package: &str, spinner: &Spinner) -> Result<()> {
     let apt = cache::dir()?.join(format!("apt-{suite}"));
     fs::create_dir_all(&apt)?;
-    debian(&apt.join("keys"), &["debian-archive-keyring"], None, step).await?;
+    debian(&apt.join("keys"), &["debian-archive-keyring"], None, spinner).await?;
     let keys = apt.join("keys/usr/share/keyrings/debian-archive-keyring.gpg");
     let source = format!("deb [signed-by={}] {DEBIAN_MIRROR} {suite} main\n", keys.display());
     fs::write(apt.join("sources.list"), source)?;
@@ -122,8 +122,8 @@ async fn debian_suite(root: &Path, suite: &str, package: &str, step: &Step) -> R
          Dir::State::status \"/dev/null\";\n#clear Acquire::IndexTargets::deb::DEP-11;\n",
         apt.display()
     );
-    unpack(&apt, &only_it, root, &[package], None, step).await?;
-    // Far larger than the package, and of no further use.
+    unpack(&apt, &only_it, root, &[package], None, spinner).await?;
+    // The suite's package lists are far larger than the package, and are not needed again.
     crate::host::remove_dir(&apt)
 }
 
@@ -134,7 +134,7 @@ async fn unpack(
     root: &Path,
     packages: &[&str],
     dependencies: Option<fn(&str) -> bool>,
-    step: &Step,
+    spinner: &Spinner,
 ) -> Result<()> {
     let downloads = apt.join("downloads");
     crate::host::remove_dir(&downloads)?;
@@ -158,7 +158,7 @@ async fn unpack(
     let stamp = apt.join("updated");
     let age = fs::metadata(&stamp).and_then(|m| m.modified()).ok().and_then(|t| t.elapsed().ok());
     if age.is_none_or(|age| age > LISTS_LIFETIME) {
-        run(&mut apt_get("update"), |line| step.detail(line)).await?;
+        run(&mut apt_get("update"), |line| spinner.detail(line)).await?;
     }
     let mut plan = String::new();
     if dependencies.is_some() {
@@ -168,8 +168,8 @@ async fn unpack(
     }
     let planned = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
     let more = planned.filter(|name| dependencies.is_some_and(|is_used| is_used(name)));
-    run(apt_get("download").args(packages).args(more), |line| step.detail(line)).await?;
-    // Only now, because `update` also succeeds without a network.
+    run(apt_get("download").args(packages).args(more), |line| spinner.detail(line)).await?;
+    // Stamped only after a download, because `update` also succeeds without a network.
     if age.is_none_or(|age| age > LISTS_LIFETIME) {
         fs::write(stamp, "updated")?;
     }
@@ -179,7 +179,7 @@ async fn unpack(
     crate::host::remove_dir(&downloads)
 }
 
-/// Runs a command to its end and returns what it printed. The error holds its complaint.
+/// Runs a command and returns its standard output. An error includes its standard error.
 pub async fn output(command: &mut Command) -> Result<String> {
     let mut text = String::new();
     run(command, |line| text.extend([line, "\n"])).await?;
@@ -198,10 +198,10 @@ async fn run(command: &mut Command, mut on_line: impl FnMut(&str)) -> Result<()>
         }
         Ok(())
     };
-    let mut complaint = Vec::new();
+    let mut error_text = Vec::new();
     let ((), _, status) =
-        tokio::try_join!(follow, stderr.read_to_end(&mut complaint), child.wait())?;
-    let complaint = String::from_utf8_lossy(&complaint);
-    ensure!(status.success(), "{program} failed ({status}): {}", complaint.trim());
+        tokio::try_join!(follow, stderr.read_to_end(&mut error_text), child.wait())?;
+    let error_text = String::from_utf8_lossy(&error_text);
+    ensure!(status.success(), "{program} failed ({status}): {}", error_text.trim());
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::{Source, cache, fetch, library_dirs, program_in, which};
-use crate::progress::Step;
+use crate::progress::Spinner;
 
 /// A Python interpreter that has these packages from PyPI.
 pub async fn python_with(pypi: &'static [&'static str]) -> Result<PathBuf> {
@@ -31,10 +31,10 @@ impl Chromium {
         let root = cache::dir()?.join("packages/chromium");
         let fonts = root.join("fonts.conf");
         cache::fill_once(&root, async {
-            let step = Step::start(format!("Fetching chromium into {}", root.display()));
+            let spinner = Spinner::start(format!("Fetching chromium into {}", root.display()));
             fs::create_dir_all(&root)?;
             let packages = ["chromium", "fonts-inter", "fonts-dejavu-core"];
-            fetch::debian(&root, &packages, Some(is_missing), &step).await?;
+            fetch::debian(&root, &packages, Some(is_missing), &spinner).await?;
             let dirs = "<dir prefix='relative'>usr/share/fonts</dir>\
                         <cachedir prefix='xdg'>fontconfig</cachedir>";
             Ok(fs::write(&fonts, format!("<fontconfig>{dirs}</fontconfig>"))?)
@@ -53,10 +53,10 @@ impl Chromium {
 pub(crate) async fn pgbouncer() -> Result<Command> {
     let root = cache::dir()?.join("packages/pgbouncer");
     cache::fill_once(&root, async {
-        let step = Step::start(format!("Fetching pgbouncer into {}", root.display()));
+        let spinner = Spinner::start(format!("Fetching pgbouncer into {}", root.display()));
         fs::create_dir_all(&root)?;
         let is_needed = |name: &str| name.starts_with("lib") && is_missing(name);
-        fetch::debian(&root, &["pgbouncer"], Some(is_needed), &step).await
+        fetch::debian(&root, &["pgbouncer"], Some(is_needed), &spinner).await
     })
     .await?;
     let mut command = Command::new(program_in(&root, "pgbouncer")?);

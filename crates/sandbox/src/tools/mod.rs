@@ -23,7 +23,7 @@ use crate::{Kubernetes, Shape};
 /// Programs that come together, so that versions are never mixed.
 pub struct Package {
     name: &'static str,
-    /// With none, the package is wanted for its files and is always unpacked.
+    /// If empty, the package is needed for its files, and is always unpacked.
     programs: &'static [&'static str],
     source: Source,
 }
@@ -166,10 +166,10 @@ pub fn which(name: &str) -> Option<PathBuf> {
 }
 
 /// Fails, saying what to do, unless `program` is on `PATH`.
-pub fn require(program: &str, remedy: &str) -> Result<()> {
+pub fn require(program: &str, advice: &str) -> Result<()> {
     ensure!(
         which(program).is_some(),
-        "the sandbox needs {program}, which is not on PATH; {remedy}"
+        "the sandbox needs {program}, which is not on PATH; {advice}"
     );
     Ok(())
 }

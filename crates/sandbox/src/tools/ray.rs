@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use crate::images::{Image, Layer};
 
-/// Ray reports usage, and asks cloud metadata services about TPUs, unless it is told these.
-const STAY_INSIDE: &[&str] = &[
+/// Without these variables, Ray reports usage and asks cloud metadata services about TPUs.
+const OFFLINE_VARIABLES: &[&str] = &[
     "HOME=/root",
     "RAY_USAGE_STATS_ENABLED=0",
     // With statistics off it still posts once, to say so.
@@ -24,6 +24,6 @@ pub fn complete(image: &mut Image, prefix: &Path) -> Result<()> {
     // Only this file keeps a head from probing three clouds' metadata addresses.
     layer.file("root/ray_bootstrap_config.yaml", 0o644, b"{}\n")?;
     image.layers.push(layer);
-    image.env.extend(STAY_INSIDE.iter().map(|&variable| variable.to_owned()));
+    image.env.extend(OFFLINE_VARIABLES.iter().map(|&variable| variable.to_owned()));
     Ok(())
 }

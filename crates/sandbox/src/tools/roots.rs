@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use super::{cache, fetch, output};
 use crate::images::{self, Image};
-use crate::progress::Step;
+use crate::progress::Spinner;
 
 /// An image made of the host's Debian or Ubuntu release, and perhaps a Python in `/usr/local`.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Root {
     pub image: &'static str,
     pub debian: &'static [&'static str],
     pub conda: &'static [&'static str],
-    /// Packages from PyPI that are installed.
+    /// Packages from PyPI that are installed in the image.
     pub installed: &'static [&'static str],
     /// Packages from PyPI that pip and uv can install with no network.
     pub wheels: &'static [&'static str],
@@ -75,16 +75,17 @@ impl Root {
     }
 
     async fn fill(&self, entry: &Path) -> Result<()> {
-        let step = Step::start(format!("Making the {} image in {}", self.name, entry.display()));
+        let spinner =
+            Spinner::start(format!("Making the {} image in {}", self.name, entry.display()));
         let root = entry.join("root");
         fs::create_dir_all(&root)?;
         let is_used = |name: &str| !UNUSED.iter().any(|unused| name.starts_with(unused));
-        fetch::debian(&root, self.debian, Some(is_used), &step).await?;
+        fetch::debian(&root, self.debian, Some(is_used), &spinner).await?;
         configure(&root)?;
         if !self.conda.is_empty() {
             let prefix = root.join("usr/local");
             crate::host::remove_dir(&prefix)?;
-            fetch::conda(&prefix, self.conda, self.installed, &step).await?;
+            fetch::conda(&prefix, self.conda, self.installed, &spinner).await?;
             if !self.wheels.is_empty() {
                 let mut pip = Command::new(prefix.join("bin/python"));
                 pip.args(["-I", "-m", "pip", "wheel", "--no-cache-dir", "--wheel-dir"]);
@@ -92,7 +93,7 @@ impl Root {
             }
             relocate_scripts(&prefix.join("bin"), &root)?;
         }
-        step.detail("packing");
+        spinner.detail("packing");
         let pack = "tar -cf layer.tar -C root --numeric-owner --exclude=./usr/share/doc \
                     --exclude=./usr/share/man --exclude=./usr/share/locale . \
                     && sha256sum layer.tar | head -c 64 > layer.sha256 && gzip -1 layer.tar";
@@ -119,7 +120,7 @@ fn configure(root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Scripts name their interpreter by its path on the host.
+/// Rewrites `#!` lines, which name the interpreter by its path on the host.
 fn relocate_scripts(bin: &Path, root: &Path) -> Result<()> {
     for entry in fs::read_dir(bin)? {
         let path = entry?.path();

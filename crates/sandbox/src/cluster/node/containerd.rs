@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::search_path;
-use crate::cluster::Site;
+use crate::cluster::SandboxContext;
 use crate::host::daemon::Daemon;
 use crate::host::machine::Machine;
-use crate::host::network::{CONTROL_PLANE_IP, Slot};
+use crate::host::network::{CONTROL_PLANE_IP, NodeIndex};
 use crate::tools::{self, CNI, environments};
 use crate::{images, wait};
 
@@ -18,22 +18,29 @@ const MIRRORED: &[&str] =
     &["docker.io", "ghcr.io", "quay.io", "gcr.io", "nvcr.io", "registry.k8s.io", "_default"];
 
 /// Writes the files that all nodes share.
-pub async fn prepare(site: &Site) -> Result<()> {
-    let on_host = registry(site)?;
+pub async fn prepare(context: &SandboxContext) -> Result<()> {
+    let on_host = registry(context)?;
     let inside = on_host.replace("127.0.0.1", CONTROL_PLANE_IP);
     // containerd 1.6 ignores a file without a `host` table.
     let mirror = format!("server = \"http://{inside}\"\n[host]\n");
     for host in MIRRORED.iter().copied().chain([on_host, &inside]) {
-        site.write(&format!("hosts/{host}/hosts.toml"), &mirror)?;
+        context.write(&format!("hosts/{host}/hosts.toml"), &mirror)?;
     }
-    site.write("container.json", base_container_spec(site).await?.to_string()).map(drop)
+    context.write("container.json", base_container_spec(context).await?.to_string()).map(drop)
 }
 
 /// Starts it, and waits until a kubelet can connect.
-pub async fn start(site: &Site, machine: &Machine, slot: Slot) -> Result<Daemon> {
-    let mut command = machine.command(site.tools.path("containerd"));
-    command.env("PATH", search_path(site)).args(["--config", &write_config(site, slot).await?]);
-    let daemon = Daemon::start(&site.launcher, &format!("{}-containerd", slot.name()), command)?;
+pub async fn start(
+    context: &SandboxContext,
+    machine: &Machine,
+    index: NodeIndex,
+) -> Result<Daemon> {
+    let mut command = machine.command(context.tools.path("containerd"));
+    command
+        .env("PATH", search_path(context))
+        .args(["--config", &write_config(context, index).await?]);
+    let daemon =
+        Daemon::start(&context.launcher, &format!("{}-containerd", index.name()), command)?;
     wait::until("containerd", &[&daemon.process], || async {
         ensure!(machine.path(SOCKET).exists(), "it has no socket yet");
         Ok(())
@@ -42,12 +49,13 @@ pub async fn start(site: &Site, machine: &Machine, slot: Slot) -> Result<Daemon>
     Ok(daemon)
 }
 
-fn registry(site: &Site) -> Result<&str> {
-    site.access.registry.as_deref().context("the sandbox has no registry")
+fn registry(context: &SandboxContext) -> Result<&str> {
+    context.access.registry.as_deref().context("the sandbox has no registry")
 }
 
-async fn write_config(site: &Site, slot: Slot) -> Result<String> {
-    let (node, registry) = (slot.name(), registry(site)?);
+async fn write_config(context: &SandboxContext, index: NodeIndex) -> Result<String> {
+    let node = index.name();
+    let registry = registry(context)?;
     let network = json!({
         "cniVersion": "1.0.0",
         "name": "pods",
@@ -56,12 +64,12 @@ async fn write_config(site: &Site, slot: Slot) -> Result<String> {
             "bridge": "cni0",
             "isDefaultGateway": true,
             "hairpinMode": true,
-            "ipam": {"type": "host-local", "subnet": slot.pod_range()},
+            "ipam": {"type": "host-local", "subnet": index.pod_range()},
         }],
     });
-    site.write(&format!("{node}/cni/10-pods.conflist"), network.to_string())?;
+    context.write(&format!("{node}/cni/10-pods.conflist"), network.to_string())?;
     let plugins = json!(CNI.unpacked().await?.join("usr/lib/cni"));
-    let dir = site.path("");
+    let dir = context.path("");
     let dir = dir.display();
     let config = format!(
         r#"version = 2
@@ -85,12 +93,12 @@ runtime_type = "io.containerd.runc.v2"
 base_runtime_spec = "{dir}container.json"
 "#
     );
-    site.write(&format!("{node}/containerd.toml"), config)
+    context.write(&format!("{node}/containerd.toml"), config)
 }
 
 /// containerd's defaults for a container, plus the Python environments and kubectl, read-only.
-async fn base_container_spec(site: &Site) -> Result<Value> {
-    let mut ctr = tokio::process::Command::new(site.tools.path("ctr"));
+async fn base_container_spec(context: &SandboxContext) -> Result<Value> {
+    let mut ctr = tokio::process::Command::new(context.tools.path("ctr"));
     let mut spec: Value = serde_json::from_str(&tools::output(ctr.args(["oci", "spec"])).await?)?;
     // These would cap open files at 1,024, which no cluster does.
     spec["process"]["rlimits"] = json!([]);
@@ -99,7 +107,8 @@ async fn base_container_spec(site: &Site) -> Result<Value> {
     let options = ["rbind", "ro", "nosuid", "nodev"];
     let mounts =
         spec["mounts"].as_array_mut().context("containerd's default spec has no mounts")?;
-    for (from, to) in [(&*python, &*python), (site.tools.path("kubectl"), images::KUBECTL.as_ref())]
+    for (from, to) in
+        [(&*python, &*python), (context.tools.path("kubectl"), images::KUBECTL.as_ref())]
     {
         mounts.push(json!({"type": "bind", "source": from, "destination": to, "options": options}));
     }

@@ -4,33 +4,33 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{containerd, search_path};
-use crate::cluster::Site;
+use crate::cluster::SandboxContext;
 use crate::host::daemon::Daemon;
 use crate::host::machine::Machine;
-use crate::host::network::{CONTROL_PLANE_IP, Slot};
+use crate::host::network::{CONTROL_PLANE_IP, NodeIndex};
 use crate::host::write_file;
 
-pub fn start(site: &Site, machine: &Machine, slot: Slot) -> Result<Daemon> {
-    // A kubelet that finds nothing here takes its machine for a new one, and zeroes the GPUs.
+pub fn start(context: &SandboxContext, machine: &Machine, index: NodeIndex) -> Result<Daemon> {
+    // If this directory is empty, the kubelet assumes a new machine and resets the GPUs to zero.
     write_file(&machine.path("var/lib/kubelet/device-plugins/pretend-gpus"), 0o600, "")?;
-    let node = slot.name();
-    let config = site.write(&format!("{node}/kubelet.json"), config(slot).to_string())?;
-    let mut command = machine.command(site.tools.path("kubelet"));
-    command.env("PATH", search_path(site)).args([
-        site.node_kubeconfig_flag(),
+    let node = index.name();
+    let config = context.write(&format!("{node}/kubelet.json"), config(index).to_string())?;
+    let mut command = machine.command(context.tools.path("kubelet"));
+    command.env("PATH", search_path(context)).args([
+        context.node_kubeconfig_flag(),
         format!("--config={config}"),
-        format!("--node-ip={}", slot.ip()),
+        format!("--node-ip={}", index.ip()),
     ]);
-    Daemon::start(&site.launcher, &format!("{node}-kubelet"), command)
+    Daemon::start(&context.launcher, &format!("{node}-kubelet"), command)
 }
 
-fn config(slot: Slot) -> Value {
+fn config(index: NodeIndex) -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": format!("unix:///{}", containerd::SOCKET),
         // Its port is not forwarded.
-        "address": slot.ip(),
+        "address": index.ip(),
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
         "clusterDNS": [CONTROL_PLANE_IP],
@@ -42,7 +42,7 @@ fn config(slot: Slot) -> Value {
         "enforceNodeAllocatable": [],
         "failSwapOn": false,
         "oomScoreAdj": 0,
-        // Makes it tolerate limits that it may not raise.
+        // Lets the kubelet start although it may not raise its resource limits.
         "featureGates": {"KubeletInUserNamespace": true},
         "evictionHard": {"memory.available": "100Mi", "pid.available": "100"},
         // By default pressure outlasts its cause by five minutes, and a full volume goes unseen

@@ -1,8 +1,8 @@
 //! A node: a machine that runs containerd, a kubelet and kube-proxy.
 
 mod containerd;
-mod expectation;
 mod kubelet;
+mod waiter;
 mod wrappers;
 
 use anyhow::{Context, Result, ensure};
@@ -10,22 +10,22 @@ use rustix::process::Signal;
 
 pub use wrappers::search_path;
 
-use self::expectation::Expectation;
-use super::{Site, proxy};
+use self::waiter::NodeWaiter;
+use super::{SandboxContext, proxy};
 use crate::host::daemon::Daemon;
 use crate::host::machine::Machine;
-use crate::host::network::Slot;
+use crate::host::network::NodeIndex;
 
 /// Writes the files that all nodes share.
-pub async fn prepare(site: &Site) -> Result<()> {
-    wrappers::write(site)?;
-    containerd::prepare(site).await
+pub async fn prepare(context: &SandboxContext) -> Result<()> {
+    wrappers::write(context)?;
+    containerd::prepare(context).await
 }
 
 pub struct Node {
-    slot: Slot,
+    index: NodeIndex,
     gpus: u8,
-    /// `None` while it is powered off, as are its programs.
+    /// `None` while the node is powered off, as are the daemons below.
     machine: Option<Machine>,
     containerd: Option<Daemon>,
     kubelet: Option<Daemon>,
@@ -33,13 +33,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(slot: Slot, gpus: u8) -> Self {
-        Self { slot, gpus, machine: None, containerd: None, kubelet: None, proxy: None }
+    pub fn new(index: NodeIndex, gpus: u8) -> Self {
+        Self { index, gpus, machine: None, containerd: None, kubelet: None, proxy: None }
     }
 
     fn machine(&self) -> Result<&Machine> {
         let machine = self.machine.as_ref().filter(|machine| machine.is_on());
-        machine.with_context(|| format!("{} is powered off; restore it first", self.slot.name()))
+        machine.with_context(|| format!("{} is powered off; restore it first", self.index.name()))
     }
 
     pub fn daemons(&self) -> impl Iterator<Item = &Daemon> {
@@ -47,49 +47,53 @@ impl Node {
     }
 
     /// Powers it on, and starts its container runtime.
-    pub async fn boot(&mut self, site: &Site) -> Result<()> {
-        let disk = site.path(&self.slot.name()).join("var");
-        let machine = Machine::boot(&site.launcher, self.slot, site.access.nodes, &disk).await?;
+    pub async fn boot(&mut self, context: &SandboxContext) -> Result<()> {
+        let disk = context.path(&self.index.name()).join("var");
+        let machine =
+            Machine::boot(&context.launcher, self.index, context.access.nodes, &disk).await?;
         let machine = self.machine.insert(machine);
-        self.containerd = Some(containerd::start(site, machine, self.slot).await?);
+        self.containerd = Some(containerd::start(context, machine, self.index).await?);
         Ok(())
     }
 
     /// Starts the programs that talk to the API server.
-    pub fn join(&mut self, site: &Site) -> Result<()> {
-        self.kubelet = Some(kubelet::start(site, self.machine()?, self.slot)?);
-        self.proxy = Some(proxy::start_on_node(site, self.machine()?, self.slot)?);
+    pub fn join(&mut self, context: &SandboxContext) -> Result<()> {
+        self.kubelet = Some(kubelet::start(context, self.machine()?, self.index)?);
+        self.proxy = Some(proxy::start_on_node(context, self.machine()?, self.index)?);
         Ok(())
     }
 
-    /// Starts again whatever has crashed.
-    pub fn tend(&mut self, site: &Site) {
+    /// Restarts the daemons that have crashed.
+    pub fn restart_if_exited(&mut self, context: &SandboxContext) {
         if self.machine().is_ok() {
             let daemons = [&mut self.containerd, &mut self.kubelet, &mut self.proxy];
-            daemons.into_iter().flatten().for_each(|daemon| daemon.tend(&site.launcher));
+            daemons
+                .into_iter()
+                .flatten()
+                .for_each(|daemon| daemon.restart_if_exited(&context.launcher));
         }
     }
 
-    pub async fn power_off(&mut self, site: &Site) -> Result<()> {
-        match std::mem::replace(self, Self::new(self.slot, self.gpus)).machine {
-            Some(machine) => machine.power_off(&site.launcher).await,
+    pub async fn power_off(&mut self, context: &SandboxContext) -> Result<()> {
+        match std::mem::replace(self, Self::new(self.index, self.gpus)).machine {
+            Some(machine) => machine.power_off(&context.launcher).await,
             None => Ok(()),
         }
     }
 
-    pub async fn cut_off(&mut self, site: &Site) -> Result<()> {
-        self.set_connected(site, false).await
+    pub async fn cut_off(&mut self, context: &SandboxContext) -> Result<()> {
+        self.set_connected(context, false).await
     }
 
-    async fn set_connected(&mut self, site: &Site, connected: bool) -> Result<()> {
+    async fn set_connected(&mut self, context: &SandboxContext, connected: bool) -> Result<()> {
         self.machine()?;
         let machine = self.machine.as_mut().context("the node has no machine")?;
-        machine.set_connected(&site.launcher, connected).await
+        machine.set_connected(&context.launcher, connected).await
     }
 
     pub fn put_under_pressure(&self) -> Result<()> {
         let machine = self.machine()?;
-        ensure!(machine.is_connected, "{} is cut off; restore it first", self.slot.name());
+        ensure!(machine.is_connected, "{} is cut off; restore it first", self.index.name());
         machine.set_out_of_pids(true)
     }
 
@@ -100,22 +104,22 @@ impl Node {
         Ok(())
     }
 
-    /// Ends every fault. Kubernetes takes a while to notice: see [`Self::expectation`].
-    pub async fn restore(&mut self, site: &Site) -> Result<()> {
+    /// Ends every fault. Kubernetes takes a while to notice: see [`Self::waiter`].
+    pub async fn restore(&mut self, context: &SandboxContext) -> Result<()> {
         if let (Ok(machine), Some(_)) = (self.machine(), &self.proxy) {
             machine.set_out_of_pids(false)?;
-            return self.set_connected(site, true).await;
+            return self.set_connected(context, true).await;
         }
-        // Clears up after a boot that failed halfway.
-        self.power_off(site).await?;
-        self.boot(site).await?;
-        self.join(site)
+        // Also cleans up after a boot that failed halfway.
+        self.power_off(context).await?;
+        self.boot(context).await?;
+        self.join(context)
     }
 
-    pub fn expectation(&self) -> Result<Expectation> {
+    pub fn waiter(&self) -> Result<NodeWaiter> {
         let kubelet = self.kubelet.as_ref().context("the node has no kubelet")?;
-        Ok(Expectation {
-            name: self.slot.name(),
+        Ok(NodeWaiter {
+            name: self.index.name(),
             boot_id: self.machine()?.boot_id.clone(),
             gpus: self.gpus,
             kubelet_log: kubelet.process.log().into(),

@@ -1,4 +1,4 @@
-//! `slipway demo --context`: Slipway on this machine, as a guest of the user's own cluster.
+//! `slipway demo --context`: runs Slipway on this machine, against the user's own cluster.
 
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use kube::{Api, Client, Resource, ResourceExt};
 use slipway_reconcile::{Kube, Rival, keeps_our_status};
 use slipway_resources::kinds::{Framework, Group, JobKind};
 
-use crate::progress::{Step, say};
+use crate::progress::{Spinner, say};
 use crate::{Access, Options, Sandbox, Shape, host};
 
 const KIND: JobKind = JobKind { group: Group::Kubeflow, framework: Framework::PyTorch };
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Remembers what it makes in the cluster, so that [`Visit::leave`] removes that and nothing else.
-pub struct Visit {
+/// Tracks what it creates in the cluster, so that [`Self::clean_up`] removes only that.
+pub struct ClusterDemo {
     client: Client,
     kubeconfig: Kubeconfig,
     name: String,
@@ -29,9 +29,9 @@ pub struct Visit {
     sandbox: Option<Sandbox>,
 }
 
-impl Visit {
-    /// Reaches the cluster, and changes nothing yet.
-    pub async fn plan(context: &str) -> Result<Self> {
+impl ClusterDemo {
+    /// Connects to the cluster, and changes nothing in it.
+    pub async fn connect(context: &str) -> Result<Self> {
         let name = format!("slipway-demo-{}", &uuid::Uuid::new_v4().simple().to_string()[..6]);
         let mut kubeconfig = Kubeconfig::read().context("cannot read your kubeconfig")?;
         let known: Vec<_> = kubeconfig.contexts.iter().map(|it| it.name.clone()).collect();
@@ -52,7 +52,7 @@ impl Visit {
         Ok(Self { client, kubeconfig, name, namespace: None, crd: None, sandbox: None })
     }
 
-    /// Starts NATS and Postgres on this machine. It is safe to drop.
+    /// Starts NATS and Postgres on this machine. It is safe to cancel.
     pub async fn start_stores(&mut self) -> Result<()> {
         let options = Options::new(self.name.clone(), Shape::StoresOnly, std::env::current_exe()?);
         let sandbox = Sandbox::start(options).await?;
@@ -65,14 +65,16 @@ impl Visit {
         Ok(())
     }
 
-    /// Makes a namespace, and the CRD if there is none. Dropping it could lose track of either.
-    pub async fn arrive(&mut self) -> Result<()> {
-        let (mut namespace, options) = (Namespace::default(), PostParams::default());
+    /// Creates a namespace, and the CRD if there is none. Cancelling it could leak either.
+    pub async fn create_resources(&mut self) -> Result<()> {
+        let mut namespace = Namespace::default();
+        let options = PostParams::default();
         namespace.metadata.name = Some(self.name.clone());
         self.namespace = Some(Api::all(self.client.clone()).create(&options, &namespace).await?);
         say(format!("Made the namespace {}.", self.name));
 
-        let (crds, name) = (Api::<Crd>::all(self.client.clone()), KIND.to_string());
+        let crds = Api::<Crd>::all(self.client.clone());
+        let name = KIND.to_string();
         if crds.get_opt(&name).await?.is_some() {
             say(format!("Using your CRD {name} as it is."));
             return Ok(());
@@ -80,20 +82,21 @@ impl Visit {
         self.crd = Some(crds.create(&options, &slipway_resources::job_crd(&KIND)).await?);
         say(format!("Made the CRD {name}."));
         let established = await_condition(crds, &name, conditions::is_crd_established());
-        tokio::time::timeout(PATIENCE, established).await??;
+        tokio::time::timeout(TIMEOUT, established).await??;
         Ok(())
     }
 
     /// Starts the services, confined to the demo's namespace.
     pub async fn serve(&self) -> Result<&Access> {
         let sandbox = self.sandbox.as_ref().context("the stores have not been started")?;
-        let (confined, kinds) = (format!("--namespaces={}", self.name), format!("--kinds={KIND}"));
+        let confined = format!("--namespaces={}", self.name);
+        let kinds = format!("--kinds={KIND}");
         let mut training = vec![&*confined, &kinds];
         if self.has_slipway().await? {
             say("Slipway already runs in this cluster, so the demo only observes its job.");
             training.push("--observe");
         }
-        let _step = Step::start("Starting Slipway");
+        let _spinner = Spinner::start("Starting Slipway");
         let services = [
             sandbox.serve("training", &training)?,
             sandbox.serve("status", &[])?,
@@ -107,7 +110,7 @@ impl Visit {
     async fn has_slipway(&self) -> Result<bool> {
         let named = ListParams::default().fields(&format!("metadata.name=slipway-{KIND}"));
         let leases = Api::<Lease>::all(self.client.clone()).list(&named).await?;
-        // Another demo keeps to its own namespace.
+        // Another demo serves only its own namespace.
         let is_demo =
             |lease: &Lease| lease.namespace().is_some_and(|it| it.starts_with("slipway-demo-"));
         let is_held = |lease: &Lease| {
@@ -133,11 +136,11 @@ impl Visit {
             .any(|it| it.name == "SLIPWAY_NAMESPACES" && it.value.is_some_and(|it| !it.is_empty())))
     }
 
-    pub async fn leave(self) -> Result<()> {
-        let _step = Step::start("Removing what the demo made");
+    pub async fn clean_up(self) -> Result<()> {
+        let _spinner = Spinner::start("Removing what the demo made");
         let advice =
             format!("run `slipway release-pods -n {0}; kubectl delete namespace {0}`", self.name);
-        let removed = tokio::time::timeout(PATIENCE, self.remove()).await;
+        let removed = tokio::time::timeout(TIMEOUT, self.remove()).await;
         removed
             .unwrap_or_else(|late| Err(late.into()))
             .with_context(|| format!("cannot clean up; {advice}"))
@@ -146,7 +149,7 @@ impl Visit {
     async fn remove(&self) -> Result<()> {
         let Some(namespace) = &self.namespace else { return Ok(()) };
         delete(&Api::all(self.client.clone()), namespace).await?;
-        // The services stay until then, to take their finalizer off the pods.
+        // The services must run until the pods are gone, to remove their finalizers.
         let pods = Api::<Pod>::default_namespaced(self.client.clone());
         while !pods.list_metadata(&ListParams::default()).await?.items.is_empty() {
             tokio::time::sleep(crate::wait::POLL * 10).await;
@@ -185,7 +188,7 @@ impl Visit {
     }
 }
 
-/// Deletes that very object.
+/// Deletes the object, on condition that its UID is unchanged.
 async fn delete<K>(api: &Api<K>, object: &K) -> Result<()>
 where
     K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug,

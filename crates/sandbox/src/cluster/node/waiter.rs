@@ -1,4 +1,4 @@
-//! Waiting until Kubernetes has noticed what was done to a node.
+//! Waits until a Node's status reflects what was done to the node.
 
 use std::path::PathBuf;
 
@@ -9,21 +9,21 @@ use crate::cluster::control_plane::{Api, has_condition};
 use crate::{Process, log_tail};
 
 const PRESSURE: &str = "node.kubernetes.io/pid-pressure";
-/// What Kubernetes puts on a node for the faults that a sandbox causes.
+/// The taints that Kubernetes adds for the faults that a sandbox causes.
 const FAULT_TAINTS: [&str; 3] =
     ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", PRESSURE];
 
-/// All that waiting needs of a node, which can be tended meanwhile.
-pub struct Expectation {
+/// A snapshot of a node, so that waiting does not hold the node's lock.
+pub struct NodeWaiter {
     pub(super) name: String,
     pub(super) boot_id: String,
     pub(super) gpus: u8,
     pub(super) kubelet_log: PathBuf,
 }
 
-impl Expectation {
-    /// Waits until the node is Ready in its present boot, and gives it its GPUs.
-    pub async fn is_well(&self, api: &Api, needed: &[&Process]) -> Result<()> {
+impl NodeWaiter {
+    /// Waits until the node is Ready since its latest boot, and then adds its GPUs to its status.
+    pub async fn until_ready(&self, api: &Api, needed: &[&Process]) -> Result<()> {
         self.wait(api, needed, "be Ready", |node| {
             node["status"]["nodeInfo"]["bootID"] == *self.boot_id
                 && has_condition(node, "Ready")
@@ -38,8 +38,9 @@ impl Expectation {
         api.patch(&format!("/api/v1/nodes/{}/status", self.name), &status).await
     }
 
-    /// Until then the node would pass for well, though its kubelet may already refuse pods.
-    pub async fn is_under_pressure(&self, api: &Api) -> Result<()> {
+    /// Waits for the pressure taint. Before that the node looks healthy, though its kubelet may
+    /// already refuse pods.
+    pub async fn until_under_pressure(&self, api: &Api) -> Result<()> {
         self.wait(api, &[], "report pressure", |node| has_taint(node, PRESSURE)).await
     }
 
@@ -50,12 +51,12 @@ impl Expectation {
         to: &str,
         check: impl Fn(&Value) -> bool,
     ) -> Result<()> {
-        let (what, path) =
-            (format!("{} to {to}", self.name), format!("/api/v1/nodes/{}", self.name));
+        let what = format!("{} to {to}", self.name);
+        let path = format!("/api/v1/nodes/{}", self.name);
         let waited = api.wait_for_object(&what, needed, &path, check).await;
         waited.map_err(|error| match needed {
             [] => anyhow!("{error:#}{}", log_tail(&self.kubelet_log, 20)),
-            // It already has their logs.
+            // The error already includes the logs of the `needed` processes.
             _ => error,
         })
     }
