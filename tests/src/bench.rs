@@ -1,4 +1,4 @@
-//! What the benchmarks share: their flags, and their verdict on ratios within one run.
+//! What the benchmarks share: their flags, and the comparison of results with targets.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub fn percentile(samples: &[Duration], percent: usize) -> Duration {
 /// Prints each result beside its target, and remembers the worst.
 #[derive(Default)]
 pub struct Scorecard {
-    /// How much of its allowance a result uses. Above 1, it misses its target.
+    /// The highest ratio of a result to its limit, and its line. Above 1, the target is missed.
     worst: Option<(f64, String)>,
 }
 
@@ -40,7 +40,7 @@ impl Scorecard {
     }
 
     fn record(&mut self, used: f64, line: String) {
-        // A result that is no number has measured nothing.
+        // NaN means that nothing was measured, which misses the target.
         let used = if used.is_nan() { f64::INFINITY } else { used };
         println!("{} {line}", if used <= 1.0 { "met   " } else { "MISSED" });
         if self.worst.as_ref().is_none_or(|(worst, _)| used > *worst) {

@@ -1,4 +1,4 @@
-//! Running a command to its end.
+//! Runs a command and captures its output.
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::eventually::PATIENCE;
+use crate::eventually::TIMEOUT;
 
 #[derive(Debug)]
 pub struct Output {
@@ -42,7 +42,7 @@ pub async fn run(command: Command, input: &str) -> Output {
         let span: SignedDuration = arg.to_str()?.strip_prefix("--timeout=")?.parse().ok()?;
         Some(span.unsigned_abs())
     });
-    run_within(PATIENCE + own.unwrap_or_default(), command, input).await
+    run_within(TIMEOUT + own.unwrap_or_default(), command, input).await
 }
 
 /// Like [`run`], for a command that needs another limit.
@@ -59,8 +59,10 @@ pub async fn run_within(limit: Duration, command: Command, input: &str) -> Outpu
     let mut stdin = child.stdin.take().expect("stdin is piped");
     // A command may exit without reading its input.
     let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let (out, err) = (child.stdout.take(), child.stderr.take());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+    let out = child.stdout.take();
+    let err = child.stderr.take();
     let end = async {
         tokio::join!(child.wait(), feed, drain(out, &mut stdout), drain(err, &mut stderr)).0
     };

@@ -5,15 +5,16 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// Generous, because it is only ever spent on a test that fails.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
-/// For a command that is a whole test. A little less than nextest allows, since it says nothing.
+/// Generous, because only a failing test waits this long.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(180);
+/// For a command that is a whole test. It is a little under nextest's limit, whose timeout shows no
+/// output.
 pub const WHOLE_TEST: Duration = Duration::from_mins(9);
 
 /// Awaits something that has no limit of its own. Panics after three minutes.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let ended = timeout(PATIENCE, future).await;
-    ended.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+    let ended = timeout(TIMEOUT, future).await;
+    ended.unwrap_or_else(|_| panic!("waited {TIMEOUT:?} for {what}"))
 }
 
 /// Repeats `check` until it returns `Ok`. Panics with its last error after three minutes.
@@ -27,7 +28,7 @@ pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
 /// .await;
 /// ```
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
-    eventually_within(PATIENCE, what, check).await
+    eventually_within(TIMEOUT, what, check).await
 }
 
 pub async fn eventually_within<T>(
@@ -36,7 +37,7 @@ pub async fn eventually_within<T>(
     mut check: impl AsyncFnMut() -> Result<T>,
 ) -> T {
     let deadline = Instant::now() + limit;
-    let mut pause = Duration::from_millis(50);
+    let mut delay = Duration::from_millis(50);
     let mut last = anyhow!("the check never returned");
     while Instant::now() < deadline {
         match timeout_at(deadline, check()).await {
@@ -44,8 +45,8 @@ pub async fn eventually_within<T>(
             Ok(Err(error)) => last = error,
             Err(_) => break,
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(500));
+        sleep(delay).await;
+        delay = (delay * 2).min(Duration::from_millis(500));
     }
     panic!("waited {limit:?} for {what}: {last:#}");
 }

@@ -139,11 +139,12 @@ impl LiveJob {
     }
 
     pub async fn patch(&self, patch: Value) {
-        let (options, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let options = PatchParams::default();
+        let patch = Patch::Merge(patch);
         self.api.patch(&self.name, &options, &patch).await.expect("the job can be patched");
     }
 
-    /// The job's pods, by name.
+    /// The job's pods, sorted by name.
     pub async fn pods(&self) -> Result<Vec<Pod>> {
         let mut pods = self.pods.list(&ListParams::default()).await?.items;
         pods.retain(|pod| pod.owner_references().iter().any(|owner| owner.uid == self.uid));
@@ -163,7 +164,7 @@ impl LiveJob {
         .await
     }
 
-    /// Waits until so many pods are running, by the job's own count.
+    /// Waits until the job's status counts this many active pods.
     pub async fn has_active(&self, count: i32) {
         eventually(&format!("{count} active pods"), async || {
             let roles = self.status().await?.replica_statuses;

@@ -1,5 +1,5 @@
-//! Plays the scheduler and the kubelet in a sandbox with no node, to cause what a real one cannot
-//! be made to do, or for more pods than it could run.
+//! A fake scheduler and kubelet for a sandbox with no node. It can cause states that a real kubelet
+//! cannot be made to, and handle more pods.
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};

@@ -27,7 +27,7 @@ pub use eventually::{WHOLE_TEST, eventually, eventually_within, soon};
 pub use jobs::{JobManifest, LiveJob, Pod};
 pub use kubelet::Kubelet;
 pub use private::{Private, fleet, options, unique_name};
-pub use raw::{RawApi, Sighting};
+pub use raw::{RawApi, WatchEvent};
 pub use slipway_sandbox::{Kubernetes, Nats, Options, Process, Service, Shape, Signal, Store};
 
 /// The `slipway` binary that was built with this program. Running only this package does not

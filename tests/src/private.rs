@@ -8,7 +8,8 @@ use crate::{Cluster, slipway_binary};
 
 /// A name for a namespace or a sandbox that no other test has.
 pub fn unique_name() -> String {
-    // From the kernel. `fastrand` seeds itself from the clock, which two tests can read at once.
+    // The UUID is random from the kernel. `fastrand` seeds itself from the clock, which two tests
+    // can read at once.
     format!("test-{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
 }
 
@@ -56,7 +57,7 @@ impl Private {
         service
     }
 
-    /// Kills the node's kubelet, runtime and pods at once. Their peers hear nothing.
+    /// Kills the node's kubelet, runtime and pods at once, without closing their connections.
     pub async fn power_off(&self, node: &str) {
         self.act_on(node, NodeAction::PowerOff).await;
     }
@@ -72,7 +73,7 @@ impl Private {
         self.act_on(node, NodeAction::Pressure).await;
     }
 
-    /// Kills only the kubelet, which starts again after a pause.
+    /// Kills only the kubelet, which restarts after a back-off.
     pub async fn kill_kubelet(&self, node: &str) {
         self.act_on(node, NodeAction::KillKubelet).await;
     }

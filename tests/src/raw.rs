@@ -1,4 +1,5 @@
-//! The Kubernetes API as paths and JSON, for programs that must owe nothing to the product's types.
+//! The Kubernetes API as paths and JSON, for checks that must be independent of the product's
+//! types.
 
 use std::pin::pin;
 use std::time::Instant;
@@ -12,7 +13,7 @@ pub struct RawApi(pub kube::Client);
 
 /// One change that a watch reported.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct WatchEvent {
     pub at: Instant,
     pub is_new: bool,
     pub is_gone: bool,
@@ -35,23 +36,23 @@ impl RawApi {
     }
 
     /// Every change to the objects at `path` from now on. The channel closes if one may be missed.
-    pub async fn watch(&self, path: &str) -> UnboundedReceiver<Sighting> {
+    pub async fn watch(&self, path: &str) -> UnboundedReceiver<WatchEvent> {
         self.watch_as("application/json", path).await
     }
 
     /// The same, with only the objects' metadata, which costs less.
-    pub async fn watch_metadata(&self, path: &str) -> UnboundedReceiver<Sighting> {
+    pub async fn watch_metadata(&self, path: &str) -> UnboundedReceiver<WatchEvent> {
         self.watch_as("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", path).await
     }
 
-    async fn watch_as(&self, accept: &'static str, path: &str) -> UnboundedReceiver<Sighting> {
+    async fn watch_as(&self, accept: &'static str, path: &str) -> UnboundedReceiver<WatchEvent> {
         let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
         let mut list = self.get(&format!("{path}limit=1")).await.expect("the kind can be listed");
         let mut version = list["metadata"]["resourceVersion"].take();
         let client = self.0.clone();
         let (sender, receiver) = unbounded_channel();
         let follow = async move {
-            // The API server ends a watch that falls behind, and it goes on from where it was.
+            // The API server closes a watch that falls behind, so resume from the last version.
             loop {
                 let uri = format!("{path}watch=1&resourceVersion={}", version.as_str()?);
                 let request = http::Request::get(uri).header("accept", accept).body(Vec::new());
@@ -62,11 +63,13 @@ impl RawApi {
                         () = sender.closed() => return Some(()),
                     };
                     let Some(Ok(line)) = line else { break };
-                    let (at, mut event) = (Instant::now(), line.parse::<Value>().ok()?);
+                    let at = Instant::now();
+                    let mut event = line.parse::<Value>().ok()?;
                     let object = event["object"].take();
                     version = object["metadata"].get("resourceVersion")?.clone();
-                    let (is_new, is_gone) = (event["type"] == "ADDED", event["type"] == "DELETED");
-                    sender.send(Sighting { at, is_new, is_gone, object }).ok()?;
+                    let is_new = event["type"] == "ADDED";
+                    let is_gone = event["type"] == "DELETED";
+                    sender.send(WatchEvent { at, is_new, is_gone, object }).ok()?;
                 }
             }
         };

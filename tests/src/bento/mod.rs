@@ -1,20 +1,20 @@
 //! What the image builder's tests and its benchmark share.
 
-mod author;
+mod bentoml;
+mod file_server;
 mod sample;
-mod shelf;
 
 use anyhow::ensure;
-pub use author::Author;
+pub use bentoml::BentoMl;
+pub use file_server::{FileServer, serve_inside};
 pub use sample::{DOCKERFILE, Sample};
 use serde_json::{Value, json};
-pub use shelf::{Shelf, serve_inside};
 pub use slipway_sandbox::Root;
 
 use crate::{Cluster, eventually_within};
 
 /// A real environment takes minutes on a busy machine.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(900);
+pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(900);
 
 pub fn request(name: &str, spec: Value) -> Value {
     json!({
@@ -41,9 +41,10 @@ impl Cluster {
 
     /// Waits until the request's latest edit has ended, and returns the request.
     pub async fn ended_build(&self, name: &str) -> Value {
-        eventually_within(PATIENCE, &format!("the build {name} to end"), async || {
+        eventually_within(TIMEOUT, &format!("the build {name} to end"), async || {
             let request = self.get(&format!("bentorequest/{name}")).await?;
-            let (metadata, record) = (&request["metadata"], &request["status"]["slipway"]);
+            let metadata = &request["metadata"];
+            let record = &request["status"]["slipway"];
             let generation = metadata["generation"].as_i64().unwrap_or_default();
             let revision = slipway_resources::bento::revision(generation, &metadata["annotations"]);
             ensure!(record["revision"] == revision && record["finishedAt"].is_string(), "{record}");

@@ -66,7 +66,8 @@ pub fn text(random: &mut Rng) -> String {
     if random.bool() {
         return pick(random, TEXTS).to_owned();
     }
-    let (unit, bytes) = (pick(random, UNITS), pick(random, LENGTHS));
+    let unit = pick(random, UNITS);
+    let bytes = pick(random, LENGTHS);
     unit.repeat(bytes / unit.len())
 }
 
@@ -75,11 +76,11 @@ pub fn word(random: &mut Rng) -> String {
 }
 
 /// Text of that length which Postgres cannot compress to fit an index.
-pub fn noise(random: &mut Rng, length: usize) -> String {
+pub fn incompressible_text(random: &mut Rng, length: usize) -> String {
     std::iter::repeat_with(|| random.lowercase()).take(length).collect()
 }
 
-/// So many valid labels of 120 bytes each.
+/// `count` valid labels of 120 bytes each.
 pub fn labels(count: usize) -> Value {
     let label = |n| (format!("extreme.invalid/l{n:040}"), json!(format!("v{n:062}")));
     Value::Object((0..count).map(label).collect())
@@ -96,10 +97,10 @@ pub fn anything(random: &mut Rng) -> Value {
     }
 }
 
-/// Starts and ends a text that stands for nesting. A `Value` that deep would overflow the stack.
+/// Delimits a placeholder for deep nesting. A real `Value` that deep would overflow the stack.
 const MARK: char = '\u{e000}';
 
-/// Stands for lists or objects inside each other, until [`render`] writes them out.
+/// A placeholder for nested lists or objects, which [`render`] expands.
 pub fn nested(bracket: char, depth: usize) -> Value {
     format!("{MARK}{bracket}{depth}{MARK}").into()
 }
@@ -126,7 +127,7 @@ pub fn render(value: &Value) -> String {
 }
 
 /// A value in a few words, for the list of mutations.
-pub fn sketch(value: &Value) -> String {
+pub fn summarize(value: &Value) -> String {
     let text = value.to_string();
     if let Some(nesting) = value.as_str().and_then(|text| text.strip_prefix(MARK)) {
         return format!("{} nested {} deep", &nesting[..1], nesting[1..].trim_end_matches(MARK));

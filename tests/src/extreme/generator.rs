@@ -1,4 +1,4 @@
-//! From a seed to extreme objects. Nothing here does I/O.
+//! Generates extreme objects from a seed, with no I/O.
 
 use std::fmt;
 
@@ -6,16 +6,16 @@ use fastrand::Rng;
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use super::samples::{self, Home, Sample};
-use super::{TENANT_LABEL, Tenant, edges, harmless, mutate};
+use super::samples::{self, Placement, Sample};
+use super::{TENANT_LABEL, Tenant, edges, isolation, mutate};
 
-/// One object, and how it came to be.
+/// A generated object, with the mutations that made it.
 #[derive(Clone)]
-pub struct Specimen {
-    /// Its kind, or its part where a kind has several, such as `Ray's pods`.
+pub struct TestObject {
+    /// Its kind, or a narrower name if the kind has several samples, such as `Ray's pods`.
     pub title: String,
     pub resource: ApiResource,
-    /// Deep nesting is only marked in here. [`Self::body`] has it written out.
+    /// Deep nesting is only a placeholder here. [`Self::body`] expands it.
     pub object: Value,
     /// To be written over the object's status, once it is stored.
     pub status: Option<Value>,
@@ -24,20 +24,22 @@ pub struct Specimen {
     pub mutations: Vec<String>,
 }
 
-impl Specimen {
-    pub(super) fn sound(sample: &Sample, namespace: Option<&String>, name: &str) -> Self {
-        let (title, resource) = (sample.title.clone(), sample.resource.clone());
+impl TestObject {
+    pub(super) fn valid(sample: &Sample, namespace: Option<&String>, name: &str) -> Self {
+        let title = sample.title.clone();
+        let resource = sample.resource.clone();
         let mut object = sample.object.clone();
         object.as_object_mut().expect("a sample is an object").remove("status");
-        (object["apiVersion"], object["kind"]) =
-            (json!(resource.api_version), json!(resource.kind));
+        object["apiVersion"] = json!(resource.api_version);
+        object["kind"] = json!(resource.kind);
         object["metadata"]["name"] = name.into();
         object["metadata"]["labels"]["team"] = "a".into();
         object["metadata"]["annotations"]["note"] = "a".into();
         if let Some(namespace) = namespace {
             object["metadata"]["namespace"] = json!(namespace);
         }
-        let parent = if let Home::WithParent(kind) = sample.home { Some(kind) } else { None };
+        let parent =
+            if let Placement::WithParent(kind) = sample.placement { Some(kind) } else { None };
         Self { title, resource, object, status: None, parent, mutations: Vec::new() }
     }
 
@@ -66,9 +68,10 @@ impl Specimen {
     }
 }
 
-impl fmt::Display for Specimen {
+impl fmt::Display for TestObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (namespace, name) = (self.namespace().unwrap_or_default(), self.name());
+        let namespace = self.namespace().unwrap_or_default();
+        let name = self.name();
         write!(f, "{} {namespace}/{name:.70} with {}", self.title, self.mutations.join("; "))
     }
 }
@@ -89,43 +92,44 @@ impl Generator {
         self.samples.len()
     }
 
-    /// The same seed, kind and number give the same specimen, whatever came before.
-    pub fn specimen(&self, kind: usize, number: u64) -> Specimen {
-        let (sample, tenant) = (&self.samples[kind], &self.tenant);
+    /// The same seed, kind and number always give the same object.
+    pub fn test_object(&self, kind: usize, number: u64) -> TestObject {
+        let sample = &self.samples[kind];
+        let tenant = &self.tenant;
         let stream = Rng::with_seed(self.seed).u64(..) ^ ((kind as u64) << 32) ^ number;
         let random = &mut Rng::with_seed(Rng::with_seed(stream).u64(..));
-        let namespace = match sample.home {
-            Home::Cluster => None,
-            Home::Anywhere => Some(edges::pick(random, &tenant.namespaces())),
-            Home::WithParent(_) => Some(tenant.plain()),
-            Home::Limited => Some(tenant.limited()),
+        let namespace = match sample.placement {
+            Placement::Cluster => None,
+            Placement::Anywhere => Some(edges::pick(random, &tenant.namespaces())),
+            Placement::WithParent(_) => Some(tenant.plain()),
+            Placement::Limited => Some(tenant.limited()),
         };
         let prefix = if namespace.is_some() { "x" } else { &tenant.name };
         let name = format!("{prefix}-{kind}-{number}");
-        let mut specimen = Specimen::sound(sample, namespace.as_ref(), &name);
-        // A pod that has no status shows little.
-        specimen.status =
+        let mut test_object = TestObject::valid(sample, namespace.as_ref(), &name);
+        // A pod without a status exercises little of a reconciler.
+        test_object.status =
             sample.object.get("status").filter(|_| sample.resource.kind == "Pod").cloned();
         for _ in 0..random.u8(1..=3) {
-            let mutation = mutate_once(&mut specimen, sample, random);
-            specimen.mutations.push(mutation);
+            let mutation = mutate_once(&mut test_object, sample, random);
+            test_object.mutations.push(mutation);
         }
-        specimen.object["metadata"]["labels"][TENANT_LABEL] = json!(tenant.name);
-        harmless::confine(&mut specimen.object, &tenant.name);
-        specimen
+        test_object.object["metadata"]["labels"][TENANT_LABEL] = json!(tenant.name);
+        isolation::confine(&mut test_object.object, &tenant.name);
+        test_object
     }
 }
 
-fn mutate_once(specimen: &mut Specimen, sample: &Sample, random: &mut Rng) -> String {
+fn mutate_once(test_object: &mut TestObject, sample: &Sample, random: &mut Rng) -> String {
     let fields = &sample.schema["properties"];
     match (random.u8(..10), sample.object.get("status")) {
-        (0..3, _) => format!("metadata {}", mutate::metadata(&mut specimen.object, random)),
-        (3..5, Some(sound)) => {
-            let status = specimen.status.get_or_insert_with(|| sound.clone());
+        (0..3, _) => format!("metadata {}", mutate::metadata(&mut test_object.object, random)),
+        (3..5, Some(valid)) => {
+            let status = test_object.status.get_or_insert_with(|| valid.clone());
             format!("status{}", mutate::anywhere(status, &fields["status"], false, random))
         }
         _ if fields["spec"].is_object() => {
-            let spec = &mut specimen.object["spec"];
+            let spec = &mut test_object.object["spec"];
             *spec = if spec.is_null() { json!({}) } else { spec.take() };
             format!("spec{}", mutate::anywhere(spec, &fields["spec"], false, random))
         }
@@ -133,10 +137,10 @@ fn mutate_once(specimen: &mut Specimen, sample: &Sample, random: &mut Rng) -> St
         _ => {
             let mut schema = sample.schema.clone();
             schema["properties"].as_object_mut().expect("a kind has fields").remove("metadata");
-            let object = specimen.object.as_object_mut().expect("it is an object");
+            let object = test_object.object.as_object_mut().expect("it is an object");
             let metadata = object.remove("metadata").unwrap_or_default();
-            let how = mutate::anywhere(&mut specimen.object, &schema, false, random);
-            specimen.object["metadata"] = metadata;
+            let how = mutate::anywhere(&mut test_object.object, &schema, false, random);
+            test_object.object["metadata"] = metadata;
             how
         }
     }

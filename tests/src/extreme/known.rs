@@ -1,12 +1,12 @@
-//! Inputs that each stand for a way in which one object could stop every tenant's work.
+//! Fixed inputs, each for a known way in which one object could stop every tenant's work.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::samples::{self, PARENT_KIND};
-use super::{Specimen, Tenant, edges, harmless};
+use super::{Tenant, TestObject, edges, isolation};
 
-/// The names of the specimens that every run includes.
+/// The names of the objects that every run includes.
 pub mod name {
     /// A job whose grace period does not fit 32 bits.
     pub const LONG_GRACE: &str = "long-grace";
@@ -28,11 +28,15 @@ const HEAD: &str = "/spec/rayClusterConfig/headGroupSpec/template/spec";
 const BUILD: &str = "/spec/imageBuilderContainerResources";
 
 /// Their jobs run `true` in BusyBox, so any node may have them.
-pub fn all(tenant: &Tenant) -> Vec<Specimen> {
-    let (plain, queued) = (&tenant.plain(), &tenant.queued());
-    let (job, deep) = (&samples::job(&PARENT_KIND, tenant), || edges::nested('{', 130));
-    let (service, request) = (&samples::ray_service(tenant), &samples::bento_request(tenant));
-    let resource = format!("extreme.invalid/{}", edges::noise(&mut Rng::with_seed(0), 3_984));
+pub fn all(tenant: &Tenant) -> Vec<TestObject> {
+    let plain = &tenant.plain();
+    let queued = &tenant.queued();
+    let job = &samples::job(&PARENT_KIND, tenant);
+    let deep = || edges::nested('{', 130);
+    let service = &samples::ray_service(tenant);
+    let request = &samples::bento_request(tenant);
+    let resource =
+        format!("extreme.invalid/{}", edges::incompressible_text(&mut Rng::with_seed(0), 3_984));
     let cases: [(_, _, _, _, &str, Value); 8] = [
         (
             job,
@@ -50,15 +54,17 @@ pub fn all(tenant: &Tenant) -> Vec<Specimen> {
         (job, queued, name::LONG_RESOURCE, REQUESTS, &resource, json!("1")),
         (job, queued, name::NEGATIVE_MEMORY, REQUESTS, "memory", json!("-1")),
     ];
-    let specimen =
+    let test_object =
         |(sample, namespace, name, pointer, field, value): (_, &String, _, &str, &str, Value)| {
-            let mut specimen = Specimen::sound(sample, Some(namespace), name);
-            specimen.mutations.push(format!("{pointer}/{field:.40}: {}", edges::sketch(&value)));
-            specimen.object.pointer_mut(pointer).expect("the sample has it")[field] = value;
-            if specimen.resource.kind != PARENT_KIND.kind() {
-                harmless::confine(&mut specimen.object, &tenant.name);
+            let mut test_object = TestObject::valid(sample, Some(namespace), name);
+            test_object
+                .mutations
+                .push(format!("{pointer}/{field:.40}: {}", edges::summarize(&value)));
+            test_object.object.pointer_mut(pointer).expect("the sample has it")[field] = value;
+            if test_object.resource.kind != PARENT_KIND.kind() {
+                isolation::confine(&mut test_object.object, &tenant.name);
             }
-            specimen
+            test_object
         };
-    cases.into_iter().map(specimen).collect()
+    cases.into_iter().map(test_object).collect()
 }

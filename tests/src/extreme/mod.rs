@@ -1,15 +1,16 @@
-//! A tenant whose objects are extreme, yet such as Kubernetes stores.
+//! A tenant whose objects are extreme, but valid enough for Kubernetes to store.
 //!
 //! A [`Generator`] starts from a valid object of each kind that Slipway watches, walks it and its
-//! schema, and pushes numbers, lengths, counts, nesting and text to their edges. [`Extremes`] offers
-//! the results to an API server, which decides what is storable. No webhook should stand in the way.
+//! schema, and sets numbers, lengths, counts, nesting and text to edge values. [`ExtremeTenant`]
+//! submits the results to an API server, which decides what can be stored. Run it without the
+//! webhook.
 //!
-//! Every address in them is on loopback or in `.invalid`. A mutated pod has no rights on a node, and
-//! names a scheduler that does not exist.
+//! Every address in them is on loopback or in `.invalid`. A mutated pod has no rights on a node,
+//! and names a scheduler that does not exist.
 
 mod edges;
 mod generator;
-mod harmless;
+mod isolation;
 mod known;
 mod mutate;
 mod samples;
@@ -23,8 +24,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-pub use generator::{Generator, Specimen};
-pub use harmless::{LOOPBACK, SCHEDULER};
+pub use generator::{Generator, TestObject};
+pub use isolation::{LOOPBACK, SCHEDULER};
 pub use known::name;
 
 use crate::RawApi;
@@ -32,7 +33,7 @@ use crate::RawApi;
 /// On the tenant's namespaces and on each mutated object. It holds the tenant's name.
 pub const TENANT_LABEL: &str = "extreme.invalid/tenant";
 /// How many refusals in a row mean that a sample is not valid to begin with.
-const MOST_TRIES: u64 = 40;
+const MAX_TRIES: u64 = 40;
 
 #[derive(Clone)]
 pub struct Tenant {
@@ -52,7 +53,7 @@ impl Tenant {
         format!("{}-plain", self.name)
     }
 
-    /// A namespace under a sound Queue, which has the tenant's name.
+    /// A namespace under a valid Queue, which has the tenant's name.
     pub fn queued(&self) -> String {
         format!("{}-queued", self.name)
     }
@@ -67,118 +68,122 @@ impl Tenant {
     }
 }
 
-/// A specimen that the API server took.
+/// An object that the API server accepted.
 pub struct Stored {
     pub uid: String,
-    pub specimen: Specimen,
+    pub test_object: TestObject,
 }
 
 /// As much of an object as can be read however deep the rest is.
 #[derive(Deserialize)]
-pub struct Outline {
-    pub metadata: Identity,
+pub struct ObjectOutline {
+    pub metadata: OutlineMetadata,
     pub status: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Identity {
+pub struct OutlineMetadata {
     pub name: String,
     pub uid: String,
     pub deletion_timestamp: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct Counts {
     pub stored: usize,
     pub refused: usize,
 }
 
-/// The tenant in a cluster. It shows as its seed and every stored specimen, with its mutations.
-pub struct Extremes {
+/// The tenant's objects in a cluster. `Display` gives the seed and each object's mutations.
+pub struct ExtremeTenant {
     pub tenant: Tenant,
     pub stored: Vec<Stored>,
-    /// By each specimen's title.
-    pub tally: BTreeMap<String, Tally>,
+    /// By each object's title.
+    pub tally: BTreeMap<String, Counts>,
     api: RawApi,
     seed: u64,
     generator: Generator,
-    /// The sound objects that the extreme ones need.
-    groundwork: Vec<Stored>,
-    /// How many specimens of each kind have been stored.
-    planted: Vec<u64>,
+    /// The valid objects that the extreme ones need.
+    fixtures: Vec<Stored>,
+    /// How many objects of each kind have been stored.
+    created_per_kind: Vec<u64>,
 }
 
-impl Extremes {
-    /// Makes the tenant's namespaces, its sound Queue, and parents for extreme children.
+impl ExtremeTenant {
+    /// Makes the tenant's namespaces, its valid Queue, and parents for extreme children.
     pub async fn new(api: &RawApi, seed: u64, name: &str) -> Result<Self> {
-        let (api, tenant) = (api.clone(), Tenant::named(name));
+        let api = api.clone();
+        let tenant = Tenant::named(name);
         for name in tenant.namespaces() {
             let metadata = json!({"name": name, "labels": {TENANT_LABEL: tenant.name}});
             api.send("POST", "/api/v1/namespaces", &json!({"metadata": metadata})).await?;
         }
-        let mut queue = Specimen::sound(&samples::queue(&tenant), None, name);
+        let mut queue = TestObject::valid(&samples::queue(&tenant), None, name);
         queue.object["spec"] =
             json!({"namespaces": [tenant.queued()], "default": true, "quota": {"cpu": "1000"}});
         let job = samples::job(&samples::PARENT_KIND, &tenant);
         let parents = [job, samples::ray_cluster(&tenant), samples::bento_request(&tenant)];
         let parents = parents.iter().map(|sample| {
-            let mut parent = Specimen::sound(sample, Some(&tenant.plain()), samples::PARENT);
-            harmless::confine(&mut parent.object, name);
+            let mut parent = TestObject::valid(sample, Some(&tenant.plain()), samples::PARENT);
+            isolation::confine(&mut parent.object, name);
             parent
         });
-        let mut groundwork = Vec::new();
-        for specimen in parents.chain([queue]) {
-            groundwork.push(offer(&api, specimen).await?.map_err(|why| anyhow!(why))?);
+        let mut fixtures = Vec::new();
+        for test_object in parents.chain([queue]) {
+            fixtures.push(try_create(&api, test_object).await?.map_err(|why| anyhow!(why))?);
         }
         let generator = Generator::new(seed, tenant.clone());
-        let (stored, tally, planted) = (Vec::new(), BTreeMap::new(), vec![0; generator.kinds()]);
-        Ok(Self { tenant, stored, tally, api, seed, generator, groundwork, planted })
+        let stored = Vec::new();
+        let tally = BTreeMap::new();
+        let created_per_kind = vec![0; generator.kinds()];
+        Ok(Self { tenant, stored, tally, api, seed, generator, fixtures, created_per_kind })
     }
 
-    /// Stores the specimens that [`name`] lists. Call it once.
-    pub async fn plant_known(&mut self) -> Result<()> {
-        for specimen in known::all(&self.tenant) {
-            self.stored.push(offer(&self.api, specimen).await?.map_err(|why| anyhow!(why))?);
+    /// Stores the objects that [`name`] lists. Call it once.
+    pub async fn create_known(&mut self) -> Result<()> {
+        for test_object in known::all(&self.tenant) {
+            self.stored
+                .push(try_create(&self.api, test_object).await?.map_err(|why| anyhow!(why))?);
         }
         Ok(())
     }
 
-    /// Stores one more specimen of every kind.
-    pub async fn plant_round(&mut self) -> Result<()> {
-        self.plant(0..self.kinds()).await
+    /// Stores one more object of every kind.
+    pub async fn create_one_of_each(&mut self) -> Result<()> {
+        self.create(0..self.kinds()).await
     }
 
     pub fn kinds(&self) -> usize {
         self.generator.kinds()
     }
 
-    /// Stores one more specimen of each of these kinds, which count from 0. After an error, as when
+    /// Stores one more object of each of these kinds, which count from 0. After an error, as when
     /// the API server is away, it can be called again.
-    pub async fn plant(&mut self, kinds: impl IntoIterator<Item = usize>) -> Result<()> {
-        let mut turns = Vec::new();
+    pub async fn create(&mut self, kinds: impl IntoIterator<Item = usize>) -> Result<()> {
+        let mut rounds = Vec::new();
         for kind in kinds {
-            turns.push((kind, self.planted[kind]));
-            self.planted[kind] += 1;
+            rounds.push((kind, self.created_per_kind[kind]));
+            self.created_per_kind[kind] += 1;
         }
-        let tries = stream::iter(turns).map(|(kind, turn)| self.first_storable(kind, turn));
+        let tries = stream::iter(rounds).map(|(kind, round)| self.first_storable(kind, round));
         let results: Vec<_> = tries.buffered(4).collect().await;
         let (done, failed): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);
         for (stored, refused) in done.into_iter().flatten() {
-            let tally = self.tally.entry(stored.specimen.title.clone()).or_default();
-            *tally = Tally { stored: tally.stored + 1, refused: tally.refused + refused };
+            let tally = self.tally.entry(stored.test_object.title.clone()).or_default();
+            *tally = Counts { stored: tally.stored + 1, refused: tally.refused + refused };
             self.stored.push(stored);
         }
         failed.into_iter().try_for_each(|result| result.map(drop))
     }
 
-    /// Also returns how many were refused before it.
-    async fn first_storable(&self, kind: usize, turn: u64) -> Result<(Stored, usize)> {
+    /// Stores the first object of this round that is accepted, and returns how many were refused.
+    async fn first_storable(&self, kind: usize, round: u64) -> Result<(Stored, usize)> {
         let mut refusals = Vec::new();
-        for number in turn * MOST_TRIES..(turn + 1) * MOST_TRIES {
-            let mut specimen = self.generator.specimen(kind, number);
-            self.give_owner(&mut specimen);
-            match offer(&self.api, specimen).await? {
+        for number in round * MAX_TRIES..(round + 1) * MAX_TRIES {
+            let mut test_object = self.generator.test_object(kind, number);
+            self.give_owner(&mut test_object);
+            match try_create(&self.api, test_object).await? {
                 Ok(stored) => return Ok((stored, refusals.len())),
                 Err(why) => refusals.push(why),
             }
@@ -186,14 +191,16 @@ impl Extremes {
         bail!("the API server refused each of:\n{}", refusals.join("\n"))
     }
 
-    fn give_owner(&self, child: &mut Specimen) {
-        let is_parent = |it: &&Stored| Some(&*it.specimen.resource.kind) == child.parent;
-        let Some(Stored { uid, specimen }) = self.groundwork.iter().find(is_parent) else { return };
-        let (api_version, kind) = (&specimen.resource.api_version, &specimen.resource.kind);
-        let mut owner =
-            json!({"apiVersion": api_version, "kind": kind, "name": specimen.name(), "uid": uid});
+    fn give_owner(&self, child: &mut TestObject) {
+        let is_parent = |it: &&Stored| Some(&*it.test_object.resource.kind) == child.parent;
+        let Some(Stored { uid, test_object }) = self.fixtures.iter().find(is_parent) else {
+            return;
+        };
+        let api_version = &test_object.resource.api_version;
+        let kind = &test_object.resource.kind;
+        let mut owner = json!({"apiVersion": api_version, "kind": kind, "name": test_object.name(), "uid": uid});
         if child.resource.kind == "Event" {
-            owner["namespace"] = json!(specimen.namespace());
+            owner["namespace"] = json!(test_object.namespace());
             child.object["involvedObject"] = owner;
         } else {
             owner["controller"] = true.into();
@@ -201,15 +208,16 @@ impl Extremes {
         }
     }
 
-    /// A known specimen, by its kind and [`name`].
+    /// A known object, by its kind and [`name`].
     pub fn known(&self, kind: &str, name: &str) -> &Stored {
-        let is_it = |it: &&Stored| it.specimen.resource.kind == kind && it.specimen.name() == name;
-        self.stored.iter().find(is_it).expect("the known specimens are planted")
+        let is_it =
+            |it: &&Stored| it.test_object.resource.kind == kind && it.test_object.name() == name;
+        self.stored.iter().find(is_it).expect("the known objects are created")
     }
 
     /// `None` once it is gone.
-    pub async fn look_at(&self, stored: &Stored) -> Result<Option<Outline>> {
-        match self.api.send("GET", &stored.specimen.path(), &Value::Null).await {
+    pub async fn get_outline(&self, stored: &Stored) -> Result<Option<ObjectOutline>> {
+        match self.api.send("GET", &stored.test_object.path(), &Value::Null).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             answer => Ok(Some(serde_json::from_str(&answer?)?)),
         }
@@ -217,7 +225,7 @@ impl Extremes {
 
     /// Asks for every object to be deleted. It can be called again.
     pub async fn delete_objects(&self) -> Result<()> {
-        let paths = self.stored.iter().chain(&self.groundwork).map(|it| it.specimen.path());
+        let paths = self.stored.iter().chain(&self.fixtures).map(|it| it.test_object.path());
         self.delete(paths.collect()).await
     }
 
@@ -236,34 +244,39 @@ impl Extremes {
     }
 
     /// Fails, naming what is left, until every object that was stored is gone.
-    pub async fn are_gone(&self) -> Result<()> {
-        for stored in self.stored.iter().chain(&self.groundwork) {
-            ensure!(self.look_at(stored).await?.is_none(), "still there: {}", stored.specimen);
+    pub async fn ensure_gone(&self) -> Result<()> {
+        for stored in self.stored.iter().chain(&self.fixtures) {
+            ensure!(
+                self.get_outline(stored).await?.is_none(),
+                "still there: {}",
+                stored.test_object
+            );
         }
         Ok(())
     }
 }
 
-impl fmt::Display for Extremes {
+impl fmt::Display for ExtremeTenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "the extreme objects of seed {}:", self.seed)?;
-        self.stored.iter().try_for_each(|it| writeln!(f, "  {} {}", it.uid, it.specimen))
+        self.stored.iter().try_for_each(|it| writeln!(f, "  {} {}", it.uid, it.test_object))
     }
 }
 
-/// Stores the specimen and its status, or says why the API server would not.
-async fn offer(api: &RawApi, specimen: Specimen) -> Result<Result<Stored, String>> {
-    let created = match write(api, "POST", &specimen.collection(), specimen.body()).await? {
+/// Stores the object and its status, or says why the API server would not.
+async fn try_create(api: &RawApi, test_object: TestObject) -> Result<Result<Stored, String>> {
+    let created = match write(api, "POST", &test_object.collection(), test_object.body()).await? {
         Ok(created) => created,
-        Err(why) => return Ok(Err(format!("{specimen}: {why:.300}"))),
+        Err(why) => return Ok(Err(format!("{test_object}: {why:.300}"))),
     };
-    let uid = serde_json::from_str::<Outline>(&created)?.metadata.uid;
-    let mut stored = Stored { uid, specimen };
-    if let Some(status) = &stored.specimen.status {
-        let (path, patch) = (stored.specimen.path() + "/status", json!({"status": status}));
+    let uid = serde_json::from_str::<ObjectOutline>(&created)?.metadata.uid;
+    let mut stored = Stored { uid, test_object };
+    if let Some(status) = &stored.test_object.status {
+        let path = stored.test_object.path() + "/status";
+        let patch = json!({"status": status});
         if write(api, "PATCH", &path, edges::render(&patch)).await?.is_err() {
-            stored.specimen.status = None;
-            stored.specimen.mutations.push("but its status was refused".into());
+            stored.test_object.status = None;
+            stored.test_object.mutations.push("but its status was refused".into());
         }
     }
     Ok(Ok(stored))

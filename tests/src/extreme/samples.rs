@@ -11,10 +11,10 @@ use slipway_resources::schema::structural;
 use slipway_resources::{bento, notification, queue, ray};
 
 use super::Tenant;
-use super::harmless::LOOPBACK;
+use super::isolation::LOOPBACK;
 
 pub const TIME: &str = "2025-01-01T00:00:00Z";
-/// The name of the sound job, Ray cluster and request that own the extreme children.
+/// The name of the valid job, Ray cluster and request that own the extreme children.
 pub const PARENT: &str = "parent";
 pub static PARENT_KIND: JobKind = JobKind { group: Group::Kubeflow, framework: Framework::Jax };
 
@@ -26,33 +26,39 @@ pub struct Sample {
     pub schema: &'static Value,
     /// Without a name or a namespace. Its status is written apart from the rest.
     pub object: Value,
-    pub home: Home,
+    pub placement: Placement,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum Placement {
     Cluster,
     /// Any of the tenant's namespaces.
     Anywhere,
     /// Beside the parent of this kind, which owns it.
     WithParent(&'static str),
-    /// In the namespace that extreme limits are kept to.
+    /// In the namespace that has the extreme quotas and limits.
     Limited,
 }
 
-fn custom(resource: ApiResource, home: Home, object: Value) -> Sample {
+fn custom(resource: ApiResource, placement: Placement, object: Value) -> Sample {
     static CRDS: LazyLock<Value> = LazyLock::new(|| json!(slipway_kinds::crds()));
     let title = format!("{}.{}", resource.plural, resource.group);
     let crd = CRDS.as_array().into_iter().flatten().find(|crd| crd["metadata"]["name"] == title);
     let schema = &crd.expect("the kind has a CRD")["spec"]["versions"][0]["schema"];
-    Sample { title, resource, schema: &schema["openAPIV3Schema"], object, home }
+    Sample { title, resource, schema: &schema["openAPIV3Schema"], object, placement }
 }
 
 macro_rules! built_in {
-    ($kind:ty, $title:expr, $home:expr, $object:expr) => {{
+    ($kind:ty, $title:expr, $placement:expr, $object:expr) => {{
         static SCHEMA: LazyLock<Value> = LazyLock::new(structural::<$kind>);
         let resource = ApiResource::erase::<$kind>(&());
-        Sample { title: $title.into(), resource, schema: &SCHEMA, object: $object, home: $home }
+        Sample {
+            title: $title.into(),
+            resource,
+            schema: &SCHEMA,
+            object: $object,
+            placement: $placement,
+        }
     }};
 }
 
@@ -62,7 +68,7 @@ pub fn all(tenant: &Tenant) -> Vec<Sample> {
     all.extend([queue(tenant), notification()]);
     all.extend(pods(tenant));
     all.extend(children());
-    all.extend(surroundings(tenant));
+    all.extend(cluster_objects(tenant));
     all
 }
 
@@ -145,7 +151,7 @@ pub fn job(kind: &JobKind, tenant: &Tenant) -> Sample {
     }
     let metadata = json!({"annotations": annotations});
     let object = json!({"metadata": metadata, "spec": spec, "status": job_status(roles[0])});
-    custom(kind.api_resource(), Home::Anywhere, object)
+    custom(kind.api_resource(), Placement::Anywhere, object)
 }
 
 fn ray_spec(tenant: &Tenant) -> Value {
@@ -163,7 +169,7 @@ pub fn ray_cluster(tenant: &Tenant) -> Sample {
         "stateTransitionTimes": {"ready": TIME}, "conditions": [condition("HeadPodReady")],
     });
     let object = json!({"spec": ray_spec(tenant), "status": status});
-    custom(ray::cluster_resource(), Home::Anywhere, object)
+    custom(ray::cluster_resource(), Placement::Anywhere, object)
 }
 
 pub fn ray_service(tenant: &Tenant) -> Sample {
@@ -179,7 +185,7 @@ pub fn ray_service(tenant: &Tenant) -> Sample {
         "spec": {"serveConfigV2": config.to_string(), "rayClusterConfig": ray_spec(tenant)},
         "status": {"conditions": [condition("Ready")], "lastUpdateTime": TIME, "slipway": record},
     });
-    custom(ray::service_resource(), Home::Anywhere, object)
+    custom(ray::service_resource(), Placement::Anywhere, object)
 }
 
 pub fn bento_request(tenant: &Tenant) -> Sample {
@@ -196,14 +202,14 @@ pub fn bento_request(tenant: &Tenant) -> Sample {
         "conditions": [condition("ImageExists")], "imageBuilderPodStatus": {"phase": "Running"},
         "slipway": record,
     });
-    custom(bento::request_resource(), Home::Anywhere, json!({"spec": spec, "status": status}))
+    custom(bento::request_resource(), Placement::Anywhere, json!({"spec": spec, "status": status}))
 }
 
 fn bento() -> Sample {
     let manifest = json!({"extraPorts": [{"containerPort": 1}]});
     let spec = json!({"tag": "a:v1", "image": format!("{LOOPBACK}/a"), "manifest": manifest});
     let object = json!({"spec": spec, "status": {"ready": true}});
-    custom(bento::bento_resource(), Home::Anywhere, object)
+    custom(bento::bento_resource(), Placement::Anywhere, object)
 }
 
 pub fn queue(tenant: &Tenant) -> Sample {
@@ -214,7 +220,7 @@ pub fn queue(tenant: &Tenant) -> Sample {
         "budgets": [{"resource": "cpu", "hours": 100, "period": "day"}],
     });
     let status = json!({"state": "Active", "admitted": 1, "message": "a"});
-    custom(queue::api_resource(), Home::Cluster, json!({"spec": spec, "status": status}))
+    custom(queue::api_resource(), Placement::Cluster, json!({"spec": spec, "status": status}))
 }
 
 fn notification() -> Sample {
@@ -222,7 +228,11 @@ fn notification() -> Sample {
     let spec =
         json!({"url": format!("http://{LOOPBACK}/"), "events": ["failed"], "selector": selector});
     let status = json!({"delivered": 1, "failures": 1, "nextAttemptTime": TIME, "lastError": "a"});
-    custom(notification::api_resource(), Home::Anywhere, json!({"spec": spec, "status": status}))
+    custom(
+        notification::api_resource(),
+        Placement::Anywhere,
+        json!({"spec": spec, "status": status}),
+    )
 }
 
 fn replica_labels() -> Value {
@@ -248,7 +258,7 @@ fn pods(tenant: &Tenant) -> [Sample; 3] {
         });
         let spec = template(container, tenant)["spec"].take();
         let object = json!({"metadata": metadata, "spec": spec, "status": status});
-        built_in!(core::Pod, title, Home::WithParent(parent), object)
+        built_in!(core::Pod, title, Placement::WithParent(parent), object)
     };
     let replica = json!({
         "labels": replica_labels(), "finalizers": ["slipway.dev/outcome"],
@@ -268,7 +278,8 @@ fn pods(tenant: &Tenant) -> [Sample; 3] {
 }
 
 fn children() -> [Sample; 9] {
-    let (of_job, of_ray) = (Home::WithParent("JAXJob"), Home::WithParent("RayCluster"));
+    let of_job = Placement::WithParent("JAXJob");
+    let of_ray = Placement::WithParent("RayCluster");
     let applied = json!({"spec": {"selector": {"a": "b"}}}).to_string();
     let ray_child = |mut object: Value| {
         object["metadata"] = json!({
@@ -294,7 +305,7 @@ fn children() -> [Sample; 9] {
     [
         built_in!(core::Service, "a job's Services", of_job, replica_service),
         built_in!(core::ConfigMap, "a job's ConfigMaps", of_job, extra),
-        built_in!(core::ConfigMap, "compute templates", Home::Anywhere, compute),
+        built_in!(core::ConfigMap, "compute templates", Placement::Anywhere, compute),
         built_in!(core::Service, "Ray's Services", of_ray, ray_child(json!({"spec": service}))),
         built_in!(core::ServiceAccount, "Ray's accounts", of_ray, ray_child(json!({}))),
         built_in!(rbac::v1::Role, "Ray's Roles", of_ray, ray_child(role)),
@@ -312,7 +323,7 @@ fn event() -> Value {
     })
 }
 
-fn surroundings(tenant: &Tenant) -> [Sample; 7] {
+fn cluster_objects(tenant: &Tenant) -> [Sample; 7] {
     let amounts = json!({"cpu": "100", "pods": "100"});
     let taint = json!({"key": "a", "effect": "NoSchedule", "timeAdded": TIME});
     let node = json!({
@@ -330,17 +341,17 @@ fn surroundings(tenant: &Tenant) -> [Sample; 7] {
         "status": {"observedGeneration": 1, "conditions": [condition("Available")]},
     });
     [
-        built_in!(core::Namespace, "Namespaces", Home::Cluster, namespace),
-        built_in!(core::Node, "Nodes", Home::Cluster, node),
-        built_in!(core::ResourceQuota, "ResourceQuotas", Home::Limited, quota),
-        built_in!(core::LimitRange, "LimitRanges", Home::Limited, range),
+        built_in!(core::Namespace, "Namespaces", Placement::Cluster, namespace),
+        built_in!(core::Node, "Nodes", Placement::Cluster, node),
+        built_in!(core::ResourceQuota, "ResourceQuotas", Placement::Limited, quota),
+        built_in!(core::LimitRange, "LimitRanges", Placement::Limited, range),
         built_in!(
             scheduling::v1::PriorityClass,
             "PriorityClasses",
-            Home::Cluster,
+            Placement::Cluster,
             json!({"value": 1})
         ),
-        built_in!(node::v1::RuntimeClass, "RuntimeClasses", Home::Cluster, runtime),
-        built_in!(apps::v1::Deployment, "Deployments", Home::Anywhere, deployment),
+        built_in!(node::v1::RuntimeClass, "RuntimeClasses", Placement::Cluster, runtime),
+        built_in!(apps::v1::Deployment, "Deployments", Placement::Anywhere, deployment),
     ]
 }

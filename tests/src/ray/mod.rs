@@ -17,7 +17,7 @@ pub use stand_in::{Behaviour, StandIn};
 use crate::{Cluster, Pod, eventually, eventually_within};
 
 /// Real Ray starts some thirty Python processes, perhaps on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(540);
+pub const TIMEOUT: Duration = Duration::from_secs(540);
 
 /// A Serve config that differs from others by its application's name.
 pub fn config(application: &str) -> String {
@@ -69,7 +69,7 @@ impl<'a> LiveService<'a> {
         what: &str,
         check: impl Fn(&RayServiceStatus) -> bool,
     ) -> RayServiceStatus {
-        eventually_within(PATIENCE, &format!("service {} {what}", self.name), async || {
+        eventually_within(TIMEOUT, &format!("service {} {what}", self.name), async || {
             let mut object = self.api.get(&self.name).await?;
             let status: RayServiceStatus = serde_json::from_value(object.data["status"].take())?;
             let is_current = Some(status.observed_generation) == object.metadata.generation;
@@ -149,7 +149,7 @@ impl<'a> LiveService<'a> {
     /// Waits until the cluster has so many pods, and returns their names, the head's first.
     pub async fn has_pods(&self, cluster: &str, count: usize) -> Vec<String> {
         let query = ListParams::default().labels(&format!("{}={cluster}", label::CLUSTER));
-        eventually_within(PATIENCE, &format!("{count} pods in {cluster}"), async || {
+        eventually_within(TIMEOUT, &format!("{count} pods in {cluster}"), async || {
             let names =
                 Vec::from_iter(self.cluster.pods().list(&query).await?.iter().map(Pod::name_any));
             ensure!(names.len() == count, "{names:?}");

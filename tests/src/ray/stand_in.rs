@@ -1,5 +1,5 @@
-//! Plays the kubelet and Ray's dashboards in a sandbox with no node, to cause what real Ray cannot
-//! be made to do, or for more clusters than a node could run. Each head gets a loopback address.
+//! A fake kubelet and fake Ray dashboards for a sandbox with no node. They can cause states that
+//! real Ray cannot be made to, and handle more clusters. Each head gets a loopback address.
 
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
@@ -37,12 +37,13 @@ pub enum Behaviour {
     Deploying,
     /// Its applications run, but its proxy is not healthy.
     NoEndpoint,
-    /// It takes connections and answers nothing.
+    /// It accepts connections and never responds.
     Hung,
 }
 
 impl Behaviour {
-    /// A head made from it starts out this way. A worker becomes ready only if it is `Healthy`.
+    /// A pod template for a head that starts with this behaviour. A worker made from it becomes
+    /// ready only if it is `Healthy`.
     pub fn template(self) -> Value {
         let ports = json!([
             {"name": "dashboard", "containerPort": DASHBOARD_PORT},
@@ -64,9 +65,10 @@ impl Behaviour {
 
 struct Head {
     behaviour: watch::Sender<Behaviour>,
-    /// Those that it accepted, oldest first.
+    /// The Serve configs that it accepted, oldest first.
     configs: Mutex<Vec<Value>>,
-    /// What every call to its dashboard must carry. Like Ray, it refuses a token that it has no use for.
+    /// The header that every call to its dashboard must carry. Like Ray, it refuses a token if it
+    /// has none.
     authorization: Option<String>,
 }
 
@@ -84,7 +86,8 @@ impl StandIn {
     pub const ROUTE: &str = "--dashboard-route=direct";
 
     pub fn start(cluster: &Cluster) -> Self {
-        let (heads, mut task) = (Heads::default(), JoinSet::new());
+        let heads = Heads::default();
+        let mut task = JoinSet::new();
         task.spawn(start_pods(cluster.pods(), heads.clone()));
         Self { heads, _task: task }
     }
@@ -108,23 +111,26 @@ impl StandIn {
 async fn start_pods(api: Api<Pod>, heads: Heads) {
     let pods = watcher(api.clone(), watcher::Config::default().labels(label::CLUSTER));
     let mut pods = pin!(pods.default_backoff().applied_objects());
-    let (mut seen, mut tasks) = (HashSet::new(), JoinSet::new());
+    let mut started = HashSet::new();
+    let mut tasks = JoinSet::new();
     while let Some(pod) = pods.next().await {
-        if let Some(pod) = pod.ok().filter(|pod| seen.insert(pod.uid())) {
+        if let Some(pod) = pod.ok().filter(|pod| started.insert(pod.uid())) {
             tasks.spawn(run_pod(api.clone(), pod, heads.clone()));
         }
     }
 }
 
-/// Not from `fastrand`'s own seed, which two tests that start at once can share.
-fn own_address() -> Ipv4Addr {
+/// A random loopback address. It does not use `fastrand`'s own seed, which two tests that start at
+/// once can share.
+fn random_address() -> Ipv4Addr {
     let mut random = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().0);
     Ipv4Addr::new(127, random.u8(1..255), random.u8(..), random.u8(1..255))
 }
 
 async fn run_pod(api: Api<Pod>, pod: Pod, heads: Heads) {
-    let (behaviour, is_head) = (Behaviour::of(&pod), pod.labels()[label::NODE_TYPE] == "head");
-    let ip = own_address();
+    let behaviour = Behaviour::of(&pod);
+    let is_head = pod.labels()[label::NODE_TYPE] == "head";
+    let ip = random_address();
     let mut servers = JoinSet::new();
     if is_head {
         let head = Arc::new(Head {
@@ -172,12 +178,12 @@ async fn authorization(api: &Api<Pod>, pod: &Pod) -> Option<String> {
 }
 
 impl Head {
-    fn admit(&self, headers: &HeaderMap) -> Result<(), StatusCode> {
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), StatusCode> {
         let given = headers.get("x-ray-authorization").and_then(|it| it.to_str().ok());
         (given == self.authorization.as_deref()).then_some(()).ok_or(StatusCode::UNAUTHORIZED)
     }
 
-    async fn awake(&self) -> Behaviour {
+    async fn until_not_hung(&self) -> Behaviour {
         let mut changes = self.behaviour.subscribe();
         *changes.wait_for(|it| *it != Behaviour::Hung).await.expect("the head holds the sender")
     }
@@ -187,8 +193,8 @@ async fn details(
     State(head): State<Arc<Head>>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, StatusCode> {
-    head.admit(&headers)?;
-    let behaviour = head.awake().await;
+    head.authorize(&headers)?;
+    let behaviour = head.until_not_hung().await;
     let config = head.configs.lock().last().cloned();
     let Some(config) = config.filter(|_| behaviour != Behaviour::NoApplications) else {
         return Ok(Json(json!({"applications": {}})));
@@ -205,10 +211,10 @@ async fn deploy(
     headers: HeaderMap,
     Json(config): Json<Value>,
 ) -> (StatusCode, &'static str) {
-    if let Err(refusal) = head.admit(&headers) {
-        return (refusal, "");
+    if let Err(status) = head.authorize(&headers) {
+        return (status, "");
     }
-    head.awake().await;
+    head.until_not_hung().await;
     if config.to_string().contains("bogus") {
         return (StatusCode::BAD_REQUEST, "bogus is not allowed");
     }
@@ -217,6 +223,7 @@ async fn deploy(
 }
 
 async fn proxy_health(State(head): State<Arc<Head>>) -> StatusCode {
-    let is_healthy = head.awake().await == Behaviour::Healthy && !head.configs.lock().is_empty();
+    let is_healthy =
+        head.until_not_hung().await == Behaviour::Healthy && !head.configs.lock().is_empty();
     if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }

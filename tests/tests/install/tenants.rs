@@ -1,6 +1,6 @@
 //! The page on adding a tenant, followed command by command.
 
-use slipway_tests::bento::{Root, Sample, Shelf};
+use slipway_tests::bento::{FileServer, Root, Sample};
 use slipway_tests::{Cluster, unique_name};
 
 use crate::inbox::Inbox;
@@ -25,8 +25,8 @@ refused kubectl auth can-i update pytorchjobs.kubeflow.org --subresource=status
 async fn a_tenant_that_is_added_as_the_page_says_trains_builds_and_hears_of_it() {
     let (cluster, directory) = (Cluster::shared().await, tempfile::tempdir().unwrap());
     cluster.provide_root(&Root::BUILDAH).await;
-    let (shelf, (inbox, hook)) = (Shelf::start(&cluster), Inbox::listen(&cluster).await);
-    let bento = shelf.put("iris", &Sample::new("v1").tar());
+    let (file_server, (inbox, hook)) = (FileServer::start(&cluster), Inbox::listen(&cluster).await);
+    let bento = file_server.put("iris", &Sample::new("v1").tar());
 
     let mut steps = Vec::from_iter(sections(PAGE).iter().map(|(title, _)| commands(PAGE, title)));
     steps.insert(steps.len() - 1, QUESTIONS.to_owned());

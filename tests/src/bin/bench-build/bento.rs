@@ -8,38 +8,47 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 use slipway_tests::bench::is_quick;
-use slipway_tests::bento::{Author, Root, Sample, Shelf};
+use slipway_tests::bento::{BentoMl, FileServer, Root, Sample};
 use slipway_tests::{Cluster, run};
 
 pub struct Bento<'a> {
-    shelf: &'a Shelf,
+    file_server: &'a FileServer,
     pub directory: PathBuf,
-    edition: u32,
+    revision: u32,
 }
 
 impl<'a> Bento<'a> {
     /// Made by BentoML, with weights that compress as little as real ones. `--quick` does without.
-    pub async fn make(cluster: &Cluster, shelf: &'a Shelf, model_bytes: usize) -> Result<Self> {
+    pub async fn make(
+        cluster: &Cluster,
+        file_server: &'a FileServer,
+        model_bytes: usize,
+    ) -> Result<Self> {
         if is_quick() {
             cluster.provide_root(&Root::BUILDAH).await;
             let weights =
                 String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(model_bytes));
-            shelf.put("iris.tar", &Sample::new("v1").with("models/m/1/weights", &weights).tar());
+            file_server
+                .put("iris.tar", &Sample::new("v1").with("models/m/1/weights", &weights).tar());
         } else {
-            Author::current(cluster).await.export(cluster, shelf, model_bytes, &["iris.tar"]).await;
+            BentoMl::current(cluster)
+                .await
+                .export(cluster, file_server, model_bytes, &["iris.tar"])
+                .await;
         }
-        let directory = shelf.path("unpacked");
-        tar::Archive::new(fs::File::open(shelf.path("iris.tar"))?).unpack(&directory)?;
-        Ok(Self { shelf, directory, edition: 1 })
+        let directory = file_server.path("unpacked");
+        tar::Archive::new(fs::File::open(file_server.path("iris.tar"))?).unpack(&directory)?;
+        Ok(Self { file_server, directory, revision: 1 })
     }
 
     pub fn version(&self) -> String {
-        format!("v{}", self.edition)
+        format!("v{}", self.revision)
     }
 
     pub fn change_code(&mut self) -> Result<()> {
-        let (old, description) = (self.version(), self.directory.join("bento.yaml"));
-        self.edition += 1;
+        let old = self.version();
+        let description = self.directory.join("bento.yaml");
+        self.revision += 1;
         let new = self.version();
         let text = fs::read_to_string(&description)?;
         fs::write(
@@ -51,10 +60,11 @@ impl<'a> Bento<'a> {
         Ok(writeln!(code, "# {new}")?)
     }
 
-    /// Returns the spec of a request for it. The quickest levels spare the benchmark minutes.
+    /// Exports the bento, and returns the spec of a request for it. The fastest compression levels
+    /// save the benchmark minutes.
     pub async fn export(&self, format: &str) -> Result<Value> {
         let mut tar = Command::new("tar");
-        tar.arg("-cf").arg(self.shelf.path(format)).arg("-C").arg(&self.directory);
+        tar.arg("-cf").arg(self.file_server.path(format)).arg("-C").arg(&self.directory);
         match format {
             "gzip" => tar.args(["-I", "gzip -1"]),
             "xz" => tar.args(["-I", "xz -0 -T0"]),
@@ -63,14 +73,14 @@ impl<'a> Bento<'a> {
         tar.arg(".");
         run(tar, "").await.ok()?;
         Ok(
-            json!({"bentoTag": format!("iris:{}", self.version()), "downloadUrl": self.shelf.url(format)}),
+            json!({"bentoTag": format!("iris:{}", self.version()), "downloadUrl": self.file_server.url(format)}),
         )
     }
 
     /// An entry of `spec.models`. Its weights are a hole in the file, so making it costs nothing.
-    pub fn further_model(&self, bytes: usize) -> Result<Value> {
+    pub fn sparse_model(&self, bytes: usize) -> Result<Value> {
         let description = "name: huge\nversion: v1\n";
-        let mut file = fs::File::create(self.shelf.path("huge"))?;
+        let mut file = fs::File::create(self.file_server.path("huge"))?;
         for (name, size, content) in
             [("model.yaml", description.len(), description), ("weights", bytes, "")]
         {
@@ -83,6 +93,6 @@ impl<'a> Bento<'a> {
             file.seek(SeekFrom::Current((size.next_multiple_of(512) - content.len()) as i64))?;
         }
         file.write_all(&[0; 1024])?;
-        Ok(json!({"tag": "huge:v1", "downloadUrl": self.shelf.url("huge")}))
+        Ok(json!({"tag": "huge:v1", "downloadUrl": self.file_server.url("huge")}))
     }
 }

@@ -13,7 +13,7 @@ use kube::Api;
 use kube::api::{DynamicObject, PostParams};
 use serde_json::{Value, json};
 use slipway_tests::bench::{Scorecard, is_quick, percentile};
-use slipway_tests::bento::{PATIENCE, Shelf, request};
+use slipway_tests::bento::{FileServer, TIMEOUT, request};
 use slipway_tests::{Cluster, Private, Shape, run_within};
 
 use self::bento::Bento;
@@ -27,8 +27,8 @@ async fn main() -> Result<ExitCode> {
     let cluster = Private::start(Shape::Node).await;
     let (_status, builder) =
         tokio::join!(cluster.serve("status", &[]), cluster.serve("builder", &[]));
-    let shelf = Shelf::start(&cluster);
-    let mut bento = Bento::make(&cluster, &shelf, model).await?;
+    let file_server = FileServer::start(&cluster);
+    let mut bento = Bento::make(&cluster, &file_server, model).await?;
     start_buildah(&cluster, &bento).await;
     let mut card = Scorecard::default();
     let compare = async |bento: &Bento, format: &str, reason: &str| {
@@ -36,15 +36,16 @@ async fn main() -> Result<ExitCode> {
         slipway(&cluster, &format!("{}-{format}", bento.version()), spec, reason).await
     };
 
-    let (theirs, ours) =
-        (buildah(&cluster, &bento).await?, compare(&bento, "tar", "NewEnvironment").await?);
+    let theirs = buildah(&cluster, &bento).await?;
+    let ours = compare(&bento, "tar", "NewEnvironment").await?;
     card.note(format!(
         "first build with a {} MB model: buildah {theirs:.1?}, Slipway {ours:.1?}",
         model / MB
     ));
     card.at_most("first build, times buildah's", ours.div_duration_f64(theirs), 1.3);
 
-    let (mut theirs, mut ours) = (Vec::new(), Vec::new());
+    let mut theirs = Vec::new();
+    let mut ours = Vec::new();
     for _ in 0..rounds {
         bento.change_code()?;
         theirs.push(buildah(&cluster, &bento).await?);
@@ -69,7 +70,7 @@ async fn main() -> Result<ExitCode> {
 
     bento.change_code()?;
     let mut spec = bento.export("tar").await?;
-    spec["models"] = json!([bento.further_model(huge_model)?]);
+    spec["models"] = json!([bento.sparse_model(huge_model)?]);
     let taken = slipway(&cluster, "huge", spec, "FastPath").await?;
     card.note(format!("a further {} MB model: {taken:.1?}", huge_model / MB));
     card.at_most("the builder's peak memory, MiB", peak_mebibytes(builder.id())?, 100.0);
@@ -87,7 +88,7 @@ async fn slipway(cluster: &Cluster, name: &str, spec: Value, reason: &str) -> Re
     while bentos.get_opt(name).await?.is_none() {
         if started.elapsed() > Duration::from_secs(5) {
             let record = requests.get(name).await?.data["status"]["slipway"].take();
-            ensure!(record["phase"] != "Failed" && started.elapsed() < PATIENCE, "{record}");
+            ensure!(record["phase"] != "Failed" && started.elapsed() < TIMEOUT, "{record}");
         }
         tokio::time::sleep((started.elapsed() / 50).max(Duration::from_millis(10))).await;
     }
@@ -132,7 +133,7 @@ async fn buildah(cluster: &Cluster, bento: &Bento<'_>) -> Result<Duration> {
     );
     let exec =
         cluster.command(cluster.access.kubectl(), &["exec", "buildah", "--", "sh", "-ec", &script]);
-    let output = run_within(PATIENCE, exec, "").await;
+    let output = run_within(TIMEOUT, exec, "").await;
     let is_warm = output.stderr.contains("Using cache");
     let taken = Duration::from_nanos(output.ok()?.trim().parse()?);
     ensure!(is_warm == (bento.version() != "v1"), "only buildah's first build may be cold");

@@ -13,7 +13,7 @@ use sqlx::PgPool;
 
 use crate::NAMESPACES;
 
-const LIFE: [(EventName, Phase); 3] = [
+const TRANSITIONS: [(EventName, Phase); 3] = [
     (EventName::Created, Phase::Pending),
     (EventName::Running, Phase::Running),
     (EventName::Succeeded, Phase::Succeeded),
@@ -34,14 +34,16 @@ pub async fn reports_per_second(cluster: &Private, database: &PgPool, jobs: usiz
     eventually("the streams", async || Ok(bus.check()?)).await;
 
     let now = Timestamp::now();
-    for steps in 1..=LIFE.len() {
+    for steps in 1..=TRANSITIONS.len() {
         let publish = async |number| bus.publish(&report(number, steps, now)).await;
         stream::iter(0..jobs).map(publish).buffer_unordered(64).try_collect::<()>().await?;
     }
     let published = async || {
         sqlx::query_scalar::<_, i64>("SELECT published FROM outbox").fetch_one(database).await
     };
-    let (reports, before, started) = (jobs * LIFE.len(), published().await?, Instant::now());
+    let reports = jobs * TRANSITIONS.len();
+    let before = published().await?;
+    let started = Instant::now();
     let _status = cluster.sandbox.serve("status", &[])?;
     eventually_within(Duration::from_mins(10), "every event", async || {
         let done = published().await? - before;
@@ -56,7 +58,8 @@ fn report(number: usize, steps: usize, time: Timestamp) -> Report {
     let team = number % NAMESPACES as usize;
     let mut random = fastrand::Rng::with_seed(number as u64);
     let step = |(number, &(event, phase)): (u32, &(EventName, Phase))| {
-        let (reason, message) = (phase.to_string(), format!("The job is {phase}."));
+        let reason = phase.to_string();
+        let message = format!("The job is {phase}.");
         Transition { number, event, phase, reason, message, time }
     };
     let labels =
@@ -72,14 +75,14 @@ fn report(number: usize, steps: usize, time: Timestamp) -> Report {
             kind: "PyTorchJob".into(),
         },
         version: steps as u64,
-        phase: LIFE[steps - 1].1,
+        phase: TRANSITIONS[steps - 1].1,
         labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
         queue: Some(format!("queue-{}", team % 4)),
         resources: [("cpu".into(), "8".into()), ("memory".into(), "32Gi".into())].into(),
         created_at: time,
         started_at: (steps > 1).then_some(time),
         finished_at: (steps > 2).then_some(time),
-        transitions: (1..).zip(&LIFE[..steps]).map(step).collect(),
+        transitions: (1..).zip(&TRANSITIONS[..steps]).map(step).collect(),
         ..Report::default()
     }
 }

@@ -34,7 +34,8 @@ async fn main() -> Result<ExitCode> {
     let mut card = Scorecard::default();
     let mut timings = Vec::new();
     for numbers in [1..=small, small + 1..=small * 10] {
-        let (size, started) = (*numbers.end(), Instant::now());
+        let size = *numbers.end();
+        let started = Instant::now();
         load(&database, numbers, &uids).await?;
         card.note(format!("{size} jobs are loaded, after {:.0?}", started.elapsed()));
         timings.push(readers.time_all(&database, samples).await?);
@@ -68,7 +69,8 @@ async fn load(database: &PgPool, numbers: RangeInclusive<i64>, uids: &Value) -> 
     for setting in ["ALTER SYSTEM SET max_wal_size = '8GB'", "SELECT pg_reload_conf()"] {
         sqlx::raw_sql(setting).execute(database).await?;
     }
-    let (first, last) = (*numbers.start(), *numbers.end());
+    let first = *numbers.start();
+    let last = *numbers.end();
     for from in numbers.step_by(JOBS_PER_STATEMENT as usize) {
         let to = last.min(from + JOBS_PER_STATEMENT - 1);
         let query = sqlx::query(include_str!("load.sql")).persistent(false);
@@ -76,8 +78,8 @@ async fn load(database: &PgPool, numbers: RangeInclusive<i64>, uids: &Value) -> 
         query.execute(database).await?;
     }
     // As autovacuum would have, had the jobs come one by one.
-    for upkeep in ["VACUUM ANALYZE", "CHECKPOINT"] {
-        sqlx::raw_sql(upkeep).execute(database).await?;
+    for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {
+        sqlx::raw_sql(statement).execute(database).await?;
     }
     Ok(())
 }

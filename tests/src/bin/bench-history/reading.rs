@@ -100,7 +100,7 @@ impl Readers {
         ];
         cases.extend(named.map(|(name, paths)| (name.to_owned(), paths)));
 
-        // In rounds, so that a busy moment falls on all cases alike.
+        // Interleaved, so that a busy moment affects all cases alike.
         let mut taken = vec![Vec::new(); cases.len()];
         for _ in 0..WARM_UPS + samples {
             for ((_, paths), taken) in cases.iter().zip(&mut taken) {
@@ -116,12 +116,13 @@ impl Readers {
         Ok(cases.into_iter().zip(taken).map(timing).collect())
     }
 
-    /// The tenant asks whatever names its namespace.
+    /// Paths that name the tenant's namespace are requested as the tenant.
     async fn get(&self, path: &str) -> Result<Vec<u8>> {
         let token = if path.contains(TEAM) { &self.tenant } else { &self.administrator };
         let request = self.http.get(format!("{}/api/v1/{path}", self.url)).bearer_auth(token);
         let reply = request.send().await?;
-        let (status, body) = (reply.status(), reply.bytes().await?);
+        let status = reply.status();
+        let body = reply.bytes().await?;
         ensure!(status.is_success(), "{path}: {}", String::from_utf8_lossy(&body));
         let is_empty = body.starts_with(br#"{"items":[]"#);
         ensure!(

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use slipway_tests::bench::percentile;
 
-use crate::stage::{Network, Stage, created, each, next};
+use crate::cluster::{Network, TestCluster, created, each, next};
 use crate::throughput::set_phase;
 
 /// Between two samples, so that each finds the cluster idle.
-const PAUSE: Duration = Duration::from_millis(40);
+const GAP: Duration = Duration::from_millis(40);
 
 pub struct Latency(Vec<Duration>);
 
@@ -21,63 +21,71 @@ impl Latency {
         percentile(&self.0, percent).as_secs_f64()
     }
 
-    /// The stages take turns, job by job.
-    pub async fn to_first_pod<const N: usize>(stages: [&Stage; N], jobs: usize) -> [Self; N] {
-        let (mut lanes, mut all) = (Vec::new(), stages.map(|_| Self(Vec::new())));
-        for stage in stages {
-            let namespace = stage.namespace().await;
-            lanes.push((stage, stage.watch(&namespace, "pods").await, namespace));
+    /// The clusters alternate, job by job.
+    pub async fn to_first_pod<const N: usize>(
+        targets: [&TestCluster; N],
+        jobs: usize,
+    ) -> [Self; N] {
+        let mut watches = Vec::new();
+        let mut all = targets.map(|_| Self(Vec::new()));
+        for target in targets {
+            let namespace = target.namespace().await;
+            watches.push((target, target.watch(&namespace, "pods").await, namespace));
         }
         for name in (0..jobs).map(|number| format!("job{number}")) {
-            for ((stage, pods, namespace), Self(waits)) in lanes.iter_mut().zip(&mut all) {
-                let sent = stage.submit(namespace, &name, 2, Network::Shared).await;
+            for ((target, pods, namespace), Self(waits)) in watches.iter_mut().zip(&mut all) {
+                let sent = target.submit(namespace, &name, 2, Network::Shared).await;
                 waits.push(created(pods, 1).await - sent);
                 created(pods, 1).await;
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(GAP).await;
             }
         }
         all
     }
 
     /// From a bare watch seeing a job's success until a subscriber has the event.
-    pub async fn of_events(stage: &Stage, jobs: usize) -> Self {
-        let url = &stage.cluster.as_ref().expect("it is a sandbox").access.nats_url;
+    pub async fn of_events(target: &TestCluster, jobs: usize) -> Self {
+        let url = &target.cluster.as_ref().expect("it is a sandbox").access.nats_url;
         let nats = async_nats::connect(url).await.expect("NATS is up");
-        let namespace = stage.namespace().await;
+        let namespace = target.namespace().await;
         let subject = format!("slipway.events.v1.{namespace}.*.*.succeeded");
         let mut events = nats.subscribe(subject).await.expect("a subscription");
-        let mut changes = stage.api.watch(&stage.jobs_path(&namespace)).await;
-        let (mut pods, mut lags) = (stage.watch(&namespace, "pods").await, Vec::new());
+        let mut changes = target.api.watch(&target.jobs_path(&namespace)).await;
+        let mut pods = target.watch(&namespace, "pods").await;
+        let mut lags = Vec::new();
         for number in 0..jobs {
-            stage.submit(&namespace, &format!("job{number}"), 1, Network::Shared).await;
+            target.submit(&namespace, &format!("job{number}"), 1, Network::Shared).await;
             let mut pod = next(&mut pods).await;
             while !pod.is_new {
                 pod = next(&mut pods).await;
             }
-            tokio::time::sleep(PAUSE).await;
-            let hear = async {
+            tokio::time::sleep(GAP).await;
+            let receive = async {
                 slipway_tests::soon("the event", events.next()).await.map(|_| Instant::now())
             };
-            let heard = tokio::join!(hear, set_phase(stage, &pod.object, "Succeeded")).0;
-            let seen = loop {
+            let received_at = tokio::join!(receive, set_phase(target, &pod.object, "Succeeded")).0;
+            let watched_at = loop {
                 let job = next(&mut changes).await;
                 if job.object["status"]["completionTime"].is_string() {
                     break job.at;
                 }
             };
-            lags.push(heard.expect("the subscription holds").saturating_duration_since(seen));
+            lags.push(
+                received_at.expect("the subscription holds").saturating_duration_since(watched_at),
+            );
         }
         Self(lags)
     }
 
     /// To the first pod of each small job, when all are submitted just after a large one.
-    pub async fn beside_a_large_job(stage: &Stage, replicas: usize, jobs: usize) -> Self {
-        let (crowded, namespace) = (stage.namespace().await, stage.namespace().await);
-        let mut pods = stage.watch(&namespace, "pods").await;
-        stage.submit(&crowded, "large", replicas, Network::PerReplica).await;
+    pub async fn beside_a_large_job(target: &TestCluster, replicas: usize, jobs: usize) -> Self {
+        let crowded = target.namespace().await;
+        let namespace = target.namespace().await;
+        let mut pods = target.watch(&namespace, "pods").await;
+        target.submit(&crowded, "large", replicas, Network::PerReplica).await;
         let submit = async |number| {
             let name = format!("job{number}");
-            let sent = stage.submit(&namespace, &name, 2, Network::PerReplica).await;
+            let sent = target.submit(&namespace, &name, 2, Network::PerReplica).await;
             (name, sent)
         };
         let mut waiting: HashMap<_, _> = each(jobs, submit).await.into_iter().collect();

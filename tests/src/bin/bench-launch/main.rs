@@ -1,19 +1,21 @@
-//! How fast jobs start, and at what cost, beside a bare client and Kubernetes' Job controller.
+//! How fast jobs start, and at what cost. The report compares Slipway with a bare client that
+//! creates the same objects ("floor"), and with Kubernetes' Job controller ("peer"), with its
+//! default rate limit ("as shipped") or without ("lifted").
 
+mod bare_client;
+mod cluster;
 mod compare;
-mod floor;
 mod latency;
 mod report;
-mod stage;
+mod steady_state;
 mod throughput;
-mod upkeep;
 
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use slipway_tests::bench::Scorecard;
 
-use crate::stage::Stage;
+use crate::cluster::TestCluster;
 
 #[derive(Parser)]
 struct Args {
@@ -42,7 +44,7 @@ enum Part {
     Clutter,
 }
 
-/// The sizes that the targets name, or a part of them.
+/// Divides the sizes that the targets name.
 #[derive(Clone, Copy)]
 pub struct Scale(usize);
 
@@ -55,9 +57,10 @@ impl Scale {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    let (scale, mut card) = (Scale(if args.quick { 20 } else { 1 }), Scorecard::default());
+    let scale = Scale(if args.quick { 20 } else { 1 });
+    let mut card = Scorecard::default();
     if let Some(context) = args.context {
-        compare::foreign(Stage::in_context(&context).await, scale, &mut card).await;
+        compare::other_operator(TestCluster::in_context(&context).await, scale, &mut card).await;
         return card.finish();
     }
     for part in if args.only.is_empty() { Part::value_variants() } else { &args.only } {
@@ -66,9 +69,9 @@ async fn main() -> ExitCode {
             Part::Shared => compare::large_on_a_shared_network(scale, &mut card).await,
             Part::Many => compare::many_jobs(scale, &mut card).await,
             Part::Small => compare::small_jobs(scale, &mut card).await,
-            Part::Shipped => compare::peer_as_shipped(scale, &mut card).await,
-            Part::Running => upkeep::with_running_jobs(scale, &mut card).await,
-            Part::Clutter => upkeep::with_clutter(scale, &mut card).await,
+            Part::Shipped => compare::job_controller_with_defaults(scale, &mut card).await,
+            Part::Running => steady_state::with_running_jobs(scale, &mut card).await,
+            Part::Clutter => steady_state::with_unrelated_objects(scale, &mut card).await,
         }
     }
     card.finish()

@@ -1,11 +1,11 @@
-//! Rounds of one piece of work, and their ratio to another side's.
+//! Samples of one measurement, and their ratio to another contender's.
 
 use std::fmt;
 use std::time::Duration;
 
 use slipway_tests::bench::Scorecard;
 
-use crate::stage::Stage;
+use crate::cluster::TestCluster;
 
 #[derive(Default)]
 pub struct Samples(Vec<Sample>);
@@ -18,12 +18,17 @@ struct Sample {
 
 impl Samples {
     /// `work` returns its time, and how many requests the harness made in it.
-    pub async fn take(&mut self, stage: &Stage, work: impl Future<Output = (Duration, usize)>) {
-        let (requests, cpu) = (stage.requests().await.0, stage.cpu());
+    pub async fn take(
+        &mut self,
+        target: &TestCluster,
+        work: impl Future<Output = (Duration, usize)>,
+    ) {
+        let requests = target.requests().await.0;
+        let cpu = target.cpu();
         let (time, own) = work.await;
-        stage.rest().await;
-        let requests = stage.requests().await.0 - requests - own as f64;
-        self.0.push(Sample { seconds: time.as_secs_f64(), requests, cpu: stage.cpu() - cpu });
+        target.wait_until_idle().await;
+        let requests = target.requests().await.0 - requests - own as f64;
+        self.0.push(Sample { seconds: time.as_secs_f64(), requests, cpu: target.cpu() - cpu });
     }
 
     fn spread(&self, of: fn(&Sample) -> f64) -> [f64; 3] {
@@ -38,7 +43,7 @@ impl Samples {
         self.spread(|sample| sample.cpu)[1]
     }
 
-    /// Judges the median of the rounds' ratios, each to the other side's turn in the same round.
+    /// Compares the median of the per-round ratios with the limit.
     pub fn at_most(&self, card: &mut Scorecard, what: &str, other: &Self, limit: f64) {
         let rounds = self.0.iter().zip(&other.0);
         let [low, median, high] = spread(rounds.map(|(it, other)| it.seconds / other.seconds));
@@ -53,15 +58,16 @@ fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     [0, values.len() / 2, values.len() - 1].map(|position| values[position])
 }
 
-pub fn show(card: &Scorecard, title: &str, sides: &[(&str, &Samples)]) {
+pub fn show(card: &Scorecard, title: &str, contenders: &[(&str, &Samples)]) {
     card.note(format!("\n{title}"));
-    sides.iter().for_each(|(side, samples)| card.note(format!("{side}: {samples}")));
+    contenders.iter().for_each(|(contender, samples)| card.note(format!("{contender}: {samples}")));
 }
 
 impl fmt::Display for Samples {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let [least, median, most] = self.spread(|sample| sample.seconds);
-        let (requests, cpu) = (self.spread(|sample| sample.requests)[1], self.cpu());
+        let requests = self.spread(|sample| sample.requests)[1];
+        let cpu = self.cpu();
         write!(
             out,
             "{median:.2} s ({least:.2} to {most:.2}), {requests} requests, {cpu:.2} s of CPU"

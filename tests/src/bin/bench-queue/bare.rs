@@ -1,4 +1,4 @@
-//! The yardstick: a loop that only reads each request, stores a row and replies.
+//! The baseline: a loop that only reads each request, stores a row and replies.
 
 use anyhow::Result;
 use jiff::Timestamp;

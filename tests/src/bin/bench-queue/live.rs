@@ -1,4 +1,4 @@
-//! The simulated reconcilers against whatever answers them over NATS.
+//! Runs the simulated reconcilers against admission, or the baseline, over NATS.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::load::{self, Load};
 use crate::reconcilers::Reconcilers;
 
 const REPORTS_IN_FLIGHT: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// Long enough that no job ends while the rate is measured.
 const ENDLESS: i32 = 100_000;
 
@@ -45,7 +45,8 @@ pub async fn connect(cluster: &Cluster) -> Result<Bus> {
 
 /// Grants a second, when every job is submitted at once and all fit.
 pub async fn admission_rate(cluster: &Cluster, set: &str, load: &Load) -> Result<f64> {
-    let (bus, load) = (connect(cluster).await?, load.at_once(ENDLESS));
+    let bus = connect(cluster).await?;
+    let load = load.at_once(ENDLESS);
     let all_admitted = |jobs: &Reconcilers| jobs.admissions == jobs.jobs.len();
     let first = Load { jobs: load.jobs[..1].to_vec() };
     drive(&bus, &format!("{set}-first"), set, &first, all_admitted).await?;
@@ -84,12 +85,12 @@ async fn drive(
     let reconcile = async move {
         let mut jobs = Reconcilers::new(run, set, load, Timestamp::now());
         while !is_done(&jobs) {
-            let pause = jobs.next_timer().map(|time| time.duration_since(Timestamp::now()));
-            let pause = pause.map_or(PATIENCE, |pause| pause.try_into().unwrap_or_default());
-            let mut heard = tokio::time::timeout(pause, decisions.next()).await.ok().flatten();
-            while let Some(decision) = heard {
-                jobs.hear(decision, Timestamp::now());
-                heard = decisions.next().now_or_never().flatten();
+            let delay = jobs.next_timer().map(|time| time.duration_since(Timestamp::now()));
+            let delay = delay.map_or(TIMEOUT, |delay| delay.try_into().unwrap_or_default());
+            let mut received = tokio::time::timeout(delay, decisions.next()).await.ok().flatten();
+            while let Some(decision) = received {
+                jobs.on_decision(decision, Timestamp::now());
+                received = decisions.next().now_or_never().flatten();
             }
             jobs.advance(Timestamp::now());
             let sent =
@@ -98,6 +99,6 @@ async fn drive(
         }
         Ok(jobs)
     };
-    let both = tokio::time::timeout(PATIENCE, async { tokio::try_join!(reconcile, publish) });
+    let both = tokio::time::timeout(TIMEOUT, async { tokio::try_join!(reconcile, publish) });
     Ok(both.await.context("the jobs were not all admitted")??.0)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 pub const POOLS: usize = 5;
 pub const QUEUES_PER_POOL: usize = 6;
 pub const QUEUES: usize = POOLS * QUEUES_PER_POOL;
-/// Each queue's, in CPUs.
+/// Each queue's quota, in CPUs.
 pub const QUOTA: i64 = 20;
 
 struct Class {
@@ -40,7 +40,8 @@ pub struct Load {
 impl Load {
     /// One part in `divisor` of it. Run times vary by 20 percent either way.
     pub fn baseline(divisor: i32) -> Self {
-        let (mut random, mut jobs) = (fastrand::Rng::with_seed(divisor as u64), Vec::new());
+        let mut random = fastrand::Rng::with_seed(divisor as u64);
+        let mut jobs = Vec::new();
         for queue in 0..QUEUES {
             for Class { count, every_ms, runs_ms, cpus, priority } in CLASSES {
                 jobs.extend((0..count / divisor).map(|nth| Spec {

@@ -20,7 +20,8 @@ async fn main() -> anyhow::Result<ExitCode> {
     let load = Load::baseline(if is_quick() { 10 } else { 1 });
     let jobs = load.jobs.len();
 
-    let (few, many) = (offline::decision_time(jobs / 10), offline::decision_time(jobs));
+    let few = offline::decision_time(jobs / 10);
+    let many = offline::decision_time(jobs);
     card.note(format!(
         "one decision: {few:.1?} with {} jobs waiting, {many:.1?} with {jobs}",
         jobs / 10

@@ -1,4 +1,4 @@
-//! Admission's own decisions on a simulated clock, with no I/O to blur them.
+//! Admission's decisions on a simulated clock, with no I/O.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,16 +27,17 @@ pub struct Errors {
     pub naive_in_parallel: f64,
 }
 
-struct Run {
+struct Simulation {
     cache: QuotaCache,
     jobs: Reconcilers,
     now: Timestamp,
 }
 
-impl Run {
+impl Simulation {
     fn new(load: &Load) -> Self {
         let view = |queue| Some(Arc::new(QueueView::read(serde_json::from_value(queue).ok()?)?.1));
-        let (mut cache, now) = (QuotaCache::default(), Timestamp::now());
+        let mut cache = QuotaCache::default();
+        let now = Timestamp::now();
         cache.configure(load::queues(SET, QUOTA).filter_map(view).collect(), HashMap::new());
         cache.resync(
             vec![JobList { kind: Kind::Training(&JOB_KINDS[0]), version: 0, jobs: Vec::new() }],
@@ -57,7 +58,7 @@ impl Run {
             self.cache.take_unsaved();
             let decisions = self.cache.take_decisions(self.now);
             first.get_or_insert(started.elapsed());
-            decisions.into_iter().for_each(|decision| self.jobs.hear(decision, self.now));
+            decisions.into_iter().for_each(|decision| self.jobs.on_decision(decision, self.now));
         }
         Some(first.unwrap_or_default())
     }
@@ -74,7 +75,7 @@ pub fn decision_time(waiting: usize) -> Duration {
     let load = Load::baseline(whole.div_ceil(waiting).min(50) as i32).at_once(SLOWER);
     let mut samples = Vec::new();
     for _ in 0..3 {
-        let mut run = Run::new(&load);
+        let mut run = Simulation::new(&load);
         run.step();
         samples.extend(std::iter::from_fn(|| run.step()).take(DECISIONS_TIMED));
     }
@@ -83,16 +84,17 @@ pub fn decision_time(waiting: usize) -> Duration {
 
 /// The part of the quota that is in use while jobs wait, if messages take no time.
 pub fn quota_use(load: &Load) -> f64 {
-    let mut run = Run::new(load);
+    let mut run = Simulation::new(load);
     run.finish();
     run.jobs.quota_use()
 }
 
 /// Submits the whole load at once, after a smaller one that gives admission some run times.
 pub fn estimate_errors(load: &Load) -> Errors {
-    let mut run = Run::new(&Load::baseline(25).at_once(SLOWER));
+    let mut run = Simulation::new(&Load::baseline(25).at_once(SLOWER));
     run.finish();
-    let (load, start) = (load.at_once(SLOWER), run.now);
+    let load = load.at_once(SLOWER);
+    let start = run.now;
     run.jobs = Reconcilers::new("second", SET, &load, start);
     run.step();
     let waiters =

@@ -1,4 +1,5 @@
-//! Simulated reconcilers: they ask, take grants, run for a set time, give way and report.
+//! Simulated reconcilers: they request quota, accept grants, run for a set time, stop when
+//! preempted, and report.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -20,8 +21,8 @@ pub struct Reconcilers {
     pub admissions: usize,
     pub preemptions: usize,
     pub unfinished: usize,
-    pub jobs: Vec<Job>,
-    /// Opens each job's UID, and its position ends it.
+    pub jobs: Vec<SimulatedJob>,
+    /// A job's UID is this prefix and the job's index.
     prefix: String,
     set: String,
     /// Each is an arrival, or else the end of the grant of that number.
@@ -30,7 +31,7 @@ pub struct Reconcilers {
     pools: [PoolUse; POOLS],
 }
 
-pub struct Job {
+pub struct SimulatedJob {
     pub spec: Spec,
     pub admitted_at: Option<Timestamp>,
     created_at: Timestamp,
@@ -51,8 +52,9 @@ struct PoolUse {
 impl Reconcilers {
     pub fn new(run: &str, set: &str, load: &Load, start: Timestamp) -> Self {
         let job = |&spec: &Spec| {
-            let (created_at, claim) = (start + spec.arrives, Claim::default());
-            Job { spec, admitted_at: None, created_at, finished_at: None, claim }
+            let created_at = start + spec.arrives;
+            let claim = Claim::default();
+            SimulatedJob { spec, admitted_at: None, created_at, finished_at: None, claim }
         };
         let jobs = Vec::from_iter(load.jobs.iter().map(job));
         Self {
@@ -62,7 +64,10 @@ impl Reconcilers {
             unfinished: jobs.len(),
             prefix: format!("{run}-"),
             set: set.to_owned(),
-            timers: (0..).zip(&jobs).map(|(at, job)| Reverse((job.created_at, at, None))).collect(),
+            timers: (0..)
+                .zip(&jobs)
+                .map(|(index, job)| Reverse((job.created_at, index, None)))
+                .collect(),
             version: FIRST_VERSION,
             pools: Default::default(),
             jobs,
@@ -87,80 +92,82 @@ impl Reconcilers {
     pub fn advance(&mut self, now: Timestamp) {
         while self.next_timer().is_some_and(|time| time <= now) {
             match self.timers.pop() {
-                Some(Reverse((_, at, None))) => self.ask(at, now),
-                Some(Reverse((_, at, Some(number)))) if self.jobs[at].claim.names(number) => {
-                    self.stop(at, now);
-                    self.jobs[at].finished_at = Some(now);
+                Some(Reverse((_, index, None))) => self.ask(index, now),
+                Some(Reverse((_, index, Some(number)))) if self.jobs[index].claim.names(number) => {
+                    self.stop(index, now);
+                    self.jobs[index].finished_at = Some(now);
                     self.unfinished -= 1;
-                    self.report(at);
+                    self.report(index);
                 }
                 _ => {}
             }
         }
     }
 
-    pub fn hear(&mut self, Decision { object, number, verdict }: Decision, now: Timestamp) {
-        let Some(at) = self.position(&object.uid) else { return };
-        let job = &mut self.jobs[at];
+    pub fn on_decision(&mut self, Decision { object, number, verdict }: Decision, now: Timestamp) {
+        let Some(index) = self.position(&object.uid) else { return };
+        let job = &mut self.jobs[index];
         match (verdict, &mut job.claim.request) {
             (Verdict::Grant { flavor, since }, Some(open)) if open.number == number => {
                 job.claim.accept(number, flavor, since);
                 job.admitted_at.get_or_insert(now);
-                self.timers.push(Reverse((now + job.spec.runs, at, Some(number))));
+                self.timers.push(Reverse((now + job.spec.runs, index, Some(number))));
                 self.admissions += 1;
-                self.account(at, now, 1, -1);
-                self.report(at);
+                self.account(index, now, 1, -1);
+                self.report(index);
             }
             (Verdict::Wait(cause), Some(open)) if open.number == number => {
                 open.answer = Some(cause);
-                self.report(at);
+                self.report(index);
             }
             (Verdict::Revoke(_), Some(open)) if open.number == number => {
                 job.claim.request = None;
-                self.account(at, now, 0, -1);
-                self.ask(at, now);
+                self.account(index, now, 0, -1);
+                self.ask(index, now);
             }
             (Verdict::Revoke(_), None)
                 if job.claim.grant.as_ref().is_some_and(|it| it.number == number) =>
             {
                 self.preemptions += 1;
-                self.stop(at, now);
-                self.ask(at, now);
+                self.stop(index, now);
+                self.ask(index, now);
             }
             _ => {}
         }
     }
 
-    fn ask(&mut self, at: usize, now: Timestamp) {
-        let Job { spec, claim, .. } = &mut self.jobs[at];
+    fn ask(&mut self, index: usize, now: Timestamp) {
+        let SimulatedJob { spec, claim, .. } = &mut self.jobs[index];
         let each = [("cpu".to_owned(), Quantity::from_units(spec.cpus))].into();
         let pods = Shape([("worker".to_owned(), Pods { count: 1, each })].into());
         let queue = queue_name(&self.set, spec.queue);
         claim.terms.priority = spec.priority;
         claim.ask(Request { queue, pods, ..Request::default() }, self.version);
-        self.account(at, now, 0, 1);
-        self.report(at);
+        self.account(index, now, 0, 1);
+        self.report(index);
     }
 
-    fn stop(&mut self, at: usize, now: Timestamp) {
-        self.jobs[at].claim.give_back(now);
-        self.account(at, now, -1, 0);
+    fn stop(&mut self, index: usize, now: Timestamp) {
+        self.jobs[index].claim.give_back(now);
+        self.account(index, now, -1, 0);
     }
 
-    fn account(&mut self, at: usize, now: Timestamp, running: i64, waiting: i64) {
-        let spec = self.jobs[at].spec;
+    fn account(&mut self, index: usize, now: Timestamp, running: i64, waiting: i64) {
+        let spec = self.jobs[index].spec;
         let pool = &mut self.pools[spec.queue / QUEUES_PER_POOL];
         if pool.waiting > 0 {
             let seconds = now.duration_since(pool.since).as_secs_f64();
             pool.seconds += seconds;
             pool.cpu_seconds += seconds * pool.cpus as f64;
         }
-        (pool.cpus, pool.waiting) = (pool.cpus + running * spec.cpus, pool.waiting + waiting);
+        pool.cpus += running * spec.cpus;
+        pool.waiting += waiting;
         pool.since = now;
     }
 
-    fn report(&mut self, at: usize) {
-        let (job, uid) = (&self.jobs[at], format!("{}{at}", self.prefix));
+    fn report(&mut self, index: usize) {
+        let job = &self.jobs[index];
+        let uid = format!("{}{index}", self.prefix);
         self.version += 1;
         self.reports.push(Report {
             object: Identity {

@@ -10,14 +10,14 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use slipway_tests::bench::{Scorecard, percentile};
-use slipway_tests::ray::{Behaviour, LiveService, PATIENCE, StandIn, config, manifest};
+use slipway_tests::ray::{Behaviour, LiveService, StandIn, TIMEOUT, config, manifest};
 use slipway_tests::{Private, Shape, eventually};
 
 use crate::WRITERS;
 
 const ROUNDS: usize = 5;
 /// Rounds of either sort differ among themselves by about this much.
-const ALLOWANCE: f64 = 1.25;
+const MAX_RATIO: f64 = 1.25;
 
 pub async fn measure(scorecard: &mut Scorecard, healthy: usize, hung: usize) -> Result<()> {
     let cluster = Private::start(Shape::ApiOnly).await;
@@ -38,12 +38,14 @@ pub async fn measure(scorecard: &mut Scorecard, healthy: usize, hung: usize) -> 
         services.len(),
         started.elapsed()
     ));
-    let (timed, others, their_clusters) =
-        (&services[..healthy], &services[healthy..], &clusters[healthy..]);
+    let timed = &services[..healthy];
+    let others = &services[healthy..];
+    let their_clusters = &clusters[healthy..];
 
     let mut samples = [Vec::new(), Vec::new()];
-    for turn in 0..2 * ROUNDS {
-        let (hangs, application) = (turn % 2 == 1, format!("turn-{turn}"));
+    for round in 0..2 * ROUNDS {
+        let hangs = round % 2 == 1;
+        let application = format!("turn-{round}");
         if hangs {
             their_clusters.iter().for_each(|it| ray.set(it, Behaviour::Hung));
             edit(others, &application).await;
@@ -65,7 +67,7 @@ pub async fn measure(scorecard: &mut Scorecard, healthy: usize, hung: usize) -> 
     scorecard.at_most(
         "time with hung dashboards / time without",
         hanging.div_duration_f64(normal),
-        ALLOWANCE,
+        MAX_RATIO,
     );
     Ok(())
 }
@@ -94,7 +96,7 @@ async fn time_change(services: &[LiveService<'_>], application: &str) -> Result<
         }
     };
     let (_, finished) =
-        tokio::join!(edit(services, application), tokio::time::timeout(PATIENCE, finish));
+        tokio::join!(edit(services, application), tokio::time::timeout(TIMEOUT, finish));
     finished.context("some services never ran the config")?;
     Ok(started.elapsed())
 }

@@ -23,7 +23,8 @@ const EVENTS: [&str; 5] = [
     "Running",
 ];
 const ROUNDS: usize = 15;
-/// The share of services that change before each list, so that not all of it is ready-made.
+/// One in this many services changes before each list, so that the list is not served wholly from a
+/// cache.
 const CHANGED_ONE_IN: usize = 20;
 /// A gRPC frame that holds an empty message.
 const EMPTY_REQUEST: &[u8] = &[0; 5];
@@ -31,9 +32,12 @@ const EMPTY_REQUEST: &[u8] = &[0; 5];
 pub async fn measure(scorecard: &mut Scorecard, count: usize) -> Result<()> {
     let cluster = Private::start(Shape::ApiOnly).await;
     let _server = cluster.serve("server", &[]).await;
-    let (url, token, namespace) = (&cluster.access.url, &cluster.access.token, &cluster.namespace);
+    let url = &cluster.access.url;
+    let token = &cluster.access.token;
+    let namespace = &cluster.namespace;
     let builder = || reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(WHOLE_TEST);
-    let (http1, http2) = (builder().build()?, builder().http2_prior_knowledge().build()?);
+    let http1 = builder().build()?;
+    let http2 = builder().http2_prior_knowledge().build()?;
     let post = |kind: &str, body: Value| {
         fetch(
             http1
@@ -78,14 +82,14 @@ pub async fn measure(scorecard: &mut Scorecard, count: usize) -> Result<()> {
 
     let mut samples = [Vec::new(), Vec::new(), Vec::new()];
     let mut sizes = [0; 3];
-    for turn in 0..3 * ROUNDS {
-        let changes = stream::iter((turn % CHANGED_ONE_IN..count).step_by(CHANGED_ONE_IN));
+    for round in 0..3 * ROUNDS {
+        let changes = stream::iter((round % CHANGED_ONE_IN..count).step_by(CHANGED_ONE_IN));
         changes
-            .map(|number| set_status(&cluster, number, turn + 1))
+            .map(|number| set_status(&cluster, number, round + 1))
             .buffer_unordered(WRITERS)
             .try_collect::<()>()
             .await?;
-        let (time, body) = match turn % 3 {
+        let (time, body) = match round % 3 {
             0 => timed(raw()).await?,
             1 => timed(rest()).await?,
             _ => timed(grpc()).await?,
@@ -94,8 +98,8 @@ pub async fn measure(scorecard: &mut Scorecard, count: usize) -> Result<()> {
             String::from_utf8_lossy(&body).matches("import_path").count() == count,
             "a list is incomplete"
         );
-        samples[turn % 3].push(time);
-        sizes[turn % 3] = body.len() >> 10;
+        samples[round % 3].push(time);
+        sizes[round % 3] = body.len() >> 10;
     }
     let [raw, rest, grpc] = samples.map(|samples| percentile(&samples, 50));
     scorecard.note(format!(
@@ -134,8 +138,8 @@ fn service(namespace: &str, number: usize) -> Value {
     })
 }
 
-async fn set_status(cluster: &Cluster, number: usize, turn: usize) -> Result<()> {
-    let deployments = json!({"Model": {"status": "HEALTHY", "message": turn.to_string()}});
+async fn set_status(cluster: &Cluster, number: usize, round: usize) -> Result<()> {
+    let deployments = json!({"Model": {"status": "HEALTHY", "message": round.to_string()}});
     let status = json!({"status": {"activeServiceStatus": {
         "rayClusterName": format!("{}-bcdfg", name(number)),
         "rayClusterStatus": {"state": "ready", "endpoints": {"serve": "8000", "dashboard": "8265"}},

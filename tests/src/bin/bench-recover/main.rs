@@ -28,13 +28,14 @@ async fn main() -> ExitCode {
         let median = |time: fn(&Times) -> Duration| {
             percentile(&Vec::from_iter(trials.iter().map(time)), 50).as_secs_f64()
         };
-        let (start, recovery) = (median(|it| it.cold_start), median(|it| it.recovery));
-        let opening = format!(
+        let start = median(|it| it.cold_start);
+        let recovery = median(|it| it.recovery);
+        let summary = format!(
             "{fault}: {ranks} ranks run again after {recovery:.1} s; a cold start takes {start:.1} s"
         );
         if fault == Fault::PoweredOffNode {
             let marked = median(|it| it.node_marked);
-            scorecard.note(format!("{opening}, and Kubernetes {marked:.1} s to mark the node"));
+            scorecard.note(format!("{summary}, and Kubernetes {marked:.1} s to mark the node"));
             scorecard.at_most(
                 &format!("{fault}, seconds beyond those"),
                 recovery - marked - start,
@@ -42,7 +43,7 @@ async fn main() -> ExitCode {
             );
         } else {
             let stop = median(|it| it.stop);
-            scorecard.note(format!("{opening}, and the pods {stop:.1} s to stop"));
+            scorecard.note(format!("{summary}, and the pods {stop:.1} s to stop"));
             scorecard.at_most(
                 &format!("{fault}, less the stop, over the cold start"),
                 (recovery - stop) / start,

@@ -8,12 +8,12 @@ use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::kinds::{Framework, Group};
-use slipway_tests::{JobManifest, Private, RawApi, Sighting, unique_name};
+use slipway_tests::{JobManifest, Private, RawApi, WatchEvent, unique_name};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 /// Sixteen ranks still fit when one node of three is gone.
 pub const GPUS_PER_NODE: u8 = 8;
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// A rank does not notice that it has lost a peer, like one that waits in a collective.
 const RANK: &str = "mkfifo /tmp/crash; read _ </tmp/crash; exit 1";
 
@@ -45,7 +45,8 @@ pub struct Times {
 }
 
 pub async fn run(cluster: &Private, ranks: u32, fault: Fault) -> Times {
-    let (api, name) = (RawApi(cluster.client.clone()), unique_name());
+    let api = RawApi(cluster.client.clone());
+    let name = unique_name();
     let changes = api.watch(&format!("/api/v1/namespaces/{}/pods", cluster.namespace)).await;
     let mut pods = Objects { changes, latest: BTreeMap::new() };
     let mut manifest = JobManifest::new(Group::Kubeflow, Framework::PyTorch, &name);
@@ -63,25 +64,26 @@ pub async fn run(cluster: &Private, ranks: u32, fault: Fault) -> Times {
     let job = manifest.create(cluster).await;
     let cold_start = pods.until(all_run("1")).await - submitted;
 
-    let victim = format!("{name}-worker-0");
-    let node = pods.latest[&victim]["spec"]["nodeName"].as_str().expect("it runs").to_owned();
+    let target = format!("{name}-worker-0");
+    let node = pods.latest[&target]["spec"]["nodeName"].as_str().expect("it runs").to_owned();
     let mut nodes = Objects { changes: api.watch("/api/v1/nodes").await, latest: BTreeMap::new() };
-    let (struck, mut node_marked) = (Instant::now(), Duration::ZERO);
+    let fault_at = Instant::now();
+    let mut node_marked = Duration::ZERO;
     match fault {
         Fault::DeletedPod => drop(
-            cluster.pods().delete(&victim, &DeleteParams::default()).await.expect("the pod exists"),
+            cluster.pods().delete(&target, &DeleteParams::default()).await.expect("the pod exists"),
         ),
         // The command may die with the container that it ends.
         Fault::CrashedRank => {
-            drop(cluster.kubectl(&["exec", &victim, "--", "sh", "-c", "echo >/tmp/crash"]).await)
+            drop(cluster.kubectl(&["exec", &target, "--", "sh", "-c", "echo >/tmp/crash"]).await)
         }
         Fault::PoweredOffNode => {
             cluster.power_off(&node).await;
             node_marked =
-                nodes.until(|nodes| nodes.get(&node).is_some_and(is_silent)).await - struck;
+                nodes.until(|nodes| nodes.get(&node).is_some_and(is_unreachable)).await - fault_at;
         }
     }
-    let recovery = pods.until(all_run("2")).await - struck;
+    let recovery = pods.until(all_run("2")).await - fault_at;
     let retries = job.reaches(Phase::Running).await.retries;
     assert_eq!(retries, u32::from(fault == Fault::CrashedRank), "retries after {fault}");
 
@@ -99,14 +101,14 @@ fn runs(pod: &Value, attempt: &str) -> bool {
         && pod["status"]["containerStatuses"][0]["state"]["running"].is_object()
 }
 
-fn is_silent(node: &Value) -> bool {
+fn is_unreachable(node: &Value) -> bool {
     let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
     conditions.any(|it| it["type"] == "Ready" && it["status"] == "Unknown")
 }
 
 /// What a watch has shown so far, by name.
 struct Objects {
-    changes: UnboundedReceiver<Sighting>,
+    changes: UnboundedReceiver<WatchEvent>,
     latest: BTreeMap<String, Value>,
 }
 
@@ -128,6 +130,6 @@ impl Objects {
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, follow).await.expect("the job gets there in time")
+        tokio::time::timeout(TIMEOUT, follow).await.expect("the job gets there in time")
     }
 }

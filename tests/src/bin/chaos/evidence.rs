@@ -1,4 +1,4 @@
-//! All that was done and seen in one run. It holds facts, and leaves the verdicts to `check`.
+//! Everything that was done and observed in one chaos run. `check` interprets it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,45 +11,45 @@ use serde_json::Value;
 pub struct Evidence {
     /// By UID.
     pub submitted: BTreeMap<String, Submitted>,
-    pub faults: Vec<Struck>,
+    pub faults: Vec<InjectedFault>,
     /// When the services could reach neither NATS nor Postgres.
-    pub outage: Span,
+    pub outage: TimeRange,
     /// Every change to a pod, in the API server's order.
     pub pods: Vec<Change>,
     /// Every change to each job, build and Ray service, by UID.
     pub changes: BTreeMap<String, Vec<Change>>,
     /// Every change to a RayCluster, or to a Service beside it.
     pub ray_children: Vec<Change>,
-    /// Each program that a node ran, in the order of their starts.
-    pub runs: Vec<Run>,
-    pub hitches: Vec<Hitch>,
+    /// Each run of a container, in the order of their starts.
+    pub runs: Vec<ContainerRun>,
+    pub blocked_pods: Vec<BlockedPod>,
     /// The code in each image that the registry took, by digest.
     pub images: BTreeMap<String, String>,
     /// What the Notification's endpoint accepted, repeats included.
-    pub posts: Vec<Arc<Value>>,
+    pub notifications: Vec<Arc<Value>>,
     /// The public events as they were published, repeats included.
-    pub heard: Vec<Message>,
+    pub published_events: Vec<Message>,
     /// The subject and the size of every message on NATS.
     pub traffic: Vec<(String, usize)>,
-    pub exits: Vec<Exit>,
-    pub stranger: Stranger,
-    pub end: End,
+    pub exits: Vec<ServiceExit>,
+    pub extreme_tenant: ExtremeObjects,
+    pub end: FinalState,
 }
 
 /// The tenant with the extreme objects.
 #[derive(Clone, Default, Serialize)]
-pub struct Stranger {
-    /// Each with what is extreme about it.
+pub struct ExtremeObjects {
+    /// A description of each object and its mutations.
     pub objects: Vec<String>,
     /// The value of a variable in each of their pods.
     pub canary: String,
     /// The UID of a job with more labels than a message may hold.
-    pub bulky_job: String,
+    pub large_job: String,
 }
 
 /// What is read once the run is over.
 #[derive(Clone, Default, Serialize)]
-pub struct End {
+pub struct FinalState {
     pub stream: Vec<Message>,
     /// Each job's events in history, by UID.
     pub history: BTreeMap<String, Vec<Arc<Value>>>,
@@ -62,16 +62,16 @@ pub struct End {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Span {
+pub struct TimeRange {
     pub since: Timestamp,
     pub until: Timestamp,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Struck {
-    pub harm: String,
-    pub span: Span,
-    /// A request that `training` made as it began may have arrived as it ended.
+pub struct InjectedFault {
+    pub kind: String,
+    pub span: TimeRange,
+    /// The fault may have held a request from `training` for its whole duration.
     pub delays_requests: bool,
 }
 
@@ -87,7 +87,7 @@ pub struct Submitted {
 #[derive(Clone, Serialize)]
 pub enum Work {
     Training(Training),
-    /// It fails in its pod, or else it needs none and succeeds.
+    /// A build that `fails` does so in its pod. Any other needs no pod, and succeeds.
     Build {
         fails: bool,
     },
@@ -96,33 +96,33 @@ pub enum Work {
 
 #[derive(Clone, Serialize)]
 pub struct Training {
-    pub fate: Fate,
+    pub script: Script,
     /// The names of its pods.
     pub replicas: Vec<String>,
     /// How many of them, from the first, must finish for it to succeed.
-    pub deciding: usize,
+    pub required_replicas: usize,
     /// A rank that has finished runs again with the rest.
     pub restarts_whole: bool,
     /// It has a time to live of 0.
     pub expires: bool,
     /// What holds up the first pod of its last replica.
     pub obstacle: Option<Obstacle>,
-    /// Its program does not end for now.
+    /// Its program keeps running until this is cleared.
     pub is_held: bool,
 }
 
 /// What a job's program does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Fate {
-    /// It fails so many times in all, which is just what its backoff limit allows.
+pub enum Script {
+    /// It fails this many times in all, which is exactly its backoff limit, and then succeeds.
     SucceedsAfter(u64),
-    /// It always fails, and may retry so many times.
+    /// It always fails, and has this backoff limit.
     FailsAfter(u64),
     /// It runs until its deadline.
     Hangs,
 }
 
-/// Each is named after the reason that the job must give.
+/// What keeps a pod from running. Each is named after the reason that the job must give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Obstacle {
     Unschedulable,
@@ -131,9 +131,10 @@ pub enum Obstacle {
     NodeUnreachable,
 }
 
-/// An obstacle in a pod's way. It stays until the job has named it, so no speed is assumed.
+/// A pod that an obstacle blocks. The obstacle stays until the job reports it, so that the test
+/// assumes no speed.
 #[derive(Clone, Serialize)]
-pub struct Hitch {
+pub struct BlockedPod {
     pub job: String,
     pub node: Option<usize>,
     pub obstacle: Obstacle,
@@ -149,7 +150,7 @@ pub struct Change {
 }
 
 #[derive(Clone, Serialize)]
-pub struct Run {
+pub struct ContainerRun {
     pub job: String,
     /// The pod's name, which is its replica's.
     pub replica: String,
@@ -157,12 +158,12 @@ pub struct Run {
     pub node: usize,
     pub attempt: u32,
     pub since: Timestamp,
-    pub end: Option<(Timestamp, Ending)>,
+    pub end: Option<(Timestamp, ExitCause)>,
 }
 
 /// Why a program really ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Ending {
+pub enum ExitCause {
     Finished,
     Crashed,
     Stopped,
@@ -180,14 +181,14 @@ pub struct Message {
 
 /// The end of a service's process.
 #[derive(Clone, Serialize)]
-pub struct Exit {
+pub struct ServiceExit {
     pub service: String,
     pub status: String,
     /// The signal that a fault had sent it.
     pub signal: Option<i32>,
 }
 
-impl Fate {
+impl Script {
     pub fn backoff_limit(self) -> u64 {
         match self {
             Self::SucceedsAfter(retries) | Self::FailsAfter(retries) => retries,
@@ -204,13 +205,13 @@ impl Submitted {
         }
     }
 
-    pub fn must_go(&self) -> bool {
+    pub fn must_be_deleted(&self) -> bool {
         self.deleted || self.training().is_some_and(|job| job.expires)
     }
 }
 
 impl Change {
-    /// One etcd numbers the changes of every kind.
+    /// Versions can be compared across kinds, because one etcd assigns them all.
     pub fn version(&self) -> u64 {
         text(&self.object, "/metadata/resourceVersion").parse().unwrap_or(0)
     }
@@ -220,9 +221,9 @@ impl Change {
     }
 }
 
-impl Run {
-    pub fn ended(&self, ending: Ending) -> bool {
-        self.end.is_some_and(|(_, how)| how == ending)
+impl ContainerRun {
+    pub fn ended(&self, cause: ExitCause) -> bool {
+        self.end.is_some_and(|(_, how)| how == cause)
     }
 }
 
@@ -231,15 +232,18 @@ impl Evidence {
         self.changes.get(uid).map_or(&[], Vec::as_slice)
     }
 
-    pub fn runs_of<'a>(&'a self, job: &'a str) -> impl Iterator<Item = &'a Run> + Clone {
+    pub fn runs_of<'a>(&'a self, job: &'a str) -> impl Iterator<Item = &'a ContainerRun> + Clone {
         self.runs.iter().filter(move |run| run.job == job)
     }
 
-    /// Whether the job named the obstacle while it stood. A dead node's troubles go before others.
-    pub fn has_explained(&self, hitch: &Hitch) -> bool {
-        let (changes, own) = (self.changes_of(&hitch.job), format!("{:?}", hitch.obstacle));
-        let first = changes.partition_point(|it| it.at <= hitch.since).saturating_sub(1);
-        let mut shown = changes[first..].iter().filter(|it| hitch.until.is_none_or(|t| it.at <= t));
+    /// Whether the job reported the obstacle while it lasted. The reasons for a lost node take
+    /// precedence over others, so they count too.
+    pub fn has_explained(&self, blocked: &BlockedPod) -> bool {
+        let changes = self.changes_of(&blocked.job);
+        let own = format!("{:?}", blocked.obstacle);
+        let first = changes.partition_point(|it| it.at <= blocked.since).saturating_sub(1);
+        let mut shown =
+            changes[first..].iter().filter(|it| blocked.until.is_none_or(|t| it.at <= t));
         shown
             .any(|it| [&own, "NodeUnreachable", "PodStuck"].contains(&text(it.record(), "/reason")))
     }
@@ -256,11 +260,11 @@ impl Evidence {
             count(|work| matches!(work, Work::Ray)),
             pods.len(),
             self.runs.len() - pods.len(),
-            self.runs.iter().filter(|run| run.ended(Ending::LostNode)).count(),
-            self.stranger.objects.len(),
+            self.runs.iter().filter(|run| run.ended(ExitCause::LostNode)).count(),
+            self.extreme_tenant.objects.len(),
             self.faults.len(),
             self.end.stream.len(),
-            self.posts.len(),
+            self.notifications.len(),
         )
     }
 }

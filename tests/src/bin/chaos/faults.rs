@@ -1,4 +1,4 @@
-//! What can go wrong. Each fault heals by itself.
+//! The random faults. Each one ends by itself.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,32 +10,33 @@ use serde_json::{Value, json};
 use slipway_tests::{Signal, Store};
 use tokio::time::{sleep, timeout};
 
+use crate::clock::Clock;
 use crate::evidence::{
-    Evidence, Run, Span, Struck, Submitted, UID, Work, has_ended, pod_path, present, ray_role, text,
+    ContainerRun, Evidence, InjectedFault, Submitted, TimeRange, UID, Work, has_ended, pod_path,
+    present, ray_role, text,
 };
 use crate::load::builds;
-use crate::pace::Pace;
-use crate::relay::Hindrance;
-use crate::rig::{Backend, LEASE, NATS_SERVERS, Rig, SERVICES, first};
-use crate::stand_in::{Site, evict};
-use crate::witness::Witness;
+use crate::observer::Observer;
+use crate::proxy::NetworkFault;
+use crate::stand_in::{FakeServer, evict};
+use crate::system::{Backend, LEASE, NATS_SERVERS, SERVICES, System, first_replica};
 
 /// A number is a position in [`SERVICES`], unless it says otherwise.
 #[derive(Clone, Copy, Debug)]
-enum Harm {
+enum FaultKind {
     Kill(usize),
     Terminate(usize),
     Pause(usize),
-    /// One service's way to a backend, or that of all.
-    Hinder(Option<usize>, Backend, Hindrance),
+    /// A fault on one service's connections to a backend, or on every service's.
+    Network(Option<usize>, Backend, NetworkFault),
     /// A replica whose watches are behind takes over from the other, which is told to stop.
-    Usurp(usize),
+    FailOverToStale(usize),
     /// Postgres stalls, and both replicas of `status` die before it answers.
     KillMidWrite,
-    /// The site answers 503, and its caller dies meanwhile.
-    Refuse(Site),
+    /// The server answers 503, and the service that calls it is killed meanwhile.
+    ServerUnavailable(FakeServer),
     Restart(Store),
-    /// The new one has no history, so the watches that were behind expire.
+    /// The new API server has an empty watch cache, so watches that were behind expire.
     RestartApiServer,
     WipeJetStream,
     /// The server that leads a stream, if one does.
@@ -44,236 +45,296 @@ enum Harm {
     /// Old internal messages come again, out of order, with one that cannot be read.
     Replay,
     DrainNode,
-    /// Under a rank whose peer is on another node, or else under a replica that restarts alone.
+    /// The node of a rank that has a peer on another node, or else of a replica that restarts
+    /// alone.
     LoseNode {
-        under_rank: bool,
+        of_rank: bool,
     },
     DeletePod,
     EvictPod,
     DeleteRayHead,
     /// While no service reaches the API server, every pod that has ended is deleted.
-    SweepPods,
+    DeleteEndedPods,
     DeleteJob(&'static str),
     SuspendJob,
 }
 
 pub struct Fault {
     at: Duration,
-    lasts: Duration,
-    harm: Harm,
+    duration: Duration,
+    kind: FaultKind,
     /// Chooses among the pods or jobs that are there at the time.
     pick: usize,
 }
 
 const LAG: Duration = Duration::from_secs(6);
-const WAIT_FOR_VICTIM: Duration = Duration::from_secs(20);
+const TARGET_TIMEOUT: Duration = Duration::from_secs(20);
 const EVENTS: &str = "SLIPWAY_EVENTS";
 const INTERNAL: &str = "SLIPWAY_INTERNAL";
 
-/// Faults are dealt from this, so a run of as many has each kind.
-fn deck(random: &mut Rng) -> Vec<Harm> {
+/// A shuffled list with every kind of fault. A run with at least this many faults has each kind.
+fn fault_mix(random: &mut Rng) -> Vec<FaultKind> {
     use Backend::{ApiServer, Nats, Postgres};
-    use Harm::*;
-    use Hindrance::{Cut, Lag, Stall};
-    let [training, admission, status, ray] = ["training", "admission", "status", "ray"].map(first);
-    let mut deck = vec![Kill(training), Kill(training + 1), Pause(training), Pause(training + 1)];
-    deck.extend([Pause(admission), Pause(admission + 1), Pause(ray), Pause(ray + 1)]);
-    for harm in [Kill, Kill, Kill, Kill, Kill, Terminate, Pause, Pause] {
-        deck.push(harm(random.usize(admission..SERVICES.len())));
+    use FaultKind::*;
+    use NetworkFault::{Cut, Lag, Stall};
+    let [training, admission, status, ray] =
+        ["training", "admission", "status", "ray"].map(first_replica);
+    let mut fault_mix =
+        vec![Kill(training), Kill(training + 1), Pause(training), Pause(training + 1)];
+    fault_mix.extend([Pause(admission), Pause(admission + 1), Pause(ray), Pause(ray + 1)]);
+    for kind in [Kill, Kill, Kill, Kill, Kill, Terminate, Pause, Pause] {
+        fault_mix.push(kind(random.usize(admission..SERVICES.len())));
     }
     for backend in [Nats, Postgres, ApiServer] {
-        deck.extend([Hinder(None, backend, Cut), Hinder(None, backend, Stall)]);
+        fault_mix.extend([Network(None, backend, Cut), Network(None, backend, Stall)]);
     }
     for (pair, backend) in [(training, ApiServer), (admission, Postgres), (status, Nats)] {
-        deck.push(Hinder(Some(pair + random.usize(..2)), backend, Stall));
+        fault_mix.push(Network(Some(pair + random.usize(..2)), backend, Stall));
     }
-    deck.push(Hinder(None, ApiServer, Lag(random.u64(..), LAG)));
-    deck.extend([Usurp(training), Usurp(training + 1), Usurp(admission + random.usize(..2))]);
-    deck.extend([Usurp(ray + random.usize(..2)), KillMidWrite]);
-    deck.extend([Refuse(Site::Registry), Refuse(Site::Endpoint)]);
-    deck.extend([Restart(Store::Nats), Restart(Store::Postgres), RestartApiServer, WipeJetStream]);
-    deck.extend([KillNatsServer(EVENTS), KillNatsServer(INTERNAL), Replay, Replay]);
-    deck.extend([StepDown(EVENTS, None), StepDown(EVENTS, None), StepDown(INTERNAL, None)]);
-    deck.extend([StepDown(INTERNAL, Some("status")), DrainNode, DrainNode]);
-    deck.extend([true, false].map(|under_rank| LoseNode { under_rank }));
-    deck.extend([DeletePod, DeletePod, EvictPod, DeleteRayHead, SweepPods, SuspendJob, SuspendJob]);
-    deck.extend(["Background", "Foreground", "Orphan", "Background"].map(DeleteJob));
-    random.shuffle(&mut deck);
-    deck
+    fault_mix.push(Network(None, ApiServer, Lag(random.u64(..), LAG)));
+    fault_mix.extend([
+        FailOverToStale(training),
+        FailOverToStale(training + 1),
+        FailOverToStale(admission + random.usize(..2)),
+    ]);
+    fault_mix.extend([FailOverToStale(ray + random.usize(..2)), KillMidWrite]);
+    fault_mix
+        .extend([ServerUnavailable(FakeServer::Registry), ServerUnavailable(FakeServer::Endpoint)]);
+    fault_mix.extend([
+        Restart(Store::Nats),
+        Restart(Store::Postgres),
+        RestartApiServer,
+        WipeJetStream,
+    ]);
+    fault_mix.extend([KillNatsServer(EVENTS), KillNatsServer(INTERNAL), Replay, Replay]);
+    fault_mix.extend([StepDown(EVENTS, None), StepDown(EVENTS, None), StepDown(INTERNAL, None)]);
+    fault_mix.extend([StepDown(INTERNAL, Some("status")), DrainNode, DrainNode]);
+    fault_mix.extend([true, false].map(|of_rank| LoseNode { of_rank }));
+    fault_mix.extend([
+        DeletePod,
+        DeletePod,
+        EvictPod,
+        DeleteRayHead,
+        DeleteEndedPods,
+        SuspendJob,
+        SuspendJob,
+    ]);
+    fault_mix.extend(["Background", "Foreground", "Orphan", "Background"].map(DeleteJob));
+    random.shuffle(&mut fault_mix);
+    fault_mix
 }
 
 pub fn schedule(random: &mut Rng, count: usize, span: Duration) -> Vec<Fault> {
-    let harms = Vec::from_iter(std::iter::repeat_with(|| deck(random)).flatten().take(count));
-    let fault = |harm| {
-        let millis = match harm {
+    let kinds = Vec::from_iter(std::iter::repeat_with(|| fault_mix(random)).flatten().take(count));
+    let fault = |kind| {
+        let millis = match kind {
             // About half of them outlast a Lease.
-            Harm::Pause(_) | Harm::Hinder(Some(_), ..) => random.u64(4000..LEASE.as_secs() * 1600),
-            Harm::Usurp(_) | Harm::KillMidWrite | Harm::SweepPods | Harm::Refuse(_) => 4000,
+            FaultKind::Pause(_) | FaultKind::Network(Some(_), ..) => {
+                random.u64(4000..LEASE.as_secs() * 1600)
+            }
+            FaultKind::FailOverToStale(_)
+            | FaultKind::KillMidWrite
+            | FaultKind::DeleteEndedPods
+            | FaultKind::ServerUnavailable(_) => 4000,
             _ => random.u64(100..4000),
         };
         let at = span.mul_f64(0.05 + random.f64() * 0.9);
-        Fault { at, lasts: Duration::from_millis(millis), harm, pick: random.usize(..) }
+        Fault { at, duration: Duration::from_millis(millis), kind, pick: random.usize(..) }
     };
-    harms.into_iter().map(fault).collect()
+    kinds.into_iter().map(fault).collect()
 }
 
 impl Fault {
-    pub async fn strike(self, rig: &Rig, witness: &Witness, pace: &Pace) {
-        pace.reach(self.at).await;
+    pub async fn inject(self, system: &System, observer: &Observer, clock: &Clock) {
+        clock.sleep_until(self.at).await;
         let since = Timestamp::now();
-        if self.inflict(rig, witness).await.is_some() {
-            let delays_requests = match self.harm {
-                Harm::Pause(service) => SERVICES[service] == "training",
-                harm => matches!(harm, Harm::Hinder(_, Backend::ApiServer, Hindrance::Stall)),
+        if self.apply(system, observer).await.is_some() {
+            let delays_requests = match self.kind {
+                FaultKind::Pause(service) => SERVICES[service] == "training",
+                kind => {
+                    matches!(kind, FaultKind::Network(_, Backend::ApiServer, NetworkFault::Stall))
+                }
             };
-            let (harm, span) =
-                (format!("{:?}", self.harm), Span { since, until: Timestamp::now() });
-            witness.record.edit(|all| all.faults.push(Struck { harm, span, delays_requests }));
+            let kind = format!("{:?}", self.kind);
+            let span = TimeRange { since, until: Timestamp::now() };
+            observer
+                .evidence_log
+                .edit(|all| all.faults.push(InjectedFault { kind, span, delays_requests }));
         }
     }
 
-    /// `None` if there was nothing to harm.
-    async fn inflict(&self, rig: &Rig, witness: &Witness) -> Option<()> {
-        let restart = async |service: usize, signal, pause| {
-            let mut process = rig.services[service].lock().await;
-            witness.stop(&process, signal).await;
-            rig.expire_leases(&process).await;
-            sleep(pause).await;
-            *process = rig.serve(service).await;
+    /// Returns `None` if the fault found no target.
+    async fn apply(&self, system: &System, observer: &Observer) -> Option<()> {
+        let restart = async |service: usize, signal, downtime| {
+            let mut process = system.services[service].lock().await;
+            observer.stop(&process, signal).await;
+            system.expire_leases(&process).await;
+            sleep(downtime).await;
+            *process = system.serve(service).await;
         };
-        match self.harm {
-            Harm::Kill(service) => restart(service, Signal::KILL, self.lasts).await,
-            Harm::Terminate(service) => restart(service, Signal::TERM, self.lasts).await,
-            Harm::Pause(service) => {
-                let process = rig.services[service].lock().await;
+        match self.kind {
+            FaultKind::Kill(service) => restart(service, Signal::KILL, self.duration).await,
+            FaultKind::Terminate(service) => restart(service, Signal::TERM, self.duration).await,
+            FaultKind::Pause(service) => {
+                let process = system.services[service].lock().await;
                 process.signal(Signal::STOP);
-                sleep(self.lasts).await;
+                sleep(self.duration).await;
                 process.signal(Signal::CONT);
             }
-            Harm::Hinder(service, backend, hindrance) => {
-                let _hindered = rig.hinder(service, backend, hindrance);
-                sleep(self.lasts).await;
+            FaultKind::Network(service, backend, network_fault) => {
+                let _guard = system.inject_network_fault(service, backend, network_fault);
+                sleep(self.duration).await;
             }
-            Harm::Usurp(service) => {
-                let most = self.pick as u64 | (self.pick as u64).rotate_left(7);
-                let _lag = rig.hinder(Some(service), Backend::ApiServer, Hindrance::Lag(most, LAG));
+            FaultKind::FailOverToStale(service) => {
+                let connections = self.pick as u64 | (self.pick as u64).rotate_left(7);
+                let _lag = system.inject_network_fault(
+                    Some(service),
+                    Backend::ApiServer,
+                    NetworkFault::Lag(connections, LAG),
+                );
                 sleep(LAG).await;
-                restart(service ^ 1, Signal::TERM, self.lasts).await;
+                restart(service ^ 1, Signal::TERM, self.duration).await;
             }
-            Harm::KillMidWrite => {
-                let _stall = rig.hinder(None, Backend::Postgres, Hindrance::Stall);
-                sleep(self.lasts).await;
-                let kill =
-                    |replica| restart(first("status") + replica, Signal::KILL, Duration::ZERO);
+            FaultKind::KillMidWrite => {
+                let _stall =
+                    system.inject_network_fault(None, Backend::Postgres, NetworkFault::Stall);
+                sleep(self.duration).await;
+                let kill = |replica| {
+                    restart(first_replica("status") + replica, Signal::KILL, Duration::ZERO)
+                };
                 tokio::join!(kill(0), kill(1));
             }
-            Harm::Refuse(site) => {
-                let caller = first(if site == Site::Registry { "builder" } else { "notifier" });
+            FaultKind::ServerUnavailable(server) => {
+                let caller = first_replica(if server == FakeServer::Registry {
+                    "builder"
+                } else {
+                    "notifier"
+                });
                 let outage = async {
-                    sleep(self.lasts).await;
+                    sleep(self.duration).await;
                     restart(caller, Signal::KILL, Duration::ZERO).await;
                 };
-                rig.sites.refuse_during(site, outage).await;
+                system.servers.refuse_during(server, outage).await;
             }
-            Harm::Restart(store) => {
+            FaultKind::Restart(store) => {
                 let backend = if store == Store::Nats { Backend::Nats } else { Backend::Postgres };
-                let _turn = rig.turn(backend).lock().await;
-                rig.cluster.lock().await.sandbox.stop_store(store).await;
-                sleep(self.lasts).await;
-                rig.cluster.lock().await.sandbox.start_store(store).await.expect("it starts again");
+                let _guard = system.lock_for(backend).lock().await;
+                system.cluster.lock().await.sandbox.stop_store(store).await;
+                sleep(self.duration).await;
+                system
+                    .cluster
+                    .lock()
+                    .await
+                    .sandbox
+                    .start_store(store)
+                    .await
+                    .expect("it starts again");
             }
-            Harm::RestartApiServer => {
-                let mut process = rig.api_server.lock().await;
+            FaultKind::RestartApiServer => {
+                let mut process = system.api_server.lock().await;
                 process.stop(Signal::KILL).await;
-                let started = rig.cluster.lock().await.sandbox.api_server(rig.api_port);
+                let started = system.cluster.lock().await.sandbox.api_server(system.api_port);
                 *process = started.expect("it starts again");
-                rig.api_server_is_ready().await;
+                system.wait_for_api_server().await;
             }
-            Harm::WipeJetStream => {
-                let _turn = rig.turn(Backend::Nats).lock().await;
-                rig.cluster.lock().await.sandbox.wipe_jetstream().await.expect("it starts again");
+            FaultKind::WipeJetStream => {
+                let _guard = system.lock_for(Backend::Nats).lock().await;
+                system
+                    .cluster
+                    .lock()
+                    .await
+                    .sandbox
+                    .wipe_jetstream()
+                    .await
+                    .expect("it starts again");
             }
-            Harm::KillNatsServer(stream) => {
-                let _turn = rig.turn(Backend::Nats).lock().await;
+            FaultKind::KillNatsServer(stream) => {
+                let _guard = system.lock_for(Backend::Nats).lock().await;
                 let any = self.pick % usize::from(NATS_SERVERS);
-                let server = rig.access.stream_leader(stream).await.unwrap_or(any);
-                rig.cluster.lock().await.sandbox.stop_nats_server(server, Signal::KILL).await;
-                sleep(self.lasts).await;
-                let started = rig.cluster.lock().await.sandbox.start_nats_server(server).await;
+                let server = system.access.stream_leader(stream).await.unwrap_or(any);
+                system.cluster.lock().await.sandbox.stop_nats_server(server, Signal::KILL).await;
+                sleep(self.duration).await;
+                let started = system.cluster.lock().await.sandbox.start_nats_server(server).await;
                 started.expect("it starts again");
             }
-            Harm::StepDown(stream, consumer) => {
-                rig.access.step_down(stream, consumer).await.ok()?
+            FaultKind::StepDown(stream, consumer) => {
+                system.access.step_down(stream, consumer).await.ok()?
             }
-            Harm::Replay => witness.replay(&mut Rng::with_seed(self.pick as u64)).await?,
-            Harm::DrainNode => {
-                let run = self.choose_run(witness, |_, _| true).await?;
-                rig.nodes.drain(run.node, self.lasts).await;
+            FaultKind::Replay => observer.replay(&mut Rng::with_seed(self.pick as u64)).await?,
+            FaultKind::DrainNode => {
+                let run = self.choose_run(observer, |_, _| true).await?;
+                system.nodes.drain(run.node, self.duration).await;
             }
-            Harm::LoseNode { under_rank } => {
-                let is_wanted = |all: &Evidence, run: &Run| {
+            FaultKind::LoseNode { of_rank } => {
+                let is_wanted = |all: &Evidence, run: &ContainerRun| {
                     let job = all.submitted.get(&run.job).and_then(Submitted::training);
-                    let is_peer = |it: &Run| it.end.is_none() && it.node != run.node;
-                    job.is_some_and(|job| job.restarts_whole == under_rank)
-                        && (!under_rank || all.runs_of(&run.job).any(is_peer))
+                    let is_peer = |it: &ContainerRun| it.end.is_none() && it.node != run.node;
+                    job.is_some_and(|job| job.restarts_whole == of_rank)
+                        && (!of_rank || all.runs_of(&run.job).any(is_peer))
                 };
-                rig.nodes
-                    .power_off(self.choose_run(witness, is_wanted).await?.node, self.lasts)
+                system
+                    .nodes
+                    .power_off(self.choose_run(observer, is_wanted).await?.node, self.duration)
                     .await;
             }
-            Harm::DeletePod | Harm::EvictPod => {
-                let run = self.choose_run(witness, |_, _| true).await?;
-                let pod = pods(witness, |pod| text(pod, UID) == run.pod).pop()?;
-                match self.harm {
-                    Harm::DeletePod => delete(rig, &pod).await?,
-                    _ => evict(&rig.api, &pod).await.then_some(())?,
+            FaultKind::DeletePod | FaultKind::EvictPod => {
+                let run = self.choose_run(observer, |_, _| true).await?;
+                let pod = pods(observer, |pod| text(pod, UID) == run.pod).pop()?;
+                match self.kind {
+                    FaultKind::DeletePod => delete(system, &pod).await?,
+                    _ => evict(&system.api, &pod).await.then_some(())?,
                 }
             }
-            Harm::DeleteRayHead => {
-                let heads = pods(witness, |pod| ray_role(pod) == Some("head"));
-                delete(rig, heads.get(self.pick.checked_rem(heads.len())?)?).await?;
+            FaultKind::DeleteRayHead => {
+                let heads = pods(observer, |pod| ray_role(pod) == Some("head"));
+                delete(system, heads.get(self.pick.checked_rem(heads.len())?)?).await?;
             }
-            Harm::SweepPods => {
-                self.choose_run(witness, |_, _| true).await;
-                let _cut = rig.hinder(None, Backend::ApiServer, Hindrance::Cut);
-                sleep(self.lasts).await;
-                join_all(pods(witness, has_ended).iter().map(|pod| delete(rig, pod))).await;
+            FaultKind::DeleteEndedPods => {
+                self.choose_run(observer, |_, _| true).await;
+                let _cut = system.inject_network_fault(None, Backend::ApiServer, NetworkFault::Cut);
+                sleep(self.duration).await;
+                join_all(pods(observer, has_ended).iter().map(|pod| delete(system, pod))).await;
             }
-            Harm::DeleteJob(policy) => {
-                let path = self.choose_job(witness, true)?;
-                rig.api.send("DELETE", &path, &json!({"propagationPolicy": policy})).await.ok()?;
+            FaultKind::DeleteJob(policy) => {
+                let path = self.choose_job(observer, true)?;
+                system
+                    .api
+                    .send("DELETE", &path, &json!({"propagationPolicy": policy}))
+                    .await
+                    .ok()?;
             }
-            Harm::SuspendJob => {
-                let path = self.choose_job(witness, false)?;
+            FaultKind::SuspendJob => {
+                let path = self.choose_job(observer, false)?;
                 let suspend =
                     |to| json!({"metadata": {"annotations": {"slipway.dev/suspend": to}}});
-                rig.api.send("PATCH", &path, &suspend("true")).await.ok()?;
-                sleep(self.lasts).await;
-                let _ = rig.api.send("PATCH", &path, &suspend("false")).await;
+                system.api.send("PATCH", &path, &suspend("true")).await.ok()?;
+                sleep(self.duration).await;
+                let _ = system.api.send("PATCH", &path, &suspend("false")).await;
             }
         }
         Some(())
     }
 
-    /// Waits a while for such a program to run, or the fault would often hit nothing.
+    /// Waits a while for a matching container to run, or the fault would often have no target.
     async fn choose_run(
         &self,
-        witness: &Witness,
-        is_wanted: impl Fn(&Evidence, &Run) -> bool,
-    ) -> Option<Run> {
+        observer: &Observer,
+        is_wanted: impl Fn(&Evidence, &ContainerRun) -> bool,
+    ) -> Option<ContainerRun> {
         let choose = |all: &Evidence| {
             let runs = all.runs.iter().filter(|run| run.end.is_none() && is_wanted(all, run));
             let runs = Vec::from_iter(runs);
             Some(runs[self.pick.checked_rem(runs.len())?].clone())
         };
-        let _ = timeout(WAIT_FOR_VICTIM, witness.record.until(|all| choose(all).is_some())).await;
-        witness.record.edit(|all| choose(all))
+        let _ =
+            timeout(TARGET_TIMEOUT, observer.evidence_log.until(|all| choose(all).is_some())).await;
+        observer.evidence_log.edit(|all| choose(all))
     }
 
-    /// The path of a job that has not ended. One to delete may be a build.
-    fn choose_job(&self, witness: &Witness, to_delete: bool) -> Option<String> {
-        witness.record.edit(|all| {
-            let is_open = |uid: &String, job: &Submitted| {
+    /// The path of a job that has not ended. With `to_delete`, it may also be a build.
+    fn choose_job(&self, observer: &Observer, to_delete: bool) -> Option<String> {
+        observer.evidence_log.edit(|all| {
+            let is_unfinished = |uid: &String, job: &Submitted| {
                 let latest = all.changes.get(uid).and_then(|changes| changes.last());
                 let phase = latest.map(|it| text(it.record(), "/phase"));
                 !job.deleted
@@ -282,21 +343,23 @@ impl Fault {
                     && (job.training().is_some()
                         || to_delete && matches!(job.work, Work::Build { .. }))
             };
-            let open = all.submitted.iter_mut().filter(|(uid, job)| is_open(uid, job));
-            let mut open: Vec<_> = open.map(|(_, job)| job).collect();
-            let job = open.swap_remove(self.pick.checked_rem(open.len())?);
+            let unfinished = all.submitted.iter_mut().filter(|(uid, job)| is_unfinished(uid, job));
+            let mut unfinished: Vec<_> = unfinished.map(|(_, job)| job).collect();
+            let job = unfinished.swap_remove(self.pick.checked_rem(unfinished.len())?);
             job.deleted = to_delete;
             Some(job.path.clone())
         })
     }
 }
 
-pub fn pods(witness: &Witness, is_wanted: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
+pub fn pods(observer: &Observer, is_wanted: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
     let wanted = |pod: &&Arc<Value>| is_wanted(pod);
-    witness.record.edit(|all| present(&all.pods).into_iter().filter(wanted).cloned().collect())
+    observer
+        .evidence_log
+        .edit(|all| present(&all.pods).into_iter().filter(wanted).cloned().collect())
 }
 
-pub async fn delete(rig: &Rig, pod: &Value) -> Option<()> {
+pub async fn delete(system: &System, pod: &Value) -> Option<()> {
     let options = json!({"preconditions": {"uid": text(pod, UID)}});
-    rig.api.send("DELETE", &pod_path(pod), &options).await.ok().map(drop)
+    system.api.send("DELETE", &pod_path(pod), &options).await.ok().map(drop)
 }

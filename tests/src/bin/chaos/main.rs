@@ -1,19 +1,21 @@
 //! Runs a mixed load under random faults, and checks every guarantee afterwards.
 //!
-//! `witness` gathers evidence and `check` judges it, with none of the product's code or types.
+//! `system` runs the services, `load` submits work, and `faults`, `store_outage` and `timed_faults`
+//! break things. `observer` records `evidence`, and `check` looks for violations in it, using none
+//! of the product's code or types.
 
-mod ambush;
 mod check;
-mod drill;
+mod check_self_test;
+mod clock;
 mod evidence;
 mod faults;
 mod load;
-mod pace;
-mod relay;
-mod rig;
-mod sabotage;
+mod observer;
+mod proxy;
 mod stand_in;
-mod witness;
+mod store_outage;
+mod system;
+mod timed_faults;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -22,13 +24,13 @@ use clap::Parser;
 use fastrand::Rng;
 use futures::future::join_all;
 
-use crate::ambush::Ambush;
 use crate::check::Violation;
+use crate::clock::Clock;
 use crate::evidence::Evidence;
-use crate::load::stranger::Stranger;
-use crate::pace::Pace;
-use crate::rig::Rig;
-use crate::witness::{Record, Witness};
+use crate::load::extreme_tenant::ExtremeLoad;
+use crate::observer::{Observer, SharedEvidence};
+use crate::system::System;
+use crate::timed_faults::TimedFaults;
 
 #[derive(Parser)]
 struct Args {
@@ -49,59 +51,76 @@ struct Args {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Args { seed, jobs, faults, patience } = Args::parse();
-    let (patience, span) = (Duration::from_secs(patience), Duration::from_secs(faults as u64));
+    let idle_limit = Duration::from_secs(patience);
+    let span = Duration::from_secs(faults as u64);
     let mut random = Rng::with_seed(seed);
-    let builds = load::builds::orders(&mut random, jobs.div_ceil(10), span);
-    let services = load::ray::orders(&mut random, jobs.div_ceil(30), span);
+    let builds = load::builds::generate(&mut random, jobs.div_ceil(10), span);
+    let services = load::ray::generate(&mut random, jobs.div_ceil(30), span);
     let extremes = jobs.div_ceil(10);
-    let jobs = load::jobs::orders(&mut random, jobs, span);
+    let jobs = load::jobs::generate(&mut random, jobs, span);
     let schedule = faults::schedule(&mut random, faults, span);
 
-    let record = Record::default();
-    let mut rig = Rig::start(&record).await;
-    load::prepare(&rig).await;
-    let stranger = Stranger::arrive(&rig, &mut random, extremes, span).await;
-    rig.start_services().await;
-    let witness = Witness::start(&rig, record.clone()).await;
-    drill::run(&rig, &record, patience).await;
-    let pace = Pace::start(rig.services_api.clone());
+    let evidence_log = SharedEvidence::default();
+    let mut system = System::start(&evidence_log).await;
+    load::prepare(&system).await;
+    let extreme_tenant = ExtremeLoad::start(&system, &mut random, extremes, span).await;
+    system.start_services().await;
+    let observer = Observer::start(&system, evidence_log.clone()).await;
+    store_outage::run(&system, &evidence_log, idle_limit).await;
+    let clock = Clock::start(system.services_api.clone());
     tokio::join!(
-        stranger.plant(&record, &pace),
-        join_all(jobs.into_iter().map(|order| order.submit(&rig, &record, &pace))),
-        join_all(builds.into_iter().map(|order| order.submit(&rig, &record, &pace))),
-        join_all(services.into_iter().map(|order| order.submit(&rig, &record, &pace))),
-        join_all(schedule.into_iter().map(|fault| fault.strike(&rig, &witness, &pace))),
+        extreme_tenant.create(&evidence_log, &clock),
+        join_all(jobs.into_iter().map(|workload| workload.submit(&system, &evidence_log, &clock))),
+        join_all(builds.into_iter().map(|workload| workload.submit(
+            &system,
+            &evidence_log,
+            &clock
+        ))),
+        join_all(services.into_iter().map(|workload| workload.submit(
+            &system,
+            &evidence_log,
+            &clock
+        ))),
+        join_all(schedule.into_iter().map(|fault| fault.inject(&system, &observer, &clock))),
     );
-    drop(pace);
-    Ambush { rig: &rig, witness: &witness, patience }.run().await;
+    drop(clock);
+    TimedFaults { system: &system, observer: &observer, idle_limit }.run().await;
 
-    let (evidence, violations) = settle(&rig, &witness, patience).await;
+    let (evidence, violations) = wait_for_verdict(&system, &observer, idle_limit).await;
     println!("seed {seed}: {}", evidence.summary());
     for violation in &violations {
         println!("VIOLATED {:?}: {}", violation.guarantee, violation.detail);
     }
-    let unnoticed = if violations.is_empty() { sabotage::unnoticed(&evidence) } else { Vec::new() };
-    for forgery in &unnoticed {
-        println!("BLIND to the forgery: {forgery}");
+    let undetected =
+        if violations.is_empty() { check_self_test::undetected(&evidence) } else { Vec::new() };
+    for violation in &undetected {
+        println!("UNDETECTED injected violation: {violation}");
     }
-    if !violations.is_empty() || !unnoticed.is_empty() {
-        println!("the evidence and the logs are in {}", rig.keep(&evidence).display());
+    if !violations.is_empty() || !undetected.is_empty() {
+        println!("the evidence and the logs are in {}", system.save(&evidence).display());
         return ExitCode::FAILURE;
     }
-    println!("every guarantee held, and a forged breach of each was noticed");
+    println!("every guarantee held, and an injected violation of each was detected");
     ExitCode::SUCCESS
 }
 
-/// Gathers evidence until it is clean, it shows what no wait can mend, or nothing has long happened.
-async fn settle(rig: &Rig, witness: &Witness, patience: Duration) -> (Evidence, Vec<Violation>) {
-    let (give_up, mut was_broken) = (Instant::now() + 4 * patience, false);
+/// Checks the evidence repeatedly, until it has no violation, it has one that waiting cannot fix,
+/// or nothing has changed for `idle_limit`.
+async fn wait_for_verdict(
+    system: &System,
+    observer: &Observer,
+    idle_limit: Duration,
+) -> (Evidence, Vec<Violation>) {
+    let deadline = Instant::now() + 4 * idle_limit;
+    let mut was_broken = false;
     loop {
-        let still = witness.last_change().elapsed();
-        let is_over = still > patience || Instant::now() > give_up;
-        if is_over || was_broken || still > Duration::from_secs(3) {
-            let evidence = witness.gather(rig).await;
+        let idle = observer.last_change().elapsed();
+        let is_over = idle > idle_limit || Instant::now() > deadline;
+        if is_over || was_broken || idle > Duration::from_secs(3) {
+            let evidence = observer.gather(system).await;
             let mut violations = check::violations(&evidence);
-            // It takes a second look, since one of the witness's watches may be behind another.
+            // A violation must be seen twice, since one of the observer's watches may lag behind
+            // another.
             let is_broken = violations.iter().any(|it| it.is_final);
             if is_over || violations.is_empty() || (is_broken && was_broken) {
                 violations.retain(|it| is_over || it.is_final);
@@ -109,7 +128,7 @@ async fn settle(rig: &Rig, witness: &Witness, patience: Duration) -> (Evidence, 
             }
             was_broken = is_broken;
         }
-        // Looking costs CPU, so a long wait is looked at less often.
-        tokio::time::sleep(Duration::from_secs(2).max(still / 2).min(patience / 10)).await;
+        // Checking costs CPU, so it is done less often during a long wait.
+        tokio::time::sleep(Duration::from_secs(2).max(idle / 2).min(idle_limit / 10)).await;
     }
 }

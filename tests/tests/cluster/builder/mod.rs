@@ -9,18 +9,18 @@ mod waiting;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use slipway_tests::bento::{Root, Sample, Shelf, condition, request};
+use slipway_tests::bento::{FileServer, Root, Sample, condition, request};
 use slipway_tests::{Cluster, eventually, http, unique_name};
 
 pub use self::waiting::PodBan;
 
-/// A namespace, and a shelf for its bentos.
-struct Yard<'a> {
+/// A namespace, and a file server for its bentos.
+struct BuildFixture<'a> {
     cluster: &'a Cluster,
-    shelf: Shelf,
+    file_server: FileServer,
 }
 
-impl std::ops::Deref for Yard<'_> {
+impl std::ops::Deref for BuildFixture<'_> {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {
@@ -28,10 +28,10 @@ impl std::ops::Deref for Yard<'_> {
     }
 }
 
-impl<'a> Yard<'a> {
+impl<'a> BuildFixture<'a> {
     async fn new(cluster: &'a Cluster) -> Self {
         cluster.provide_root(&Root::BUILDAH).await;
-        Self { cluster, shelf: Shelf::start(cluster) }
+        Self { cluster, file_server: FileServer::start(cluster) }
     }
 
     async fn ask(&self, name: &str, spec: Value) {
@@ -40,7 +40,7 @@ impl<'a> Yard<'a> {
 
     /// Requests the bento under the name of its version, with more fields in the spec.
     async fn ask_for(&self, bento: &Sample, more: Value) {
-        let mut spec = self.shelf.offer(bento);
+        let mut spec = self.file_server.offer(bento);
         spec.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
         self.ask(bento.tag.split_once(':').unwrap().1, spec).await;
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use slipway_tests::bento::Sample;
 use slipway_tests::{Cluster, eventually};
 
-use super::Yard;
+use super::BuildFixture;
 
 /// A ValidatingAdmissionPolicy that denies every pod of a test's namespace, with the code 422.
 pub struct PodBan<'a>(&'a Cluster);
@@ -48,30 +48,30 @@ impl<'a> PodBan<'a> {
 #[tokio::test]
 async fn a_pod_that_a_policy_denies_is_made_once_the_policy_has_gone() {
     let cluster = Cluster::shared().await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     let ban = PodBan::impose(&cluster).await;
-    yard.ask_for(&Sample::new("v1"), Value::Null).await;
-    yard.waiting("v1", &["cannot create the build pod", PodBan::WORDS]).await;
+    fixture.ask_for(&Sample::new("v1"), Value::Null).await;
+    fixture.waiting("v1", &["cannot create the build pod", PodBan::WORDS]).await;
     ban.lift().await;
-    yard.built("v1", "NewEnvironment").await;
+    fixture.built("v1", "NewEnvironment").await;
 }
 
 #[tokio::test]
 async fn a_pod_that_is_taken_away_uses_no_retry_and_one_that_lingers_is_named() {
     let cluster = Cluster::shared().await;
-    let yard = Yard::new(&cluster).await;
-    yard.ask_for(&Sample::new("v1").running("sleep 900"), Value::Null).await;
-    yard.waiting("v1", &["is building"]).await;
-    let pod = yard.build_pods().await.remove(0);
+    let fixture = BuildFixture::new(&cluster).await;
+    fixture.ask_for(&Sample::new("v1").running("sleep 900"), Value::Null).await;
+    fixture.waiting("v1", &["is building"]).await;
+    let pod = fixture.build_pods().await.remove(0);
     let pod = format!("pod/{}", pod["metadata"]["name"].as_str().unwrap());
     let hold = async |finalizers: &[&str]| {
         let patch = json!({"metadata": {"finalizers": finalizers}}).to_string();
-        yard.kubectl(&["patch", &pod, "--type=merge", "-p", &patch]).await.success();
+        fixture.kubectl(&["patch", &pod, "--type=merge", "-p", &patch]).await.success();
     };
     hold(&["example.com/audit"]).await;
-    yard.kubectl(&["delete", &pod, "--wait=false"]).await.success();
-    yard.waiting("v1", &["its finalizer example.com/audit", "was lost"]).await;
+    fixture.kubectl(&["delete", &pod, "--wait=false"]).await.success();
+    fixture.waiting("v1", &["its finalizer example.com/audit", "was lost"]).await;
     hold(&[]).await;
-    yard.waiting("v1", &["is building"]).await;
-    assert_eq!(yard.get("bentorequest/v1").await.unwrap()["status"]["slipway"]["retries"], 0);
+    fixture.waiting("v1", &["is building"]).await;
+    assert_eq!(fixture.get("bentorequest/v1").await.unwrap()["status"]["slipway"]["retries"], 0);
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use slipway_tests::{Cluster, eventually, eventually_within, example};
 
 /// Several pods may have to import a large framework on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(540);
+const TIMEOUT: Duration = Duration::from_secs(540);
 
 async fn start(framework: &str, file: &str) -> Cluster {
     let cluster = Cluster::shared().await;
@@ -32,7 +32,7 @@ async fn prints_on_a_shared_network(framework: &str, file: &str, pod: &str, line
 
 /// Waits until the job `resource` has succeeded, and returns its status.
 async fn succeeded(cluster: &Cluster, resource: &str) -> Value {
-    let status = eventually_within(PATIENCE, "the job to end", async || {
+    let status = eventually_within(TIMEOUT, "the job to end", async || {
         let status = cluster.get(resource).await?["status"].take();
         status.get("completionTime").with_context(|| format!("its status is {status}"))?;
         Ok(status)

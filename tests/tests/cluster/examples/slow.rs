@@ -4,12 +4,12 @@ use anyhow::ensure;
 use serde_json::json;
 use slipway_tests::{Cluster, eventually_within, run};
 
-use super::{PATIENCE, prints, prints_on_a_shared_network, start, succeeded};
+use super::{TIMEOUT, prints, prints_on_a_shared_network, start, succeeded};
 
 const FITTED: &str = "y = 3.00x + 2.00";
 
 async fn wait_for_line(cluster: &Cluster, pod: &str, line: &str) {
-    eventually_within(PATIENCE, &format!("{pod} to print {line:?}"), async || {
+    eventually_within(TIMEOUT, &format!("{pod} to print {line:?}"), async || {
         let log = cluster.kubectl(&["logs", pod]).await.ok()?;
         ensure!(log.contains(line), "{log}");
         Ok(())

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_client::Phase;
-use slipway_tests::extreme::{Extremes, Outline, Specimen, Stored, name};
+use slipway_tests::extreme::{ExtremeTenant, ObjectOutline, Stored, TestObject, name};
 use slipway_tests::{Cluster, RawApi, eventually, http};
 
 use super::services::Services;
@@ -18,7 +18,7 @@ const DEEP: [(&str, &str); 3] =
 
 pub struct Checks<'a> {
     pub cluster: &'a Cluster,
-    extremes: &'a Extremes,
+    extremes: &'a ExtremeTenant,
     api: RawApi,
 }
 
@@ -56,22 +56,23 @@ impl Status {
 }
 
 /// Work that has a history. What names another manager is rightly left alone.
-fn is_work(specimen: &Specimen) -> bool {
-    let kind = specimen.resource.kind.as_str();
-    (kind.ends_with("Job") || ["RayService", "BentoRequest"].contains(&kind)) && is_ours(specimen)
+fn is_work(test_object: &TestObject) -> bool {
+    let kind = test_object.resource.kind.as_str();
+    (kind.ends_with("Job") || ["RayService", "BentoRequest"].contains(&kind))
+        && is_ours(test_object)
 }
 
-fn is_reconciled(specimen: &Specimen) -> bool {
+fn is_reconciled(test_object: &TestObject) -> bool {
     let others = ["RayCluster", "Queue", "Notification"];
-    is_work(specimen) || (others.contains(&&*specimen.resource.kind) && is_ours(specimen))
+    is_work(test_object) || (others.contains(&&*test_object.resource.kind) && is_ours(test_object))
 }
 
-fn is_ours(specimen: &Specimen) -> bool {
-    !specimen.mutations.iter().any(|mutation| mutation.contains(".managedBy:"))
+fn is_ours(test_object: &TestObject) -> bool {
+    !test_object.mutations.iter().any(|mutation| mutation.contains(".managedBy:"))
 }
 
 impl<'a> Checks<'a> {
-    pub fn new(cluster: &'a Cluster, extremes: &'a Extremes) -> Self {
+    pub fn new(cluster: &'a Cluster, extremes: &'a ExtremeTenant) -> Self {
         Self { cluster, extremes, api: RawApi(cluster.client.clone()) }
     }
 
@@ -79,18 +80,18 @@ impl<'a> Checks<'a> {
     async fn each(
         &self,
         what: &str,
-        is_chosen: impl Fn(&Specimen) -> bool,
+        is_chosen: impl Fn(&TestObject) -> bool,
         check: impl AsyncFn(&Stored) -> Result<()>,
     ) {
         let mut left = Vec::from_iter(self.extremes.stored.iter());
-        left.retain(|stored| is_chosen(&stored.specimen));
+        left.retain(|stored| is_chosen(&stored.test_object));
         assert!(!left.is_empty());
         eventually(what, async || {
             let tries =
                 stream::iter(left.clone()).map(async |it| Some((it, check(it).await.err()?)));
             let failed = tries.buffered(4).collect::<Vec<_>>().await.into_iter().flatten();
             let show = |(it, error): (&'a Stored, _)| {
-                (it, format!("\n{}\n    {:.600}", it.specimen, format!("{error:#}")))
+                (it, format!("\n{}\n    {:.600}", it.test_object, format!("{error:#}")))
             };
             let faults: String;
             (left, faults) = failed.map(show).unzip();
@@ -102,11 +103,11 @@ impl<'a> Checks<'a> {
 
     /// `None` if it has gone, as by its time to live.
     async fn status(&self, stored: &Stored) -> Result<Option<Status>> {
-        let Some(Outline { status, .. }) = self.extremes.look_at(stored).await? else {
+        let Some(ObjectOutline { status, .. }) = self.extremes.get_outline(stored).await? else {
             return Ok(None);
         };
         let text = status.as_ref().map_or("{}", |status| status.get());
-        let own = stored.specimen.status.as_ref().map_or(0, |own| own.to_string().len());
+        let own = stored.test_object.status.as_ref().map_or(0, |own| own.to_string().len());
         ensure!(text.len() < LARGEST_STATUS + own, "its status has {} bytes", text.len());
         Ok(Some(serde_json::from_str(text)?))
     }
@@ -141,7 +142,7 @@ impl<'a> Checks<'a> {
         })
         .await;
         let job = self.extremes.known("JAXJob", name::LONG_GRACE);
-        let status = self.api.get(&job.specimen.path()).await.unwrap()["status"].take();
+        let status = self.api.get(&job.test_object.path()).await.unwrap()["status"].take();
         assert_eq!(status["slipway"]["phase"], "Running", "{status}");
     }
 
@@ -212,10 +213,11 @@ impl<'a> Checks<'a> {
         self.each(
             "each piece of work to be described",
             is_work,
-            async |Stored { uid, specimen }| {
-                let resource = &specimen.resource;
-                let target = format!("{}.{}/{}", resource.plural, resource.group, specimen.name());
-                let describe = ["describe", &target, "-n", specimen.namespace().unwrap()];
+            async |Stored { uid, test_object }| {
+                let resource = &test_object.resource;
+                let target =
+                    format!("{}.{}/{}", resource.plural, resource.group, test_object.name());
+                let describe = ["describe", &target, "-n", test_object.namespace().unwrap()];
                 self.cluster.slipway(&describe).await.ok()?;
                 if server.job(uid).await?.is_some() {
                     server.job_events(uid).await?;
@@ -233,10 +235,10 @@ impl<'a> Checks<'a> {
         let patch =
             ["patch", "validatingwebhookconfiguration/slipway", "--type=json", "-p", strict];
         self.cluster.kubectl(&patch).await.success();
-        let offer = async |specimen: &Specimen| {
-            let request = http::Request::post(format!("{}?dryRun=All", specimen.collection()));
+        let offer = async |test_object: &TestObject| {
+            let request = http::Request::post(format!("{}?dryRun=All", test_object.collection()));
             let request = request.header("content-type", "application/json");
-            let answer = self.api.0.request_text(request.body(specimen.body().into()).unwrap());
+            let answer = self.api.0.request_text(request.body(test_object.body().into()).unwrap());
             answer.await.map_or_else(|error| error.to_string(), |_| String::new())
         };
         let bad = [name::DEEP, name::LONG_RESOURCE, name::NEGATIVE_MEMORY];
@@ -244,14 +246,14 @@ impl<'a> Checks<'a> {
             "a denial",
             |it| bad.contains(&it.name()),
             async |stored| {
-                let answer = offer(&stored.specimen).await;
+                let answer = offer(&stored.test_object).await;
                 ensure!(answer.contains("denied the request"), "{answer}");
                 Ok(())
             },
         )
         .await;
         self.each("an answer from the webhook", is_reconciled, async |stored| {
-            let answer = offer(&stored.specimen).await;
+            let answer = offer(&stored.test_object).await;
             ensure!(!answer.contains("failed calling webhook"), "{answer}");
             Ok(())
         })
@@ -265,7 +267,7 @@ impl<'a> Checks<'a> {
         eventually("their pods to go", async || {
             #[derive(Deserialize)]
             struct List {
-                items: Vec<Outline>,
+                items: Vec<ObjectOutline>,
             }
             for namespace in &namespaces {
                 let path = format!("/api/v1/namespaces/{namespace}/pods");
@@ -278,7 +280,7 @@ impl<'a> Checks<'a> {
         })
         .await;
         extremes.delete_namespaces().await.unwrap();
-        eventually("the objects to go", async || extremes.are_gone().await).await;
+        eventually("the objects to go", async || extremes.ensure_gone().await).await;
         eventually("their namespaces to go", async || {
             for namespace in &namespaces {
                 let found = self.api.get(&format!("/api/v1/namespaces/{namespace}")).await;

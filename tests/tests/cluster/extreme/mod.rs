@@ -7,7 +7,7 @@ mod node;
 mod services;
 mod slow;
 
-use slipway_tests::extreme::{Extremes, name};
+use slipway_tests::extreme::{ExtremeTenant, name};
 use slipway_tests::{Private, RawApi, Shape};
 
 use self::bystander::Bystander;
@@ -25,7 +25,7 @@ fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
 }
 
 /// Prints the seed and the mutations if the test fails.
-struct Witness(Extremes);
+struct Witness(ExtremeTenant);
 
 impl Drop for Witness {
     fn drop(&mut self) {
@@ -48,10 +48,10 @@ async fn survives(seed: u64, rounds: usize) {
 
     step("the objects arrive by the services' watches, with no webhook in their way");
     let api = RawApi(cluster.client.clone());
-    let mut witness = Witness(Extremes::new(&api, seed, "extreme").await.unwrap());
-    witness.0.plant_known().await.unwrap();
+    let mut witness = Witness(ExtremeTenant::new(&api, seed, "extreme").await.unwrap());
+    witness.0.create_known().await.unwrap();
     for _ in 0..rounds {
-        witness.0.plant_round().await.unwrap();
+        witness.0.create_one_of_each().await.unwrap();
     }
     let extremes = &witness.0;
     let checks = Checks::new(&cluster, extremes);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::manifest;
 use slipway_sandbox::Environment;
-use slipway_tests::ray::{LiveService, PATIENCE, has_events};
+use slipway_tests::ray::{LiveService, TIMEOUT, has_events};
 use slipway_tests::{Cluster, Private, Shape, eventually, eventually_within, example, run};
 
 use super::clients::{Client, Program};
@@ -52,7 +52,7 @@ async fn in_caller(cluster: &Cluster, script: &str) -> anyhow::Result<String> {
 }
 
 pub async fn answers(cluster: &Cluster, expected: &str) {
-    eventually_within(PATIENCE, expected, async || {
+    eventually_within(TIMEOUT, expected, async || {
         let answer = in_caller(cluster, &format!("timeout 20 wget -qO- {ADDRESS}")).await?;
         ensure!(answer == expected, "{answer}");
         Ok(())
@@ -112,7 +112,7 @@ async fn grace_periods(cluster: &Cluster, old: &str) -> [Option<i64>; 2] {
     let mut changes = pin!(watcher(cluster.pods(), own).default_backoff().touched_objects());
     let (mut periods, mut gone) = ([None; 2], [false; 2]);
     while gone != [true; 2] {
-        let change = tokio::time::timeout(PATIENCE, changes.next()).await;
+        let change = tokio::time::timeout(TIMEOUT, changes.next()).await;
         let Some(Ok(pod)) = change.expect("the old pods go") else { continue };
         let role = usize::from(pod.labels()["ray.io/node-type"] == "worker");
         match pod.metadata.deletion_grace_period_seconds {

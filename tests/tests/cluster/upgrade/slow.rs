@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use slipway_client::{Event, Phase};
 use slipway_resources::kinds::{Framework, Group};
 use slipway_sandbox::Nats;
-use slipway_tests::bento::{Root, Sample, Shelf};
+use slipway_tests::bento::{FileServer, Root, Sample};
 use slipway_tests::ray::{LiveService, has_events};
 use slipway_tests::{
     Cluster, LiveJob, Options, Private, Shape, Signal, eventually, options, run, slipway_binary,
@@ -31,7 +31,7 @@ const QUEUED_LIFE: &str = "created queued admitted running succeeded";
 struct Scene<'a> {
     plain: &'a Cluster,
     queued: &'a Cluster,
-    shelf: &'a Shelf,
+    file_server: &'a FileServer,
     /// The UIDs of the work that has ended.
     finished: Vec<String>,
     /// Of both groups. The last has used a retry.
@@ -53,15 +53,15 @@ async fn an_upgrade_from_the_first_release_loses_nothing_and_restarts_nothing() 
     let mut sandbox = Private::start_with(first).await;
     let [plain, queued] =
         &[Cluster::join(sandbox.access.clone()).await, Cluster::join(sandbox.access.clone()).await];
-    let shelf = Shelf::start(plain);
+    let file_server = FileServer::start(plain);
     let [listen, certificate] = sandbox.sandbox.register_webhook().await.unwrap();
-    let allow = format!("--allow-hosts={}", shelf.address.split_once(':').unwrap().0);
+    let allow = format!("--allow-hosts={}", file_server.address.split_once(':').unwrap().0);
     let flags = [&*listen, &certificate, &allow];
     let old = sandbox.serve("all", &flags).await;
 
     let notified = Notified::subscribe(plain).await;
     let mut durable = Durable::create(plain).await;
-    let scene = Scene::set(plain, queued, &shelf).await;
+    let scene = Scene::set(plain, queued, &file_server).await;
     notified.has_had(&ids_in(&plain.namespace, &events_after(plain, 0).await)).await;
     // Both readers fall behind, so that the next release has their places to go on from.
     notified.0.lock().is_down = true;
@@ -117,7 +117,7 @@ async fn an_upgrade_from_the_first_release_loses_nothing_and_restarts_nothing() 
 }
 
 impl<'a> Scene<'a> {
-    async fn set(plain: &'a Cluster, queued: &'a Cluster, shelf: &'a Shelf) -> Self {
+    async fn set(plain: &'a Cluster, queued: &'a Cluster, file_server: &'a FileServer) -> Self {
         let mut manifest = prepare(plain).await;
         let ray = &mut manifest["spec"]["rayClusterConfig"];
         // One Ray node is load enough beside all the rest.
@@ -131,7 +131,7 @@ impl<'a> Scene<'a> {
         let broken = job(plain, KUBEDL_TF, "broken", WORKER, "echo no data; exit 3").await;
         let gone = job(plain, JAX, "gone", WORKER, "wait_for ever").await;
         let served = job(queued, JAX, "served", WORKER, "sleep 2").await;
-        let built = work::build(plain, shelf, &Sample::new("built")).await;
+        let built = work::build(plain, file_server, &Sample::new("built")).await;
         let once = "[ -e /flags/tried ] || { touch /flags/tried; exit 137; }; wait_for running";
         let running = [
             job(plain, PYTORCH, "ranks", &["Master", "Worker"], "wait_for running").await,
@@ -159,8 +159,8 @@ impl<'a> Scene<'a> {
         holding.reaches(Phase::Running).await;
         let waiting = job(queued, JAX, "waiting", WORKER, "sleep 2").await;
         work::queue_has(queued, 1, 1).await;
-        let gate = format!("until wget -qO- '{}'; do sleep 1; done", shelf.url("open"));
-        let build = work::build(plain, shelf, &Sample::new("building").running(&gate)).await;
+        let gate = format!("until wget -qO- '{}'; do sleep 1; done", file_server.url("open"));
+        let build = work::build(plain, file_server, &Sample::new("building").running(&gate)).await;
         eventually("the build to reach its gate", async || {
             let log = plain.slipway(&["logs", "building"]).await.ok()?;
             ensure!(log.contains("404"), "{log}");
@@ -185,7 +185,7 @@ impl<'a> Scene<'a> {
         })
         .await;
         let in_queue = [holding, waiting];
-        Self { plain, queued, shelf, finished, running, unwatched, in_queue, build, service }
+        Self { plain, queued, file_server, finished, running, unwatched, in_queue, build, service }
     }
 
     /// All that history says of the finished work, and what was used until `until`.
@@ -232,7 +232,7 @@ impl<'a> Scene<'a> {
         plain.kubectl(&["patch", "raycluster/idle", "--type=merge", "-p", edit]).await.success();
         work::ray_cluster_is_ready(plain).await;
 
-        self.shelf.put("open", b"");
+        self.file_server.put("open", b"");
         plain.built("building", "NewEnvironment").await;
         has_events(plain, &self.build, "created running succeeded").await;
         plain.built("built", "NewEnvironment").await;

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use slipway_resources::kinds::{Framework, Group};
-use slipway_tests::bento::{Sample, Shelf, request};
+use slipway_tests::bento::{FileServer, Sample, request};
 use slipway_tests::{Cluster, JobManifest, LiveJob, eventually};
 
 /// Each replica runs `script`, in which `wait_for NAME` returns once [`raise`] has been called.
@@ -53,9 +53,9 @@ pub async fn queue_has(cluster: &Cluster, admitted: u32, waiting: u32) {
 }
 
 /// Requests an image of a bento under the name of its version, and returns the request's UID.
-pub async fn build(cluster: &Cluster, shelf: &Shelf, bento: &Sample) -> String {
+pub async fn build(cluster: &Cluster, file_server: &FileServer, bento: &Sample) -> String {
     let name = bento.tag.split_once(':').unwrap().1;
-    cluster.apply(&request(name, shelf.offer(bento)).to_string()).await;
+    cluster.apply(&request(name, file_server.offer(bento)).to_string()).await;
     let request = cluster.get(&format!("bentorequest/{name}")).await.unwrap();
     request["metadata"]["uid"].as_str().unwrap().to_owned()
 }

@@ -2,7 +2,7 @@
 
 use slipway_client::Phase;
 use slipway_resources::kinds::{Framework, Group};
-use slipway_tests::bento::{Root, Sample, Shelf, request};
+use slipway_tests::bento::{FileServer, Root, Sample, request};
 use slipway_tests::ray::LiveService;
 use slipway_tests::{Cluster, JobManifest, eventually, example};
 
@@ -18,8 +18,8 @@ pub fn builder_values(cluster: &Cluster) -> String {
 
 pub async fn build(cluster: &Cluster, consumer: &async_nats::Client) {
     cluster.provide_root(&Root::BUILDAH).await;
-    let shelf = Shelf::start(cluster);
-    cluster.apply(&request("iris", shelf.offer(&Sample::new("v1"))).to_string()).await;
+    let file_server = FileServer::start(cluster);
+    cluster.apply(&request("iris", file_server.offer(&Sample::new("v1"))).to_string()).await;
     let pods = eventually("the build pod", async || {
         let pods = cluster
             .kubectl(&["get", "pods", "-l=yatai.ai/is-bento-image-builder", "-o=json"])

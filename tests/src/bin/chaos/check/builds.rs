@@ -1,11 +1,11 @@
-//! Each edit of a BentoRequest is one run, with one outcome, and a true one.
+//! Each edit of a BentoRequest has one build, with one outcome, which matches what happened.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::{Findings, Guarantee};
-use crate::evidence::{Change, Ending, Evidence, NAME, Work, items, text};
+use crate::evidence::{Change, Evidence, ExitCause, NAME, Work, items, text};
 use crate::stand_in::code;
 
 /// The edit that the status is about.
@@ -26,24 +26,26 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         for (change, edit) in evidence.changes_of(uid).iter().filter_map(|it| Some((it, edit(it)?)))
         {
             let phase = text(change.record(), "/phase");
-            let stands = outcomes.get(&edit).is_none_or(|outcome| *outcome == phase);
-            findings.always(Guarantee::OneOutcomePerBuild, stands, || show(change));
+            let is_unchanged = outcomes.get(&edit).is_none_or(|outcome| *outcome == phase);
+            findings.always(Guarantee::OneOutcomePerBuild, is_unchanged, || show(change));
             let is_true = match phase {
                 "Succeeded" => holds_edit(&change.record()["bento"], edit),
-                "Failed" => evidence.runs_of(uid).any(|run| run.ended(Ending::Crashed)),
+                "Failed" => evidence.runs_of(uid).any(|run| run.ended(ExitCause::Crashed)),
                 _ => continue,
             };
             outcomes.insert(edit, phase);
-            let is_due = *fails == (phase == "Failed");
-            findings.always(Guarantee::BuildOutcomeIsTrue, is_true && is_due, || show(change));
+            let is_expected = *fails == (phase == "Failed");
+            findings.always(Guarantee::BuildOutcomeIsTrue, is_true && is_expected, || show(change));
         }
 
         let events = evidence.end.history.get(uid).into_iter().flatten();
-        let told = events.map(|it| text(it, "/type"));
-        let told = told.filter(|it| it.ends_with(".succeeded") || it.ends_with(".failed")).count();
-        let is_each_told = told == outcomes.len() || (build.deleted && told < outcomes.len());
-        findings.at_last(Guarantee::OneOutcomePerBuild, is_each_told, || {
-            format!("{name} has {told} outcomes in history, and had {outcomes:?}")
+        let recorded = events.map(|it| text(it, "/type"));
+        let recorded =
+            recorded.filter(|it| it.ends_with(".succeeded") || it.ends_with(".failed")).count();
+        let is_each_recorded =
+            recorded == outcomes.len() || (build.deleted && recorded < outcomes.len());
+        findings.eventually(Guarantee::OneOutcomePerBuild, is_each_recorded, || {
+            format!("{name} has {recorded} outcomes in history, and had {outcomes:?}")
         });
 
         let Some(last) = evidence.changes_of(uid).last().filter(|_| !build.deleted) else {
@@ -53,6 +55,6 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         let bento = evidence.end.bentos.iter().find(|bento| text(bento, NAME) == name);
         let is_done = outcomes.contains_key(&latest)
             && bento.map_or(*fails, |bento| holds_edit(&bento["spec"], latest));
-        findings.at_last(Guarantee::BuildOutcomeIsTrue, is_done, || show(last));
+        findings.eventually(Guarantee::BuildOutcomeIsTrue, is_done, || show(last));
     }
 }

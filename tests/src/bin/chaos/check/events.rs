@@ -1,4 +1,4 @@
-//! What the public stream and history must show.
+//! Checks the public event stream and history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,13 +29,13 @@ fn name(event: &Value) -> &str {
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     let mut by_id = BTreeMap::new();
-    for message in evidence.end.stream.iter().chain(&evidence.heard) {
+    for message in evidence.end.stream.iter().chain(&evidence.published_events) {
         let show = || format!("{} {}", message.subject, message.body);
         let first = by_id.entry(&message.id).or_insert(&*message.body);
         findings.always(Guarantee::EventsAreWellFormed, is_well_formed(message), show);
         findings.always(Guarantee::RepeatsAreIdentical, **first == *message.body, show);
     }
-    // What a subscriber heard counts too, since it cannot be taken back.
+    // Events that a subscriber received count too, even if the stream has since lost them.
     let mut by_job = BTreeMap::<&str, Vec<&Value>>::new();
     for event in by_id.into_values() {
         by_job.entry(text(event, "/data/uid")).or_default().push(event);
@@ -48,30 +48,34 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         let is_in_place = |(event, n): (&&Value, u64)| {
             event["data"]["sequence"] == n && kept.contains(text(event, "/id"))
         };
-        let is_whole = tells_all(job, &names, evidence.changes_of(uid).last())
+        let is_complete = covers_whole_life(job, &names, evidence.changes_of(uid).last())
             && events.iter().zip(1..).all(is_in_place);
-        findings
-            .at_last(Guarantee::EventsAreComplete, is_whole, || format!("{}: {names:?}", job.name));
+        findings.eventually(Guarantee::EventsAreComplete, is_complete, || {
+            format!("{}: {names:?}", job.name)
+        });
 
         let history = evidence.end.history.get(uid).into_iter().flatten().map(|event| &**event);
-        findings.at_last(Guarantee::HistoryMatchesStream, history.eq(events), || job.name.clone());
+        findings
+            .eventually(Guarantee::HistoryMatchesStream, history.eq(events), || job.name.clone());
     }
 }
 
 fn is_well_formed(Message { subject, id, body }: &Message) -> bool {
     let [namespace, kind, job] =
         ["/data/namespace", "/data/kind", "/data/name"].map(|at| text(body, at));
-    let (kind, job) = (kind.to_lowercase(), job.replace('.', "_"));
+    let kind = kind.to_lowercase();
+    let job = job.replace('.', "_");
     *subject == format!("slipway.events.v1.{namespace}.{kind}.{job}.{}", name(body))
         && body["id"] == **id
         && body["specversion"] == "1.0"
         && DATA.iter().all(|field| body["data"].get(field).is_some())
 }
 
-/// A job that someone deleted may have gone before its last report, or its first, was stored.
-fn tells_all(job: &Submitted, names: &[&str], last: Option<&Change>) -> bool {
+/// Whether the events cover the job's whole life. A deleted job may have gone before its last
+/// report, or even its first, was stored.
+fn covers_whole_life(job: &Submitted, names: &[&str], last: Option<&Change>) -> bool {
     let mut life = names;
-    if job.must_go() {
+    if job.must_be_deleted() {
         let Some(rest) = names.strip_suffix(&["deleted"]) else {
             return job.deleted && names.is_empty();
         };

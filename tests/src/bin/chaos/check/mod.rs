@@ -1,4 +1,4 @@
-//! Judges the evidence. It knows only what the documentation promises.
+//! Checks the evidence against the guarantees in the documentation.
 
 mod builds;
 mod events;
@@ -10,7 +10,7 @@ mod runs;
 mod services;
 mod waits;
 
-pub use waits::LONGEST_SILENCE;
+pub use waits::MAX_UNEXPLAINED_WAIT;
 
 use crate::evidence::Evidence;
 
@@ -47,7 +47,7 @@ pub enum Guarantee {
 pub struct Violation {
     pub guarantee: Guarantee,
     pub detail: String,
-    /// Nothing that happens later can mend it.
+    /// No later change can fix it.
     pub is_final: bool,
 }
 
@@ -60,8 +60,8 @@ impl Findings {
         self.0.extend((!holds).then(|| Violation { guarantee, detail: detail(), is_final: true }));
     }
 
-    /// For what must hold once all is still.
-    fn at_last(&mut self, guarantee: Guarantee, holds: bool, detail: impl FnOnce() -> String) {
+    /// For what must hold once the system has settled.
+    fn eventually(&mut self, guarantee: Guarantee, holds: bool, detail: impl FnOnce() -> String) {
         self.0.extend((!holds).then(|| Violation { guarantee, detail: detail(), is_final: false }));
     }
 }

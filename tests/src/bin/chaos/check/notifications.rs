@@ -7,8 +7,9 @@ use crate::evidence::{Evidence, text};
 use crate::load::UNQUEUED;
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    let (mut reached, mut got) = (BTreeMap::new(), Vec::new());
-    for event in &evidence.posts {
+    let mut reached = BTreeMap::new();
+    let mut got = Vec::new();
+    for event in &evidence.notifications {
         let sequence = event["data"]["sequence"].as_u64().unwrap_or(u64::MAX);
         let last = reached.entry(text(event, "/data/uid")).or_insert(0);
         let holds = sequence <= *last + 1 && event["data"]["namespace"] == UNQUEUED;
@@ -23,7 +24,7 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     let mut seen = BTreeSet::new();
     let own = evidence.end.stream.iter().filter(|it| it.body["data"]["namespace"] == UNQUEUED);
     let due = Vec::from_iter(own.map(|it| &*it.id).filter(|id| seen.insert(*id)));
-    findings.at_last(Guarantee::NotificationsArriveInOrder, got == due, || {
+    findings.eventually(Guarantee::NotificationsArriveInOrder, got == due, || {
         let same = got.iter().zip(&due).take_while(|(got, due)| got == due).count();
         format!("delivery {same} was {:?}, and the stream has {:?}", got.get(same), due.get(same))
     });

@@ -1,4 +1,4 @@
-//! What the pods that exist at each moment must show.
+//! Checks the set of pods that exists at each moment.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,10 +19,12 @@ fn replica(pod: &Value) -> String {
 }
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    let (mut replicas, mut charged) = (BTreeMap::<&str, String>::new(), BTreeSet::new());
+    let mut replicas = BTreeMap::<&str, String>::new();
+    let mut charged = BTreeSet::new();
     for change in evidence.pods.iter().filter(|pod| attempt(&pod.object) > 0) {
         let pod = &*change.object;
-        let (uid, name) = (text(pod, UID), text(pod, NAME));
+        let uid = text(pod, UID);
+        let name = text(pod, NAME);
         if change.is_gone {
             replicas.remove(uid);
         } else if !replicas.contains_key(uid) {
@@ -41,13 +43,13 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     }
     for pod in present(&evidence.pods) {
         let is_free = pod["metadata"]["finalizers"].is_null() && !is_deleting(pod);
-        findings.at_last(Guarantee::NoPodIsLeftHeld, is_free, || text(pod, NAME).to_owned());
+        findings.eventually(Guarantee::NoPodIsLeftHeld, is_free, || text(pod, NAME).to_owned());
     }
     let queues = &evidence.end.queues;
     let is_idle =
         |queue: &&Value| queue["status"]["admitted"] == 0 && queue["status"]["waiting"] == 0;
     let are_idle = queues.iter().filter(is_idle).count() == QUEUED.len();
-    findings.at_last(Guarantee::NoGrantLeaks, are_idle, || {
+    findings.eventually(Guarantee::NoGrantLeaks, are_idle, || {
         queues.iter().map(|queue| queue["status"].to_string()).collect()
     });
 }

@@ -1,4 +1,4 @@
-//! What Ray services, their clusters and their heads must show.
+//! Checks Ray services, their clusters and their heads.
 
 use std::collections::BTreeMap;
 
@@ -20,10 +20,11 @@ fn selected(service: &Value) -> Option<&str> {
 }
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    // One that is terminating counts, since it may still write to the cluster's Redis.
+    // A terminating head counts, since it may still write to the cluster's Redis.
     let mut heads = BTreeMap::<&str, &Value>::new();
     for change in evidence.pods.iter().filter(|pod| ray_role(&pod.object) == Some("head")) {
-        let (pod, uid) = (&*change.object, text(&change.object, UID));
+        let pod = &*change.object;
+        let uid = text(&change.object, UID);
         let cluster = &pod["metadata"]["labels"][CLUSTER];
         if change.is_gone || has_ended(pod) {
             heads.remove(uid);
@@ -37,7 +38,8 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
 
     let mut children = Vec::from_iter(&evidence.ray_children);
     children.sort_by_cached_key(|change| change.version());
-    let (mut traffic, mut clusters) = (BTreeMap::new(), BTreeMap::new());
+    let mut traffic = BTreeMap::new();
+    let mut clusters = BTreeMap::new();
     for Change { object, is_gone, at } in children {
         if let Some(cluster) = selected(object) {
             traffic.insert(text(object, OWNER), cluster);
@@ -53,7 +55,8 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     let children = present(&evidence.ray_children);
     for (uid, service) in evidence.submitted.iter().filter(|(_, it)| matches!(it.work, Work::Ray)) {
         let Some(last) = evidence.changes_of(uid).last() else { continue };
-        let (spec, status) = (&last.object["spec"], &last.object["status"]);
+        let spec = &last.object["spec"];
+        let status = &last.object["status"];
         let active = text(status, "/activeServiceStatus/rayClusterName");
         let own = children.iter().filter(|it| it["kind"] == "RayCluster" && text(it, OWNER) == uid);
         let own = Vec::from_iter(own.map(|it| (text(it, NAME), text(&it["spec"], IMAGE))));
@@ -62,7 +65,7 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             && own == [(active, text(&spec["rayClusterConfig"], IMAGE))]
             && traffic.get(&**uid) == Some(&active)
             && runs.is_some_and(|name| text(spec, "/serveConfigV2").contains(name));
-        findings.at_last(Guarantee::RayServesLatestEdit, serves, || {
+        findings.eventually(Guarantee::RayServesLatestEdit, serves, || {
             format!("{} has {own:?} and runs {runs:?}: {status}", service.name)
         });
     }

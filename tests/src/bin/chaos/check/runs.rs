@@ -1,26 +1,27 @@
-//! What the nodes really ran. A pod's UID tells one run from another, whatever its attempt says.
+//! Checks what the nodes really ran. Runs are told apart by pod UID, not by the attempt annotation.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Findings, Guarantee, jobs};
-use crate::evidence::{Change, Ending, Evidence, NAME, OWNER, Run, UID, text};
+use crate::evidence::{Change, ContainerRun, Evidence, ExitCause, NAME, OWNER, UID, text};
 
-/// How long after a fault's end a request that it held back may land.
-const LANDING: SignedDuration = SignedDuration::from_secs(5);
+/// How long after a fault ends a request that it delayed may still arrive.
+const DELAYED_REQUEST_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
-    let mut births = BTreeMap::<&str, &Change>::new();
+    let mut creations = BTreeMap::<&str, &Change>::new();
     for change in &evidence.pods {
-        births.entry(text(&change.object, UID)).or_insert(change);
+        creations.entry(text(&change.object, UID)).or_insert(change);
     }
-    // The one stated limit: a create that was sent before `then`, and that a fault held back.
+    // The one documented exception: a create that was sent before `then`, and that a fault delayed.
     let is_late = |pod: &str, then: Timestamp| {
         let mut faults = evidence.faults.iter().filter(|fault| fault.delays_requests);
-        births.get(pod).is_some_and(|birth| {
+        creations.get(pod).is_some_and(|creation| {
             faults.any(|it| {
-                it.span.since <= then && birth.at.duration_since(it.span.until).abs() < LANDING
+                it.span.since <= then
+                    && creation.at.duration_since(it.span.until).abs() < DELAYED_REQUEST_WINDOW
             })
         })
     };
@@ -31,7 +32,7 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             for earlier in &runs[..position] {
                 let show = || format!("{} after {}", describe(run), describe(earlier));
                 let is_next_round = job.restarts_whole && run.attempt > earlier.attempt;
-                if let Some((at, Ending::Finished)) = earlier.end
+                if let Some((at, ExitCause::Finished)) = earlier.end
                     && run.replica == earlier.replica
                     && !is_next_round
                 {
@@ -63,19 +64,19 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
                 || format!("not every rank of {} ran in attempt {last:?}", submitted.name),
             );
         }
-        for (pod, birth) in births.iter().filter(|(_, it)| text(&it.object, OWNER) == uid) {
-            let holds = birth.version() < end.version() || is_late(pod, end.at);
+        for (pod, creation) in creations.iter().filter(|(_, it)| text(&it.object, OWNER) == uid) {
+            let holds = creation.version() < end.version() || is_late(pod, end.at);
             findings.always(Guarantee::FinishedWorkStaysFinished, holds, || {
                 format!(
                     "{} was made at {}, after its job's end",
-                    text(&birth.object, NAME),
-                    birth.at
+                    text(&creation.object, NAME),
+                    creation.at
                 )
             });
         }
     }
 }
 
-fn describe(Run { replica, pod, attempt, since, end, .. }: &Run) -> String {
+fn describe(ContainerRun { replica, pod, attempt, since, end, .. }: &ContainerRun) -> String {
     format!("{replica} (pod {pod}, attempt {attempt}, from {since:.3} to {end:.3?})")
 }

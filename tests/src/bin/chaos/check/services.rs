@@ -18,16 +18,17 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         findings.always(Guarantee::NothingCrashes, panic.is_none(), || {
             format!("{service}{}", Vec::from_iter(panic.into_iter().flatten()).join(" "))
         });
-        let leak = log.lines().find(|line| line.contains(&evidence.stranger.canary));
+        let leak = log.lines().find(|line| line.contains(&evidence.extreme_tenant.canary));
         findings.always(Guarantee::LogsHoldNoObject, leak.is_none(), || {
             format!("{service}: {leak:.500?}")
         });
     }
     // A message that is refused for its size never shows on NATS, so its absence must count too.
     let mut events = evidence.end.stream.iter();
-    let is_told = events.any(|it| it.body["data"]["uid"] == evidence.stranger.bulky_job);
-    findings
-        .at_last(Guarantee::MessagesAreSmall, is_told, || "the bulky job has no event".to_owned());
+    let has_event = events.any(|it| it.body["data"]["uid"] == evidence.extreme_tenant.large_job);
+    findings.eventually(Guarantee::MessagesAreSmall, has_event, || {
+        "the large job has no event".to_owned()
+    });
     for (subject, size) in &evidence.traffic {
         findings.always(Guarantee::MessagesAreSmall, *size <= LARGEST_MESSAGE, || {
             format!("{subject} had {size} bytes")

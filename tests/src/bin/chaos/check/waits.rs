@@ -1,4 +1,4 @@
-//! Work of every kind says why it waits, and a job names what the nodes put in its way.
+//! Work of every kind says why it waits, and a job reports what blocks its pods.
 
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use super::{Findings, Guarantee};
 use crate::evidence::{Evidence, items, text};
 
 /// Longer than faults can keep `training` from its work, even on a busy machine.
-pub const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(120);
+pub const MAX_UNEXPLAINED_WAIT: SignedDuration = SignedDuration::from_secs(120);
 
 fn says_why(state: &Value) -> bool {
     !text(state, "/reason").is_empty() && !text(state, "/message").is_empty()
@@ -23,20 +23,25 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
                 && items(&status["conditions"]).iter().filter(is_wait).all(says_why);
             findings.always(Guarantee::WaitsSayWhy, holds, || format!("{}: {status}", job.name));
         }
-        let first_word = changes.iter().find(|it| it.is_gone || says_why(it.record()));
-        let silence = first_word.map(|it| it.at.duration_since(changes[0].at));
-        findings.at_last(
+        let first_reason = changes.iter().find(|it| it.is_gone || says_why(it.record()));
+        let delay = first_reason.map(|it| it.at.duration_since(changes[0].at));
+        findings.eventually(
             Guarantee::WaitsSayWhy,
-            silence.is_some_and(|it| it < LONGEST_SILENCE),
-            || format!("{} said nothing at first, for {silence:?}", job.name),
+            delay.is_some_and(|it| it < MAX_UNEXPLAINED_WAIT),
+            || format!("{} said nothing at first, for {delay:?}", job.name),
         );
     }
-    for hitch in &evidence.hitches {
-        let was_long =
-            hitch.until.is_some_and(|it| it.duration_since(hitch.since) >= LONGEST_SILENCE);
-        findings.always(Guarantee::WaitsSayWhy, !was_long || evidence.has_explained(hitch), || {
-            let job = evidence.submitted.get(&hitch.job).map_or("", |job| &job.name);
-            format!("{job} never said {:?}, which began at {}", hitch.obstacle, hitch.since)
-        });
+    for blocked in &evidence.blocked_pods {
+        let was_long = blocked
+            .until
+            .is_some_and(|it| it.duration_since(blocked.since) >= MAX_UNEXPLAINED_WAIT);
+        findings.always(
+            Guarantee::WaitsSayWhy,
+            !was_long || evidence.has_explained(blocked),
+            || {
+                let job = evidence.submitted.get(&blocked.job).map_or("", |job| &job.name);
+                format!("{job} never said {:?}, which began at {}", blocked.obstacle, blocked.since)
+            },
+        );
     }
 }

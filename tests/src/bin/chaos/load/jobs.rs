@@ -6,17 +6,17 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{QUEUED, UNQUEUED};
-use crate::evidence::{Fate, Obstacle, Training, Work};
-use crate::pace::Pace;
-use crate::rig::Rig;
-use crate::witness::Record;
+use crate::clock::Clock;
+use crate::evidence::{Obstacle, Script, Training, Work};
+use crate::observer::SharedEvidence;
+use crate::system::System;
 
 pub struct Kind {
     api_version: &'static str,
     kind: &'static str,
     field: &'static str,
     container: &'static str,
-    /// Whether it takes every replica to succeed, or only the first.
+    /// Whether every replica must succeed, or only the first.
     needs_all: bool,
 }
 
@@ -46,13 +46,13 @@ impl Kind {
     }
 }
 
-pub struct Order {
+pub struct JobSpec {
     at: Duration,
     name: String,
     namespace: &'static str,
     kind: &'static Kind,
     workers: u32,
-    fate: Fate,
+    script: Script,
     obstacle: Option<Obstacle>,
     expires: bool,
     is_held: bool,
@@ -62,20 +62,20 @@ pub struct Order {
     network: &'static str,
 }
 
-pub fn orders(random: &mut Rng, count: usize, span: Duration) -> Vec<Order> {
+pub fn generate(random: &mut Rng, count: usize, span: Duration) -> Vec<JobSpec> {
     use Obstacle::{ContainerCannotStart, ImagePullFailed, Unschedulable};
-    let order = |number| Order {
+    let workload = |number| JobSpec {
         at: span.mul_f64(random.f64()),
         name: format!("job{number}"),
         namespace: [UNQUEUED, UNQUEUED, UNQUEUED, QUEUED[0], QUEUED[0], QUEUED[1]]
             [random.usize(..6)],
         kind: &KINDS[random.usize(..KINDS.len())],
         workers: random.u32(1..=2),
-        fate: match random.u8(..10) {
-            0 => Fate::Hangs,
-            1 => Fate::FailsAfter(random.u64(..=1)),
-            2 | 3 => Fate::SucceedsAfter(random.u64(1..=2)),
-            _ => Fate::SucceedsAfter(0),
+        script: match random.u8(..10) {
+            0 => Script::Hangs,
+            1 => Script::FailsAfter(random.u64(..=1)),
+            2 | 3 => Script::SucceedsAfter(random.u64(1..=2)),
+            _ => Script::SucceedsAfter(0),
         },
         obstacle: [Unschedulable, ImagePullFailed, ContainerCannotStart].get(number % 20).copied(),
         expires: random.u8(..3) == 0,
@@ -85,19 +85,19 @@ pub fn orders(random: &mut Rng, count: usize, span: Duration) -> Vec<Order> {
         restart_scope: ["job", "replica", "replica"][random.usize(..3)],
         network: ["shared", "shared", "per-replica"][random.usize(..3)],
     };
-    (0..count).map(order).collect()
+    (0..count).map(workload).collect()
 }
 
-impl Order {
+impl JobSpec {
     /// A job of one replica, with a time to live of 0.
-    pub fn simple(name: &str, namespace: &'static str, fate: Fate, in_place: bool) -> Self {
+    pub fn simple(name: &str, namespace: &'static str, script: Script, in_place: bool) -> Self {
         Self {
             at: Duration::ZERO,
             name: name.to_owned(),
             namespace,
             kind: &KINDS[0],
             workers: 1,
-            fate,
+            script,
             obstacle: None,
             expires: true,
             is_held: false,
@@ -109,8 +109,8 @@ impl Order {
     }
 
     /// A job of one replica that stays when it has ended, though its pod goes.
-    pub fn kept(name: &str, fate: Fate) -> Self {
-        Self { expires: false, ..Self::simple(name, UNQUEUED, fate, false) }
+    pub fn kept(name: &str, script: Script) -> Self {
+        Self { expires: false, ..Self::simple(name, UNQUEUED, script, false) }
     }
 
     pub fn with_ranks(self, workers: u32) -> Self {
@@ -124,7 +124,7 @@ impl Order {
 
     /// A job that runs twice as a whole, and waits for its image first.
     pub fn collective(name: &str) -> Self {
-        let simple = Self::simple(name, UNQUEUED, Fate::SucceedsAfter(1), false);
+        let simple = Self::simple(name, UNQUEUED, Script::SucceedsAfter(1), false);
         Self { obstacle: Some(Obstacle::ImagePullFailed), ..simple.with_ranks(2) }
     }
 
@@ -139,10 +139,10 @@ impl Order {
             json!({"name": container, "image": "none", "resources": {"requests": {"cpu": "1"}}});
         let template = json!({"spec": {"containers": [container]}});
         let policy = json!({
-            "backoffLimit": self.fate.backoff_limit(),
+            "backoffLimit": self.script.backoff_limit(),
             "cleanPodPolicy": self.clean,
             "ttlSecondsAfterFinished": if self.expires { 0 } else { 86_400 },
-            "activeDeadlineSeconds": if self.fate == Fate::Hangs { 6 } else { 86_400 },
+            "activeDeadlineSeconds": if self.script == Script::Hangs { 6 } else { 86_400 },
         });
         let mut spec = if api_version == KUBEFLOW { json!({"runPolicy": policy}) } else { policy };
         for (role, count) in self.roles() {
@@ -155,21 +155,21 @@ impl Order {
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
-    pub async fn submit(self, rig: &Rig, record: &Record, pace: &Pace) {
-        pace.reach(self.at).await;
-        self.create(rig, record).await;
+    pub async fn submit(self, system: &System, evidence_log: &SharedEvidence, clock: &Clock) {
+        clock.sleep_until(self.at).await;
+        self.create(system, evidence_log).await;
     }
 
     /// Returns the job's UID.
-    pub async fn create(self, rig: &Rig, record: &Record) -> String {
-        let Self { name, fate, expires, obstacle, .. } = &self;
+    pub async fn create(self, system: &System, evidence_log: &SharedEvidence) -> String {
+        let Self { name, script, expires, obstacle, .. } = &self;
         let pods = |(role, count): (&'static str, u32)| {
             (0..count).map(move |index| format!("{name}-{}-{index}", role.to_lowercase()))
         };
         let replicas = Vec::from_iter(self.roles().flat_map(pods));
         let work = Work::Training(Training {
-            fate: *fate,
-            deciding: if self.kind.needs_all { replicas.len() } else { 1 },
+            script: *script,
+            required_replicas: if self.kind.needs_all { replicas.len() } else { 1 },
             replicas,
             restarts_whole: self.restart_scope == "job",
             expires: *expires,
@@ -177,6 +177,6 @@ impl Order {
             is_held: self.is_held,
         });
         let collection = self.kind.path(Some(self.namespace));
-        super::create(rig, record, &collection, &self.manifest(), work).await.0
+        super::create(system, evidence_log, &collection, &self.manifest(), work).await.0
     }
 }

@@ -1,4 +1,4 @@
-//! Plays the scheduler and the kubelet for each pod.
+//! A fake scheduler and kubelet, with one task for each pod.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,32 +12,50 @@ use tokio::time::{sleep, timeout};
 use super::nodes::{self, Nodes};
 use super::program::Program;
 use super::seconds;
-use crate::check::LONGEST_SILENCE;
+use crate::check::MAX_UNEXPLAINED_WAIT;
 use crate::evidence::{
-    Ending, Hitch, NAME, OWNER, Obstacle, Run, UID, attempt, is_deleting, items, pod_path,
-    ray_role, text,
+    BlockedPod, ContainerRun, ExitCause, NAME, OWNER, Obstacle, UID, attempt, is_deleting, items,
+    pod_path, ray_role, text,
 };
-use crate::load::stranger;
-use crate::witness::{Record, TICK};
+use crate::load::extreme_tenant;
+use crate::observer::{SharedEvidence, TICK};
 
-pub async fn start(api: &RawApi, record: &Record, nodes: &Nodes) {
-    let mut changes = api.watch(&stranger::left_out_of("/api/v1/pods")).await;
-    let (api, record, nodes) = (api.clone(), record.clone(), nodes.clone());
+pub async fn start(api: &RawApi, evidence_log: &SharedEvidence, nodes: &Nodes) {
+    let mut changes = api.watch(&extreme_tenant::excluded_from("/api/v1/pods")).await;
+    let api = api.clone();
+    let evidence_log = evidence_log.clone();
+    let nodes = nodes.clone();
     tokio::spawn(async move {
         let mut pods = HashMap::new();
         while let Some(change) = changes.recv().await {
             let uid = text(&change.object, UID).to_owned();
             if !change.is_gone && is_half_deleted(&change.object) {
-                let (api, pod) = (api.clone(), change.object.clone());
+                let api = api.clone();
+                let pod = change.object.clone();
                 tokio::spawn(async move { remove(&api, &pod).await });
             }
             if change.is_new {
-                let (first, job) = (change.object.clone(), text(&change.object, OWNER).to_owned());
+                let initial = change.object.clone();
+                let job = text(&change.object, OWNER).to_owned();
                 let (sender, latest) = watch::channel(change.object);
                 pods.insert(uid, sender);
-                let (api, record, nodes) = (api.clone(), record.clone(), nodes.clone());
-                let past = json!({"restartCount": 0});
-                tokio::spawn(Pod { api, record, nodes, first, job, latest, node: 0, past }.run());
+                let api = api.clone();
+                let evidence_log = evidence_log.clone();
+                let nodes = nodes.clone();
+                let restart_state = json!({"restartCount": 0});
+                tokio::spawn(
+                    PodRunner {
+                        api,
+                        evidence_log,
+                        nodes,
+                        initial,
+                        job,
+                        latest,
+                        node: 0,
+                        restart_state,
+                    }
+                    .run(),
+                );
             } else if change.is_gone {
                 pods.remove(&uid);
             } else if let Some(sender) = pods.get(&uid) {
@@ -48,34 +66,35 @@ pub async fn start(api: &RawApi, record: &Record, nodes: &Nodes) {
 }
 
 /// Its methods return `None` once the pod is gone.
-struct Pod {
+struct PodRunner {
     api: RawApi,
-    record: Record,
+    evidence_log: SharedEvidence,
     nodes: Nodes,
-    first: Value,
+    initial: Value,
     job: String,
     latest: watch::Receiver<Value>,
     node: usize,
     /// The container's `restartCount` and `lastState`.
-    past: Value,
+    restart_state: Value,
 }
 
-impl Pod {
+impl PodRunner {
     async fn run(mut self) -> Option<()> {
-        if ray_role(&self.first).is_some() {
+        if ray_role(&self.initial).is_some() {
             return self.run_ray().await;
         }
-        let job =
-            self.until(|it| it.record.edit(|all| all.submitted.get(&it.job).cloned())).await?;
+        let job = self
+            .until(|it| it.evidence_log.edit(|all| all.submitted.get(&it.job).cloned()))
+            .await?;
         let obstacle = job.training().and_then(|job| {
-            let is_last = job.replicas.last()? == text(&self.first, NAME);
-            job.obstacle.filter(|_| is_last && attempt(&self.first) == 1)
+            let is_last = job.replicas.last()? == text(&self.initial, NAME);
+            job.obstacle.filter(|_| is_last && attempt(&self.initial) == 1)
         });
         if obstacle == Some(Obstacle::Unschedulable) {
-            let mut refusal = condition("PodScheduled", false, "Unschedulable");
-            refusal["message"] = json!("0/3 nodes are available.");
-            self.write(|_| json!({"conditions": [refusal]})).await?;
-            self.hold(Obstacle::Unschedulable, None).await;
+            let mut unschedulable = condition("PodScheduled", false, "Unschedulable");
+            unschedulable["message"] = json!("0/3 nodes are available.");
+            self.write(|_| json!({"conditions": [unschedulable]})).await?;
+            self.block(Obstacle::Unschedulable, None).await;
         }
         self.bind().await?;
         if let Some(obstacle) = obstacle.filter(|it| *it != Obstacle::Unschedulable) {
@@ -83,7 +102,7 @@ impl Pod {
             let reason = if is_image { "ImagePullBackOff" } else { "CreateContainerConfigError" };
             let waiting = json!({"waiting": {"reason": reason, "message": "not found"}});
             self.report("Pending", &waiting).await?;
-            self.hold(obstacle, None).await;
+            self.block(obstacle, None).await;
         }
         while self.run_container().await? {}
         self.remove_when_asked().await
@@ -91,16 +110,17 @@ impl Pod {
 
     async fn remove_when_asked(mut self) -> Option<()> {
         self.latest.wait_for(is_deleting).await.ok()?;
-        remove(&self.api, &self.first).await;
+        remove(&self.api, &self.initial).await;
         Some(())
     }
 
-    /// Ray's own stand-in starts it. This one takes a moment to stop it, and loses it with its node.
+    /// Ray's stand-in starts the pod. This task stops it after a delay, or fails it if its node is
+    /// lost.
     async fn run_ray(mut self) -> Option<()> {
         self.bind().await?;
         let boot = self.nodes.state(self.node).lost_at;
         self.until(|it| (it.must_stop() || it.lost_since(boot).is_some()).then_some(())).await?;
-        // Longer than the pause before a head is replaced, or two could never meet.
+        // Longer than the back-off before a head is replaced, or two heads could never overlap.
         sleep(Duration::from_secs(5)).await;
         self.await_power().await?;
         if !self.must_stop() {
@@ -111,9 +131,9 @@ impl Pod {
 
     async fn bind(&mut self) -> Option<()> {
         self.node = self.until(|it| it.nodes.choose()).await?;
-        let metadata = json!({"name": text(&self.first, NAME), "uid": text(&self.first, UID)});
+        let metadata = json!({"name": text(&self.initial, NAME), "uid": text(&self.initial, UID)});
         let binding = json!({"metadata": metadata, "target": {"name": nodes::name(self.node)}});
-        let path = format!("{}/binding", pod_path(&self.first));
+        let path = format!("{}/binding", pod_path(&self.initial));
         self.api.send("POST", &path, &binding).await.ok()?;
         self.await_power().await
     }
@@ -125,62 +145,66 @@ impl Pod {
             self.report("Failed", &terminated(137, "ContainerStatusUnknown", None)).await?;
             return Some(false);
         }
-        if self.past["lastState"].is_object() {
-            self.past["restartCount"] = json!(self.restarts() + 1);
+        if self.restart_state["lastState"].is_object() {
+            self.restart_state["restartCount"] = json!(self.restarts() + 1);
         }
-        let (boot, since) = (self.nodes.state(self.node).lost_at, Timestamp::now());
+        let boot = self.nodes.state(self.node).lost_at;
+        let since = Timestamp::now();
         self.report("Running", &json!({"running": {"startedAt": seconds(since)}})).await?;
-        let (replica, pod) = (text(&self.first, NAME).into(), text(&self.first, UID).into());
-        let (job, attempt) = (self.job.clone(), attempt(&self.first));
-        let run = Run { job, replica, pod, node: self.node, attempt, since, end: None };
-        let program = self.record.edit(|all| Program::start(all, run));
+        let replica = text(&self.initial, NAME).into();
+        let pod = text(&self.initial, UID).into();
+        let job = self.job.clone();
+        let attempt = attempt(&self.initial);
+        let run = ContainerRun { job, replica, pod, node: self.node, attempt, since, end: None };
+        let program = self.evidence_log.edit(|all| Program::start(all, run));
 
-        let ending = self.await_ending(&program, boot).await;
+        let cause = self.await_exit(&program, boot).await;
         let at = self.lost_since(boot).unwrap_or_else(Timestamp::now);
-        self.record.edit(|all| program.end(all, at, ending));
-        if ending == Ending::LostNode {
-            self.sit_out_outage().await?;
+        self.evidence_log.edit(|all| program.end(all, at, cause));
+        if cause == ExitCause::LostNode {
+            self.wait_out_outage().await?;
         }
-        let (restarts, state) = self.report_exit(&program, ending, since).await?;
+        let (restarts, state) = self.report_exit(&program, cause, since).await?;
         if restarts {
-            self.past["lastState"] = state;
-            if ending != Ending::LostNode {
+            self.restart_state["lastState"] = state;
+            if cause != ExitCause::LostNode {
                 sleep(Duration::from_millis(500 << self.restarts().min(4))).await;
             }
         }
         Some(restarts)
     }
 
-    async fn await_ending(&self, program: &Program, boot: Option<Timestamp>) -> Ending {
-        let ending = self.until(|it| match it.lost_since(boot) {
-            Some(_) => Some(Ending::LostNode),
-            None if it.must_stop() => Some(Ending::Stopped),
-            None => it.record.edit(|all| program.poll(all)),
+    async fn await_exit(&self, program: &Program, boot: Option<Timestamp>) -> ExitCause {
+        let cause = self.until(|it| match it.lost_since(boot) {
+            Some(_) => Some(ExitCause::LostNode),
+            None if it.must_stop() => Some(ExitCause::Stopped),
+            None => it.evidence_log.edit(|all| program.poll(all)),
         });
-        let ending = ending.await.unwrap_or(Ending::Stopped);
-        if ending == Ending::Stopped {
+        let cause = cause.await.unwrap_or(ExitCause::Stopped);
+        if cause == ExitCause::Stopped {
             // It saves its work first, and holds its quota meanwhile.
             sleep(Duration::from_millis(fastrand::u64(..2000))).await;
         }
-        if self.lost_since(boot).is_some() { Ending::LostNode } else { ending }
+        if self.lost_since(boot).is_some() { ExitCause::LostNode } else { cause }
     }
 
     /// Says whether the container will restart, and how it ended.
     async fn report_exit(
         &mut self,
         program: &Program,
-        ending: Ending,
+        cause: ExitCause,
         since: Timestamp,
     ) -> Option<(bool, Value)> {
-        let (past, on_signal) = (self.past.clone(), [0, 143][fastrand::usize(..2)]);
-        let is_build = attempt(&self.first) == 0;
-        let code = |pod: &Value| match ending {
-            Ending::LostNode => 255,
-            _ if is_halted(pod) => 143,
+        let restart_state = self.restart_state.clone();
+        let on_signal = [0, 143][fastrand::usize(..2)];
+        let is_build = attempt(&self.initial) == 0;
+        let code = |pod: &Value| match cause {
+            ExitCause::LostNode => 255,
+            _ if has_expired_deadline(pod) => 143,
             _ if is_deleting(pod) => on_signal,
-            Ending::Finished => 0,
+            ExitCause::Finished => 0,
             // Both API groups retry this code, and neither retries 1.
-            Ending::Crashed if !is_build => 137,
+            ExitCause::Crashed if !is_build => 137,
             _ => 1,
         };
         let restarts = |pod: &Value| {
@@ -195,63 +219,70 @@ impl Pod {
         let written = self.write(|pod| {
             if !restarts(pod) {
                 let phase = if code(pod) == 0 { "Succeeded" } else { "Failed" };
-                return status(pod, phase, &state(pod), &past);
+                return status(pod, phase, &state(pod), &restart_state);
             }
-            let past = json!({"restartCount": past["restartCount"], "lastState": state(pod)});
-            status(pod, "Running", &json!({"waiting": {"reason": "CrashLoopBackOff"}}), &past)
+            let restart_state =
+                json!({"restartCount": restart_state["restartCount"], "lastState": state(pod)});
+            status(
+                pod,
+                "Running",
+                &json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+                &restart_state,
+            )
         });
         let pod = written.await;
         // The request to stop came before the exit could be reported, and so counts as its cause.
-        if ending != Ending::LostNode && pod.as_ref().is_none_or(must_stop) {
-            self.record.edit(|all| program.end(all, at, Ending::Stopped));
+        if cause != ExitCause::LostNode && pod.as_ref().is_none_or(must_stop) {
+            self.evidence_log.edit(|all| program.end(all, at, ExitCause::Stopped));
         }
         pod.map(|pod| (restarts(&pod), state(&pod)))
     }
 
-    /// Once the node is marked, its controller calls the pod unready, and the job must say why.
-    async fn sit_out_outage(&mut self) -> Option<()> {
+    /// Once the node is marked unreachable, its pods become unready, and the job must say why.
+    async fn wait_out_outage(&mut self) -> Option<()> {
         let state = |it: &Self| it.nodes.state(it.node);
         self.until(|it| (state(it).is_marked || !state(it).is_off).then_some(())).await?;
         if state(self).is_off {
             let unready = condition("Ready", false, "");
             self.write(|pod| json!({"conditions": with_condition(pod, &unready)})).await?;
-            if attempt(&self.first) > 0 {
-                self.hold(Obstacle::NodeUnreachable, Some(self.node)).await;
+            if attempt(&self.initial) > 0 {
+                self.block(Obstacle::NodeUnreachable, Some(self.node)).await;
             }
         }
         self.await_power().await
     }
 
-    /// Keeps the obstacle up until the job has named it, or has no more use for the pod.
-    async fn hold(&self, obstacle: Obstacle, node: Option<usize>) {
-        let (job, since) = (self.job.clone(), Timestamp::now());
-        let hitch = Hitch { job, node, obstacle, since, until: None };
-        let position = self.record.edit(|all| {
-            all.hitches.push(hitch.clone());
-            all.hitches.len() - 1
+    /// Keeps the obstacle in place until the job reports it or no longer needs the pod.
+    async fn block(&self, obstacle: Obstacle, node: Option<usize>) {
+        let job = self.job.clone();
+        let since = Timestamp::now();
+        let blocked = BlockedPod { job, node, obstacle, since, until: None };
+        let position = self.evidence_log.edit(|all| {
+            all.blocked_pods.push(blocked.clone());
+            all.blocked_pods.len() - 1
         });
         let is_over = |it: &Self| {
-            it.record.edit(|all| {
+            it.evidence_log.edit(|all| {
                 let latest = all.changes_of(&it.job).last();
                 let has_ended = latest.is_some_and(|job| {
                     job.is_gone || job.object["status"]["completionTime"].is_string()
                 });
-                (has_ended || it.must_stop() || all.has_explained(&hitch)).then_some(())
+                (has_ended || it.must_stop() || all.has_explained(&blocked)).then_some(())
             })
         };
-        let _ = timeout(LONGEST_SILENCE.unsigned_abs() + TICK, self.until(is_over)).await;
-        self.record.edit(|all| all.hitches[position].until = Some(Timestamp::now()));
+        let _ = timeout(MAX_UNEXPLAINED_WAIT.unsigned_abs() + TICK, self.until(is_over)).await;
+        self.evidence_log.edit(|all| all.blocked_pods[position].until = Some(Timestamp::now()));
     }
 
     fn restarts(&self) -> u64 {
-        self.past["restartCount"].as_u64().unwrap_or(0)
+        self.restart_state["restartCount"].as_u64().unwrap_or(0)
     }
 
     fn must_stop(&self) -> bool {
         must_stop(&self.latest.borrow())
     }
 
-    /// When the node lost power, if it has since it had last done so at `boot`.
+    /// When the node lost power, if that happened again after the loss recorded in `boot`.
     fn lost_since(&self, boot: Option<Timestamp>) -> Option<Timestamp> {
         self.nodes.state(self.node).lost_at.filter(|at| Some(*at) != boot)
     }
@@ -271,8 +302,8 @@ impl Pod {
     }
 
     async fn report(&mut self, phase: &str, state: &Value) -> Option<Value> {
-        let past = self.past.clone();
-        self.write(|pod| status(pod, phase, state, &past)).await
+        let restart_state = self.restart_state.clone();
+        self.write(|pod| status(pod, phase, state, &restart_state)).await
     }
 
     /// Writes a status, on condition that the pod is still as `status` saw it. Returns that pod.
@@ -291,30 +322,32 @@ impl Pod {
     }
 }
 
-fn status(pod: &Value, phase: &str, state: &Value, past: &Value) -> Value {
+fn status(pod: &Value, phase: &str, state: &Value, restart_state: &Value) -> Value {
     let runs = state["running"].is_object();
     let ready = condition("Ready", runs, if runs { "" } else { "ContainersNotReady" });
     json!({
         "phase": phase,
-        "reason": (is_halted(pod) && phase == "Failed").then_some("DeadlineExceeded"),
+        "reason": (has_expired_deadline(pod) && phase == "Failed").then_some("DeadlineExceeded"),
         "observedGeneration": pod["metadata"]["generation"],
         "conditions": with_condition(pod, &ready),
         "containerStatuses": [{
             "name": pod["spec"]["containers"][0]["name"], "image": "", "imageID": "", "ready": runs,
-            "state": state, "restartCount": past["restartCount"], "lastState": past["lastState"],
+            "state": state, "restartCount": restart_state["restartCount"], "lastState": restart_state["lastState"],
         }],
     })
 }
 
 fn terminated(code: i32, reason: &str, since: Option<Timestamp>) -> Value {
-    let (started, finished) = (since.map(seconds), since.map(|_| seconds(Timestamp::now())));
+    let started = since.map(seconds);
+    let finished = since.map(|_| seconds(Timestamp::now()));
     let exit =
         json!({"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": finished});
     json!({"terminated": exit})
 }
 
 fn condition(name: &str, holds: bool, reason: &str) -> Value {
-    let (status, now) = (if holds { "True" } else { "False" }, seconds(Timestamp::now()));
+    let status = if holds { "True" } else { "False" };
+    let now = seconds(Timestamp::now());
     json!({"type": name, "status": status, "reason": reason, "lastTransitionTime": now})
 }
 
@@ -323,7 +356,8 @@ fn with_condition<'a>(pod: &'a Value, new: &'a Value) -> Vec<&'a Value> {
     others.chain([new]).collect()
 }
 
-/// An API server marks a pod and then removes it. If it dies in between, a kubelet asks again.
+/// An API server marks a pod for deletion and then removes it. If it dies in between, a kubelet
+/// repeats the delete.
 fn is_half_deleted(pod: &Value) -> bool {
     let metadata = &pod["metadata"];
     metadata["deletionGracePeriodSeconds"] == 0 && metadata["finalizers"].is_null()
@@ -334,10 +368,10 @@ async fn remove(api: &RawApi, pod: &Value) {
     let _ = api.send("DELETE", &pod_path(pod), &options).await;
 }
 
-fn is_halted(pod: &Value) -> bool {
+fn has_expired_deadline(pod: &Value) -> bool {
     pod["spec"]["activeDeadlineSeconds"] == 1
 }
 
 fn must_stop(pod: &Value) -> bool {
-    is_deleting(pod) || is_halted(pod)
+    is_deleting(pod) || has_expired_deadline(pod)
 }

@@ -1,13 +1,13 @@
-//! What plays the world around Slipway, so that the truth about each program, image and delivery
-//! is known.
+//! Fakes of the nodes and servers around Slipway. They record what really happened to each
+//! container, image and notification.
 
 mod kubelet;
 mod nodes;
 mod program;
-mod sites;
+mod servers;
 
 pub use nodes::{Nodes, evict};
-pub use sites::{Site, Sites, code};
+pub use servers::{FakeServer, FakeServers, code};
 
 /// Kubernetes' times are in whole seconds.
 fn seconds(time: jiff::Timestamp) -> String {

@@ -1,6 +1,6 @@
-//! Nodes with heartbeats, which can be drained or lose power. It plays the node controller too.
+//! Fake nodes with heartbeats, which can be drained or lose power, and a fake node controller.
 //!
-//! They have no address, so the API server calls no kubelet for a log or a command.
+//! The nodes have no address, so the API server never calls a kubelet for a log or a command.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::{kubelet, seconds};
 use crate::evidence::{UID, has_ended, pod_path, present, text};
-use crate::witness::Record;
+use crate::observer::SharedEvidence;
 
 const NODES: usize = 3;
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -24,11 +24,11 @@ const MONITOR_GRACE: Duration = Duration::from_secs(6);
 const BOOT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
-pub struct State {
+pub struct NodeState {
     pub is_off: bool,
     /// When it last lost power.
     pub lost_at: Option<Timestamp>,
-    /// Kubernetes calls it unreachable.
+    /// The node controller has marked it unreachable.
     pub is_marked: bool,
     is_cordoned: bool,
 }
@@ -36,10 +36,10 @@ pub struct State {
 #[derive(Clone)]
 pub struct Nodes {
     api: RawApi,
-    record: Record,
-    states: Arc<Mutex<[State; NODES]>>,
+    evidence_log: SharedEvidence,
+    states: Arc<Mutex<[NodeState; NODES]>>,
     /// Held by the fault on that node.
-    turns: Arc<[tokio::sync::Mutex<()>; NODES]>,
+    locks: Arc<[tokio::sync::Mutex<()>; NODES]>,
 }
 
 pub fn name(node: usize) -> String {
@@ -47,35 +47,38 @@ pub fn name(node: usize) -> String {
 }
 
 impl Nodes {
-    pub async fn start(api: &RawApi, record: &Record) -> Self {
-        let (api, record) = (api.clone(), record.clone());
-        let nodes = Self { api, record, states: Arc::default(), turns: Arc::default() };
+    pub async fn start(api: &RawApi, evidence_log: &SharedEvidence) -> Self {
+        let api = api.clone();
+        let evidence_log = evidence_log.clone();
+        let nodes = Self { api, evidence_log, states: Arc::default(), locks: Arc::default() };
         for node in 0..NODES {
             let metadata = json!({"name": name(node)});
-            let room = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
-            let object = json!({"metadata": metadata, "status": {"capacity": room}});
+            let capacity = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+            let object = json!({"metadata": metadata, "status": {"capacity": capacity}});
             nodes.api.send("POST", "/api/v1/nodes", &object).await.expect("a new node");
             let spec = json!({"leaseDurationSeconds": 4 * HEARTBEAT.as_secs()});
             let lease = json!({"metadata": metadata, "spec": spec});
             nodes.api.send("POST", LEASES, &lease).await.expect("a new Lease");
             nodes.mark(node, false).await;
-            tokio::spawn(nodes.clone().beat(node));
+            tokio::spawn(nodes.clone().send_heartbeats(node));
         }
-        kubelet::start(&nodes.api, &nodes.record, &nodes).await;
+        kubelet::start(&nodes.api, &nodes.evidence_log, &nodes).await;
         nodes
     }
 
-    pub fn state(&self, node: usize) -> State {
+    pub fn state(&self, node: usize) -> NodeState {
         self.states.lock()[node]
     }
 
-    /// A scheduler knows nothing of a node's loss until the node is marked.
+    /// Picks a node as a scheduler would, which may be one that is off but not yet marked
+    /// unreachable.
     pub fn choose(&self) -> Option<usize> {
-        let is_open = |node: &usize| !self.state(*node).is_marked && !self.state(*node).is_cordoned;
-        fastrand::choice(Vec::from_iter((0..NODES).filter(is_open)))
+        let is_schedulable =
+            |node: &usize| !self.state(*node).is_marked && !self.state(*node).is_cordoned;
+        fastrand::choice(Vec::from_iter((0..NODES).filter(is_schedulable)))
     }
 
-    async fn beat(self, node: usize) {
+    async fn send_heartbeats(self, node: usize) {
         let mut beats = tokio::time::interval(HEARTBEAT);
         loop {
             beats.tick().await;
@@ -92,7 +95,8 @@ impl Nodes {
     }
 
     async fn mark(&self, node: usize, is_lost: bool) {
-        let (status, now) = (if is_lost { "Unknown" } else { "True" }, seconds(Timestamp::now()));
+        let status = if is_lost { "Unknown" } else { "True" };
+        let now = seconds(Timestamp::now());
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": now});
         self.patch(node, "/status", json!({"status": {"conditions": [ready]}})).await;
         let taint = json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]);
@@ -100,30 +104,35 @@ impl Nodes {
         self.states.lock()[node].is_marked = is_lost;
     }
 
-    pub async fn drain(&self, node: usize, lasts: Duration) {
-        let _turn = self.turns[node].lock().await;
+    pub async fn drain(&self, node: usize, duration: Duration) {
+        let _guard = self.locks[node].lock().await;
         self.patch(node, "", json!({"spec": {"unschedulable": true}})).await;
         self.states.lock()[node].is_cordoned = true;
         let is_there = |pod: &Arc<Value>| pod["spec"]["nodeName"] == name(node) && !has_ended(pod);
-        let pods = self.record.edit(|all| Vec::from_iter(present(&all.pods).into_iter().cloned()));
+        let pods =
+            self.evidence_log.edit(|all| Vec::from_iter(present(&all.pods).into_iter().cloned()));
         for pod in pods.into_iter().filter(is_there) {
             evict(&self.api, &pod).await;
         }
-        sleep(lasts).await;
+        sleep(duration).await;
         self.patch(node, "", json!({"spec": {"unschedulable": false}})).await;
         self.states.lock()[node].is_cordoned = false;
     }
 
-    /// It stays off for `lasts` after it is marked, and until its pods' jobs have said so.
-    pub async fn power_off(&self, node: usize, lasts: Duration) {
-        let _turn = self.turns[node].lock().await;
-        let off = State { is_off: true, lost_at: Some(Timestamp::now()), ..State::default() };
+    /// The node stays off for `duration` after it is marked, and until its pods' jobs have reported
+    /// it.
+    pub async fn power_off(&self, node: usize, duration: Duration) {
+        let _guard = self.locks[node].lock().await;
+        let off =
+            NodeState { is_off: true, lost_at: Some(Timestamp::now()), ..NodeState::default() };
         self.states.lock()[node] = off;
         sleep(MONITOR_GRACE).await;
         self.mark(node, true).await;
-        sleep(lasts).await;
-        self.record
-            .until(|all| all.hitches.iter().all(|it| it.node != Some(node) || it.until.is_some()))
+        sleep(duration).await;
+        self.evidence_log
+            .until(|all| {
+                all.blocked_pods.iter().all(|it| it.node != Some(node) || it.until.is_some())
+            })
             .await;
         self.states.lock()[node].is_off = false;
         sleep(BOOT).await;
@@ -131,7 +140,7 @@ impl Nodes {
     }
 }
 
-/// Says whether that very pod was there to be evicted.
+/// Returns whether the pod with this UID was there to be evicted.
 pub async fn evict(api: &RawApi, pod: &Value) -> bool {
     let eviction = json!({
         "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]},

@@ -5,12 +5,12 @@ use std::process::Command;
 use anyhow::Context;
 use serde_json::json;
 use slipway_sandbox::Environment;
-use slipway_tests::bento::{Author, PATIENCE};
+use slipway_tests::bento::{BentoMl, TIMEOUT};
 use slipway_tests::{
     Cluster, Private, Shape, eventually, eventually_within, example, run, unique_name,
 };
 
-use crate::builder::Yard;
+use crate::builder::BuildFixture;
 use crate::builder::image::Image;
 
 const S3: &str = "http://10.200.0.2:8333";
@@ -40,7 +40,7 @@ async fn assert_predicts(cluster: &Cluster, image: &str) {
         .await;
     let flowers =
         json!({"flowers": [[5.1, 3.5, 1.4, 0.2], [5.7, 2.8, 4.1, 1.3], [7.7, 3.0, 6.1, 2.3]]});
-    let answer = eventually_within(PATIENCE, "a prediction", async || {
+    let answer = eventually_within(TIMEOUT, "a prediction", async || {
         let status = cluster.get(&format!("pod/{name}")).await?["status"].take();
         assert_ne!(status["phase"], "Failed", "{}", cluster.kubectl(&["logs", &name]).await.stdout);
         let url =
@@ -59,30 +59,30 @@ async fn assert_predicts(cluster: &Cluster, image: &str) {
 #[tokio::test]
 async fn a_current_bento_serves_from_http_and_from_s3_in_every_format_and_both_ways() {
     let cluster = Private::start(Shape::Node).await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     cluster.serve("builder", &[]).await;
     let files = ["iris.bento", "iris.tar", "iris.gz", "iris.bz2", "iris.zip"];
-    Author::current(&cluster).await.export(&cluster, &yard.shelf, 0, &files).await;
-    let spec = |file| json!({"bentoTag": "iris:v1", "downloadUrl": yard.shelf.url(file)});
-    yard.ask("iris", spec(files[0])).await;
-    let image = yard.built("iris", "NewEnvironment").await;
+    BentoMl::current(&cluster).await.export(&cluster, &fixture.file_server, 0, &files).await;
+    let spec = |file| json!({"bentoTag": "iris:v1", "downloadUrl": fixture.file_server.url(file)});
+    fixture.ask("iris", spec(files[0])).await;
+    let image = fixture.built("iris", "NewEnvironment").await;
     assert_predicts(&cluster, &image).await;
     for file in &files[1..4] {
-        yard.ask(file, spec(file)).await;
-        assert_eq!(yard.built(file, "Existing").await, image, "{file} holds the same files");
+        fixture.ask(file, spec(file)).await;
+        assert_eq!(fixture.built(file, "Existing").await, image, "{file} holds the same files");
     }
 
     let weed = Environment::programs("seaweedfs", &["seaweedfs"]).await.unwrap().join("bin/weed");
     let keys = json!([{"accessKey": "id", "secretKey": "word"}]);
     let users = json!({"identities": [{"name": "a", "credentials": keys, "actions": ["Admin", "Read", "Write"]}]});
-    std::fs::write(yard.shelf.path("s3.json"), users.to_string()).unwrap();
+    std::fs::write(fixture.file_server.path("s3.json"), users.to_string()).unwrap();
     let mut server = Command::new(weed);
     server.args(["server", "-dir=.", "-ip=10.200.0.2", "-s3", "-s3.config=s3.json"]);
     server
         .args(["-master.volumeSizeLimitMB=16", "-volume.max=20"])
-        .current_dir(yard.shelf.path(""));
+        .current_dir(fixture.file_server.path(""));
     cluster.sandbox.spawn("seaweedfs", &server).unwrap();
-    let (object, zip) = (format!("{S3}/bentos/team/iris"), yard.shelf.path("iris.zip"));
+    let (object, zip) = (format!("{S3}/bentos/team/iris"), fixture.file_server.path("iris.zip"));
     let put = [
         "--aws-sigv4",
         "aws:amz:us-east-1:s3",
@@ -101,33 +101,40 @@ async fn a_current_bento_serves_from_http_and_from_s3_in_every_format_and_both_w
     eventually("the upload", async || curl(&cluster, &upload).await).await;
 
     let secret = |word| json!({"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": word, "AWS_ENDPOINT_URL": S3});
-    yard.put_secret("s3", secret("wrong")).await;
+    fixture.put_secret("s3", secret("wrong")).await;
     let from_s3 = json!({
         "bentoTag": "iris:v1",
         "downloadUrl": "s3://bentos/team/iris",
         "downloaderContainerEnvFrom": [{"secretRef": {"name": "s3"}}],
-        "image": format!("{}/from-s3:1", yard.registry()),
+        "image": format!("{}/from-s3:1", fixture.registry()),
     });
-    yard.ask("s3", from_s3).await;
-    yard.waiting("s3", &["s3://bentos/team/iris", "403"]).await;
-    yard.put_secret("s3", secret("word")).await;
-    yard.annotate("s3", &["slipway.dev/retry=1"]).await;
-    assert_predicts(&cluster, &yard.built("s3", "FastPath").await).await;
+    fixture.ask("s3", from_s3).await;
+    fixture.waiting("s3", &["s3://bentos/team/iris", "403"]).await;
+    fixture.put_secret("s3", secret("word")).await;
+    fixture.annotate("s3", &["slipway.dev/retry=1"]).await;
+    assert_predicts(&cluster, &fixture.built("s3", "FastPath").await).await;
 
-    yard.annotate("iris", &["slipway.dev/fast-path=false"]).await;
-    let full = yard.built("iris", "FullBuild").await;
+    fixture.annotate("iris", &["slipway.dev/fast-path=false"]).await;
+    let full = fixture.built("iris", "FullBuild").await;
     Image::pull(&image).await.assert_same_as(&Image::pull(&full).await).await;
 }
 
 #[tokio::test]
 async fn a_bento_with_runners_serves() {
     let cluster = Cluster::shared().await;
-    let yard = Yard::new(&cluster).await;
-    Author::with_runners(&cluster).await.export(&cluster, &yard.shelf, 0, &["iris.bento"]).await;
-    yard.ask("iris", json!({"bentoTag": "iris:v1", "downloadUrl": yard.shelf.url("iris.bento")}))
+    let fixture = BuildFixture::new(&cluster).await;
+    BentoMl::with_runners(&cluster)
+        .await
+        .export(&cluster, &fixture.file_server, 0, &["iris.bento"])
         .await;
-    assert_predicts(&cluster, &yard.built("iris", "NewEnvironment").await).await;
-    let spec = yard.get("bento/iris").await.unwrap()["spec"].take();
+    fixture
+        .ask(
+            "iris",
+            json!({"bentoTag": "iris:v1", "downloadUrl": fixture.file_server.url("iris.bento")}),
+        )
+        .await;
+    assert_predicts(&cluster, &fixture.built("iris", "NewEnvironment").await).await;
+    let spec = fixture.get("bento/iris").await.unwrap()["spec"].take();
     assert_eq!(spec["context"]["bentomlVersion"], "1.1.11");
     let runner = json!({"name": "iris", "runnableType": "SklearnRunnable", "modelTags": [spec["models"][0]["tag"]]});
     assert_eq!(spec["runners"], json!([runner]));

@@ -11,7 +11,7 @@ use super::hosted::{Hosted, MIB, Rules};
 use super::stand_ins::{self, Proxy};
 use super::{Builder, docker_config};
 use crate::builder::image::Image;
-use crate::builder::{Yard, assert_has};
+use crate::builder::{BuildFixture, assert_has};
 
 /// A bento with further files in its model, of these MiB and like no other bento's.
 fn heavy(version: &str, sizes: &[usize]) -> Sample {
@@ -22,8 +22,13 @@ fn heavy(version: &str, sizes: &[usize]) -> Sample {
 }
 
 /// The builder calls the registry by its public name, and reaches only the stand-in.
-fn flags(yard: &Yard<'_>, public: &str, registry: &Hosted, password: &str) -> Vec<String> {
-    let config = yard.shelf.path("config.json");
+fn flags(
+    fixture: &BuildFixture<'_>,
+    public: &str,
+    registry: &Hosted,
+    password: &str,
+) -> Vec<String> {
+    let config = fixture.file_server.path("config.json");
     std::fs::write(&config, docker_config(&registry.address, password)).unwrap();
     vec![
         format!("--registry={public}"),
@@ -35,54 +40,54 @@ fn flags(yard: &Yard<'_>, public: &str, registry: &Hosted, password: &str) -> Ve
 #[tokio::test]
 async fn ecr_is_reached_by_each_aws_identity_through_expiry_and_a_missing_repository() {
     let cluster = Private::start(Shape::Node).await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     let registry = Hosted::start(&cluster, Rules::Ecr);
     let (aws, mut builder) = (Aws::start(&cluster, &registry), Builder::new(&cluster));
-    let with_password = flags(&yard, aws::REGISTRY, &registry, "old");
+    let with_password = flags(&fixture, aws::REGISTRY, &registry, "old");
     let (flags, api) = (&with_password[..2], ("AWS_ENDPOINT_URL_ECR", &*aws.url));
     let last_key = || aws.account.lock().logins.last().cloned().unwrap();
 
     builder.restart(&with_password, &[api]).await;
-    yard.ask_for(&Sample::new("v1"), Value::Null).await;
-    yard.waiting("v1", &["expired", "lasts 12 hours"]).await;
+    fixture.ask_for(&Sample::new("v1"), Value::Null).await;
+    fixture.waiting("v1", &["expired", "lasts 12 hours"]).await;
     let keys = |secret| [api, ("AWS_ACCESS_KEY_ID", "KEYS"), ("AWS_SECRET_ACCESS_KEY", secret)];
     builder.restart(flags, &keys("wrong")).await;
-    yard.waiting("v1", &["ecr:GetAuthorizationToken", "InvalidSignatureException"]).await;
+    fixture.waiting("v1", &["ecr:GetAuthorizationToken", "InvalidSignatureException"]).await;
     builder.restart(flags, &keys(aws::SECRET)).await;
     let absent = ["the repository does not exist", "ecr:CreateRepository", "AccessDenied"];
-    yard.waiting("v1", &absent).await;
+    fixture.waiting("v1", &absent).await;
     aws.account.lock().may_create = true;
-    let image = yard.built("v1", "NewEnvironment").await;
-    assert!(image.starts_with(&format!("{}/yatai-bentos/{}:", aws::REGISTRY, yard.namespace)));
+    let image = fixture.built("v1", "NewEnvironment").await;
+    assert!(image.starts_with(&format!("{}/yatai-bentos/{}:", aws::REGISTRY, fixture.namespace)));
     assert_eq!(last_key(), "KEYS");
 
     let other = format!("{}/yatai-bentos/other:1", aws::REGISTRY);
-    yard.ask_for(&Sample::new("other"), json!({"image": other})).await;
-    yard.waiting("other", &["no AWS identity that may be used"]).await;
-    yard.kubectl(&["delete", "bentorequest", "other"]).await.success();
+    fixture.ask_for(&Sample::new("other"), json!({"image": other})).await;
+    fixture.waiting("other", &["no AWS identity that may be used"]).await;
+    fixture.kubectl(&["delete", "bentorequest", "other"]).await.success();
 
-    let token = yard.shelf.path("token").display().to_string();
+    let token = fixture.file_server.path("token").display().to_string();
     std::fs::write(&token, "hush-token").unwrap();
     let agent = format!("{}/agent", aws.url);
     let agent = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*agent);
     builder.restart(flags, &[api, agent, ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token)]).await;
     registry.state().received = 0;
     registry.state().cut_at = Some(33 * MIB);
-    let image = yard.build(&heavy("v2", &[40]), "FastPath").await;
-    assert_eq!(yard.output_of(&registry.stored(&image)).await, "1034 numpy code weights");
+    let image = fixture.build(&heavy("v2", &[40]), "FastPath").await;
+    assert_eq!(fixture.output_of(&registry.stored(&image)).await, "1034 numpy code weights");
     assert_eq!(last_key(), "POD");
-    assert_eq!(yard.get("bentorequest/v2").await.unwrap()["status"]["slipway"]["retries"], 0);
+    assert_eq!(fixture.get("bentorequest/v2").await.unwrap()["status"]["slipway"]["retries"], 0);
     let sent = registry.state().received / MIB;
     assert!(registry.state().cut_at.is_none());
     assert!((40..=43).contains(&sent), "only the part that was cut goes again: {sent}");
     assert_eq!(registry.state().refused_chunks, 0);
 
     let sts = Proxy::start(&cluster, Aws::assumed_role().into()).await;
-    std::fs::write(yard.shelf.path("ca.pem"), &sts.authority).unwrap();
+    std::fs::write(fixture.file_server.path("ca.pem"), &sts.authority).unwrap();
     let through_proxy = [
         format!("--build-proxy={}", sts.url),
         "--build-no-proxy=10.200.0.2".to_owned(),
-        format!("--build-ca-file={}", yard.shelf.path("ca.pem").display()),
+        format!("--build-ca-file={}", fixture.file_server.path("ca.pem").display()),
     ];
     let endpoint = format!("https://{}", Proxy::FILES);
     let web_identity = [
@@ -92,11 +97,11 @@ async fn ecr_is_reached_by_each_aws_identity_through_expiry_and_a_missing_reposi
         ("AWS_ENDPOINT_URL_STS", &endpoint),
     ];
     builder.restart(&[flags, &through_proxy[..2]].concat(), &web_identity).await;
-    yard.ask_for(&Sample::new("v3"), Value::Null).await;
-    yard.waiting("v3", &["the builder's AWS identity", "certificate"]).await;
+    fixture.ask_for(&Sample::new("v3"), Value::Null).await;
+    fixture.waiting("v3", &["the builder's AWS identity", "certificate"]).await;
     (aws.account.lock().password_seconds, registry.state().expired_logins) = (1, 0);
     builder.restart(&[flags, &through_proxy].concat(), &web_identity).await;
-    yard.built("v3", "NewEnvironment").await;
+    fixture.built("v3", "NewEnvironment").await;
     let renewed = aws.account.lock().logins.iter().filter(|key| *key == "WEB").count();
     assert!(renewed > 1 && registry.state().expired_logins == 0, "renewed before any refusal");
 }
@@ -104,63 +109,65 @@ async fn ecr_is_reached_by_each_aws_identity_through_expiry_and_a_missing_reposi
 #[tokio::test]
 async fn docker_hub_takes_the_default_name_and_each_refusal_has_its_own_cause() {
     let cluster = Private::start(Shape::Node).await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     let (registry, mut builder) =
         (Hosted::start(&cluster, Rules::DockerHub), Builder::new(&cluster));
-    yard.ask_for(&Sample::new("v1"), Value::Null).await;
+    fixture.ask_for(&Sample::new("v1"), Value::Null).await;
 
-    let mut nested = flags(&yard, "docker.io", &registry, "word");
+    let mut nested = flags(&fixture, "docker.io", &registry, "word");
     nested.push("--registry-repository=robot/bentos/{namespace}".into());
     builder.restart(&nested, &[]).await;
-    yard.waiting("v1", &["Docker Hub takes only ACCOUNT/NAME", "robot/bentos/"]).await;
-    builder.restart(&flags(&yard, "docker.io/stranger", &registry, "wrong"), &[]).await;
-    yard.waiting("v1", &["incorrect password", "refuses the credentials"]).await;
-    let by_login = flags(&yard, "docker.io", &registry, "word");
-    yard.waiting("v1", &["stranger/yatai-bentos-", "the login was accepted, but may not push"])
+    fixture.waiting("v1", &["Docker Hub takes only ACCOUNT/NAME", "robot/bentos/"]).await;
+    builder.restart(&flags(&fixture, "docker.io/stranger", &registry, "wrong"), &[]).await;
+    fixture.waiting("v1", &["incorrect password", "refuses the credentials"]).await;
+    let by_login = flags(&fixture, "docker.io", &registry, "word");
+    fixture
+        .waiting("v1", &["stranger/yatai-bentos-", "the login was accepted, but may not push"])
         .await;
 
-    std::fs::write(yard.shelf.path("config.json"), docker_config("docker.io", "word")).unwrap();
+    std::fs::write(fixture.file_server.path("config.json"), docker_config("docker.io", "word"))
+        .unwrap();
     builder.restart(&by_login, &[]).await;
-    let image = yard.built("v1", "NewEnvironment").await;
-    let own = format!("docker.io/robot/yatai-bentos-{}", yard.namespace);
+    let image = fixture.built("v1", "NewEnvironment").await;
+    let own = format!("docker.io/robot/yatai-bentos-{}", fixture.namespace);
     assert!(image.starts_with(&format!("{own}:yatai.iris.v1@")), "{image}");
-    yard.ask_for(&Sample::new("v2"), json!({"image": format!("{own}-b:1")})).await;
-    yard.waiting("v2", &["there are no credentials for it"]).await;
+    fixture.ask_for(&Sample::new("v2"), json!({"image": format!("{own}-b:1")})).await;
+    fixture.waiting("v2", &["there are no credentials for it"]).await;
 }
 
 #[tokio::test]
 async fn a_large_model_is_split_and_its_uploads_fit_the_registry_and_survive_a_cut() {
     let cluster = Private::start(Shape::Node).await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     let (registry, mut builder) = (Hosted::start(&cluster, Rules::Ghcr), Builder::new(&cluster));
     let flags = |public, more: &[&str]| {
         let more = more.iter().chain(&["--max-layer-size=12Mi"]).map(|flag| flag.to_string());
-        Vec::from_iter(flags(&yard, public, &registry, "word").into_iter().chain(more))
+        Vec::from_iter(flags(&fixture, public, &registry, "word").into_iter().chain(more))
     };
     let push = async |bento: &Sample, cut_at: Option<usize>| {
         registry.state().received = 0;
         registry.state().cut_at = cut_at;
-        let image = yard.build(bento, "FastPath").await;
+        let image = fixture.build(bento, "FastPath").await;
         let name = bento.tag.split_once(':').unwrap().1;
-        let record = yard.ended_build(name).await["status"]["slipway"].take();
+        let record = fixture.ended_build(name).await["status"]["slipway"].take();
         assert!(record["retries"] == 0 && registry.state().cut_at.is_none(), "{record}");
         (registry.stored(&image), record["message"].to_string(), registry.state().received / MIB)
     };
     builder.restart(&flags("ghcr.io/acme", &[]), &[]).await;
-    yard.build(&Sample::new("v1"), "NewEnvironment").await;
+    fixture.build(&Sample::new("v1"), "NewEnvironment").await;
 
     let sizes = [5, 5, 5, 13];
     let (image, message, sent) = push(&heavy("v2", &sizes), Some(20 * MIB)).await;
     assert_eq!((sent, registry.state().refused_chunks), (28, 0), "no byte is sent twice");
     assert_has(&message, &["models/m/1/shard-3 has a layer of 13.0 MiB", "cannot be split"]);
-    assert_eq!(yard.output_of(&image).await, "1034 numpy code weights");
+    assert_eq!(fixture.output_of(&image).await, "1034 numpy code weights");
     let mut same_model = heavy("v2", &sizes).replacing("bento.yaml", "v2", "v3");
     same_model.tag = "iris:v3".into();
     assert_eq!(push(&same_model, None).await.2, 0);
 
-    yard.ask_for(&heavy("huge", &[15]), Value::Null).await;
+    fixture.ask_for(&heavy("huge", &[15]), Value::Null).await;
     let words = ["a layer is too large", "The file models/m/1/shard-0", "--max-layer-size"];
-    yard.failed("huge", "PushFailed", &words).await;
+    fixture.failed("huge", "PushFailed", &words).await;
 
     // Behind names that tell the builder nothing.
     builder.restart(&flags("r.test/acme", &["--upload-chunk-size=8Mi"]), &[]).await;
@@ -175,20 +182,20 @@ async fn a_large_model_is_split_and_its_uploads_fit_the_registry_and_survive_a_c
 #[tokio::test]
 async fn dockers_own_registry_takes_chunks_and_a_cut_and_split_layers_equal_a_full_build() {
     let cluster = Private::start(Shape::Node).await;
-    let yard = Yard::new(&cluster).await;
+    let fixture = BuildFixture::new(&cluster).await;
     let (relay, cuts) = stand_ins::relay(&cluster, 5 * MIB / 2);
     let through_relay = format!("--registry-in-cluster=http://{relay}");
     let sizes = ["--max-layer-size=8Mi", "--upload-chunk-size=1Mi"];
     cluster.serve("builder", &[&through_relay, sizes[0], sizes[1]]).await;
 
     let noisy = |bento: Sample| bento.running("head -c 3000000 /dev/urandom >/noise");
-    let bare = Image::pull(&yard.build(&noisy(Sample::new("v1")), "NewEnvironment").await).await;
+    let bare = Image::pull(&fixture.build(&noisy(Sample::new("v1")), "NewEnvironment").await).await;
     cuts.store(true, Ordering::SeqCst);
-    let fast = yard.build(&noisy(heavy("v2", &[3, 3, 3, 5])), "FastPath").await;
-    let retries = yard.ended_build("v2").await["status"]["slipway"]["retries"].take();
+    let fast = fixture.build(&noisy(heavy("v2", &[3, 3, 3, 5])), "FastPath").await;
+    let retries = fixture.ended_build("v2").await["status"]["slipway"]["retries"].take();
     assert!(!cuts.load(Ordering::SeqCst) && retries == 0, "{retries}");
     let fast = Image::pull(&fast).await;
     assert_eq!(fast.layers.len(), bare.layers.len() + 2);
-    yard.annotate("v2", &["slipway.dev/fast-path=false"]).await;
-    fast.assert_same_as(&Image::pull(&yard.built("v2", "FullBuild").await).await).await;
+    fixture.annotate("v2", &["slipway.dev/fast-path=false"]).await;
+    fast.assert_same_as(&Image::pull(&fixture.built("v2", "FullBuild").await).await).await;
 }

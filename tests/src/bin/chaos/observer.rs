@@ -1,4 +1,5 @@
-//! Watches the cluster and the bus for itself, and reads the stream, history and logs at the end.
+//! Watches the cluster and NATS independently of the services, and reads the stream, history and
+//! logs at the end.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,21 +12,21 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use slipway_tests::{Process, Signal};
 
-use crate::evidence::{Change, End, Evidence, Exit, Message, UID, Work, items, text};
+use crate::evidence::{Change, Evidence, FinalState, Message, ServiceExit, UID, Work, items, text};
 use crate::load::jobs::KINDS;
-use crate::load::{QUEUED, QUEUES, builds, ray, stranger};
-use crate::rig::Rig;
+use crate::load::{QUEUED, QUEUES, builds, extreme_tenant, ray};
+use crate::system::System;
 
-/// How often a condition on the evidence is looked at.
+/// How often a condition on the evidence is polled.
 pub const TICK: Duration = Duration::from_millis(100);
 /// The public stream holds usage too.
 const JOB_EVENTS: &str = "slipway.events.";
 
 /// The evidence so far.
 #[derive(Clone, Default)]
-pub struct Record(Arc<Mutex<Evidence>>);
+pub struct SharedEvidence(Arc<Mutex<Evidence>>);
 
-impl Record {
+impl SharedEvidence {
     pub fn edit<T>(&self, change: impl FnOnce(&mut Evidence) -> T) -> T {
         change(&mut self.0.lock())
     }
@@ -37,69 +38,74 @@ impl Record {
     }
 }
 
-pub struct Witness {
-    pub record: Record,
+pub struct Observer {
+    pub evidence_log: SharedEvidence,
     last_change: Arc<Mutex<Instant>>,
     nats: async_nats::Client,
     internal: Arc<Mutex<Vec<async_nats::Message>>>,
     watches: Vec<tokio::task::JoinHandle<()>>,
 }
 
-impl Witness {
-    pub async fn start(rig: &Rig, record: Record) -> Self {
+impl Observer {
+    pub async fn start(system: &System, evidence_log: SharedEvidence) -> Self {
         let options = async_nats::ConnectOptions::new().max_reconnects(None);
         let options = options.reconnect_delay_callback(|_| Duration::from_millis(200));
-        let mut witness = Self {
-            record,
+        let mut observer = Self {
+            evidence_log,
             last_change: Arc::new(Mutex::new(Instant::now())),
-            nats: options.connect(rig.access.nats_urls()).await.expect("NATS is up"),
+            nats: options.connect(system.access.nats_urls()).await.expect("NATS is up"),
             internal: Arc::default(),
             watches: Vec::new(),
         };
-        witness
-            .watch(rig, &stranger::left_out_of("/api/v1/pods"), |all, pod| all.pods.push(pod))
+        observer
+            .watch(system, &extreme_tenant::excluded_from("/api/v1/pods"), |all, pod| {
+                all.pods.push(pod)
+            })
             .await;
-        let jobs = KINDS.iter().map(|kind| stranger::left_out_of(&kind.path(None)));
-        for path in jobs.chain([builds::path("bentorequests"), ray::path(rig, "rayservices")]) {
-            let file = |all: &mut Evidence, job: Change| {
+        let jobs = KINDS.iter().map(|kind| extreme_tenant::excluded_from(&kind.path(None)));
+        for path in jobs.chain([builds::path("bentorequests"), ray::path(system, "rayservices")]) {
+            let store = |all: &mut Evidence, job: Change| {
                 all.changes.entry(text(&job.object, UID).to_owned()).or_default().push(job);
             };
-            witness.watch(rig, &path, file).await;
+            observer.watch(system, &path, store).await;
         }
-        let services = format!("/api/v1/namespaces/{}/services", rig.ray_namespace);
-        for path in [ray::path(rig, "rayclusters"), services] {
-            witness.watch(rig, &path, |all, child| all.ray_children.push(child)).await;
+        let services = format!("/api/v1/namespaces/{}/services", system.ray_namespace);
+        for path in [ray::path(system, "rayclusters"), services] {
+            observer.watch(system, &path, |all, child| all.ray_children.push(child)).await;
         }
-        witness.listen().await;
-        witness
+        observer.listen().await;
+        observer
     }
 
     pub fn last_change(&self) -> Instant {
         *self.last_change.lock()
     }
 
-    async fn watch(&mut self, rig: &Rig, path: &str, file: fn(&mut Evidence, Change)) {
-        let mut changes = rig.api.watch(path).await;
-        let (record, last_change) = (self.record.clone(), self.last_change.clone());
+    async fn watch(&mut self, system: &System, path: &str, store: fn(&mut Evidence, Change)) {
+        let mut changes = system.api.watch(path).await;
+        let evidence_log = self.evidence_log.clone();
+        let last_change = self.last_change.clone();
         self.watches.push(tokio::spawn(async move {
-            while let Some(mut seen) = changes.recv().await {
-                seen.object["metadata"]["managedFields"].take();
-                *last_change.lock() = seen.at;
-                let (at, object) = (Timestamp::now(), seen.object.into());
-                record.edit(|all| file(all, Change { at, is_gone: seen.is_gone, object }));
+            while let Some(mut event) = changes.recv().await {
+                event.object["metadata"]["managedFields"].take();
+                *last_change.lock() = event.at;
+                let at = Timestamp::now();
+                let object = event.object.into();
+                evidence_log.edit(|all| store(all, Change { at, is_gone: event.is_gone, object }));
             }
         }));
     }
 
     async fn listen(&self) {
         let mut messages = self.nats.subscribe("slipway.>").await.expect("a subscription");
-        let (record, internal) = (self.record.clone(), self.internal.clone());
+        let evidence_log = self.evidence_log.clone();
+        let internal = self.internal.clone();
         tokio::spawn(async move {
             while let Some(message) = messages.next().await {
                 let size = (message.subject.to_string(), message.payload.len());
-                record.edit(|all| all.traffic.push(size));
+                evidence_log.edit(|all| all.traffic.push(size));
                 if message.subject.starts_with(JOB_EVENTS) {
-                    record.edit(|all| all.heard.push(public(&message)));
+                    evidence_log.edit(|all| all.published_events.push(public_event(&message)));
                 } else if message.subject.starts_with("slipway.internal.") {
                     internal.lock().push(message);
                 }
@@ -117,23 +123,28 @@ impl Witness {
         Some(())
     }
 
-    /// Stops the service, and notes how it ended: by that signal, or by itself before.
+    /// Stops the service, and records whether the signal ended it or it had already exited.
     pub async fn stop(&self, service: &Process, signal: Signal) {
         let exit = match exit_of(service) {
             Some(exit) => exit,
             None => {
                 let status = service.stop(signal).await.to_string();
-                Exit { service: service.name().to_owned(), status, signal: Some(signal.as_raw()) }
+                ServiceExit {
+                    service: service.name().to_owned(),
+                    status,
+                    signal: Some(signal.as_raw()),
+                }
             }
         };
-        self.record.edit(|all| all.exits.push(exit));
+        self.evidence_log.edit(|all| all.exits.push(exit));
     }
 
-    /// What cannot be read now is left out, which the checker takes for a loss.
-    pub async fn gather(&self, rig: &Rig) -> Evidence {
-        assert!(self.watches.iter().all(|it| !it.is_finished()), "the witness has lost a watch");
-        let (mut evidence, mut end) = (self.record.edit(|all| all.clone()), End::default());
-        for service in &rig.services {
+    /// Anything that cannot be read now is left out, and the checker reports it as lost.
+    pub async fn gather(&self, system: &System) -> Evidence {
+        assert!(self.watches.iter().all(|it| !it.is_finished()), "the observer has lost a watch");
+        let mut evidence = self.evidence_log.edit(|all| all.clone());
+        let mut end = FinalState::default();
+        for service in &system.services {
             let service = service.lock().await;
             evidence.exits.extend(exit_of(&service));
             let log = std::fs::read(service.log()).expect("a service has a log");
@@ -142,14 +153,15 @@ impl Witness {
         end.stream = self.read_stream().await.unwrap_or_default();
         end.stream.retain(|message| message.subject.starts_with(JOB_EVENTS));
         for name in QUEUED {
-            end.queues.extend(rig.api.get(&format!("{QUEUES}/{name}")).await);
+            end.queues.extend(system.api.get(&format!("{QUEUES}/{name}")).await);
         }
-        let bentos = rig.api.get(&builds::path("bentoes")).await.unwrap_or_default();
+        let bentos = system.api.get(&builds::path("bentoes")).await.unwrap_or_default();
         end.bentos = items(&bentos["items"]).to_vec();
         let http = slipway_tests::http();
         for (uid, job) in &evidence.submitted {
-            let request = http.get(format!("{}/api/v1/jobs/{uid}/events", rig.access.url));
-            let page = async { request.bearer_auth(&rig.access.token).send().await?.json().await };
+            let request = http.get(format!("{}/api/v1/jobs/{uid}/events", system.access.url));
+            let page =
+                async { request.bearer_auth(&system.access.token).send().await?.json().await };
             let page: Value = page.await.unwrap_or_default();
             end.history
                 .insert(uid.clone(), items(&page["items"]).iter().cloned().map(Arc::new).collect());
@@ -158,7 +170,7 @@ impl Witness {
             if let Some(service) = latest.filter(|it| it.record()["phase"] == "Running") {
                 let cluster = text(&service.object, "/status/activeServiceStatus/rayClusterName");
                 end.applications
-                    .extend(rig.ray.received(cluster).pop().map(|it| (cluster.into(), it)));
+                    .extend(system.ray.received(cluster).pop().map(|it| (cluster.into(), it)));
             }
         }
         Evidence { end, ..evidence }
@@ -168,17 +180,17 @@ impl Witness {
         let stream = jetstream::new(self.nats.clone()).get_stream("SLIPWAY_EVENTS").await?;
         let count = usize::try_from(stream.cached_info().state.messages)?;
         let messages = stream.create_consumer(OrderedConfig::default()).await?.messages().await?;
-        let messages = messages.take(count).map_ok(|message| public(&message)).try_collect();
+        let messages = messages.take(count).map_ok(|message| public_event(&message)).try_collect();
         Ok(tokio::time::timeout(Duration::from_secs(30), messages).await??)
     }
 }
 
-fn exit_of(service: &Process) -> Option<Exit> {
+fn exit_of(service: &Process) -> Option<ServiceExit> {
     let status = service.status()?.to_string();
-    Some(Exit { service: service.name().to_owned(), status, signal: None })
+    Some(ServiceExit { service: service.name().to_owned(), status, signal: None })
 }
 
-fn public(message: &async_nats::Message) -> Message {
+fn public_event(message: &async_nats::Message) -> Message {
     let id = message.headers.as_ref().and_then(|headers| headers.get("Nats-Msg-Id"));
     Message {
         subject: message.subject.to_string(),

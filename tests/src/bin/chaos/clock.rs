@@ -1,5 +1,5 @@
-//! The clock by which work and faults come. It slows down with the API server, so that a busy
-//! machine makes a run longer, and does not bury the services under it.
+//! The clock that schedules work and faults. It slows down with the API server, so that a busy
+//! machine makes a run longer instead of overloading the services.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 const STEP: Duration = Duration::from_millis(400);
 
-pub struct Pace(watch::Receiver<Duration>);
+pub struct Clock(watch::Receiver<Duration>);
 
-impl Pace {
+impl Clock {
     /// Each step waits for an answer from that API server.
     pub fn start(api: RawApi) -> Self {
         let (clock, now) = watch::channel(Duration::ZERO);
@@ -26,7 +26,7 @@ impl Pace {
         Self(now)
     }
 
-    pub async fn reach(&self, time: Duration) {
+    pub async fn sleep_until(&self, time: Duration) {
         self.0.clone().wait_for(|now| *now >= time).await.expect("it runs while it is held");
     }
 }

@@ -25,23 +25,25 @@ pub fn serve_inside(cluster: &Cluster, routes: Router) -> String {
     address
 }
 
-pub struct Shelf {
+pub struct FileServer {
     pub address: String,
     directory: TempDir,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ServerState>>,
 }
 
 #[derive(Default)]
-struct State {
+struct ServerState {
     faults: HashMap<String, StatusCode>,
     requests: usize,
 }
 
-impl Shelf {
+impl FileServer {
     pub fn start(cluster: &Cluster) -> Self {
         // BentoML refuses to build below a hidden directory.
-        let directory = TempDir::with_prefix("shelf-").expect("there is a temporary directory");
-        let (root, state) = (directory.path().to_owned(), Arc::new(Mutex::new(State::default())));
+        let directory =
+            TempDir::with_prefix("file-server-").expect("there is a temporary directory");
+        let root = directory.path().to_owned();
+        let state = Arc::new(Mutex::new(ServerState::default()));
         let shared = state.clone();
         let answer = async move |uri: Uri| {
             let name = uri.path().trim_start_matches('/');
@@ -59,7 +61,7 @@ impl Shelf {
         self.directory.path().join(name)
     }
 
-    /// It looks signed, so that tests can look for `hush` where it must not be.
+    /// The URL has a fake signature, `hush`, so that tests can check that it does not leak.
     pub fn url(&self, name: &str) -> String {
         format!("http://{}/{name}?signature=hush", self.address)
     }
@@ -69,12 +71,12 @@ impl Shelf {
         self.url(name)
     }
 
-    /// Returns the spec of a request for it.
+    /// Serves the bento, and returns the spec of a request for it.
     pub fn offer(&self, bento: &Sample) -> Value {
         json!({"bentoTag": bento.tag, "downloadUrl": self.put(&bento.tag, &bento.tar())})
     }
 
-    /// Answers with this status in place of the file, or with the file again.
+    /// Answers requests for the file with this status. `None` serves the file again.
     pub fn fail(&self, name: &str, status: Option<StatusCode>) {
         let faults = &mut self.state.lock().faults;
         faults.remove(name);

@@ -1,5 +1,5 @@
-//! The HTTP servers that Slipway calls: a shelf of bentos, a registry, and a Notification's
-//! endpoint. Each can be made to answer 503.
+//! The HTTP servers that Slipway calls: a file server for bentos, a registry, and a Notification's
+//! endpoint. The last two can be made to answer 503.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,53 +18,61 @@ use slipway_tests::bento::Sample;
 use tokio::net::TcpListener;
 
 use crate::evidence::{items, text};
-use crate::witness::Record;
+use crate::observer::SharedEvidence;
 
 const CODE: &str = "# The code of ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Site {
+pub enum FakeServer {
     Registry,
     Endpoint,
 }
 
 #[derive(Clone)]
-pub struct Sites {
+pub struct FakeServers {
     pub url: String,
-    record: Record,
-    down: Arc<Mutex<Vec<Site>>>,
+    evidence_log: SharedEvidence,
+    down: Arc<Mutex<Vec<FakeServer>>>,
     /// Blobs by digest, and manifests by path.
     stored: Arc<Mutex<HashMap<String, Bytes>>>,
 }
 
-/// What tells one edit of a bento from any other.
+/// The text that identifies one edit of a bento.
 pub fn code(name: &str, edit: u64) -> String {
     format!("{name}, edit {edit}")
 }
 
-impl Sites {
-    pub async fn start(record: &Record) -> Self {
+impl FakeServers {
+    pub async fn start(evidence_log: &SharedEvidence) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback has a free port");
         let url = format!("http://{}", listener.local_addr().expect("it is bound"));
-        let sites =
-            Self { url, record: record.clone(), down: Arc::default(), stored: Arc::default() };
+        let servers = Self {
+            url,
+            evidence_log: evidence_log.clone(),
+            down: Arc::default(),
+            stored: Arc::default(),
+        };
         let routes = Router::new()
             .route("/bentos/{name}/{edit}", get(bento))
             .route("/v2/{*path}", any(registry))
             .route("/events", post(event));
-        tokio::spawn(axum::serve(listener, routes.with_state(sites.clone())).into_future());
-        sites
+        tokio::spawn(axum::serve(listener, routes.with_state(servers.clone())).into_future());
+        servers
     }
 
-    pub async fn refuse_during(&self, site: Site, work: impl Future<Output = ()>) {
-        self.down.lock().push(site);
+    pub async fn refuse_during(&self, server: FakeServer, work: impl Future<Output = ()>) {
+        self.down.lock().push(server);
         work.await;
         let mut down = self.down.lock();
-        down.iter().position(|it| *it == site).map(|position| down.remove(position));
+        down.iter().position(|it| *it == server).map(|position| down.remove(position));
     }
 
-    fn answer(&self, site: Site) -> Result<(), StatusCode> {
-        if self.down.lock().contains(&site) { Err(StatusCode::SERVICE_UNAVAILABLE) } else { Ok(()) }
+    fn ensure_up(&self, server: FakeServer) -> Result<(), StatusCode> {
+        if self.down.lock().contains(&server) {
+            Err(StatusCode::SERVICE_UNAVAILABLE)
+        } else {
+            Ok(())
+        }
     }
 
     /// The base image and each environment are there from the start, so only a full build takes a
@@ -86,14 +94,14 @@ impl Sites {
 
     /// Takes a manifest only if it has each of its blobs, as a registry does.
     fn tag(&self, path: String, bytes: Bytes) -> Option<()> {
-        let (manifest, mut stored) =
-            (serde_json::from_slice::<Value>(&bytes).ok()?, self.stored.lock());
+        let manifest = serde_json::from_slice::<Value>(&bytes).ok()?;
+        let mut stored = self.stored.lock();
         let mut code = String::new();
         for blob in items(&manifest["layers"]).iter().chain([&manifest["config"]]) {
             let content = String::from_utf8_lossy(stored.get(text(blob, "/digest"))?);
             code.extend(content.split_once(CODE).and_then(|(_, rest)| rest.lines().next()));
         }
-        self.record.edit(|all| all.images.insert(digest(&bytes), code));
+        self.evidence_log.edit(|all| all.images.insert(digest(&bytes), code));
         stored.insert(path, bytes);
         Some(())
     }
@@ -108,7 +116,7 @@ async fn bento(Path((name, edit)): Path<(String, u64)>) -> Vec<u8> {
 }
 
 async fn registry(
-    State(sites): State<Sites>,
+    State(servers): State<FakeServers>,
     method: Method,
     Path(path): Path<String>,
     Query(query): Query<HashMap<String, String>>,
@@ -116,7 +124,7 @@ async fn registry(
 ) -> Result<Response, StatusCode> {
     // Slow, so that faults and edits find builds under way.
     tokio::time::sleep(Duration::from_millis(150)).await;
-    sites.answer(Site::Registry)?;
+    servers.ensure_up(FakeServer::Registry)?;
     let blob = path.split_once("/blobs/").map(|(_, digest)| digest);
     match (method, blob) {
         (Method::POST, _) => {
@@ -125,12 +133,12 @@ async fn registry(
             );
         }
         (Method::PUT, Some(_)) if query.get("digest") == Some(&digest(&body)) => {
-            sites.stored.lock().insert(digest(&body), body);
+            servers.stored.lock().insert(digest(&body), body);
         }
-        (Method::PUT, None) => sites.tag(path, body).ok_or(StatusCode::BAD_REQUEST)?,
+        (Method::PUT, None) => servers.tag(path, body).ok_or(StatusCode::BAD_REQUEST)?,
         (Method::GET | Method::HEAD, _) => {
-            let found = sites.stored.lock().get(blob.unwrap_or(&path)).cloned();
-            let found = found.or_else(|| sites.prebuilt(&path));
+            let found = servers.stored.lock().get(blob.unwrap_or(&path)).cloned();
+            let found = found.or_else(|| servers.prebuilt(&path));
             return found.map(IntoResponse::into_response).ok_or(StatusCode::NOT_FOUND);
         }
         _ => return Err(StatusCode::BAD_REQUEST),
@@ -138,9 +146,9 @@ async fn registry(
     Ok(StatusCode::CREATED.into_response())
 }
 
-async fn event(State(sites): State<Sites>, body: Bytes) -> Result<(), StatusCode> {
-    sites.answer(Site::Endpoint)?;
+async fn event(State(servers): State<FakeServers>, body: Bytes) -> Result<(), StatusCode> {
+    servers.ensure_up(FakeServer::Endpoint)?;
     let event = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-    sites.record.edit(|all| all.posts.push(event.into()));
+    servers.evidence_log.edit(|all| all.notifications.push(event.into()));
     Ok(())
 }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use slipway_sandbox::{Environment, Root};
 
-use super::Shelf;
+use super::FileServer;
 use crate::{Cluster, WHOLE_TEST, run_within};
 
-/// The last release with runners, and the libraries of its day.
+/// The last release with runners, and libraries from the same time.
 const OLD_BASE: Root = Root {
     name: "bentoml-1.1",
     image: "library/bentoml:1.1.11",
@@ -23,13 +23,13 @@ const OLD_BASE: Root = Root {
     ..Root::PYTHON
 };
 
-pub struct Author {
+pub struct BentoMl {
     python: PathBuf,
     service: &'static str,
     bentofile: &'static str,
 }
 
-impl Author {
+impl BentoMl {
     /// BentoML 1.4. It also gives the sandbox the images that a build needs.
     pub async fn current(cluster: &Cluster) -> Self {
         cluster.provide("bentoml").await;
@@ -53,17 +53,24 @@ impl Author {
         }
     }
 
-    /// Puts `iris:v1` on the shelf under each name, whose ending decides the format.
-    pub async fn export(&self, cluster: &Cluster, shelf: &Shelf, ballast: usize, names: &[&str]) {
-        let project = shelf.path("project");
+    /// Exports `iris:v1` to the file server under each name, whose extension decides the format.
+    pub async fn export(
+        &self,
+        cluster: &Cluster,
+        file_server: &FileServer,
+        model_bytes: usize,
+        names: &[&str],
+    ) {
+        let project = file_server.path("project");
         std::fs::create_dir(&project)
             .and_then(|()| std::fs::write(project.join("service.py"), self.service))
             .and_then(|()| std::fs::write(project.join("bentofile.yaml"), self.bentofile))
             .expect("the project can be written");
-        // Inside, so that nothing that it tries to fetch or report leaves the machine.
+        // Run in the sandbox's network, so that nothing that it fetches or reports leaves the
+        // machine.
         let mut command = cluster.access.command_inside(&self.python);
-        command.args(["-", &ballast.to_string()]).args(names).current_dir(shelf.path(""));
-        command.env("BENTOML_HOME", shelf.path("home")).env("BENTOML_DO_NOT_TRACK", "True");
+        command.args(["-", &model_bytes.to_string()]).args(names).current_dir(file_server.path(""));
+        command.env("BENTOML_HOME", file_server.path("home")).env("BENTOML_DO_NOT_TRACK", "True");
         run_within(WHOLE_TEST, command, include_str!("../../fixtures/bento/author.py"))
             .await
             .success();

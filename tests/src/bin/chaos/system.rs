@@ -1,5 +1,5 @@
-//! The system under test. Each service reaches NATS, Postgres and a second API server through
-//! relays of its own, so no fault blinds the witness, which uses the sandbox's first API server.
+//! The system under test. Each service reaches NATS, Postgres and a second API server through its
+//! own proxies. The observer uses the sandbox's first API server, so no fault affects it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 
 use crate::evidence::{Evidence, NAME, items, text};
-use crate::relay::{Hindered, Hindrance, Relay};
-use crate::stand_in::{Nodes, Sites};
-use crate::witness::Record;
+use crate::observer::SharedEvidence;
+use crate::proxy::{NetworkFault, NetworkFaultGuard, Proxy};
+use crate::stand_in::{FakeServers, Nodes};
 
 pub const SERVICES: [&str; 11] = [
     "training",
@@ -32,12 +32,12 @@ pub const SERVICES: [&str; 11] = [
     "server",
 ];
 pub const NATS_SERVERS: u8 = 3;
-/// With a shorter one, a busy machine has leaders do little but lose it.
+/// With a shorter Lease, leaders on a busy machine would keep losing it.
 pub const LEASE: Duration = Duration::from_secs(9);
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
 /// The position of the service's first replica in [`SERVICES`].
-pub fn first(name: &str) -> usize {
+pub fn first_replica(name: &str) -> usize {
     SERVICES.iter().position(|it| *it == name).expect("there is such a service")
 }
 
@@ -50,50 +50,51 @@ pub enum Backend {
 
 /// How one service reaches the backends.
 struct Routes {
-    relays: Vec<(Backend, Relay)>,
+    proxies: Vec<(Backend, Proxy)>,
     nats_url: String,
     database_url: String,
     kubeconfig: NamedTempFile,
 }
 
-pub struct Rig {
+pub struct System {
     pub api: RawApi,
-    /// The services' API server, with no relay.
+    /// The services' API server, with no proxy.
     pub services_api: RawApi,
     pub access: Access,
-    /// One for each of [`SERVICES`]. A fault holds the lock until it has healed.
+    /// One for each of [`SERVICES`]. A fault holds the lock until it ends.
     pub services: Vec<Mutex<Process>>,
     routes: Vec<Routes>,
     /// Held by the fault that has stopped a server of that [`Backend`].
-    turns: [Mutex<()>; 3],
+    locks: [Mutex<()>; 3],
     pub api_server: Mutex<Process>,
     pub api_port: u16,
     pub nodes: Nodes,
-    pub sites: Sites,
+    pub servers: FakeServers,
     pub ray: StandIn,
     pub ray_namespace: String,
     pub cluster: Mutex<Private>,
 }
 
-impl Rig {
-    pub async fn start(record: &Record) -> Self {
+impl System {
+    pub async fn start(evidence_log: &SharedEvidence) -> Self {
         let options = Options { nats_servers: NATS_SERVERS, ..options(Shape::ApiOnly) };
         let cluster = Private::start_with(options).await;
-        let (sandbox, access) = (&cluster.sandbox, cluster.access.clone());
+        let sandbox = &cluster.sandbox;
+        let access = cluster.access.clone();
         let collector = ["--controllers=garbage-collector-controller", "--kube-api-qps=200"];
         sandbox.controller_manager(&collector).expect("the garbage collector starts");
         let api_port = sandbox.port().expect("a free port");
         let api_server = sandbox.api_server(api_port).expect("a second API server starts");
 
         let api = RawApi(cluster.client.clone());
-        let rig = Self {
+        let system = Self {
             services_api: client(&access, api_port).await.expect("the kubeconfig works"),
             services: Vec::new(),
             routes: Vec::new(),
-            turns: Default::default(),
+            locks: Default::default(),
             api_server: Mutex::new(api_server),
-            nodes: Nodes::start(&api, record).await,
-            sites: Sites::start(record).await,
+            nodes: Nodes::start(&api, evidence_log).await,
+            servers: FakeServers::start(evidence_log).await,
             ray: StandIn::start(&cluster),
             ray_namespace: cluster.namespace.clone(),
             cluster: Mutex::new(cluster),
@@ -101,8 +102,8 @@ impl Rig {
             access,
             api_port,
         };
-        rig.api_server_is_ready().await;
-        rig
+        system.wait_for_api_server().await;
+        system
     }
 
     pub async fn start_services(&mut self) {
@@ -113,19 +114,28 @@ impl Rig {
         }
     }
 
-    /// Hinders one service's way to the backend, or else that of all.
-    pub fn hinder(&self, service: Option<usize>, to: Backend, how: Hindrance) -> Vec<Hindered> {
+    /// Injects a fault into one service's connections to a backend, or into every service's.
+    pub fn inject_network_fault(
+        &self,
+        service: Option<usize>,
+        to: Backend,
+        how: NetworkFault,
+    ) -> Vec<NetworkFaultGuard> {
         let routes = service.map_or(&self.routes[..], |service| &self.routes[service..=service]);
-        let relays = routes.iter().flat_map(|routes| &routes.relays);
-        relays.filter(|(backend, _)| *backend == to).map(|(_, relay)| relay.hinder(how)).collect()
+        let proxies = routes.iter().flat_map(|routes| &routes.proxies);
+        proxies
+            .filter(|(backend, _)| *backend == to)
+            .map(|(_, proxy)| proxy.inject_network_fault(how))
+            .collect()
     }
 
-    pub fn turn(&self, backend: Backend) -> &Mutex<()> {
-        &self.turns[backend as usize]
+    pub fn lock_for(&self, backend: Backend) -> &Mutex<()> {
+        &self.locks[backend as usize]
     }
 
     pub async fn serve(&self, position: usize) -> Process {
-        let (name, routes) = (SERVICES[position], &self.routes[position]);
+        let name = SERVICES[position];
+        let routes = &self.routes[position];
         let server = self.access.url.trim_start_matches("http://");
         let mut command = self.access.command(slipway_binary());
         command.args(["serve", name]).args((name == "ray").then_some(StandIn::ROUTE));
@@ -137,30 +147,30 @@ impl Rig {
             ("SLIPWAY_DISRUPTION_WINDOW", "5s"),
             ("SLIPWAY_KINDS", "JAXJob,PyTorchJob,tfjobs.training.kubedl.io"),
             ("SLIPWAY_ALLOW_HOSTS", "127.0.0.1"),
-            ("SLIPWAY_REGISTRY", &self.sites.url),
-            ("SLIPWAY_REGISTRY_MIRROR", &format!("docker.io={}/hub", self.sites.url)),
+            ("SLIPWAY_REGISTRY", &self.servers.url),
+            ("SLIPWAY_REGISTRY_MIRROR", &format!("docker.io={}/hub", self.servers.url)),
         ]);
         let sandbox = &self.cluster.lock().await.sandbox;
         sandbox.spawn(&format!("slipway-{name}-{position}"), &command).expect("the service starts")
     }
 
-    pub async fn api_server_is_ready(&self) {
+    pub async fn wait_for_api_server(&self) {
         let is_ready = async || Ok(self.services_api.send("GET", "/readyz", &Value::Null).await?);
         eventually("the services' API server", is_ready).await;
     }
 
     async fn leases_of(&self, holder: &Process) -> Vec<Value> {
         let leases = self.api.get(LEASES).await.unwrap_or_default();
-        let is_its =
+        let is_holder =
             |it: &&Value| text(it, "/spec/holderIdentity").contains(&format!("_{}_", holder.id()));
-        items(&leases["items"]).iter().filter(is_its).cloned().collect()
+        items(&leases["items"]).iter().filter(is_holder).cloned().collect()
     }
 
     pub async fn leads(&self, process: &Process, kind: &str) -> bool {
         self.leases_of(process).await.iter().any(|lease| text(lease, NAME).contains(kind))
     }
 
-    /// Frees the Leases of a process that is dead, as time would.
+    /// Releases the Leases of a dead process, instead of waiting for them to expire.
     pub async fn expire_leases(&self, dead: &Process) {
         for lease in &self.leases_of(dead).await {
             let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
@@ -170,8 +180,8 @@ impl Rig {
         }
     }
 
-    /// Saves what it takes to find the cause, past the sandbox's end.
-    pub fn keep(&self, evidence: &Evidence) -> PathBuf {
+    /// Copies the evidence and the logs to a directory that outlives the sandbox.
+    pub fn save(&self, evidence: &Evidence) -> PathBuf {
         let dir = tempfile::Builder::new().prefix("slipway-chaos-").tempdir();
         let dir = dir.expect("a temporary directory").keep();
         let json = serde_json::to_vec(evidence).expect("evidence is JSON");
@@ -185,18 +195,18 @@ impl Rig {
 
 impl Routes {
     async fn new(access: &Access, api_port: u16) -> Self {
-        let mut relays = Vec::new();
-        // Puts a relay in place of each loopback address in `text`.
+        let mut proxies = Vec::new();
+        // Puts a proxy in place of each loopback address in `text`.
         let mut reroute = async |backend, text: &str| {
             let mut parts = text.split("127.0.0.1:");
             let mut rerouted = parts.next().unwrap_or_default().to_owned();
             for part in parts {
                 let after = part.trim_start_matches(|letter: char| letter.is_ascii_digit());
                 let port = part[..part.len() - after.len()].parse().expect("it has a port");
-                let relay =
-                    Relay::to(if backend == Backend::ApiServer { api_port } else { port }).await;
-                rerouted += &format!("127.0.0.1:{}{after}", relay.port);
-                relays.push((backend, relay));
+                let proxy =
+                    Proxy::to(if backend == Backend::ApiServer { api_port } else { port }).await;
+                rerouted += &format!("127.0.0.1:{}{after}", proxy.port);
+                proxies.push((backend, proxy));
             }
             rerouted
         };
@@ -206,7 +216,7 @@ impl Routes {
         let config = reroute(Backend::ApiServer, &config).await;
         let kubeconfig = NamedTempFile::new().expect("a temporary file");
         std::fs::write(&kubeconfig, config).expect("it can be written");
-        Self { relays, nats_url, database_url, kubeconfig }
+        Self { proxies, nats_url, database_url, kubeconfig }
     }
 }
 

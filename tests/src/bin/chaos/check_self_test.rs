@@ -1,21 +1,21 @@
-//! Forges breaches of each guarantee into a clean run's evidence, to show that the checker sees
-//! them. Each forgery changes the facts as the real breach would have.
+//! Tests the checker: injects violations of each guarantee into a clean run's evidence, and expects
+//! each to be detected. Each injection changes the evidence as the real violation would.
 
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::check::{self, Guarantee, Guarantee::*, LONGEST_SILENCE};
-use crate::evidence::{Change, Ending, Evidence, OWNER, Run, UID, ray_role, text};
+use crate::check::{self, Guarantee, Guarantee::*, MAX_UNEXPLAINED_WAIT};
+use crate::evidence::{Change, ContainerRun, Evidence, ExitCause, OWNER, UID, ray_role, text};
 use crate::load::{QUEUED, QUOTA, builds};
 
-type Forgery = fn(&mut Evidence) -> Option<()>;
+type Injection = fn(&mut Evidence) -> Option<()>;
 
-const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
+const INJECTIONS: &[(Guarantee, &str, Injection)] = &[
     (OnePodPerIndex, "a replica has a second pod", |all| {
-        let twin = another(all.pods.first()?, "twin");
-        all.pods.insert(1, twin);
+        let duplicate = copy_with_uid(all.pods.first()?, "twin");
+        all.pods.insert(1, duplicate);
         Some(())
     }),
     (FinishedWorkStaysFinished, "a finished index runs again under the same attempt", |all| {
@@ -29,7 +29,8 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     }),
     (FinishedWorkStaysFinished, "a job that has ended gets a pod", |all| {
         let job = uid(all, "retries")?;
-        let mut pod = another(all.pods.iter().find(|it| text(&it.object, OWNER) == job)?, "late");
+        let mut pod =
+            copy_with_uid(all.pods.iter().find(|it| text(&it.object, OWNER) == job)?, "late");
         set(&mut pod.object, "/metadata/resourceVersion", json!(u64::MAX.to_string()))?;
         all.pods.push(pod);
         Some(())
@@ -38,13 +39,13 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     (JobsRestartWhole, "an old rank runs on beside the new ones", |all| {
         let job = uid(all, "regroups")?;
         all.runs.iter_mut().find(|run| run.job == job)?.end =
-            Some((Timestamp::now(), Ending::Stopped));
+            Some((Timestamp::now(), ExitCause::Stopped));
         Some(())
     }),
     (QuotaHolds, "a queue's namespace has one pod too many", |all| {
         let mut pod = all.pods.first()?.clone();
         set(&mut pod.object, "/metadata/namespace", json!(QUEUED[0]))?;
-        all.pods.extend((0..=QUOTA * QUEUED.len()).map(|n| another(&pod, &n.to_string())));
+        all.pods.extend((0..=QUOTA * QUEUED.len()).map(|n| copy_with_uid(&pod, &n.to_string())));
         Some(())
     }),
     (NoGrantLeaks, "an idle queue has a job admitted", |all| {
@@ -52,7 +53,7 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         Some(())
     }),
     (NoPodIsLeftHeld, "a pod keeps its finalizer", |all| {
-        let mut pod = another(all.pods.first()?, "held");
+        let mut pod = copy_with_uid(all.pods.first()?, "held");
         Arc::make_mut(&mut pod.object)["metadata"]["finalizers"] = json!(["slipway.dev/outcome"]);
         all.pods.push(pod);
         Some(())
@@ -61,13 +62,13 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         set(last_seen(all, "retries")?, "/status/slipway/retries", json!(0))
     }),
     (OnlyFailuresUseRetries, "a lost node uses a retry", |all| {
-        rewrite_endings(all, "retries", Ending::Crashed, Ending::LostNode)
+        rewrite_exit_causes(all, "retries", ExitCause::Crashed, ExitCause::LostNode)
     }),
     (OnlyFailuresUseRetries, "a restart in place after a reboot uses a retry", |all| {
-        rewrite_endings(all, "restarts", Ending::Crashed, Ending::LostNode)
+        rewrite_exit_causes(all, "restarts", ExitCause::Crashed, ExitCause::LostNode)
     }),
     (OutcomeIsTrue, "a program that was stopped counts as a success", |all| {
-        rewrite_endings(all, "retries", Ending::Finished, Ending::Stopped)
+        rewrite_exit_causes(all, "retries", ExitCause::Finished, ExitCause::Stopped)
     }),
     (OutcomeIsFinal, "an outcome is taken back", |all| {
         set(last_seen(all, "retries")?, "/status/conditions", json!([]))
@@ -80,8 +81,8 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     }),
     (WaitsSayWhy, "a job only says that its pods are starting, while an image is missing", |all| {
         let job = uid(all, "regroups")?;
-        let hitch = all.hitches.iter_mut().find(|hitch| hitch.job == job)?;
-        hitch.until = Some(hitch.since + LONGEST_SILENCE);
+        let blocked = all.blocked_pods.iter_mut().find(|blocked| blocked.job == job)?;
+        blocked.until = Some(blocked.since + MAX_UNEXPLAINED_WAIT);
         for change in all.changes.get_mut(&job)? {
             set(&mut change.object, "/status/slipway/reason", json!("PodsStarting"));
         }
@@ -92,7 +93,8 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         all.changes.get_mut(&job)?.pop().map(drop)
     }),
     (WorkOutlastsOutages, "a retry waits for the stores to come back", |all| {
-        let (job, back) = (uid(all, "retries")?, all.outage.until + SignedDuration::from_secs(1));
+        let job = uid(all, "retries")?;
+        let back = all.outage.until + SignedDuration::from_secs(1);
         let changes = all.changes.get_mut(&job)?.iter_mut();
         changes.filter(|it| it.record()["retries"] == 1).for_each(|it| it.at = back);
         Some(())
@@ -114,7 +116,7 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     }),
     (OneRayHead, "a cluster has a second head", |all| {
         let first = all.pods.iter().position(|pod| ray_role(&pod.object) == Some("head"))?;
-        all.pods.insert(first + 1, another(&all.pods[first], "twin"));
+        all.pods.insert(first + 1, copy_with_uid(&all.pods[first], "twin"));
         Some(())
     }),
     (TrafficHasACluster, "the cluster that serves is deleted", |all| {
@@ -131,7 +133,7 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     (EventsAreComplete, "an event is never published", |all| {
         let is_lost = |subject: &str| subject.ends_with(".retries.restarting");
         all.end.stream.retain(|message| !is_lost(&message.subject));
-        all.heard.retain(|message| !is_lost(&message.subject));
+        all.published_events.retain(|message| !is_lost(&message.subject));
         Some(())
     }),
     (EventsAreComplete, "the stream loses its first event", |all| {
@@ -142,19 +144,19 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         set(&mut all.end.stream.first_mut()?.body, "/id", json!(""))
     }),
     (RepeatsAreIdentical, "an event comes again with another time", |all| {
-        all.heard.push(all.end.stream.first()?.clone());
-        set(&mut all.heard.last_mut()?.body, "/time", json!(Timestamp::now()))
+        all.published_events.push(all.end.stream.first()?.clone());
+        set(&mut all.published_events.last_mut()?.body, "/time", json!(Timestamp::now()))
     }),
     (HistoryMatchesStream, "history lacks an event", |all| {
         all.end.history.values_mut().find_map(Vec::pop).map(drop)
     }),
     (NotificationsArriveInOrder, "the endpoint never gets an event", |all| {
-        let last = all.posts.last()?.clone();
-        all.posts.retain(|event| *event != last);
+        let last = all.notifications.last()?.clone();
+        all.notifications.retain(|event| *event != last);
         Some(())
     }),
     (NotificationsArriveInOrder, "an event overtakes the others", |all| {
-        all.posts.rotate_right(1);
+        all.notifications.rotate_right(1);
         Some(())
     }),
     (MessagesAreSmall, "a report holds 600 KiB of labels", |all| {
@@ -171,8 +173,7 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
         Some(())
     }),
     (LogsHoldNoObject, "a warning quotes a pod", |all| {
-        let line =
-            json!({"level": "WARN", "env": [{"name": "TOKEN", "value": all.stranger.canary}]});
+        let line = json!({"level": "WARN", "env": [{"name": "TOKEN", "value": all.extreme_tenant.canary}]});
         all.end.logs.values_mut().next()?.push_str(&line.to_string());
         Some(())
     }),
@@ -188,18 +189,18 @@ const FORGERIES: &[(Guarantee, &str, Forgery)] = &[
     }),
 ];
 
-/// The forgeries that pass for clean or cannot be made, and the guarantees that have none.
-pub fn unnoticed(clean: &Evidence) -> Vec<String> {
-    let is_noticed = |(guarantee, _, forge): &&(Guarantee, &str, Forgery)| {
-        let mut forged = clean.clone();
-        forge(&mut forged).is_some() && check::is_violated(&forged, *guarantee)
+/// The injections that go undetected or cannot be made, and the guarantees that have none.
+pub fn undetected(clean: &Evidence) -> Vec<String> {
+    let is_detected = |(guarantee, _, inject): &&(Guarantee, &str, Injection)| {
+        let mut changed = clean.clone();
+        inject(&mut changed).is_some() && check::is_violated(&changed, *guarantee)
     };
-    let missed = FORGERIES.iter().filter(|it| !is_noticed(it)).map(|(_, what, _)| (*what).into());
-    let untried = check::guarantees().filter(|it| FORGERIES.iter().all(|(tried, ..)| tried != it));
+    let missed = INJECTIONS.iter().filter(|it| !is_detected(it)).map(|(_, what, _)| (*what).into());
+    let untried = check::guarantees().filter(|it| INJECTIONS.iter().all(|(tried, ..)| tried != it));
     missed.chain(untried.map(|guarantee| format!("there is none for {guarantee:?}"))).collect()
 }
 
-/// Forgeries use the drill's jobs and the first build, whose stories are the same in every run.
+/// Injections use the store outage's jobs and the first build, which behave the same in every run.
 fn uid(all: &Evidence, name: &str) -> Option<String> {
     all.submitted.iter().find(|(_, job)| job.name == name).map(|(uid, _)| uid.clone())
 }
@@ -209,17 +210,23 @@ fn last_seen<'a>(all: &'a mut Evidence, name: &str) -> Option<&'a mut Arc<Value>
     Some(&mut all.changes.get_mut(&job)?.last_mut()?.object)
 }
 
-/// The last replica to finish runs once more in a new pod, so many attempts later.
+/// Makes the last replica to finish run once more in a new pod, `later` attempts later.
 fn run_again(all: &mut Evidence, name: &str, later: u32) -> Option<()> {
     let job = uid(all, name)?;
-    let done = all.runs_of(&job).filter(|run| run.ended(Ending::Finished)).last()?.clone();
-    let (since, attempt) = (Timestamp::now(), done.attempt + later);
-    let end = Some((since, Ending::Finished));
-    all.runs.push(Run { pod: "again".to_owned(), attempt, since, end, ..done });
+    let done = all.runs_of(&job).filter(|run| run.ended(ExitCause::Finished)).last()?.clone();
+    let since = Timestamp::now();
+    let attempt = done.attempt + later;
+    let end = Some((since, ExitCause::Finished));
+    all.runs.push(ContainerRun { pod: "again".to_owned(), attempt, since, end, ..done });
     Some(())
 }
 
-fn rewrite_endings(all: &mut Evidence, name: &str, from: Ending, to: Ending) -> Option<()> {
+fn rewrite_exit_causes(
+    all: &mut Evidence,
+    name: &str,
+    from: ExitCause,
+    to: ExitCause,
+) -> Option<()> {
     let job = uid(all, name)?;
     let runs = all.runs.iter_mut().filter(|run| run.job == job && run.ended(from));
     runs.for_each(|run| run.end = run.end.map(|(at, _)| (at, to)));
@@ -231,8 +238,8 @@ fn set(object: &mut Arc<Value>, pointer: &str, value: Value) -> Option<()> {
     Some(())
 }
 
-fn another(pod: &Change, uid: &str) -> Change {
-    let mut twin = Change { is_gone: false, ..pod.clone() };
-    set(&mut twin.object, UID, json!(uid));
-    twin
+fn copy_with_uid(pod: &Change, uid: &str) -> Change {
+    let mut duplicate = Change { is_gone: false, ..pod.clone() };
+    set(&mut duplicate.object, UID, json!(uid));
+    duplicate
 }

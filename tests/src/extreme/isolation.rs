@@ -1,4 +1,4 @@
-//! What keeps extreme objects from reaching past their tenant, or the machine.
+//! Keeps extreme objects from affecting other tenants or the machine.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -10,8 +10,8 @@ pub const SCHEDULER: &str = "nobody.invalid";
 /// Nothing listens on this port.
 pub const LOOPBACK: &str = "127.0.0.1:1";
 
-/// Fields that give a pod rights on its node, place it there, or make traffic; that Kubernetes
-/// acts on for the whole cluster; and that rightly keep an object from being deleted.
+/// Fields that are never mutated: those that give a pod rights on a node, bind it or cause traffic,
+/// those with cluster-wide effects, and those that legitimately block deletion.
 #[rustfmt::skip]
 const FORBIDDEN: &[&str] = &[
     "hostNetwork", "hostPID", "hostIPC", "hostUsers", "hostPath", "hostPort", "hostAliases",
@@ -20,7 +20,7 @@ const FORBIDDEN: &[&str] = &[
     "ownerReferences", "namespace", "apiVersion", "kind",
 ];
 
-/// What the name of a field that holds an address has in it, in lower case.
+/// A field holds an address if its name, in lower case, contains one of these.
 const ADDRESSES: &[&str] =
     &["url", "image", "host", "server", "address", "source", "repo", "location", "endpoint"];
 
@@ -43,13 +43,13 @@ pub fn address(random: &mut Rng, field: &str) -> Value {
     format!("{scheme}{LOOPBACK}/{}", edges::text(random)).into()
 }
 
-/// Comes after the mutations, and puts back what they must not have changed.
+/// Runs after the mutations, and sets the fields that keep the object harmless.
 pub fn confine(object: &mut Value, tenant: &str) {
     let kind = object["kind"].as_str().unwrap_or_default().to_owned();
     let Some(spec) = object.get_mut("spec").filter(|spec| spec.is_object()) else { return };
     match &*kind {
         "Node" => spec["unschedulable"] = true.into(),
-        // It makes no pods.
+        // A paused Deployment creates no pods.
         "Deployment" => spec["paused"] = true.into(),
         "BentoRequest" => spec["imageBuilderExtraPodSpec"]["schedulerName"] = SCHEDULER.into(),
         // A selector that matched another tenant's namespace would rightly hold its jobs.

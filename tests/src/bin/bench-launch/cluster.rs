@@ -1,4 +1,4 @@
-//! A cluster with one side's controller on it, and that side's way to spell a job.
+//! A cluster that runs one contender's controller, and that contender's manifest for a job.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
-use slipway_tests::{Private, Process, RawApi, Shape, Sighting, Signal, unique_name};
+use slipway_tests::{Private, Process, RawApi, Shape, Signal, WatchEvent, unique_name};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 /// How many requests the harness itself keeps in flight.
 const CLIENTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum Contender {
     Slipway,
-    PeerLifted,
-    PeerShipped,
+    JobControllerUnthrottled,
+    JobControllerDefault,
     /// With no controller, or with one that is not ours to start.
     Bare,
 }
@@ -27,22 +27,24 @@ pub enum Network {
     Shared,
 }
 
-pub struct Stage {
-    pub side: Side,
+pub struct TestCluster {
+    pub contender: Contender,
     pub api: RawApi,
     controller: Option<Process>,
     pub cluster: Option<Private>,
     namespaces: RefCell<Vec<String>>,
 }
 
-impl Stage {
-    pub async fn start(side: Side) -> Self {
-        eprintln!("measuring {side:?}");
+impl TestCluster {
+    pub async fn start(contender: Contender) -> Self {
+        eprintln!("measuring {contender:?}");
         let cluster = Private::start(Shape::ApiOnly).await;
-        let (api, namespaces) = (RawApi(cluster.client.clone()), RefCell::default());
-        let mut stage = Self { side, api, controller: None, cluster: Some(cluster), namespaces };
-        stage.start_controller().await;
-        stage
+        let api = RawApi(cluster.client.clone());
+        let namespaces = RefCell::default();
+        let mut target =
+            Self { contender, api, controller: None, cluster: Some(cluster), namespaces };
+        target.start_controller().await;
+        target
     }
 
     pub async fn in_context(context: &str) -> Self {
@@ -51,7 +53,7 @@ impl Stage {
         let config = kube::Config::from_kubeconfig(&options).await.expect("the context exists");
         let api = RawApi(config.try_into().expect("the context is usable"));
         let namespaces = RefCell::default();
-        Self { side: Side::Bare, api, controller: None, cluster: None, namespaces }
+        Self { contender: Contender::Bare, api, controller: None, cluster: None, namespaces }
     }
 
     /// Returns once it has made a pod.
@@ -61,11 +63,13 @@ impl Stage {
             let flags = [&["--controllers=job-controller"], limits].concat();
             cluster.sandbox.controller_manager(&flags).expect("the peer starts")
         };
-        self.controller = Some(match self.side {
-            Side::Slipway => Process::clone(&*cluster.serve("all", &[]).await),
-            Side::PeerLifted => peer(&["--kube-api-qps=100000", "--kube-api-burst=100000"]),
-            Side::PeerShipped => peer(&[]),
-            Side::Bare => return,
+        self.controller = Some(match self.contender {
+            Contender::Slipway => Process::clone(&*cluster.serve("all", &[]).await),
+            Contender::JobControllerUnthrottled => {
+                peer(&["--kube-api-qps=100000", "--kube-api-burst=100000"])
+            }
+            Contender::JobControllerDefault => peer(&[]),
+            Contender::Bare => return,
         });
         let namespace = self.namespace().await;
         let mut pods = self.watch(&namespace, "pods").await;
@@ -95,16 +99,19 @@ impl Stage {
         self.api.send("POST", path, object).await.expect("the object is accepted")
     }
 
-    pub async fn watch(&self, namespace: &str, plural: &str) -> UnboundedReceiver<Sighting> {
+    pub async fn watch(&self, namespace: &str, plural: &str) -> UnboundedReceiver<WatchEvent> {
         self.api.watch_metadata(&format!("/api/v1/namespaces/{namespace}/{plural}")).await
     }
 
-    fn is_peer(&self) -> bool {
-        matches!(self.side, Side::PeerLifted | Side::PeerShipped)
+    fn is_job_controller(&self) -> bool {
+        matches!(
+            self.contender,
+            Contender::JobControllerUnthrottled | Contender::JobControllerDefault
+        )
     }
 
     pub fn jobs_path(&self, namespace: &str) -> String {
-        match self.is_peer() {
+        match self.is_job_controller() {
             true => format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
             false => format!("/apis/kubeflow.org/v1/namespaces/{namespace}/jaxjobs"),
         }
@@ -112,7 +119,7 @@ impl Stage {
 
     pub fn job(&self, name: &str, replicas: usize, network: Network) -> Value {
         let template = json!({"spec": pod_spec()});
-        if self.is_peer() {
+        if self.is_job_controller() {
             let spec = json!({
                 "completionMode": "Indexed", "completions": replicas, "parallelism": replicas,
                 "template": template,
@@ -132,17 +139,18 @@ impl Stage {
 
     /// Returns when the request was sent.
     pub async fn submit(&self, namespace: &str, name: &str, size: usize, net: Network) -> Instant {
-        let (job, sent) = (self.job(name, size, net), Instant::now());
+        let job = self.job(name, size, net);
+        let sent = Instant::now();
         self.create(&self.jobs_path(namespace), &job).await;
         sent
     }
 
-    /// The API server's own count of requests, but for watches and Leases: all, and the writes.
+    /// The API server's count of all requests and of writes, leaving out watches and Leases.
     pub async fn requests(&self) -> (f64, f64) {
         let metrics = self.api.send("GET", "/metrics", &Value::Null).await.unwrap_or_default();
         let counts = metrics.lines().filter(|line| line.starts_with("apiserver_request_total"));
-        let passed_over = [",resource=\"\"", ",resource=\"leases\"", "verb=\"WATCH\""];
-        let counts = counts.filter(|line| !passed_over.iter().any(|label| line.contains(label)));
+        let excluded = [",resource=\"\"", ",resource=\"leases\"", "verb=\"WATCH\""];
+        let counts = counts.filter(|line| !excluded.iter().any(|label| line.contains(label)));
         counts.fold((0.0, 0.0), |(all, writes), line| {
             let count = line.rsplit(' ').next().and_then(|n| n.parse().ok()).unwrap_or(0.0);
             let is_read = line.contains("verb=\"GET\"") || line.contains("verb=\"LIST\"");
@@ -171,7 +179,7 @@ impl Stage {
     }
 
     /// Waits until the controller has done with what it was given.
-    pub async fn rest(&self) {
+    pub async fn wait_until_idle(&self) {
         loop {
             let before = self.cpu();
             tokio::time::sleep(Duration::from_millis(400)).await;
@@ -188,17 +196,18 @@ pub fn pod_spec() -> Value {
     json!({"restartPolicy": "Never", "schedulerName": "nobody", "containers": [container]})
 }
 
-pub async fn next(changes: &mut UnboundedReceiver<Sighting>) -> Sighting {
+pub async fn next(changes: &mut UnboundedReceiver<WatchEvent>) -> WatchEvent {
     let change = tokio::time::timeout(Duration::from_secs(300), changes.recv()).await;
     change.expect("the controller makes progress").expect("the watch holds")
 }
 
-/// When the last of so many new objects was seen.
-pub async fn created(changes: &mut UnboundedReceiver<Sighting>, mut count: usize) -> Instant {
+/// Waits for `count` new objects, and returns when the last was seen.
+pub async fn created(changes: &mut UnboundedReceiver<WatchEvent>, mut count: usize) -> Instant {
     let mut last = Instant::now() - Duration::from_secs(1);
     while count > 0 {
         let change = next(changes).await;
-        (count, last) = (count - usize::from(change.is_new), change.at);
+        count -= usize::from(change.is_new);
+        last = change.at;
     }
     last
 }

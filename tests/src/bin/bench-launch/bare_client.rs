@@ -7,36 +7,37 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use slipway_tests::{run, slipway_binary};
 
+use crate::cluster::{Network, TestCluster, created};
 use crate::report::Samples;
-use crate::stage::{Network, Stage, created};
 
-pub struct Floor {
+pub struct BareClient {
     objects: Vec<Value>,
     clients: usize,
 }
 
-impl Floor {
-    /// At whichever concurrency a trial finds best.
-    pub async fn tuned(stage: &Stage, replicas: usize, network: Network) -> Self {
-        let mut floor = Self { objects: objects(stage, replicas, network).await, clients: 0 };
+impl BareClient {
+    /// Picks the concurrency that is fastest in a trial.
+    pub async fn tuned(target: &TestCluster, replicas: usize, network: Network) -> Self {
+        let mut bare_client =
+            Self { objects: objects(target, replicas, network).await, clients: 0 };
         let mut best = (f64::INFINITY, 0);
         for clients in [8, 32, 64] {
             let mut trial = Samples::default();
-            floor.clients = clients;
-            floor.launch(stage, &mut trial).await;
+            bare_client.clients = clients;
+            bare_client.launch(target, &mut trial).await;
             best = if trial.seconds() < best.0 { (trial.seconds(), clients) } else { best };
         }
-        Self { clients: best.1, ..floor }
+        Self { clients: best.1, ..bare_client }
     }
 
-    pub async fn launch(&self, stage: &Stage, samples: &mut Samples) {
+    pub async fn launch(&self, target: &TestCluster, samples: &mut Samples) {
         let count = |kind: &str| self.objects.iter().filter(|it| it["kind"] == kind).count();
-        let namespace = &stage.namespace().await;
-        let mut pods = stage.watch(namespace, "pods").await;
-        let mut services = stage.watch(namespace, "services").await;
+        let namespace = &target.namespace().await;
+        let mut pods = target.watch(namespace, "pods").await;
+        let mut services = target.watch(namespace, "services").await;
         let create = async |object: &Value| {
             let plural = if object["kind"] == "Pod" { "pods" } else { "services" };
-            stage.create(&format!("/api/v1/namespaces/{namespace}/{plural}"), object).await;
+            target.create(&format!("/api/v1/namespaces/{namespace}/{plural}"), object).await;
         };
         let work = async {
             let began = Instant::now();
@@ -44,22 +45,23 @@ impl Floor {
             let last_pod = created(&mut pods, count("Pod")).await;
             (last_pod.max(created(&mut services, count("Service")).await) - began, 0)
         };
-        samples.take(stage, work).await;
+        samples.take(target, work).await;
     }
 }
 
-async fn objects(stage: &Stage, replicas: usize, network: Network) -> Vec<Value> {
+async fn objects(target: &TestCluster, replicas: usize, network: Network) -> Vec<Value> {
     let mut render = Command::new(slipway_binary());
     render.args(["render", "-f", "-", "-o", "json"]);
-    let list = run(render, &stage.job("large", replicas, network).to_string()).await.success();
-    // Or an operator would watch them, and take them for its own.
+    let list = run(render, &target.job("large", replicas, network).to_string()).await.success();
+    // Change the labels, or an operator would watch the objects as its own.
     let list = list.replace("training.kubeflow.org/", "launch.floor.example/");
     let mut list: Value = list.parse().expect("render prints JSON");
     let mut objects = std::mem::take(list["items"].as_array_mut().expect("it is a list"));
     for object in &mut objects {
         object["metadata"]["namespace"].take();
-        // What `render` leaves out. A real cluster would collect such objects, or never let them go.
-        if stage.cluster.is_some() {
+        // Add the fields that `render` leaves out, but only in a sandbox: a real cluster would
+        // garbage-collect such objects, or never finish deleting them.
+        if target.cluster.is_some() {
             object["metadata"]["ownerReferences"] = json!([{
                 "apiVersion": "kubeflow.org/v1", "kind": "JAXJob", "name": "large",
                 "uid": "00000000-0000-0000-0000-000000000000",

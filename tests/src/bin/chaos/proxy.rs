@@ -1,4 +1,4 @@
-//! A TCP relay on loopback that can cut, stall or delay the connections through it.
+//! A TCP proxy on loopback that can cut, stall or delay its connections.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,49 +9,50 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-/// What a server sends this long after the client's last word is taken for a watch's news.
-const UNASKED_AFTER: Duration = Duration::from_millis(500);
+/// Bytes that a server sends this long after the client's last are assumed to be watch events.
+const WATCH_EVENT_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hindrance {
+pub enum NetworkFault {
     /// Connections are dropped.
     Cut,
-    /// Bytes wait, and arrive late.
+    /// Bytes are buffered until the fault ends.
     Stall,
-    /// Requests are answered, but watches fall so far behind. The bits choose which.
+    /// Responses are prompt, but watch events are delayed this long. The bit mask chooses the
+    /// connections.
     Lag(u64, Duration),
 }
 
-type State = watch::Receiver<Vec<Hindrance>>;
+type ActiveFaults = watch::Receiver<Vec<NetworkFault>>;
 
-pub struct Relay {
+pub struct Proxy {
     pub port: u16,
-    state: Arc<watch::Sender<Vec<Hindrance>>>,
+    state: Arc<watch::Sender<Vec<NetworkFault>>>,
 }
 
-/// The hindrance ends when this is dropped.
-pub struct Hindered(Arc<watch::Sender<Vec<Hindrance>>>, Hindrance);
+/// The fault ends when this is dropped.
+pub struct NetworkFaultGuard(Arc<watch::Sender<Vec<NetworkFault>>>, NetworkFault);
 
-impl Relay {
+impl Proxy {
     pub async fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback has a free port");
         let port = listener.local_addr().expect("it is bound").port();
         let (sender, state) = watch::channel(Vec::new());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(carry(client, target, state.clone()));
+                tokio::spawn(forward(client, target, state.clone()));
             }
         });
         Self { port, state: Arc::new(sender) }
     }
 
-    pub fn hinder(&self, hindrance: Hindrance) -> Hindered {
-        self.state.send_modify(|all| all.push(hindrance));
-        Hindered(self.state.clone(), hindrance)
+    pub fn inject_network_fault(&self, network_fault: NetworkFault) -> NetworkFaultGuard {
+        self.state.send_modify(|all| all.push(network_fault));
+        NetworkFaultGuard(self.state.clone(), network_fault)
     }
 }
 
-impl Drop for Hindered {
+impl Drop for NetworkFaultGuard {
     fn drop(&mut self) {
         self.0.send_modify(|all| {
             all.iter().position(|it| *it == self.1).map(|position| all.remove(position));
@@ -59,42 +60,45 @@ impl Drop for Hindered {
     }
 }
 
-async fn carry(mut client: TcpStream, target: u16, mut state: State) -> Option<()> {
+async fn forward(mut client: TcpStream, target: u16, mut state: ActiveFaults) -> Option<()> {
     let mut server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let (asked_at, bit, now) = (Mutex::new(Instant::now()), 1 << fastrand::u8(..64), state.clone());
-    let up = pump(from_client, to_server, state.clone(), || {
-        *asked_at.lock() = Instant::now();
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
+    let last_request_at = Mutex::new(Instant::now());
+    let bit = 1 << fastrand::u8(..64);
+    let now = state.clone();
+    let up = copy_delayed(from_client, to_server, state.clone(), || {
+        *last_request_at.lock() = Instant::now();
         Duration::ZERO
     });
-    let down = pump(from_server, to_client, state.clone(), || {
+    let down = copy_delayed(from_server, to_client, state.clone(), || {
         let lag = now.borrow().iter().find_map(|it| match it {
-            Hindrance::Lag(bits, lag) if bits & bit != 0 => Some(*lag),
+            NetworkFault::Lag(bits, lag) if bits & bit != 0 => Some(*lag),
             _ => None,
         });
-        lag.filter(|_| asked_at.lock().elapsed() > UNASKED_AFTER).unwrap_or_default()
+        lag.filter(|_| last_request_at.lock().elapsed() > WATCH_EVENT_AFTER).unwrap_or_default()
     });
     tokio::select! {
         biased;
-        _ = state.wait_for(|all| all.contains(&Hindrance::Cut)) => None,
+        _ = state.wait_for(|all| all.contains(&NetworkFault::Cut)) => None,
         end = up => end,
         end = down => end,
     }
 }
 
 /// Calls `delay` for each chunk as it arrives.
-async fn pump(
+async fn copy_delayed(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    mut state: State,
+    mut state: ActiveFaults,
     delay: impl Fn() -> Duration,
 ) -> Option<()> {
-    let (line, mut chunks) = mpsc::unbounded_channel();
+    let (sender, mut chunks) = mpsc::unbounded_channel();
     let read = async move {
         let mut buffer = vec![0; 16 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer).await {
-            let _ = line.send((Instant::now() + delay(), buffer[..count].to_vec()));
+            let _ = sender.send((Instant::now() + delay(), buffer[..count].to_vec()));
         }
     };
     let write = async {
@@ -102,7 +106,7 @@ async fn pump(
             if due > Instant::now() {
                 sleep_until(due).await;
             }
-            state.wait_for(|all| !all.contains(&Hindrance::Stall)).await.ok()?;
+            state.wait_for(|all| !all.contains(&NetworkFault::Stall)).await.ok()?;
             to.write_all(&chunk).await.ok()?;
         }
         Some(())
