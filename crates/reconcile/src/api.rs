@@ -48,11 +48,15 @@ impl ApiError {
         Self::Unanswered(why.to_string())
     }
 
-    pub fn code(&self) -> Option<u16> {
+    fn status(&self) -> Option<&Status> {
         match self {
-            Self::Refused(status) => Some(status.code),
+            Self::Refused(status) => Some(status),
             Self::Unanswered(_) => None,
         }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -67,6 +71,36 @@ impl ApiError {
     /// The object has changed or gone since it was read.
     pub fn is_stale(&self) -> bool {
         self.is_conflict() || self.is_not_found()
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.status().is_some_and(Status::is_already_exists)
+    }
+
+    /// A 404 that names no object, such as a namespace or a Role, is about the kind itself.
+    pub fn is_unknown_kind(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found() && details.is_none_or(|details| details.name.is_empty())
+    }
+
+    /// Whether validation rejected the field at this path.
+    pub fn rejects_field(&self, path: &str) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.is_some_and(|details| details.causes.iter().any(|cause| cause.field == path))
+    }
+
+    /// Whether a webhook or an admission policy denied the request. A denial may have any code and
+    /// reason, so only the message identifies it.
+    pub fn is_admission_denial(&self) -> bool {
+        self.status().filter(|status| (400..500).contains(&status.code)).is_some_and(|status| {
+            ["admission webhook", "AdmissionPolicy"].iter().any(|it| status.message.contains(it))
+        })
+    }
+
+    /// The name of the ResourceQuota that has no room. The API server gives it only in the message.
+    pub fn exceeded_quota(&self) -> Option<&str> {
+        let status = self.status().filter(|it| it.code == 403 || self.is_admission_denial())?;
+        status.message.split_once("exceeded quota: ")?.1.split(',').next()
     }
 }
 

@@ -271,7 +271,7 @@ impl Shape {
     }
 
     /// Whether there is room for a pod of the role that requests `each`.
-    pub fn suits(&self, role: &str, each: &Resources) -> bool {
+    pub fn fits(&self, role: &str, each: &Resources) -> bool {
         self.0.get(role).is_some_and(|pods| {
             let granted = |resource| pods.each.get(resource).copied().unwrap_or_default();
             each.iter().all(|(resource, amount)| *amount <= granted(resource))

@@ -188,6 +188,11 @@ impl RoleRecord {
     pub fn is_finished(&self, index: u32) -> bool {
         self.succeeded.contains(index) || self.failed.contains(index)
     }
+
+    /// How many of the replica's attempts have been counted.
+    pub fn attempts(&self, index: u32) -> u32 {
+        self.past_attempts.get(index) + self.counted_restarts.get(index)
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

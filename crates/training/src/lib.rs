@@ -13,6 +13,7 @@ mod observe;
 mod observe_only;
 mod orphans;
 mod plan;
+mod reason;
 mod reconciler;
 mod report;
 mod service;

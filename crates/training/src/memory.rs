@@ -4,9 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_frameworks::Extra;
+use slipway_reconcile::slow_start::KubeletWarning;
 use slipway_resources::lifecycle::Attempt;
 
 use crate::exit_logs::ExitLogs;
+use crate::observe::Kill;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId {
@@ -21,6 +24,10 @@ impl ObjectId {
 
     pub fn service(name: String) -> Self {
         Self { kind: "Service", name }
+    }
+
+    pub fn extra(extra: &Extra) -> Self {
+        Self { kind: extra.kind.kind, name: extra.name().to_owned() }
     }
 }
 
@@ -57,11 +64,13 @@ pub struct Refusal {
     pub jitter: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RefusalKind {
     /// It never will.
     Invalid,
-    /// A quota, a policy or a missing account stands in the way.
+    /// The ResourceQuota of this name has no room for it.
+    QuotaExceeded(String),
+    /// A policy, a webhook or a missing ServiceAccount stands in the way.
     Forbidden,
     /// Someone else's object has the name.
     NameTaken,
@@ -75,8 +84,7 @@ pub enum RefusalKind {
 pub struct PodWarning {
     pub pod_uid: String,
     pub asked_at: Timestamp,
-    /// Its reason and message.
-    pub warning: Option<(String, String)>,
+    pub warning: Option<KubeletWarning>,
 }
 
 /// Whether a pod's Events show that the kubelet killed its main container.
@@ -91,35 +99,6 @@ pub struct KillCheck {
 /// Stands in for Events that are not read.
 pub static NO_KILLS: KillCheck =
     KillCheck { pod_uid: String::new(), up_to: Timestamp::MAX, kill: None };
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Kill {
-    /// By the node's clock.
-    pub at: Timestamp,
-    pub cause: KillCause,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KillCause {
-    /// The container failed its own probe or hook.
-    Probe,
-    /// The pod passed its own storage limit.
-    Limit,
-    /// The whole pod was stopped, for no fault of its own.
-    Stop,
-}
-
-impl KillCause {
-    /// Only its message tells an eviction for the pod's limit from one for the node's sake.
-    pub fn of_eviction(message: &str) -> Self {
-        if message.contains("limit") && !message.contains("The node ") {
-            Self::Limit
-        } else {
-            Self::Stop
-        }
-    }
-}
 
 /// What the peers' nodes have shown since one crash was first seen.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -179,11 +158,6 @@ impl Memory {
         let rotated = if new.blank.is_subset(&old.blank) { old.last_output } else { new.asked_at };
         new.last_output = new.last_output.max(old.last_output).max(rotated);
         self.output = Some(new);
-    }
-
-    pub fn retry_at(&self, refusal: &Refusal, longest: SignedDuration) -> Timestamp {
-        let pause = SignedDuration::from_millis(500 << self.refused_passes.min(20)).min(longest);
-        refusal.at + pause.mul_f64(refusal.jitter)
     }
 }
 

@@ -9,8 +9,9 @@ use slipway_frameworks::Job;
 use slipway_reconcile::{Key, Meta};
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
-use crate::observe::{ContainerKind, ContainerState, JobView, PodView};
+use crate::observe::{JobView, PodView};
 use crate::plan::Edit;
+use crate::reason::Reason;
 use crate::reconciler::JobReconciler;
 use crate::tails::TailRequest;
 use crate::{apply, tails};
@@ -141,7 +142,7 @@ fn cut_short(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
     {
         return None;
     }
-    let mut init = pod.containers.iter().filter(|container| container.kind == ContainerKind::Init);
+    let mut init = pod.init_containers();
     let unfinished = init.find(|container| container.exit().is_none_or(|exit| exit.code != 0));
     let container = unfinished.or(pod.main(&role.main_container))?;
     let exit = container.exit();
@@ -154,12 +155,9 @@ fn cut_short(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
         node: pod.node.clone(),
         outcome: Outcome::Stopped,
         exit_code: exit.map(|exit| exit.code),
-        reason: "JobDeleted".to_owned(),
+        reason: Reason::JobDeleted.into(),
         message: exit.map(|exit| exit.message.clone()).unwrap_or_default(),
-        started_at: match container.state {
-            ContainerState::Running { since } => since,
-            _ => exit.and_then(|exit| exit.started_at),
-        },
+        started_at: container.started_at(),
         finished_at: exit.and_then(|exit| exit.finished_at).unwrap_or_else(Timestamp::now),
     })
 }

@@ -79,7 +79,7 @@ impl Reconciler for JobReconciler {
         observation: &Observation,
         now: Timestamp,
     ) -> Plan<JobStatus, Action> {
-        let plan = plan::plan(&Observed {
+        plan::plan(&Observed {
             kind: self.kind,
             view: &pass.object,
             manifest: &observation.manifest,
@@ -89,15 +89,7 @@ impl Reconciler for JobReconciler {
             stored: observation.is_stored,
             rules: &self.engine.rules,
             now,
-        });
-        Plan {
-            status: plan.status.unwrap_or_else(|| JobStatus::clone(&pass.object.status)),
-            actions: plan.actions,
-            events: plan.events,
-            ended: plan.ended,
-            requeue: plan.wake_at,
-            max_unfinished_pods: plan.most_pods,
-        }
+        })
     }
 
     fn is_safe_when_stale(action: &Action) -> bool {

@@ -16,8 +16,9 @@ use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_runtime::pod_log;
 
 use crate::engine::Engine;
-use crate::observe::{ContainerKind, ContainerState, ContainerView, PodView};
+use crate::observe::{ContainerState, ContainerView, PodView};
 use crate::plan::{Action, Target};
+use crate::reason::Reason;
 
 /// When hundreds of replicas fall together, the first tell the story.
 const MAX_PODS_PER_PASS: usize = 12;
@@ -68,7 +69,7 @@ pub fn wanted(
     for attempt in recorded.iter().chain(ended) {
         let leads = leader.as_ref() == Some(&attempt.pod);
         if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
-            let rank = (!leads, attempt.reason != "OOMKilled", attempt.finished_at);
+            let rank = (!leads, attempt.reason != Reason::OomKilled, attempt.finished_at);
             ends.insert((rank, &attempt.pod, attempt.number), Some(attempt));
         }
     }
@@ -80,7 +81,7 @@ pub fn wanted(
         }
     }
     let fresh = ends.into_iter().filter_map(|((_, name, number), attempt)| {
-        let pod = readable.get(name).filter(|pod| pod.attempt.unwrap_or(1) <= number)?;
+        let pod = readable.get(name).filter(|pod| pod.first_attempt() <= number)?;
         (taken.get(name) < Some(&number)).then_some((*pod, number, attempt))
     });
     let fresh = Vec::from_iter(fresh);
@@ -110,9 +111,9 @@ fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> 
 }
 
 pub fn present_attempt(job: &Job, pod: &PodView) -> u32 {
-    let init = pod.containers.iter().filter(|container| container.kind == ContainerKind::Init);
-    let restarts = init.chain(main_container(job, pod)).map(|container| container.restarts);
-    restarts.fold(pod.attempt.unwrap_or(1), u32::saturating_add)
+    let restarts =
+        pod.init_containers().chain(main_container(job, pod)).map(|container| container.restarts);
+    restarts.fold(pod.first_attempt(), u32::saturating_add)
 }
 
 fn of_pod(

@@ -136,7 +136,9 @@ impl<'a> BuildPod<'a> {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = sleep(until_check.try_into().unwrap_or_default()) => {
-                    warning = slow_start::last_warning(&self.manager.kube, self.namespace(), &self.meta).await;
+                    warning = slow_start::last_warning(&self.manager.kube, self.namespace(), &self.meta)
+                        .await
+                        .map(|it| it.to_string());
                     last_check = Some(Timestamp::now());
                 }
                 _ = preemption_checks.tick() => if self.manager.semaphore.has_waiters_outside(&request.key.namespace) || scratch.has_waiters() {

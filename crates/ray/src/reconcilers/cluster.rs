@@ -171,7 +171,7 @@ async fn look_up_warning(engine: &Engine, key: Key) -> Option<()> {
     let warning = slow_start::last_warning(&engine.kube, &key.namespace, &pod).await;
     engine.pod_facts.edit(&engine.clusters.get(&key)?.object, |facts| {
         if let Some(last) = facts.last_warning.as_mut().filter(|last| last.pod.uid == pod.uid) {
-            last.warning = warning;
+            last.warning = warning.as_ref().map(ToString::to_string);
         }
     });
     engine.clusters.enqueue(key);

@@ -11,10 +11,7 @@ use super::results::ActionResult;
 use crate::engine::resource_of;
 use crate::memory::{ObjectId, RefusalKind};
 use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
-use crate::plan::{Action, Slot, extra_id};
-
-/// How the API server names what denied a request.
-const ADMISSION: [&str; 2] = ["admission webhook", "AdmissionPolicy"];
+use crate::plan::{Action, Slot};
 
 impl Apply<'_> {
     pub(super) async fn create(
@@ -24,7 +21,7 @@ impl Apply<'_> {
     ) -> Result<ActionResult, ApiError> {
         let Some(job) = self.job else { return Ok(ActionResult::Nothing) };
         let (replicas, options) = (self.reconciler.replicas(), &self.engine.rules.options);
-        let name = |(role, index): Slot| job.pod_name(job.roles[role].replica(index));
+        let name = |slot: Slot| job.pod_name(slot.replica(job));
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
                 let mut pod = self.pod(job, slot, &launch, retries, gated);
@@ -41,8 +38,8 @@ impl Apply<'_> {
                     Err(error) => refusal(id, error),
                 }
             }
-            Action::CreateService((role, index)) => {
-                let replica = job.roles[role].replica(index);
+            Action::CreateService(slot) => {
+                let replica = slot.replica(job);
                 let id = ObjectId::service(job.service_name(replica));
                 self.create_owned(&replicas.services, id, &job.service(replica, options), view)
                     .await
@@ -61,7 +58,10 @@ impl Apply<'_> {
             }
             Action::CreateExtra(extra) => {
                 let cache = self.engine.extras(extra.kind).await;
-                match self.create_owned(&cache, extra_id(&extra), &extra.object, view).await? {
+                match self
+                    .create_owned(&cache, ObjectId::extra(&extra), &extra.object, view)
+                    .await?
+                {
                     // The operator that ran the job before made it, without our label.
                     ActionResult::AlreadyExists(_) => self.update(&extra).await,
                     done => Ok(done),
@@ -72,15 +72,8 @@ impl Apply<'_> {
         }
     }
 
-    fn pod(
-        &self,
-        job: &Job,
-        (role, index): Slot,
-        launch: &Launch,
-        retries: u32,
-        gated: bool,
-    ) -> Value {
-        let mut pod = job.pod(job.roles[role].replica(index), launch, &self.engine.rules.options);
+    fn pod(&self, job: &Job, slot: Slot, launch: &Launch, retries: u32, gated: bool) -> Value {
+        let mut pod = job.pod(slot.replica(job), launch, &self.engine.rules.options);
         pod["metadata"]["annotations"][RETRIES] = retries.to_string().into();
         push(&mut pod["metadata"]["finalizers"], json!(FINALIZER));
         if gated {
@@ -107,7 +100,7 @@ impl Apply<'_> {
             }
             Err(error) => error,
         };
-        if !is_name_taken(&error) {
+        if !error.is_already_exists() {
             return refusal(id, error);
         }
         match objects.get::<RawObject<T::Spec, T::Status>>(&id.name).await? {
@@ -138,22 +131,22 @@ impl Apply<'_> {
         match self.objects(&cache).apply(extra.name(), &object).await {
             Ok(updated) => Ok(cache
                 .insert(updated)
-                .map_or(ActionResult::AlreadyExists(extra_id(extra)), |_| {
-                    ActionResult::Updated(extra_id(extra))
+                .map_or(ActionResult::AlreadyExists(ObjectId::extra(extra)), |_| {
+                    ActionResult::Updated(ObjectId::extra(extra))
                 })),
-            Err(error) => refusal(extra_id(extra), error),
+            Err(error) => refusal(ObjectId::extra(extra), error),
         }
     }
 
     async fn create_shared(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
-        let (id, resource) = (extra_id(extra), resource_of(extra.kind));
+        let (id, resource) = (ObjectId::extra(extra), resource_of(extra.kind));
         let objects = self.engine.driver.kube.objects(&resource, &self.key.namespace);
         let made = match objects.get::<IgnoredAny>(extra.name()).await {
             Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),
         };
         match made {
-            Err(error) if !is_name_taken(&error) => refusal(id, error),
+            Err(error) if !error.is_already_exists() => refusal(id, error),
             _ => Ok(ActionResult::Confirmed(id)),
         }
     }
@@ -173,35 +166,25 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
-fn is_name_taken(error: &ApiError) -> bool {
-    matches!(error, ApiError::Refused(status) if status.is_already_exists())
-}
-
-/// What is missing is then that object, such as a namespace or a Role, and not the kind.
-fn names_an_object(error: &ApiError) -> bool {
-    let ApiError::Refused(status) = error else { return false };
-    status.details.as_ref().is_some_and(|details| !details.name.is_empty())
-}
-
-/// An answer is something to show and plan with. No answer is only a reason to try again.
+/// A refusal is a result, which the next plan shows and acts on. A missing response is an error.
 fn refusal(id: ObjectId, error: ApiError) -> Result<ActionResult, ApiError> {
-    let message = error.to_string();
-    let (cause, message) = match error.code() {
-        None => return Err(error),
-        // Webhooks and policies answer with any code, and may change their minds.
-        Some(400..=499) if ADMISSION.iter().any(|it| message.contains(it)) => {
-            (RefusalKind::Forbidden, message)
+    let Some(code) = error.code() else { return Err(error) };
+    let mut message = error.to_string();
+    let kind = match (code, error.exceeded_quota()) {
+        (_, Some(quota)) => RefusalKind::QuotaExceeded(quota.to_owned()),
+        // Webhooks and policies deny with any code, and may allow the same object later.
+        _ if error.is_admission_denial() => RefusalKind::Forbidden,
+        (400 | 413 | 422, _) => RefusalKind::Invalid,
+        (403, _) => RefusalKind::Forbidden,
+        _ if error.is_unknown_kind() => {
+            message = format!("the {} CRD is not installed in this cluster", id.kind);
+            RefusalKind::NotInstalled
         }
-        Some(400 | 413 | 422) => (RefusalKind::Invalid, message),
-        Some(403) => (RefusalKind::Forbidden, message),
-        Some(404) if !names_an_object(&error) => (
-            RefusalKind::NotInstalled,
-            format!("the {} CRD is not installed in this cluster", id.kind),
-        ),
-        Some(409) if is_name_taken(&error) => {
-            (RefusalKind::NameTaken, "something else has that name".to_owned())
+        _ if error.is_already_exists() => {
+            message = "something else has that name".to_owned();
+            RefusalKind::NameTaken
         }
-        Some(_) => (RefusalKind::Transient, message),
+        _ => RefusalKind::Transient,
     };
-    Ok(ActionResult::Refused(id, cause, message))
+    Ok(ActionResult::Refused(id, kind, message))
 }

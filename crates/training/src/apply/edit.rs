@@ -28,7 +28,7 @@ pub(super) async fn patch_pod(
     let latest = match pods.patch(pod, patch).await {
         Ok(edited) => Some(edited),
         // That very pod is gone, though another may have its name.
-        Err(error) if error.is_not_found() || error.to_string().contains("metadata.uid") => None,
+        Err(error) if error.is_not_found() || error.rejects_field("metadata.uid") => None,
         // The next pass decides again, from the pod as it is.
         Err(error) if error.is_conflict() => pods.get(&pod.name).await?,
         Err(error) => return Err(error),

@@ -2,22 +2,23 @@
 
 mod create;
 mod edit;
-mod events;
 mod heartbeats;
+mod kills;
 mod results;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jiff::Timestamp;
 use serde_json::json;
 use slipway_frameworks::Job;
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View};
+use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, slow_start};
 
 pub use self::edit::edit_pod;
 use self::edit::patch_pod;
 use self::results::{ActionResult, ActionResults};
 use crate::engine::{Engine, Replicas};
-use crate::memory::Memory;
+use crate::memory::{Memory, PodWarning};
 use crate::observe::JobView;
 use crate::plan::{Action, Target};
 use crate::reconciler::JobReconciler;
@@ -65,7 +66,13 @@ impl Apply<'_> {
                     .map(|()| ActionResult::Nothing)
             }
             Action::Delete(target, object) => self.delete(target, object).await,
-            Action::ReadWarning(pod) => Ok(ActionResult::WarningRead(self.inquire(pod).await)),
+            Action::ReadWarning(pod) => {
+                let warning =
+                    slow_start::last_warning(&self.engine.driver.kube, &self.key.namespace, &pod)
+                        .await;
+                let asked_at = Timestamp::now();
+                Ok(ActionResult::WarningRead(PodWarning { pod_uid: pod.uid, asked_at, warning }))
+            }
             Action::ReadLastOutput(containers) => {
                 self.reconciler.read_last_output(self.key, &view.meta.uid, containers);
                 Ok(ActionResult::Nothing)

@@ -19,6 +19,12 @@ pub struct ServiceView {
     pub target_port: Option<u16>,
 }
 
+impl ServiceView {
+    pub fn is_for_replicas(&self) -> bool {
+        self.role != super::TENSORBOARD_ROLE
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct ServiceSpec {
     #[serde(default)]

@@ -41,6 +41,7 @@ pub enum ContainerState {
     #[default]
     Unknown,
     Waiting {
+        kind: WaitKind,
         reason: String,
         message: String,
     },
@@ -48,6 +49,16 @@ pub enum ContainerState {
         since: Option<Timestamp>,
     },
     Ended(Box<Exit>),
+}
+
+/// The class of a waiting container's reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitKind {
+    Starting,
+    CrashLoop,
+    /// `ErrImagePull`, `ImagePullBackOff`, `InvalidImageName` and the like.
+    Image,
+    Error,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +77,18 @@ impl ContainerView {
         match &self.state {
             ContainerState::Ended(exit) => Some(exit),
             _ => None,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, ContainerState::Running { .. })
+    }
+
+    /// When its present run started, whether or not that has ended.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        match self.state {
+            ContainerState::Running { since } => since,
+            _ => self.exit()?.started_at,
         }
     }
 }
@@ -124,10 +147,14 @@ fn state(status: &ContainerStatus) -> Option<ContainerState> {
         }
         _ => {
             let waiting = state.waiting.as_ref()?;
-            ContainerState::Waiting {
-                reason: short(&waiting.reason),
-                message: short(&waiting.message),
-            }
+            let reason = short(&waiting.reason);
+            let kind = match reason.as_str() {
+                "" | "ContainerCreating" | "PodInitializing" => WaitKind::Starting,
+                "CrashLoopBackOff" => WaitKind::CrashLoop,
+                reason if reason.contains("Image") => WaitKind::Image,
+                _ => WaitKind::Error,
+            };
+            ContainerState::Waiting { kind, reason, message: short(&waiting.message) }
         }
     })
 }

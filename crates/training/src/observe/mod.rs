@@ -3,16 +3,18 @@
 mod children;
 mod container;
 mod job;
+mod kill;
 mod node;
 mod pod;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
-pub use container::{ContainerKind, ContainerState, ContainerView, Exit};
+pub use container::{ContainerKind, ContainerState, ContainerView, Exit, WaitKind};
 pub use job::JobView;
+pub use kill::{Kill, KillCause};
 pub use node::{NodeView, Outage, OutageKind};
-pub use pod::{BY_KUBELET, PodPhase, PodView};
 #[cfg(test)]
 pub use pod::{Deletion, Disruption};
+pub use pod::{PodPhase, PodView};
 use slipway_reconcile::RawObject;
 use slipway_resources::kinds::{Group, LabelKeys};
 
@@ -22,6 +24,9 @@ pub const FINALIZER: &str = "slipway.dev/outcome";
 pub const GATE: &str = "slipway.dev/whole-job";
 /// On each pod: the retries that its job had used, in case the job's status is erased.
 pub const RETRIES: &str = "slipway.dev/retries";
+
+/// KubeDL labels its TensorBoard pod and Service as a replica of this role.
+const TENSORBOARD_ROLE: &str = "tensorboard";
 
 /// The label keys of the group whose operator label the object has.
 fn label_keys<Spec, Status>(raw: &RawObject<Spec, Status>) -> LabelKeys {

@@ -12,12 +12,12 @@ use slipway_resources::time::Saturating;
 use super::container::{
     ContainerKind, ContainerSpec, ContainerState, ContainerView, containers, short,
 };
-use super::{FINALIZER, GATE, RETRIES};
+use super::{Exit, FINALIZER, GATE, KillCause, RETRIES, TENSORBOARD_ROLE};
+use crate::reason::Reason;
 
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
 /// As good as for ever, and safe to add to.
 const LONGEST_GRACE: SignedDuration = SignedDuration::from_hours(24 * 365 * 100);
-pub const BY_KUBELET: &str = "TerminationByKubelet";
 
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
@@ -89,18 +89,44 @@ pub struct Deletion {
 }
 
 impl PodView {
-    /// KubeDL labels its TensorBoard as if it were one.
     pub fn is_replica(&self) -> bool {
-        self.role != "tensorboard"
+        self.role != TENSORBOARD_ROLE
     }
 
     pub fn is_terminal(&self) -> bool {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
-    /// The mark that a kubelet leaves for node pressure, preemption and shutdown.
-    pub fn kubelet_mark(&self) -> Option<&Disruption> {
-        self.disruption.as_ref().filter(|mark| mark.reason == BY_KUBELET)
+    /// No kubelet has had the pod, so losing it is not an attempt.
+    pub fn is_unscheduled(&self) -> bool {
+        self.node.is_none() && self.phase == PodPhase::Pending
+    }
+
+    pub fn first_attempt(&self) -> u32 {
+        self.attempt.unwrap_or(1)
+    }
+
+    /// Whether the pod's restart policy restarts a container in place after this exit.
+    pub fn restarts_after(&self, exit: &Exit) -> bool {
+        if exit.code == 0 { self.restarts_on_success } else { self.restarts_on_failure }
+    }
+
+    pub fn init_containers(&self) -> impl Iterator<Item = &ContainerView> {
+        self.containers.iter().filter(|container| container.kind == ContainerKind::Init)
+    }
+
+    /// Whether the kubelet failed the pod for its deadline or its storage limit. An eviction for a
+    /// storage limit adds no `DisruptionTarget` condition.
+    pub fn exceeded_own_limit(&self) -> bool {
+        let exceeded_storage = self.reason == Reason::Evicted
+            && self.kubelet_disruption().is_none()
+            && KillCause::of_eviction(&self.message) == KillCause::Limit;
+        exceeded_storage || self.reason == Reason::DeadlineExceeded
+    }
+
+    /// The condition that a kubelet adds for node pressure, preemption and shutdown.
+    pub fn kubelet_disruption(&self) -> Option<&Disruption> {
+        self.disruption.as_ref().filter(|it| it.reason == Reason::TerminationByKubelet)
     }
 
     /// Notes what this version of the pod shows of how its containers came to end.
@@ -109,7 +135,7 @@ impl PodView {
         let is_alone = is_undeleted
             && is_sandbox_up
             && self.reason.is_empty()
-            && self.kubelet_mark().is_none();
+            && self.kubelet_disruption().is_none();
         for container in self.containers.iter_mut().filter(|it| it.exit().is_some()) {
             (container.ended_undeleted, container.ended_alone) = (is_undeleted, is_alone);
         }
@@ -122,7 +148,7 @@ impl PodView {
     }
 
     /// Whether the main container runs now.
-    pub fn is_working(&self, main: &str) -> bool {
+    pub fn is_running(&self, main: &str) -> bool {
         let state = self.main(main).map(|container| &container.state);
         self.phase == PodPhase::Running
             && !self.meta.deleting

@@ -1,138 +1,140 @@
-//! Puts what has become of each pod on record, exactly once.
+//! Adds each ended attempt to the record, exactly once.
 //!
-//! A replica's record says how many attempts its earlier pods made, and each pod carries the
-//! number of its first. A pod at or below the record is spent, so judging it again changes nothing.
+//! A replica's record has the number of attempts that its earlier pods made, and each pod is
+//! annotated with the number of its first. A pod at or below the recorded number is superseded, so
+//! seeing it again changes nothing.
 
 use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 
-use super::cleanup::JOB_ENDED;
-use super::lifecycle::DEADLINE_EXCEEDED;
-use super::outcomes::Ended;
-use super::verdict::Ending;
-use super::{Pass, Slot};
-use crate::observe::{ContainerState, PodView};
+use super::Slot;
+use super::snapshot::{ReplicaPod, Snapshot};
+use super::verdict::Termination;
+use crate::observe::{ContainerState, ContainerView, PodPhase, WaitKind};
+use crate::reason::Reason;
 
-/// Kubernetes Events for ended attempts, in one pass.
+/// The most Events for ended attempts in one pass.
 const MAX_EVENTS: usize = 5;
 
-impl Pass<'_> {
-    /// Mends a record that disagrees with the pods: it was rebuilt, or someone took a pod away
-    /// from under our finalizer.
-    pub(super) fn catch_up(&mut self) {
-        for slot @ (role, index) in self.slots() {
-            let pod = self.pods.get(&slot).filter(|pod| !self.is_spent(slot, pod));
-            let first_attempt = pod.map(|pod| pod.attempt.unwrap_or(1));
-            let record = self.role_record(role);
-            let (past, restarts) =
-                (record.past_attempts.get(index), record.counted_restarts.get(index));
-            if record.is_finished(index) {
-                continue;
-            }
-            match first_attempt {
-                Some(attempt) if attempt > past + 1 => self.move_on(slot, attempt - 1),
-                None if restarts > 0 || record.stopping.contains(index) => {
-                    self.move_on(slot, past + restarts + 1);
-                }
-                _ => {}
-            }
-        }
-    }
+/// An attempt that has ended and is not in the record yet.
+pub(super) struct EndedAttempt<'a> {
+    pub pod: ReplicaPod<'a>,
+    pub end: Termination,
+    /// The kubelet restarts the container, and the pod stays.
+    pub in_place: bool,
+}
 
-    /// Once the job's outcome is settled, a pod's end is only written down.
-    pub(super) fn record_after_end(&mut self, mut ended: Ended) {
-        if ended.pod.halted && ended.ending.reason == DEADLINE_EXCEEDED {
-            let ending = &mut ended.ending;
-            (ending.outcome, ending.reason) = (Outcome::Stopped, JOB_ENDED.into());
-            ending.message.clear();
-        }
-        if ended.in_place || ended.pod.meta.deleting {
-            self.spend(ended)
-        } else {
-            self.finish_replica(ended)
-        }
-    }
-
-    pub(super) fn retire_excess(&mut self) {
-        for (slot, pod) in self.live_pods() {
-            if self.is_excess(slot) {
-                self.retire(slot, pod, "ScaledDown");
-            }
-        }
-    }
-
-    /// Ends the pod's attempt now, without waiting for the pod. Its replica will not be missed.
-    pub(super) fn retire(&mut self, slot: Slot, pod: &PodView, reason: &str) {
-        let main = pod.main(&self.job.roles[slot.0].main_container);
-        let ending = Ending::of(main, None, self.seen.now);
-        // That its image never came says more than why it is stopped.
-        let unpulled = pod.containers.iter().find_map(|container| match &container.state {
-            ContainerState::Waiting { reason, message } if reason.contains("Image") => {
+impl<'a> EndedAttempt<'a> {
+    /// The attempt of a pod that the job stops and does not wait for.
+    pub fn stopped(job: &Snapshot, pod: ReplicaPod<'a>, reason: Reason) -> Self {
+        let mut end = Termination::of(pod.main, None, job.now);
+        end.outcome = Outcome::Stopped;
+        // An image that was never pulled explains more than the reason for the stop.
+        let pull_error = pod.containers.iter().find_map(|container| match &container.state {
+            ContainerState::Waiting { kind: WaitKind::Image, reason, message } => {
                 Some((reason.clone(), message.clone()))
             }
             _ => None,
         });
-        let (reason, message) = unpulled.unwrap_or((reason.to_owned(), ending.message.clone()));
-        let ending = Ending { outcome: Outcome::Stopped, reason, message, ..ending };
-        self.spend(Ended { slot, pod, ending, in_place: false });
+        (end.reason, end.message) = pull_error.unwrap_or((reason.into(), String::new()));
+        Self { pod, end, in_place: false }
     }
 
-    /// Records an attempt after which the replica is done for good.
-    pub(super) fn finish_replica(&mut self, ended: Ended) {
-        self.write_down(&ended);
-        let record = self.role_record_mut(ended.slot.0);
-        record.stopping.remove(ended.slot.1);
-        let succeeded = ended.ending.outcome == Outcome::Succeeded && !ended.in_place;
-        if succeeded { &mut record.succeeded } else { &mut record.failed }.insert(ended.slot.1);
+    pub fn container(&self) -> Option<&'a ContainerView> {
+        self.pod.view.containers.iter().find(|it| Some(&it.name) == self.end.container.as_ref())
     }
 
-    /// Records an attempt after which the replica may run again.
-    pub(super) fn spend(&mut self, ended: Ended) {
-        let (number, (role, index)) = (self.write_down(&ended), ended.slot);
-        if ended.in_place {
-            let restarts = &mut self.role_record_mut(role).counted_restarts;
-            restarts.set(index, restarts.get(index) + 1);
-        } else {
-            self.move_on(ended.slot, number);
+    /// Whether the pod was disrupted after it had started, so that its peers may fail from the loss.
+    pub fn affects_peers(&self) -> bool {
+        // A container that an eviction has removed has only a last state to show that it ran.
+        let has_run = self.end.started_at.is_some()
+            || self.end.exit_code.is_some()
+            || self.container().is_some_and(|it| it.last_exit.is_some());
+        self.end.outcome == Outcome::Disrupted && (has_run || self.pod.phase == PodPhase::Running)
+    }
+
+    pub fn blame_peer(&mut self) {
+        self.end.outcome = Outcome::Disrupted;
+        self.end.reason = Reason::PeerDisrupted.into();
+    }
+
+    pub fn to_attempt(&self, job: &Snapshot, number: u32) -> Attempt {
+        let slot = self.pod.slot;
+        self.end.clone().into_attempt(slot.replica(job.spec), &self.pod, number)
+    }
+}
+
+/// Corrects a record that disagrees with the pods, because it was rebuilt or because someone
+/// removed a pod's finalizer.
+pub(super) fn sync_with_pods(job: &mut Snapshot) {
+    for slot in job.slots() {
+        let role = job.role_record(slot);
+        let past = role.past_attempts.get(slot.index);
+        let had_pod = role.attempts(slot.index) > past || role.stopping.contains(slot.index);
+        match job.pod(slot).filter(|pod| !job.is_superseded(*pod)) {
+            _ if job.is_finished(slot) => {}
+            Some(pod) if pod.first_attempt() > past + 1 => {
+                supersede(job, slot, pod.first_attempt() - 1);
+            }
+            None if had_pod => supersede(job, slot, role.attempts(slot.index) + 1),
+            _ => {}
         }
     }
+}
 
-    pub(super) fn move_on(&mut self, (role, index): Slot, attempts: u32) {
-        let record = self.role_record_mut(role);
-        record.past_attempts.set(index, attempts);
-        record.counted_restarts.set(index, 0);
-        record.stopping.remove(index);
+/// Records an attempt after which the replica may run again.
+pub(super) fn record(job: &mut Snapshot, ended: EndedAttempt) {
+    let number = push(job, &ended);
+    let slot = ended.pod.slot;
+    if ended.in_place {
+        let restarts = &mut job.role_record_mut(slot).counted_restarts;
+        restarts.set(slot.index, restarts.get(slot.index) + 1);
+    } else {
+        supersede(job, slot, number);
     }
+}
 
-    /// Returns the attempt's number.
-    fn write_down(&mut self, ended: &Ended) -> u32 {
-        let Ended { slot: (role, index), pod, ending, .. } = ended;
-        let record = self.role_record(*role);
-        let number = record.past_attempts.get(*index) + record.counted_restarts.get(*index) + 1;
-        if self.draft.plan.ended.len() < MAX_EVENTS && ending.exit_code.is_some() {
-            let message = format!("Pod {} {}.", pod.meta.name, ending.describe());
-            let warning = ending.outcome != Outcome::Succeeded;
-            self.draft.emit(KubeEvent { warning, reason: "ExitedWithCode".to_owned(), message });
-        }
-        self.draft.plan.ended.push(self.attempt(ended, number));
-        number
-    }
+/// Records an attempt after which the replica is finished.
+pub(super) fn record_last(job: &mut Snapshot, ended: EndedAttempt) {
+    push(job, &ended);
+    let slot = ended.pod.slot;
+    let role = job.role_record_mut(slot);
+    role.stopping.remove(slot.index);
+    let succeeded = ended.end.outcome == Outcome::Succeeded && !ended.in_place;
+    if succeeded { &mut role.succeeded } else { &mut role.failed }.insert(slot.index);
+}
 
-    pub(super) fn attempt(&self, ended: &Ended, number: u32) -> Attempt {
-        let Ended { slot: (role, index), pod, ending, .. } = ended;
-        Attempt {
-            role: self.job.roles[*role].name.clone(),
-            index: *index,
-            number,
-            pod: pod.meta.name.clone(),
-            container: ending.container.clone(),
-            node: pod.node.clone(),
-            outcome: ending.outcome,
-            exit_code: ending.exit_code,
-            reason: ending.reason.clone(),
-            message: ending.message.clone(),
-            started_at: ending.started_at,
-            finished_at: ending.finished_at,
-        }
+/// Records an attempt that ended after the job's outcome was decided.
+pub(super) fn record_after_job(job: &mut Snapshot, mut ended: EndedAttempt) {
+    if ended.pod.halted && ended.end.reason == Reason::DeadlineExceeded {
+        ended.end.outcome = Outcome::Stopped;
+        ended.end.reason = Reason::JobEnded.into();
+        ended.end.message.clear();
     }
+    if ended.in_place || ended.pod.meta.deleting {
+        record(job, ended)
+    } else {
+        record_last(job, ended)
+    }
+}
+
+/// Makes the replica need a new pod, which starts with the attempt after `attempts`.
+pub(super) fn supersede(job: &mut Snapshot, slot: Slot, attempts: u32) {
+    let role = job.role_record_mut(slot);
+    role.past_attempts.set(slot.index, attempts);
+    role.counted_restarts.set(slot.index, 0);
+    role.stopping.remove(slot.index);
+}
+
+/// Adds the attempt to the status, and returns its number.
+fn push(job: &mut Snapshot, ended: &EndedAttempt) -> u32 {
+    let EndedAttempt { pod, end, .. } = ended;
+    let number = job.role_record(pod.slot).attempts(pod.slot.index) + 1;
+    if job.status.ended.len() < MAX_EVENTS && end.exit_code.is_some() {
+        let message = format!("Pod {} {}.", pod.meta.name, end.describe());
+        let event = KubeEvent::normal(Reason::ExitedWithCode, message);
+        job.status.events.push(KubeEvent { warning: end.outcome != Outcome::Succeeded, ..event });
+    }
+    job.status.ended.push(ended.to_attempt(job, number));
+    number
 }

@@ -1,4 +1,4 @@
-//! Whether an exit is the program's own doing, or a peer's loss brought it about.
+//! Whether the program caused an exit, or the loss of a peer did.
 //!
 //! Ranks crash, or save and exit 0, within moments of losing a peer. Kubernetes reports that loss
 //! much later: a kubelet's kill once the pod has stopped, and a dead node after most of a minute.
@@ -9,172 +9,180 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Outcome;
 use slipway_resources::time::Saturating;
 
-use super::nodes::NODE_GRACE;
-use super::outcomes::Ended;
-use super::verdict::{DELETED, Stop};
-use super::{Pass, Slot};
-use crate::observe::{PodPhase, PodView};
+use super::attempts::EndedAttempt;
+use super::effects::Effects;
+use super::kills;
+use super::nodes::{self, NODE_GRACE};
+use super::snapshot::{ReplicaPod, Snapshot};
+use super::verdict::StopRequest;
+use crate::observe::PodPhase;
+use crate::reason::Reason;
 
-pub(super) const PEER_DISRUPTED: &str = "PeerDisrupted";
 /// How long a live kubelet is given to report on its pods.
-pub(super) const PEER_SETTLING: SignedDuration = SignedDuration::from_secs(3);
-/// A peer that neither shows life nor is called lost for this long is not waited for.
-pub(super) const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(2);
-/// How far two machines' clocks are taken to differ.
+const KUBELET_REPORT_TIME: SignedDuration = SignedDuration::from_secs(3);
+/// After this long, an exit is classified without the reports that are still missing.
+pub(super) const MAX_EVIDENCE_WAIT: SignedDuration = SignedDuration::from_mins(2);
+/// How far two machines' clocks are assumed to differ.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
-/// The span of time in which a peer was being taken away, and so a failure may be its doing.
+/// The time during which some pod was being disrupted, which may explain its peers' failures.
 pub(super) struct DisruptionWindow {
     span: Option<(Timestamp, Timestamp)>,
     /// Some pod's node does not answer, so that pod cannot be stopped.
-    pub is_node_out: bool,
+    pub has_unreachable_node: bool,
 }
 
 impl DisruptionWindow {
-    pub fn of(pass: &Pass, ended: &[Ended], stopping: &[(Slot, &PodView, Stop)]) -> Self {
-        let (now, record) = (pass.seen.now, &pass.draft.record);
-        // Pods that we deleted after a crash did not cause it.
-        let is_ours =
-            |reason: &str| reason == DELETED && record.draining && record.settling_since.is_some();
+    pub fn of(
+        job: &Snapshot,
+        ended: &[EndedAttempt],
+        stopping: &[(ReplicaPod, StopRequest)],
+    ) -> Self {
+        let crash_seen_at = job.record().settling_since;
+        // Pods that the job deleted after a crash did not cause the crash.
+        let is_ours = |reason: &String| {
+            *reason == Reason::PodDeleted && job.record().draining && crash_seen_at.is_some()
+        };
         let stopping = stopping
             .iter()
-            .filter(|(_, pod, stop)| pod.phase == PodPhase::Running && !is_ours(&stop.reason));
-        let stopping = stopping.map(|(_, _, stop)| (stop.since, now));
-        let taken = ended.iter().filter(|it| it.hurts_peers() && !is_ours(&it.ending.reason));
-        let taken = taken.map(|Ended { ending, .. }| {
-            let (since, end) = (ending.stopped_at, ending.finished_at);
-            // A container that went with its node has the time of the reboot.
-            (since.unwrap_or(end.minus(NODE_GRACE)), end)
+            .filter(|(pod, it)| pod.phase == PodPhase::Running && !is_ours(&it.reason));
+        let stopping = stopping.map(|(_, stop)| (stop.since, job.now));
+        let disrupted = ended.iter().filter(|it| it.affects_peers() && !is_ours(&it.end.reason));
+        // A container that was lost with its node has the time of the reboot as its end.
+        let disrupted = disrupted.map(|EndedAttempt { end, .. }| {
+            (end.stopped_at.unwrap_or(end.finished_at.minus(NODE_GRACE)), end.finished_at)
         });
-        let out = pass.live_pods().into_iter().filter(|(_, pod)| !pod.is_terminal());
-        let out = out.filter_map(|(_, pod)| pass.seen.unreachable_since(pod));
-        let missed = record.settling_since.filter(|since| pass.has_missed_heartbeat(*since));
-        let silent = Vec::from_iter(out.chain(missed).map(|since| (since.minus(NODE_GRACE), now)));
-        let is_node_out = !silent.is_empty();
-        let spans = stopping.chain(taken).chain(silent);
+        let unfinished = job.live_pods().filter(|pod| !pod.is_terminal());
+        let outages = unfinished.filter_map(|pod| job.observed.unreachable_since(&pod));
+        let missed = crash_seen_at.filter(|since| nodes::has_missed_heartbeat(job, *since));
+        let outages =
+            Vec::from_iter(outages.chain(missed).map(|at| (at.minus(NODE_GRACE), job.now)));
+        let has_unreachable_node = !outages.is_empty();
+        let spans = stopping.chain(disrupted).chain(outages);
         let span = spans.reduce(|(from, to), (start, end)| (from.min(start), to.max(end)));
-        // A loss that comes to light while a crash waits for its peers may have begun long before.
-        let earliest =
-            record.settling_since.map_or(Timestamp::MAX, |since| since.minus(NODE_GRACE));
-        Self { span: span.map(|(from, to)| (from.min(earliest), to)), is_node_out }
+        // A disruption that is reported while a crash waits may have begun long before the report.
+        let earliest = crash_seen_at.map_or(Timestamp::MAX, |since| since.minus(NODE_GRACE));
+        Self { span: span.map(|(from, to)| (from.min(earliest), to)), has_unreachable_node }
     }
 
-    /// Whether the attempt failed because a peer was taken away.
-    pub fn explains(&self, pass: &Pass, Ended { pod, ending, .. }: &Ended) -> bool {
-        let window = pass.seen.rules.disruption_window;
-        let earlier = pass.draft.record.disrupted_at.map(|at| (at.minus(window), at));
+    /// Whether the attempt failed because a peer was disrupted.
+    pub fn explains(&self, job: &Snapshot, EndedAttempt { pod, end, .. }: &EndedAttempt) -> bool {
+        let margin = job.observed.rules.disruption_window;
+        let recorded = job.record().disrupted_at.map(|at| (at.minus(margin), at));
+        // A pod that was created after the disruption never had that peer.
         let covers = |(from, to): (Timestamp, Timestamp)| {
-            // A pod made since then never had that peer.
             pod.created <= to
-                && (from.minus(CLOCK_SKEW)..=to.plus(window)).contains(&ending.finished_at)
+                && (from.minus(CLOCK_SKEW)..=to.plus(margin)).contains(&end.finished_at)
         };
-        ending.outcome == Outcome::Failed
-            && !ending.passed_limit
-            && self.span.into_iter().chain(earlier).any(covers)
+        end.outcome == Outcome::Failed
+            && !end.exceeded_limit
+            && self.span.into_iter().chain(recorded).any(covers)
     }
 }
 
-impl<'a> Pass<'a> {
-    /// Whether a crash, first seen at `since`, must wait to be judged. `peers` have not ended.
-    pub(super) fn awaits_peers(
-        &mut self,
-        crash: &Ended,
-        peers: &[(Slot, &'a PodView)],
-        since: Timestamp,
-    ) -> bool {
-        // The crashed pod's own node has just shown life, by reporting it.
-        let nodes = peers.iter().filter_map(|(_, pod)| pod.node.as_ref());
-        let nodes: BTreeSet<&String> =
-            nodes.filter(|node| Some(*node) != crash.pod.node.as_ref()).collect();
-        let has_none = if crash.in_place { nodes.is_empty() } else { peers.is_empty() };
-        if has_none {
-            return false;
-        }
-        let name = &crash.pod.meta.name;
-        if self.awaits_killed_peer(crash, peers) {
-            return true;
-        }
-        if self.draft.has_come(since.plus(LONGEST_WAIT)) {
-            return !self.knows_kills(peers, since);
-        }
-        if self.draft.has_come(since.plus(PEER_SETTLING)) {
-            let shown_at = self.life_shown_at(&nodes, since);
-            // A kubelet that has rebooted renews its Lease before it reports on its pods.
-            let has_settled =
-                shown_at.is_some_and(|at| self.draft.has_come(at.plus(PEER_SETTLING)));
-            if self.knows_kills(peers, since) && has_settled {
-                return false;
-            }
-        }
-        let message =
-            format!("Pod {name} has failed. Checking that its peers and their nodes are alive.");
-        self.draft.wait("ConfirmingOutcome", message);
-        true
+/// The wait for evidence about a crash that was first seen at `since`, or `None` if the crash can
+/// be classified now. `peers` are the pods that have not ended.
+pub(super) fn wait_for_peers(
+    job: &Snapshot,
+    crash: &EndedAttempt,
+    peers: &[ReplicaPod],
+    since: Timestamp,
+) -> Option<Effects> {
+    // The crashed pod's own node is alive, since it has reported the crash.
+    let nodes = peers.iter().filter_map(|pod| pod.node.as_ref());
+    let nodes = BTreeSet::from_iter(nodes.filter(|node| Some(*node) != crash.pod.node.as_ref()));
+    if peers.is_empty() || (crash.in_place && nodes.is_empty()) {
+        return None;
     }
+    if let Some(effects) = wait_for_killed_peer(job, crash, peers) {
+        return Some(effects);
+    }
+    if since.plus(MAX_EVIDENCE_WAIT) <= job.now {
+        return kills::read(job, peers, since);
+    }
+    let mut effects = Effects::default();
+    effects.requeue_at(since.plus(MAX_EVIDENCE_WAIT));
+    effects.requeue_at(since.plus(KUBELET_REPORT_TIME));
+    if since.plus(KUBELET_REPORT_TIME) <= job.now {
+        // A kubelet that has rebooted renews its Lease before it reports on its pods.
+        let renewed_at = effects.take_from(nodes::check_leases(job, &nodes, since));
+        let reported_at = renewed_at.map(|at| at.plus(KUBELET_REPORT_TIME));
+        effects.requeue_at(reported_at);
+        match kills::read(job, peers, since) {
+            Some(read) => effects.merge(read),
+            None if reported_at.is_some_and(|at| at <= job.now) => return None,
+            None => {}
+        }
+    }
+    let name = &crash.pod.meta.name;
+    let message =
+        format!("Pod {name} has failed. Checking that its peers and their nodes are alive.");
+    effects.wait(Reason::ConfirmingOutcome, message);
+    Some(effects)
+}
 
-    /// Whether a peer that was killed before this exit has yet to stop. Only its last status will
-    /// say whether that was for its own fault.
-    fn awaits_killed_peer(&mut self, exit: &Ended, peers: &[(Slot, &'a PodView)]) -> bool {
-        let killed = peers.iter().filter_map(|&(slot, pod)| {
-            let kill =
-                self.stop_under_way(slot, pod).filter(|kill| kill.at <= exit.ending.finished_at)?;
-            Some((kill.at.plus(pod.termination_grace + LONGEST_WAIT), &pod.meta.name))
-        });
-        let Some((_, peer)) = killed.max().filter(|(until, _)| !self.draft.has_come(*until)) else {
-            return false;
-        };
-        let message =
-            format!("Pod {} has exited. Waiting for its peer {peer} to stop.", exit.pod.meta.name);
-        self.draft.wait("ConfirmingOutcome", message);
-        true
-    }
+/// The wait for a peer that was killed before this exit and has not stopped yet. Only its last
+/// status will show whether it was killed for its own fault.
+fn wait_for_killed_peer(
+    job: &Snapshot,
+    exit: &EndedAttempt,
+    peers: &[ReplicaPod],
+) -> Option<Effects> {
+    let killed = peers.iter().filter_map(|pod| {
+        let at = kills::pod_killed_at(job, *pod).filter(|at| *at <= exit.end.finished_at)?;
+        Some((at.plus(pod.termination_grace + MAX_EVIDENCE_WAIT), &pod.meta.name))
+    });
+    let (until, peer) = killed.max().filter(|(until, _)| job.now < *until)?;
+    let name = &exit.pod.meta.name;
+    let mut effects = Effects::default();
+    let message = format!("Pod {name} has exited. Waiting for its peer {peer} to stop.");
+    effects.wait(Reason::ConfirmingOutcome, message);
+    effects.requeue_at(until);
+    Some(effects)
+}
 
-    /// Whether a rank exited 0 after its world had begun to break up. `None` until that is known.
-    /// Of its peers, `open` have not ended, and `killed` did not end by themselves.
-    pub(super) fn was_cut_short(
-        &mut self,
-        rank: &Ended,
-        open: &[(Slot, &'a PodView)],
-        killed: &[(Slot, &'a PodView)],
-    ) -> Option<bool> {
-        if !self.is_rank(rank.slot) || self.job.total_replicas() == 1 || self.draft.is_finished() {
-            return Some(false);
-        }
-        let ended = rank.ending.finished_at;
-        if self.draft.record.interrupted_at.is_some_and(|at| at <= ended) {
-            return Some(true);
-        }
-        // Any other rank's success is undone if the job restarts.
-        if !self.completes_job(rank.slot) {
-            return Some(false);
-        }
-        if !self.draft.record.draining && self.awaits_killed_peer(rank, open) {
-            return None;
-        }
-        let peers = open.iter().chain(killed).copied();
-        let peers = Vec::from_iter(peers.filter(|(slot, _)| self.is_rank(*slot)));
-        let was_lost = |(slot, pod): &(Slot, &'a PodView)| {
-            let deleted = pod.deletion.and_then(|deletion| deletion.requested_at);
-            let killed = self.stop_under_way(*slot, pod).map(|kill| kill.at);
-            // When a drain began is on record, and only a kill that came before it adds anything.
-            let is_news =
-                |at: &Timestamp| !self.draft.record.draining || deleted.is_none_or(|it| *at < it);
-            let times =
-                [deleted.filter(is_news), killed.filter(is_news), self.seen.unreachable_since(pod)];
-            times.into_iter().flatten().any(|at| at <= ended)
-        };
-        if peers.iter().any(was_lost) {
-            return Some(true);
-        }
-        self.knows_kills(&peers, ended).then_some(false)
-    }
+/// What an exit with code 0 means.
+pub(super) enum CleanExit {
+    Success,
+    /// A rank exited after a peer had been told to stop, so its work may be unfinished.
+    Interrupted,
+    /// These effects find out.
+    Unknown(Effects),
+}
 
-    /// Whether the job succeeds if this one replica now does, as with a master or a launcher.
-    pub(super) fn completes_job(&self, (role, index): Slot) -> bool {
-        let mut progress = self.outcomes();
-        let own = progress.0.entry(&self.job.roles[role].name).or_default();
-        own.succeeded += 1;
-        own.first_succeeded |= index == 0;
-        self.job.has_succeeded(&progress)
+/// Of the other pods, `not_ended` have not ended, and `killed` did not end by themselves.
+pub(super) fn classify_clean_exit<'a>(
+    job: &Snapshot,
+    exit: &EndedAttempt,
+    not_ended: &[ReplicaPod<'a>],
+    killed: &[ReplicaPod<'a>],
+) -> CleanExit {
+    if !job.is_rank(exit.pod.slot) || job.spec.total_replicas() == 1 || job.status.is_finished() {
+        return CleanExit::Success;
     }
+    let exited_at = exit.end.finished_at;
+    if job.record().interrupted_at.is_some_and(|at| at <= exited_at) {
+        return CleanExit::Interrupted;
+    }
+    // The success of a rank that does not complete the job is undone if the job restarts.
+    if !job.succeeds_with(exit.pod.slot) {
+        return CleanExit::Success;
+    }
+    let is_draining = job.record().draining;
+    if !is_draining && let Some(effects) = wait_for_killed_peer(job, exit, not_ended) {
+        return CleanExit::Unknown(effects);
+    }
+    let peers = not_ended.iter().chain(killed).copied().filter(|pod| job.is_rank(pod.slot));
+    let peers = Vec::from_iter(peers);
+    let was_lost = |pod: &ReplicaPod| {
+        let deleted_at = pod.deletion.and_then(|deletion| deletion.requested_at);
+        // `interrupted_at` covers a drain's own deletions, so only a kill before them counts.
+        let counts = |at: &Timestamp| !is_draining || deleted_at.is_none_or(|it| *at < it);
+        let stops = deleted_at.into_iter().chain(kills::pod_killed_at(job, *pod)).filter(counts);
+        stops.chain(job.observed.unreachable_since(pod)).any(|at| at <= exited_at)
+    };
+    if peers.iter().any(was_lost) {
+        return CleanExit::Interrupted;
+    }
+    kills::read(job, &peers, exited_at).map_or(CleanExit::Success, CleanExit::Unknown)
 }

@@ -1,4 +1,4 @@
-//! After the job has ended: the pods that still run, its clean policy and its time to live.
+//! After the job has finished: the pods that still run, its clean-up policy and its time to live.
 
 use std::collections::HashSet;
 
@@ -7,171 +7,158 @@ use slipway_frameworks::{CleanPodPolicy, Purpose};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::time::Saturating;
 
-use super::failures::BACKOFF_LIMIT_EXCEEDED;
-use super::lifecycle::DEADLINE_EXCEEDED;
-use super::nodes::NODE_UNREACHABLE;
-use super::outcomes::never_started;
-use super::stall::STALLED;
+use super::attempts::EndedAttempt;
+use super::effects::Effects;
+use super::snapshot::{ReplicaPod, Snapshot};
 use super::status::NextStatus;
-use super::verdict::restarts_after;
-use super::{Action, Edit, Observed, Pass, Slot, Target};
-use crate::observe::{ContainerView, PodView};
+use super::{Action, Edit, Observed, Target, lifecycle, nodes, queue};
+use crate::observe::ContainerView;
+use crate::reason::Reason;
 
-pub(super) const JOB_ENDED: &str = "JobEnded";
-/// How long pods may go on after their job has ended, unless it says otherwise.
+/// How long pods may run after their job has finished, unless the job says otherwise.
 const WORKER_GRACE: SignedDuration = SignedDuration::from_mins(2);
 const EVALUATOR_GRACE: SignedDuration = SignedDuration::from_mins(10);
 const USUAL_HISTORY_LAG: SignedDuration = SignedDuration::from_secs(15);
 
-/// Deletes the job once its time to live has passed. A job with a schedule stays, as its holder.
-pub(super) fn expire(seen: &Observed, draft: &mut NextStatus) {
-    let has_schedule = seen.checked.job.as_ref().and_then(|job| job.cron()).is_some_and(|cron| {
-        cron.next_after(seen.now).is_some()
-            || seen.children.runs.iter().any(|(run, _)| !run.is_finished())
-    });
-    let (Some(time_to_live), Some(ended)) = (seen.checked.policy.time_to_live, ended_at(draft))
+/// Deletes the job once its time to live has passed, unless it has a schedule that is still in use.
+pub(super) fn expire(observed: &Observed, status: &NextStatus, actions: &[Action]) -> Effects {
+    let mut effects = Effects::default();
+    let Some((finished_at, ttl)) = status.finished_at().zip(observed.checked.policy.time_to_live)
     else {
-        return;
+        return effects;
     };
-    let is_busy = draft.plan.actions.iter().any(|action| matches!(action, Action::CreateExtra(_)));
-    let due = ended.plus(time_to_live);
-    if has_schedule || is_busy || !draft.has_come(due) {
-        return;
-    }
-    // The object is the only record of the outcome until history has it, however long that takes.
-    if is_stored(seen, draft) || !seen.rules.keeps_history() {
-        draft.delete(Target::Job, &seen.view.meta);
-    } else if draft.has_come(due.plus(USUAL_HISTORY_LAG)) {
-        let message = "Its time to live has passed, and it is deleted once history has it.";
-        draft.wait("WaitingForHistory", message);
-    }
-}
-
-fn ended_at(draft: &NextStatus) -> Option<Timestamp> {
-    draft.status.completion_time.as_ref().filter(|_| draft.is_finished()).map(|time| time.0)
-}
-
-fn is_stored(seen: &Observed, draft: &NextStatus) -> bool {
-    seen.stored && draft.is_unchanged(seen)
-}
-
-/// Whether history has all that there is to know of the job's pods, or has had its chance.
-fn is_in_history(seen: &Observed, draft: &mut NextStatus) -> bool {
-    let give_up_at = ended_at(draft).map(|ended| ended.plus(seen.rules.history_wait));
-    is_stored(seen, draft) || give_up_at.is_some_and(|at| draft.has_come(at))
-}
-
-impl Pass<'_> {
-    pub(super) fn clean_up(&mut self) {
-        if !self.draft.is_finished() {
-            return;
-        }
-        let policy = self.job.policy.clean_pods;
-        let pods: Vec<_> = self.pods.iter().map(|(slot, pod)| (*slot, *pod)).collect();
-        let (ended, running): (Vec<_>, Vec<_>) =
-            pods.into_iter().partition(|(_, pod)| pod.is_terminal());
-        self.clean_running(running);
-        if policy == CleanPodPolicy::All
-            && !ended.is_empty()
-            && is_in_history(self.seen, self.draft)
-        {
-            ended.iter().for_each(|(_, pod)| self.draft.delete(Target::Pod, &pod.meta));
-        }
-        if policy != CleanPodPolicy::None {
-            self.clean_services();
-        }
-    }
-
-    fn clean_running(&mut self, pods: Vec<(Slot, &PodView)>) {
-        let mut is_in_use = false;
-        // Servers go last, and stay for as long as anyone may call them.
-        let (servers, others): (Vec<_>, Vec<_>) = pods
-            .into_iter()
-            .partition(|(slot, _)| self.job.roles[slot.0].purpose() == Purpose::Serves);
-        for (slot, pod) in others {
-            if self.has_time(slot, pod) {
-                is_in_use = true;
-            } else if !self.is_lingering(slot, pod) {
-                self.stop_leftover(slot, pod);
-            }
-        }
-        for (slot, pod) in servers {
-            if !is_in_use && !self.has_time(slot, pod) && !self.is_lingering(slot, pod) {
-                self.stop_leftover(slot, pod);
-            }
-        }
-    }
-
-    /// Leaving the pods must not leave the work running past a limit that the user set.
-    fn hit_limit(&self) -> bool {
-        [DEADLINE_EXCEEDED, BACKOFF_LIMIT_EXCEEDED, STALLED].contains(&&*self.draft.record.reason)
-    }
-
-    /// Whether the pod may still go on with its work, though the job has ended.
-    fn has_time(&mut self, slot: Slot, pod: &PodView) -> bool {
-        let (purpose, policy) = (self.job.roles[slot.0].purpose(), &self.job.policy);
-        let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod) && !pod.meta.deleting;
-        let has_work =
-            self.is_working(slot) || (purpose == Purpose::Evaluates && is_open && !pod.gated);
-        if !has_work || self.hit_limit() || self.must_vacate() || policy.leaves_pods_running {
-            return false;
-        }
-        let grace = policy.finish_grace.unwrap_or(match purpose {
-            Purpose::Serves => SignedDuration::ZERO,
-            // A rank cannot finish without the peer that failed.
-            _ if self.is_rank(slot) && self.draft.record.phase == Phase::Failed => {
-                SignedDuration::ZERO
-            }
-            Purpose::Trains => WORKER_GRACE,
-            Purpose::Evaluates => EVALUATOR_GRACE,
+    let has_schedule =
+        observed.checked.job.as_ref().and_then(|job| job.cron()).is_some_and(|cron| {
+            cron.next_after(observed.now).is_some()
+                || observed.children.runs.iter().any(|(run, _)| !run.is_finished())
         });
-        let until = ended_at(self.draft).unwrap_or(self.seen.now).plus(grace);
-        let has_time = !self.draft.has_come(until);
-        if has_time {
-            let message =
-                format!("Pod {} still runs, and has until {until} to finish.", pod.meta.name);
-            self.draft.wait("PodsFinishing", message);
-        }
-        has_time
+    if has_schedule || actions.iter().any(|action| matches!(action, Action::CreateExtra(_))) {
+        return effects;
     }
+    let due = finished_at.plus(ttl);
+    // The object is the only record of the outcome until history has it, however long that takes.
+    if observed.now < due {
+        effects.requeue_at(due);
+    } else if is_in_history(observed, status) || !observed.rules.keeps_history() {
+        effects.delete(Target::Job, &observed.view.meta);
+    } else if observed.now < due.plus(USUAL_HISTORY_LAG) {
+        effects.requeue_at(due.plus(USUAL_HISTORY_LAG));
+    } else {
+        let message = "Its time to live has passed, and it is deleted once history has it.";
+        effects.wait(Reason::WaitingForHistory, message);
+    }
+    effects
+}
 
-    fn stop_leftover(&mut self, slot: Slot, pod: &PodView) {
-        let (policy, name) = (&self.job.policy, &pod.meta.name);
-        let is_open = !self.is_finished(slot) && !self.is_spent(slot, pod);
-        let must_stop = self.hit_limit() || !policy.leaves_pods_running;
-        // No kubelet would halt a pod that it does not have, and a gated one would wait for ever.
-        let cannot_stay = pod.gated || self.must_vacate() || (must_stop && never_started(pod));
-        if policy.clean_pods != CleanPodPolicy::None || cannot_stay {
-            if is_open && !never_started(pod) {
-                self.retire(slot, pod, JOB_ENDED);
-            }
-            return self.draft.delete(Target::Pod, &pod.meta);
-        }
-        let is_done = |it: &ContainerView| it.exit().is_some_and(|exit| !restarts_after(pod, exit));
-        if pod.meta.deleting || self.is_spent(slot, pod) || pod.containers.iter().all(is_done) {
-            return;
-        }
-        if let Some(message) = self.seen.node_trouble(pod) {
-            self.draft.trouble(NODE_UNREACHABLE, message);
-        }
-        if !must_stop {
-            let message = format!("Pod {name} is left running, as cleanPodPolicy None asks.");
-            self.draft.wait("PodsLeftRunning", message);
-        } else if !pod.halted {
-            self.draft.act(Action::Edit(pod.meta.clone(), Edit::Halt));
-        }
-    }
+/// Whether history has the job, and this plan has changed neither its phase nor its attempts.
+fn is_in_history(observed: &Observed, status: &NextStatus) -> bool {
+    let stored_phase = observed.view.status.slipway.as_ref().map(|record| record.phase);
+    observed.stored && status.ended.is_empty() && stored_phase == Some(status.record.phase)
+}
 
-    /// Each Service goes with its last pod.
-    fn clean_services(&mut self) {
-        let staying = self.pods.iter().filter(|(_, pod)| !self.draft.is_going(&pod.meta));
-        let staying: HashSet<String> =
-            staying.map(|(slot, _)| self.job.service_name(self.replica(*slot))).collect();
-        for service in &self.seen.children.services {
-            let is_replica = self.seen.owns(&service.meta) && service.role != "tensorboard";
-            if is_replica && !staying.contains(&*service.meta.name) {
-                self.draft.delete(Target::Service, &service.meta);
+/// Applies `cleanPodPolicy` to a finished job. Returns the attempts that its deletions end.
+pub(super) fn apply_policy<'a>(job: &Snapshot<'a>) -> (Vec<EndedAttempt<'a>>, Effects) {
+    let (stopped, mut effects) = stop_running_pods(job);
+    let policy = job.spec.policy.clean_pods;
+    if policy == CleanPodPolicy::All && job.pods().any(|pod| pod.is_terminal()) {
+        let give_up_at =
+            job.status.finished_at().map(|at| at.plus(job.observed.rules.history_wait));
+        let is_stored = stopped.is_empty() && is_in_history(job.observed, &job.status);
+        if is_stored || give_up_at.is_some_and(|at| at <= job.now) {
+            let finished = job.pods().filter(|pod| pod.is_terminal());
+            finished.for_each(|pod| effects.delete(Target::Pod, &pod.meta));
+        } else {
+            effects.requeue_at(give_up_at);
+        }
+    }
+    if policy != CleanPodPolicy::None {
+        // Each Service is deleted with its last pod.
+        let staying = job.pods().filter(|pod| !effects.is_deleting(&pod.meta));
+        let in_use: HashSet<String> =
+            staying.map(|pod| job.spec.service_name(pod.slot.replica(job.spec))).collect();
+        for service in job.observed.own_services().filter(|service| service.is_for_replicas()) {
+            if !in_use.contains(&service.meta.name) {
+                effects.delete(Target::Service, &service.meta);
             }
         }
     }
+    (stopped, effects)
+}
+
+fn stop_running_pods<'a>(job: &Snapshot<'a>) -> (Vec<EndedAttempt<'a>>, Effects) {
+    let mut effects = Effects::default();
+    let mut stopped = Vec::new();
+    // Servers are stopped last, once no other pod can call them.
+    let is_server = |pod: &ReplicaPod| job.role(pod.slot).purpose() == Purpose::Serves;
+    let mut running = Vec::from_iter(job.pods().filter(|pod| !pod.is_terminal()));
+    running.sort_by_key(is_server);
+    let mut has_clients = false;
+    for pod in running {
+        if is_server(&pod) && has_clients {
+            break;
+        }
+        if let Some(until) = finish_deadline(job, pod) {
+            has_clients |= !is_server(&pod);
+            let name = &pod.meta.name;
+            let message = format!("Pod {name} still runs, and has until {until} to finish.");
+            effects.wait(Reason::PodsFinishing, message);
+            effects.requeue_at(until);
+        } else if let Some(until) = lifecycle::sidecar_deadline(job, pod) {
+            effects.requeue_at(until);
+        } else {
+            stopped.extend(effects.take_from(stop_pod(job, pod)));
+        }
+    }
+    (stopped, effects)
+}
+
+/// Whether a limit that the user set ended the job. Its pods then stop, whatever the policy.
+fn has_hit_limit(job: &Snapshot) -> bool {
+    let limits = [Reason::DeadlineExceeded, Reason::BackoffLimitExceeded, Reason::Stalled];
+    limits.iter().any(|limit| job.record().reason == *limit)
+}
+
+/// Until when the pod may go on with its work, if that time is still ahead.
+fn finish_deadline(job: &Snapshot, pod: ReplicaPod) -> Option<Timestamp> {
+    let policy = &job.spec.policy;
+    let purpose = job.role(pod.slot).purpose();
+    let may_start = job.is_live(pod) && !pod.meta.deleting && !pod.gated;
+    let has_work = job.is_running(pod.slot) || (purpose == Purpose::Evaluates && may_start);
+    if !has_work || has_hit_limit(job) || queue::lacks_grant(job) || policy.leaves_pods_running {
+        return None;
+    }
+    let grace = policy.finish_grace.unwrap_or(match purpose {
+        Purpose::Serves => SignedDuration::ZERO,
+        // A rank cannot finish without the peer that failed.
+        _ if job.is_rank(pod.slot) && job.record().phase == Phase::Failed => SignedDuration::ZERO,
+        Purpose::Trains => WORKER_GRACE,
+        Purpose::Evaluates => EVALUATOR_GRACE,
+    });
+    Some(job.status.finished_at()?.plus(grace)).filter(|until| job.now < *until)
+}
+
+/// Deletes the pod, halts it or leaves it running. Returns its attempt if a deletion ends that.
+fn stop_pod<'a>(job: &Snapshot, pod: ReplicaPod<'a>) -> (Option<EndedAttempt<'a>>, Effects) {
+    let mut effects = Effects::default();
+    let must_stop = has_hit_limit(job) || !job.spec.policy.leaves_pods_running;
+    // Only a kubelet can halt a pod, and a gated pod would never get one.
+    let cannot_stay = pod.gated || queue::lacks_grant(job) || (must_stop && pod.is_unscheduled());
+    if job.spec.policy.clean_pods != CleanPodPolicy::None || cannot_stay {
+        effects.delete(Target::Pod, &pod.meta);
+        let has_attempt = job.is_live(pod) && !pod.is_unscheduled();
+        return (has_attempt.then(|| EndedAttempt::stopped(job, pod, Reason::JobEnded)), effects);
+    }
+    let is_done = |it: &ContainerView| it.exit().is_some_and(|exit| !pod.restarts_after(exit));
+    if pod.meta.deleting || job.is_superseded(pod) || pod.containers.iter().all(is_done) {
+        return (None, effects);
+    }
+    effects.wait = nodes::unreachable_wait(job.observed, &pod);
+    if !must_stop {
+        let message =
+            format!("Pod {} is left running, as cleanPodPolicy None asks.", pod.meta.name);
+        effects.wait(Reason::PodsLeftRunning, message);
+    } else if !pod.halted {
+        effects.edit(&pod.meta, Edit::Halt);
+    }
+    (None, effects)
 }

@@ -2,27 +2,25 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_reconcile::KubeEvent;
-use slipway_resources::kinds::{Framework, Group};
+use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::status::{Condition, JobStatus};
+use slipway_resources::status::{Condition, JobRecord};
 
-use super::status::{NextStatus, Wait};
+use super::effects::Wait;
+use crate::reason::Reason;
 
 const CREATED: &str = "Created";
 const QUEUING: &str = "Queuing";
-const RUNNING: &str = "Running";
+pub(super) const RUNNING: &str = "Running";
 const RESTARTING: &str = "Restarting";
-const SUSPENDED: &str = "Suspended";
+pub(super) const SUSPENDED: &str = "Suspended";
 const SUCCEEDED: &str = "Succeeded";
 const FAILED: &str = "Failed";
-/// Ours. It never stands last, so the `State` column keeps to upstream's words.
+/// Slipway's own. It is never last, so that the `State` column shows only upstream's types.
 const WAITING: &str = "Waiting";
 
-pub(super) const QUOTA_REASON: &str = "QuotaExceeded";
-
-/// The phase that the conditions give, with the condition that gives it.
-pub(super) fn phase_shown(status: &JobStatus) -> Option<(Phase, &Condition)> {
-    let shown = |(name, phase)| Some((phase, find(status, name).filter(|c| c.status == "True")?));
+/// The phase that the conditions show, with the condition that shows it.
+pub(super) fn phase_shown(list: &[Condition]) -> Option<(Phase, &Condition)> {
     let by_precedence = [
         (SUCCEEDED, Phase::Succeeded),
         (FAILED, Phase::Failed),
@@ -30,138 +28,154 @@ pub(super) fn phase_shown(status: &JobStatus) -> Option<(Phase, &Condition)> {
         (RESTARTING, Phase::Restarting),
         (RUNNING, Phase::Running),
     ];
-    by_precedence.into_iter().find_map(shown)
+    by_precedence.into_iter().find_map(|(name, phase)| Some((phase, find(list, name, "True")?)))
 }
 
-pub(super) fn follow_phase(draft: &mut NextStatus) {
-    if !is_true(draft, CREATED) {
-        draft.status.conditions.retain(|condition| condition.type_ != CREATED);
-        set(draft, CREATED, "True", CREATED, "The job was accepted.");
-        draft.status.conditions.rotate_right(1);
-        // A job that KubeDL began may lack it, and gets it long after the fact.
-        if let Some(first) = draft.record.transitions.first() {
-            draft.status.conditions[0].last_transition_time = Some(Time(first.time));
+pub(super) fn find<'a>(list: &'a [Condition], name: &str, status: &str) -> Option<&'a Condition> {
+    list.iter().find(|it| it.type_ == name).filter(|it| it.status == status)
+}
+
+/// Edits a job's conditions, and adds an Event for each change.
+pub(super) struct Conditions<'a> {
+    pub kind: &'static JobKind,
+    pub record: &'a JobRecord,
+    pub list: &'a mut Vec<Condition>,
+    pub events: &'a mut Vec<KubeEvent>,
+    pub now: Time,
+}
+
+impl Conditions<'_> {
+    pub fn sync_with_phase(&mut self) {
+        let JobRecord { phase, message, transitions, .. } = self.record;
+        if !self.is_true(CREATED) {
+            self.set(CREATED, "True", CREATED, "The job was accepted.");
+            self.list.rotate_right(1);
+            // A job that KubeDL started may lack it, and so get it long after its creation.
+            if let Some(first) = transitions.first() {
+                self.list[0].last_transition_time = Some(Time(first.time));
+            }
+        }
+        if *phase != Phase::Suspended && self.is_true(SUSPENDED) {
+            self.set(SUSPENDED, "False", "Resumed", "The job was resumed.");
+        }
+        let (name, excluded) = match phase {
+            Phase::Running => (RUNNING, RESTARTING),
+            Phase::Restarting => (RESTARTING, RUNNING),
+            Phase::Suspended => (SUSPENDED, RESTARTING),
+            Phase::Succeeded => (SUCCEEDED, FAILED),
+            Phase::Failed => (FAILED, SUCCEEDED),
+            Phase::Queued => return self.remove(&[RUNNING, RESTARTING]),
+            _ => return,
+        };
+        self.remove(&[excluded]);
+        if !matches!(phase, Phase::Running | Phase::Restarting) {
+            self.clear_running();
+        }
+        self.set(name, "True", name, message);
+        // When KubeDL restarts, it appends these two after the `Running` of a job that it started.
+        let is_early = |it: &Condition| [CREATED, QUEUING].contains(&&*it.type_);
+        if self.list.last().is_some_and(is_early) {
+            self.list.sort_by_key(|it| !is_early(it));
         }
     }
-    let (phase, message) = (draft.record.phase, draft.record.message.clone());
-    if phase != Phase::Suspended && is_true(draft, SUSPENDED) {
-        set(draft, SUSPENDED, "False", "Resumed", "The job was resumed.");
-    }
-    let (name, excluded) = match phase {
-        Phase::Running => (RUNNING, RESTARTING),
-        Phase::Restarting => (RESTARTING, RUNNING),
-        Phase::Suspended => (SUSPENDED, RESTARTING),
-        Phase::Succeeded => (SUCCEEDED, FAILED),
-        Phase::Failed => (FAILED, SUCCEEDED),
-        Phase::Queued => {
-            let is_over = |it: &Condition| [RUNNING, RESTARTING].contains(&&*it.type_);
-            return draft.status.conditions.retain(|condition| !is_over(condition));
+
+    pub fn show_wait(&mut self, wait: Option<&Wait>) {
+        if self.kind.group == Group::KubeDl {
+            self.sync_queuing(wait.filter(|wait| wait.reason == Reason::QuotaExceeded));
         }
-        _ => return,
-    };
-    draft.status.conditions.retain(|condition| condition.type_ != excluded);
-    if !matches!(phase, Phase::Running | Phase::Restarting) {
-        stop_running(draft, phase == Phase::Suspended);
+        let old = self.list.iter().find(|it| it.type_ == WAITING).cloned();
+        self.remove(&[WAITING]);
+        let Some(Wait { reason, message, needs_attention }) = wait else { return };
+        if old.as_ref().is_none_or(|old| old.reason != *reason) {
+            let event = KubeEvent::normal(reason, message);
+            self.events.push(KubeEvent { warning: *needs_attention, ..event });
+        }
+        let condition = match old {
+            Some(old) if old.reason == *reason && old.message == *message => old,
+            old => self.updated(old.as_ref(), WAITING, "True", reason, message),
+        };
+        self.list.insert(self.list.len().saturating_sub(1), condition);
     }
-    set(draft, name, "True", name, &message);
-    // When KubeDL restarts, it adds these two after the `Running` of a job that it began.
-    let is_early = |it: &Condition| [CREATED, QUEUING].contains(&&*it.type_);
-    if draft.status.conditions.last().is_some_and(is_early) {
-        draft.status.conditions.sort_by_key(|it| !is_early(it));
-    }
-}
 
-pub(super) fn follow_wait(draft: &mut NextStatus, trouble: Option<&Wait>) {
-    if draft.kind.group == Group::KubeDl && !draft.is_finished() {
-        follow_quota(draft, trouble.filter(|wait| wait.reason == QUOTA_REASON));
+    /// KubeDL shows `Queuing` for a job in a queue, and for a new one that waits for a ResourceQuota.
+    fn sync_queuing(&mut self, quota_wait: Option<&Wait>) {
+        let is_new = matches!(self.record.phase, Phase::Pending | Phase::Starting);
+        match quota_wait {
+            _ if self.record.phase == Phase::Queued => {
+                self.set(QUEUING, "True", "Enqueued", "The job waits in its queue.");
+            }
+            Some(wait) if is_new => self.set(QUEUING, "True", "Enqueued", &wait.message),
+            None if is_new && self.is_true(QUEUING) => {
+                self.set(QUEUING, "True", "Dequeued", "The job fits.");
+            }
+            _ => {}
+        }
     }
-    let old = find(&draft.status, WAITING).cloned();
-    draft.status.conditions.retain(|condition| condition.type_ != WAITING);
-    let Some(Wait { reason, message, is_trouble }) = trouble else { return };
-    if old.as_ref().is_none_or(|old| old.reason != *reason) {
-        draft.emit(KubeEvent { warning: *is_trouble, ..KubeEvent::normal(reason, message) });
-    }
-    let since = old.as_ref().and_then(|old| old.last_transition_time.clone());
-    let same = old.filter(|old| old.reason == *reason && old.message == *message);
-    let condition = same.unwrap_or_else(|| Condition {
-        last_transition_time: since.or(Some(draft.time())),
-        ..new(draft, WAITING, "True", reason, message)
-    });
-    let conditions = &mut draft.status.conditions;
-    conditions.insert(conditions.len().saturating_sub(1), condition);
-}
 
-/// KubeDL shows a job that waits in a queue, or a new one that waits for a ResourceQuota, as queuing.
-fn follow_quota(draft: &mut NextStatus, wait: Option<&Wait>) {
-    if draft.record.phase == Phase::Queued {
-        return set(draft, QUEUING, "True", "Enqueued", "The job waits in its queue.");
-    }
-    if !matches!(draft.record.phase, Phase::Pending | Phase::Starting) {
-        return;
-    }
-    match wait {
-        Some(wait) => set(draft, QUEUING, "True", "Enqueued", &wait.message),
-        None if is_true(draft, QUEUING) => set(draft, QUEUING, "True", "Dequeued", "The job fits."),
-        None => {}
-    }
-}
-
-/// Turns `Running` and `Restarting` false where they stand.
-fn stop_running(draft: &mut NextStatus, suspended: bool) {
-    let (now, reason) = (draft.time(), upstream_reason(draft, SUSPENDED));
-    for condition in &mut draft.status.conditions {
-        if [RUNNING, RESTARTING].contains(&&*condition.type_) && condition.status == "True" {
-            condition.status = "False".to_owned();
-            condition.last_update_time = Some(now.clone());
-            condition.last_transition_time = Some(now.clone());
-            if suspended {
-                condition.reason = reason.clone();
+    /// Sets `Running` and `Restarting` to false, without moving them.
+    fn clear_running(&mut self) {
+        let reason = self.upstream_reason(SUSPENDED);
+        for condition in self.list.iter_mut() {
+            if [RUNNING, RESTARTING].contains(&&*condition.type_) && condition.status == "True" {
+                condition.status = "False".to_owned();
+                condition.last_update_time = Some(self.now.clone());
+                condition.last_transition_time = Some(self.now.clone());
+                if self.record.phase == Phase::Suspended {
+                    condition.reason = reason.clone();
+                }
             }
         }
     }
-}
 
-/// A change of status or reason moves the condition to the end, and is worth an Event.
-fn set(draft: &mut NextStatus, name: &str, status: &str, word: &str, message: &str) {
-    let reason = upstream_reason(draft, word);
-    let old = find(&draft.status, name).filter(|old| old.status == status);
-    // A terminal condition that someone else wrote keeps their reason.
-    if old.is_some_and(|old| old.reason == reason || [SUCCEEDED, FAILED].contains(&name)) {
-        return;
+    /// A change of status or reason moves the condition to the end, and adds an Event.
+    fn set(&mut self, name: &str, status: &str, reason_suffix: &str, message: &str) {
+        let reason = self.upstream_reason(reason_suffix);
+        let old = find(self.list, name, status);
+        // A terminal condition that another client wrote keeps that client's reason.
+        if old.is_some_and(|old| old.reason == reason || [SUCCEEDED, FAILED].contains(&name)) {
+            return;
+        }
+        let condition = self.updated(old, name, status, &reason, message);
+        self.remove(&[name]);
+        self.list.push(condition);
+        let warning = [FAILED, RESTARTING].contains(&name);
+        self.events.push(KubeEvent { warning, reason, message: message.to_owned() });
     }
-    let since = old.and_then(|old| old.last_transition_time.clone());
-    let mut condition = new(draft, name, status, &reason, message);
-    condition.last_transition_time = since.or(condition.last_transition_time);
-    draft.status.conditions.retain(|condition| condition.type_ != name);
-    draft.status.conditions.push(condition);
-    let warning = [FAILED, RESTARTING].contains(&name);
-    draft.emit(KubeEvent { warning, reason, message: message.to_owned() });
-}
 
-fn new(draft: &NextStatus, name: &str, status: &str, reason: &str, message: &str) -> Condition {
-    Condition {
-        type_: name.to_owned(),
-        status: status.to_owned(),
-        reason: reason.to_owned(),
-        message: message.to_owned(),
-        last_update_time: Some(draft.time()),
-        last_transition_time: Some(draft.time()),
+    /// A condition that keeps the transition time of `old`.
+    fn updated(
+        &self,
+        old: Option<&Condition>,
+        name: &str,
+        status: &str,
+        reason: &str,
+        message: &str,
+    ) -> Condition {
+        let since = old.and_then(|old| old.last_transition_time.clone());
+        Condition {
+            type_: name.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            last_update_time: Some(self.now.clone()),
+            last_transition_time: since.or(Some(self.now.clone())),
+        }
     }
-}
 
-fn upstream_reason(draft: &NextStatus, word: &str) -> String {
-    let kind = draft.kind;
-    let by_replica =
-        word == RESTARTING || (word == FAILED && draft.record.reason == "ReplicaFailed");
-    let names_kind =
-        kind.group == Group::Kubeflow || (kind.framework == Framework::Mars && by_replica);
-    format!("{}{word}", if names_kind { kind.kind() } else { "Job" })
-}
+    /// Upstream's reasons start with the kind or with `Job`, as in `TFJobRunning` and `JobRunning`.
+    fn upstream_reason(&self, suffix: &str) -> String {
+        let by_replica = suffix == RESTARTING
+            || (suffix == FAILED && self.record.reason == Reason::ReplicaFailed);
+        let names_kind = self.kind.group == Group::Kubeflow
+            || (self.kind.framework == Framework::Mars && by_replica);
+        format!("{}{suffix}", if names_kind { self.kind.kind() } else { "Job" })
+    }
 
-pub(super) fn find<'a>(status: &'a JobStatus, name: &str) -> Option<&'a Condition> {
-    status.conditions.iter().find(|condition| condition.type_ == name)
-}
+    fn remove(&mut self, names: &[&str]) {
+        self.list.retain(|condition| !names.contains(&&*condition.type_));
+    }
 
-fn is_true(draft: &NextStatus, name: &str) -> bool {
-    find(&draft.status, name).is_some_and(|condition| condition.status == "True")
+    fn is_true(&self, name: &str) -> bool {
+        find(self.list, name, "True").is_some()
+    }
 }

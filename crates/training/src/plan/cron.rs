@@ -4,81 +4,79 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{Concurrency, Cron};
 use slipway_reconcile::KubeEvent;
 
-use super::{Action, Pass, Target};
+use super::effects::Effects;
+use super::snapshot::Snapshot;
+use super::{Action, Target, refusals};
 use crate::memory::ObjectId;
+use crate::reason::Reason;
 
 /// How soon to look again at a finished run that history does not have yet.
 const HISTORY_RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
-impl Pass<'_> {
-    pub(super) fn follow_schedule(&mut self) {
-        let Some(cron) = self.job.cron() else { return };
-        self.prune_runs(cron);
-        if cron.suspend || self.job.policy.suspend {
-            return;
-        }
-        let last =
-            |pass: &Self| pass.draft.record.last_schedule_time.unwrap_or(pass.seen.view.created);
-        if let Some(due) = cron.latest_due(last(self), self.seen.now)
-            && self.start_run(cron, due)
-        {
-            self.draft.record.last_schedule_time = Some(due);
-        }
-        if let Some(next) = cron.next_after(last(self)).filter(|next| *next > self.seen.now) {
-            self.draft.has_come(next);
-        } else if let Some(next) = cron.next_after(self.seen.now) {
-            self.draft.has_come(next);
-        }
+/// Returns the next `lastScheduleTime`: the latest scheduled time whose run exists or was skipped.
+pub(super) fn schedule(job: &Snapshot) -> (Option<Timestamp>, Effects) {
+    let mut last = job.record().last_schedule_time;
+    let Some(cron) = job.spec.cron() else { return (last, Effects::default()) };
+    let mut effects = prune_runs(job, cron);
+    if cron.suspend || job.spec.policy.suspend {
+        return (last, effects);
     }
+    let created = job.observed.view.created;
+    if let Some(due) = cron.latest_due(last.unwrap_or(created), job.now) {
+        last = effects.take_from(start_run(job, cron, due)).or(last);
+    }
+    let next = cron.next_after(last.unwrap_or(created)).filter(|next| job.now < *next);
+    effects.requeue_at(next.or_else(|| cron.next_after(job.now)));
+    (last, effects)
+}
 
-    /// Returns whether this time on the schedule has been dealt with. A run's name derives from
-    /// its time, so asking twice makes one run.
-    fn start_run(&mut self, cron: &Cron, due: Timestamp) -> bool {
-        let run = self.job.scheduled_run(self.seen.manifest, due);
-        let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let runs = self.seen.children.runs.iter().map(|(run, _)| run);
-        if runs.clone().any(|run| run.meta.name == name) {
-            return true;
-        }
-        let active: Vec<_> = runs.filter(|run| !run.is_finished()).collect();
+/// Returns `due` once its run exists or is skipped. A run's name is derived from its time, so
+/// creating it twice makes one run.
+fn start_run(job: &Snapshot, cron: &Cron, due: Timestamp) -> (Option<Timestamp>, Effects) {
+    let mut effects = Effects::default();
+    let run = job.spec.scheduled_run(job.observed.manifest, due);
+    let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let runs = job.observed.children.runs.iter().map(|(run, _)| run);
+    if runs.clone().any(|run| run.meta.name == name) {
+        return (Some(due), effects);
+    }
+    let active = Vec::from_iter(runs.filter(|run| !run.is_finished()));
+    let is_skipped = match cron.concurrency {
+        Concurrency::Allow => false,
+        Concurrency::Forbid => !active.is_empty() || !job.status.is_finished(),
         // Replacing the job's own run would delete the schedule with it.
-        let is_blocked = match cron.concurrency {
-            Concurrency::Allow => false,
-            Concurrency::Forbid => !active.is_empty() || !self.draft.is_finished(),
-            Concurrency::Replace => !self.draft.is_finished(),
-        };
-        if is_blocked {
-            let message =
-                format!("The run due at {due} was skipped: an earlier one has not finished.");
-            self.draft.emit(KubeEvent::normal("RunSkipped", message));
-            return true;
-        }
-        if cron.concurrency == Concurrency::Replace {
-            active.iter().for_each(|run| self.draft.delete(Target::Job, &run.meta));
-        }
-        if self.may_create_optional(&ObjectId { kind: self.job.kind.kind(), name }) {
-            self.draft.act(Action::CreateRun(run));
-        }
-        false
+        Concurrency::Replace => !job.status.is_finished(),
+    };
+    if is_skipped {
+        let message = format!("The run due at {due} was skipped: an earlier one has not finished.");
+        effects.events.push(KubeEvent::normal(Reason::RunSkipped, message));
+        return (Some(due), effects);
     }
+    if cron.concurrency == Concurrency::Replace {
+        active.iter().for_each(|run| effects.delete(Target::Job, &run.meta));
+    }
+    let id = ObjectId { kind: job.spec.kind.kind(), name };
+    effects.merge(refusals::create_optional(job, &id, Action::CreateRun(run)));
+    (None, effects)
+}
 
-    fn prune_runs(&mut self, cron: &Cron) {
-        let Some(limit) = cron.history_limit else { return };
-        let recorded = self.draft.record.last_schedule_time.map_or(0, |time| time.as_second());
-        let latest = format!("{}-{recorded}", self.job.name);
-        // They come in the order of their names, which is the order of their times. One that the
-        // record does not yet cover must stay, or it would be started again.
-        let runs = self.seen.children.runs.iter().filter(|(run, _)| run.meta.name <= latest);
-        // KubeDL deletes no run, so those that it started stay.
-        let runs = runs.filter(|(run, _)| self.seen.owns(&run.meta));
-        let finished: Vec<_> =
-            runs.filter(|(run, _)| run.is_finished() && !run.meta.deleting).collect();
-        for (run, is_stored) in &finished[..finished.len().saturating_sub(limit as usize)] {
-            if *is_stored || !self.seen.rules.keeps_history() {
-                self.draft.delete(Target::Job, &run.meta);
-            } else {
-                self.draft.has_come(self.seen.now + HISTORY_RECHECK);
-            }
+fn prune_runs(job: &Snapshot, cron: &Cron) -> Effects {
+    let mut effects = Effects::default();
+    let Some(limit) = cron.history_limit else { return effects };
+    let recorded = job.record().last_schedule_time.map_or(0, |time| time.as_second());
+    let latest = format!("{}-{recorded}", job.spec.name);
+    // Runs are sorted by name, and so by time. One that is later than `lastScheduleTime` must stay,
+    // or it would be started again.
+    let runs = job.observed.children.runs.iter().filter(|(run, _)| run.meta.name <= latest);
+    // KubeDL deletes no run, so those that it started stay.
+    let runs = runs.filter(|(run, _)| job.observed.owns(&run.meta));
+    let finished = Vec::from_iter(runs.filter(|(run, _)| run.is_finished() && !run.meta.deleting));
+    for (run, is_stored) in &finished[..finished.len().saturating_sub(limit as usize)] {
+        if *is_stored || !job.observed.rules.keeps_history() {
+            effects.delete(Target::Job, &run.meta);
+        } else {
+            effects.requeue_at(job.now + HISTORY_RECHECK);
         }
     }
+    effects
 }

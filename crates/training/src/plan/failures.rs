@@ -1,4 +1,4 @@
-//! What a failed or disrupted attempt means for its job: run again, go on without it, or fail.
+//! What a failed or disrupted attempt means for its job: retry, continue without it, or fail.
 
 use jiff::SignedDuration;
 use slipway_frameworks::{OnFailure, RestartPolicy};
@@ -6,192 +6,182 @@ use slipway_messages::output::is_from_kubernetes;
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::Rejection;
 
-use super::Pass;
-use super::blame::{DisruptionWindow, PEER_DISRUPTED};
-use super::outcomes::Ended;
-use super::restart::{LONGEST_PAUSE, LONGEST_PAUSE_AFTER_DISRUPTION};
-use super::stall::STALLED;
-use super::verdict::DELETED;
-use crate::observe::{ContainerKind, ContainerView, PodPhase};
+use super::attempts::{self, EndedAttempt};
+use super::blame::DisruptionWindow;
+use super::restart::{self, MAX_BACKOFF, MAX_DISRUPTION_BACKOFF};
+use super::snapshot::{ReplicaPod, Snapshot};
+use super::verdict::StopRequest;
+use crate::observe::ContainerKind;
+use crate::reason::Reason;
 
-pub(super) const BACKOFF_LIMIT_EXCEEDED: &str = "BackoffLimitExceeded";
-pub(super) const POD_REJECTED: &str = "PodRejected";
-pub(super) const DISRUPTED: &str = "Disrupted";
-const REPLICA_FAILED: &str = "ReplicaFailed";
-
-impl Ended<'_> {
-    pub(super) fn hurts_peers(&self) -> bool {
-        // A container that an eviction has removed keeps only a last state to show that it ran.
-        let has_run = self.ending.started_at.is_some()
-            || self.ending.exit_code.is_some()
-            || self.container().is_some_and(|it| it.last_exit.is_some());
-        self.ending.outcome == Outcome::Disrupted
-            && (has_run || self.pod.phase == PodPhase::Running)
+/// Notes a pod that has been told to stop and still runs. The job starts to restart at once.
+pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRequest) {
+    let slot = pod.slot;
+    if job.role_record(slot).stopping.contains(slot.index) || pod.is_unscheduled() {
+        return;
     }
-
-    pub(super) fn blame_peer(&mut self) {
-        (self.ending.outcome, self.ending.reason) = (Outcome::Disrupted, PEER_DISRUPTED.into());
+    job.role_record_mut(slot).stopping.insert(slot.index);
+    let since = &mut job.status.record.stopping_since;
+    *since = Some(since.map_or(stop.since, |earlier| earlier.min(stop.since)));
+    let is_over = job.status.is_finished() || job.has_succeeded();
+    if job.record().draining || is_over || job.is_scaled_down(slot) {
+        return;
     }
-
-    /// Its kubelet would not start it.
-    fn was_rejected(&self) -> bool {
-        !self.hurts_peers() && !self.pod.reason.is_empty()
-    }
-
-    fn container(&self) -> Option<&ContainerView> {
-        self.pod.containers.iter().find(|it| Some(&it.name) == self.ending.container.as_ref())
-    }
-
-    fn describe(&self) -> String {
-        let node =
-            self.pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        let container = self.container();
-        let (pod, what) = (&self.pod.meta.name, self.ending.describe());
-        match container
-            .filter(|it| it.kind == ContainerKind::Init && self.ending.outcome == Outcome::Failed)
-        {
-            Some(init) => format!("Init container {} of pod {pod}{node} {what}", init.name),
-            None => format!("Pod {pod}{node} {what}"),
-        }
-    }
-
-    /// What Kubernetes said of it. The program's own words need `pods/log`, so no status has them.
-    fn explanation(&self) -> String {
-        let ending = &self.ending;
-        if ending.message.is_empty() || !is_from_kubernetes(ending.outcome, &ending.reason) {
-            return ".".to_owned();
-        }
-        format!(": {}", ending.message)
+    let message = format!("{} ({}).", stopping_message(pod), stop.reason);
+    restart::mark_restarting(job, Reason::Disrupted, &message);
+    if job.is_rank(slot) {
+        restart::start_backoff(job, MAX_DISRUPTION_BACKOFF);
+        restart::interrupt(job, stop.since);
     }
 }
 
-impl Pass<'_> {
-    /// Records an attempt that ended while we were stopping its pod anyway.
-    pub(super) fn record_stop(&mut self, mut ended: Ended) {
-        if ended.ending.reason == DELETED && !self.was_taken(&ended) {
-            let last = self.draft.record.transitions.last();
-            ended.ending.outcome = Outcome::Stopped;
-            ended.ending.reason = match self.draft.record.phase {
-                Phase::Suspended => "Suspended".into(),
-                Phase::Queued => "Requeued".into(),
-                _ if last.is_some_and(|step| step.reason == STALLED) => STALLED.into(),
-                _ => "JobRestarted".into(),
-            };
-        }
-        self.spend(ended);
-    }
+/// The record has no field for the pod whose deletion began a restart, and deletion times are too
+/// coarse to tell it from the peers that the job then deletes. So the transition's message, which
+/// starts with this, is also what identifies that pod.
+fn stopping_message(pod: ReplicaPod) -> String {
+    format!("Pod {} was told to stop", pod.meta.name)
+}
 
-    /// Whether this is the deletion that the job is restarting from, and not one of its own.
-    fn was_taken(&self, ended: &Ended) -> bool {
-        let cause = self.draft.record.transitions.last();
-        let opening = format!("Pod {} was told to stop", ended.pod.meta.name);
-        cause.is_some_and(|cause| cause.message.starts_with(&opening))
+/// Records an attempt that ended while the job was stopping its pod anyway.
+pub(super) fn record_stopped(job: &mut Snapshot, mut ended: EndedAttempt) {
+    let last = job.record().transitions.last();
+    let began_restart = last.is_some_and(|it| it.message.starts_with(&stopping_message(ended.pod)));
+    if ended.end.reason == Reason::PodDeleted && !began_restart {
+        ended.end.outcome = Outcome::Stopped;
+        ended.end.reason = String::from(match job.record().phase {
+            Phase::Suspended => Reason::Suspended,
+            Phase::Queued => Reason::Requeued,
+            _ if last.is_some_and(|it| it.reason == Reason::Stalled) => Reason::Stalled,
+            _ => Reason::JobRestarted,
+        });
     }
+    attempts::record(job, ended);
+}
 
-    pub(super) fn record_disruption(&mut self, ended: Ended, shock: &DisruptionWindow) {
-        let message = format!("{}.", ended.describe());
-        if self.draft.record.draining {
-            self.withdraw_blame(message);
-        } else {
-            self.restart(DISRUPTED, message);
-        }
-        if !ended.was_rejected() {
-            self.back_off(LONGEST_PAUSE_AFTER_DISRUPTION);
-        } else if self.back_off(LONGEST_PAUSE) {
-            self.count_rejection(&ended);
-        }
-        // Replicas that fall with a peer are not so independent. But a drain would never end
-        // while one of them is on a dead node.
-        let fell_with_peer = ended.ending.reason == PEER_DISRUPTED && !shock.is_node_out;
-        if self.is_rank(ended.slot) || fell_with_peer {
-            self.interrupt(ended.ending.stopped_at.unwrap_or(ended.ending.finished_at));
-            self.drain();
-        } else if ended.hurts_peers() && ended.ending.reason != PEER_DISRUPTED {
-            let at = &mut self.draft.record.disrupted_at;
-            *at = (*at).max(Some(ended.ending.finished_at));
-        }
-        self.spend(ended);
+pub(super) fn record_disruption(
+    job: &mut Snapshot,
+    ended: EndedAttempt,
+    window: &DisruptionWindow,
+) {
+    let EndedAttempt { pod, end, .. } = &ended;
+    let message = format!("{}.", describe(&ended));
+    if job.record().draining {
+        reclassify_as_disruption(job, &message);
+    } else {
+        restart::mark_restarting(job, Reason::Disrupted, &message);
     }
+    let was_rejected = !ended.affects_peers() && !pod.reason.is_empty();
+    if !was_rejected {
+        restart::start_backoff(job, MAX_DISRUPTION_BACKOFF);
+    } else if restart::start_backoff(job, MAX_BACKOFF) {
+        count_rejection(job, *pod);
+    }
+    // A replica that fails with a peer depends on it, so all restart. But a drain would not end
+    // while a pod is on an unreachable node.
+    let failed_with_peer = end.reason == Reason::PeerDisrupted;
+    if job.is_rank(pod.slot) || (failed_with_peer && !window.has_unreachable_node) {
+        restart::interrupt(job, end.stopped_at.unwrap_or(end.finished_at));
+    } else if ended.affects_peers() && !failed_with_peer {
+        let at = &mut job.status.record.disrupted_at;
+        *at = (*at).max(Some(end.finished_at));
+    }
+    attempts::record(job, ended);
+}
 
-    /// The job began to restart for a crash, which has turned out not to be its own.
-    fn withdraw_blame(&mut self, message: String) {
-        let soon = self.draft.time().0 + LONGEST_PAUSE_AFTER_DISRUPTION;
-        self.draft.record.backoff.iter_mut().for_each(|it| it.until = it.until.min(soon));
-        if self.draft.record.phase == Phase::Restarting {
-            self.draft.transition(EventName::Restarting, Phase::Restarting, DISRUPTED, message);
+/// Corrects a restart that began for a crash, which a disruption turns out to have caused.
+fn reclassify_as_disruption(job: &mut Snapshot, message: &str) {
+    let soon = job.status.time().0 + MAX_DISRUPTION_BACKOFF;
+    job.status.record.backoff.iter_mut().for_each(|it| it.until = it.until.min(soon));
+    if job.record().phase == Phase::Restarting {
+        job.status.transition(EventName::Restarting, Phase::Restarting, Reason::Disrupted, message);
+    }
+}
+
+fn count_rejection(job: &mut Snapshot, pod: ReplicaPod) {
+    let node = pod.node.as_deref().unwrap_or_default();
+    let message =
+        format!("Node {node} rejected pod {} ({}): {}", pod.meta.name, pod.reason, pod.message);
+    let count = job.record().rejection.as_ref().map_or(0, |it| it.count).saturating_add(1);
+    job.status.record.rejection = Some(Rejection { count, message });
+}
+
+/// Starts the restart before the cause of a rank's crash is known, if any cause would lead to one.
+pub(super) fn restart_early(job: &mut Snapshot, crash: &EndedAttempt) {
+    let is_certain = will_retry(job, crash) && job.is_rank(crash.pod.slot) && !crash.in_place;
+    if is_certain && !job.record().draining {
+        retry(job, crash);
+    }
+}
+
+pub(super) fn record_failure(job: &mut Snapshot, ended: EndedAttempt) {
+    if will_retry(job, &ended) {
+        job.status.record.retries = job.record().retries.saturating_add(1);
+        retry(job, &ended);
+        return attempts::record(job, ended);
+    }
+    // Reading the program's own output needs `pods/log`, so the status quotes only Kubernetes.
+    let end = &ended.end;
+    let message = match !end.message.is_empty() && is_from_kubernetes(end.outcome, &end.reason) {
+        true => format!("{}: {}", describe(&ended), end.message),
+        false => format!("{}.", describe(&ended)),
+    };
+    let is_retryable = is_retryable(job, &ended);
+    let on_failure = job.spec.on_failure(job.role(ended.pod.slot));
+    attempts::record_last(job, ended);
+    if is_retryable {
+        job.status.fail(Reason::BackoffLimitExceeded, format!("{} {message}", limit_message(job)));
+    } else if on_failure != OnFailure::RetryOrContinue || !job.can_succeed() {
+        job.status.fail(Reason::ReplicaFailed, message);
+    }
+}
+
+pub(super) fn limit_message(job: &Snapshot) -> String {
+    format!("The job has reached its backoff limit of {} retries.", job.record().retries)
+}
+
+pub(super) fn has_retries_left(job: &Snapshot) -> bool {
+    job.spec.policy.backoff_limit.is_none_or(|limit| job.record().retries < limit)
+}
+
+pub(super) fn will_retry(job: &Snapshot, ended: &EndedAttempt) -> bool {
+    is_retryable(job, ended) && has_retries_left(job)
+}
+
+fn is_retryable(job: &Snapshot, EndedAttempt { pod, end, in_place }: &EndedAttempt) -> bool {
+    let role = job.role(pod.slot);
+    match role.restart {
+        _ if *in_place => true,
+        _ if job.spec.on_failure(role) == OnFailure::Fail => false,
+        RestartPolicy::Always | RestartPolicy::OnFailure => true,
+        RestartPolicy::Never => job.spec.policy.retries_under_never(),
+        // A failure with code 0 was a kill, whose signal the program handled.
+        RestartPolicy::ExitCode => {
+            job.spec.is_retryable(end.exit_code.filter(|code| *code != 0), &end.reason)
         }
     }
+}
 
-    fn count_rejection(&mut self, Ended { pod, .. }: &Ended) {
-        let (name, node) = (&pod.meta.name, pod.node.as_deref().unwrap_or_default());
-        let message = format!("Node {node} rejected pod {name} ({}): {}", pod.reason, pod.message);
-        let count = self.draft.record.rejection.as_ref().map_or(0, |it| it.count).saturating_add(1);
-        self.draft.record.rejection = Some(Rejection { count, message });
-        self.was_rejected = true;
+fn retry(job: &mut Snapshot, ended: &EndedAttempt) {
+    restart::mark_restarting(job, Reason::ReplicaFailed, &format!("{}.", describe(ended)));
+    // Under `Always`, a rank that exits 0 restarts alone, so that the others can finish.
+    let restarts_all = job.is_rank(ended.pod.slot) && ended.end.outcome != Outcome::Succeeded;
+    if restarts_all || !ended.in_place {
+        restart::start_backoff(job, MAX_BACKOFF);
     }
-
-    /// A world that restarts whoever is to blame does not wait to find that out.
-    pub(super) fn restart_ahead(&mut self, crash: &Ended) {
-        if self.will_retry(crash)
-            && self.is_rank(crash.slot)
-            && !crash.in_place
-            && !self.draft.record.draining
-        {
-            self.retry(crash);
-        }
+    if restarts_all {
+        // If the master exits 0 in the same second, its exit more likely caused the crash.
+        restart::interrupt(job, ended.end.finished_at.min(job.now) + SignedDuration::from_secs(1));
     }
+}
 
-    pub(super) fn record_failure(&mut self, ended: Ended) {
-        let (job, role) = (self.job, &self.job.roles[ended.slot.0]);
-        if self.will_retry(&ended) {
-            self.draft.record.retries = self.draft.record.retries.saturating_add(1);
-            self.retry(&ended);
-            return self.spend(ended);
+fn describe(ended: &EndedAttempt) -> String {
+    let EndedAttempt { pod, end, .. } = ended;
+    let node = pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
+    let what = format!("{}{node} {}", pod.meta.name, end.describe());
+    match ended.container() {
+        Some(init) if init.kind == ContainerKind::Init && end.outcome == Outcome::Failed => {
+            format!("Init container {} of pod {what}", init.name)
         }
-        let what = format!("{}{}", ended.describe(), ended.explanation());
-        let may_retry = self.may_retry(&ended);
-        self.finish_replica(ended);
-        if may_retry {
-            let used = self.draft.record.retries;
-            let limit = format!("The job has reached its backoff limit of {used} retries.");
-            self.draft.fail(BACKOFF_LIMIT_EXCEEDED, format!("{limit} {what}"));
-        } else if job.on_failure(role) != OnFailure::RetryOrContinue || !self.can_succeed() {
-            self.draft.fail(REPLICA_FAILED, what);
-        }
-    }
-
-    fn may_retry(&self, Ended { slot, ending, in_place, .. }: &Ended) -> bool {
-        let (job, role) = (self.job, &self.job.roles[slot.0]);
-        match role.restart {
-            _ if *in_place => true,
-            _ if job.on_failure(role) == OnFailure::Fail => false,
-            RestartPolicy::Always | RestartPolicy::OnFailure => true,
-            RestartPolicy::Never => job.policy.retries_under_never(),
-            // A failure with code 0 was a kill, and the program only hid the signal.
-            RestartPolicy::ExitCode => {
-                job.is_retryable(ending.exit_code.filter(|code| *code != 0), &ending.reason)
-            }
-        }
-    }
-
-    pub(super) fn will_retry(&self, ended: &Ended) -> bool {
-        let used = self.draft.record.retries;
-        self.may_retry(ended) && self.job.policy.backoff_limit.is_none_or(|limit| used < limit)
-    }
-
-    fn retry(&mut self, ended: &Ended) {
-        self.restart(REPLICA_FAILED, format!("{}.", ended.describe()));
-        // Under `Always`, a rank that has done its part must not keep the others from finishing.
-        let restarts_whole = self.is_rank(ended.slot) && ended.ending.outcome != Outcome::Succeeded;
-        if restarts_whole || !ended.in_place {
-            self.back_off(LONGEST_PAUSE);
-        }
-        if restarts_whole {
-            // Within the same second, it is likelier that the rank crashed as its master left.
-            self.interrupt(
-                ended.ending.finished_at.min(self.seen.now) + SignedDuration::from_secs(1),
-            );
-            self.drain();
-        }
+        _ => format!("Pod {what}"),
     }
 }

@@ -1,349 +1,179 @@
 //! The plan: a pure function of a job, its children and the time.
 //!
-//! The new status is written before any action is taken, so each action may rely on it: a pod is
-//! released only in a plan whose status has its outcome. Planning again after a plan has been
+//! The new status is written before any action is taken, so each action may rely on it: a pod loses
+//! its finalizer only in a plan whose status has its outcome. Planning again after a plan has been
 //! applied gives an empty plan.
+//!
+//! [`plan_job`] lists the steps. Each reads a [`Snapshot`] of the job and returns what it decides:
+//! its [`Effects`], and any result that the status or a later step needs.
 
+mod action;
 mod attempts;
 mod blame;
 mod cleanup;
 mod conditions;
 mod counts;
 mod cron;
+mod effects;
 mod extras;
 mod failures;
-mod first_crash;
 mod kills;
 mod launch;
 mod lifecycle;
 mod nodes;
+mod observed;
 pub mod observer;
 mod outcomes;
+mod pods;
 mod queue;
 mod quota;
+mod refusals;
 mod restart;
 mod restore;
+mod snapshot;
 mod stall;
+mod state;
 mod status;
-mod stop;
 #[cfg(test)]
 mod tests;
 mod verdict;
 mod waiting;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::status::JobStatus;
 
-use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use slipway_frameworks::{Checked, Extra, ExtraKind, Job, Launch, Options, Replica, Role};
-use slipway_reconcile::claim::QueueSnapshot;
-use slipway_reconcile::{KubeEvent, Meta};
-use slipway_resources::kinds::JobKind;
-use slipway_resources::lifecycle::Attempt;
-use slipway_resources::ranges::MAX_REPLICAS;
-use slipway_resources::status::{JobStatus, RoleRecord};
-
-pub use self::extras::id as extra_id;
+pub use self::action::{Action, Edit, Slot, Target};
+use self::effects::Effects;
+use self::launch::FirstLaunch;
+pub use self::observed::{Children, Observed, Rules};
+use self::outcomes::Recorded;
+use self::snapshot::Snapshot;
+use self::state::State;
 use self::status::NextStatus;
-use crate::memory::Memory;
-use crate::observe::{ContainerView, ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
+use crate::reason::Reason;
 
-/// The operator's settings.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub disruption_window: SignedDuration,
-    pub history_wait: SignedDuration,
-    pub options: Options,
-}
+pub type Plan = slipway_reconcile::Plan<JobStatus, Action>;
 
-impl Rules {
-    /// An install with no `status` service says so by waiting for nothing.
-    fn keeps_history(&self) -> bool {
-        !self.history_wait.is_zero()
+pub fn plan(observed: &Observed) -> Plan {
+    if observed.checked.policy.managed_elsewhere || observed.view.meta.deleting {
+        return Plan::new(JobStatus::clone(&observed.view.status));
     }
-}
-
-/// All that a plan depends on.
-pub struct Observed<'a> {
-    pub kind: &'static JobKind,
-    pub view: &'a JobView,
-    pub manifest: &'a Value,
-    pub checked: &'a Checked,
-    pub children: &'a Children,
-    pub memory: &'a Memory,
-    /// History has this version of the job.
-    pub stored: bool,
-    pub rules: &'a Rules,
-    pub now: Timestamp,
-}
-
-/// Everything labelled with the job's name, which includes what an earlier job of that name left.
-#[derive(Clone, Debug, Default)]
-pub struct Children {
-    pub pods: Vec<Arc<PodView>>,
-    pub services: Vec<Arc<ServiceView>>,
-    pub extras: Vec<(ExtraKind, Arc<ExtraView>)>,
-    /// Of the nodes that the pods are on, by name.
-    pub outages: BTreeMap<String, Outage>,
-    /// The namespace's ResourceQuotas.
-    pub quotas: Vec<Arc<QuotaView>>,
-    /// The job's scheduled runs, each with whether history has it.
-    pub runs: Vec<(Arc<JobView>, bool)>,
-    pub queueing: QueueSnapshot,
-}
-
-#[derive(Debug, Default)]
-pub struct Plan {
-    /// `None` if nothing has changed.
-    pub status: Option<JobStatus>,
-    pub actions: Vec<Action>,
-    /// Kubernetes Events, to be written once the status has been.
-    pub events: Vec<KubeEvent>,
-    /// The attempts that the new status adds.
-    pub ended: Vec<Attempt>,
-    pub wake_at: Option<Timestamp>,
-    /// The status frees quota, and holds only if the job has at most this many unfinished pods.
-    pub most_pods: Option<usize>,
-}
-
-/// A replica, by its role's position in the job and its index.
-pub type Slot = (usize, u32);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    CreatePod {
-        slot: Slot,
-        launch: Launch,
-        retries: u32,
-        gated: bool,
-    },
-    /// Ask by a dry run whether the pod would be admitted.
-    DryRunPod(Slot),
-    CreateService(Slot),
-    CreateExtra(Extra),
-    UpdateExtra(Extra),
-    CreateRun(Value),
-    Edit(Meta, Edit),
-    /// Look up the kubelet's warnings about a pod.
-    ReadWarning(Meta),
-    /// Find out when these containers of these pods last printed.
-    ReadLastOutput(Vec<(Meta, String)>),
-    /// Find out whether the kubelet had killed these containers of these pods by that time.
-    ReadKills {
-        up_to: Timestamp,
-        containers: Vec<(Meta, String)>,
-    },
-    /// Read these nodes' Leases, for the crash that was first seen at `since`.
-    ReadHeartbeats {
-        since: Timestamp,
-        nodes: Vec<String>,
-    },
-    /// Put back labels that someone has changed.
-    Relabel(Meta, Value),
-    Delete(Target, Meta),
-}
-
-impl Action {
-    /// Whether it is right however old the view of the job is. What is on record stays on record,
-    /// so a release is.
-    pub fn is_harmless(&self) -> bool {
-        matches!(
-            self,
-            Self::Edit(_, Edit::RemoveFinalizer)
-                | Self::ReadWarning(_)
-                | Self::ReadLastOutput(_)
-                | Self::ReadKills { .. }
-                | Self::ReadHeartbeats { .. }
-        )
-    }
-}
-
-/// A change to a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edit {
-    /// Add our finalizer.
-    AddFinalizer,
-    /// Remove it.
-    RemoveFinalizer,
-    /// Remove our scheduling gate.
-    Ungate,
-    /// Have the kubelet stop it, and keep the pod for its logs.
-    Halt,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    Pod,
-    /// A pod, without waiting for its kubelet.
-    PodByForce,
-    Service,
-    Extra(ExtraKind),
-    /// The job itself, or one of its scheduled runs.
-    Job,
-}
-
-pub fn plan(seen: &Observed) -> Plan {
-    if seen.checked.policy.managed_elsewhere || seen.view.meta.deleting {
-        return Plan::default();
-    }
-    let mut draft = restore::next_status(seen);
-    // Deleting such a pod is the way out, and is then a disruption like any other.
-    let mut staying = seen.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
+    let status = restore::next_status(observed);
+    // Deleting an unreadable pod unblocks the job, and counts as a disruption.
+    let mut staying = observed.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
-    match (&seen.checked.job, unreadable) {
-        (Some(job), None) => Pass::new(seen, job, &mut draft).run(),
-        (Some(_), Some((pod, why))) => {
-            let message =
-                format!("The job is left as it is until pod {pod} can be read, or is deleted");
-            draft.trouble("PodUnreadable", format!("{message}: {why}"));
-            queue::follow_while_invalid(seen, &mut draft);
-        }
-        (None, _) => {
-            lifecycle::refuse(seen, &mut draft);
-            queue::follow_while_invalid(seen, &mut draft);
-        }
+    let (status, mut effects) = match (&observed.checked.job, unreadable) {
+        (Some(spec), None) => plan_job(Snapshot::new(observed, spec, status)),
+        (Some(_), Some((pod, error))) => plan_unreadable(observed, status, pod, error),
+        (None, _) => plan_invalid(observed, status),
+    };
+    effects.merge(cleanup::expire(observed, &status, &effects.actions));
+    status.into_plan(observed, effects)
+}
+
+fn plan_job(job: Snapshot) -> (NextStatus, Effects) {
+    let was_finished = job.status.is_finished();
+    let mut effects = pods::restore_labels(&job);
+
+    // What has happened to the pods decides the phase.
+    let Recorded { job, awaits_evidence } = effects.take_from(outcomes::record(job));
+    let mut job = match State::of(&job) {
+        State::Finished => job,
+        State::Completing => effects.take_from(lifecycle::complete(job)),
+        // An exit that came before a suspension or the deadline is classified first.
+        _ if awaits_evidence => job,
+        _ => effects.take_from(lifecycle::advance(job)),
+    };
+    let admission = queue::admit(&job);
+    let may_start = admission.may_start && !job.spec.policy.suspend;
+    effects.merge(job.status.apply_claim(admission));
+    // A former leader may have created a pod after the job was queued.
+    if job.record().phase == Phase::Queued && job.live_pods().next().is_some() {
+        job.status.drain();
     }
-    cleanup::expire(seen, &mut draft);
-    draft.finish(seen)
-}
-
-impl Observed<'_> {
-    fn own_pods(&self) -> impl Iterator<Item = &PodView> {
-        self.children.pods.iter().map(|pod| &**pod).filter(|pod| self.owns(&pod.meta))
+    if let Some(change) = effects.take_from(stall::check(&job)) {
+        stall::record(&mut job, change);
     }
 
-    fn owns(&self, child: &Meta) -> bool {
-        child.is_owned_by(&self.view.meta.uid)
-    }
-}
-
-/// The replica whose pod has this name.
-fn slot_named(job: &Job, name: &str) -> Option<Slot> {
-    let index = name.rsplit('-').next()?.parse().unwrap_or(0);
-    let is_named = |role: &Role| index < role.replicas && job.pod_name(role.replica(index)) == name;
-    Some((job.roles.iter().position(is_named)?, index))
-}
-
-/// One pass over a valid job. Each step of [`Pass::run`] has a module of its own.
-struct Pass<'a> {
-    seen: &'a Observed<'a>,
-    job: &'a Job,
-    draft: &'a mut NextStatus,
-    pods: BTreeMap<Slot, &'a PodView>,
-    /// The job's pods that fill no replica's place, as after a role was removed.
-    misfits: Vec<&'a PodView>,
-    /// Pods on a dead node may be left behind, since they have lost their peers.
-    may_abandon: bool,
-    /// An exit that may end the job waits for evidence.
-    is_judging: bool,
-    /// This pass has counted a kubelet's rejection.
-    was_rejected: bool,
-}
-
-impl<'a> Pass<'a> {
-    fn new(seen: &'a Observed<'a>, job: &'a Job, draft: &'a mut NextStatus) -> Self {
-        let (mut pods, mut misfits) = (BTreeMap::new(), Vec::new());
-        for pod in seen.own_pods().filter(|pod| pod.is_replica()) {
-            let role = job.roles.iter().position(|role| role.lower_name == pod.role);
-            let fits = |&role: &usize| {
-                pod.index < MAX_REPLICAS
-                    && job.pod_name(job.roles[role].replica(pod.index)) == pod.meta.name
-            };
-            let labelled = role.filter(fits).map(|role| (role, pod.index));
-            let Some(slot) = labelled.or_else(|| slot_named(job, &pod.meta.name)) else {
-                misfits.push(pod);
-                continue;
-            };
-            if labelled.is_none() || !pod.has_job_label {
-                let labels = job.replica_labels(job.roles[slot.0].replica(slot.1));
-                draft.act(Action::Relabel(pod.meta.clone(), labels.into()));
+    // The state decides which children are created.
+    let extras = effects.take_from(extras::sync(&job));
+    job.spec.describe_extras(&Vec::from_iter(&extras.existing), &mut job.status.upstream);
+    job.status.fail_if_invalid(effects.invalid.take());
+    match State::of(&job) {
+        State::Draining => effects.merge(launch::wait_for_drain(&job)),
+        State::Launching if may_start => {
+            let launch = effects.take_from(launch::first_pods(&job, &extras));
+            if launch == FirstLaunch::RollBack {
+                job.status.drain();
             }
-            pods.insert(slot, pod);
         }
-        for role in &job.roles {
-            draft.record.roles.entry(role.name.clone()).or_default();
+        State::Launched if may_start => {
+            job.status.record.launched = true;
+            if job.record().rejection.is_some() && launch::are_all_admitted(&job) {
+                job.status.record.rejection = None;
+            }
+            effects.merge(launch::replace_pods(&job, &extras));
         }
-        let may_abandon = nodes::may_abandon(seen, job, &pods);
-        Self {
-            seen,
-            job,
-            draft,
-            pods,
-            misfits,
-            may_abandon,
-            is_judging: false,
-            was_rejected: false,
+        _ => {}
+    }
+    job.status.fail_if_invalid(effects.invalid.take());
+    if effects.creates_pods() {
+        job.status.mark_started();
+    }
+
+    // It also decides which children are deleted, and what the job is said to wait for.
+    let state = State::of(&job);
+    match state {
+        State::Finished => {
+            // A wait that was found before the job finished no longer applies.
+            effects.wait.take_if(|_| !was_finished);
+            for stopped in effects.take_from(cleanup::apply_policy(&job)) {
+                attempts::record(&mut job, stopped);
+            }
         }
+        _ => restart::note_drain_start(&mut job),
     }
+    effects.merge(pods::stop_unwanted(&job, awaits_evidence));
+    let resized = queue::resize(&job, effects.creates_pods());
+    effects.merge(job.status.apply_claim(resized));
+    if matches!(state, State::Draining | State::Launching | State::Launched) {
+        effects.merge(waiting::explain(&job));
+    }
+    job.status.record.last_schedule_time = effects.take_from(cron::schedule(&job));
+    job.status.upstream.replica_statuses = counts::replica_statuses(&job, &effects);
+    (job.status, effects)
+}
 
-    fn run(mut self) {
-        self.record_outcomes();
-        self.advance();
-        self.follow_queue();
-        self.watch_for_stall();
-        let extras_ready = self.keep_extras();
-        if self.may_launch() {
-            self.launch(extras_ready);
+fn plan_unreadable(
+    observed: &Observed,
+    mut status: NextStatus,
+    pod: &str,
+    error: &str,
+) -> (NextStatus, Effects) {
+    let mut effects = Effects::default();
+    let message = format!("The job is left as it is until pod {pod} can be read, or is deleted");
+    effects.block(Reason::PodUnreadable, format!("{message}: {error}"));
+    let update = effects.take_from(queue::hold(observed, &status.record));
+    effects.merge(status.apply_claim(update));
+    (status, effects)
+}
+
+/// A job that has started is not failed for an invalid edit. Its pods keep their finalizers, so no
+/// outcome is lost before the spec is fixed.
+fn plan_invalid(observed: &Observed, mut status: NextStatus) -> (NextStatus, Effects) {
+    let mut effects = Effects::default();
+    let error = observed.checked.problems.refusal();
+    if status.is_finished() {
+        for pod in observed.own_pods().filter(|pod| pod.has_finalizer) {
+            effects.edit(&pod.meta, Edit::RemoveFinalizer);
         }
-        self.clean_up();
-        self.stop_pods();
-        self.fit_grant();
-        self.explain_pods();
-        self.follow_schedule();
-        self.count_replicas();
+    } else if status.upstream.start_time.is_none() && observed.own_pods().next().is_none() {
+        status.fail(Reason::InvalidSpec, error);
+    } else {
+        let message = format!("The job is left as it is until this is mended: {error}");
+        effects.block(Reason::InvalidSpec, message);
     }
-
-    fn replica(&self, (role, index): Slot) -> Replica<'a> {
-        self.job.roles[role].replica(index)
-    }
-
-    fn slots(&self) -> impl Iterator<Item = Slot> + use<'a> {
-        let roles = self.job.roles.iter().enumerate();
-        roles.flat_map(|(position, role)| (0..role.replicas).map(move |index| (position, index)))
-    }
-
-    fn role_record(&self, role: usize) -> &RoleRecord {
-        &self.draft.record.roles[&self.job.roles[role].name]
-    }
-
-    fn role_record_mut(&mut self, role: usize) -> &mut RoleRecord {
-        self.draft.record.roles.entry(self.job.roles[role].name.clone()).or_default()
-    }
-
-    fn is_finished(&self, (role, index): Slot) -> bool {
-        self.role_record(role).is_finished(index)
-    }
-
-    fn is_rank(&self, (role, _): Slot) -> bool {
-        self.job.is_rank(&self.job.roles[role])
-    }
-
-    fn main_container(&self, (role, _): Slot, pod: &'a PodView) -> Option<&'a ContainerView> {
-        pod.main(&self.job.roles[role].main_container)
-    }
-
-    /// The replica is past the role's size, which has shrunk.
-    fn is_excess(&self, (role, index): Slot) -> bool {
-        index >= self.job.roles[role].replicas
-    }
-
-    /// The pod's attempts are all on record, and its replica has moved on.
-    fn is_spent(&self, (role, index): Slot, pod: &PodView) -> bool {
-        pod.attempt.unwrap_or(1) <= self.role_record(role).past_attempts.get(index)
-    }
-
-    /// The pods whose outcome is still open.
-    fn live_pods(&self) -> Vec<(Slot, &'a PodView)> {
-        let pods = self.pods.iter().map(|(slot, pod)| (*slot, *pod));
-        pods.filter(|(slot, pod)| !self.is_finished(*slot) && !self.is_spent(*slot, pod)).collect()
-    }
-
-    /// Whether the replica's main container runs now, in its present attempt.
-    fn is_working(&self, slot: Slot) -> bool {
-        let main = &self.job.roles[slot.0].main_container;
-        self.pods.get(&slot).is_some_and(|pod| {
-            !self.is_finished(slot) && !self.is_spent(slot, pod) && pod.is_working(main)
-        })
-    }
+    let update = effects.take_from(queue::hold(observed, &status.record));
+    effects.merge(status.apply_claim(update));
+    (status, effects)
 }

@@ -1,153 +1,128 @@
-//! The nodes under a job's pods: whether they have shown life, and when to leave one behind.
+//! The nodes of a job's pods: whether they are alive, and when to give up a pod on one that is not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_frameworks::Job;
 use slipway_resources::time::Saturating;
 
-use super::verdict::{Ending, Stop};
-use super::{Action, Observed, Pass, Slot};
+use super::effects::{Effects, Wait};
+use super::snapshot::{ReplicaPod, Snapshot};
+use super::verdict::{StopRequest, Termination};
+use super::{Action, Observed};
 use crate::memory::LeaseReads;
-use crate::observe::{Outage, OutageKind, PodView};
+use crate::observe::{OutageKind, PodView};
+use crate::reason::Reason;
 
-pub(super) const NODE_UNREACHABLE: &str = "NodeUnreachable";
-/// How long a node is silent before Kubernetes says so.
+/// How long a node may have been unreachable before Kubernetes marks it.
 pub(super) const NODE_GRACE: SignedDuration = SignedDuration::from_secs(60);
-/// A kubelet that kills a container at the end of its grace period needs a moment to say so.
-pub(super) const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
-/// The least time between two reads of one Lease.
-const READ_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-/// Between reads of a Lease that is missing, as when its node was deleted.
-const MISSING_PAUSE: SignedDuration = SignedDuration::from_secs(10);
+/// How long a kubelet may take to report a kill at the end of a grace period.
+pub(super) const KILL_REPORT_TIME: SignedDuration = SignedDuration::from_secs(10);
+const MIN_LEASE_READ_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+/// The time between reads of a Lease that is missing, as when its node was deleted.
+const MISSING_LEASE_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
-/// A rank cannot go on once its peers have been stopped. But ranks that are all cut off together
+/// The wait for the pod's node, if that is unreachable.
+pub(super) fn unreachable_wait(observed: &Observed, pod: &PodView) -> Option<Wait> {
+    let since = observed.unreachable_since(pod)?;
+    let is_unready = observed.outage(pod).is_some_and(|it| it.kind == OutageKind::NotReady);
+    let state = if is_unready { "not ready" } else { "silent" };
+    let node = pod.node.as_ref()?;
+    let message =
+        format!("Node {node}, which runs pod {}, has been {state} since {since}.", pod.meta.name);
+    Some(Wait::blocked(Reason::NodeUnreachable, message))
+}
+
+/// Whether the pod is on a dead node, and the job goes on without waiting for it.
+///
+/// A rank cannot run on once its peers have been stopped. But ranks that are all cut off together
 /// can, and replacing them would run the work twice.
-pub(super) fn may_abandon(seen: &Observed, job: &Job, pods: &BTreeMap<Slot, &PodView>) -> bool {
-    if seen.children.outages.is_empty() {
-        return false;
-    }
-    let ranks = job.roles.iter().filter(|role| job.is_rank(role)).map(|role| role.replicas);
-    let stranded = pods.iter().filter(|((role, _), pod)| {
-        job.is_rank(&job.roles[*role]) && !pod.is_terminal() && seen.outage(pod).is_some()
-    });
-    stranded.count() < ranks.sum::<u32>() as usize
-}
-
-impl Observed<'_> {
-    pub(super) fn outage(&self, pod: &PodView) -> Option<Outage> {
-        self.children.outages.get(pod.node.as_ref()?).copied()
-    }
-
-    pub(super) fn node_trouble(&self, pod: &PodView) -> Option<String> {
-        let (since, node) = (self.unreachable_since(pod)?, pod.node.as_ref()?);
-        let is_sick = self.outage(pod).is_some_and(|it| it.kind == OutageKind::NotReady);
-        let state = if is_sick { "not ready" } else { "silent" };
-        Some(format!(
-            "Node {node}, which runs pod {}, has been {state} since {since}.",
-            pod.meta.name
-        ))
-    }
-
-    /// Since when the pod's node has been out. The pod may show that before the node does.
-    pub(super) fn unreachable_since(&self, pod: &PodView) -> Option<Timestamp> {
-        self.outage(pod).map(|outage| outage.since).or(pod.unreachable_since)
+pub(super) fn is_abandoned(job: &Snapshot, pod: ReplicaPod) -> bool {
+    // An evaluator needs no peers, but must not keep the ranks from restarting.
+    let blocks_ranks = job.is_rank(pod.slot) || job.record().draining;
+    let may_abandon = job.has_reachable_rank && blocks_ranks && !pod.is_terminal();
+    let Some(outage) = job.observed.outage(&pod).filter(|_| may_abandon) else { return false };
+    match (outage.kind, pod.deletion) {
+        // A pod created during the outage is pinned to that node, as its replacement would be.
+        (OutageKind::Lost, None) => pod.created <= outage.since && !job.status.is_finished(),
+        (_, None) => false,
+        (OutageKind::Lost | OutageKind::Silent, Some(_)) => true,
+        (OutageKind::NotReady, Some(it)) => job.now.duration_since(it.deadline) >= KILL_REPORT_TIME,
     }
 }
 
-/// What a node's Lease has shown since a crash. No clock is compared with another machine's.
+/// How the attempt of an abandoned pod is recorded.
+pub(super) fn termination(job: &Snapshot, pod: ReplicaPod) -> Termination {
+    let since = job.observed.unreachable_since(&pod).unwrap_or(job.now);
+    Termination::of(pod.main, None, since).by_stop(StopRequest {
+        since: since.minus(NODE_GRACE),
+        reason: Reason::NodeUnreachable.into(),
+        message: format!("The node has been out since {since}."),
+    })
+}
+
+/// What a node's Lease has shown since a crash. Clocks of different machines are never compared.
 #[derive(PartialEq)]
-enum Life {
-    /// It renewed the Lease on time, as was found then.
-    Shown(Timestamp),
-    /// It missed a heartbeat, and so was down or cut off.
+enum Liveness {
+    /// The read at this time showed a punctual renewal.
+    Renewed(Timestamp),
+    /// The node missed a renewal, so it was down or cut off.
     Missed,
-    /// To be read again then.
+    /// The Lease is to be read again at this time.
     Unknown(Timestamp),
 }
 
-impl LeaseReads {
-    fn life(&self) -> Life {
-        let (Some((first_read, first)), Some(latest)) = (self.first, self.latest) else {
-            return Life::Unknown(self.read_at + MISSING_PAUSE);
-        };
-        let (gap, interval) = (latest.renewed_at.duration_since(first.renewed_at), first.interval);
-        let waited = self.read_at.duration_since(first_read);
-        // Reads are half an interval apart, so a longer gap is no renewal that went by unseen.
-        if gap > interval * 3 / 2 {
-            Life::Missed
-        } else if !gap.is_zero() {
-            Life::Shown(self.read_at)
-        } else if waited >= interval * 2 {
-            Life::Missed
-        } else {
-            let expected =
-                latest.renewed_at.plus(interval * 21 / 20).min(self.read_at + interval / 2);
-            Life::Unknown(expected.max(self.read_at + READ_PAUSE))
-        }
+/// `since` is when the crash was first seen.
+fn liveness(job: &Snapshot, node: &str, since: Timestamp) -> Liveness {
+    let leases = Some(&job.observed.memory.leases).filter(|leases| leases.since == Some(since));
+    let Some(&LeaseReads { read_at, first, latest }) = leases.and_then(|it| it.nodes.get(node))
+    else {
+        return Liveness::Unknown(job.now);
+    };
+    let (Some((first_read_at, first)), Some(latest)) = (first, latest) else {
+        return Liveness::Unknown(read_at + MISSING_LEASE_INTERVAL);
+    };
+    let interval = first.interval;
+    let gap = latest.renewed_at.duration_since(first.renewed_at);
+    // Reads are half an interval apart, so a longer gap cannot hide a renewal between two of them.
+    if gap > interval * 3 / 2 {
+        Liveness::Missed
+    } else if !gap.is_zero() {
+        Liveness::Renewed(read_at)
+    } else if read_at.duration_since(first_read_at) >= interval * 2 {
+        Liveness::Missed
+    } else {
+        let expected = latest.renewed_at.plus(interval * 21 / 20).min(read_at + interval / 2);
+        Liveness::Unknown(expected.max(read_at + MIN_LEASE_READ_INTERVAL))
     }
 }
 
-impl Pass<'_> {
-    /// Whether the pod is on a dead node, and the job goes on without waiting for it.
-    pub(super) fn is_abandoned(&self, slot: Slot, pod: &PodView) -> bool {
-        // An evaluator needs no peers, but must not keep the ranks from restarting.
-        let may_abandon = self.may_abandon && (self.is_rank(slot) || self.draft.record.draining);
-        let outage = self.seen.outage(pod).filter(|_| may_abandon && !pod.is_terminal());
-        outage.is_some_and(|outage| match (outage.kind, pod.deletion) {
-            // A pod that was made since is pinned there, and so would its successor be.
-            (OutageKind::Lost, None) => pod.created <= outage.since && !self.draft.is_finished(),
-            (_, None) => false,
-            (OutageKind::Lost | OutageKind::Silent, Some(_)) => true,
-            (OutageKind::NotReady, Some(it)) => {
-                self.seen.now.duration_since(it.deadline) >= OVERDUE
-            }
-        })
-    }
+/// Whether a peer's node has missed a renewal since the crash that was first seen at `since`.
+pub(super) fn has_missed_heartbeat(job: &Snapshot, since: Timestamp) -> bool {
+    job.observed.memory.leases.nodes.keys().any(|it| liveness(job, it, since) == Liveness::Missed)
+}
 
-    pub(super) fn ending_on_dead_node(&self, (role, _): Slot, pod: &PodView) -> Ending {
-        let since = self.seen.unreachable_since(pod).unwrap_or(self.seen.now);
-        let ending = Ending::of(pod.main(&self.job.roles[role].main_container), None, since);
-        let message = format!("The node has been out since {since}.");
-        ending.by_stop(Stop {
-            since: since.minus(NODE_GRACE),
-            reason: NODE_UNREACHABLE.into(),
-            message,
-        })
-    }
-
-    fn life(&self, node: &str, since: Timestamp) -> Life {
-        let leases = Some(&self.seen.memory.leases).filter(|leases| leases.since == Some(since));
-        leases
-            .and_then(|it| it.nodes.get(node))
-            .map_or(Life::Unknown(self.seen.now), LeaseReads::life)
-    }
-
-    /// Whether a peer's node has missed a heartbeat since the crash that was first seen then.
-    pub(super) fn has_missed_heartbeat(&self, since: Timestamp) -> bool {
-        self.seen.memory.leases.nodes.keys().any(|node| self.life(node, since) == Life::Missed)
-    }
-
-    /// When the last of the nodes showed life after `since`. Until all have, their Leases are read.
-    pub(super) fn life_shown_at(
-        &mut self,
-        nodes: &BTreeSet<&String>,
-        since: Timestamp,
-    ) -> Option<Timestamp> {
-        let (mut shown_at, mut due) = (Some(since), Vec::new());
-        for node in nodes {
-            match self.life(node, since) {
-                Life::Shown(at) => shown_at = shown_at.map(|others| others.max(at)),
-                Life::Missed => shown_at = None,
-                Life::Unknown(read_at) => {
-                    shown_at = None;
-                    due.extend(self.draft.has_come(read_at).then(|| (*node).clone()));
-                }
+/// Reads the nodes' Leases until each has been renewed after `since`. Returns when the last was.
+pub(super) fn check_leases(
+    job: &Snapshot,
+    nodes: &BTreeSet<&String>,
+    since: Timestamp,
+) -> (Option<Timestamp>, Effects) {
+    let mut effects = Effects::default();
+    let mut all_renewed_at = Some(since);
+    let mut due = Vec::new();
+    for node in nodes {
+        match liveness(job, node, since) {
+            Liveness::Renewed(at) => all_renewed_at = all_renewed_at.map(|others| others.max(at)),
+            Liveness::Missed => all_renewed_at = None,
+            Liveness::Unknown(read_at) => {
+                all_renewed_at = None;
+                effects.requeue_at(read_at);
+                due.extend((read_at <= job.now).then(|| (*node).clone()));
             }
         }
-        if !due.is_empty() {
-            self.draft.act(Action::ReadHeartbeats { since, nodes: due });
-        }
-        shown_at
     }
+    if !due.is_empty() {
+        effects.actions.push(Action::ReadHeartbeats { since, nodes: due });
+    }
+    (all_renewed_at, effects)
 }

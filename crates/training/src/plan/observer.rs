@@ -11,10 +11,11 @@ use slipway_reconcile::journal;
 use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
 use slipway_resources::status::{Condition, JobRecord, JobStatus};
 
-use super::conditions;
-use super::verdict::{self, Evidence, Verdict};
+use super::conditions::{self, RUNNING, SUSPENDED};
+use super::verdict::{self, Evidence, PodVerdict};
 use crate::memory::NO_KILLS;
 use crate::observe::{JobView, PodView};
+use crate::reason::Reason;
 
 /// The job as if its status had our record. `note` says why the job is not ours.
 pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView {
@@ -22,7 +23,7 @@ pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView 
         return view.clone();
     }
     let mut record = JobRecord::default();
-    record.transitions = steps(view);
+    record.transitions = transitions(view);
     let has_started = view.status.start_time.is_some();
     (record.phase, record.reason, record.message) = match record.transitions.last() {
         Some(last) if last.phase.is_finished() => {
@@ -31,7 +32,7 @@ pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView 
         last => {
             let phase = last.map(|step| step.phase).filter(|phase| *phase != Phase::Pending);
             let unstated = if has_started { Phase::Starting } else { Phase::Pending };
-            (phase.unwrap_or(unstated), "Observed".to_owned(), note.to_owned())
+            (phase.unwrap_or(unstated), Reason::Observed.into(), note.to_owned())
         }
     };
     record.attempts = attempts.to_vec();
@@ -42,7 +43,7 @@ pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView 
 }
 
 /// Conditions keep only the latest of each state, so every step before the outcome is number 2.
-pub(super) fn steps(view: &JobView) -> Vec<Transition> {
+pub(super) fn transitions(view: &JobView) -> Vec<Transition> {
     let step = |number, event, phase, shown: &Condition| Transition {
         number,
         event,
@@ -51,23 +52,29 @@ pub(super) fn steps(view: &JobView) -> Vec<Transition> {
         message: journal::head(&shown.message, journal::MAX_MESSAGE_BYTES),
         time: shown.last_transition_time.as_ref().map_or(view.created, |time| time.0),
     };
-    let past = |name| conditions::find(&view.status, name).filter(|it| it.status == "False");
+    let past = |name| conditions::find(&view.status.conditions, name, "False");
     let mut steps = vec![journal::created(view.created)];
-    steps.extend(past("Suspended").map(|it| step(2, EventName::Resumed, Phase::Starting, it)));
-    let Some((phase, shown)) = conditions::phase_shown(&view.status) else { return steps };
+    steps.extend(past(SUSPENDED).map(|it| step(2, EventName::Resumed, Phase::Starting, it)));
+    let Some((phase, shown)) = conditions::phase_shown(&view.status.conditions) else {
+        return steps;
+    };
     if phase.is_finished() {
-        steps.extend(past("Running").map(|it| step(2, EventName::Running, Phase::Running, it)));
+        steps.extend(past(RUNNING).map(|it| step(2, EventName::Running, Phase::Running, it)));
     }
-    let event = match phase {
+    let number = if phase.is_finished() && steps.len() > 1 { 3 } else { 2 };
+    steps.push(step(number, event_of(phase), phase, shown));
+    steps
+}
+
+/// The event that leads to a phase which conditions can show.
+pub(super) fn event_of(phase: Phase) -> EventName {
+    match phase {
         Phase::Succeeded => EventName::Succeeded,
         Phase::Failed => EventName::Failed,
         Phase::Suspended => EventName::Suspended,
         Phase::Restarting => EventName::Restarting,
         _ => EventName::Running,
-    };
-    let number = if phase.is_finished() && steps.len() > 1 { 3 } else { 2 };
-    steps.push(step(number, event, phase, shown));
-    steps
+    }
 }
 
 /// Adds the attempts that have ended and are not among `known`.
@@ -78,27 +85,16 @@ pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>,
         };
         // The job's own operator decides its outcome, and reads no Events for that.
         let evidence = Evidence { seen_stopping: None, kills: Some(&NO_KILLS), now };
-        let Verdict::Ended(ending) = verdict::judge(pod, &role.main_container, evidence) else {
+        let PodVerdict::Ended(end) = verdict::of_pod(pod, pod.main(&role.main_container), evidence)
+        else {
             continue;
         };
         let last = known.iter().rfind(|earlier| earlier.pod == pod.meta.name);
-        if last.is_some_and(|last| last.started_at == ending.started_at) {
+        if last.is_some_and(|last| last.started_at == end.started_at) {
             continue;
         }
-        known.push(Attempt {
-            role: role.name.clone(),
-            index: pod.index,
-            number: last.map_or(1, |last| last.number + 1),
-            pod: pod.meta.name.clone(),
-            container: ending.container,
-            node: pod.node.clone(),
-            outcome: ending.outcome,
-            exit_code: ending.exit_code,
-            reason: ending.reason,
-            message: ending.message,
-            started_at: ending.started_at,
-            finished_at: ending.finished_at,
-        });
+        let number = last.map_or(1, |last| last.number + 1);
+        known.push(end.into_attempt(role.replica(pod.index), pod, number));
     }
 }
 
@@ -116,7 +112,7 @@ mod tests {
         };
         let conditions: Vec<_> = conditions.iter().map(condition).collect();
         let raw = serde_json::from_value(json!({"status": {"conditions": conditions}}));
-        steps(&JobView::read(raw.unwrap()).unwrap().1)
+        transitions(&JobView::read(raw.unwrap()).unwrap().1)
     }
 
     #[test]

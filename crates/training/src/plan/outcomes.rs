@@ -1,260 +1,256 @@
-//! Judges each pod whose outcome is open, and takes the endings in the order that they happened.
+//! Finds the attempts that have ended, and records them in the order in which they ended.
 
 use std::collections::VecDeque;
 
-use jiff::Timestamp;
-use slipway_resources::lifecycle::Outcome;
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::cause;
+use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_resources::time::Saturating;
 
-use super::blame::{DisruptionWindow, LONGEST_WAIT};
-use super::failures::DISRUPTED;
-use super::restart::LONGEST_PAUSE_AFTER_DISRUPTION;
-use super::verdict::{self, Ending, Evidence, Stop, Verdict};
-use super::{Pass, Slot};
+use super::attempts::{self, EndedAttempt};
+use super::blame::{self, CleanExit, DisruptionWindow, MAX_EVIDENCE_WAIT};
+use super::effects::Effects;
+use super::snapshot::{ReplicaPod, Snapshot};
+use super::verdict::{self, Evidence, PodVerdict, StopRequest, Termination};
+use super::{failures, kills, lifecycle, nodes};
 use crate::memory::NO_KILLS;
-use crate::observe::{PodPhase, PodView};
+use crate::reason::Reason;
 
-/// Restarts that went by unseen are counted up to this many in one pass.
+/// The most container restarts of one pod that are counted in one pass.
 const MAX_RESTARTS_PER_PASS: u32 = 100;
 
-/// An attempt that has ended and is not yet on record.
-pub(super) struct Ended<'a> {
-    pub slot: Slot,
-    pub pod: &'a PodView,
-    pub ending: Ending,
-    /// The kubelet restarts the container, and the pod lives on.
-    pub in_place: bool,
+pub(super) struct Recorded<'a> {
+    pub job: Snapshot<'a>,
+    /// An exit that may end the job is not recorded yet, because its cause is not known.
+    pub awaits_evidence: bool,
 }
 
-/// The pods whose outcome is open, by their verdicts.
+/// The live pods, by their verdicts.
 #[derive(Default)]
-struct Survey<'a> {
-    ended: Vec<Ended<'a>>,
-    stopping: Vec<(Slot, &'a PodView, Stop)>,
-    /// Those that have a node and no ending yet: one can start and end between two reports.
-    open: Vec<(Slot, &'a PodView)>,
-    /// The time of the earliest exit that is about to be explained.
-    unconfirmed_at: Option<Timestamp>,
+struct Verdicts<'a> {
+    ended: Vec<EndedAttempt<'a>>,
+    stopping: Vec<(ReplicaPod<'a>, StopRequest)>,
+    /// The pods that have a node and have not ended. One may run before its status says so.
+    not_ended: Vec<ReplicaPod<'a>>,
+    /// The time of the earliest exit whose cause is still being looked up.
+    unexplained_at: Option<Timestamp>,
 }
 
-impl<'a> Pass<'a> {
-    pub(super) fn record_outcomes(&mut self) {
-        self.catch_up();
-        let mut survey = self.survey();
-        self.notice_running(&survey.ended);
-        let stopping = std::mem::take(&mut survey.stopping);
-        let shock = DisruptionWindow::of(self, &survey.ended, &stopping);
-        self.record_endings(survey, &shock);
-        for (slot, pod, stop) in stopping {
-            self.note_stopping(slot, pod, &stop);
+/// What is left when the attempts have been recorded as far as the evidence allows.
+struct Remainder {
+    /// When a crash that waits for evidence was first seen.
+    crash_seen_at: Option<Timestamp>,
+    may_end_job: bool,
+}
+
+pub(super) fn record(mut job: Snapshot) -> (Recorded, Effects) {
+    attempts::sync_with_pods(&mut job);
+    let (mut verdicts, mut effects) = classify_pods(&job);
+    if lifecycle::has_started_running(&job, &verdicts.ended) {
+        lifecycle::mark_running(&mut job);
+    }
+    let stopping = std::mem::take(&mut verdicts.stopping);
+    let window = DisruptionWindow::of(&job, &verdicts.ended, &stopping);
+    let remainder = effects.take_from(record_in_order(&mut job, verdicts, &window));
+    job.status.record.settling_since = remainder.crash_seen_at;
+    for (pod, stop) in stopping {
+        failures::record_stopping(&mut job, pod, &stop);
+    }
+    for pod in Vec::from_iter(job.live_pods().filter(|pod| job.is_scaled_down(pod.slot))) {
+        let stopped = EndedAttempt::stopped(&job, pod, Reason::ScaledDown);
+        attempts::record(&mut job, stopped);
+    }
+    if job.record().roles.values().all(|role| role.stopping.is_empty()) {
+        job.status.record.stopping_since = None;
+    }
+    (Recorded { job, awaits_evidence: remainder.may_end_job }, effects)
+}
+
+fn classify_pods<'a>(job: &Snapshot<'a>) -> (Verdicts<'a>, Effects) {
+    let mut found = Verdicts::default();
+    let mut effects = Effects::default();
+    let mut need_events = Vec::new();
+    for pod in job.live_pods().chain(job.pods().filter(|pod| may_succeed_late(job, *pod))) {
+        let verdict = verdict(job, pod);
+        if let PodVerdict::AwaitsEvents(exited_at) = verdict {
+            need_events.push((pod, exited_at));
         }
-        self.retire_excess();
-        if self.draft.record.roles.values().all(|role| role.stopping.is_empty()) {
-            self.draft.record.stopping_since = None;
+        if job.is_superseded(pod) {
+            if let PodVerdict::Ended(end @ Termination { outcome: Outcome::Succeeded, .. }) =
+                verdict
+            {
+                found.ended.push(EndedAttempt { pod, end, in_place: false });
+            }
+            continue;
+        }
+        if !matches!(verdict, PodVerdict::Ended(_)) && !pod.is_unscheduled() {
+            found.not_ended.push(pod);
+        }
+        found.ended.extend(new_restarts(job, pod, matches!(verdict, PodVerdict::Alive)));
+        if let PodVerdict::AwaitsKubelet(at) = verdict {
+            effects.requeue_at(at.plus(MAX_EVIDENCE_WAIT));
+        }
+        match verdict {
+            PodVerdict::Ended(end) => found.ended.push(EndedAttempt { pod, end, in_place: false }),
+            PodVerdict::Stopping(stop) => found.stopping.push((pod, stop)),
+            PodVerdict::AwaitsKubelet(at) if at.plus(MAX_EVIDENCE_WAIT) <= job.now => {
+                let name = &pod.meta.name;
+                let message =
+                    format!("Pod {name} has exited, and its kubelet has yet to say how it ended.");
+                effects.block(Reason::PodStuck, message);
+            }
+            PodVerdict::AwaitsKubelet(at) | PodVerdict::AwaitsEvents(at) => {
+                found.unexplained_at = Some(found.unexplained_at.map_or(at, |it| it.min(at)));
+            }
+            PodVerdict::Alive => {}
         }
     }
+    effects.merge(kills::read_for_exits(job, &need_events).unwrap_or_default());
+    // With this order, a pass after an outage decides as the passes that it missed would have.
+    let is_success = |it: &EndedAttempt| it.end.outcome == Outcome::Succeeded;
+    found.ended.sort_by_key(|it| (it.end.finished_at, !is_success(it), !it.in_place));
+    put_first_crash_first(job, &mut found.ended);
+    (found, effects)
+}
 
-    fn survey(&mut self) -> Survey<'a> {
-        let (mut survey, mut unread) = (Survey::default(), Vec::new());
-        let late = self.pods.iter().filter(|(slot, pod)| self.may_finish_late(**slot, pod));
-        let late = Vec::from_iter(late.map(|(slot, pod)| (*slot, *pod)));
-        for (slot, pod) in self.live_pods().into_iter().chain(late) {
-            let verdict = self.verdict(slot, pod);
-            if let Verdict::AwaitsEvents(ended) = verdict {
-                unread.push((ended, (slot, pod)));
-            }
-            if self.is_spent(slot, pod) {
-                if let Verdict::Ended(ending @ Ending { outcome: Outcome::Succeeded, .. }) = verdict
-                {
-                    survey.ended.push(Ended { slot, pod, ending, in_place: false });
-                }
-                continue;
-            }
-            if !matches!(verdict, Verdict::Ended(_)) && !never_started(pod) {
-                survey.open.push((slot, pod));
-            }
-            survey.ended.extend(self.new_restarts(slot, pod, matches!(verdict, Verdict::Alive)));
-            match verdict {
-                Verdict::Ended(ending) => {
-                    survey.ended.push(Ended { slot, pod, ending, in_place: false })
-                }
-                Verdict::Stopping(stop) => survey.stopping.push((slot, pod, stop)),
-                Verdict::AwaitsKubelet(ended) if self.draft.has_come(ended.plus(LONGEST_WAIT)) => {
-                    let message = format!(
-                        "Pod {} has exited, and its kubelet has yet to say how it ended.",
-                        pod.meta.name
-                    );
-                    self.draft.trouble("PodStuck", message);
-                }
-                Verdict::AwaitsKubelet(ended) | Verdict::AwaitsEvents(ended) => {
-                    survey.unconfirmed_at =
-                        Some(survey.unconfirmed_at.map_or(ended, |it| it.min(ended)));
-                }
-                Verdict::Alive => {}
-            }
+/// Records the ended attempts, up to the first that must wait for evidence.
+fn record_in_order<'a>(
+    job: &mut Snapshot<'a>,
+    Verdicts { ended, not_ended, unexplained_at, .. }: Verdicts<'a>,
+    window: &DisruptionWindow,
+) -> (Remainder, Effects) {
+    let killed = ended.iter().filter(|it| it.end.was_killed() && !it.in_place);
+    let killed = Vec::from_iter(killed.map(|it| it.pod));
+    // A crash that was seen before a drain began is classified as if there were no drain.
+    let mut crash_seen_at = job.record().settling_since;
+    let mut waited_since = None::<Timestamp>;
+    let mut queue = VecDeque::from(ended);
+    let mut crashes_left = queue.iter().filter(|it| it.end.outcome == Outcome::Failed).count();
+    while let Some(mut ended) = queue.pop_front() {
+        let slot = ended.pod.slot;
+        let is_crash = ended.end.outcome == Outcome::Failed;
+        crashes_left -= usize::from(is_crash);
+        if job.is_finished(slot) || ended.pod.is_unscheduled() {
+            continue;
         }
-        self.ask_about_exits(unread);
-        // In the order in which they happened, so that a pass after an outage decides the same.
-        survey.ended.sort_by_key(|e| {
-            (e.ending.finished_at, e.ending.outcome != Outcome::Succeeded, !e.in_place)
-        });
-        self.put_first_crash_first(&mut survey.ended);
-        survey
-    }
-
-    /// Records them up to the first that must wait for evidence.
-    fn record_endings(
-        &mut self,
-        Survey { ended, open, unconfirmed_at, .. }: Survey<'a>,
-        shock: &DisruptionWindow,
-    ) {
-        let killed = ended.iter().filter(|it| it.ending.was_killed() && !it.in_place);
-        let killed = Vec::from_iter(killed.map(|it| (it.slot, it.pod)));
-        // A crash that was seen before a drain began is judged as if there were none.
-        let mut seen_at = self.draft.record.settling_since.take();
-        let mut waited_since = None::<Timestamp>;
-        self.is_judging = unconfirmed_at.is_some();
-        let mut queue = VecDeque::from(ended);
-        let mut failures = queue.iter().filter(|it| it.ending.outcome == Outcome::Failed).count();
-        while let Some(mut ended) = queue.pop_front() {
-            let is_crash = ended.ending.outcome == Outcome::Failed;
-            failures -= usize::from(is_crash);
-            if self.is_finished(ended.slot) || never_started(ended.pod) {
-                continue;
+        let deferred = Remainder { crash_seen_at, may_end_job: true };
+        let follows_unexplained = unexplained_at.is_some_and(|at| at <= ended.end.finished_at);
+        if ended.end.outcome == Outcome::Succeeded && !ended.in_place {
+            if follows_unexplained && job.is_rank(slot) && !job.status.is_finished() {
+                return (deferred, Effects::default());
             }
-            let is_out_of_turn = unconfirmed_at.is_some_and(|at| at <= ended.ending.finished_at);
-            if ended.ending.outcome == Outcome::Succeeded && !ended.in_place {
-                if is_out_of_turn && self.is_rank(ended.slot) && !self.draft.is_finished() {
-                    return self.hold_judgement(seen_at);
-                }
-                match self.was_cut_short(&ended, &open, &killed) {
-                    None => return self.hold_judgement(seen_at),
-                    Some(false) => {
-                        self.finish_replica(ended);
-                        continue;
-                    }
-                    Some(true) => ended.blame_peer(),
-                }
-                // A peer's own failure goes first, or the restart for this would excuse it.
-                if failures > 0 {
-                    queue.push_back(ended);
+            match blame::classify_clean_exit(job, &ended, &not_ended, &killed) {
+                CleanExit::Unknown(effects) => return (deferred, effects),
+                CleanExit::Success => {
+                    attempts::record_last(job, ended);
                     continue;
                 }
+                CleanExit::Interrupted => ended.blame_peer(),
             }
-            if self.has_succeeded() || self.draft.is_finished() {
-                self.record_after_end(ended);
+            // A peer's own crash is recorded first, or the restart for this exit would excuse it.
+            if crashes_left > 0 {
+                queue.push_back(ended);
                 continue;
             }
-            if is_out_of_turn {
-                return self.hold_judgement(seen_at);
-            }
-            let was_pending = seen_at.take_if(|_| is_crash);
-            // The crashes that had happened by then have waited with the first.
-            let has_waited = waited_since.is_some_and(|at| ended.ending.finished_at <= at);
-            if shock.explains(self, &ended) {
-                ended.blame_peer();
-            }
-            let Ending { outcome, passed_limit, started_at, .. } = ended.ending;
-            let has_run = started_at.is_some() || ended.in_place;
-            let must_wait = outcome == Outcome::Failed && !passed_limit && has_run && !has_waited;
-            let since = was_pending.unwrap_or(self.seen.now);
-            if (self.draft.record.draining && was_pending.is_none()) || self.is_excess(ended.slot) {
-                self.record_stop(ended);
-            } else if outcome == Outcome::Disrupted {
-                self.record_disruption(ended, shock);
-            } else if must_wait && self.awaits_peers(&ended, &open, since) {
-                self.draft.record.settling_since = Some(since);
-                self.is_judging |= !self.will_retry(&ended);
-                return self.restart_ahead(&ended);
-            } else {
-                self.record_failure(ended);
-                waited_since = was_pending.or(waited_since);
-            }
         }
-        // After a restart, a crash that was waiting may need its evidence read again.
-        self.draft.record.settling_since = seen_at.filter(|_| unconfirmed_at.is_some());
-    }
-
-    fn hold_judgement(&mut self, crash_seen_at: Option<Timestamp>) {
-        (self.is_judging, self.draft.record.settling_since) = (true, crash_seen_at);
-    }
-
-    pub(super) fn verdict(&self, slot @ (role, index): Slot, pod: &PodView) -> Verdict {
-        let was_stopping = self.role_record(role).stopping.contains(index);
-        let evidence = Evidence {
-            seen_stopping: self.draft.record.stopping_since.filter(|_| was_stopping),
-            // The pod of a job that another operator saw to its end is not worth a search.
-            kills: if pod.has_finalizer || !self.draft.is_finished() {
-                self.kill_check(pod)
-            } else {
-                Some(&NO_KILLS)
-            },
-            now: self.seen.now,
-        };
-        match verdict::judge(pod, &self.job.roles[role].main_container, evidence) {
-            verdict @ (Verdict::Ended(_) | Verdict::AwaitsEvents(_)) => verdict,
-            _ if self.is_abandoned(slot, pod) => {
-                Verdict::Ended(self.ending_on_dead_node(slot, pod))
-            }
-            verdict => verdict,
+        if job.has_succeeded() || job.status.is_finished() {
+            attempts::record_after_job(job, ended);
+            continue;
         }
-    }
-
-    /// Whether the pod's attempt is on record, and yet it could do its replica's work: a deposed
-    /// leader made it late. A rank could not, without its peers.
-    pub(super) fn may_finish_late(&self, slot: Slot, pod: &PodView) -> bool {
-        self.is_spent(slot, pod)
-            && pod.has_finalizer
-            && !self.is_finished(slot)
-            && !self.is_excess(slot)
-            && !self.draft.is_finished()
-            && (!self.job.restarts_whole() || self.job.total_replicas() == 1)
-    }
-
-    fn new_restarts(&self, slot: Slot, pod: &'a PodView, is_alive: bool) -> Vec<Ended<'a>> {
-        if self.draft.is_finished() {
-            return Vec::new();
+        if follows_unexplained {
+            return (deferred, Effects::default());
         }
-        let main = &self.job.roles[slot.0].main_container;
-        let (count, latest) = verdict::restarts(pod, main, is_alive, self.seen.now);
-        let new = count.saturating_sub(self.role_record(slot.0).counted_restarts.get(slot.1));
-        // The kubelet keeps the details of the latest only.
-        let unseen = Ending {
-            container: latest.container.clone(),
-            ..Ending::of(None, None, latest.finished_at)
-        };
-        let ending = |nth| if nth == new { latest.clone() } else { unseen.clone() };
-        let new = 1..=new.min(MAX_RESTARTS_PER_PASS);
-        new.map(|nth| Ended { slot, pod, ending: ending(nth), in_place: true }).collect()
-    }
-
-    fn note_stopping(&mut self, slot @ (role, index): Slot, pod: &PodView, stop: &Stop) {
-        if self.role_record(role).stopping.contains(index) || never_started(pod) {
-            return;
+        let seen_earlier = crash_seen_at.take_if(|_| is_crash);
+        // Crashes that happened before the first was seen share its wait.
+        let has_waited = waited_since.is_some_and(|at| ended.end.finished_at <= at);
+        if window.explains(job, &ended) {
+            ended.blame_peer();
         }
-        self.role_record_mut(role).stopping.insert(index);
-        let since = &mut self.draft.record.stopping_since;
-        *since = Some(since.map_or(stop.since, |earlier: Timestamp| earlier.min(stop.since)));
-        if self.draft.record.draining
-            || self.draft.is_finished()
-            || self.is_excess(slot)
-            || self.has_succeeded()
+        let Termination { outcome, exceeded_limit, started_at, .. } = ended.end;
+        let has_run = started_at.is_some() || ended.in_place;
+        let needs_evidence =
+            outcome == Outcome::Failed && !exceeded_limit && has_run && !has_waited;
+        let since = seen_earlier.unwrap_or(job.now);
+        if (job.record().draining && seen_earlier.is_none()) || job.is_scaled_down(slot) {
+            failures::record_stopped(job, ended);
+        } else if outcome == Outcome::Disrupted {
+            failures::record_disruption(job, ended, window);
+        } else if needs_evidence
+            && let Some(effects) = blame::wait_for_peers(job, &ended, &not_ended, since)
         {
-            return;
+            let may_end_job = unexplained_at.is_some() || !failures::will_retry(job, &ended);
+            failures::restart_early(job, &ended);
+            return (Remainder { crash_seen_at: Some(since), may_end_job }, effects);
+        } else {
+            failures::record_failure(job, ended);
+            waited_since = seen_earlier.or(waited_since);
         }
-        self.restart(
-            DISRUPTED,
-            format!("Pod {} was told to stop ({}).", pod.meta.name, stop.reason),
-        );
-        if self.is_rank(slot) {
-            self.back_off(LONGEST_PAUSE_AFTER_DISRUPTION);
-            self.interrupt(stop.since);
-            self.drain();
-        }
+    }
+    // After the reconciler restarts, a crash that was waiting may need its Events read again.
+    let may_end_job = unexplained_at.is_some();
+    let crash_seen_at = crash_seen_at.filter(|_| may_end_job);
+    (Remainder { crash_seen_at, may_end_job }, Effects::default())
+}
+
+/// The verdict on a pod, given all that the job knows.
+pub(super) fn verdict(job: &Snapshot, pod: ReplicaPod) -> PodVerdict {
+    let was_stopping = job.role_record(pod.slot).stopping.contains(pod.slot.index);
+    // No Events are read for the pods of a job that finished under another operator.
+    let reads_events = pod.has_finalizer || !job.status.is_finished();
+    let evidence = Evidence {
+        seen_stopping: job.record().stopping_since.filter(|_| was_stopping),
+        kills: if reads_events { kills::last_check(job, &pod) } else { Some(&NO_KILLS) },
+        now: job.now,
+    };
+    match verdict::of_pod(&pod, pod.main, evidence) {
+        verdict @ (PodVerdict::Ended(_) | PodVerdict::AwaitsEvents(_)) => verdict,
+        _ if nodes::is_abandoned(job, pod) => PodVerdict::Ended(nodes::termination(job, pod)),
+        verdict => verdict,
     }
 }
 
-/// No kubelet has had the pod, so losing it is no attempt.
-pub(super) fn never_started(pod: &PodView) -> bool {
-    pod.node.is_none() && pod.phase == PodPhase::Pending
+/// Whether a superseded pod, which a former leader may have created late, can still do its
+/// replica's work. A rank cannot, as it has no peers.
+pub(super) fn may_succeed_late(job: &Snapshot, pod: ReplicaPod) -> bool {
+    job.is_superseded(pod)
+        && pod.has_finalizer
+        && !job.is_finished(pod.slot)
+        && !job.is_scaled_down(pod.slot)
+        && !job.status.is_finished()
+        && (!job.spec.restarts_whole() || job.spec.total_replicas() == 1)
+}
+
+/// The container restarts in the pod that are not in the record yet.
+fn new_restarts<'a>(job: &Snapshot, pod: ReplicaPod<'a>, is_alive: bool) -> Vec<EndedAttempt<'a>> {
+    if job.status.is_finished() {
+        return Vec::new();
+    }
+    let (count, latest) = verdict::restarts(&pod, pod.main, is_alive, job.now);
+    let new = count.saturating_sub(job.role_record(pod.slot).counted_restarts.get(pod.slot.index));
+    // The kubelet keeps the details of the latest only.
+    let container = latest.container.clone();
+    let earlier = Termination { container, ..Termination::of(None, None, latest.finished_at) };
+    let end = |nth| if nth == new { latest.clone() } else { earlier.clone() };
+    let counted = 1..=new.min(MAX_RESTARTS_PER_PASS);
+    counted.map(|nth| EndedAttempt { pod, end: end(nth), in_place: true }).collect()
+}
+
+/// Of ranks that crashed together, puts first the one that caused the others to crash, so that the
+/// job's message names it.
+fn put_first_crash_first(job: &Snapshot, ended: &mut [EndedAttempt]) {
+    let is_crash = |it: &EndedAttempt| {
+        it.end.outcome == Outcome::Failed && !it.in_place && job.is_rank(it.pod.slot)
+    };
+    // Each counts from when it printed its error, or else from the end of the second of its exit.
+    let as_reported = |it: &EndedAttempt| {
+        let reported_at = it.container().and_then(|container| container.exit()?.reported_at);
+        let latest = it.end.finished_at.plus(SignedDuration::from_secs(1));
+        Attempt { finished_at: reported_at.unwrap_or(latest), ..it.to_attempt(job, 0) }
+    };
+    let crashes = Vec::from_iter((0..ended.len()).filter(|&at| is_crash(&ended[at])));
+    let reports = Vec::from_iter(crashes.iter().map(|&at| as_reported(&ended[at])));
+    let first = cause::first_failure(&Vec::from_iter(&reports), None);
+    if let Some(place) = reports.iter().position(|report| Some(report) == first) {
+        ended[crashes[0]..=crashes[place]].rotate_right(1);
+    }
 }

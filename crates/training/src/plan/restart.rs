@@ -1,85 +1,82 @@
-//! Running again: the pause before it, and stopping every pod first.
+//! Restarting: the back-off before it, and stopping every pod first.
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::Backoff;
-use slipway_resources::time::Saturating;
+use slipway_resources::time::{Saturating, backoff};
 
-use super::{Pass, Slot};
+use super::snapshot::Snapshot;
+use super::{Slot, attempts};
+use crate::reason::Reason;
 
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-pub(super) const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
-/// A pod that ran until it was taken away is likely to run again.
-pub(super) const LONGEST_PAUSE_AFTER_DISRUPTION: SignedDuration = SignedDuration::from_secs(10);
-/// After this long without a restart, the pause starts again from the first.
-const STEADY: SignedDuration = SignedDuration::from_mins(10);
+pub(super) const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(2);
+pub(super) const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
+/// A pod that ran until it was disrupted is likely to run again.
+pub(super) const MAX_DISRUPTION_BACKOFF: SignedDuration = SignedDuration::from_secs(10);
+/// After this long without a restart, the back-off starts again from the first.
+const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 
-/// The pause after so many restarts in quick succession.
-pub(super) fn pause_after(streak: u32) -> SignedDuration {
-    (FIRST_PAUSE * (1 << streak.min(10))).min(LONGEST_PAUSE)
+pub(super) fn mark_restarting(job: &mut Snapshot, reason: Reason, message: &str) {
+    if matches!(job.record().phase, Phase::Starting | Phase::Running) {
+        job.status.transition(EventName::Restarting, Phase::Restarting, reason, message);
+    }
 }
 
-impl Pass<'_> {
-    pub(super) fn restart(&mut self, reason: &str, message: String) {
-        if matches!(self.draft.record.phase, Phase::Starting | Phase::Running) {
-            self.draft.transition(EventName::Restarting, Phase::Restarting, reason, message);
-        }
+/// Starts a back-off, and returns whether it did. An attempt that ends during a back-off or a drain
+/// starts none.
+pub(super) fn start_backoff(job: &mut Snapshot, cap: SignedDuration) -> bool {
+    let now = job.status.time().0;
+    let record = &mut job.status.record;
+    if record.draining || record.backoff.is_some_and(|last| now < last.until) {
+        return false;
     }
+    let recent = record.backoff.filter(|last| now < last.until.plus(BACKOFF_RESET));
+    let streak = recent.map_or(1, |last| last.streak.saturating_add(1));
+    record.backoff = Some(Backoff { streak, until: now + backoff(FIRST_BACKOFF, cap, streak) });
+    true
+}
 
-    /// Starts a pause, unless one is under way. Whatever ends during a pause or a drain shares it.
-    pub(super) fn back_off(&mut self, longest: SignedDuration) -> bool {
-        let (now, last) = (self.draft.time().0, self.draft.record.backoff);
-        if self.draft.record.draining || last.is_some_and(|last| now < last.until) {
-            return false;
-        }
-        let streak =
-            last.filter(|last| now < last.until.plus(STEADY)).map_or(0, |last| last.streak);
-        let pause = pause_after(streak).min(longest);
-        self.draft.record.backoff =
-            Some(Backoff { streak: streak.saturating_add(1), until: now + pause });
-        true
+/// Stops every pod, because the present run has been unable to finish since `time`.
+pub(super) fn interrupt(job: &mut Snapshot, time: Timestamp) {
+    job.status.drain();
+    if job.spec.restarts_whole() {
+        let at = &mut job.status.record.interrupted_at;
+        *at = Some(at.map_or(time, |earlier| earlier.min(time)));
     }
+}
 
-    /// Stops every pod whose outcome is open, and starts none until they have all gone.
-    pub(super) fn drain(&mut self) {
-        (self.draft.record.draining, self.draft.record.launched) = (true, false);
+/// A drain with no earlier cause, as for a suspension, interrupts the run when it starts.
+pub(super) fn note_drain_start(job: &mut Snapshot) {
+    if job.record().draining && job.spec.restarts_whole() {
+        let now = job.status.time().0;
+        job.status.record.interrupted_at.get_or_insert(now);
     }
+}
 
-    /// Notes that the present run has been unable to finish since `time`.
-    pub(super) fn interrupt(&mut self, time: Timestamp) {
-        if self.job.restarts_whole() {
-            let at = &mut self.draft.record.interrupted_at;
-            *at = Some(at.map_or(time, |earlier| earlier.min(time)));
-        }
+pub(super) fn finish_drain(job: &mut Snapshot) {
+    let record = job.record();
+    let is_stopped = record.draining || matches!(record.phase, Phase::Suspended | Phase::Queued);
+    // The last live pod may still complete the job, so replicas are reset only after it has ended.
+    if is_stopped && job.spec.restarts_whole() && job.live_pods().next().is_none() {
+        reset_replicas(job);
     }
-
-    pub(super) fn finish_drain(&mut self) {
-        let record = &self.draft.record;
-        let is_held = matches!(record.phase, Phase::Suspended | Phase::Queued);
-        // Not before the last pod has ended, since that one may yet have finished the job.
-        if (record.draining || is_held) && self.job.restarts_whole() && self.live_pods().is_empty()
-        {
-            self.start_over();
-        }
-        if self.draft.record.draining && self.pods.keys().all(|slot| self.is_finished(*slot)) {
-            let record = &mut self.draft.record;
-            (record.draining, record.disrupted_at, record.interrupted_at) = (false, None, None);
-        }
+    if job.record().draining && job.pods().all(|pod| job.is_finished(pod.slot)) {
+        let record = &mut job.status.record;
+        record.draining = false;
+        record.disrupted_at = None;
+        record.interrupted_at = None;
     }
+}
 
-    /// Makes every replica due to run again, finished or not, and all under one attempt number.
-    fn start_over(&mut self) {
-        let attempts = |slot @ (role, index): Slot| {
-            let record = self.role_record(role);
-            let present = record.counted_restarts.get(index) + u32::from(self.is_finished(slot));
-            record.past_attempts.get(index) + present
-        };
-        let most = self.slots().map(attempts).max().unwrap_or(0);
-        for slot @ (role, index) in self.slots() {
-            let record = self.role_record_mut(role);
-            record.succeeded.remove(index);
-            record.failed.remove(index);
-            self.move_on(slot, most);
-        }
+/// Makes every replica run again, finished or not, and all under one attempt number.
+fn reset_replicas(job: &mut Snapshot) {
+    let made =
+        |slot: Slot| job.role_record(slot).attempts(slot.index) + u32::from(job.is_finished(slot));
+    let most = job.slots().map(made).max().unwrap_or(0);
+    for slot in job.slots() {
+        let role = job.role_record_mut(slot);
+        role.succeeded.remove(slot.index);
+        role.failed.remove(slot.index);
+        attempts::supersede(job, slot, most);
     }
 }

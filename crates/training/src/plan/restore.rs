@@ -1,117 +1,111 @@
-//! Where a pass starts from: the job's record, or the best that can be had without it.
+//! The status that a plan starts from: the stored one, or a reconstruction if its record is missing.
 
 use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slipway_frameworks::Job;
 use slipway_reconcile::{KubeEvent, journal};
-use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::status::NextStatus;
 use super::{Observed, conditions, observer, verdict};
 use crate::observe::PodPhase;
+use crate::reason::Reason;
 
-pub(super) fn next_status(seen: &Observed) -> NextStatus {
-    let mut status = JobStatus::clone(&seen.view.status);
-    let kept = status.slipway.take();
-    let mut draft = match (kept, &seen.view.remembered) {
-        (Some(record), _) => NextStatus::new(seen, status, record),
-        (None, Some(last)) => restore(seen, status, last),
-        (None, None) => rebuild(seen, status),
+pub(super) fn next_status(observed: &Observed) -> NextStatus {
+    let mut upstream = JobStatus::clone(&observed.view.status);
+    let mut status = match (upstream.slipway.take(), &observed.view.remembered) {
+        (Some(record), _) => NextStatus::new(observed, upstream, record),
+        (None, Some(copy)) => from_cached_copy(observed, upstream, copy),
+        (None, None) => rebuild(observed, upstream),
     };
     // As upstream does, take it as final when another client has ended the job.
-    if let Some((phase, shown)) = conditions::phase_shown(&draft.status)
+    if let Some((phase, shown)) = conditions::phase_shown(&status.upstream.conditions)
         && phase.is_finished()
-        && !draft.is_finished()
+        && !status.is_finished()
     {
-        let event =
-            if phase == Phase::Succeeded { EventName::Succeeded } else { EventName::Failed };
-        let (reason, message) = (journal::head(&shown.reason, 100), shown.message.clone());
-        draft.transition(event, phase, &reason, message);
+        let reason = journal::head(&shown.reason, 100);
+        status.transition(observer::event_of(phase), phase, reason, &shown.message.clone());
     }
-    if draft.is_finished() && draft.status.completion_time.is_none() {
-        draft.status.completion_time = Some(draft.time());
+    if status.is_finished() && status.upstream.completion_time.is_none() {
+        status.upstream.completion_time = Some(status.time());
     }
-    conditions::follow_phase(&mut draft);
-    draft
+    status.conditions().sync_with_phase();
+    status
 }
 
-fn restore(seen: &Observed, mut status: JobStatus, last: &JobStatus) -> NextStatus {
-    let or_last = |time: Option<Time>, last: &Option<Time>| time.or_else(|| last.clone());
-    status.start_time = or_last(status.start_time, &last.start_time);
-    status.completion_time = or_last(status.completion_time, &last.completion_time);
-    status.model_version_name = status.model_version_name.or(last.model_version_name.clone());
-    if status.conditions.is_empty() {
-        status.conditions = last.conditions.clone();
+fn from_cached_copy(observed: &Observed, mut upstream: JobStatus, copy: &JobStatus) -> NextStatus {
+    let copy = copy.clone();
+    upstream.start_time = upstream.start_time.or(copy.start_time);
+    upstream.completion_time = upstream.completion_time.or(copy.completion_time);
+    upstream.model_version_name = upstream.model_version_name.or(copy.model_version_name);
+    if upstream.conditions.is_empty() {
+        upstream.conditions = copy.conditions;
     }
-    if status.replica_statuses.is_empty() {
-        status.replica_statuses = last.replica_statuses.clone();
+    if upstream.replica_statuses.is_empty() {
+        upstream.replica_statuses = copy.replica_statuses;
     }
-    NextStatus::new(seen, status, last.slipway.clone().unwrap_or_default())
+    NextStatus::new(observed, upstream, copy.slipway.unwrap_or_default())
 }
 
-/// For a new job this finds nothing. Otherwise another operator ran the job until now, or a
-/// client erased the record while no reconciler had a copy.
-fn rebuild(seen: &Observed, status: JobStatus) -> NextStatus {
-    let mut record = JobRecord::default();
-    record.transitions.push(journal::created(seen.view.created));
-    record.retries = seen.own_pods().map(|pod| pod.retries_at_start).max().unwrap_or(0);
-    let has_pods = seen.own_pods().next().is_some();
-    if has_pods {
+/// A new job gets an empty record. Any other was run by another operator until now, or had its
+/// record erased while no reconciler had a copy.
+fn rebuild(observed: &Observed, upstream: JobStatus) -> NextStatus {
+    let mut status = NextStatus::new(observed, upstream, JobRecord::default());
+    let record = &mut status.record;
+    record.transitions.push(journal::created(observed.view.created));
+    if let Some(first_created) = observed.own_pods().map(|pod| pod.created).min() {
+        status.upstream.start_time.get_or_insert(Time(first_created));
+        record.retries = observed.own_pods().map(|pod| pod.retries_at_start).max().unwrap_or(0);
         record.phase = Phase::Starting;
-        // History may have this very step, from the time when the job was only observed.
-        if let Some(step) = observer::steps(seen.view).pop().filter(|s| s.phase == Phase::Running) {
-            (record.phase, record.message) = (step.phase, step.message.clone());
-            record.transitions.push(step);
+        // History may have this same transition, from the time when the job was only observed.
+        let last = observer::transitions(observed.view).pop();
+        if let Some(running) = last.filter(|it| it.phase == Phase::Running) {
+            record.phase = Phase::Running;
+            record.message = running.message.clone();
+            record.transitions.push(running);
         }
+    } else if status.upstream.conditions.is_empty() {
+        return status;
     }
-    let has_past = has_pods || !status.conditions.is_empty();
-    let mut draft = NextStatus::new(seen, status, record);
-    if !has_past {
-        return draft;
+    if let Some(spec) = &observed.checked.job {
+        recover_successes(observed, spec, &mut status);
+        recover_restarts(observed, spec, &mut status.record);
+        // Whoever ran the job has started its scheduled runs until now.
+        status.record.last_schedule_time = spec.cron().map(|_| observed.now);
     }
-    recover_successes(seen, &mut draft);
-    recover_restarts(seen, &mut draft);
-    if has_pods && draft.status.start_time.is_none() {
-        draft.status.start_time = seen.own_pods().map(|pod| pod.created).min().map(Time);
-    }
-    // Its schedule has been followed until now, by whoever ran it.
-    draft.record.last_schedule_time =
-        seen.checked.job.as_ref().and_then(|j| j.cron()).map(|_| seen.now);
     let message = "status.slipway was missing, and was rebuilt from the job's pods and conditions; \
                    earlier retries and attempts may be lost";
-    draft.emit(KubeEvent::warning("StatusRebuilt", message));
-    draft
+    status.events.push(KubeEvent::warning(Reason::StatusRebuilt, message));
+    status
 }
 
-/// Restarts in place that a world has already come through are no reason to restart it whole.
-fn recover_restarts(seen: &Observed, draft: &mut NextStatus) {
-    let Some(job) = seen.checked.job.as_ref().filter(|job| job.restarts_whole()) else { return };
-    for role in &job.roles {
-        let pods =
-            seen.own_pods().filter(|pod| pod.role == role.lower_name && pod.index < role.replicas);
-        for pod in pods {
-            let (restarts, _) = verdict::restarts(pod, &role.main_container, false, seen.now);
-            let record = draft.record.roles.entry(role.name.clone()).or_default();
-            record.past_attempts.set(pod.index, pod.attempt.unwrap_or(1) - 1);
-            record.counted_restarts.set(pod.index, restarts);
-            draft.record.retries = draft.record.retries.saturating_add(restarts);
+/// Counts the ranks' earlier container restarts as handled, so that they do not restart the job.
+fn recover_restarts(observed: &Observed, spec: &Job, record: &mut JobRecord) {
+    for role in spec.roles.iter().filter(|_| spec.restarts_whole()) {
+        let pods = observed.own_pods().filter(|pod| pod.role == role.lower_name);
+        for pod in pods.filter(|pod| pod.index < role.replicas) {
+            let main = pod.main(&role.main_container);
+            let (restarts, _) = verdict::restarts(pod, main, false, observed.now);
+            let role = record.roles.entry(role.name.clone()).or_default();
+            role.past_attempts.set(pod.index, pod.first_attempt() - 1);
+            role.counted_restarts.set(pod.index, restarts);
+            record.retries = record.retries.saturating_add(restarts);
         }
     }
 }
 
-/// Replicas whose pods are gone had succeeded, if that is exactly what upstream's counts need.
-fn recover_successes(seen: &Observed, draft: &mut NextStatus) {
-    for role in seen.checked.job.iter().flat_map(|job| &job.roles) {
-        let pods = || seen.own_pods().filter(|pod| pod.role == role.lower_name);
+/// Marks the replicas that have no pod as succeeded, if upstream's count covers all of them.
+fn recover_successes(observed: &Observed, spec: &Job, status: &mut NextStatus) {
+    for role in &spec.roles {
+        let pods = || observed.own_pods().filter(|pod| pod.role == role.lower_name);
         let present: HashSet<u32> = pods().map(|pod| pod.index).collect();
         let gone: Vec<u32> = (0..role.replicas).filter(|index| !present.contains(index)).collect();
-        let visible =
-            pods().filter(|pod| pod.phase == PodPhase::Succeeded && !pod.has_finalizer).count();
-        let counted =
-            draft.status.replica_statuses.get(&role.name).map_or(0, |role| role.succeeded);
-        if usize::try_from(counted).is_ok_and(|counted| counted >= visible + gone.len()) {
-            let record = draft.record.roles.entry(role.name.clone()).or_default();
+        let visible = pods().filter(|pod| pod.phase == PodPhase::Succeeded && !pod.has_finalizer);
+        let counted = status.upstream.replica_statuses.get(&role.name).map_or(0, |it| it.succeeded);
+        if usize::try_from(counted).is_ok_and(|counted| counted >= visible.count() + gone.len()) {
+            let record = status.record.roles.entry(role.name.clone()).or_default();
             gone.into_iter().for_each(|index| record.succeeded.insert(index));
         }
     }

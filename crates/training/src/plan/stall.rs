@@ -1,84 +1,84 @@
-//! A running job whose replicas have all printed nothing for its stall timeout.
+//! Detects a running job whose replicas have all printed nothing for its stall timeout.
 
 use jiff::SignedDuration;
 use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::time::Saturating;
 
-use super::{Action, Pass};
-use crate::observe::ContainerState;
+use super::effects::Effects;
+use super::snapshot::Snapshot;
+use super::{Action, failures, restart};
+use crate::reason::Reason;
 
-pub(super) const STALLED: &str = "Stalled";
-/// Between looks at a job that has stalled, or whose logs could not be read.
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(1);
+/// The longest time between two reads for a job that has stalled, or whose logs cannot be read.
+const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 
-impl Pass<'_> {
-    pub(super) fn watch_for_stall(&mut self) {
-        let record = &self.draft.record;
-        let (Some(timeout), Some(last)) =
-            (self.job.policy.stall_timeout, record.transitions.last())
-        else {
-            return;
-        };
-        let (since, is_stalled) = (last.time, last.event == EventName::Stalled);
-        if record.phase != Phase::Running || record.draining {
-            return;
-        }
-        let working = self.live_pods().into_iter().filter(|(slot, _)| self.is_working(*slot));
-        let mains = working.filter_map(|((role, _), pod)| {
-            Some((pod, pod.main(&self.job.roles[role].main_container)?))
-        });
-        let mains = Vec::from_iter(mains);
-        if mains.is_empty() {
-            return;
-        }
-        let listen = || {
-            Action::ReadLastOutput(
-                mains.iter().map(|(pod, main)| (pod.meta.clone(), main.name.clone())).collect(),
-            )
-        };
-        let Some(output) = &self.seen.memory.output else { return self.draft.act(listen()) };
-        let starts = mains.iter().filter_map(|(_, main)| match main.state {
-            ContainerState::Running { since } => since,
-            _ => None,
-        });
-        let last_sign = starts.chain([output.last_output]).max().unwrap_or(since);
-        let again_at = output.asked_at + timeout.min(LONGEST_PAUSE);
-        let quiet_since = last_sign.max(since);
-        let look_at = if is_stalled && last_sign > since {
-            let message = "The job is printing again.".to_owned();
-            self.draft.transition(EventName::Running, Phase::Running, "Running", message);
-            last_sign.plus(timeout)
-        } else if is_stalled {
-            again_at
-        } else if output.asked_at < quiet_since.plus(timeout) {
-            quiet_since.plus(timeout)
-        } else if let Some(why) = &output.unreadable {
-            // Silence that nobody could hear proves nothing.
-            self.draft.trouble("LogsUnreadable", format!("A stall cannot be ruled out: {why}"));
-            again_at
-        } else {
-            self.stall(format!("No replica has printed anything for {timeout:#}."));
-            again_at
-        };
-        if self.draft.record.phase == Phase::Running && self.draft.has_come(look_at) {
-            self.draft.act(listen());
-        }
+pub(super) enum StallChange {
+    /// Nothing has been printed for this long.
+    Began(SignedDuration),
+    Ended,
+}
+
+pub(super) fn check(job: &Snapshot) -> (Option<StallChange>, Effects) {
+    let mut effects = Effects::default();
+    let record = job.record();
+    let is_running = record.phase == Phase::Running && !record.draining;
+    let timeout = job.spec.policy.stall_timeout.filter(|_| is_running);
+    let Some((timeout, last)) = timeout.zip(record.transitions.last()) else {
+        return (None, effects);
+    };
+    let running = job.pods().filter(|pod| job.is_running(pod.slot));
+    let mains = Vec::from_iter(running.filter_map(|pod| Some((&pod.view.meta, pod.main?))));
+    if mains.is_empty() {
+        return (None, effects);
     }
+    let containers = mains.iter().map(|(pod, main)| ((*pod).clone(), main.name.clone()));
+    let Some(output) = &job.observed.memory.output else {
+        effects.actions.push(Action::ReadLastOutput(containers.collect()));
+        return (None, effects);
+    };
+    let starts = mains.iter().filter_map(|(_, main)| main.started_at());
+    let last_activity = starts.fold(output.last_output, Ord::max);
+    let stalls_at = last_activity.max(last.time).plus(timeout);
+    let recheck_at = output.asked_at + timeout.min(MAX_RECHECK_INTERVAL);
+    let (change, read_at) = match last.event {
+        EventName::Stalled if last_activity > last.time => (Some(StallChange::Ended), stalls_at),
+        EventName::Stalled => (None, recheck_at),
+        _ if output.asked_at < stalls_at => (None, stalls_at),
+        // A replica whose log cannot be read may be printing.
+        _ if output.unreadable.is_some() => {
+            let error = output.unreadable.as_deref().unwrap_or_default();
+            effects.block(Reason::LogsUnreadable, format!("A stall cannot be ruled out: {error}"));
+            (None, recheck_at)
+        }
+        _ if job.spec.policy.restart_on_stall => {
+            return (Some(StallChange::Began(timeout)), effects);
+        }
+        _ => (Some(StallChange::Began(timeout)), recheck_at),
+    };
+    effects.requeue_at(read_at);
+    if read_at <= job.now {
+        effects.actions.push(Action::ReadLastOutput(containers.collect()));
+    }
+    (change, effects)
+}
 
-    fn stall(&mut self, message: String) {
-        self.draft.emit(KubeEvent::warning(STALLED, &message));
-        self.draft.transition(EventName::Stalled, Phase::Running, STALLED, message.clone());
-        let (policy, used) = (&self.job.policy, self.draft.record.retries);
-        if !policy.restart_on_stall {
-            return;
-        }
-        if policy.backoff_limit.is_some_and(|limit| used >= limit) {
-            let limit = format!("The job has reached its backoff limit of {used} retries.");
-            return self.draft.fail(STALLED, format!("{message} {limit}"));
-        }
-        self.draft.record.retries = used.saturating_add(1);
-        self.restart(STALLED, message);
-        self.drain();
+pub(super) fn record(job: &mut Snapshot, change: StallChange) {
+    let StallChange::Began(timeout) = change else {
+        let message = "The job is printing again.";
+        return job.status.transition(EventName::Running, Phase::Running, Reason::Running, message);
+    };
+    let message = format!("No replica has printed anything for {timeout:#}.");
+    job.status.events.push(KubeEvent::warning(Reason::Stalled, &message));
+    job.status.transition(EventName::Stalled, Phase::Running, Reason::Stalled, &message);
+    if !job.spec.policy.restart_on_stall {
+        return;
+    }
+    if failures::has_retries_left(job) {
+        job.status.record.retries = job.record().retries.saturating_add(1);
+        restart::mark_restarting(job, Reason::Stalled, &message);
+        job.status.drain();
+    } else {
+        job.status.fail(Reason::Stalled, format!("{message} {}", failures::limit_message(job)));
     }
 }

@@ -1,57 +1,50 @@
-//! The plan and the next status, while they are being made.
-
-use std::collections::HashSet;
+//! The next status, while the plan builds it.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_messages::output::MayHoldOutput;
+use slipway_reconcile::KubeEvent;
+use slipway_reconcile::claim::{ClaimUpdate, QueueTransition};
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
-use slipway_reconcile::{KubeEvent, Meta};
 use slipway_resources::kinds::JobKind;
-use slipway_resources::lifecycle::{EventName, Phase, Transition};
+use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
 use slipway_resources::status::{JobRecord, JobStatus};
 
-use super::{Action, Observed, Plan, Target, conditions};
+use super::conditions::Conditions;
+use super::effects::{Effects, Wait};
+use super::{Observed, Plan};
+use crate::reason::Reason;
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 400;
 
 pub(super) struct NextStatus {
-    pub kind: &'static JobKind,
-    /// Without the record, which joins it at the end.
-    pub status: JobStatus,
+    /// The fields that upstream defines. `slipway` is set from `record` at the end.
+    pub upstream: JobStatus,
     pub record: JobRecord,
-    pub plan: Plan,
-    pub warnings: Vec<String>,
-    pub now: Timestamp,
-    waiting: Option<Wait>,
-    /// The UIDs of what this plan deletes.
-    doomed: HashSet<String>,
-}
-
-/// Why the job is not further along.
-pub(super) struct Wait {
-    pub reason: String,
-    pub message: String,
-    /// It may last until someone acts.
-    pub is_trouble: bool,
+    /// The Events that report the changes to the status.
+    pub events: Vec<KubeEvent>,
+    /// The attempts that this plan adds to the record.
+    pub ended: Vec<Attempt>,
+    max_unfinished_pods: Option<usize>,
+    kind: &'static JobKind,
+    now: Timestamp,
 }
 
 impl NextStatus {
-    pub fn new(seen: &Observed, status: JobStatus, record: JobRecord) -> Self {
+    pub fn new(observed: &Observed, upstream: JobStatus, record: JobRecord) -> Self {
         Self {
-            kind: seen.kind,
-            status,
+            upstream,
             record,
-            plan: Plan::default(),
-            warnings: seen.checked.problems.warnings().map(ToString::to_string).collect(),
-            now: seen.now,
-            waiting: None,
-            doomed: HashSet::new(),
+            events: Vec::new(),
+            ended: Vec::new(),
+            max_unfinished_pods: None,
+            kind: observed.kind,
+            now: observed.now,
         }
     }
 
-    /// Upstream's times are in whole seconds.
+    /// The present time in whole seconds, as upstream's fields have it.
     pub fn time(&self) -> Time {
         Time(Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
     }
@@ -60,130 +53,155 @@ impl NextStatus {
         self.record.phase.is_finished()
     }
 
-    pub fn transition(&mut self, event: EventName, phase: Phase, reason: &str, message: String) {
-        let message = journal::head(&message, MAX_MESSAGE_BYTES);
-        let reason = reason.to_owned();
-        (self.record.phase, self.record.reason) = (phase, reason.clone());
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        self.upstream.completion_time.as_ref().filter(|_| self.is_finished()).map(|time| time.0)
+    }
+
+    pub fn conditions(&mut self) -> Conditions<'_> {
+        Conditions {
+            now: self.time(),
+            kind: self.kind,
+            record: &self.record,
+            list: &mut self.upstream.conditions,
+            events: &mut self.events,
+        }
+    }
+
+    pub fn transition(
+        &mut self,
+        event: EventName,
+        phase: Phase,
+        reason: impl Into<String>,
+        message: &str,
+    ) {
+        let reason = reason.into();
+        let message = journal::head(message, MAX_MESSAGE_BYTES);
+        self.record.phase = phase;
+        self.record.reason = reason.clone();
         self.record.message = message.clone();
-        let time = Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now);
         if matches!(event, EventName::Queued | EventName::Admitted | EventName::Preempted) {
             let warning = event == EventName::Preempted;
-            self.emit(KubeEvent { warning, ..KubeEvent::normal(&reason, &message) });
+            self.events.push(KubeEvent { warning, ..KubeEvent::normal(&reason, &message) });
         }
-        let step = Transition { number: 0, event, phase, reason, message, time };
-        journal::append(&mut self.record.transitions, step);
+        let time = Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now);
+        let transition = Transition { number: 0, event, phase, reason, message, time };
+        journal::append(&mut self.record.transitions, transition);
         if phase.is_finished() {
-            self.status.completion_time = self.status.completion_time.take().or(Some(self.time()));
-            (self.record.draining, self.record.backoff) = (false, None);
-            (self.record.interrupted_at, self.record.rejection) = (None, None);
-            self.waiting = None;
+            let now = self.time();
+            self.upstream.completion_time.get_or_insert(now);
+            self.record.draining = false;
+            self.record.backoff = None;
+            self.record.interrupted_at = None;
+            self.record.rejection = None;
         }
-        conditions::follow_phase(self);
+        self.conditions().sync_with_phase();
     }
 
-    pub fn fail(&mut self, reason: &str, message: String) {
-        self.transition(EventName::Failed, Phase::Failed, reason, message);
+    pub fn fail(&mut self, reason: Reason, message: String) {
+        self.transition(EventName::Failed, Phase::Failed, reason, &message);
     }
 
-    /// A wait that ends by itself. The first one given is the one shown.
-    pub fn wait(&mut self, reason: &str, message: impl Into<String>) {
-        let wait =
-            || Wait { reason: reason.to_owned(), message: message.into(), is_trouble: false };
-        self.waiting.get_or_insert_with(wait);
-    }
-
-    /// A wait that may not end by itself. It is shown in place of one that does.
-    pub fn trouble(&mut self, reason: &str, message: String) {
-        if !self.has_trouble() {
-            let message = journal::head(&message, MAX_MESSAGE_BYTES);
-            self.waiting = Some(Wait { reason: reason.to_owned(), message, is_trouble: true });
+    pub fn fail_if_invalid(&mut self, error: Option<String>) {
+        if let Some(error) = error {
+            self.fail(Reason::InvalidSpec, error);
         }
     }
 
-    pub fn has_trouble(&self) -> bool {
-        self.waiting.as_ref().is_some_and(|wait| wait.is_trouble)
-    }
-
-    /// Whether `time` has come. If not, the job is looked at again when it does.
-    pub fn has_come(&mut self, time: Timestamp) -> bool {
-        if time > self.now {
-            self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |sooner| sooner.min(time)));
-        }
-        time <= self.now
-    }
-
-    pub fn act(&mut self, action: Action) {
-        self.plan.actions.push(action);
-    }
-
-    /// Deletes the object, unless that is already under way.
-    pub fn delete(&mut self, target: Target, object: &Meta) {
-        if !object.deleting && self.doomed.insert(object.uid.clone()) {
-            self.act(Action::Delete(target, object.clone()));
+    /// Notes that the plan creates pods.
+    pub fn mark_started(&mut self) {
+        let now = self.time();
+        self.upstream.start_time.get_or_insert(now);
+        if self.record.phase == Phase::Pending {
+            self.record.phase = Phase::Starting;
         }
     }
 
-    pub fn is_going(&self, object: &Meta) -> bool {
-        object.deleting || self.doomed.contains(&object.uid)
+    /// Stops every live pod, and creates none until they have all gone.
+    pub fn drain(&mut self) {
+        self.record.draining = true;
+        self.record.launched = false;
     }
 
-    pub fn emit(&mut self, event: KubeEvent) {
-        self.plan.events.push(event);
+    /// Stores the claim and its transitions, and returns the rest of the update.
+    pub fn apply_claim(&mut self, update: ClaimUpdate) -> Effects {
+        self.record.claim = update.claim;
+        self.max_unfinished_pods = update.max_unfinished_pods.or(self.max_unfinished_pods);
+        for QueueTransition { event, phase, cause } in update.transitions {
+            self.transition(event, phase, cause.reason, &cause.message);
+            // As after a suspension, the pods stop and the deadline counts from the next start.
+            if phase == Phase::Queued {
+                self.record.draining |= self.upstream.start_time.take().is_some();
+                self.record.launched = false;
+                self.record.backoff = None;
+            }
+        }
+        let mut effects = Effects::default();
+        match update.wait {
+            Some(cause) if cause.needs_attention() => effects.block(cause.reason, cause.message),
+            Some(cause) => effects.wait(cause.reason, cause.message),
+            None => {}
+        }
+        effects.warnings = update.warnings;
+        effects.requeue_at(update.requeue);
+        effects
     }
 
-    /// Whether the status is the one that was observed, so far.
-    pub fn is_unchanged(&self, seen: &Observed) -> bool {
-        let old = &seen.view.status;
-        self.plan.ended.is_empty()
-            && old.slipway.as_ref().is_some_and(|old| old.phase == self.record.phase)
-    }
-
-    pub fn finish(mut self, seen: &Observed) -> Plan {
-        self.say_why();
-        self.note_warnings();
+    pub fn into_plan(mut self, observed: &Observed, effects: Effects) -> Plan {
+        let requeue = effects.next_requeue(self.now);
+        self.events.extend(effects.events);
+        self.show_wait(effects.wait);
+        let of_manifest = observed.checked.problems.warnings().map(ToString::to_string);
+        self.show_warnings(of_manifest.chain(effects.warnings));
         self.record.roles.retain(|_, role| *role != Default::default());
-        let ended =
-            Vec::from_iter(self.plan.ended.iter().cloned().map(MayHoldOutput::without_output));
+        let ended = Vec::from_iter(self.ended.iter().cloned().map(MayHoldOutput::without_output));
         journal::append_attempts(&mut self.record.attempts, &ended, &self.record.message);
 
-        let (old, launched) = (&*seen.view.status, self.record.launched);
-        // That every pod exists can be seen again, so it waits for the next write.
+        // `launched` can be derived again from the pods, so setting it is not worth a write by itself.
+        let old = &*observed.view.status;
+        let launched = self.record.launched;
         self.record.launched &= old.slipway.as_ref().is_none_or(|old| old.launched);
-        let mut status = JobStatus { slipway: Some(self.record), ..self.status };
-        if status == *old {
-            return Plan { events: Vec::new(), ..self.plan };
+        let mut status = JobStatus { slipway: Some(self.record), ..self.upstream };
+        if status != *old {
+            status.slipway.iter_mut().for_each(|record| record.launched = launched);
         }
-        status.slipway.iter_mut().for_each(|record| record.launched = launched);
-        Plan { status: Some(status), ..self.plan }
+        Plan {
+            status,
+            actions: effects.actions,
+            events: self.events,
+            ended: self.ended,
+            requeue,
+            max_unfinished_pods: self.max_unfinished_pods,
+        }
     }
 
-    fn say_why(&mut self) {
-        let (waiting, is_finished) = (self.waiting.take(), self.is_finished());
-        // An ended job keeps the reason for its end, so only the condition can say what is left.
-        conditions::follow_wait(self, waiting.as_ref().filter(|it| it.is_trouble || is_finished));
+    fn show_wait(&mut self, wait: Option<Wait>) {
+        let is_finished = self.is_finished();
+        let shorten =
+            |it: Wait| Wait { message: journal::head(&it.message, MAX_MESSAGE_BYTES), ..it };
+        let wait = wait.map(shorten);
+        // A finished job keeps the reason for its end, so only the condition can show a wait.
+        self.conditions().show_wait(wait.as_ref().filter(|it| it.needs_attention || is_finished));
         if is_finished {
             return;
         }
         let record = &mut self.record;
-        (record.reason, record.message) = match (waiting, record.transitions.last()) {
-            (Some(wait), _) => (wait.reason, wait.message),
-            (None, _) if record.phase == Phase::Pending => (
-                "Created".into(),
-                "Asking Kubernetes to accept its pods, and what they need.".into(),
+        let shown = wait.unwrap_or_else(|| match record.transitions.last() {
+            _ if record.phase == Phase::Pending => Wait::new(
+                Reason::Created,
+                "Asking Kubernetes to accept its pods, and what they need.",
             ),
-            (None, Some(last)) if last.phase == record.phase => {
-                (last.reason.clone(), last.message.clone())
-            }
-            (None, _) => (record.phase.to_string(), String::new()),
-        };
+            Some(last) if last.phase == record.phase => Wait::new(&last.reason, &last.message),
+            _ => Wait::new(record.phase.as_str(), ""),
+        });
+        record.reason = shown.reason;
+        record.message = shown.message;
     }
 
-    fn note_warnings(&mut self) {
-        let warnings = self.warnings.iter().take(MAX_WARNINGS);
-        let warnings: Vec<String> =
-            warnings.map(|text| journal::head(text, MAX_WARNING_BYTES)).collect();
+    fn show_warnings(&mut self, warnings: impl Iterator<Item = String>) {
+        let warnings = warnings.take(MAX_WARNINGS).map(|it| journal::head(&it, MAX_WARNING_BYTES));
+        let warnings = Vec::from_iter(warnings);
         for new in warnings.iter().filter(|warning| !self.record.warnings.contains(warning)) {
-            self.plan.events.push(KubeEvent::warning("ManifestWarning", new));
+            self.events.push(KubeEvent::warning(Reason::ManifestWarning, new));
         }
         self.record.warnings = warnings;
     }

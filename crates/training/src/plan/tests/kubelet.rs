@@ -7,8 +7,9 @@ use jiff::SignedDuration;
 use slipway_reconcile::View;
 
 use super::world::World;
-use crate::memory::{Kill, KillCause};
-use crate::observe::{BY_KUBELET, ContainerState, Deletion, Disruption, Exit, PodPhase, PodView};
+use crate::observe::{
+    ContainerState, Deletion, Disruption, Exit, Kill, KillCause, PodPhase, PodView,
+};
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -214,8 +215,10 @@ impl World {
             pod.phase =
                 if code == Some(0) && !pod.halted { PodPhase::Succeeded } else { PodPhase::Failed };
             if killing == Some(Killing::ForNode) {
-                pod.disruption =
-                    Some(Disruption { reason: BY_KUBELET.into(), message: String::new() });
+                pod.disruption = Some(Disruption {
+                    reason: "TerminationByKubelet".into(),
+                    message: String::new(),
+                });
             }
             // The reason goes with the phase Failed, which an exit code of 0 overrules.
             (pod.reason, pod.message) = match killing {

@@ -255,17 +255,18 @@ impl Run {
         let pods = stale().map_or(&self.world.pods, |(_, pods)| pods);
         let mut plan = self.world.plan_from(view, pods);
         for action in &plan.actions {
-            if let Action::CreatePod { slot: (role, index), .. } = action {
+            if let Action::CreatePod { slot, .. } = action {
                 let job = self.world.job();
-                let name = job.pod_name(job.roles[*role].replica(*index));
+                let name = job.pod_name(slot.replica(job));
                 assert!(!pods.contains_key(&name), "a second pod for {name}");
             }
         }
         if view.meta.version != self.world.view.meta.version {
             // The conditional write or the uncached read fails. Only harmless actions need neither.
-            if plan.status.is_some() || !plan.actions.iter().all(Action::is_harmless) {
+            if plan.status != *view.status || !plan.actions.iter().all(Action::is_harmless) {
                 return;
             }
+            plan.status = JobStatus::clone(&self.world.view.status);
         }
         self.random.shuffle(&mut plan.actions);
         let taken = if self.random.u8(0..4) == 0 { self.random.usize(0..3) } else { usize::MAX };

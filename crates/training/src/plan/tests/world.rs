@@ -15,7 +15,7 @@ use super::kubelet::Kubelets;
 use super::nodes::Nodes;
 use crate::memory::{KillCheck, Memory, ObjectId};
 use crate::observe::{ContainerKind, ContainerView, ExtraView, JobView, PodView, ServiceView};
-use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, extra_id, plan};
+use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, plan};
 
 const UID: &str = "0a1b2c3d-job";
 
@@ -182,8 +182,8 @@ impl World {
     pub fn settle(&mut self) -> Option<Timestamp> {
         for _ in 0..12 {
             let plan = self.plan_from(&self.view, &self.pods);
-            if self.is_deleted || (plan.status.is_none() && plan.actions.is_empty()) {
-                return plan.wake_at;
+            if self.is_deleted || (plan.status == *self.view.status && plan.actions.is_empty()) {
+                return plan.requeue;
             }
             self.apply(plan, usize::MAX);
         }
@@ -192,42 +192,35 @@ impl World {
 
     /// Writes the status, and takes the first `actions` of the actions.
     pub fn apply(&mut self, plan: Plan, actions: usize) {
-        if let Some(status) = plan.status {
+        if plan.status != *self.view.status {
             let unfinished = self.pods.values().filter(|pod| !pod.is_terminal()).count();
-            if plan.most_pods.is_some_and(|most| unfinished > most) {
+            if plan.max_unfinished_pods.is_some_and(|most| unfinished > most) {
                 return;
             }
-            self.write_status(status);
+            self.write_status(plan.status);
             self.attempts.extend(plan.ended);
         }
         plan.actions.into_iter().take(actions).for_each(|action| self.act(action));
     }
 
     pub fn act(&mut self, action: Action) {
-        let name = |world: &Self, (role, index): (usize, u32)| {
-            world.job().pod_name(world.job().roles[role].replica(index))
-        };
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
-                let json = self.job().pod(
-                    self.job().roles[slot.0].replica(slot.1),
-                    &launch,
-                    &self.rules.options,
-                );
+                let json = self.job().pod(slot.replica(self.job()), &launch, &self.rules.options);
                 self.create_pod(json, retries, gated);
             }
             Action::DryRunPod(slot) => {
-                let id = ObjectId::pod(name(self, slot));
+                let id = ObjectId::pod(self.job().pod_name(slot.replica(self.job())));
                 self.memory.refusals.remove(&id);
                 self.memory.confirmed.insert(id);
             }
-            Action::CreateService((role, index)) => {
-                let name = self.job().service_name(self.job().roles[role].replica(index));
+            Action::CreateService(slot) => {
+                let name = self.job().service_name(slot.replica(self.job()));
                 let meta = self.child(name);
                 self.others.services.push(Arc::new(ServiceView { meta, ..ServiceView::default() }));
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
-                self.memory.confirmed.insert(extra_id(&extra));
+                self.memory.confirmed.insert(ObjectId::extra(&extra));
             }
             Action::CreateExtra(extra) | Action::UpdateExtra(extra) => {
                 let (meta, digest) =

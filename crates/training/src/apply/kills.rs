@@ -1,4 +1,4 @@
-//! What the kubelet tells only through Events: why a pod is slow, and that it killed a container.
+//! Reads the Events in which a kubelet reports that it killed a container.
 
 use std::collections::HashMap;
 
@@ -6,27 +6,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
-use slipway_reconcile::{ApiError, Meta, journal};
+use slipway_reconcile::{ApiError, Meta};
 use slipway_resources::json::Lenient;
 
 use super::Apply;
-use crate::memory::{Kill, KillCause, KillCheck, PodWarning};
+use crate::memory::KillCheck;
+use crate::observe::Kill;
 
 const PAGE_SIZE: u32 = 500;
-const MESSAGE_BYTES: usize = 400;
 
 impl Apply<'_> {
-    /// Finding nothing is no error: the job only has less to say about its wait.
-    pub(super) async fn inquire(&self, pod: Meta) -> PodWarning {
-        let fields = format!("involvedObject.uid={},type=Warning", pod.uid);
-        let by_kubelet = |event: &Event| event.reason.as_deref() != Some("FailedScheduling");
-        let mut latest = self.latest_events(&fields, by_kubelet).await.unwrap_or_default();
-        let warning = (latest.remove(&pod.uid))
-            .and_then(|event| Some((event.reason?, event.message?)))
-            .map(|(reason, message)| (journal::head(&reason, 100), journal::head(&message, 1024)));
-        PodWarning { pod_uid: pod.uid, asked_at: Timestamp::now(), warning }
-    }
-
     /// Looks for the kubelet's kill of one container in each pod. The answers go by pod name.
     pub(super) async fn read_kills(
         &self,
@@ -50,7 +39,7 @@ impl Apply<'_> {
             async |reason| self.latest_events(&format!("{scope},reason={reason}"), is_wanted).await;
         let (killings, evictions) = tokio::try_join!(with("Killing"), with("Evicted"))?;
         let check = |(pod, _): &(Meta, String)| {
-            let kill = kill(killings.get(&pod.uid), evictions.get(&pod.uid));
+            let kill = Kill::from_events(killings.get(&pod.uid), evictions.get(&pod.uid));
             (pod.name.clone(), KillCheck { pod_uid: pod.uid.clone(), up_to, kill })
         };
         Ok(containers.iter().map(check).collect())
@@ -80,16 +69,4 @@ impl Apply<'_> {
             }
         }
     }
-}
-
-/// An eviction's Event says why, and comes just before the kill's own.
-fn kill(killing: Option<&Event>, eviction: Option<&Event>) -> Option<Kill> {
-    let event = eviction.or(killing)?;
-    let message = journal::head(event.message.as_deref().unwrap_or_default(), MESSAGE_BYTES);
-    let cause = match eviction {
-        Some(_) => KillCause::of_eviction(&message),
-        None if message.contains(" probe") || message == "FailedPostStartHook" => KillCause::Probe,
-        None => KillCause::Stop,
-    };
-    Some(Kill { at: event.last_timestamp.as_ref()?.0, cause, message })
 }
