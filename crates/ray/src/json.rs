@@ -1,6 +1,6 @@
 //! Edits to objects that are kept as JSON, so that fields newer than our types pass through.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 /// The items of a list that may be missing.
 pub fn items(list: &Value) -> &[Value] {
@@ -41,32 +41,4 @@ pub fn remove(object: &mut Value, field: &str) -> Option<Value> {
 pub fn without_nulls(mut value: Value) -> Value {
     slipway_resources::json::drop_nulls(&mut value);
     value
-}
-
-/// A merge patch that sets all of `new`, and removes what only `old` had. Fields that others
-/// added stay.
-pub fn patch_from(old: &Value, new: &Value) -> Value {
-    let Value::Object(old) = old else { return new.clone() };
-    let mut patch = match new {
-        Value::Object(new) => new.clone(),
-        Value::Null => Map::new(),
-        other => return other.clone(),
-    };
-    for (key, before) in old {
-        patch.insert(key.clone(), patch_from(before, &new[key]));
-    }
-    patch.into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_patch_removes_our_old_fields_and_no_others() {
-        let old = json!({"annotations": {"ours": "1"}, "ports": [1, 2], "type": "NodePort"});
-        let mut live = json!({"annotations": {"ours": "1", "theirs": "2"}, "type": "NodePort"});
-        json_patch::merge(&mut live, &patch_from(&old, &json!({"ports": [3]})));
-        assert_eq!(live, json!({"annotations": {"theirs": "2"}, "ports": [3]}));
-    }
 }

@@ -102,7 +102,8 @@ pub fn child_actions(desired: &[Child], existing: &Children) -> Vec<Action> {
                 Some(Action::DeleteChild(child.kind, view.meta.clone()))
             }
             Some(view)
-                if view.applied == child.object && view.spec["selector"] == spec["selector"] =>
+                if view.applied_hash == Some(child.hash())
+                    && view.spec["selector"] == spec["selector"] =>
             {
                 None
             }

@@ -13,7 +13,7 @@ use slipway_resources::ray::{ApplicationStatus, ServiceRecord, label};
 use crate::json::without_nulls;
 use crate::memory::{LastWarning, Memory};
 use crate::observe::{
-    APPLIED, ChildKind, ClusterView, PodView, RayObject, ServeObservation, ServeState, ServiceView,
+    ChildKind, ClusterView, PodView, RayObject, ServeObservation, ServeState, ServiceView,
     config_id, current_head, own_annotation,
 };
 use crate::plan::{Action, Children, Plan};
@@ -294,8 +294,7 @@ impl World {
     fn take(&mut self, owner: &RayObject, action: Action) {
         match action {
             Action::ApplyChild(child) => {
-                let mut object = child.object.clone();
-                object["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
+                let object = child.annotated();
                 self.objects.retain(|it| it["kind"] != object["kind"] || name(it) != child.name());
                 self.create(object, owner.as_owner());
             }

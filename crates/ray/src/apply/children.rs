@@ -1,49 +1,51 @@
-//! Writes Services, rights, Ingresses and tokens.
+//! Writes Services, RBAC objects, Ingresses and the token's Secret.
 
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, ServiceSpec};
 use kube::core::{ApiResource, Status};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, KubeEvent, Owner, RawObject, View};
+use slipway_reconcile::{ApiError, KubeEvent, Meta, Objects, Owner, RawObject, View};
+use slipway_resources::json::Lenient;
 use uuid::Uuid;
 
 use super::{Apply, Outcome, failed};
 use crate::auth::TOKEN_KEY;
-use crate::json::{patch_from, remove};
-use crate::observe::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
+use crate::json::items;
+use crate::observe::{APPLIED, APPLIED_HASH, Child, ChildKind, ChildView};
 
 impl<T: View> Apply<'_, T> {
+    /// Creates the child, or updates it if the planned object owns it.
     pub(super) async fn write(&self, child: Child) -> Outcome {
-        let (cache, name) = (self.engine.children(child.kind), child.name());
+        let cache = self.engine.children(child.kind);
+        let objects = self.objects(cache);
         let kind = &cache.resource().kind;
-        let mut object = child.object.clone();
-        object["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
-        // One that KubeRay made lacks our label, so the cache cannot say whether it exists.
-        let found = self.objects(cache).get::<RawObject<Value, IgnoredAny>>(name).await;
-        let Some(found) = found.map_err(failed("Read", kind, name))? else {
-            return self.create(cache, object).await.map(drop);
+        let name = child.name();
+        // A child that KubeRay made lacks our label, so the cache cannot tell whether it exists.
+        let live = objects.get::<Lenient<Value>>(name).await.map_err(failed("Read", kind, name))?;
+        let Some(Lenient { object: live, .. }) = live else {
+            // Unlike an apply, a create fails if someone else has just taken the name.
+            return self.create(cache, child.annotated()).await.map(drop);
         };
-        let ours =
-            ChildView::read(found).filter(|(_, it)| it.meta.is_owned_by(&self.object.meta.uid));
-        let Some((_, held)) = ours else {
-            return Err(failed("Create", kind, name)(taken("something else has that name")));
+        let meta = RawObject::deserialize(&live).ok().and_then(ChildView::read).map(|it| it.1.meta);
+        let Some(meta) = meta.filter(|meta| meta.is_owned_by(&self.object.meta.uid)) else {
+            return Err(failed("Create", kind, name)(conflict("something else has that name")));
         };
-        if let Some(why) = &held.meta.unreadable {
-            return Err(failed("Update", kind, name)(taken(why)));
+        if let Some(why) = &meta.unreadable {
+            return Err(failed("Update", kind, name)(conflict(why)));
         }
-        let mut patch = match child.kind {
-            ChildKind::Ingress => super::ingress::patch(&held, &child.object),
-            _ => patch_from(&held.applied, &object),
+        let updated = match child.kind {
+            ChildKind::Ingress => objects.merge(&meta, super::ingress::patch(&live, &child)).await,
+            _ => apply(&objects, &meta, &live, &child, self.object.as_owner()).await,
         };
-        patch["metadata"]["annotations"][APPLIED] = child.object.to_string().into();
-        patch["metadata"]["labels"][CHILD_LABEL] = "true".into();
-        if let Some(spec) = patch.get_mut("spec").filter(|spec| spec["selector"].is_object()) {
-            spec["selector"] = patch_from(&held.spec["selector"], &object["spec"]["selector"]);
-            // A Service keeps its address for life.
-            remove(spec, "clusterIP");
+        match updated {
+            Ok(updated) => drop(cache.insert(updated)),
+            // The child has changed or gone, which the next plan will see.
+            Err(error) if error.is_conflict() || error.is_not_found() => return Ok(()),
+            Err(error) => return Err(failed("Update", kind, name)(error)),
         }
-        let event = KubeEvent::normal(format!("Updated{kind}"), format!("Updated {name}"));
-        self.merge(cache, &held.meta, patch, Some(event)).await.map(drop)
+        self.record(KubeEvent::normal(format!("Updated{kind}"), format!("Updated {name}")));
+        Ok(())
     }
 
     pub(super) async fn ensure_token(&self, mut secret: Value) -> Outcome {
@@ -70,14 +72,67 @@ impl<T: View> Apply<'_, T> {
             {
                 let advice = "one of that name exists, without the key auth_token; add the key, or set \
                               authOptions to another secretName or to the mode disabled";
-                if has_token { Ok(()) } else { Err(failed(taken(advice))) }
+                if has_token { Ok(()) } else { Err(failed(conflict(advice))) }
             }
-            Ok(_) => Err(failed(taken("that of an earlier cluster has not gone yet"))),
+            Ok(_) => Err(failed(conflict("that of an earlier cluster has not gone yet"))),
             Err(error) => Err(failed(error)),
         }
     }
 }
 
-fn taken(why: &str) -> ApiError {
+/// Updates a child by server-side apply. Fields that users or other controllers added are kept.
+async fn apply(
+    objects: &Objects<'_>,
+    meta: &Meta,
+    live: &Value,
+    child: &Child,
+    owners: Value,
+) -> Result<RawObject<Value, IgnoredAny>, ApiError> {
+    let mut object = child.annotated();
+    object["metadata"]["ownerReferences"] = owners;
+    if child.kind == ChildKind::Service
+        && let Ok(spec) = ServiceSpec::deserialize(&object["spec"])
+    {
+        // The type drops unknown fields of the user's, which a create ignores and an apply refuses.
+        // A Service's address cannot change.
+        object["spec"] = json!(ServiceSpec { cluster_ip: None, ..spec });
+    }
+    let ports = ports_without_clash(items(&live["spec"]["ports"]), items(&object["spec"]["ports"]));
+    // An apply leaves the annotation of earlier releases in place if another manager owns it.
+    if ports.is_some() || live["metadata"]["annotations"][APPLIED].is_string() {
+        let mut patch = json!({"metadata": {
+            "resourceVersion": meta.version.to_string(),
+            "annotations": {APPLIED: null, APPLIED_HASH: null},
+        }});
+        if let Some(ports) = ports {
+            patch["spec"]["ports"] = ports;
+        }
+        objects.merge::<IgnoredAny>(meta, patch).await?;
+    }
+    objects.apply_taking_over(meta, object, is_operators_field).await
+}
+
+/// Whether a field manager's share of a top-level field was written by us or by KubeRay.
+fn is_operators_field(manager: &str, field: &str) -> bool {
+    match manager {
+        "slipway" | "kuberay-operator" => true,
+        // Older releases of KubeRay, and the API server for an object that had no managed fields.
+        // Either name may stand for other writers too, so labels and annotations are left to them.
+        "manager" | "before-first-apply" => field == "spec",
+        _ => false,
+    }
+}
+
+/// The ports to patch in before an apply, if a live port has a desired name and another number.
+/// An apply matches ports by number, so it could leave both, and be refused for the repeated name.
+fn ports_without_clash(live: &[Value], desired: &[Value]) -> Option<Value> {
+    let clashes = |a: &Value, b: &Value| a["name"] == b["name"] && a["port"] != b["port"];
+    live.iter().find(|a| desired.iter().any(|b| clashes(a, b)))?;
+    let is_other =
+        |a: &&Value| desired.iter().all(|b| a["name"] != b["name"] && a["port"] != b["port"]);
+    Some(desired.iter().chain(live.iter().filter(is_other)).cloned().collect())
+}
+
+fn conflict(why: &str) -> ApiError {
     ApiError::Refused(Status { code: 409, message: why.into(), ..Status::default() }.into())
 }

@@ -1,27 +1,24 @@
-//! An Ingress changes only where its cluster's manifest has.
+//! Updates an Ingress only in the fields that its cluster's manifest has changed.
 //!
-//! KubeRay before 1.7 routed a single path and never undid an edit. To write what we would have
-//! made could open the dashboard to more callers.
+//! KubeRay before 1.7 routed a single path, and never reverted a user's edit. Writing the whole
+//! Ingress could therefore open the dashboard to more callers. Server-side apply cannot change one
+//! field of a rule, because `rules` is an atomic list.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::json::patch_from;
-use crate::observe::ChildView;
+use crate::observe::{APPLIED, CHILD_LABEL, Child};
 
-pub fn patch(held: &ChildView, wanted: &Value) -> Value {
-    let mut patch = json!({});
-    if held.applied.is_null() {
-        return patch;
-    }
-    if held.applied["metadata"] != wanted["metadata"] {
-        patch["metadata"] = patch_from(&held.applied["metadata"], &wanted["metadata"]);
-    }
-    let spec = carry_over(&held.applied["spec"], &wanted["spec"], &held.spec);
-    patch["spec"] = patch_from(&held.spec, &spec);
+/// The merge patch for the `live` Ingress. One that KubeRay made gains only our label and annotation.
+pub fn patch(live: &Value, desired: &Child) -> Value {
+    let applied = live["metadata"]["annotations"][APPLIED].as_str();
+    let applied: Option<Value> = applied.and_then(|text| serde_json::from_str(text).ok());
+    let mut patch = carry_over(applied.as_ref().unwrap_or(&desired.object), &desired.object, live);
+    patch["metadata"]["annotations"][APPLIED] = desired.object.to_string().into();
+    patch["metadata"]["labels"][CHILD_LABEL] = "true".into();
     patch
 }
 
-/// `live`, with the differences between `old` and `new`.
+/// `live`, with the differences between `old` and `new`. A field that `new` has dropped is null.
 fn carry_over(old: &Value, new: &Value, live: &Value) -> Value {
     match (old, new, live) {
         _ if old == new => live.clone(),
@@ -30,9 +27,9 @@ fn carry_over(old: &Value, new: &Value, live: &Value) -> Value {
             for key in before.keys().chain(after.keys()) {
                 fields.insert(key.clone(), carry_over(&old[key], &new[key], &live[key]));
             }
-            fields.into_iter().filter(|(_, field)| !field.is_null()).collect()
+            fields.into()
         }
-        // We make one rule with one path.
+        // A rendered Ingress has one rule with one path. Further ones are the user's.
         (Value::Array(before), Value::Array(after), Value::Array(items))
             if before.len() == 1 && after.len() == 1 && !items.is_empty() =>
         {

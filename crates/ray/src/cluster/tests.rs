@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::View;
 
 use crate::json::items;
-use crate::observe::{ClusterView, own_annotation};
+use crate::observe::{APPLIED, APPLIED_HASH, ClusterView, own_annotation};
 use crate::testing::{World, cluster_spec, service_manifest, view};
 
 const GROUP: &str = "/spec/workerGroupSpecs/0";
@@ -399,6 +399,15 @@ fn keys_that_may_still_be_in_use_stay() {
         world.settle();
         assert!(!is_held(&world) && world.names("Pod").iter().all(|pod| *pod == head));
     }
+}
+
+#[test]
+fn a_child_that_an_earlier_release_wrote_is_not_written_again() {
+    let mut world = cluster(json!({}), json!({}));
+    let rendered = crate::objects_of_cluster(world.get("c")).remove(0).to_string();
+    let annotations = json!({APPLIED: rendered, APPLIED_HASH: null});
+    world.patch("c-head-svc", "/metadata/annotations", &annotations);
+    assert!(!world.step());
 }
 
 /// The record's phase and reason, and the events of its transitions.

@@ -9,9 +9,14 @@ use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::ray::label;
 
+use crate::spec_hash::digest;
+
 /// KubeRay's labels differ from one child to the next, so a watch needs one of our own.
 pub const CHILD_LABEL: &str = "slipway.dev/ray";
-/// What we last wrote, so that a field that the manifest drops is dropped here too.
+/// The hash of the child as it was last applied. A child with the desired hash needs no write.
+pub const APPLIED_HASH: &str = "slipway.dev/applied-hash";
+/// The whole child as it was last written. An Ingress has it in place of the hash, and so does any
+/// child that an earlier release wrote.
 pub const APPLIED: &str = "slipway.dev/applied";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +38,7 @@ pub struct Child {
 #[derive(Clone, Debug)]
 pub struct ChildView {
     pub meta: Meta,
-    pub applied: Value,
+    pub applied_hash: Option<String>,
     pub spec: Value,
     pub is_serve_service: bool,
 }
@@ -64,6 +69,21 @@ impl Child {
     pub fn name(&self) -> &str {
         self.object["metadata"]["name"].as_str().unwrap_or_default()
     }
+
+    pub fn hash(&self) -> String {
+        digest(&self.object)
+    }
+
+    /// The object to write, with the annotation from which [`ChildView::applied_hash`] is read.
+    pub fn annotated(&self) -> Value {
+        let mut object = self.object.clone();
+        let annotations = &mut object["metadata"]["annotations"];
+        match self.kind {
+            ChildKind::Ingress => annotations[APPLIED] = self.object.to_string().into(),
+            _ => annotations[APPLIED_HASH] = self.hash().into(),
+        }
+        object
+    }
 }
 
 impl ChildView {
@@ -78,14 +98,18 @@ impl View for ChildView {
 
     fn read(raw: RawObject<Value, IgnoredAny>) -> Option<(Key, Self)> {
         let (_, key) = super::owner_of(&raw)?;
-        let read = |text| serde_json::from_str(text).ok().filter(Value::is_object);
-        let (applied, mut meta) = (raw.annotation(APPLIED).map(read), raw.meta());
-        if applied == Some(None) {
-            meta.unreadable.get_or_insert_with(|| super::own_annotation::unknown(APPLIED));
-        }
+        let mut meta = raw.meta();
+        let applied_hash = match raw.annotation(APPLIED).map(serde_json::from_str) {
+            None => raw.annotation(APPLIED_HASH).map(str::to_owned),
+            Some(Ok(applied @ Value::Object(_))) => Some(digest(&applied)),
+            Some(_) => {
+                meta.unreadable.get_or_insert_with(|| super::own_annotation::unknown(APPLIED));
+                None
+            }
+        };
         let view = Self {
             meta,
-            applied: applied.flatten().unwrap_or_default(),
+            applied_hash,
             is_serve_service: raw.label(label::SERVE).is_some(),
             spec: raw.spec,
         };

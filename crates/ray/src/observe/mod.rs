@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::{Key, Meta, RawObject};
 use slipway_resources::ray::API_VERSION;
 
-pub use child::{APPLIED, CHILD_LABEL, Child, ChildKind, ChildView};
+pub use child::{APPLIED, APPLIED_HASH, CHILD_LABEL, Child, ChildKind, ChildView};
 pub use pod::{POD_SELECTOR, PodView, current_head};
 pub use serve::{ServeObservation, ServeState, config_id};
 pub use view::{ClusterView, RayStatus, RayView, ServiceView};

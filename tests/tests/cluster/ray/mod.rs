@@ -1,6 +1,7 @@
 //! Ray services, and KubeRay's API.
 
 mod api;
+mod children;
 mod clients;
 mod clusters;
 mod commands;
