@@ -1,4 +1,4 @@
-//! Who is calling, and whether they may read.
+//! Authenticates callers, and authorizes their reads.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,9 +15,9 @@ use tonic::Status;
 
 use crate::{Result, upstream};
 
-/// The least that Kubernetes allows.
-const MINTED_SECONDS: i64 = 600;
-const MINT_EVERY: Duration = Duration::from_secs(60);
+/// The lifetime of a service account's token. It is the shortest that Kubernetes allows.
+const TOKEN_SECONDS: i64 = 600;
+const TOKEN_REUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "ray-api")]
@@ -25,7 +25,7 @@ const MINT_EVERY: Duration = Duration::from_secs(60);
 pub struct Settings {
     /// A token for existing clients to share, in place of Kubernetes tokens of their own
     #[arg(long, env = "SLIPWAY_RAY_API_TOKEN", hide_env_values = true, value_name = "TOKEN")]
-    #[arg(requires = "ray_api_account", value_parser = fingerprint)]
+    #[arg(requires = "ray_api_account", value_parser = hash_token)]
     ray_api_token: Option<[u8; 32]>,
 
     /// The service account whose rights that token has
@@ -34,8 +34,8 @@ pub struct Settings {
     ray_api_account: Option<(String, String)>,
 }
 
-/// Comparing hashes takes no longer for a closer guess.
-fn fingerprint(token: &str) -> Result<[u8; 32], &'static str> {
+/// Tokens are compared by hash, so that the time a comparison takes reveals nothing of the token.
+fn hash_token(token: &str) -> Result<[u8; 32], &'static str> {
     Some(token.trim())
         .filter(|it| !it.is_empty())
         .map(|it| Sha256::digest(it).into())
@@ -51,20 +51,24 @@ fn account(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as NAMESPACE/NAME")
 }
 
-/// Asks Kubernetes about a token.
-pub trait Guard: Send + Sync {
-    /// Fails unless the token is valid and its owner may do that.
-    fn review<'a>(&'a self, token: &'a str, question: Question<'a>) -> BoxFuture<'a, Result<()>>;
+/// What the server provides for callers' Kubernetes tokens.
+pub trait Authorizer: Send + Sync {
+    /// Fails unless the token is valid and its user has that access.
+    fn review<'a>(
+        &'a self,
+        token: &'a str,
+        request: AccessRequest<'a>,
+    ) -> BoxFuture<'a, Result<()>>;
 
     /// A client whose only credential is the token. `None` if no header can hold the token.
     fn client_for(&self, token: &str) -> Option<kube::Client>;
 }
 
 #[derive(Clone, Copy)]
-pub struct Question<'a> {
+pub struct AccessRequest<'a> {
     pub verb: &'a str,
     pub kind: &'a ApiResource,
-    /// `None` asks about the whole cluster.
+    /// `None` means all namespaces.
     pub namespace: Option<&'a str>,
     pub name: Option<&'a str>,
 }
@@ -74,30 +78,34 @@ pub struct Caller {
     pub token: Option<String>,
 }
 
-pub struct Gate {
-    own: kube::Client,
+pub struct Authenticator {
+    own_client: kube::Client,
     settings: Settings,
-    guard: Option<Arc<dyn Guard>>,
-    minted: Mutex<Option<(Instant, String)>>,
+    authorizer: Option<Arc<dyn Authorizer>>,
+    cached_token: Mutex<Option<(Instant, String)>>,
 }
 
-impl Gate {
-    pub fn new(own: kube::Client, settings: Settings, guard: Option<Arc<dyn Guard>>) -> Self {
-        Self { own, settings, guard, minted: Mutex::default() }
+impl Authenticator {
+    pub fn new(
+        own_client: kube::Client,
+        settings: Settings,
+        authorizer: Option<Arc<dyn Authorizer>>,
+    ) -> Self {
+        Self { own_client, settings, authorizer, cached_token: Mutex::default() }
     }
 
     pub async fn caller(&self, headers: &HeaderMap) -> Result<Caller> {
-        if self.guard.is_none() {
+        if self.authorizer.is_none() {
             return Ok(Caller { token: None });
         }
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let given = given.unwrap_or_default().trim();
-        let bearer = slipway_runtime::bearer_token(given);
-        // KubeRay's proxy takes its token with no scheme.
-        let is_shared = |token: &str| fingerprint(token).ok() == self.settings.ray_api_token;
+        let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let header = header.unwrap_or_default().trim();
+        let bearer = slipway_runtime::bearer_token(header);
+        // Clients of KubeRay's security proxy send the shared token with no `Bearer` scheme.
+        let is_shared = |token: &str| hash_token(token).ok() == self.settings.ray_api_token;
         let token = match (&self.settings.ray_api_account, bearer) {
-            (Some((namespace, name)), _) if is_shared(given) || bearer.is_some_and(is_shared) => {
-                self.mint(namespace, name).await?
+            (Some((namespace, name)), _) if is_shared(header) || bearer.is_some_and(is_shared) => {
+                self.service_account_token(namespace, name).await?
             }
             (_, Some(token)) => token.to_owned(),
             _ => {
@@ -109,10 +117,10 @@ impl Gate {
         Ok(Caller { token: Some(token) })
     }
 
-    pub async fn review(&self, caller: &Caller, question: Question<'_>) -> Result<()> {
-        match &self.guard {
-            Some(guard) => {
-                guard.review(caller.token.as_deref().unwrap_or_default(), question).await
+    pub async fn review(&self, caller: &Caller, request: AccessRequest<'_>) -> Result<()> {
+        match &self.authorizer {
+            Some(authorizer) => {
+                authorizer.review(caller.token.as_deref().unwrap_or_default(), request).await
             }
             None => Ok(()),
         }
@@ -120,33 +128,34 @@ impl Gate {
 
     /// The client for the caller's writes: the process's own if authentication is off.
     pub fn client(&self, caller: &Caller) -> Result<kube::Client> {
-        let Some(guard) = &self.guard else { return Ok(self.own.clone()) };
-        let client = caller.token.as_deref().and_then(|token| guard.client_for(token));
+        let Some(authorizer) = &self.authorizer else { return Ok(self.own_client.clone()) };
+        let client = caller.token.as_deref().and_then(|token| authorizer.client_for(token));
         client.ok_or_else(|| Status::unauthenticated("the token is malformed"))
     }
 
-    async fn mint(&self, namespace: &str, name: &str) -> Result<String> {
-        let recent = self.minted.lock().clone().filter(|(time, _)| time.elapsed() < MINT_EVERY);
+    async fn service_account_token(&self, namespace: &str, name: &str) -> Result<String> {
+        let recent =
+            self.cached_token.lock().clone().filter(|(time, _)| time.elapsed() < TOKEN_REUSE);
         if let Some((_, token)) = recent {
             return Ok(token);
         }
         let spec = TokenRequestSpec {
-            expiration_seconds: Some(MINTED_SECONDS),
+            expiration_seconds: Some(TOKEN_SECONDS),
             ..TokenRequestSpec::default()
         };
-        let (request, options) =
-            (TokenRequest { spec, ..TokenRequest::default() }, PostParams::default());
-        let accounts = kube::Api::<ServiceAccount>::namespaced(self.own.clone(), namespace);
-        let answer =
-            upstream::bounded(accounts.create_token_request(name, &options, &request)).await;
-        let answer = answer.map_err(|error| {
+        let request = TokenRequest { spec, ..TokenRequest::default() };
+        let options = PostParams::default();
+        let accounts = kube::Api::<ServiceAccount>::namespaced(self.own_client.clone(), namespace);
+        let response =
+            upstream::with_timeout(accounts.create_token_request(name, &options, &request)).await;
+        let response = response.map_err(|error| {
             Status::unavailable(format!(
                 "cannot get a token for {namespace}/{name}: {}",
                 error.message()
             ))
         })?;
-        let token = answer.status.map(|status| status.token).unwrap_or_default();
-        *self.minted.lock() = Some((Instant::now(), token.clone()));
+        let token = response.status.map(|status| status.token).unwrap_or_default();
+        *self.cached_token.lock() = Some((Instant::now(), token.clone()));
         Ok(token)
     }
 }

@@ -37,9 +37,9 @@ pub fn router(api: Arc<Api>) -> anyhow::Result<Router> {
 }
 
 impl Api {
-    async fn open<T>(&self, request: Request<T>) -> Result<(Caller, T)> {
+    async fn authenticate<T>(&self, request: Request<T>) -> Result<(Caller, T)> {
         let (metadata, _, message) = request.into_parts();
-        Ok((self.gate.caller(&metadata.into_headers()).await?, message))
+        Ok((self.auth.caller(&metadata.into_headers()).await?, message))
     }
 }
 
@@ -55,7 +55,7 @@ impl RayServeService for Api {
         &self,
         request: Request<CreateRayServiceRequest>,
     ) -> Reply<RayService> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         Ok(Response::new(
             self.create_service(&caller, &call.namespace, call.service).await?.message.clone(),
         ))
@@ -65,13 +65,13 @@ impl RayServeService for Api {
         &self,
         request: Request<UpdateRayServiceRequest>,
     ) -> Reply<RayService> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         let key = Key::new(&call.namespace, &call.name);
         Ok(Response::new(self.update_service(&caller, &key, call.service).await?.message.clone()))
     }
 
     async fn get_ray_service(&self, request: Request<GetRayServiceRequest>) -> Reply<RayService> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         Ok(Response::new(
             self.get_service(&caller, &Key::new(&call.namespace, &call.name))
                 .await?
@@ -84,11 +84,12 @@ impl RayServeService for Api {
         &self,
         request: Request<ListRayServicesRequest>,
     ) -> Reply<ListRayServicesResponse> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         let page = self
             .list_services(&caller, Some(&call.namespace), &call.page_token, call.page_size)
             .await?;
-        let (services, Page { total_size, next_page_token, .. }) = (page.messages(), page);
+        let services = page.messages();
+        let Page { total_size, next_page_token, .. } = page;
         Ok(Response::new(ListRayServicesResponse { services, total_size, next_page_token }))
     }
 
@@ -96,14 +97,15 @@ impl RayServeService for Api {
         &self,
         request: Request<ListAllRayServicesRequest>,
     ) -> Reply<ListAllRayServicesResponse> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         let page = self.list_services(&caller, None, &call.page_token, call.page_size).await?;
-        let (services, Page { total_size, next_page_token, .. }) = (page.messages(), page);
+        let services = page.messages();
+        let Page { total_size, next_page_token, .. } = page;
         Ok(Response::new(ListAllRayServicesResponse { services, total_size, next_page_token }))
     }
 
     async fn delete_ray_service(&self, request: Request<DeleteRayServiceRequest>) -> Reply<()> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         self.delete_service(&caller, &Key::new(&call.namespace, &call.name))
             .await
             .map(Response::new)
@@ -116,7 +118,7 @@ impl ComputeTemplateService for Api {
         &self,
         request: Request<CreateComputeTemplateRequest>,
     ) -> Reply<ComputeTemplate> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         self.create_template(&caller, &call.namespace, call.compute_template)
             .await
             .map(Response::new)
@@ -126,7 +128,7 @@ impl ComputeTemplateService for Api {
         &self,
         request: Request<GetComputeTemplateRequest>,
     ) -> Reply<ComputeTemplate> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         self.get_template(&caller, &Key::new(&call.namespace, &call.name)).await.map(Response::new)
     }
 
@@ -134,7 +136,7 @@ impl ComputeTemplateService for Api {
         &self,
         request: Request<ListComputeTemplatesRequest>,
     ) -> Reply<ListComputeTemplatesResponse> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         let compute_templates = self.list_templates(&caller, Some(&call.namespace)).await?;
         Ok(Response::new(ListComputeTemplatesResponse { compute_templates }))
     }
@@ -143,7 +145,7 @@ impl ComputeTemplateService for Api {
         &self,
         request: Request<ListAllComputeTemplatesRequest>,
     ) -> Reply<ListAllComputeTemplatesResponse> {
-        let (caller, _) = self.open(request).await?;
+        let (caller, _) = self.authenticate(request).await?;
         let compute_templates = self.list_templates(&caller, None).await?;
         Ok(Response::new(ListAllComputeTemplatesResponse { compute_templates }))
     }
@@ -152,7 +154,7 @@ impl ComputeTemplateService for Api {
         &self,
         request: Request<DeleteComputeTemplateRequest>,
     ) -> Reply<()> {
-        let (caller, call) = self.open(request).await?;
+        let (caller, call) = self.authenticate(request).await?;
         self.delete_template(&caller, &Key::new(&call.namespace, &call.name))
             .await
             .map(Response::new)

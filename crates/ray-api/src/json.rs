@@ -15,7 +15,7 @@ fn descriptor(name: &str) -> MessageDescriptor {
     POOL.get_message_by_name(&format!("proto.{name}")).expect("the message is in the files")
 }
 
-/// `name` is the message's own.
+/// `name` must be the message's type name in the proto files.
 pub fn write(name: &str, message: &impl Message) -> String {
     let mut dynamic = DynamicMessage::new(descriptor(name));
     dynamic.transcode_from(message).expect("the name is the message's");

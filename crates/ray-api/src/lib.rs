@@ -1,7 +1,7 @@
 //! KubeRay's API for Ray services and compute templates, over gRPC and REST.
 //!
 //! Reads come from watch caches, after an access review. Writes go to Kubernetes with the caller's
-//! own token, and their answers go into the caches, so that a caller reads its own writes.
+//! own token. Their responses are added to the caches, so that a caller reads its own writes.
 
 mod caller;
 mod convert;
@@ -18,10 +18,10 @@ use std::sync::Arc;
 use slipway_reconcile::Kube;
 use slipway_runtime::Context;
 
-pub use caller::{Guard, Question, Settings};
+pub use caller::{AccessRequest, Authorizer, Settings};
 pub use tonic::{Code, Status};
 
-use crate::caller::Gate;
+use crate::caller::Authenticator;
 use crate::store::Store;
 
 #[allow(clippy::all, clippy::unwrap_used, dead_code, reason = "generated")]
@@ -31,25 +31,26 @@ mod proto {
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 }
 
-/// The most that Kubernetes takes in one request.
+/// The largest request that the Kubernetes API server accepts.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 
 pub struct Api {
-    gate: Gate,
+    auth: Authenticator,
     store: Store,
 }
 
 impl Api {
-    /// With no guard, anyone may do what the process's own account may.
+    /// With no authorizer, authentication is off, and every caller has the process's own
+    /// permissions.
     pub async fn new(
         context: &Context,
         settings: Settings,
-        guard: Option<Arc<dyn Guard>>,
+        authorizer: Option<Arc<dyn Authorizer>>,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            gate: Gate::new(context.kube().await?, settings, guard),
+            auth: Authenticator::new(context.kube().await?, settings, authorizer),
             store: Store::new(Kube::for_service(context, 1).await?),
         }))
     }
@@ -59,9 +60,9 @@ impl Api {
         Ok(rest::router(self.clone()).merge(grpc::router(self.clone())?))
     }
 
-    /// Fills the caches, for ever.
-    pub async fn follow(&self) {
-        self.store.follow().await;
+    /// Runs the watches that fill the caches. It never returns.
+    pub async fn watch(&self) {
+        self.store.watch().await;
     }
 }
 
@@ -73,7 +74,7 @@ fn require(field: &str, value: &str) -> Result<()> {
     if value.is_empty() { Err(invalid(format!("{field} is required"))) } else { Ok(()) }
 }
 
-/// Names become parts of URLs, so only what Kubernetes allows gets through.
+/// Names become parts of URLs, so only valid Kubernetes names are accepted.
 fn check_name(field: &str, name: &str) -> Result<()> {
     require(field, name)?;
     if slipway_resources::ray::is_object_name(name) {
@@ -82,7 +83,7 @@ fn check_name(field: &str, name: &str) -> Result<()> {
     Err(invalid(format!("{field} must be up to 253 lower-case letters, digits, '-' and '.'")))
 }
 
-/// The body must repeat what the path says.
+/// Checks that a field of the body equals the value in the request's path.
 fn check_same(field: &str, in_body: &str, in_path: &str) -> Result<()> {
     if in_body == in_path {
         return Ok(());

@@ -25,7 +25,7 @@ enum Kind {
     Templates,
 }
 
-/// What a path names.
+/// The scope that a request's path selects.
 enum Target<'a> {
     Everywhere,
     Namespace(&'a str),
@@ -42,10 +42,10 @@ struct Paging {
 }
 
 pub fn router(api: Arc<Api>) -> Router {
-    Router::new().route(&format!("{PREFIX}{{*path}}"), any(answer)).with_state(api)
+    Router::new().route(&format!("{PREFIX}{{*path}}"), any(handle)).with_state(api)
 }
 
-async fn answer(State(api): State<Arc<Api>>, request: Request) -> Response {
+async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (status, body) = match dispatch(&api, request).await {
         Ok(body) => (StatusCode::OK, body),
         Err(error) => {
@@ -65,7 +65,7 @@ async fn dispatch(api: &Api, request: Request) -> Result<String> {
     let (request, body) = request.into_parts();
     let (kind, target) =
         locate(request.uri.path()).ok_or_else(|| Status::not_found("Not Found"))?;
-    let caller = &api.gate.caller(&request.headers).await?;
+    let caller = &api.auth.caller(&request.headers).await?;
     let template = |template| json::write("ComputeTemplate", &template);
     Ok(match (kind, request.method, target) {
         (_, Method::GET, Target::Everywhere) => list(api, caller, kind, None, &request.uri).await?,
@@ -139,7 +139,7 @@ async fn list(
     Ok(page_json(api.list_services(caller, namespace, &page_token, size).await?))
 }
 
-/// Each service's JSON is kept between calls, so a list only joins them.
+/// Each service's JSON is cached, so a list response is built by joining them.
 fn page_json(Page { services, total_size, next_page_token }: Page) -> String {
     let rest = proto::ListRayServicesResponse { services: Vec::new(), total_size, next_page_token };
     let rest = json::write("ListRayServicesResponse", &rest);

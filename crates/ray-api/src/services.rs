@@ -1,4 +1,4 @@
-//! The calls on Ray services, the same for gRPC and REST.
+//! The operations on Ray services, which gRPC and REST share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use slipway_resources::json::Lenient;
 use slipway_resources::ray::check_service;
 use tonic::{Code, Status};
 
-use crate::caller::{Caller, Question};
-use crate::convert::{self, Size};
-use crate::store::{self, ServiceView, Shown};
+use crate::caller::{AccessRequest, Caller};
+use crate::convert::{self, PodSize};
+use crate::store::{self, ServiceResponse, ServiceView};
 use crate::upstream::Objects;
 use crate::{Api, Result, check_name, check_same, invalid, proto};
 
-/// The reconciler's status writes race with an update.
-const UPDATE_TRIES: usize = 8;
+/// An update is retried because it can conflict with the reconciler's status writes.
+const UPDATE_ATTEMPTS: usize = 8;
 
 pub struct Page {
-    pub services: Vec<Arc<Shown>>,
+    pub services: Vec<Arc<ServiceResponse>>,
     pub total_size: i32,
     pub next_page_token: String,
 }
@@ -32,13 +32,13 @@ impl Api {
         caller: &Caller,
         namespace: &str,
         service: Option<proto::RayService>,
-    ) -> Result<Arc<Shown>> {
+    ) -> Result<Arc<ServiceResponse>> {
         self.store.check_namespace(namespace)?;
         let service = checked(namespace, service)?;
         let mut object = self.render(caller, &service).await?;
         object["metadata"]["annotations"]["ray.io/creation-timestamp"] = now().into();
         refuse_problems(&object)?;
-        self.show(&self.services(caller, namespace)?.create(&object).await?)
+        self.response(&self.services(caller, namespace)?.create(&object).await?)
     }
 
     pub(crate) async fn update_service(
@@ -46,38 +46,42 @@ impl Api {
         caller: &Caller,
         key: &Key,
         service: Option<proto::RayService>,
-    ) -> Result<Arc<Shown>> {
+    ) -> Result<Arc<ServiceResponse>> {
         check_name("name", &key.name)?;
         self.store.check_namespace(&key.namespace)?;
         let service = checked(&key.namespace, service)?;
         check_same("name", &service.name, &key.name)?;
-        let mut current = self.fetch_whole(caller, key).await?;
+        let mut current = self.fetch_for_update(caller, key).await?;
         let wanted = self.render(caller, &service).await?;
-        for _ in 0..UPDATE_TRIES {
+        for _ in 0..UPDATE_ATTEMPTS {
             let mut next = convert::updated(&current, &wanted)?;
             if next == current {
-                return self.show(&current);
+                return self.response(&current);
             }
             next["metadata"]["annotations"]["ray.io/update-timestamp"] = now().into();
             refuse_problems(&next)?;
             match self.services(caller, &key.namespace)?.replace(&key.name, &next).await {
                 Err(error) if error.code() == Code::Aborted => {
-                    current = self.fetch_whole(caller, key).await?
+                    current = self.fetch_for_update(caller, key).await?
                 }
-                answer => return self.show(&answer?),
+                response => return self.response(&response?),
             }
         }
         Err(Status::aborted(format!("the service {key} keeps changing; try again")))
     }
 
-    pub(crate) async fn get_service(&self, caller: &Caller, key: &Key) -> Result<Arc<Shown>> {
+    pub(crate) async fn get_service(
+        &self,
+        caller: &Caller,
+        key: &Key,
+    ) -> Result<Arc<ServiceResponse>> {
         self.review_get(caller, self.store.services.resource(), key).await?;
         let view = match store::get(&self.store.services, key) {
             Some(view) => view,
             // Another replica of the server may have made it a moment ago.
             None => self.fetch(caller, key).await?.1,
         };
-        Ok(self.store.show(&view))
+        Ok(self.store.response(&view))
     }
 
     pub(crate) async fn list_services(
@@ -97,7 +101,7 @@ impl Api {
         let page = &rest[..if size == 0 { rest.len() } else { size.min(rest.len()) }];
         let last = page.last().filter(|_| page.len() < rest.len());
         Ok(Page {
-            services: page.iter().map(|view| self.store.show(view)).collect(),
+            services: page.iter().map(|view| self.store.response(view)).collect(),
             total_size: all.len().try_into().unwrap_or(i32::MAX),
             next_page_token: last.map(|view| token(view.position())).unwrap_or_default(),
         })
@@ -107,7 +111,7 @@ impl Api {
         check_name("name", &key.name).and(self.store.check_namespace(&key.namespace))?;
         let (_, view) = self.fetch(caller, key).await?;
         match self.services(caller, &key.namespace)?.delete(&key.name, &view.meta.uid).await? {
-            Some(lingering) => drop(store::insert(&self.store.services, &lingering)),
+            Some(terminating) => drop(store::insert(&self.store.services, &terminating)),
             None => self.store.services.mark_deleting(key, &key.name, &view.meta.uid),
         }
         Ok(())
@@ -120,9 +124,13 @@ impl Api {
         key: &Key,
     ) -> Result<()> {
         check_name("name", &key.name).and(self.store.check_namespace(&key.namespace))?;
-        let question =
-            Question { verb: "get", kind, namespace: Some(&key.namespace), name: Some(&key.name) };
-        self.gate.review(caller, question).await
+        let request = AccessRequest {
+            verb: "get",
+            kind,
+            namespace: Some(&key.namespace),
+            name: Some(&key.name),
+        };
+        self.auth.review(caller, request).await
     }
 
     pub(crate) async fn review_list(
@@ -132,15 +140,15 @@ impl Api {
         namespace: Option<&str>,
     ) -> Result<()> {
         namespace.map_or(Ok(()), |namespace| self.store.check_namespace(namespace))?;
-        self.gate.review(caller, Question { verb: "list", kind, namespace, name: None }).await
+        self.auth.review(caller, AccessRequest { verb: "list", kind, namespace, name: None }).await
     }
 
     fn services(&self, caller: &Caller, namespace: &str) -> Result<Objects> {
-        Ok(Objects::new(self.gate.client(caller)?, self.store.services.resource(), namespace))
+        Ok(Objects::new(self.auth.client(caller)?, self.store.services.resource(), namespace))
     }
 
-    /// For an update, which would otherwise store the service without what was not read.
-    async fn fetch_whole(&self, caller: &Caller, key: &Key) -> Result<Value> {
+    /// Fails if part of the service cannot be read, because an update would drop that part.
+    async fn fetch_for_update(&self, caller: &Caller, key: &Key) -> Result<Value> {
         let Lenient { object, unreadable } = self.fetch(caller, key).await?.0;
         let refuse = |why| {
             Err(Status::failed_precondition(format!("the service {key} cannot be read: {why}")))
@@ -148,7 +156,7 @@ impl Api {
         unreadable.map_or(Ok(object), refuse)
     }
 
-    /// Reads past the cache.
+    /// Reads from the API server, and not from the cache.
     async fn fetch(
         &self,
         caller: &Caller,
@@ -161,11 +169,11 @@ impl Api {
         Ok((object, view.ok_or_else(|| missing("was not made through this API"))?))
     }
 
-    fn show(&self, object: &Value) -> Result<Arc<Shown>> {
+    fn response(&self, object: &Value) -> Result<Arc<ServiceResponse>> {
         let view = store::insert(&self.store.services, object);
         let view = view
             .ok_or_else(|| Status::internal("Kubernetes stored the service without its labels"))?;
-        Ok(self.store.show(&view))
+        Ok(self.store.response(&view))
     }
 
     async fn render(&self, caller: &Caller, service: &proto::RayService) -> Result<Value> {
@@ -176,7 +184,7 @@ impl Api {
             let found = found.map_err(|error| {
                 if error.code() == Code::NotFound { invalid(error.message()) } else { error }
             })?;
-            sizes.insert(name, Size::of(&found.template)?);
+            sizes.insert(name, PodSize::of(&found.template)?);
         }
         convert::write_service(service, &|_, template| {
             sizes.get(template).cloned().unwrap_or_default()
@@ -200,7 +208,8 @@ fn now() -> String {
     Timestamp::now().strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
 }
 
-/// A token names the last service of a page, so it never expires and no change shifts a page.
+/// A page token names the last service of its page, so it never expires, and creating or deleting
+/// services does not shift later pages.
 fn token((namespace, name): (&str, &str)) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(format!("after/{namespace}/{name}"))
 }

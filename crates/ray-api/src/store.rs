@@ -15,9 +15,9 @@ use tonic::Status;
 use crate::convert::{self, MANAGED_BY, TEMPLATE_LABEL};
 use crate::{Result, check_name, invalid, json, proto};
 
-/// Of the service, and of its cluster.
+/// The limit applies to the service and to its cluster separately.
 const MAX_EVENTS: usize = 100;
-const FIRST_LIST: Duration = Duration::from_secs(10);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Store {
     kube: Kube,
@@ -29,13 +29,13 @@ pub struct Store {
 #[derive(Clone)]
 pub struct ServiceView {
     pub meta: Meta,
-    bare: Arc<proto::RayService>,
-    /// The last answer.
-    shown: Arc<Mutex<Option<Arc<Shown>>>>,
+    without_events: Arc<proto::RayService>,
+    /// The last response, which is reused until the service or its Events change.
+    last_response: Arc<Mutex<Option<Arc<ServiceResponse>>>>,
 }
 
-/// A service with its events.
-pub struct Shown {
+/// A service with its Events, as the API returns it.
+pub struct ServiceResponse {
     pub message: proto::RayService,
     event_versions: Vec<u64>,
     json: OnceLock<String>,
@@ -50,7 +50,7 @@ pub struct TemplateView {
 #[derive(Clone)]
 struct EventView {
     meta: Meta,
-    /// The UID of the service that it is about. `None` if it is about a cluster.
+    /// The UID of the service that the Event is about. `None` if it is about a cluster.
     service: Option<String>,
     event: proto::RayServiceEvent,
 }
@@ -74,7 +74,7 @@ impl Store {
         Err(invalid(format!("this server does not serve the namespace {namespace}")))
     }
 
-    pub async fn follow(&self) {
+    pub async fn watch(&self) {
         let [services, templates] =
             [MANAGED_BY, TEMPLATE_LABEL].map(|(key, value)| format!("{key}={value}"));
         let about_ray = format!("involvedObject.apiVersion={}", ray::API_VERSION);
@@ -85,14 +85,14 @@ impl Store {
         );
     }
 
-    pub fn show(&self, view: &ServiceView) -> Arc<Shown> {
-        let service = &view.bare;
+    pub fn response(&self, view: &ServiceView) -> Arc<ServiceResponse> {
+        let service = &view.without_events;
         let cluster = service.ray_service_status.as_ref().map_or("", |it| &it.ray_cluster_name);
         let mut events = self.events_of(&service.namespace, &service.name, Some(&view.meta.uid));
         events.extend(self.events_of(&service.namespace, cluster, None));
         let versions = Vec::from_iter(events.iter().map(|event| event.meta.version));
-        let mut shown = view.shown.lock();
-        shown.take_if(|shown| shown.event_versions != versions);
+        let mut last_response = view.last_response.lock();
+        last_response.take_if(|last_response| last_response.event_versions != versions);
         let fresh = || {
             let mut message = proto::RayService::clone(service);
             let named = |it: &Arc<EventView>| proto::RayServiceEvent {
@@ -101,12 +101,12 @@ impl Store {
             };
             message.ray_service_status.get_or_insert_default().ray_service_events =
                 events.iter().map(named).collect();
-            Arc::new(Shown { message, event_versions: versions, json: OnceLock::new() })
+            Arc::new(ServiceResponse { message, event_versions: versions, json: OnceLock::new() })
         };
-        shown.get_or_insert_with(fresh).clone()
+        last_response.get_or_insert_with(fresh).clone()
     }
 
-    /// The latest, oldest first.
+    /// The latest Events about an object, oldest first.
     fn events_of(&self, namespace: &str, name: &str, service: Option<&str>) -> Vec<Arc<EventView>> {
         let mut events = self.events.get(&Key::new(namespace, name));
         events.retain(|event| event.service.as_deref() == service);
@@ -115,7 +115,7 @@ impl Store {
     }
 }
 
-impl Shown {
+impl ServiceResponse {
     pub fn json(&self) -> &str {
         self.json.get_or_init(|| json::write("RayService", &self.message))
     }
@@ -127,7 +127,7 @@ pub fn get<T: View>(cache: &Cache<T>, key: &Key) -> Option<Arc<T>> {
 
 /// Sorted by namespace and name.
 pub async fn list<T: View>(cache: &Cache<T>, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
-    let state = tokio::time::timeout(FIRST_LIST, cache.first_attempt()).await;
+    let state = tokio::time::timeout(FIRST_LIST_TIMEOUT, cache.first_attempt()).await;
     if state == Ok(WatchState::NotInstalled) {
         return Err(Status::failed_precondition(
             "the cluster lacks Ray's CRDs; apply `slipway crds`",
@@ -163,7 +163,7 @@ fn undeleted(meta: Meta) -> Meta {
 
 impl ServiceView {
     pub fn position(&self) -> (&str, &str) {
-        (&self.bare.namespace, &self.bare.name)
+        (&self.without_events.namespace, &self.without_events.name)
     }
 }
 
@@ -184,8 +184,8 @@ impl View for ServiceView {
     fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
         raw.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
         let meta = undeleted(raw.meta());
-        let bare = Arc::new(convert::read_service(&raw));
-        Some((raw.key(&meta.name), Self { meta, bare, shown: Arc::default() }))
+        let without_events = Arc::new(convert::read_service(&raw));
+        Some((raw.key(&meta.name), Self { meta, without_events, last_response: Arc::default() }))
     }
 
     has_meta!();

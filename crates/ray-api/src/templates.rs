@@ -1,4 +1,4 @@
-//! The calls on compute templates, the same for gRPC and REST.
+//! The operations on compute templates, which gRPC and REST share.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use slipway_reconcile::Key;
 use tonic::Status;
 
 use crate::caller::Caller;
-use crate::convert::{self, Size};
+use crate::convert::{self, PodSize};
 use crate::proto::ComputeTemplate;
 use crate::store::{self, TemplateView};
 use crate::upstream::Objects;
@@ -23,7 +23,7 @@ impl Api {
         let template = template.ok_or_else(|| invalid("computeTemplate is required"))?;
         check_same("namespace", &template.namespace, namespace)?;
         check_name("name", &template.name)?;
-        Size::of(&template)?;
+        PodSize::of(&template)?;
         let created =
             self.templates(caller, namespace)?.create(&convert::write_template(&template)).await?;
         Ok(store::insert(&self.store.templates, &created)
@@ -63,7 +63,7 @@ impl Api {
         Ok(())
     }
 
-    /// Reads past the cache. A ConfigMap without the label is no template.
+    /// Reads from the API server. A ConfigMap without the template label counts as not found.
     pub(crate) async fn fetch_template(
         &self,
         caller: &Caller,
@@ -75,6 +75,6 @@ impl Api {
     }
 
     fn templates(&self, caller: &Caller, namespace: &str) -> Result<Objects> {
-        Ok(Objects::new(self.gate.client(caller)?, self.store.templates.resource(), namespace))
+        Ok(Objects::new(self.auth.client(caller)?, self.store.templates.resource(), namespace))
     }
 }

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 
 use crate::{Result, invalid};
 
-/// Inside the server's own limit on a reply, so that the caller is told the cause.
+/// Shorter than the server's response timeout, so that the caller learns the cause.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The objects of one kind in one namespace. Names must have been checked.
@@ -27,14 +27,14 @@ impl Objects {
     pub async fn get(&self, name: &str) -> Result<Option<Lenient<Value>>> {
         match self.send(Method::GET, &format!("/{name}"), None).await {
             Err(error) if error.code() == Code::NotFound => Ok(None),
-            answer => answer.map(Some),
+            response => response.map(Some),
         }
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value> {
-        let answer = self.send(Method::POST, "?fieldManager=slipway-api", Some(object)).await;
-        // What is missing is the namespace or the CRD, and not the object.
-        answer.map(|answer| answer.object).map_err(|error| {
+        let response = self.send(Method::POST, "?fieldManager=slipway-api", Some(object)).await;
+        // A 404 from a create means that the namespace or the CRD is missing.
+        response.map(|response| response.object).map_err(|error| {
             if error.code() == Code::NotFound { invalid(error.message()) } else { error }
         })
     }
@@ -44,12 +44,13 @@ impl Objects {
         Ok(self.send(Method::PUT, &rest, Some(object)).await?.object)
     }
 
-    /// Deletes that very object. Returns it if finalizers keep it for now.
+    /// Deletes the object with that UID. Returns the object if finalizers delay its removal.
     pub async fn delete(&self, name: &str, uid: &str) -> Result<Option<Value>> {
         let options =
             serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
-        let answer = self.send(Method::DELETE, &format!("/{name}"), Some(&options)).await?;
-        Ok(Some(answer.object).filter(|answer| answer["metadata"]["finalizers"][0].is_string()))
+        let response = self.send(Method::DELETE, &format!("/{name}"), Some(&options)).await?;
+        Ok(Some(response.object)
+            .filter(|response| response["metadata"]["finalizers"][0].is_string()))
     }
 
     async fn send(
@@ -63,13 +64,14 @@ impl Objects {
             .uri(format!("{}{rest}", self.path))
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes());
-        bounded(self.client.request(request.map_err(|error| invalid(error.to_string()))?)).await
+        with_timeout(self.client.request(request.map_err(|error| invalid(error.to_string()))?))
+            .await
     }
 }
 
-pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let refusal = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Ok(response)) => return Ok(response),
         Ok(Err(kube::Error::Api(refusal))) => refusal,
         Ok(Err(error)) => {
             return Err(Status::unavailable(format!("cannot reach Kubernetes: {error}")));

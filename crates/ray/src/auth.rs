@@ -1,7 +1,7 @@
-//! How a cluster's nodes authenticate where its spec does not say.
+//! How a cluster's nodes authenticate when its spec does not say.
 //!
-//! A node can join only a head that agrees with it, and callers hold the token. So this is settled
-//! once for each cluster, and noted on it.
+//! A worker can join only a head with the same setting, and clients hold the token. The setting is
+//! therefore chosen once for each cluster, and stored in an annotation on it.
 
 use serde_json::Value;
 
@@ -12,12 +12,12 @@ pub const TOKEN_VARIABLE: &str = "RAY_AUTH_TOKEN";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Auth {
-    /// A token of its own, if its version of Ray wants one.
+    /// The cluster gets its own token, if its version of Ray requires one.
     Default,
-    /// The token in this Secret.
+    /// The cluster uses the token in the Secret of this name.
     Secret(String),
     Disabled,
-    /// Ray is told nothing.
+    /// No authentication variable is set.
     #[default]
     Unset,
 }
@@ -32,7 +32,7 @@ impl Auth {
         }
     }
 
-    /// What these variables of a container tell Ray.
+    /// The setting that a container with these environment variables has.
     pub fn given_by(env: &[Value]) -> Self {
         let last = |name: &str| env.iter().rfind(|it| it["name"] == name).unwrap_or(&Value::Null);
         if last(MODE_VARIABLE)["value"] == "disabled" {

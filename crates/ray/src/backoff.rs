@@ -1,7 +1,7 @@
-//! The growing pause before a pod or a cluster is made again.
+//! Exponential back-off before a pod or a cluster is created again.
 //!
-//! Each one inherits a count from the one that it replaces, so a loop slows down, and a large group
-//! that loses an old worker now and then does not.
+//! Each instance inherits a failure count from the one that it replaces. A crash loop therefore
+//! slows down, while a large group that now and then loses an old worker is not delayed.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,21 +10,21 @@ use slipway_resources::time;
 
 const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(10);
 const MAX_DELAY: SignedDuration = SignedDuration::from_mins(5);
-/// One that lasts this long starts the count again.
+/// An instance that lives this long resets the failure count.
 const STABLE_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 /// A pod or a cluster that exists, and is not being deleted.
 pub struct Instance<'a> {
     pub uid: &'a str,
     pub name: &'a str,
-    /// Members of one group replace each other.
+    /// A new instance replaces a deleted one of the same group.
     pub group: &'a str,
     pub created: Timestamp,
     pub has_ended: bool,
     pub problem: Option<&'a str>,
 }
 
-/// By UID.
+/// The instances of one owner, by UID. A deleted one is kept until it is replaced.
 #[derive(Clone, Debug, Default)]
 pub struct Backoffs(BTreeMap<String, Tracked>);
 
@@ -33,7 +33,7 @@ struct Tracked {
     name: String,
     group: String,
     created: Timestamp,
-    /// How many before it ended early, one after another.
+    /// How many of its predecessors in a row ended before [`STABLE_AFTER`].
     early_ends: u32,
     backoff: Option<Backoff>,
     is_gone: bool,
@@ -46,6 +46,8 @@ pub struct Backoff {
 }
 
 impl Backoffs {
+    /// Starts a back-off for each instance that has ended or gone, and gives each new instance the
+    /// failure count of the one that it replaces.
     pub fn observe(&mut self, instances: &[Instance], now: Timestamp) {
         let present = HashSet::<&str>::from_iter(instances.iter().map(|instance| instance.uid));
         for (_, tracked) in self.0.iter_mut().filter(|(uid, _)| !present.contains(uid.as_str())) {
@@ -56,17 +58,18 @@ impl Backoffs {
             tracked.backoff.as_ref().is_some_and(|it| now < it.until + STABLE_AFTER)
         };
         self.0.retain(|_, tracked| !tracked.is_gone || is_needed(tracked));
-        let vacant = self
+        let replaceable = self
             .0
             .iter()
             .filter(|(_, tracked)| tracked.is_gone && tracked.backoff_at(now).is_none());
-        let mut vacant = Vec::from_iter(vacant.map(|(uid, it)| (uid.clone(), it.group.clone())));
+        let mut replaceable =
+            Vec::from_iter(replaceable.map(|(uid, it)| (uid.clone(), it.group.clone())));
         for instance in instances {
             if !self.0.contains_key(instance.uid) {
-                let position = vacant.iter().position(|(_, group)| group == instance.group);
-                let replaced =
-                    position.and_then(|position| self.0.remove(&vacant.swap_remove(position).0));
-                let early_ends = replaced.map_or(0, |tracked| tracked.early_ends.saturating_add(1));
+                let position = replaceable.iter().position(|(_, group)| group == instance.group);
+                let replaced = position
+                    .and_then(|position| self.0.remove(&replaceable.swap_remove(position).0));
+                let early_ends = replaced.map_or(0, |it| it.early_ends.saturating_add(1));
                 self.0.insert(instance.uid.to_owned(), Tracked::new(instance, early_ends));
             }
             if let Some(tracked) = self.0.get_mut(instance.uid).filter(|_| instance.has_ended) {
@@ -75,33 +78,31 @@ impl Backoffs {
         }
     }
 
-    /// It is deleted on purpose, so no pause follows it.
+    /// Stops tracking an instance that is deleted on purpose, so that no back-off follows it.
     pub fn forget(&mut self, uid: &str) {
         self.0.remove(uid);
     }
 
     pub fn is_backing_off(&self, uid: &str, now: Timestamp) -> bool {
-        self.0.get(uid).and_then(|tracked| tracked.backoff_at(now)).is_some()
+        self.0.get(uid).and_then(|it| it.backoff_at(now)).is_some()
     }
 
-    /// How many of a group are gone, and must not be replaced yet.
+    /// How many instances of the group are gone, and must not be replaced yet.
     pub fn count_delayed(&self, group: &str, now: Timestamp) -> usize {
-        let gone = self.0.values().filter(|tracked| tracked.is_gone && tracked.group == group);
-        gone.filter_map(|tracked| tracked.backoff_at(now)).count()
+        let gone = self.0.values().filter(|it| it.is_gone && it.group == group);
+        gone.filter_map(|it| it.backoff_at(now)).count()
     }
 
-    /// The pause that ends first.
+    /// The back-off that ends first.
     pub fn next(&self, now: Timestamp) -> Option<&Backoff> {
-        self.0
-            .values()
-            .filter_map(|tracked| tracked.backoff_at(now))
-            .min_by_key(|backoff| backoff.until)
+        self.0.values().filter_map(|it| it.backoff_at(now)).min_by_key(|backoff| backoff.until)
     }
 }
 
 impl Tracked {
     fn new(instance: &Instance, early_ends: u32) -> Self {
-        let (name, group) = (instance.name.to_owned(), instance.group.to_owned());
+        let name = instance.name.to_owned();
+        let group = instance.group.to_owned();
         Self { name, group, created: instance.created, early_ends, backoff: None, is_gone: false }
     }
 

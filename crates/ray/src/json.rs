@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// The items of a list that may be missing.
+/// The items of a list, or none if the list is missing.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -14,7 +14,7 @@ pub fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// Adds the item unless one has the same value for `key`.
+/// Appends the item, unless the list has one with the same value for `key`.
 pub fn push_if_absent(list: &mut Value, key: &str, item: Value) {
     if !items(list).iter().any(|present| present[key] == item[key]) {
         push(list, item);

@@ -1,8 +1,8 @@
 //! The RayService and RayCluster reconcilers.
 //!
-//! `cluster` keeps a RayCluster's pods. `service` keeps a RayService's clusters and moves its
-//! traffic. Calls to Ray's `dashboard` and reads of a pod's Events have queues of their own, so that
-//! a slow one holds up no plan.
+//! `cluster` plans a RayCluster's pods. `service` plans a RayService's clusters and moves its
+//! traffic. Calls to Ray's `dashboard` and reads of a pod's Events have their own work queues, so
+//! that a slow one delays no reconcile.
 
 mod apply;
 mod auth;

@@ -1,4 +1,4 @@
-//! What the plans of services and clusters have in common.
+//! The actions and helpers that the plans of services and clusters share.
 
 use std::sync::Arc;
 
@@ -34,9 +34,9 @@ pub enum Action {
     /// Creates the child, or brings it up to date.
     ApplyChild(Child),
     DeleteChild(ChildKind, Meta),
-    /// Creates the Secret with a fresh token, unless it exists. No pod is made if this fails.
+    /// Creates the Secret with a new token, unless it exists. If this fails, no pod is created.
     EnsureToken(Value),
-    /// Pods of one group. They are all tried only if the first is admitted.
+    /// Creates pods of one group. The rest are tried only if the first is admitted.
     CreatePods(Vec<Value>),
     DeletePods {
         pods: Vec<Meta>,
@@ -50,10 +50,10 @@ pub enum Action {
         metadata: Value,
         event: Option<KubeEvent>,
     },
-    /// Has the kubelet's warnings about a pod looked up, outside the pass.
+    /// Queues a read of the kubelet's Warning Events about a pod.
     LookUpWarning(Meta),
     CreateCluster(Value),
-    /// Fails if the cluster has changed since, and the patch replaces its spec.
+    /// Merges a patch into a cluster. A patch of the spec applies only if the cluster is unchanged.
     PatchCluster {
         cluster: Meta,
         patch: Value,
@@ -61,18 +61,19 @@ pub enum Action {
     },
     DeleteCluster {
         cluster: Meta,
-        /// Those of its pods that get no time to drain.
+        /// The cluster's pods that are deleted with no time to drain.
         skip_drain: Vec<Meta>,
     },
     /// Merges a patch into the planned object's own metadata.
     PatchMetadata(Value),
-    /// Takes a finalizer off the planned object itself.
+    /// Removes a finalizer from the planned object.
     RemoveFinalizer {
         finalizer: &'static str,
         event: Option<KubeEvent>,
     },
 }
 
+/// The existing children of one service or cluster.
 pub type Children = Vec<(ChildKind, Arc<ChildView>)>;
 
 /// The action that removes the finalizer, if the object has it.
@@ -145,7 +146,7 @@ pub fn set_condition(
     *current = next;
 }
 
-/// Ends a fresh name. Like Kubernetes' own suffixes it has no vowels, and so spells no word.
+/// A name suffix derived from `seed`. Like Kubernetes' own it has no vowels, so it spells no word.
 pub fn suffix(seed: &Value) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let mut number = u128::from_str_radix(&crate::spec_hash::digest(seed), 16).unwrap_or_default();

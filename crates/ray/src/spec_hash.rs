@@ -1,4 +1,5 @@
-//! Fingerprints of a cluster's spec, which tell a change that needs new pods from one that does not.
+//! Hashes of a cluster's spec. They tell a change that needs new pods from one that can be applied
+//! in place.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -6,12 +7,12 @@ use slipway_resources::quantity::Quantity;
 
 use crate::json::{items, pick, remove};
 
-/// Changing what goes into a fingerprint needs a new name here. A cluster that carries one which
-/// this build does not know is set aside, and never replaced for it.
+/// Change this name whenever the input of a hash changes. A cluster whose hash has an unknown
+/// scheme is set aside, and is not replaced.
 const SCHEME: &str = "v1";
 const IN_PLACE_GROUP_FIELDS: &[&str] = &["replicas", "minReplicas", "maxReplicas", "suspend"];
 
-/// All in a spec that running pods cannot take on.
+/// A hash of the fields that cannot be changed without replacing pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SpecHash {
     groups: usize,
@@ -28,7 +29,7 @@ impl SpecHash {
         Some(Self { groups: groups.parse().ok()?, digest: digest.to_owned() })
     }
 
-    /// Whether `spec` has this shape, perhaps with more groups at the end.
+    /// Whether `spec` has this hash, ignoring any worker groups that were appended since.
     pub fn matches(&self, spec: &Value) -> bool {
         *self == Self::of_first_groups(spec, self.groups)
     }
@@ -59,7 +60,7 @@ impl std::fmt::Display for SpecHash {
     }
 }
 
-/// A fingerprint of what a running cluster can take on.
+/// A hash of the fields that can be changed on a running cluster.
 pub fn in_place_hash(spec: &Value) -> String {
     let groups = items(&spec["workerGroupSpecs"]).iter().chain([&spec["headGroupSpec"]]);
     let groups = groups
@@ -67,7 +68,8 @@ pub fn in_place_hash(spec: &Value) -> String {
     digest(&canonical("", &json!([spec["suspend"], Value::from_iter(groups)])))
 }
 
-/// The `live` spec with the tuning of `goal`. What the autoscaler has decided stays.
+/// The `live` spec with the in-place fields of `desired_spec`, and with its new groups if `append`
+/// is set. Under autoscaling, `replicas` is left to the autoscaler.
 pub fn update_in_place(live: &Value, desired_spec: &Value, append: bool) -> Value {
     fn copy(to: &mut Value, from: &Value, fields: &[&str]) {
         fields.iter().for_each(|field| to[field] = from[field].clone());
@@ -94,16 +96,17 @@ pub fn update_in_place(live: &Value, desired_spec: &Value, append: bool) -> Valu
     spec
 }
 
-/// The same for equal values, in whatever order their keys were written.
+/// A hash that does not depend on the order of an object's keys.
 pub fn digest(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();
     Sha256::digest(value.to_string())[..10].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Drops the differences that a client or a CRD brings in by only storing a spec again.
+/// Removes the differences that come from a client or a CRD storing a spec again: empty fields,
+/// defaults and the spelling of quantities.
 fn canonical(key: &str, value: &Value) -> Value {
-    let says_nothing = |key: &str, value: &Value| match value {
+    let is_empty_or_default = |key: &str, value: &Value| match value {
         Value::Null => true,
         Value::Object(fields) => fields.is_empty(),
         Value::Array(items) => items.is_empty(),
@@ -119,7 +122,7 @@ fn canonical(key: &str, value: &Value) -> Value {
                 let amount = (has_amounts || key == "sizeLimit").then(|| amount(field)).flatten();
                 (key.clone(), amount.unwrap_or_else(|| canonical(key, field)))
             });
-            fields.filter(|(key, field)| !says_nothing(key, field)).collect()
+            fields.filter(|(key, field)| !is_empty_or_default(key, field)).collect()
         }
         _ => value.clone(),
     }
@@ -136,18 +139,19 @@ mod tests {
         spec
     }
 
-    /// If this fails, an upgrade of Slipway would replace every cluster. Rename `SCHEME` instead.
+    /// If this test fails, upgrading Slipway would replace every cluster. Change `SCHEME` too.
     #[test]
-    fn fingerprints_never_change_between_builds() {
+    fn hashes_never_change_between_builds() {
         assert_eq!(SpecHash::of(&cluster_spec()).to_string(), "v1-1-66ebc45a86908f64121f");
         assert_eq!(in_place_hash(&cluster_spec()), "d41b34a835a161e60dad");
         assert_eq!(SpecHash::parse("v0-1-abc"), None);
     }
 
     #[test]
-    fn only_what_pods_cannot_take_on_changes_the_shape() {
+    fn only_a_change_that_needs_new_pods_changes_the_spec_hash() {
         let spec_hash = SpecHash::of(&cluster_spec());
-        let (group, ray) = ("/workerGroupSpecs/0", "/headGroupSpec/template/spec/containers/0");
+        let group = "/workerGroupSpecs/0";
+        let ray = "/headGroupSpec/template/spec/containers/0";
         for same in [
             edited(group, json!({"replicas": 9, "maxReplicas": 9, "numOfHosts": 1})),
             edited(group, json!({"template": {"spec": {"tolerations": [{"key": "a"}]}}})),
@@ -169,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn tuning_leaves_the_autoscalers_decisions() {
+    fn an_in_place_update_keeps_the_autoscalers_decisions() {
         let decided = json!({"replicas": 3, "scaleStrategy": {"workersToDelete": ["a"]}});
         let mut live = edited("/workerGroupSpecs/0", decided);
         let desired_spec = edited("/workerGroupSpecs/0", json!({"maxReplicas": 10}));

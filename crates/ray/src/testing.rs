@@ -53,7 +53,7 @@ pub fn view<T: View>(object: &Value) -> Arc<T> {
 
 pub struct World {
     objects: Vec<Value>,
-    /// By UID. A restart forgets these, and the sightings.
+    /// By UID. A restart of the reconciler loses these, and the observations.
     memories: HashMap<String, Memory>,
     /// By cluster.
     pub observations: HashMap<String, Arc<ServeObservation>>,
@@ -171,7 +171,7 @@ impl World {
         self.patch(pod, "", &json!({"status": status}));
     }
 
-    /// The cluster's head has taken its config, and gives this status to its one application.
+    /// Simulates a poll in which Ray has accepted the config, and its one application has `status`.
     pub fn set_application_status(&mut self, cluster: &str, status: &str, head_serves: bool) {
         let config = self.get(cluster)["metadata"]["annotations"][own_annotation::CONFIG].as_str();
         let id = config.map(config_id).unwrap_or_default();
@@ -200,7 +200,7 @@ impl World {
         self.observations.insert(cluster.to_owned(), Arc::new(observation));
     }
 
-    /// Every pod becomes ready, and every cluster runs its config.
+    /// Makes every pod ready, and has every cluster run its config.
     pub fn run_everything(&mut self) {
         self.names("Pod").iter().for_each(|pod| self.set_ready(pod, true));
         self.names("RayCluster")
@@ -209,12 +209,12 @@ impl World {
         self.settle();
     }
 
-    /// Plans and applies until the plans are empty, which must be soon.
+    /// Plans and applies until the plans are empty. Panics if that takes over 20 passes.
     pub fn settle(&mut self) {
         assert!((0..20).any(|_| !self.step()), "the plans never end: {:#?}", self.objects);
     }
 
-    /// One pass over each object. Says whether anything changed.
+    /// Runs one pass over each object. Returns whether anything changed.
     pub fn step(&mut self) -> bool {
         let before = self.version;
         for service in Vec::from_iter(self.all("RayService").into_iter().map(view::<ServiceView>)) {
@@ -329,7 +329,8 @@ impl World {
 
     fn create(&mut self, mut object: Value, owners: Value) {
         self.version += 1;
-        let (metadata, version) = (&mut object["metadata"], self.version.to_string());
+        let metadata = &mut object["metadata"];
+        let version = self.version.to_string();
         if let Some(stem) = metadata["generateName"].as_str().filter(|_| metadata["name"].is_null())
         {
             metadata["name"] = format!("{stem}{version}").into();

@@ -1,4 +1,5 @@
-//! Finds a cluster's pods that the watch does not show: it lags, or their labels were edited.
+//! Finds a cluster's pods that are missing from the cache, because the watch lags or their labels
+//! were edited.
 
 use serde_json::json;
 use slipway_reconcile::{ApiError, RawObject, View};
@@ -9,7 +10,7 @@ use crate::observe::{ClusterView, PodView, RayObject, own_annotation};
 
 type Pod = RawObject<<PodView as View>::Spec, <PodView as View>::Status>;
 
-/// Brings them into the cache, so that none is made a second time.
+/// Adds those pods to the cache, so that the plan does not create them a second time.
 pub async fn recover(engine: &Engine, view: &ClusterView) -> Result<(), ApiError> {
     let cluster = &view.object;
     for pod in engine.pod_facts.get(cluster).unwatched_pods {
@@ -24,15 +25,15 @@ pub async fn recover(engine: &Engine, view: &ClusterView) -> Result<(), ApiError
         let last = cluster.annotation(own_annotation::HEAD).unwrap_or(&view.status.head.pod_name);
         fetch(engine, cluster, last, &PodView::head_of(cluster)).await?;
     }
-    // An orphaning deletion may have taken it from the cluster a moment ago.
+    // A deletion with `--cascade=orphan` may just have removed the head's owner reference.
     for head in heads.iter().filter(|head| cluster.meta.deleting && !head.meta.deleting) {
         fetch(engine, cluster, &head.meta.name, head).await?;
     }
     Ok(())
 }
 
-/// Reads a pod past the cache. If the cluster owns it and the watch cannot see it, it gets the
-/// labels of `like`. Says whether the cluster owns it.
+/// Reads a pod from the API server into the cache, and returns whether the cluster owns it. An
+/// owned pod that the watch does not select gets the identity labels of `like`.
 pub async fn fetch(
     engine: &Engine,
     cluster: &RayObject,

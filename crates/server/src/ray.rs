@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slipway_ray_api::{Api, Guard, Settings};
+use slipway_ray_api::{Api, Authorizer, Settings};
 
 use crate::{Server, access::Access};
 
@@ -17,13 +17,13 @@ pub async fn start(
         tracing::warn!("KubeRay's API is off: there is no Kubernetes configuration");
         None
     } else {
-        let guard = (!is_open).then(|| server.clone() as Arc<dyn Guard>);
-        Some(Api::new(&server.context, settings, guard).await?)
+        let authorizer = (!is_open).then(|| server.clone() as Arc<dyn Authorizer>);
+        Some(Api::new(&server.context, settings, authorizer).await?)
     };
     let routes = api.as_ref().map(Api::router).transpose()?.unwrap_or_default();
     Ok((routes, async move {
         match api {
-            Some(api) => api.follow().await,
+            Some(api) => api.watch().await,
             None => std::future::pending().await,
         }
     }))

@@ -1,4 +1,4 @@
-//! The API's own rules for a service. The resource's rules follow once it is converted.
+//! Validates the API's message. The resource is validated too, after conversion.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,7 @@ pub fn check_service(service: &RayService) -> Result<()> {
     if head.ray_start_params.is_empty() {
         return Err(invalid(format!("{at}.rayStartParams needs at least one entry")));
     }
-    // Ahead of the resource's own check, since each group grows into a whole pod template.
+    // Checked before conversion, which expands each group into a whole pod template.
     if cluster.worker_group_spec.len() > MAX_GROUPS {
         return Err(invalid(format!("clusterSpec.workerGroupSpec has over {MAX_GROUPS} groups")));
     }

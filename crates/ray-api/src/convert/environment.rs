@@ -1,20 +1,21 @@
-//! A container's variables.
+//! Converts a container's environment variables.
 
 use serde_json::{Value, json};
 
-use super::{given, items, text};
+use super::{items, non_empty, text};
 use crate::proto::env_value_from::Source;
 use crate::proto::{EnvValueFrom, EnvironmentVariables};
 
-/// Each source, with the names of its reference and of the two fields in that.
+/// Each source with its field in `valueFrom`, and the fields in that for the message's `name` and
+/// `key`.
 const SOURCES: [(Source, &str, &str, &str); 4] = [
     (Source::Configmap, "configMapKeyRef", "name", "key"),
     (Source::Secret, "secretKeyRef", "name", "key"),
     (Source::Resourcefield, "resourceFieldRef", "containerName", "resource"),
     (Source::Field, "fieldRef", "", "fieldPath"),
 ];
-/// The autoscaler takes these sources whole.
-const WHOLE: [(Source, &str); 2] =
+/// For the autoscaler, these sources become `envFrom` entries.
+const ENV_FROM_SOURCES: [(Source, &str); 2] =
     [(Source::Configmap, "configMapRef"), (Source::Secret, "secretRef")];
 
 /// The variables that every head, or every worker, is given.
@@ -40,14 +41,16 @@ pub fn built_in(is_head: bool) -> EnvironmentVariables {
 }
 
 pub fn write(variables: &EnvironmentVariables) -> Vec<Value> {
-    let literals =
-        variables.values.iter().map(|(name, value)| json!({"name": name, "value": given(value)}));
+    let literals = variables
+        .values
+        .iter()
+        .map(|(name, value)| json!({"name": name, "value": non_empty(value)}));
     let references = variables.values_from.iter().filter_map(|(variable, from)| {
         let (_, reference, name, key) =
             SOURCES.into_iter().find(|(source, ..)| *source == from.source())?;
         let mut fields = json!({key: from.key});
         if !name.is_empty() {
-            fields[name] = given(&from.name).into();
+            fields[name] = non_empty(&from.name).into();
         }
         Some(json!({"name": variable, "valueFrom": {reference: fields}}))
     });
@@ -77,13 +80,15 @@ pub fn read(env: &Value) -> EnvironmentVariables {
 
 /// The autoscaler's `env` and `envFrom`.
 pub fn write_for_autoscaler(variables: &EnvironmentVariables) -> (Vec<Value>, Vec<Value>) {
-    let (mut single, mut whole) = (variables.clone(), Vec::new());
+    let mut single = variables.clone();
+    let mut whole = Vec::new();
     single.values_from.retain(|_, from| {
-        let reference = WHOLE.into_iter().find(|(source, _)| *source == from.source());
+        let reference = ENV_FROM_SOURCES.into_iter().find(|(source, _)| *source == from.source());
         whole.extend(reference.map(|(_, reference)| json!({reference: {"name": from.name}})));
         reference.is_none()
     });
-    // They are read back under other keys, and must still come out in the same order.
+    // Sorted because reading them back changes their keys, and writing them again must give the
+    // same order.
     whole.sort_by_key(Value::to_string);
     whole.dedup();
     (write(&single), whole)
@@ -93,7 +98,7 @@ pub fn read_for_autoscaler(options: &Value) -> Option<EnvironmentVariables> {
     let mut variables = read(&options["env"]);
     for entry in items(&options["envFrom"]) {
         for (source, reference) in
-            WHOLE.into_iter().filter(|(_, reference)| entry.get(reference).is_some())
+            ENV_FROM_SOURCES.into_iter().filter(|(_, reference)| entry.get(reference).is_some())
         {
             let name = text(&entry[reference]["name"]);
             let key = if variables.values_from.contains_key(&name) {

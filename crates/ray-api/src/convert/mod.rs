@@ -1,4 +1,4 @@
-//! Between the API's messages and Kubernetes objects. Nothing here does I/O.
+//! Converts between the API's messages and Kubernetes objects. Nothing here does I/O.
 
 mod check;
 mod environment;
@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub use check::{check_service, template_names};
 pub use read::{read_event, read_service};
-pub use template::{Size, read_template, write_template};
+pub use template::{PodSize, read_template, write_template};
 pub use update::updated;
 pub use write::write_service;
 
@@ -43,22 +43,22 @@ fn texts(map: &Value) -> BTreeMap<String, String> {
     map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
-/// A string that is left out when empty.
-fn given(text: &str) -> Option<&str> {
+/// `None` for an empty string, so that its field is omitted.
+fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// Leaves out nulls and empty lists.
+/// Removes the fields that are null or an empty list.
 fn pruned(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         Value::Object(fields) => {
-            let says_something = |field: &Value| {
+            let is_set = |field: &Value| {
                 !field.is_null() && field.as_array().is_none_or(|it| !it.is_empty())
             };
             fields
                 .into_iter()
-                .filter(|(_, field)| says_something(field))
+                .filter(|(_, field)| is_set(field))
                 .map(|(key, field)| (key, pruned(field)))
                 .collect()
         }

@@ -1,4 +1,4 @@
-//! From the resource and its Events to the API's messages.
+//! Converts a RayService and its Events to the API's messages.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use prost_types::Timestamp;
@@ -12,11 +12,12 @@ use super::{
 };
 use crate::proto::*;
 
-/// What clients take to mean "not deleted".
-const NEVER: Timestamp = Timestamp { seconds: -1, nanos: 0 };
+/// The value of `deleteAt` that clients read as "not deleted".
+const NOT_DELETED: Timestamp = Timestamp { seconds: -1, nanos: 0 };
 
 pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
-    let (metadata, spec) = (&raw.metadata, &raw.spec);
+    let metadata = &raw.metadata;
+    let spec = &raw.spec;
     let cluster = &spec["rayClusterConfig"];
     let active = ServingStatus::deserialize(&raw.status["activeServiceStatus"]).unwrap_or_default();
     RayService {
@@ -48,21 +49,23 @@ pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
                 .collect(),
             ..RayServiceStatus::default()
         }),
-        created_at: stamp(&metadata.creation_timestamp),
-        delete_at: stamp(&metadata.deletion_timestamp).or(Some(NEVER)),
+        created_at: timestamp(&metadata.creation_timestamp),
+        delete_at: timestamp(&metadata.deletion_timestamp).or(Some(NOT_DELETED)),
     }
 }
 
-/// Either API for Events may have written it, and each has its own fields for times and counts.
+/// Handles Events from both `v1` and `events.k8s.io/v1`, which keep times and counts in different
+/// fields.
 pub fn read_event(metadata: &ObjectMeta, event: &Value) -> RayServiceEvent {
-    let time = |value: &Value| stamp(&value.as_str().and_then(|text| text.parse().ok()).map(Time));
+    let time =
+        |value: &Value| timestamp(&value.as_str().and_then(|text| text.parse().ok()).map(Time));
     let brief =
         |field: &str, bytes| journal::head(event[field].as_str().unwrap_or_default(), bytes);
     let first = time(&event["eventTime"]).or(time(&event["firstTimestamp"]));
     RayServiceEvent {
         id: metadata.name.clone().unwrap_or_default(),
         name: String::new(),
-        created_at: stamp(&metadata.creation_timestamp),
+        created_at: timestamp(&metadata.creation_timestamp),
         first_timestamp: first,
         last_timestamp: time(&event["series"]["lastObservedTime"])
             .or(time(&event["lastTimestamp"]))
@@ -74,8 +77,9 @@ pub fn read_event(metadata: &ObjectMeta, event: &Value) -> RayServiceEvent {
     }
 }
 
-/// JSON has no spelling for a time before the year 1, and anyone may write an Event.
-fn stamp(time: &Option<Time>) -> Option<Timestamp> {
+/// Drops times before 1970. Anyone may write an Event, and proto3 JSON cannot represent a time
+/// before the year 1.
+fn timestamp(time: &Option<Time>) -> Option<Timestamp> {
     let seconds = time.as_ref().map(|time| time.0.as_second()).filter(|seconds| *seconds >= 0)?;
     Some(Timestamp { seconds, nanos: 0 })
 }
@@ -116,11 +120,12 @@ fn head(spec: &Value) -> HeadGroupSpec {
 }
 
 fn group(spec: &Value, is_head: bool) -> WorkerGroupSpec {
-    let (metadata, pod) = (&spec["template"]["metadata"], &spec["template"]["spec"]);
+    let metadata = &spec["template"]["metadata"];
+    let pod = &spec["template"]["spec"];
     let container = &pod["containers"][0];
     let mut annotations = texts(&metadata["annotations"]);
-    let (mut variables, built_in) =
-        (environment::read(&container["env"]), environment::built_in(is_head));
+    let mut variables = environment::read(&container["env"]);
+    let built_in = environment::built_in(is_head);
     variables.values.retain(|name, value| built_in.values.get(name) != Some(value));
     variables.values_from.retain(|name, _| !built_in.values_from.contains_key(name));
     if !is_head {

@@ -1,10 +1,10 @@
-//! A compute template: its ConfigMap, and what it gives a pod.
+//! Converts a compute template to and from its ConfigMap, and to a pod's resources and tolerations.
 
 use serde_json::{Value, json};
 use slipway_reconcile::Key;
 use slipway_resources::quantity::Quantity;
 
-use super::{TEMPLATE_LABEL, TEMPLATE_NAME, given, items, pruned, text};
+use super::{TEMPLATE_LABEL, TEMPLATE_NAME, items, non_empty, pruned, text};
 use crate::proto::{ComputeTemplate, PodToleration};
 use crate::{Result, invalid};
 
@@ -12,25 +12,25 @@ const MEMORY_UNIT: &str = "Gi";
 
 /// The parts of a pod that come from its template.
 #[derive(Clone, Default)]
-pub struct Size {
+pub struct PodSize {
     pub resources: Value,
     pub tolerations: Value,
 }
 
-impl Size {
+impl PodSize {
     pub fn of(template: &ComputeTemplate) -> Result<Self> {
         let refuse = |why: &str| invalid(format!("compute template {}: {why}", template.name));
         if template.cpu == 0 || template.memory == 0 {
             return Err(refuse("cpu and memory must be above 0"));
         }
-        let unit = given(&template.memory_unit).unwrap_or(MEMORY_UNIT);
+        let unit = non_empty(&template.memory_unit).unwrap_or(MEMORY_UNIT);
         let memory = Quantity::parse(&format!("{}{unit}", template.memory)).ok();
         let memory = memory.filter(|_| unit.chars().all(|c| c.is_ascii_alphabetic()));
         let memory =
             memory.ok_or_else(|| refuse("memoryUnit must be a unit such as Gi, Mi or G"))?;
         let mut amounts =
             json!({"cpu": Quantity::from_units(template.cpu.into()), "memory": memory});
-        let gpu = (given(&template.gpu_accelerator).unwrap_or("nvidia.com/gpu"), template.gpu);
+        let gpu = (non_empty(&template.gpu_accelerator).unwrap_or("nvidia.com/gpu"), template.gpu);
         let extended = template.extended_resources.iter().map(|(name, count)| (&**name, *count));
         for (name, count) in extended.chain([gpu]).filter(|(_, count)| *count > 0) {
             amounts[name] = json!(Quantity::from_units(count.into()));
@@ -38,9 +38,9 @@ impl Size {
         let toleration = |it: &PodToleration| {
             let is_hard = matches!(&*it.effect, "NoSchedule" | "NoExecute");
             json!({
-                "key": given(&it.key),
+                "key": non_empty(&it.key),
                 "operator": if it.operator == "Exists" { "Exists" } else { "Equal" },
-                "value": given(&it.value),
+                "value": non_empty(&it.value),
                 "effect": if is_hard { &it.effect } else { "PreferNoSchedule" },
             })
         };
@@ -52,7 +52,7 @@ impl Size {
 pub fn write_template(template: &ComputeTemplate) -> Value {
     let toleration = |it: &PodToleration| {
         pruned(
-            json!({"key": given(&it.key), "operator": given(&it.operator), "value": given(&it.value), "effect": given(&it.effect)}),
+            json!({"key": non_empty(&it.key), "operator": non_empty(&it.operator), "value": non_empty(&it.value), "effect": non_empty(&it.effect)}),
         )
     };
     let tolerations = Value::from_iter(template.tolerations.iter().map(toleration));
@@ -70,7 +70,7 @@ pub fn write_template(template: &ComputeTemplate) -> Value {
             "namespace": template.namespace,
             "cpu": template.cpu.to_string(),
             "memory": template.memory.to_string(),
-            "memory_unit": given(&template.memory_unit).unwrap_or(MEMORY_UNIT),
+            "memory_unit": non_empty(&template.memory_unit).unwrap_or(MEMORY_UNIT),
             "gpu": template.gpu.to_string(),
             "gpu_accelerator": template.gpu_accelerator,
             "extended_resources": json!(extended).to_string(),
@@ -93,7 +93,7 @@ pub fn read_template(key: &Key, data: &Value) -> ComputeTemplate {
         namespace: key.namespace.clone(),
         cpu: count("cpu"),
         memory: count("memory"),
-        memory_unit: given(&text(&data["memory_unit"])).unwrap_or(MEMORY_UNIT).to_owned(),
+        memory_unit: non_empty(&text(&data["memory_unit"])).unwrap_or(MEMORY_UNIT).to_owned(),
         gpu: count("gpu"),
         gpu_accelerator: text(&data["gpu_accelerator"]),
         tolerations: items(&tolerations).iter().map(toleration).collect(),

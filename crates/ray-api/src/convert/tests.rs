@@ -38,10 +38,13 @@ fn full() -> Value {
             {"name": "empty", "mountPath": "/5", "volumeType": 5},
         ],
     });
-    let (mut head, mut group) = (pod.clone(), pod);
-    (head["serviceType"], head["enableIngress"]) = ("NodePort".into(), true.into());
-    (group["groupName"], group["replicas"], group["maxReplicas"]) =
-        ("g".into(), 2.into(), 5.into());
+    let mut head = pod.clone();
+    let mut group = pod;
+    head["serviceType"] = "NodePort".into();
+    head["enableIngress"] = true.into();
+    group["groupName"] = "g".into();
+    group["replicas"] = 2.into();
+    group["maxReplicas"] = 5.into();
     json!({
         "name": "s", "namespace": "a", "user": "u", "version": "2.61.0",
         "serveConfigV2": "applications: [{import_path: 'a:b'}]", "serviceUnhealthySecondThreshold": 9,
@@ -58,7 +61,8 @@ fn full() -> Value {
 }
 
 fn written(service: &Value) -> Value {
-    write_service(&message("RayService", service), &|_, _| Size::of(&template()).unwrap()).unwrap()
+    write_service(&message("RayService", service), &|_, _| PodSize::of(&template()).unwrap())
+        .unwrap()
 }
 
 #[test]
@@ -87,7 +91,7 @@ fn a_template_sizes_the_pod_and_one_stored_with_no_unit_is_in_gibibytes() {
     );
     assert_eq!(group["minReplicas"], 0);
     let old = read_template(&Key::default(), &json!({"cpu": "1", "memory": "4"}));
-    assert_eq!(Size::of(&old).unwrap().resources["limits"]["memory"], "4Gi");
+    assert_eq!(PodSize::of(&old).unwrap().resources["limits"]["memory"], "4Gi");
 }
 
 #[test]
@@ -134,7 +138,8 @@ fn an_event_from_either_api_has_its_times_and_count() {
         let event = read_event(&Default::default(), &fields);
         (event.first_timestamp.unwrap().seconds, event.last_timestamp.unwrap().seconds, event.count)
     };
-    let (early, late) = ("1970-01-01T00:00:01.5Z", "1970-01-01T00:00:09Z");
+    let early = "1970-01-01T00:00:01.5Z";
+    let late = "1970-01-01T00:00:09Z";
     assert_eq!(
         read(json!({"firstTimestamp": early, "lastTimestamp": late, "count": 3})),
         (1, 9, 3)
@@ -152,7 +157,7 @@ fn a_damaged_body_is_refused_or_makes_an_object_that_reads_back() {
     slipway_fuzz::values(&[full()], |body| {
         let object = crate::json::read("RayService", body.to_string().as_bytes()).and_then(|it| {
             check_service(&it)?;
-            write_service(&it, &|_, _| Size::of(&template()).unwrap())
+            write_service(&it, &|_, _| PodSize::of(&template()).unwrap())
         });
         let Ok(object) = object else { return false };
         let read = read_service(&Deserialize::deserialize(&object).unwrap());

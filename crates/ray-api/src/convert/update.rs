@@ -1,5 +1,5 @@
-//! An update changes only what its message changes. All else in the stored object stays, down to
-//! the order of its lists, since any difference in a pod would start a new cluster.
+//! Applies an update as a three-way merge. Whatever the message does not change stays as stored,
+//! including the order of lists, because any difference in a pod template starts a new cluster.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tonic::Status;
 
-use super::{Size, items, read_service, write_service};
+use super::{PodSize, items, read_service, write_service};
 use crate::Result;
 
-/// What tells the items of a list apart, tried in this order.
+/// The fields that can identify a list's items, in order of preference.
 const ITEM_KEYS: [&str; 4] = ["groupName", "mountPath", "name", "key"];
 
 /// `current`, with the differences between what the API shows of it and `wanted`.
@@ -22,7 +22,7 @@ pub fn updated(current: &Value, wanted: &Value) -> Result<Value> {
         let mut groups = items(&cluster["workerGroupSpecs"]).iter();
         let spec = group.and_then(|name| groups.find(|it| it["groupName"] == name));
         let pod = &spec.unwrap_or(&cluster["headGroupSpec"])["template"]["spec"];
-        Size {
+        PodSize {
             resources: pod["containers"][0]["resources"].clone(),
             tolerations: pod["tolerations"].clone(),
         }
@@ -46,7 +46,8 @@ fn merge(shown: &Value, wanted: &Value, current: &Value) -> Value {
 fn merge_fields(shown: &Value, wanted: &Value, mut fields: Map<String, Value>) -> Value {
     let keys = [shown, wanted].into_iter().flat_map(Value::as_object).flat_map(Map::keys);
     for key in keys.collect::<HashSet<_>>() {
-        // It holds only what the message has no fields for, so its absence there says nothing.
+        // A section that the API shows as empty has only fields that the message lacks, so omitting
+        // it from the message does not remove it.
         let is_opaque = ["securityContext", "autoscalerOptions"].contains(&key.as_str())
             && shown[key].as_object().is_some_and(Map::is_empty);
         if is_opaque && wanted[key].is_null() {
@@ -60,7 +61,7 @@ fn merge_fields(shown: &Value, wanted: &Value, mut fields: Map<String, Value>) -
     fields.into()
 }
 
-/// `None` if the items have no key.
+/// `None` if no field of [`ITEM_KEYS`] identifies the items.
 fn merge_items(shown: &[Value], wanted: &[Value], current: &[Value]) -> Option<Vec<Value>> {
     let (key, [shown, by_wanted, by_current]) = ITEM_KEYS.into_iter().find_map(|key| {
         Some((key, [index(shown, key)?, index(wanted, key)?, index(current, key)?]))
@@ -71,7 +72,7 @@ fn merge_items(shown: &[Value], wanted: &[Value], current: &[Value]) -> Option<V
             .map(|all| all.get(&*name).copied().unwrap_or(&Value::Null));
         Some(merge(shown, wanted, current)).filter(|item| !item.is_null())
     };
-    // Only the order of groups is the caller's to choose.
+    // Groups take the caller's order. Every other list keeps its stored order.
     let (first, second) = if key == "groupName" { (wanted, current) } else { (current, wanted) };
     let mut seen = HashSet::new();
     Some(

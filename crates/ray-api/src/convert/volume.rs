@@ -1,11 +1,11 @@
-//! One API volume is a pod's volume and its mount.
+//! Converts volumes. One volume in the API is both a pod's volume and its mount.
 
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use slipway_resources::quantity::Quantity;
 
-use super::{MANAGED_BY, given, items, text};
+use super::{MANAGED_BY, items, non_empty, text};
 use crate::proto::Volume;
 use crate::proto::volume::{AccessMode, HostPathType, MountPropagationMode, VolumeType};
 use crate::{Result, invalid};
@@ -34,7 +34,7 @@ pub fn write_mount(volume: &Volume) -> Value {
 pub fn write(volume: &Volume) -> Result<Value> {
     let Volume { name, source, .. } = volume;
     let refuse = |why: &str| invalid(format!("volume {name:?}: {why}"));
-    let storage = given(&volume.storage).map(Quantity::parse).transpose();
+    let storage = non_empty(&volume.storage).map(Quantity::parse).transpose();
     let storage = storage.map_err(|_| refuse("storage must be a quantity, such as 10Gi"))?;
     let files =
         Vec::from_iter(volume.items.iter().map(|(key, path)| json!({"key": key, "path": path})));
@@ -61,7 +61,7 @@ pub fn write(volume: &Volume) -> Result<Value> {
                 "metadata": {"labels": {MANAGED_BY.0: MANAGED_BY.1}},
                 "spec": {
                     "accessModes": Vec::from_iter(modes.map(|(_, name)| name)),
-                    "storageClassName": given(&volume.storage_class_name),
+                    "storageClassName": non_empty(&volume.storage_class_name),
                     "resources": {"requests": {"storage": storage.ok_or_else(|| refuse("storage is required"))?}},
                 },
             });
@@ -87,7 +87,7 @@ pub fn read_all(mounts: &Value, volumes: &Value) -> Vec<Volume> {
     items(mounts).iter().filter_map(|mount| read(mount, by_name.get(&mount["name"])?)).collect()
 }
 
-/// `None` for a volume of a type that the API has no word for.
+/// `None` for a type of volume that the API cannot represent.
 fn read(mount: &Value, found: &Value) -> Option<Volume> {
     let mut volume = read_mount(mount);
     let (field, details) = found.as_object()?.iter().find(|(field, _)| *field != "name")?;

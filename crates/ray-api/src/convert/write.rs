@@ -1,4 +1,5 @@
-//! From the API's RayService to the resource. The same message always gives the same object.
+//! Converts the API's RayService message to the resource. The same message always gives the same
+//! object.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,8 @@ use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::API_VERSION;
 
 use super::{
-    IMAGE_AS_GIVEN, MANAGED_BY, Size, TEMPLATE_NAME, USER_LABEL, environment, given, pruned, volume,
+    IMAGE_AS_GIVEN, MANAGED_BY, PodSize, TEMPLATE_NAME, USER_LABEL, environment, non_empty, pruned,
+    volume,
 };
 use crate::proto::{AutoscalerOptions, HeadGroupSpec, RayService, WorkerGroupSpec};
 use crate::{Result, invalid};
@@ -21,10 +23,11 @@ const HEAD_PORTS: [(&str, u16); 6] = [
     ("serve", 8000),
 ];
 
-/// Gives the size of a worker group, or with `None` the head's, from the name of its template.
-pub type Sizes<'a> = dyn Fn(Option<&str>, &str) -> Size + 'a;
+/// Returns a pod's size, given its group's name (`None` for the head) and its compute template's
+/// name.
+pub type PodSizes<'a> = dyn Fn(Option<&str>, &str) -> PodSize + 'a;
 
-pub fn write_service(service: &RayService, sizes: &Sizes) -> Result<Value> {
+pub fn write_service(service: &RayService, sizes: &PodSizes) -> Result<Value> {
     let cluster = service.cluster_spec.clone().unwrap_or_default();
     let head = cluster.head_group_spec.unwrap_or_default();
     let group = |group: &WorkerGroupSpec| {
@@ -39,12 +42,12 @@ pub fn write_service(service: &RayService, sizes: &Sizes) -> Result<Value> {
     };
     let autoscaler = cluster.autoscaler_options.filter(|_| cluster.enable_in_tree_autoscaling);
     let config = json!({
-        "rayVersion": given(&service.version),
+        "rayVersion": non_empty(&service.version),
         "enableInTreeAutoscaling": cluster.enable_in_tree_autoscaling.then_some(true),
         "autoscalerOptions": autoscaler.as_ref().map(autoscaler_options).transpose()?,
         "headServiceAnnotations": unless_empty(&cluster.head_service_annotations),
         "headGroupSpec": {
-            "serviceType": given(&head.service_type),
+            "serviceType": non_empty(&head.service_type),
             "enableIngress": head.enable_ingress.then_some(true),
             "rayStartParams": head.ray_start_params,
             "template": template(&as_group(head.clone()), true, &service.version, sizes)?,
@@ -85,7 +88,12 @@ fn as_group(head: HeadGroupSpec) -> WorkerGroupSpec {
     }
 }
 
-fn template(group: &WorkerGroupSpec, is_head: bool, version: &str, sizes: &Sizes) -> Result<Value> {
+fn template(
+    group: &WorkerGroupSpec,
+    is_head: bool,
+    version: &str,
+    sizes: &PodSizes,
+) -> Result<Value> {
     let size = sizes((!is_head).then_some(&group.group_name), &group.compute_template);
     let own = environment::write(&group.environment.clone().unwrap_or_default());
     let mut env = environment::write(&environment::built_in(is_head));
@@ -98,8 +106,8 @@ fn template(group: &WorkerGroupSpec, is_head: bool, version: &str, sizes: &Sizes
     });
     let mut container = json!({
         "name": if is_head { "ray-head" } else { "ray-worker" },
-        "image": given(&group.image).map_or_else(|| format!("rayproject/ray:{version}"), str::to_owned),
-        "imagePullPolicy": given(&group.image_pull_policy).unwrap_or("IfNotPresent"),
+        "image": non_empty(&group.image).map_or_else(|| format!("rayproject/ray:{version}"), str::to_owned),
+        "imagePullPolicy": non_empty(&group.image_pull_policy).unwrap_or("IfNotPresent"),
         "env": env,
         "resources": size.resources,
         "securityContext": security,
@@ -122,15 +130,15 @@ fn template(group: &WorkerGroupSpec, is_head: bool, version: &str, sizes: &Sizes
             "containers": [container],
             "tolerations": size.tolerations,
             "volumes": group.volumes.iter().map(volume::write).collect::<Result<Vec<_>>>()?,
-            "serviceAccountName": given(&group.service_account),
-            "imagePullSecrets": given(&group.image_pull_secret).map(|name| json!([{"name": name}])),
+            "serviceAccountName": non_empty(&group.service_account),
+            "imagePullSecrets": non_empty(&group.image_pull_secret).map(|name| json!([{"name": name}])),
         },
     }))
 }
 
 fn autoscaler_options(options: &AutoscalerOptions) -> Result<Value> {
     let amount = |field: &str, text: &str, default| {
-        let parsed = Quantity::parse(given(text).unwrap_or(default));
+        let parsed = Quantity::parse(non_empty(text).unwrap_or(default));
         parsed.map_err(|_| {
             invalid(format!(
                 "clusterSpec.autoscalerOptions.{field} must be a quantity, such as {default}"
@@ -143,9 +151,9 @@ fn autoscaler_options(options: &AutoscalerOptions) -> Result<Value> {
         environment::write_for_autoscaler(&options.envs.clone().unwrap_or_default());
     Ok(json!({
         "idleTimeoutSeconds": positive(options.idle_timeout_seconds),
-        "upscalingMode": given(&options.upscaling_mode),
-        "image": given(&options.image),
-        "imagePullPolicy": given(&options.image_pull_policy),
+        "upscalingMode": non_empty(&options.upscaling_mode),
+        "image": non_empty(&options.image),
+        "imagePullPolicy": non_empty(&options.image_pull_policy),
         "resources": is_sized.then(|| json!({"requests": amounts, "limits": amounts})),
         "env": env,
         "envFrom": env_from,

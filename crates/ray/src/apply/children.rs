@@ -52,7 +52,8 @@ impl<T: View> Apply<'_, T> {
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         secret["stringData"] = json!({TOKEN_KEY: token});
         secret["metadata"]["ownerReferences"] = self.object.as_owner();
-        let (resource, key) = (ApiResource::erase::<Secret>(&()), &self.object.key);
+        let resource = ApiResource::erase::<Secret>(&());
+        let key = &self.object.key;
         let secrets = self.engine.kube.objects(&resource, &key.namespace);
         let failed = failed("Create", "Secret", &key.name);
         let found = match secrets.create::<IgnoredAny>(&secret).await {
@@ -61,7 +62,7 @@ impl<T: View> Apply<'_, T> {
             }
             answer => return answer.map(drop).map_err(failed),
         };
-        // Kubernetes is about to delete that of an earlier cluster of this name.
+        // The garbage collector is about to delete the Secret of an earlier cluster of this name.
         let is_earlier = |it: &Owner| it.kind == "RayCluster" && it.uid != self.object.meta.uid;
         let has_token = |secret: &RawObject<_, _>| {
             secret.rest.get("data").is_some_and(|it| it.get(TOKEN_KEY).is_some())

@@ -1,4 +1,4 @@
-//! Creates, marks and deletes pods, with one Event for many.
+//! Creates, patches and deletes pods. One Event covers each batch.
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use crate::observe::PodView;
 use crate::unwatched;
 
 const CONCURRENT_REQUESTS: usize = 16;
-/// Kubernetes ends a generated name with so many characters.
+/// The length of the suffix that Kubernetes appends to `generateName`.
 const GENERATED_LENGTH: usize = 5;
 
 impl<T: View> Apply<'_, T> {
@@ -39,7 +39,8 @@ impl<T: View> Apply<'_, T> {
         let created = self.objects(cache).create(&pod).await;
         let is_taken = created.as_ref().is_err_and(ApiError::is_conflict);
         if let Some(name) = pod["metadata"]["name"].as_str().filter(|_| is_taken) {
-            // Only a head is named by us. An earlier try made it, and its answer was lost.
+            // Only a head has a fixed name. An earlier attempt may have created it, and lost the
+            // response.
             let head = PodView::head_of(self.object);
             let found = unwatched::fetch(self.engine, self.object, name, &head).await;
             if found.map_err(failed("Read", kind, name))? {
@@ -53,7 +54,7 @@ impl<T: View> Apply<'_, T> {
     }
 
     pub(super) async fn delete_pods(&self, pods: &[Meta], why: &str) -> Outcome {
-        let each = concurrently(pods.iter().map(|pod| self.stop_pod(pod)).collect()).await;
+        let each = concurrently(pods.iter().map(|pod| self.delete_gracefully(pod)).collect()).await;
         let names = Vec::from_iter(each.iter().flatten().map(String::as_str)).join(", ");
         if !names.is_empty() {
             self.record(KubeEvent::normal("DeletedPod", format!("Deleted {names}: {why}")));
@@ -61,13 +62,13 @@ impl<T: View> Apply<'_, T> {
         each.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
-    async fn stop_pod(&self, pod: &Meta) -> Outcome<String> {
+    async fn delete_gracefully(&self, pod: &Meta) -> Outcome<String> {
         self.delete_pod(pod, None).await?;
         self.engine.pods.mark_deleting(&self.object.key, &pod.name, &pod.uid);
         Ok(pod.name.clone())
     }
 
-    /// With the shortest grace period that still waits for the kubelet.
+    /// Deletes pods with the shortest grace period that still waits for the kubelet.
     pub(super) async fn skip_drain(&self, pods: Vec<Meta>) -> Outcome {
         let each = pods.iter().map(|pod| self.delete_pod(pod, Some(1))).collect();
         concurrently(each).await.into_iter().collect()
@@ -94,7 +95,8 @@ impl<T: View> Apply<'_, T> {
     ) -> Outcome {
         let marked =
             self.merge(&self.engine.pods, pod, json!({"metadata": metadata}), event).await?;
-        // The answer may hold the kubelet's latest change, which the watch will now pass over.
+        // The response may include the kubelet's latest change, for which the watch will send no
+        // notification once the response is cached.
         marked.iter().for_each(|pod| self.engine.on_pod(pod));
         Ok(())
     }
@@ -104,7 +106,8 @@ async fn concurrently<F: Future>(requests: Vec<F>) -> Vec<F::Output> {
     stream::iter(requests).buffer_unordered(CONCURRENT_REQUESTS).collect().await
 }
 
-/// Each try has another name. With it in the message, every retry would change the status.
+/// Replaces the generated suffix in an error's message with `*`. Each attempt has another suffix,
+/// so every retry would otherwise change the status.
 fn without_suffix(mut error: ApiError, stem: &str) -> ApiError {
     if let ApiError::Refused(status) = &mut error {
         let mut parts = status.message.split(stem);

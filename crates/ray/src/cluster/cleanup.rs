@@ -1,5 +1,5 @@
-//! Removes a deleted cluster's keys from Redis. Each step has a limit, after which the cluster goes
-//! and its keys stay.
+//! Removes a deleted cluster's keys from Redis. Each step has a time limit, after which the
+//! finalizer is removed and the keys stay.
 
 use jiff::SignedDuration;
 use slipway_reconcile::KubeEvent;
@@ -11,9 +11,9 @@ use crate::observe::PodView;
 use crate::plan::{Action, Plan, remove_finalizer, set_condition};
 use crate::render::ParsedCluster;
 
-/// KubeRay's name, so that either operator can finish a deletion that the other has prepared.
+/// The same name as KubeRay's, so that either operator can remove the other's finalizer.
 pub const FINALIZER: &str = slipway_resources::ray::REDIS_FINALIZER;
-/// False while the head may still write, and then True.
+/// This condition is False while the head may still write to Redis, and True afterwards.
 const CONDITION: &str = "RedisCleanup";
 const STOP_LIMIT: SignedDuration = SignedDuration::from_mins(10);
 const CLEANUP_LIMIT: SignedDuration = SignedDuration::from_mins(5);
@@ -24,29 +24,30 @@ pub fn is_wanted(cluster: &ParsedCluster) -> bool {
 }
 
 pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
-    let (object, before) = (&observed.view.object, &observed.view.status);
+    let object = &observed.view.object;
+    let before = &observed.view.status;
     let mut plan = Plan::new(before.clone());
     if !object.has_finalizer(FINALIZER) {
         return plan;
     }
     let event = match ParsedCluster::read(object) {
-        _ if object.meta.unreadable.is_some() => Some(left("The cluster cannot be read.")),
+        _ if object.meta.unreadable.is_some() => Some(keys_left("The cluster cannot be read.")),
         Some(cluster) if !is_wanted(&cluster) => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
-            match advance(&mut plan, observed, &cluster) {
-                Some(ending) => Some(ending),
+            match plan_step(&mut plan, observed, &cluster) {
+                Some(final_event) => Some(final_event),
                 None => return plan,
             }
         }
-        _ => Some(left("The cluster's spec is not valid.")),
+        _ => Some(keys_left("The cluster's spec is not valid.")),
     };
     let mut plan = Plan::new(before.clone());
     plan.actions.extend(remove_finalizer(object, FINALIZER, event));
     plan
 }
 
-/// Gives the Event to end with, once there is nothing more to wait for.
-fn advance(
+/// Plans the next step. Returns the final Event once the finalizer can be removed.
+fn plan_step(
     plan: &mut Plan<RayClusterStatus>,
     observed: &Observed,
     cluster: &ParsedCluster,
@@ -64,9 +65,9 @@ fn advance(
         let why = "the cluster is being deleted".to_owned();
         plan.actions.push(Action::DeletePods { pods: nodes, why });
     }
-    // Until then Kubernetes deletes every pod that the cluster owns, a new one too.
-    let is_being_emptied = cluster.object.has_finalizer("foregroundDeletion");
-    let can_run = head.is_none() && !is_being_emptied;
+    // During foreground deletion, the garbage collector would delete the clean-up pod too.
+    let is_foreground = cluster.object.has_finalizer("foregroundDeletion");
+    let can_run = head.is_none() && !is_foreground;
     let wait = match pods().find(|pod| pod.is_cleanup && !pod.meta.deleting) {
         _ if !can_run => {
             head.map_or("Waiting for all that it owns to go.".into(), waiting::stopping)
@@ -77,11 +78,11 @@ fn advance(
                 "Removed the cluster's keys from Redis.",
             ));
         }
-        Some(pod) if pod.ended.is_some() => return Some(left(&account(pod))),
-        Some(pod) => account(pod),
+        Some(pod) if pod.ended.is_some() => return Some(keys_left(&describe_cleanup(pod))),
+        Some(pod) => describe_cleanup(pod),
         None => match observed.refusal {
             Some(refusal) if refusal.is_namespace_terminating => {
-                return Some(left(&refusal.message));
+                return Some(keys_left(&refusal.message));
             }
             refusal => {
                 plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
@@ -96,19 +97,19 @@ fn advance(
     let status = &mut plan.status;
     set_condition(&mut status.conditions, CONDITION, can_run, reason, &wait, observed.now);
     let deadline = status.condition(CONDITION)?.last_transition_time.0.plus(limit);
-    status::hold(plan, observed, &wait);
+    status::set_not_ready(plan, observed, &wait);
     if deadline <= observed.now {
-        return Some(left(&format!("{limit:#} have passed. {wait}")));
+        return Some(keys_left(&format!("{limit:#} have passed. {wait}")));
     }
     plan.requeue_at(deadline);
     None
 }
 
-fn account(pod: &PodView) -> String {
+fn describe_cleanup(pod: &PodView) -> String {
     let running = || format!("Pod {} is removing its keys from Redis.", pod.meta.name);
     pod.problem.clone().or(pod.delay.clone()).unwrap_or_else(running)
 }
 
-fn left(why: &str) -> KubeEvent {
+fn keys_left(why: &str) -> KubeEvent {
     KubeEvent::warning("RedisNotCleaned", format!("The cluster's keys stay in Redis. {why}"))
 }

@@ -24,12 +24,12 @@ use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
 use crate::spec_hash::SpecHash;
 
-/// A pod that fails at once stays at least this long, so that its log can be read. So does a
-/// worker that the autoscaler has drained, which it takes a moment to say.
+/// A pod that fails at once is kept this long, so that its log can be read. So is a worker that the
+/// autoscaler has drained, because the autoscaler lowers `replicas` only a moment later.
 const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
-/// A head that outlasts its grace period by this much is taken to be on a lost node.
+/// A head still terminating this long after its grace period is assumed to be on a lost node.
 const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
-/// No group of workers has an empty name.
+/// The back-off group of head pods. No worker group has an empty name.
 const HEADS: &str = "";
 
 pub struct Observed<'a> {
@@ -38,7 +38,7 @@ pub struct Observed<'a> {
     pub children: &'a Children,
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a Refusal>,
-    /// It is being deleted, and its keys in Redis are still in use.
+    /// Whether the cluster is being deleted while another cluster or head uses its keys in Redis.
     pub shares_storage: bool,
     pub domain: &'a str,
     pub now: Timestamp,
@@ -78,20 +78,21 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         record
     });
     let Some(cluster) = cluster.filter(|_| !problems.has_errors()) else {
-        status::refuse(&mut plan, observed, &problems.refusal());
+        status::set_invalid(&mut plan, observed, &problems.refusal());
         return plan;
     };
     memory
         .backoffs
         .observe(&Vec::from_iter(observed.pods.iter().filter_map(|it| instance(it))), observed.now);
     let mut planner = ClusterPlanner { observed, cluster, plan, memory };
-    // Once begun, a suspension runs to its end.
+    // A suspension finishes deleting the pods even if `spec.suspend` is unset meanwhile.
     let suspends = planner.cluster.spec.suspend == Some(true)
         || (status.holds(status::SUSPENDING) && !observed.pods.is_empty());
     if !suspends {
         planner.plan.actions = child_actions(&planner.cluster.children(), observed.children);
     }
-    // Ahead of any pod, and of the first conditions, by whose absence a new cluster is known.
+    // The metadata is written before any pod exists. It also precedes the first conditions, because
+    // `current_auth` recognises a new cluster by its lack of them.
     if let Some(metadata) = planner.missing_metadata() {
         planner.plan.actions.push(Action::PatchMetadata(metadata));
         if let Some(Refusal { message, .. }) = observed.refusal {
@@ -101,7 +102,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
                 observed,
                 State::new(phase, Reason::RequestRefused, message),
             );
-            status::hold(&mut planner.plan, observed, message);
+            status::set_not_ready(&mut planner.plan, observed, message);
         } else {
             // The next pass writes the first record, together with the conditions.
             planner.plan.status = status.clone();
@@ -124,9 +125,10 @@ impl<'a> ClusterPlanner<'a> {
         self.observed.pods.iter().map(|pod| &**pod)
     }
 
-    /// The metadata that the cluster needs before it gets a pod, and lacks.
+    /// A patch with the annotations and finalizer that must be set before any pod is created.
     fn missing_metadata(&self) -> Option<Value> {
-        let (object, mut metadata) = (self.cluster.object, Value::Null);
+        let object = self.cluster.object;
+        let mut metadata = Value::Null;
         if object.annotation(own_annotation::AUTH).is_none() {
             let auth = self.current_auth().to_string();
             metadata["annotations"] = json!({own_annotation::FORMAT: own_annotation::CURRENT_FORMAT, own_annotation::AUTH: auth});
@@ -139,7 +141,7 @@ impl<'a> ClusterPlanner<'a> {
         Some(metadata).filter(Value::is_object)
     }
 
-    /// A cluster that has run goes on as it began, whoever made it.
+    /// A cluster that has already run keeps its way to authenticate, whichever operator started it.
     fn current_auth(&self) -> Auth {
         let status = &self.observed.view.status;
         let has_run = !status.conditions.is_empty() || !status.endpoints.is_empty();
@@ -160,7 +162,8 @@ impl<'a> ClusterPlanner<'a> {
 
     fn sync_pods(&mut self) {
         for pod in self.pods().filter(|pod| pod.is_mislabelled) {
-            let (metadata, pod) = (json!({"labels": pod.identity_labels()}), pod.meta.clone());
+            let metadata = json!({"labels": pod.identity_labels()});
+            let pod = pod.meta.clone();
             self.plan.actions.push(Action::PatchPod { pod, metadata, event: None });
         }
         if self.recreates() {
@@ -195,7 +198,7 @@ impl<'a> ClusterPlanner<'a> {
         strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate"))
     }
 
-    /// A head that is still terminating counts: two must never share one Redis.
+    /// No head is created while the old one terminates, because two must never share one Redis.
     fn sync_head(&mut self) {
         let Some(head) = self.head() else {
             if self.memory.backoffs.count_delayed(HEADS, self.observed.now) > 0 {
@@ -203,12 +206,12 @@ impl<'a> ClusterPlanner<'a> {
             }
             self.plan.actions.extend(self.cluster.own_secret().map(Action::EnsureToken));
             let mut pod = self.cluster.head_pod(self.observed.domain);
-            // Every try at this head has the same name, so Kubernetes refuses a second.
+            // Every attempt to create this head uses one name, so Kubernetes refuses a duplicate.
             let cluster = self.cluster.object;
-            let ending =
+            let suffix =
                 suffix(&json!([cluster.meta.uid, cluster.annotation(own_annotation::HEAD)]));
             let stem = pod["metadata"]["generateName"].as_str().unwrap_or_default();
-            pod["metadata"]["name"] = format!("{stem}{ending}").into();
+            pod["metadata"]["name"] = format!("{stem}{suffix}").into();
             pod["metadata"]["annotations"][own_annotation::SPEC_HASH] =
                 SpecHash::of(&self.cluster.object.spec).to_string().into();
             return self.plan.actions.push(Action::CreatePods(vec![pod]));
@@ -218,8 +221,8 @@ impl<'a> ClusterPlanner<'a> {
         if self.is_due_for_replacement(head) {
             self.replace([head], &why_ended(head));
         }
-        let stop_by = head.stop_by.filter(|_| !self.cluster.is_fault_tolerant());
-        match stop_by.map(|time| time.plus(LOST_AFTER)) {
+        let grace_ends_at = head.grace_ends_at.filter(|_| !self.cluster.is_fault_tolerant());
+        match grace_ends_at.map(|time| time.plus(LOST_AFTER)) {
             Some(time) if time > self.observed.now => self.plan.requeue_at(time),
             Some(_) => self.plan.actions.push(Action::ForceDeletePod(head.meta.clone())),
             None => {}
@@ -243,14 +246,14 @@ impl<'a> ClusterPlanner<'a> {
             && !self.memory.backoffs.is_backing_off(&pod.meta.uid, now)
     }
 
-    /// Deletes pods that are no longer wanted.
+    /// Deletes pods that are no longer wanted. No back-off follows.
     fn delete<'p>(&mut self, pods: impl IntoIterator<Item = &'p PodView>, why: &str) {
         let pods = Vec::from_iter(pods);
         pods.iter().for_each(|pod| self.memory.backoffs.forget(&pod.meta.uid));
         self.replace(pods, why);
     }
 
-    /// Deletes pods that have died, which counts toward the pause before their successors.
+    /// Deletes pods that have failed. That counts toward the back-off of their replacements.
     fn replace<'p>(&mut self, pods: impl IntoIterator<Item = &'p PodView>, why: &str) {
         let pods = pods.into_iter().filter(|pod| !pod.meta.deleting);
         let pods = Vec::from_iter(pods.map(|pod| pod.meta.clone()));
@@ -267,7 +270,7 @@ fn replacement_time(pod: &PodView, cluster: &ParsedCluster, now: Timestamp) -> O
     Some(since.min(now).plus(REPLACEMENT_DELAY))
 }
 
-/// A replica's first host stands for it.
+/// The pod as the back-off tracks it. A multi-host replica is tracked by its first host.
 fn instance(pod: &PodView) -> Option<Instance<'_>> {
     (!pod.meta.deleting && pod.host.unwrap_or(0) == 0).then(|| Instance {
         uid: &pod.meta.uid,

@@ -18,30 +18,30 @@ pub const SUSPENDING: &str = "RayClusterSuspending";
 const SUSPENDED: &str = "RayClusterSuspended";
 pub const PROVISIONED: &str = "RayClusterProvisioned";
 const REPLICA_FAILURE: &str = "ReplicaFailure";
-/// More than a valid spec gives. Others may add ports to the Service.
+/// More ports than a valid spec can have. Others may add ports to the Service.
 const MAX_ENDPOINTS: usize = 256;
 
-/// The pods of a cluster whose spec is not valid are left as they are.
-pub fn refuse(plan: &mut Plan<RayClusterStatus>, observed: &Observed, refusal: &str) {
+/// Reports an invalid spec. The cluster's pods are left as they are.
+pub fn set_invalid(plan: &mut Plan<RayClusterStatus>, observed: &Observed, refusal: &str) {
     let before = plan.status.reason.clone();
     phase::enter(plan, observed, phase::invalid(observed, refusal));
-    hold(plan, observed, &format!("The spec is not valid: {refusal}"));
+    set_not_ready(plan, observed, &format!("The spec is not valid: {refusal}"));
     if plan.status.reason != before {
         plan.events.push(KubeEvent::warning("InvalidRayClusterSpec", refusal));
     }
 }
 
-/// The cluster is not ready, for this reason. The rest of its status stays as it is.
-pub fn hold(plan: &mut Plan<RayClusterStatus>, observed: &Observed, why: &str) {
+/// Marks the cluster as not ready, with this reason. The rest of its status is unchanged.
+pub fn set_not_ready(plan: &mut Plan<RayClusterStatus>, observed: &Observed, why: &str) {
     plan.status.reason = journal::head(why, journal::MAX_MESSAGE_BYTES);
     plan.status.state.clear();
-    stamp(&mut plan.status, observed);
+    set_generation_and_time(&mut plan.status, observed);
 }
 
 impl ClusterPlanner<'_> {
     pub(super) fn write_status(&mut self, suspends: bool) {
-        self.count(suspends);
-        self.locate_head();
+        self.set_counts(suspends);
+        self.set_head_info();
         let now = self.observed.now;
         let is_empty = self.observed.pods.is_empty();
         let Waits { head: head_wait, cluster: wait, starting_pod } = self.waits();
@@ -92,16 +92,16 @@ impl ClusterPlanner<'_> {
         status.reason = reason;
         let state = self.state(suspends);
         phase::enter(&mut self.plan, self.observed, state);
-        stamp(&mut self.plan.status, self.observed);
+        set_generation_and_time(&mut self.plan.status, self.observed);
     }
 
-    fn count(&mut self, suspends: bool) {
+    fn set_counts(&mut self, suspends: bool) {
         let spec = &self.cluster.spec;
         let workers = |is: fn(&PodView) -> bool| {
             self.pods().filter(|pod| !pod.is_head && is(pod)).count() as i32
         };
-        let (ready, available) =
-            (workers(PodView::is_ready), workers(|pod| pod.is_live() && pod.running));
+        let ready = workers(PodView::is_ready);
+        let available = workers(|pod| pod.is_live() && pod.running);
         let groups = || spec.worker_group_specs.iter().filter(|group| group.suspend != Some(true));
         let pods = |replicas: fn(&WorkerGroupSpec) -> i32| {
             let each = groups().map(|group| replicas(group).saturating_mul(group.hosts() as i32));
@@ -112,7 +112,8 @@ impl ClusterPlanner<'_> {
             Some(requests.iter().filter(|(name, _)| is(name)).map(|(_, amount)| *amount).sum())
         };
         let status = &mut self.plan.status;
-        (status.ready_worker_replicas, status.available_worker_replicas) = (ready, available);
+        status.ready_worker_replicas = ready;
+        status.available_worker_replicas = available;
         status.desired_worker_replicas =
             if suspends { 0 } else { pods(|group| group.desired_replicas() as i32) };
         status.min_worker_replicas = pods(|group| group.min_replicas.unwrap_or(0));
@@ -123,7 +124,7 @@ impl ClusterPlanner<'_> {
         status.desired_tpu = total(|name| name == "google.com/tpu");
     }
 
-    fn locate_head(&mut self) {
+    fn set_head_info(&mut self) {
         let (pod_name, pod_ip) =
             self.head().map(|pod| (pod.meta.name.clone(), pod.ip.clone())).unwrap_or_default();
         let service_name = self.cluster.head_service_name();
@@ -145,7 +146,7 @@ impl ClusterPlanner<'_> {
     }
 }
 
-fn stamp(status: &mut RayClusterStatus, observed: &Observed) {
+fn set_generation_and_time(status: &mut RayClusterStatus, observed: &Observed) {
     status.observed_generation = observed.view.object.generation;
     if *status != observed.view.status {
         status.last_update_time = Some(Time(observed.now));

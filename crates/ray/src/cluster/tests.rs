@@ -44,7 +44,8 @@ fn the_state_is_ready_only_while_every_pod_is() {
 #[test]
 fn with_autoscaling_only_the_named_workers_of_the_group_go() {
     let mut world = cluster(json!({"enableInTreeAutoscaling": true}), json!({"replicas": 3}));
-    let (pods, before) = (world.names("Pod"), workers(&world));
+    let pods = world.names("Pod");
+    let before = workers(&world);
     world.edit("c", GROUP, json!({"replicas": 2}));
     assert_eq!(world.names("Pod"), pods);
     world.edit("c", GROUP, json!({"scaleStrategy": {"workersToDelete": [before[1], pods[0]]}}));
@@ -52,7 +53,7 @@ fn with_autoscaling_only_the_named_workers_of_the_group_go() {
 }
 
 #[test]
-fn without_autoscaling_a_group_keeps_within_its_bounds_and_sheds_unready_pods_first() {
+fn without_autoscaling_a_group_keeps_within_its_bounds_and_deletes_unready_pods_first() {
     let mut world = cluster(json!({}), json!({"replicas": 9}));
     let before = workers(&world);
     assert_eq!(before.len(), 5);
@@ -75,7 +76,7 @@ fn the_hosts_of_a_replica_come_and_go_together() {
 }
 
 #[test]
-fn a_pod_that_fails_at_once_is_replaced_after_a_pause() {
+fn a_pod_that_fails_at_once_is_replaced_after_a_delay() {
     let mut world = cluster(json!({}), json!({}));
     let before = world.names("Pod");
     before.iter().for_each(|pod| world.patch(pod, "", &json!({"status": {"phase": "Failed"}})));
@@ -118,7 +119,8 @@ fn a_head_that_never_stops_is_replaced_unless_it_may_still_write_to_redis() {
     let redis = json!({"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}});
     for (spec, is_replaced) in [(json!({}), true), (redis, false)] {
         let mut world = cluster(spec, json!({}));
-        let (first, now) = (head(&world), world.now);
+        let first = head(&world);
+        let now = world.now;
         world.edit(&first, "/metadata", json!({"deletionTimestamp": format!("{now:.0}")}));
         world.wait(50);
         assert_eq!(head(&world), first);
@@ -131,7 +133,7 @@ fn reason(world: &World) -> String {
     world.get("c")["status"]["reason"].as_str().unwrap().to_owned()
 }
 
-/// The seconds until each of the next pods is made, as `kill` ends one after the other.
+/// The seconds until each replacement is created, as `kill` ends one pod after another.
 fn backoffs(world: &mut World, is_head: bool, kill: fn(&mut World, &str)) -> [i64; 7] {
     let pod = |world: &World| {
         world.pods("c").iter().find(|it| it.is_head == is_head).map(|it| it.meta.name.clone())
@@ -150,7 +152,7 @@ fn backoffs(world: &mut World, is_head: bool, kill: fn(&mut World, &str)) -> [i6
 }
 
 #[test]
-fn pods_that_keep_dying_are_made_at_a_growing_pause_until_one_lasts() {
+fn pods_that_keep_dying_are_created_with_a_growing_backoff_until_one_lasts() {
     let reject = |world: &mut World, pod: &str| {
         world.patch(pod, "", &json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}));
     };
@@ -164,7 +166,7 @@ fn pods_that_keep_dying_are_made_at_a_growing_pause_until_one_lasts() {
 }
 
 #[test]
-fn scaling_down_and_up_again_is_never_paused() {
+fn scaling_down_and_up_again_has_no_backoff() {
     let mut world = cluster(json!({}), json!({}));
     for replicas in [0, 2, 0, 2, 0, 2] {
         world.edit("c", GROUP, json!({"replicas": replicas}));
@@ -190,7 +192,8 @@ fn a_worker_behind_a_running_head_says_why_it_waits() {
 #[test]
 fn a_finalizer_that_keeps_the_head_is_named() {
     let mut world = cluster(json!({}), json!({}));
-    let (head, now) = (world.names("Pod").remove(0), world.now);
+    let head = world.names("Pod").remove(0);
+    let now = world.now;
     world.edit(&head, "/metadata", json!({"deletionTimestamp": now, "finalizers": ["a.io/b"]}));
     assert!(reason(&world).ends_with("its finalizer a.io/b."), "{}", reason(&world));
 }
@@ -215,7 +218,8 @@ fn a_cluster_that_has_run_keeps_its_way_to_authenticate_through_the_loss_of_any_
     let mode = |mode: &str| json!({"name": "RAY_AUTH_MODE", "value": mode});
     let source = json!({"secretKeyRef": {"name": "shortened", "key": "auth_token"}});
     let token = json!([mode("token"), {"name": "RAY_AUTH_TOKEN", "valueFrom": source}]);
-    // As earlier versions of Slipway left a head, and as KubeRay does without a token and with one.
+    // A head as earlier releases of Slipway made it, and as KubeRay makes it without and with a
+    // token.
     let heads = [("2.61.0", json!([mode("disabled")])), ("2.46.0", json!([])), ("2.61.0", token)];
     for (version, env) in heads {
         let mut world = cluster(json!({"rayVersion": version}), json!({}));
@@ -325,13 +329,14 @@ fn a_total_past_what_kubernetes_counts_is_still_a_quantity() {
 fn deleted() -> (World, String) {
     let mut world =
         cluster(json!({"gcsFaultToleranceOptions": {"redisAddress": "r:1"}}), json!({}));
-    let (head, going) = (head(&world), json!({"deletionTimestamp": world.now}));
-    world.patch(&head, "/metadata", &going);
-    world.patch("c", "/metadata", &going);
+    let head = head(&world);
+    let deletion = json!({"deletionTimestamp": world.now});
+    world.patch(&head, "/metadata", &deletion);
+    world.patch("c", "/metadata", &deletion);
     (world, head)
 }
 
-fn is_held(world: &World) -> bool {
+fn has_finalizer(world: &World) -> bool {
     world.get("c")["metadata"]["finalizers"].is_array()
 }
 
@@ -353,10 +358,10 @@ fn keys_are_removed_once_the_head_has_gone_and_no_failure_keeps_the_cluster() {
             items(env)
                 .contains(&json!({"name": "RAY_external_storage_namespace", "value": storage}))
         );
-        // Its token's Secret may have gone already.
+        // The token's Secret may already be deleted.
         assert!(!env.to_string().contains("RAY_AUTH"), "{env}");
         world.wait(299);
-        assert!(is_held(&world) && reason(&world).contains(&cleanup), "{}", reason(&world));
+        assert!(has_finalizer(&world) && reason(&world).contains(&cleanup), "{}", reason(&world));
         match exit_code {
             Some(code) => {
                 let ray = json!({"name": "ray", "state": {"terminated": {"exitCode": code}}});
@@ -364,7 +369,7 @@ fn keys_are_removed_once_the_head_has_gone_and_no_failure_keeps_the_cluster() {
             }
             None => world.wait(1),
         }
-        assert!(!is_held(&world));
+        assert!(!has_finalizer(&world));
     }
 }
 
@@ -394,10 +399,10 @@ fn keys_that_may_still_be_in_use_stay() {
     for case in cases {
         let (mut world, head) = deleted();
         world.settle();
-        assert!(is_held(&world));
+        assert!(has_finalizer(&world));
         case(&mut world, &head);
         world.settle();
-        assert!(!is_held(&world) && world.names("Pod").iter().all(|pod| *pod == head));
+        assert!(!has_finalizer(&world) && world.names("Pod").iter().all(|pod| *pod == head));
     }
 }
 

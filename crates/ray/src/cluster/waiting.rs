@@ -46,9 +46,11 @@ impl<'a> ClusterPlanner<'a> {
         Waits { head, cluster, starting_pod }
     }
 
-    /// Workers and callers reach the head only through its Service.
+    /// Why the head Service does not select the head. Workers and clients can reach it no other
+    /// way.
     pub(super) fn service_wait(&self) -> Option<String> {
-        let (head, name) = (self.head()?, self.cluster.head_service_name());
+        let head = self.head()?;
+        let name = self.cluster.head_service_name();
         let Some(service) = self.head_service() else {
             return Some(format!("Waiting for the Service {name}."));
         };
@@ -60,8 +62,8 @@ impl<'a> ClusterPlanner<'a> {
             .then(|| format!("The Service {name} does not select the head {}.", head.meta.name))
     }
 
-    /// Has the kubelet's warnings about a pod looked up from time to time, while only they can tell
-    /// why the pod is slow to start.
+    /// Looks up the kubelet's Warning Events about a pod from time to time, while its status does
+    /// not explain why it is slow to start.
     pub(super) fn schedule_warning_lookup(&mut self, pod: &PodView) {
         if !needs_warning(pod) {
             return;
@@ -93,7 +95,7 @@ impl<'a> ClusterPlanner<'a> {
 }
 
 fn needs_warning(pod: &PodView) -> bool {
-    pod.is_being_set_up && pod.problem.is_none()
+    pod.is_initializing && pod.problem.is_none()
 }
 
 pub(super) fn stopping(pod: &PodView) -> String {

@@ -1,4 +1,5 @@
-//! Keeps each group's replicas. The hosts of a replica come and go together.
+//! Creates and deletes the replicas of each worker group. The hosts of a replica are created and
+//! deleted together.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,9 +11,10 @@ use crate::observe::PodView;
 use crate::plan::{Action, suffix};
 use crate::render::WorkerIdentity;
 
-/// A larger group takes several passes, so that other clusters get their turn.
+/// A larger group is created over several passes, so that other clusters are not delayed.
 const MAX_CREATES_PER_GROUP: usize = 200;
-/// The groups share it. Each may make one replica in any case.
+/// The size of the pods that one pass creates, divided among the groups. Each group may always
+/// create one replica.
 const MAX_CREATED_BYTES: usize = 4 << 20;
 
 type Replica<'a> = Vec<&'a PodView>;
@@ -35,23 +37,26 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     fn sync_group(&mut self, group: &WorkerGroupSpec, pods: &[&'a PodView]) {
-        // Only names of this group's own pods count.
+        // Names in `workersToDelete` that are not pods of this group are ignored.
         let named = group.scale_strategy.iter().flat_map(|it| &it.workers_to_delete);
         let named: HashSet<_> = named.collect();
-        let (mut kept, mut new, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kept = Vec::new();
+        let mut new = Vec::new();
+        let mut to_delete = Vec::new();
         for replica in replicas(group, pods) {
             if replica.iter().any(|pod| named.contains(&pod.meta.name)) {
-                chosen.extend(replica);
+                to_delete.extend(replica);
             } else if let Some(why) = self.why_broken(group, &replica) {
                 self.replace(replica, &why);
             } else {
                 kept.push(replica);
             }
         }
-        self.delete(chosen, "it is in workersToDelete");
+        self.delete(to_delete, "it is in workersToDelete");
 
         let desired = group.desired_replicas() as usize;
-        // The autoscaler knows which workers are idle, and names them.
+        // Under autoscaling only `workersToDelete` shrinks a group, as the autoscaler knows which
+        // workers are idle.
         if kept.len() > desired && !self.cluster.spec.autoscales() {
             kept.sort_by_key(|replica| {
                 (!replica.iter().all(|pod| pod.is_ready()), replica[0].index, replica[0].created)
@@ -59,9 +64,9 @@ impl<'a> ClusterPlanner<'a> {
             self.delete(kept.split_off(desired).concat(), "the group has shrunk");
         }
         let share = MAX_CREATED_BYTES / self.cluster.spec.worker_group_specs.len();
-        let room = (share / group.pod_bytes()).clamp(1, MAX_CREATES_PER_GROUP);
+        let max_creates = (share / group.pod_bytes()).clamp(1, MAX_CREATES_PER_GROUP);
         for replica in kept.iter().filter(|replica| replica.len() < group.hosts() as usize) {
-            if new.len() >= room {
+            if new.len() >= max_creates {
                 break;
             }
             new.extend(self.missing_hosts(group, replica));
@@ -71,7 +76,7 @@ impl<'a> ClusterPlanner<'a> {
         let count_delayed =
             self.memory.backoffs.count_delayed(&group.group_name, self.observed.now);
         for index in free.take(desired.saturating_sub(kept.len() + count_delayed)) {
-            if new.len() >= room {
+            if new.len() >= max_creates {
                 break;
             }
             let seed = json!([self.cluster.object.meta.uid, index, self.observed.now]);
@@ -87,7 +92,7 @@ impl<'a> ClusterPlanner<'a> {
         if let Some(ended) = replica.iter().find(|pod| self.is_due_for_replacement(pod)) {
             return Some(why_ended(ended));
         }
-        // One that was cut short while it was being made can still be completed.
+        // A replica whose creation was interrupted can be completed, if none of its pods runs yet.
         let can_be_completed = replica.iter().all(|pod| !pod.running && pod.host.is_some());
         let lacks_hosts = replica.len() < group.hosts() as usize && !can_be_completed;
         (lacks_hosts || replica.iter().any(|pod| pod.meta.deleting))
@@ -96,7 +101,8 @@ impl<'a> ClusterPlanner<'a> {
 
     fn missing_hosts(&self, group: &WorkerGroupSpec, replica: &Replica) -> Vec<Value> {
         let present: HashSet<u32> = replica.iter().filter_map(|pod| pod.host).collect();
-        let (index, name) = (replica[0].index, replica[0].replica.as_deref());
+        let index = replica[0].index;
+        let name = replica[0].replica.as_deref();
         let missing = (0..group.hosts()).filter(|host| !present.contains(host));
         missing
             .map(|host| self.worker(group, index.unwrap_or(0), name.unwrap_or_default(), host))
@@ -113,15 +119,18 @@ impl<'a> ClusterPlanner<'a> {
 }
 
 fn replicas<'a>(group: &WorkerGroupSpec, pods: &[&'a PodView]) -> Vec<Replica<'a>> {
-    let (mut named, mut loose) = (BTreeMap::<&str, Replica>::new(), Vec::new());
+    let (mut named, mut unlabelled) = (BTreeMap::<&str, Replica>::new(), Vec::new());
     for &pod in pods {
         match &pod.replica {
             Some(name) => named.entry(name).or_default().push(pod),
             None if pod.meta.deleting => {}
-            None => loose.push(pod),
+            None => unlabelled.push(pod),
         }
     }
-    // Older KubeRay did not label hosts, but made those of a replica one after another.
-    loose.sort_by_key(|pod| pod.created);
-    named.into_values().chain(loose.chunks(group.hosts() as usize).map(<[_]>::to_vec)).collect()
+    // Older KubeRay did not label hosts, but created those of a replica consecutively.
+    unlabelled.sort_by_key(|pod| pod.created);
+    named
+        .into_values()
+        .chain(unlabelled.chunks(group.hosts() as usize).map(<[_]>::to_vec))
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! Gives each cluster the Serve config that its annotations hold, and keeps what Ray says.
+//! Polls each cluster's dashboard: sends it the Serve config in the cluster's annotations, and
+//! caches the status that Ray reports.
 
 mod serve;
 mod transport;
@@ -23,19 +24,19 @@ use crate::engine::Engine;
 use crate::observe::{ClusterView, ServeObservation, ServeState, current_head, own_annotation};
 use crate::render::ParsedCluster;
 
-const WHILE_CHANGING: Duration = Duration::from_secs(1);
-const WHILE_STEADY: Duration = Duration::from_secs(5);
-/// Ray also answers 400 when its controller is in trouble, so a rejection is not final.
+const POLL_WHILE_CHANGING: Duration = Duration::from_secs(1);
+const POLL_WHILE_STEADY: Duration = Duration::from_secs(5);
+/// A rejected config is sent again, because Ray also answers 400 when its controller fails.
 const RETRY_REJECTED: Duration = Duration::from_secs(60);
 
 pub struct Dashboards {
     transport: Transport,
     heads: Mutex<HashMap<Key, HeadState>>,
-    /// By namespace, while one of its heads is being visited.
+    /// By namespace. An entry lives only while a head in that namespace is being polled.
     large_response_locks: Mutex<HashMap<String, Weak<LargeResponseLock>>>,
 }
 
-/// Nothing here is needed after a restart.
+/// What one poll of a head caches for the next. A restart may lose all of it.
 #[derive(Clone, Default)]
 struct HeadState {
     observation: Option<Arc<ServeObservation>>,
@@ -62,25 +63,23 @@ impl Dashboards {
     }
 
     fn large_response_lock(&self, namespace: &str) -> Arc<LargeResponseLock> {
-        let mut large_response_locks = self.large_response_locks.lock();
-        large_response_locks
-            .retain(|_, large_response_lock| large_response_lock.strong_count() > 0);
-        let large_response_lock =
-            large_response_locks.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
-        large_response_locks.insert(namespace.to_owned(), Arc::downgrade(&large_response_lock));
-        large_response_lock
+        let mut locks = self.large_response_locks.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(namespace.to_owned(), Arc::downgrade(&lock));
+        lock
     }
 
     pub fn observation(&self, cluster: &Key) -> Option<Arc<ServeObservation>> {
         self.heads.lock().get(cluster)?.observation.clone()
     }
 
-    /// Another leader may have changed anything meanwhile.
+    /// Call this on becoming the leader, because another leader may have changed the clusters.
     pub fn forget_all(&self) {
         self.heads.lock().clear();
     }
 
-    /// Returns when to visit again.
+    /// Returns the delay until the next poll, or `None` if the cluster is not to be polled.
     pub async fn poll(&self, engine: &Engine, key: &Key) -> Option<Duration> {
         let view = engine
             .clusters
@@ -103,8 +102,7 @@ impl Dashboards {
         };
         let observation =
             Poll { engine, view, head_state: &mut head_state }.run(head, &cluster).await;
-        let is_steady = observation.state != ServeState::Outdated
-            && !matches!(observation.state, ServeState::Unreachable(_) | ServeState::NoReplicas(_))
+        let is_steady = matches!(observation.state, ServeState::Current | ServeState::Rejected(_))
             && observation.head_serves == Some(true)
             && observation.applications.values().all(|it| it.status == "RUNNING");
         let has_changed = head_state.observation.as_deref() != Some(&observation);
@@ -113,11 +111,11 @@ impl Dashboards {
         if has_changed {
             engine.enqueue_service_of(view);
         }
-        Some(if is_steady { WHILE_STEADY } else { WHILE_CHANGING })
+        Some(if is_steady { POLL_WHILE_STEADY } else { POLL_WHILE_CHANGING })
     }
 }
 
-/// A cluster that is not yet adopted may be KubeRay's to run.
+/// A cluster with no spec hash is not polled: it has not been adopted, so KubeRay may still run it.
 fn is_polled(view: &ClusterView) -> bool {
     let has = |key| view.object.annotation(key).is_some();
     let is_present = !view.object.meta.deleting && view.object.meta.unreadable.is_none();
@@ -135,14 +133,15 @@ impl Poll<'_> {
             let dashboard = DashboardClient { head, port: cluster.dashboard_port(), token };
             self.sync_config(&dashboard, config.as_ref()).await
         };
-        let (answer, proxy) =
+        let (result, proxy) =
             tokio::join!(sync_config, serve::check_proxy(head, cluster.head_serve_port()));
-        // A network policy that shuts us out need not shut out the service's callers.
+        // If neither port answers, the proxy's health is unknown. A network policy may block the
+        // reconciler and still admit the service's clients.
         let is_unreachable =
-            matches!((&answer, &proxy), (Err(a), Err(b)) if a.is_unreachable && b.is_unreachable);
-        let (state, applications) = answer.unwrap_or_else(|failure| {
-            self.head_state.token.take_if(|_| !failure.is_unreachable);
-            (ServeState::Unreachable(failure.message), BTreeMap::new())
+            matches!((&result, &proxy), (Err(a), Err(b)) if a.is_unreachable && b.is_unreachable);
+        let (state, applications) = result.unwrap_or_else(|error| {
+            self.head_state.token.take_if(|_| !error.is_unreachable);
+            (ServeState::Unreachable(error.message), BTreeMap::new())
         });
         ServeObservation {
             head_uid: head.pod.meta.uid.clone(),
@@ -171,7 +170,7 @@ impl Poll<'_> {
             let is_current = details.may_run(config);
             return Ok(classify(details, is_current));
         };
-        // The head has restarted, and the old applications must come back.
+        // A head with no applications has restarted, so it gets the last accepted config.
         if let Some(fallback) =
             cluster.annotation(own_annotation::FALLBACK).filter(|_| details.is_empty())
         {
@@ -216,15 +215,17 @@ impl Poll<'_> {
         Ok(rejection)
     }
 
-    /// If this fails the config is sent again, which Ray takes as no change.
+    /// If this patch fails, the config is sent again, which changes nothing in Ray.
     async fn annotate_accepted(&self, id: &str) {
-        let (clusters, cluster) = (&self.engine.clusters.cache, &self.view.object);
+        let clusters = &self.engine.clusters.cache;
+        let cluster = &self.view.object;
         let patch = json!({"metadata": {"annotations": {own_annotation::ACCEPTED: id}}});
         let objects = self.engine.kube.objects(clusters.resource(), &cluster.key.namespace);
         match objects.merge(&cluster.meta, patch).await {
-            // The answer may hold another writer's change, which the watch will now pass over.
-            Ok(answer) => {
-                clusters.insert(answer).into_iter().for_each(|view| self.engine.on_cluster(&view))
+            // The response may include another writer's change, for which the watch will send no
+            // notification once the response is cached.
+            Ok(result) => {
+                clusters.insert(result).into_iter().for_each(|view| self.engine.on_cluster(&view))
             }
             Err(error) => {
                 tracing::warn!(cluster = %cluster.key, %error, "cannot note the config that was sent")

@@ -14,12 +14,12 @@ use crate::observe::config_id;
 
 const APPLICATIONS: &str = "/api/serve/applications/";
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// The first config also starts Serve.
+/// Long, because the first config also starts Serve.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_MESSAGE_BYTES: usize = 2048;
-/// One cluster's share of a service's status, for its deployments and for messages.
+/// The bytes of a service's status that one cluster's deployments and messages may take.
 const STATUS_BYTES: usize = 40 * 1024;
-/// And for its applications' names and statuses, of which that is some 300.
+/// The bytes that its applications' names and statuses may take: about 300 applications.
 const APPLICATIONS_BYTES: usize = 20 * 1024;
 const MAX_NAME_BYTES: usize = 256;
 
@@ -37,7 +37,7 @@ pub struct DashboardClient<'a> {
 #[derive(Deserialize)]
 pub struct ServeDetails {
     applications: BTreeMap<String, Application>,
-    /// Ray has had this since 2.61.
+    /// Absent before Ray 2.61.
     applied_config_id: Option<String>,
 }
 
@@ -69,7 +69,7 @@ impl<'a> ServeConfig<'a> {
         Self { id: config_id(text), text }
     }
 
-    /// With a `config_id`, unless the user has given their own.
+    /// The config as JSON. It gets our id as `config_id`, unless the user has set one.
     fn body(&self) -> Result<Value, String> {
         let mut body = serve_config::parse(self.text).map_err(|error| error.to_string())?;
         if body["config_id"].is_null() {
@@ -84,18 +84,22 @@ impl ServeDetails {
         self.applications.is_empty()
     }
 
-    /// False if Ray shows that it has lost the config, or has another.
+    /// False if Ray has no applications, or reports the id of another config.
     pub fn may_run(&self, config: &ServeConfig) -> bool {
-        let is_its =
+        let is_config_id =
             |id: &String| *id == config.id || config.body().is_ok_and(|it| it["config_id"] == **id);
-        !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_its)
+        !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_config_id)
     }
 
-    /// Ray goes on calling a deployment healthy while it replaces the replicas of a worker that left.
+    /// Describes a deployment that has no running replica. Ray reports such a deployment as healthy
+    /// while it replaces the replicas of a lost worker.
     pub fn deployment_without_replicas(&self) -> Option<String> {
-        let is_out = |it: &Replica| ["STARTING", "STOPPING", "STOPPED"].contains(&&*it.state);
+        let is_not_running =
+            |it: &Replica| ["STARTING", "STOPPING", "STOPPED"].contains(&&*it.state);
         let lacks_replicas = |it: &Deployment| {
-            it.status == "HEALTHY" && it.target_num_replicas > 0 && it.replicas.iter().all(is_out)
+            it.status == "HEALTHY"
+                && it.target_num_replicas > 0
+                && it.replicas.iter().all(is_not_running)
         };
         self.applications.iter().find_map(|(application, Application { deployments, .. })| {
             let (name, _) = deployments.iter().find(|(_, it)| lacks_replicas(it))?;
@@ -105,12 +109,13 @@ impl ServeDetails {
         })
     }
 
-    /// Within a budget for applications, and another for their messages and deployments. Those in
-    /// trouble come first, so none that is left out is worse off than one that is kept.
+    /// The statuses, truncated to the two size limits. Failed applications come first and running
+    /// ones last, so truncation never hides a failure behind a healthy application.
     pub fn into_statuses(self) -> BTreeMap<String, ApplicationStatus> {
         let shorten = |text: &str| journal::head(text, MAX_NAME_BYTES);
         let size = |parts: [&str; 3]| json!(parts).to_string().len() + 32;
-        let (mut name_bytes, mut bytes) = (0, 0);
+        let mut name_bytes = 0;
+        let mut bytes = 0;
         let mut fit_message = |name: &str, status: &str, message: Option<String>| {
             let message = journal::tail(&message.unwrap_or_default(), MAX_MESSAGE_BYTES);
             bytes += size([name, status, &message]);
@@ -124,15 +129,16 @@ impl ServeDetails {
         });
         let mut statuses = BTreeMap::new();
         for (name, Application { status, message, deployments }) in applications {
-            let (name, status) =
-                (if name.is_empty() { "default".into() } else { shorten(&name) }, shorten(&status));
+            let name = if name.is_empty() { "default".into() } else { shorten(&name) };
+            let status = shorten(&status);
             name_bytes += size([&name, &status, ""]);
             if name_bytes > APPLICATIONS_BYTES {
                 break;
             }
             let message = fit_message("", "", message).unwrap_or_default();
             let deployments = deployments.into_iter().filter_map(|(name, deployment)| {
-                let (name, status) = (shorten(&name), shorten(&deployment.status));
+                let name = shorten(&name);
+                let status = shorten(&deployment.status);
                 let message = fit_message(&name, &status, deployment.message)?;
                 Some((name, DeploymentStatus { status, message }))
             });
@@ -153,7 +159,7 @@ impl DashboardClient<'_> {
         let request = self.request(Method::GET, &path, READ_TIMEOUT);
         let body = self.head.fetch(&request).await?;
         let unreadable =
-            |error| self.head.failure(&request, &format!("its answer is not Ray's: {error}"));
+            |error| self.head.error(&request, &format!("its answer is not Ray's: {error}"));
         serde_json::from_slice(&body).map_err(unreadable)
     }
 
@@ -169,7 +175,7 @@ impl DashboardClient<'_> {
             (StatusCode::BAD_REQUEST, why) => {
                 Ok(Some(journal::head(&String::from_utf8_lossy(&why), MAX_MESSAGE_BYTES)))
             }
-            (status, why) => Err(self.head.refusal(&request, status, &why)),
+            (status, why) => Err(self.head.status_error(&request, status, &why)),
         }
     }
 
@@ -186,7 +192,9 @@ impl DashboardClient<'_> {
 }
 
 pub async fn check_proxy(head: HeadClient<'_>, port: u16) -> Result<(), HeadError> {
-    let (method, path, body) = (Method::GET, "/-/healthz", String::new());
+    let method = Method::GET;
+    let path = "/-/healthz";
+    let body = String::new();
     head.fetch(&Request { method, port, path, token: None, body, timeout: READ_TIMEOUT })
         .await
         .map(drop)
@@ -203,10 +211,8 @@ mod tests {
 
     #[test]
     fn ray_shows_that_it_lacks_a_config_by_another_id_or_by_no_applications() {
-        let (ours, running) = (
-            ServeConfig::new("applications: [{import_path: 'a:b'}]"),
-            json!({"": {"status": "RUNNING"}}),
-        );
+        let ours = ServeConfig::new("applications: [{import_path: 'a:b'}]");
+        let running = json!({"": {"status": "RUNNING"}});
         assert!(details(running.clone(), Some(&ours.id)).may_run(&ours));
         assert!(details(running.clone(), None).may_run(&ours));
         assert!(!details(running.clone(), Some("earlier")).may_run(&ours));
@@ -216,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deployment_is_vacant_only_if_it_should_have_a_replica_by_now() {
+    fn a_deployment_lacks_replicas_only_if_it_should_have_a_replica_by_now() {
         for (status, target, states, lacks_replicas) in [
             ("HEALTHY", 2, &["STOPPING", "STARTING"][..], true),
             ("HEALTHY", 1, &[], true),

@@ -1,4 +1,4 @@
-//! HTTP to a head pod: straight to its address, or through the API server's proxy.
+//! HTTP requests to a head pod, either direct or through the API server's proxy.
 
 use std::error::Error;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::settings::Route;
 const MAX_RESPONSE_BYTES: usize = 32 << 20;
 const LARGE_RESPONSE_BYTES: usize = 256 << 10;
 
-/// A namespace has only one large answer in memory at a time.
+/// Held while a large response is read, so that each namespace has only one in memory at a time.
 pub type LargeResponseLock = tokio::sync::Mutex<()>;
 
 pub enum Transport {
@@ -41,9 +41,9 @@ pub struct Request<'a> {
 
 #[derive(Debug)]
 pub struct HeadError {
-    /// Names the address and the cause.
+    /// Includes the URL and the cause.
     pub message: String,
-    /// No answer came from the pod itself.
+    /// Whether the pod itself sent no response.
     pub is_unreachable: bool,
 }
 
@@ -53,29 +53,29 @@ impl Transport {
     pub async fn new(route: Route) -> anyhow::Result<Self> {
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         if route == Route::Direct || (route == Route::Auto && is_in_pod) {
-            // A head runs its users' code, so it may not send us elsewhere.
+            // A head runs its users' code, so its redirects are not followed.
             let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
             return Ok(Self::Direct(client.no_proxy().tls_certs_only([]).build()?));
         }
         let mut config = kube::Config::infer().await.context("no Kubernetes configuration")?;
-        // A 503 here is the head's answer, and not the API server's.
+        // A 503 comes from the head and not from the API server, so it is not retried.
         config.default_retry = false;
         Ok(Self::Proxy(config.try_into()?))
     }
 }
 
 impl HeadClient<'_> {
-    /// The body of an answer that must be a success.
+    /// Returns the response's body. A status other than 2xx is an error.
     pub async fn fetch(&self, request: &Request<'_>) -> Result<Vec<u8>, HeadError> {
         match self.send(request).await? {
             (status, body) if status.is_success() => Ok(body),
-            (status, body) => Err(self.refusal(request, status, &body)),
+            (status, body) => Err(self.status_error(request, status, &body)),
         }
     }
 
     pub async fn send(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), HeadError> {
-        let why = match tokio::time::timeout(request.timeout, self.exchange(request)).await {
-            Ok(Ok(answer)) => return Ok(answer),
+        let why = match tokio::time::timeout(request.timeout, self.round_trip(request)).await {
+            Ok(Ok(result)) => return Ok(result),
             Ok(Err(error)) => {
                 let causes =
                     std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
@@ -83,20 +83,20 @@ impl HeadClient<'_> {
             }
             Err(_) => format!("no answer in {:?}", request.timeout),
         };
-        Err(HeadError { is_unreachable: true, ..self.failure(request, &why) })
+        Err(HeadError { is_unreachable: true, ..self.error(request, &why) })
     }
 
-    pub fn refusal(&self, request: &Request, status: StatusCode, body: &[u8]) -> HeadError {
+    pub fn status_error(&self, request: &Request, status: StatusCode, body: &[u8]) -> HeadError {
         // The API server wraps its own errors, and those of its proxy, in a Status.
         let wrapped = serde_json::from_slice::<kube::core::Status>(body).ok().map(|it| it.message);
         let wrapped = wrapped.filter(|it| !it.is_empty());
         let is_unreachable = wrapped.is_some() && matches!(self.transport, Transport::Proxy(_));
         let text = wrapped.unwrap_or_else(|| String::from_utf8_lossy(body).into());
         let why = format!("{status}: {}", journal::tail(&text, 1024));
-        HeadError { is_unreachable, ..self.failure(request, &why) }
+        HeadError { is_unreachable, ..self.error(request, &why) }
     }
 
-    pub fn failure(&self, request: &Request, why: &str) -> HeadError {
+    pub fn error(&self, request: &Request, why: &str) -> HeadError {
         let route = match self.transport {
             Transport::Direct(_) => "",
             Transport::Proxy(_) => " through the API server's proxy",
@@ -113,7 +113,7 @@ impl HeadClient<'_> {
         }
     }
 
-    async fn exchange(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), BoxError> {
+    async fn round_trip(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), BoxError> {
         let mut builder = http::Request::builder()
             .method(&request.method)
             .header(header::CONTENT_TYPE, "application/json");
@@ -129,8 +129,9 @@ impl HeadClient<'_> {
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
             Transport::Proxy(client) => {
-                let (namespace, pod, Request { port, path, .. }) =
-                    (self.namespace, &self.pod.meta.name, request);
+                let namespace = self.namespace;
+                let pod = &self.pod.meta.name;
+                let Request { port, path, .. } = request;
                 let uri = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy{path}");
                 let response = client.send(builder.uri(uri).body(body.into())?).await?;
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
@@ -138,10 +139,11 @@ impl HeadClient<'_> {
         };
         let status = response.status();
         let mut body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES);
-        let (mut bytes, mut large_response_lock) = (Vec::new(), None);
+        let mut bytes = Vec::new();
+        let mut guard = None;
         while let Some(frame) = body.frame().await {
-            if bytes.len() > LARGE_RESPONSE_BYTES && large_response_lock.is_none() {
-                large_response_lock = Some(self.large_response_lock.lock().await);
+            if bytes.len() > LARGE_RESPONSE_BYTES && guard.is_none() {
+                guard = Some(self.large_response_lock.lock().await);
             }
             bytes.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
         }

@@ -1,4 +1,4 @@
-//! What a service or a cluster owns, besides clusters and pods.
+//! The objects that a service or a cluster owns, other than clusters, pods and the token's Secret.
 
 use k8s_openapi::api::core::v1::{Service, ServiceAccount};
 use k8s_openapi::api::networking::v1::Ingress;
@@ -11,7 +11,7 @@ use slipway_resources::ray::label;
 
 use crate::spec_hash::digest;
 
-/// KubeRay's labels differ from one child to the next, so a watch needs one of our own.
+/// The label that the watches select. No label of KubeRay's is on every child.
 pub const CHILD_LABEL: &str = "slipway.dev/ray";
 /// The hash of the child as it was last applied. A child with the desired hash needs no write.
 pub const APPLIED_HASH: &str = "slipway.dev/applied-hash";
@@ -28,7 +28,7 @@ pub enum ChildKind {
     Ingress,
 }
 
-/// An object as it should be.
+/// The desired state of a child.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Child {
     pub kind: ChildKind,
@@ -59,7 +59,8 @@ impl ChildKind {
 
     pub fn with(self, mut object: Value) -> Child {
         let ApiResource { api_version, kind, .. } = self.resource();
-        (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
+        object["apiVersion"] = api_version.into();
+        object["kind"] = kind.into();
         object["metadata"]["labels"][CHILD_LABEL] = "true".into();
         Child { kind: self, object: crate::json::without_nulls(object) }
     }

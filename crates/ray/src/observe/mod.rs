@@ -1,4 +1,4 @@
-//! The views that the caches keep.
+//! The trimmed views of objects that the watch caches hold.
 
 mod child;
 pub mod own_annotation;
@@ -18,7 +18,7 @@ pub use pod::{POD_SELECTOR, PodView, current_head};
 pub use serve::{ServeObservation, ServeState, config_id};
 pub use view::{ClusterView, RayStatus, RayView, ServiceView};
 
-/// What services and clusters have in common.
+/// The metadata and spec of a RayService or a RayCluster.
 #[derive(Clone, Debug)]
 pub struct RayObject {
     pub kind: &'static str,
@@ -39,7 +39,7 @@ impl RayObject {
         let created = raw.created();
         let RawObject { metadata, spec, status, .. } = raw;
         let mut annotations = metadata.annotations.unwrap_or_default();
-        // It repeats the whole manifest, credentials and all.
+        // This annotation repeats the whole manifest, including any credentials.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let object = Self {
             kind,
@@ -78,7 +78,7 @@ impl RayObject {
         })
     }
 
-    /// The `ownerReferences` of what it makes.
+    /// The `ownerReferences` for the objects that it creates.
     pub fn as_owner(&self) -> Value {
         json!([{
             "apiVersion": API_VERSION,

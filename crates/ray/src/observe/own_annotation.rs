@@ -1,33 +1,34 @@
-//! Annotations in which a RayCluster holds all that a restart must know of it.
+//! The annotations that Slipway writes on a RayCluster. They hold the state that must survive a
+//! restart of the reconciler.
 
 use jiff::Timestamp;
 
 use crate::auth::Auth;
 use crate::spec_hash::SpecHash;
 
-/// The version of all of these, on the cluster and on what it owns. None means 1.
+/// The format version of these annotations, on the cluster and on what it owns. Absent means 1.
 pub const FORMAT: &str = slipway_resources::ray::FORMAT_ANNOTATION;
 pub const CURRENT_FORMAT: &str = "1";
-/// How its nodes authenticate, unless its spec says.
+/// How the cluster's nodes authenticate, unless its spec says.
 pub const AUTH: &str = slipway_resources::ray::AUTH_ANNOTATION;
-/// The name of its latest head pod, from which the next one's is made.
+/// The name of the latest head pod. The next head's name is derived from it.
 pub const HEAD: &str = slipway_resources::ray::HEAD_ANNOTATION;
-/// The shape that it was made with. Its head pod carries one too.
+/// The cluster's [`SpecHash`]. The head pod has this annotation too.
 pub const SPEC_HASH: &str = "slipway.dev/shape";
-/// The counts and tolerations that it was last given.
+/// The hash of the replica counts and tolerations that the service last gave the cluster.
 pub const IN_PLACE_HASH: &str = "slipway.dev/tuning";
-/// The Serve config that is meant for it.
+/// The Serve config that the cluster should run.
 pub const CONFIG: &str = "slipway.dev/serve-config";
-/// The id of that config, once Ray has accepted it.
+/// The id of [`CONFIG`], once Ray has accepted it.
 pub const ACCEPTED: &str = "slipway.dev/serve-config-accepted";
-/// The last config before it that Ray accepted.
+/// The previous config that Ray accepted. A new head gets it if Ray rejects [`CONFIG`].
 pub const FALLBACK: &str = "slipway.dev/serve-config-fallback";
-/// When it lost its traffic.
+/// When the service stopped sending traffic to the cluster.
 pub const RETIRED: &str = "slipway.dev/retired-at";
 pub const ALL: &[&str] =
     &[FORMAT, AUTH, HEAD, SPEC_HASH, IN_PLACE_HASH, CONFIG, ACCEPTED, FALLBACK, RETIRED];
 
-/// Why the notes among these annotations cannot be read, if they cannot.
+/// Why one of these annotations cannot be parsed, or `None` if all can.
 pub fn unreadable<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Option<Box<str>> {
     let is_readable = |key, text: &str| match key {
         FORMAT => text == CURRENT_FORMAT,

@@ -1,4 +1,4 @@
-//! A Ray node's pod.
+//! The view of a head, worker or Redis clean-up pod.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,36 +22,38 @@ pub struct PodView {
     pub cluster: Key,
     pub created: Timestamp,
     pub is_head: bool,
-    /// It removes the cluster's keys from Redis.
+    /// Whether it is the pod that removes the cluster's keys from Redis.
     pub is_cleanup: bool,
     pub group: String,
-    /// Its labels no longer say what it is.
+    /// Whether someone has edited its [identity labels](Self::identity_labels).
     pub is_mislabelled: bool,
-    /// Only a head's are kept.
+    /// Empty except for a head.
     pub labels: BTreeMap<String, String>,
     pub auth: Auth,
+    /// Its replica's index in the group.
     pub index: Option<u32>,
     /// Shared by the hosts of one multi-host replica.
     pub replica: Option<String>,
+    /// Its index among the hosts of that replica.
     pub host: Option<u32>,
     pub spec_hash: Option<SpecHash>,
-    /// It has the label that the serve Service selects.
+    /// Whether it has the label that the serve Service selects.
     pub serves: bool,
     pub ip: String,
     pub running: bool,
     pub ready: bool,
-    /// When Ray ended in it for good.
+    /// When the Ray container ended, if the kubelet will not restart it.
     pub ended: Option<Timestamp>,
     pub succeeded: bool,
     /// When its grace period ends, if it is being deleted and not by force.
-    pub stop_by: Option<Timestamp>,
-    /// What may keep it from running until someone acts.
+    pub grace_ends_at: Option<Timestamp>,
+    /// A cause that may keep the pod from running until someone intervenes.
     pub problem: Option<String>,
-    /// What it does while it is pending.
+    /// The normal start-up step that a pending pod is in.
     pub delay: Option<String>,
-    /// Its kubelet has it, and Ray has not started in it.
-    pub is_being_set_up: bool,
-    /// Its template has a grace period, a `preStop` hook or a sidecar.
+    /// Whether the pod is pending although its kubelet has begun to set it up.
+    pub is_initializing: bool,
+    /// Whether its template sets a grace period, a `preStop` hook or a sidecar.
     pub has_own_shutdown: bool,
     pub finalizers: Vec<String>,
 }
@@ -84,13 +86,14 @@ impl PodSpec {
 }
 
 impl PodView {
-    /// Stands for a head that has not been seen.
+    /// A placeholder for a cluster's head, for use when the cache does not have it.
     pub fn head_of(cluster: &RayObject) -> Self {
-        let (cluster, group) = (cluster.key.clone(), label::HEAD_GROUP.to_owned());
+        let cluster = cluster.key.clone();
+        let group = label::HEAD_GROUP.to_owned();
         Self { cluster, group, is_head: true, ..Self::default() }
     }
 
-    /// The labels by which we, the Services and Ray's autoscaler know it.
+    /// The labels by which the reconciler, the Services and Ray's autoscaler identify the pod.
     pub fn identity_labels(&self) -> Value {
         let role = match (self.is_head, self.is_cleanup) {
             (true, _) => "head",
@@ -119,7 +122,8 @@ impl View for PodView {
     type Status = PodStatus;
 
     fn read(raw: RawObject<PodSpec, PodStatus>) -> Option<(Key, Self)> {
-        let (mut meta, status) = (raw.meta(), &raw.status);
+        let mut meta = raw.meta();
+        let status = &raw.status;
         let labelled = raw.key(raw.label(label::CLUSTER)?);
         let owner = super::owner_of(&raw).filter(|(kind, _)| *kind == "RayCluster");
         let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
@@ -162,11 +166,11 @@ impl View for PodView {
             ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             ended: has_ended
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
-            stop_by: (raw.metadata.deletion_timestamp.as_ref().map(|it| it.0))
+            grace_ends_at: (raw.metadata.deletion_timestamp.as_ref().map(|it| it.0))
                 .filter(|_| raw.metadata.deletion_grace_period_seconds != Some(0)),
             problem: pod_wait::blocked(status).map(sentence),
             delay: pod_wait::pending(status).map(sentence),
-            is_being_set_up: phase == "Pending" && status.container_statuses.is_some(),
+            is_initializing: phase == "Pending" && status.container_statuses.is_some(),
             has_own_shutdown: raw.spec.has_own_shutdown(),
             finalizers: raw.metadata.finalizers.clone().unwrap_or_default(),
             meta,
@@ -176,7 +180,7 @@ impl View for PodView {
 
     slipway_reconcile::meta_field!();
 
-    /// An edit of its labels does not change what runs in it.
+    /// Keeps the role that the pod first had, because editing labels does not change what it runs.
     fn inherit(&mut self, previous: &Self) {
         let role = (previous.is_head, previous.is_cleanup, previous.group.clone());
         self.is_mislabelled |= role != (self.is_head, self.is_cleanup, self.group.clone());
@@ -184,7 +188,7 @@ impl View for PodView {
     }
 }
 
-/// The head that counts, should there be two.
+/// The cluster's head. Among several it prefers a live one, then a ready one, then the oldest.
 pub fn current_head(pods: &[Arc<PodView>]) -> Option<&PodView> {
     let heads = pods.iter().filter(|pod| pod.is_head);
     heads.min_by_key(|pod| (!pod.is_live(), !pod.ready, pod.created)).map(|pod| &**pod)

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use slipway_resources::ray::ApplicationStatus;
 
-/// What one head said in one visit. The applications were read after the config was sent.
+/// The result of one poll of a head. The applications were read after the config was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServeObservation {
     pub head_uid: String,
-    /// The config that the cluster was meant to have at the time.
+    /// The id of the config that the cluster should have run at the time of the poll.
     pub config_id: String,
     pub state: ServeState,
     pub applications: BTreeMap<String, ApplicationStatus>,
@@ -18,15 +18,19 @@ pub struct ServeObservation {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServeState {
-    /// The applications are those of the config.
+    /// Ray runs the applications of the config.
     Current,
-    /// They are, but a deployment has lost every replica.
+    /// Ray runs them, but the deployment that the message names has lost every replica.
     NoReplicas(String),
+    /// Ray does not run the config yet.
     Outdated,
+    /// Ray rejected the config, with this message.
     Rejected(String),
+    /// The poll failed, for this reason.
     Unreachable(String),
 }
 
+/// Identifies a Serve config by its text.
 pub fn config_id(text: &str) -> String {
     crate::spec_hash::digest(&text.into())
 }

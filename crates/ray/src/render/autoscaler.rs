@@ -1,4 +1,4 @@
-//! Ray's autoscaler: its container beside the head, and its rights.
+//! Ray's autoscaler: its container in the head pod, and its RBAC objects.
 
 use serde_json::{Value, json};
 use slipway_resources::ray::AUTOSCALER_CONTAINER;
@@ -54,7 +54,8 @@ impl ParsedCluster<'_> {
         if !self.spec.autoscales() {
             return Vec::new();
         }
-        let (name, metadata) = (self.name(), self.metadata(self.name()));
+        let name = self.name();
+        let metadata = self.metadata(self.name());
         let rules = json!([
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
             {"apiGroups": [""], "resources": ["pods/resize"], "verbs": ["patch"]},

@@ -1,4 +1,4 @@
-//! The objects that a cluster and a service get. Nothing here does I/O.
+//! Renders the Kubernetes objects of a cluster and of a service. Nothing here does I/O.
 
 mod autoscaler;
 mod network;
@@ -27,13 +27,13 @@ use crate::observe::{Child, ClusterView, RayObject, ServiceView, own_annotation}
 use crate::settings::DEFAULT_CLUSTER_DOMAIN;
 use crate::spec_hash::{self, SpecHash};
 
-/// The most that Kubernetes counts of anything, in billionths.
+/// The largest quantity that Kubernetes supports, in billionths.
 const MAX_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
 
-/// Stands for the random end of a name.
+/// A placeholder for the random suffix of a name.
 const SUFFIX: &str = "xxxxx";
 
-/// A RayCluster whose spec could be read.
+/// A RayCluster with its parsed spec.
 pub struct ParsedCluster<'a> {
     pub object: &'a RayObject,
     pub spec: RayClusterSpec,
@@ -48,7 +48,7 @@ impl<'a> ParsedCluster<'a> {
         &self.object.key.name
     }
 
-    /// All that it owns, but for pods and its token.
+    /// The objects that the cluster owns, except its pods and its token's Secret.
     pub fn children(&self) -> Vec<Child> {
         let mut children = vec![self.head_service()];
         children.extend(self.worker_service().into_iter().chain(self.ingress()));
@@ -57,7 +57,7 @@ impl<'a> ParsedCluster<'a> {
         children
     }
 
-    /// What the templates of its desired pods request together.
+    /// The total resource requests of its desired pods.
     pub fn requests(&self) -> Resources {
         let groups =
             self.spec.worker_group_specs.iter().map(|it| (&it.template, it.desired_pods()));
@@ -101,7 +101,7 @@ impl<'a> ParsedCluster<'a> {
     }
 }
 
-/// A new cluster for a service.
+/// The manifest of a new RayCluster for a service.
 pub fn cluster_of(service: &RayObject, name: &str) -> Value {
     let desired_spec = &service.spec["rayClusterConfig"];
     let mut labels = json!(service.labels);
@@ -129,7 +129,7 @@ pub fn cluster_of(service: &RayObject, name: &str) -> Value {
     })
 }
 
-/// What a valid RayService gets, by the time that it serves.
+/// The objects that exist for a valid RayService once it serves.
 pub fn objects_of_service(manifest: &Value) -> Vec<Value> {
     let render = || {
         let service = view::<ServiceView>(manifest)?.object;
@@ -140,7 +140,7 @@ pub fn objects_of_service(manifest: &Value) -> Vec<Value> {
     render().unwrap_or_default()
 }
 
-/// What a valid RayCluster gets.
+/// The objects that are created for a valid RayCluster.
 pub fn objects_of_cluster(manifest: &Value) -> Vec<Value> {
     objects_of(manifest, None).unwrap_or_default()
 }
@@ -166,7 +166,7 @@ fn objects_of(cluster: &Value, service: Option<&RayObject>) -> Option<Vec<Value>
     Some(objects)
 }
 
-/// Reads a manifest, which may leave its name to the API server.
+/// Reads a manifest, which may have `generateName` in place of a name.
 fn view<T: View>(manifest: &Value) -> Option<T> {
     let mut manifest = manifest.clone();
     if let (None, Some(stem)) =

@@ -15,7 +15,8 @@ impl ParsedCluster<'_> {
         name_in(base.unwrap_or(&Value::Null)).unwrap_or_else(|| format!("{}-head-svc", self.name()))
     }
 
-    /// The two Services whose names outlast any cluster, aimed at this one. Serve's comes last.
+    /// A RayService's head and serve Services, in that order, selecting this cluster. Their names
+    /// stay the same from one cluster to the next.
     pub fn stable_services(&self, service: &RayObject) -> [Child; 2] {
         let name = &service.key.name;
         let mut labels = origin_labels(service);
@@ -41,7 +42,7 @@ impl ParsedCluster<'_> {
         child
     }
 
-    /// Gives each host of a multi-host group a name.
+    /// The headless Service that gives each host of a multi-host group a DNS name.
     pub(super) fn worker_service(&self) -> Option<Child> {
         self.spec.worker_group_specs.iter().find(|group| group.hosts() > 1)?;
         let mut metadata = self.metadata(&format!("{}-headless", self.name()));
@@ -76,7 +77,8 @@ impl ParsedCluster<'_> {
         let base = self.spec.head_group_spec.head_service.as_ref();
         let mut service = self.service_from(base.unwrap_or(&Value::Null), name, labels);
         let spec = &mut service["spec"];
-        // A running head keeps its labels when its template's change. These two cannot.
+        // Only labels that no template can set are selected, because a running head keeps its
+        // labels when its template changes.
         spec["selector"] = json!({label::CLUSTER: self.name(), label::NODE_TYPE: "head"});
         for (name, port) in self.head_ports() {
             if !items(&spec["ports"]).iter().any(|taken| taken["port"] == port) {
@@ -87,17 +89,18 @@ impl ParsedCluster<'_> {
                 );
             }
         }
-        // Workers must find the head before it is ready.
+        // Workers must be able to resolve the head before it is ready.
         if base.is_none() && spec["type"] == "ClusterIP" {
             extend(spec, json!({"clusterIP": "None", "publishNotReadyAddresses": true}));
         }
         ChildKind::Service.with(service)
     }
 
-    /// For a cluster whose applications its user deploys. Nothing tells which pods have a proxy.
+    /// The serve Service of a cluster whose user deploys the applications. It selects every pod,
+    /// because no label shows which pods have a proxy.
     pub(super) fn own_serve_service(&self) -> Option<Child> {
-        let is_asked = self.object.annotation(annotation::SERVE_SERVICE) == Some("true");
-        is_asked.then(|| self.serve_service(self.object, json!({label::CLUSTER: self.name()})))
+        let is_enabled = self.object.annotation(annotation::SERVE_SERVICE) == Some("true");
+        is_enabled.then(|| self.serve_service(self.object, json!({label::CLUSTER: self.name()})))
     }
 
     fn serve_service(&self, owner: &RayObject, selector: Value) -> Child {
@@ -148,7 +151,7 @@ impl ParsedCluster<'_> {
         pick(&self.pod_labels(&head.template, None, &head.labels), &keys)
     }
 
-    /// By name.
+    /// The head's port names and numbers, sorted by name.
     fn head_ports(&self) -> Vec<(String, u64)> {
         let declared = items(&ray_container(&self.spec.head_group_spec.template)["ports"]);
         let read = |port: &Value| {

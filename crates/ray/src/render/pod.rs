@@ -12,10 +12,10 @@ const METRICS_PORT: u16 = 8080;
 /// Leaves room for `-worker-` and the five characters that Kubernetes adds.
 const MAX_NAME_STEM: usize = 50;
 
-/// Where a worker stands in its group.
+/// A worker pod's position in its group.
 pub struct WorkerIdentity<'a> {
     pub index: u32,
-    /// Only pods of a multi-host group are told these two.
+    /// `replica` and `host` become labels only in a multi-host group.
     pub replica: &'a str,
     pub host: u32,
 }
@@ -141,7 +141,8 @@ impl ParsedCluster<'_> {
             mount_empty_dir(pod, "shared-mem", "/dev/shm", memory);
         }
 
-        let (line, serve) = (start::line(is_head, &params), serve_port(pod));
+        let line = start::line(is_head, &params);
+        let serve = serve_port(pod);
         let key = annotation::OVERWRITE_COMMAND;
         let asked = [self.object.annotation(key), pod["metadata"]["annotations"][key].as_str()];
         let is_overwritten = asked.into_iter().flatten().any(|it| it.eq_ignore_ascii_case("true"));
@@ -226,7 +227,8 @@ pub fn guaranteed(cpu: &str, memory: &str) -> Value {
     json!({"requests": amounts, "limits": amounts})
 }
 
-/// Gives the Ray container an empty directory, unless it mounts something there. Returns the mount.
+/// Mounts an `emptyDir` in the Ray container, unless the path has a mount. Returns the path's
+/// mount.
 pub fn mount_empty_dir(pod: &mut Value, name: &str, path: &str, source: Value) -> Value {
     let mounts = &mut ray(pod)["volumeMounts"];
     if let Some(own) = items(mounts).iter().find(|mount| mount["mountPath"] == path) {
@@ -238,7 +240,7 @@ pub fn mount_empty_dir(pod: &mut Value, name: &str, path: &str, source: Value) -
     mount
 }
 
-/// Tells a container its cluster, and its pod's name under `pod_variable`.
+/// Sets variables for the cluster's name and namespace, and `pod_variable` to the pod's name.
 pub fn add_identity(container: &mut Value, pod_variable: &str) {
     set_from_field(
         container,

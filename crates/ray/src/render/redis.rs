@@ -1,4 +1,4 @@
-//! GCS fault tolerance: the head's way to Redis, and the pod that removes its keys.
+//! GCS fault tolerance: the head's Redis settings, and the pod that removes a cluster's keys.
 
 use serde_json::{Value, json};
 use slipway_resources::ray::{annotation, label};
@@ -19,7 +19,7 @@ impl ParsedCluster<'_> {
             || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))
     }
 
-    /// Equal for two clusters that would have the same keys in one Redis.
+    /// The cluster's storage namespace. Two clusters with the same one share their keys in Redis.
     pub fn storage(&self) -> Option<Value> {
         let variables = items(&ray_container(&self.spec.head_group_spec.template)["env"]);
         let own = variables.iter().rfind(|it| it["name"] == STORAGE_VARIABLE);
@@ -27,7 +27,7 @@ impl ParsedCluster<'_> {
         self.is_fault_tolerant().then(|| own.unwrap_or(self.storage_name().into()))
     }
 
-    /// It is the head's container with another command, so it reaches Redis as the head did.
+    /// The pod runs the head's container with another command, so it reaches Redis as the head did.
     pub fn cleanup_pod(&self) -> Value {
         let head = &self.spec.head_group_spec;
         let mut pod = self.base_pod(&head.template, None, &head.labels);
@@ -44,14 +44,14 @@ impl ParsedCluster<'_> {
             "securityContext",
         ];
         let mut container = pick(ray_container(&pod), &kept);
-        // Not quoted, as in `ray start`.
+        // The values are not quoted, so that the shell expands them as it does for `ray start`.
         let export = |(flag, name)| Some(format!("export {name}={}\n", params.get(flag)?));
         let exports = String::from_iter(CREDENTIALS.into_iter().filter_map(export));
         extend(&mut container, start::bash(&format!("{exports}exec python -c \"$0\"")));
         push(&mut container["args"], include_str!("cleanup.py").into());
         container["resources"] = guaranteed("500m", "512Mi");
         container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-        // A minute in all.
+        // The retries last one minute in total.
         set_default(&mut container, "RAY_redis_db_connect_retries", 120);
         set_default(&mut container, "RAY_redis_db_connect_wait_milliseconds", 500);
 

@@ -9,7 +9,7 @@ use crate::json::items;
 
 pub type Params = BTreeMap<String, String>;
 
-/// These take `true` or `false` as a value. Any other flag is there or not.
+/// These flags take `true` or `false` as a value. Other boolean flags are either present or absent.
 const VALUED_SWITCHES: &[&str] = &["log-color", "include-dashboard", "include-log-monitor"];
 const ACCELERATORS: &[(&str, &str)] =
     &[("aws.amazon.com/neuroncore", "neuron_cores"), ("google.com/tpu", "TPU")];
@@ -28,7 +28,7 @@ pub fn is_gpu(resource: &str) -> bool {
     resource.ends_with("gpu") || profile.is_some_and(|it| it.contains("g.") && it.ends_with("gb"))
 }
 
-/// A group's own `resources` and `labels`, which win over its start parameters.
+/// Sets the flags for a group's `resources` and `labels`, which override its `rayStartParams`.
 pub fn apply_group(params: &mut Params, resources: &Params, labels: &Params) {
     let mut custom = Map::new();
     for (name, amount) in resources {
@@ -53,10 +53,10 @@ pub fn apply_group(params: &mut Params, resources: &Params, labels: &Params) {
     }
 }
 
-/// Tells Ray what its container may use, where the user has not.
+/// Sets the resource flags that the user has not, from the container's limits.
 pub fn apply_limits(params: &mut Params, container: &Value) {
-    let (limits, requests) =
-        (&container["resources"]["limits"], &container["resources"]["requests"]);
+    let limits = &container["resources"]["limits"];
+    let requests = &container["resources"]["requests"];
     let amount = |value| Quantity::from_json(value).ok().map(Quantity::ceil).filter(|it| *it > 0);
     let mut named = limits.as_object().into_iter().flatten();
     let gpus = named.find_map(|(name, limit)| amount(limit).filter(|_| is_gpu(name)));
@@ -69,7 +69,7 @@ pub fn apply_limits(params: &mut Params, container: &Value) {
     let found = ACCELERATORS.iter().find_map(|(key, name)| Some((*name, amount(&limits[key])?)));
     let Some((name, count)) = found else { return };
     let given = params.get("resources").map_or("{}", |text| text.trim_matches(['\'', '"', '`']));
-    // Left alone if it is not plain JSON: the user may rely on the shell to make it so.
+    // A value that is not plain JSON is left alone, because it may rely on shell expansion.
     if let Ok(mut custom) = serde_json::from_str::<Map<String, Value>>(given) {
         custom.entry(name).or_insert(count.into());
         params.insert("resources".into(), quoted(custom));

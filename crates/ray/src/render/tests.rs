@@ -100,8 +100,8 @@ fn a_worker_is_ready_by_its_proxy_and_a_head_by_its_node() {
 #[test]
 fn every_container_that_talks_to_ray_gets_the_token() {
     let rendered = render(&[(CLUSTER, json!({"enableInTreeAutoscaling": true}))]);
-    let (autoscaler, wait) =
-        (&rendered.pod("head")["containers"][1], &rendered.pod("worker")["initContainers"][0]);
+    let autoscaler = &rendered.pod("head")["containers"][1];
+    let wait = &rendered.pod("worker")["initContainers"][0];
     for container in [rendered.ray("head"), rendered.ray("worker"), autoscaler, wait] {
         let source = &variable(container, "RAY_AUTH_TOKEN")["valueFrom"]["secretKeyRef"];
         assert_eq!(*source, json!({"name": "a-xxxxx", "key": "auth_token"}));
@@ -166,8 +166,8 @@ fn a_cluster_gets_a_serve_service_of_its_own_only_if_it_asks() {
     let asking = json!({"annotations": {"ray.io/enable-serve-service": "true"}});
     let rendered = render(&[("/metadata", asking)]);
     let service = rendered.named("Service", "a-xxxxx-serve-svc");
-    let (ports, selector) =
-        (json!([{"name": "serve", "port": 8000}]), json!({"ray.io/cluster": "a-xxxxx"}));
+    let ports = json!([{"name": "serve", "port": 8000}]);
+    let selector = json!({"ray.io/cluster": "a-xxxxx"});
     assert_eq!(service["spec"], json!({"type": "ClusterIP", "ports": ports, "selector": selector}));
     assert_eq!(service["metadata"]["labels"]["ray.io/originated-from-crd"], "RayCluster");
 }

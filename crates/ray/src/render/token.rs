@@ -1,4 +1,4 @@
-//! A cluster's token, and the variables that bring it to Ray.
+//! A cluster's token, and the environment variables that pass it to Ray.
 
 use serde_json::{Value, json};
 
@@ -8,16 +8,17 @@ use crate::auth::{Auth, MODE_VARIABLE, TOKEN_KEY, TOKEN_VARIABLE};
 use crate::json::{items, push_if_absent};
 use crate::observe::{PodView, own_annotation};
 
-/// From this version on, Ray does not start without a token unless it is told to.
+/// From this version on, Ray starts only with a token or with authentication disabled.
 const WANTS_TOKEN: (u32, u32) = (2, 61);
 
 impl ParsedCluster<'_> {
-    /// The Secret that holds its token.
+    /// The name of the Secret that holds the cluster's token.
     fn token_secret(&self) -> Option<String> {
         self.auth().into_secret()
     }
 
-    /// The Secret whose token that head expects. Until the cluster has its note, only the head knows.
+    /// The name of the Secret with the token that this head expects. Until the cluster has its auth
+    /// annotation, the name is read from the head.
     pub fn dashboard_secret(&self, head: &PodView) -> Option<String> {
         match self.object.annotation(own_annotation::AUTH) {
             Some(_) => self.token_secret(),
@@ -25,14 +26,14 @@ impl ParsedCluster<'_> {
         }
     }
 
-    /// The Secret that we are to make, without its token.
+    /// The Secret that the reconciler must create, without its token.
     pub fn own_secret(&self) -> Option<Value> {
         let is_named = self.named_secret().is_some() || self.has_variable(TOKEN_VARIABLE);
         let name = self.token_secret().filter(|name| name == self.name() && !is_named)?;
         Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(&name)}))
     }
 
-    /// What its pods were given before clusters had a token by default.
+    /// The setting that releases with no default token gave this cluster's pods.
     pub fn legacy_auth(&self) -> Auth {
         if self.spec.uses_token() {
             Auth::Default
@@ -46,7 +47,8 @@ impl ParsedCluster<'_> {
     pub(super) fn add_token(&self, container: &mut Value) {
         match self.auth() {
             Auth::Secret(name) => {
-                // A Ray of unknown version has the token, and decides for itself.
+                // If Ray's version is unknown, the token is set and the mode is left to Ray's
+                // default.
                 if self.spec.uses_token() || self.wants_token() == Some(true) {
                     set_default(container, MODE_VARIABLE, "token");
                 }
@@ -69,7 +71,7 @@ impl ParsedCluster<'_> {
                 recorded
             }
             (Some("token"), _) => own(),
-            // It has moved to a Ray that would not start with nothing said.
+            // The cluster was upgraded to a version of Ray that does not start with no setting.
             (_, Some(Auth::Unset)) if self.wants_token() == Some(true) => self.legacy_auth(),
             (_, Some(recorded)) if recorded != Auth::Default => recorded,
             _ if self.has_own_auth() => Auth::given_by(items(&self.head_container()["env"])),
@@ -83,7 +85,8 @@ impl ParsedCluster<'_> {
         options.secret_name.as_deref().filter(|name| !name.is_empty())
     }
 
-    /// `None` if its version is unknown. An upgrade often edits the image and not `rayVersion`.
+    /// `None` if Ray's version is unknown. The image's tag counts too, because an upgrade often
+    /// changes it and not `rayVersion`.
     fn wants_token(&self) -> Option<bool> {
         let image = self.head_container()["image"].as_str().unwrap_or_default();
         let tag = image.rsplit_once("/ray:").map(|(_, tag)| tag);
@@ -92,11 +95,12 @@ impl ParsedCluster<'_> {
         newest.map(|version| version >= WANTS_TOKEN)
     }
 
-    /// Whether the user has seen to authentication in the head's template.
+    /// Whether the user has configured authentication in the head's template.
     fn has_own_auth(&self) -> bool {
-        let is_home = |it: &Value| it["mountPath"].as_str().is_some_and(|it| it.contains("/.ray"));
+        let is_ray_directory =
+            |it: &Value| it["mountPath"].as_str().is_some_and(|it| it.contains("/.ray"));
         self.has_variable("RAY_AUTH_")
-            || items(&self.head_container()["volumeMounts"]).iter().any(is_home)
+            || items(&self.head_container()["volumeMounts"]).iter().any(is_ray_directory)
     }
 
     fn has_variable(&self, start: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Which cluster serves, which is being made ready, and when the traffic moves.
+//! Chooses a service's active and pending clusters, updates them, and moves the traffic.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -13,11 +13,13 @@ use crate::render::{self, ParsedCluster};
 use crate::spec_hash::{self, SpecHash};
 
 const DELETION_DELAY_SECONDS: i32 = 60;
-/// New connections still reach a cluster until each node's kube-proxy has seen the new selector.
+/// Added to the deletion delay. New connections reach the old cluster until each node's kube-proxy
+/// has seen the new selector.
 const SWITCH_SECONDS: i64 = 2;
 
 impl<'a> ServicePlanner<'a> {
-    /// The status says which is which, except that a cluster is active once it has the traffic.
+    /// Reads the active and pending clusters from the status. A pending cluster becomes the active
+    /// one once the serve Service selects it.
     pub(super) fn find_clusters(&mut self) {
         let status = &self.observed.view.status;
         self.active = self.cluster(&status.active_service_status.ray_cluster_name);
@@ -34,18 +36,20 @@ impl<'a> ServicePlanner<'a> {
         }
     }
 
-    /// Marks the clusters that KubeRay made. Says whether there were any.
+    /// Annotates the clusters that KubeRay created. Returns whether there were any.
     pub(super) fn adopt(&mut self) -> bool {
         let is_unchanged = self.observed.view.status.observed_generation == self.service.generation;
         let newest = self.pending().or(self.active.filter(|_| self.pending_name.is_empty()));
         for cluster in
             self.active.into_iter().chain(self.pending()).filter(|it| spec_hash_of(it).is_none())
         {
-            // Its maker saw this very spec and kept the cluster, whatever has edited it since.
+            // If KubeRay observed this generation and kept the cluster, the cluster is up to date
+            // even where its stored spec differs.
             let is_current = is_unchanged && newest.is_some_and(|it| it.name() == cluster.name());
             let spec_hash =
                 SpecHash::of(if is_current { self.desired_spec() } else { &cluster.object().spec });
-            // KubeRay ignored edits to the counts. Applying them now could delete pods.
+            // KubeRay ignored edits to replica counts. They are recorded as applied, because
+            // applying them at adoption could delete pods.
             let annotations = json!({own_annotation::SPEC_HASH: spec_hash.to_string(), own_annotation::IN_PLACE_HASH: spec_hash::in_place_hash(self.desired_spec())});
             let event =
                 KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", cluster.name()));
@@ -54,7 +58,8 @@ impl<'a> ServicePlanner<'a> {
         !self.plan.actions.is_empty()
     }
 
-    /// Names a pending cluster if one is needed. Returns the name of one that no longer is.
+    /// Chooses a name for a pending cluster, if one is needed. Returns the name of a pending
+    /// cluster that is no longer needed, or an empty string.
     pub(super) fn choose_clusters(&mut self, spec: &RayServiceSpec) -> String {
         let keeps_active =
             self.active.is_some_and(|active| self.matches(active) || !spec.upgrades());
@@ -75,7 +80,7 @@ impl<'a> ServicePlanner<'a> {
         abandoned
     }
 
-    /// The spec goes to the pending cluster alone, if there is one.
+    /// Creates or updates the pending cluster. The active one is updated only if none is pending.
     pub(super) fn sync_clusters(&mut self, spec: &RayServiceSpec) {
         let target = if self.pending_name.is_empty() { self.active } else { self.pending() };
         if let Some(cluster) = target {
@@ -97,6 +102,7 @@ impl<'a> ServicePlanner<'a> {
         }
     }
 
+    /// Applies the changes that need no new cluster: in-place fields, new groups and the Serve config.
     fn update(&mut self, cluster: &OwnedCluster, spec: &RayServiceSpec) {
         let object = cluster.object();
         let desired_spec = self.desired_spec();
@@ -126,7 +132,7 @@ impl<'a> ServicePlanner<'a> {
         }
     }
 
-    /// A head takes requests only while its proxy is healthy.
+    /// Puts a head behind the serve Service only while its Serve proxy is healthy.
     pub(super) fn label_heads(&mut self) {
         let is_excluded = self.service.spec["excludeHeadPodFromServeSvc"] == true;
         for cluster in self.active.into_iter().chain(self.pending()) {
@@ -144,10 +150,11 @@ impl<'a> ServicePlanner<'a> {
         }
     }
 
+    /// Points the Services at the pending cluster once it can serve, and otherwise at the active one.
     pub(super) fn sync_services(&mut self) {
         let ready = self.pending().filter(|pending| self.blocker(pending).is_none());
         let cluster = ready.or(self.active).map(OwnedCluster::object);
-        // Anyone may have edited it, and only a valid spec can be rendered.
+        // A user may have edited the cluster, and only a valid spec can be rendered.
         let cluster = cluster.filter(|it| !check_cluster(&it.manifest()).has_errors());
         if let Some(cluster) = cluster.and_then(ParsedCluster::read) {
             let services = cluster.stable_services(self.service);
@@ -155,11 +162,12 @@ impl<'a> ServicePlanner<'a> {
         }
     }
 
-    /// A cluster that had traffic stays a while, for the requests that are under way.
+    /// Deletes the clusters that are neither active nor pending. One that had traffic is kept for
+    /// the deletion delay, so that requests in flight can finish.
     pub(super) fn retire_others(&mut self, spec: &RayServiceSpec, abandoned: &str) {
         let seconds = spec.ray_cluster_deletion_delay_seconds.unwrap_or(DELETION_DELAY_SECONDS);
-        let (delay, now) =
-            (SignedDuration::from_secs(SWITCH_SECONDS + i64::from(seconds)), self.observed.now);
+        let delay = SignedDuration::from_secs(SWITCH_SECONDS + i64::from(seconds));
+        let now = self.observed.now;
         for cluster in self.live_clusters() {
             if cluster.name() == self.pending_name
                 || self.active.is_some_and(|it| it.name() == cluster.name())

@@ -1,4 +1,4 @@
-//! Says where a service stands, and what it waits for.
+//! Works out a service's phase, and what it waits for.
 
 use jiff::SignedDuration;
 use slipway_resources::lifecycle::Phase;
@@ -9,10 +9,10 @@ use super::{OwnedCluster, ServicePlanner};
 use crate::observe::{ServeState, config_id, own_annotation};
 use crate::record::{Reason, State};
 
-/// A dashboard that is only busy for a moment is no outage.
+/// A service is degraded only after its dashboard has been unreachable for this long.
 const UNREACHABLE_GRACE: SignedDuration = SignedDuration::from_secs(15);
 
-/// What keeps a cluster from serving its config in full.
+/// Why a cluster does not serve all the applications of its config.
 pub struct Blocker {
     reason: Reason,
     message: String,
@@ -66,7 +66,7 @@ impl ServicePlanner<'_> {
 
     fn update_active_health(&mut self, active: &OwnedCluster) -> State {
         let mut message = format!("Cluster {} serves every application.", active.name());
-        // A worker that is only unready may just have no Serve replica.
+        // Unready workers are not reported, because a worker with no Serve replica stays unready.
         let cluster = &active.view.status;
         if cluster.available_worker_replicas < cluster.desired_worker_replicas
             || active.pods.iter().any(|pod| pod.problem.is_some())
@@ -75,19 +75,20 @@ impl ServicePlanner<'_> {
         }
         let running = State::new(Phase::Running, Reason::Serving, message);
         let config = self.config_for(active);
-        let silent_since = self.record.unreachable_since.take();
+        let unreachable_since = self.record.unreachable_since.take();
         let Some(blocker) = self.blocker(active) else {
             self.record.served_config = config;
             return running;
         };
-        // An adopted service is sent the config that it already has.
+        // An adopted service has no served config yet. It is sent the config that it already runs,
+        // which is not an upgrade.
         let is_adopted = self.record.served_config.is_empty();
         let is_changing = !is_adopted && self.record.served_config != config;
         let was_degraded = self.record.phase == Phase::Degraded;
-        let untroubled = if is_changing { Phase::Upgrading } else { Phase::Running };
+        let healthy_phase = if is_changing { Phase::Upgrading } else { Phase::Running };
         match blocker.reason {
             Reason::AwaitingDashboard if was_degraded => {
-                self.record.unreachable_since = silent_since;
+                self.record.unreachable_since = unreachable_since;
                 blocker.during(Phase::Degraded)
             }
             Reason::AwaitingDashboard | Reason::Deploying if active.endpoints() == 0 => {
@@ -96,29 +97,30 @@ impl ServicePlanner<'_> {
             Reason::AwaitingDashboard if !is_changing => running,
             Reason::AwaitingDashboard => blocker.during(Phase::Upgrading),
             Reason::Deploying if (is_changing || is_adopted) && !was_degraded => {
-                blocker.during(untroubled)
+                blocker.during(healthy_phase)
             }
             Reason::DashboardUnreachable => {
-                let since = silent_since.unwrap_or(self.observed.now);
+                let since = unreachable_since.unwrap_or(self.observed.now);
                 self.record.unreachable_since = Some(since);
                 let deadline = since.plus(UNREACHABLE_GRACE);
                 if was_degraded || active.endpoints() == 0 || deadline <= self.observed.now {
                     return blocker.during(Phase::Degraded);
                 }
                 self.plan.requeue_at(deadline);
-                blocker.during(untroubled)
+                blocker.during(healthy_phase)
             }
             _ => blocker.during(Phase::Degraded),
         }
     }
 
-    /// The id of the config that the cluster should run. One that is being replaced keeps its own.
+    /// The id of the config that the cluster should run. A cluster that is being replaced keeps its
+    /// old config.
     fn config_for(&self, cluster: &OwnedCluster) -> String {
         let is_target = self.pending_name.is_empty() || self.pending_name == cluster.name();
-        if is_target { config_id(self.wanted_config()) } else { cluster.config_id() }
+        if is_target { config_id(self.desired_config()) } else { cluster.config_id() }
     }
 
-    /// Traffic moves to a cluster only when this finds nothing.
+    /// Traffic moves to a cluster only when this returns `None`.
     pub(super) fn blocker(&self, cluster: &OwnedCluster) -> Option<Blocker> {
         let name = cluster.name();
         let found = |reason, message: &str| {
@@ -127,7 +129,7 @@ impl ServicePlanner<'_> {
                 message: format!("Cluster {name}: {message}").trim_end().into(),
             })
         };
-        // The cluster's own reason tells of pods that cannot be made, placed or started.
+        // The cluster's reason describes pods that cannot be created, scheduled or started.
         let pods = &cluster.view.status.reason;
         if !cluster.head().is_some_and(|head| head.is_ready()) {
             return found(

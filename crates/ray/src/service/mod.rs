@@ -1,5 +1,5 @@
-//! A RayService's plan: a pure function of the service, its clusters, what Ray last said of them,
-//! and the time.
+//! A RayService's plan: a pure function of the service, its clusters, the last poll of each
+//! cluster's dashboard, and the time.
 
 mod clusters;
 mod health;
@@ -22,7 +22,7 @@ use crate::observe::{
 use crate::plan::{Action, Children, Plan, Refusal, remove_finalizer};
 use crate::record::{self, Reason, State};
 
-/// We do not add it, but KubeRay did, and is no longer there to take it off.
+/// KubeRay adds this finalizer. Slipway only removes it, from services that it has taken over.
 const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
 
 pub struct Observed<'a> {
@@ -61,7 +61,8 @@ struct ServicePlanner<'a> {
     plan: Plan<RayServiceStatus>,
     record: ServiceRecord,
     active: Option<&'a OwnedCluster>,
-    /// The pending cluster is named in the status before it is made.
+    /// Empty if there is no pending cluster. The name is written to the status before the cluster
+    /// is created.
     pending_name: String,
     backoffs: &'a Backoffs,
 }
@@ -74,7 +75,7 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
         return plan;
     }
     if service.meta.deleting {
-        // Kubernetes deletes what the service owns, unless it was told to leave it.
+        // The garbage collector deletes what the service owns, unless the deletion orphans it.
         plan.actions.extend(remove_finalizer(service, KUBERAY_FINALIZER, None));
         return plan;
     }
@@ -96,7 +97,7 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
         match spec.filter(|_| !problems.has_errors()) {
             Some(_) if planner.adopt() => return planner.plan,
             Some(spec) => planner.sync(&spec),
-            // What runs goes on running, with the config that it has.
+            // With an invalid spec, the clusters keep running with the config that they have.
             None => {
                 planner.label_heads();
                 let phase = if planner.active.is_some() { Phase::Degraded } else { Phase::Failed };
@@ -132,11 +133,11 @@ impl<'a> ServicePlanner<'a> {
         self.update_health()
     }
 
-    /// Takes everything down, if the service is not to run.
+    /// If the service is suspended or has timed out, deletes what it owns and returns its state.
     fn tear_down(&mut self) -> Option<State> {
         let status = &self.observed.view.status;
         let is_empty = self.observed.clusters.is_empty() && self.observed.children.is_empty();
-        // Once begun, a suspension runs to its end.
+        // A suspension finishes deleting everything even if `spec.suspend` is unset meanwhile.
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
         let ready_reason = status.condition("Ready").map(|ready| ready.reason.as_str());
@@ -189,7 +190,7 @@ impl<'a> ServicePlanner<'a> {
         self.cluster(&self.pending_name)
     }
 
-    fn wanted_config(&self) -> &'a str {
+    fn desired_config(&self) -> &'a str {
         self.service.spec["serveConfigV2"].as_str().unwrap_or_default()
     }
 }
@@ -213,7 +214,9 @@ impl OwnedCluster {
 
     fn instance(&self) -> Option<Instance<'_>> {
         let RayObject { meta, created, .. } = self.object();
-        let (uid, name, created) = (&meta.uid, &meta.name, *created);
+        let uid = &meta.uid;
+        let name = &meta.name;
+        let created = *created;
         let instance = Instance { uid, name, group: "", created, has_ended: false, problem: None };
         (!meta.deleting).then_some(instance)
     }
@@ -226,12 +229,12 @@ impl OwnedCluster {
         self.pods.iter().filter(|pod| pod.is_endpoint()).count()
     }
 
-    /// Empty for an adopted cluster that is on its way out, and is sent nothing.
+    /// Empty for an adopted cluster that is being replaced, which is never sent a config.
     fn config_id(&self) -> String {
         self.object().annotation(own_annotation::CONFIG).map(config_id).unwrap_or_default()
     }
 
-    /// What Ray last said, if the present head said it.
+    /// The last poll of the dashboard, if it was of the current head and that head is ready.
     fn observation(&self) -> Option<&ServeObservation> {
         let head = self.head().filter(|head| head.is_ready())?;
         self.observation.as_deref().filter(|observation| observation.head_uid == head.meta.uid)

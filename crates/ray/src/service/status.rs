@@ -1,4 +1,4 @@
-//! A RayService's status: upstream's fields and conditions, and our record.
+//! A RayService's status: KubeRay's fields and conditions, and `status.slipway`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_reconcile::KubeEvent;
@@ -16,10 +16,12 @@ impl ServicePlanner<'_> {
     pub(super) fn write_status(&mut self, state: State) {
         let before = &self.observed.view.status;
         let active_name = self.active.map_or("", OwnedCluster::name);
-        let active = self.slot(active_name, &before.active_service_status, state.phase);
-        let pending = self.slot(&self.pending_name, &before.pending_service_status, state.phase);
+        let active = self.serving_status(active_name, &before.active_service_status, state.phase);
+        let pending =
+            self.serving_status(&self.pending_name, &before.pending_service_status, state.phase);
         let status = &mut self.plan.status;
-        (status.active_service_status, status.pending_service_status) = (active, pending);
+        status.active_service_status = active;
+        status.pending_service_status = pending;
         status.num_serve_endpoints = self.active.map_or(0, OwnedCluster::endpoints) as i32;
         status.service_status = if status.num_serve_endpoints > 0 { "Running" } else { "" }.into();
         status.observed_generation = self.service.generation;
@@ -31,34 +33,37 @@ impl ServicePlanner<'_> {
         }
     }
 
-    fn slot(&self, name: &str, before: &ServingStatus, phase: Phase) -> ServingStatus {
-        let mut slot =
+    fn serving_status(&self, name: &str, before: &ServingStatus, phase: Phase) -> ServingStatus {
+        let mut serving_status =
             ServingStatus { ray_cluster_name: name.to_owned(), ..ServingStatus::default() };
-        let Some(cluster) = self.cluster(name) else { return slot };
-        // Others may write a cluster's status too.
+        let Some(cluster) = self.cluster(name) else { return serving_status };
+        // The size is checked because other clients can write a cluster's status too.
         if serde_json::to_vec(&cluster.view.status).is_ok_and(|it| it.len() <= MAX_COPIED_BYTES) {
-            slot.ray_cluster_status = cluster.view.status.clone();
+            serving_status.ray_cluster_status = cluster.view.status.clone();
         }
-        let answer =
+        let polled =
             cluster.observation().filter(|it| !matches!(it.state, ServeState::Unreachable(_)));
-        // What Ray last said stands through a restart of ours or a moment's silence.
-        let still_holds = before.ray_cluster_name == name
+        // The last application statuses are kept through a restart of the reconciler, and while the
+        // dashboard is briefly unreachable.
+        let keeps_last = before.ray_cluster_name == name
             && cluster.head().is_some_and(|head| head.is_ready())
             && (cluster.observation().is_none() || phase != Phase::Degraded);
-        if let Some(answer) = answer {
-            slot.application_statuses = answer.applications.clone();
-        } else if still_holds {
-            slot.application_statuses = before.application_statuses.clone();
+        if let Some(polled) = polled {
+            serving_status.application_statuses = polled.applications.clone();
+        } else if keeps_last {
+            serving_status.application_statuses = before.application_statuses.clone();
         }
-        slot
+        serving_status
     }
 
     fn write_conditions(&mut self, state: &State) {
-        let (status, now) = (&mut self.plan.status, self.observed.now);
+        let status = &mut self.plan.status;
+        let now = self.observed.now;
         let State { phase, message, .. } = state;
         let reason = state.reason.as_str();
         let was_suspended = status.condition("Suspended").is_some();
-        let (is_ready, is_suspended) = (status.num_serve_endpoints > 0, *phase == Phase::Suspended);
+        let is_ready = status.num_serve_endpoints > 0;
+        let is_suspended = *phase == Phase::Suspended;
         let mut set = |type_, is_true, reason: &str, message: &str| {
             set_condition(&mut status.conditions, type_, is_true, reason, message, now)
         };
@@ -80,7 +85,7 @@ impl ServicePlanner<'_> {
             let is_complete = state.reason == Reason::SuspendComplete;
             set("Suspending", !is_complete, reason, "");
             set("Suspended", is_complete, reason, "");
-            // Only KubeRay's incremental upgrades roll back, but its clients look for this.
+            // Slipway never rolls back, but KubeRay's clients look for this condition.
             set("RollbackInProgress", false, reason, "");
         } else if was_suspended {
             set("Suspending", false, "SuspendComplete", "");

@@ -12,7 +12,7 @@ fn serving() -> (World, String) {
     (world, cluster)
 }
 
-fn standing(world: &World) -> (Phase, String) {
+fn phase_and_reason(world: &World) -> (Phase, String) {
     (world.record().phase, world.record().reason)
 }
 
@@ -30,7 +30,7 @@ fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
     let new = world.pending();
     let stays = |world: &mut World, reason: &str| {
         world.wait(600);
-        assert_eq!(standing(world), (Phase::Upgrading, reason.into()));
+        assert_eq!(phase_and_reason(world), (Phase::Upgrading, reason.into()));
         assert_eq!((world.selected(), world.names("RayCluster").len()), (Some(old.clone()), 2));
     };
     stays(&mut world, "HeadNotReady");
@@ -48,7 +48,7 @@ fn traffic_moves_only_to_a_running_config_with_a_ready_endpoint() {
     );
     stays(&mut world, "ZeroServeEndpoints");
 
-    // What Ray said of the config before is no news of this one.
+    // An observation of the previous config says nothing about the new one.
     world.set_application_status(&new, "RUNNING", true);
     world.patch("a", "/spec", &json!({"serveConfigV2": NEWER}));
     stays(&mut world, "AwaitingDashboard");
@@ -78,7 +78,8 @@ fn with_no_deletion_delay_the_old_cluster_still_outlasts_the_switch() {
 
 #[test]
 fn an_old_clusters_pods_do_not_drain_unless_they_have_their_own_way_to_stop() {
-    let (ray, other) = (json!({"name": "ray", "image": "ray:1"}), json!({"name": "logs"}));
+    let ray = json!({"name": "ray", "image": "ray:1"});
+    let other = json!({"name": "logs"});
     let hooked = json!({"name": "ray", "lifecycle": {"preStop": {"sleep": {"seconds": 9}}}});
     for (worker, skips_drain) in [
         (json!({"terminationGracePeriodSeconds": 30}), true),
@@ -153,7 +154,7 @@ fn under_the_strategy_none_a_cluster_change_draws_a_warning() {
 fn a_bad_edit_leaves_what_runs_serving() {
     let (mut world, cluster) = serving();
     world.edit("a", "/spec", json!({"serveConfigV2": "applications:\n- name: b"}));
-    assert_eq!(standing(&world), (Phase::Degraded, "ValidationFailed".into()));
+    assert_eq!(phase_and_reason(&world), (Phase::Degraded, "ValidationFailed".into()));
     assert!(world.record().message.contains("line 2"), "{}", world.record().message);
     assert_eq!(config_of(&world, &cluster), CONFIG);
 
@@ -165,11 +166,11 @@ fn a_bad_edit_leaves_what_runs_serving() {
 }
 
 #[test]
-fn a_silent_dashboard_is_an_outage_only_after_a_while() {
+fn an_unreachable_dashboard_is_an_outage_only_after_a_while() {
     let (mut world, cluster) = serving();
     world.observe_serve(&cluster, ServeState::Unreachable("no answer".into()), "", true);
     world.settle();
-    assert_eq!(standing(&world), (Phase::Running, "DashboardUnreachable".into()));
+    assert_eq!(phase_and_reason(&world), (Phase::Running, "DashboardUnreachable".into()));
     world.wait(15);
     world.run_everything();
     assert_eq!(world.events(), "created running degraded running");
@@ -202,12 +203,12 @@ fn a_first_start_that_takes_too_long_fails_for_good() {
     assert_eq!(world.record().phase, Phase::Starting);
     world.wait(1);
     world.edit("a", HEAD, json!({"image": "ray:2"}));
-    assert_eq!(standing(&world), (Phase::Failed, "InitializingTimeout".into()));
+    assert_eq!(phase_and_reason(&world), (Phase::Failed, "InitializingTimeout".into()));
     assert!(world.all("RayCluster").is_empty());
 }
 
 #[test]
-fn a_cluster_with_no_fingerprint_is_adopted_as_it_is() {
+fn a_cluster_with_no_spec_hash_is_adopted_as_it_is() {
     let (mut world, cluster) = serving();
     let pods = world.names("Pod");
     world.patch(
@@ -215,7 +216,7 @@ fn a_cluster_with_no_fingerprint_is_adopted_as_it_is() {
         "/metadata/annotations",
         &json!({own_annotation::SPEC_HASH: null, own_annotation::IN_PLACE_HASH: null}),
     );
-    // Its maker stored defaults that the service lacks.
+    // KubeRay stored defaults in the cluster that the service lacks.
     world.edit(&cluster, "/spec/headGroupSpec", json!({"serviceType": "ClusterIP"}));
     assert_eq!((world.names("RayCluster"), world.names("Pod")), (vec![cluster], pods));
     world.edit("a", HEAD, json!({"image": "ray:2"}));
@@ -240,7 +241,7 @@ fn taking_over_repeats_no_event_that_observing_gave() {
 }
 
 #[test]
-fn a_note_that_cannot_be_read_is_neither_overwritten_nor_taken_as_absent() {
+fn an_annotation_that_cannot_be_read_is_neither_overwritten_nor_taken_as_absent() {
     for (holder, key, text) in [
         ("RayCluster", own_annotation::FORMAT, "2"),
         ("RayCluster", own_annotation::SPEC_HASH, "v2-1-abc"),
@@ -270,7 +271,8 @@ fn a_note_that_cannot_be_read_is_neither_overwritten_nor_taken_as_absent() {
 fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
     let mut switches = 0;
     for seed in 0..30 {
-        let (mut random, (mut world, mut selected)) = (fastrand::Rng::with_seed(seed), serving());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut world, mut selected) = serving();
         for _ in 0..40 {
             let cluster = random.choice(world.names("RayCluster")).unwrap();
             let pod = random.choice(world.names("Pod")).unwrap_or_default();
@@ -323,7 +325,7 @@ fn through_any_history_traffic_goes_only_to_a_cluster_that_can_take_it() {
 }
 
 #[test]
-fn a_cluster_that_keeps_being_deleted_is_made_at_a_growing_pause() {
+fn a_cluster_that_keeps_being_deleted_is_created_with_a_growing_backoff() {
     let mut world = World::serving(service_manifest());
     for seconds in [0, 10, 20, 40] {
         let cluster = world.names("RayCluster").remove(0);

@@ -1,4 +1,5 @@
-//! The checks that `validate`, the API and the reconcilers share.
+//! Validation of RayServices and RayClusters, shared by `slipway validate`, the API and the
+//! reconcilers.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
@@ -15,13 +16,13 @@ use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
 use crate::schema::{Checker, object_of};
 
-/// With the longest suffix that each gets, these make a Service's name of 63 characters.
+/// With its longest suffix, a name of this length gives a Service name of 63 characters.
 const MAX_SERVICE_NAME: usize = 47;
 const MAX_CLUSTER_NAME: usize = 53;
 pub const MAX_GROUPS: usize = 500;
 const MAX_PODS: u64 = 20_000;
 const MAX_HOSTS: i32 = 4096;
-/// The hosts of a replica are made at once, and so may be a replica of every group.
+/// Limits the memory of one pass, which may create all the hosts of one replica of every group.
 const MAX_REPLICA_BYTES: u64 = 32 << 20;
 const MAX_PORTS: usize = 100;
 const MAX_PORTS_NAMED: usize = 5;
@@ -50,7 +51,7 @@ pub fn check_cluster(object: &Value) -> Problems {
     check.problems
 }
 
-/// Reads the annotation's value: a number of seconds, or a time such as `10m`.
+/// Parses the initializing timeout's annotation: a number of seconds, or a duration such as `10m`.
 pub fn initializing_timeout(text: &str) -> Option<SignedDuration> {
     let parsed = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse());
     parsed.ok().filter(SignedDuration::is_positive)
@@ -64,7 +65,7 @@ struct Check<'a> {
 impl Check<'_> {
     fn read<'de, Spec: Deserialize<'de>>(&mut self, object: &'de Value) -> Option<Spec> {
         let spec = Spec::deserialize(&object["spec"]);
-        // The schema's errors say the same, and name the field.
+        // If the schema check found errors, they report the same problem and name the field.
         if let (Err(error), false) = (&spec, self.problems.has_errors()) {
             self.problems.error(Path::of(["spec"]), error.to_string());
         }
@@ -126,7 +127,8 @@ impl Check<'_> {
         self.base_service(&at.field("serveService"), spec.serve_service.as_ref());
         self.serve_ports(spec, &at.field("serveService").field("spec").field("ports"));
 
-        let (cluster, at) = (&spec.ray_cluster_config, at.field("rayClusterConfig"));
+        let cluster = &spec.ray_cluster_config;
+        let at = at.field("rayClusterConfig");
         let base = cluster.head_group_spec.head_service.as_ref();
         if base.and_then(|base| base["metadata"]["name"].as_str()).is_some_and(|it| !it.is_empty())
         {
@@ -220,7 +222,8 @@ impl Check<'_> {
         }
         self.fault_tolerance(spec, &at.field("gcsFaultToleranceOptions"));
 
-        let (head, head_at) = (&spec.head_group_spec, at.field("headGroupSpec"));
+        let head = &spec.head_group_spec;
+        let head_at = at.field("headGroupSpec");
         self.template(spec, &head.template, &head_at);
         let ray = head_at.field("template").field("spec").field("containers").index(0);
         self.ports(ray, &head.template["spec"]["containers"][0]);
@@ -288,7 +291,8 @@ impl Check<'_> {
     }
 
     fn template(&mut self, spec: &RayClusterSpec, template: &Value, group: &Path) {
-        let (pod, at) = (&template["spec"], group.field("template").field("spec"));
+        let pod = &template["spec"];
+        let at = group.field("template").field("spec");
         if !pod["containers"][0].is_object() {
             self.problems.error(at.field("containers"), "needs a container for Ray to run in");
         }

@@ -50,7 +50,7 @@ fn stored_schema<Spec: JsonSchema, Status: JsonSchema>() -> Value {
     let mut schema = schema::object_of::<Spec>();
     schema["properties"]["status"] = schema::structural::<Status>();
     let manager = &mut schema["properties"]["spec"]["properties"]["managedBy"];
-    // A wrong one could never be mended, so it must not be stored even while no webhook runs.
+    // `managedBy` is immutable, so the CRD itself must refuse a wrong value, even with no webhook.
     manager["enum"] = json!(MANAGERS);
     manager["x-kubernetes-validations"] =
         json!([{"rule": "self == oldSelf", "message": "managedBy cannot change"}]);
@@ -73,8 +73,9 @@ fn add_defaults(cluster: &mut Value) {
     }
 }
 
-/// The autoscaler needs these too, but a service must not gain them: KubeRay's hash of its spec tells
-/// an empty map from none, so moving back would replace its cluster.
+/// The autoscaler needs `rayStartParams` too, but only a cluster gets the default. KubeRay's hash
+/// of a service's spec distinguishes an empty map from none, so after a move back KubeRay would
+/// replace the service's cluster.
 fn default_start_params(cluster: &mut Value) {
     let fields = &mut cluster["properties"];
     fields["headGroupSpec"]["properties"]["rayStartParams"]["default"] = json!({});

@@ -23,7 +23,7 @@ pub const FORMAT_ANNOTATION: &str = "slipway.dev/format";
 pub const AUTH_ANNOTATION: &str = "slipway.dev/auth";
 /// On a cluster that Slipway runs: the name of its latest head pod.
 pub const HEAD_ANNOTATION: &str = "slipway.dev/head";
-/// Holds a deleted cluster until its keys are out of Redis. KubeRay uses the same one.
+/// Keeps a deleted cluster until its keys are removed from Redis. KubeRay uses the same name.
 pub const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
 pub fn service_resource() -> ApiResource {
@@ -37,14 +37,14 @@ pub fn cluster_resource() -> ApiResource {
 /// How many characters follow `<service>-` in the name of a service's cluster.
 pub const CLUSTER_SUFFIX_LENGTH: usize = 5;
 
-/// Whether the service could have named the cluster.
+/// Whether `cluster` has the form of the names that the service gives its clusters.
 pub fn is_cluster_of(service: &str, cluster: &str) -> bool {
     cluster
         .rsplit_once('-')
         .is_some_and(|(stem, suffix)| stem == service && suffix.len() == CLUSTER_SUFFIX_LENGTH)
 }
 
-/// Whether a pod, a Secret or a cluster could have this name. Only then may it go in a URL.
+/// Whether this is a valid name for a pod, a Secret or a cluster, and so is safe in a URL's path.
 pub fn is_object_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253
@@ -67,7 +67,8 @@ pub fn version(text: &str) -> Option<(u32, u32)> {
     parts.next()?.ok().zip(parts.next()?.ok())
 }
 
-/// Labels on what Ray's reconcilers make. Ray's autoscaler and users' selectors rely on them.
+/// Labels on the objects that the Ray reconcilers create. Ray's autoscaler and users' selectors
+/// rely on them.
 pub mod label {
     pub const CLUSTER: &str = "ray.io/cluster";
     pub const NODE_TYPE: &str = "ray.io/node-type";

@@ -1,4 +1,5 @@
-//! `serveConfigV2`: YAML in a string. Ray judges its content; only what can never work is refused.
+//! Parses `serveConfigV2`, which is YAML in a string. Ray validates the content, so only configs
+//! that can never work are refused here.
 
 use std::collections::HashSet;
 
@@ -7,10 +8,10 @@ use serde_json::Value;
 use crate::manifest::{self, Document, ReadError};
 use crate::problem::{Path, suggestion};
 
-/// A cluster keeps two configs in its annotations, which together stop at 256 KiB.
+/// A cluster stores two configs in its annotations, whose total size Kubernetes limits to 256 KiB.
 pub const MAX_BYTES: usize = 100 * 1024;
 
-/// The config as the JSON that Ray takes. An error's line counts from the config's first.
+/// The config as the JSON that Ray accepts. An error's line number is relative to the config.
 pub fn parse(text: &str) -> Result<Value, ReadError> {
     let refuse = |line, message: &str| Err(ReadError { line, message: message.to_owned() });
     if text.len() > MAX_BYTES {
@@ -41,7 +42,8 @@ fn check(config: &Document) -> Result<(), ReadError> {
     let Some(applications) = applications else {
         return refuse(list, "must list at least one application".into());
     };
-    let (mut names, mut routes) = (HashSet::new(), HashSet::new());
+    let mut names = HashSet::new();
+    let mut routes = HashSet::new();
     for (index, application) in applications.iter().enumerate() {
         let at = list.index(index);
         let Some(fields) = application.as_object() else {

@@ -1,4 +1,4 @@
-//! Statuses: upstream's fields with upstream's meaning, and ours under `slipway`.
+//! The statuses of both kinds: KubeRay's fields with KubeRay's meaning, and ours under `slipway`.
 
 use std::collections::BTreeMap;
 
@@ -147,13 +147,13 @@ pub struct HeadInfo {
 pub struct ServiceRecord {
     pub version: Version,
     pub phase: Phase,
-    /// Why it is in this phase, or what it waits for, in one word.
+    /// Why the object is in this phase, or what it waits for, as one CamelCase word.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The same in plain words.
+    /// The reason as a sentence.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// What in the manifest has no effect.
+    /// The fields of the manifest that have no effect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// Since when a service has been starting, if it has not served since it was made or resumed.
@@ -203,7 +203,7 @@ impl RayServiceStatus {
         (phase, ready)
     }
 
-    /// The pods that its clusters want, and those that run.
+    /// The numbers of desired and of running pods, over the service's clusters.
     pub fn pod_counts(&self) -> (u32, u32) {
         let slots = [&self.active_service_status, &self.pending_service_status];
         let clusters = slots.into_iter().filter(|slot| !slot.ray_cluster_name.is_empty());
@@ -243,7 +243,7 @@ impl RayClusterStatus {
         }
     }
 
-    /// The pods that it wants, and those that run. Both include the head.
+    /// The numbers of desired and of running pods. Both include the head.
     pub fn pod_counts(&self) -> (u32, u32) {
         let (desired, active) = self.pods_with_head();
         let is_suspended = self.phase_by_conditions().0 == Phase::Suspended;
@@ -263,7 +263,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A client that does not know the block may leave it empty.
+/// Reads an empty record as absent. A client that does not know the field may write it back empty.
 fn unless_erased<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServiceRecord>, D::Error> {
     Ok(Option::<ServiceRecord>::deserialize(from)?.filter(|record| !record.transitions.is_empty()))
 }

@@ -33,7 +33,8 @@ fn what_cannot_work_is_refused_by_its_field() {
     assert!(long.starts_with("metadata.name: must be 1 to 47"), "{long}");
     let bounds = refusal(|service| {
         let group = &mut service["spec"]["rayClusterConfig"]["workerGroupSpecs"][0];
-        (group["minReplicas"], group["maxReplicas"]) = (3.into(), 2.into());
+        group["minReplicas"] = 3.into();
+        group["maxReplicas"] = 2.into();
     });
     assert!(bounds.ends_with("workerGroupSpecs[0].maxReplicas: must be at least 3"), "{bounds}");
 }
@@ -55,7 +56,8 @@ fn a_cluster_past_a_limit_is_refused() {
     let container = json!({"name": "ray", "args": ["a".repeat(1 << 20)]});
     let large = json!({"spec": {"containers": [container]}});
     let ports = json!({"spec": {"ports": vec![json!({"port": 1}); 101]}});
-    let (head, group) = ("/headGroupSpec", "/workerGroupSpecs/0");
+    let head = "/headGroupSpec";
+    let group = "/workerGroupSpecs/0";
     for (pointer, fields, expected) in [
         (group, json!({"replicas": i32::MAX}), "asks for over 20000 pods"),
         (group, json!({"replicas": 0, "numOfHosts": i32::MAX}), "numOfHosts: must be at most"),

@@ -2,17 +2,17 @@
 
 use axum::http::StatusCode;
 use futures::future::{BoxFuture, FutureExt};
-use slipway_ray_api::{Guard, Question, Status};
+use slipway_ray_api::{AccessRequest, Authorizer, Status};
 
 use super::{Access, reviews};
 use crate::Server;
 use crate::problem::{Failure, Result};
 
-impl Guard for Server {
+impl Authorizer for Server {
     fn review<'a>(
         &'a self,
         token: &'a str,
-        question: Question<'a>,
+        question: AccessRequest<'a>,
     ) -> BoxFuture<'a, std::result::Result<(), Status>> {
         self.access.require(token, question).map(|answer| answer.map_err(status)).boxed()
     }
@@ -24,9 +24,9 @@ impl Guard for Server {
 }
 
 impl Access {
-    async fn require(&self, token: &str, question: Question<'_>) -> Result<()> {
+    async fn require(&self, token: &str, question: AccessRequest<'_>) -> Result<()> {
         let Self::Reviewed(reviews) = self else { return Ok(()) };
-        let Question { verb, kind, namespace, name } = question;
+        let AccessRequest { verb, kind, namespace, name } = question;
         let user = reviews.user(token).await?;
         let everywhere = reviews::ResourceAccess { verb, kind, name, namespace: None };
         if reviews.allows(&user, everywhere).await? {
