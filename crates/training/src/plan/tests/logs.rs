@@ -89,11 +89,11 @@ fn a_failure_and_the_leader_are_read_once_and_again_by_a_successor() {
     world.exit("j-worker-2", 1);
     world.now = world.settle().unwrap();
     // The peers' Events are read first.
-    world.apply(world.plan_from(&world.view, &world.pods), usize::MAX);
+    world.reconcile();
     let wanted = ["j-worker-0", "j-worker-2"].map(|pod| (pod.to_owned(), 1, Run::Latest));
     assert_eq!(world.tails(&mut taken), wanted);
     assert_eq!(world.tails(&mut taken), []);
     // The status is written, and then the process dies.
-    world.apply(world.plan_from(&world.view, &world.pods), 0);
+    world.reconcile_from(world.view.clone(), &world.pods.clone(), Vec::clear);
     assert_eq!(world.tails(&mut BTreeMap::new()), wanted);
 }

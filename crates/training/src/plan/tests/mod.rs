@@ -1,5 +1,6 @@
 //! The plan, driven against a simulated cluster.
 
+mod driver;
 mod kubelet;
 mod logs;
 mod nodes;

@@ -251,31 +251,19 @@ impl Run {
     /// One pass, perhaps from stale caches, and perhaps killed or deposed midway.
     fn reconcile(&mut self) {
         let mut stale = || self.random.choice(&self.past).filter(|_| self.random.u8(0..3) == 0);
-        let view = stale().map_or(&self.world.view, |(view, _)| view);
-        let pods = stale().map_or(&self.world.pods, |(_, pods)| pods);
-        let mut plan = self.world.plan_from(view, pods);
-        for action in &plan.actions {
-            if let Action::CreatePod { slot, .. } = action {
-                let job = self.world.job();
-                let name = job.pod_name(slot.replica(job));
-                assert!(!pods.contains_key(&name), "a second pod for {name}");
+        let view = stale().map_or(&self.world.view, |(view, _)| view).clone();
+        let pods = stale().map_or(&self.world.pods, |(_, pods)| pods).clone();
+        let made = self.world.created.len();
+        let before = self.world.claim();
+        self.world.reconcile_from(view, &pods, |actions| {
+            self.random.shuffle(actions);
+            if self.random.u8(0..4) == 0 {
+                let unsent = actions.split_off(self.random.usize(0..3).min(actions.len()));
+                let creates =
+                    unsent.into_iter().filter(|it| matches!(it, Action::CreatePod { .. }));
+                self.in_flight.extend(creates);
             }
-        }
-        if view.meta.version != self.world.view.meta.version {
-            // The conditional write or the uncached read fails. Only harmless actions need neither.
-            if plan.status != *view.status || !plan.actions.iter().all(Action::is_harmless) {
-                return;
-            }
-            plan.status = JobStatus::clone(&self.world.view.status);
-        }
-        self.random.shuffle(&mut plan.actions);
-        let taken = if self.random.u8(0..4) == 0 { self.random.usize(0..3) } else { usize::MAX };
-        let unsent = plan.actions.iter().skip(taken);
-        self.in_flight
-            .extend(unsent.filter(|action| matches!(action, Action::CreatePod { .. })).cloned());
-
-        let (made, before) = (self.world.created.len(), self.world.claim());
-        self.world.apply(plan, taken);
+        });
         self.check_claim(&before, self.world.created.len() > made);
         self.check_created(made);
     }

@@ -185,22 +185,9 @@ impl World {
             if self.is_deleted || (plan.status == *self.view.status && plan.actions.is_empty()) {
                 return plan.requeue;
             }
-            self.apply(plan, usize::MAX);
+            self.reconcile();
         }
         panic!("the plan does not settle: {:#?}", self.plan_from(&self.view, &self.pods));
-    }
-
-    /// Writes the status, and takes the first `actions` of the actions.
-    pub fn apply(&mut self, plan: Plan, actions: usize) {
-        if plan.status != *self.view.status {
-            let unfinished = self.pods.values().filter(|pod| !pod.is_terminal()).count();
-            if plan.max_unfinished_pods.is_some_and(|most| unfinished > most) {
-                return;
-            }
-            self.write_status(plan.status);
-            self.attempts.extend(plan.ended);
-        }
-        plan.actions.into_iter().take(actions).for_each(|action| self.act(action));
     }
 
     pub fn act(&mut self, action: Action) {

@@ -131,7 +131,7 @@ fn a_launchers_role_is_made_before_its_binding() {
             Action::CreateExtra(extra) => Some(extra.kind.kind),
             _ => None,
         })));
-        world.apply(plan, usize::MAX);
+        world.reconcile();
     }
     let pass_of = |kind| passes.iter().position(|kinds| kinds.contains(&kind)).unwrap();
     assert!(pass_of("Role") < pass_of("RoleBinding"), "{passes:?}");
