@@ -1,7 +1,7 @@
-//! `status.slipway.claim`: what a job has asked its queue for, and what it holds.
+//! `status.slipway.claim`: what a workload has requested from its queue, and what it was granted.
 //!
 //! Requests and grants share one series of numbers, and a grant has the number of the request that
-//! it answers. The quota of a number is free once the claim no longer names it, so a grant stays
+//! it answers. The quota of a number is free once the claim no longer has it, so a grant stays
 //! here until its pods are gone or finished.
 
 use std::collections::BTreeMap;
@@ -16,28 +16,28 @@ use crate::queue::Placement;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Claim {
-    /// The first number given. It orders jobs that were made in the same second.
+    /// The first number assigned. It orders jobs that were created in the same second.
     pub first: u64,
-    /// The last number given.
+    /// The last number assigned.
     pub last: u64,
-    /// The open request. Beside a grant, it asks for a larger one.
+    /// The open request. If there is a grant too, it asks for a larger one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
-    /// The grant before, which says for how long it was held.
+    /// The previous grant, with the time until which it was held.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub returned: Option<Returned>,
     pub terms: Terms,
     /// Grants in a row that were given back because the pods were not scheduled.
     #[serde(skip_serializing_if = "is_zero")]
     pub false_starts: u32,
-    /// The end of the pause after the last of them.
+    /// The end of the back-off after a grant was given back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
 }
 
-/// What bears on a job's turn, and may change without a new request.
+/// What affects a job's place in its queue, and may change without a new request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terms {
@@ -160,8 +160,8 @@ impl Cause {
 }
 
 impl Claim {
-    /// A number that the job has never used. Given its `resourceVersion`, that holds even if the
-    /// claim was erased.
+    /// A number that the job has never used. It is at least the job's `resourceVersion`, so that
+    /// holds even if the claim was erased.
     fn next_number(&mut self, version: u64) -> u64 {
         self.last = self.last.saturating_add(1).max(version);
         if self.first == 0 {
@@ -181,13 +181,14 @@ impl Claim {
         self.request.insert(open)
     }
 
-    /// Takes admission's grant, if it answers the open request. What adds to a grant is merged
-    /// with it under a new number.
+    /// Takes admission's grant, if it answers the open request. A grant that enlarges the
+    /// present one is merged with it under a new number.
     pub fn accept(&mut self, number: u64, flavor: Option<Placement>, since: Timestamp) -> bool {
         let Some(request) = self.request.take_if(|open| open.number == number) else {
             return false;
         };
-        let (queue, pods) = (Some(request.queue), request.pods);
+        let queue = Some(request.queue);
+        let pods = request.pods;
         match self.grant.clone() {
             Some(held) => {
                 self.replace(Grant { pods, flavor: held.flavor.or(flavor), ..held }, since, 0)
@@ -199,7 +200,7 @@ impl Claim {
         true
     }
 
-    /// Holds `grant` from `now`, without asking. Admission charges it when it hears of it.
+    /// Takes `grant` from `now`, without a request. Admission charges it once it is reported.
     pub fn replace(&mut self, grant: Grant, now: Timestamp, version: u64) {
         self.give_back(now);
         self.grant = Some(Grant { number: self.next_number(version), since: now, ..grant });
@@ -227,7 +228,7 @@ impl Claim {
         self.grant.as_ref().filter(|grant| grant.closed_at.is_none())
     }
 
-    /// Whether pods may exist, or come to, under this number.
+    /// Whether the request or the grant has this number, so that pods may exist under it.
     pub fn names(&self, number: u64) -> bool {
         self.request.as_ref().is_some_and(|request| request.number == number)
             || self.grant.as_ref().is_some_and(|grant| grant.number == number)
@@ -259,9 +260,10 @@ impl Shape {
         total
     }
 
-    /// What this takes beyond `held`.
+    /// What these pods request beyond `held`.
     pub fn beyond(&self, held: &Self) -> Resources {
-        let (mut total, held) = (self.total(), held.total());
+        let mut total = self.total();
+        let held = held.total();
         total.retain(|resource, amount| {
             let less = held.get(resource).map_or(0, |held| held.nanos());
             *amount = amount.with_nanos(amount.nanos() - less);
@@ -308,7 +310,8 @@ mod tests {
 
     #[test]
     fn only_the_open_request_can_be_granted() {
-        let (mut claim, now) = (Claim::default(), Timestamp::UNIX_EPOCH);
+        let mut claim = Claim::default();
+        let now = Timestamp::UNIX_EPOCH;
         claim.ask(request(1), 7);
         claim.ask(request(1), 8);
         assert!(claim.names(7));
@@ -319,7 +322,8 @@ mod tests {
 
     #[test]
     fn growth_asks_for_the_difference_and_ends_in_one_grant() {
-        let (mut claim, now) = (Claim::default(), Timestamp::UNIX_EPOCH);
+        let mut claim = Claim::default();
+        let now = Timestamp::UNIX_EPOCH;
         claim.ask(request(1), 1);
         claim.accept(1, None, now);
         claim.ask(request(3), 2);

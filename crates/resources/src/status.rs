@@ -111,7 +111,7 @@ pub struct JobRecord {
     /// What the job has asked its queue for, and what it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
-    /// Every pod of the job has existed at once, so a refused pod no longer undoes the start.
+    /// Every pod of the job has existed at once, so a refused pod no longer rolls the launch back.
     #[serde(skip_serializing_if = "is_default")]
     pub launched: bool,
     /// The pods are being stopped, and no new one starts until the last has gone.
@@ -119,22 +119,22 @@ pub struct JobRecord {
     pub draining: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
-    /// The latest refusal by a kubelet, until every pod has been admitted.
+    /// The latest rejection by a kubelet, until every pod has been admitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<Rejection>,
-    /// When a pod was last taken away. Peers that fail soon after share that disruption.
+    /// When a pod was last disrupted. Peers that fail soon after share that disruption.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disrupted_at: Option<Timestamp>,
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopping_since: Option<Timestamp>,
-    /// When the present run of a job that restarts whole was cut short. No later exit is a success.
+    /// When the present run of a job that restarts whole was interrupted. No later exit is a success.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupted_at: Option<Timestamp>,
-    /// When a failure was first seen that is not yet judged, since a peer may report its cause.
+    /// When a failure was first seen that is not classified yet, since a peer may report its cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settling_since: Option<Timestamp>,
-    /// The time of the latest run that `cronPolicy` started or passed over.
+    /// The time of the latest run that `cronPolicy` started or skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_schedule_time: Option<Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -146,11 +146,11 @@ pub struct JobRecord {
     pub attempts: Vec<Attempt>,
 }
 
-/// The pause before replicas run again.
+/// The back-off before replicas run again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Backoff {
-    /// Restarts in quick succession. Each doubles the pause.
+    /// Restarts in quick succession. Each doubles the delay.
     pub streak: u32,
     pub until: Timestamp,
 }
@@ -158,7 +158,7 @@ pub struct Backoff {
 /// A kubelet would not start one of the job's pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rejection {
-    /// How many starts in a row have met one.
+    /// How many launches in a row had a pod rejected.
     pub count: u32,
     pub message: String,
 }
@@ -176,10 +176,10 @@ pub struct RoleRecord {
     /// Seen still running after being told to stop.
     #[serde(skip_serializing_if = "Indexes::is_empty")]
     pub stopping: Indexes,
-    /// Attempts made by pods that are done with. The next pod starts with the attempt after.
+    /// Attempts made by the replica's earlier pods. The next pod starts with the attempt after.
     #[serde(skip_serializing_if = "Counts::is_empty")]
     pub past_attempts: Counts,
-    /// Restarts inside the present pod that have been counted.
+    /// Container restarts in the present pod that have been counted.
     #[serde(skip_serializing_if = "Counts::is_empty")]
     pub counted_restarts: Counts,
 }

@@ -1,4 +1,4 @@
-//! What a failed container last said, and when, read from its log before the failure is judged.
+//! The last lines of a failed container and their time, read before the failure is classified.
 //!
 //! A pod's status has only the log's last few lines, which under torchrun are its own summary and
 //! never the error. It also has times in whole seconds, which cannot tell which rank failed first.
@@ -9,31 +9,37 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::LogParams;
 use slipway_reconcile::journal;
 use slipway_runtime::pod_log;
 
 use crate::engine::Engine;
 use crate::observe::{ContainerState, ContainerView, Exit, PodView};
+use crate::tails::last_lines;
 
 /// Enough to get past torchrun's summary of eight processes.
 const LINES: i64 = 200;
 const MESSAGE_BYTES: usize = 1024;
 const CONCURRENT_READS: usize = 32;
 /// The longest that a job waits for its logs. The earliest exits are read first.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Lines that are older than this at the exit were not about it.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// Lines that were printed longer than this before the exit do not report its cause.
 const RECENT: SignedDuration = SignedDuration::from_secs(15);
-/// torchrun's summary starts with this, after a line for each process that it stops.
+/// torchrun's summary starts with this, after a line for each process that it stops. Its log has no
+/// structure, so both are found by their text.
 const SUMMARY: &str = "failed (exitcode: ";
 const STOPPING: &str = "closing signal SIG";
 
-/// A pod's UID, a container's name, and how often it has restarted.
-type Run = (String, String, u32);
+/// One run of a container.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct RunId {
+    pod_uid: String,
+    container: String,
+    restarts: u32,
+}
 
 /// Each log is read once. `None` stands for one that could not be, or that is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct ExitLogs(HashMap<Run, Option<LastLines>>);
+pub struct ExitLogs(HashMap<RunId, Option<LastLines>>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct LastLines {
@@ -45,12 +51,8 @@ struct LastLines {
 }
 
 impl ExitLogs {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The pods, with the last words of their containers that have failed.
-    pub async fn quote(
+    /// Returns the pods, with the last lines of each failed container added to its exit.
+    pub async fn add_to_pods(
         &mut self,
         engine: &Engine,
         namespace: &str,
@@ -61,32 +63,31 @@ impl ExitLogs {
         for pod in pods.iter().filter(|pod| pod.has_finalizer) {
             for container in &pod.containers {
                 let Some(exit) = container.exit().filter(|exit| exit.code != 0) else { continue };
-                let (run, words) = (run_of(pod, container), known.remove(&run_of(pod, container)));
-                if words.is_none() && !pod.meta.deleting && pod.unreachable_since.is_none() {
+                let run = run_of(pod, container);
+                let lines = known.remove(&run);
+                if lines.is_none() && !pod.meta.deleting && pod.unreachable_since.is_none() {
                     unread.push((exit.finished_at, pod.meta.name.clone(), run.clone()));
                 }
-                self.0.insert(run, words.flatten());
+                self.0.insert(run, lines.flatten());
             }
         }
         unread.sort();
-        let read = async |(_, pod, run): (_, String, Run)| {
-            let (container, tail_lines) = (Some(run.1.clone()), Some(LINES));
-            let params =
-                LogParams { container, tail_lines, timestamps: true, ..Default::default() };
+        let read = async |(_, pod, run): (_, String, RunId)| {
+            let params = last_lines(&run.container, LINES);
             let log = pod_log::read(&engine.driver.kube.client(), namespace, &pod, &params).await;
-            (run, log.ok().and_then(|log| LastLines::ending(&log)))
+            (run, log.ok().and_then(|log| LastLines::of(&log)))
         };
         let reads = Vec::from_iter(unread.into_iter().map(read));
         let reads = stream::iter(reads).buffer_unordered(CONCURRENT_READS);
-        self.0.extend(reads.take_until(tokio::time::sleep(PATIENCE)).collect::<Vec<_>>().await);
+        self.0.extend(reads.take_until(tokio::time::sleep(READ_TIMEOUT)).collect::<Vec<_>>().await);
 
-        for pod in pods.iter_mut().filter(|_| !self.is_empty()) {
+        for pod in pods.iter_mut().filter(|_| !self.0.is_empty()) {
             for position in 0..pod.containers.len() {
-                if let Some(Some(words)) = self.0.get(&run_of(pod, &pod.containers[position]))
+                if let Some(Some(lines)) = self.0.get(&run_of(pod, &pod.containers[position]))
                     && let ContainerState::Ended(exit) =
                         &mut Arc::make_mut(pod).containers[position].state
                 {
-                    words.add_to(exit);
+                    lines.add_to(exit);
                 }
             }
         }
@@ -94,13 +95,14 @@ impl ExitLogs {
     }
 }
 
-fn run_of(pod: &PodView, container: &ContainerView) -> Run {
-    (pod.meta.uid.clone(), container.name.clone(), container.restarts)
+fn run_of(pod: &PodView, container: &ContainerView) -> RunId {
+    let restarts = container.restarts;
+    RunId { pod_uid: pod.meta.uid.clone(), container: container.name.clone(), restarts }
 }
 
 impl LastLines {
     /// `log` has the kubelet's timestamps.
-    fn ending(log: &str) -> Option<Self> {
+    fn of(log: &str) -> Option<Self> {
         let lines = log.lines().filter_map(|line| {
             let (time, text) = line.split_once(' ')?;
             Some((time.parse::<Timestamp>().ok()?, text)).filter(|_| !text.trim().is_empty())
@@ -121,7 +123,7 @@ impl LastLines {
         let is_recent =
             |at: &Timestamp| exit.finished_at.is_some_and(|end| end.duration_since(*at) <= RECENT);
         exit.reported_at = Some(self.at).filter(is_recent);
-        // Any other message is one that the program wrote for the purpose.
+        // A message that is not the end of the log is the program's own termination message.
         if exit.message.is_empty() || exit.message.ends_with(self.last_line.trim_start_matches('.'))
         {
             exit.message.clone_from(&self.text);
@@ -140,23 +142,23 @@ mod tests {
         2030-01-01T00:00:04.1Z E0101 api.py:874] failed (exitcode: 1) local_rank: 0\n\
         2030-01-01T00:00:04.2Z ======\n";
 
-    fn quoted(message: &str, finished_at: &str) -> Exit {
+    fn exit_with_log(message: &str, finished_at: &str) -> Exit {
         let finished_at = finished_at.parse().ok();
         let mut exit = Exit { message: message.into(), finished_at, ..Exit::default() };
-        LastLines::ending(LOG).unwrap().add_to(&mut exit);
+        LastLines::of(LOG).unwrap().add_to(&mut exit);
         exit
     }
 
     #[test]
     fn the_programs_error_takes_the_place_of_torchruns_summary() {
-        let exit = quoted("train.py FAILED\n======", "2030-01-01T00:00:05Z");
+        let exit = exit_with_log("train.py FAILED\n======", "2030-01-01T00:00:05Z");
         assert_eq!(exit.message, "step 7\n[rank2]: ValueError: diverged");
         assert_eq!(exit.reported_at, "2030-01-01T00:00:02.5Z".parse().ok());
     }
 
     #[test]
     fn a_programs_own_message_stays_and_old_lines_are_no_report() {
-        let exit = quoted("out of disk", "2030-01-01T00:09:00Z");
+        let exit = exit_with_log("out of disk", "2030-01-01T00:09:00Z");
         assert_eq!((&*exit.message, exit.reported_at), ("out of disk", None));
     }
 }

@@ -1,4 +1,4 @@
-//! Reads of pods' logs, which go on beside a job's passes so that a silent node delays no write.
+//! Reads of pods' logs, which run in the background so that an unreachable node delays no pass.
 
 use std::collections::HashMap;
 
@@ -20,7 +20,7 @@ pub struct LogReads(Mutex<HashMap<Key, Vec<Read>>>);
 
 struct Read {
     job_uid: String,
-    /// The pod whose tails are read. `None` for a look at when all of them last printed.
+    /// The pod whose tails are read. `None` for a check of when the pods last printed.
     pod: Option<String>,
     found: oneshot::Receiver<Found>,
 }
@@ -35,7 +35,7 @@ impl LogReads {
         self.0.lock().clear();
     }
 
-    /// Whether history is yet to be given some of the job's tails.
+    /// Whether some of the job's log tails have not been handed to the reporter yet.
     pub fn has_tails(&self, key: &Key, job_uid: &str) -> bool {
         self.any(key, |read| read.pod.is_some() && read.job_uid == job_uid)
     }
@@ -44,8 +44,8 @@ impl LogReads {
         self.any(key, |read| read.pod.as_ref() == Some(&pod.name))
     }
 
-    /// Whether the action would take away a log that is being read, or repeat a read.
-    pub fn holds_back(&self, key: &Key, action: &Action) -> bool {
+    /// Whether the action would delete a log that is being read, or repeat a read.
+    pub fn must_delay(&self, key: &Key, action: &Action) -> bool {
         match action {
             Action::Edit(pod, Edit::RemoveFinalizer)
             | Action::Delete(Target::Pod | Target::PodByForce, pod) => self.is_reading(key, pod),
@@ -61,7 +61,8 @@ impl LogReads {
 
     /// Removes the reads that have ended, and returns their results, each with its job's UID.
     fn take_ended(&self, key: &Key) -> Vec<(String, Found)> {
-        let (mut all, mut ended) = (self.0.lock(), Vec::new());
+        let mut all = self.0.lock();
+        let mut ended = Vec::new();
         let Some(reads) = all.get_mut(key) else { return ended };
         reads.retain_mut(|read| match read.found.try_recv() {
             Ok(found) => {

@@ -1,9 +1,10 @@
-//! What one pass over a job learned from the API server's answers, for the next to plan with.
-//! Losing it costs a repeated request or a needless warning, and nothing more.
+//! What earlier passes over a job learned from the API server's responses. It is kept only in
+//! memory, since losing it costs no more than a repeated request or warning.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 use slipway_frameworks::Extra;
 use slipway_reconcile::slow_start::KubeletWarning;
 use slipway_resources::lifecycle::Attempt;
@@ -22,12 +23,12 @@ impl ObjectId {
         Self { kind: "Pod", name }
     }
 
-    pub fn service(name: String) -> Self {
-        Self { kind: "Service", name }
+    pub fn of(kind: &'static str, object: &Value) -> Self {
+        Self { kind, name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned() }
     }
 
     pub fn extra(extra: &Extra) -> Self {
-        Self { kind: extra.kind.kind, name: extra.name().to_owned() }
+        Self::of(extra.kind.kind, &extra.object)
     }
 }
 
@@ -36,9 +37,9 @@ pub struct Memory {
     /// The generation of the job that the rest is about.
     pub generation: i64,
     pub refusals: BTreeMap<ObjectId, Refusal>,
-    /// Passes that met a refusal since the last time that nothing was left to create.
+    /// The passes with a refusal since nothing was last left to create. It sets the back-off.
     pub refused_passes: u32,
-    /// How often an extra pod, such as TensorBoard, has been deleted to be made again.
+    /// How often an extra pod, such as TensorBoard, has been deleted to be created again.
     pub extra_pod_restarts: u32,
     /// Shared objects known to exist, and pods that a dry run admitted.
     pub confirmed: BTreeSet<ObjectId>,
@@ -60,13 +61,13 @@ pub struct Refusal {
     pub cause: RefusalKind,
     pub message: String,
     pub at: Timestamp,
-    /// From 0.5 to 1. It spreads out jobs that were refused together.
+    /// A factor from 0.5 to 1 on the back-off, which spreads out jobs that were refused together.
     pub jitter: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RefusalKind {
-    /// It never will.
+    /// The API server will never accept it.
     Invalid,
     /// The ResourceQuota of this name has no room for it.
     QuotaExceeded(String),
@@ -75,7 +76,7 @@ pub enum RefusalKind {
     /// Someone else's object has the name.
     NameTaken,
     NotInstalled,
-    /// The API server, or a webhook, is in trouble.
+    /// The API server or a webhook is failing for now.
     Transient,
 }
 
@@ -91,16 +92,16 @@ pub struct PodWarning {
 #[derive(Clone, Debug, PartialEq)]
 pub struct KillCheck {
     pub pod_uid: String,
-    /// It would have found a kill that was made by then.
+    /// The check covers every kill up to this time.
     pub up_to: Timestamp,
     pub kill: Option<Kill>,
 }
 
-/// Stands in for Events that are not read.
+/// Used where Events are not read.
 pub static NO_KILLS: KillCheck =
     KillCheck { pod_uid: String::new(), up_to: Timestamp::MAX, kill: None };
 
-/// What the peers' nodes have shown since one crash was first seen.
+/// The reads of the peers' node Leases since one crash was first seen.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLeases {
     pub since: Option<Timestamp>,
@@ -109,10 +110,15 @@ pub struct NodeLeases {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LeaseReads {
-    pub read_at: Timestamp,
-    /// The heartbeat that was found first, and when.
-    pub first: Option<(Timestamp, Heartbeat)>,
-    pub latest: Option<Heartbeat>,
+    /// The first that found the Lease, if any has.
+    pub first: LeaseRead,
+    pub latest: LeaseRead,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LeaseRead {
+    pub at: Timestamp,
+    pub heartbeat: Option<Heartbeat>,
 }
 
 /// A node's Lease.
@@ -124,23 +130,19 @@ pub struct Heartbeat {
 }
 
 impl NodeLeases {
-    pub fn note(
-        &mut self,
-        since: Timestamp,
-        node: String,
-        read_at: Timestamp,
-        latest: Option<Heartbeat>,
-    ) {
+    pub fn record(&mut self, since: Timestamp, reads: Vec<(String, LeaseRead)>) {
         if self.since.replace(since) != Some(since) {
             self.nodes.clear();
         }
-        let first = self.nodes.get(&node).and_then(|reads| reads.first);
-        let first = first.or(latest.map(|heartbeat| (read_at, heartbeat)));
-        self.nodes.insert(node, LeaseReads { read_at, first, latest });
+        for (node, latest) in reads {
+            let first =
+                self.nodes.get(&node).map(|it| it.first).filter(|it| it.heartbeat.is_some());
+            self.nodes.insert(node, LeaseReads { first: first.unwrap_or(latest), latest });
+        }
     }
 }
 
-/// What the ends of the replicas' logs showed.
+/// When the replicas last printed, as the last lines of their logs showed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OutputCheck {
     pub asked_at: Timestamp,
@@ -163,16 +165,6 @@ impl Memory {
 
 impl slipway_reconcile::State for Memory {
     fn is_empty(&self) -> bool {
-        self.refusals.is_empty()
-            && self.confirmed.is_empty()
-            && self.pod_warning.is_none()
-            && self.output.is_none()
-            && self.exit_logs.is_empty()
-            && self.kills.is_empty()
-            && self.leases.nodes.is_empty()
-            && self.tails.is_empty()
-            && self.observed_attempts.is_empty()
-            && self.refused_passes == 0
-            && self.extra_pod_restarts == 0
+        *self == Self { generation: self.generation, ..Self::default() }
     }
 }

@@ -61,7 +61,7 @@ impl Reconciler for JobReconciler {
         {
             job.network = pod.network;
         }
-        let pods = pass.state.exit_logs.quote(&self.engine, &key.namespace, pods).await;
+        let pods = pass.state.exit_logs.add_to_pods(&self.engine, &key.namespace, pods).await;
         let job = &pass.object.meta;
         let children = Children {
             outages: self.outages(&pods),
@@ -131,7 +131,7 @@ impl Reconciler for JobReconciler {
             self.read_tails(key, &view.meta.uid, wanted);
         }
         // The end of a read enqueues the job, and the next plan asks for these actions again.
-        plan.actions.retain(|action| !self.log_reads.holds_back(key, action));
+        plan.actions.retain(|action| !self.log_reads.must_delay(key, action));
         let is_launched = record.is_some_and(|record| record.launched);
         if plan.actions.is_empty() && memory.refusals.is_empty() && is_launched {
             memory.refused_passes = 0;

@@ -1,7 +1,7 @@
-//! Keeps the end of the output of each failed container, and of the leader, before its pod goes.
+//! Reads the log tail of each failed container, and of the job's leading replica, for history.
 //!
-//! What to read follows from the job's record and its pods, so a new leader reads what a killed
-//! one did not.
+//! What to read follows from the job's record and its pods, so after a failover the next reconciler
+//! reads what the last one did not.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::observe::{ContainerState, ContainerView, PodView};
 use crate::plan::{Action, Target};
 use crate::reason::Reason;
 
-/// When hundreds of replicas fall together, the first tell the story.
+/// When hundreds of replicas fail together, the first few show the cause.
 const MAX_PODS_PER_PASS: usize = 12;
 const MAX_CONTAINERS_PER_POD: usize = 4;
 
@@ -37,11 +37,11 @@ pub struct TailRequest {
 pub enum Run {
     Latest,
     Previous,
-    /// The latest, which a restart may replace at any moment. The run before it ended then.
+    /// The latest, which a restart may replace at any moment. It has the end time of the run before.
     Restarting(Option<Timestamp>),
 }
 
-/// The tails to read now. `taken` has the last attempt that was dealt with for each pod's name.
+/// The tails to read now. `taken` has the last attempt that was read or skipped, by pod name.
 pub fn wanted(
     job: &Job,
     recorded: &[Attempt],
@@ -50,32 +50,37 @@ pub fn wanted(
     pods: &[Arc<PodView>],
     taken: &mut BTreeMap<String, u32>,
 ) -> Vec<TailRequest> {
-    let doomed = actions.iter().filter_map(|action| match action {
+    let deleted = actions.iter().filter_map(|action| match action {
         Action::Delete(Target::Pod | Target::Job, object) => Some(&object.uid),
         _ => None,
     });
-    let doomed: HashSet<&String> = doomed.collect();
-    let is_going = |pod: &PodView| doomed.contains(&pod.meta.uid) || doomed.contains(&job.uid);
+    let deleted: HashSet<&String> = deleted.collect();
+    let is_deleted = |pod: &PodView| deleted.contains(&pod.meta.uid) || deleted.contains(&job.uid);
     let readable = pods.iter().filter(|pod| {
-        let is_ours = pod.meta.is_owned_by(&job.uid) && (pod.has_finalizer || is_going(pod));
+        let is_ours = pod.meta.is_owned_by(&job.uid) && (pod.has_finalizer || is_deleted(pod));
         is_ours && pod.node.is_some() && pod.unreachable_since.is_none()
     });
     let readable: HashMap<&String, &PodView> =
         readable.map(|pod| (&pod.meta.name, &**pod)).collect();
     let leader = job.leader().map(|replica| job.pod_name(replica));
 
-    // The order of reading: the leader, a memory kill, then the earliest.
+    // Sorted in the order of reading: the leader, then OOM kills, then by time.
     let mut ends = BTreeMap::new();
     for attempt in recorded.iter().chain(ended) {
         let leads = leader.as_ref() == Some(&attempt.pod);
         if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
-            let rank = (!leads, attempt.reason != Reason::OomKilled, attempt.finished_at);
-            ends.insert((rank, &attempt.pod, attempt.number), Some(attempt));
+            let is_oom = attempt.reason == Reason::OomKilled;
+            ends.insert(
+                ((!leads, !is_oom, attempt.finished_at), &attempt.pod, attempt.number),
+                Some(attempt),
+            );
         }
     }
     // The kubelet drops a deleted pod's log as soon as it has stopped.
-    if let Some(pod) = leader.as_ref().and_then(|name| readable.get(name)).filter(|p| is_going(p)) {
-        let (name, number) = (&pod.meta.name, present_attempt(job, pod));
+    if let Some(pod) = leader.as_ref().and_then(|name| readable.get(name)).filter(|p| is_deleted(p))
+    {
+        let name = &pod.meta.name;
+        let number = present_attempt(job, pod);
         if !ends.keys().any(|(_, pod, ended)| (*pod, *ended) == (name, number)) {
             ends.insert(((false, true, Timestamp::MAX), name, number), None);
         }
@@ -95,11 +100,11 @@ pub fn wanted(
     tails.collect()
 }
 
-/// The tails of the attempts that a job's deletion cuts short, the leader's first.
-pub fn of_deleted(job: &Job, cut_short: &[(&PodView, Attempt)]) -> Vec<TailRequest> {
+/// The tails of the attempts that a job's deletion ends, the leader's first.
+pub fn of_deleted(job: &Job, interrupted: &[(&PodView, Attempt)]) -> Vec<TailRequest> {
     let leader = job.leader().map(|replica| job.pod_name(replica));
     let leads = |pod: &PodView| leader.as_ref() == Some(&pod.meta.name);
-    let readable = cut_short.iter().filter(|(pod, _)| pod.unreachable_since.is_none());
+    let readable = interrupted.iter().filter(|(pod, _)| pod.unreachable_since.is_none());
     let mut readable = Vec::from_iter(readable);
     readable.sort_by_key(|(pod, attempt)| (!leads(pod), attempt.exit_code.is_none(), pod.index));
     let tails = readable.into_iter().take(MAX_PODS_PER_PASS);
@@ -107,7 +112,7 @@ pub fn of_deleted(job: &Job, cut_short: &[(&PodView, Attempt)]) -> Vec<TailReque
 }
 
 fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> {
-    pod.main(&job.roles.iter().find(|role| role.lower_name == pod.role)?.main_container)
+    pod.main(&pod.role_in(job)?.main_container)
 }
 
 pub fn present_attempt(job: &Job, pod: &PodView) -> u32 {
@@ -123,20 +128,20 @@ fn of_pod(
     attempt: Option<&Attempt>,
     leader: bool,
 ) -> Vec<TailRequest> {
-    let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
+    let Some(role) = pod.role_in(job) else {
         return Vec::new();
     };
     let named = attempt.and_then(|attempt| attempt.container.as_ref());
-    let decisive = pod.containers.iter().find(|container| Some(&container.name) == named);
-    let decisive = decisive.or(main_container(job, pod));
-    let behind = present_attempt(job, pod).saturating_sub(number);
-    let has_failed = behind == 0 && attempt.is_some_and(|it| it.outcome == Outcome::Failed);
+    let ended = pod.containers.iter().find(|container| Some(&container.name) == named);
+    let ended = ended.or(main_container(job, pod));
+    let restarts_since = present_attempt(job, pod).saturating_sub(number);
+    let has_failed = restarts_since == 0 && attempt.is_some_and(|it| it.outcome == Outcome::Failed);
     let others = pod.containers.iter().filter(|container| {
-        let is_decisive = decisive.is_some_and(|it| it.name == container.name);
-        has_failed && !is_decisive && container.exit().is_some_and(|exit| exit.code != 0)
+        let is_ended = ended.is_some_and(|it| it.name == container.name);
+        has_failed && !is_ended && container.exit().is_some_and(|exit| exit.code != 0)
     });
     let tail = |container: &ContainerView| {
-        let run = match (&container.state, behind) {
+        let run = match (&container.state, restarts_since) {
             (ContainerState::Waiting { .. }, 0) if container.last_exit.is_none() => return None,
             (ContainerState::Ended(_), 0) if pod.restarts_on_failure && !pod.is_terminal() => {
                 Run::Restarting(container.last_exit.as_ref().and_then(|exit| exit.finished_at))
@@ -155,29 +160,23 @@ fn of_pod(
         };
         Some(TailRequest { log, leader, run })
     };
-    decisive.into_iter().chain(others).take(MAX_CONTAINERS_PER_POD).filter_map(tail).collect()
+    ended.into_iter().chain(others).take(MAX_CONTAINERS_PER_POD).filter_map(tail).collect()
 }
 
-/// A tail that cannot be read is left out: it must not hold up the job.
+/// A tail that cannot be read is left out: it must not delay the job.
 pub async fn read(
     engine: &Engine,
     namespace: &str,
     uid: &str,
     wanted: Vec<TailRequest>,
 ) -> Vec<LogTail> {
-    let read =
-        async |TailRequest { log, leader, run }| match output(engine, namespace, &log, run).await {
-            Ok(output) => Some(LogTail::new(
-                engine.driver.context.cluster_name(),
-                uid,
-                leader,
-                log.ending_with(&output),
-            )),
-            Err(error) => {
-                tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
-                None
-            }
-        };
+    let cluster = engine.driver.context.cluster_name();
+    let read = async |TailRequest { log, leader, run }| {
+        let output = output(engine, namespace, &log, run).await.inspect_err(|error| {
+            tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
+        });
+        Some(LogTail::new(cluster, uid, leader, log.ending_with(&output.ok()?)))
+    };
     join_all(wanted.into_iter().map(read)).await.into_iter().flatten().collect()
 }
 
@@ -196,6 +195,12 @@ async fn output(engine: &Engine, namespace: &str, log: &Log, run: Run) -> anyhow
             .is_none_or(|end| last_time(&previous) > Some(end + SignedDuration::from_secs(1)))
     });
     if has_moved { read(true, false).await } else { latest }
+}
+
+/// Asks for a container's last lines, with timestamps.
+pub fn last_lines(container: &str, lines: i64) -> LogParams {
+    let container = Some(container.to_owned());
+    LogParams { container, tail_lines: Some(lines), timestamps: true, ..LogParams::default() }
 }
 
 /// The time of the last line of a log that was read with timestamps.

@@ -1,4 +1,4 @@
-//! Pods that left the watch because someone took our label off them, and may still be running.
+//! Pods that left the watch because someone removed our label, and may still be running.
 
 use std::collections::HashMap;
 
@@ -21,15 +21,15 @@ impl UnlabeledPods {
 }
 
 impl JobReconciler {
-    /// Brings the job's strays back into the watch, before a plan can take them for gone.
+    /// Brings the job's unlabeled pods back into the watch, before a plan can mistake them for gone.
     pub async fn restore_labels(&self, key: &Key) -> Result<(), ApiError> {
         let engine = &self.engine;
         let cache = &self.replicas().pods;
         let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
         let unlabeled = self.unlabeled.0.lock().get(key).cloned().unwrap_or_default();
-        for stray in &unlabeled {
-            let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&stray.name).await?;
-            let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == stray.uid) else {
+        for lost in &unlabeled {
+            let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&lost.name).await?;
+            let Some(pod) = found.map(|pod| pod.meta()).filter(|pod| pod.uid == lost.uid) else {
                 continue;
             };
             if self.jobs.owns(&pod) {
@@ -39,8 +39,8 @@ impl JobReconciler {
                 apply::edit_pod(engine, cache, key, &pod, Edit::RemoveFinalizer).await?;
             }
         }
-        self.unlabeled.0.lock().retain(|stray_key, left| {
-            left.retain(|stray| stray_key != key || !unlabeled.contains(stray));
+        self.unlabeled.0.lock().retain(|other, left| {
+            left.retain(|lost| other != key || !unlabeled.contains(lost));
             !left.is_empty()
         });
         Ok(())

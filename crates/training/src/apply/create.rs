@@ -1,4 +1,4 @@
-//! Creating objects, and telling why the API server would not.
+//! Creates objects, and classifies the API server's refusals.
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -7,64 +7,54 @@ use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
 use slipway_resources::queue::Placement;
 
 use super::Apply;
-use super::results::ActionResult;
-use crate::engine::resource_of;
+use super::results::{ActionResult, Answer};
+use crate::engine::{Replicas, resource_of};
 use crate::memory::{ObjectId, RefusalKind};
 use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
 use crate::plan::{Action, Slot};
 
 impl Apply<'_> {
-    pub(super) async fn create(
-        &self,
-        view: &JobView,
-        action: Action,
-    ) -> Result<ActionResult, ApiError> {
+    pub(super) async fn create(&self, view: &JobView, action: Action) -> Answer {
         let Some(job) = self.job else { return Ok(ActionResult::Nothing) };
-        let (replicas, options) = (self.reconciler.replicas(), &self.engine.rules.options);
-        let name = |slot: Slot| job.pod_name(slot.replica(job));
+        let Replicas { pods, services } = self.reconciler.replicas();
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
                 let mut pod = self.pod(job, slot, &launch, retries, gated);
                 if let Some(flavor) = view.grant().and_then(|grant| grant.flavor.as_ref()) {
-                    place(&mut pod["spec"], flavor);
+                    apply_flavor(&mut pod["spec"], flavor);
                 }
-                self.create_owned(&replicas.pods, ObjectId::pod(name(slot)), &pod, view).await
+                self.create_owned(pods, ObjectId::of("Pod", &pod), &pod, view).await
             }
             Action::DryRunPod(slot) => {
-                let (id, pod) =
-                    (ObjectId::pod(name(slot)), self.pod(job, slot, &Launch::default(), 0, false));
-                match self.objects(&replicas.pods).try_create(&pod).await {
+                let pod = self.pod(job, slot, &Launch::default(), 0, false);
+                let id = ObjectId::of("Pod", &pod);
+                match self.objects(pods).try_create(&pod).await {
                     Ok(()) => Ok(ActionResult::Confirmed(id)),
                     Err(error) => refusal(id, error),
                 }
             }
             Action::CreateService(slot) => {
-                let replica = slot.replica(job);
-                let id = ObjectId::service(job.service_name(replica));
-                self.create_owned(&replicas.services, id, &job.service(replica, options), view)
-                    .await
+                let service = job.service(slot.replica(job), &self.engine.rules.options);
+                self.create_owned(services, ObjectId::of("Service", &service), &service, view).await
             }
             Action::CreateRun(run) => {
-                let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-                let key = Key::new(&self.key.namespace, &name);
-                let id = ObjectId { kind: job.kind.kind(), name };
-                let done = self.create_owned(&self.reconciler.jobs.cache, id, &run, view).await;
-                // The cache has it from the answer, so the watch will not call it news.
+                let id = ObjectId::of(job.kind.kind(), &run);
+                let key = Key::new(&self.key.namespace, &id.name);
+                let answer = self.create_owned(&self.reconciler.jobs.cache, id, &run, view).await;
+                // The response has put the run in the cache, so its watch event enqueues nothing.
                 self.reconciler.jobs.enqueue(key);
-                done
+                answer
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
                 self.create_shared(&extra).await
             }
             Action::CreateExtra(extra) => {
                 let cache = self.engine.extras(extra.kind).await;
-                match self
-                    .create_owned(&cache, ObjectId::extra(&extra), &extra.object, view)
-                    .await?
-                {
-                    // The operator that ran the job before made it, without our label.
-                    ActionResult::AlreadyExists(_) => self.update(&extra).await,
-                    done => Ok(done),
+                let id = ObjectId::extra(&extra);
+                match self.create_owned(&cache, id, &extra.object, view).await? {
+                    // The operator that ran the job before created it, without our label.
+                    ActionResult::NotInCache(_) => self.update(&extra).await,
+                    result => Ok(result),
                 }
             }
             Action::UpdateExtra(extra) => self.update(&extra).await,
@@ -88,71 +78,60 @@ impl Apply<'_> {
         id: ObjectId,
         object: &Value,
         owner: &JobView,
-    ) -> Result<ActionResult, ApiError> {
+    ) -> Answer {
         let objects = self.objects(cache);
-        let error = match objects.create(object).await {
-            Ok(created) => {
-                return Ok(cache
-                    .insert(created)
-                    .map_or(ActionResult::AlreadyExists(id.clone()), |_| {
-                        ActionResult::Created(id)
-                    }));
-            }
-            Err(error) => error,
+        let error = match objects.create(object).await.map(|created| cache.insert(created)) {
+            Ok(Some(_)) => return Ok(ActionResult::Created(id)),
+            Ok(None) => return Ok(ActionResult::NotInCache(id)),
+            Err(error) if error.is_already_exists() => error,
+            Err(error) => return refusal(id, error),
         };
-        if !error.is_already_exists() {
-            return refusal(id, error);
-        }
-        match objects.get::<RawObject<T::Spec, T::Status>>(&id.name).await? {
-            Some(found) if found.meta().is_owned_by(&owner.meta.uid) => {
-                // Without its labels, the watch would never show it.
-                let labels = &object["metadata"]["labels"];
-                let is_lost = |(key, value): (&String, &Value)| found.label(key) != value.as_str();
-                if labels.as_object().into_iter().flatten().any(is_lost) {
-                    let patch = json!({"metadata": {"labels": labels}});
-                    cache.insert(objects.merge(&found.meta(), patch).await?);
-                } else {
-                    cache.insert(found);
-                }
-                Ok(ActionResult::AlreadyExists(id))
+        if let Some(mut found) = objects.get::<RawObject<T::Spec, T::Status>>(&id.name).await? {
+            if !found.meta().is_owned_by(&owner.meta.uid) {
+                return refusal(id, error);
             }
-            Some(_) => refusal(id, error),
-            None => Ok(ActionResult::AlreadyExists(id)),
+            // Without its labels, the watch would never show it.
+            let labels = &object["metadata"]["labels"];
+            let differs = |(key, value): (&String, &Value)| found.label(key) != value.as_str();
+            if labels.as_object().into_iter().flatten().any(differs) {
+                found =
+                    objects.merge(&found.meta(), json!({"metadata": {"labels": labels}})).await?;
+            }
+            cache.insert(found);
         }
+        Ok(ActionResult::NotInCache(id))
     }
 
-    async fn update(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
+    async fn update(&self, extra: &Extra) -> Answer {
         let cache = self.engine.extras(extra.kind).await;
+        let id = ObjectId::extra(extra);
         let mut object = extra.object.clone();
-        // A pod's spec cannot change, so one that another operator made only gets our marks.
+        // A pod's spec cannot change, so a pod that another operator created gets only our metadata.
         if extra.kind == ExtraKind::POD {
             object.as_object_mut().map(|pod| pod.remove("spec"));
         }
-        match self.objects(&cache).apply(extra.name(), &object).await {
-            Ok(updated) => Ok(cache
-                .insert(updated)
-                .map_or(ActionResult::AlreadyExists(ObjectId::extra(extra)), |_| {
-                    ActionResult::Updated(ObjectId::extra(extra))
-                })),
-            Err(error) => refusal(ObjectId::extra(extra), error),
+        match self.objects(&cache).apply(extra.name(), &object).await.map(|it| cache.insert(it)) {
+            Ok(Some(_)) => Ok(ActionResult::Updated(id)),
+            Ok(None) => Ok(ActionResult::NotInCache(id)),
+            Err(error) => refusal(id, error),
         }
     }
 
-    async fn create_shared(&self, extra: &Extra) -> Result<ActionResult, ApiError> {
-        let (id, resource) = (ObjectId::extra(extra), resource_of(extra.kind));
+    async fn create_shared(&self, extra: &Extra) -> Answer {
+        let resource = resource_of(extra.kind);
         let objects = self.engine.driver.kube.objects(&resource, &self.key.namespace);
-        let made = match objects.get::<IgnoredAny>(extra.name()).await {
+        let response = match objects.get::<IgnoredAny>(extra.name()).await {
             Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),
         };
-        match made {
-            Err(error) if !error.is_already_exists() => refusal(id, error),
-            _ => Ok(ActionResult::Confirmed(id)),
+        match response {
+            Err(error) if !error.is_already_exists() => refusal(ObjectId::extra(extra), error),
+            _ => Ok(ActionResult::Confirmed(ObjectId::extra(extra))),
         }
     }
 }
 
-fn place(spec: &mut Value, flavor: &Placement) {
+fn apply_flavor(spec: &mut Value, flavor: &Placement) {
     for (key, value) in &flavor.node_labels {
         spec["nodeSelector"][key] = json!(value);
     }
@@ -167,7 +146,7 @@ fn push(list: &mut Value, item: Value) {
 }
 
 /// A refusal is a result, which the next plan shows and acts on. A missing response is an error.
-fn refusal(id: ObjectId, error: ApiError) -> Result<ActionResult, ApiError> {
+fn refusal(id: ObjectId, error: ApiError) -> Answer {
     let Some(code) = error.code() else { return Err(error) };
     let mut message = error.to_string();
     let kind = match (code, error.exceeded_quota()) {

@@ -1,4 +1,4 @@
-//! The few changes that are made to a pod that exists.
+//! Patches to existing pods.
 
 use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, Cache, Key, Meta};
@@ -27,7 +27,7 @@ pub(super) async fn patch_pod(
     let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
     let latest = match pods.patch(pod, patch).await {
         Ok(edited) => Some(edited),
-        // That very pod is gone, though another may have its name.
+        // The pod with this UID is gone, though another may have its name.
         Err(error) if error.is_not_found() || error.rejects_field("metadata.uid") => None,
         // The next pass decides again, from the pod as it is.
         Err(error) if error.is_conflict() => pods.get(&pod.name).await?,
@@ -43,13 +43,14 @@ pub(super) async fn patch_pod(
 fn patch(pod: &Meta, edit: Edit) -> Value {
     match edit {
         Edit::AddFinalizer => json!({"metadata": {"finalizers": [FINALIZER]}}),
-        // The status stays. Left in, a time that Kubernetes stores and cannot parse fails any patch.
+        // The stored status is unaffected. Without the null, a timestamp in it that the API server
+        // stores but cannot parse would fail the patch.
         Edit::RemoveFinalizer => {
             json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
         }
         Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
-        // It moves the generation on. On a pod that has been stopped since, that would look as if
-        // the kubelet had not known of the deletion, and an exit of 0 would pass for a success.
+        // This increments the generation. On a pod that was deleted meanwhile, the kubelet would then
+        // seem not to have known of the deletion, and an exit code of 0 would count as a success.
         Edit::Halt => json!({
             "metadata": {"resourceVersion": pod.version.to_string()},
             "spec": {"activeDeadlineSeconds": 1},
@@ -62,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pod_is_halted_only_as_it_was_seen_and_released_whatever_has_changed() {
+    fn halting_has_a_version_precondition_and_removing_the_finalizer_has_none() {
         let pod = Meta { version: 7, ..Meta::default() };
         let condition = |edit| patch(&pod, edit)["metadata"]["resourceVersion"].take();
         assert_eq!(

@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
 
 use super::Apply;
-use crate::memory::Heartbeat;
+use crate::memory::{Heartbeat, LeaseRead};
 use crate::share::LARGEST_SHARE;
 
 const NAMESPACE: &str = "kube-node-lease";
@@ -14,19 +14,16 @@ const NAMESPACE: &str = "kube-node-lease";
 const RENEWALS: i32 = 4;
 
 impl Apply<'_> {
-    /// A Lease that cannot be read shows no life, and is read again.
-    pub(super) async fn read_heartbeats(
-        &self,
-        nodes: Vec<String>,
-    ) -> Vec<(String, Timestamp, Option<Heartbeat>)> {
+    /// A Lease that cannot be read counts as missing, and is read again.
+    pub(super) async fn read_heartbeats(&self, nodes: Vec<String>) -> Vec<(String, LeaseRead)> {
         let resource = ApiResource::erase::<Lease>(&());
         let leases = &self.engine.driver.kube.objects(&resource, NAMESPACE);
         let read = |node: String| async move {
-            let read_at = Timestamp::now();
+            let at = Timestamp::now();
             let lease = leases.get::<Lease>(&node).await.inspect_err(|error| {
                 tracing::warn!(node, %error, "cannot read a node's Lease");
             });
-            (node, read_at, lease.ok().flatten().and_then(heartbeat))
+            (node, LeaseRead { at, heartbeat: lease.ok().flatten().and_then(heartbeat) })
         };
         futures::stream::iter(nodes).map(read).buffer_unordered(LARGEST_SHARE).collect().await
     }

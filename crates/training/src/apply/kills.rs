@@ -16,7 +16,7 @@ use crate::observe::Kill;
 const PAGE_SIZE: u32 = 500;
 
 impl Apply<'_> {
-    /// Looks for the kubelet's kill of one container in each pod. The answers go by pod name.
+    /// Looks for the kubelet's kill of one container in each pod. The results are keyed by pod name.
     pub(super) async fn read_kills(
         &self,
         up_to: Timestamp,
@@ -30,14 +30,14 @@ impl Apply<'_> {
             let container = uid.as_ref().and_then(|uid| wanted.get(uid));
             container.is_some() && (path.is_none() || path.as_ref() == container)
         };
-        // Each list costs the API server all of the namespace's Events, so one serves every pod.
+        // The API server scans all of the namespace's Events for any list, so all pods share one.
         let scope = match &containers[..] {
             [(pod, _)] => format!("involvedObject.uid={}", pod.uid),
             _ => "involvedObject.kind=Pod".to_owned(),
         };
-        let with =
+        let list =
             async |reason| self.latest_events(&format!("{scope},reason={reason}"), is_wanted).await;
-        let (killings, evictions) = tokio::try_join!(with("Killing"), with("Evicted"))?;
+        let (killings, evictions) = tokio::try_join!(list("Killing"), list("Evicted"))?;
         let check = |(pod, _): &(Meta, String)| {
             let kill = Kill::from_events(killings.get(&pod.uid), evictions.get(&pod.uid));
             (pod.name.clone(), KillCheck { pod_uid: pod.uid.clone(), up_to, kill })

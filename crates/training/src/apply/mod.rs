@@ -16,7 +16,7 @@ use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, slow_start};
 
 pub use self::edit::edit_pod;
 use self::edit::patch_pod;
-use self::results::{ActionResult, ActionResults};
+use self::results::{ActionResult, Answer};
 use crate::engine::{Engine, Replicas};
 use crate::memory::{Memory, PodWarning};
 use crate::observe::JobView;
@@ -51,14 +51,14 @@ impl Apply<'_> {
             );
             done
         };
-        let results: ActionResults = self.engine.shares.run(actions.into_iter().map(perform)).await;
-        for event in results.events() {
+        let answers = self.engine.shares.run(actions.into_iter().map(perform)).await;
+        for event in results::events(&answers) {
             self.reconciler.jobs.record(self.key, &view.meta, event);
         }
-        results.remember(memory)
+        results::remember(answers, memory)
     }
 
-    async fn perform(&self, view: &JobView, action: Action) -> Result<ActionResult, ApiError> {
+    async fn perform(&self, view: &JobView, action: Action) -> Answer {
         match action {
             Action::Edit(pod, edit) => {
                 edit_pod(self.engine, &self.reconciler.replicas().pods, self.key, &pod, edit)
@@ -94,7 +94,7 @@ impl Apply<'_> {
         }
     }
 
-    async fn delete(&self, target: Target, object: Meta) -> Result<ActionResult, ApiError> {
+    async fn delete(&self, target: Target, object: Meta) -> Answer {
         let Replicas { pods, services } = self.reconciler.replicas();
         match target {
             Target::Pod => self.delete_from(pods, self.key, &object, None).await?,

@@ -1,4 +1,4 @@
-//! Services, extra objects and ResourceQuotas.
+//! Views of Services, extra objects and ResourceQuotas.
 
 use std::collections::BTreeMap;
 
@@ -73,7 +73,7 @@ impl View for ExtraView {
     slipway_reconcile::meta_field!();
 }
 
-/// Filed under its namespace, with an empty name.
+/// Cached under its namespace, with an empty name.
 #[derive(Clone, Debug, Default)]
 pub struct QuotaView {
     pub meta: Meta,

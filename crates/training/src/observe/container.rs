@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use slipway_reconcile::journal;
 
-/// The most that is kept of any message.
+/// Messages are cut to this length.
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -16,12 +16,12 @@ pub struct ContainerView {
     pub restarts: u32,
     pub state: ContainerState,
     pub last_exit: Option<Box<Exit>>,
-    /// It has a probe or a hook, on whose failure the kubelet kills it and says so only in an Event.
+    /// It has a probe or a hook, on whose failure the kubelet kills it and reports that only in an Event.
     pub is_probed: bool,
     /// Its exit was reported before the kubelet knew of any deletion.
     pub ended_undeleted: bool,
-    /// Its exit was also reported while the pod's sandbox was up. A kubelet that stops a pod
-    /// reports no exit until it has taken the sandbox down, so nobody had stopped this one.
+    /// It exited by itself: its exit was also reported while the pod's sandbox was up. A kubelet
+    /// that stops a pod reports no exit until it has taken the sandbox down.
     pub ended_alone: bool,
     /// Its last exit, before a restart in place, was seen to come with the loss of the sandbox.
     pub lost_sandbox: bool,
@@ -37,7 +37,7 @@ pub enum ContainerKind {
 
 #[derive(Clone, Debug, Default)]
 pub enum ContainerState {
-    /// The kubelet has said nothing of it.
+    /// The kubelet has not reported on it.
     #[default]
     Unknown,
     Waiting {
@@ -147,14 +147,14 @@ fn state(status: &ContainerStatus) -> Option<ContainerState> {
         }
         _ => {
             let waiting = state.waiting.as_ref()?;
-            let reason = short(&waiting.reason);
+            let reason = shortened(&waiting.reason);
             let kind = match reason.as_str() {
                 "" | "ContainerCreating" | "PodInitializing" => WaitKind::Starting,
                 "CrashLoopBackOff" => WaitKind::CrashLoop,
                 reason if reason.contains("Image") => WaitKind::Image,
                 _ => WaitKind::Error,
             };
-            ContainerState::Waiting { kind, reason, message: short(&waiting.message) }
+            ContainerState::Waiting { kind, reason, message: shortened(&waiting.message) }
         }
     })
 }
@@ -164,7 +164,7 @@ fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
     let known = |time: Timestamp| Some(time).filter(|time| time.as_second() > 0);
     Box::new(Exit {
         code: ended.exit_code,
-        reason: short(&ended.reason),
+        reason: shortened(&ended.reason),
         message: journal::tail(ended.message.as_deref().unwrap_or_default(), MESSAGE_BYTES),
         started_at: ended.started_at.as_ref().and_then(|time| known(time.0)),
         finished_at: ended.finished_at.as_ref().and_then(|time| known(time.0)),
@@ -172,6 +172,6 @@ fn exit(ended: &ContainerStateTerminated) -> Box<Exit> {
     })
 }
 
-pub(super) fn short(text: &Option<String>) -> String {
+pub(super) fn shortened(text: &Option<String>) -> String {
     journal::head(text.as_deref().unwrap_or_default(), MESSAGE_BYTES)
 }

@@ -1,4 +1,4 @@
-//! A job of any kind.
+//! A view of a training job of any kind.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl JobView {
         self.status.slipway.as_ref().or_else(|| self.remembered.as_ref()?.slipway.as_ref())
     }
 
-    /// Its status is there, but may say anything: a later release may have written it.
+    /// Its status could not be read, as when a later release has written it.
     pub fn has_unknown_status(&self) -> bool {
         self.meta.unreadable.is_some() && self.status.slipway.is_none()
     }
@@ -46,7 +46,7 @@ impl JobView {
         self.record()?.claim.as_ref()?.grant.as_ref()
     }
 
-    /// Whether the job's schedule started it: through us, or through KubeDL's Cron of that name,
+    /// Whether the job's schedule started it: through Slipway, or through KubeDL's Cron of that name,
     /// which may have been deleted since.
     pub fn is_run_of(&self, job: &Job) -> bool {
         let is_from_cron = self.meta.owner.as_ref().is_none_or(|owner| owner.kind == "Cron")
@@ -80,7 +80,7 @@ impl Work for JobView {
 }
 
 impl View for JobView {
-    // Untyped, so that validation can name every fault in it.
+    // Untyped, so that validation can report every error in it.
     type Spec = Value;
     type Status = JobStatus;
 

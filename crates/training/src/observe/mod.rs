@@ -18,9 +18,9 @@ pub use pod::{PodPhase, PodView};
 use slipway_reconcile::RawObject;
 use slipway_resources::kinds::{Group, LabelKeys};
 
-/// Holds a pod until its outcome is in its job's status.
+/// Keeps a pod until its outcome is in its job's status.
 pub const FINALIZER: &str = "slipway.dev/outcome";
-/// Holds a pod back from the scheduler until every pod of its job has been admitted.
+/// Keeps a pod from being scheduled until every pod of its job has been admitted.
 pub const GATE: &str = "slipway.dev/whole-job";
 /// On each pod: the retries that its job had used, in case the job's status is erased.
 pub const RETRIES: &str = "slipway.dev/retries";

@@ -1,11 +1,11 @@
-//! A node: only whether Kubernetes still hears from it.
+//! A view of a node, with only whether it is ready.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeCondition, Taint};
 use serde::Deserialize;
 use slipway_reconcile::{Key, Meta, RawObject, View};
 
-/// Filed under its name, with an empty namespace.
+/// Cached under its name, with an empty namespace.
 #[derive(Clone, Debug, Default)]
 pub struct NodeView {
     pub meta: Meta,
@@ -23,12 +23,12 @@ pub struct Outage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutageKind {
-    /// Its kubelet says that it is not ready.
+    /// Its kubelet reports that it is not ready.
     NotReady,
-    /// Its kubelet says nothing.
+    /// Its kubelet has stopped reporting.
     Silent,
-    /// Silent, and tainted for eviction. Kubernetes holds that taint back when most nodes fall
-    /// silent together, since the fault is then likely the control plane's.
+    /// Silent, and tainted for eviction. Kubernetes does not add that taint when most nodes
+    /// stop reporting together, since the fault is then likely the control plane's.
     Lost,
 }
 

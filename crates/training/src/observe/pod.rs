@@ -1,28 +1,28 @@
-//! A replica's pod: only what it takes to judge it, and to say why it waits.
+//! A view of a replica's pod, with only what it takes to tell how it ended or why it waits.
 
 use jiff::{RoundMode, SignedDuration, SignedDurationRound, Timestamp, Unit};
 use k8s_openapi::api::core::v1::{PodCondition, PodSchedulingGate, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use slipway_frameworks::Network;
+use slipway_frameworks::{Job, Network, Role};
 use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::kinds::{JobKind, annotation};
 use slipway_resources::time::Saturating;
 
 use super::container::{
-    ContainerKind, ContainerSpec, ContainerState, ContainerView, containers, short,
+    ContainerKind, ContainerSpec, ContainerState, ContainerView, containers, shortened,
 };
 use super::{Exit, FINALIZER, GATE, KillCause, RETRIES, TENSORBOARD_ROLE};
 use crate::reason::Reason;
 
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
-/// As good as for ever, and safe to add to.
+/// Longer grace periods are cut to this, so that adding one to a time cannot overflow.
 const LONGEST_GRACE: SignedDuration = SignedDuration::from_hours(24 * 365 * 100);
 
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
     pub meta: Meta,
-    /// In lower case.
+    /// The role in lower case.
     pub role: String,
     pub index: u32,
     /// The attempt that it started with. A pod that another operator made has none.
@@ -40,13 +40,13 @@ pub struct PodView {
     pub halted: bool,
     pub network: Network,
     pub node: Option<String>,
-    /// Unless it is the default one.
+    /// `None` for the default scheduler.
     pub scheduler: Option<String>,
     pub restarts_on_failure: bool,
     pub restarts_on_success: bool,
     pub termination_grace: SignedDuration,
     pub phase: PodPhase,
-    /// Why the kubelet refused or killed it.
+    /// Why the kubelet rejected or killed it.
     pub reason: String,
     pub message: String,
     pub ready: bool,
@@ -82,15 +82,20 @@ pub struct Deletion {
     /// When the grace period ends.
     pub deadline: Timestamp,
     pub grace: SignedDuration,
-    /// Known only if the pod was seen before the kubelet's own last delete overwrote the two above.
+    /// Known only if the pod was seen before the kubelet's final delete overwrote the two above.
     pub requested_at: Option<Timestamp>,
-    /// Whether the kubelet knew of the deletion when it last wrote status, if the cluster says.
+    /// Whether the kubelet knew of the deletion when it last wrote status, if the cluster reports
+    /// `observedGeneration`.
     pub known_to_kubelet: Option<bool>,
 }
 
 impl PodView {
     pub fn is_replica(&self) -> bool {
         self.role != TENSORBOARD_ROLE
+    }
+
+    pub fn role_in<'a>(&self, job: &'a Job) -> Option<&'a Role> {
+        job.roles.iter().find(|role| role.lower_name == self.role)
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -137,7 +142,8 @@ impl PodView {
             && self.reason.is_empty()
             && self.kubelet_disruption().is_none();
         for container in self.containers.iter_mut().filter(|it| it.exit().is_some()) {
-            (container.ended_undeleted, container.ended_alone) = (is_undeleted, is_alone);
+            container.ended_undeleted = is_undeleted;
+            container.ended_alone = is_alone;
         }
     }
 
@@ -214,29 +220,29 @@ impl View for PodView {
                 Some("Failed") => PodPhase::Failed,
                 _ => PodPhase::Pending,
             },
-            reason: short(&status.reason),
-            message: short(&status.message),
+            reason: shortened(&status.reason),
+            message: shortened(&status.message),
             ready: condition("Ready", "True").is_some(),
-            unschedulable: condition("PodScheduled", "False").map(|c| short(&c.message)),
+            unschedulable: condition("PodScheduled", "False").map(|c| shortened(&c.message)),
             unreachable_since: condition("Ready", "False")
                 .and_then(|c| unreachable_since(c, status)),
             sandbox_down_since: condition(SANDBOX_UP, "False")
                 .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             disruption: condition("DisruptionTarget", "True").map(|condition| Disruption {
-                reason: short(&condition.reason),
-                message: short(&condition.message),
+                reason: shortened(&condition.reason),
+                message: shortened(&condition.message),
             }),
             deletion: deletion(metadata, status),
             containers: containers(&spec.init_containers, &spec.containers, status),
         };
-        // A node with no sandboxes to speak of can only say that the pod is over.
+        // Some kubelets never report the sandbox condition, and a finished pod then counts as up.
         let is_up = condition(SANDBOX_UP, "True").is_some()
             || (view.is_terminal() && condition(SANDBOX_UP, "False").is_none());
         view.note_exits(is_up);
         Some((raw.key(job), view))
     }
 
-    /// Times are in whole seconds, but the watch shows what came first.
+    /// Keeps what only an earlier version showed, such as the order of events within one second.
     fn inherit(&mut self, previous: &Self) {
         if let (Some(deletion), Some(before)) = (&mut self.deletion, previous.deletion) {
             deletion.requested_at = before.requested_at.or(deletion.requested_at);
@@ -268,18 +274,19 @@ fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
     // Exits are timed in whole seconds, so a fraction would put one ahead of the deletion it followed.
     let whole = SignedDurationRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
     let added = added.round(whole).ok()?;
-    let (asked_at, grace) = (metadata.deletion_timestamp.as_ref()?.0.minus(added), grace(seconds));
+    let asked_at = metadata.deletion_timestamp.as_ref()?.0.minus(added);
+    let grace = grace(seconds);
     Some(Deletion {
         deadline: asked_at.plus(grace),
         grace,
         requested_at: Some(asked_at).filter(|_| !grace.is_zero()),
-        // Asking for a deletion moves the pod's generation on.
+        // A deletion increments the pod's generation.
         known_to_kubelet: status.observed_generation.map(|seen| Some(seen) >= metadata.generation),
     })
 }
 
-/// Only the node controller calls a pod unready while the kubelet's last word was that every
-/// container is ready. That tells of a lost node with no watch on nodes.
+/// Only the node controller marks a pod unready while the kubelet's last status has every container
+/// ready. So the pod itself shows that its node is unreachable.
 fn unreachable_since(unready: &PodCondition, status: &PodStatus) -> Option<Timestamp> {
     let containers = status.container_statuses.as_ref().filter(|all| !all.is_empty())?;
     let by_controller = matches!(unready.reason.as_deref(), None | Some("" | "NodeNotReady"));

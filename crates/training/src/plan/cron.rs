@@ -35,9 +35,9 @@ pub(super) fn schedule(job: &Snapshot) -> (Option<Timestamp>, Effects) {
 fn start_run(job: &Snapshot, cron: &Cron, due: Timestamp) -> (Option<Timestamp>, Effects) {
     let mut effects = Effects::default();
     let run = job.spec.scheduled_run(job.observed.manifest, due);
-    let name = run["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let id = ObjectId::of(job.spec.kind.kind(), &run);
     let runs = job.observed.children.runs.iter().map(|(run, _)| run);
-    if runs.clone().any(|run| run.meta.name == name) {
+    if runs.clone().any(|run| run.meta.name == id.name) {
         return (Some(due), effects);
     }
     let active = Vec::from_iter(runs.filter(|run| !run.is_finished()));
@@ -55,7 +55,6 @@ fn start_run(job: &Snapshot, cron: &Cron, due: Timestamp) -> (Option<Timestamp>,
     if cron.concurrency == Concurrency::Replace {
         active.iter().for_each(|run| effects.delete(Target::Job, &run.meta));
     }
-    let id = ObjectId { kind: job.spec.kind.kind(), name };
     effects.merge(refusals::create_optional(job, &id, Action::CreateRun(run)));
     (None, effects)
 }

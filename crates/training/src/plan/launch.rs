@@ -206,7 +206,7 @@ fn create_services(job: &Snapshot) -> Effects {
     let wanted = if job.spec.network == Network::Shared { 1 } else { usize::MAX };
     for slot in slots.take(wanted) {
         let replica = slot.replica(job.spec);
-        let id = ObjectId::service(job.spec.service_name(replica));
+        let id = ObjectId { kind: "Service", name: job.spec.service_name(replica) };
         if let Some(service) = own.get(&id.name) {
             // KubeDL chose another host port for the pod that it created.
             let is_stale = |port| service.target_port != Some(port);

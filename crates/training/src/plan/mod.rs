@@ -43,13 +43,14 @@ use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::JobStatus;
 
 pub use self::action::{Action, Edit, Slot, Target};
-use self::effects::Effects;
+use self::effects::{Effects, Wait};
 use self::launch::FirstLaunch;
 pub use self::observed::{Children, Observed, Rules};
 use self::outcomes::Recorded;
 use self::snapshot::Snapshot;
 use self::state::State;
 use self::status::NextStatus;
+pub use self::verdict::Termination;
 use crate::reason::Reason;
 
 pub type Plan = slipway_reconcile::Plan<JobStatus, Action>;
@@ -64,7 +65,12 @@ pub fn plan(observed: &Observed) -> Plan {
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
     let (status, mut effects) = match (&observed.checked.job, unreadable) {
         (Some(spec), None) => plan_job(Snapshot::new(observed, spec, status)),
-        (Some(_), Some((pod, error))) => plan_unreadable(observed, status, pod, error),
+        (Some(_), Some((pod, error))) => {
+            let until =
+                format!("The job is left as it is until pod {pod} can be read, or is deleted");
+            let wait = Wait::blocked(Reason::PodUnreadable, format!("{until}: {error}"));
+            queue::hold(observed, status, wait.into())
+        }
         (None, _) => plan_invalid(observed, status),
     };
     effects.merge(cleanup::expire(observed, &status, &effects.actions));
@@ -144,20 +150,6 @@ fn plan_job(job: Snapshot) -> (NextStatus, Effects) {
     (job.status, effects)
 }
 
-fn plan_unreadable(
-    observed: &Observed,
-    mut status: NextStatus,
-    pod: &str,
-    error: &str,
-) -> (NextStatus, Effects) {
-    let mut effects = Effects::default();
-    let message = format!("The job is left as it is until pod {pod} can be read, or is deleted");
-    effects.block(Reason::PodUnreadable, format!("{message}: {error}"));
-    let update = effects.take_from(queue::hold(observed, &status.record));
-    effects.merge(status.apply_claim(update));
-    (status, effects)
-}
-
 /// A job that has started is not failed for an invalid edit. Its pods keep their finalizers, so no
 /// outcome is lost before the spec is fixed.
 fn plan_invalid(observed: &Observed, mut status: NextStatus) -> (NextStatus, Effects) {
@@ -173,7 +165,5 @@ fn plan_invalid(observed: &Observed, mut status: NextStatus) -> (NextStatus, Eff
         let message = format!("The job is left as it is until this is mended: {error}");
         effects.block(Reason::InvalidSpec, message);
     }
-    let update = effects.take_from(queue::hold(observed, &status.record));
-    effects.merge(status.apply_claim(update));
-    (status, effects)
+    queue::hold(observed, status, effects)
 }

@@ -9,7 +9,6 @@ use super::effects::{Effects, Wait};
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::{StopRequest, Termination};
 use super::{Action, Observed};
-use crate::memory::LeaseReads;
 use crate::observe::{OutageKind, PodView};
 use crate::reason::Reason;
 
@@ -74,11 +73,11 @@ enum Liveness {
 /// `since` is when the crash was first seen.
 fn liveness(job: &Snapshot, node: &str, since: Timestamp) -> Liveness {
     let leases = Some(&job.observed.memory.leases).filter(|leases| leases.since == Some(since));
-    let Some(&LeaseReads { read_at, first, latest }) = leases.and_then(|it| it.nodes.get(node))
-    else {
+    let Some(reads) = leases.and_then(|it| it.nodes.get(node)) else {
         return Liveness::Unknown(job.now);
     };
-    let (Some((first_read_at, first)), Some(latest)) = (first, latest) else {
+    let read_at = reads.latest.at;
+    let Some((first, latest)) = reads.first.heartbeat.zip(reads.latest.heartbeat) else {
         return Liveness::Unknown(read_at + MISSING_LEASE_INTERVAL);
     };
     let interval = first.interval;
@@ -88,7 +87,7 @@ fn liveness(job: &Snapshot, node: &str, since: Timestamp) -> Liveness {
         Liveness::Missed
     } else if !gap.is_zero() {
         Liveness::Renewed(read_at)
-    } else if read_at.duration_since(first_read_at) >= interval * 2 {
+    } else if read_at.duration_since(reads.first.at) >= interval * 2 {
         Liveness::Missed
     } else {
         let expected = latest.renewed_at.plus(interval * 21 / 20).min(read_at + interval / 2);

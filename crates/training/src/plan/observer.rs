@@ -1,7 +1,7 @@
 //! The record of a job that another operator runs, read from its conditions and pods.
 //!
-//! The record is never written to the job. Its steps take their times from the conditions, so any
-//! process makes the same ones, and history sees no repeats after a restart or a takeover.
+//! The record is never written to the job. Its transitions take their times from the conditions,
+//! so any process derives the same ones, and history sees no repeats after a restart or a takeover.
 
 use std::sync::Arc;
 
@@ -17,32 +17,32 @@ use crate::memory::NO_KILLS;
 use crate::observe::{JobView, PodView};
 use crate::reason::Reason;
 
-/// The job as if its status had our record. `note` says why the job is not ours.
+/// The job as if its status had our record. `note` says why Slipway only observes the job.
 pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView {
     if view.has_unknown_status() {
         return view.clone();
     }
     let mut record = JobRecord::default();
     record.transitions = transitions(view);
-    let has_started = view.status.start_time.is_some();
-    (record.phase, record.reason, record.message) = match record.transitions.last() {
-        Some(last) if last.phase.is_finished() => {
-            (last.phase, last.reason.clone(), last.message.clone())
-        }
-        last => {
-            let phase = last.map(|step| step.phase).filter(|phase| *phase != Phase::Pending);
-            let unstated = if has_started { Phase::Starting } else { Phase::Pending };
-            (phase.unwrap_or(unstated), Reason::Observed.into(), note.to_owned())
-        }
-    };
     record.attempts = attempts.to_vec();
+    record.reason = Reason::Observed.into();
+    record.message = note.to_owned();
+    record.phase = record.transitions.last().map(|last| last.phase).unwrap_or_default();
+    if record.phase == Phase::Pending && view.status.start_time.is_some() {
+        record.phase = Phase::Starting;
+    }
+    if let Some(last) = record.transitions.last().filter(|last| last.phase.is_finished()) {
+        record.reason = last.reason.clone();
+        record.message = last.message.clone();
+    }
     let status = JobStatus { slipway: Some(record), ..JobStatus::clone(&view.status) };
     let mut view = view.clone();
     view.status = Arc::new(status);
     view
 }
 
-/// Conditions keep only the latest of each state, so every step before the outcome is number 2.
+/// Conditions keep only the latest of each type, so every transition between the creation and the
+/// outcome has the number 2.
 pub(super) fn transitions(view: &JobView) -> Vec<Transition> {
     let step = |number, event, phase, shown: &Condition| Transition {
         number,
@@ -80,9 +80,7 @@ pub(super) fn event_of(phase: Phase) -> EventName {
 /// Adds the attempts that have ended and are not among `known`.
 pub fn note_attempts(job: &Job, pods: &[Arc<PodView>], known: &mut Vec<Attempt>, now: Timestamp) {
     for pod in pods.iter().filter(|pod| pod.meta.is_owned_by(&job.uid)) {
-        let Some(role) = job.roles.iter().find(|role| role.lower_name == pod.role) else {
-            continue;
-        };
+        let Some(role) = pod.role_in(job) else { continue };
         // The job's own operator decides its outcome, and reads no Events for that.
         let evidence = Evidence { seen_stopping: None, kills: Some(&NO_KILLS), now };
         let PodVerdict::Ended(end) = verdict::of_pod(pod, pod.main(&role.main_container), evidence)

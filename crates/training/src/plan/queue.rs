@@ -11,6 +11,7 @@ use slipway_resources::status::JobRecord;
 
 use super::effects::Effects;
 use super::snapshot::Snapshot;
+use super::status::NextStatus;
 use super::{Observed, Slot, Target};
 use crate::observe::PodView;
 
@@ -35,16 +36,21 @@ pub(super) fn resize(job: &Snapshot, creates_pods: bool) -> ClaimUpdate {
     claim::resize(job.record().claim.as_ref(), queues, &workload(job), &usage, job.now)
 }
 
-/// For a job that cannot be planned. It requests nothing, but still gives up its pods if preempted.
-pub(super) fn hold(observed: &Observed, record: &JobRecord) -> (ClaimUpdate, Effects) {
-    let workload = without_demand(observed, record);
+/// Ends the plan of a job that is left as it is. It requests nothing, but can still be preempted.
+pub(super) fn hold(
+    observed: &Observed,
+    mut status: NextStatus,
+    mut effects: Effects,
+) -> (NextStatus, Effects) {
+    let stored = status.record.claim.as_ref();
     let queues = &observed.children.queueing;
-    let update = claim::step(record.claim.as_ref(), queues, &workload, observed.now);
-    let mut effects = Effects::default();
+    let update =
+        claim::step(stored, queues, &without_demand(observed, &status.record), observed.now);
     if update.claim.iter().flat_map(|it| &it.grant).any(|grant| grant.closed_at.is_some()) {
         unfinished_pods(observed).for_each(|pod| effects.delete(Target::Pod, &pod.meta));
     }
-    (update, effects)
+    effects.merge(status.apply_claim(update));
+    (status, effects)
 }
 
 /// Those of the missing replicas that the grant has room for.

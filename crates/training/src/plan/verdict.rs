@@ -51,7 +51,7 @@ pub(super) struct StopRequest {
 
 /// How an attempt ended.
 #[derive(Clone, Debug)]
-pub(super) struct Termination {
+pub struct Termination {
     pub outcome: Outcome,
     pub container: Option<String>,
     pub exit_code: Option<i32>,
@@ -291,7 +291,7 @@ impl Termination {
         Self { exceeded_limit: false, ..self.by_limit(Reason::Unhealthy, message) }
     }
 
-    pub fn by_stop(self, stop: StopRequest) -> Self {
+    pub(super) fn by_stop(self, stop: StopRequest) -> Self {
         // With one of Kubernetes' reasons the message is public, so it must not be program output.
         let may_quote = !output::is_from_kubernetes(Outcome::Disrupted, &stop.reason);
         let message =

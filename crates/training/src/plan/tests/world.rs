@@ -13,7 +13,7 @@ use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::kubelet::Kubelets;
 use super::nodes::Nodes;
-use crate::memory::{KillCheck, Memory, ObjectId};
+use crate::memory::{KillCheck, LeaseRead, Memory, ObjectId};
 use crate::observe::{ContainerKind, ContainerView, ExtraView, JobView, PodView, ServiceView};
 use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, plan};
 
@@ -247,10 +247,11 @@ impl World {
                 }
             }
             Action::ReadHeartbeats { since, nodes } => {
-                for node in nodes {
-                    let heartbeat = self.nodes.heartbeat(&node, self.now);
-                    self.memory.leases.note(since, node, self.now, Some(heartbeat));
-                }
+                let read = |node: String| {
+                    let heartbeat = Some(self.nodes.heartbeat(&node, self.now));
+                    (node, LeaseRead { at: self.now, heartbeat })
+                };
+                self.memory.leases.record(since, nodes.into_iter().map(read).collect());
             }
             Action::Relabel(pod, labels) => {
                 let (keys, pod) = (self.kind.labels(), self.pod(&pod.name));
