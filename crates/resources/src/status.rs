@@ -128,7 +128,7 @@ pub struct JobRecord {
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopping_since: Option<Timestamp>,
-    /// When the present run of a job that restarts whole was interrupted. No later exit is a success.
+    /// When the run of a job that restarts whole was interrupted. No later exit is a success.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupted_at: Option<Timestamp>,
     /// When a failure was first seen that is not classified yet, since a peer may report its cause.

@@ -1,4 +1,4 @@
-//! For a job that is deleted: reads its pods' logs for its last report, and removes their finalizers.
+//! For a deleted job: reads its pods' logs for its last report, and removes their finalizers.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl JobReconciler {
         let now = Timestamp::now();
         let pods = self.replicas().pods.get(key);
         let was_read = self.orphans.read.lock().remove(&job.meta.uid);
-        // A pass that still sees the job may be about to read such a pod's log, or have just done so.
+        // A pass that still sees the job may have started, or be about to start, a log read.
         let may_read = was_read
             || pods.iter().any(|pod| pod.has_finalizer)
             || self.log_reads.has_tails(key, &job.meta.uid);
@@ -98,7 +98,7 @@ impl JobReconciler {
         for deleted in &gone {
             self.orphans.read.lock().remove(&deleted.view.meta.uid);
         }
-        // In a terminating namespace, pods are deleted before jobs and lose their logs as they stop.
+        // In a terminating namespace, pods are deleted before jobs, and their logs go with them.
         let is_terminating = engine.driver.namespaces.is_deleting(&key.namespace)
             && pods.iter().any(|it| it.meta.deleting);
         let deleting = job.filter(|job| {

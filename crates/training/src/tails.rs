@@ -37,7 +37,7 @@ pub struct TailRequest {
 pub enum Run {
     Latest,
     Previous,
-    /// The latest, which a restart may replace at any moment. It has the end time of the run before.
+    /// The latest, which a restart may replace at any moment, with the end time of the run before.
     Restarting(Option<Timestamp>),
 }
 

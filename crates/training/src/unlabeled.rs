@@ -21,7 +21,7 @@ impl UnlabeledPods {
 }
 
 impl JobReconciler {
-    /// Brings the job's unlabeled pods back into the watch, before a plan can mistake them for gone.
+    /// Brings the job's unlabeled pods back into the watch, so that no plan counts them as gone.
     pub async fn restore_labels(&self, key: &Key) -> Result<(), ApiError> {
         let engine = &self.engine;
         let cache = &self.replicas().pods;

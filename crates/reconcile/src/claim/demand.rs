@@ -1,4 +1,4 @@
-//! What a workload requests from a queue, counted as the API server and the scheduler will count it.
+//! What a workload requests from a queue, counted as the API server and the scheduler count it.
 
 use jiff::SignedDuration;
 use serde_json::Value;

@@ -18,7 +18,7 @@ const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(10);
 const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 /// A rejection may be a race for a node's last room, so the grant is kept until this many in a row.
 const MAX_REJECTIONS: u32 = 3;
-/// Each new size of a grant is a ledger entry, and a finished workload's pods mostly end within this.
+/// Each new size of a grant is a ledger entry, and most pods of finished work end within this.
 const SHRINK_DELAY: SignedDuration = SignedDuration::from_secs(5);
 
 /// Decides whether the workload may have pods: requests, accepts, closes or releases a grant.

@@ -174,7 +174,8 @@ impl View for ClassView {
     const CLUSTER_WIDE: bool = true;
 
     fn read(object: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        let (meta, mut fields) = (object.meta(), Value::Object(object.rest));
+        let meta = object.meta();
+        let mut fields = Value::Object(object.rest);
         let view = Self {
             meta,
             priority: i32::deserialize(&fields["value"]).unwrap_or_default(),

@@ -106,7 +106,7 @@ impl Apply<'_> {
         let cache = self.engine.extras(extra.kind).await;
         let id = ObjectId::extra(extra);
         let mut object = extra.object.clone();
-        // A pod's spec cannot change, so a pod that another operator created gets only our metadata.
+        // A pod's spec cannot change, so another operator's pod gets only our metadata.
         if extra.kind == ExtraKind::POD {
             object.as_object_mut().map(|pod| pod.remove("spec"));
         }

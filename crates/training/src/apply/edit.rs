@@ -49,8 +49,9 @@ fn patch(pod: &Meta, edit: Edit) -> Value {
             json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}, "status": null})
         }
         Edit::Ungate => json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
-        // This increments the generation. On a pod that was deleted meanwhile, the kubelet would then
-        // seem not to have known of the deletion, and an exit code of 0 would count as a success.
+        // This increments the generation. On a pod that was deleted meanwhile, the kubelet would
+        // then seem not to have known of the deletion, and an exit code of 0 would count as a
+        // success.
         Edit::Halt => json!({
             "metadata": {"resourceVersion": pod.version.to_string()},
             "spec": {"activeDeadlineSeconds": 1},

@@ -16,7 +16,7 @@ use crate::observe::Kill;
 const PAGE_SIZE: u32 = 500;
 
 impl Apply<'_> {
-    /// Looks for the kubelet's kill of one container in each pod. The results are keyed by pod name.
+    /// Looks for the kubelet's kill of one container in each pod. Results are by pod name.
     pub(super) async fn read_kills(
         &self,
         up_to: Timestamp,
@@ -26,7 +26,8 @@ impl Apply<'_> {
             containers.iter().map(|(pod, name)| (&pod.uid, format!("spec.containers{{{name}}}")));
         let wanted: HashMap<&String, String> = wanted.collect();
         let is_wanted = |event: &Event| {
-            let (uid, path) = (&event.involved_object.uid, &event.involved_object.field_path);
+            let uid = &event.involved_object.uid;
+            let path = &event.involved_object.field_path;
             let container = uid.as_ref().and_then(|uid| wanted.get(uid));
             container.is_some() && (path.is_none() || path.as_ref() == container)
         };

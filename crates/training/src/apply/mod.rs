@@ -84,8 +84,8 @@ impl Apply<'_> {
                 Ok(ActionResult::HeartbeatsRead(since, self.read_heartbeats(nodes).await))
             }
             Action::Relabel(pod, labels) => {
-                let (pods, patch) =
-                    (&self.reconciler.replicas().pods, json!({"metadata": {"labels": labels}}));
+                let pods = &self.reconciler.replicas().pods;
+                let patch = json!({"metadata": {"labels": labels}});
                 patch_pod(self.engine, pods, self.key, &pod, patch)
                     .await
                     .map(|()| ActionResult::Nothing)

@@ -16,7 +16,7 @@ pub struct ContainerView {
     pub restarts: u32,
     pub state: ContainerState,
     pub last_exit: Option<Box<Exit>>,
-    /// It has a probe or a hook, on whose failure the kubelet kills it and reports that only in an Event.
+    /// It has a probe or a hook. If that fails, only an Event shows that the kubelet killed it.
     pub is_probed: bool,
     /// Its exit was reported before the kubelet knew of any deletion.
     pub ended_undeleted: bool,

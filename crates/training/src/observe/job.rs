@@ -46,8 +46,8 @@ impl JobView {
         self.record()?.claim.as_ref()?.grant.as_ref()
     }
 
-    /// Whether the job's schedule started it: through Slipway, or through KubeDL's Cron of that name,
-    /// which may have been deleted since.
+    /// Whether the job's schedule started it: through Slipway, or through KubeDL's Cron of that
+    /// name, which may have been deleted since.
     pub fn is_run_of(&self, job: &Job) -> bool {
         let is_from_cron = self.meta.owner.as_ref().is_none_or(|owner| owner.kind == "Cron")
             && self.labels.get(CRON_NAME_LABEL) == Some(&job.name)

@@ -271,7 +271,7 @@ fn deletion(metadata: &ObjectMeta, status: &PodStatus) -> Option<Deletion> {
     let seconds = metadata.deletion_grace_period_seconds.unwrap_or(0);
     // The API server adds the period in 64 bits of nanoseconds, which wrap after 292 years.
     let added = SignedDuration::from_nanos(seconds.wrapping_mul(1_000_000_000));
-    // Exits are timed in whole seconds, so a fraction would put one ahead of the deletion it followed.
+    // Exit times are in whole seconds, so a fraction could put an exit before its deletion.
     let whole = SignedDurationRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
     let added = added.round(whole).ok()?;
     let asked_at = metadata.deletion_timestamp.as_ref()?.0.minus(added);

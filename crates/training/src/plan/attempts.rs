@@ -44,7 +44,7 @@ impl<'a> EndedAttempt<'a> {
         self.pod.view.containers.iter().find(|it| Some(&it.name) == self.end.container.as_ref())
     }
 
-    /// Whether the pod was disrupted after it had started, so that its peers may fail from the loss.
+    /// Whether the pod was disrupted after it had started, so that its peers may fail too.
     pub fn affects_peers(&self) -> bool {
         // A container that an eviction has removed has only a last state to show that it ran.
         let has_run = self.end.started_at.is_some()

@@ -97,7 +97,7 @@ impl Conditions<'_> {
         self.list.insert(self.list.len().saturating_sub(1), condition);
     }
 
-    /// KubeDL shows `Queuing` for a job in a queue, and for a new one that waits for a ResourceQuota.
+    /// KubeDL shows `Queuing` for a queued job, and for a new one that waits for a ResourceQuota.
     fn sync_queuing(&mut self, quota_wait: Option<&Wait>) {
         let is_new = matches!(self.record.phase, Phase::Pending | Phase::Starting);
         match quota_wait {

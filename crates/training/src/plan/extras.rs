@@ -1,4 +1,4 @@
-//! The extra objects that the job's framework asks for, such as a ConfigMap, a PodGroup or TensorBoard.
+//! The extra objects that a job needs, such as a ConfigMap, a PodGroup or a TensorBoard pod.
 
 use slipway_frameworks::{Extra, ExtraKind, JobState, Ownership, Stage};
 use slipway_resources::lifecycle::{Outcome, Phase};

@@ -1,4 +1,4 @@
-//! Creates the pods and Services that are missing. A job's first pods start all together or not at all.
+//! Creates missing pods and Services. A job gets all of its first pods, or none.
 
 use std::collections::{HashMap, HashSet};
 
@@ -68,7 +68,7 @@ pub(super) fn replace_pods(job: &Snapshot, extras: &Extras) -> Effects {
     effects
 }
 
-/// Whether kubelets have admitted all pods. A kubelet reports no container of a pod that it has not.
+/// Whether kubelets have admitted all pods. Only an admitted pod has container statuses.
 pub(super) fn are_all_admitted(job: &Snapshot) -> bool {
     job.slots().filter(|slot| !job.is_finished(*slot)).all(|slot| {
         let pod = job.pod(slot).filter(|pod| !job.is_superseded(*pod));

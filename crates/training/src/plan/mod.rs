@@ -4,8 +4,9 @@
 //! its finalizer only in a plan whose status has its outcome. Planning again after a plan has been
 //! applied gives an empty plan.
 //!
-//! [`plan_job`] lists the steps. Each reads a [`Snapshot`] of the job and returns what it decides:
-//! its [`Effects`], and any result that the status or a later step needs.
+//! [`plan_job`] lists the steps. Most borrow a [`Snapshot`] of the job and return what they
+//! decide: their [`Effects`], and any result that the status or a later step needs. Those that
+//! record outcomes and change the phase take the snapshot, and return the next one.
 
 mod action;
 mod attempts;

@@ -21,7 +21,7 @@ pub(super) fn admit(job: &Snapshot) -> ClaimUpdate {
     claim::step(job.record().claim.as_ref(), queues, &workload(job), job.now)
 }
 
-/// Meters a job under no queue, and shrinks the grant of a job that was scaled down or has finished.
+/// Meters a job under no queue, and shrinks the grant of one that was scaled down or has finished.
 pub(super) fn resize(job: &Snapshot, creates_pods: bool) -> ClaimUpdate {
     let max_pods = |name: &str| {
         let mut pods = unfinished_pods(job.observed).filter(|pod| pod.role == name);

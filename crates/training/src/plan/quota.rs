@@ -1,7 +1,8 @@
 //! Whether the whole job fits the namespace's ResourceQuotas, checked before any pod is created.
 //!
-//! This is an estimate: it ignores LimitRanges and injected sidecars, and learns of scopes only from
-//! refusals. If the API server refuses a pod anyway, scheduling gates keep the others from running.
+//! This is an estimate: it ignores LimitRanges and injected sidecars, and learns of scopes only
+//! from refusals. If the API server refuses a pod anyway, scheduling gates keep the others from
+//! running.
 
 use slipway_frameworks::{Launch, Network};
 use slipway_resources::demand::{self, Resources};

@@ -1,4 +1,4 @@
-//! The status that a plan starts from: the stored one, or a reconstruction if its record is missing.
+//! The status that a plan starts from: the stored one, rebuilt if its record is missing.
 
 use std::collections::HashSet;
 

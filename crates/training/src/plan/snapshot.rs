@@ -133,7 +133,7 @@ impl<'a> Snapshot<'a> {
         slot.index >= self.role(slot).replicas
     }
 
-    /// Whether the role may start: every replica of the role that it starts after is up or finished.
+    /// Whether every replica of the role that `role` starts after is up or finished.
     pub fn may_start_role(&self, role: &Role) -> bool {
         let Some(earlier) = role.starts_after() else { return true };
         let is_ready = |slot| !self.spec.waits_for_readiness() || self.pods[&slot].ready;
@@ -189,7 +189,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-/// The replica that the pod's labels name. Anyone may edit labels, so the pod's name overrules them.
+/// The replica that the pod's labels name. Anyone may edit labels, so its name overrules them.
 fn slot_of(spec: &Job, pod: &PodView) -> Option<Slot> {
     let name = &pod.meta.name;
     let has_name = |slot: &Slot| spec.pod_name(slot.replica(spec)) == *name;

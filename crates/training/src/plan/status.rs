@@ -156,7 +156,7 @@ impl NextStatus {
         let ended = Vec::from_iter(self.ended.iter().cloned().map(MayHoldOutput::without_output));
         journal::append_attempts(&mut self.record.attempts, &ended, &self.record.message);
 
-        // `launched` can be derived again from the pods, so setting it is not worth a write by itself.
+        // `launched` can be derived from the pods, so it is set only along with another change.
         let old = &*observed.view.status;
         let launched = self.record.launched;
         self.record.launched &= old.slipway.as_ref().is_none_or(|old| old.launched);

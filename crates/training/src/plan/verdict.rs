@@ -188,7 +188,8 @@ fn stop_by_deletion(
         return Some(deletion_at(pod, since));
     }
     // The kubelet's final delete may overwrite the time of the request, so that the pod looks as if
-    // it was deleted after it had ended. In that case the kubelet's last status knew of the deletion.
+    // it was deleted after it had ended. In that case the kubelet's last status knew of the
+    // deletion.
     let killed = matches!(exit.code, 137 | 143) && exit.reason != Reason::OomKilled;
     let knew = deletion.known_to_kubelet.unwrap_or(killed);
     (requested.is_none() && knew && ended_with_pod(pod, ended))

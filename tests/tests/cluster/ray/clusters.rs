@@ -24,11 +24,7 @@ pub fn sleeper() -> Value {
     json!({"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec})
 }
 
-pub async fn until(
-    cluster: &Cluster,
-    object: &str,
-    check: impl Fn(&Value) -> bool,
-) -> Value {
+pub async fn until(cluster: &Cluster, object: &str, check: impl Fn(&Value) -> bool) -> Value {
     eventually(object, async || {
         let found = cluster.get(object).await?;
         ensure!(check(&found), "{found:#}");

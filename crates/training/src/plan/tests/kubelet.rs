@@ -1,5 +1,5 @@
-//! What the scheduler, the kubelet and other people do to the simulated pods, and how little of it
-//! a pod's status shows.
+//! What the scheduler, the kubelet and users do to the simulated pods. A pod's status shows no more
+//! of that than a real one does.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,16 +17,17 @@ pub struct Kubelets {
     pub reports: Reports,
     /// The latest Event of a kill, by the pod's UID.
     pub kills: BTreeMap<String, Kill>,
-    /// Why the kubelet is killing a pod of its own accord, by the pod's UID.
-    killing: BTreeMap<String, Killing>,
+    /// Why the kubelet has decided to kill a pod, by the pod's UID.
+    killing: BTreeMap<String, KillReason>,
     /// The UIDs of the pods whose sandbox is down.
-    torn_down: BTreeSet<String>,
+    sandbox_down: BTreeSet<String>,
     /// The pods whose program exited 0 before anyone told it to stop, with their attempts.
-    pub truly_succeeded: BTreeSet<(String, u32)>,
+    pub really_succeeded: BTreeSet<(String, u32)>,
     /// The attempts in which some pod has been stopped or lost, or has failed.
     pub broken_runs: BTreeSet<u32>,
 }
 
+/// The Kubernetes release that the kubelets behave as.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Release {
     /// The kubelet's last delete keeps the time of the request.
@@ -43,16 +44,16 @@ pub enum Release {
 pub enum Reports {
     #[default]
     Both,
-    /// A busy one sends them as one.
+    /// A busy kubelet sends both in one update.
     Merged,
     /// The second waits for [`World::terminate`].
     Apart,
-    /// One that evicts the pod removes the container before it has reported the exit.
+    /// A kubelet that evicts the pod removes the container before it has reported the exit.
     Removed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Killing {
+pub enum KillReason {
     /// Preemption, node pressure or shutdown.
     ForNode,
     StorageLimit,
@@ -84,10 +85,10 @@ impl World {
     /// Writes a new version of the pod, which the watch then delivers.
     fn write(&mut self, name: &str, change: impl FnOnce(&mut PodView)) {
         let previous = self.pods[name].clone();
-        let is_sandbox_up = !self.kubelets.torn_down.contains(&previous.meta.uid);
+        let is_sandbox_up = !self.kubelets.sandbox_down.contains(&previous.meta.uid);
         let pod = self.pod(name);
         change(pod);
-        reread(pod, is_sandbox_up);
+        forget_earlier_versions(pod, is_sandbox_up);
         pod.inherit(&previous);
         self.collect_garbage();
     }
@@ -96,23 +97,25 @@ impl World {
     pub fn restart_reconciler(&mut self) {
         self.memory = Default::default();
         for pod in self.pods.values_mut() {
-            reread(pod, !self.kubelets.torn_down.contains(&pod.meta.uid));
+            forget_earlier_versions(pod, !self.kubelets.sandbox_down.contains(&pod.meta.uid));
         }
     }
 
     fn report(&mut self, name: &str, change: impl FnOnce(&mut PodView)) {
-        let says_generation = self.kubelets.release == Release::V1_34;
+        let reports_generation = self.kubelets.release == Release::V1_34;
         self.write(name, |pod| {
             change(pod);
             pod.deletion
                 .iter_mut()
-                .for_each(|it| it.known_to_kubelet = says_generation.then_some(true));
+                .for_each(|it| it.known_to_kubelet = reports_generation.then_some(true));
         });
     }
 
     /// Starts the main container, or restarts it in place, if the kubelet would.
     pub fn start(&mut self, name: &str) {
-        let (now, node, pod) = (self.now, self.nodes.choose(name), &self.pods[name]);
+        let now = self.now;
+        let node = self.nodes.choose(name);
+        let pod = &self.pods[name];
         let is_done = pod.containers[0].exit().is_some_and(|exit| !restarts(pod, exit.code));
         if self.is_up(name)
             || is_done
@@ -126,14 +129,17 @@ impl World {
         if !self.has_kubelet(name) {
             return;
         }
-        self.kubelets.torn_down.remove(&self.pods[name].meta.uid);
+        self.kubelets.sandbox_down.remove(&self.pods[name].meta.uid);
         self.report(name, |pod| {
-            (pod.phase, pod.ready, pod.sandbox_down_since) = (PodPhase::Running, true, None);
+            pod.phase = PodPhase::Running;
+            pod.ready = true;
+            pod.sandbox_down_since = None;
             let main = &mut pod.containers[0];
             let before =
                 std::mem::replace(&mut main.state, ContainerState::Running { since: Some(now) });
             if let ContainerState::Ended(exit) = before {
-                (main.restarts, main.last_exit) = (main.restarts + 1, Some(exit));
+                main.restarts += 1;
+                main.last_exit = Some(exit);
             }
         });
     }
@@ -147,28 +153,30 @@ impl World {
         self.settle();
     }
 
-    /// The running program exits. A second passes, as Kubernetes tells times apart no finer.
+    /// The running program exits. A second passes, since Kubernetes' times are in whole seconds.
     pub fn exit(&mut self, name: &str, code: i32) {
         if !self.is_up(name) || !self.has_kubelet(name) {
             return;
         }
-        let (is_stopping, pod) = (self.is_told_to_stop(name), &self.pods[name]);
-        let (uid, attempt, will_restart) =
-            (pod.meta.uid.clone(), pod.attempt.unwrap(), restarts(pod, code));
+        let is_stopping = self.is_told_to_stop(name);
+        let pod = &self.pods[name];
+        let uid = pod.meta.uid.clone();
+        let attempt = pod.attempt.unwrap();
+        let will_restart = restarts(pod, code);
         if code == 0 && !will_restart && !is_stopping {
-            self.kubelets.truly_succeeded.insert((name.to_owned(), attempt));
+            self.kubelets.really_succeeded.insert((name.to_owned(), attempt));
         } else {
             self.kubelets.broken_runs.insert(attempt);
         }
         // Any other stop takes the sandbox down before it reports.
         let killing = self.kubelets.killing.get(&uid).copied();
-        let is_probe = killing == Some(Killing::ProbeBesideSidecar);
+        let is_probe = killing == Some(KillReason::ProbeBesideSidecar);
         if (is_stopping && !is_probe) || (!will_restart && self.kubelets.reports == Reports::Merged)
         {
-            self.kubelets.torn_down.insert(uid);
+            self.kubelets.sandbox_down.insert(uid);
             self.pod(name).sandbox_down_since = Some(self.now);
         }
-        let is_evicted = matches!(killing, Some(Killing::ForNode | Killing::StorageLimit));
+        let is_evicted = matches!(killing, Some(KillReason::ForNode | KillReason::StorageLimit));
         if is_evicted && self.kubelets.reports == Reports::Removed {
             self.remove_container(name);
         } else {
@@ -182,10 +190,12 @@ impl World {
 
     fn end_container(&mut self, name: &str, code: i32, reason: &str) {
         let ContainerState::Running { since } = self.pods[name].containers[0].state else { return };
-        let (reason, finished_at) = (reason.to_owned(), Some(self.now));
+        let reason = reason.to_owned();
+        let finished_at = Some(self.now);
         let exit = Exit { code, reason, started_at: since, finished_at, ..Exit::default() };
         self.report(name, |pod| {
-            (pod.containers[0].state, pod.ready) = (ContainerState::Ended(Box::new(exit)), false)
+            pod.containers[0].state = ContainerState::Ended(Box::new(exit));
+            pod.ready = false;
         });
     }
 
@@ -198,7 +208,8 @@ impl World {
             main.last_exit = Some(exit.clone());
             main.restarts += u32::from(!pod.meta.deleting);
         }
-        (main.state, pod.ready) = (ContainerState::Ended(exit), false);
+        main.state = ContainerState::Ended(exit);
+        pod.ready = false;
     }
 
     /// Reports the pod's end, if nothing in it will run again.
@@ -210,61 +221,62 @@ impl World {
             return;
         }
         let killing = self.kubelets.killing.get(&pod.meta.uid).copied();
-        self.kubelets.torn_down.insert(pod.meta.uid.clone());
+        self.kubelets.sandbox_down.insert(pod.meta.uid.clone());
         self.report(name, |pod| {
             pod.phase =
                 if code == Some(0) && !pod.halted { PodPhase::Succeeded } else { PodPhase::Failed };
-            if killing == Some(Killing::ForNode) {
+            if killing == Some(KillReason::ForNode) {
                 pod.disruption = Some(Disruption {
                     reason: "TerminationByKubelet".into(),
                     message: String::new(),
                 });
             }
-            // The reason goes with the phase Failed, which an exit code of 0 overrules.
+            // The kubelet sets a reason only with the phase Failed, so not after an exit code of 0.
             (pod.reason, pod.message) = match killing {
                 _ if pod.halted => ("DeadlineExceeded".into(), String::new()),
                 _ if code == Some(0) => Default::default(),
-                Some(Killing::ForNode) => ("Evicted".into(), "The node was low on memory.".into()),
-                Some(Killing::StorageLimit) => ("Evicted".into(), "It passed its limit.".into()),
+                Some(KillReason::ForNode) => {
+                    ("Evicted".into(), "The node was low on memory.".into())
+                }
+                Some(KillReason::StorageLimit) => ("Evicted".into(), "It passed its limit.".into()),
                 _ => Default::default(),
             };
         });
     }
 
     /// The kubelet signals the program. Only an Event shows that, until the pod has stopped.
-    pub fn kill(&mut self, name: &str, why: Killing) {
-        let is_for_good = matches!(why, Killing::ForNode | Killing::StorageLimit)
+    pub fn kill(&mut self, name: &str, why: KillReason) {
+        let ends_pod = matches!(why, KillReason::ForNode | KillReason::StorageLimit)
             || !self.pods[name].restarts_on_failure;
-        if !self.is_up(name)
-            || !self.has_kubelet(name)
-            || self.is_told_to_stop(name)
-            || !is_for_good
-        {
+        if !self.is_up(name) || !self.has_kubelet(name) || self.is_told_to_stop(name) || !ends_pod {
             return;
         }
         self.pod(name).containers[0].is_probed |=
-            matches!(why, Killing::Probe | Killing::ProbeBesideSidecar);
-        if why == Killing::SandboxDied {
+            matches!(why, KillReason::Probe | KillReason::ProbeBesideSidecar);
+        if why == KillReason::SandboxDied {
             self.pod(name).sandbox_down_since = Some(self.now);
         }
         self.kubelets.killing.insert(self.pods[name].meta.uid.clone(), why);
         self.signal(
             name,
             match why {
-                Killing::ForNode | Killing::SandboxDied | Killing::Probe => KillCause::Stop,
-                Killing::StorageLimit => KillCause::Limit,
-                Killing::ProbeBesideSidecar => KillCause::Probe,
+                KillReason::ForNode | KillReason::SandboxDied | KillReason::Probe => {
+                    KillCause::Stop
+                }
+                KillReason::StorageLimit => KillCause::Limit,
+                KillReason::ProbeBesideSidecar => KillCause::Probe,
             },
         );
     }
 
     fn signal(&mut self, name: &str, cause: KillCause) {
-        let (pod, kill) = (&self.pods[name], Kill { at: self.now, cause, message: String::new() });
+        let pod = &self.pods[name];
+        let kill = Kill { at: self.now, cause, message: String::new() };
         self.kubelets.broken_runs.extend(pod.attempt);
         self.kubelets.kills.entry(pod.meta.uid.clone()).or_insert(kill);
     }
 
-    pub fn hear_of_deletion(&mut self, name: &str) {
+    pub fn signal_if_deleted(&mut self, name: &str) {
         if self.pods[name].meta.deleting && self.is_up(name) && self.has_kubelet(name) {
             self.signal(name, KillCause::Stop);
         }
@@ -278,15 +290,16 @@ impl World {
     }
 
     pub fn delete_pod(&mut self, name: &str, grace_seconds: i64) {
-        let (now, known_to_kubelet) =
-            (self.now, (self.kubelets.release == Release::V1_34).then_some(false));
+        let now = self.now;
+        let known_to_kubelet = (self.kubelets.release == Release::V1_34).then_some(false);
         let pod = self.pod(name);
         pod.meta.deleting = true;
-        let (at_once, attempt) = (pod.is_terminal() || pod.node.is_none(), pod.attempt);
+        let at_once = pod.is_terminal() || pod.node.is_none();
+        let attempt = pod.attempt;
         if !pod.is_terminal() {
             self.kubelets.broken_runs.extend(attempt);
         }
-        self.hear_of_deletion(name);
+        self.signal_if_deleted(name);
         let grace = SignedDuration::from_secs(if at_once { 0 } else { grace_seconds });
         if self.pods[name].deletion.is_none() {
             let deletion =
@@ -298,7 +311,8 @@ impl World {
     }
 
     fn end_grace(&mut self, name: &str) {
-        let (now, keeps_time) = (self.now, self.kubelets.release == Release::V1_30);
+        let now = self.now;
+        let keeps_time = self.kubelets.release == Release::V1_30;
         self.write(name, |pod| {
             if let Some(deletion) = pod.deletion.as_mut().filter(|it| !it.grace.is_zero()) {
                 deletion.deadline =
@@ -309,25 +323,28 @@ impl World {
     }
 
     pub fn evict(&mut self, name: &str) {
-        self.announce_eviction(name);
+        self.mark_for_eviction(name);
         self.delete_pod(name, 30);
     }
 
     /// The first of an eviction's two writes. The second may come later, or never.
-    pub fn announce_eviction(&mut self, name: &str) {
+    pub fn mark_for_eviction(&mut self, name: &str) {
         let mark = Disruption { reason: "EvictionByEvictionAPI".into(), message: String::new() };
         self.pod(name).disruption.get_or_insert(mark);
     }
 
-    /// The kubelet refuses a pod that it has not started.
+    /// The kubelet rejects a pod that it has not started.
     pub fn reject(&mut self, name: &str) {
-        let (node, pod) = (self.nodes.choose(name), &self.pods[name]);
+        let node = self.nodes.choose(name);
+        let pod = &self.pods[name];
         if pod.phase == PodPhase::Pending && pod.node.is_none() && !pod.gated && !pod.meta.deleting
         {
             self.kubelets.broken_runs.extend(pod.attempt);
             self.report(name, |pod| {
-                (pod.node, pod.phase) = (Some(node), PodPhase::Failed);
-                (pod.reason, pod.message) = ("OutOfcpu".into(), "Pod was rejected".into());
+                pod.node = Some(node);
+                pod.phase = PodPhase::Failed;
+                pod.reason = "OutOfcpu".into();
+                pod.message = "Pod was rejected".into();
             });
         }
     }
@@ -357,10 +374,12 @@ fn restarts(pod: &PodView, code: i32) -> bool {
     if code == 0 { pod.restarts_on_success } else { pod.restarts_on_failure }
 }
 
-/// Leaves only what this version of the pod shows by itself.
-fn reread(pod: &mut PodView, is_sandbox_up: bool) {
+/// Keeps only what this version of the pod shows by itself.
+fn forget_earlier_versions(pod: &mut PodView, is_sandbox_up: bool) {
     let main = &mut pod.containers[0];
-    (main.ended_alone, main.ended_undeleted, main.lost_sandbox) = (false, false, false);
+    main.ended_alone = false;
+    main.ended_undeleted = false;
+    main.lost_sandbox = false;
     if let Some(deletion) = &mut pod.deletion {
         deletion.requested_at =
             Some(deletion.deadline - deletion.grace).filter(|_| !deletion.grace.is_zero());

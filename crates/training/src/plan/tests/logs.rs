@@ -47,7 +47,7 @@ impl World {
 }
 
 #[test]
-fn silence_is_reported_once_and_ends_with_the_next_line() {
+fn a_stall_is_reported_once_and_ends_with_the_next_line() {
     let mut world = running("Never", Some("report"));
     assert_eq!(world.last_event_after(500), EventName::Running);
     world.last_output = Ok(world.now);
@@ -82,8 +82,9 @@ fn logs_that_cannot_be_read_restart_nothing() {
 }
 
 #[test]
-fn a_failure_and_the_leader_are_read_once_and_again_by_a_successor() {
-    let (mut world, mut taken) = (running("Never", None), BTreeMap::new());
+fn a_failure_and_the_leader_are_read_once_and_again_after_a_failover() {
+    let mut world = running("Never", None);
+    let mut taken = BTreeMap::new();
     world.edit(|job| job["spec"]["runPolicy"]["cleanPodPolicy"] = "All".into());
     assert_eq!(world.tails(&mut taken), []);
     world.exit("j-worker-2", 1);

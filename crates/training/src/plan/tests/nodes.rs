@@ -1,4 +1,4 @@
-//! Simulated nodes: their heartbeats, and what Kubernetes says of one that has none.
+//! Simulated nodes: their heartbeats, and how Kubernetes marks a node whose heartbeats stop.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ const TAINTED_AFTER: SignedDuration = SignedDuration::from_secs(55);
 #[derive(Default)]
 pub struct Nodes {
     /// Each pod gets a node of its own name. Otherwise all share `node`.
-    pub are_many: bool,
+    pub one_per_pod: bool,
     down_since: BTreeMap<String, Timestamp>,
     /// A kubelet renews its Lease when it starts, and every interval from then.
     up_since: BTreeMap<String, Timestamp>,
@@ -23,8 +23,8 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn choose(&self, pod: &str) -> String {
-        let names =
-            (0..).map(|nth| if self.are_many { format!("{pod}.{nth}") } else { "node".to_owned() });
+        let names = (0..)
+            .map(|nth| if self.one_per_pod { format!("{pod}.{nth}") } else { "node".to_owned() });
         names.take(9).find(|node| self.is_up(node)).unwrap_or_else(|| "node".to_owned())
     }
 
@@ -51,7 +51,7 @@ impl Nodes {
 }
 
 impl World {
-    /// The pod's node goes silent, and its pods' status stays as it was.
+    /// The pod's node stops reporting, and its pods' status stays as it was.
     pub fn lose_node_of(&mut self, pod: &str) {
         let Some(node) = self.pods[pod].node.clone() else { return };
         let on_it =
@@ -68,7 +68,7 @@ impl World {
                 if were_powered_off {
                     self.lose_container(&pod)
                 } else {
-                    self.hear_of_deletion(&pod)
+                    self.signal_if_deleted(&pod)
                 }
             }
             self.nodes.up_since.insert(node, self.now);

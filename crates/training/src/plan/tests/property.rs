@@ -11,7 +11,7 @@ use slipway_resources::kinds::{JOB_KINDS, JobKind, annotation};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::JobStatus;
 
-use super::kubelet::{Killing, Release, Reports};
+use super::kubelet::{KillReason, Release, Reports};
 use super::world::{World, manifest, run_policy};
 use crate::observe::{JobView, PodView, QuotaView};
 use crate::plan::Action;
@@ -92,7 +92,7 @@ impl Run {
         let mut world = World::new(kind, job);
         world.kubelets.release =
             random.choice([Release::V1_30, Release::V1_33, Release::V1_34]).unwrap();
-        world.nodes.are_many = random.u8(0..4) > 0;
+        world.nodes.one_per_pod = random.u8(0..4) > 0;
         if seed / 100 % 2 == 1 {
             world.rules.options.network = Network::Shared;
             world.edit(|_| {});
@@ -101,7 +101,7 @@ impl Run {
         let programs_fail = random.u8(0..3) > 0;
         let decisions = random.bool().then(Vec::new);
         let timeout = random.choice([40, 600]);
-        world.cover(decisions.as_ref().map(|_| json!({"startTimeoutSeconds": timeout})));
+        world.set_queue(decisions.as_ref().map(|_| json!({"startTimeoutSeconds": timeout})));
         let (past, in_flight, closed, retries, outcome) = Default::default();
         Self {
             world,
@@ -151,15 +151,15 @@ impl Run {
                     pod,
                     self.random
                         .choice([
-                            Killing::StorageLimit,
-                            Killing::Probe,
-                            Killing::ProbeBesideSidecar,
+                            KillReason::StorageLimit,
+                            KillReason::Probe,
+                            KillReason::ProbeBesideSidecar,
                         ])
                         .unwrap(),
                 );
             }
             (63..68, Some(pod)) => self.take_away(pod),
-            (68, Some(pod)) => world.announce_eviction(pod),
+            (68, Some(pod)) => world.mark_for_eviction(pod),
             (69, Some(pod)) => world.reject(pod),
             (70..81, Some(pod)) => world.terminate(pod, code),
             (81, _) => world.restore_nodes(true),
@@ -194,7 +194,7 @@ impl Run {
 
     /// Whether the programs that exited 0 by themselves, in these attempts, did the job's work.
     fn has_truly_succeeded(&self, counts: impl Fn(u32) -> bool) -> bool {
-        let (job, truth) = (self.world.job(), &self.world.kubelets.truly_succeeded);
+        let (job, truth) = (self.world.job(), &self.world.kubelets.really_succeeded);
         let done = truth.difference(&self.gave_up).filter(|(_, attempt)| counts(*attempt));
         let done: HashSet<&String> = done.map(|(pod, _)| pod).collect();
         let roles = job.roles.iter().map(|role| {
@@ -220,8 +220,8 @@ impl Run {
         match how {
             0 => world.evict(pod),
             1 => world.delete_pod(pod, 30),
-            2 | 3 => world.kill(pod, Killing::ForNode),
-            4 => world.kill(pod, Killing::SandboxDied),
+            2 | 3 => world.kill(pod, KillReason::ForNode),
+            4 => world.kill(pod, KillReason::SandboxDied),
             _ => world.lose_node_of(pod),
         }
         if !is_missed
@@ -273,7 +273,7 @@ impl Run {
         let (world, job) = (&self.world, self.world.job());
         let may_repeat = job.restarts_whole() && job.total_replicas() > 1 && !self.is_done;
         for (name, _) in &world.created[from..] {
-            let had_finished = world.kubelets.truly_succeeded.iter().any(|(pod, _)| pod == name);
+            let had_finished = world.kubelets.really_succeeded.iter().any(|(pod, _)| pod == name);
             assert!(!had_finished || may_repeat, "{name} had finished, and runs again");
         }
     }
@@ -325,7 +325,8 @@ impl Run {
         let distinct: HashSet<_> = attempts.iter().map(|a| (&a.role, a.index, a.number)).collect();
         assert_eq!(distinct.len(), attempts.len(), "an attempt was counted twice: {attempts:#?}");
         for it in attempts.iter().filter(|it| it.outcome == Outcome::Succeeded) {
-            let is_true = self.world.kubelets.truly_succeeded.iter().any(|(pod, _)| *pod == it.pod);
+            let is_true =
+                self.world.kubelets.really_succeeded.iter().any(|(pod, _)| *pod == it.pod);
             assert!(is_true, "a pod that was stopped counts as a success: {it:#?}");
         }
         let is_true = record.phase != Phase::Succeeded || self.has_truly_succeeded(|_| true);

@@ -1,4 +1,4 @@
-//! Jobs under a queue, with the test in admission's place.
+//! Jobs under a queue, with the test making admission's decisions.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::world::{World, manifest, run_policy};
 
 impl World {
     /// Puts the namespace under the one queue, or under none.
-    pub fn cover(&mut self, spec: Option<Value>) {
+    pub fn set_queue(&mut self, spec: Option<Value>) {
         let queues = Vec::from_iter(spec.map(|mut spec| {
             spec["namespaces"] = json!(["team"]);
             let raw = serde_json::from_value(json!({"metadata": {"name": "q"}, "spec": spec}));
@@ -27,7 +27,7 @@ impl World {
         self.view.record().and_then(|record| record.claim.clone()).unwrap_or_default()
     }
 
-    pub fn tell(&mut self, number: u64, verdict: Verdict) {
+    pub fn decide(&mut self, number: u64, verdict: Verdict) {
         self.others.queueing.decision =
             Some(Decision { object: Default::default(), number, verdict });
     }
@@ -35,14 +35,14 @@ impl World {
     /// Grants the open request, if there is one.
     pub fn grant(&mut self) {
         if let Some(request) = self.claim().request {
-            self.tell(request.number, Verdict::Grant { flavor: None, since: self.now });
+            self.decide(request.number, Verdict::Grant { flavor: None, since: self.now });
         }
     }
 
     /// Revokes the grant, or else the request.
     pub fn revoke(&mut self) {
         if let Some(number) = self.claim().numbers().filter(|it| self.claim().names(*it)).min() {
-            self.tell(number, Verdict::Revoke(Cause::new(QueueReason::Preempted, "")));
+            self.decide(number, Verdict::Revoke(Cause::new(QueueReason::Preempted, "")));
         }
     }
 
@@ -60,7 +60,7 @@ impl World {
 fn queued(api_version: &str, name: &str, spec: Value) -> World {
     let kind = JobKind::find(api_version, name).unwrap();
     let mut world = World::new(kind, manifest(kind, "Never"));
-    world.cover(Some(spec));
+    world.set_queue(Some(spec));
     world
 }
 
@@ -82,7 +82,7 @@ fn no_kind_has_a_pod_before_its_grant() {
 }
 
 #[test]
-fn a_victim_holds_its_grant_until_its_pods_stop_and_asks_only_for_what_is_left() {
+fn a_preempted_job_holds_its_grant_until_its_pods_stop_and_asks_only_for_what_is_left() {
     let mut world = jax(json!({})).with_replica_scope();
     let kind = world.kind;
     world.edit(|job| run_policy(kind, job)["activeDeadlineSeconds"] = json!(100));
@@ -145,21 +145,21 @@ fn a_launcher_that_waits_for_slow_workers_does_not_cost_the_grant() {
 }
 
 #[test]
-fn each_false_start_doubles_the_pause() {
+fn each_start_timeout_doubles_the_backoff() {
     let mut world = jax(json!({"startTimeoutSeconds": 60}));
-    for pause in [10, 20, 40] {
+    for delay in [10, 20, 40] {
         world.settle();
         world.grant();
         world.settle();
         world.pass_time(60);
         let again = world.settle().unwrap();
-        assert_eq!((again.duration_since(world.now).as_secs(), world.pods.len()), (pause, 0));
+        assert_eq!((again.duration_since(world.now).as_secs(), world.pods.len()), (delay, 0));
         world.now = again;
     }
 }
 
 #[test]
-fn a_job_with_a_bad_edit_or_one_that_has_ended_still_gives_way() {
+fn a_job_with_a_bad_edit_or_one_that_has_ended_can_still_be_preempted() {
     for has_ended in [false, true] {
         let mut world = jax(json!({}));
         world.admit();

@@ -8,7 +8,7 @@ use super::{KUBEFLOW, running, world};
 use crate::plan::tests::world::World;
 
 fn succeeded(kind: &str, leader: &str, policy: Value) -> World {
-    let mut world = world(KUBEFLOW, kind, "Never", policy).under_way();
+    let mut world = world(KUBEFLOW, kind, "Never", policy).started();
     world.exit(leader, 0);
     world.follow_timers(2);
     assert_eq!(world.phase(), Phase::Succeeded);

@@ -1,11 +1,11 @@
-//! Jobs that restart whole, and finished work in those that do not.
+//! Jobs whose pods all restart together, and finished replicas in other jobs.
 
 use serde_json::json;
 use slipway_resources::kinds::annotation;
 use slipway_resources::lifecycle::{Outcome, Phase};
 use slipway_resources::status::JobStatus;
 
-use super::{KUBEFLOW, running, shards, world};
+use super::{KUBEFLOW, independent, running, world};
 use crate::plan::Action;
 use crate::plan::tests::world::World;
 
@@ -89,7 +89,7 @@ fn a_rank_that_had_exited_0_runs_again_with_the_rest() {
     ];
     for interrupt in interruptions {
         let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({}));
-        world.cover(Some(json!({})));
+        world.set_queue(Some(json!({})));
         world.admit();
         world.exit("j-worker-0", 0);
         world.settle();
@@ -116,7 +116,7 @@ fn an_evaluator_comes_back_alone() {
 fn a_late_pod_that_runs_to_its_end_has_done_its_replicas_work() {
     let first = world(KUBEFLOW, "JAXJob", "Never", json!({})).with_replica_scope();
     let creates = first.plan_from(&first.view, &first.pods).actions;
-    let mut world = shards("Never", json!({}));
+    let mut world = independent("Never", json!({}));
     world.delete_pod("j-worker-0", 30);
     world.terminate("j-worker-0", 143);
     world.settle();
@@ -135,7 +135,9 @@ fn a_late_pod_that_runs_to_its_end_has_done_its_replicas_work() {
 fn a_pod_whose_labels_were_changed_gets_them_back_and_runs_on() {
     let mut world = running("Never", json!({}));
     let pod = world.pod("j-worker-2");
-    (pod.role, pod.index, pod.has_job_label) = (String::new(), 0, false);
+    pod.role = String::new();
+    pod.index = 0;
+    pod.has_job_label = false;
     world.settle();
     let pod = &world.pods["j-worker-2"];
     assert_eq!(
@@ -147,7 +149,7 @@ fn a_pod_whose_labels_were_changed_gets_them_back_and_runs_on() {
 #[test]
 fn a_worker_that_crashes_as_its_master_finishes_does_not_undo_the_job() {
     for (seconds_later, phase) in [(0, Phase::Succeeded), (1, Phase::Restarting)] {
-        let mut world = world(KUBEFLOW, "PyTorchJob", "OnFailure", json!({})).under_way();
+        let mut world = world(KUBEFLOW, "PyTorchJob", "OnFailure", json!({})).started();
         world.exit("j-worker-0", 1);
         world.pass_time(-1);
         world.settle();
@@ -162,7 +164,8 @@ fn a_worker_that_crashes_as_its_master_finishes_does_not_undo_the_job() {
 fn taking_over_a_job_whose_rank_once_restarted_stops_no_pod() {
     let mut world = running("OnFailure", json!({}));
     let pod = world.pod("j-worker-1");
-    (pod.restarts_on_failure, pod.containers[0].restarts) = (true, 2);
+    pod.restarts_on_failure = true;
+    pod.containers[0].restarts = 2;
     world.write_status(JobStatus { slipway: None, ..(*world.view.status).clone() });
     world.view.remembered = None;
     world.follow_timers(60);

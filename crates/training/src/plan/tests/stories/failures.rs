@@ -1,16 +1,16 @@
-//! How a pod's end is judged, and what it costs.
+//! How a pod's end is classified, and whether it uses a retry.
 
 use jiff::SignedDuration;
 use serde_json::json;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
-use super::{KUBEDL, KUBEFLOW, running, shards, world};
+use super::{KUBEDL, KUBEFLOW, independent, running, world};
 use crate::observe::{ContainerState, PodPhase};
 use crate::plan::Action;
 
 #[test]
 fn exiting_0_when_told_to_stop_is_no_success_even_if_nobody_saw_the_request() {
-    let mut world = shards("Never", json!({"backoffLimit": 0}));
+    let mut world = independent("Never", json!({"backoffLimit": 0}));
     world.delete_pod("j-worker-0", 30);
     world.terminate("j-worker-0", 0);
     world.wait_and_settle(10);
@@ -19,8 +19,8 @@ fn exiting_0_when_told_to_stop_is_no_success_even_if_nobody_saw_the_request() {
 }
 
 #[test]
-fn peers_that_fall_with_an_evicted_pod_cost_one_whole_restart_and_no_retry() {
-    let mut world = shards("Never", json!({"backoffLimit": 0}));
+fn peers_that_fail_with_an_evicted_pod_cost_one_whole_restart_and_no_retry() {
+    let mut world = independent("Never", json!({"backoffLimit": 0}));
     world.evict("j-worker-1");
     world.terminate("j-worker-1", 143);
     world.wait_and_settle(100);
@@ -104,7 +104,7 @@ fn a_node_whose_clock_is_ahead_cannot_hold_a_failure_for_long() {
 #[test]
 fn a_failure_after_the_window_or_for_lack_of_memory_is_the_pods_own() {
     for (wait, reason) in [(130, "Error"), (5, "OOMKilled")] {
-        let mut world = shards("Never", json!({}));
+        let mut world = independent("Never", json!({}));
         world.evict("j-worker-1");
         world.terminate("j-worker-1", 143);
         world.wait_and_settle(wait);
@@ -119,7 +119,7 @@ fn a_failure_after_the_window_or_for_lack_of_memory_is_the_pods_own() {
 
 #[test]
 fn peers_of_a_pod_on_a_silent_node_share_its_loss() {
-    let mut world = shards("Never", json!({"backoffLimit": 0}));
+    let mut world = independent("Never", json!({"backoffLimit": 0}));
     world.pod("j-worker-1").unreachable_since = Some(world.now);
     world.wait_and_settle(200);
     assert_eq!(world.record().reason, "NodeUnreachable");
@@ -130,7 +130,7 @@ fn peers_of_a_pod_on_a_silent_node_share_its_loss() {
 
 #[test]
 fn restarts_in_place_use_retries_and_the_limit_halts_the_pods() {
-    let mut world = shards("OnFailure", json!({"backoffLimit": 2}));
+    let mut world = independent("OnFailure", json!({"backoffLimit": 2}));
     for _ in 0..3 {
         world.start_all();
         world.exit("j-worker-2", 1);
@@ -145,19 +145,20 @@ fn restarts_in_place_use_retries_and_the_limit_halts_the_pods() {
 
 #[test]
 fn retries_back_off_and_prefer_another_node() {
-    let (mut world, mut pauses) = (shards("ExitCode", json!({})), Vec::new());
+    let mut world = independent("ExitCode", json!({}));
+    let mut delays = Vec::new();
     for _ in 0..4 {
         world.exit("j-worker-0", 137);
         world.wait_and_settle(3);
-        let wake = world.settle().unwrap();
-        pauses.push(wake.duration_since(std::mem::replace(&mut world.now, wake)).as_secs());
+        let requeue = world.settle().unwrap();
+        delays.push(requeue.duration_since(std::mem::replace(&mut world.now, requeue)).as_secs());
         let plan = world.plan_from(&world.view, &world.pods);
         assert!(
             matches!(&plan.actions[..], [Action::CreatePod { launch, .. }] if launch.avoid_nodes == ["node"])
         );
         world.start_all();
     }
-    assert_eq!(pauses, [2, 4, 8, 16]);
+    assert_eq!(delays, [2, 4, 8, 16]);
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn the_groups_differ_on_which_exit_codes_are_retried() {
 fn an_eviction_that_is_only_announced_changes_no_outcome() {
     for (code, outcome) in [(0, Outcome::Succeeded), (1, Outcome::Failed)] {
         let mut world = running("Never", json!({}));
-        world.announce_eviction("j-worker-2");
+        world.mark_for_eviction("j-worker-2");
         world.exit("j-worker-2", code);
         world.wait_and_settle(3);
         assert_eq!(world.outcomes()[0], (2, outcome));
@@ -185,7 +186,7 @@ fn an_eviction_that_is_only_announced_changes_no_outcome() {
 #[test]
 fn a_pod_that_is_declared_failed_with_its_node_is_disrupted_before_it_is_deleted() {
     let mut world = running("Never", json!({}));
-    world.announce_eviction("j-worker-2");
+    world.mark_for_eviction("j-worker-2");
     world.pod("j-worker-2").phase = PodPhase::Failed;
     world.settle();
     assert_eq!(world.outcomes(), [(2, Outcome::Disrupted)]);

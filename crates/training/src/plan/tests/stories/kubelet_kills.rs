@@ -3,22 +3,22 @@
 use serde_json::json;
 use slipway_resources::lifecycle::{Outcome, Phase};
 
-use super::{KUBEFLOW, running, shards, world};
-use crate::plan::tests::kubelet::{Killing, Release, Reports};
+use super::{KUBEFLOW, independent, running, world};
+use crate::plan::tests::kubelet::{KillReason, Release, Reports};
 
 const RELEASES: [Release; 3] = [Release::V1_30, Release::V1_33, Release::V1_34];
 
 #[test]
 fn a_kill_is_never_a_success_whatever_the_program_exits_with() {
     let kills = [
-        (Killing::ForNode, Outcome::Disrupted),
-        (Killing::SandboxDied, Outcome::Disrupted),
-        (Killing::StorageLimit, Outcome::Failed),
-        (Killing::Probe, Outcome::Failed),
-        (Killing::ProbeBesideSidecar, Outcome::Failed),
+        (KillReason::ForNode, Outcome::Disrupted),
+        (KillReason::SandboxDied, Outcome::Disrupted),
+        (KillReason::StorageLimit, Outcome::Failed),
+        (KillReason::Probe, Outcome::Failed),
+        (KillReason::ProbeBesideSidecar, Outcome::Failed),
     ];
     for ((why, outcome), code) in kills.into_iter().flat_map(|it| [(it, 0), (it, 143)]) {
-        let mut world = shards("Never", json!({}));
+        let mut world = independent("Never", json!({}));
         world.kubelets.reports = Reports::Apart;
         world.kill("j-worker-1", why);
         for _ in 0..2 {
@@ -32,11 +32,12 @@ fn a_kill_is_never_a_success_whatever_the_program_exits_with() {
 
 #[test]
 fn an_eviction_that_removes_the_container_ends_one_attempt_and_is_no_rejection() {
-    let kills = [(Killing::ForNode, Outcome::Disrupted), (Killing::StorageLimit, Outcome::Failed)];
+    let kills =
+        [(KillReason::ForNode, Outcome::Disrupted), (KillReason::StorageLimit, Outcome::Failed)];
     for ((why, outcome), policy) in
         kills.into_iter().flat_map(|it| [(it, "Never"), (it, "OnFailure")])
     {
-        let mut world = shards(policy, json!({}));
+        let mut world = independent(policy, json!({}));
         world.kubelets.reports = Reports::Removed;
         world.kill("j-worker-1", why);
         world.terminate("j-worker-1", 0);
@@ -47,9 +48,9 @@ fn an_eviction_that_removes_the_container_ends_one_attempt_and_is_no_rejection()
 }
 
 #[test]
-fn a_deletion_that_nobody_saw_is_told_from_an_exit_before_it_on_every_release() {
+fn a_deletion_that_nobody_saw_is_distinguished_from_an_exit_before_it_on_every_release() {
     for (release, was_first) in RELEASES.into_iter().flat_map(|it| [(it, true), (it, false)]) {
-        let mut world = shards("Never", json!({}));
+        let mut world = independent("Never", json!({}));
         world.kubelets.release = release;
         if was_first {
             world.exit("j-worker-1", 0);
@@ -68,8 +69,9 @@ fn a_pod_that_is_evicted_in_the_second_that_it_succeeded_does_not_run_again() {
     for (release, reports) in RELEASES.into_iter().flat_map(|it| {
         [Reports::Both, Reports::Merged, Reports::Apart].map(|reports| (it, reports))
     }) {
-        let mut world = shards("Never", json!({}));
-        (world.kubelets.release, world.kubelets.reports) = (release, reports);
+        let mut world = independent("Never", json!({}));
+        world.kubelets.release = release;
+        world.kubelets.reports = reports;
         let ended_at = world.now;
         world.exit("j-worker-2", 0);
         world.now = ended_at;
@@ -92,7 +94,7 @@ fn an_exit_that_was_seen_beside_a_live_sandbox_needs_no_events() {
 #[test]
 fn a_crash_waits_for_a_peer_that_its_kubelet_is_still_stopping() {
     let mut world = running("Never", json!({}));
-    world.kill("j-worker-1", Killing::ForNode);
+    world.kill("j-worker-1", KillReason::ForNode);
     world.exit("j-worker-0", 1);
     world.follow_timers(25);
     assert_eq!((world.phase(), &*world.record().reason), (Phase::Running, "ConfirmingOutcome"));
@@ -105,12 +107,12 @@ fn a_crash_waits_for_a_peer_that_its_kubelet_is_still_stopping() {
 fn a_master_that_saves_and_leaves_because_a_worker_was_signalled_has_not_succeeded() {
     let cases = [
         (None, Phase::Succeeded),
-        (Some(Killing::ForNode), Phase::Restarting),
-        (Some(Killing::StorageLimit), Phase::Failed),
-        (Some(Killing::Probe), Phase::Failed),
+        (Some(KillReason::ForNode), Phase::Restarting),
+        (Some(KillReason::StorageLimit), Phase::Failed),
+        (Some(KillReason::Probe), Phase::Failed),
     ];
     for ((why, phase), seconds) in cases.into_iter().flat_map(|it| [(it, 0), (it, 10)]) {
-        let mut world = world(KUBEFLOW, "PyTorchJob", "Never", json!({})).under_way();
+        let mut world = world(KUBEFLOW, "PyTorchJob", "Never", json!({})).started();
         why.into_iter().for_each(|why| world.kill("j-worker-1", why));
         world.exit("j-master-0", 0);
         if seconds > 0 {

@@ -9,7 +9,7 @@ use slipway_resources::quantity::Quantity;
 use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::JobStatus;
 
-use super::{KUBEDL, KUBEFLOW, running, shards, world};
+use super::{KUBEDL, KUBEFLOW, independent, running, world};
 use crate::memory::RefusalKind;
 use crate::observe::{ContainerState, PodPhase, QuotaView};
 use crate::plan::Action;
@@ -60,7 +60,8 @@ fn pods_wait_for_history_up_to_the_bound_and_the_job_until_it_is_there() {
 #[test]
 fn an_install_with_no_history_keeps_its_times_to_live() {
     let mut world = running("Never", json!({"ttlSecondsAfterFinished": 0}));
-    (world.stored, world.rules.history_wait) = (false, jiff::SignedDuration::ZERO);
+    world.stored = false;
+    world.rules.history_wait = jiff::SignedDuration::ZERO;
     world.exit("j-worker-0", 1);
     world.wait_and_settle(5);
     assert!(world.is_deleted);
@@ -95,14 +96,15 @@ fn a_late_pod_for_a_finished_replica_is_deleted_and_not_counted() {
 
 #[test]
 fn an_erased_record_is_rebuilt_without_running_finished_work_again() {
-    let mut world = shards("ExitCode", json!({}));
+    let mut world = independent("ExitCode", json!({}));
     world.exit("j-worker-0", 0);
     world.exit("j-worker-1", 137);
     world.wait_and_settle(5);
     world.pass_time(5);
     world.start_all();
     world.delete_pod("j-worker-0", 30);
-    let (made, roles) = (world.created.len(), world.record().roles.clone());
+    let made = world.created.len();
+    let roles = world.record().roles.clone();
 
     world.write_status(JobStatus { slipway: None, ..(*world.view.status).clone() });
     world.view.remembered = None;
@@ -113,7 +115,7 @@ fn an_erased_record_is_rebuilt_without_running_finished_work_again() {
 
 #[test]
 fn a_running_job_that_kubedl_queued_again_shows_as_running() {
-    let mut world = world(KUBEDL, "TFJob", "Never", json!({})).under_way();
+    let mut world = world(KUBEDL, "TFJob", "Never", json!({})).started();
     let left = [("Running", "JobRunning"), ("Created", "JobCreated"), ("Queuing", "JobDequeued")];
     let left = left.map(|(name, reason)| json!({"type": name, "status": "True", "reason": reason}));
     world.write_status(serde_json::from_value(json!({"conditions": left})).unwrap());
@@ -166,7 +168,7 @@ fn under_a_quota_no_pod_is_scheduled_until_all_exist_and_then_in_order() {
 }
 
 #[test]
-fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
+fn a_refused_pod_rolls_back_a_launch_but_not_a_launched_job() {
     let mut starting = world(KUBEFLOW, "JAXJob", "Never", json!({}));
     starting.settle();
     starting.pods.remove("j-worker-2");
@@ -189,13 +191,13 @@ fn a_refused_pod_undoes_a_start_but_not_a_job_that_is_under_way() {
     starting.wait_and_settle(20);
     assert_eq!(starting.pods.len(), 3);
 
-    let mut under_way = running("Never", json!({}));
-    under_way.delete_pod("j-worker-2", 0);
-    under_way.settle();
-    under_way.pass_time(10);
-    under_way.refuse_pod("j-worker-2", RefusalKind::Invalid);
-    under_way.settle();
-    assert_eq!((under_way.pods.len(), &*under_way.record().reason), (2, "CreateRefused"));
+    let mut launched = running("Never", json!({}));
+    launched.delete_pod("j-worker-2", 0);
+    launched.settle();
+    launched.pass_time(10);
+    launched.refuse_pod("j-worker-2", RefusalKind::Invalid);
+    launched.settle();
+    assert_eq!((launched.pods.len(), &*launched.record().reason), (2, "CreateRefused"));
 }
 
 #[test]
@@ -229,7 +231,7 @@ fn a_schedule_starts_each_run_once_and_keeps_only_the_latest() {
 
 #[test]
 fn status_stays_small_for_the_largest_job_at_its_worst() {
-    let mut world = shards("OnFailure", json!({}));
+    let mut world = independent("OnFailure", json!({}));
     for _ in 0..150 {
         world.exit("j-worker-0", 1);
         if let ContainerState::Ended(exit) = &mut world.pod("j-worker-0").containers[0].state {
@@ -256,7 +258,8 @@ fn a_deletion_that_was_cut_off_halfway_is_finished() {
     let kind = &slipway_resources::kinds::JOB_KINDS[0];
     let mut world = World::new(kind, manifest(kind, "Never"));
     world.settle();
-    let (name, deadline) = (world.pods.keys().next().unwrap().clone(), world.now);
+    let name = world.pods.keys().next().unwrap().clone();
+    let deadline = world.now;
     let pod = world.pod(&name);
     let grace = jiff::SignedDuration::ZERO;
     pod.deletion = Some(crate::observe::Deletion {
@@ -265,7 +268,8 @@ fn a_deletion_that_was_cut_off_halfway_is_finished() {
         requested_at: None,
         known_to_kubelet: None,
     });
-    (pod.has_finalizer, pod.meta.deleting) = (false, true);
+    pod.has_finalizer = false;
+    pod.meta.deleting = true;
     let uid = pod.meta.uid.clone();
     world.pass_time(11);
     world.settle();

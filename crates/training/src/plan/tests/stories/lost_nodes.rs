@@ -1,4 +1,4 @@
-//! Crashes that a dead node caused, and jobs that leave one behind.
+//! Crashes that a dead node caused, and jobs that go on without such a node.
 
 use serde_json::{Value, json};
 use slipway_resources::lifecycle::{Outcome, Phase};
@@ -7,15 +7,15 @@ use super::{KUBEFLOW, world};
 use crate::plan::tests::world::World;
 
 /// Three ranks, each on a node of its own.
-fn spread(restart: &str, policy: Value) -> World {
+fn on_separate_nodes(restart: &str, policy: Value) -> World {
     let mut world = world(KUBEFLOW, "JAXJob", restart, policy);
-    world.nodes.are_many = true;
-    world.under_way()
+    world.nodes.one_per_pod = true;
+    world.started()
 }
 
 #[test]
-fn a_crash_is_the_jobs_own_once_every_peers_node_has_shown_life() {
-    let mut world = spread("Never", json!({}));
+fn a_crash_is_the_jobs_own_once_every_peers_node_has_renewed_its_lease() {
+    let mut world = on_separate_nodes("Never", json!({}));
     world.exit("j-worker-0", 1);
     world.follow_timers(4);
     assert_eq!((world.phase(), &*world.record().reason), (Phase::Running, "ConfirmingOutcome"));
@@ -24,9 +24,9 @@ fn a_crash_is_the_jobs_own_once_every_peers_node_has_shown_life() {
 }
 
 #[test]
-fn a_crash_beside_a_dead_node_costs_nothing_and_the_world_forms_again_without_it() {
+fn a_crash_beside_a_dead_node_costs_nothing_and_the_ranks_restart_without_it() {
     for (restart, limit) in [("Never", 0), ("OnFailure", 0), ("OnFailure", 5)] {
-        let mut world = spread(restart, json!({"backoffLimit": limit}));
+        let mut world = on_separate_nodes(restart, json!({"backoffLimit": limit}));
         world.lose_node_of("j-worker-1");
         world.exit("j-worker-0", 1);
         world.follow_timers(30);
@@ -43,7 +43,7 @@ fn a_crash_beside_a_dead_node_costs_nothing_and_the_world_forms_again_without_it
 #[test]
 fn a_node_that_is_back_before_kubernetes_notices_is_still_to_blame() {
     for (seconds, was_powered_off) in [(5, true), (16, false), (30, false)] {
-        let mut world = spread("Never", json!({}));
+        let mut world = on_separate_nodes("Never", json!({}));
         world.lose_node_of("j-worker-1");
         world.exit("j-worker-0", 1);
         world.follow_timers(seconds);
@@ -55,7 +55,7 @@ fn a_node_that_is_back_before_kubernetes_notices_is_still_to_blame() {
 
 #[test]
 fn peers_that_only_hang_are_restarted_once_the_node_is_tainted() {
-    let mut world = spread("Never", json!({}));
+    let mut world = on_separate_nodes("Never", json!({}));
     world.lose_node_of("j-worker-1");
     world.follow_timers(52);
     assert_eq!((world.phase(), world.waiting().unwrap().0), (Phase::Running, "NodeUnreachable"));
@@ -65,9 +65,9 @@ fn peers_that_only_hang_are_restarted_once_the_node_is_tainted() {
 }
 
 #[test]
-fn work_that_may_go_on_behind_a_cut_is_not_started_twice() {
-    let all_on_one = world(KUBEFLOW, "JAXJob", "Never", json!({})).under_way();
-    for mut world in [spread("Never", json!({})).with_replica_scope(), all_on_one] {
+fn work_that_may_run_on_behind_a_partition_is_not_started_twice() {
+    let all_on_one = world(KUBEFLOW, "JAXJob", "Never", json!({})).started();
+    for mut world in [on_separate_nodes("Never", json!({})).with_replica_scope(), all_on_one] {
         world.lose_node_of("j-worker-1");
         world.follow_timers(350);
         world.evict("j-worker-1");
@@ -77,12 +77,12 @@ fn work_that_may_go_on_behind_a_cut_is_not_started_twice() {
 }
 
 #[test]
-fn an_independent_replica_that_crashes_beside_a_dead_node_comes_back_alone_and_free() {
+fn an_independent_replica_that_crashes_beside_a_dead_node_restarts_alone_and_uses_no_retry() {
     for restart in ["Never", "OnFailure"] {
         let mut world =
             world(KUBEFLOW, "JAXJob", restart, json!({"backoffLimit": 0})).with_replica_scope();
-        world.nodes.are_many = true;
-        let mut world = world.under_way();
+        world.nodes.one_per_pod = true;
+        let mut world = world.started();
         world.lose_node_of("j-worker-1");
         for _ in 0..3 {
             world.exit("j-worker-0", 1);
@@ -99,7 +99,7 @@ fn an_independent_replica_that_crashes_beside_a_dead_node_comes_back_alone_and_f
 
 #[test]
 fn a_rank_that_is_pinned_to_a_dead_node_waits_for_it() {
-    let mut world = spread("Never", json!({}));
+    let mut world = on_separate_nodes("Never", json!({}));
     let dead = world.pods["j-worker-1"].node.clone();
     world.lose_node_of("j-worker-1");
     world.follow_timers(60);

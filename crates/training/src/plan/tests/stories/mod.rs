@@ -1,4 +1,4 @@
-//! Single decisions, each told as a short story.
+//! Scenarios that each test one decision.
 
 mod after_end;
 mod collective;
@@ -30,16 +30,16 @@ fn world(api_version: &str, kind: &str, restart: &str, policy: Value) -> World {
 
 /// Three running ranks, all of which must succeed.
 fn running(restart: &str, policy: Value) -> World {
-    world(KUBEFLOW, "JAXJob", restart, policy).under_way()
+    world(KUBEFLOW, "JAXJob", restart, policy).started()
 }
 
-/// Three running workers that do not depend on each other.
-fn shards(restart: &str, policy: Value) -> World {
-    world(KUBEFLOW, "JAXJob", restart, policy).with_replica_scope().under_way()
+/// Three running workers, each of which restarts alone.
+fn independent(restart: &str, policy: Value) -> World {
+    world(KUBEFLOW, "JAXJob", restart, policy).with_replica_scope().started()
 }
 
 impl World {
-    fn under_way(mut self) -> Self {
+    fn started(mut self) -> Self {
         self.start_all();
         self.pass_time(60);
         self
@@ -48,8 +48,8 @@ impl World {
     /// Passes time as the job's own timers ask, for so many seconds.
     fn follow_timers(&mut self, seconds: i64) {
         let end = self.now + SignedDuration::from_secs(seconds);
-        while let Some(wake) = self.settle().filter(|wake| *wake <= end) {
-            self.now = wake;
+        while let Some(requeue) = self.settle().filter(|requeue| *requeue <= end) {
+            self.now = requeue;
         }
         self.now = end;
         self.settle();

@@ -1,4 +1,4 @@
-//! Waits that last, with nothing to report an error.
+//! Long waits for which Kubernetes reports no error.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::plan::Action;
 use crate::plan::tests::world::World;
 
 /// A master that runs, and a worker that is on a node and has not started.
-fn behind_master() -> World {
+fn worker_pending() -> World {
     let mut world = world(KUBEFLOW, "PyTorchJob", "Never", json!({}));
     world.settle();
     world.start("j-master-0");
@@ -22,7 +22,7 @@ fn behind_master() -> World {
 }
 
 #[track_caller]
-fn says(mut world: World, reason: &str, words: &str) {
+fn assert_waits_after_30s(mut world: World, reason: &str, words: &str) {
     world.follow_timers(29);
     assert_eq!(world.waiting(), None);
     world.follow_timers(1);
@@ -31,10 +31,10 @@ fn says(mut world: World, reason: &str, words: &str) {
 }
 
 #[test]
-fn a_worker_behind_a_running_master_says_what_holds_it() {
-    says(behind_master(), "SlowStart", "j-worker-1");
+fn a_worker_behind_a_running_master_says_why_it_is_pending() {
+    assert_waits_after_30s(worker_pending(), "SlowStart", "j-worker-1");
 
-    let mut initializing = behind_master();
+    let mut initializing = worker_pending();
     let state = ContainerState::Running { since: Some(initializing.now) };
     let init = ContainerView {
         name: "fetch".into(),
@@ -43,16 +43,16 @@ fn a_worker_behind_a_running_master_says_what_holds_it() {
         ..Default::default()
     };
     initializing.pod("j-worker-1").containers.push(init);
-    says(initializing, "Initializing", "init container fetch");
+    assert_waits_after_30s(initializing, "Initializing", "init container fetch");
 
-    let mut unready = behind_master();
+    let mut unready = worker_pending();
     unready.pod("j-master-0").ready = false;
-    says(unready, "PodNotReady", "j-master-0");
+    assert_waits_after_30s(unready, "PodNotReady", "j-master-0");
 
-    let mut unheard = behind_master();
-    (unheard.pod("j-worker-1").node, unheard.pod("j-worker-1").scheduler) =
-        (None, Some("volcano".into()));
-    says(unheard, "Unschedulable", "volcano");
+    let mut unscheduled = worker_pending();
+    unscheduled.pod("j-worker-1").node = None;
+    unscheduled.pod("j-worker-1").scheduler = Some("volcano".into());
+    assert_waits_after_30s(unscheduled, "Unschedulable", "volcano");
 }
 
 #[test]
@@ -62,15 +62,15 @@ fn a_launcher_says_which_worker_is_not_ready() {
     world.start("j-worker-0");
     world.start("j-worker-1");
     world.pod("j-worker-1").ready = false;
-    says(world, "PodNotReady", "j-worker-1");
+    assert_waits_after_30s(world, "PodNotReady", "j-worker-1");
 }
 
-/// The seconds between the kubelet's rejections, when it makes one of every first worker.
-fn pauses(world: &mut World) -> Vec<i64> {
+/// The seconds between the kubelet's rejections, when it rejects every pod of worker 0.
+fn delays(world: &mut World) -> Vec<i64> {
     let mut times = Vec::new();
     while times.len() < 10 {
         world.grant();
-        let wake = world.settle();
+        let requeue = world.settle();
         if world.pods.contains_key("j-worker-0") {
             times.push(world.now);
             world.reject("j-worker-0");
@@ -78,16 +78,16 @@ fn pauses(world: &mut World) -> Vec<i64> {
             assert_eq!(world.waiting().unwrap().0, "PodRejected");
             assert!(world.waiting().unwrap().1.contains("OutOfcpu"));
         } else if world.claim().request.is_none() {
-            world.now = wake.unwrap();
+            world.now = requeue.unwrap();
         }
     }
     times.windows(2).map(|pair| pair[1].duration_since(pair[0]).as_secs()).collect()
 }
 
 #[test]
-fn a_pod_that_is_always_rejected_is_made_at_a_growing_pause() {
+fn a_pod_that_is_always_rejected_is_created_with_a_growing_backoff() {
     let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({"backoffLimit": 0}));
-    assert_eq!(pauses(&mut world), [2, 4, 8, 16, 32, 64, 128, 256, 300]);
+    assert_eq!(delays(&mut world), [2, 4, 8, 16, 32, 64, 128, 256, 300]);
     world.follow_timers(300);
     world.start_all();
     assert_eq!(
@@ -97,27 +97,27 @@ fn a_pod_that_is_always_rejected_is_made_at_a_growing_pause() {
 }
 
 #[test]
-fn a_job_whose_pod_is_always_rejected_pauses_without_its_quota() {
+fn a_job_whose_pod_is_always_rejected_backs_off_without_its_quota() {
     let mut world = world(KUBEFLOW, "JAXJob", "Never", json!({}));
-    world.cover(Some(json!({})));
-    assert_eq!(pauses(&mut world), [2, 4, 10, 20, 40, 80, 160, 320, 640]);
+    world.set_queue(Some(json!({})));
+    assert_eq!(delays(&mut world), [2, 4, 10, 20, 40, 80, 160, 320, 640]);
     assert_eq!((world.phase(), world.claim().grant), (Phase::Queued, None));
 }
 
 #[test]
-fn a_tensorboard_that_keeps_dying_is_made_again_at_a_growing_pause() {
+fn a_tensorboard_that_keeps_dying_is_recreated_with_a_growing_backoff() {
     let mut world = world(KUBEDL, "TFJob", "Never", json!({}));
     let config = json!({"logDir": "/logs"}).to_string();
     world
         .edit(|job| job["metadata"]["annotations"]["kubedl.io/tensorboard-config"] = json!(config));
     world.start_all();
-    for pause in [2, 4, 8, 16] {
+    for delay in [2, 4, 8, 16] {
         let board = world.others.extras.iter_mut().find(|(kind, _)| *kind == ExtraKind::POD);
         Arc::make_mut(&mut board.unwrap().1).phase = Some("Failed".into());
         let again = world.settle().unwrap();
-        assert_eq!(again.duration_since(world.now).as_secs(), pause);
+        assert_eq!(again.duration_since(world.now).as_secs(), delay);
         assert!(world.record().warnings.iter().any(|it| it.contains("is made again")));
-        world.follow_timers(pause);
+        world.follow_timers(delay);
     }
 }
 
