@@ -28,8 +28,8 @@ pub mod ray {
     pub use slipway_resources::ray::{
         ApplicationStatus, AuthOptions, AutoscalerOptions, ClusterUpgradeStrategy,
         DeploymentStatus, GcsFaultToleranceOptions, HeadGroupSpec, HeadInfo, IngressOptions,
-        RayCluster, RayClusterSpec, RayClusterStatus, RayService, RayServiceSpec, RayServiceStatus,
-        RedisCredential, ScaleStrategy, ServiceRecord, ServiceUpgradeStrategy, ServingStatus,
-        WorkerGroupSpec,
+        RayCluster, RayClusterSpec, RayClusterStatus, RayRecord as ServiceRecord, RayService,
+        RayServiceSpec, RayServiceStatus, RedisCredential, ScaleStrategy, ServiceUpgradeStrategy,
+        ServingStatus, WorkerGroupSpec,
     };
 }

@@ -11,7 +11,7 @@ use slipway_messages::rest::KindCategory;
 use slipway_resources::changes::REDACTED;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::problem::Problems;
-use slipway_resources::ray::{self, RayClusterStatus, RayServiceStatus, ServiceRecord, label};
+use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, label};
 
 use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
 use crate::details::{JobDetails, parse_status};
@@ -139,7 +139,7 @@ impl Descriptor for RayCluster {
 }
 
 fn read_record(
-    record: ServiceRecord,
+    record: RayRecord,
     observed_generation: i64,
     object: &DynamicObject,
     details: &mut JobDetails,

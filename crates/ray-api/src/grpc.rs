@@ -13,6 +13,7 @@ use crate::proto::compute_template_service_server::{
 use crate::proto::ray_serve_service_server::{RayServeService, RayServeServiceServer};
 use crate::proto::*;
 use crate::services::Page;
+use crate::store::ServiceResponse;
 use crate::{Api, MAX_REQUEST_BYTES, Result};
 
 type Reply<T> = Result<Response<T>>;
@@ -43,6 +44,10 @@ impl Api {
     }
 }
 
+fn reply(service: Arc<ServiceResponse>) -> Response<RayService> {
+    Response::new(service.message.clone())
+}
+
 impl Page {
     fn messages(&self) -> Vec<RayService> {
         self.services.iter().map(|service| service.message.clone()).collect()
@@ -56,9 +61,7 @@ impl RayServeService for Api {
         request: Request<CreateRayServiceRequest>,
     ) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
-        Ok(Response::new(
-            self.create_service(&caller, &call.namespace, call.service).await?.message.clone(),
-        ))
+        self.create_service(&caller, &call.namespace, call.service).await.map(reply)
     }
 
     async fn update_ray_service(
@@ -67,17 +70,12 @@ impl RayServeService for Api {
     ) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
         let key = Key::new(&call.namespace, &call.name);
-        Ok(Response::new(self.update_service(&caller, &key, call.service).await?.message.clone()))
+        self.update_service(&caller, &key, call.service).await.map(reply)
     }
 
     async fn get_ray_service(&self, request: Request<GetRayServiceRequest>) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
-        Ok(Response::new(
-            self.get_service(&caller, &Key::new(&call.namespace, &call.name))
-                .await?
-                .message
-                .clone(),
-        ))
+        self.get_service(&caller, &Key::new(&call.namespace, &call.name)).await.map(reply)
     }
 
     async fn list_ray_services(

@@ -1,11 +1,7 @@
 //! Edits to objects that are kept as JSON, so that fields newer than our types pass through.
 
 use serde_json::{Value, json};
-
-/// The items of a list, or none if the list is missing.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
+pub use slipway_resources::json::items;
 
 pub fn push(list: &mut Value, item: Value) {
     match list.as_array_mut() {

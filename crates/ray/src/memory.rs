@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use slipway_reconcile::{Meta, State};
-use slipway_resources::ray::ServiceRecord;
+use slipway_resources::ray::RayRecord;
 
 use crate::backoff::Backoffs;
 use crate::observe::{PodView, RayObject};
@@ -20,7 +20,7 @@ pub struct Memory {
     /// A copy of [`PodFacts::last_warning`], taken at the start of the pass.
     pub last_warning: Option<LastWarning>,
     /// The record of an object that KubeRay runs, whose status cannot hold it.
-    pub observed_record: ServiceRecord,
+    pub observed_record: RayRecord,
 }
 
 impl State for Memory {

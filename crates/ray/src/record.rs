@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
-use slipway_resources::ray::ServiceRecord;
+use slipway_resources::ray::RayRecord;
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 512;
@@ -14,7 +14,7 @@ const MAX_WARNING_BYTES: usize = 512;
 const OBSERVED_NUMBER: u32 = 2;
 const MAX_OBSERVED_TRANSITIONS: usize = 20;
 
-/// `status.slipway.reason`. The variants' names are public, and docs/ray.md explains them.
+/// `status.slipway.reason`. Users see the variants' names, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Reason {
     ValidationFailed,
@@ -68,7 +68,7 @@ pub fn warnings(problems: &Problems) -> Vec<String> {
 }
 
 /// Moves the record to `state`. Returns the Event to record, if that added a transition.
-pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option<KubeEvent> {
+pub fn enter(record: &mut RayRecord, state: State, now: Timestamp) -> Option<KubeEvent> {
     record.reason = state.reason.as_str().to_owned();
     record.message = state.message;
     let transitions = change_phase(record, state.phase, now);
@@ -86,7 +86,7 @@ pub fn enter(record: &mut ServiceRecord, state: State, now: Timestamp) -> Option
 /// An observer keeps its records this way, and a reconciler makes an object's first record this way.
 /// The transitions of both have the same ids, so a takeover publishes none of them twice.
 pub fn follow_conditions(
-    record: &mut ServiceRecord,
+    record: &mut RayRecord,
     created: Timestamp,
     conditions: &[Condition],
     (phase, cause): (Phase, Option<&Condition>),
@@ -108,7 +108,7 @@ pub fn follow_conditions(
 }
 
 /// Sets the phase, and returns one transition for each public event of that change.
-fn change_phase(record: &mut ServiceRecord, phase: Phase, time: Timestamp) -> Vec<Transition> {
+fn change_phase(record: &mut RayRecord, phase: Phase, time: Timestamp) -> Vec<Transition> {
     let from = std::mem::replace(&mut record.phase, phase);
     let event = match phase {
         _ if phase == from => return Vec::new(),

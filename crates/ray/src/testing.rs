@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::{Meta, View};
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::ray::{ApplicationStatus, ServiceRecord, label};
+use slipway_resources::ray::{ApplicationStatus, RayRecord, label};
 
 use crate::json::without_nulls;
 use crate::memory::{LastWarning, Memory};
@@ -110,7 +110,7 @@ impl World {
         view(self.get("a"))
     }
 
-    pub fn record(&self) -> ServiceRecord {
+    pub fn record(&self) -> RayRecord {
         self.service().status.slipway.clone().unwrap()
     }
 

@@ -20,6 +20,11 @@ const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 const MAX_PATH_FIELDS: usize = 8;
 const MAX_PROBLEM_BYTES: usize = 1024;
 
+/// The items of a list, or none if `list` is anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// Removes the null fields of every object in `value`, as the API server does when it stores one.
 pub fn drop_nulls(value: &mut Value) {
     match value {

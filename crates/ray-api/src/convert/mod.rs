@@ -13,6 +13,7 @@ mod write;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use slipway_resources::json::items;
 
 pub use check::{check_service, template_names};
 pub use read::{read_event, read_service};
@@ -33,10 +34,6 @@ fn text(value: &Value) -> String {
 
 fn number(value: &Value) -> i32 {
     value.as_i64().and_then(|number| number.try_into().ok()).unwrap_or_default()
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn texts(map: &Value) -> BTreeMap<String, String> {

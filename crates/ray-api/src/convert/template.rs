@@ -51,9 +51,12 @@ impl PodSize {
 
 pub fn write_template(template: &ComputeTemplate) -> Value {
     let toleration = |it: &PodToleration| {
-        pruned(
-            json!({"key": non_empty(&it.key), "operator": non_empty(&it.operator), "value": non_empty(&it.value), "effect": non_empty(&it.effect)}),
-        )
+        pruned(json!({
+            "key": non_empty(&it.key),
+            "operator": non_empty(&it.operator),
+            "value": non_empty(&it.value),
+            "effect": non_empty(&it.effect),
+        }))
     };
     let tolerations = Value::from_iter(template.tolerations.iter().map(toleration));
     let extended = Some(&template.extended_resources).filter(|all| !all.is_empty());

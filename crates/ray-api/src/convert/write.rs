@@ -145,7 +145,8 @@ fn autoscaler_options(options: &AutoscalerOptions) -> Result<Value> {
             ))
         })
     };
-    let amounts = json!({"cpu": amount("cpu", &options.cpu, "500m")?, "memory": amount("memory", &options.memory, "512Mi")?});
+    let cpu = amount("cpu", &options.cpu, "500m")?;
+    let amounts = json!({"cpu": cpu, "memory": amount("memory", &options.memory, "512Mi")?});
     let is_sized = !options.cpu.is_empty() || !options.memory.is_empty();
     let (env, env_from) =
         environment::write_for_autoscaler(&options.envs.clone().unwrap_or_default());

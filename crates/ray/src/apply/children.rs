@@ -48,6 +48,7 @@ impl<T: View> Apply<'_, T> {
         Ok(())
     }
 
+    /// Creates the Secret with a new token. An existing Secret is kept, if it has a token.
     pub(super) async fn ensure_token(&self, mut secret: Value) -> Outcome {
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         secret["stringData"] = json!({TOKEN_KEY: token});
@@ -56,28 +57,27 @@ impl<T: View> Apply<'_, T> {
         let key = &self.object.key;
         let secrets = self.engine.kube.objects(&resource, &key.namespace);
         let failed = failed("Create", "Secret", &key.name);
-        let found = match secrets.create::<IgnoredAny>(&secret).await {
-            Err(error) if error.is_conflict() => {
-                secrets.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await
-            }
-            answer => return answer.map(drop).map_err(failed),
-        };
+        match secrets.create::<IgnoredAny>(&secret).await {
+            Err(error) if error.is_conflict() => {}
+            result => return result.map(drop).map_err(failed),
+        }
         // The garbage collector is about to delete the Secret of an earlier cluster of this name.
         let is_earlier = |it: &Owner| it.kind == "RayCluster" && it.uid != self.object.meta.uid;
-        let has_token = |secret: &RawObject<_, _>| {
-            secret.rest.get("data").is_some_and(|it| it.get(TOKEN_KEY).is_some())
-        };
-        match found.map(|found| found.map(|secret| (secret.meta(), has_token(&secret)))) {
-            Ok(Some((meta, has_token)))
-                if !meta.deleting && !meta.owner.as_ref().is_some_and(is_earlier) =>
-            {
-                let advice = "one of that name exists, without the key auth_token; add the key, or set \
-                              authOptions to another secretName or to the mode disabled";
-                if has_token { Ok(()) } else { Err(failed(conflict(advice))) }
+        let stays = |meta: Meta| !meta.deleting && !meta.owner.as_ref().is_some_and(is_earlier);
+        let error = match secrets.get::<RawObject<IgnoredAny, IgnoredAny>>(&key.name).await {
+            Ok(Some(existing)) if stays(existing.meta()) => {
+                if existing.rest.get("data").is_some_and(|data| data.get(TOKEN_KEY).is_some()) {
+                    return Ok(());
+                }
+                conflict(
+                    "one of that name exists, without the key auth_token; add the key, or set \
+                     authOptions to another secretName or to the mode disabled",
+                )
             }
-            Ok(_) => Err(failed(conflict("that of an earlier cluster has not gone yet"))),
-            Err(error) => Err(failed(error)),
-        }
+            Ok(_) => conflict("that of an earlier cluster has not gone yet"),
+            Err(error) => error,
+        };
+        Err(failed(error))
     }
 }
 
@@ -94,12 +94,13 @@ async fn apply(
     if child.kind == ChildKind::Service
         && let Ok(spec) = ServiceSpec::deserialize(&object["spec"])
     {
-        // The type drops unknown fields of the user's, which a create ignores and an apply refuses.
-        // A Service's address cannot change.
+        // Parsing drops unknown fields of the user's, which a create ignores and an apply refuses.
+        // `clusterIP` is left out because it is immutable, and the API server then keeps it.
         object["spec"] = json!(ServiceSpec { cluster_ip: None, ..spec });
     }
     let ports = ports_without_clash(items(&live["spec"]["ports"]), items(&object["spec"]["ports"]));
-    // An apply leaves the annotation of earlier releases in place if another manager owns it.
+    // The annotation of earlier releases is removed by a patch, because an apply would leave it if
+    // another manager owns it. The hash goes with it, so that a failed apply is planned again.
     if ports.is_some() || live["metadata"]["annotations"][APPLIED].is_string() {
         let mut patch = json!({"metadata": {
             "resourceVersion": meta.version.to_string(),
@@ -134,6 +135,7 @@ fn ports_without_clash(live: &[Value], desired: &[Value]) -> Option<Value> {
     Some(desired.iter().chain(live.iter().filter(is_other)).cloned().collect())
 }
 
+/// A conflict that the reconciler found itself, to be reported like one from the API server.
 fn conflict(why: &str) -> ApiError {
     ApiError::Refused(Status { code: 409, message: why.into(), ..Status::default() }.into())
 }

@@ -18,7 +18,8 @@ use slipway_resources::time::Saturating;
 use crate::auth::Auth;
 use crate::backoff::Instance;
 use crate::memory::Memory;
-use crate::observe::{ChildKind, ChildView, ClusterView, PodView, current_head, own_annotation};
+use crate::observe::own_annotation::{AUTH, CURRENT_FORMAT, FORMAT, HEAD, SPEC_HASH};
+use crate::observe::{ChildKind, ChildView, ClusterView, PodView, current_head};
 use crate::plan::{Action, Children, Plan, Refusal, child_actions, suffix};
 use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
@@ -81,9 +82,8 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         status::set_invalid(&mut plan, observed, &problems.refusal());
         return plan;
     };
-    memory
-        .backoffs
-        .observe(&Vec::from_iter(observed.pods.iter().filter_map(|it| instance(it))), observed.now);
+    let instances = Vec::from_iter(observed.pods.iter().filter_map(|it| instance(it)));
+    memory.backoffs.observe(&instances, observed.now);
     let mut planner = ClusterPlanner { observed, cluster, plan, memory };
     // A suspension finishes deleting the pods even if `spec.suspend` is unset meanwhile.
     let suspends = planner.cluster.spec.suspend == Some(true)
@@ -97,11 +97,8 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         planner.plan.actions.push(Action::PatchMetadata(metadata));
         if let Some(Refusal { message, .. }) = observed.refusal {
             let phase = planner.plan.status.slipway.as_ref().map(|it| it.phase).unwrap_or_default();
-            phase::enter(
-                &mut planner.plan,
-                observed,
-                State::new(phase, Reason::RequestRefused, message),
-            );
+            let state = State::new(phase, Reason::RequestRefused, message);
+            phase::enter(&mut planner.plan, observed, state);
             status::set_not_ready(&mut planner.plan, observed, message);
         } else {
             // The next pass writes the first record, together with the conditions.
@@ -129,9 +126,9 @@ impl<'a> ClusterPlanner<'a> {
     fn missing_metadata(&self) -> Option<Value> {
         let object = self.cluster.object;
         let mut metadata = Value::Null;
-        if object.annotation(own_annotation::AUTH).is_none() {
+        if object.annotation(AUTH).is_none() {
             let auth = self.current_auth().to_string();
-            metadata["annotations"] = json!({own_annotation::FORMAT: own_annotation::CURRENT_FORMAT, own_annotation::AUTH: auth});
+            metadata["annotations"] = json!({FORMAT: CURRENT_FORMAT, AUTH: auth});
         }
         if cleanup::is_wanted(&self.cluster) && !object.has_finalizer(cleanup::FINALIZER) {
             let present = object.finalizers.iter().map(String::as_str);
@@ -153,9 +150,9 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     fn annotate_head(&mut self) {
-        let recorded = self.cluster.object.annotation(own_annotation::HEAD);
+        let recorded = self.cluster.object.annotation(HEAD);
         if let Some(head) = self.head().filter(|head| recorded != Some(&head.meta.name)) {
-            let annotations = json!({own_annotation::HEAD: head.meta.name});
+            let annotations = json!({HEAD: head.meta.name});
             self.plan.actions.push(Action::PatchMetadata(json!({"annotations": annotations})));
         }
     }
@@ -166,24 +163,21 @@ impl<'a> ClusterPlanner<'a> {
             let pod = pod.meta.clone();
             self.plan.actions.push(Action::PatchPod { pod, metadata, event: None });
         }
-        if self.recreates() {
+        if self.has_recreate_strategy() {
             let spec = &self.cluster.object.spec;
-            let is_outdated = |pod: &PodView| {
-                pod.spec_hash.as_ref().is_some_and(|spec_hash| !spec_hash.matches(spec))
-            };
+            let is_outdated =
+                |pod: &PodView| pod.spec_hash.as_ref().is_some_and(|it| !it.matches(spec));
             if self.pods().any(|pod| pod.is_head && !pod.meta.deleting && is_outdated(pod)) {
                 return self.delete(self.pods(), "the cluster's spec has changed");
             }
+            // The head's hash is missing if KubeRay created it, and stale after a group was appended.
             let head = self.pods().find(|pod| pod.is_head && pod.is_live());
             if let Some(head) =
                 head.filter(|head| head.spec_hash.as_ref() != Some(&SpecHash::of(spec)))
             {
-                let metadata = json!({"annotations": {own_annotation::SPEC_HASH: SpecHash::of(spec).to_string()}});
-                self.plan.actions.push(Action::PatchPod {
-                    pod: head.meta.clone(),
-                    metadata,
-                    event: None,
-                });
+                let metadata = json!({"annotations": {SPEC_HASH: SpecHash::of(spec).to_string()}});
+                let pod = head.meta.clone();
+                self.plan.actions.push(Action::PatchPod { pod, metadata, event: None });
             }
         }
         self.sync_head();
@@ -193,7 +187,7 @@ impl<'a> ClusterPlanner<'a> {
         times.filter(|time| *time > now).for_each(|time| self.plan.requeue_at(time));
     }
 
-    fn recreates(&self) -> bool {
+    fn has_recreate_strategy(&self) -> bool {
         let strategy = self.cluster.spec.upgrade_strategy.as_ref();
         strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate"))
     }
@@ -208,12 +202,11 @@ impl<'a> ClusterPlanner<'a> {
             let mut pod = self.cluster.head_pod(self.observed.domain);
             // Every attempt to create this head uses one name, so Kubernetes refuses a duplicate.
             let cluster = self.cluster.object;
-            let suffix =
-                suffix(&json!([cluster.meta.uid, cluster.annotation(own_annotation::HEAD)]));
+            let suffix = suffix(&json!([cluster.meta.uid, cluster.annotation(HEAD)]));
             let stem = pod["metadata"]["generateName"].as_str().unwrap_or_default();
             pod["metadata"]["name"] = format!("{stem}{suffix}").into();
-            pod["metadata"]["annotations"][own_annotation::SPEC_HASH] =
-                SpecHash::of(&self.cluster.object.spec).to_string().into();
+            pod["metadata"]["annotations"][SPEC_HASH] =
+                SpecHash::of(&cluster.spec).to_string().into();
             return self.plan.actions.push(Action::CreatePods(vec![pod]));
         };
         let others = self.pods().filter(|pod| pod.is_head && pod.meta.uid != head.meta.uid);

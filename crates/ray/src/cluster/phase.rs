@@ -7,6 +7,8 @@ use super::{ClusterPlanner, Observed, status};
 use crate::plan::Plan;
 use crate::record::{self, Reason, State};
 
+const READY_MESSAGE: &str = "The head and its workers are ready.";
+
 /// Moves a bare cluster's record to `state`.
 pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: State) {
     let Some(record) = &mut plan.status.slipway else { return };
@@ -33,19 +35,15 @@ impl ClusterPlanner<'_> {
     pub(super) fn state(&self, suspends: bool) -> State {
         let status = &self.plan.status;
         let is_head_reachable = status.holds("HeadPodReady") && self.service_wait().is_none();
-        let reason = match () {
-            _ if suspends && self.observed.pods.is_empty() => Reason::SuspendComplete,
-            _ if suspends => Reason::SuspendInProgress,
+        let reason = match suspends {
+            true if self.observed.pods.is_empty() => Reason::SuspendComplete,
+            true => Reason::SuspendInProgress,
             _ if self.observed.refusal.is_some() => Reason::RequestRefused,
             _ if !is_head_reachable => Reason::HeadNotReady,
-            _ if !status.reason.is_empty() => Reason::WorkersNotReady,
-            _ => {
-                return State::new(
-                    Phase::Running,
-                    Reason::Ready,
-                    "The head and its workers are ready.",
-                );
+            _ if status.ready_worker_replicas < status.desired_worker_replicas => {
+                Reason::WorkersNotReady
             }
+            _ => return State::new(Phase::Running, Reason::Ready, READY_MESSAGE),
         };
         let phase = if suspends {
             Phase::Suspended
@@ -59,8 +57,8 @@ impl ClusterPlanner<'_> {
         State::new(phase, reason, &status.reason)
     }
 
-    /// Whether workers are missing for another reason than that they are starting. Otherwise every
-    /// scale-up would degrade the cluster.
+    /// Whether a worker has failed, or cannot be created or started. Workers that are starting
+    /// normally do not count, or every scale-up would degrade the cluster.
     fn workers_are_stuck(&self) -> bool {
         let status = &self.plan.status;
         let mut unready = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());

@@ -17,6 +17,7 @@ const MAX_CREATES_PER_GROUP: usize = 200;
 /// create one replica.
 const MAX_CREATED_BYTES: usize = 4 << 20;
 
+/// The pods of one replica: one for each host.
 type Replica<'a> = Vec<&'a PodView>;
 
 impl<'a> ClusterPlanner<'a> {
@@ -73,9 +74,8 @@ impl<'a> ClusterPlanner<'a> {
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
-        let count_delayed =
-            self.memory.backoffs.count_delayed(&group.group_name, self.observed.now);
-        for index in free.take(desired.saturating_sub(kept.len() + count_delayed)) {
+        let delayed = self.memory.backoffs.count_delayed(&group.group_name, self.observed.now);
+        for index in free.take(desired.saturating_sub(kept.len() + delayed)) {
             if new.len() >= max_creates {
                 break;
             }
@@ -88,6 +88,7 @@ impl<'a> ClusterPlanner<'a> {
         }
     }
 
+    /// Why the replica must be replaced, or `None` if it can stay.
     fn why_broken(&self, group: &WorkerGroupSpec, replica: &Replica) -> Option<String> {
         if let Some(ended) = replica.iter().find(|pod| self.is_due_for_replacement(pod)) {
             return Some(why_ended(ended));
@@ -110,16 +111,14 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     fn worker(&self, group: &WorkerGroupSpec, index: u32, replica: &str, host: u32) -> Value {
-        self.cluster.worker_pod(
-            group,
-            &WorkerIdentity { index, replica, host },
-            self.observed.domain,
-        )
+        let identity = WorkerIdentity { index, replica, host };
+        self.cluster.worker_pod(group, &identity, self.observed.domain)
     }
 }
 
 fn replicas<'a>(group: &WorkerGroupSpec, pods: &[&'a PodView]) -> Vec<Replica<'a>> {
-    let (mut named, mut unlabelled) = (BTreeMap::<&str, Replica>::new(), Vec::new());
+    let mut named = BTreeMap::<&str, Replica>::new();
+    let mut unlabelled = Vec::new();
     for &pod in pods {
         match &pod.replica {
             Some(name) => named.entry(name).or_default().push(pod),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, View, Work};
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::ray::{RayClusterStatus, RayServiceStatus, ServiceRecord};
+use slipway_resources::ray::{RayClusterStatus, RayRecord, RayServiceStatus};
 use slipway_resources::status::SET_ASIDE;
 
 use super::{RayObject, own_annotation, owner_of};
@@ -23,7 +23,7 @@ pub struct RayView<Status> {
     /// The RayService that owns this cluster.
     pub service: Option<Key>,
     /// `status.slipway` as it was before another client erased it.
-    erased_record: Option<ServiceRecord>,
+    erased_record: Option<RayRecord>,
 }
 
 pub trait RayStatus:
@@ -33,11 +33,11 @@ pub trait RayStatus:
     /// The JSON pointer of the cluster's spec in a manifest.
     const CLUSTER_SPEC: &str;
 
-    fn record(&self) -> Option<&ServiceRecord>;
+    fn record(&self) -> Option<&RayRecord>;
     fn conditions(&self) -> &[Condition];
     fn phase_by_conditions(&self) -> (Phase, Option<&Condition>);
     fn pod_counts(&self) -> (u32, u32);
-    fn set_record(&mut self, record: ServiceRecord);
+    fn set_record(&mut self, record: RayRecord);
 }
 
 macro_rules! ray_status {
@@ -46,7 +46,7 @@ macro_rules! ray_status {
             const KIND: &str = $kind;
             const CLUSTER_SPEC: &str = $cluster_spec;
 
-            fn record(&self) -> Option<&ServiceRecord> {
+            fn record(&self) -> Option<&RayRecord> {
                 self.slipway.as_ref()
             }
 
@@ -62,7 +62,7 @@ macro_rules! ray_status {
                 <$status>::pod_counts(self)
             }
 
-            fn set_record(&mut self, record: ServiceRecord) {
+            fn set_record(&mut self, record: RayRecord) {
                 self.slipway = Some(record);
             }
         }
@@ -77,28 +77,28 @@ impl<S: RayStatus> RayView<S> {
         self.service.is_none()
     }
 
-    pub fn record(&self) -> Option<&ServiceRecord> {
+    pub fn record(&self) -> Option<&RayRecord> {
         self.status.record().or(self.erased_record.as_ref()).filter(|_| self.is_bare())
     }
 
     /// Moves `record` to the phase that the conditions show.
-    pub fn follow_conditions(&self, record: &mut ServiceRecord) {
+    pub fn follow_conditions(&self, record: &mut RayRecord) {
         let Self { object, status, .. } = self;
         let phase = status.phase_by_conditions();
         crate::record::follow_conditions(record, object.created, status.conditions(), phase);
     }
 
     /// The record that a plan starts from. Without a stored one, it is made from the conditions.
-    pub fn record_or_first(&self) -> ServiceRecord {
+    pub fn record_or_first(&self) -> RayRecord {
         self.record().cloned().unwrap_or_else(|| {
-            let mut record = ServiceRecord::default();
+            let mut record = RayRecord::default();
             self.follow_conditions(&mut record);
             record
         })
     }
 
     /// For an object that KubeRay runs: updates `record`, and returns a copy that has it.
-    pub fn with_observed_record(&self, record: &mut ServiceRecord) -> Self {
+    pub fn with_observed_record(&self, record: &mut RayRecord) -> Self {
         self.follow_conditions(record);
         let mut view = self.clone();
         view.status.set_record(record.clone());

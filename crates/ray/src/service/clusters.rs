@@ -7,7 +7,9 @@ use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
 use slipway_resources::time::Saturating;
 
 use super::{OwnedCluster, ServicePlanner};
-use crate::observe::own_annotation;
+use crate::observe::own_annotation::{
+    ACCEPTED, CONFIG, FALLBACK, IN_PLACE_HASH, RETIRED, SPEC_HASH,
+};
 use crate::plan::{Action, child_actions, suffix};
 use crate::render::{self, ParsedCluster};
 use crate::spec_hash::{self, SpecHash};
@@ -50,10 +52,13 @@ impl<'a> ServicePlanner<'a> {
                 SpecHash::of(if is_current { self.desired_spec() } else { &cluster.object().spec });
             // KubeRay ignored edits to replica counts. They are recorded as applied, because
             // applying them at adoption could delete pods.
-            let annotations = json!({own_annotation::SPEC_HASH: spec_hash.to_string(), own_annotation::IN_PLACE_HASH: spec_hash::in_place_hash(self.desired_spec())});
+            let annotations = json!({
+                SPEC_HASH: spec_hash.to_string(),
+                IN_PLACE_HASH: spec_hash::in_place_hash(self.desired_spec()),
+            });
             let event =
                 KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", cluster.name()));
-            self.edit(cluster, json!({"metadata": {"annotations": annotations}}), Some(event));
+            self.patch(cluster, json!({"metadata": {"annotations": annotations}}), Some(event));
         }
         !self.plan.actions.is_empty()
     }
@@ -91,14 +96,8 @@ impl<'a> ServicePlanner<'a> {
             let cluster = render::cluster_of(self.service, &self.pending_name);
             self.plan.actions.push(Action::CreateCluster(cluster));
         }
-        if let Some(active) =
-            self.active.filter(|it| it.object().annotation(own_annotation::RETIRED).is_some())
-        {
-            self.edit(
-                active,
-                json!({"metadata": {"annotations": {own_annotation::RETIRED: null}}}),
-                None,
-            );
+        if let Some(active) = self.active.filter(|it| it.object().annotation(RETIRED).is_some()) {
+            self.patch(active, json!({"metadata": {"annotations": {RETIRED: null}}}), None);
         }
     }
 
@@ -108,27 +107,25 @@ impl<'a> ServicePlanner<'a> {
         let desired_spec = self.desired_spec();
         let matches = self.matches(cluster);
         let in_place_hash = spec_hash::in_place_hash(desired_spec);
-        let has_grown = matches && spec_hash_of(cluster) != Some(SpecHash::of(desired_spec));
-        if has_grown || object.annotation(own_annotation::IN_PLACE_HASH) != Some(&in_place_hash) {
-            let mut annotations = json!({own_annotation::IN_PLACE_HASH: in_place_hash});
-            if has_grown {
-                annotations[own_annotation::SPEC_HASH] =
-                    SpecHash::of(desired_spec).to_string().into();
+        let has_new_groups = matches && spec_hash_of(cluster) != Some(SpecHash::of(desired_spec));
+        if has_new_groups || object.annotation(IN_PLACE_HASH) != Some(&in_place_hash) {
+            let mut annotations = json!({IN_PLACE_HASH: in_place_hash});
+            if has_new_groups {
+                annotations[SPEC_HASH] = SpecHash::of(desired_spec).to_string().into();
             }
-            let patch = json!({"metadata": {"annotations": annotations}, "spec": spec_hash::update_in_place(&object.spec, desired_spec, matches)});
-            self.edit(
-                cluster,
-                patch,
-                Some(KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", cluster.name()))),
-            );
+            let spec = spec_hash::update_in_place(&object.spec, desired_spec, matches);
+            let patch = json!({"metadata": {"annotations": annotations}, "spec": spec});
+            let event =
+                KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", cluster.name()));
+            self.patch(cluster, patch, Some(event));
         }
-        let present = object.annotation(own_annotation::CONFIG);
+        let present = object.annotation(CONFIG);
         if present != spec.serve_config_v2.as_deref() {
-            let mut annotations = json!({own_annotation::CONFIG: spec.serve_config_v2, own_annotation::ACCEPTED: null});
-            if object.annotation(own_annotation::ACCEPTED) == Some(&cluster.config_id()) {
-                annotations[own_annotation::FALLBACK] = present.into();
+            let mut annotations = json!({CONFIG: spec.serve_config_v2, ACCEPTED: null});
+            if object.annotation(ACCEPTED) == Some(&cluster.config_id()) {
+                annotations[FALLBACK] = present.into();
             }
-            self.edit(cluster, json!({"metadata": {"annotations": annotations}}), None);
+            self.patch(cluster, json!({"metadata": {"annotations": annotations}}), None);
         }
     }
 
@@ -174,27 +171,21 @@ impl<'a> ServicePlanner<'a> {
             {
                 continue;
             }
-            let retired = cluster
-                .object()
-                .annotation(own_annotation::RETIRED)
-                .and_then(|it| it.parse::<Timestamp>().ok());
+            let retired =
+                cluster.object().annotation(RETIRED).and_then(|it| it.parse::<Timestamp>().ok());
             let delete_at = retired.map(|since| since.min(now).plus(delay));
             if delete_at.is_some_and(|time| time <= now) || cluster.name() == abandoned {
                 // Ray drains a node for 30 s. When all nodes drain at once, their proxies keep
                 // callers' connections open, and requests on those hang and then fail.
-                let plain = cluster.pods.iter().filter(|pod| !pod.has_own_shutdown);
+                let pods = cluster.pods.iter().filter(|pod| !pod.has_own_shutdown);
                 self.plan.actions.push(Action::DeleteCluster {
                     cluster: cluster.object().meta.clone(),
-                    skip_drain: plain.map(|pod| pod.meta.clone()).collect(),
+                    skip_drain: pods.map(|pod| pod.meta.clone()).collect(),
                 });
             } else if let Some(time) = delete_at {
                 self.plan.requeue_at(time);
             } else {
-                self.edit(
-                    cluster,
-                    json!({"metadata": {"annotations": {own_annotation::RETIRED: now}}}),
-                    None,
-                );
+                self.patch(cluster, json!({"metadata": {"annotations": {RETIRED: now}}}), None);
             }
         }
     }
@@ -207,12 +198,12 @@ impl<'a> ServicePlanner<'a> {
         spec_hash_of(cluster).is_some_and(|spec_hash| spec_hash.matches(self.desired_spec()))
     }
 
-    fn edit(&mut self, cluster: &OwnedCluster, patch: Value, event: Option<KubeEvent>) {
+    fn patch(&mut self, cluster: &OwnedCluster, patch: Value, event: Option<KubeEvent>) {
         let cluster = cluster.object().meta.clone();
         self.plan.actions.push(Action::PatchCluster { cluster, patch, event });
     }
 }
 
 fn spec_hash_of(cluster: &OwnedCluster) -> Option<SpecHash> {
-    SpecHash::parse(cluster.object().annotation(own_annotation::SPEC_HASH)?)
+    SpecHash::parse(cluster.object().annotation(SPEC_HASH)?)
 }

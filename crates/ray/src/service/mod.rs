@@ -12,7 +12,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::ray::{self, RayServiceSpec, RayServiceStatus, ServiceRecord, annotation};
+use slipway_resources::ray::{self, RayRecord, RayServiceSpec, RayServiceStatus, annotation};
 
 use crate::backoff::{Backoffs, Instance};
 use crate::observe::{
@@ -59,7 +59,7 @@ struct ServicePlanner<'a> {
     observed: &'a Observed<'a>,
     service: &'a RayObject,
     plan: Plan<RayServiceStatus>,
-    record: ServiceRecord,
+    record: RayRecord,
     active: Option<&'a OwnedCluster>,
     /// Empty if there is no pending cluster. The name is written to the status before the cluster
     /// is created.

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::spec::MANAGERS;
 use super::{RayClusterSpec, RayServiceSpec, WorkerGroupSpec, annotation, label, serve_config};
+use crate::json::items;
 use crate::labels::is_label_value;
 use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
@@ -32,7 +33,7 @@ const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
 pub fn check_service(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&object_of::<RayServiceSpec>()));
-    let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
+    let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_SERVICE_NAME);
     if let Some(spec) = check.read::<RayServiceSpec>(object) {
         check.service(&spec);
@@ -43,7 +44,7 @@ pub fn check_service(object: &Value) -> Problems {
 pub fn check_cluster(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> =
         LazyLock::new(|| Checker::new(&object_of::<RayClusterSpec>()));
-    let mut check = Check { problems: SCHEMA.check(object), metadata: &object["metadata"] };
+    let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_CLUSTER_NAME);
     if let Some(spec) = check.read::<RayClusterSpec>(object) {
         check.cluster(&spec, &Path::of(["spec"]));
@@ -57,12 +58,12 @@ pub fn initializing_timeout(text: &str) -> Option<SignedDuration> {
     parsed.ok().filter(SignedDuration::is_positive)
 }
 
-struct Check<'a> {
+struct Validator<'a> {
     problems: Problems,
     metadata: &'a Value,
 }
 
-impl Check<'_> {
+impl Validator<'_> {
     fn read<'de, Spec: Deserialize<'de>>(&mut self, object: &'de Value) -> Option<Spec> {
         let spec = Spec::deserialize(&object["spec"]);
         // If the schema check found errors, they report the same problem and name the field.
@@ -72,16 +73,17 @@ impl Check<'_> {
         spec.ok()
     }
 
-    fn name(&mut self, longest: usize) {
-        let generated = self.metadata["generateName"].as_str().map(|stem| format!("{stem}xxxxx"));
+    fn name(&mut self, max_length: usize) {
+        let generated =
+            self.metadata["generateName"].as_str().map(|prefix| format!("{prefix}xxxxx"));
         let name = self.metadata["name"].as_str().or(generated.as_deref()).unwrap_or_default();
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         let is_label = name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.chars().all(is_plain)
             && !name.ends_with('-');
-        if !is_label || name.len() > longest {
+        if !is_label || name.len() > max_length {
             let message = format!(
-                "must be 1 to {longest} lower-case letters, digits and inner hyphens, and start \
+                "must be 1 to {max_length} lower-case letters, digits and inner hyphens, and start \
                  with a letter"
             );
             self.problems.error(Path::of(["metadata", "name"]), message);
@@ -146,14 +148,14 @@ impl Check<'_> {
     fn serve_ports(&mut self, spec: &RayServiceSpec, at: &Path) {
         let head = &spec.ray_cluster_config.head_group_spec.template["spec"]["containers"][0];
         let mut names: BTreeSet<_> =
-            items(&head["ports"]).filter_map(|it| it["name"].as_str()).collect();
-        if items(&head["ports"]).next().is_none() {
+            items(&head["ports"]).iter().filter_map(|it| it["name"].as_str()).collect();
+        if items(&head["ports"]).is_empty() {
             names.insert("serve");
         }
         names.retain(|name| *name == "serve" || name.starts_with("serve-"));
         let Some(base) = spec.serve_service.as_ref().filter(|_| !names.is_empty()) else { return };
         let choices = Vec::from_iter(names.iter().copied().take(MAX_PORTS_NAMED)).join(" or ");
-        for (index, port) in items(&base["spec"]["ports"]).enumerate() {
+        for (index, port) in items(&base["spec"]["ports"]).iter().enumerate() {
             if !port["name"].as_str().is_some_and(|name| names.contains(name)) {
                 let describe = || {
                     (at.index(index), format!("has no effect unless it is named {choices:.200}"))
@@ -175,7 +177,7 @@ impl Check<'_> {
     }
 
     fn ports(&mut self, at: Path, holder: &Value) {
-        if items(&holder["ports"]).count() > MAX_PORTS {
+        if items(&holder["ports"]).len() > MAX_PORTS {
             self.problems.error(at.field("ports"), format!("has over {MAX_PORTS} ports"));
         }
     }
@@ -317,13 +319,14 @@ impl Check<'_> {
         let env = &head.template["spec"]["containers"][0]["env"];
         let variables = ["RAY_REDIS_ADDRESS", "REDIS_PASSWORD", "REDIS_USERNAME"]
             .into_iter()
-            .filter(|name| items(env).any(|variable| variable["name"] == *name));
+            .filter(|name| items(env).iter().any(|variable| variable["name"] == *name));
         let flags = ["redis-password", "redis-username"]
             .into_iter()
             .filter(|flag| head.ray_start_params.contains_key(*flag));
-        let older: Vec<_> = annotations.chain(variables).chain(flags).collect();
-        if !older.is_empty() {
-            self.problems.error(at.clone(), format!("cannot be mixed with {}", older.join(", ")));
+        let conflicting: Vec<_> = annotations.chain(variables).chain(flags).collect();
+        if !conflicting.is_empty() {
+            self.problems
+                .error(at.clone(), format!("cannot be mixed with {}", conflicting.join(", ")));
         }
     }
 
@@ -345,8 +348,4 @@ impl Check<'_> {
             self.problems.error(at, format!("must be one of {}{hint}", known.join(", ")));
         }
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -50,8 +50,8 @@ fn check(config: &Document) -> Result<(), ReadError> {
             return refuse(at, "must be a mapping".into());
         };
         if !application["import_path"].is_string() {
-            let slips = fields.keys().map(|key| suggestion(key, ["import_path"]));
-            let hint = slips.max().filter(|_| !fields.contains_key("import_path"));
+            let hints = fields.keys().map(|key| suggestion(key, ["import_path"]));
+            let hint = hints.max().filter(|_| !fields.contains_key("import_path"));
             return refuse(at, format!("needs an import_path{}", hint.unwrap_or_default()));
         }
         if !application["name"].is_null() && !application["name"].is_string() {

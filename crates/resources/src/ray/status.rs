@@ -39,7 +39,7 @@ pub struct RayServiceStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(default, deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
-    pub slipway: Option<ServiceRecord>,
+    pub slipway: Option<RayRecord>,
 }
 
 /// One of a service's clusters.
@@ -123,7 +123,7 @@ pub struct RayClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(default, deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
-    pub slipway: Option<ServiceRecord>,
+    pub slipway: Option<RayRecord>,
 }
 
 /// Where the head is.
@@ -144,7 +144,7 @@ pub struct HeadInfo {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct ServiceRecord {
+pub struct RayRecord {
     pub version: Version,
     pub phase: Phase,
     /// Why the object is in this phase, or what it waits for, as one CamelCase word.
@@ -184,11 +184,11 @@ impl RayServiceStatus {
     /// The phase of a service that another controller runs, and the condition that shows it.
     pub fn phase_by_conditions(&self) -> (Phase, Option<&Condition>) {
         let ready = self.condition("Ready");
-        let held = |type_| self.condition(type_).filter(|condition| condition.status == "True");
-        if let Some(suspended) = held("Suspended").or(held("Suspending")) {
+        let if_true = |type_| self.condition(type_).filter(|condition| condition.status == "True");
+        if let Some(suspended) = if_true("Suspended").or(if_true("Suspending")) {
             return (Phase::Suspended, Some(suspended));
         }
-        if let (Some(_), Some(upgrade)) = (held("Ready"), held("UpgradeInProgress")) {
+        if let (Some(_), Some(upgrade)) = (if_true("Ready"), if_true("UpgradeInProgress")) {
             return (Phase::Upgrading, Some(upgrade));
         }
         let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
@@ -223,13 +223,14 @@ impl RayClusterStatus {
 
     /// The phase of a cluster that another controller runs, and the condition that shows it.
     pub fn phase_by_conditions(&self) -> (Phase, Option<&Condition>) {
-        let held = |type_| self.condition(type_).filter(|condition| condition.status == "True");
-        if let Some(suspended) = held("RayClusterSuspended").or(held("RayClusterSuspending")) {
+        let if_true = |type_| self.condition(type_).filter(|condition| condition.status == "True");
+        if let Some(suspended) = if_true("RayClusterSuspended").or(if_true("RayClusterSuspending"))
+        {
             return (Phase::Suspended, Some(suspended));
         }
         let head_down = self.condition("HeadPodReady").filter(|head| head.status != "True");
-        let fault = held("ReplicaFailure").or(head_down);
-        match held("RayClusterProvisioned") {
+        let fault = if_true("ReplicaFailure").or(head_down);
+        match if_true("RayClusterProvisioned") {
             Some(_) if fault.is_some() => (Phase::Degraded, fault),
             Some(provisioned) => (Phase::Running, Some(provisioned)),
             // KubeRay has set conditions by default only since 1.3.
@@ -264,6 +265,6 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// Reads an empty record as absent. A client that does not know the field may write it back empty.
-fn unless_erased<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ServiceRecord>, D::Error> {
-    Ok(Option::<ServiceRecord>::deserialize(from)?.filter(|record| !record.transitions.is_empty()))
+fn unless_erased<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RayRecord>, D::Error> {
+    Ok(Option::<RayRecord>::deserialize(from)?.filter(|record| !record.transitions.is_empty()))
 }
