@@ -53,7 +53,7 @@ export async function getMany(path, most = 5000) {
   return { items, isCut: Boolean(pageToken) };
 }
 
-/** For a part of a page that may fail alone: gives `{value}` or `{error}`. */
+/** For a request whose failure must not fail the whole page: gives `{value}` or `{error}`. */
 export function settled(promise) {
   return promise.then(
     (value) => ({ value }),

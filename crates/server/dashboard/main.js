@@ -16,7 +16,7 @@ import { chooseNamespace, shell } from "./shell.js";
 /** Pod counts, logs and queues change without an event. */
 const POLL_EVERY = 5000;
 /** However busy the stream, a page loads at most this often. */
-const SHORTEST_GAP = 1000;
+const MIN_RELOAD_INTERVAL = 1000;
 
 const PAGES = new Map(Object.entries({ "": overview, jobs, queues, builds, services, clusters }));
 const MISSING = {
@@ -38,7 +38,7 @@ const UNSCOPED = {
 
 const root = document.getElementById("app");
 let viewer;
-/** The present stay on one URL. Whatever arrives for an earlier one is dropped. */
+/** The state of the page at the current URL. Responses for an earlier URL are dropped. */
 let visit;
 let stream = {};
 
@@ -59,11 +59,11 @@ function leave() {
   [viewer, visit, stream] = [null, null, {}];
 }
 
-function askForToken(complaint) {
+function askForToken(errorMessage) {
   leave();
   token.forget();
   document.title = "Sign in · Slipway";
-  render(root, signIn(complaint, start));
+  render(root, signIn(errorMessage, start));
   root.querySelector("input").focus();
 }
 
@@ -89,7 +89,7 @@ function navigate() {
   const page = hasScope ? (uid ? job : (PAGES.get(path) ?? MISSING)) : UNSCOPED;
   const before = visit;
   clearTimeout(before?.timer);
-  // When only a filter or a tab changes, what is there stays until its successor has loaded.
+  // When only a filter or a tab changes, the old content stays until the new has loaded.
   const data = before?.path === path && before.page === page ? before.data : null;
   visit = { page, path, data, context: { viewer, namespace, query, uid, refresh } };
   draw();
@@ -102,26 +102,26 @@ function navigate() {
 }
 
 async function refresh() {
-  const mine = visit;
-  if (!mine) return;
-  mine.isOutdated = true;
-  if (mine.isLoading) return;
-  clearTimeout(mine.timer);
-  Object.assign(mine, { isLoading: true, isOutdated: false });
+  const current = visit;
+  if (!current) return;
+  current.isOutdated = true;
+  if (current.isLoading) return;
+  clearTimeout(current.timer);
+  Object.assign(current, { isLoading: true, isOutdated: false });
   try {
-    const data = await mine.page.load(mine.context);
-    Object.assign(mine, { data, error: null, hasLoaded: true });
+    const data = await current.page.load(current.context);
+    Object.assign(current, { data, error: null, hasLoaded: true });
   } catch (error) {
-    if (error.status === 401 && mine === visit) {
+    if (error.status === 401 && current === visit) {
       return askForToken("Your token has expired. Sign in again.");
     }
-    // A passing fault leaves the page as it was; a refusal takes it away.
+    // A transient error keeps the old content. A refusal, such as 403 or 404, removes it.
     const isRefusal = error.status >= 400 && error.status < 429;
-    Object.assign(mine, { error, data: mine.hasLoaded && !isRefusal ? mine.data : null });
+    Object.assign(current, { error, data: current.hasLoaded && !isRefusal ? current.data : null });
   }
-  if (mine !== visit) return;
-  Object.assign(mine, { isLoading: false, loadedAt: Date.now() });
-  schedule(mine.isOutdated ? SHORTEST_GAP : POLL_EVERY);
+  if (current !== visit) return;
+  Object.assign(current, { isLoading: false, loadedAt: Date.now() });
+  schedule(current.isOutdated ? MIN_RELOAD_INTERVAL : POLL_EVERY);
   draw();
 }
 
@@ -142,7 +142,7 @@ function listen() {
   follow(query, stream.controller.signal, {
     onChange() {
       if (visit.isLoading) visit.isOutdated = true;
-      else schedule(visit.loadedAt + SHORTEST_GAP - Date.now());
+      else schedule(visit.loadedAt + MIN_RELOAD_INTERVAL - Date.now());
     },
     onState(state) {
       stream.state = state;
@@ -160,13 +160,13 @@ function draw() {
     state: stream.state,
     signOut: () => askForToken(),
   };
-  const standIn = () => [
+  const placeholder = () => [
     page.frame?.(context),
     error ? failure(error, refresh) : h(".loading", "Loading…"),
   ];
   const body = [
     error && data && staleNotice(error),
-    h(".page", { key: `/${path}` }, data ? page.view(data, context) : standIn()),
+    h(".page", { key: `/${path}` }, data ? page.view(data, context) : placeholder()),
   ];
   render(root, shell(frame, body));
   page.drawn?.();

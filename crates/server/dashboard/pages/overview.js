@@ -1,4 +1,4 @@
-// What is under way, and how work has gone lately.
+// The overview page: unfinished work, and recent outcomes and usage.
 
 import { get, settled } from "../api.js";
 import { h } from "../dom.js";

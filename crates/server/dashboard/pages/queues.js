@@ -9,7 +9,7 @@ import { empty } from "../parts/states.js";
 import { badge, card, heading, meter, table, time } from "../parts/widgets.js";
 import { linkTo } from "../route.js";
 
-const MOST_WAITERS = 25;
+const MAX_WAITERS = 25;
 /** Admission confirms its view at least twice a minute while it runs. */
 const STALE_SECONDS = 60;
 
@@ -111,9 +111,9 @@ function waitingList(waiters) {
     ["Priority", (waiter) => waiter.priority, "figure"],
     ["Estimated start", estimatedStart, "figure"],
   ];
-  const more = waiters.length - MOST_WAITERS;
+  const more = waiters.length - MAX_WAITERS;
   return [
-    table(columns, waiters.slice(0, MOST_WAITERS)),
+    table(columns, waiters.slice(0, MAX_WAITERS)),
     more > 0 && h(".pager.muted", `And ${format.number(more)} more`),
   ];
 }

@@ -2,7 +2,7 @@ import { token } from "../api.js";
 import { h } from "../dom.js";
 import { brand } from "../shell.js";
 
-export function signIn(complaint, done) {
+export function signIn(errorMessage, done) {
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(event.target.elements.token.value);
@@ -23,7 +23,7 @@ export function signIn(complaint, done) {
         "Token",
         h("input", { name: "token", type: "password", required: true, autocomplete: "off" }),
       ),
-      h("p.complaint", { role: "alert" }, complaint),
+      h("p.form-error", { role: "alert" }, errorMessage),
       h("button.button.primary", "Sign in"),
       h("small.muted", "It stays in this tab. To make one for a service account:"),
       h("code.command", "kubectl create token NAME -n NAMESPACE"),

@@ -35,7 +35,7 @@ export function columnChart({ series, points, format, step = roundUp, isCumulati
   const top = 2 * step(highest / 2 || 1);
   const column = (point, at) => {
     const texts = point.values.map((value) => (value === undefined ? "none" : format(value)));
-    const spoken = `${point.label}: ${series.map(({ name }, which) => `${name} ${texts[which]}`).join(", ")}`;
+    const ariaLabel = `${point.label}: ${series.map(({ name }, which) => `${name} ${texts[which]}`).join(", ")}`;
     const bar = (height, which) =>
       height > 0 &&
       h(".bar", { class: series[which].colour, style: { height: `${(100 * height) / top}%` } });
@@ -44,7 +44,7 @@ export function columnChart({ series, points, format, step = roundUp, isCumulati
     );
     return h(
       ".column",
-      { role: "img", "aria-label": spoken, tabindex: at === points.length - 1 ? 0 : -1 },
+      { role: "img", "aria-label": ariaLabel, tabindex: at === points.length - 1 ? 0 : -1 },
       heights(point).map(bar),
       h(
         ".tip",

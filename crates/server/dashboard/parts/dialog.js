@@ -1,10 +1,10 @@
-// Questions and short confirmations.
+// Dialogs and toasts.
 
 import { h } from "../dom.js";
 
 /** Runs `act` with the form's fields. If that fails, the dialog stays and says why. */
 export function ask({ title, body, verb, isDangerous, act }) {
-  const complaint = h("p.complaint", { role: "alert" });
+  const errorLine = h("p.form-error", { role: "alert" });
   const confirm = verb && h("button.button", { class: isDangerous ? "danger" : "primary" }, verb);
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -13,7 +13,7 @@ export function ask({ title, body, verb, isDangerous, act }) {
       await act(Object.fromEntries(new FormData(event.target)));
       dialog.close();
     } catch (error) {
-      complaint.textContent = error.message;
+      errorLine.textContent = error.message;
       confirm.disabled = false;
     }
   };
@@ -25,7 +25,7 @@ export function ask({ title, body, verb, isDangerous, act }) {
   const dialog = h(
     "dialog",
     { "aria-label": title, onclose: () => dialog.remove() },
-    h("form", { onsubmit }, h("h2", title), body, complaint, h(".actions", cancel, confirm)),
+    h("form", { onsubmit }, h("h2", title), body, errorLine, h(".actions", cancel, confirm)),
   );
   document.body.append(dialog);
   dialog.showModal();

@@ -1,4 +1,4 @@
-// What stands in for content that is missing or cannot be had.
+// Placeholders for content that is empty or failed to load.
 
 import { h } from "../dom.js";
 import { icon } from "./icons.js";

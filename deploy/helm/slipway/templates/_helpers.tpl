@@ -18,13 +18,13 @@ app.kubernetes.io/component: {{ . }}
 {{ toYaml $labels }}
 {{- end }}
 
-{{/* Takes the same. */}}
+{{/* Takes the same arguments as slipway.unversionedLabels. */}}
 {{- define "slipway.labels" -}}
 {{- $release := dict "app.kubernetes.io/version" (first .).Chart.AppVersion "app.kubernetes.io/managed-by" (first .).Release.Service -}}
 {{ include "slipway.unversionedLabels" (concat (slice . 0 2) (list $release) (rest (rest .))) }}
 {{- end }}
 
-{{/* The name, namespace and labels of a component's object. Takes the same. */}}
+{{/* The name, namespace and labels of a component's object. Takes the same arguments as slipway.labels. */}}
 {{- define "slipway.metadata" -}}
 name: {{ include "slipway.name" (first .) }}-{{ index . 1 }}
 namespace: {{ (first .).Release.Namespace }}

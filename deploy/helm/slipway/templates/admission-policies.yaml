@@ -1,4 +1,4 @@
-{{- /* RBAC cannot say "only its own pods" or "only to pass on", so these narrow what it grants. */}}
+{{- /* RBAC cannot say "only its own pods" or "only to grant to others", so these narrow what it grants. */}}
 {{- define "slipway.admissionPolicy" }}
 {{- $ := .root }}
 {{- $account := printf "%s-%s" (include "slipway.name" $) .service }}

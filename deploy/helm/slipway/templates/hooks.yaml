@@ -44,7 +44,7 @@ spec:
 
 {{- $allExternal := and .Values.nats.external.secret .Values.postgres.external.secret }}
 {{- if not (or .Values.passwordsSecret $allExternal) }}
-{{- /* The Secret is no part of the release, so it stays with the volumes that it opens. */}}
+{{- /* The Secret is not part of the release, so it outlives an uninstall, as the volumes that need its passwords do. */}}
 {{- $secret := include "slipway.passwordsSecret" . }}
 {{- $create := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "create") }}
 {{- $command := list "helper" "passwords" $secret "postgres" "nats-internal" "nats-public" "nats-consumer" "nats-route" }}

@@ -91,7 +91,7 @@ metadata:
 {{- end }}
 {{- $to := dict "root" $ "component" $service }}
 {{- include "slipway.grant" (merge (dict "rules" $rules.invited "suffix" "-secrets" "unbound" true) $to) }}
-{{- /* To list a namespace is to invite Slipway there. */}}
+{{- /* The namespaces in `.Values.namespaces` get the `invited` rules without a binding of their own. */}}
 {{- if or $.Values.namespaces $.Values.rbac.allSecrets }}
 {{- $_ := set $rules "served" (concat $rules.served $rules.invited) }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Settings become variables, and a service passes over a variable that it does not know. */}}
+{{- /* Settings become variables, and a service ignores a variable that it does not know. */}}
 {{- $flags := .Files.Get "files/settings.yaml" | fromYaml }}
 {{- $any := list }}
 {{- range values $flags }}{{ $any = concat $any . }}{{ end }}

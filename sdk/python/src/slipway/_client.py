@@ -23,7 +23,7 @@ FINISHED = ("Succeeded", "Failed", "Deleted")
 HISTORY_LAG = 120
 LONGEST_PAUSE = 5
 
-# A job, or the name of the newest job so called in the client's namespace.
+# A job, or the name of the newest job of that name in the client's namespace.
 JobRef = Job | Submitted | str
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ class Client:
         *,
         timeout: float | None = None,
     ) -> Job:
-        """Returns once the job is in `phase`, or has succeeded. It outlasts outages.
+        """Returns once the job is in `phase`, or has succeeded. It retries through outages.
 
         Raises `JobFailed` if it fails or is deleted, and `TimeoutError` after `timeout` seconds.
         """
@@ -137,7 +137,7 @@ class Client:
             return
         seen = 0
         stream = partial(self.api.stream_events, namespace=job.namespace, uid=job.uid)
-        # The stream only says when to read, so nothing can fall between it and the list.
+        # The stream only says when to read, so no event is missed between it and the list.
         with closing(_resuming(stream, None)) as frames:
             for _ in frames:
                 fresh = [it for it in _patiently(job, read) if it.data.sequence > seen]
@@ -217,7 +217,7 @@ def _items(fetch: Callable[..., _Page[T]]) -> Iterator[T]:
 
 
 def _patiently(job: Job | Submitted, read: Callable[[], T], deadline: float = math.inf) -> T:
-    """Reads through outages, and through the time in which a new job is not yet in history."""
+    """Retries during outages, and while a new job is not yet in history."""
     pauses, lag_ends = _pauses(), time.monotonic() + HISTORY_LAG
     while True:
         try:
@@ -234,7 +234,7 @@ def _patiently(job: Job | Submitted, read: Callable[[], T], deadline: float = ma
 
 
 def _resuming(open_stream: Callable[..., Frames], cursor: int | None) -> Frames:
-    """Goes on from the last cursor whenever the stream breaks, or outlives its token."""
+    """Resumes from the last cursor whenever the stream breaks or its token expires."""
     pauses, has_opened = _pauses(), False
     while True:
         is_open = False

@@ -6,7 +6,7 @@ class SlipwayError(Exception):
 
 
 class CredentialsError(SlipwayError):
-    """No token could be had."""
+    """No token could be obtained."""
 
 
 class Unavailable(SlipwayError):
@@ -14,7 +14,7 @@ class Unavailable(SlipwayError):
 
 
 class Refused(SlipwayError):
-    """The server, or Kubernetes behind it, said no."""
+    """The server, or Kubernetes behind it, refused the request."""
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(status, detail)

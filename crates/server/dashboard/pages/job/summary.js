@@ -1,4 +1,4 @@
-// Why a job failed or waits, what happened to it, and its particulars.
+// Why a job failed or waits, what happened to it, and its details.
 
 import { get, getMany, settled } from "../../api.js";
 import { h } from "../../dom.js";
@@ -12,7 +12,7 @@ import { logQuery } from "./logs.js";
 import { timeline } from "./timeline.js";
 
 const LAST_LINES = 6;
-const MOST_EVENTS = 100;
+const MAX_EVENTS = 100;
 const CAUSES = {
   Memory: [
     "memory",
@@ -40,12 +40,12 @@ export const summary = {
     return { events: events.items, attempts, log: logs?.value?.items[0], waiter };
   },
   view: (job, { events, attempts, log, waiter }) => [
-    !isFinished(job) && job.phase !== "Running" && job.message && standing(job, waiter),
+    !isFinished(job) && job.phase !== "Running" && job.message && statusCallout(job, waiter),
     job.cause && cause(job, log),
     timeline(job, events, attempts),
     h(
       ".grid.halves",
-      { key: "particulars" },
+      { key: "details" },
       card("Events", null, eventList(events)),
       card("Details", null, details(job, events)),
     ),
@@ -61,7 +61,7 @@ function callout(name, colour, symbol, ...content) {
   );
 }
 
-function standing(job, waiter) {
+function statusCallout(job, waiter) {
   return callout(
     "Status",
     tone(job.phase),
@@ -121,11 +121,11 @@ function eventList(events) {
           `An outage lost ${format.count(data.missedTransitions, "step")} before this one.`,
         ),
     );
-  const hidden = events.length - MOST_EVENTS;
+  const hidden = events.length - MAX_EVENTS;
   return h(
     "ol.events",
     hidden > 0 && h("li.idle.muted", format.count(hidden, "earlier event")),
-    events.slice(-MOST_EVENTS).map(item),
+    events.slice(-MAX_EVENTS).map(item),
   );
 }
 

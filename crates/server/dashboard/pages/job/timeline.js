@@ -8,9 +8,9 @@ import { badge, card, NONE, table, tone } from "../../parts/widgets.js";
 import { jobLink } from "../../route.js";
 import { logQuery } from "./logs.js";
 
-const MOST_LANES = 32;
-const MOST_BARS = 100;
-const MOST_ROWS = 50;
+const MAX_LANES = 32;
+const MAX_BARS = 100;
+const MAX_ROWS = 50;
 
 const keyOf = (attempt) => `${format.replicaName(attempt)}/${attempt.number}`;
 const isTrouble = ({ outcome }) => outcome === "Failed" || outcome === "Disrupted";
@@ -21,11 +21,11 @@ export function timeline(job, events, { items, isCut }) {
   const rank = (attempt) => (keyOf(attempt) === blamed ? 0 : isTrouble(attempt) ? 1 : 2);
   const attempts = [...items];
   if (blamed && !attempts.some((attempt) => rank(attempt) === 0)) attempts.push(job.cause.attempt);
-  const telling = attempts.toSorted(
+  const byRelevance = attempts.toSorted(
     (a, b) => rank(a) - rank(b) || instant(a.finishedAt) - instant(b.finishedAt),
   );
-  const replicas = [...new Set(telling.map(format.replicaName))];
-  const shown = new Set(replicas.slice(0, MOST_LANES));
+  const replicas = [...new Set(byRelevance.map(format.replicaName))];
+  const shown = new Set(replicas.slice(0, MAX_LANES));
   const lanes = [...Map.groupBy(attempts, format.replicaName)].filter(([name]) => shown.has(name));
 
   const phases = phaseSpans(job, events);
@@ -81,8 +81,8 @@ export function timeline(job, events, { items, isCut }) {
       `${format.count(job.pods.active, "pod")} active. An attempt is drawn when it ends.`,
     replicas.length > shown.size &&
       `${shown.size} of ${format.number(replicas.length)} replicas are drawn, those with trouble first.`,
-    attempts.length > MOST_ROWS &&
-      `The table has ${MOST_ROWS} of ${format.number(attempts.length)}${isCut ? " or more" : ""} attempts.`,
+    attempts.length > MAX_ROWS &&
+      `The table has ${MAX_ROWS} of ${format.number(attempts.length)}${isCut ? " or more" : ""} attempts.`,
   ].filter(Boolean);
   const outcomes = [...new Set(attempts.map(({ outcome }) => outcome))].map((name) => ({
     name,
@@ -101,7 +101,7 @@ export function timeline(job, events, { items, isCut }) {
         lanes.map(([name, own]) =>
           lane(
             name,
-            own.slice(-MOST_BARS).map(attemptBar),
+            own.slice(-MAX_BARS).map(attemptBar),
             own.some((attempt) => rank(attempt) === 0),
           ),
         ),
@@ -117,7 +117,7 @@ export function timeline(job, events, { items, isCut }) {
           ),
         ),
       ),
-      attempts.length > 0 && attemptTable(telling.slice(0, MOST_ROWS), logLink),
+      attempts.length > 0 && attemptTable(byRelevance.slice(0, MAX_ROWS), logLink),
       notes.length > 0 && h(".pager.muted", notes.join(" ")),
     ),
   );
@@ -131,7 +131,7 @@ function phaseSpans(job, events) {
     from: instant(time),
     to: instant(changes[at + 1]?.time ?? Date.now()),
   }));
-  return (isFinished(job) ? spans.slice(0, -1) : spans).slice(-MOST_BARS);
+  return (isFinished(job) ? spans.slice(0, -1) : spans).slice(-MAX_BARS);
 }
 
 function attemptTable(attempts, logLink) {
