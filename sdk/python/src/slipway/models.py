@@ -108,8 +108,17 @@ class IngressOptions(Model):
     tls: list[dict[str, Any]] | None = None
 
 
+KindCategory = TypeAliasType("KindCategory", Literal["job", "build", "service", "cluster"] | str)
+"""What sort of work a kind is. The dashboard has a page for each."""
+
+
 class KindName(Model):
+    """A kind of work, and what can be done with it."""
+
     api_version: Annotated[str, Field(alias="apiVersion")]
+    can_queue: Annotated[bool | None, Field(alias="canQueue")] = None
+    can_suspend: Annotated[bool | None, Field(alias="canSuspend")] = None
+    category: KindCategory | None = None
     kind: str
 
 
@@ -1072,6 +1081,48 @@ class RayClusterConfig(Model):
     )
 
 
+class RayClusterSpec(Model):
+    auth_options: Annotated[AuthOptions | None, Field(alias="authOptions")] = None
+    """Who may use the cluster."""
+    autoscaler_options: Annotated[AutoscalerOptions | None, Field(alias="autoscalerOptions")] = None
+    """Ray's autoscaler, and the container that it runs in."""
+    enable_in_tree_autoscaling: Annotated[bool | None, Field(alias="enableInTreeAutoscaling")] = (
+        None
+    )
+    """Runs Ray's autoscaler beside the head."""
+    gcs_fault_tolerance_options: Annotated[
+        GcsFaultToleranceOptions | None, Field(alias="gcsFaultToleranceOptions")
+    ] = None
+    """Keeps the head's state in Redis, so that workers outlive the head."""
+    head_group_spec: Annotated[HeadGroupSpec, Field(alias="headGroupSpec")]
+    """The head node."""
+    head_service_annotations: Annotated[
+        dict[str, str] | None, Field(alias="headServiceAnnotations")
+    ] = None
+    history_server_options: Annotated[
+        dict[str, Any] | None, Field(alias="historyServerOptions")
+    ] = None
+    """Not supported."""
+    managed_by: Annotated[
+        Literal["ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"] | None,
+        Field(alias="managedBy"),
+    ] = None
+    """`kueue.x-k8s.io/multikueue` leaves the cluster to that controller."""
+    network_policy: Annotated[dict[str, Any] | None, Field(alias="networkPolicy")] = None
+    """Not supported."""
+    ray_version: Annotated[str | None, Field(alias="rayVersion")] = None
+    """The version of Ray in the images. It chooses the probes."""
+    suspend: bool | None = None
+    """Deletes the pods until it is unset."""
+    tls_options: Annotated[dict[str, Any] | None, Field(alias="tlsOptions")] = None
+    """Not supported."""
+    upgrade_strategy: Annotated[UpgradeStrategy | None, Field(alias="upgradeStrategy")] = None
+    """What a change to a pod template leads to."""
+    worker_group_specs: Annotated[list[WorkerGroupSpec] | None, Field(alias="workerGroupSpecs")] = (
+        None
+    )
+
+
 class RayServiceSpec(Model):
     deployment_unhealthy_second_threshold: Annotated[
         int | None, Field(alias="deploymentUnhealthySecondThreshold")
@@ -1363,6 +1414,16 @@ class PageQueue(Model):
     """Pass it as `pageToken` to get the next page. Absent on the last one."""
 
 
+class RayCluster(Model):
+    """A RayCluster of ray.io/v1."""
+
+    api_version: Annotated[Literal["ray.io/v1"], Field(alias="apiVersion")] = "ray.io/v1"
+    kind: Literal["RayCluster"] = "RayCluster"
+    metadata: ObjectMeta
+    spec: RayClusterSpec
+    """A head, and groups of workers."""
+
+
 class RayService(Model):
     """A RayService of ray.io/v1."""
 
@@ -1449,5 +1510,6 @@ JobManifest = TypeAliasType(
     | KubeDLMarsJob
     | KubeDLElasticDLJob
     | BentoRequest
-    | RayService,
+    | RayService
+    | RayCluster,
 )
