@@ -10,6 +10,7 @@ use slipway_messages::rest::KindCategory;
 use slipway_resources::bento::{self, BentoRequestStatus};
 use slipway_resources::changes::REDACTED;
 use slipway_resources::problem::Problems;
+use slipway_resources::schema::OpenApiSchema;
 
 use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
 use crate::details::{JobDetails, parse_status};
@@ -35,6 +36,10 @@ impl Descriptor for BentoRequest {
 
     fn crd(&self) -> CustomResourceDefinition {
         bento::request_crd()
+    }
+
+    fn spec_schema(&self) -> OpenApiSchema {
+        OpenApiSchema::of::<bento::BentoRequestSpec>()
     }
 
     fn validate(&self, object: &Value, _: Option<&Value>, _: &Options) -> Problems {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_messages::rest::KindCategory;
 use slipway_resources::problem::Problems;
+use slipway_resources::schema::OpenApiSchema;
 
 use crate::details::JobDetails;
 
@@ -76,6 +77,9 @@ pub trait Descriptor: Sync {
     fn properties(&self) -> Properties;
 
     fn crd(&self) -> CustomResourceDefinition;
+
+    /// The schema of `spec`, for the OpenAPI document.
+    fn spec_schema(&self) -> OpenApiSchema;
 
     /// The problems of an object that is created, or updated from `old`.
     fn validate(&self, object: &Value, old: Option<&Value>, options: &Options) -> Problems;

@@ -12,6 +12,7 @@ use slipway_resources::changes::REDACTED;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::problem::Problems;
 use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, label};
+use slipway_resources::schema::OpenApiSchema;
 
 use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
 use crate::details::{JobDetails, parse_status};
@@ -37,6 +38,10 @@ impl Descriptor for RayService {
 
     fn crd(&self) -> CustomResourceDefinition {
         ray::service_crd()
+    }
+
+    fn spec_schema(&self) -> OpenApiSchema {
+        ray::openapi_schema::<ray::RayServiceSpec>()
     }
 
     fn validate(&self, object: &Value, _: Option<&Value>, _: &Options) -> Problems {
@@ -100,6 +105,10 @@ impl Descriptor for RayCluster {
 
     fn crd(&self) -> CustomResourceDefinition {
         ray::cluster_crd()
+    }
+
+    fn spec_schema(&self) -> OpenApiSchema {
+        ray::openapi_schema::<ray::RayClusterSpec>()
     }
 
     fn validate(&self, object: &Value, _: Option<&Value>, _: &Options) -> Problems {

@@ -11,6 +11,7 @@ use slipway_resources::changes::REDACTED;
 use slipway_resources::kinds::{Group, JobKind, annotation};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::problem::Problems;
+use slipway_resources::schema::OpenApiSchema;
 use slipway_resources::status::JobStatus;
 
 use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
@@ -40,6 +41,10 @@ impl Descriptor for &'static JobKind {
 
     fn crd(&self) -> CustomResourceDefinition {
         slipway_resources::job_crd(self)
+    }
+
+    fn spec_schema(&self) -> OpenApiSchema {
+        slipway_resources::training::openapi_schema(self)
     }
 
     fn validate(&self, object: &Value, old: Option<&Value>, options: &Options) -> Problems {

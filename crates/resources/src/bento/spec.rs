@@ -101,6 +101,7 @@ pub struct Contents {
 /// What made the bento.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Context")]
 pub struct BentoContext {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bentoml_version: Option<String>,
@@ -135,6 +136,7 @@ pub struct Model {
 /// Ports and probes, for whatever deploys the image.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Manifest")]
 pub struct Endpoints {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extra_ports: Vec<Open>,
@@ -153,6 +155,7 @@ pub struct SecretName {
 /// Labels and annotations of the build pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(rename = "ImageBuilderExtraPodMetadata")]
 pub struct ExtraPodMetadata {
     pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
@@ -161,6 +164,7 @@ pub struct ExtraPodMetadata {
 /// Where, and as whom, the build pod runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(rename = "ImageBuilderExtraPodSpec")]
 pub struct ExtraPodSpec {
     pub priority_class_name: Option<String>,
     pub scheduler_name: Option<String>,

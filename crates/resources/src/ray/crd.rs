@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::spec::MANAGERS;
 use super::{RayClusterSpec, RayClusterStatus, RayServiceSpec, RayServiceStatus};
 use crate::crd::{Column, define};
-use crate::schema;
+use crate::schema::{self, OpenApiSchema};
 
 const AGE: Column = ("age", "date", ".metadata.creationTimestamp");
 const SERVICE_COLUMNS: &[Column] = &[
@@ -44,6 +44,12 @@ pub fn cluster_crd() -> CustomResourceDefinition {
 fn in_category_all(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     crd.spec.names.categories = Some(vec!["all".to_owned()]);
     crd
+}
+
+pub fn openapi_schema<Spec: JsonSchema>() -> OpenApiSchema {
+    let mut schema = OpenApiSchema::of::<Spec>();
+    schema.root["properties"]["managedBy"]["enum"] = json!(MANAGERS);
+    schema
 }
 
 fn stored_schema<Spec: JsonSchema, Status: JsonSchema>() -> Value {

@@ -10,7 +10,7 @@ use kube::core::ApiResource;
 use serde_json::Value;
 
 pub use check::{MAX_GROUPS, check_cluster, check_service, initializing_timeout};
-pub use crd::{cluster_crd, service_crd};
+pub use crd::{cluster_crd, openapi_schema, service_crd};
 pub use spec::*;
 pub use status::*;
 

@@ -54,6 +54,7 @@ pub struct RayServiceSpec {
 /// What a change to the cluster leads to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RayServiceUpgradeStrategy")]
 pub struct ServiceUpgradeStrategy {
     /// `NewCluster`, the default, or `None` to keep the present cluster.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
@@ -73,6 +74,7 @@ pub struct ServiceUpgradeStrategy {
     doc = "A RayCluster, for use with `kube::Api`."
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RayClusterConfig")]
 pub struct RayClusterSpec {
     /// The version of Ray in the images. It chooses the probes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +118,7 @@ pub struct RayClusterSpec {
 /// What a change to a pod template leads to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "UpgradeStrategy")]
 pub struct ClusterUpgradeStrategy {
     /// `None`, the default, leaves running pods alone. `Recreate` replaces them all.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
@@ -259,6 +262,7 @@ pub struct GcsFaultToleranceOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redis_address: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<RedisUsername>")]
     pub redis_username: Option<RedisCredential>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redis_password: Option<RedisCredential>,
@@ -274,9 +278,19 @@ pub struct GcsFaultToleranceOptions {
     pub storage: Option<Value>,
 }
 
+// The published SDK has one class for the user name and another for the password.
+/// A value, or where to get it, as for an environment variable.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct RedisUsername {
+    #[serde(flatten)]
+    credential: RedisCredential,
+}
+
 /// A value, or where to get it, as for an environment variable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RedisPassword")]
 pub struct RedisCredential {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,

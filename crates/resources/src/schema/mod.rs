@@ -4,6 +4,7 @@
 //! a pod template, the schema names a Kubernetes type to check against instead.
 
 mod amounts;
+mod openapi;
 mod shape;
 mod walk;
 
@@ -15,6 +16,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
+pub use self::openapi::OpenApiSchema;
 use self::shape::Shape;
 use crate::kinds::{JOB_KINDS, JobKind};
 use crate::problem::Problems;

@@ -48,6 +48,7 @@ pub struct ElasticPolicy {
 /// One setting of a rendezvous backend.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RdzvConf")]
 pub struct RendezvousSetting {
     /// The setting's name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,6 +61,7 @@ pub struct RendezvousSetting {
 /// A PaddleJob's elastic settings, which are accepted and have no effect.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "KubeflowElasticPolicy")]
 pub struct PaddleElasticPolicy {
     /// The fewest workers.
     #[serde(skip_serializing_if = "Option::is_none")]

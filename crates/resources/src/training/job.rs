@@ -88,9 +88,9 @@ macro_rules! job_specs {
             const PLURAL: &str = $plural;
         })+
 
-        pub(super) fn spec_schema(group: &str, kind: &str) -> Option<serde_json::Value> {
-            match (group, kind) {
-                $(($group, $kind) => Some(crate::schema::structural::<$spec>()),)+
+        pub(super) fn spec_schemas(kind: &str) -> Option<super::SpecSchemas> {
+            match kind {
+                $($kind => Some(super::SpecSchemas::of::<$spec>()),)+
                 _ => None,
             }
         }

@@ -22,16 +22,35 @@ pub use storage::*;
 use serde_json::{Value, json};
 
 use crate::kinds::{Group, JobKind};
-use crate::schema;
+use crate::schema::{self, OpenApiSchema};
+
+/// The generators of one spec type's two schemas.
+struct SpecSchemas {
+    structural: fn() -> Value,
+    openapi: fn() -> OpenApiSchema,
+}
+
+impl SpecSchemas {
+    fn of<Spec: schemars::JsonSchema>() -> Self {
+        Self { structural: schema::structural::<Spec>, openapi: OpenApiSchema::of::<Spec> }
+    }
+
+    fn for_kind(kind: &JobKind) -> Self {
+        let found = match kind.group {
+            Group::Kubeflow => kubeflow::spec_schemas(kind.kind()),
+            Group::KubeDl => kubedl::spec_schemas(kind.kind()),
+        };
+        found.expect("every kind has a typed spec")
+    }
+}
+
+pub fn openapi_schema(kind: &JobKind) -> OpenApiSchema {
+    (SpecSchemas::for_kind(kind).openapi)()
+}
 
 /// The schema of a whole object of the kind, with a `status` that may hold anything.
 pub(crate) fn object_schema(kind: &JobKind) -> Value {
-    let spec_schema = match kind.group {
-        Group::Kubeflow => kubeflow::spec_schema,
-        Group::KubeDl => kubedl::spec_schema,
-    };
-    let spec = spec_schema(kind.group.name(), kind.kind()).expect("every kind has a typed spec");
-    let mut object = schema::object(spec);
+    let mut object = schema::object((SpecSchemas::for_kind(kind).structural)());
     object["description"] =
         json!(format!("A distributed training job of the kind {}.", kind.kind()));
     object

@@ -29,6 +29,7 @@ pub struct RunLimits {
 /// How a Kubeflow job runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RunPolicy")]
 pub struct KubeflowRunPolicy {
     #[serde(flatten)]
     pub limits: RunLimits,
@@ -47,6 +48,7 @@ pub struct KubeflowRunPolicy {
 /// How a Kubeflow job's pods are scheduled together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "SchedulingPolicy")]
 pub struct KubeflowSchedulingPolicy {
     /// How many pods must fit before any is scheduled. Defaults to all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +70,7 @@ pub struct KubeflowSchedulingPolicy {
 /// How a KubeDL job runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "KubeDLRunPolicy")]
 pub struct KubedlRunPolicy {
     #[serde(flatten)]
     pub limits: RunLimits,
@@ -82,6 +85,7 @@ pub struct KubedlRunPolicy {
 /// How a KubeDL job's pods are scheduled together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "KubeDLSchedulingPolicy")]
 pub struct KubedlSchedulingPolicy {
     /// How many pods must fit before any is scheduled.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -26,6 +26,7 @@ pub struct ReplicaSpec {
 /// The pods of one role of a KubeDL job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "KubeDLReplicaSpec")]
 pub struct KubedlReplicaSpec {
     #[serde(flatten)]
     pub replica: ReplicaSpec,

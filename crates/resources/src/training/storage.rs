@@ -29,6 +29,7 @@ pub struct ModelVersion {
 /// Where a model is written. Set one of the three.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Storage")]
 pub struct ModelStorage {
     /// A directory on a node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,6 +60,7 @@ pub struct LocalStorage {
 /// An NFS export.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Nfs")]
 pub struct NfsStorage {
     /// The server's address.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +76,7 @@ pub struct NfsStorage {
 /// An Amazon EFS volume.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "AWSEfs")]
 pub struct EfsStorage {
     /// Names the file system to the CSI driver.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -158,6 +161,7 @@ pub struct AlluxioRuntime {
 /// One level of a cache worker's storage.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "TieredStorage")]
 pub struct StorageTier {
     /// The directory on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -173,6 +177,7 @@ pub struct StorageTier {
 /// The lifetime of a cache.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Options")]
 pub struct CacheOptions {
     /// Seconds without use after which the cache is removed.
     #[serde(skip_serializing_if = "Option::is_none")]
