@@ -69,7 +69,7 @@ impl UsageSpan {
         let mut start = self.start;
         let job = &self.job;
         while start < self.end {
-            let end = Period::Day.around(start).1.min(self.end);
+            let end = Period::Day.around(start).end.min(self.end);
             events.push(CloudEvent {
                 id: format!("{}-{}-usage-{}", job.uid, self.grant, start.as_millisecond()),
                 subject: format!("{}/{}/{}", job.namespace, job.kind, job.name),

@@ -78,7 +78,7 @@ pub async fn get_usage(
 ) -> Result<Response> {
     let now = Timestamp::now();
     let to = query.to.map_or(now, |to| to.min(now));
-    let from = query.from.unwrap_or(Period::Month.around(now).0);
+    let from = query.from.unwrap_or(Period::Month.around(now).start);
     if from > to || to.duration_since(from) > MAX_SPAN {
         let detail = "from must be before both to and now, by at most five years.";
         return Err(Failure::bad_request(detail));

@@ -100,7 +100,8 @@ impl UsageReport<'_> {
 
     /// Both ends, and the start of each period between them.
     fn boundaries(&self) -> Vec<Timestamp> {
-        let next = |time: &Timestamp| Some(self.period?.around(*time).1).filter(|it| *it < self.to);
+        let next =
+            |time: &Timestamp| Some(self.period?.around(*time).end).filter(|it| *it < self.to);
         std::iter::successors(Some(self.from), next).chain([self.to]).collect()
     }
 }

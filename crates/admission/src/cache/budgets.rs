@@ -48,7 +48,7 @@ impl Accounts {
     }
 
     fn get(&self, queue: &str, budget: &Budget, now: Timestamp) -> Option<&(Account, f64)> {
-        let from = budget.period.around(now).0;
+        let from = budget.period.around(now).start;
         self.0.get(queue)?.iter().find(|(it, _)| it.budget == *budget && it.from == from)
     }
 }
@@ -62,7 +62,7 @@ impl QuotaCache {
             let name = &queue.meta.name;
             let budgets = queue.spec.budgets.iter();
             for budget in budgets.filter(|it| self.accounts.get(name, it, now).is_none()) {
-                let from = budget.period.around(now).0;
+                let from = budget.period.around(now).start;
                 missing.push(Account { queue: name.clone(), budget: budget.clone(), from });
             }
         }
@@ -92,7 +92,7 @@ impl QuotaCache {
             period: budget.period,
             hours: budget.hours,
             spent_hours: (spent * 1e6).round() / 1e6,
-            renews_at: budget.period.around(now).1,
+            renews_at: budget.period.around(now).end,
         }
     }
 

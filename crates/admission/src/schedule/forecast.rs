@@ -98,7 +98,7 @@ impl<'a> SimulatedQueue<'a> {
                     queue.blocking_budget(waiter, first).filter(|budget| budget.hours > 0.0);
                 let Some(budget) = renewing else { continue };
                 assignments = vec![first];
-                not_before = budget.period.around(now).1;
+                not_before = budget.period.around(now).end;
             }
             let is_alike = |job: &SimulatedJob| {
                 (&job.assignments, job.not_before) == (&assignments, not_before)

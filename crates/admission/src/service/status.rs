@@ -52,7 +52,7 @@ pub async fn publish_queues(service: &Service, inbox: &mpsc::Sender<Input>) {
 
 pub async fn record_usage(service: &Service) {
     loop {
-        match service.store.bill(Period::Day.around(now()).0).await {
+        match service.store.bill(Period::Day.around(now()).start).await {
             Ok(true) => continue,
             Ok(false) => {}
             Err(error) => tracing::warn!(%error, "cannot record usage events"),

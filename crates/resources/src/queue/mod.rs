@@ -4,6 +4,7 @@ mod check;
 mod status;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use k8s_openapi::api::core::v1::Toleration;
@@ -145,8 +146,8 @@ impl Budget {
 }
 
 impl Period {
-    /// When the period that holds `time` starts, and when the next one does.
-    pub fn around(self, time: Timestamp) -> (Timestamp, Timestamp) {
+    /// The period that contains `time`.
+    pub fn around(self, time: Timestamp) -> Range<Timestamp> {
         let utc = jiff::tz::Offset::UTC;
         let day = utc.to_datetime(time).date();
         let (first, length) = match self {
@@ -157,7 +158,7 @@ impl Period {
             Self::Month => (day.first_of_month(), 1.month()),
         };
         let midnight = |day: jiff::civil::Date| utc.to_timestamp(day.into()).unwrap_or(time);
-        (midnight(first), midnight(first.saturating_add(length)))
+        midnight(first)..midnight(first.saturating_add(length))
     }
 }
 
@@ -217,7 +218,7 @@ mod tests {
             (Period::Month, "02-01", "03-01"),
         ] {
             let midnight = |day| format!("2024-{day}T00:00:00Z").parse().unwrap();
-            assert_eq!(period.around(leap_thursday), (midnight(from), midnight(to)));
+            assert_eq!(period.around(leap_thursday), midnight(from)..midnight(to));
         }
     }
 }
