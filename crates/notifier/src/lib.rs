@@ -3,10 +3,6 @@
 //! Each Notification has a worker task, which reads history by cursor. It advances the cursor only
 //! after the endpoint has accepted an event or has rejected it permanently. NATS only signals new
 //! events.
-//!
-//! Each Notification has a task of its own, a `Courier`, which reads history by cursor and moves
-//! that cursor on only after the endpoint has accepted an event, or has refused it for good.
-//! NATS only says when to look.
 
 mod endpoint;
 mod message;

@@ -94,7 +94,7 @@ fn simplify(schema: &mut Schema) {
     {
         *types = only.clone();
     }
-    // A time field with no text of its own would inherit notes on a Go type.
+    // A time field without a doc comment would inherit k8s-openapi's text about Go's `time.Time`.
     if schema.get("description").and_then(Value::as_str).is_some_and(|d| d.contains("time.Time")) {
         schema.remove("description");
     }

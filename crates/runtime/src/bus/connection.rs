@@ -33,7 +33,7 @@ impl Account {
 #[derive(Default)]
 pub(super) struct ConnectionState {
     pub up: Gauge,
-    /// Asks for the streams to be checked now.
+    /// Triggers an immediate check of the streams.
     pub check_streams: Notify,
     /// A connection was made since the streams were last found ready.
     pub reconnected: AtomicBool,

@@ -8,7 +8,7 @@ use slipway_messages::{MAX_MESSAGE_BYTES, event::STREAM};
 
 use super::{Bus, Error, format};
 
-/// Room for the headers that go with an event, apart from its id.
+/// An allowance for an event's headers, apart from its id.
 const HEADER_BYTES: usize = 256;
 const MAX_INDENT: usize = 64;
 

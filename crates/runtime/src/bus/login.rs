@@ -1,8 +1,6 @@
 //! The address of a NATS account, and its credentials.
 //!
 //! Every file is read again for each connection, so rotating one needs no restart.
-//!
-//! Every file is read again for each connection, so one that is rotated needs no restart.
 
 use std::path::PathBuf;
 

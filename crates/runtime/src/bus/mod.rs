@@ -2,9 +2,6 @@
 //!
 //! Calls fail quickly during an outage instead of waiting. [`Bus::restored`] signals when to send
 //! again.
-//!
-//! Nothing here waits for NATS to come back: calls fail quickly while it is away, and
-//! [`Bus::restored`] says when to send again.
 
 mod connection;
 mod consumer;
