@@ -17,6 +17,7 @@ pub mod quantity;
 pub mod queue;
 pub mod ranges;
 pub mod ray;
+pub mod reason;
 pub mod record;
 pub mod schema;
 pub mod status;

@@ -13,7 +13,6 @@ mod observe;
 mod observe_only;
 mod orphans;
 mod plan;
-mod reason;
 mod reconciler;
 mod report;
 mod service;

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use slipway_frameworks::Job;
 use slipway_reconcile::{Key, Meta};
 use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::reason::Reason;
 
 use crate::observe::{JobView, PodView};
 use crate::plan::{Edit, Termination};
-use crate::reason::Reason;
 use crate::reconciler::JobReconciler;
 use crate::tails::TailRequest;
 use crate::{apply, tails};

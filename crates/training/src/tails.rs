@@ -13,12 +13,12 @@ use slipway_frameworks::Job;
 use slipway_messages::internal::LogTail;
 use slipway_messages::rest::Log;
 use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::reason::Reason;
 use slipway_runtime::pod_log;
 
 use crate::engine::Engine;
 use crate::observe::{ContainerState, ContainerView, PodView};
 use crate::plan::{Action, Target};
-use crate::reason::Reason;
 
 /// When hundreds of replicas fail together, the first few show the cause.
 const MAX_PODS_PER_PASS: usize = 12;

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use slipway_frameworks::{Job, Network, Role};
 use slipway_reconcile::{Key, Meta, RawObject, View};
 use slipway_resources::kinds::{JobKind, annotation};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::container::{
     ContainerKind, ContainerSpec, ContainerState, ContainerView, containers, shortened,
 };
 use super::{Exit, FINALIZER, GATE, KillCause, RETRIES, TENSORBOARD_ROLE};
-use crate::reason::Reason;
 
 const SANDBOX_UP: &str = "PodReadyToStartContainers";
 /// Longer grace periods are cut to this, so that adding one to a time cannot overflow.

@@ -6,12 +6,12 @@
 
 use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::reason::Reason;
 
 use super::Slot;
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::Termination;
 use crate::observe::{ContainerState, ContainerView, PodPhase, WaitKind};
-use crate::reason::Reason;
 
 /// The most Events for ended attempts in one pass.
 const MAX_EVENTS: usize = 5;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Outcome;
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::attempts::EndedAttempt;
@@ -16,7 +17,6 @@ use super::nodes::{self, NODE_GRACE};
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::StopRequest;
 use crate::observe::PodPhase;
-use crate::reason::Reason;
 
 /// How long a live kubelet is given to report on its pods.
 const KUBELET_REPORT_TIME: SignedDuration = SignedDuration::from_secs(3);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{CleanPodPolicy, Purpose};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::attempts::EndedAttempt;
@@ -13,7 +14,6 @@ use super::snapshot::{ReplicaPod, Snapshot};
 use super::status::NextStatus;
 use super::{Action, Edit, Observed, Target, lifecycle, nodes, queue};
 use crate::observe::ContainerView;
-use crate::reason::Reason;
 
 /// How long pods may run after their job has finished, unless the job says otherwise.
 const WORKER_GRACE: SignedDuration = SignedDuration::from_mins(2);

@@ -4,10 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_reconcile::KubeEvent;
 use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::status::{Condition, JobRecord};
 
 use super::effects::Wait;
-use crate::reason::Reason;
 
 const CREATED: &str = "Created";
 const QUEUING: &str = "Queuing";

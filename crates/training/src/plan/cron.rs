@@ -3,12 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::{Concurrency, Cron};
 use slipway_reconcile::KubeEvent;
+use slipway_resources::reason::Reason;
 
 use super::effects::Effects;
 use super::snapshot::Snapshot;
 use super::{Action, Target, refusals};
 use crate::memory::ObjectId;
-use crate::reason::Reason;
 
 /// How soon to look again at a finished run that history does not have yet.
 const HISTORY_RECHECK: SignedDuration = SignedDuration::from_secs(5);

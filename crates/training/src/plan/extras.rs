@@ -2,6 +2,7 @@
 
 use slipway_frameworks::{Extra, ExtraKind, JobState, Ownership, Stage};
 use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::backoff;
 
 use super::effects::Effects;
@@ -10,7 +11,6 @@ use super::snapshot::Snapshot;
 use super::{Action, Target, refusals};
 use crate::memory::ObjectId;
 use crate::observe::ExtraView;
-use crate::reason::Reason;
 
 pub(super) struct Extras {
     /// Those that exist as they should.

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_messages::output::is_from_kubernetes;
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::status::Rejection;
 
 use super::attempts::{self, EndedAttempt};
@@ -12,7 +13,6 @@ use super::restart::{self, MAX_BACKOFF, MAX_DISRUPTION_BACKOFF};
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::StopRequest;
 use crate::observe::ContainerKind;
-use crate::reason::Reason;
 
 /// Notes a pod that has been told to stop and still runs. The job starts to restart at once.
 pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRequest) {

@@ -1,6 +1,7 @@
 //! When to read the Events in which a kubelet reports that it killed a container.
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::Action;
@@ -8,7 +9,6 @@ use super::effects::Effects;
 use super::snapshot::{ReplicaPod, Snapshot};
 use crate::memory::KillCheck;
 use crate::observe::{KillCause, PodView};
-use crate::reason::Reason;
 
 /// A kubelet sends its Event before it kills, but the Event may arrive after the pod's status.
 const EVENT_LAG: SignedDuration = SignedDuration::from_secs(2);

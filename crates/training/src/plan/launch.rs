@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use slipway_frameworks::{Launch, Network, Role};
 use slipway_resources::lifecycle::Outcome;
+use slipway_resources::reason::Reason;
 
 use super::effects::{Effects, Wait};
 use super::extras::Extras;
@@ -11,7 +12,6 @@ use super::snapshot::Snapshot;
 use super::{Action, Edit, Slot, Target, queue, quota, refusals};
 use crate::memory::{ObjectId, Refusal, RefusalKind};
 use crate::observe::ContainerState;
-use crate::reason::Reason;
 
 /// A large job writes its status, and lets other jobs run, between batches of this many.
 const MAX_CREATES_PER_PASS: usize = 500;

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::attempts::EndedAttempt;
 use super::effects::Effects;
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::{Slot, restart};
-use crate::reason::Reason;
 
 /// Makes a job that meets its success rule succeed, once its sidecars have had their time.
 pub(super) fn complete(mut job: Snapshot) -> (Snapshot, Effects) {

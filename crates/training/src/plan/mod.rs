@@ -41,6 +41,7 @@ mod verdict;
 mod waiting;
 
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::status::JobStatus;
 
 pub use self::action::{Action, Edit, Slot, Target};
@@ -52,7 +53,6 @@ use self::snapshot::Snapshot;
 use self::state::State;
 use self::status::NextStatus;
 pub use self::verdict::Termination;
-use crate::reason::Reason;
 
 pub type Plan = slipway_reconcile::Plan<JobStatus, Action>;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::effects::{Effects, Wait};
@@ -10,7 +11,6 @@ use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::{StopRequest, Termination};
 use super::{Action, Observed};
 use crate::observe::{OutageKind, PodView};
-use crate::reason::Reason;
 
 /// How long a node may have been unreachable before Kubernetes marks it.
 pub(super) const NODE_GRACE: SignedDuration = SignedDuration::from_secs(60);

@@ -9,13 +9,13 @@ use jiff::Timestamp;
 use slipway_frameworks::Job;
 use slipway_reconcile::journal;
 use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
+use slipway_resources::reason::Reason;
 use slipway_resources::status::{Condition, JobRecord, JobStatus};
 
 use super::conditions::{self, RUNNING, SUSPENDED};
 use super::verdict::{self, Evidence, PodVerdict};
 use crate::memory::NO_KILLS;
 use crate::observe::{JobView, PodView};
-use crate::reason::Reason;
 
 /// The job as if its status had our record. `note` says why Slipway only observes the job.
 pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView {

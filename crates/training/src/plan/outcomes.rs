@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::cause;
 use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::attempts::{self, EndedAttempt};
@@ -14,7 +15,6 @@ use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::{self, Evidence, PodVerdict, StopRequest, Termination};
 use super::{failures, kills, lifecycle, nodes};
 use crate::memory::NO_KILLS;
-use crate::reason::Reason;
 
 /// The most container restarts of one pod that are counted in one pass.
 const MAX_RESTARTS_PER_PASS: u32 = 100;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::effects::Effects;
@@ -11,7 +12,6 @@ use super::nodes::{self, KILL_REPORT_TIME};
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::verdict::PodVerdict;
 use super::{Action, Edit, Target, outcomes, queue};
-use crate::reason::Reason;
 
 /// A kubelet looks for exits once a second.
 const EXIT_REPORT_LAG: SignedDuration = SignedDuration::from_millis(1500);

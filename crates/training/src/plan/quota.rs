@@ -7,13 +7,13 @@
 use slipway_frameworks::{Launch, Network};
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::quantity::Quantity;
+use slipway_resources::reason::Reason;
 
 use super::Slot;
 use super::effects::Wait;
 use super::snapshot::Snapshot;
 use crate::memory::{Refusal, RefusalKind};
 use crate::observe::QuotaView;
-use crate::reason::Reason;
 
 /// The wait for the first unscoped quota that has no room for the missing pods.
 pub(super) fn shortfall(job: &Snapshot, missing: &[Slot]) -> Option<Wait> {

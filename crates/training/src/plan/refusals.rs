@@ -2,13 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::time::backoff;
 
 use super::Action;
 use super::effects::Effects;
 use super::snapshot::Snapshot;
 use crate::memory::{ObjectId, Refusal, RefusalKind};
-use crate::reason::Reason;
 
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(1);
 /// For an object that the job needs.

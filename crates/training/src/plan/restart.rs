@@ -2,12 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::status::Backoff;
 use slipway_resources::time::{Saturating, backoff};
 
 use super::snapshot::Snapshot;
 use super::{Slot, attempts};
-use crate::reason::Reason;
 
 pub(super) const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(2);
 pub(super) const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);

@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_frameworks::Job;
 use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::status::NextStatus;
 use super::{Observed, conditions, observer, verdict};
 use crate::observe::PodPhase;
-use crate::reason::Reason;
 
 pub(super) fn next_status(observed: &Observed) -> NextStatus {
     let mut upstream = JobStatus::clone(&observed.view.status);

@@ -3,12 +3,12 @@
 use jiff::SignedDuration;
 use slipway_reconcile::KubeEvent;
 use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::effects::Effects;
 use super::snapshot::Snapshot;
 use super::{Action, failures, restart};
-use crate::reason::Reason;
 
 /// The longest time between two reads for a job that has stalled, or whose logs cannot be read.
 const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_mins(1);

@@ -8,12 +8,12 @@ use slipway_reconcile::claim::{ClaimUpdate, QueueTransition};
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
+use slipway_resources::reason::Reason;
 use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::conditions::Conditions;
 use super::effects::{Effects, Wait};
 use super::{Observed, Plan};
-use crate::reason::Reason;
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 400;

@@ -6,13 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_frameworks::Replica;
 use slipway_messages::output;
 use slipway_resources::lifecycle::{Attempt, Outcome};
+use slipway_resources::reason::Reason;
 
 use crate::memory::KillCheck;
 use crate::observe::{
     ContainerKind, ContainerState, ContainerView, Exit, Kill, KillCause, PodPhase, PodView,
     WaitKind,
 };
-use crate::reason::Reason;
 
 /// More than a pod can reach, and safe to add to.
 const MAX_RESTARTS: u32 = 1 << 24;

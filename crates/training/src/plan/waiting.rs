@@ -3,13 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use slipway_reconcile::slow_start::{self, KubeletWarning};
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
 use super::effects::{Effects, Wait};
 use super::snapshot::Snapshot;
 use super::{Action, nodes};
 use crate::observe::{ContainerKind, ContainerState, ContainerView, PodPhase, PodView, WaitKind};
-use crate::reason::Reason;
 
 /// A wait that usually ends by itself needs attention once it has lasted this long.
 const LONG_WAIT: SignedDuration = SignedDuration::from_secs(30);

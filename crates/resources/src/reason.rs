@@ -1,4 +1,4 @@
-//! The reasons in a job's status, Events and attempts. They are public, and are stored as text.
+//! The reasons in a training job's status, Events and attempts. They are public, and are stored as text.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Reason {
