@@ -1,6 +1,6 @@
 //! The reasons in a training job's status, Events and attempts. They are public, and are stored as text.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub enum Reason {
     // Why the job is in its phase.
     Created,

@@ -6,6 +6,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 use slipway_resources::lifecycle::{Attempt, Outcome, Phase, Transition};
+use slipway_resources::reason::Reason;
 use utoipa::ToSchema;
 
 pub(crate) use self::root_cause::lost_peer;
@@ -46,13 +47,13 @@ impl Cause {
         let stated = |category| Self { category, summary: message.to_owned(), attempt: None };
         let mut blamed =
             Vec::from_iter(attempts.into_iter().filter(|it| category_of(it).is_some()));
-        match reason {
+        match reason.parse() {
             _ if phase == Phase::Succeeded => None,
-            "ImagePullFailed" => Some(stated(CauseCategory::Image)),
-            "Stalled" => Some(stated(CauseCategory::Program)),
-            "NodeUnreachable" => Some(stated(CauseCategory::Node)),
+            Ok(Reason::ImagePullFailed) => Some(stated(CauseCategory::Image)),
+            Ok(Reason::Stalled) => Some(stated(CauseCategory::Program)),
+            Ok(Reason::NodeUnreachable) => Some(stated(CauseCategory::Node)),
             // A failure that the job never recovered from is the likely reason for the missed deadline.
-            "DeadlineExceeded" => {
+            Ok(Reason::DeadlineExceeded) => {
                 blamed.retain(|attempt| !has_recovered(timeline, attempt));
                 Some(latest_problem(&blamed).map_or(stated(CauseCategory::Other), |cause| Self {
                     summary: format!("{} {message}", cause.summary),
@@ -99,13 +100,14 @@ fn has_recovered(timeline: &[Transition], attempt: &Attempt) -> bool {
 }
 
 fn category_of(attempt: &Attempt) -> Option<CauseCategory> {
-    Some(match (attempt.outcome, attempt.reason.as_str()) {
-        (Outcome::Succeeded, _) | (_, "PeerDisrupted") => return None,
-        (_, reason) if reason.contains("Image") => CauseCategory::Image,
-        (_, "OOMKilled") => CauseCategory::Memory,
+    Some(match (attempt.outcome, attempt.reason.parse()) {
+        (Outcome::Succeeded, _) | (_, Ok(Reason::PeerDisrupted)) => return None,
+        // The kubelet has many such reasons, as `ErrImagePull` and `InvalidImageName`.
+        _ if attempt.reason.contains("Image") => CauseCategory::Image,
+        (_, Ok(Reason::OomKilled)) => CauseCategory::Memory,
         (Outcome::Disrupted, _) => CauseCategory::Node,
-        (Outcome::Failed, "Evicted" | "DeadlineExceeded") => CauseCategory::Other,
-        (Outcome::Failed, _) | (_, "Stalled") => CauseCategory::Program,
+        (Outcome::Failed, Ok(Reason::Evicted | Reason::DeadlineExceeded)) => CauseCategory::Other,
+        (Outcome::Failed, _) | (_, Ok(Reason::Stalled)) => CauseCategory::Program,
         _ => return None,
     })
 }
@@ -117,7 +119,9 @@ fn summary(category: CauseCategory, attempt: &Attempt) -> String {
         (CauseCategory::Image, _) => format!("could not pull its image ({message})"),
         (CauseCategory::Node, _) => format!("was taken away ({reason})"),
         (CauseCategory::Other, _) => format!("passed a limit of its own ({message})"),
-        _ if reason == "Stalled" => "printed nothing for too long, like every other".to_owned(),
+        _ if *reason == Reason::Stalled => {
+            "printed nothing for too long, like every other".to_owned()
+        }
         (_, Some(code)) => format!("exited with code {code}"),
         (_, None) => "failed".to_owned(),
     };
