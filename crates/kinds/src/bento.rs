@@ -12,18 +12,18 @@ use slipway_resources::changes::REDACTED;
 use slipway_resources::problem::Problems;
 use slipway_resources::schema::OpenApiSchema;
 
-use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
+use crate::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
 use crate::details::{JobDetails, parse_status};
 
-pub(crate) struct BentoRequest;
+pub(crate) struct BentoRequestKind;
 
-impl Descriptor for BentoRequest {
+impl Descriptor for BentoRequestKind {
     fn properties(&self) -> Properties {
         Properties {
             api_version: bento::API_VERSION,
             kind: "BentoRequest",
             schema_prefix: "",
-            reconciler: Reconciler::Builder,
+            reconciler: ReconcilerService::Builder,
             category: KindCategory::Build,
             ends_once: false,
             runs_until_deleted: false,

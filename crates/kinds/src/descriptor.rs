@@ -19,7 +19,7 @@ pub struct Properties {
     pub kind: &'static str,
     /// Precedes `kind` in the names of OpenAPI schemas, where two API groups have the same kind.
     pub schema_prefix: &'static str,
-    pub reconciler: Reconciler,
+    pub reconciler: ReconcilerService,
     /// The dashboard page that lists it.
     pub category: KindCategory,
     /// `Succeeded` and `Failed` are final, and an edit never runs it again. History keeps its first
@@ -39,13 +39,13 @@ pub struct Properties {
 
 /// The service that reconciles a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reconciler {
+pub enum ReconcilerService {
     Training,
     Builder,
     Ray,
 }
 
-impl Reconciler {
+impl ReconcilerService {
     /// As in `slipway serve NAME`.
     pub const fn name(self) -> &'static str {
         match self {

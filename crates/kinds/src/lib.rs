@@ -2,7 +2,7 @@
 //!
 //! The server, the webhook, admission, the status service and the CLI know a kind only through its
 //! [`Descriptor`], and the dashboard asks the server. To add a kind, add a variant to [`Kind`] and
-//! to [`Kind::all`], and implement `Descriptor` for it. The compiler reports what is missing in
+//! implement `Descriptor` for it. The compiler reports what is missing in
 //! Rust, and `tests/tests/install/kinds.rs` reports what is missing in the Helm chart.
 
 mod bento;
@@ -23,14 +23,17 @@ use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::problem::Problems;
+use strum::IntoEnumIterator;
 
-pub use self::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
+pub use self::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
 pub use self::details::JobDetails;
 use self::supporting::SUPPORTING_KINDS;
 
 /// A kind of work. It dereferences to its [`Descriptor`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumIter)]
 pub enum Kind {
+    /// [`Kind::all`] takes these from `JOB_KINDS`.
+    #[strum(disabled)]
     Training(&'static JobKind),
     BentoRequest,
     RayService,
@@ -43,17 +46,16 @@ impl Deref for Kind {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Training(kind) => kind,
-            Self::BentoRequest => &bento::BentoRequest,
-            Self::RayService => &ray::RayService,
-            Self::RayCluster => &ray::RayCluster,
+            Self::BentoRequest => &bento::BentoRequestKind,
+            Self::RayService => &ray::RayServiceKind,
+            Self::RayCluster => &ray::RayClusterKind,
         }
     }
 }
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        let others = [Self::BentoRequest, Self::RayService, Self::RayCluster];
-        JOB_KINDS.iter().map(Self::Training).chain(others)
+        JOB_KINDS.iter().map(Self::Training).chain(Self::iter())
     }
 
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {

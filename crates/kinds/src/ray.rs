@@ -14,18 +14,18 @@ use slipway_resources::problem::Problems;
 use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, label};
 use slipway_resources::schema::OpenApiSchema;
 
-use crate::descriptor::{Descriptor, Properties, Reconciler, ReplicaId};
+use crate::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
 use crate::details::{JobDetails, parse_status};
 
-pub(crate) struct RayService;
+pub(crate) struct RayServiceKind;
 
-impl Descriptor for RayService {
+impl Descriptor for RayServiceKind {
     fn properties(&self) -> Properties {
         Properties {
             api_version: ray::API_VERSION,
             kind: "RayService",
             schema_prefix: "",
-            reconciler: Reconciler::Ray,
+            reconciler: ReconcilerService::Ray,
             category: KindCategory::Service,
             ends_once: false,
             runs_until_deleted: true,
@@ -80,15 +80,15 @@ impl Descriptor for RayService {
     }
 }
 
-pub(crate) struct RayCluster;
+pub(crate) struct RayClusterKind;
 
-impl Descriptor for RayCluster {
+impl Descriptor for RayClusterKind {
     fn properties(&self) -> Properties {
         Properties {
             api_version: ray::API_VERSION,
             kind: "RayCluster",
             schema_prefix: "",
-            reconciler: Reconciler::Ray,
+            reconciler: ReconcilerService::Ray,
             category: KindCategory::Cluster,
             ends_once: false,
             runs_until_deleted: true,

@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use slipway_kinds::{Kind, Reconciler};
+use slipway_kinds::{Kind, ReconcilerService};
 
 use super::Finding;
 use crate::connection::Cluster;
@@ -61,15 +61,15 @@ impl Install {
         // A kind that is not work, such as Bento, goes with the work of its API group.
         let group = crd.split_once('.').map_or("", |(_, group)| group);
         let kind = Kind::all().find(|kind| kind.group() == group);
-        let serves = |service: &InstalledService| match kind
-            .map(|kind| kind.properties().reconciler)
-        {
-            Some(Reconciler::Training) => {
-                service.name == Reconciler::Training.name() && service.list("KINDS").contains(&crd)
-            }
-            Some(reconciler) => service.name == reconciler.name(),
-            None => Kind::all().all(|kind| kind.properties().reconciler.name() != service.name),
-        };
+        let serves =
+            |service: &InstalledService| match kind.map(|kind| kind.properties().reconciler) {
+                Some(ReconcilerService::Training) => {
+                    service.name == ReconcilerService::Training.name()
+                        && service.list("KINDS").contains(&crd)
+                }
+                Some(reconciler) => service.name == reconciler.name(),
+                None => Kind::all().all(|kind| kind.properties().reconciler.name() != service.name),
+            };
         self.0.is_empty() || self.0.iter().any(serves)
     }
 

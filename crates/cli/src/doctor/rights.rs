@@ -12,7 +12,7 @@ use kube::api::PostParams;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use slipway_kinds::{Kind, Reconciler};
+use slipway_kinds::{Kind, ReconcilerService};
 use slipway_resources::kinds::Group;
 
 use super::install::InstalledService;
@@ -130,7 +130,8 @@ fn needed<'a>(
     service: &'a InstalledService,
     install: &'a Install,
 ) -> BTreeSet<Right<'a>> {
-    let training = Kind::all().filter(|kind| kind.properties().reconciler == Reconciler::Training);
+    let training =
+        Kind::all().filter(|kind| kind.properties().reconciler == ReconcilerService::Training);
     let kinds: Vec<_> = training.filter(|kind| install.serves(&kind.crd_name())).collect();
     let is_on = |feature: &str| match feature {
         _ if install.named(feature).is_some() => true,
