@@ -48,8 +48,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Escapes the characters that control a terminal, but for newlines and tabs. The escapes are JSON's, so
-/// JSON output keeps its meaning.
+/// Escapes the characters that control a terminal, but for newlines and tabs. The escapes are
+/// JSON's, so JSON output keeps its meaning.
 pub fn escape(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);

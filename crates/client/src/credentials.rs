@@ -47,8 +47,8 @@ impl Credentials {
         Ok(Self(Source::Kubeconfig(Arc::new(token))))
     }
 
-    /// After a 401, runs the plugin or reads the file again, because a token may be revoked early or
-    /// have no stated expiry. Returns whether there may be a new token.
+    /// After a 401, runs the plugin or reads the file again, because a token may be revoked early
+    /// or have no stated expiry. Returns whether there may be a new token.
     pub(crate) fn renew(&self) -> Result<bool, Error> {
         let Source::Kubeconfig(source) = &self.0 else { return Ok(false) };
         let layer = source.config.auth_layer().map_err(|error| Error::Token(error.into()))?;

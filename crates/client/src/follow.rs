@@ -93,7 +93,8 @@ impl EventStream {
         Ok((response, Decoder::default()))
     }
 
-    /// Reads one chunk, and returns whether there may be more. An error leaves the connection closed.
+    /// Reads one chunk, and returns whether there may be more. An error leaves the connection
+    /// closed.
     async fn read(&mut self, batch: &mut Vec<Result<(u64, Event), Error>>) -> Result<bool, Error> {
         let (mut response, mut decoder) = match self.open.take() {
             Some(open) => open,

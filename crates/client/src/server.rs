@@ -234,8 +234,8 @@ fn unreachable(url: &Url, error: reqwest::Error) -> Error {
     Error::Unreachable { url: url.to_string(), source: cause.to_string().into() }
 }
 
-/// The error in an `application/problem+json` body. The status in the body takes precedence, because
-/// the HTTP status of a stream is always 200.
+/// The error in an `application/problem+json` body. The status in the body takes precedence,
+/// because the HTTP status of a stream is always 200.
 pub(crate) fn problem_error(status: StatusCode, body: &[u8]) -> Error {
     match serde_json::from_slice::<Problem>(body) {
         Ok(problem) => Error::Refused {

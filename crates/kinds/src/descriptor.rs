@@ -84,7 +84,8 @@ pub trait Descriptor: Sync {
     /// The problems of an object that is created, or updated from `old`.
     fn validate(&self, object: &Value, old: Option<&Value>, options: &Options) -> Problems;
 
-    /// Adds what the object's status says to `details`. Another operator may have written the status.
+    /// Adds what the object's status says to `details`. Another operator may have written the
+    /// status.
     fn read_status(&self, object: &DynamicObject, details: &mut JobDetails);
 
     /// A merge patch that suspends or resumes an object. `None` if the kind cannot be suspended.
@@ -93,8 +94,8 @@ pub trait Descriptor: Sync {
     /// The first field of a manifest from history in which a credential was redacted.
     fn redacted_field(&self, manifest: &Value) -> Option<String>;
 
-    /// A label selector for the pods of the object with this name. It may match other pods too, such
-    /// as those of an earlier object of that name, so filter them with [`Self::owns_pod`].
+    /// A label selector for the pods of the object with this name. It may match other pods too,
+    /// such as those of an earlier object of that name, so filter them with [`Self::owns_pod`].
     fn pod_selector(&self, name: &str) -> String;
 
     /// `None` for a pod that is not a replica.

@@ -98,8 +98,9 @@ impl Kind {
         details
     }
 
-    /// The manifest of a new object that runs `past`, a manifest from history, again. It has no name
-    /// and no owner, and is not suspended. It fails if history has redacted a credential in `past`.
+    /// The manifest of a new object that runs `past`, a manifest from history, again. It has no
+    /// name and no owner, and is not suspended. It fails if history has redacted a credential in
+    /// `past`.
     pub fn rerun_manifest(self, past: &Value, uid: &str) -> Result<Value, String> {
         rerun::manifest(&*self, past, uid)
     }
@@ -118,8 +119,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     Kind::all().map(|kind| kind.crd()).chain(supporting).collect()
 }
 
-/// Validates an object that is created, or updated from `old`. `None` means that its kind is not one
-/// of [`crds`].
+/// Validates an object that is created, or updated from `old`. `None` means that its kind is not
+/// one of [`crds`].
 pub fn validate(object: &Value, old: Option<&Value>, options: &Options) -> Option<Problems> {
     let api_version = object["apiVersion"].as_str()?;
     let name = object["kind"].as_str()?;

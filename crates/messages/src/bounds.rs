@@ -23,8 +23,8 @@ const NAME_BYTES: usize = 253;
 pub const MESSAGE_BYTES: usize = 4096;
 
 impl Report {
-    /// Truncates each part to its limit. Nothing changes if Slipway wrote the record and the object has
-    /// at most 16 KiB of labels.
+    /// Truncates each part to its limit. Nothing changes if Slipway wrote the record and the object
+    /// has at most 16 KiB of labels.
     #[must_use]
     pub fn bounded(mut self) -> Self {
         let mut texts = vec![(&mut self.reason, NAME_BYTES), (&mut self.message, MESSAGE_BYTES)];
@@ -78,7 +78,8 @@ pub fn truncate_text(text: &mut String, max_bytes: usize) -> bool {
     is_long
 }
 
-/// Keeps the shortest entries, which are the ones that people select by. Returns whether any was dropped.
+/// Keeps the shortest entries, which are the ones that people select by. Returns whether any was
+/// dropped.
 pub fn truncate_map<V: Serialize>(map: &mut BTreeMap<String, V>, mut max_bytes: usize) -> bool {
     if json_size(map) <= max_bytes {
         return false;

@@ -59,7 +59,8 @@ pub struct Report {
     pub deleted_at: Option<Timestamp>,
     /// The latest transitions, oldest first.
     pub transitions: Vec<Transition>,
-    /// Ended attempts. More than fit are spread over several reports of one version.
+    /// Ended attempts. If they do not fit in one report, they are spread over several reports of
+    /// one version.
     pub attempts: Vec<Attempt>,
 }
 
@@ -84,7 +85,7 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
-    /// The ledger has it, and charges it from `since`.
+    /// The grant is in admission's ledger, which charges usage from `since`.
     Grant {
         flavor: Option<Placement>,
         since: Timestamp,
@@ -182,7 +183,8 @@ impl Message for LogTail {
     }
 }
 
-/// The objects of one kind that exist, so that history learns of deletions that no watch saw.
+/// A list of the objects of one kind that exist, so that history learns of deletions that no watch
+/// saw.
 ///
 /// An object is gone if it is of this cluster, kind and scope, its UID lies in the range, its last
 /// report is no newer than `version`, and it is not listed.
@@ -202,8 +204,8 @@ pub struct RollCall {
     pub after: Option<String>,
     /// The range ends with this UID. `None` leaves it open.
     pub through: Option<String>,
-    /// Not serialized as `uids`, so that the first release, which would ignore `scope`, cannot parse
-    /// the message and parks it.
+    /// Not serialized as `uids`, so that the first release, which would ignore `scope`, cannot
+    /// parse the message and parks it.
     #[serde(rename = "present", alias = "uids")]
     pub uids: Vec<String>,
 }

@@ -1,6 +1,5 @@
-//! The messages between Slipway's services over NATS, the public events, and the bodies of the REST API.
-//!
-//! Nothing here does I/O.
+//! The messages between Slipway's services over NATS, the public events, and the bodies of the REST
+//! API. Nothing here does I/O.
 
 pub mod bounds;
 pub mod cause;

@@ -1,8 +1,8 @@
 //! Withholds containers' output from callers who may not read `pods/log`.
 //!
-//! Statuses and events are written without output. It is in the `message` of history's attempts, and
-//! inside messages that earlier releases wrote. Nothing marks it there, so [`split`] finds it by the
-//! wording that precedes it.
+//! Statuses and events are written without output. It is in the `message` of history's attempts,
+//! and inside messages that earlier releases wrote. Nothing marks it there, so [`split`] finds it
+//! by the wording that precedes it.
 
 use std::borrow::Cow;
 
@@ -17,7 +17,8 @@ pub(crate) const LOST_A_PEER: &str = "It had lost a peer.";
 /// Between the cause of a build's failure and the end of its log.
 pub const BUILD_LOG: &str = ". Its log ends:\n";
 
-/// Whether Kubernetes, and not the program, wrote the message of an attempt with this outcome and reason.
+/// Whether Kubernetes, and not the program, wrote the message of an attempt with this outcome and
+/// reason.
 pub fn is_from_kubernetes(outcome: Outcome, reason: &str) -> bool {
     match reason {
         "Evicted" | "DeadlineExceeded" | "Unhealthy" => outcome == Outcome::Failed,

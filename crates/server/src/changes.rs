@@ -21,7 +21,8 @@ use crate::{
     problem::{Failure, Query, Result},
 };
 
-/// How long a create waits for history to have the job, so that the caller can use its routes at once.
+/// How long a create waits for history to have the job, so that the caller can use its routes at
+/// once.
 const HISTORY_LAG: Duration = Duration::from_secs(5);
 /// Leaves room for the random suffix, and for the suffix of a pod's name.
 const MAX_NAME_PREFIX: usize = 36;

@@ -13,7 +13,8 @@ use rust_embed::Embed;
 
 use crate::problem::{Failure, Result};
 
-/// The Content-Security-Policy: load only from this server, and never turn a string into markup or code.
+/// The Content-Security-Policy: load only from this server, and never turn a string into markup or
+/// code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
@@ -52,8 +53,8 @@ fn serve(path: &str, request: &HeaderMap) -> Result<Response> {
     })
 }
 
-/// Prevents cross-site request forgery. A single-sign-on proxy turns a cookie into a token, whichever
-/// page made the browser send it.
+/// Prevents cross-site request forgery. A single-sign-on proxy turns a cookie into a token,
+/// whichever page made the browser send it.
 pub async fn refuse_writes_from_other_sites(request: Request, next: Next) -> Response {
     let site = request.headers().get("sec-fetch-site");
     if request.method().is_safe() || site.is_none_or(|site| site == "same-origin") {

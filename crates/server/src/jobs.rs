@@ -85,8 +85,8 @@ pub async fn list_jobs(
     Ok(Json(jobs))
 }
 
-/// Removes containers' output from `items`, unless the caller may read logs. The access review is made
-/// only if there is output.
+/// Removes containers' output from `items`, unless the caller may read logs. The access review is
+/// made only if there is output.
 async fn withhold_output_unless<T: MayHoldOutput + Clone + PartialEq>(
     items: &mut [T],
     may_read_logs: impl Future<Output = Result<bool>>,
@@ -111,7 +111,8 @@ impl FromRequestParts<Arc<Server>> for ReadableJob {
         let Path(uid) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
         match server.store.record(&uid).await? {
             Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record)),
-            // Missing and forbidden get the same answer, which reveals nothing about other users' jobs.
+            // Missing and forbidden get the same answer, which reveals nothing about other users'
+            // jobs.
             _ => Err(Failure::not_found("History has no job with this uid that you may get.")),
         }
     }

@@ -1,7 +1,7 @@
 //! Writes server-sent events to a client of any speed, in bounded memory.
 //!
-//! A connection buffers at most two small chunks. The batch that they are copied from counts against
-//! a budget for the whole server, and is dropped if the client is slow to read it.
+//! A connection buffers at most two small chunks. The batch that they are copied from counts
+//! against a budget for the whole server, and is dropped if the client is slow to read it.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -89,8 +89,8 @@ impl SseWriter {
         drop(self.permits.acquire().await);
     }
 
-    /// Returns how many frames were sent whole before the timeout. The next call must start with the
-    /// first frame that was not.
+    /// Returns how many frames were sent whole before the timeout. The next call must start with
+    /// the first frame that was not.
     pub async fn send(&mut self, frames: &[Frame]) -> Result<usize, StreamError> {
         let mut sent = match (self.partial, frames.first()) {
             (None, _) => 0,

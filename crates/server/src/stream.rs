@@ -193,7 +193,8 @@ impl Subscription {
                 self.review().await?;
             }
             let server = self.server.clone();
-            // The size of a read is unknown beforehand, so the maximum is reserved and the rest released.
+            // The size of a read is unknown beforehand, so the maximum is reserved and the rest
+            // released.
             let share = server.feed.budget.acquire_many(READ_BYTES).await;
             let mut share = share.map_err(Failure::unavailable)?;
             let (mut frames, through) = self.read().await?;
@@ -248,7 +249,8 @@ impl Subscription {
         Some(Frame::new(cursor, Some(&payload)))
     }
 
-    /// Reviews access again, so that a stream ends when its token expires or its rights are revoked.
+    /// Reviews access again, so that a stream ends when its token expires or its rights are
+    /// revoked.
     async fn review(&mut self) -> Result<()> {
         let access = &self.server.access;
         self.filter.visible = self.selection.filter(access, &self.caller, "watch").await?.visible;

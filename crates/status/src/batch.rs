@@ -62,7 +62,8 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
                 .map_or(erased.contains(uid), |it| it.job.deleted_at.is_some()),
             logs: Vec::new(),
         };
-        // A message that was too old to store is confirmed too, or its sender would repeat it for ever.
+        // A message that was too old to store is confirmed too, or its sender would repeat it for
+        // ever.
         for input in inputs.iter().filter(|input| input.uid() == Some(uid)) {
             match input {
                 Input::Report(it) => stored.version = stored.version.max(Some(it.version)),

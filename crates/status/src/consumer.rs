@@ -1,5 +1,5 @@
-//! Reads messages from NATS into history. A message is acknowledged only once it is stored, or parked:
-//! moved aside because it can never be stored.
+//! Reads messages from NATS into history. A message is acknowledged only once it is stored, or
+//! parked: moved aside because it can never be stored.
 
 use std::time::{Duration, Instant};
 
@@ -35,8 +35,8 @@ impl Consumer<'_> {
             let mut readable = Vec::new();
             for delivery in deliveries {
                 match Input::read(&delivery, self.context.cluster_name()) {
-                    // Left unacknowledged, so that it is redelivered after any earlier report that a
-                    // killed process had fetched. That report may hold a deleted job's outcome.
+                    // Left unacknowledged, so that it is redelivered after any earlier report that
+                    // a killed process had fetched. That report may hold a deleted job's outcome.
                     Ok(Input::RollCall(_)) if delivery.is_first_delivery() => {}
                     Ok(input) => readable.push((input, delivery)),
                     Err(cause) => warn_on_error(delivery.park(&cause).await),

@@ -1,4 +1,5 @@
-//! Truncates the values of a report that Postgres would refuse, and the fields of an oversized event.
+//! Truncates the values of a report that Postgres would refuse, and the fields of an oversized
+//! event.
 
 use jiff::Timestamp;
 use slipway_messages::bounds::{

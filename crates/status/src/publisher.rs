@@ -18,7 +18,8 @@ const BATCH_BYTES: u32 = 4 << 20;
 const MIN_EVENT_BYTES: usize = 16 << 10;
 /// Longer than NATS takes to elect a leader.
 const MAX_STALL: Duration = Duration::from_secs(15);
-/// Polling finds events that another replica left in the outbox. This replica's commits notify at once.
+/// Polling finds events that another replica left in the outbox. This replica's commits notify at
+/// once.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Publisher<'a> {
@@ -55,18 +56,16 @@ impl Publisher<'_> {
     pub async fn run(&self) {
         let mut restored = self.bus.restored();
         let mut backoff = Backoff::new(Duration::from_millis(50), POLL_INTERVAL);
-        // The largest event that the stream accepts. `None` makes the next batch read that again, and
-        // compare the stream's end with the outbox.
+        // The largest event that the stream accepts. `None` makes the next batch read that again,
+        // and compare the stream's end with the outbox.
         let mut max_bytes = None;
         let mut published = 0;
         loop {
             let failure = self.drain(&mut max_bytes).await.err();
             if let Ok(backlog) = self.store.backlog().await {
                 self.metrics.unpublished.set(backlog.events);
-                self.record_stall(
-                    backlog.published,
-                    failure.as_ref().filter(|_| backlog.events > 0),
-                );
+                let blocked_by = failure.as_ref().filter(|_| backlog.events > 0);
+                self.record_stall(backlog.published, blocked_by);
                 if std::mem::replace(&mut published, backlog.published) != backlog.published {
                     backoff.reset();
                 }
@@ -110,7 +109,8 @@ impl Publisher<'_> {
                 Ok(_) => drop(self.stall.send_replace(None)),
                 Err(error) => {
                     *max_bytes = None;
-                    // Numbers the remaining events now, without a failing call to NATS after each batch.
+                    // Numbers the remaining events now, without a failing call to NATS after each
+                    // batch.
                     while self.store.number_events(BATCH).await? == BATCH {}
                     return Err(error);
                 }
@@ -139,15 +139,17 @@ impl Publisher<'_> {
         for row in rows {
             let cursor = row.cursor;
             let outcome = match prepare(row, max_bytes) {
-                Prepared::Whole(event) => Ok((event, false)),
-                Prepared::Truncated(event) => Ok((event, true)),
+                Prepared::Whole(event) => {
+                    outgoing.push(event);
+                    Ok(false)
+                }
+                Prepared::Truncated(event) => {
+                    outgoing.push(event);
+                    Ok(true)
+                }
                 Prepared::Unsendable(cause) => Err(cause),
             };
-            outcomes.push((
-                cursor,
-                outcome.as_ref().map(|(_, is_truncated)| *is_truncated).map_err(|it| *it),
-            ));
-            outgoing.extend(outcome.map(|(event, _)| event));
+            outcomes.push((cursor, outcome));
         }
         let count = outgoing.len();
         let Appended { events, sequence, failure } =
@@ -173,7 +175,8 @@ impl Publisher<'_> {
         failure.map_or(Ok(events < count || is_full), |failure| Err(failure.into()))
     }
 
-    /// The position to publish from: the recorded one, or an earlier one if the stream has lost events.
+    /// The position to publish from: the recorded one, or an earlier one if the stream has lost
+    /// events.
     async fn verified_position(
         &self,
         outbox: &mut OutboxLock<'_>,

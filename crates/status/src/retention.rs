@@ -36,7 +36,8 @@ impl Retention {
         loop {
             let started = Instant::now();
             match store.prune(age, BATCH).await {
-                // Pruning takes at most a fifth of the time, which leaves the rest for writing reports.
+                // Pruning takes at most a fifth of the time, which leaves the rest for writing
+                // reports.
                 Ok(BATCH) => sleep(started.elapsed() * 4).await,
                 Ok(_) => sleep(PRUNE_INTERVAL).await,
                 Err(error) => {

@@ -56,7 +56,8 @@ fn check_self_contained(kubeconfig: &Kubeconfig) -> Result<()> {
 pub fn route(kubeconfig: &mut Kubeconfig) -> Result<Option<String>> {
     let cluster = kubeconfig.clusters.first_mut().and_then(|it| it.cluster.as_mut());
     let cluster = cluster.context("the kubeconfig lacks its context's cluster")?;
-    // With a proxy, the client connects to the proxy instead, and TLS does not verify the proxy's name.
+    // With a proxy, the client connects to the proxy instead, and TLS does not verify the proxy's
+    // name.
     let is_proxied = cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty());
     let dialled = if is_proxied { &mut cluster.proxy_url } else { &mut cluster.server };
     let dialled = dialled.as_mut().context("the kubeconfig's cluster has no server")?;

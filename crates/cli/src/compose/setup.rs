@@ -58,8 +58,9 @@ pub async fn run(args: &Args, volume: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns the cluster's ID, and fails if the volume belongs to another cluster. The current context
-/// may have changed since the last `up`, and history would then mark every running job as deleted.
+/// Returns the cluster's ID, and fails if the volume belongs to another cluster. The current
+/// context may have changed since the last `up`, and history would then mark every running job as
+/// deleted.
 async fn identify(cluster: &Cluster, volume: &Path) -> Result<String> {
     let system = Api::<Namespace>::all(cluster.client.clone()).get("kube-system").await;
     let id = system.map_err(|error| cluster.explain(error))?.uid().unwrap_or_default();

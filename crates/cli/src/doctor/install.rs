@@ -56,7 +56,8 @@ impl Install {
         self.0.first().map(|service| service.list("NAMESPACES")).unwrap_or_default()
     }
 
-    /// Whether a service works on the kind with this CRD. If nothing is installed, every kind counts.
+    /// Whether a service works on the kind with this CRD. If nothing is installed, every kind
+    /// counts.
     pub fn serves(&self, crd: &str) -> bool {
         // A kind that is not work, such as Bento, goes with the work of its API group.
         let group = crd.split_once('.').map_or("", |(_, group)| group);
@@ -131,7 +132,8 @@ impl InstalledService {
         self.readiness.lines().find_map(|line| line.strip_prefix(check)?.strip_prefix(": "))
     }
 
-    /// The pods of `admission` are ready whenever their webhook is, so its `queues` check is read too.
+    /// The pods of `admission` are ready whenever their webhook is, so its `queues` check is read
+    /// too.
     fn is_unhealthy(&self) -> bool {
         self.ready < self.wanted.max(1)
             || self.readiness_of("queues").is_some_and(|result| result != "ok")

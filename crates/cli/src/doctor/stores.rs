@@ -57,7 +57,8 @@ pub async fn postgres(args: &Args, install: &Install) -> Findings {
     Ok(vec![finding])
 }
 
-/// Asks the status service, which uses both stores from inside the cluster with the real credentials.
+/// Asks the status service, which uses both stores from inside the cluster with the real
+/// credentials.
 fn reported_by_status_service(install: &Install, store: &str, flag: &str) -> Finding {
     match install.named("status").and_then(|status| status.readiness_of(store)) {
         Some("ok") => {

@@ -78,7 +78,8 @@ async fn from_build_pod(cluster: &Cluster, job: &Job) -> Option<String> {
     from_pod(cluster, job, &latest.name_any(), Some(BUILD_CONTAINER.to_owned())).await
 }
 
-/// Reads lines from history. If the attempt has only just ended, it waits briefly for them to arrive.
+/// Reads lines from history. If the attempt has only just ended, it waits briefly for them to
+/// arrive.
 async fn from_history<F: Future<Output = anyhow::Result<Option<String>>>>(
     ended_at: Timestamp,
     read: impl Fn() -> F,

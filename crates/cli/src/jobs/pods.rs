@@ -43,7 +43,8 @@ pub fn container_status<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerSta
     all.flatten().find(|container| container.name == name)
 }
 
-/// The pod's status as `kubectl get` shows it, such as `Running`, `ImagePullBackOff` or `OOMKilled`.
+/// The pod's status as `kubectl get` shows it, such as `Running`, `ImagePullBackOff` or
+/// `OOMKilled`.
 pub fn state(pod: &Pod) -> String {
     if pod.metadata.deletion_timestamp.is_some() {
         return "Terminating".to_owned();

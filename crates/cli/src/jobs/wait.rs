@@ -126,7 +126,8 @@ impl JobWaiter<'_> {
         }
     }
 
-    /// A short time to live can remove a job before its end is seen, so history is asked for the outcome.
+    /// A short time to live can remove a job before its end is seen, so history is asked for the
+    /// outcome.
     async fn print_result_of_deleted(&self, job: &LiveJob) -> anyhow::Result<bool> {
         let mut details = job.details();
         details.job.phase = Phase::Deleted;

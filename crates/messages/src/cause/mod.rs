@@ -52,7 +52,8 @@ impl Cause {
             Ok(Reason::ImagePullFailed) => Some(stated(CauseCategory::Image)),
             Ok(Reason::Stalled) => Some(stated(CauseCategory::Program)),
             Ok(Reason::NodeUnreachable) => Some(stated(CauseCategory::Node)),
-            // A failure that the job never recovered from is the likely reason for the missed deadline.
+            // A failure that the job never recovered from is the likely reason for the missed
+            // deadline.
             Ok(Reason::DeadlineExceeded) => {
                 blamed.retain(|attempt| !has_recovered(timeline, attempt));
                 Some(latest_problem(&blamed).map_or(stated(CauseCategory::Other), |cause| Self {
@@ -127,7 +128,8 @@ fn summary(category: CauseCategory, attempt: &Attempt) -> String {
     };
     let node = attempt.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
     let replica = replica_name(&attempt.role, attempt.index);
-    // The container is named because it may be an init container, whose log is not shown by default.
+    // The container is named because it may be an init container, whose log is not shown by
+    // default.
     let container_is_at_fault =
         attempt.outcome == Outcome::Failed && category != CauseCategory::Other;
     let container = attempt.container.as_ref().filter(|_| container_is_at_fault);

@@ -7,7 +7,7 @@ use slipway_resources::lifecycle::{Attempt, Outcome};
 /// Kubernetes gives times in whole seconds, each by its own node's clock, so failures this close
 /// together have no known order.
 pub(super) const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_secs(2);
-/// Ranks that fail because one of them did end within this time of each other.
+/// When one rank's failure makes the others fail, they all end within this time.
 pub(super) const CASCADE_WINDOW: SignedDuration = SignedDuration::from_secs(30);
 
 /// How Gloo, NCCL, PyTorch's store, gRPC, JAX and MPI say that a peer has gone, in lower case. They
@@ -77,7 +77,8 @@ fn is_explained(attempt: &Attempt) -> bool {
     super::category_of(attempt).is_some_and(|category| category != super::CauseCategory::Program)
 }
 
-/// Whether a signal other than SIGABRT ended it. A rank that loses a peer exits by itself or aborts.
+/// Whether a signal other than SIGABRT ended it. A rank that loses a peer exits by itself or
+/// aborts.
 fn was_killed(attempt: &Attempt) -> bool {
     attempt.exit_code.is_some_and(|code| code > 128 && code != 134)
 }

@@ -133,7 +133,8 @@ impl Access {
         Ok(visibility(reviews, &reviews.user(&caller.token).await?, access).await?.is_some())
     }
 
-    /// Reviews `delete` on `history.slipway.dev`. No such resource exists, but RBAC accepts any name.
+    /// Reviews `delete` on `history.slipway.dev`. No such resource exists, but RBAC accepts any
+    /// name.
     pub async fn may_erase(&self, caller: &Caller, record: &Record) -> Result<bool> {
         let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", "History");
         let history = ApiResource::from_gvk_with_plural(&kind, "history");

@@ -1,4 +1,5 @@
-//! Reviews the reads of KubeRay's API. Writes use the caller's token, so Kubernetes authorizes them.
+//! Reviews the reads of KubeRay's API. Writes use the caller's token, so Kubernetes authorizes
+//! them.
 
 use axum::http::StatusCode;
 use futures::future::{BoxFuture, FutureExt};

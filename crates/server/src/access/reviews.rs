@@ -85,7 +85,8 @@ impl Reviews {
 
     pub async fn allows(&self, user: &User, access: ResourceAccess<'_>) -> Result<bool> {
         let ResourceAccess { verb, kind, name, namespace } = access;
-        // By UID, so that an answer about a deleted namespace is not reused for a new one of its name.
+        // By UID, so that an answer about a deleted namespace is not reused for a new one of its
+        // name.
         let namespace_uid = namespace.map_or("", |namespace| &namespace.uid);
         let key = [verb, &kind.group, &kind.plural, name.unwrap_or_default(), namespace_uid];
         let review = async {

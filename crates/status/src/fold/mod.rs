@@ -34,9 +34,11 @@ pub fn is_newer(stored: Option<&Record>, report: &Report) -> bool {
     match (stored.job.deleted_at, stored.missing) {
         (None, _) => report.version > stored.version,
         (Some(_), None) => false,
-        // The object has been written since the list that lacked it. An older report proves nothing.
+        // The object has been written since the list that lacked it. An older report proves
+        // nothing.
         (Some(_), Some(Missing { version: Some(listed) })) => report.version > listed,
-        // The scope of that roll call is unknown, so any current report proves that the object exists.
+        // The scope of that roll call is unknown, so any current report proves that the object
+        // exists.
         (Some(_), Some(Missing { version: None })) => {
             report.version > stored.version
                 || (report.version == stored.version && report.deleted_at.is_none())
@@ -122,7 +124,8 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         run_seconds: None,
         cause: None,
     };
-    // The first namespace UID is kept, because a late report may carry that of a recreated namespace.
+    // The first namespace UID is kept, because a late report may carry that of a recreated
+    // namespace.
     let namespace_uid = stored.map(|stored| &stored.namespace_uid).filter(|uid| !uid.is_empty());
     Record {
         job,

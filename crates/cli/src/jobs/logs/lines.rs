@@ -28,7 +28,8 @@ impl Cursor {
                 *repeats -= 1;
                 return false;
             }
-            // Every later line is new, though standard output and error may be a little out of order.
+            // Every later line is new, though standard output and error may be a little out of
+            // order.
             repeats => *repeats = None,
         }
         if time > *latest {

@@ -82,7 +82,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         printed
     };
-    // The pods may have been cleaned up. If history has no logs either, the missing pods are the error.
+    // The pods may have been cleaned up. If history has no logs either, the missing pods are the
+    // error.
     if !printed && !stored::print(args, &job.details().job).await.unwrap_or(false) {
         bail!(logs.explain_no_logs().await?);
     }
@@ -162,7 +163,8 @@ impl<'a> Logs<'a> {
         Ok(printed)
     }
 
-    /// Returns when the job ends. While the job is not running there are no logs, so it prints the reason.
+    /// Returns when the job ends. While the job is not running there are no logs, so it prints the
+    /// reason.
     async fn until_the_job_ends(&self) -> anyhow::Result<()> {
         let mut versions =
             pin!(slipway_client::watch(&self.job.api(self.cluster), &self.job.object));

@@ -132,8 +132,9 @@ impl<'a> Submission<'a> {
         Ok(())
     }
 
-    /// The name to use for server-side apply. `None` means that the object is created instead: it has
-    /// a generated name, or its kind ends once, so applying to one that has run would start nothing.
+    /// The name to use for server-side apply. `None` means that the object is created instead: it
+    /// has a generated name, or its kind ends once, so applying to one that has run would start
+    /// nothing.
     fn applied_name(&self) -> Option<&str> {
         let ends_once = self.input.kind.is_some_and(|kind| kind.properties().ends_once);
         self.object.metadata.name.as_deref().filter(|_| !ends_once)
