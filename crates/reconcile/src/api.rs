@@ -248,7 +248,7 @@ impl Objects<'_> {
     }
 
     /// Applies `object` to the existing object with the UID in `of`, and removes the fields that
-    /// `object` lacks from under each top-level field that `takes(manager, field)` selects.
+    /// `object` lacks from among those that `takes(manager, path)` selects.
     ///
     /// Server-side apply removes only fields that an earlier apply by the same manager set, and not
     /// those set by a create, a patch or another client. So the selected fields are first moved to
@@ -257,7 +257,7 @@ impl Objects<'_> {
         &self,
         of: &Meta,
         mut object: Value,
-        takes: impl Fn(&str, &str) -> bool,
+        takes: impl Fn(&str, &[&str]) -> bool,
     ) -> Result<T, ApiError> {
         let ApiResource { api_version, kind, .. } = self.resource;
         let request = self.request.get_metadata(&of.name, &GetParams::default());

@@ -27,7 +27,7 @@ impl BuildReconciler {
         });
         let answer = match self.bento(key).filter(|bento| bento.meta.is_owned_by(&request.uid)) {
             Some(bento) => {
-                bentos.apply_taking_over(&bento.meta, object, |_, field| field == "spec").await?
+                bentos.apply_taking_over(&bento.meta, object, |_, path| path == ["spec"]).await?
             }
             // Unlike an apply, a create cannot overwrite a Bento that the request does not own.
             None => {

@@ -111,18 +111,25 @@ async fn apply(
         }
         objects.merge::<IgnoredAny>(meta, patch).await?;
     }
-    objects.apply_taking_over(meta, object, is_operators_field).await
+    let takes = |manager: &str, path: &[&str]| takes_over(&object, manager, path);
+    objects.apply_taking_over(meta, object.clone(), takes).await
 }
 
-/// Whether a field manager's share of a top-level field was written by us or by KubeRay.
-fn is_operators_field(manager: &str, field: &str) -> bool {
-    match manager {
-        "slipway" | "kuberay-operator" => true,
-        // Older releases of KubeRay, and the API server for an object that had no managed fields.
-        // Either name may stand for other writers too, so labels and annotations are left to them.
-        "manager" | "before-first-apply" => field == "spec",
+/// Whether a field that `manager` wrote becomes ours, so that it is removed once we stop rendering
+/// it. What KubeRay wrote and `object` lacks stays KubeRay's, so that adoption removes nothing but
+/// stale ports and selector keys.
+fn takes_over(object: &Value, manager: &str, path: &[&str]) -> bool {
+    // The last two are older releases of KubeRay, and any writer of an object that had no managed
+    // fields.
+    let is_kuberay = matches!(manager, "kuberay-operator" | "manager" | "before-first-apply");
+    let is_rendered = match *path {
+        ["spec", field] => !object["spec"][field].is_null(),
+        ["metadata", map @ ("labels" | "annotations"), key] => {
+            !object["metadata"][map][key].is_null()
+        }
         _ => false,
-    }
+    };
+    manager == "slipway" || (is_kuberay && is_rendered)
 }
 
 /// The ports to patch in before an apply, if a live port has a desired name and another number.
@@ -138,4 +145,23 @@ fn ports_without_clash(live: &[Value], desired: &[Value]) -> Option<Value> {
 /// A conflict that the reconciler found itself, to be reported like one from the API server.
 fn conflict(why: &str) -> ApiError {
     ApiError::Refused(Status { code: 409, message: why.into(), ..Status::default() }.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adoption_takes_over_only_what_is_rendered() {
+        let object = json!({"metadata": {"labels": {"a": "1"}}, "spec": {"ports": []}});
+        let takes =
+            |manager, path: &str| takes_over(&object, manager, &Vec::from_iter(path.split('/')));
+        for rendered in ["metadata/labels/a", "spec/ports"] {
+            assert!(takes("kuberay-operator", rendered) && !takes("kubectl", rendered));
+        }
+        for other in ["metadata", "metadata/labels/b", "metadata/annotations/a", "spec/externalIPs"]
+        {
+            assert!(takes("slipway", other) && !takes("kuberay-operator", other));
+        }
+    }
 }
