@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use slipway_reconcile::Key;
 use tonic::{Request, Response};
+use tonic_reflection::server::Builder;
 
 use crate::caller::Caller;
 use crate::proto::compute_template_service_server::{
@@ -19,10 +20,8 @@ use crate::{Api, MAX_REQUEST_BYTES, Result};
 type Reply<T> = Result<Response<T>>;
 
 pub fn router(api: Arc<Api>) -> anyhow::Result<Router> {
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-    };
+    let reflection = || Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+    let v1alpha = reflection().build_v1alpha()?;
     let services =
         RayServeServiceServer::from_arc(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
     let templates =
@@ -31,16 +30,13 @@ pub fn router(api: Arc<Api>) -> anyhow::Result<Router> {
         .route_service("/proto.RayServeService/{method}", services)
         .route_service("/proto.ComputeTemplateService/{method}", templates)
         .route_service("/grpc.reflection.v1.ServerReflection/{method}", reflection().build_v1()?)
-        .route_service(
-            "/grpc.reflection.v1alpha.ServerReflection/{method}",
-            reflection().build_v1alpha()?,
-        ))
+        .route_service("/grpc.reflection.v1alpha.ServerReflection/{method}", v1alpha))
 }
 
 impl Api {
-    async fn authenticate<T>(&self, request: Request<T>) -> Result<(Caller, T)> {
+    async fn authenticate<T>(&self, request: Request<T>) -> Result<(Caller<'_>, T)> {
         let (metadata, _, message) = request.into_parts();
-        Ok((self.auth.caller(&metadata.into_headers()).await?, message))
+        Ok((self.caller(&metadata.into_headers()).await?, message))
     }
 }
 
@@ -61,7 +57,7 @@ impl RayServeService for Api {
         request: Request<CreateRayServiceRequest>,
     ) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
-        self.create_service(&caller, &call.namespace, call.service).await.map(reply)
+        caller.create_service(&call.namespace, call.service).await.map(reply)
     }
 
     async fn update_ray_service(
@@ -70,12 +66,12 @@ impl RayServeService for Api {
     ) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
         let key = Key::new(&call.namespace, &call.name);
-        self.update_service(&caller, &key, call.service).await.map(reply)
+        caller.update_service(&key, call.service).await.map(reply)
     }
 
     async fn get_ray_service(&self, request: Request<GetRayServiceRequest>) -> Reply<RayService> {
         let (caller, call) = self.authenticate(request).await?;
-        self.get_service(&caller, &Key::new(&call.namespace, &call.name)).await.map(reply)
+        caller.get_service(&Key::new(&call.namespace, &call.name)).await.map(reply)
     }
 
     async fn list_ray_services(
@@ -83,9 +79,8 @@ impl RayServeService for Api {
         request: Request<ListRayServicesRequest>,
     ) -> Reply<ListRayServicesResponse> {
         let (caller, call) = self.authenticate(request).await?;
-        let page = self
-            .list_services(&caller, Some(&call.namespace), &call.page_token, call.page_size)
-            .await?;
+        let namespace = Some(&*call.namespace);
+        let page = caller.list_services(namespace, &call.page_token, call.page_size).await?;
         let services = page.messages();
         let Page { total_size, next_page_token, .. } = page;
         Ok(Response::new(ListRayServicesResponse { services, total_size, next_page_token }))
@@ -96,7 +91,7 @@ impl RayServeService for Api {
         request: Request<ListAllRayServicesRequest>,
     ) -> Reply<ListAllRayServicesResponse> {
         let (caller, call) = self.authenticate(request).await?;
-        let page = self.list_services(&caller, None, &call.page_token, call.page_size).await?;
+        let page = caller.list_services(None, &call.page_token, call.page_size).await?;
         let services = page.messages();
         let Page { total_size, next_page_token, .. } = page;
         Ok(Response::new(ListAllRayServicesResponse { services, total_size, next_page_token }))
@@ -104,9 +99,7 @@ impl RayServeService for Api {
 
     async fn delete_ray_service(&self, request: Request<DeleteRayServiceRequest>) -> Reply<()> {
         let (caller, call) = self.authenticate(request).await?;
-        self.delete_service(&caller, &Key::new(&call.namespace, &call.name))
-            .await
-            .map(Response::new)
+        caller.delete_service(&Key::new(&call.namespace, &call.name)).await.map(Response::new)
     }
 }
 
@@ -117,9 +110,7 @@ impl ComputeTemplateService for Api {
         request: Request<CreateComputeTemplateRequest>,
     ) -> Reply<ComputeTemplate> {
         let (caller, call) = self.authenticate(request).await?;
-        self.create_template(&caller, &call.namespace, call.compute_template)
-            .await
-            .map(Response::new)
+        caller.create_template(&call.namespace, call.compute_template).await.map(Response::new)
     }
 
     async fn get_compute_template(
@@ -127,7 +118,7 @@ impl ComputeTemplateService for Api {
         request: Request<GetComputeTemplateRequest>,
     ) -> Reply<ComputeTemplate> {
         let (caller, call) = self.authenticate(request).await?;
-        self.get_template(&caller, &Key::new(&call.namespace, &call.name)).await.map(Response::new)
+        caller.get_template(&Key::new(&call.namespace, &call.name)).await.map(Response::new)
     }
 
     async fn list_compute_templates(
@@ -135,7 +126,7 @@ impl ComputeTemplateService for Api {
         request: Request<ListComputeTemplatesRequest>,
     ) -> Reply<ListComputeTemplatesResponse> {
         let (caller, call) = self.authenticate(request).await?;
-        let compute_templates = self.list_templates(&caller, Some(&call.namespace)).await?;
+        let compute_templates = caller.list_templates(Some(&call.namespace)).await?;
         Ok(Response::new(ListComputeTemplatesResponse { compute_templates }))
     }
 
@@ -144,7 +135,7 @@ impl ComputeTemplateService for Api {
         request: Request<ListAllComputeTemplatesRequest>,
     ) -> Reply<ListAllComputeTemplatesResponse> {
         let (caller, _) = self.authenticate(request).await?;
-        let compute_templates = self.list_templates(&caller, None).await?;
+        let compute_templates = caller.list_templates(None).await?;
         Ok(Response::new(ListAllComputeTemplatesResponse { compute_templates }))
     }
 
@@ -153,8 +144,6 @@ impl ComputeTemplateService for Api {
         request: Request<DeleteComputeTemplateRequest>,
     ) -> Reply<()> {
         let (caller, call) = self.authenticate(request).await?;
-        self.delete_template(&caller, &Key::new(&call.namespace, &call.name))
-            .await
-            .map(Response::new)
+        caller.delete_template(&Key::new(&call.namespace, &call.name)).await.map(Response::new)
     }
 }

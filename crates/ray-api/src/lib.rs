@@ -21,7 +21,7 @@ use slipway_runtime::Context;
 pub use caller::{AccessRequest, Authorizer, Settings};
 pub use tonic::{Code, Status};
 
-use crate::caller::Authenticator;
+use crate::caller::{Authenticator, Caller};
 use crate::store::Store;
 
 #[allow(clippy::all, clippy::unwrap_used, dead_code, reason = "generated")]
@@ -64,10 +64,19 @@ impl Api {
     pub async fn watch(&self) {
         self.store.watch().await;
     }
+
+    async fn caller(&self, headers: &http::HeaderMap) -> Result<Caller<'_>> {
+        Ok(Caller { store: &self.store, auth: &self.auth, token: self.auth.token(headers).await? })
+    }
 }
 
 fn invalid(message: impl Into<String>) -> Status {
     Status::invalid_argument(message)
+}
+
+/// For an object that the request refers to, and is not about.
+fn missing_is_invalid(error: Status) -> Status {
+    if error.code() == Code::NotFound { invalid(error.message()) } else { error }
 }
 
 fn require(field: &str, value: &str) -> Result<()> {

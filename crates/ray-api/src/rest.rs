@@ -10,6 +10,7 @@ use axum::routing::any;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
 use prost::Message;
 use serde::Deserialize;
+use serde_json::json;
 use slipway_reconcile::Key;
 use tonic::{Code, Status};
 
@@ -49,8 +50,7 @@ async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (status, body) = match dispatch(&api, request).await {
         Ok(body) => (StatusCode::OK, body),
         Err(error) => {
-            let body =
-                serde_json::json!({"code": i32::from(error.code()), "message": error.message()});
+            let body = json!({"code": i32::from(error.code()), "message": error.message()});
             (http_status(error.code()), body.to_string())
         }
     };
@@ -63,37 +63,35 @@ async fn handle(State(api): State<Arc<Api>>, request: Request) -> Response {
 
 async fn dispatch(api: &Api, request: Request) -> Result<String> {
     let (request, body) = request.into_parts();
-    let (kind, target) =
-        locate(request.uri.path()).ok_or_else(|| Status::not_found("Not Found"))?;
-    let caller = &api.auth.caller(&request.headers).await?;
+    let path = request.uri.path();
+    let (kind, target) = locate(path).ok_or_else(|| Status::not_found("Not Found"))?;
+    let caller = &api.caller(&request.headers).await?;
     let template = |template| json::write("ComputeTemplate", &template);
     Ok(match (kind, request.method, target) {
-        (_, Method::GET, Target::Everywhere) => list(api, caller, kind, None, &request.uri).await?,
+        (_, Method::GET, Target::Everywhere) => list(caller, kind, None, &request.uri).await?,
         (_, Method::GET, Target::Namespace(namespace)) => {
-            list(api, caller, kind, Some(namespace), &request.uri).await?
+            list(caller, kind, Some(namespace), &request.uri).await?
         }
-        (Kind::Services, Method::POST, Target::Namespace(namespace)) => api
-            .create_service(caller, namespace, read("RayService", body).await?)
-            .await?
-            .json()
-            .into(),
+        (Kind::Services, Method::POST, Target::Namespace(namespace)) => {
+            caller.create_service(namespace, read("RayService", body).await?).await?.json().into()
+        }
         (Kind::Services, Method::PUT, Target::One(key)) => {
-            api.update_service(caller, &key, read("RayService", body).await?).await?.json().into()
+            caller.update_service(&key, read("RayService", body).await?).await?.json().into()
         }
         (Kind::Services, Method::GET, Target::One(key)) => {
-            api.get_service(caller, &key).await?.json().into()
+            caller.get_service(&key).await?.json().into()
         }
         (Kind::Services, Method::DELETE, Target::One(key)) => {
-            api.delete_service(caller, &key).await.map(|()| "{}".into())?
+            caller.delete_service(&key).await.map(|()| "{}".into())?
         }
-        (Kind::Templates, Method::POST, Target::Namespace(namespace)) => template(
-            api.create_template(caller, namespace, read("ComputeTemplate", body).await?).await?,
-        ),
+        (Kind::Templates, Method::POST, Target::Namespace(namespace)) => {
+            template(caller.create_template(namespace, read("ComputeTemplate", body).await?).await?)
+        }
         (Kind::Templates, Method::GET, Target::One(key)) => {
-            template(api.get_template(caller, &key).await?)
+            template(caller.get_template(&key).await?)
         }
         (Kind::Templates, Method::DELETE, Target::One(key)) => {
-            api.delete_template(caller, &key).await.map(|()| "{}".into())?
+            caller.delete_template(&key).await.map(|()| "{}".into())?
         }
         _ => return Err(Status::unimplemented("Method Not Allowed")),
     })
@@ -121,14 +119,13 @@ async fn read<T: Message + Default>(name: &str, body: Body) -> Result<Option<T>>
 }
 
 async fn list(
-    api: &Api,
-    caller: &Caller,
+    caller: &Caller<'_>,
     kind: Kind,
     namespace: Option<&str>,
     uri: &Uri,
 ) -> Result<String> {
     if kind == Kind::Templates {
-        let compute_templates = api.list_templates(caller, namespace).await?;
+        let compute_templates = caller.list_templates(namespace).await?;
         let response = proto::ListComputeTemplatesResponse { compute_templates };
         return Ok(json::write("ListComputeTemplatesResponse", &response));
     }
@@ -136,7 +133,7 @@ async fn list(
         Query::try_from_uri(uri).map_err(|error| invalid(error.body_text()))?;
     let size = if page_size.is_empty() { Ok(0) } else { page_size.parse() };
     let size = size.map_err(|_| invalid("pageSize must be a whole number"))?;
-    Ok(page_json(api.list_services(caller, namespace, &page_token, size).await?))
+    Ok(page_json(caller.list_services(namespace, &page_token, size).await?))
 }
 
 /// Each service's JSON is cached, so a list response is built by joining them.

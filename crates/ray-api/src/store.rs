@@ -28,6 +28,7 @@ pub struct Store {
 
 #[derive(Clone)]
 pub struct ServiceView {
+    pub key: Key,
     pub meta: Meta,
     without_events: Arc<proto::RayService>,
     /// The last response, which is reused until the service or its Events change.
@@ -72,6 +73,10 @@ impl Store {
             return Ok(());
         }
         Err(invalid(format!("this server does not serve the namespace {namespace}")))
+    }
+
+    pub fn check_key(&self, key: &Key) -> Result<()> {
+        check_name("name", &key.name).and(self.check_namespace(&key.namespace))
     }
 
     pub async fn watch(&self) {
@@ -129,9 +134,8 @@ pub fn get<T: View>(cache: &Cache<T>, key: &Key) -> Option<Arc<T>> {
 pub async fn list<T: View>(cache: &Cache<T>, namespace: Option<&str>) -> Result<Vec<Arc<T>>> {
     let state = tokio::time::timeout(FIRST_LIST_TIMEOUT, cache.first_attempt()).await;
     if state == Ok(WatchState::NotInstalled) {
-        return Err(Status::failed_precondition(
-            "the cluster lacks Ray's CRDs; apply `slipway crds`",
-        ));
+        let advice = "the cluster lacks Ray's CRDs; apply `slipway crds`";
+        return Err(Status::failed_precondition(advice));
     }
     cache.readiness().map_err(Status::unavailable)?;
     let mut all = match namespace {
@@ -161,12 +165,6 @@ fn undeleted(meta: Meta) -> Meta {
     Meta { deleting: false, ..meta }
 }
 
-impl ServiceView {
-    pub fn position(&self) -> (&str, &str) {
-        (&self.without_events.namespace, &self.without_events.name)
-    }
-}
-
 macro_rules! has_meta {
     () => {
         slipway_reconcile::meta_field!();
@@ -185,7 +183,8 @@ impl View for ServiceView {
         raw.label(MANAGED_BY.0).filter(|value| *value == MANAGED_BY.1)?;
         let meta = undeleted(raw.meta());
         let without_events = Arc::new(convert::read_service(&raw));
-        Some((raw.key(&meta.name), Self { meta, without_events, last_response: Arc::default() }))
+        let key = raw.key(&meta.name);
+        Some((key.clone(), Self { key, meta, without_events, last_response: Arc::default() }))
     }
 
     has_meta!();

@@ -8,7 +8,7 @@ use serde_json::Value;
 use slipway_resources::json::Lenient;
 use tonic::{Code, Status};
 
-use crate::{Result, invalid};
+use crate::{Result, invalid, missing_is_invalid};
 
 /// Shorter than the server's response timeout, so that the caller learns the cause.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -34,9 +34,7 @@ impl Objects {
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let response = self.send(Method::POST, "?fieldManager=slipway-api", Some(object)).await;
         // A 404 from a create means that the namespace or the CRD is missing.
-        response.map(|response| response.object).map_err(|error| {
-            if error.code() == Code::NotFound { invalid(error.message()) } else { error }
-        })
+        Ok(response.map_err(missing_is_invalid)?.object)
     }
 
     pub async fn replace(&self, name: &str, object: &Value) -> Result<Value> {
@@ -49,8 +47,7 @@ impl Objects {
         let options =
             serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
         let response = self.send(Method::DELETE, &format!("/{name}"), Some(&options)).await?;
-        Ok(Some(response.object)
-            .filter(|response| response["metadata"]["finalizers"][0].is_string()))
+        Ok(response["metadata"]["finalizers"][0].is_string().then_some(response.object))
     }
 
     async fn send(
@@ -64,23 +61,17 @@ impl Objects {
             .uri(format!("{}{rest}", self.path))
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes());
-        with_timeout(self.client.request(request.map_err(|error| invalid(error.to_string()))?))
-            .await
+        let request = request.map_err(|error| invalid(error.to_string()))?;
+        with_timeout(self.client.request(request)).await
     }
 }
 
 pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let refusal = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(response)) => return Ok(response),
-        Ok(Err(kube::Error::Api(refusal))) => refusal,
-        Ok(Err(error)) => {
-            return Err(Status::unavailable(format!("cannot reach Kubernetes: {error}")));
-        }
-        Err(_) => {
-            return Err(Status::deadline_exceeded(format!(
-                "Kubernetes gave no answer in {TIMEOUT:?}"
-            )));
-        }
+    let late = |_| Status::deadline_exceeded(format!("Kubernetes gave no answer in {TIMEOUT:?}"));
+    let refusal = match tokio::time::timeout(TIMEOUT, request).await.map_err(late)? {
+        Ok(response) => return Ok(response),
+        Err(kube::Error::Api(refusal)) => refusal,
+        Err(error) => return Err(Status::unavailable(format!("cannot reach Kubernetes: {error}"))),
     };
     let code = match refusal.code {
         400 | 413 | 422 => Code::InvalidArgument,

@@ -20,10 +20,8 @@ pub fn check_service(service: &RayService) -> Result<()> {
         if !["", "Always", "IfNotPresent"].contains(&policy) {
             return Err(invalid(format!("{at}.imagePullPolicy must be Always or IfNotPresent")));
         }
-        require(
-            &format!("version or {at}.image"),
-            if image.is_empty() { &service.version } else { image },
-        )
+        let image_or_version = if image.is_empty() { &service.version } else { image };
+        require(&format!("version or {at}.image"), image_or_version)
     };
     check_pod(at, &head.compute_template, &head.image, &head.image_pull_policy)?;
     if head.ray_start_params.is_empty() {
@@ -38,9 +36,8 @@ pub fn check_service(service: &RayService) -> Result<()> {
         require(&format!("{at}.groupName"), &group.group_name)?;
         check_pod(&at, &group.compute_template, &group.image, &group.image_pull_policy)?;
         if group.max_replicas == 0 || group.min_replicas > group.max_replicas {
-            return Err(invalid(format!(
-                "{at}.maxReplicas must be above 0, and at least minReplicas"
-            )));
+            let rule = "must be above 0, and at least minReplicas";
+            return Err(invalid(format!("{at}.maxReplicas {rule}")));
         }
     }
     require("serveConfigV2", &service.serve_config_v2)

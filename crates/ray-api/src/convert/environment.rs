@@ -18,12 +18,15 @@ const SOURCES: [(Source, &str, &str, &str); 4] = [
 const ENV_FROM_SOURCES: [(Source, &str); 2] =
     [(Source::Configmap, "configMapRef"), (Source::Secret, "secretRef")];
 
+fn value_from(source: Source, name: impl Into<String>, key: impl Into<String>) -> EnvValueFrom {
+    EnvValueFrom { source: source.into(), name: name.into(), key: key.into() }
+}
+
 /// The variables that every head, or every worker, is given.
 pub fn built_in(is_head: bool) -> EnvironmentVariables {
     let mut all = EnvironmentVariables::default();
     let mut add = |variable: &str, source: Source, name: &str, key: &str| {
-        let from = EnvValueFrom { source: source.into(), name: name.into(), key: key.into() };
-        all.values_from.insert(variable.into(), from);
+        all.values_from.insert(variable.into(), value_from(source, name, key));
     };
     add("MY_POD_IP", Source::Field, "", "status.podIP");
     if !is_head {
@@ -32,19 +35,14 @@ pub fn built_in(is_head: bool) -> EnvironmentVariables {
         add("CPU_LIMITS", Source::Resourcefield, "ray-worker", "limits.cpu");
         add("MEMORY_REQUESTS", Source::Resourcefield, "ray-worker", "requests.memory");
         add("MEMORY_LIMITS", Source::Resourcefield, "ray-worker", "limits.memory");
-        all.values.extend(
-            [("RAY_DISABLE_DOCKER_CPU_WARNING", "1"), ("TYPE", "worker")]
-                .map(|(k, v)| (k.into(), v.into())),
-        );
+        all.values.insert("RAY_DISABLE_DOCKER_CPU_WARNING".into(), "1".into());
+        all.values.insert("TYPE".into(), "worker".into());
     }
     all
 }
 
 pub fn write(variables: &EnvironmentVariables) -> Vec<Value> {
-    let literals = variables
-        .values
-        .iter()
-        .map(|(name, value)| json!({"name": name, "value": non_empty(value)}));
+    let literal = |(name, value): (_, &String)| json!({"name": name, "value": non_empty(value)});
     let references = variables.values_from.iter().filter_map(|(variable, from)| {
         let (_, reference, name, key) =
             SOURCES.into_iter().find(|(source, ..)| *source == from.source())?;
@@ -54,7 +52,7 @@ pub fn write(variables: &EnvironmentVariables) -> Vec<Value> {
         }
         Some(json!({"name": variable, "valueFrom": {reference: fields}}))
     });
-    literals.chain(references).collect()
+    variables.values.iter().map(literal).chain(references).collect()
 }
 
 pub fn read(env: &Value) -> EnvironmentVariables {
@@ -62,17 +60,12 @@ pub fn read(env: &Value) -> EnvironmentVariables {
     for variable in items(env) {
         let from = SOURCES.into_iter().find_map(|(source, reference, name, key)| {
             let fields = variable["valueFrom"].get(reference)?;
-            Some(EnvValueFrom {
-                source: source.into(),
-                name: text(&fields[name]),
-                key: text(&fields[key]),
-            })
+            Some(value_from(source, text(&fields[name]), text(&fields[key])))
         });
+        let name = text(&variable["name"]);
         match from {
-            Some(from) => drop(variables.values_from.insert(text(&variable["name"]), from)),
-            None => {
-                drop(variables.values.insert(text(&variable["name"]), text(&variable["value"])))
-            }
+            Some(from) => drop(variables.values_from.insert(name, from)),
+            None => drop(variables.values.insert(name, text(&variable["value"]))),
         }
     }
     variables
@@ -97,18 +90,11 @@ pub fn write_for_autoscaler(variables: &EnvironmentVariables) -> (Vec<Value>, Ve
 pub fn read_for_autoscaler(options: &Value) -> Option<EnvironmentVariables> {
     let mut variables = read(&options["env"]);
     for entry in items(&options["envFrom"]) {
-        for (source, reference) in
-            ENV_FROM_SOURCES.into_iter().filter(|(_, reference)| entry.get(reference).is_some())
-        {
-            let name = text(&entry[reference]["name"]);
-            let key = if variables.values_from.contains_key(&name) {
-                format!("{name}-{reference}")
-            } else {
-                name.clone()
-            };
-            variables
-                .values_from
-                .insert(key, EnvValueFrom { source: source.into(), name, key: String::new() });
+        for (source, reference) in ENV_FROM_SOURCES {
+            let Some(name) = entry.get(reference).map(|it| text(&it["name"])) else { continue };
+            let is_taken = variables.values_from.contains_key(&name);
+            let key = if is_taken { format!("{name}-{reference}") } else { name.clone() };
+            variables.values_from.insert(key, value_from(source, name, ""));
         }
     }
     Some(variables).filter(|variables| *variables != EnvironmentVariables::default())

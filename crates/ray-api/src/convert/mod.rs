@@ -12,7 +12,7 @@ mod write;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_resources::json::items;
 
 pub use check::{check_service, template_names};
@@ -36,6 +36,10 @@ fn number(value: &Value) -> i32 {
     value.as_i64().and_then(|number| number.try_into().ok()).unwrap_or_default()
 }
 
+fn list<T>(list: &Value, read: impl FnMut(&Value) -> T) -> Vec<T> {
+    items(list).iter().map(read).collect()
+}
+
 fn texts(map: &Value) -> BTreeMap<String, String> {
     map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }
@@ -50,14 +54,8 @@ fn pruned(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         Value::Object(fields) => {
-            let is_set = |field: &Value| {
-                !field.is_null() && field.as_array().is_none_or(|it| !it.is_empty())
-            };
-            fields
-                .into_iter()
-                .filter(|(_, field)| is_set(field))
-                .map(|(key, field)| (key, pruned(field)))
-                .collect()
+            let set = fields.into_iter().filter(|(_, it)| !it.is_null() && *it != json!([]));
+            set.map(|(key, field)| (key, pruned(field))).collect()
         }
         other => other,
     }

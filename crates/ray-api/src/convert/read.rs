@@ -8,7 +8,7 @@ use slipway_reconcile::{RawObject, journal};
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, ServingStatus};
 
 use super::{
-    IMAGE_AS_GIVEN, TEMPLATE_NAME, USER_LABEL, environment, items, number, text, texts, volume,
+    IMAGE_AS_GIVEN, TEMPLATE_NAME, USER_LABEL, environment, list, number, text, texts, volume,
 };
 use crate::proto::*;
 
@@ -20,6 +20,7 @@ pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
     let spec = &raw.spec;
     let cluster = &spec["rayClusterConfig"];
     let active = ServingStatus::deserialize(&raw.status["activeServiceStatus"]).unwrap_or_default();
+    let applications = active.application_statuses.into_iter().map(application);
     RayService {
         name: metadata.name.clone().unwrap_or_default(),
         namespace: metadata.namespace.clone().unwrap_or_default(),
@@ -30,10 +31,7 @@ pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
         deployment_unhealthy_second_threshold: number(&spec["deploymentUnhealthySecondThreshold"]),
         cluster_spec: Some(ClusterSpec {
             head_group_spec: Some(head(&cluster["headGroupSpec"])),
-            worker_group_spec: items(&cluster["workerGroupSpecs"])
-                .iter()
-                .map(|it| group(it, false))
-                .collect(),
+            worker_group_spec: list(&cluster["workerGroupSpecs"], |it| group(it, false)),
             enable_in_tree_autoscaling: cluster["enableInTreeAutoscaling"] == true,
             autoscaler_options: cluster.get("autoscalerOptions").map(autoscaler_options),
             head_service_annotations: texts(&cluster["headServiceAnnotations"]),
@@ -42,11 +40,7 @@ pub fn read_service(raw: &RawObject<Value, Value>) -> RayService {
             ray_cluster_name: active.ray_cluster_name,
             ray_cluster_state: active.ray_cluster_status.state,
             service_endpoint: active.ray_cluster_status.endpoints,
-            serve_application_status: active
-                .application_statuses
-                .into_iter()
-                .map(application)
-                .collect(),
+            serve_application_status: applications.collect(),
             ..RayServiceStatus::default()
         }),
         created_at: timestamp(&metadata.creation_timestamp),
@@ -62,14 +56,13 @@ pub fn read_event(metadata: &ObjectMeta, event: &Value) -> RayServiceEvent {
     let brief =
         |field: &str, bytes| journal::head(event[field].as_str().unwrap_or_default(), bytes);
     let first = time(&event["eventTime"]).or(time(&event["firstTimestamp"]));
+    let last = time(&event["series"]["lastObservedTime"]).or(time(&event["lastTimestamp"]));
     RayServiceEvent {
         id: metadata.name.clone().unwrap_or_default(),
         name: String::new(),
         created_at: timestamp(&metadata.creation_timestamp),
         first_timestamp: first,
-        last_timestamp: time(&event["series"]["lastObservedTime"])
-            .or(time(&event["lastTimestamp"]))
-            .or(first),
+        last_timestamp: last.or(first),
         reason: brief("reason", 128),
         message: brief("message", journal::MAX_MESSAGE_BYTES),
         r#type: brief("type", 128),
@@ -88,16 +81,9 @@ fn application((name, status): (String, ApplicationStatus)) -> ServeApplicationS
     let deployment = |(deployment_name, DeploymentStatus { status, message })| {
         ServeDeploymentStatus { deployment_name, status, message }
     };
-    ServeApplicationStatus {
-        name,
-        status: status.status,
-        message: status.message,
-        serve_deployment_status: status
-            .serve_deployment_statuses
-            .into_iter()
-            .map(deployment)
-            .collect(),
-    }
+    let ApplicationStatus { status, message, serve_deployment_statuses } = status;
+    let serve_deployment_status = serve_deployment_statuses.into_iter().map(deployment).collect();
+    ServeApplicationStatus { name, status, message, serve_deployment_status }
 }
 
 fn head(spec: &Value) -> HeadGroupSpec {
@@ -132,12 +118,11 @@ fn group(spec: &Value, is_head: bool) -> WorkerGroupSpec {
         variables.values.remove("REDIS_PASSWORD");
         variables.values_from.remove("REDIS_PASSWORD");
     }
-    let names = |list: &Value| items(list).iter().map(text).collect();
+    let capabilities =
+        |it: &Value| Capabilities { add: list(&it["add"], text), drop: list(&it["drop"], text) };
     let security = |context: &Value| SecurityContext {
         privileged: context["privileged"].as_bool(),
-        capabilities: context
-            .get("capabilities")
-            .map(|it| Capabilities { add: names(&it["add"]), drop: names(&it["drop"]) }),
+        capabilities: context.get("capabilities").map(capabilities),
     };
     WorkerGroupSpec {
         group_name: text(&spec["groupName"]),
@@ -168,6 +153,6 @@ fn autoscaler_options(options: &Value) -> AutoscalerOptions {
         cpu: text(&options["resources"]["limits"]["cpu"]),
         memory: text(&options["resources"]["limits"]["memory"]),
         envs: environment::read_for_autoscaler(options),
-        volumes: items(&options["volumeMounts"]).iter().map(volume::read_mount).collect(),
+        volumes: list(&options["volumeMounts"], volume::read_mount),
     }
 }

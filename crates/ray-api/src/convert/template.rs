@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::Key;
 use slipway_resources::quantity::Quantity;
 
-use super::{TEMPLATE_LABEL, TEMPLATE_NAME, items, non_empty, pruned, text};
+use super::{TEMPLATE_LABEL, TEMPLATE_NAME, list, non_empty, pruned, text};
 use crate::proto::{ComputeTemplate, PodToleration};
 use crate::{Result, invalid};
 
@@ -99,7 +99,7 @@ pub fn read_template(key: &Key, data: &Value) -> ComputeTemplate {
         memory_unit: non_empty(&text(&data["memory_unit"])).unwrap_or(MEMORY_UNIT).to_owned(),
         gpu: count("gpu"),
         gpu_accelerator: text(&data["gpu_accelerator"]),
-        tolerations: items(&tolerations).iter().map(toleration).collect(),
+        tolerations: list(&tolerations, toleration),
         extended_resources: serde_json::from_str(&text(&data["extended_resources"]))
             .unwrap_or_default(),
     }

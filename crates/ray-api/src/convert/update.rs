@@ -75,15 +75,8 @@ fn merge_items(shown: &[Value], wanted: &[Value], current: &[Value]) -> Option<V
     // Groups take the caller's order. Every other list keeps its stored order.
     let (first, second) = if key == "groupName" { (wanted, current) } else { (current, wanted) };
     let mut seen = HashSet::new();
-    Some(
-        first
-            .iter()
-            .chain(second)
-            .map(name)
-            .filter(|name| seen.insert(name.clone()))
-            .filter_map(merged)
-            .collect(),
-    )
+    let names = first.iter().chain(second).map(name).filter(|name| seen.insert(name.clone()));
+    Some(names.filter_map(merged).collect())
 }
 
 fn index<'a>(items: &'a [Value], key: &str) -> Option<HashMap<&'a str, &'a Value>> {

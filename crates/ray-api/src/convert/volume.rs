@@ -41,16 +41,14 @@ pub fn write(volume: &Volume) -> Result<Value> {
     let type_ =
         VolumeType::try_from(volume.volume_type).map_err(|_| refuse("volumeType is unknown"))?;
     let (field, details) = match type_ {
-        VolumeType::PersistentVolumeClaim => (
-            "persistentVolumeClaim",
-            json!({"claimName": source, "readOnly": volume.read_only.then_some(true)}),
-        ),
+        VolumeType::PersistentVolumeClaim => {
+            let read_only = volume.read_only.then_some(true);
+            ("persistentVolumeClaim", json!({"claimName": source, "readOnly": read_only}))
+        }
         VolumeType::HostPath => {
             let is_file = volume.host_path_type() == HostPathType::File;
-            (
-                "hostPath",
-                json!({"path": source, "type": if is_file { "File" } else { "Directory" }}),
-            )
+            let path_type = if is_file { "File" } else { "Directory" };
+            ("hostPath", json!({"path": source, "type": path_type}))
         }
         VolumeType::Configmap => ("configMap", json!({"name": source, "items": files})),
         VolumeType::Secret => ("secret", json!({"secretName": source, "items": files})),

@@ -138,12 +138,9 @@ fn template(
 
 fn autoscaler_options(options: &AutoscalerOptions) -> Result<Value> {
     let amount = |field: &str, text: &str, default| {
+        let why = format!("must be a quantity, such as {default}");
         let parsed = Quantity::parse(non_empty(text).unwrap_or(default));
-        parsed.map_err(|_| {
-            invalid(format!(
-                "clusterSpec.autoscalerOptions.{field} must be a quantity, such as {default}"
-            ))
-        })
+        parsed.map_err(|_| invalid(format!("clusterSpec.autoscalerOptions.{field} {why}")))
     };
     let cpu = amount("cpu", &options.cpu, "500m")?;
     let amounts = json!({"cpu": cpu, "memory": amount("memory", &options.memory, "512Mi")?});
