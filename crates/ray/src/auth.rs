@@ -10,11 +10,13 @@ pub const TOKEN_KEY: &str = "auth_token";
 pub const MODE_VARIABLE: &str = "RAY_AUTH_MODE";
 pub const TOKEN_VARIABLE: &str = "RAY_AUTH_TOKEN";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Auth {
     /// The cluster gets its own token, if its version of Ray requires one.
     Default,
     /// The cluster uses the token in the Secret of this name.
+    #[strum(to_string = "secret/{0}")]
     Secret(String),
     Disabled,
     /// No authentication variable is set.
@@ -52,16 +54,5 @@ impl Auth {
 
     fn secret(name: &str) -> Option<Self> {
         slipway_resources::ray::is_object_name(name).then(|| Self::Secret(name.to_owned()))
-    }
-}
-
-impl std::fmt::Display for Auth {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Default => f.write_str("default"),
-            Self::Secret(name) => write!(f, "secret/{name}"),
-            Self::Disabled => f.write_str("disabled"),
-            Self::Unset => f.write_str("unset"),
-        }
     }
 }

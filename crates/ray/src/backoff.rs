@@ -54,16 +54,10 @@ impl Backoffs {
             tracked.is_gone = true;
             tracked.end(None, now);
         }
-        let is_needed = |tracked: &Tracked| {
-            tracked.backoff.as_ref().is_some_and(|it| now < it.until + STABLE_AFTER)
-        };
-        self.0.retain(|_, tracked| !tracked.is_gone || is_needed(tracked));
-        let replaceable = self
-            .0
-            .iter()
-            .filter(|(_, tracked)| tracked.is_gone && tracked.backoff_at(now).is_none());
-        let mut replaceable =
-            Vec::from_iter(replaceable.map(|(uid, it)| (uid.clone(), it.group.clone())));
+        let is_recent = |backoff: &Backoff| now < backoff.until + STABLE_AFTER;
+        self.0.retain(|_, it| !it.is_gone || it.backoff.as_ref().is_some_and(is_recent));
+        let gone = self.0.iter().filter(|(_, it)| it.is_gone && it.backoff_at(now).is_none());
+        let mut replaceable = Vec::from_iter(gone.map(|(uid, it)| (uid.clone(), it.group.clone())));
         for instance in instances {
             if !self.0.contains_key(instance.uid) {
                 let position = replaceable.iter().position(|(_, group)| group == instance.group);

@@ -1,6 +1,7 @@
 //! The caches and work queues that the reconcilers of services and clusters share.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -94,10 +95,8 @@ impl Engine {
     }
 
     pub fn children_of(&self, owner: &RayObject) -> Children {
-        let all = self
-            .children
-            .iter()
-            .flat_map(|(kind, cache)| cache.get(&owner.key).into_iter().map(|view| (*kind, view)));
+        let all =
+            self.children.iter().flat_map(|(kind, cache)| repeat(*kind).zip(cache.get(&owner.key)));
         all.filter(|(_, view)| view.meta.is_owned_by(&owner.meta.uid)).collect()
     }
 

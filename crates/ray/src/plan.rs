@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, KubeEvent, Meta, journal};
 use slipway_resources::ray::CLUSTER_SUFFIX_LENGTH;
 
@@ -44,46 +44,51 @@ pub enum Action {
     },
     /// Deletes a pod without waiting for its kubelet.
     ForceDeletePod(Meta),
-    /// Merges a patch into a pod's metadata.
-    PatchPod {
-        pod: Meta,
-        metadata: Value,
-        event: Option<KubeEvent>,
-    },
+    PatchPod(Patch),
     /// Queues a read of the kubelet's Warning Events about a pod.
     LookUpWarning(Meta),
     CreateCluster(Value),
-    /// Merges a patch into a cluster. A patch of the spec applies only if the cluster is unchanged.
-    PatchCluster {
-        cluster: Meta,
-        patch: Value,
-        event: Option<KubeEvent>,
-    },
+    PatchCluster(Patch),
     DeleteCluster {
         cluster: Meta,
         /// The cluster's pods that are deleted with no time to drain.
         skip_drain: Vec<Meta>,
     },
-    /// Merges a patch into the planned object's own metadata.
-    PatchMetadata(Value),
-    /// Removes a finalizer from the planned object.
-    RemoveFinalizer {
-        finalizer: &'static str,
-        event: Option<KubeEvent>,
-    },
+    PatchService(Patch),
+}
+
+/// A JSON merge patch, and the Event to record if it is applied.
+#[derive(Clone, Debug)]
+pub struct Patch {
+    pub target: Meta,
+    pub body: Value,
+    pub event: Option<KubeEvent>,
+}
+
+impl Patch {
+    pub fn metadata(target: &Meta, metadata: Value) -> Self {
+        Self { target: target.clone(), body: json!({"metadata": metadata}), event: None }
+    }
+
+    pub fn annotations(target: &Meta, annotations: Value) -> Self {
+        Self::metadata(target, json!({"annotations": annotations}))
+    }
+
+    pub fn with_event(self, reason: &str, message: String) -> Self {
+        Self { event: Some(KubeEvent::normal(reason, message)), ..self }
+    }
+
+    /// `None` if the object does not have the finalizer.
+    pub fn remove_finalizer(object: &RayObject, finalizer: &str) -> Option<Self> {
+        let RayObject { meta, finalizers, .. } = object;
+        let left = Vec::from_iter(finalizers.iter().filter(|it| *it != finalizer));
+        let metadata = json!({"finalizers": left, "resourceVersion": meta.version.to_string()});
+        object.has_finalizer(finalizer).then(|| Self::metadata(meta, metadata))
+    }
 }
 
 /// The existing children of one service or cluster.
 pub type Children = Vec<(ChildKind, Arc<ChildView>)>;
-
-/// The action that removes the finalizer, if the object has it.
-pub fn remove_finalizer(
-    object: &RayObject,
-    finalizer: &'static str,
-    event: Option<KubeEvent>,
-) -> Option<Action> {
-    object.has_finalizer(finalizer).then_some(Action::RemoveFinalizer { finalizer, event })
-}
 
 /// The actions that turn `existing` into `desired`. Children that are no longer desired are deleted
 /// only once all desired ones are up to date.
@@ -93,23 +98,20 @@ pub fn child_actions(desired: &[Child], existing: &Children) -> Vec<Action> {
     };
     let update = |child: &Child| {
         let spec = &child.object["spec"];
-        match existing.iter().find(|it| is_same(child, it)).map(|(_, view)| view) {
-            Some(view) if view.meta.deleting => None,
-            // A headless Service cannot be given an address, so it is deleted and created again.
-            Some(view)
-                if view.spec["clusterIP"] == "None"
-                    && spec["type"].as_str().is_some_and(|it| it != "ClusterIP") =>
-            {
-                Some(Action::DeleteChild(child.kind, view.meta.clone()))
-            }
-            Some(view)
-                if view.applied_hash == Some(child.hash())
-                    && view.spec["selector"] == spec["selector"] =>
-            {
-                None
-            }
-            _ => Some(Action::ApplyChild(child.clone())),
+        let Some((_, view)) = existing.iter().find(|it| is_same(child, it)) else {
+            return Some(Action::ApplyChild(child.clone()));
+        };
+        if view.meta.deleting {
+            return None;
         }
+        // A headless Service cannot be given an address, so it is deleted and created again.
+        let needs_address = spec["type"].as_str().is_some_and(|it| it != "ClusterIP");
+        if needs_address && view.spec["clusterIP"] == "None" {
+            return Some(Action::DeleteChild(child.kind, view.meta.clone()));
+        }
+        let is_current =
+            view.applied_hash == Some(child.hash()) && view.spec["selector"] == spec["selector"];
+        (!is_current).then(|| Action::ApplyChild(child.clone()))
     };
     let updates = Vec::from_iter(desired.iter().filter_map(update));
     if !updates.is_empty() {

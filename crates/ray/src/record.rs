@@ -7,6 +7,8 @@ use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
 use slipway_resources::ray::RayRecord;
 
+use crate::observe::{RayStatus, RayView};
+
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 512;
 /// An observer has nowhere to keep a count, so every transition after the first has this number.
@@ -81,16 +83,31 @@ pub fn enter(record: &mut RayRecord, state: State, now: Timestamp) -> Option<Kub
     event
 }
 
+/// The record that a plan starts from. Without a stored one, it is made from the conditions.
+pub fn stored_or_first<S: RayStatus>(view: &RayView<S>) -> RayRecord {
+    view.record().cloned().unwrap_or_else(|| {
+        let mut record = RayRecord::default();
+        follow_conditions(&mut record, view);
+        record
+    })
+}
+
+/// For an object that KubeRay runs: updates `record`, and returns a copy of `view` that has it.
+pub fn observe<S: RayStatus>(view: &RayView<S>, record: &mut RayRecord) -> RayView<S> {
+    follow_conditions(record, view);
+    let mut view = view.clone();
+    view.status.set_record(record.clone());
+    view
+}
+
 /// Moves the record to the phase that the conditions show, as `phase_by_conditions` gives it.
 ///
 /// An observer keeps its records this way, and a reconciler makes an object's first record this way.
 /// The transitions of both have the same ids, so a takeover publishes none of them twice.
-pub fn follow_conditions(
-    record: &mut RayRecord,
-    created: Timestamp,
-    conditions: &[Condition],
-    (phase, cause): (Phase, Option<&Condition>),
-) {
+fn follow_conditions<S: RayStatus>(record: &mut RayRecord, view: &RayView<S>) {
+    let created = view.object.created;
+    let conditions = view.status.conditions();
+    let (phase, cause) = view.status.phase_by_conditions();
     if record.transitions.is_empty() {
         record.transitions.push(journal::created(created));
     }

@@ -20,17 +20,14 @@ pub fn of<S: RayStatus>(view: &RayView<S>) -> Option<Report> {
     let requests = ParsedCluster::read(&cluster).map(|it| it.requests()).unwrap_or_default();
     let (desired, active) = view.status.pod_counts();
     let failure = record.transitions.last().filter(|_| record.phase == Phase::Failed);
+    let requests = requests.into_iter().filter(|(name, _)| name.len() <= MAX_RESOURCE_NAME);
+    let resources = requests.take(MAX_RESOURCES).map(|(name, amount)| (name, amount.to_string()));
     Some(Report {
         phase: record.phase,
         reason: record.reason.clone(),
         message: record.message.clone(),
         labels: view.object.labels.clone(),
-        resources: requests
-            .into_iter()
-            .filter(|(name, _)| name.len() <= MAX_RESOURCE_NAME)
-            .take(MAX_RESOURCES)
-            .map(|(name, amount)| (name, amount.to_string()))
-            .collect(),
+        resources: resources.collect(),
         pods: PodCounts { desired, active, ..PodCounts::default() },
         created_at: view.object.created,
         started_at: record.started_at,
@@ -46,10 +43,10 @@ pub fn redacted<S: RayStatus>(view: &RayView<S>) -> Value {
     if let Some(cluster) = manifest.pointer_mut(S::CLUSTER_SPEC) {
         for pointer in slipway_resources::ray::password_pointers(cluster) {
             // A value that starts with `$` only names a variable.
-            let literal = cluster
-                .pointer_mut(&pointer)
-                .filter(|it| it.as_str().is_some_and(|it| !it.starts_with('$')));
-            literal.into_iter().for_each(|secret| *secret = REDACTED.into());
+            let is_literal = |it: &&mut Value| it.as_str().is_some_and(|it| !it.starts_with('$'));
+            if let Some(password) = cluster.pointer_mut(&pointer).filter(is_literal) {
+                *password = REDACTED.into();
+            }
         }
     }
     manifest

@@ -313,16 +313,20 @@ impl World {
             }
             Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
             Action::ForceDeletePod(pod) => self.delete(&pod.name),
-            Action::PatchPod { pod, metadata, .. } => self.patch(&pod.name, "/metadata", &metadata),
+
             Action::LookUpWarning(pod) => {
                 let warning = Some("FailedMount: no such secret".to_owned());
                 self.memory(owner).last_warning =
                     Some(LastWarning { pod, looked_up_at: self.now, warning });
             }
-            Action::PatchCluster { cluster, patch, .. } => self.patch(&cluster.name, "", &patch),
-            Action::PatchMetadata(metadata) => self.patch(&owner.key.name, "/metadata", &metadata),
-            Action::RemoveFinalizer { .. } => {
-                self.patch(&owner.key.name, "/metadata", &json!({"finalizers": null}))
+            Action::PatchPod(mut patch)
+            | Action::PatchCluster(mut patch)
+            | Action::PatchService(mut patch) => {
+                // The API server does not store an empty list of finalizers.
+                if patch.body["metadata"]["finalizers"] == json!([]) {
+                    patch.body["metadata"]["finalizers"] = Value::Null;
+                }
+                self.patch(&patch.target.name, "", &patch.body)
             }
         }
     }

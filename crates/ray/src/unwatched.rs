@@ -1,6 +1,8 @@
 //! Finds a cluster's pods that are missing from the cache, because the watch lags or their labels
 //! were edited.
 
+use std::sync::Arc;
+
 use serde_json::json;
 use slipway_reconcile::{ApiError, RawObject, View};
 use slipway_resources::ray::{self, label};
@@ -15,9 +17,8 @@ pub async fn recover(engine: &Engine, view: &ClusterView) -> Result<(), ApiError
     let cluster = &view.object;
     for pod in engine.pod_facts.get(cluster).unwatched_pods {
         fetch(engine, cluster, &pod.meta.name, &pod).await?;
-        engine
-            .pod_facts
-            .edit(cluster, |it| it.unwatched_pods.retain(|it| it.meta.uid != pod.meta.uid));
+        let is_other = |it: &Arc<PodView>| it.meta.uid != pod.meta.uid;
+        engine.pod_facts.edit(cluster, |facts| facts.unwatched_pods.retain(is_other));
     }
     let mut heads = engine.pods_of(cluster);
     heads.retain(|pod| pod.is_head);

@@ -5,7 +5,7 @@ use kube::core::{ApiResource, Status};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, KubeEvent, Meta, Objects, Owner, RawObject, View};
+use slipway_reconcile::{ApiError, Meta, Objects, Owner, RawObject, View};
 use slipway_resources::json::Lenient;
 use uuid::Uuid;
 
@@ -14,7 +14,7 @@ use crate::auth::TOKEN_KEY;
 use crate::json::items;
 use crate::observe::{APPLIED, APPLIED_HASH, Child, ChildKind, ChildView};
 
-impl<T: View> Apply<'_, T> {
+impl Apply<'_> {
     /// Creates the child, or updates it if the planned object owns it.
     pub(super) async fn write(&self, child: Child) -> Outcome {
         let cache = self.engine.children(child.kind);
@@ -44,7 +44,7 @@ impl<T: View> Apply<'_, T> {
             Err(error) if error.is_conflict() || error.is_not_found() => return Ok(()),
             Err(error) => return Err(failed("Update", kind, name)(error)),
         }
-        self.record(KubeEvent::normal(format!("Updated{kind}"), format!("Updated {name}")));
+        self.record_success("Updated", kind, name);
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! Creates, patches and deletes pods. One Event covers each batch.
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, KubeEvent, Meta, View};
+use serde_json::Value;
+use slipway_reconcile::{ApiError, KubeEvent, Meta};
 use slipway_resources::ray::label;
 
 use super::{Apply, Outcome, failed};
@@ -13,7 +13,7 @@ const CONCURRENT_REQUESTS: usize = 16;
 /// The length of the suffix that Kubernetes appends to `generateName`.
 const GENERATED_LENGTH: usize = 5;
 
-impl<T: View> Apply<'_, T> {
+impl Apply<'_> {
     pub(super) async fn create_pods(&self, pods: Vec<Value>) -> Outcome {
         let mut pods = pods.into_iter();
         let Some(first) = pods.next() else { return Ok(()) };
@@ -25,10 +25,7 @@ impl<T: View> Apply<'_, T> {
         let mut names = vec![self.create_pod(kind, first).await?];
         let rest = concurrently(pods.map(|pod| self.create_pod(kind, pod)).collect()).await;
         names.extend(rest.iter().flatten().cloned());
-        self.record(KubeEvent::normal(
-            format!("Created{kind}"),
-            format!("Created {}", names.join(", ")),
-        ));
+        self.record_success("Created", kind, &names.join(", "));
         rest.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
@@ -47,9 +44,8 @@ impl<T: View> Apply<'_, T> {
                 return Ok(name.to_owned());
             }
         }
-        let created = created.map_err(|error| {
-            failed("Create", kind, &format!("{stem}*"))(without_suffix(error, stem))
-        })?;
+        let created = created.map_err(|error| without_suffix(error, stem));
+        let created = created.map_err(failed("Create", kind, &format!("{stem}*")))?;
         Ok(cache.insert(created).map(|pod| pod.meta.name.clone()).unwrap_or_default())
     }
 
@@ -85,20 +81,6 @@ impl<T: View> Apply<'_, T> {
     async fn delete_pod(&self, pod: &Meta, grace_seconds: Option<u32>) -> Outcome {
         let deleted = self.objects(&self.engine.pods).delete(pod, grace_seconds).await;
         deleted.map_err(failed("Delete", "Pod", &pod.name))
-    }
-
-    pub(super) async fn patch_pod(
-        &self,
-        pod: &Meta,
-        metadata: Value,
-        event: Option<KubeEvent>,
-    ) -> Outcome {
-        let marked =
-            self.merge(&self.engine.pods, pod, json!({"metadata": metadata}), event).await?;
-        // The response may include the kubelet's latest change, for which the watch will send no
-        // notification once the response is cached.
-        marked.iter().for_each(|pod| self.engine.on_pod(pod));
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use slipway_resources::time::Saturating;
 
 use super::{Observed, status, waiting};
 use crate::observe::PodView;
-use crate::plan::{Action, Plan, remove_finalizer, set_condition};
+use crate::plan::{Action, Patch, Plan, set_condition};
 use crate::render::ParsedCluster;
 
 /// The same name as KubeRay's, so that either operator can remove the other's finalizer.
@@ -25,25 +25,19 @@ pub fn is_wanted(cluster: &ParsedCluster) -> bool {
 
 pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
     let object = &observed.view.object;
-    let before = &observed.view.status;
-    let mut plan = Plan::new(before.clone());
-    if !object.has_finalizer(FINALIZER) {
-        return plan;
-    }
+    let new_plan = || Plan::new(observed.view.status.clone());
+    let Some(removal) = Patch::remove_finalizer(object, FINALIZER) else { return new_plan() };
     let event = match ParsedCluster::read(object) {
         _ if object.meta.unreadable.is_some() => Some(keys_left("The cluster cannot be read.")),
         Some(cluster) if !is_wanted(&cluster) => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
-            match plan_step(&mut plan, observed, &cluster) {
-                Some(final_event) => Some(final_event),
-                None => return plan,
-            }
+            let mut plan = new_plan();
+            let Some(event) = plan_step(&mut plan, observed, &cluster) else { return plan };
+            Some(event)
         }
         _ => Some(keys_left("The cluster's spec is not valid.")),
     };
-    let mut plan = Plan::new(before.clone());
-    plan.actions.extend(remove_finalizer(object, FINALIZER, event));
-    plan
+    Plan { actions: vec![Action::PatchCluster(Patch { event, ..removal })], ..new_plan() }
 }
 
 /// Plans the next step. Returns the final Event once the finalizer can be removed.
@@ -52,12 +46,12 @@ fn plan_step(
     observed: &Observed,
     cluster: &ParsedCluster,
 ) -> Option<KubeEvent> {
-    let kept =
-        |why| Some(KubeEvent::normal("RedisNotCleaned", format!("The keys stay in Redis. {why}")));
     let pods = || observed.pods.iter().map(|pod| &**pod);
     let head = pods().find(|pod| pod.is_head);
     if cluster.object.has_finalizer("orphan") || (head.is_none() && observed.shares_storage) {
-        return kept("Another cluster, or a head that is left running, uses them.");
+        let message =
+            "The keys stay in Redis. Another cluster, or a head that is left running, uses them.";
+        return Some(KubeEvent::normal("RedisNotCleaned", message));
     }
     let nodes = pods().filter(|pod| !pod.is_cleanup && !pod.meta.deleting);
     let nodes = Vec::from_iter(nodes.map(|pod| pod.meta.clone()));
@@ -73,10 +67,8 @@ fn plan_step(
             head.map_or("Waiting for all that it owns to go.".into(), waiting::stopping)
         }
         Some(pod) if pod.succeeded => {
-            return Some(KubeEvent::normal(
-                "RedisCleaned",
-                "Removed the cluster's keys from Redis.",
-            ));
+            let message = "Removed the cluster's keys from Redis.";
+            return Some(KubeEvent::normal("RedisCleaned", message));
         }
         Some(pod) if pod.ended.is_some() => return Some(keys_left(&describe_cleanup(pod))),
         Some(pod) => describe_cleanup(pod),
@@ -86,9 +78,8 @@ fn plan_step(
             }
             refusal => {
                 plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
-                refusal
-                    .map_or("Starting a pod to remove its keys from Redis.", |it| &it.message)
-                    .to_owned()
+                let starting = "Starting a pod to remove its keys from Redis.";
+                refusal.map_or(starting, |it| &it.message).to_owned()
             }
         },
     };

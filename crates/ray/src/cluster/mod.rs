@@ -20,7 +20,7 @@ use crate::backoff::Instance;
 use crate::memory::Memory;
 use crate::observe::own_annotation::{AUTH, CURRENT_FORMAT, FORMAT, HEAD, SPEC_HASH};
 use crate::observe::{ChildKind, ChildView, ClusterView, PodView, current_head};
-use crate::plan::{Action, Children, Plan, Refusal, child_actions, suffix};
+use crate::plan::{Action, Children, Patch, Plan, Refusal, child_actions, suffix};
 use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
 use crate::spec_hash::SpecHash;
@@ -74,7 +74,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
     }
     let problems = check_cluster(&object.manifest());
     plan.status.slipway = observed.view.is_bare().then(|| {
-        let mut record = observed.view.record_or_first();
+        let mut record = record::stored_or_first(observed.view);
         record.warnings = record::warnings(&problems);
         record
     });
@@ -94,7 +94,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
     // The metadata is written before any pod exists. It also precedes the first conditions, because
     // `current_auth` recognises a new cluster by its lack of them.
     if let Some(metadata) = planner.missing_metadata() {
-        planner.plan.actions.push(Action::PatchMetadata(metadata));
+        planner.plan.actions.push(Action::PatchCluster(Patch::metadata(&object.meta, metadata)));
         if let Some(Refusal { message, .. }) = observed.refusal {
             let phase = planner.plan.status.slipway.as_ref().map(|it| it.phase).unwrap_or_default();
             let state = State::new(phase, Reason::RequestRefused, message);
@@ -152,18 +152,19 @@ impl<'a> ClusterPlanner<'a> {
     fn annotate_head(&mut self) {
         let recorded = self.cluster.object.annotation(HEAD);
         if let Some(head) = self.head().filter(|head| recorded != Some(&head.meta.name)) {
-            let annotations = json!({HEAD: head.meta.name});
-            self.plan.actions.push(Action::PatchMetadata(json!({"annotations": annotations})));
+            let patch =
+                Patch::annotations(&self.cluster.object.meta, json!({HEAD: head.meta.name}));
+            self.plan.actions.push(Action::PatchCluster(patch));
         }
     }
 
     fn sync_pods(&mut self) {
         for pod in self.pods().filter(|pod| pod.is_mislabelled) {
-            let metadata = json!({"labels": pod.identity_labels()});
-            let pod = pod.meta.clone();
-            self.plan.actions.push(Action::PatchPod { pod, metadata, event: None });
+            let patch = Patch::metadata(&pod.meta, json!({"labels": pod.identity_labels()}));
+            self.plan.actions.push(Action::PatchPod(patch));
         }
-        if self.has_recreate_strategy() {
+        let strategy = self.cluster.spec.upgrade_strategy.as_ref();
+        if strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate")) {
             let spec = &self.cluster.object.spec;
             let is_outdated =
                 |pod: &PodView| pod.spec_hash.as_ref().is_some_and(|it| !it.matches(spec));
@@ -172,12 +173,10 @@ impl<'a> ClusterPlanner<'a> {
             }
             // The head's hash is missing if KubeRay created it, and stale after a group was appended.
             let head = self.pods().find(|pod| pod.is_head && pod.is_live());
-            if let Some(head) =
-                head.filter(|head| head.spec_hash.as_ref() != Some(&SpecHash::of(spec)))
-            {
-                let metadata = json!({"annotations": {SPEC_HASH: SpecHash::of(spec).to_string()}});
-                let pod = head.meta.clone();
-                self.plan.actions.push(Action::PatchPod { pod, metadata, event: None });
+            let hash = SpecHash::of(spec);
+            if let Some(head) = head.filter(|head| head.spec_hash.as_ref() != Some(&hash)) {
+                let patch = Patch::annotations(&head.meta, json!({SPEC_HASH: hash.to_string()}));
+                self.plan.actions.push(Action::PatchPod(patch));
             }
         }
         self.sync_head();
@@ -185,11 +184,6 @@ impl<'a> ClusterPlanner<'a> {
         let now = self.observed.now;
         let times = self.pods().filter_map(|pod| replacement_time(pod, &self.cluster, now));
         times.filter(|time| *time > now).for_each(|time| self.plan.requeue_at(time));
-    }
-
-    fn has_recreate_strategy(&self) -> bool {
-        let strategy = self.cluster.spec.upgrade_strategy.as_ref();
-        strategy.is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate"))
     }
 
     /// No head is created while the old one terminates, because two must never share one Redis.

@@ -54,9 +54,8 @@ impl ClusterPlanner<'_> {
         let stopping = self.observed.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
         let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
-        status
-            .conditions
-            .retain(|it| it.type_ != REPLICA_FAILURE || self.observed.refusal.is_some());
+        let refusal = self.observed.refusal;
+        status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || refusal.is_some());
         let mut set = |type_, is_true, reason: &str, message: &str| {
             set_condition(&mut status.conditions, type_, is_true, reason, message, now)
         };
@@ -67,15 +66,13 @@ impl ClusterPlanner<'_> {
             }
             Some(why) => set("HeadPodReady", false, "HeadPodNotFound", why),
         };
-        let reason = if is_provisioned {
-            "AllPodRunningAndReadyFirstTime"
-        } else {
-            "RayClusterPodsProvisioning"
-        };
-        set(PROVISIONED, is_provisioned, reason, "");
+        match is_provisioned {
+            true => set(PROVISIONED, true, "AllPodRunningAndReadyFirstTime", ""),
+            false => set(PROVISIONED, false, "RayClusterPodsProvisioning", ""),
+        }
         set(SUSPENDING, suspends && !is_empty, SUSPENDING, "");
         set(SUSPENDED, suspends && is_empty, SUSPENDED, "");
-        if let Some(refusal) = self.observed.refusal {
+        if let Some(refusal) = refusal {
             set(REPLICA_FAILURE, true, Reason::RequestRefused.as_str(), &refusal.message);
         }
 
@@ -135,10 +132,8 @@ impl ClusterPlanner<'_> {
         };
         let endpoint = |port: &Value| {
             let number = port.get("nodePort").or(port.get("targetPort"))?;
-            Some((
-                port["name"].as_str()?.to_owned(),
-                number.as_str().map_or_else(|| number.to_string(), str::to_owned),
-            ))
+            let number = number.as_str().map_or_else(|| number.to_string(), str::to_owned);
+            Some((port["name"].as_str()?.to_owned(), number))
         };
         self.plan.status.endpoints =
             items(&spec["ports"]).iter().filter_map(endpoint).take(MAX_ENDPOINTS).collect();

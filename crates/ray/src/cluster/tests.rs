@@ -337,7 +337,7 @@ fn deleted() -> (World, String) {
 }
 
 fn has_finalizer(world: &World) -> bool {
-    world.get("c")["metadata"]["finalizers"].is_array()
+    items(&world.get("c")["metadata"]["finalizers"]).contains(&super::cleanup::FINALIZER.into())
 }
 
 #[test]
@@ -497,7 +497,7 @@ fn an_erased_record_is_restored_from_the_last_copy() {
     world.patch("c", "/status", &json!({"slipway": null}));
     let mut erased = ClusterView::clone(&view(world.get("c")));
     erased.inherit(&before);
-    assert_eq!(Some(erased.record_or_first()), before.status.slipway);
+    assert_eq!(Some(crate::record::stored_or_first(&erased)), before.status.slipway);
 }
 
 #[test]

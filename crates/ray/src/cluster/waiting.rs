@@ -25,10 +25,9 @@ impl<'a> ClusterPlanner<'a> {
             Some(head) if head.is_live() => Some(self.why_not_running(head).unwrap_or_else(|| {
                 format!("Waiting for the head pod {} to be ready.", head.meta.name)
             })),
-            Some(head) if head.meta.deleting && self.cluster.is_fault_tolerant() => Some(format!(
-                "{} If its node is gone for good, delete it with --force.",
-                stopping(head)
-            )),
+            Some(head) if head.meta.deleting && self.cluster.is_fault_tolerant() => {
+                Some(stopping(head) + " If its node is gone for good, delete it with --force.")
+            }
             Some(head) if head.meta.deleting => Some(stopping(head)),
             Some(head) => backoff.clone().or(Some(super::why_ended(head))),
             None => backoff.clone().or(Some("There is no head pod.".into())),

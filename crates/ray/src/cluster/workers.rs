@@ -70,7 +70,11 @@ impl<'a> ClusterPlanner<'a> {
             if new.len() >= max_creates {
                 break;
             }
-            new.extend(self.missing_hosts(group, replica));
+            let index = replica[0].index.unwrap_or(0);
+            let name = replica[0].replica.as_deref().unwrap_or_default();
+            let present: HashSet<u32> = replica.iter().filter_map(|pod| pod.host).collect();
+            let missing = (0..group.hosts()).filter(|host| !present.contains(host));
+            new.extend(missing.map(|host| self.worker(group, index, name, host)));
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
@@ -100,16 +104,6 @@ impl<'a> ClusterPlanner<'a> {
             .then(|| "its replica has lost a host".to_owned())
     }
 
-    fn missing_hosts(&self, group: &WorkerGroupSpec, replica: &Replica) -> Vec<Value> {
-        let present: HashSet<u32> = replica.iter().filter_map(|pod| pod.host).collect();
-        let index = replica[0].index;
-        let name = replica[0].replica.as_deref();
-        let missing = (0..group.hosts()).filter(|host| !present.contains(host));
-        missing
-            .map(|host| self.worker(group, index.unwrap_or(0), name.unwrap_or_default(), host))
-            .collect()
-    }
-
     fn worker(&self, group: &WorkerGroupSpec, index: u32, replica: &str, host: u32) -> Value {
         let identity = WorkerIdentity { index, replica, host };
         self.cluster.worker_pod(group, &identity, self.observed.domain)
@@ -128,8 +122,6 @@ fn replicas<'a>(group: &WorkerGroupSpec, pods: &[&'a PodView]) -> Vec<Replica<'a
     }
     // Older KubeRay did not label hosts, but created those of a replica consecutively.
     unlabelled.sort_by_key(|pod| pod.created);
-    named
-        .into_values()
-        .chain(unlabelled.chunks(group.hosts() as usize).map(<[_]>::to_vec))
-        .collect()
+    let unnamed = unlabelled.chunks(group.hosts() as usize).map(<[_]>::to_vec);
+    named.into_values().chain(unnamed).collect()
 }

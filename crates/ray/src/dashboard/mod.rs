@@ -4,7 +4,7 @@
 mod serve;
 mod transport;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,6 @@ use kube::core::ApiResource;
 use parking_lot::Mutex;
 use serde_json::json;
 use slipway_reconcile::{Key, KubeEvent};
-use slipway_resources::ray::ApplicationStatus;
 
 pub use self::transport::Transport;
 
@@ -21,7 +20,8 @@ use self::serve::{DashboardClient, ServeConfig, ServeDetails};
 use self::transport::{HeadClient, HeadError, LargeResponseLock};
 use crate::auth::TOKEN_KEY;
 use crate::engine::Engine;
-use crate::observe::{ClusterView, ServeObservation, ServeState, current_head, own_annotation};
+use crate::observe::own_annotation::{ACCEPTED, CONFIG, FALLBACK, RETIRED, SPEC_HASH};
+use crate::observe::{ClusterView, ServeObservation, ServeState, current_head};
 use crate::render::ParsedCluster;
 
 const POLL_WHILE_CHANGING: Duration = Duration::from_secs(1);
@@ -81,10 +81,8 @@ impl Dashboards {
 
     /// Returns the delay until the next poll, or `None` if the cluster is not to be polled.
     pub async fn poll(&self, engine: &Engine, key: &Key) -> Option<Duration> {
-        let view = engine
-            .clusters
-            .get(key)
-            .filter(|view| is_polled(view) && engine.clusters.observe_only().is_none());
+        let is_ours = engine.clusters.observe_only().is_none();
+        let view = engine.clusters.get(key).filter(|view| is_ours && is_polled(view));
         let pods = view.as_ref().map(|view| engine.pods_of(&view.object)).unwrap_or_default();
         let head = current_head(&pods).filter(|head| head.is_ready());
         let cluster = view.as_ref().and_then(|view| ParsedCluster::read(&view.object));
@@ -94,14 +92,9 @@ impl Dashboards {
         };
         let mut head_state = self.heads.lock().get(key).cloned().unwrap_or_default();
         let large_response_lock = &*self.large_response_lock(&key.namespace);
-        let head = HeadClient {
-            transport: &self.transport,
-            namespace: &key.namespace,
-            pod,
-            large_response_lock,
-        };
-        let observation =
-            Poll { engine, view, head_state: &mut head_state }.run(head, &cluster).await;
+        let head = HeadClient { transport: &self.transport, pod, large_response_lock };
+        let poll = Poll { engine, view, head_state: &mut head_state };
+        let observation = poll.run(head, &cluster).await;
         let is_steady = matches!(observation.state, ServeState::Current | ServeState::Rejected(_))
             && observation.head_serves == Some(true)
             && observation.applications.values().all(|it| it.status == "RUNNING");
@@ -119,15 +112,12 @@ impl Dashboards {
 fn is_polled(view: &ClusterView) -> bool {
     let has = |key| view.object.annotation(key).is_some();
     let is_present = !view.object.meta.deleting && view.object.meta.unreadable.is_none();
-    view.service.is_some()
-        && has(own_annotation::SPEC_HASH)
-        && !has(own_annotation::RETIRED)
-        && is_present
+    is_present && !view.is_bare() && has(SPEC_HASH) && !has(RETIRED)
 }
 
 impl Poll<'_> {
     async fn run(mut self, head: HeadClient<'_>, cluster: &ParsedCluster<'_>) -> ServeObservation {
-        let config = self.view.object.annotation(own_annotation::CONFIG).map(ServeConfig::new);
+        let config = self.view.object.annotation(CONFIG).map(ServeConfig::new);
         let sync_config = async {
             let token = self.token(cluster.dashboard_secret(head.pod)).await?;
             let dashboard = DashboardClient { head, port: cluster.dashboard_port(), token };
@@ -139,15 +129,15 @@ impl Poll<'_> {
         // reconciler and still admit the service's clients.
         let is_unreachable =
             matches!((&result, &proxy), (Err(a), Err(b)) if a.is_unreachable && b.is_unreachable);
-        let (state, applications) = result.unwrap_or_else(|error| {
+        let (state, details) = result.unwrap_or_else(|error| {
             self.head_state.token.take_if(|_| !error.is_unreachable);
-            (ServeState::Unreachable(error.message), BTreeMap::new())
+            (ServeState::Unreachable(error.message), ServeDetails::default())
         });
         ServeObservation {
             head_uid: head.pod.meta.uid.clone(),
             config_id: config.map(|config| config.id).unwrap_or_default(),
             state,
-            applications,
+            applications: details.into_statuses(),
             head_serves: (!is_unreachable).then_some(proxy.is_ok()),
         }
     }
@@ -156,27 +146,25 @@ impl Poll<'_> {
         &mut self,
         dashboard: &DashboardClient<'_>,
         config: Option<&ServeConfig<'_>>,
-    ) -> Result<(ServeState, BTreeMap<String, ApplicationStatus>), HeadError> {
+    ) -> Result<(ServeState, ServeDetails), HeadError> {
         let details = dashboard.details().await?;
-        let Some(config) = config else { return Ok(classify(details, true)) };
         let cluster = &self.view.object;
-        if cluster.annotation(own_annotation::ACCEPTED) == Some(&config.id)
-            && details.may_run(config)
-        {
-            return Ok(classify(details, true));
-        }
+        let runs =
+            |it: &ServeConfig| cluster.annotation(ACCEPTED) == Some(&it.id) && details.may_run(it);
+        let Some(config) = config.filter(|config| !runs(config)) else {
+            return Ok((details.state(), details));
+        };
         let Some(rejection) = self.send(dashboard, config).await? else {
             let details = dashboard.details().await?;
-            let is_current = details.may_run(config);
-            return Ok(classify(details, is_current));
+            let state =
+                if details.may_run(config) { details.state() } else { ServeState::Outdated };
+            return Ok((state, details));
         };
         // A head with no applications has restarted, so it gets the last accepted config.
-        if let Some(fallback) =
-            cluster.annotation(own_annotation::FALLBACK).filter(|_| details.is_empty())
-        {
+        if let Some(fallback) = cluster.annotation(FALLBACK).filter(|_| details.is_empty()) {
             dashboard.deploy(&ServeConfig::new(fallback)).await?;
         }
-        Ok((ServeState::Rejected(rejection), details.into_statuses()))
+        Ok((ServeState::Rejected(rejection), details))
     }
 
     /// Returns Ray's message if it rejects the config.
@@ -198,16 +186,14 @@ impl Poll<'_> {
         let name = &self.view.object.key.name;
         let event = match &rejection {
             Some(_) if known.is_some() => return Ok(rejection),
-            Some(why) => KubeEvent::warning(
-                "FailedToUpdateServeApplications",
-                format!("Cluster {name}: {why}"),
-            ),
+            Some(why) => {
+                let message = format!("Cluster {name}: {why}");
+                KubeEvent::warning("FailedToUpdateServeApplications", message)
+            }
             None => {
                 self.annotate_accepted(&config.id).await;
-                KubeEvent::normal(
-                    "UpdatedServeApplications",
-                    format!("Sent the Serve config to {name}"),
-                )
+                let message = format!("Sent the Serve config to {name}");
+                KubeEvent::normal("UpdatedServeApplications", message)
             }
         };
         let owner = self.view.service.as_ref().and_then(|key| self.engine.services.get(key));
@@ -217,16 +203,13 @@ impl Poll<'_> {
 
     /// If this patch fails, the config is sent again, which changes nothing in Ray.
     async fn annotate_accepted(&self, id: &str) {
-        let clusters = &self.engine.clusters.cache;
+        let clusters = &self.engine.clusters;
         let cluster = &self.view.object;
-        let patch = json!({"metadata": {"annotations": {own_annotation::ACCEPTED: id}}});
-        let objects = self.engine.kube.objects(clusters.resource(), &cluster.key.namespace);
-        match objects.merge(&cluster.meta, patch).await {
+        let patch = json!({"metadata": {"annotations": {ACCEPTED: id}}});
+        match clusters.api(&cluster.key).merge(&cluster.meta, patch).await {
             // The response may include another writer's change, for which the watch will send no
             // notification once the response is cached.
-            Ok(result) => {
-                clusters.insert(result).into_iter().for_each(|view| self.engine.on_cluster(&view))
-            }
+            Ok(new) => clusters.cache.insert(new).iter().for_each(|it| self.engine.on_cluster(it)),
             Err(error) => {
                 tracing::warn!(cluster = %cluster.key, %error, "cannot note the config that was sent")
             }
@@ -243,24 +226,11 @@ impl Poll<'_> {
             let resource = ApiResource::erase::<Secret>(&());
             let secrets = self.engine.kube.objects(&resource, &self.view.object.key.namespace);
             let secret =
-                secrets.get::<Secret>(&name).await.map_err(|error| failure(&error.to_string()))?;
-            let token = secret
-                .and_then(|it| it.data?.remove(TOKEN_KEY))
-                .ok_or_else(|| failure("it is missing"))?;
+                secrets.get::<Secret>(&name).await.map_err(|it| failure(&it.to_string()))?;
+            let token = secret.and_then(|it| it.data?.remove(TOKEN_KEY));
+            let token = token.ok_or_else(|| failure("it is missing"))?;
             self.head_state.token = Some(String::from_utf8_lossy(&token.0).trim().to_owned());
         }
         Ok(self.head_state.token.clone())
     }
-}
-
-fn classify(
-    details: ServeDetails,
-    is_current: bool,
-) -> (ServeState, BTreeMap<String, ApplicationStatus>) {
-    let state = if is_current && !details.is_empty() {
-        details.deployment_without_replicas().map_or(ServeState::Current, ServeState::NoReplicas)
-    } else {
-        ServeState::Outdated
-    };
-    (state, details.into_statuses())
 }

@@ -10,10 +10,9 @@ use slipway_reconcile::journal;
 use slipway_resources::ray::{ApplicationStatus, DeploymentStatus, serve_config};
 
 use super::transport::{HeadClient, HeadError, Request};
-use crate::observe::config_id;
+use crate::observe::{ServeState, config_id};
 
 const APPLICATIONS: &str = "/api/serve/applications/";
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long, because the first config also starts Serve.
 const DEPLOY_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -34,7 +33,7 @@ pub struct DashboardClient<'a> {
     pub token: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct ServeDetails {
     applications: BTreeMap<String, Application>,
     /// Absent before Ray 2.61.
@@ -91,9 +90,15 @@ impl ServeDetails {
         !self.is_empty() && self.applied_config_id.as_ref().is_none_or(is_config_id)
     }
 
+    /// The state, given that these applications are those of the desired config.
+    pub fn state(&self) -> ServeState {
+        let state = if self.is_empty() { ServeState::Outdated } else { ServeState::Current };
+        self.deployment_without_replicas().map_or(state, ServeState::NoReplicas)
+    }
+
     /// Describes a deployment that has no running replica. Ray reports such a deployment as healthy
     /// while it replaces the replicas of a lost worker.
-    pub fn deployment_without_replicas(&self) -> Option<String> {
+    fn deployment_without_replicas(&self) -> Option<String> {
         let is_not_running =
             |it: &Replica| ["STARTING", "STOPPING", "STOPPED"].contains(&&*it.state);
         let lacks_replicas = |it: &Deployment| {
@@ -143,11 +148,8 @@ impl ServeDetails {
                 Some((name, DeploymentStatus { status, message }))
             });
             let serve_deployment_statuses = deployments.collect();
-            statuses.entry(name).or_insert(ApplicationStatus {
-                status,
-                message,
-                serve_deployment_statuses,
-            });
+            let application = ApplicationStatus { status, message, serve_deployment_statuses };
+            statuses.entry(name).or_insert(application);
         }
         statuses
     }
@@ -156,7 +158,7 @@ impl ServeDetails {
 impl DashboardClient<'_> {
     pub async fn details(&self) -> Result<ServeDetails, HeadError> {
         let path = format!("{APPLICATIONS}?api_type=declarative");
-        let request = self.request(Method::GET, &path, READ_TIMEOUT);
+        let request = Request::get(self.port, &path, self.token.as_deref());
         let body = self.head.fetch(&request).await?;
         let unreadable =
             |error| self.head.error(&request, &format!("its answer is not Ray's: {error}"));
@@ -169,7 +171,8 @@ impl DashboardClient<'_> {
             Ok(body) => body.to_string(),
             Err(why) => return Ok(Some(why)),
         };
-        let request = Request { body, ..self.request(Method::PUT, APPLICATIONS, DEPLOY_TIMEOUT) };
+        let get = Request::get(self.port, APPLICATIONS, self.token.as_deref());
+        let request = Request { method: Method::PUT, body, timeout: DEPLOY_TIMEOUT, ..get };
         match self.head.send(&request).await? {
             (status, _) if status.is_success() => Ok(None),
             (StatusCode::BAD_REQUEST, why) => {
@@ -178,26 +181,10 @@ impl DashboardClient<'_> {
             (status, why) => Err(self.head.status_error(&request, status, &why)),
         }
     }
-
-    fn request<'a>(&'a self, method: Method, path: &'a str, timeout: Duration) -> Request<'a> {
-        Request {
-            method,
-            port: self.port,
-            path,
-            token: self.token.as_deref(),
-            body: String::new(),
-            timeout,
-        }
-    }
 }
 
 pub async fn check_proxy(head: HeadClient<'_>, port: u16) -> Result<(), HeadError> {
-    let method = Method::GET;
-    let path = "/-/healthz";
-    let body = String::new();
-    head.fetch(&Request { method, port, path, token: None, body, timeout: READ_TIMEOUT })
-        .await
-        .map(drop)
+    head.fetch(&Request::get(port, "/-/healthz", None)).await.map(drop)
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use slipway_reconcile::journal;
 use crate::observe::PodView;
 use crate::settings::Route;
 
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 32 << 20;
 const LARGE_RESPONSE_BYTES: usize = 256 << 10;
 
@@ -25,7 +26,6 @@ pub enum Transport {
 #[derive(Clone, Copy)]
 pub struct HeadClient<'a> {
     pub transport: &'a Transport,
-    pub namespace: &'a str,
     pub pod: &'a PodView,
     pub large_response_lock: &'a LargeResponseLock,
 }
@@ -37,6 +37,12 @@ pub struct Request<'a> {
     pub token: Option<&'a str>,
     pub body: String,
     pub timeout: Duration,
+}
+
+impl<'a> Request<'a> {
+    pub fn get(port: u16, path: &'a str, token: Option<&'a str>) -> Self {
+        Self { method: Method::GET, port, path, token, body: String::new(), timeout: READ_TIMEOUT }
+    }
 }
 
 #[derive(Debug)]
@@ -76,11 +82,7 @@ impl HeadClient<'_> {
     pub async fn send(&self, request: &Request<'_>) -> Result<(StatusCode, Vec<u8>), HeadError> {
         let why = match tokio::time::timeout(request.timeout, self.round_trip(request)).await {
             Ok(Ok(result)) => return Ok(result),
-            Ok(Err(error)) => {
-                let causes =
-                    std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
-                causes.last().map(ToString::to_string).unwrap_or_default()
-            }
+            Ok(Err(error)) => anyhow::Error::from_boxed(error).root_cause().to_string(),
             Err(_) => format!("no answer in {:?}", request.timeout),
         };
         Err(HeadError { is_unreachable: true, ..self.error(request, &why) })
@@ -129,7 +131,7 @@ impl HeadClient<'_> {
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
             Transport::Proxy(client) => {
-                let namespace = self.namespace;
+                let namespace = &self.pod.cluster.namespace;
                 let pod = &self.pod.meta.name;
                 let Request { port, path, .. } = request;
                 let uri = format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy{path}");

@@ -108,13 +108,8 @@ impl View for ChildView {
                 None
             }
         };
-        let view = Self {
-            meta,
-            applied_hash,
-            is_serve_service: raw.label(label::SERVE).is_some(),
-            spec: raw.spec,
-        };
-        Some((key, view))
+        let is_serve_service = raw.label(label::SERVE).is_some();
+        Some((key, Self { meta, applied_hash, is_serve_service, spec: raw.spec }))
     }
 
     slipway_reconcile::meta_field!();

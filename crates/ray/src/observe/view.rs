@@ -80,30 +80,6 @@ impl<S: RayStatus> RayView<S> {
     pub fn record(&self) -> Option<&RayRecord> {
         self.status.record().or(self.erased_record.as_ref()).filter(|_| self.is_bare())
     }
-
-    /// Moves `record` to the phase that the conditions show.
-    pub fn follow_conditions(&self, record: &mut RayRecord) {
-        let Self { object, status, .. } = self;
-        let phase = status.phase_by_conditions();
-        crate::record::follow_conditions(record, object.created, status.conditions(), phase);
-    }
-
-    /// The record that a plan starts from. Without a stored one, it is made from the conditions.
-    pub fn record_or_first(&self) -> RayRecord {
-        self.record().cloned().unwrap_or_else(|| {
-            let mut record = RayRecord::default();
-            self.follow_conditions(&mut record);
-            record
-        })
-    }
-
-    /// For an object that KubeRay runs: updates `record`, and returns a copy that has it.
-    pub fn with_observed_record(&self, record: &mut RayRecord) -> Self {
-        self.follow_conditions(record);
-        let mut view = self.clone();
-        view.status.set_record(record.clone());
-        view
-    }
 }
 
 impl<S: RayStatus> View for RayView<S> {
@@ -112,9 +88,8 @@ impl<S: RayStatus> View for RayView<S> {
 
     fn read(raw: RawObject<Value, S>) -> Option<(Key, Self)> {
         let is_cluster = S::KIND == RayClusterStatus::KIND;
-        let service = owner_of(&raw)
-            .filter(|(kind, _)| is_cluster && *kind == RayServiceStatus::KIND)
-            .map(|(_, key)| key);
+        let owner = owner_of(&raw).filter(|_| is_cluster);
+        let service = owner.filter(|(kind, _)| *kind == RayServiceStatus::KIND).map(|(_, key)| key);
         let (mut object, status) = RayObject::read(S::KIND, raw);
         if is_cluster && object.meta.unreadable.is_none() {
             object.meta.unreadable = own_annotation::unreadable(|key| object.annotation(key));

@@ -16,7 +16,7 @@ use crate::memory::Memory;
 use crate::observe::{ClusterView, PodView, RayObject};
 use crate::plan::{Action, Children, Plan};
 use crate::render::ParsedCluster;
-use crate::{cluster, report, unwatched};
+use crate::{cluster, record, report, unwatched};
 
 /// A poll only waits on a socket, so those that hang leave room for all others.
 const CONCURRENT_POLLS: usize = 4096;
@@ -98,9 +98,7 @@ impl Reconciler for ClusterReconciler {
         _: &Observation,
         actions: Vec<Action>,
     ) -> anyhow::Result<()> {
-        let engine = &self.engine;
-        let apply = Apply { engine, cache: &engine.clusters.cache, object: &pass.object.object };
-        apply.act(actions, &mut pass.state.refusal).await
+        Apply { engine: &self.engine, object: &pass.object.object }.act(actions, pass.state).await
     }
 
     fn report(&self, view: &ClusterView, _: Option<&Observation>) -> Option<Report> {
@@ -118,7 +116,7 @@ impl Reconciler for ClusterReconciler {
         _: &ObserveOnly,
         memory: &mut Memory,
     ) -> Option<ClusterView> {
-        view.is_bare().then(|| view.with_observed_record(&mut memory.observed_record))
+        view.is_bare().then(|| record::observe(view, &mut memory.observed_record))
     }
 
     fn on_change(&self, change: &Change<ClusterView>) {

@@ -14,8 +14,8 @@ use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::observe::{ClusterView, ServiceView};
 use crate::plan::{Action, Children, Plan};
-use crate::report;
 use crate::service::{self, OwnedCluster};
+use crate::{record, report};
 
 pub struct ServiceReconciler {
     pub engine: Arc<Engine>,
@@ -88,9 +88,7 @@ impl Reconciler for ServiceReconciler {
         _: &Observation,
         actions: Vec<Action>,
     ) -> anyhow::Result<()> {
-        let engine = &self.engine;
-        let apply = Apply { engine, cache: &engine.services.cache, object: &pass.object.object };
-        apply.act(actions, &mut pass.state.refusal).await
+        Apply { engine: &self.engine, object: &pass.object.object }.act(actions, pass.state).await
     }
 
     fn report(&self, view: &ServiceView, _: Option<&Observation>) -> Option<Report> {
@@ -108,6 +106,6 @@ impl Reconciler for ServiceReconciler {
         _: &ObserveOnly,
         memory: &mut Memory,
     ) -> Option<ServiceView> {
-        Some(view.with_observed_record(&mut memory.observed_record))
+        Some(record::observe(view, &mut memory.observed_record))
     }
 }

@@ -30,6 +30,9 @@ use crate::spec_hash::{self, SpecHash};
 /// The largest quantity that Kubernetes supports, in billionths.
 const MAX_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
 
+const APP_NAME: &str = "app.kubernetes.io/name";
+const CREATED_BY: &str = "app.kubernetes.io/created-by";
+
 /// A placeholder for the random suffix of a name.
 const SUFFIX: &str = "xxxxx";
 
@@ -73,13 +76,24 @@ impl<'a> ParsedCluster<'a> {
     }
 
     pub fn dashboard_port(&self) -> u16 {
-        let head = &self.spec.head_group_spec;
-        let flag = start::port(&head.ray_start_params, "dashboard-port", 8265);
-        named_port(&head.template, "dashboard").unwrap_or(flag)
+        let flag = self.head_port("dashboard-port", 8265);
+        named_port(&self.spec.head_group_spec.template, "dashboard").unwrap_or(flag)
     }
 
     pub fn head_serve_port(&self) -> u16 {
         serve_port(&self.spec.head_group_spec.template)
+    }
+
+    fn gcs_port(&self) -> u16 {
+        self.head_port("port", 6379)
+    }
+
+    fn head_port(&self, flag: &str, default: u16) -> u16 {
+        start::port(&self.spec.head_group_spec.ray_start_params, flag, default)
+    }
+
+    fn head_container(&self) -> &Value {
+        ray_container(&self.spec.head_group_spec.template)
     }
 
     fn is_for_service(&self) -> bool {
@@ -89,11 +103,7 @@ impl<'a> ParsedCluster<'a> {
     }
 
     fn labels(&self) -> Value {
-        json!({
-            label::CLUSTER: self.name(),
-            "app.kubernetes.io/name": "kuberay",
-            "app.kubernetes.io/created-by": "kuberay-operator",
-        })
+        json!({label::CLUSTER: self.name(), APP_NAME: "kuberay", CREATED_BY: "kuberay-operator"})
     }
 
     fn metadata(&self, name: &str) -> Value {
@@ -111,9 +121,8 @@ pub fn cluster_of(service: &RayObject, name: &str) -> Value {
     annotations.insert(own_annotation::AUTH, Auth::Default.to_string());
     annotations.insert(own_annotation::SPEC_HASH, SpecHash::of(desired_spec).to_string());
     annotations.insert(own_annotation::IN_PLACE_HASH, spec_hash::in_place_hash(desired_spec));
-    annotations.extend(
-        service.spec["serveConfigV2"].as_str().map(|it| (own_annotation::CONFIG, it.into())),
-    );
+    let config = service.spec["serveConfigV2"].as_str();
+    annotations.extend(config.map(|it| (own_annotation::CONFIG, it.into())));
     let mut spec = desired_spec.clone();
     json::remove(&mut spec, "upgradeStrategy");
     json!({
@@ -155,12 +164,10 @@ fn objects_of(cluster: &Value, service: Option<&RayObject>) -> Option<Vec<Value>
     for group in &cluster.spec.worker_group_specs {
         for index in 0..group.desired_replicas() {
             let replica = WorkerIdentity::replica_name(group, SUFFIX);
-            let identities =
-                (0..group.hosts()).map(|host| WorkerIdentity { index, replica: &replica, host });
-            objects.extend(
-                identities
-                    .map(|identity| cluster.worker_pod(group, &identity, DEFAULT_CLUSTER_DOMAIN)),
-            );
+            for host in 0..group.hosts() {
+                let identity = WorkerIdentity { index, replica: &replica, host };
+                objects.push(cluster.worker_pod(group, &identity, DEFAULT_CLUSTER_DOMAIN));
+            }
         }
     }
     Some(objects)
@@ -169,9 +176,8 @@ fn objects_of(cluster: &Value, service: Option<&RayObject>) -> Option<Vec<Value>
 /// Reads a manifest, which may have `generateName` in place of a name.
 fn view<T: View>(manifest: &Value) -> Option<T> {
     let mut manifest = manifest.clone();
-    if let (None, Some(stem)) =
-        (manifest["metadata"].get("name"), manifest["metadata"]["generateName"].as_str())
-    {
+    let metadata = &manifest["metadata"];
+    if let (None, Some(stem)) = (metadata.get("name"), metadata["generateName"].as_str()) {
         manifest["metadata"]["name"] = format!("{stem}{SUFFIX}").into();
     }
     Some(T::read(Deserialize::deserialize(&manifest).ok()?)?.1)

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use slipway_resources::ray::{annotation, label};
 
-use super::{ParsedCluster, origin_labels, ray_container, users_annotations};
+use super::pod::{METRICS_PORT, METRICS_PORT_FLAG};
+use super::{APP_NAME, CREATED_BY, ParsedCluster, origin_labels, users_annotations};
 use crate::json::{extend, items, pick, push_if_absent};
 use crate::observe::{Child, ChildKind, RayObject};
 
@@ -20,24 +21,17 @@ impl ParsedCluster<'_> {
     pub fn stable_services(&self, service: &RayObject) -> [Child; 2] {
         let name = &service.key.name;
         let mut labels = origin_labels(service);
-        extend(
-            &mut labels,
-            json!({label::NODE_TYPE: "head", label::IDENTIFIER: format!("{name}-head")}),
-        );
+        labels[label::NODE_TYPE] = "head".into();
+        labels[label::IDENTIFIER] = format!("{name}-head").into();
+        let head = self.service_for_head(&format!("{name}-head-svc"), labels);
         let serving = json!({label::CLUSTER: self.name(), label::SERVE: "true"});
-        [
-            self.service_for_head(&format!("{name}-head-svc"), labels),
-            self.serve_service(service, serving),
-        ]
+        [head, self.serve_service(service, serving)]
     }
 
     pub(super) fn head_service(&self) -> Child {
         let mut child = self.service_for_head(&self.head_service_name(), self.head_labels());
-        if !self.spec.head_service_annotations.is_empty() {
-            extend(
-                &mut child.object["metadata"]["annotations"],
-                json!(self.spec.head_service_annotations),
-            );
+        for (key, value) in &self.spec.head_service_annotations {
+            child.object["metadata"]["annotations"][key] = json!(value);
         }
         child
     }
@@ -82,11 +76,8 @@ impl ParsedCluster<'_> {
         spec["selector"] = json!({label::CLUSTER: self.name(), label::NODE_TYPE: "head"});
         for (name, port) in self.head_ports() {
             if !items(&spec["ports"]).iter().any(|taken| taken["port"] == port) {
-                push_if_absent(
-                    &mut spec["ports"],
-                    "name",
-                    json!({"name": name, "port": port, "appProtocol": "tcp"}),
-                );
+                let port = json!({"name": name, "port": port, "appProtocol": "tcp"});
+                push_if_absent(&mut spec["ports"], "name", port);
             }
         }
         // Workers must be able to resolve the head before it is ready.
@@ -141,25 +132,18 @@ impl ParsedCluster<'_> {
 
     fn head_labels(&self) -> Value {
         let head = &self.spec.head_group_spec;
-        let keys = [
-            label::CLUSTER,
-            label::NODE_TYPE,
-            label::IDENTIFIER,
-            "app.kubernetes.io/name",
-            "app.kubernetes.io/created-by",
-        ];
-        pick(&self.pod_labels(&head.template, None, &head.labels), &keys)
+        let labels = self.pod_labels(&head.template, None, &head.labels);
+        pick(&labels, &[label::CLUSTER, label::NODE_TYPE, label::IDENTIFIER, APP_NAME, CREATED_BY])
     }
 
     /// The head's port names and numbers, sorted by name.
     fn head_ports(&self) -> Vec<(String, u64)> {
-        let declared = items(&ray_container(&self.spec.head_group_spec.template)["ports"]);
+        let declared = items(&self.head_container()["ports"]);
         let read = |port: &Value| {
             let number = port["containerPort"].as_u64()?;
-            Some((
-                port["name"].as_str().map_or_else(|| format!("{number}-port"), str::to_owned),
-                number,
-            ))
+            let name =
+                port["name"].as_str().map_or_else(|| format!("{number}-port"), str::to_owned);
+            Some((name, number))
         };
         let mut ports = Vec::from_iter(declared.iter().filter_map(read));
         if ports.is_empty() {
@@ -172,7 +156,7 @@ impl ParsedCluster<'_> {
             ports.extend(usual.map(|(name, port)| (name.to_owned(), port.into())));
         }
         if !ports.iter().any(|(name, _)| name == "metrics") {
-            ports.push(("metrics".into(), self.head_metrics_port().into()));
+            ports.push(("metrics".into(), self.head_port(METRICS_PORT_FLAG, METRICS_PORT).into()));
         }
         ports.sort();
         ports

@@ -8,7 +8,11 @@ use super::start::{self, Params};
 use super::{ParsedCluster, ray_container, serve_port};
 use crate::json::{extend, items, pick, push, push_if_absent};
 
-const METRICS_PORT: u16 = 8080;
+pub const METRICS_PORT_FLAG: &str = "metrics-export-port";
+pub const METRICS_PORT: u16 = 8080;
+/// The fields that a helper container takes from the Ray container.
+pub const INHERITED: &[&str] =
+    &["image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext"];
 /// Leaves room for `-worker-` and the five characters that Kubernetes adds.
 const MAX_NAME_STEM: usize = 50;
 
@@ -34,12 +38,10 @@ impl ParsedCluster<'_> {
         let mut params = head.ray_start_params.clone();
         start::apply_group(&mut params, &head.resources, &head.labels);
         start::default(&mut params, "dashboard-host", "0.0.0.0");
-        let extra_tags = format!(
-            "kuberay_version=slipway-{};kuberay_crd={}",
-            env!("CARGO_PKG_VERSION"),
-            if self.is_for_service() { "RayService" } else { "RayCluster" }
-        );
-        set_default(ray(&mut pod), "RAY_USAGE_STATS_EXTRA_TAGS", extra_tags);
+        let version = env!("CARGO_PKG_VERSION");
+        let kind = if self.is_for_service() { "RayService" } else { "RayCluster" };
+        let tags = format!("kuberay_version=slipway-{version};kuberay_crd={kind}");
+        set_default(ray(&mut pod), "RAY_USAGE_STATS_EXTRA_TAGS", tags);
         pod["metadata"]["annotations"][annotation::FAULT_TOLERANT] =
             self.is_fault_tolerant().to_string().into();
         if self.is_fault_tolerant() {
@@ -64,10 +66,8 @@ impl ParsedCluster<'_> {
         let labels = &mut pod["metadata"]["labels"];
         labels[label::REPLICA_INDEX] = identity.index.to_string().into();
         if group.hosts() > 1 {
-            extend(
-                labels,
-                json!({label::REPLICA_NAME: identity.replica, label::HOST_INDEX: identity.host.to_string()}),
-            );
+            labels[label::REPLICA_NAME] = identity.replica.into();
+            labels[label::HOST_INDEX] = identity.host.to_string().into();
         }
         let mut params = group.ray_start_params.clone();
         start::apply_group(&mut params, &group.resources, &group.labels);
@@ -82,11 +82,8 @@ impl ParsedCluster<'_> {
             set_default(container, "FQ_RAY_IP", self.head_host(domain));
             set_default(container, "RAY_IP", self.head_service_name());
         };
-        pod["spec"]["initContainers"]
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .for_each(add_head_address);
+        let init_containers = pod["spec"]["initContainers"].as_array_mut();
+        init_containers.into_iter().flatten().for_each(add_head_address);
         add_head_address(ray(&mut pod));
         self.run_ray(&mut pod, params, false, domain);
         pod
@@ -131,7 +128,7 @@ impl ParsedCluster<'_> {
 
     fn run_ray(&self, pod: &mut Value, mut params: Params, is_head: bool, domain: &str) {
         start::apply_limits(&mut params, ray_container(pod));
-        start::default(&mut params, "metrics-export-port", METRICS_PORT);
+        start::default(&mut params, METRICS_PORT_FLAG, METRICS_PORT);
         start::default(&mut params, AGENT_PORT_FLAG, AGENT_PORT);
         params.insert("block".into(), "true".into());
         if !params.contains_key("plasma-directory") {
@@ -150,21 +147,15 @@ impl ParsedCluster<'_> {
         if !is_overwritten {
             start::set_command(ray, &line);
         }
-        let metrics = start::port(&params, "metrics-export-port", METRICS_PORT);
-        push_if_absent(
-            &mut ray["ports"],
-            "name",
-            json!({"name": "metrics", "containerPort": metrics}),
-        );
+        let metrics = start::port(&params, METRICS_PORT_FLAG, METRICS_PORT);
+        let port = json!({"name": "metrics", "containerPort": metrics});
+        push_if_absent(&mut ray["ports"], "name", port);
         if ray["terminationMessagePolicy"].is_null() {
             ray["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         }
         self.add_probes(ray, is_head, &params, serve);
-        self.add_variables(
-            ray,
-            &line,
-            &if is_head { "127.0.0.1".into() } else { self.head_host(domain) },
-        );
+        let gcs_host = if is_head { "127.0.0.1".into() } else { self.head_host(domain) };
+        self.add_variables(ray, &line, &gcs_host);
     }
 
     fn add_variables(&self, ray: &mut Value, line: &str, gcs_host: &str) {
@@ -183,9 +174,7 @@ impl ParsedCluster<'_> {
     }
 
     fn wait_for_gcs(&self, ray: &Value, address: &str) -> Value {
-        let inherited =
-            ["image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext"];
-        let mut wait = pick(ray, &inherited);
+        let mut wait = pick(ray, INHERITED);
         let script = format!(
             "until said=$(ray health-check --address {address} 2>&1); do\n  \
                echo \"Waiting for the head at {address}\"\n  \
@@ -194,27 +183,13 @@ impl ParsedCluster<'_> {
              done"
         );
         extend(&mut wait, start::bash(&script));
-        extend(
-            &mut wait,
-            json!({"name": "wait-gcs-ready", "resources": guaranteed("200m", "256Mi")}),
-        );
+        wait["name"] = "wait-gcs-ready".into();
+        wait["resources"] = guaranteed("200m", "256Mi");
         wait
     }
 
     fn head_host(&self, domain: &str) -> String {
         format!("{}.{}.svc.{domain}", self.head_service_name(), self.object.key.namespace)
-    }
-
-    pub(super) fn head_metrics_port(&self) -> u16 {
-        start::port(
-            &self.spec.head_group_spec.ray_start_params,
-            "metrics-export-port",
-            METRICS_PORT,
-        )
-    }
-
-    pub(super) fn gcs_port(&self) -> u16 {
-        start::port(&self.spec.head_group_spec.ray_start_params, "port", 6379)
     }
 }
 
@@ -242,21 +217,15 @@ pub fn mount_empty_dir(pod: &mut Value, name: &str, path: &str, source: Value) -
 
 /// Sets variables for the cluster's name and namespace, and `pod_variable` to the pod's name.
 pub fn add_identity(container: &mut Value, pod_variable: &str) {
-    set_from_field(
-        container,
-        "RAY_CLUSTER_NAME",
-        &format!("metadata.labels['{}']", label::CLUSTER),
-    );
+    let cluster_label = format!("metadata.labels['{}']", label::CLUSTER);
+    set_from_field(container, "RAY_CLUSTER_NAME", &cluster_label);
     set_from_field(container, "RAY_CLUSTER_NAMESPACE", "metadata.namespace");
     set_from_field(container, pod_variable, "metadata.name");
 }
 
 pub fn set_default(container: &mut Value, name: &str, value: impl ToString) {
-    push_if_absent(
-        &mut container["env"],
-        "name",
-        json!({"name": name, "value": value.to_string()}),
-    );
+    let variable = json!({"name": name, "value": value.to_string()});
+    push_if_absent(&mut container["env"], "name", variable);
 }
 
 fn set_from_field(container: &mut Value, name: &str, field: &str) {

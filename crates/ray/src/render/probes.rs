@@ -28,9 +28,8 @@ impl ParsedCluster<'_> {
             true => probe(get(serve, "/-/healthz"), 10, 1),
             false => probe(node.clone(), 10, 10),
         };
-        for (field, probe) in
-            [("livenessProbe", probe(node, 30, 120)), ("readinessProbe", readiness)]
-        {
+        let liveness = probe(node, 30, 120);
+        for (field, probe) in [("livenessProbe", liveness), ("readinessProbe", readiness)] {
             if ray[field].is_null() {
                 ray[field] = probe;
             }
@@ -43,9 +42,8 @@ impl ParsedCluster<'_> {
             return get(agent, "/api/healthz");
         }
         let wget = |port, path| {
-            format!(
-                "wget --tries 1 -T {timeout} -q -O- http://localhost:{port}{path} | grep success"
-            )
+            let url = format!("http://localhost:{port}{path}");
+            format!("wget --tries 1 -T {timeout} -q -O- {url} | grep success")
         };
         let mut checks = vec![wget(agent, "/api/local_raylet_healthz")];
         checks.extend(is_head.then(|| wget(self.dashboard_port(), "/api/gcs_healthz")));

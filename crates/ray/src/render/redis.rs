@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slipway_resources::ray::{annotation, label};
 
-use super::pod::{guaranteed, ray, set_default};
+use super::pod::{INHERITED, guaranteed, ray, set_default};
 use super::start::{self, Params};
 use super::{ParsedCluster, ray_container};
 use crate::json::{extend, items, pick, push, remove};
@@ -21,7 +21,7 @@ impl ParsedCluster<'_> {
 
     /// The cluster's storage namespace. Two clusters with the same one share their keys in Redis.
     pub fn storage(&self) -> Option<Value> {
-        let variables = items(&ray_container(&self.spec.head_group_spec.template)["env"]);
+        let variables = items(&self.head_container()["env"]);
         let own = variables.iter().rfind(|it| it["name"] == STORAGE_VARIABLE);
         let own = own.map(|it| it.get("value").unwrap_or(&it["valueFrom"]).clone());
         self.is_fault_tolerant().then(|| own.unwrap_or(self.storage_name().into()))
@@ -34,16 +34,7 @@ impl ParsedCluster<'_> {
         let mut params = head.ray_start_params.clone();
         self.add_redis(&mut pod, &mut params);
 
-        let kept = [
-            "name",
-            "image",
-            "imagePullPolicy",
-            "env",
-            "envFrom",
-            "volumeMounts",
-            "securityContext",
-        ];
-        let mut container = pick(ray_container(&pod), &kept);
+        let mut container = pick(ray_container(&pod), &[&["name"], INHERITED].concat());
         // The values are not quoted, so that the shell expands them as it does for `ray start`.
         let export = |(flag, name)| Some(format!("export {name}={}\n", params.get(flag)?));
         let exports = String::from_iter(CREDENTIALS.into_iter().filter_map(export));

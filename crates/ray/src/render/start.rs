@@ -61,9 +61,8 @@ pub fn apply_limits(params: &mut Params, container: &Value) {
     let mut named = limits.as_object().into_iter().flatten();
     let gpus = named.find_map(|(name, limit)| amount(limit).filter(|_| is_gpu(name)));
     let cpus = amount(&limits["cpu"]).or(amount(&requests["cpu"]));
-    for (flag, count) in
-        [("num-cpus", cpus), ("memory", amount(&limits["memory"])), ("num-gpus", gpus)]
-    {
+    let memory = amount(&limits["memory"]);
+    for (flag, count) in [("num-cpus", cpus), ("memory", memory), ("num-gpus", gpus)] {
         count.into_iter().for_each(|count| default(params, flag, count));
     }
     let found = ACCELERATORS.iter().find_map(|(key, name)| Some((*name, amount(&limits[key])?)));

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::ParsedCluster;
 use super::pod::set_default;
-use super::{ParsedCluster, ray_container};
 use crate::auth::{Auth, MODE_VARIABLE, TOKEN_KEY, TOKEN_VARIABLE};
 use crate::json::{items, push_if_absent};
 use crate::observe::{PodView, own_annotation};
@@ -12,16 +12,11 @@ use crate::observe::{PodView, own_annotation};
 const WANTS_TOKEN: (u32, u32) = (2, 61);
 
 impl ParsedCluster<'_> {
-    /// The name of the Secret that holds the cluster's token.
-    fn token_secret(&self) -> Option<String> {
-        self.auth().into_secret()
-    }
-
     /// The name of the Secret with the token that this head expects. Until the cluster has its auth
     /// annotation, the name is read from the head.
     pub fn dashboard_secret(&self, head: &PodView) -> Option<String> {
         match self.object.annotation(own_annotation::AUTH) {
-            Some(_) => self.token_secret(),
+            Some(_) => self.auth().into_secret(),
             None => head.auth.clone().into_secret(),
         }
     }
@@ -29,7 +24,7 @@ impl ParsedCluster<'_> {
     /// The Secret that the reconciler must create, without its token.
     pub fn own_secret(&self) -> Option<Value> {
         let is_named = self.named_secret().is_some() || self.has_variable(TOKEN_VARIABLE);
-        let name = self.token_secret().filter(|name| name == self.name() && !is_named)?;
+        let name = self.auth().into_secret().filter(|name| name == self.name() && !is_named)?;
         Some(json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(&name)}))
     }
 
@@ -106,9 +101,5 @@ impl ParsedCluster<'_> {
     fn has_variable(&self, start: &str) -> bool {
         let variables = items(&self.head_container()["env"]).iter();
         variables.filter_map(|it| it["name"].as_str()).any(|name| name.starts_with(start))
-    }
-
-    fn head_container(&self) -> &Value {
-        ray_container(&self.spec.head_group_spec.template)
     }
 }

@@ -1,8 +1,9 @@
 //! Chooses a service's active and pending clusters, updates them, and moves the traffic.
 
+use std::mem::take;
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_reconcile::KubeEvent;
 use slipway_resources::ray::{RayServiceSpec, check_cluster, label};
 use slipway_resources::time::Saturating;
 
@@ -10,7 +11,7 @@ use super::{OwnedCluster, ServicePlanner};
 use crate::observe::own_annotation::{
     ACCEPTED, CONFIG, FALLBACK, IN_PLACE_HASH, RETIRED, SPEC_HASH,
 };
-use crate::plan::{Action, child_actions, suffix};
+use crate::plan::{Action, Patch, child_actions, suffix};
 use crate::render::{self, ParsedCluster};
 use crate::spec_hash::{self, SpecHash};
 
@@ -27,9 +28,8 @@ impl<'a> ServicePlanner<'a> {
         self.active = self.cluster(&status.active_service_status.ray_cluster_name);
         self.pending_name.clone_from(&status.pending_service_status.ray_cluster_name);
         let services = self.observed.children.iter().filter(|(_, view)| view.is_serve_service);
-        for cluster in
-            Vec::from_iter(services.filter_map(|(_, view)| self.cluster(view.selected_cluster()?)))
-        {
+        let selected = services.filter_map(|(_, view)| self.cluster(view.selected_cluster()?));
+        for cluster in Vec::from_iter(selected) {
             if cluster.name() == self.pending_name {
                 self.active = Some(cluster);
                 self.pending_name.clear();
@@ -42,9 +42,8 @@ impl<'a> ServicePlanner<'a> {
     pub(super) fn adopt(&mut self) -> bool {
         let is_unchanged = self.observed.view.status.observed_generation == self.service.generation;
         let newest = self.pending().or(self.active.filter(|_| self.pending_name.is_empty()));
-        for cluster in
-            self.active.into_iter().chain(self.pending()).filter(|it| spec_hash_of(it).is_none())
-        {
+        let clusters = self.active.into_iter().chain(self.pending());
+        for cluster in clusters.filter(|it| spec_hash_of(it).is_none()) {
             // If KubeRay observed this generation and kept the cluster, the cluster is up to date
             // even where its stored spec differs.
             let is_current = is_unchanged && newest.is_some_and(|it| it.name() == cluster.name());
@@ -56,16 +55,15 @@ impl<'a> ServicePlanner<'a> {
                 SPEC_HASH: spec_hash.to_string(),
                 IN_PLACE_HASH: spec_hash::in_place_hash(self.desired_spec()),
             });
-            let event =
-                KubeEvent::normal("AdoptedRayCluster", format!("Adopted {}", cluster.name()));
-            self.patch(cluster, json!({"metadata": {"annotations": annotations}}), Some(event));
+            let message = format!("Adopted {}", cluster.name());
+            self.patch(cluster.annotate(annotations).with_event("AdoptedRayCluster", message));
         }
         !self.plan.actions.is_empty()
     }
 
     /// Chooses a name for a pending cluster, if one is needed. Returns the name of a pending
-    /// cluster that is no longer needed, or an empty string.
-    pub(super) fn choose_clusters(&mut self, spec: &RayServiceSpec) -> String {
+    /// cluster that is no longer needed.
+    pub(super) fn choose_clusters(&mut self, spec: &RayServiceSpec) -> Option<String> {
         let keeps_active =
             self.active.is_some_and(|active| self.matches(active) || !spec.upgrades());
         if self.active.is_some_and(|active| !self.matches(active)) && keeps_active {
@@ -73,11 +71,7 @@ impl<'a> ServicePlanner<'a> {
             self.record.warnings.push(warning.into());
         }
         let is_outdated = self.pending().is_some_and(|pending| !self.matches(pending));
-        let abandoned = if keeps_active || is_outdated {
-            std::mem::take(&mut self.pending_name)
-        } else {
-            String::new()
-        };
+        let abandoned = (keeps_active || is_outdated).then(|| take(&mut self.pending_name));
         if !keeps_active && self.pending_name.is_empty() {
             let seed = json!([self.service.meta.uid, self.service.meta.version]);
             self.pending_name = format!("{}-{}", self.service.key.name, suffix(&seed));
@@ -97,7 +91,7 @@ impl<'a> ServicePlanner<'a> {
             self.plan.actions.push(Action::CreateCluster(cluster));
         }
         if let Some(active) = self.active.filter(|it| it.object().annotation(RETIRED).is_some()) {
-            self.patch(active, json!({"metadata": {"annotations": {RETIRED: null}}}), None);
+            self.patch(active.annotate(json!({RETIRED: null})));
         }
     }
 
@@ -113,11 +107,12 @@ impl<'a> ServicePlanner<'a> {
             if has_new_groups {
                 annotations[SPEC_HASH] = SpecHash::of(desired_spec).to_string().into();
             }
-            let spec = spec_hash::update_in_place(&object.spec, desired_spec, matches);
-            let patch = json!({"metadata": {"annotations": annotations}, "spec": spec});
-            let event =
-                KubeEvent::normal("UpdatedRayCluster", format!("Updated {}", cluster.name()));
-            self.patch(cluster, patch, Some(event));
+            let mut patch = cluster.annotate(annotations);
+            patch.body["spec"] = spec_hash::update_in_place(&object.spec, desired_spec, matches);
+            // The spec is derived from the live one, so it applies only if that is unchanged.
+            patch.body["metadata"]["resourceVersion"] = object.meta.version.to_string().into();
+            let message = format!("Updated {}", cluster.name());
+            self.patch(patch.with_event("UpdatedRayCluster", message));
         }
         let present = object.annotation(CONFIG);
         if present != spec.serve_config_v2.as_deref() {
@@ -125,7 +120,7 @@ impl<'a> ServicePlanner<'a> {
             if object.annotation(ACCEPTED) == Some(&cluster.config_id()) {
                 annotations[FALLBACK] = present.into();
             }
-            self.patch(cluster, json!({"metadata": {"annotations": annotations}}), None);
+            self.patch(cluster.annotate(annotations));
         }
     }
 
@@ -138,11 +133,10 @@ impl<'a> ServicePlanner<'a> {
             let serves = !is_excluded && head.ready && is_healthy.unwrap_or(head.serves);
             if serves != head.serves {
                 let message = format!("Set {} to {serves} on {}", label::SERVE, head.meta.name);
-                self.plan.actions.push(Action::PatchPod {
-                    pod: head.meta.clone(),
-                    metadata: json!({"labels": {label::SERVE: serves.to_string()}}),
-                    event: Some(KubeEvent::normal("UpdatedHeadPodServeLabel", message)),
-                });
+                let labels = json!({"labels": {label::SERVE: serves.to_string()}});
+                let patch = Patch::metadata(&head.meta, labels);
+                let patch = patch.with_event("UpdatedHeadPodServeLabel", message);
+                self.plan.actions.push(Action::PatchPod(patch));
             }
         }
     }
@@ -161,20 +155,19 @@ impl<'a> ServicePlanner<'a> {
 
     /// Deletes the clusters that are neither active nor pending. One that had traffic is kept for
     /// the deletion delay, so that requests in flight can finish.
-    pub(super) fn retire_others(&mut self, spec: &RayServiceSpec, abandoned: &str) {
+    pub(super) fn retire_others(&mut self, spec: &RayServiceSpec, abandoned: Option<&str>) {
         let seconds = spec.ray_cluster_deletion_delay_seconds.unwrap_or(DELETION_DELAY_SECONDS);
         let delay = SignedDuration::from_secs(SWITCH_SECONDS + i64::from(seconds));
         let now = self.observed.now;
         for cluster in self.live_clusters() {
-            if cluster.name() == self.pending_name
-                || self.active.is_some_and(|it| it.name() == cluster.name())
-            {
+            let is_active = self.active.is_some_and(|it| it.name() == cluster.name());
+            if is_active || cluster.name() == self.pending_name {
                 continue;
             }
             let retired =
                 cluster.object().annotation(RETIRED).and_then(|it| it.parse::<Timestamp>().ok());
             let delete_at = retired.map(|since| since.min(now).plus(delay));
-            if delete_at.is_some_and(|time| time <= now) || cluster.name() == abandoned {
+            if delete_at.is_some_and(|time| time <= now) || abandoned == Some(cluster.name()) {
                 // Ray drains a node for 30 s. When all nodes drain at once, their proxies keep
                 // callers' connections open, and requests on those hang and then fail.
                 let pods = cluster.pods.iter().filter(|pod| !pod.has_own_shutdown);
@@ -185,7 +178,7 @@ impl<'a> ServicePlanner<'a> {
             } else if let Some(time) = delete_at {
                 self.plan.requeue_at(time);
             } else {
-                self.patch(cluster, json!({"metadata": {"annotations": {RETIRED: now}}}), None);
+                self.patch(cluster.annotate(json!({RETIRED: now})));
             }
         }
     }
@@ -198,9 +191,8 @@ impl<'a> ServicePlanner<'a> {
         spec_hash_of(cluster).is_some_and(|spec_hash| spec_hash.matches(self.desired_spec()))
     }
 
-    fn patch(&mut self, cluster: &OwnedCluster, patch: Value, event: Option<KubeEvent>) {
-        let cluster = cluster.object().meta.clone();
-        self.plan.actions.push(Action::PatchCluster { cluster, patch, event });
+    fn patch(&mut self, patch: Patch) {
+        self.plan.actions.push(Action::PatchCluster(patch));
     }
 }
 

@@ -6,23 +6,11 @@ use slipway_resources::ray::ApplicationStatus;
 use slipway_resources::time::Saturating;
 
 use super::{OwnedCluster, ServicePlanner};
-use crate::observe::{ServeState, config_id, own_annotation};
+use crate::observe::{ServeObservation, ServeState, config_id, own_annotation};
 use crate::record::{Reason, State};
 
 /// A service is degraded only after its dashboard has been unreachable for this long.
 const UNREACHABLE_GRACE: SignedDuration = SignedDuration::from_secs(15);
-
-/// Why a cluster does not serve all the applications of its config.
-pub struct Blocker {
-    reason: Reason,
-    message: String,
-}
-
-impl Blocker {
-    fn during(self, phase: Phase) -> State {
-        State::new(phase, self.reason, self.message)
-    }
-}
 
 impl ServicePlanner<'_> {
     /// Returns the service's state, and updates what the record holds about the active cluster.
@@ -54,14 +42,9 @@ impl ServicePlanner<'_> {
             };
             return State::new(phase, Reason::NewCluster, message);
         };
-        match self.blocker(pending) {
-            Some(blocker) => blocker.during(phase),
-            None => State::new(
-                phase,
-                Reason::Switching,
-                format!("Moving the traffic to cluster {name}."),
-            ),
-        }
+        let switching = (Reason::Switching, format!("Moving the traffic to cluster {name}."));
+        let (reason, message) = self.blocker(pending).unwrap_or(switching);
+        State::new(phase, reason, message)
     }
 
     fn update_active_health(&mut self, active: &OwnedCluster) -> State {
@@ -76,7 +59,7 @@ impl ServicePlanner<'_> {
         let running = State::new(Phase::Running, Reason::Serving, message);
         let config = self.config_for(active);
         let unreachable_since = self.record.unreachable_since.take();
-        let Some(blocker) = self.blocker(active) else {
+        let Some((reason, message)) = self.blocker(active) else {
             self.record.served_config = config;
             return running;
         };
@@ -86,31 +69,28 @@ impl ServicePlanner<'_> {
         let is_changing = !is_adopted && self.record.served_config != config;
         let was_degraded = self.record.phase == Phase::Degraded;
         let healthy_phase = if is_changing { Phase::Upgrading } else { Phase::Running };
-        match blocker.reason {
+        let phase = match reason {
             Reason::AwaitingDashboard if was_degraded => {
                 self.record.unreachable_since = unreachable_since;
-                blocker.during(Phase::Degraded)
-            }
-            Reason::AwaitingDashboard | Reason::Deploying if active.endpoints() == 0 => {
-                blocker.during(Phase::Degraded)
-            }
-            Reason::AwaitingDashboard if !is_changing => running,
-            Reason::AwaitingDashboard => blocker.during(Phase::Upgrading),
-            Reason::Deploying if (is_changing || is_adopted) && !was_degraded => {
-                blocker.during(healthy_phase)
+                Phase::Degraded
             }
             Reason::DashboardUnreachable => {
                 let since = unreachable_since.unwrap_or(self.observed.now);
                 self.record.unreachable_since = Some(since);
                 let deadline = since.plus(UNREACHABLE_GRACE);
                 if was_degraded || active.endpoints() == 0 || deadline <= self.observed.now {
-                    return blocker.during(Phase::Degraded);
+                    return State::new(Phase::Degraded, reason, message);
                 }
                 self.plan.requeue_at(deadline);
-                blocker.during(healthy_phase)
+                healthy_phase
             }
-            _ => blocker.during(Phase::Degraded),
-        }
+            _ if was_degraded || active.endpoints() == 0 => Phase::Degraded,
+            Reason::AwaitingDashboard if !is_changing => return running,
+            Reason::AwaitingDashboard => Phase::Upgrading,
+            Reason::Deploying if is_changing || is_adopted => healthy_phase,
+            _ => Phase::Degraded,
+        };
+        State::new(phase, reason, message)
     }
 
     /// The id of the config that the cluster should run. A cluster that is being replaced keeps its
@@ -120,33 +100,28 @@ impl ServicePlanner<'_> {
         if is_target { config_id(self.desired_config()) } else { cluster.config_id() }
     }
 
-    /// Traffic moves to a cluster only when this returns `None`.
-    pub(super) fn blocker(&self, cluster: &OwnedCluster) -> Option<Blocker> {
-        let name = cluster.name();
+    /// Why a cluster does not serve all the applications of its config. Traffic moves to a cluster
+    /// only when this returns `None`.
+    pub(super) fn blocker(&self, cluster: &OwnedCluster) -> Option<(Reason, String)> {
         let found = |reason, message: &str| {
-            Some(Blocker {
-                reason,
-                message: format!("Cluster {name}: {message}").trim_end().into(),
-            })
+            Some((reason, format!("Cluster {}: {message}", cluster.name()).trim_end().into()))
         };
         // The cluster's reason describes pods that cannot be created, scheduled or started.
         let pods = &cluster.view.status.reason;
         if !cluster.head().is_some_and(|head| head.is_ready()) {
-            return found(
-                Reason::HeadNotReady,
-                if pods.is_empty() { "Waiting for the head." } else { pods },
-            );
+            let why = if pods.is_empty() { "Waiting for the head." } else { pods };
+            return found(Reason::HeadNotReady, why);
         }
-        let awaiting =
-            || found(Reason::AwaitingDashboard, "Waiting for Ray to take the Serve config.");
-        let Some(observation) =
-            cluster.observation().filter(|it| it.config_id == self.config_for(cluster))
-        else {
-            return awaiting();
+        let accepted = cluster.object().annotation(own_annotation::ACCEPTED).unwrap_or_default();
+        let observation = cluster.observation().filter(|it| {
+            it.config_id == self.config_for(cluster)
+                && (it.state != ServeState::Current || it.config_id == accepted)
+        });
+        let Some(ServeObservation { state, applications, .. }) = observation else {
+            return found(Reason::AwaitingDashboard, "Waiting for Ray to take the Serve config.");
         };
-        let applications = &observation.applications;
         let with_status = |is: fn(&str) -> bool| applications.iter().find(|(_, it)| is(&it.status));
-        match &observation.state {
+        match state {
             ServeState::Unreachable(why) => found(Reason::DashboardUnreachable, why),
             ServeState::Rejected(why) => {
                 found(Reason::ServeConfigRejected, &format!("Ray rejected the Serve config: {why}"))
@@ -155,30 +130,24 @@ impl ServicePlanner<'_> {
             ServeState::Outdated => {
                 found(Reason::Deploying, "Ray does not run the Serve config yet.")
             }
-            ServeState::Current
-                if cluster.object().annotation(own_annotation::ACCEPTED).unwrap_or_default()
-                    != observation.config_id =>
-            {
-                awaiting()
-            }
             ServeState::Current => {
-                if let Some(failed) =
-                    with_status(|status| matches!(status, "DEPLOY_FAILED" | "UNHEALTHY"))
-                {
+                if let Some(failed) = with_status(has_failed) {
                     found(Reason::ApplicationFailed, &format!("{} {pods}", describe(failed)))
                 } else if let Some(waiting) = with_status(|status| status != "RUNNING") {
                     found(Reason::Deploying, &format!("{} {pods}", describe(waiting)))
                 } else if cluster.endpoints() == 0 {
-                    found(
-                        Reason::ZeroServeEndpoints,
-                        &format!("No pod is ready for requests. {pods}"),
-                    )
+                    let why = format!("No pod is ready for requests. {pods}");
+                    found(Reason::ZeroServeEndpoints, &why)
                 } else {
                     None
                 }
             }
         }
     }
+}
+
+fn has_failed(application_status: &str) -> bool {
+    matches!(application_status, "DEPLOY_FAILED" | "UNHEALTHY")
 }
 
 fn describe((name, application): (&String, &ApplicationStatus)) -> String {
@@ -188,7 +157,7 @@ fn describe((name, application): (&String, &ApplicationStatus)) -> String {
     let detail = messages.find(|message| !message.is_empty()).map_or("", |message| message.trim());
     let status = &application.status;
     // A traceback is the program's output, which must not reach events and Notifications.
-    if matches!(&**status, "DEPLOY_FAILED" | "UNHEALTHY") || detail.contains('\n') {
+    if has_failed(status) || detail.contains('\n') {
         return format!("Application {name} is {status}; see applicationStatuses.");
     }
     format!("Application {name} is {status}. {detail}").trim_end().to_owned()

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use slipway_reconcile::Meta;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{self, RayRecord, RayServiceSpec, RayServiceStatus, annotation};
 
@@ -19,7 +20,7 @@ use crate::observe::{
     ClusterView, PodView, RayObject, ServeObservation, ServiceView, config_id, current_head,
     own_annotation,
 };
-use crate::plan::{Action, Children, Plan, Refusal, remove_finalizer};
+use crate::plan::{Action, Children, Patch, Plan, Refusal};
 use crate::record::{self, Reason, State};
 
 /// KubeRay adds this finalizer. Slipway only removes it, from services that it has taken over.
@@ -43,9 +44,8 @@ pub fn unreadable(
     let clusters = clusters.iter().filter(|cluster| !cluster.object().meta.deleting);
     let pods = clusters.clone().flat_map(|cluster| &cluster.pods).map(|pod| &pod.meta);
     let children = children.iter().map(|(_, child)| &child.meta);
-    view.object
-        .meta
-        .first_unreadable(clusters.map(|it| &it.object().meta).chain(pods).chain(children))
+    let clusters = clusters.map(|cluster| &cluster.object().meta);
+    view.object.meta.first_unreadable(clusters.chain(pods).chain(children))
 }
 
 /// One of a service's clusters.
@@ -76,17 +76,16 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
     }
     if service.meta.deleting {
         // The garbage collector deletes what the service owns, unless the deletion orphans it.
-        plan.actions.extend(remove_finalizer(service, KUBERAY_FINALIZER, None));
+        let removal = Patch::remove_finalizer(service, KUBERAY_FINALIZER);
+        plan.actions.extend(removal.map(Action::PatchService));
         return plan;
     }
     let problems = ray::check_service(&service.manifest());
-    let mut record = observed.view.record_or_first();
+    let mut record = record::stored_or_first(observed.view);
     record.warnings = record::warnings(&problems);
 
-    backoffs.observe(
-        &Vec::from_iter(observed.clusters.iter().filter_map(OwnedCluster::instance)),
-        observed.now,
-    );
+    let instances = Vec::from_iter(observed.clusters.iter().filter_map(OwnedCluster::instance));
+    backoffs.observe(&instances, observed.now);
     let pending_name = String::new();
     let mut planner =
         ServicePlanner { observed, service, plan, record, active: None, pending_name, backoffs };
@@ -129,7 +128,7 @@ impl<'a> ServicePlanner<'a> {
         self.sync_clusters(spec);
         self.label_heads();
         self.sync_services();
-        self.retire_others(spec, &abandoned);
+        self.retire_others(spec, abandoned.as_deref());
         self.update_health()
     }
 
@@ -173,9 +172,8 @@ impl<'a> ServicePlanner<'a> {
         let delete = |cluster| Action::DeleteCluster { cluster, skip_drain: Vec::new() };
         self.plan.actions.extend(clusters.map(delete));
         let children = self.observed.children.iter().filter(|(_, view)| !view.meta.deleting);
-        self.plan
-            .actions
-            .extend(children.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone())));
+        let children = children.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone()));
+        self.plan.actions.extend(children);
     }
 
     fn live_clusters(&self) -> impl Iterator<Item = &'a OwnedCluster> + use<'a> {
@@ -196,10 +194,8 @@ impl<'a> ServicePlanner<'a> {
 }
 
 fn timed_out() -> State {
-    let message = format!(
-        "It did not serve within its {}. Create it again.",
-        annotation::INITIALIZING_TIMEOUT
-    );
+    let limit = annotation::INITIALIZING_TIMEOUT;
+    let message = format!("It did not serve within its {limit}. Create it again.");
     State::new(Phase::Failed, Reason::InitializingTimeout, message)
 }
 
@@ -213,12 +209,14 @@ impl OwnedCluster {
     }
 
     fn instance(&self) -> Option<Instance<'_>> {
-        let RayObject { meta, created, .. } = self.object();
-        let uid = &meta.uid;
-        let name = &meta.name;
-        let created = *created;
+        let &RayObject { ref meta, created, .. } = self.object();
+        let Meta { uid, name, .. } = meta;
         let instance = Instance { uid, name, group: "", created, has_ended: false, problem: None };
         (!meta.deleting).then_some(instance)
+    }
+
+    fn annotate(&self, annotations: serde_json::Value) -> Patch {
+        Patch::annotations(&self.object().meta, annotations)
     }
 
     fn head(&self) -> Option<&PodView> {

@@ -229,7 +229,7 @@ fn taking_over_repeats_no_event_that_observing_gave() {
     world.wait(600);
     world.patch("a", "/status", &json!({"slipway": null}));
     let mut observed = Default::default();
-    world.service().follow_conditions(&mut observed);
+    crate::record::observe(&world.service(), &mut observed);
     world.settle();
     let record = world.record();
     assert_eq!(
