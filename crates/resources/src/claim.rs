@@ -10,9 +10,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::demand::Resources;
+use crate::json::is_default;
 use crate::quantity::Quantity;
 use crate::queue::Placement;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Claim {
@@ -21,19 +23,15 @@ pub struct Claim {
     /// The last number assigned.
     pub last: u64,
     /// The open request. If there is a grant too, it asks for a larger one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
     /// The previous grant, with the time until which it was held.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub returned: Option<Returned>,
     pub terms: Terms,
     /// Grants in a row that were given back because the pods were not scheduled.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     pub false_starts: u32,
     /// The end of the back-off after a grant was given back.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
 }
 
@@ -105,22 +103,19 @@ pub struct Cause {
     pub message: String,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Grant {
     pub number: u64,
     /// `None` for a job under no queue, which is only metered.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub flavor: Option<Placement>,
     pub pods: Shape,
     pub since: Timestamp,
     /// Set until every pod has been scheduled.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_by: Option<Timestamp>,
     /// From then on it allows no new pod, and waits for the old ones to stop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<Timestamp>,
 }
 
@@ -291,10 +286,6 @@ impl Shape {
         }
         both
     }
-}
-
-fn is_zero(count: &u32) -> bool {
-    *count == 0
 }
 
 #[cfg(test)]

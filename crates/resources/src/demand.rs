@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::json::items;
 use crate::quantity::Quantity;
 
 /// Amounts by resource name, such as `cpu` or `nvidia.com/gpu`.
@@ -66,15 +67,14 @@ pub fn fill_requests(spec: &mut Value, defaults: &Resources) {
 fn peak(spec: &Value, needs: impl Fn(&Value) -> Resources) -> Resources {
     let mut running = Resources::new();
     let mut peak = Resources::new();
-    for container in spec["initContainers"].as_array().into_iter().flatten() {
+    for container in items(&spec["initContainers"]) {
         let together = add(running.clone(), needs(container));
         raise(&mut peak, &together);
         if container["restartPolicy"] == "Always" {
             running = together;
         }
     }
-    let containers = spec["containers"].as_array().into_iter().flatten();
-    raise(&mut peak, &containers.map(needs).fold(running, add));
+    raise(&mut peak, &items(&spec["containers"]).iter().map(needs).fold(running, add));
     peak
 }
 

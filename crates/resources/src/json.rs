@@ -25,6 +25,11 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// For `skip_serializing_if`: leaves out `None`, zero and what is empty, like Go's `omitempty`.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Removes the null fields of every object in `value`, as the API server does when it stores one.
 pub fn drop_nulls(value: &mut Value) {
     match value {
@@ -56,10 +61,8 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
             Ok(object) => (object, None),
             Err(_) => parse_valid_fields(&json).map_err(D::Error::custom)?,
         };
-        Ok(Self {
-            object,
-            unreadable: pruned.or(type_error).map(|it| text::head(&it, MAX_PROBLEM_BYTES)),
-        })
+        let unreadable = pruned.or(type_error).map(|it| text::head(&it, MAX_PROBLEM_BYTES));
+        Ok(Self { object, unreadable })
     }
 }
 

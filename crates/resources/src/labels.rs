@@ -1,6 +1,10 @@
 //! Kubernetes' rules for label keys and values.
 
-const MAX_NAME: usize = 63;
+use serde_json::Value;
+
+use crate::problem::{Path, Problems};
+
+pub(crate) const MAX_NAME: usize = 63;
 const MAX_PREFIX: usize = 253;
 
 /// The empty string is a valid value.
@@ -8,6 +12,14 @@ pub(crate) fn is_label_value(text: &str) -> bool {
     text.len() <= MAX_NAME
         && text.trim_matches(['-', '_', '.']) == text
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// For an object whose name is used as a label's value.
+pub(crate) fn check_name_length(object: &Value, problems: &mut Problems) {
+    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
+        let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
+        problems.error(Path::of(["metadata", "name"]), message);
+    }
 }
 
 pub(crate) fn is_label_key(text: &str) -> bool {

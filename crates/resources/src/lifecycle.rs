@@ -1,8 +1,6 @@
 //! The one life cycle that every kind of work shares: phases, the numbered transitions between
 //! them, and the attempts that replicas make.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -12,10 +10,10 @@ macro_rules! names {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[derive(Serialize, Deserialize, ToSchema)]
+        #[derive(Serialize, Deserialize, ToSchema, strum::Display)]
         #[non_exhaustive]
         pub enum $name {
-            $($(#[$doc])* #[serde(rename = $text)] $variant,)*
+            $($(#[$doc])* #[serde(rename = $text)] #[strum(to_string = $text)] $variant,)*
         }
 
         impl $name {
@@ -25,12 +23,6 @@ macro_rules! names {
                 match self {
                     $(Self::$variant => $text,)*
                 }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.as_str())
             }
         }
 
@@ -127,6 +119,7 @@ pub struct Transition {
 }
 
 /// One ended run of a replica. `role`, `index` and `number` identify it within its job.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
@@ -135,12 +128,9 @@ pub struct Attempt {
     /// Counts from 1 for each replica. A container restarted in place counts too.
     pub number: u32,
     pub pod: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     pub outcome: Outcome,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// Kubernetes' word for it, such as `Error`, `OOMKilled` or `EvictionByEvictionAPI`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -148,7 +138,6 @@ pub struct Attempt {
     /// The container's last lines, for those who may read `pods/log`; or what Kubernetes said.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
     pub finished_at: Timestamp,
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use kube::CustomResource;
-use kube::core::{ApiResource, GroupVersionKind, Selector};
+use kube::core::{ApiResource, Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,21 +21,16 @@ pub const KIND: &str = "Notification";
 pub const SECRET_LABEL: &str = "slipway.dev/notification";
 /// The status's format version. Version 1, the default, has no count of events set aside.
 pub const STATUS_VERSION: i64 = 2;
-const MAX_NAME: usize = 63;
 
 pub fn api_resource() -> ApiResource {
-    let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", KIND);
-    ApiResource::from_gvk_with_plural(&kind, "notifications")
+    ApiResource::erase::<Notification>(&())
 }
 
 /// Which events to post, and where.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "slipway.dev", version = "v1alpha1", kind = "Notification", namespaced)]
-#[kube(
-    status = "NotificationStatus",
-    schema = "disabled",
-    doc = "A Notification, for use with `kube::Api`."
-)]
+#[kube(status = "NotificationStatus", schema = "disabled")]
+#[kube(doc = "A Notification, for use with `kube::Api`.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct NotificationSpec {
     /// The types of event, such as `failed` or `dev.slipway.job.failed`. All by default.
@@ -118,29 +113,21 @@ impl NotificationSpec {
 
 /// A Notification's spec, and every problem that shows without its Secrets.
 pub fn read(object: &Value) -> (NotificationSpec, Problems) {
-    static CHECKER: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&schema::object_of::<NotificationSpec>()));
+    static CHECKER: LazyLock<Checker> = LazyLock::new(Checker::of::<NotificationSpec>);
     let mut problems = CHECKER.check(object);
-    let path = Path::of(["spec"]);
-    let spec = match NotificationSpec::deserialize(&object["spec"]) {
-        Ok(spec) => spec,
-        Err(error) => {
-            if !problems.has_errors() {
-                problems.error(path, error.to_string());
-            }
-            return (NotificationSpec::default(), problems);
-        }
+    let Some(spec) = schema::parse_spec::<NotificationSpec>(&object["spec"], &mut problems) else {
+        return (NotificationSpec::default(), problems);
     };
-    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
-        let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
-        problems.error(Path::of(["metadata", "name"]), message);
-    }
+    crate::labels::check_name_length(object, &mut problems);
+    let path = Path::of(["spec"]);
     for (index, name) in spec.event_names().enumerate() {
-        name.err()
-            .into_iter()
-            .for_each(|why| problems.error(path.field("events").index(index), why));
+        if let Err(why) = name {
+            problems.error(path.field("events").index(index), why);
+        }
     }
-    spec.labels().err().into_iter().for_each(|why| problems.error(path.field("selector"), why));
+    if let Err(why) = spec.labels() {
+        problems.error(path.field("selector"), why);
+    }
     match (&spec.url, &spec.url_from) {
         (Some(url), None) if !url.starts_with("https://") && !url.starts_with("http://") => {
             problems.error(path.field("url"), "must start with https:// or http://");

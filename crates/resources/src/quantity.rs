@@ -9,7 +9,7 @@ use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
@@ -22,7 +22,7 @@ const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// An amount of a resource, in billionths of a unit. Finer amounts round away from zero.
 ///
 /// Quantities compare by value: `1Ki` equals `1024`. Addition saturates.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde_with::SerializeDisplay)]
 pub struct Quantity {
     nanos: i128,
     /// Whether to print with `Ki`, `Mi` and so on, as it was written.
@@ -202,12 +202,6 @@ impl AddAssign for Quantity {
 impl Sum for Quantity {
     fn sum<I: Iterator<Item = Self>>(quantities: I) -> Self {
         quantities.fold(Self::ZERO, Add::add)
-    }
-}
-
-impl Serialize for Quantity {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

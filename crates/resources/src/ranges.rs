@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// The most replicas that one job may have.
 pub const MAX_REPLICAS: u32 = 10_000;
 
 /// A set of replica indexes, written as `0-3,7`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Indexes(BTreeSet<u32>);
 
 impl Indexes {
@@ -69,8 +68,7 @@ impl FromStr for Indexes {
 }
 
 /// A count for each replica, 0 unless set, written in index order as `0x500,2,1x30`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Counts(Vec<u32>);
 
 impl Counts {
@@ -135,25 +133,6 @@ impl FromStr for Counts {
 fn number(text: &str) -> Result<u32, String> {
     text.parse().map_err(|_| format!("{text:?} is not a number"))
 }
-
-macro_rules! stored_as_text {
-    ($($name:ty),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(value: $name) -> Self {
-                value.to_string()
-            }
-        }
-    )*};
-}
-stored_as_text!(Indexes, Counts);
 
 #[cfg(test)]
 mod tests {

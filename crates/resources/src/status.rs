@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::claim::Claim;
+use crate::json::is_default;
 use crate::lifecycle::{Attempt, Phase, Transition};
 use crate::ranges::{Counts, Indexes};
 use crate::record::Version;
@@ -16,6 +17,7 @@ use crate::record::Version;
 pub const SET_ASIDE: &str = "SetAside";
 
 /// Where a training job stands.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JobStatus {
@@ -26,30 +28,26 @@ pub struct JobStatus {
     #[serde(default)]
     pub replica_statuses: BTreeMap<String, ReplicaStatus>,
     /// When the job first made pods, or last resumed. The deadline counts from here.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
     /// When the job succeeded or failed. The time to live counts from here.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
     /// Kept if another client sets it. Slipway does not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reconcile_time: Option<Time>,
     /// KubeDL: the ModelVersion made when the job succeeded.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model_version_name: Option<String>,
     /// KubeDL: the CacheBackend that the pods mount.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_backend_name: Option<String>,
     /// Mars: where each web service can be reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub web_service_addresses: Vec<String>,
     /// Slipway's own record of the job.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "unless_erased")]
+    #[serde(default, deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<JobRecord>,
 }
 
 /// One fact about a job, and since when it has held.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -62,87 +60,70 @@ pub struct Condition {
     pub reason: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_update_time: Option<Time>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
 }
 
 /// How many of a role's pods are in each state.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaStatus {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub active: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub succeeded: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub failed: i32,
     /// KubeDL: kept for its clients, and never set.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub evicted: i32,
     /// Selects the role's pods, for the scale subresource.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// Kubeflow: kept for its clients, and never set.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub label_selector: Option<serde_json::Value>,
 }
 
 /// `status.slipway`: all that the reconciler must remember, so that a restart loses nothing.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JobRecord {
+    #[serde_with(skip_apply)]
     pub version: Version,
+    #[serde_with(skip_apply)]
     pub phase: Phase,
     /// Why the job is in this phase, or what it waits for, in one word.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The same in plain words.
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// What in the manifest has no effect, or may not do what its author meant.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// Retries used, which `backoffLimit` bounds.
+    #[serde_with(skip_apply)]
     pub retries: u32,
     /// What the job has asked its queue for, and what it holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
     /// Every pod of the job has existed at once, so a refused pod no longer rolls the launch back.
-    #[serde(skip_serializing_if = "is_default")]
     pub launched: bool,
     /// The pods are being stopped, and no new one starts until the last has gone.
-    #[serde(skip_serializing_if = "is_default")]
     pub draining: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
     /// The latest rejection by a kubelet, until every pod has been admitted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<Rejection>,
     /// When a pod was last disrupted. Peers that fail soon after share that disruption.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disrupted_at: Option<Timestamp>,
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stopping_since: Option<Timestamp>,
     /// When the run of a job that restarts whole was interrupted. No later exit is a success.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupted_at: Option<Timestamp>,
     /// When a failure was first seen that is not classified yet, since a peer may report its cause.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub settling_since: Option<Timestamp>,
     /// The time of the latest run that `cronPolicy` started or skipped.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_schedule_time: Option<Timestamp>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub roles: BTreeMap<String, RoleRecord>,
     /// The latest transitions, oldest first. History has them all.
+    #[serde_with(skip_apply)]
     pub transitions: Vec<Transition>,
     /// The first failure and the latest attempts, oldest first. History has them all.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
 }
 
@@ -164,23 +145,19 @@ pub struct Rejection {
 }
 
 /// What has become of each replica of one role.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RoleRecord {
-    #[serde(skip_serializing_if = "Indexes::is_empty")]
     pub succeeded: Indexes,
     /// Failed for good.
-    #[serde(skip_serializing_if = "Indexes::is_empty")]
     pub failed: Indexes,
     /// Seen still running after being told to stop.
-    #[serde(skip_serializing_if = "Indexes::is_empty")]
     pub stopping: Indexes,
     /// Attempts made by the replica's earlier pods. The next pod starts with the attempt after.
-    #[serde(skip_serializing_if = "Counts::is_empty")]
     pub past_attempts: Counts,
     /// Container restarts in the present pod that have been counted.
-    #[serde(skip_serializing_if = "Counts::is_empty")]
     pub counted_restarts: Counts,
 }
 
@@ -193,10 +170,6 @@ impl RoleRecord {
     pub fn attempts(&self, index: u32) -> u32 {
         self.past_attempts.get(index) + self.counted_restarts.get(index)
     }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// A client that does not know the block may leave it empty.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{BentoRequestSpec, BentoSpec, Open};
 use crate::problem::{Path, Problems};
-use crate::schema::{Checker, object_of};
+use crate::schema::{Checker, parse_spec};
 
 const MAX_MODELS: usize = 100;
 /// The limit on build arguments, on variables and on sources of variables. Each may cost an API
@@ -38,7 +38,7 @@ pub fn split_tag(tag: &str) -> Option<(&str, &str)> {
 }
 
 pub fn check_bento(object: &Value) -> Problems {
-    static CHECKER: LazyLock<Checker> = LazyLock::new(|| Checker::new(&object_of::<BentoSpec>()));
+    static CHECKER: LazyLock<Checker> = LazyLock::new(Checker::of::<BentoSpec>);
     let mut problems = CHECKER.check(object);
     let spec = &object["spec"];
     if spec.is_object() && spec["tag"].is_null() && spec["bentoTag"].is_null() {
@@ -49,8 +49,7 @@ pub fn check_bento(object: &Value) -> Problems {
 
 /// Returns the spec only if there are no errors.
 pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
-    static CHECKER: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_of::<BentoRequestSpec>()));
+    static CHECKER: LazyLock<Checker> = LazyLock::new(Checker::of::<BentoRequestSpec>);
     let mut problems = CHECKER.check(object);
     for (name, why) in UNSUPPORTED_ANNOTATIONS {
         if object["metadata"]["annotations"][name] == "true" {
@@ -59,13 +58,8 @@ pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
     }
     let mut spec = object["spec"].clone();
     crate::json::drop_nulls(&mut spec);
-    let spec = BentoRequestSpec::deserialize(spec);
-    match &spec {
-        Ok(spec) => check_spec(spec, &mut problems),
-        Err(_) if problems.has_errors() => {}
-        Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
-    }
-    (spec.ok().filter(|_| !problems.has_errors()), problems)
+    let spec = parse_spec(&spec, &mut problems).inspect(|spec| check_spec(spec, &mut problems));
+    (spec.filter(|_| !problems.has_errors()), problems)
 }
 
 fn check_spec(spec: &BentoRequestSpec, problems: &mut Problems) {

@@ -5,7 +5,7 @@ mod crd;
 mod spec;
 mod status;
 
-use kube::core::{ApiResource, GroupVersionKind};
+use kube::core::ApiResource;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -15,19 +15,14 @@ pub use spec::*;
 pub use status::*;
 
 pub const GROUP: &str = "resources.yatai.ai";
-const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "resources.yatai.ai/v1alpha1";
 
 pub fn request_resource() -> ApiResource {
-    resource("BentoRequest", "bentorequests")
+    ApiResource::erase::<BentoRequest>(&())
 }
 
 pub fn bento_resource() -> ApiResource {
-    resource("Bento", "bentoes")
-}
-
-fn resource(kind: &str, plural: &str) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), plural)
+    ApiResource::erase::<Bento>(&())
 }
 
 /// Annotations on a request.
@@ -75,11 +70,9 @@ pub fn public_url(url: &str) -> String {
 
 /// The text itself if it is a valid label value, and otherwise a prefix of it and a hash.
 pub fn label_value(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    let fits = text.len() <= 63 && text.starts_with(is_plain) && text.ends_with(is_plain);
-    if fits && text.chars().all(|c| is_plain(c) || "-_.".contains(c)) {
+    if !text.is_empty() && crate::labels::is_label_value(text) {
         return text.to_owned();
     }
-    let start = text.chars().filter(|c| is_plain(*c) || *c == '-').skip_while(|c| *c == '-');
-    start.take(52).chain(hash(text).chars().take(11)).collect()
+    let start = text.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-');
+    start.skip_while(|c| *c == '-').take(52).chain(hash(text).chars().take(11)).collect()
 }

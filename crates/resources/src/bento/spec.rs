@@ -9,39 +9,33 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{BentoRequestStatus, BentoStatus};
+use crate::json::is_default;
 use crate::quantity::Quantity;
 
 /// A bento to build an image of.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "resources.yatai.ai", version = "v1alpha1", kind = "BentoRequest", namespaced)]
-#[kube(
-    status = "BentoRequestStatus",
-    schema = "disabled",
-    doc = "A BentoRequest, for use with `kube::Api`."
-)]
+#[kube(status = "BentoRequestStatus", schema = "disabled")]
+#[kube(doc = "A BentoRequest, for use with `kube::Api`.")]
 #[serde(rename_all = "camelCase")]
 pub struct BentoRequestSpec {
     /// The bento, as `name:version`.
     pub bento_tag: String,
     /// Where the exported bento is: `http://`, `https://`, `s3://` or `gs://`. Without it, Yatai.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub download_url: Option<String>,
     /// The image to use if it exists, and otherwise to push.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     #[serde(flatten)]
     pub contents: Contents,
     /// How long the whole build may take, in nanoseconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image_build_timeout: Option<i64>,
     /// Build arguments, each as `NAME=value`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build_args: Vec<String>,
     /// A Secret with registry credentials in `.dockerconfigjson`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub docker_config_json_secret_name: Option<String>,
     /// Whether the registry of `image` may be reached without TLS.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub oci_registry_insecure: Option<bool>,
     /// Secrets and ConfigMaps with a bucket's credentials and address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -50,31 +44,22 @@ pub struct BentoRequestSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_builder_extra_container_env: Vec<Open>,
     /// Requests and limits of the build pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image_builder_container_resources: Option<Open>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image_builder_extra_pod_metadata: Option<ExtraPodMetadata>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image_builder_extra_pod_spec: Option<ExtraPodSpec>,
 }
 
 /// An image that is ready to serve a bento.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(
-    group = "resources.yatai.ai",
-    version = "v1alpha1",
-    kind = "Bento",
-    plural = "bentoes",
-    namespaced
-)]
-#[kube(status = "BentoStatus", schema = "disabled", doc = "A Bento, for use with `kube::Api`.")]
+#[kube(group = "resources.yatai.ai", version = "v1alpha1", kind = "Bento", plural = "bentoes")]
+#[kube(namespaced, status = "BentoStatus", schema = "disabled")]
+#[kube(doc = "A Bento, for use with `kube::Api`.")]
 #[serde(rename_all = "camelCase")]
 pub struct BentoSpec {
     /// The bento, as `name:version`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tag: Option<String>,
     /// Another name for `tag`, to which it is copied.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bento_tag: Option<String>,
     pub image: String,
     #[serde(flatten)]
@@ -83,18 +68,14 @@ pub struct BentoSpec {
     pub image_pull_secrets: Vec<SecretName>,
 }
 
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub service_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<BentoContext>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runners: Vec<Runner>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<Model>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<Endpoints>,
 }
 
@@ -108,41 +89,37 @@ pub struct BentoContext {
 }
 
 /// A part of the service that can run in pods of its own.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Runner {
     pub name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub runnable_type: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub model_tags: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<Endpoints>,
 }
 
 /// A model of the bento.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Model {
     /// The model, as `name:version`.
     pub tag: String,
     /// Where the exported model is, if the bento's archive lacks it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub download_url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Quantity>,
 }
 
 /// Ports and probes, for whatever deploys the image.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Manifest")]
 pub struct Endpoints {
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extra_ports: Vec<Open>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub livez_endpoint: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub readyz_endpoint: Option<String>,
 }
 

@@ -28,6 +28,7 @@ pub struct BentoStatus {
 }
 
 /// `status.slipway`: the state of a build that must survive a restart of the builder.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -44,18 +45,13 @@ pub struct BuildRecord {
     pub warnings: Vec<String>,
     /// How many errors this build has retried.
     pub retries: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
     /// The name that was looked for in the registry.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// A digest of the files that went into the image.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source_digest: Option<String>,
     /// The Bento that the build made, from which a deleted one is recreated.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bento: Option<BentoSpec>,
     /// The latest transitions, oldest first. History has them all.
     pub transitions: Vec<Transition>,

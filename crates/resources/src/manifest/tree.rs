@@ -188,11 +188,8 @@ impl<'a> Builder<'a> {
             let (event, value_line) = self.next()?;
             let mut field = self.node(event, value_line, depth + 1)?;
             if is_merge {
-                merged.extend(if field.value.is_array() {
-                    field.into_items()?
-                } else {
-                    vec![field]
-                });
+                let is_list = field.value.is_array();
+                merged.extend(if is_list { field.into_items()? } else { vec![field] });
                 continue;
             }
             let segment = Segment::Field(key.clone());

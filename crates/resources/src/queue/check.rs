@@ -9,14 +9,13 @@ use serde_json::{Value, json};
 
 use super::{Flavor, Limits, Placement, QueueSpec, QueueStatus};
 use crate::crd::{AGE, define};
-use crate::labels::{is_label_key, is_label_value};
+use crate::labels::{MAX_NAME, check_name_length, is_label_key, is_label_value};
 use crate::problem::{Path, Problems, suggestion};
 use crate::quantity::Quantity;
 use crate::schema::{self, Checker};
 
 /// The most flavors, budgets, tolerations, node labels and resources in any one list.
 const MAX_ITEMS: usize = 64;
-const MAX_NAME: usize = 63;
 const MAX_POOL_NAME: usize = 253;
 
 pub fn crd() -> CustomResourceDefinition {
@@ -43,23 +42,15 @@ pub fn check(object: &Value) -> Problems {
 /// A Queue's spec and its problems. An invalid Queue keeps its namespaces, bypass list and readable
 /// quota, so that a typo neither releases its waiting jobs nor hides its usage.
 pub fn read(object: &Value) -> (QueueSpec, Problems) {
-    static CHECKER: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&schema::object_of::<QueueSpec>()));
+    static CHECKER: LazyLock<Checker> = LazyLock::new(Checker::of::<QueueSpec>);
     let mut problems = CHECKER.check(object);
+    check_name_length(object, &mut problems);
     let given = &object["spec"];
-    if object["metadata"]["name"].as_str().is_some_and(|name| name.len() > MAX_NAME) {
-        let message = format!("is a label's value, so it may have at most {MAX_NAME} characters");
-        problems.error(Path::of(["metadata", "name"]), message);
-    }
-    match QueueSpec::deserialize(given) {
-        Ok(spec) => {
-            check_spec(&spec, &mut problems);
-            if !problems.has_errors() {
-                return (spec, problems);
-            }
+    if let Some(spec) = schema::parse_spec(given, &mut problems) {
+        check_spec(&spec, &mut problems);
+        if !problems.has_errors() {
+            return (spec, problems);
         }
-        Err(_) if problems.has_errors() => {}
-        Err(error) => problems.error(Path::of(["spec"]), error.to_string()),
     }
     let is_valid = |limits: &Limits| {
         let all = [&limits.quota, &limits.borrowing_limit, &limits.lending_limit];

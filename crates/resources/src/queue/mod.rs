@@ -10,13 +10,12 @@ use jiff::{SignedDuration, Timestamp, ToSpan};
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
-use kube::core::{ApiResource, GroupVersionKind, Selector, SelectorExt};
+use kube::core::{ApiResource, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::check::crd;
-pub use self::check::{check, read};
+pub use self::check::{check, crd, read};
 pub use self::status::{BudgetStatus, QueueState, QueueStatus, ResourceStatus};
 use crate::demand::Resources;
 use crate::quantity::Quantity;
@@ -28,8 +27,7 @@ pub const LABEL: &str = "slipway.dev/queue";
 pub const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 pub fn api_resource() -> ApiResource {
-    let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", KIND);
-    ApiResource::from_gvk_with_plural(&kind, "queues")
+    ApiResource::erase::<Queue>(&())
 }
 
 /// Whose jobs wait here, and how much they may use at once.

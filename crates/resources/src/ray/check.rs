@@ -15,7 +15,7 @@ use crate::json::items;
 use crate::labels::is_label_value;
 use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
-use crate::schema::{Checker, object_of};
+use crate::schema::{Checker, parse_spec};
 
 /// With its longest suffix, a name of this length gives a Service name of 63 characters.
 const MAX_SERVICE_NAME: usize = 47;
@@ -31,22 +31,20 @@ const INCREMENTAL: &str = "NewClusterWithIncrementalUpgrade";
 const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
 
 pub fn check_service(object: &Value) -> Problems {
-    static SCHEMA: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_of::<RayServiceSpec>()));
+    static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayServiceSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_SERVICE_NAME);
-    if let Some(spec) = check.read::<RayServiceSpec>(object) {
+    if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.service(&spec);
     }
     check.problems
 }
 
 pub fn check_cluster(object: &Value) -> Problems {
-    static SCHEMA: LazyLock<Checker> =
-        LazyLock::new(|| Checker::new(&object_of::<RayClusterSpec>()));
+    static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayClusterSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_CLUSTER_NAME);
-    if let Some(spec) = check.read::<RayClusterSpec>(object) {
+    if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.cluster(&spec, &Path::of(["spec"]));
     }
     check.problems
@@ -64,15 +62,6 @@ struct Validator<'a> {
 }
 
 impl Validator<'_> {
-    fn read<'de, Spec: Deserialize<'de>>(&mut self, object: &'de Value) -> Option<Spec> {
-        let spec = Spec::deserialize(&object["spec"]);
-        // If the schema check found errors, they report the same problem and name the field.
-        if let (Err(error), false) = (&spec, self.problems.has_errors()) {
-            self.problems.error(Path::of(["spec"]), error.to_string());
-        }
-        spec.ok()
-    }
-
     fn name(&mut self, max_length: usize) {
         let generated =
             self.metadata["generateName"].as_str().map(|prefix| format!("{prefix}xxxxx"));
@@ -107,11 +96,8 @@ impl Validator<'_> {
                 self.unsupported(at.field("clusterUpgradeOptions"), options);
             }
         }
-        self.at_least(
-            at.field("rayClusterDeletionDelaySeconds"),
-            spec.ray_cluster_deletion_delay_seconds,
-            0,
-        );
+        let delay = spec.ray_cluster_deletion_delay_seconds;
+        self.at_least(at.field("rayClusterDeletionDelaySeconds"), delay, 0);
         self.one_of(at.field("managedBy"), &spec.managed_by, MANAGERS);
         for (field, value) in [
             ("serviceUnhealthySecondThreshold", spec.service_unhealthy_second_threshold),
@@ -208,14 +194,14 @@ impl Validator<'_> {
             }
         }
         if let Some(auth) = &spec.auth_options {
-            self.one_of(at.field("authOptions").field("mode"), &auth.mode, &["token", "disabled"]);
+            let auth_at = at.field("authOptions");
+            self.one_of(auth_at.field("mode"), &auth.mode, &["token", "disabled"]);
             let delegated = auth.enable_k8s_token_auth == Some(true);
-            self.unsupported(at.field("authOptions").field("enableK8sTokenAuth"), delegated);
+            self.unsupported(auth_at.field("enableK8sTokenAuth"), delegated);
             let secret = auth.secret_name.as_deref();
-            self.object_name(at.field("authOptions").field("secretName"), secret);
+            self.object_name(auth_at.field("secretName"), secret);
             if secret.is_some() && !spec.uses_token() {
-                self.problems
-                    .warn(at.field("authOptions").field("secretName"), "needs mode: token");
+                self.problems.warn(auth_at.field("secretName"), "needs mode: token");
             }
             if spec.uses_token() && !spec.has_ray(2, 52) {
                 self.problems
@@ -271,11 +257,8 @@ impl Validator<'_> {
         }
         self.at_least(at.field("replicas"), group.replicas, 0);
         self.at_least(at.field("minReplicas"), group.min_replicas, 0);
-        self.at_least(
-            at.field("maxReplicas"),
-            group.max_replicas,
-            group.min_replicas.unwrap_or(0).max(0),
-        );
+        let minimum = group.min_replicas.unwrap_or(0).max(0);
+        self.at_least(at.field("maxReplicas"), group.max_replicas, minimum);
         self.at_least(at.field("numOfHosts"), group.num_of_hosts, 1);
         if group.num_of_hosts > Some(MAX_HOSTS) {
             self.problems.error(at.field("numOfHosts"), format!("must be at most {MAX_HOSTS}"));

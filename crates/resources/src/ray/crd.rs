@@ -36,7 +36,12 @@ pub fn service_crd() -> CustomResourceDefinition {
 pub fn cluster_crd() -> CustomResourceDefinition {
     let mut cluster = stored_schema::<RayClusterSpec, RayClusterStatus>();
     add_defaults(&mut cluster["properties"]["spec"]);
-    default_start_params(&mut cluster["properties"]["spec"]);
+    // The autoscaler needs `rayStartParams` too, but only a cluster gets the default. KubeRay's
+    // hash of a service's spec distinguishes an empty map from none, so after a move back KubeRay
+    // would replace the service's cluster.
+    let fields = &mut cluster["properties"]["spec"]["properties"];
+    fields["headGroupSpec"]["properties"]["rayStartParams"]["default"] = json!({});
+    fields["workerGroupSpecs"]["items"]["properties"]["rayStartParams"]["default"] = json!({});
     in_category_all(define(&super::cluster_resource(), &cluster, CLUSTER_COLUMNS))
 }
 
@@ -77,15 +82,6 @@ fn add_defaults(cluster: &mut Value) {
     for (name, default) in defaults {
         fields["workerGroupSpecs"]["items"]["properties"][name]["default"] = default;
     }
-}
-
-/// The autoscaler needs `rayStartParams` too, but only a cluster gets the default. KubeRay's hash
-/// of a service's spec distinguishes an empty map from none, so after a move back KubeRay would
-/// replace the service's cluster.
-fn default_start_params(cluster: &mut Value) {
-    let fields = &mut cluster["properties"];
-    fields["headGroupSpec"]["properties"]["rayStartParams"]["default"] = json!({});
-    fields["workerGroupSpecs"]["items"]["properties"]["rayStartParams"]["default"] = json!({});
 }
 
 pub(super) fn open_object(_: &mut SchemaGenerator) -> Schema {

@@ -9,45 +9,36 @@ use serde_json::Value;
 
 use super::crd::{open_object, open_objects};
 use super::{RayClusterStatus, RayServiceStatus};
+use crate::json::is_default;
 
 /// Ray Serve applications, and the cluster that they run on.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "ray.io", version = "v1", kind = "RayService", namespaced)]
-#[kube(
-    status = "RayServiceStatus",
-    schema = "disabled",
-    doc = "A RayService, for use with `kube::Api`."
-)]
+#[kube(status = "RayServiceStatus", schema = "disabled")]
+#[kube(doc = "A RayService, for use with `kube::Api`.")]
 #[serde(rename_all = "camelCase")]
 pub struct RayServiceSpec {
     /// The Serve config, as YAML. A change is applied in place.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub serve_config_v2: Option<String>,
     /// The cluster. Most changes start a new one, which takes the traffic when it is ready.
     pub ray_cluster_config: RayClusterSpec,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade_strategy: Option<ServiceUpgradeStrategy>,
     /// How long a cluster outlives its use. The default is 60.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ray_cluster_deletion_delay_seconds: Option<i32>,
     /// A Service to base the serve Service on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     #[schemars(schema_with = "open_object")]
     pub serve_service: Option<Value>,
     /// Sends no requests to the head.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub exclude_head_pod_from_serve_svc: Option<bool>,
     /// Deletes the clusters and Services until it is unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
     /// `kueue.x-k8s.io/multikueue` leaves the service to that controller.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<String>,
     /// Has no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub service_unhealthy_second_threshold: Option<i32>,
     /// Has no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deployment_unhealthy_second_threshold: Option<i32>,
 }
 
@@ -66,51 +57,37 @@ pub struct ServiceUpgradeStrategy {
 }
 
 /// A head, and groups of workers.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "ray.io", version = "v1", kind = "RayCluster", namespaced)]
-#[kube(
-    status = "RayClusterStatus",
-    schema = "disabled",
-    doc = "A RayCluster, for use with `kube::Api`."
-)]
+#[kube(status = "RayClusterStatus", schema = "disabled")]
+#[kube(doc = "A RayCluster, for use with `kube::Api`.")]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "RayClusterConfig")]
 pub struct RayClusterSpec {
     /// The version of Ray in the images. It chooses the probes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ray_version: Option<String>,
+    #[serde_with(skip_apply)]
     pub head_group_spec: HeadGroupSpec,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub worker_group_specs: Vec<WorkerGroupSpec>,
     /// Runs Ray's autoscaler beside the head.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_in_tree_autoscaling: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscaler_options: Option<AutoscalerOptions>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub head_service_annotations: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gcs_fault_tolerance_options: Option<GcsFaultToleranceOptions>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auth_options: Option<AuthOptions>,
     /// Deletes the pods until it is unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
     /// `kueue.x-k8s.io/multikueue` leaves the cluster to that controller.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade_strategy: Option<ClusterUpgradeStrategy>,
     /// Not supported.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub network_policy: Option<Value>,
     /// Not supported.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub tls_options: Option<Value>,
     /// Not supported.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub history_server_options: Option<Value>,
 }
@@ -126,51 +103,44 @@ pub struct ClusterUpgradeStrategy {
 }
 
 /// The head node.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HeadGroupSpec {
     /// The pod. Ray runs in its first container.
     #[schemars(schema_with = "crate::schema::pod_template")]
+    #[serde_with(skip_apply)]
     pub template: Value,
     /// Flags of `ray start`. A shell expands their values.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ray_start_params: BTreeMap<String, String>,
     /// What each node offers to Ray, in place of its container's limits.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: BTreeMap<String, String>,
     /// Labels for both the Ray node and the pod.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// The type of the head and serve Services.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub service_type: Option<String>,
     /// A Service to base the head Services on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub head_service: Option<Value>,
     /// Makes an Ingress to the dashboard.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_ingress: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ingress_options: Option<IngressOptions>,
 }
 
 /// The Ingress to the dashboard.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct IngressOptions {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub path_type: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
     pub tls: Vec<Value>,
 }
 
 /// Workers that are alike.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerGroupSpec {
@@ -188,25 +158,17 @@ pub struct WorkerGroupSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// With autoscaling, only the number to start with.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_replicas: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_replicas: Option<i32>,
     /// Pods in each replica. They come and go together.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_of_hosts: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_strategy: Option<ScaleStrategy>,
     /// Read by the autoscaler.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout_seconds: Option<i32>,
     /// Read by the autoscaler.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
     /// Deletes the group's pods until it is unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 }
 
@@ -219,61 +181,45 @@ pub struct ScaleStrategy {
 }
 
 /// Ray's autoscaler, and the container that it runs in.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AutoscalerOptions {
     /// `v1` or `v2`. Unset, Ray chooses.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout_seconds: Option<i32>,
     /// `Default`, `Aggressive` or `Conservative`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub upscaling_mode: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_policy: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub resources: Option<Value>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub security_context: Option<Value>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
     pub env: Vec<Value>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
     pub env_from: Vec<Value>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
     pub volume_mounts: Vec<Value>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
 }
 
 /// Keeps the head's state in Redis, so that workers outlive the head.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GcsFaultToleranceOptions {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub redis_address: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<RedisUsername>")]
     pub redis_username: Option<RedisCredential>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub redis_password: Option<RedisCredential>,
     /// The default is the cluster's UID, which keeps old and new clusters apart.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub external_storage_namespace: Option<String>,
     /// Not supported.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
     /// Not supported.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub storage: Option<Value>,
 }
@@ -288,29 +234,26 @@ struct RedisUsername {
 }
 
 /// A value, or where to get it, as for an environment variable.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "RedisPassword")]
 pub struct RedisCredential {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_object")]
     pub value_from: Option<Value>,
 }
 
 /// Who may use the cluster.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthOptions {
     /// `token` or `disabled`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<String>,
     /// A Secret with the key `auth_token`. Unset, one is made under the cluster's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
     /// Not supported.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_k8s_token_auth: Option<bool>,
 }
 

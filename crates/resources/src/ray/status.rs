@@ -8,139 +8,114 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::crd::open_object;
+use crate::json::is_default;
 use crate::lifecycle::{Phase, Transition};
 use crate::quantity::Quantity;
 use crate::record::Version;
 
 /// Where a service stands.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RayServiceStatus {
     /// Ready, UpgradeInProgress, Suspending and Suspended.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_time: Option<Time>,
     /// `Running` while the service is ready.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub service_status: String,
     /// Ready pods behind the serve Service.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub num_serve_endpoints: i32,
     /// The cluster that has the traffic.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub active_service_status: ServingStatus,
     /// The cluster that is being made ready for it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pending_service_status: ServingStatus,
     /// Slipway's own record of the service.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "unless_erased")]
+    #[serde(deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<RayRecord>,
 }
 
 /// One of a service's clusters.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServingStatus {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ray_cluster_name: String,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ray_cluster_status: RayClusterStatus,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub application_statuses: BTreeMap<String, ApplicationStatus>,
 }
 
 /// What Ray Serve says of an application.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ApplicationStatus {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub status: String,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub serve_deployment_statuses: BTreeMap<String, DeploymentStatus>,
 }
 
 /// What Ray Serve says of a deployment.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeploymentStatus {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub status: String,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
 }
 
 /// Where a cluster stands.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RayClusterStatus {
     /// HeadPodReady, RayClusterProvisioned, ReplicaFailure, RayClusterSuspending and
     /// RayClusterSuspended.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// `ready` while every pod is, `suspended`, or absent.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub state: String,
     /// What the cluster waits for.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reason: String,
     /// The head Service's ports: the node port, or else the target port.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoints: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub head: HeadInfo,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ready_worker_replicas: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub available_worker_replicas: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub desired_worker_replicas: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub min_worker_replicas: i32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub max_worker_replicas: i32,
-    #[serde(rename = "desiredCPU", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "desiredCPU")]
     pub desired_cpu: Option<Quantity>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub desired_memory: Option<Quantity>,
-    #[serde(rename = "desiredGPU", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "desiredGPU")]
     pub desired_gpu: Option<Quantity>,
-    #[serde(rename = "desiredTPU", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "desiredTPU")]
     pub desired_tpu: Option<Quantity>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub state_transition_times: BTreeMap<String, Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_time: Option<Time>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: i64,
     /// Slipway's own record of the cluster. A cluster that a RayService owns has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(default, deserialize_with = "unless_erased")]
+    #[serde(deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<RayRecord>,
 }
 
 /// Where the head is.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HeadInfo {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pod_name: String,
-    #[serde(rename = "podIP", default, skip_serializing_if = "is_default")]
+    #[serde(rename = "podIP")]
     pub pod_ip: String,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub service_name: String,
-    #[serde(rename = "serviceIP", default, skip_serializing_if = "is_default")]
+    #[serde(rename = "serviceIP")]
     pub service_ip: String,
 }
 
 /// `status.slipway` of a service, or of a cluster that no service owns.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -157,13 +132,10 @@ pub struct RayRecord {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// Since when a service has been starting, if it has not served since it was made or resumed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub starting_since: Option<Timestamp>,
     /// When a service first served, or a cluster was first ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Timestamp>,
     /// Since when the active cluster's dashboard has not answered.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unreachable_since: Option<Timestamp>,
     /// Identifies the Serve config that was last seen running in full.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -258,10 +230,6 @@ impl RayClusterStatus {
             running_heads.saturating_add_signed(self.available_worker_replicas),
         )
     }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// Reads an empty record as absent. A client that does not know the field may write it back empty.

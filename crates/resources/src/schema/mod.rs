@@ -14,12 +14,13 @@ use std::sync::LazyLock;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::openapi::OpenApiSchema;
 use self::shape::Shape;
 use crate::kinds::{JOB_KINDS, JobKind};
-use crate::problem::Problems;
+use crate::problem::{Path, Problems};
 use crate::training;
 
 /// A keyword of our own, which never reaches a CRD. Its value is one of the names below.
@@ -53,6 +54,23 @@ impl Checker {
     pub fn check(&self, object: &Value) -> Problems {
         walk::check(&self.0, object)
     }
+
+    pub(crate) fn of<Spec: JsonSchema>() -> Self {
+        Self::new(&object_of::<Spec>())
+    }
+}
+
+/// Parses an object's `spec`, after [`Checker::check`] has found `problems` in it.
+pub(crate) fn parse_spec<'de, Spec: Deserialize<'de>>(
+    spec: &'de Value,
+    problems: &mut Problems,
+) -> Option<Spec> {
+    let spec = Spec::deserialize(spec);
+    // If the schema check found errors, they report the same problem and name the field.
+    if let (Err(error), false) = (&spec, problems.has_errors()) {
+        problems.error(Path::of(["spec"]), error.to_string());
+    }
+    spec.ok()
 }
 
 /// The schema of a whole object with this `spec`, and a `status` that may hold anything.
@@ -63,7 +81,7 @@ pub(crate) fn object(spec: Value) -> Value {
         "properties": {
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
-            "metadata": object_metadata(),
+            "metadata": {"type": "object", CHECKED_AS: OBJECT_METADATA},
             "spec": spec,
             "status": {},
         },
@@ -102,10 +120,6 @@ fn simplify(schema: &mut Schema) {
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
     }
-}
-
-fn object_metadata() -> Value {
-    json!({"type": "object", CHECKED_AS: OBJECT_METADATA})
 }
 
 /// A full pod schema would be 60 KB for each template, and would prune fields newer than it.

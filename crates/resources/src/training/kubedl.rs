@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::job::job_specs;
 use super::{CacheBackend, KubedlReplicaSpec, KubedlRunPolicy, ModelVersion, TrainingJob};
+use crate::json::is_default;
 use crate::quantity::Quantity;
 
 /// A TensorFlow job.
@@ -37,6 +38,7 @@ job_specs! {
 }
 
 /// What a TensorFlow job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TFJobSpec {
@@ -45,17 +47,15 @@ pub struct TFJobSpec {
     #[serde(flatten)]
     pub run_policy: KubedlRunPolicy,
     /// Empty to succeed with the chief or worker 0, or `AllWorkers` to wait for every worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub success_policy: Option<String>,
     /// Mounts storage for the model, and records a version of it on success.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model_version: Option<ModelVersion>,
     /// Mounts a cached data set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_backend: Option<CacheBackend>,
 }
 
 /// What a PyTorch job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PyTorchJobSpec {
@@ -64,14 +64,13 @@ pub struct PyTorchJobSpec {
     #[serde(flatten)]
     pub run_policy: KubedlRunPolicy,
     /// Mounts storage for the model, and records a version of it on success.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model_version: Option<ModelVersion>,
     /// Mounts a cached data set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_backend: Option<CacheBackend>,
 }
 
 /// What an MPI job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MPIJobSpec {
@@ -80,48 +79,38 @@ pub struct MPIJobSpec {
     #[serde(flatten)]
     pub run_policy: KubedlRunPolicy,
     /// A second place for the run policy. A field set directly under `spec` wins.
-    #[serde(rename = "runPolicy", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "runPolicy")]
     pub nested_run_policy: Option<KubedlRunPolicy>,
     /// How many processes the hostfile allows on each worker. Defaults to 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slots_per_worker: Option<i32>,
     /// The workers' container in which the launcher starts processes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub main_container: Option<String>,
     /// `OpenMPI` (the default), `IntelMPI` or `MPICH`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mpi_distribution: Option<String>,
     #[serde(flatten)]
     pub legacy: MpiLegacy,
 }
 
 /// An older way to size an MPI job, from one template.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MpiLegacy {
     /// GPUs for the whole job. It cannot be set with `processingUnits`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<i32>,
     /// GPUs on each worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus_per_node: Option<i32>,
     /// Processing units for the whole job.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub processing_units: Option<i32>,
     /// Processing units on each worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub processing_units_per_node: Option<i32>,
     /// The resource that a processing unit is, such as `cpu` or `nvidia.com/gpu`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub processing_resource_type: Option<String>,
     /// Accepted, with no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub launcher_on_master: Option<bool>,
     /// How many workers there are, when no units are given.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// The pod of each role that `mpiReplicaSpecs` leaves out.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "crate::schema::pod_template")]
     pub template: Value,
 }
@@ -140,6 +129,7 @@ pub struct XGBoostJobSpec {
 }
 
 /// What an X-DeepLearning job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct XDLJobSpec {
@@ -148,14 +138,13 @@ pub struct XDLJobSpec {
     #[serde(flatten)]
     pub run_policy: KubedlRunPolicy,
     /// How many workers must succeed for the job to succeed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_finish_work_num: Option<i32>,
     /// The same as a percentage, which wins. With neither, it is 90.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_finish_work_rate: Option<i32>,
 }
 
 /// What a Mars cluster runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MarsJobSpec {
@@ -164,31 +153,26 @@ pub struct MarsJobSpec {
     #[serde(flatten)]
     pub run_policy: KubedlRunPolicy,
     /// How workers cache and spill data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_memory_tuning_policy: Option<WorkerMemoryTuningPolicy>,
     /// The host name of an Ingress to the web services. With none, there is no Ingress.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub web_host: Option<String>,
 }
 
 /// How Mars workers use memory and disk.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerMemoryTuningPolicy {
     /// The directory of the shared-memory store. Defaults to `/dev/shm`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub plasma_store: Option<String>,
     /// Whether spilled files are written without locks. Defaults to true.
-    #[serde(rename = "lockFreeFileIO", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "lockFreeFileIO")]
     pub lock_free_file_io: Option<bool>,
     /// Directories for data that does not fit in memory.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spill_dirs: Vec<String>,
     /// The cache's share of a worker's memory, at most 100.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_cache_percentage: Option<i32>,
     /// The cache's size, which wins over the share.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_cache_size: Option<Quantity>,
 }
 

@@ -32,57 +32,50 @@ job_specs! {
 }
 
 /// What a TensorFlow job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TFJobSpec {
     /// The pods of each role: `Chief`, `Master`, `PS`, `Worker` or `Evaluator`.
     pub tf_replica_specs: BTreeMap<String, ReplicaSpec>,
     /// Retries, deadlines, clean-up, scheduling and suspension.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub run_policy: Option<KubeflowRunPolicy>,
     /// Empty to succeed with the chief or worker 0, or `AllWorkers` to wait for every worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub success_policy: Option<String>,
     /// Lets workers come and go, by giving each a `TF_CONFIG` that names no other worker.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_dynamic_worker: Option<bool>,
 }
 
 /// What a PyTorch job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PyTorchJobSpec {
     /// The pods of each role: `Master` or `Worker`.
     pub pytorch_replica_specs: BTreeMap<String, ReplicaSpec>,
     /// Retries, deadlines, clean-up, scheduling and suspension.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub run_policy: Option<KubeflowRunPolicy>,
     /// Lets training go on while workers come and go.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub elastic_policy: Option<ElasticPolicy>,
     /// Processes that `torchrun` starts in each pod: a number, `cpu`, `gpu` or `auto` (the
     /// default).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub nproc_per_node: Option<String>,
 }
 
 /// What an MPI job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MPIJobSpec {
     /// The pods of each role: `Launcher` or `Worker`.
     pub mpi_replica_specs: BTreeMap<String, ReplicaSpec>,
     /// Retries, deadlines, clean-up, scheduling and suspension.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub run_policy: Option<KubeflowRunPolicy>,
     /// How many processes the hostfile allows on each worker. Defaults to 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slots_per_worker: Option<i32>,
     /// The workers' container in which the launcher starts processes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub main_container: Option<String>,
     /// Applies when `runPolicy.cleanPodPolicy` is not set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub clean_pod_policy: Option<String>,
 }
 
@@ -109,15 +102,14 @@ pub struct JAXJobSpec {
 }
 
 /// What a PaddlePaddle job runs.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PaddleJobSpec {
     /// The pods of each role: `Master` or `Worker`.
     pub paddle_replica_specs: BTreeMap<String, ReplicaSpec>,
     /// Retries, deadlines, clean-up, scheduling and suspension.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub run_policy: Option<KubeflowRunPolicy>,
     /// Accepted, with no effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub elastic_policy: Option<PaddleElasticPolicy>,
 }
