@@ -49,12 +49,11 @@ impl Endpoint {
         name: &str,
         secrets: &Api<Secret>,
     ) -> Result<Self, String> {
-        let url = inline_or_secret(&spec.url, spec.url_from.as_ref(), name, secrets).await?;
+        let read = |inline, from| inline_or_secret(inline, from, name, secrets);
+        let url = read(&spec.url, &spec.url_from).await?;
         let url = url.and_then(|url| Url::parse(url.trim()).ok());
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let key =
-            inline_or_secret(&spec.signing_key, spec.signing_key_from.as_ref(), name, secrets)
-                .await?;
+        let key = read(&spec.signing_key, &spec.signing_key_from).await?;
         Ok(Self {
             url: url.ok_or("The URL is not like https://example.com/path.")?,
             key: key.as_deref().map(signing_key).transpose()?,
@@ -104,7 +103,7 @@ impl Endpoint {
 
 async fn inline_or_secret(
     inline: &Option<String>,
-    from: Option<&SecretKey>,
+    from: &Option<SecretKey>,
     owner: &str,
     secrets: &Api<Secret>,
 ) -> Result<Option<String>, String> {
@@ -112,12 +111,9 @@ async fn inline_or_secret(
     let secret = secrets.get_opt(name).await.map_err(ApiError::from);
     let secret = secret.map_err(|error| format!("Cannot read the Secret {name}: {error}"))?;
     // A missing Secret and an unlabelled one get the same error, which reveals no other Secret.
-    let secret = secret
-        .filter(|secret| secret.labels().get(SECRET_LABEL).is_some_and(|label| label == owner))
-        .ok_or_else(|| {
-            format!("There is no Secret {name} with the label {SECRET_LABEL}={owner}.")
-        })?;
-    let bytes = secret.data.and_then(|mut data| data.remove(key));
+    let secret = secret.filter(|it| it.labels().get(SECRET_LABEL).is_some_and(|it| it == owner));
+    let missing = || format!("There is no Secret {name} with the label {SECRET_LABEL}={owner}.");
+    let bytes = secret.ok_or_else(missing)?.data.and_then(|mut data| data.remove(key));
     let text = bytes.and_then(|bytes| String::from_utf8(bytes.0).ok());
     text.map(Some).ok_or_else(|| format!("The Secret {name} has no text under the key {key:?}."))
 }

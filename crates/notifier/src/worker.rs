@@ -1,5 +1,6 @@
 //! Delivers one Notification's events in order, retrying each until it is accepted or set aside.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::event::Event;
 use slipway_messages::output::MayHoldOutput;
-use slipway_reconcile::{RawObject, journal};
+use slipway_reconcile::{Key, RawObject, journal};
 use slipway_resources::notification::{
     self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
 };
@@ -58,15 +59,12 @@ impl Worker {
         let written = NotificationStatus::deserialize(&view.status).unwrap_or_default();
         let mut worker = Self { notifier, view, status: written.clone(), written };
         // The back-off survives a restart, but not an edit, which may have fixed the cause.
-        let status = &worker.status;
-        if status.observed_generation != worker.view.generation
-            || status.state.parse() == Ok(State::Ready)
-        {
+        let is_edited = worker.status.observed_generation != worker.view.generation;
+        if is_edited || worker.is_in(State::Ready) {
             worker.clear_errors();
         }
-        let status = &mut worker.status;
-        status.version = STATUS_VERSION;
-        status.observed_generation = worker.view.generation;
+        worker.status.version = STATUS_VERSION;
+        worker.status.observed_generation = worker.view.generation;
         worker
     }
 
@@ -83,20 +81,14 @@ impl Worker {
         let mut backoff = Backoff::new(Duration::from_secs(1), POLL_INTERVAL);
         loop {
             let Err(error) = self.follow(&spec).await;
-            tracing::warn!(
-                notification = %self.view.key,
-                error = format!("{error:#}"),
-                "trying again"
-            );
+            let error = format!("{error:#}");
+            tracing::warn!(notification = %self.view.key, error, "trying again");
             backoff.wait().await;
         }
     }
 
     /// Delivers events for ever. Fails only if Postgres or the API server is unavailable.
-    async fn follow(
-        &mut self,
-        spec: &NotificationSpec,
-    ) -> anyhow::Result<std::convert::Infallible> {
+    async fn follow(&mut self, spec: &NotificationSpec) -> anyhow::Result<Infallible> {
         let view = self.view.clone();
         let name = &view.key.namespace;
         let uid = &view.meta.uid;
@@ -120,9 +112,8 @@ impl Worker {
                 let window = cursor + 1..=end.min(cursor + CURSORS_PER_READ);
                 let batch = store.events_of_namespace(name, &namespace_uid, window).await?;
                 for stored in batch.events {
-                    if let Some(event) =
-                        serde_json::from_str(&stored.payload).ok().filter(is_selected)
-                    {
+                    let event = serde_json::from_str(&stored.payload).ok();
+                    if let Some(event) = event.filter(is_selected) {
                         let span = job_span(&event.data.uid, "notify");
                         self.deliver(spec, stored.payload, event).instrument(span).await;
                         store.mark_delivered(uid, stored.cursor).await?;
@@ -138,12 +129,12 @@ impl Worker {
 
     /// Reports a missing Secret in the status before the first event needs it.
     async fn check_while_idle(&mut self, spec: &NotificationSpec) {
-        if self.status.state.parse() != Ok(State::Ready) || self.status != self.written {
+        if !self.is_in(State::Ready) || self.status != self.written {
             match self.endpoint(spec).await {
                 Ok(_) => self.record_ready(),
                 Err(message)
                     if self.status.last_error.as_ref() == Some(&message)
-                        && self.status.state.parse() == Ok(State::Invalid) => {}
+                        && self.is_in(State::Invalid) => {}
                 Err(message) => self.record_error(State::Invalid, &message),
             }
             self.write_status().await;
@@ -207,6 +198,10 @@ impl Worker {
         found.unwrap_or_else(|_| Err("Kubernetes gave no answer about a Secret.".to_owned()))
     }
 
+    fn is_in(&self, state: State) -> bool {
+        self.status.state.parse() == Ok(state)
+    }
+
     fn record_ready(&mut self) {
         self.status.state = State::Ready.to_string();
         self.clear_errors();
@@ -229,29 +224,19 @@ impl Worker {
 
     /// Returns whether the stored status is up to date. A failure does not stop delivery.
     async fn write_status(&mut self) -> bool {
-        if self.written.version > STATUS_VERSION {
+        if self.written.version > STATUS_VERSION || self.status == self.written {
             return true;
         }
-        if self.status != self.written {
-            let kube = self.notifier.kube.clone();
-            let resource = notification::api_resource();
-            let api = Api::<RawObject<IgnoredAny, IgnoredAny>>::namespaced_with(
-                kube,
-                &self.view.key.namespace,
-                &resource,
-            );
-            let patch = Patch::Merge(
-                json!({"metadata": {"uid": self.view.meta.uid}, "status": self.status}),
-            );
-            let name = self.view.key.name.clone();
-            let options = PatchParams::default();
-            match timeout(API_TIMEOUT, api.patch_status(&name, &options, &patch)).await {
-                Ok(Ok(_)) => self.written = self.status.clone(),
-                Ok(Err(error)) => {
-                    tracing::warn!(notification = name, %error, "cannot write status")
-                }
-                Err(_) => tracing::warn!(notification = name, "cannot write status in time"),
-            }
+        let Key { namespace, name } = &self.view.key;
+        let kube = self.notifier.kube.clone();
+        let api: Api<RawObject<IgnoredAny, IgnoredAny>> =
+            Api::namespaced_with(kube, namespace, &notification::api_resource());
+        let patch = json!({"metadata": {"uid": self.view.meta.uid}, "status": self.status});
+        let options = PatchParams::default();
+        match timeout(API_TIMEOUT, api.patch_status(name, &options, &Patch::Merge(patch))).await {
+            Ok(Ok(_)) => self.written = self.status.clone(),
+            Ok(Err(error)) => tracing::warn!(notification = name, %error, "cannot write status"),
+            Err(_) => tracing::warn!(notification = name, "cannot write status in time"),
         }
         self.status == self.written
     }

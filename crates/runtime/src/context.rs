@@ -7,8 +7,8 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
-use crate::lease::{Election, Leaders, Term};
-use crate::{Bus, Settings};
+use crate::lease::{Election, Term};
+use crate::{Bus, Gauges, Settings};
 
 /// A service's handle on its process. Clones are cheap.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ struct Shared {
     health: Arc<Health>,
     bus: Bus,
     kube: OnceCell<kube::Client>,
-    leaders: Leaders,
+    leaders: Gauges,
 }
 
 impl Context {
@@ -33,7 +33,7 @@ impl Context {
         let shutdown = CancellationToken::new();
         let health = Arc::new(Health::new());
         let bus = Bus::connect(name, &settings.nats, shutdown.clone()).await?;
-        let leaders = Leaders::default();
+        let leaders = Gauges::default();
         bus.register_metrics(&mut health.metrics.lock());
         health.metrics.lock().register("leader", "1 while this Lease is held", leaders.clone());
         let kube = OnceCell::new();
@@ -92,7 +92,7 @@ impl Context {
     }
 
     /// `slipway_set_aside_objects`, by `kind`. The services of a process share it.
-    pub fn set_aside(&self) -> &crate::Gauges {
+    pub fn set_aside(&self) -> &Gauges {
         &self.0.health.set_aside
     }
 

@@ -41,9 +41,7 @@ impl Health {
         metrics.register("set_aside_objects", help, set_aside.clone());
         metrics.register("ready", "1 while this check of /readyz passes", ready.clone());
         let metrics = Mutex::new(metrics);
-        let checks = Mutex::default();
-        let mounted = OnceLock::new();
-        Self { metrics, checks, mounted, set_aside, ready }
+        Self { metrics, checks: Mutex::default(), mounted: OnceLock::new(), set_aside, ready }
     }
 
     /// The outcome of each check, or of `only` one, by its name.
@@ -101,12 +99,10 @@ async fn metrics(State(health): State<Arc<Health>>) -> Response {
 }
 
 async fn mounted(State(health): State<Arc<Health>>, request: Request) -> Response {
-    match health.mounted.get() {
-        Some(routes) => routes.clone().oneshot(request).await.into_response(),
-        None => {
-            let hint = "This process has only /healthz, /readyz and /metrics. \
-                        The API is served by `slipway serve server`.\n";
-            (StatusCode::NOT_FOUND, hint).into_response()
-        }
-    }
+    let Some(routes) = health.mounted.get() else {
+        let hint = "This process has only /healthz, /readyz and /metrics. \
+                    The API is served by `slipway serve server`.\n";
+        return (StatusCode::NOT_FOUND, hint).into_response();
+    };
+    routes.clone().oneshot(request).await.into_response()
 }

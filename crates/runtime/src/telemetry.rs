@@ -86,12 +86,9 @@ pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
     pub fn install(service: &str, settings: &Settings) -> anyhow::Result<Self> {
-        let provider = settings
-            .otlp_endpoint
-            .as_ref()
-            .filter(|endpoint| !endpoint.expose().is_empty())
-            .map(|endpoint| provider(endpoint, service, &settings.cluster_name))
-            .transpose()?;
+        let endpoint = settings.otlp_endpoint.as_ref().filter(|url| !url.expose().is_empty());
+        let provider =
+            endpoint.map(|url| provider(url, service, &settings.cluster_name)).transpose()?;
         let traces = provider.as_ref().map(|provider| {
             opentelemetry::global::set_tracer_provider(provider.clone());
             tracing_opentelemetry::layer()
@@ -131,11 +128,8 @@ fn log_filter(level: &str) -> anyhow::Result<EnvFilter> {
 }
 
 fn provider(url: &SecretUrl, service: &str, cluster: &str) -> anyhow::Result<SdkTracerProvider> {
-    let exporter = SpanExporter::builder()
-        .with_tonic()
-        .with_channel(channel(url)?)
-        .with_timeout(EXPORT_TIMEOUT)
-        .build()?;
+    let exporter = SpanExporter::builder().with_tonic().with_channel(channel(url)?);
+    let exporter = exporter.with_timeout(EXPORT_TIMEOUT).build()?;
     let resource = Resource::builder()
         .with_service_name(service.to_owned())
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Phase;
-use sqlx::{Postgres, QueryBuilder};
+
+use crate::Sql;
 
 /// Selects the jobs that match every field.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +40,7 @@ pub struct LabelRequirement {
 }
 
 impl Filter {
-    pub(crate) fn push(&self, cluster: &str, sql: &mut QueryBuilder<Postgres>) {
+    pub(crate) fn push(&self, cluster: &str, sql: &mut Sql) {
         sql.push(" WHERE cluster = ").push_bind(cluster).push(" AND (false");
         for Visible { api_version, kind, namespace_uid } in &self.visible {
             sql.push(" OR api_version = ").push_bind(api_version);
@@ -73,7 +74,7 @@ impl Filter {
         }
     }
 
-    pub(crate) fn push_times(&self, sql: &mut QueryBuilder<Postgres>) {
+    pub(crate) fn push_times(&self, sql: &mut Sql) {
         for (test, time) in [(">=", self.created_after), ("<", self.created_before)] {
             if let Some(time) = time {
                 push_time(sql.push(format_args!(" AND created_at {test} ")), time);
@@ -82,9 +83,6 @@ impl Filter {
     }
 }
 
-pub(crate) fn push_time(
-    sql: &mut QueryBuilder<Postgres>,
-    time: Timestamp,
-) -> &mut QueryBuilder<Postgres> {
+pub(crate) fn push_time(sql: &mut Sql, time: Timestamp) -> &mut Sql {
     sql.push_bind(time.to_string()).push("::timestamptz")
 }

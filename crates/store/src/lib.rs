@@ -45,6 +45,8 @@ pub use trim::trim_labels;
 pub use usage::{GroupBy, UsageReport};
 pub use write::{Missing, NewEvent, Record, Writer};
 
+type Sql = sqlx::QueryBuilder<Postgres>;
+
 /// The timeout for a server that has stopped answering.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Just under the timeout of `/readyz`, whose own error would not name the database.
@@ -83,28 +85,27 @@ impl Store {
 
     /// Opens the store of a service, which is then ready only while it can write.
     pub fn for_service(context: &Context, settings: &Settings) -> Result<Self> {
-        let store = Self::open(settings, context.cluster_name())?;
-        Ok(store
-            .with_readiness_check(context, |store| async move { store.probe().await.map(drop) }))
+        Self::open_checked(context, settings, |store| async move { store.probe().await.map(drop) })
     }
 
     /// Like [`Self::for_service`], but the service stays ready while the database is read-only.
     pub fn for_reader(context: &Context, settings: &Settings) -> Result<Self> {
-        let store = Self::open(settings, context.cluster_name())?;
-        Ok(store.with_readiness_check(context, |store| async move { store.probe_reading().await }))
+        Self::open_checked(context, settings, |store| async move { store.probe_reading().await })
     }
 
-    fn with_readiness_check<F>(self, context: &Context, check: fn(Self) -> F) -> Self
+    /// Opens a store, and makes `/readyz` depend on `check`.
+    fn open_checked<F>(context: &Context, settings: &Settings, check: fn(Self) -> F) -> Result<Self>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let store = self.clone();
+        let opened = Self::open(settings, context.cluster_name())?;
+        let store = opened.clone();
         context.ready_when("postgres", move || {
             let late = Error::unavailable(&store.url, format!("no answer in {PROBE_TIMEOUT:?}"));
             let answer = tokio::time::timeout(PROBE_TIMEOUT, check(store.clone()));
             answer.map(|answer| answer.unwrap_or(Err(late)).map_err(|error| error.to_string()))
         });
-        self
+        Ok(opened)
     }
 
     /// Begins a transaction that holds an advisory lock on `purpose` and the cluster.

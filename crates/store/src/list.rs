@@ -6,13 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::rest::{Job, Sort};
 use slipway_resources::lifecycle::Phase;
-use sqlx::{Postgres, QueryBuilder};
 
 use crate::json::record_json;
 use crate::page::parse_record_leniently;
-use crate::{Filter, LabelRequirement, OutboxEvent, Result, RowPage, Store};
-
-type Sql = QueryBuilder<Postgres>;
+use crate::{Filter, LabelRequirement, OutboxEvent, Result, RowPage, Sql, Store};
 
 /// Counting stops at this many jobs when labels are compared for selectivity.
 const LABEL_SAMPLE: i64 = 2000;

@@ -3,9 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use slipway_messages::rest::Job;
-use sqlx::{Postgres, QueryBuilder};
 
-use crate::{Record, Result, Store};
+use crate::{Record, Result, Sql, Store};
 
 /// A page ends with the row that takes it to this size.
 const MAX_BYTES: usize = 8 << 20;
@@ -23,10 +22,10 @@ impl Store {
     pub(crate) async fn page<T>(
         &self,
         size: u32,
-        select: impl FnOnce(&mut QueryBuilder<Postgres>),
+        select: impl FnOnce(&mut Sql),
         read: impl Fn(&str) -> Option<T>,
     ) -> Result<RowPage<T>> {
-        let mut sql = QueryBuilder::new(
+        let mut sql = Sql::new(
             "SELECT body FROM (
                  SELECT body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (",
         );

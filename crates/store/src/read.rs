@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 use slipway_messages::event::Event;
 use slipway_resources::lifecycle::Attempt;
-use sqlx::{Postgres, QueryBuilder};
 
 use crate::json::record_json;
 use crate::page::{parse_record_leniently, parse_row};
-use crate::{Record, Result, RowPage, Store};
+use crate::{Record, Result, RowPage, Sql, Store};
 
 /// An attempt's position in its job's list: role, index and number. Page tokens encode it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,10 +30,8 @@ impl Store {
     pub async fn record(&self, uid: &str) -> Result<Option<Record>> {
         let sql = concat!("SELECT ", record_json!(), " FROM jobs WHERE cluster = $1 AND uid = $2");
         let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.cluster).bind(uid);
-        Ok(self
-            .call(query.fetch_optional(&self.pool))
-            .await?
-            .and_then(|row| parse_record_leniently(&row)))
+        let row = self.call(query.fetch_optional(&self.pool)).await?;
+        Ok(row.and_then(|row| parse_record_leniently(&row)))
     }
 
     /// A job's events after the sequence `after`, oldest first, each with its sequence. One that
@@ -45,7 +42,7 @@ impl Store {
         after: u32,
         size: u32,
     ) -> Result<RowPage<(u32, Option<Event>)>> {
-        let select = |sql: &mut QueryBuilder<Postgres>| {
+        let select = |sql: &mut Sql| {
             sql.push("SELECT sequence || ' ' || payload FROM events WHERE cluster = ");
             sql.push_bind(&*self.cluster).push(" AND uid = ").push_bind(uid);
             sql.push(format_args!(" AND sequence > {after} ORDER BY sequence LIMIT {}", size + 1));
@@ -66,7 +63,7 @@ impl Store {
         size: u32,
     ) -> Result<RowPage<(AttemptKey, Option<Attempt>)>> {
         let AttemptKey(role, index, number) = after;
-        let select = |sql: &mut QueryBuilder<Postgres>| {
+        let select = |sql: &mut Sql| {
             sql.push(
                 "SELECT json_build_object(
                      'role', role, 'index', replica, 'number', number, 'pod', pod,

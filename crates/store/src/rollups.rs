@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, ops::Range};
 use jiff::Timestamp;
 use slipway_messages::stats::StatsGroup;
 use slipway_resources::lifecycle::Phase;
-use sqlx::{QueryBuilder, types::Json};
+use sqlx::types::Json;
 
-use crate::{Filter, Result, Store, filter::push_time};
+use crate::{Filter, Result, Sql, Store, filter::push_time};
 
 /// Totals for one group of jobs in one hour or one day.
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
@@ -52,7 +52,7 @@ impl Store {
             Some(StatsGroup::Kind) => "kind",
             Some(StatsGroup::Queue) => "queue",
         };
-        let mut sql = QueryBuilder::new(format!(
+        let mut sql = Sql::new(format!(
             "SELECT date_part('epoch', start)::bigint AS start, {column} AS group, created,
                     started, succeeded, failed, deleted, waits, runs, nodes
              FROM rollups"
@@ -70,7 +70,7 @@ impl Store {
 
     pub async fn unfinished_jobs(&self, filter: &Filter) -> Result<Vec<UnfinishedJobs>> {
         let open = Phase::ALL.iter().filter(|phase| !phase.is_finished());
-        let mut sql = QueryBuilder::new("SELECT phase, resources, count(*) AS jobs FROM jobs");
+        let mut sql = Sql::new("SELECT phase, resources, count(*) AS jobs FROM jobs");
         filter.push(&self.cluster, &mut sql);
         sql.push(" AND phase = ANY(").push_bind(Vec::from_iter(open.map(|phase| phase.as_str())));
         let query = sql.push(") GROUP BY phase, resources").build_query_as();

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use slipway_messages::queues::Usage;
 use slipway_resources::queue::Period;
-use sqlx::{QueryBuilder, types::Json};
+use sqlx::types::Json;
 
-use crate::{Filter, Result, Store};
+use crate::{Filter, Result, Sql, Store};
 
 /// The columns that grants share with their totals.
 const OWNER: &str = "cluster, namespace, namespace_uid, api_version, kind, queue, flavor";
@@ -34,7 +34,7 @@ pub struct UsageReport<'a> {
 impl Store {
     /// At most `limit` rows, by time, group and resource.
     pub async fn usage(&self, report: &UsageReport<'_>, limit: u32) -> Result<Vec<Usage>> {
-        let mut sql = QueryBuilder::new(
+        let mut sql = Sql::new(
             "SELECT json_build_object(
                  'from', since, 'to', until, 'group', terms, 'resource', resource,
                  'hours', round(sum(amount::numeric * seconds) / 3600e9, 9)::float8)
@@ -71,10 +71,8 @@ impl Store {
         };
         sql.push(", unnest(");
         let boundaries = Vec::from_iter(report.boundaries().iter().map(Timestamp::to_string));
-        sql.push_bind(&boundaries[..boundaries.len() - 1])
-            .push("::timestamptz[], ")
-            .push_bind(&boundaries[1..]);
-        sql.push("::timestamptz[]) AS p(since, until)");
+        sql.push_bind(&boundaries[..boundaries.len() - 1]).push("::timestamptz[], ");
+        sql.push_bind(&boundaries[1..]).push("::timestamptz[]) AS p(since, until)");
         report.jobs.push(&self.cluster, &mut sql);
         sql.push(
             " AND coalesce(ended_at, 'infinity') > since AND started_at < until) AS parts

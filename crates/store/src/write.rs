@@ -130,15 +130,10 @@ impl Writer<'_> {
              WHERE cluster = $1 AND api_version = $2 AND kind = $3 AND deleted_at IS NULL
                AND uid > coalesce($4, '') AND ($5::text IS NULL OR uid <= $5) AND uid <> ALL($6)
                AND ($7::text IS NULL OR namespace = $7)"
-        ))
-        .persistent(false)
-        .bind(&*self.store.cluster)
-        .bind(&roll.api_version)
-        .bind(&roll.kind)
-        .bind(&roll.after)
-        .bind(&roll.through)
-        .bind(&roll.uids)
-        .bind(namespace);
+        ));
+        let query = query.persistent(false).bind(&*self.store.cluster);
+        let query = query.bind(&roll.api_version).bind(&roll.kind);
+        let query = query.bind(&roll.after).bind(&roll.through).bind(&roll.uids).bind(namespace);
         let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
         Ok(rows.iter().filter_map(|row| parse_row(row)).collect())
     }
@@ -276,18 +271,16 @@ impl Writer<'_> {
         self.store.call(query.fetch_all(&mut *self.transaction)).await
     }
 
-    pub(crate) async fn insert(
+    pub(crate) async fn insert<R: Serialize>(
         &mut self,
         sql: &'static str,
-        rows: &[impl Serialize],
+        rows: &[R],
     ) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let query = sqlx::query(sql)
-            .persistent(false)
-            .bind(&*self.store.cluster)
-            .bind(json::encode(&rows)?);
+        let rows = json::encode(&rows)?;
+        let query = sqlx::query(sql).persistent(false).bind(&*self.store.cluster).bind(rows);
         self.store.call(query.execute(&mut *self.transaction)).await.map(drop)
     }
 }

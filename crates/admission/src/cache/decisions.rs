@@ -36,14 +36,12 @@ impl QuotaCache {
             let (Some((number, verdict)), Some(job)) = (pending, self.jobs.get_mut(&uid)) else {
                 continue;
             };
-            let count =
-                match job.sent.as_ref().filter(|it| it.number == number && it.verdict == verdict) {
-                    Some(sent) if now < sent.at + backoff(FIRST_DELAY, MAX_DELAY, sent.count) => {
-                        continue;
-                    }
-                    Some(sent) => sent.count.saturating_add(1),
-                    None => 1,
-                };
+            let earlier =
+                job.sent.as_ref().filter(|it| it.number == number && it.verdict == verdict);
+            if earlier.is_some_and(|it| now < it.at + backoff(FIRST_DELAY, MAX_DELAY, it.count)) {
+                continue;
+            }
+            let count = earlier.map_or(1, |it| it.count.saturating_add(1));
             job.sent = Some(SentDecision { number, verdict: verdict.clone(), at: now, count });
             decisions.push(Decision { object: job.identity.clone(), number, verdict });
         }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_kinds::Kind;
 use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Report};
-use slipway_store::{LedgerEntry, trim_labels};
+use slipway_store::trim_labels;
 
 use super::job::{Deletion, Job, Rejection, entry_for_grant};
 use super::{QuotaCache, sanitize};
@@ -121,11 +121,8 @@ impl QuotaCache {
                 let number = returned.grant.number;
                 let is_known = std::mem::replace(&mut known.charged, number) == number;
                 if !is_known && !job.entries.contains_key(&number) {
-                    let ended_at = Some(returned.until.max(returned.grant.since));
-                    let entry = LedgerEntry {
-                        ended_at,
-                        ..entry_for_grant(&object, &labels, &returned.grant)
-                    };
+                    let mut entry = entry_for_grant(&object, &labels, &returned.grant);
+                    entry.ended_at = Some(returned.until.max(returned.grant.since));
                     self.accounts.charge(&entry, true);
                     self.unsaved.entry((uid.clone(), number)).or_insert(entry);
                 }

@@ -116,13 +116,10 @@ impl Job {
         let is_over =
             |number: &u64, _: &mut Box<LedgerEntry>| *number <= claim.last && !claim.names(*number);
         let over = Vec::from_iter(self.entries.extract_if(.., is_over).map(|(_, entry)| *entry));
-        let mut changed = Vec::from_iter(over.into_iter().map(|entry| {
-            let until = self.end_of(&entry, now);
-            self.ended(entry, until)
-        }));
-        if let Some(grant) =
-            claim.grant.as_ref().filter(|it| !self.entries.contains_key(&it.number))
-        {
+        let end = |entry| self.ended(self.end_of(&entry, now), entry);
+        let mut changed = Vec::from_iter(over.into_iter().map(end));
+        let unrecorded = claim.grant.as_ref().filter(|it| !self.entries.contains_key(&it.number));
+        if let Some(grant) = unrecorded {
             let entry = entry_for_grant(&self.identity, &self.labels, grant);
             self.entries.insert(grant.number, entry.clone().into());
             changed.push(entry);
@@ -152,12 +149,12 @@ impl Job {
         let end = |entry: LedgerEntry| {
             let was_taken = self.claim.grant.as_ref().is_some_and(|it| it.number == entry.number);
             let until = deleted_at.map_or(now, |at| if was_taken { at } else { entry.started_at });
-            self.ended(entry, until)
+            self.ended(until, entry)
         };
         entries.map(end).collect()
     }
 
-    fn ended(&self, entry: LedgerEntry, until: Timestamp) -> LedgerEntry {
+    fn ended(&self, until: Timestamp, entry: LedgerEntry) -> LedgerEntry {
         // The entry for pods left running starts after the job's end, and is not a completed run.
         let completed = self.finished_at.is_some_and(|end| entry.started_at < end && end <= until);
         LedgerEntry { ended_at: Some(until.max(entry.started_at)), completed, ..entry }

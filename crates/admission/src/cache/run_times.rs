@@ -42,8 +42,8 @@ impl RunTimes {
         namespace: &str,
         demand: &Resources,
     ) -> Option<SignedDuration> {
-        let mean =
-            similarity_keys(queue, namespace, demand).iter().find_map(|it| self.0.get(it))?;
+        let keys = similarity_keys(queue, namespace, demand);
+        let mean = keys.iter().find_map(|key| self.0.get(key))?;
         SignedDuration::try_from_secs_f64(mean.seconds).ok()
     }
 

@@ -14,7 +14,7 @@ const MAX_RESOURCES: usize = 256;
 /// How far another machine's clock may be from ours.
 const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(24);
 
-fn name_error(name: &str) -> Option<String> {
+fn resource_error(name: &str, amount: Quantity) -> Option<String> {
     if name.len() > MAX_NAME_BYTES {
         let start = &name[..name.floor_char_boundary(30)];
         let length = name.len();
@@ -22,14 +22,11 @@ fn name_error(name: &str) -> Option<String> {
             "the name that starts {start:?} has {length} bytes, and the limit is {MAX_NAME_BYTES}"
         ));
     }
-    name.contains(char::is_control).then(|| format!("the name {name:?} has a control character"))
-}
-
-fn resource_error(name: &str, amount: Quantity) -> Option<String> {
+    if name.contains(char::is_control) {
+        return Some(format!("the name {name:?} has a control character"));
+    }
     let is_amount = (Quantity::ZERO..=Quantity::from_units(i64::MAX)).contains(&amount);
-    name_error(name).or_else(|| {
-        (!is_amount).then(|| format!("{amount} of {name} is not between 0 and {}", i64::MAX))
-    })
+    (!is_amount).then(|| format!("{amount} of {name} is not between 0 and {}", i64::MAX))
 }
 
 /// Why these pods' requests are invalid, if they are.

@@ -209,9 +209,9 @@ impl Pool {
         let flavors = flavors.into_iter().map(|flavor| flavor.map(|flavor| flavor.name.as_str()));
         let mut assignments = Vec::new();
         let mut reasons = Vec::new();
-        for flavor in
-            flavors.filter(|it| it.zip(request.flavor).is_none_or(|(it, held)| it == held))
-        {
+        let is_kept =
+            |it: &Option<&str>| it.zip(request.flavor).is_none_or(|(it, held)| it == held);
+        for flavor in flavors.filter(is_kept) {
             match self.over_capacity(queue_id, &request.whole, flavor) {
                 Some(reason) => reasons.push(reason),
                 None => assignments.push(Assignment {
@@ -283,9 +283,8 @@ impl QueueSnapshot {
     /// The exhausted budget that rules out an assignment.
     pub fn blocking_budget(&self, waiter: &WaitingJob, assignment: &Assignment) -> Option<&Budget> {
         let flavor = assignment.flavor.as_deref();
-        self.exhausted_budgets
-            .iter()
-            .find(|budget| budget.share_of(&waiter.demand, flavor).is_some())
+        let counts = |budget: &&Budget| budget.share_of(&waiter.demand, flavor).is_some();
+        self.exhausted_budgets.iter().find(counts)
     }
 
     /// The assignments that no exhausted budget rules out.
@@ -293,10 +292,7 @@ impl QueueSnapshot {
         &'a self,
         waiter: &'a WaitingJob,
     ) -> impl Iterator<Item = &'a Assignment> + Clone {
-        waiter
-            .assignments
-            .iter()
-            .filter(move |assignment| self.blocking_budget(waiter, assignment).is_none())
+        waiter.assignments.iter().filter(move |it| self.blocking_budget(waiter, it).is_none())
     }
 }
 

@@ -26,11 +26,8 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(context: &Context) -> Self {
         let decision_seconds = Histogram::new(exponential_buckets(0.0001, 4.0, 8));
-        context.register_metric(
-            "admission_decision_seconds",
-            "Time to decide",
-            decision_seconds.clone(),
-        );
+        let name = "admission_decision_seconds";
+        context.register_metric(name, "Time to decide", decision_seconds.clone());
         Self {
             decision_seconds,
             invalid_claims: context.new_metric(
@@ -63,9 +60,8 @@ impl Metrics {
         self.used.clear();
         for Queue { name, status, .. } in queues {
             for (state, count) in [("waiting", status.waiting), ("admitted", status.admitted)] {
-                self.jobs
-                    .get_or_create(&[("queue", name.clone()), ("state", state.into())])
-                    .set(count);
+                let labels = [("queue", name.clone()), ("state", state.into())];
+                self.jobs.get_or_create(&labels).set(count);
             }
             for share in &status.resources {
                 let labels = [

@@ -27,6 +27,8 @@ const MAX_PENDING_POD_CHECKS: usize = 1024;
 const CONCURRENT_POD_CHECKS: usize = 8;
 const ENTRIES_PER_WRITE: usize = 2000;
 
+pub type Inbox = mpsc::Sender<Input>;
+
 pub enum Input {
     Reports(Vec<Report>, Vec<Delivery>),
     Listed(Vec<JobList>),
@@ -81,10 +83,8 @@ impl Session<'_> {
 
     fn configure(&mut self) {
         let Service { queues, namespaces, .. } = self.service;
-        let labels = namespaces.names().into_iter().filter_map(|name| {
-            let labels = namespaces.cached_labels(&name)?;
-            Some((name, labels))
-        });
+        let with_labels = |name: String| namespaces.cached_labels(&name).map(|it| (name, it));
+        let labels = namespaces.names().into_iter().filter_map(with_labels);
         self.cache.configure(queues.get(&Key::default()), labels.collect());
     }
 
@@ -201,7 +201,7 @@ impl Session<'_> {
 }
 
 /// Ignores other and unreadable messages, which the status service stores or parks.
-async fn read_reports(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
+async fn read_reports(service: &Service, inbox: &Inbox, caught_up: &Notify) {
     let context = &service.context;
     let mut consumer = service.context.bus().consumer("admission");
     loop {
@@ -224,7 +224,7 @@ async fn read_reports(service: &Service, inbox: &mpsc::Sender<Input>, caught_up:
 }
 
 /// The first list waits for the backlog of reports, because those say when each grant ended.
-async fn resync_jobs(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: &Notify) {
+async fn resync_jobs(service: &Service, inbox: &Inbox, caught_up: &Notify) {
     caught_up.notified().await;
     let mut backoff = Backoff::default();
     loop {
@@ -237,22 +237,15 @@ async fn resync_jobs(service: &Service, inbox: &mpsc::Sender<Input>, caught_up: 
             Err(error) => {
                 tracing::warn!(%error, "cannot list the jobs; trying again");
                 // Only a failure of the first list makes the service unready.
-                service.not_ready_reason.send_modify(|not_ready_reason| {
-                    not_ready_reason
-                        .iter_mut()
-                        .for_each(|it| *it = format!("cannot list the jobs: {error}"));
-                });
+                let reason = format!("cannot list the jobs: {error}");
+                service.not_ready_reason.send_modify(|it| *it = it.take().and(Some(reason)));
                 backoff.wait().await;
             }
         }
     }
 }
 
-async fn check_pods(
-    service: &Service,
-    inbox: &mpsc::Sender<Input>,
-    mut due: mpsc::Receiver<Identity>,
-) {
+async fn check_pods(service: &Service, inbox: &Inbox, mut due: mpsc::Receiver<Identity>) {
     let check = |job: Identity| async move {
         match cluster::has_pods(service, &job).await {
             Ok(has_pods) => drop(inbox.send(Input::PodsChecked { uid: job.uid, has_pods }).await),

@@ -9,10 +9,11 @@ use serde_json::json;
 use slipway_messages::queues::{BudgetAlert, Queue};
 use slipway_reconcile::{Key, KubeEvent, QueueView};
 use slipway_resources::queue::{BudgetStatus, Period, QueueStatus};
-use tokio::sync::{mpsc, oneshot};
+use slipway_store::{Error, Result};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::session::Input;
+use super::session::{Inbox, Input};
 use super::{Service, now};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,7 +33,7 @@ struct Publisher {
     spending_at: Option<Instant>,
 }
 
-pub async fn publish_queues(service: &Service, inbox: &mpsc::Sender<Input>) {
+pub async fn publish_queues(service: &Service, inbox: &Inbox) {
     let mut publisher = Publisher::default();
     loop {
         let started = Instant::now();
@@ -62,7 +63,7 @@ pub async fn record_usage(service: &Service) {
 }
 
 impl Publisher {
-    async fn store(&mut self, service: &Service, views: Vec<Queue>) -> slipway_store::Result<()> {
+    async fn store(&mut self, service: &Service, views: Vec<Queue>) -> Result<()> {
         let old = self.views.as_ref();
         let is_new = |view: &&Queue| old.is_none_or(|old| old.get(&view.name) != Some(view));
         let changed = Vec::from_iter(views.iter().filter(is_new));
@@ -81,23 +82,17 @@ impl Publisher {
         Ok(())
     }
 
-    async fn alert(
-        &mut self,
-        service: &Service,
-        queue: &str,
-        budget: &BudgetStatus,
-    ) -> slipway_store::Result<()> {
+    async fn alert(&mut self, service: &Service, queue: &str, budget: &BudgetStatus) -> Result<()> {
         let BudgetStatus { resource, hours, spent_hours, period, .. } = budget;
-        for percent in
-            ALERT_PERCENTS.into_iter().filter(|it| *spent_hours >= hours * (f64::from(*it) / 100.0))
-        {
+        let is_reached = |percent: &u32| *spent_hours >= hours * (f64::from(*percent) / 100.0);
+        for percent in ALERT_PERCENTS.into_iter().filter(is_reached) {
             let alert = BudgetAlert { queue: queue.to_owned(), percent, budget: budget.clone() };
             let event = alert.event(service.context.cluster_name(), now());
             if self.alerts.contains(&event.id) {
                 continue;
             }
             let is_new = match service.store.add_bulletin(&event).await {
-                Err(error @ slipway_store::Error::Refused(_)) => {
+                Err(error @ Error::Refused(_)) => {
                     tracing::warn!(queue, %error, "a budget's event is set aside");
                     service.metrics.ledger_refusals.inc();
                     true
@@ -129,12 +124,9 @@ impl Publisher {
                 return;
             };
             let new = &views[at].status;
-            let is_same = |old| {
-                if with_spending {
-                    old == new
-                } else {
-                    without_spending(old) == without_spending(new)
-                }
+            let is_same = |old| match with_spending {
+                true => old == new,
+                false => without_spending(old) == without_spending(new),
             };
             if queue.status.as_ref().is_some_and(is_same) {
                 return;

@@ -43,14 +43,11 @@ impl Source {
         };
         let mut backoff = Backoff::new(Duration::from_millis(100), interval);
         loop {
-            match tokio::time::timeout(LOAD_TIMEOUT, self.load())
-                .await
-                .unwrap_or_else(|e| Err(e.into()))
-            {
+            let loaded = tokio::time::timeout(LOAD_TIMEOUT, self.load()).await;
+            match loaded.unwrap_or_else(|late| Err(late.into())) {
                 Ok(certificate) => {
-                    if expiry.set(certificate.expires.as_second())
-                        != certificate.expires.as_second()
-                    {
+                    let second = certificate.expires.as_second();
+                    if expiry.set(second) != second {
                         tracing::info!(expires = %certificate.expires, "serving a new certificate");
                     }
                     current.send_replace(Some(certificate));

@@ -17,6 +17,7 @@ use slipway_runtime::Context;
 use tokio::sync::watch;
 
 use self::certificates::Source;
+use self::review::Review;
 use crate::Settings;
 
 /// The API server takes objects of up to 3 MiB, and an update's review holds two.
@@ -71,10 +72,7 @@ fn router(options: Options) -> Router {
         .with_state(Arc::new(options))
 }
 
-async fn validate(
-    State(options): State<Arc<Options>>,
-    Json(review): Json<review::Review>,
-) -> Json<Value> {
+async fn validate(State(options): State<Arc<Options>>, Json(review): Json<Review>) -> Json<Value> {
     Json(review.answer(&options))
 }
 

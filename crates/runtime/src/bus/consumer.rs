@@ -24,18 +24,18 @@ pub struct Consumer {
     backoff: Backoff,
 }
 
-impl Consumer {
-    pub(super) fn new(bus: Bus, name: &'static str) -> Self {
-        Self {
-            restored: bus.restored(),
-            bus,
-            name,
-            pulls: None,
-            last_pull_failed: false,
-            backoff: Backoff::default(),
-        }
+impl Bus {
+    /// Reads the internal stream as the durable consumer `name`. Processes that use one name share
+    /// the messages; each name gets them all.
+    pub fn consumer(&self, name: &'static str) -> Consumer {
+        let bus = self.clone();
+        let restored = self.restored();
+        let backoff = Backoff::default();
+        Consumer { bus, name, restored, pulls: None, last_pull_failed: false, backoff }
     }
+}
 
+impl Consumer {
     /// Waits for one message, and adds those that have already arrived. Retries through outages,
     /// recreates a missing durable consumer, and parks messages of unknown formats.
     pub async fn next_batch(&mut self) -> Vec<Delivery> {

@@ -34,9 +34,8 @@ pub(super) fn decode<M: DeserializeOwned>(payload: &[u8]) -> Result<M, Error> {
         if !error.is_data() || error.to_string().starts_with("missing field") {
             return error;
         }
-        let line = error.line();
-        let column = error.column();
-        Error::custom(format!("its format does not allow the value at {line}:{column}"))
+        let place = format!("{}:{}", error.line(), error.column());
+        Error::custom(format!("its format does not allow the value at {place}"))
     })
 }
 

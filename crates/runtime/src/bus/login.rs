@@ -69,12 +69,8 @@ impl Login {
         let from_url = auth_in(&servers);
         let credentials = self.credentials.clone();
         let mut options = ConnectOptions::with_auth_callback(move |nonce| {
-            let auth = match &credentials {
-                Some(file) => {
-                    file.parse(Credentials::parse).and_then(|it| it.sign(&nonce, &from_url))
-                }
-                None => Ok(from_url.clone()),
-            };
+            let sign = |file: &File| file.parse(Credentials::parse)?.sign(&nonce, &from_url);
+            let auth = credentials.as_ref().map_or_else(|| Ok(from_url.clone()), sign);
             std::future::ready(auth.map_err(|error| AuthError::new(format!("{error:#}"))))
         });
         if let Some(ca) = &self.ca {
@@ -104,11 +100,10 @@ impl Login {
     }
 
     pub fn malformed(&self) -> anyhow::Error {
+        let Self { url_flag, url, .. } = self;
         anyhow!(
-            "{}: {} is not like nats://user:password@host:4222 \
-             (percent-encode punctuation in a password)",
-            self.url_flag,
-            self.url
+            "{url_flag}: {url} is not like nats://user:password@host:4222 \
+             (percent-encode punctuation in a password)"
         )
     }
 }

@@ -131,12 +131,6 @@ impl Bus {
         self.call(client.publish_with_headers(message.subject(), format::headers(), payload)).await
     }
 
-    /// Reads the internal stream as the durable consumer `name`. Processes that use one name share
-    /// the messages; each name gets them all.
-    pub fn consumer(&self, name: &'static str) -> Consumer {
-        Consumer::new(self.clone(), name)
-    }
-
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {
         let Shared { state, failures, unreadable, .. } = &*self.0;
         registry.register("bus_up", "1 while NATS and its streams are ready", state.up.clone());

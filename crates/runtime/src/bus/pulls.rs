@@ -68,11 +68,8 @@ impl Pulls {
 
     async fn request_more(&mut self, bus: &Bus) -> Option<()> {
         if self.pending <= BATCH / 2 {
-            let (batch, max_bytes) = if std::mem::take(&mut self.next_is_oversized) {
-                (1, 0)
-            } else {
-                (BATCH, BATCH_BYTES)
-            };
+            let is_alone = std::mem::take(&mut self.next_is_oversized);
+            let (batch, max_bytes) = if is_alone { (1, 0) } else { (BATCH, BATCH_BYTES) };
             let request = BatchConfig {
                 batch,
                 max_bytes,

@@ -62,9 +62,9 @@ impl Guard {
         let is_in = |ranges| ranges::is_in(ranges, plain) || ranges::is_in(ranges, address);
         if self.allow_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host)) {
             Verdict::Allowed
-        } else if ranges::is_local(plain) || is_in(&self.refuse_networks) {
+        } else if ranges::is_in(&ranges::LOCAL, plain) || is_in(&self.refuse_networks) {
             Verdict::Refused
-        } else if ranges::is_private(plain) && !is_in(&self.allow_networks) {
+        } else if ranges::is_in(&ranges::PRIVATE, plain) && !is_in(&self.allow_networks) {
             Verdict::IfOwnService
         } else {
             Verdict::Allowed
@@ -164,13 +164,8 @@ impl GuardedClients {
         connection_guard.allow_hosts.extend(proxy.and_then(Url::host_str).map(str::to_owned));
         let guard = Arc::new(guard.clone());
         let connection_guard = Arc::new(connection_guard);
-        Self {
-            builder: Box::new(builder),
-            kube,
-            guard,
-            connection_guard,
-            clients: Mutex::default(),
-        }
+        let builder = Box::new(builder);
+        Self { builder, kube, guard, connection_guard, clients: Mutex::default() }
     }
 
     pub fn client(&self, namespace: &str) -> reqwest::Result<Http> {

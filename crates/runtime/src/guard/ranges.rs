@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 
 /// This host, link-local ranges, and the metadata services that lie outside those.
-static LOCAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+pub(super) static LOCAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges(
         "0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 \
          fe80::/10 fd00:ec2::/32 fd20:ce::254/128",
@@ -14,7 +14,7 @@ static LOCAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 });
 
 /// All that the internet does not route. GKE takes its Services' addresses from 34.118.224.0/20.
-static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+pub(super) static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges(
         "10.0.0.0/8 34.118.224.0/20 100.64.0.0/10 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 \
          192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
@@ -24,14 +24,6 @@ static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 fn ranges(list: &str) -> Vec<IpNet> {
     list.split(' ').map(|range| range.parse().expect("it is a range")).collect()
-}
-
-pub(super) fn is_local(address: IpAddr) -> bool {
-    is_in(&LOCAL, address)
-}
-
-pub(super) fn is_private(address: IpAddr) -> bool {
-    is_in(&PRIVATE, address)
 }
 
 pub(super) fn is_in(ranges: &[IpNet], address: IpAddr) -> bool {

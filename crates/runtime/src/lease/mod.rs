@@ -7,7 +7,7 @@
 mod record;
 mod term;
 
-use std::{pin::pin, sync::LazyLock, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -15,21 +15,14 @@ use kube::Api;
 use kube::api::PostParams;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::watch_object;
-use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::Backoff;
+use crate::{Backoff, Gauges};
 use record::Observation;
 pub use term::Term;
 
-pub(crate) type Leaders = Family<[(&'static str, String); 1], Gauge>;
-
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The pod's name, which makes the holder's identity recognizable.
-static HOST: LazyLock<String> =
-    LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| "slipway".to_owned()));
 
 #[derive(Clone)]
 pub(crate) struct Election {
@@ -41,14 +34,16 @@ pub(crate) struct Election {
 
 impl Election {
     pub fn new(api: Api<Lease>, name: &str, duration: Duration) -> Self {
-        let identity = format!("{}_{}_{:08x}", *HOST, std::process::id(), fastrand::u32(..));
+        // The pod's name makes the holder's identity recognizable.
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "slipway".to_owned());
+        let identity = format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..));
         Self { api, name: name.to_owned(), identity, duration }
     }
 
     pub async fn run<F: Future<Output = anyhow::Result<()>>>(
         self,
         shutdown: &CancellationToken,
-        leaders: &Leaders,
+        leaders: &Gauges,
         mut work: impl FnMut(Term) -> F,
     ) -> anyhow::Result<()> {
         let leading = leaders.get_or_create(&[("lease", self.name.clone())]).clone();
