@@ -111,6 +111,9 @@ pub struct JobRecord {
     pub rejection: Option<Rejection>,
     /// When a pod was last disrupted. Peers that fail soon after share that disruption.
     pub disrupted_at: Option<Timestamp>,
+    /// The pod whose stopping caused the latest transition. Deletion times are too coarse to tell it
+    /// from the peers that the restart then deletes.
+    pub disrupted_pod: Option<String>,
     /// The earliest time at which any pod in a role's `stopping` was told to stop.
     pub stopping_since: Option<Timestamp>,
     /// When the run of a job that restarts whole was interrupted. No later exit is a success.

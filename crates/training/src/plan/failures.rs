@@ -27,25 +27,20 @@ pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRe
     if job.record().draining || is_over || job.is_scaled_down(slot) {
         return;
     }
-    let message = format!("{} ({}).", stopping_message(pod), stop.reason);
-    restart::mark_restarting(job, Reason::Disrupted, &message);
+    let message = format!("Pod {} was told to stop ({}).", pod.meta.name, stop.reason);
+    if restart::mark_restarting(job, Reason::Disrupted, &message) {
+        job.status.record.disrupted_pod = Some(pod.meta.name.clone());
+    }
     if job.is_rank(slot) {
         restart::start_backoff(job, MAX_DISRUPTION_BACKOFF);
         restart::interrupt(job, stop.since);
     }
 }
 
-/// The record has no field for the pod whose deletion began a restart, and deletion times are too
-/// coarse to tell it from the peers that the job then deletes. So the transition's message, which
-/// starts with this, is also what identifies that pod.
-fn stopping_message(pod: ReplicaPod) -> String {
-    format!("Pod {} was told to stop", pod.meta.name)
-}
-
 /// Records an attempt that ended while the job was stopping its pod anyway.
 pub(super) fn record_stopped(job: &mut Snapshot, mut ended: EndedAttempt) {
     let last = job.record().transitions.last();
-    let began_restart = last.is_some_and(|it| it.message.starts_with(&stopping_message(ended.pod)));
+    let began_restart = job.record().disrupted_pod.as_ref() == Some(&ended.pod.meta.name);
     if ended.end.reason == Reason::PodDeleted && !began_restart {
         ended.end.outcome = Outcome::Stopped;
         ended.end.reason = String::from(match job.record().phase {

@@ -16,10 +16,13 @@ pub(super) const MAX_DISRUPTION_BACKOFF: SignedDuration = SignedDuration::from_s
 /// After this long without a restart, the back-off starts again from the first.
 const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 
-pub(super) fn mark_restarting(job: &mut Snapshot, reason: Reason, message: &str) {
-    if matches!(job.record().phase, Phase::Starting | Phase::Running) {
+/// Moves a job that is starting or running to `Restarting`, and returns whether it did.
+pub(super) fn mark_restarting(job: &mut Snapshot, reason: Reason, message: &str) -> bool {
+    let is_active = matches!(job.record().phase, Phase::Starting | Phase::Running);
+    if is_active {
         job.status.transition(EventName::Restarting, Phase::Restarting, reason, message);
     }
+    is_active
 }
 
 /// Starts a back-off, and returns whether it did. An attempt that ends during a back-off or a drain

@@ -79,6 +79,7 @@ impl NextStatus {
         self.record.phase = phase;
         self.record.reason = reason.clone();
         self.record.message = message.clone();
+        self.record.disrupted_pod = None;
         if matches!(event, EventName::Queued | EventName::Admitted | EventName::Preempted) {
             let warning = event == EventName::Preempted;
             self.events.push(KubeEvent { warning, ..KubeEvent::normal(&reason, &message) });

@@ -21,11 +21,13 @@ use crate::plan::{Action, Plan};
 
 type Pods = BTreeMap<String, PodView>;
 
+/// Removes the actions that a killed process does not get to take.
+type Interrupt<'a> = &'a mut (dyn FnMut(&mut Vec<Action>) + Send);
+
 struct Simulation<'a> {
     world: Mutex<&'a mut World>,
     cached_pods: &'a Pods,
-    /// Removes the actions that a killed process does not get to take.
-    interrupt: Mutex<&'a mut (dyn FnMut(&mut Vec<Action>) + Send)>,
+    interrupt: Mutex<Interrupt<'a>>,
 }
 
 impl World {

@@ -47,8 +47,8 @@ struct Run {
     outcome: Option<Phase>,
     /// The pods that exited 0 only because a peer was stopped, with their attempts.
     gave_up: BTreeSet<(String, u32)>,
-    /// A job that restarts whole has done its work in one unbroken run.
-    is_done: bool,
+    /// The attempt in which a job that restarts whole did its work, in one unbroken run.
+    done_in: Option<u32>,
     /// All that admission has said, if a queue covers the job.
     decisions: Option<Vec<Decision>>,
     /// The numbers that the job has closed, or has stopped naming.
@@ -113,7 +113,7 @@ impl Run {
             retries,
             outcome,
             gave_up: BTreeSet::new(),
-            is_done: false,
+            done_in: None,
             decisions,
             closed,
         }
@@ -189,7 +189,9 @@ impl Run {
         });
         self.world.exit(pod, 0);
         let is_whole = is_wanted && !self.world.kubelets.broken_runs.contains(&attempt);
-        self.is_done |= is_whole && self.has_truly_succeeded(|it| it == attempt);
+        if is_whole && self.has_truly_succeeded(|it| it == attempt) {
+            self.done_in.get_or_insert(attempt);
+        }
     }
 
     /// Whether the programs that exited 0 by themselves, in these attempts, did the job's work.
@@ -252,7 +254,9 @@ impl Run {
     fn reconcile(&mut self) {
         let mut stale = || self.random.choice(&self.past).filter(|_| self.random.u8(0..3) == 0);
         let view = stale().map_or(&self.world.view, |(view, _)| view).clone();
-        let pods = stale().map_or(&self.world.pods, |(_, pods)| pods).clone();
+        let stale_pods = stale().map(|(_, pods)| pods.clone());
+        let is_stale = stale_pods.is_some();
+        let pods = stale_pods.unwrap_or_else(|| self.world.pods.clone());
         let made = self.world.created.len();
         let before = self.world.claim();
         self.world.reconcile_from(view, &pods, |actions| {
@@ -265,14 +269,17 @@ impl Run {
             }
         });
         self.check_claim(&before, self.world.created.len() > made);
-        self.check_created(made);
+        self.check_created(made, is_stale);
     }
 
-    /// Finished work runs again only as part of a world that had not finished.
-    fn check_created(&self, from: usize) {
+    /// Finished work runs again only as part of a world that had not finished. A stale pod cache may
+    /// not show yet that it has, and the rest of that same attempt may then be created.
+    fn check_created(&self, from: usize, is_stale: bool) {
         let (world, job) = (&self.world, self.world.job());
-        let may_repeat = job.restarts_whole() && job.total_replicas() > 1 && !self.is_done;
-        for (name, _) in &world.created[from..] {
+        let is_collective = job.restarts_whole() && job.total_replicas() > 1;
+        for (name, attempt) in &world.created[from..] {
+            let may_repeat =
+                is_collective && self.done_in.is_none_or(|done| is_stale && done == *attempt);
             let had_finished = world.kubelets.really_succeeded.iter().any(|(pod, _)| pod == name);
             assert!(!had_finished || may_repeat, "{name} had finished, and runs again");
         }
@@ -347,7 +354,7 @@ impl Run {
             self.world.terminate_all();
             self.world.pass_time(400);
             self.world.admit();
-            self.check_created(made);
+            self.check_created(made, false);
             self.world.pods.clone().keys().for_each(|pod| self.exit_0(pod));
             self.world.settle();
             self.check();
