@@ -11,12 +11,11 @@ use serde_json::Value;
 use slipway_reconcile::Kube;
 use slipway_resources::bento::annotation;
 
-use crate::error::{BuildError, Result};
+use crate::error::{ErrorContext, Result, permanent, transient};
 use crate::registry::DockerConfig;
-use crate::request::{BuildRequest, non_empty};
+use crate::request::BuildRequest;
 use crate::secret_args;
 
-pub const DEFAULT_REGISTRY_SECRET: &str = "yatai-regcred";
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
 const DEFAULTS: &str = "yatai-image-builder-config";
 /// The limit on all the variables that a request takes from Secrets and ConfigMaps.
@@ -62,60 +61,49 @@ pub struct Defaults {
 }
 
 impl Variables {
-    fn check_size(&self) -> Result<()> {
+    fn add(
+        &mut self,
+        prefix: &str,
+        data: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<()> {
+        self.values
+            .extend(data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value)));
         let texts = self.values.keys().chain(self.values.values()).chain(&self.secrets);
         if texts.map(String::len).sum::<usize>() <= MAX_VARIABLE_BYTES {
             return Ok(());
         }
         let limit = MAX_VARIABLE_BYTES >> 20;
-        Err(BuildError::permanent(format!("the request's variables come to over {limit} MiB")))
+        Err(permanent!("the request's variables come to over {limit} MiB"))
     }
 }
 
 impl ConfigReader<'_> {
-    pub async fn named_registry_login(&self) -> Result<DockerConfig> {
-        let Some(name) = non_empty(&self.request.spec.docker_config_json_secret_name) else {
-            return Ok(DockerConfig::default());
-        };
-        let text =
-            self.value(ConfigKind::Secret, name, DOCKER_CONFIG, None).await?.unwrap_or_default();
-        DockerConfig::parse(&text).map_err(|error| error.context(format!("the Secret {name}")))
-    }
-
-    pub async fn default_registry_login(&self) -> Result<Option<DockerConfig>> {
-        let text = self
-            .value(ConfigKind::Secret, DEFAULT_REGISTRY_SECRET, DOCKER_CONFIG, Some(true))
-            .await?;
-        let config = text.map(DockerConfig::parse).transpose();
-        config.map_err(|error| error.context(format!("the Secret {DEFAULT_REGISTRY_SECRET}")))
+    /// The registry credentials in a Secret, if one is named.
+    pub async fn registry_login(
+        &self,
+        secret: Option<&str>,
+        optional: bool,
+    ) -> Result<Option<DockerConfig>> {
+        let Some(name) = secret else { return Ok(None) };
+        let text = self.value(ConfigKind::Secret, name, DOCKER_CONFIG, Some(optional)).await?;
+        text.map(DockerConfig::parse).transpose().context(format!("the Secret {name}"))
     }
 
     pub async fn variables(&self) -> Result<Variables> {
         let spec = &self.request.spec;
         let mut all = Variables::default();
-        let sources = spec.downloader_container_env_from.iter();
-        let sources =
-            sources.map(|source| EnvFromSource::deserialize(&source.0).unwrap_or_default());
-        let mut env_from = Vec::new();
-        for EnvFromSource { secret_ref, config_map_ref, prefix } in sources {
-            let prefix = prefix.unwrap_or_default();
-            env_from.extend(
-                secret_ref.map(|it| (ConfigKind::Secret, it.name, it.optional, prefix.clone())),
-            );
-            env_from.extend(
-                config_map_ref.map(|it| (ConfigKind::ConfigMap, it.name, it.optional, prefix)),
-            );
+        for source in &spec.downloader_container_env_from {
+            let source = EnvFromSource::deserialize(&source.0).unwrap_or_default();
+            let prefix = source.prefix.unwrap_or_default();
+            if let Some(it) = source.secret_ref {
+                all.add(&prefix, self.data(ConfigKind::Secret, &it.name, it.optional).await?)?;
+            }
+            if let Some(it) = source.config_map_ref {
+                all.add(&prefix, self.data(ConfigKind::ConfigMap, &it.name, it.optional).await?)?;
+            }
         }
-        let aws_secret = self.request.annotation(annotation::AWS_SECRET);
-        env_from.extend(
-            aws_secret.map(|name| (ConfigKind::Secret, name.to_owned(), None, String::new())),
-        );
-        for (kind, name, optional, prefix) in env_from {
-            let data = self.data(kind, &name, optional).await?;
-            all.values.extend(
-                data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value)),
-            );
-            all.check_size()?;
+        if let Some(name) = self.request.annotation(annotation::AWS_SECRET) {
+            all.add("", self.data(ConfigKind::Secret, name, None).await?)?;
         }
         for variable in &spec.image_builder_extra_container_env {
             let variable = EnvVar::deserialize(&variable.0).unwrap_or_default();
@@ -127,8 +115,7 @@ impl ConfigReader<'_> {
             } else if let Some(it) = from.config_map_key_ref {
                 value = self.value(ConfigKind::ConfigMap, &it.name, &it.key, it.optional).await?;
             }
-            all.values.extend(value.map(|value| (variable.name, value)));
-            all.check_size()?;
+            all.add("", value.map(|value| (variable.name, value)))?;
         }
         Ok(all)
     }
@@ -139,9 +126,7 @@ impl ConfigReader<'_> {
             self.read(ConfigKind::ConfigMap, &namespace, DEFAULTS),
             self.secret(&namespace, secret_args::SECRET),
         )?;
-        let malformed = |why: String| {
-            BuildError::transient(format!("the ConfigMap {namespace}/{DEFAULTS}: {why}"))
-        };
+        let malformed = |why: String| transient!("the ConfigMap {namespace}/{DEFAULTS}: {why}");
         let mut fields = serde_json::Map::new();
         for (key, text) in texts.into_iter().flatten().filter(|(_, text)| !text.trim().is_empty()) {
             let value: Value = serde_saphyr::from_str(&text)
@@ -171,9 +156,7 @@ impl ConfigReader<'_> {
         optional: Option<bool>,
     ) -> Result<Option<String>> {
         match self.data(kind, name, optional).await?.remove(key) {
-            None if optional != Some(true) => {
-                Err(BuildError::transient(format!("the {kind} {name} has no key {key}")))
-            }
+            None if optional != Some(true) => Err(transient!("the {kind} {name} has no key {key}")),
             value => Ok(value),
         }
     }
@@ -181,7 +164,7 @@ impl ConfigReader<'_> {
     async fn data(&self, kind: ConfigKind, name: &str, optional: Option<bool>) -> Result<Data> {
         let data = self.read(kind, &self.request.key.namespace, name).await?;
         let data = data.or_else(|| (optional == Some(true)).then(Data::new));
-        data.ok_or_else(|| BuildError::transient(format!("the {kind} {name} does not exist")))
+        data.ok_or_else(|| transient!("the {kind} {name} does not exist"))
     }
 
     async fn read(&self, kind: ConfigKind, namespace: &str, name: &str) -> Result<Option<Data>> {
@@ -189,7 +172,7 @@ impl ConfigReader<'_> {
         let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
         if !is_name {
-            return Err(BuildError::permanent(format!("{name:?} is not the name of a {kind}")));
+            return Err(permanent!("{name:?} is not the name of a {kind}"));
         }
         Ok(if kind == ConfigKind::Secret {
             self.secret(namespace, name).await?.map(|(_, data)| data)

@@ -24,34 +24,51 @@ pub enum ErrorKind {
     Disrupted,
     /// Retried a few times, as for a missing file that may be about to appear.
     LikelyPermanent,
-    /// Other builds hold the scratch space. The download restarts once `needed` bytes are free.
-    ScratchFull {
-        needed: u64,
-        /// Enough bytes that the next download is unlikely to run out of space too.
-        preferred: u64,
-    },
+    /// Other builds hold the scratch space. The download restarts once enough is free.
+    ScratchFull(ScratchDemand),
     Permanent,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ScratchDemand {
+    pub needed: u64,
+    /// Enough that the next download is unlikely to run out of space too.
+    pub preferred: u64,
+}
+
+// Like `anyhow!`, each of these makes an error of one kind from a format string.
+macro_rules! transient {
+    ($($message:tt)+) => { $crate::error::BuildError::new($crate::error::ErrorKind::Transient, format!($($message)+)) };
+}
+macro_rules! likely_permanent {
+    ($($message:tt)+) => { $crate::error::BuildError::new($crate::error::ErrorKind::LikelyPermanent, format!($($message)+)) };
+}
+macro_rules! permanent {
+    ($($message:tt)+) => { $crate::error::BuildError::new($crate::error::ErrorKind::Permanent, format!($($message)+)) };
+}
+pub(crate) use {likely_permanent, permanent, transient};
+
+pub trait ErrorContext {
+    /// Prefixes the error's message with the action that failed.
+    fn context(self, action: impl std::fmt::Display) -> Self;
+}
+
+impl ErrorContext for BuildError {
+    fn context(self, action: impl std::fmt::Display) -> Self {
+        Self { message: format!("{action}: {}", self.message), ..self }
+    }
+}
+
+impl<T> ErrorContext for Result<T> {
+    fn context(self, action: impl std::fmt::Display) -> Self {
+        self.map_err(|error| error.context(action))
+    }
 }
 
 impl BuildError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), log_tail: String::new() }
-    }
-
-    pub fn transient(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Transient, message)
-    }
-
-    pub fn disrupted(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Disrupted, message)
-    }
-
-    pub fn likely_permanent(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::LikelyPermanent, message)
-    }
-
-    pub fn permanent(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Permanent, message)
     }
 
     /// A transient error whose message includes each source of `error`.
@@ -62,29 +79,21 @@ impl BuildError {
                 message += &format!(": {cause}");
             }
         }
-        Self::transient(message)
+        transient!("{message}")
     }
 
     pub fn from_status(status: StatusCode) -> Self {
-        let message = format!("the server answered {status}");
-        if status.is_server_error() || [408, 429].contains(&status.as_u16()) {
-            Self::transient(message)
-        } else {
-            Self::likely_permanent(message)
-        }
-    }
-
-    /// Prefixes the message with the action that failed.
-    pub fn context(self, action: impl std::fmt::Display) -> Self {
-        Self { message: format!("{action}: {}", self.message), ..self }
+        let is_transient = status.is_server_error() || [408, 429].contains(&status.as_u16());
+        let kind = if is_transient { ErrorKind::Transient } else { ErrorKind::LikelyPermanent };
+        Self::new(kind, format!("the server answered {status}"))
     }
 }
 
 impl From<guard::Error> for BuildError {
     fn from(error: guard::Error) -> Self {
         match error {
-            guard::Error::Refused(why) => Self::permanent(why),
-            guard::Error::Unchecked(why) => Self::transient(why),
+            guard::Error::Refused(why) => permanent!("{why}"),
+            guard::Error::Unchecked(why) => transient!("{why}"),
             guard::Error::Request(error) => error.into(),
         }
     }
@@ -92,8 +101,8 @@ impl From<guard::Error> for BuildError {
 
 impl From<reqwest::Error> for BuildError {
     fn from(error: reqwest::Error) -> Self {
-        let new = if error.is_builder() { Self::permanent } else { Self::transient };
-        new(Self::caused_by(&error.without_url()).message)
+        let kind = if error.is_builder() { ErrorKind::Permanent } else { ErrorKind::Transient };
+        Self { kind, ..Self::caused_by(&error.without_url()) }
     }
 }
 
@@ -105,8 +114,8 @@ impl From<ApiError> for BuildError {
         let is_denied =
             ["denied request", "denied the request"].iter().any(|it| message.contains(it));
         match error.code() {
-            Some(400 | 422) if !is_denied => Self::permanent(message),
-            _ => Self::transient(message),
+            Some(400 | 422) if !is_denied => permanent!("{message}"),
+            _ => transient!("{message}"),
         }
     }
 }

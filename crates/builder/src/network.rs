@@ -9,7 +9,7 @@ use reqwest::{Certificate, Client, NoProxy, Proxy, RequestBuilder, Response, Url
 use serde_json::Value;
 use slipway_runtime::guard::{Guard, GuardedClients, Http};
 
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, Result, likely_permanent, permanent, transient};
 use crate::settings::Settings;
 use crate::streams::{self, Chunks};
 
@@ -82,24 +82,21 @@ pub fn body(response: Response) -> Chunks {
 
 pub async fn json(response: Response) -> Result<Value> {
     let bytes = streams::collect(body(response), MAX_JSON_BYTES).await?;
-    serde_json::from_slice(&bytes)
-        .map_err(|_| BuildError::likely_permanent("the answer is not JSON"))
+    serde_json::from_slice(&bytes).map_err(|_| likely_permanent!("the answer is not JSON"))
 }
 
 /// A header value that is dropped on a redirect to another host.
 pub fn secret_header(value: &str) -> Result<HeaderValue> {
     let header = HeaderValue::from_str(value);
-    let mut header =
-        header.map_err(|_| BuildError::transient("a token holds a control character"))?;
+    let mut header = header.map_err(|_| transient!("a token holds a control character"))?;
     header.set_sensitive(true);
     Ok(header)
 }
 
 pub fn parse_url(text: &str) -> Result<Url> {
-    Url::parse(text)
-        .map_err(|error| BuildError::permanent(format!("it is not a valid URL: {error}")))
+    Url::parse(text).map_err(|error| permanent!("it is not a valid URL: {error}"))
 }
 
 fn timeout_error() -> BuildError {
-    BuildError::transient(format!("the server was silent for {TIMEOUT:?}"))
+    transient!("the server was silent for {TIMEOUT:?}")
 }

@@ -122,13 +122,18 @@ impl ProgressTracker {
         self.progress.lock().clone()
     }
 
+    /// Notifies the controller only if the stage or the activity has changed.
     pub fn begin(&self, stage: BuildStage, activity: impl Into<String>) {
-        self.update(|progress| {
-            let previous = progress.stage;
+        let activity = activity.into();
+        let mut progress = self.progress.lock();
+        let previous = progress.stage;
+        if previous != stage || progress.activity != activity {
             progress.last_error.take_if(|error| error.stage == previous && stage > previous);
             progress.stage = stage;
-            progress.activity = activity.into();
-        });
+            progress.activity = activity;
+            drop(progress);
+            (self.notify)();
+        }
     }
 
     pub fn set_image(&self, image: &Reference) {

@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::error::{BuildError, ErrorKind, Result};
+use crate::error::{BuildError, ErrorContext, ErrorKind, Result, ScratchDemand, permanent};
 use crate::streams::Size;
 
 const PREFIX: &str = "slipway-scratch-";
@@ -161,14 +161,14 @@ impl Reservation {
         let needed = bytes.used.saturating_add(size);
         if needed > capacity {
             let capacity = Size(capacity);
-            return Err(BuildError::permanent(format!(
+            return Err(permanent!(
                 "it needs more than the builder's {capacity} of scratch space (--max-scratch-size)"
-            )));
+            ));
         }
         if !self.scratch.try_add(&self.namespace, needed.saturating_sub(bytes.held)) {
             // Doubling the size limits the number of restarted downloads.
             let preferred = needed.saturating_add(bytes.used).min(capacity);
-            let kind = ErrorKind::ScratchFull { needed, preferred };
+            let kind = ErrorKind::ScratchFull(ScratchDemand { needed, preferred });
             return Err(BuildError::new(kind, "the builder's scratch space is full"));
         }
         bytes.held = bytes.held.max(needed);
@@ -243,7 +243,7 @@ mod tests {
         second.append(&[0; 20]).unwrap();
         assert_eq!(
             second.append(&[0; 30]).unwrap_err().kind,
-            ErrorKind::ScratchFull { needed: 50, preferred: 70 }
+            ErrorKind::ScratchFull(ScratchDemand { needed: 50, preferred: 70 })
         );
         assert_eq!(second.append(&[0; 81]).unwrap_err().kind, ErrorKind::Permanent);
         drop(second);

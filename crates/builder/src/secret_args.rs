@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::error::{BuildError, Result};
+use crate::error::{Result, permanent};
 use crate::registry::Image;
 
 pub const SECRET: &str = "yatai-image-builder-build-args";
@@ -75,9 +75,9 @@ impl SecretArgs {
         }
         let mut fields = config["config"].as_object().into_iter().flatten();
         match fields.find(|(field, value)| *field != "Labels" && is_masked(value)) {
-            Some((field, _)) => Err(BuildError::permanent(format!(
+            Some((field, _)) => Err(permanent!(
                 "the Dockerfile puts a value of the Secret {SECRET} in the image's {field:.40}"
-            ))),
+            )),
             None => Ok(Image { config: config.to_string(), ..masked }),
         }
     }

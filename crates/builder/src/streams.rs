@@ -7,7 +7,7 @@ use futures::stream::{BoxStream, StreamExt};
 use ring::digest::{Context, SHA256};
 use tokio::sync::mpsc;
 
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, Result, permanent, transient};
 
 pub const CHUNK_BYTES: usize = 256 * 1024;
 const CHUNKS_IN_FLIGHT: usize = 8;
@@ -68,9 +68,7 @@ pub fn digest(bytes: &[u8]) -> String {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| BuildError::permanent(error.to_string()))?
+    tokio::task::spawn_blocking(work).await.map_err(|error| permanent!("{error}"))?
 }
 
 /// Runs `write` on a blocking thread, and streams its output. Dropping the stream stops it.
@@ -140,7 +138,7 @@ pub async fn collect(mut chunks: Chunks, limit: usize) -> Result<Vec<u8>> {
     while let Some(chunk) = chunks.next().await {
         all.extend_from_slice(&chunk?);
         if all.len() > limit {
-            return Err(BuildError::permanent(format!("the answer is over {} KiB", limit >> 10)));
+            return Err(permanent!("the answer is over {} KiB", limit >> 10));
         }
     }
     Ok(all)
@@ -155,7 +153,7 @@ pub fn exactly(size: u64, chunks: Chunks) -> Chunks {
                 let left = left - chunk.len() as u64;
                 Ok(Some((chunk, (chunks, left))))
             }
-            _ => Err(BuildError::transient("a layer does not have its stated size")),
+            _ => Err(transient!("a layer does not have its stated size")),
         }
     };
     futures::stream::try_unfold((chunks, size), next).boxed()

@@ -7,16 +7,16 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use oci_spec::image::Descriptor;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_resources::bento::{self, annotation};
 
 use super::cache::StepCache;
 use super::context::Build;
 use super::naming::RESERVED_PREFIX;
 use crate::cluster_config::{ConfigReader, Defaults, Variables};
-use crate::error::{BuildError, Result};
+use crate::error::{ErrorContext, Result, likely_permanent, permanent};
 use crate::layers::{EnvironmentInfo, Layer, LayerLimits, MAX_LAYERS};
-use crate::pod::{self, BuildPod, PodJob, StoredImage};
+use crate::pod::{self, BuildPod, PodJob, PodOutput, StoredImage};
 use crate::progress::{BuildMethod, BuildStage};
 use crate::recipe::{Environment, Recipe};
 use crate::reference::Reference;
@@ -38,7 +38,7 @@ pub struct Assembly<'a> {
     arguments: Vec<String>,
     defaults: Defaults,
     variables: Variables,
-    architecture: String,
+    placement: Value,
     /// The start of every cache key: a digest of the namespace, and of each input to the steps
     /// other than the bento.
     scope: String,
@@ -85,15 +85,12 @@ impl<'a> Assembly<'a> {
         let names = Vec::from_iter(names);
         let files = tree.clone();
         let recipe = streams::blocking(move || Recipe::read(&files, &names)).await?;
-        let base = match &recipe.base {
-            Some(name) => Some(
-                BaseImage::find(registry_access, name)
-                    .await
-                    .map_err(|it| it.context(format!("the base image {name}")))?,
-            ),
-            None => None,
-        };
-        let architecture = pod::architecture(&context.settings, request, &defaults)?;
+        let mut base = None;
+        if let Some(name) = &recipe.base {
+            let found = BaseImage::find(registry_access, name).await;
+            base = Some(found.context(format!("the base image {name}"))?);
+        }
+        let placement = pod::placement(&context.settings, request, &defaults)?;
         // The Secret's UID keeps its values from being guessed from a tag. It also changes the key
         // of steps that were cached without the Secret, whose values may not be masked.
         let salt = if defaults.secret_args.is_empty() { "1" } else { &defaults.secret_uid };
@@ -101,7 +98,7 @@ impl<'a> Assembly<'a> {
             salt,
             request.namespace_uid,
             base.as_ref().map(|base| &base.digest),
-            architecture,
+            pod::architecture(&placement),
             arguments,
             context.network.ca_bundle.is_some(),
         ]);
@@ -117,7 +114,7 @@ impl<'a> Assembly<'a> {
             arguments,
             defaults,
             variables,
-            architecture,
+            placement,
             scope,
         })
     }
@@ -147,41 +144,40 @@ impl<'a> Assembly<'a> {
 
     /// The inner error says why the fast path cannot be taken.
     async fn plan_fast_path(&self, environment: &Environment) -> Result<Result<ImagePlan, String>> {
-        let Build { context, tracker, .. } = self.build;
+        let Build { context, request, tracker } = self.build;
         let key = bento::hash(&format!("{}{}", self.scope, environment.digest));
         let tag = format!("{RESERVED_PREFIX}env-{key}");
         let mut method = BuildMethod::FastPath;
         let mut found = self.find_environment(&tag).await?;
+        let lock = context.environment_lock(&key);
+        let mut guard = None;
         if found.is_none() {
-            let lock = context.environment_lock(&key);
             if lock.try_lock().is_err() {
-                tracker.begin(
-                    BuildStage::Waiting,
-                    "Waiting for another request to build the same environment",
-                );
+                let message = "Waiting for another request to build the same environment";
+                tracker.begin(BuildStage::Waiting, message);
             }
-            let _guard = lock.lock().await;
+            guard = Some(lock.lock().await);
             found = self.find_environment(&tag).await?;
-            if found.is_none() {
+        }
+        let (image, info) = match found {
+            Some(found) => found,
+            None => {
                 let base = self.base_image().await?;
-                let triggers = base
-                    .as_ref()
-                    .map(|base| base.image.configuration()["config"]["OnBuild"][0].clone());
-                if triggers.is_some_and(|first| !first.is_null()) {
+                let config = base.as_ref().map(|it| it.image.configuration()).unwrap_or_default();
+                if !config["config"]["OnBuild"][0].is_null() {
                     return Ok(Err("the base image has ONBUILD triggers".to_owned()));
                 }
                 let metadata = |info: &EnvironmentInfo| EnvironmentMetadata {
-                    run: self.build.request.run_id(),
+                    run: request.run_id(),
                     info: info.clone(),
                 };
-                let (image, info, _) =
+                let (built, _) =
                     self.build_in_pod(Some(environment), base, &self.cache, &tag, metadata).await?;
-                found = Some((image, info));
                 method = BuildMethod::NewEnvironment;
+                (built.image, built.info)
             }
-        }
-        let (image, info) =
-            found.ok_or_else(|| BuildError::transient("the environment has vanished"))?;
+        };
+        drop(guard);
         if let Some(why) = info.fast_path_obstacle(&image.configuration(), &self.tree) {
             return Ok(Err(why));
         }
@@ -238,10 +234,9 @@ impl<'a> Assembly<'a> {
         metadata: &(impl Serialize + Sync),
     ) -> Result<String> {
         let Some((environment, layers)) = plan.appended else {
-            return Ok(self
-                .build_in_pod(None, self.base_image().await?, target, tag, |_| metadata)
-                .await?
-                .2);
+            let base = self.base_image().await?;
+            let (_, digest) = self.build_in_pod(None, base, target, tag, |_| metadata).await?;
+            return Ok(digest);
         };
         let copies = environment.layers.iter().map(|blob| target.copy_blob(blob, &self.cache));
         upload(copies.collect()).await?;
@@ -259,10 +254,10 @@ impl<'a> Assembly<'a> {
             async { Ok(streams::produce(move |out| layer.write(out))) }
         };
         to.put_blob(blob, open).await.map_err(|error| {
-            let doing = format!("cannot push a layer of {}", Size(blob.size()));
+            let action = format!("cannot push a layer of {}", Size(blob.size()));
             let oversize_note =
                 layer.oversize_note(blob.size(), self.build.context.settings.max_layer_size);
-            let mut error = error.context(doing);
+            let mut error = error.context(action);
             error.message.extend(oversize_note.map(|why| format!(". {why}")));
             error
         })
@@ -270,18 +265,12 @@ impl<'a> Assembly<'a> {
 
     async fn base_image(&self) -> Result<Option<StoredImage<'_>>> {
         let Some(BaseImage { repository, digest }) = &self.base else { return Ok(None) };
-        let manifest = async |digest: Option<&str>| {
-            let absent = || {
-                BuildError::likely_permanent(format!(
-                    "the base image has no linux/{} version",
-                    self.architecture
-                ))
-            };
-            repository.manifest(digest.ok_or_else(absent)?).await?.ok_or_else(absent)
-        };
-        let mut found = manifest(Some(digest)).await?;
+        let architecture = pod::architecture(&self.placement);
+        let absent = || likely_permanent!("the base image has no linux/{architecture} version");
+        let mut found = repository.manifest(digest).await?.ok_or_else(absent)?;
         if found.config.is_none() {
-            found = manifest(found.for_architecture(&self.architecture).as_deref()).await?;
+            let digest = found.for_architecture(architecture).ok_or_else(absent)?;
+            found = repository.manifest(&digest).await?.ok_or_else(absent)?;
         }
         Ok(Some(StoredImage { image: repository.image(&found).await?, repository }))
     }
@@ -294,7 +283,8 @@ impl<'a> Assembly<'a> {
         SecretArgs::new(&self.defaults.secret_args, &public)
     }
 
-    /// Builds the environment, or else the whole Dockerfile, in a pod, and pushes the result.
+    /// Builds the environment, or else the whole Dockerfile, in a pod. Pushes the image, and also
+    /// returns its digest.
     async fn build_in_pod<N: Serialize>(
         &self,
         environment: Option<&Environment>,
@@ -302,7 +292,7 @@ impl<'a> Assembly<'a> {
         destination: &Repository,
         tag: &str,
         metadata: impl Fn(&EnvironmentInfo) -> N,
-    ) -> Result<(Image, EnvironmentInfo, String)> {
+    ) -> Result<(PodOutput, String)> {
         let Build { context, request, tracker } = self.build;
         let _permit = self
             .build
@@ -318,6 +308,9 @@ impl<'a> Assembly<'a> {
         let cached = if request.is_forced() { Vec::new() } else { cache.load().await? };
         let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
         let secret_args = self.secret_args(base.as_ref());
+        let unmasked =
+            |step| StoredImage { image: secret_args.unmask(step), repository: &self.cache };
+        let secret_values = self.variables.secrets.iter().chain(self.defaults.secret_args.values());
         let job = PodJob {
             settings: &context.settings,
             network: &context.network,
@@ -329,26 +322,15 @@ impl<'a> Assembly<'a> {
             tree: self.tree.clone(),
             environment_paths: environment.map(|it| it.paths.clone()),
             base,
-            cached_steps: cached
-                .iter()
-                .map(|step| StoredImage {
-                    image: secret_args.unmask(step),
-                    repository: &self.cache,
-                })
-                .collect(),
+            cached_steps: cached.iter().map(unmasked).collect(),
             arguments: &self.arguments,
             secret_args: &secret_args,
             secret_ids: &self.recipe.secrets,
             login: self.recipe.pulls_other_images.then_some(&self.registry_access.named),
+            placement: &self.placement,
             defaults: &self.defaults,
             variables: &self.variables.values,
-            secret_values: self
-                .variables
-                .secrets
-                .iter()
-                .chain(self.defaults.secret_args.values())
-                .cloned()
-                .collect(),
+            secret_values: secret_values.cloned().collect(),
             service_account: ConfigReader { kube: &context.kube, request }
                 .service_account(context.pods.namespace(&request.key))
                 .await?,
@@ -371,19 +353,17 @@ impl<'a> Assembly<'a> {
         let digest =
             destination.put_image(tag, &built.image, &json!(metadata(&built.info))).await?;
         pod.release().await;
-        Ok((built.image, built.info, digest))
+        Ok((built, digest))
     }
 }
 
 impl BaseImage {
     async fn find(registry_access: &RegistryAccess<'_>, name: &str) -> Result<Self> {
-        let image = Reference::parse(name)
-            .ok_or_else(|| BuildError::permanent("it is not an image's name"))?;
+        let image =
+            Reference::parse(name).ok_or_else(|| permanent!("it is not an image's name"))?;
         let repository = registry_access.for_pulling(&image).await?;
         let digest = repository.digest(image.version()).await?;
-        let digest = digest.ok_or_else(|| {
-            BuildError::likely_permanent(format!("{repository} does not have it"))
-        })?;
+        let digest = digest.ok_or_else(|| likely_permanent!("{repository} does not have it"))?;
         Ok(Self { repository, digest })
     }
 }
@@ -395,7 +375,6 @@ async fn upload(blobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
 }
 
 fn digest_of(layers: &[(Layer, Descriptor)]) -> String {
-    streams::digest(
-        String::from_iter(layers.iter().map(|(_, blob)| blob.digest().as_ref())).as_bytes(),
-    )
+    let digests = String::from_iter(layers.iter().map(|(_, blob)| blob.digest().as_ref()));
+    streams::digest(digests.as_bytes())
 }

@@ -5,26 +5,23 @@
 
 mod assembly;
 mod cache;
-mod naming;
-
 mod context;
+mod naming;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
 use slipway_resources::bento::{self, BentoSpec, Contents, SecretName, annotation};
 use slipway_resources::time;
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
 use self::assembly::Assembly;
-
 pub use self::context::{Build, BuilderContext};
-use crate::cluster_config::{self, ConfigReader};
-use crate::error::{BuildError, ErrorKind, Result};
+use crate::cluster_config::ConfigReader;
+use crate::error::{ErrorKind, Result, ScratchDemand, likely_permanent, permanent, transient};
 use crate::progress::{BuildMethod, BuildOutput, BuildStage};
 use crate::reference::Reference;
 use crate::registry::{Manifest, RegistryAccess};
@@ -33,6 +30,7 @@ use crate::scratch::Reservation;
 use crate::source::{self, Downloader, Source};
 use crate::streams::Size;
 
+const DEFAULT_REGISTRY_SECRET: &str = "yatai-regcred";
 /// With back-off, these take about half a minute.
 const MAX_LIKELY_PERMANENT_RETRIES: u32 = 5;
 /// How long a build may hold scratch space while another namespace waits, until it is first
@@ -76,8 +74,7 @@ pub fn fits_in_status(bento: &BentoSpec) -> bool {
 
 fn check_size(output: BuildOutput) -> Result<BuildOutput> {
     let limit = MAX_BENTO_BYTES >> 10;
-    let too_large =
-        || BuildError::permanent(format!("the runners and models come to over {limit} KiB"));
+    let too_large = || permanent!("the runners and models come to over {limit} KiB");
     Some(output).filter(|output| fits_in_status(&output.bento)).ok_or_else(too_large)
 }
 
@@ -96,7 +93,7 @@ impl Build<'_> {
                 outcome = self.attempt() => outcome,
                 () = self.context.scratch.preempted(&self.request.key.namespace, hold_limit) => {
                     preemptions += 1;
-                    Err(BuildError::transient("it gave up its scratch space to another namespace's build"))
+                    Err(transient!("it gave up its scratch space to another namespace's build"))
                 }
             };
             let error = match outcome.and_then(check_size) {
@@ -145,15 +142,10 @@ impl Build<'_> {
         };
         let reuse = |(found, manifest): &(Option<Provenance>, Manifest), remark: String| {
             let found = found.clone().unwrap_or_default();
-            let is_own = found.run == request.run_id();
-            output(
-                &manifest.digest,
-                if is_own {
-                    found
-                } else {
-                    Provenance { method: BuildMethod::Existing, remark, ..found }
-                },
-            )
+            if found.run == request.run_id() {
+                return output(&manifest.digest, found);
+            }
+            output(&manifest.digest, Provenance { method: BuildMethod::Existing, remark, ..found })
         };
         let is_pinned = name.digest.is_some();
         match &existing {
@@ -161,9 +153,9 @@ impl Build<'_> {
                 return Ok(reuse(image, String::new()));
             }
             None if is_pinned => {
-                return Err(BuildError::likely_permanent(format!(
+                return Err(likely_permanent!(
                     "{name} does not exist, and a digest cannot be built"
-                )));
+                ));
             }
             _ => {}
         }
@@ -177,7 +169,6 @@ impl Build<'_> {
             self.acquire(&context.bento_semaphore, "Waiting for other builds to end").await;
         tracker.begin(BuildStage::Downloading, "Downloading the bento");
         let (variables, defaults) = tokio::try_join!(config.variables(), config.defaults())?;
-
         let downloader =
             Downloader { settings, network, cluster, namespace, variables: &variables.values };
         let source = match self.download(&downloader).await {
@@ -215,24 +206,19 @@ impl Build<'_> {
 
     /// Restarts with a larger reservation whenever the scratch space runs out.
     async fn download(&self, downloader: &Downloader<'_>) -> Result<Source> {
-        let mut needed = 0;
-        let mut preferred = 0;
+        let mut demand = ScratchDemand::default();
         loop {
             let reservation =
-                match timeout(SCRATCH_HOLD_LIMIT / 2, self.reserve_scratch(preferred)).await {
+                match timeout(SCRATCH_HOLD_LIMIT / 2, self.reserve_scratch(demand.preferred)).await
+                {
                     Ok(reservation) => reservation,
-                    Err(_) => self.reserve_scratch(needed).await,
+                    Err(_) => self.reserve_scratch(demand.needed).await,
                 };
             self.tracker.begin(BuildStage::Downloading, "Downloading the bento");
-            match downloader.download(&self.request.spec, reservation).await {
-                Err(BuildError {
-                    kind: ErrorKind::ScratchFull { needed: least, preferred: most },
-                    ..
-                }) => {
-                    needed = least;
-                    preferred = most;
-                }
-                source => return source,
+            let source = downloader.download(&self.request.spec, reservation).await;
+            match source.as_ref().map_err(|error| error.kind) {
+                Err(ErrorKind::ScratchFull(more)) => demand = more,
+                _ => return source,
             }
         }
     }
@@ -261,20 +247,19 @@ impl Build<'_> {
     ) -> Result<(RegistryAccess<'_>, Option<String>)> {
         let Self { context, request, .. } = *self;
         let named = non_empty(&request.spec.docker_config_json_secret_name);
-        let (named_config, fallback) =
-            tokio::try_join!(config.named_registry_login(), config.default_registry_login())?;
-        let pull_secret =
-            named.or(fallback.as_ref().map(|_| cluster_config::DEFAULT_REGISTRY_SECRET));
-        let is_insecure = request
-            .spec
-            .oci_registry_insecure
-            .unwrap_or(request.annotation(annotation::INSECURE) == Some("true"));
+        let (named_config, fallback) = tokio::try_join!(
+            config.registry_login(named, false),
+            config.registry_login(Some(DEFAULT_REGISTRY_SECRET), true)
+        )?;
+        let pull_secret = named.or(fallback.as_ref().map(|_| DEFAULT_REGISTRY_SECRET));
+        let is_annotated = request.annotation(annotation::INSECURE) == Some("true");
+        let is_insecure = request.spec.oci_registry_insecure.unwrap_or(is_annotated);
         let registry_access = RegistryAccess {
             settings: &context.settings,
             network: &context.network,
             ecr: &context.ecr,
             namespace: &request.key.namespace,
-            named: named_config,
+            named: named_config.unwrap_or_default(),
             fallback: fallback.unwrap_or_default(),
             insecure_host: is_insecure.then(|| image.host.clone()),
         };

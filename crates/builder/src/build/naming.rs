@@ -2,7 +2,7 @@
 
 use slipway_resources::bento::{self, annotation};
 
-use crate::error::{BuildError, Result};
+use crate::error::{Result, permanent, transient};
 use crate::reference::{Reference, is_tag};
 use crate::request::{BuildRequest, non_empty};
 use crate::settings::Settings;
@@ -16,14 +16,13 @@ pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
         let image =
             Reference::parse(text).filter(|image| !image.version().starts_with(RESERVED_PREFIX));
         return image.ok_or_else(|| {
-            BuildError::permanent(format!(
+            permanent!(
                 "spec.image is not an image's name, or its tag starts with {RESERVED_PREFIX}"
-            ))
+            )
         });
     }
     let namespace = &*request.key.namespace;
-    let missing =
-        || BuildError::transient("the request names no image, and the builder has no --registry");
+    let missing = || transient!("the request names no image, and the builder has no --registry");
     let repository = cache(settings, namespace).ok_or_else(missing)?;
     let own_prefix = settings.registry_tag_namespace.then_some(namespace);
     let prefix = request.annotation(annotation::TAG_PREFIX).or(own_prefix);
@@ -34,9 +33,7 @@ pub fn image(settings: &Settings, request: &BuildRequest) -> Result<Reference> {
     }
     if !is_tag(&tag) {
         let name = annotation::TAG_PREFIX;
-        return Err(BuildError::permanent(format!(
-            "the annotation {name} does not fit in an image's tag"
-        )));
+        return Err(permanent!("the annotation {name} does not fit in an image's tag"));
     }
     Ok(Reference { tag: Some(tag), ..repository })
 }

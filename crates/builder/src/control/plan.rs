@@ -62,12 +62,7 @@ pub fn plan(observed: &Observed) -> Plan {
     let mut record = observed.record();
     if record.phase == Phase::Running && observed.spec.is_none() {
         // The build was started by a release that accepted this spec.
-        observed.transition(
-            &mut record,
-            Phase::Failed,
-            BuildReason::Invalid,
-            &observed.problems.refusal(),
-        );
+        observed.transition(&mut record, BuildReason::Invalid, &observed.problems.refusal());
     } else if record.phase == Phase::Running {
         observed.advance(&mut record, &mut plan);
     } else if record.phase == Phase::Succeeded && observed.bento.is_none() {
@@ -110,29 +105,14 @@ impl Observed<'_> {
             record
                 .warnings
                 .extend(self.bento.filter(|it| !it.spec_digest.is_empty()).map(|_| REBUILT.into()));
-            self.transition(
-                &mut record,
-                Phase::Succeeded,
-                BuildReason::Existing,
-                "Its Bento was already there.",
-            );
+            self.transition(&mut record, BuildReason::Existing, "Its Bento was already there.");
         } else if let Some((reason, message)) = self.failure_from_conditions() {
             record.warnings.push(REBUILT.into());
-            self.transition(&mut record, Phase::Failed, reason, message);
+            self.transition(&mut record, reason, message);
         } else if self.spec.is_none() {
-            self.transition(
-                &mut record,
-                Phase::Failed,
-                BuildReason::Invalid,
-                &self.problems.refusal(),
-            );
+            self.transition(&mut record, BuildReason::Invalid, &self.problems.refusal());
         } else {
-            self.transition(
-                &mut record,
-                Phase::Running,
-                BuildReason::Checking,
-                "Checking image exists",
-            );
+            self.transition(&mut record, BuildReason::Checking, "Checking image exists");
         }
         record
     }
@@ -149,12 +129,12 @@ impl Observed<'_> {
     /// Recovers the reason and message of a failed build of ours whose record was erased. The
     /// `ImageBuilding` condition has the reason as its message.
     fn failure_from_conditions(&self) -> Option<(BuildReason, &str)> {
-        use BuildReason::{BuildFailed, CheckFailed, DownloadFailed, PushFailed, Timeout};
         let available =
             self.condition_without_record(AVAILABLE).filter(|it| it.status == "False")?;
-        let reason = self.condition_without_record(IMAGE_BUILDING)?.message.parse().ok()?;
-        let is_ours =
-            matches!(reason, CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout);
+        let reason: BuildReason =
+            self.condition_without_record(IMAGE_BUILDING)?.message.parse().ok()?;
+        // An invalid spec is found by validating it again.
+        let is_ours = reason.phase() == Phase::Failed && reason != BuildReason::Invalid;
         is_ours.then_some((reason, &available.message))
     }
 
@@ -166,13 +146,8 @@ impl Observed<'_> {
         (is_current && request.record().is_none()).then_some(found)
     }
 
-    fn transition(
-        &self,
-        record: &mut BuildRecord,
-        phase: Phase,
-        reason: BuildReason,
-        message: &str,
-    ) {
+    fn transition(&self, record: &mut BuildRecord, reason: BuildReason, message: &str) {
+        let phase = reason.phase();
         record.phase = phase;
         set_reason(record, reason, message);
         record.finished_at = phase.is_finished().then_some(self.now);
@@ -199,7 +174,7 @@ impl Observed<'_> {
                 (Some(Ok(output)), _) => return self.publish(output, record, plan),
                 (Some(Err(error)), _) => {
                     let reason = stage.failure_reason();
-                    return self.transition(record, Phase::Failed, reason, &error.message);
+                    return self.transition(record, reason, &error.message);
                 }
                 (None, Some(error)) => {
                     let message = match activity.as_str() {
@@ -218,7 +193,7 @@ impl Observed<'_> {
         if plan.requeue.take_if(|deadline| *deadline <= self.now).is_some() {
             let message =
                 format!("imageBuildTimeout of {limit:#} passed at this step: {}", record.message);
-            self.transition(record, Phase::Failed, BuildReason::Timeout, &message);
+            self.transition(record, BuildReason::Timeout, &message);
         }
     }
 
@@ -236,12 +211,7 @@ impl Observed<'_> {
                 record.bento = Some(output.bento.clone());
                 record.source_digest = output.source_digest.clone();
                 let message = format!("{} {}", output.method.description(), output.remark);
-                self.transition(
-                    record,
-                    Phase::Succeeded,
-                    output.method.reason(),
-                    message.trim_end(),
-                );
+                self.transition(record, output.method.reason(), message.trim_end());
             }
             (_, error) => {
                 if let Some(why) = error {

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::build::{Build, BuilderContext};
-use crate::error::BuildError;
+use crate::error::permanent;
 use crate::progress::ProgressTracker;
 use crate::request::BuildRequest;
 
@@ -35,8 +35,7 @@ impl BuildTask {
         let tracker = shared.clone();
         let work = async move {
             let build = Build { context: &context, request: &request, tracker: &tracker };
-            let panicked =
-                |_| Err(BuildError::permanent("the builder panicked; its log says where"));
+            let panicked = |_| Err(permanent!("the builder panicked; its log says where"));
             tokio::select! {
                 biased;
                 () = term.ended() => {}

@@ -8,7 +8,7 @@ use slipway_resources::lifecycle::{EventName, Phase};
 
 use super::observe::{BentoView, RequestView};
 use super::plan::{Action, Observed, Plan, plan, spec_digest};
-use crate::error::BuildError;
+use crate::error::permanent;
 use crate::pod::PodView;
 use crate::progress::{BuildOutput, BuildProgress, BuildStage, StageError};
 
@@ -138,7 +138,7 @@ fn an_outcome_that_was_erased_while_no_builder_ran_is_rebuilt_and_not_run_again(
         world.reconcile();
         world.finish("ours");
         if fails {
-            world.progress.as_mut().unwrap().outcome = Some(Err(BuildError::permanent("no")));
+            world.progress.as_mut().unwrap().outcome = Some(Err(permanent!("no")));
         }
         let before = world.reconcile();
         world.request.status.slipway = None;
@@ -172,7 +172,7 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
                 4 => world.finish(&before.revision),
                 5 => {
                     world.progress = Some(BuildProgress {
-                        outcome: Some(Err(BuildError::permanent("no"))),
+                        outcome: Some(Err(permanent!("no"))),
                         ..BuildProgress::default()
                     })
                 }

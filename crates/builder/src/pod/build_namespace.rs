@@ -6,11 +6,10 @@
 //! context.
 
 use serde_json::{Map, Value, json};
-
 use slipway_resources::bento::BentoRequestSpec;
 use slipway_resources::problem::{Path, Problems};
 
-use crate::error::{BuildError, Result};
+use crate::error::{Result, permanent};
 use crate::settings::Settings;
 
 /// A label and two annotations that replace the owner reference, which cannot cross namespaces.
@@ -57,7 +56,7 @@ pub fn placement(defaults: &Map<String, Value>, requested: &Value) -> Result<Map
         );
         (*to.entry(field).or_insert(value.clone()) == value)
             .then_some(())
-            .ok_or(BuildError::permanent(refusal))
+            .ok_or(permanent!("{refusal}"))
     };
     let mut spec = defaults.clone();
     let mut requested = non_empty_fields(requested);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use super::view::CONTAINER;
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, Result, transient};
 use crate::network::TIMEOUT;
 use crate::streams::{CHUNK_BYTES, Chunks};
 
@@ -71,5 +71,5 @@ pub async fn run(
 }
 
 fn exec_error(cause: impl std::fmt::Display) -> BuildError {
-    BuildError::transient(format!("cannot run a command in the build pod: {cause}"))
+    transient!("cannot run a command in the build pod: {cause}")
 }

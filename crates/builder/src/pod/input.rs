@@ -1,6 +1,6 @@
 //! Makes the tar stream that a pod unpacks to `/work/in`, for `build.sh` to read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
 use bytes::Bytes;
@@ -46,15 +46,12 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
     for (index, step) in job.cached_steps.iter().enumerate() {
         files.add_image(&format!("steps/{index:04}"), &step.image);
     }
-    let layers = job
-        .input_images()
-        .flat_map(|it| it.image.layers.iter().map(move |blob| (blob, it.repository)));
-    let mut sent = BTreeSet::new();
-    let layers = Vec::from_iter(
-        layers
-            .filter(|(blob, _)| sent.insert(blob.digest().as_ref()))
-            .map(|(blob, from)| layer(blob, from)),
-    );
+    let mut sent = HashSet::new();
+    let mut layers = Vec::new();
+    for input in job.input_images() {
+        let unsent = input.image.layers.iter().filter(|blob| sent.insert(blob.digest()));
+        layers.extend(unsent.map(|blob| layer(blob, input.repository)));
+    }
 
     let tree = job.tree.clone();
     let only = job.environment_paths.clone();
@@ -156,11 +153,8 @@ impl Files {
         let manifest = json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": layers});
         self.add(format!("{directory}/manifest.json"), manifest.to_string());
         self.add(format!("{directory}/{}", config.digest().digest()), &*image.config);
-        for blob in &layers {
-            self.links.insert(
-                format!("{directory}/{}", blob.digest().digest()),
-                format!("/work/in/blobs/{}", blob.digest().digest()),
-            );
+        for hex in layers.iter().map(|blob| blob.digest().digest()) {
+            self.links.insert(format!("{directory}/{hex}"), format!("/work/in/blobs/{hex}"));
         }
         for diff_id in image.diff_ids().iter().filter_map(|digest| parse_sha256(digest)) {
             self.add(format!("layout/blobs/sha256/{}", diff_id.digest()), "");

@@ -38,6 +38,8 @@ pub struct PodJob<'a> {
     pub secret_ids: &'a BTreeSet<String>,
     /// The request's own credentials, for images that the pod pulls itself.
     pub login: Option<&'a DockerConfig>,
+    /// The pod's scheduling fields, from [`placement`](super::placement).
+    pub placement: &'a serde_json::Value,
     pub defaults: &'a Defaults,
     /// The values of the request's environment variables.
     pub variables: &'a BTreeMap<String, String>,

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use slipway_resources::bento::{self, label};
 
-use super::build_namespace;
+use super::build_namespace::{self, non_empty_fields};
 use super::job::PodJob;
 use super::view::{CONTAINER, REVISION};
 use crate::cluster_config::Defaults;
@@ -16,30 +16,27 @@ const ARCHITECTURE: &str = "kubernetes.io/arch";
 const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
 const COMMAND: &str = "until [ -e /work/ready ]; do sleep 0.1; done; exec sh /work/in/build.sh";
 
-/// The architecture that the pod selects, or else the builder's own.
-pub fn architecture(
+/// The operator's pod spec, combined with the request's. In its own namespace, a request may
+/// override any field. Unless either selects an architecture, the result selects the builder's own.
+pub fn placement(
     settings: &Settings,
     request: &BuildRequest,
     defaults: &Defaults,
-) -> Result<String> {
-    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    Ok(placement(settings, request, defaults)?["nodeSelector"][ARCHITECTURE]
-        .as_str()
-        .unwrap_or(own)
-        .to_owned())
-}
-
-/// The operator's pod spec, combined with the request's. In its own namespace, a request may
-/// override any field.
-fn placement(settings: &Settings, request: &BuildRequest, defaults: &Defaults) -> Result<Value> {
+) -> Result<Value> {
     let own = &defaults.extra_pod_spec;
     let requested = json!(request.spec.image_builder_extra_pod_spec);
-    Ok(Value::Object(match settings.build_namespace {
+    let mut spec = Value::Object(match settings.build_namespace {
         Some(_) => build_namespace::placement(own, &requested)?,
-        None => {
-            own.clone().into_iter().chain(build_namespace::non_empty_fields(&requested)).collect()
-        }
-    }))
+        None => own.clone().into_iter().chain(non_empty_fields(&requested)).collect(),
+    });
+    spec["nodeSelector"] = fields(&spec["nodeSelector"]).into();
+    spec["nodeSelector"][ARCHITECTURE] = architecture(&spec).into();
+    Ok(spec)
+}
+
+pub fn architecture(placement: &Value) -> &str {
+    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    placement["nodeSelector"][ARCHITECTURE].as_str().unwrap_or(own)
 }
 
 /// Adds only a preference, since the nodes may have been fixed, or may be the only ones.
@@ -64,19 +61,15 @@ pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
     defaults.extra_container_env.iter().chain(requested).cloned().collect()
 }
 
-pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value> {
+pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
     let PodJob { settings, request, defaults, .. } = job;
     let in_request_namespace = settings.build_namespace.is_none();
-
     let (repository, version) = bento::split_tag(&request.spec.bento_tag).unwrap_or_default();
     let requested =
         json!(in_request_namespace.then_some(&request.spec.image_builder_extra_pod_metadata));
     let metadata = |part: &str, own: Value| {
-        Map::from_iter(
-            [&defaults.extra_pod_metadata[part], &requested[part], &own]
-                .into_iter()
-                .flat_map(fields),
-        )
+        let sources = [&defaults.extra_pod_metadata[part], &requested[part], &own];
+        Map::from_iter(sources.into_iter().flat_map(fields))
     };
     let labels = json!({
         label::IS_BUILDER: "true",
@@ -101,9 +94,7 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value>
     }
     let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
-    let mut spec = placement(settings, request, defaults)?;
-    spec["nodeSelector"] = fields(&spec["nodeSelector"]).into();
-    spec["nodeSelector"][ARCHITECTURE] = architecture(settings, request, defaults)?.into();
+    let mut spec = job.placement.clone();
     if !nodes_to_avoid.is_empty() {
         spec["affinity"] = with_nodes_avoided(nodes_to_avoid, &spec["affinity"]);
     }
@@ -127,15 +118,6 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Result<Value>
         "volumeMounts": [{"name": "work", "mountPath": "/work"}],
         "securityContext": security_context::with_overrides(settings.build_security_context.as_ref()),
     }]);
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": name,
-            "labels": labels,
-            "annotations": annotations,
-            "ownerReferences": owners,
-        },
-        "spec": spec,
-    }))
+    let metadata = json!({"name": name, "labels": labels, "annotations": annotations, "ownerReferences": owners});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }

@@ -8,7 +8,6 @@ mod job;
 mod manager;
 mod manifest;
 mod output;
-
 mod view;
 
 use std::sync::Arc;
@@ -19,20 +18,19 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
-
 use oci_spec::image::Descriptor;
 use slipway_reconcile::{ApiError, Meta, Objects, RawObject, View, journal, slow_start};
 use slipway_resources::bento::{self, label};
-use tokio::time::{Instant, interval_at, sleep, timeout_at};
+use tokio::time::{Instant, interval_at, sleep, timeout, timeout_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
 pub use self::job::{PodJob, StoredImage};
 pub use self::manager::PodManager;
-pub use self::manifest::architecture;
+pub use self::manifest::{architecture, placement};
 pub use self::output::PodOutput;
 pub use self::view::{CONTAINER, PodState, PodView};
-use crate::error::{BuildError, ErrorKind, Result};
+use crate::error::{BuildError, ErrorContext, ErrorKind, Result, permanent, transient};
 use crate::progress::BuildStage;
 use crate::registry::Repository;
 use crate::streams::{self, Chunks};
@@ -60,7 +58,6 @@ impl<'a> BuildPod<'a> {
         let name = format!("yatai-bento-image-builder-{}", &id[..16]);
         let pods = manager.api(&request.key);
         let mut changes = manager.changes.subscribe();
-        let mut reported = String::new();
         let mut force_at = Instant::now() + STOP_TIMEOUT;
         let meta = loop {
             let mut earlier = manager.of_request(&request.key);
@@ -75,13 +72,10 @@ impl<'a> BuildPod<'a> {
                 Some(pod) => {
                     let what = (pod.finalizers.first())
                         .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
-                    if what != reported {
-                        tracker.begin(
-                            BuildStage::Building,
-                            format!("Waiting for the last pod {name} to {what}"),
-                        );
-                        reported = what;
-                    }
+                    tracker.begin(
+                        BuildStage::Building,
+                        format!("Waiting for the last pod {name} to {what}"),
+                    );
                     // Force deletion is safe: a pod that keeps running on a lost node cannot push
                     // anything.
                     if timeout_at(force_at, changes.changed()).await.is_err() {
@@ -90,20 +84,15 @@ impl<'a> BuildPod<'a> {
                     }
                 }
                 None => {
-                    let manifest = manifest::pod(&name, job, &manager.unsupported_nodes())?;
+                    let manifest = manifest::pod(&name, job, &manager.unsupported_nodes());
                     let created = pods.create(&manifest).await;
                     if created.as_ref().is_err_and(ApiError::is_conflict) {
                         delete_if_unlabelled(&pods, &name, &request.uid).await?;
                     }
                     let created = created
                         .map_err(|error| creation_error(error, manager.namespace(&request.key)))?;
-                    let view = manager.cache.insert(created);
-                    break view
-                        .ok_or_else(|| {
-                            BuildError::permanent("a webhook took the pod's owner away")
-                        })?
-                        .meta
-                        .clone();
+                    let unowned = || permanent!("a webhook took the pod's owner away");
+                    break manager.cache.insert(created).ok_or_else(unowned)?.meta.clone();
                 }
             }
         };
@@ -112,12 +101,11 @@ impl<'a> BuildPod<'a> {
     }
 
     async fn wait_until_running(&self) -> Result<()> {
-        let PodJob { request, tracker, scratch, .. } = self.job;
+        let PodJob { request, scratch, .. } = self.job;
         let name = &self.meta.name;
         let mut changes = self.manager.changes.subscribe();
         let since = Timestamp::now();
         let mut last_check = None;
-        let mut reported = String::new();
         let mut warning = None;
         let mut preemption_checks = interval_at(Instant::now() + START_TIMEOUT, START_TIMEOUT / 10);
         loop {
@@ -127,10 +115,7 @@ impl<'a> BuildPod<'a> {
                 (PodState::Running, _) => return Ok(()),
                 _ => return Err(self.wait_for_exit().await),
             };
-            if why != reported {
-                tracker.begin(BuildStage::Building, format!("The pod {name} {why}"));
-                reported = why;
-            }
+            self.report(&why);
             let until_check =
                 slow_start::next_look(since, last_check).duration_since(Timestamp::now());
             tokio::select! {
@@ -142,8 +127,8 @@ impl<'a> BuildPod<'a> {
                     last_check = Some(Timestamp::now());
                 }
                 _ = preemption_checks.tick() => if self.manager.semaphore.has_waiters_outside(&request.key.namespace) || scratch.has_waiters() {
-                    self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
-                    return Err(BuildError::transient(format!("the pod {name} gave up its turn: it {reported}")));
+                    self.delete().await?;
+                    return Err(transient!("the pod {name} gave up its turn: it {why}"));
                 }
             }
         }
@@ -156,18 +141,11 @@ impl<'a> BuildPod<'a> {
             "the whole Dockerfile"
         };
         let report_progress = async {
-            let mut reported = String::new();
             let mut changes = self.manager.changes.subscribe();
             loop {
                 let problem = self.view().and_then(|pod| pod.unresponsive_node());
                 let activity = problem.unwrap_or_else(|| format!("is building {what}"));
-                if activity != reported {
-                    self.job.tracker.begin(
-                        BuildStage::Building,
-                        format!("The pod {} {activity}", self.meta.name),
-                    );
-                    reported = activity;
-                }
+                self.report(&activity);
                 let _ = changes.changed().await;
             }
         };
@@ -194,18 +172,16 @@ impl<'a> BuildPod<'a> {
         };
         if error.kind == ErrorKind::LikelyPermanent {
             // The pod's output is unusable, so the next attempt needs a new pod.
-            self.manager.api(&self.job.request.key).delete(&self.meta, None).await?;
+            self.delete().await?;
             return Err(error);
         }
-        match tokio::time::timeout(
-            STATUS_DELAY,
-            self.wait_until(|pod| pod.state() != PodState::Running),
-        )
-        .await
-        {
-            Ok(()) => Err(self.wait_for_exit().await),
-            Err(_) => Err(error),
-        }
+        // If the pod has stopped, its status explains the failure better.
+        let stopped = self.wait_until(|pod| pod.state() != PodState::Running);
+        Err(if timeout(STATUS_DELAY, stopped).await.is_ok() {
+            self.wait_for_exit().await
+        } else {
+            error
+        })
     }
 
     /// Uploads one layer of the built image, from the pod or from the repository it came from.
@@ -223,6 +199,17 @@ impl<'a> BuildPod<'a> {
     /// Lets the pod exit. If that fails, the controller deletes the pod a little later.
     pub async fn release(&self) {
         let _ = self.run_script("touch /work/collected", None).await;
+    }
+
+    /// Shows in the request's status what the pod is doing.
+    fn report(&self, activity: &str) {
+        self.job
+            .tracker
+            .begin(BuildStage::Building, format!("The pod {} {activity}", self.meta.name));
+    }
+
+    async fn delete(&self) -> Result<(), ApiError> {
+        self.manager.api(&self.job.request.key).delete(&self.meta, None).await
     }
 
     async fn run_script(&self, script: &str, input: Option<Input<'_>>) -> Result<()> {
@@ -270,18 +257,21 @@ impl<'a> BuildPod<'a> {
             // pod. The wait has a limit, since a sidecar keeps a pod from ending.
             let is_final =
                 |pod: &PodView| pod.has_ended() || matches!(pod.state(), PodState::Lost(_));
-            let _ = tokio::time::timeout(STATUS_DELAY, self.wait_until(is_final)).await;
+            let _ = timeout(STATUS_DELAY, self.wait_until(is_final)).await;
             match self.state() {
                 PodState::Waiting(_) | PodState::Running => {}
                 PodState::Lost(why) => {
                     if let Some(pod) = self.view().filter(|pod| pod.is_on_unsupported_node()) {
                         self.manager.add_unsupported_node(&pod.node);
-                        return BuildError::disrupted(why);
+                        return BuildError::new(ErrorKind::Disrupted, why);
                     }
-                    return BuildError::disrupted(format!("the pod {name} was lost: {why}"));
+                    return BuildError::new(
+                        ErrorKind::Disrupted,
+                        format!("the pod {name} was lost: {why}"),
+                    );
                 }
                 PodState::Failed(why) => {
-                    let mut error = BuildError::permanent(format!("the pod {name} {why}"));
+                    let mut error = permanent!("the pod {name} {why}");
                     if let Some(log_tail) = self.log_tail().await {
                         error.message.push('.');
                         error.log_tail = log_tail;
@@ -299,8 +289,7 @@ impl<'a> BuildPod<'a> {
             limit_bytes: Some(1 << 20),
             ..LogParams::default()
         };
-        let log =
-            tokio::time::timeout(STATUS_DELAY, self.api().logs(&self.meta.name, &options)).await;
+        let log = timeout(STATUS_DELAY, self.api().logs(&self.meta.name, &options)).await;
         let log = log.ok()?.ok()?;
         let secrets =
             self.job.secret_values.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
@@ -325,8 +314,8 @@ fn creation_error(error: ApiError, namespace: &str) -> BuildError {
         let action = format!("cannot create the build pod in the namespace {namespace}");
         return BuildError::from(error).context(action);
     }
-    BuildError::transient(format!(
+    transient!(
         "the Pod Security level of the namespace {namespace} refuses the build pod. An operator can \
          set --build-namespace to one that is exempt. Kubernetes said: {error}"
-    ))
+    )
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use super::job::PodJob;
-use crate::error::{BuildError, Result};
+use crate::error::{Result, likely_permanent};
 use crate::layers::EnvironmentInfo;
 use crate::registry::{Image, Manifest};
 
@@ -21,9 +21,7 @@ pub struct PodOutput {
 impl PodOutput {
     pub fn read(report: &[u8], job: &PodJob) -> Result<Self> {
         let built = read_files(report).ok().and_then(|files| Self::assemble(files, job));
-        built.ok_or_else(|| {
-            BuildError::likely_permanent("the build pod did not leave a whole image")
-        })
+        built.ok_or_else(|| likely_permanent!("the build pod did not leave a whole image"))
     }
 
     fn assemble(mut files: BTreeMap<String, String>, job: &PodJob) -> Option<Self> {

@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::credentials::Credentials;
 use super::{DockerConfig, Ecr, Repository, ecr, upload};
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, ErrorContext, Result, permanent, transient};
 use crate::network::{self, Network};
 use crate::reference::{DOCKER_HUB, Reference, Server, api_host, is_repository_name};
 use crate::settings::Settings;
@@ -56,11 +56,11 @@ impl RegistryAccess<'_> {
         if image.host == DOCKER_HUB && image.repository.split('/').count() != 2 {
             let why = format!("Docker Hub takes only ACCOUNT/NAME, and not {}", image.repository);
             return Err(match self.settings.repository_of(self.namespace) == image.repository {
-                true => BuildError::transient(format!(
+                true => transient!(
                     "{why}. An operator can set --registry to docker.io/ACCOUNT, with no \
                      --registry-repository"
-                )),
-                false => BuildError::permanent(why),
+                ),
+                false => permanent!("{why}"),
             });
         }
         // `--build-grant` allows only pulls.
@@ -146,7 +146,7 @@ impl RegistryAccess<'_> {
 async fn configured_credentials(settings: &Settings) -> Result<DockerConfig> {
     let Some(file) = &settings.registry_config else { return Ok(DockerConfig::default()) };
     let bytes = tokio::fs::read(file).await.map_err(BuildError::from);
-    bytes.and_then(DockerConfig::parse).map_err(|it| it.context("--registry-config"))
+    bytes.and_then(DockerConfig::parse).context("--registry-config")
 }
 
 /// If `--registry` is Docker Hub and names no account, sets it to the user of the operator's login.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use slipway_resources::text;
 use tokio::io::AsyncWriteExt;
 
-use crate::error::{BuildError, Result};
+use crate::error::{ErrorContext, Result, transient};
 use crate::network::TIMEOUT;
 use crate::reference::{Server, login_name};
 
@@ -45,8 +45,7 @@ struct AuthEntry {
 impl DockerConfig {
     pub fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
         // The JSON parser's own message may quote a password.
-        let invalid =
-            |line| BuildError::transient(format!("it is not a Docker config.json (line {line})"));
+        let invalid = |line| transient!("it is not a Docker config.json (line {line})");
         let text = text::decode(bytes.as_ref()).map_err(|error| invalid(error.line))?;
         serde_json::from_str(&text).map_err(|error| invalid(error.line()))
     }
@@ -75,10 +74,8 @@ impl DockerConfig {
         }
         let program = format!("docker-credential-{helper}");
         let result = tokio::time::timeout(TIMEOUT, run_helper(&program, login_name(host))).await;
-        let result = result.unwrap_or_else(|_| Err(BuildError::transient("it did not answer")));
-        Ok(result
-            .map_err(|error| error.context(program))?
-            .or_else(|| self.stored(host, repository)))
+        let result = result.unwrap_or_else(|_| Err(transient!("it did not answer")));
+        Ok(result.context(program)?.or_else(|| self.stored(host, repository)))
     }
 }
 
@@ -116,10 +113,7 @@ async fn run_helper(program: &str, server: &str) -> Result<Option<Credentials>> 
             Credentials::Password { user: user.into(), password: secret.into() }
         }
         None => {
-            return Err(BuildError::transient(format!(
-                "it gave no credentials ({})",
-                output.status
-            )));
+            return Err(transient!("it gave no credentials ({})", output.status));
         }
     }))
 }

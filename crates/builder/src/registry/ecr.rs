@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use slipway_reconcile::journal;
 use slipway_runtime::guard::Http;
 
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, ErrorContext, Result, transient};
 use crate::network::{self, Network};
 use crate::settings::Settings;
 
@@ -135,7 +135,7 @@ impl Ecr {
         let api = api.unwrap_or_else(|_| format!("https://{}", ecr_host.api_host));
         let login = Arc::new(EcrLogin {
             http: self.http.clone(),
-            api: network::parse_url(&api).map_err(|it| it.context("AWS_ENDPOINT_URL_ECR"))?,
+            api: network::parse_url(&api).context("AWS_ENDPOINT_URL_ECR")?,
             credentials: store.map_err(credentials_error)?.credentials().clone(),
             password: Mutex::default(),
             ecr_host,
@@ -182,7 +182,7 @@ impl EcrLogin {
         let expires_at = data["expiresAt"].as_f64().map(|it| Timestamp::from_second(it as i64));
         let (Some(token), Some(Ok(expires_at))) = (data["authorizationToken"].as_str(), expires_at)
         else {
-            return Err(BuildError::transient("ecr:GetAuthorizationToken gave no token"));
+            return Err(transient!("ecr:GetAuthorizationToken gave no token"));
         };
         let header = network::secret_header(&format!("Basic {token}"))?;
         Ok(Password { header, renew_at: now + now.duration_until(expires_at) / 2, expires_at })
@@ -225,11 +225,9 @@ impl EcrLogin {
             let detail = Vec::from_iter(detail.into_iter().flatten()).join(": ");
             // After a bad signature, AWS goes on to quote the request with its session token.
             let detail = journal::head(detail.lines().next().unwrap_or_default(), 500);
-            Err(BuildError::transient(format!("AWS answered {status} ({detail})")))
+            Err(transient!("AWS answered {status} ({detail})"))
         };
-        exchange
-            .await
-            .map_err(|error: BuildError| BuildError::transient(format!("ecr:{action}: {error}")))
+        exchange.await.map_err(|error: BuildError| transient!("ecr:{action}: {error}"))
     }
 }
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::error::{BuildError, Result};
+use crate::error::{Result, likely_permanent};
 use crate::streams;
 
 /// The manifest annotation that holds the builder's metadata about an image, as JSON.
@@ -58,8 +58,7 @@ impl Manifest {
             it.layers.iter().chain(&it.config).all(|blob| blob.as_digest_sha256().is_some())
         };
         let manifest = serde_json::from_slice(bytes).ok().filter(is_valid);
-        let manifest =
-            manifest.ok_or_else(|| BuildError::likely_permanent("the manifest is malformed"))?;
+        let manifest = manifest.ok_or_else(|| likely_permanent!("the manifest is malformed"))?;
         Ok(Self { digest: streams::digest(bytes), ..manifest })
     }
 

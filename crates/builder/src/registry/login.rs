@@ -6,7 +6,7 @@ use reqwest::{Method, Response, Url};
 use slipway_runtime::guard::Http;
 
 use super::credentials::Credentials;
-use crate::error::{BuildError, Result};
+use crate::error::{ErrorContext, Result, permanent};
 use crate::network::{self, secret_header};
 
 pub struct Login<'a> {
@@ -31,9 +31,9 @@ impl Login<'_> {
             return self.basic().map(LoginResult::Try);
         }
         let realm = network::parse_url(parameter(parameters, "realm"));
-        let mut url = realm.map_err(|error| error.context("its token service"))?;
+        let mut url = realm.context("its token service")?;
         if url.scheme() != "https" && self.registry.scheme() == "https" {
-            return Err(BuildError::permanent("its token service does not use TLS"));
+            return Err(permanent!("its token service does not use TLS"));
         }
         let mut scopes = Vec::from_iter(parameter(parameters, "scope").split_whitespace());
         if !scopes.contains(&&*self.scope) {

@@ -4,10 +4,9 @@
 mod access;
 mod credentials;
 mod ecr;
+mod error_response;
 mod image;
 mod login;
-
-mod error_response;
 mod upload;
 
 use std::sync::Arc;
@@ -33,7 +32,7 @@ use self::error_response::{AuthState, ErrorResponse};
 pub use self::image::{Image, Manifest, descriptor, docker_media_type, with_media_type};
 use self::login::{Login, LoginResult};
 use self::upload::Upload;
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, ErrorContext, Result, likely_permanent};
 use crate::network;
 use crate::reference::parse_sha256;
 use crate::streams::{self, Chunks};
@@ -60,17 +59,16 @@ pub struct Repository {
 
 impl Repository {
     pub async fn manifest(&self, version: &str) -> Result<Option<Manifest>> {
-        let Some(response) = self.found(self.request_manifest(Method::GET, version).await?).await?
-        else {
+        let response = self.request_manifest(Method::GET, version).await?;
+        if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
-        };
+        }
+        let response = self.successful(response).await?;
         let bytes = streams::collect(network::body(response), MAX_DOCUMENT_BYTES).await;
         let manifest = bytes.and_then(|bytes| Manifest::parse(&bytes));
-        let manifest = manifest.map_err(|error| self.with_context(error))?;
+        let manifest = manifest.context(self)?;
         if parse_sha256(version).is_some() && manifest.digest != version {
-            return Err(self.with_context(BuildError::likely_permanent(
-                "a manifest does not match its digest",
-            )));
+            return Err(likely_permanent!("a manifest does not match its digest").context(self));
         }
         Ok(Some(manifest))
     }
@@ -98,9 +96,7 @@ impl Repository {
     }
 
     pub async fn image(&self, manifest: &Manifest) -> Result<Image> {
-        let unusable = || {
-            self.with_context(BuildError::likely_permanent("the image has no valid configuration"))
-        };
+        let unusable = || likely_permanent!("the image has no valid configuration").context(self);
         let descriptor = manifest.config.as_ref().ok_or_else(unusable)?;
         let bytes = streams::collect(self.blob(descriptor).await?, MAX_DOCUMENT_BYTES).await?;
         let config = String::from_utf8(bytes).map_err(|_| unusable())?;
@@ -170,9 +166,7 @@ impl Repository {
         let mut started = self.send(self.upload_request()).await?;
         if let Some(ecr) = self.ecr.as_ref().filter(|_| started.status() == StatusCode::NOT_FOUND) {
             let absent = "the repository does not exist, and the builder cannot create it";
-            ecr.create_repository(&self.name)
-                .await
-                .map_err(|it| self.with_context(it.context(absent)))?;
+            ecr.create_repository(&self.name).await.context(absent).context(self)?;
             started = self.send(self.upload_request()).await?;
         }
         self.successful(started).await
@@ -249,14 +243,7 @@ impl Repository {
                 None => Ok(rejection),
             }
         };
-        exchange.await.map_err(|error| self.with_context(error))
-    }
-
-    async fn found(&self, response: Response) -> Result<Option<Response>> {
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        self.successful(response).await.map(Some)
+        exchange.await.context(self)
     }
 
     async fn successful(&self, response: Response) -> Result<Response> {
@@ -279,11 +266,7 @@ impl Repository {
         let Self { pushes, is_ecr, .. } = *self;
         let status = response.status();
         let body = streams::collect(network::body(response), 64 << 10).await.unwrap_or_default();
-        self.with_context(ErrorResponse { status, body: &body, auth_state, pushes, is_ecr }.error())
-    }
-
-    fn with_context(&self, error: BuildError) -> BuildError {
-        error.context(self)
+        ErrorResponse { status, body: &body, auth_state, pushes, is_ecr }.error().context(self)
     }
 }
 

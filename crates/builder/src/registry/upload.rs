@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::{Repository, authorized, ecr, header};
-use crate::error::{BuildError, ErrorKind, Result};
+use crate::error::{BuildError, ErrorContext, ErrorKind, Result, likely_permanent, transient};
 use crate::network::{self, TIMEOUT};
 use crate::streams::Chunks;
 
@@ -136,7 +136,7 @@ where
     /// `started` is the registry's response to the request that started the upload.
     pub async fn run(mut self, started: Response) -> Result<()> {
         let Self { repository, blob, .. } = self;
-        let mut session = Session::of(&started).map_err(|error| repository.with_context(error))?;
+        let mut session = Session::of(&started).context(repository)?;
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
         let mut furthest = 0;
         let mut earlier_failures = 0;
@@ -147,7 +147,7 @@ where
             let (status, error) = match self.send_rest(&mut session, chunk).await {
                 Ok(()) => return Ok(()),
                 Err(UploadError::Fatal(error)) => return Err(error),
-                Err(UploadError::Interrupted(error)) => (None, repository.with_context(error)),
+                Err(UploadError::Interrupted(error)) => (None, error.context(repository)),
                 Err(UploadError::Refused(it)) => {
                     (Some(it.status().as_u16()), repository.error_from(it).await)
                 }
@@ -187,7 +187,7 @@ where
                 self.query_offset(&mut session).await;
             } else {
                 let started = repository.begin_upload().await?;
-                session = Session::of(&started).map_err(|error| repository.with_context(error))?;
+                session = Session::of(&started).context(repository)?;
             }
         }
     }
@@ -275,7 +275,7 @@ where
                 Ok(answer) => Err(UploadError::Refused(answer)),
                 Err(error) => Err(match BuildError::from(error) {
                     error if error.kind == ErrorKind::Permanent => {
-                        UploadError::Fatal(repository.with_context(error))
+                        UploadError::Fatal(error.context(repository))
                     }
                     error => UploadError::Interrupted(error),
                 }),
@@ -287,8 +287,7 @@ where
 impl Session {
     fn of(started: &Response) -> Result<Self> {
         Ok(Self {
-            url: location(started)
-                .ok_or_else(|| BuildError::likely_permanent("it gave no upload address"))?,
+            url: location(started).ok_or_else(|| likely_permanent!("it gave no upload address"))?,
             offset: 0,
             min_chunk: header(started, "oci-chunk-min-length").parse().unwrap_or(0),
             was_interrupted: false,
@@ -308,7 +307,7 @@ fn location(answer: &Response) -> Option<Url> {
 }
 
 fn stalled() -> BuildError {
-    BuildError::transient("an upload stalled")
+    transient!("an upload stalled")
 }
 
 struct Reader {
@@ -326,8 +325,7 @@ impl Reader {
         while self.rest.is_empty() {
             let next =
                 timeout(STALL_TIMEOUT, self.chunks.try_next()).await.map_err(|_| stalled())??;
-            self.rest =
-                next.ok_or_else(|| BuildError::transient("a layer is short of its size"))?;
+            self.rest = next.ok_or_else(|| transient!("a layer is short of its size"))?;
         }
         let count = most.min(self.rest.len() as u64);
         self.position += count;

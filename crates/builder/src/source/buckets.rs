@@ -9,7 +9,7 @@ use reqwest::header::AUTHORIZATION;
 use reqwest::{Method, Response, Url};
 
 use super::Downloader;
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, ErrorContext, Result, likely_permanent, permanent};
 use crate::network;
 
 const S3_ENDPOINT: [&str; 4] =
@@ -33,18 +33,15 @@ impl Downloader<'_> {
             Some((id, secret)) => {
                 let own =
                     AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret);
-                Some(
-                    self.variable(&["AWS_SESSION_TOKEN"])
-                        .into_iter()
-                        .fold(own, |own, token| own.with_token(token)),
-                )
+                let token = self.variable(&["AWS_SESSION_TOKEN"]);
+                Some(token.into_iter().fold(own, AmazonS3Builder::with_token))
             }
             None => is_granted.then_some(builder_identity),
         };
 
         let get = async |region: &str| {
             if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-                return Err(BuildError::permanent(format!("{region:?} is not a region")));
+                return Err(permanent!("{region:?} is not a region"));
             }
             let root =
                 endpoint.clone().unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
@@ -84,10 +81,8 @@ impl Downloader<'_> {
         if let Some(account) = account {
             let store = account.with_bucket_name(bucket).build().map_err(credentials_error)?;
             let token = store.credentials().get_credential().await.map_err(credentials_error)?;
-            request = request.header(
-                AUTHORIZATION,
-                network::secret_header(&format!("Bearer {}", token.bearer))?,
-            );
+            let bearer = network::secret_header(&format!("Bearer {}", token.bearer))?;
+            request = request.header(AUTHORIZATION, bearer);
         }
         explain_missing_credentials(network::send(http, request).await?, is_signed)
     }
@@ -104,17 +99,13 @@ fn split_bucket(path: &str) -> Result<(&str, Path)> {
     };
     let parts = path.split_once('/').filter(|(bucket, key)| is_bucket(bucket) && !key.is_empty());
     let parts = parts.and_then(|(bucket, key)| Some((bucket, Path::parse(key).ok()?)));
-    parts.ok_or_else(|| {
-        BuildError::permanent("expected a bucket and a key with no empty, . or .. part")
-    })
+    parts.ok_or_else(|| permanent!("expected a bucket and a key with no empty, . or .. part"))
 }
 
 fn object_url(root: &str, bucket: &str, key: &Path) -> Result<Url> {
-    let mut url =
-        network::parse_url(root).map_err(|error| error.context("the store's endpoint"))?;
+    let mut url = network::parse_url(root).context("the store's endpoint")?;
     let segments = url.path_segments_mut();
-    let schemeless =
-        |()| BuildError::permanent("the store's endpoint must start with https:// or http://");
+    let schemeless = |()| permanent!("the store's endpoint must start with https:// or http://");
     segments.map_err(schemeless)?.pop_if_empty().push(bucket).extend(key.as_ref().split('/'));
     Ok(url)
 }
@@ -127,9 +118,9 @@ fn explain_missing_credentials(response: Response, is_signed: bool) -> Result<Re
     if is_signed || ![401, 403].contains(&response.status().as_u16()) {
         return Ok(response);
     }
-    Err(BuildError::likely_permanent(format!(
+    Err(likely_permanent!(
         "the server answered {}, and no credentials were sent: name a Secret in \
          downloaderContainerEnvFrom, or have an operator add --build-grant",
         response.status()
-    )))
+    ))
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use slipway_resources::bento::{self, BentoContext, Contents};
 
 use super::tree::FileTree;
-use crate::error::{BuildError, Result};
+use crate::error::{Result, permanent};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -42,11 +42,11 @@ impl Description {
     pub fn read(tree: &FileTree, path: &str, tag: &str) -> Result<Self> {
         let description: Self = serde_saphyr::from_str(&tree.text(path)?).map_err(|error| {
             let error = error.to_string();
-            BuildError::permanent(format!("{path}: {}", error.lines().next().unwrap_or_default()))
+            permanent!("{path}: {}", error.lines().next().unwrap_or_default())
         })?;
         let found = format!("{}:{}", description.name, description.version);
         if !found.eq_ignore_ascii_case(tag) {
-            return Err(BuildError::permanent(format!("the archive holds {found}, not {tag}")));
+            return Err(permanent!("the archive holds {found}, not {tag}"));
         }
         Ok(description)
     }

@@ -16,7 +16,7 @@ use self::description::Description;
 pub use self::description::merge_contents;
 use self::tree::FileTree;
 use self::yatai::ArtifactKind;
-use crate::error::{BuildError, ErrorKind, Result};
+use crate::error::{ErrorContext, ErrorKind, Result, permanent};
 use crate::network::{self, Network};
 use crate::request::non_empty;
 use crate::scratch::Reservation;
@@ -56,18 +56,16 @@ impl Downloader<'_> {
             .extend(spec.contents.models.iter().map(|it| (&*it.tag, non_empty(&it.download_url))));
         for (tag, model_url) in models {
             let Some((name, version)) = split_tag(tag) else {
-                return Err(BuildError::permanent(format!(
-                    "bento.yaml names the invalid model {tag:?}"
-                )));
+                return Err(permanent!("bento.yaml names the invalid model {tag:?}"));
             };
             let is_included = tree.is_file(&format!("models/{name}/{version}/model.yaml"));
             let fetches = model_url.is_some() || (!is_included && url.is_none());
             if fetches {
                 (tree, _) = self.add(tree, ArtifactKind::Model, tag, model_url).await?;
             } else if !is_included {
-                return Err(BuildError::permanent(format!(
+                return Err(permanent!(
                     "the archive lacks the model {tag}; give it a downloadUrl in spec.models"
-                )));
+                ));
             }
             // Without this file, the service writes one when it starts.
             let latest = format!("models/{name}/latest");
@@ -114,7 +112,7 @@ impl Downloader<'_> {
         };
         let from = url.map_or("Yatai".to_owned(), public_url);
         let action = format!("cannot download the {artifact} {tag} from {from}");
-        fetch.await.map_err(|error: BuildError| error.context(action))
+        fetch.await.context(action)
     }
 
     async fn open(&self, url: &str) -> Result<Response> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use tar::{EntryType, Header};
 
-use crate::error::{BuildError, Result};
+use crate::error::{BuildError, Result, permanent};
 use crate::scratch::{Reservation, ScratchFile};
 use crate::streams::CHUNK_BYTES;
 
@@ -80,9 +80,7 @@ impl FileTree {
     pub fn add(&mut self, path: &str, entry: TreeEntry) -> Result<()> {
         let known = ancestors(path).rev().find_map(|parent| Some((parent, self.get(parent)?)));
         if let Some((parent, TreeEntry::File { .. } | TreeEntry::Symlink { .. })) = known {
-            return Err(BuildError::permanent(format!(
-                "{path:?} lies below the link or file {parent:?}"
-            )));
+            return Err(permanent!("{path:?} lies below the link or file {parent:?}"));
         }
         let known = known.map_or(0, |(parent, _)| parent.len());
         for parent in ancestors(path).filter(|parent| parent.len() > known) {
@@ -90,7 +88,7 @@ impl FileTree {
         }
         let is_directory = |entry: &TreeEntry| matches!(entry, TreeEntry::Directory { .. });
         if self.get(path).is_some_and(|earlier| is_directory(earlier) != is_directory(&entry)) {
-            return Err(BuildError::permanent(format!("{path:?} is both a directory and a file")));
+            return Err(permanent!("{path:?} is both a directory and a file"));
         }
         self.insert(path, entry)
     }
@@ -125,12 +123,12 @@ impl FileTree {
         self.reservation().ensure_room(size)?;
         let offset = self.contents.size();
         loop {
-            let count = content.read(&mut self.buffer).map_err(corrupt_archive)?;
+            let count = content.read(&mut self.buffer).map_err(corrupt)?;
             let left = size - (self.contents.size() - offset);
             if count == 0 && left == 0 {
                 break;
             } else if count == 0 || count as u64 > left {
-                return Err(corrupt_archive(format!(
+                return Err(corrupt(format!(
                     "{path:?} does not have the size that its header gives"
                 )));
             }
@@ -165,7 +163,7 @@ impl FileTree {
             Some(TreeEntry::File { .. }) => format!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20),
             _ => format!("the archive has no file {path}"),
         };
-        Err(BuildError::permanent(problem))
+        Err(permanent!("{problem}"))
     }
 
     /// Writes an entry to a tar archive as `name`, with `owner` as its user and group.
@@ -210,7 +208,7 @@ pub fn ancestors(path: &str) -> impl DoubleEndedIterator<Item = &str> {
 /// empty name.
 pub fn normalize_path(name: &[u8]) -> Result<String> {
     let shown = String::from_utf8_lossy(&name[..name.len().min(200)]);
-    let refuse = |why| Err(BuildError::permanent(format!("the path {shown:?} {why}")));
+    let refuse = |why| Err(permanent!("the path {shown:?} {why}"));
     let Ok(name) = str::from_utf8(name) else { return refuse("is not UTF-8") };
     let parts = Vec::from_iter(name.split('/').filter(|part| !["", "."].contains(part)));
     if name.starts_with('/') || parts.contains(&"..") {
@@ -224,21 +222,17 @@ pub fn normalize_path(name: &[u8]) -> Result<String> {
     }
 }
 
-pub fn corrupt_archive(cause: impl std::fmt::Display) -> BuildError {
-    BuildError::permanent(format!("the archive is truncated or corrupt: {cause}"))
+pub fn corrupt(cause: impl std::fmt::Display) -> BuildError {
+    permanent!("the archive is truncated or corrupt: {cause}")
 }
 
 pub fn too_many_files() -> BuildError {
     let mebibytes = MAX_BYTES_OF_NAMES >> 20;
-    BuildError::permanent(format!(
-        "it is past the limit of {MAX_ENTRIES} files or {mebibytes} MiB of names"
-    ))
+    permanent!("it is past the limit of {MAX_ENTRIES} files or {mebibytes} MiB of names")
 }
 
 pub fn too_large(limit: u64) -> BuildError {
-    BuildError::permanent(format!(
-        "it unpacks to more than the limit of {limit} bytes (--max-bento-size)"
-    ))
+    permanent!("it unpacks to more than the limit of {limit} bytes (--max-bento-size)")
 }
 
 struct FileRange<'a> {

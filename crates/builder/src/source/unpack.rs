@@ -5,8 +5,8 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use tar::EntryType;
 
-use super::tree::{self, FileTree, TreeEntry, corrupt_archive, normalize_path};
-use crate::error::{BuildError, Result};
+use super::tree::{self, FileTree, TreeEntry, corrupt, normalize_path};
+use crate::error::{Result, permanent};
 use crate::streams::CHUNK_BYTES;
 
 /// Enough for `xz -9`.
@@ -31,28 +31,27 @@ pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<(
             Box::new(lzma_rust2::XzReader::new_mem_limit(buffered(input), true, MAX_XZ_KIB))
         }
         [b'P', b'K', 3, 4, ..] => return unzip(input, root, tree),
-        [] => return Err(BuildError::permanent("the file is empty")),
-        _ => return Err(BuildError::permanent("it is not a tar, gzip, bzip2, xz or zip archive")),
+        [] => return Err(permanent!("the file is empty")),
+        _ => return Err(permanent!("it is not a tar, gzip, bzip2, xz or zip archive")),
     };
     untar(&mut plain, root, tree)
 }
 
 fn untar(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<()> {
     let bytes_left = Cell::new(MAX_HEADER_BYTES);
-    let mut archive =
-        tar::Archive::new(LimitedReader { input, bytes_left: &bytes_left, ended: false });
-    for (count, entry) in archive.entries().map_err(corrupt_archive)?.enumerate() {
+    let mut archive = tar::Archive::new(LimitedReader::new(input, &bytes_left));
+    for (count, entry) in archive.entries().map_err(corrupt)?.enumerate() {
         // Repeated and skipped entries do not count towards the tree's limits.
         if count > 2 * tree::MAX_ENTRIES {
             return Err(tree::too_many_files());
         }
-        let mut entry = entry.map_err(corrupt_archive)?;
+        let mut entry = entry.map_err(corrupt)?;
         let kind = entry.header().entry_type();
         let size = entry.size();
         if kind == EntryType::XGlobalHeader {
             continue;
         }
-        let mode = entry.header().mode().map_err(corrupt_archive)? & 0o7777;
+        let mode = entry.header().mode().map_err(corrupt)? & 0o7777;
         let name = normalize_path(&entry.path_bytes())?;
         let path = format!("{root}{name}");
         let link = entry.link_name_bytes().unwrap_or_default().into_owned();
@@ -69,25 +68,22 @@ fn untar(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<()> {
             EntryType::Link if !name.is_empty() => {
                 let original = format!("{root}{}", normalize_path(&link)?);
                 let file = tree.get(&original).filter(|_| tree.is_file(&original)).cloned();
-                let dangling =
-                    || BuildError::permanent(format!("{name:?} is a hard link to no earlier file"));
+                let dangling = || permanent!("{name:?} is a hard link to no earlier file");
                 tree.add(&path, file.ok_or_else(dangling)?)?;
             }
             _ => {
-                return Err(BuildError::permanent(format!(
-                    "{name:?} is not a file, directory or link"
-                )));
+                return Err(permanent!("{name:?} is not a file, directory or link"));
             }
         }
         bytes_left.set(MAX_HEADER_BYTES);
     }
     let mut rest = archive.into_inner();
     if rest.ended {
-        return Err(corrupt_archive("it has no end mark"));
+        return Err(corrupt("it has no end mark"));
     }
     // Read to the end, where a compressed stream has its checksum.
     bytes_left.set(16 * MAX_HEADER_BYTES);
-    io::copy(&mut rest, &mut io::sink()).map(drop).map_err(corrupt_archive)
+    io::copy(&mut rest, &mut io::sink()).map(drop).map_err(corrupt)
 }
 
 /// A zip file's index is at its end, so the file is saved to disk before it is read.
@@ -101,15 +97,11 @@ fn unzip(mut input: impl Read, root: &str, tree: &mut FileTree) -> Result<()> {
         file.append(&buffer[..count])?;
     }
     let bytes_left = Cell::new(MAX_ZIP_INDEX_BYTES);
-    let input = LimitedReader {
-        input: BufReader::new(file.as_file()),
-        bytes_left: &bytes_left,
-        ended: false,
-    };
-    let mut archive = zip::ZipArchive::new(input).map_err(corrupt_archive)?;
+    let input = LimitedReader::new(BufReader::new(file.as_file()), &bytes_left);
+    let mut archive = zip::ZipArchive::new(input).map_err(corrupt)?;
     bytes_left.set(u64::MAX);
     for index in 0..archive.len() {
-        let mut entry = archive.by_index(index).map_err(corrupt_archive)?;
+        let mut entry = archive.by_index(index).map_err(corrupt)?;
         let name = normalize_path(entry.name_raw())?;
         let path = format!("{root}{name}");
         let mode = entry.unix_mode().map(|mode| mode & 0o7777).filter(|mode| *mode != 0);
@@ -119,10 +111,7 @@ fn unzip(mut input: impl Read, root: &str, tree: &mut FileTree) -> Result<()> {
             tree.add(&path, TreeEntry::Directory { mode: mode.unwrap_or(0o755) })?;
         } else if entry.is_symlink() {
             let mut target = Vec::new();
-            entry
-                .take(MAX_LINK_BYTES as u64 + 1)
-                .read_to_end(&mut target)
-                .map_err(corrupt_archive)?;
+            entry.take(MAX_LINK_BYTES as u64 + 1).read_to_end(&mut target).map_err(corrupt)?;
             tree.add(&path, symlink(&name, target)?)?;
         } else {
             tree.add_file(&path, mode.unwrap_or(0o644), entry.size(), &mut entry)?;
@@ -137,8 +126,7 @@ fn symlink(name: &str, target: Vec<u8>) -> Result<TreeEntry> {
         |text: &String| (1..=MAX_LINK_BYTES).contains(&text.len()) && !text.contains('\0');
     let target = String::from_utf8(target).ok().filter(is_valid);
     Ok(TreeEntry::Symlink {
-        target: target
-            .ok_or_else(|| corrupt_archive(format!("the link {name:?} has no valid target")))?,
+        target: target.ok_or_else(|| corrupt(format!("the link {name:?} has no valid target")))?,
     })
 }
 
@@ -147,6 +135,12 @@ struct LimitedReader<'a, R> {
     input: R,
     bytes_left: &'a Cell<u64>,
     ended: bool,
+}
+
+impl<'a, R> LimitedReader<'a, R> {
+    fn new(input: R, bytes_left: &'a Cell<u64>) -> Self {
+        Self { input, bytes_left, ended: false }
+    }
 }
 
 impl<R: Seek> Seek for LimitedReader<'_, R> {

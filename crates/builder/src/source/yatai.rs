@@ -1,6 +1,5 @@
 //! A client of Yatai's API, for requests with no `downloadUrl`.
 
-use std::fmt;
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, Url};
@@ -9,26 +8,17 @@ use slipway_resources::bento::split_tag;
 use slipway_runtime::guard::Http;
 
 use super::Downloader;
-
-use crate::error::{BuildError, Result};
+use crate::error::{Result, permanent};
 use crate::network::{self, Network};
 use crate::settings::Settings;
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ArtifactKind {
     Bento,
     Model,
-}
-
-impl fmt::Display for ArtifactKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Bento => "bento",
-            Self::Model => "model",
-        })
-    }
 }
 
 struct Yatai<'a> {
@@ -59,19 +49,17 @@ impl Downloader<'_> {
     ) -> Result<Response> {
         let (name, version) = split_tag(tag).unwrap_or_default();
         let Some(url) = &self.settings.yatai_url else {
-            return Err(BuildError::permanent(
-                "there is no downloadUrl, and the builder has no --yatai-url",
-            ));
+            return Err(permanent!("there is no downloadUrl, and the builder has no --yatai-url"));
         };
         let is_granted = self.settings.grants(self.namespace, &format!("yatai://{name}"));
         let shared = self.settings.yatai_token.as_ref().filter(|_| is_granted);
         let Some(token) = self.variable(&["YATAI_API_TOKEN"]).or(shared.map(|it| it.expose()))
         else {
-            return Err(BuildError::permanent(format!(
+            return Err(permanent!(
                 "the namespace has no token for it: set YATAI_API_TOKEN through \
                  downloaderContainerEnvFrom, or have an operator add --build-grant {}=yatai://{name}",
                 self.namespace
-            )));
+            ));
         };
         let yatai = Yatai { http: &self.network.trusted, url, cluster: self.cluster, token };
         let path = format!("{artifact}_repositories/{name}/{artifact}s/{version}");

@@ -85,6 +85,21 @@ pub enum BuildReason {
     Observed,
 }
 
+impl BuildReason {
+    /// The phase of a build that has this reason.
+    pub fn phase(self) -> Phase {
+        use BuildReason::*;
+        match self {
+            Checking | Waiting | Downloading | Preparing | Building | Pushing | Publishing
+            | Observed => Phase::Running,
+            Existing | FastPath | NewEnvironment | FullBuild => Phase::Succeeded,
+            Invalid | CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout => {
+                Phase::Failed
+            }
+        }
+    }
+}
+
 /// How many pods are active, succeeded and failed, given `imageBuilderPodStatus`.
 pub fn pod_counts(status: &serde_json::Map<String, Value>) -> [u32; 3] {
     match status.get("phase").and_then(Value::as_str) {
