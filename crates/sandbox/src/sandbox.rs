@@ -129,7 +129,7 @@ async fn check_node_can_run() -> Result<()> {
 pub struct Sandbox {
     /// Dropped first, since it holds a reference to the context.
     _supervisor: Option<Supervisor>,
-    context: Arc<SandboxContext>,
+    ctx: Arc<SandboxContext>,
     slipway: PathBuf,
     nats: nats::Servers,
     postgres: Option<Process>,
@@ -137,19 +137,18 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub async fn start(options: Options) -> Result<Self> {
-        let context = Arc::new(create_context(&options, options.prepare().await?).await?);
+        let ctx = Arc::new(create_context(&options, options.prepare().await?).await?);
         let slipway = std::path::absolute(&options.slipway)?;
         let spinner = Spinner::start("Starting Kubernetes, NATS and Postgres");
-        let (node_pool, nats, postgres) = tokio::try_join!(
-            start_kubernetes(&context, &options, &slipway),
-            nats::Servers::start(&context, options.nats),
-            postgres::start(&context),
+        let (nodes, nats, postgres) = tokio::try_join!(
+            start_kubernetes(&ctx, &options, &slipway),
+            nats::Servers::start(&ctx, options.nats),
+            postgres::start(&ctx),
         )?;
         drop(spinner);
-        let supervisor =
-            node_pool.map(|node_pool| Supervisor::start(context.clone(), node_pool)).transpose()?;
+        let supervisor = nodes.map(|nodes| Supervisor::start(ctx.clone(), nodes)).transpose()?;
         let sandbox =
-            Self { _supervisor: supervisor, context, slipway, nats, postgres: Some(postgres) };
+            Self { _supervisor: supervisor, ctx, slipway, nats, postgres: Some(postgres) };
         if options.serve {
             let _spinner = Spinner::start("Starting Slipway");
             let [listen, certificate] = sandbox.register_webhook().await?;
@@ -160,20 +159,20 @@ impl Sandbox {
     }
 
     pub fn access(&self) -> &Access {
-        &self.context.access
+        &self.ctx.access
     }
 
     /// Has the API server call the webhook, and returns the flags with which `admission` or `all`
     /// serves it. Manifests go unchecked while nothing does.
     pub async fn register_webhook(&self) -> Result<[String; 2]> {
-        webhook::register(&self.context).await
+        webhook::register(&self.ctx).await
     }
 
     /// Starts `slipway serve NAME FLAGS…` without waiting for it. `all` and `server` listen at
     /// [`Access::url`], so one of those can run at a time; others get a port each.
     pub fn serve(&self, name: &str, flags: &[&str]) -> Result<Service> {
         let port = match name {
-            "all" | "server" => self.context.ports.server,
+            "all" | "server" => self.ctx.ports.server,
             _ => self.port()?,
         };
         self.serve_on(port, name, flags)
@@ -181,33 +180,33 @@ impl Sandbox {
 
     /// Like [`Self::serve`], on a port from [`Self::port`].
     pub fn serve_on(&self, port: u16, name: &str, flags: &[&str]) -> Result<Service> {
-        services::spawn(&self.context, &self.slipway, name, port, flags)
+        services::spawn(&self.ctx, &self.slipway, name, port, flags)
     }
 
     /// A free port. What listens on it in the sandbox is at 127.0.0.1 for the API server, for
     /// Slipway's services and for the host alike.
     pub fn port(&self) -> Result<u16> {
-        self.context.launcher.port()
+        self.ctx.launcher.port()
     }
 
     /// Runs a further program on the sandbox's network, with its output in the log `name`.
     pub fn spawn(&self, name: &str, command: &Command) -> Result<Process> {
-        self.context.launcher.spawn(name, command)
+        self.ctx.launcher.spawn(name, command)
     }
 
     /// Starts a further API server on the same etcd, without waiting for it.
     pub fn api_server(&self, port: u16) -> Result<Process> {
-        control_plane::start_api_server(&self.context, port)
+        control_plane::start_api_server(&self.ctx, port)
     }
 
     /// Starts a controller manager in a sandbox that has none, without waiting for it.
     pub fn controller_manager(&self, flags: &[&str]) -> Result<Process> {
-        control_plane::start_controller_manager(&self.context, flags)
+        control_plane::start_controller_manager(&self.ctx, flags)
     }
 
     /// Starts a Docker engine, whose host has the sandbox's ports on its loopback. Needs a node.
     pub async fn start_docker(&self) -> Result<Docker> {
-        Docker::start(&self.context).await
+        Docker::start(&self.ctx).await
     }
 
     /// Shuts a store down, closing its clients' connections.
@@ -225,10 +224,10 @@ impl Sandbox {
     /// Starts a stopped store again and waits until it takes connections.
     pub async fn start_store(&mut self, store: Store) -> Result<()> {
         match store {
-            Store::Nats => self.nats.start_all(&self.context).await?,
+            Store::Nats => self.nats.start_all(&self.ctx).await?,
             Store::Postgres => {
                 ensure!(self.postgres.is_none(), "Postgres is already running");
-                self.postgres = Some(postgres::start(&self.context).await?);
+                self.postgres = Some(postgres::start(&self.ctx).await?);
             }
         }
         Ok(())
@@ -238,7 +237,7 @@ impl Sandbox {
     pub async fn start_standby(&mut self) -> Result<String> {
         let port = self.port()?;
         self.stop_store(Store::Postgres).await;
-        postgres::start_standby(&self.context, port).await?;
+        postgres::start_standby(&self.ctx, port).await?;
         self.start_store(Store::Postgres).await?;
         Ok(self.database_url_at(port))
     }
@@ -246,13 +245,13 @@ impl Sandbox {
     /// Starts PgBouncer in transaction mode before Postgres. Returns its URL.
     pub async fn start_pgbouncer(&self) -> Result<String> {
         let port = self.port()?;
-        postgres::start_pgbouncer(&self.context, port).await?;
+        postgres::start_pgbouncer(&self.ctx, port).await?;
         Ok(self.database_url_at(port))
     }
 
     /// The database's URL with another port.
     pub fn database_url_at(&self, port: u16) -> String {
-        let own = format!(":{}/", self.context.ports.postgres);
+        let own = format!(":{}/", self.ctx.ports.postgres);
         self.access().database_url.replace(&own, &format!(":{port}/"))
     }
 
@@ -263,7 +262,7 @@ impl Sandbox {
 
     /// Starts a stopped NATS server again and waits until it takes connections.
     pub async fn start_nats_server(&mut self, index: usize) -> Result<()> {
-        self.nats.start_one(&self.context, index).await
+        self.nats.start_one(&self.ctx, index).await
     }
 
     /// Restarts NATS as another release, on the same data.
@@ -271,12 +270,12 @@ impl Sandbox {
         release.program().await?;
         self.nats.stop_all().await;
         self.nats.release = release;
-        self.nats.start_all(&self.context).await
+        self.nats.start_all(&self.ctx).await
     }
 
     /// Restarts NATS with every stream and consumer gone.
     pub async fn wipe_jetstream(&mut self) -> Result<()> {
-        self.nats.wipe(&self.context).await
+        self.nats.wipe(&self.ctx).await
     }
 }
 
@@ -300,6 +299,7 @@ async fn create_context(options: &Options, tools: Tools) -> Result<SandboxContex
     };
     let launcher = Launcher::new(dir.join("logs"), namespaces)?;
     let reserve_ports = |count| (0..count).map(|_| launcher.port()).collect::<Result<Vec<_>>>();
+    let clustered_servers = if options.nats_servers > 1 { options.nats_servers } else { 0 };
     let ports = Ports {
         api: launcher.port()?,
         // With a node these are not forwarded to the host, since anyone who can write to etcd can
@@ -309,11 +309,7 @@ async fn create_context(options: &Options, tools: Tools) -> Result<SandboxContex
             None => [launcher.port()?, launcher.port()?],
         },
         nats: reserve_ports(options.nats_servers)?,
-        nats_routes: reserve_ports(if options.nats_servers > 1 {
-            options.nats_servers
-        } else {
-            0
-        })?,
+        nats_routes: reserve_ports(clustered_servers)?,
         postgres: launcher.port()?,
         server: launcher.port()?,
         registry: launcher.namespaces.as_ref().map(|_| launcher.port()).transpose()?,
@@ -340,39 +336,35 @@ async fn create_context(options: &Options, tools: Tools) -> Result<SandboxContex
 }
 
 async fn start_kubernetes(
-    context: &SandboxContext,
+    ctx: &SandboxContext,
     options: &Options,
     slipway: &Path,
 ) -> Result<Option<NodePool>> {
     if options.shape == Shape::StoresOnly {
-        return host::write_file(&context.access.kubeconfig, 0o600, "").map(|()| None);
+        return host::write_file(&ctx.access.kubeconfig, 0o600, "").map(|()| None);
     }
     let boot = async {
-        let Some((port, address)) = context.ports.registry.zip(context.access.registry.as_ref())
-        else {
+        let Some((port, address)) = ctx.ports.registry.zip(ctx.access.registry.as_ref()) else {
             return Ok(None);
         };
         let images = async {
-            registry::start(context, port).await?;
+            registry::start(ctx, port).await?;
             for environment in &options.environments {
                 environment.provide(address).await?;
             }
             Ok(())
         };
-        Ok(Some(tokio::try_join!(NodePool::boot(context, options), images)?.0))
+        Ok(Some(tokio::try_join!(NodePool::boot(ctx, options), images)?.0))
     };
-    let (api, node_pool) = tokio::try_join!(control_plane::start(context), boot)?;
+    let (api, nodes) = tokio::try_join!(control_plane::start(ctx), boot)?;
     // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
-    tokio::try_join!(services::install_crds(context, &api, slipway), user_roles::install(context))?;
-    if let Some(node_pool) = &node_pool {
-        tokio::try_join!(
-            control_plane::start_controllers(context, &api),
-            node_pool.join(context, &api)
-        )?;
+    tokio::try_join!(services::install_crds(ctx, &api, slipway), user_roles::install(ctx))?;
+    if let Some(nodes) = &nodes {
+        tokio::try_join!(control_plane::start_controllers(ctx, &api), nodes.join(ctx, &api))?;
     } else if options.shape == Shape::Controllers {
-        control_plane::start_controllers(context, &api).await?;
+        control_plane::start_controllers(ctx, &api).await?;
     }
-    Ok(node_pool)
+    Ok(nodes)
 }
 
 /// Lets `exec` find the sandbox, also for the user who started it through sudo.

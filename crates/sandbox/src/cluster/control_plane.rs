@@ -19,11 +19,11 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(context: &SandboxContext) -> Result<Self> {
-        let authority = reqwest::Certificate::from_pem(&std::fs::read(context.path("ca.crt"))?)?;
+    pub fn new(ctx: &SandboxContext) -> Result<Self> {
+        let authority = reqwest::Certificate::from_pem(&std::fs::read(ctx.path("ca.crt"))?)?;
         let client = crate::http_client().tls_certs_only([authority]).timeout(wait::PROBE_TIMEOUT);
-        let url = url(context, "127.0.0.1");
-        let token = context.access.token.clone();
+        let url = url(ctx, "127.0.0.1");
+        let token = ctx.access.token.clone();
         Ok(Self { client: client.build()?, url, token })
     }
 
@@ -67,7 +67,7 @@ pub fn has_condition(object: &Value, kind: &str) -> bool {
 }
 
 /// Starts etcd and the API server, and writes the kubeconfig.
-pub async fn start(context: &SandboxContext) -> Result<Api> {
+pub async fn start(ctx: &SandboxContext) -> Result<Api> {
     let keys = pki::generate(&[
         "127.0.0.1",
         CONTROL_PLANE_IP,
@@ -78,29 +78,28 @@ pub async fn start(context: &SandboxContext) -> Result<Api> {
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ])?;
-    let token = &context.access.token;
-    let config_for =
-        |host| format!("{:#}", kubeconfig(&url(context, host), &keys.authority, token));
-    crate::host::write_file(&context.access.kubeconfig, 0o600, config_for("127.0.0.1"))?;
-    context.write(NODE_KUBECONFIG, config_for(CONTROL_PLANE_IP))?;
-    context.write("ca.crt", &keys.authority)?;
-    context.write("api.crt", &keys.certificate)?;
-    context.write("api.key", &keys.key)?;
-    context.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
-    context.write("tokens.pub", &keys.token_checking_key)?;
-    context.write("tokens.key", &keys.token_signing_key)?;
+    let token = &ctx.access.token;
+    let config_for = |host| format!("{:#}", kubeconfig(&url(ctx, host), &keys.authority, token));
+    crate::host::write_file(&ctx.access.kubeconfig, 0o600, config_for("127.0.0.1"))?;
+    ctx.write(NODE_KUBECONFIG, config_for(CONTROL_PLANE_IP))?;
+    ctx.write("ca.crt", &keys.authority)?;
+    ctx.write("api.crt", &keys.certificate)?;
+    ctx.write("api.key", &keys.key)?;
+    ctx.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
+    ctx.write("tokens.pub", &keys.token_checking_key)?;
+    ctx.write("tokens.key", &keys.token_signing_key)?;
 
-    let etcd = start_etcd(context).await?;
-    let server = start_api_server(context, context.ports.api)?;
-    let api = Api::new(context)?;
+    let etcd = start_etcd(ctx).await?;
+    let server = start_api_server(ctx, ctx.ports.api)?;
+    let api = Api::new(ctx)?;
     for path in ["/readyz", "/api/v1/namespaces/default"] {
         api.wait_for("the API server", &[&etcd, &server], path).await?;
     }
     Ok(api)
 }
 
-fn url(context: &SandboxContext, host: &str) -> String {
-    format!("https://{host}:{}", context.ports.api)
+fn url(ctx: &SandboxContext, host: &str) -> String {
+    format!("https://{host}:{}", ctx.ports.api)
 }
 
 fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
@@ -118,22 +117,22 @@ fn kubeconfig(url: &str, authority: &str, token: &str) -> Value {
     })
 }
 
-async fn start_etcd(context: &SandboxContext) -> Result<Process> {
-    let [clients, peers] = context.ports.etcd.map(|port| format!("http://127.0.0.1:{port}"));
-    let data = format!("--data-dir={}", context.path("etcd").display());
+async fn start_etcd(ctx: &SandboxContext) -> Result<Process> {
+    let [clients, peers] = ctx.ports.etcd.map(|port| format!("http://127.0.0.1:{port}"));
+    let data = format!("--data-dir={}", ctx.path("etcd").display());
     let cluster = format!("--initial-cluster=default={peers}");
     let mut args = vec![&*data, &cluster];
     args.extend(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
     args.extend(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
 
-    let mut probe = tokio::process::Command::new(context.tools.path("etcd"));
+    let mut probe = tokio::process::Command::new(ctx.tools.path("etcd"));
     if probe.args(["--unsafe-no-fsync", "--version"]).output().await?.status.success() {
         args.push("--unsafe-no-fsync");
     }
-    context.spawn("etcd", &args)
+    ctx.spawn("etcd", &args)
 }
 
-pub fn start_api_server(context: &SandboxContext, port: u16) -> Result<Process> {
+pub fn start_api_server(ctx: &SandboxContext, port: u16) -> Result<Process> {
     let files = [
         ("--tls-cert-file", "api.crt"),
         ("--tls-private-key-file", "api.key"),
@@ -141,9 +140,9 @@ pub fn start_api_server(context: &SandboxContext, port: u16) -> Result<Process> 
         ("--service-account-key-file", "tokens.pub"),
         ("--service-account-signing-key-file", "tokens.key"),
     ]
-    .map(|(flag, file)| (flag, context.path(file).display().to_string()));
+    .map(|(flag, file)| (flag, ctx.path(file).display().to_string()));
     let port = port.to_string();
-    let etcd = format!("http://127.0.0.1:{}", context.ports.etcd[0]);
+    let etcd = format!("http://127.0.0.1:{}", ctx.ports.etcd[0]);
     let mut args = vec![
         "--etcd-servers",
         &etcd,
@@ -156,10 +155,10 @@ pub fn start_api_server(context: &SandboxContext, port: u16) -> Result<Process> 
         "--kubelet-preferred-address-types=InternalIP",
     ];
     args.extend(files.iter().flat_map(|(flag, path)| [*flag, path]));
-    if context.has_node() {
+    if ctx.has_node() {
         args.extend(["--advertise-address", CONTROL_PLANE_IP]);
         // With a policy that lowers requests, a small node runs pods that ask for whole CPUs.
-        if context.access.kubernetes == Kubernetes::NEWEST.version {
+        if ctx.access.kubernetes == Kubernetes::NEWEST.version {
             args.push("--feature-gates=MutatingAdmissionPolicy=true");
             args.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
         }
@@ -172,31 +171,29 @@ pub fn start_api_server(context: &SandboxContext, port: u16) -> Result<Process> 
             "--disable-admission-plugins=ServiceAccount",
         ]);
     }
-    context.spawn("kube-apiserver", &args)
+    ctx.spawn("kube-apiserver", &args)
 }
 
 const SINGLE_INSTANCE_FLAGS: [&str; 2] = ["--leader-elect=false", "--secure-port=0"];
 
-pub fn start_controller_manager(context: &SandboxContext, flags: &[&str]) -> Result<Process> {
+pub fn start_controller_manager(ctx: &SandboxContext, flags: &[&str]) -> Result<Process> {
     let own = [
-        &*context.kubeconfig_flag(),
-        &format!("--root-ca-file={}", context.path("ca.crt").display()),
-        &format!("--service-account-private-key-file={}", context.path("tokens.key").display()),
-        &format!("--flex-volume-plugin-dir={}", context.path("volume-plugins").display()),
+        &*ctx.kubeconfig_flag(),
+        &format!("--root-ca-file={}", ctx.path("ca.crt").display()),
+        &format!("--service-account-private-key-file={}", ctx.path("tokens.key").display()),
+        &format!("--flex-volume-plugin-dir={}", ctx.path("volume-plugins").display()),
     ];
-    context.spawn("kube-controller-manager", &[&SINGLE_INSTANCE_FLAGS[..], &own, flags].concat())
+    ctx.spawn("kube-controller-manager", &[&SINGLE_INSTANCE_FLAGS[..], &own, flags].concat())
 }
 
 /// Starts the controller manager and, with a node, the scheduler.
-pub async fn start_controllers(context: &SandboxContext, api: &Api) -> Result<()> {
-    let kubeconfig = context.kubeconfig_flag();
+pub async fn start_controllers(ctx: &SandboxContext, api: &Api) -> Result<()> {
     let rate = ["--kube-api-qps=500", "--kube-api-burst=1000"];
-    let mut needed = vec![start_controller_manager(context, &rate)?];
-    if context.has_node() {
-        needed.push(context.spawn(
-            "kube-scheduler",
-            &[&SINGLE_INSTANCE_FLAGS[..], &rate, &[&kubeconfig]].concat(),
-        )?);
+    let mut needed = vec![start_controller_manager(ctx, &rate)?];
+    if ctx.has_node() {
+        let kubeconfig = ctx.kubeconfig_flag();
+        let flags = [&SINGLE_INSTANCE_FLAGS[..], &rate, &[&kubeconfig]].concat();
+        needed.push(ctx.spawn("kube-scheduler", &flags)?);
     }
     let needed: Vec<_> = needed.iter().collect();
     for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {

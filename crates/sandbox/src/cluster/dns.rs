@@ -8,15 +8,15 @@ use super::SandboxContext;
 use crate::host::daemon::Daemon;
 use crate::host::network::CONTROL_PLANE_IP;
 
-pub fn start(context: &SandboxContext) -> Result<Daemon> {
-    let mut command = Command::new(context.tools.path("coredns"));
-    command.args(["-conf", &context.write("Corefile", corefile(context))?]);
-    Daemon::start(&context.launcher, "coredns", command)
+pub fn start(ctx: &SandboxContext) -> Result<Daemon> {
+    let mut command = Command::new(ctx.tools.path("coredns"));
+    command.args(["-conf", &ctx.write("Corefile", corefile(ctx))?]);
+    Daemon::start(&ctx.launcher, "coredns", command)
 }
 
 /// There is no cache, so a name resolves as soon as its pod is ready.
-fn corefile(context: &SandboxContext) -> String {
-    let kubeconfig = context.access.kubeconfig.display();
+fn corefile(ctx: &SandboxContext) -> String {
+    let kubeconfig = ctx.access.kubeconfig.display();
     format!(
         "cluster.local in-addr.arpa {{
   bind {CONTROL_PLANE_IP}

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{SandboxContext, node};
@@ -29,39 +29,40 @@ pub struct Docker {
 }
 
 impl Docker {
-    pub(crate) async fn start(context: &SandboxContext) -> Result<Self> {
+    pub(crate) async fn start(ctx: &SandboxContext) -> Result<Self> {
         let engine = docker::ENGINE.unpacked().await?;
         let client = docker::CLIENT.unpacked().await?;
-        let registry = context.access.registry.as_ref().context("the sandbox has no node")?;
+        let registry = ctx.registry()?;
         let machine =
-            Machine::boot_workstation(&context.launcher, &context.path("docker/var")).await?;
-        let mut path = node::search_path(context);
+            Machine::boot(&ctx.launcher, "workstation".into(), None, &ctx.path("docker/var"))
+                .await?;
+        let mut path = node::search_path(ctx);
         path.extend([OsString::from(":"), engine.join("usr/sbin").into()]);
 
-        let mut containerd = machine.command(context.tools.path("containerd"));
-        let config = context.write("docker/containerd.toml", CONTAINERD)?;
+        let mut containerd = machine.command(ctx.tools.path("containerd"));
+        let config = ctx.write("docker/containerd.toml", CONTAINERD)?;
         containerd.env("PATH", &path).args(["--config", &config]);
-        let containerd = context.launcher.spawn("docker-containerd", &containerd)?;
+        let containerd = ctx.launcher.spawn("docker-containerd", &containerd)?;
 
         let config = json!({
             "containerd": "/run/containerd/containerd.sock",
             "registry-mirrors": [format!("http://{registry}")],
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
         });
-        let config = context.write("docker/daemon.json", config.to_string())?;
+        let config = ctx.write("docker/daemon.json", config.to_string())?;
         let mut dockerd = machine.command(Path::new("sh"));
         dockerd.args(["-ec", WITH_OWN_ETC]).arg(program_in(&engine, "dockerd")?);
         dockerd.args(["--config-file", &config]).env("PATH", &path);
         dockerd.env("LD_LIBRARY_PATH", std::env::join_paths(tools::library_dirs(&engine))?);
         // Without this variable, dockerd would load an AppArmor profile into the host's kernel.
         dockerd.env("container", "sandbox");
-        let dockerd = context.launcher.spawn("dockerd", &dockerd)?;
+        let dockerd = ctx.launcher.spawn("dockerd", &dockerd)?;
 
         let buildx = docker::BUILDX.unpacked().await?.join("usr/libexec/docker/cli-plugins");
         let plugins = json!({"cliPluginsExtraDirs": [buildx, client.join("bin")]});
-        context.write("docker/client/config.json", plugins.to_string())?;
+        ctx.write("docker/client/config.json", plugins.to_string())?;
         let client = program_in(&client, "docker")?;
-        let client_config = context.path("docker/client");
+        let client_config = ctx.path("docker/client");
         let docker = Self { machine, client, client_config };
         wait::until("Docker", &[&containerd, &dockerd], || async {
             tools::output(&mut docker.command(&["version"]).into()).await.map(drop)

@@ -17,7 +17,7 @@ pub mod webhook;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::host::launcher::Launcher;
 use crate::host::state::SandboxLock;
@@ -50,6 +50,11 @@ pub struct Ports {
 impl SandboxContext {
     fn has_node(&self) -> bool {
         self.launcher.namespaces.is_some()
+    }
+
+    /// The registry's address on the host.
+    fn registry(&self) -> Result<&str> {
+        self.access.registry.as_deref().context("the sandbox has no node")
     }
 
     /// A path in the part of the sandbox's directory that only its owner can enter.

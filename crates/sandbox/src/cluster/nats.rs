@@ -18,39 +18,39 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub async fn start(context: &SandboxContext, release: Nats) -> Result<Self> {
-        let mut servers = Self { release, running: vec![None; context.ports.nats.len()] };
-        servers.start_all(context).await?;
+    pub async fn start(ctx: &SandboxContext, release: Nats) -> Result<Self> {
+        let mut servers = Self { release, running: vec![None; ctx.ports.nats.len()] };
+        servers.start_all(ctx).await?;
         Ok(servers)
     }
 
     /// Starts those that are stopped.
-    pub async fn start_all(&mut self, context: &SandboxContext) -> Result<()> {
+    pub async fn start_all(&mut self, ctx: &SandboxContext) -> Result<()> {
         for index in 0..self.running.len() {
             if self.running[index].is_none() {
-                self.start_one(context, index).await?;
+                self.start_one(ctx, index).await?;
             }
         }
         Ok(())
     }
 
     /// Returns once the server accepts clients. A cluster may have no leader yet.
-    pub async fn start_one(&mut self, context: &SandboxContext, index: usize) -> Result<()> {
+    pub async fn start_one(&mut self, ctx: &SandboxContext, index: usize) -> Result<()> {
         let slot = self.running.get_mut(index).context("there is no such NATS server")?;
         ensure!(slot.is_none(), "{} is already running", name(index));
-        let port = context.ports.nats[index];
+        let port = ctx.ports.nats[index];
         let mut command = Command::new(self.release.program().await?);
         command.args(["--jetstream", "--addr=127.0.0.1", &format!("--port={port}")]);
-        command.arg("--store_dir").arg(data_dir(context).join(index.to_string()));
-        if let Some(own) = context.ports.nats_routes.get(index) {
+        command.arg("--store_dir").arg(data_dir(ctx).join(index.to_string()));
+        if let Some(own) = ctx.ports.nats_routes.get(index) {
             let route = |port: &u16| format!("nats://127.0.0.1:{port}");
-            let routes = Vec::from_iter(context.ports.nats_routes.iter().map(route)).join(",");
+            let routes = Vec::from_iter(ctx.ports.nats_routes.iter().map(route)).join(",");
             // Clients must use only the addresses that they were given, which may be a test's
             // proxies.
             command.args(["--name", &name(index), "--cluster_name=sandbox", "--no_advertise"]);
             command.args(["--cluster", &route(own), "--routes", &routes]);
         }
-        let server = slot.insert(context.launcher.spawn(&name(index), &command)?);
+        let server = slot.insert(ctx.launcher.spawn(&name(index), &command)?);
         // A forwarded port accepts connections even while nothing is behind it, so await the greeting.
         wait::until("NATS", &[server], || async {
             let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
@@ -71,10 +71,10 @@ impl Servers {
         futures::future::join_all(running.iter().map(|server| server.stop(Signal::INT))).await;
     }
 
-    pub async fn wipe(&mut self, context: &SandboxContext) -> Result<()> {
+    pub async fn wipe(&mut self, ctx: &SandboxContext) -> Result<()> {
         self.stop_all().await;
-        host::remove_dir(&data_dir(context))?;
-        self.start_all(context).await
+        host::remove_dir(&data_dir(ctx))?;
+        self.start_all(ctx).await
     }
 }
 
@@ -86,8 +86,8 @@ fn name(index: usize) -> String {
     }
 }
 
-fn data_dir(context: &SandboxContext) -> PathBuf {
-    context.path("nats")
+fn data_dir(ctx: &SandboxContext) -> PathBuf {
+    ctx.path("nats")
 }
 
 impl Access {

@@ -31,22 +31,22 @@ pub struct NodePool {
 
 impl NodePool {
     /// Boots every node as far as its container runtime, which needs no API server.
-    pub async fn boot(context: &SandboxContext, options: &Options) -> Result<Self> {
-        node::prepare(context).await?;
+    pub async fn boot(ctx: &SandboxContext, options: &Options) -> Result<Self> {
+        node::prepare(ctx).await?;
         let boot = async |index: NodeIndex| {
             let mut node = Node::new(index, options.gpus);
-            node.boot(context).await.map(|()| (index.name(), Mutex::new(node)))
+            node.boot(ctx).await.map(|()| (index.name(), Mutex::new(node)))
         };
         let nodes = try_join_all(NodeIndex::all(options.nodes).map(boot)).await?;
         Ok(Self { nodes, daemons: Mutex::default() })
     }
 
     /// Starts the kubelets, and waits until pods can be scheduled to every node.
-    pub async fn join(&self, context: &SandboxContext, api: &Api) -> Result<()> {
-        let daemons = vec![dns::start(context)?, proxy::start_for_control_plane(context)?];
+    pub async fn join(&self, ctx: &SandboxContext, api: &Api) -> Result<()> {
+        let daemons = vec![dns::start(ctx)?, proxy::start_for_control_plane(ctx)?];
         try_join_all(self.nodes.iter().map(async |(_, node)| {
             let mut node = node.lock().await;
-            node.join(context)?;
+            node.join(ctx)?;
             let needed = node.daemons().chain(&daemons).map(|daemon| &daemon.process);
             node.waiter()?.until_ready(api, &Vec::from_iter(needed)).await
         }))
@@ -55,51 +55,49 @@ impl NodePool {
         Ok(())
     }
 
-    async fn handle(&self, context: &SandboxContext, request: NodeRequest) -> Result<()> {
+    async fn handle(&self, ctx: &SandboxContext, request: NodeRequest) -> Result<()> {
         let found = self.nodes.iter().find(|(name, _)| *name == request.node);
         let (_, node) = found.with_context(|| {
-            let names = context.access.nodes().join(", ");
+            let names = ctx.access.nodes().join(", ");
             format!("there is no node {:?}; the sandbox has {names}", request.node)
         })?;
         let mut node = node.lock().await;
         match request.action {
-            NodeAction::PowerOff => node.power_off(context).await,
-            NodeAction::CutOff => node.cut_off(context).await,
+            NodeAction::PowerOff => node.power_off(ctx).await,
+            NodeAction::CutOff => node.set_connected(ctx, false).await,
             NodeAction::Pressure => {
                 node.put_under_pressure()?;
                 let waiter = node.waiter()?;
                 drop(node);
-                waiter.until_under_pressure(&Api::new(context)?).await
+                waiter.until_under_pressure(&Api::new(ctx)?).await
             }
             NodeAction::KillKubelet => node.kill_kubelet().await,
             NodeAction::Restore => {
-                node.restore(context).await?;
+                node.restore(ctx).await?;
                 let waiter = node.waiter()?;
                 drop(node);
-                waiter.until_ready(&Api::new(context)?, &[]).await
+                waiter.until_ready(&Api::new(ctx)?, &[]).await
             }
         }
     }
 
-    async fn restart_if_exited(&self, context: &SandboxContext) {
-        self.daemons
-            .lock()
-            .await
-            .iter_mut()
-            .for_each(|daemon| daemon.restart_if_exited(&context.launcher));
+    async fn restart_if_exited(&self, ctx: &SandboxContext) {
+        for daemon in self.daemons.lock().await.iter_mut() {
+            daemon.restart_if_exited(&ctx.launcher);
+        }
         for mut node in self.nodes.iter().filter_map(|(_, node)| node.try_lock().ok()) {
-            node.restart_if_exited(context);
+            node.restart_if_exited(ctx);
         }
     }
 
-    async fn serve(&self, context: &SandboxContext, listener: tokio::net::UnixListener) {
+    async fn serve(&self, ctx: &SandboxContext, listener: tokio::net::UnixListener) {
         let mut answers = FuturesUnordered::new();
         let mut checks = tokio::time::interval(CHECK_INTERVAL);
         loop {
             tokio::select! {
-                _ = checks.tick() => self.restart_if_exited(context).await,
+                _ = checks.tick() => self.restart_if_exited(ctx).await,
                 Ok((stream, _)) = listener.accept() => {
-                    answers.push(control::answer(stream, async |it| self.handle(context, it).await));
+                    answers.push(control::answer(stream, async |it| self.handle(ctx, it).await));
                 }
                 // Answering fails only if the client has gone.
                 Some(_) = answers.next() => {}
@@ -116,8 +114,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(context: Arc<SandboxContext>, node_pool: NodePool) -> Result<Self> {
-        let listener = listen(&context)?;
+    pub fn start(ctx: Arc<SandboxContext>, node_pool: NodePool) -> Result<Self> {
+        let listener = listen(&ctx)?;
         let (stop, stopped) = oneshot::channel();
         let (report, started) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
@@ -125,7 +123,7 @@ impl Supervisor {
                 let listener = tokio::net::UnixListener::from_std(listener)?;
                 let _ = report.send(Ok(()));
                 tokio::select! {
-                    () = node_pool.serve(&context, listener) => {}
+                    () = node_pool.serve(&ctx, listener) => {}
                     _ = stopped => {}
                 }
                 Ok(())
@@ -146,12 +144,12 @@ impl Drop for Supervisor {
 }
 
 /// Only root, or the user who started the sandbox through sudo, can connect.
-fn listen(context: &SandboxContext) -> Result<UnixListener> {
-    let staged = context.path(control::SOCKET);
+fn listen(ctx: &SandboxContext) -> Result<UnixListener> {
+    let staged = ctx.path(control::SOCKET);
     let listener = UnixListener::bind(&staged)?;
     listener.set_nonblocking(true)?;
     fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
     chown(&staged, sudo::caller(), None)?;
-    fs::rename(staged, context.access.dir.join(control::SOCKET))?;
+    fs::rename(staged, ctx.access.dir.join(control::SOCKET))?;
     Ok(listener)
 }

@@ -34,20 +34,20 @@ impl Deref for Service {
     }
 }
 
-pub async fn kubectl(context: &SandboxContext, args: &[&str]) -> Result<String> {
-    let mut kubectl = Command::new(context.access.kubectl());
-    kubectl.arg(context.kubeconfig_flag()).arg("--cache-dir").arg(context.path("kubectl-cache"));
+pub async fn kubectl(ctx: &SandboxContext, args: &[&str]) -> Result<String> {
+    let mut kubectl = Command::new(ctx.access.kubectl());
+    kubectl.arg(ctx.kubeconfig_flag()).arg("--cache-dir").arg(ctx.path("kubectl-cache"));
     tools::output(kubectl.arg("--request-timeout=3m").args(args)).await
 }
 
-pub async fn apply(context: &SandboxContext, file: &str) -> Result<()> {
-    kubectl(context, &["apply", "--server-side", "--validate=false", "-f", file]).await.map(drop)
+pub async fn apply(ctx: &SandboxContext, file: &str) -> Result<()> {
+    kubectl(ctx, &["apply", "--server-side", "--validate=false", "-f", file]).await.map(drop)
 }
 
-pub async fn install_crds(context: &SandboxContext, api: &Api, slipway: &Path) -> Result<()> {
+pub async fn install_crds(ctx: &SandboxContext, api: &Api, slipway: &Path) -> Result<()> {
     let crds = tools::output(Command::new(slipway).arg("crds")).await;
-    let file = context.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
-    apply(context, &file).await?;
+    let file = ctx.write("crds.yaml", crds.context("`slipway crds` failed")?)?;
+    apply(ctx, &file).await?;
 
     let established = |list: &Value| {
         list["items"].as_array().into_iter().flatten().all(|crd| has_condition(crd, "Established"))
@@ -57,21 +57,21 @@ pub async fn install_crds(context: &SandboxContext, api: &Api, slipway: &Path) -
 }
 
 pub fn spawn(
-    context: &SandboxContext,
+    ctx: &SandboxContext,
     slipway: &Path,
     name: &str,
     port: u16,
     flags: &[&str],
 ) -> Result<Service> {
-    let mut command = context.access.command(slipway);
+    let mut command = ctx.access.command(slipway);
     command.args(["serve", name]).args(flags).env("SLIPWAY_LISTEN", format!("127.0.0.1:{port}"));
-    if let Some(registry) = &context.access.registry {
+    if let Some(registry) = &ctx.access.registry {
         command.env("SLIPWAY_WAIT_IMAGE", format!("{registry}/busybox:latest"));
         command.env("SLIPWAY_REGISTRY", format!("http://{registry}"));
         let seen_from_pods = registry.replace("127.0.0.1", CONTROL_PLANE_IP);
         command.env("SLIPWAY_REGISTRY_MIRROR", format!("docker.io=http://{seen_from_pods}"));
         command.env("SLIPWAY_ALLOW_NETWORKS", format!("{CONTROL_PLANE_IP}/32"));
     }
-    let process = context.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
+    let process = ctx.launcher.spawn(&format!("slipway-{name}-{port}"), &command)?;
     Ok(Service { process, url: format!("http://127.0.0.1:{port}") })
 }

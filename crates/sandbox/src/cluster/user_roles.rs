@@ -20,7 +20,7 @@ struct Role {
     resources: BTreeMap<String, Vec<String>>,
 }
 
-pub async fn install(context: &SandboxContext) -> Result<()> {
+pub async fn install(ctx: &SandboxContext) -> Result<()> {
     let roles: BTreeMap<String, Role> = serde_saphyr::from_str(ROLES)?;
     let roles = roles.into_iter().map(|(name, Role { part_of, verbs, resources })| {
         let mut labels = json!({"app.kubernetes.io/name": "slipway"});
@@ -37,5 +37,5 @@ pub async fn install(context: &SandboxContext) -> Result<()> {
         })
     });
     let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(roles)});
-    services::apply(context, &context.write("user-roles.json", list.to_string())?).await
+    services::apply(ctx, &ctx.write("user-roles.json", list.to_string())?).await
 }

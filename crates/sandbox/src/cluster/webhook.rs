@@ -9,16 +9,16 @@ use serde_json::json;
 use super::{SandboxContext, pki, services};
 
 /// Returns the flags with which `serve` answers the API server's calls.
-pub async fn register(context: &SandboxContext) -> Result<[String; 2]> {
+pub async fn register(ctx: &SandboxContext) -> Result<[String; 2]> {
     let keys = pki::generate(&["127.0.0.1"])?;
-    let port = context.launcher.port()?;
-    let directory = context.path("webhook");
+    let port = ctx.launcher.port()?;
+    let directory = ctx.path("webhook");
     crate::host::create_private_dir(&directory)?;
-    context.write("webhook/tls.crt", &keys.certificate)?;
-    context.write("webhook/tls.key", &keys.key)?;
+    ctx.write("webhook/tls.crt", &keys.certificate)?;
+    ctx.write("webhook/tls.key", &keys.key)?;
 
     let groups = ["get", "crds", "--output=jsonpath={.items[*].spec.group}"];
-    let groups = services::kubectl(context, &groups).await?;
+    let groups = services::kubectl(ctx, &groups).await?;
     let configuration = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
@@ -41,7 +41,7 @@ pub async fn register(context: &SandboxContext) -> Result<[String; 2]> {
             }],
         }],
     });
-    services::apply(context, &context.write("webhook.json", configuration.to_string())?).await?;
+    services::apply(ctx, &ctx.write("webhook.json", configuration.to_string())?).await?;
     Ok([
         format!("--webhook-listen=127.0.0.1:{port}"),
         format!("--webhook-cert-dir={}", directory.display()),

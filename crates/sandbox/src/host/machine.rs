@@ -10,8 +10,7 @@ use rustix::process::Signal;
 
 use super::cgroups::Cgroups;
 use super::launcher::Launcher;
-use super::network::{self, NodeIndex};
-use super::{namespaces, quoted};
+use super::{namespaces, network, quoted};
 use crate::{Process, wait};
 
 const BOOTED: &str = "run/slipway-node-booted";
@@ -29,23 +28,10 @@ pub struct Machine {
 
 impl Machine {
     /// `disk` keeps the machine's `/var/lib` and `/var/log` from one boot to the next.
+    ///
+    /// With a `veth` script, the machine has a network of its own, which the script connects.
+    /// Without, it shares the control plane's, and has the sandbox's ports on loopback.
     pub async fn boot(
-        launcher: &Launcher,
-        index: NodeIndex,
-        nodes: u8,
-        disk: &Path,
-    ) -> Result<Self> {
-        let veth = network::veth_script(index, nodes, &launcher.namespaces()?.file("net"));
-        Self::start(launcher, index.name(), Some(veth), disk).await
-    }
-
-    /// Boots a machine that shares the control plane's network, and so reaches the sandbox's ports
-    /// on loopback, as the host does.
-    pub async fn boot_workstation(launcher: &Launcher, disk: &Path) -> Result<Self> {
-        Self::start(launcher, "workstation".into(), None, disk).await
-    }
-
-    async fn start(
         launcher: &Launcher,
         name: String,
         veth: Option<String>,
@@ -143,9 +129,7 @@ exec {init} -P",
 
     async fn run_on_bridge(&self, launcher: &Launcher, line: &str) -> Result<()> {
         let script = format!("{}port={}\n{line}", network::define_ip().await?, self.name);
-        launcher
-            .spawn("switch", Command::new("sh").args(["-ec", &script]))?
-            .wait_for_success()
-            .await
+        let process = launcher.spawn("switch", Command::new("sh").args(["-ec", &script]))?;
+        process.wait_for_success().await
     }
 }

@@ -47,19 +47,15 @@ impl Source {
         if cache::has(&self.entry(parent, name)) {
             return Ok(());
         }
-        match self {
-            Self::Conda { .. } => require(
-                "micromamba",
-                &format!("it fetches {name}. Install it as https://mamba.readthedocs.io describes"),
-            ),
-            Self::Debian(packages) => require(
-                "apt-get",
-                &format!("it fetches {}. Use Debian or Ubuntu", packages.join(", ")),
-            ),
-            Self::DebianSuite { package, .. } => {
-                require("apt-get", &format!("it fetches {package}. Use Debian or Ubuntu"))
+        let packages = match self {
+            Self::Conda { .. } => {
+                let advice = "Install it as https://mamba.readthedocs.io describes";
+                return require("micromamba", &format!("it fetches {name}. {advice}"));
             }
-        }
+            Self::Debian(packages) => packages.join(", "),
+            Self::DebianSuite { package, .. } => (*package).to_owned(),
+        };
+        require("apt-get", &format!("it fetches {packages}. Use Debian or Ubuntu"))
     }
 
     pub async fn provide(&self, parent: &Path, name: &str) -> Result<PathBuf> {

@@ -18,29 +18,22 @@ const MIRRORED: &[&str] =
     &["docker.io", "ghcr.io", "quay.io", "gcr.io", "nvcr.io", "registry.k8s.io", "_default"];
 
 /// Writes the files that all nodes share.
-pub async fn prepare(context: &SandboxContext) -> Result<()> {
-    let on_host = registry(context)?;
+pub async fn prepare(ctx: &SandboxContext) -> Result<()> {
+    let on_host = ctx.registry()?;
     let inside = on_host.replace("127.0.0.1", CONTROL_PLANE_IP);
     // containerd 1.6 ignores a file without a `host` table.
     let mirror = format!("server = \"http://{inside}\"\n[host]\n");
     for host in MIRRORED.iter().copied().chain([on_host, &inside]) {
-        context.write(&format!("hosts/{host}/hosts.toml"), &mirror)?;
+        ctx.write(&format!("hosts/{host}/hosts.toml"), &mirror)?;
     }
-    context.write("container.json", base_container_spec(context).await?.to_string()).map(drop)
+    ctx.write("container.json", base_container_spec(ctx).await?.to_string()).map(drop)
 }
 
 /// Starts it, and waits until a kubelet can connect.
-pub async fn start(
-    context: &SandboxContext,
-    machine: &Machine,
-    index: NodeIndex,
-) -> Result<Daemon> {
-    let mut command = machine.command(context.tools.path("containerd"));
-    command
-        .env("PATH", search_path(context))
-        .args(["--config", &write_config(context, index).await?]);
-    let daemon =
-        Daemon::start(&context.launcher, &format!("{}-containerd", index.name()), command)?;
+pub async fn start(ctx: &SandboxContext, machine: &Machine, index: NodeIndex) -> Result<Daemon> {
+    let mut command = machine.command(ctx.tools.path("containerd"));
+    command.env("PATH", search_path(ctx)).args(["--config", &write_config(ctx, index).await?]);
+    let daemon = Daemon::start(&ctx.launcher, &format!("{}-containerd", index.name()), command)?;
     wait::until("containerd", &[&daemon.process], || async {
         ensure!(machine.path(SOCKET).exists(), "it has no socket yet");
         Ok(())
@@ -49,13 +42,9 @@ pub async fn start(
     Ok(daemon)
 }
 
-fn registry(context: &SandboxContext) -> Result<&str> {
-    context.access.registry.as_deref().context("the sandbox has no registry")
-}
-
-async fn write_config(context: &SandboxContext, index: NodeIndex) -> Result<String> {
+async fn write_config(ctx: &SandboxContext, index: NodeIndex) -> Result<String> {
     let node = index.name();
-    let registry = registry(context)?;
+    let registry = ctx.registry()?;
     let network = json!({
         "cniVersion": "1.0.0",
         "name": "pods",
@@ -67,9 +56,9 @@ async fn write_config(context: &SandboxContext, index: NodeIndex) -> Result<Stri
             "ipam": {"type": "host-local", "subnet": index.pod_range()},
         }],
     });
-    context.write(&format!("{node}/cni/10-pods.conflist"), network.to_string())?;
+    ctx.write(&format!("{node}/cni/10-pods.conflist"), network.to_string())?;
     let plugins = json!(CNI.unpacked().await?.join("usr/lib/cni"));
-    let dir = context.path("");
+    let dir = ctx.path("");
     let dir = dir.display();
     let config = format!(
         r#"version = 2
@@ -93,12 +82,12 @@ runtime_type = "io.containerd.runc.v2"
 base_runtime_spec = "{dir}container.json"
 "#
     );
-    context.write(&format!("{node}/containerd.toml"), config)
+    ctx.write(&format!("{node}/containerd.toml"), config)
 }
 
 /// containerd's defaults for a container, plus the Python environments and kubectl, read-only.
-async fn base_container_spec(context: &SandboxContext) -> Result<Value> {
-    let mut ctr = tokio::process::Command::new(context.tools.path("ctr"));
+async fn base_container_spec(ctx: &SandboxContext) -> Result<Value> {
+    let mut ctr = tokio::process::Command::new(ctx.tools.path("ctr"));
     let mut spec: Value = serde_json::from_str(&tools::output(ctr.args(["oci", "spec"])).await?)?;
     // These would cap open files at 1,024, which no cluster does.
     spec["process"]["rlimits"] = json!([]);
@@ -107,8 +96,7 @@ async fn base_container_spec(context: &SandboxContext) -> Result<Value> {
     let options = ["rbind", "ro", "nosuid", "nodev"];
     let mounts =
         spec["mounts"].as_array_mut().context("containerd's default spec has no mounts")?;
-    for (from, to) in
-        [(&*python, &*python), (context.tools.path("kubectl"), images::KUBECTL.as_ref())]
+    for (from, to) in [(&*python, &*python), (ctx.tools.path("kubectl"), images::KUBECTL.as_ref())]
     {
         mounts.push(json!({"type": "bind", "source": from, "destination": to, "options": options}));
     }

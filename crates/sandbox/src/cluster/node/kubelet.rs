@@ -10,18 +10,18 @@ use crate::host::machine::Machine;
 use crate::host::network::{CONTROL_PLANE_IP, NodeIndex};
 use crate::host::write_file;
 
-pub fn start(context: &SandboxContext, machine: &Machine, index: NodeIndex) -> Result<Daemon> {
+pub fn start(ctx: &SandboxContext, machine: &Machine, index: NodeIndex) -> Result<Daemon> {
     // If this directory is empty, the kubelet assumes a new machine and resets the GPUs to zero.
     write_file(&machine.path("var/lib/kubelet/device-plugins/pretend-gpus"), 0o600, "")?;
     let node = index.name();
-    let config = context.write(&format!("{node}/kubelet.json"), config(index).to_string())?;
-    let mut command = machine.command(context.tools.path("kubelet"));
-    command.env("PATH", search_path(context)).args([
-        context.node_kubeconfig_flag(),
+    let config = ctx.write(&format!("{node}/kubelet.json"), config(index).to_string())?;
+    let mut command = machine.command(ctx.tools.path("kubelet"));
+    command.env("PATH", search_path(ctx)).args([
+        ctx.node_kubeconfig_flag(),
         format!("--config={config}"),
         format!("--node-ip={}", index.ip()),
     ]);
-    Daemon::start(&context.launcher, &format!("{node}-kubelet"), command)
+    Daemon::start(&ctx.launcher, &format!("{node}-kubelet"), command)
 }
 
 fn config(index: NodeIndex) -> Value {

@@ -14,12 +14,12 @@ use self::waiter::NodeWaiter;
 use super::{SandboxContext, proxy};
 use crate::host::daemon::Daemon;
 use crate::host::machine::Machine;
-use crate::host::network::NodeIndex;
+use crate::host::network::{NodeIndex, veth_script};
 
 /// Writes the files that all nodes share.
-pub async fn prepare(context: &SandboxContext) -> Result<()> {
-    wrappers::write(context)?;
-    containerd::prepare(context).await
+pub async fn prepare(ctx: &SandboxContext) -> Result<()> {
+    wrappers::write(ctx)?;
+    containerd::prepare(ctx).await
 }
 
 pub struct Node {
@@ -47,48 +47,44 @@ impl Node {
     }
 
     /// Powers it on, and starts its container runtime.
-    pub async fn boot(&mut self, context: &SandboxContext) -> Result<()> {
-        let disk = context.path(&self.index.name()).join("var");
-        let machine =
-            Machine::boot(&context.launcher, self.index, context.access.nodes, &disk).await?;
+    pub async fn boot(&mut self, ctx: &SandboxContext) -> Result<()> {
+        let disk = ctx.path(&self.index.name()).join("var");
+        let bridge = ctx.launcher.namespaces()?.file("net");
+        let veth = veth_script(self.index, ctx.access.nodes, &bridge);
+        let machine = Machine::boot(&ctx.launcher, self.index.name(), Some(veth), &disk).await?;
         let machine = self.machine.insert(machine);
-        self.containerd = Some(containerd::start(context, machine, self.index).await?);
+        self.containerd = Some(containerd::start(ctx, machine, self.index).await?);
         Ok(())
     }
 
     /// Starts the programs that talk to the API server.
-    pub fn join(&mut self, context: &SandboxContext) -> Result<()> {
-        self.kubelet = Some(kubelet::start(context, self.machine()?, self.index)?);
-        self.proxy = Some(proxy::start_on_node(context, self.machine()?, self.index)?);
+    pub fn join(&mut self, ctx: &SandboxContext) -> Result<()> {
+        self.kubelet = Some(kubelet::start(ctx, self.machine()?, self.index)?);
+        self.proxy = Some(proxy::start_on_node(ctx, self.machine()?, self.index)?);
         Ok(())
     }
 
     /// Restarts the daemons that have crashed.
-    pub fn restart_if_exited(&mut self, context: &SandboxContext) {
+    pub fn restart_if_exited(&mut self, ctx: &SandboxContext) {
         if self.machine().is_ok() {
             let daemons = [&mut self.containerd, &mut self.kubelet, &mut self.proxy];
-            daemons
-                .into_iter()
-                .flatten()
-                .for_each(|daemon| daemon.restart_if_exited(&context.launcher));
+            for daemon in daemons.into_iter().flatten() {
+                daemon.restart_if_exited(&ctx.launcher);
+            }
         }
     }
 
-    pub async fn power_off(&mut self, context: &SandboxContext) -> Result<()> {
+    pub async fn power_off(&mut self, ctx: &SandboxContext) -> Result<()> {
         match std::mem::replace(self, Self::new(self.index, self.gpus)).machine {
-            Some(machine) => machine.power_off(&context.launcher).await,
+            Some(machine) => machine.power_off(&ctx.launcher).await,
             None => Ok(()),
         }
     }
 
-    pub async fn cut_off(&mut self, context: &SandboxContext) -> Result<()> {
-        self.set_connected(context, false).await
-    }
-
-    async fn set_connected(&mut self, context: &SandboxContext, connected: bool) -> Result<()> {
+    pub async fn set_connected(&mut self, ctx: &SandboxContext, connected: bool) -> Result<()> {
         self.machine()?;
         let machine = self.machine.as_mut().context("the node has no machine")?;
-        machine.set_connected(&context.launcher, connected).await
+        machine.set_connected(&ctx.launcher, connected).await
     }
 
     pub fn put_under_pressure(&self) -> Result<()> {
@@ -105,15 +101,15 @@ impl Node {
     }
 
     /// Ends every fault. Kubernetes takes a while to notice: see [`Self::waiter`].
-    pub async fn restore(&mut self, context: &SandboxContext) -> Result<()> {
+    pub async fn restore(&mut self, ctx: &SandboxContext) -> Result<()> {
         if let (Ok(machine), Some(_)) = (self.machine(), &self.proxy) {
             machine.set_out_of_pids(false)?;
-            return self.set_connected(context, true).await;
+            return self.set_connected(ctx, true).await;
         }
         // Also cleans up after a boot that failed halfway.
-        self.power_off(context).await?;
-        self.boot(context).await?;
-        self.join(context)
+        self.power_off(ctx).await?;
+        self.boot(ctx).await?;
+        self.join(ctx)
     }
 
     pub fn waiter(&self) -> Result<NodeWaiter> {
