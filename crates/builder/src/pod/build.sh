@@ -106,7 +106,7 @@ for file in secret-lines/*; do
   # The blobs that are not compressed are no new layers.
   if [ -f "$file" ] && for blob in layout/blobs/sha256/*; do gzip -dc <"$blob" 2>/dev/null || true; done |
     tr '\0' '\n' | LC_ALL=C grep -aqFf "$file"; then
-    echo "A step wrote ${file#*-} of the Secret yatai-image-builder-build-args into a file of the image." \
+    echo "A step wrote ${file#*/name-} of the Secret yatai-image-builder-build-args into a file of the image." \
       "Remove that file in the same step. If the value is no secret, the operator can move it to build_args." |
       tee /dev/termination-log
     exit 1
