@@ -61,13 +61,9 @@ pub struct Defaults {
 }
 
 impl Variables {
-    fn add(
-        &mut self,
-        prefix: &str,
-        data: impl IntoIterator<Item = (String, String)>,
-    ) -> Result<()> {
-        self.values
-            .extend(data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value)));
+    fn add(&mut self, prefix: &str, data: Data) -> Result<()> {
+        let prefixed = data.into_iter().map(|(key, value)| (format!("{prefix:.253}{key}"), value));
+        self.values.extend(prefixed);
         let texts = self.values.keys().chain(self.values.values()).chain(&self.secrets);
         if texts.map(String::len).sum::<usize>() <= MAX_VARIABLE_BYTES {
             return Ok(());
@@ -115,7 +111,7 @@ impl ConfigReader<'_> {
             } else if let Some(it) = from.config_map_key_ref {
                 value = self.value(ConfigKind::ConfigMap, &it.name, &it.key, it.optional).await?;
             }
-            all.add("", value.map(|value| (variable.name, value)))?;
+            all.add("", Data::from_iter(value.map(|value| (variable.name, value))))?;
         }
         Ok(all)
     }

@@ -51,11 +51,10 @@ impl EnvironmentInfo {
             Some((mode, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
         };
         let lines = || text.lines().filter(|_| text.ends_with("\nend\n"));
+        let link = |line: &str| Some(line.strip_prefix("link ./")?.to_owned());
         Self {
             parents: lines().filter_map(parent).collect(),
-            links: lines()
-                .filter_map(|line| Some(line.strip_prefix("link ./")?.to_owned()))
-                .collect(),
+            links: lines().filter_map(link).collect(),
             has_stock_user: lines().any(|line| line == "user 1034 1034"),
         }
     }
@@ -200,18 +199,16 @@ impl Layer {
 
     /// Explains why the layer is over `--max-layer-size`, if it is.
     pub fn oversize_note(&self, size: u64, max_size: u64) -> Option<String> {
-        let limit = format!("--max-layer-size of {}", Size(max_size));
+        if size <= max_size {
+            return None;
+        }
+        let excess = format!("{}, over the --max-layer-size of {}", Size(size), Size(max_size));
         let mut files = self.paths.iter().filter(|path| self.tree.is_file(path));
         Some(match (files.next(), files.next()) {
-            _ if size <= max_size => return None,
-            (Some(file), None) => format!(
-                "The file {file} has a layer of {}, over the {limit}, since a file cannot be split.",
-                Size(size)
-            ),
-            _ => format!(
-                "A layer has {}, over the {limit}, since an image can have only {MAX_LAYERS}.",
-                Size(size)
-            ),
+            (Some(file), None) => {
+                format!("The file {file} has a layer of {excess}, since a file cannot be split.")
+            }
+            _ => format!("A layer has {excess}, since an image can have only {MAX_LAYERS}."),
         })
     }
 

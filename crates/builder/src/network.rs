@@ -46,11 +46,8 @@ impl Network {
             proxy_rule.clone().into_iter().fold(builder, reqwest::ClientBuilder::proxy)
         };
         let trusted = Http::trusted(builder())?;
-        Ok(Self {
-            trusted,
-            guarded: GuardedClients::new(builder, guard, proxy.as_ref(), kube),
-            ca_bundle,
-        })
+        let guarded = GuardedClients::new(builder, guard, proxy.as_ref(), kube);
+        Ok(Self { trusted, guarded, ca_bundle })
     }
 
     /// The client for an address that the operator configured, or else one that `namespace`
@@ -65,11 +62,8 @@ pub async fn send(http: &Http, request: RequestBuilder) -> Result<Response> {
 }
 
 pub fn successful(response: Response) -> Result<Response> {
-    if response.status().is_success() {
-        Ok(response)
-    } else {
-        Err(BuildError::from_status(response.status()))
-    }
+    let status = response.status();
+    if status.is_success() { Ok(response) } else { Err(BuildError::from_status(status)) }
 }
 
 pub fn body(response: Response) -> Chunks {

@@ -112,10 +112,8 @@ impl BuildMethod {
 
 impl ProgressTracker {
     pub fn new(retries: u32, notify: impl Fn() + Send + Sync + 'static) -> Self {
-        Self {
-            progress: Mutex::new(BuildProgress { retries, ..BuildProgress::default() }),
-            notify: Box::new(notify),
-        }
+        let progress = Mutex::new(BuildProgress { retries, ..BuildProgress::default() });
+        Self { progress, notify: Box::new(notify) }
     }
 
     pub fn progress(&self) -> BuildProgress {

@@ -57,7 +57,7 @@ struct ReservedBytes {
 pub struct ScratchFile {
     file: NamedTempFile,
     size: u64,
-    reservation: Arc<Reservation>,
+    pub reservation: Arc<Reservation>,
 }
 
 impl Scratch {
@@ -201,10 +201,6 @@ impl ScratchFile {
 
     pub fn size(&self) -> u64 {
         self.size
-    }
-
-    pub fn reservation(&self) -> &Arc<Reservation> {
-        &self.reservation
     }
 
     pub fn as_file(&self) -> &File {

@@ -145,11 +145,8 @@ fn replace_each(mut rest: &str, replacements: &[(&str, &str)]) -> String {
     let mut text = String::new();
     while !rest.is_empty() {
         let next = &rest[..rest.ceil_char_boundary(1)];
-        let (old, new) = replacements
-            .iter()
-            .copied()
-            .find(|(old, _)| rest.starts_with(old))
-            .unwrap_or((next, next));
+        let found = replacements.iter().copied().find(|(old, _)| rest.starts_with(old));
+        let (old, new) = found.unwrap_or((next, next));
         text += new;
         rest = &rest[old.len()..];
     }

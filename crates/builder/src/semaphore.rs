@@ -15,7 +15,6 @@ pub struct FairSemaphore {
 
 #[derive(Default)]
 struct SemaphoreState {
-    held: usize,
     /// How many permits have been granted so far.
     grants: u64,
     namespaces: HashMap<String, NamespaceState>,
@@ -55,19 +54,15 @@ impl FairSemaphore {
 
     fn enqueue(self: &Arc<Self>, namespace: &str) -> oneshot::Receiver<Permit> {
         let (sender, receiver) = oneshot::channel();
-        self.state
-            .lock()
-            .namespaces
-            .entry(namespace.to_owned())
-            .or_default()
-            .waiting
-            .push_back(sender);
+        let mut state = self.state.lock();
+        state.namespaces.entry(namespace.to_owned()).or_default().waiting.push_back(sender);
+        drop(state);
         self.grant_next();
         receiver
     }
 
     fn grant_next(self: &Arc<Self>) {
-        let next = self.state.lock().next(self.capacity, self.max_per_namespace);
+        let next = self.state.lock().next(self);
         if let Some((namespace, waiter)) = next {
             // If the waiter has just been cancelled, dropping the permit passes it on.
             let _ = waiter.send(Permit { semaphore: self.clone(), namespace });
@@ -76,22 +71,17 @@ impl FairSemaphore {
 }
 
 impl SemaphoreState {
-    fn next(
-        &mut self,
-        capacity: usize,
-        max_per_namespace: usize,
-    ) -> Option<(String, oneshot::Sender<Permit>)> {
+    fn next(&mut self, limits: &FairSemaphore) -> Option<(String, oneshot::Sender<Permit>)> {
         self.namespaces.retain(|_, state| {
             while state.waiting.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
             state.held > 0 || !state.waiting.is_empty()
         });
-        let has_room = self.held < capacity;
-        let (namespace, state) = (self.namespaces.iter_mut())
-            .filter(|(_, state)| {
-                has_room && state.held < max_per_namespace && !state.waiting.is_empty()
-            })
-            .min_by_key(|(_, state)| (state.held, state.last_grant))?;
-        self.held += 1;
+        if self.namespaces.values().map(|it| it.held).sum::<usize>() >= limits.capacity {
+            return None;
+        }
+        let waiting = self.namespaces.iter_mut().filter(|(_, it)| !it.waiting.is_empty());
+        let eligible = waiting.filter(|(_, it)| it.held < limits.max_per_namespace);
+        let (namespace, state) = eligible.min_by_key(|(_, it)| (it.held, it.last_grant))?;
         self.grants += 1;
         state.held += 1;
         state.last_grant = self.grants;
@@ -102,7 +92,6 @@ impl SemaphoreState {
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.semaphore.state.lock();
-        state.held -= 1;
         state.namespaces.entry(self.namespace.clone()).and_modify(|it| it.held -= 1);
         drop(state);
         self.semaphore.grant_next();

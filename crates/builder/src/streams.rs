@@ -2,10 +2,11 @@
 
 use std::io::{self, BufWriter, Read, Write};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt};
 use ring::digest::{Context, SHA256};
 use tokio::sync::mpsc;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::error::{BuildError, Result, permanent, transient};
 
@@ -102,7 +103,7 @@ pub async fn consume<T: Send + 'static>(
     mut chunks: Chunks,
     read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let (sender, mut receiver) = mpsc::channel::<Bytes>(CHUNKS_IN_FLIGHT);
     let forward = async move {
         while let Some(chunk) = chunks.next().await {
             if sender.send(chunk?).await.is_err() {
@@ -111,26 +112,10 @@ pub async fn consume<T: Send + 'static>(
         }
         Ok::<_, BuildError>(())
     };
-    let reading = blocking(move || read(&mut ChannelReader { receiver, unread: Bytes::new() }));
-    let (forwarded, result) = tokio::join!(forward, reading);
+    let received = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+    let mut input = SyncIoBridge::new(StreamReader::new(received.map(io::Result::Ok)));
+    let (forwarded, result) = tokio::join!(forward, blocking(move || read(&mut input)));
     forwarded.and(result)
-}
-
-struct ChannelReader {
-    receiver: mpsc::Receiver<Bytes>,
-    unread: Bytes,
-}
-
-impl Read for ChannelReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.unread.is_empty() {
-            let Some(chunk) = self.receiver.blocking_recv() else { return Ok(0) };
-            self.unread = chunk;
-        }
-        let count = buffer.len().min(self.unread.len());
-        self.unread.copy_to_slice(&mut buffer[..count]);
-        Ok(count)
-    }
 }
 
 pub async fn collect(mut chunks: Chunks, limit: usize) -> Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use oci_spec::image::Descriptor;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use slipway_resources::bento::{self, annotation};
 
 use super::cache::StepCache;
@@ -16,7 +16,7 @@ use super::naming::RESERVED_PREFIX;
 use crate::cluster_config::{ConfigReader, Defaults, Variables};
 use crate::error::{ErrorContext, Result, likely_permanent, permanent};
 use crate::layers::{EnvironmentInfo, Layer, LayerLimits, MAX_LAYERS};
-use crate::pod::{self, BuildPod, PodJob, PodOutput, StoredImage};
+use crate::pod::{self, BuildInputs, BuildPod, PodJob, PodOutput, StoredImage};
 use crate::progress::{BuildMethod, BuildStage};
 use crate::recipe::{Environment, Recipe};
 use crate::reference::Reference;
@@ -32,13 +32,8 @@ pub struct Assembly<'a> {
     registry_access: &'a RegistryAccess<'a>,
     /// Holds environments and cached steps.
     cache: Repository,
-    tree: Arc<FileTree>,
-    recipe: Recipe,
+    inputs: BuildInputs,
     base: Option<BaseImage>,
-    arguments: Vec<String>,
-    defaults: Defaults,
-    variables: Variables,
-    placement: Value,
     /// The start of every cache key: a digest of the namespace, and of each input to the steps
     /// other than the bento.
     scope: String,
@@ -81,8 +76,8 @@ impl<'a> Assembly<'a> {
         let secret = defaults.secret_args.iter().map(|(name, value)| format!("{name}={value}"));
         let plain = defaults.build_args.iter().cloned();
         let arguments = Vec::from_iter(plain.chain(secret).chain(request.spec.build_args.clone()));
-        let names = arguments.iter().filter_map(|it| it.split('=').next().map(str::to_owned));
-        let names = Vec::from_iter(names);
+        let names = arguments.iter().filter_map(|it| it.split('=').next());
+        let names = Vec::from_iter(names.map(str::to_owned));
         let files = tree.clone();
         let recipe = streams::blocking(move || Recipe::read(&files, &names)).await?;
         let mut base = None;
@@ -104,24 +99,13 @@ impl<'a> Assembly<'a> {
         ]);
         let scope = bento::hash(&scope.to_string());
         let cache = registry_access.for_pushing(cache).await?;
-        Ok(Self {
-            build,
-            registry_access,
-            cache,
-            tree,
-            recipe,
-            base,
-            arguments,
-            defaults,
-            variables,
-            placement,
-            scope,
-        })
+        let inputs = BuildInputs { tree, recipe, arguments, defaults, variables, placement };
+        Ok(Self { build, registry_access, cache, inputs, base, scope })
     }
 
     /// Builds the environment if the fast path needs it and the registry lacks it.
     pub async fn plan(&self) -> Result<ImagePlan> {
-        let obstacle = match &self.recipe.environment {
+        let obstacle = match &self.inputs.recipe.environment {
             _ if self.build.request.annotation(annotation::FAST_PATH) == Some("false") => {
                 format!("the annotation {} is false", annotation::FAST_PATH)
             }
@@ -178,7 +162,7 @@ impl<'a> Assembly<'a> {
             }
         };
         drop(guard);
-        if let Some(why) = info.fast_path_obstacle(&image.configuration(), &self.tree) {
+        if let Some(why) = info.fast_path_obstacle(&image.configuration(), &self.inputs.tree) {
             return Ok(Err(why));
         }
         tracker.begin(BuildStage::Pushing, "Adding the code and the models to the environment");
@@ -187,16 +171,12 @@ impl<'a> Assembly<'a> {
             LayerLimits { max_size, max_count: MAX_LAYERS.saturating_sub(image.layers.len()) };
         let layers = self.layers(&info, environment.chmod_entrypoint, limits).await?;
         let largest = layers.iter().max_by_key(|(_, blob)| blob.size());
-        let remark = largest.and_then(|(layer, blob)| layer.oversize_note(blob.size(), max_size));
+        let note = largest.and_then(|(layer, blob)| layer.oversize_note(blob.size(), max_size));
+        let remark = note.unwrap_or_default();
         let source_digest = digest_of(&layers);
         let identity = bento::hash(&format!("{}{source_digest}", image.config));
-        Ok(Ok(ImagePlan {
-            identity,
-            source_digest,
-            method,
-            remark: remark.unwrap_or_default(),
-            appended: Some((image, layers)),
-        }))
+        let appended = Some((image, layers));
+        Ok(Ok(ImagePlan { identity, source_digest, method, remark, appended }))
     }
 
     async fn layers(
@@ -205,11 +185,10 @@ impl<'a> Assembly<'a> {
         chmod_entrypoint: bool,
         limits: LayerLimits,
     ) -> Result<Vec<(Layer, Descriptor)>> {
-        let tree = self.tree.clone();
+        let tree = self.inputs.tree.clone();
         let info = info.clone();
-        let layers =
-            streams::blocking(move || Ok(Layer::all(&tree, &info, chmod_entrypoint, limits)))
-                .await?;
+        let split = move || Ok(Layer::all(&tree, &info, chmod_entrypoint, limits));
+        let layers = streams::blocking(split).await?;
         let descriptors = try_join_all(layers.iter().map(Layer::descriptor)).await?;
         Ok(layers.into_iter().zip(descriptors).collect())
     }
@@ -240,8 +219,8 @@ impl<'a> Assembly<'a> {
         };
         let copies = environment.layers.iter().map(|blob| target.copy_blob(blob, &self.cache));
         upload(copies.collect()).await?;
-        upload(layers.iter().map(|(layer, blob)| self.put_layer(layer, blob, target)).collect())
-            .await?;
+        let uploads = layers.iter().map(|(layer, blob)| self.put_layer(layer, blob, target));
+        upload(uploads.collect()).await?;
         let described = layers.into_iter().map(|(layer, blob)| {
             (blob, format!("slipway: add {}", layer.model.as_deref().unwrap_or("the bento")))
         });
@@ -254,18 +233,17 @@ impl<'a> Assembly<'a> {
             async { Ok(streams::produce(move |out| layer.write(out))) }
         };
         to.put_blob(blob, open).await.map_err(|error| {
-            let action = format!("cannot push a layer of {}", Size(blob.size()));
-            let oversize_note =
-                layer.oversize_note(blob.size(), self.build.context.settings.max_layer_size);
-            let mut error = error.context(action);
-            error.message.extend(oversize_note.map(|why| format!(". {why}")));
+            let max_size = self.build.context.settings.max_layer_size;
+            let mut error = error.context(format!("cannot push a layer of {}", Size(blob.size())));
+            let note = layer.oversize_note(blob.size(), max_size);
+            error.message.extend(note.map(|why| format!(". {why}")));
             error
         })
     }
 
     async fn base_image(&self) -> Result<Option<StoredImage<'_>>> {
         let Some(BaseImage { repository, digest }) = &self.base else { return Ok(None) };
-        let architecture = pod::architecture(&self.placement);
+        let architecture = pod::architecture(&self.inputs.placement);
         let absent = || likely_permanent!("the base image has no linux/{architecture} version");
         let mut found = repository.manifest(digest).await?.ok_or_else(absent)?;
         if found.config.is_none() {
@@ -276,11 +254,12 @@ impl<'a> Assembly<'a> {
     }
 
     fn secret_args(&self, base: Option<&StoredImage>) -> SecretArgs {
+        let BuildInputs { recipe, defaults, .. } = &self.inputs;
         let base = base.map(|base| &base.image.config);
-        let plain = self.defaults.build_args.iter().chain(&self.build.request.spec.build_args);
-        let public = [&self.recipe.dockerfile].into_iter().chain(base).chain(plain);
+        let plain = defaults.build_args.iter().chain(&self.build.request.spec.build_args);
+        let public = [&recipe.dockerfile].into_iter().chain(base).chain(plain);
         let public = String::from_iter(public.flat_map(|text| [text.as_str(), "\n"]));
-        SecretArgs::new(&self.defaults.secret_args, &public)
+        SecretArgs::new(&defaults.secret_args, &public)
     }
 
     /// Builds the environment, or else the whole Dockerfile, in a pod. Pushes the image, and also
@@ -294,51 +273,34 @@ impl<'a> Assembly<'a> {
         metadata: impl Fn(&EnvironmentInfo) -> N,
     ) -> Result<(PodOutput, String)> {
         let Build { context, request, tracker } = self.build;
-        let _permit = self
-            .build
-            .acquire(&context.pods.semaphore, "Waiting for a build pod to end (--max-build-pods)")
-            .await;
-        let preamble = pod::preamble(&context.network);
-        let cache = StepCache {
-            repository: &self.cache,
-            recipe: &self.recipe,
-            scope: &self.scope,
-            preamble: preamble.len(),
-        };
+        let message = "Waiting for a build pod to end (--max-build-pods)";
+        let _permit = self.build.acquire(&context.pods.semaphore, message).await;
+        let Self { cache: repository, inputs, scope, .. } = self;
+        let preamble = pod::preamble(&context.network).len();
+        let cache = StepCache { repository, recipe: &inputs.recipe, scope, preamble };
         let cached = if request.is_forced() { Vec::new() } else { cache.load().await? };
-        let dockerfile = environment.map_or(&self.recipe.dockerfile, |it| &it.dockerfile);
         let secret_args = self.secret_args(base.as_ref());
-        let unmasked =
-            |step| StoredImage { image: secret_args.unmask(step), repository: &self.cache };
-        let secret_values = self.variables.secrets.iter().chain(self.defaults.secret_args.values());
+        let unmasked = |step| StoredImage { image: secret_args.unmask(step), repository };
+        let config = ConfigReader { kube: &context.kube, request };
         let job = PodJob {
             settings: &context.settings,
             network: &context.network,
             scratch: &context.scratch,
             request,
             tracker,
-            id: format!("{tag}{}", self.scope),
-            dockerfile: crate::recipe::with_preamble(dockerfile, &preamble),
-            tree: self.tree.clone(),
-            environment_paths: environment.map(|it| it.paths.clone()),
+            id: format!("{tag}{scope}"),
+            inputs,
+            environment,
             base,
             cached_steps: cached.iter().map(unmasked).collect(),
-            arguments: &self.arguments,
-            secret_args: &secret_args,
-            secret_ids: &self.recipe.secrets,
-            login: self.recipe.pulls_other_images.then_some(&self.registry_access.named),
-            placement: &self.placement,
-            defaults: &self.defaults,
-            variables: &self.variables.values,
-            secret_values: secret_values.cloned().collect(),
-            service_account: ConfigReader { kube: &context.kube, request }
-                .service_account(context.pods.namespace(&request.key))
-                .await?,
+            secret_args,
+            login: &self.registry_access.named,
+            service_account: config.service_account(context.pods.namespace(&request.key)).await?,
         };
         let pod = BuildPod::start(&context.pods, &job).await?;
         let mut built = pod.build().await?;
-        built.image = secret_args.redact(&built.image)?;
-        built.steps = built.steps.iter().map(|step| secret_args.mask(step)).collect();
+        built.image = job.secret_args.redact(&built.image)?;
+        built.steps = built.steps.iter().map(|step| job.secret_args.mask(step)).collect();
 
         tracker.begin(BuildStage::Pushing, "Pushing what the pod has built");
         let steps_to_cache = cache.steps_to_cache(&built.steps);

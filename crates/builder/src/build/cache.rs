@@ -12,7 +12,7 @@ use crate::registry::{Image, Repository};
 /// The steps' configurations are stored in a manifest, which registries limit to 4 MiB.
 const MAX_BYTES_OF_STEPS: usize = 1 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct StepMetadata {
     /// The configuration after each step.
     steps: Vec<String>,
@@ -42,12 +42,9 @@ impl StepCache<'_> {
     pub async fn load(&self) -> Result<Vec<Image>> {
         for (count, tag) in Vec::from_iter(self.tags()).into_iter().rev() {
             let Some(manifest) = self.repository.manifest(&tag).await? else { continue };
-            let steps =
-                manifest.metadata().map_or(Vec::new(), |metadata: StepMetadata| metadata.steps);
-            let images = steps.into_iter().take(count);
-            return Ok(images
-                .filter_map(|config| Image::within(config, &manifest.layers))
-                .collect());
+            let StepMetadata { steps } = manifest.metadata().unwrap_or_default();
+            let image = |config| Image::within(config, &manifest.layers);
+            return Ok(steps.into_iter().take(count).filter_map(image).collect());
         }
         Ok(Vec::new())
     }
@@ -64,11 +61,11 @@ impl StepCache<'_> {
     /// Tags the steps, except the first `cached` of them. Their layers must be in the repository.
     pub async fn store(&self, steps_to_cache: &[Image], cached: usize) -> Result<()> {
         for (count, tag) in Vec::from_iter(self.tags()) {
-            if let Some(steps @ [.., last]) = steps_to_cache.get(..count).filter(|_| count > cached)
+            if count > cached
+                && let Some(steps @ [.., last]) = steps_to_cache.get(..count)
             {
-                let metadata =
-                    StepMetadata { steps: steps.iter().map(|step| step.config.clone()).collect() };
-                self.repository.put_image(&tag, last, &metadata).await?;
+                let steps = steps.iter().map(|step| step.config.clone()).collect();
+                self.repository.put_image(&tag, last, &StepMetadata { steps }).await?;
             }
         }
         Ok(())

@@ -132,9 +132,7 @@ impl Build<'_> {
                 bento_tag: None,
                 image: name.pinned(digest).to_string(),
                 contents: source::merge_contents(&request.spec.contents, provenance.contents),
-                image_pull_secrets: Vec::from_iter(
-                    pull_secret.clone().map(|name| SecretName { name }),
-                ),
+                image_pull_secrets: Vec::from_iter(pull_secret.clone()),
             },
             method: provenance.method,
             remark: provenance.remark,
@@ -176,9 +174,8 @@ impl Build<'_> {
             // A signed URL has often expired by the time that its request is applied again.
             Err(error) => {
                 let image = reusable(&|found| found.inputs == request.inputs());
-                let image = image
-                    .filter(|_| error.kind == ErrorKind::LikelyPermanent)
-                    .ok_or(error.clone())?;
+                let is_gone = error.kind == ErrorKind::LikelyPermanent;
+                let image = image.filter(|_| is_gone).ok_or(error.clone())?;
                 return Ok(reuse(image, format!("It was not compared with its source: {error}")));
             }
         };
@@ -208,12 +205,11 @@ impl Build<'_> {
     async fn download(&self, downloader: &Downloader<'_>) -> Result<Source> {
         let mut demand = ScratchDemand::default();
         loop {
-            let reservation =
-                match timeout(SCRATCH_HOLD_LIMIT / 2, self.reserve_scratch(demand.preferred)).await
-                {
-                    Ok(reservation) => reservation,
-                    Err(_) => self.reserve_scratch(demand.needed).await,
-                };
+            let preferred = self.reserve_scratch(demand.preferred);
+            let reservation = match timeout(SCRATCH_HOLD_LIMIT / 2, preferred).await {
+                Ok(reservation) => reservation,
+                Err(_) => self.reserve_scratch(demand.needed).await,
+            };
             self.tracker.begin(BuildStage::Downloading, "Downloading the bento");
             let source = downloader.download(&self.request.spec, reservation).await;
             match source.as_ref().map_err(|error| error.kind) {
@@ -244,7 +240,7 @@ impl Build<'_> {
         &self,
         config: &ConfigReader<'_>,
         image: &Reference,
-    ) -> Result<(RegistryAccess<'_>, Option<String>)> {
+    ) -> Result<(RegistryAccess<'_>, Option<SecretName>)> {
         let Self { context, request, .. } = *self;
         let named = non_empty(&request.spec.docker_config_json_secret_name);
         let (named_config, fallback) = tokio::try_join!(
@@ -263,7 +259,7 @@ impl Build<'_> {
             fallback: fallback.unwrap_or_default(),
             insecure_host: is_insecure.then(|| image.host.clone()),
         };
-        Ok((registry_access, pull_secret.map(str::to_owned)))
+        Ok((registry_access, pull_secret.map(|name| SecretName { name: name.to_owned() })))
     }
 }
 

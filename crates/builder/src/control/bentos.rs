@@ -1,6 +1,6 @@
 //! Writes Bentos.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, Key, KubeEvent, Meta};
 use slipway_resources::bento::{self, BentoSpec};
 use slipway_resources::status::SET_ASIDE;
@@ -44,22 +44,16 @@ impl BuildReconciler {
     /// one.
     pub(super) async fn complete_bento(&self, key: &Key) -> Result<(), ApiError> {
         let bentos = self.builder.kube.objects(self.bentos.resource(), &key.namespace);
-        if let Some(meta @ Meta { unreadable: Some(why), .. }) =
-            self.bento(key).as_ref().map(|it| &it.meta)
+        if let Some(bento) = self.bento(key)
+            && let Some(why) = &bento.meta.unreadable
         {
             // A Bento has no conditions, so only an Event can report the problem.
-            self.requests.driver.recorder.record(
-                self.bentos.resource(),
-                key,
-                meta,
-                KubeEvent::warning(SET_ASIDE, &**why),
-            );
+            let event = KubeEvent::warning(SET_ASIDE, &**why);
+            self.requests.driver.recorder.record(self.bentos.resource(), key, &bento.meta, event);
             return Ok(());
         }
-        let untagged = self
-            .bento(key)
-            .filter(|it| it.spec["tag"].is_null() && it.spec["bentoTag"].is_string());
-        if let Some(bento) = untagged {
+        let is_untagged = |spec: &Value| spec["tag"].is_null() && spec["bentoTag"].is_string();
+        if let Some(bento) = self.bento(key).filter(|bento| is_untagged(&bento.spec)) {
             let version = json!({"resourceVersion": bento.meta.version.to_string()});
             let patch = json!({"metadata": version, "spec": {"tag": bento.spec["bentoTag"]}});
             self.bentos.insert(bentos.merge(&bento.meta, patch).await?);

@@ -48,10 +48,8 @@ impl RequestView {
 
     /// The current status, or the previous one if `status.slipway` has been erased.
     pub fn last_status(&self) -> &BentoRequestStatus {
-        self.status_before_erasure
-            .as_ref()
-            .filter(|_| record_in(&self.status).is_none())
-            .unwrap_or(&self.status)
+        let is_erased = record_in(&self.status).is_none();
+        self.status_before_erasure.as_ref().filter(|_| is_erased).unwrap_or(&self.status)
     }
 
     /// For observe-only mode: the request with a record derived from another builder's conditions.
@@ -79,18 +77,15 @@ impl RequestView {
             record.started_at = Some(self.created);
             if let Some((event, phase)) = outcome {
                 let message = available.message.clone();
-                journal::append(
-                    &mut record.transitions,
-                    Transition { event, phase, message, time: ended, ..running },
-                );
+                let end = Transition { event, phase, message, time: ended, ..running };
+                journal::append(&mut record.transitions, end);
                 record.phase = phase;
                 record.finished_at = Some(ended);
             }
         }
-        Self {
-            status: BentoRequestStatus { slipway: Some(record), ..self.status.clone() },
-            ..self.clone()
-        }
+        let mut observed = self.clone();
+        observed.status.slipway = Some(record);
+        observed
     }
 
     /// The transitions in `next` that this request's record lacks, other than its creation.

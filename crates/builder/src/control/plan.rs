@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::bento::{
     self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord,
@@ -158,10 +158,8 @@ impl Observed<'_> {
         };
         let reason = record.reason.clone();
         let message = record.message.clone();
-        journal::append(
-            &mut record.transitions,
-            Transition { number: 0, event, phase, reason, message, time: self.now },
-        );
+        let step = Transition { number: 0, event, phase, reason, message, time: self.now };
+        journal::append(&mut record.transitions, step);
     }
 
     /// Copies a running build's progress or outcome to the record, and enforces its timeout.
@@ -173,8 +171,7 @@ impl Observed<'_> {
             match (&progress.outcome, &progress.last_error) {
                 (Some(Ok(output)), _) => return self.publish(output, record, plan),
                 (Some(Err(error)), _) => {
-                    let reason = stage.failure_reason();
-                    return self.transition(record, reason, &error.message);
+                    return self.transition(record, stage.failure_reason(), &error.message);
                 }
                 (None, Some(error)) => {
                     let message = match activity.as_str() {
@@ -224,11 +221,7 @@ impl Observed<'_> {
     }
 
     /// Plans the deletion of pods that are not needed, and returns the current pod's status.
-    fn plan_pods(
-        &self,
-        record: &BuildRecord,
-        plan: &mut Plan,
-    ) -> serde_json::Map<String, serde_json::Value> {
+    fn plan_pods(&self, record: &BuildRecord, plan: &mut Plan) -> Map<String, Value> {
         let is_active = |status| {
             let [active, ..] = bento::pod_counts(status);
             active > 0
@@ -238,11 +231,8 @@ impl Observed<'_> {
         let last = &self.request.last_status().image_builder_pod_status;
         let mut pod_status =
             Some(last).filter(|last| is_same_revision && !is_active(last)).cloned();
-        for pod in self
-            .pods
-            .iter()
-            .filter(|pod| pod.meta.is_owned_by(&self.request.meta.uid) && !pod.meta.deleting)
-        {
+        let owned = self.pods.iter().filter(|pod| pod.meta.is_owned_by(&self.request.meta.uid));
+        for pod in owned.filter(|pod| !pod.meta.deleting) {
             let is_ending =
                 record.phase == Phase::Succeeded || matches!(pod.state(), PodState::Failed(_));
             let grace = if is_ending { POD_GRACE } else { SignedDuration::ZERO };

@@ -17,15 +17,13 @@ pub fn of(request: &RequestView) -> Option<Report> {
     let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
     let details =
         [("bentoTag", tag), ("image", image), ("sourceDigest", record.source_digest.clone())];
+    let details = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     Some(Report {
         phase: record.phase,
         reason: record.reason.clone(),
         message: record.message.clone(),
         labels: request.labels.clone(),
-        details: details
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-            .collect(),
+        details: details.collect(),
         pods: PodCounts { desired: active + succeeded + failed, active, succeeded, failed },
         retries: record.retries,
         created_at: request.created,

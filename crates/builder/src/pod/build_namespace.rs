@@ -38,9 +38,8 @@ pub fn warn_of_unused_fields(
         ("imageBuilderExtraPodSpec", json!(spec.image_builder_extra_pod_spec)),
         ("imageBuilderExtraPodMetadata", json!(spec.image_builder_extra_pod_metadata)),
     ] {
-        for field in
-            non_empty_fields(&object).keys().filter(|it| !SCHEDULING_FIELDS.contains(&it.as_str()))
-        {
+        let fields = non_empty_fields(&object);
+        for field in fields.keys().filter(|it| !SCHEDULING_FIELDS.contains(&it.as_str())) {
             let why = format!("is not used, since build pods run in the namespace {namespace}");
             problems.warn(Path::of(["spec", parent, field]), why);
         }
@@ -50,13 +49,13 @@ pub fn warn_of_unused_fields(
 /// Adds the request's scheduling fields to the operator's pod spec. Fails if they conflict.
 pub fn placement(defaults: &Map<String, Value>, requested: &Value) -> Result<Map<String, Value>> {
     let add = |to: &mut Map<String, Value>, parent: &str, (field, value): (String, Value)| {
-        let refusal = format!(
+        if *to.entry(&field).or_insert(value.clone()) == value {
+            return Ok(());
+        }
+        Err(permanent!(
             "spec.imageBuilderExtraPodSpec.{parent}{field} differs from the operator's, which holds \
              in the build namespace"
-        );
-        (*to.entry(field).or_insert(value.clone()) == value)
-            .then_some(())
-            .ok_or(permanent!("{refusal}"))
+        ))
     };
     let mut spec = defaults.clone();
     let mut requested = non_empty_fields(requested);

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::AttachParams;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use super::view::CONTAINER;
@@ -30,7 +31,7 @@ pub async fn run(
         .max_stdin_buf_size(CHUNK_BYTES)
         .max_stdout_buf_size(CHUNK_BYTES)
         .max_stderr_buf_size(CHUNK_BYTES);
-    let started = tokio::time::timeout(TIMEOUT, api.exec(pod, ["sh", "-c", script], &options));
+    let started = timeout(TIMEOUT, api.exec(pod, ["sh", "-c", script], &options));
     let mut process = started.await.map_err(exec_error)?.map_err(exec_error)?;
     let pipes = process.stdout().zip(process.stderr()).zip(process.take_status());
     let ((stdout, stderr), status) = pipes.ok_or_else(|| exec_error("it has no output"))?;
@@ -41,22 +42,17 @@ pub async fn run(
         let status = status.await;
         // Dropping the process any earlier would close the connection.
         drop(process);
-        match status {
-            Some(status) if status.status.as_deref() == Some("Success") => Ok(()),
-            Some(status) => Err(exec_error(format!(
-                "{} {}",
-                status.message.unwrap_or_default(),
-                String::from_utf8_lossy(&error_output).trim()
-            ))),
-            None => Err(exec_error("the connection was cut")),
+        let status = status.ok_or_else(|| exec_error("the connection was cut"))?;
+        if status.status.as_deref() == Some("Success") {
+            return Ok(());
         }
+        let output = String::from_utf8_lossy(&error_output);
+        Err(exec_error(format!("{} {}", status.message.unwrap_or_default(), output.trim())))
     });
     if let Some((mut input, mut stdin)) = input.zip(stdin) {
         let feed = async {
             while let Some(chunk) = input.try_next().await? {
-                tokio::time::timeout(5 * TIMEOUT, stdin.write_all(&chunk))
-                    .await
-                    .map_err(exec_error)??;
+                timeout(5 * TIMEOUT, stdin.write_all(&chunk)).await.map_err(exec_error)??;
             }
             Ok::<_, BuildError>(stdin.shutdown().await?)
         };

@@ -10,11 +10,11 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::exec::Input;
-use super::job::PodJob;
+use super::job::{BuildInputs, PodJob};
 use super::manifest;
-use crate::error::{BuildError, Result};
+use crate::error::Result;
 use crate::network::Network;
-use crate::recipe::DOCKERFILE;
+use crate::recipe::{DOCKERFILE, with_preamble};
 use crate::reference::parse_sha256;
 use crate::registry::{Image, Repository, docker_media_type, with_media_type};
 use crate::settings::Settings;
@@ -53,8 +53,8 @@ pub fn archive<'a>(job: &'a PodJob<'a>) -> Input<'a> {
         layers.extend(unsent.map(|blob| layer(blob, input.repository)));
     }
 
-    let tree = job.tree.clone();
-    let only = job.environment_paths.clone();
+    let tree = job.inputs.tree.clone();
+    let only = job.environment.map(|it| it.paths.clone());
     let rest = async move { streams::produce(move |out| files.write(&tree, only.as_deref(), out)) };
     stream::iter(layers).flatten().chain(stream::once(rest).flatten()).boxed()
 }
@@ -67,9 +67,8 @@ fn layer<'a>(blob: &'a Descriptor, from: &'a Repository) -> Input<'a> {
         header.set_cksum();
         let once = |bytes: Vec<u8>| stream::iter([Result::Ok(Bytes::from(bytes))]);
         let padding = vec![0; (blob.size().wrapping_neg() % 512) as usize];
-        Ok::<_, BuildError>(
-            once(header.as_bytes().to_vec()).chain(from.blob(blob).await?).chain(once(padding)),
-        )
+        let content = from.blob(blob).await?;
+        Result::<_>::Ok(once(header.as_bytes().to_vec()).chain(content).chain(once(padding)))
     };
     stream::once(entry).try_flatten().boxed()
 }
@@ -81,46 +80,46 @@ impl Files {
 
     fn add_instructions(&mut self, job: &PodJob) {
         let PodJob { settings, network, request, .. } = job;
+        let BuildInputs { tree, recipe, arguments, defaults, variables, .. } = job.inputs;
+        let dockerfile = job.environment.map_or(&recipe.dockerfile, |it| &it.dockerfile);
+        let login = if recipe.pulls_other_images { json!(job.login) } else { json!({}) };
         self.add("build.sh", include_str!("build.sh"));
-        self.add("Dockerfile", &*job.dockerfile);
-        self.add("auth.json", job.login.map_or(json!({}), |login| json!(login)).to_string());
+        self.add("Dockerfile", with_preamble(dockerfile, &preamble(network)));
+        self.add("auth.json", login.to_string());
         self.add("registries.conf", registries_conf(settings));
 
         let mut flags = vec!["--file=/work/in/Dockerfile".to_owned()];
-        flags.extend(job.arguments.iter().map(|argument| format!("--build-arg={argument}")));
+        flags.extend(arguments.iter().map(|argument| format!("--build-arg={argument}")));
         self.add("hide.sed", job.secret_args.log_filter());
         for (name, line) in job.secret_args.search_patterns() {
             self.add(format!("secret-lines/name-{name}"), line);
         }
-        let variables = manifest::variables(request, job.defaults);
+        let env = manifest::variables(request, defaults);
         let is_plain = |id: &str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let is_set = |id: &str| variables.iter().any(|variable| variable["name"] == id);
+        let is_set = |id: &str| env.iter().any(|variable| variable["name"] == id);
         if settings.build_namespace.is_some() {
             let requested = request.spec.image_builder_extra_container_env.iter();
             let names = requested.filter_map(|variable| variable.0["name"].as_str());
             let is_name =
                 |name: &&str| is_plain(name) && name.starts_with(|c: char| !c.is_numeric());
-            for (name, value) in
-                names.filter(is_name).filter_map(|it| job.variables.get_key_value(it))
-            {
+            let found = names.filter(is_name).filter_map(|it| variables.values.get_key_value(it));
+            for (name, value) in found {
                 self.add(format!("variables/{name}"), &**value);
             }
         }
-        for id in job.secret_ids.iter().filter(|id| is_plain(id) && is_set(id)) {
+        for id in recipe.secrets.iter().filter(|id| is_plain(id) && is_set(id)) {
             self.add(format!("secrets/{id}"), "");
             // With no type, buildah prefers a variable of that name to the file.
             flags.push(format!("--secret=id={id},type=file,src=/work/in/secrets/{id}"));
         }
         let ignore_files =
             ["containerignore", "dockerignore"].map(|it| format!("{DOCKERFILE}.{it}"));
-        let ignore_file = ignore_files.iter().find(|path| job.tree.is_file(path));
+        let ignore_file = ignore_files.iter().find(|path| tree.is_file(path));
         flags.extend(ignore_file.map(|path| format!("--ignorefile=/work/in/context/{path}")));
         if let Some(ca_bundle) = &network.ca_bundle {
             self.add("trust/ca.pem", [ca_bundle, &b"\n"[..]].concat());
-            self.add(
-                "trust/apt.conf",
-                format!("Acquire::https::CAInfo \"{CA_DIRECTORY}/ca.pem\";\n"),
-            );
+            let apt_conf = format!("Acquire::https::CAInfo \"{CA_DIRECTORY}/ca.pem\";\n");
+            self.add("trust/apt.conf", apt_conf);
             flags.push(format!("--volume=/work/in/trust:{CA_DIRECTORY}:ro"));
         }
         for (index, flag) in flags.into_iter().enumerate() {
@@ -128,16 +127,15 @@ impl Files {
         }
         if let Some(proxy) = &settings.build_proxy {
             let proxy = proxy.expose();
-            for (name, value) in [
-                ("http_proxy", proxy),
-                ("https_proxy", proxy),
-                ("no_proxy", &settings.build_no_proxy),
-            ] {
+            let exempt = &*settings.build_no_proxy;
+            for (name, value) in
+                [("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", exempt)]
+            {
                 self.add(format!("environment/{name}"), value);
                 self.add(format!("environment/{}", name.to_uppercase()), value);
             }
         }
-        if job.environment_paths.is_some() {
+        if job.environment.is_some() {
             self.add("survey", "");
         }
     }
@@ -161,12 +159,7 @@ impl Files {
         }
     }
 
-    fn write(
-        self,
-        tree: &FileTree,
-        only: Option<&[String]>,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
+    fn write(self, tree: &FileTree, only: Option<&[String]>, out: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let header = |size: usize| tree::header(EntryType::Regular, 0o644, size as u64);
         for (path, content) in &self.texts {

@@ -1,11 +1,11 @@
 //! The inputs of one build pod.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cluster_config::Defaults;
+use crate::cluster_config::{Defaults, Variables};
 use crate::network::Network;
 use crate::progress::ProgressTracker;
+use crate::recipe::{Environment, Recipe};
 use crate::registry::{DockerConfig, Image, Repository};
 use crate::request::BuildRequest;
 use crate::scratch::Scratch;
@@ -19,6 +19,17 @@ pub struct StoredImage<'a> {
     pub repository: &'a Repository,
 }
 
+/// What a build has read from the bento and the cluster.
+pub struct BuildInputs {
+    pub tree: Arc<FileTree>,
+    pub recipe: Recipe,
+    pub arguments: Vec<String>,
+    pub defaults: Defaults,
+    pub variables: Variables,
+    /// The pod's scheduling fields, from [`placement`](super::placement).
+    pub placement: serde_json::Value,
+}
+
 pub struct PodJob<'a> {
     pub settings: &'a Settings,
     pub network: &'a Network,
@@ -27,24 +38,14 @@ pub struct PodJob<'a> {
     pub tracker: &'a ProgressTracker,
     /// Distinguishes this pod from the other pods of the same build.
     pub id: String,
-    pub dockerfile: String,
-    pub tree: Arc<FileTree>,
-    /// The only paths in the build context, when the pod builds just the environment.
-    pub environment_paths: Option<Vec<String>>,
+    pub inputs: &'a BuildInputs,
+    /// If set, the pod builds only this instead of the whole Dockerfile.
+    pub environment: Option<&'a Environment>,
     pub base: Option<StoredImage<'a>>,
     pub cached_steps: Vec<StoredImage<'a>>,
-    pub arguments: &'a [String],
-    pub secret_args: &'a SecretArgs,
-    pub secret_ids: &'a BTreeSet<String>,
+    pub secret_args: SecretArgs,
     /// The request's own credentials, for images that the pod pulls itself.
-    pub login: Option<&'a DockerConfig>,
-    /// The pod's scheduling fields, from [`placement`](super::placement).
-    pub placement: &'a serde_json::Value,
-    pub defaults: &'a Defaults,
-    /// The values of the request's environment variables.
-    pub variables: &'a BTreeMap<String, String>,
-    /// Values to redact from the pod's log.
-    pub secret_values: Vec<String>,
+    pub login: &'a DockerConfig,
     pub service_account: Option<String>,
 }
 

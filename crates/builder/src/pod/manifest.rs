@@ -62,7 +62,8 @@ pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
 }
 
 pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
-    let PodJob { settings, request, defaults, .. } = job;
+    let PodJob { settings, request, inputs, .. } = job;
+    let defaults = &inputs.defaults;
     let in_request_namespace = settings.build_namespace.is_none();
     let (repository, version) = bento::split_tag(&request.spec.bento_tag).unwrap_or_default();
     let requested =
@@ -94,7 +95,7 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
     }
     let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
-    let mut spec = job.placement.clone();
+    let mut spec = inputs.placement.clone();
     if !nodes_to_avoid.is_empty() {
         spec["affinity"] = with_nodes_avoided(nodes_to_avoid, &spec["affinity"]);
     }

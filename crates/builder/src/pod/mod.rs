@@ -13,7 +13,7 @@ mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -25,7 +25,7 @@ use tokio::time::{Instant, interval_at, sleep, timeout, timeout_at};
 
 use self::exec::Input;
 pub use self::input::preamble;
-pub use self::job::{PodJob, StoredImage};
+pub use self::job::{BuildInputs, PodJob, StoredImage};
 pub use self::manager::PodManager;
 pub use self::manifest::{architecture, placement};
 pub use self::output::PodOutput;
@@ -72,10 +72,8 @@ impl<'a> BuildPod<'a> {
                 Some(pod) => {
                     let what = (pod.finalizers.first())
                         .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
-                    tracker.begin(
-                        BuildStage::Building,
-                        format!("Waiting for the last pod {name} to {what}"),
-                    );
+                    let activity = format!("Waiting for the last pod {name} to {what}");
+                    tracker.begin(BuildStage::Building, activity);
                     // Force deletion is safe: a pod that keeps running on a lost node cannot push
                     // anything.
                     if timeout_at(force_at, changes.changed()).await.is_err() {
@@ -135,11 +133,7 @@ impl<'a> BuildPod<'a> {
     }
 
     pub async fn build(&self) -> Result<PodOutput> {
-        let what = if self.job.environment_paths.is_some() {
-            "the environment"
-        } else {
-            "the whole Dockerfile"
-        };
+        let what = self.job.environment.map_or("the whole Dockerfile", |_| "the environment");
         let report_progress = async {
             let mut changes = self.manager.changes.subscribe();
             loop {
@@ -177,11 +171,8 @@ impl<'a> BuildPod<'a> {
         }
         // If the pod has stopped, its status explains the failure better.
         let stopped = self.wait_until(|pod| pod.state() != PodState::Running);
-        Err(if timeout(STATUS_DELAY, stopped).await.is_ok() {
-            self.wait_for_exit().await
-        } else {
-            error
-        })
+        let has_stopped = timeout(STATUS_DELAY, stopped).await.is_ok();
+        Err(if has_stopped { self.wait_for_exit().await } else { error })
     }
 
     /// Uploads one layer of the built image, from the pod or from the repository it came from.
@@ -190,10 +181,8 @@ impl<'a> BuildPod<'a> {
             return to.copy_blob(blob, input.repository).await;
         }
         let script = format!("cat /work/in/layout/blobs/sha256/{}", blob.digest().digest());
-        to.put_blob(blob, || async {
-            Ok(streams::exactly(blob.size(), self.exec(&script, None).await?))
-        })
-        .await
+        let open = || async { Ok(streams::exactly(blob.size(), self.exec(&script, None).await?)) };
+        to.put_blob(blob, open).await
     }
 
     /// Lets the pod exit. If that fails, the controller deletes the pod a little later.
@@ -203,9 +192,8 @@ impl<'a> BuildPod<'a> {
 
     /// Shows in the request's status what the pod is doing.
     fn report(&self, activity: &str) {
-        self.job
-            .tracker
-            .begin(BuildStage::Building, format!("The pod {} {activity}", self.meta.name));
+        let message = format!("The pod {} {activity}", self.meta.name);
+        self.job.tracker.begin(BuildStage::Building, message);
     }
 
     async fn delete(&self) -> Result<(), ApiError> {
@@ -213,9 +201,7 @@ impl<'a> BuildPod<'a> {
     }
 
     async fn run_script(&self, script: &str, input: Option<Input<'_>>) -> Result<()> {
-        let mut output = self.exec(script, input).await?;
-        while output.next().await.transpose()?.is_some() {}
-        Ok(())
+        self.exec(script, input).await?.try_for_each(|_| std::future::ready(Ok(()))).await
     }
 
     async fn exec(&self, script: &str, input: Option<Input<'_>>) -> Result<Chunks> {
@@ -265,10 +251,8 @@ impl<'a> BuildPod<'a> {
                         self.manager.add_unsupported_node(&pod.node);
                         return BuildError::new(ErrorKind::Disrupted, why);
                     }
-                    return BuildError::new(
-                        ErrorKind::Disrupted,
-                        format!("the pod {name} was lost: {why}"),
-                    );
+                    let message = format!("the pod {name} was lost: {why}");
+                    return BuildError::new(ErrorKind::Disrupted, message);
                 }
                 PodState::Failed(why) => {
                     let mut error = permanent!("the pod {name} {why}");
@@ -291,8 +275,9 @@ impl<'a> BuildPod<'a> {
         };
         let log = timeout(STATUS_DELAY, self.api().logs(&self.meta.name, &options)).await;
         let log = log.ok()?.ok()?;
-        let secrets =
-            self.job.secret_values.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        let BuildInputs { variables, defaults, .. } = self.job.inputs;
+        let secrets = variables.secrets.iter().chain(defaults.secret_args.values());
+        let secrets = secrets.map(|text| text.trim()).filter(|text| !text.is_empty());
         let log = secrets.fold(log, |log, text| log.replace(text, "(hidden)"));
         Some(journal::tail(&log, LOG_TAIL_BYTES))
     }

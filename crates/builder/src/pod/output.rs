@@ -61,10 +61,8 @@ fn read_files(archive: &[u8]) -> io::Result<BTreeMap<String, String>> {
         let mut bytes = Vec::new();
         if entry.header().entry_type() == tar::EntryType::Regular {
             entry.read_to_end(&mut bytes)?;
-            files.insert(
-                entry.path()?.display().to_string(),
-                String::from_utf8_lossy(&bytes).into_owned(),
-            );
+            let text = String::from_utf8_lossy(&bytes).into_owned();
+            files.insert(entry.path()?.display().to_string(), text);
         }
     }
     Ok(files)

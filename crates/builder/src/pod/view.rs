@@ -56,10 +56,8 @@ impl View for PodView {
         };
         let revision = raw.annotation(REVISION).unwrap_or_default().to_owned();
         let finalizers = raw.metadata.finalizers.clone().unwrap_or_default();
-        Some((
-            key,
-            Self { meta, revision, status: raw.status, finalizers, node: raw.spec.node_name },
-        ))
+        let node = raw.spec.node_name;
+        Some((key, Self { meta, revision, status: raw.status, finalizers, node }))
     }
 
     slipway_reconcile::meta_field!();
@@ -138,11 +136,8 @@ impl PodView {
             let remedy = "raise imageBuilderContainerResources.limits.memory";
             PodState::Failed(format!("ran out of memory (OOMKilled); {remedy}"))
         } else if ended.is_object() {
-            PodState::Failed(format!(
-                "exited with {} ({})",
-                ended["exitCode"],
-                reason_and_message(ended)
-            ))
+            let why = reason_and_message(ended);
+            PodState::Failed(format!("exited with {} ({why})", ended["exitCode"]))
         } else if container["running"].is_object() {
             PodState::Running
         } else {

@@ -64,9 +64,8 @@ impl Recipe {
         let text = tree.text(DOCKERFILE)?;
         let all = dockerfile::parse(&text);
         let from = all.iter().position(|it| it.keyword == "FROM");
-        let base = from
-            .filter(|from| all[*from].flags.is_empty())
-            .and_then(|from| all[from].words().into_iter().next());
+        let first_stage = from.map(|from| &all[from]).filter(|from| from.flags.is_empty());
+        let base = first_stage.and_then(|from| from.words().into_iter().next());
         let base = base.filter(|name| name != "scratch" && !name.contains(['$', '"', '\'']));
         let is_simple = all.iter().filter(|it| it.keyword == "FROM").count() == 1
             && all.len() <= MAX_INSTRUCTIONS
@@ -102,9 +101,8 @@ impl Recipe {
             let lines = text.lines().enumerate();
             let kept = lines.filter(|(number, _)| !late.iter().any(|it| it.lines.contains(number)));
             let dockerfile = String::from_iter(kept.flat_map(|(_, line)| [line, "\n"]));
-            let digest = streams::digest(
-                format!("{:?}{text}", steps.last().map(|it| &it.digest)).as_bytes(),
-            );
+            let last_step = steps.last().map(|it| &it.digest);
+            let digest = streams::digest(format!("{last_step:?}{text}").as_bytes());
             Environment { dockerfile, paths, digest, chmod_entrypoint: late.len() > 1 }
         });
         let secrets =
@@ -169,9 +167,8 @@ fn step_digest(
     let Instruction { keyword, flags, arguments, .. } = instruction;
     writeln!(hasher, "{previous:?} {keyword} {flags:?} {arguments:?}")?;
     let mut archive = tar::Builder::new(hasher);
-    for (path, entry) in
-        BTreeSet::from_iter(sources).into_iter().flat_map(|source| tree.subtree(source))
-    {
+    let sources = BTreeSet::from_iter(sources);
+    for (path, entry) in sources.into_iter().flat_map(|source| tree.subtree(source)) {
         tree.append(&mut archive, path, entry, (0, 0))?;
     }
     Ok(archive.into_inner()?.finish())
@@ -206,11 +203,10 @@ fn replaced_steps<'a>(
         && copy.words().len() == 2
         && copy.words().iter().all(|word| word == "." || word == "./")
         && matches!(workdir, Some("$BENTO_PATH" | "${BENTO_PATH}" | BENTO_PATH));
+    let refuse =
+        |step: &Instruction, why| Err(format!("{} of the Dockerfile {why}", step.location()));
     if !is_standard {
-        return Err(format!(
-            "{} of the Dockerfile may read any file of the bento",
-            copy.location()
-        ));
+        return refuse(copy, "may read any file of the bento");
     }
     let chmod = format!("chmod +x {BENTO_PATH}/{ENTRYPOINT}");
     let mut replaced = vec![copy];
@@ -219,12 +215,7 @@ fn replaced_steps<'a>(
         match command {
             Some(command) if command == chmod && tree.is_file(ENTRYPOINT) => replaced.push(step),
             Some(command) if STANDARD_CLEAN_UPS.contains(&command) => {}
-            _ => {
-                return Err(format!(
-                    "{} of the Dockerfile comes after the code is copied",
-                    step.location()
-                ));
-            }
+            _ => return refuse(step, "comes after the code is copied"),
         }
     }
     Ok(replaced)

@@ -25,29 +25,20 @@ pub struct RegistryAccess<'a> {
 impl RegistryAccess<'_> {
     /// The repository of a base image, or its mirror.
     pub async fn for_pulling(&self, image: &Reference) -> Result<Repository> {
-        match self.settings.registry_mirror.iter().find(|(host, _)| *host == image.host) {
-            Some((_, mirror)) => {
-                let name = format!("{}{}", mirror.path, image.repository);
-                let mirrored =
-                    Reference { host: mirror.host.clone(), repository: name, ..image.clone() };
-                // A mirror whose path contains the namespaces' repositories must not expose another
-                // namespace's images.
-                let own = self.settings.repository_of(self.namespace);
-                let may_use_builder_credentials = !own.starts_with(&mirror.path)
-                    || self.configured_server(&mirror.host).is_none()
-                    || self.may_use_builder_credentials(&mirrored);
-                self.open(&mirrored, Some(mirror), may_use_builder_credentials, false).await
-            }
-            None => {
-                self.open(
-                    image,
-                    self.configured_server(&image.host),
-                    self.may_use_builder_credentials(image),
-                    false,
-                )
-                .await
-            }
-        }
+        let mirror = self.settings.registry_mirror.iter().find(|(host, _)| *host == image.host);
+        let Some((_, mirror)) = mirror else {
+            let server = self.configured_server(&image.host);
+            return self.open(image, server, self.may_use_builder_credentials(image), false).await;
+        };
+        let repository = format!("{}{}", mirror.path, image.repository);
+        let mirrored = Reference { host: mirror.host.clone(), repository, ..image.clone() };
+        // A mirror whose path contains the namespaces' repositories must not expose another
+        // namespace's images.
+        let own = self.settings.repository_of(self.namespace);
+        let may_use_builder_credentials = !own.starts_with(&mirror.path)
+            || self.configured_server(&mirror.host).is_none()
+            || self.may_use_builder_credentials(&mirrored);
+        self.open(&mirrored, Some(mirror), may_use_builder_credentials, false).await
     }
 
     pub async fn for_pushing(&self, image: &Reference) -> Result<Repository> {
@@ -98,20 +89,20 @@ impl RegistryAccess<'_> {
         let stored = |config: &DockerConfig| {
             config.stored(host, name).or_else(|| config.stored(&image.host, name))
         };
+        let public =
+            self.settings.registry.as_ref().filter(|_| self.configured_server(host).is_some());
+        let public = public.map_or(host, |it| &it.host);
         let mut credentials = stored(&self.named);
+        let mut ecr = None;
         if credentials.is_none() && may_use_builder_credentials {
             let config = configured_credentials(self.settings).await?;
             credentials =
                 config.stored_or_from_helper(host, name).await?.or_else(|| stored(&config));
+            if credentials.is_none() {
+                ecr = self.ecr.login(public)?;
+            }
         }
-        let public =
-            self.settings.registry.as_ref().filter(|_| self.configured_server(host).is_some());
-        let public = public.map_or(host, |it| &it.host);
         let fallback = stored(&self.fallback);
-        let mut ecr = None;
-        if credentials.is_none() && may_use_builder_credentials {
-            ecr = self.ecr.login(public)?;
-        }
         // The builder's AWS identity may be meant only for buckets, so fall back if it cannot log
         // in.
         if let Some(login) = ecr.clone().filter(|_| fallback.is_some()) {

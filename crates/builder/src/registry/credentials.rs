@@ -107,14 +107,12 @@ async fn run_helper(program: &str, server: &str) -> Result<Option<Credentials>> 
         return Ok(None);
     }
     let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    Ok(Some(match answer["Username"].as_str().zip(answer["Secret"].as_str()) {
-        Some(("<token>", token)) => Credentials::RefreshToken(token.to_owned()),
-        Some((user, secret)) => {
-            Credentials::Password { user: user.into(), password: secret.into() }
-        }
-        None => {
-            return Err(transient!("it gave no credentials ({})", output.status));
-        }
+    let login = answer["Username"].as_str().zip(answer["Secret"].as_str());
+    let (user, secret) =
+        login.ok_or_else(|| transient!("it gave no credentials ({})", output.status))?;
+    Ok(Some(match user {
+        "<token>" => Credentials::RefreshToken(secret.into()),
+        _ => Credentials::Password { user: user.into(), password: secret.into() },
     }))
 }
 

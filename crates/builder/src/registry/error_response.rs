@@ -55,13 +55,12 @@ impl ErrorResponse<'_> {
         if !explanation.is_empty() {
             error.message += &format!("; {explanation}");
         }
+        let is_blob_gone =
+            matches!(code, Some(ErrorCode::BlobUnknown | ErrorCode::ManifestBlobUnknown));
         match status.as_u16() {
             413 => error.kind = ErrorKind::Permanent,
             // Retrying cannot bring back a blob that was garbage-collected.
-            404 if matches!(
-                code,
-                Some(ErrorCode::BlobUnknown | ErrorCode::ManifestBlobUnknown)
-            ) => {}
+            404 if is_blob_gone => {}
             // An operator can fix these for a push. For a pull, Docker Hub also answers 401 to a
             // mistyped base image, so retries stay limited.
             401 | 403 | 404 if pushes => error.kind = ErrorKind::Transient,

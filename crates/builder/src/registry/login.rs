@@ -1,21 +1,13 @@
 //! Answers a registry's `WWW-Authenticate` challenge, with a password or a bearer token.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Method, Response, Url};
-use slipway_runtime::guard::Http;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{Method, Response};
 
 use super::credentials::Credentials;
+use super::{Repository, authorized};
 use crate::error::{ErrorContext, Result, permanent};
 use crate::network::{self, secret_header};
-
-pub struct Login<'a> {
-    pub http: &'a Http,
-    pub registry: &'a Url,
-    pub credentials: Option<&'a Credentials>,
-    /// Requested in addition to the challenge's scopes, so that one token covers a whole push.
-    pub scope: String,
-}
 
 pub enum LoginResult {
     /// The `Authorization` header to try, if there is one.
@@ -24,23 +16,26 @@ pub enum LoginResult {
     Refused(Response),
 }
 
-impl Login<'_> {
-    pub async fn answer(&self, challenge: &str) -> Result<LoginResult> {
+impl Repository {
+    pub(super) async fn log_in(&self, challenge: &str) -> Result<LoginResult> {
         let (scheme, parameters) = challenge.split_once(' ').unwrap_or((challenge, ""));
         if !scheme.eq_ignore_ascii_case("bearer") {
             return self.basic().map(LoginResult::Try);
         }
-        let realm = network::parse_url(parameter(parameters, "realm"));
-        let mut url = realm.context("its token service")?;
-        if url.scheme() != "https" && self.registry.scheme() == "https" {
+        let mut url =
+            network::parse_url(parameter(parameters, "realm")).context("its token service")?;
+        if url.scheme() != "https" && self.root.scheme() == "https" {
             return Err(permanent!("its token service does not use TLS"));
         }
         let mut scopes = Vec::from_iter(parameter(parameters, "scope").split_whitespace());
-        if !scopes.contains(&&*self.scope) {
-            scopes.push(&self.scope);
+        // Requested in addition to the challenge's scopes, so that one token covers a whole push.
+        let actions = if self.pushes { "pull,push" } else { "pull" };
+        let own_scope = format!("repository:{}:{actions}", self.name);
+        if !scopes.contains(&&*own_scope) {
+            scopes.push(&own_scope);
         }
         let service = ("service", parameter(parameters, "service"));
-        let request = if let Some(Credentials::RefreshToken(token)) = self.credentials {
+        let request = if let Some(Credentials::RefreshToken(token)) = &self.credentials {
             let mut form = url.clone();
             form.query_pairs_mut().clear().extend_pairs([
                 service,
@@ -55,14 +50,12 @@ impl Login<'_> {
         } else {
             let scopes = scopes.iter().map(|scope| ("scope", *scope));
             url.query_pairs_mut().extend_pairs(scopes.chain([service]));
-            let get = self.http.request(Method::GET, url);
-            self.basic()?.into_iter().fold(get, |get, basic| get.header(AUTHORIZATION, basic))
+            authorized(self.http.request(Method::GET, url), self.basic()?)
         };
-        let response = network::send(self.http, request).await?;
+        let response = network::send(&self.http, request).await?;
         // OAuth answers 400 to an expired refresh token. The registry's 401 is the clearer error.
-        if response.status() == 400
-            && matches!(self.credentials, Some(Credentials::RefreshToken(_)))
-        {
+        let is_oauth = matches!(self.credentials, Some(Credentials::RefreshToken(_)));
+        if response.status() == 400 && is_oauth {
             return Ok(LoginResult::Try(None));
         }
         if [400, 401, 403].contains(&response.status().as_u16()) {
@@ -70,14 +63,12 @@ impl Login<'_> {
         }
         let answer = network::json(network::successful(response)?).await?;
         let token = answer["token"].as_str().or(answer["access_token"].as_str());
-        token
-            .map(|token| secret_header(&format!("Bearer {token}")))
-            .transpose()
-            .map(LoginResult::Try)
+        let bearer = token.map(|token| secret_header(&format!("Bearer {token}")));
+        bearer.transpose().map(LoginResult::Try)
     }
 
     fn basic(&self) -> Result<Option<HeaderValue>> {
-        let Some(Credentials::Password { user, password }) = self.credentials else {
+        let Some(Credentials::Password { user, password }) = &self.credentials else {
             return Ok(None);
         };
         let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));

@@ -30,7 +30,7 @@ pub use self::ecr::Ecr;
 use self::ecr::EcrLogin;
 use self::error_response::{AuthState, ErrorResponse};
 pub use self::image::{Image, Manifest, descriptor, docker_media_type, with_media_type};
-use self::login::{Login, LoginResult};
+use self::login::LoginResult;
 use self::upload::Upload;
 use crate::error::{BuildError, ErrorContext, Result, likely_permanent};
 use crate::network;
@@ -65,8 +65,7 @@ impl Repository {
         }
         let response = self.successful(response).await?;
         let bytes = streams::collect(network::body(response), MAX_DOCUMENT_BYTES).await;
-        let manifest = bytes.and_then(|bytes| Manifest::parse(&bytes));
-        let manifest = manifest.context(self)?;
+        let manifest = bytes.and_then(|bytes| Manifest::parse(&bytes)).context(self)?;
         if parse_sha256(version).is_some() && manifest.digest != version {
             return Err(likely_permanent!("a manifest does not match its digest").context(self));
         }
@@ -141,10 +140,8 @@ impl Repository {
             return Ok(());
         }
         if from.host == self.host && !self.has(blob).await? {
-            let mount = self
-                .upload_request()
-                .query(&[("mount", blob.digest().as_ref()), ("from", from.name.as_str())]);
-            let response = self.send(mount).await?;
+            let mount = [("mount", blob.digest().as_ref()), ("from", from.name.as_str())];
+            let response = self.send(self.upload_request().query(&mount)).await?;
             match response.status() {
                 StatusCode::CREATED => return Ok(()),
                 StatusCode::ACCEPTED => {
@@ -184,10 +181,8 @@ impl Repository {
         let manifest = image.manifest(metadata);
         let digest = streams::digest(manifest.as_bytes());
         let request = self.request(Method::PUT, &format!("manifests/{tag}"));
-        let response = self
-            .send(request.header(CONTENT_TYPE, MediaType::ImageManifest.as_ref()).body(manifest))
-            .await?;
-        self.successful(response).await.map(|_| digest)
+        let request = request.header(CONTENT_TYPE, MediaType::ImageManifest.as_ref());
+        self.successful(self.send(request.body(manifest)).await?).await.map(|_| digest)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -222,18 +217,8 @@ impl Repository {
                 let retry = authorized(retry, Some(ecr.password().await?));
                 return network::send(&self.http, retry).await;
             }
-            let login = Login {
-                http: &self.http,
-                registry: &self.root,
-                credentials: self.credentials.as_ref(),
-                scope: format!(
-                    "repository:{}:pull{}",
-                    self.name,
-                    if self.pushes { ",push" } else { "" }
-                ),
-            };
             let challenge = header(&response, WWW_AUTHENTICATE.as_str()).to_owned();
-            let (answer, rejection) = match login.answer(&challenge).await? {
+            let (answer, rejection) = match self.log_in(&challenge).await? {
                 LoginResult::Try(answer) => (answer, response),
                 LoginResult::Refused(rejection) => (None, rejection),
             };
@@ -248,10 +233,9 @@ impl Repository {
 
     async fn successful(&self, response: Response) -> Result<Response> {
         if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(self.error_from(response).await)
+            return Ok(response);
         }
+        Err(self.error_from(response).await)
     }
 
     async fn error_from(&self, response: Response) -> BuildError {

@@ -274,10 +274,8 @@ where
                 Ok(answer) if answer.status().is_success() => Ok(answer),
                 Ok(answer) => Err(UploadError::Refused(answer)),
                 Err(error) => Err(match BuildError::from(error) {
-                    error if error.kind == ErrorKind::Permanent => {
-                        UploadError::Fatal(error.context(repository))
-                    }
-                    error => UploadError::Interrupted(error),
+                    error if error.kind != ErrorKind::Permanent => UploadError::Interrupted(error),
+                    error => UploadError::Fatal(error.context(repository)),
                 }),
             },
         }

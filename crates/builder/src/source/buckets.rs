@@ -29,15 +29,11 @@ impl Downloader<'_> {
         let region = self.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]).map(str::to_owned);
         let region =
             region.or_else(|| builder_identity.get_config_value(&AmazonS3ConfigKey::Region));
-        let signer = match own_keys {
-            Some((id, secret)) => {
-                let own =
-                    AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret);
-                let token = self.variable(&["AWS_SESSION_TOKEN"]);
-                Some(token.into_iter().fold(own, AmazonS3Builder::with_token))
-            }
-            None => is_granted.then_some(builder_identity),
-        };
+        let own_identity = own_keys.map(|(id, secret)| {
+            let own = AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret);
+            self.variable(&["AWS_SESSION_TOKEN"]).into_iter().fold(own, AmazonS3Builder::with_token)
+        });
+        let signer = own_identity.or(is_granted.then_some(builder_identity));
 
         let get = async |region: &str| {
             if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {

@@ -47,7 +47,7 @@ impl FileTree {
     }
 
     pub fn reservation(&self) -> &Arc<Reservation> {
-        self.contents.reservation()
+        &self.contents.reservation
     }
 
     pub fn get(&self, path: &str) -> Option<&TreeEntry> {
@@ -139,31 +139,27 @@ impl FileTree {
 
     /// The content of a file, and nothing for any other entry.
     pub fn content(&self, entry: &TreeEntry) -> impl Read + use<'_> {
-        let (offset, left) = match *entry {
+        let (offset, size) = match *entry {
             TreeEntry::File { offset, size, .. } => (offset, size),
             _ => (0, 0),
         };
-        let capacity = left.min(CHUNK_BYTES as u64) as usize;
-        BufReader::with_capacity(
-            capacity,
-            FileRange { file: self.contents.as_file(), offset, left },
-        )
+        let reader = PositionedReader { file: self.contents.as_file(), offset };
+        BufReader::with_capacity(size.min(CHUNK_BYTES as u64) as usize, reader.take(size))
     }
 
     pub fn text(&self, path: &str) -> Result<String> {
-        let problem = match self.get(path) {
+        match self.get(path) {
             Some(entry @ TreeEntry::File { size: ..=MAX_TEXT_BYTES, .. }) => {
                 let mut bytes = Vec::new();
                 self.content(entry).read_to_end(&mut bytes)?;
-                match slipway_resources::text::decode(&bytes) {
-                    Ok(text) => return Ok(text.into_owned()),
-                    Err(_) => format!("{path} is not UTF-8"),
-                }
+                let text = slipway_resources::text::decode(&bytes);
+                Ok(text.map_err(|_| permanent!("{path} is not UTF-8"))?.into_owned())
             }
-            Some(TreeEntry::File { .. }) => format!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20),
-            _ => format!("the archive has no file {path}"),
-        };
-        Err(permanent!("{problem}"))
+            Some(TreeEntry::File { .. }) => {
+                Err(permanent!("{path} is over {} MiB", MAX_TEXT_BYTES >> 20))
+            }
+            _ => Err(permanent!("the archive has no file {path}")),
+        }
     }
 
     /// Writes an entry to a tar archive as `name`, with `owner` as its user and group.
@@ -235,19 +231,17 @@ pub fn too_large(limit: u64) -> BuildError {
     permanent!("it unpacks to more than the limit of {limit} bytes (--max-bento-size)")
 }
 
-struct FileRange<'a> {
+/// Reads without moving the file's own position, so that many can read at once.
+struct PositionedReader<'a> {
     file: &'a File,
     offset: u64,
-    left: u64,
 }
 
-impl Read for FileRange<'_> {
+impl Read for PositionedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.left.min(buffer.len() as u64) as usize;
-        self.file.read_exact_at(&mut buffer[..wanted], self.offset)?;
-        self.offset += wanted as u64;
-        self.left -= wanted as u64;
-        Ok(wanted)
+        self.file.read_exact_at(buffer, self.offset)?;
+        self.offset += buffer.len() as u64;
+        Ok(buffer.len())
     }
 }
 

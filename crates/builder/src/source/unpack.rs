@@ -71,9 +71,7 @@ fn untar(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<()> {
                 let dangling = || permanent!("{name:?} is a hard link to no earlier file");
                 tree.add(&path, file.ok_or_else(dangling)?)?;
             }
-            _ => {
-                return Err(permanent!("{name:?} is not a file, directory or link"));
-            }
+            _ => return Err(permanent!("{name:?} is not a file, directory or link")),
         }
         bytes_left.set(MAX_HEADER_BYTES);
     }
@@ -125,9 +123,8 @@ fn symlink(name: &str, target: Vec<u8>) -> Result<TreeEntry> {
     let is_valid =
         |text: &String| (1..=MAX_LINK_BYTES).contains(&text.len()) && !text.contains('\0');
     let target = String::from_utf8(target).ok().filter(is_valid);
-    Ok(TreeEntry::Symlink {
-        target: target.ok_or_else(|| corrupt(format!("the link {name:?} has no valid target")))?,
-    })
+    let target = target.ok_or_else(|| corrupt(format!("the link {name:?} has no valid target")))?;
+    Ok(TreeEntry::Symlink { target })
 }
 
 /// Fails once it has read more than `bytes_left`, which its owner may reset between reads.

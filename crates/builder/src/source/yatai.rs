@@ -42,11 +42,7 @@ impl Yatai<'_> {
 }
 
 impl Downloader<'_> {
-    pub(super) async fn open_in_yatai(
-        &self,
-        artifact: ArtifactKind,
-        tag: &str,
-    ) -> Result<Response> {
+    pub(super) async fn open_in_yatai(&self, kind: ArtifactKind, tag: &str) -> Result<Response> {
         let (name, version) = split_tag(tag).unwrap_or_default();
         let Some(url) = &self.settings.yatai_url else {
             return Err(permanent!("there is no downloadUrl, and the builder has no --yatai-url"));
@@ -62,7 +58,7 @@ impl Downloader<'_> {
             ));
         };
         let yatai = Yatai { http: &self.network.trusted, url, cluster: self.cluster, token };
-        let path = format!("{artifact}_repositories/{name}/{artifact}s/{version}");
+        let path = format!("{kind}_repositories/{name}/{kind}s/{version}");
         let info = network::json(yatai.call(Method::GET, &path).await?).await?;
         if info["transmission_strategy"] != "presigned_url" {
             return yatai.call(Method::GET, &format!("{path}/download")).await;
