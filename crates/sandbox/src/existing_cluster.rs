@@ -56,11 +56,8 @@ impl ClusterDemo {
     pub async fn start_stores(&mut self) -> Result<()> {
         let options = Options::new(self.name.clone(), Shape::StoresOnly, std::env::current_exe()?);
         let sandbox = Sandbox::start(options).await?;
-        host::write_file(
-            &sandbox.access().kubeconfig,
-            0o600,
-            serde_json::to_vec(&self.kubeconfig)?,
-        )?;
+        let kubeconfig = serde_json::to_vec(&self.kubeconfig)?;
+        host::write_file(&sandbox.access().kubeconfig, 0o600, kubeconfig)?;
         self.sandbox = Some(sandbox);
         Ok(())
     }
@@ -141,9 +138,8 @@ impl ClusterDemo {
         let advice =
             format!("run `slipway release-pods -n {0}; kubectl delete namespace {0}`", self.name);
         let removed = tokio::time::timeout(TIMEOUT, self.remove()).await;
-        removed
-            .unwrap_or_else(|late| Err(late.into()))
-            .with_context(|| format!("cannot clean up; {advice}"))
+        let removed = removed.unwrap_or_else(|late| Err(late.into()));
+        removed.with_context(|| format!("cannot clean up; {advice}"))
     }
 
     async fn remove(&self) -> Result<()> {
@@ -166,8 +162,8 @@ impl ClusterDemo {
 
     /// Fails if nothing would run the job: its CRD is not ours, and no operator is there for it.
     pub async fn check_crd(&self) -> Result<()> {
-        let Some(crd) = Api::<Crd>::all(self.client.clone()).get_opt(&KIND.to_string()).await?
-        else {
+        let crds = Api::<Crd>::all(self.client.clone());
+        let Some(crd) = crds.get_opt(&KIND.to_string()).await? else {
             return Ok(());
         };
         let spec = serde_json::to_value(&crd.spec)?;

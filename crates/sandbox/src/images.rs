@@ -7,7 +7,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
-use crate::tools::{self, GLIBC, STATIC_PROGRAMS, program_in};
+use crate::tools::{self, GLIBC, STATIC_PROGRAMS};
 
 /// The search path of the sandbox's own images.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -104,9 +104,8 @@ impl Image {
             "mediaType": MANIFEST,
             "config": config.descriptor(),
             "layers": layers.iter().map(Blob::descriptor).collect::<Vec<_>>(),
-        });
-
-        let manifest = manifest.to_string();
+        })
+        .to_string();
 
         // The registry rewrites its link files in place, which fails any concurrent read. So pushes
         // are serialized, and skip what the registry already has.
@@ -120,9 +119,8 @@ impl Image {
                 continue;
             }
             for blob in layers.iter().chain([&config]) {
-                blob.upload(&client, &base)
-                    .await
-                    .with_context(|| format!("pushing {reference}"))?;
+                let uploaded = blob.upload(&client, &base).await;
+                uploaded.with_context(|| format!("pushing {reference}"))?;
             }
             let put = client.put(url).header(CONTENT_TYPE, MANIFEST).body(manifest.clone());
             put.send().await?.error_for_status()?;
@@ -169,7 +167,7 @@ pub(crate) fn sha256(content: &[u8]) -> String {
 
 /// A shell, the usual commands, `/tmp`, and the users `root` and `nobody`.
 pub async fn busybox_layer() -> Result<Layer> {
-    let busybox = program_in(&STATIC_PROGRAMS.unpacked().await?, "busybox")?;
+    let busybox = STATIC_PROGRAMS.program("busybox").await?;
     let applets = tools::output(tokio::process::Command::new(&busybox).arg("--list")).await?;
     let mut layer = Layer::default();
     for (path, mode) in [("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)] {
@@ -203,23 +201,18 @@ pub async fn glibc_layer() -> Result<Layer> {
 
 /// Pushes what every node needs.
 pub(crate) async fn push_basics(registry: &str) -> Result<()> {
-    let busybox = Image {
-        layers: vec![busybox_layer().await?],
-        env: vec![format!("PATH={PATH}")],
-        command: vec!["sh".into()],
-        ..Image::default()
+    let with_busybox = async || {
+        let layers = vec![busybox_layer().await?];
+        anyhow::Ok(Image { layers, env: vec![format!("PATH={PATH}")], ..Image::default() })
     };
+    let busybox = Image { command: vec!["sh".into()], ..with_busybox().await? };
     busybox.push(registry, &["busybox", "library/busybox", "library/alpine:3.10"]).await?;
 
-    let delivery = Image {
-        layers: vec![busybox_layer().await?],
-        env: vec![format!("PATH={PATH}")],
-        entrypoint: vec!["sh".into(), "-c".into(), format!("cp {KUBECTL} \"$TARGET_DIR\"")],
-        ..Image::default()
-    };
+    let entrypoint = vec!["sh".into(), "-c".into(), format!("cp {KUBECTL} \"$TARGET_DIR\"")];
+    let delivery = Image { entrypoint, ..with_busybox().await? };
     delivery.push(registry, &["kubeflow/kubectl-delivery", "kubedl/kubectl-delivery"]).await?;
 
-    let catatonit = program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")?;
+    let catatonit = STATIC_PROGRAMS.program("catatonit").await?;
     let mut layer = Layer::default();
     layer.file("catatonit", 0o755, &std::fs::read(catatonit)?)?;
     let entrypoint = vec!["/catatonit".into(), "-P".into()];

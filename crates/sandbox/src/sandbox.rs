@@ -315,18 +315,17 @@ async fn create_context(options: &Options, tools: Tools) -> Result<SandboxContex
         registry: launcher.namespaces.as_ref().map(|_| launcher.port()).transpose()?,
     };
     let [token, password] = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string());
+    let nats_urls =
+        Vec::from_iter(ports.nats.iter().map(|port| format!("nats://127.0.0.1:{port}")));
+    let postgres = ports.postgres;
     let access = Access {
         name: options.name.clone(),
         kubeconfig: dir.join("kubeconfig"),
         dir,
         token,
         url: format!("http://127.0.0.1:{}", ports.server),
-        nats_url: Vec::from_iter(ports.nats.iter().map(|it| format!("nats://127.0.0.1:{it}")))
-            .join(","),
-        database_url: format!(
-            "postgres://slipway:{password}@127.0.0.1:{}/postgres",
-            ports.postgres
-        ),
+        nats_url: nats_urls.join(","),
+        database_url: format!("postgres://slipway:{password}@127.0.0.1:{postgres}/postgres"),
         registry: ports.registry.map(|port| format!("127.0.0.1:{port}")),
         kubernetes: options.kubernetes.unwrap_or(Kubernetes::NEWEST).version.to_owned(),
         nodes: if options.shape == Shape::Node { options.nodes } else { 0 },

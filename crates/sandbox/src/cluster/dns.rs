@@ -9,15 +9,9 @@ use crate::host::daemon::Daemon;
 use crate::host::network::CONTROL_PLANE_IP;
 
 pub fn start(ctx: &SandboxContext) -> Result<Daemon> {
-    let mut command = Command::new(ctx.tools.path("coredns"));
-    command.args(["-conf", &ctx.write("Corefile", corefile(ctx))?]);
-    Daemon::start(&ctx.launcher, "coredns", command)
-}
-
-/// There is no cache, so a name resolves as soon as its pod is ready.
-fn corefile(ctx: &SandboxContext) -> String {
     let kubeconfig = ctx.access.kubeconfig.display();
-    format!(
+    // There is no cache, so a name resolves as soon as its pod is ready.
+    let corefile = format!(
         "cluster.local in-addr.arpa {{
   bind {CONTROL_PLANE_IP}
   kubernetes {{
@@ -33,5 +27,8 @@ fn corefile(ctx: &SandboxContext) -> String {
   }}
 }}
 "
-    )
+    );
+    let mut command = Command::new(ctx.tools.path("coredns"));
+    command.args(["-conf", &ctx.write("Corefile", corefile)?]);
+    Daemon::start(&ctx.launcher, "coredns", command)
 }

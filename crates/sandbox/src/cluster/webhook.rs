@@ -13,7 +13,6 @@ pub async fn register(ctx: &SandboxContext) -> Result<[String; 2]> {
     let keys = pki::generate(&["127.0.0.1"])?;
     let port = ctx.launcher.port()?;
     let directory = ctx.path("webhook");
-    crate::host::create_private_dir(&directory)?;
     ctx.write("webhook/tls.crt", &keys.certificate)?;
     ctx.write("webhook/tls.key", &keys.key)?;
 

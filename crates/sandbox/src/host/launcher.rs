@@ -10,10 +10,11 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc as blocking};
+use std::sync::mpsc as blocking;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -68,10 +69,6 @@ impl Launcher {
         self.namespaces.as_ref().context("the sandbox has no node")
     }
 
-    fn resources(&self) -> MutexGuard<'_, Resources> {
-        self.resources.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn send(&self, request: LaunchRequest) -> Result<()> {
         self.requests.send(request).ok().context("the sandbox has stopped")
     }
@@ -79,7 +76,7 @@ impl Launcher {
     /// A port for a program to listen on, reachable at 127.0.0.1 from inside and outside.
     pub fn port(&self) -> Result<u16> {
         let port = ports::reserve()?;
-        self.resources().ports.push(port.reservation);
+        self.resources.lock().ports.push(port.reservation);
         if self.namespaces.is_some() {
             port.listener.set_nonblocking(true)?;
             self.send(LaunchRequest::Forward(port.listener, port.number))?;
@@ -109,9 +106,8 @@ impl Launcher {
         let path = self.logs.join(format!("{name}.log"));
         let log = File::options().create(true).append(true).open(&path)?;
         let mut command = Command::new("setpriv");
-        command
-            .args(user)
-            .args(["--pdeathsig", if kill_signal == Signal::QUIT { "QUIT" } else { "KILL" }]);
+        let signal_name = if kill_signal == Signal::QUIT { "QUIT" } else { "KILL" };
+        command.args(user).args(["--pdeathsig", signal_name]);
         command.arg(wanted.get_program()).args(wanted.get_args());
         for (variable, value) in wanted.get_envs() {
             match value {
@@ -131,7 +127,7 @@ impl Launcher {
         self.send(LaunchRequest::Spawn(Box::new(command), reply))?;
         let child = child.recv()?.with_context(|| format!("cannot start {name}"))?;
         let process = Process::new(name, path, kill_signal, child);
-        let mut resources = self.resources();
+        let mut resources = self.resources.lock();
         resources.processes.retain(|process| process.status().is_none());
         resources.processes.push(process.clone());
         Ok(process)
@@ -140,7 +136,7 @@ impl Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        let processes = std::mem::take(&mut self.resources().processes);
+        let processes = std::mem::take(&mut self.resources.lock().processes);
         for process in processes.iter().rev() {
             process.signal(process.kill_signal);
             process.signal(Signal::CONT);

@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use super::cgroups::Cgroups;
 use super::launcher::Launcher;
 use super::{namespaces, network, quoted};
+use crate::tools::STATIC_PROGRAMS;
 use crate::{Process, wait};
 
 const BOOTED: &str = "run/slipway-node-booted";
@@ -54,7 +55,7 @@ exec {init} -P",
             remount = cgroups.remount_script(),
             isolate = namespaces::ISOLATE,
             disk = quoted(disk),
-            init = quoted(namespaces::init().await?),
+            init = quoted(STATIC_PROGRAMS.program(namespaces::INIT).await?),
         );
         let connect = format!(
             "{ip}{join}{veth}exec unshare --ipc --uts --cgroup {} sh -ec \"$0\"",

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::cgroups::{self, Cgroups};
 use super::{network, quoted, write_file};
-use crate::tools::{STATIC_PROGRAMS, program_in};
+use crate::tools::STATIC_PROGRAMS;
 
 /// Directories that each node mounts over, so that it cannot see the host's.
 pub const HIDDEN: [&str; 3] = ["/run", "/var/lib", "/var/log"];
@@ -25,9 +25,7 @@ pub(super) const OWN_MOUNTS_AND_PROCESSES: &str =
     "--mount --propagation private --pid --fork --kill-child --mount-proc";
 
 /// The first process of a process namespace, which reaps orphans.
-pub(super) async fn init() -> Result<PathBuf> {
-    program_in(&STATIC_PROGRAMS.unpacked().await?, "catatonit")
-}
+pub(super) const INIT: &str = "catatonit";
 
 /// Only systemd may change the root cgroup, so it is asked to enable any missing controllers for as
 /// long as the command runs.
@@ -53,7 +51,7 @@ impl Namespaces {
             "{ip}{ISOLATE}{switch}exec {init} -- sh -c 'echo ready; read -r _'",
             ip = network::define_ip().await?,
             switch = network::bridge_script(nodes),
-            init = quoted(init().await?),
+            init = quoted(STATIC_PROGRAMS.program(INIT).await?),
         );
         // In a file, since systemd-run may expand the variables in its arguments.
         let file = dir.join("private/namespaces.sh");

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::quoted;
-use crate::tools::{STATIC_PROGRAMS, program_in};
+use crate::tools::STATIC_PROGRAMS;
 
 /// Where pods and nodes find the API server, DNS and the registry.
 pub const CONTROL_PLANE_IP: &str = "10.200.0.2";
@@ -50,7 +50,7 @@ impl NodeIndex {
 
 /// A shell line that defines `ip`, since hosts often lack iproute2.
 pub async fn define_ip() -> Result<String> {
-    let busybox = program_in(&STATIC_PROGRAMS.unpacked().await?, "busybox")?;
+    let busybox = STATIC_PROGRAMS.program("busybox").await?;
     Ok(format!("busybox={}\nip() {{ \"$busybox\" ip \"$@\"; }}\n", quoted(busybox)))
 }
 

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::time::timeout;
 
@@ -27,16 +28,12 @@ impl Process {
         Self { name: name.to_owned(), log, kill_signal, child: Arc::new(Mutex::new(child)) }
     }
 
-    fn child(&self) -> MutexGuard<'_, Child> {
-        self.child.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn name(&self) -> &str {
         &self.name
     }
 
     pub fn id(&self) -> u32 {
-        self.child().id()
+        self.child.lock().id()
     }
 
     /// The file that holds its standard output and error.
@@ -50,12 +47,12 @@ impl Process {
 
     /// How it ended, if it has.
     pub fn status(&self) -> Option<ExitStatus> {
-        self.child().try_wait().ok().flatten()
+        self.child.lock().try_wait().ok().flatten()
     }
 
     /// Signals its process group, unless it has ended. `STOP` pauses it and `CONT` resumes it.
     pub fn signal(&self, signal: Signal) {
-        let mut child = self.child();
+        let mut child = self.child.lock();
         // The PID cannot be reused until the child is reaped, which takes this lock.
         if let Ok(None) = child.try_wait() {
             let _ = kill_process_group(Pid::from_child(&child), signal);
@@ -96,7 +93,7 @@ impl Process {
     pub(super) fn reap(&self) {
         wait::blocking(Duration::from_secs(10), || self.status().is_some());
         self.signal(Signal::KILL);
-        let _ = self.child().wait();
+        let _ = self.child.lock().wait();
     }
 }
 
@@ -106,9 +103,6 @@ pub fn log_tail(path: &Path, lines: usize) -> String {
     let content = String::from_utf8_lossy(&content);
     let mut tail: Vec<_> = content.lines().rev().take(lines).collect();
     tail.reverse();
-    format!(
-        "--- end of {} ---\n{}",
-        path.file_name().unwrap_or_default().display(),
-        tail.join("\n")
-    )
+    let name = path.file_name().unwrap_or_default().display();
+    format!("--- end of {name} ---\n{}", tail.join("\n"))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{POSTGRES, Package, Source, environments, program_in, which};
+use super::{POSTGRES, Package, Source, environments, which};
 use crate::Nats;
 use crate::images::{self, Image, Layer};
 
@@ -27,7 +27,7 @@ pub async fn program(name: &str) -> Result<PathBuf> {
         return Ok(path);
     }
     let package = PACKAGES.iter().find(|package| package.programs.contains(&name));
-    program_in(&package.with_context(|| format!("no package has {name}"))?.unpacked().await?, name)
+    package.with_context(|| format!("no package has {name}"))?.program(name).await
 }
 
 /// Pushes real NATS and Postgres under the names of their public images, such as `library/nats:2`.

@@ -14,7 +14,8 @@ pub mod roots;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use rustix::fs::{Access, access};
 
 pub use fetch::{Source, output};
 
@@ -23,7 +24,7 @@ use crate::{Kubernetes, Shape};
 /// Programs that come together, so that versions are never mixed.
 pub struct Package {
     name: &'static str,
-    /// If empty, the package is needed for its files, and is always unpacked.
+    /// If all of these are on `PATH`, the package is not unpacked.
     programs: &'static [&'static str],
     source: Source,
 }
@@ -59,27 +60,28 @@ const IPTABLES: Package = Package {
         "libnfnetlink0",
     ]),
 };
-pub const CNI: Package = Package {
-    name: "cni",
-    programs: &[],
-    source: Source::Debian(&["containernetworking-plugins"]),
-};
+pub const CNI: Package = Package::files("cni", Source::Debian(&["containernetworking-plugins"]));
 /// Statically linked, so they run in an otherwise empty image.
-pub const STATIC_PROGRAMS: Package = Package {
-    name: "busybox",
-    programs: &[],
-    source: Source::Debian(&["busybox-static", "catatonit"]),
-};
-pub const GLIBC: Package =
-    Package { name: "glibc", programs: &[], source: Source::Debian(&["libc6"]) };
+pub const STATIC_PROGRAMS: Package =
+    Package::files("busybox", Source::Debian(&["busybox-static", "catatonit"]));
+pub const GLIBC: Package = Package::files("glibc", Source::Debian(&["libc6"]));
 
 const ALWAYS: &[Package] = &[ETCD, POSTGRES];
 const FOR_NODE: &[Package] = &[COREDNS, REGISTRY, CONTAINERD, IPTABLES, CNI, STATIC_PROGRAMS];
 
 impl Package {
+    /// A package that is always unpacked, whatever is on `PATH`.
+    const fn files(name: &'static str, source: Source) -> Self {
+        Self { name, programs: &[], source }
+    }
+
     /// The root of the unpacked package, which is fetched if the cache lacks it.
     pub async fn unpacked(&self) -> Result<PathBuf> {
         self.source.provide(&cache::dir()?.join("packages"), self.name).await
+    }
+
+    pub async fn program(&self, name: &str) -> Result<PathBuf> {
+        program_in(&self.unpacked().await?, name)
     }
 
     fn on_path(&self) -> Option<Vec<PathBuf>> {
@@ -92,7 +94,7 @@ impl Package {
 pub async fn grpc_clients() -> Result<PathBuf> {
     let packages = &["python=3.12", "pip", "grpcurl", "curl"];
     let source = Source::Conda { packages, pypi: &["grpcio-tools==1.86.0"] };
-    Package { name: "grpc-clients", programs: &[], source }.unpacked().await
+    Package::files("grpc-clients", source).unpacked().await
 }
 
 /// Where each program is.
@@ -148,28 +150,20 @@ pub fn library_dirs(root: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn program_in(root: &Path, name: &str) -> Result<PathBuf> {
-    ["bin", "sbin", "usr/bin", "usr/sbin"]
-        .iter()
-        .map(|dir| root.join(dir).join(name))
-        .find(|path| path.is_file())
-        .with_context(|| format!("{name} is not in {}", root.display()))
+    let candidates = ["bin", "sbin", "usr/bin", "usr/sbin"].map(|dir| root.join(dir).join(name));
+    let found = candidates.into_iter().find(|path| path.is_file());
+    found.with_context(|| format!("{name} is not in {}", root.display()))
 }
 
 pub fn which(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .map(|dir| dir.join(name))
-        .find(|path| {
-            path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-        })
-        .and_then(|path| std::path::absolute(path).ok())
+    let is_executable = |file: &PathBuf| file.is_file() && access(file, Access::EXEC_OK).is_ok();
+    let found = std::env::split_paths(&path).map(|dir| dir.join(name)).find(is_executable)?;
+    std::path::absolute(found).ok()
 }
 
 /// Fails, saying what to do, unless `program` is on `PATH`.
 pub fn require(program: &str, advice: &str) -> Result<()> {
-    ensure!(
-        which(program).is_some(),
-        "the sandbox needs {program}, which is not on PATH; {advice}"
-    );
-    Ok(())
+    let missing = || format!("the sandbox needs {program}, which is not on PATH; {advice}");
+    which(program).map(drop).with_context(missing)
 }

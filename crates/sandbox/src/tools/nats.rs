@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Package, Source, program_in};
+use super::{Package, Source};
 
 /// A release, and the suite of Debian that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,9 +25,6 @@ impl Nats {
     pub async fn program(self) -> Result<PathBuf> {
         let Self { version, suite } = self;
         let source = Source::DebianSuite { suite, package: "nats-server", version };
-        program_in(
-            &Package { name: "nats", programs: &[], source }.unpacked().await?,
-            "nats-server",
-        )
+        Package::files("nats", source).program("nats-server").await
     }
 }
