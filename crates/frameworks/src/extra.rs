@@ -113,7 +113,7 @@ impl<'a> JobState<'a> {
 impl Job {
     /// The extra objects that should exist now.
     pub fn extras(&self, state: &JobState, options: &Options) -> Vec<Extra> {
-        let mut extras = self.adapter.extras(self, state, options);
+        let mut extras = self.adapter.extras(self, state);
         extras.extend(self.pod_groups(state, options));
         extras.extend(self.kubedl.extras(self, state));
         extras

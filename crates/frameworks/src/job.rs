@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use slipway_resources::demand;
+use slipway_resources::json::items;
 use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::problem::Path;
 use slipway_resources::quantity::Quantity;
@@ -91,8 +92,8 @@ impl Role {
     }
 
     pub(crate) fn main(&self) -> &Value {
-        let containers = self.pod_spec()["containers"].as_array().into_iter().flatten();
-        containers.into_iter().find(|c| c["name"] == *self.main_container).unwrap_or(&Value::Null)
+        let containers = items(&self.pod_spec()["containers"]);
+        containers.iter().find(|c| c["name"] == *self.main_container).unwrap_or(&Value::Null)
     }
 }
 
@@ -119,16 +120,15 @@ impl Job {
     /// The framework's leader, or else the first replica.
     pub fn leader(&self) -> Option<Replica<'_>> {
         let mut firsts = self.roles.iter().filter_map(|role| role.replicas().next());
-        firsts
-            .clone()
-            .find(|replica| self.adapter.is_leader(self, *replica))
-            .or_else(|| firsts.next())
+        let leader = firsts.clone().find(|replica| self.adapter.is_leader(self, *replica));
+        leader.or_else(|| firsts.next())
     }
 
     pub fn total_replicas(&self) -> u32 {
         self.roles.iter().map(|role| role.replicas).sum()
     }
 
+    /// Also the replica's short host name, which resolves in the job's pods.
     pub fn pod_name(&self, replica: Replica) -> String {
         let usual = || format!("{}-{}-{}", self.name, replica.role.lower_name, replica.index);
         self.adapter.pod_name(self, replica).unwrap_or_else(usual)
@@ -195,11 +195,6 @@ impl Job {
     /// Details that are recorded in history but not in the status.
     pub fn details(&self) -> BTreeMap<String, String> {
         self.kubedl.tenancy.clone()
-    }
-
-    /// The replica's short host name, which resolves in the job's pods.
-    pub(crate) fn host(&self, replica: Replica) -> String {
-        self.pod_name(replica)
     }
 
     /// The replica's host name with its namespace.

@@ -154,11 +154,6 @@ pub(crate) fn list<'a>(object: &'a mut Value, field: &str) -> &'a mut Vec<Value>
     value.as_array_mut().expect("it was just made a list")
 }
 
-/// The items of a list that may be missing.
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn add_unless_present(list: &mut Vec<Value>, key: &str, item: Value) {
     if !list.iter().any(|present| present[key] == item[key]) {
         list.push(item);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
+use slipway_resources::json::items;
 use slipway_resources::kinds::annotation;
 
 use crate::extra::JobState;
@@ -10,7 +11,7 @@ use crate::framework::PodContext;
 use crate::job::{Job, Replica, Role};
 use crate::network::Network;
 use crate::options::Options;
-use crate::pod::{Pod, items, list};
+use crate::pod::{Pod, list};
 use crate::policy::RestartPolicy;
 
 /// The settings that differ between attempts of a replica.
@@ -160,8 +161,7 @@ impl Job {
         let mut ports: Vec<Value> = Vec::new();
         for declared in items(&replica.role.main()["ports"]) {
             let number = &declared["containerPort"];
-            let protocol = declared["protocol"].as_str();
-            let protocol = protocol.unwrap_or("TCP");
+            let protocol = declared["protocol"].as_str().unwrap_or("TCP");
             // A container may repeat a port or leave it unnamed, but a Service may not.
             if !ports.iter().any(|port| port["port"] == *number && port["protocol"] == protocol) {
                 let fallback = || format!("{}-{number}", protocol.to_ascii_lowercase());

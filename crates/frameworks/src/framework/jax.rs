@@ -23,7 +23,7 @@ impl Adapter for Jax {
     fn configure(&self, pod: &mut Pod, PodContext { job, replica, .. }: PodContext) {
         pod.env("PYTHONUNBUFFERED", 1);
         // Scripts join the address and the port themselves.
-        pod.env("COORDINATOR_ADDRESS", job.host(replica.role.replica(0)));
+        pod.env("COORDINATOR_ADDRESS", job.pod_name(replica.role.replica(0)));
         pod.env("COORDINATOR_PORT", replica.role.port);
         pod.env("NUM_PROCESSES", job.total_replicas());
         pod.env("PROCESS_ID", replica.index);

@@ -8,7 +8,6 @@ use slipway_resources::status::JobStatus;
 use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, ExtraKind, JobState, ingress};
 use crate::job::{Job, Replica, Role};
-use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{Always, ExitCode, Never};
 use crate::progress::Progress;
@@ -64,9 +63,8 @@ fn request_or_limit(role: &Role, resource: &str) -> i64 {
 fn cluster_detail(context: PodContext) -> Value {
     let role = context.replica.role;
     let listed = context.job.roles.iter().filter(|role| role.name != WORKER);
-    let addresses = |role: &Role| role.replicas().map(|peer| context.full_address(peer)).collect();
-    let cluster: Map<_, Value> = listed.map(|r| (r.lower_name.clone(), addresses(r))).collect();
-    let mut task = json!({"type": role.lower_name, "index": context.replica.index});
+    let cluster = Map::from_iter(listed.map(|it| (it.lower_name.clone(), context.addresses(it))));
+    let mut task = context.task();
     if role.name == WORKER {
         let requests = demand::of_pod(role.pod_spec()).requests;
         let amount = |resource: &str| requests.get(resource).map_or(0, |q| q.ceil());
@@ -163,16 +161,12 @@ impl Adapter for Mars {
         if role.name == SCHEDULER { OnFailure::Fail } else { OnFailure::RetryOrContinue }
     }
 
-    fn extras(&self, job: &Job, _: &JobState, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, _: &JobState) -> Vec<Extra> {
         let expose = |(name, port, path): (String, u16, String)| {
             let rewrite = json!({"nginx.ingress.kubernetes.io/rewrite-target": "/$1"});
             let paths = [format!("{path}/(.*)"), path];
-            let body = ingress(
-                self.web_host.as_deref(),
-                (&paths, "ImplementationSpecific"),
-                (&name, port),
-                rewrite,
-            );
+            let host = self.web_host.as_deref();
+            let body = ingress(host, (&paths, "ImplementationSpecific"), (&name, port), rewrite);
             job.owned(ExtraKind::INGRESS, &name, body)
         };
         self.routes(job).into_iter().map(expose).collect()

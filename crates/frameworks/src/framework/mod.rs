@@ -12,6 +12,7 @@ mod xgboost;
 
 use std::fmt::Debug;
 
+use serde_json::{Value, json};
 use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::status::JobStatus;
 
@@ -64,6 +65,16 @@ impl PodContext<'_> {
     /// `host:port` of a peer, with the host name in full.
     pub fn full_address(&self, peer: Replica) -> String {
         format!("{}:{}", self.job.full_host(peer, self.options), self.port_of(peer))
+    }
+
+    /// The full addresses of a role's replicas.
+    pub fn addresses(&self, role: &Role) -> Value {
+        role.replicas().map(|peer| self.full_address(peer)).collect()
+    }
+
+    /// The replica, as the `task` of `TF_CONFIG` and of the variables that imitate it.
+    pub fn task(&self) -> Value {
+        json!({"type": self.replica.role.lower_name, "index": self.replica.index})
     }
 
     /// The port to dial for a peer, or to bind if the peer is this replica itself.
@@ -138,7 +149,7 @@ pub(crate) trait Adapter: Debug + Send + Sync {
     }
 
     /// Objects that should exist now. List the kinds of the owned ones in the profile.
-    fn extras(&self, _job: &Job, _situation: &JobState, _options: &Options) -> Vec<Extra> {
+    fn extras(&self, _job: &Job, _state: &JobState) -> Vec<Extra> {
         Vec::new()
     }
 

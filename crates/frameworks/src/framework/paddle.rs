@@ -36,7 +36,7 @@ impl Adapter for Paddle {
             pod.containers().for_each(|mut c| c.env_from_field("POD_IP_DUMMY", "status.podIP"));
             "$(POD_IP_DUMMY)".to_owned()
         } else {
-            job.host(leader.replica(0))
+            job.pod_name(leader.replica(0))
         };
         pod.env("PADDLE_MASTER", format!("{host}:{}", leader.port));
         if leader.name == MASTER {

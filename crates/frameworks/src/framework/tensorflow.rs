@@ -71,14 +71,6 @@ pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
     Box::new(TensorFlow { kubedl, all_workers, dynamic_workers })
 }
 
-impl TensorFlow {
-    fn cluster(&self, context: PodContext) -> Map<String, Value> {
-        let listed = |role: &&Role| role.replicas > 0 && !(self.kubedl && role.name == EVALUATOR);
-        let roles = context.job.roles.iter().filter(listed);
-        roles.map(|role| (role.lower_name.clone(), addresses(role, context))).collect()
-    }
-}
-
 /// Names no other worker, so that workers can come and go.
 fn sparse_cluster(context: PodContext) -> Value {
     let replica = context.replica;
@@ -87,13 +79,9 @@ fn sparse_cluster(context: PodContext) -> Value {
         cluster["worker"][replica.index.to_string()] = context.full_address(replica).into();
     }
     if let Some(servers) = context.job.role(PS).filter(|_| replica.is(WORKER) || replica.is(PS)) {
-        cluster["ps"] = addresses(servers, context);
+        cluster["ps"] = context.addresses(servers);
     }
     cluster
-}
-
-fn addresses(role: &Role, context: PodContext) -> Value {
-    role.replicas().map(|peer| context.full_address(peer)).collect()
 }
 
 impl Adapter for TensorFlow {
@@ -101,11 +89,16 @@ impl Adapter for TensorFlow {
         if context.job.total_replicas() == 1 {
             return;
         }
-        let task = json!({"type": context.replica.role.lower_name, "index": context.replica.index});
+        let task = context.task();
         let config = if self.dynamic_workers {
             json!({"cluster": sparse_cluster(context), "task": task})
         } else {
-            json!({"cluster": self.cluster(context), "task": task, "environment": "cloud"})
+            let listed =
+                |role: &&Role| role.replicas > 0 && !(self.kubedl && role.name == EVALUATOR);
+            let roles = context.job.roles.iter().filter(listed);
+            let cluster =
+                Map::from_iter(roles.map(|it| (it.lower_name.clone(), context.addresses(it))));
+            json!({"cluster": cluster, "task": task, "environment": "cloud"})
         };
         pod.main().env("TF_CONFIG", config);
     }

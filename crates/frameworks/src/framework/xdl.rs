@@ -60,12 +60,11 @@ impl Adapter for Xdl {
         pod.env("TASK_NAME", &replica.role.lower_name);
         pod.env("TASK_INDEX", replica.index);
         let cluster = job.roles.iter().map(|role| {
-            let address = |peer| format!("{}:{}", job.host(peer), context.port_of(peer));
+            let address = |peer| format!("{}:{}", job.pod_name(peer), context.port_of(peer));
             (role.lower_name.clone(), role.replicas().map(address).collect())
         });
         let cluster: Map<String, Value> = cluster.collect();
-        let task = json!({"type": replica.role.lower_name, "index": replica.index});
-        pod.main().env("XDL_CONFIG", json!({"cluster": cluster, "task": task}));
+        pod.main().env("XDL_CONFIG", json!({"cluster": cluster, "task": context.task()}));
     }
 
     fn is_leader(&self, _: &Job, _: Replica) -> bool {

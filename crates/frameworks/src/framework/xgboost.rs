@@ -32,17 +32,14 @@ impl Adapter for XgBoost {
     fn configure(&self, pod: &mut Pod, context: PodContext) {
         let job = context.job;
         let Some(master) = job.role(MASTER) else { return };
-        let is_tracker = context.replica.is_first(MASTER);
         pod.env("PYTHONUNBUFFERED", 1);
-        pod.env("MASTER_ADDR", job.host(master.replica(0)));
-        pod.env(
-            "MASTER_PORT",
-            if is_tracker { job.own_port(context.replica) } else { master.port },
-        );
+        pod.env("MASTER_ADDR", job.pod_name(master.replica(0)));
+        pod.env("MASTER_PORT", context.port_of(master.replica(0)));
         pod.env("WORLD_SIZE", job.total_replicas());
         pod.env("RANK", context.rank());
         if let Some(workers) = job.role(WORKER).filter(|_| !job.is_kubedl()) {
-            let hosts: Vec<String> = workers.replicas().map(|worker| job.host(worker)).collect();
+            let hosts: Vec<String> =
+                workers.replicas().map(|worker| job.pod_name(worker)).collect();
             pod.env("WORKER_PORT", workers.port);
             pod.env("WORKER_ADDRS", hosts.join(","));
         }

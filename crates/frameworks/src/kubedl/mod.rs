@@ -82,18 +82,12 @@ impl Features {
         self.configure_storage(pod);
         host_network::configure(pod, context);
         spot::configure(pod, context.replica);
-        if let Some(git_sync) = &self.git_sync {
-            git_sync.configure(pod);
-        }
+        self.git_sync.iter().for_each(|git_sync| git_sync.configure(pod));
     }
 
     fn configure_storage(&self, pod: &mut Pod) {
-        if let Some(model) = &self.model {
-            model.configure(pod);
-        }
-        if let Some(cache) = &self.cache {
-            cache.configure(pod);
-        }
+        self.model.iter().for_each(|model| model.configure(pod));
+        self.cache.iter().for_each(|cache| cache.configure(pod));
     }
 
     pub fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {

@@ -102,9 +102,8 @@ impl Model {
 impl Cache {
     /// The scheduler holds the pods until the claim exists.
     pub fn configure(&self, pod: &mut Pod) {
-        pod.volume(
-            json!({"name": "cachevolume", "persistentVolumeClaim": {"claimName": self.name}}),
-        );
+        let claim = json!({"claimName": self.name});
+        pod.volume(json!({"name": "cachevolume", "persistentVolumeClaim": claim}));
         pod.mount("cachevolume", &self.mount_path);
         pod.env("KUBEDL_CACHE_NAME", &self.name);
     }

@@ -96,11 +96,10 @@ impl TensorBoard {
         // It asks for no GPU, and a CUDA image would otherwise be given all of its node's.
         pod.main().unset_env(VISIBLE_GPUS);
         pod.main().env(VISIBLE_GPUS, "");
-        let mut container = pod.main().0.as_object()?.clone();
+        let container = pod.main().0;
         for field in ["resources", "args", "livenessProbe", "readinessProbe", "startupProbe"] {
-            container.remove(field);
+            container.as_object_mut()?.remove(field);
         }
-        let mut container = Value::Object(container);
         container["name"] = json!("tensorboard");
         container["ports"] = json!([{"name": "tensorboard", "containerPort": PORT}]);
         container["command"] = json!([
@@ -115,7 +114,6 @@ impl TensorBoard {
         if let Some(image) = self.image.as_deref().filter(|image| !image.is_empty()) {
             container["image"] = json!(image);
         }
-        *pod.main().0 = container;
         pod.spec()["restartPolicy"] = json!("Always");
         for (key, value) in labels(job) {
             pod.label(key, value);

@@ -1,6 +1,7 @@
 //! A cursor into a manifest that knows its own path.
 
 use serde_json::Value;
+use slipway_resources::json::items;
 use slipway_resources::problem::{Path, Problems, suggestion};
 
 /// A value of the wrong type reads as absent: the schema check has already reported it, and
@@ -48,7 +49,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn items(&self) -> impl Iterator<Item = Self> {
-        let items = crate::pod::items(self.value).iter().enumerate();
+        let items = items(self.value).iter().enumerate();
         items.map(|(index, value)| Self { value, path: self.path.index(index) })
     }
 

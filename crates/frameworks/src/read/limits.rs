@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use slipway_resources::demand;
+use slipway_resources::json::items;
 use slipway_resources::kinds::Group;
 use slipway_resources::problem::Problems;
 use slipway_resources::ranges::MAX_REPLICAS;
@@ -9,7 +10,6 @@ use slipway_resources::ranges::MAX_REPLICAS;
 use super::Field;
 use crate::job::Job;
 use crate::options::Options;
-use crate::pod::items;
 use crate::render::Launch;
 
 const MAX_MANIFEST_BYTES: usize = 1024 * 1024;

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
+use slipway_resources::json::items;
 use slipway_resources::problem::suggestion;
 
 use super::{Field, JobReader};
 use crate::framework::{RoleProfile, UnknownRoles};
 use crate::job::Role;
 use crate::kubedl::spot;
-use crate::pod::{items, list};
+use crate::pod::list;
 use crate::policy::RestartPolicy;
 
 const RESTART_POLICIES: [(&str, RestartPolicy); 4] = [
@@ -66,10 +67,8 @@ fn find_profile(
         UnknownRoles::Refused => field.refuse(problems, format!("{unknown}{hint}")),
         UnknownRoles::Ignored => field.warn(problems, format!("{unknown}, and gets no pods{hint}")),
         UnknownRoles::Run if key.len() > MAX_ROLE_NAME => {
-            field.refuse(
-                problems,
-                format!("a role's name may have at most {MAX_ROLE_NAME} characters"),
-            );
+            let message = format!("a role's name may have at most {MAX_ROLE_NAME} characters");
+            field.refuse(problems, message);
         }
         UnknownRoles::Run if !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') => {
             field.refuse(problems, "a role's name may hold only letters, digits and '-'");

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use slipway_resources::json::items;
 use slipway_resources::problem::{Path, Problems};
 
 use super::Field;
 use crate::job::{Job, Role};
 use crate::options::Options;
-use crate::pod::items;
 use crate::policy::RestartPolicy;
 use crate::render::Launch;
 

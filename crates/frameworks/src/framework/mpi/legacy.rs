@@ -1,6 +1,7 @@
 //! KubeDL's older way to size an MPIJob: one template, and a number of GPUs or other units.
 
 use serde_json::{Value, json};
+use slipway_resources::json::items;
 use slipway_resources::quantity::Quantity;
 
 use super::{KUBEDL, LAUNCHER, WORKER};
@@ -15,7 +16,7 @@ pub(super) fn add_roles(reader: &mut JobReader) -> Option<u32> {
     let resource = spec.get("processingResourceType").text().unwrap_or(GPU);
     let sized = size(reader, resource);
     // Go clients send an empty template when they mean none.
-    if crate::pod::items(&spec.value["template"]["spec"]["containers"]).is_empty() {
+    if items(&spec.value["template"]["spec"]["containers"]).is_empty() {
         return sized.map(|(_, units)| units);
     }
     for profile in KUBEDL.roles {

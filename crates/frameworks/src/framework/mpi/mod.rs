@@ -5,12 +5,13 @@ mod legacy;
 mod rbac;
 
 use serde_json::{Value, json};
+use slipway_resources::json::items;
 
 use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, JobState};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
-use crate::pod::{Container, Pod, items};
+use crate::pod::{Container, Pod};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
 use crate::progress::Progress;
@@ -218,7 +219,7 @@ impl Adapter for Mpi {
         (!self.kubedl && replica.is(LAUNCHER)).then(|| format!("{}-launcher", job.name))
     }
 
-    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {
         let Some(launcher) = job.role(LAUNCHER) else { return Vec::new() };
         let mut extras = vec![self.config_map(job, launcher, state)];
         if !self.kubedl {

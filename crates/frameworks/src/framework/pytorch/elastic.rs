@@ -1,12 +1,13 @@
 //! Kubeflow's `elasticPolicy`: torchrun's rendezvous settings, and an autoscaler.
 
 use serde_json::{Value, json};
+use slipway_resources::json::items;
 use slipway_resources::ranges::MAX_REPLICAS;
 
 use crate::extra::{Extra, ExtraKind};
 use crate::framework::WORKER;
 use crate::job::Job;
-use crate::pod::{Pod, items};
+use crate::pod::Pod;
 use crate::read::JobReader;
 
 pub(super) const AUTOSCALER: ExtraKind =
@@ -71,7 +72,7 @@ pub(super) fn read(reader: &mut JobReader) -> Option<Elastic> {
 impl Elastic {
     pub fn configure(&self, pod: &mut Pod, job: &Job) {
         let Some(workers) = job.role(WORKER) else { return };
-        let host = self.host.clone().unwrap_or_else(|| job.host(workers.replica(0)));
+        let host = self.host.clone().unwrap_or_else(|| job.pod_name(workers.replica(0)));
         let port = self.port.unwrap_or(workers.port.into());
         pod.env("PET_RDZV_ENDPOINT", format!("{host}:{port}"));
         pod.env("PET_NNODES", format!("{}:{}", self.min_replicas, self.max_replicas));

@@ -60,7 +60,7 @@ impl PyTorch {
     fn configure_kubeflow(&self, pod: &mut Pod, context: PodContext) {
         let PodContext { job, replica, options } = context;
         if let Some(master) = job.role(MASTER) {
-            let host = job.host(master.replica(0));
+            let host = job.pod_name(master.replica(0));
             let per_node: u32 = self.processes_per_node.parse().unwrap_or(1);
             for prefix in ["", "PET_"] {
                 pod.env(&format!("{prefix}MASTER_ADDR"), &host);
@@ -88,14 +88,10 @@ impl PyTorch {
 
 fn configure_kubedl(pod: &mut Pod, context: PodContext) {
     let PodContext { job, replica, .. } = context;
-    let Some(master) = job.role(MASTER) else { return };
-    if replica.is(MASTER) {
-        pod.env("MASTER_ADDR", "localhost");
-        pod.env("MASTER_PORT", job.own_port(replica));
-    } else {
-        pod.env("MASTER_ADDR", job.host(master.replica(0)));
-        pod.env("MASTER_PORT", master.port);
-    }
+    let Some(master) = job.role(MASTER).map(|role| role.replica(0)) else { return };
+    let host = if replica.is(MASTER) { "localhost".to_owned() } else { job.pod_name(master) };
+    pod.env("MASTER_ADDR", host);
+    pod.env("MASTER_PORT", context.port_of(master));
     pod.env("WORLD_SIZE", job.total_replicas());
     pod.env("RANK", context.rank());
 }
@@ -133,7 +129,7 @@ impl Adapter for PyTorch {
         elastic.map_or(role.replicas, |elastic| elastic.max_replicas)
     }
 
-    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {
         let elastic = self.elastic.as_ref().filter(|_| state.stage == Stage::Active);
         elastic.and_then(|elastic| elastic.autoscaler(job)).into_iter().collect()
     }
