@@ -9,14 +9,14 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
-use kube::core::SelectorExt;
+use kube::core::{DynamicObject, SelectorExt};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_messages::event::Event;
 use slipway_messages::output::MayHoldOutput;
-use slipway_reconcile::{Key, RawObject, journal};
+use slipway_reconcile::{Key, journal};
+use slipway_resources::json::Lenient;
 use slipway_resources::notification::{
     self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
 };
@@ -229,7 +229,7 @@ impl Worker {
         }
         let Key { namespace, name } = &self.view.key;
         let kube = self.notifier.kube.clone();
-        let api: Api<RawObject<IgnoredAny, IgnoredAny>> =
+        let api: Api<Lenient<DynamicObject>> =
             Api::namespaced_with(kube, namespace, &notification::api_resource());
         let patch = json!({"metadata": {"uid": self.view.meta.uid}, "status": self.status});
         let options = PatchParams::default();

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::{ApiResource, DynamicObject, Request, Resource, Status};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use slipway_runtime::{Context, Gauges};
 use tokio::sync::Semaphore;
@@ -164,16 +166,13 @@ impl Objects<'_> {
         }
     }
 
-    pub async fn list<T: DeserializeOwned>(
-        &self,
-        query: &kube::api::ListParams,
-    ) -> Result<T, ApiError> {
+    pub async fn list<T: DeserializeOwned>(&self, query: &ListParams) -> Result<T, ApiError> {
         self.send(self.request.list(query)).await
     }
 
     pub(crate) async fn list_metadata<T: DeserializeOwned>(
         &self,
-        query: &kube::api::ListParams,
+        query: &ListParams,
     ) -> Result<T, ApiError> {
         self.send(self.request.list_metadata(query)).await
     }
@@ -185,7 +184,7 @@ impl Objects<'_> {
     /// Asks whether the object would be admitted, and stores nothing.
     pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
         let request = self.request.create(&post(true), encode(object));
-        self.send::<serde::de::IgnoredAny>(request).await.map(drop)
+        self.send::<IgnoredAny>(request).await.map(drop)
     }
 
     /// Fails with a conflict if the object has changed since `of` was read.
@@ -214,7 +213,7 @@ impl Objects<'_> {
         let metadata = json!({"uid": of.uid, "resourceVersion": of.version.to_string()});
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let request = self.request.patch_subresource("status", &of.name, &patching(), &patch);
-        self.send::<serde::de::IgnoredAny>(request).await.map(drop)
+        self.send::<IgnoredAny>(request).await.map(drop)
     }
 
     /// A strategic merge patch of a built-in object. It fails if the UID has changed.
@@ -273,7 +272,7 @@ impl Objects<'_> {
         {
             let version = &live["metadata"]["resourceVersion"];
             let patch = json!({"metadata": {"resourceVersion": version, "managedFields": entries}});
-            self.merge::<serde::de::IgnoredAny>(of, patch).await?;
+            self.merge::<IgnoredAny>(of, patch).await?;
         }
         object["metadata"]["uid"] = of.uid.as_str().into();
         self.apply(&of.name, &object).await
@@ -285,15 +284,11 @@ impl Objects<'_> {
         of: &Meta,
         grace_period_seconds: Option<u32>,
     ) -> Result<(), ApiError> {
-        let options = DeleteParams {
-            grace_period_seconds,
-            preconditions: Some(Preconditions {
-                uid: Some(of.uid.clone()),
-                resource_version: None,
-            }),
-            ..DeleteParams::background()
-        };
-        match self.send::<serde::de::IgnoredAny>(self.request.delete(&of.name, &options)).await {
+        let preconditions =
+            Some(Preconditions { uid: Some(of.uid.clone()), resource_version: None });
+        let options =
+            DeleteParams { grace_period_seconds, preconditions, ..DeleteParams::background() };
+        match self.send::<IgnoredAny>(self.request.delete(&of.name, &options)).await {
             Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),
         }

@@ -19,7 +19,7 @@ use crate::watch::{Watch, WatchStep};
 
 pub struct Cache<T> {
     contents: Mutex<Contents<T>>,
-    health: Arc<WatchHealth>,
+    pub(crate) health: Arc<WatchHealth>,
 }
 
 impl<T: View> Cache<T> {
@@ -55,10 +55,6 @@ impl<T: View> Cache<T> {
 
     pub fn readiness(&self) -> Result<(), String> {
         self.health.readiness()
-    }
-
-    pub(crate) fn health(&self) -> &Arc<WatchHealth> {
-        &self.health
     }
 
     /// Waits for the first list to succeed.
@@ -98,12 +94,7 @@ impl<T: View> Cache<T> {
 
     /// Drops an object that the API server has said is gone, ahead of the watch.
     pub fn forget(&self, key: &Key, gone: &Meta) {
-        let mut contents = self.contents.lock();
-        let cached =
-            contents.cached(key, &gone.name).filter(|cached| cached.meta().uid == gone.uid);
-        if let Some(cached) = cached.map(|cached| T::clone(cached)) {
-            contents.take(key, &cached);
-        }
+        self.contents.lock().take(key, gone);
     }
 
     /// Watches the objects that match `labels`, forever. `notify` must not block.
@@ -124,31 +115,30 @@ impl<T: View> Cache<T> {
         let unlisted = AtomicUsize::new(scopes.len());
         // Never contended: it only spares `notify` from having to be `Sync`.
         let notify = Mutex::new(notify);
+        let resource = self.resource();
         let watches =
-            scopes.iter().map(|it| self.watch_in(it, kube, (labels, fields), &unlisted, &notify));
-        join_all(watches).await;
+            scopes.iter().map(|namespace| Watch { kube, resource, namespace, labels, fields });
+        join_all(watches.map(|watch| self.follow(watch, &unlisted, &notify))).await;
     }
 
-    async fn watch_in(
+    /// Applies one namespace's watch to the cache. `unlisted` counts the watches yet to list.
+    async fn follow(
         &self,
-        scope: &str,
-        kube: &Kube,
-        (labels, fields): (&str, &str),
+        watch: Watch<'_>,
         unlisted: &AtomicUsize,
         notify: &Mutex<impl Fn(Change<T>)>,
     ) {
-        let ApiResource { plural, group, .. } = &self.health.resource;
+        let scope = watch.namespace;
+        let ApiResource { plural, group, .. } = self.resource();
         let kind = format!("{plural}.{group}").trim_end_matches('.').to_owned();
-        let gauge = kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
+        let gauge = watch.kube.set_aside.get_or_create_owned(&[("kind", kind.clone())]);
         let mut unreadable = Unreadable { kind, uids: HashSet::new(), gauge };
         let mut listed = Contents::default();
         let mut has_listed = false;
-        let on_step = |step: WatchStep<RawObject<T::Spec, T::Status>>| {
+        let on_step = |step: WatchStep<T>| {
             let changes = match step {
                 WatchStep::Listing => return listed = self.contents.lock().begin_list(scope),
-                WatchStep::Found(raw) => {
-                    return T::read(raw).into_iter().for_each(|(k, it)| drop(listed.apply(k, it)));
-                }
+                WatchStep::Found(key, object) => return drop(listed.apply(key, object)),
                 WatchStep::Listed(version) => {
                     let listed = std::mem::take(&mut listed);
                     let changes = self.contents.lock().replace(scope, listed, version);
@@ -159,12 +149,8 @@ impl<T: View> Cache<T> {
                     changes
                 }
                 WatchStep::Watching => return self.health.watch_succeeded(scope),
-                WatchStep::Changed(raw) => T::read(raw)
-                    .map(|(key, object)| self.contents.lock().apply(key, object))
-                    .unwrap_or_default(),
-                WatchStep::Deleted(raw) => T::read(raw)
-                    .map(|(key, object)| vec![self.contents.lock().remove(key, object)])
-                    .unwrap_or_default(),
+                WatchStep::Changed(key, object) => self.contents.lock().apply(key, object),
+                WatchStep::Deleted(key, object) => vec![self.contents.lock().remove(key, object)],
                 WatchStep::Failed(error) if has_listed => {
                     return self.health.watch_failed(scope, error);
                 }
@@ -173,9 +159,7 @@ impl<T: View> Cache<T> {
             changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());
         };
-        Watch { kube, resource: &self.health.resource, namespace: scope, labels, fields }
-            .run(on_step)
-            .await;
+        watch.run(on_step).await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use crate::object::{Key, View};
+use crate::object::{Key, Meta, View};
 
 /// A change that the watch delivered and the cache did not have.
 #[derive(Debug)]
@@ -54,13 +54,11 @@ impl<T: View> Contents<T> {
     }
 
     fn put(&mut self, key: &Key, mut object: T) -> Arc<T> {
-        if let Some(cached) =
-            self.cached(key, &object.meta().name).filter(|h| is_same(&***h, &object))
-        {
+        let name = object.meta().name.clone();
+        if let Some(cached) = self.cached(key, &name).filter(|it| is_same(&***it, &object)) {
             object.inherit(cached);
             object.meta_mut().deleting |= cached.meta().deleting;
         }
-        let name = object.meta().name.clone();
         let object = Arc::new(object);
         self.objects.entry(key.clone()).or_default().insert(name, object.clone());
         object
@@ -97,17 +95,15 @@ impl<T: View> Contents<T> {
 
     pub fn remove(&mut self, key: Key, mut object: T) -> Change<T> {
         self.raise_watermark(&key, object.meta().version);
-        if let Some(cached) = self.take(&key, &object) {
+        if let Some(cached) = self.take(&key, object.meta()) {
             object.inherit(&cached);
         }
         Change { key, object: Arc::new(object), gone: true }
     }
 
-    pub fn take(&mut self, key: &Key, object: &T) -> Option<Arc<T>> {
+    pub fn take(&mut self, key: &Key, object: &Meta) -> Option<Arc<T>> {
         let group = self.objects.get_mut(key)?;
-        let name = &object.meta().name;
-        group.get(name).filter(|cached| is_same(&***cached, object))?;
-        let cached = group.remove(name);
+        let cached = take_from(group, object);
         if group.is_empty() {
             self.objects.remove(key);
         }
@@ -130,11 +126,8 @@ impl<T: View> Contents<T> {
         }
         let mut changed = Vec::new();
         for (key, group) in &mut listed.objects {
-            for (name, object) in group {
-                let before = old.get_mut(key).and_then(|group| {
-                    group.get(name).filter(|cached| is_same(&***cached, object))?;
-                    group.remove(name)
-                });
+            for object in group.values_mut() {
+                let before = old.get_mut(key).and_then(|group| take_from(group, object.meta()));
                 if let Some(before) = before.as_ref().filter(|it| !Arc::ptr_eq(it, object)) {
                     Arc::make_mut(object).inherit(before);
                 }
@@ -150,6 +143,12 @@ impl<T: View> Contents<T> {
         });
         gone.chain(changed).collect()
     }
+}
+
+/// Removes the object of that name, if it also has that UID.
+fn take_from<T: View>(group: &mut BTreeMap<String, Arc<T>>, object: &Meta) -> Option<Arc<T>> {
+    group.get(&object.name).filter(|cached| cached.meta().uid == object.uid)?;
+    group.remove(&object.name)
 }
 
 fn is_same<T: View>(one: &T, other: &T) -> bool {

@@ -15,7 +15,7 @@ use slipway_resources::queue::{self, QueueSpec, QueueStatus};
 
 use crate::{ApiError, Cache, Key, Kube, Meta, RawObject, View};
 
-type Labels = BTreeMap<String, String>;
+pub(crate) type Labels = BTreeMap<String, String>;
 
 /// Every Queue is cached under the default key.
 #[derive(Clone, Debug, Default)]

@@ -31,26 +31,19 @@ pub struct QueueMetrics {
 impl Metrics {
     /// Serves them as `slipway_<service>_<name>`.
     pub fn register(context: &Context, service: &str) -> Self {
-        let metrics = Self {
-            depth: Family::default(),
-            age: Family::default(),
-            seconds: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.001, 4.0, 8))
-            }),
-            errors: Family::default(),
-            unstored: Gauge::default(),
-            dropped_events: Counter::default(),
-        };
-        let Self { depth, age, seconds, errors, unstored, dropped_events } = metrics.clone();
         let name = |name: &str| format!("{service}_{name}");
-        context.register_metric(&name("backlog_depth"), "Objects waiting for their turn", depth);
-        context.register_metric(&name("backlog_age_seconds"), "The longest present wait", age);
-        context.register_metric(&name("pass_seconds"), "Time taken by one pass", seconds);
-        context.register_metric(&name("pass_errors"), "Passes that failed", errors);
-        context.register_metric(&name("unstored_reports"), "Reports not yet in history", unstored);
-        let help = "Kubernetes Events that were not written";
-        context.register_metric(&name("dropped_events"), help, dropped_events);
-        metrics
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 8));
+        let seconds = Family::new_with_constructor(histogram);
+        context.register_metric(&name("pass_seconds"), "Time taken by one pass", seconds.clone());
+        let dropped_help = "Kubernetes Events that were not written";
+        Self {
+            depth: context.new_metric(&name("backlog_depth"), "Objects waiting for their turn"),
+            age: context.new_metric(&name("backlog_age_seconds"), "The longest present wait"),
+            seconds,
+            errors: context.new_metric(&name("pass_errors"), "Passes that failed"),
+            unstored: context.new_metric(&name("unstored_reports"), "Reports not yet in history"),
+            dropped_events: context.new_metric(&name("dropped_events"), dropped_help),
+        }
     }
 
     pub fn queue(&self, name: &str) -> QueueMetrics {

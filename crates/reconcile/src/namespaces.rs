@@ -1,13 +1,14 @@
 //! Namespaces' UIDs, to which history belongs, and their labels.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::core::ApiResource;
+use kube::core::{ApiResource, ObjectMeta};
 use serde::de::IgnoredAny;
 
 use crate::api::{ApiError, Kube};
 use crate::cache::Cache;
+use crate::coverage::Labels;
 use crate::object::{Key, Meta, RawObject, View};
 
 pub struct Namespaces(Cache<NamespaceView>);
@@ -15,7 +16,7 @@ pub struct Namespaces(Cache<NamespaceView>);
 #[derive(Clone)]
 struct NamespaceView {
     meta: Meta,
-    labels: BTreeMap<String, String>,
+    labels: Labels,
 }
 
 impl View for NamespaceView {
@@ -24,11 +25,8 @@ impl View for NamespaceView {
     const CLUSTER_WIDE: bool = true;
 
     fn read(raw: RawObject<IgnoredAny, IgnoredAny>) -> Option<(Key, Self)> {
-        let meta = raw.meta();
-        Some((
-            Key::new("", &meta.name),
-            Self { meta, labels: raw.metadata.labels.unwrap_or_default() },
-        ))
+        let view = Self { meta: raw.meta(), labels: raw.metadata.labels.unwrap_or_default() };
+        Some((Key::new("", &view.meta.name), view))
     }
 
     crate::meta_field!();
@@ -63,49 +61,43 @@ impl Namespaces {
     }
 
     /// `None` if the cache lacks the namespace.
-    pub fn cached_labels(&self, name: &str) -> Option<BTreeMap<String, String>> {
-        self.0.get(&Key::new("", name)).pop().map(|view| view.labels.clone())
+    pub fn cached_labels(&self, name: &str) -> Option<Labels> {
+        self.cached(name).map(|view| view.labels.clone())
     }
 
     /// Empty if the namespace is gone.
-    pub async fn labels(
-        &self,
-        kube: &Kube,
-        name: &str,
-    ) -> Result<BTreeMap<String, String>, ApiError> {
-        if let Some(labels) = self.cached_labels(name) {
-            return Ok(labels);
+    pub async fn labels(&self, kube: &Kube, name: &str) -> Result<Labels, ApiError> {
+        match self.cached_labels(name) {
+            Some(labels) => Ok(labels),
+            None => Ok(self.latest(kube, name).await?.labels.unwrap_or_default()),
         }
-        let found = kube
-            .objects(self.0.resource(), "")
-            .get::<RawObject<IgnoredAny, IgnoredAny>>(name)
-            .await?;
-        Ok(found.and_then(|raw| raw.metadata.labels).unwrap_or_default())
     }
 
     /// Empty if the namespace is gone.
     pub async fn uid(&self, kube: &Kube, name: &str) -> Result<String, ApiError> {
         // One that is being deleted may already have a successor that the cache has not seen.
-        if let Some(cached) = self.cached(name).filter(|meta| !meta.deleting) {
-            return Ok(cached.uid);
+        match self.cached(name).filter(|view| !view.meta.deleting) {
+            Some(view) => Ok(view.meta.uid.clone()),
+            None => Ok(self.latest(kube, name).await?.uid.unwrap_or_default()),
         }
-        let found = kube
-            .objects(self.0.resource(), "")
-            .get::<RawObject<IgnoredAny, IgnoredAny>>(name)
-            .await?;
-        Ok(found.map(|raw| raw.meta().uid).unwrap_or_default())
     }
 
     /// Empty if the cache lacks the namespace.
     pub fn cached_uid(&self, name: &str) -> String {
-        self.cached(name).map(|meta| meta.uid).unwrap_or_default()
+        self.cached(name).map(|view| view.meta.uid.clone()).unwrap_or_default()
     }
 
     pub fn is_deleting(&self, name: &str) -> bool {
-        self.cached(name).is_some_and(|meta| meta.deleting)
+        self.cached(name).is_some_and(|view| view.meta.deleting)
     }
 
-    fn cached(&self, name: &str) -> Option<Meta> {
-        self.0.get(&Key::new("", name)).pop().map(|view| view.meta.clone())
+    fn cached(&self, name: &str) -> Option<Arc<NamespaceView>> {
+        self.0.get(&Key::new("", name)).pop()
+    }
+
+    async fn latest(&self, kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {
+        let namespaces = kube.objects(self.0.resource(), "");
+        let found = namespaces.get::<RawObject<IgnoredAny, IgnoredAny>>(name).await?;
+        Ok(found.unwrap_or_default().metadata)
     }
 }

@@ -8,20 +8,18 @@ use futures::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Api;
-use kube::core::ApiResource;
+use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use serde::de::IgnoredAny;
 use serde_json::Value;
-use slipway_runtime::{Backoff, Context};
+use slipway_resources::json::{Lenient, items};
+use slipway_runtime::{Backoff, Context, Gauges};
 use tokio::sync::watch;
 
 use crate::api::{ApiError, Kube};
 use crate::cache::Cache;
 use crate::contents::Change;
 use crate::health::WatchState;
-use crate::object::{Key, RawObject};
+use crate::object::Key;
 use crate::rivals::{DeploymentView, Rival};
 
 /// Why a kind is only observed.
@@ -97,14 +95,13 @@ pub struct OwnershipChecks {
     kube: Kube,
     /// `None` until they are known.
     rivals: watch::Receiver<Option<Vec<Rival>>>,
-    observing: Family<[(&'static str, String); 1], Gauge>,
+    observing: Gauges,
 }
 
 impl OwnershipChecks {
     pub fn start(context: &Context, kube: &Kube, service: &str) -> Arc<Self> {
-        let observing = Family::default();
         let help = "1 while a rival operator or its CRD keeps Slipway from running the kind";
-        context.register_metric(&format!("{service}_held_back"), help, observing.clone());
+        let observing = context.new_metric(&format!("{service}_held_back"), help);
         let (found, rivals) = watch::channel(None);
         if context.only_observes() || context.ignores_rivals() {
             found.send_replace(Some(Vec::new()));
@@ -131,15 +128,16 @@ impl OwnershipChecks {
         let name = format!("{}.{}", kind.plural, kind.group);
         let gauge = self.observing.get_or_create_owned(&[("kind", name.clone())]);
         let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
-        let api = Api::<RawObject<Value, IgnoredAny>>::all_with(self.kube.client(), &definitions);
+        let api = Api::<Lenient<DynamicObject>>::all_with(self.kube.client(), &definitions);
         let mut crds = pin!(watcher::watch_object(api, &name).default_backoff());
-        let (mut rivals, mut prunes) = (self.rivals.clone(), None);
+        let drops_our_status =
+            |crd: Lenient<DynamicObject>| !keeps_our_status(&crd.data["spec"], &kind.version);
+        let mut rivals = self.rivals.clone();
+        let mut prunes = None;
         loop {
             tokio::select! {
                 Some(crd) = crds.next() => match crd {
-                    Ok(crd) => {
-                        prunes = Some(crd.is_some_and(|it| !keeps_our_status(&it.spec, &kind.version)));
-                    }
+                    Ok(crd) => prunes = Some(crd.is_some_and(drops_our_status)),
                     Err(error) => tracing::warn!(crd = name, %error, "cannot read the CRD"),
                 },
                 Ok(()) = rivals.changed() => {}
@@ -208,7 +206,7 @@ async fn find_rivals(kube: Kube, found: watch::Sender<Option<Vec<Rival>>>) {
 
 /// Whether a CRD with this `spec` stores `status.slipway` in objects of that version.
 pub fn keeps_our_status(spec: &Value, version: &str) -> bool {
-    let mut versions = spec["versions"].as_array().into_iter().flatten();
+    let mut versions = items(&spec["versions"]).iter();
     let Some(version) = versions.find(|served| served["name"] == version) else { return false };
     let mut schema = &version["schema"]["openAPIV3Schema"];
     for field in ["status", "slipway"] {

@@ -30,10 +30,8 @@ pub fn blocked(status: &PodStatus) -> Option<String> {
             Some("ContainerCreating" | "PodInitializing") => return None,
             Some("CrashLoopBackOff") => last_state.as_ref()?.terminated.as_ref()?,
             Some(reason) => {
-                return Some(format!(
-                    "cannot start container {name} ({reason}): {}",
-                    text(&waiting?.message)
-                ));
+                let message = text(&waiting?.message);
+                return Some(format!("cannot start container {name} ({reason}): {message}"));
             }
         };
         let (code, reason) = (exit.exit_code, text(&exit.reason));

@@ -12,7 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use slipway_messages::bounds::{ATTEMPTS_BYTES, json_size};
 use slipway_messages::internal::{Identity, LogTail, Manifest, Report, Stored};
 use slipway_resources::lifecycle::Attempt;
-use slipway_runtime::{Backoff, Bus};
+use slipway_runtime::{Backoff, Bus, bus};
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
@@ -30,24 +30,12 @@ const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
 /// Past this many, deleted objects are left for the next inventory.
 const MAX_UNSTORED: i64 = 100_000;
 
-/// One version of an object, to be reported unless it already has been.
-pub(crate) struct Update<'a> {
-    pub uid: &'a str,
-    pub version: u64,
-    pub generation: i64,
-    /// The object is gone.
-    pub deleted: bool,
-    /// Attempts that ended in this pass, of which status may have had room for only some.
-    pub ended: &'a [Attempt],
-    pub report: &'a dyn Fn() -> Option<Report>,
-    pub manifest: &'a dyn Fn() -> Manifest,
-}
-
 pub struct Reporter {
     bus: Bus,
     entries: Mutex<HashMap<String, Tracked>>,
     queue: WorkQueue<String>,
-    resyncs: watch::Sender<()>,
+    /// Changes when every object should be reported again.
+    pub(crate) resyncs: watch::Sender<()>,
     unstored: Gauge,
 }
 
@@ -84,11 +72,6 @@ impl Reporter {
         }
     }
 
-    /// Changes when every object should be reported again.
-    pub fn resyncs(&self) -> watch::Receiver<()> {
-        self.resyncs.subscribe()
-    }
-
     /// Whether history has this version of the object, with its manifest and its log tails.
     pub fn is_stored(&self, uid: &str, version: u64) -> bool {
         self.entries.lock().get(uid).is_some_and(|entry| {
@@ -113,28 +96,38 @@ impl Reporter {
         entry.submitted = None;
     }
 
-    pub(crate) fn submit(&self, new: Update) {
-        let (submitted, stored_generation) = (self.entries.lock().get(new.uid))
-            .map_or((None, None), |entry| (entry.submitted, entry.stored_generation));
-        if submitted >= Some(new.version) && !new.deleted && new.ended.is_empty() {
-            return;
-        }
-        let Some(report) = (new.report)().map(Report::bounded) else { return };
-        let manifest =
-            (stored_generation < Some(new.generation)).then(|| Arc::new((new.manifest)()));
+    /// Whether this version of the object has been submitted since the last resync.
+    pub(crate) fn is_submitted(&self, uid: &str, version: u64) -> bool {
+        self.entries.lock().get(uid).is_some_and(|entry| entry.submitted >= Some(version))
+    }
+
+    /// `ended` has the attempts that ended in this pass, of which the report may have only some.
+    pub(crate) fn submit(
+        &self,
+        report: Report,
+        ended: &[Attempt],
+        generation: i64,
+        manifest: impl FnOnce() -> Manifest,
+    ) {
+        let uid = report.object.uid.clone();
+        let report = report.bounded();
+        let stored_generation = self.entries.lock().get(&uid).and_then(|it| it.stored_generation);
+        let manifest = (stored_generation < Some(generation)).then(|| Arc::new(manifest()));
 
         let mut entries = self.entries.lock();
-        let entry = entries.entry(new.uid.to_owned()).or_default();
+        let entry = entries.entry(uid.clone()).or_default();
         if entry.unstored.is_none() {
-            if new.deleted && self.unstored.get() >= MAX_UNSTORED {
-                entries.remove(new.uid);
+            if report.deleted_at.is_some() && self.unstored.get() >= MAX_UNSTORED {
+                entries.remove(&uid);
                 return;
             }
             self.unstored.inc();
         }
-        entry.replace_unstored(&new, report, manifest);
+        entry.submitted = Some(report.version);
+        entry.generation = generation;
+        entry.replace_unstored(report, ended, manifest);
         drop(entries);
-        self.queue.enqueue(new.uid.to_owned());
+        self.queue.enqueue(uid);
     }
 
     /// Sends and listens forever. `notify` is called when history has stored a finished object,
@@ -209,8 +202,8 @@ impl Reporter {
 impl Tracked {
     fn replace_unstored(
         &mut self,
-        new: &Update,
         mut report: Report,
+        ended: &[Attempt],
         manifest: Option<Arc<Manifest>>,
     ) {
         // The last report of an object may come after its namespace has gone.
@@ -226,23 +219,17 @@ impl Tracked {
             overflow = earlier.overflow;
             overflow.extend(earlier.report.attempts);
         }
-        overflow.extend_from_slice(new.ended);
+        overflow.extend_from_slice(ended);
         overflow.retain(|attempt| !report.attempts.contains(attempt));
         overflow.drain(..overflow.len().saturating_sub(MAX_BUFFERED_ATTEMPTS));
 
         let backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(120));
-        self.submitted = Some(new.version);
-        self.generation = new.generation;
         self.unstored = Some(Box::new(Unstored { report, manifest, overflow, backoff }));
     }
 }
 
 impl Unstored {
-    async fn publish(
-        &self,
-        bus: &Bus,
-        logs: &[Arc<LogTail>],
-    ) -> Result<(), slipway_runtime::bus::Error> {
+    async fn publish(&self, bus: &Bus, logs: &[Arc<LogTail>]) -> Result<(), bus::Error> {
         for log in logs {
             bus.publish(&**log).await?;
         }

@@ -10,8 +10,7 @@ use serde::Deserialize;
 use slipway_messages::internal::{RollCall, Scope};
 use slipway_runtime::{Backoff, Context};
 
-use crate::api::{Kube, Objects};
-use crate::reporter::Reporter;
+use crate::{Controller, Driver, Kube, Objects, Work};
 
 /// Well under the limit on a message's size.
 const UIDS_PER_MESSAGE: usize = 5000;
@@ -27,17 +26,13 @@ struct Identified {
     uid: String,
 }
 
-impl Reporter {
-    /// Publishes an inventory at every resync, and calls `enqueue_all` so that each object is
-    /// reported again. It never returns.
-    pub(crate) async fn resync(
-        &self,
-        context: &Context,
-        kube: &Kube,
-        resource: &ApiResource,
-        enqueue_all: impl Fn(),
-    ) {
-        let mut resyncs = self.resyncs();
+impl<T: Work> Controller<T> {
+    /// At every resync, publishes an inventory and enqueues each object, so that it is reported
+    /// again. It never returns.
+    pub(crate) async fn resync(&self) {
+        let Driver { context, kube, reporter, .. } = &*self.driver;
+        let resource = self.cache.resource();
+        let mut resyncs = reporter.resyncs.subscribe();
         loop {
             let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
             let roll = async {
@@ -49,7 +44,7 @@ impl Reporter {
             };
             tokio::select! {
                 () = roll => {}
-                _ = resyncs.changed() => enqueue_all(),
+                _ = resyncs.changed() => self.enqueue_all(|_| true),
             }
         }
     }
@@ -80,8 +75,8 @@ async fn call_roll_in(
     let (uids, version) = match list(&kube.objects(resource, namespace), "").await {
         // Deleting a namespace deletes our right to list in it, and all of its objects.
         Err(error) if !namespace.is_empty() => {
-            let (namespaces, named) =
-                (ApiResource::erase::<Namespace>(&()), format!("metadata.name={namespace}"));
+            let namespaces = ApiResource::erase::<Namespace>(&());
+            let named = format!("metadata.name={namespace}");
             let found = list(&kube.objects(&namespaces, ""), &named).await;
             found.ok().filter(|(uids, _)| uids.is_empty()).ok_or(error)?
         }
@@ -110,7 +105,8 @@ async fn call_roll_in(
 
 /// The UIDs, and the list's version.
 async fn list(objects: &Objects<'_>, fields: &str) -> anyhow::Result<(Vec<String>, u64)> {
-    let (mut query, mut uids) = (ListParams::default().fields(fields).limit(500), Vec::new());
+    let mut query = ListParams::default().fields(fields).limit(500);
+    let mut uids = Vec::new();
     loop {
         let page: ObjectList<Listed> = objects.list_metadata(&query).await?;
         uids.extend(page.items.into_iter().map(|object| object.metadata.uid));

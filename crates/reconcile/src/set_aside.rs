@@ -54,14 +54,12 @@ fn marked(mut conditions: Vec<Value>, message: Option<&str>) -> Option<Vec<Value
     }
     conditions.retain(|it| it["type"] != SET_ASIDE);
     // First, since upstream's clients take the last condition for the state.
-    conditions.splice(
-        ..0,
-        message.map(|message| {
-            json!({
-                "type": SET_ASIDE, "status": "True", "reason": REASON, "message": message,
-                "lastTransitionTime": format!("{:.0}", Timestamp::now()),
-            })
-        }),
-    );
+    if let Some(message) = message {
+        let condition = json!({
+            "type": SET_ASIDE, "status": "True", "reason": REASON, "message": message,
+            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+        });
+        conditions.insert(0, condition);
+    }
     Some(conditions)
 }

@@ -37,14 +37,12 @@ pub fn next_look(created: Timestamp, last_look: Option<Timestamp>) -> Timestamp 
 pub async fn last_warning(kube: &Kube, namespace: &str, pod: &Meta) -> Option<KubeletWarning> {
     let Meta { name, uid, .. } = pod;
     let fields = format!("involvedObject.name={name},involvedObject.uid={uid},type=Warning");
-    let (resource, query) =
-        (ApiResource::erase::<Event>(&()), ListParams::default().fields(&fields));
+    let resource = ApiResource::erase::<Event>(&());
+    let query = ListParams::default().fields(&fields);
     let events: ObjectList<Lenient<Event>> =
         kube.objects(&resource, namespace).list(&query).await.ok()?;
-    let by_kubelet = events
-        .into_iter()
-        .map(|it| it.object)
-        .filter(|it| it.reason.as_deref() != Some("FailedScheduling"));
+    let events = events.into_iter().map(|it| it.object);
+    let by_kubelet = events.filter(|it| it.reason.as_deref() != Some("FailedScheduling"));
     let latest = by_kubelet.max_by_key(|event| event.last_timestamp.clone())?;
     Some(KubeletWarning {
         reason: journal::head(&latest.reason?, 100),

@@ -9,12 +9,13 @@ use std::time::Duration;
 use futures::{AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, WatchParams};
-use kube::core::{ApiResource, ObjectList, Request, Resource, WatchEvent};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use kube::core::{ApiResource, ObjectList, Request, WatchEvent};
+use serde::de::IgnoredAny;
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
 use crate::api::{ApiError, Kube};
+use crate::object::{Key, RawObject, View};
 
 const PAGE_SIZE: u32 = 250;
 /// A longer page is dropped, and asked for again with fewer objects.
@@ -26,15 +27,17 @@ const ESTABLISHED_AFTER: Duration = Duration::from_secs(1);
 /// The API server ends a watch sooner, so one that is silent for this long has a dead connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
-pub(crate) enum WatchStep<O> {
+type Raw<T> = RawObject<<T as View>::Spec, <T as View>::Status>;
+
+pub(crate) enum WatchStep<T> {
     /// A list begins, and any earlier one that did not complete is discarded.
     Listing,
-    Found(O),
+    Found(Key, T),
     /// The list was complete at this version.
     Listed(u64),
     Watching,
-    Changed(O),
-    Deleted(O),
+    Changed(Key, T),
+    Deleted(Key, T),
     Failed(ApiError),
 }
 
@@ -48,10 +51,7 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    pub async fn run<O>(&self, mut notify: impl FnMut(WatchStep<O>))
-    where
-        O: Resource + Clone + DeserializeOwned,
-    {
+    pub async fn run<T: View>(&self, mut notify: impl FnMut(WatchStep<T>)) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
         let mut version = None;
         loop {
@@ -63,35 +63,33 @@ impl Watch<'_> {
             // Deleting a namespace deletes our role bindings in it, and all of its objects.
             if error.code() == Some(403) && self.is_namespace_gone().await {
                 version = None;
-                [WatchStep::Listing, WatchStep::Listed(0), WatchStep::Watching]
-                    .into_iter()
-                    .for_each(&mut notify);
-                backoff.wait().await;
-                continue;
+                notify(WatchStep::Listing);
+                notify(WatchStep::Listed(0));
+                notify(WatchStep::Watching);
+            } else {
+                // The kind has gone, the version is too old, or etcd was restored to before it.
+                version.take_if(|_| matches!(error.code(), Some(404 | 410 | 504)));
+                notify(WatchStep::Failed(error));
             }
-            // The kind has gone, the version is too old, or etcd was restored to before it.
-            if matches!(error.code(), Some(404 | 410 | 504)) {
-                version = None;
-            }
-            notify(WatchStep::Failed(error));
             backoff.wait().await;
         }
     }
 
-    async fn list<O>(&self, notify: &mut impl FnMut(WatchStep<O>)) -> Result<String, ApiError>
-    where
-        O: Clone + DeserializeOwned,
-    {
+    async fn list<T: View>(
+        &self,
+        notify: &mut impl FnMut(WatchStep<T>),
+    ) -> Result<String, ApiError> {
         notify(WatchStep::Listing);
         let mut query = ListParams::default().limit(PAGE_SIZE);
         (query.label_selector, query.field_selector) = self.selectors();
         loop {
-            let page = timeout(ANSWER_TIMEOUT, self.page::<O>(&query)).await;
+            let page = timeout(ANSWER_TIMEOUT, self.page::<T>(&query)).await;
             let Some(page) = page.map_err(ApiError::unanswered)?? else {
                 query.limit = query.limit.map(|limit| limit.div_ceil(5));
                 continue;
             };
-            page.items.into_iter().for_each(|object| notify(WatchStep::Found(object)));
+            let views = page.items.into_iter().filter_map(T::read);
+            views.for_each(|(key, view)| notify(WatchStep::Found(key, view)));
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if query.continue_token.is_none() {
                 let version = page.metadata.resource_version.unwrap_or_default();
@@ -102,10 +100,10 @@ impl Watch<'_> {
     }
 
     /// `None` if it is too long.
-    async fn page<O>(&self, query: &ListParams) -> Result<Option<ObjectList<O>>, ApiError>
-    where
-        O: Clone + DeserializeOwned,
-    {
+    async fn page<T: View>(
+        &self,
+        query: &ListParams,
+    ) -> Result<Option<ObjectList<Raw<T>>>, ApiError> {
         let request = self.request().list(query).map_err(ApiError::unanswered)?;
         let client = self.kube.client();
         let limit = if query.limit == Some(1) { u64::MAX } else { PAGE_BYTES };
@@ -118,20 +116,17 @@ impl Watch<'_> {
     }
 
     /// Returns when the API server ends the watch, as it does every few minutes and in bursts.
-    async fn watch<O>(
+    async fn watch<T: View>(
         &self,
         version: &mut String,
         backoff: &mut Backoff,
-        notify: &mut impl FnMut(WatchStep<O>),
-    ) -> Result<(), ApiError>
-    where
-        O: Resource + Clone + DeserializeOwned,
-    {
+        notify: &mut impl FnMut(WatchStep<T>),
+    ) -> Result<(), ApiError> {
         let mut query = WatchParams::default();
         (query.label_selector, query.field_selector) = self.selectors();
         let request = self.request().watch(&query, version).map_err(ApiError::unanswered)?;
         let client = self.kube.client();
-        let events = timeout(ANSWER_TIMEOUT, client.request_events::<O>(request)).await;
+        let events = timeout(ANSWER_TIMEOUT, client.request_events::<Raw<T>>(request)).await;
         let mut events = pin!(events.map_err(ApiError::unanswered)??);
         let mut works = false;
         loop {
@@ -147,21 +142,17 @@ impl Watch<'_> {
                 backoff.reset();
                 notify(WatchStep::Watching);
             }
-            let mut advance = |object: &O| {
-                object.meta().resource_version.iter().for_each(|it| version.clone_from(it));
+            let (object, step): (_, fn(Key, T) -> WatchStep<T>) = match event {
+                Some(WatchEvent::Added(it) | WatchEvent::Modified(it)) => (it, WatchStep::Changed),
+                Some(WatchEvent::Deleted(it)) => (it, WatchStep::Deleted),
+                Some(WatchEvent::Bookmark(mark)) => {
+                    *version = mark.metadata.resource_version;
+                    continue;
+                }
+                Some(WatchEvent::Error(_)) | None => continue,
             };
-            match event {
-                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    advance(&object);
-                    notify(WatchStep::Changed(object));
-                }
-                Some(WatchEvent::Deleted(object)) => {
-                    advance(&object);
-                    notify(WatchStep::Deleted(object));
-                }
-                Some(WatchEvent::Bookmark(mark)) => *version = mark.metadata.resource_version,
-                Some(WatchEvent::Error(_)) | None => {}
-            }
+            object.metadata.resource_version.iter().for_each(|it| version.clone_from(it));
+            T::read(object).into_iter().for_each(|(key, view)| notify(step(key, view)));
         }
     }
 

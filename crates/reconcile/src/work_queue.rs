@@ -32,6 +32,7 @@ pub struct WorkQueue<K> {
     metrics: QueueMetrics,
 }
 
+#[derive(Default)]
 struct Schedule<K> {
     entries: HashMap<K, KeyState>,
     /// Keys that are due, and keys that wait for a timer, each by the time it is due.
@@ -48,7 +49,7 @@ struct KeyState {
     backoff: Option<Backoff>,
 }
 
-impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
+impl<K: Clone + Default + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
     pub fn new(metrics: QueueMetrics) -> Self {
         Self { state: Mutex::new(None), changed: Notify::new(), metrics }
     }
@@ -71,7 +72,8 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
     ) where
         F: Future<Output = anyhow::Result<Option<Duration>>> + Send + 'static,
     {
-        let _running = Running::start(self);
+        *self.state.lock() = Some(Schedule::default());
+        let _running = Running(self);
         first().into_iter().for_each(|key| self.enqueue(key));
         let mut passes = JoinSet::new();
         loop {
@@ -95,7 +97,7 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
     fn take(&self, free_workers: usize) -> (Vec<K>, Instant) {
         let now = Instant::now();
         let mut state = self.state.lock();
-        let state = state.get_or_insert_with(Schedule::new);
+        let state = state.get_or_insert_default();
         let keys = state.take(free_workers, now);
         let oldest = state.ready.first().map(|(due, _)| now - *due);
         self.metrics.depth.set(state.ready.len() as i64);
@@ -118,15 +120,6 @@ impl<K: Clone + Ord + Hash + Display + Send + 'static> WorkQueue<K> {
 }
 
 impl<K: Clone + Ord + Hash> Schedule<K> {
-    fn new() -> Self {
-        Self {
-            entries: HashMap::new(),
-            ready: BTreeSet::new(),
-            timers: BTreeSet::new(),
-            refilled_at: HashMap::new(),
-        }
-    }
-
     fn schedule(&mut self, key: K, at: Instant) {
         let allowed =
             self.refilled_at.get(&key).and_then(|refilled| refilled.checked_sub(PACE * BURST));
@@ -147,10 +140,8 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             self.ready.extend(self.timers.pop_first());
         }
-        let keys: Vec<K> = std::iter::from_fn(|| self.ready.pop_first())
-            .take(free_workers)
-            .map(|(_, key)| key)
-            .collect();
+        let ready = std::iter::from_fn(|| self.ready.pop_first());
+        let keys: Vec<K> = ready.take(free_workers).map(|(_, key)| key).collect();
         for key in &keys {
             if let Some(entry) = self.entries.get_mut(key) {
                 entry.due = None;
@@ -189,15 +180,8 @@ impl<K: Clone + Ord + Hash> Schedule<K> {
     }
 }
 
-/// Opens the queue, and empties it when dropped.
+/// Empties the queue when dropped.
 struct Running<'a, K>(&'a WorkQueue<K>);
-
-impl<'a, K: Clone + Ord + Hash> Running<'a, K> {
-    fn start(queue: &'a WorkQueue<K>) -> Self {
-        *queue.state.lock() = Some(Schedule::new());
-        Self(queue)
-    }
-}
 
 impl<K> Drop for Running<'_, K> {
     fn drop(&mut self) {
@@ -215,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_key_enqueued_during_its_pass_runs_once_more_and_after_the_others() {
-        let (mut state, now) = (Schedule::new(), Instant::now());
+        let (mut state, now) = (Schedule::default(), Instant::now());
         state.schedule("big", now);
         assert_eq!(state.take(8, now), ["big"]);
         state.schedule("big", now);
@@ -231,7 +215,7 @@ mod tests {
 
     #[test]
     fn enqueueing_a_key_cuts_its_timer_short() {
-        let (mut state, now) = (Schedule::new(), Instant::now());
+        let (mut state, now) = (Schedule::default(), Instant::now());
         state.schedule("job", now + 60 * SECOND);
         assert!(state.take(1, now).is_empty());
         state.schedule("job", now);
@@ -241,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_key_that_never_stops_acting_is_slowed_and_no_other_is() {
-        let (mut state, start) = (Schedule::new(), Instant::now());
+        let (mut state, start) = (Schedule::default(), Instant::now());
         let mut passes = 0;
         for tick in 0..10_000 {
             let now = start + tick * SECOND / 1000;
@@ -259,7 +243,7 @@ mod tests {
 
     #[test]
     fn failures_back_off_further_each_time() {
-        let (mut state, mut now) = (Schedule::new(), Instant::now());
+        let (mut state, mut now) = (Schedule::default(), Instant::now());
         state.schedule("job", now);
         let waits: Vec<Duration> = (0..8)
             .map(|_| {

@@ -225,12 +225,8 @@ impl<'a> Step<'a> {
         if self.may_bypass(queue) {
             let pods = (demand.pods)();
             let flavor = first_flavor(demand, queue, &pods).cloned();
-            self.replace_grant(Grant {
-                queue: Some(name.clone()),
-                flavor,
-                pods,
-                ..Grant::default()
-            });
+            let queue = Some(name.clone());
+            self.replace_grant(Grant { queue, flavor, pods, ..Grant::default() });
             let message = format!("An administrator let the job bypass queue {name}.");
             return self.admit(QueueReason::Bypassed, message);
         }
@@ -417,11 +413,10 @@ impl<'a> Step<'a> {
 
     fn admit(&mut self, reason: QueueReason, message: String) {
         self.state = WorkloadState::Active;
-        self.update.transitions.push(QueueTransition {
-            event: EventName::Admitted,
-            phase: Phase::Starting,
-            cause: Cause::new(reason, message),
-        });
+        let cause = Cause::new(reason, message);
+        let admitted =
+            QueueTransition { event: EventName::Admitted, phase: Phase::Starting, cause };
+        self.update.transitions.push(admitted);
     }
 
     fn wait(&mut self, reason: QueueReason, message: String) {

@@ -11,7 +11,6 @@ use slipway_resources::lifecycle::Attempt;
 use super::Driver;
 use super::reconciler::{Reconciler, Work};
 use crate::ownership::Ownership;
-use crate::reporter::Update;
 use crate::{ApiError, Cache, Key, KubeEvent, Meta, Objects, ObserveOnly, RawObject, WorkQueue};
 
 pub struct Controller<T> {
@@ -19,16 +18,6 @@ pub struct Controller<T> {
     pub cache: Cache<T>,
     pub(super) queue: WorkQueue<Key>,
     pub(super) ownership: Ownership,
-}
-
-/// The version of an object to report, and what goes with it.
-pub(super) struct Reported<'a, R: Reconciler> {
-    pub key: &'a Key,
-    pub namespace_uid: &'a str,
-    pub object: &'a R::Object,
-    pub observation: Option<&'a R::Observation>,
-    pub ended: &'a [Attempt],
-    pub deleted_at: Option<Timestamp>,
 }
 
 impl<T: Work> Controller<T> {
@@ -120,46 +109,49 @@ impl<T: Work> Controller<T> {
         ended: &[Attempt],
         deleted_at: Option<Timestamp>,
     ) {
-        let namespace_uid = &self.driver.namespaces.cached_uid(&key.namespace);
-        let reported =
-            Reported { key, namespace_uid, object, observation: None, ended, deleted_at };
-        self.submit(reconciler, reported);
+        let identity =
+            self.identity(key, &self.driver.namespaces.cached_uid(&key.namespace), object);
+        self.submit(reconciler, identity, object, None, ended, deleted_at);
     }
 
-    pub(super) fn submit<R: Reconciler<Object = T>>(&self, reconciler: &R, reported: Reported<R>) {
-        let Reported { key, namespace_uid, object, observation, ended, deleted_at } = reported;
+    pub(super) fn identity(&self, key: &Key, namespace_uid: &str, object: &T) -> Identity {
+        Identity {
+            cluster: self.driver.context.cluster_name().to_owned(),
+            namespace: key.namespace.clone(),
+            namespace_uid: namespace_uid.to_owned(),
+            name: key.name.clone(),
+            uid: object.meta().uid.clone(),
+            api_version: self.cache.resource().api_version.clone(),
+            kind: self.cache.resource().kind.clone(),
+        }
+    }
+
+    /// Reports this version of the object, unless the reporter already has all of it.
+    pub(super) fn submit<R: Reconciler<Object = T>>(
+        &self,
+        reconciler: &R,
+        identity: Identity,
+        object: &T,
+        observation: Option<&R::Observation>,
+        ended: &[Attempt],
+        deleted_at: Option<Timestamp>,
+    ) {
+        let Driver { context, reporter, .. } = &*self.driver;
         let Meta { uid, version, .. } = object.meta();
-        let cluster = self.driver.context.cluster_name();
-        let report = || {
-            let mut report = reconciler.report(object, observation)?;
-            // The status has these attempts without their last lines of output.
-            for attempt in &mut report.attempts {
-                let is_same = |it: &&Attempt| it.pod == attempt.pod && it.number == attempt.number;
-                ended.iter().find(is_same).into_iter().for_each(|full| attempt.clone_from(full));
-            }
-            let identity = Identity {
-                cluster: cluster.to_owned(),
-                namespace: key.namespace.clone(),
-                namespace_uid: namespace_uid.to_owned(),
-                name: key.name.clone(),
-                uid: uid.clone(),
-                api_version: self.cache.resource().api_version.clone(),
-                kind: self.cache.resource().kind.clone(),
-            };
-            Some(Report { object: identity, version: *version, deleted_at, ..report })
-        };
-        let manifest = || {
-            let text = reconciler.manifest(key, object).to_string();
-            Manifest::new(cluster, uid, object.generation(), &text)
-        };
-        self.driver.reporter.submit(Update {
-            uid,
-            version: *version,
-            generation: object.generation(),
-            deleted: deleted_at.is_some(),
-            ended,
-            report: &report,
-            manifest: &manifest,
+        if reporter.is_submitted(uid, *version) && deleted_at.is_none() && ended.is_empty() {
+            return;
+        }
+        let Some(mut report) = reconciler.report(object, observation) else { return };
+        // The status has these attempts without their last lines of output.
+        for attempt in &mut report.attempts {
+            let is_same = |it: &&Attempt| it.pod == attempt.pod && it.number == attempt.number;
+            ended.iter().find(is_same).into_iter().for_each(|full| attempt.clone_from(full));
+        }
+        let key = Key::new(&identity.namespace, &identity.name);
+        let report = Report { object: identity, version: *version, deleted_at, ..report };
+        reporter.submit(report, ended, object.generation(), || {
+            let text = reconciler.manifest(&key, object).to_string();
+            Manifest::new(context.cluster_name(), uid, object.generation(), &text)
         });
     }
 }

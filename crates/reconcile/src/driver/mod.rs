@@ -64,6 +64,6 @@ impl Driver {
 
     /// Makes the service unready while the cache's watch does not work.
     pub fn require<T: View>(&self, cache: &Cache<T>) {
-        self.required.lock().push(cache.health().clone());
+        self.required.lock().push(cache.health.clone());
     }
 }

@@ -12,7 +12,7 @@ use slipway_runtime::{Term, job_span};
 use tracing::Instrument;
 
 use super::Driver;
-use super::controller::{Controller, Reported};
+use super::controller::Controller;
 use super::pass::{Backend, reconcile};
 use super::reconciler::{Pass, Reconciler, State};
 use crate::{ApiError, Change, Key, KubeEvent, ObserveOnly, View, set_aside};
@@ -46,18 +46,15 @@ impl<R: Reconciler + 'static> Runner<R> {
     /// Works for one term as leader, until it is dropped.
     pub async fn lead(self: Arc<Self>, term: Term) {
         let Self { controller, reconciler, states } = &*self;
-        let Driver { context, kube, reporter, .. } = &*controller.driver;
         states.lock().clear();
         let all_keys = || [controller.cache.keys(), reconciler.child_keys()].concat();
-        let enqueue = |keys: Vec<Key>| keys.into_iter().for_each(|key| controller.enqueue(key));
+        let enqueue_all = || all_keys().into_iter().for_each(|key| controller.enqueue(key));
         tokio::join!(
             biased;
             reconciler.lead(&term),
             controller.queue.run(R::CONCURRENT_PASSES, all_keys, |key| self.clone().handle(key)),
-            controller.on_ownership_change(|| enqueue(all_keys())),
-            reporter.resync(context, kube, controller.cache.resource(), || {
-                enqueue(controller.cache.keys());
-            }),
+            controller.on_ownership_change(enqueue_all),
+            controller.resync(),
         );
     }
 
@@ -98,15 +95,8 @@ impl<R: Reconciler + 'static> Runner<R> {
         };
         let observed = self.reconciler.observe_only(key, &object, &why, state);
         if let Some(object) = observed.as_ref().filter(|it| it.meta().unreadable.is_none()) {
-            let reported = Reported {
-                key,
-                namespace_uid,
-                object,
-                observation: None,
-                ended: &[],
-                deleted_at: None,
-            };
-            self.controller.submit(&*self.reconciler, reported);
+            let identity = self.controller.identity(key, namespace_uid, object);
+            self.controller.submit(&*self.reconciler, identity, object, None, &[], None);
         }
         Ok(None)
     }
@@ -142,14 +132,8 @@ impl<R: Reconciler> Backend<R> for Runner<R> {
     }
 
     fn report(&self, pass: &Pass<R>, observation: &R::Observation, ended: &[Attempt]) {
-        let reported = Reported {
-            key: pass.key,
-            namespace_uid: pass.namespace_uid,
-            object: &*pass.object,
-            observation: Some(observation),
-            ended,
-            deleted_at: None,
-        };
-        self.controller.submit(&*self.reconciler, reported);
+        let Self { controller, reconciler, .. } = self;
+        let identity = controller.identity(pass.key, pass.namespace_uid, &pass.object);
+        controller.submit(&**reconciler, identity, &pass.object, Some(observation), ended, None);
     }
 }
