@@ -93,7 +93,7 @@ impl Start for All {
         Status { database: self.server.database.clone(), settings: self.status }
             .start(process)
             .await;
-        let options = self.training.settings.options.clone();
+        let options = self.training.settings.rules.options.clone();
         let cluster_domain = options.cluster_domain.clone();
         Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();

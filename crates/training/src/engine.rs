@@ -12,8 +12,7 @@ use slipway_reconcile::{Cache, Change, Controller, Driver, Key, View};
 use slipway_resources::kinds::{Group, JobKind};
 
 use crate::observe::{ExtraView, JobView, NodeView, PodView, QuotaView, ServiceView};
-use crate::plan::Rules;
-use crate::settings::Settings;
+use crate::settings::{Rules, Settings};
 use crate::share::Shares;
 
 pub struct Engine {
@@ -51,7 +50,7 @@ impl Engine {
             nodes: Cache::new(ApiResource::erase::<Node>(&())),
             queueing: QueueWatches::default(),
             shares: Shares::default(),
-            rules: settings.rules(),
+            rules: settings.rules.clone(),
             extras: Mutex::default(),
             driver,
         })

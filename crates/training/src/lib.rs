@@ -6,7 +6,6 @@
 mod apply;
 mod engine;
 mod exit_logs;
-mod last_output;
 mod log_reads;
 mod memory;
 mod observe;
@@ -22,4 +21,4 @@ mod tails;
 mod unlabeled;
 
 pub use service::run;
-pub use settings::Settings;
+pub use settings::{Rules, Settings};

@@ -2,17 +2,20 @@
 
 use std::collections::HashMap;
 
+use futures::StreamExt;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use slipway_messages::internal::LogTail;
-use slipway_reconcile::{Key, Meta};
+use slipway_reconcile::{Key, Meta, journal};
+use slipway_runtime::pod_log;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use crate::last_output;
 use crate::memory::{Memory, OutputCheck};
 use crate::observe::JobView;
 use crate::plan::{Action, Edit, Target};
 use crate::reconciler::JobReconciler;
-use crate::tails::{self, TailRequest};
+use crate::share::LARGEST_SHARE;
+use crate::tails::{self, TailRequest, last_lines, last_time};
 
 /// By the job's key, until a pass has taken what they found.
 #[derive(Default)]
@@ -97,7 +100,7 @@ impl JobReconciler {
         let client = self.engine.driver.kube.client();
         let namespace = key.namespace.clone();
         self.start_read(key, uid, None, async move {
-            Found::OutputCheck(last_output::read(&client, &namespace, containers).await)
+            Found::OutputCheck(last_output(&client, &namespace, containers).await)
         });
     }
 
@@ -133,4 +136,34 @@ impl JobReconciler {
             }
         });
     }
+}
+
+/// When the replicas last printed, from the last line of one container in each pod.
+async fn last_output(
+    client: &kube::Client,
+    namespace: &str,
+    containers: Vec<(Meta, String)>,
+) -> OutputCheck {
+    let mut output = OutputCheck { asked_at: Timestamp::now(), ..OutputCheck::default() };
+    let read = |(pod, container): (Meta, String)| async move {
+        (pod_log::read(client, namespace, &pod.name, &last_lines(&container, 1)).await, pod)
+    };
+    let mut answers = futures::stream::iter(containers).map(read).buffer_unordered(LARGEST_SHARE);
+    while let Some((answer, pod)) = answers.next().await {
+        match answer.map(|output| (last_time(&output), output.is_empty())) {
+            // The time is capped, so that a node whose clock is ahead does not hide a stall.
+            Ok((Some(time), _)) => {
+                output.last_output = output.last_output.max(time.min(Timestamp::now()))
+            }
+            Ok((None, true)) => drop(output.blank.insert(pod.uid)),
+            // The line is so long that its time was cut off, as a progress bar's is.
+            Ok((None, false)) => output.last_output = Timestamp::now(),
+            Err(error) => {
+                let why = format!("the log of pod {} cannot be read ({error}).", pod.name);
+                output.unreadable = Some(journal::head(&why, 1024));
+                break;
+            }
+        }
+    }
+    output
 }

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use slipway_reconcile::{ApiError, Key, ObserveOnly, journal};
 use slipway_resources::lifecycle::Attempt;
 
-use crate::apply::edit_pod;
 use crate::observe::JobView;
 use crate::plan::{Edit, observer};
 use crate::reconciler::JobReconciler;
@@ -20,12 +19,8 @@ impl JobReconciler {
     ) -> Option<JobView> {
         let checked = Some(self.check(view)).filter(|it| !it.policy.managed_elsewhere)?;
         if let Some(job) = &checked.job {
-            observer::note_attempts(
-                job,
-                &self.replicas().pods.get(key),
-                attempts,
-                Timestamp::now(),
-            );
+            let pods = self.replicas().pods.get(key);
+            observer::note_attempts(job, &pods, attempts, Timestamp::now());
         }
         let mut capped = Vec::new();
         journal::append_attempts(&mut capped, attempts, "");
@@ -35,13 +30,13 @@ impl JobReconciler {
     /// Removes our scheduling gate and finalizer from the pods of a job that another operator has
     /// taken over, since it knows neither.
     pub async fn hand_over(&self, key: &Key, view: &JobView) -> Result<(), ApiError> {
-        let cache = &self.replicas().pods;
-        for pod in cache.get(key).iter().filter(|pod| pod.meta.is_owned_by(&view.meta.uid)) {
+        let pods = self.replicas().pods.get(key);
+        for pod in pods.iter().filter(|pod| pod.meta.is_owned_by(&view.meta.uid)) {
             if pod.gated {
-                edit_pod(&self.engine, cache, key, &pod.meta, Edit::Ungate).await?;
+                self.edit_pod(key, &pod.meta, Edit::Ungate).await?;
             }
             if pod.has_finalizer {
-                edit_pod(&self.engine, cache, key, &pod.meta, Edit::RemoveFinalizer).await?;
+                self.edit_pod(key, &pod.meta, Edit::RemoveFinalizer).await?;
             }
         }
         Ok(())

@@ -13,8 +13,7 @@ use slipway_resources::reason::Reason;
 use crate::observe::{JobView, PodView};
 use crate::plan::{Edit, Termination};
 use crate::reconciler::JobReconciler;
-use crate::tails::TailRequest;
-use crate::{apply, tails};
+use crate::tails::{self, TailRequest};
 
 /// A standby replica runs no passes, so it drops a deleted job after this long.
 const KEEP_DELETED_FOR: SignedDuration = SignedDuration::from_mins(1);
@@ -113,19 +112,15 @@ impl JobReconciler {
             pod.owner.is_none() || (self.jobs.owns(pod) && !has_job)
         };
         let with_finalizer = pods.iter().filter(|pod| pod.has_finalizer).map(|pod| &pod.meta);
-        let with_finalizer = with_finalizer.filter(|pod| !self.log_reads.is_reading(key, pod));
-        let mut orphans: Vec<Meta> = with_finalizer
-            .filter(|pod| is_orphan(pod, job.map(|job| &job.meta)))
-            .cloned()
-            .collect();
+        let orphans = with_finalizer.filter(|pod| is_orphan(pod, job.map(|job| &job.meta)));
+        let mut orphans =
+            Vec::from_iter(orphans.filter(|pod| !self.log_reads.is_reading(key, pod)).cloned());
         if !orphans.is_empty() {
             // The pods' watch may be ahead of the jobs'.
             let actual = self.jobs.latest(key).await?;
             orphans.retain(|pod| is_orphan(pod, actual.as_ref()));
         }
-        let pods = &self.replicas().pods;
-        let release =
-            async |pod| apply::edit_pod(engine, pods, key, &pod, Edit::RemoveFinalizer).await;
+        let release = async |pod| self.edit_pod(key, &pod, Edit::RemoveFinalizer).await;
         let answers = engine.shares.run(orphans.into_iter().map(release)).await;
         Ok(answers.into_iter().collect::<Result<(), _>>()?)
     }
@@ -139,9 +134,8 @@ fn interrupted(job: &Job, view: &JobView, pod: &PodView) -> Option<Attempt> {
     let role = pod.role_in(job).filter(|_| is_live)?;
     let number = tails::present_attempt(job, pod);
     let recorded = &view.record()?.attempts;
-    if pod.node.is_none()
-        || recorded.iter().any(|it| it.pod == pod.meta.name && it.number >= number)
-    {
+    let is_recorded = recorded.iter().any(|it| it.pod == pod.meta.name && it.number >= number);
+    if pod.node.is_none() || is_recorded {
         return None;
     }
     let mut init = pod.init_containers();

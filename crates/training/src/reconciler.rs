@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 use slipway_frameworks::{CRON_NAME_LABEL, Checked, Job};
 use slipway_messages::internal::Report;
 use slipway_reconcile::{
-    Change, Controller, Key, Meta, ObserveOnly, Pass, Plan, Reconciler, unfinished_pods,
+    Change, Controller, Key, Meta, ObserveOnly, Pass, Reconciler, unfinished_pods,
 };
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Attempt;
-use slipway_resources::status::JobStatus;
 use slipway_runtime::Term;
 
 use crate::apply::Apply;
@@ -21,7 +21,7 @@ use crate::log_reads::LogReads;
 use crate::memory::Memory;
 use crate::observe::{JobView, Outage, PodView};
 use crate::orphans::Orphans;
-use crate::plan::{self, Action, Children, Observed};
+use crate::plan::{self, Action, Children, Observed, Plan};
 use crate::unlabeled::UnlabeledPods;
 use crate::{report, tails};
 
@@ -73,12 +73,7 @@ impl Reconciler for JobReconciler {
         Ok(Observation { manifest, checked, children, is_stored })
     }
 
-    fn plan(
-        &self,
-        pass: &mut Pass<Self>,
-        observation: &Observation,
-        now: Timestamp,
-    ) -> Plan<JobStatus, Action> {
+    fn plan(&self, pass: &mut Pass<Self>, observation: &Observation, now: Timestamp) -> Plan {
         plan::plan(&Observed {
             kind: self.kind,
             view: &pass.object,
@@ -108,7 +103,7 @@ impl Reconciler for JobReconciler {
         pass: &mut Pass<Self>,
         before: &JobView,
         Observation { checked, children, .. }: &Observation,
-        plan: &mut Plan<JobStatus, Action>,
+        plan: &mut Plan,
     ) {
         let Pass { key, object: view, state: memory, .. } = pass;
         let record = view.record();
@@ -120,14 +115,9 @@ impl Reconciler for JobReconciler {
         }
         if let Some(job) = &checked.job {
             let recorded = record.map_or(&[][..], |record| &record.attempts);
-            let wanted = tails::wanted(
-                job,
-                recorded,
-                &plan.actions,
-                &plan.ended,
-                &children.pods,
-                &mut memory.tails,
-            );
+            let Plan { actions, ended, .. } = plan;
+            let wanted =
+                tails::wanted(job, recorded, actions, ended, &children.pods, &mut memory.tails);
             self.read_tails(key, &view.meta.uid, wanted);
         }
         // The end of a read enqueues the job, and the next plan asks for these actions again.
@@ -144,9 +134,15 @@ impl Reconciler for JobReconciler {
         observation: &Observation,
         actions: Vec<Action>,
     ) -> anyhow::Result<()> {
-        let job = observation.checked.job.as_ref();
-        let apply = Apply { engine: &self.engine, reconciler: self, key: pass.key, job };
-        Ok(apply.act(&pass.object, actions, pass.state).await?)
+        let apply = Apply {
+            reconciler: self,
+            key: pass.key,
+            view: &pass.object,
+            job: observation.checked.job.as_ref(),
+            memory: Mutex::new(pass.state),
+            changed: Mutex::default(),
+        };
+        Ok(apply.act(actions).await?)
     }
 
     fn report(&self, view: &JobView, observation: Option<&Observation>) -> Option<Report> {
@@ -210,21 +206,6 @@ impl Reconciler for JobReconciler {
 }
 
 impl JobReconciler {
-    pub fn new(
-        engine: &Arc<Engine>,
-        kind: &'static JobKind,
-        jobs: &Arc<Controller<JobView>>,
-    ) -> Self {
-        Self {
-            engine: engine.clone(),
-            kind,
-            jobs: jobs.clone(),
-            orphans: Orphans::default(),
-            unlabeled: UnlabeledPods::default(),
-            log_reads: LogReads::default(),
-        }
-    }
-
     pub fn replicas(&self) -> &Replicas {
         &self.engine.replicas[&self.kind.group]
     }

@@ -15,9 +15,18 @@ use crate::share::MAX_IN_FLIGHT;
 /// Runs the chosen kinds until shutdown. It needs neither NATS nor Postgres to be up.
 pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
     let engine = &Engine::new(Driver::new(&context, "training", MAX_IN_FLIGHT).await?, &settings);
-    let kinds = settings.kinds().zip(&engine.controllers);
-    let reconcilers: &Vec<_> =
-        &kinds.map(|(kind, jobs)| Arc::new(JobReconciler::new(engine, kind, jobs))).collect();
+    let reconciler = |(kind, jobs)| {
+        Arc::new(JobReconciler {
+            engine: engine.clone(),
+            kind,
+            jobs,
+            orphans: Default::default(),
+            unlabeled: Default::default(),
+            log_reads: Default::default(),
+        })
+    };
+    let reconcilers =
+        &Vec::from_iter(settings.kinds().zip(engine.controllers.clone()).map(reconciler));
 
     let mut manager = Manager::new(&engine.driver);
     for reconciler in reconcilers {

@@ -5,8 +5,6 @@ use slipway_frameworks::Options;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::problem::suggestion;
 
-use crate::plan::Rules;
-
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "training")]
 #[command(next_help_heading = "Training")]
@@ -16,14 +14,22 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_KINDS", value_delimiter = ',', value_parser = kinds_named)]
     kinds: Vec<Kinds>,
 
+    #[command(flatten)]
+    pub rules: Rules,
+}
+
+/// The settings that a plan depends on.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Rules {
     /// How long after a pod is taken away its peers' failures count as the same disruption
     #[arg(long, env = "SLIPWAY_DISRUPTION_WINDOW", default_value = "2m", value_parser = duration)]
-    disruption_window: SignedDuration,
+    pub(crate) disruption_window: SignedDuration,
 
     /// How long the clean-up of finished pods waits for history to have the job. A time to live
     /// waits without limit, unless this is 0s
     #[arg(long, env = "SLIPWAY_HISTORY_WAIT", default_value = "15m", value_parser = duration)]
-    history_wait: SignedDuration,
+    pub(crate) history_wait: SignedDuration,
 
     #[command(flatten)]
     pub options: Options,
@@ -37,13 +43,12 @@ impl Settings {
         let chosen = |kind| self.kinds.iter().any(|named| named.0.contains(&kind));
         JOB_KINDS.iter().filter(move |kind| self.kinds.is_empty() || chosen(*kind))
     }
+}
 
-    pub(crate) fn rules(&self) -> Rules {
-        Rules {
-            disruption_window: self.disruption_window,
-            history_wait: self.history_wait,
-            options: self.options.clone(),
-        }
+impl Rules {
+    /// An install without the `status` service sets `history_wait` to zero.
+    pub(crate) fn keeps_history(&self) -> bool {
+        !self.history_wait.is_zero()
     }
 }
 

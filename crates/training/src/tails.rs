@@ -70,10 +70,8 @@ pub fn wanted(
         let leads = leader.as_ref() == Some(&attempt.pod);
         if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
             let is_oom = attempt.reason == Reason::OomKilled;
-            ends.insert(
-                ((!leads, !is_oom, attempt.finished_at), &attempt.pod, attempt.number),
-                Some(attempt),
-            );
+            let order = (!leads, !is_oom, attempt.finished_at);
+            ends.insert((order, &attempt.pod, attempt.number), Some(attempt));
         }
     }
     // The kubelet drops a deleted pod's log as soon as it has stopped.
@@ -128,9 +126,7 @@ fn of_pod(
     attempt: Option<&Attempt>,
     leader: bool,
 ) -> Vec<TailRequest> {
-    let Some(role) = pod.role_in(job) else {
-        return Vec::new();
-    };
+    let Some(role) = pod.role_in(job) else { return Vec::new() };
     let named = attempt.and_then(|attempt| attempt.container.as_ref());
     let ended = pod.containers.iter().find(|container| Some(&container.name) == named);
     let ended = ended.or(main_container(job, pod));

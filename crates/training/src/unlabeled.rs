@@ -7,7 +7,6 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_reconcile::{ApiError, Key, Meta, RawObject};
 
-use crate::apply;
 use crate::plan::Edit;
 use crate::reconciler::JobReconciler;
 
@@ -23,9 +22,8 @@ impl UnlabeledPods {
 impl JobReconciler {
     /// Brings the job's unlabeled pods back into the watch, so that no plan counts them as gone.
     pub async fn restore_labels(&self, key: &Key) -> Result<(), ApiError> {
-        let engine = &self.engine;
         let cache = &self.replicas().pods;
-        let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
+        let pods = self.engine.driver.kube.objects(cache.resource(), &key.namespace);
         let unlabeled = self.unlabeled.0.lock().get(key).cloned().unwrap_or_default();
         for lost in &unlabeled {
             let found = pods.get::<RawObject<IgnoredAny, IgnoredAny>>(&lost.name).await?;
@@ -36,7 +34,7 @@ impl JobReconciler {
                 let labels = json!({self.kind.labels().operator: self.kind.operator_name()});
                 cache.insert(pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?);
             } else {
-                apply::edit_pod(engine, cache, key, &pod, Edit::RemoveFinalizer).await?;
+                self.edit_pod(key, &pod, Edit::RemoveFinalizer).await?;
             }
         }
         self.unlabeled.0.lock().retain(|other, left| {

@@ -6,64 +6,59 @@ use slipway_frameworks::{Extra, ExtraKind, Job, Launch, Ownership};
 use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
 use slipway_resources::queue::Placement;
 
-use super::Apply;
-use super::results::{ActionResult, Answer};
+use super::{Apply, Failure};
 use crate::engine::{Replicas, resource_of};
 use crate::memory::{ObjectId, RefusalKind};
-use crate::observe::{FINALIZER, GATE, JobView, RETRIES};
+use crate::observe::{FINALIZER, GATE, RETRIES};
 use crate::plan::{Action, Slot};
 
 impl Apply<'_> {
-    pub(super) async fn create(&self, view: &JobView, action: Action) -> Answer {
-        let Some(job) = self.job else { return Ok(ActionResult::Nothing) };
+    pub(super) async fn create(&self, action: Action) -> Result<(), Failure> {
+        let Some(job) = self.job else { return Ok(()) };
+        let engine = &self.reconciler.engine;
         let Replicas { pods, services } = self.reconciler.replicas();
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
                 let mut pod = self.pod(job, slot, &launch, retries, gated);
-                if let Some(flavor) = view.grant().and_then(|grant| grant.flavor.as_ref()) {
+                if let Some(flavor) = self.view.grant().and_then(|grant| grant.flavor.as_ref()) {
                     apply_flavor(&mut pod["spec"], flavor);
                 }
-                self.create_owned(pods, ObjectId::of("Pod", &pod), &pod, view).await
+                self.create_owned(pods, "Pod", &pod).await
             }
             Action::DryRunPod(slot) => {
                 let pod = self.pod(job, slot, &Launch::default(), 0, false);
-                let id = ObjectId::of("Pod", &pod);
-                match self.objects(pods).try_create(&pod).await {
-                    Ok(()) => Ok(ActionResult::Confirmed(id)),
-                    Err(error) => refusal(id, error),
-                }
+                self.confirm(ObjectId::of("Pod", &pod), self.objects(pods).try_create(&pod).await)
             }
             Action::CreateService(slot) => {
-                let service = job.service(slot.replica(job), &self.engine.rules.options);
-                self.create_owned(services, ObjectId::of("Service", &service), &service, view).await
+                let service = job.service(slot.replica(job), &engine.rules.options);
+                self.create_owned(services, "Service", &service).await
             }
             Action::CreateRun(run) => {
-                let id = ObjectId::of(job.kind.kind(), &run);
-                let key = Key::new(&self.key.namespace, &id.name);
-                let answer = self.create_owned(&self.reconciler.jobs.cache, id, &run, view).await;
+                let jobs = &self.reconciler.jobs;
+                let kind = job.kind.kind();
+                let result = self.create_owned(&jobs.cache, kind, &run).await;
                 // The response has put the run in the cache, so its watch event enqueues nothing.
-                self.reconciler.jobs.enqueue(key);
-                answer
+                jobs.enqueue(Key::new(&self.key.namespace, &ObjectId::of(kind, &run).name));
+                result
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
                 self.create_shared(&extra).await
             }
             Action::CreateExtra(extra) => {
-                let cache = self.engine.extras(extra.kind).await;
-                let id = ObjectId::extra(&extra);
-                match self.create_owned(&cache, id, &extra.object, view).await? {
+                let cache = engine.extras(extra.kind).await;
+                match self.create_owned(&cache, extra.kind.kind, &extra.object).await {
                     // The operator that ran the job before created it, without our label.
-                    ActionResult::NotInCache(_) => self.update(&extra).await,
-                    result => Ok(result),
+                    Err(Failure::NotInCache(_)) => self.update(extra).await,
+                    result => result,
                 }
             }
-            Action::UpdateExtra(extra) => self.update(&extra).await,
-            _ => Ok(ActionResult::Nothing),
+            Action::UpdateExtra(extra) => self.update(extra).await,
+            _ => Ok(()),
         }
     }
 
     fn pod(&self, job: &Job, slot: Slot, launch: &Launch, retries: u32, gated: bool) -> Value {
-        let mut pod = job.pod(slot.replica(job), launch, &self.engine.rules.options);
+        let mut pod = job.pod(slot.replica(job), launch, &self.reconciler.engine.rules.options);
         pod["metadata"]["annotations"][RETRIES] = retries.to_string().into();
         push(&mut pod["metadata"]["finalizers"], json!(FINALIZER));
         if gated {
@@ -75,20 +70,22 @@ impl Apply<'_> {
     async fn create_owned<T: View>(
         &self,
         cache: &Cache<T>,
-        id: ObjectId,
+        kind: &'static str,
         object: &Value,
-        owner: &JobView,
-    ) -> Answer {
+    ) -> Result<(), Failure> {
+        let id = ObjectId::of(kind, object);
         let objects = self.objects(cache);
-        let error = match objects.create(object).await.map(|created| cache.insert(created)) {
-            Ok(Some(_)) => return Ok(ActionResult::Created(id)),
-            Ok(None) => return Ok(ActionResult::NotInCache(id)),
+        let error = match objects.create(object).await {
             Err(error) if error.is_already_exists() => error,
-            Err(error) => return refusal(id, error),
+            response => {
+                self.store(cache, &id, response)?;
+                self.note_change("Create", kind, &id.name);
+                return Ok(());
+            }
         };
         if let Some(mut found) = objects.get::<RawObject<T::Spec, T::Status>>(&id.name).await? {
-            if !found.meta().is_owned_by(&owner.meta.uid) {
-                return refusal(id, error);
+            if !found.meta().is_owned_by(&self.view.meta.uid) {
+                return Err(refusal(id, error));
             }
             // Without its labels, the watch would never show it.
             let labels = &object["metadata"]["labels"];
@@ -99,35 +96,50 @@ impl Apply<'_> {
             }
             cache.insert(found);
         }
-        Ok(ActionResult::NotInCache(id))
+        Err(Failure::NotInCache(id))
     }
 
-    async fn update(&self, extra: &Extra) -> Answer {
-        let cache = self.engine.extras(extra.kind).await;
-        let id = ObjectId::extra(extra);
-        let mut object = extra.object.clone();
+    async fn update(&self, mut extra: Extra) -> Result<(), Failure> {
+        let cache = self.reconciler.engine.extras(extra.kind).await;
         // A pod's spec cannot change, so another operator's pod gets only our metadata.
         if extra.kind == ExtraKind::POD {
-            object.as_object_mut().map(|pod| pod.remove("spec"));
+            extra.object.as_object_mut().map(|pod| pod.remove("spec"));
         }
-        match self.objects(&cache).apply(extra.name(), &object).await.map(|it| cache.insert(it)) {
-            Ok(Some(_)) => Ok(ActionResult::Updated(id)),
-            Ok(None) => Ok(ActionResult::NotInCache(id)),
-            Err(error) => refusal(id, error),
-        }
+        let response = self.objects(&cache).apply(extra.name(), &extra.object).await;
+        self.store(&cache, &ObjectId::extra(&extra), response)
     }
 
-    async fn create_shared(&self, extra: &Extra) -> Answer {
+    async fn create_shared(&self, extra: &Extra) -> Result<(), Failure> {
         let resource = resource_of(extra.kind);
-        let objects = self.engine.driver.kube.objects(&resource, &self.key.namespace);
+        let objects = self.kube().objects(&resource, &self.key.namespace);
         let response = match objects.get::<IgnoredAny>(extra.name()).await {
             Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),
         };
-        match response {
-            Err(error) if !error.is_already_exists() => refusal(ObjectId::extra(extra), error),
-            _ => Ok(ActionResult::Confirmed(ObjectId::extra(extra))),
-        }
+        let response = response.or_else(|it| if it.is_already_exists() { Ok(()) } else { Err(it) });
+        self.confirm(ObjectId::extra(extra), response)
+    }
+
+    /// Caches the object that a write returned, and forgets any earlier refusal of it.
+    fn store<T: View>(
+        &self,
+        cache: &Cache<T>,
+        id: &ObjectId,
+        response: Result<RawObject<T::Spec, T::Status>, ApiError>,
+    ) -> Result<(), Failure> {
+        let written = response.map_err(|error| refusal(id.clone(), error))?;
+        cache.insert(written).ok_or_else(|| Failure::NotInCache(id.clone()))?;
+        self.memory.lock().refusals.remove(id);
+        Ok(())
+    }
+
+    /// Remembers that a shared object exists, or that a dry run admitted a pod.
+    fn confirm(&self, id: ObjectId, response: Result<(), ApiError>) -> Result<(), Failure> {
+        response.map_err(|error| refusal(id.clone(), error))?;
+        let mut memory = self.memory.lock();
+        memory.refusals.remove(&id);
+        memory.confirmed.insert(id);
+        Ok(())
     }
 }
 
@@ -145,9 +157,8 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
-/// A refusal is a result, which the next plan shows and acts on. A missing response is an error.
-fn refusal(id: ObjectId, error: ApiError) -> Answer {
-    let Some(code) = error.code() else { return Err(error) };
+fn refusal(id: ObjectId, error: ApiError) -> Failure {
+    let Some(code) = error.code() else { return error.into() };
     let mut message = error.to_string();
     let kind = match (code, error.exceeded_quota()) {
         (_, Some(quota)) => RefusalKind::QuotaExceeded(quota.to_owned()),
@@ -165,5 +176,5 @@ fn refusal(id: ObjectId, error: ApiError) -> Answer {
         }
         _ => RefusalKind::Transient,
     };
-    Ok(ActionResult::Refused(id, kind, message))
+    Failure::Refused(id, kind, message)
 }

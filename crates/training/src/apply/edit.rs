@@ -1,43 +1,34 @@
 //! Patches to existing pods.
 
 use serde_json::{Value, json};
-use slipway_reconcile::{ApiError, Cache, Key, Meta};
+use slipway_reconcile::{ApiError, Key, Meta};
 
-use crate::engine::Engine;
-use crate::observe::{FINALIZER, GATE, PodView};
+use crate::observe::{FINALIZER, GATE};
 use crate::plan::Edit;
+use crate::reconciler::JobReconciler;
 
-pub async fn edit_pod(
-    engine: &Engine,
-    cache: &Cache<PodView>,
-    key: &Key,
-    pod: &Meta,
-    edit: Edit,
-) -> Result<(), ApiError> {
-    patch_pod(engine, cache, key, pod, patch(pod, edit)).await
-}
-
-pub(super) async fn patch_pod(
-    engine: &Engine,
-    cache: &Cache<PodView>,
-    key: &Key,
-    pod: &Meta,
-    patch: Value,
-) -> Result<(), ApiError> {
-    let pods = engine.driver.kube.objects(cache.resource(), &key.namespace);
-    let latest = match pods.patch(pod, patch).await {
-        Ok(edited) => Some(edited),
-        // The pod with this UID is gone, though another may have its name.
-        Err(error) if error.is_not_found() || error.rejects_field("metadata.uid") => None,
-        // The next pass decides again, from the pod as it is.
-        Err(error) if error.is_conflict() => pods.get(&pod.name).await?,
-        Err(error) => return Err(error),
-    };
-    match latest {
-        Some(latest) => drop(cache.insert(latest)),
-        None => cache.forget(key, pod),
+impl JobReconciler {
+    pub async fn edit_pod(&self, key: &Key, pod: &Meta, edit: Edit) -> Result<(), ApiError> {
+        self.patch_pod(key, pod, patch(pod, edit)).await
     }
-    Ok(())
+
+    pub async fn patch_pod(&self, key: &Key, pod: &Meta, patch: Value) -> Result<(), ApiError> {
+        let cache = &self.replicas().pods;
+        let pods = self.engine.driver.kube.objects(cache.resource(), &key.namespace);
+        let latest = match pods.patch(pod, patch).await {
+            Ok(edited) => Some(edited),
+            // The pod with this UID is gone, though another may have its name.
+            Err(error) if error.is_not_found() || error.rejects_field("metadata.uid") => None,
+            // The next pass decides again, from the pod as it is.
+            Err(error) if error.is_conflict() => pods.get(&pod.name).await?,
+            Err(error) => return Err(error),
+        };
+        match latest {
+            Some(latest) => drop(cache.insert(latest)),
+            None => cache.forget(key, pod),
+        }
+        Ok(())
+    }
 }
 
 fn patch(pod: &Meta, edit: Edit) -> Value {

@@ -1,6 +1,6 @@
 //! Reads the Leases that kubelets renew to show that their nodes are alive.
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
@@ -15,9 +15,9 @@ const RENEWALS: i32 = 4;
 
 impl Apply<'_> {
     /// A Lease that cannot be read counts as missing, and is read again.
-    pub(super) async fn read_heartbeats(&self, nodes: Vec<String>) -> Vec<(String, LeaseRead)> {
+    pub(super) async fn read_heartbeats(&self, since: Timestamp, nodes: Vec<String>) {
         let resource = ApiResource::erase::<Lease>(&());
-        let leases = &self.engine.driver.kube.objects(&resource, NAMESPACE);
+        let leases = &self.kube().objects(&resource, NAMESPACE);
         let read = |node: String| async move {
             let at = Timestamp::now();
             let lease = leases.get::<Lease>(&node).await.inspect_err(|error| {
@@ -25,7 +25,8 @@ impl Apply<'_> {
             });
             (node, LeaseRead { at, heartbeat: lease.ok().flatten().and_then(heartbeat) })
         };
-        futures::stream::iter(nodes).map(read).buffer_unordered(LARGEST_SHARE).collect().await
+        let reads = stream::iter(nodes).map(read).buffer_unordered(LARGEST_SHARE).collect().await;
+        self.memory.lock().leases.record(since, reads);
     }
 }
 

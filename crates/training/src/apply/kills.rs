@@ -16,12 +16,12 @@ use crate::observe::Kill;
 const PAGE_SIZE: u32 = 500;
 
 impl Apply<'_> {
-    /// Looks for the kubelet's kill of one container in each pod. Results are by pod name.
+    /// Looks for the kubelet's kill of one container in each pod.
     pub(super) async fn read_kills(
         &self,
         up_to: Timestamp,
         containers: Vec<(Meta, String)>,
-    ) -> Result<Vec<(String, KillCheck)>, ApiError> {
+    ) -> Result<(), ApiError> {
         let wanted =
             containers.iter().map(|(pod, name)| (&pod.uid, format!("spec.containers{{{name}}}")));
         let wanted: HashMap<&String, String> = wanted.collect();
@@ -39,11 +39,12 @@ impl Apply<'_> {
         let list =
             async |reason| self.latest_events(&format!("{scope},reason={reason}"), is_wanted).await;
         let (killings, evictions) = tokio::try_join!(list("Killing"), list("Evicted"))?;
-        let check = |(pod, _): &(Meta, String)| {
+        for (pod, _) in &containers {
             let kill = Kill::from_events(killings.get(&pod.uid), evictions.get(&pod.uid));
-            (pod.name.clone(), KillCheck { pod_uid: pod.uid.clone(), up_to, kill })
-        };
-        Ok(containers.iter().map(check).collect())
+            let check = KillCheck { pod_uid: pod.uid.clone(), up_to, kill };
+            self.memory.lock().kills.insert(pod.name.clone(), check);
+        }
+        Ok(())
     }
 
     /// The latest wanted Event of each object, by the object's UID.
@@ -53,7 +54,7 @@ impl Apply<'_> {
         is_wanted: impl Fn(&Event) -> bool,
     ) -> Result<HashMap<String, Event>, ApiError> {
         let resource = ApiResource::erase::<Event>(&());
-        let events = self.engine.driver.kube.objects(&resource, &self.key.namespace);
+        let events = self.kube().objects(&resource, &self.key.namespace);
         let mut query = ListParams::default().fields(fields).limit(PAGE_SIZE);
         let mut latest = HashMap::<String, Event>::new();
         loop {

@@ -1,121 +1,123 @@
-//! Takes the actions of a confirmed plan.
+//! Takes the actions of a confirmed plan, and keeps in [`Memory`] what the next plan must know.
 
 mod create;
 mod edit;
 mod heartbeats;
 mod kills;
-mod results;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::json;
-use slipway_frameworks::Job;
-use slipway_reconcile::{ApiError, Cache, Key, Meta, Objects, View, slow_start};
+use slipway_frameworks::{ExtraKind, Job};
+use slipway_reconcile::{ApiError, Cache, Key, Kube, KubeEvent, Meta, Objects, View, slow_start};
 
-pub use self::edit::edit_pod;
-use self::edit::patch_pod;
-use self::results::{ActionResult, Answer};
-use crate::engine::{Engine, Replicas};
-use crate::memory::{Memory, PodWarning};
+use crate::engine::Replicas;
+use crate::memory::{Memory, ObjectId, PodWarning, Refusal, RefusalKind};
 use crate::observe::JobView;
 use crate::plan::{Action, Target};
 use crate::reconciler::JobReconciler;
 
+/// For more objects than this, an Event gives their number and not their names.
+const MAX_NAMED: usize = 5;
+
 pub struct Apply<'a> {
-    pub engine: &'a Arc<Engine>,
     pub reconciler: &'a JobReconciler,
     pub key: &'a Key,
+    pub view: &'a JobView,
     pub job: Option<&'a Job>,
+    pub memory: Mutex<&'a mut Memory>,
+    /// The names of the objects created or deleted, by verb and kind. Each group gets one Event.
+    pub changed: Mutex<BTreeMap<(&'static str, &'static str), Vec<String>>>,
+}
+
+enum Failure {
+    /// The next plan shows it, and acts on it.
+    Refused(ObjectId, RefusalKind, String),
+    /// The object exists and is the job's, but the watch had not shown it.
+    NotInCache(ObjectId),
+    /// There was no response, or one that no plan can act on.
+    Api(ApiError),
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
 }
 
 impl Apply<'_> {
-    pub async fn act(
-        &self,
-        view: &JobView,
-        actions: Vec<Action>,
-        memory: &mut Memory,
-    ) -> Result<(), ApiError> {
+    pub async fn act(&self, actions: Vec<Action>) -> Result<(), ApiError> {
         // After one refusal, the other pods would only be refused too.
         let refused = &AtomicBool::new(false);
         let perform = async |action: Action| {
             let is_bulk = matches!(action, Action::CreatePod { .. } | Action::CreateService(_));
             if is_bulk && refused.load(Ordering::Relaxed) {
-                return Ok(ActionResult::Nothing);
+                return Ok(());
             }
-            let done = self.perform(view, action).await;
-            refused.fetch_or(
-                is_bulk && !matches!(done, Ok(ActionResult::Created(_))),
-                Ordering::Relaxed,
-            );
-            done
+            let result = self.perform(action).await;
+            refused.fetch_or(is_bulk && result.is_err(), Ordering::Relaxed);
+            result
         };
-        let answers = self.engine.shares.run(actions.into_iter().map(perform)).await;
-        for event in results::events(&answers) {
-            self.reconciler.jobs.record(self.key, &view.meta, event);
-        }
-        results::remember(answers, memory)
+        let results = self.reconciler.engine.shares.run(actions.into_iter().map(perform)).await;
+        self.record_events();
+        self.remember_refusals(results.into_iter().filter_map(Result::err))
     }
 
-    async fn perform(&self, view: &JobView, action: Action) -> Answer {
+    async fn perform(&self, action: Action) -> Result<(), Failure> {
+        let Self { reconciler, key, view, .. } = self;
         match action {
-            Action::Edit(pod, edit) => {
-                edit_pod(self.engine, &self.reconciler.replicas().pods, self.key, &pod, edit)
-                    .await
-                    .map(|()| ActionResult::Nothing)
-            }
-            Action::Delete(target, object) => self.delete(target, object).await,
-            Action::ReadWarning(pod) => {
-                let warning =
-                    slow_start::last_warning(&self.engine.driver.kube, &self.key.namespace, &pod)
-                        .await;
-                let asked_at = Timestamp::now();
-                Ok(ActionResult::WarningRead(PodWarning { pod_uid: pod.uid, asked_at, warning }))
-            }
-            Action::ReadLastOutput(containers) => {
-                self.reconciler.read_last_output(self.key, &view.meta.uid, containers);
-                Ok(ActionResult::Nothing)
-            }
-            Action::ReadKills { up_to, containers } => {
-                self.read_kills(up_to, containers).await.map(ActionResult::KillsRead)
-            }
-            Action::ReadHeartbeats { since, nodes } => {
-                Ok(ActionResult::HeartbeatsRead(since, self.read_heartbeats(nodes).await))
-            }
+            Action::Edit(pod, edit) => reconciler.edit_pod(key, &pod, edit).await?,
             Action::Relabel(pod, labels) => {
-                let pods = &self.reconciler.replicas().pods;
-                let patch = json!({"metadata": {"labels": labels}});
-                patch_pod(self.engine, pods, self.key, &pod, patch)
-                    .await
-                    .map(|()| ActionResult::Nothing)
+                reconciler.patch_pod(key, &pod, json!({"metadata": {"labels": labels}})).await?;
             }
-            creation => self.create(view, creation).await,
+            Action::Delete(target, object) => self.delete(target, &object).await?,
+            Action::ReadWarning(pod) => {
+                let warning = slow_start::last_warning(self.kube(), &key.namespace, &pod).await;
+                let read = PodWarning { pod_uid: pod.uid, asked_at: Timestamp::now(), warning };
+                self.memory.lock().pod_warning = Some(read);
+            }
+            Action::ReadLastOutput(pods) => reconciler.read_last_output(key, &view.meta.uid, pods),
+            Action::ReadKills { up_to, containers } => self.read_kills(up_to, containers).await?,
+            Action::ReadHeartbeats { since, nodes } => self.read_heartbeats(since, nodes).await,
+            creation => self.create(creation).await?,
         }
+        Ok(())
     }
 
-    async fn delete(&self, target: Target, object: Meta) -> Answer {
+    async fn delete(&self, target: Target, object: &Meta) -> Result<(), ApiError> {
         let Replicas { pods, services } = self.reconciler.replicas();
         match target {
-            Target::Pod => self.delete_from(pods, self.key, &object, None).await?,
+            Target::Pod => {
+                self.delete_from(pods, self.key, object, None).await?;
+                self.note_change("Delete", "Pod", &object.name);
+            }
             Target::PodByForce => {
-                self.delete_from(pods, self.key, &object, Some(0)).await?;
+                self.delete_from(pods, self.key, object, Some(0)).await?;
                 // The next pass must see that the grace period is gone, or it would ask again.
                 match self.objects(pods).get(&object.name).await? {
                     Some(pod) => drop(pods.insert(pod)),
-                    None => pods.forget(self.key, &object),
+                    None => pods.forget(self.key, object),
                 }
+                self.note_change("Delete", "Pod", &object.name);
             }
-            Target::Service => self.delete_from(services, self.key, &object, None).await?,
+            Target::Service => {
+                self.delete_from(services, self.key, object, None).await?;
+                self.note_change("Delete", "Service", &object.name);
+            }
             Target::Extra(kind) => {
-                self.delete_from(&*self.engine.extras(kind).await, self.key, &object, None).await?
+                let cache = self.reconciler.engine.extras(kind).await;
+                self.delete_from(&cache, self.key, object, None).await?;
+                self.memory.lock().extra_pod_restarts += u32::from(kind == ExtraKind::POD);
             }
             Target::Job => {
                 let key = Key::new(&self.key.namespace, &object.name);
-                self.delete_from(&self.reconciler.jobs.cache, &key, &object, None).await?;
+                self.delete_from(&self.reconciler.jobs.cache, &key, object, None).await?;
             }
         }
-        Ok(ActionResult::Deleted(target, object.name))
+        Ok(())
     }
 
     async fn delete_from<T: View>(
@@ -130,7 +132,53 @@ impl Apply<'_> {
         Ok(())
     }
 
+    fn note_change(&self, verb: &'static str, kind: &'static str, name: &str) {
+        self.changed.lock().entry((verb, kind)).or_default().push(name.to_owned());
+    }
+
+    fn record_events(&self) {
+        for ((verb, kind), names) in self.changed.lock().iter_mut() {
+            names.sort_unstable();
+            let noun = kind.to_ascii_lowercase();
+            let message = match names.len() {
+                1 => format!("{verb}d {noun}: {}", names[0]),
+                2..=MAX_NAMED => format!("{verb}d {noun}s: {}", names.join(", ")),
+                count => format!("{verb}d {count} {noun}s"),
+            };
+            let event = KubeEvent::normal(format!("Successful{verb}{kind}"), message);
+            self.reconciler.jobs.record(self.key, &self.view.meta, event);
+        }
+    }
+
+    /// Stores all refusals, and then returns the first other error.
+    fn remember_refusals(&self, failures: impl Iterator<Item = Failure>) -> Result<(), ApiError> {
+        let mut result = Ok(());
+        let mut refusals = Vec::new();
+        for failure in failures {
+            match failure {
+                Failure::Refused(id, cause, message) => refusals.push((id, cause, message)),
+                Failure::NotInCache(id) => {
+                    let message = "it exists, but the watch has not shown it".to_owned();
+                    refusals.push((id, RefusalKind::Transient, message));
+                }
+                Failure::Api(error) => result = result.and(Err(error)),
+            }
+        }
+        let mut memory = self.memory.lock();
+        memory.refused_passes += u32::from(!refusals.is_empty());
+        let at = Timestamp::now();
+        let jitter = 0.5 + fastrand::f64() / 2.0;
+        for (id, cause, message) in refusals {
+            memory.refusals.insert(id, Refusal { cause, message, at, jitter });
+        }
+        result
+    }
+
+    fn kube(&self) -> &Kube {
+        &self.reconciler.engine.driver.kube
+    }
+
     fn objects<'a, T: View>(&'a self, cache: &'a Cache<T>) -> Objects<'a> {
-        self.engine.driver.kube.objects(cache.resource(), &self.key.namespace)
+        self.kube().objects(cache.resource(), &self.key.namespace)
     }
 }

@@ -25,22 +25,16 @@ impl ServiceView {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct ServiceSpec {
-    #[serde(default)]
-    ports: Value,
-}
-
 impl View for ServiceView {
-    type Spec = ServiceSpec;
+    type Spec = Value;
     type Status = IgnoredAny;
 
-    fn read(raw: RawObject<ServiceSpec, IgnoredAny>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<Value, IgnoredAny>) -> Option<(Key, Self)> {
         let keys = super::label_keys(&raw);
         let view = Self {
             meta: raw.meta(),
             role: raw.label(keys.replica_type).unwrap_or_default().to_owned(),
-            target_port: raw.spec.ports[0]["targetPort"].as_u64().and_then(|n| n.try_into().ok()),
+            target_port: u16::deserialize(&raw.spec["ports"][0]["targetPort"]).ok(),
         };
         Some((raw.key(raw.label(keys.job_name)?), view))
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use slipway_reconcile::journal;
 
 /// Messages are cut to this length.
@@ -100,13 +101,7 @@ pub(super) struct ContainerSpec {
     restart_policy: Option<String>,
     liveness_probe: Option<IgnoredAny>,
     startup_probe: Option<IgnoredAny>,
-    lifecycle: Option<Hooks>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Hooks {
-    post_start: Option<IgnoredAny>,
+    lifecycle: Value,
 }
 
 pub(super) fn containers(
@@ -131,7 +126,7 @@ pub(super) fn containers(
             state: status.and_then(state).unwrap_or_default(),
             last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
             is_probed: container.liveness_probe.or(container.startup_probe).is_some()
-                || container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some()),
+                || !container.lifecycle["postStart"].is_null(),
             ..ContainerView::default()
         }
     };

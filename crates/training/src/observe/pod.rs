@@ -61,7 +61,7 @@ pub struct PodView {
     pub containers: Vec<ContainerView>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
 pub enum PodPhase {
     #[default]
     Pending,
@@ -214,12 +214,7 @@ impl View for PodView {
             restarts_on_failure: spec.restart_policy != "Never",
             restarts_on_success: spec.restart_policy == "Always",
             termination_grace: grace(spec.termination_grace_period_seconds),
-            phase: match status.phase.as_deref() {
-                Some("Running") => PodPhase::Running,
-                Some("Succeeded") => PodPhase::Succeeded,
-                Some("Failed") => PodPhase::Failed,
-                _ => PodPhase::Pending,
-            },
+            phase: status.phase.as_ref().and_then(|phase| phase.parse().ok()).unwrap_or_default(),
             reason: shortened(&status.reason),
             message: shortened(&status.message),
             ready: condition("Ready", "True").is_some(),

@@ -50,10 +50,8 @@ pub(super) fn sync(job: &Snapshot) -> (Extras, Effects) {
         let is_pending = extra.admits_pods && matches!(phase, None | Some("" | "Pending"));
         if extra.required && exists && is_pending && !job.record().launched {
             let name = format!("{} {}", extra.kind.kind, extra.name());
-            effects.wait(
-                Reason::GangPending,
-                format!("Waiting for the gang scheduler to admit {name}."),
-            );
+            let message = format!("Waiting for the gang scheduler to admit {name}.");
+            effects.wait(Reason::GangPending, message);
             extras.are_ready = false;
         }
         extras.are_ready &= exists || !extra.required;
@@ -112,10 +110,9 @@ fn update(job: &Snapshot, extra: &Extra, actual: &ExtraView) -> (bool, Effects) 
     let stops = job.observed.memory.extra_pod_restarts.saturating_add(1);
     let restart_at = actual.created + backoff(FIRST_BACKOFF, MAX_BACKOFF, stops);
     if has_stopped && job.now < restart_at {
-        let name = extra.name();
-        effects
-            .warnings
-            .push(format!("Pod {name} has stopped, and is made again at {restart_at}."));
+        let warning =
+            format!("Pod {} has stopped, and is made again at {restart_at}.", extra.name());
+        effects.warnings.push(warning);
         effects.requeue_at(restart_at);
     } else if has_stopped || (is_pod && actual.digest.is_some()) {
         effects.delete(Target::Extra(extra.kind), &actual.meta);

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_messages::output::is_from_kubernetes;
-use slipway_resources::lifecycle::{EventName, Outcome, Phase};
+use slipway_resources::lifecycle::{Outcome, Phase};
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Rejection;
 
@@ -88,7 +88,7 @@ fn reclassify_as_disruption(job: &mut Snapshot, message: &str) {
     let soon = job.status.time().0 + MAX_DISRUPTION_BACKOFF;
     job.status.record.backoff.iter_mut().for_each(|it| it.until = it.until.min(soon));
     if job.record().phase == Phase::Restarting {
-        job.status.transition(EventName::Restarting, Phase::Restarting, Reason::Disrupted, message);
+        job.status.enter(Phase::Restarting, Reason::Disrupted, message);
     }
 }
 

@@ -23,8 +23,7 @@ pub(super) fn complete(mut job: Snapshot) -> (Snapshot, Effects) {
             effects.wait(Reason::SidecarsFinishing, message);
         }
     } else {
-        let message = "The job has succeeded.";
-        job.status.transition(EventName::Succeeded, Phase::Succeeded, Reason::Succeeded, message);
+        job.status.enter(Phase::Succeeded, Reason::Succeeded, "The job has succeeded.");
     }
     (job, effects)
 }
@@ -58,22 +57,14 @@ pub(super) fn advance(mut job: Snapshot) -> (Snapshot, Effects) {
             job.status.fail(Reason::DeadlineExceeded, message);
         }
     }
-    if has_started_running(&job, &[]) {
-        mark_running(&mut job);
-    }
+    mark_if_running(&mut job, &[]);
     (job, effects)
 }
 
 fn apply_suspension(job: &mut Snapshot) {
     match (job.spec.policy.suspend, job.record().phase == Phase::Suspended) {
         (true, false) => {
-            let message = "The job is suspended.";
-            job.status.transition(
-                EventName::Suspended,
-                Phase::Suspended,
-                Reason::Suspended,
-                message,
-            );
+            job.status.enter(Phase::Suspended, Reason::Suspended, "The job is suspended.");
             job.status.record.backoff = None;
             job.status.drain();
         }
@@ -90,7 +81,7 @@ fn apply_suspension(job: &mut Snapshot) {
 
 /// Whether a starting or restarting job is running. The attempts in `ended` count as running, since
 /// they may have started and ended between two passes.
-pub(super) fn has_started_running(job: &Snapshot, ended: &[EndedAttempt]) -> bool {
+fn has_started_running(job: &Snapshot, ended: &[EndedAttempt]) -> bool {
     let record = job.record();
     if record.draining || !matches!(record.phase, Phase::Starting | Phase::Restarting) {
         return false;
@@ -111,11 +102,8 @@ pub(super) fn has_started_running(job: &Snapshot, ended: &[EndedAttempt]) -> boo
     has_recovered && job.slots().any(is_up) && job.spec.is_running(&job.progress(is_active))
 }
 
-pub(super) fn mark_running(job: &mut Snapshot) {
-    job.status.transition(
-        EventName::Running,
-        Phase::Running,
-        Reason::Running,
-        "The job is running.",
-    );
+pub(super) fn mark_if_running(job: &mut Snapshot, ended: &[EndedAttempt]) {
+    if has_started_running(job, ended) {
+        job.status.enter(Phase::Running, Reason::Running, "The job is running.");
+    }
 }

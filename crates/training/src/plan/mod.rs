@@ -47,7 +47,7 @@ use slipway_resources::status::JobStatus;
 pub use self::action::{Action, Edit, Slot, Target};
 use self::effects::{Effects, Wait};
 use self::launch::FirstLaunch;
-pub use self::observed::{Children, Observed, Rules};
+pub use self::observed::{Children, Observed};
 use self::outcomes::Recorded;
 use self::snapshot::Snapshot;
 use self::state::State;

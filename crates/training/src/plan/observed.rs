@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
-use slipway_frameworks::{Checked, ExtraKind, Options};
+use slipway_frameworks::{Checked, ExtraKind};
 use slipway_reconcile::Meta;
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_resources::kinds::JobKind;
 
 use crate::memory::Memory;
 use crate::observe::{ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
+use crate::settings::Rules;
 
 /// All that a plan depends on.
 pub struct Observed<'a> {
@@ -41,21 +42,6 @@ pub struct Children {
     /// The job's scheduled runs, each with whether history has it.
     pub runs: Vec<(Arc<JobView>, bool)>,
     pub queueing: QueueSnapshot,
-}
-
-/// The operator's settings.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub disruption_window: SignedDuration,
-    pub history_wait: SignedDuration,
-    pub options: Options,
-}
-
-impl Rules {
-    /// An install without the `status` service sets `history_wait` to zero.
-    pub(super) fn keeps_history(&self) -> bool {
-        !self.history_wait.is_zero()
-    }
 }
 
 impl Observed<'_> {

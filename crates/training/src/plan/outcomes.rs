@@ -46,9 +46,7 @@ struct Remainder {
 pub(super) fn record(mut job: Snapshot) -> (Recorded, Effects) {
     attempts::sync_with_pods(&mut job);
     let (mut verdicts, mut effects) = classify_pods(&job);
-    if lifecycle::has_started_running(&job, &verdicts.ended) {
-        lifecycle::mark_running(&mut job);
-    }
+    lifecycle::mark_if_running(&mut job, &verdicts.ended);
     let stopping = std::mem::take(&mut verdicts.stopping);
     let window = DisruptionWindow::of(&job, &verdicts.ended, &stopping);
     let remainder = effects.take_from(record_in_order(&mut job, verdicts, &window));

@@ -1,7 +1,7 @@
 //! Restarting: the back-off before it, and stopping every pod first.
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Backoff;
 use slipway_resources::time::{Saturating, backoff};
@@ -20,7 +20,7 @@ const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 pub(super) fn mark_restarting(job: &mut Snapshot, reason: Reason, message: &str) -> bool {
     let is_active = matches!(job.record().phase, Phase::Starting | Phase::Running);
     if is_active {
-        job.status.transition(EventName::Restarting, Phase::Restarting, reason, message);
+        job.status.enter(Phase::Restarting, reason, message);
     }
     is_active
 }

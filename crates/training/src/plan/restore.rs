@@ -26,7 +26,7 @@ pub(super) fn next_status(observed: &Observed) -> NextStatus {
         && !status.is_finished()
     {
         let reason = journal::head(&shown.reason, 100);
-        status.transition(observer::event_of(phase), phase, reason, &shown.message.clone());
+        status.enter(phase, reason, &shown.message.clone());
     }
     if status.is_finished() && status.upstream.completion_time.is_none() {
         status.upstream.completion_time = Some(status.time());

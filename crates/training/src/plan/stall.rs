@@ -65,8 +65,7 @@ pub(super) fn check(job: &Snapshot) -> (Option<StallChange>, Effects) {
 
 pub(super) fn record(job: &mut Snapshot, change: StallChange) {
     let StallChange::Began(timeout) = change else {
-        let message = "The job is printing again.";
-        return job.status.transition(EventName::Running, Phase::Running, Reason::Running, message);
+        return job.status.enter(Phase::Running, Reason::Running, "The job is printing again.");
     };
     let message = format!("No replica has printed anything for {timeout:#}.");
     job.status.events.push(KubeEvent::warning(Reason::Stalled, &message));

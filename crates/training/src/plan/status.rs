@@ -13,7 +13,7 @@ use slipway_resources::status::{JobRecord, JobStatus};
 
 use super::conditions::Conditions;
 use super::effects::{Effects, Wait};
-use super::{Observed, Plan};
+use super::{Observed, Plan, observer};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 400;
@@ -98,8 +98,13 @@ impl NextStatus {
         self.conditions().sync_with_phase();
     }
 
+    /// A transition by the event that is named after the phase.
+    pub fn enter(&mut self, phase: Phase, reason: impl Into<String>, message: &str) {
+        self.transition(observer::event_of(phase), phase, reason, message);
+    }
+
     pub fn fail(&mut self, reason: Reason, message: String) {
-        self.transition(EventName::Failed, Phase::Failed, reason, &message);
+        self.enter(Phase::Failed, reason, &message);
     }
 
     pub fn fail_if_invalid(&mut self, error: Option<String>) {

@@ -7,6 +7,7 @@ use slipway_frameworks::Replica;
 use slipway_messages::output;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_resources::reason::Reason;
+use slipway_resources::time::Saturating;
 
 use crate::memory::KillCheck;
 use crate::observe::{
@@ -152,7 +153,7 @@ fn ended_with_pod(pod: &PodView, ended: Timestamp) -> bool {
 /// The stop of a finished pod that its kubelet killed or rejected, or that a controller failed once
 /// its node was gone. The kubelet adds its condition after the kill, so that time is not used.
 fn stop_on_node(pod: &PodView, end: &Termination, has_exit: bool) -> Option<StopRequest> {
-    let since = before(end.finished_at, pod.termination_grace + KUBELET_SLACK);
+    let since = end.finished_at.minus(pod.termination_grace + KUBELET_SLACK);
     match pod.kubelet_disruption().or(pod.disruption.as_ref().filter(|_| !has_exit)) {
         Some(it) => Some(StopRequest::new(since, &it.reason, &it.message)),
         None if pod.reason.is_empty() => None,
@@ -193,7 +194,7 @@ fn stop_by_deletion(
     let killed = matches!(exit.code, 137 | 143) && exit.reason != Reason::OomKilled;
     let knew = deletion.known_to_kubelet.unwrap_or(killed);
     (requested.is_none() && knew && ended_with_pod(pod, ended))
-        .then(|| deletion_at(pod, before(ended, pod.termination_grace)))
+        .then(|| deletion_at(pod, ended.minus(pod.termination_grace)))
 }
 
 /// An eviction adds a condition and then deletes the pod. The condition gives the reason.
@@ -202,10 +203,6 @@ fn deletion_at(pod: &PodView, since: Timestamp) -> StopRequest {
         Some(it) => StopRequest::new(since, &it.reason, &it.message),
         None => StopRequest::new(since, Reason::PodDeleted, ""),
     }
-}
-
-fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
-    time.checked_sub(span).unwrap_or(Timestamp::UNIX_EPOCH)
 }
 
 /// How many times the pod's main and init containers have ended and been restarted in place,

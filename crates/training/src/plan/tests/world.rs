@@ -15,7 +15,8 @@ use super::kubelet::Kubelets;
 use super::nodes::Nodes;
 use crate::memory::{KillCheck, LeaseRead, Memory, ObjectId};
 use crate::observe::{ContainerKind, ContainerView, ExtraView, JobView, PodView, ServiceView};
-use crate::plan::{Action, Children, Edit, Observed, Plan, Rules, Target, plan};
+use crate::plan::{Action, Children, Edit, Observed, Plan, Target, plan};
+use crate::settings::Rules;
 
 const UID: &str = "0a1b2c3d-job";
 
