@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use slipway_kinds::Kind;
+use slipway_kinds::{Kind, ReconcilerService};
 
 use crate::tools::{items, render};
 
@@ -39,6 +39,18 @@ async fn the_services_have_the_rights_that_each_kind_needs() {
         if properties.finalizer.is_some() {
             assert_granted(&objects, reconciler, &["patch"], kind, "");
             assert_granted(&objects, "release-pods", &["list", "patch"], kind, "");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_reconciler_that_only_observes_may_read_its_kinds() {
+    let objects = render("observe=true").await;
+    for kind in Kind::all() {
+        let reconciler = kind.properties().reconciler;
+        // With `observe`, the chart installs no builder.
+        if reconciler != ReconcilerService::Builder {
+            assert_granted(&objects, reconciler.name(), &["get", "list", "watch"], kind, "");
         }
     }
 }
