@@ -111,7 +111,7 @@ def test_a_job_appears_live_and_is_suspended_resumed_deleted_and_run_again(
     namespace: Namespace, tab: Tab
 ) -> None:
     page = tab.page
-    # Without the timed refresh, only the stream can bring news.
+    # Without the timed refresh, only the stream can update it.
     page.add_init_script(
         "{ const real = setTimeout; window.setTimeout = (f, ms) => ms === 5000 ? 0 : real(f, ms) }"
     )

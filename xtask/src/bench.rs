@@ -28,6 +28,6 @@ pub fn run(program: &str, flags: &[&str]) -> Result<()> {
     let program = shell::build_dir()?.with_file_name("release").join(program);
     let status =
         shell::command("env").args(shell::sudo_prefix()?).arg(program).args(flags).status()?;
-    // No word of ours may follow the worst ratio.
+    // The worst ratio must be the last line.
     std::process::exit(status.code().unwrap_or(1));
 }

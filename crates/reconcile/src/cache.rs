@@ -177,7 +177,7 @@ impl Unreadable {
             self.gauge.dec_by(self.uids.remove(uid).into());
         } else if self.uids.insert(uid.clone()) {
             self.gauge.inc();
-            // Not why, which may quote the object.
+            // Omit the cause: it may quote the object.
             tracing::warn!(kind = self.kind, key.namespace, name, "an object cannot be read");
         }
     }

@@ -110,7 +110,7 @@ impl<T: View> Contents<T> {
         cached
     }
 
-    /// A list is the truth even where its versions are lower, as they are after etcd is restored.
+    /// A list takes priority even if its versions are lower, as they are after etcd is restored.
     /// Only what we wrote while its pages were read can be newer than it.
     pub fn replace(&mut self, scope: &str, mut listed: Self, version: u64) -> Vec<Change<T>> {
         let covers = |key: &Key| scope.is_empty() || scope == key.namespace;

@@ -69,7 +69,7 @@ impl Meta {
 
 /// The part of an object that a reconciler reads.
 pub trait View: Clone + Send + Sync + 'static {
-    /// One that does not fit is left at its default, and the object is marked unreadable.
+    /// A part that fails to parse gets its default, and the object is marked unreadable.
     type Spec: DeserializeOwned + Default + Clone + Debug + Send + 'static;
     type Status: DeserializeOwned + Default + Clone + Debug + Send + 'static;
 

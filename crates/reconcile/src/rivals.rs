@@ -68,7 +68,7 @@ impl View for DeploymentView {
 }
 
 impl Rival {
-    /// Those that run now, from an uncached list.
+    /// Running operators, from an uncached list.
     pub async fn list(kube: &Kube) -> Result<Vec<Self>, ApiError> {
         let deployments = ApiResource::erase::<Deployment>(&());
         let all: ObjectList<_> =
@@ -130,7 +130,7 @@ impl Rival {
         Ok(false)
     }
 
-    /// Where both would act, going by its flags.
+    /// Namespaces that both serve, by its flags.
     fn contested_scopes<'a>(&'a self, kind: &ApiResource, ours: &'a [String]) -> Vec<&'a str> {
         let has_kind =
             self.kinds.is_empty() || self.kinds.contains(&kind.kind.to_ascii_lowercase());

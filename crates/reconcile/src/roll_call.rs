@@ -27,7 +27,7 @@ struct Identified {
 }
 
 impl<T: Work> Controller<T> {
-    /// At every resync, publishes an inventory and enqueues each object, so that it is reported
+    /// At every resync, publishes a roll call and enqueues each object, so that it is reported
     /// again. It never returns.
     pub(crate) async fn resync(&self) {
         let Driver { context, kube, reporter, .. } = &*self.driver;

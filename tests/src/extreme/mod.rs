@@ -159,7 +159,7 @@ impl ExtremeTenant {
     }
 
     /// Stores one more object of each of these kinds, which count from 0. After an error, as when
-    /// the API server is away, it can be called again.
+    /// the API server is down, it can be called again.
     pub async fn create(&mut self, kinds: impl IntoIterator<Item = usize>) -> Result<()> {
         let mut rounds = Vec::new();
         for kind in kinds {

@@ -257,7 +257,7 @@ async fn a_run_that_kubedls_cron_started_holds_back_the_next_and_is_never_pruned
         "controller": true,
     }]);
     let run = run.create(&cluster).await;
-    // It never ends, and is none of the schedule's business.
+    // It never ends, and the schedule must ignore it.
     let mut rerun = kubedl_job("a-1600000000-abcde");
     rerun.json["metadata"]["labels"] =
         json!({"kubedl.io/cron-name": "a", "slipway.dev/rerun-of": "u"});

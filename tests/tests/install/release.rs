@@ -1,4 +1,4 @@
-//! What the release workflow takes for granted.
+//! What the release workflow assumes.
 
 use crate::tools::{CHART, repository};
 

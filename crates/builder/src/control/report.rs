@@ -53,7 +53,7 @@ pub fn redacted(key: &Key, request: &RequestView) -> Value {
     let redact = |holder: &mut Value| {
         if let Some(Value::String(url)) = holder.get_mut("downloadUrl").filter(|url| *url != "") {
             let public = public_url(url);
-            // The mark keeps `rerun` from asking for the bare URL.
+            // `rerun` refuses a URL that is marked as redacted.
             *url = if public == *url { public } else { format!("{public}?{REDACTED}") };
         }
     };

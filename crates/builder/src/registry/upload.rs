@@ -37,7 +37,7 @@ pub fn default_chunk_size(host: &str) -> u64 {
     } else if host.ends_with(".pkg.dev") || host == "gcr.io" || host.ends_with(".gcr.io") {
         NO_CHUNKS
     } else if ecr::is_ecr(host) {
-        // Its parts are of 5 to 20 MiB.
+        // ECR takes 5 to 20 MiB a part.
         16 << 20
     } else {
         64 << 20

@@ -190,7 +190,7 @@ fn a_damaged_service_is_refused_or_gets_a_head() {
     json_patch::merge(service.pointer_mut(CLUSTER).unwrap(), &features);
     slipway_fuzz::values(&[service_manifest(), service], |service| {
         let is_valid = !slipway_resources::ray::check_service(service).has_errors();
-        // The API server sees to the rest of the metadata.
+        // The API server checks the rest of the metadata.
         if is_valid && service["metadata"] == service_manifest()["metadata"] {
             assert!(objects_of_service(service).iter().any(|object| object["kind"] == "Pod"));
         }

@@ -134,7 +134,7 @@ impl PodView {
         self.disruption.as_ref().filter(|it| it.reason == Reason::TerminationByKubelet)
     }
 
-    /// Notes what this version of the pod shows of how its containers came to end.
+    /// Records whether each container exited before a deletion, and by itself.
     pub fn note_exits(&mut self, is_sandbox_up: bool) {
         let is_undeleted = self.deletion.is_none_or(|it| it.known_to_kubelet == Some(false));
         let is_alone = is_undeleted

@@ -227,7 +227,7 @@ pub(super) fn restarts(
             ContainerState::Ended(exit)
                 if exit.code != 0 || container.kind != ContainerKind::Init =>
             {
-                // Unless it ended alone, the kubelet may be stopping the pod and restart nothing.
+                // Unless it exited by itself, the kubelet may be stopping the pod for good.
                 Some(&**exit).filter(|exit| container.ended_alone && pod.restarts_after(exit))
             }
             ContainerState::Waiting { kind: WaitKind::CrashLoop, .. } => {

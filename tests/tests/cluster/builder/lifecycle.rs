@@ -1,4 +1,4 @@
-//! Edits, deletions, images that exist, secrets, and what history hears of it all.
+//! Edits, deletions, images that exist, secrets, and what history records of them.
 
 use anyhow::ensure;
 use serde_json::{Value, json};

@@ -22,7 +22,7 @@ pub struct Checks<'a> {
     api: RawApi,
 }
 
-/// Where the kinds that we reconcile say how they stand.
+/// The status fields of the kinds that we reconcile.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
@@ -55,7 +55,7 @@ impl Status {
     }
 }
 
-/// Work that has a history. What names another manager is rightly left alone.
+/// Work that has a history. Objects that name another manager are excluded.
 fn is_work(test_object: &TestObject) -> bool {
     let kind = test_object.resource.kind.as_str();
     (kind.ends_with("Job") || ["RayService", "BentoRequest"].contains(&kind))

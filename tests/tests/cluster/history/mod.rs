@@ -63,7 +63,7 @@ async fn call(server: &str, token: &str, method: &str, path: &str) -> (u16, Stri
     (reply.status().as_u16(), reply.text().await.unwrap())
 }
 
-/// The routes that tell of a job to those who may read its kind.
+/// The routes that show a job to those who may read its kind.
 fn readings(namespace: &str, uid: &str) -> [String; 5] {
     [
         format!("jobs?namespace={namespace}"),

@@ -11,7 +11,7 @@ const JAX: &str = include_str!("../../../fixtures/training/jax_sum.py");
 const MPI: &str = include_str!("../../../fixtures/training/mpi_sum.py");
 const DOOMED: &str = "node-2";
 
-/// Gives each replica a node of its own, and one of them the doomed node while it is there.
+/// Gives each replica a node of its own, and prefers the node that will be powered off.
 fn spread(job: JobManifest) -> JobManifest {
     let name = job.json["metadata"]["name"].clone();
     let labels = json!({"training.kubeflow.org/job-name": name, "training.kubeflow.org/replica-type": "worker"});

@@ -13,7 +13,7 @@ use slipway_client::{JobRecord, Outcome};
 use slipway_tests::{Cluster, eventually};
 
 const FOREVER: &str = "sleep 100000";
-/// Ends well, but only in a later attempt.
+/// Succeeds, but only in a later attempt.
 const ONCE: &str = "[ $SLIPWAY_ATTEMPT != 1 ] || sleep 100000";
 const GPUS: u8 = 8;
 

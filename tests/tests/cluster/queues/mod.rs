@@ -79,7 +79,7 @@ fn cpus(name: &str, replicas: u32) -> JobManifest {
 }
 
 async fn end(cluster: &Cluster, pod: &str, code: i32) {
-    // The pod may be gone before kubectl hears back.
+    // The pod may be gone before kubectl returns.
     cluster.kubectl(&["exec", pod, "--", "sh", "-c", &format!("echo {code} > /tmp/code")]).await;
 }
 

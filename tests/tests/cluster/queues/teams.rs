@@ -48,7 +48,7 @@ async fn two_teams_borrow_reclaim_preempt_and_spend_a_budget_through_outages() {
     .await;
     let admission = cluster.serve("admission", QUICK_LEASE).await;
     cluster.apply(&example("queues.yaml")).await;
-    // Paused until it has heard of all three, so that their order is certain.
+    // Paused until all three jobs are queued, so that their order is certain.
     let pause = async |paused: bool| {
         let patch = json!({"spec": {"paused": paused}}).to_string();
         cluster

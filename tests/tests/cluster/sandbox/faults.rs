@@ -86,7 +86,7 @@ async fn a_node_that_is_cut_off_runs_on_and_its_connections_resume() {
     let cluster = nodes(2).await;
     start_talking(&cluster).await;
     cluster.cut_off("node").await;
-    // What was already across is read by then.
+    // By then, data sent earlier has been read.
     grows(&cluster, "said", 5).await;
     let heard = lines(&cluster, "heard");
     let log = cluster.kubectl(&["logs", "talker", "--request-timeout=2s"]).await;

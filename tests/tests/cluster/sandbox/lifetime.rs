@@ -1,4 +1,4 @@
-//! However a sandbox starts and ends, it keeps to itself and leaves nothing.
+//! However a sandbox starts and ends, it stays isolated and leaves nothing.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,4 +1,4 @@
-//! The sandbox itself: it works, keeps to itself, and leaves nothing.
+//! The sandbox itself: it works, stays isolated, and leaves nothing.
 
 mod faults;
 mod harness;

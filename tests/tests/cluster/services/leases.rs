@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::rig::context;
 
-/// A process that leads whenever it can, and tells of each term.
+/// A process that leads whenever it can, and reports each term.
 struct Contender {
     context: Context,
     terms: UnboundedReceiver<Term>,

@@ -1,4 +1,4 @@
-//! However a running job is deleted, the deletion finishes and history hears of it.
+//! However a running job is deleted, the deletion finishes and history records it.
 
 use anyhow::ensure;
 use kube::ResourceExt;

@@ -83,7 +83,7 @@ async fn a_gang_waits_for_its_group_and_once_cleaned_up_is_never_written_to_agai
 
     let before = writes(&cluster).await;
     let training = cluster.serve("training", &flags).await;
-    // The first pass announces the job, and history's answer brings the second.
+    // The first pass reports the job, and history's reply triggers the second.
     eventually("two passes over the finished job", async || {
         let metrics = slipway_tests::http()
             .get(format!("{}/metrics", training.url))

@@ -1,4 +1,4 @@
-//! Jobs that cannot start yet say why, and never start by half.
+//! Jobs that cannot start yet say why, and never start in part.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};

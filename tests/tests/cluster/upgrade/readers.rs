@@ -1,4 +1,4 @@
-//! Two readers of events that each keep a place: a Notification, and a durable NATS consumer.
+//! Two readers of events that each keep a cursor: a Notification, and a durable NATS consumer.
 
 use std::sync::Arc;
 
@@ -89,7 +89,7 @@ impl Durable {
         Self { read: Vec::new() }
     }
 
-    /// Connects, and goes on from the place that NATS has kept until it has read what is wanted.
+    /// Connects, and resumes at the cursor that NATS has kept until it has read what is wanted.
     pub async fn read_until(
         &mut self,
         cluster: &Cluster,

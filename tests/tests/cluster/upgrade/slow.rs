@@ -63,7 +63,7 @@ async fn an_upgrade_from_the_first_release_loses_nothing_and_restarts_nothing() 
     let mut durable = Durable::create(plain).await;
     let scene = Scene::set(plain, queued, &file_server).await;
     notified.has_had(&ids_in(&plain.namespace, &events_after(plain, 0).await)).await;
-    // Both readers fall behind, so that the next release has their places to go on from.
+    // Both readers fall behind, so that the next release must resume from their cursors.
     notified.0.lock().is_down = true;
     let unheard = job(plain, JAX, "unheard", WORKER, "true").await;
     comes_to(plain, &unheard.uid, "succeeded").await;

@@ -29,7 +29,7 @@ impl User {
         let home = TempDir::new().unwrap();
         let file = home.path().join(".kube/config");
         std::fs::create_dir(home.path().join(".kube")).unwrap();
-        // With its mode, 0600.
+        // Keeps the mode 0600.
         std::fs::copy(kubeconfig, &file).unwrap();
         chown(file, Some(1234), Some(1234)).unwrap();
         Self { docker, home }

@@ -272,7 +272,7 @@ impl Run {
         self.check_created(made, is_stale);
     }
 
-    /// Finished work runs again only as part of a world that had not finished. A stale pod cache may
+    /// Finished work runs again only if its process group had not finished. A stale pod cache may
     /// not show yet that it has, and the rest of that same attempt may then be created.
     fn check_created(&self, from: usize, is_stale: bool) {
         let (world, job) = (&self.world, self.world.job());
@@ -342,7 +342,7 @@ impl Run {
         self.outcome = Some(record.phase).filter(|phase| phase.is_finished());
     }
 
-    /// With no more faults, and programs that succeed, the job ends and the plan comes to rest.
+    /// With no more faults, and programs that succeed, the job ends and the plan becomes empty.
     fn wind_down(&mut self) {
         self.world.edit(|job| job["metadata"]["annotations"][annotation::SUSPEND] = json!("false"));
         self.world.kubelets.reports = Reports::Both;

@@ -179,7 +179,7 @@ impl World {
         })
     }
 
-    /// Plans and applies until the plan is empty. Returns when the job asks to be woken.
+    /// Plans and applies until the plan is empty. Returns the plan's requeue time.
     pub fn settle(&mut self) -> Option<Timestamp> {
         for _ in 0..12 {
             let plan = self.plan_from(&self.view, &self.pods);

@@ -26,7 +26,7 @@ pub struct Aws {
 #[derive(Default)]
 pub struct Account {
     pub may_create: bool,
-    /// What it says of a password. The test decides when one expires.
+    /// A password's stated lifetime. The test decides its real one.
     pub password_seconds: i64,
     /// The key that asked for each password.
     pub logins: Vec<String>,

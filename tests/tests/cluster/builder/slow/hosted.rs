@@ -164,7 +164,7 @@ fn relayed(answer: reqwest::Response) -> Response {
 }
 
 impl State {
-    /// Answers for the token service, and refuses who may not come in.
+    /// Serves token requests, and refuses unauthorized callers.
     fn admit(&mut self, head: &Parts, name: &str) -> Option<Response> {
         let given = header(head, "authorization");
         if head.uri.path() == "/token" {

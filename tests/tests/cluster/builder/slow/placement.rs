@@ -1,4 +1,4 @@
-//! Where build pods run and with what rights, and where bentos lie meanwhile.
+//! Where build pods run and with what rights, and where bentos are unpacked.
 
 use anyhow::ensure;
 use serde_json::{Value, json};

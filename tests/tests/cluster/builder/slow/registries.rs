@@ -169,7 +169,7 @@ async fn a_large_model_is_split_and_its_uploads_fit_the_registry_and_survive_a_c
     let words = ["a layer is too large", "The file models/m/1/shard-0", "--max-layer-size"];
     fixture.failed("huge", "PushFailed", &words).await;
 
-    // Behind names that tell the builder nothing.
+    // Host names that the builder does not know.
     builder.restart(&flags("r.test/acme", &["--upload-chunk-size=8Mi"]), &[]).await;
     registry.state().refused_chunks = 0;
     push(&heavy("v4", &[10]), None).await;

@@ -1,4 +1,4 @@
-//! A roll call speaks only for where it has looked.
+//! A roll call covers only the namespaces listed.
 
 use anyhow::ensure;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Other people's tools, held against the API, the events and the signatures.
+//! Third-party tools, run against the API, the events and the signatures.
 
 use std::path::PathBuf;
 use std::process::Stdio;
