@@ -1,33 +1,26 @@
 //! The routes, their middleware and the OpenAPI document.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, MatchedPath, Request, State},
-    http::StatusCode,
-    middleware::{Next, from_fn_with_state},
-    response::{IntoResponse, Response},
-    routing::get,
-};
+use axum::extract::{DefaultBodyLimit, MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
 use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
 use serde_json::value::RawValue;
-use utoipa::{
-    OpenApi,
-    openapi::security::{Http, HttpAuthScheme, SecurityScheme},
-};
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::{
-    Server, changes, erasure, jobs, logs, manifests, problem::Failure, queues, stats, stream,
-    viewer,
-};
+use crate::problem::Failure;
+use crate::{Server, changes, erasure, jobs, logs, manifests, queues, stats, stream, viewer};
 
 /// Limits the time until the response headers. A streamed body has no limit.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,25 +1,23 @@
 //! The routes that change jobs. Each calls Kubernetes with the caller's own token.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    Json,
-    extract::{State, rejection::JsonRejection},
-    http::{Method, StatusCode},
-};
+use axum::Json;
+use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use axum::http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_kinds::Kind;
 use slipway_messages::rest::{Job, Submitted};
 use utoipa::IntoParams;
 
-use crate::{
-    Server,
-    access::Caller,
-    caller_client::{CallerClient, KubeResponse},
-    jobs::ReadableJob,
-    problem::{Failure, Query, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::caller_client::{CallerClient, KubeResponse};
+use crate::jobs::ReadableJob;
+use crate::problem::{Failure, Query, Result};
 
 /// How long a create waits for history to have the job, so that the caller can use its routes at
 /// once.

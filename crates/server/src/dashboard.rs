@@ -1,14 +1,13 @@
 //! The dashboard: the files in `dashboard/`, served as they are from inside the binary.
 
-use axum::{
-    Router,
-    extract::{Path, Request},
-    http::{HeaderMap, StatusCode, header},
-    middleware::Next,
-    response::{IntoResponse, Response},
-    routing::get,
-};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use axum::Router;
+use axum::extract::{Path, Request};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rust_embed::Embed;
 
 use crate::problem::{Failure, Result};

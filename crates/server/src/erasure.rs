@@ -1,21 +1,22 @@
 //! `/api/v1/jobs/{uid}/record`: erases a job from history.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{extract::State, http::StatusCode};
-use kube::{Api, api::DynamicObject};
+use axum::extract::State;
+use axum::http::StatusCode;
+use kube::Api;
+use kube::api::DynamicObject;
 use slipway_kinds::Kind;
 use slipway_messages::rest::Job;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    Server,
-    access::Caller,
-    caller_client::CallerClient,
-    changes::caller_client,
-    jobs::ReadableJob,
-    problem::{Failure, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::caller_client::CallerClient;
+use crate::changes::caller_client;
+use crate::jobs::ReadableJob;
+use crate::problem::{Failure, Result};
 
 /// How long to wait for the last event of a job that has just been deleted to be published.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,7 +3,9 @@
 //! Streams read events from Postgres, so replay and live delivery are one path. NATS only signals
 //! when to read.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use futures::StreamExt;

@@ -3,11 +3,9 @@
 use slipway_kinds::Kind;
 use slipway_store::Filter;
 
-use crate::{
-    access::{Access, Caller},
-    problem::{Failure, Result},
-    selector,
-};
+use crate::access::{Access, Caller};
+use crate::problem::{Failure, Result};
+use crate::selector;
 
 /// The parts of a query that choose jobs. An empty value counts as none.
 pub struct JobSelection {

@@ -2,30 +2,25 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::{FromRequestParts, Path, State},
-    http::{header, request::Parts},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::header;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::Deserialize;
-use slipway_messages::{
-    event::Event,
-    output::MayHoldOutput,
-    rest::{Job, Page, Sort},
-};
+use slipway_messages::event::Event;
+use slipway_messages::output::MayHoldOutput;
+use slipway_messages::rest::{Job, Page, Sort};
 use slipway_resources::lifecycle::Attempt;
 use slipway_store::{JobKey, JobQuery, Record, RowPage};
 use utoipa::IntoParams;
 
-use crate::{
-    Server,
-    access::Caller,
-    filter::JobSelection,
-    paging::{Paging, page},
-    problem::{Failure, Query, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::filter::JobSelection;
+use crate::paging::{Paging, page};
+use crate::problem::{Failure, Query, Result};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

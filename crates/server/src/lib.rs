@@ -26,8 +26,10 @@ use std::sync::Arc;
 use slipway_runtime::Context;
 use slipway_store::Store;
 
+use crate::access::Access;
 pub use crate::api::{document, event_schema};
-use crate::{access::Access, caller_client::AnonymousClient, feed::Feed};
+use crate::caller_client::AnonymousClient;
+use crate::feed::Feed;
 
 /// The settings that only the server has.
 #[derive(Clone, Debug, clap::Args)]

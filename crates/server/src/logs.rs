@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 use kube::core::{ObjectList, Request};
-use kube::{Resource, ResourceExt, api::ListParams};
+use kube::{Resource, ResourceExt};
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use slipway_kinds::{Kind, ReplicaId};
 use slipway_messages::rest::{Job, Log, Page};
 use slipway_resources::kinds::annotation;
 use slipway_runtime::pod_log;
 use utoipa::IntoParams;
 
-use crate::{
-    Server,
-    access::Caller,
-    caller_client::CallerClient,
-    jobs::ReadableJob,
-    problem::{Failure, Query, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::caller_client::CallerClient;
+use crate::jobs::ReadableJob;
+use crate::problem::{Failure, Query, Result};
 
 const MAX_LIVE_PODS: usize = 8;
 

@@ -1,7 +1,8 @@
 //! Pages whose token is the key of their last item, so that inserts never shift them.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use slipway_messages::rest::Page;
 use slipway_store::RowPage;
 use utoipa::IntoParams;

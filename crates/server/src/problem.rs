@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use axum::{
-    Json,
-    extract::FromRequestParts,
-    http::{HeaderValue, StatusCode, header, request::Parts},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use slipway_messages::rest::Problem;
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};

@@ -2,28 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::State,
-    http::{HeaderMap, StatusCode, header},
-    response::{IntoResponse, Response},
-};
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use slipway_messages::{
-    queues::{Queue, Usage, UsageQuery, Waiter, csv},
-    rest::Page,
-};
+use slipway_messages::queues::{Queue, Usage, UsageQuery, Waiter, csv};
+use slipway_messages::rest::Page;
 use slipway_resources::queue::{self, Period};
 use slipway_store::{Filter, GroupBy, UsageReport};
 use utoipa::IntoParams;
 
-use crate::{
-    Server,
-    access::Caller,
-    filter::JobSelection,
-    problem::{Failure, Query, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::filter::JobSelection;
+use crate::problem::{Failure, Query, Result};
 
 const MAX_ROWS: u32 = 100_000;
 const MAX_TERMS: usize = 8;

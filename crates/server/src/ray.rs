@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use slipway_ray_api::{Api, Authorizer, Settings};
 
-use crate::{Server, access::Access};
+use crate::Server;
+use crate::access::Access;
 
 /// The API's routes, and the task that fills its caches.
 pub async fn start(

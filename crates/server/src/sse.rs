@@ -3,7 +3,9 @@
 //! A connection buffers at most two small chunks. The batch that they are copied from counts
 //! against a budget for the whole server, and is dropped if the client is slow to read it.
 
-use std::{io, sync::Arc, time::Duration};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};

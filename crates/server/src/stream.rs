@@ -1,27 +1,25 @@
 //! `/api/v1/events`: server-sent events, resumable from any cursor.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::{
-    extract::State,
-    http::{HeaderMap, StatusCode},
-    response::IntoResponse,
-};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::json;
-use slipway_messages::{event::Event, output::MayHoldOutput};
+use slipway_messages::event::Event;
+use slipway_messages::output::MayHoldOutput;
 use slipway_store::{Filter, OutboxEvent};
 use tokio::time::{Instant, timeout};
 use utoipa::IntoParams;
 
-use crate::{
-    Server,
-    access::Caller,
-    feed::StreamPermit,
-    filter::JobSelection,
-    problem::{Failure, Query, Result},
-    sse::{Frame, SseWriter, StreamError},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::feed::StreamPermit;
+use crate::filter::JobSelection;
+use crate::problem::{Failure, Query, Result};
+use crate::sse::{Frame, SseWriter, StreamError};
 
 /// How many cursors one read covers, which bounds its time whatever the filter.
 const WINDOW: i64 = 1000;

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
 use futures::{StreamExt, TryStreamExt, stream};
 use slipway_kinds::Kind;
 use slipway_messages::rest::{KindName, Viewer};
 
-use crate::{
-    Server,
-    access::Caller,
-    problem::{Failure, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::problem::{Failure, Result};
 
 const MAX_NAMESPACES: u32 = 200;
 const MAX_CONCURRENT_REVIEWS: usize = 16;

@@ -2,16 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use slipway_messages::{
-    event::{Event, transition_id},
-    internal::{Report, RollCall, Stored},
-};
+use slipway_messages::event::{Event, transition_id};
+use slipway_messages::internal::{Report, RollCall, Stored};
 use slipway_store::{NewEvent, Record, Result, Store, Writer};
 
-use crate::{
-    fold::{self, Update},
-    input::Input,
-};
+use crate::fold::{self, Update};
+use crate::input::Input;
 
 /// The events and confirmations to publish once a batch is committed.
 #[derive(Default)]

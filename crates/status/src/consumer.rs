@@ -3,15 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use slipway_runtime::{Backoff, Context, begin_job_trace, bus::Delivery, job_span};
+use slipway_runtime::bus::Delivery;
+use slipway_runtime::{Backoff, Context, begin_job_trace, job_span};
 use slipway_store::{Error, Store};
 use tokio::sync::Notify;
 
-use crate::{
-    batch::{self, Written},
-    input::Input,
-    metrics::Metrics,
-};
+use crate::batch::{self, Written};
+use crate::input::Input;
+use crate::metrics::Metrics;
 
 /// While several jobs change at once, transactions begin this far apart: one for twenty reports
 /// costs Postgres little more than one for a single report.

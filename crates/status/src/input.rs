@@ -1,9 +1,7 @@
 //! Parses and validates the messages from NATS.
 
-use slipway_messages::{
-    internal::{Identity, LogTail, Manifest, Report, RollCall},
-    token,
-};
+use slipway_messages::internal::{Identity, LogTail, Manifest, Report, RollCall};
+use slipway_messages::token;
 use slipway_runtime::bus::Delivery;
 
 /// The longest name that Kubernetes gives to anything.

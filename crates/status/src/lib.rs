@@ -19,7 +19,10 @@ use slipway_runtime::Context;
 use slipway_store::Store;
 use tokio::sync::Notify;
 
-use crate::{consumer::Consumer, metrics::Metrics, publisher::Publisher, retention::Retention};
+use crate::consumer::Consumer;
+use crate::metrics::Metrics;
+use crate::publisher::Publisher;
+use crate::retention::Retention;
 
 /// The settings that only the status service has.
 #[derive(Clone, Debug, clap::Args)]

@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use slipway_messages::bounds::{
     MAP_BYTES, MESSAGE_BYTES, mark_truncated, truncate_map, truncate_text,
 };
-use slipway_messages::{event::EventData, internal::Report};
+use slipway_messages::event::EventData;
+use slipway_messages::internal::Report;
 use slipway_store::key_text;
 
 /// A label's key and value share an index entry. Kubernetes allows them 380 bytes.

@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use slipway_runtime::{
-    Backoff, Bus, Context,
-    bus::{Appended, EVENT_RETENTION, Tail},
-};
+use slipway_runtime::bus::{Appended, EVENT_RETENTION, Tail};
+use slipway_runtime::{Backoff, Bus, Context};
 use slipway_store::{OutboxLock, OutboxPosition, Store};
 use tokio::sync::{Notify, watch};
 

@@ -6,10 +6,9 @@ mod reviews;
 
 use std::sync::Arc;
 
-use axum::{
-    extract::FromRequestParts,
-    http::{StatusCode, header, request::Parts},
-};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::{ApiResource, GroupVersionKind};
@@ -17,11 +16,9 @@ use slipway_kinds::Kind;
 use slipway_runtime::bearer_token;
 use slipway_store::{Filter, Record, Visible};
 
-use crate::{
-    Server,
-    caller_client::{AnonymousClient, CallerClient},
-    problem::{Failure, Result},
-};
+use crate::Server;
+use crate::caller_client::{AnonymousClient, CallerClient};
+use crate::problem::{Failure, Result};
 use reviews::{NamespaceRef, ResourceAccess, Reviews, User};
 
 pub enum Access {

@@ -1,6 +1,7 @@
 //! TokenReviews and SubjectAccessReviews, whose results are cached for a few seconds.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use k8s_openapi::api::{
@@ -8,7 +9,9 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
     core::v1 as core,
 };
-use kube::{Api, Client, api::PostParams, core::ApiResource};
+use kube::api::PostParams;
+use kube::core::ApiResource;
+use kube::{Api, Client};
 use sha2::{Digest, Sha256};
 
 use super::cache::TtlCache;

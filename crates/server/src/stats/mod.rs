@@ -3,23 +3,24 @@
 mod periods;
 mod sum;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::{Json, extract::State};
+use axum::Json;
+use axum::extract::State;
 use jiff::Timestamp;
 use slipway_messages::stats::{
     GroupTally, NodeFailures, PeriodTally, Stats, StatsPeriod, StatsQuery, Unfinished,
 };
-use slipway_resources::{lifecycle::Phase, quantity::Quantity};
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::quantity::Quantity;
 use slipway_store::{Rollup, UnfinishedJobs};
 
 use self::sum::Sum;
-use crate::{
-    Server,
-    access::Caller,
-    filter::JobSelection,
-    problem::{Failure, Query, Result},
-};
+use crate::Server;
+use crate::access::Caller;
+use crate::filter::JobSelection;
+use crate::problem::{Failure, Query, Result};
 
 const MAX_ROLLUPS: u32 = 50_000;
 const MAX_NODES: usize = 20;

@@ -1,6 +1,7 @@
 //! Divides a span of time into periods, in UTC.
 
-use jiff::{Span, Timestamp, ToSpan, Zoned, tz::TimeZone};
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp, ToSpan, Zoned};
 use slipway_messages::stats::StatsPeriod;
 
 const MAX_PERIODS: usize = 1000;

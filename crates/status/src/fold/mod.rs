@@ -11,13 +11,11 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use slipway_kinds::Kind;
-use slipway_messages::{
-    cause::Cause,
-    event::{Event, EventData, deletion_id, transition_id},
-    internal::{Report, RollCall},
-    output::MayHoldOutput,
-    rest::Job,
-};
+use slipway_messages::cause::Cause;
+use slipway_messages::event::{Event, EventData, deletion_id, transition_id};
+use slipway_messages::internal::{Report, RollCall};
+use slipway_messages::output::MayHoldOutput;
+use slipway_messages::rest::Job;
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_store::{Missing, Record};
 

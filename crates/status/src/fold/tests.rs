@@ -1,4 +1,5 @@
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use slipway_messages::internal::{Identity, Scope};
 
 use super::*;
