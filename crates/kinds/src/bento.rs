@@ -12,7 +12,7 @@ use slipway_resources::changes::REDACTED;
 use slipway_resources::problem::Problems;
 use slipway_resources::schema::OpenApiSchema;
 
-use crate::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
+use crate::descriptor::{Descriptor, Properties, ReplicaId, Service};
 use crate::details::{JobDetails, parse_status};
 
 pub(crate) struct BentoRequestKind;
@@ -23,7 +23,7 @@ impl Descriptor for BentoRequestKind {
             api_version: bento::API_VERSION,
             kind: "BentoRequest",
             schema_prefix: "",
-            reconciler: ReconcilerService::Builder,
+            service: Service::Builder,
             category: KindCategory::Build,
             ends_once: false,
             runs_until_deleted: false,

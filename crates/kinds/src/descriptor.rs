@@ -19,7 +19,7 @@ pub struct Properties {
     pub kind: &'static str,
     /// Precedes `kind` in the names of OpenAPI schemas, where two API groups have the same kind.
     pub schema_prefix: &'static str,
-    pub reconciler: ReconcilerService,
+    pub service: Service,
     /// The dashboard page that lists it.
     pub category: KindCategory,
     /// `Succeeded` and `Failed` are final, and an edit never runs it again. History keeps its first
@@ -37,23 +37,13 @@ pub struct Properties {
     pub state_annotations: &'static [&'static str],
 }
 
-/// The service that reconciles a kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReconcilerService {
+/// The service that reconciles a kind. As a string, it is the name in `slipway serve NAME`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Service {
     Training,
     Builder,
     Ray,
-}
-
-impl ReconcilerService {
-    /// As in `slipway serve NAME`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Training => "training",
-            Self::Builder => "builder",
-            Self::Ray => "ray",
-        }
-    }
 }
 
 /// Which replica of its job a pod is.

@@ -21,11 +21,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 use slipway_frameworks::Options;
+use slipway_messages::rest::Job;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::problem::Problems;
 use strum::IntoEnumIterator;
 
-pub use self::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
+pub use self::descriptor::{Descriptor, Properties, ReplicaId, Service};
 pub use self::details::JobDetails;
 use self::supporting::SUPPORTING_KINDS;
 
@@ -60,6 +61,11 @@ impl Kind {
 
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {
         Self::all().find(|known| known.api_version() == api_version && known.name() == kind)
+    }
+
+    /// `None` for a job in history whose kind only a later release knows.
+    pub fn of(job: &Job) -> Option<Self> {
+        Self::find(&job.api_version, &job.kind)
     }
 
     /// The `kind` field of a manifest, such as `PyTorchJob`.

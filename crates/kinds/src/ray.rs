@@ -14,7 +14,7 @@ use slipway_resources::problem::Problems;
 use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, label};
 use slipway_resources::schema::OpenApiSchema;
 
-use crate::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
+use crate::descriptor::{Descriptor, Properties, ReplicaId, Service};
 use crate::details::{JobDetails, parse_status};
 
 pub(crate) struct RayServiceKind;
@@ -25,7 +25,7 @@ impl Descriptor for RayServiceKind {
             api_version: ray::API_VERSION,
             kind: "RayService",
             schema_prefix: "",
-            reconciler: ReconcilerService::Ray,
+            service: Service::Ray,
             category: KindCategory::Service,
             ends_once: false,
             runs_until_deleted: true,
@@ -88,7 +88,7 @@ impl Descriptor for RayClusterKind {
             api_version: ray::API_VERSION,
             kind: "RayCluster",
             schema_prefix: "",
-            reconciler: ReconcilerService::Ray,
+            service: Service::Ray,
             category: KindCategory::Cluster,
             ends_once: false,
             runs_until_deleted: true,

@@ -14,7 +14,7 @@ use slipway_resources::problem::Problems;
 use slipway_resources::schema::OpenApiSchema;
 use slipway_resources::status::JobStatus;
 
-use crate::descriptor::{Descriptor, Properties, ReconcilerService, ReplicaId};
+use crate::descriptor::{Descriptor, Properties, ReplicaId, Service};
 use crate::details::{JobDetails, parse_status};
 
 pub(crate) const GIT_SYNC: &str = "kubedl.io/git-sync-config";
@@ -28,7 +28,7 @@ impl Descriptor for &'static JobKind {
                 Group::Kubeflow => "Kubeflow",
                 Group::KubeDl => "KubeDL",
             },
-            reconciler: ReconcilerService::Training,
+            service: Service::Training,
             category: KindCategory::Job,
             ends_once: true,
             runs_until_deleted: false,

@@ -30,7 +30,7 @@ async fn the_services_have_the_rights_that_each_kind_needs() {
     let objects = render("").await;
     for kind in Kind::all() {
         let properties = kind.properties();
-        let reconciler = properties.reconciler.name();
+        let reconciler = properties.service.as_ref();
         assert_granted(&objects, reconciler, &["get", "list", "watch"], kind, "");
         assert_granted(&objects, reconciler, &["update", "patch"], kind, "/status");
         if properties.can_queue {

@@ -9,7 +9,7 @@ use serde_json::json;
 use slipway_reconcile::{Kube, ObserveOnly, Rival, keeps_our_status};
 use slipway_resources::kinds::JOB_KINDS;
 
-use super::{Finding, Findings, Install};
+use super::{Finding, Findings, Install, or_ok};
 use crate::connection::Cluster;
 
 const WEBHOOK: &str = "validate.slipway.dev";
@@ -57,23 +57,17 @@ pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
         let found = wanted.len() - missing.len();
         return Ok(vec![Finding::ok(format!("{found} are there to observe"))]);
     }
-    let mut findings = Vec::new();
-    if !missing.is_empty() {
-        findings.push(Finding::failure(format!("missing: {}", missing.join(", ")), APPLY_CRDS));
-    }
-    if !pruning.is_empty() {
-        let what =
-            format!("would drop status.slipway, so are only observed: {}", pruning.join(", "));
-        findings.push(Finding::failure(what, APPLY_CRDS));
-    }
-    if !other.is_empty() {
-        let what = format!("from another version: {}", other.join(", "));
-        findings.push(Finding::warning(what, APPLY_CRDS));
-    }
-    if findings.is_empty() {
-        findings.push(Finding::ok(format!("all {} are current", wanted.len())));
-    }
-    Ok(findings)
+    let list = |what: &str, names: Vec<String>| {
+        (!names.is_empty()).then(|| format!("{what}: {}", names.join(", ")))
+    };
+    let failures = [
+        list("missing", missing),
+        list("would drop status.slipway, so are only observed", pruning),
+    ];
+    let failures = failures.into_iter().flatten().map(|what| Finding::failure(what, APPLY_CRDS));
+    let warning =
+        list("from another version", other).map(|what| Finding::warning(what, APPLY_CRDS));
+    Ok(or_ok(failures.chain(warning).collect(), format!("all {} are current", wanted.len())))
 }
 
 pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
@@ -88,17 +82,14 @@ pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
             }
         }
         let what = format!("{} runs {}", rival.deployment, kinds.join(", "));
+        let remedy = ObserveOnly::Rival(rival.deployment).to_string();
         match kinds.is_empty() {
             true => {}
             false if install.observes() => findings.push(Finding::ok(what)),
-            false => findings
-                .push(Finding::warning(what, ObserveOnly::Rival(rival.deployment).to_string())),
+            false => findings.push(Finding::warning(what, remedy)),
         }
     }
-    if findings.is_empty() {
-        findings.push(Finding::ok("no known operator runs the same kinds"));
-    }
-    Ok(findings)
+    Ok(or_ok(findings, "no known operator runs the same kinds"))
 }
 
 /// The API server has no reason or cause for this, and names the webhook only in its message.

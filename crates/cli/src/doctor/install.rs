@@ -8,9 +8,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use slipway_kinds::{Kind, ReconcilerService};
+use slipway_kinds::{Kind, Service};
+use tokio::time::timeout;
 
-use super::Finding;
+use super::{Finding, or_ok};
 use crate::connection::Cluster;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -61,16 +62,13 @@ impl Install {
     pub fn serves(&self, crd: &str) -> bool {
         // A kind that is not work, such as Bento, goes with the work of its API group.
         let group = crd.split_once('.').map_or("", |(_, group)| group);
-        let kind = Kind::all().find(|kind| kind.group() == group);
-        let serves =
-            |service: &InstalledService| match kind.map(|kind| kind.properties().reconciler) {
-                Some(ReconcilerService::Training) => {
-                    service.name == ReconcilerService::Training.name()
-                        && service.list("KINDS").contains(&crd)
-                }
-                Some(reconciler) => service.name == reconciler.name(),
-                None => Kind::all().all(|kind| kind.properties().reconciler.name() != service.name),
-            };
+        let service_of = |kind: Kind| kind.properties().service;
+        let wanted = Kind::all().find(|kind| kind.group() == group).map(service_of);
+        let serves = |it: &InstalledService| match wanted {
+            Some(Service::Training) if !it.list("KINDS").contains(&crd) => false,
+            Some(service) => it.name == service.as_ref(),
+            None => Kind::all().all(|kind| it.name != service_of(kind).as_ref()),
+        };
         self.0.is_empty() || self.0.iter().any(serves)
     }
 
@@ -81,11 +79,8 @@ impl Install {
             return vec![Finding::warning("none runs in this cluster", remedy)];
         }
         let unhealthy = self.0.iter().filter(|service| service.is_unhealthy());
-        let findings: Vec<_> = unhealthy.map(InstalledService::health_finding).collect();
-        match findings.is_empty() {
-            true => vec![Finding::ok(format!("{} Deployments are ready", self.0.len()))],
-            false => findings,
-        }
+        let findings = unhealthy.map(InstalledService::health_finding).collect();
+        or_ok(findings, format!("{} Deployments are ready", self.0.len()))
     }
 }
 
@@ -97,8 +92,8 @@ impl InstalledService {
         let variables = pod.containers.first()?.env.iter().flatten();
         let namespace = deployment.namespace()?;
         let selector = kube::core::Selector::try_from(spec.selector.clone()).ok()?;
-        let readiness =
-            read_readyz(cluster, &namespace, ListParams::default().labels_from(&selector));
+        let pods = ListParams::default().labels_from(&selector);
+        let readiness = timeout(ANSWER_TIMEOUT, read_readyz(cluster, &namespace, pods));
         Some(Self {
             name: labels.get("slipway.dev/service")?.clone(),
             deployment: deployment.name_any(),
@@ -108,11 +103,7 @@ impl InstalledService {
                 .collect(),
             ready: deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0),
             wanted: spec.replicas.unwrap_or(1),
-            readiness: tokio::time::timeout(ANSWER_TIMEOUT, readiness)
-                .await
-                .ok()
-                .flatten()
-                .unwrap_or_default(),
+            readiness: readiness.await.ok().flatten().unwrap_or_default(),
             namespace,
         })
     }

@@ -56,6 +56,11 @@ impl Finding {
     }
 }
 
+/// The problems, or else that all is well.
+fn or_ok(problems: Vec<Finding>, what: impl Into<String>) -> Vec<Finding> {
+    if problems.is_empty() { vec![Finding::ok(what)] } else { problems }
+}
+
 type Findings = anyhow::Result<Vec<Finding>>;
 
 #[derive(Default)]

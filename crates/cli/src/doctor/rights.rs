@@ -12,7 +12,7 @@ use kube::api::PostParams;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use slipway_kinds::{Kind, ReconcilerService};
+use slipway_kinds::{Kind, Service};
 use slipway_resources::kinds::Group;
 
 use super::install::InstalledService;
@@ -130,8 +130,7 @@ fn needed<'a>(
     service: &'a InstalledService,
     install: &'a Install,
 ) -> BTreeSet<Right<'a>> {
-    let training =
-        Kind::all().filter(|kind| kind.properties().reconciler == ReconcilerService::Training);
+    let training = Kind::all().filter(|kind| kind.properties().service == Service::Training);
     let kinds: Vec<_> = training.filter(|kind| install.serves(&kind.crd_name())).collect();
     let is_on = |feature: &str| match feature {
         _ if install.named(feature).is_some() => true,
@@ -174,14 +173,10 @@ fn needed<'a>(
             for (group, resource) in resources {
                 for verb in rule.verbs.iter().filter(is_used) {
                     for name in &names {
-                        let right = |namespace| Right {
-                            namespace,
-                            group,
-                            resource: resource.clone(),
-                            name,
-                            verb,
-                        };
-                        needed.extend(namespaces.iter().copied().map(right));
+                        for namespace in &namespaces {
+                            let resource = resource.clone();
+                            needed.insert(Right { namespace, group, resource, name, verb });
+                        }
                     }
                 }
             }
