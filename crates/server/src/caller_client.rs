@@ -49,8 +49,7 @@ impl CallerClient {
         rest: &str,
         body: &Value,
     ) -> Result<KubeResponse> {
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        if !(1..=63).contains(&namespace.len()) || !namespace.chars().all(is_plain) {
+        if namespace.is_empty() || !fits_namespace_name(namespace) {
             let rule = "namespace must be from 1 to 63 lower-case letters, digits and '-'.";
             return Err(Failure::bad_request(rule));
         }
@@ -76,6 +75,12 @@ impl CallerClient {
         let warnings = head.headers.get_all(header::WARNING).iter().map(warning);
         Ok(KubeResponse { object, warnings: warnings.collect() })
     }
+}
+
+/// Whether the name is short and plain enough for a namespace, and so safe in a URL.
+pub fn fits_namespace_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    name.len() <= 63 && name.chars().all(is_plain)
 }
 
 /// The text of a header such as `299 - "text"`.

@@ -16,7 +16,7 @@ use utoipa::IntoParams;
 use crate::Server;
 use crate::access::Caller;
 use crate::caller_client::{CallerClient, KubeResponse};
-use crate::jobs::ReadableJob;
+use crate::jobs::{JobPath, JobRequest};
 use crate::problem::{Failure, Query, Result};
 
 /// How long a create waits for history to have the job, so that the caller can use its routes at
@@ -65,33 +65,27 @@ pub struct RerunQuery {
 }
 
 /// Creates a job from the manifest of another, which may be gone.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(ReadableJob, RerunQuery),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(JobPath, RerunQuery),
     responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
-pub async fn rerun_job(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
-    Query(query): Query<RerunQuery>,
-) -> Result<Created> {
-    let Job { uid, namespace, name, .. } = &record.job;
-    let stored = server.store.manifest(uid).await?;
-    let past = stored.and_then(|stored| serde_json::from_str(&stored.body).ok());
-    let mut past: Value =
-        past.ok_or_else(|| conflict("History lacks this job's whole manifest."))?;
+pub async fn rerun_job(request: JobRequest, Query(query): Query<RerunQuery>) -> Result<Created> {
+    let job @ Job { uid, namespace, name, labels, .. } = request.job();
+    let past = request.manifest().await?;
+    let mut past =
+        past.ok_or_else(|| Failure::conflict("History lacks this job's whole manifest."))?;
     // A change of labels stores no new manifest. So the row's labels are newer, unless truncated.
-    if !record.job.labels.contains_key(slipway_messages::bounds::TRUNCATED) {
-        past["metadata"]["labels"] = serde_json::json!(record.job.labels);
+    if !labels.contains_key(slipway_messages::bounds::TRUNCATED) {
+        past["metadata"]["labels"] = json!(labels);
     }
-    let mut manifest = kind_of(&record.job)?.rerun_manifest(&past, uid).map_err(conflict)?;
+    let mut manifest = kind_of(job)?.rerun_manifest(&past, uid).map_err(Failure::conflict)?;
     let chosen = query.name.filter(|name| !name.is_empty());
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
-    match create(&server, &caller, namespace, &manifest, false).await {
+    match create(&request.server, &request.caller, namespace, &manifest, false).await {
         Err(failure) if failure.status() == StatusCode::CONFLICT && chosen.is_none() => {
             let prefix =
                 name[..name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches(['-', '.']);
             manifest["metadata"]["name"] = Value::Null;
             manifest["metadata"]["generateName"] = format!("{prefix}-").into();
-            create(&server, &caller, namespace, &manifest, false).await
+            create(&request.server, &request.caller, namespace, &manifest, false).await
         }
         outcome => outcome,
     }
@@ -109,7 +103,7 @@ async fn create(
         .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
     let dry = if dry_run { "&dryRun=All" } else { "" };
     let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
-    let client = caller_client(server, caller)?;
+    let client = caller.client_for_changes()?;
     let KubeResponse { object, warnings } =
         client.send(Method::POST, &kind.resource(), namespace, &query, manifest).await?;
     let submitted = Submitted {
@@ -130,33 +124,25 @@ async fn create(
 }
 
 /// Deletes a job's pods, and makes no more until it is resumed.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/suspend", tag = "jobs", params(ReadableJob),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/suspend", tag = "jobs", params(JobPath),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
-pub async fn suspend_job(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
-) -> Result<StatusCode> {
-    set_suspended(&caller_client(&server, &caller)?, &record.job, true).await
+pub async fn suspend_job(request: JobRequest) -> Result<StatusCode> {
+    set_suspended(&request.caller.client_for_changes()?, request.job(), true).await
 }
 
 /// Starts a suspended job again.
-#[utoipa::path(post, path = "/api/v1/jobs/{uid}/resume", tag = "jobs", params(ReadableJob),
+#[utoipa::path(post, path = "/api/v1/jobs/{uid}/resume", tag = "jobs", params(JobPath),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
-pub async fn resume_job(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
-) -> Result<StatusCode> {
-    set_suspended(&caller_client(&server, &caller)?, &record.job, false).await
+pub async fn resume_job(request: JobRequest) -> Result<StatusCode> {
+    set_suspended(&request.caller.client_for_changes()?, request.job(), false).await
 }
 
 async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Result<StatusCode> {
     let mut patch = kind_of(job)?
         .suspend_patch(suspend)
-        .ok_or_else(|| conflict(format!("A {} cannot be suspended.", job.kind)))?;
+        .ok_or_else(|| Failure::conflict(format!("A {} cannot be suspended.", job.kind)))?;
     if job.phase.is_finished() {
-        return Err(conflict(format!("The job has ended as {}.", job.phase)));
+        return Err(Failure::conflict(format!("The job has ended as {}.", job.phase)));
     }
     // The UID cannot change, so the patch fails on a later job of the same name.
     patch["metadata"]["uid"] = job.uid.as_str().into();
@@ -164,16 +150,12 @@ async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Resul
 }
 
 /// Deletes a job and its pods. History keeps its record.
-#[utoipa::path(delete, path = "/api/v1/jobs/{uid}", tag = "jobs", params(ReadableJob),
+#[utoipa::path(delete, path = "/api/v1/jobs/{uid}", tag = "jobs", params(JobPath),
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
-pub async fn delete_job(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
-) -> Result<StatusCode> {
-    let job = &record.job;
+pub async fn delete_job(request: JobRequest) -> Result<StatusCode> {
+    let job = request.job();
     let options = json!({"preconditions": {"uid": job.uid}, "propagationPolicy": "Background"});
-    change(&caller_client(&server, &caller)?, Method::DELETE, job, &options).await
+    change(&request.caller.client_for_changes()?, Method::DELETE, job, &options).await
 }
 
 async fn change(
@@ -182,7 +164,7 @@ async fn change(
     job: &Job,
     body: &Value,
 ) -> Result<StatusCode> {
-    let gone = || conflict("The job is no longer in the cluster.");
+    let gone = || Failure::conflict("The job is no longer in the cluster.");
     if job.deleted_at.is_some() {
         return Err(gone());
     }
@@ -194,17 +176,7 @@ async fn change(
     }
 }
 
-pub fn caller_client(server: &Server, caller: &Caller) -> Result<CallerClient> {
-    let detail = "Authentication is off, so this server changes no job. Use kubectl or slipway.";
-    server.access.caller_client(caller)?.ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, detail))
-}
-
-/// History may hold a kind that only a later release knows.
 fn kind_of(job: &Job) -> Result<Kind> {
-    let kind = Kind::find(&job.api_version, &job.kind);
-    kind.ok_or_else(|| conflict(format!("This server does not know the kind {}.", job.kind)))
-}
-
-fn conflict(detail: impl Into<String>) -> Failure {
-    Failure::new(StatusCode::CONFLICT, detail)
+    let unknown = || Failure::conflict(format!("This server does not know the kind {}.", job.kind));
+    Kind::of(job).ok_or_else(unknown)
 }

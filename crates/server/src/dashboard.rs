@@ -59,8 +59,7 @@ pub async fn refuse_writes_from_other_sites(request: Request, next: Next) -> Res
     if request.method().is_safe() || site.is_none_or(|site| site == "same-origin") {
         return next.run(request).await;
     }
-    Failure::new(StatusCode::FORBIDDEN, "A page of another site may not change jobs.")
-        .into_response()
+    Failure::forbidden("A page of another site may not change jobs.").into_response()
 }
 
 #[cfg(test)]

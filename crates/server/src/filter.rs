@@ -3,11 +3,12 @@
 use slipway_kinds::Kind;
 use slipway_store::Filter;
 
-use crate::access::{Access, Caller};
+use crate::access::Caller;
 use crate::problem::{Failure, Result};
 use crate::selector;
 
 /// The parts of a query that choose jobs. An empty value counts as none.
+#[derive(Default)]
 pub struct JobSelection {
     pub namespace: Option<String>,
     pub kind: Option<String>,
@@ -18,12 +19,12 @@ pub struct JobSelection {
 
 impl JobSelection {
     /// Fails unless the caller may `verb` at least one of the chosen kinds.
-    pub async fn filter(&self, access: &Access, caller: &Caller, verb: &str) -> Result<Filter> {
+    pub async fn filter(&self, caller: &Caller, verb: &str) -> Result<Filter> {
         let namespace = non_empty(&self.namespace);
         let labels = selector::parse(non_empty(&self.label_selector).unwrap_or_default());
         let labels = labels.map_err(Failure::bad_request)?;
         Ok(Filter {
-            visible: access.visible(caller, verb, &self.kinds()?, namespace).await?,
+            visible: caller.visible(verb, &self.kinds()?, namespace).await?,
             namespace: namespace.map(str::to_owned),
             name: non_empty(&self.name).map(str::to_owned),
             labels,

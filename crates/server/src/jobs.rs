@@ -9,6 +9,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 use slipway_messages::event::Event;
 use slipway_messages::output::MayHoldOutput;
 use slipway_messages::rest::{Job, Page, Sort};
@@ -61,7 +62,7 @@ pub async fn list_jobs(
     let paging = Paging { page_size: query.page_size, page_token: query.page_token };
     let phase = phase.filter(|phase| !phase.is_empty()).map(|phase| phase.parse()).transpose();
     let selection = JobSelection { namespace, kind, api_version, name, label_selector };
-    let mut filter = selection.filter(&server.access, &caller, "list").await?;
+    let mut filter = selection.filter(&caller, "list").await?;
     filter.phase = phase.map_err(|error| Failure::bad_request(format!("phase: {error}.")))?;
     filter.queue = query.queue.filter(|queue| !queue.is_empty());
     filter.created_after = query.created_after;
@@ -75,8 +76,7 @@ pub async fn list_jobs(
     let RowPage { items, has_more } = server.store.jobs(&listing).await?;
     let items = items.into_iter().map(|job| (JobKey::of(&job, sort), Some(job))).collect();
     let mut jobs = page(RowPage { items, has_more });
-    withhold_output_unless(&mut jobs.items, server.access.may_read_all_logs(&caller, &filter))
-        .await?;
+    withhold_output_unless(&mut jobs.items, caller.may_read_all_logs(&filter)).await?;
     Ok(Json(jobs))
 }
 
@@ -92,20 +92,44 @@ async fn withhold_output_unless<T: MayHoldOutput + Clone + PartialEq>(
     Ok(())
 }
 
-/// The job that the path names, if the caller may get it.
-#[derive(IntoParams)]
+#[derive(Deserialize, IntoParams)]
 #[into_params(names("uid"), parameter_in = Path)]
-pub struct ReadableJob(#[param(value_type = String)] pub Record);
+pub struct JobPath(String);
 
-impl FromRequestParts<Arc<Server>> for ReadableJob {
+/// A request about the job that the path names. Extracting it checks that the caller may get it.
+pub struct JobRequest {
+    pub server: Arc<Server>,
+    pub caller: Caller,
+    pub record: Record,
+}
+
+impl JobRequest {
+    pub fn job(&self) -> &Job {
+        &self.record.job
+    }
+
+    /// `None` unless history has all of it.
+    pub async fn manifest(&self) -> Result<Option<Value>> {
+        let stored = self.server.store.manifest(&self.job().uid).await?;
+        Ok(stored.and_then(|stored| serde_json::from_str(&stored.body).ok()))
+    }
+
+    pub async fn may_read_logs(&self) -> Result<bool> {
+        self.caller.may_read_logs(&self.record).await
+    }
+}
+
+impl FromRequestParts<Arc<Server>> for JobRequest {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
         let caller = Caller::from_request_parts(parts, server).await?;
-        let uid = Path::<String>::from_request_parts(parts, server).await;
-        let Path(uid) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
+        let uid = Path::<JobPath>::from_request_parts(parts, server).await;
+        let Path(JobPath(uid)) = uid.map_err(|error| Failure::bad_request(error.body_text()))?;
         match server.store.record(&uid).await? {
-            Some(record) if server.access.may_get(&caller, &record).await? => Ok(Self(record)),
+            Some(record) if caller.may_get(&record).await? => {
+                Ok(Self { server: server.clone(), caller, record })
+            }
             // Missing and forbidden get the same answer, which reveals nothing about other users'
             // jobs.
             _ => Err(Failure::not_found("History has no job with this uid that you may get.")),
@@ -114,65 +138,50 @@ impl FromRequestParts<Arc<Server>> for ReadableJob {
 }
 
 /// One job.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(ReadableJob),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}", tag = "jobs", params(JobPath),
     responses((status = OK, description = "The job", body = Job), Failure))]
-pub async fn get_job(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
-) -> Result<Json<Job>> {
-    let mut job = record.job.clone();
-    withhold_output_unless(
-        std::slice::from_mut(&mut job),
-        server.access.may_read_logs(&caller, &record),
-    )
-    .await?;
+pub async fn get_job(request: JobRequest) -> Result<Json<Job>> {
+    let mut job = request.job().clone();
+    withhold_output_unless(std::slice::from_mut(&mut job), request.may_read_logs()).await?;
     Ok(Json(job))
 }
 
 /// A job's CloudEvents, oldest first.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/events", tag = "jobs", params(ReadableJob, Paging),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/events", tag = "jobs", params(JobPath, Paging),
     responses((status = OK, description = "A page of events", body = Page<Event>), Failure))]
 pub async fn list_job_events(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
+    request: JobRequest,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Event>>> {
     let after = paging.after()?.unwrap_or_default();
-    let mut events = page(server.store.events(&record.job.uid, after, paging.size()?).await?);
-    withhold_output_unless(&mut events.items, server.access.may_read_logs(&caller, &record))
-        .await?;
+    let rows = request.server.store.events(&request.job().uid, after, paging.size()?).await?;
+    let mut events = page(rows);
+    withhold_output_unless(&mut events.items, request.may_read_logs()).await?;
     Ok(Json(events))
 }
 
 /// The ended runs of a job's replicas, by role, index and number.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/attempts", tag = "jobs", params(ReadableJob, Paging),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/attempts", tag = "jobs", params(JobPath, Paging),
     responses((status = OK, description = "A page of attempts", body = Page<Attempt>), Failure))]
 pub async fn list_job_attempts(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
+    request: JobRequest,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>> {
     let after = paging.after()?.unwrap_or_default();
-    let mut attempts = page(server.store.attempts(&record.job.uid, &after, paging.size()?).await?);
-    withhold_output_unless(&mut attempts.items, server.access.may_read_logs(&caller, &record))
-        .await?;
+    let rows = request.server.store.attempts(&request.job().uid, &after, paging.size()?).await?;
+    let mut attempts = page(rows);
+    withhold_output_unless(&mut attempts.items, request.may_read_logs()).await?;
     Ok(Json(attempts))
 }
 
 /// What was submitted, without its status.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/manifest", tag = "jobs", params(ReadableJob),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/manifest", tag = "jobs", params(JobPath),
     responses(
         (status = OK, description = "The object; or as text, its beginning if it was too large",
             content((Object = "application/json"), (String = "text/plain"))),
         Failure))]
-pub async fn get_job_manifest(
-    State(server): State<Arc<Server>>,
-    ReadableJob(Record { job, .. }): ReadableJob,
-) -> Result<Response> {
-    let manifest = server.store.manifest(&job.uid).await?;
+pub async fn get_job_manifest(request: JobRequest) -> Result<Response> {
+    let manifest = request.server.store.manifest(&request.job().uid).await?;
     let manifest =
         manifest.ok_or_else(|| Failure::not_found("History has no manifest of this job."))?;
     let content_type = if manifest.cut { "text/plain; charset=utf-8" } else { "application/json" };

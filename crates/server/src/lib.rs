@@ -26,7 +26,7 @@ use std::sync::Arc;
 use slipway_runtime::Context;
 use slipway_store::Store;
 
-use crate::access::Access;
+use crate::access::Reviews;
 pub use crate::api::{document, event_schema};
 use crate::caller_client::AnonymousClient;
 use crate::feed::Feed;
@@ -47,7 +47,8 @@ pub struct Settings {
 struct Server {
     context: Context,
     store: Store,
-    access: Access,
+    /// `None` when authentication is off.
+    reviews: Option<Arc<Reviews>>,
     feed: Feed,
 }
 
@@ -57,14 +58,14 @@ pub async fn run(
     settings: Settings,
 ) -> anyhow::Result<()> {
     let store = Store::for_reader(&context, &database)?;
-    let access = if settings.insecure_no_auth {
+    let reviews = if settings.insecure_no_auth {
         tracing::warn!("authentication is off: anyone who reaches the port can read all history");
-        Access::Open
+        None
     } else {
-        Access::reviewed_by(context.kube().await?, AnonymousClient::connect().await?)
+        Some(Arc::new(Reviews::new(context.kube().await?, AnonymousClient::connect().await?)))
     };
     let feed = Feed::new(context.new_metric("event_streams", "Open streams of events"));
-    let server = Arc::new(Server { context: context.clone(), store, access, feed });
+    let server = Arc::new(Server { context: context.clone(), store, reviews, feed });
     let (ray_routes, follow_ray) = ray::start(&server, settings.ray_api).await?;
     context.mount(api::router(server.clone()).merge(ray_routes))?;
     let work = async {

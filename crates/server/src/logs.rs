@@ -1,28 +1,21 @@
 //! `/api/v1/jobs/{uid}/logs`: the log tails in history, and those of existing pods.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::core::{ObjectList, Request};
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use slipway_kinds::{Kind, ReplicaId};
-use slipway_messages::rest::{Job, Log, Page};
+use slipway_messages::rest::{Log, Page};
 use slipway_resources::kinds::annotation;
 use slipway_runtime::pod_log;
 use utoipa::IntoParams;
 
-use crate::Server;
-use crate::access::Caller;
 use crate::caller_client::CallerClient;
-use crate::jobs::ReadableJob;
+use crate::jobs::{JobPath, JobRequest};
 use crate::problem::{Failure, Query, Result};
 
 const MAX_LIVE_PODS: usize = 8;
@@ -55,24 +48,21 @@ impl LogQuery {
 ///
 /// History keeps the tails of failed containers and of the leader. Those of up to 8 present pods
 /// are added, if you may list pods. It needs `get` on `pods/log`.
-#[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(ReadableJob, LogQuery),
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(JobPath, LogQuery),
     responses((status = OK, description = "The tails, in one page", body = Page<Log>), Failure))]
 pub async fn list_job_logs(
-    State(server): State<Arc<Server>>,
-    caller: Caller,
-    ReadableJob(record): ReadableJob,
+    request: JobRequest,
     Query(query): Query<LogQuery>,
 ) -> Result<Json<Page<Log>>> {
-    let job = &record.job;
-    if !server.access.may_read_logs(&caller, &record).await? {
-        let detail = format!("{} may not get pods/log in {}.", caller.name, job.namespace);
-        return Err(Failure::new(StatusCode::FORBIDDEN, detail));
+    let job = request.job();
+    if !request.may_read_logs().await? {
+        let detail = format!("{} may not get pods/log in {}.", request.caller.name, job.namespace);
+        return Err(Failure::forbidden(detail));
     }
-    let mut items = server.store.logs(&job.uid).await?;
+    let mut items = request.server.store.logs(&job.uid).await?;
     items.retain(|log| query.matches(log));
-    if let Some(client) = server.access.caller_client(&caller)?.filter(|_| job.deleted_at.is_none())
-    {
-        let mut of_pods = empty_logs_of_pods(&server, &client, job, &query).await?;
+    if let Some(client) = request.caller.client()?.filter(|_| job.deleted_at.is_none()) {
+        let mut of_pods = empty_logs_of_pods(&request, &client, &query).await?;
         of_pods.retain(|log| {
             query.matches(log) && items.iter().all(|kept| sort_key(kept) != sort_key(log))
         });
@@ -96,24 +86,22 @@ fn sort_key(log: &Log) -> (&str, u32, u32, &str) {
 
 /// One log for each of the job's pods, with its text still to be read.
 async fn empty_logs_of_pods(
-    server: &Server,
+    request: &JobRequest,
     client: &CallerClient,
-    job: &Job,
     query: &LogQuery,
 ) -> Result<Vec<Log>> {
-    let kind = Kind::find(&job.api_version, &job.kind).filter(|it| it.properties().has_live_logs);
+    let job = request.job();
+    let kind = Kind::of(job).filter(|it| it.properties().has_live_logs);
     let Some(kind) = kind else { return Ok(Vec::new()) };
     let selector = ListParams::default().labels(&kind.pod_selector(&job.name));
-    let request = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
-    let request = request.map_err(|error| Failure::bad_request(error.to_string()))?;
-    let pods = match client.0.request::<ObjectList<Box<RawValue>>>(request).await {
+    let list = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
+    let list = list.map_err(|error| Failure::bad_request(error.to_string()))?;
+    let pods = match client.0.request::<ObjectList<Box<RawValue>>>(list).await {
         Ok(pods) => pods.items,
         Err(kube::Error::Api(status)) if status.code < 500 => Vec::new(),
         Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
     };
-    let manifest = server.store.manifest(&job.uid).await?;
-    let manifest: Value =
-        manifest.and_then(|stored| serde_json::from_str(&stored.body).ok()).unwrap_or_default();
+    let manifest = request.manifest().await?.unwrap_or_default();
     let log = |pod: &Pod| {
         let ReplicaId { role, index } =
             kind.replica(pod).filter(|_| kind.owns_pod(&job.name, &job.uid, pod))?;

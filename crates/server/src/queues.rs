@@ -39,8 +39,9 @@ pub async fn list_queues(
     caller: Caller,
     Query(query): Query<QueuesQuery>,
 ) -> Result<Json<Page<Queue>>> {
-    let reads_queues = server.access.may_list(&caller, &queue::api_resource()).await?;
-    let jobs = match jobs_of(&server, &caller, query.namespace, None).await {
+    let reads_queues = caller.may_list(&queue::api_resource()).await?;
+    let selection = JobSelection { namespace: query.namespace, ..JobSelection::default() };
+    let jobs = match selection.filter(&caller, "list").await {
         Err(failure) if reads_queues && failure.status() == StatusCode::FORBIDDEN => {
             Filter::default()
         }
@@ -78,16 +79,12 @@ pub async fn get_usage(
         return Err(Failure::bad_request(detail));
     }
     let group_by = terms(query.group_by.as_deref().unwrap_or("queue,namespace,flavor"))?;
-    let mut jobs = jobs_of(&server, &caller, query.namespace, query.label_selector).await?;
+    let UsageQuery { namespace, label_selector, period, .. } = query;
+    let selection = JobSelection { namespace, label_selector, ..JobSelection::default() };
+    let mut jobs = selection.filter(&caller, "list").await?;
     jobs.queue = query.queue.filter(|queue| !queue.is_empty());
-    let report = UsageReport {
-        jobs: &jobs,
-        group_by: &group_by,
-        period: query.period,
-        from,
-        to,
-        until_now: to == now,
-    };
+    let until_now = to == now;
+    let report = UsageReport { jobs: &jobs, group_by: &group_by, period, from, to, until_now };
     let items = server.store.usage(&report, MAX_ROWS + 1).await?;
     if items.len() > MAX_ROWS as usize {
         let detail = format!("The report has over {MAX_ROWS} rows; ask for less at a time.");
@@ -98,17 +95,6 @@ pub async fn get_usage(
         true => ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv(&items)).into_response(),
         false => Json(Page { items, next_page_token: None }).into_response(),
     })
-}
-
-async fn jobs_of(
-    server: &Server,
-    caller: &Caller,
-    namespace: Option<String>,
-    label_selector: Option<String>,
-) -> Result<Filter> {
-    let selection =
-        JobSelection { namespace, kind: None, api_version: None, name: None, label_selector };
-    selection.filter(&server.access, caller, "list").await
 }
 
 fn terms(text: &str) -> Result<Vec<GroupBy>> {

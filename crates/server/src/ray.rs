@@ -5,20 +5,18 @@ use std::sync::Arc;
 use slipway_ray_api::{Api, Authorizer, Settings};
 
 use crate::Server;
-use crate::access::Access;
 
 /// The API's routes, and the task that fills its caches.
 pub async fn start(
-    server: &Arc<Server>,
+    server: &Server,
     settings: Settings,
 ) -> anyhow::Result<(axum::Router, impl Future<Output = ()> + use<>)> {
-    let is_open = matches!(server.access, Access::Open);
+    let authorizer = server.reviews.clone().map(|reviews| reviews as Arc<dyn Authorizer>);
     // With authentication off, history needs no cluster.
-    let api = if is_open && server.context.kube().await.is_err() {
+    let api = if authorizer.is_none() && server.context.kube().await.is_err() {
         tracing::warn!("KubeRay's API is off: there is no Kubernetes configuration");
         None
     } else {
-        let authorizer = (!is_open).then(|| server.clone() as Arc<dyn Authorizer>);
         Some(Api::new(&server.context, settings, authorizer).await?)
     };
     let routes = api.as_ref().map(Api::router).transpose()?.unwrap_or_default();

@@ -68,7 +68,7 @@ pub async fn stream_events(
 ) -> Result<impl IntoResponse> {
     let StreamQuery { namespace, kind, api_version, name, label_selector, .. } = query;
     let selection = JobSelection { namespace, kind, api_version, name, label_selector };
-    let mut filter = selection.filter(&server.access, &caller, "watch").await?;
+    let mut filter = selection.filter(&caller, "watch").await?;
     filter.uid = query.uid.filter(|uid| !uid.is_empty());
     let follow = query.follow.unwrap_or(true);
     if follow {
@@ -77,13 +77,11 @@ pub async fn stream_events(
     }
     let permit = server.feed.acquire(&caller.name)?;
     let end = server.store.last_cursor().await?;
-    let cursor = retained_cursor(
-        start_cursor(&headers, query.cursor, end)?,
-        server.store.pruned_cursors().await?,
-    )?;
+    let cursor = start_cursor(&headers, query.cursor, end)?;
+    let cursor = retained_cursor(cursor, server.store.pruned_cursors().await?)?;
 
     let subscription = Subscription {
-        reads_logs: server.access.may_read_all_logs(&caller, &filter).await?,
+        reads_logs: caller.may_read_all_logs(&filter).await?,
         server,
         caller,
         selection,
@@ -250,9 +248,8 @@ impl Subscription {
     /// Reviews access again, so that a stream ends when its token expires or its rights are
     /// revoked.
     async fn review(&mut self) -> Result<()> {
-        let access = &self.server.access;
-        self.filter.visible = self.selection.filter(access, &self.caller, "watch").await?.visible;
-        self.reads_logs = access.may_read_all_logs(&self.caller, &self.filter).await?;
+        self.filter.visible = self.selection.filter(&self.caller, "watch").await?.visible;
+        self.reads_logs = self.caller.may_read_all_logs(&self.filter).await?;
         self.review_at = Instant::now() + REVIEW_INTERVAL;
         self.must_send_cursor = true;
         Ok(())

@@ -30,19 +30,16 @@ pub async fn get_viewer(State(server): State<Arc<Server>>, caller: Caller) -> Re
     let home = account.and_then(|account| account.split(':').next());
     candidates.extend(home.map(|namespace| (namespace.to_owned(), Kind::all().collect())));
 
-    let server = &server;
     let caller = &caller;
     let reviews = stream::iter(candidates).map(|(namespace, kinds)| async move {
-        Ok::<_, Failure>(
-            may_list(server, caller, &kinds, Some(&namespace)).await?.then_some(namespace),
-        )
+        may_list(caller, &kinds, Some(&namespace)).await.map(|may| may.then_some(namespace))
     });
     let allowed: Vec<_> = reviews.buffer_unordered(MAX_CONCURRENT_REVIEWS).try_collect().await?;
     let namespaces = std::collections::BTreeSet::from_iter(allowed.into_iter().flatten());
     Ok(Json(Viewer {
         name: caller.name.clone(),
         cluster: server.context.cluster_name().to_owned(),
-        all_namespaces: may_list(server, caller, &Vec::from_iter(Kind::all()), None).await?,
+        all_namespaces: may_list(caller, &Vec::from_iter(Kind::all()), None).await?,
         namespaces: namespaces.into_iter().collect(),
         kinds: Kind::all().map(describe).collect(),
     }))
@@ -58,13 +55,8 @@ fn describe(kind: Kind) -> KindName {
     }
 }
 
-async fn may_list(
-    server: &Server,
-    caller: &Caller,
-    kinds: &[Kind],
-    namespace: Option<&str>,
-) -> Result<bool> {
-    match server.access.visible(caller, "list", kinds, namespace).await {
+async fn may_list(caller: &Caller, kinds: &[Kind], namespace: Option<&str>) -> Result<bool> {
+    match caller.visible("list", kinds, namespace).await {
         Err(failure) if failure.status() == StatusCode::FORBIDDEN => Ok(false),
         answer => answer.map(|_| true),
     }

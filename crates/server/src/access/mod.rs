@@ -16,19 +16,16 @@ use slipway_kinds::Kind;
 use slipway_runtime::bearer_token;
 use slipway_store::{Filter, Record, Visible};
 
+pub use self::reviews::Reviews;
+use self::reviews::{NamespaceRef, ResourceAccess, User};
 use crate::Server;
-use crate::caller_client::{AnonymousClient, CallerClient};
+use crate::caller_client::CallerClient;
 use crate::problem::{Failure, Result};
-use reviews::{NamespaceRef, ResourceAccess, Reviews, User};
-
-pub enum Access {
-    /// Authentication is off.
-    Open,
-    Reviewed(Box<Reviews>),
-}
 
 /// The sender of a request. Extracting it refuses a request with no valid token.
 pub struct Caller {
+    /// `None` when authentication is off, and everything is allowed.
+    reviews: Option<Arc<Reviews>>,
     token: String,
     /// Empty when authentication is off.
     pub name: String,
@@ -38,8 +35,8 @@ impl FromRequestParts<Arc<Server>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
-        let Access::Reviewed(reviews) = &server.access else {
-            return Ok(Self { token: String::new(), name: String::new() });
+        let Some(reviews) = &server.reviews else {
+            return Ok(Self { reviews: None, token: String::new(), name: String::new() });
         };
         let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let token = header.and_then(bearer_token).ok_or_else(|| {
@@ -47,34 +44,35 @@ impl FromRequestParts<Arc<Server>> for Caller {
                           `kubectl create token SERVICE_ACCOUNT` makes one.";
             Failure::new(StatusCode::UNAUTHORIZED, detail)
         })?;
-        Ok(Self { name: reviews.user(token).await?.name().to_owned(), token: token.to_owned() })
+        let name = reviews.user(token).await?.name().to_owned();
+        Ok(Self { reviews: Some(reviews.clone()), token: token.to_owned(), name })
     }
 }
 
-impl Access {
-    pub fn reviewed_by(client: kube::Client, anonymous: AnonymousClient) -> Self {
-        Self::Reviewed(Box::new(Reviews::new(client, anonymous)))
+impl Caller {
+    /// `None` when authentication is off, and so there is no token to act with.
+    pub fn client(&self) -> Result<Option<CallerClient>> {
+        self.reviews.as_ref().map(|reviews| reviews.anonymous.with_token(&self.token)).transpose()
     }
 
-    /// `None` when authentication is off, and so there is no token to act with.
-    pub fn caller_client(&self, caller: &Caller) -> Result<Option<CallerClient>> {
-        let Self::Reviewed(reviews) = self else { return Ok(None) };
-        reviews.anonymous.with_token(&caller.token).map(Some)
+    pub fn client_for_changes(&self) -> Result<CallerClient> {
+        let detail =
+            "Authentication is off, so this server changes no job. Use kubectl or slipway.";
+        self.client()?.ok_or_else(|| Failure::forbidden(detail))
     }
 
     /// Those of `kinds` that the caller may `verb`, in one namespace or in all. Never empty.
     pub async fn visible(
         &self,
-        caller: &Caller,
         verb: &str,
         kinds: &[Kind],
         namespace: Option<&str>,
     ) -> Result<Vec<Visible>> {
         let kinds = Vec::from_iter(kinds.iter().map(|kind| kind.resource()));
-        let Self::Reviewed(reviews) = self else {
+        let Some(reviews) = &self.reviews else {
             return Ok(kinds.iter().map(|kind| visible_in(kind, None)).collect());
         };
-        let user = reviews.user(&caller.token).await?;
+        let user = reviews.user(&self.token).await?;
         let within = match namespace {
             Some(name) => reviews.namespace(name).await?,
             None => None,
@@ -92,63 +90,54 @@ impl Access {
     }
 
     /// Whether the caller may list a cluster-wide kind.
-    pub async fn may_list(&self, caller: &Caller, kind: &ApiResource) -> Result<bool> {
-        let Self::Reviewed(reviews) = self else { return Ok(true) };
+    pub async fn may_list(&self, kind: &ApiResource) -> Result<bool> {
+        let Some(reviews) = &self.reviews else { return Ok(true) };
         let access = ResourceAccess { verb: "list", kind, name: None, namespace: None };
-        reviews.allows(&reviews.user(&caller.token).await?, access).await
+        reviews.allows(&reviews.user(&self.token).await?, access).await
     }
 
-    pub async fn may_get(&self, caller: &Caller, record: &Record) -> Result<bool> {
+    pub async fn may_get(&self, record: &Record) -> Result<bool> {
         let job = &record.job;
-        match Kind::find(&job.api_version, &job.kind).map(Kind::resource) {
-            Some(kind) => {
-                self.may_in_namespace_of(caller, "get", record, &kind, Some(&job.name)).await
-            }
-            None => Ok(matches!(self, Self::Open)),
-        }
+        let Some(kind) = Kind::of(job) else { return Ok(self.reviews.is_none()) };
+        self.may_in_namespace_of("get", record, &kind.resource(), Some(&job.name)).await
     }
 
-    pub async fn may_read_logs(&self, caller: &Caller, record: &Record) -> Result<bool> {
-        self.may_in_namespace_of(caller, "get", record, &pod_logs(), None).await
+    pub async fn may_read_logs(&self, record: &Record) -> Result<bool> {
+        self.may_in_namespace_of("get", record, &pod_logs(), None).await
     }
 
     /// Whether the caller may read the logs of every job that the filter lets through.
-    pub async fn may_read_all_logs(&self, caller: &Caller, filter: &Filter) -> Result<bool> {
-        let Self::Reviewed(reviews) = self else { return Ok(true) };
+    pub async fn may_read_all_logs(&self, filter: &Filter) -> Result<bool> {
+        let Some(reviews) = &self.reviews else { return Ok(true) };
         // For a caller with access to one namespace, `visible` already holds that namespace's UID.
         let uid = filter.visible.first().and_then(|first| first.namespace_uid.clone());
         let uid = uid
             .filter(|uid| filter.visible.iter().all(|it| it.namespace_uid.as_ref() == Some(uid)));
         let within =
             filter.namespace.clone().zip(uid).map(|(name, uid)| NamespaceRef { name, uid });
-        let access = ResourceAccess {
-            verb: "get",
-            kind: &pod_logs(),
-            name: None,
-            namespace: within.as_ref(),
-        };
-        Ok(visibility(reviews, &reviews.user(&caller.token).await?, access).await?.is_some())
+        let kind = &pod_logs();
+        let access = ResourceAccess { verb: "get", kind, name: None, namespace: within.as_ref() };
+        Ok(visibility(reviews, &reviews.user(&self.token).await?, access).await?.is_some())
     }
 
     /// Reviews `delete` on `history.slipway.dev`. No such resource exists, but RBAC accepts any
     /// name.
-    pub async fn may_erase(&self, caller: &Caller, record: &Record) -> Result<bool> {
+    pub async fn may_erase(&self, record: &Record) -> Result<bool> {
         let kind = GroupVersionKind::gvk("slipway.dev", "v1alpha1", "History");
         let history = ApiResource::from_gvk_with_plural(&kind, "history");
-        self.may_in_namespace_of(caller, "delete", record, &history, None).await
+        self.may_in_namespace_of("delete", record, &history, None).await
     }
 
     /// Reviews access in the job's namespace. A later namespace of the same name grants nothing.
     async fn may_in_namespace_of(
         &self,
-        caller: &Caller,
         verb: &str,
         record: &Record,
         kind: &ApiResource,
         name: Option<&str>,
     ) -> Result<bool> {
-        let Self::Reviewed(reviews) = self else { return Ok(true) };
-        let user = reviews.user(&caller.token).await?;
+        let Some(reviews) = &self.reviews else { return Ok(true) };
+        let user = reviews.user(&self.token).await?;
         let current = reviews.namespace(&record.job.namespace).await?;
         let same = current.filter(|current| current.uid == record.namespace_uid);
         let access = ResourceAccess { verb, kind, name, namespace: same.as_ref() };
@@ -187,8 +176,5 @@ fn forbidden(user: &User, verb: &str, namespace: Option<&str>) -> Failure {
         Some(name) => format!("in the namespace {name:?}. Ask for a Role that allows it"),
         None => "in all namespaces. Name a namespace".to_owned(),
     };
-    Failure::new(
-        StatusCode::FORBIDDEN,
-        format!("{} may not {verb} these jobs {place}.", user.name()),
-    )
+    Failure::forbidden(format!("{} may not {verb} these jobs {place}.", user.name()))
 }

@@ -5,46 +5,41 @@ use axum::http::StatusCode;
 use futures::future::{BoxFuture, FutureExt};
 use slipway_ray_api::{AccessRequest, Authorizer, Status};
 
-use super::{Access, reviews};
-use crate::Server;
+use super::reviews::{ResourceAccess, Reviews};
 use crate::problem::{Failure, Result};
 
-impl Authorizer for Server {
+impl Authorizer for Reviews {
     fn review<'a>(
         &'a self,
         token: &'a str,
         question: AccessRequest<'a>,
     ) -> BoxFuture<'a, std::result::Result<(), Status>> {
-        self.access.require(token, question).map(|answer| answer.map_err(status)).boxed()
+        self.require(token, question).map(|answer| answer.map_err(status)).boxed()
     }
 
     fn client_for(&self, token: &str) -> Option<kube::Client> {
-        let Access::Reviewed(reviews) = &self.access else { return None };
-        reviews.anonymous.with_token(token).ok().map(|caller_client| caller_client.0)
+        self.anonymous.with_token(token).ok().map(|caller_client| caller_client.0)
     }
 }
 
-impl Access {
+impl Reviews {
     async fn require(&self, token: &str, question: AccessRequest<'_>) -> Result<()> {
-        let Self::Reviewed(reviews) = self else { return Ok(()) };
         let AccessRequest { verb, kind, namespace, name } = question;
-        let user = reviews.user(token).await?;
-        let everywhere = reviews::ResourceAccess { verb, kind, name, namespace: None };
-        if reviews.allows(&user, everywhere).await? {
+        let user = self.user(token).await?;
+        let everywhere = ResourceAccess { verb, kind, name, namespace: None };
+        if self.allows(&user, everywhere).await? {
             return Ok(());
         }
         if let Some(name) = namespace
-            && let Some(within) = &reviews.namespace(name).await?
-            && reviews
-                .allows(&user, reviews::ResourceAccess { namespace: Some(within), ..everywhere })
-                .await?
+            && let Some(within) = &self.namespace(name).await?
+            && self.allows(&user, ResourceAccess { namespace: Some(within), ..everywhere }).await?
         {
             return Ok(());
         }
         let place =
             namespace.map_or("all namespaces".into(), |name| format!("the namespace {name:?}"));
         let detail = format!("{} may not {verb} {} in {place}", user.name(), kind.plural);
-        Err(Failure::new(StatusCode::FORBIDDEN, detail))
+        Err(Failure::forbidden(detail))
     }
 }
 

@@ -15,12 +15,11 @@ use kube::{Api, Client};
 use sha2::{Digest, Sha256};
 
 use super::cache::TtlCache;
-use crate::caller_client::AnonymousClient;
+use crate::caller_client::{AnonymousClient, fits_namespace_name};
 use crate::problem::{Failure, Result};
 
 const CACHE_TTL: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(8);
-const MAX_NAMESPACE_BYTES: usize = 63;
 
 /// The caches hold only the hash of a token.
 type TokenHash = [u8; 32];
@@ -124,8 +123,7 @@ impl Reviews {
     /// The namespace that has this name now. Never cached, since its UID decides whose history
     /// a tenant sees.
     pub async fn namespace(&self, name: &str) -> Result<Option<NamespaceRef>> {
-        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        if name.len() > MAX_NAMESPACE_BYTES || !name.chars().all(is_plain) {
+        if !fits_namespace_name(name) {
             return Ok(None);
         }
         let api = Api::<core::Namespace>::all(self.client.clone());

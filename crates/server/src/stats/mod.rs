@@ -38,7 +38,7 @@ pub async fn get_stats(
     let boundaries =
         periods::boundaries(period, from, to, Timestamp::now()).map_err(Failure::bad_request)?;
     let selection = JobSelection { namespace, kind, api_version, name: None, label_selector: None };
-    let mut filter = selection.filter(&server.access, &caller, "list").await?;
+    let mut filter = selection.filter(&caller, "list").await?;
     filter.queue = queue.filter(|queue| !queue.is_empty());
 
     let span = boundaries[0]..boundaries[boundaries.len() - 1];
