@@ -1,7 +1,5 @@
 //! `slipway completions`.
 
-use std::process::ExitCode;
-
 use clap::CommandFactory;
 
 use crate::{Cli, terminal};
@@ -12,10 +10,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     // clap_complete panics on a failed write, so it never gets the real output.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "slipway", &mut script);
-    terminal::print(String::from_utf8_lossy(&script).trim_end())?;
-    Ok(ExitCode::SUCCESS)
+    terminal::print(String::from_utf8_lossy(&script).trim_end())
 }

@@ -17,7 +17,7 @@ use crate::target;
 pub const INSTALL_CRDS: &str = "install them with `slipway crds | kubectl apply -f -`";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The namespace [default: the context's]
@@ -52,7 +52,7 @@ impl Connection {
         let url = config.cluster_url.to_string();
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = config.try_into().context("cannot connect as the kubeconfig says")?;
-        Ok(Cluster { client, namespace, url })
+        Ok(Cluster { client, namespace, connection: self.clone(), url })
     }
 
     /// The server, and the namespace to ask it about. A kubeconfig is optional; it supplies the
@@ -79,11 +79,9 @@ impl Connection {
 
     async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let loaded = match &self.kubeconfig {
-            Some(file) => match Kubeconfig::read_from(file) {
-                Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
-                Err(error) => Err(error),
-            },
+        let loaded = match self.kubeconfig.as_ref().map(Kubeconfig::read_from) {
+            Some(Ok(kubeconfig)) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
+            Some(Err(error)) => Err(error),
             None if self.context.is_some() => Config::from_kubeconfig(&options).await,
             None => Config::from_kubeconfig(&options)
                 .await
@@ -101,6 +99,8 @@ impl Connection {
 pub struct Cluster {
     pub client: kube::Client,
     pub namespace: String,
+    /// The flags that chose this cluster, which also say where its history is.
+    pub connection: Connection,
     url: String,
 }
 
@@ -125,13 +125,6 @@ impl Cluster {
                 )
             }
             _ => anyhow!("a request to Kubernetes at {url} failed: {error}"),
-        }
-    }
-
-    pub fn explain_watch(&self, error: Error) -> anyhow::Error {
-        match error {
-            Error::Kubernetes(error) => self.explain(*error),
-            other => other.into(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! `slipway crds`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Context;
 
@@ -14,7 +13,7 @@ pub struct Args {
     output_dir: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     for crd in slipway_kinds::crds() {
         let yaml = format!("---\n{}", serde_saphyr::to_string(&crd)?);
         let Some(directory) = &args.output_dir else {
@@ -26,5 +25,5 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             .and_then(|()| std::fs::write(&file, yaml))
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,8 +1,7 @@
 //! `slipway erase`.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, bail};
+use slipway_client::Job;
 
 use crate::connection::{Connection, explain_server};
 use crate::target::Target;
@@ -20,25 +19,17 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let (server, namespace) = args.connection.server().await?;
     let job = if let Some(target) = &args.job {
         let mut jobs = target.list_in_history(&server, &namespace, 10).await?;
         // An erasure cannot be undone, so it never guesses.
         if jobs.len() > 1 {
-            let rows = jobs.iter().map(|job| {
-                format!(
-                    "\n  {}  {}  {} {}",
-                    job.uid,
-                    output::time(job.created_at),
-                    job.kind,
-                    job.phase
-                )
-            });
-            bail!(
-                "several jobs have had that name; choose one with --uid:{}",
-                String::from_iter(rows)
-            );
+            let row = |Job { uid, created_at, kind, phase, .. }: &Job| {
+                format!("\n  {uid}  {}  {kind} {phase}", output::time(*created_at))
+            };
+            let rows: String = jobs.iter().map(row).collect();
+            bail!("several jobs have had that name; choose one with --uid:{rows}");
         }
         jobs.pop().with_context(|| format!("{} in history", target.not_found(&namespace)))?
     } else {
@@ -48,5 +39,5 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     server.erase(&job.uid).await.map_err(explain_server)?;
     let kind = output::qualified_kind(&job).to_lowercase();
     terminal::announce(&format!("{kind}/{} erased", job.name));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,16 +1,14 @@
 //! `slipway events`.
 
 use std::pin::pin;
-use std::process::ExitCode;
 
 use futures::StreamExt;
 use slipway_client::{Event, EventFilter};
 
 use crate::connection::{Connection, explain_server};
-use crate::kinds;
 use crate::output::{self, Encoding};
 use crate::target::Target;
-use crate::{details, terminal};
+use crate::{details, kinds, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +33,7 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let (server, namespace) = args.connection.server().await?;
     let scope = if args.all_namespaces {
         "any namespace".to_owned()
@@ -79,17 +77,13 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if !printed_any {
         terminal::note(&format!("No events found in {scope}."));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn line(event: &Event, with_namespace: bool) -> String {
     let job = &event.data;
     let namespace = if with_namespace { format!("{}  ", job.namespace) } else { String::new() };
     let what = output::cell(&details::headline(event.name(), &job.reason, &job.message));
-    format!(
-        "{}  {namespace}{}/{}  {what}",
-        output::time(event.time),
-        job.kind.to_lowercase(),
-        job.name
-    )
+    let time = output::time(event.time);
+    format!("{time}  {namespace}{}/{}  {what}", job.kind.to_lowercase(), job.name)
 }

@@ -1,7 +1,6 @@
 //! `slipway helper`: commands for the chart and the compose file, since the image has no shell.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::CommandFactory;
@@ -28,7 +27,7 @@ pub enum Helper {
     Compose(crate::compose::Args),
 }
 
-pub async fn run(helper: Helper) -> anyhow::Result<ExitCode> {
+pub async fn run(helper: Helper) -> anyhow::Result<()> {
     match helper {
         Helper::Passwords { secret, keys } => make_passwords(&secret, keys).await?,
         Helper::Settings => print_settings()?,
@@ -40,7 +39,7 @@ pub async fn run(helper: Helper) -> anyhow::Result<ExitCode> {
             ensure!(reply.status().is_success(), "{}", reply.text().await?);
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn print_settings() -> anyhow::Result<()> {

@@ -1,7 +1,5 @@
 //! `slipway history`.
 
-use std::process::ExitCode;
-
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde_json::json;
@@ -9,10 +7,9 @@ use slipway_client::{JobFilter, Sort};
 
 use crate::connection::explain_server;
 use crate::jobs::list;
-use crate::kinds;
 use crate::output::Format;
 use crate::target::Target;
-use crate::terminal;
+use crate::{kinds, terminal};
 
 const MAX_PAGE_SIZE: u32 = 1000;
 
@@ -54,7 +51,7 @@ fn sort() -> impl TypedValueParser<Value = Sort> {
     names.try_map(|name| serde_json::from_value::<Sort>(name.into()))
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let (server, namespace) = args.list.connection.server().await?;
     let mut filter = JobFilter::default();
     filter.namespace = (!args.list.all_namespaces).then(|| namespace.clone());
@@ -87,5 +84,5 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if filter.page_token.is_some() {
         terminal::note(&format!("These are the first {}; --limit shows more.", jobs.len()));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -99,35 +99,38 @@ impl Command {
     /// An error is printed with its causes, and ends the process with status 1.
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            // These choose their own exit status.
             #[cfg(feature = "sandbox")]
-            Self::Demo(args) => args.run().await,
+            Self::Demo(args) => return args.run().await,
             #[cfg(feature = "sandbox")]
-            Self::Sandbox(args) => args.run().await,
-            Self::Submit(args) => jobs::submit::run(&args).await,
-            Self::List(args) => jobs::list::run(&args).await,
-            Self::Describe(args) => jobs::describe::run(&args).await,
-            Self::Logs(args) => jobs::logs::run(&args).await,
-            Self::Wait(args) => jobs::wait::run(&args).await,
-            Self::Suspend(args) => jobs::change::set_suspended(&args, true).await,
-            Self::Resume(args) => jobs::change::set_suspended(&args, false).await,
-            Self::Delete(args) => jobs::change::delete(&args).await,
-            Self::History(args) => history::run(&args).await,
-            Self::Rerun(args) => rerun::run(&args).await,
-            Self::Erase(args) => erase::run(&args).await,
-            Self::Events(args) => events::run(&args).await,
-            Self::Queues(args) => queues::run(&args).await,
-            Self::Usage(args) => usage::run(&args).await,
-            Self::Validate(args) => manifests::validate(&args),
-            Self::Render(args) => manifests::render(&args),
-            Self::Serve(args) => serve::run(*args).await,
-            Self::Migrate(args) => migrate::run(&args).await,
-            Self::Crds(args) => crds::run(&args),
-            Self::Schema(args) => schema::run(&args),
-            Self::Doctor(args) => doctor::run(&args).await,
-            Self::ReleasePods(args) => release_pods::run(&args).await,
-            Self::Helper(helper) => helper::run(helper).await,
-            Self::Completions(args) => completions::run(&args),
+            Self::Sandbox(args) => return args.run().await,
+            Self::Submit(args) => return jobs::submit::run(&args).await,
+            Self::Wait(args) => return jobs::wait::run(&args).await,
+            Self::Rerun(args) => return rerun::run(&args).await,
+            Self::Doctor(args) => return doctor::run(&args).await,
+            Self::ReleasePods(args) => return release_pods::run(&args).await,
+
+            Self::List(args) => jobs::list::run(&args).await?,
+            Self::Describe(args) => jobs::describe::run(&args).await?,
+            Self::Logs(args) => jobs::logs::run(&args).await?,
+            Self::Suspend(args) => jobs::change::set_suspended(&args, true).await?,
+            Self::Resume(args) => jobs::change::set_suspended(&args, false).await?,
+            Self::Delete(args) => jobs::change::delete(&args).await?,
+            Self::History(args) => history::run(&args).await?,
+            Self::Erase(args) => erase::run(&args).await?,
+            Self::Events(args) => events::run(&args).await?,
+            Self::Queues(args) => queues::run(&args).await?,
+            Self::Usage(args) => usage::run(&args).await?,
+            Self::Validate(args) => manifests::validate(&args)?,
+            Self::Render(args) => manifests::render(&args)?,
+            Self::Serve(args) => serve::run(*args).await?,
+            Self::Migrate(args) => migrate::run(&args).await?,
+            Self::Crds(args) => crds::run(&args)?,
+            Self::Schema(args) => schema::run(&args)?,
+            Self::Helper(helper) => helper::run(helper).await?,
+            Self::Completions(args) => completions::run(&args)?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 

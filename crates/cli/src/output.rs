@@ -62,7 +62,10 @@ pub fn list_of(objects: &[impl Serialize]) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": objects})
 }
 
-/// A table in kubectl's style. A row is a list of column names with their cells.
+/// Column names with their cells.
+pub type Row = Vec<(&'static str, String)>;
+
+/// A table in kubectl's style.
 pub fn table<N: ToString>(rows: impl IntoIterator<Item = Vec<(N, String)>>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(presets::NOTHING);

@@ -1,7 +1,5 @@
 //! `slipway queues`.
 
-use std::process::ExitCode;
-
 use anyhow::ensure;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -9,7 +7,7 @@ use slipway_client::{Queue, Waiter};
 use slipway_resources::problem::suggestion;
 
 use crate::connection::{Connection, explain_server};
-use crate::output::{self, Format};
+use crate::output::{self, Format, Row};
 use crate::terminal;
 
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -29,7 +27,7 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let (server, namespace) = args.connection.server().await?;
     let scope = (!args.all_namespaces).then_some(namespace.as_str());
     let mut queues = server.queues(scope).await.map_err(explain_server)?;
@@ -49,10 +47,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None if queues.is_empty() => terminal::note("No queues found."),
         None => terminal::print(&tables(&queues, args.output.is_some(), now))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
-
-type Row = Vec<(&'static str, String)>;
 
 fn tables(queues: &[Queue], wide: bool, now: Timestamp) -> String {
     let waiters = |queue: &Queue| {

@@ -42,7 +42,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let cluster = args.connection.cluster().await?;
-    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: None };
+    let waiter = JobWaiter { cluster: &cluster, goal: None };
     let target = Target { kinds: vec![kind], name: new.name };
     wait::all_within(args.timeout, std::iter::once(waiter.wait_for(&target))).await
 }

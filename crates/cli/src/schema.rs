@@ -1,7 +1,5 @@
 //! `slipway schema`.
 
-use std::process::ExitCode;
-
 use crate::output::Encoding;
 
 #[derive(clap::Args)]
@@ -17,10 +15,9 @@ enum Subject {
     Events,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     Encoding::Json.print(&match args.of {
         Subject::Openapi => slipway_server::document(),
         Subject::Events => slipway_server::event_schema(),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }

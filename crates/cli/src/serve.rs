@@ -1,7 +1,5 @@
 //! `slipway serve`: runs one service, or all of them in one process.
 
-use std::process::ExitCode;
-
 use slipway_runtime::Process;
 use slipway_runtime::guard::Guard;
 
@@ -19,7 +17,7 @@ enum Services {
     /// Grant quota to queued jobs, and serve the validating webhook
     Admission(Serve<Admission>),
     /// Run training jobs
-    Training(Serve<Training>),
+    Training(Serve<slipway_training::Settings>),
     /// Build the images of bentos
     Builder(Serve<Builder>),
     /// Run Ray services and clusters
@@ -32,7 +30,7 @@ enum Services {
     Server(Serve<Server>),
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.services {
         Services::All(all) => all.run("slipway").await,
         Services::Admission(admission) => admission.run("slipway-admission").await,
@@ -59,10 +57,10 @@ struct Serve<S: Start> {
 }
 
 impl<S: Start> Serve<S> {
-    async fn run(self, name: &str) -> anyhow::Result<ExitCode> {
+    async fn run(self, name: &str) -> anyhow::Result<()> {
         let mut process = Process::start(name, self.runtime).await?;
         self.services.start(&mut process).await;
-        process.run().await.map(|()| ExitCode::SUCCESS)
+        process.run().await
     }
 }
 
@@ -77,7 +75,7 @@ struct All {
     #[command(flatten)]
     notifier: slipway_notifier::Settings,
     #[command(flatten)]
-    training: Training,
+    training: slipway_training::Settings,
     // The admission service shares those too, and the options of training.
     #[command(flatten)]
     admission: slipway_admission::Settings,
@@ -90,10 +88,9 @@ struct All {
 
 impl Start for All {
     async fn start(self, process: &mut Process) {
-        Status { database: self.server.database.clone(), settings: self.status }
-            .start(process)
-            .await;
-        let options = self.training.settings.rules.options.clone();
+        let database = self.server.database.clone();
+        Status { database, settings: self.status }.start(process).await;
+        let options = self.training.rules.options.clone();
         let cluster_domain = options.cluster_domain.clone();
         Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();
@@ -125,15 +122,9 @@ impl Start for Admission {
     }
 }
 
-#[derive(clap::Args)]
-struct Training {
-    #[command(flatten)]
-    settings: slipway_training::Settings,
-}
-
-impl Start for Training {
+impl Start for slipway_training::Settings {
     async fn start(self, process: &mut Process) {
-        process.spawn("training", |context| slipway_training::run(context, self.settings)).await;
+        process.spawn("training", |context| slipway_training::run(context, self)).await;
     }
 }
 

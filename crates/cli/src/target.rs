@@ -3,16 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, bail};
 use futures::future::join_all;
+use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
-use slipway_client::{Job, JobFilter, Server};
+use slipway_client::{Error, Job, JobFilter, Server};
 use slipway_kinds::{JobDetails, Kind};
 use slipway_resources::json::Lenient;
 
-use crate::connection::{Cluster, Connection, INSTALL_CRDS, explain_server, status_code};
+use crate::connection::{Cluster, INSTALL_CRDS, explain_server, status_code};
 use crate::{details, kinds, terminal};
 
 const PAGE_SIZE: u32 = 500;
@@ -46,6 +47,9 @@ pub fn parse_name(name: &str) -> Result<String, String> {
     if valid { Ok(name.to_owned()) } else { Err(rule.to_owned()) }
 }
 
+/// One version of a job, or an error that is worth retrying.
+type Version = anyhow::Result<Lenient<DynamicObject>>;
+
 /// A job that is in the cluster.
 pub struct LiveJob {
     pub kind: Kind,
@@ -59,6 +63,19 @@ impl LiveJob {
 
     pub fn details(&self) -> JobDetails {
         self.kind.details(&self.object, Timestamp::now())
+    }
+
+    /// The job's versions until it is gone. It fails at an error that is not worth retrying.
+    pub fn watch(&self, cluster: &Cluster) -> impl Stream<Item = anyhow::Result<Version>> + Unpin {
+        let explain = |error| match error {
+            Error::Kubernetes(error) => cluster.explain(*error),
+            other => other.into(),
+        };
+        let versions = slipway_client::watch(&self.api(cluster), &self.object).boxed();
+        versions.map(move |version| match version {
+            Err(error) if !error.is_transient() => Err(explain(error)),
+            version => Ok(version.map_err(explain)),
+        })
     }
 
     /// The object, with a warning if a part of it is missing.
@@ -90,13 +107,9 @@ impl Target {
         };
         let (mut found, forbidden) = query_each_kind(cluster, &self.kinds, get).await?;
         if found.len() > 1 {
-            let names: Vec<_> = found.iter().map(LiveJob::to_string).collect();
-            bail!(
-                "{} jobs are named {}; say which one you mean:\n  {}",
-                found.len(),
-                self.name,
-                names.join("\n  ")
-            );
+            let names = Vec::from_iter(found.iter().map(LiveJob::to_string)).join("\n  ");
+            let count = found.len();
+            bail!("{count} jobs are named {}; say which one you mean:\n  {names}", self.name);
         }
         if found.is_empty() {
             warn_of_forbidden(&forbidden);
@@ -105,26 +118,20 @@ impl Target {
     }
 
     /// The latest job of this name that history holds, for one that is no longer in the cluster.
-    pub async fn find_in_history(
-        &self,
-        connection: &Connection,
-        cluster: &Cluster,
-    ) -> anyhow::Result<JobDetails> {
+    pub async fn find_in_history(&self, cluster: &Cluster) -> anyhow::Result<JobDetails> {
         let not_found = self.not_found(&cluster.namespace);
-        if connection.url.is_none() {
+        if cluster.connection.url.is_none() {
             bail!("{not_found}; to look in history too, set --url or SLIPWAY_URL");
         }
         let lookup = async {
-            let (server, namespace) = connection.server().await?;
+            let (server, namespace) = cluster.connection.server().await?;
             let Some(job) = self.list_in_history(&server, &namespace, 1).await?.pop() else {
                 return Ok(None);
             };
             anyhow::Ok(Some(details::from_history(&server, job).await.map_err(explain_server)?))
         };
-        let details = lookup
-            .await
-            .map_err(|error| error.context(format!("{not_found}, and history cannot be read")))?;
-        details.ok_or_else(|| anyhow!("{not_found}, now or in history"))
+        let details = lookup.await.context(format!("{not_found}, and history cannot be read"))?;
+        details.context(format!("{not_found}, now or in history"))
     }
 
     /// Up to `limit` of the jobs that have had this name, newest first.

@@ -8,16 +8,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The reader of standard output has exited, as `head` does. The command ends quietly.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
 struct OutputClosed;
-
-impl std::fmt::Display for OutputClosed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
-impl std::error::Error for OutputClosed {}
 
 /// Writes a result, and a newline, to standard output.
 pub fn print(text: &str) -> anyhow::Result<()> {

@@ -1,7 +1,5 @@
 //! `slipway usage`.
 
-use std::process::ExitCode;
-
 use jiff::Timestamp;
 use serde_json::json;
 use slipway_client::{Period, Usage, UsageQuery};
@@ -48,7 +46,7 @@ enum Format {
     Csv,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let (server, namespace) = args.connection.server().await?;
     let mut query = UsageQuery::default();
     query.namespace = (!args.all_namespaces).then_some(namespace);
@@ -66,7 +64,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None if rows.is_empty() => terminal::note("Nothing was used in that time."),
         None => terminal::print(&output::table(rows.iter().map(row)))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn row(usage: &Usage) -> Vec<(String, String)> {

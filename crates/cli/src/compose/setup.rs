@@ -35,9 +35,7 @@ pub async fn run(args: &Args, volume: &Path) -> Result<()> {
     let connection = Connection {
         kubeconfig: Some(args.kubeconfig.clone()),
         context: one.current_context.clone(),
-        namespace: None,
-        url: None,
-        token: None,
+        ..Connection::default()
     };
     let target = kubeconfig::route(&mut one)?;
     let cluster = connection.cluster().await?;

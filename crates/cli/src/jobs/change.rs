@@ -1,10 +1,7 @@
 //! `slipway delete`, `suspend` and `resume`.
 
-use std::pin::pin;
-use std::process::ExitCode;
-
 use anyhow::bail;
-use futures::StreamExt;
+use futures::TryStreamExt;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, PropagationPolicy};
 use slipway_kinds::Kind;
@@ -80,7 +77,7 @@ impl Args {
     }
 }
 
-pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
+pub async fn delete(args: &DeleteArgs) -> anyhow::Result<()> {
     let cluster = args.selection.connection.cluster().await?;
     let jobs = args.selection.select(&cluster, args.ignore_not_found).await?;
     for job in &jobs {
@@ -104,20 +101,17 @@ pub async fn delete(args: &DeleteArgs) -> anyhow::Result<ExitCode> {
     for job in jobs.iter().filter(|_| !args.no_wait) {
         wait_until_gone(&cluster, job).await?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 async fn wait_until_gone(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<()> {
-    let mut versions = pin!(slipway_client::watch(&job.api(cluster), &job.object));
+    let mut versions = job.watch(cluster);
     let mut warned = false;
-    while let Some(version) = versions.next().await {
+    while let Some(version) = versions.try_next().await? {
         let waiting_for = match version {
             Ok(object) if object.finalizers().is_empty() => continue,
             Ok(object) => format!("its finalizers: {}", object.finalizers().join(", ")),
-            Err(error) if error.is_transient() => {
-                format!("Kubernetes: {}", cluster.explain_watch(error))
-            }
-            Err(error) => return Err(cluster.explain_watch(error)),
+            Err(error) => format!("Kubernetes: {error}"),
         };
         if !std::mem::replace(&mut warned, true) {
             terminal::note(&format!("{job} waits for {waiting_for}"));
@@ -127,7 +121,7 @@ async fn wait_until_gone(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<()>
 }
 
 /// Suspends or resumes.
-pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCode> {
+pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<()> {
     let verb = if suspend { "suspended" } else { "resumed" };
     let cluster = args.connection.cluster().await?;
     let mut jobs = args.select(&cluster, false).await?;
@@ -149,5 +143,5 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<ExitCod
         patched.map_err(|error| cluster.explain(error))?;
         terminal::announce(&format!("{job} {verb}"));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,18 +1,17 @@
 //! `slipway describe`.
 
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
-use slipway_client::{Attempt, Job, Phase, Transition, Waiter};
+use slipway_client::{Attempt, Job, Phase, PodCounts, Transition, Waiter};
 use slipway_kinds::JobDetails;
 
 use super::pods;
 use crate::connection::Connection;
-use crate::output::{self, Encoding, table};
+use crate::output::{self, Encoding, Row, table};
 use crate::target::Target;
 use crate::{details, queues, terminal};
 
@@ -32,10 +31,10 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
     let (mut details, pods) = match args.job.find(&cluster).await? {
-        None => (args.job.find_in_history(&args.connection, &cluster).await?, Vec::new()),
+        None => (args.job.find_in_history(&cluster).await?, Vec::new()),
         Some(job) => {
             let mut details = job.details();
             if job.object.data["status"].is_null() {
@@ -48,10 +47,10 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             (details, pods)
         }
     };
-    details.job.cause = super::last_lines::cause(&details, &args.connection, &cluster).await;
+    details.job.cause = super::last_lines::cause(&details, &cluster).await;
     let waiter = waiter(&args.connection, &details.job).await;
     match args.output {
-        None => terminal::print(&description(&details, waiter.as_ref(), &pods, Timestamp::now()))?,
+        None => terminal::print(&description(&details, waiter.as_ref(), &pods, Timestamp::now())),
         Some(encoding) => encoding.print(&json!({
             "job": details.job,
             "likelyCause": details.likely_cause(),
@@ -59,9 +58,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             "warnings": details.warnings,
             "timeline": details.timeline,
             "attempts": details.attempts,
-        }))?,
+        })),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// The job's place in its queue, if it has one and the server can be asked.
@@ -78,7 +76,7 @@ fn description(
     pods: &[Pod],
     now: Timestamp,
 ) -> String {
-    let job = &details.job;
+    let JobDetails { job, timeline, attempts, warnings } = details;
     let cause =
         details.likely_cause().map(|cause| ("Likely cause", details::describe_cause(&cause)));
     let mut state = Vec::from_iter(cause);
@@ -86,10 +84,10 @@ fn description(
     if let Some(waiter) = waiter {
         let shortage = Some(waiter.message.clone()).filter(|message| *message != job.message);
         state.push(("Position", waiter.position.to_string()));
-        state
-            .extend([("Why", shortage.unwrap_or_default()), ("Start", queues::start(waiter, now))]);
+        state.push(("Why", shortage.unwrap_or_default()));
+        state.push(("Start", queues::start(waiter, now)));
     }
-    state.extend(details.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    state.extend(warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut parts = vec![fields(state), fields(facts(job, now))];
 
     // In a large job, pods that are neither running nor completed are shown first.
@@ -97,22 +95,13 @@ fn description(
     if pods.len() > MAX_ROWS {
         pods.sort_by_key(|pod| matches!(&*pods::state(pod), "Running" | "Completed"));
     }
-    let latest_attempts = &details.attempts[details.attempts.len().saturating_sub(MAX_ROWS)..];
-    parts.extend(section(
-        "Timeline",
-        details.timeline.len(),
-        details.timeline.iter().map(step_row),
-    ));
+
+    let latest_attempts = &attempts[attempts.len().saturating_sub(MAX_ROWS)..];
+    parts.extend(section("Timeline", timeline.len(), timeline.iter().map(step_row)));
     parts.extend(section("Pods", pods.len(), pods.into_iter().take(MAX_ROWS).map(pod_row)));
-    parts.extend(section(
-        "Attempts",
-        details.attempts.len(),
-        latest_attempts.iter().map(attempt_row),
-    ));
+    parts.extend(section("Attempts", attempts.len(), latest_attempts.iter().map(attempt_row)));
     parts.join("\n\n")
 }
-
-type Row = Vec<(&'static str, String)>;
 
 fn facts(job: &Job, now: Timestamp) -> Row {
     let time_with_age = |time: Option<Timestamp>| {
@@ -122,7 +111,7 @@ fn facts(job: &Job, now: Timestamp) -> Row {
     let pairs = |map: &BTreeMap<String, String>| {
         Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
     };
-    let pods = job.pods;
+    let PodCounts { active, succeeded, failed, .. } = job.pods;
     vec![
         ("Name", job.name.clone()),
         ("Namespace", job.namespace.clone()),
@@ -136,10 +125,7 @@ fn facts(job: &Job, now: Timestamp) -> Row {
         ("Finished", time_with_age(job.finished_at)),
         ("Deleted", time_with_age(job.deleted_at)),
         ("Duration", output::run_time(job).unwrap_or_default()),
-        (
-            "Replicas",
-            format!("{} active, {} succeeded, {} failed", pods.active, pods.succeeded, pods.failed),
-        ),
+        ("Replicas", format!("{active} active, {succeeded} succeeded, {failed} failed")),
         ("Retries", job.retries.to_string()),
     ]
 }

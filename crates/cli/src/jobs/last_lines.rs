@@ -13,7 +13,7 @@ use slipway_resources::bento::BuildReason;
 use slipway_resources::lifecycle::Outcome;
 use slipway_runtime::pod_log;
 
-use crate::connection::{Cluster, Connection};
+use crate::connection::Cluster;
 use crate::details;
 use crate::target::Target;
 
@@ -22,11 +22,7 @@ const LINES: i64 = 15;
 const BUILD_CONTAINER: &str = "builder";
 
 /// The job's likely cause, with the last lines if they can be read.
-pub async fn cause(
-    details: &JobDetails,
-    connection: &Connection,
-    cluster: &Cluster,
-) -> Option<Cause> {
+pub async fn cause(details: &JobDetails, cluster: &Cluster) -> Option<Cause> {
     let job = &details.job;
     let mut cause = details.likely_cause()?;
     // A cause that came from history already has the lines.
@@ -36,7 +32,7 @@ pub async fn cause(
     match &mut cause.attempt {
         Some(attempt) if !output::is_from_kubernetes(attempt.outcome, &attempt.reason) => {
             let stored = async || {
-                let attempts = connection.server().await?.0.attempts(&job.uid).await?;
+                let attempts = cluster.connection.server().await?.0.attempts(&job.uid).await?;
                 let is_same = |it: &Attempt| (&it.pod, it.number) == (&attempt.pod, attempt.number);
                 Ok(attempts.into_iter().find(is_same).map(|it| it.message))
             };
@@ -50,7 +46,7 @@ pub async fn cause(
         }
         None if has_failed_in_build_pod(job) && output::split(&cause.summary).1.is_empty() => {
             let stored = async || {
-                let server = connection.server().await?.0;
+                let server = cluster.connection.server().await?.0;
                 Ok(server.logs(&job.uid, &LogFilter::default()).await?.pop().map(|log| log.text))
             };
             let lines = match from_history(job.finished_at.unwrap_or_default(), stored).await {
@@ -65,7 +61,7 @@ pub async fn cause(
 }
 
 fn has_failed_in_build_pod(job: &Job) -> bool {
-    Kind::find(&job.api_version, &job.kind) == Some(Kind::BentoRequest)
+    Kind::of(job) == Some(Kind::BentoRequest)
         && job.reason.parse() == Ok(BuildReason::BuildFailed)
         && (job.pods.active > 0 || job.pods.failed > 0)
 }
@@ -102,8 +98,7 @@ async fn from_pod(
     pod: &str,
     container: Option<String>,
 ) -> Option<String> {
-    let tail_lines = Some(LINES);
-    let params = LogParams { container, tail_lines, ..LogParams::default() };
+    let params = LogParams { container, tail_lines: Some(LINES), ..LogParams::default() };
     let log = pod_log::read(&cluster.client, &job.namespace, pod, &params).await.ok()?;
     Some(log.trim_end().to_owned())
 }

@@ -1,7 +1,5 @@
 //! `slipway list`.
 
-use std::process::ExitCode;
-
 use slipway_client::Phase;
 use slipway_kinds::Kind;
 
@@ -50,7 +48,7 @@ impl Args {
     }
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
     let kinds = args.kinds();
     let found = target::list(&cluster, &kinds, args.all_namespaces, args.selector.as_deref());
@@ -60,9 +58,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .unzip();
     if let Some(encoding) = args.output.and_then(Format::encoding) {
         let objects = Vec::from_iter(found.into_iter().map(LiveJob::into_printable));
-        encoding.print(&output::list_of(&objects))?;
-    } else {
-        args.print_table(&jobs, &cluster.namespace)?;
+        return encoding.print(&output::list_of(&objects));
     }
-    Ok(ExitCode::SUCCESS)
+    args.print_table(&jobs, &cluster.namespace)
 }

@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::StreamExt;
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use slipway_client::Phase;
+use slipway_client::{Phase, Transition};
 use slipway_kinds::{JobDetails, Kind};
 
+use super::last_lines;
 use crate::connection::{Cluster, Connection};
 use crate::target::{LiveJob, Target};
 use crate::{details, terminal};
@@ -43,7 +44,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
-    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: args.goal };
+    let waiter = JobWaiter { cluster: &cluster, goal: args.goal };
     let waits = args.jobs.iter().map(|target| waiter.wait_for(target));
     all_within(args.timeout, waits).await
 }
@@ -62,7 +63,6 @@ pub async fn all_within(
 
 pub struct JobWaiter<'a> {
     pub cluster: &'a Cluster,
-    pub connection: &'a Connection,
     /// `None` means the default phase for each job's kind.
     pub goal: Option<Phase>,
 }
@@ -73,23 +73,20 @@ impl JobWaiter<'_> {
         match target.find(self.cluster).await? {
             Some(job) => self.wait(&job).await,
             None if self.goal == Some(Phase::Deleted) => Ok(true),
-            None => {
-                self.print_result(&target.find_in_history(self.connection, self.cluster).await?)
-                    .await
-            }
+            None => self.print_result(&target.find_in_history(self.cluster).await?).await,
         }
     }
 
     /// Shows a job's progress until it reaches the goal or no longer can. Returns whether it did.
     pub async fn wait(&self, job: &LiveJob) -> anyhow::Result<bool> {
-        let mut versions = pin!(slipway_client::watch(&job.api(self.cluster), &job.object));
+        let mut versions = job.watch(self.cluster);
         let mut no_status_timer = pin!(tokio::time::sleep(NO_STATUS_WARNING_DELAY));
         let mut progress = ProgressPrinter::default();
         let mut has_no_status = false;
         let mut warned = false;
         loop {
             let version = tokio::select! {
-                version = versions.next() => version,
+                version = versions.try_next() => version?,
                 () = &mut no_status_timer, if has_no_status => {
                     has_no_status = false;
                     terminal::note(&format!("{job}: {}", super::describe::NO_CONTROLLER));
@@ -111,15 +108,9 @@ impl JobWaiter<'_> {
                         return self.print_result(&details).await;
                     }
                 }
-                Some(Err(error)) if !error.is_transient() => {
-                    return Err(self.cluster.explain_watch(error));
-                }
                 Some(Err(error)) if !warned => {
                     warned = true;
-                    terminal::note(&format!(
-                        "warning: still trying; {}",
-                        self.cluster.explain_watch(error)
-                    ));
+                    terminal::note(&format!("warning: still trying; {error}"));
                 }
                 Some(Err(_)) => {}
             }
@@ -141,7 +132,7 @@ impl JobWaiter<'_> {
     }
 
     async fn outcome_in_history(&self, job: &LiveJob) -> Option<JobDetails> {
-        let (server, _) = self.connection.server().await.ok()?;
+        let (server, _) = self.cluster.connection.server().await.ok()?;
         let uid = job.object.uid()?;
         loop {
             match server.job(&uid).await.ok()? {
@@ -154,8 +145,7 @@ impl JobWaiter<'_> {
     }
 
     fn goal_of(&self, JobDetails { job, .. }: &JobDetails) -> Phase {
-        let kind = Kind::find(&job.api_version, &job.kind);
-        let never_succeeds = kind.is_some_and(|kind| kind.properties().runs_until_deleted);
+        let never_succeeds = Kind::of(job).is_some_and(|kind| kind.properties().runs_until_deleted);
         self.goal.unwrap_or(if never_succeeds { Phase::Running } else { Phase::Succeeded })
     }
 
@@ -164,15 +154,9 @@ impl JobWaiter<'_> {
         let goal = self.goal_of(details);
         // A job that succeeded has run, even if the watch missed that phase.
         let reached = job.phase == goal || (job.phase, goal) == (Phase::Succeeded, Phase::Running);
-        if !reached
-            && let Some(cause) =
-                super::last_lines::cause(details, self.connection, self.cluster).await
-        {
-            terminal::note(&format!(
-                "{}: likely cause: {}",
-                job.name,
-                details::describe_cause(&cause)
-            ));
+        if !reached && let Some(cause) = last_lines::cause(details, self.cluster).await {
+            let cause = details::describe_cause(&cause);
+            terminal::note(&format!("{}: likely cause: {cause}", job.name));
         }
         let kind = crate::output::qualified_kind(job).to_lowercase();
         terminal::announce(&format!("{kind}/{} {}", job.name, job.phase.as_str().to_lowercase()));
@@ -192,10 +176,8 @@ impl ProgressPrinter {
     /// The steps not shown yet, then what the job waits for if that has changed.
     fn new_lines(&mut self, details: &JobDetails) -> Vec<String> {
         let mut lines = Vec::new();
-        let shown = details
-            .timeline
-            .iter()
-            .position(|step| Some((step.time, step.number)) == self.last_step);
+        let is_last_shown = |step: &Transition| Some((step.time, step.number)) == self.last_step;
+        let shown = details.timeline.iter().position(is_last_shown);
         for step in &details.timeline[shown.map_or(0, |position| position + 1)..] {
             lines.push(details::headline(step.event, &step.reason, &step.message));
             self.last_step = Some((step.time, step.number));
@@ -203,11 +185,8 @@ impl ProgressPrinter {
         }
         let job = &details.job;
         if !job.message.is_empty() && job.message != self.last_message {
-            lines.push(details::headline(
-                job.phase.as_str().to_lowercase(),
-                &job.reason,
-                &job.message,
-            ));
+            let phase = job.phase.as_str().to_lowercase();
+            lines.push(details::headline(phase, &job.reason, &job.message));
             self.last_message.clone_from(&job.message);
         }
         let fresh = details.warnings.iter().filter(|warning| !self.warnings.contains(warning));

@@ -3,7 +3,7 @@
 pub mod input;
 mod unserved;
 
-use std::process::ExitCode;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 use slipway_frameworks::Options;
@@ -25,7 +25,7 @@ pub struct RenderArgs {
     output: Encoding,
 }
 
-pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
+pub fn validate(files: &Files) -> anyhow::Result<()> {
     let inputs = files.load()?;
     let (ours, others): (Vec<_>, Vec<_>) =
         inputs.iter().partition(|input| input.validate().is_some());
@@ -34,10 +34,10 @@ pub fn validate(files: &Files) -> anyhow::Result<ExitCode> {
         terminal::print(&format!("{kind}/{} is valid", input.name()))?;
     }
     note_skipped(others);
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
+pub fn render(args: &RenderArgs) -> anyhow::Result<()> {
     let mut inputs = args.files.load()?;
     let mut objects = Vec::new();
     for input in &mut inputs {
@@ -54,7 +54,7 @@ pub fn render(args: &RenderArgs) -> anyhow::Result<ExitCode> {
         }
     }
     note_skipped(inputs.iter().filter(|input| input.kind.is_none()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The objects that the kind's reconciler creates for a valid manifest.
@@ -72,12 +72,9 @@ fn objects_of(kind: Kind, manifest: &Value) -> Vec<Value> {
 }
 
 fn note_skipped<'a>(others: impl IntoIterator<Item = &'a input::Input>) {
-    let kinds: std::collections::BTreeSet<_> =
-        others.into_iter().map(|input| input.text("/kind")).collect();
+    let kinds = BTreeSet::from_iter(others.into_iter().map(|input| input.text("/kind")));
     if !kinds.is_empty() {
-        terminal::note(&format!(
-            "passed over what Slipway does not run: {}",
-            Vec::from_iter(kinds).join(", ")
-        ));
+        let kinds = Vec::from_iter(kinds).join(", ");
+        terminal::note(&format!("passed over what Slipway does not run: {kinds}"));
     }
 }

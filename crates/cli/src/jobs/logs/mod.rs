@@ -6,14 +6,15 @@ mod stored;
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
+use slipway_client::{Job, Phase};
 use slipway_kinds::{Kind, ReplicaId};
 use slipway_messages::cause::replica_name;
 use tokio::sync::watch;
@@ -53,17 +54,17 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
     let job = match args.job.find(&cluster).await? {
         Some(job) if args.attempt.is_none() => job,
         found => {
             let job = match found {
                 Some(job) => job.details().job,
-                None => args.job.find_in_history(&args.connection, &cluster).await?.job,
+                None => args.job.find_in_history(&cluster).await?.job,
             };
             ensure!(stored::print(args, &job).await?, stored::not_stored_message(&job));
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
     };
     let logs = Logs { args, cluster: &cluster, job: &job };
@@ -87,7 +88,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if !printed && !stored::print(args, &job.details().job).await.unwrap_or(false) {
         bail!(logs.explain_no_logs().await?);
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 struct Logs<'a> {
@@ -166,24 +167,17 @@ impl<'a> Logs<'a> {
     /// Returns when the job ends. While the job is not running there are no logs, so it prints the
     /// reason.
     async fn until_the_job_ends(&self) -> anyhow::Result<()> {
-        let mut versions =
-            pin!(slipway_client::watch(&self.job.api(self.cluster), &self.job.object));
+        let mut versions = self.job.watch(self.cluster);
         let mut last_note = String::new();
-        while let Some(version) = versions.next().await {
-            let note = match version
-                .map(|object| self.job.kind.details(&object, jiff::Timestamp::now()).job)
-            {
+        while let Some(version) = versions.try_next().await? {
+            let job = version.map(|object| self.job.kind.details(&object, Timestamp::now()).job);
+            let note = match job {
                 Ok(job) if job.phase.is_finished() => break,
-                Ok(job) if job.phase == slipway_client::Phase::Running => continue,
-                Ok(job) => format!(
-                    "{}: {}",
-                    job.name,
-                    details::headline(job.phase, &job.reason, &job.message)
-                ),
-                Err(error) if error.is_transient() => {
-                    format!("warning: still trying; {}", self.cluster.explain_watch(error))
+                Ok(job) if job.phase == Phase::Running => continue,
+                Ok(Job { name, phase, reason, message, .. }) => {
+                    format!("{name}: {}", details::headline(phase, &reason, &message))
                 }
-                Err(error) => return Err(self.cluster.explain_watch(error)),
+                Err(error) => format!("warning: still trying; {error}"),
             };
             if note != last_note {
                 terminal::note(&note);
@@ -208,14 +202,15 @@ impl<'a> Logs<'a> {
         if let Some(message) = self.no_such_replica(&pods) {
             return Ok(message);
         }
-        Ok(if job.kind == Kind::BentoRequest && job.details().job.phase.is_finished() {
+        let is_finished = job.details().job.phase.is_finished();
+        Ok(if job.kind == Kind::BentoRequest && is_finished {
             format!("{job} needed no pod, or its pod is gone; `slipway describe` has the outcome")
         } else if job.kind == Kind::BentoRequest && pods.is_empty() {
             format!(
                 "{job} has no pod in its namespace: it needs none yet, or builds run in a namespace \
                  of their own; `slipway describe` says how it stands"
             )
-        } else if self.args.follow || job.details().job.phase.is_finished() {
+        } else if self.args.follow || is_finished {
             format!(
                 "{job} has no pod with a log left; `slipway describe` has each attempt's outcome"
             )

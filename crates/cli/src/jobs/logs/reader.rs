@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Error, Result, anyhow, bail};
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Prints what is new in the log, and returns whether the container has had a log.
-    pub async fn read_once(&mut self, pod: &Pod) -> anyhow::Result<bool> {
+    pub async fn read_once(&mut self, pod: &Pod) -> Result<bool> {
         if let Some(error) = self.read(pod, false).await? {
             terminal::note(&format!("warning: cannot read the log of {}: {error}", pod.name_any()));
         }
@@ -54,7 +54,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Prints until `updates` is closed, and returns whether the container has had a log.
-    pub async fn follow(mut self, mut updates: watch::Receiver<Pod>) -> anyhow::Result<bool> {
+    pub async fn follow(mut self, mut updates: watch::Receiver<Pod>) -> Result<bool> {
         let mut closing = updates.clone();
         let closed = async {
             while closing.changed().await.is_ok() {}
@@ -68,19 +68,14 @@ impl<'a> Reader<'a> {
         self.read_once(&pod).await
     }
 
-    async fn follow_while_open(
-        &mut self,
-        updates: &mut watch::Receiver<Pod>,
-    ) -> anyhow::Result<()> {
+    async fn follow_while_open(&mut self, updates: &mut watch::Receiver<Pod>) -> Result<()> {
         let mut warned = false;
         loop {
             let pod = updates.borrow_and_update().clone();
             let error = self.read(&pod, true).await?;
             if let Some(error) = error.as_ref().filter(|_| !warned) {
-                terminal::note(&format!(
-                    "warning: still trying the log of {}: {error}",
-                    pod.name_any()
-                ));
+                let name = pod.name_any();
+                terminal::note(&format!("warning: still trying the log of {name}: {error}"));
             }
             warned = error.is_some();
             let state =
@@ -101,19 +96,15 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the container's present run, if it has started. A retryable error is `Ok(Some(_))`.
-    async fn read(&mut self, pod: &Pod, follow: bool) -> anyhow::Result<Option<anyhow::Error>> {
+    async fn read(&mut self, pod: &Pod, follow: bool) -> Result<Option<Error>> {
         let container = self.container(pod);
-        let names = pod
-            .spec
-            .iter()
-            .flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-        let names = Vec::from_iter(names.map(|container| container.name.as_str()));
+        let specs = pod.spec.iter();
+        let containers =
+            specs.flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
+        let names = Vec::from_iter(containers.map(|container| container.name.as_str()));
         if !names.contains(&container) {
-            bail!(
-                "pod {} has no container {container}; it has {}",
-                pod.name_any(),
-                names.join(", ")
-            );
+            let names = names.join(", ");
+            bail!("pod {} has no container {container}; it has {names}", pod.name_any());
         }
         let Some(status) = pods::container_status(pod, container) else { return Ok(None) };
         let mut states = status.state.iter().chain(&status.last_state);
@@ -131,11 +122,7 @@ impl<'a> Reader<'a> {
         self.copy(pod, LogParams { follow, ..LogParams::default() }).await
     }
 
-    async fn copy(
-        &mut self,
-        pod: &Pod,
-        params: LogParams,
-    ) -> anyhow::Result<Option<anyhow::Error>> {
+    async fn copy(&mut self, pod: &Pod, params: LogParams) -> Result<Option<Error>> {
         let since_time = self.cursor.resume();
         let params = LogParams {
             container: Some(self.container(pod).to_owned()),
@@ -168,7 +155,7 @@ impl<'a> Reader<'a> {
             if !continues {
                 // The kubelet writes its own errors in place of the log, without a timestamp.
                 let Some((time, rest)) = split_time(text) else {
-                    return Ok(Some(anyhow::anyhow!("{}", text.trim_end())));
+                    return Ok(Some(anyhow!("{}", text.trim_end())));
                 };
                 shown = self.cursor.advance(time);
                 text = if self.args.timestamps { text } else { rest };

@@ -38,18 +38,18 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let inputs = args.files.load().map_err(nothing_applied)?;
     let cluster = args.connection.cluster().await?;
-    let submissions = dry_run_all(&cluster, &args.connection, &inputs).await?;
+    let submissions = dry_run_all(&cluster, &inputs).await?;
     if args.dry_run {
-        submissions.iter().try_for_each(|submission| {
-            terminal::print(&format!("{submission} passed the dry run"))
-        })?;
+        for submission in &submissions {
+            terminal::print(&format!("{submission} passed the dry run"))?;
+        }
         return Ok(ExitCode::SUCCESS);
     }
     let jobs = apply(&cluster, &submissions).await?;
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let waiter = JobWaiter { cluster: &cluster, connection: &args.connection, goal: None };
+    let waiter = JobWaiter { cluster: &cluster, goal: None };
     wait::all_within(args.timeout, jobs.iter().map(|job| waiter.wait(job))).await
 }
 
@@ -60,7 +60,6 @@ fn nothing_applied(error: anyhow::Error) -> anyhow::Error {
 /// The submissions in the order to send them, if the cluster would accept them all.
 async fn dry_run_all<'a>(
     cluster: &Cluster,
-    connection: &Connection,
     inputs: &'a [Input],
 ) -> anyhow::Result<Vec<Submission<'a>>> {
     // Jobs go last, since their pods need the rest.
@@ -74,7 +73,7 @@ async fn dry_run_all<'a>(
     for input in inputs {
         let mut problems = Problems::default();
         if let Some(mut submission) =
-            Submission::plan(cluster, connection, &mut discovery, input, &mut problems).await?
+            Submission::plan(cluster, &mut discovery, input, &mut problems).await?
         {
             let name = Path::of(["metadata", "name"]);
             if let Some(earlier) =
@@ -104,16 +103,12 @@ async fn apply(cluster: &Cluster, submissions: &[Submission<'_>]) -> anyhow::Res
             }
             Err(error) => {
                 for (submission, object) in done.iter().rev() {
-                    terminal::note(&format!(
-                        "{} {}",
-                        submission.reference(object),
-                        submission.roll_back(cluster, object).await
-                    ));
+                    let outcome = submission.roll_back(cluster, object).await;
+                    terminal::note(&format!("{} {outcome}", submission.reference(object)));
                 }
                 let location = submission.input.location(&Path::default());
-                return Err(cluster
-                    .explain(error)
-                    .context(format!("{location}: cannot apply {submission}")));
+                let context = format!("{location}: cannot apply {submission}");
+                return Err(cluster.explain(error).context(context));
             }
         }
     }

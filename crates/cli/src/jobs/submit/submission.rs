@@ -11,7 +11,7 @@ use kube::core::{GroupVersion, Status};
 use kube::{Api, ResourceExt};
 use slipway_resources::problem::{Path, Problems, Segment, suggestion};
 
-use crate::connection::{Cluster, Connection, INSTALL_CRDS, status_code};
+use crate::connection::{Cluster, INSTALL_CRDS, status_code};
 use crate::manifests::input::Input;
 use crate::target::parse_name;
 
@@ -58,7 +58,6 @@ impl<'a> Submission<'a> {
     /// Works out where the object goes, or adds to `problems` why it cannot be sent.
     pub async fn plan(
         cluster: &Cluster,
-        connection: &Connection,
         discovery: &mut Discovery,
         input: &'a Input,
         problems: &mut Problems,
@@ -71,24 +70,19 @@ impl<'a> Submission<'a> {
                 Some(_) => format!("; its CRDs are missing: {INSTALL_CRDS}"),
                 None => suggestion(kind, served.iter().map(|resource| resource.kind.as_str())),
             };
-            problems.error(
-                Path::of(["kind"]),
-                format!("the cluster does not serve {kind} in {version}{advice}"),
-            );
+            let message = format!("the cluster does not serve {kind} in {version}{advice}");
+            problems.error(Path::of(["kind"]), message);
             return Ok(None);
         };
         let Some(mut object) = read_object(input, problems) else { return Ok(None) };
-        let resource = ApiResource::from_gvk_with_plural(
-            &version.parse::<GroupVersion>()?.with_kind(kind),
-            &found.name,
-        );
+        let gvk = version.parse::<GroupVersion>()?.with_kind(kind);
+        let resource = ApiResource::from_gvk_with_plural(&gvk, &found.name);
         let client = cluster.client.clone();
         let own = object.metadata.namespace.take().filter(|namespace| !namespace.is_empty());
         let api = if found.namespaced {
             let namespace = own.unwrap_or_else(|| cluster.namespace.clone());
-            let conflict = connection.namespace.as_ref().filter(|asked| **asked != namespace);
-            let conflict =
-                conflict.map(|asked| format!("is {namespace}, but --namespace is {asked}"));
+            let other = cluster.connection.namespace.as_ref().filter(|asked| **asked != namespace);
+            let conflict = other.map(|asked| format!("is {namespace}, but --namespace is {asked}"));
             if let Some(message) = parse_name(&namespace).err().or(conflict) {
                 problems.error(Path::of(["metadata", "namespace"]), message);
                 return Ok(None);
@@ -143,10 +137,8 @@ impl<'a> Submission<'a> {
     pub async fn send(&self, dry_run: bool) -> kube::Result<DynamicObject> {
         if let Some(name) = self.applied_name() {
             let params = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() };
-            return self
-                .api
-                .patch(name, &params.validation_strict(), &Patch::Apply(&self.object))
-                .await;
+            let patch = Patch::Apply(&self.object);
+            return self.api.patch(name, &params.validation_strict(), &patch).await;
         }
         let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
         self.api.create(&params, &self.object).await
@@ -173,9 +165,8 @@ impl<'a> Submission<'a> {
 
     fn explain(&self, status: &Status, problems: &mut Problems) {
         let details = status.details.as_ref();
-        let causes = Vec::from_iter(
-            details.iter().flat_map(|it| &it.causes).filter(|it| !it.field.is_empty()),
-        );
+        let causes = details.iter().flat_map(|it| &it.causes);
+        let causes = Vec::from_iter(causes.filter(|it| !it.field.is_empty()));
         if status.is_already_exists() {
             let advice = "delete it first, rename this one, or use generateName";
             problems
@@ -187,9 +178,9 @@ impl<'a> Submission<'a> {
         } else if causes.is_empty() {
             problems.error(field_in(&status.message), &status.message);
         } else {
-            causes
-                .iter()
-                .for_each(|cause| problems.error(parse_path(&cause.field), &cause.message));
+            for cause in causes {
+                problems.error(parse_path(&cause.field), &cause.message);
+            }
         }
     }
 }
