@@ -237,14 +237,10 @@ fn unreachable(url: &Url, error: reqwest::Error) -> Error {
 /// The error in an `application/problem+json` body. The status in the body takes precedence,
 /// because the HTTP status of a stream is always 200.
 pub(crate) fn problem_error(status: StatusCode, body: &[u8]) -> Error {
-    match serde_json::from_slice::<Problem>(body) {
-        Ok(problem) => Error::Refused {
-            status: StatusCode::from_u16(problem.status).unwrap_or(status),
-            detail: problem.detail,
-        },
-        Err(_) => Error::Refused {
-            status,
-            detail: "it gave no reason, so a proxy or another service may have answered".to_owned(),
-        },
-    }
+    let Ok(problem) = serde_json::from_slice::<Problem>(body) else {
+        let detail = "it gave no reason, so a proxy or another service may have answered";
+        return Error::Refused { status, detail: detail.to_owned() };
+    };
+    let status = StatusCode::from_u16(problem.status).unwrap_or(status);
+    Error::Refused { status, detail: problem.detail }
 }

@@ -49,13 +49,12 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     writer.commit().await?;
 
     let stored = uids.into_iter().map(|uid| {
+        let record = records.get(uid);
         let mut stored = Stored {
             uid: uid.to_owned(),
-            version: records.get(uid).map(|record| record.version),
+            version: record.map(|record| record.version),
             manifest_generation: generations.get(uid).copied(),
-            deleted: records
-                .get(uid)
-                .map_or(erased.contains(uid), |it| it.job.deleted_at.is_some()),
+            deleted: record.map_or(erased.contains(uid), |it| it.job.deleted_at.is_some()),
             logs: Vec::new(),
         };
         // A message that was too old to store is confirmed too, or its sender would repeat it for
@@ -107,14 +106,9 @@ async fn apply_reports(
         .map(|report| (report.object.uid.as_str(), report.attempts.as_slice()))
         .collect();
     writer.add_attempts(&attempts).await?;
-    let has_blamed_attempt = |uid: &&str| {
-        records
-            .get(*uid)
-            .and_then(|it| it.job.cause.as_ref())
-            .is_some_and(|it| it.attempt.is_some())
-    };
+    let blamed_attempt = |uid: &str| records.get(uid)?.job.cause.as_ref()?.attempt.as_ref();
     let uids = reports.iter().map(|report| report.object.uid.as_str());
-    writer.quote_causes(&Vec::from_iter(uids.filter(has_blamed_attempt))).await?;
+    writer.quote_causes(&Vec::from_iter(uids.filter(|uid| blamed_attempt(uid).is_some()))).await?;
     Ok(all_events)
 }
 

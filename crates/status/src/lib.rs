@@ -38,17 +38,14 @@ pub async fn run(
     database: slipway_store::Settings,
     settings: Settings,
 ) -> anyhow::Result<()> {
-    let store = Store::for_service(&context, &database)?;
+    let store = &Store::for_service(&context, &database)?;
     let bus = context.bus().clone();
     context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
-    let metrics = Metrics::register(&context);
-    let committed = Notify::new();
+    let metrics = &Metrics::register(&context);
+    let committed = &Notify::new();
     let stall = publisher::watch_for_stalls(&context);
     let work = async {
         store.migrate_when_up().await?;
-        let store = &store;
-        let metrics = &metrics;
-        let committed = &committed;
         let consumer = Consumer { context: &context, store, metrics, committed };
         let publisher = Publisher { bus: context.bus(), store, metrics, committed, stall };
         tokio::join!(consumer.run(), publisher.run(), settings.history_retention.enforce(store));

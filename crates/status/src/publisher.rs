@@ -136,17 +136,12 @@ impl Publisher<'_> {
         let mut outgoing = Vec::new();
         for row in rows {
             let cursor = row.cursor;
-            let outcome = match prepare(row, max_bytes) {
-                Prepared::Whole(event) => {
-                    outgoing.push(event);
-                    Ok(false)
-                }
-                Prepared::Truncated(event) => {
-                    outgoing.push(event);
-                    Ok(true)
-                }
-                Prepared::Unsendable(cause) => Err(cause),
+            let (event, outcome) = match prepare(row, max_bytes) {
+                Prepared::Whole(event) => (Some(event), Ok(false)),
+                Prepared::Truncated(event) => (Some(event), Ok(true)),
+                Prepared::Unsendable(cause) => (None, Err(cause)),
             };
+            outgoing.extend(event);
             outcomes.push((cursor, outcome));
         }
         let count = outgoing.len();
@@ -200,9 +195,7 @@ impl Publisher<'_> {
             let events = recorded.published - delivered;
             tracing::warn!(events, "the public stream has lost events; publishing them again");
         }
-        Ok(OutboxPosition {
-            published: delivered.min(recorded.published),
-            stream_sequence: tail.sequence,
-        })
+        let published = delivered.min(recorded.published);
+        Ok(OutboxPosition { published, stream_sequence: tail.sequence })
     }
 }

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_messages::Message;
-use slipway_messages::bounds::{TRUNCATED, truncate_map};
+use slipway_messages::bounds::{TRUNCATED, truncate_map, truncate_text};
 use slipway_messages::event::Event;
 use slipway_messages::queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS};
-use slipway_resources::text::head;
 use slipway_runtime::bus::Outgoing;
 use slipway_store::OutboxEvent;
 
@@ -26,10 +25,8 @@ pub enum Prepared {
 }
 
 /// `max_bytes` limits the id and the payload together.
-pub fn prepare(
-    OutboxEvent { id, subject, payload, .. }: OutboxEvent,
-    max_bytes: usize,
-) -> Prepared {
+pub fn prepare(event: OutboxEvent, max_bytes: usize) -> Prepared {
+    let OutboxEvent { id, subject, payload, .. } = event;
     if !is_public(&subject) {
         return Prepared::Unsendable("its subject is not one of the stream's");
     }
@@ -76,10 +73,7 @@ fn truncate_payload(payload: &str, max_bytes: usize) -> Option<String> {
 /// Returns whether the field was too large.
 fn truncate_field(field: &mut Value, bytes: usize) -> bool {
     match field {
-        Value::String(text) if text.len() > bytes => {
-            *text = head(text, bytes);
-            true
-        }
+        Value::String(text) => truncate_text(text, bytes),
         Value::Object(map) => {
             let mut kept = BTreeMap::from_iter(std::mem::take(map));
             let is_truncated = truncate_map(&mut kept, bytes);

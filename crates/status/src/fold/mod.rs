@@ -182,10 +182,8 @@ impl Update {
                 transition.event,
                 EventName::Created | EventName::Deleted | EventName::Found
             );
-            if is_emitted_by_history
-                || known.contains(&id)
-                || self.events.iter().any(|event| event.id == id)
-            {
+            let is_repeat = known.contains(&id) || self.events.iter().any(|event| event.id == id);
+            if is_emitted_by_history || is_repeat {
                 continue;
             }
             self.emit(id, transition, missed);
