@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use slipway_kinds::{Kind, ReconcilerService};
+use slipway_kinds::{Kind, Service};
 
 use crate::tools::{items, render};
 
@@ -47,10 +47,10 @@ async fn the_services_have_the_rights_that_each_kind_needs() {
 async fn a_reconciler_that_only_observes_may_read_its_kinds() {
     let objects = render("observe=true").await;
     for kind in Kind::all() {
-        let reconciler = kind.properties().reconciler;
+        let reconciler = kind.properties().service;
         // With `observe`, the chart installs no builder.
-        if reconciler != ReconcilerService::Builder {
-            assert_granted(&objects, reconciler.name(), &["get", "list", "watch"], kind, "");
+        if reconciler != Service::Builder {
+            assert_granted(&objects, reconciler.as_ref(), &["get", "list", "watch"], kind, "");
         }
     }
 }
