@@ -19,6 +19,8 @@ pub struct Memory {
     pub refusal: Option<Refusal>,
     /// A copy of [`PodFacts::last_warning`], taken at the start of the pass.
     pub last_warning: Option<LastWarning>,
+    /// The CRD dropped this cluster's record, so none is written until then.
+    pub omit_record_until: Option<Timestamp>,
     /// The record of an object that KubeRay runs, whose status cannot hold it.
     pub observed_record: RayRecord,
 }

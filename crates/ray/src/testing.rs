@@ -252,7 +252,7 @@ impl World {
         self.version != before
     }
 
-    fn memory(&mut self, of: &RayObject) -> &mut Memory {
+    pub fn memory(&mut self, of: &RayObject) -> &mut Memory {
         self.memories.entry(of.meta.uid.clone()).or_default()
     }
 

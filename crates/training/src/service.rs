@@ -39,7 +39,9 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         manager.watch(services, selector, |change| engine.enqueue_owner(&change));
     }
     manager.watch(&engine.quotas, "", |change| on_quota(engine, &change.key.namespace));
-    manager.watch(&engine.nodes, "", |change| on_node(engine, &change.object));
+    // Jobs run, and their pods are released, even while Nodes cannot be listed.
+    engine.driver.require(&engine.nodes);
+    manager.spawn(engine.nodes.watch(&engine.driver.kube, "", |it| on_node(engine, &it.object)));
     let is_active = |job: &JobView| !job.is_finished() || job.grant().is_some();
     engine.queueing.start(&mut manager, &engine.controllers, is_active);
     manager.run().await

@@ -17,7 +17,7 @@ impl BuildReconciler {
         key: &Key,
         request: &Meta,
         spec: &BentoSpec,
-    ) -> Result<(), ApiError> {
+    ) -> anyhow::Result<()> {
         let bentos = self.builder.kube.objects(self.bentos.resource(), &key.namespace);
         let mut object = json!({
             "apiVersion": bento::API_VERSION,
@@ -36,7 +36,11 @@ impl BuildReconciler {
                 bentos.create(&object).await?
             }
         };
-        self.bentos.insert(answer);
+        let written = self.bentos.insert(answer);
+        anyhow::ensure!(
+            written.is_none_or(|bento| bento.spec_digest == plan::spec_digest(spec)),
+            "a webhook changes its annotation {SPEC_DIGEST}"
+        );
         Ok(())
     }
 

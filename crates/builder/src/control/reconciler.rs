@@ -136,7 +136,10 @@ impl Reconciler for BuildReconciler {
         let mut written = Ok(());
         for action in actions {
             match action {
-                Action::StartBuild(spec) => pass.state.build = Some(self.start(pass, *spec)?),
+                Action::StartBuild(spec) => {
+                    let build = Some(self.start(pass, *spec)?);
+                    *pass.state = BuildState { build, bento_write_error: None };
+                }
                 Action::StopBuild => *pass.state = BuildState::default(),
                 Action::DeletePod(pod) => self.builder.pods.delete(pass.key, &pod).await?,
                 Action::WriteBento(spec) => {
@@ -145,7 +148,7 @@ impl Reconciler for BuildReconciler {
                 }
             }
         }
-        Ok(written?)
+        written
     }
 
     fn report(&self, request: &RequestView, _: Option<&Observation>) -> Option<Report> {

@@ -62,7 +62,7 @@ pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
     };
     let failures = [
         list("missing", missing),
-        list("would drop status.slipway, so are only observed", pruning),
+        list("would drop status.slipway, so are only observed, or have no history", pruning),
     ];
     let failures = failures.into_iter().flatten().map(|what| Finding::failure(what, APPLY_CRDS));
     let warning =

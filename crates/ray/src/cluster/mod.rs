@@ -73,7 +73,9 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         return cleanup::plan(observed);
     }
     let problems = check_cluster(&object.manifest());
-    plan.status.slipway = observed.view.is_bare().then(|| {
+    let omitted_until = memory.omit_record_until.filter(|until| observed.now < *until);
+    omitted_until.into_iter().for_each(|until| plan.requeue_at(until));
+    plan.status.slipway = (observed.view.is_bare() && omitted_until.is_none()).then(|| {
         let mut record = record::stored_or_first(observed.view);
         record.warnings = record::warnings(&problems);
         record

@@ -501,6 +501,18 @@ fn an_erased_record_is_restored_from_the_last_copy() {
 }
 
 #[test]
+fn a_record_that_the_crd_dropped_is_not_written_again_for_a_while() {
+    let mut world = cluster(json!({}), json!({}));
+    let object = view::<ClusterView>(world.get("c")).object.clone();
+    world.memory(&object).omit_record_until = Some(world.now + jiff::SignedDuration::from_secs(60));
+    world.patch("c", "/status", &json!({"slipway": null}));
+    world.settle();
+    assert!(world.get("c")["status"]["slipway"].is_null());
+    world.wait(61);
+    assert!(world.get("c")["status"]["slipway"].is_object());
+}
+
+#[test]
 fn a_cluster_that_a_service_owns_has_no_record() {
     let world = World::serving(service_manifest());
     assert!(world.all("RayCluster")[0]["status"]["slipway"].is_null());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_messages::internal::Report;
 use slipway_reconcile::{Change, Key, ObserveOnly, Pass, Reconciler, slow_start};
@@ -22,6 +22,8 @@ use crate::{cluster, record, report, unwatched};
 const CONCURRENT_POLLS: usize = 4096;
 /// Few, so that they leave most requests to the passes.
 const CONCURRENT_WARNING_LOOKUPS: usize = 4;
+/// How soon to try again to write a record that an outdated CRD has dropped.
+const PRUNED_RECORD_RETRY: SignedDuration = SignedDuration::from_mins(5);
 
 pub struct ClusterReconciler {
     pub engine: Arc<Engine>,
@@ -88,6 +90,12 @@ impl Reconciler for ClusterReconciler {
         // The watch does not notify of our own writes.
         if pass.object.object.meta.version != before.object.meta.version {
             self.engine.enqueue_service_of(&pass.object);
+        }
+        if plan.status.slipway.is_some() && pass.object.status.slipway.is_none() {
+            tracing::warn!(cluster = %pass.key, "no history: the CRD drops status.slipway; apply `slipway crds`");
+            let until = Timestamp::now() + PRUNED_RECORD_RETRY;
+            pass.state.omit_record_until = Some(until);
+            plan.requeue_at(until);
         }
         apply::clear_obsolete_refusal(plan, pass.state);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::bail;
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Attempt;
 
@@ -13,7 +13,6 @@ use crate::{ApiError, KubeEvent, View};
 
 /// When to try again if the cache is stale. The watch normally enqueues the object sooner.
 const STALE_CACHE_RETRY: Duration = Duration::from_secs(1);
-const PRUNED: &str = "the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`";
 
 type Status<R> = <<R as Reconciler>::Object as View>::Status;
 
@@ -68,7 +67,9 @@ pub async fn reconcile<R: Reconciler>(
     let before = std::mem::replace(&mut pass.object, confirmed);
     let is_pruned =
         R::Object::has_record(&plan.status) && !R::Object::has_record(pass.object.status());
-    ensure!(!(is_pruned && R::NEEDS_RECORD), PRUNED);
+    if is_pruned && R::NEEDS_RECORD {
+        bail!("the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`");
+    }
     plan.events.drain(..).for_each(|event| backend.record(pass, event));
     reconciler.on_confirmed(pass, &before, &observation, &mut plan);
     if pass.object.meta().unreadable.is_none() {
@@ -79,7 +80,6 @@ pub async fn reconcile<R: Reconciler>(
     if has_actions {
         reconciler.act(pass, &observation, plan.actions).await?;
     }
-    ensure!(!is_pruned, PRUNED);
     let until = |time: Timestamp| time.duration_since(backend.now()).try_into().unwrap_or_default();
     Ok(if has_actions { Some(Duration::ZERO) } else { plan.requeue.map(until) })
 }
