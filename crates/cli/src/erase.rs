@@ -38,6 +38,6 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     };
     server.erase(&job.uid).await.map_err(explain_server)?;
     let kind = output::qualified_kind(&job).to_lowercase();
-    terminal::announce(&format!("{kind}/{} erased", job.name));
+    terminal::print_status(&format!("{kind}/{} erased", job.name));
     Ok(())
 }

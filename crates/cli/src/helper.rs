@@ -67,9 +67,9 @@ async fn make_passwords(name: &str, keys: Vec<String>) -> anyhow::Result<()> {
     secret.metadata.name = Some(name.to_owned());
     let secrets = Api::default_namespaced(kube::Client::try_default().await?);
     match secrets.create(&PostParams::default(), &secret).await {
-        Ok(_) => terminal::announce(&format!("secret {name} created")),
+        Ok(_) => terminal::print_status(&format!("secret {name} created")),
         Err(error) if status_code(&error) == Some(409) => {
-            terminal::announce(&format!("secret {name} kept"))
+            terminal::print_status(&format!("secret {name} kept"))
         }
         Err(error) => return Err(error.into()),
     }

@@ -72,7 +72,7 @@ async fn release_all(
                     terminal::note(&format!("error: {namespace}/{name}: {why}"));
                     all_released = false;
                 }
-                _ => terminal::announce(&format!("{kind} {namespace}/{name} {done}")),
+                _ => terminal::print_status(&format!("{kind} {namespace}/{name} {done}")),
             }
         }
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -37,7 +37,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     new.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
     let kind =
         Kind::find(&new.api_version, &new.kind).context("the server made an unknown kind")?;
-    terminal::announce(&format!("{kind}/{} created", new.name));
+    terminal::print_status(&format!("{kind}/{} created", new.name));
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }

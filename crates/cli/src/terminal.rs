@@ -22,7 +22,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Says on standard output what a command has done. It cannot fail, since a closed pipe must not
 /// stop a change halfway or hide a job's failure.
-pub fn announce(text: &str) {
+pub fn print_status(text: &str) {
     let _ = print(text);
 }
 

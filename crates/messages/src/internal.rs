@@ -190,7 +190,7 @@ impl Message for LogTail {
 /// report is no newer than `version`, and it is not listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RollCall {
+pub struct Inventory {
     pub cluster: String,
     pub api_version: String,
     pub kind: String,
@@ -210,7 +210,7 @@ pub struct RollCall {
     pub uids: Vec<String>,
 }
 
-/// The namespaces that a roll call lists.
+/// The namespaces that an inventory lists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
@@ -218,7 +218,8 @@ pub enum Scope {
     Namespace(String),
 }
 
-impl Message for RollCall {
+impl Message for Inventory {
+    // Released with this spelling.
     const SUBJECTS: &'static str = "slipway.internal.rollcall.*";
 
     fn subject(&self) -> String {

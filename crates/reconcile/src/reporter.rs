@@ -27,7 +27,7 @@ const MAX_BUFFERED_ATTEMPTS: usize = 20_000;
 const MAX_BUFFERED_LOGS: usize = 32;
 /// While this many objects wait for history, no more log tails are buffered.
 const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
-/// Past this many, deleted objects are left for the next roll call.
+/// Past this many, deleted objects are left for the next inventory.
 const MAX_UNSTORED: i64 = 100_000;
 
 pub struct Reporter {

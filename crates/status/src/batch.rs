@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use slipway_messages::event::{Event, transition_id};
-use slipway_messages::internal::{Report, RollCall, Stored};
+use slipway_messages::internal::{Inventory, Report, Stored};
 use slipway_store::{NewEvent, Record, Result, Store, Writer};
 
 use crate::fold::{self, Update};
@@ -26,20 +26,20 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
 
     let mut reports = Vec::new();
     let mut manifests = Vec::new();
-    let mut roll_calls = Vec::new();
+    let mut inventories = Vec::new();
     let mut tails = Vec::new();
     for input in inputs.iter().filter(|input| input.uid().is_none_or(|uid| !erased.contains(uid))) {
         match input {
             Input::Report(report) => reports.push(&**report),
             Input::Manifest(manifest) => manifests.push(manifest),
             Input::Log(tail) => tails.push(tail),
-            Input::RollCall(roll) => roll_calls.push(roll),
+            Input::Inventory(inventory) => inventories.push(inventory),
         }
     }
     let mut events = apply_reports(&mut writer, &mut records, &reports).await?;
     // Last, so that no job is marked as deleted while a report about it waits in the same batch.
-    for roll in roll_calls {
-        events.extend(apply_roll_call(&mut writer, &mut records, roll).await?);
+    for inventory in inventories {
+        events.extend(apply_inventory(&mut writer, &mut records, inventory).await?);
     }
     let outgoing = events.iter().map(NewEvent::try_from).collect::<Result<Vec<_>>>()?;
     writer.add_events(&outgoing).await?;
@@ -67,7 +67,7 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
                         stored.manifest_generation.max(Some(it.generation));
                 }
                 Input::Log(tail) => stored.logs.push(tail.key()),
-                Input::RollCall(_) => {}
+                Input::Inventory(_) => {}
             }
         }
         stored
@@ -112,14 +112,16 @@ async fn apply_reports(
     Ok(all_events)
 }
 
-async fn apply_roll_call(
+async fn apply_inventory(
     writer: &mut Writer<'_>,
     records: &mut HashMap<String, Record>,
-    roll: &RollCall,
+    inventory: &Inventory,
 ) -> Result<Vec<Event>> {
-    let unlisted = writer.unlisted(roll).await?;
-    let updates: Vec<_> =
-        unlisted.iter().filter_map(|record| fold::missing_from_roll_call(record, roll)).collect();
+    let unlisted = writer.unlisted(inventory).await?;
+    let updates: Vec<_> = unlisted
+        .iter()
+        .filter_map(|record| fold::missing_from_inventory(record, inventory))
+        .collect();
     writer.put_records(&Vec::from_iter(updates.iter().map(|update| &update.record))).await?;
     let mut all_events = Vec::new();
     for Update { record, events } in updates {

@@ -36,7 +36,7 @@ impl Consumer<'_> {
                 match Input::read(&delivery, self.context.cluster_name()) {
                     // Left unacknowledged, so that it is redelivered after any earlier report that
                     // a killed process had fetched. That report may hold a deleted job's outcome.
-                    Ok(Input::RollCall(_)) if delivery.is_first_delivery() => {}
+                    Ok(Input::Inventory(_)) if delivery.is_first_delivery() => {}
                     Ok(input) => readable.push((input, delivery)),
                     Err(cause) => warn_on_error(delivery.park(&cause).await),
                 }

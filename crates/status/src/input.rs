@@ -1,6 +1,6 @@
 //! Parses and validates the messages from NATS.
 
-use slipway_messages::internal::{Identity, LogTail, Manifest, Report, RollCall};
+use slipway_messages::internal::{Identity, Inventory, LogTail, Manifest, Report};
 use slipway_messages::token;
 use slipway_runtime::bus::Delivery;
 
@@ -11,7 +11,7 @@ pub enum Input {
     Report(Box<Report>),
     Manifest(Manifest),
     Log(LogTail),
-    RollCall(RollCall),
+    Inventory(Inventory),
 }
 
 impl Input {
@@ -20,7 +20,7 @@ impl Input {
         let mut input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Manifest)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Log)))
-            .or_else(|| delivery.read().map(|read| read.map(Self::RollCall)))
+            .or_else(|| delivery.read().map(|read| read.map(Self::Inventory)))
             .ok_or("this version of Slipway does not know the subject")?
             .map_err(|error| error.to_string())?;
         input.check(cluster)?;
@@ -31,13 +31,13 @@ impl Input {
         Ok(input)
     }
 
-    /// The UID of the object to confirm with a `Stored` message. A roll call has none.
+    /// The UID of the object to confirm with a `Stored` message. An inventory has none.
     pub fn uid(&self) -> Option<&str> {
         match self {
             Self::Report(report) => Some(&report.object.uid),
             Self::Manifest(manifest) => Some(&manifest.uid),
             Self::Log(tail) => Some(&tail.uid),
-            Self::RollCall(_) => None,
+            Self::Inventory(_) => None,
         }
     }
 
@@ -53,7 +53,7 @@ impl Input {
             }
             Self::Manifest(manifest) => &manifest.cluster,
             Self::Log(tail) => &tail.cluster,
-            Self::RollCall(roll) => &roll.cluster,
+            Self::Inventory(inventory) => &inventory.cluster,
         };
         if cluster != own_cluster {
             return Err(format!(

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::Message;
 use slipway_messages::event::Event;
-use slipway_messages::internal::{Manifest, RollCall, Scope};
+use slipway_messages::internal::{Inventory, Manifest, Scope};
 use slipway_messages::output::MayHoldOutput;
 use slipway_messages::rest::Job;
 use slipway_messages::run_time::RunTime;
@@ -35,7 +35,7 @@ pub struct Record {
     pub run_time: RunTime,
     /// When the job was last reported again after being recorded as deleted.
     pub found_at: Option<Timestamp>,
-    /// Set if the job is recorded as deleted only because a [`RollCall`] (a reconciler's list of
+    /// Set if the job is recorded as deleted only because an [`Inventory`] (a reconciler's list of
     /// live jobs) omitted it. Only the [`Writer`] reads this.
     #[serde(default)]
     pub missing: Option<Missing>,
@@ -43,7 +43,7 @@ pub struct Record {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Missing {
-    /// The roll call's version. `None` if an earlier release wrote it, with an unknown scope.
+    /// The inventory's version. `None` if an earlier release wrote it, with an unknown scope.
     pub version: Option<u64>,
 }
 
@@ -115,10 +115,10 @@ impl Writer<'_> {
         Ok(self.by_keys(sql, uids).await?.into_iter().collect())
     }
 
-    /// The jobs that history has as live, and that are in the roll call's scope but not in its
+    /// The jobs that history has as live, and that are in the inventory's scope but not in its
     /// list.
-    pub async fn unlisted(&mut self, roll: &RollCall) -> Result<Vec<Record>> {
-        let namespace = match &roll.scope {
+    pub async fn unlisted(&mut self, inventory: &Inventory) -> Result<Vec<Record>> {
+        let namespace = match &inventory.scope {
             None => return Ok(Vec::new()),
             Some(Scope::Cluster) => None,
             Some(Scope::Namespace(name)) => Some(name),
@@ -132,8 +132,12 @@ impl Writer<'_> {
                AND ($7::text IS NULL OR namespace = $7)"
         ));
         let query = query.persistent(false).bind(&*self.store.cluster);
-        let query = query.bind(&roll.api_version).bind(&roll.kind);
-        let query = query.bind(&roll.after).bind(&roll.through).bind(&roll.uids).bind(namespace);
+        let query = query.bind(&inventory.api_version).bind(&inventory.kind);
+        let query = query
+            .bind(&inventory.after)
+            .bind(&inventory.through)
+            .bind(&inventory.uids)
+            .bind(namespace);
         let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
         Ok(rows.iter().filter_map(|row| parse_row(row)).collect())
     }

@@ -52,7 +52,10 @@ pub async fn run(args: &Args, volume: &Path) -> Result<()> {
     replace(&volume.join(CLUSTER_ID), &id)?;
     replace(&volume.join(tunnel::TARGET), &target.unwrap_or_default())?;
     replace(&volume.join("kubeconfig"), &serde_json::to_string(&one)?)?;
-    terminal::announce(&format!("serving the context {}", one.current_context.unwrap_or_default()));
+    terminal::print_status(&format!(
+        "serving the context {}",
+        one.current_context.unwrap_or_default()
+    ));
     Ok(())
 }
 
@@ -97,7 +100,7 @@ async fn apply_crds(cluster: &Cluster, only_our_own: bool) -> Result<()> {
             Some(403) => "you may not change it",
             _ => return Err(cluster.explain(error).context(format!("cannot apply {name}"))),
         };
-        terminal::announce(&format!("left the CRD {name} as it is, since {why}"));
+        terminal::print_status(&format!("left the CRD {name} as it is, since {why}"));
     }
     Ok(())
 }

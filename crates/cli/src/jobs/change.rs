@@ -96,7 +96,7 @@ pub async fn delete(args: &DeleteArgs) -> anyhow::Result<()> {
             Err(error) if status_code(&error) == Some(404) => {}
             Err(error) => return Err(cluster.explain(error)),
         }
-        terminal::announce(&format!("{job} deleted"));
+        terminal::print_status(&format!("{job} deleted"));
     }
     for job in jobs.iter().filter(|_| !args.no_wait) {
         wait_until_gone(&cluster, job).await?;
@@ -141,7 +141,7 @@ pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<()> {
         let patched =
             job.api(&cluster).patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
         patched.map_err(|error| cluster.explain(error))?;
-        terminal::announce(&format!("{job} {verb}"));
+        terminal::print_status(&format!("{job} {verb}"));
     }
     Ok(())
 }

@@ -159,7 +159,11 @@ impl JobWaiter<'_> {
             terminal::note(&format!("{}: likely cause: {cause}", job.name));
         }
         let kind = crate::output::qualified_kind(job).to_lowercase();
-        terminal::announce(&format!("{kind}/{} {}", job.name, job.phase.as_str().to_lowercase()));
+        terminal::print_status(&format!(
+            "{kind}/{} {}",
+            job.name,
+            job.phase.as_str().to_lowercase()
+        ));
         Ok(reached)
     }
 }

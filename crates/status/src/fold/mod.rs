@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use slipway_kinds::Kind;
 use slipway_messages::cause::Cause;
 use slipway_messages::event::{Event, EventData, deletion_id, transition_id};
-use slipway_messages::internal::{Report, RollCall};
+use slipway_messages::internal::{Inventory, Report};
 use slipway_messages::output::MayHoldOutput;
 use slipway_messages::rest::Job;
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
@@ -35,7 +35,7 @@ pub fn is_newer(stored: Option<&Record>, report: &Report) -> bool {
         // The object has been written since the list that lacked it. An older report proves
         // nothing.
         (Some(_), Some(Missing { version: Some(listed) })) => report.version > listed,
-        // The scope of that roll call is unknown, so any current report proves that the object
+        // The scope of that inventory is unknown, so any current report proves that the object
         // exists.
         (Some(_), Some(Missing { version: None })) => {
             report.version > stored.version
@@ -64,17 +64,17 @@ pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report)
     (stored != Some(&update.record)).then_some(update)
 }
 
-/// Marks a job as deleted because a roll call that covers it does not list it.
-pub fn missing_from_roll_call(stored: &Record, roll: &RollCall) -> Option<Update> {
+/// Marks a job as deleted because an inventory that covers it does not list it.
+pub fn missing_from_inventory(stored: &Record, inventory: &Inventory) -> Option<Update> {
     // A job that was made after the list was taken is missing from it too.
-    if stored.version > roll.version || stored.job.deleted_at.is_some() {
+    if stored.version > inventory.version || stored.job.deleted_at.is_some() {
         return None;
     }
     let mut update = Update { record: stored.clone(), events: Vec::new() };
     let message =
         "The job was deleted while Slipway was not watching; the time is when it noticed.";
-    update.delete(roll.time, "FoundMissing", message);
-    update.record.missing = Some(Missing { version: Some(roll.version) });
+    update.delete(inventory.time, "FoundMissing", message);
+    update.record.missing = Some(Missing { version: Some(inventory.version) });
     Some(update)
 }
 

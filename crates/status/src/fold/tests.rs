@@ -199,8 +199,8 @@ fn history_stays_with_the_first_namespace() {
     assert_eq!(History::of([&state(1, &[]), &later]).record.unwrap().namespace_uid, "first");
 }
 
-fn roll(version: u64) -> RollCall {
-    RollCall {
+fn inventory(version: u64) -> Inventory {
+    Inventory {
         cluster: String::new(),
         api_version: "kubeflow.org/v1".into(),
         kind: "PyTorchJob".into(),
@@ -214,18 +214,18 @@ fn roll(version: u64) -> RollCall {
 }
 
 #[test]
-fn a_roll_call_proves_nothing_about_a_newer_job() {
+fn an_inventory_proves_nothing_about_a_newer_job() {
     let record = History::of(&[state(10, &[])]).record.unwrap();
-    assert_eq!(missing_from_roll_call(&record, &roll(9)), None);
-    let step = missing_from_roll_call(&record, &roll(10)).unwrap();
+    assert_eq!(missing_from_inventory(&record, &inventory(9)), None);
+    let step = missing_from_inventory(&record, &inventory(10)).unwrap();
     assert_eq!((step.record.job.deleted_at, step.events[0].name()), (Some(at(50)), "deleted"));
-    assert_eq!(missing_from_roll_call(&step.record, &roll(11)), None);
+    assert_eq!(missing_from_inventory(&step.record, &inventory(11)), None);
 }
 
-/// The history of a job that a roll call lacked after this report.
+/// The history of a job that an inventory lacked after this report.
 fn lost(last: &Report, version: Option<u64>) -> History {
     let mut history = History::of([last]);
-    let step = missing_from_roll_call(history.record.as_ref().unwrap(), &roll(100)).unwrap();
+    let step = missing_from_inventory(history.record.as_ref().unwrap(), &inventory(100)).unwrap();
     history.record = Some(Record { missing: Some(Missing { version }), ..step.record });
     history.events.extend(step.events);
     history
@@ -235,8 +235,8 @@ fn lost(last: &Report, version: Option<u64>) -> History {
 fn a_job_that_is_found_again_goes_on_to_its_outcome() {
     let mut log = log(0, &[Created, Running, Succeeded]);
     log[2].time = at(72);
-    for (roll, proof) in [(None, 2), (Some(100), 101)] {
-        let mut history = lost(&state(2, &log[..2]), roll);
+    for (inventory, proof) in [(None, 2), (Some(100), 101)] {
+        let mut history = lost(&state(2, &log[..2]), inventory);
         history.take(&state(proof - 1, &log[..2]));
         assert_eq!(history.job().phase, Phase::Deleted, "a late report is no sign of life");
         history.take(&state(proof, &log[..2]));
@@ -263,7 +263,7 @@ fn a_finished_job_that_is_found_again_has_no_second_outcome() {
 fn the_deletion_of_a_row_of_any_size_is_a_small_event_with_a_mark() {
     let mut record = History::of(&[state(1, &[])]).record.unwrap();
     record.job.labels = (0..4000).map(|n| (format!("key-{n}"), "v".repeat(110))).collect();
-    let event = missing_from_roll_call(&record, &roll(1)).unwrap().events.remove(0);
+    let event = missing_from_inventory(&record, &inventory(1)).unwrap().events.remove(0);
     assert!(serde_json::to_vec(&event).unwrap().len() < 64 * 1024);
     assert!(event.data.labels.contains_key(slipway_messages::bounds::TRUNCATED));
 }

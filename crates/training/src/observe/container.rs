@@ -20,10 +20,10 @@ pub struct ContainerView {
     /// It has a probe or a hook. If that fails, only an Event shows that the kubelet killed it.
     pub is_probed: bool,
     /// Its exit was reported before the kubelet knew of any deletion.
-    pub ended_undeleted: bool,
+    pub exited_before_deletion: bool,
     /// It exited by itself: its exit was also reported while the pod's sandbox was up. A kubelet
     /// that stops a pod reports no exit until it has taken the sandbox down.
-    pub ended_alone: bool,
+    pub exited_by_itself: bool,
     /// Its last exit, before a restart in place, was seen to come with the loss of the sandbox.
     pub lost_sandbox: bool,
 }

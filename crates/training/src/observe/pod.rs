@@ -137,13 +137,13 @@ impl PodView {
     /// Records whether each container exited before a deletion, and by itself.
     pub fn note_exits(&mut self, is_sandbox_up: bool) {
         let is_undeleted = self.deletion.is_none_or(|it| it.known_to_kubelet == Some(false));
-        let is_alone = is_undeleted
+        let is_by_itself = is_undeleted
             && is_sandbox_up
             && self.reason.is_empty()
             && self.kubelet_disruption().is_none();
         for container in self.containers.iter_mut().filter(|it| it.exit().is_some()) {
-            container.ended_undeleted = is_undeleted;
-            container.ended_alone = is_alone;
+            container.exited_before_deletion = is_undeleted;
+            container.exited_by_itself = is_by_itself;
         }
     }
 
@@ -246,11 +246,11 @@ impl View for PodView {
             container.lost_sandbox = if container.restarts == before.restarts {
                 before.lost_sandbox
             } else {
-                previous.sandbox_down_since.is_some() && !before.ended_alone
+                previous.sandbox_down_since.is_some() && !before.exited_by_itself
             };
             if container.exit().is_some() && container.restarts == before.restarts {
-                container.ended_undeleted |= before.ended_undeleted;
-                container.ended_alone |= before.ended_alone;
+                container.exited_before_deletion |= before.exited_before_deletion;
+                container.exited_by_itself |= before.exited_by_itself;
             }
         }
     }

@@ -83,7 +83,7 @@ pub(super) fn of_pod(
     if done.is_some() && end.reason == Reason::ContainerLost {
         return PodVerdict::Ended(end);
     }
-    if done.is_some_and(|container| container.ended_alone) {
+    if done.is_some_and(|container| container.exited_by_itself) {
         if is_probed && has_exit_time && end.outcome == Outcome::Succeeded {
             return by_events(pod, end, is_probed, evidence);
         }
@@ -182,7 +182,7 @@ fn stop_by_deletion(
         return Some(deletion_at(pod, since));
     };
     let ended = exit.finished_at.unwrap_or(since);
-    if container.ended_undeleted {
+    if container.exited_before_deletion {
         return None;
     }
     if ended >= since {
@@ -228,7 +228,7 @@ pub(super) fn restarts(
                 if exit.code != 0 || container.kind != ContainerKind::Init =>
             {
                 // Unless it exited by itself, the kubelet may be stopping the pod for good.
-                Some(&**exit).filter(|exit| container.ended_alone && pod.restarts_after(exit))
+                Some(&**exit).filter(|exit| container.exited_by_itself && pod.restarts_after(exit))
             }
             ContainerState::Waiting { kind: WaitKind::CrashLoop, .. } => {
                 container.last_exit.as_deref()

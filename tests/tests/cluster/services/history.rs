@@ -4,13 +4,13 @@ use anyhow::ensure;
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_messages::internal::{Manifest, Report, RollCall, Stored};
+use slipway_messages::internal::{Inventory, Manifest, Report, Stored};
 use slipway_messages::rest::{Job, Page};
 use slipway_resources::lifecycle::{Attempt, EventName, Outcome, Phase};
 use slipway_runtime::bus::PARKED_STREAM;
 use slipway_tests::eventually;
 
-use super::rig::{LIFE, Rig, empty_roll_call, names, probe, then};
+use super::rig::{LIFE, Rig, empty_inventory, names, probe, then};
 
 fn attempt(index: u32, message: &str) -> Attempt {
     Attempt {
@@ -76,7 +76,7 @@ async fn the_newest_manifest_is_kept_even_if_it_comes_first() {
 }
 
 #[tokio::test]
-async fn a_roll_call_closes_only_the_jobs_that_it_proves_gone() {
+async fn an_inventory_closes_only_the_jobs_that_it_proves_gone() {
     let rig = Rig::start().await;
     for (uid, version, kind) in [
         ("a-before-the-range", 5, "PyTorchJob"),
@@ -91,13 +91,13 @@ async fn a_roll_call_closes_only_the_jobs_that_it_proves_gone() {
         (job.object.uid, job.object.kind) = (uid.into(), kind.into());
         rig.store(&job).await;
     }
-    let roll = RollCall {
+    let inventory = Inventory {
         after: Some("a-before-the-range".into()),
         through: Some("f-gone".into()),
         uids: vec!["c-listed".into()],
-        ..empty_roll_call(10)
+        ..empty_inventory(10)
     };
-    rig.publish(&roll).await;
+    rig.publish(&inventory).await;
     assert_eq!(names(&rig.published(9).await[7..]), ["deleted", "deleted"]);
     assert_eq!(rig.job_names("phase=Deleted").await, ["f-gone", "b-gone"]);
 }

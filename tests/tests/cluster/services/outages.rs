@@ -9,7 +9,7 @@ use slipway_messages::event::STREAM;
 use slipway_runtime::bus::INTERNAL_STREAM;
 use slipway_tests::{Signal, Store, eventually, run};
 
-use super::rig::{LIFE, Rig, empty_roll_call, names, probe, then};
+use super::rig::{LIFE, Rig, empty_inventory, names, probe, then};
 
 #[tokio::test]
 async fn a_wiped_jetstream_gets_the_same_events_again() {
@@ -110,7 +110,7 @@ async fn history_is_served_without_nats_and_the_live_stream_names_it() {
 }
 
 #[tokio::test]
-async fn a_roll_call_does_not_overtake_the_outcome_that_a_killed_process_held() {
+async fn an_inventory_does_not_overtake_the_outcome_that_a_killed_process_held() {
     let rig = Rig::start().await;
     let job = rig.job("a", &LIFE[..2]);
     rig.store(&job).await;
@@ -119,7 +119,7 @@ async fn a_roll_call_does_not_overtake_the_outcome_that_a_killed_process_held() 
     rig.status.signal(Signal::STOP);
     rig.publish(&then(&job, &LIFE[2..])).await;
     rig.status.stop(Signal::KILL).await;
-    rig.publish(&empty_roll_call(100)).await;
+    rig.publish(&empty_inventory(100)).await;
 
     let _successor = rig.cluster.serve("status", &[]).await;
     assert_eq!(rig.published(3).await[2].name(), "succeeded");

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use slipway_messages::event::{Event, STREAM};
-use slipway_messages::internal::{Identity, Report, RollCall, Scope, Stored};
+use slipway_messages::internal::{Identity, Inventory, Report, Scope, Stored};
 use slipway_messages::rest::{Job, Page};
 use slipway_resources::lifecycle::{EventName, Transition};
 use slipway_runtime::{Bus, Context, Settings};
@@ -163,8 +163,8 @@ pub fn then(report: &Report, steps: &[EventName]) -> Report {
 }
 
 /// Says that no PyTorchJob existed at this version.
-pub fn empty_roll_call(version: u64) -> RollCall {
-    RollCall {
+pub fn empty_inventory(version: u64) -> Inventory {
+    Inventory {
         cluster: "default".into(),
         api_version: "kubeflow.org/v1".into(),
         kind: "PyTorchJob".into(),

@@ -110,7 +110,7 @@ async fn a_job_that_cleans_up_at_once_waits_for_history_and_is_then_all_there() 
     );
     assert_eq!((&*first.reason, &*first.message), ("Error", "last words of brief-worker-1"));
 
-    // A job deleted while no reconciler runs is absent from the next roll call.
+    // A job deleted while no reconciler runs is absent from the next inventory.
     let unseen = JobManifest::workers("unseen", 1, "Never", "").create(&cluster).await;
     events_through(&cluster, &unseen, "created").await;
     training.stop(Signal::TERM).await;

@@ -98,7 +98,7 @@ async fn apply(cluster: &Cluster, submissions: &[Submission<'_>]) -> anyhow::Res
         match submission.send(false).await {
             Ok(object) => {
                 let verb = if submission.is_new { "created" } else { "configured" };
-                terminal::announce(&format!("{} {verb}", submission.reference(&object)));
+                terminal::print_status(&format!("{} {verb}", submission.reference(&object)));
                 done.push((submission, object));
             }
             Err(error) => {

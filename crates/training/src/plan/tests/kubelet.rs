@@ -377,8 +377,8 @@ fn restarts(pod: &PodView, code: i32) -> bool {
 /// Keeps only what this version of the pod shows by itself.
 fn forget_earlier_versions(pod: &mut PodView, is_sandbox_up: bool) {
     let main = &mut pod.containers[0];
-    main.ended_alone = false;
-    main.ended_undeleted = false;
+    main.exited_by_itself = false;
+    main.exited_before_deletion = false;
     main.lost_sandbox = false;
     if let Some(deletion) = &mut pod.deletion {
         deletion.requested_at =

@@ -1,4 +1,4 @@
+mod inventories;
 mod readers;
 mod records;
-mod roll_calls;
 mod tools;

@@ -1,18 +1,18 @@
-//! A roll call covers only the namespaces listed.
+//! An inventory covers only the namespaces listed.
 
 use anyhow::ensure;
 use serde_json::json;
 use slipway_client::Phase;
-use slipway_messages::internal::{Report, RollCall};
+use slipway_messages::internal::{Inventory, Report};
 use slipway_messages::rest::Job;
 use slipway_messages::stats::Stats;
-use slipway_reconcile::{Kube, call_roll};
+use slipway_reconcile::{Kube, publish_inventory};
 use slipway_resources::kinds::JobKind;
 use slipway_tests::{Cluster, JobManifest, Signal, eventually};
 use sqlx::PgPool;
 
 use crate::history::account;
-use crate::services::rig::{LIFE, Rig, context, empty_roll_call, names, new_job, object_in, then};
+use crate::services::rig::{LIFE, Rig, context, empty_inventory, names, new_job, object_in, then};
 
 async fn tells(rig: &Rig, uid: &str, story: &[&str]) {
     eventually(&format!("the events {story:?}"), async || {
@@ -37,7 +37,8 @@ async fn narrower_namespaces_delete_nothing_outside_them() {
     training.stop(Signal::TERM).await;
     cluster.slipway(&["delete", "a"]).await.success();
     // As an earlier release left it on the stream.
-    rig.publish(&RollCall { kind: "JAXJob".into(), scope: None, ..empty_roll_call(1 << 40) }).await;
+    rig.publish(&Inventory { kind: "JAXJob".into(), scope: None, ..empty_inventory(1 << 40) })
+        .await;
     let narrower = format!("--namespaces={}", cluster.namespace);
     let training = cluster.serve("training", &["--kinds=JAXJob", &narrower]).await;
     tells(&rig, &inside.uid, &["created", "deleted"]).await;
@@ -69,7 +70,7 @@ async fn narrower_namespaces_delete_nothing_outside_them() {
     let kind = JobKind::find("kubeflow.org/v1", "PyTorchJob").unwrap().api_resource();
     let context = context(cluster, &[]).await;
     eventually("NATS", async || Ok(context.bus().check()?)).await;
-    let refusal = call_roll(&context, &kube, &kind).await.unwrap_err();
+    let refusal = publish_inventory(&context, &kube, &kind).await.unwrap_err();
     assert!(refusal.to_string().contains("forbidden"), "{refusal}");
     tells(&rig, &orphan.object.uid, &["created", "deleted"]).await;
     tells(&rig, &barred.object.uid, &["created"]).await;
@@ -80,9 +81,9 @@ async fn a_job_that_an_earlier_release_took_for_deleted_goes_on_and_counts_once(
     let rig = Rig::start().await;
     let (running, ended) = (rig.job("running", &LIFE[..2]), rig.job("ended", &LIFE));
     tokio::join!(rig.store(&running), rig.store(&ended));
-    rig.publish(&empty_roll_call(100)).await;
+    rig.publish(&empty_inventory(100)).await;
     rig.published(7).await;
-    assert!(rig.store(&running).await.deleted, "this release's roll call is to be believed");
+    assert!(rig.store(&running).await.deleted, "this release's inventory is to be believed");
     let database = PgPool::connect(&rig.cluster.access.database_url).await.unwrap();
     sqlx::query("UPDATE jobs SET missing_version = NULL").execute(&database).await.unwrap();
 

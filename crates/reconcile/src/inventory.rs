@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use serde::Deserialize;
-use slipway_messages::internal::{RollCall, Scope};
+use slipway_messages::internal::{Inventory, Scope};
 use slipway_runtime::{Backoff, Context};
 
 use crate::{Controller, Driver, Kube, Objects, Work};
@@ -27,7 +27,7 @@ struct Identified {
 }
 
 impl<T: Work> Controller<T> {
-    /// At every resync, publishes a roll call and enqueues each object, so that it is reported
+    /// At every resync, publishes an inventory and enqueues each object, so that it is reported
     /// again. It never returns.
     pub(crate) async fn resync(&self) {
         let Driver { context, kube, reporter, .. } = &*self.driver;
@@ -35,23 +35,23 @@ impl<T: Work> Controller<T> {
         let mut resyncs = reporter.resyncs.subscribe();
         loop {
             let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-            let roll = async {
-                while let Err(error) = call_roll(context, kube, resource).await {
-                    tracing::debug!(kind = resource.kind, %error, "the roll call must wait");
+            let inventory = async {
+                while let Err(error) = publish_inventory(context, kube, resource).await {
+                    tracing::debug!(kind = resource.kind, %error, "the inventory must wait");
                     backoff.wait().await;
                 }
                 std::future::pending().await
             };
             tokio::select! {
-                () = roll => {}
+                () = inventory => {}
                 _ = resyncs.changed() => self.enqueue_all(|_| true),
             }
         }
     }
 }
 
-/// One roll call for each namespace that is served, or one for the whole cluster.
-pub async fn call_roll(
+/// One inventory for each namespace that is served, or one for the whole cluster.
+pub async fn publish_inventory(
     context: &Context,
     kube: &Kube,
     resource: &ApiResource,
@@ -60,13 +60,13 @@ pub async fn call_roll(
     let mut outcome = Ok(());
     for namespace in kube.scopes() {
         // One that cannot be listed must not hold up the rest.
-        outcome = outcome.and(call_roll_in(context, kube, resource, namespace).await);
+        outcome = outcome.and(publish_inventory_in(context, kube, resource, namespace).await);
     }
     outcome
 }
 
 /// Uses an uncached list, since only a list's own version says up to when it is complete.
-async fn call_roll_in(
+async fn publish_inventory_in(
     context: &Context,
     kube: &Kube,
     resource: &ApiResource,
@@ -86,7 +86,7 @@ async fn call_roll_in(
         "" => Scope::Cluster,
         name => Scope::Namespace(name.to_owned()),
     };
-    let whole = RollCall {
+    let whole = Inventory {
         cluster: context.cluster_name().to_owned(),
         api_version: resource.api_version.clone(),
         kind: resource.kind.clone(),
@@ -118,16 +118,16 @@ async fn list(objects: &Objects<'_>, fields: &str) -> anyhow::Result<(Vec<String
 }
 
 /// Ranges that together cover every possible UID.
-fn split(whole: &RollCall, mut uids: Vec<String>, size: usize) -> Vec<RollCall> {
+fn split(whole: &Inventory, mut uids: Vec<String>, size: usize) -> Vec<Inventory> {
     uids.sort_unstable();
     let (mut parts, mut after) = (Vec::new(), None);
     while uids.len() > size {
         let part: Vec<String> = uids.drain(..size).collect();
         let through = part.last().cloned();
         let after = std::mem::replace(&mut after, through.clone());
-        parts.push(RollCall { after, through, uids: part, ..whole.clone() });
+        parts.push(Inventory { after, through, uids: part, ..whole.clone() });
     }
-    parts.push(RollCall { after, uids, ..whole.clone() });
+    parts.push(Inventory { after, uids, ..whole.clone() });
     parts
 }
 
