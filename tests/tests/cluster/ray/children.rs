@@ -63,6 +63,8 @@ async fn an_earlier_operators_stale_fields_go_and_a_users_additions_stay() {
         if manager == "slipway" {
             metadata["labels"] = json!({"slipway.dev/ray": "true"});
             metadata["annotations"] = json!({"slipway.dev/applied": "{}", "stale": "annotation"});
+        } else {
+            metadata["labels"] = json!({"unrendered": "kept"});
         }
         let before = create_service(&cluster, manager, metadata).await;
         let added = json!({
@@ -78,6 +80,8 @@ async fn an_earlier_operators_stale_fields_go_and_a_users_additions_stay() {
         assert_eq!(ports(&after), expected, "{manager}");
         let annotations = after["metadata"]["annotations"].as_object().unwrap();
         assert_eq!(Vec::from_iter(annotations.keys()), [HASH, "user"], "{manager}");
+        let unrendered = |service: &Value| service["metadata"]["labels"]["unrendered"].clone();
+        assert_eq!(unrendered(&after), unrendered(&before), "{manager}");
         assert_eq!(after["spec"]["clusterIP"], before["spec"]["clusterIP"], "{manager}");
 
         // A later pass has nothing to write.

@@ -2,6 +2,7 @@
 
 mod access;
 mod history;
+mod kube_events;
 mod leases;
 mod outages;
 mod process;
