@@ -9,7 +9,7 @@ use slipway_tests::RawApi;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::nodes::{self, Nodes};
+use super::nodes::{self, NodeState, Nodes};
 use super::program::Program;
 use super::seconds;
 use crate::check::MAX_UNEXPLAINED_WAIT;
@@ -140,7 +140,10 @@ impl PodRunner {
 
     /// Runs the program once, and says whether it is to be restarted in place.
     async fn run_container(&mut self) -> Option<bool> {
-        self.await_power().await?;
+        // A pod on a node that is marked unreachable may be replaced by force, which is documented
+        // to leave a running process behind. So none starts until the node is ready again.
+        let is_ready = |node: NodeState| !node.is_off && !node.is_marked;
+        self.until(|it| is_ready(it.nodes.state(it.node)).then_some(())).await?;
         if self.must_stop() {
             self.report("Failed", &terminated(137, "ContainerStatusUnknown", None)).await?;
             return Some(false);
