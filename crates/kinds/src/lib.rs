@@ -177,4 +177,22 @@ mod tests {
         let job = kind.details(&serde_json::from_value(object).unwrap(), Timestamp::now()).job;
         assert_eq!((job.phase, &*job.message), (Phase::Failed, "out of retries"));
     }
+
+    #[test]
+    fn an_edited_ray_object_is_pending_until_its_reconciler_has_seen_the_edit() {
+        let now = Timestamp::now();
+        let step = json!({"number": 1, "event": "running", "phase": "Running", "time": now});
+        let record = json!({"phase": "Running", "transitions": [step]});
+        let status = json!({"observedGeneration": 1, "slipway": record});
+        for (kind, noun) in [("RayService", "Ray service"), ("RayCluster", "Ray cluster")] {
+            let job_at = |generation: i64| {
+                let object = json!({"metadata": {"generation": generation}, "status": status});
+                let kind = Kind::find("ray.io/v1", kind).unwrap();
+                kind.details(&serde_json::from_value(object).unwrap(), now).job
+            };
+            assert_eq!(job_at(1).phase, Phase::Running);
+            assert_eq!(job_at(2).phase, Phase::Pending);
+            assert!(job_at(2).message.contains(noun), "{}", job_at(2).message);
+        }
+    }
 }

@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
@@ -11,7 +10,7 @@ use slipway_messages::rest::KindCategory;
 use slipway_resources::changes::REDACTED;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::problem::Problems;
-use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, label};
+use slipway_resources::ray::{self, RayClusterStatus, RayServiceStatus, RayStatus, label};
 use slipway_resources::schema::OpenApiSchema;
 
 use crate::descriptor::{Descriptor, Properties, ReplicaId, Service};
@@ -23,7 +22,7 @@ impl Descriptor for RayServiceKind {
     fn properties(&self) -> Properties {
         Properties {
             api_version: ray::API_VERSION,
-            kind: "RayService",
+            kind: RayServiceStatus::KIND,
             schema_prefix: "",
             service: Service::Ray,
             category: KindCategory::Service,
@@ -49,12 +48,7 @@ impl Descriptor for RayServiceKind {
     }
 
     fn read_status(&self, object: &DynamicObject, details: &mut JobDetails) {
-        let status: RayServiceStatus = parse_status(object);
-        (details.job.pods.desired, details.job.pods.active) = status.pod_counts();
-        match status.slipway {
-            Some(record) => read_record(record, status.observed_generation, object, details),
-            None => read_condition(status.phase_by_conditions(), details),
-        }
+        read_status::<RayServiceStatus>("Ray service", object, details);
     }
 
     fn suspend_patch(&self, suspend: bool) -> Option<Value> {
@@ -62,7 +56,7 @@ impl Descriptor for RayServiceKind {
     }
 
     fn redacted_field(&self, manifest: &Value) -> Option<String> {
-        redacted_password(manifest, "/spec/rayClusterConfig")
+        redacted_password(manifest, RayServiceStatus::CLUSTER_SPEC)
     }
 
     fn pod_selector(&self, _: &str) -> String {
@@ -86,7 +80,7 @@ impl Descriptor for RayClusterKind {
     fn properties(&self) -> Properties {
         Properties {
             api_version: ray::API_VERSION,
-            kind: "RayCluster",
+            kind: RayClusterStatus::KIND,
             schema_prefix: "",
             service: Service::Ray,
             category: KindCategory::Cluster,
@@ -116,12 +110,7 @@ impl Descriptor for RayClusterKind {
     }
 
     fn read_status(&self, object: &DynamicObject, details: &mut JobDetails) {
-        let status: RayClusterStatus = parse_status(object);
-        (details.job.pods.desired, details.job.pods.active) = status.pod_counts();
-        match status.slipway {
-            Some(record) => read_record(record, status.observed_generation, object, details),
-            None => read_condition(status.phase_by_conditions(), details),
-        }
+        read_status::<RayClusterStatus>("Ray cluster", object, details);
     }
 
     fn suspend_patch(&self, suspend: bool) -> Option<Value> {
@@ -129,7 +118,7 @@ impl Descriptor for RayClusterKind {
     }
 
     fn redacted_field(&self, manifest: &Value) -> Option<String> {
-        redacted_password(manifest, "/spec")
+        redacted_password(manifest, RayClusterStatus::CLUSTER_SPEC)
     }
 
     fn pod_selector(&self, name: &str) -> String {
@@ -142,35 +131,30 @@ impl Descriptor for RayClusterKind {
 
     /// A cluster that a RayService controls is a part of that service.
     fn is_standalone(&self, object: &DynamicObject) -> bool {
-        let mut owners = object.owner_references().iter();
-        !owners.any(|owner| owner.controller == Some(true) && owner.kind == "RayService")
+        ray::controlling_service(object.owner_references()).is_none()
     }
 }
 
-fn read_record(
-    record: RayRecord,
-    observed_generation: i64,
-    object: &DynamicObject,
-    details: &mut JobDetails,
-) {
+fn read_status<S: RayStatus>(noun: &str, object: &DynamicObject, details: &mut JobDetails) {
+    let status: S = parse_status(object);
+    (details.job.pods.desired, details.job.pods.active) = status.pod_counts();
+    // An object that KubeRay runs has no record.
+    let Some(record) = status.record().cloned() else {
+        return match status.phase_by_conditions() {
+            (phase, Some(cause)) => details.set_phase(phase, &cause.reason, &cause.message),
+            (phase, None) => details.job.phase = phase,
+        };
+    };
     // After an edit, the record describes the previous spec, whose phase must not end a wait.
-    if Some(observed_generation) < object.metadata.generation {
-        let message = "The Ray service has yet to see the latest edit.";
-        details.set_phase(Phase::Pending, "Edited", message);
+    if Some(status.observed_generation()) < object.metadata.generation {
+        let message = format!("The {noun} has yet to see the latest edit.");
+        details.set_phase(Phase::Pending, "Edited", &message);
     } else {
         details.set_phase(record.phase, &record.reason, &record.message);
     }
     details.job.started_at = record.started_at;
     details.timeline = record.transitions;
     details.warnings = record.warnings;
-}
-
-/// For an object that has no record, because KubeRay runs it.
-fn read_condition((phase, condition): (Phase, Option<&Condition>), details: &mut JobDetails) {
-    match condition {
-        Some(condition) => details.set_phase(phase, &condition.reason, &condition.message),
-        None => details.job.phase = phase,
-    }
 }
 
 /// `cluster_spec` is the JSON pointer of the cluster's spec within the manifest.

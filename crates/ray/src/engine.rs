@@ -7,12 +7,10 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
 use slipway_reconcile::{Cache, Controller, Driver, Key, Kube, KubeEvent, Meta, WorkQueue};
-use slipway_resources::ray::{self, RayServiceStatus};
+use slipway_resources::ray::{self, RayServiceStatus, RayStatus};
 
 use crate::memory::{LastWarning, PodFactsByCluster};
-use crate::observe::{
-    ChildKind, ChildView, ClusterView, PodView, RayObject, RayStatus, ServiceView,
-};
+use crate::observe::{ChildKind, ChildView, ClusterView, PodView, RayObject, ServiceView};
 use crate::plan::Children;
 
 /// For one cluster. It bounds memory on a standby, which never looks them up.

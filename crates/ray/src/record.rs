@@ -5,9 +5,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use slipway_reconcile::{KubeEvent, journal};
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
-use slipway_resources::ray::RayRecord;
+use slipway_resources::ray::{RayRecord, RayStatus};
 
-use crate::observe::{RayStatus, RayView};
+use crate::observe::RayView;
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 512;

@@ -5,8 +5,9 @@ use slipway_messages::internal::Report;
 use slipway_messages::rest::PodCounts;
 use slipway_resources::changes::REDACTED;
 use slipway_resources::lifecycle::Phase;
+use slipway_resources::ray::{self, RayStatus};
 
-use crate::observe::{RayObject, RayStatus, RayView};
+use crate::observe::{RayObject, RayView};
 use crate::render::ParsedCluster;
 
 /// An object whose spec is not valid is reported too, so its resources need bounds.
@@ -41,7 +42,7 @@ pub fn of<S: RayStatus>(view: &RayView<S>) -> Option<Report> {
 pub fn redacted<S: RayStatus>(view: &RayView<S>) -> Value {
     let mut manifest = view.object.manifest();
     if let Some(cluster) = manifest.pointer_mut(S::CLUSTER_SPEC) {
-        for pointer in slipway_resources::ray::password_pointers(cluster) {
+        for pointer in ray::password_pointers(cluster) {
             // A value that starts with `$` only names a variable.
             let is_literal = |it: &&mut Value| it.as_str().is_some_and(|it| !it.starts_with('$'));
             if let Some(password) = cluster.pointer_mut(&pointer).filter(is_literal) {

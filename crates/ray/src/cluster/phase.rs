@@ -1,7 +1,7 @@
 //! The phase of a bare RayCluster, which it keeps in `status.slipway`.
 
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::ray::RayClusterStatus;
+use slipway_resources::ray::{RayClusterStatus, RayStatus};
 
 use super::{ClusterPlanner, Observed, status};
 use crate::plan::Plan;

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 use slipway_reconcile::View;
+use slipway_resources::ray::RayStatus;
 
 use crate::json::items;
 use crate::observe::{APPLIED, APPLIED_HASH, ClusterView, own_annotation};

@@ -16,7 +16,7 @@ use slipway_resources::ray::API_VERSION;
 pub use child::{APPLIED, APPLIED_HASH, CHILD_LABEL, Child, ChildKind, ChildView};
 pub use pod::{POD_SELECTOR, PodView, current_head};
 pub use serve::{ServeObservation, ServeState, config_id};
-pub use view::{ClusterView, RayStatus, RayView, ServiceView};
+pub use view::{ClusterView, RayView, ServiceView};
 
 /// The metadata and spec of a RayService or a RayCluster.
 #[derive(Clone, Debug)]

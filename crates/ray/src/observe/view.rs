@@ -1,17 +1,11 @@
 //! The view of a RayService or a RayCluster, which differ only in their status.
 
-use std::fmt::Debug;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, View, Work};
-use slipway_resources::lifecycle::Phase;
-use slipway_resources::ray::{RayClusterStatus, RayRecord, RayServiceStatus};
+use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, RayStatus};
 use slipway_resources::status::SET_ASIDE;
 
-use super::{RayObject, own_annotation, owner_of};
+use super::{RayObject, own_annotation};
 
 pub type ServiceView = RayView<RayServiceStatus>;
 pub type ClusterView = RayView<RayClusterStatus>;
@@ -25,51 +19,6 @@ pub struct RayView<Status> {
     /// `status.slipway` as it was before another client erased it.
     erased_record: Option<RayRecord>,
 }
-
-pub trait RayStatus:
-    Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
-{
-    const KIND: &str;
-    /// The JSON pointer of the cluster's spec in a manifest.
-    const CLUSTER_SPEC: &str;
-
-    fn record(&self) -> Option<&RayRecord>;
-    fn conditions(&self) -> &[Condition];
-    fn phase_by_conditions(&self) -> (Phase, Option<&Condition>);
-    fn pod_counts(&self) -> (u32, u32);
-    fn set_record(&mut self, record: RayRecord);
-}
-
-macro_rules! ray_status {
-    ($status:ty, $kind:literal, $cluster_spec:literal) => {
-        impl RayStatus for $status {
-            const KIND: &str = $kind;
-            const CLUSTER_SPEC: &str = $cluster_spec;
-
-            fn record(&self) -> Option<&RayRecord> {
-                self.slipway.as_ref()
-            }
-
-            fn conditions(&self) -> &[Condition] {
-                &self.conditions
-            }
-
-            fn phase_by_conditions(&self) -> (Phase, Option<&Condition>) {
-                <$status>::phase_by_conditions(self)
-            }
-
-            fn pod_counts(&self) -> (u32, u32) {
-                <$status>::pod_counts(self)
-            }
-
-            fn set_record(&mut self, record: RayRecord) {
-                self.slipway = Some(record);
-            }
-        }
-    };
-}
-ray_status!(RayServiceStatus, "RayService", "/spec/rayClusterConfig");
-ray_status!(RayClusterStatus, "RayCluster", "/spec");
 
 impl<S: RayStatus> RayView<S> {
     /// False only for a cluster that a RayService owns, which has no record and is not reported.
@@ -88,8 +37,8 @@ impl<S: RayStatus> View for RayView<S> {
 
     fn read(raw: RawObject<Value, S>) -> Option<(Key, Self)> {
         let is_cluster = S::KIND == RayClusterStatus::KIND;
-        let owner = owner_of(&raw).filter(|_| is_cluster);
-        let service = owner.filter(|(kind, _)| *kind == RayServiceStatus::KIND).map(|(_, key)| key);
+        let owners = raw.metadata.owner_references.as_deref().unwrap_or_default();
+        let service = ray::controlling_service(owners).filter(|_| is_cluster).map(|it| raw.key(it));
         let (mut object, status) = RayObject::read(S::KIND, raw);
         if is_cluster && object.meta.unreadable.is_none() {
             object.meta.unreadable = own_annotation::unreadable(|key| object.annotation(key));

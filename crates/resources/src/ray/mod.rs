@@ -1,15 +1,18 @@
 //! RayService and RayCluster, of `ray.io/v1`.
 
 mod check;
+mod common;
 mod crd;
 pub mod serve_config;
 mod spec;
 mod status;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ApiResource;
 use serde_json::Value;
 
 pub use check::{MAX_GROUPS, check_cluster, check_service, initializing_timeout};
+pub use common::RayStatus;
 pub use crd::{cluster_crd, openapi_schema, service_crd};
 pub use spec::*;
 pub use status::*;
@@ -42,6 +45,12 @@ pub fn is_cluster_of(service: &str, cluster: &str) -> bool {
     cluster
         .rsplit_once('-')
         .is_some_and(|(stem, suffix)| stem == service && suffix.len() == CLUSTER_SUFFIX_LENGTH)
+}
+
+/// The name of the RayService that controls a cluster with these owners.
+pub fn controlling_service(owners: &[OwnerReference]) -> Option<&str> {
+    let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
+    (owner.kind == RayServiceStatus::KIND).then_some(&owner.name)
 }
 
 /// Whether this is a valid name for a pod, a Secret or a cluster, and so is safe in a URL's path.
