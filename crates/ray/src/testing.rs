@@ -236,7 +236,6 @@ impl World {
                 view: &view,
                 pods: &pods,
                 children: &self.children(&view.object),
-                refusal: None,
                 shares_storage: self.shares_storage,
                 domain: "cluster.local",
                 now: self.now,

@@ -8,7 +8,7 @@ use slipway_resources::time::Saturating;
 
 use super::{Observed, status, waiting};
 use crate::observe::PodView;
-use crate::plan::{Action, Patch, Plan, set_condition};
+use crate::plan::{Action, Patch, Plan, Refusal, set_condition};
 use crate::render::ParsedCluster;
 
 /// The same name as KubeRay's, so that either operator can remove the other's finalizer.
@@ -23,7 +23,7 @@ pub fn is_wanted(cluster: &ParsedCluster) -> bool {
         && cluster.object.annotation(annotation::KEEP_REDIS_KEYS) != Some("true")
 }
 
-pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
+pub fn plan(observed: &Observed, refusal: Option<&Refusal>) -> Plan<RayClusterStatus> {
     let object = &observed.view.object;
     let new_plan = || Plan::new(observed.view.status.clone());
     let Some(removal) = Patch::remove_finalizer(object, FINALIZER) else { return new_plan() };
@@ -32,7 +32,9 @@ pub fn plan(observed: &Observed) -> Plan<RayClusterStatus> {
         Some(cluster) if !is_wanted(&cluster) => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
             let mut plan = new_plan();
-            let Some(event) = plan_step(&mut plan, observed, &cluster) else { return plan };
+            let Some(event) = plan_step(&mut plan, observed, &cluster, refusal) else {
+                return plan;
+            };
             Some(event)
         }
         _ => Some(keys_left("The cluster's spec is not valid.")),
@@ -45,6 +47,7 @@ fn plan_step(
     plan: &mut Plan<RayClusterStatus>,
     observed: &Observed,
     cluster: &ParsedCluster,
+    refusal: Option<&Refusal>,
 ) -> Option<KubeEvent> {
     let pods = || observed.pods.iter().map(|pod| &**pod);
     let head = pods().find(|pod| pod.is_head);
@@ -72,7 +75,7 @@ fn plan_step(
         }
         Some(pod) if pod.ended.is_some() => return Some(keys_left(&describe_cleanup(pod))),
         Some(pod) => describe_cleanup(pod),
-        None => match observed.refusal {
+        None => match refusal {
             Some(refusal) if refusal.is_namespace_terminating => {
                 return Some(keys_left(&refusal.message));
             }

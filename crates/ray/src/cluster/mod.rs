@@ -37,8 +37,6 @@ pub struct Observed<'a> {
     pub view: &'a ClusterView,
     pub pods: &'a [Arc<PodView>],
     pub children: &'a Children,
-    /// Why the API server refused the last plan.
-    pub refusal: Option<&'a Refusal>,
     /// Whether the cluster is being deleted while another cluster or head uses its keys in Redis.
     pub shares_storage: bool,
     pub domain: &'a str,
@@ -70,7 +68,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         return plan;
     }
     if object.meta.deleting {
-        return cleanup::plan(observed);
+        return cleanup::plan(observed, memory.refusal.as_ref());
     }
     let problems = check_cluster(&object.manifest());
     let omitted_until = memory.omit_record_until.filter(|until| observed.now < *until);
@@ -97,7 +95,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
     // `current_auth` recognises a new cluster by its lack of them.
     if let Some(metadata) = planner.missing_metadata() {
         planner.plan.actions.push(Action::PatchCluster(Patch::metadata(&object.meta, metadata)));
-        if let Some(Refusal { message, .. }) = observed.refusal {
+        if let Some(Refusal { message, .. }) = &planner.memory.refusal {
             let phase = planner.plan.status.slipway.as_ref().map(|it| it.phase).unwrap_or_default();
             let state = State::new(phase, Reason::RequestRefused, message);
             phase::enter(&mut planner.plan, observed, state);

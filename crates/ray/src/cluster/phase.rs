@@ -38,7 +38,7 @@ impl ClusterPlanner<'_> {
         let reason = match suspends {
             true if self.observed.pods.is_empty() => Reason::SuspendComplete,
             true => Reason::SuspendInProgress,
-            _ if self.observed.refusal.is_some() => Reason::RequestRefused,
+            _ if self.memory.refusal.is_some() => Reason::RequestRefused,
             _ if !is_head_reachable => Reason::HeadNotReady,
             _ if status.ready_worker_replicas < status.desired_worker_replicas => {
                 Reason::WorkersNotReady
@@ -63,7 +63,7 @@ impl ClusterPlanner<'_> {
         let status = &self.plan.status;
         let mut unready = self.pods().filter(|pod| !pod.meta.deleting && !pod.is_ready());
         status.ready_worker_replicas < status.desired_worker_replicas
-            && (self.observed.refusal.is_some()
+            && (self.memory.refusal.is_some()
                 || self.memory.backoffs.next(self.observed.now).is_some()
                 || unready.any(|pod| pod.problem.is_some() || pod.ended.is_some()))
     }

@@ -54,7 +54,7 @@ impl ClusterPlanner<'_> {
         let stopping = self.observed.pods.first().map(|pod| waiting::stopping(pod));
         let status = &mut self.plan.status;
         let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
-        let refusal = self.observed.refusal;
+        let refusal = self.memory.refusal.as_ref();
         status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || refusal.is_some());
         let mut set = |type_, is_true, reason: &str, message: &str| {
             set_condition(&mut status.conditions, type_, is_true, reason, message, now)

@@ -33,7 +33,7 @@ impl<'a> ClusterPlanner<'a> {
             None => backoff.clone().or(Some("There is no head pod.".into())),
         };
         let mut starting_pod = self.head().filter(|head| head.is_live() && !head.ready);
-        let refusal = self.observed.refusal.map(|refusal| refusal.message.clone());
+        let refusal = self.memory.refusal.as_ref().map(|refusal| refusal.message.clone());
         let mut cluster = refusal.or(head.clone()).or_else(|| self.service_wait());
         let ready = self.plan.status.ready_worker_replicas;
         let desired = self.plan.status.desired_worker_replicas;

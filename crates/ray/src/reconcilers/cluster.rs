@@ -67,12 +67,10 @@ impl Reconciler for ClusterReconciler {
         observation: &Observation,
         now: Timestamp,
     ) -> Plan<RayClusterStatus> {
-        let refusal = pass.state.refusal.clone();
         let observed = cluster::Observed {
             view: &pass.object,
             pods: &observation.pods,
             children: &observation.children,
-            refusal: refusal.as_ref(),
             shares_storage: observation.shares_storage,
             domain: &self.domain,
             now,
