@@ -43,9 +43,6 @@ impl Reconciler for ClusterReconciler {
     type Action = Action;
     type State = Memory;
 
-    /// Only history needs a cluster's record, so an outdated CRD must not keep it from its pods.
-    const NEEDS_RECORD: bool = false;
-
     async fn observe(&self, pass: &mut Pass<'_, Self>) -> anyhow::Result<Observation> {
         let cluster = &pass.object.object;
         unwatched::recover(&self.engine, &pass.object).await?;
@@ -78,6 +75,19 @@ impl Reconciler for ClusterReconciler {
         cluster::plan(&observed, pass.state)
     }
 
+    /// Only history needs a cluster's record, so an outdated CRD must not keep it from its pods.
+    fn on_record_pruned(
+        &self,
+        pass: &mut Pass<Self>,
+        plan: &mut Plan<RayClusterStatus>,
+    ) -> anyhow::Result<()> {
+        tracing::warn!(cluster = %pass.key, "no history: the CRD drops status.slipway; apply `slipway crds`");
+        let until = Timestamp::now() + PRUNED_RECORD_RETRY;
+        pass.state.omit_record_until = Some(until);
+        plan.requeue_at(until);
+        Ok(())
+    }
+
     fn on_confirmed(
         &self,
         pass: &mut Pass<Self>,
@@ -88,12 +98,6 @@ impl Reconciler for ClusterReconciler {
         // The watch does not notify of our own writes.
         if pass.object.object.meta.version != before.object.meta.version {
             self.engine.enqueue_service_of(&pass.object);
-        }
-        if plan.status.slipway.is_some() && pass.object.status.slipway.is_none() {
-            tracing::warn!(cluster = %pass.key, "no history: the CRD drops status.slipway; apply `slipway crds`");
-            let until = Timestamp::now() + PRUNED_RECORD_RETRY;
-            pass.state.omit_record_until = Some(until);
-            plan.requeue_at(until);
         }
         apply::clear_obsolete_refusal(plan, pass.state);
     }

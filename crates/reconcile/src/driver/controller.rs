@@ -110,7 +110,7 @@ impl<T: Work> Controller<T> {
         deleted_at: Option<Timestamp>,
     ) {
         let identity =
-            self.identity(key, &self.driver.namespaces.cached_uid(&key.namespace), object);
+            || self.identity(key, &self.driver.namespaces.cached_uid(&key.namespace), object);
         self.submit(reconciler, identity, object, None, ended, deleted_at);
     }
 
@@ -130,7 +130,7 @@ impl<T: Work> Controller<T> {
     pub(super) fn submit<R: Reconciler<Object = T>>(
         &self,
         reconciler: &R,
-        identity: Identity,
+        identity: impl FnOnce() -> Identity,
         object: &T,
         observation: Option<&R::Observation>,
         ended: &[Attempt],
@@ -147,6 +147,7 @@ impl<T: Work> Controller<T> {
             let is_same = |it: &&Attempt| it.pod == attempt.pod && it.number == attempt.number;
             ended.iter().find(is_same).into_iter().for_each(|full| attempt.clone_from(full));
         }
+        let identity = identity();
         let key = Key::new(&identity.namespace, &identity.name);
         let report = Report { object: identity, version: *version, deleted_at, ..report };
         reporter.submit(report, ended, object.generation(), || {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Attempt;
 
@@ -51,13 +50,15 @@ pub async fn reconcile<R: Reconciler>(
     backend: &impl Backend<R>,
     pass: &mut Pass<'_, R>,
 ) -> anyhow::Result<Option<Duration>> {
+    // A deletion must finish whatever the object holds.
+    let may_set_aside = !pass.object.meta().deleting;
+    if may_set_aside && let Some(why) = pass.object.meta().unreadable.clone() {
+        return set_aside(backend, pass, Some(&why)).await;
+    }
     let observation = reconciler.observe(pass).await?;
     let unreadable = reconciler.unreadable(pass, &observation);
-    // A deletion must finish whatever the object holds.
-    if (unreadable.is_some() || pass.object.is_set_aside()) && !pass.object.meta().deleting {
-        *pass.state = R::State::default();
-        backend.set_aside(pass, unreadable.as_deref()).await?;
-        return Ok(None);
+    if may_set_aside && (unreadable.is_some() || pass.object.is_set_aside()) {
+        return set_aside(backend, pass, unreadable.as_deref()).await;
     }
 
     let mut plan = reconciler.plan(pass, &observation, backend.now());
@@ -65,10 +66,8 @@ pub async fn reconcile<R: Reconciler>(
         return Ok(Some(STALE_CACHE_RETRY));
     };
     let before = std::mem::replace(&mut pass.object, confirmed);
-    let is_pruned =
-        R::Object::has_record(&plan.status) && !R::Object::has_record(pass.object.status());
-    if is_pruned && R::NEEDS_RECORD {
-        bail!("the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`");
+    if R::Object::has_record(&plan.status) && !R::Object::has_record(pass.object.status()) {
+        reconciler.on_record_pruned(pass, &mut plan)?;
     }
     plan.events.drain(..).for_each(|event| backend.record(pass, event));
     reconciler.on_confirmed(pass, &before, &observation, &mut plan);
@@ -82,6 +81,16 @@ pub async fn reconcile<R: Reconciler>(
     }
     let until = |time: Timestamp| time.duration_since(backend.now()).try_into().unwrap_or_default();
     Ok(if has_actions { Some(Duration::ZERO) } else { plan.requeue.map(until) })
+}
+
+async fn set_aside<R: Reconciler>(
+    backend: &impl Backend<R>,
+    pass: &mut Pass<'_, R>,
+    why: Option<&str>,
+) -> anyhow::Result<Option<Duration>> {
+    *pass.state = R::State::default();
+    backend.set_aside(pass, why).await?;
+    Ok(None)
 }
 
 /// Proves that the plan was made from the latest version of the object: by writing its status on

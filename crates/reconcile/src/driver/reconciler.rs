@@ -56,8 +56,6 @@ pub trait Reconciler: Sized + Send + Sync {
     type State: State;
 
     const CONCURRENT_PASSES: usize = 32;
-    /// Whether actions rely on `status.slipway`, and so must not be taken if the CRD drops it.
-    const NEEDS_RECORD: bool = true;
 
     /// Gathers the object's children, from caches wherever it can.
     fn observe(
@@ -103,9 +101,10 @@ pub trait Reconciler: Sized + Send + Sync {
         state: &mut Self::State,
     ) -> Option<Self::Object>;
 
-    /// Why the object, or a child that its plan needs, cannot be read. It is then set aside.
-    fn unreadable(&self, pass: &Pass<Self>, _: &Self::Observation) -> Option<Box<str>> {
-        pass.object.meta().unreadable.clone()
+    /// Why a child that the plan needs cannot be read. The object is then set aside, as it is
+    /// without being observed if it cannot be read itself.
+    fn unreadable(&self, _: &Pass<Self>, _: &Self::Observation) -> Option<Box<str>> {
+        None
     }
 
     /// Whether the action is right however stale the object is, and so needs no confirming.
@@ -119,6 +118,12 @@ pub trait Reconciler: Sized + Send + Sync {
         _: &Pass<Self>,
     ) -> impl Future<Output = anyhow::Result<usize>> + Send {
         ready(Err(anyhow::anyhow!("this reconciler cannot count its pods")))
+    }
+
+    /// Called when an outdated CRD has dropped `status.slipway` from the written status. An error
+    /// ends the pass, which is right wherever actions rely on the record.
+    fn on_record_pruned(&self, _: &mut Pass<Self>, _: &mut PlanOf<Self>) -> anyhow::Result<()> {
+        anyhow::bail!("the CRD drops status.slipway: run `slipway crds | kubectl apply -f -`")
     }
 
     /// Called once the plan is confirmed, before the report and the actions. `before` is the

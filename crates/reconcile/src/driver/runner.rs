@@ -95,7 +95,7 @@ impl<R: Reconciler + 'static> Runner<R> {
         };
         let observed = self.reconciler.observe_only(key, &object, &why, state);
         if let Some(object) = observed.as_ref().filter(|it| it.meta().unreadable.is_none()) {
-            let identity = self.controller.identity(key, namespace_uid, object);
+            let identity = || self.controller.identity(key, namespace_uid, object);
             self.controller.submit(&*self.reconciler, identity, object, None, &[], None);
         }
         Ok(None)
@@ -133,7 +133,7 @@ impl<R: Reconciler> Backend<R> for Runner<R> {
 
     fn report(&self, pass: &Pass<R>, observation: &R::Observation, ended: &[Attempt]) {
         let Self { controller, reconciler, .. } = self;
-        let identity = controller.identity(pass.key, pass.namespace_uid, &pass.object);
+        let identity = || controller.identity(pass.key, pass.namespace_uid, &pass.object);
         controller.submit(&**reconciler, identity, &pass.object, Some(observation), ended, None);
     }
 }
