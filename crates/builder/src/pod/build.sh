@@ -87,7 +87,10 @@ image=$(cat ../tmp/id)
 
 if [ -f survey ]; then
   container=$(buildah from --pull-never "$image")
-  buildah run --user=0 "$container" sh -c '
+  # Into a file, since buildah may exit before it has relayed a command's last output.
+  : >../tmp/survey
+  buildah run --user=0 --volume=/work/tmp/survey:/.slipway-survey "$container" sh -c '
+    exec >/.slipway-survey
     stat -c "%F %a %u %g" /home /home/bentoml /home/bentoml/bento
     while IFS=: read -r name _ id _; do [ "$name" != bentoml ] || user=$id; done </etc/passwd
     while IFS=: read -r name _ id _; do [ "$name" != bentoml ] || group=$id; done </etc/group
@@ -97,7 +100,8 @@ if [ -f survey ]; then
         if [ -L "$path" ]; then echo "link $path"; elif [ -d "$path" ]; then links "$path"; fi
       done
     }
-    cd /home/bentoml/bento && links . && echo end' | head -c 65536 >../report/survey
+    cd /home/bentoml/bento && links . && echo end' || true
+  head -c 65536 ../tmp/survey >../report/survey
 fi
 
 # The layout starts with an empty file for each layer that the registry has, so those are skipped.

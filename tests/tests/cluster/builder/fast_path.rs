@@ -73,3 +73,13 @@ async fn a_dockerfile_that_copies_everything_first_is_built_in_full_and_says_why
     let described = fixture.slipway(&["describe", "v1"]).await.success();
     assert_has(&described, &["line 7 (RUN) of the Dockerfile comes after the code is copied"]);
 }
+
+/// buildah loses a command's last output now and then. This shell loses all of it.
+#[tokio::test]
+async fn lost_output_does_not_rule_out_the_fast_path() {
+    let cluster = Cluster::shared().await;
+    let fixture = BuildFixture::new(&cluster).await;
+    let mute_shell = r#"rm /bin/sh && echo '#!/bin/busybox sh' >/bin/sh && \
+        echo 'exec /bin/busybox sh "$@" >/dev/null' >>/bin/sh && chmod +x /bin/sh"#;
+    fixture.build(&Sample::new("v1").running(mute_shell), "NewEnvironment").await;
+}
