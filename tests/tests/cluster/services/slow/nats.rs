@@ -119,6 +119,20 @@ async fn services_that_start_with_the_servers_make_their_streams_and_consumers()
     }
 }
 
+/// Waits until a consumer's place is on disk. NATS 2.9 and 2.10 write it in the background, and
+/// leave the file empty if they are stopped in the middle of that.
+async fn written(cluster: &Private, consumer: &str, acknowledged: u8, delivered: u8) {
+    let file = format!("private/nats/0/jetstream/$G/streams/{STREAM}/obs/{consumer}/o.dat");
+    // After a header of two bytes, each as the consumer counts and as the stream does.
+    let place = [acknowledged, acknowledged, delivered, delivered];
+    eventually("the consumer's place on disk", async || {
+        let state = std::fs::read(cluster.access.dir.join(&file))?;
+        ensure!(state.get(2..6) == Some(&place), "{state:?}");
+        Ok(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn what_an_earlier_release_of_nats_has_stored_opens_whole() {
     for nats in [Nats::V2_9, Nats::V2_10] {
@@ -131,7 +145,10 @@ async fn what_an_earlier_release_of_nats_has_stored_opens_whole() {
         let durable = pull::Config { durable_name: Some("mine".into()), ..Default::default() };
         let consumer = stream.create_consumer(durable).await.unwrap();
         let mut first = consumer.batch().max_messages(1).messages().await.unwrap();
-        first.next().await.unwrap().unwrap().double_ack().await.unwrap();
+        let first = first.next().await.unwrap().unwrap();
+        written(&rig.cluster, "mine", 0, 1).await;
+        first.double_ack().await.unwrap();
+        written(&rig.cluster, "mine", 1, 1).await;
         // So that nothing mends the stream, and a report waits in the old release's files.
         rig.status.stop(Signal::TERM).await;
         rig.publish(&rig.job("b", &LIFE)).await;
