@@ -30,8 +30,11 @@ const ENVIRONMENTS: &[Environment] = &[
     Environment {
         name: "pytorch",
         image: "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime",
-        // Kubeflow's SDK starts its functions through bash.
-        source: Source::conda(&["python=3.13", "pytorch-cpu=2.14.1", "scikit-learn=1.9.1", "bash"]),
+        source: Source::Conda {
+            // Kubeflow's SDKs start their functions through bash.
+            packages: &["python=3.13", "pip", "pytorch-cpu=2.14.1", "scikit-learn=1.9.1", "bash"],
+            pypi: &["kubeflow==0.5.0"],
+        },
     },
     Environment {
         name: "ray",
@@ -86,6 +89,21 @@ const ENVIRONMENTS: &[Environment] = &[
                 "kubernetes==31.0.0",
             ],
         },
+    },
+    Environment {
+        name: "openmpi",
+        image: "mpioperator/mpi-pi:openmpi",
+        source: Source::conda(&["python=3.13", "openmpi=5.0.11", "mpi4py", "openssh", "bash"]),
+    },
+    Environment {
+        name: "mpich",
+        image: "mpioperator/mpi-pi:mpich",
+        source: Source::conda(&["python=3.13", "mpich=5.0.2", "mpi4py", "openssh", "bash"]),
+    },
+    Environment {
+        name: "intel-mpi",
+        image: "mpioperator/mpi-pi:intel",
+        source: Source::conda(&["python=3.13", "impi_rt=2021.17.0", "mpi4py", "openssh", "bash"]),
     },
     // The small libraries, which have no image of their own.
     Environment {
@@ -146,6 +164,8 @@ impl Environment {
         };
         if self.name == "ray" {
             super::ray::complete(&mut image, &prefix)?;
+        } else if self.image.starts_with(super::mpi::REPOSITORY) {
+            super::mpi::complete(&mut image, &prefix)?;
         }
         image.push(registry, &[self.image]).await
     }

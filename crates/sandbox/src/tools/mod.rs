@@ -7,6 +7,7 @@ pub mod environments;
 mod fetch;
 pub mod for_tests;
 pub mod kubernetes;
+mod mpi;
 pub mod nats;
 mod ray;
 pub mod roots;
