@@ -23,13 +23,15 @@ pub mod queue {
     };
 }
 
-/// Ray services and clusters.
+/// Ray services, clusters and jobs.
 pub mod ray {
     pub use slipway_resources::ray::{
         ApplicationStatus, AuthOptions, AutoscalerOptions, ClusterUpgradeStrategy,
-        DeploymentStatus, GcsFaultToleranceOptions, HeadGroupSpec, HeadInfo, IngressOptions,
-        RayCluster, RayClusterSpec, RayClusterStatus, RayRecord as ServiceRecord, RayService,
-        RayServiceSpec, RayServiceStatus, RedisCredential, ScaleStrategy, ServiceUpgradeStrategy,
-        ServingStatus, WorkerGroupSpec,
+        DeletionCondition, DeletionPolicy, DeletionRule, DeletionStrategy, DeploymentStatus,
+        GcsFaultToleranceOptions, HeadGroupSpec, HeadInfo, IngressOptions, RayCluster,
+        RayClusterSpec, RayClusterStatus, RayJob, RayJobInfo, RayJobRecord, RayJobSpec,
+        RayJobStatus, RayRecord as ServiceRecord, RayService, RayServiceSpec, RayServiceStatus,
+        RedisCredential, ScaleStrategy, ServiceUpgradeStrategy, ServingStatus, SubmitterConfig,
+        WorkerGroupSpec,
     };
 }

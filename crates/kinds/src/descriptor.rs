@@ -96,9 +96,21 @@ pub trait Descriptor: Sync {
         self.pod_selector(name)
     }
 
+    /// The label that has the object's UID on each of its pods, if it does not own them all itself.
+    fn uid_label(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether the pod belongs to the object with this name and UID.
     fn owns_pod(&self, _name: &str, uid: &str, pod: &Pod) -> bool {
-        pod.owner_references().iter().any(|owner| owner.uid == uid)
+        let labelled = self.uid_label().and_then(|key| pod.labels().get(key));
+        labelled.is_some_and(|labelled| labelled == uid)
+            || pod.owner_references().iter().any(|owner| owner.uid == uid)
+    }
+
+    /// The fields of `spec` that a rerun does not copy.
+    fn fields_of_one_run(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// How the manifest spells a role that [`Self::replica`] gave, if it names the role.

@@ -9,6 +9,7 @@ mod bento;
 mod descriptor;
 mod details;
 mod ray;
+mod ray_job;
 mod rerun;
 mod supporting;
 mod training;
@@ -39,6 +40,7 @@ pub enum Kind {
     BentoRequest,
     RayService,
     RayCluster,
+    RayJob,
 }
 
 impl Deref for Kind {
@@ -50,6 +52,7 @@ impl Deref for Kind {
             Self::BentoRequest => &bento::BentoRequestKind,
             Self::RayService => &ray::RayServiceKind,
             Self::RayCluster => &ray::RayClusterKind,
+            Self::RayJob => &ray_job::RayJobKind,
         }
     }
 }

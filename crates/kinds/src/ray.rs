@@ -129,9 +129,9 @@ impl Descriptor for RayClusterKind {
         ray_node(pod)
     }
 
-    /// A cluster that a RayService controls is a part of that service.
+    /// A cluster that a RayService or a RayJob controls is a part of that work.
     fn is_standalone(&self, object: &DynamicObject) -> bool {
-        ray::controlling_service(object.owner_references()).is_none()
+        ray::controlling_work(object.owner_references()).is_none()
     }
 }
 
@@ -158,7 +158,7 @@ fn read_status<S: RayStatus>(noun: &str, object: &DynamicObject, details: &mut J
 }
 
 /// `cluster_spec` is the JSON pointer of the cluster's spec within the manifest.
-fn redacted_password(manifest: &Value, cluster_spec: &str) -> Option<String> {
+pub(crate) fn redacted_password(manifest: &Value, cluster_spec: &str) -> Option<String> {
     let spec = manifest.pointer(cluster_spec)?;
     let mut fields = ray::password_pointers(spec);
     let field = fields.find(|field| spec.pointer(field).is_some_and(|value| value == REDACTED))?;
@@ -166,7 +166,7 @@ fn redacted_password(manifest: &Value, cluster_spec: &str) -> Option<String> {
 }
 
 /// A worker's role is the name of its group.
-fn ray_node(pod: &Pod) -> Option<ReplicaId> {
+pub(crate) fn ray_node(pod: &Pod) -> Option<ReplicaId> {
     let group = pod.labels().get(label::GROUP)?;
     let role = if group == label::HEAD_GROUP { "head".into() } else { group.to_lowercase() };
     Some(ReplicaId::new(role, pod, label::REPLICA_INDEX))

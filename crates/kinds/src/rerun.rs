@@ -23,6 +23,9 @@ pub(crate) fn manifest(kind: &dyn Descriptor, past: &Value, uid: &str) -> Result
     for parent in ["", "/runPolicy"] {
         spec.pointer_mut(parent).and_then(Value::as_object_mut).map(|map| map.remove("suspend"));
     }
+    for field in kind.fields_of_one_run() {
+        spec.as_object_mut().map(|spec| spec.remove(*field));
+    }
     Ok(json!({
         "apiVersion": past["apiVersion"],
         "kind": past["kind"],

@@ -1,4 +1,4 @@
-//! The caches and work queues that the reconcilers of services and clusters share.
+//! The caches and work queues that the reconcilers of services, clusters and jobs share.
 
 use std::collections::BTreeMap;
 use std::iter::repeat;
@@ -7,11 +7,14 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
 use slipway_reconcile::{Cache, Controller, Driver, Key, Kube, KubeEvent, Meta, WorkQueue};
-use slipway_resources::ray::{self, RayServiceStatus, RayStatus};
+use slipway_resources::ray::{self, RayJobStatus, RayServiceStatus, RayStatus};
 
 use crate::memory::{LastWarning, PodFactsByCluster};
-use crate::observe::{ChildKind, ChildView, ClusterView, PodView, RayObject, ServiceView};
+use crate::observe::{
+    ChildKind, ChildView, ClusterView, JobView, PodView, RayObject, ServiceView, SubmitterView,
+};
 use crate::plan::Children;
+use crate::users::ClusterUsers;
 
 /// For one cluster. It bounds memory on a standby, which never looks them up.
 const MAX_UNWATCHED_PODS: usize = 1000;
@@ -20,10 +23,15 @@ pub struct Engine {
     pub kube: Kube,
     pub services: Arc<Controller<ServiceView>>,
     pub clusters: Arc<Controller<ClusterView>>,
+    pub jobs: Arc<Controller<JobView>>,
+    pub users: ClusterUsers,
     pub pods: Cache<PodView>,
+    pub submitters: Cache<SubmitterView>,
     pub pod_facts: PodFactsByCluster,
     /// Clusters whose head's dashboard is to be polled.
     pub poll_queue: WorkQueue<Key>,
+    /// Jobs that Ray is to be asked about.
+    pub job_poll_queue: WorkQueue<Key>,
     /// Clusters that wait for a pod whose warnings are to be looked up.
     pub warning_queue: WorkQueue<Key>,
     children: BTreeMap<ChildKind, Cache<ChildView>>,
@@ -36,7 +44,11 @@ impl Engine {
             kube: driver.kube.clone(),
             clusters: services.dependent(ray::cluster_resource(), "rayclusters"),
             services,
+            jobs: Controller::new(driver, ray::job_resource(), "rayjobs"),
+            users: ClusterUsers::default(),
             pods: Cache::new(ApiResource::erase::<Pod>(&())),
+            submitters: Cache::new(ApiResource::erase::<Pod>(&())),
+            job_poll_queue: WorkQueue::new(driver.metrics.queue("job-dashboards")),
             pod_facts: PodFactsByCluster::default(),
             poll_queue: WorkQueue::new(driver.metrics.queue("dashboards")),
             warning_queue: WorkQueue::new(driver.metrics.queue("warnings")),
@@ -47,15 +59,19 @@ impl Engine {
     pub fn on_cluster(&self, view: &ClusterView) {
         self.clusters.enqueue(view.object.key.clone());
         self.poll_queue.enqueue(view.object.key.clone());
-        self.enqueue_service_of(view);
+        self.enqueue_users_of(view);
     }
 
     pub fn on_pod(&self, pod: &PodView) {
+        if let Some(cluster) = self.clusters.get(&pod.cluster).filter(|_| pod.has_crashed()) {
+            let now = jiff::Timestamp::now();
+            self.pod_facts.edit(&cluster.object, |facts| facts.crashes.note(pod, now));
+        }
         self.clusters.enqueue(pod.cluster.clone());
         if pod.is_head {
             self.poll_queue.enqueue(pod.cluster.clone());
         }
-        self.enqueue_service_of_pod(pod);
+        self.enqueue_users_of_pod(pod);
     }
 
     pub fn add_unwatched_pod(&self, pod: &Arc<PodView>) {
@@ -80,12 +96,18 @@ impl Engine {
         self.warning_queue.enqueue(cluster.key.clone());
     }
 
-    pub fn enqueue_service_of_pod(&self, pod: &PodView) {
-        self.clusters.get(&pod.cluster).iter().for_each(|view| self.enqueue_service_of(view));
+    pub fn enqueue_users_of_pod(&self, pod: &PodView) {
+        match self.clusters.get(&pod.cluster) {
+            Some(view) => self.enqueue_users_of(&view),
+            None => self.users.of(&pod.cluster).into_iter().for_each(|key| self.jobs.enqueue(key)),
+        }
     }
 
-    pub fn enqueue_service_of(&self, view: &ClusterView) {
+    /// Enqueues the service or the jobs that run on the cluster.
+    pub fn enqueue_users_of(&self, view: &ClusterView) {
         view.service.iter().for_each(|key| self.services.enqueue(key.clone()));
+        let jobs = self.users.of(&view.object.key).into_iter().chain(view.job.clone());
+        jobs.for_each(|key| self.jobs.enqueue(key));
     }
 
     pub fn children(&self, kind: ChildKind) -> &Cache<ChildView> {
@@ -107,6 +129,7 @@ impl Engine {
     pub fn record(&self, about: &RayObject, event: KubeEvent) {
         match about.kind {
             RayServiceStatus::KIND => self.services.record(&about.key, &about.meta, event),
+            RayJobStatus::KIND => self.jobs.record(&about.key, &about.meta, event),
             _ => self.clusters.record(&about.key, &about.meta, event),
         }
     }

@@ -1,8 +1,8 @@
-//! The RayService and RayCluster reconcilers.
+//! The RayService, RayCluster and RayJob reconcilers.
 //!
 //! `cluster` plans a RayCluster's pods. `service` plans a RayService's clusters and moves its
-//! traffic. Calls to Ray's `dashboard` and reads of a pod's Events have their own work queues, so
-//! that a slow one delays no reconcile.
+//! traffic. `job` plans a RayJob's attempts. Calls to Ray's `dashboard` and reads of a pod's Events
+//! have their own work queues, so that a slow one delays no reconcile.
 
 mod apply;
 mod auth;
@@ -10,6 +10,8 @@ mod backoff;
 mod cluster;
 mod dashboard;
 mod engine;
+mod heartbeats;
+mod job;
 mod json;
 mod memory;
 mod observe;
@@ -24,7 +26,8 @@ mod spec_hash;
 #[cfg(test)]
 mod testing;
 mod unwatched;
+mod users;
 
 pub use reconcilers::run;
-pub use render::{objects_of_cluster, objects_of_service};
+pub use render::{objects_of_cluster, objects_of_job, objects_of_service};
 pub use settings::Settings;

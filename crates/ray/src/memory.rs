@@ -9,7 +9,7 @@ use slipway_reconcile::{Meta, State};
 use slipway_resources::ray::RayRecord;
 
 use crate::backoff::Backoffs;
-use crate::observe::{PodView, RayObject};
+use crate::observe::{Exit, PodView, RayObject};
 use crate::plan::Refusal;
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +45,27 @@ pub struct PodFacts {
     pub last_warning: Option<LastWarning>,
     /// Pods that left the watch with no sign of being deleted.
     pub unwatched_pods: Vec<Arc<PodView>>,
+    pub crashes: Crashes,
+}
+
+/// A pod that has crashed may be replaced before a job's next pass, which would then take the crash
+/// for a deletion.
+#[derive(Clone, Default)]
+pub struct Crashes {
+    /// The UID of the last head that crashed, and its exit.
+    pub head: Option<(String, Exit)>,
+    /// When a worker was last seen to have crashed.
+    pub worker_at: Option<Timestamp>,
+}
+
+impl Crashes {
+    pub fn note(&mut self, crashed: &PodView, now: Timestamp) {
+        let exit = crashed.exit.as_deref().cloned().unwrap_or_default();
+        match crashed.is_head {
+            true => self.head = Some((crashed.meta.uid.clone(), exit)),
+            false => self.worker_at = Some(now),
+        }
+    }
 }
 
 /// By the cluster's UID.

@@ -1,4 +1,4 @@
-//! The actions and helpers that the plans of services and clusters share.
+//! The actions and helpers that the plans of services, clusters and jobs share.
 
 use std::sync::Arc;
 
@@ -55,6 +55,31 @@ pub enum Action {
         skip_drain: Vec<Meta>,
     },
     PatchService(Patch),
+    Job(JobAction),
+}
+
+#[derive(Clone, Debug)]
+pub enum JobAction {
+    Patch(Patch),
+    DeleteSelf,
+    CreateSubmitter(Value),
+    DeleteSubmitter(Meta),
+    /// Deletes a pod that has outlived the job's cluster.
+    DeleteLeftover {
+        cluster: String,
+        pod: Meta,
+    },
+    /// Deletes a submitter, or a pod of the job's cluster, without waiting for its kubelet.
+    Abandon {
+        cluster: String,
+        pod: Meta,
+    },
+}
+
+impl From<JobAction> for Action {
+    fn from(action: JobAction) -> Self {
+        Self::Job(action)
+    }
 }
 
 /// A JSON merge patch, and the Event to record if it is applied.

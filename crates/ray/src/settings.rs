@@ -9,6 +9,10 @@ pub struct Settings {
     /// How to reach Ray's dashboards
     #[arg(long, env = "SLIPWAY_DASHBOARD_ROUTE", value_name = "ROUTE", default_value = "auto")]
     pub(crate) dashboard_route: Route,
+
+    /// Do not wait for history before a RayJob deletes itself, as no status service runs
+    #[arg(long, env = "SLIPWAY_WITHOUT_HISTORY")]
+    pub(crate) without_history: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

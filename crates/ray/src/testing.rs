@@ -312,7 +312,7 @@ impl World {
             }
             Action::DeletePods { pods, .. } => pods.iter().for_each(|pod| self.delete(&pod.name)),
             Action::ForceDeletePod(pod) => self.delete(&pod.name),
-
+            Action::Job(action) => panic!("only a job's plan has {action:?}"),
             Action::LookUpWarning(pod) => {
                 let warning = Some("FailedMount: no such secret".to_owned());
                 self.memory(owner).last_warning =

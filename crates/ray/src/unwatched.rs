@@ -55,6 +55,6 @@ pub async fn fetch(
     } else if !is_watched {
         pod = pods.merge(&meta, json!({"metadata": {"labels": like.identity_labels()}})).await?;
     }
-    engine.pods.insert(pod).iter().for_each(|pod| engine.enqueue_service_of_pod(pod));
+    engine.pods.insert(pod).iter().for_each(|pod| engine.enqueue_users_of_pod(pod));
     Ok(is_owned)
 }

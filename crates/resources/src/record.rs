@@ -34,7 +34,7 @@ mod tests {
 
     use super::*;
     use crate::bento::BentoRequestStatus;
-    use crate::ray::{RayClusterStatus, RayServiceStatus};
+    use crate::ray::{RayClusterStatus, RayJobStatus, RayServiceStatus};
     use crate::status::JobStatus;
 
     fn rewritten<S: Serialize + for<'a> Deserialize<'a>>(record: &Value) -> Option<Value> {
@@ -49,6 +49,7 @@ mod tests {
             rewritten::<JobStatus>,
             rewritten::<RayServiceStatus>,
             rewritten::<RayClusterStatus>,
+            rewritten::<RayJobStatus>,
             rewritten::<BentoRequestStatus>,
         ] {
             let first = rewritten(&json!({"phase": "Running", "transitions": [step]})).unwrap();

@@ -65,7 +65,7 @@ macro_rules! built_in {
 pub fn all(tenant: &Tenant) -> Vec<Sample> {
     let mut all = Vec::from_iter(JOB_KINDS.iter().map(|kind| job(kind, tenant)));
     all.extend([ray_service(tenant), ray_cluster(tenant), bento_request(tenant), bento()]);
-    all.extend([queue(tenant), notification()]);
+    all.extend([ray_job(tenant), queue(tenant), notification()]);
     all.extend(pods(tenant));
     all.extend(children());
     all.extend(cluster_objects(tenant));
@@ -186,6 +186,33 @@ pub fn ray_service(tenant: &Tenant) -> Sample {
         "status": {"conditions": [condition("Ready")], "lastUpdateTime": TIME, "slipway": record},
     });
     custom(ray::service_resource(), Placement::Anywhere, object)
+}
+
+pub fn ray_job(tenant: &Tenant) -> Sample {
+    let rule =
+        json!({"policy": "DeleteCluster", "condition": {"jobStatus": "FAILED", "ttlSeconds": 1}});
+    let spec = json!({
+        "entrypoint": "true", "runtimeEnvYAML": "env_vars: {A: a}", "metadata": {"a": "a"},
+        "entrypointNumCpus": 1, "entrypointResources": r#"{"a":1}"#, "jobId": "a",
+        "backoffLimit": 1, "activeDeadlineSeconds": 86_400, "preRunningDeadlineSeconds": 86_400,
+        "submitterConfig": {"backoffLimit": 1}, "submitterPodTemplate": template("submit", tenant),
+        "deletionStrategy": {"deletionRules": [rule]}, "rayClusterSpec": ray_spec(tenant),
+    });
+    let mut record = job_status("driver")["slipway"].take();
+    record["pastAttempts"] = json!(1);
+    record["inquiry"] = json!(1);
+    record["run"] = json!({
+        "number": 2, "mode": "K8sJobMode", "cluster": "a", "id": "a", "since": TIME,
+        "head": {"pod": "a", "uid": "a", "restarts": 1, "session": "a"}, "submittedAt": TIME,
+        "submitter": {"pod": "a", "number": 1, "failures": 1, "since": TIME, "endedAt": TIME},
+        "workers": {"count": 1, "createdBy": TIME},
+        "disruption": {"at": TIME, "reason": "A", "message": "a"},
+    });
+    let status = json!({
+        "jobDeploymentStatus": "Running", "jobStatus": "RUNNING", "jobId": "a", "failed": 1,
+        "rayClusterName": "a", "startTime": TIME, "rayJobInfo": {"startTime": TIME}, "slipway": record,
+    });
+    custom(ray::job_resource(), Placement::Anywhere, json!({"spec": spec, "status": status}))
 }
 
 pub fn bento_request(tenant: &Tenant) -> Sample {

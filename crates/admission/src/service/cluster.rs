@@ -70,7 +70,9 @@ fn report(service: &Service, kind: Kind, job: Listed) -> Report {
         labels,
         claim: Deserialize::deserialize(&status["slipway"]["claim"]).ok(),
         created_at: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-        finished_at: Deserialize::deserialize(&status["completionTime"]).ok(),
+        finished_at: ["completionTime", "endTime"]
+            .iter()
+            .find_map(|field| Deserialize::deserialize(&status[field]).ok()),
         ..Report::default()
     }
 }
@@ -78,7 +80,8 @@ fn report(service: &Service, kind: Kind, job: Listed) -> Report {
 /// Whether a deleted job has unfinished pods, including those that its deletion orphaned.
 pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
     let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
-    let selector = kind.quota_pod_selector(&job.name);
+    let by_uid = kind.uid_label().map(|label| format!("{label}={}", job.uid));
+    let selector = by_uid.clone().unwrap_or_else(|| kind.quota_pod_selector(&job.name));
     let pods = unfinished_pods(&service.kube, &job.namespace, &selector).await?;
-    Ok(pods.iter().any(|pod| pod.owner.is_none() || pod.is_owned_by(&job.uid)))
+    Ok(pods.iter().any(|pod| by_uid.is_some() || pod.owner.is_none() || pod.is_owned_by(&job.uid)))
 }

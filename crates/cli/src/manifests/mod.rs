@@ -68,6 +68,7 @@ fn objects_of(kind: Kind, manifest: &Value) -> Vec<Value> {
         Kind::BentoRequest => Vec::new(),
         Kind::RayService => slipway_ray::objects_of_service(manifest),
         Kind::RayCluster => slipway_ray::objects_of_cluster(manifest),
+        Kind::RayJob => slipway_ray::objects_of_job(manifest),
     }
 }
 

@@ -50,8 +50,8 @@ fn a_kind_or_version_that_is_not_served_in_one_of_our_groups_is_an_error() {
     for (api_version, kind, message) in [
         ("ray.io/v1alpha1", "RayCluster", "runs RayCluster as ray.io/v1, not as ray.io/v1alpha1"),
         ("ray.io", "RayCluster", "runs RayCluster as ray.io/v1"),
-        ("ray.io/v1", "RayJob", "In ray.io/v1 it serves RayCluster, RayService"),
-        ("ray.io/v1alpha1", "RayJob", "In ray.io/v1 it serves RayCluster, RayService"),
+        ("ray.io/v1", "RayCronJob", "In ray.io/v1 it serves RayCluster, RayJob, RayService"),
+        ("ray.io/v1alpha1", "RayCronJob", "In ray.io/v1 it serves RayCluster, RayJob, RayService"),
         ("ray.io/v1", "Raycluster", r#"did you mean "RayCluster"?"#),
         ("kubeflow.org/v2beta1", "MPIJob", "runs MPIJob as kubeflow.org/v1 or training.kubedl.io"),
         ("kubeflow.org/v1", "Notebook", "it serves JAXJob, MPIJob, PaddleJob"),

@@ -2,6 +2,7 @@
 
 mod children;
 mod ingress;
+mod job;
 mod pods;
 
 use std::sync::Arc;
@@ -106,6 +107,7 @@ impl Apply<'_> {
             Action::PatchService(patch) => {
                 self.merge(&self.engine.services.cache, patch).await.map(drop)
             }
+            Action::Job(action) => self.take_for_job(action).await,
         }
     }
 

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use slipway_resources::ray::{RayClusterStatus, check_cluster};
 use slipway_resources::time::Saturating;
 
+pub use self::status::PROVISIONED;
+pub use self::waiting::stopping;
 use crate::auth::Auth;
 use crate::backoff::Instance;
 use crate::memory::Memory;
@@ -29,7 +31,7 @@ use crate::spec_hash::SpecHash;
 /// autoscaler has drained, because the autoscaler lowers `replicas` only a moment later.
 const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 /// A head still terminating this long after its grace period is assumed to be on a lost node.
-const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
+pub const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
 /// The back-off group of head pods. No worker group has an empty name.
 const HEADS: &str = "";
 

@@ -97,7 +97,7 @@ fn needs_warning(pod: &PodView) -> bool {
     pod.is_initializing && pod.problem.is_none()
 }
 
-pub(super) fn stopping(pod: &PodView) -> String {
+pub fn stopping(pod: &PodView) -> String {
     let name = &pod.meta.name;
     match (pod.finalizers.first(), &pod.problem) {
         (Some(finalizer), _) => {

@@ -1,6 +1,8 @@
 //! Polls each cluster's dashboard: sends it the Serve config in the cluster's annotations, and
 //! caches the status that Ray reports.
 
+mod job_polls;
+mod jobs;
 mod serve;
 mod transport;
 
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use slipway_reconcile::{Key, KubeEvent};
 
+pub use self::job_polls::JobPolls;
 pub use self::transport::Transport;
 
 use self::serve::{DashboardClient, ServeConfig, ServeDetails};
@@ -102,7 +105,7 @@ impl Dashboards {
         head_state.observation = Some(Arc::new(observation));
         self.heads.lock().insert(key.clone(), head_state);
         if has_changed {
-            engine.enqueue_service_of(view);
+            engine.enqueue_users_of(view);
         }
         Some(if is_steady { POLL_WHILE_STEADY } else { POLL_WHILE_CHANGING })
     }
@@ -112,14 +115,17 @@ impl Dashboards {
 fn is_polled(view: &ClusterView) -> bool {
     let has = |key| view.object.annotation(key).is_some();
     let is_present = !view.object.meta.deleting && view.object.meta.unreadable.is_none();
-    is_present && !view.is_bare() && has(SPEC_HASH) && !has(RETIRED)
+    is_present && view.service.is_some() && has(SPEC_HASH) && !has(RETIRED)
 }
 
 impl Poll<'_> {
     async fn run(mut self, head: HeadClient<'_>, cluster: &ParsedCluster<'_>) -> ServeObservation {
         let config = self.view.object.annotation(CONFIG).map(ServeConfig::new);
         let sync_config = async {
-            let token = self.token(cluster.dashboard_secret(head.pod)).await?;
+            let (namespace, secret) =
+                (&cluster.object.key.namespace, cluster.dashboard_secret(head.pod));
+            let token =
+                read_token(self.engine, namespace, secret, &mut self.head_state.token).await?;
             let dashboard = DashboardClient { head, port: cluster.dashboard_port(), token };
             self.sync_config(&dashboard, config.as_ref()).await
         };
@@ -215,22 +221,27 @@ impl Poll<'_> {
             }
         }
     }
+}
 
-    async fn token(&mut self, secret: Option<String>) -> Result<Option<String>, HeadError> {
-        let Some(name) = secret else { return Ok(None) };
-        if self.head_state.token.is_none() {
-            let failure = |why: &str| HeadError {
-                message: format!("Cannot read {TOKEN_KEY} from the Secret {name}: {why}"),
-                is_unreachable: false,
-            };
-            let resource = ApiResource::erase::<Secret>(&());
-            let secrets = self.engine.kube.objects(&resource, &self.view.object.key.namespace);
-            let secret =
-                secrets.get::<Secret>(&name).await.map_err(|it| failure(&it.to_string()))?;
-            let token = secret.and_then(|it| it.data?.remove(TOKEN_KEY));
-            let token = token.ok_or_else(|| failure("it is missing"))?;
-            self.head_state.token = Some(String::from_utf8_lossy(&token.0).trim().to_owned());
-        }
-        Ok(self.head_state.token.clone())
+/// The token in the Secret of that name, which is read only if it is not `cached`.
+async fn read_token(
+    engine: &Engine,
+    namespace: &str,
+    secret: Option<String>,
+    cached: &mut Option<String>,
+) -> Result<Option<String>, HeadError> {
+    let Some(name) = secret else { return Ok(None) };
+    if cached.is_none() {
+        let failure = |why: &str| HeadError {
+            message: format!("Cannot read {TOKEN_KEY} from the Secret {name}: {why}"),
+            is_unreachable: false,
+        };
+        let resource = ApiResource::erase::<Secret>(&());
+        let secrets = engine.kube.objects(&resource, namespace);
+        let secret = secrets.get::<Secret>(&name).await.map_err(|it| failure(&it.to_string()))?;
+        let token = secret.and_then(|it| it.data?.remove(TOKEN_KEY));
+        let token = token.ok_or_else(|| failure("it is missing"))?;
+        *cached = Some(String::from_utf8_lossy(&token.0).trim().to_owned());
     }
+    Ok(cached.clone())
 }

@@ -159,10 +159,7 @@ impl DashboardClient<'_> {
     pub async fn details(&self) -> Result<ServeDetails, HeadError> {
         let path = format!("{APPLICATIONS}?api_type=declarative");
         let request = Request::get(self.port, &path, self.token.as_deref());
-        let body = self.head.fetch(&request).await?;
-        let unreadable =
-            |error| self.head.error(&request, &format!("its answer is not Ray's: {error}"));
-        serde_json::from_slice(&body).map_err(unreadable)
+        self.parse(&request, &self.head.fetch(&request).await?)
     }
 
     /// Returns Ray's message if it rejects the config.

@@ -1,6 +1,9 @@
 //! The trimmed views of objects that the watch caches hold.
 
 mod child;
+mod ending;
+mod job;
+mod job_poll;
 pub mod own_annotation;
 mod pod;
 mod serve;
@@ -14,11 +17,16 @@ use slipway_reconcile::{Key, Meta, RawObject};
 use slipway_resources::ray::API_VERSION;
 
 pub use child::{APPLIED, APPLIED_HASH, CHILD_LABEL, Child, ChildKind, ChildView};
+pub use ending::Exit;
+pub use job::{JobView, SubmitterView};
+pub use job_poll::{
+    Answer, JobPoll, NodeLiveness, RayJobDetails, is_to_be_submitted, may_be_submitted,
+};
 pub use pod::{POD_SELECTOR, PodView, current_head};
 pub use serve::{ServeObservation, ServeState, config_id};
 pub use view::{ClusterView, RayView, ServiceView};
 
-/// The metadata and spec of a RayService or a RayCluster.
+/// The metadata and spec of a RayService, a RayCluster or a RayJob.
 #[derive(Clone, Debug)]
 pub struct RayObject {
     pub kind: &'static str,

@@ -25,6 +25,8 @@ pub const ACCEPTED: &str = "slipway.dev/serve-config-accepted";
 pub const FALLBACK: &str = "slipway.dev/serve-config-fallback";
 /// When the service stopped sending traffic to the cluster.
 pub const RETIRED: &str = "slipway.dev/retired-at";
+/// On a head pod: its sidecar may submit the job.
+pub const MAY_SUBMIT: &str = "slipway.dev/may-submit";
 pub const ALL: &[&str] =
     &[FORMAT, AUTH, HEAD, SPEC_HASH, IN_PLACE_HASH, CONFIG, ACCEPTED, FALLBACK, RETIRED];
 

@@ -1,4 +1,4 @@
-//! The view of a head, worker or Redis clean-up pod.
+//! The view of a head, worker, submitter or Redis clean-up pod.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::{DEFAULT_GRACE_SECONDS, Key, Meta, RawObject, View, journal, pod_wait};
-use slipway_resources::ray::{AUTOSCALER_CONTAINER, label};
+use slipway_resources::ray::{AUTOSCALER_CONTAINER, Disruption, SUBMITTER_CONTAINER, label};
 
-use super::{RayObject, own_annotation};
+use super::{Exit, RayObject, ending, own_annotation};
 use crate::auth::Auth;
 use crate::spec_hash::SpecHash;
 
@@ -40,7 +40,22 @@ pub struct PodView {
     /// Whether it has the label that the serve Service selects.
     pub serves: bool,
     pub ip: String,
+    /// Empty until it is scheduled.
+    pub node: String,
     pub running: bool,
+    /// It has succeeded or failed, and uses no resources.
+    pub is_terminal: bool,
+    /// Its node is silent.
+    pub is_unreachable: bool,
+    /// When the Ray container began its present run.
+    pub started_at: Option<Timestamp>,
+    pub restarts: i32,
+    /// The Ray container's end, or the one before its latest restart.
+    pub exit: Option<Box<Exit>>,
+    pub disruption: Option<Box<Disruption>>,
+    /// Whether a job's sidecar has been told to submit, and how it ended.
+    pub may_submit: bool,
+    pub sidecar_exit: Option<Box<Exit>>,
     pub ready: bool,
     /// When the Ray container ended, if the kubelet will not restart it.
     pub ended: Option<Timestamp>,
@@ -61,6 +76,7 @@ pub struct PodView {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
+    node_name: String,
     restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
     init_containers: Vec<Container>,
@@ -115,18 +131,15 @@ impl PodView {
     pub fn is_endpoint(&self) -> bool {
         self.is_ready() && self.serves
     }
-}
 
-impl View for PodView {
-    type Spec = PodSpec;
-    type Status = PodStatus;
+    /// Whether Ray has ended in it for good, and by no one else's doing.
+    pub fn has_crashed(&self) -> bool {
+        self.ended.is_some() && !self.meta.deleting && self.disruption.is_none()
+    }
 
-    fn read(raw: RawObject<PodSpec, PodStatus>) -> Option<(Key, Self)> {
+    pub(super) fn new(raw: &RawObject<PodSpec, PodStatus>, cluster: Key) -> Self {
         let mut meta = raw.meta();
         let status = &raw.status;
-        let labelled = raw.key(raw.label(label::CLUSTER)?);
-        let owner = super::owner_of(&raw).filter(|(kind, _)| *kind == "RayCluster");
-        let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
         let is_head = raw.label(label::NODE_TYPE) == Some("head");
         let spec_hash =
             raw.annotation(own_annotation::SPEC_HASH).filter(|_| is_head).map(SpecHash::parse);
@@ -146,8 +159,13 @@ impl View for PodView {
             || (exit.is_some() && raw.spec.restart_policy == "Never");
         let mut conditions = status.conditions.iter().flatten();
         let sentence = |why| journal::head(&format!("Pod {} {why}", meta.name), 1024);
-        let view = Self {
-            is_mislabelled: cluster != labelled,
+        let last_exit = ray.and_then(ending::last_exit);
+        let mut others = status.container_statuses.iter().flatten().filter(|_| is_head);
+        let sidecar = others.find(|it| it.name == SUBMITTER_CONTAINER);
+        let started_at =
+            ray.and_then(|ray| ray.state.as_ref()?.running.as_ref()?.started_at.clone());
+        Self {
+            is_mislabelled: false,
             cluster,
             created,
             is_head,
@@ -162,7 +180,16 @@ impl View for PodView {
             spec_hash: spec_hash.flatten(),
             serves: raw.label(label::SERVE) == Some("true"),
             ip: status.pod_ip.clone().unwrap_or_default(),
+            node: raw.spec.node_name.clone(),
             running: phase == "Running",
+            is_terminal: matches!(phase, "Failed" | "Succeeded"),
+            is_unreachable: pod_wait::node_unreachable(status).is_some(),
+            started_at: started_at.map(|time| time.0),
+            restarts: ray.map_or(0, |ray| ray.restart_count),
+            exit: last_exit.map(Exit::of),
+            disruption: ending::disruption(&meta.name, created, status, last_exit),
+            may_submit: raw.annotation(own_annotation::MAY_SUBMIT).is_some(),
+            sidecar_exit: sidecar.and_then(ending::last_exit).map(Exit::of),
             ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             ended: has_ended
                 .then(|| exit.and_then(|it| it.finished_at.as_ref()).map_or(created, |it| it.0)),
@@ -174,8 +201,20 @@ impl View for PodView {
             has_own_shutdown: raw.spec.has_own_shutdown(),
             finalizers: raw.metadata.finalizers.clone().unwrap_or_default(),
             meta,
-        };
-        Some((view.cluster.clone(), view))
+        }
+    }
+}
+
+impl View for PodView {
+    type Spec = PodSpec;
+    type Status = PodStatus;
+
+    fn read(raw: RawObject<PodSpec, PodStatus>) -> Option<(Key, Self)> {
+        let labelled = raw.key(raw.label(label::CLUSTER)?);
+        let owner = super::owner_of(&raw).filter(|(kind, _)| *kind == "RayCluster");
+        let cluster = owner.map_or(labelled.clone(), |(_, key)| key);
+        let is_mislabelled = cluster != labelled;
+        Some((cluster.clone(), Self { is_mislabelled, ..Self::new(&raw, cluster) }))
     }
 
     slipway_reconcile::meta_field!();

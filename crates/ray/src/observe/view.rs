@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, View, Work};
-use slipway_resources::ray::{self, RayClusterStatus, RayRecord, RayServiceStatus, RayStatus};
+use slipway_resources::ray::{
+    self, RayClusterStatus, RayJobStatus, RayRecord, RayServiceStatus, RayStatus,
+};
 use slipway_resources::status::SET_ASIDE;
 
 use super::{RayObject, own_annotation};
@@ -16,14 +18,16 @@ pub struct RayView<Status> {
     pub status: Status,
     /// The RayService that owns this cluster.
     pub service: Option<Key>,
+    /// The RayJob that owns it.
+    pub job: Option<Key>,
     /// `status.slipway` as it was before another client erased it.
     erased_record: Option<RayRecord>,
 }
 
 impl<S: RayStatus> RayView<S> {
-    /// False only for a cluster that a RayService owns, which has no record and is not reported.
+    /// False only for a cluster that a RayService or a RayJob owns, which has no record.
     pub fn is_bare(&self) -> bool {
-        self.service.is_none()
+        self.service.is_none() && self.job.is_none()
     }
 
     pub fn record(&self) -> Option<&RayRecord> {
@@ -38,12 +42,14 @@ impl<S: RayStatus> View for RayView<S> {
     fn read(raw: RawObject<Value, S>) -> Option<(Key, Self)> {
         let is_cluster = S::KIND == RayClusterStatus::KIND;
         let owners = raw.metadata.owner_references.as_deref().unwrap_or_default();
-        let service = ray::controlling_service(owners).filter(|_| is_cluster).map(|it| raw.key(it));
+        let owner = ray::controlling_work(owners).filter(|_| is_cluster);
+        let [service, job] = [RayServiceStatus::KIND, RayJobStatus::KIND]
+            .map(|kind| owner.filter(|it| it.kind == kind).map(|it| raw.key(&it.name)));
         let (mut object, status) = RayObject::read(S::KIND, raw);
         if is_cluster && object.meta.unreadable.is_none() {
             object.meta.unreadable = own_annotation::unreadable(|key| object.annotation(key));
         }
-        Some((object.key.clone(), Self { object, status, service, erased_record: None }))
+        Some((object.key.clone(), Self { object, status, service, job, erased_record: None }))
     }
 
     fn meta(&self) -> &Meta {

@@ -19,7 +19,7 @@ use crate::render::ParsedCluster;
 use crate::{cluster, record, report, unwatched};
 
 /// A poll only waits on a socket, so those that hang leave room for all others.
-const CONCURRENT_POLLS: usize = 4096;
+pub const CONCURRENT_POLLS: usize = 4096;
 /// Few, so that they leave most requests to the passes.
 const CONCURRENT_WARNING_LOOKUPS: usize = 4;
 /// How soon to try again to write a record that an outdated CRD has dropped.
@@ -97,7 +97,7 @@ impl Reconciler for ClusterReconciler {
     ) {
         // The watch does not notify of our own writes.
         if pass.object.object.meta.version != before.object.meta.version {
-            self.engine.enqueue_service_of(&pass.object);
+            self.engine.enqueue_users_of(&pass.object);
         }
         apply::clear_obsolete_refusal(plan, pass.state);
     }

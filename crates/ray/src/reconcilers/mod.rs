@@ -1,21 +1,28 @@
-//! Starts the reconcilers of services and clusters, which share one Lease.
+//! Starts the reconcilers of services and clusters, which share one Lease, and that of jobs.
 
 mod cluster;
+mod job;
 mod service;
 
 use std::sync::Arc;
 
+use slipway_reconcile::claim::QueueWatches;
 use slipway_reconcile::{Change, Driver, Manager};
+use slipway_resources::ray::label;
 use slipway_runtime::Context;
 
 use self::cluster::ClusterReconciler;
+use self::job::JobReconciler;
 use self::service::ServiceReconciler;
-use crate::dashboard::{Dashboards, Transport};
+use crate::dashboard::{Dashboards, JobPolls, Transport};
 use crate::engine::Engine;
-use crate::observe::{CHILD_LABEL, ChildKind, POD_SELECTOR};
+use crate::job::Rules;
+use crate::observe::{CHILD_LABEL, ChildKind, JobView, POD_SELECTOR};
 use crate::settings::{DEFAULT_CLUSTER_DOMAIN, Settings};
 
 const LEASE: &str = "slipway-ray";
+/// Their own, so that services run whether or not the RayJob CRD is installed.
+const JOBS_LEASE: &str = "slipway-ray-jobs";
 const MAX_REQUESTS_IN_FLIGHT: usize = 64;
 
 /// Runs until shutdown. It needs neither NATS nor Postgres to be up.
@@ -28,18 +35,30 @@ pub async fn run(
     let engine = &Arc::new(Engine::new(&driver));
     let dashboards = Arc::new(Dashboards::new(Transport::new(settings.dashboard_route).await?));
     let domain = cluster_domain.filter(|it| !it.is_empty());
-    let clusters = ClusterReconciler {
+    let domain = domain.unwrap_or_else(|| DEFAULT_CLUSTER_DOMAIN.to_owned());
+    let queues = &Arc::new(QueueWatches::default());
+    let jobs = JobReconciler {
         engine: engine.clone(),
-        dashboards: dashboards.clone(),
-        domain: domain.unwrap_or_else(|| DEFAULT_CLUSTER_DOMAIN.to_owned()),
+        polls: Arc::new(JobPolls::new(dashboards.clone())),
+        queues: queues.clone(),
+        rules: Rules { domain: domain.clone(), keeps_history: !settings.without_history },
     };
+    let clusters =
+        ClusterReconciler { engine: engine.clone(), dashboards: dashboards.clone(), domain };
     let services = ServiceReconciler { engine: engine.clone(), dashboards };
 
     let mut manager = Manager::new(&driver);
     // Clusters first: their `lead` drops an earlier term's dashboard polls before a service plans.
     manager.reconcile(LEASE, &engine.clusters, Arc::new(clusters));
     manager.reconcile(LEASE, &engine.services, Arc::new(services));
+    manager.reconcile(JOBS_LEASE, &engine.jobs, Arc::new(jobs));
     if !context.only_observes() {
+        manager.wait_for(&engine.clusters.cache);
+        let may_hold_quota = |job: &JobView| {
+            job.record().is_none_or(|record| record.run.is_some() || !record.phase.is_finished())
+        };
+        queues.start(&mut manager, std::slice::from_ref(&engine.jobs), may_hold_quota);
+        manager.watch(&engine.submitters, label::SUBMITTER, |it| engine.jobs.enqueue(it.key));
         manager.watch(&engine.pods, POD_SELECTOR, |Change { object: pod, gone, .. }| {
             if gone && !pod.meta.deleting {
                 engine.add_unwatched_pod(&pod);
@@ -49,6 +68,7 @@ pub async fn run(
         for kind in ChildKind::ALL {
             manager.watch(engine.children(kind), CHILD_LABEL, |change| {
                 engine.services.enqueue(change.key.clone());
+                engine.jobs.enqueue(change.key.clone());
                 engine.clusters.enqueue(change.key);
             });
         }

@@ -1,6 +1,7 @@
-//! Renders the Kubernetes objects of a cluster and of a service. Nothing here does I/O.
+//! Renders the Kubernetes objects of a cluster, a service and a job. Nothing here does I/O.
 
 mod autoscaler;
+mod job;
 mod network;
 mod pod;
 mod probes;
@@ -18,6 +19,7 @@ use slipway_reconcile::View;
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::ray::{self, RayClusterSpec, label};
 
+pub use job::{Submission, objects_of_job, submission_options};
 pub use pod::WorkerIdentity;
 pub use start::is_gpu;
 
@@ -80,6 +82,11 @@ impl<'a> ParsedCluster<'a> {
         named_port(&self.spec.head_group_spec.template, "dashboard").unwrap_or(flag)
     }
 
+    /// As pods reach it, with no scheme.
+    pub fn dashboard_address(&self, domain: &str) -> String {
+        format!("{}:{}", self.head_host(domain), self.dashboard_port())
+    }
+
     pub fn head_serve_port(&self) -> u16 {
         serve_port(&self.spec.head_group_spec.template)
     }
@@ -97,9 +104,13 @@ impl<'a> ParsedCluster<'a> {
     }
 
     fn is_for_service(&self) -> bool {
+        self.is_for("RayService")
+    }
+
+    fn is_for(&self, kind_of_work: &str) -> bool {
         let owner = self.object.meta.owner.as_ref().map(|owner| &owner.kind);
         let mut kinds = owner.into_iter().chain(self.object.labels.get(label::ORIGIN_KIND));
-        kinds.any(|kind| kind == "RayService")
+        kinds.any(|kind| kind == kind_of_work)
     }
 
     fn labels(&self) -> Value {

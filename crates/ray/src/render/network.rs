@@ -19,13 +19,16 @@ impl ParsedCluster<'_> {
     /// A RayService's head and serve Services, in that order, selecting this cluster. Their names
     /// stay the same from one cluster to the next.
     pub fn stable_services(&self, service: &RayObject) -> [Child; 2] {
-        let name = &service.key.name;
-        let mut labels = origin_labels(service);
+        let serving = json!({label::CLUSTER: self.name(), label::SERVE: "true"});
+        [self.stable_head_service(service), self.serve_service(service, serving)]
+    }
+
+    pub(super) fn stable_head_service(&self, owner: &RayObject) -> Child {
+        let name = &owner.key.name;
+        let mut labels = origin_labels(owner);
         labels[label::NODE_TYPE] = "head".into();
         labels[label::IDENTIFIER] = format!("{name}-head").into();
-        let head = self.service_for_head(&format!("{name}-head-svc"), labels);
-        let serving = json!({label::CLUSTER: self.name(), label::SERVE: "true"});
-        [head, self.serve_service(service, serving)]
+        self.service_for_head(&format!("{name}-head-svc"), labels)
     }
 
     pub(super) fn head_service(&self) -> Child {

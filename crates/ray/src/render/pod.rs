@@ -39,7 +39,8 @@ impl ParsedCluster<'_> {
         start::apply_group(&mut params, &head.resources, &head.labels);
         start::default(&mut params, "dashboard-host", "0.0.0.0");
         let version = env!("CARGO_PKG_VERSION");
-        let kind = if self.is_for_service() { "RayService" } else { "RayCluster" };
+        let owners = ["RayService", "RayJob"];
+        let kind = owners.into_iter().find(|kind| self.is_for(kind)).unwrap_or("RayCluster");
         let tags = format!("kuberay_version=slipway-{version};kuberay_crd={kind}");
         set_default(ray(&mut pod), "RAY_USAGE_STATS_EXTRA_TAGS", tags);
         pod["metadata"]["annotations"][annotation::FAULT_TOLERANT] =
@@ -105,6 +106,12 @@ impl ParsedCluster<'_> {
         extend(&mut labels, fixed);
         if self.is_for_service() {
             labels[label::SERVE] = group.is_some().to_string().into();
+        } else if self.is_for("RayJob") {
+            let origin = [label::ORIGIN_NAME, label::ORIGIN_KIND];
+            extend(&mut labels, pick(&json!(self.object.labels), &origin));
+            if let Some(job) = &self.object.meta.owner {
+                labels[label::JOB_UID] = json!(job.uid);
+            }
         }
         labels
     }
@@ -188,7 +195,7 @@ impl ParsedCluster<'_> {
         wait
     }
 
-    fn head_host(&self, domain: &str) -> String {
+    pub(super) fn head_host(&self, domain: &str) -> String {
         format!("{}.{}.svc.{domain}", self.head_service_name(), self.object.key.namespace)
     }
 }

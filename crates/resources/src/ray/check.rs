@@ -17,11 +17,11 @@ use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
 use crate::schema::{Checker, parse_spec};
 
-/// With its longest suffix, a name of this length gives a Service name of 63 characters.
-const MAX_SERVICE_NAME: usize = 47;
+/// For a service or a job. With its longest suffix, it gives a Service name of 63 characters.
+pub(super) const MAX_OWNER_NAME: usize = 47;
 const MAX_CLUSTER_NAME: usize = 53;
 pub const MAX_GROUPS: usize = 500;
-const MAX_PODS: u64 = 20_000;
+pub(super) const MAX_PODS: u64 = 20_000;
 const MAX_HOSTS: i32 = 4096;
 /// Limits the memory of one pass, which may create all the hosts of one replica of every group.
 const MAX_REPLICA_BYTES: u64 = 32 << 20;
@@ -33,7 +33,7 @@ const SERVICE_TYPES: &[&str] = &["ClusterIP", "NodePort", "LoadBalancer"];
 pub fn check_service(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayServiceSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
-    check.name(MAX_SERVICE_NAME);
+    check.name(MAX_OWNER_NAME);
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.service(&spec);
     }
@@ -56,13 +56,13 @@ pub fn initializing_timeout(text: &str) -> Option<SignedDuration> {
     parsed.ok().filter(SignedDuration::is_positive)
 }
 
-struct Validator<'a> {
-    problems: Problems,
-    metadata: &'a Value,
+pub(super) struct Validator<'a> {
+    pub problems: Problems,
+    pub metadata: &'a Value,
 }
 
 impl Validator<'_> {
-    fn name(&mut self, max_length: usize) {
+    pub fn name(&mut self, max_length: usize) {
         let generated =
             self.metadata["generateName"].as_str().map(|prefix| format!("{prefix}xxxxx"));
         let name = self.metadata["name"].as_str().or(generated.as_deref()).unwrap_or_default();
@@ -168,13 +168,13 @@ impl Validator<'_> {
         }
     }
 
-    fn object_name(&mut self, at: Path, name: Option<&str>) {
+    pub fn object_name(&mut self, at: Path, name: Option<&str>) {
         if name.is_some_and(|name| !name.is_empty() && !super::is_object_name(name)) {
             self.problems.error(at, "must be up to 253 lower-case letters, digits, '-' and '.'");
         }
     }
 
-    fn cluster(&mut self, spec: &RayClusterSpec, at: &Path) {
+    pub fn cluster(&mut self, spec: &RayClusterSpec, at: &Path) {
         self.unsupported(at.field("networkPolicy"), spec.network_policy.is_some());
         self.unsupported(at.field("tlsOptions"), spec.tls_options.is_some());
         self.unsupported(at.field("historyServerOptions"), spec.history_server_options.is_some());
@@ -319,13 +319,13 @@ impl Validator<'_> {
         }
     }
 
-    fn at_least(&mut self, at: Path, value: Option<i32>, least: i32) {
+    pub fn at_least(&mut self, at: Path, value: Option<i32>, least: i32) {
         if value.is_some_and(|value| value < least) {
             self.problems.error(at, format!("must be at least {least}"));
         }
     }
 
-    fn one_of(&mut self, at: Path, value: &Option<String>, known: &[&str]) {
+    pub fn one_of(&mut self, at: Path, value: &Option<String>, known: &[&str]) {
         if let Some(value) = value.as_deref().filter(|it| !it.is_empty() && !known.contains(it)) {
             let hint = suggestion(value, known.iter().copied());
             self.problems.error(at, format!("must be one of {}{hint}", known.join(", ")));

@@ -1,11 +1,14 @@
-//! The two CustomResourceDefinitions, with upstream's columns and stored defaults.
+//! The CustomResourceDefinitions, with upstream's columns and stored defaults.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::spec::MANAGERS;
-use super::{RayClusterSpec, RayClusterStatus, RayServiceSpec, RayServiceStatus};
+use super::{
+    RayClusterSpec, RayClusterStatus, RayJobSpec, RayJobStatus, RayServiceSpec, RayServiceStatus,
+    SubmissionMode,
+};
 use crate::crd::{Column, define};
 use crate::schema::{self, OpenApiSchema};
 
@@ -26,6 +29,23 @@ const CLUSTER_COLUMNS: &[Column] = &[
     ("phase", "string", ".status.slipway.phase"),
     AGE,
 ];
+const JOB_COLUMNS: &[Column] = &[
+    ("job status", "string", ".status.jobStatus"),
+    ("deployment status", "string", ".status.jobDeploymentStatus"),
+    ("ray cluster name", "string", ".status.rayClusterName"),
+    ("start time", "string", ".status.startTime"),
+    ("end time", "string", ".status.endTime"),
+    ("phase", "string", ".status.slipway.phase"),
+    AGE,
+];
+
+pub fn job_crd() -> CustomResourceDefinition {
+    let mut job = stored_schema::<RayJobSpec, RayJobStatus>();
+    let fields = &mut job["properties"]["spec"]["properties"];
+    add_defaults(&mut fields["rayClusterSpec"]);
+    fields["submissionMode"]["default"] = json!(SubmissionMode::default());
+    in_category_all(define(&super::job_resource(), &job, JOB_COLUMNS))
+}
 
 pub fn service_crd() -> CustomResourceDefinition {
     let mut service = stored_schema::<RayServiceSpec, RayServiceStatus>();

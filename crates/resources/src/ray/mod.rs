@@ -1,8 +1,11 @@
-//! RayService and RayCluster, of `ray.io/v1`.
+//! RayService, RayCluster and RayJob, of `ray.io/v1`.
 
 mod check;
 mod common;
 mod crd;
+mod job;
+mod job_check;
+mod job_status;
 pub mod serve_config;
 mod spec;
 mod status;
@@ -13,14 +16,22 @@ use serde_json::Value;
 
 pub use check::{MAX_GROUPS, check_cluster, check_service, initializing_timeout};
 pub use common::RayStatus;
-pub use crd::{cluster_crd, openapi_schema, service_crd};
+pub use crd::{cluster_crd, job_crd, openapi_schema, service_crd};
+pub use job::*;
+pub use job_check::{check_job, is_submission_id};
+pub use job_status::*;
 pub use spec::*;
 pub use status::*;
 
 pub const API_VERSION: &str = "ray.io/v1";
 pub const AUTOSCALER_CONTAINER: &str = "autoscaler";
+pub const SUBMITTER_CONTAINER: &str = "ray-job-submitter";
+/// The role of a RayJob's submitter pods.
+pub const SUBMITTER_ROLE: &str = "submitter";
+/// The role of a RayJob's attempts, and of the logs of its entrypoint.
+pub const DRIVER_ROLE: &str = "driver";
 
-/// On a cluster that Slipway runs: the format version of its other annotations.
+/// On a cluster or a job that Slipway runs: the format version of its other annotations.
 pub const FORMAT_ANNOTATION: &str = "slipway.dev/format";
 /// On a cluster that Slipway runs: how its nodes authenticate, unless its spec says.
 pub const AUTH_ANNOTATION: &str = "slipway.dev/auth";
@@ -28,6 +39,8 @@ pub const AUTH_ANNOTATION: &str = "slipway.dev/auth";
 pub const HEAD_ANNOTATION: &str = "slipway.dev/head";
 /// Keeps a deleted cluster until its keys are removed from Redis. KubeRay uses the same name.
 pub const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+/// Keeps a deleted job until Ray has stopped it. KubeRay uses the same name.
+pub const JOB_FINALIZER: &str = "ray.io/rayjob-finalizer";
 
 pub fn service_resource() -> ApiResource {
     ApiResource::erase::<RayService>(&())
@@ -37,7 +50,11 @@ pub fn cluster_resource() -> ApiResource {
     ApiResource::erase::<RayCluster>(&())
 }
 
-/// How many characters follow `<service>-` in the name of a service's cluster.
+pub fn job_resource() -> ApiResource {
+    ApiResource::erase::<RayJob>(&())
+}
+
+/// How many characters follow `<owner>-` in the name of a service's or a job's cluster.
 pub const CLUSTER_SUFFIX_LENGTH: usize = 5;
 
 /// Whether `cluster` has the form of the names that the service gives its clusters.
@@ -47,10 +64,10 @@ pub fn is_cluster_of(service: &str, cluster: &str) -> bool {
         .is_some_and(|(stem, suffix)| stem == service && suffix.len() == CLUSTER_SUFFIX_LENGTH)
 }
 
-/// The name of the RayService that controls a cluster with these owners.
-pub fn controlling_service(owners: &[OwnerReference]) -> Option<&str> {
+/// The RayService or RayJob that a cluster with these owners is a part of.
+pub fn controlling_work(owners: &[OwnerReference]) -> Option<&OwnerReference> {
     let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
-    (owner.kind == RayServiceStatus::KIND).then_some(&owner.name)
+    [RayServiceStatus::KIND, RayJobStatus::KIND].contains(&&*owner.kind).then_some(owner)
 }
 
 /// Whether this is a valid name for a pod, a Secret or a cluster, and so is safe in a URL's path.
@@ -91,6 +108,11 @@ pub mod label {
     pub const HOST_INDEX: &str = "ray.io/replica-host-index";
     pub const ORIGIN_NAME: &str = "ray.io/originated-from-cr-name";
     pub const ORIGIN_KIND: &str = "ray.io/originated-from-crd";
+    pub const SUBMISSION_MODE: &str = "ray.io/job-submission-mode";
+    /// On every pod of a RayJob, whichever object owns the pod.
+    pub const JOB_UID: &str = "slipway.dev/ray-job-uid";
+    /// On a RayJob's submitter pods.
+    pub const SUBMITTER: &str = "slipway.dev/ray-submitter";
     /// The value of [`GROUP`] on the head.
     pub const HEAD_GROUP: &str = "headgroup";
     /// The value of [`NODE_TYPE`] on the pod that removes a cluster's keys from Redis.

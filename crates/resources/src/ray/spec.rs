@@ -257,7 +257,7 @@ pub struct AuthOptions {
     pub enable_k8s_token_auth: Option<bool>,
 }
 
-const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
+pub(super) const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 pub(super) const MANAGERS: &[&str] = &["ray.io/kuberay-operator", MULTIKUEUE];
 
 impl RayServiceSpec {
@@ -317,5 +317,11 @@ impl WorkerGroupSpec {
 
     pub fn desired_pods(&self) -> u32 {
         self.desired_replicas().saturating_mul(self.hosts())
+    }
+
+    /// The pods that the autoscaler may ask for.
+    pub fn most_pods(&self) -> u32 {
+        let largest = Self { replicas: Some(i32::MAX), ..self.clone() };
+        largest.desired_pods().min(super::check::MAX_PODS as u32)
     }
 }

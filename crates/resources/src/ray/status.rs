@@ -95,7 +95,7 @@ pub struct RayClusterStatus {
     pub state_transition_times: BTreeMap<String, Time>,
     pub last_update_time: Option<Time>,
     pub observed_generation: i64,
-    /// Slipway's own record of the cluster. A cluster that a RayService owns has none.
+    /// Slipway's own record of the cluster. A cluster that a RayService or a RayJob owns has none.
     #[serde(deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
     pub slipway: Option<RayRecord>,
@@ -114,7 +114,7 @@ pub struct HeadInfo {
     pub service_ip: String,
 }
 
-/// `status.slipway` of a service, or of a cluster that no service owns.
+/// `status.slipway` of a service, or of a bare cluster.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -15,6 +15,7 @@ admission:
   served:
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
+    - {group: ray.io, resources: [rayjobs], verbs: [list]}
     - {group: "", resources: [pods], verbs: [list]}
     - &events {group: events.k8s.io, resources: [events], verbs: [create, patch]}
   home: &leases
@@ -55,16 +56,26 @@ training:
   home: *leases
 
 ray:
-  cluster: [*namespaces, *crds, *rivals, *rivals-rights]
+  cluster:
+    - *namespaces
+    - *crds
+    - *rivals
+    - *rivals-rights
+    - {group: slipway.dev, resources: [queues], verbs: [list, watch], when: running}
+    - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch], when: running}
+    - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch], when: running}
+    - {group: coordination.k8s.io, resources: [leases], verbs: [get], when: running}
   served:
     - {group: ray.io, resources: [rayservices], verbs: [get, list, watch, patch]}
     - {group: ray.io, resources: [rayclusters], verbs: *own}
-    - {group: ray.io, resources: [rayservices/status, rayclusters/status], verbs: [update, patch]}
-    - {group: ray.io, resources: [rayservices/finalizers, rayclusters/finalizers], verbs: [update]}
+    - {group: ray.io, resources: [rayjobs], verbs: [get, list, watch, patch, delete]}
+    - {group: ray.io, resources: [rayservices/status, rayclusters/status, rayjobs/status], verbs: [update, patch]}
+    - {group: ray.io, resources: [rayservices/finalizers, rayclusters/finalizers, rayjobs/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services, serviceaccounts], verbs: *own, when: running}
     - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: running}
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
-    - {group: "", resources: [pods/proxy], verbs: [get, update], when: proxy}
+    - {group: "", resources: [limitranges], verbs: [list, watch], when: running}
+    - {group: "", resources: [pods/proxy], verbs: [get, create, update], when: proxy}
     - {group: "", resources: [pods/resize], verbs: [patch]}
     - *events
     - *warnings

@@ -126,6 +126,7 @@ ray:
 - nats-url
 - observe
 - otlp-endpoint
+- without-history
 server:
 - cluster-name
 - database-url

@@ -7,7 +7,7 @@ view:
     kubeflow.org: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs,
       jaxjobs/status, mpijobs/status, paddlejobs/status, pytorchjobs/status, tfjobs/status, xgboostjobs/status]
     training.kubedl.io: &kubedl [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs]
-    ray.io: &ray [rayclusters, rayservices]
+    ray.io: &ray [rayclusters, rayjobs, rayservices]
     resources.yatai.ai: &yatai [bentoes, bentorequests]
     # A Notification may hold its key, and `view` shows no secrets.
     slipway.dev: [queues]

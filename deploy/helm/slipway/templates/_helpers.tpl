@@ -147,7 +147,7 @@ volumeClaimTemplates:
 {{- $_ := set $groups .group (append (get $groups .group | default list) .plural) -}}
 {{- end -}}
 {{- if .Values.ray.enabled -}}
-{{- $_ := set $groups "ray.io" (list "rayclusters" "rayservices") -}}
+{{- $_ := set $groups "ray.io" (list "rayclusters" "rayjobs" "rayservices") -}}
 {{- end -}}
 {{- if .Values.builder.enabled -}}
 {{- $_ := set $groups "resources.yatai.ai" (list "bentoes" "bentorequests") -}}

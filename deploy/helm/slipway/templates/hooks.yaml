@@ -54,7 +54,7 @@ spec:
 
 {{- if not .Values.observe }}
 {{- $rules := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "patch")) }}
-{{- $rules = append $rules (dict "apiGroups" (list "ray.io") "resources" (list "rayclusters") "verbs" (list "list" "patch")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "ray.io") "resources" (list "rayclusters" "rayjobs") "verbs" (list "list" "patch")) }}
 {{- $namespaces := list }}
 {{- $commands := list }}
 {{- range .Values.namespaces | default (list "") }}

@@ -76,6 +76,35 @@ class Dataset(Model):
     """Each becomes a directory of the cache."""
 
 
+class DeletionCondition(Model):
+    job_deployment_status: Annotated[str | None, Field(alias="jobDeploymentStatus")] = None
+    """`Failed`."""
+    job_status: Annotated[str | None, Field(alias="jobStatus")] = None
+    """`SUCCEEDED` or `FAILED`."""
+    ttl_seconds: Annotated[int | None, Field(alias="ttlSeconds")] = None
+    """How long after that end the rule is due."""
+
+
+class DeletionPolicy(Model):
+    policy: str
+    """`DeleteNone`, `DeleteWorkers`, `DeleteCluster` or `DeleteSelf`."""
+
+
+class DeletionRule(Model):
+    condition: DeletionCondition
+    """An end of the job, by one of its two statuses."""
+    policy: str
+    """`DeleteNone`, `DeleteWorkers`, `DeleteCluster` or `DeleteSelf`."""
+
+
+class DeletionStrategy(Model):
+    deletion_rules: Annotated[list[DeletionRule] | None, Field(alias="deletionRules")] = None
+    on_failure: Annotated[DeletionPolicy | None, Field(alias="onFailure")] = None
+    """What is deleted after that end."""
+    on_success: Annotated[DeletionPolicy | None, Field(alias="onSuccess")] = None
+    """What is deleted after that end."""
+
+
 class EnvVar(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -378,6 +407,11 @@ class Submitted(Model):
     uid: str
     warnings: list[str]
     """What in the manifest has no effect, or may not do what its author meant."""
+
+
+class SubmitterConfig(Model):
+    backoff_limit: Annotated[int | None, Field(alias="backoffLimit")] = None
+    """How often a submitter that fails is replaced. The default is 2."""
 
 
 class Tally(Model):
@@ -1123,6 +1157,57 @@ class RayClusterSpec(Model):
     )
 
 
+class RayJobSpec(Model):
+    active_deadline_seconds: Annotated[int | None, Field(alias="activeDeadlineSeconds")] = None
+    """The job is stopped and fails this long after `status.startTime`."""
+    backoff_limit: Annotated[int | None, Field(alias="backoffLimit")] = None
+    """How often the job runs again after it has failed. The default is 0."""
+    cluster_selector: Annotated[dict[str, str] | None, Field(alias="clusterSelector")] = None
+    """Names an existing cluster by the key `ray.io/cluster`."""
+    deletion_strategy: Annotated[DeletionStrategy | None, Field(alias="deletionStrategy")] = None
+    """What is deleted when the job has ended: by `onSuccess` and `onFailure`, or by `deletionRules`."""
+    entrypoint: str | None = None
+    """The command. A shell reads it."""
+    entrypoint_num_cpus: Annotated[float | None, Field(alias="entrypointNumCpus")] = None
+    """The CPUs that Ray reserves for the command itself."""
+    entrypoint_num_gpus: Annotated[float | None, Field(alias="entrypointNumGpus")] = None
+    """The GPUs that Ray reserves for the command itself."""
+    entrypoint_resources: Annotated[str | None, Field(alias="entrypointResources")] = None
+    """Its custom resources, as a JSON object."""
+    job_id: Annotated[str | None, Field(alias="jobId")] = None
+    """The submission id in Ray. Unset, one is made for each attempt."""
+    managed_by: Annotated[
+        Literal["ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"] | None,
+        Field(alias="managedBy"),
+    ] = None
+    """`kueue.x-k8s.io/multikueue` leaves the job to that controller."""
+    metadata: dict[str, str] | None = None
+    """Stored with the job in Ray."""
+    pre_running_deadline_seconds: Annotated[
+        int | None, Field(alias="preRunningDeadlineSeconds")
+    ] = None
+    """An attempt fails if it cannot be submitted within this time."""
+    ray_cluster_spec: Annotated[RayClusterConfig | None, Field(alias="rayClusterSpec")] = None
+    """A cluster of the job's own, which is made anew for each attempt."""
+    runtime_env_yaml: Annotated[str | None, Field(alias="runtimeEnvYAML")] = None
+    """Ray's runtime environment, as YAML."""
+    shutdown_after_job_finishes: Annotated[bool | None, Field(alias="shutdownAfterJobFinishes")] = (
+        None
+    )
+    """Deletes the job's cluster when the job has ended."""
+    submission_mode: Annotated[str | None, Field(alias="submissionMode")] = None
+    """Who submits: `K8sJobMode` (a pod, the default), `HTTPMode` (Slipway), `SidecarMode` (a container beside the head) or `InteractiveMode` (you, who then set `jobId`)."""
+    submitter_config: Annotated[SubmitterConfig | None, Field(alias="submitterConfig")] = None
+    """The submitter of `K8sJobMode`."""
+    submitter_pod_template: Annotated[PodTemplate | None, Field(alias="submitterPodTemplate")] = (
+        None
+    )
+    suspend: bool | None = None
+    """Stops the job and deletes its cluster until it is unset."""
+    ttl_seconds_after_finished: Annotated[int | None, Field(alias="ttlSecondsAfterFinished")] = None
+    """Delays that deletion."""
+
+
 class RayServiceSpec(Model):
     deployment_unhealthy_second_threshold: Annotated[
         int | None, Field(alias="deploymentUnhealthySecondThreshold")
@@ -1424,6 +1509,16 @@ class RayCluster(Model):
     """A head, and groups of workers."""
 
 
+class RayJob(Model):
+    """A RayJob of ray.io/v1."""
+
+    api_version: Annotated[Literal["ray.io/v1"], Field(alias="apiVersion")] = "ray.io/v1"
+    kind: Literal["RayJob"] = "RayJob"
+    metadata: ObjectMeta
+    spec: RayJobSpec
+    """A command for Ray to run to its end, and the cluster that it runs on."""
+
+
 class RayService(Model):
     """A RayService of ray.io/v1."""
 
@@ -1511,5 +1606,6 @@ JobManifest = TypeAliasType(
     | KubeDLElasticDLJob
     | BentoRequest
     | RayService
-    | RayCluster,
+    | RayCluster
+    | RayJob,
 )

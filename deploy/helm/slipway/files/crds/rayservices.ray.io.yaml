@@ -490,7 +490,9 @@ spec:
                         description: What the cluster waits for.
                         type: string
                       slipway:
-                        description: Slipway's own record of the cluster. A cluster that a RayService owns has none.
+                        description: >-
+                          Slipway's own record of the cluster. A cluster that a RayService or a RayJob
+                          owns has none.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       state:
@@ -689,7 +691,9 @@ spec:
                         description: What the cluster waits for.
                         type: string
                       slipway:
-                        description: Slipway's own record of the cluster. A cluster that a RayService owns has none.
+                        description: >-
+                          Slipway's own record of the cluster. A cluster that a RayService or a RayJob
+                          owns has none.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       state:

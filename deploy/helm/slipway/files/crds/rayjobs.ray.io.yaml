@@ -1,0 +1,691 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rayjobs.ray.io
+spec:
+  group: ray.io
+  names:
+    categories:
+    - all
+    kind: RayJob
+    listKind: RayJobList
+    plural: rayjobs
+    singular: rayjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.jobStatus
+      name: job status
+      type: string
+    - jsonPath: .status.jobDeploymentStatus
+      name: deployment status
+      type: string
+    - jsonPath: .status.rayClusterName
+      name: ray cluster name
+      type: string
+    - jsonPath: .status.startTime
+      name: start time
+      type: string
+    - jsonPath: .status.endTime
+      name: end time
+      type: string
+    - jsonPath: .status.slipway.phase
+      name: phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: A command for Ray to run to its end, and the cluster that it runs on.
+            properties:
+              activeDeadlineSeconds:
+                description: The job is stopped and fails this long after `status.startTime`.
+                format: int32
+                type: integer
+              backoffLimit:
+                description: How often the job runs again after it has failed. The default is 0.
+                format: int32
+                type: integer
+              clusterSelector:
+                additionalProperties:
+                  type: string
+                description: Names an existing cluster by the key `ray.io/cluster`.
+                type: object
+              deletionStrategy:
+                description: "What is deleted when the job has ended: by `onSuccess` and `onFailure`, or by `deletionRules`."
+                properties:
+                  deletionRules:
+                    items:
+                      description: One deletion, and when it is due.
+                      properties:
+                        condition:
+                          description: An end of the job, by one of its two statuses.
+                          properties:
+                            jobDeploymentStatus:
+                              description: "`Failed`."
+                              type: string
+                            jobStatus:
+                              description: "`SUCCEEDED` or `FAILED`."
+                              type: string
+                            ttlSeconds:
+                              description: How long after that end the rule is due.
+                              format: int32
+                              type: integer
+                          type: object
+                        policy:
+                          description: "`DeleteNone`, `DeleteWorkers`, `DeleteCluster` or `DeleteSelf`."
+                          type: string
+                      required:
+                      - policy
+                      - condition
+                      type: object
+                    type: array
+                  onFailure:
+                    description: What is deleted after that end.
+                    properties:
+                      policy:
+                        description: "`DeleteNone`, `DeleteWorkers`, `DeleteCluster` or `DeleteSelf`."
+                        type: string
+                    required:
+                    - policy
+                    type: object
+                  onSuccess:
+                    description: What is deleted after that end.
+                    properties:
+                      policy:
+                        description: "`DeleteNone`, `DeleteWorkers`, `DeleteCluster` or `DeleteSelf`."
+                        type: string
+                    required:
+                    - policy
+                    type: object
+                type: object
+              entrypoint:
+                description: The command. A shell reads it.
+                type: string
+              entrypointNumCpus:
+                description: The CPUs that Ray reserves for the command itself.
+                format: double
+                type: number
+              entrypointNumGpus:
+                description: The GPUs that Ray reserves for the command itself.
+                format: double
+                type: number
+              entrypointResources:
+                description: Its custom resources, as a JSON object.
+                type: string
+              jobId:
+                description: The submission id in Ray. Unset, one is made for each attempt.
+                type: string
+              managedBy:
+                description: "`kueue.x-k8s.io/multikueue` leaves the job to that controller."
+                enum:
+                - ray.io/kuberay-operator
+                - kueue.x-k8s.io/multikueue
+                type: string
+                x-kubernetes-validations:
+                - message: managedBy cannot change
+                  rule: self == oldSelf
+              metadata:
+                additionalProperties:
+                  type: string
+                description: Stored with the job in Ray.
+                type: object
+              preRunningDeadlineSeconds:
+                description: An attempt fails if it cannot be submitted within this time.
+                format: int32
+                type: integer
+              rayClusterSpec:
+                description: A cluster of the job's own, which is made anew for each attempt.
+                properties:
+                  authOptions:
+                    description: Who may use the cluster.
+                    properties:
+                      enableK8sTokenAuth:
+                        description: Not supported.
+                        type: boolean
+                      mode:
+                        description: "`token` or `disabled`."
+                        type: string
+                      secretName:
+                        description: A Secret with the key `auth_token`. Unset, one is made under the cluster's name.
+                        type: string
+                    type: object
+                  autoscalerOptions:
+                    description: Ray's autoscaler, and the container that it runs in.
+                    properties:
+                      args:
+                        items:
+                          type: string
+                        type: array
+                      command:
+                        items:
+                          type: string
+                        type: array
+                      env:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      envFrom:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      idleTimeoutSeconds:
+                        format: int32
+                        type: integer
+                      image:
+                        type: string
+                      imagePullPolicy:
+                        type: string
+                      resources:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      securityContext:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      upscalingMode:
+                        description: "`Default`, `Aggressive` or `Conservative`."
+                        type: string
+                      version:
+                        description: "`v1` or `v2`. Unset, Ray chooses."
+                        type: string
+                      volumeMounts:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                  enableInTreeAutoscaling:
+                    description: Runs Ray's autoscaler beside the head.
+                    type: boolean
+                  gcsFaultToleranceOptions:
+                    description: Keeps the head's state in Redis, so that workers outlive the head.
+                    properties:
+                      backend:
+                        description: Not supported.
+                        type: string
+                      externalStorageNamespace:
+                        description: The default is the cluster's UID, which keeps old and new clusters apart.
+                        type: string
+                      redisAddress:
+                        type: string
+                      redisPassword:
+                        description: A value, or where to get it, as for an environment variable.
+                        properties:
+                          value:
+                            type: string
+                          valueFrom:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      redisUsername:
+                        description: A value, or where to get it, as for an environment variable.
+                        properties:
+                          value:
+                            type: string
+                          valueFrom:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      storage:
+                        description: Not supported.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  headGroupSpec:
+                    description: The head node.
+                    properties:
+                      enableIngress:
+                        description: Makes an Ingress to the dashboard.
+                        type: boolean
+                      headService:
+                        description: A Service to base the head Services on.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      ingressOptions:
+                        description: The Ingress to the dashboard.
+                        properties:
+                          host:
+                            type: string
+                          path:
+                            type: string
+                          pathType:
+                            type: string
+                          tls:
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for both the Ray node and the pod.
+                        type: object
+                      rayStartParams:
+                        additionalProperties:
+                          type: string
+                        description: Flags of `ray start`. A shell expands their values.
+                        type: object
+                      resources:
+                        additionalProperties:
+                          type: string
+                        description: What each node offers to Ray, in place of its container's limits.
+                        type: object
+                      serviceType:
+                        description: The type of the head and serve Services.
+                        type: string
+                      template:
+                        description: The pod. Ray runs in its first container.
+                        properties:
+                          metadata:
+                            description: Labels and annotations for the pod.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            description: Any pod spec; see `kubectl explain pod.spec`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    required:
+                    - template
+                    type: object
+                  headServiceAnnotations:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  historyServerOptions:
+                    description: Not supported.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  managedBy:
+                    description: "`kueue.x-k8s.io/multikueue` leaves the cluster to that controller."
+                    type: string
+                  networkPolicy:
+                    description: Not supported.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  rayVersion:
+                    description: The version of Ray in the images. It chooses the probes.
+                    type: string
+                  suspend:
+                    description: Deletes the pods until it is unset.
+                    type: boolean
+                  tlsOptions:
+                    description: Not supported.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  upgradeStrategy:
+                    description: What a change to a pod template leads to.
+                    properties:
+                      type:
+                        description: "`None`, the default, leaves running pods alone. `Recreate` replaces them all."
+                        type: string
+                    type: object
+                  workerGroupSpecs:
+                    default: []
+                    items:
+                      description: Workers that are alike.
+                      properties:
+                        groupName:
+                          type: string
+                        idleTimeoutSeconds:
+                          description: Read by the autoscaler.
+                          format: int32
+                          type: integer
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels for both the Ray node and the pod.
+                          type: object
+                        maxReplicas:
+                          default: 2147483647
+                          format: int32
+                          type: integer
+                        minReplicas:
+                          default: 0
+                          format: int32
+                          type: integer
+                        numOfHosts:
+                          default: 1
+                          description: Pods in each replica. They come and go together.
+                          format: int32
+                          type: integer
+                        priority:
+                          description: Read by the autoscaler.
+                          format: int32
+                          type: integer
+                        rayStartParams:
+                          additionalProperties:
+                            type: string
+                          description: Flags of `ray start`. A shell expands their values.
+                          type: object
+                        replicas:
+                          default: 0
+                          description: With autoscaling, only the number to start with.
+                          format: int32
+                          type: integer
+                        resources:
+                          additionalProperties:
+                            type: string
+                          description: What each node offers to Ray, in place of its container's limits.
+                          type: object
+                        scaleStrategy:
+                          default: {}
+                          description: Written by the autoscaler.
+                          properties:
+                            workersToDelete:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        suspend:
+                          description: Deletes the group's pods until it is unset.
+                          type: boolean
+                        template:
+                          description: The pod. Ray runs in its first container.
+                          properties:
+                            metadata:
+                              description: Labels and annotations for the pod.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            spec:
+                              description: Any pod spec; see `kubectl explain pod.spec`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                      required:
+                      - groupName
+                      - template
+                      type: object
+                    type: array
+                required:
+                - headGroupSpec
+                type: object
+              runtimeEnvYAML:
+                description: Ray's runtime environment, as YAML.
+                type: string
+              shutdownAfterJobFinishes:
+                description: Deletes the job's cluster when the job has ended.
+                type: boolean
+              submissionMode:
+                default: K8sJobMode
+                description: "Who submits: `K8sJobMode` (a pod, the default), `HTTPMode` (Slipway), `SidecarMode` (a container beside the head) or `InteractiveMode` (you, who then set `jobId`)."
+                type: string
+              submitterConfig:
+                description: The submitter of `K8sJobMode`.
+                properties:
+                  backoffLimit:
+                    description: How often a submitter that fails is replaced. The default is 2.
+                    format: int32
+                    type: integer
+                type: object
+              submitterPodTemplate:
+                description: >-
+                  The pod that submits in `K8sJobMode`. A first container with no command is
+                  given one.
+                properties:
+                  metadata:
+                    description: Labels and annotations for the pod.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    description: Any pod spec; see `kubectl explain pod.spec`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              suspend:
+                description: Stops the job and deletes its cluster until it is unset.
+                type: boolean
+              ttlSecondsAfterFinished:
+                description: Delays that deletion.
+                format: int32
+                type: integer
+            type: object
+          status:
+            description: Where a RayJob stands.
+            properties:
+              conditions:
+                description: Only SetAside, while Slipway cannot read the job.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              dashboardURL:
+                type: string
+              endTime:
+                description: When the job succeeded or failed. Deletion rules count from here.
+                format: date-time
+                type: string
+              failed:
+                description: How many attempts have failed.
+                format: int32
+                type: integer
+              jobDeploymentStatus:
+                description: >-
+                  Initializing, Waiting, Running, Retrying, Suspending, Suspended, Complete,
+                  Failed or ValidationFailed.
+                type: string
+              jobId:
+                description: The submission id in Ray.
+                type: string
+              jobStatus:
+                description: "What Ray says of the job: PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED."
+                type: string
+              jobStatusCheckFailureStartTime:
+                description: Since when the dashboard has not said how the job stands.
+                format: date-time
+                type: string
+              message:
+                type: string
+              observedGeneration:
+                format: int64
+                type: integer
+              rayClusterName:
+                type: string
+              rayClusterStatus:
+                description: Where a cluster stands.
+                properties:
+                  availableWorkerReplicas:
+                    format: int32
+                    type: integer
+                  conditions:
+                    description: >-
+                      HeadPodReady, RayClusterProvisioned, ReplicaFailure, RayClusterSuspending and
+                      RayClusterSuspended.
+                    items:
+                      description: >-
+                        Condition contains details for one aspect of the current state of this API
+                        Resource.
+                      properties:
+                        lastTransitionTime:
+                          description: >-
+                            lastTransitionTime is the last time the condition transitioned from one status
+                            to another. This should be when the underlying condition changed.  If that is not
+                            known, then using the time when the API field changed is acceptable.
+                          format: date-time
+                          type: string
+                        message:
+                          description: >-
+                            message is a human readable message indicating details about the transition.
+                            This may be an empty string.
+                          type: string
+                        observedGeneration:
+                          description: >-
+                            observedGeneration represents the .metadata.generation that the condition was
+                            set based upon. For instance, if .metadata.generation is currently 12, but the
+                            .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                            respect to the current state of the instance.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: >-
+                            reason contains a programmatic identifier indicating the reason for the
+                            condition's last transition. Producers of specific condition types may define expected
+                            values and meanings for this field, and whether the values are considered a
+                            guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                          type: string
+                        status:
+                          description: status of the condition, one of True, False, Unknown.
+                          type: string
+                        type:
+                          description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    type: array
+                  desiredCPU:
+                    x-kubernetes-preserve-unknown-fields: true
+                  desiredGPU:
+                    x-kubernetes-preserve-unknown-fields: true
+                  desiredMemory:
+                    x-kubernetes-preserve-unknown-fields: true
+                  desiredTPU:
+                    x-kubernetes-preserve-unknown-fields: true
+                  desiredWorkerReplicas:
+                    format: int32
+                    type: integer
+                  endpoints:
+                    additionalProperties:
+                      type: string
+                    description: "The head Service's ports: the node port, or else the target port."
+                    type: object
+                  head:
+                    description: Where the head is.
+                    properties:
+                      podIP:
+                        type: string
+                      podName:
+                        type: string
+                      serviceIP:
+                        type: string
+                      serviceName:
+                        type: string
+                    type: object
+                  lastUpdateTime:
+                    format: date-time
+                    type: string
+                  maxWorkerReplicas:
+                    format: int32
+                    type: integer
+                  minWorkerReplicas:
+                    format: int32
+                    type: integer
+                  observedGeneration:
+                    format: int64
+                    type: integer
+                  readyWorkerReplicas:
+                    format: int32
+                    type: integer
+                  reason:
+                    description: What the cluster waits for.
+                    type: string
+                  slipway:
+                    description: >-
+                      Slipway's own record of the cluster. A cluster that a RayService or a RayJob
+                      owns has none.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  state:
+                    description: "`ready` while every pod is, `suspended`, or absent."
+                    type: string
+                  stateTransitionTimes:
+                    additionalProperties:
+                      format: date-time
+                      type: string
+                    type: object
+                type: object
+              rayJobInfo:
+                description: The times that Ray gives for the job.
+                properties:
+                  endTime:
+                    format: date-time
+                    type: string
+                  startTime:
+                    format: date-time
+                    type: string
+                type: object
+              reason:
+                description: Why the job has failed.
+                type: string
+              slipway:
+                description: Slipway's own record of the job.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              startTime:
+                description: >-
+                  When the job was started, retried or resumed. `activeDeadlineSeconds` counts
+                  from here.
+                format: date-time
+                type: string
+              succeeded:
+                description: How many attempts have succeeded.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
