@@ -28,6 +28,14 @@ impl JobManifest {
         Self::new(Group::Kubeflow, Framework::Jax, name).role("Worker", replicas, restart, script)
     }
 
+    /// A TrainJob of the shipped runtime `torch-distributed`.
+    pub fn train_job(name: &str, nodes: u32, script: &str) -> Self {
+        let command = ["sh", "-c", &format!("trap 'exit 0' TERM; ({script}) & wait $!")];
+        Self::new(Group::Trainer, Framework::FromRuntime, name)
+            .spec("runtimeRef", json!({"name": "torch-distributed"}))
+            .spec("trainer", json!({"image": "busybox", "numNodes": nodes, "command": command}))
+    }
+
     /// The script's shell exits 0 when told to stop, as one that saves a checkpoint would.
     #[must_use]
     pub fn role(mut self, role: &str, replicas: u32, restart: &str, script: &str) -> Self {
@@ -57,7 +65,11 @@ impl JobManifest {
     #[must_use]
     pub fn policy(mut self, field: &str, value: impl Into<Value>) -> Self {
         let spec = &mut self.json["spec"];
-        let policy = if self.kind.group == Group::Kubeflow { &mut spec["runPolicy"] } else { spec };
+        let policy = if matches!(self.kind.group, Group::Kubeflow | Group::MpiOperator) {
+            &mut spec["runPolicy"]
+        } else {
+            spec
+        };
         policy[field] = value.into();
         self
     }

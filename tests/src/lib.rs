@@ -53,3 +53,10 @@ pub fn example(file: &str) -> String {
     let path = Path::new(&package).join("../examples").join(file);
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
+
+/// The folders of real manifests in `SLIPWAY_TEST_MANIFESTS`, which separates them as `PATH` does.
+pub fn manifest_folders() -> Vec<PathBuf> {
+    let Some(folders) = std::env::var_os("SLIPWAY_TEST_MANIFESTS") else { return Vec::new() };
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    std::env::split_paths(&folders).map(|folder| root.join(folder)).collect()
+}

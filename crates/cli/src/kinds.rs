@@ -6,7 +6,9 @@ use slipway_resources::problem::suggestion;
 /// The server's `kind` parameter for all kinds, or for those that [`matching`] gave.
 pub fn query(kinds: &[Kind]) -> Option<String> {
     match kinds {
-        [only] => Some(only.to_string()),
+        [first, rest @ ..] if rest.iter().all(|it| it.group() == first.group()) => {
+            Some(first.to_string())
+        }
         [first, ..] if kinds.len() < Kind::all().count() => Some(first.name().to_owned()),
         _ => None,
     }

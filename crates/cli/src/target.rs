@@ -1,5 +1,6 @@
 //! Finds the job that a user means by `NAME` or `KIND/NAME`.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -221,7 +222,9 @@ async fn query_each_kind(
 }
 
 fn warn_of_forbidden(kinds: &[Kind]) {
-    let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
+    let mut seen = HashSet::new();
+    let names =
+        Vec::from_iter(kinds.iter().map(Kind::to_string).filter(|it| seen.insert(it.clone())));
     if !names.is_empty() {
         terminal::note(&format!("warning: you may not read {}", names.join(", ")));
     }

@@ -27,14 +27,13 @@ pub struct ExtraKind {
 
 impl ExtraKind {
     pub const POD: Self = Self::new("v1", "Pod", "pods");
+    /// Whoever creates it adds a new key pair.
+    pub const SSH_KEYS: Self = Self::new("v1", "Secret", "secrets");
+    pub(crate) const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
     pub(crate) const SERVICE: Self = Self::new("v1", "Service", "services");
     pub(crate) const INGRESS: Self = Self::new("networking.k8s.io/v1", "Ingress", "ingresses");
 
-    pub(crate) const fn new(
-        api_version: &'static str,
-        kind: &'static str,
-        plural: &'static str,
-    ) -> Self {
+    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { api_version, kind, plural }
     }
 }
@@ -45,6 +44,8 @@ pub enum Ownership {
     Owned,
     /// Created if missing, and otherwise left alone. It may be shared, and may outlive the job.
     Shared,
+    /// Owned by the job, and created but never read, so that Slipway needs no right to read Secrets.
+    WriteOnly,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +114,7 @@ impl<'a> JobState<'a> {
 impl Job {
     /// The extra objects that should exist now.
     pub fn extras(&self, state: &JobState, options: &Options) -> Vec<Extra> {
-        let mut extras = self.adapter.extras(self, state);
+        let mut extras = self.adapter.extras(self, state, options);
         extras.extend(self.pod_groups(state, options));
         extras.extend(self.kubedl.extras(self, state));
         extras
@@ -121,7 +122,7 @@ impl Job {
 
     /// The kinds of object that this job may own, or may have owned before an edit.
     pub fn owned_kinds(&self, options: &Options) -> Vec<ExtraKind> {
-        let mut kinds = self.profile.owned_kinds.to_vec();
+        let mut kinds = [self.profile.owned_kinds, self.adapter.owned_kinds()].concat();
         kinds.extend(self.pod_group_kind(options));
         kinds
     }

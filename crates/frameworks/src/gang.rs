@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::extra::{Extra, ExtraKind, JobState, Stage, without_nulls};
+use crate::framework::Purpose;
 use crate::job::{Job, Role, sum_requests};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -16,8 +17,19 @@ const fn pod_group(api_version: &'static str) -> ExtraKind {
     ExtraKind::new(api_version, "PodGroup", "podgroups")
 }
 
+/// A PodGroup that a job asks for itself, whatever the operator's setting.
+#[derive(Debug)]
+pub(crate) struct Gang {
+    pub volcano: bool,
+    /// The fields of its spec, apart from its size.
+    pub spec: Value,
+}
+
 impl Job {
     pub(crate) fn pod_group_kind(&self, options: &Options) -> Option<ExtraKind> {
+        if let Some(gang) = self.adapter.gang() {
+            return Some(if gang.volcano { VOLCANO } else { PLUGINS });
+        }
         Some(match options.gang_scheduler.as_deref()? {
             "volcano" => VOLCANO,
             "kube-coscheduler" if self.is_kubedl() => OLD_PLUGINS,
@@ -26,7 +38,8 @@ impl Job {
     }
 
     pub(crate) fn join_gang(&self, pod: &mut Pod, role: &Role, options: &Options) {
-        let Some(kind) = self.pod_group_kind(options) else { return };
+        let kind = self.pod_group_kind(options).filter(|_| role.purpose != Purpose::Prepares);
+        let Some(kind) = kind else { return };
         let group = self.pod_group_name(role);
         if kind == OLD_PLUGINS {
             let key = "pod-group.scheduling.sigs.k8s.io";
@@ -42,8 +55,11 @@ impl Job {
             pod.label("scheduling.x-k8s.io/pod-group", &group);
         }
         let scheduler = &mut pod.spec()["schedulerName"];
-        if scheduler.as_str().is_none_or(str::is_empty) {
-            *scheduler = json!(options.gang_scheduler);
+        let configured = options.gang_scheduler.as_deref().filter(|name| *name != "volcano");
+        if let Some(name) = if kind == VOLCANO { Some("volcano") } else { configured }
+            && scheduler.as_str().is_none_or(str::is_empty)
+        {
+            *scheduler = name.into();
         }
     }
 
@@ -59,8 +75,10 @@ impl Job {
             return members.map(|(role, count)| self.role_group(kind, role, count)).collect();
         }
         // A role that starts after another is left out, or the gang would never be complete.
-        let first =
-            members.filter(|(role, _)| role.starts_after().and_then(|r| self.role(r)).is_none());
+        let joins = |role: &Role| role.purpose != Purpose::Prepares;
+        let is_first =
+            |role: &Role| !role.after.iter().filter_map(|it| self.role(&it.role)).any(joins);
+        let first = members.filter(|(role, _)| joins(role) && is_first(role));
         vec![self.job_group(kind, first.collect())]
     }
 
@@ -103,7 +121,9 @@ impl Job {
     fn group_spec(&self, kind: ExtraKind, size: u32, resources: Value) -> Value {
         let scheduling = &self.policy.scheduling;
         let mut spec = json!({"minMember": size, "minResources": resources});
-        if kind == VOLCANO {
+        if let Some(gang) = self.adapter.gang() {
+            gang.spec.as_object().into_iter().flatten().for_each(|(k, v)| spec[k] = v.clone());
+        } else if kind == VOLCANO {
             spec["queue"] = scheduling.queue.as_deref().unwrap_or("default").into();
             spec["priorityClassName"] = json!(scheduling.priority_class);
         } else {

@@ -43,6 +43,9 @@ pub struct Role {
     pub restart: RestartPolicy,
     /// The container whose exit decides the outcome of the role's pods.
     pub main_container: String,
+    /// The roles that must be up, or done, before this one's pods start.
+    pub after: Vec<Dependency>,
+    pub purpose: Purpose,
     /// The port on which peers reach it.
     pub(crate) port: u16,
     pub(crate) template: Value,
@@ -50,6 +53,20 @@ pub struct Role {
     pub(crate) profile: &'static RoleProfile,
     /// Where the manifest declares it.
     pub(crate) path: Path,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dependency {
+    pub role: String,
+    pub until: Awaited,
+}
+
+/// What every pod of a role must be. One that has finished is all of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Running,
+    Ready,
+    Complete,
 }
 
 /// One index of one role. It has at most one pod at a time.
@@ -60,21 +77,12 @@ pub struct Replica<'a> {
 }
 
 impl Role {
-    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> + Clone {
         (0..self.replicas).map(|index| self.replica(index))
     }
 
     pub fn replica(&self, index: u32) -> Replica<'_> {
         Replica { role: self, index }
-    }
-
-    /// The role whose pods must all be up before this one's start.
-    pub fn starts_after(&self) -> Option<&'static str> {
-        self.profile.after
-    }
-
-    pub fn purpose(&self) -> Purpose {
-        self.profile.purpose
     }
 
     /// Whether its pods all have one priority, which spot replicas do not.
@@ -156,22 +164,21 @@ impl Job {
     /// Whether the job restarts whole when one of the role's replicas must run again.
     pub fn is_rank(&self, role: &Role) -> bool {
         self.restarts_whole()
-            && (role.purpose() != Purpose::Evaluates || self.policy.restart_scope.is_some())
+            && match role.purpose {
+                Purpose::Trains | Purpose::Serves => true,
+                Purpose::Evaluates => self.policy.restart_scope.is_some(),
+                Purpose::Prepares => false,
+            }
     }
 
     pub fn on_failure(&self, role: &Role) -> OnFailure {
         self.adapter.on_failure(role)
     }
 
-    /// Whether later roles wait for earlier ones to be ready, and not only to run.
-    pub fn waits_for_readiness(&self) -> bool {
-        self.profile.waits_for_readiness
-    }
-
     /// Whether other replicas start only once this one is ready.
     pub fn must_be_ready(&self, replica: Replica, options: &Options) -> bool {
-        let follows = |role: &Role| role.starts_after() == Some(&replica.role.name);
-        (self.waits_for_readiness() && self.roles.iter().any(follows))
+        let mut dependencies = self.roles.iter().flat_map(|role| &role.after);
+        dependencies.any(|it| it.until == Awaited::Ready && replica.is(&it.role))
             || (self.network != Network::Shared
                 && self.adapter.is_awaited(PodContext { job: self, replica, options }))
     }
@@ -180,7 +187,7 @@ impl Job {
     pub fn is_retryable(&self, exit_code: Option<i32>, reason: &str) -> bool {
         let Some(code) = exit_code else { return true };
         match self.kind.group {
-            Group::Kubeflow => code >= 128,
+            Group::Kubeflow | Group::MpiOperator | Group::Trainer => code >= 128,
             Group::KubeDl => {
                 matches!(code, 130 | 137 | 138 | 143)
                     || matches!(reason, "OOMKilled" | "Killed" | "Evicted")

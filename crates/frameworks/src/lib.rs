@@ -1,4 +1,4 @@
-//! The one job model that all thirteen kinds convert to, and the objects that a job gets.
+//! The one job model that all training kinds convert to, and the objects that a job gets.
 //!
 //! [`check`] reads and validates a manifest; the webhook, the reconciler and the CLI all call it.
 //! A module under `framework` supplies only what differs between frameworks. Nothing does I/O.
@@ -17,8 +17,9 @@ mod read;
 mod render;
 
 pub use extra::{Extra, ExtraKind, JobState, Ownership, Stage, label};
+pub use framework::trainer;
 pub use framework::{OnFailure, Purpose};
-pub use job::{Job, Replica, Role};
+pub use job::{Awaited, Dependency, Job, Replica, Role};
 pub use kubedl::cron::{CRON_NAME_LABEL, Concurrency, Cron};
 pub use kubedl::redacted;
 pub use network::Network;

@@ -1,7 +1,7 @@
 //! How a job's pods find each other: through a Service each, or through one for them all.
 
 use serde_json::{Value, json};
-use slipway_resources::kinds::{Framework, annotation};
+use slipway_resources::kinds::{Framework, Group, annotation};
 
 use crate::job::{Job, Replica};
 use crate::options::Options;
@@ -24,6 +24,12 @@ impl Network {
         let field = reader.annotations.get(annotation::NETWORK);
         let choices = [("per-replica", Self::PerReplica), ("shared", Self::Shared)];
         let asked = field.choice(&choices, &mut reader.problems);
+        if matches!(reader.kind.group, Group::MpiOperator | Group::Trainer) {
+            if asked == Some(Self::PerReplica) {
+                field.refuse(&mut reader.problems, "must be shared: this kind has one Service");
+            }
+            return Self::Shared;
+        }
         let Some(sharing_blocker) = sharing_blocker(reader, host_network) else {
             return asked.unwrap_or(options.network);
         };
@@ -54,11 +60,22 @@ fn sharing_blocker(reader: &JobReader, host_network: bool) -> Option<&'static st
 }
 
 impl Job {
+    /// Takes the network of the job's pods, since a changed setting must not take away their names.
+    pub fn keep_network(&mut self, of_pods: Network) {
+        if self.adapter.subdomain(self).is_none() {
+            self.network = of_pods;
+        }
+    }
+
+    fn shared_name(&self) -> String {
+        self.adapter.subdomain(self).map_or_else(|| Network::shared_name(&self.name), str::to_owned)
+    }
+
     /// The name of the Service through which the replica is reached.
     pub fn service_name(&self, replica: Replica) -> String {
         match self.network {
             Network::PerReplica => self.pod_name(replica),
-            Network::Shared => Network::shared_name(&self.name),
+            Network::Shared => self.shared_name(),
         }
     }
 
@@ -79,6 +96,9 @@ impl Job {
             list(&mut pod.spec()["dnsConfig"], "searches").push(path.into());
             pod.spec()["hostname"] = self.pod_name(replica).into();
             pod.spec()["subdomain"] = name.into();
+            if self.adapter.subdomain(self).is_some() && pod.spec()["hostNetwork"] == true {
+                pod.spec()["dnsPolicy"] = "ClusterFirstWithHostNet".into();
+            }
         }
     }
 
@@ -91,7 +111,7 @@ impl Job {
             "metadata": {"labels": labels},
             "spec": {"selector": labels, "clusterIP": "None", "publishNotReadyAddresses": true},
         });
-        self.set_owned_metadata(&mut service["metadata"], &Network::shared_name(&self.name));
+        self.set_owned_metadata(&mut service["metadata"], &self.shared_name());
         service
     }
 }

@@ -126,6 +126,12 @@ impl Container<'_> {
         list(self.0, "env").push(json!({"name": name, "valueFrom": source}));
     }
 
+    /// NVIDIA's runtime shows every GPU of the node to a container whose image asks for them.
+    pub fn hide_gpus(&mut self) {
+        self.env("NVIDIA_VISIBLE_DEVICES", "");
+        self.env("NVIDIA_DRIVER_CAPABILITIES", "");
+    }
+
     pub fn unset_env(&mut self, name: &str) {
         list(self.0, "env").retain(|variable| variable["name"] != name);
     }

@@ -70,8 +70,10 @@ impl Job {
         for (key, value) in self.replica_labels(replica) {
             pod.metadata()["labels"][key] = value;
         }
-        if self.adapter.is_leader(self, replica) {
-            pod.label(self.kind.labels().job_role, "master");
+        if let Some(key) = self.kind.labels().job_role
+            && self.adapter.is_leader(self, replica)
+        {
+            pod.label(key, "master");
         }
         pod.annotate(annotation::ATTEMPT, &launch.attempt.to_string());
         if pod.metadata()["annotations"].get(annotation::MAIN_CONTAINER).is_none() {

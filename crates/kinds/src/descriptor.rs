@@ -118,7 +118,8 @@ pub trait Descriptor: Sync {
         None
     }
 
-    /// False for an object that is a part of other work, and so is not listed or changed by itself.
+    /// False for an object that is a part of other work, or of another version of its CRD, and so is
+    /// not listed or changed as one of this kind.
     fn is_standalone(&self, _object: &DynamicObject) -> bool {
         true
     }

@@ -14,6 +14,7 @@ mod rerun;
 mod supporting;
 mod training;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Deref;
 
@@ -24,7 +25,8 @@ use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_messages::rest::Job;
 use slipway_resources::kinds::{JOB_KINDS, JobKind};
-use slipway_resources::problem::Problems;
+use slipway_resources::problem::{Path, Problems};
+use slipway_resources::training::mpi;
 use strum::IntoEnumIterator;
 
 pub use self::descriptor::{Descriptor, Properties, ReplicaId, Service};
@@ -64,6 +66,15 @@ impl Kind {
 
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {
         Self::all().find(|known| known.api_version() == api_version && known.name() == kind)
+    }
+
+    /// The kind that an object with this `spec` runs as, where versions share a CRD.
+    #[must_use]
+    pub fn as_created(self, spec: &Value) -> Self {
+        match self {
+            Self::Training(kind) => Self::Training(kind.as_created(spec)),
+            _ => self,
+        }
     }
 
     /// `None` for a job in history whose kind only a later release knows.
@@ -125,7 +136,9 @@ impl fmt::Display for Kind {
 /// Every CRD that Slipway installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let supporting = SUPPORTING_KINDS.iter().map(|kind| (kind.crd)());
-    Kind::all().map(|kind| kind.crd()).chain(supporting).collect()
+    let mut names = HashSet::new();
+    let work = Kind::all().filter(|kind| names.insert(kind.crd_name()));
+    work.map(|kind| kind.crd()).chain(supporting).collect()
 }
 
 /// Validates an object that is created, or updated from `old`. `None` means that its kind is not
@@ -133,8 +146,18 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 pub fn validate(object: &Value, old: Option<&Value>, options: &Options) -> Option<Problems> {
     let api_version = object["apiVersion"].as_str()?;
     let name = object["kind"].as_str()?;
-    if let Some(kind) = Kind::find(api_version, name) {
-        return Some(kind.validate(object, old, options));
+    if let Some(written) = Kind::find(api_version, name) {
+        let kind = written.as_created(&object["spec"]);
+        let mut problems = kind.validate(object, old, options);
+        if kind != written && old.is_none() {
+            let message = format!(
+                "the job runs as {}, since its launcher's template has the annotation {}",
+                kind.api_version(),
+                mpi::VERSION_ANNOTATION
+            );
+            problems.warn(Path::of(["apiVersion"]), message);
+        }
+        return Some(problems);
     }
     let kind =
         SUPPORTING_KINDS.iter().find(|it| it.api_version == api_version && it.kind == name)?;
@@ -164,8 +187,11 @@ mod tests {
         for kind in Kind::all() {
             let crd = kind.crd();
             assert_eq!(crd.name_any(), kind.crd_name());
-            let api_version = format!("{}/{}", crd.spec.group, crd.spec.versions[0].name);
-            assert_eq!(Kind::find(&api_version, &crd.spec.names.kind), Some(kind));
+            let served =
+                crd.spec.versions.iter().map(|it| format!("{}/{}", crd.spec.group, it.name));
+            let mut kinds =
+                served.map(|api_version| Kind::find(&api_version, &crd.spec.names.kind));
+            assert!(kinds.any(|found| found == Some(kind)), "{kind}");
         }
     }
 

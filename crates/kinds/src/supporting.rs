@@ -3,7 +3,10 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
+use slipway_frameworks::trainer::check_runtime;
+use slipway_resources::kinds::Group;
 use slipway_resources::problem::Problems;
+use slipway_resources::training::trainer::{RuntimeKind, runtime_crd};
 use slipway_resources::{bento, notification, queue};
 
 pub(crate) struct SupportingKind {
@@ -19,6 +22,18 @@ pub(crate) const SUPPORTING_KINDS: &[SupportingKind] = &[
         kind: "Bento",
         crd: bento::bento_crd,
         validate: bento::check_bento,
+    },
+    SupportingKind {
+        api_version: Group::Trainer.api_version(),
+        kind: RuntimeKind::Cluster.name(),
+        crd: || runtime_crd(RuntimeKind::Cluster),
+        validate: check_runtime,
+    },
+    SupportingKind {
+        api_version: Group::Trainer.api_version(),
+        kind: RuntimeKind::Namespaced.name(),
+        crd: || runtime_crd(RuntimeKind::Namespaced),
+        validate: check_runtime,
     },
     SupportingKind {
         api_version: queue::API_VERSION,

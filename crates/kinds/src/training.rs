@@ -1,11 +1,11 @@
-//! The training kinds of Kubeflow and KubeDL, which share one descriptor.
+//! The training kinds, which share one descriptor.
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use slipway_frameworks::Options;
+use slipway_frameworks::{Options, trainer};
 use slipway_messages::rest::KindCategory;
 use slipway_resources::changes::REDACTED;
 use slipway_resources::kinds::{Group, JobKind, annotation};
@@ -27,6 +27,8 @@ impl Descriptor for &'static JobKind {
             schema_prefix: match self.group {
                 Group::Kubeflow => "Kubeflow",
                 Group::KubeDl => "KubeDL",
+                Group::MpiOperator => "V2beta1",
+                Group::Trainer => "",
             },
             service: Service::Training,
             category: KindCategory::Job,
@@ -74,8 +76,13 @@ impl Descriptor for &'static JobKind {
             details.warnings = record.warnings;
         } else if let Some(last) = status.conditions.iter().rfind(|it| it.status == "True") {
             // Another operator runs the job, or ran it before Slipway was installed.
-            let phase = last.type_.parse().unwrap_or(Phase::Pending);
+            let phase =
+                if last.type_ == "Complete" { Ok(Phase::Succeeded) } else { last.type_.parse() };
+            let phase = phase.unwrap_or(Phase::Pending);
             details.set_phase(phase, &last.reason, &last.message);
+        } else if status.jobs_status.iter().any(|job| job.ready > 0) {
+            // No condition says that a TrainJob runs.
+            job.phase = Phase::Running;
         }
     }
 
@@ -83,34 +90,59 @@ impl Descriptor for &'static JobKind {
         let metadata = |value: Option<&str>| json!({"annotations": {annotation::SUSPEND: value}});
         Some(match self.group {
             Group::KubeDl => json!({"metadata": metadata(suspend.then_some("true"))}),
-            // The annotation suspends a job of either group, so a resume must remove it too.
-            Group::Kubeflow => {
+            // The annotation suspends a job of any group, so a resume must remove it too.
+            Group::Trainer => json!({"metadata": metadata(None), "spec": {"suspend": suspend}}),
+            Group::Kubeflow | Group::MpiOperator => {
                 json!({"metadata": metadata(None), "spec": {"runPolicy": {"suspend": suspend}}})
             }
         })
     }
 
     fn redacted_field(&self, manifest: &Value) -> Option<String> {
+        if self.group == Group::Trainer {
+            return trainer::redacted_field(manifest);
+        }
         let config = manifest["metadata"]["annotations"][GIT_SYNC].as_str()?;
         is_git_password_redacted(config).then(|| GIT_SYNC.to_owned())
     }
 
     fn pod_selector(&self, name: &str) -> String {
         let labels = self.labels();
+        if self.group == Group::Trainer {
+            // JobSet's pods have only this one.
+            return format!("{}={name}", labels.job_name);
+        }
         format!("{}={},{}={name}", labels.operator, self.operator_name(), labels.job_name)
     }
 
     fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
         let role = pod.labels().get(self.labels().replica_type)?;
-        Some(ReplicaId::new(role.clone(), pod, self.labels().replica_index))
+        // The MPI Operator's pods have only the Training Operator's label.
+        let keys = [self.labels().replica_index, Group::Kubeflow.labels().replica_index];
+        let index = keys.into_iter().find(|key| pod.labels().contains_key(*key));
+        Some(ReplicaId::new(role.clone(), pod, index.unwrap_or_default()))
+    }
+
+    /// Upstream runs some of these kinds' pods through batch Jobs, which are named after the job.
+    fn owns_pod(&self, name: &str, uid: &str, pod: &Pod) -> bool {
+        let has_jobs = matches!(self.group, Group::MpiOperator | Group::Trainer);
+        pod.owner_references().iter().any(|owner| {
+            owner.uid == uid || (has_jobs && owner.kind == "Job" && owner.name.starts_with(name))
+        })
     }
 
     fn quota_pod_selector(&self, name: &str) -> String {
         self.replica_selector(name)
     }
 
+    fn is_standalone(&self, object: &DynamicObject) -> bool {
+        self.as_created(&object.data["spec"]) == *self
+    }
+
     fn role_in_manifest(&self, manifest: &Value, role: &str) -> Option<String> {
-        let roles = manifest["spec"][self.replica_field()].as_object()?;
+        let roles = manifest["spec"][self.replica_field()]
+            .as_object()
+            .filter(|_| self.group != Group::Trainer)?;
         roles.keys().find(|name| name.eq_ignore_ascii_case(role)).cloned()
     }
 }

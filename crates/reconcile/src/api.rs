@@ -284,10 +284,18 @@ impl Objects<'_> {
         of: &Meta,
         grace_period_seconds: Option<u32>,
     ) -> Result<(), ApiError> {
-        let preconditions =
-            Some(Preconditions { uid: Some(of.uid.clone()), resource_version: None });
-        let options =
-            DeleteParams { grace_period_seconds, preconditions, ..DeleteParams::background() };
+        self.delete_as(of, DeleteParams { grace_period_seconds, ..DeleteParams::background() })
+            .await
+    }
+
+    /// Like [`Self::delete`], but the object stays until all that it owns is gone.
+    pub async fn delete_in_foreground(&self, of: &Meta) -> Result<(), ApiError> {
+        self.delete_as(of, DeleteParams::foreground()).await
+    }
+
+    async fn delete_as(&self, of: &Meta, options: DeleteParams) -> Result<(), ApiError> {
+        let options = options
+            .preconditions(Preconditions { uid: Some(of.uid.clone()), resource_version: None });
         match self.send::<IgnoredAny>(self.request.delete(&of.name, &options)).await {
             Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),

@@ -3,10 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{Event as CoreEvent, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{Api, ObjectMeta, PostParams};
 use kube::core::ApiResource;
 use kube::runtime::events::{self, Event, EventType};
 use prometheus_client::metrics::counter::Counter;
+use slipway_resources::kinds::Group;
 use tokio::sync::mpsc;
 
 use crate::api::TIMEOUT;
@@ -55,10 +58,15 @@ impl Recorder {
         tokio::spawn(async move {
             while !receiver.is_closed() {
                 let recorder = &events::Recorder::new(client.clone(), source.clone());
-                let dropped = &dropped;
-                let write = |(event, object)| async move {
-                    let write = tokio::time::timeout(TIMEOUT, recorder.publish(&event, &object));
-                    let outcome = write.await;
+                let (dropped, client, source) = (&dropped, &client, &source.controller);
+                let write = |(event, object): (Event, ObjectReference)| async move {
+                    let write = async {
+                        match object.api_version.as_deref() == Some(Group::Trainer.api_version()) {
+                            true => publish_core(client, source, event, object).await,
+                            false => recorder.publish(&event, &object).await,
+                        }
+                    };
+                    let outcome = tokio::time::timeout(TIMEOUT, write).await;
                     if !matches!(outcome, Ok(Ok(()))) {
                         dropped.inc();
                         tracing::debug!(?outcome, "an Event was not written");
@@ -94,4 +102,29 @@ impl Recorder {
             self.dropped.inc();
         }
     }
+}
+
+/// Kubeflow's SDK skips an Event that has no `firstTimestamp`, which only the core API can set.
+async fn publish_core(
+    client: &kube::Client,
+    source: &str,
+    event: Event,
+    object: ObjectReference,
+) -> kube::Result<()> {
+    let api = Api::namespaced(client.clone(), object.namespace.as_deref().unwrap_or_default());
+    let generate_name = object.name.as_ref().map(|name| format!("{name}-"));
+    let now = Some(Time(jiff::Timestamp::now()));
+    let event = CoreEvent {
+        metadata: ObjectMeta { generate_name, ..ObjectMeta::default() },
+        involved_object: object,
+        type_: Some(format!("{:?}", event.type_)),
+        reason: Some(event.reason),
+        message: event.note,
+        source: Some(EventSource { component: Some(source.to_owned()), host: None }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..CoreEvent::default()
+    };
+    api.create(&PostParams::default(), &event).await.map(drop)
 }

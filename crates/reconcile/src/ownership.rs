@@ -12,6 +12,7 @@ use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::Value;
 use slipway_resources::json::{Lenient, items};
+use slipway_resources::training::mpi;
 use slipway_runtime::{Backoff, Context, Gauges};
 use tokio::sync::watch;
 
@@ -22,6 +23,9 @@ use crate::health::WatchState;
 use crate::object::Key;
 use crate::rivals::{DeploymentView, Rival};
 
+const REPLACE_CRD: &str =
+    "To take over: `slipway crds | kubectl apply --server-side --force-conflicts -f -`.";
+
 /// Why a kind is only observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ObserveOnly {
@@ -31,6 +35,8 @@ pub enum ObserveOnly {
     Rival(Key),
     /// The kind's CRD would drop `status.slipway`.
     PruningCrd,
+    /// The kind's CRD does not record which of its versions an object was created in.
+    AmbiguousCrd,
 }
 
 impl fmt::Display for ObserveOnly {
@@ -43,9 +49,11 @@ impl fmt::Display for ObserveOnly {
                 "another operator runs it. To take over: \
                  `kubectl -n {namespace} scale deployment/{name} --replicas=0`."
             ),
-            Self::PruningCrd => f.write_str(
-                "its CRD would drop status.slipway. To take over: \
-                 `slipway crds | kubectl apply --server-side --force-conflicts -f -`.",
+            Self::PruningCrd => write!(f, "its CRD would drop status.slipway. {REPLACE_CRD}"),
+            Self::AmbiguousCrd => write!(
+                f,
+                "its CRD serves v1 and v2beta1, and a job's version cannot be told. Slipway's CRD \
+                 takes each job to be of the version that it is stored in. {REPLACE_CRD}"
             ),
         }
     }
@@ -130,24 +138,27 @@ impl OwnershipChecks {
         let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
         let api = Api::<Lenient<DynamicObject>>::all_with(self.kube.client(), &definitions);
         let mut crds = pin!(watcher::watch_object(api, &name).default_backoff());
-        let drops_our_status =
-            |crd: Lenient<DynamicObject>| !keeps_our_status(&crd.data["spec"], &kind.version);
+        let objection = |crd: Lenient<DynamicObject>| match &crd.data["spec"] {
+            spec if mpi::is_ambiguous(spec) => Some(ObserveOnly::AmbiguousCrd),
+            spec => (!keeps_our_status(spec, &kind.version)).then_some(ObserveOnly::PruningCrd),
+        };
         let mut rivals = self.rivals.clone();
-        let mut prunes = None;
+        let mut of_crd = None;
         loop {
             tokio::select! {
                 Some(crd) = crds.next() => match crd {
-                    Ok(crd) => prunes = Some(crd.is_some_and(drops_our_status)),
+                    Ok(crd) => of_crd = Some(crd.and_then(objection)),
                     Err(error) => tracing::warn!(crd = name, %error, "cannot read the CRD"),
                 },
                 Ok(()) = rivals.changed() => {}
                 else => return,
             }
-            let (Some(prunes), Some(found)) = (prunes, rivals.borrow_and_update().clone()) else {
+            let (Some(of_crd), Some(found)) = (of_crd.clone(), rivals.borrow_and_update().clone())
+            else {
                 continue;
             };
             let rival = self.first_contesting(&found, &kind).await.map(ObserveOnly::Rival);
-            let observe_only = rival.or(prunes.then_some(ObserveOnly::PruningCrd));
+            let observe_only = rival.or(of_crd);
             gauge.set(observe_only.is_some().into());
             let mode = observe_only.map_or(Mode::Run, Mode::Observe);
             let before = decision.borrow().clone();

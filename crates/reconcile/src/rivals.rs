@@ -18,6 +18,7 @@ const OPERATORS: &[(&str, &str, Option<&str>)] = &[
     ("tf_operator", "kubeflow.org", Some("TFJob")),
     ("tf-operator", "kubeflow.org", Some("TFJob")),
     ("mpi-operator", "kubeflow.org", Some("MPIJob")),
+    ("trainer-controller-manager", "trainer.kubeflow.org", None),
     ("kubedl", "training.kubedl.io", None),
     ("kuberay-operator", "ray.io", None),
     ("yatai-image-builder", "resources.yatai.ai", None),

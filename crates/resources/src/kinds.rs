@@ -1,20 +1,31 @@
-//! The thirteen training kinds, and the names that their API groups give to things.
+//! The training kinds, and the names that their API groups give to things.
 
 use std::fmt;
 
 use kube::core::{ApiResource, GroupVersionKind};
+use serde_json::Value;
+
+use crate::training::mpi;
+
+/// The MPI Operator's value for the operator label, whose key the Training Operator uses too.
+pub const MPI_OPERATOR: &str = "mpi-operator";
 
 /// The operator whose API a kind comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Group {
+    /// The Training Operator.
     Kubeflow,
     KubeDl,
+    /// Its one kind shares a CRD with the Training Operator's MPIJob.
+    MpiOperator,
+    Trainer,
 }
 
 impl Group {
     pub const fn name(self) -> &'static str {
         match self {
-            Self::Kubeflow => "kubeflow.org",
+            Self::Kubeflow | Self::MpiOperator => "kubeflow.org",
+            Self::Trainer => "trainer.kubeflow.org",
             Self::KubeDl => "training.kubedl.io",
         }
     }
@@ -22,7 +33,8 @@ impl Group {
     pub const fn version(self) -> &'static str {
         match self {
             Self::Kubeflow => "v1",
-            Self::KubeDl => "v1alpha1",
+            Self::KubeDl | Self::Trainer => "v1alpha1",
+            Self::MpiOperator => "v2beta1",
         }
     }
 
@@ -30,6 +42,8 @@ impl Group {
         match self {
             Self::Kubeflow => "kubeflow.org/v1",
             Self::KubeDl => "training.kubedl.io/v1alpha1",
+            Self::MpiOperator => "kubeflow.org/v2beta1",
+            Self::Trainer => "trainer.kubeflow.org/v1alpha1",
         }
     }
 
@@ -40,14 +54,28 @@ impl Group {
                 job_name: "training.kubeflow.org/job-name",
                 replica_type: "training.kubeflow.org/replica-type",
                 replica_index: "training.kubeflow.org/replica-index",
-                job_role: "training.kubeflow.org/job-role",
+                job_role: Some("training.kubeflow.org/job-role"),
             },
             Self::KubeDl => LabelKeys {
                 operator: "group-name",
                 job_name: "job-name",
                 replica_type: "replica-type",
                 replica_index: "replica-index",
-                job_role: "job-role",
+                job_role: Some("job-role"),
+            },
+            Self::MpiOperator => LabelKeys {
+                replica_type: "training.kubeflow.org/job-role",
+                // Upstream's label is shifted by one when the launcher is a worker too.
+                replica_index: "slipway.dev/replica-index",
+                job_role: None,
+                ..Self::Kubeflow.labels()
+            },
+            Self::Trainer => LabelKeys {
+                operator: "slipway.dev/operator-name",
+                job_name: "jobset.sigs.k8s.io/jobset-name",
+                replica_type: "jobset.sigs.k8s.io/replicatedjob-name",
+                replica_index: "batch.kubernetes.io/job-completion-index",
+                job_role: None,
             },
         }
     }
@@ -63,7 +91,7 @@ pub struct LabelKeys {
     pub replica_type: &'static str,
     pub replica_index: &'static str,
     /// Holds `master`, on the leading pod only.
-    pub job_role: &'static str,
+    pub job_role: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -77,6 +105,8 @@ pub enum Framework {
     Xdl,
     Mars,
     ElasticDl,
+    /// The job's runtime names the framework.
+    FromRuntime,
 }
 
 /// One training kind in one API group.
@@ -87,7 +117,7 @@ pub struct JobKind {
 }
 
 /// Every training kind. Where both groups have one, Kubeflow's comes first.
-pub static JOB_KINDS: [JobKind; 13] = {
+pub static JOB_KINDS: [JobKind; 15] = {
     use Framework::*;
     use Group::*;
     const fn kind(group: Group, framework: Framework) -> JobKind {
@@ -107,6 +137,8 @@ pub static JOB_KINDS: [JobKind; 13] = {
         kind(KubeDl, Xdl),
         kind(KubeDl, Mars),
         kind(KubeDl, ElasticDl),
+        kind(MpiOperator, Mpi),
+        kind(Trainer, FromRuntime),
     ]
 };
 
@@ -115,11 +147,33 @@ impl JobKind {
         JOB_KINDS.iter().find(|known| known.api_version() == api_version && known.kind() == kind)
     }
 
+    /// The kind that an object with this `spec` runs as. It is another only for an MPIJob that was
+    /// created in the other version.
+    pub fn as_created(&'static self, spec: &Value) -> &'static Self {
+        let marked = mpi::marked_group(spec).filter(|_| self.shares_crd());
+        marked.and_then(|group| Self::find(group.api_version(), self.kind())).unwrap_or(self)
+    }
+
+    /// Whether it is either version of Kubeflow's MPIJob.
+    pub fn shares_crd(&self) -> bool {
+        self.framework == Framework::Mpi && self.group != Group::KubeDl
+    }
+
+    /// The CRD's name, with the version where that is needed to tell two kinds apart.
+    pub fn unique_name(&self) -> String {
+        match self.group {
+            Group::MpiOperator => {
+                format!("{}.{}.{}", self.plural(), self.group.version(), self.group.name())
+            }
+            _ => self.to_string(),
+        }
+    }
+
     pub const fn kind(&self) -> &'static str {
         self.names().0
     }
 
-    /// The field of `spec` that maps each role to its replicas.
+    /// The field of `spec` that gives the job its roles.
     pub const fn replica_field(&self) -> &'static str {
         self.names().1
     }
@@ -135,6 +189,7 @@ impl JobKind {
             Framework::Xdl => ("XDLJob", "xdlReplicaSpecs"),
             Framework::Mars => ("MarsJob", "marsReplicaSpecs"),
             Framework::ElasticDl => ("ElasticDLJob", "elasticdlReplicaSpecs"),
+            Framework::FromRuntime => ("TrainJob", "runtimeRef"),
         }
     }
 
@@ -169,7 +224,8 @@ impl JobKind {
     /// The value of the [`LabelKeys::operator`] label. KubeDL's kinds all share one.
     pub fn operator_name(&self) -> String {
         match self.group {
-            Group::Kubeflow => format!("{}-controller", self.singular()),
+            Group::Kubeflow | Group::Trainer => format!("{}-controller", self.singular()),
+            Group::MpiOperator => MPI_OPERATOR.to_owned(),
             Group::KubeDl => self.group.name().to_owned(),
         }
     }

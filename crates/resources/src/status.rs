@@ -12,6 +12,7 @@ use crate::json::is_default;
 use crate::lifecycle::{Attempt, Phase, Transition};
 use crate::ranges::{Counts, Indexes};
 use crate::record::Version;
+use crate::training::trainer::{ReplicatedJobStatus, TrainerStatus};
 
 /// The condition of an object, of any kind, that Slipway cannot read and so leaves alone.
 pub const SET_ASIDE: &str = "SetAside";
@@ -40,6 +41,11 @@ pub struct JobStatus {
     /// Mars: where each web service can be reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub web_service_addresses: Vec<String>,
+    /// Where each of the runtime's jobs stands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs_status: Vec<ReplicatedJobStatus>,
+    /// The progress that the program has reported. The reconciler only keeps it.
+    pub trainer_status: Option<TrainerStatus>,
     /// Slipway's own record of the job.
     #[serde(default, deserialize_with = "unless_erased")]
     #[schemars(schema_with = "open_object")]
@@ -122,6 +128,10 @@ pub struct JobRecord {
     pub settling_since: Option<Timestamp>,
     /// The time of the latest run that `cronPolicy` started or skipped.
     pub last_schedule_time: Option<Timestamp>,
+    /// A TrainJob's runtime as it was when the job first found it: its `spec`, as JSON text.
+    pub runtime: Option<String>,
+    /// The Job or JobSet of the operator that started the job still runs it.
+    pub inherited: bool,
     pub roles: BTreeMap<String, RoleRecord>,
     /// The latest transitions, oldest first. History has them all.
     #[serde_with(skip_apply)]

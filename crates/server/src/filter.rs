@@ -38,8 +38,8 @@ impl JobSelection {
             .filter(|kind| non_empty(&self.api_version).is_none_or(|api| api == kind.api_version()))
             .collect();
         if chosen.is_empty() {
-            let known: Vec<_> =
-                Kind::all().map(|k| format!("{}.{}", k.name(), k.group())).collect();
+            let known =
+                Vec::from_iter(Kind::all().map(|k| format!("{} of {}", k.name(), k.api_version())));
             let detail = format!("kind and apiVersion match none of {}.", known.join(", "));
             return Err(Failure::bad_request(detail));
         }

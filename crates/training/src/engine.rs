@@ -10,8 +10,10 @@ use slipway_frameworks::{ExtraKind, label};
 use slipway_reconcile::claim::QueueWatches;
 use slipway_reconcile::{Cache, Change, Controller, Driver, Key, View};
 use slipway_resources::kinds::{Group, JobKind};
+use slipway_resources::training::trainer::RuntimeKind;
 
 use crate::observe::{ExtraView, JobView, NodeView, PodView, QuotaView, ServiceView};
+use crate::runtimes::RuntimeView;
 use crate::settings::{Rules, Settings};
 use crate::share::Shares;
 
@@ -25,6 +27,9 @@ pub struct Engine {
     pub replicas: BTreeMap<Group, Replicas>,
     pub quotas: Cache<QuotaView>,
     pub nodes: Cache<NodeView>,
+    pub cluster_runtimes: Cache<RuntimeView<true>>,
+    pub runtimes: Cache<RuntimeView<false>>,
+    pub installs_runtimes: bool,
     pub queueing: QueueWatches,
     /// Each watch starts when the first job needs it.
     extras: Mutex<BTreeMap<ExtraKind, Arc<Cache<ExtraView>>>>,
@@ -38,7 +43,7 @@ pub struct Replicas {
 impl Engine {
     pub fn new(driver: Arc<Driver>, settings: &Settings) -> Arc<Self> {
         let controller =
-            |kind: &JobKind| Controller::new(&driver, kind.api_resource(), &kind.to_string());
+            |kind: &JobKind| Controller::new(&driver, kind.api_resource(), &kind.unique_name());
         let replicas = || Replicas {
             pods: Cache::new(ApiResource::erase::<Pod>(&())),
             services: Cache::new(ApiResource::erase::<Service>(&())),
@@ -48,6 +53,9 @@ impl Engine {
             replicas: settings.kinds().map(|kind| (kind.group, replicas())).collect(),
             quotas: Cache::new(ApiResource::erase::<ResourceQuota>(&())),
             nodes: Cache::new(ApiResource::erase::<Node>(&())),
+            cluster_runtimes: Cache::new(RuntimeKind::Cluster.resource()),
+            runtimes: Cache::new(RuntimeKind::Namespaced.resource()),
+            installs_runtimes: !settings.no_default_runtimes,
             queueing: QueueWatches::default(),
             shares: Shares::default(),
             rules: settings.rules.clone(),

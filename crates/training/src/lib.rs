@@ -14,6 +14,7 @@ mod orphans;
 mod plan;
 mod reconciler;
 mod report;
+mod runtimes;
 mod service;
 mod settings;
 mod share;

@@ -11,15 +11,15 @@ use slipway_messages::internal::Report;
 use slipway_reconcile::{
     Change, Controller, Key, Meta, ObserveOnly, Pass, Reconciler, unfinished_pods,
 };
-use slipway_resources::kinds::JobKind;
+use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::lifecycle::Attempt;
 use slipway_runtime::Term;
 
 use crate::apply::Apply;
-use crate::engine::{Engine, Replicas};
+use crate::engine::{Engine, Replicas, resource_of};
 use crate::log_reads::LogReads;
 use crate::memory::Memory;
-use crate::observe::{JobView, Outage, PodView};
+use crate::observe::{JobView, Outage, PodView, Runner};
 use crate::orphans::Orphans;
 use crate::plan::{self, Action, Children, Observed, Plan};
 use crate::unlabeled::UnlabeledPods;
@@ -53,19 +53,24 @@ impl Reconciler for JobReconciler {
         // No plan may take such a pod for gone, even if `clean_up` has failed to find it.
         self.restore_labels(key).await?;
         let pods = self.replicas().pods.get(key);
-        let manifest = pass.object.manifest(self.kind);
+        let mut manifest = pass.object.manifest(self.kind);
+        let missing_runtime = match pass.object.is_finished() {
+            false => self.attach_runtime(key, &mut manifest).await.err(),
+            true => None,
+        };
         let mut checked = slipway_frameworks::check_with(self.kind, &manifest, &rules.options);
-        // A changed setting must not take host names away from pods that rely on them.
         if let Some(job) = &mut checked.job
             && let Some(pod) = pods.iter().find(|p| p.meta.is_owned_by(&job.uid) && p.is_replica())
         {
-            job.network = pod.network;
+            job.keep_network(pod.network);
         }
         let pods = pass.state.exit_logs.add_to_pods(&self.engine, &key.namespace, pods).await;
         let job = &pass.object.meta;
         let children = Children {
             outages: self.outages(&pods),
             queueing: queueing.snapshot(driver, &key.namespace, &job.uid).await?,
+            runner: self.runner(key, &pass.object).await.transpose(),
+            missing_runtime,
             pods,
             ..self.other_children(key, checked.job.as_ref()).await
         };
@@ -202,6 +207,9 @@ impl Reconciler for JobReconciler {
 
     async fn lead(&self, _: &Term) {
         self.log_reads.clear();
+        if self.kind.group == Group::Trainer && self.engine.installs_runtimes {
+            self.install_runtimes().await;
+        }
     }
 }
 
@@ -242,6 +250,20 @@ impl JobReconciler {
             }
         }
         children
+    }
+
+    /// Looks for a runner when a job is first seen, and from then on until it has none.
+    async fn runner(&self, key: &Key, job: &JobView) -> Result<Option<Runner>, String> {
+        let may_have_one =
+            job.status.slipway.as_ref().is_none_or(|it| it.inherited) && !job.is_finished();
+        let Some((kind, name)) = Runner::of_job(self.kind, &key.name).filter(|_| may_have_one)
+        else {
+            return Ok(None);
+        };
+        let resource = resource_of(kind);
+        let found = self.engine.driver.kube.objects(&resource, &key.namespace).get(&name).await;
+        let runner = found.map_err(|error| error.to_string())?.map(|raw| Runner::read(kind, &raw));
+        Ok(runner.filter(|runner| runner.meta.is_owned_by(&job.meta.uid)))
     }
 
     /// The outages of the nodes that these pods are on.

@@ -30,7 +30,7 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
 
     let mut manager = Manager::new(&engine.driver);
     for reconciler in reconcilers {
-        let lease = format!("slipway-{}", reconciler.kind);
+        let lease = format!("slipway-{}", reconciler.kind.unique_name());
         manager.reconcile(&lease, &reconciler.jobs, reconciler.clone());
     }
     for (&group, Replicas { pods, services }) in &engine.replicas {
@@ -42,6 +42,19 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
     // Jobs run, and their pods are released, even while Nodes cannot be listed.
     engine.driver.require(&engine.nodes);
     manager.spawn(engine.nodes.watch(&engine.driver.kube, "", |it| on_node(engine, &it.object)));
+    if let Some(JobReconciler { jobs, .. }) =
+        reconcilers.iter().map(|it| &**it).find(|it| it.kind.group == Group::Trainer)
+        && !context.only_observes()
+    {
+        let kube = &engine.driver.kube;
+        let waits = |job: &JobView| {
+            job.record().is_none_or(|it| it.runtime.is_none()) && !job.is_finished()
+        };
+        manager.spawn(engine.cluster_runtimes.watch(kube, "", move |_| jobs.enqueue_all(waits)));
+        manager.spawn(
+            engine.runtimes.watch(kube, "", move |it| jobs.enqueue_in(&it.key.namespace, waits)),
+        );
+    }
     let is_active = |job: &JobView| !job.is_finished() || job.grant().is_some();
     engine.queueing.start(&mut manager, &engine.controllers, is_active);
     manager.run().await

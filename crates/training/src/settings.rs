@@ -14,6 +14,10 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_KINDS", value_delimiter = ',', value_parser = kinds_named)]
     kinds: Vec<Kinds>,
 
+    /// Do not create the default ClusterTrainingRuntimes, such as torch-distributed
+    #[arg(long, env = "SLIPWAY_NO_DEFAULT_RUNTIMES")]
+    pub(crate) no_default_runtimes: bool,
+
     #[command(flatten)]
     pub rules: Rules,
 }

@@ -80,6 +80,9 @@ training:
     XGBoostJob: true
     JAXJob: true
     PaddleJob: true
+  trainer:
+    # With TrainingRuntime and ClusterTrainingRuntime.
+    TrainJob: true
   kubedl:
     PyTorchJob: true
     TFJob: true

@@ -8,6 +8,7 @@ use kube::core::ApiResource;
 use serde_json::{Value, json};
 use slipway_resources::kinds::{Framework, Group, JOB_KINDS, JobKind};
 use slipway_resources::schema::structural;
+use slipway_resources::training::trainer::RuntimeKind;
 use slipway_resources::{bento, notification, queue, ray};
 
 use super::Tenant;
@@ -65,7 +66,7 @@ macro_rules! built_in {
 pub fn all(tenant: &Tenant) -> Vec<Sample> {
     let mut all = Vec::from_iter(JOB_KINDS.iter().map(|kind| job(kind, tenant)));
     all.extend([ray_service(tenant), ray_cluster(tenant), bento_request(tenant), bento()]);
-    all.extend([ray_job(tenant), queue(tenant), notification()]);
+    all.extend([ray_job(tenant), queue(tenant), notification(), training_runtime(tenant)]);
     all.extend(pods(tenant));
     all.extend(children());
     all.extend(cluster_objects(tenant));
@@ -116,9 +117,38 @@ fn job_status(role: &str) -> Value {
     })
 }
 
+fn train_job(kind: &JobKind, tenant: &Tenant) -> Sample {
+    let mut container = template("node", tenant)["spec"]["containers"][0].take();
+    let trainer = json!({
+        "numNodes": 1, "image": container["image"].take(), "command": container["command"].take(),
+        "env": container["env"].take(), "resourcesPerNode": container["resources"].take(),
+    });
+    let pod = json!({"spec": {"terminationGracePeriodSeconds": 1, "nodeSelector": {}}});
+    let jobs = json!([{"name": "node", "template": {"spec": {"template": pod}}}]);
+    let set = json!({"metadata": {"labels": {"team": "a"}}, "spec": {"replicatedJobs": jobs}});
+    let spec = json!({
+        "runtimeRef": {"name": "torch-distributed"}, "trainer": trainer, "activeDeadlineSeconds": 86_400,
+        "runtimePatches": [{"manager": "a.io/a", "time": TIME, "trainingRuntimeSpec": {"template": set}}],
+    });
+    let mut status = job_status("node");
+    status["jobsStatus"] = json!([{"name": "node", "active": 1}]);
+    status["trainerStatus"] =
+        json!({"lastUpdatedTime": TIME, "metrics": [{"name": "a", "value": "1"}]});
+    custom(kind.api_resource(), Placement::Anywhere, json!({"spec": spec, "status": status}))
+}
+
+fn training_runtime(tenant: &Tenant) -> Sample {
+    let metadata = json!({"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}});
+    let job = json!({"metadata": metadata, "spec": {"template": template("node", tenant)}});
+    let set = json!({"spec": {"replicatedJobs": [{"name": "node", "template": job}]}});
+    let spec = json!({"mlPolicy": {"numNodes": 1, "torch": {}}, "template": set});
+    custom(RuntimeKind::Namespaced.resource(), Placement::Anywhere, json!({"spec": spec}))
+}
+
 pub fn job(kind: &JobKind, tenant: &Tenant) -> Sample {
     let roles: &[&str] = match kind.framework {
         Framework::Jax | Framework::TensorFlow => &["Worker"],
+        Framework::FromRuntime => return train_job(kind, tenant),
         Framework::Mpi => &["Launcher", "Worker"],
         Framework::Xdl => &["Worker", "Scheduler"],
         Framework::Mars => &["Scheduler", "Worker"],
@@ -132,7 +162,7 @@ pub fn job(kind: &JobKind, tenant: &Tenant) -> Sample {
     let role = json!({"replicas": 1, "template": template(&container, tenant)});
     let roles_field = Value::from_iter(roles.iter().map(|&name| (name, role.clone())));
     let mut spec = json!({kind.replica_field(): roles_field});
-    let policy = if kind.group == Group::Kubeflow { &mut spec["runPolicy"] } else { &mut spec };
+    let policy = if kind.group == Group::KubeDl { &mut spec } else { &mut spec["runPolicy"] };
     policy["backoffLimit"] = json!(1);
     policy["activeDeadlineSeconds"] = json!(86_400);
     policy["ttlSecondsAfterFinished"] = json!(86_400);

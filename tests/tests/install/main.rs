@@ -11,6 +11,7 @@ mod inbox;
 mod kinds;
 mod manual;
 mod moving_in;
+mod mpi_versions;
 mod nats_logins;
 mod own_stores;
 mod release;

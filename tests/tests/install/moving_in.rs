@@ -34,7 +34,7 @@ impl Theirs {
             Group::Kubeflow => {
                 ("training.kubeflow.org/", ("operator-name", "tfjob-controller"), "TFJob")
             }
-            Group::KubeDl => ("", ("group-name", "training.kubedl.io"), "Job"),
+            _ => ("", ("group-name", "training.kubedl.io"), "Job"),
         };
         let owner = owner(group, &job);
         let mut pods = Vec::new();

@@ -27,9 +27,12 @@ fn granted(objects: &[Value]) -> BTreeSet<Right> {
         };
         for rule in items(&role["rules"]) {
             for resource in items(&rule["resources"]).iter().filter_map(Value::as_str) {
-                let resource = JOB_KINDS
-                    .iter()
-                    .fold(resource.to_owned(), |name, kind| name.replace(&kind.plural(), "jobs"));
+                let resource = match rule["apiGroups"][0].as_str() {
+                    Some("batch") => format!("{resource}.batch"),
+                    _ => JOB_KINDS.iter().fold(resource.to_owned(), |name, kind| {
+                        name.replace(&kind.plural(), "jobs")
+                    }),
+                };
                 let verbs = items(&rule["verbs"]).iter().filter_map(Value::as_str);
                 rights
                     .extend(verbs.map(|verb| [service, place, &resource, verb].map(String::from)));
@@ -82,7 +85,7 @@ async fn secrets_need_no_binding_in_listed_namespaces_or_if_all_are_granted() {
 }
 
 #[tokio::test]
-async fn users_may_read_every_kind_and_write_all_but_queues() {
+async fn users_may_read_every_kind_and_write_all_but_those_of_the_cluster() {
     let objects = render("").await;
     let may = |role: &str, verb: &str, group: &str, plural: &str| {
         let role = objects.iter().find(|it| it["metadata"]["name"] == role).unwrap();
@@ -95,7 +98,10 @@ async fn users_may_read_every_kind_and_write_all_but_queues() {
     for crd in slipway_kinds::crds() {
         let (group, plural) = (&crd.spec.group, &crd.spec.names.plural);
         assert_eq!(may("slipway-view", "list", group, plural), plural != "notifications");
-        assert_eq!(may("slipway-edit", "create", group, plural), plural != "queues");
+        assert_eq!(
+            may("slipway-edit", "create", group, plural),
+            !["queues", "clustertrainingruntimes"].contains(&&**plural)
+        );
         assert!(!may("slipway-edit", "update", group, &format!("{plural}/status")));
     }
 }

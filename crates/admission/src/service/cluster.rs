@@ -3,7 +3,6 @@
 use kube::api::ListParams;
 use kube::core::ObjectList;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_kinds::Kind;
 use slipway_messages::internal::{Identity, Report};
@@ -16,7 +15,7 @@ use crate::cache::JobList;
 const PAGE_SIZE: u32 = 250;
 
 /// A job whose status cannot be read is listed without a claim, and so keeps what it holds.
-type Listed = RawObject<IgnoredAny, Value>;
+type Listed = RawObject<Value, Value>;
 
 pub async fn list_jobs(service: &Service) -> Result<Vec<JobList>, ApiError> {
     let kinds = Kind::all().filter(|kind| kind.properties().can_queue);
@@ -36,7 +35,8 @@ async fn list_kind(service: &Service, kind: Kind) -> Result<JobList, ApiError> {
                 Err(error) if error.is_not_found() => return Ok(JobList { version: 0, ..list }),
                 page => page?,
             };
-            list.jobs.extend(page.items.into_iter().map(|job| report(service, kind, job)));
+            let own = page.items.into_iter().filter(|job| kind.as_created(&job.spec) == kind);
+            list.jobs.extend(own.map(|job| report(service, kind, job)));
             let version = page.metadata.resource_version.and_then(|it| it.parse().ok());
             list.version = list.version.min(version.unwrap_or(0));
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostPa
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use slipway_reconcile::{Kube, ObserveOnly, Rival, keeps_our_status};
-use slipway_resources::kinds::JOB_KINDS;
+use slipway_resources::kinds::{Group, JOB_KINDS};
 
 use super::{Finding, Findings, Install, or_ok};
 use crate::connection::Cluster;
@@ -49,7 +49,11 @@ pub async fn crds(cluster: &Cluster, install: &Install) -> Findings {
         match api.get_opt(&name).await? {
             None => missing.push(name),
             Some(found) if keeps(ours) && !keeps(&found) => pruning.push(name),
-            Some(found) if !found.spec.versions.contains(version) => other.push(name),
+            Some(found)
+                if !ours.spec.versions.iter().all(|it| found.spec.versions.contains(it)) =>
+            {
+                other.push(name)
+            }
             Some(_) => {}
         }
     }
@@ -113,8 +117,10 @@ pub async fn webhook(cluster: &Cluster, install: &Install) -> Findings {
         (true, Some(kind)) => {
             let namespace = install.namespaces().first().copied().unwrap_or(&cluster.namespace);
             let resource = kind.api_resource();
+            // Wrong, but in a way that the CRD lets through.
+            let bad = if kind.group == Group::Trainer { json!({"name": "?"}) } else { json!({}) };
             let job = DynamicObject::new("slipway-doctor", &resource)
-                .data(json!({"spec": {kind.replica_field(): {}}}));
+                .data(json!({"spec": {kind.replica_field(): bad}}));
             let api = Api::namespaced_with(cluster.client.clone(), namespace, &resource);
             match api.create(&PostParams { dry_run: true, ..PostParams::default() }, &job).await {
                 Err(error) if is_denied_by_webhook(&error) => Finding::ok("refuses a bad job"),

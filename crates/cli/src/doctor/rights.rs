@@ -38,7 +38,7 @@ struct Rights {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
-    /// Only a rule for `jobs` may lack one, and is then for both groups.
+    /// Only a rule for `KINDS` may lack one, and is then for every group.
     group: Option<String>,
     resources: Vec<String>,
     names: Option<Vec<String>>,
@@ -161,11 +161,13 @@ fn needed<'a>(
                 |verb: &&String| may_write || matches!(verb.as_str(), "get" | "list" | "watch");
             let resources =
                 rule.resources.iter().flat_map(|resource| match rule.group.as_deref() {
-                    Some(group) if !resource.starts_with("jobs") => vec![(group, resource.clone())],
+                    Some(group) if !resource.starts_with("KINDS") => {
+                        vec![(group, resource.clone())]
+                    }
                     group => kinds
                         .iter()
                         .filter(|it| group.is_none_or(|group| group == it.group()))
-                        .map(|it| (it.group(), resource.replace("jobs", &it.resource().plural)))
+                        .map(|it| (it.group(), resource.replace("KINDS", &it.resource().plural)))
                         .collect(),
                 });
             let names =

@@ -1,16 +1,18 @@
 //! Reads and checks the files named with `-f`.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path as FilePath, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
-use slipway_frameworks::Options;
+use slipway_frameworks::{Options, trainer};
 use slipway_kinds::Kind;
 use slipway_resources::manifest::{self, Document, MAX_FILE_BYTES};
 use slipway_resources::problem::{Path, Problem, Problems, Severity};
 
+use super::runtimes::{self, Elsewhere};
 use super::unserved;
 use crate::terminal;
 
@@ -32,6 +34,8 @@ pub struct Input {
     pub document: Document,
     /// None for an object that is not Slipway's to run.
     pub kind: Option<Kind>,
+    /// A TrainJob's runtime, if it was found.
+    runtime: Option<String>,
 }
 
 impl Input {
@@ -69,16 +73,24 @@ impl Input {
     fn new(file: String, document: Document) -> Self {
         let text = |field: &str| document.object[field].as_str().unwrap_or_default();
         let kind = Kind::find(text("apiVersion"), text("kind"));
-        let mut input = Self { file, document, kind };
+        let kind = kind.map(|kind| kind.as_created(&document.object["spec"]));
+        let mut input = Self { file, document, kind, runtime: None };
         if kind.is_some() {
             slipway_resources::json::drop_nulls(&mut input.document.object);
         }
         input
     }
 
+    /// The object as its reconciler reads it.
+    pub fn with_runtime(&self) -> Cow<'_, Value> {
+        let mut object = Cow::Borrowed(&self.document.object);
+        self.runtime.iter().for_each(|runtime| trainer::attach_runtime(object.to_mut(), runtime));
+        object
+    }
+
     /// `None` for a kind that is not Slipway's.
     pub fn validate(&self) -> Option<Problems> {
-        slipway_kinds::validate(&self.document.object, None, &Options::default())
+        slipway_kinds::validate(&self.with_runtime(), None, &Options::default())
     }
 
     fn check(&self) -> Problems {
@@ -106,7 +118,7 @@ impl Input {
 
 impl Files {
     /// Every object in the files. It prints all their problems, and fails if any is an error.
-    pub fn load(&self) -> anyhow::Result<Vec<Input>> {
+    pub fn load(&self, elsewhere: Elsewhere) -> anyhow::Result<Vec<Input>> {
         let mut paths = Vec::new();
         for path in &self.files {
             if path.is_dir() {
@@ -125,12 +137,28 @@ impl Files {
                 errors += 1;
                 Vec::new()
             });
-            for document in documents {
-                let input = Input::new(file.clone(), document);
-                errors +=
-                    input.report(input.document.warnings().iter().chain(input.check().iter()));
-                inputs.push(input);
+            inputs.extend(documents.into_iter().map(|document| Input::new(file.clone(), document)));
+        }
+        let given = Vec::from_iter(inputs.iter().filter(|input| runtimes::is_runtime(input)));
+        let found = Vec::from_iter(inputs.iter().map(|job| runtimes::find(job, &given, elsewhere)));
+        for (input, runtime) in inputs.iter_mut().zip(found) {
+            input.runtime = runtime.clone().and_then(Result::ok);
+            let mut problems = input.check();
+            if let Some(Err(missing)) = runtime {
+                let path = Path::of(["spec", "runtimeRef"]);
+                let message =
+                    format!("{missing} is not in the input, and is not one that Slipway ships");
+                match elsewhere {
+                    Elsewhere::InCluster => {}
+                    Elsewhere::Shipped => {
+                        problems.warn(path, message + ", so only the job's own fields were checked")
+                    }
+                    Elsewhere::ShippedOrFail => {
+                        problems.error(path, message + ": add its file with -f")
+                    }
+                }
             }
+            errors += input.report(input.document.warnings().iter().chain(problems.iter()));
         }
         if errors > 0 {
             return Err(invalid_input(errors));

@@ -1,6 +1,7 @@
 //! `slipway validate` and `slipway render`, which need no cluster.
 
 pub mod input;
+pub mod runtimes;
 mod unserved;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use slipway_frameworks::Options;
 use slipway_kinds::Kind;
 
 use self::input::Files;
+use self::runtimes::Elsewhere;
 use crate::output::{self, Encoding};
 use crate::{target, terminal};
 
@@ -26,7 +28,7 @@ pub struct RenderArgs {
 }
 
 pub fn validate(files: &Files) -> anyhow::Result<()> {
-    let inputs = files.load()?;
+    let inputs = files.load(Elsewhere::Shipped)?;
     let (ours, others): (Vec<_>, Vec<_>) =
         inputs.iter().partition(|input| input.validate().is_some());
     for input in ours {
@@ -38,14 +40,14 @@ pub fn validate(files: &Files) -> anyhow::Result<()> {
 }
 
 pub fn render(args: &RenderArgs) -> anyhow::Result<()> {
-    let mut inputs = args.files.load()?;
+    let mut inputs = args.files.load(Elsewhere::ShippedOrFail)?;
     let mut objects = Vec::new();
     for input in &mut inputs {
         let Some(kind) = input.kind else { continue };
         if input.text("/metadata/namespace").is_empty() {
             input.document.object["metadata"]["namespace"] = args.namespace.as_str().into();
         }
-        objects.extend(objects_of(kind, &input.document.object));
+        objects.extend(objects_of(kind, &input.with_runtime()));
     }
     match args.output {
         Encoding::Json => Encoding::Json.print(&output::list_of(&objects))?,
@@ -53,7 +55,9 @@ pub fn render(args: &RenderArgs) -> anyhow::Result<()> {
             objects.iter().try_for_each(|object| Encoding::Yaml.print_next(object))?
         }
     }
-    note_skipped(inputs.iter().filter(|input| input.kind.is_none()));
+    note_skipped(
+        inputs.iter().filter(|input| input.kind.is_none() && !runtimes::is_runtime(input)),
+    );
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Checks `examples/`, and any other folder of manifests named by `SLIPWAY_TEST_MANIFESTS`.
+//! Checks `examples/`, and any other folders of manifests named by `SLIPWAY_TEST_MANIFESTS`.
 
 use std::path::{Path, PathBuf};
 
@@ -38,6 +38,13 @@ fn is_refused_as_by_kubectl(ran: &Ran) -> bool {
         && errors.iter().all(|error| strays.iter().any(|stray| error.contains(stray)))
 }
 
+/// `examples/`, and the folders in the variable, which are separated as in `PATH`.
+fn folders() -> Vec<PathBuf> {
+    let more = std::env::var_os("SLIPWAY_TEST_MANIFESTS").unwrap_or_default();
+    let more = std::env::split_paths(&more).filter(|folder| !folder.as_os_str().is_empty());
+    ["examples".into()].into_iter().chain(more).map(|folder| repository().join(folder)).collect()
+}
+
 fn is_as_expected(file: &Path) -> Result<(), Ran> {
     let ran = run(&["render", "-o", "json", "-f", file.to_str().unwrap()], "");
     let as_expected = if file.file_name().unwrap().to_string_lossy().starts_with("invalid-") {
@@ -53,8 +60,7 @@ fn is_as_expected(file: &Path) -> Result<(), Ran> {
 
 #[test]
 fn every_training_manifest_gets_pods_unless_it_is_named_invalid() {
-    let more = std::env::var_os("SLIPWAY_TEST_MANIFESTS").map(|folder| repository().join(folder));
-    for folder in [repository().join("examples")].into_iter().chain(more) {
+    for folder in folders() {
         let files = manifests(&folder, |version, kind| JobKind::find(version, kind).is_some());
         assert!(!files.is_empty(), "{folder:?} has no training manifest");
         let wrong =
@@ -65,11 +71,12 @@ fn every_training_manifest_gets_pods_unless_it_is_named_invalid() {
 }
 
 #[test]
-fn every_bento_manifest_is_valid_unless_it_is_named_invalid() {
-    let more = std::env::var_os("SLIPWAY_TEST_MANIFESTS").map(|folder| repository().join(folder));
-    for folder in [repository().join("examples")].into_iter().chain(more) {
-        let files = manifests(&folder, |version, _| version == bento::API_VERSION);
-        assert!(!files.is_empty(), "{folder:?} has no Bento or BentoRequest");
+fn every_other_manifest_is_valid_unless_it_is_named_invalid() {
+    for folder in folders() {
+        let files = manifests(&folder, |version, kind| {
+            version == bento::API_VERSION || kind.ends_with("TrainingRuntime") || kind == "RayJob"
+        });
+        assert!(!files.is_empty(), "{folder:?} has no Bento, runtime or RayJob");
         for file in files {
             let ran = run(&["validate", "-f", file.to_str().unwrap()], "");
             let is_invalid = file.file_name().unwrap().to_string_lossy().starts_with("invalid-");

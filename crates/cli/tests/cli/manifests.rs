@@ -53,7 +53,11 @@ fn a_kind_or_version_that_is_not_served_in_one_of_our_groups_is_an_error() {
         ("ray.io/v1", "RayCronJob", "In ray.io/v1 it serves RayCluster, RayJob, RayService"),
         ("ray.io/v1alpha1", "RayCronJob", "In ray.io/v1 it serves RayCluster, RayJob, RayService"),
         ("ray.io/v1", "Raycluster", r#"did you mean "RayCluster"?"#),
-        ("kubeflow.org/v2beta1", "MPIJob", "runs MPIJob as kubeflow.org/v1 or training.kubedl.io"),
+        (
+            "kubeflow.org/v1alpha2",
+            "MPIJob",
+            "runs MPIJob as kubeflow.org/v1 or kubeflow.org/v2beta1",
+        ),
         ("kubeflow.org/v1", "Notebook", "it serves JAXJob, MPIJob, PaddleJob"),
         ("resources.yatai.ai/v1", "Bento", "runs Bento as resources.yatai.ai/v1alpha1"),
         ("slipway.dev/v1", "Queue", "runs Queue as slipway.dev/v1alpha1"),

@@ -8,6 +8,7 @@ use slipway_resources::status::JobStatus;
 use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
 use crate::extra::{Extra, ExtraKind, JobState, ingress};
 use crate::job::{Job, Replica, Role};
+use crate::options::Options;
 use crate::pod::Pod;
 use crate::policy::RestartPolicy::{Always, ExitCode, Never};
 use crate::progress::Progress;
@@ -161,7 +162,7 @@ impl Adapter for Mars {
         if role.name == SCHEDULER { OnFailure::Fail } else { OnFailure::RetryOrContinue }
     }
 
-    fn extras(&self, job: &Job, _: &JobState) -> Vec<Extra> {
+    fn extras(&self, job: &Job, _: &JobState, _: &Options) -> Vec<Extra> {
         let expose = |(name, port, path): (String, u16, String)| {
             let rewrite = json!({"nginx.ingress.kubernetes.io/rewrite-target": "/$1"});
             let paths = [format!("{path}/(.*)"), path];

@@ -3,10 +3,11 @@
 mod elasticdl;
 mod jax;
 mod mars;
-mod mpi;
+pub(crate) mod mpi;
 mod paddle;
 mod pytorch;
 mod tensorflow;
+pub mod trainer;
 mod xdl;
 mod xgboost;
 
@@ -17,6 +18,7 @@ use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::status::JobStatus;
 
 use crate::extra::{Extra, ExtraKind, JobState};
+use crate::gang::Gang;
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::Pod;
@@ -30,12 +32,17 @@ pub(crate) const WORKER: &str = "Worker";
 /// Reads and checks the fields that only this framework has.
 type ReadAdapter = fn(&mut JobReader) -> Box<dyn Adapter>;
 
-pub(crate) fn find(kind: &JobKind) -> (&'static Profile, ReadAdapter) {
+/// A TrainJob has no reader here, since its roles come from its runtime.
+pub(crate) fn find(kind: &JobKind) -> (&'static Profile, Option<ReadAdapter>) {
     let of_group = |kubeflow, kubedl| if kind.group == Group::Kubeflow { kubeflow } else { kubedl };
-    match kind.framework {
+    let (profile, read): (_, ReadAdapter) = match kind.framework {
+        Framework::FromRuntime => return (&trainer::PROFILE, None),
         Framework::PyTorch => (of_group(&pytorch::KUBEFLOW, &pytorch::KUBEDL), pytorch::read),
         Framework::TensorFlow => {
             (of_group(&tensorflow::KUBEFLOW, &tensorflow::KUBEDL), tensorflow::read)
+        }
+        Framework::Mpi if kind.group == Group::MpiOperator => {
+            (&mpi::v2beta1::PROFILE, mpi::v2beta1::read)
         }
         Framework::Mpi => (of_group(&mpi::KUBEFLOW, &mpi::KUBEDL), mpi::read),
         Framework::XgBoost => (of_group(&xgboost::KUBEFLOW, &xgboost::KUBEDL), xgboost::read),
@@ -44,7 +51,8 @@ pub(crate) fn find(kind: &JobKind) -> (&'static Profile, ReadAdapter) {
         Framework::Xdl => (&xdl::KUBEDL, xdl::read),
         Framework::Mars => (&mars::KUBEDL, mars::read),
         Framework::ElasticDl => (&elasticdl::KUBEDL, elasticdl::read),
-    }
+    };
+    (profile, Some(read))
 }
 
 /// The replica that a pod is being made for.
@@ -103,6 +111,8 @@ pub enum Purpose {
     Serves,
     /// It evaluates checkpoints, outside any process group, and exits after the others.
     Evaluates,
+    /// It runs to its end before the others start, and is not run again when they restart.
+    Prepares,
 }
 
 pub(crate) trait Adapter: Debug + Send + Sync {
@@ -148,8 +158,23 @@ pub(crate) trait Adapter: Debug + Send + Sync {
         role.replicas
     }
 
+    /// The name of the one Service, if upstream gives every pod a host name under one.
+    fn subdomain<'a>(&'a self, _job: &'a Job) -> Option<&'a str> {
+        None
+    }
+
+    /// The gang scheduler that the job itself asks for.
+    fn gang(&self) -> Option<&Gang> {
+        None
+    }
+
+    /// The kinds of object that this job owns, beyond those in the profile.
+    fn owned_kinds(&self) -> &[ExtraKind] {
+        &[]
+    }
+
     /// Objects that should exist now. List the kinds of the owned ones in the profile.
-    fn extras(&self, _job: &Job, _state: &JobState) -> Vec<Extra> {
+    fn extras(&self, _job: &Job, _state: &JobState, _options: &Options) -> Vec<Extra> {
         Vec::new()
     }
 
@@ -165,7 +190,9 @@ pub(crate) struct Profile {
     /// Role names match in any case.
     pub any_case: bool,
     pub unknown_roles: UnknownRoles,
+    /// Empty if the first container is the main one.
     pub container: &'static str,
+    /// Empty if the kind has no named port.
     pub port_name: &'static str,
     pub port: u16,
     pub clean_pods: CleanPodPolicy,

@@ -99,7 +99,7 @@ impl Features {
     }
 }
 
-/// A manifest as history may keep it: without status, bookkeeping or git-sync's password.
+/// A manifest as history may keep it: without status, bookkeeping or known credentials.
 pub fn redacted(object: &Value) -> Value {
     let mut object = object.clone();
     let mut remove = |parent: &str, field: &str| {
@@ -112,6 +112,7 @@ pub fn redacted(object: &Value) -> Value {
     if let Some(config) = object.pointer_mut("/metadata/annotations/kubedl.io~1git-sync-config") {
         *config = git_sync::redacted(config.as_str().unwrap_or_default()).into();
     }
+    crate::framework::trainer::redact(&mut object);
     object
 }
 

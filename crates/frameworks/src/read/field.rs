@@ -68,6 +68,19 @@ impl<'a> Field<'a> {
         Some(u32::try_from(number).unwrap_or(u32::MAX))
     }
 
+    pub fn positive(&self, problems: &mut Problems) {
+        if let Some(number) = self.value.as_i64().filter(|number| *number < 1) {
+            self.refuse(problems, format!("must be at least 1, but is {number}"));
+        }
+    }
+
+    pub fn absolute_path(&self, problems: &mut Problems) -> Option<&'a str> {
+        if let Some(path) = self.text().filter(|path| !path.starts_with('/')) {
+            self.refuse(problems, format!("{path:?} must be an absolute path"));
+        }
+        self.text()
+    }
+
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)], problems: &mut Problems) -> Option<T> {
         let text = self.text()?;
         let found = choices.iter().find(|(name, _)| *name == text);

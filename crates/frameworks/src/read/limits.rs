@@ -60,19 +60,23 @@ pub(super) fn check(job: &Job, root: &Field, options: &Options, problems: &mut P
     }
 }
 
+fn is_label(part: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-')
+}
+
+/// Kubernetes' rule for a Service's name, apart from its length.
+pub(crate) fn is_host_name(name: &str) -> bool {
+    is_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase())
+}
+
 fn check_name(job: &Job, field: &Field, problems: &mut Problems) {
     let name = &job.name;
     if name.is_empty() {
         return field.refuse(problems, "is required");
     }
     let strict = job.kind.group == Group::Kubeflow || job.roles.iter().any(|r| r.has_services());
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |part: &str| {
-        part.starts_with(plain)
-            && part.ends_with(plain)
-            && part.chars().all(|c| plain(c) || c == '-')
-    };
-    if strict && !(is_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase())) {
+    if strict && !is_host_name(name) {
         let rule = "start with a letter, hold only a-z, 0-9 and '-', and not end with '-'";
         field.refuse(problems, format!("{name:?} becomes a host name, so it must {rule}"));
     } else if !name.split('.').all(is_label) {

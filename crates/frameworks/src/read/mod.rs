@@ -12,9 +12,11 @@ use slipway_resources::problem::Problems;
 use slipway_resources::schema;
 
 pub(crate) use field::Field;
+pub(crate) use limits::is_host_name;
 pub(crate) use policy::boolean;
+pub(crate) use roles::{MAX_CONTAINERS, MAX_ROLES};
 
-use crate::framework::{self, Profile};
+use crate::framework::{self, Profile, trainer};
 use crate::job::{Job, Role};
 use crate::kubedl;
 use crate::network::Network;
@@ -22,7 +24,7 @@ use crate::options::Options;
 use crate::policy::RunPolicy;
 
 pub struct Checked {
-    /// Present if none of the problems is an error.
+    /// Present if none of the problems is an error, unless it is a TrainJob with no runtime attached.
     pub job: Option<Job>,
     /// As much as could be read, so that even a refused job keeps its time to live.
     pub policy: RunPolicy,
@@ -84,18 +86,27 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
         roles: Vec::new(),
         problems: Problems::default(),
     };
-    let policy = policy::read(&mut reader, options);
+    let mut policy = policy::read(&mut reader, options);
     if !limits::fits(&root, &mut reader.problems) {
         return Checked { job: None, policy, problems: reader.problems };
     }
-    roles::read(&mut reader);
-    let adapter = read_adapter(&mut reader);
+    let mut problems = framework::mpi::fields_of_other_version(kind, &reader.spec);
+    problems.merge(schema::check(kind, object));
+    let adapter = match read_adapter {
+        Some(read) => {
+            roles::read(&mut reader);
+            Some(read(&mut reader))
+        }
+        // Parts of a TrainJob are merged into its runtime, so they must be of the right types.
+        None if problems.has_errors() => None,
+        None => trainer::read(&mut reader, &root, &mut policy),
+    };
     let kubedl = kubedl::read(&mut reader);
     let network = Network::read(&mut reader, kubedl.host_network, options);
 
     let JobReader { roles, annotations, problems: found, .. } = reader;
-    let mut problems = schema::check(kind, object);
     problems.merge(found);
+    let Some(adapter) = adapter else { return Checked { job: None, policy, problems } };
     let annotations = annotations.entries().filter_map(|(k, v)| Some((k.to_owned(), v.string()?)));
     let job = Job {
         kind,
@@ -120,7 +131,9 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
 /// Refuses changes to immutable fields.
 pub fn check_update(kind: &JobKind, old: &Value, new: &Value) -> Problems {
     let mut problems = Problems::default();
-    if kind.group == Group::Kubeflow {
+    if kind.group == Group::Trainer {
+        trainer::check_update(old, new, &mut problems);
+    } else if kind.group != Group::KubeDl {
         for path in [&["managedBy"][..], &["schedulingPolicy", "queue"]] {
             let [old, new] = [old, new].map(|object| {
                 let policy = Field::root(object).get("spec").get("runPolicy");

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use slipway_resources::kinds::{Framework, Group, annotation};
 use slipway_resources::problem::{Problems, suggestion};
+use slipway_resources::training::trainer;
 
 use super::{Field, JobReader};
 use crate::options::Options;
@@ -17,9 +18,9 @@ pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
     let nested = reader.spec.run_policy();
     let (first, second) = match (reader.kind.group, reader.kind.framework) {
         (Group::Kubeflow, Framework::Mpi) => (nested, Some(flat)),
-        (Group::Kubeflow, _) => (nested, None),
+        (Group::Kubeflow | Group::MpiOperator, _) => (nested, None),
         (Group::KubeDl, Framework::Mpi | Framework::XgBoost) => (flat, Some(nested)),
-        (Group::KubeDl, _) => (flat, None),
+        (Group::KubeDl | Group::Trainer, _) => (flat, None),
     };
     let field = |name: &str| {
         let fallback = || second.as_ref().and_then(|block| block.get(name).if_set());
@@ -37,7 +38,12 @@ pub(super) fn read(reader: &mut JobReader, options: &Options) -> RunPolicy {
         ("Running", CleanPodPolicy::Running),
         ("None", CleanPodPolicy::None),
     ];
-    let managers = [("kubeflow.org/training-operator", false), ("kueue.x-k8s.io/multikueue", true)];
+    let upstream = match reader.kind.group {
+        Group::Kubeflow | Group::KubeDl => "kubeflow.org/training-operator",
+        Group::MpiOperator => "kubeflow.org/mpi-operator",
+        Group::Trainer => trainer::MANAGERS[0],
+    };
+    let managers = [(upstream, false), ("kueue.x-k8s.io/multikueue", true)];
     let scopes = [("replica", RestartScope::Replica), ("job", RestartScope::Job)];
     let clean_pods = field("cleanPodPolicy").choice(&clean, problems);
     let time_to_live = field("ttlSecondsAfterFinished").count(problems);

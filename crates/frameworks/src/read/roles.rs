@@ -8,7 +8,7 @@ use slipway_resources::problem::suggestion;
 
 use super::{Field, JobReader};
 use crate::framework::{RoleProfile, UnknownRoles};
-use crate::job::Role;
+use crate::job::{Awaited, Dependency, Role};
 use crate::kubedl::spot;
 use crate::pod::list;
 use crate::policy::RestartPolicy;
@@ -21,11 +21,11 @@ const RESTART_POLICIES: [(&str, RestartPolicy); 4] = [
 ];
 
 /// Far above any framework's roles, and low enough to bound a job's status.
-const MAX_ROLES: usize = 32;
+pub(crate) const MAX_ROLES: usize = 32;
 /// A role's name is used as a label value.
 const MAX_ROLE_NAME: usize = 63;
 /// Each container gets a copy of the variables that list the job's peers.
-const MAX_CONTAINERS: usize = 100;
+pub(crate) const MAX_CONTAINERS: usize = 100;
 
 pub(super) fn read(reader: &mut JobReader) {
     let declared = reader.spec.get(reader.kind.replica_field());
@@ -100,12 +100,18 @@ impl JobReader<'_> {
         let main_container = self.main_container(profile, &pod.get("containers"));
         let mut template = template.value.clone();
         let port = self.named_port(profile, &mut template, &main_container);
+        let until =
+            if self.profile.waits_for_readiness { Awaited::Ready } else { Awaited::Running };
         self.roles.push(Role {
             name: name.to_owned(),
             lower_name: name.to_ascii_lowercase(),
             replicas,
             restart: restart.unwrap_or(profile.restart),
             main_container,
+            after: Vec::from_iter(
+                profile.after.map(|role| Dependency { role: role.into(), until }),
+            ),
+            purpose: profile.purpose,
             port,
             template,
             spot: spot::read(&field.get("spotReplicaSpec"), replicas, &mut self.problems),
@@ -157,7 +163,7 @@ impl JobReader<'_> {
         };
         match items(&main["ports"]).iter().find(|port| port["name"] == name) {
             Some(port) => port["containerPort"].as_u64().and_then(|n| n.try_into().ok()),
-            None if role.service => {
+            None if role.service && !name.is_empty() => {
                 list(main, "ports").push(json!({"name": name, "containerPort": default}));
                 None
             }

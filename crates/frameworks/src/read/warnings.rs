@@ -99,7 +99,7 @@ fn check_replaced_variables(
             if replacement["value"] == variable["value"] {
                 continue;
             }
-            let advice = if name.ends_with("_PORT") {
+            let advice = if name.ends_with("_PORT") && !job.profile.port_name.is_empty() {
                 format!(": to choose the port, name a containerPort {}", job.profile.port_name)
             } else {
                 String::new()

@@ -26,7 +26,8 @@ fn roles_have_their_default_restart_policy_and_start_order() {
         let job = sample(kind, roles).job();
         let described = job.roles.iter().map(|role| {
             assert_eq!(role.replicas, 1, "{kind} {}", role.name);
-            let after = role.starts_after().map(|r| format!(" after {r}")).unwrap_or_default();
+            let after =
+                role.after.first().map(|it| format!(" after {}", it.role)).unwrap_or_default();
             format!("{} {:?}{after}", role.name, role.restart)
         });
         assert_eq!(Vec::from_iter(described).join(", "), expected, "{kind}");

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use slipway_frameworks::{Launch, Options, Stage, check_update, redacted};
 
+use crate::mpi_ssh::over_ssh;
 use crate::sample::{KINDS, Objects, Sample, sample};
 
 const POD: &str = "affinity: {nodeAffinity: {}}, volumes: [{name: v}], serviceAccountName: s, \
@@ -57,7 +58,11 @@ fn originals() -> Vec<Sample> {
         format!("template: {{spec: {{containers: [{{name: a, image: i, {CONTAINER}}}]}}}}");
     let legacy = ["gpus: 4, gpusPerNode: 2", "replicas: 2"]
         .map(|size| sample("kubedl/MPIJob", "").spec(size).spec(&template));
-    KINDS.into_iter().map(full).chain(legacy).collect()
+    let ssh = over_ssh("Launcher Worker=2")
+        .spec("runLauncherAsWorker: true, sshAuthMountPath: /a, mpiImplementation: Intel")
+        .pod_spec("Worker", POD)
+        .container("Worker", CONTAINER);
+    KINDS.into_iter().map(full).chain(legacy).chain([ssh]).collect()
 }
 
 /// Returns whether the manifest was accepted.

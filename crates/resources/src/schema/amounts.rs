@@ -11,17 +11,18 @@ const MAX_RESOURCES: usize = 64;
 
 pub(super) fn check(spec: &Value, path: impl Fn() -> Path, problems: &mut Problems) {
     check_list(&spec["overhead"], || path().field("overhead"), problems);
-    check_resources(spec, &path, problems);
+    check_resources(&spec["resources"], || path().field("resources"), problems);
     for list in ["initContainers", "containers"] {
         for (index, container) in spec[list].as_array().into_iter().flatten().enumerate() {
-            check_resources(container, || path().field(list).index(index), problems);
+            let path = || path().field(list).index(index).field("resources");
+            check_resources(&container["resources"], path, problems);
         }
     }
 }
 
-fn check_resources(owner: &Value, path: impl Fn() -> Path, problems: &mut Problems) {
+pub(super) fn check_resources(resources: &Value, path: impl Fn() -> Path, problems: &mut Problems) {
     for list in ["requests", "limits"] {
-        check_list(&owner["resources"][list], || path().field("resources").field(list), problems);
+        check_list(&resources[list], || path().field(list), problems);
     }
 }
 

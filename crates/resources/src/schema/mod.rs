@@ -29,7 +29,11 @@ pub(crate) const QUANTITY: &str = "Quantity";
 const OBJECT_METADATA: &str = "ObjectMetadata";
 const POD_METADATA: &str = "PodMetadata";
 const POD_SPEC: &str = "PodSpec";
+const POD_SPEC_PATCH: &str = "PodSpecPatch";
 const METRIC: &str = "Metric";
+const VARIABLE: &str = "Variable";
+const RESOURCES: &str = "Resources";
+const CLAIM_SPEC: &str = "ClaimSpec";
 
 /// Finds wrong types, missing fields and unknown fields in a training job.
 ///
@@ -55,7 +59,7 @@ impl Checker {
         walk::check(&self.0, object)
     }
 
-    pub(crate) fn of<Spec: JsonSchema>() -> Self {
+    pub fn of<Spec: JsonSchema>() -> Self {
         Self::new(&object_of::<Spec>())
     }
 }
@@ -133,6 +137,32 @@ pub(crate) fn pod_template(_: &mut SchemaGenerator) -> Schema {
 
 pub(crate) fn metrics(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "array", "items": open_object(METRIC)})
+}
+
+/// Like [`pod_template`], with no field required.
+pub(crate) fn pod_template_patch(_: &mut SchemaGenerator) -> Schema {
+    let (metadata, spec) = (open_object(POD_METADATA), open_object(POD_SPEC_PATCH));
+    json_schema!({"type": "object", "properties": {"metadata": metadata, "spec": spec}})
+}
+
+pub(crate) fn variables(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": open_object(VARIABLE)})
+}
+
+pub(crate) fn resources(_: &mut SchemaGenerator) -> Schema {
+    open_object(RESOURCES).try_into().expect("an object is a schema")
+}
+
+pub(crate) fn claim_spec(_: &mut SchemaGenerator) -> Schema {
+    open_object(CLAIM_SPEC).try_into().expect("an object is a schema")
+}
+
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
 }
 
 fn open_object(checked_as: &str) -> Value {

@@ -5,17 +5,29 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use k8s_openapi::api::autoscaling::v2::MetricSpec;
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{
+    EnvVar, PersistentVolumeClaimSpec, PodSpec, ResourceRequirements,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use super::{CHECKED_AS, METRIC, OBJECT_METADATA, POD_METADATA, POD_SPEC, QUANTITY};
+use super::{
+    CHECKED_AS, CLAIM_SPEC, METRIC, OBJECT_METADATA, POD_METADATA, POD_SPEC, POD_SPEC_PATCH,
+    QUANTITY, RESOURCES, VARIABLE,
+};
 use crate::problem::Severity;
 
 static METADATA_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<ObjectMeta>);
 static POD_SPEC_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<PodSpec>);
 static METRIC_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<MetricSpec>);
+static VARIABLE_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<EnvVar>);
+static RESOURCES_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<ResourceRequirements>);
+static CLAIM_SHAPE: LazyLock<Shape> = LazyLock::new(Shape::of::<PersistentVolumeClaimSpec>);
+static POD_PATCH_SHAPE: LazyLock<Shape> = LazyLock::new(|| match Shape::of::<PodSpec>() {
+    Shape::Object(fields) => Shape::Object(Fields { required: Vec::new(), ..fields }),
+    shape => shape,
+});
 
 pub(super) enum Shape {
     Any,
@@ -43,6 +55,10 @@ impl Shape {
         std::ptr::eq(self, &*POD_SPEC_SHAPE)
     }
 
+    pub fn is_resources(&self) -> bool {
+        std::ptr::eq(self, &*RESOURCES_SHAPE)
+    }
+
     fn of<T: JsonSchema>() -> Self {
         let schema = schemars::schema_for!(T).to_value();
         Self::compile(&schema, &schema)
@@ -63,6 +79,10 @@ impl Shape {
             Some(POD_METADATA) => Self::Kubernetes(&METADATA_SHAPE, Severity::Warning),
             Some(POD_SPEC) => Self::Kubernetes(&POD_SPEC_SHAPE, Severity::Warning),
             Some(METRIC) => Self::Kubernetes(&METRIC_SHAPE, Severity::Warning),
+            Some(POD_SPEC_PATCH) => Self::Kubernetes(&POD_PATCH_SHAPE, Severity::Warning),
+            Some(VARIABLE) => Self::Kubernetes(&VARIABLE_SHAPE, Severity::Warning),
+            Some(RESOURCES) => Self::Kubernetes(&RESOURCES_SHAPE, Severity::Error),
+            Some(CLAIM_SPEC) => Self::Kubernetes(&CLAIM_SHAPE, Severity::Warning),
             _ if schema["x-kubernetes-int-or-string"] == true => Self::IntOrString,
             _ => Self::compile_type(schema, root),
         }

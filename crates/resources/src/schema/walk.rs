@@ -43,6 +43,8 @@ impl Walk {
                 self.value(shape, value, at, *unknown);
                 if shape.is_pod_spec() {
                     super::amounts::check(value, || at.path(), &mut self.problems);
+                } else if shape.is_resources() {
+                    super::amounts::check_resources(value, || at.path(), &mut self.problems);
                 }
             }
             (Shape::Object(fields), Value::Object(map)) => self.object(fields, map, at, unknown),

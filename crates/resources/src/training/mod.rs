@@ -1,4 +1,4 @@
-//! The specs of the thirteen training kinds.
+//! The specs of the training kinds.
 //!
 //! The types say what a manifest may hold and apply no defaults. Policies and roles are plain
 //! strings, as in upstream's schemas. Pod templates stay JSON, so that fields newer than our types
@@ -8,9 +8,11 @@ mod elastic;
 mod job;
 pub mod kubedl;
 pub mod kubeflow;
+pub mod mpi;
 mod policy;
 mod replica;
 mod storage;
+pub mod trainer;
 
 pub use elastic::*;
 pub use job::{JobSpec, TrainingJob};
@@ -39,6 +41,8 @@ impl SpecSchemas {
         let found = match kind.group {
             Group::Kubeflow => kubeflow::spec_schemas(kind.kind()),
             Group::KubeDl => kubedl::spec_schemas(kind.kind()),
+            Group::MpiOperator => mpi::spec_schemas(kind.kind()),
+            Group::Trainer => trainer::spec_schemas(kind.kind()),
         };
         found.expect("every kind has a typed spec")
     }

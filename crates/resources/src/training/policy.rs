@@ -36,8 +36,8 @@ pub struct KubeflowRunPolicy {
     pub scheduling_policy: Option<KubeflowSchedulingPolicy>,
     /// While true, the job has no pods. Setting it on a running job deletes them.
     pub suspend: Option<bool>,
-    /// The controller in charge: `kubeflow.org/training-operator` (the default, meaning this one)
-    /// or `kueue.x-k8s.io/multikueue`. It cannot be changed.
+    /// The controller in charge: the upstream operator (the default, meaning this one) or
+    /// `kueue.x-k8s.io/multikueue`. It cannot be changed.
     pub managed_by: Option<String>,
 }
 

@@ -6,7 +6,7 @@ use slipway_frameworks::{Extra, ExtraKind, Job, Launch, Ownership};
 use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
 use slipway_resources::queue::Placement;
 
-use super::{Apply, Failure};
+use super::{Apply, Failure, ssh_keys};
 use crate::engine::{Replicas, resource_of};
 use crate::memory::{ObjectId, RefusalKind};
 use crate::observe::{FINALIZER, GATE, RETRIES};
@@ -43,6 +43,9 @@ impl Apply<'_> {
             }
             Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
                 self.create_shared(&extra).await
+            }
+            Action::CreateExtra(extra) if extra.ownership == Ownership::WriteOnly => {
+                self.create_ssh_keys(extra).await
             }
             Action::CreateExtra(extra) => {
                 let cache = engine.extras(extra.kind).await;
@@ -116,8 +119,18 @@ impl Apply<'_> {
             Ok(None) => objects.create::<IgnoredAny>(&extra.object).await.map(drop),
             found => found.map(drop),
         };
-        let response = response.or_else(|it| if it.is_already_exists() { Ok(()) } else { Err(it) });
-        self.confirm(ObjectId::extra(extra), response)
+        self.confirm(ObjectId::extra(extra), response.or_else(unless_it_exists))
+    }
+
+    async fn create_ssh_keys(&self, mut secret: Extra) -> Result<(), Failure> {
+        let id = ObjectId::extra(&secret);
+        let failed =
+            |error| Failure::Refused(id.clone(), RefusalKind::Transient, format!("{error}"));
+        secret.object["stringData"] = ssh_keys::generate().map_err(failed)?;
+        let resource = resource_of(secret.kind);
+        let secrets = self.kube().objects(&resource, &self.key.namespace);
+        let response = secrets.create::<IgnoredAny>(&secret.object).await.map(drop);
+        self.confirm(id, response.or_else(unless_it_exists))
     }
 
     /// Caches the object that a write returned, and forgets any earlier refusal of it.
@@ -141,6 +154,10 @@ impl Apply<'_> {
         memory.confirmed.insert(id);
         Ok(())
     }
+}
+
+fn unless_it_exists(error: ApiError) -> Result<(), ApiError> {
+    if error.is_already_exists() { Ok(()) } else { Err(error) }
 }
 
 fn apply_flavor(spec: &mut Value, flavor: &Placement) {

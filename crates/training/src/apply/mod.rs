@@ -4,6 +4,7 @@ mod create;
 mod edit;
 mod heartbeats;
 mod kills;
+mod ssh_keys;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +15,7 @@ use serde_json::json;
 use slipway_frameworks::{ExtraKind, Job};
 use slipway_reconcile::{ApiError, Cache, Key, Kube, KubeEvent, Meta, Objects, View, slow_start};
 
-use crate::engine::Replicas;
+use crate::engine::{Replicas, resource_of};
 use crate::memory::{Memory, ObjectId, PodWarning, Refusal, RefusalKind};
 use crate::observe::JobView;
 use crate::plan::{Action, Target};
@@ -77,7 +78,10 @@ impl Apply<'_> {
             Action::ReadWarning(pod) => {
                 let warning = slow_start::last_warning(self.kube(), &key.namespace, &pod).await;
                 let read = PodWarning { pod_uid: pod.uid, asked_at: Timestamp::now(), warning };
-                self.memory.lock().pod_warning = Some(read);
+                let mut memory = self.memory.lock();
+                memory.pod_warning = Some(read);
+                // The pod may be waiting for its keys, whose deletion no watch would show.
+                memory.confirmed.retain(|id| id.kind != ExtraKind::SSH_KEYS.kind);
             }
             Action::ReadLastOutput(pods) => reconciler.read_last_output(key, &view.meta.uid, pods),
             Action::ReadKills { up_to, containers } => self.read_kills(up_to, containers).await?,
@@ -111,6 +115,13 @@ impl Apply<'_> {
                 let cache = self.reconciler.engine.extras(kind).await;
                 self.delete_from(&cache, self.key, object, None).await?;
                 self.memory.lock().extra_pod_restarts += u32::from(kind == ExtraKind::POD);
+            }
+            Target::Runner(kind) => {
+                let resource = resource_of(kind);
+                self.kube()
+                    .objects(&resource, &self.key.namespace)
+                    .delete_in_foreground(object)
+                    .await?;
             }
             Target::Job => {
                 let key = Key::new(&self.key.namespace, &object.name);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_frameworks::{CRON_NAME_LABEL, Job};
+use slipway_frameworks::{CRON_NAME_LABEL, Job, trainer};
 use slipway_reconcile::{Key, Meta, RawObject, View, Work};
 use slipway_resources::changes::RERUN_OF;
 use slipway_resources::claim::Grant;
@@ -30,6 +30,9 @@ impl JobView {
         let mut manifest: Value = serde_json::from_str(&self.manifest).unwrap_or_default();
         manifest["apiVersion"] = kind.api_version().into();
         manifest["kind"] = kind.kind().into();
+        if let Some(runtime) = self.record().and_then(|record| record.runtime.as_ref()) {
+            trainer::attach_runtime(&mut manifest, runtime);
+        }
         manifest
     }
 
@@ -85,6 +88,12 @@ impl View for JobView {
     type Status = JobStatus;
 
     fn read(mut raw: RawObject<Value, JobStatus>) -> Option<(Key, Self)> {
+        // Each version of MPIJob is served the other's jobs too.
+        let text = |field| raw.rest.get(field).and_then(Value::as_str).unwrap_or_default();
+        let served_as = JobKind::find(text("apiVersion"), text("kind"));
+        if served_as.is_some_and(|kind| kind.as_created(&raw.spec) != kind) {
+            return None;
+        }
         let meta = raw.meta();
         if let Some(annotations) = &mut raw.metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");

@@ -6,6 +6,7 @@ mod job;
 mod kill;
 mod node;
 mod pod;
+mod runner;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
 pub use container::{ContainerKind, ContainerState, ContainerView, Exit, WaitKind};
@@ -15,8 +16,9 @@ pub use node::{NodeView, Outage, OutageKind};
 #[cfg(test)]
 pub use pod::{Deletion, Disruption};
 pub use pod::{PodPhase, PodView};
+pub use runner::Runner;
 use slipway_reconcile::RawObject;
-use slipway_resources::kinds::{Group, LabelKeys};
+use slipway_resources::kinds::{Group, LabelKeys, MPI_OPERATOR};
 
 /// Keeps a pod until its outcome is in its job's status.
 pub const FINALIZER: &str = "slipway.dev/outcome";
@@ -30,14 +32,22 @@ const TENSORBOARD_ROLE: &str = "tensorboard";
 
 /// The label keys of the group whose operator label the object has.
 fn label_keys<Spec, Status>(raw: &RawObject<Spec, Status>) -> LabelKeys {
-    let is_kubeflow = raw.label(Group::Kubeflow.labels().operator).is_some();
-    if is_kubeflow { Group::Kubeflow } else { Group::KubeDl }.labels()
+    let group = match raw.label(Group::Kubeflow.labels().operator) {
+        Some(MPI_OPERATOR) => Group::MpiOperator,
+        Some(_) => Group::Kubeflow,
+        None if raw.label(Group::Trainer.labels().operator).is_some() => Group::Trainer,
+        None => Group::KubeDl,
+    };
+    group.labels()
 }
 
 /// Selects the pods and Services of every kind in a group.
 pub fn selector(group: Group) -> String {
+    let key = group.labels().operator;
     match group {
-        Group::Kubeflow => group.labels().operator.to_owned(),
-        Group::KubeDl => format!("{}={}", group.labels().operator, group.name()),
+        Group::Kubeflow => format!("{key},{key}!={MPI_OPERATOR}"),
+        Group::KubeDl => format!("{key}={}", group.name()),
+        Group::MpiOperator => format!("{key}={MPI_OPERATOR}"),
+        Group::Trainer => key.to_owned(),
     }
 }

@@ -86,6 +86,8 @@ pub enum Target {
     PodByForce,
     Service,
     Extra(ExtraKind),
+    /// Another operator's Job or JobSet, which stays until its pods are gone.
+    Runner(ExtraKind),
     /// The job itself, or one of its scheduled runs.
     Job,
 }

@@ -89,7 +89,7 @@ fn stop_running_pods<'a>(job: &Snapshot<'a>) -> (Vec<EndedAttempt<'a>>, Effects)
     let mut effects = Effects::default();
     let mut stopped = Vec::new();
     // Servers are stopped last, once no other pod can call them.
-    let is_server = |pod: &ReplicaPod| job.role(pod.slot).purpose() == Purpose::Serves;
+    let is_server = |pod: &ReplicaPod| job.role(pod.slot).purpose == Purpose::Serves;
     let mut running = Vec::from_iter(job.pods().filter(|pod| !pod.is_terminal()));
     running.sort_by_key(is_server);
     let mut has_clients = false;
@@ -121,14 +121,14 @@ fn has_hit_limit(job: &Snapshot) -> bool {
 /// Until when the pod may go on with its work, if that time is still ahead.
 fn finish_deadline(job: &Snapshot, pod: ReplicaPod) -> Option<Timestamp> {
     let policy = &job.spec.policy;
-    let purpose = job.role(pod.slot).purpose();
+    let purpose = job.role(pod.slot).purpose;
     let may_start = job.is_live(pod) && !pod.meta.deleting && !pod.gated;
     let has_work = job.is_running(pod.slot) || (purpose == Purpose::Evaluates && may_start);
     if !has_work || has_hit_limit(job) || queue::lacks_grant(job) || policy.leaves_pods_running {
         return None;
     }
     let grace = policy.finish_grace.unwrap_or(match purpose {
-        Purpose::Serves => SignedDuration::ZERO,
+        Purpose::Serves | Purpose::Prepares => SignedDuration::ZERO,
         // A rank cannot finish without the peer that failed.
         _ if job.is_rank(pod.slot) && job.record().phase == Phase::Failed => SignedDuration::ZERO,
         Purpose::Trains => WORKER_GRACE,

@@ -1,6 +1,7 @@
 //! Upstream's conditions, kept in step with the phase. The last one is the job's `State` column.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Value;
 use slipway_reconcile::KubeEvent;
 use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::lifecycle::Phase;
@@ -15,6 +16,8 @@ pub(super) const RUNNING: &str = "Running";
 const RESTARTING: &str = "Restarting";
 pub(super) const SUSPENDED: &str = "Suspended";
 const SUCCEEDED: &str = "Succeeded";
+/// A TrainJob's word for `Succeeded`.
+const COMPLETE: &str = "Complete";
 const FAILED: &str = "Failed";
 /// Slipway's own. It is never last, so that the `State` column shows only upstream's types.
 const WAITING: &str = "Waiting";
@@ -23,6 +26,7 @@ const WAITING: &str = "Waiting";
 pub(super) fn phase_shown(list: &[Condition]) -> Option<(Phase, &Condition)> {
     let by_precedence = [
         (SUCCEEDED, Phase::Succeeded),
+        (COMPLETE, Phase::Succeeded),
         (FAILED, Phase::Failed),
         (SUSPENDED, Phase::Suspended),
         (RESTARTING, Phase::Restarting),
@@ -46,6 +50,9 @@ pub(super) struct Conditions<'a> {
 
 impl Conditions<'_> {
     pub fn sync_with_phase(&mut self) {
+        if self.kind.group == Group::Trainer {
+            return self.sync_train_job();
+        }
         let JobRecord { phase, message, transitions, .. } = self.record;
         if !self.is_true(CREATED) {
             self.set(CREATED, "True", CREATED, "The job was accepted.");
@@ -79,16 +86,45 @@ impl Conditions<'_> {
         }
     }
 
+    /// Kubeflow's SDK takes a TrainJob for running only while it has no condition at all.
+    fn sync_train_job(&mut self) {
+        let JobRecord { phase, reason, message, runtime, .. } = self.record;
+        if *phase != Phase::Suspended && self.is_true(SUSPENDED) {
+            self.events.push(KubeEvent::normal(Reason::Resumed, "The job was resumed."));
+        }
+        self.list.retain(|it| it.type_ != SUSPENDED || *phase == Phase::Suspended);
+        let restarts = || {
+            let runtime: Value = serde_json::from_str(runtime.as_ref()?).ok()?;
+            runtime["template"]["spec"]["failurePolicy"]["maxRestarts"].as_u64()
+        };
+        let (name, reason) = match (phase, reason.parse()) {
+            (Phase::Suspended, _) => (SUSPENDED, SUSPENDED),
+            (Phase::Succeeded, _) => (COMPLETE, "AllJobsCompleted"),
+            (Phase::Failed, Ok(Reason::BackoffLimitExceeded)) if restarts() > Some(0) => {
+                (FAILED, "ReachedMaxRestarts")
+            }
+            (Phase::Failed, Ok(Reason::BackoffLimitExceeded | Reason::ReplicaFailed)) => {
+                (FAILED, "FailedJobs")
+            }
+            (Phase::Failed, _) => (FAILED, &**reason),
+            _ => return,
+        };
+        self.set(name, "True", reason, message);
+    }
+
     pub fn show_wait(&mut self, wait: Option<&Wait>) {
+        if self.kind.group == Group::Trainer {
+            let new = wait.filter(|wait| wait.reason != self.record.reason);
+            return self.events.extend(new.map(Wait::event));
+        }
         if self.kind.group == Group::KubeDl {
             self.sync_queuing(wait.filter(|wait| wait.reason == Reason::QuotaExceeded));
         }
         let old = self.list.iter().find(|it| it.type_ == WAITING).cloned();
         self.remove(&[WAITING]);
-        let Some(Wait { reason, message, needs_attention }) = wait else { return };
+        let Some(wait @ Wait { reason, message, .. }) = wait else { return };
         if old.as_ref().is_none_or(|old| old.reason != *reason) {
-            let event = KubeEvent::normal(reason, message);
-            self.events.push(KubeEvent { warning: *needs_attention, ..event });
+            self.events.push(wait.event());
         }
         let condition = match old {
             Some(old) if old.reason == *reason && old.message == *message => old,
@@ -132,7 +168,9 @@ impl Conditions<'_> {
         let reason = self.upstream_reason(reason_suffix);
         let old = find(self.list, name, status);
         // A terminal condition that another client wrote keeps that client's reason.
-        if old.is_some_and(|old| old.reason == reason || [SUCCEEDED, FAILED].contains(&name)) {
+        if old.is_some_and(|old| {
+            old.reason == reason || [SUCCEEDED, COMPLETE, FAILED].contains(&name)
+        }) {
             return;
         }
         let condition = self.updated(old, name, status, &reason, message);
@@ -166,9 +204,12 @@ impl Conditions<'_> {
     fn upstream_reason(&self, suffix: &str) -> String {
         let by_replica = suffix == RESTARTING
             || (suffix == FAILED && self.record.reason == Reason::ReplicaFailed);
-        let names_kind = self.kind.group == Group::Kubeflow
-            || (self.kind.framework == Framework::Mars && by_replica);
-        format!("{}{suffix}", if names_kind { self.kind.kind() } else { "Job" })
+        let prefix = match self.kind.group {
+            Group::Trainer => "",
+            Group::KubeDl if !(self.kind.framework == Framework::Mars && by_replica) => "Job",
+            _ => self.kind.kind(),
+        };
+        format!("{prefix}{suffix}")
     }
 
     fn remove(&mut self, names: &[&str]) {

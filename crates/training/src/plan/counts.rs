@@ -1,10 +1,11 @@
-//! Upstream's `replicaStatuses`.
+//! Upstream's `replicaStatuses`, and a TrainJob's `jobsStatus`.
 
 use std::collections::BTreeMap;
 
 use slipway_resources::kinds::Group;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::ReplicaStatus;
+use slipway_resources::training::trainer::ReplicatedJobStatus;
 
 use super::effects::Effects;
 use super::snapshot::{ReplicaPod, Snapshot};
@@ -40,6 +41,30 @@ pub(super) fn replica_statuses(
         (role.name.clone(), status)
     });
     statuses.collect()
+}
+
+/// Each role as the one Job that it would be in a JobSet. `None` leaves the stored list as it is.
+pub(super) fn jobs_status(job: &Snapshot) -> Option<Vec<ReplicatedJobStatus>> {
+    if job.spec.kind.group != Group::Trainer || job.record().inherited {
+        return None;
+    }
+    let is_ready = |slot| job.is_running(slot) && job.pod(slot).is_some_and(|pod| pod.ready);
+    let ready = job.progress(is_ready);
+    let unfinished = job.progress(|slot| job.pod(slot).is_some_and(|pod| !pod.is_terminal()));
+    let is_held = matches!(job.record().phase, Phase::Suspended | Phase::Queued);
+    let statuses = job.spec.roles.iter().filter(|role| role.replicas > 0).map(|role| {
+        let counts = ready.0[role.name.as_str()];
+        let is_done = counts.succeeded == counts.replicas || counts.failed > 0;
+        ReplicatedJobStatus {
+            name: role.name.clone(),
+            ready: (!is_done && counts.active + counts.succeeded >= counts.replicas).into(),
+            succeeded: (counts.succeeded == counts.replicas).into(),
+            failed: (counts.failed > 0).into(),
+            active: (unfinished.0[role.name.as_str()].active > 0).into(),
+            suspended: (is_held && !is_done).into(),
+        }
+    });
+    Some(statuses.collect())
 }
 
 fn is_active(job: &Snapshot, pod: ReplicaPod) -> bool {

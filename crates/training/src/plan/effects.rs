@@ -38,6 +38,13 @@ impl Wait {
     pub fn blocked(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { needs_attention: true, ..Self::new(reason, message) }
     }
+
+    pub fn event(&self) -> KubeEvent {
+        KubeEvent {
+            warning: self.needs_attention,
+            ..KubeEvent::normal(&self.reason, &self.message)
+        }
+    }
 }
 
 impl From<Wait> for Effects {

@@ -39,7 +39,7 @@ pub(super) fn sync(job: &Snapshot) -> (Extras, Effects) {
             extra.follows.is_some_and(|first| own.clone().all(|(kind, _)| *kind != first));
         let exists = match (extra.ownership, actual) {
             (Ownership::Owned, Some(actual)) => effects.take_from(update(job, &extra, actual)),
-            (Ownership::Shared, _) if is_known_to_exist(job, &extra) => true,
+            (Ownership::Shared | Ownership::WriteOnly, _) if is_known_to_exist(job, &extra) => true,
             _ if is_early || !is_needed_now(job, &extra) => false,
             _ => {
                 effects.merge(request(job, &extra, Action::CreateExtra));
@@ -87,6 +87,8 @@ fn job_state<'a>(job: &'a Snapshot) -> JobState<'a> {
 fn is_known_to_exist(job: &Snapshot, extra: &Extra) -> bool {
     job.observed.memory.confirmed.contains(&ObjectId::extra(extra))
         || extra.was_made(&job.status.upstream)
+        // A pod could not have started without it.
+        || (extra.ownership == Ownership::WriteOnly && job.slots().all(|slot| job.is_running(slot)))
         // An object that the job needed in order to start is not checked once the job has finished.
         || (extra.required && job.status.is_finished())
 }

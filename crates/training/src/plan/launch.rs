@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use slipway_frameworks::{Launch, Network, Role};
+use slipway_frameworks::{Awaited, Dependency, Launch, Network, Role};
 use slipway_resources::lifecycle::Outcome;
 use slipway_resources::reason::Reason;
 
@@ -132,15 +132,16 @@ fn name_conflict(job: &Snapshot) -> Option<Wait> {
 }
 
 fn start_order_wait(job: &Snapshot, role: &Role) -> Option<Wait> {
-    let earlier = role.starts_after().filter(|_| !job.may_start_role(role))?;
-    let message = format!("{} starts once every {earlier} pod is up.", role.name);
+    let Dependency { role: earlier, until } = job.unmet_dependency(role)?;
+    let state = if *until == Awaited::Complete { "has succeeded" } else { "is up" };
+    let message = format!("{} starts once every {earlier} pod {state}.", role.name);
     Some(Wait::new(Reason::StartOrder, message))
 }
 
 fn create_missing(job: &Snapshot, missing: Vec<Slot>, extras: &Extras, gated: bool) -> Effects {
     let mut effects = create_services(job);
     let missing = queue::within_grant(job, missing);
-    if !extras.are_ready || missing.is_empty() {
+    if !extras.are_ready || missing.is_empty() || is_network_taken(job) {
         return effects;
     }
     let record = job.record();
@@ -158,6 +159,13 @@ fn create_missing(job: &Snapshot, missing: Vec<Slot>, extras: &Extras, gated: bo
         effects.wait(Reason::BackOff, format!("{cause} {next}"));
     }
     effects
+}
+
+/// Whether something else has the name of the job's one Service, so that no pod would find another.
+fn is_network_taken(job: &Snapshot) -> bool {
+    let mut refusals = job.observed.memory.refusals.iter();
+    job.spec.network == Network::Shared
+        && refusals.any(|(id, it)| id.kind == "Service" && it.cause == RefusalKind::NameTaken)
 }
 
 fn create_pods(job: &Snapshot, missing: &[Slot], gated: bool) -> Effects {

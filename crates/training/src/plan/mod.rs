@@ -18,6 +18,7 @@ mod cron;
 mod effects;
 mod extras;
 mod failures;
+mod inherited;
 mod kills;
 mod launch;
 mod lifecycle;
@@ -40,6 +41,8 @@ mod tests;
 mod verdict;
 mod waiting;
 
+use jiff::SignedDuration;
+use slipway_frameworks::trainer;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
 use slipway_resources::status::JobStatus;
@@ -54,13 +57,23 @@ use self::state::State;
 use self::status::NextStatus;
 pub use self::verdict::Termination;
 
+/// The runtime's watch enqueues the job sooner, unless reading it failed.
+const RUNTIME_RETRY: SignedDuration = SignedDuration::from_secs(30);
+
 pub type Plan = slipway_reconcile::Plan<JobStatus, Action>;
 
 pub fn plan(observed: &Observed) -> Plan {
     if observed.checked.policy.managed_elsewhere || observed.view.meta.deleting {
         return Plan::new(JobStatus::clone(&observed.view.status));
     }
-    let status = restore::next_status(observed);
+    let mut status = restore::next_status(observed);
+    if let Some(effects) = inherited::follow(observed, &mut status) {
+        return status.into_plan(observed, effects);
+    }
+    // Pods are made only once the status has the copy that they are made from.
+    if observed.checked.job.is_some() && status.record.runtime.is_none() {
+        status.record.runtime = trainer::attached_runtime(observed.manifest).map(str::to_owned);
+    }
     // Deleting an unreadable pod unblocks the job, and counts as a disruption.
     let mut staying = observed.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
@@ -148,6 +161,9 @@ fn plan_job(job: Snapshot) -> (NextStatus, Effects) {
     }
     job.status.record.last_schedule_time = effects.take_from(cron::schedule(&job));
     job.status.upstream.replica_statuses = counts::replica_statuses(&job, &effects);
+    if let Some(jobs) = counts::jobs_status(&job) {
+        job.status.upstream.jobs_status = jobs;
+    }
     (job.status, effects)
 }
 
@@ -160,6 +176,11 @@ fn plan_invalid(observed: &Observed, mut status: NextStatus) -> (NextStatus, Eff
         for pod in observed.own_pods().filter(|pod| pod.has_finalizer) {
             effects.edit(&pod.meta, Edit::RemoveFinalizer);
         }
+    } else if let Some(why) = &observed.children.missing_runtime
+        && error.is_empty()
+    {
+        effects.block(Reason::RuntimeNotFound, why);
+        effects.requeue_at(observed.now + RUNTIME_RETRY);
     } else if status.upstream.start_time.is_none() && observed.own_pods().next().is_none() {
         status.fail(Reason::InvalidSpec, error);
     } else {

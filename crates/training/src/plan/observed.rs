@@ -11,7 +11,7 @@ use slipway_reconcile::claim::QueueSnapshot;
 use slipway_resources::kinds::JobKind;
 
 use crate::memory::Memory;
-use crate::observe::{ExtraView, JobView, Outage, PodView, QuotaView, ServiceView};
+use crate::observe::{ExtraView, JobView, Outage, PodView, QuotaView, Runner, ServiceView};
 use crate::settings::Rules;
 
 /// All that a plan depends on.
@@ -42,6 +42,10 @@ pub struct Children {
     /// The job's scheduled runs, each with whether history has it.
     pub runs: Vec<(Arc<JobView>, bool)>,
     pub queueing: QueueSnapshot,
+    /// What runs a job that another operator started, or why that could not be read.
+    pub runner: Option<Result<Runner, String>>,
+    /// Why a TrainJob has no runtime.
+    pub missing_runtime: Option<String>,
 }
 
 impl Observed<'_> {

@@ -28,8 +28,13 @@ pub fn with_record(view: &JobView, attempts: &[Attempt], note: &str) -> JobView 
     record.reason = Reason::Observed.into();
     record.message = note.to_owned();
     record.phase = record.transitions.last().map(|last| last.phase).unwrap_or_default();
-    if record.phase == Phase::Pending && view.status.start_time.is_some() {
+    let is_active = view.status.jobs_status.iter().any(|job| job.active > 0);
+    if record.phase == Phase::Pending && (view.status.start_time.is_some() || is_active) {
         record.phase = Phase::Starting;
+    }
+    // No condition says that a TrainJob runs.
+    if record.phase == Phase::Starting && view.status.jobs_status.iter().any(|job| job.ready > 0) {
+        record.phase = Phase::Running;
     }
     if let Some(last) = record.transitions.last().filter(|last| last.phase.is_finished()) {
         record.reason = last.reason.clone();

@@ -1,6 +1,7 @@
 //! Restarting: the back-off before it, and stopping every pod first.
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_frameworks::Purpose;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Backoff;
@@ -71,12 +72,15 @@ pub(super) fn finish_drain(job: &mut Snapshot) {
     }
 }
 
-/// Makes every replica run again, finished or not, and all under one attempt number.
+/// Makes every replica run again, finished or not, and all under one attempt number. What only
+/// prepares for them keeps its outcome.
 fn reset_replicas(job: &mut Snapshot) {
     let made =
         |slot: Slot| job.role_record(slot).attempts(slot.index) + u32::from(job.is_finished(slot));
-    let most = job.slots().map(made).max().unwrap_or(0);
-    for slot in job.slots() {
+    let slots = job.slots().filter(|slot| job.role(*slot).purpose != Purpose::Prepares);
+    let slots = Vec::from_iter(slots);
+    let most = slots.iter().copied().map(made).max().unwrap_or(0);
+    for slot in slots {
         let role = job.role_record_mut(slot);
         role.succeeded.remove(slot.index);
         role.failed.remove(slot.index);

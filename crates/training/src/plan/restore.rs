@@ -43,6 +43,7 @@ fn from_cached_copy(observed: &Observed, mut upstream: JobStatus, copy: &JobStat
     if upstream.conditions.is_empty() {
         upstream.conditions = copy.conditions;
     }
+    upstream.trainer_status = upstream.trainer_status.or(copy.trainer_status);
     if upstream.replica_statuses.is_empty() {
         upstream.replica_statuses = copy.replica_statuses;
     }

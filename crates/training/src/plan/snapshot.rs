@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use jiff::Timestamp;
-use slipway_frameworks::{Job, Progress, Role, RoleProgress};
+use slipway_frameworks::{Awaited, Dependency, Job, Progress, Role, RoleProgress};
 use slipway_resources::ranges::MAX_REPLICAS;
 use slipway_resources::status::{JobRecord, RoleRecord};
 
@@ -133,12 +133,20 @@ impl<'a> Snapshot<'a> {
         slot.index >= self.role(slot).replicas
     }
 
-    /// Whether every replica of the role that `role` starts after is up or finished.
     pub fn may_start_role(&self, role: &Role) -> bool {
-        let Some(earlier) = role.starts_after() else { return true };
-        let is_ready = |slot| !self.spec.waits_for_readiness() || self.pods[&slot].ready;
-        let mut slots = self.slots().filter(|slot| self.role(*slot).name == earlier);
-        slots.all(|slot| self.is_finished(slot) || (self.is_running(slot) && is_ready(slot)))
+        self.unmet_dependency(role).is_none()
+    }
+
+    pub fn unmet_dependency<'r>(&self, role: &'r Role) -> Option<&'r Dependency> {
+        role.after.iter().find(|Dependency { role: earlier, until }| {
+            let is_up = |slot| match until {
+                Awaited::Running => self.is_running(slot),
+                Awaited::Ready => self.is_running(slot) && self.pods[&slot].ready,
+                Awaited::Complete => false,
+            };
+            let mut slots = self.slots().filter(|slot| self.role(*slot).name == *earlier);
+            !slots.all(|slot| self.is_finished(slot) || is_up(slot))
+        })
     }
 
     pub fn has_succeeded(&self) -> bool {

@@ -14,6 +14,18 @@ training:
     validations:
       - expression: "false"
         message: training holds this right only to grant it to MPI launchers
+  secrets:
+    match: {apiGroups: [""], resources: [secrets], operations: [CREATE]}
+    validations:
+      - expression: >-
+          object.type == 'kubernetes.io/ssh-auth' &&
+          (request.name.endsWith('-ssh') || request.name.endsWith('-mpi-ssh-auth'))
+        message: training creates only the SSH keys of MPI jobs
+  launchers:
+    match: {apiGroups: [batch], resources: [jobs], operations: [DELETE]}
+    validations:
+      - expression: has(oldObject.metadata.ownerReferences) && oldObject.metadata.ownerReferences.exists(it, it.kind == 'MPIJob')
+        message: training deletes only the launchers that the MPI Operator made
   roles:
     match:
       apiGroups: [rbac.authorization.k8s.io]

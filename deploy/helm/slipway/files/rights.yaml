@@ -4,7 +4,7 @@
 # `cluster` rules hold everywhere, `served` ones in the namespaces that Slipway serves, `invited`
 # ones in those that bind the ClusterRole ACCOUNT-secrets, `building` ones where build pods run, and
 # `home` ones in its own.
-# `jobs` stands for each training kind that is on, within `group` if there is one, and `jobs/status`
+# `KINDS` stands for each training kind that is on, within `group` if there is one, and `KINDS/status`
 # likewise. A rule with `when` is granted only while that kind, group or feature is on;
 # `launchers` is Kubeflow's MPIJob.
 admission:
@@ -14,6 +14,7 @@ admission:
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
   served:
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
+    - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
     - {group: ray.io, resources: [rayjobs], verbs: [list]}
     - {group: "", resources: [pods], verbs: [list]}
@@ -32,11 +33,12 @@ training:
     - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
     - {group: "", resources: [nodes], verbs: [list, watch]}
     - {group: coordination.k8s.io, resources: [leases], verbs: [get]}
+    - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get, list, watch, create], when: TrainJob}
   served:
-    - {resources: [jobs], verbs: [get, list, watch, delete]}
-    - {group: training.kubedl.io, resources: [jobs], verbs: [create]}
-    - {resources: [jobs/status], verbs: [update, patch]}
-    - {resources: [jobs/finalizers], verbs: [update]}
+    - {resources: [KINDS], verbs: [get, list, watch, delete]}
+    - {group: training.kubedl.io, resources: [KINDS], verbs: [create]}
+    - {resources: [KINDS/status], verbs: [update, patch]}
+    - {resources: [KINDS/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
@@ -50,6 +52,14 @@ training:
     - {group: "", resources: [serviceaccounts], verbs: *own, when: launchers}
     - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: launchers}
     - {group: "", resources: [pods/exec], verbs: [create, get], when: launchers}
+    - {group: "", resources: [secrets], verbs: [create], when: launchers}
+    - {group: batch, resources: [jobs], verbs: [get, delete], when: launchers}
+    - {group: trainer.kubeflow.org, resources: [trainingruntimes], verbs: [get, list, watch], when: TrainJob}
+    - {group: "", resources: [configmaps, persistentvolumeclaims], verbs: *own, when: TrainJob}
+    - {group: "", resources: [secrets, events], verbs: [create], when: TrainJob}
+    - {group: jobset.x-k8s.io, resources: [jobsets], verbs: [get, delete], when: TrainJob}
+    - {group: scheduling.volcano.sh, resources: [podgroups], verbs: *own, when: TrainJob}
+    - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: *own, when: TrainJob}
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: kubedl}
     - {group: model.kubedl.io, resources: [modelversions], verbs: [get, create], when: kubedl}
     - {group: cache.kubedl.io, resources: [cachebackends], verbs: [get, create], when: kubedl}

@@ -202,6 +202,7 @@ training:
 - nats-replicas
 - nats-url
 - network
+- no-default-runtimes
 - observe
 - otlp-endpoint
 - wait-image

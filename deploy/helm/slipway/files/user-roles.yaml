@@ -6,6 +6,7 @@ view:
   resources:
     kubeflow.org: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs,
       jaxjobs/status, mpijobs/status, paddlejobs/status, pytorchjobs/status, tfjobs/status, xgboostjobs/status]
+    trainer.kubeflow.org: [trainjobs, trainjobs/status, trainingruntimes, clustertrainingruntimes]
     training.kubedl.io: &kubedl [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs]
     ray.io: &ray [rayclusters, rayjobs, rayservices]
     resources.yatai.ai: &yatai [bentoes, bentorequests]
@@ -18,10 +19,18 @@ edit:
   resources:
     kubeflow.org: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs,
       jaxjobs/scale, mpijobs/scale, paddlejobs/scale, pytorchjobs/scale, tfjobs/scale, xgboostjobs/scale]
+    trainer.kubeflow.org: [trainjobs, trainingruntimes]
     training.kubedl.io: *kubedl
     ray.io: *ray
     resources.yatai.ai: *yatai
     slipway.dev: [notifications]
+
+# Kubeflow's SDK reads a job's runtime, and no binding in a namespace reaches one of the cluster's.
+runtimes:
+  partOf: []
+  verbs: [get, list, watch]
+  resources:
+    trainer.kubeflow.org: [clustertrainingruntimes]
 
 # For those who may erase jobs from history.
 erase:

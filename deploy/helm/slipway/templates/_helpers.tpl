@@ -129,7 +129,7 @@ volumeClaimTemplates:
 {{/* JSON: the training kinds that are on, each with its group, kind, plural and CRD's name. */}}
 {{- define "slipway.jobKinds" -}}
 {{- $kinds := list -}}
-{{- range $section, $group := dict "kubeflow" "kubeflow.org" "kubedl" "training.kubedl.io" -}}
+{{- range $section, $group := dict "kubeflow" "kubeflow.org" "trainer" "trainer.kubeflow.org" "kubedl" "training.kubedl.io" -}}
 {{- range $kind, $on := get $.Values.training $section -}}
 {{- if $on -}}
 {{- $plural := printf "%ss" (lower $kind) -}}
@@ -145,6 +145,9 @@ volumeClaimTemplates:
 {{- $groups := dict "slipway.dev" (list "notifications" "queues") -}}
 {{- range include "slipway.jobKinds" . | fromJsonArray -}}
 {{- $_ := set $groups .group (append (get $groups .group | default list) .plural) -}}
+{{- end -}}
+{{- if .Values.training.trainer.TrainJob -}}
+{{- $_ := set $groups "trainer.kubeflow.org" (list "clustertrainingruntimes" "trainingruntimes" "trainjobs") -}}
 {{- end -}}
 {{- if .Values.ray.enabled -}}
 {{- $_ := set $groups "ray.io" (list "rayclusters" "rayjobs" "rayservices") -}}

@@ -6,7 +6,7 @@
 {{- $verbs = without $verbs "create" "update" "patch" "delete" "deletecollection" -}}
 {{- end -}}
 {{- if and $verbs (or (not $rule.when) (has $rule.when $.on)) -}}
-{{- if not (hasPrefix "jobs" (first $rule.resources)) -}}
+{{- if not (hasPrefix "KINDS" (first $rule.resources)) -}}
 {{- $granted := dict "apiGroups" (list $rule.group) "resources" $rule.resources "verbs" $verbs -}}
 {{- with $rule.names }}{{ $_ := set $granted "resourceNames" . }}{{ end -}}
 {{- $rules = append $rules $granted -}}
@@ -15,7 +15,7 @@
 {{- range $kind := $.kinds -}}
 {{- if eq ($rule.group | default $kind.group) $kind.group -}}
 {{- range $rule.resources -}}
-{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) (replace "jobs" $kind.plural .)) -}}
+{{- $_ := set $groups $kind.group (append (get $groups $kind.group | default list) (replace "KINDS" $kind.plural .)) -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

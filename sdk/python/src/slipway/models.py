@@ -137,6 +137,22 @@ class IngressOptions(Model):
     tls: list[dict[str, Any]] | None = None
 
 
+class InitializerSecret(Model):
+    name: str
+
+
+class Template(Model):
+    """Labels, annotations, and the parts of a pod spec to merge."""
+
+    metadata: dict[str, Any] | None = None
+    spec: dict[str, Any] | None = None
+
+
+class JobSpecPatch(Model):
+    template: Template | None = None
+    """Labels, annotations, and the parts of a pod spec to merge."""
+
+
 KindCategory = TypeAliasType("KindCategory", Literal["job", "build", "service", "cluster"] | str)
 """What sort of work a kind is. The dashboard has a page for each."""
 
@@ -362,6 +378,14 @@ class Runner(Model):
     runnable_type: Annotated[str | None, Field(alias="runnableType")] = None
 
 
+class RuntimeRef(Model):
+    api_group: Annotated[str | None, Field(alias="apiGroup")] = None
+    """Only `trainer.kubeflow.org`."""
+    kind: str | None = None
+    """`ClusterTrainingRuntime` (the default), or `TrainingRuntime` for one in the job's namespace."""
+    name: str
+
+
 class ScaleStrategy(Model):
     workers_to_delete: Annotated[list[str] | None, Field(alias="workersToDelete")] = None
 
@@ -429,6 +453,13 @@ class Tally(Model):
     wait_seconds: Annotated[Percentiles | None, Field(alias="waitSeconds")] = None
 
 
+class TemplateMetadata(Model):
+    annotations: dict[str, str] | None = None
+    labels: dict[str, str] | None = None
+    name: str | None = None
+    """Only a volume claim uses it."""
+
+
 class TieredStorage(Model):
     cache_path: Annotated[str | None, Field(alias="cachePath")] = None
     """The directory on the node."""
@@ -436,6 +467,20 @@ class TieredStorage(Model):
     """`MEM`, `SSD` or `HDD`."""
     quota: str | None = None
     """How much it may hold, such as `10Gi`."""
+
+
+class Trainer(Model):
+    args: list[str] | None = None
+    command: list[str] | None = None
+    env: list[dict[str, Any]] | None = None
+    """Variables, which replace the runtime's of the same name."""
+    image: str | None = None
+    num_nodes: Annotated[int | None, Field(alias="numNodes")] = None
+    """How many pods train. Defaults to the runtime's, or 1."""
+    num_proc_per_node: Annotated[Any | None, Field(alias="numProcPerNode")] = None
+    """How many processes each pod runs. By default one for each GPU."""
+    resources_per_node: Annotated[dict[str, Any] | None, Field(alias="resourcesPerNode")] = None
+    """Requests and limits, which replace the runtime's for the same resource."""
 
 
 PhasesAdditionalProperty = TypeAliasType("PhasesAdditionalProperty", Annotated[int, Field(ge=0)])
@@ -696,6 +741,22 @@ class GroupTally(Model):
     tally: Tally
 
 
+class Initializer(Model):
+    env: list[dict[str, Any]] | None = None
+    """Variables, which replace the runtime's of the same name."""
+    secret_ref: Annotated[InitializerSecret | None, Field(alias="secretRef")] = None
+    """A Secret whose keys become variables."""
+    storage_uri: Annotated[str | None, Field(alias="storageUri")] = None
+    """What to download, such as `hf://OWNER/NAME`. It becomes `STORAGE_URI`."""
+
+
+class Initializers(Model):
+    dataset: Initializer | None = None
+    """What a job changes in one of the runtime's initializers."""
+    model: Initializer | None = None
+    """What a job changes in one of the runtime's initializers."""
+
+
 class Job(Model):
     """A job of any kind, past or present, as history holds it."""
 
@@ -726,6 +787,13 @@ class Job(Model):
     """
     started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
     uid: str
+
+
+class JobPatch(Model):
+    metadata: TemplateMetadata | None = None
+    """Labels and annotations, which go to the pods below."""
+    spec: JobSpecPatch | None = None
+    """Changes to one job's pods."""
 
 
 class KubeDLRunPolicy(Model):
@@ -834,6 +902,12 @@ class ReplicaSpec(Model):
     template: PodTemplate | None = None
 
 
+class ReplicatedJobPatch(Model):
+    name: str
+    template: JobPatch | None = None
+    """Changes to one job's template."""
+
+
 class RunPolicy(Model):
     active_deadline_seconds: Annotated[int | None, Field(alias="activeDeadlineSeconds")] = None
     """Fails the job this many seconds after it starts."""
@@ -842,7 +916,7 @@ class RunPolicy(Model):
     clean_pod_policy: Annotated[str | None, Field(alias="cleanPodPolicy")] = None
     """Which pods are deleted when the job ends: `All`, `Running` or `None`."""
     managed_by: Annotated[str | None, Field(alias="managedBy")] = None
-    """The controller in charge: `kubeflow.org/training-operator` (the default, meaning this one) or `kueue.x-k8s.io/multikueue`. It cannot be changed."""
+    """The controller in charge: the upstream operator (the default, meaning this one) or `kueue.x-k8s.io/multikueue`. It cannot be changed."""
     scheduling_policy: Annotated[SchedulingPolicy | None, Field(alias="schedulingPolicy")] = None
     """Settings for the queue and the gang scheduler."""
     suspend: bool | None = None
@@ -864,6 +938,23 @@ class Stats(Model):
     """Oldest first. Without `groupBy` every period is there; with it, those that have jobs."""
     to: AwareDatetime
     total: Tally
+
+
+class V2beta1MPIJobSpec(Model):
+    launcher_creation_policy: Annotated[str | None, Field(alias="launcherCreationPolicy")] = None
+    """v2beta1: `AtStartup` or `WaitForWorkersReady`. Under both, the launcher waits."""
+    mpi_implementation: Annotated[str | None, Field(alias="mpiImplementation")] = None
+    """v2beta1: `OpenMPI` (the default), `Intel` or `MPICH`."""
+    mpi_replica_specs: Annotated[dict[str, ReplicaSpec], Field(alias="mpiReplicaSpecs")]
+    """The pods of each role: `Launcher` or `Worker`."""
+    run_launcher_as_worker: Annotated[bool | None, Field(alias="runLauncherAsWorker")] = None
+    """v2beta1: lists the launcher first in the hostfile, so that it runs ranks too."""
+    run_policy: Annotated[RunPolicy | None, Field(alias="runPolicy")] = None
+    """Retries, deadlines, clean-up, scheduling and suspension."""
+    slots_per_worker: Annotated[int | None, Field(alias="slotsPerWorker")] = None
+    """How many processes the hostfile allows on each worker. Defaults to 1."""
+    ssh_auth_mount_path: Annotated[str | None, Field(alias="sshAuthMountPath")] = None
+    """v2beta1: where the job's SSH keys are mounted. Defaults to `/root/.ssh`."""
 
 
 class WorkerGroupSpec(Model):
@@ -943,6 +1034,12 @@ class HeadGroupSpec(Model):
     service_type: Annotated[str | None, Field(alias="serviceType")] = None
     """The type of the head and serve Services."""
     template: PodTemplate
+
+
+class JobSetSpecPatch(Model):
+    replicated_jobs: Annotated[list[ReplicatedJobPatch] | None, Field(alias="replicatedJobs")] = (
+        None
+    )
 
 
 class KubeDLReplicaSpec(Model):
@@ -1244,6 +1341,18 @@ class RayServiceSpec(Model):
     """What a change to the cluster leads to."""
 
 
+class V2beta1MPIJob(Model):
+    """A MPIJob of kubeflow.org/v2beta1."""
+
+    api_version: Annotated[Literal["kubeflow.org/v2beta1"], Field(alias="apiVersion")] = (
+        "kubeflow.org/v2beta1"
+    )
+    kind: Literal["MPIJob"] = "MPIJob"
+    metadata: ObjectMeta
+    spec: V2beta1MPIJobSpec
+    """What an MPI job runs over SSH."""
+
+
 class CacheBackend(Model):
     cache_engine: Annotated[CacheEngine | None, Field(alias="cacheEngine")] = None
     """What does the caching."""
@@ -1255,6 +1364,13 @@ class CacheBackend(Model):
     """The name of the cache and of its PersistentVolumeClaim."""
     options: Options | None = None
     """How long the cache is kept."""
+
+
+class JobSetPatch(Model):
+    metadata: TemplateMetadata | None = None
+    """Labels and annotations, which go to the pods below."""
+    spec: JobSetSpecPatch | None = None
+    """Changes to a runtime's jobs."""
 
 
 class KubeDLElasticDLJobSpec(Model):
@@ -1529,6 +1645,11 @@ class RayService(Model):
     """Ray Serve applications, and the cluster that they run on."""
 
 
+class RuntimeSpecPatch(Model):
+    template: JobSetPatch | None = None
+    """Changes to a runtime's template."""
+
+
 class KubeDLElasticDLJob(Model):
     """A ElasticDLJob of training.kubedl.io/v1alpha1."""
 
@@ -1589,6 +1710,58 @@ class KubeDLTFJob(Model):
     """What a TensorFlow job runs."""
 
 
+class RuntimePatch(Model):
+    manager: str
+    """Who made it, such as `example.com/platform`. Each has one patch."""
+    time: AwareDatetime | None = None
+    """When it was made. It has no effect."""
+    training_runtime_spec: Annotated[
+        RuntimeSpecPatch | None, Field(alias="trainingRuntimeSpec")
+    ] = None
+    """Changes to a runtime's spec."""
+
+
+class TrainJobSpec(Model):
+    active_deadline_seconds: Annotated[int | None, Field(alias="activeDeadlineSeconds")] = None
+    """Fails the job this many seconds after it starts or resumes."""
+    annotations: dict[str, str] | None = None
+    """Annotations for every pod, as Trainer 2.0 and 2.1 had them."""
+    initializer: Initializers | None = None
+    """What is downloaded before training starts."""
+    labels: dict[str, str] | None = None
+    """Labels for every pod, as Trainer 2.0 and 2.1 had them."""
+    managed_by: Annotated[str | None, Field(alias="managedBy")] = None
+    """The controller in charge: `trainer.kubeflow.org/trainjob-controller` (the default, meaning this one) or `kueue.x-k8s.io/multikueue`."""
+    pod_spec_overrides: Annotated[list[dict[str, Any]] | None, Field(alias="podSpecOverrides")] = (
+        None
+    )
+    """Refused: use `runtimePatches`."""
+    pod_template_overrides: Annotated[
+        list[dict[str, Any]] | None, Field(alias="podTemplateOverrides")
+    ] = None
+    """Refused: use `runtimePatches`."""
+    runtime_patches: Annotated[list[RuntimePatch] | None, Field(alias="runtimePatches")] = None
+    """Changes to the runtime's templates, applied in order and before `trainer`."""
+    runtime_ref: Annotated[RuntimeRef, Field(alias="runtimeRef")]
+    """The runtime. The job keeps a copy, so later edits of it change nothing."""
+    suspend: bool | None = None
+    """While true, the job has no pods. Setting it on a running job deletes them."""
+    trainer: Trainer | None = None
+    """The program, and how many nodes run it."""
+
+
+class TrainJob(Model):
+    """A TrainJob of trainer.kubeflow.org/v1alpha1."""
+
+    api_version: Annotated[Literal["trainer.kubeflow.org/v1alpha1"], Field(alias="apiVersion")] = (
+        "trainer.kubeflow.org/v1alpha1"
+    )
+    kind: Literal["TrainJob"] = "TrainJob"
+    metadata: ObjectMeta
+    spec: TrainJobSpec
+    """The runtime that a job is made from, and what the job changes in it."""
+
+
 JobManifest = TypeAliasType(
     "JobManifest",
     KubeflowPyTorchJob
@@ -1604,6 +1777,8 @@ JobManifest = TypeAliasType(
     | KubeDLXDLJob
     | KubeDLMarsJob
     | KubeDLElasticDLJob
+    | V2beta1MPIJob
+    | TrainJob
     | BentoRequest
     | RayService
     | RayCluster

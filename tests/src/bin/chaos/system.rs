@@ -145,7 +145,10 @@ impl System {
             ("SLIPWAY_LISTEN", if name == "server" { server } else { "127.0.0.1:0" }),
             ("SLIPWAY_LEASE_SECONDS", &LEASE.as_secs().to_string()),
             ("SLIPWAY_DISRUPTION_WINDOW", "5s"),
-            ("SLIPWAY_KINDS", "JAXJob,PyTorchJob,tfjobs.training.kubedl.io"),
+            (
+                "SLIPWAY_KINDS",
+                "JAXJob,PyTorchJob,TrainJob,mpijobs.kubeflow.org,tfjobs.training.kubedl.io",
+            ),
             ("SLIPWAY_ALLOW_HOSTS", "127.0.0.1"),
             ("SLIPWAY_REGISTRY", &self.servers.url),
             ("SLIPWAY_REGISTRY_MIRROR", &format!("docker.io={}/hub", self.servers.url)),

@@ -19,6 +19,12 @@ async fn every_kind_waits_for_its_grant() {
             Framework::TensorFlow | Framework::Jax | Framework::Paddle => &["Worker"],
             Framework::Mpi => &["Launcher", "Worker"],
             Framework::Xdl | Framework::Mars => &["Scheduler", "Worker"],
+            Framework::FromRuntime => {
+                let mut job = JobManifest::train_job("train", 1, "true");
+                job.json["spec"]["trainer"]["resourcesPerNode"] = json!({"limits": {GPU: 1}});
+                jobs.push(job.create(&cluster).await);
+                continue;
+            }
         };
         let job = JobManifest::new(kind.group, kind.framework, &format!("job-{nth}"));
         let job = roles.iter().fold(job, |job, role| {
@@ -33,7 +39,7 @@ async fn every_kind_waits_for_its_grant() {
     assert_eq!(cluster.get("pods").await.unwrap()["items"], json!([]));
 
     apply_queue(&cluster, json!({"quota": {GPU: 100}})).await;
-    uses(&cluster, "17").await;
+    uses(&cluster, "20").await;
     for job in &jobs {
         eventually("a pod", async || job.pods().await?.pop().context("none yet")).await;
     }

@@ -1,6 +1,6 @@
 //! The example, and the Ray manifests in the folder that `SLIPWAY_TEST_MANIFESTS` names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use slipway_resources::manifest;
@@ -10,13 +10,10 @@ use slipway_tests::{Private, Shape, example, run};
 use super::clients::Client;
 
 fn further_files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let Some(root) = std::env::var_os("SLIPWAY_TEST_MANIFESTS") else { return Vec::new() };
-    let entries = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("..")
-        .join(root)
-        .join(folder)
-        .read_dir()
-        .unwrap();
+    let roots = slipway_tests::manifest_folders();
+    let found = roots.iter().find_map(|root| root.join(folder).read_dir().ok());
+    assert!(roots.is_empty() || found.is_some(), "no folder has {folder}");
+    let entries = found.into_iter().flatten();
     entries
         .map(|it| it.unwrap().path())
         .filter(|it| it.extension().is_some_and(|it| it == extension))

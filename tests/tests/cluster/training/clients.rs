@@ -145,18 +145,24 @@ fn valid_manifests(folder: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|it| it == "yaml")).filter(is_valid).collect()
 }
 
-/// Checks `examples/`, and the folder that `SLIPWAY_TEST_MANIFESTS` names.
+/// Checks `examples/`, and the folders that `SLIPWAY_TEST_MANIFESTS` names.
 #[tokio::test]
 async fn every_valid_manifest_gets_its_pods() {
     let (private, _training) = without_node(&[]).await;
     let root = Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("..");
-    let folders = [Some("examples".into()), std::env::var_os("SLIPWAY_TEST_MANIFESTS")];
-    let files =
-        folders.into_iter().flatten().flat_map(|folder| valid_manifests(&root.join(folder)));
+    let folders = slipway_tests::manifest_folders().into_iter().chain([root.join("examples")]);
+    let files = folders.flat_map(|folder| valid_manifests(&folder));
     let documents = files.flat_map(|file| manifest::read(&std::fs::read(file).unwrap()).unwrap());
     let mut jobs = Vec::new();
     for mut json in documents.map(|document| document.object) {
         let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
+        // Each gets a job, and takes the place of the shipped one of its name.
+        if text(&json["kind"]).ends_with("TrainingRuntime") {
+            private.apply(&json.to_string()).await;
+            let reference = json!({"kind": json["kind"], "name": json["metadata"]["name"]});
+            json = JobManifest::train_job("", 2, "").spec("runtimeRef", reference).json;
+        }
+        json["spec"].as_object_mut().map(|spec| spec.remove("suspend"));
         let Some(&kind) = JobKind::find(&text(&json["apiVersion"]), &text(&json["kind"])) else {
             continue;
         };
@@ -166,6 +172,7 @@ async fn every_valid_manifest_gets_its_pods() {
         jobs.push(JobManifest { kind, json }.create(&private).await);
     }
     assert!(!jobs.is_empty());
+    private.kubectl(&["create", "serviceaccount", "training-sa"]).await.success();
     for job in jobs {
         start_until_launched(&private, &job).await;
     }
@@ -178,6 +185,9 @@ async fn start_until_launched(cluster: &Cluster, job: &LiveJob) {
             job.pods().await?.iter().filter(|pod| pod.spec.iter().all(|s| s.node_name.is_none()))
         {
             Kubelet::new(cluster).start(&pod.name_any()).await;
+            if pod.name_any().contains("-initializer-") {
+                Kubelet::new(cluster).exit(&pod.name_any(), 0).await;
+            }
         }
         let record = job.status().await?.slipway.unwrap_or_default();
         assert_ne!(record.phase, Phase::Failed, "{record:#?}");

@@ -9,6 +9,7 @@ mod isolation;
 mod manners;
 mod outages;
 mod starting;
+mod train_jobs;
 
 use anyhow::ensure;
 use slipway_client::{Event, JobRecord, Outcome};

@@ -15,6 +15,7 @@ use self::submission::{Discovery, Submission};
 use super::wait::{self, JobWaiter};
 use crate::connection::{Cluster, Connection};
 use crate::manifests::input::{self, Files, Input};
+use crate::manifests::runtimes::Elsewhere;
 use crate::target::LiveJob;
 use crate::terminal;
 
@@ -36,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let inputs = args.files.load().map_err(nothing_applied)?;
+    let inputs = args.files.load(Elsewhere::InCluster).map_err(nothing_applied)?;
     let cluster = args.connection.cluster().await?;
     let submissions = dry_run_all(&cluster, &inputs).await?;
     if args.dry_run {

@@ -4,11 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Distribution, KUBECTL_DIR, Mpi, WORKER, worker_names};
+use super::{KUBECTL_DIR, Mpi, WORKER, worker_names};
 use crate::extra::{Extra, ExtraKind, JobState};
 use crate::job::{Job, Role};
-
-pub(super) const CONFIG_MAP: ExtraKind = ExtraKind::new("v1", "ConfigMap", "configmaps");
 
 fn config_map_name(job: &Job) -> String {
     format!("{}-config", job.name)
@@ -29,9 +27,7 @@ impl Mpi {
     pub(super) fn config_map(&self, job: &Job, launcher: &Role, state: &JobState) -> Extra {
         let first = self.launcher_is_worker(launcher).then(|| job.pod_name(launcher.replica(0)));
         let workers = worker_names(job);
-        let separator = if self.distribution == Distribution::OpenMpi { " slots=" } else { ":" };
-        let line = |host: &String| format!("{host}{separator}{}\n", self.slots);
-        let hostfile: String = first.iter().chain(&workers).map(line).collect();
+        let hostfile = self.distribution.hostfile(first.iter().chain(&workers), self.slots);
         let mut data = json!({"hostfile": hostfile, "kubexec.sh": self.agent_script(job)});
         if !self.kubedl {
             let running: HashSet<&str> = state.running.iter().copied().collect();
@@ -41,7 +37,7 @@ impl Mpi {
             data["discover_hosts.sh"] = json!(format!("#!/bin/sh\n{lines}"));
         }
         let body = json!({"metadata": {"labels": {"app": job.name}}, "data": data});
-        job.owned(CONFIG_MAP, &config_map_name(job), body)
+        job.owned(ExtraKind::CONFIG_MAP, &config_map_name(job), body)
     }
 
     /// A replacement for ssh: the first argument names a pod, and the rest is the command.

@@ -1,27 +1,35 @@
-//! MPI: a launcher runs `mpirun`, which reaches idle workers through `kubectl exec`.
+//! MPI: a launcher runs `mpirun`, which reaches idle workers through `kubectl exec`, or in
+//! [`v2beta1`] over SSH.
 
 mod files;
 mod legacy;
 mod rbac;
+pub(super) mod ssh;
+pub(super) mod v2beta1;
 
 use serde_json::{Value, json};
 use slipway_resources::json::items;
+use slipway_resources::kinds::{Group, JobKind};
+use slipway_resources::problem::Problems;
 
 use super::{Adapter, OnFailure, PodContext, Profile, Purpose, RoleProfile, WORKER};
-use crate::extra::{Extra, JobState};
+use crate::extra::{Extra, ExtraKind, JobState};
 use crate::job::{Job, Replica, Role};
 use crate::options::Options;
 use crate::pod::{Container, Pod};
 use crate::policy::CleanPodPolicy;
 use crate::policy::RestartPolicy::Never;
 use crate::progress::Progress;
-use crate::read::JobReader;
+use crate::read::{Field, JobReader};
 
 const LAUNCHER: &str = "Launcher";
 const CONFIG_DIR: &str = "/etc/mpi";
 const KUBECTL_DIR: &str = "/opt/kube";
 const AGENT: &str = "/etc/mpi/kubexec.sh";
 const HOSTFILE: &str = "/etc/mpi/hostfile";
+const V1_FIELDS: [&str; 2] = ["mainContainer", "cleanPodPolicy"];
+const V2BETA1_FIELDS: [&str; 4] =
+    ["mpiImplementation", "sshAuthMountPath", "launcherCreationPolicy", "runLauncherAsWorker"];
 
 const WORKER_ROLE: RoleProfile =
     RoleProfile::new(WORKER, Never).purpose(Purpose::Serves).without_service();
@@ -34,7 +42,7 @@ pub(super) static KUBEFLOW: Profile = Profile {
         RoleProfile { index_label: false, ..LAUNCHER_ROLE },
     ],
     waits_for_readiness: true,
-    owned_kinds: &[files::CONFIG_MAP, rbac::ACCOUNT, rbac::ROLE, rbac::BINDING],
+    owned_kinds: &[ExtraKind::CONFIG_MAP, rbac::ACCOUNT, rbac::ROLE, rbac::BINDING],
     ..Profile::kubeflow("mpi", "mpi-port", 9999)
 };
 
@@ -43,15 +51,22 @@ pub(super) static KUBEDL: Profile = Profile {
     any_case: false,
     clean_pods: CleanPodPolicy::Running,
     waits_for_readiness: true,
-    owned_kinds: &[files::CONFIG_MAP],
+    owned_kinds: &[ExtraKind::CONFIG_MAP],
     ..Profile::kubedl("mpi", "mpi-port", 2222)
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Distribution {
+pub(crate) enum Distribution {
     OpenMpi,
     Intel,
     Mpich,
+}
+
+impl Distribution {
+    fn hostfile<'a>(self, hosts: impl IntoIterator<Item = &'a String>, slots: u32) -> String {
+        let separator = if self == Self::OpenMpi { " slots=" } else { ":" };
+        hosts.into_iter().map(|host| format!("{host}{separator}{slots}\n")).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -60,6 +75,21 @@ struct Mpi {
     slots: u32,
     exec_container: Option<String>,
     distribution: Distribution,
+}
+
+/// The CRD keeps the fields of both versions in every job.
+pub(crate) fn fields_of_other_version(kind: &JobKind, spec: &Field) -> Problems {
+    let (fields, other): (&[&str], _) = match kind.group {
+        Group::MpiOperator => (&V1_FIELDS, Group::Kubeflow),
+        _ if kind.shares_crd() => (&V2BETA1_FIELDS, Group::MpiOperator),
+        _ => (&[], kind.group),
+    };
+    let mut problems = Problems::default();
+    for field in fields.iter().filter_map(|name| spec.get(name).if_set()) {
+        let (other, own) = (other.api_version(), kind.group.version());
+        field.refuse(&mut problems, format!("is a field of {other}, and this job is of {own}"));
+    }
+    problems
 }
 
 pub(super) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
@@ -131,8 +161,7 @@ impl Mpi {
             container.mount(config, CONFIG_DIR);
             self.set_agent_env(&mut container);
             if !self.launcher_is_worker(replica.role) {
-                container.env("NVIDIA_VISIBLE_DEVICES", "");
-                container.env("NVIDIA_DRIVER_CAPABILITIES", "");
+                container.hide_gpus();
             }
         });
         if !self.kubedl {
@@ -219,7 +248,7 @@ impl Adapter for Mpi {
         (!self.kubedl && replica.is(LAUNCHER)).then(|| format!("{}-launcher", job.name))
     }
 
-    fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
         let Some(launcher) = job.role(LAUNCHER) else { return Vec::new() };
         let mut extras = vec![self.config_map(job, launcher, state)];
         if !self.kubedl {

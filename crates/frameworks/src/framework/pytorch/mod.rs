@@ -129,7 +129,7 @@ impl Adapter for PyTorch {
         elastic.map_or(role.replicas, |elastic| elastic.max_replicas)
     }
 
-    fn extras(&self, job: &Job, state: &JobState) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
         let elastic = self.elastic.as_ref().filter(|_| state.stage == Stage::Active);
         elastic.and_then(|elastic| elastic.autoscaler(job)).into_iter().collect()
     }

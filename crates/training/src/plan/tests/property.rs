@@ -7,12 +7,12 @@ use serde_json::json;
 use slipway_frameworks::{Network, Progress, RoleProgress};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::{Claim, Grant};
-use slipway_resources::kinds::{JOB_KINDS, JobKind, annotation};
+use slipway_resources::kinds::{Group, JOB_KINDS, JobKind, annotation};
 use slipway_resources::lifecycle::{EventName, Outcome, Phase};
 use slipway_resources::status::JobStatus;
 
 use super::kubelet::{KillReason, Release, Reports};
-use super::world::{World, manifest, run_policy};
+use super::world::{World, attach_runtime, manifest, run_policy};
 use crate::observe::{JobView, PodView, QuotaView};
 use crate::plan::Action;
 
@@ -82,10 +82,14 @@ impl Run {
         let mut random = Rng::with_seed(seed);
         let restart = random.choice(["Never", "OnFailure", "ExitCode"]).unwrap();
         let (mut job, limit) = (manifest(kind, restart), random.u32(0..4));
-        let policy = run_policy(kind, &mut job);
-        policy["backoffLimit"] = json!(limit);
-        policy["cleanPodPolicy"] = json!(random.choice(["All", "Running", "None"]));
-        policy["ttlSecondsAfterFinished"] = json!(1_000_000);
+        if kind.group == Group::Trainer {
+            attach_runtime(&mut job, limit);
+        } else {
+            let policy = run_policy(kind, &mut job);
+            policy["backoffLimit"] = json!(limit);
+            policy["cleanPodPolicy"] = json!(random.choice(["All", "Running", "None"]));
+            policy["ttlSecondsAfterFinished"] = json!(1_000_000);
+        }
         job["metadata"]["annotations"][annotation::RESTART_SCOPE] =
             json!(random.choice([Some("job"), Some("replica"), None]));
         job["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, it| !it.is_null());
@@ -278,11 +282,17 @@ impl Run {
         let (world, job) = (&self.world, self.world.job());
         let is_collective = job.restarts_whole() && job.total_replicas() > 1;
         for (name, attempt) in &world.created[from..] {
-            let may_repeat =
-                is_collective && self.done_in.is_none_or(|done| is_stale && done == *attempt);
+            // An initializer belongs to no process group.
+            let may_repeat = !(name.contains("initializer") && self.has_recorded_success(name))
+                && is_collective
+                && self.done_in.is_none_or(|done| is_stale && done == *attempt);
             let had_finished = world.kubelets.really_succeeded.iter().any(|(pod, _)| pod == name);
             assert!(!had_finished || may_repeat, "{name} had finished, and runs again");
         }
+    }
+
+    fn has_recorded_success(&self, pod: &str) -> bool {
+        self.world.attempts.iter().any(|it| it.pod == pod && it.outcome == Outcome::Succeeded)
     }
 
     /// After one pass, which may have created pods.
@@ -369,6 +379,9 @@ impl Run {
         let claim = world.claim();
         assert_eq!((claim.request, claim.grant), (None, None), "quota has leaked");
         let last = world.view.status.conditions.last().unwrap();
-        assert_eq!((&*last.type_, &*last.status), (world.phase().as_str(), "True"));
+        assert_eq!(
+            (&*last.type_.replace("Complete", "Succeeded"), &*last.status),
+            (world.phase().as_str(), "True")
+        );
     }
 }

@@ -75,6 +75,10 @@ fn no_kind_has_a_pod_before_its_grant() {
         world.settle();
         assert_eq!((world.phase(), world.pods.len()), (Phase::Queued, 0), "{kind}");
         world.admit();
+        if kind.kind() == "TrainJob" {
+            world.exit("j-model-initializer-0-0", 0);
+            world.admit();
+        }
         assert_eq!(world.events(), "created queued admitted running", "{kind}");
         let granted = world.claim().grant.unwrap().pods.total()["pods"].ceil();
         assert_eq!(granted as usize, world.pods.len(), "{kind}");

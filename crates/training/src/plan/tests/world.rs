@@ -46,6 +46,11 @@ pub struct World {
 
 /// A job of the kind with a few replicas, all under one restart policy.
 pub fn manifest(kind: &JobKind, restart: &str) -> Value {
+    let restart = if kind.group == Group::MpiOperator {
+        restart.replace("ExitCode", "Never")
+    } else {
+        restart.to_owned()
+    };
     let (container, roles): (_, &[(&str, u32)]) = match kind.framework {
         Framework::PyTorch => ("pytorch", &[("Master", 1), ("Worker", 2)]),
         Framework::TensorFlow => ("tensorflow", &[("PS", 1), ("Worker", 2)]),
@@ -59,6 +64,7 @@ pub fn manifest(kind: &JobKind, restart: &str) -> Value {
         Framework::Xdl => ("xdl", &[("Scheduler", 1), ("Worker", 2)]),
         Framework::Mars => ("mars", &[("Scheduler", 1), ("Worker", 2)]),
         Framework::ElasticDl => ("elasticdl", &[("Master", 1)]),
+        Framework::FromRuntime => ("node", &[]),
     };
     let template = json!({"spec": {"containers": [{"name": container, "image": "image"}]}});
     let mut manifest = json!({
@@ -70,14 +76,33 @@ pub fn manifest(kind: &JobKind, restart: &str) -> Value {
         manifest["spec"][kind.replica_field()][role] =
             json!({"replicas": replicas, "restartPolicy": restart, "template": template});
     }
+    if kind.group == Group::Trainer {
+        manifest["spec"] = json!({"runtimeRef": {"name": "r"}, "trainer": {"numNodes": 2}});
+        attach_runtime(&mut manifest, 6);
+    }
     manifest
+}
+
+/// Gives a TrainJob a runtime whose ranks start after a download.
+pub fn attach_runtime(job: &mut Value, retries: u32) {
+    let step = |name: &str, step: &str| {
+        let pod = json!({"spec": {"containers": [{"name": name, "image": "image"}]}});
+        let metadata = json!({"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": step}});
+        let spec = json!({"backoffLimit": retries, "template": pod});
+        json!({"name": name, "template": {"metadata": metadata, "spec": spec}})
+    };
+    let mut jobs = [step("model-initializer", "model-initializer"), step("node", "trainer")];
+    jobs[1]["dependsOn"] = json!([{"name": "model-initializer", "status": "Complete"}]);
+    let runtime =
+        json!({"mlPolicy": {"torch": {}}, "template": {"spec": {"replicatedJobs": jobs}}});
+    slipway_frameworks::trainer::attach_runtime(job, &runtime.to_string());
 }
 
 /// Where the kind keeps its run policy.
 pub fn run_policy<'a>(kind: &JobKind, manifest: &'a mut Value) -> &'a mut Value {
     match kind.group {
-        Group::Kubeflow => &mut manifest["spec"]["runPolicy"],
-        Group::KubeDl => &mut manifest["spec"],
+        Group::Kubeflow | Group::MpiOperator => &mut manifest["spec"]["runPolicy"],
+        Group::KubeDl | Group::Trainer => &mut manifest["spec"],
     }
 }
 
@@ -207,7 +232,7 @@ impl World {
                 let meta = self.child(name);
                 self.others.services.push(Arc::new(ServiceView { meta, ..ServiceView::default() }));
             }
-            Action::CreateExtra(extra) if extra.ownership == Ownership::Shared => {
+            Action::CreateExtra(extra) if extra.ownership != Ownership::Owned => {
                 self.memory.confirmed.insert(ObjectId::extra(&extra));
             }
             Action::CreateExtra(extra) | Action::UpdateExtra(extra) => {
@@ -310,6 +335,7 @@ impl World {
                 self.memory.extra_pod_restarts += u32::from(kind == ExtraKind::POD);
                 self.others.extras.retain(|(_, held)| held.meta.uid != meta.uid);
             }
+            Target::Runner(_) => self.others.runner = None,
             Target::Job if meta.uid == UID => self.is_deleted = true,
             Target::Job => self.others.runs.retain(|(run, _)| run.meta.uid != meta.uid),
         }

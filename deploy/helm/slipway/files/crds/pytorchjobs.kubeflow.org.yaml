@@ -135,7 +135,7 @@ spec:
                     description: "Which pods are deleted when the job ends: `All`, `Running` or `None`."
                     type: string
                   managedBy:
-                    description: "The controller in charge: `kubeflow.org/training-operator` (the default, meaning this one) or `kueue.x-k8s.io/multikueue`. It cannot be changed."
+                    description: "The controller in charge: the upstream operator (the default, meaning this one) or `kueue.x-k8s.io/multikueue`. It cannot be changed."
                     type: string
                   schedulingPolicy:
                     description: Settings for the queue and the gang scheduler.

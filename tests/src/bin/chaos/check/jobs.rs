@@ -11,6 +11,7 @@ pub(super) fn outcome(job: &Value) -> Option<&str> {
     let holding = items(&job["status"]["conditions"]).iter().filter(|it| it["status"] == "True");
     holding
         .map(|condition| text(condition, "/type"))
+        .map(|name| if name == "Complete" { "Succeeded" } else { name })
         .rfind(|t| matches!(*t, "Succeeded" | "Failed"))
 }
 

@@ -13,7 +13,14 @@ use crate::load::{QUEUED, QUOTA};
 /// Job names are unique in a run, so a pod's labels name its replica.
 fn replica(pod: &Value) -> String {
     let labels = pod["metadata"]["labels"].as_object().into_iter().flatten();
-    let ends = ["job-name", "replica-type", "replica-index"];
+    let ends = [
+        "job-name",
+        "jobset-name",
+        "job-role",
+        "replica-type",
+        "replica-index",
+        "completion-index",
+    ];
     let own = labels.filter(|(key, _)| ends.iter().any(|end| key.ends_with(end)));
     own.filter_map(|(_, value)| value.as_str()).collect::<Vec<_>>().join("/")
 }

@@ -22,11 +22,15 @@ pub struct Kind {
 
 const KUBEFLOW: &str = "kubeflow.org/v1";
 const KUBEDL: &str = "training.kubedl.io/v1alpha1";
-pub const KINDS: [Kind; 4] = [
+const MPI_OPERATOR: &str = "kubeflow.org/v2beta1";
+const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
+pub const KINDS: [Kind; 6] = [
     Kind::new(KUBEFLOW, "JAXJob", "jaxReplicaSpecs", "jax", true),
     Kind::new(KUBEFLOW, "PyTorchJob", "pytorchReplicaSpecs", "pytorch", false),
     Kind::new(KUBEDL, "TFJob", "tfReplicaSpecs", "tensorflow", false),
     Kind::new(KUBEDL, "PyTorchJob", "pytorchReplicaSpecs", "pytorch", true),
+    Kind::new(MPI_OPERATOR, "MPIJob", "mpiReplicaSpecs", "mpi", false),
+    Kind::new(TRAINER, "TrainJob", "", "node", true),
 ];
 
 impl Kind {
@@ -85,7 +89,7 @@ pub fn generate(random: &mut Rng, count: usize, span: Duration) -> Vec<JobSpec> 
         restart_scope: ["job", "replica", "replica"][random.usize(..3)],
         network: ["shared", "shared", "per-replica"][random.usize(..3)],
     };
-    (0..count).map(workload).collect()
+    (0..count).map(workload).map(JobSpec::within_its_kind).collect()
 }
 
 impl JobSpec {
@@ -128,25 +132,75 @@ impl JobSpec {
         Self { obstacle: Some(Obstacle::ImagePullFailed), ..simple.with_ranks(2) }
     }
 
+    /// Drops the choices that its kind does not have.
+    fn within_its_kind(self) -> Self {
+        match self.kind.api_version {
+            KUBEFLOW | KUBEDL => self,
+            version => Self {
+                expires: self.expires && version != TRAINER,
+                restart_policy: "OnFailure",
+                network: "shared",
+                ..self
+            },
+        }
+    }
+
     fn roles(&self) -> impl Iterator<Item = (&'static str, u32)> {
-        let master = (self.kind.kind == "PyTorchJob").then_some(("Master", 1));
-        master.into_iter().chain([("Worker", self.workers)])
+        let leader = match self.kind.kind {
+            "PyTorchJob" => Some(("Master", 1)),
+            "MPIJob" => Some(("Launcher", 1)),
+            _ => None,
+        };
+        leader.into_iter().chain([("Worker", self.workers)])
+    }
+
+    fn pod_name(&self, role: &str, index: u32) -> String {
+        match (self.kind.api_version, role) {
+            (TRAINER, _) => format!("{}-node-0-{index}", self.name),
+            (_, "Launcher") => format!("{}-launcher", self.name),
+            _ => format!("{}-{}-{index}", self.name, role.to_lowercase()),
+        }
+    }
+
+    fn template(&self) -> Value {
+        let resources = json!({"requests": {"cpu": "1"}});
+        let container =
+            json!({"name": self.kind.container, "image": "none", "resources": resources});
+        json!({"spec": {"containers": [container]}})
+    }
+
+    /// A TrainJob's own runtime, which has its name.
+    fn runtime(&self) -> Value {
+        let metadata =
+            json!({"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}});
+        let spec =
+            json!({"backoffLimit": self.script.backoff_limit(), "template": self.template()});
+        let jobs = json!([{"name": "node", "template": {"metadata": metadata, "spec": spec}}]);
+        json!({
+            "apiVersion": TRAINER, "kind": "TrainingRuntime", "metadata": {"name": self.name},
+            "spec": {"mlPolicy": {"torch": {}}, "template": {"spec": {"replicatedJobs": jobs}}},
+        })
     }
 
     fn manifest(&self) -> Value {
-        let Kind { api_version, kind, field, container, .. } = *self.kind;
-        let container =
-            json!({"name": container, "image": "none", "resources": {"requests": {"cpu": "1"}}});
-        let template = json!({"spec": {"containers": [container]}});
+        let Kind { api_version, kind, field, .. } = *self.kind;
         let policy = json!({
             "backoffLimit": self.script.backoff_limit(),
             "cleanPodPolicy": self.clean,
             "ttlSecondsAfterFinished": if self.expires { 0 } else { 86_400 },
             "activeDeadlineSeconds": if self.script == Script::Hangs { 6 } else { 86_400 },
         });
-        let mut spec = if api_version == KUBEFLOW { json!({"runPolicy": policy}) } else { policy };
-        for (role, count) in self.roles() {
-            spec[field][role] = json!({"replicas": count, "restartPolicy": self.restart_policy, "template": template});
+        let mut spec = match api_version {
+            KUBEDL => policy,
+            TRAINER => json!({
+                "runtimeRef": {"kind": "TrainingRuntime", "name": self.name},
+                "trainer": {"numNodes": self.workers},
+                "activeDeadlineSeconds": policy["activeDeadlineSeconds"],
+            }),
+            _ => json!({"runPolicy": policy}),
+        };
+        for (role, count) in self.roles().filter(|_| api_version != TRAINER) {
+            spec[field][role] = json!({"replicas": count, "restartPolicy": self.restart_policy, "template": self.template()});
         }
         let annotations = json!({
             "slipway.dev/restart-scope": self.restart_scope, "slipway.dev/network": self.network,
@@ -162,10 +216,8 @@ impl JobSpec {
 
     /// Returns the job's UID.
     pub async fn create(self, system: &System, evidence_log: &SharedEvidence) -> String {
-        let Self { name, script, expires, obstacle, .. } = &self;
-        let pods = |(role, count): (&'static str, u32)| {
-            (0..count).map(move |index| format!("{name}-{}-{index}", role.to_lowercase()))
-        };
+        let job @ Self { script, expires, obstacle, namespace, .. } = &self;
+        let pods = |(role, count)| (0..count).map(move |index| job.pod_name(role, index));
         let replicas = Vec::from_iter(self.roles().flat_map(pods));
         let work = Work::Training(Training {
             script: *script,
@@ -177,6 +229,16 @@ impl JobSpec {
             is_held: self.is_held,
         });
         let collection = self.kind.path(Some(self.namespace));
-        super::create(system, evidence_log, &collection, &self.manifest(), work).await.0
+        let (uid, _) =
+            super::create(system, evidence_log, &collection, &self.manifest(), work).await;
+        // After the job, so that the job may have to wait for it.
+        if self.kind.api_version == TRAINER {
+            let runtimes = format!("/apis/{TRAINER}/namespaces/{namespace}/trainingruntimes");
+            match system.api.send("POST", &runtimes, &self.runtime()).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                answer => drop(answer.expect("it is accepted")),
+            }
+        }
+        uid
     }
 }

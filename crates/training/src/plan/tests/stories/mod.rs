@@ -6,6 +6,7 @@ mod failures;
 mod kubelet_kills;
 mod life_cycle;
 mod lost_nodes;
+mod train_jobs;
 mod waits;
 
 use jiff::SignedDuration;
