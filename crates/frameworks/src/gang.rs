@@ -38,7 +38,7 @@ impl Job {
     }
 
     pub(crate) fn join_gang(&self, pod: &mut Pod, role: &Role, options: &Options) {
-        let kind = self.pod_group_kind(options).filter(|_| role.purpose != Purpose::Prepares);
+        let kind = self.pod_group_kind(options).filter(|_| role.purpose != Purpose::Step);
         let Some(kind) = kind else { return };
         let group = self.pod_group_name(role);
         if kind == OLD_PLUGINS {
@@ -75,7 +75,7 @@ impl Job {
             return members.map(|(role, count)| self.role_group(kind, role, count)).collect();
         }
         // A role that starts after another is left out, or the gang would never be complete.
-        let joins = |role: &Role| role.purpose != Purpose::Prepares;
+        let joins = |role: &Role| role.purpose != Purpose::Step;
         let is_first =
             |role: &Role| !role.after.iter().filter_map(|it| self.role(&it.role)).any(joins);
         let first = members.filter(|(role, _)| joins(role) && is_first(role));

@@ -167,7 +167,7 @@ impl Job {
             && match role.purpose {
                 Purpose::Trains | Purpose::Serves => true,
                 Purpose::Evaluates => self.policy.restart_scope.is_some(),
-                Purpose::Prepares => false,
+                Purpose::Step => false,
             }
     }
 

@@ -12,6 +12,7 @@ use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::Value;
 use slipway_resources::json::{Lenient, items};
+use slipway_resources::kinds::JobKind;
 use slipway_resources::training::mpi;
 use slipway_runtime::{Backoff, Context, Gauges};
 use tokio::sync::watch;
@@ -134,7 +135,8 @@ impl OwnershipChecks {
 
     async fn keep_deciding(self: Arc<Self>, kind: ApiResource, decision: watch::Sender<Mode>) {
         let name = format!("{}.{}", kind.plural, kind.group);
-        let gauge = self.observing.get_or_create_owned(&[("kind", name.clone())]);
+        let label = JobKind::find(&kind.api_version, &kind.kind).map(JobKind::unique_name);
+        let gauge = self.observing.get_or_create_owned(&[("kind", label.unwrap_or(name.clone()))]);
         let definitions = ApiResource::erase::<CustomResourceDefinition>(&());
         let api = Api::<Lenient<DynamicObject>>::all_with(self.kube.client(), &definitions);
         let mut crds = pin!(watcher::watch_object(api, &name).default_backoff());

@@ -111,8 +111,8 @@ pub enum Purpose {
     Serves,
     /// It evaluates checkpoints, outside any process group, and exits after the others.
     Evaluates,
-    /// It runs to its end before the others start, and is not run again when they restart.
-    Prepares,
+    /// It runs to its end apart from the ranks, as a download does, and does not restart with them.
+    Step,
 }
 
 pub(crate) trait Adapter: Debug + Send + Sync {

@@ -1,4 +1,4 @@
-//! Prepares a file's text for the YAML parser.
+//! Step a file's text for the YAML parser.
 
 use serde::de::IgnoredAny;
 

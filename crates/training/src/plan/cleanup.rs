@@ -128,7 +128,7 @@ fn finish_deadline(job: &Snapshot, pod: ReplicaPod) -> Option<Timestamp> {
         return None;
     }
     let grace = policy.finish_grace.unwrap_or(match purpose {
-        Purpose::Serves | Purpose::Prepares => SignedDuration::ZERO,
+        Purpose::Serves | Purpose::Step => SignedDuration::ZERO,
         // A rank cannot finish without the peer that failed.
         _ if job.is_rank(pod.slot) && job.record().phase == Phase::Failed => SignedDuration::ZERO,
         Purpose::Trains => WORKER_GRACE,

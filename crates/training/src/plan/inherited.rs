@@ -4,6 +4,7 @@
 use jiff::SignedDuration;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
+use slipway_resources::time::Saturating;
 
 use super::effects::{Effects, Wait};
 use super::status::NextStatus;
@@ -31,12 +32,16 @@ pub(super) fn follow(observed: &Observed, status: &mut NextStatus) -> Option<Eff
     };
     let name = format!("{} {}", runner.kind.kind, runner.meta.name);
     status.upstream.jobs_status.clone_from(&runner.jobs_status);
+    // Once the runner is gone, the ordinary plan fails the job before it makes a pod.
+    let deadline = status.upstream.start_time.as_ref().zip(observed.checked.policy.deadline);
+    let is_overdue = deadline.is_some_and(|(start, limit)| start.0.plus(limit) <= observed.now);
+    let must_stop = observed.checked.policy.suspend || is_overdue;
     if let Some((phase, why)) = &runner.outcome {
         let reason =
             if *phase == Phase::Failed { Reason::ReplicaFailed } else { Reason::Succeeded };
         let verb = phase.as_str().to_lowercase();
         status.enter(*phase, reason, format!("{name} has {verb}. {why}").trim_end());
-    } else if observed.checked.policy.suspend || runner.suspended || runner.meta.deleting {
+    } else if must_stop || runner.suspended || runner.meta.deleting {
         effects.delete(Target::Runner(runner.kind), &runner.meta);
         effects.wait(Reason::Draining, format!("Waiting for {name} and its pods to be deleted."));
     } else {

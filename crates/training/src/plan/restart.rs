@@ -1,7 +1,7 @@
 //! Restarting: the back-off before it, and stopping every pod first.
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_frameworks::Purpose;
+use slipway_frameworks::{Awaited, Purpose, Role};
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Backoff;
@@ -72,13 +72,21 @@ pub(super) fn finish_drain(job: &mut Snapshot) {
     }
 }
 
-/// Makes every replica run again, finished or not, and all under one attempt number. What only
-/// prepares for them keeps its outcome.
+/// Whether the role keeps its outcome when the job restarts whole: it is no part of the process
+/// group, or it has done the work that a later step goes on from.
+fn is_settled(job: &Snapshot, role: &Role) -> bool {
+    let mut dependencies = job.spec.roles.iter().flat_map(|other| &other.after);
+    let is_awaited = dependencies.any(|it| it.until == Awaited::Complete && it.role == role.name);
+    let succeeded = job.record().roles[&role.name].succeeded.count_below(role.replicas);
+    role.purpose == Purpose::Step || (is_awaited && succeeded == role.replicas)
+}
+
+/// Makes every replica run again, finished or not, and all under one attempt number.
 fn reset_replicas(job: &mut Snapshot) {
     let made =
         |slot: Slot| job.role_record(slot).attempts(slot.index) + u32::from(job.is_finished(slot));
-    let slots = job.slots().filter(|slot| job.role(*slot).purpose != Purpose::Prepares);
-    let slots = Vec::from_iter(slots);
+    let settled = Vec::from_iter(job.spec.roles.iter().map(|role| is_settled(job, role)));
+    let slots = Vec::from_iter(job.slots().filter(|slot| !settled[slot.role]));
     let most = slots.iter().copied().map(made).max().unwrap_or(0);
     for slot in slots {
         let role = job.role_record_mut(slot);

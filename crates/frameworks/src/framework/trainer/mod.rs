@@ -103,9 +103,10 @@ pub(crate) fn read(
     let success = set.get("successPolicy");
     let targets = success.get("targetReplicatedJobs");
     let mut targets = Vec::from_iter(targets.items().filter_map(|it| it.string()));
-    if targets.is_empty() && runtime.get("mlPolicy").get("mpi").is_set() {
-        // sshd never exits.
-        targets.push(trainer.clone());
+    if runtime.get("mlPolicy").get("mpi").is_set() {
+        // sshd never exits, and a job of one host has no workers to wait for.
+        targets.retain(|target| target != NODE);
+        targets.extend(targets.is_empty().then(|| trainer.clone()));
     }
     roles::add(reader, &runtime, &trainer, &targets);
     if targets.is_empty() {

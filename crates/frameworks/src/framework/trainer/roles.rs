@@ -38,8 +38,7 @@ pub(super) fn add(reader: &mut JobReader, runtime: &Field, trainer: &str, target
             after,
             purpose: match name(&job) == trainer {
                 true => Purpose::Trains,
-                false if is_prerequisite(runtime, &job) => Purpose::Prepares,
-                false if is_target => Purpose::Trains,
+                false if is_target || is_prerequisite(runtime, &job) => Purpose::Step,
                 false => Purpose::Serves,
             },
             port: PROFILE.port,
@@ -137,6 +136,7 @@ fn set_mpi_trainer(reader: &mut JobReader, runtime: &Field, launcher: &str, mpi:
     match change(reader, NODE, &changes_to_workers) {
         Some(role) => {
             role.replicas = workers;
+            role.purpose = Purpose::Serves;
             // Some runtimes start the launcher first, which only spends its retries.
             role.after.retain(|dependency| dependency.role != launcher);
             after.clone_from(&role.after);

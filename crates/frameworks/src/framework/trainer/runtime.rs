@@ -141,7 +141,8 @@ fn check_job(job: &Field, earlier: &[&str], problems: &mut Problems) {
         }
     }
     let spec = job.get("template").get("spec");
-    let pods = spec.get("parallelism").count(problems).unwrap_or(1);
+    spec.get("parallelism").positive(problems);
+    let pods = spec.get("parallelism").count(&mut Problems::default()).unwrap_or(1);
     if spec.get("completions").count(problems).is_some_and(|completions| completions != pods) {
         spec.get("completions").refuse(problems, "must be the same as parallelism");
     }

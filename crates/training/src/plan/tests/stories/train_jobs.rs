@@ -1,7 +1,7 @@
 //! TrainJobs, and jobs that the MPI Operator or Kubeflow Trainer started.
 
-use serde_json::json;
-use slipway_frameworks::trainer::attached_runtime;
+use serde_json::{Value, json};
+use slipway_frameworks::trainer::{attach_runtime, attached_runtime};
 use slipway_reconcile::Meta;
 use slipway_resources::lifecycle::Phase;
 
@@ -131,4 +131,46 @@ fn a_runner_that_cannot_be_read_holds_the_job_and_a_suspended_one_gives_way() {
             world.others.runner.is_none() && !world.record().inherited && !world.pods.is_empty()
         );
     }
+}
+
+#[test]
+fn an_inherited_job_keeps_its_deadline() {
+    let mut world = train_job();
+    world.edit(|job| job["spec"]["activeDeadlineSeconds"] = 100.into());
+    let mut world = world.with_runner(|_| ());
+    world.follow_timers(110);
+    assert_eq!((&*world.record().reason, world.created.len()), ("DeadlineExceeded", 0));
+    assert!(world.others.runner.is_none());
+}
+
+#[test]
+fn a_step_after_the_training_is_retried_and_resumed_without_training_again() {
+    let mut world = train_job();
+    world.edit(|job| {
+        let mut runtime: Value = serde_json::from_str(attached_runtime(job).unwrap()).unwrap();
+        let jobs = runtime["template"]["spec"]["replicatedJobs"].as_array_mut().unwrap();
+        let template = json!({"spec": jobs[1]["template"]["spec"]});
+        let after = json!([{"name": "node", "status": "Complete"}]);
+        jobs.push(json!({"name": "export", "dependsOn": after, "template": template}));
+        attach_runtime(job, &runtime.to_string());
+    });
+    for pods in [&[DOWNLOAD][..], &["j-node-0-0", "j-node-0-1"]] {
+        world = world.started();
+        pods.iter().for_each(|pod| world.exit(pod, 0));
+        world.follow_timers(60);
+    }
+    let mut world = world.started();
+    world.exit("j-export-0-0", 1);
+    world.follow_timers(60);
+    for suspend in [true, false] {
+        world.edit(|job| job["spec"]["suspend"] = suspend.into());
+        world.settle();
+        world.terminate_all();
+        world.follow_timers(60);
+    }
+    let mut world = world.started();
+    world.exit("j-export-0-0", 0);
+    world.follow_timers(60);
+    assert_eq!((world.phase(), world.record().retries), (Phase::Succeeded, 1));
+    assert_eq!(world.created.iter().filter(|(pod, _)| pod.contains("node")).count(), 2);
 }
