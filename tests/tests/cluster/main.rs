@@ -11,6 +11,7 @@ mod examples;
 mod extreme;
 mod go;
 mod history;
+mod mpi_over_ssh;
 mod outcomes;
 mod python;
 mod queues;

@@ -55,6 +55,21 @@ pub(crate) fn find(kind: &JobKind) -> (&'static Profile, Option<ReadAdapter>) {
     (profile, Some(read))
 }
 
+/// An init container that runs a shell script in the image for waiting.
+fn waiting_container(name: &str, script: &str, env: Value, options: &Options) -> Value {
+    json!({
+        "name": name,
+        "image": options.wait_image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sh", "-c", format!("trap 'exit 143' TERM\n{script}")],
+        "env": env,
+        "resources": {
+            "requests": {"cpu": "50m", "memory": "10Mi"},
+            "limits": {"cpu": "100m", "memory": "20Mi"},
+        },
+    })
+}
+
 /// The replica that a pod is being made for.
 #[derive(Clone, Copy)]
 pub(crate) struct PodContext<'a> {

@@ -75,6 +75,24 @@ fn a_launcher_that_is_a_worker_comes_first() {
 }
 
 #[test]
+fn only_a_launcher_whose_name_is_looked_up_waits_for_it() {
+    let waits_in = |implementation: &str, wait_tries| {
+        let job = over_ssh("Launcher Worker").spec(&format!("mpiImplementation: {implementation}"));
+        let objects = Objects(job.job().render(&Options { wait_tries, ..Options::default() }));
+        assert_has(objects.pod_spec("j-worker-0"), "initContainers: null");
+        objects.pod_spec("j-launcher")["initContainers"][0].clone()
+    };
+    for implementation in ["MPICH", "Intel", "OpenMPI, runLauncherAsWorker: true"] {
+        assert_env(
+            &waits_in(implementation, 1800),
+            "HOST=j-launcher.j ADDRESS=status.podIP TRIES=60",
+        );
+        assert!(waits_in(implementation, 0).is_null());
+    }
+    assert!(waits_in("OpenMPI", 1800).is_null());
+}
+
+#[test]
 fn the_private_key_is_readable_by_its_user_and_acceptable_to_ssh() {
     let mode = |spec: &str, pod: &str| {
         let objects = over_ssh("Launcher").spec(spec).pod_spec("Launcher", pod).render();

@@ -25,7 +25,7 @@ fn endings(record: &JobRecord) -> Vec<(Outcome, &str)> {
     record.attempts.iter().map(|attempt| (attempt.outcome, &*attempt.reason)).collect()
 }
 
-async fn node_of(cluster: &Cluster, pod: &str) -> String {
+pub async fn node_of(cluster: &Cluster, pod: &str) -> String {
     eventually(&format!("pod {pod} to have a node"), async || {
         cluster.pods().get(pod).await?.spec.and_then(|spec| spec.node_name).context("it has none")
     })
@@ -33,7 +33,7 @@ async fn node_of(cluster: &Cluster, pod: &str) -> String {
 }
 
 /// Waits until the pod of that attempt has printed the words, and returns its log.
-async fn prints(cluster: &Cluster, pod: &str, attempt: u32, words: &str) -> String {
+pub async fn prints(cluster: &Cluster, pod: &str, attempt: u32, words: &str) -> String {
     eventually(&format!("attempt {attempt} of {pod} to print {words:?}"), async || {
         let found = cluster.get(&format!("pod/{pod}")).await?;
         let present = &found["metadata"]["annotations"]["slipway.dev/attempt"];

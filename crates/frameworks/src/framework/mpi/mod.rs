@@ -3,6 +3,7 @@
 
 mod files;
 mod legacy;
+mod own_name;
 mod rbac;
 pub(super) mod ssh;
 pub(super) mod v2beta1;

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{CONFIG_DIR, Distribution, HOSTFILE};
+use super::{CONFIG_DIR, Distribution, HOSTFILE, own_name};
 use crate::extra::{Extra, ExtraKind, Ownership};
+use crate::framework::PodContext;
 use crate::job::Job;
 use crate::pod::Pod;
 
@@ -47,7 +48,13 @@ impl Ssh {
         pod.main().mount(self.names.secret_volume, &self.key_dir);
     }
 
-    pub fn configure_launcher(&self, pod: &mut Pod, job: &Job) {
+    pub fn configure_launcher(&self, pod: &mut Pod, context: PodContext, is_in_hostfile: bool) {
+        let PodContext { job, replica, options } = context;
+        if (is_in_hostfile || self.distribution != Distribution::OpenMpi)
+            && let Some(wait) = own_name::container(&job.namespace_host(replica), options)
+        {
+            pod.init_container(wait);
+        }
         // It may hold a script.
         let source = json!({"name": self.config_map_name(job), "defaultMode": 0o555});
         pod.volume(json!({"name": self.names.config_volume, "configMap": source}));
@@ -55,6 +62,11 @@ impl Ssh {
         main.mount(self.names.config_volume, CONFIG_DIR);
         match self.distribution {
             Distribution::OpenMpi => {
+                // Open MPI 5 finds itself in the hostfile only by its short name. It would
+                // otherwise log in to the launcher, which runs no sshd.
+                if is_in_hostfile {
+                    main.env_unless_set("PRTE_MCA_prte_keep_fqdn_hostnames", "false");
+                }
                 // Open MPI 5 reads the second name of each.
                 for (old, new, value) in [
                     ("orte_default_hostfile", "prte_default_hostfile", HOSTFILE),

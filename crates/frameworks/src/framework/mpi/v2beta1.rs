@@ -78,7 +78,8 @@ pub(in crate::framework) fn read(reader: &mut JobReader) -> Box<dyn Adapter> {
 }
 
 impl Adapter for MpiOverSsh {
-    fn configure(&self, pod: &mut Pod, PodContext { job, replica, .. }: PodContext) {
+    fn configure(&self, pod: &mut Pod, context: PodContext) {
+        let PodContext { job, replica, .. } = context;
         let index_label = Group::Kubeflow.labels().replica_index;
         self.ssh.mount_keys(pod, job);
         pod.main().env("K_MPI_JOB_ROLE", &replica.role.lower_name);
@@ -93,7 +94,7 @@ impl Adapter for MpiOverSsh {
             }
             return;
         }
-        self.ssh.configure_launcher(pod, job);
+        self.ssh.configure_launcher(pod, context, self.launcher_is_worker);
         if self.launcher_is_worker {
             pod.label(index_label, "0");
         } else {

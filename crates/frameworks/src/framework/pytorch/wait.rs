@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::framework::waiting_container;
 use crate::options::Options;
 
 /// Needs three answers in a row, because another DNS server may have cached the name as missing.
@@ -21,18 +22,9 @@ echo "the master $HOST did not become ready within $TRIES lookups"
 exit 1"#;
 
 pub(super) fn container(master: &str, options: &Options) -> Value {
-    json!({
-        "name": "init-pytorch",
-        "image": options.wait_image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", format!("trap 'exit 143' TERM\n{SCRIPT}")],
-        "env": [
-            {"name": "HOST", "value": master},
-            {"name": "TRIES", "value": options.wait_tries.to_string()},
-        ],
-        "resources": {
-            "requests": {"cpu": "50m", "memory": "10Mi"},
-            "limits": {"cpu": "100m", "memory": "20Mi"},
-        },
-    })
+    let env = json!([
+        {"name": "HOST", "value": master},
+        {"name": "TRIES", "value": options.wait_tries.to_string()},
+    ]);
+    waiting_container("init-pytorch", SCRIPT, env, options)
 }

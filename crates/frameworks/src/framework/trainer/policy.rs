@@ -116,12 +116,12 @@ impl Policy {
         let (host, port, nodes) = (job.namespace_host(role.replica(0)), role.port, role.replicas);
         let variables = match self {
             Self::Plain => return,
-            Self::Mpi { ssh, .. } => {
+            Self::Mpi { ssh, launcher_is_node } => {
                 if replica.is(LAUNCHER) || replica.is(NODE) {
                     ssh.mount_keys(pod, job);
                 }
                 if replica.is(LAUNCHER) {
-                    ssh.configure_launcher(pod, job);
+                    ssh.configure_launcher(pod, context, *launcher_is_node);
                 }
                 return;
             }
