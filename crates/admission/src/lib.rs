@@ -1,4 +1,5 @@
 //! The admission service: queues, quotas and budgets, and a webhook that refuses bad manifests.
+//! The webhook's listener also takes the `progress` of TrainJobs.
 //!
 //! `schedule` decides for one pool of queues. The [`QuotaCache`] keeps those pools in step with the
 //! jobs and the ledger, and `service` connects it to NATS, Postgres and Kubernetes.
@@ -7,6 +8,7 @@
 //! *grant*. The *ledger* is the table of all grants in Postgres. A *pool* is Kueue's cohort.
 
 mod cache;
+mod progress;
 mod schedule;
 mod service;
 mod settings;

@@ -24,7 +24,7 @@ pub struct Settings {
     #[arg(default_value = "2160h", value_parser = lifetime)]
     pub(crate) webhook_cert_lifetime: SignedDuration,
 
-    /// Address of the webhook, which is served over TLS at /validate
+    /// Address of the webhook, which is served over TLS at /validate, and of TrainJobs' progress
     #[arg(long, env = "SLIPWAY_WEBHOOK_LISTEN", value_name = "IP:PORT")]
     #[arg(default_value = "127.0.0.1:9443")]
     pub(crate) webhook_listen: SocketAddr,

@@ -97,6 +97,8 @@ pub struct JobState<'a> {
     pub running: Vec<&'a str>,
     /// The nodes on which replica 0 of each role succeeded.
     pub first_nodes: BTreeMap<&'a str, &'a str>,
+    /// The CAs, in PEM, by which a TrainJob's pods know the server that takes their progress.
+    pub progress_ca: Option<&'a str>,
 }
 
 impl<'a> JobState<'a> {
@@ -107,6 +109,7 @@ impl<'a> JobState<'a> {
             pods: job.roles.iter().map(|role| (role.name.as_str(), role.replicas)).collect(),
             running: Vec::new(),
             first_nodes: BTreeMap::new(),
+            progress_ca: None,
         }
     }
 }

@@ -9,7 +9,7 @@ const WAIT_TRIES: u32 = 1800;
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Options {
-    /// The image of the init container in which PyTorch workers wait for their master
+    /// The image of the init container in which PyTorch workers and some MPI launchers wait for DNS
     #[arg(long, env = "SLIPWAY_WAIT_IMAGE", default_value = WAIT_IMAGE)]
     pub wait_image: String,
 
@@ -36,6 +36,21 @@ pub struct Options {
     /// Keep Istio's sidecar off job pods, unless their templates ask for it
     #[arg(long, env = "SLIPWAY_DISABLE_ISTIO_SIDECAR")]
     pub disable_istio_sidecar: bool,
+
+    /// The webhook's address as pods reach it. With it, TrainJobs can report their progress
+    #[arg(long, env = "SLIPWAY_PROGRESS_URL", value_name = "URL", value_parser = https_root)]
+    pub progress_url: Option<String>,
+
+    /// The ValidatingWebhookConfiguration whose caBundle those pods get
+    #[arg(long, env = "SLIPWAY_PROGRESS_CA_FROM", value_name = "NAME", requires = "progress_url")]
+    pub progress_ca_from: Option<String>,
+}
+
+/// Pods send a token there, so it must have TLS.
+fn https_root(text: &str) -> Result<String, &'static str> {
+    let url = text.trim_end_matches('/');
+    let host = url.strip_prefix("https://").filter(|host| !host.contains([' ', '?', '#']));
+    host.map(|_| url.to_owned()).ok_or("expected a URL such as https://slipway-webhook.slipway.svc")
 }
 
 impl Default for Options {
@@ -48,6 +63,8 @@ impl Default for Options {
             network: Network::default(),
             cluster_domain: None,
             disable_istio_sidecar: false,
+            progress_url: None,
+            progress_ca_from: None,
         }
     }
 }

@@ -209,7 +209,7 @@ impl Objects<'_> {
     }
 
     /// Changes only the fields given, on the same condition as [`Self::write_status`].
-    pub(crate) async fn merge_status(&self, of: &Meta, status: Value) -> Result<(), ApiError> {
+    pub async fn merge_status(&self, of: &Meta, status: Value) -> Result<(), ApiError> {
         let metadata = json!({"uid": of.uid, "resourceVersion": of.version.to_string()});
         let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         let request = self.request.patch_subresource("status", &of.name, &patching(), &patch);

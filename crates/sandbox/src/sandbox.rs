@@ -151,8 +151,9 @@ impl Sandbox {
             Self { _supervisor: supervisor, ctx, slipway, nats, postgres: Some(postgres) };
         if options.serve {
             let _spinner = Spinner::start("Starting Slipway");
-            let [listen, certificate] = sandbox.register_webhook().await?;
-            sandbox.serve("all", &[&listen, &certificate])?.ready().await?;
+            let webhook::Flags { admission, training } = webhook::register(&sandbox.ctx).await?;
+            let flags = Vec::from_iter(admission.iter().chain(&training).map(String::as_str));
+            sandbox.serve("all", &flags)?.ready().await?;
         }
         publish(sandbox.access())?;
         Ok(sandbox)
@@ -165,7 +166,7 @@ impl Sandbox {
     /// Has the API server call the webhook, and returns the flags with which `admission` or `all`
     /// serves it. Manifests go unchecked while nothing does.
     pub async fn register_webhook(&self) -> Result<[String; 2]> {
-        webhook::register(&self.ctx).await
+        Ok(webhook::register(&self.ctx).await?.admission)
     }
 
     /// Starts `slipway serve NAME FLAGS…` without waiting for it. `all` and `server` listen at

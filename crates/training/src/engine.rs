@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::{Node, Pod, ResourceQuota, Service};
 use kube::core::{ApiResource, GroupVersion};
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use slipway_reconcile::{Cache, Change, Controller, Driver, Key, View};
 use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::training::trainer::RuntimeKind;
 
-use crate::observe::{ExtraView, JobView, NodeView, PodView, QuotaView, ServiceView};
+use crate::observe::{ExtraView, JobView, NodeView, PodView, QuotaView, ServiceView, WebhookView};
 use crate::runtimes::RuntimeView;
 use crate::settings::{Rules, Settings};
 use crate::share::Shares;
@@ -30,6 +31,7 @@ pub struct Engine {
     pub cluster_runtimes: Cache<RuntimeView<true>>,
     pub runtimes: Cache<RuntimeView<false>>,
     pub installs_runtimes: bool,
+    pub webhook: Cache<WebhookView>,
     pub queueing: QueueWatches,
     /// Each watch starts when the first job needs it.
     extras: Mutex<BTreeMap<ExtraKind, Arc<Cache<ExtraView>>>>,
@@ -56,6 +58,7 @@ impl Engine {
             cluster_runtimes: Cache::new(RuntimeKind::Cluster.resource()),
             runtimes: Cache::new(RuntimeKind::Namespaced.resource()),
             installs_runtimes: !settings.no_default_runtimes,
+            webhook: Cache::new(ApiResource::erase::<ValidatingWebhookConfiguration>(&())),
             queueing: QueueWatches::default(),
             shares: Shares::default(),
             rules: settings.rules.clone(),
@@ -77,6 +80,13 @@ impl Engine {
     pub fn enqueue_all_named(&self, key: &Key) {
         let named = self.controllers.iter().filter(|controller| controller.get(key).is_some());
         named.for_each(|controller| controller.enqueue(key.clone()));
+    }
+
+    /// The CAs that a TrainJob's pods need to report their progress. No job waits for them to exist.
+    pub async fn progress_ca(&self) -> Option<Arc<str>> {
+        self.rules.options.progress_ca_from.as_ref()?;
+        self.webhook.first_attempt().await;
+        self.webhook.get(&Key::default()).pop()?.ca_bundle.clone()
     }
 
     /// The cache of one kind of extra object, once its first list has succeeded or failed.

@@ -241,6 +241,9 @@ impl JobReconciler {
             let cached = self.engine.extras(kind).await.get(key);
             children.extras.extend(cached.into_iter().map(|extra| (kind, extra)));
         }
+        if self.kind.group == Group::Trainer {
+            children.progress_ca = self.engine.progress_ca().await;
+        }
         if job.cron().is_some() {
             let prefix = Key::new(&key.namespace, &format!("{}-", key.name));
             let runs = self.jobs.cache.starting_with(&prefix);

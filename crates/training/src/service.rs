@@ -54,6 +54,16 @@ pub async fn run(context: Context, settings: Settings) -> anyhow::Result<()> {
         manager.spawn(
             engine.runtimes.watch(kube, "", move |it| jobs.enqueue_in(&it.key.namespace, waits)),
         );
+        if let Some(name) = &engine.rules.options.progress_ca_from {
+            engine.driver.require(&engine.webhook);
+            manager.spawn(async move {
+                let rotate = |_| jobs.enqueue_all(|job| !job.is_finished());
+                engine
+                    .webhook
+                    .watch_selected(kube, "", &format!("metadata.name={name}"), rotate)
+                    .await;
+            });
+        }
     }
     let is_active = |job: &JobView| !job.is_finished() || job.grant().is_some();
     engine.queueing.start(&mut manager, &engine.controllers, is_active);

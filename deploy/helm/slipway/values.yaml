@@ -115,6 +115,8 @@ builder:
 
 webhook:
   enabled: true
+  # TrainJobs' pods can report their progress to it.
+  progress: true
   # A CA and a certificate are made anew after a third of this.
   certificateLifetime: 2160h
   certManager:

@@ -19,6 +19,7 @@ mod ray;
 mod sandbox;
 mod sdk;
 mod services;
+mod train_jobs;
 mod training;
 mod upgrade;
 mod webhook;

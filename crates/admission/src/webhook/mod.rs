@@ -58,7 +58,11 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
         format!("cannot listen on {address}; choose another address with --webhook-listen")
     })?;
     tracing::info!(%address, "serving the webhook");
-    let serve = axum::serve(listener, router(options)).with_graceful_shutdown(stopped);
+    let mut routes = router(options);
+    if !context.only_observes() {
+        routes = routes.merge(crate::progress::router(context).await?);
+    }
+    let serve = axum::serve(listener, routes).with_graceful_shutdown(stopped);
     tokio::select! {
         served = serve => Ok(served?),
         () = source.follow(&renewals, &expiry) => Ok(()),

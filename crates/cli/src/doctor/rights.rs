@@ -138,6 +138,7 @@ fn needed<'a>(
         "running" => true,
         "rivals" => service.flag("IGNORE_RIVALS").is_none(),
         "gangs" => service.flag("GANG_SCHEDULER_NAME").is_some(),
+        "progress" => install.named("training").is_some_and(|it| it.flag("PROGRESS_URL").is_some()),
         "proxy" => service.flag("DASHBOARD_ROUTE") == Some("proxy"),
         "launchers" => install.serves("mpijobs.kubeflow.org"),
         "kubedl" => kinds.iter().any(|kind| kind.group() == Group::KubeDl.name()),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use serde::Deserialize;
 use serde_json::json;
 use slipway_client::{Attempt, Job, Phase, PodCounts, Transition, Waiter};
 use slipway_kinds::JobDetails;
+use slipway_resources::training::trainer::TrainerStatus;
 
 use super::pods;
 use crate::connection::Connection;
@@ -33,10 +35,12 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
+    let mut progress = None;
     let (mut details, pods) = match args.job.find(&cluster).await? {
         None => (args.job.find_in_history(&cluster).await?, Vec::new()),
         Some(job) => {
             let mut details = job.details();
+            progress = TrainerStatus::deserialize(&job.object.data["status"]["trainerStatus"]).ok();
             if job.object.data["status"].is_null() {
                 NO_CONTROLLER.clone_into(&mut details.job.message);
             }
@@ -50,11 +54,15 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     details.job.cause = super::last_lines::cause(&details, &cluster).await;
     let waiter = waiter(&args.connection, &details.job).await;
     match args.output {
-        None => terminal::print(&description(&details, waiter.as_ref(), &pods, Timestamp::now())),
+        None => {
+            let (waiter, progress) = (waiter.as_ref(), progress.as_ref());
+            terminal::print(&description(&details, waiter, progress, &pods, Timestamp::now()))
+        }
         Some(encoding) => encoding.print(&json!({
             "job": details.job,
             "likelyCause": details.likely_cause(),
             "waiter": waiter,
+            "progress": progress,
             "warnings": details.warnings,
             "timeline": details.timeline,
             "attempts": details.attempts,
@@ -73,6 +81,7 @@ async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
 fn description(
     details: &JobDetails,
     waiter: Option<&Waiter>,
+    progress: Option<&TrainerStatus>,
     pods: &[Pod],
     now: Timestamp,
 ) -> String {
@@ -87,6 +96,7 @@ fn description(
         state.push(("Why", shortage.unwrap_or_default()));
         state.push(("Start", queues::start(waiter, now)));
     }
+    state.extend(progress.into_iter().flat_map(|it| progress_fields(it, job.phase, now)));
     state.extend(warnings.iter().map(|warning| ("Warning", warning.clone())));
     let mut parts = vec![fields(state), fields(facts(job, now))];
 
@@ -101,6 +111,23 @@ fn description(
     parts.extend(section("Pods", pods.len(), pods.into_iter().take(MAX_ROWS).map(pod_row)));
     parts.extend(section("Attempts", attempts.len(), latest_attempts.iter().map(attempt_row)));
     parts.join("\n\n")
+}
+
+/// What a TrainJob's program last said of itself.
+fn progress_fields(progress: &TrainerStatus, phase: Phase, now: Timestamp) -> Row {
+    let remaining = progress.estimated_remaining_seconds.filter(|_| !phase.is_finished());
+    let left = |seconds: i32| output::span(now, now + SignedDuration::from_secs(seconds.into()));
+    let age = progress.last_updated_time.as_ref().map(|time| output::span(time.0, now));
+    let parts = [
+        progress.progress_percentage.map(|percent| format!("{percent}%")),
+        remaining.map(|seconds| format!("{} left", left(seconds))),
+        age.map(|age| format!("reported {age} ago")),
+    ];
+    let metrics = progress.metrics.iter().map(|it| format!("{}={}", it.name, it.value));
+    vec![
+        ("Progress", Vec::from_iter(parts.into_iter().flatten()).join(", ")),
+        ("Metrics", Vec::from_iter(metrics).join(", ")),
+    ]
 }
 
 fn facts(job: &Job, now: Timestamp) -> Row {

@@ -147,6 +147,7 @@ impl Objects {
             pods: job.roles.iter().map(|role| (&*role.name, role.replicas)).collect(),
             running: vec!["j-worker-1"],
             first_nodes: [("Master", "master-node"), ("Worker", "worker-node")].into(),
+            progress_ca: options.progress_ca_from.as_deref(),
         };
         Self(job.extras(&state, options).into_iter().map(|extra| extra.object).collect())
     }

@@ -74,6 +74,29 @@ fn pods_have_the_names_and_labels_that_a_jobset_would_give() {
 }
 
 #[test]
+fn only_the_trainer_can_report_progress_and_only_where_it_is_served() {
+    let job = job(TUNE, "").job();
+    assert_env(
+        Objects(job.render(&Options::default())).container("j-node-0-0"),
+        "KUBEFLOW_TRAINER_SERVER_URL",
+    );
+    let (progress_url, progress_ca_from) = (Some("https://a".into()), Some("ca".into()));
+    let options = Options { progress_url, progress_ca_from, ..Options::default() };
+    let objects = Objects(job.render(&options));
+    assert_env(
+        objects.container("j-node-0-0"),
+        "KUBEFLOW_TRAINER_SERVER_URL=https://a/apis/trainer.kubeflow.org/v1alpha1/namespaces/ns/trainjobs/j/status \
+         KUBEFLOW_TRAINER_SERVER_TOKEN=/var/run/secrets/kubeflow/trainer/token",
+    );
+    assert_env(objects.container("j-model-initializer-0-0"), "KUBEFLOW_TRAINER_SERVER_URL");
+
+    let config_maps = |stage| Objects::at(&job, stage, 0, &options).names("ConfigMap");
+    assert_eq!(config_maps(Stage::Active), "j-runtime-snapshot j-tls-config");
+    let finished = Stage::Finished { succeeded: true, at: jiff::Timestamp::UNIX_EPOCH };
+    assert_eq!(config_maps(finished), "j-runtime-snapshot");
+}
+
+#[test]
 fn each_policy_sets_its_variables_even_with_no_trainer() {
     let two = "trainer: {numNodes: 2, resourcesPerNode: {limits: {nvidia.com/gpu: 4}}}";
     for (runtime, spec, pod, expected) in [

@@ -7,10 +7,22 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{SandboxContext, pki, services};
+use crate::host::network::CONTROL_PLANE_IP;
 
-/// Returns the flags with which `serve` answers the API server's calls.
-pub async fn register(ctx: &SandboxContext) -> Result<[String; 2]> {
-    let keys = pki::generate(&["127.0.0.1"])?;
+const NAME: &str = "slipway";
+
+pub struct Flags {
+    /// With these, `admission` answers the API server's calls.
+    pub admission: [String; 2],
+    /// With these, `training` has pods report their progress to it.
+    pub training: [String; 2],
+}
+
+pub async fn register(ctx: &SandboxContext) -> Result<Flags> {
+    // Only a sandbox with nodes has a network of its own, and pods to be reached by.
+    let (listen, for_pods) =
+        if ctx.has_node() { ("0.0.0.0", CONTROL_PLANE_IP) } else { ("127.0.0.1", "127.0.0.1") };
+    let keys = pki::generate(&["127.0.0.1", CONTROL_PLANE_IP])?;
     let port = ctx.launcher.port()?;
     let directory = ctx.path("webhook");
     ctx.write("webhook/tls.crt", &keys.certificate)?;
@@ -21,7 +33,7 @@ pub async fn register(ctx: &SandboxContext) -> Result<[String; 2]> {
     let configuration = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": "slipway"},
+        "metadata": {"name": NAME},
         "webhooks": [{
             "name": "validate.slipway.dev",
             "admissionReviewVersions": ["v1"],
@@ -41,8 +53,14 @@ pub async fn register(ctx: &SandboxContext) -> Result<[String; 2]> {
         }],
     });
     services::apply(ctx, &ctx.write("webhook.json", configuration.to_string())?).await?;
-    Ok([
-        format!("--webhook-listen=127.0.0.1:{port}"),
-        format!("--webhook-cert-dir={}", directory.display()),
-    ])
+    Ok(Flags {
+        admission: [
+            format!("--webhook-listen={listen}:{port}"),
+            format!("--webhook-cert-dir={}", directory.display()),
+        ],
+        training: [
+            format!("--progress-url=https://{for_pods}:{port}"),
+            format!("--progress-ca-from={NAME}"),
+        ],
+    })
 }

@@ -7,6 +7,7 @@ mod kill;
 mod node;
 mod pod;
 mod runner;
+mod webhook;
 
 pub use children::{ExtraView, QuotaView, ServiceView};
 pub use container::{ContainerKind, ContainerState, ContainerView, Exit, WaitKind};
@@ -19,6 +20,7 @@ pub use pod::{PodPhase, PodView};
 pub use runner::Runner;
 use slipway_reconcile::RawObject;
 use slipway_resources::kinds::{Group, LabelKeys, MPI_OPERATOR};
+pub use webhook::WebhookView;
 
 /// Keeps a pod until its outcome is in its job's status.
 pub const FINALIZER: &str = "slipway.dev/outcome";

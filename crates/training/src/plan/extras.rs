@@ -81,6 +81,7 @@ fn job_state<'a>(job: &'a Snapshot) -> JobState<'a> {
         pods: progress.0.iter().map(|(role, progress)| (*role, progress.active)).collect(),
         running: running.map(|pod| pod.view.meta.name.as_str()).collect(),
         first_nodes: nodes.filter_map(|(role, node)| Some((&**role, node.as_deref()?))).collect(),
+        progress_ca: job.observed.children.progress_ca.as_deref(),
     }
 }
 

@@ -46,6 +46,7 @@ pub struct Children {
     pub runner: Option<Result<Runner, String>>,
     /// Why a TrainJob has no runtime.
     pub missing_runtime: Option<String>,
+    pub progress_ca: Option<Arc<str>>,
 }
 
 impl Observed<'_> {

@@ -12,12 +12,16 @@ admission:
     - &namespaces {group: "", resources: [namespaces], verbs: [get, list, watch]}
     - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
+    - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create], when: progress}
   served:
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
     - {group: ray.io, resources: [rayjobs], verbs: [list]}
     - {group: "", resources: [pods], verbs: [list]}
+    - {group: "", resources: [pods], verbs: [get], when: progress}
+    - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get], when: progress}
+    - {group: trainer.kubeflow.org, resources: [trainjobs/status], verbs: [patch], when: progress}
     - &events {group: events.k8s.io, resources: [events], verbs: [create, patch]}
   home: &leases
     - &lease {group: coordination.k8s.io, resources: [leases], verbs: [get, list, watch, create, update]}

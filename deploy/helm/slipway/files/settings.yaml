@@ -26,6 +26,8 @@ admission:
 - network
 - observe
 - otlp-endpoint
+- progress-ca-from
+- progress-url
 - wait-image
 - wait-tries
 - webhook-cert-dir
@@ -205,5 +207,7 @@ training:
 - no-default-runtimes
 - observe
 - otlp-endpoint
+- progress-ca-from
+- progress-url
 - wait-image
 - wait-tries

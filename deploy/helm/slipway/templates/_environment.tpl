@@ -28,6 +28,10 @@
 {{- end -}}
 {{- end -}}
 {{- end -}}
+{{- if and (eq .service "training") (include "slipway.hasProgress" $) -}}
+{{- $_ := set $flags "progress-url" (printf "https://%s-webhook.%s.svc" $name $.Release.Namespace) -}}
+{{- $_ = set $flags "progress-ca-from" (printf "%s-webhook" $name) -}}
+{{- end -}}
 {{- if eq .service "builder" -}}
 {{- $_ := set $optional "registry" .own.registry -}}
 {{- if eq (dig "build-namespace" .own.buildNamespace (.own.settings | default dict) | toString) $.Release.Namespace -}}

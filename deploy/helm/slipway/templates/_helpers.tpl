@@ -126,6 +126,10 @@ volumeClaimTemplates:
 {{- if and .Values.webhook.enabled (not .Values.observe) }}true{{ end -}}
 {{- end }}
 
+{{- define "slipway.hasProgress" -}}
+{{- if and (include "slipway.hasWebhook" .) .Values.webhook.progress .Values.training.trainer.TrainJob }}true{{ end -}}
+{{- end }}
+
 {{/* JSON: the training kinds that are on, each with its group, kind, plural and CRD's name. */}}
 {{- define "slipway.jobKinds" -}}
 {{- $kinds := list -}}

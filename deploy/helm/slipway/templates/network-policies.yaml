@@ -27,7 +27,7 @@ spec:
 {{- $clients := ternary dict (dict "from" .clients) (empty .clients) }}
 {{- include "slipway.networkPolicy" (list $ "server" (dict $component "server") (list (set $clients "ports" $http))) }}
 
-{{- /* The API server's address differs from cluster to cluster. */}}
+{{- /* The API server's address differs from cluster to cluster, and any TrainJob's pod may report its progress. */}}
 {{- include "slipway.networkPolicy" (list $ "webhook" (dict $component "admission") (list (dict "ports" (list (dict "port" 9443))))) }}
 
 {{- $ours := dict "podSelector" (dict "matchLabels" $release) }}

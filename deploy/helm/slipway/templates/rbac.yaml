@@ -70,6 +70,7 @@ subjects:
 {{- if dig "training" "settings" "gang-scheduler-name" "" $services }}{{ $on = append $on "gangs" }}{{ end }}
 {{- if eq (dig "ray" "settings" "dashboard-route" "" $services) "proxy" }}{{ $on = append $on "proxy" }}{{ end }}
 {{- if .Values.training.kubeflow.MPIJob }}{{ $on = append $on "launchers" }}{{ end }}
+{{- if include "slipway.hasProgress" . }}{{ $on = append $on "progress" }}{{ end }}
 {{- range $kinds }}{{ $on = concat $on (list .kind .section) }}{{ end }}
 {{- end }}
 

@@ -44,6 +44,11 @@ webhooks:
         resources: {{ toJson $plurals }}
       {{- end }}
 
+{{- if include "slipway.hasProgress" . }}
+{{- $rule := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "validatingwebhookconfigurations") "resourceNames" (list $name) "verbs" (list "list" "watch") }}
+{{- include "slipway.grant" (dict "root" . "component" "training" "suffix" "-progress" "rules" (list $rule)) }}
+{{- end }}
+
 {{- if not $certManager.enabled }}
 ---
 # The admission service fills it in, and sets the webhook's caBundle to match.

@@ -183,6 +183,7 @@ async fn it_installs_upgrades_rotates_its_certificates_and_uninstalls() {
     let release = Release::prepare().await;
     release.helm(&format!("install slipway {CHART}")).await;
     release.webhook_works().await.unwrap();
+    workloads::train_job_reports(&release.0).await;
     add_queue(&release.0, 3).await;
     let job = JobManifest::workers("lasting", 2, "Never", LASTING).create(&release.0).await;
     job.has_active(2).await;

@@ -1,4 +1,4 @@
-//! An image build, an MPI job and a Ray service, through the installed services.
+//! An image build, an MPI job, a TrainJob and a Ray service, through the installed services.
 
 use slipway_client::Phase;
 use slipway_resources::kinds::{Framework, Group};
@@ -50,6 +50,16 @@ pub async fn mpi_job(cluster: &Cluster) {
     job.policy("cleanPodPolicy", "All").create(cluster).await.reaches(Phase::Succeeded).await;
     let warnings = "--field-selector=type=Warning,involvedObject.name=ring";
     assert_eq!(cluster.kubectl(&["get", "events", warnings]).await.success(), "");
+}
+
+/// Its pod reaches the webhook's Service, and trusts it by the CAs that `training` handed out.
+pub async fn train_job_reports(cluster: &Cluster) {
+    cluster.provide("pytorch").await;
+    cluster.apply(&example("train-job.yaml")).await;
+    let log = cluster.log_of_succeeded("line-fit-node-0-0").await;
+    let status = cluster.get("trainjob/line-fit").await.unwrap()["status"].take();
+    assert_eq!(status["trainerStatus"]["progressPercentage"], 100, "{log}");
+    cluster.kubectl(&["delete", "trainjob/line-fit", "--cascade=foreground"]).await.success();
 }
 
 pub async fn ray_service(cluster: &Cluster, consumer: &async_nats::Client) {

@@ -7,6 +7,7 @@ mod claims;
 mod job_spec;
 mod patches;
 mod policy;
+pub mod progress;
 mod roles;
 mod runtime;
 mod shipped;
@@ -155,7 +156,7 @@ fn container<'a>(pod_spec: &'a Value, name: &str) -> Option<&'a Value> {
 
 impl Adapter for TrainJob {
     fn configure(&self, pod: &mut Pod, context: PodContext) {
-        let PodContext { job, replica, .. } = context;
+        let PodContext { job, replica, options } = context;
         let index = replica.index.to_string();
         // What JobSet and the Job controller would add.
         for (key, value) in [
@@ -171,6 +172,9 @@ impl Adapter for TrainJob {
         pod.all_containers().for_each(|mut it| it.env_unless_set("JOB_COMPLETION_INDEX", &index));
         self.claims.iter().for_each(|claim| claim.mount(pod, job));
         self.policy.configure(pod, context, &self.trainer);
+        if replica.is(&self.trainer) {
+            progress::configure(pod, job, options);
+        }
     }
 
     fn is_running(&self, progress: &Progress) -> bool {
@@ -209,12 +213,13 @@ impl Adapter for TrainJob {
         if self.claims.is_empty() { &[] } else { &[claims::KIND] }
     }
 
-    fn extras(&self, job: &Job, _: &JobState, _: &Options) -> Vec<Extra> {
+    fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
         let snapshot = json!({"data": {"runtime": self.snapshot}});
         let name = format!("{}-runtime-snapshot", job.name);
         let mut extras = vec![job.owned(ExtraKind::CONFIG_MAP, &name, snapshot)];
         extras.extend(self.claims.iter().map(|claim| claim.object(job)));
         extras.extend(self.policy.extras(job));
+        extras.extend(progress::config_map(job, state));
         extras
     }
 }
