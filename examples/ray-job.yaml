@@ -1,7 +1,7 @@
 # Estimates pi with Ray tasks on two workers, and deletes the cluster afterwards.
 #
 #   slipway submit -f examples/ray-job.yaml --wait
-#   slipway logs darts --replica submitter
+#   slipway logs darts --replica driver
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-//! A simulated namespace with one service, in which tests run the plans.
+//! A simulated namespace with one service or job, in which tests run the plans.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ pub fn view<T: View>(object: &Value) -> Arc<T> {
 }
 
 pub struct World {
-    objects: Vec<Value>,
+    pub objects: Vec<Value>,
     /// By UID. A restart of the reconciler loses these, and the observations.
     memories: HashMap<String, Memory>,
     /// By cluster.
@@ -61,7 +61,7 @@ pub struct World {
     pub shares_storage: bool,
     /// The pods that were given no time to drain.
     pub skip_drain: Vec<String>,
-    version: u64,
+    pub version: u64,
 }
 
 impl World {
@@ -129,7 +129,8 @@ impl World {
     }
 
     pub fn pods(&self, cluster: &str) -> Vec<Arc<PodView>> {
-        let pods = self.all("Pod").into_iter().map(view::<PodView>);
+        let is_of_ray = |pod: &&Value| pod["metadata"]["labels"][label::CLUSTER].is_string();
+        let pods = self.all("Pod").into_iter().filter(is_of_ray).map(view::<PodView>);
         pods.filter(|pod| pod.cluster.name == cluster).collect()
     }
 
@@ -264,7 +265,7 @@ impl World {
         self.all("RayCluster").into_iter().map(cluster).collect()
     }
 
-    fn children(&self, owner: &RayObject) -> Children {
+    pub fn children(&self, owner: &RayObject) -> Children {
         let of_kind = |kind: ChildKind| {
             self.all(&kind.resource().kind).into_iter().map(move |it| (kind, view(it)))
         };
@@ -290,7 +291,7 @@ impl World {
         }
     }
 
-    fn take(&mut self, owner: &RayObject, action: Action) {
+    pub fn take(&mut self, owner: &RayObject, action: Action) {
         match action {
             Action::ApplyChild(child) => {
                 let object = child.annotated();
@@ -330,7 +331,7 @@ impl World {
         }
     }
 
-    fn create(&mut self, mut object: Value, owners: Value) {
+    pub fn create(&mut self, mut object: Value, owners: Value) {
         self.version += 1;
         let metadata = &mut object["metadata"];
         let version = self.version.to_string();

@@ -75,11 +75,15 @@ impl JobPolls {
         let pods = cluster.as_ref().map(|it| engine.pods_of(&it.object)).unwrap_or_default();
         let parsed = cluster.as_ref().and_then(|view| ParsedCluster::read(&view.object));
         let head = current_head(&pods).filter(|head| head.running && head.ended.is_none());
+        // A head that has the job is asked even when its probe fails.
+        let head = head.filter(|head| head.is_ready() || run.head.is_some() || run.is_adopted);
 
         let ended = state.poll.as_ref().and_then(|poll| poll.ended_job());
         let mut answer = match (ended, head.zip(parsed)) {
             (Some(job), _) => Answer::Found(Box::new(job.clone())),
-            (None, None) => Answer::Unreachable(format!("Cluster {} has no head.", run.cluster)),
+            (None, None) => {
+                Answer::Unreachable(format!("The head of cluster {} is not up.", run.cluster))
+            }
             (None, Some((pod, cluster))) => {
                 let asked = self.ask(Poll { engine, view, run }, pod, &cluster, &mut state).await;
                 asked.unwrap_or_else(|error| {
@@ -107,6 +111,7 @@ impl JobPolls {
             id: run.id.clone(),
             inquiry: view.record()?.inquiry,
             head_uid: head.map(|head| head.meta.uid.clone()).unwrap_or_default(),
+            head_restarts: head.map_or(0, |head| head.restarts),
             answer,
         };
         let has_changed = state.poll.as_deref() != Some(&poll);
@@ -164,7 +169,7 @@ impl Poll<'_> {
     async fn follow(
         &self,
         ray: &DashboardClient<'_>,
-        mut job: RayJobDetails,
+        job: RayJobDetails,
     ) -> Result<Answer, HeadError> {
         let is_past = self.view.record().is_some_and(|record| {
             self.run.submitted_at.is_none() && record.past_submission == Some(job.submitted_at)
@@ -172,11 +177,7 @@ impl Poll<'_> {
         if is_past {
             return Ok(Answer::Absent { session: ray.session().await? });
         }
-        if job.state.has_ended() {
-            // A log that cannot be read must not hide the outcome.
-            let log = ray.output(&self.run.id).await.ok().filter(|log| !log.trim().is_empty());
-            job.output = log.unwrap_or(job.output);
-        } else if self.run.stop.is_some() && may_be_submitted(self.run) {
+        if !job.state.has_ended() && self.run.stop.is_some() && may_be_submitted(self.run) {
             ray.stop(&self.run.id).await?;
         }
         Ok(Answer::Found(Box::new(job)))

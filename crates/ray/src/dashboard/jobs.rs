@@ -29,6 +29,7 @@ struct Job {
     start_time: Option<i64>,
     end_time: Option<i64>,
     driver_exit_code: Option<i32>,
+    driver_node_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +38,7 @@ struct Version {
 }
 
 impl DashboardClient<'_> {
-    /// `None` if Ray says that it has no such job. The output is only what Ray's message quotes.
+    /// `None` if Ray says that it has no such job.
     pub async fn job(&self, id: &str) -> Result<Option<RayJobDetails>, HeadError> {
         let path = format!("{JOBS}{id}");
         let request = Request::get(self.port, &path, self.token.as_deref());
@@ -48,6 +49,12 @@ impl DashboardClient<'_> {
             (status, body) => return Err(self.head.status_error(&request, status, &body)),
         };
         let time = |millis: Option<i64>| Timestamp::from_millisecond(millis?).ok();
+        let node = job.driver_node_id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        // A log that cannot be read must not hide the outcome.
+        let log = match node.filter(|_| job.status.has_ended()) {
+            Some(node) => self.log(id, &node).await.ok().filter(|log| !log.trim().is_empty()),
+            None => None,
+        };
         let message = job.message.filter(|_| job.status == RayJobState::Failed);
         Ok(Some(RayJobDetails {
             state: job.status,
@@ -55,7 +62,7 @@ impl DashboardClient<'_> {
             ended_at: time(job.end_time),
             exit_code: job.driver_exit_code,
             error_type: journal::head(&job.error_type.unwrap_or_default(), MAX_NAME_BYTES),
-            output: journal::tail(&message.unwrap_or_default(), MAX_OUTPUT_BYTES),
+            output: journal::tail(&log.or(message).unwrap_or_default(), MAX_OUTPUT_BYTES),
             nodes: NodeLiveness::Alive,
         }))
     }
@@ -95,8 +102,9 @@ impl DashboardClient<'_> {
     }
 
     /// The end of the entrypoint's log. The job's own route would have Ray read all of it.
-    pub async fn output(&self, id: &str) -> Result<String, HeadError> {
-        let path = format!("/api/v0/logs/file?submission_id={id}&lines={}", Log::MAX_LINES + 1);
+    async fn log(&self, id: &str, node: &str) -> Result<String, HeadError> {
+        let lines = Log::MAX_LINES + 1;
+        let path = format!("/api/v0/logs/file?submission_id={id}&node_id={node}&lines={lines}");
         let body = self.head.fetch(&Request::get(self.port, &path, self.token.as_deref())).await?;
         Ok(String::from_utf8_lossy(&body[body.len().saturating_sub(MAX_OUTPUT_BYTES)..]).into())
     }

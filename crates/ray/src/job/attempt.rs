@@ -94,17 +94,18 @@ impl JobPlanner<'_> {
         if is_forgotten {
             self.end_with_head();
         } else if may_bind {
-            self.bind(&poll.head_uid, session);
+            self.bind(poll, session);
         }
     }
 
-    fn bind(&mut self, head_uid: &str, session: &str) {
-        let Some(pod) = self.pods().find(|pod| pod.meta.uid == head_uid) else { return };
+    fn bind(&mut self, poll: &JobPoll, session: &str) {
+        let Some(pod) = self.pods().find(|pod| pod.meta.uid == poll.head_uid) else { return };
         let head = BoundHead {
             pod: pod.meta.name.clone(),
             uid: pod.meta.uid.clone(),
             node: pod.node.clone(),
-            restarts: pod.restarts,
+            // The pod may have restarted since the session was read.
+            restarts: poll.head_restarts,
             session: session.to_owned(),
         };
         self.edit_run(|run| run.head = Some(head));
@@ -126,7 +127,7 @@ impl JobPlanner<'_> {
         }
         if run.head.as_ref().is_none_or(|head| head.uid != poll.head_uid) {
             self.note_replaced_head();
-            self.bind(&poll.head_uid, run.head.as_ref().map_or("", |head| &head.session));
+            self.bind(poll, run.head.as_ref().map_or("", |head| &head.session));
         }
         self.edit_run(|run| run.submitted_at = Some(job.submitted_at));
         let status = &mut self.plan.status;

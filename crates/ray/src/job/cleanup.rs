@@ -17,6 +17,8 @@ use crate::plan::{Action, JobAction, Patch};
 
 /// How long after the job's end its submitter may go on printing the log.
 const SUBMITTER_GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// In one pass. The garbage collector deletes pods that were not orphaned too.
+const MAX_DELETES: usize = 100;
 const USUAL_HISTORY_LAG: SignedDuration = SignedDuration::from_secs(15);
 
 impl JobPlanner<'_> {
@@ -38,11 +40,16 @@ impl JobPlanner<'_> {
         let due = due.into_iter().filter(|(_, time)| self.is_due(*time)).max();
         let must_stop =
             self.lacks_grant() || self.record.run.as_ref().is_some_and(|run| run.is_unstopped);
-        if !must_stop && self.is_printing() && !self.is_due(ended_at.plus(SUBMITTER_GRACE)) {
+        let has_grace = |it: &mut Self| !must_stop && !it.is_due(ended_at.plus(SUBMITTER_GRACE));
+        if self.is_printing() && has_grace(self) {
             return;
         }
-        let running = self.children.submitters.iter().filter(|pod| !pod.is_terminal);
-        running.for_each(|pod| self.delete_submitter(pod));
+        for pod in self.children.submitters.iter().filter(|pod| !pod.is_terminal) {
+            // A pod's phase follows its container's exit, and deleting it then would lose its log.
+            if pod.ended.is_none() || !has_grace(self) {
+                self.delete_submitter(pod);
+            }
+        }
         match due {
             Some((Deletion::DeleteCluster | Deletion::DeleteSelf, _)) => self.delete_cluster(),
             _ if must_stop || self.own_cluster().is_none() => self.delete_cluster(),
@@ -128,7 +135,7 @@ impl JobPlanner<'_> {
         for pod in self.unfinished_pods().filter(|pod| !pod.cluster.name.is_empty()) {
             if pod.meta.deleting {
                 self.abandon_if_stuck(pod);
-            } else if pod.meta.owner.is_none() {
+            } else if self.plan.actions.len() < MAX_DELETES {
                 let (cluster, pod) = (pod.cluster.name.clone(), pod.meta.clone());
                 self.act(JobAction::DeleteLeftover { cluster, pod });
             }

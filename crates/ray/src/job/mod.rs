@@ -13,6 +13,8 @@ mod start;
 mod status;
 mod stop;
 mod submitter;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -98,11 +98,15 @@ impl JobPlanner<'_> {
             let parts = outcome.into_iter().chain(wait.map(|(_, message)| message));
             self.record.message = Vec::from_iter(parts).join(" ");
         } else {
-            let last = self.record.transitions.last();
+            // Until Ray has answered, the status goes on saying what it did.
+            let is_known = self.run().is_none() || self.poll().is_some();
+            let last =
+                self.record.transitions.last().filter(|it| is_known && !it.message.is_empty());
             let cause = last.map(|step| (step.reason.clone(), step.message.clone()));
-            let (reason, message) = wait.or(cause).unwrap_or_default();
-            self.record.reason = reason;
-            self.record.message = journal::head(&message, journal::MAX_MESSAGE_BYTES);
+            if let Some((reason, message)) = wait.or(cause) {
+                self.record.reason = reason;
+                self.record.message = journal::head(&message, journal::MAX_MESSAGE_BYTES);
+            }
             self.set_upstream_fields();
         }
         let status = &mut self.plan.status;

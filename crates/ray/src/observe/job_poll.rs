@@ -13,6 +13,7 @@ pub struct JobPoll {
     /// The record's `inquiry` when the poll began.
     pub inquiry: u32,
     pub head_uid: String,
+    pub head_restarts: i32,
     pub answer: Answer,
 }
 

@@ -98,3 +98,71 @@ fn a_serve_config_reads_the_same_however_it_was_saved() {
         assert_eq!(serve_config::parse(text).unwrap(), clean);
     }
 }
+
+fn job_problems(patch: &Value) -> Vec<String> {
+    let template = json!({"spec": {"containers": [{"name": "ray", "image": "ray"}]}});
+    let cluster = json!({"headGroupSpec": {"template": template}});
+    let mut spec = json!({"entrypoint": "python a.py", "rayClusterSpec": cluster});
+    for (field, value) in patch.as_object().unwrap() {
+        match (&mut spec[field], value) {
+            (Value::Object(fields), Value::Object(more)) => fields.extend(more.clone()),
+            (whole, _) => *whole = value.clone(),
+        }
+    }
+    crate::json::drop_nulls(&mut spec);
+    let problems = check_job(&json!({"metadata": {"name": "a"}, "spec": spec}));
+    problems.iter().map(|problem| format!("{:?} {problem}", problem.severity)).collect()
+}
+
+#[test]
+fn each_field_of_a_job_works_or_is_named() {
+    assert_eq!(job_problems(&json!({"suspend": true, "runtimeEnvYAML": "# none"})), [""; 0]);
+    let selector = json!({"ray.io/cluster": "c"});
+    let rule = |policy: &str, seconds: i32| json!({"policy": policy, "condition": {"jobStatus": "FAILED", "ttlSeconds": seconds}});
+    let rules = |rules: Value| json!({"deletionStrategy": {"deletionRules": rules}});
+    let submitter = |pod: Value| json!({"submitterPodTemplate": {"spec": pod}});
+    let none = json!({"policy": "DeleteNone"});
+    for (patch, expected) in [
+        (json!({"entrypoint": " "}), "Error spec.entrypoint: is required"),
+        (json!({"entrypoint": "a".repeat(70_000)}), "may have 64 KiB together"),
+        (json!({"submissionMode": "HttpMode"}), r#"did you mean "HTTPMode"?"#),
+        (json!({"submissionMode": "InteractiveMode"}), "Warning spec.entrypoint: has no effect"),
+        (json!({"jobId": "a b"}), "Error spec.jobId: must be up to 128"),
+        (json!({"runtimeEnvYAML": "a: [b"}), "Error spec.runtimeEnvYAML: "),
+        (json!({"entrypointResources": "{'a': 1}"}), "must be a JSON object of numbers"),
+        (json!({"activeDeadlineSeconds": 0}), "activeDeadlineSeconds: must be at least 1"),
+        (json!({"rayClusterSpec": null}), "Error spec.rayClusterSpec: is required"),
+        (json!({"rayClusterSpec": {"suspend": true}}), "use spec.suspend"),
+        (json!({"rayClusterSpec": {"tlsOptions": {}}}), "tlsOptions: is not supported"),
+        (json!({"clusterSelector": selector}), "Warning spec.rayClusterSpec: has no effect"),
+        (
+            json!({"clusterSelector": selector, "rayClusterSpec": null, "backoffLimit": 1}),
+            "must be 0 with",
+        ),
+        (
+            json!({"submissionMode": "SidecarMode", "submitterConfig": {}}),
+            "Error spec.submitterConfig",
+        ),
+        (
+            json!({"submissionMode": "HTTPMode", "submitterConfig": {}}),
+            "Warning spec.submitterConfig",
+        ),
+        (submitter(json!({"containers": []})), "needs a container to submit from"),
+        (
+            submitter(json!({"containers": [{"name": "a", "command": ["a"]}]})),
+            "has its own command",
+        ),
+        (json!({"ttlSecondsAfterFinished": 1}), "needs shutdownAfterJobFinishes"),
+        (json!({"deletionStrategy": {"onSuccess": none}}), "needs both onSuccess and onFailure"),
+        (rules(json!([rule("DeleteAll", 0)])), "policy: must be one of DeleteNone"),
+        (rules(json!([rule("DeleteSelf", 1), rule("DeleteSelf", 2)])), "[1].condition: repeats"),
+        (
+            rules(json!([rule("DeleteSelf", 1), rule("DeleteWorkers", 2)])),
+            "[0].condition.ttlSeconds: must be at least 2",
+        ),
+        (rules(json!([{"policy": "DeleteSelf", "condition": {}}])), "needs either jobStatus or"),
+    ] {
+        let found = job_problems(&patch);
+        assert!(matches!(&found[..], [only] if only.contains(expected)), "{expected}: {found:?}");
+    }
+}
