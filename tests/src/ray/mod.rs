@@ -1,6 +1,8 @@
-//! Ray services for tests: a short manifest, and waits on a service's status.
+//! Ray for tests: a short manifest, and waits on a service's status.
 
+mod job;
 mod stand_in;
+mod stand_in_jobs;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,7 +14,9 @@ use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::ray::{self, RayServiceStatus, label};
 
+pub use job::{LiveRayJob, attempts, job_manifest};
 pub use stand_in::{Behaviour, StandIn};
+pub use stand_in_jobs::{EntrypointRun, RunEnd, entrypoint};
 
 use crate::{Cluster, Pod, eventually, eventually_within};
 

@@ -105,7 +105,7 @@ async fn the_services_work_with_their_rights_and_are_refused_more() {
     leases_have_their_own_flow(&accounts).await;
     tokio::join!(
         a_launcher_gets_its_role(&accounts),
-        a_ray_service_waits_for_the_binding(&accounts),
+        ray_waits_for_the_binding_and_runs_a_service_and_a_job(&accounts),
         a_notification_waits_for_the_binding(&accounts),
         a_build_waits_for_the_binding(&accounts),
     );
@@ -234,12 +234,17 @@ async fn a_launcher_gets_its_role(accounts: &Accounts) {
     eventually("the role to grow", async || accounts.0.kubectl(&may_enter).await.ok()).await;
 }
 
-async fn a_ray_service_waits_for_the_binding(accounts: &Accounts) {
+async fn ray_waits_for_the_binding_and_runs_a_service_and_a_job(accounts: &Accounts) {
     accounts.serve("ray", &[("SLIPWAY_DASHBOARD_ROUTE", "direct")]).await;
     let _ray = StandIn::start(&accounts.0);
     let service = LiveService::create(&accounts.0, ray::manifest("web", Behaviour::Healthy)).await;
     accounts.do_as_told("rayservice/web").await;
     service.reaches(Phase::Running).await;
+
+    let job =
+        ray::job_manifest("sum", "K8sJobMode", &ray::entrypoint("sum", Default::default(), 0));
+    let record = ray::LiveRayJob::create(&accounts.0, job).await.has_cleaned_up().await;
+    assert_eq!(record.phase, Phase::Succeeded);
 }
 
 async fn a_notification_waits_for_the_binding(accounts: &Accounts) {

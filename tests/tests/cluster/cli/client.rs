@@ -109,6 +109,7 @@ async fn the_other_kinds_have_types_too() {
     let client = || cluster.client.clone();
     round_trip(Api::<queue::Queue>::all(client()), "queues.yaml").await;
     round_trip(Api::<ray::RayService>::default_namespaced(client()), "ray-service.yaml").await;
+    round_trip(Api::<ray::RayJob>::default_namespaced(client()), "ray-job.yaml").await;
     let requests = Api::<bento::BentoRequest>::default_namespaced(client());
     round_trip(requests, "bento-request.yaml").await;
     let notifications = Api::<notification::Notification>::default_namespaced(client());

@@ -1,4 +1,4 @@
-//! Ray services, and KubeRay's API.
+//! Ray services, clusters and jobs, and KubeRay's API.
 
 mod api;
 mod children;
@@ -6,6 +6,7 @@ mod clients;
 mod clusters;
 mod commands;
 mod faults;
+mod jobs;
 mod manifests;
 mod restarts;
 pub mod slow;

@@ -1,5 +1,7 @@
 //! Real Ray. It runs only in a sandbox's pods, from an image that turns its outbound calls off.
 
+mod jobs;
+
 use std::pin::pin;
 
 use anyhow::ensure;
