@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use slipway_tests::ray::RunEnd;
 
 use crate::check::{self, Guarantee, Guarantee::*, MAX_UNEXPLAINED_WAIT};
 use crate::evidence::{Change, ContainerRun, Evidence, ExitCause, OWNER, UID, ray_role, text};
-use crate::load::{QUEUED, QUOTA, builds};
+use crate::load::{QUEUED, QUOTA, builds, ray_jobs};
 
 type Injection = fn(&mut Evidence) -> Option<()>;
 
@@ -130,6 +131,34 @@ const INJECTIONS: &[(Guarantee, &str, Injection)] = &[
         *all.end.applications.values_mut().next()? = json!("first");
         Some(())
     }),
+    (EntrypointRunsAreCounted, "a head that forgot a job is given it again", |all| {
+        let first = all.end.entrypoints.iter().position(|run| run.name == ray_jobs::FIRST)?;
+        let mut lost = all.end.entrypoints[first].clone();
+        lost.end = Some((lost.since, RunEnd::LostHead));
+        all.end.entrypoints.insert(first, lost);
+        Some(())
+    }),
+    (EntrypointRunsAreCounted, "a retry begins while the last attempt runs", |all| {
+        let first = all.end.entrypoints.iter_mut().find(|run| run.name == ray_jobs::FIRST)?;
+        first.end.as_mut()?.0 = Timestamp::now();
+        Some(())
+    }),
+    (RayJobOutcomeIsTrue, "an entrypoint that was stopped counts as a success", |all| {
+        rewrite_run_ends(all, RunEnd::Finished, RunEnd::Stopped)
+    }),
+    (RayJobOutcomeIsTrue, "a RayJob fails for the loss of a worker", |all| {
+        let job = last_seen(all, ray_jobs::FIRST)?;
+        set(job, "/status/jobDeploymentStatus", json!("Failed"))?;
+        rewrite_run_ends(all, RunEnd::Finished, RunEnd::LostWorker)
+    }),
+    (RayJobsLeaveNothing, "a RayJob that has ended keeps its cluster", |all| {
+        let job = uid(all, ray_jobs::FIRST)?;
+        let is_its =
+            |it: &&Change| it.object["kind"] == "RayCluster" && text(&it.object, OWNER) == job;
+        let cluster = copy_with_uid(all.ray_children.iter().find(is_its)?, "kept");
+        all.ray_children.push(cluster);
+        Some(())
+    }),
     (EventsAreComplete, "an event is never published", |all| {
         let is_lost = |subject: &str| subject.ends_with(".retries.restarting");
         all.end.stream.retain(|message| !is_lost(&message.subject));
@@ -200,7 +229,8 @@ pub fn undetected(clean: &Evidence) -> Vec<String> {
     missed.chain(untried.map(|guarantee| format!("there is none for {guarantee:?}"))).collect()
 }
 
-/// Injections use the store outage's jobs and the first build, which behave the same in every run.
+/// Injections use the store outage's jobs, the first build and the first RayJob, which behave the
+/// same in every run.
 fn uid(all: &Evidence, name: &str) -> Option<String> {
     all.submitted.iter().find(|(_, job)| job.name == name).map(|(uid, _)| uid.clone())
 }
@@ -230,6 +260,12 @@ fn rewrite_exit_causes(
     let job = uid(all, name)?;
     let runs = all.runs.iter_mut().filter(|run| run.job == job && run.ended(from));
     runs.for_each(|run| run.end = run.end.map(|(at, _)| (at, to)));
+    Some(())
+}
+
+fn rewrite_run_ends(all: &mut Evidence, from: RunEnd, to: RunEnd) -> Option<()> {
+    let mut runs = all.end.entrypoints.iter_mut();
+    runs.rfind(|run| run.name == ray_jobs::FIRST && run.ended(from))?.end.as_mut()?.1 = to;
     Some(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+use slipway_tests::ray::EntrypointRun;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Evidence {
@@ -57,6 +58,8 @@ pub struct FinalState {
     pub bentos: Vec<Value>,
     /// The application that each active RayCluster's head was last told to run.
     pub applications: BTreeMap<String, Value>,
+    /// Each run of a RayJob's entrypoint, oldest first.
+    pub entrypoints: Vec<EntrypointRun>,
     /// By the name of the service's process.
     pub logs: BTreeMap<String, String>,
 }
@@ -92,6 +95,7 @@ pub enum Work {
         fails: bool,
     },
     Ray,
+    RayJob(Script),
 }
 
 #[derive(Clone, Serialize)]
@@ -253,11 +257,14 @@ impl Evidence {
             |is: fn(&Work) -> bool| self.submitted.values().filter(|it| is(&it.work)).count();
         let pods: BTreeSet<_> = self.runs.iter().map(|run| &run.pod).collect();
         format!(
-            "{} jobs, {} builds, {} Ray services, {} pods, {} restarts in place, {} programs lost \
-             with a node, {} extreme objects, {} faults, {} events, {} notifications",
+            "{} jobs, {} builds, {} Ray services, {} RayJobs with {} runs, {} pods, {} restarts in \
+             place, {} programs lost with a node, {} extreme objects, {} faults, {} events, {} \
+             notifications",
             count(|work| matches!(work, Work::Training(_))),
             count(|work| matches!(work, Work::Build { .. })),
             count(|work| matches!(work, Work::Ray)),
+            count(|work| matches!(work, Work::RayJob(_))),
+            self.end.entrypoints.len(),
             pods.len(),
             self.runs.len() - pods.len(),
             self.runs.iter().filter(|run| run.ended(ExitCause::LostNode)).count(),
@@ -288,8 +295,14 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// It is 0 for any pod but a training job's.
 pub fn attempt(pod: &Value) -> u32 {
-    text(&pod["metadata"]["annotations"]["slipway.dev/attempt"], "").parse().unwrap_or(0)
+    let number = text(&pod["metadata"]["annotations"]["slipway.dev/attempt"], "").parse();
+    number.ok().filter(|_| !is_ray_submitter(pod)).unwrap_or(0)
+}
+
+pub fn is_ray_submitter(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["slipway.dev/ray-submitter"].is_string()
 }
 
 /// `head` or `worker`, if it is a Ray pod.

@@ -37,7 +37,7 @@ struct Args {
     /// Chooses the work, the faults and their times
     #[arg(long)]
     seed: u64,
-    /// There is a build and an extreme object for every 10 of them, and a Ray service for every 30
+    /// There is a build, a RayJob and an extreme object for every 10 of them, and a Ray service for every 30
     #[arg(long, default_value_t = 60)]
     jobs: usize,
     /// They come a second apart on average, or slower on a busy machine. The default has each kind
@@ -57,6 +57,7 @@ async fn main() -> ExitCode {
     let builds = load::builds::generate(&mut random, jobs.div_ceil(10), span);
     let services = load::ray::generate(&mut random, jobs.div_ceil(30), span);
     let extremes = jobs.div_ceil(10);
+    let ray_jobs = load::ray_jobs::generate(&mut random.clone(), jobs.div_ceil(10), span);
     let jobs = load::jobs::generate(&mut random, jobs, span);
     let schedule = faults::schedule(&mut random, faults, span);
 
@@ -81,6 +82,7 @@ async fn main() -> ExitCode {
             &evidence_log,
             &clock
         ))),
+        join_all(ray_jobs.into_iter().map(|workload| workload.submit(&system, &observer, &clock))),
         join_all(schedule.into_iter().map(|fault| fault.inject(&system, &observer, &clock))),
     );
     drop(clock);

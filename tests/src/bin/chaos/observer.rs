@@ -63,7 +63,8 @@ impl Observer {
             })
             .await;
         let jobs = KINDS.iter().map(|kind| extreme_tenant::excluded_from(&kind.path(None)));
-        for path in jobs.chain([builds::path("bentorequests"), ray::path(system, "rayservices")]) {
+        let ray_kinds = ["rayservices", "rayjobs"].map(|plural| ray::path(system, plural));
+        for path in jobs.chain([builds::path("bentorequests")]).chain(ray_kinds) {
             let store = |all: &mut Evidence, job: Change| {
                 all.changes.entry(text(&job.object, UID).to_owned()).or_default().push(job);
             };
@@ -143,7 +144,7 @@ impl Observer {
     pub async fn gather(&self, system: &System) -> Evidence {
         assert!(self.watches.iter().all(|it| !it.is_finished()), "the observer has lost a watch");
         let mut evidence = self.evidence_log.edit(|all| all.clone());
-        let mut end = FinalState::default();
+        let mut end = FinalState { entrypoints: system.ray.runs(), ..FinalState::default() };
         for service in &system.services {
             let service = service.lock().await;
             evidence.exits.extend(exit_of(&service));

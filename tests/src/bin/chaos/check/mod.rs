@@ -6,6 +6,7 @@ mod jobs;
 mod notifications;
 mod pods;
 mod ray;
+mod ray_jobs;
 mod runs;
 mod services;
 mod waits;
@@ -34,6 +35,9 @@ pub enum Guarantee {
     OneRayHead,
     TrafficHasACluster,
     RayServesLatestEdit,
+    EntrypointRunsAreCounted,
+    RayJobOutcomeIsTrue,
+    RayJobsLeaveNothing,
     EventsAreComplete,
     EventsAreWellFormed,
     RepeatsAreIdentical,
@@ -69,7 +73,7 @@ impl Findings {
 type Check = fn(&Evidence, &mut Findings);
 
 /// Each with the guarantees that it checks.
-const CHECKS: [(Check, &[Guarantee]); 9] = {
+const CHECKS: [(Check, &[Guarantee]); 10] = {
     use Guarantee::*;
     [
         (pods::check, &[OnePodPerIndex, QuotaHolds, NoGrantLeaks, NoPodIsLeftHeld]),
@@ -88,6 +92,7 @@ const CHECKS: [(Check, &[Guarantee]); 9] = {
         (waits::check, &[WaitsSayWhy]),
         (builds::check, &[OneOutcomePerBuild, BuildOutcomeIsTrue]),
         (ray::check, &[OneRayHead, TrafficHasACluster, RayServesLatestEdit]),
+        (ray_jobs::check, &[EntrypointRunsAreCounted, RayJobOutcomeIsTrue, RayJobsLeaveNothing]),
         (
             events::check,
             &[EventsAreComplete, EventsAreWellFormed, RepeatsAreIdentical, HistoryMatchesStream],

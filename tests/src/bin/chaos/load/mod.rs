@@ -4,6 +4,7 @@ pub mod builds;
 pub mod extreme_tenant;
 pub mod jobs;
 pub mod ray;
+pub mod ray_jobs;
 
 use serde_json::{Value, json};
 

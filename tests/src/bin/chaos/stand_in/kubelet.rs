@@ -14,8 +14,8 @@ use super::program::Program;
 use super::seconds;
 use crate::check::MAX_UNEXPLAINED_WAIT;
 use crate::evidence::{
-    BlockedPod, ContainerRun, ExitCause, NAME, OWNER, Obstacle, UID, attempt, is_deleting, items,
-    pod_path, ray_role, text,
+    BlockedPod, ContainerRun, ExitCause, NAME, OWNER, Obstacle, UID, attempt, has_ended,
+    is_deleting, is_ray_submitter, items, pod_path, ray_role, text,
 };
 use crate::load::extreme_tenant;
 use crate::observer::{SharedEvidence, TICK};
@@ -80,7 +80,7 @@ struct PodRunner {
 
 impl PodRunner {
     async fn run(mut self) -> Option<()> {
-        if ray_role(&self.initial).is_some() {
+        if ray_role(&self.initial).is_some() || is_ray_submitter(&self.initial) {
             return self.run_ray().await;
         }
         let job = self
@@ -123,7 +123,7 @@ impl PodRunner {
         // Longer than the back-off before a head is replaced, or two heads could never overlap.
         sleep(Duration::from_secs(5)).await;
         self.await_power().await?;
-        if !self.must_stop() {
+        if !self.must_stop() && !has_ended(&self.latest.borrow()) {
             self.report("Failed", &terminated(255, "Unknown", None)).await?;
         }
         self.remove_when_asked().await
