@@ -19,7 +19,6 @@ data:
     ROUNDS = 8
 
 
-    @ray.remote(num_cpus=1, scheduling_strategy="SPREAD")
     def throw(seed: int) -> tuple[str, int]:
         darts = random.Random(seed)
         hits = sum(darts.random() ** 2 + darts.random() ** 2 < 1 for _ in range(THROWS))
@@ -29,7 +28,8 @@ data:
     ray.init()
     while ray.cluster_resources().get("CPU", 0) < 2:
         time.sleep(1)
-    results = ray.get([throw.remote(seed) for seed in range(ROUNDS)])
+    task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(throw)
+    results = ray.get([task.remote(seed) for seed in range(ROUNDS)])
     pi = 4 * sum(hits for _, hits in results) / (ROUNDS * THROWS)
     print(f"pi = {pi:.2f}, from {len({host for host, _ in results})} workers")
 ---
