@@ -14,6 +14,7 @@ use slipway_resources::json::Lenient;
 
 use crate::target;
 
+pub const WEBHOOK: &str = "validate.slipway.dev";
 pub const INSTALL_CRDS: &str = "install them with `slipway crds | kubectl apply -f -`";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -140,6 +141,11 @@ pub fn explain_server(error: Error) -> anyhow::Error {
         _ => return error.into(),
     };
     anyhow!("{:#}\n{advice}", anyhow!(error))
+}
+
+/// The API server has no reason or cause for this, and names the webhook only in its message.
+pub fn is_denied_by_webhook(error: &kube::Error) -> bool {
+    error.to_string().contains(&format!("\"{WEBHOOK}\" denied"))
 }
 
 /// The HTTP status of an error from the API server.

@@ -22,6 +22,7 @@ mod rivals;
 mod secret_rights;
 mod set_aside;
 pub mod slow_start;
+pub mod training_runtime;
 mod watch;
 mod work_queue;
 

@@ -3,7 +3,9 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_frameworks::trainer;
+use slipway_reconcile::training_runtime::read_runtime;
 use slipway_reconcile::{ApiError, Key, Meta, RawObject, View};
+use slipway_resources::kinds::Group;
 use slipway_resources::training::trainer::RuntimeKind;
 use slipway_runtime::Backoff;
 
@@ -29,24 +31,14 @@ impl<const CLUSTER_WIDE: bool> View for RuntimeView<CLUSTER_WIDE> {
 }
 
 impl JobReconciler {
-    /// Attaches its runtime to a TrainJob that has no copy yet, or says why it cannot. The read is
-    /// uncached, since a runtime is often edited just before a job is made from it.
+    /// Attaches its runtime to a TrainJob that has no copy yet, or says why it cannot.
     pub async fn attach_runtime(&self, key: &Key, job: &mut Value) -> Result<(), String> {
-        let wanted = RuntimeKind::referred_to_by(job);
-        let Some((kind, name)) = wanted.filter(|_| trainer::attached_runtime(job).is_none()) else {
-            return Ok(());
-        };
-        let namespace = if kind == RuntimeKind::Cluster { "" } else { &key.namespace };
-        let (resource, what) = (kind.resource(), format!("{} {name}", kind.name()));
-        let runtimes = self.engine.driver.kube.objects(&resource, namespace);
-        let unreadable = |why: &str| format!("{what} cannot be read: {why}");
-        let found = runtimes.get::<RawObject<Value, IgnoredAny>>(name).await;
-        let found = found.map_err(|error| unreadable(&error.to_string()))?;
-        let runtime = found.ok_or(format!("There is no {what}. The job starts once there is."))?;
-        if let Some(why) = runtime.meta().unreadable {
-            return Err(unreadable(&why));
+        if self.kind.group == Group::Trainer && trainer::attached_runtime(job).is_none() {
+            let runtime = read_runtime(&self.engine.driver.kube, &key.namespace, job).await;
+            let runtime =
+                runtime.map_err(|why| format!("The job waits for its runtime: {why}."))?;
+            runtime.iter().for_each(|runtime| trainer::attach_runtime(job, runtime));
         }
-        trainer::attach_runtime(job, &runtime.spec.to_string());
         Ok(())
     }
 

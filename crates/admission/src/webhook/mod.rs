@@ -1,4 +1,4 @@
-//! The validating webhook. It needs nothing but its certificate, and every replica serves it.
+//! The validating webhook. It needs neither NATS nor Postgres, and every replica serves it.
 
 mod certificates;
 mod review;
@@ -13,6 +13,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::Value;
 use slipway_frameworks::Options;
+use slipway_reconcile::Kube;
 use slipway_runtime::Context;
 use tokio::sync::watch;
 
@@ -22,6 +23,7 @@ use crate::Settings;
 
 /// The API server takes objects of up to 3 MiB, and an update's review holds two.
 const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
+const MAX_RUNTIME_READS: usize = 8;
 
 pub async fn run(context: &Context, settings: &Settings, options: Options) -> anyhow::Result<()> {
     let stopped = context.shutdown().clone().cancelled_owned();
@@ -58,7 +60,7 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
         format!("cannot listen on {address}; choose another address with --webhook-listen")
     })?;
     tracing::info!(%address, "serving the webhook");
-    let mut routes = router(options);
+    let mut routes = router(options, Some(Kube::for_service(context, MAX_RUNTIME_READS).await?));
     if !context.only_observes() {
         routes = routes.merge(crate::progress::router(context).await?);
     }
@@ -69,15 +71,23 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
     }
 }
 
-fn router(options: Options) -> Router {
+/// With no `kube`, a TrainJob is checked without its runtime.
+fn router(options: Options, kube: Option<Kube>) -> Router {
     Router::new()
         .route("/validate", post(validate))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
-        .with_state(Arc::new(options))
+        .with_state(Arc::new((options, kube)))
 }
 
-async fn validate(State(options): State<Arc<Options>>, Json(review): Json<Review>) -> Json<Value> {
-    Json(review.answer(&options))
+async fn validate(
+    State(state): State<Arc<(Options, Option<Kube>)>>,
+    Json(mut review): Json<Review>,
+) -> Json<Value> {
+    let (options, kube) = &*state;
+    if let Some(kube) = kube {
+        review.attach_runtime(kube).await;
+    }
+    Json(review.answer(options))
 }
 
 #[cfg(test)]
@@ -97,7 +107,7 @@ mod tests {
         ] {
             let body = Body::from(review.to_owned() + &" ".repeat(bytes - review.len()));
             let request = Request::post("/validate").header("content-type", "application/json");
-            let reply = router(Options::default()).oneshot(request.body(body).unwrap()).await;
+            let reply = router(Options::default(), None).oneshot(request.body(body).unwrap()).await;
             assert_eq!(reply.unwrap().status(), expected);
         }
     }

@@ -1,16 +1,26 @@
 //! Answers an AdmissionReview.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_frameworks::Options;
+use slipway_frameworks::{Options, trainer};
+use slipway_reconcile::Kube;
+use slipway_reconcile::training_runtime::{RuntimeError, read_runtime};
 use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problem, Problems};
+use slipway_resources::ray::is_object_name;
+
+/// The API server gives the whole review five seconds.
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 pub struct Review {
     request: Request,
+    /// Why a TrainJob is refused whatever its own fields say.
+    #[serde(skip)]
+    missing_runtime: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -23,10 +33,33 @@ struct Request {
 }
 
 impl Review {
+    /// Lets a new TrainJob be checked with its runtime. If that cannot be read in time, the
+    /// reconciler's check is the first.
+    pub async fn attach_runtime(&mut self, kube: &Kube) {
+        let Request { object: Lenient { object: job, .. }, old_object, .. } = &mut self.request;
+        if old_object.is_some() || job["kind"] != "TrainJob" {
+            return;
+        }
+        let namespace = job["metadata"]["namespace"].as_str().unwrap_or_default();
+        if !is_object_name(namespace) {
+            return;
+        }
+        match tokio::time::timeout(RUNTIME_TIMEOUT, read_runtime(kube, namespace, job)).await {
+            Ok(Ok(Some(runtime))) => trainer::attach_runtime(job, &runtime),
+            Ok(Err(why @ RuntimeError::NotFound(_))) => {
+                self.missing_runtime = Some(why.to_string())
+            }
+            _ => {}
+        }
+    }
+
     pub fn answer(&self, options: &Options) -> Value {
         // The webhook fails open, so a panic must become a refusal.
-        let problems = catch_unwind(AssertUnwindSafe(|| self.request.problems(options)))
+        let mut problems = catch_unwind(AssertUnwindSafe(|| self.request.problems(options)))
             .unwrap_or_else(|_| refusal("Slipway failed to check this object; its log says where"));
+        if let Some(why) = &self.missing_runtime {
+            problems.error(Path::of(["spec", "runtimeRef"]), why);
+        }
         let mut response = json!({
             "uid": self.request.uid,
             "allowed": !problems.has_errors(),

@@ -10,9 +10,8 @@ use slipway_reconcile::{Kube, ObserveOnly, Rival, keeps_our_status};
 use slipway_resources::kinds::{Group, JOB_KINDS};
 
 use super::{Finding, Findings, Install, or_ok};
-use crate::connection::Cluster;
+use crate::connection::{Cluster, WEBHOOK, is_denied_by_webhook};
 
-const WEBHOOK: &str = "validate.slipway.dev";
 const OLDEST_MINOR: u32 = 30;
 const APPLY_CRDS: &str = "Run `slipway crds | kubectl apply --server-side --force-conflicts -f -`, or upgrade the chart.";
 
@@ -94,11 +93,6 @@ pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
         }
     }
     Ok(or_ok(findings, "no known operator runs the same kinds"))
-}
-
-/// The API server has no reason or cause for this, and names the webhook only in its message.
-fn is_denied_by_webhook(error: &kube::Error) -> bool {
-    error.to_string().contains(&format!("\"{WEBHOOK}\" denied"))
 }
 
 /// Submits a bad job as a dry run, which proves the route, the certificate and the service at once.

@@ -35,7 +35,7 @@ pub struct Input {
     /// None for an object that is not Slipway's to run.
     pub kind: Option<Kind>,
     /// A TrainJob's runtime, if it was found.
-    runtime: Option<String>,
+    pub runtime: Option<String>,
 }
 
 impl Input {

@@ -12,8 +12,10 @@ admission:
     - &namespaces {group: "", resources: [namespaces], verbs: [get, list, watch]}
     - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
+    - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get], when: TrainJob}
     - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create], when: progress}
   served:
+    - {group: trainer.kubeflow.org, resources: [trainingruntimes], verbs: [get], when: TrainJob}
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}

@@ -106,3 +106,22 @@ async fn with_no_webhook_a_job_waits_for_its_runtime_and_says_so_where_the_sdk_l
     let bad = of_own_runtime("bad").spec("initializer", dataset).create(&cluster).await;
     assert!(bad.reaches(Phase::Failed).await.message.contains("has no dataset-initializer job"));
 }
+
+#[tokio::test]
+async fn the_webhook_checks_a_job_with_its_runtime_unless_that_comes_in_the_same_file() {
+    let cluster = Cluster::shared().await;
+    let submit =
+        async |input: &str| cluster.slipway_with_input(&["submit", "-f", "-"], input).await;
+    let job = of_own_runtime("job").json.to_string();
+    let refused = submit(&job).await;
+    assert!(
+        refused.stderr.contains("spec.runtimeRef: there is no TrainingRuntime mine"),
+        "{refused:?}"
+    );
+    submit(&format!("{job}\n---\n{}", runtime("true"))).await.success();
+
+    let dataset = json!({"dataset": {"storageUri": "hf://a/b"}});
+    let refused =
+        submit(&of_own_runtime("bad").spec("initializer", dataset).json.to_string()).await;
+    assert!(refused.stderr.contains("has no dataset-initializer job"), "{refused:?}");
+}

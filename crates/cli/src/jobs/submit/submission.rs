@@ -11,7 +11,7 @@ use kube::core::{GroupVersion, Status};
 use kube::{Api, ResourceExt};
 use slipway_resources::problem::{Path, Problems, Segment, suggestion};
 
-use crate::connection::{Cluster, INSTALL_CRDS, status_code};
+use crate::connection::{Cluster, INSTALL_CRDS, is_denied_by_webhook, status_code};
 use crate::manifests::input::Input;
 use crate::target::parse_name;
 
@@ -120,6 +120,8 @@ impl<'a> Submission<'a> {
             Ok(_) => {}
             // A dry run cannot succeed in a namespace that this input has yet to create.
             Err(kube::Error::Api(status)) if namespace_is_new && status.code == 404 => {}
+            // The webhook cannot see a runtime of this input yet. The job has been checked with it.
+            Err(error) if self.input.runtime.is_some() && is_denied_by_webhook(&error) => {}
             Err(kube::Error::Api(status)) if status.code != 401 => self.explain(&status, problems),
             Err(error) => return Err(cluster.explain(error)),
         }
