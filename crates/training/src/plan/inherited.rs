@@ -41,6 +41,12 @@ pub(super) fn follow(observed: &Observed, status: &mut NextStatus) -> Option<Eff
             if *phase == Phase::Failed { Reason::ReplicaFailed } else { Reason::Succeeded };
         let verb = phase.as_str().to_lowercase();
         status.enter(*phase, reason, format!("{name} has {verb}. {why}").trim_end());
+        // The counts of a job that has succeeded are final, and its running pods count with it.
+        for role in
+            status.upstream.replica_statuses.values_mut().filter(|_| *phase == Phase::Succeeded)
+        {
+            role.succeeded = role.succeeded.saturating_add(std::mem::take(&mut role.active));
+        }
     } else if must_stop || runner.suspended || runner.meta.deleting {
         effects.delete(Target::Runner(runner.kind), &runner.meta);
         effects.wait(Reason::Draining, format!("Waiting for {name} and its pods to be deleted."));

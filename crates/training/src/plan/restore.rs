@@ -70,6 +70,17 @@ fn rebuild(observed: &Observed, upstream: JobStatus) -> NextStatus {
     } else if status.upstream.conditions.is_empty() {
         return status;
     }
+    // A job that ended under another operator keeps the times at which it ran and ended.
+    if let steps @ [_, running, end] = &observer::transitions(observed.view)[..]
+        && running.phase == Phase::Running
+        && end.phase.is_finished()
+    {
+        let record = &mut status.record;
+        record.transitions = steps.to_vec();
+        record.phase = end.phase;
+        record.reason.clone_from(&end.reason);
+        record.message.clone_from(&end.message);
+    }
     if let Some(spec) = &observed.checked.job {
         recover_successes(observed, spec, &mut status);
         recover_restarts(observed, spec, &mut status.record);

@@ -133,6 +133,34 @@ fn a_runner_that_cannot_be_read_holds_the_job_and_a_suspended_one_gives_way() {
     }
 }
 
+fn as_upstream_left_it(status: Value) -> World {
+    let [_, mut world] = both_kinds();
+    world.write_status(serde_json::from_value(status).unwrap());
+    world
+}
+
+#[test]
+fn an_inherited_job_that_succeeds_has_no_active_replica() {
+    let world = as_upstream_left_it(json!({"replicaStatuses": {"Worker": {"active": 2}}}));
+    let world = world.with_runner(|it| it.outcome = Some((Phase::Succeeded, String::new())));
+    assert_eq!(json!(world.view.status.replica_statuses), json!({"Worker": {"succeeded": 2}}));
+}
+
+#[test]
+fn a_job_that_had_ended_keeps_the_times_of_its_run() {
+    let at = |second: u32| format!("2029-01-01T00:00:{second}Z");
+    let condition = |name, status, second| json!({"type": name, "status": status, "lastTransitionTime": at(second)});
+    let conditions = [condition("Running", "False", 10), condition("Succeeded", "True", 28)];
+    let mut world = as_upstream_left_it(json!({"conditions": conditions}));
+    world.settle();
+    let times =
+        Vec::from_iter(world.record().transitions[1..].iter().map(|it| it.time.to_string()));
+    assert_eq!(
+        (world.phase(), times, world.created.len()),
+        (Phase::Succeeded, vec![at(10), at(28)], 0)
+    );
+}
+
 #[test]
 fn an_inherited_job_keeps_its_deadline() {
     let mut world = train_job();
