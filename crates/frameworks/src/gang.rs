@@ -1,6 +1,7 @@
 //! PodGroups, which have a gang scheduler place a job's pods together or not at all.
 
 use serde_json::{Map, Value, json};
+use slipway_resources::kinds::Group;
 
 use crate::extra::{Extra, ExtraKind, JobState, Stage, without_nulls};
 use crate::framework::Purpose;
@@ -37,8 +38,22 @@ impl Job {
         })
     }
 
+    /// A TrainJob's gang is its trainers, so a server that they wait for is scheduled by itself. MPI's
+    /// workers, the role `node`, are the trainers.
+    fn joins_gang(&self, role: &Role) -> bool {
+        let is_awaited =
+            || self.roles.iter().flat_map(|it| &it.after).any(|it| it.role == role.name);
+        match role.purpose {
+            Purpose::Step => false,
+            Purpose::Serves if self.kind.group == Group::Trainer => {
+                role.name == "node" || !is_awaited()
+            }
+            _ => true,
+        }
+    }
+
     pub(crate) fn join_gang(&self, pod: &mut Pod, role: &Role, options: &Options) {
-        let kind = self.pod_group_kind(options).filter(|_| role.purpose != Purpose::Step);
+        let kind = self.pod_group_kind(options).filter(|_| self.joins_gang(role));
         let Some(kind) = kind else { return };
         let group = self.pod_group_name(role);
         if kind == OLD_PLUGINS {
@@ -75,7 +90,7 @@ impl Job {
             return members.map(|(role, count)| self.role_group(kind, role, count)).collect();
         }
         // A role that starts after another is left out, or the gang would never be complete.
-        let joins = |role: &Role| role.purpose != Purpose::Step;
+        let joins = |role: &Role| self.joins_gang(role);
         let is_first =
             |role: &Role| !role.after.iter().filter_map(|it| self.role(&it.role)).any(joins);
         let first = members.filter(|(role, _)| joins(role) && is_first(role));

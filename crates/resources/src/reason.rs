@@ -31,6 +31,7 @@ pub enum Reason {
     NameTaken,
     NodeUnreachable,
     NotInstalled,
+    OutcomeUnknown,
     PodNotReady,
     PodRejected,
     PodStopping,

@@ -130,14 +130,25 @@ pub struct JobRecord {
     pub last_schedule_time: Option<Timestamp>,
     /// A TrainJob's runtime as it was when the job first found it: its `spec`, as JSON text.
     pub runtime: Option<String>,
-    /// The Job or JobSet of the operator that started the job still runs it.
-    pub inherited: bool,
+    /// Set while the operator that started the job may be running it through a Job or a JobSet.
+    pub runner: Option<RunnerState>,
     pub roles: BTreeMap<String, RoleRecord>,
     /// The latest transitions, oldest first. History has them all.
     #[serde_with(skip_apply)]
     pub transitions: Vec<Transition>,
     /// The first failure and the latest attempts, oldest first. History has them all.
     pub attempts: Vec<Attempt>,
+}
+
+/// What is known of the Job or JobSet that another operator made for a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunnerState {
+    /// There may be none.
+    Unread,
+    /// Its outcome will be the job's.
+    Followed,
+    /// Slipway deletes it, and then runs the job itself.
+    Stopping,
 }
 
 /// The back-off before replicas run again.

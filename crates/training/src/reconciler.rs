@@ -55,7 +55,7 @@ impl Reconciler for JobReconciler {
         let pods = self.replicas().pods.get(key);
         let mut manifest = pass.object.manifest(self.kind);
         let missing_runtime = match pass.object.is_finished() {
-            false => self.attach_runtime(key, &mut manifest).await.err(),
+            false => self.attach_runtime(key, &pass.object, &mut manifest).await.err(),
             true => None,
         };
         let mut checked = slipway_frameworks::check_with(self.kind, &manifest, &rules.options);
@@ -258,7 +258,7 @@ impl JobReconciler {
     /// Looks for a runner when a job is first seen, and from then on until it has none.
     async fn runner(&self, key: &Key, job: &JobView) -> Result<Option<Runner>, String> {
         let may_have_one =
-            job.status.slipway.as_ref().is_none_or(|it| it.inherited) && !job.is_finished();
+            job.status.slipway.as_ref().is_none_or(|it| it.runner.is_some()) && !job.is_finished();
         let Some((kind, name)) = Runner::of_job(self.kind, &key.name).filter(|_| may_have_one)
         else {
             return Ok(None);

@@ -25,6 +25,8 @@ fn the_mark_decides_the_version_and_only_for_kubeflows_mpijob() {
     assert_eq!(v2beta1.group, Group::MpiOperator);
     assert_eq!(v2beta1.as_created(&marked("v1")).group, Group::Kubeflow);
     assert_eq!(v2beta1.as_created(&json!({})), v2beta1);
+    let mistyped = serde_json::from_str(&marked("v1").to_string().replace("Launcher", "launcher"));
+    assert_eq!(v2beta1.as_created(&mistyped.unwrap()).group, Group::Kubeflow);
     let kubedl = sample("kubedl/MPIJob", "Launcher").kind;
     assert_eq!(kubedl.as_created(&marked("v2beta1")), kubedl);
 }

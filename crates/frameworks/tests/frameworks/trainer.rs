@@ -267,6 +267,10 @@ fn a_job_is_refused_by_the_field_at_fault() {
         (patched("node", "hostNetwork: true"), "hostNetwork: cannot be patched"),
         (patched("node", "containers: [{name: other}]"), "has no \"other\" in containers"),
         (patched("node", "containers: [{name: node, env: [{name: A}]}]"), "use spec.trainer.env"),
+        (
+            patched("node", "").replace("template: {spec: {template", "template: {metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: a}}, spec: {template"),
+            "trainjob-ancestor-step]: cannot be patched",
+        ),
         ("podTemplateOverrides: [{}]".into(), "use runtimePatches"),
         (
             "trainer: {env: [{name: PET_NNODES}]}".into(),
@@ -328,6 +332,46 @@ fn a_runtimes_gang_leaves_the_initializers_out() {
     let objects = sample.render();
     assert_has(objects.pod_spec("j-node-0-2"), "schedulerName: volcano");
     assert_has(objects.pod_spec("j-model-initializer-0-0"), "schedulerName: null");
+}
+
+/// A shipped runtime with one more job, `other`, at this position.
+fn with_other_job(name: &str, position: usize, fields: &str) -> Value {
+    let mut runtime = shipped(name);
+    let pod = "{spec: {containers: [{name: a, image: i}]}}";
+    let other =
+        yaml(&format!("{{name: other, template: {{spec: {{template: {pod}}}}}, {fields}}}"));
+    runtime["spec"]["template"]["spec"]["replicatedJobs"]
+        .as_array_mut()
+        .unwrap()
+        .insert(position, other);
+    runtime
+}
+
+#[test]
+fn under_mpi_a_later_step_must_succeed_too() {
+    let runtime =
+        with_other_job("mlx-distributed", 2, "dependsOn: [{name: launcher, status: Complete}]");
+    let job = made_from(&runtime, "").job();
+    let role = |succeeded| RoleProgress { replicas: 1, succeeded, ..RoleProgress::default() };
+    let ends = |other| {
+        job.has_succeeded(&Progress([("launcher", role(1)), ("other", role(other))].into()))
+    };
+    assert_eq!([0, 1].map(ends), [false, true]);
+}
+
+#[test]
+fn trainers_that_wait_for_a_server_are_the_gang() {
+    let mut runtime = with_other_job("torch-distributed", 0, "");
+    runtime["spec"]["podGroupPolicy"] = yaml("{coscheduling: {}}");
+    let set = runtime.pointer_mut(SET).unwrap();
+    set["successPolicy"] = yaml("{operator: All, targetReplicatedJobs: [node]}");
+    set["replicatedJobs"][1]["dependsOn"] = yaml("[{name: other, status: Ready}]");
+    let objects = made_from(&runtime, "trainer: {numNodes: 8}").render();
+    assert_has(objects.get("PodGroup", "j"), "spec: {minMember: 8, scheduleTimeoutSeconds: 60}");
+    assert_has(
+        objects.get("Pod", "j-other-0-0"),
+        "metadata: {labels: {scheduling.x-k8s.io/pod-group: null}}",
+    );
 }
 
 #[test]

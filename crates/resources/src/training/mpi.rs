@@ -55,7 +55,9 @@ pub struct MPIJobSpec {
 
 /// The API that a job was created in, if its spec is marked.
 pub fn marked_group(spec: &Value) -> Option<Group> {
-    let mark = &spec["mpiReplicaSpecs"]["Launcher"]["template"]["metadata"]["annotations"];
+    let roles = spec["mpiReplicaSpecs"].as_object()?;
+    let role = roles.get("Launcher").or_else(|| roles.values().next())?;
+    let mark = &role["template"]["metadata"]["annotations"];
     let groups = [Group::Kubeflow, Group::MpiOperator];
     groups.into_iter().find(|group| mark[VERSION_ANNOTATION] == group.version())
 }

@@ -10,10 +10,17 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use slipway_frameworks::{ExtraKind, Job};
-use slipway_reconcile::{ApiError, Cache, Key, Kube, KubeEvent, Meta, Objects, View, slow_start};
+use slipway_reconcile::{
+    ApiError, Cache, Key, Kube, KubeEvent, Meta, Objects, RawObject, View, slow_start,
+};
+use slipway_resources::kinds::Group;
 
 use crate::engine::{Replicas, resource_of};
 use crate::memory::{Memory, ObjectId, PodWarning, Refusal, RefusalKind};
@@ -117,6 +124,9 @@ impl Apply<'_> {
                 self.memory.lock().extra_pod_restarts += u32::from(kind == ExtraKind::POD);
             }
             Target::Runner(kind) => {
+                if self.reconciler.kind.group == Group::Trainer {
+                    self.adopt_claims(object).await?;
+                }
                 let resource = resource_of(kind);
                 self.kube()
                     .objects(&resource, &self.key.namespace)
@@ -126,6 +136,26 @@ impl Apply<'_> {
             Target::Job => {
                 let key = Key::new(&self.key.namespace, &object.name);
                 self.delete_from(&self.reconciler.jobs.cache, &key, object, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the job the owner of its JobSet's claims, which may hold its checkpoints.
+    async fn adopt_claims(&self, job_set: &Meta) -> Result<(), ApiError> {
+        let resource = ApiResource::erase::<PersistentVolumeClaim>(&());
+        let claims = self.kube().objects(&resource, &self.key.namespace);
+        let all: ObjectList<RawObject<IgnoredAny, IgnoredAny>> =
+            claims.list(&ListParams::default()).await?;
+        let (kind, Meta { name, uid, .. }) = (self.reconciler.kind, &self.view.meta);
+        let owner = json!({
+            "apiVersion": kind.api_version(), "kind": kind.kind(), "name": name, "uid": uid,
+            "controller": true,
+        });
+        for claim in &all {
+            if claim.metadata.owner_references.iter().flatten().any(|it| it.uid == job_set.uid) {
+                let patch = json!({"metadata": {"ownerReferences": [owner]}});
+                claims.merge::<IgnoredAny>(&claim.meta(), patch).await?;
             }
         }
         Ok(())

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use slipway_frameworks::{CRON_NAME_LABEL, Job, trainer};
 use slipway_reconcile::{Key, Meta, RawObject, View, Work};
 use slipway_resources::changes::RERUN_OF;
 use slipway_resources::claim::Grant;
-use slipway_resources::kinds::JobKind;
+use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::status::{JobRecord, JobStatus, SET_ASIDE};
 
 #[derive(Clone, Debug)]
@@ -91,7 +91,12 @@ impl View for JobView {
         // Each version of MPIJob is served the other's jobs too.
         let text = |field| raw.rest.get(field).and_then(Value::as_str).unwrap_or_default();
         let served_as = JobKind::find(text("apiVersion"), text("kind"));
-        if served_as.is_some_and(|kind| kind.as_created(&raw.spec) != kind) {
+        // One with no role has no mark either, and needs only one of them to refuse it.
+        let has_no_role = raw.spec["mpiReplicaSpecs"].as_object().is_some_and(Map::is_empty);
+        let is_the_others = |kind: &'static JobKind| {
+            kind.as_created(&raw.spec) != kind || (has_no_role && kind.group == Group::MpiOperator)
+        };
+        if served_as.is_some_and(is_the_others) {
             return None;
         }
         let meta = raw.meta();

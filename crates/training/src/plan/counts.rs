@@ -45,7 +45,7 @@ pub(super) fn replica_statuses(
 
 /// Each role as the one Job that it would be in a JobSet. `None` leaves the stored list as it is.
 pub(super) fn jobs_status(job: &Snapshot) -> Option<Vec<ReplicatedJobStatus>> {
-    if job.spec.kind.group != Group::Trainer || job.record().inherited {
+    if job.spec.kind.group != Group::Trainer || job.record().runner.is_some() {
         return None;
     }
     let is_ready = |slot| job.is_running(slot) && job.pod(slot).is_some_and(|pod| pod.ready);

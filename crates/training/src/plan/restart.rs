@@ -1,7 +1,8 @@
 //! Restarting: the back-off before it, and stopping every pod first.
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_frameworks::{Awaited, Purpose, Role};
+use slipway_frameworks::{Purpose, Role};
+use slipway_resources::kinds::Group;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Backoff;
@@ -73,12 +74,11 @@ pub(super) fn finish_drain(job: &mut Snapshot) {
 }
 
 /// Whether the role keeps its outcome when the job restarts whole: it is no part of the process
-/// group, or it has done the work that a later step goes on from.
+/// group, or it is a TrainJob's whole group, which has done its work while other steps go on.
 fn is_settled(job: &Snapshot, role: &Role) -> bool {
-    let mut dependencies = job.spec.roles.iter().flat_map(|other| &other.after);
-    let is_awaited = dependencies.any(|it| it.until == Awaited::Complete && it.role == role.name);
+    let is_whole_group = job.spec.kind.group == Group::Trainer && role.purpose == Purpose::Trains;
     let succeeded = job.record().roles[&role.name].succeeded.count_below(role.replicas);
-    role.purpose == Purpose::Step || (is_awaited && succeeded == role.replicas)
+    role.purpose == Purpose::Step || (is_whole_group && succeeded == role.replicas)
 }
 
 /// Makes every replica run again, finished or not, and all under one attempt number.

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use slipway_client::Phase;
-use slipway_tests::{Cluster, JobManifest, eventually};
+use slipway_tests::{Cluster, JobManifest, Private, Shape, eventually};
 
 use super::{FOREVER, events_through, without_node};
 
@@ -124,4 +124,75 @@ async fn the_webhook_checks_a_job_with_its_runtime_unless_that_comes_in_the_same
     let refused =
         submit(&of_own_runtime("bad").spec("initializer", dataset).json.to_string()).await;
     assert!(refused.stderr.contains("has no dataset-initializer job"), "{refused:?}");
+}
+
+/// Plays Kubeflow Trainer and JobSet, which leave a suspended job with a claim and a snapshot.
+#[tokio::test]
+async fn a_suspended_job_of_kubeflow_trainer_keeps_its_claim_and_its_runtime() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = json!({"name": "v1alpha2", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "jobsets.jobset.x-k8s.io"},
+        "spec": {"group": "jobset.x-k8s.io", "scope": "Namespaced", "names": {"kind": "JobSet", "plural": "jobsets"}, "versions": [version]},
+    });
+    cluster.apply(&crd.to_string()).await;
+    cluster
+        .kubectl(&["wait", "--for=condition=Established", "crd/jobsets.jobset.x-k8s.io"])
+        .await
+        .success();
+    let job = of_own_runtime("held").spec("suspend", true.into()).create(&cluster).await;
+    let status = json!({"status": {"jobsStatus": [{"name": "node", "suspended": 1}]}}).to_string();
+    cluster
+        .kubectl(&["patch", "trainjob/held", "--subresource=status", "--type=merge", "-p", &status])
+        .await
+        .success();
+
+    let create =
+        async |owner: &str, api_version: &str, kind: &str, name: &str, mut object: Value| {
+            let owner = cluster.get(owner).await.unwrap();
+            let reference = json!({
+                "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "held",
+                "uid": owner["metadata"]["uid"], "controller": true,
+            });
+            (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
+            object["metadata"] = json!({"name": name, "ownerReferences": [reference]});
+            cluster.apply(&object.to_string()).await;
+        };
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let mut frozen: Value = serde_json::from_str(&runtime("echo frozen")).unwrap();
+    frozen["spec"]["template"]["spec"]["volumeClaimPolicies"] =
+        json!([{"templates": [{"metadata": {"name": "work"}, "spec": claim}]}]);
+    create(
+        "trainjob/held",
+        "v1",
+        "ConfigMap",
+        "held-runtime-snapshot",
+        json!({"data": {"runtime": frozen.to_string()}}),
+    )
+    .await;
+    create(
+        "trainjob/held",
+        "jobset.x-k8s.io/v1alpha2",
+        "JobSet",
+        "held",
+        json!({"spec": {"suspend": true}}),
+    )
+    .await;
+    create("jobset/held", "v1", "PersistentVolumeClaim", "work-held", json!({"spec": claim})).await;
+    let before = cluster.get("pvc/work-held").await.unwrap();
+
+    let _training = cluster.serve("training", &[]).await;
+    job.reaches(Phase::Suspended).await;
+    assert_eq!(cluster.get("jobsets").await.unwrap()["items"], json!([]));
+    job.patch(json!({"spec": {"suspend": false}})).await;
+    assert!(json!(job.has_pods(&["node-0-0"]).await).to_string().contains("echo frozen"));
+    let after = cluster.get("pvc/work-held").await.unwrap()["metadata"].take();
+    assert_eq!(
+        (&after["uid"], &after["deletionTimestamp"]),
+        (&before["metadata"]["uid"], &Value::Null)
+    );
+    assert_eq!(after["ownerReferences"][0]["uid"], *job.uid);
 }

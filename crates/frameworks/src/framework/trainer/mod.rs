@@ -55,6 +55,11 @@ pub fn attach_runtime(job: &mut Value, runtime: &str) {
     job["status"] = json!({"slipway": {"runtime": runtime}});
 }
 
+/// The ConfigMap that has a copy of the job's runtime, as upstream names it.
+pub fn snapshot_name(job: &str) -> String {
+    format!("{job}-runtime-snapshot")
+}
+
 pub fn attached_runtime(job: &Value) -> Option<&str> {
     job["status"]["slipway"]["runtime"].as_str()
 }
@@ -104,14 +109,14 @@ pub(crate) fn read(
     let success = set.get("successPolicy");
     let targets = success.get("targetReplicatedJobs");
     let mut targets = Vec::from_iter(targets.items().filter_map(|it| it.string()));
+    roles::add(reader, &runtime, &trainer, &targets);
+    if targets.is_empty() {
+        targets.extend(reader.roles.iter().map(|role| role.name.clone()));
+    }
     if runtime.get("mlPolicy").get("mpi").is_set() {
         // sshd never exits, and a job of one host has no workers to wait for.
         targets.retain(|target| target != NODE);
         targets.extend(targets.is_empty().then(|| trainer.clone()));
-    }
-    roles::add(reader, &runtime, &trainer, &targets);
-    if targets.is_empty() {
-        targets.extend(reader.roles.iter().map(|role| role.name.clone()));
     }
     Some(Box::new(TrainJob {
         policy: Policy::read(reader, &runtime, &trainer, name)?,
@@ -215,7 +220,7 @@ impl Adapter for TrainJob {
 
     fn extras(&self, job: &Job, state: &JobState, _: &Options) -> Vec<Extra> {
         let snapshot = json!({"data": {"runtime": self.snapshot}});
-        let name = format!("{}-runtime-snapshot", job.name);
+        let name = snapshot_name(&job.name);
         let mut extras = vec![job.owned(ExtraKind::CONFIG_MAP, &name, snapshot)];
         extras.extend(self.claims.iter().map(|claim| claim.object(job)));
         extras.extend(self.policy.extras(job));

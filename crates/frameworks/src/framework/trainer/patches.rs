@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 use slipway_resources::problem::{Problems, suggestion};
 
-use super::{INITIALIZERS, NODE, container, runtime};
+use super::{INITIALIZERS, NODE, STEP_LABEL, container, runtime};
 use crate::read::{Field, JobReader};
 
 const MAX_PATCHES: usize = 16;
@@ -47,6 +47,10 @@ pub(super) fn check(patches: &Field, problems: &mut Problems) {
             manager.refuse(problems, "already has a patch");
         }
         for job in jobs(&patch) {
+            let step = job.get("template").get("metadata").get("labels").get(STEP_LABEL);
+            if step.is_set() {
+                step.refuse(problems, "cannot be patched");
+            }
             refuse_others(&runtime::pod_spec(&job), &[&MUTABLE[..], &FIXED].concat(), problems);
             for (_, container) in containers(&job) {
                 refuse_others(&container, &CONTAINER_FIELDS, problems);

@@ -185,7 +185,9 @@ fn set_initializer(reader: &mut JobReader, runtime: &Field, field: &str, step: &
     let Some(main) = role.and_then(main_mut) else {
         return wanted.refuse(&mut reader.problems, format!("the runtime has no {step} job"));
     };
-    if !items(&main["volumeMounts"]).iter().any(|mount| mount["name"] == DOWNLOADS) {
+    // This one starts a cache service, and downloads nothing.
+    let is_cache = wanted.get("storageUri").text().is_some_and(|uri| uri.starts_with("cache://"));
+    if !is_cache && !items(&main["volumeMounts"]).iter().any(|mount| mount["name"] == DOWNLOADS) {
         let message = format!(
             "the runtime's {step} mounts no volume named {DOWNLOADS:?}, so its download would be lost"
         );

@@ -125,10 +125,12 @@ fn a_runner_that_cannot_be_read_holds_the_job_and_a_suspended_one_gives_way() {
     for mut world in both_kinds() {
         world.others.runner = Some(Err("forbidden".into()));
         world.settle();
-        assert!(world.record().inherited && world.pods.is_empty());
+        assert!(world.record().runner.is_some() && world.pods.is_empty());
         let world = world.with_runner(|it| it.suspended = true);
         assert!(
-            world.others.runner.is_none() && !world.record().inherited && !world.pods.is_empty()
+            world.others.runner.is_none()
+                && world.record().runner.is_none()
+                && !world.pods.is_empty()
         );
     }
 }
@@ -162,6 +164,24 @@ fn a_job_that_had_ended_keeps_the_times_of_its_run() {
 }
 
 #[test]
+fn a_job_whose_runner_has_vanished_runs_again_only_on_request() {
+    let unseen =
+        as_upstream_left_it(json!({"conditions": [{"type": "Running", "status": "True"}]}));
+    let followed = both_kinds().map(|world| world.with_runner(|_| ()));
+    for mut world in followed.into_iter().chain([unseen]) {
+        world.others.runner = None;
+        world.follow_timers(600);
+        assert_eq!((&*world.record().reason, world.created.len()), ("OutcomeUnknown", 0));
+        for suspend in ["true", "false"] {
+            world
+                .edit(|job| job["metadata"]["annotations"]["slipway.dev/suspend"] = suspend.into());
+            world.settle();
+        }
+        assert!(!world.pods.is_empty());
+    }
+}
+
+#[test]
 fn an_inherited_job_keeps_its_deadline() {
     let mut world = train_job();
     world.edit(|job| job["spec"]["activeDeadlineSeconds"] = 100.into());
@@ -172,13 +192,13 @@ fn an_inherited_job_keeps_its_deadline() {
 }
 
 #[test]
-fn a_step_after_the_training_is_retried_and_resumed_without_training_again() {
+fn a_step_that_outlasts_the_training_is_retried_and_resumed_without_training_again() {
     let mut world = train_job();
     world.edit(|job| {
         let mut runtime: Value = serde_json::from_str(attached_runtime(job).unwrap()).unwrap();
         let jobs = runtime["template"]["spec"]["replicatedJobs"].as_array_mut().unwrap();
         let template = json!({"spec": jobs[1]["template"]["spec"]});
-        let after = json!([{"name": "node", "status": "Complete"}]);
+        let after = json!([{"name": "node", "status": "Ready"}]);
         jobs.push(json!({"name": "export", "dependsOn": after, "template": template}));
         attach_runtime(job, &runtime.to_string());
     });
