@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::kinds::{Framework, Group};
 use slipway_tests::ray::{self, Behaviour, LiveService, StandIn};
-use slipway_tests::{JobManifest, Private, RawApi, Shape, bento, eventually, run};
+use slipway_tests::{Cluster, JobManifest, Private, RawApi, Shape, bento, eventually, run};
 
 use crate::manual::shell;
 use crate::tools::{HOME, SERVICES, render, serve_with};
@@ -102,6 +102,7 @@ async fn the_services_work_with_their_rights_and_are_refused_more() {
         only_build_pods_take_commands(service, &api, &accounts.0.namespace).await;
     }
     training_writes_only_launchers_roles(&accounts).await;
+    training_creates_only_ssh_keys_and_deletes_only_launchers(&accounts).await;
     leases_have_their_own_flow(&accounts).await;
     tokio::join!(
         a_launcher_gets_its_role(&accounts),
@@ -109,6 +110,7 @@ async fn the_services_work_with_their_rights_and_are_refused_more() {
         a_notification_waits_for_the_binding(&accounts),
         a_build_waits_for_the_binding(&accounts),
     );
+    jobs_over_ssh_get_their_keys(&accounts.0).await;
     // The bindings hold in their own namespace alone.
     for service in ["builder", "notifier", "ray"] {
         let path = format!("/api/v1/namespaces/{HOME}/secrets/slipway-passwords");
@@ -120,9 +122,47 @@ async fn no_secret_is_readable_at_first(service: &str, api: &RawApi, namespace: 
     for (method, name) in [("GET", "/any"), ("GET", ""), ("POST", ""), ("GET", "/yatai-regcred")] {
         let code =
             refusal(api, method, &format!("/api/v1/namespaces/{namespace}/secrets{name}")).await;
-        let is_allowed = (service, name) == ("builder", "/yatai-regcred");
-        assert_eq!(code, if is_allowed { 404 } else { 403 }, "{service} {method} {name}");
+        // The two that get past RBAC name no Secret that exists, and have no body.
+        let expected = match (service, method, name) {
+            ("builder", _, "/yatai-regcred") => 404,
+            ("training", "POST", _) => 400,
+            _ => 403,
+        };
+        assert_eq!(code, expected, "{service} {method} {name}");
     }
+}
+
+async fn training_creates_only_ssh_keys_and_deletes_only_launchers(accounts: &Accounts) {
+    let (api, namespace) = (accounts.api("training").await, &*accounts.0.namespace);
+    let secrets = format!("/api/v1/namespaces/{namespace}/secrets?dryRun=All");
+    for (name, kind) in [("a-ssh", "Opaque"), ("other", "kubernetes.io/ssh-auth")] {
+        let data = json!({"ssh-privatekey": "a"});
+        let secret = json!({"metadata": {"name": name}, "type": kind, "stringData": data});
+        is_refused_by("slipway-training-secrets", async || {
+            api.send("POST", &secrets, &secret).await
+        })
+        .await;
+    }
+    let pod =
+        json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
+    let spec = json!({"suspend": true, "template": pod});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a-launcher"}, "spec": spec});
+    accounts.0.apply(&job.to_string()).await;
+    let path = format!("/apis/batch/v1/namespaces/{namespace}/jobs/a-launcher");
+    is_refused_by("slipway-training-launchers", async || {
+        api.send("DELETE", &path, &json!({})).await
+    })
+    .await;
+}
+
+/// Pods are made only once the keys, the hostfile and the runtime are there.
+async fn jobs_over_ssh_get_their_keys(cluster: &Cluster) {
+    let mpi = JobManifest::new(Group::MpiOperator, Framework::Mpi, "keyed");
+    let mpi = mpi.role("Launcher", 1, "Never", "").role("Worker", 1, "Never", "");
+    mpi.create(cluster).await.has_pods(&["worker-0"]).await;
+    let runtime = json!({"name": "deepspeed-distributed"});
+    let train_job = JobManifest::train_job("tuned", 2, "").spec("runtimeRef", runtime);
+    train_job.create(cluster).await.has_pods(&["node-0-0"]).await;
 }
 
 /// No such pod exists, so a call that passes ends in 404.
