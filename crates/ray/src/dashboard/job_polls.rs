@@ -171,6 +171,9 @@ impl Poll<'_> {
         ray: &DashboardClient<'_>,
         job: RayJobDetails,
     ) -> Result<Answer, HeadError> {
+        if job.job_uid.as_ref().is_some_and(|uid| *uid != self.view.object.meta.uid) {
+            return Ok(Answer::Refused(format!("another RayJob has the id {}", self.run.id)));
+        }
         let is_past = self.view.record().is_some_and(|record| {
             self.run.submitted_at.is_none() && record.past_submission == Some(job.submitted_at)
         });
@@ -197,6 +200,6 @@ impl Poll<'_> {
         let spec = RayJobSpec::deserialize(&object.spec).ok().filter(|_| is_valid)?;
         let required =
             [("entrypoint", json!(spec.command())), ("submission_id", json!(self.run.id))];
-        Some(submission_options(&spec).into_iter().chain(required).collect())
+        Some(submission_options(&spec, &object.meta.uid).into_iter().chain(required).collect())
     }
 }

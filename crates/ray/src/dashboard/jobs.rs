@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use slipway_messages::rest::Log;
 use slipway_reconcile::journal;
-use slipway_resources::ray::RayJobState;
+use slipway_resources::ray::{RayJobState, label};
 
 use super::serve::DashboardClient;
 use super::transport::{HeadError, Request};
@@ -30,6 +30,8 @@ struct Job {
     end_time: Option<i64>,
     driver_exit_code: Option<i32>,
     driver_node_id: Option<String>,
+    #[serde(default)]
+    metadata: Value,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +60,9 @@ impl DashboardClient<'_> {
         let message = job.message.filter(|_| job.status == RayJobState::Failed);
         Ok(Some(RayJobDetails {
             state: job.status,
+            job_uid: job.metadata[label::JOB_UID]
+                .as_str()
+                .map(|uid| journal::head(uid, MAX_NAME_BYTES)),
             submitted_at: time(job.start_time).unwrap_or_default(),
             ended_at: time(job.end_time),
             exit_code: job.driver_exit_code,

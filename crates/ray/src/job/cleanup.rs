@@ -149,7 +149,16 @@ impl JobPlanner<'_> {
         if self.record.run.is_none() {
             return;
         }
-        if self.own_cluster().is_none() && self.unfinished_pods().next().is_none() {
+        let disowned = self.children.cluster.as_ref().filter(|_| self.cluster().is_none());
+        if let Some(cluster) =
+            disowned.filter(|_| self.children.pods.iter().any(|pod| !pod.is_terminal))
+        {
+            let name = &cluster.object.key.name;
+            let message = format!(
+                "Cluster {name} is no longer the job's, and may run its last attempt. Delete that cluster."
+            );
+            self.wait_for(Reason::PodStopping, message);
+        } else if self.own_cluster().is_none() && self.unfinished_pods().next().is_none() {
             self.record.run = None;
             self.plan.max_unfinished_pods = Some(0);
         } else if !self.record.phase.is_finished() {

@@ -46,6 +46,8 @@ pub struct Rules {
     pub domain: String,
     /// False for an install without the `status` service.
     pub keeps_history: bool,
+    /// When this process started. A job that was deleted earlier is still stopped.
+    pub up_since: Timestamp,
 }
 
 #[derive(Clone, Default)]
@@ -93,13 +95,19 @@ pub fn plan(observed: &Observed) -> Plan<RayJobStatus> {
     let JobView { object: job, status, .. } = observed.view;
     let mut plan = Plan::new(status.clone());
     let spec = &RayJobSpec::deserialize(&job.spec).unwrap_or_default();
-    if spec.is_managed_elsewhere() {
+    // The field can be added to a job that is under way, which stays ours.
+    if spec.is_managed_elsewhere() && observed.view.record().is_none() {
         return plan;
     }
     let record = observed.view.record().cloned();
     let mut record = record.unwrap_or_else(|| adopt::first_record(observed.view, spec));
     if job.meta.deleting {
-        let give_up_at = observed.view.deleted_at.unwrap_or_default().plus(DELETION_LIMIT);
+        let give_up_at = observed
+            .view
+            .deleted_at
+            .unwrap_or_default()
+            .max(observed.rules.up_since)
+            .plus(DELETION_LIMIT);
         let must_stop = record.run.as_ref().is_some_and(|run| !run.has_ended)
             && job.has_finalizer(JOB_FINALIZER)
             && !job.has_finalizer("orphan")

@@ -36,20 +36,19 @@ impl<'a> JobPlanner<'a> {
             }
             (Some(pod), None) => return self.follow_running_submitter(&run, pod),
             (Some(pod), _) if is_taken_away(pod) => (0, format!("Pod {name} was taken away.")),
-            // It may have run the work under another id, so no other submitter is tried.
             (_, Some(Exit { code: 0, .. })) if self.spec.has_own_submitter() => {
                 let id = "the id in RAY_JOB_SUBMISSION_ID";
-                (
-                    u32::MAX,
-                    format!("The submitter {name} finished, and submitted no job with {id}."),
-                )
+                (1, format!("The submitter {name} finished, and submitted no job with {id}."))
             }
             (_, Some(Exit { code, .. })) => {
                 (1, format!("The submitter in pod {name} ended with code {code}."))
             }
         };
         let failures = submitter.failures.saturating_add(failures);
-        let ended = Submitter { failures, message, ended_at: Some(self.now), ..submitter };
+        let was_refused = pod.is_none() && self.observed.refusal.is_some();
+        let may_have_run = self.spec.has_own_submitter() && !was_refused;
+        let ended =
+            Submitter { failures, message, may_have_run, ended_at: Some(self.now), ..submitter };
         self.edit_run(|run| run.submitter = Some(ended));
         self.inquire();
     }
@@ -125,7 +124,13 @@ impl<'a> JobPlanner<'a> {
         let is_pod = run.mode == SubmissionMode::K8sJobMode;
         let is_spent = last.failures > if is_pod { limit.max(0).unsigned_abs() } else { 0 };
         let is_wanted = match self.fresh_answer() {
-            Some(Answer::Absent { .. }) if is_spent => {
+            // Another run of that command must be counted, so it takes a new attempt.
+            Some(Answer::Absent { .. }) if last.may_have_run && last.failures == 0 => {
+                let message = last.message.clone();
+                let reason = Reason::Disrupted.to_string();
+                return self.disrupt_attempt(Ending { reason, message, ..Ending::default() });
+            }
+            Some(Answer::Absent { .. }) if is_spent || last.may_have_run => {
                 let pod = self.submitter_pod(run);
                 let exit = pod.and_then(|pod| exit_of(run, pod));
                 let ending = Ending {

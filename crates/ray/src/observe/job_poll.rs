@@ -33,6 +33,8 @@ pub enum Answer {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RayJobDetails {
     pub state: RayJobState,
+    /// The RayJob that submitted it, if its metadata says.
+    pub job_uid: Option<String>,
     pub submitted_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub exit_code: Option<i32>,

@@ -41,7 +41,11 @@ pub async fn run(
         engine: engine.clone(),
         polls: Arc::new(JobPolls::new(dashboards.clone())),
         queues: queues.clone(),
-        rules: Rules { domain: domain.clone(), keeps_history: !settings.without_history },
+        rules: Rules {
+            domain: domain.clone(),
+            keeps_history: !settings.without_history,
+            up_since: jiff::Timestamp::now(),
+        },
     };
     let clusters =
         ClusterReconciler { engine: engine.clone(), dashboards: dashboards.clone(), domain };

@@ -169,21 +169,24 @@ impl Submission<'_> {
         let address = format!("--address http://{host}:{port}");
         let id = &self.run.id;
         let mut lines = vec![
-            "set -e".to_owned(),
+            // As process 1, bash would ignore the signal and could submit to the next head.
+            "set -e; trap 'exit 143' TERM".to_owned(),
             format!(
                 "until (: </dev/tcp/{host}/{port}) 2>/dev/null; do \
                  echo 'Waiting for the dashboard at {host}:{port}'; sleep 2; done"
             ),
         ];
         if self.run.submitted_at.is_none() {
-            let options = submission_options(self.spec).into_iter().map(|(field, value)| {
-                let flag = field.replace('_', "-");
-                let suffix =
-                    if ["runtime_env", "metadata"].contains(&field) { "-json" } else { "" };
-                // Kubernetes reads `$$` as one `$`, and expands nothing after it.
-                let quoted = value.to_string().replace('\'', r"'\''").replace('$', "$$");
-                format!(" --{flag}{suffix} '{quoted}'")
-            });
+            let options = submission_options(self.spec, &self.job.meta.uid).into_iter().map(
+                |(field, value)| {
+                    let flag = field.replace('_', "-");
+                    let suffix =
+                        if ["runtime_env", "metadata"].contains(&field) { "-json" } else { "" };
+                    // Kubernetes reads `$$` as one `$`, and expands nothing after it.
+                    let quoted = value.to_string().replace('\'', r"'\''").replace('$', "$$");
+                    format!(" --{flag}{suffix} '{quoted}'")
+                },
+            );
             let (options, command) = (String::from_iter(options), self.spec.command());
             lines.push(format!(
                 "ray job submit {address} --submission-id {id} --no-wait{options} -- {command}"
@@ -203,11 +206,16 @@ impl Submission<'_> {
 }
 
 /// What a submission has besides its entrypoint and its id, by the names of Ray's API.
-pub fn submission_options(spec: &RayJobSpec) -> Vec<(&'static str, Value)> {
+pub fn submission_options(spec: &RayJobSpec, job_uid: &str) -> Vec<(&'static str, Value)> {
+    let mut metadata = json!(spec.metadata);
+    // Two jobs may choose one id on one cluster, and each must know whether Ray took its own.
+    if spec.given_id().is_some() && !spec.cluster_selector.is_empty() {
+        metadata[label::JOB_UID] = job_uid.into();
+    }
     let positive = |amount: Option<f64>| json!(amount.filter(|amount| *amount > 0.0));
     let mut options = vec![
         ("runtime_env", json!(spec.runtime_env().ok())),
-        ("metadata", json!(spec.metadata)),
+        ("metadata", metadata),
         ("entrypoint_num_cpus", positive(spec.entrypoint_num_cpus)),
         ("entrypoint_num_gpus", positive(spec.entrypoint_num_gpus)),
         ("entrypoint_resources", json!(spec.custom_resources().ok())),

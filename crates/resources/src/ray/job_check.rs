@@ -39,6 +39,23 @@ pub fn is_submission_id(id: &str) -> bool {
         && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
 }
 
+/// Whether a shell finds `;`, `&&`, `||` or a new line between commands, outside any quotes.
+fn is_list(command: &str) -> bool {
+    let mut characters = command.trim_end_matches(';').chars().peekable();
+    let mut quote = None;
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (None | Some('"'), '\\') => drop(characters.next()),
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            (None, ';' | '\n') => return true,
+            (None, '&' | '|') if characters.peek() == Some(&character) => return true,
+            _ => {}
+        }
+    }
+    false
+}
+
 fn field(name: &str) -> Path {
     Path::of(["spec", name])
 }
@@ -109,6 +126,11 @@ impl Validator<'_> {
             }
             _ if spec.command().is_empty() => {
                 return self.problems.error(field("entrypoint"), "is required");
+            }
+            SubmissionMode::K8sJobMode | SubmissionMode::SidecarMode if is_list(spec.command()) => {
+                let message = "has several commands, and the submitter's shell would give Ray only \
+                               the first: put them in `bash -c '…'`, or use HTTPMode";
+                return self.problems.error(field("entrypoint"), message);
             }
             _ => return,
         };

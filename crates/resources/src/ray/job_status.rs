@@ -180,6 +180,8 @@ pub struct Submitter {
     pub failures: u32,
     pub since: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// It has a command of the user's, which may have run the work under an id of its own.
+    pub may_have_run: bool,
     /// What became of it.
     pub message: String,
 }

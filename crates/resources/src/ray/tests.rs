@@ -166,3 +166,16 @@ fn each_field_of_a_job_works_or_is_named() {
         assert!(matches!(&found[..], [only] if only.contains(expected)), "{expected}: {found:?}");
     }
 }
+
+#[test]
+fn an_entrypoint_that_the_submitters_shell_would_split_is_refused() {
+    let is_refused = |entrypoint: &str, mode: &str| {
+        !job_problems(&json!({"entrypoint": entrypoint, "submissionMode": mode})).is_empty()
+    };
+    for list in ["a && b", "a; b", "a\nb", "a 'b' || c"] {
+        assert!(is_refused(list, "K8sJobMode") && !is_refused(list, "HTTPMode"), "{list}");
+    }
+    for one in ["bash -c 'a && b'", "a \"b\\\";\nc\"", "a \\\n b", "a 2>&1 | tee b;\n"] {
+        assert!(!is_refused(one, "K8sJobMode"), "{one}");
+    }
+}

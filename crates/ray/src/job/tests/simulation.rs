@@ -44,6 +44,7 @@ pub struct Simulation {
     pub nodes: NodeLiveness,
     pub is_dashboard_up: bool,
     pub is_stored: bool,
+    pub up_since: Timestamp,
     /// Submitters start, and do nothing.
     pub submitters_hang: bool,
     pub obeys_stop: bool,
@@ -89,6 +90,7 @@ impl Simulation {
             nodes: NodeLiveness::Alive,
             is_dashboard_up: true,
             is_stored: true,
+            up_since: Timestamp::UNIX_EPOCH,
             submitters_hang: false,
             obeys_stop: true,
             history: Vec::new(),
@@ -178,7 +180,8 @@ impl Simulation {
         }
         let (job, now) = (self.job(), self.world.now);
         let children = &self.children(&job);
-        let rules = &Rules { domain: "cluster.local".into(), keeps_history: true };
+        let rules =
+            &Rules { domain: "cluster.local".into(), keeps_history: true, up_since: self.up_since };
         let plan = job::plan(&Observed { view: &job, children, refusal: None, rules, now });
         assert!(plan.requeue.is_none_or(|time| time > now), "it would plan without end");
         if plan.status != job.status {
@@ -433,6 +436,7 @@ impl Execution {
     fn details(&self) -> Option<RayJobDetails> {
         let state = self.state?;
         Some(RayJobDetails {
+            job_uid: None,
             state,
             submitted_at: self.since,
             ended_at: self.ended_at,

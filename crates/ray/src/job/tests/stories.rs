@@ -512,3 +512,52 @@ fn a_job_without_its_record_is_taken_up_from_kuberays_fields_and_not_run_again()
         assert_eq!(job.pods("head").len(), 0);
     }
 }
+
+#[test]
+fn a_users_submitter_that_ends_unheard_runs_again_only_as_a_new_attempt() {
+    for (is_evicted, outcome) in [(true, Disrupted), (false, Failed)] {
+        let mut job = Simulation::new(manifest(own_submitter()));
+        job.submitters_hang = true;
+        job.settle();
+        let submitter = job.pods("submitter").remove(0);
+        if is_evicted {
+            job.delete_pod(&submitter)
+        } else {
+            job.exit(&submitter, 1, "Error")
+        }
+        job.settle();
+        job.wait(60);
+        assert_eq!((job.attempts()[0].0, job.record().retries), (outcome, 0));
+        assert_eq!(job.record().phase == Phase::Failed, !is_evicted);
+    }
+}
+
+#[test]
+fn a_job_that_was_deleted_during_an_outage_is_still_stopped() {
+    let mut job = Simulation::started(on_shared("HTTPMode"));
+    job.terminate(JOB);
+    job.world.now += jiff::SignedDuration::from_mins(5);
+    job.up_since = job.world.now;
+    job.settle();
+    assert!(job.running().is_none() && !job.exists());
+}
+
+#[test]
+fn a_job_under_way_stays_ours_when_it_gains_another_manager() {
+    let mut job = Simulation::started(json!({}));
+    job.edit(json!({"managedBy": "kueue.x-k8s.io/multikueue"}));
+    job.end(RayJobState::Succeeded);
+    job.settle();
+    assert_eq!((job.record().phase, job.job().object.finalizers.len()), (Phase::Succeeded, 0));
+}
+
+#[test]
+fn a_job_whose_cluster_is_disowned_says_so_and_runs_no_second_copy() {
+    let mut job = Simulation::started(json!({"submissionMode": "HTTPMode"}));
+    let cluster = job.status().ray_cluster_name;
+    job.world.patch(&cluster, "", &json!({"metadata": {"ownerReferences": null}}));
+    job.settle();
+    job.wait(600);
+    assert!(job.record().message.contains("no longer the job's"), "{:#?}", job.record());
+    assert_eq!(job.executions.len(), 1);
+}
