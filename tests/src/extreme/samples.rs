@@ -181,7 +181,7 @@ pub fn job(kind: &JobKind, tenant: &Tenant) -> Sample {
     }
     let metadata = json!({"annotations": annotations});
     let object = json!({"metadata": metadata, "spec": spec, "status": job_status(roles[0])});
-    custom(kind.api_resource(), Placement::Anywhere, object)
+    Sample { title: kind.unique_name(), ..custom(kind.api_resource(), Placement::Anywhere, object) }
 }
 
 fn ray_spec(tenant: &Tenant) -> Value {
