@@ -33,10 +33,10 @@ async fn ends_with(cluster: &Cluster, name: &str, lines: &[(&str, &str)]) {
     }
 }
 
-/// `tour.py` holds the calls and what they must return.
+/// `trainer_tour.py` holds the calls and what they must return.
 async fn tour(cluster: &Cluster, part: &str, framework: &str) -> String {
     let python = Environment::named("pytorch").unwrap().install().await.unwrap().join("bin/python");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/train_jobs/tour.py");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/train_jobs/trainer_tour.py");
     let image = Environment::named(framework).unwrap().image;
     let mut tour = cluster.command(python, &["-I", script, part, &cluster.namespace, image]);
     tour.arg(cluster.access.shared_dir());
