@@ -129,7 +129,7 @@ async fn the_webhook_checks_a_job_with_its_runtime_unless_that_comes_in_the_same
 /// Plays Kubeflow Trainer and JobSet, which leave a suspended job with a claim and a snapshot.
 #[tokio::test]
 async fn a_suspended_job_of_kubeflow_trainer_keeps_its_claim_and_its_runtime() {
-    let cluster = Private::start(Shape::ApiOnly).await;
+    let cluster = Private::start(Shape::Controllers).await;
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let version = json!({"name": "v1alpha2", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
     let crd = json!({
