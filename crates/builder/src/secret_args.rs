@@ -62,7 +62,7 @@ impl SecretArgs {
         rewrite(step, &Vec::from_iter(self.masks.iter().map(|(text, mask)| (&**mask, &**text))))
     }
 
-    /// Step an image for pushing: masks the values, and removes the variables that held one.
+    /// Prepares an image for pushing: masks the values, and removes the variables that held one.
     pub fn redact(&self, image: &Image) -> Result<Image> {
         let masked = self.mask(image);
         if masked.config == image.config {

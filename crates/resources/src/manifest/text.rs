@@ -1,4 +1,4 @@
-//! Step a file's text for the YAML parser.
+//! Prepares a file's text for the YAML parser.
 
 use serde::de::IgnoredAny;
 
