@@ -1,14 +1,7 @@
 //! Edits to objects that are kept as JSON, so that fields newer than our types pass through.
 
-use serde_json::{Value, json};
-pub use slipway_resources::json::items;
-
-pub fn push(list: &mut Value, item: Value) {
-    match list.as_array_mut() {
-        Some(items) => items.push(item),
-        None => *list = json!([item]),
-    }
-}
+use serde_json::Value;
+pub use slipway_resources::json::{items, push};
 
 /// Appends the item, unless the list has one with the same value for `key`.
 pub fn push_if_absent(list: &mut Value, key: &str, item: Value) {

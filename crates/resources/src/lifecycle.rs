@@ -65,6 +65,11 @@ impl Phase {
     pub const fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Deleted)
     }
+
+    /// Whether the job may run no pod until it is resumed or admitted.
+    pub const fn is_held(self) -> bool {
+        matches!(self, Self::Suspended | Self::Queued)
+    }
 }
 
 names! {

@@ -16,12 +16,13 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
 use axum::routing::post;
 use axum::{Json, Router};
-use kube::core::{ApiResource, GroupVersionKind};
+use kube::core::ApiResource;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_frameworks::trainer::progress;
 use slipway_reconcile::{Key, Kube, Meta, Objects, RawObject};
+use slipway_resources::kinds::{Framework, Group, JobKind};
 use slipway_resources::training::trainer::TrainerStatus;
 use slipway_runtime::{Context, bearer_token};
 use tokio::sync::Semaphore;
@@ -42,10 +43,10 @@ struct Endpoint {
 }
 
 pub async fn router(context: &Context) -> anyhow::Result<Router> {
-    let kind = GroupVersionKind::gvk("trainer.kubeflow.org", "v1alpha1", "TrainJob");
+    let kind = JobKind { group: Group::Trainer, framework: Framework::FromRuntime };
     let endpoint = Endpoint {
         kube: Kube::for_service(context, MAX_IN_FLIGHT).await?,
-        train_jobs: ApiResource::from_gvk(&kind),
+        train_jobs: kind.api_resource(),
         turns: Semaphore::new(MAX_IN_FLIGHT),
         limiter: RateLimiter::default(),
     };

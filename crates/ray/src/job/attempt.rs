@@ -271,8 +271,7 @@ impl JobPlanner<'_> {
             backoff(FIRST_BACKOFF, MAX_BACKOFF, streak)
         };
         self.record.backoff = Some(Backoff { streak, until: self.now.plus(delay) });
-        let is_held = matches!(self.record.phase, Phase::Suspended | Phase::Queued);
-        if !is_held && !self.job.meta.deleting {
+        if !self.record.phase.is_held() && !self.job.meta.deleting {
             self.transition(EventName::Restarting, Phase::Restarting, reason, message);
         }
     }

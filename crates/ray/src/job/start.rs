@@ -14,8 +14,7 @@ use crate::render::ParsedCluster;
 
 impl JobPlanner<'_> {
     pub(super) fn start(&mut self, may_start: bool) {
-        let is_held = matches!(self.record.phase, Phase::Suspended | Phase::Queued);
-        if is_held || self.invalid.is_some() {
+        if self.record.phase.is_held() || self.invalid.is_some() {
             return;
         }
         if self.record.run.is_none() && may_start && self.has_backed_off() {

@@ -134,7 +134,7 @@ impl JobPlanner<'_> {
     }
 
     fn set_upstream_fields(&mut self) {
-        let is_held = matches!(self.record.phase, Phase::Suspended | Phase::Queued);
+        let is_held = self.record.phase.is_held();
         let state = match &self.record.run {
             None if self.record.phase == Phase::Suspended => Some(DeploymentState::Suspended),
             None if self.record.phase == Phase::Restarting => Some(DeploymentState::Retrying),

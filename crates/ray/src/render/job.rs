@@ -75,11 +75,11 @@ impl Submission<'_> {
         annotations.insert(own_annotation::AUTH, Auth::Default.to_string());
         cluster.annotations = annotations.into_iter().map(|(key, it)| (key.into(), it)).collect();
 
-        let sidecar = ParsedCluster::read(&cluster).map(|parsed| self.sidecar(&parsed));
-        let Some(sidecar) = sidecar else { return cluster };
+        let Some(parsed) = ParsedCluster::read(&cluster) else { return cluster };
+        let sidecar = (self.run.mode == SubmissionMode::SidecarMode).then(|| self.sidecar(&parsed));
         let head = &mut cluster.spec["headGroupSpec"]["template"]["spec"];
         self.place(head);
-        if self.run.mode == SubmissionMode::SidecarMode {
+        if let Some(sidecar) = sidecar {
             let field = format!("metadata.annotations['{}']", own_annotation::MAY_SUBMIT);
             let file = json!({"path": "may-submit", "fieldRef": {"fieldPath": field}});
             let volume = json!({"name": SUBMITTER_CONTAINER, "downwardAPI": {"items": [file]}});
@@ -197,11 +197,9 @@ impl Submission<'_> {
     }
 
     fn place(&self, pod_spec: &mut Value) {
-        let Some(flavor) = self.flavor else { return };
-        for (key, value) in &flavor.node_labels {
-            pod_spec["nodeSelector"][key] = json!(value);
+        if let Some(flavor) = self.flavor {
+            flavor.apply_to(pod_spec);
         }
-        flavor.tolerations.iter().for_each(|it| push(&mut pod_spec["tolerations"], json!(it)));
     }
 }
 

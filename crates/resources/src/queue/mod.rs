@@ -13,11 +13,13 @@ use kube::CustomResource;
 use kube::core::{ApiResource, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 pub use self::check::{check, crd, read};
 pub use self::status::{BudgetStatus, QueueState, QueueStatus, ResourceStatus};
 use crate::demand::Resources;
+use crate::json::push;
 use crate::quantity::Quantity;
 
 pub const API_VERSION: &str = "slipway.dev/v1alpha1";
@@ -98,6 +100,15 @@ pub struct Placement {
     /// Added to each pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
+}
+
+impl Placement {
+    pub fn apply_to(&self, pod_spec: &mut Value) {
+        for (key, value) in &self.node_labels {
+            pod_spec["nodeSelector"][key] = json!(value);
+        }
+        self.tolerations.iter().for_each(|it| push(&mut pod_spec["tolerations"], json!(it)));
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

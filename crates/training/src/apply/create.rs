@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use slipway_frameworks::{Extra, ExtraKind, Job, Launch, Ownership};
 use slipway_reconcile::{ApiError, Cache, Key, RawObject, View};
-use slipway_resources::queue::Placement;
+use slipway_resources::json::push;
 
 use super::{Apply, Failure, ssh_keys};
 use crate::engine::{Replicas, resource_of};
@@ -21,7 +21,7 @@ impl Apply<'_> {
             Action::CreatePod { slot, launch, retries, gated } => {
                 let mut pod = self.pod(job, slot, &launch, retries, gated);
                 if let Some(flavor) = self.view.grant().and_then(|grant| grant.flavor.as_ref()) {
-                    apply_flavor(&mut pod["spec"], flavor);
+                    flavor.apply_to(&mut pod["spec"]);
                 }
                 self.create_owned(pods, "Pod", &pod).await
             }
@@ -158,20 +158,6 @@ impl Apply<'_> {
 
 fn unless_it_exists(error: ApiError) -> Result<(), ApiError> {
     if error.is_already_exists() { Ok(()) } else { Err(error) }
-}
-
-fn apply_flavor(spec: &mut Value, flavor: &Placement) {
-    for (key, value) in &flavor.node_labels {
-        spec["nodeSelector"][key] = json!(value);
-    }
-    flavor.tolerations.iter().for_each(|it| push(&mut spec["tolerations"], json!(it)));
-}
-
-fn push(list: &mut Value, item: Value) {
-    match list.as_array_mut() {
-        Some(items) => items.push(item),
-        None => *list = json!([item]),
-    }
 }
 
 fn refusal(id: ObjectId, error: ApiError) -> Failure {

@@ -51,7 +51,7 @@ pub(super) fn jobs_status(job: &Snapshot) -> Option<Vec<ReplicatedJobStatus>> {
     let is_ready = |slot| job.is_running(slot) && job.pod(slot).is_some_and(|pod| pod.ready);
     let ready = job.progress(is_ready);
     let unfinished = job.progress(|slot| job.pod(slot).is_some_and(|pod| !pod.is_terminal()));
-    let is_held = matches!(job.record().phase, Phase::Suspended | Phase::Queued);
+    let is_held = job.record().phase.is_held();
     let statuses = job.spec.roles.iter().filter(|role| role.replicas > 0).map(|role| {
         let counts = ready.0[role.name.as_str()];
         let is_done = counts.succeeded == counts.replicas || counts.failed > 0;

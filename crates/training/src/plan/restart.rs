@@ -60,7 +60,7 @@ pub(super) fn note_drain_start(job: &mut Snapshot) {
 
 pub(super) fn finish_drain(job: &mut Snapshot) {
     let record = job.record();
-    let is_stopped = record.draining || matches!(record.phase, Phase::Suspended | Phase::Queued);
+    let is_stopped = record.draining || record.phase.is_held();
     // The last live pod may still complete the job, so replicas are reset only after it has ended.
     if is_stopped && job.spec.restarts_whole() && job.live_pods().next().is_none() {
         reset_replicas(job);
