@@ -152,7 +152,7 @@ impl Kube {
 
 pub struct Objects<'a> {
     kube: &'a Kube,
-    resource: &'a ApiResource,
+    pub(crate) resource: &'a ApiResource,
     namespace: &'a str,
     pub(crate) request: Request,
 }
@@ -161,6 +161,17 @@ impl Objects<'_> {
     /// An uncached read.
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
         match self.send(self.request.get(name, &GetParams::default())).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            response => response.map(Some),
+        }
+    }
+
+    /// Like [`Self::get`], without the spec and the status.
+    pub async fn get_metadata<T: DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        match self.send(self.request.get_metadata(name, &GetParams::default())).await {
             Err(error) if error.is_not_found() => Ok(None),
             response => response.map(Some),
         }
@@ -206,6 +217,20 @@ impl Objects<'_> {
         });
         let body = encode(&object);
         self.send(self.request.replace_subresource("status", &of.name, &post(false), body)).await
+    }
+
+    /// Like [`Self::write_status`], for a kind with no status subresource.
+    pub async fn write_inline_status<T: DeserializeOwned>(
+        &self,
+        of: &Meta,
+        status: Value,
+    ) -> Result<T, ApiError> {
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": of.version.to_string()},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(ApiError::unanswered)?);
+        self.send(self.request.patch(&of.name, &patching(), &patch)).await
     }
 
     /// Changes only the fields given, on the same condition as [`Self::write_status`].

@@ -148,6 +148,7 @@ impl<T: View> Cache<T> {
                     }
                     changes
                 }
+                WatchStep::Reached(_) => return,
                 WatchStep::Watching => return self.health.watch_succeeded(scope),
                 WatchStep::Changed(key, object) => self.contents.lock().apply(key, object),
                 WatchStep::Deleted(key, object) => vec![self.contents.lock().remove(key, object)],
@@ -159,7 +160,7 @@ impl<T: View> Cache<T> {
             changes.iter().for_each(|change| unreadable.note(change));
             changes.into_iter().for_each(&*notify.lock());
         };
-        watch.run(on_step).await;
+        watch.run(&mut None, on_step).await;
     }
 }
 

@@ -8,8 +8,10 @@ use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use serde::Deserialize;
 use slipway_messages::internal::{Inventory, Scope};
+use slipway_resources::workload;
 use slipway_runtime::{Backoff, Context};
 
+use crate::coverage::Labels;
 use crate::{Controller, Driver, Kube, Objects, Work};
 
 /// Well under the limit on a message's size.
@@ -24,6 +26,8 @@ struct Listed {
 #[derive(Clone, Deserialize)]
 struct Identified {
     uid: String,
+    #[serde(default)]
+    labels: Labels,
 }
 
 impl<T: Work> Controller<T> {
@@ -103,13 +107,16 @@ async fn publish_inventory_in(
     Ok(())
 }
 
-/// The UIDs, and the list's version.
+/// The UIDs that history knows the objects by, and the list's version.
 async fn list(objects: &Objects<'_>, fields: &str) -> anyhow::Result<(Vec<String>, u64)> {
     let mut query = ListParams::default().fields(fields).limit(500);
     let mut uids = Vec::new();
+    let are_workloads = *objects.resource == workload::api_resource();
     loop {
         let page: ObjectList<Listed> = objects.list_metadata(&query).await?;
-        uids.extend(page.items.into_iter().map(|object| object.metadata.uid));
+        uids.extend(page.items.into_iter().map(|Listed { metadata: mut it }| {
+            it.labels.remove(workload::OWNER_UID_LABEL).filter(|_| are_workloads).unwrap_or(it.uid)
+        }));
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if query.continue_token.is_none() {
             return Ok((uids, page.metadata.resource_version.unwrap_or_default().parse()?));

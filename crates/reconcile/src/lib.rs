@@ -42,4 +42,5 @@ pub use object::{Key, Meta, Owner, RawObject, View};
 pub use ownership::{ObserveOnly, keeps_our_status};
 pub use reporter::Reporter;
 pub use rivals::Rival;
+pub use watch::{Watch, WatchStep};
 pub use work_queue::WorkQueue;

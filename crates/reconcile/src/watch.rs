@@ -29,7 +29,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 type Raw<T> = RawObject<<T as View>::Spec, <T as View>::Status>;
 
-pub(crate) enum WatchStep<T> {
+pub enum WatchStep<T> {
     /// A list begins, and any earlier one that did not complete is discarded.
     Listing,
     Found(Key, T),
@@ -38,10 +38,12 @@ pub(crate) enum WatchStep<T> {
     Watching,
     Changed(Key, T),
     Deleted(Key, T),
+    /// Every change up to this version has been delivered.
+    Reached(u64),
     Failed(ApiError),
 }
 
-pub(crate) struct Watch<'a> {
+pub struct Watch<'a> {
     pub kube: &'a Kube,
     pub resource: &'a ApiResource,
     /// Empty for the whole cluster.
@@ -51,18 +53,22 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    pub async fn run<T: View>(&self, mut notify: impl FnMut(WatchStep<T>)) {
+    /// Resumes from `version`, or lists if there is none or it is too old. `version` is kept current.
+    pub async fn run<T: View>(
+        &self,
+        version: &mut Option<String>,
+        mut notify: impl FnMut(WatchStep<T>),
+    ) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
-        let mut version = None;
         loop {
-            let result = match &mut version {
-                None => self.list(&mut notify).await.map(|listed| version = Some(listed)),
+            let result = match version {
+                None => self.list(&mut notify).await.map(|listed| *version = Some(listed)),
                 Some(version) => self.watch(version, &mut backoff, &mut notify).await,
             };
             let Err(error) = result else { continue };
             // Deleting a namespace deletes our role bindings in it, and all of its objects.
             if error.code() == Some(403) && self.is_namespace_gone().await {
-                version = None;
+                *version = None;
                 notify(WatchStep::Listing);
                 notify(WatchStep::Listed(0));
                 notify(WatchStep::Watching);
@@ -75,7 +81,8 @@ impl Watch<'_> {
         }
     }
 
-    async fn list<T: View>(
+    /// Returns the list's version.
+    pub async fn list<T: View>(
         &self,
         notify: &mut impl FnMut(WatchStep<T>),
     ) -> Result<String, ApiError> {
@@ -147,6 +154,7 @@ impl Watch<'_> {
                 Some(WatchEvent::Deleted(it)) => (it, WatchStep::Deleted),
                 Some(WatchEvent::Bookmark(mark)) => {
                     *version = mark.metadata.resource_version;
+                    version.parse().into_iter().for_each(|it| notify(WatchStep::Reached(it)));
                     continue;
                 }
                 Some(WatchEvent::Error(_)) | None => continue,

@@ -44,6 +44,9 @@ pub struct Terms {
     pub deadline_seconds: Option<i64>,
     /// The longest grace period of its pods.
     pub grace_seconds: i64,
+    /// It is never preempted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,8 @@ pub enum QueueReason {
     Admitted,
     Bypassed,
     Unqueued,
+    /// Its pods started without a grant, and were given one afterwards.
+    Adopted,
 
     // The grant was revoked or given back.
     Preempted,

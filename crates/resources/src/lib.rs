@@ -24,5 +24,6 @@ pub mod status;
 pub mod text;
 pub mod time;
 pub mod training;
+pub mod workload;
 
 pub use crd::job_crd;

@@ -104,6 +104,7 @@ impl JobPlanner<'_> {
             message: &self.record.message,
             demand: self.invalid.is_none().then(|| Demand {
                 pods: Box::new(|| shape.clone()),
+                is_protected: false,
                 pod_specs: self.pod_specs(),
                 queue: None,
                 priority_class: self.job.labels.get("ray.io/priority-class-name").map(|it| &**it),

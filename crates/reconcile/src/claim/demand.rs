@@ -1,10 +1,13 @@
 //! What a workload requests from a queue, counted as the API server and the scheduler count it.
 
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 use serde_json::Value;
 use slipway_resources::claim::{Shape, Terms};
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::quantity::Quantity;
+use slipway_resources::queue::PREEMPTIBLE_ANNOTATION;
 
 use super::QueueSnapshot;
 use crate::DEFAULT_GRACE_SECONDS;
@@ -19,6 +22,8 @@ pub struct Demand<'a> {
     pub priority_class: Option<&'a str>,
     pub priority: Option<i32>,
     pub deadline: Option<SignedDuration>,
+    /// It is never preempted, as work that serves is not unless it [asks to be](is_preemptible).
+    pub is_protected: bool,
 }
 
 impl Demand<'_> {
@@ -46,8 +51,14 @@ impl Demand<'_> {
             priority: own.or(of_pods.max()).or(default).unwrap_or_default(),
             deadline_seconds: self.deadline.map(|deadline| deadline.as_secs()),
             grace_seconds: graces.map(|it| it.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0),
+            is_protected: self.is_protected,
         }
     }
+}
+
+/// Whether work with these annotations may be preempted although it serves.
+pub fn is_preemptible(annotations: &BTreeMap<String, String>) -> bool {
+    annotations.get(PREEMPTIBLE_ANNOTATION).is_some_and(|value| value == "true")
 }
 
 /// What a pod with this spec requests, once LimitRanges and its RuntimeClass have been applied.

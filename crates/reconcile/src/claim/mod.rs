@@ -19,8 +19,8 @@ use slipway_resources::claim::{Cause, Claim};
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::Rejection;
 
-pub use self::demand::{Demand, pod_requests};
-pub use self::step::{resize, step};
+pub use self::demand::{Demand, is_preemptible, pod_requests};
+pub use self::step::{adopt, resize, step};
 pub use self::watches::{ClassView, QueueSnapshot, QueueWatches};
 use crate::Meta;
 

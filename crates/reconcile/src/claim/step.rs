@@ -77,6 +77,30 @@ pub fn resize(
     step.finish()
 }
 
+/// Makes room in the grant for pods that run although nothing let them start. A closed grant is
+/// left as it is.
+pub fn adopt(
+    stored: Option<&Claim>,
+    queues: &QueueSnapshot,
+    workload: &Workload,
+    running: &Shape,
+    now: Timestamp,
+) -> ClaimUpdate {
+    let mut step = Step::new(stored, queues, workload, now);
+    let held = step.claim.grant.clone().unwrap_or_default();
+    let pods = held.pods.union(running);
+    let is_needed = pods != held.pods && held.closed_at.is_none();
+    let Some(demand) = workload.demand.as_ref().filter(|_| is_needed) else { return step.finish() };
+    let coverage = &queues.coverage;
+    let queue = held.queue.and_then(|name| coverage.get(&name));
+    let queue = queue.or(step.chosen_queue(demand).ok().flatten()).or(coverage.default_queue());
+    step.adopt(demand, queue, pods);
+    if step.state == WorkloadState::Queued {
+        step.admit(QueueReason::Adopted, "Its pods started without waiting for quota.".into());
+    }
+    step.finish()
+}
+
 struct Step<'a> {
     queues: &'a QueueSnapshot,
     workload: &'a Workload<'a>,

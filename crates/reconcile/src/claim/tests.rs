@@ -48,6 +48,7 @@ impl Fixture {
     fn run(&mut self, usage: Option<Usage>) -> ClaimUpdate {
         let demand = self.replicas.map(|count| Demand {
             pods: Box::new(move || serde_json::from_value(json!({"w": {"count": count}})).unwrap()),
+            is_protected: false,
             pod_specs: Vec::new(),
             queue: None,
             priority_class: None,

@@ -122,12 +122,8 @@ impl QueueWatches {
         let Ok(mut decisions) = driver.context.bus().subscribe::<Decision>().await else { return };
         while let Some(decision) = decisions.next().await {
             let about = &decision.object;
-            let key = Key::new(&about.namespace, &about.name);
-            let controller =
-                controllers.iter().find(|it| it.is_for(&about.api_version, &about.kind));
-            if let Some(controller) = controller
-                && controller.get(&key).is_some_and(|it| it.meta().uid == about.uid)
-            {
+            let found = controllers.iter().find_map(|it| Some((it, it.key_of(about)?)));
+            if let Some((controller, key)) = found {
                 self.decisions.lock().insert(about.uid.clone(), decision);
                 controller.enqueue(key);
             }

@@ -81,6 +81,12 @@ impl<T: Work> Controller<T> {
         resource.api_version == api_version && resource.kind == kind
     }
 
+    /// The key of the cached object that a message is about.
+    pub(crate) fn key_of(&self, about: &Identity) -> Option<Key> {
+        let key = Key::new(&about.namespace, &T::name_in(about, self.cache.resource())?);
+        self.get(&key).is_some_and(|it| it.reported_uid() == about.uid).then_some(key)
+    }
+
     /// Whether the child's controlling owner is of this kind.
     pub fn owns(&self, child: &Meta) -> bool {
         child.owner.as_ref().is_some_and(|owner| self.is_for(&owner.api_version, &owner.kind))
@@ -115,14 +121,19 @@ impl<T: Work> Controller<T> {
     }
 
     pub(super) fn identity(&self, key: &Key, namespace_uid: &str, object: &T) -> Identity {
+        let resource = self.cache.resource();
+        let (api_version, kind, name) = match object.subject() {
+            Some(subject) => (&subject.api_version, &subject.kind, &subject.name),
+            None => (&resource.api_version, &resource.kind, &key.name),
+        };
         Identity {
             cluster: self.driver.context.cluster_name().to_owned(),
             namespace: key.namespace.clone(),
             namespace_uid: namespace_uid.to_owned(),
-            name: key.name.clone(),
-            uid: object.meta().uid.clone(),
-            api_version: self.cache.resource().api_version.clone(),
-            kind: self.cache.resource().kind.clone(),
+            name: name.clone(),
+            uid: object.reported_uid().to_owned(),
+            api_version: api_version.clone(),
+            kind: kind.clone(),
         }
     }
 
@@ -137,7 +148,7 @@ impl<T: Work> Controller<T> {
         deleted_at: Option<Timestamp>,
     ) {
         let Driver { context, reporter, .. } = &*self.driver;
-        let Meta { uid, version, .. } = object.meta();
+        let (uid, version) = (object.reported_uid(), &object.meta().version);
         if reporter.is_submitted(uid, *version) && deleted_at.is_none() && ended.is_empty() {
             return;
         }
@@ -148,7 +159,7 @@ impl<T: Work> Controller<T> {
             ended.iter().find(is_same).into_iter().for_each(|full| attempt.clone_from(full));
         }
         let identity = identity();
-        let key = Key::new(&identity.namespace, &identity.name);
+        let key = Key::new(&identity.namespace, &object.meta().name);
         let report = Report { object: identity, version: *version, deleted_at, ..report };
         reporter.submit(report, ended, object.generation(), || {
             let text = reconciler.manifest(&key, object).to_string();

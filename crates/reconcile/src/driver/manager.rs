@@ -11,7 +11,7 @@ use super::Driver;
 use super::controller::Controller;
 use super::reconciler::Reconciler;
 use super::runner::Runner;
-use crate::{Cache, Change, Key, View};
+use crate::{Cache, Change, View};
 
 type Callback<'a, T> = Box<dyn Fn(&T) + Send + Sync + 'a>;
 
@@ -57,9 +57,7 @@ impl<'a> Manager<'a> {
         self.driver.require(&controller.cache);
         self.spawn(controller.cache.watch(&self.driver.kube, "", move |it| watcher.on_change(it)));
         self.on_stored.push(Box::new(|object| {
-            if controller.is_for(&object.api_version, &object.kind) {
-                controller.enqueue(Key::new(&object.namespace, &object.name));
-            }
+            controller.key_of(object).into_iter().for_each(|key| controller.enqueue(key));
         }));
         let synced = async {
             controller.ownership.decided().await;

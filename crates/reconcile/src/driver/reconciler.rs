@@ -4,10 +4,12 @@ use std::future::{Future, ready};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::core::ApiResource;
 use serde::Serialize;
 use serde_json::Value;
-use slipway_messages::internal::Report;
+use slipway_messages::internal::{Identity, Report};
 use slipway_resources::lifecycle::Attempt;
+use slipway_resources::workload::Subject;
 use slipway_runtime::Term;
 
 use super::plan::Plan;
@@ -15,6 +17,25 @@ use crate::{Change, Key, ObserveOnly, View};
 
 /// The view of a kind whose status a reconciler writes.
 pub trait Work: View<Status: Serialize + PartialEq + Sync> {
+    /// False if the status is written with the rest of the object.
+    const HAS_STATUS_SUBRESOURCE: bool = true;
+
+    /// What reports, decisions and history name in place of the object, if it stands for another.
+    fn subject(&self) -> Option<&Subject> {
+        None
+    }
+
+    /// The UID by which reports, decisions and history know the object.
+    fn reported_uid(&self) -> &str {
+        self.subject().map_or(&self.meta().uid, |subject| &subject.uid)
+    }
+
+    /// The name of the object that a message is about, if that may be one of `resource`.
+    fn name_in(about: &Identity, resource: &ApiResource) -> Option<String> {
+        let is_ours = about.api_version == resource.api_version && about.kind == resource.kind;
+        is_ours.then(|| about.name.clone())
+    }
+
     fn generation(&self) -> i64;
 
     fn status(&self) -> &Self::Status;

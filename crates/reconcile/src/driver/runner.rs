@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::Driver;
 use super::controller::Controller;
 use super::pass::{Backend, reconcile};
-use super::reconciler::{Pass, Reconciler, State};
+use super::reconciler::{Pass, Reconciler, State, Work};
 use crate::{ApiError, Change, Key, KubeEvent, ObserveOnly, View, set_aside};
 
 pub(super) struct Runner<R: Reconciler> {
@@ -116,7 +116,12 @@ impl<R: Reconciler> Backend<R> for Runner<R> {
         pass: &Pass<'_, R>,
         status: &<R::Object as View>::Status,
     ) -> Result<Option<Arc<R::Object>>, ApiError> {
-        match self.controller.api(pass.key).write_status(pass.object.meta(), json!(status)).await {
+        let (api, meta) = (self.controller.api(pass.key), pass.object.meta());
+        let written = match R::Object::HAS_STATUS_SUBRESOURCE {
+            true => api.write_status(meta, json!(status)).await,
+            false => api.write_inline_status(meta, json!(status)).await,
+        };
+        match written {
             Err(error) if error.is_stale() => Ok(None),
             written => Ok(self.controller.cache.insert(written?)),
         }

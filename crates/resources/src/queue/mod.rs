@@ -3,7 +3,7 @@
 mod check;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp, ToSpan};
@@ -27,6 +27,8 @@ pub const KIND: &str = "Queue";
 /// The label by which a job picks its queue.
 pub const LABEL: &str = "slipway.dev/queue";
 pub const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+/// `"true"` lets work that serves be preempted.
+pub const PREEMPTIBLE_ANNOTATION: &str = "slipway.dev/preemptible";
 
 pub fn api_resource() -> ApiResource {
     ApiResource::erase::<Queue>(&())
@@ -189,6 +191,13 @@ impl QueueSpec {
 
     pub fn reserve_after(&self) -> SignedDuration {
         SignedDuration::from_secs(self.reserve_after_seconds.unwrap_or(300).into())
+    }
+
+    /// The resources that have a quota or a budget.
+    pub fn limited_resources(&self) -> BTreeSet<String> {
+        let limits = self.flavors.iter().map(|flavor| &flavor.limits).chain([&self.limits]);
+        let budgeted = self.budgets.iter().map(|budget| &budget.resource);
+        limits.flat_map(|limits| limits.quota.keys()).chain(budgeted).cloned().collect()
     }
 
     /// Whether the resource's quota is split by flavor.

@@ -89,6 +89,7 @@ fn workload<'a>(job: &'a Snapshot) -> Workload<'a> {
     }
     workload.demand = Some(Demand {
         pods: Box::new(|| shape(job)),
+        is_protected: false,
         pod_specs: job.spec.roles.iter().map(Role::pod_spec).collect(),
         queue: policy.scheduling.queue.as_deref(),
         priority_class: policy.scheduling.priority_class.as_deref(),

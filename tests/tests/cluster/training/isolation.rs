@@ -80,7 +80,9 @@ async fn a_job_that_cannot_be_read_says_so_and_goes_on_once_it_is_mended() {
     assert_eq!(raw.get(&status).await.unwrap()["status"]["slipway"], written);
     let listed = cluster.slipway(&["list", "-A"]).await.success();
     assert_eq!((listed.matches("SetAside").count(), listed.lines().count()), (2, 4), "{listed}");
-    raw.send("PATCH", &status, &record(json!({"version": 2}))).await.unwrap();
+    raw.send("PATCH", &status, &record(json!({"version": slipway_resources::record::VERSION})))
+        .await
+        .unwrap();
     eventually("the record to be taken up", async || later.status().await).await;
     assert_eq!(outcomes(&later.reaches(Phase::Succeeded).await), [Outcome::Succeeded]);
     assert!(later.status().await.unwrap().conditions.iter().all(|it| it.type_ != "SetAside"));
