@@ -1,0 +1,331 @@
+//! Follows the pods that count. Every pod is read once, and only those that count are remembered.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::ApiResource;
+use parking_lot::Mutex;
+use slipway_reconcile::{Watch, WatchStep};
+use slipway_runtime::Backoff;
+use tokio::sync::mpsc;
+
+use crate::ancestry::own_kind;
+use crate::tracker::Covered;
+use crate::{Ancestry, PodView, TrackedPod, Tracker};
+
+const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+/// A pod's own times are rounded down, and its kubelet reports its end some time later.
+const REPORT_DELAY: SignedDuration = SignedDuration::from_mins(5);
+
+/// Where an earlier [`Tracker::follow`] left off.
+#[derive(Clone, Debug, Default)]
+pub struct Resume {
+    /// The last [`PodEvent::Progress`] of each scope.
+    pub versions: BTreeMap<String, u64>,
+    /// When that was seen. Pods that finished long before are passed over, and all that have
+    /// finished if this is `None`.
+    pub seen_at: Option<Timestamp>,
+    /// The namespace of each pod that still counted then, by UID.
+    pub pods: HashMap<String, String>,
+    /// Passes over the pods that Slipway runs.
+    pub only_others: bool,
+}
+
+/// `seen_at` is when the watch delivered the event, which is late if it was listed or replayed.
+#[derive(Clone, Debug)]
+pub enum PodEvent {
+    /// A pod counts, or has finished. Only for a pod with no owner or in a group does anything
+    /// follow its finish. After a resume, a pod may be given again as it was before.
+    Changed { pod: Arc<TrackedPod>, seen_at: Timestamp },
+    /// The pod in its last state.
+    Gone { pod: Arc<TrackedPod>, seen_at: Timestamp },
+    /// A pod went while nothing watched, at an unknown time.
+    Missing { uid: String },
+    /// Every pod that exists has been given. It comes once.
+    Listed,
+    /// All changes in `scope` up to this version have been given. The scope is a namespace, or is
+    /// empty for the whole cluster.
+    Progress { scope: String, version: u64, seen_at: Timestamp },
+}
+
+enum Step {
+    Watch(Box<WatchStep<PodView>>),
+    /// From a list beside the watch, which says nothing of pods that it lacks.
+    AlsoFound(Box<PodView>),
+    AlsoListed,
+}
+
+struct Known {
+    namespace: String,
+    version: u64,
+    /// `None` for a pod that only [`Resume::pods`] has named.
+    ancestry: Option<Arc<Ancestry>>,
+}
+
+struct Follower<'a> {
+    tracker: &'a Tracker,
+    only_others: bool,
+    /// By UID.
+    known: Mutex<HashMap<String, Known>>,
+    /// Up to when the watch had seen everything.
+    seen_at: Mutex<Option<Timestamp>>,
+}
+
+impl Tracker {
+    /// Gives the pods that count, and then each change to them, for ever. Those are the pods of the
+    /// kinds that Slipway runs, anywhere, and other pods that come under a queue.
+    ///
+    /// With versions to resume from, the list is followed by what happened to pods that have gone
+    /// since, for as far back as the API server remembers. `notify` must not block.
+    pub async fn follow(&self, resume: Resume, notify: impl FnMut(PodEvent) + Send) {
+        self.synced().await;
+        let seed = |(uid, namespace)| (uid, Known { namespace, version: 0, ancestry: None });
+        let follower = Follower {
+            tracker: self,
+            only_others: resume.only_others,
+            known: Mutex::new(resume.pods.into_iter().map(seed).collect()),
+            seen_at: Mutex::new(resume.seen_at),
+        };
+        let notify = Mutex::new(notify);
+        let unlisted = Mutex::new(HashSet::<&String>::from_iter(self.kube.scopes()));
+        let scopes = self.kube.scopes().iter().map(async |scope| {
+            let (steps, received) = mpsc::unbounded_channel();
+            let emit = |event| {
+                let mut unlisted = unlisted.lock();
+                if !matches!(event, PodEvent::Listed)
+                    || (unlisted.remove(scope) && unlisted.is_empty())
+                {
+                    notify.lock()(event);
+                }
+            };
+            let version = resume.versions.get(scope).map(u64::to_string);
+            tokio::join!(
+                follower.watch(scope, version, steps),
+                follower.digest(scope, received, emit)
+            );
+        });
+        join_all(Vec::from_iter(scopes)).await;
+    }
+}
+
+impl Follower<'_> {
+    /// Never waits for owners to be read, so that each step has the time at which it arrived.
+    async fn watch(
+        &self,
+        scope: &str,
+        mut version: Option<String>,
+        steps: mpsc::UnboundedSender<(Step, Timestamp)>,
+    ) {
+        let resource = &ApiResource::erase::<Pod>(&());
+        let kube = &self.tracker.kube;
+        let send = |step| drop(steps.send((step, Timestamp::now())));
+        let mut coverage = self.tracker.covered.subscribe();
+        let mut listed = coverage.borrow_and_update().clone().unwrap_or_default();
+        let mut to_list = Vec::from_iter(version.is_some().then(|| scope.to_owned()));
+        loop {
+            for namespace in &to_list {
+                let watch = Watch { kube, resource, namespace, labels: "", fields: "" };
+                let mut on_step = |step| match step {
+                    WatchStep::Found(_, pod) if self.may_count(&pod) => {
+                        send(Step::AlsoFound(pod.into()))
+                    }
+                    _ => {}
+                };
+                let mut backoff = Backoff::default();
+                while let Err(error) = watch.list(&mut on_step).await {
+                    tracing::warn!(namespace, %error, "cannot list pods; trying again");
+                    if error.code() == Some(403) {
+                        break;
+                    }
+                    backoff.wait().await;
+                }
+            }
+            if !to_list.is_empty() && version.is_some() {
+                send(Step::AlsoListed);
+            }
+            let on_step = |step| match step {
+                WatchStep::Found(_, pod) if !self.may_count(&pod) => {}
+                step => send(Step::Watch(step.into())),
+            };
+            // Pods that did not count may count now. The watch pauses for their list, so that no
+            // deletion can overtake it.
+            let widened = async {
+                loop {
+                    let _ = coverage.changed().await;
+                    let covered = coverage.borrow_and_update().clone().unwrap_or_default();
+                    let mut namespaces = newly_covered(&listed, &covered);
+                    namespaces.retain(|name| scope.is_empty() || scope == name);
+                    listed = covered;
+                    if !namespaces.is_empty() {
+                        return namespaces;
+                    }
+                }
+            };
+            let watch = Watch { kube, resource, namespace: scope, labels: "", fields: "" };
+            tokio::select! {
+                () = watch.run(&mut version, on_step) => return,
+                namespaces = widened => to_list = namespaces,
+            }
+        }
+    }
+
+    /// A quick test, which needs no owner to be read.
+    fn may_count(&self, pod: &PodView) -> bool {
+        if self.known.lock().contains_key(&pod.meta.uid) {
+            return true;
+        }
+        let owner = pod.link.owner.as_ref();
+        match owner.and_then(own_kind) {
+            _ if pod.is_gated
+                || pod.link.label(slipway_resources::workload::HELD_LABEL).is_some() =>
+            {
+                true
+            }
+            Some(_) => !self.only_others,
+            // One of our pods may have made it.
+            None => self.tracker.is_covered(&pod.namespace) || owner.is_some_and(|it| it.is_pod()),
+        }
+    }
+
+    async fn digest(
+        &self,
+        scope: &str,
+        mut steps: mpsc::UnboundedReceiver<(Step, Timestamp)>,
+        emit: impl Fn(PodEvent),
+    ) {
+        let mut found = HashSet::new();
+        let mut told_at = Timestamp::MIN;
+        while let Some((step, seen_at)) = steps.recv().await {
+            let step = match step {
+                Step::Watch(step) => *step,
+                Step::AlsoFound(pod) => {
+                    self.on_pod(*pod, Source::List, seen_at, &emit).await;
+                    continue;
+                }
+                Step::AlsoListed => {
+                    emit(PodEvent::Listed);
+                    continue;
+                }
+            };
+            let source = if matches!(step, WatchStep::Deleted(..)) {
+                Source::Deletion
+            } else {
+                Source::Watch
+            };
+            let version = match step {
+                WatchStep::Listing => {
+                    found.clear();
+                    continue;
+                }
+                WatchStep::Found(_, pod) => {
+                    found.insert(pod.meta.uid.clone());
+                    self.on_pod(pod, Source::List, seen_at, &emit).await;
+                    continue;
+                }
+                WatchStep::Listed(version) => {
+                    self.drop_missing(scope, &std::mem::take(&mut found), &emit);
+                    emit(PodEvent::Listed);
+                    version
+                }
+                WatchStep::Changed(_, pod) | WatchStep::Deleted(_, pod) => {
+                    let version = pod.meta.version;
+                    let counts =
+                        self.may_count(&pod) && self.on_pod(pod, source, seen_at, &emit).await;
+                    if !counts && seen_at.duration_since(told_at) < PROGRESS_INTERVAL {
+                        continue;
+                    }
+                    version
+                }
+                WatchStep::Reached(version) => version,
+                WatchStep::Watching => continue,
+                WatchStep::Failed(error) => {
+                    tracing::debug!(scope, %error, "the watch of pods failed");
+                    continue;
+                }
+            };
+            told_at = seen_at;
+            *self.seen_at.lock() = Some(seen_at);
+            emit(PodEvent::Progress { scope: scope.to_owned(), version, seen_at });
+        }
+    }
+
+    fn drop_missing(&self, scope: &str, found: &HashSet<String>, emit: &impl Fn(PodEvent)) {
+        let is_missing = |uid: &String, known: &mut Known| {
+            (scope.is_empty() || scope == known.namespace) && !found.contains(uid)
+        };
+        let missing = Vec::from_iter(self.known.lock().extract_if(is_missing));
+        missing.into_iter().for_each(|(uid, _)| emit(PodEvent::Missing { uid }));
+    }
+
+    /// Returns whether it gave an event.
+    async fn on_pod(
+        &self,
+        pod: PodView,
+        source: Source,
+        seen_at: Timestamp,
+        emit: &impl Fn(PodEvent),
+    ) -> bool {
+        let known =
+            self.known.lock().get(&pod.meta.uid).map(|it| (it.version, it.ancestry.clone()));
+        // The outcome of such a pod is that of its work.
+        let is_kept = pod.ending.is_none() || pod.link.owner.is_none() || pod.group.is_some();
+        let is_old = match &known {
+            Some((version, _)) => source == Source::Watch && pod.meta.version <= *version,
+            None if is_kept => false,
+            None if source == Source::List => {
+                let ended_at = pod.ending.and_then(|ending| ending.at);
+                let times = ended_at.zip(*self.seen_at.lock());
+                times.is_none_or(|(end, seen)| seen.duration_since(end) > REPORT_DELAY)
+            }
+            None => true,
+        };
+        if is_old {
+            return false;
+        }
+        let ancestry = known.as_ref().and_then(|(_, ancestry)| ancestry.as_ref());
+        let mut backoff = Backoff::default();
+        let pod = loop {
+            match self.tracker.track(pod.clone(), ancestry, known.is_some()).await {
+                Ok(Some(pod)) if !(self.only_others && pod.ancestry.is_ours) => {
+                    break Arc::new(pod);
+                }
+                Ok(_) => return false,
+                Err(error) => {
+                    tracing::warn!(pod.namespace, pod.meta.name, %error, "cannot read a pod's owners")
+                }
+            }
+            backoff.wait().await;
+        };
+        if is_kept && source != Source::Deletion {
+            let (namespace, ancestry) = (pod.namespace.clone(), Some(pod.ancestry.clone()));
+            let known = Known { namespace, version: pod.meta.version, ancestry };
+            self.known.lock().insert(pod.meta.uid.clone(), known);
+        } else {
+            self.known.lock().remove(&pod.meta.uid);
+        }
+        emit(match source {
+            Source::Deletion => PodEvent::Gone { pod, seen_at },
+            Source::List | Source::Watch => PodEvent::Changed { pod, seen_at },
+        });
+        true
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    List,
+    Watch,
+    Deletion,
+}
+
+/// The namespaces that have a default queue for the first time, or one that limits other resources.
+fn newly_covered(before: &Covered, after: &Covered) -> Vec<String> {
+    let is_new = |name: &&String| {
+        let limited = |covered: &Covered| covered.get(*name).map(|it| it.spec.limited_resources());
+        limited(before) != limited(after)
+    };
+    after.keys().filter(is_new).cloned().collect()
+}

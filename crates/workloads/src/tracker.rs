@@ -1,0 +1,196 @@
+//! Which pods count against a quota, and whose they are.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use slipway_reconcile::{ApiError, Cache, Coverage, Key, Kube, Namespaces, QueueView, RawObject};
+use slipway_resources::demand::Resources;
+use slipway_resources::workload;
+use tokio::sync::watch;
+
+use crate::owners::Owners;
+use crate::{Ancestry, Labels, PodView};
+
+/// For each covered namespace, its default queue.
+pub(crate) type Covered = BTreeMap<String, Arc<QueueView>>;
+
+/// One for each process, whose [`Self::run`] must be polled for as long as it is used.
+pub struct Tracker {
+    pub(crate) kube: Kube,
+    pub(crate) owners: Owners,
+    pub queues: Cache<QueueView>,
+    pub namespaces: Namespaces,
+    /// `None` until the Queues and the namespaces have been listed.
+    pub(crate) covered: watch::Sender<Option<Covered>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TrackedPod {
+    pub view: PodView,
+    pub ancestry: Arc<Ancestry>,
+    /// What it takes from its node, with the devices that it claims.
+    pub requests: Resources,
+}
+
+impl Deref for TrackedPod {
+    type Target = PodView;
+
+    fn deref(&self) -> &PodView {
+        &self.view
+    }
+}
+
+impl Tracker {
+    pub fn new(kube: Kube) -> Arc<Self> {
+        Arc::new(Self {
+            owners: Owners::new(kube.clone()),
+            kube,
+            queues: QueueView::cache(),
+            namespaces: Namespaces::default(),
+            covered: watch::Sender::new(None),
+        })
+    }
+
+    /// Watches the Queues and the namespaces, and calls `notify` when any changes. It never returns.
+    pub async fn run(&self, notify: impl Fn()) {
+        let changed = tokio::sync::Notify::new();
+        let on_change = || {
+            changed.notify_one();
+            notify();
+        };
+        let update = async {
+            tokio::join!(self.queues.synced_or_absent(), self.namespaces.synced());
+            loop {
+                self.update_covered();
+                changed.notified().await;
+            }
+        };
+        tokio::join!(
+            self.queues.watch(&self.kube, "", |_| on_change()),
+            self.namespaces.watch(&self.kube, |_| on_change()),
+            update,
+        );
+    }
+
+    fn update_covered(&self) {
+        let is_served =
+            |name: &String| self.kube.scopes().iter().any(|it| it.is_empty() || it == name);
+        let with_queue = |name: String| {
+            let queue = self.coverage(&name).covering.first()?.clone();
+            Some((name, queue))
+        };
+        let new = Covered::from_iter(
+            self.namespaces.names().into_iter().filter(is_served).filter_map(with_queue),
+        );
+        self.covered.send_if_modified(|old| {
+            let is_same = old.as_ref().is_some_and(|old| {
+                old.keys().eq(new.keys())
+                    && old.values().zip(new.values()).all(|(a, b)| a.spec == b.spec)
+            });
+            *old = Some(new);
+            !is_same
+        });
+    }
+
+    pub fn coverage(&self, namespace: &str) -> Coverage {
+        let labels = self.namespaces.cached_labels(namespace).unwrap_or_else(Labels::new);
+        Coverage::new(&self.queues.get(&Key::default()), namespace, &labels)
+    }
+
+    /// Waits until it is known which namespaces are covered.
+    pub(crate) async fn synced(&self) {
+        let _ = self.covered.subscribe().wait_for(Option::is_some).await;
+    }
+
+    pub(crate) fn is_covered(&self, namespace: &str) -> bool {
+        self.covered.borrow().as_ref().is_some_and(|covered| covered.contains_key(namespace))
+    }
+
+    /// What the pod takes from its node.
+    pub(crate) fn requests(&self, pod: &PodView) -> Resources {
+        pod.requests.clone()
+    }
+
+    /// The pod with its ancestry, unless it does not count. One that has counted before, with the
+    /// ancestry `known`, counts to its end.
+    pub(crate) async fn track(
+        &self,
+        pod: PodView,
+        known: Option<&Arc<Ancestry>>,
+        has_counted: bool,
+    ) -> Result<Option<TrackedPod>, ApiError> {
+        let requests = self.requests(&pod);
+        // Owners go before their pods do, and ours keep theirs whatever is done to the metadata.
+        if let Some(known) = known.filter(|it| it.is_ours || pod.meta.deleting) {
+            return Ok(Some(TrackedPod { view: pod, ancestry: known.clone(), requests }));
+        }
+        let chain = self.owners.chain(&pod.namespace, pod.link.clone()).await?;
+        let mut ancestry = Ancestry::of(&pod.namespace, &chain.links);
+        let counts = has_counted
+            || ancestry.is_ours
+            || pod.is_gated
+            || ancestry.needs_quota(&requests, &self.coverage(&pod.namespace));
+        if !counts {
+            return Ok(None);
+        }
+        if ancestry.top.is_pod_group() {
+            let is_at_work = pod.ending.is_none() && !pod.meta.deleting;
+            let Some(uid) = self.group_uid(&ancestry, is_at_work).await? else {
+                return Ok(known.map(|it| TrackedPod {
+                    view: pod,
+                    ancestry: it.clone(),
+                    requests,
+                }));
+            };
+            ancestry.top.uid = uid;
+        }
+        let kept = known.filter(|known| chain.is_broken || ***known == ancestry).cloned();
+        Ok(Some(TrackedPod {
+            view: pod,
+            ancestry: kept.unwrap_or_else(|| ancestry.into()),
+            requests,
+        }))
+    }
+
+    /// A pod group is no object, so it goes by the UID of its Workload.
+    async fn group_uid(
+        &self,
+        group: &Ancestry,
+        may_create: bool,
+    ) -> Result<Option<String>, ApiError> {
+        type Found = RawObject<IgnoredAny, IgnoredAny>;
+        let resource = workload::api_resource();
+        let workloads = self.kube.objects(&resource, &group.namespace);
+        let mut found = workloads.get_metadata::<Found>(&group.top.workload_name()).await;
+        if may_create && matches!(found, Ok(None)) {
+            found = workloads.create(&new_workload(group)).await.map(Some);
+        }
+        match found {
+            Ok(found) => Ok(found.and_then(|it| it.metadata.uid)),
+            // The namespace is being deleted, or the CRD or a right is missing. A conflict is
+            // tried again.
+            Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {
+                tracing::warn!(group.namespace, group.top.name, %error, "a pod group has no Workload");
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The Workload of a top owner, with no status.
+pub(crate) fn new_workload(of: &Ancestry) -> serde_json::Value {
+    let mut owner = of.top.clone();
+    let mut metadata = json!({"name": owner.workload_name(), "labels": of.labels});
+    if owner.is_pod_group() {
+        owner.uid.clear();
+    } else {
+        metadata["labels"][workload::OWNER_UID_LABEL] = json!(owner.uid);
+        metadata["ownerReferences"] = json!([owner]);
+        metadata["ownerReferences"][0]["controller"] = true.into();
+    }
+    json!({"apiVersion": workload::API_VERSION, "kind": workload::KIND, "metadata": metadata, "spec": {"owner": owner}})
+}
