@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use slipway_resources::queue::{BudgetStatus, Period, QueueStatus};
+use slipway_resources::notification::{BUDGET_SPENT, BUDGET_WARNING};
+use slipway_resources::queue::{BudgetStatus, Period, QueueSpec, QueueStatus};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::internal::Identity;
-use crate::token;
+use crate::{Message, token};
 
 pub const BUDGET_SUBJECTS: &str = "slipway.queues.v1.>";
 pub const USAGE_SUBJECTS: &str = "slipway.usage.v1.>";
@@ -93,9 +94,21 @@ pub struct BudgetAlert {
 }
 
 impl BudgetAlert {
+    /// The end of its event's type.
+    pub fn name(&self) -> &'static str {
+        if self.percent < 100 { BUDGET_WARNING } else { BUDGET_SPENT }
+    }
+
+    /// Such as `80% of this week's 10 hours of cpu are spent.`
+    pub fn message(&self) -> String {
+        let BudgetStatus { resource, flavor, period, hours, .. } = &self.budget;
+        let flavor = flavor.as_ref().map(|it| format!(" of flavor {it}")).unwrap_or_default();
+        format!("{}% of this {period}'s {hours} hours of {resource}{flavor} are spent.", self.percent)
+    }
+
     /// Its id is the same throughout a period, until the budget's size changes.
     pub fn event(self, cluster: &str, time: Timestamp) -> CloudEvent<Self> {
-        let name = if self.percent < 100 { "budget-warning" } else { "budget-spent" };
+        let name = self.name();
         let BudgetStatus { resource, flavor, period, hours, renews_at, .. } = &self.budget;
         let flavor = flavor.as_deref().unwrap_or_default();
         let budget = token(&format!("{resource}-{flavor}-{period}-{hours}"));
@@ -105,6 +118,14 @@ impl BudgetAlert {
             nats_subject: format!("slipway.queues.v1.{}.{name}", token(&self.queue)),
             ..CloudEvent::new(cluster, &format!("queue.{name}"), time, self)
         }
+    }
+}
+
+impl Message for CloudEvent<BudgetAlert> {
+    const SUBJECTS: &'static str = BUDGET_SUBJECTS;
+
+    fn subject(&self) -> String {
+        self.nats_subject.clone()
     }
 }
 
@@ -120,6 +141,19 @@ pub struct Queue {
     pub waiters: Vec<Waiter>,
     /// When admission last confirmed all this. It does so at least twice a minute while it runs.
     pub observed_at: Timestamp,
+    /// The part of its spec that says whom it covers. It names other tenants, so it is only stored,
+    /// and never served.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub coverage: Option<QueueSpec>,
+}
+
+impl Queue {
+    #[doc(hidden)]
+    pub fn covers(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.coverage.as_ref().is_some_and(|it| it.covers(namespace, labels))
+    }
 }
 
 /// A job that waits for quota.

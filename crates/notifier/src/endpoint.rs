@@ -9,12 +9,11 @@ use kube::{Api, ResourceExt};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Method, StatusCode, Url};
 use ring::hmac;
-use slipway_messages::event::Event;
 use slipway_reconcile::ApiError;
-use slipway_resources::notification::{Format, NotificationSpec, SECRET_LABEL, SecretKey};
+use slipway_resources::notification::{NotificationSpec, SECRET_LABEL, SecretKey};
 use slipway_runtime::guard::GuardedClients;
 
-use crate::message;
+use crate::message::Message;
 
 pub struct Endpoint {
     url: Url,
@@ -60,19 +59,13 @@ impl Endpoint {
         })
     }
 
-    /// `payload` is the event as JSON.
     pub async fn post(
         &self,
         clients: &GuardedClients,
         namespace: &str,
-        format: Format,
-        payload: &str,
-        event: &Event,
+        message: &Message,
     ) -> Result<(), DeliveryError> {
-        let (content_type, body) = match format {
-            Format::CloudEvents => ("application/cloudevents+json", payload.to_owned()),
-            Format::Slack => ("application/json", message::for_slack(event).to_string()),
-        };
+        let Message { id, content_type, body, .. } = message;
         let unreachable = |error: anyhow::Error| {
             DeliveryError::from(format!("Cannot reach the endpoint: {}", error.root_cause()))
         };
@@ -80,13 +73,13 @@ impl Endpoint {
         let time = Timestamp::now().as_second();
         let mut request = http
             .request(Method::POST, self.url.clone())
-            .header(CONTENT_TYPE, content_type)
-            .header("webhook-id", &event.id)
+            .header(CONTENT_TYPE, *content_type)
+            .header("webhook-id", id)
             .header("webhook-timestamp", time);
         if let Some(key) = &self.key {
-            request = request.header("webhook-signature", signature(key, &event.id, time, &body));
+            request = request.header("webhook-signature", signature(key, id, time, body));
         }
-        let response = http.send(request.body(body)).await;
+        let response = http.send(request.body(body.clone())).await;
         let response = response.map_err(|error| unreachable(error.into()))?;
         if response.status().is_success() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The notifier: posts jobs' events to the endpoints that Notifications name.
+//! The notifier: posts jobs' and budgets' events to the endpoints that Notifications name.
 //!
 //! Each Notification has a worker task, which reads history by cursor. It advances the cursor only
 //! after the endpoint has accepted an event or has rejected it permanently. NATS only signals new
@@ -17,6 +17,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use slipway_messages::event::Event;
+use slipway_messages::queues::{BudgetAlert, CloudEvent};
 use slipway_reconcile::{Cache, Kube};
 use slipway_resources::notification;
 use slipway_runtime::Context;
@@ -102,8 +103,20 @@ pub async fn run(
 impl Notifier {
     async fn notify_workers(&self, context: &Context) -> anyhow::Result<()> {
         let mut events = context.bus().subscribe::<Event>().await?;
-        while let Some(event) = events.next().await {
-            self.event_signals.lock().get(&event.data.namespace).map(|signal| signal.send(()));
+        let mut alerts = context.bus().subscribe::<CloudEvent<BudgetAlert>>().await?;
+        loop {
+            // A queue may cover any namespace.
+            let namespace = tokio::select! {
+                Some(event) = events.next() => Some(event.data.namespace),
+                Some(_) = alerts.next() => None,
+                else => break,
+            };
+            let signals = self.event_signals.lock();
+            let wake = |signal: &watch::Sender<()>| signal.send_replace(());
+            match namespace {
+                Some(name) => signals.get(&name).into_iter().for_each(wake),
+                None => signals.values().for_each(wake),
+            }
         }
         anyhow::bail!("the connection to NATS was closed")
     }

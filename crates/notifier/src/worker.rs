@@ -1,6 +1,8 @@
 //! Delivers one Notification's events in order, retrying each until it is accepted or set aside.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,24 +11,25 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
-use kube::core::{DynamicObject, SelectorExt};
+use kube::core::{DynamicObject, PartialObjectMeta, SelectorExt};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
 use slipway_messages::event::Event;
-use slipway_messages::output::MayHoldOutput;
+use slipway_messages::queues::{BudgetAlert, CloudEvent};
 use slipway_reconcile::{Key, journal};
 use slipway_resources::json::Lenient;
 use slipway_resources::notification::{
-    self, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
+    self, BUDGET_SPENT, BUDGET_WARNING, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
 };
 use slipway_resources::time::backoff;
 use slipway_runtime::{Backoff, job_span};
 use tokio::time::{sleep, timeout};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use crate::Notifier;
 use crate::endpoint::{DeliveryError, Endpoint};
+use crate::message::Message;
 use crate::view::NotificationView;
 
 const CURSORS_PER_READ: i64 = 1000;
@@ -37,6 +40,9 @@ const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 /// An event is set aside once the endpoint has rejected it this many times in a row.
 const MAX_REJECTIONS: i32 = 4;
 const API_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// By cursor: what to post, and the UID of the job that it is about.
+type Due = BTreeMap<i64, (Message, Option<String>)>;
 
 /// The values of `status.state`.
 #[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
@@ -94,11 +100,9 @@ impl Worker {
         let uid = &view.meta.uid;
         let store = self.notifier.store.clone();
         let mut new_events = self.notifier.new_events(name);
-        let namespaces = Api::<Namespace>::all(self.notifier.kube.clone());
-        let namespace = timeout(API_TIMEOUT, namespaces.get_metadata(name)).await??;
-        let namespace_uid = namespace.uid().context("the namespace has no UID")?;
+        let namespace_uid = self.namespace().await?.uid().context("the namespace has no UID")?;
         let labels = spec.labels().map_err(anyhow::Error::msg)?;
-        let names = Vec::from_iter(spec.event_names().flatten().map(|name| name.as_str()));
+        let names = Vec::from_iter(spec.event_names().flatten());
         let is_selected = |event: &Event| {
             (names.is_empty() || names.contains(&event.name()))
                 && labels.matches(&event.data.labels)
@@ -111,13 +115,18 @@ impl Worker {
             while cursor < end {
                 let window = cursor + 1..=end.min(cursor + CURSORS_PER_READ);
                 let batch = store.events_of_namespace(name, &namespace_uid, window).await?;
+                let mut due = self.budget_alerts(spec, &names, cursor + 1..=batch.through).await?;
                 for stored in batch.events {
                     let event = serde_json::from_str(&stored.payload).ok();
                     if let Some(event) = event.filter(is_selected) {
-                        let span = job_span(&event.data.uid, "notify");
-                        self.deliver(spec, stored.payload, event).instrument(span).await;
-                        store.mark_delivered(uid, stored.cursor).await?;
+                        let message = Message::about_job(spec.format, &event, stored.payload);
+                        due.insert(stored.cursor, (message, Some(event.data.uid)));
                     }
+                }
+                for (cursor, (message, job)) in due {
+                    let span = job.map_or_else(Span::none, |job| job_span(&job, "notify"));
+                    self.deliver(spec, message).instrument(span).await;
+                    store.mark_delivered(uid, cursor).await?;
                 }
                 store.mark_delivered(uid, batch.through).await?;
                 cursor = batch.through;
@@ -125,6 +134,42 @@ impl Worker {
             self.check_while_idle(spec).await;
             let _ = timeout(POLL_INTERVAL, new_events.changed()).await;
         }
+    }
+
+    async fn namespace(&self) -> anyhow::Result<PartialObjectMeta<Namespace>> {
+        let namespaces = Api::<Namespace>::all(self.notifier.kube.clone());
+        Ok(timeout(API_TIMEOUT, namespaces.get_metadata(&self.view.key.namespace)).await??)
+    }
+
+    /// The budget events that have one of `names`, and whose queue now covers the namespace.
+    async fn budget_alerts(
+        &self,
+        spec: &NotificationSpec,
+        names: &[&str],
+        cursors: RangeInclusive<i64>,
+    ) -> anyhow::Result<Due> {
+        let store = &self.notifier.store;
+        let mut due = Due::new();
+        if !names.iter().any(|name| [BUDGET_WARNING, BUDGET_SPENT].contains(name)) {
+            return Ok(due);
+        }
+        let events = store.budget_events(cursors).await?;
+        if events.is_empty() {
+            return Ok(due);
+        }
+        let namespace = self.namespace().await?;
+        let mut queues = store.queues().await?;
+        queues.retain(|queue| queue.covers(&self.view.key.namespace, namespace.labels()));
+        let is_selected = |CloudEvent { data, .. }: &CloudEvent<BudgetAlert>| {
+            names.contains(&data.name()) && queues.iter().any(|queue| queue.name == data.queue)
+        };
+        for stored in events {
+            if let Some(event) = serde_json::from_str(&stored.payload).ok().filter(is_selected) {
+                let message = Message::about_budget(spec.format, event, stored.payload);
+                due.insert(stored.cursor, (message, None));
+            }
+        }
+        Ok(due)
     }
 
     /// Reports a missing Secret in the status before the first event needs it.
@@ -141,12 +186,7 @@ impl Worker {
         }
     }
 
-    async fn deliver(&mut self, spec: &NotificationSpec, mut payload: String, stored: Event) {
-        // An endpoint has no right to `pods/log`.
-        let event = stored.clone().without_output();
-        if event != stored {
-            payload = json!(event).to_string();
-        }
+    async fn deliver(&mut self, spec: &NotificationSpec, event: Message) {
         loop {
             if let Some(Time(due)) = self.status.next_attempt_time {
                 let delay = due.duration_since(Timestamp::now()).min(MAX_BACKOFF);
@@ -157,7 +197,7 @@ impl Worker {
                 Ok(endpoint) => {
                     let clients = &self.notifier.http;
                     let namespace = &self.view.key.namespace;
-                    let sent = endpoint.post(clients, namespace, spec.format, &payload, &event);
+                    let sent = endpoint.post(clients, namespace, &event);
                     sent.await.map_err(|error| (State::Retrying, error))
                 }
                 Err(message) => Err((State::Invalid, DeliveryError::from(message))),
@@ -172,8 +212,7 @@ impl Worker {
             };
             status.refusals = if is_rejection { status.refusals.saturating_add(1) } else { 0 };
             if status.refusals >= MAX_REJECTIONS {
-                let id = event.id;
-                let subject = event.subject;
+                let Message { id, subject, .. } = event;
                 tracing::warn!(notification = %self.view.key, id, why = message, "setting an event aside");
                 self.notifier.set_aside.inc();
                 status.set_aside = status.set_aside.saturating_add(1);

@@ -22,6 +22,10 @@ pub const SECRET_LABEL: &str = "slipway.dev/notification";
 /// The status's format version. Version 1, the default, has no count of events set aside.
 pub const STATUS_VERSION: i64 = 2;
 
+/// The events about the budgets of a queue that covers the namespace.
+pub const BUDGET_WARNING: &str = "budget-warning";
+pub const BUDGET_SPENT: &str = "budget-spent";
+
 pub fn api_resource() -> ApiResource {
     ApiResource::erase::<Notification>(&())
 }
@@ -33,7 +37,8 @@ pub fn api_resource() -> ApiResource {
 #[kube(doc = "A Notification, for use with `kube::Api`.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct NotificationSpec {
-    /// The types of event, such as `failed` or `dev.slipway.job.failed`. All by default.
+    /// The types of event, such as `failed` or `dev.slipway.job.failed`. All of jobs' by default.
+    /// `budget-warning` and `budget-spent` are about the queues that cover the namespace.
     pub events: Vec<String>,
     /// The labels of the jobs. All jobs of the namespace by default.
     pub selector: Option<LabelSelector>,
@@ -102,8 +107,13 @@ pub struct SetAside {
 }
 
 impl NotificationSpec {
-    pub fn event_names(&self) -> impl Iterator<Item = Result<EventName, String>> {
-        self.events.iter().map(|name| name.trim_start_matches("dev.slipway.job.").parse())
+    /// The end of each type in `events`, or why there is no such event.
+    pub fn event_names(&self) -> impl Iterator<Item = Result<&'static str, String>> {
+        self.events.iter().map(|name| match name.trim_start_matches("dev.slipway.queue.") {
+            BUDGET_WARNING => Ok(BUDGET_WARNING),
+            BUDGET_SPENT => Ok(BUDGET_SPENT),
+            _ => name.trim_start_matches("dev.slipway.job.").parse().map(EventName::as_str),
+        })
     }
 
     pub fn labels(&self) -> Result<Selector, String> {
@@ -192,6 +202,7 @@ mod tests {
         ] {
             assert!(refusal(spec.clone()).contains(field), "{spec}: {}", refusal(spec.clone()));
         }
-        assert!(!read(&json!({"spec": {"url": url, "events": ["failed"]}})).1.has_errors());
+        let events = ["failed", "budget-warning", "dev.slipway.queue.budget-spent"];
+        assert!(!read(&json!({"spec": {"url": url, "events": events}})).1.has_errors());
     }
 }

@@ -27,11 +27,12 @@ const MAX_SPAN: SignedDuration = SignedDuration::from_hours(24 * 366 * 5);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct QueuesQuery {
-    /// Shows only this namespace's waiting jobs.
+    /// Shows only this namespace's waiting jobs. Needed unless you may list Queues, or jobs in all
+    /// namespaces.
     namespace: Option<String>,
 }
 
-/// Every queue if you may list Queues, and otherwise those in which your jobs wait.
+/// Every queue if you may list Queues, and otherwise those that cover the namespace.
 #[utoipa::path(get, path = "/api/v1/queues", tag = "queues", params(QueuesQuery),
     responses((status = OK, description = "The queues, in one page", body = Page<Queue>), Failure))]
 pub async fn list_queues(
@@ -49,7 +50,13 @@ pub async fn list_queues(
     };
     let mut items = server.store.queues().await?;
     items.iter_mut().for_each(|queue| queue.waiters.retain(|waiter| is_shown(&jobs, waiter)));
-    items.retain(|queue| reads_queues || !queue.waiters.is_empty());
+    // With no namespace, the caller has proved a right to list jobs in all of them.
+    if let (false, Some(name), Some(reviews)) = (reads_queues, &jobs.namespace, &server.reviews) {
+        let labels = reviews.namespace_metadata(name).await?.and_then(|it| it.labels);
+        let labels = labels.unwrap_or_default();
+        items.retain(|queue| queue.covers(name, &labels) || !queue.waiters.is_empty());
+    }
+    items.iter_mut().for_each(|queue| queue.coverage = None);
     Ok(Json(Page { items, next_page_token: None }))
 }
 

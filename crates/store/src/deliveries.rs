@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
+use slipway_messages::queues::BUDGET_SUBJECTS;
 
-use crate::{EventBatch, Result, Store};
+use crate::{EventBatch, OutboxEvent, Result, Store};
 
 impl Store {
     /// The cursor of the last delivered event. A new Notification starts at its creation time.
@@ -34,6 +35,18 @@ impl Store {
     pub async fn retain_deliveries(&self, uids: &[String]) -> Result<()> {
         let query = sqlx::query("DELETE FROM deliveries WHERE cluster = $1 AND uid <> ALL($2)");
         self.call(query.bind(&*self.cluster).bind(uids).execute(&self.pool)).await.map(drop)
+    }
+
+    /// The budget events of all queues whose cursors lie in a range, in order.
+    pub async fn budget_events(&self, cursors: RangeInclusive<i64>) -> Result<Vec<OutboxEvent>> {
+        let query = sqlx::query_as(
+            "SELECT cursor, id, subject, payload FROM events
+             WHERE cluster = $1 AND cursor BETWEEN $2 AND $3 AND starts_with(subject, $4)
+             ORDER BY cursor",
+        );
+        let query = query.persistent(false).bind(&*self.cluster);
+        let query = query.bind(cursors.start()).bind(cursors.end());
+        self.call(query.bind(BUDGET_SUBJECTS.trim_end_matches('>')).fetch_all(&self.pool)).await
     }
 
     /// The first events of one namespace's jobs whose cursors lie in a range, in order.

@@ -52,6 +52,7 @@ impl QuotaCache {
                 pool: queue.object.spec.pool.clone(),
                 status: self.status(pool, &usage, queue_id, now),
                 waiters: waiters.collect(),
+                coverage: Some(queue.object.spec.coverage()),
                 ..api::Queue::default()
             }
         };

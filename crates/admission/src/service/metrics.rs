@@ -11,7 +11,7 @@ use slipway_messages::queues::Queue;
 use slipway_resources::quantity::Quantity;
 use slipway_runtime::Context;
 
-type Amounts = Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>;
+type Amounts<const LABELS: usize> = Family<[(&'static str, String); LABELS], Gauge<f64, AtomicU64>>;
 
 pub struct Metrics {
     pub decision_seconds: Histogram,
@@ -19,8 +19,10 @@ pub struct Metrics {
     pub ledger_refusals: Counter,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     jobs: Family<[(&'static str, String); 2], Gauge>,
-    quota: Amounts,
-    used: Amounts,
+    quota: Amounts<3>,
+    used: Amounts<3>,
+    budget: Amounts<4>,
+    spent: Amounts<4>,
 }
 
 impl Metrics {
@@ -42,6 +44,8 @@ impl Metrics {
             jobs: context.new_metric("admission_jobs", "Jobs that wait for quota or hold it"),
             quota: context.new_metric("admission_quota", "A queue's quota"),
             used: context.new_metric("admission_quota_used", "What its jobs hold, borrowed or not"),
+            budget: context.new_metric("admission_budget_hours", "A budget's resource-hours"),
+            spent: context.new_metric("admission_budget_spent_hours", "Those spent in this period"),
         }
     }
 
@@ -58,10 +62,25 @@ impl Metrics {
         self.jobs.clear();
         self.quota.clear();
         self.used.clear();
+        self.budget.clear();
+        self.spent.clear();
         for Queue { name, status, .. } in queues {
             for (state, count) in [("waiting", status.waiting), ("admitted", status.admitted)] {
                 let labels = [("queue", name.clone()), ("state", state.into())];
                 self.jobs.get_or_create(&labels).set(count);
+            }
+            // Of budgets that differ only in size, the smallest is set last, and is shown.
+            let mut budgets = Vec::from_iter(&status.budgets);
+            budgets.sort_by(|a, b| b.hours.total_cmp(&a.hours));
+            for budget in budgets {
+                let labels = [
+                    ("queue", name.clone()),
+                    ("resource", budget.resource.clone()),
+                    ("flavor", budget.flavor.clone().unwrap_or_default()),
+                    ("period", budget.period.to_string()),
+                ];
+                self.budget.get_or_create(&labels).set(budget.hours);
+                self.spent.get_or_create(&labels).set(budget.spent_hours);
             }
             for share in &status.resources {
                 let labels = [

@@ -83,7 +83,7 @@ impl Publisher {
     }
 
     async fn alert(&mut self, service: &Service, queue: &str, budget: &BudgetStatus) -> Result<()> {
-        let BudgetStatus { resource, hours, spent_hours, period, .. } = budget;
+        let BudgetStatus { hours, spent_hours, .. } = budget;
         let is_reached = |percent: &u32| *spent_hours >= hours * (f64::from(*percent) / 100.0);
         for percent in ALERT_PERCENTS.into_iter().filter(is_reached) {
             let alert = BudgetAlert { queue: queue.to_owned(), percent, budget: budget.clone() };
@@ -103,10 +103,8 @@ impl Publisher {
             let queues = service.queues.get(&Key::default());
             if let Some(about) = queues.iter().find(|it| is_new && it.meta.name == queue) {
                 let reason = if percent < 100 { "BudgetWarning" } else { "BudgetSpent" };
-                let message =
-                    format!("{percent}% of this {period}'s {hours} hours of {resource} are spent.");
                 let key = Key::new("", queue);
-                let event = KubeEvent::warning(reason, message);
+                let event = KubeEvent::warning(reason, event.data.message());
                 service.recorder.record(service.queues.resource(), &key, &about.meta, event);
             }
         }

@@ -181,6 +181,16 @@ impl QueueSpec {
         self.lists(namespace) || self.namespace_selector.as_ref().is_some_and(selects)
     }
 
+    /// A spec that covers the same namespaces, and says nothing else.
+    #[must_use]
+    pub fn coverage(&self) -> Self {
+        Self {
+            namespaces: self.namespaces.clone(),
+            namespace_selector: self.namespace_selector.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn lists(&self, namespace: &str) -> bool {
         self.namespaces.iter().any(|listed| listed == namespace)
     }

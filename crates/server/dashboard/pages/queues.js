@@ -22,7 +22,7 @@ export const queues = {
   view({ items }) {
     const text =
       "Jobs start at once unless a Queue covers their namespace. " +
-      "Without the right to list Queues, you see only those in which your jobs wait.";
+      "Without the right to list Queues, you see only those that cover the namespace.";
     return [
       frame(),
       items.length ? items.map(queue) : h(".card", empty("layers", "No queues to show", text)),

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
     core::v1 as core,
 };
-use kube::api::PostParams;
+use kube::api::{ObjectMeta, PostParams};
 use kube::core::ApiResource;
 use kube::{Api, Client};
 use sha2::{Digest, Sha256};
@@ -123,13 +123,16 @@ impl Reviews {
     /// The namespace that has this name now. Never cached, since its UID decides whose history
     /// a tenant sees.
     pub async fn namespace(&self, name: &str) -> Result<Option<NamespaceRef>> {
+        let uid = self.namespace_metadata(name).await?.and_then(|found| found.uid);
+        Ok(uid.map(|uid| NamespaceRef { name: name.to_owned(), uid }))
+    }
+
+    pub async fn namespace_metadata(&self, name: &str) -> Result<Option<ObjectMeta>> {
         if !fits_namespace_name(name) {
             return Ok(None);
         }
         let api = Api::<core::Namespace>::all(self.client.clone());
-        let uid =
-            with_timeout(api.get_metadata_opt(name)).await?.and_then(|found| found.metadata.uid);
-        Ok(uid.map(|uid| NamespaceRef { name: name.to_owned(), uid }))
+        Ok(with_timeout(api.get_metadata_opt(name)).await?.map(|found| found.metadata))
     }
 }
 

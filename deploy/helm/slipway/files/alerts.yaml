@@ -110,6 +110,14 @@ groups:
         annotations:
           summary: Jobs wait in the queue {{ $labels.queue }}, and none runs.
           action: Run `slipway queues`, which says what each lacks. The queue may be paused or its budget spent.
+      - alert: SlipwayBudgetNearlySpent
+        expr: >-
+          slipway_admission_budget_spent_hours >= 0.8 * slipway_admission_budget_hours
+          and on (instance) slipway_leader{lease="slipway-admission"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.queue }} has spent over 80% of this {{ $labels.period }}'s hours of {{ $labels.resource }}.
+          action: Run `slipway queues` and `slipway usage`. Once the budget is spent, its jobs wait until it renews or is raised.
       - alert: SlipwayCertificateExpiring
         expr: min(slipway_webhook_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
         for: 1h
