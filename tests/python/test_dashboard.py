@@ -21,11 +21,14 @@ import slipway
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)</script><u>text</u>'
 
 
-def report(namespace: Namespace, name: str, text: str = "") -> str:
+def report(
+    namespace: Namespace, name: str, text: str = "", kind: str = "kubeflow.org/v1/PyTorchJob"
+) -> str:
     """Puts a failed job straight into history, where Kubernetes would refuse its name."""
     uid, now = str(uuid.uuid4()), datetime.now(timezone.utc).isoformat()
     where = {"cluster": "default", "namespace": namespace.name, "namespaceUid": ""}
-    what = {"name": name, "uid": uid, "apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
+    api_version, kind = kind.rsplit("/", 1)
+    what = {"name": name, "uid": uid, "apiVersion": api_version, "kind": kind}
     words = {"reason": text, "message": text}
     attempt = {"role": text, "index": 0, "number": 1, "pod": text, "node": text, **words}
     steps = enumerate([("created", "Pending"), ("failed", "Failed")], start=1)
@@ -105,6 +108,20 @@ def test_a_proxy_s_header_signs_in_and_other_sites_cannot_use_it(
         resume = f"/api/v1/jobs/{job.uid}/resume"
         assert http.post(resume, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
         assert http.post(resume, headers={"Sec-Fetch-Site": "same-origin"}).status_code == 204
+
+
+def test_a_batch_job_shows_as_itself_and_has_no_buttons(namespace: Namespace, tab: Tab) -> None:
+    report(namespace, "own")
+    report(namespace, "etl", kind="batch/v1/Job")
+    tab.sign_in(f"jobs?namespace={namespace.name}")
+    expect(tab.row("etl")).to_contain_text(f"{namespace.name} · Job")
+    tab.page.reload()
+    tab.page.get_by_label("Kind").select_option("Job")
+    expect(tab.row("own")).to_have_count(0)
+    tab.link("etl").click()
+    expect(tab.page.get_by_text("Job (batch/v1)")).to_be_visible()
+    expect(tab.page.get_by_role("button", name="Run again")).to_have_count(0)
+    tab.screenshot("external")
 
 
 def test_a_job_appears_live_and_is_suspended_resumed_deleted_and_run_again(

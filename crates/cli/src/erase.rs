@@ -37,7 +37,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         job.map_err(explain_server)?.context("history has no job with this UID that you may get")?
     };
     server.erase(&job.uid).await.map_err(explain_server)?;
-    let kind = output::qualified_kind(&job).to_lowercase();
+    let kind = slipway_kinds::qualified_kind(&job).to_lowercase();
     terminal::print_status(&format!("{kind}/{} erased", job.name));
     Ok(())
 }

@@ -8,7 +8,7 @@ use slipway_client::{Event, EventFilter};
 use crate::connection::{Connection, explain_server};
 use crate::output::{self, Encoding};
 use crate::target::Target;
-use crate::{details, kinds, terminal};
+use crate::{details, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     };
     let mut filter = EventFilter::default();
     filter.namespace = (!args.all_namespaces).then_some(namespace);
-    filter.kind = args.job.as_ref().and_then(|job| kinds::query(&job.kinds));
+    filter.kind = args.job.as_ref().and_then(|job| job.kinds.query());
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.label_selector.clone_from(&args.selector);
     filter.follow = args.follow;

@@ -9,7 +9,7 @@ use crate::connection::explain_server;
 use crate::jobs::list;
 use crate::output::Format;
 use crate::target::Target;
-use crate::{kinds, terminal};
+use crate::terminal;
 
 const MAX_PAGE_SIZE: u32 = 1000;
 
@@ -56,7 +56,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let mut filter = JobFilter::default();
     filter.namespace = (!args.list.all_namespaces).then(|| namespace.clone());
     filter.kind =
-        kinds::query(&args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()));
+        args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()).query();
     filter.name = args.job.as_ref().map(|job| job.name.clone());
     filter.phase = args.list.phase;
     filter.created_after = args.since;

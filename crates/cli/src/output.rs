@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 use slipway_client::Job;
+use slipway_kinds::qualified_kind;
 
 use crate::terminal;
 
@@ -110,11 +111,6 @@ pub fn job_table(jobs: &[Job], namespaces: bool, wide: bool) -> String {
         }
         row
     }))
-}
-
-/// Such as `PyTorchJob.kubeflow.org`, which the commands take as a kind.
-pub fn qualified_kind(job: &Job) -> String {
-    format!("{}.{}", job.kind, job.api_version.split('/').next().unwrap_or_default())
 }
 
 /// How long the work of a job that has started ran, or has run so far.

@@ -8,6 +8,7 @@ use slipway_kinds::Kind;
 
 use crate::connection::{Connection, explain_server};
 use crate::jobs::wait::{self, JobWaiter};
+use crate::kinds::Kinds;
 use crate::target::{self, Target};
 use crate::terminal;
 
@@ -43,6 +44,6 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let cluster = args.connection.cluster().await?;
     let waiter = JobWaiter { cluster: &cluster, goal: None };
-    let target = Target { kinds: vec![kind], name: new.name };
+    let target = Target { kinds: Kinds::one(kind), name: new.name };
     wait::all_within(args.timeout, std::iter::once(waiter.wait_for(&target))).await
 }

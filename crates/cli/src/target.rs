@@ -4,25 +4,27 @@ use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures::future::join_all;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::{DynamicObject, ListParams, ObjectMeta, TypeMeta};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use slipway_client::{Error, Job, JobFilter, Server};
-use slipway_kinds::{JobDetails, Kind};
+use slipway_kinds::{JobDetails, Kind, external, qualified_kind};
 use slipway_resources::json::Lenient;
 
 use crate::connection::{Cluster, INSTALL_CRDS, explain_server, status_code};
-use crate::{details, kinds, terminal};
+use crate::kinds::Kinds;
+use crate::{details, terminal};
 
 const PAGE_SIZE: u32 = 500;
 
 /// A job as it is named on the command line.
 #[derive(Clone, Debug)]
 pub struct Target {
-    pub kinds: Vec<Kind>,
+    pub kinds: Kinds,
     pub name: String,
 }
 
@@ -31,8 +33,8 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (kinds, name) = match text.split_once('/') {
-            Some((kind, name)) => (kinds::matching(kind)?, name),
-            None => (Kind::all().collect(), text),
+            Some((kind, name)) => (Kinds::parse(kind)?, name),
+            None => (Kinds::all(), text),
         };
         Ok(Self { kinds, name: parse_name(name)? })
     }
@@ -51,7 +53,7 @@ pub fn parse_name(name: &str) -> Result<String, String> {
 /// One version of a job, or an error that is worth retrying.
 type Version = anyhow::Result<Lenient<DynamicObject>>;
 
-/// A job that is in the cluster.
+/// A job that is in the cluster. For external work, the object is its Workload.
 pub struct LiveJob {
     pub kind: Kind,
     pub object: Lenient<DynamicObject>,
@@ -79,34 +81,65 @@ impl LiveJob {
         })
     }
 
-    /// The object, with a warning if a part of it is missing.
+    /// The object, with a warning if a part of it is missing. Of external work, it is the top
+    /// owner's identity with Slipway's status.
     pub fn into_printable(self) -> DynamicObject {
         if let Some(why) = &self.object.unreadable {
             terminal::note(&format!("warning: {self} is not shown whole: {why}"));
         }
-        self.object.object
+        if self.kind != Kind::Workload {
+            return self.object.object;
+        }
+        let Job { api_version, kind, name, uid, labels, .. } = self.details().job;
+        let DynamicObject { metadata, mut data, .. } = self.object.object;
+        DynamicObject {
+            types: Some(TypeMeta { api_version, kind }),
+            metadata: ObjectMeta {
+                name: Some(name),
+                uid: Some(uid),
+                labels: Some(labels),
+                namespace: metadata.namespace,
+                creation_timestamp: metadata.creation_timestamp,
+                ..ObjectMeta::default()
+            },
+            data: json!({"status": data["status"].take()}),
+        }
     }
 }
 
 impl fmt::Display for LiveJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.object.name_any())
+        let job = self.details().job;
+        write!(f, "{}/{}", qualified_kind(&job).to_lowercase(), job.name)
     }
 }
 
 impl Target {
     pub async fn find(&self, cluster: &Cluster) -> anyhow::Result<Option<LiveJob>> {
-        let get = async |kind| match cluster.api(kind, &cluster.namespace).get(&self.name).await {
-            // A kind that is not served is "not found" too, but without the name.
-            Err(kube::Error::Api(status))
-                if status.code == 404
-                    && status.details.as_ref().is_some_and(|it| it.name == self.name) =>
-            {
-                Ok(Vec::new())
+        let get = async |kind| {
+            let api = cluster.api(kind, &cluster.namespace);
+            if kind == Kind::Workload {
+                let is_named = |it: &DynamicObject| it.data["spec"]["owner"]["name"] == self.name;
+                return list_pages(&api, None, is_named).await;
             }
-            answer => Ok(vec![answer?]),
+            match api.get(&self.name).await {
+                // A kind that is not served is "not found" too, but without the name.
+                Err(kube::Error::Api(status))
+                    if status.code == 404
+                        && status.details.as_ref().is_some_and(|it| it.name == self.name) =>
+                {
+                    Ok(Vec::new())
+                }
+                answer => Ok(vec![answer?]),
+            }
         };
-        let (mut found, forbidden) = query_each_kind(cluster, &self.kinds, get).await?;
+        let (named, forbidden) = query_each_kind(cluster, &self.kinds, get).await?;
+        let mut found = Vec::new();
+        for job in named {
+            if !is_replaced(cluster, &job.details().job).await {
+                found.push(job);
+            }
+        }
         if found.len() > 1 {
             let names = Vec::from_iter(found.iter().map(LiveJob::to_string)).join("\n  ");
             let count = found.len();
@@ -132,7 +165,14 @@ impl Target {
             anyhow::Ok(Some(details::from_history(&server, job).await.map_err(explain_server)?))
         };
         let details = lookup.await.context(format!("{not_found}, and history cannot be read"))?;
-        details.context(format!("{not_found}, now or in history"))
+        let details = details.context(format!("{not_found}, now or in history"))?;
+        let Job { kind, name, .. } = &details.job;
+        ensure!(
+            !is_replaced(cluster, &details.job).await,
+            "Slipway has not taken up the present {kind} {name}: no queue holds it, or the \
+             admission service has yet to see it; `slipway history {name}` shows earlier ones"
+        );
+        Ok(details)
     }
 
     /// Up to `limit` of the jobs that have had this name, newest first.
@@ -145,7 +185,7 @@ impl Target {
         let mut filter = JobFilter::default();
         filter.namespace = Some(namespace.to_owned());
         filter.name = Some(self.name.clone());
-        filter.kind = kinds::query(&self.kinds);
+        filter.kind = self.kinds.query();
         filter.page_size = Some(limit);
         Ok(server.jobs(&filter).await.map_err(explain_server)?.items)
     }
@@ -155,10 +195,20 @@ impl Target {
     }
 }
 
+/// Whether another object has taken the name of this external work. Its Workload and its history
+/// outlast it, and its outcome must not pass for the new object's.
+async fn is_replaced(cluster: &Cluster, job: &Job) -> bool {
+    let resource = external::resource(job).filter(|_| Kind::of(job) == Kind::Workload);
+    let Some(resource) = resource else { return false };
+    let api =
+        Api::<DynamicObject>::namespaced_with(cluster.client.clone(), &job.namespace, &resource);
+    api.get_metadata(&job.name).await.is_ok_and(|it| it.uid().is_some_and(|uid| uid != job.uid))
+}
+
 /// The jobs of these kinds in one namespace or all, by namespace and name.
 pub async fn list(
     cluster: &Cluster,
-    kinds: &[Kind],
+    kinds: &Kinds,
     all_namespaces: bool,
     selector: Option<&str>,
 ) -> anyhow::Result<Vec<LiveJob>> {
@@ -169,42 +219,53 @@ pub async fn list(
         } else {
             cluster.api(kind, &cluster.namespace)
         };
-        let mut params = ListParams::default().limit(PAGE_SIZE);
-        params.label_selector = selector.map(str::to_owned);
-        let mut objects = Vec::new();
-        loop {
-            let page = api.list(&params).await?;
-            objects.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(objects);
-            }
-        }
+        list_pages(&api, selector, |_| true).await
     };
     let (mut found, forbidden) = query_each_kind(cluster, kinds, list).await?;
     warn_of_forbidden(&forbidden);
-    found.sort_by_cached_key(|job| (job.object.namespace(), job.object.name_any()));
+    found.sort_by_cached_key(|job| (job.object.namespace(), job.details().job.name));
     Ok(found)
+}
+
+async fn list_pages(
+    api: &Api<Lenient<DynamicObject>>,
+    selector: Option<&str>,
+    keep: impl Fn(&DynamicObject) -> bool,
+) -> kube::Result<Vec<Lenient<DynamicObject>>> {
+    let mut params = ListParams::default().limit(PAGE_SIZE);
+    params.label_selector = selector.map(str::to_owned);
+    let mut objects = Vec::new();
+    loop {
+        let page = api.list(&params).await?;
+        objects.extend(page.items.into_iter().filter(|it| keep(it)));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(objects);
+        }
+    }
 }
 
 /// Queries every kind concurrently. Kinds that are not installed are skipped, and those that are
 /// forbidden are returned. It fails if no kind can be read.
 async fn query_each_kind(
     cluster: &Cluster,
-    kinds: &[Kind],
+    kinds: &Kinds,
     query: impl AsyncFn(Kind) -> kube::Result<Vec<Lenient<DynamicObject>>>,
 ) -> anyhow::Result<(Vec<LiveJob>, Vec<Kind>)> {
-    let answers = join_all(kinds.iter().map(|kind| query(*kind))).await;
+    let answers = join_all(kinds.registered.iter().map(|kind| query(*kind))).await;
     let mut found = Vec::new();
     let mut forbidden = Vec::new();
     let mut answered = false;
     let mut first_forbidden = None;
-    for (&kind, answer) in kinds.iter().zip(answers) {
+    for (&kind, answer) in kinds.registered.iter().zip(answers) {
         match answer {
             Ok(objects) => {
                 answered = true;
                 let standalone = objects.into_iter().filter(|object| kind.is_standalone(object));
-                found.extend(standalone.map(|object| LiveJob { kind, object }));
+                let jobs = standalone.map(|object| LiveJob { kind, object });
+                found.extend(
+                    jobs.filter(|job| kind != Kind::Workload || kinds.includes(&job.details().job)),
+                );
             }
             Err(error) if status_code(&error) == Some(404) => {}
             Err(error) if status_code(&error) == Some(403) => {

@@ -44,6 +44,7 @@ pub enum Service {
     Training,
     Builder,
     Ray,
+    Admission,
 }
 
 /// Which replica of its job a pod is.

@@ -1,4 +1,4 @@
-//! The registry of the kinds of work that Slipway runs. Nothing here does I/O.
+//! The registry of the kinds of work that Slipway runs or queues. Nothing here does I/O.
 //!
 //! The server, the webhook, admission, the status service and the CLI know a kind only through its
 //! [`Descriptor`], and the dashboard asks the server. To add a kind, add a variant to [`Kind`] and
@@ -8,11 +8,13 @@
 mod bento;
 mod descriptor;
 mod details;
+pub mod external;
 mod ray;
 mod ray_job;
 mod rerun;
 mod supporting;
 mod training;
+mod workload;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -43,6 +45,8 @@ pub enum Kind {
     RayService,
     RayCluster,
     RayJob,
+    /// Stands for all [`external`] work.
+    Workload,
 }
 
 impl Deref for Kind {
@@ -55,6 +59,7 @@ impl Deref for Kind {
             Self::RayService => &ray::RayServiceKind,
             Self::RayCluster => &ray::RayClusterKind,
             Self::RayJob => &ray_job::RayJobKind,
+            Self::Workload => &workload::WorkloadKind,
         }
     }
 }
@@ -77,9 +82,18 @@ impl Kind {
         }
     }
 
-    /// `None` for a job in history whose kind only a later release knows.
-    pub fn of(job: &Job) -> Option<Self> {
-        Self::find(&job.api_version, &job.kind)
+    /// The kind whose objects hold the state of work that is reported with this identity.
+    pub fn of_work(api_version: &str, kind: &str) -> Self {
+        Self::find(api_version, kind).unwrap_or(Self::Workload)
+    }
+
+    pub fn of(job: &Job) -> Self {
+        Self::of_work(&job.api_version, &job.kind)
+    }
+
+    /// The kinds that Slipway runs, and that users submit.
+    pub fn own() -> impl Iterator<Item = Self> + Clone {
+        Self::all().filter(|kind| *kind != Self::Workload)
     }
 
     /// The `kind` field of a manifest, such as `PyTorchJob`.
@@ -92,7 +106,7 @@ impl Kind {
     }
 
     pub fn group(self) -> &'static str {
-        self.api_version().split('/').next().unwrap_or_default()
+        group_of(self.api_version())
     }
 
     pub fn resource(self) -> ApiResource {
@@ -130,6 +144,19 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.name().to_ascii_lowercase(), self.group())
+    }
+}
+
+/// Empty for the core group.
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Such as `PyTorchJob.kubeflow.org` or `Pod`, which the commands take as a kind.
+pub fn qualified_kind(job: &Job) -> String {
+    match group_of(&job.api_version) {
+        "" => job.kind.clone(),
+        group => format!("{}.{group}", job.kind),
     }
 }
 

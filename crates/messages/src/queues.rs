@@ -103,7 +103,10 @@ impl BudgetAlert {
     pub fn message(&self) -> String {
         let BudgetStatus { resource, flavor, period, hours, .. } = &self.budget;
         let flavor = flavor.as_ref().map(|it| format!(" of flavor {it}")).unwrap_or_default();
-        format!("{}% of this {period}'s {hours} hours of {resource}{flavor} are spent.", self.percent)
+        format!(
+            "{}% of this {period}'s {hours} hours of {resource}{flavor} are spent.",
+            self.percent
+        )
     }
 
     /// Its id is the same throughout a period, until the budget's size changes.

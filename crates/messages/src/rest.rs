@@ -128,7 +128,7 @@ pub struct Viewer {
     pub all_namespaces: bool,
     /// The namespaces with jobs that it may list, of the 200 most active lately.
     pub namespaces: Vec<String>,
-    /// Every kind that history can hold.
+    /// Every kind that Slipway runs, and the external ones lately seen in those namespaces.
     pub kinds: Vec<KindName>,
 }
 
@@ -144,6 +144,9 @@ pub struct KindName {
     pub can_suspend: bool,
     #[serde(default)]
     pub can_queue: bool,
+    /// Slipway only queues it, and no route changes it.
+    #[serde(default)]
+    pub external: bool,
 }
 
 /// What sort of work a kind is. The dashboard has a page for each.

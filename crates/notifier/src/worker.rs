@@ -20,7 +20,8 @@ use slipway_messages::queues::{BudgetAlert, CloudEvent};
 use slipway_reconcile::{Key, journal};
 use slipway_resources::json::Lenient;
 use slipway_resources::notification::{
-    self, BUDGET_SPENT, BUDGET_WARNING, NotificationSpec, NotificationStatus, STATUS_VERSION, SetAside,
+    self, BUDGET_SPENT, BUDGET_WARNING, NotificationSpec, NotificationStatus, STATUS_VERSION,
+    SetAside,
 };
 use slipway_resources::time::backoff;
 use slipway_runtime::{Backoff, job_span};

@@ -10,6 +10,7 @@ use axum::http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_kinds::Kind;
+use slipway_kinds::external::{self, Change};
 use slipway_messages::rest::{Job, Submitted};
 use utoipa::IntoParams;
 
@@ -69,6 +70,7 @@ pub struct RerunQuery {
     responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
 pub async fn rerun_job(request: JobRequest, Query(query): Query<RerunQuery>) -> Result<Created> {
     let job @ Job { uid, namespace, name, labels, .. } = request.job();
+    let kind = kind_to_change(job, Change::Rerun)?;
     let past = request.manifest().await?;
     let mut past =
         past.ok_or_else(|| Failure::conflict("History lacks this job's whole manifest."))?;
@@ -76,7 +78,7 @@ pub async fn rerun_job(request: JobRequest, Query(query): Query<RerunQuery>) -> 
     if !labels.contains_key(slipway_messages::bounds::TRUNCATED) {
         past["metadata"]["labels"] = json!(labels);
     }
-    let mut manifest = kind_of(job)?.rerun_manifest(&past, uid).map_err(Failure::conflict)?;
+    let mut manifest = kind.rerun_manifest(&past, uid).map_err(Failure::conflict)?;
     let chosen = query.name.filter(|name| !name.is_empty());
     manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
     match create(&request.server, &request.caller, namespace, &manifest, false).await {
@@ -101,6 +103,9 @@ async fn create(
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let kind = Kind::find(&text(&manifest["apiVersion"]), &text(&manifest["kind"]))
         .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
+    if kind == Kind::Workload {
+        return Err(Failure::bad_request(format!("{}.", external::NOT_SUBMITTED)));
+    }
     let dry = if dry_run { "&dryRun=All" } else { "" };
     let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
     let client = caller.client_for_changes()?;
@@ -138,7 +143,8 @@ pub async fn resume_job(request: JobRequest) -> Result<StatusCode> {
 }
 
 async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Result<StatusCode> {
-    let mut patch = kind_of(job)?
+    let kind = kind_to_change(job, Change::Suspend(suspend))?;
+    let mut patch = kind
         .suspend_patch(suspend)
         .ok_or_else(|| Failure::conflict(format!("A {} cannot be suspended.", job.kind)))?;
     if job.phase.is_finished() {
@@ -146,7 +152,7 @@ async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Resul
     }
     // The UID cannot change, so the patch fails on a later job of the same name.
     patch["metadata"]["uid"] = job.uid.as_str().into();
-    change(client, Method::PATCH, job, &patch).await
+    change(client, Method::PATCH, kind, job, &patch).await
 }
 
 /// Deletes a job and its pods. History keeps its record.
@@ -154,13 +160,15 @@ async fn set_suspended(client: &CallerClient, job: &Job, suspend: bool) -> Resul
     responses((status = NO_CONTENT, description = "Kubernetes has the change"), Failure))]
 pub async fn delete_job(request: JobRequest) -> Result<StatusCode> {
     let job = request.job();
+    let kind = kind_to_change(job, Change::Delete)?;
     let options = json!({"preconditions": {"uid": job.uid}, "propagationPolicy": "Background"});
-    change(&request.caller.client_for_changes()?, Method::DELETE, job, &options).await
+    change(&request.caller.client_for_changes()?, Method::DELETE, kind, job, &options).await
 }
 
 async fn change(
     client: &CallerClient,
     method: Method,
+    kind: Kind,
     job: &Job,
     body: &Value,
 ) -> Result<StatusCode> {
@@ -168,7 +176,7 @@ async fn change(
     if job.deleted_at.is_some() {
         return Err(gone());
     }
-    let kind = kind_of(job)?.resource();
+    let kind = kind.resource();
     match client.send(method, &kind, &job.namespace, &format!("/{}", job.name), body).await {
         Ok(_) => Ok(StatusCode::NO_CONTENT),
         Err(failure) if failure.status() == StatusCode::NOT_FOUND => Err(gone()),
@@ -176,7 +184,9 @@ async fn change(
     }
 }
 
-fn kind_of(job: &Job) -> Result<Kind> {
-    let unknown = || Failure::conflict(format!("This server does not know the kind {}.", job.kind));
-    Kind::of(job).ok_or_else(unknown)
+fn kind_to_change(job: &Job, change: Change) -> Result<Kind> {
+    match Kind::of(job) {
+        Kind::Workload => Err(Failure::conflict(external::refusal(job, change))),
+        kind => Ok(kind),
+    }
 }

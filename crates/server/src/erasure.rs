@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use jiff::Timestamp;
 use kube::Api;
 use kube::api::DynamicObject;
-use slipway_kinds::Kind;
+use slipway_kinds::{Kind, external};
 use slipway_messages::rest::Job;
 use tokio::time::{Instant, sleep};
 
@@ -55,11 +56,18 @@ pub async fn erase_job(request: JobRequest) -> Result<StatusCode> {
 }
 
 async fn exists(client: &CallerClient, job: &Job) -> Result<bool> {
-    let Some(kind) = Kind::of(job) else { return Ok(false) };
+    let kind = Kind::of(job);
     let api =
         Api::<DynamicObject>::namespaced_with(client.0.clone(), &job.namespace, &kind.resource());
-    match api.get_metadata(&job.name).await {
-        Ok(found) => Ok(found.metadata.uid.as_ref() == Some(&job.uid)),
+    let uid = match kind {
+        Kind::Workload => {
+            let found = api.get(&external::subject(job).workload_name()).await;
+            found.map(|it| Some(kind.details(&it, Timestamp::now()).job.uid))
+        }
+        _ => api.get_metadata(&job.name).await.map(|it| it.metadata.uid),
+    };
+    match uid {
+        Ok(uid) => Ok(uid.as_ref() == Some(&job.uid)),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
         Err(error) => Err(Failure::unavailable(format!("Cannot tell if the job is gone: {error}"))),
     }

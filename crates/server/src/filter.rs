@@ -1,6 +1,7 @@
 //! Turns a request's query into a store filter that is limited to what the caller may read.
 
 use slipway_kinds::Kind;
+use slipway_kinds::external::ExternalKind;
 use slipway_store::Filter;
 
 use crate::access::Caller;
@@ -23,8 +24,11 @@ impl JobSelection {
         let namespace = non_empty(&self.namespace);
         let labels = selector::parse(non_empty(&self.label_selector).unwrap_or_default());
         let labels = labels.map_err(Failure::bad_request)?;
+        let (kinds, external_kind) = self.kinds()?;
         Ok(Filter {
-            visible: caller.visible(verb, &self.kinds()?, namespace).await?,
+            visible: caller.visible(verb, &kinds, namespace).await?,
+            external_kind,
+            api_version: non_empty(&self.api_version).map(str::to_owned),
             namespace: namespace.map(str::to_owned),
             name: non_empty(&self.name).map(str::to_owned),
             labels,
@@ -32,18 +36,28 @@ impl JobSelection {
         })
     }
 
-    fn kinds(&self) -> Result<Vec<Kind>> {
-        let chosen: Vec<_> = Kind::all()
-            .filter(|kind| non_empty(&self.kind).is_none_or(|name| has_name(*kind, name)))
-            .filter(|kind| non_empty(&self.api_version).is_none_or(|api| api == kind.api_version()))
-            .collect();
+    fn kinds(&self) -> Result<(Vec<Kind>, Option<ExternalKind>)> {
+        let (name, api_version) = (non_empty(&self.kind), non_empty(&self.api_version));
+        let external = name.and_then(ExternalKind::parse);
+        let is_chosen = |kind: &Kind| {
+            let is_named = name.is_none_or(|name| has_name(*kind, name));
+            match kind {
+                // External work may have any apiVersion.
+                Kind::Workload => is_named || external.is_some(),
+                _ => is_named && api_version.is_none_or(|api| api == kind.api_version()),
+            }
+        };
+        let chosen = Vec::from_iter(Kind::all().filter(is_chosen));
         if chosen.is_empty() {
             let known =
-                Vec::from_iter(Kind::all().map(|k| format!("{} of {}", k.name(), k.api_version())));
-            let detail = format!("kind and apiVersion match none of {}.", known.join(", "));
+                Vec::from_iter(Kind::own().map(|k| format!("{} of {}", k.name(), k.api_version())));
+            let detail = format!(
+                "kind and apiVersion match none of {}, and name no other kind, such as Job.",
+                known.join(", ")
+            );
             return Err(Failure::bad_request(detail));
         }
-        Ok(chosen)
+        Ok((chosen, external))
     }
 }
 

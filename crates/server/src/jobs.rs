@@ -29,7 +29,7 @@ use crate::problem::{Failure, Query, Result};
 pub struct ListQuery {
     /// Needed unless you may list jobs in all namespaces.
     namespace: Option<String>,
-    /// As kubectl takes it: `PyTorchJob`, or `pytorchjobs.kubeflow.org`.
+    /// As kubectl takes it: `PyTorchJob`, `pytorchjobs.kubeflow.org` or `job.batch`.
     kind: Option<String>,
     api_version: Option<String>,
     name: Option<String>,

@@ -3,13 +3,13 @@
 use axum::Json;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use kube::api::{DynamicObject, ListParams};
 use kube::core::{ObjectList, Request};
-use kube::{Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use slipway_kinds::{Kind, ReplicaId};
-use slipway_messages::rest::{Log, Page};
+use slipway_kinds::{Kind, ReplicaId, external};
+use slipway_messages::rest::{Job, Log, Page};
 use slipway_resources::kinds::annotation;
 use slipway_runtime::pod_log;
 use utoipa::IntoParams;
@@ -91,20 +91,19 @@ async fn empty_logs_of_pods(
     query: &LogQuery,
 ) -> Result<Vec<Log>> {
     let job = request.job();
-    let kind = Kind::of(job).filter(|it| it.properties().has_live_logs);
-    let Some(kind) = kind else { return Ok(Vec::new()) };
-    let selector = ListParams::default().labels(&kind.pod_selector(&job.name));
-    let list = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
-    let list = list.map_err(|error| Failure::bad_request(error.to_string()))?;
-    let pods = match client.0.request::<ObjectList<Box<RawValue>>>(list).await {
-        Ok(pods) => pods.items,
+    let kind = Kind::of(job);
+    let replicas = match kind {
+        Kind::Workload => external_pods(job, client).await,
+        _ if kind.properties().has_live_logs => own_pods(kind, job, client).await,
+        _ => return Ok(Vec::new()),
+    };
+    let replicas = match replicas {
+        Ok(replicas) => replicas,
         Err(kube::Error::Api(status)) if status.code < 500 => Vec::new(),
         Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
     };
     let manifest = request.manifest().await?.unwrap_or_default();
-    let log = |pod: &Pod| {
-        let ReplicaId { role, index } =
-            kind.replica(pod).filter(|_| kind.owns_pod(&job.name, &job.uid, pod))?;
+    let log = |(ReplicaId { role, index }, pod): (ReplicaId, Pod)| {
         let first = &pod.spec.as_ref()?.containers.first()?.name;
         let main = pod.annotations().get(annotation::MAIN_CONTAINER).unwrap_or(first);
         let status = pod.status.as_ref()?;
@@ -123,6 +122,32 @@ async fn empty_logs_of_pods(
             ..Log::default()
         })
     };
+    Ok(replicas.into_iter().filter_map(log).collect())
+}
+
+async fn own_pods(
+    kind: Kind,
+    job: &Job,
+    client: &CallerClient,
+) -> kube::Result<Vec<(ReplicaId, Pod)>> {
+    let selector = ListParams::default().labels(&kind.pod_selector(&job.name));
+    let list = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
+    let list = list.map_err(kube::Error::BuildRequest)?;
+    let pods = client.0.request::<ObjectList<Box<RawValue>>>(list).await?;
     // One at a time, so that a pod that cannot be read hides no other.
-    Ok(pods.iter().filter_map(|pod| log(&serde_json::from_str(pod.get()).ok()?)).collect())
+    let pods = pods.iter().filter_map(|pod| serde_json::from_str::<Pod>(pod.get()).ok());
+    let pods = pods.filter(|pod| kind.owns_pod(&job.name, &job.uid, pod));
+    Ok(pods.filter_map(|pod| Some((kind.replica(&pod)?, pod))).collect())
+}
+
+/// The pods that its Workload names. They have no roles, so they are numbered by age.
+async fn external_pods(job: &Job, client: &CallerClient) -> kube::Result<Vec<(ReplicaId, Pod)>> {
+    let workloads =
+        Api::namespaced_with(client.0.clone(), &job.namespace, &Kind::Workload.resource());
+    let workload: DynamicObject = workloads.get(&external::subject(job).workload_name()).await?;
+    let api = Api::<Pod>::namespaced(client.0.clone(), &job.namespace);
+    let names = external::pod_names(&workload);
+    let pods = join_all(names.iter().map(|name| api.get(name))).await;
+    let replica = |index| ReplicaId { role: "pod".to_owned(), index };
+    Ok((0..).zip(pods).filter_map(|(index, pod)| Some((replica(index), pod.ok()?))).collect())
 }

@@ -8,7 +8,7 @@ use slipway_resources::schema::OpenApiSchema;
 pub fn add_to(schemas: &mut Map<String, Value>) {
     schemas.extend(kubernetes_types().as_object().cloned().unwrap_or_default());
     let mut manifests = Vec::new();
-    for kind in Kind::all() {
+    for kind in Kind::own() {
         let OpenApiSchema { mut root, components } = kind.spec_schema();
         let Properties { api_version, kind, schema_prefix, .. } = kind.properties();
         let name = format!("{schema_prefix}{kind}");

@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use slipway_kinds::Kind;
 use slipway_messages::queues::{Queue, Usage, UsageQuery, Waiter, csv};
 use slipway_messages::rest::Page;
 use slipway_resources::queue::{self, Period};
@@ -61,9 +62,10 @@ pub async fn list_queues(
 }
 
 fn is_shown(jobs: &Filter, waiter: &Waiter) -> bool {
+    let kind = Kind::of_work(&waiter.api_version, &waiter.kind);
     jobs.namespace.as_ref().is_none_or(|namespace| *namespace == waiter.namespace)
         && jobs.visible.iter().any(|visible| {
-            (&visible.api_version, &visible.kind) == (&waiter.api_version, &waiter.kind)
+            visible.kind == kind
                 && visible.namespace_uid.as_ref().is_none_or(|uid| *uid == waiter.namespace_uid)
         })
 }

@@ -35,7 +35,7 @@ const TICK: Duration = Duration::from_secs(7);
 pub struct StreamQuery {
     /// Needed unless you may watch jobs in all namespaces.
     namespace: Option<String>,
-    /// As kubectl takes it: `PyTorchJob`, or `pytorchjobs.kubeflow.org`.
+    /// As kubectl takes it: `PyTorchJob`, `pytorchjobs.kubeflow.org` or `job.batch`.
     kind: Option<String>,
     api_version: Option<String>,
     name: Option<String>,

@@ -1,6 +1,8 @@
 //! Job filters, and their SQL.
 
 use jiff::Timestamp;
+use slipway_kinds::Kind;
+use slipway_kinds::external::ExternalKind;
 use slipway_resources::lifecycle::Phase;
 
 use crate::Sql;
@@ -10,6 +12,8 @@ use crate::Sql;
 pub struct Filter {
     /// A job must match one of these, so an empty list finds nothing.
     pub visible: Vec<Visible>,
+    pub external_kind: Option<ExternalKind>,
+    pub api_version: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub uid: Option<String>,
@@ -24,8 +28,8 @@ pub struct Filter {
 /// Jobs that a reader may see.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Visible {
-    pub api_version: String,
-    pub kind: String,
+    /// `Workload` stands for every kind that the registry lacks.
+    pub kind: Kind,
     /// `None` for a reader of the whole cluster.
     pub namespace_uid: Option<String>,
 }
@@ -42,15 +46,21 @@ pub struct LabelRequirement {
 impl Filter {
     pub(crate) fn push(&self, cluster: &str, sql: &mut Sql) {
         sql.push(" WHERE cluster = ").push_bind(cluster).push(" AND (false");
-        for Visible { api_version, kind, namespace_uid } in &self.visible {
-            sql.push(" OR api_version = ").push_bind(api_version);
-            sql.push(" AND kind = ").push_bind(kind);
+        for Visible { kind, namespace_uid } in &self.visible {
+            push_kind(sql.push(" OR "), kind.api_version(), kind.name());
             if let Some(uid) = namespace_uid {
                 sql.push(" AND namespace_uid = ").push_bind(uid);
             }
         }
         sql.push(")");
+        if let Some(kind) = &self.external_kind {
+            sql.push(" AND lower(kind) = ANY(").push_bind(kind.singulars()).push(")");
+            if let Some(group) = &kind.group {
+                sql.push(" AND starts_with(api_version, ").push_bind(format!("{group}/")).push(")");
+            }
+        }
         for (column, value) in [
+            ("api_version", self.api_version.as_deref()),
             ("namespace", self.namespace.as_deref()),
             ("name", self.name.as_deref()),
             ("uid", self.uid.as_deref()),
@@ -80,6 +90,17 @@ impl Filter {
                 push_time(sql.push(format_args!(" AND created_at {test} ")), time);
             }
         }
+    }
+}
+
+/// Pushes a test for the rows of one kind. Those of Workloads have their top owners' kinds.
+pub(crate) fn push_kind(sql: &mut Sql, api_version: &str, kind: &str) {
+    if Kind::find(api_version, kind) == Some(Kind::Workload) {
+        let own =
+            Vec::from_iter(Kind::own().map(|it| format!("{} {}", it.api_version(), it.name())));
+        sql.push("api_version || ' ' || kind <> ALL(").push_bind(own).push(")");
+    } else {
+        sql.push("api_version = ").push_bind(api_version).push(" AND kind = ").push_bind(kind);
     }
 }
 

@@ -13,9 +13,10 @@ use slipway_messages::run_time::RunTime;
 use slipway_resources::lifecycle::Attempt;
 use sqlx::{Postgres, Transaction};
 
+use crate::filter::push_kind;
 use crate::json::{self, record_json};
 use crate::page::parse_row;
-use crate::{Error, Result, Store};
+use crate::{Error, Result, Sql, Store};
 
 /// Manifests are unpacked this many at a time, since each may be megabytes long.
 const MANIFESTS_PER_STATEMENT: usize = 16;
@@ -123,21 +124,20 @@ impl Writer<'_> {
             Some(Scope::Cluster) => None,
             Some(Scope::Namespace(name)) => Some(name),
         };
-        let query = sqlx::query_scalar::<_, String>(concat!(
-            "SELECT ",
-            record_json!(),
-            " FROM jobs
-             WHERE cluster = $1 AND api_version = $2 AND kind = $3 AND deleted_at IS NULL
-               AND uid > coalesce($4, '') AND ($5::text IS NULL OR uid <= $5) AND uid <> ALL($6)
-               AND ($7::text IS NULL OR namespace = $7)"
-        ));
-        let query = query.persistent(false).bind(&*self.store.cluster);
-        let query = query.bind(&inventory.api_version).bind(&inventory.kind);
-        let query = query
-            .bind(&inventory.after)
-            .bind(&inventory.through)
-            .bind(&inventory.uids)
-            .bind(namespace);
+        let mut sql = Sql::new(concat!("SELECT ", record_json!(), " FROM jobs WHERE cluster = "));
+        sql.push_bind(&*self.store.cluster).push(" AND deleted_at IS NULL AND ");
+        push_kind(&mut sql, &inventory.api_version, &inventory.kind);
+        sql.push(" AND uid <> ALL(").push_bind(&inventory.uids).push(")");
+        for (test, value) in [
+            ("uid >", inventory.after.as_ref()),
+            ("uid <=", inventory.through.as_ref()),
+            ("namespace =", namespace),
+        ] {
+            if let Some(value) = value {
+                sql.push(format_args!(" AND {test} ")).push_bind(value);
+            }
+        }
+        let query = sql.build_query_scalar::<String>().persistent(false);
         let rows = self.store.call(query.fetch_all(&mut *self.transaction)).await?;
         Ok(rows.iter().filter_map(|row| parse_row(row)).collect())
     }

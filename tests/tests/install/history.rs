@@ -14,7 +14,8 @@ pub const QUEUED_LIFE: [&str; 5] = ["created", "queued", "admitted", "running", 
 
 /// Puts the test's namespace under a queue with room for so many of its pods.
 pub async fn add_queue(cluster: &Cluster, pods: u32) {
-    let spec = json!({"namespaces": [cluster.namespace], "quota": {"pods": pods.to_string()}});
+    let budget = json!({"resource": "pods", "hours": 1000, "period": "day"});
+    let spec = json!({"namespaces": [cluster.namespace], "quota": {"pods": pods.to_string()}, "budgets": [budget]});
     let queue = json!({"apiVersion": "slipway.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "team"}, "spec": spec});
     cluster.apply(&queue.to_string()).await;
     eventually("admission to take up the queue", async || {

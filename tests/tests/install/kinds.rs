@@ -32,7 +32,9 @@ async fn the_services_have_the_rights_that_each_kind_needs() {
         let properties = kind.properties();
         let reconciler = properties.service.as_ref();
         assert_granted(&objects, reconciler, &["get", "list", "watch"], kind, "");
-        assert_granted(&objects, reconciler, &["update", "patch"], kind, "/status");
+        let status =
+            if kind.crd().spec.versions[0].subresources.is_some() { "/status" } else { "" };
+        assert_granted(&objects, reconciler, &["update", "patch"], kind, status);
         if properties.can_queue {
             assert_granted(&objects, "admission", &["list"], kind, "");
         }
@@ -48,15 +50,15 @@ async fn a_reconciler_that_only_observes_may_read_its_kinds() {
     let objects = render("observe=true").await;
     for kind in Kind::all() {
         let reconciler = kind.properties().service;
-        // With `observe`, the chart installs no builder.
-        if reconciler != Service::Builder {
+        // With `observe`, the chart installs no builder and no admission.
+        if !matches!(reconciler, Service::Builder | Service::Admission) {
             assert_granted(&objects, reconciler.as_ref(), &["get", "list", "watch"], kind, "");
         }
     }
 }
 
 #[tokio::test]
-async fn the_webhook_is_called_for_each_crd_and_for_nothing_else() {
+async fn the_webhook_is_called_for_each_crd_that_users_write_and_for_nothing_else() {
     let objects = render("").await;
     let configuration =
         objects.iter().find(|it| it["kind"] == "ValidatingWebhookConfiguration").unwrap();
@@ -68,5 +70,7 @@ async fn the_webhook_is_called_for_each_crd_and_for_nothing_else() {
         let plurals = items(&rule["resources"]).iter().filter_map(Value::as_str);
         called_for.extend(plurals.map(|plural| format!("{plural}.{group}")));
     }
-    assert_eq!(called_for, slipway_kinds::crds().iter().map(ResourceExt::name_any).collect());
+    let mut crds = BTreeSet::from_iter(slipway_kinds::crds().iter().map(ResourceExt::name_any));
+    crds.remove(&Kind::Workload.crd_name());
+    assert_eq!(called_for, crds);
 }

@@ -100,7 +100,7 @@ async fn users_may_read_every_kind_and_write_all_but_those_of_the_cluster() {
         assert_eq!(may("slipway-view", "list", group, plural), plural != "notifications");
         assert_eq!(
             may("slipway-edit", "create", group, plural),
-            !["queues", "clustertrainingruntimes"].contains(&&**plural)
+            !["queues", "workloads", "clustertrainingruntimes"].contains(&&**plural)
         );
         assert!(!may("slipway-edit", "update", group, &format!("{plural}/status")));
     }

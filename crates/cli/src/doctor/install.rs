@@ -64,12 +64,12 @@ impl Install {
         let group = crd.split_once('.').map_or("", |(_, group)| group);
         let service_of = |kind: Kind| kind.properties().service;
         let own = Kind::all().find(|kind| kind.crd_name() == crd);
-        let work = own.or_else(|| Kind::all().find(|kind| kind.group() == group));
+        let work = own.or_else(|| Kind::own().find(|kind| kind.group() == group));
         let (wanted, crd) = (work.map(service_of), work.map(Kind::crd_name).unwrap_or_default());
         let serves = |it: &InstalledService| match wanted {
             Some(Service::Training) if !it.list("KINDS").contains(&&*crd) => false,
             Some(service) => it.name == service.as_ref(),
-            None => Kind::all().all(|kind| it.name != service_of(kind).as_ref()),
+            None => Kind::own().all(|kind| it.name != service_of(kind).as_ref()),
         };
         self.0.is_empty() || self.0.iter().any(serves)
     }

@@ -3,6 +3,7 @@
 
 mod backup;
 mod cluster;
+mod holding;
 mod install;
 mod rights;
 mod stores;
@@ -108,6 +109,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     report.check("rights", rights::check(&cluster, &install)).await?;
     report.check("limits", rights::limits(&cluster, &install)).await?;
     report.check("webhook", cluster::webhook(&cluster, &install)).await?;
+    report.check("holding", holding::check(&cluster, &install)).await?;
     report.check("NATS", stores::nats(args, &install)).await?;
     report.check("Postgres", stores::postgres(args, &install)).await?;
     report.check("backup", backup::check(&cluster, &install)).await?;

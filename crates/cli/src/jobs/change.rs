@@ -5,8 +5,10 @@ use futures::TryStreamExt;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, PropagationPolicy};
 use slipway_kinds::Kind;
+use slipway_kinds::external::{self, Change};
 
 use crate::connection::{Cluster, Connection, status_code};
+use crate::kinds::Kinds;
 use crate::target::{self, LiveJob, Target};
 use crate::terminal;
 
@@ -57,19 +59,26 @@ impl Args {
     async fn select(
         &self,
         cluster: &Cluster,
+        change: Change,
         may_be_missing: bool,
     ) -> anyhow::Result<Vec<LiveJob>> {
         let mut jobs = Vec::new();
         if let Some(selector) = &self.selector {
-            jobs =
-                target::list(cluster, &Vec::from_iter(Kind::all()), false, Some(selector)).await?;
+            jobs = target::list(cluster, &Kinds::all(), false, Some(selector)).await?;
             if jobs.is_empty() {
                 terminal::note(&format!("No jobs match in the namespace {}.", cluster.namespace));
+            }
+            for job in jobs.extract_if(.., |job| job.kind == Kind::Workload) {
+                let refusal = external::refusal(&job.details().job, change);
+                terminal::note(&format!("passed over: {refusal}"));
             }
         }
         for target in &self.jobs {
             match target.find(cluster).await? {
                 None if !may_be_missing => bail!(target.not_found(&cluster.namespace)),
+                Some(job) if job.kind == Kind::Workload => {
+                    bail!(external::refusal(&job.details().job, change))
+                }
                 found => jobs.extend(found),
             }
         }
@@ -79,7 +88,7 @@ impl Args {
 
 pub async fn delete(args: &DeleteArgs) -> anyhow::Result<()> {
     let cluster = args.selection.connection.cluster().await?;
-    let jobs = args.selection.select(&cluster, args.ignore_not_found).await?;
+    let jobs = args.selection.select(&cluster, Change::Delete, args.ignore_not_found).await?;
     for job in &jobs {
         let params = DeleteParams {
             propagation_policy: Some(match args.cascade {
@@ -124,7 +133,7 @@ async fn wait_until_gone(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<()>
 pub async fn set_suspended(args: &Args, suspend: bool) -> anyhow::Result<()> {
     let verb = if suspend { "suspended" } else { "resumed" };
     let cluster = args.connection.cluster().await?;
-    let mut jobs = args.select(&cluster, false).await?;
+    let mut jobs = args.select(&cluster, Change::Suspend(suspend), false).await?;
     let is_finished = |job: &LiveJob| job.details().job.phase.is_finished();
     if args.selector.is_some() {
         jobs.retain(|job| !is_finished(job) && job.kind.can_suspend());

@@ -142,7 +142,7 @@ fn facts(job: &Job, now: Timestamp) -> Row {
     vec![
         ("Name", job.name.clone()),
         ("Namespace", job.namespace.clone()),
-        ("Kind", output::qualified_kind(job)),
+        ("Kind", slipway_kinds::qualified_kind(job)),
         ("UID", job.uid.clone()),
         ("Labels", pairs(&job.labels)),
         ("Queue", job.queue.clone().unwrap_or_default()),

@@ -15,6 +15,7 @@ use slipway_runtime::pod_log;
 
 use crate::connection::Cluster;
 use crate::details;
+use crate::kinds::Kinds;
 use crate::target::Target;
 
 const HISTORY_LAG: Duration = Duration::from_secs(5);
@@ -61,13 +62,13 @@ pub async fn cause(details: &JobDetails, cluster: &Cluster) -> Option<Cause> {
 }
 
 fn has_failed_in_build_pod(job: &Job) -> bool {
-    Kind::of(job) == Some(Kind::BentoRequest)
+    Kind::of(job) == Kind::BentoRequest
         && job.reason.parse() == Ok(BuildReason::BuildFailed)
         && (job.pods.active > 0 || job.pods.failed > 0)
 }
 
 async fn from_build_pod(cluster: &Cluster, job: &Job) -> Option<String> {
-    let target = Target { kinds: vec![Kind::BentoRequest], name: job.name.clone() };
+    let target = Target { kinds: Kinds::one(Kind::BentoRequest), name: job.name.clone() };
     let build = target.find(cluster).await.ok()??;
     let pods = super::pods::list(cluster, &build).await.ok()?;
     let latest = pods.iter().max_by_key(|pod| pod.creation_timestamp())?;

@@ -1,12 +1,12 @@
 //! `slipway list`.
 
 use slipway_client::Phase;
-use slipway_kinds::Kind;
 
 use crate::connection::Connection;
+use crate::kinds::Kinds;
 use crate::output::{self, Format};
 use crate::target::{self, LiveJob};
-use crate::{kinds, terminal};
+use crate::terminal;
 
 /// The flags that `list` and `history` share.
 #[derive(clap::Args)]
@@ -17,9 +17,9 @@ pub struct Args {
     /// Only jobs with these labels, such as team=vision
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
-    /// Only jobs of this kind, such as pytorchjob or pytorchjob.kubeflow.org
-    #[arg(long, value_parser = kinds::matching)]
-    kind: Option<std::vec::Vec<Kind>>,
+    /// Only jobs of this kind, such as pytorchjob, pytorchjob.kubeflow.org or job.batch
+    #[arg(long, value_parser = Kinds::parse)]
+    kind: Option<Kinds>,
     /// Only jobs in this phase, such as Running or Failed
     #[arg(long)]
     pub phase: Option<Phase>,
@@ -31,8 +31,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn kinds(&self) -> Vec<Kind> {
-        self.kind.clone().unwrap_or_else(|| Kind::all().collect())
+    pub fn kinds(&self) -> Kinds {
+        self.kind.clone().unwrap_or_else(Kinds::all)
     }
 
     pub fn print_table(&self, jobs: &[slipway_client::Job], namespace: &str) -> anyhow::Result<()> {

@@ -1,8 +1,11 @@
 //! A job's pods, and the state of their containers.
 
+use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
+use slipway_client::Job;
+use slipway_kinds::{Kind, external};
 use slipway_resources::json::Lenient;
 use slipway_resources::kinds::annotation;
 
@@ -19,11 +22,22 @@ pub fn selector(job: &LiveJob) -> String {
 
 /// The selector also matches the pods of an earlier job of the same name.
 pub fn belongs_to(pod: &Pod, job: &LiveJob) -> bool {
+    if job.kind == Kind::Workload {
+        let Job { name, uid, .. } = job.details().job;
+        return external::pod_names(&job.object).contains(&pod.name_any())
+            || job.kind.owns_pod(&name, &uid, pod);
+    }
     job.kind.owns_pod(&job.object.name_any(), &job.object.uid().unwrap_or_default(), pod)
 }
 
-/// The job's pods, by role and index.
+/// The job's pods, by role and index. Of external work, the oldest few.
 pub async fn list(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<Vec<Pod>> {
+    if job.kind == Kind::Workload {
+        let (api, names) = (api(cluster, job), external::pod_names(&job.object));
+        let found = try_join_all(names.iter().map(|name| api.get_opt(name))).await;
+        let found = found.map_err(|error| cluster.explain(error))?;
+        return Ok(found.into_iter().flatten().map(|pod| pod.object).collect());
+    }
     let listed = api(cluster, job).list(&ListParams::default().labels(&selector(job))).await;
     let listed = listed.map_err(|error| cluster.explain(error))?;
     let mut pods = Vec::from_iter(listed.into_iter().map(|pod| pod.object));

@@ -8,9 +8,8 @@ use anyhow::anyhow;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use slipway_client::{Phase, Transition};
-use slipway_kinds::{JobDetails, Kind};
+use slipway_kinds::{JobDetails, Kind, external};
 
 use super::last_lines;
 use crate::connection::{Cluster, Connection};
@@ -133,7 +132,7 @@ impl JobWaiter<'_> {
 
     async fn outcome_in_history(&self, job: &LiveJob) -> Option<JobDetails> {
         let (server, _) = self.cluster.connection.server().await.ok()?;
-        let uid = job.object.uid()?;
+        let uid = job.details().job.uid;
         loop {
             match server.job(&uid).await.ok()? {
                 Some(past) if past.phase.is_finished() => {
@@ -145,7 +144,10 @@ impl JobWaiter<'_> {
     }
 
     fn goal_of(&self, JobDetails { job, .. }: &JobDetails) -> Phase {
-        let never_succeeds = Kind::of(job).is_some_and(|kind| kind.properties().runs_until_deleted);
+        let never_succeeds = match Kind::of(job) {
+            Kind::Workload => !external::can_succeed(job),
+            kind => kind.properties().runs_until_deleted,
+        };
         self.goal.unwrap_or(if never_succeeds { Phase::Running } else { Phase::Succeeded })
     }
 
@@ -158,7 +160,7 @@ impl JobWaiter<'_> {
             let cause = details::describe_cause(&cause);
             terminal::note(&format!("{}: likely cause: {cause}", job.name));
         }
-        let kind = crate::output::qualified_kind(job).to_lowercase();
+        let kind = slipway_kinds::qualified_kind(job).to_lowercase();
         terminal::print_status(&format!(
             "{kind}/{} {}",
             job.name,

@@ -98,6 +98,9 @@ impl Input {
             if self.name().is_empty() && !problems.has_errors() {
                 problems.error(Path::of(["metadata", "name"]), "is required");
             }
+            if self.kind == Some(Kind::Workload) {
+                problems.error(Path::of(["kind"]), slipway_kinds::external::NOT_SUBMITTED);
+            }
             return problems;
         }
         let mut problems = Problems::default();

@@ -69,7 +69,7 @@ fn objects_of(kind: Kind, manifest: &Value) -> Vec<Value> {
             job.map(|job| job.render(&Options::default())).unwrap_or_default()
         }
         // Whether a build needs a pod depends on its archive.
-        Kind::BentoRequest => Vec::new(),
+        Kind::BentoRequest | Kind::Workload => Vec::new(),
         Kind::RayService => slipway_ray::objects_of_service(manifest),
         Kind::RayCluster => slipway_ray::objects_of_cluster(manifest),
         Kind::RayJob => slipway_ray::objects_of_job(manifest),

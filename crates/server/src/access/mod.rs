@@ -68,23 +68,26 @@ impl Caller {
         kinds: &[Kind],
         namespace: Option<&str>,
     ) -> Result<Vec<Visible>> {
-        let kinds = Vec::from_iter(kinds.iter().map(|kind| kind.resource()));
         let Some(reviews) = &self.reviews else {
-            return Ok(kinds.iter().map(|kind| visible_in(kind, None)).collect());
+            return Ok(kinds.iter().map(|&kind| Visible { kind, namespace_uid: None }).collect());
         };
         let user = reviews.user(&self.token).await?;
         let within = match namespace {
             Some(name) => reviews.namespace(name).await?,
             None => None,
         };
-        let review = |kind| {
-            let access = ResourceAccess { verb, kind, name: None, namespace: within.as_ref() };
-            visibility(reviews, &user, access)
+        let (user, namespace_ref) = (&user, within.as_ref());
+        let review = |kind: Kind| async move {
+            let resource = &kind.resource();
+            let access =
+                ResourceAccess { verb, kind: resource, name: None, namespace: namespace_ref };
+            let reach = reach(reviews, user, access).await?;
+            Result::Ok(reach.map(|it| Visible { kind, namespace_uid: it.namespace_uid() }))
         };
-        let answers = try_join_all(kinds.iter().map(review)).await?;
+        let answers = try_join_all(kinds.iter().copied().map(review)).await?;
         let visible: Vec<_> = answers.into_iter().flatten().collect();
         if visible.is_empty() {
-            return Err(forbidden(&user, verb, namespace));
+            return Err(forbidden(user, verb, namespace));
         }
         Ok(visible)
     }
@@ -98,8 +101,11 @@ impl Caller {
 
     pub async fn may_get(&self, record: &Record) -> Result<bool> {
         let job = &record.job;
-        let Some(kind) = Kind::of(job) else { return Ok(self.reviews.is_none()) };
-        self.may_in_namespace_of("get", record, &kind.resource(), Some(&job.name)).await
+        let kind = Kind::of(job);
+        // A Workload does not have its top owner's name.
+        let (verb, name) =
+            if kind == Kind::Workload { ("list", None) } else { ("get", Some(&*job.name)) };
+        self.may_in_namespace_of(verb, record, &kind.resource(), name).await
     }
 
     pub async fn may_read_logs(&self, record: &Record) -> Result<bool> {
@@ -117,7 +123,7 @@ impl Caller {
             filter.namespace.clone().zip(uid).map(|(name, uid)| NamespaceRef { name, uid });
         let kind = &pod_logs();
         let access = ResourceAccess { verb: "get", kind, name: None, namespace: within.as_ref() };
-        Ok(visibility(reviews, &reviews.user(&self.token).await?, access).await?.is_some())
+        Ok(reach(reviews, &reviews.user(&self.token).await?, access).await?.is_some())
     }
 
     /// Reviews `delete` on `history.slipway.dev`. No such resource exists, but RBAC accepts any
@@ -141,7 +147,7 @@ impl Caller {
         let current = reviews.namespace(&record.job.namespace).await?;
         let same = current.filter(|current| current.uid == record.namespace_uid);
         let access = ResourceAccess { verb, kind, name, namespace: same.as_ref() };
-        Ok(visibility(reviews, &user, access).await?.is_some())
+        Ok(reach(reviews, &user, access).await?.is_some())
     }
 }
 
@@ -149,26 +155,33 @@ fn pod_logs() -> ApiResource {
     ApiResource { plural: "pods/log".into(), ..ApiResource::erase::<Pod>(&()) }
 }
 
-/// Cluster-wide access covers every namespace in history, deleted ones included. Access in one
-/// namespace covers only its current UID.
-async fn visibility(
+/// How much of history a right covers.
+enum Reach {
+    /// Every namespace, deleted ones included.
+    Cluster,
+    /// Only the namespace with this UID.
+    Namespace(String),
+}
+
+impl Reach {
+    fn namespace_uid(self) -> Option<String> {
+        match self {
+            Self::Cluster => None,
+            Self::Namespace(uid) => Some(uid),
+        }
+    }
+}
+
+async fn reach(
     reviews: &Reviews,
     user: &User,
     access: ResourceAccess<'_>,
-) -> Result<Option<Visible>> {
+) -> Result<Option<Reach>> {
     if reviews.allows(user, ResourceAccess { namespace: None, ..access }).await? {
-        return Ok(Some(visible_in(access.kind, None)));
+        return Ok(Some(Reach::Cluster));
     }
-    let is_tenant = access.namespace.is_some() && reviews.allows(user, access).await?;
-    Ok(is_tenant.then(|| visible_in(access.kind, access.namespace)))
-}
-
-fn visible_in(kind: &ApiResource, namespace: Option<&NamespaceRef>) -> Visible {
-    Visible {
-        api_version: kind.api_version.clone(),
-        kind: kind.kind.clone(),
-        namespace_uid: namespace.map(|namespace| namespace.uid.clone()),
-    }
+    let Some(namespace) = access.namespace else { return Ok(None) };
+    Ok(reviews.allows(user, access).await?.then(|| Reach::Namespace(namespace.uid.clone())))
 }
 
 fn forbidden(user: &User, verb: &str, namespace: Option<&str>) -> Failure {

@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of {{ or $labels.service "any service" }} answers.
-          action: Run `slipway doctor`. Running pods go on; `slipway release-pods -A` frees any that block a drain.
+          action: Run `slipway doctor`. Running pods go on; `slipway release-pods -A --keep-queued` frees any that block a drain.
       - alert: SlipwayUnready
         expr: max by (service, check) (slipway_ready) == 0
         for: 5m

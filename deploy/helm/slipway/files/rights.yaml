@@ -21,6 +21,7 @@ admission:
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
     - {group: ray.io, resources: [rayjobs], verbs: [list]}
     - {group: "", resources: [pods], verbs: [list]}
+    - {group: slipway.dev, resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
     - {group: "", resources: [pods], verbs: [get], when: progress}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get], when: progress}
     - {group: trainer.kubeflow.org, resources: [trainjobs/status], verbs: [patch], when: progress}

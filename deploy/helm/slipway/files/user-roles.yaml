@@ -1,5 +1,5 @@
 # The ClusterRoles for users, which the chart and the sandbox both install as `slipway-KEY`.
-# No role here may write a status or a Queue, which is how a job would skip its queue.
+# No role here may write a status, a Workload or a Queue, which is how a job would skip its queue.
 view:
   partOf: [view, edit, admin]
   verbs: [get, list, watch]
@@ -11,7 +11,7 @@ view:
     ray.io: &ray [rayclusters, rayjobs, rayservices]
     resources.yatai.ai: &yatai [bentoes, bentorequests]
     # A Notification may hold its key, and `view` shows no secrets.
-    slipway.dev: [queues]
+    slipway.dev: [queues, workloads]
 
 edit:
   partOf: [edit, admin]

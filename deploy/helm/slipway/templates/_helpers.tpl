@@ -146,7 +146,7 @@ volumeClaimTemplates:
 
 {{/* JSON: the plurals of all kinds that are on, by API group. */}}
 {{- define "slipway.resources" -}}
-{{- $groups := dict "slipway.dev" (list "notifications" "queues") -}}
+{{- $groups := dict "slipway.dev" (list "notifications" "queues" "workloads") -}}
 {{- range include "slipway.jobKinds" . | fromJsonArray -}}
 {{- $_ := set $groups .group (append (get $groups .group | default list) .plural) -}}
 {{- end -}}

@@ -55,6 +55,9 @@ spec:
 {{- if not .Values.observe }}
 {{- $rules := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "patch")) }}
 {{- $rules = append $rules (dict "apiGroups" (list "ray.io") "resources" (list "rayclusters" "rayjobs") "verbs" (list "list" "patch")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "batch") "resources" (list "jobs") "verbs" (list "list" "patch")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "jobset.x-k8s.io") "resources" (list "jobsets") "verbs" (list "list" "patch")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "slipway.dev") "resources" (list "workloads") "verbs" (list "list" "delete")) }}
 {{- $namespaces := list }}
 {{- $commands := list }}
 {{- range .Values.namespaces | default (list "") }}

@@ -41,7 +41,7 @@ webhooks:
       - apiGroups: [{{ $group }}]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: {{ toJson $plurals }}
+        resources: {{ toJson (without $plurals "workloads") }}
       {{- end }}
 
 {{- if include "slipway.hasProgress" . }}

@@ -1,7 +1,9 @@
 //! The history API, post-mortems, stalls and notifications.
 
 mod addresses;
+mod budgets;
 mod deletion;
+mod external;
 mod notifications;
 mod output;
 mod post_mortems;

@@ -98,14 +98,21 @@ struct Logs<'a> {
 }
 
 impl<'a> Logs<'a> {
-    fn replica(&self, pod: &Pod) -> Option<ReplicaId> {
-        self.job.kind.replica(pod).filter(|_| pods::belongs_to(pod, self.job))
+    /// The pod's role, and its replica's name. A pod of external work goes by its own name.
+    fn replica(&self, pod: &Pod) -> Option<(String, String)> {
+        if !pods::belongs_to(pod, self.job) {
+            return None;
+        } else if self.job.kind == Kind::Workload {
+            return Some((pod.name_any(), pod.name_any()));
+        }
+        let ReplicaId { role, index } = self.job.kind.replica(pod)?;
+        let name = replica_name(&role, index);
+        Some((role, name))
     }
 
     /// A reader for the pod, if it is one of those asked for.
     fn reader(&self, pod: &Pod) -> Option<Reader<'a>> {
-        let ReplicaId { role, index } = self.replica(pod)?;
-        let replica = replica_name(&role, index);
+        let (role, replica) = self.replica(pod)?;
         let prefix = match &self.args.replica {
             Some(wanted) if *wanted == replica => String::new(),
             Some(wanted) if *wanted != role => return None,
@@ -190,7 +197,7 @@ impl<'a> Logs<'a> {
     /// A message that lists the replicas, if the job has pods and `--replica` matches none.
     fn no_such_replica(&self, pods: &[Pod]) -> Option<String> {
         let replicas = pods.iter().filter_map(|pod| self.replica(pod));
-        let replicas = replicas.map(|it| replica_name(&it.role, it.index));
+        let replicas = replicas.map(|(_, name)| name);
         let some = Vec::from_iter(replicas.take(10)).join(", ");
         (!some.is_empty() && pods.iter().all(|pod| self.reader(pod).is_none()))
             .then(|| format!("{} has no pod for that replica; it has {some}", self.job))

@@ -8,6 +8,10 @@ import { button } from "../../parts/widgets.js";
 import { go, jobLink } from "../../route.js";
 
 export function actions(job, kind, refresh) {
+  // The viewer's kinds may lack an external one that was first seen after they were read.
+  if (!kind || kind.external) {
+    return !job.deletedAt && h("p.muted", "Slipway only queues this. Change it with kubectl.");
+  }
   const path = `jobs/${job.uid}`;
   const change = async (method, route, done) => {
     await send(method, route);
@@ -34,7 +38,7 @@ export function actions(job, kind, refresh) {
       isDangerous: true,
       act: () => change("DELETE", path, "is being deleted"),
     });
-  const canSuspend = !job.deletedAt && !isFinished(job) && kind?.canSuspend;
+  const canSuspend = !job.deletedAt && !isFinished(job) && kind.canSuspend;
   return h(
     ".actions",
     canSuspend &&
