@@ -6,11 +6,13 @@ mod cache;
 pub mod claim;
 mod contents;
 mod coverage;
+mod devices;
 mod driver;
 mod events;
 mod health;
 mod inventory;
 pub mod journal;
+mod kueue;
 mod managed_fields;
 mod metrics;
 mod namespaces;
@@ -30,12 +32,15 @@ pub use api::{ApiError, DEFAULT_GRACE_SECONDS, Kube, Objects};
 pub use cache::Cache;
 pub use contents::Change;
 pub use coverage::{Coverage, QueueView, unfinished_pods};
+pub use devices::{ClaimRef, Claimed, DeviceChange, DeviceSnapshot, Devices};
 pub use driver::{
-    Backend, Controller, Driver, Manager, Pass, Plan, Reconciler, State, Work, reconcile,
+    Backend, Controller, Driver, Manager, Pass, Plan, Reconciler, State, Suspension, Work,
+    reconcile,
 };
 pub use events::{KubeEvent, Recorder};
 pub use health::WatchState;
 pub use inventory::publish_inventory;
+pub use kueue::{Kueue, KueueWatch};
 pub use metrics::Metrics;
 pub use namespaces::Namespaces;
 pub use object::{Key, Meta, Owner, RawObject, View};

@@ -103,7 +103,7 @@ pub struct OwnershipChecks {
     context: Context,
     kube: Kube,
     /// `None` until they are known.
-    rivals: watch::Receiver<Option<Vec<Rival>>>,
+    pub rivals: watch::Receiver<Option<Vec<Rival>>>,
     observing: Gauges,
 }
 

@@ -6,6 +6,7 @@ use kube::api::ListParams;
 use kube::core::{ApiResource, ObjectList};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use slipway_resources::kueue;
 
 use crate::api::{ApiError, Kube};
 use crate::object::{Key, Meta, RawObject, View};
@@ -22,6 +23,9 @@ const OPERATORS: &[(&str, &str, Option<&str>)] = &[
     ("kubedl", "training.kubedl.io", None),
     ("kuberay-operator", "ray.io", None),
     ("yatai-image-builder", "resources.yatai.ai", None),
+    // Kueue runs none of our kinds, but it holds work.
+    ("kueue", kueue::GROUP, None),
+    ("kueue-rhel9", kueue::GROUP, None),
 ];
 
 /// Any Deployment.
@@ -36,7 +40,7 @@ pub struct DeploymentView {
 pub struct Rival {
     pub deployment: Key,
     account: String,
-    group: &'static str,
+    pub(crate) group: &'static str,
     /// In lower case. Empty if it serves all of its group.
     kinds: Vec<String>,
     /// Empty if it serves the whole cluster.
@@ -104,6 +108,21 @@ impl Rival {
     /// Whether it runs that kind in any namespace that `kube` serves. Its account must have the
     /// right to, or else any tenant could halt Slipway with a Deployment of that image.
     pub async fn contests(&self, kube: &Kube, kind: &ApiResource) -> Result<bool, ApiError> {
+        for namespace in self.contested_scopes(kind, kube.scopes()) {
+            if self.may_write_status(kube, kind, namespace).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// With an empty namespace, in the whole cluster.
+    pub(crate) async fn may_write_status(
+        &self,
+        kube: &Kube,
+        kind: &ApiResource,
+        namespace: &str,
+    ) -> Result<bool, ApiError> {
         let reviews = ApiResource::erase::<SubjectAccessReview>(&());
         let home = &self.deployment;
         let groups = [
@@ -111,24 +130,19 @@ impl Rival {
             "system:serviceaccounts",
             &format!("system:serviceaccounts:{}", home.namespace),
         ];
-        for namespace in self.contested_scopes(kind, kube.scopes()) {
-            let review = json!({"spec": {
-                "user": format!("system:serviceaccount:{}:{}", home.namespace, self.account),
-                "groups": groups,
-                "resourceAttributes": {
-                    "verb": "update",
-                    "group": kind.group,
-                    "resource": kind.plural,
-                    "subresource": "status",
-                    "namespace": namespace,
-                },
-            }});
-            let response: Value = kube.objects(&reviews, "").create(&review).await?;
-            if response["status"]["allowed"] == true {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let review = json!({"spec": {
+            "user": format!("system:serviceaccount:{}:{}", home.namespace, self.account),
+            "groups": groups,
+            "resourceAttributes": {
+                "verb": "update",
+                "group": kind.group,
+                "resource": kind.plural,
+                "subresource": "status",
+                "namespace": namespace,
+            },
+        }});
+        let response: Value = kube.objects(&reviews, "").create(&review).await?;
+        Ok(response["status"]["allowed"] == true)
     }
 
     /// Namespaces that both serve, by its flags.

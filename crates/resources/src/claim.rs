@@ -28,7 +28,7 @@ pub struct Claim {
     /// The previous grant, with the time until which it was held.
     pub returned: Option<Returned>,
     pub terms: Terms,
-    /// Grants in a row that were given back because the pods were not scheduled.
+    /// Grants in a row that were given back because the pods did not start.
     #[serde(skip_serializing_if = "is_default")]
     pub false_starts: u32,
     /// The end of the back-off after a grant was given back.
@@ -98,6 +98,7 @@ pub enum QueueReason {
     QueueInvalid,
     QueueNotAllowed,
     QueuePaused,
+    ResourceClaimNotFound,
 }
 
 /// A [`QueueReason`] with its message. The reason is stored as text, since a later release of
@@ -118,7 +119,7 @@ pub struct Grant {
     pub flavor: Option<Placement>,
     pub pods: Shape,
     pub since: Timestamp,
-    /// Set until every pod has been scheduled.
+    /// Set until every pod has started.
     pub schedule_by: Option<Timestamp>,
     /// From then on it allows no new pod, and waits for the old ones to stop.
     pub closed_at: Option<Timestamp>,
@@ -131,7 +132,8 @@ pub struct Returned {
     pub until: Timestamp,
 }
 
-/// A job's pods, by role in lower case.
+/// A job's pods, by role in lower case. An entry whose name starts with [`Shape::EXTRA`] holds
+/// resources but no pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape(pub BTreeMap<String, Pods>);
 
@@ -247,11 +249,18 @@ impl Claim {
 }
 
 impl Shape {
+    /// Before a role, it names what some of its pods request beyond the others. Before
+    /// `claim/NAME`, it names the devices that pods share through that ResourceClaim.
+    pub const EXTRA: char = '+';
+
     /// What all the pods request, with their number as the resource `pods`.
     pub fn total(&self) -> Resources {
         let mut total = Resources::new();
-        for Pods { count, each } in self.0.values().filter(|pods| pods.count > 0) {
-            *total.entry("pods".to_owned()).or_default() += Quantity::from_units((*count).into());
+        for (role, Pods { count, each }) in self.0.iter().filter(|(_, pods)| pods.count > 0) {
+            if !role.starts_with(Self::EXTRA) {
+                let pods = Quantity::from_units((*count).into());
+                *total.entry("pods".to_owned()).or_default() += pods;
+            }
             for (resource, amount) in each.iter().filter(|(_, it)| **it > Quantity::ZERO) {
                 let all = amount.checked_mul(*count).unwrap_or(*amount);
                 *total.entry(resource.clone()).or_default() += all;
@@ -262,14 +271,7 @@ impl Shape {
 
     /// What these pods request beyond `held`.
     pub fn beyond(&self, held: &Self) -> Resources {
-        let mut total = self.total();
-        let held = held.total();
-        total.retain(|resource, amount| {
-            let less = held.get(resource).map_or(0, |held| held.nanos());
-            *amount = amount.with_nanos(amount.nanos() - less);
-            *amount > Quantity::ZERO
-        });
-        total
+        crate::demand::beyond(self.total(), &held.total())
     }
 
     /// Whether there is room for a pod of the role that requests `each`.

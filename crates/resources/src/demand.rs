@@ -68,21 +68,32 @@ fn peak(spec: &Value, needs: impl Fn(&Value) -> Resources) -> Resources {
     let mut running = Resources::new();
     let mut peak = Resources::new();
     for container in items(&spec["initContainers"]) {
-        let together = add(running.clone(), needs(container));
+        let mut together = running.clone();
+        add(&mut together, &needs(container));
         raise(&mut peak, &together);
         if container["restartPolicy"] == "Always" {
             running = together;
         }
     }
-    raise(&mut peak, &items(&spec["containers"]).iter().map(needs).fold(running, add));
+    items(&spec["containers"]).iter().for_each(|container| add(&mut running, &needs(container)));
+    raise(&mut peak, &running);
     peak
 }
 
-fn add(mut total: Resources, more: Resources) -> Resources {
+pub fn add(total: &mut Resources, more: &Resources) {
     for (name, amount) in more {
-        *total.entry(name).or_default() += amount;
+        *total.entry(name.clone()).or_default() += *amount;
     }
-    total
+}
+
+/// What `wanted` has beyond `held`.
+pub fn beyond(mut wanted: Resources, held: &Resources) -> Resources {
+    wanted.retain(|resource, amount| {
+        let less = held.get(resource).map_or(0, |held| held.nanos());
+        *amount = amount.with_nanos(amount.nanos() - less);
+        *amount > Quantity::ZERO
+    });
+    wanted
 }
 
 /// Raises each amount in `peak` to that in `to`.

@@ -8,6 +8,7 @@ mod crd;
 pub mod demand;
 pub mod json;
 pub mod kinds;
+pub mod kueue;
 mod labels;
 pub mod lifecycle;
 pub mod manifest;

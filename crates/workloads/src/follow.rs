@@ -123,6 +123,7 @@ impl Follower<'_> {
         let kube = &self.tracker.kube;
         let send = |step| drop(steps.send((step, Timestamp::now())));
         let mut coverage = self.tracker.covered.subscribe();
+        let mut handovers = self.tracker.handovers.subscribe();
         let mut listed = coverage.borrow_and_update().clone().unwrap_or_default();
         let mut to_list = Vec::from_iter(version.is_some().then(|| scope.to_owned()));
         loop {
@@ -164,10 +165,23 @@ impl Follower<'_> {
                     }
                 }
             };
+            // The pod that is now billed for a shared claim has not changed, so it is read again.
+            let handed_over = async {
+                loop {
+                    match handovers.recv().await {
+                        Ok(namespace) if scope.is_empty() || scope == namespace => {
+                            return namespace;
+                        }
+                        Ok(_) => {}
+                        Err(_) => return scope.to_owned(),
+                    }
+                }
+            };
             let watch = Watch { kube, resource, namespace: scope, labels: "", fields: "" };
             tokio::select! {
                 () = watch.run(&mut version, on_step) => return,
                 namespaces = widened => to_list = namespaces,
+                namespace = handed_over => to_list = vec![namespace],
             }
         }
     }

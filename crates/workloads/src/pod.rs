@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use slipway_reconcile::{Key, Meta, RawObject, View, pod_wait};
+use slipway_reconcile::{ClaimRef, Key, Meta, RawObject, View, pod_wait};
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::json::items;
 use slipway_resources::quantity::Quantity;
@@ -37,8 +37,7 @@ pub struct PodView {
     pub is_gated_by_kueue: bool,
     /// The fields of its spec that bear on its quota and its placement.
     pub spec: Value,
-    /// The claims that were made from its claim templates.
-    pub generated_claims: Vec<String>,
+    pub claims: Vec<ClaimRef>,
     pub(crate) link: Link,
     pub(crate) group: Option<Group>,
     /// Some container has run.
@@ -123,7 +122,6 @@ impl View for PodView {
             || deleted_at.is_some_and(|at| ended_at.is_none_or(|end| at <= end))
             || conditions.clone().any(|it| it.type_ == "DisruptionTarget" && it.status == "True");
         let phase = status.phase.as_deref().unwrap_or_default();
-        let claims = status.resource_claim_statuses.iter().flatten();
         let is_true = |key| raw.annotation(key) == Some("true");
         let subject = Subject {
             api_version: "v1".into(),
@@ -145,8 +143,8 @@ impl View for PodView {
             }),
             is_gated,
             is_gated_by_kueue,
+            claims: ClaimRef::of_pod(&spec, Some(status)),
             spec,
-            generated_claims: claims.filter_map(|it| it.resource_claim_name.clone()).collect(),
             group: raw.label(POD_GROUP_LABEL).filter(|name| !name.is_empty()).map(|_| Group {
                 size: raw.annotation(GROUP_SIZE).and_then(|it| it.parse().ok()).filter(|n| *n > 0),
                 is_fast: is_true(GROUP_FAST_ADMISSION),

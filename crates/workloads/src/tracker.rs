@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use serde_json::json;
-use slipway_reconcile::{ApiError, Cache, Coverage, Key, Kube, Namespaces, QueueView, RawObject};
-use slipway_resources::demand::Resources;
+use slipway_reconcile::{
+    ApiError, Cache, Coverage, DeviceChange, Devices, Key, Kube, Namespaces, QueueView, RawObject,
+};
+use slipway_resources::demand::{self, Resources};
 use slipway_resources::workload;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::owners::Owners;
 use crate::{Ancestry, Labels, PodView};
@@ -23,6 +25,9 @@ pub struct Tracker {
     pub(crate) owners: Owners,
     pub queues: Cache<QueueView>,
     pub namespaces: Namespaces,
+    pub devices: Devices,
+    /// The namespaces in which a shared claim has passed from one pod to another.
+    pub(crate) handovers: broadcast::Sender<String>,
     /// `None` until the Queues and the namespaces have been listed.
     pub(crate) covered: watch::Sender<Option<Covered>>,
 }
@@ -31,7 +36,8 @@ pub struct Tracker {
 pub struct TrackedPod {
     pub view: PodView,
     pub ancestry: Arc<Ancestry>,
-    /// What it takes from its node, with the devices that it claims.
+    /// What it is billed for, with the devices that it claims. A claim that pods share is in the
+    /// requests of only one of them, so a grant goes by [`slipway_reconcile::DeviceSnapshot::with_own`].
     pub requests: Resources,
 }
 
@@ -50,6 +56,8 @@ impl Tracker {
             kube,
             queues: QueueView::cache(),
             namespaces: Namespaces::default(),
+            devices: Devices::default(),
+            handovers: broadcast::Sender::new(256),
             covered: watch::Sender::new(None),
         })
     }
@@ -62,7 +70,11 @@ impl Tracker {
             notify();
         };
         let update = async {
-            tokio::join!(self.queues.synced_or_absent(), self.namespaces.synced());
+            tokio::join!(
+                self.queues.synced_or_absent(),
+                self.namespaces.synced(),
+                self.devices.synced()
+            );
             loop {
                 self.update_covered();
                 changed.notified().await;
@@ -71,6 +83,11 @@ impl Tracker {
         tokio::join!(
             self.queues.watch(&self.kube, "", |_| on_change()),
             self.namespaces.watch(&self.kube, |_| on_change()),
+            self.devices.watch(&self.kube, |change| {
+                if let DeviceChange::Handover(namespace) = change {
+                    let _ = self.handovers.send(namespace.to_owned());
+                }
+            }),
             update,
         );
     }
@@ -111,7 +128,24 @@ impl Tracker {
 
     /// What the pod takes from its node.
     pub(crate) fn requests(&self, pod: &PodView) -> Resources {
-        pod.requests.clone()
+        let devices = self.devices.snapshot(&pod.namespace);
+        devices.billed(pod.requests.clone(), &pod.claims, &pod.meta.uid)
+    }
+
+    /// Whether a pod with this ancestry comes under a queue. One whose claim or template does not
+    /// exist yet could ask for any device.
+    pub(crate) fn needs_quota(&self, ancestry: &Ancestry, pod: &PodView) -> bool {
+        let devices = self.devices.snapshot(&ancestry.namespace);
+        let coverage = self.coverage(&ancestry.namespace);
+        let claimed = devices.claimed(&pod.claims);
+        let mut requests = devices.with_own(pod.requests.clone(), &pod.claims);
+        claimed.shared.values().for_each(|shared| demand::add(&mut requests, shared));
+        if let Some(queue) = coverage.default_queue().filter(|_| claimed.missing.is_some()) {
+            requests.extend(
+                queue.spec.limited_resources().into_iter().map(|it| (it, Default::default())),
+            );
+        }
+        ancestry.needs_quota(&requests, &coverage)
     }
 
     /// The pod with its ancestry, unless it does not count. One that has counted before, with the
@@ -129,10 +163,8 @@ impl Tracker {
         }
         let chain = self.owners.chain(&pod.namespace, pod.link.clone()).await?;
         let mut ancestry = Ancestry::of(&pod.namespace, &chain.links);
-        let counts = has_counted
-            || ancestry.is_ours
-            || pod.is_gated
-            || ancestry.needs_quota(&requests, &self.coverage(&pod.namespace));
+        let counts =
+            has_counted || ancestry.is_ours || pod.is_gated || self.needs_quota(&ancestry, &pod);
         if !counts {
             return Ok(None);
         }

@@ -10,7 +10,7 @@ use slipway_resources::quantity::Quantity;
 use slipway_resources::queue::PREEMPTIBLE_ANNOTATION;
 
 use super::QueueSnapshot;
-use crate::DEFAULT_GRACE_SECONDS;
+use crate::{ClaimRef, DEFAULT_GRACE_SECONDS};
 
 pub struct Demand<'a> {
     /// The pods that need quota. Counting them may mean rendering them, so it is done on demand.
@@ -38,17 +38,15 @@ impl Demand<'_> {
         labels
     }
 
-    /// The priority is the workload's class or number, or else its pods' highest class, or else
-    /// the default class.
-    pub(super) fn terms(&self, queues: &QueueSnapshot) -> Terms {
-        let specs = || self.pod_specs.iter();
-        let own = self.priority_class.and_then(|name| queues.priority(name)).or(self.priority);
-        let of_pods = specs().filter_map(|it| queues.priority(it["priorityClassName"].as_str()?));
-        let defaults = queues.priority_classes.iter().filter(|class| class.is_default);
-        let default = defaults.map(|class| class.priority).min();
-        let graces = specs().map(|it| it["terminationGracePeriodSeconds"].as_i64());
+    /// The DRA claims of all templates.
+    pub(super) fn claims(&self) -> Vec<ClaimRef> {
+        self.pod_specs.iter().flat_map(|spec| ClaimRef::of_pod(spec, None)).collect()
+    }
+
+    pub(super) fn terms(&self, priority: i32) -> Terms {
+        let graces = self.pod_specs.iter().map(|it| it["terminationGracePeriodSeconds"].as_i64());
         Terms {
-            priority: own.or(of_pods.max()).or(default).unwrap_or_default(),
+            priority,
             deadline_seconds: self.deadline.map(|deadline| deadline.as_secs()),
             grace_seconds: graces.map(|it| it.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0),
             is_protected: self.is_protected,
@@ -62,13 +60,15 @@ pub fn is_preemptible(annotations: &BTreeMap<String, String>) -> bool {
 }
 
 /// What a pod with this spec requests, once LimitRanges and its RuntimeClass have been applied.
+/// It has the devices that are the pod's alone. [`super::step`] adds those that pods share.
 pub fn pod_requests(mut spec: Value, queues: &QueueSnapshot) -> Resources {
     demand::fill_requests(&mut spec, &queues.default_requests);
     let class = queues.runtime_classes.iter().find(|it| spec["runtimeClassName"] == *it.meta.name);
     if let Some(class) = class.filter(|class| !class.overhead.is_null()) {
         spec["overhead"] = class.overhead.clone();
     }
-    let mut requests = demand::of_pod(&spec).requests;
+    let claims = ClaimRef::of_pod(&spec, None);
+    let mut requests = queues.devices.with_own(demand::of_pod(&spec).requests, &claims);
     requests.retain(|_, amount| *amount > Quantity::ZERO);
     requests
 }

@@ -7,29 +7,33 @@
 //! to create and [`resize`] afterwards, and stores the claim that they return in the status.
 
 mod demand;
+mod priority;
+mod shape;
 mod step;
 #[cfg(test)]
 mod tests;
 mod watches;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use slipway_resources::claim::{Cause, Claim};
+use slipway_resources::demand::Resources;
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::Rejection;
 
 pub use self::demand::{Demand, is_preemptible, pod_requests};
 pub use self::step::{adopt, resize, step};
 pub use self::watches::{ClassView, QueueSnapshot, QueueWatches};
-use crate::Meta;
+use crate::{ClaimRef, Meta};
 
 /// What the claim depends on, of the object that holds it.
 pub struct Workload<'a> {
     pub meta: &'a Meta,
     pub labels: &'a BTreeMap<String, String>,
     pub state: WorkloadState,
-    /// The message in its status, which is quoted if its pods are not scheduled in time.
+    /// The message in its status, which is quoted if its pods do not start in time.
     pub message: &'a str,
     /// `None` if its spec cannot be used. It then requests nothing, but can still be preempted.
     pub demand: Option<Demand<'a>>,
@@ -60,14 +64,28 @@ pub struct PodSummary<'a> {
     pub rejection: Option<&'a Rejection>,
     /// That rejection is new in this pass, and no other pod goes on working.
     pub stopped_by_rejection: bool,
+    /// The unfinished pods. Without them, a grant does not follow a change of requests.
+    pub live: Option<&'a [LivePod<'a>]>,
 }
 
-/// Whether the pods that the workload needs have nodes.
+/// What a pod that exists takes from its node.
+#[derive(Clone, Debug)]
+pub struct LivePod<'a> {
+    /// In lower case.
+    pub role: Cow<'a, str>,
+    /// Without the devices that it claims.
+    pub requests: &'a Resources,
+    pub claims: &'a [ClaimRef],
+}
+
+/// Whether the pods that the workload needs have started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheduling {
+    /// One has no node, or has one and cannot start, as when its image cannot be pulled.
     #[default]
     Pending,
-    /// Those without a node start only after others, which have one.
+    /// The rest are on their way: they are slow without an error, as with a large image, or they
+    /// start only after others.
     Deferred,
     Complete,
 }

@@ -1,14 +1,18 @@
 //! The next claim, as a pure function of the stored one, the queues, the workload and the time.
 
+use std::cell::OnceCell;
+
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::Verdict;
 use slipway_resources::claim::{Cause, Claim, Grant, QueueReason, Request, Shape};
+use slipway_resources::kueue;
 use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::queue::Placement;
 use slipway_resources::time::{Saturating, backoff};
 
 use super::{
-    ClaimUpdate, Demand, QueueSnapshot, QueueTransition, Scheduling, Usage, Workload, WorkloadState,
+    ClaimUpdate, Demand, QueueSnapshot, QueueTransition, Scheduling, Usage, Workload,
+    WorkloadState, priority, shape,
 };
 use crate::QueueView;
 
@@ -34,6 +38,7 @@ pub fn step(
         Some(demand) => {
             if step.state == WorkloadState::Suspended {
                 step.claim.close(step.now);
+                step.explain_suspension();
             }
             step.follow_coverage(demand);
         }
@@ -64,7 +69,7 @@ pub fn resize(
     let is_unqueued = !queues.is_covered() && workload.state == WorkloadState::Active;
     if is_unqueued && step.claim.grant.is_none() {
         if usage.creates_pods || workload.pods.unfinished > 0 {
-            step.adopt(demand, None, (demand.pods)());
+            step.adopt(demand, None, step.wanted(demand));
         }
     } else if let Some(grant) = stored.and_then(Claim::open_grant) {
         let larger = (is_unqueued && usage.creates_pods).then(|| step.larger_shape(demand, grant));
@@ -109,6 +114,9 @@ struct Step<'a> {
     claim: Claim,
     /// The workload's state after the transitions so far.
     state: WorkloadState,
+    /// No pod may be created, though the workload may have a grant.
+    is_held: bool,
+    wanted: OnceCell<Shape>,
     update: ClaimUpdate,
 }
 
@@ -125,20 +133,25 @@ impl<'a> Step<'a> {
             now: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
             claim: stored.cloned().unwrap_or_default(),
             state: workload.state,
+            is_held: false,
+            wanted: OnceCell::new(),
             update: ClaimUpdate::default(),
         }
     }
 
     fn finish(self) -> ClaimUpdate {
         ClaimUpdate {
-            may_start: self.state == WorkloadState::Active && self.workload.demand.is_some(),
+            may_start: self.state == WorkloadState::Active
+                && self.workload.demand.is_some()
+                && !self.is_held,
             claim: Some(self.claim).filter(|claim| *claim != Claim::default()),
             ..self.update
         }
     }
 
     fn apply_revocation(&mut self) {
-        let Some(decision) = &self.queues.decision else { return };
+        let decision = self.queues.decision.as_ref().filter(|_| !self.is_kueues());
+        let Some(decision) = decision else { return };
         let Verdict::Revoke(cause) = &decision.verdict else { return };
         self.claim.request.take_if(|request| request.number == decision.number);
         if self.claim.open_grant().is_some_and(|grant| grant.number == decision.number) {
@@ -147,6 +160,21 @@ impl<'a> Step<'a> {
                 self.enqueue(EventName::Preempted, cause.clone());
             }
         }
+    }
+
+    /// Kueue's manifests are written suspended, so their users may not expect them to stay so.
+    fn explain_suspension(&mut self) {
+        if self.is_kueues() || !self.workload.labels.contains_key(kueue::label::QUEUE) {
+            return;
+        }
+        let why = match self.queues.is_covered() {
+            true => "Slipway lifts only the suspension that a job is created with",
+            false => "No queue covers the namespace, so none will start it",
+        };
+        self.update.warnings.push(format!(
+            "The job has Kueue's queue label and is suspended. {why}. To run it, set suspend to \
+             false, and take that field out of its manifest."
+        ));
     }
 
     /// Moves an open grant when its queue no longer covers the namespace, or a first queue does.
@@ -181,6 +209,7 @@ impl<'a> Step<'a> {
         // A mistake in a queue's selector must not start everything that waits in the queue.
         if let (Some(Request { queue, .. }), None) = (&self.claim.request, &self.claim.grant)
             && let Some(error) = coverage.invalid_reason(queue)
+            && !self.is_kueues()
         {
             let message = format!("Queue {queue} is not valid: {error}");
             return self.wait(QueueReason::QueueInvalid, message);
@@ -188,9 +217,13 @@ impl<'a> Step<'a> {
         let Some(default) = coverage.default_queue() else { return self.run_unqueued(demand) };
         self.update_terms(demand);
         let chosen = self.chosen_queue(demand).map(|queue| queue.unwrap_or(default));
+        self.refit(demand);
+        if self.is_kueues() {
+            return self.follow_kueue(demand, chosen.unwrap_or(default));
+        }
         let has_pods = self.workload.pods.unfinished > self.workload.pods.terminating;
         if is_new && has_pods && self.state != WorkloadState::Queued {
-            self.adopt(demand, Some(chosen.clone().unwrap_or(default)), (demand.pods)());
+            self.adopt(demand, Some(chosen.clone().unwrap_or(default)), self.wanted(demand));
         }
         if let Some(queue) = self.claim.open_grant().and_then(|it| coverage.get(it.queue.as_ref()?))
         {
@@ -199,6 +232,7 @@ impl<'a> Step<'a> {
             self.grow(demand, queue);
         }
         if self.claim.open_grant().is_some() {
+            self.is_held = self.workload.pods.any_missing && self.awaits_devices(demand);
             return;
         }
         if self.state != WorkloadState::Queued {
@@ -214,17 +248,66 @@ impl<'a> Step<'a> {
             }
             // The closed grant's pods are still stopping.
             Ok(_) if self.claim.grant.is_some() => {}
+            Ok(queue) if !self.may_bypass(queue) && self.awaits_devices(demand) => {}
             Ok(queue) => self.wait_in(demand, queue),
         }
     }
 
+    /// Counts whatever Kueue lets run, and holds none of it.
+    fn follow_kueue(&mut self, demand: &Demand, chosen: &'a QueueView) {
+        self.claim.terms.is_protected = true;
+        (self.claim.request, self.claim.not_before) = (None, None);
+        if self.state == WorkloadState::Queued {
+            self.admit(QueueReason::Unqueued, "Kueue decides when the job runs.".into());
+        }
+        let held = self.claim.grant.as_ref();
+        let queue = held.and_then(|it| self.queues.coverage.get(it.queue.as_ref()?));
+        let pods = match held {
+            Some(open) if open.closed_at.is_none() => self.larger_shape(demand, open),
+            Some(closed) => Some(closed.pods.union(&self.wanted(demand))),
+            None => Some(self.wanted(demand)),
+        };
+        if let Some(pods) = pods {
+            self.adopt(demand, queue.or(Some(chosen)), pods);
+        }
+        self.claim.grant.iter_mut().for_each(|grant| grant.schedule_by = None);
+    }
+
+    /// Waits for a claim or a template that does not exist, since it could ask for any device.
+    fn awaits_devices(&mut self, demand: &Demand) -> bool {
+        let Some(missing) = self.queues.devices.claimed(&demand.claims()).missing else {
+            return false;
+        };
+        self.claim.request = None;
+        let message = format!("{missing} does not exist, so the job's devices cannot be counted.");
+        self.wait(QueueReason::ResourceClaimNotFound, message);
+        true
+    }
+
+    /// Makes the open grant follow lowered requests, and what live pods really request.
+    fn refit(&mut self, demand: &Demand) {
+        let pods = self.workload.pods;
+        let (Some(grant), Some(live)) = (self.claim.open_grant(), pods.live) else { return };
+        if !pods.any_missing && shape::is_exact(&grant.pods, live) {
+            return;
+        }
+        let fitted = shape::refit(&grant.pods, &self.wanted(demand), live, &self.queues.devices);
+        let due = grant.since.plus(SHRINK_DELAY);
+        if fitted == grant.pods {
+            return;
+        }
+        if self.now < due {
+            return self.requeue_at(due);
+        }
+        self.update.max_unfinished_pods = Some(pods.unfinished);
+        self.replace_grant(Grant { pods: fitted, ..grant.clone() });
+    }
+
     fn update_terms(&mut self, demand: &Demand) {
-        self.claim.terms = demand.terms(self.queues);
-        let is_unknown = |name: &&str| !name.is_empty() && self.queues.priority(name).is_none();
-        if let Some(name) = demand.priority_class.filter(is_unknown) {
-            self.update.warnings.push(format!(
-                "PriorityClass {name:?} does not exist, so it has no bearing on the job's turn."
-            ));
+        let (priority, warnings) = priority::resolve(demand, self.workload.labels, self.queues);
+        self.claim.terms = demand.terms(priority);
+        if !self.is_kueues() {
+            self.update.warnings.extend(warnings);
         }
     }
 
@@ -247,7 +330,7 @@ impl<'a> Step<'a> {
     fn wait_in(&mut self, demand: &Demand, queue: &QueueView) {
         let name = &queue.meta.name;
         if self.may_bypass(queue) {
-            let pods = (demand.pods)();
+            let pods = self.wanted(demand);
             let flavor = first_flavor(demand, queue, &pods).cloned();
             let queue = Some(name.clone());
             self.replace_grant(Grant { queue, flavor, pods, ..Grant::default() });
@@ -258,12 +341,12 @@ impl<'a> Step<'a> {
             self.requeue_at(time);
             let (reason, why) = match self.workload.pods.rejection {
                 Some(it) => (QueueReason::PodRejected, it.message.trim_end_matches(['.', ' '])),
-                None => (QueueReason::BackOff, "The job's pods were not all scheduled in time"),
+                None => (QueueReason::BackOff, "The job's pods did not all start in time"),
             };
             return self.wait(reason, format!("{why}. It asks queue {name} again at {time:.0}."));
         }
         self.claim.not_before = None;
-        self.request(demand, queue, (demand.pods)());
+        self.request(demand, queue, self.wanted(demand));
         if let Some(grant) = &mut self.claim.grant {
             grant.schedule_by = Some(self.now.plus(queue.spec.start_timeout()));
             let flavor = grant.flavor.as_ref().map(|it| format!(" with flavor {}", it.name));
@@ -324,7 +407,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Closes a grant whose pods find no nodes, so that others can use the quota.
+    /// Closes a grant whose pods find no nodes or cannot start there, so that others can use the quota.
     fn enforce_start_timeout(&mut self, queue: &QueueView) {
         let Some(grant) = self.claim.grant.as_mut().filter(|it| it.closed_at.is_none()) else {
             return;
@@ -336,7 +419,7 @@ impl<'a> Step<'a> {
                 grant.schedule_by = None;
                 self.claim.false_starts = 0;
             }
-            // The pods that start first may be slow to pull an image, so the deadline keeps moving.
+            // A large image may take any time to pull, so the deadline keeps moving.
             Scheduling::Deferred => {
                 if deadline.minus(timeout / 2) <= self.now {
                     deadline = self.now.plus(timeout);
@@ -347,7 +430,7 @@ impl<'a> Step<'a> {
             Scheduling::Pending if self.now < deadline => self.requeue_at(deadline),
             Scheduling::Pending => {
                 let message = format!(
-                    "The job gave its grant back, since its pods were not all scheduled in {} \
+                    "The job gave its grant back, since its pods did not all start in {} \
                      seconds. {}",
                     timeout.as_secs(),
                     self.workload.message
@@ -373,16 +456,13 @@ impl<'a> Step<'a> {
 
     /// The shape that it takes to create the missing pods, unless `grant` has room for them.
     fn larger_shape(&self, demand: &Demand, grant: &Grant) -> Option<Shape> {
-        let needed = self.workload.pods.any_missing.then(|| grant.pods.union(&(demand.pods)()));
+        let needed = self.workload.pods.any_missing.then(|| grant.pods.union(&self.wanted(demand)));
         needed.filter(|needed| *needed != grant.pods)
     }
 
     /// The shape that is left of `grant`, if it is smaller and due to be written.
     fn shrink(&mut self, grant: &Grant, usage: &Usage) -> Option<Shape> {
-        let mut pods = grant.pods.clone();
-        for (role, granted) in &mut pods.0 {
-            granted.count = granted.count.min((usage.max_pods)(role));
-        }
+        let pods = shape::shrink(&grant.pods, usage.max_pods);
         if pods == grant.pods {
             return None;
         }
@@ -392,6 +472,15 @@ impl<'a> Step<'a> {
             return None;
         }
         Some(pods)
+    }
+
+    fn wanted(&self, demand: &Demand) -> Shape {
+        let render = || shape::wanted(demand, &self.queues.devices);
+        self.wanted.get_or_init(render).clone()
+    }
+
+    fn is_kueues(&self) -> bool {
+        self.queues.kueue.manages(self.workload.labels)
     }
 
     fn chosen_queue(&self, demand: &Demand) -> Result<Option<&'a QueueView>, Cause> {

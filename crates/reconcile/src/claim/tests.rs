@@ -4,9 +4,10 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 use slipway_messages::internal::{Decision, Verdict};
 use slipway_resources::claim::QueueReason;
+use slipway_resources::kueue::label;
 
 use super::*;
-use crate::{Coverage, QueueView, View};
+use crate::{Coverage, DeviceSnapshot, QueueView, View};
 
 /// A workload of identical pods, whose claim and state follow each step.
 struct Fixture {
@@ -15,7 +16,13 @@ struct Fixture {
     state: WorkloadState,
     /// `None` for an invalid spec.
     replicas: Option<u32>,
+    /// What each pod's spec asks for.
+    spec: Value,
+    labels: BTreeMap<String, String>,
+    priority: Option<i32>,
     pods: PodSummary<'static>,
+    /// What each live pod requests.
+    live: Option<Vec<Resources>>,
     now: Timestamp,
 }
 
@@ -32,7 +39,11 @@ impl Fixture {
             queues: QueueSnapshot { coverage, ..QueueSnapshot::default() },
             state: WorkloadState::Active,
             replicas: Some(2),
+            spec: json!({}),
+            labels: BTreeMap::new(),
+            priority: None,
             pods: PodSummary::default(),
+            live: None,
             now: Timestamp::UNIX_EPOCH,
         }
     }
@@ -46,22 +57,27 @@ impl Fixture {
     }
 
     fn run(&mut self, usage: Option<Usage>) -> ClaimUpdate {
+        let each = json!(pod_requests(self.spec.clone(), &self.queues));
+        let as_live = |requests| LivePod { role: "w".into(), requests, claims: &[] };
+        let live = self.live.as_ref().map(|pods| Vec::from_iter(pods.iter().map(as_live)));
         let demand = self.replicas.map(|count| Demand {
-            pods: Box::new(move || serde_json::from_value(json!({"w": {"count": count}})).unwrap()),
+            pods: Box::new(move || {
+                serde_json::from_value(json!({"w": {"count": count, "each": each}})).unwrap()
+            }),
             is_protected: false,
-            pod_specs: Vec::new(),
+            pod_specs: vec![&self.spec],
             queue: None,
             priority_class: None,
-            priority: None,
+            priority: self.priority,
             deadline: None,
         });
         let workload = Workload {
             meta: &Meta { uid: "uid".into(), ..Meta::default() },
-            labels: &BTreeMap::new(),
+            labels: &self.labels,
             state: self.state,
             message: "",
             demand,
-            pods: self.pods,
+            pods: PodSummary { live: live.as_deref(), ..self.pods },
         };
         let update = match usage {
             None => step(self.claim.as_ref(), &self.queues, &workload, self.now),
@@ -92,6 +108,14 @@ impl Fixture {
 
     fn revoke(&mut self) -> ClaimUpdate {
         self.decide(Verdict::Revoke(Cause::new(QueueReason::Preempted, "")))
+    }
+
+    fn granted(&self) -> Value {
+        json!(self.claim.as_ref().and_then(Claim::open_grant).map(|grant| grant.pods.total()))
+    }
+
+    fn requested(&self) -> Value {
+        json!(self.claim.as_ref().and_then(|claim| Some(claim.request.as_ref()?.pods.total())))
     }
 
     fn granted_pods(&self) -> Option<u32> {
@@ -187,4 +211,103 @@ fn a_workload_under_no_queue_is_metered_from_its_first_pod_and_its_grant_shrinks
     assert_eq!(fixture.granted_pods(), Some(2));
     fixture.run(usage());
     assert_eq!(fixture.granted_pods(), Some(1));
+}
+
+fn cpus(count: u32) -> Value {
+    json!({"containers": [{"resources": {"requests": {"cpu": count}}}]})
+}
+
+fn live(counts: &[u32]) -> Option<Vec<Resources>> {
+    let requests = |count: &u32| pod_requests(cpus(*count), &QueueSnapshot::default());
+    Some(counts.iter().map(requests).collect())
+}
+
+#[test]
+fn a_grant_follows_lowered_requests_but_never_below_what_live_pods_request() {
+    let mut fixture = Fixture { spec: cpus(4), ..Fixture::new(Some(json!({}))) };
+    fixture.step();
+    fixture.grant();
+    fixture.pods = PodSummary { unfinished: 2, scheduling: Scheduling::Complete, ..fixture.pods };
+    let step_with = |fixture: &mut Fixture, counts: &[u32]| {
+        (fixture.live, fixture.pods.unfinished) = (live(counts), counts.len());
+        fixture.pods.any_missing = Some(counts.len() as u32) < fixture.replicas;
+        fixture.now += SignedDuration::from_secs(5);
+        fixture.step();
+    };
+    fixture.spec = cpus(1);
+    step_with(&mut fixture, &[4, 4]);
+    assert_eq!(fixture.granted(), json!({"cpu": "8", "pods": "2"}));
+
+    fixture.replicas = Some(4);
+    step_with(&mut fixture, &[4, 4]);
+    assert_eq!(fixture.requested(), json!({"cpu": "10", "pods": "4"}));
+    fixture.grant();
+    for (counts, expected) in [([4, 1, 1, 1], "7"), ([1, 1, 1, 1], "4"), ([2, 2, 1, 1], "6")] {
+        step_with(&mut fixture, &counts);
+        assert_eq!(fixture.granted(), json!({"cpu": expected, "pods": "4"}));
+    }
+}
+
+#[test]
+fn claimed_devices_count_once_if_shared_and_hold_the_job_while_they_are_unknown() {
+    let claims = json!([{"resourceClaimTemplateName": "t"}, {"resourceClaimName": "c"}]);
+    let mut fixture = Fixture::new(Some(json!({})));
+    fixture.spec = json!({"resourceClaims": claims});
+    let spec = json!({"devices": {"requests": [{"deviceClassName": "gpu.amd.com", "count": 8}]}});
+    let objects = [
+        json!({"kind": "ResourceClaim", "metadata": {"name": "c"}, "spec": spec}),
+        json!({"kind": "ResourceClaimTemplate", "metadata": {"name": "t"}, "spec": {"spec": spec}}),
+    ];
+    fixture.queues.devices = DeviceSnapshot::of(&objects[..1]);
+    assert_eq!(reasons(&fixture.step()), ["Queued", "ResourceClaimNotFound"]);
+    assert_eq!(fixture.requested(), Value::Null);
+
+    fixture.queues.devices = DeviceSnapshot::of(&objects);
+    fixture.step();
+    let requested = fixture.requested();
+    assert_eq!([&requested["amd.com/gpu"], &requested["pods"]], ["24", "2"]);
+    fixture.pods.any_missing = true;
+    assert!(fixture.grant().may_start);
+    // It could be made again, larger, once the pods exist.
+    fixture.queues.devices = DeviceSnapshot::of(&objects[..1]);
+    assert!(!fixture.step().may_start);
+}
+
+#[test]
+fn work_that_a_running_kueue_manages_is_counted_and_never_held() {
+    let mut fixture = Fixture::new(Some(json!({"startTimeoutSeconds": 1})));
+    fixture.labels.insert(label::QUEUE.into(), "theirs".into());
+    assert!(!fixture.step().may_start);
+    fixture.queues.kueue.is_running = true;
+    assert!(fixture.step().may_start);
+    (fixture.replicas, fixture.pods.any_missing, fixture.pods.unfinished) = (Some(3), true, 2);
+    fixture.now += SignedDuration::from_hours(1);
+    assert!(fixture.step().may_start && fixture.revoke().may_start);
+    assert_eq!(fixture.granted_pods(), Some(3));
+    assert!(fixture.claim.as_ref().unwrap().terms.is_protected);
+
+    (fixture.queues.kueue.is_running, fixture.queues.decision) = (false, None);
+    assert!(fixture.step().may_start && !fixture.claim.unwrap().terms.is_protected);
+}
+
+#[test]
+fn kueues_label_gives_a_priority_and_the_systems_priorities_give_none() {
+    let classes = [("urgent", 1000), ("low", 5), ("system-cluster-critical", 2_000_000_000)];
+    let classes = classes.map(|(name, value)| {
+        let class = serde_json::from_value(json!({"metadata": {"name": name}, "value": value}));
+        Arc::new(ClassView::read(class.unwrap()).unwrap().1)
+    });
+    for (labelled, number, of_pods, expected) in [
+        ("urgent", Some(7), "low", (1000, 0)),
+        ("absent", Some(7), "low", (7, 1)),
+        ("system-cluster-critical", None, "low", (5, 1)),
+        ("", Some(2_000_000_000), "system-cluster-critical", (0, 2)),
+    ] {
+        let mut fixture = Fixture { priority: number, ..Fixture::new(Some(json!({}))) };
+        fixture.queues.priority_classes = classes.to_vec();
+        fixture.labels.insert(label::PRIORITY_CLASS.into(), labelled.into());
+        fixture.spec = json!({"priorityClassName": of_pods});
+        let update = fixture.step();
+        assert_eq!((update.claim.unwrap().terms.priority, update.warnings.len()), expected);
+    }
 }

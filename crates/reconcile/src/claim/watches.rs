@@ -1,5 +1,5 @@
 //! The watches that claims depend on: Queues, the objects that add to a pod's requests or give it a
-//! priority, and admission's decisions.
+//! priority, Kueue, and admission's decisions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use slipway_messages::internal::Decision;
 use slipway_resources::demand::Resources;
 
 use crate::{
-    ApiError, Cache, Controller, Coverage, Driver, Key, Manager, Meta, QueueView, RawObject, View,
-    Work,
+    ApiError, Cache, Controller, Coverage, DeviceChange, DeviceSnapshot, Devices, Driver, Key,
+    Kueue, Manager, Meta, QueueView, RawObject, View, Work,
 };
 
 /// What the watches hold for one workload.
@@ -29,6 +29,8 @@ pub struct QueueSnapshot {
     pub default_requests: Resources,
     pub priority_classes: Vec<Arc<ClassView>>,
     pub runtime_classes: Vec<Arc<ClassView>>,
+    pub devices: DeviceSnapshot,
+    pub kueue: Kueue,
     /// The last one received for the workload. It may be out of date.
     pub decision: Option<Decision>,
 }
@@ -38,13 +40,14 @@ impl QueueSnapshot {
         self.coverage.default_queue().is_some()
     }
 
-    pub(super) fn priority(&self, class: &str) -> Option<i32> {
-        self.priority_classes.iter().find(|it| it.meta.name == class).map(|it| it.priority)
+    pub(super) fn priority_class(&self, name: &str) -> Option<&ClassView> {
+        self.priority_classes.iter().find(|it| it.meta.name == name).map(|it| &**it)
     }
 }
 
 pub struct QueueWatches {
-    queues: Cache<QueueView>,
+    devices: Devices,
+    queues: Arc<Cache<QueueView>>,
     limit_ranges: Cache<LimitRangeView>,
     priority_classes: Cache<ClassView>,
     runtime_classes: Cache<ClassView>,
@@ -55,7 +58,8 @@ pub struct QueueWatches {
 impl Default for QueueWatches {
     fn default() -> Self {
         Self {
-            queues: QueueView::cache(),
+            devices: Devices::default(),
+            queues: QueueView::cache().into(),
             limit_ranges: Cache::new(ApiResource::erase::<LimitRange>(&())),
             priority_classes: Cache::new(ApiResource::erase::<PriorityClass>(&())),
             runtime_classes: Cache::new(ApiResource::erase::<RuntimeClass>(&())),
@@ -84,6 +88,8 @@ impl QueueWatches {
             default_requests: default_requests.collect(),
             priority_classes: self.priority_classes.get(&Key::default()),
             runtime_classes: self.runtime_classes.get(&Key::default()),
+            devices: self.devices.snapshot(namespace),
+            kueue: driver.kueue.get(),
             decision: self.decisions.lock().get(uid).cloned(),
         })
     }
@@ -99,19 +105,29 @@ impl QueueWatches {
         let enqueue_in = move |namespace: &str| {
             controllers.iter().for_each(|controller| controller.enqueue_in(namespace, is_active));
         };
+        let enqueue_all = move || controllers.iter().for_each(|it| it.enqueue_all(is_active));
         let previous = Mutex::new(Vec::new());
         manager.watch(&self.queues, "", move |_| {
             let queues = self.queues.get(&Key::default());
             let before = std::mem::replace(&mut *previous.lock(), queues.clone());
             if !QueueView::are_alike(&before, &queues) {
-                controllers.iter().for_each(|controller| controller.enqueue_all(is_active));
+                enqueue_all();
             }
         });
         manager.on_namespace_change(enqueue_in);
         manager.watch(&self.limit_ranges, "", move |change| enqueue_in(&change.key.namespace));
-        manager.watch(&self.priority_classes, "", drop);
+        manager.watch(&self.priority_classes, "", move |_| enqueue_all());
         manager.watch(&self.runtime_classes, "", drop);
-        manager.spawn(self.receive_decisions(manager.driver, controllers));
+        let driver = manager.driver;
+        driver.queues.get_or_init(|| self.queues.clone());
+        manager.wait_until(self.devices.synced());
+        manager.spawn(self.devices.run(&driver.kube, Some(driver), move |change| match change {
+            DeviceChange::Namespace(name) | DeviceChange::Handover(name) => enqueue_in(name),
+            DeviceChange::Class => enqueue_all(),
+        }));
+        manager.wait_until(driver.kueue.synced());
+        manager.spawn(driver.kueue.watch(enqueue_all));
+        manager.spawn(self.receive_decisions(driver, controllers));
     }
 
     async fn receive_decisions<T: Work>(

@@ -88,6 +88,11 @@ impl<'a> Manager<'a> {
         self.caches_synced.push(cache.synced_or_absent().boxed());
     }
 
+    /// Makes the first pass wait for anything else that plans depend on.
+    pub fn wait_until(&mut self, synced: impl Future<Output = ()> + Send + 'a) {
+        self.caches_synced.push(synced.boxed());
+    }
+
     pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'a) {
         self.tasks.push(task.boxed());
     }

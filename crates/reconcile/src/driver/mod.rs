@@ -10,8 +10,9 @@ mod pass;
 mod plan;
 mod reconciler;
 mod runner;
+mod suspension;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use slipway_runtime::Context;
@@ -21,18 +22,22 @@ pub use self::manager::Manager;
 pub use self::pass::{Backend, reconcile};
 pub use self::plan::Plan;
 pub use self::reconciler::{Pass, Reconciler, State, Work};
+pub use self::suspension::Suspension;
 use crate::health::WatchHealth;
 use crate::ownership::OwnershipChecks;
-use crate::{Cache, Kube, Metrics, Namespaces, Recorder, Reporter, View};
+use crate::{Cache, Kube, KueueWatch, Metrics, Namespaces, QueueView, Recorder, Reporter, View};
 
 /// What all controllers of one service share.
 pub struct Driver {
     pub context: Context,
     pub kube: Kube,
+    pub kueue: KueueWatch,
     pub metrics: Metrics,
     pub namespaces: Namespaces,
     pub recorder: Recorder,
     pub reporter: Arc<Reporter>,
+    /// Set if the service queues its work.
+    pub(crate) queues: OnceLock<Arc<Cache<QueueView>>>,
     service: &'static str,
     ownership: Arc<OwnershipChecks>,
     /// The watches that `/readyz` depends on.
@@ -49,12 +54,15 @@ impl Driver {
         context.ready_when(service, || std::future::ready(Err("starting".to_owned())));
         let kube = Kube::for_service(context, max_requests_in_flight).await?;
         let metrics = Metrics::register(context, service);
+        let ownership = OwnershipChecks::start(context, &kube, service);
         Ok(Arc::new(Self {
             context: context.clone(),
             namespaces: Namespaces::default(),
             recorder: Recorder::start(kube.client(), service, &metrics),
             reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
-            ownership: OwnershipChecks::start(context, &kube, service),
+            kueue: KueueWatch::start(context, &kube, ownership.rivals.clone()),
+            ownership,
+            queues: OnceLock::new(),
             required: Arc::default(),
             kube,
             metrics,

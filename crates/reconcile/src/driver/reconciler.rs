@@ -13,6 +13,7 @@ use slipway_resources::workload::Subject;
 use slipway_runtime::Term;
 
 use super::plan::Plan;
+use super::suspension::Suspension;
 use crate::{Change, Key, ObserveOnly, View};
 
 /// The view of a kind whose status a reconciler writes.
@@ -45,6 +46,12 @@ pub trait Work: View<Status: Serialize + PartialEq + Sync> {
 
     /// Whether the object has the `SetAside` condition.
     fn is_set_aside(&self) -> bool;
+
+    /// Given by a kind whose `suspend` the driver lifts for a queue, along with whether the object
+    /// has a record or is known to have had one.
+    fn suspension(&self) -> Option<(Suspension, bool)> {
+        None
+    }
 }
 
 /// What one pass over an object leaves in memory for the next. It is dropped with the object and

@@ -15,7 +15,10 @@ use super::Driver;
 use super::controller::Controller;
 use super::pass::{Backend, reconcile};
 use super::reconciler::{Pass, Reconciler, State, Work};
-use crate::{ApiError, Change, Key, KubeEvent, ObserveOnly, View, set_aside};
+use super::suspension::Situation;
+use crate::{ApiError, Change, Coverage, Key, KubeEvent, ObserveOnly, View, set_aside};
+
+const RESUME_RETRY: Duration = Duration::from_secs(15);
 
 pub(super) struct Runner<R: Reconciler> {
     controller: Arc<Controller<R::Object>>,
@@ -91,7 +94,9 @@ impl<R: Reconciler + 'static> Runner<R> {
         let namespace_uid = &namespaces.uid(kube, &key.namespace).await?;
         let Some(why) = observe_only else {
             let pass = &mut Pass { key, namespace_uid, object, state };
-            return reconcile(&*self.reconciler, self, pass).await;
+            let retry = self.lift_suspension(pass).await?;
+            let requeue = reconcile(&*self.reconciler, self, pass).await?;
+            return Ok(requeue.into_iter().chain(retry).min());
         };
         let observed = self.reconciler.observe_only(key, &object, &why, state);
         if let Some(object) = observed.as_ref().filter(|it| it.meta().unreadable.is_none()) {
@@ -99,6 +104,46 @@ impl<R: Reconciler + 'static> Runner<R> {
             self.controller.submit(&*self.reconciler, identity, object, None, &[], None);
         }
         Ok(None)
+    }
+
+    /// Returns when to try again, if the pass may go on meanwhile.
+    async fn lift_suspension(&self, pass: &mut Pass<'_, R>) -> anyhow::Result<Option<Duration>> {
+        let Driver { kube, kueue, namespaces, queues, .. } = &*self.controller.driver;
+        let (object, namespace) = (pass.object.clone(), &pass.key.namespace);
+        let meta = object.meta();
+        let suspension =
+            object.suspension().filter(|_| !meta.deleting && meta.unreadable.is_none());
+        let (Some((suspension, has_record)), Some(queues)) = (suspension, queues.get()) else {
+            return Ok(None);
+        };
+        let labels = namespaces.labels(kube, namespace).await?;
+        let coverage = Coverage::new(&queues.get(&Key::default()), namespace, &labels);
+        let situation = Situation {
+            has_record,
+            is_as_created: object.generation() == 1,
+            is_covered: coverage.default_queue().is_some(),
+            kueue: kueue.get(),
+        };
+        let Some(mut patch) = suspension.patch(situation) else { return Ok(None) };
+        patch["metadata"]["resourceVersion"] = meta.version.to_string().into();
+        let error = match self.controller.api(pass.key).merge(meta, patch).await {
+            Ok(patched) => {
+                pass.object = self.controller.cache.insert(patched).unwrap_or(object);
+                return Ok(None);
+            }
+            // The watch brings the change, and until then no plan can be confirmed.
+            Err(error) if error.is_stale() => return Ok(None),
+            Err(error) => error,
+        };
+        let message = format!("The job cannot be changed so as to join its queue: {error}");
+        self.record(pass, KubeEvent::warning("ResumeFailed", message));
+        match error.code() {
+            _ if suspension.is_marked() => Ok(Some(RESUME_RETRY)),
+            // Trying again will not help, so the job gets a status that says why it waits.
+            Some(400 | 403 | 422) => Ok(None),
+            // A first status would make the suspension its user's.
+            _ => Err(error.into()),
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::spec::MULTIKUEUE;
 use super::{RayClusterSpec, RayJobStatus, label};
 use crate::json::{is_default, items};
+use crate::kueue::MULTIKUEUE;
 use crate::manifest;
 
 /// A command for Ray to run to its end, and the cluster that it runs on.

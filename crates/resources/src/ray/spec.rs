@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::crd::{open_object, open_objects};
 use super::{RayClusterStatus, RayServiceStatus};
 use crate::json::is_default;
+use crate::kueue::MULTIKUEUE;
 
 /// Ray Serve applications, and the cluster that they run on.
 #[serde_with::skip_serializing_none]
@@ -257,7 +258,6 @@ pub struct AuthOptions {
     pub enable_k8s_token_auth: Option<bool>,
 }
 
-pub(super) const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 pub(super) const MANAGERS: &[&str] = &["ray.io/kuberay-operator", MULTIKUEUE];
 
 impl RayServiceSpec {

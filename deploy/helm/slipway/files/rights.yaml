@@ -12,9 +12,11 @@ admission:
     - &namespaces {group: "", resources: [namespaces], verbs: [get, list, watch]}
     - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
+    - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch]}
     - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get], when: TrainJob}
     - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create], when: progress}
   served:
+    - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
     - {group: trainer.kubeflow.org, resources: [trainingruntimes], verbs: [get], when: TrainJob}
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
@@ -38,6 +40,7 @@ training:
     - *queues
     - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
     - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
+    - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch]}
     - {group: "", resources: [nodes], verbs: [list, watch]}
     - {group: coordination.k8s.io, resources: [leases], verbs: [get]}
     - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get, list, watch, create], when: TrainJob}
@@ -48,6 +51,7 @@ training:
     - {resources: [KINDS/finalizers], verbs: [update]}
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
+    - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
     - *events
     - &warnings {group: "", resources: [events], verbs: [list]}
@@ -81,6 +85,7 @@ ray:
     - {group: slipway.dev, resources: [queues], verbs: [list, watch], when: running}
     - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch], when: running}
     - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch], when: running}
+    - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch], when: running}
     - {group: coordination.k8s.io, resources: [leases], verbs: [get], when: running}
   served:
     - {group: ray.io, resources: [rayservices], verbs: [get, list, watch, patch]}
@@ -92,6 +97,7 @@ ray:
     - {group: rbac.authorization.k8s.io, resources: [roles, rolebindings], verbs: *own, when: running}
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
     - {group: "", resources: [limitranges], verbs: [list, watch], when: running}
+    - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch], when: running}
     - {group: "", resources: [pods/proxy], verbs: [get, create, update], when: proxy}
     - {group: "", resources: [pods/resize], verbs: [patch]}
     - *events

@@ -164,9 +164,10 @@ async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is
         let role = json!({"apiVersion": api_version, "kind": "Role", "metadata": metadata, "rules": rules});
         cluster.apply(&role.to_string()).await;
     };
-    grant(&["jaxjobs", "services", "resourcequotas", "limitranges"]).await;
+    let quotas = ["resourcequotas", "limitranges", "resourceclaims", "resourceclaimtemplates"];
+    grant(&[&["jaxjobs", "services"][..], &quotas].concat()).await;
     let everywhere = "--resource=namespaces,nodes,queues,priorityclasses,runtimeclasses,\
-                      customresourcedefinitions,deployments";
+                      customresourcedefinitions,deployments,*.resource.k8s.io";
     for command in [
         &["create", "rolebinding", "narrow", "--role=narrow", "--user=narrow"][..],
         &["create", "clusterrole", "narrow", "--verb=get,list,watch", everywhere],
