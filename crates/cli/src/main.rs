@@ -10,6 +10,7 @@ mod erase;
 mod events;
 mod helper;
 mod history;
+mod import;
 mod jobs;
 mod kinds;
 mod manifests;
@@ -77,6 +78,9 @@ enum Command {
     Validate(manifests::input::Files),
     /// Print the objects that jobs would get, with no cluster
     Render(manifests::RenderArgs),
+    /// Convert another queue system's objects, with no cluster
+    #[command(subcommand)]
+    Import(import::Source),
     /// Run Slipway's services
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date; `serve` also does so when it starts
@@ -123,6 +127,7 @@ impl Command {
             Self::Usage(args) => usage::run(&args).await?,
             Self::Validate(args) => manifests::validate(&args)?,
             Self::Render(args) => manifests::render(&args)?,
+            Self::Import(source) => import::run(&source)?,
             Self::Serve(args) => serve::run(*args).await?,
             Self::Migrate(args) => migrate::run(&args).await?,
             Self::Crds(args) => crds::run(&args)?,

@@ -38,6 +38,10 @@ impl Job {
         })
     }
 
+    pub(crate) fn uses_volcano(&self, options: &Options) -> bool {
+        self.pod_group_kind(options) == Some(VOLCANO)
+    }
+
     /// A TrainJob's gang is its trainers, so a server that they wait for is scheduled by itself. MPI's
     /// workers, the role `node`, are the trainers.
     fn joins_gang(&self, role: &Role) -> bool {

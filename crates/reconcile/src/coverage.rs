@@ -64,6 +64,7 @@ pub struct Coverage {
     /// Its default queue comes first.
     pub covering: Vec<Arc<QueueView>>,
     others: Vec<Arc<QueueView>>,
+    namespace: String,
 }
 
 impl Coverage {
@@ -71,8 +72,11 @@ impl Coverage {
     pub fn new(queues: &[Arc<QueueView>], namespace: &str, labels: &Labels) -> Self {
         let (mut covering, others): (Vec<_>, _) =
             queues.iter().cloned().partition(|queue| queue.spec.covers(namespace, labels));
-        covering.sort_by_key(|queue| (!queue.spec.default, !queue.spec.lists(namespace)));
-        Self { covering, others }
+        covering.sort_by_key(|queue| {
+            let spec = &queue.spec;
+            (!spec.has_alias(namespace, "default"), !spec.default, !spec.lists(namespace))
+        });
+        Self { covering, others, namespace: namespace.to_owned() }
     }
 
     /// The queue of that name, if it covers the namespace.
@@ -89,6 +93,13 @@ impl Coverage {
         self.covering.first().map(|queue| &**queue)
     }
 
+    /// The queue that a name in Kueue's label stands for here. An alias comes before a queue's name.
+    pub(crate) fn resolve(&self, name: &str) -> Option<&str> {
+        let mut all = self.covering.iter().chain(&self.others);
+        let aliased = all.clone().find(|queue| queue.spec.has_alias(&self.namespace, name));
+        Some(&aliased.or_else(|| all.find(|queue| queue.meta.name == name))?.meta.name)
+    }
+
     /// The queue of a job with these labels and this `schedulingPolicy.queue`.
     pub fn choose(
         &self,
@@ -99,7 +110,8 @@ impl Coverage {
             self.covering.iter().chain(&self.others).any(|queue| queue.meta.name == *name)
         };
         let label = |key| labels.get(key).map(String::as_str).filter(|name| !name.is_empty());
-        let foreign = || [label(queue::KUEUE_LABEL), policy].into_iter().flatten().find(exists);
+        let of_kueue = || self.resolve(label(queue::KUEUE_LABEL)?);
+        let foreign = || of_kueue().or(policy.filter(exists));
         let Some(name) = label(queue::LABEL).or_else(foreign) else {
             return Ok(self.default_queue());
         };
@@ -142,10 +154,13 @@ mod tests {
 
     #[test]
     fn a_job_gets_the_queue_that_it_names_or_else_the_default() {
+        let alias = |namespace, name| json!({"namespace": namespace, "name": name});
+        let everyones = [alias("a", "second"), alias("a", "listed"), alias("b", "default")];
+        let others = [alias("a", "barred"), alias("b", "main")];
         let queues = [
-            ("everyone", json!({"namespaceSelector": {}})),
-            ("listed", json!({"namespaces": ["a"]})),
-            ("other", json!({"namespaces": ["b"]})),
+            ("everyone", json!({"namespaceSelector": {}, "aliases": everyones})),
+            ("listed", json!({"namespaces": ["a"], "aliases": [alias("a", "main")]})),
+            ("other", json!({"namespaces": ["b"], "aliases": others})),
         ];
         let queues = queues.map(|(name, spec)| {
             let raw = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
@@ -162,10 +177,17 @@ mod tests {
             (json!({ours: "theirs"}), None, "NoSuchQueue"),
             (json!({ours: "other"}), None, "QueueNotAllowed"),
             (json!({kueue: "other"}), None, "QueueNotAllowed"),
+            (json!({kueue: "main"}), Some("everyone"), "listed"),
+            (json!({kueue: "second"}), None, "everyone"),
+            (json!({kueue: "listed"}), None, "everyone"),
+            (json!({kueue: "barred"}), None, "QueueNotAllowed"),
         ] {
             let chosen = coverage.choose(&serde_json::from_value(labels).unwrap(), policy);
             let chosen = chosen.map_or_else(|it| it.reason, |it| it.unwrap().meta.name.clone());
             assert_eq!(chosen, expected);
         }
+        let elsewhere = Coverage::new(&queues, "b", &Labels::new());
+        assert_eq!(elsewhere.resolve("main"), Some("other"));
+        assert_eq!(elsewhere.default_queue().unwrap().meta.name, "everyone");
     }
 }

@@ -33,17 +33,21 @@ pub fn next_look(created: Timestamp, last_look: Option<Timestamp>) -> Timestamp 
     last.plus(last.duration_since(created).clamp(FIRST_LOOK, LONGEST_PAUSE))
 }
 
-/// The kubelet's latest warning about the pod, if there is one and it can be read.
+/// The kubelet's latest warning about the pod, if there is one and it can be read. One that the
+/// kubelet has got past, as it pulls an image, does not count.
 pub async fn last_warning(kube: &Kube, namespace: &str, pod: &Meta) -> Option<KubeletWarning> {
     let Meta { name, uid, .. } = pod;
-    let fields = format!("involvedObject.name={name},involvedObject.uid={uid},type=Warning");
+    let fields = format!("involvedObject.name={name},involvedObject.uid={uid}");
     let resource = ApiResource::erase::<Event>(&());
     let query = ListParams::default().fields(&fields);
     let events: ObjectList<Lenient<Event>> =
         kube.objects(&resource, namespace).list(&query).await.ok()?;
     let events = events.into_iter().map(|it| it.object);
     let by_kubelet = events.filter(|it| it.reason.as_deref() != Some("FailedScheduling"));
-    let latest = by_kubelet.max_by_key(|event| event.last_timestamp.clone())?;
+    let is_pull = |event: &Event| event.reason.as_deref() == Some("Pulling");
+    let telling = by_kubelet.filter(|it| it.type_.as_deref() == Some("Warning") || is_pull(it));
+    let latest = telling.max_by_key(|event| (event.last_timestamp.clone(), is_pull(event)));
+    let latest = latest.filter(|event| !is_pull(event))?;
     Some(KubeletWarning {
         reason: journal::head(&latest.reason?, 100),
         message: journal::head(&latest.message?, 1024),

@@ -260,6 +260,7 @@ pub mod annotation {
     pub const ON_STALL: &str = "slipway.dev/on-stall";
     /// All that users may set on a training job.
     pub const FOR_JOBS: &[&str] = &[
+        crate::kueue::RESUME_ANNOTATION,
         SUSPEND,
         RESTART_SCOPE,
         FORCE_REPLACE_AFTER,

@@ -20,6 +20,7 @@ pub mod ranges;
 pub mod ray;
 pub mod reason;
 pub mod record;
+pub mod schedulers;
 pub mod schema;
 pub mod status;
 pub mod text;

@@ -111,6 +111,7 @@ async fn the_services_work_with_their_rights_and_are_refused_more() {
         a_build_waits_for_the_binding(&accounts),
     );
     jobs_over_ssh_get_their_keys(&accounts.0).await;
+    training_changes_jobs_only_to_resume_them(&accounts).await;
     // The bindings hold in their own namespace alone.
     for service in ["builder", "notifier", "ray"] {
         let path = format!("/api/v1/namespaces/{HOME}/secrets/slipway-passwords");
@@ -153,6 +154,30 @@ async fn training_creates_only_ssh_keys_and_deletes_only_launchers(accounts: &Ac
         api.send("DELETE", &path, &json!({})).await
     })
     .await;
+}
+
+async fn training_changes_jobs_only_to_resume_them(accounts: &Accounts) {
+    let (api, cluster) = (accounts.api("training").await, &accounts.0);
+    let mut job = JobManifest::workers("kueue", 1, "Never", "").policy("suspend", true);
+    job.json["metadata"]["labels"][slipway_resources::queue::KUEUE_LABEL] = json!("any");
+    job.create(cluster).await.reaches(slipway_client::Phase::Suspended).await;
+    let path = format!("/apis/kubeflow.org/v1/namespaces/{}/jaxjobs/kueue", cluster.namespace);
+    let change = async |pointer: &str, value: Value| {
+        let mut job = cluster.get("jaxjob/kueue").await.unwrap();
+        // It has marked the job, as no queue covers the namespace.
+        assert_eq!(job["metadata"]["annotations"]["slipway.dev/resume-when-queued"], "true");
+        *job.pointer_mut(pointer).unwrap() = value;
+        api.send("PUT", &format!("{path}?dryRun=All"), &job).await
+    };
+    for (pointer, value) in [
+        ("/spec/jaxReplicaSpecs/Worker/replicas", json!(2)),
+        ("/spec/runPolicy", json!({"suspend": false, "backoffLimit": 9})),
+        ("/metadata/labels", json!({})),
+        ("/metadata/annotations", json!({"a": "b"})),
+    ] {
+        is_refused_by("slipway-training-jobs", async || change(pointer, value.clone()).await).await;
+    }
+    change("/spec/runPolicy/suspend", json!(false)).await.unwrap();
 }
 
 /// Pods are made only once the keys, the hostfile and the runtime are there.

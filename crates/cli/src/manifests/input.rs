@@ -120,8 +120,8 @@ impl Input {
 }
 
 impl Files {
-    /// Every object in the files. It prints all their problems, and fails if any is an error.
-    pub fn load(&self, elsewhere: Elsewhere) -> anyhow::Result<Vec<Input>> {
+    /// Every object in the files, unchecked. It prints why any file cannot be parsed, and counts those.
+    pub fn read(&self) -> anyhow::Result<(Vec<Input>, usize)> {
         let mut paths = Vec::new();
         for path in &self.files {
             if path.is_dir() {
@@ -142,6 +142,12 @@ impl Files {
             });
             inputs.extend(documents.into_iter().map(|document| Input::new(file.clone(), document)));
         }
+        Ok((inputs, errors))
+    }
+
+    /// Every object in the files. It prints all their problems, and fails if any is an error.
+    pub fn load(&self, elsewhere: Elsewhere) -> anyhow::Result<Vec<Input>> {
+        let (mut inputs, mut errors) = self.read()?;
         let given = Vec::from_iter(inputs.iter().filter(|input| runtimes::is_runtime(input)));
         let found = Vec::from_iter(inputs.iter().map(|job| runtimes::find(job, &given, elsewhere)));
         for (input, runtime) in inputs.iter_mut().zip(found) {

@@ -5,6 +5,7 @@
 mod calls;
 mod corpus;
 mod crds;
+mod import;
 mod limits;
 mod manifests;
 

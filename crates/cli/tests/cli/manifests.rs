@@ -159,3 +159,30 @@ fn an_object_of_ours_needs_a_name_whatever_its_kind() {
     let ran = run(&["validate", "-f", "-"], request);
     assert!(ran.code == 1 && ran.stderr.contains("metadata.name: is required"), "{ran:?}");
 }
+
+#[test]
+fn what_another_scheduler_would_go_by_draws_a_warning() {
+    let template = "{metadata: {annotations: {kueue.x-k8s.io/podset-required-topology: rack}}, \
+                    spec: {containers: [{name: jax, image: a}]}}";
+    let labels = "{kueue.x-k8s.io/queue-name: q, volcano.sh/queue-name: q}";
+    let cluster = format!("{{headGroupSpec: {{rayStartParams: {{}}, template: {template}}}}}");
+    for (api_version, kind, spec) in [
+        (
+            "kubeflow.org/v1",
+            "JAXJob",
+            format!("{{jaxReplicaSpecs: {{Worker: {{template: {template}}}}}}}"),
+        ),
+        ("ray.io/v1", "RayJob", format!("{{entrypoint: a, rayClusterSpec: {cluster}}}")),
+        ("ray.io/v1", "RayService", format!("{{rayClusterConfig: {cluster}}}")),
+        ("ray.io/v1", "RayCluster", cluster.clone()),
+    ] {
+        let object = format!(
+            "apiVersion: {api_version}\nkind: {kind}\nmetadata: {{name: a, labels: {labels}}}\nspec: {spec}"
+        );
+        let said = run(&["validate", "-f", "-"], object).stderr;
+        for key in ["labels[volcano.sh/queue-name]", "podset-required-topology]"] {
+            assert!(said.contains(&format!("{key}: has no effect")), "{kind}: {said}");
+        }
+        assert!(!said.contains("kueue.x-k8s.io/queue-name"), "{kind}: {said}");
+    }
+}

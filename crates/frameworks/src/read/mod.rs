@@ -123,7 +123,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
     };
     limits::check(&job, &root, options, &mut problems);
     if !problems.has_errors() {
-        warnings::check(&job, &root.get("spec"), options, &mut problems);
+        warnings::check(&job, &root, options, &mut problems);
     }
     Checked { job: (!problems.has_errors()).then_some(job), policy, problems }
 }

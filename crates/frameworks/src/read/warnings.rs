@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use slipway_resources::json::items;
 use slipway_resources::problem::{Path, Problems};
+use slipway_resources::schedulers::{self, Holder};
 
 use super::Field;
 use crate::job::{Job, Role};
@@ -12,7 +13,9 @@ use crate::options::Options;
 use crate::policy::RestartPolicy;
 use crate::render::Launch;
 
-pub(super) fn check(job: &Job, spec: &Field, options: &Options, problems: &mut Problems) {
+pub(super) fn check(job: &Job, root: &Field, options: &Options, problems: &mut Problems) {
+    let spec = &root.get("spec");
+    check_scheduling_marks(job, &root.get("metadata"), options, problems);
     check_backoff_limit(job, spec, problems);
     check_minimums(job, spec, options, problems);
     for role in job.roles.iter().filter(|role| role.replicas > 0) {
@@ -20,6 +23,20 @@ pub(super) fn check(job: &Job, spec: &Field, options: &Options, problems: &mut P
         check_users(role, &path, problems);
         check_host_ports(role, &path, problems);
         check_replaced_variables(job, role, &path, options, problems);
+    }
+}
+
+fn check_scheduling_marks(job: &Job, metadata: &Field, options: &Options, problems: &mut Problems) {
+    let uses_volcano = job.uses_volcano(options);
+    let holder = if uses_volcano && !job.is_kubedl() { Holder::VolcanoJob } else { Holder::Work };
+    schedulers::check(metadata.value, &metadata.path, holder, problems);
+    for role in &job.roles {
+        let scheduler = match schedulers::scheduler_of(&role.template) {
+            "" if uses_volcano => "volcano",
+            own => own,
+        };
+        let path = role.path.field("template").field("metadata");
+        schedulers::check(&role.template["metadata"], &path, Holder::OwnPod(scheduler), problems);
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
-use slipway_reconcile::{Key, Meta, RawObject, View, Work};
+use slipway_reconcile::{Key, Meta, RawObject, Suspension, View, Work};
 use slipway_resources::ray::{RayJobRecord, RayJobStatus, Run};
 use slipway_resources::status::SET_ASIDE;
 
@@ -77,6 +77,11 @@ impl Work for JobView {
 
     fn is_set_aside(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.type_ == SET_ASIDE)
+    }
+
+    fn suspension(&self) -> Option<(Suspension, bool)> {
+        let RayObject { labels, annotations, spec, .. } = &self.object;
+        Some((Suspension::read(labels, annotations, spec)?, self.record().is_some()))
     }
 }
 

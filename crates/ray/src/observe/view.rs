@@ -1,7 +1,7 @@
 //! The view of a RayService or a RayCluster, which differ only in their status.
 
 use serde_json::Value;
-use slipway_reconcile::{Key, Meta, RawObject, View, Work};
+use slipway_reconcile::{Key, Meta, RawObject, Suspension, View, Work};
 use slipway_resources::ray::{
     self, RayClusterStatus, RayJobStatus, RayRecord, RayServiceStatus, RayStatus,
 };
@@ -82,5 +82,11 @@ impl<S: RayStatus> Work for RayView<S> {
 
     fn is_set_aside(&self) -> bool {
         self.status.conditions().iter().any(|condition| condition.type_ == SET_ASIDE)
+    }
+
+    fn suspension(&self) -> Option<(Suspension, bool)> {
+        let RayObject { labels, annotations, spec, .. } = &self.object;
+        let suspension = Suspension::read(labels, annotations, spec).filter(|_| self.is_bare())?;
+        Some((suspension, self.record().is_some()))
     }
 }

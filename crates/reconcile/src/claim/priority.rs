@@ -1,12 +1,10 @@
 //! A workload's priority in its queue.
 
 use slipway_resources::kueue::label;
+use slipway_resources::queue::HIGHEST_USER_PRIORITY;
 
 use super::{Demand, QueueSnapshot};
 use crate::coverage::Labels;
-
-/// Kubernetes keeps all that is higher for its `system-` classes, which any tenant can name.
-const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 /// The first that is usable of: the class in Kueue's label, the workload's own class, its number,
 /// its pods' highest class, and the default class. Also a warning for each that is not.

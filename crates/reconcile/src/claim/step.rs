@@ -306,8 +306,16 @@ impl<'a> Step<'a> {
     fn update_terms(&mut self, demand: &Demand) {
         let (priority, warnings) = priority::resolve(demand, self.workload.labels, self.queues);
         self.claim.terms = demand.terms(priority);
-        if !self.is_kueues() {
-            self.update.warnings.extend(warnings);
+        if self.is_kueues() {
+            return;
+        }
+        self.update.warnings.extend(warnings);
+        let named = self.workload.labels.get(kueue::label::QUEUE).filter(|name| !name.is_empty());
+        if let Some(name) = named.filter(|name| self.queues.coverage.resolve(name).is_none()) {
+            self.update.warnings.push(format!(
+                "Kueue's label names {name:?}, which is no Queue and no alias of one here, so it \
+                 has no bearing on the job's queue."
+            ));
         }
     }
 

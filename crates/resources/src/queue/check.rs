@@ -17,6 +17,7 @@ use crate::schema::{self, Checker};
 /// The most flavors, budgets, tolerations, node labels and resources in any one list.
 const MAX_ITEMS: usize = 64;
 const MAX_POOL_NAME: usize = 253;
+const MAX_ALIASES: usize = 4096;
 
 pub fn crd() -> CustomResourceDefinition {
     let columns = [
@@ -65,6 +66,7 @@ pub fn read(object: &Value) -> (QueueSpec, Problems) {
         flavors: flavors.filter(|flavor| is_valid(&flavor.limits)).collect(),
         namespaces: lenient(&given["namespaces"]),
         namespace_selector: lenient(&given["namespaceSelector"]),
+        aliases: lenient::<Vec<_>>(&given["aliases"]).into_iter().take(MAX_ALIASES).collect(),
         default: lenient(&given["default"]),
         bypass: lenient(&given["bypass"]),
         ..QueueSpec::default()
@@ -80,7 +82,8 @@ fn check_spec(spec: &QueueSpec, problems: &mut Problems) {
     let root = Path::of(["spec"]);
     match spec.namespace_selector.clone().map(Selector::try_from) {
         Some(Err(error)) => problems.error(root.field("namespaceSelector"), error.to_string()),
-        None if spec.namespaces.is_empty() => {
+        // One in a pool may be there only to lend.
+        None if spec.namespaces.is_empty() && spec.pool.is_none() => {
             problems.warn(root.field("namespaces"), "is empty, so no job can use this queue");
         }
         _ => {}
@@ -97,6 +100,7 @@ fn check_spec(spec: &QueueSpec, problems: &mut Problems) {
     if spec.pool.as_ref().is_some_and(|pool| pool.len() > MAX_POOL_NAME) {
         problems.error(root.field("pool"), format!("may have at most {MAX_POOL_NAME} characters"));
     }
+    check_aliases(spec, &root.field("aliases"), problems);
     check_limits(spec, &spec.limits, &root, problems);
     check_flavors(spec, &root.field("flavors"), problems);
     check_budgets(spec, &root.field("budgets"), problems);
@@ -105,6 +109,20 @@ fn check_spec(spec: &QueueSpec, problems: &mut Problems) {
 fn check_length(length: usize, path: Path, problems: &mut Problems) {
     if length > MAX_ITEMS {
         problems.error(path, format!("has {length} entries; the limit is {MAX_ITEMS}"));
+    }
+}
+
+fn check_aliases(spec: &QueueSpec, path: &Path, problems: &mut Problems) {
+    if spec.aliases.len() > MAX_ALIASES {
+        return problems.error(path.clone(), format!("may have at most {MAX_ALIASES} entries"));
+    }
+    for (index, alias) in spec.aliases.iter().enumerate() {
+        let at = path.index(index);
+        if alias.name.is_empty() || !is_label_value(&alias.name) {
+            problems.error(at.field("name"), "is not a label's value");
+        } else if spec.namespace_selector.is_none() && !spec.lists(&alias.namespace) {
+            problems.warn(at.field("namespace"), "is not one that the queue covers");
+        }
     }
 }
 

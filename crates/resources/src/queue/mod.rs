@@ -29,6 +29,8 @@ pub const LABEL: &str = "slipway.dev/queue";
 pub const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 /// `"true"` lets work that serves be preempted.
 pub const PREEMPTIBLE_ANNOTATION: &str = "slipway.dev/preemptible";
+/// Kubernetes keeps all that is higher for its `system-` classes, which any tenant can name.
+pub const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 pub fn api_resource() -> ApiResource {
     ApiResource::erase::<Queue>(&())
@@ -46,6 +48,9 @@ pub struct QueueSpec {
     pub namespace_selector: Option<LabelSelector>,
     /// Where several queues cover a namespace, this one takes the jobs that name none.
     pub default: bool,
+    /// Other names for the queue in the label kueue.x-k8s.io/queue-name, each within one namespace,
+    /// as LocalQueues are. One named `default` makes this the namespace's default queue.
+    pub aliases: Vec<Alias>,
     #[serde(flatten)]
     pub limits: Limits,
     /// Kinds of node, each with its own quota, in order of preference.
@@ -62,13 +67,20 @@ pub struct QueueSpec {
     pub budgets: Vec<Budget>,
     /// Admits nothing. Running jobs go on.
     pub paused: bool,
-    /// How long an admitted job's pods have to be scheduled before it queues again. 600 by default.
+    /// How long an admitted job's pods have to start before it queues again. 600 by default.
     pub start_timeout_seconds: Option<i32>,
     /// How long others may pass a job that does not fit before quota is kept for it. 300 by default.
     pub reserve_after_seconds: Option<i32>,
     /// The UIDs of jobs that start without a grant, as while admission is down. They are charged,
     /// and never preempted.
     pub bypass: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Alias {
+    /// It does not make the queue cover that namespace.
+    pub namespace: String,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +205,10 @@ impl QueueSpec {
 
     pub fn lists(&self, namespace: &str) -> bool {
         self.namespaces.iter().any(|listed| listed == namespace)
+    }
+
+    pub fn has_alias(&self, namespace: &str, name: &str) -> bool {
+        self.aliases.iter().any(|alias| alias.name == name && alias.namespace == namespace)
     }
 
     pub fn start_timeout(&self) -> SignedDuration {

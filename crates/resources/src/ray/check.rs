@@ -15,6 +15,7 @@ use crate::json::items;
 use crate::labels::is_label_value;
 use crate::problem::{Path, Problems, Severity, suggestion};
 use crate::quantity::Quantity;
+use crate::schedulers::{self, Holder};
 use crate::schema::{Checker, parse_spec};
 
 /// For a service or a job. With its longest suffix, it gives a Service name of 63 characters.
@@ -34,6 +35,7 @@ pub fn check_service(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayServiceSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_OWNER_NAME);
+    check.own_marks();
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.service(&spec);
     }
@@ -44,6 +46,7 @@ pub fn check_cluster(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayClusterSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_CLUSTER_NAME);
+    check.own_marks();
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.cluster(&spec, &Path::of(["spec"]));
     }
@@ -77,6 +80,15 @@ impl Validator<'_> {
             );
             self.problems.error(Path::of(["metadata", "name"]), message);
         }
+    }
+
+    pub fn own_marks(&mut self) {
+        schedulers::check(self.metadata, &Path::of(["metadata"]), Holder::Work, &mut self.problems);
+    }
+
+    pub fn template_marks(&mut self, template: &Value, at: &Path) {
+        let holder = Holder::OwnPod(schedulers::scheduler_of(template));
+        schedulers::check(&template["metadata"], &at.field("metadata"), holder, &mut self.problems);
     }
 
     fn service(&mut self, spec: &RayServiceSpec) {
@@ -276,6 +288,7 @@ impl Validator<'_> {
     }
 
     fn template(&mut self, spec: &RayClusterSpec, template: &Value, group: &Path) {
+        self.template_marks(template, &group.field("template"));
         let pod = &template["spec"];
         let at = group.field("template").field("spec");
         if !pod["containers"][0].is_object() {

@@ -26,6 +26,7 @@ pub fn check_job(object: &Value) -> Problems {
     static SCHEMA: LazyLock<Checker> = LazyLock::new(Checker::of::<RayJobSpec>);
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_OWNER_NAME);
+    check.own_marks();
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.job(&spec);
     }
@@ -161,6 +162,7 @@ impl Validator<'_> {
         let limit = spec.submitter_config.as_ref().and_then(|config| config.backoff_limit);
         self.at_least(field("submitterConfig").field("backoffLimit"), limit, 0);
         let Some(template) = &spec.submitter_pod_template else { return };
+        self.template_marks(template, &field("submitterPodTemplate"));
         let (pod, at) = (&template["spec"], field("submitterPodTemplate").field("spec"));
         let container = &pod["containers"][0];
         if !container.is_object() {

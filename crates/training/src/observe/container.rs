@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 use slipway_reconcile::journal;
 
 /// Messages are cut to this length.
@@ -85,6 +85,18 @@ impl ContainerView {
         matches!(self.state, ContainerState::Running { .. })
     }
 
+    pub fn has_started(&self) -> bool {
+        self.is_running() || self.exit().is_some() || self.last_exit.is_some()
+    }
+
+    /// The kubelet has tried to pull its image or to create it, and has failed.
+    pub fn cannot_start(&self) -> bool {
+        matches!(
+            self.state,
+            ContainerState::Waiting { kind: WaitKind::Image | WaitKind::Error, .. }
+        )
+    }
+
     /// When its present run started, whether or not that has ended.
     pub fn started_at(&self) -> Option<Timestamp> {
         match self.state {
@@ -102,6 +114,14 @@ pub(super) struct ContainerSpec {
     liveness_probe: Option<IgnoredAny>,
     startup_probe: Option<IgnoredAny>,
     lifecycle: Value,
+    resources: Value,
+}
+
+impl ContainerSpec {
+    /// The fields that a pod's requests depend on.
+    pub fn demand(&self) -> Value {
+        json!({"resources": self.resources, "restartPolicy": self.restart_policy})
+    }
 }
 
 pub(super) fn containers(

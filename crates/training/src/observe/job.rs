@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use slipway_frameworks::{CRON_NAME_LABEL, Job, trainer};
-use slipway_reconcile::{Key, Meta, RawObject, View, Work};
+use slipway_reconcile::{Key, Meta, RawObject, Suspension, View, Work};
 use slipway_resources::changes::RERUN_OF;
 use slipway_resources::claim::Grant;
 use slipway_resources::kinds::{Group, JobKind};
@@ -18,6 +18,7 @@ pub struct JobView {
     pub generation: i64,
     pub created: Timestamp,
     pub labels: BTreeMap<String, String>,
+    suspension: Option<Box<Suspension>>,
     /// Metadata and spec as JSON text, which takes a tenth of the memory that a tree would.
     manifest: Arc<str>,
     pub status: Arc<JobStatus>,
@@ -80,6 +81,10 @@ impl Work for JobView {
     fn is_set_aside(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.type_ == SET_ASIDE)
     }
+
+    fn suspension(&self) -> Option<(Suspension, bool)> {
+        Some((*self.suspension.clone()?, self.record().is_some()))
+    }
 }
 
 impl View for JobView {
@@ -104,11 +109,15 @@ impl View for JobView {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
         let key = raw.key(&meta.name);
+        let labels = raw.metadata.labels.clone().unwrap_or_default();
+        let none = BTreeMap::new();
+        let annotations = raw.metadata.annotations.as_ref().unwrap_or(&none);
         let view = Self {
             meta,
             generation: raw.metadata.generation.unwrap_or(1),
             created: raw.created(),
-            labels: raw.metadata.labels.clone().unwrap_or_default(),
+            suspension: Suspension::read(&labels, annotations, &raw.spec).map(Box::new),
+            labels,
             manifest: json!({"metadata": raw.metadata, "spec": raw.spec}).to_string().into(),
             status: Arc::new(raw.status),
             remembered: None,

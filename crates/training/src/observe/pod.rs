@@ -4,9 +4,12 @@ use jiff::{RoundMode, SignedDuration, SignedDurationRound, Timestamp, Unit};
 use k8s_openapi::api::core::v1::{PodCondition, PodSchedulingGate, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use slipway_frameworks::{Job, Network, Role};
-use slipway_reconcile::{Key, Meta, RawObject, View};
+use slipway_reconcile::{ClaimRef, Key, Meta, RawObject, View};
+use slipway_resources::demand::{self, Resources};
 use slipway_resources::kinds::{JobKind, annotation};
+use slipway_resources::quantity::Quantity;
 use slipway_resources::reason::Reason;
 use slipway_resources::time::Saturating;
 
@@ -59,6 +62,9 @@ pub struct PodView {
     pub disruption: Option<Disruption>,
     pub deletion: Option<Deletion>,
     pub containers: Vec<ContainerView>,
+    /// Empty once it has finished.
+    pub requests: Resources,
+    pub claims: Vec<ClaimRef>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
@@ -174,6 +180,25 @@ pub struct Spec {
     scheduling_gates: Vec<PodSchedulingGate>,
     init_containers: Vec<ContainerSpec>,
     containers: Vec<ContainerSpec>,
+    resources: Value,
+    overhead: Value,
+    resource_claims: Value,
+}
+
+impl Spec {
+    fn requests(&self) -> Resources {
+        let demands =
+            |all: &[ContainerSpec]| Value::from_iter(all.iter().map(ContainerSpec::demand));
+        let spec = json!({
+            "initContainers": demands(&self.init_containers),
+            "containers": demands(&self.containers),
+            "resources": self.resources,
+            "overhead": self.overhead,
+        });
+        let mut requests = demand::of_pod(&spec).requests;
+        requests.retain(|_, amount| *amount > Quantity::ZERO);
+        requests
+    }
 }
 
 impl View for PodView {
@@ -229,7 +254,15 @@ impl View for PodView {
             }),
             deletion: deletion(metadata, status),
             containers: containers(&spec.init_containers, &spec.containers, status),
+            requests: Resources::new(),
+            claims: ClaimRef::of_pod(
+                &json!({"resourceClaims": spec.resource_claims}),
+                Some(status),
+            ),
         };
+        if !view.is_terminal() {
+            view.requests = spec.requests();
+        }
         // Some kubelets never report the sandbox condition, and a finished pod then counts as up.
         let is_up = condition(SANDBOX_UP, "True").is_some()
             || (view.is_terminal() && condition(SANDBOX_UP, "False").is_none());

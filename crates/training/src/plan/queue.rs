@@ -2,7 +2,7 @@
 
 use slipway_frameworks::{Launch, Role};
 use slipway_reconcile::claim::{
-    self, ClaimUpdate, Demand, PodSummary, Scheduling, Usage, Workload, WorkloadState,
+    self, ClaimUpdate, Demand, LivePod, PodSummary, Scheduling, Usage, Workload, WorkloadState,
 };
 use slipway_resources::claim::{Claim, Pods, Shape};
 use slipway_resources::demand::{self, Resources};
@@ -10,15 +10,22 @@ use slipway_resources::lifecycle::Phase;
 use slipway_resources::status::JobRecord;
 
 use super::effects::Effects;
-use super::snapshot::Snapshot;
+use super::snapshot::{ReplicaPod, Snapshot};
 use super::status::NextStatus;
-use super::{Observed, Slot, Target};
-use crate::observe::PodView;
+use super::{Observed, Slot, Target, waiting};
+use crate::observe::{ContainerView, PodPhase, PodView};
 
 /// Decides whether the job may have pods.
 pub(super) fn admit(job: &Snapshot) -> ClaimUpdate {
     let queues = &job.observed.children.queueing;
-    claim::step(job.record().claim.as_ref(), queues, &workload(job), job.now)
+    let live = Vec::from_iter(unfinished_pods(job.observed).map(|pod| LivePod {
+        role: pod.role.as_str().into(),
+        requests: &pod.requests,
+        claims: &pod.claims,
+    }));
+    let mut workload = workload(job);
+    workload.pods.live = Some(&live);
+    claim::step(job.record().claim.as_ref(), queues, &workload, job.now)
 }
 
 /// Meters a job under no queue, and shrinks the grant of one that was scaled down or has finished.
@@ -129,13 +136,20 @@ fn without_demand<'a>(observed: &Observed<'a>, record: &'a JobRecord) -> Workloa
 }
 
 fn scheduling(job: &Snapshot) -> Scheduling {
-    let has_node = |slot| job.pod(slot).is_some_and(|pod| pod.node.is_some());
-    let mut unscheduled =
-        Vec::from_iter(job.slots().filter(|it| !job.is_finished(*it) && !has_node(*it)));
-    unscheduled.dedup_by_key(|slot| slot.role);
-    if unscheduled.is_empty() {
+    let has_started = |pod: ReplicaPod| {
+        pod.phase != PodPhase::Pending || pod.main.is_some_and(ContainerView::has_started)
+    };
+    let waits = |slot: &Slot| !job.is_finished(*slot) && !job.pod(*slot).is_some_and(has_started);
+    let (placed, mut unplaced): (Vec<_>, Vec<_>) = job
+        .slots()
+        .filter(waits)
+        .partition(|slot| job.pod(*slot).is_some_and(|it| it.node.is_some()));
+    unplaced.dedup_by_key(|slot| slot.role);
+    if placed.is_empty() && unplaced.is_empty() {
         Scheduling::Complete
-    } else if unscheduled.iter().any(|slot| job.may_start_role(job.role(*slot))) {
+    } else if unplaced.iter().any(|slot| job.may_start_role(job.role(*slot)))
+        || placed.iter().filter_map(|slot| job.pod(*slot)).any(|it| waiting::cannot_start(job, &it))
+    {
         Scheduling::Pending
     } else {
         Scheduling::Deferred

@@ -90,6 +90,13 @@ fn kubelet_warning<'a>(
     (last.and_then(|it| it.warning.as_ref()), effects)
 }
 
+/// Whether the kubelet has failed to start the pod. One that is only slow has not.
+pub(super) fn cannot_start(job: &Snapshot, pod: &PodView) -> bool {
+    let last = job.observed.memory.pod_warning.as_ref().filter(|it| it.pod_uid == pod.meta.uid);
+    pod.containers.iter().any(ContainerView::cannot_start)
+        || (is_being_set_up(pod) && last.is_some_and(|it| it.warning.is_some()))
+}
+
 fn is_being_set_up(pod: &PodView) -> bool {
     let is_waiting = |it: &ContainerView| matches!(it.state, ContainerState::Waiting { .. });
     pod.node.is_some() && pod.containers.iter().all(is_waiting)

@@ -21,6 +21,27 @@ training:
           object.type == 'kubernetes.io/ssh-auth' &&
           (request.name.endsWith('-ssh') || request.name.endsWith('-mpi-ssh-auth'))
         message: training creates only the SSH keys of MPI jobs
+  jobs:
+    match:
+      apiGroups: [kubeflow.org, trainer.kubeflow.org, training.kubedl.io]
+      apiVersions: ["*"]
+      resources: ["*"]
+      operations: [UPDATE]
+    validations:
+      - expression: >-
+          [[object.spec, oldObject.spec], [object.spec.?runPolicy.orValue({}), oldObject.spec.?runPolicy.orValue({})]].all(it,
+          size(it[0]) == size(it[1]) && it[0].all(key, key in it[1] &&
+          (key == 'runPolicy' || it[0][key] == it[1][key] || key == 'suspend' && it[0][key] == false)))
+        message: training changes nothing in a job's spec but to lift its suspension
+      - expression: >-
+          object.metadata.?labels == oldObject.metadata.?labels &&
+          object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+          object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+          [[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]].all(it,
+          it.all(one, one.all(key, key == 'slipway.dev/resume-when-queued' || it[0][?key] == it[1][?key])))
+        message: training changes nothing in a job's metadata but its own annotation
+      - expression: "'kueue.x-k8s.io/queue-name' in oldObject.metadata.?labels.orValue({})"
+        message: training changes only jobs that have Kueue's queue label
   launchers:
     match: {apiGroups: [batch], resources: [jobs], operations: [DELETE]}
     validations:

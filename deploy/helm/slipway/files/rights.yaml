@@ -45,7 +45,7 @@ training:
     - {group: coordination.k8s.io, resources: [leases], verbs: [get]}
     - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get, list, watch, create], when: TrainJob}
   served:
-    - {resources: [KINDS], verbs: [get, list, watch, delete]}
+    - {resources: [KINDS], verbs: [get, list, watch, patch, delete]}
     - {group: training.kubedl.io, resources: [KINDS], verbs: [create]}
     - {resources: [KINDS/status], verbs: [update, patch]}
     - {resources: [KINDS/finalizers], verbs: [update]}

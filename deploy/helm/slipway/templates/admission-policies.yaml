@@ -18,7 +18,7 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $account }}'
   matchConstraints:
     resourceRules:
-      - {{ merge (dict "apiVersions" (list "v1")) .policy.match | toJson }}
+      - {{ merge (dict) .policy.match (dict "apiVersions" (list "v1")) | toJson }}
   validations:
     {{- range .policy.validations }}
     - {{ merge (dict "reason" "Forbidden") . | toJson }}

@@ -11,6 +11,7 @@ use slipway_resources::kinds::{JOB_KINDS, JobKind};
 use slipway_resources::lifecycle::Phase;
 
 use super::world::{World, manifest, run_policy};
+use crate::observe::{ContainerState, WaitKind};
 
 impl World {
     /// Puts the namespace under the one queue, or under none.
@@ -146,6 +147,53 @@ fn a_launcher_that_waits_for_slow_workers_does_not_cost_the_grant() {
     world.pass_time(1000);
     world.start_all();
     assert_eq!(world.events(), "created queued admitted running");
+}
+
+#[test]
+fn the_start_timeout_covers_a_container_that_cannot_start_and_not_one_that_is_slow() {
+    for (kind, expected) in [
+        (WaitKind::Image, Phase::Queued),
+        (WaitKind::Error, Phase::Queued),
+        (WaitKind::Starting, Phase::Starting),
+    ] {
+        let mut world = jax(json!({"startTimeoutSeconds": 60}));
+        world.settle();
+        world.grant();
+        world.settle();
+        world.pods.values_mut().for_each(|pod| pod.node = Some("node".into()));
+        world.pod("j-worker-1").containers[0].state =
+            ContainerState::Waiting { kind, reason: String::new(), message: String::new() };
+        world.settle();
+        world.pass_time(60);
+        world.settle();
+        assert_eq!(world.phase(), expected, "{kind:?}");
+    }
+}
+
+#[test]
+fn the_grant_shrinks_as_smaller_pods_replace_the_old_ones() {
+    let mut world = jax(json!({})).with_replica_scope();
+    let ask_for = |world: &mut World, cpu: u32| {
+        world.edit(|job| {
+            let pod = &mut job["spec"]["jaxReplicaSpecs"]["Worker"]["template"]["spec"];
+            pod["containers"][0]["resources"] = json!({"limits": {"cpu": cpu}});
+        });
+    };
+    ask_for(&mut world, 4);
+    world.admit();
+    ask_for(&mut world, 1);
+    for (pod, expected) in [("j-worker-0", 9), ("j-worker-1", 6), ("j-worker-2", 3)] {
+        world.evict(pod);
+        world.terminate_all();
+        world.settle();
+        world.pass_time(60);
+        world.start_all();
+        let claim = world.claim();
+        assert_eq!(
+            (claim.grant.unwrap().pods.total()["cpu"].ceil(), claim.request),
+            (expected, None)
+        );
+    }
 }
 
 #[test]

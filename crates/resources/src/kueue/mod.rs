@@ -1,5 +1,7 @@
 //! Kueue's names, as manifests that were written for it use them.
 
+pub mod import;
+
 pub const GROUP: &str = "kueue.x-k8s.io";
 
 /// The `managedBy` of work that runs in another cluster.
