@@ -193,7 +193,7 @@ class Api:
         return self._transport.call(models.Viewer, "GET", "/api/v1/me")
 
     def list_queues(self, *, namespace: str | None = None) -> models.PageQueue:
-        """Every queue if you may list Queues, and otherwise those in which your jobs wait."""
+        """Every queue if you may list Queues, and otherwise those that cover the namespace."""
         return self._transport.call(
             models.PageQueue, "GET", "/api/v1/queues", query={"namespace": namespace}
         )

@@ -164,6 +164,8 @@ class KindName(Model):
     can_queue: Annotated[bool | None, Field(alias="canQueue")] = None
     can_suspend: Annotated[bool | None, Field(alias="canSuspend")] = None
     category: KindCategory | None = None
+    external: bool | None = None
+    """Slipway only queues it, and no route changes it."""
     kind: str
 
 
@@ -519,7 +521,7 @@ class Viewer(Model):
     """It may list jobs without naming a namespace."""
     cluster: str
     kinds: list[KindName]
-    """Every kind that history can hold."""
+    """Every kind that Slipway runs, and the external ones lately seen in those namespaces."""
     name: str
     """Empty when authentication is off."""
     namespaces: list[str]

@@ -44,8 +44,9 @@ spec:
             properties:
               events:
                 description: >-
-                  The types of event, such as `failed` or `dev.slipway.job.failed`. All by
-                  default.
+                  The types of event, such as `failed` or `dev.slipway.job.failed`. All of jobs'
+                  by default. `budget-warning` and `budget-spent` are about the queues that cover
+                  the namespace.
                 items:
                   type: string
                 type: array
