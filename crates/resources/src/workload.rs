@@ -86,6 +86,8 @@ pub struct WorkloadRecord {
     pub real_requests: BTreeMap<String, Resources>,
     /// Since when it has needed less than its grant.
     pub surplus_since: Option<Timestamp>,
+    /// Since when it has needed no pod.
+    pub idle_since: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub transitions: Vec<Transition>,

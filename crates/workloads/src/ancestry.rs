@@ -77,10 +77,14 @@ pub(crate) fn is_job(subject: &Subject) -> bool {
 impl Ancestry {
     /// `chain` starts with a pod or a Job, and each link is the owner of the one before.
     pub(crate) fn of(namespace: &str, chain: &[Link]) -> Self {
+        Self::as_if(namespace, chain, chain[0].label(HELD_LABEL).is_some())
+    }
+
+    pub(crate) fn as_if(namespace: &str, chain: &[Link], is_gated: bool) -> Self {
         let ours = chain.iter().position(|link| own_kind(&link.subject).is_some());
         // A pod that was gated under one of our jobs is none that the job's own grant covers. It
         // goes by the owner below, which is left to its operator and never suspended.
-        let is_apart = ours.is_some() && chain[0].label(HELD_LABEL).is_some();
+        let is_apart = ours.is_some() && is_gated;
         let chain = ours.filter(|_| is_apart).map_or(chain, |ours| &chain[..ours]);
         let is_ours = ours.is_some() && !is_apart;
 

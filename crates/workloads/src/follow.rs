@@ -193,11 +193,7 @@ impl Follower<'_> {
         }
         let owner = pod.link.owner.as_ref();
         match owner.and_then(own_kind) {
-            _ if pod.is_gated
-                || pod.link.label(slipway_resources::workload::HELD_LABEL).is_some() =>
-            {
-                true
-            }
+            _ if pod.was_held() => true,
             Some(_) => !self.only_others,
             // One of our pods may have made it.
             None => self.tracker.is_covered(&pod.namespace) || owner.is_some_and(|it| it.is_pod()),
@@ -284,8 +280,7 @@ impl Follower<'_> {
     ) -> bool {
         let known =
             self.known.lock().get(&pod.meta.uid).map(|it| (it.version, it.ancestry.clone()));
-        // The outcome of such a pod is that of its work.
-        let is_kept = pod.ending.is_none() || pod.link.owner.is_none() || pod.group.is_some();
+        let is_kept = pod.is_followed();
         let is_old = match &known {
             Some((version, _)) => source == Source::Watch && pod.meta.version <= *version,
             None if is_kept => false,

@@ -9,12 +9,12 @@ use slipway_resources::demand::{self, Resources};
 use slipway_resources::json::items;
 use slipway_resources::quantity::Quantity;
 use slipway_resources::text::head;
-use slipway_resources::workload::{GATE, POD_GROUP_LABEL, Subject};
+use slipway_resources::workload::{GATE, HELD_LABEL, POD_GROUP_LABEL, Subject};
 
 use crate::ancestry::Link;
 
 const KUEUE_GATE: &str = "kueue.x-k8s.io/admission";
-const GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub(crate) const GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
 const GROUP_FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
 const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 const MAX_MESSAGE_BYTES: usize = 512;
@@ -42,7 +42,7 @@ pub struct PodView {
     pub(crate) group: Option<Group>,
     /// Some container has run.
     pub(crate) has_started: bool,
-    /// Completes "Pod NAME ...", if it does not run.
+    /// Completes "Pod NAME ...", if something keeps it from running.
     pub(crate) trouble: Option<String>,
 }
 
@@ -112,6 +112,9 @@ impl View for PodView {
             .and_then(|it| it.0.checked_sub(jiff::SignedDuration::from_secs(grace)).ok());
         let conditions = status.conditions.iter().flatten();
         let bound = conditions.clone().find(|it| it.type_ == "PodScheduled" && it.status == "True");
+        // The condition outlasts the gate until the scheduler has looked at the pod.
+        let awaits_scheduler =
+            conditions.clone().any(|it| it.reason.as_deref() == Some("SchedulingGated"));
         let bound_at = bound.and_then(|it| Some(it.last_transition_time.as_ref()?.0));
         let containers =
             status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
@@ -152,7 +155,8 @@ impl View for PodView {
             }),
             has_started: phase == "Running"
                 || states.clone().any(|it| it.running.is_some() || it.terminated.is_some()),
-            trouble: (pod_wait::blocked(status).or_else(|| pod_wait::pending(status)))
+            trouble: pod_wait::blocked(status)
+                .filter(|_| !awaits_scheduler)
                 .map(|why| head(&why, MAX_MESSAGE_BYTES)),
             link: Link::new(subject, &raw.metadata),
             meta,
@@ -167,6 +171,20 @@ impl PodView {
     /// It has a node, or nothing of ours or Kueue's keeps it from getting one.
     pub fn uses_quota(&self) -> bool {
         self.ending.is_none() && !self.is_gated && !self.is_gated_by_kueue
+    }
+
+    /// A finished pod is forgotten, unless its outcome is that of its work.
+    pub(crate) fn is_followed(&self) -> bool {
+        self.ending.is_none() || self.link.owner.is_none() || self.group.is_some()
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.is_gated && self.ending.is_none() && !self.meta.deleting
+    }
+
+    /// It has our gate, or has had it.
+    pub(crate) fn was_held(&self) -> bool {
+        self.is_gated || self.link.label(HELD_LABEL).is_some()
     }
 }
 

@@ -7,6 +7,7 @@ use kube::core::ApiResource;
 use serde::de::IgnoredAny;
 use slipway_messages::internal::{Identity, Manifest, Report};
 use slipway_resources::lifecycle::Attempt;
+use slipway_resources::workload::Subject;
 
 use super::Driver;
 use super::reconciler::{Reconciler, Work};
@@ -104,6 +105,17 @@ impl<T: Work> Controller<T> {
 
     pub fn record(&self, key: &Key, object: &Meta, event: KubeEvent) {
         self.driver.recorder.record(self.cache.resource(), key, object, event);
+    }
+
+    /// Records the Event on the object's subject if it has one, since that is where users look.
+    pub fn record_on(&self, key: &Key, object: &T, event: KubeEvent) {
+        let Some(subject) = object.subject().filter(|subject| !subject.is_pod_group()) else {
+            return self.record(key, object.meta(), event);
+        };
+        let Subject { api_version, kind, name, uid } = subject.clone();
+        let resource = ApiResource { api_version, kind, ..self.cache.resource().clone() };
+        let key = Key::new(&key.namespace, &name);
+        self.driver.recorder.record(&resource, &key, &Meta { name, uid, ..Meta::default() }, event);
     }
 
     /// Reports an object outside a pass, as when it is gone. The driver reports every pass itself.

@@ -178,7 +178,7 @@ impl<R: Reconciler> Backend<R> for Runner<R> {
     }
 
     fn record(&self, pass: &Pass<R>, event: KubeEvent) {
-        self.controller.record(pass.key, pass.object.meta(), event);
+        self.controller.record_on(pass.key, &pass.object, event);
     }
 
     fn report(&self, pass: &Pass<R>, observation: &R::Observation, ended: &[Attempt]) {

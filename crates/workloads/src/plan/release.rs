@@ -1,0 +1,68 @@
+//! Starts the units that have quota, and stops those that have none.
+
+use slipway_resources::claim::Claim;
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::queue::Placement;
+
+use super::quota::can_be_stopped;
+use super::units::{Unit, add_all, has_room, shape_of};
+use super::{Action, Planner};
+
+impl Planner<'_> {
+    pub(super) fn release_admitted(&mut self) {
+        let allocation = self.allocation();
+        let grant = self.record.claim.as_ref().and_then(Claim::open_grant);
+        let limit = grant.filter(|grant| grant.queue.is_some()).map(|grant| grant.pods.clone());
+        if limit.is_none() && self.queues.coverage.default_queue().is_some() {
+            return;
+        }
+        let flavor = self.flavor();
+        let mut running = self.live.clone();
+        // A Job that waits to grow still replaces its pods.
+        let (growing, unstarted): (Vec<&Unit>, Vec<_>) =
+            allocation.waiting.iter().partition(|unit| unit.job.is_some() && !unit.live.is_empty());
+        for unit in allocation.admitted.iter().chain(&growing) {
+            if let Some(job) = unit.job.filter(|job| job.is_marked && job.wants_pods()) {
+                self.plan.actions.push(Action::Resume(job.clone()));
+            }
+            for pod in unit.gated.iter().filter(|_| unit.job.is_none_or(|job| job.wants_pods())) {
+                let one = shape_of([*pod]);
+                if limit.as_ref().is_none_or(|limit| has_room(limit, &running, &one)) {
+                    add_all(&mut running, &one);
+                    self.plan.actions.push(Action::Ungate((*pod).clone(), flavor.clone()));
+                }
+            }
+        }
+        unstarted.into_iter().for_each(|unit| self.stop(unit));
+    }
+
+    pub(super) fn stop_unadmitted(&mut self) {
+        if self.record.phase == Phase::Queued {
+            self.units.iter().for_each(|unit| self.stop(unit));
+        }
+    }
+
+    fn stop(&mut self, unit: &Unit) {
+        let Some(job) = unit.job else {
+            // A gate cannot be put back.
+            let pods = unit.live.iter().filter(|pod| can_be_stopped(pod) && !pod.meta.deleting);
+            let pods = pods.filter(|_| self.record.phase == Phase::Queued);
+            self.plan.actions.extend(pods.map(|pod| Action::DeletePod((*pod).clone())));
+            return;
+        };
+        // With no pod to show it, a Job may be starting one that nothing will gate.
+        let has_pods = !unit.live.is_empty() || !unit.gated.is_empty();
+        if has_pods && job.wants_pods() && !job.is_suspended {
+            self.plan.actions.push(Action::Suspend(job.clone()));
+        }
+    }
+
+    /// The grant of adopted work has only its flavor's name.
+    fn flavor(&self) -> Option<Placement> {
+        let grant = self.record.claim.as_ref()?.open_grant()?;
+        let granted = grant.flavor.as_ref()?;
+        let queue = grant.queue.as_ref().and_then(|name| self.queues.coverage.get(name));
+        let mut flavors = queue.into_iter().flat_map(|it| &it.spec.flavors).map(|it| &it.placement);
+        Some(flavors.find(|flavor| flavor.name == granted.name).unwrap_or(granted).clone())
+    }
+}

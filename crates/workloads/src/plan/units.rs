@@ -1,0 +1,204 @@
+//! Divides a Workload's members into units, each of which starts whole or not at all, and shares
+//! the grant among them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+use slipway_reconcile::claim::{QueueSnapshot, pod_requests};
+use slipway_resources::claim::Shape;
+use slipway_resources::demand::{self, Resources};
+
+use crate::TrackedPod;
+use crate::job::{JobView, role_of};
+use crate::members::Members;
+
+/// A Job, a JobSet, a pod group, or one other pod.
+#[derive(Default)]
+pub struct Unit<'a> {
+    pub job: Option<&'a Arc<JobView>>,
+    /// The pods that use quota.
+    pub live: Vec<&'a Arc<TrackedPod>>,
+    pub gated: Vec<&'a Arc<TrackedPod>>,
+    /// What it needs besides its live pods.
+    pub missing: Shape,
+    /// Why it cannot ask for quota yet.
+    pub incomplete: Option<String>,
+}
+
+/// Pods of one role request the same, so a grant is as exact for mixed pods as for a Job.
+pub fn role(pod: &TrackedPod) -> String {
+    if let Some(job) = &pod.ancestry.job {
+        return role_of(job, pod);
+    }
+    let amounts = pod.requests.iter().map(|(name, amount)| format!("{name}={amount}"));
+    format!("pod/{}", Vec::from_iter(amounts).join(","))
+}
+
+pub fn shape_of<'a>(pods: impl IntoIterator<Item = &'a Arc<TrackedPod>>) -> Shape {
+    let mut shape = Shape::default();
+    pods.into_iter().for_each(|pod| add(&mut shape, &role(pod), 1, &pod.requests));
+    shape
+}
+
+fn add(shape: &mut Shape, role: &str, count: u32, each: &Resources) {
+    let pods = shape.0.entry(role.to_owned()).or_default();
+    pods.count = pods.count.saturating_add(count);
+    demand::raise(&mut pods.each, each);
+}
+
+pub fn add_all(shape: &mut Shape, more: &Shape) {
+    more.0.iter().for_each(|(role, pods)| add(shape, role, pods.count, &pods.each));
+}
+
+pub fn count(shape: &Shape, role: &str) -> u32 {
+    shape.0.get(role).map_or(0, |pods| pods.count)
+}
+
+/// Whether `grant` has room for `more` beside `taken`.
+pub fn has_room(grant: &Shape, taken: &Shape, more: &Shape) -> bool {
+    more.0.iter().all(|(role, pods)| {
+        grant.fits(role, &pods.each)
+            && count(taken, role).saturating_add(pods.count) <= count(grant, role)
+    })
+}
+
+impl<'a> Unit<'a> {
+    /// Those that have started come first, and then the oldest.
+    ///
+    /// A Job's pods may request more than its template, as when a sidecar is injected. That is kept
+    /// in `real_requests`, or the Job would ask for too little again each time that it is suspended.
+    pub fn all(
+        members: &'a Members,
+        queues: &QueueSnapshot,
+        real_requests: &mut BTreeMap<String, Resources>,
+    ) -> Vec<Self> {
+        let mut units = Vec::new();
+        let mut positions = HashMap::new();
+        for job in &members.jobs {
+            positions.insert(&job.view.meta.uid, units.len());
+            units.push(Self { job: Some(&job.view), ..Self::default() });
+        }
+        for pod in members.pods.iter().filter(|pod| pod.uses_quota() || pod.is_waiting()) {
+            let top = &pod.ancestry.top;
+            let position = match &pod.ancestry.job {
+                Some(job) => positions.get(&job.uid).copied(),
+                None if top.is_pod_group() => {
+                    Some(*positions.entry(&top.name).or_insert(units.len()))
+                }
+                None => None,
+            };
+            let position = position.unwrap_or(units.len());
+            units.resize_with(units.len().max(position + 1), Self::default);
+            let unit = &mut units[position];
+            if pod.is_gated { &mut unit.gated } else { &mut unit.live }.push(pod);
+        }
+        let known = std::mem::take(real_requests);
+        for unit in &mut units {
+            match unit.job {
+                Some(job) => unit.size_job(job, queues, &known, real_requests),
+                None => unit.size_pods(members),
+            }
+        }
+        units.sort_by_key(|unit| !unit.has_started());
+        units
+    }
+
+    fn size_job(
+        &mut self,
+        job: &JobView,
+        queues: &QueueSnapshot,
+        known: &BTreeMap<String, Resources>,
+        real_requests: &mut BTreeMap<String, Resources>,
+    ) {
+        let live = shape_of(self.live.iter().copied());
+        let gated = shape_of(self.gated.iter().copied());
+        for role in job.roles.iter().filter(|_| job.wants_pods()) {
+            let of_template = pod_requests(role.spec.clone(), queues);
+            let mut each = of_template.clone();
+            let seen = gated.0.get(&role.name).map(|pods| &pods.each);
+            seen.into_iter()
+                .chain(known.get(&role.name))
+                .for_each(|it| demand::raise(&mut each, it));
+            let missing = role.count.saturating_sub(count(&live, &role.name));
+            if missing > 0 {
+                add(&mut self.missing, &role.name, missing, &each);
+            }
+            if each != of_template {
+                real_requests.insert(role.name.clone(), each);
+            }
+        }
+    }
+
+    fn size_pods(&mut self, members: &Members) {
+        self.missing = shape_of(self.gated.iter().copied());
+        let Some((first, group)) = self.gated.first().and_then(|pod| Some((pod, pod.group?)))
+        else {
+            return;
+        };
+        let Some(size) = group.size else {
+            self.incomplete = Some(format!(
+                "Pod {} is in a group, so it needs the annotation {} with the number of its pods.",
+                first.meta.name,
+                crate::pod::GROUP_SIZE
+            ));
+            return;
+        };
+        let is_member = |pod: &&Arc<TrackedPod>| {
+            pod.ending.map_or(!pod.meta.deleting, |ending| ending.is_success)
+        };
+        let present = members.pods.iter().filter(is_member).count();
+        let absent = size.saturating_sub(present.try_into().unwrap_or(u32::MAX));
+        if absent > 0 && group.is_fast {
+            add(&mut self.missing, &role(first), absent, &first.requests);
+        // A replacement joins a group that runs without waiting for others.
+        } else if absent > 0 && self.live.iter().all(|pod| pod.meta.deleting) {
+            self.incomplete = Some(format!("The group has {present} of its {size} pods."));
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        !self.live.is_empty() || self.job.is_some_and(|job| !job.is_suspended)
+    }
+
+    pub fn pod_specs(&self) -> Vec<&'a Value> {
+        match self.job {
+            Some(job) => job.roles.iter().map(|role| &role.spec).collect(),
+            None => self.gated.iter().chain(&self.live).map(|pod| &pod.spec).collect(),
+        }
+    }
+}
+
+/// Which units the grant has room for.
+pub struct Allocation<'u, 'a> {
+    /// What live pods and admitted units take of the grant.
+    pub taken: Shape,
+    pub admitted: Vec<&'u Unit<'a>>,
+    /// Those that could start with a larger grant, in order.
+    pub waiting: Vec<&'u Unit<'a>>,
+}
+
+impl<'u, 'a> Allocation<'u, 'a> {
+    /// With no `grant` there is no limit.
+    pub fn new(units: &'u [Unit<'a>], live: &Shape, grant: Option<&Shape>) -> Self {
+        let mut all = Self { taken: live.clone(), admitted: Vec::new(), waiting: Vec::new() };
+        for unit in units {
+            let fits =
+                |grant| unit.incomplete.is_none() && has_room(grant, &all.taken, &unit.missing);
+            if grant.is_none_or(fits) {
+                add_all(&mut all.taken, &unit.missing);
+                all.admitted.push(unit);
+            } else if unit.incomplete.is_none() {
+                all.waiting.push(unit);
+            }
+        }
+        all
+    }
+
+    /// What is taken, with the first `units` that wait.
+    pub fn with_next(&self, units: usize) -> Shape {
+        let mut shape = self.taken.clone();
+        self.waiting.iter().take(units).for_each(|unit| add_all(&mut shape, &unit.missing));
+        shape
+    }
+}

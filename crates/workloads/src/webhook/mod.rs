@@ -1,0 +1,130 @@
+//! The mutating webhook, which gates new pods and suspends new Jobs that need quota.
+
+mod patches;
+mod registration;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slipway_reconcile::claim::pod_requests;
+use slipway_reconcile::{ApiError, View};
+use slipway_resources::json::Lenient;
+use slipway_resources::ray::is_object_name;
+use slipway_resources::workload::GATE;
+
+use crate::job::JobView;
+use crate::{Ancestry, Holder, PodView};
+
+/// The API server gives the whole review five seconds.
+const TIMEOUT: Duration = Duration::from_secs(4);
+const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    #[serde(default)]
+    namespace: String,
+    object: Lenient<Value>,
+    old_object: Option<Lenient<Value>>,
+    #[serde(default)]
+    options: Value,
+}
+
+impl Holder {
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new().route("/mutate", post(mutate)).with_state(self.clone())
+    }
+
+    /// The operations of a JSON patch.
+    async fn patch_for(&self, request: &Request) -> anyhow::Result<Vec<Value>> {
+        let mut object = (*request.object).clone();
+        if let Some(old) = &request.old_object {
+            return Ok(patches::keep_running(old, &object, &request.options));
+        }
+        self.tracker.synced().await;
+        let is_covered = self.tracker.coverage(&request.namespace).default_queue().is_some();
+        if !is_object_name(&request.namespace) || !is_covered || !object["metadata"].is_object() {
+            return Ok(Vec::new());
+        }
+        object["metadata"]["namespace"] = json!(request.namespace);
+        if object["kind"] != "Pod" {
+            let Some((_, job)) = JobView::read(Deserialize::deserialize(&object)?) else {
+                return Ok(Vec::new());
+            };
+            let must_hold = self.must_hold_job(&job).await?;
+            return Ok(if must_hold { patches::hold_job(&object, &job) } else { Vec::new() });
+        }
+        let is_mirror = object["metadata"]["annotations"][MIRROR_POD].is_string();
+        Ok(match PodView::read(Deserialize::deserialize(&object)?) {
+            Some((_, pod)) if !is_mirror && self.must_hold_pod(&pod).await? => {
+                patches::hold_pod(&object, &pod)
+            }
+            _ => Vec::new(),
+        })
+    }
+
+    async fn must_hold_pod(&self, pod: &PodView) -> Result<bool, ApiError> {
+        let queues = self.queues.snapshot(&self.driver, &pod.namespace, "").await?;
+        let chain = self.tracker.owners.chain(&pod.namespace, pod.link.clone()).await?;
+        let ancestry = Ancestry::as_if(&pod.namespace, &chain.links, true);
+        let coverage = self.tracker.coverage(&pod.namespace);
+        Ok(ancestry.needs_quota(&self.tracker.requests(pod), &coverage)
+            && !is_kueues(&queues, &ancestry))
+    }
+
+    pub(crate) async fn must_hold_job(&self, job: &JobView) -> Result<bool, ApiError> {
+        let coverage = self.tracker.coverage(&job.namespace);
+        if coverage.default_queue().is_none() {
+            return Ok(false);
+        }
+        let Some(ancestry) = self.ancestry_of(job).await? else { return Ok(false) };
+        let queues = self.queues.snapshot(&self.driver, &job.namespace, "").await?;
+        let requests = job.roles.iter().flat_map(|role| pod_requests(role.spec.clone(), &queues));
+        Ok(ancestry.needs_quota(&requests.collect(), &coverage) && !is_kueues(&queues, &ancestry))
+    }
+}
+
+fn is_kueues(_: &slipway_reconcile::claim::QueueSnapshot, _: &Ancestry) -> bool {
+    false
+}
+
+/// If it cannot decide, it fails, and the API server goes by the webhook's failure policy.
+async fn mutate(
+    State(holder): State<Arc<Holder>>,
+    Json(Review { request }): Json<Review>,
+) -> Result<Json<Value>, (StatusCode, String)> {
+    let mut response = json!({"uid": request.uid, "allowed": true});
+    // Of a pod's updates, only those that take the gate off without the right to are sent here.
+    if request.old_object.is_some() && request.object["kind"] == "Pod" {
+        let message = format!(
+            "The scheduling gate {GATE} comes off when the pod has quota. \
+             `slipway describe` says why it waits."
+        );
+        response["allowed"] = false.into();
+        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message});
+    } else {
+        let patch = tokio::time::timeout(TIMEOUT, holder.patch_for(&request)).await;
+        let patch = patch.map_err(anyhow::Error::from).flatten();
+        let patch = patch.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
+        if !patch.is_empty() {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
+        }
+    }
+    Ok(Json(
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    ))
+}
