@@ -36,6 +36,7 @@ pub struct Holder {
     pub(crate) driver: Arc<Driver>,
     pub(crate) tracker: Arc<Tracker>,
     pub(crate) settings: Settings,
+    pub(crate) serves_webhook: bool,
     pub(crate) controller: Arc<Controller<WorkloadView>>,
     pub(crate) queues: QueueWatches,
     pub(crate) index: Mutex<Index>,
@@ -61,6 +62,7 @@ impl Holder {
         context: &Context,
         tracker: Arc<Tracker>,
         settings: Settings,
+        serves_webhook: bool,
     ) -> anyhow::Result<Arc<Self>> {
         let driver = Driver::new(context, "workloads", MAX_REQUESTS_IN_FLIGHT).await?;
         Ok(Arc::new(Self {
@@ -68,6 +70,7 @@ impl Holder {
             driver,
             tracker,
             settings,
+            serves_webhook,
             queues: QueueWatches::default(),
             index: Mutex::default(),
             is_listed: watch::Sender::new(false),

@@ -4,10 +4,11 @@
 #[group(id = "workloads")]
 #[command(next_help_heading = "Admission")]
 pub struct Settings {
-    /// The ValidatingWebhookConfiguration that calls this service. With it, the service registers
-    /// webhooks that hold pods and Jobs, in the namespaces that a Queue covers
+    /// The ValidatingWebhookConfiguration that calls this service. The webhook that holds pods and
+    /// Jobs in covered namespaces is registered at the same address
     #[arg(long, env = "SLIPWAY_WEBHOOK_CONFIGURATION", value_name = "NAME")]
-    pub(crate) webhook_configuration: Option<String>,
+    #[arg(default_value = "slipway")]
+    pub(crate) webhook_configuration: String,
 
     /// What becomes of a pod that needs quota while the webhook is down
     #[arg(long, env = "SLIPWAY_UNHELD_WORK", value_name = "POLICY", default_value = "start")]

@@ -117,6 +117,8 @@ webhook:
   enabled: true
   # TrainJobs' pods can report their progress to it.
   progress: true
+  # While it is down, pods that need quota `start` and count against their queue. Or `refuse` them.
+  unheldWork: start
   # A CA and a certificate are made anew after a third of this.
   certificateLifetime: 2160h
   certManager:

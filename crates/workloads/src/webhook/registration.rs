@@ -50,7 +50,10 @@ struct Watched {
 
 impl Holder {
     pub(crate) async fn register_webhooks(&self) {
-        let Some(name) = &self.settings.webhook_configuration else { return };
+        if !self.serves_webhook {
+            return;
+        }
+        let name = &self.settings.webhook_configuration;
         let validating = ApiResource::erase::<ValidatingWebhookConfiguration>(&());
         let all = [
             (name.clone(), validating.clone()),

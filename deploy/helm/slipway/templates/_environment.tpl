@@ -20,6 +20,8 @@
 {{- $_ := merge $flags (pick ($.Values.training.settings | default dict) "gang-scheduler-name" "cluster-domain" "network" "wait-image" "wait-tries" "kubectl-delivery-image") -}}
 {{- if include "slipway.hasWebhook" $ -}}
 {{- $_ = set $flags "webhook-listen" "0.0.0.0:9443" -}}
+{{- $_ = set $flags "webhook-configuration" (printf "%s-webhook" $name) -}}
+{{- $_ = set $flags "unheld-work" $.Values.webhook.unheldWork -}}
 {{- if $.Values.webhook.certManager.enabled -}}
 {{- $_ = set $flags "webhook-cert-dir" "/etc/slipway/webhook" -}}
 {{- else -}}

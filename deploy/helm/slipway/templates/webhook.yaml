@@ -44,6 +44,14 @@ webhooks:
         resources: {{ toJson (without $plurals "workloads") }}
       {{- end }}
 
+{{- /* The admission service registers the webhooks for covered namespaces, which go with the one above. */}}
+{{- $group := dict "apiGroups" (list "admissionregistration.k8s.io") }}
+{{- $own := list "list" "watch" "create" "patch" "delete" }}
+{{- $source := merge (dict "resources" (list "validatingwebhookconfigurations") "resourceNames" (list $name) "verbs" (list "list" "watch")) $group }}
+{{- $holds := merge (dict "resources" (list "mutatingwebhookconfigurations") "resourceNames" (list $name) "verbs" $own) $group }}
+{{- $submitters := merge (dict "resources" (list "validatingwebhookconfigurations") "resourceNames" (list (printf "%s-submitters" $name)) "verbs" $own) $group }}
+{{- include "slipway.grant" (dict "root" . "component" "admission" "suffix" "-webhooks" "rules" (list $source $holds $submitters)) }}
+
 {{- if include "slipway.hasProgress" . }}
 {{- $rule := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "validatingwebhookconfigurations") "resourceNames" (list $name) "verbs" (list "list" "watch") }}
 {{- include "slipway.grant" (dict "root" . "component" "training" "suffix" "-progress" "rules" (list $rule)) }}

@@ -1,15 +1,16 @@
 //! Admission under a load of the shape of Kueue's baseline: its rate, how well it fills quota, how
-//! its decisions scale, and how good its estimates are.
+//! its decisions scale, and how good its estimates are. Also how long it holds a plain pod.
 
 mod bare;
 mod live;
 mod load;
 mod offline;
+mod pods;
 mod reconcilers;
 
 use std::process::ExitCode;
 
-use slipway_tests::bench::{Scorecard, is_quick};
+use slipway_tests::bench::{Scorecard, is_quick, percentile};
 use slipway_tests::{Private, Shape};
 
 use crate::load::Load;
@@ -40,6 +41,14 @@ async fn main() -> anyhow::Result<ExitCode> {
 
     let ideal = offline::quota_use(&load);
     card.note(format!("quota in use while jobs wait, if messages took no time: {ideal:.2}"));
+
+    let starts = pods::starts(if is_quick() { 30 } else { 500 }).await?;
+    let [held, plain] = [&starts.held, &starts.plain].map(|it| [50, 99].map(|p| percentile(it, p)));
+    card.note(format!(
+        "until a pod may be bound, at p50 and p99: {held:.1?} under a queue, {plain:.1?} under none"
+    ));
+    let added = held[1].saturating_sub(plain[1]).as_secs_f64() * 1e3;
+    card.at_most("milliseconds that a queue adds to a pod's start, at p99", added, 50.0);
 
     let mut cluster = Private::start(Shape::ApiOnly).await;
     let one_by_one = bare::rate(&cluster, &load, bare::Writes::OneByOne).await?;
