@@ -1,12 +1,13 @@
 //! An independent watch of pods, which shares no code with Slipway's own.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Pod;
@@ -38,7 +39,7 @@ impl PodWatch {
             use watcher::Event::{Apply, Delete, InitApply};
             let is_gone = matches!(event, Ok(Delete(_)));
             if let Ok(Apply(pod) | InitApply(pod) | Delete(pod)) = event {
-                note(&mut seen.lock().expect("nothing panics with it"), &pod, resource, is_gone);
+                note(&mut seen.lock(), &pod, resource, is_gone);
             }
             std::future::ready(())
         }));
@@ -46,7 +47,7 @@ impl PodWatch {
     }
 
     pub fn pods(&self) -> Vec<WatchedPod> {
-        self.pods.lock().expect("nothing panics with it").values().cloned().collect()
+        self.pods.lock().values().cloned().collect()
     }
 
     /// What these namespaces' pods had at `time`, of those with no gate that had not ended.

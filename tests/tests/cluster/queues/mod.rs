@@ -4,6 +4,9 @@ mod admitting;
 mod kueue;
 mod ledger;
 mod letting_go;
+mod manifests;
+mod other_work;
+mod slow;
 mod teams;
 
 use anyhow::{Context, ensure};
