@@ -27,6 +27,18 @@ pub async fn run(
     settings: Settings,
     options: Options,
 ) -> anyhow::Result<()> {
-    let webhook = webhook::run(&context, &settings, options);
-    tokio::try_join!(webhook, service::run(&context, &database)).map(drop)
+    let tracker =
+        slipway_workloads::Tracker::new(slipway_reconcile::Kube::for_service(&context, 16).await?);
+    let holder = slipway_workloads::Holder::new(
+        &context,
+        tracker.clone(),
+        settings.workloads.clone(),
+        settings.has_webhook(),
+    )
+    .await?;
+    let webhook = webhook::run(&context, &settings, options, &holder);
+    tokio::select! {
+        result = async { tokio::try_join!(webhook, holder.run(), service::run(&context, &database)).map(drop) } => result,
+        () = tracker.run(|| ()) => Ok(()),
+    }
 }

@@ -28,6 +28,15 @@ pub struct Settings {
     #[arg(long, env = "SLIPWAY_WEBHOOK_LISTEN", value_name = "IP:PORT")]
     #[arg(default_value = "127.0.0.1:9443")]
     pub(crate) webhook_listen: SocketAddr,
+
+    #[command(flatten)]
+    pub(crate) workloads: slipway_workloads::Settings,
+}
+
+impl Settings {
+    pub(crate) fn has_webhook(&self) -> bool {
+        self.webhook_cert_dir.is_some() || self.webhook_name.is_some()
+    }
 }
 
 fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {

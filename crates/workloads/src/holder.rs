@@ -130,7 +130,8 @@ impl Holder {
         };
         let queues = self.queues.snapshot(&self.driver, &key.namespace, "").await?;
         let mut object = new_workload(&ancestry);
-        object["status"] = json!(plan::plan(&blank, &Observation { members, queues }, now).status);
+        object["status"] =
+            json!(plan::plan(&blank, &Observation::new(members, queues), now).status);
         match self.controller.api(key).create(&object).await {
             Err(error) if error.is_already_exists() => {}
             created => {
@@ -171,7 +172,7 @@ impl Reconciler for Workloads {
         let Holder { driver, queues, .. } = &*self.0;
         let members = self.0.members(pass.key).await;
         let queues = queues.snapshot(driver, &pass.key.namespace, &pass.object.subject.uid).await?;
-        Ok(Observation { members, queues })
+        Ok(Observation::new(members, queues))
     }
 
     fn plan(&self, pass: &mut Pass<Self>, observation: &Observation, now: Timestamp) -> Plan {
@@ -240,6 +241,8 @@ impl Reconciler for Workloads {
     }
 
     async fn lead(&self, _: &Term) {
-        tokio::join!(self.0.watch_members(), self.0.register_webhooks());
+        if !self.0.driver.context.only_observes() {
+            tokio::join!(self.0.watch_members(), self.0.register_webhooks());
+        }
     }
 }

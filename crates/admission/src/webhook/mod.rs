@@ -15,6 +15,7 @@ use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_reconcile::Kube;
 use slipway_runtime::Context;
+use slipway_workloads::Holder;
 use tokio::sync::watch;
 
 use self::certificates::Source;
@@ -25,9 +26,14 @@ use crate::Settings;
 const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
 const MAX_RUNTIME_READS: usize = 8;
 
-pub async fn run(context: &Context, settings: &Settings, options: Options) -> anyhow::Result<()> {
+pub async fn run(
+    context: &Context,
+    settings: &Settings,
+    options: Options,
+    holder: &Arc<Holder>,
+) -> anyhow::Result<()> {
     let stopped = context.shutdown().clone().cancelled_owned();
-    if settings.webhook_cert_dir.is_none() && settings.webhook_name.is_none() {
+    if !settings.has_webhook() {
         tracing::info!("the webhook is off: set --webhook-name or --webhook-cert-dir");
         stopped.await;
         return Ok(());
@@ -63,6 +69,7 @@ pub async fn run(context: &Context, settings: &Settings, options: Options) -> an
     let mut routes = router(options, Some(Kube::for_service(context, MAX_RUNTIME_READS).await?));
     if !context.only_observes() {
         routes = routes.merge(crate::progress::router(context).await?);
+        routes = routes.merge(holder.router().layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)));
     }
     let serve = axum::serve(listener, routes).with_graceful_shutdown(stopped);
     tokio::select! {

@@ -34,6 +34,18 @@ pub(crate) struct Observation {
     pub queues: QueueSnapshot,
 }
 
+impl Observation {
+    /// A pod's devices are counted afresh, since its claims may have come after it. Those that pods
+    /// share are left to the claim's own steps.
+    pub fn new(mut members: Members, queues: QueueSnapshot) -> Self {
+        for pod in members.pods.iter_mut().filter(|pod| !pod.claims.is_empty()) {
+            let requests = queues.devices.with_own(pod.view.requests.clone(), &pod.claims);
+            Arc::make_mut(pod).requests = requests;
+        }
+        Self { members, queues }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Action {
     Ungate(Arc<TrackedPod>, Option<Placement>),

@@ -1,16 +1,18 @@
 //! The Workload's claim. Its grant covers the units that run, and grows by those that wait.
 
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use serde_json::Value;
 use slipway_reconcile::Meta;
 use slipway_reconcile::claim::{
-    self, ClaimUpdate, Demand, PodSummary, QueueTransition, Scheduling, Usage, Workload,
+    self, ClaimUpdate, Demand, LivePod, PodSummary, QueueTransition, Scheduling, Usage, Workload,
     WorkloadState,
 };
 use slipway_resources::claim::{Claim, Shape};
 use slipway_resources::lifecycle::{EventName, Phase};
 
-use super::units::{Allocation, Unit, count};
+use super::units::{Allocation, Unit, count, role};
 use super::{Planner, cause};
 use crate::TrackedPod;
 
@@ -20,6 +22,7 @@ struct Ask<'a> {
     /// `None` if it needs nothing.
     pods: Option<Shape>,
     specs: Vec<&'a Value>,
+    live: Vec<LivePod<'a>>,
     is_growing: bool,
 }
 
@@ -28,12 +31,14 @@ impl<'a> Planner<'a> {
     pub(super) fn claim_quota(&mut self) -> bool {
         let before = self.granted().cloned();
         let ask = self.ask();
-        self.apply(claim::adopt(self.claim(), self.queues, &self.work(&ask), &self.live, self.now));
+        let update =
+            claim::adopt(self.claim(), self.queues, &self.work(&ask), &self.live, self.now);
+        self.apply(update);
         let has_adopted = self.granted() != before.as_ref();
 
         let ask = self.ask();
-        let may_start =
-            self.apply(claim::step(self.claim(), self.queues, &self.work(&ask), self.now));
+        let update = claim::step(self.claim(), self.queues, &self.work(&ask), self.now);
+        let may_start = self.apply(update);
         if let Some(why) = self.units.iter().find_map(|unit| unit.incomplete.as_ref()) {
             let why = cause("WaitingForPods", why);
             if ask.pods.is_none() && self.record.phase != Phase::Queued {
@@ -67,17 +72,23 @@ impl<'a> Planner<'a> {
         let allocation = self.allocation();
         let next = self.units_to_ask_for(&allocation).min(allocation.waiting.len());
         let pods = allocation.with_next(next);
-        let asked = if next > 0 { &allocation.waiting[..next] } else { &allocation.admitted };
+        let asked = allocation.admitted.iter().chain(&allocation.waiting[..next]);
         // What serves keeps its grant while its controller replaces the last pod.
         let is_kept = self.granted().is_some()
             && self.claim().is_some_and(|claim| claim.terms.is_protected)
             && self.record.idle_since.is_some()
             && !self.lasts_as_its_pods()
             && !self.has_been_idle();
+        let live = |pod: &&'a Arc<TrackedPod>| LivePod {
+            role: role(pod).into(),
+            requests: &pod.view.requests,
+            claims: &pod.view.claims,
+        };
         Ask {
             meta: Meta { uid: self.workload.subject.uid.clone(), ..self.workload.meta.clone() },
             pods: (is_kept || !pods.0.is_empty()).then_some(pods),
-            specs: asked.iter().flat_map(|unit| unit.pod_specs()).collect(),
+            specs: asked.flat_map(|unit| unit.pod_specs()).collect(),
+            live: self.units.iter().flat_map(|unit| &unit.live).map(live).collect(),
             is_growing: next > 0,
         }
     }
@@ -128,6 +139,7 @@ impl<'a> Planner<'a> {
                 terminating: pods.filter(|pod| pod.meta.deleting).count(),
                 any_missing: ask.is_growing,
                 scheduling: self.scheduling(),
+                live: Some(&ask.live),
                 ..PodSummary::default()
             },
         }
@@ -176,7 +188,9 @@ impl<'a> Planner<'a> {
     fn shrink(&mut self, ask: &Ask, may_start: bool, has_adopted: bool) {
         let needed = self.allocation().with_next(usize::MAX);
         let granted = self.granted().into_iter().flat_map(|granted| &granted.0);
-        let has_surplus = granted.into_iter().any(|(role, pods)| pods.count > count(&needed, role));
+        let has_surplus = granted.into_iter().any(|(role, pods)| {
+            !role.starts_with(Shape::EXTRA) && pods.count > count(&needed, role)
+        });
         // The replacement of a pod that serves gets its room, if it comes soon.
         let waits = has_surplus && !has_adopted && (self.serves() || self.members.pods.is_empty());
         let since = self.record.surplus_since.unwrap_or(self.now);
@@ -187,7 +201,8 @@ impl<'a> Planner<'a> {
         };
         let number = |this: &Self| this.claim().map(|claim| claim.last);
         let before = number(self);
-        self.apply(claim::resize(self.claim(), self.queues, &self.work(ask), &usage, self.now));
+        let update = claim::resize(self.claim(), self.queues, &self.work(ask), &usage, self.now);
+        self.apply(update);
         self.record.surplus_since = usage.finished_at.filter(|_| number(self) == before);
         if let Some(grant) = self.record.claim.as_mut().and_then(|claim| claim.grant.as_mut()) {
             grant.pods.0.retain(|_, pods| pods.count > 0);

@@ -8,6 +8,7 @@ use serde_json::Value;
 use slipway_reconcile::claim::{QueueSnapshot, pod_requests};
 use slipway_resources::claim::Shape;
 use slipway_resources::demand::{self, Resources};
+use slipway_resources::json::items;
 
 use crate::TrackedPod;
 use crate::job::{JobView, role_of};
@@ -32,7 +33,9 @@ pub fn role(pod: &TrackedPod) -> String {
         return role_of(job, pod);
     }
     let amounts = pod.requests.iter().map(|(name, amount)| format!("{name}={amount}"));
-    format!("pod/{}", Vec::from_iter(amounts).join(","))
+    let claims = items(&pod.spec["resourceClaims"]).iter();
+    let shared = claims.filter_map(|it| Some(it["resourceClaimName"].as_str()?.to_owned()));
+    format!("pod/{}", Vec::from_iter(amounts.chain(shared)).join(","))
 }
 
 pub fn shape_of<'a>(pods: impl IntoIterator<Item = &'a Arc<TrackedPod>>) -> Shape {

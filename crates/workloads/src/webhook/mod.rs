@@ -13,13 +13,12 @@ use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_reconcile::claim::pod_requests;
-use slipway_reconcile::{ApiError, View};
+use slipway_reconcile::{ApiError, ClaimRef, View};
+use slipway_resources::demand;
 use slipway_resources::json::Lenient;
-use slipway_resources::ray::is_object_name;
 use slipway_resources::workload::GATE;
 
-use crate::job::JobView;
+use crate::job::{JobView, Role};
 use crate::{Ancestry, Holder, PodView};
 
 /// The API server gives the whole review five seconds.
@@ -55,8 +54,7 @@ impl Holder {
             return Ok(patches::keep_running(old, &object, &request.options));
         }
         self.tracker.synced().await;
-        let is_covered = self.tracker.coverage(&request.namespace).default_queue().is_some();
-        if !is_object_name(&request.namespace) || !is_covered || !object["metadata"].is_object() {
+        if !self.tracker.is_covered(&request.namespace) || !object["metadata"].is_object() {
             return Ok(Vec::new());
         }
         object["metadata"]["namespace"] = json!(request.namespace);
@@ -77,28 +75,28 @@ impl Holder {
     }
 
     async fn must_hold_pod(&self, pod: &PodView) -> Result<bool, ApiError> {
-        let queues = self.queues.snapshot(&self.driver, &pod.namespace, "").await?;
         let chain = self.tracker.owners.chain(&pod.namespace, pod.link.clone()).await?;
         let ancestry = Ancestry::as_if(&pod.namespace, &chain.links, true);
-        let coverage = self.tracker.coverage(&pod.namespace);
-        Ok(ancestry.needs_quota(&self.tracker.requests(pod), &coverage)
-            && !is_kueues(&queues, &ancestry))
+        Ok(self.tracker.needs_quota(&ancestry, pod) && !self.is_kueues(&ancestry).await)
     }
 
     pub(crate) async fn must_hold_job(&self, job: &JobView) -> Result<bool, ApiError> {
-        let coverage = self.tracker.coverage(&job.namespace);
-        if coverage.default_queue().is_none() {
+        if !self.tracker.is_covered(&job.namespace) {
             return Ok(false);
         }
         let Some(ancestry) = self.ancestry_of(job).await? else { return Ok(false) };
-        let queues = self.queues.snapshot(&self.driver, &job.namespace, "").await?;
-        let requests = job.roles.iter().flat_map(|role| pod_requests(role.spec.clone(), &queues));
-        Ok(ancestry.needs_quota(&requests.collect(), &coverage) && !is_kueues(&queues, &ancestry))
+        let needs_quota = |role: &Role| {
+            let requests = demand::of_pod(&role.spec).requests;
+            let claims = ClaimRef::of_pod(&role.spec, None);
+            self.tracker.needs_quota(&ancestry, &PodView { requests, claims, ..PodView::default() })
+        };
+        Ok(job.roles.iter().any(needs_quota) && !self.is_kueues(&ancestry).await)
     }
-}
 
-fn is_kueues(_: &slipway_reconcile::claim::QueueSnapshot, _: &Ancestry) -> bool {
-    false
+    async fn is_kueues(&self, ancestry: &Ancestry) -> bool {
+        self.driver.kueue.synced().await;
+        self.driver.kueue.get().manages(&ancestry.labels)
+    }
 }
 
 /// If it cannot decide, it fails, and the API server goes by the webhook's failure policy.

@@ -7,13 +7,16 @@ use slipway_tests::{Cluster, Kubelet, Private, Shape, Signal, eventually, run};
 use super::manifests::{NVIDIA, group_member, job, pod, replicated};
 use super::{apply_queue, uses};
 
+async fn would_be_gated(cluster: &Cluster, flag: &str, pod: &Value) -> anyhow::Result<bool> {
+    let args = ["create", flag, "--dry-run=server", "-o", "json", "-f", "-"];
+    let created = run(cluster.command(cluster.access.kubectl(), &args), &pod.to_string()).await;
+    Ok(created.ok()?.contains("slipway.dev/admission"))
+}
+
 /// Waits until the webhook gates a pod that asks for a GPU.
 pub async fn holds_pods(cluster: &Cluster) {
     eventually("the webhook to hold pods", async || {
-        let args = ["create", "--dry-run=server", "-o", "json", "-f", "-"];
-        let created =
-            run(cluster.command(cluster.access.kubectl(), &args), &pod("probe").to_string());
-        ensure!(created.await.ok()?.contains("slipway.dev/admission"), "the pod has no gate");
+        ensure!(would_be_gated(cluster, "--v=0", &pod("probe")).await?, "the pod has no gate");
         Ok(())
     })
     .await;
@@ -116,10 +119,7 @@ async fn no_manifest_walks_around_a_quota() {
     let mut forged = pod("forged");
     forged["metadata"]["ownerReferences"] = json!([{"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "name": "a", "uid": "a", "controller": true}]);
     for (user, is_gated) in [("--as=tenant", true), ("--v=0", false)] {
-        let args = ["create", user, "--dry-run=server", "-o", "json", "-f", "-"];
-        let created =
-            run(cluster.command(cluster.access.kubectl(), &args), &forged.to_string()).await;
-        assert_eq!(created.success().contains("slipway.dev/admission"), is_gated, "{user}");
+        assert_eq!(would_be_gated(&cluster, user, &forged).await.unwrap(), is_gated, "{user}");
     }
 
     // The user's own suspension holds, and its quota goes to the oldest that waits.
