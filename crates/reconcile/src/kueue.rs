@@ -7,7 +7,7 @@ use slipway_resources::kueue::{GROUP, label};
 use slipway_runtime::{Backoff, Context};
 use tokio::sync::watch;
 
-use crate::{Kube, Rival};
+use crate::{ApiError, Kube, Rival};
 
 /// What is known of Kueue at one time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,14 +79,20 @@ async fn follow(
     }
 }
 
-/// Any tenant can run Kueue's image, but none can give it a right over the whole cluster.
+impl Rival {
+    /// Any tenant can run Kueue's image, but none can give it a right over the whole cluster.
+    pub async fn is_kueue(&self, kube: &Kube) -> Result<bool, ApiError> {
+        let kind = GroupVersion::gv(GROUP, "v1beta1").with_kind("ClusterQueue");
+        let queues = ApiResource::from_gvk_with_plural(&kind, "clusterqueues");
+        Ok(self.group == GROUP && self.may_write_status(kube, &queues, "").await?)
+    }
+}
+
 async fn any_is_kueue(kube: &Kube, rivals: &[Rival]) -> bool {
-    let kind = GroupVersion::gv(GROUP, "v1beta1").with_kind("ClusterQueue");
-    let queues = ApiResource::from_gvk_with_plural(&kind, "clusterqueues");
-    for rival in rivals.iter().filter(|rival| rival.group == GROUP) {
+    for rival in rivals {
         let mut backoff = Backoff::default();
         loop {
-            match rival.may_write_status(kube, &queues, "").await {
+            match rival.is_kueue(kube).await {
                 Ok(true) => return true,
                 Ok(false) => break,
                 Err(error) => {

@@ -78,6 +78,15 @@ pub async fn rivals(cluster: &Cluster, install: &Install) -> Findings {
     let kube = Kube::new(cluster.client.clone(), 1).confined_to(&namespaces);
     let mut findings = Vec::new();
     for rival in Rival::list(&kube).await? {
+        if rival.is_kueue(&kube).await? {
+            findings.push(Finding::warning(
+                format!(
+                    "{} is Kueue, so Slipway holds no work that has its labels",
+                    rival.deployment
+                ),
+                "Slipway's queues only count that work. Uninstall Kueue to have them hold it too.",
+            ));
+        }
         let mut kinds = Vec::new();
         for kind in served_crds(install).iter().map(resource_of) {
             if rival.contests(&kube, &kind).await? {

@@ -85,7 +85,9 @@ async fn covered_namespaces(
     let with_queue = |namespace: Namespace| {
         let name = namespace.name_any();
         let (queue, _) = queues.iter().find(|(_, spec)| spec.covers(&name, namespace.labels()))?;
-        let is_served = served.is_empty() || served.contains(&&*name);
+        // The webhook leaves out what must start while it is down.
+        let is_exempt = name == "kube-system" || install.0.iter().any(|it| it.namespace == name);
+        let is_served = !is_exempt && (served.is_empty() || served.contains(&&*name));
         (is_served && namespace.metadata.deletion_timestamp.is_none())
             .then(|| (namespace, queue.clone()))
     };
