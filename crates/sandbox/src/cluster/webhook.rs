@@ -50,6 +50,8 @@ pub async fn register(ctx: &SandboxContext) -> Result<Flags> {
                 "apiVersions": ["*"],
                 "resources": ["*"],
             }],
+            // As in the chart: Slipway's own writes, for which pods wait, need no check.
+            "matchConditions": [{"name": "not-workloads", "expression": "request.resource.resource != 'workloads'"}],
         }],
     });
     services::apply(ctx, &ctx.write("webhook.json", configuration.to_string())?).await?;
