@@ -2,23 +2,33 @@
 //! The webhook's listener also takes the `progress` of TrainJobs.
 //!
 //! `schedule` decides for one pool of queues. The [`QuotaCache`] keeps those pools in step with the
-//! jobs and the ledger, and `service` connects it to NATS, Postgres and Kubernetes.
+//! jobs and the ledger, and the `meter` charges for pods. `service` connects both to NATS, Postgres
+//! and Kubernetes.
 //!
 //! A *claim* is the part of a job's status that holds its numbered *request* for quota and its
 //! *grant*. The *ledger* is the table of all grants in Postgres. A *pool* is Kueue's cohort.
 
 mod cache;
+mod meter;
+mod placement;
 mod progress;
 mod schedule;
 mod service;
 mod settings;
+mod submitters;
 mod webhook;
 
+use futures::FutureExt;
 use slipway_frameworks::Options;
+use slipway_reconcile::Kube;
 use slipway_runtime::Context;
+use slipway_store::Store;
+use slipway_workloads::{Holder, Tracker};
 
-pub use cache::{Account, JobList, QuotaCache};
+pub use cache::{ActivePod, JobList, QuotaCache};
 pub use settings::Settings;
+
+const MAX_OWNER_READS: usize = 16;
 
 /// Runs until shutdown. `options` must be those of the training service.
 pub async fn run(
@@ -27,18 +37,14 @@ pub async fn run(
     settings: Settings,
     options: Options,
 ) -> anyhow::Result<()> {
-    let tracker =
-        slipway_workloads::Tracker::new(slipway_reconcile::Kube::for_service(&context, 16).await?);
-    let holder = slipway_workloads::Holder::new(
-        &context,
-        tracker.clone(),
-        settings.workloads.clone(),
-        settings.has_webhook(),
-    )
-    .await?;
-    let webhook = webhook::run(&context, &settings, options, &holder);
-    tokio::select! {
-        result = async { tokio::try_join!(webhook, holder.run(), service::run(&context, &database)).map(drop) } => result,
-        () = tracker.run(|| ()) => Ok(()),
-    }
+    let store = Store::for_service(&context, &database)?;
+    let tracker = Tracker::new(Kube::for_service(&context, MAX_OWNER_READS).await?);
+    let has_webhook = settings.has_webhook();
+    let holder =
+        Holder::new(&context, tracker.clone(), settings.workloads.clone(), has_webhook).await?;
+    let submitters = submitters::Submitters::new(&context);
+    let webhook = webhook::run(&context, &settings, options, &holder, submitters.clone());
+    let recording = submitters.run(&context, &store).map(Ok);
+    let admitting = service::run(&context, store.clone(), tracker);
+    tokio::try_join!(webhook, holder.run(), recording, admitting).map(drop)
 }

@@ -47,14 +47,20 @@ impl<T> CloudEvent<T> {
     }
 }
 
-/// Resources that a job held over a span of time.
+/// What one of a job's pods requested of its node over a span of time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UsageSpan {
     #[serde(flatten)]
     pub job: Identity,
-    /// The number of the job's grant.
+    /// The number of the job's grant, or 0 if it had none.
     pub grant: u64,
+    /// `None`, like the next two, for a whole grant, which earlier releases charged.
+    pub pod: Option<String>,
+    pub pod_uid: Option<String>,
+    pub node: Option<String>,
+    /// Who submitted the job, if that is known.
+    pub user: Option<String>,
     pub queue: Option<String>,
     pub flavor: Option<String>,
     pub labels: BTreeMap<String, String>,
@@ -69,10 +75,11 @@ impl UsageSpan {
         let mut events = Vec::new();
         let mut start = self.start;
         let job = &self.job;
+        let charge = self.pod_uid.clone().unwrap_or_else(|| format!("{}-{}", job.uid, self.grant));
         while start < self.end {
             let end = Period::Day.around(start).end.min(self.end);
             events.push(CloudEvent {
-                id: format!("{}-{}-usage-{}", job.uid, self.grant, start.as_millisecond()),
+                id: format!("{charge}-usage-{}", start.as_millisecond()),
                 subject: format!("{}/{}/{}", job.namespace, job.kind, job.name),
                 nats_subject: format!("slipway.usage.v1.{}", token(&job.namespace)),
                 ..CloudEvent::new(&job.cluster, "usage", end, Self { start, end, ..self.clone() })
@@ -190,7 +197,8 @@ pub struct UsageQuery {
     pub queue: Option<String>,
     /// As kubectl's `-l` takes it.
     pub label_selector: Option<String>,
-    /// Any of `queue`, `namespace`, `flavor` and `label:KEY`, with commas. The first three by default.
+    /// Any of `queue`, `namespace`, `flavor`, `user`, `job` and `label:KEY`, with commas. The first
+    /// three by default.
     pub group_by: Option<String>,
     /// Gives each day, week or month its own rows.
     #[param(inline)]
@@ -244,6 +252,10 @@ mod tests {
         let span = UsageSpan {
             job: Identity::default(),
             grant: 1,
+            pod: None,
+            pod_uid: None,
+            node: None,
+            user: None,
             queue: None,
             flavor: None,
             labels: BTreeMap::new(),

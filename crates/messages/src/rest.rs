@@ -51,6 +51,9 @@ pub struct Job {
     /// Absent if the job has succeeded, or nothing has gone wrong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    /// The Kubernetes user who created it. Absent if that was not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitter: Option<String>,
 }
 
 /// The order of a list of jobs. `finished` puts the latest to succeed or fail first, and leaves

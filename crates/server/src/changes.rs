@@ -7,11 +7,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
 use axum::http::{Method, StatusCode};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_kinds::Kind;
 use slipway_kinds::external::{self, Change};
 use slipway_messages::rest::{Job, Submitted};
+use slipway_store::{Submission, key_text};
 use utoipa::IntoParams;
 
 use crate::Server;
@@ -119,7 +121,13 @@ async fn create(
         kind: kind.name().to_owned(),
         warnings,
     };
+    // Where there is no webhook, this is the only word on who submitted the job.
+    let (uid, username) = (submitted.uid.clone(), key_text(&caller.name));
+    let submission = [Submission { uid, username, at: Timestamp::now() }];
     let recorded = async {
+        if !dry_run && let Err(error) = server.store.add_submissions(&submission).await {
+            tracing::warn!(%error, "cannot store who submitted a job");
+        }
         while !dry_run && matches!(server.store.record(&submitted.uid).await, Ok(None)) {
             tokio::time::sleep(HISTORY_LAG / 50).await;
         }

@@ -36,6 +36,8 @@ macro_rules! record_json {
                 'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
                 'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at,
                 'cause', cause,
+                'submitter', (SELECT username FROM submitters AS s(its_cluster, its_uid)
+                              WHERE its_cluster = cluster AND its_uid = uid),
                 'runSeconds', date_part('epoch', slipway_run_time(
                     ran, running_since, first_started_at, coalesce(finished_at, deleted_at)))),
             'run_time', json_build_object(

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::internal::Identity;
 use slipway_resources::claim::Cause;
 use slipway_resources::demand::Resources;
-use slipway_resources::queue::Budget;
 
 use crate::{Error, Result, Store, json};
 
@@ -49,6 +48,8 @@ pub struct MeanRunTime {
 pub struct Ledger {
     store: Store,
     epoch: i64,
+    /// An earlier release has charged by grants, and that goes on until the cut-over.
+    charges_grants: bool,
 }
 
 macro_rules! job_json {
@@ -64,71 +65,71 @@ impl Store {
     /// Takes over the ledger. Later writes by an earlier owner fail.
     pub async fn ledger(&self) -> Result<Ledger> {
         // The epoch comes from the clock, so that a restored database never reuses one.
-        let take = sqlx::query_scalar(
+        let take = sqlx::query_as(
             "INSERT INTO ledger_epochs VALUES ($1, extract(epoch FROM now()) * 1e6)
              ON CONFLICT (cluster) DO UPDATE
-             SET epoch = greatest(ledger_epochs.epoch + 1, excluded.epoch) RETURNING epoch",
+             SET epoch = greatest(ledger_epochs.epoch + 1, excluded.epoch)
+             RETURNING epoch, EXISTS (SELECT FROM meters WHERE cluster = $1 AND by_grants)",
         );
-        let epoch = self.call(take.bind(&*self.cluster).fetch_one(&self.pool)).await?;
-        Ok(Ledger { store: self.clone(), epoch })
+        let (epoch, charges_grants) =
+            self.call(take.bind(&*self.cluster).fetch_one(&self.pool)).await?;
+        Ok(Ledger { store: self.clone(), epoch, charges_grants })
     }
+
+    /// Skips rows that cannot be parsed.
+    pub(crate) async fn ledger_rows<T: DeserializeOwned>(
+        &self,
+        sql: &'static str,
+    ) -> Result<Vec<T>> {
+        let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.cluster);
+        let rows = self.call(query.fetch_all(&self.pool)).await?;
+        let count = rows.len();
+        let read = Vec::from_iter(rows.into_iter().filter_map(|it| serde_json::from_str(&it).ok()));
+        if read.len() < count {
+            tracing::warn!(rows = count - read.len(), "passed over unreadable rows of the ledger");
+        }
+        Ok(read)
+    }
+}
+
+/// Amounts in billionths of a unit, which SQL can add up.
+pub(crate) fn nanos(resources: &Resources) -> BTreeMap<&String, String> {
+    resources.iter().map(|(name, amount)| (name, amount.nanos().to_string())).collect()
 }
 
 impl Ledger {
     /// The grants that have not ended.
     pub async fn open_grants(&mut self) -> Result<Vec<LedgerEntry>> {
-        self.read(concat!(
-            "SELECT json_build_object('job', ",
-            job_json!(),
-            ", 'number', number, 'labels', labels, 'queue', queue, 'flavor', flavor,
+        self.store
+            .ledger_rows(concat!(
+                "SELECT json_build_object('job', ",
+                job_json!(),
+                ", 'number', number, 'labels', labels, 'queue', queue, 'flavor', flavor,
                  'resources', resources, 'started_at', started_at, 'revocation', revocation,
                  'completed', completed)::text
              FROM grants WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'"
-        ))
-        .await
+            ))
+            .await
     }
 
     /// Mean run times over the last 30 days.
     pub async fn run_times(&mut self) -> Result<Vec<MeanRunTime>> {
-        self.read(
-            "SELECT json_build_object(
+        self.store
+            .ledger_rows(
+                "SELECT json_build_object(
                  'queue', queue, 'namespace', namespace, 'resources', resources, 'runs', count(*),
                  'mean_seconds', avg(extract(epoch FROM ended_at - started_at)))::text
              FROM grants
              WHERE cluster = $1 AND coalesce(ended_at, 'infinity') > now() - interval '30 days'
                AND completed AND queue IS NOT NULL
              GROUP BY queue, namespace, resources",
-        )
-        .await
-    }
-
-    /// The resource-hours since `from` of a queue's grants that have ended.
-    pub async fn spent_hours(
-        &mut self,
-        queue: &str,
-        budget: &Budget,
-        from: Timestamp,
-    ) -> Result<f64> {
-        let query = sqlx::query_scalar(
-            "SELECT (coalesce(sum((nanos->>$3)::numeric
-                 * extract(epoch FROM ended_at - greatest(started_at, $5::timestamptz))::numeric
-             ), 0) / 3600e9)::float8
-             FROM grants
-             WHERE cluster = $1 AND queue = $2 AND ($4::text IS NULL OR flavor = $4)
-               AND coalesce(ended_at, 'infinity') > $5::timestamptz AND ended_at IS NOT NULL",
-        );
-        let query = query.bind(&*self.store.cluster).bind(queue);
-        let query = query.bind(&budget.resource).bind(&budget.flavor).bind(from.to_string());
-        self.store.call(query.fetch_one(&self.store.pool)).await
+            )
+            .await
     }
 
     /// Adds or updates grants atomically. No grant may appear twice. An update replaces the
     /// resources too, so that a grant can be ended without amounts that would overflow the totals.
-    pub async fn write<'a>(&mut self, entries: &'a [LedgerEntry]) -> Result<()> {
-        let row = |entry: &'a LedgerEntry| {
-            let nanos = entry.resources.iter().map(|(name, it)| (name, it.nanos().to_string()));
-            (entry, BTreeMap::from_iter(nanos))
-        };
+    pub async fn write(&mut self, entries: &[LedgerEntry]) -> Result<()> {
         let query = sqlx::query_scalar(
             r#"WITH fence AS (
                 UPDATE ledger_epochs SET epoch = epoch + 1 WHERE cluster = $1 AND epoch = $2
@@ -139,7 +140,8 @@ impl Ledger {
                     queue, flavor, resources, started_at, ended_at, revocation, completed, nanos,
                     billed_until)
                 SELECT $1, j.*, e.number, e.labels, e.queue, e.flavor, e.resources, e.started_at,
-                       e.ended_at, e.revocation, e.completed, pair->1, e.started_at
+                       e.ended_at, e.revocation, e.completed,
+                       CASE WHEN $4 THEN pair->1 ELSE '{}' END, CASE WHEN $4 THEN e.started_at END
                 FROM fence, jsonb_array_elements($3::jsonb) AS pair,
                      jsonb_to_record(pair->0) AS e(
                          job jsonb, number bigint, labels jsonb, queue text, flavor text,
@@ -157,21 +159,62 @@ impl Ledger {
             SELECT epoch FROM fence"#,
         );
         let query = query.bind(&*self.store.cluster).bind(self.epoch);
-        let query = query.bind(json::encode(&Vec::from_iter(entries.iter().map(row)))?);
+        let rows = Vec::from_iter(entries.iter().map(|it| (it, nanos(&it.resources))));
+        let query = query.bind(json::encode(&rows)?).bind(self.charges_grants);
         let epoch = self.store.call(query.fetch_optional(&self.store.pool)).await?;
         self.epoch = epoch.ok_or(Error::Superseded)?;
         Ok(())
     }
 
-    /// Skips rows that cannot be parsed.
-    async fn read<T: DeserializeOwned>(&mut self, sql: &'static str) -> Result<Vec<T>> {
-        let query = sqlx::query_scalar::<_, String>(sql).bind(&*self.store.cluster);
-        let rows = self.store.call(query.fetch_all(&self.store.pool)).await?;
-        let count = rows.len();
-        let read = Vec::from_iter(rows.into_iter().filter_map(|it| serde_json::from_str(&it).ok()));
-        if read.len() < count {
-            tracing::warn!(rows = count - read.len(), "passed over unreadable rows of the ledger");
+    pub fn needs_cut_over(&self) -> bool {
+        self.charges_grants
+    }
+
+    /// From `at` on, pods are charged and grants are not. Each open grant's charge moves to a row
+    /// that ends then. Pods' charges that a rollback left open end when they were last seen.
+    pub async fn cut_over(&mut self, at: Timestamp) -> Result<()> {
+        let store = &self.store;
+        let mut transaction = store.exclusive("billing").await?;
+        let fence = sqlx::query(
+            "UPDATE ledger_epochs SET epoch = epoch + 1 WHERE cluster = $1 AND epoch = $2",
+        );
+        let fence = fence.bind(&*store.cluster).bind(self.epoch);
+        if store.call(fence.execute(&mut *transaction)).await?.rows_affected() == 0 {
+            return Err(Error::Superseded);
         }
-        Ok(read)
+        // The first release stored names that are too long for the totals' index.
+        let query = sqlx::query(
+            "WITH left_open AS (
+                 UPDATE charges
+                 SET ended_at = greatest(billed_until, (SELECT seen_at FROM meters WHERE cluster = $1))
+                 WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'
+             ), moved AS (
+                 INSERT INTO charges (
+                     cluster, id, started_at, ended_at, uid, number, namespace, namespace_uid, name,
+                     api_version, kind, labels, queue, flavor, resources, nanos, billed_until)
+                 SELECT cluster, uid || '-' || number, started_at,
+                        greatest($2::timestamptz, billed_until), uid, number, namespace,
+                        namespace_uid, name, api_version, kind, labels, left(queue, 253),
+                        left(flavor, 253), resources,
+                        nanos - ARRAY(SELECT key FROM jsonb_object_keys(nanos) AS key
+                                      WHERE octet_length(key) > 317),
+                        billed_until
+                 FROM grants
+                 WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'
+                   AND billed_until IS NOT NULL
+             ), uncharged AS (
+                 UPDATE grants SET billed_until = NULL
+                 WHERE cluster = $1 AND coalesce(ended_at, 'infinity') = 'infinity'
+                   AND billed_until IS NOT NULL)
+             UPDATE meters SET by_grants = false, epoch = epoch + 1, since = $2::timestamptz,
+                               seen_at = $2::timestamptz, position = '{}', covered = '{}'
+             WHERE cluster = $1",
+        );
+        let query = query.bind(&*store.cluster).bind(at.to_string());
+        store.call(query.execute(&mut *transaction)).await?;
+        store.call(transaction.commit()).await?;
+        self.epoch += 1;
+        self.charges_grants = false;
+        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 //! A [`Store`] reads and writes the rows of one cluster. Rows travel to and from Postgres as JSON,
 //! a whole batch in one statement.
 
+mod billing;
+mod charges;
 mod deliveries;
 mod erasure;
 mod error;
@@ -19,6 +21,7 @@ mod read;
 mod retention;
 mod rollups;
 mod schema;
+mod submitters;
 mod trim;
 mod usage;
 mod write;
@@ -31,6 +34,7 @@ use sqlx::{Postgres, Transaction, postgres::PgConnectOptions};
 use tokio::sync::OnceCell;
 
 use crate::pool::Pool;
+pub use charges::{Charge, ChargeBook, Checkpoint, Precedent};
 pub use error::{Error, Outage, Result};
 pub use filter::{Filter, LabelRequirement, Visible};
 pub use json::key_text;
@@ -41,8 +45,9 @@ pub use page::RowPage;
 pub use read::{AttemptKey, StoredManifest};
 pub use rollups::{Rollup, UnfinishedJobs};
 pub use schema::DatabaseInfo;
+pub use submitters::Submission;
 pub use trim::trim_labels;
-pub use usage::{GroupBy, UsageReport};
+pub use usage::{Account, GroupBy, UsageReport};
 pub use write::{Missing, NewEvent, Record, Writer};
 
 type Sql = sqlx::QueryBuilder<Postgres>;

@@ -1,17 +1,11 @@
-//! What admission publishes: the queues' state, and budget and usage events.
+//! What admission publishes: the queues' state, and budget events.
 
 use jiff::Timestamp;
 use serde::Serialize;
-use slipway_messages::queues::{CloudEvent, Queue, UsageSpan};
+use slipway_messages::queues::{CloudEvent, Queue};
 use sqlx::{PgExecutor, types::Json};
 
-use crate::ledger::job_json;
-use crate::trim::trim_usage;
 use crate::{Result, Store, json};
-
-/// One call bills at most this many grants, and no more once it has read this many bytes.
-const BILLING_BATCH: i64 = 500;
-const BILLING_BYTES: i64 = 1 << 20;
 
 impl Store {
     pub async fn queues(&self) -> Result<Vec<Queue>> {
@@ -43,63 +37,7 @@ impl Store {
         Ok(self.add_bulletins(&self.pool, std::slice::from_ref(event)).await? > 0)
     }
 
-    /// Puts usage events in the outbox, for ended grants and for the whole days of open ones.
-    /// Returns whether more are due.
-    pub async fn bill(&self, midnight: Timestamp) -> Result<bool> {
-        let mut transaction = self.exclusive("billing").await?;
-        // A month at a time, since each day makes an event.
-        let due = sqlx::query_as::<_, (String, i64, String, String, i64)>(concat!(
-            "WITH due AS (
-                 SELECT *, least(coalesce(ended_at, $2::timestamptz),
-                     date_trunc('day', billed_until, 'UTC') + interval '744 hours') AS until
-                 FROM grants
-                 WHERE cluster = $1 AND billed_until IS DISTINCT FROM ended_at
-                   AND billed_until < coalesce(ended_at, $2::timestamptz)
-                 LIMIT $3 FOR UPDATE SKIP LOCKED
-             ), spans AS (
-                 SELECT uid, number, until, (",
-            job_json!(),
-            "::jsonb || jsonb_build_object(
-                     'grant', number, 'queue', queue, 'flavor', flavor, 'labels', labels,
-                     'resources', resources, 'start', billed_until, 'end', until))::text AS held
-                 FROM due
-             ), sized AS (
-                 SELECT *, count(*) OVER () AS found,
-                        sum(octet_length(held)) OVER (ROWS UNBOUNDED PRECEDING) AS total
-                 FROM spans)
-             SELECT uid, number, until::text, held, found FROM sized
-             WHERE total - octet_length(held) < $4"
-        ));
-        let due = due.bind(&*self.cluster).bind(midnight.to_string()).bind(BILLING_BATCH);
-        let due = self.call(due.bind(BILLING_BYTES).fetch_all(&mut *transaction)).await?;
-        let Some(&(.., found)) = due.first() else {
-            return self.call(transaction.commit()).await.map(|()| false);
-        };
-        let mut events = Vec::new();
-        let mut billed = Vec::new();
-        for (uid, number, until, held, _) in &due {
-            match serde_json::from_str::<UsageSpan>(held) {
-                Ok(mut held) => {
-                    trim_usage(&mut held);
-                    events.extend(held.events());
-                }
-                Err(_) => tracing::warn!(uid, number, "an unreadable grant gets no usage event"),
-            }
-            billed.push((uid, number, until));
-        }
-        self.add_bulletins(&mut *transaction, &events).await?;
-        let mark = sqlx::query(
-            r#"UPDATE grants SET billed_until = (b->>2)::timestamptz
-               FROM jsonb_array_elements($2::jsonb) AS b
-               WHERE cluster = $1 AND uid = (b->>0) COLLATE "C" AND number = (b->>1)::bigint"#,
-        );
-        let mark = mark.bind(&*self.cluster).bind(json::encode(&billed)?);
-        self.call(mark.execute(&mut *transaction)).await?;
-        self.call(transaction.commit()).await?;
-        Ok(found == BILLING_BATCH || found > due.len() as i64)
-    }
-
-    async fn add_bulletins(
+    pub(crate) async fn add_bulletins(
         &self,
         to: impl PgExecutor<'_>,
         events: &[CloudEvent<impl Serialize>],

@@ -1,4 +1,4 @@
-//! Size limits for grants and their usage events.
+//! Size limits for grants, charges and usage events.
 
 use std::collections::BTreeMap;
 

@@ -31,6 +31,9 @@ pub struct PodView {
     pub scheduled_at: Option<Timestamp>,
     /// When its deletion was asked for, in whole seconds, rounded down.
     pub deleted_at: Option<Timestamp>,
+    /// When it was last written, in whole seconds, rounded down. Once it has finished, only writes
+    /// of its status count: a kubelet reports an end some time after the containers' own.
+    pub written_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has Slipway's scheduling gate.
     pub is_gated: bool,
@@ -41,7 +44,7 @@ pub struct PodView {
     pub(crate) link: Link,
     pub(crate) group: Option<Group>,
     /// Some container has run.
-    pub(crate) has_started: bool,
+    pub has_started: bool,
     /// Completes "Pod NAME ...", if something keeps it from running.
     pub(crate) trouble: Option<String>,
 }
@@ -125,6 +128,9 @@ impl View for PodView {
             || deleted_at.is_some_and(|at| ended_at.is_none_or(|end| at <= end))
             || conditions.clone().any(|it| it.type_ == "DisruptionTarget" && it.status == "True");
         let phase = status.phase.as_deref().unwrap_or_default();
+        let is_finished = ["Succeeded", "Failed"].contains(&phase);
+        let writes = (raw.metadata.managed_fields.iter().flatten())
+            .filter(|it| !is_finished || it.subresource.as_deref() == Some("status"));
         let is_true = |key| raw.annotation(key) == Some("true");
         let subject = Subject {
             api_version: "v1".into(),
@@ -140,7 +146,8 @@ impl View for PodView {
             // A pod that names its node has no such condition until its kubelet takes it up.
             scheduled_at: raw.spec.node_name.as_ref().map(|_| bound_at.unwrap_or(raw.created())),
             deleted_at,
-            ending: ["Succeeded", "Failed"].contains(&phase).then_some(Ending {
+            written_at: writes.filter_map(|it| Some(it.time.as_ref()?.0)).max(),
+            ending: is_finished.then_some(Ending {
                 is_success: phase == "Succeeded" && !was_stopped,
                 at: ended_at,
             }),

@@ -1,79 +1,55 @@
-//! What each budget has spent: the ledger's sum for grants that have ended, plus the open ones.
+//! What each budget has spent, as last read from the charges in Postgres.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use slipway_reconcile::QueueView;
 use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::queue::{Budget, BudgetStatus};
-use slipway_store::LedgerEntry;
+use slipway_store::{Account, LedgerEntry};
 
 use super::{QueueRef, QuotaCache};
 use crate::schedule::QueueSnapshot;
 
-const NANOS_PER_UNIT: f64 = 1e9;
-
-/// One budget in one period.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Account {
-    pub queue: String,
-    pub budget: Budget,
-    pub from: Timestamp,
-}
-
-/// By queue: each account, with the hours used by grants that have ended.
+/// By queue: each account, with the hours that it has spent.
 #[derive(Default)]
 pub struct Accounts(HashMap<String, Vec<(Account, f64)>>);
 
-impl Account {
-    /// The hours that an entry adds, if it ends no later than `now`.
-    pub fn hours_of(&self, entry: &LedgerEntry, now: Timestamp) -> f64 {
-        let share = self.budget.share_of(&entry.resources, entry.flavor.as_deref());
-        let share = share.filter(|_| entry.queue.as_ref() == Some(&self.queue)).unwrap_or_default();
-        let held = entry.ended_at.unwrap_or(now).duration_since(entry.started_at.max(self.from));
-        share.nanos() as f64 / NANOS_PER_UNIT * held.as_secs_f64().max(0.0) / 3600.0
-    }
-}
-
 impl Accounts {
-    /// Adds an ended grant's hours. If the ledger may already include them, the queue's accounts
-    /// are dropped instead, to be read from the ledger again.
-    pub fn charge(&mut self, entry: &LedgerEntry, may_be_repeat: bool) {
-        let Some(accounts) = entry.queue.as_ref().and_then(|it| self.0.get_mut(it)) else { return };
-        if may_be_repeat {
-            accounts.clear();
-        }
-        for (account, hours) in accounts {
-            *hours += account.hours_of(entry, entry.started_at);
-        }
-    }
-
     fn get(&self, queue: &str, budget: &Budget, now: Timestamp) -> Option<&(Account, f64)> {
         let from = budget.period.around(now).start;
         self.0.get(queue)?.iter().find(|(it, _)| it.budget == *budget && it.from == from)
     }
 }
 
+/// The account of each budget's present period.
+pub fn accounts(queues: &[Arc<QueueView>], now: Timestamp) -> Vec<Account> {
+    let of_queue = queues.iter().flat_map(|queue| {
+        queue.spec.budgets.iter().map(|budget| Account {
+            queue: queue.meta.name.clone(),
+            budget: budget.clone(),
+            from: budget.period.around(now).start,
+        })
+    });
+    of_queue.collect()
+}
+
 impl QuotaCache {
-    /// The accounts to read from the ledger, after [`Self::take_unsaved`] has been written to it.
-    pub fn missing_accounts(&self, now: Timestamp) -> Vec<Account> {
-        let mut missing = Vec::new();
-        // Until the first list, old reports may still repeat grants that the ledger has.
-        for queue in self.queues.iter().filter(|_| self.is_synced()) {
-            let name = &queue.meta.name;
-            let budgets = queue.spec.budgets.iter();
-            for budget in budgets.filter(|it| self.accounts.get(name, it, now).is_none()) {
-                let from = budget.period.around(now).start;
-                missing.push(Account { queue: name.clone(), budget: budget.clone(), from });
-            }
-        }
-        missing
+    /// Whether an account has to be read before anything is decided.
+    pub fn lacks_an_account(&self, now: Timestamp) -> bool {
+        self.queues.iter().any(|queue| {
+            let mut budgets = queue.spec.budgets.iter();
+            budgets.any(|budget| self.accounts.get(&queue.meta.name, budget, now).is_none())
+        })
     }
 
-    pub fn open_account(&mut self, account: Account, ended_hours: f64) {
-        let accounts = self.accounts.0.entry(account.queue.clone()).or_default();
-        accounts
-            .retain(|(it, _)| it.budget.period != account.budget.period || it.from == account.from);
-        accounts.push((account, ended_hours));
+    /// Replaces every account.
+    pub fn set_spending(&mut self, spent: impl IntoIterator<Item = (Account, f64)>) {
+        self.accounts.0.clear();
+        for (account, hours) in spent {
+            self.accounts.0.entry(account.queue.clone()).or_default().push((account, hours));
+        }
     }
 
     pub(super) fn budget_status(
@@ -82,10 +58,7 @@ impl QuotaCache {
         budget: &Budget,
         now: Timestamp,
     ) -> BudgetStatus {
-        let open = queue.admitted.keys().flat_map(|uid| self.jobs[uid].open_entries());
-        let spent = self.accounts.get(queue.name(), budget, now).map_or(0.0, |(account, ended)| {
-            ended + open.map(|entry| account.hours_of(entry, now)).sum::<f64>()
-        });
+        let spent = self.accounts.get(queue.name(), budget, now).map_or(0.0, |(_, hours)| *hours);
         BudgetStatus {
             resource: budget.resource.clone(),
             flavor: budget.flavor.clone(),

@@ -35,8 +35,10 @@ pub struct KnownJob {
 
 impl QuotaCache {
     pub fn ingest(&mut self, report: Report, now: Timestamp) {
-        let kind = Kind::find(&report.object.api_version, &report.object.kind);
-        let Some(kind) = kind.filter(|kind| kind.properties().can_queue) else { return };
+        let kind = Kind::of_work(&report.object.api_version, &report.object.kind);
+        if !kind.properties().can_queue {
+            return;
+        }
         // If the last list lacked the job and is newer than this report, the job is gone.
         let is_absent_from_list =
             self.list_versions.get(&kind).is_some_and(|list| report.version <= *list);
@@ -62,31 +64,55 @@ impl QuotaCache {
             known.is_gone |= !may_exist;
             may_exist || self.jobs.contains_key(uid)
         });
-        let absent =
-            self.jobs.keys().filter(|uid| self.known.get(*uid).is_none_or(|it| it.is_gone));
+        let claiming = self.jobs.iter().filter(|(_, job)| job.has_claim()).map(|(uid, _)| uid);
+        let absent = claiming.filter(|uid| self.known.get(*uid).is_none_or(|it| it.is_gone));
         for uid in Vec::from_iter(absent.cloned()) {
             self.mark_gone(&uid, None, now);
         }
     }
 
     pub fn is_synced(&self) -> bool {
-        !self.list_versions.is_empty()
+        !self.list_versions.is_empty() && self.has_listed_pods
+    }
+
+    /// Whether every grant that ended before the first list of jobs has been ended, but for
+    /// Workloads', which wait for the list of pods.
+    pub fn has_caught_up(&self) -> bool {
+        let is_unchecked = |job: &Job| {
+            job.gone.as_ref().is_some_and(|gone| !gone.had_pods)
+                && !job.entries.is_empty()
+                && !is_workload(&job.identity)
+        };
+        !self.list_versions.is_empty() && !self.jobs.values().any(is_unchecked)
     }
 
     /// Returns the deleted jobs whose pods are due for a check, and schedules their next one.
+    /// Those of Workloads are checked here, since no selector finds them.
     pub fn take_due_pod_checks(&mut self, now: Timestamp) -> Vec<Identity> {
-        let due = self.jobs.values_mut().filter_map(|job| {
+        let holders = self.jobs.values_mut().filter(|job| !job.entries.is_empty());
+        let due = holders.filter_map(|job| {
             let gone = job.gone.as_mut().filter(|gone| gone.next_check_at <= now)?;
             let interval = now.duration_since(gone.noticed_at) / 8;
             gone.next_check_at =
                 now + interval.clamp(MIN_POD_CHECK_INTERVAL, MAX_POD_CHECK_INTERVAL);
             Some(job.identity.clone())
         });
-        due.collect()
+        let (workloads, others): (Vec<_>, _) = due.partition(is_workload);
+        workloads
+            .iter()
+            .for_each(|job| self.release_stopped_workload(&job.uid.as_str().into(), now));
+        others
+    }
+
+    pub(super) fn release_stopped_workload(&mut self, uid: &Uid, now: Timestamp) {
+        let Some(job) = self.jobs.get(uid).filter(|job| job.gone.is_some()) else { return };
+        if self.has_listed_pods && is_workload(&job.identity) {
+            self.record_pod_check(uid, job.has_pods(), now);
+        }
     }
 
     pub fn record_pod_check(&mut self, uid: &str, has_pods: bool, now: Timestamp) {
-        self.update_job(&uid.into(), |job| match &mut job.gone {
+        self.release(&uid.into(), now, |job| match &mut job.gone {
             Some(_) if !has_pods => job.end_all(now),
             gone => {
                 gone.iter_mut().for_each(|gone| gone.had_pods = true);
@@ -100,9 +126,15 @@ impl QuotaCache {
         let deleted_at = report.deleted_at;
         let new = KnownJob { kind, version: 0, charged: 0, is_gone };
         let known = self.known.entry(uid.clone()).or_insert(new);
-        known.is_gone |= report.deleting || deleted_at.is_some();
-        let is_gone = known.is_gone;
+        let is_deleted = report.deleting || deleted_at.is_some();
         let is_newer = report.version > known.version;
+        // A Workload goes by its owner's UID, so it can be deleted and come back.
+        match kind {
+            Kind::Workload if is_newer => known.is_gone = is_deleted || is_gone,
+            Kind::Workload if report.version < known.version => {}
+            _ => known.is_gone |= is_deleted,
+        }
+        let is_gone = known.is_gone;
         known.version = known.version.max(report.version);
 
         let Report { object, mut labels, claim, created_at, finished_at, .. } = report;
@@ -123,11 +155,11 @@ impl QuotaCache {
                 if !is_known && !job.entries.contains_key(&number) {
                     let mut entry = entry_for_grant(&object, &labels, &returned.grant);
                     entry.ended_at = Some(returned.until.max(returned.grant.since));
-                    self.accounts.charge(&entry, true);
                     self.unsaved.entry((uid.clone(), number)).or_insert(entry);
                 }
             }
-            self.update_job(&uid, |job| {
+            self.release(&uid, now, |job| {
+                job.gone.take_if(|_| kind == Kind::Workload && !is_gone);
                 job.labels = labels;
                 job.claim = claim;
                 job.created = created_at;
@@ -154,5 +186,10 @@ impl QuotaCache {
             gone.deleted_at = gone.deleted_at.or(deleted_at);
             Vec::new()
         });
+        self.release_stopped_workload(uid, now);
     }
+}
+
+fn is_workload(job: &Identity) -> bool {
+    Kind::of_work(&job.api_version, &job.kind) == Kind::Workload
 }

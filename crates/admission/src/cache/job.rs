@@ -1,14 +1,17 @@
-//! One job: its last reported claim, and its open ledger entries.
+//! One job: its last reported claim, its open ledger entries, and what its pods request.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::internal::Identity;
 use slipway_resources::claim::{Claim, Grant, Request};
+use slipway_resources::demand::Resources;
 use slipway_store::LedgerEntry;
 
 use super::decisions::SentDecision;
+use super::pods::{self, JobPods};
 use super::{Labels, QueueRef, sanitize};
+use crate::placement::flavor_of;
 use crate::schedule::{AdmittedJob, Need, Pool, QuotaRequest, SortKey, Stopping, Uid};
 
 /// How long past its grace period a job may take to stop before it counts as stuck.
@@ -26,6 +29,9 @@ pub struct Job {
     /// By grant number. Boxed, because most jobs have one and a `BTreeMap` node has room for
     /// eleven.
     pub entries: BTreeMap<u64, Box<LedgerEntry>>,
+    pub pods: JobPods,
+    /// Its last grant has just ended, and until then its pods may only seem to be there.
+    pub releasing_until: Option<Timestamp>,
     pub gone: Option<Deletion>,
     pub rejection: Option<Rejection>,
     pub sent: Option<SentDecision>,
@@ -64,6 +70,21 @@ impl Job {
 
     pub fn open_entries(&self) -> impl Iterator<Item = &LedgerEntry> {
         self.entries.values().map(AsRef::as_ref)
+    }
+
+    pub fn has_claim(&self) -> bool {
+        !self.entries.is_empty() || self.request().is_some()
+    }
+
+    pub fn has_pods(&self) -> bool {
+        !self.pods.total.is_empty()
+    }
+
+    /// What its pods request beyond its grants.
+    pub fn excess(&self) -> Resources {
+        let mut excess = self.pods.total.clone();
+        self.open_entries().for_each(|entry| pods::add(&mut excess, &entry.resources, -1));
+        excess
     }
 
     pub fn request(&self) -> Option<&Request> {
@@ -106,6 +127,7 @@ impl Job {
             ..LedgerEntry::default()
         };
         self.entries.insert(entry.number, entry.clone().into());
+        self.releasing_until = None;
         Some(entry)
     }
 
@@ -166,20 +188,29 @@ impl Job {
         pool: &Pool,
         queue_id: usize,
         entries: impl Iterator<Item = &'a LedgerEntry>,
+        excess: &Resources,
     ) -> AdmittedJob {
         let queue = &pool.queues[queue_id];
         let mut needs = BTreeMap::new();
         let mut since = Timestamp::MAX;
-        let mut is_protected = queue.object.spec.bypass.contains(&self.identity.uid);
-        for entry in entries {
-            for Need { dim, amount } in
-                pool.needs(queue_id, &entry.resources, entry.flavor.as_deref())
-            {
+        let mut is_protected =
+            self.claim.terms.is_protected || queue.object.spec.bypass.contains(&self.identity.uid);
+        let mut add = |resources: &Resources, flavor: Option<&str>| {
+            for Need { dim, amount } in pool.needs(queue_id, resources, flavor) {
                 *needs.entry(dim).or_default() += amount;
             }
+        };
+        let mut flavor = None;
+        for entry in entries {
+            add(&entry.resources, entry.flavor.as_deref());
+            flavor = flavor.or(entry.flavor.as_deref());
             since = since.min(entry.started_at);
             is_protected |= entry.queue.is_none();
         }
+        let of_node = || flavor_of(&queue.object, self.pods.node_labels.as_ref()?, None);
+        add(excess, flavor.or_else(of_node));
+        // With no grant to revoke, nothing could stop its pods.
+        is_protected |= since == Timestamp::MAX;
         AdmittedJob {
             uid: uid.clone(),
             queue_id,
@@ -193,6 +224,9 @@ impl Job {
     }
 
     fn stopping(&self) -> Option<Stopping> {
+        if self.entries.is_empty() {
+            return Some(Stopping { overdue_at: self.releasing_until?, is_acknowledged: true });
+        }
         let closed_at = self.claim.grant.as_ref().and_then(|grant| grant.closed_at);
         let acknowledged_at = closed_at.or(self.gone.as_ref().map(|gone| gone.noticed_at));
         let revoked_at = self.open_entries().find_map(|it| Some(it.revocation.as_ref()?.at));

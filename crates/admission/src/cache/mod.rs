@@ -1,14 +1,15 @@
 //! The leader's in-memory state of all queues and jobs. Nothing here does I/O or reads a clock.
 //!
-//! Its inputs are reconcilers' reports and lists of jobs. Its outputs are changes to the ledger
-//! and, once those are stored, the decisions that depend on them.
+//! Its inputs are reconcilers' reports, lists of jobs, and pods. Its outputs are changes to the
+//! ledger and, once those are stored, the decisions that depend on them.
 
 mod budgets;
 mod decisions;
 mod ingest;
 mod job;
+mod pods;
 mod run_times;
-mod sanitize;
+pub(crate) mod sanitize;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -19,16 +20,21 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use slipway_kinds::Kind;
+use slipway_messages::internal::Identity;
 use slipway_reconcile::{Coverage, QueueView};
 use slipway_resources::claim::{Cause, QueueReason};
+use slipway_resources::demand::Resources;
 use slipway_store::{LedgerEntry, MeanRunTime, Revocation, trim_labels};
 
-pub use self::budgets::Account;
 use self::budgets::Accounts;
+pub use self::budgets::accounts;
 pub use self::ingest::JobList;
 use self::ingest::KnownJob;
 use self::job::{Job, Rejection};
+pub use self::pods::ActivePod;
+use self::pods::{CountedPod, WATCH_LAG};
 use self::run_times::RunTimes;
+use crate::placement::queue_for;
 use crate::schedule::{self, Admission, Pool, Preemption, QueueSnapshot, SortKey, Uid, WaitingJob};
 
 type Labels = BTreeMap<String, String>;
@@ -46,12 +52,17 @@ pub struct QuotaCache {
     namespaces: HashMap<String, Labels>,
     pools: Vec<Pool>,
     queue_refs: HashMap<String, QueueRef>,
-    /// The jobs that request or hold quota.
+    /// The jobs that request or hold quota, or have active pods.
     jobs: BTreeMap<Uid, Job>,
     /// Every job that exists, or was deleted since the last list.
     known: HashMap<Uid, KnownJob>,
     /// The `resourceVersion` of each kind's last list.
     list_versions: HashMap<Kind, u64>,
+    /// By the pod's UID.
+    pods: HashMap<String, CountedPod>,
+    has_listed_pods: bool,
+    /// Each job's `releasing_until`, in order.
+    releases: BTreeSet<(Timestamp, Uid)>,
     accounts: Accounts,
     run_times: RunTimes,
     unsaved: BTreeMap<(Uid, u64), LedgerEntry>,
@@ -113,12 +124,13 @@ impl QuotaCache {
         self.dirty_jobs.extend(self.jobs.keys().cloned());
     }
 
-    /// Runs a scheduling cycle for each dirty pool. Does nothing until the jobs have been listed
-    /// and all of [`Self::missing_accounts`] have been opened.
+    /// Runs a scheduling cycle for each dirty pool. Does nothing until the jobs and the pods have
+    /// been listed, and every budget's account has been read.
     pub fn decide(&mut self, now: Timestamp) {
-        if !self.is_synced() || !self.missing_accounts(now).is_empty() {
+        if !self.is_synced() || self.lacks_an_account(now) {
             return;
         }
+        self.expire_releases(now);
         for pool_id in std::mem::take(&mut self.dirty_pools) {
             self.enforce_budgets(pool_id, now);
             let result = schedule::decide(&self.pools[pool_id], now);
@@ -189,11 +201,30 @@ impl QuotaCache {
         for entry in edit(&mut job) {
             if entry.ended_at.is_some() {
                 self.run_times.learn(&entry);
-                self.accounts.charge(&entry, job.gone.is_some());
             }
             self.unsaved.insert((uid.clone(), entry.number), entry);
         }
         self.insert_job(uid.clone(), job);
+    }
+
+    /// Like [`Self::update_job`], for an edit that may end the job's last grant. Pods that still
+    /// count then are expected to go, so that no other job is preempted in their place.
+    fn release(
+        &mut self,
+        uid: &Uid,
+        now: Timestamp,
+        edit: impl FnOnce(&mut Job) -> Vec<LedgerEntry>,
+    ) {
+        let mut until = None;
+        self.update_job(uid, |job| {
+            let changed = edit(job);
+            if job.entries.is_empty() && !changed.is_empty() && job.has_pods() {
+                until = Some(now + WATCH_LAG);
+                job.releasing_until = until;
+            }
+            changed
+        });
+        self.releases.extend(until.map(|until| (until, uid.clone())));
     }
 
     fn remove_job(&mut self, uid: &Uid) -> Option<Job> {
@@ -211,20 +242,32 @@ impl QuotaCache {
 
     /// Adds the job to the queues that it is admitted to or waits in. Drops a job that is in none.
     fn insert_job(&mut self, uid: Uid, mut job: Job) {
-        if job.entries.is_empty() && job.request().is_none() {
+        if !job.has_claim() && !job.has_pods() {
             return;
         }
         let queue_refs = job.open_entries().filter_map(|entry| self.queue_of(entry));
         job.admitted_in = queue_refs.collect();
+        let mut excess = job.excess();
+        if job.admitted_in.is_empty() && job.has_pods() {
+            let claimed = job.claim.queue().and_then(|queue| self.queue_refs.get(queue).copied());
+            let queue = claimed.or_else(|| self.chosen_queue(&job.identity, &job.labels));
+            job.admitted_in.extend(queue);
+        }
+        // What its pods already take without a grant need not be found again for its request.
+        let taken = if job.releasing_until.is_some() { Resources::new() } else { excess.clone() };
         for &queue_ref @ QueueRef { pool_id, queue_id } in &job.admitted_in {
             let entries =
                 job.open_entries().filter(|entry| self.queue_of(entry) == Some(queue_ref));
-            let admitted_job = job.as_admitted(&uid, &self.pools[pool_id], queue_id, entries);
-            self.pools[pool_id].queues[queue_id].admitted.insert(uid.clone(), admitted_job);
+            let excess = std::mem::take(&mut excess);
+            let admitted = job.as_admitted(&uid, &self.pools[pool_id], queue_id, entries, &excess);
+            self.pools[pool_id].queues[queue_id].admitted.insert(uid.clone(), admitted);
             self.dirty_pools.insert(pool_id);
         }
-        job.waiting_in = job.pending_request().and_then(|(queue, pending)| {
+        job.waiting_in = job.pending_request().and_then(|(queue, mut pending)| {
             let queue_ref @ QueueRef { pool_id, queue_id } = *self.queue_refs.get(queue)?;
+            if job.admitted_in.first() == Some(&queue_ref) {
+                pods::add(&mut pending.additional, &taken, -1);
+            }
             let pool = &mut self.pools[pool_id];
             let key = SortKey {
                 priority: Reverse(pool.queues[queue_id].capped_priority(job.claim.terms.priority)),
@@ -250,11 +293,14 @@ impl QuotaCache {
         if let Some(queue) = &entry.queue {
             return self.queue_refs.get(queue).copied();
         }
-        let namespace = &entry.job.namespace;
+        self.chosen_queue(&entry.job, &entry.labels)
+    }
+
+    fn chosen_queue(&self, job: &Identity, job_labels: &Labels) -> Option<QueueRef> {
+        let namespace = &job.namespace;
         let labels = self.namespaces.get(namespace).unwrap_or(const { &Labels::new() });
         let coverage = Coverage::new(&self.queues, namespace, labels);
-        let chosen = coverage.choose(&entry.labels, None).ok().flatten();
-        self.queue_refs.get(&chosen.or(coverage.default_queue())?.meta.name).copied()
+        self.queue_refs.get(&queue_for(&coverage, job_labels)?.meta.name).copied()
     }
 
     fn queue(&self, QueueRef { pool_id, queue_id }: QueueRef) -> &QueueSnapshot {

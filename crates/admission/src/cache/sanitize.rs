@@ -48,8 +48,15 @@ pub fn chargeable(resources: Resources) -> Resources {
     valid.into_iter().take(MAX_RESOURCES).collect()
 }
 
-/// Clamps a claim's times to the job's lifetime, since each hour of a grant adds rows to the
-/// ledger. Truncates names to fit the ledger's indexes.
+/// What a pod with these requests counts for, with itself as the resource `pods`.
+pub fn of_pod(mut requests: Resources) -> Resources {
+    requests.retain(|_, amount| *amount > Quantity::ZERO);
+    requests.insert("pods".to_owned(), Quantity::from_units(1));
+    chargeable(requests)
+}
+
+/// Clamps a claim's times to the job's lifetime, since each hour of a charged grant adds rows to
+/// the ledger. Truncates names to fit the ledger's indexes.
 pub fn clamp_claim(claim: &mut Claim, created: Timestamp, now: Timestamp) {
     let earliest = created.checked_sub(MAX_CLOCK_SKEW).unwrap_or(created);
     let latest = now.checked_add(MAX_CLOCK_SKEW).unwrap_or(now);

@@ -8,9 +8,6 @@ use slipway_resources::queue::{QueueStatus, ResourceStatus};
 use super::QuotaCache;
 use crate::schedule::{self, Need, Pool, QueueSnapshot, Uid, Usage, WaitingJob};
 
-/// A job that has run longer than expected is assumed to need another tenth of its age.
-const OVERRUN_DIVISOR: i32 = 10;
-
 impl QuotaCache {
     /// The queues, sorted by name.
     pub fn views(&self, now: Timestamp) -> Vec<api::Queue> {
@@ -79,7 +76,8 @@ impl QuotaCache {
         }
     }
 
-    /// Estimated from similar jobs' run times, or from the job's deadline if that is sooner.
+    /// Estimated from similar jobs' run times, or from the job's deadline if that is sooner. Of one
+    /// that serves, or has outrun the others, only its deadline says anything.
     fn time_left(&self, uid: &Uid, now: Timestamp) -> Option<SignedDuration> {
         let job = self.jobs.get(uid).filter(|job| job.finished_at.is_none())?;
         let (age, demand) = match (job.open_entries().next(), &job.waiting_in) {
@@ -90,7 +88,8 @@ impl QuotaCache {
             (None, None) => return None,
         };
         let usual = self.run_times.expected(job.claim.queue()?, &job.identity.namespace, demand);
-        let usual = usual.map(|usual| (usual - age).max(age / OVERRUN_DIVISOR));
+        let usual = usual.filter(|usual| *usual >= age && !job.claim.terms.is_protected);
+        let usual = usual.map(|usual| usual - age);
         let deadline = job.claim.terms.deadline_seconds.map(SignedDuration::from_secs);
         let deadline = deadline.map(|it| it.saturating_sub(age).max(SignedDuration::ZERO));
         usual.into_iter().chain(deadline).min()

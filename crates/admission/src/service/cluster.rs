@@ -7,6 +7,7 @@ use serde_json::Value;
 use slipway_kinds::Kind;
 use slipway_messages::internal::{Identity, Report};
 use slipway_reconcile::{ApiError, RawObject, unfinished_pods};
+use slipway_resources::workload::{Subject, WorkloadSpec};
 use slipway_store::trim_labels;
 
 use super::Service;
@@ -51,28 +52,41 @@ async fn list_kind(service: &Service, kind: Kind) -> Result<JobList, ApiError> {
 /// Builds the fields of a report that admission reads.
 fn report(service: &Service, kind: Kind, job: Listed) -> Report {
     let meta = job.meta();
-    let RawObject { metadata, status, .. } = job;
+    let RawObject { metadata, spec, status, .. } = job;
+    let Subject { api_version, kind, name, uid } = match kind {
+        Kind::Workload => WorkloadSpec::deserialize(&spec).unwrap_or_default().subject(&meta.uid),
+        _ => Subject {
+            api_version: kind.api_version().into(),
+            kind: kind.name().into(),
+            name: meta.name,
+            uid: meta.uid,
+        },
+    };
     let namespace = metadata.namespace.unwrap_or_default();
     let mut labels = metadata.labels.unwrap_or_default();
     trim_labels(&mut labels);
     Report {
         object: Identity {
             cluster: service.context.cluster_name().to_owned(),
-            namespace_uid: service.namespaces.cached_uid(&namespace),
+            namespace_uid: service.tracker.namespaces.cached_uid(&namespace),
             namespace,
-            name: meta.name,
-            uid: meta.uid,
-            api_version: kind.api_version().to_owned(),
-            kind: kind.name().to_owned(),
+            name,
+            uid,
+            api_version,
+            kind,
         },
         version: meta.version,
         deleting: meta.deleting,
         labels,
         claim: Deserialize::deserialize(&status["slipway"]["claim"]).ok(),
         created_at: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-        finished_at: ["completionTime", "endTime"]
-            .iter()
-            .find_map(|field| Deserialize::deserialize(&status[field]).ok()),
+        finished_at: [
+            &status["completionTime"],
+            &status["endTime"],
+            &status["slipway"]["finishedAt"],
+        ]
+        .into_iter()
+        .find_map(|time| Deserialize::deserialize(time).ok()),
         ..Report::default()
     }
 }

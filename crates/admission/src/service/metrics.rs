@@ -17,6 +17,7 @@ pub struct Metrics {
     pub decision_seconds: Histogram,
     pub invalid_claims: Gauge,
     pub ledger_refusals: Counter,
+    pub charges_dropped: Counter,
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     jobs: Family<[(&'static str, String); 2], Gauge>,
     quota: Amounts<3>,
@@ -39,6 +40,10 @@ impl Metrics {
             ledger_refusals: context.new_metric(
                 "admission_ledger_refusals",
                 "Grants and budget events that Postgres has refused",
+            ),
+            charges_dropped: context.new_metric(
+                "admission_charges_dropped",
+                "Charges that Postgres refused, or that had no room while it was away",
             ),
             decisions: context.new_metric("admission_decisions", "Decisions sent, with repeats"),
             jobs: context.new_metric("admission_jobs", "Jobs that wait for quota or hold it"),

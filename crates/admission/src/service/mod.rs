@@ -1,7 +1,10 @@
 //! The leader's loop: it feeds the cache, stores the decisions, and only then publishes them.
 
 mod cluster;
+mod metering;
 mod metrics;
+mod nodes;
+mod pods;
 mod session;
 mod status;
 
@@ -10,13 +13,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use slipway_reconcile::{Cache, Kube, Namespaces, QueueView, Recorder};
+use slipway_messages::internal::Identity;
+use slipway_reconcile::{Kube, Recorder};
 use slipway_runtime::{Backoff, Context};
-use slipway_store::Store;
+use slipway_store::{Store, key_text};
+use slipway_workloads::{TrackedPod, Tracker};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use self::metrics::Metrics;
+use self::nodes::Nodes;
+use self::pods::ActivePods;
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 16;
 /// A failure after a session this long is a new one, so the back-off starts again.
@@ -26,28 +33,34 @@ struct Service {
     context: Context,
     store: Store,
     kube: Kube,
-    queues: Cache<QueueView>,
-    namespaces: Namespaces,
-    /// A Queue or a namespace has changed.
+    tracker: Arc<Tracker>,
+    nodes: Nodes,
+    pods: ActivePods,
+    /// A Queue or a namespace has changed. One is for the session, and one for the meter.
     reconfigured: Notify,
+    coverage_changed: Notify,
+    /// The meter, if it waits for Postgres or for the cut-over, may try again.
+    ledger_ready: Notify,
     recorder: Recorder,
     metrics: Metrics,
     /// Why this process cannot admit jobs, although it is the leader.
     not_ready_reason: watch::Sender<Option<String>>,
 }
 
-/// Clears `not_ready_reason` when the process stops leading.
+/// Clears `not_ready_reason` and the pods when the process stops leading.
 struct TermGuard<'a>(&'a Service);
 
 impl Drop for TermGuard<'_> {
     fn drop(&mut self) {
         self.0.not_ready_reason.send_replace(None);
+        self.0.pods.reset();
     }
 }
 
+/// It runs the `tracker` too.
+///
 /// The webhook needs none of these readiness checks, so its Service uses `/readyz/webhook`.
-pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyhow::Result<()> {
-    let store = Store::for_service(context, database)?;
+pub async fn run(context: &Context, store: Store, tracker: Arc<Tracker>) -> anyhow::Result<()> {
     let bus = context.bus().clone();
     context.ready_when("nats", move || std::future::ready(bus.check().map_err(|e| e.to_string())));
     context.ready_when("queues", || std::future::ready(Err("starting".to_owned())));
@@ -57,42 +70,76 @@ pub async fn run(context: &Context, database: &slipway_store::Settings) -> anyho
     let service = Arc::new(Service {
         context: context.clone(),
         store,
+        tracker,
         kube,
-        queues: QueueView::cache(),
-        namespaces: Namespaces::default(),
+        nodes: Nodes::default(),
+        pods: ActivePods::default(),
         reconfigured: Notify::new(),
+        coverage_changed: Notify::new(),
+        ledger_ready: Notify::new(),
         recorder,
         metrics: Metrics::register(context),
         not_ready_reason: watch::Sender::new(None),
     });
     let checked = service.clone();
     context.ready_when("queues", move || std::future::ready(checked.readiness()));
-    let Service { kube, queues, namespaces, reconfigured, .. } = &*service;
+    let on_change = || {
+        service.reconfigured.notify_one();
+        service.coverage_changed.notify_one();
+    };
     tokio::select! {
         result = context.lead("slipway-admission", |_| Box::pin(service.lead())) => result,
-        () = queues.watch(kube, "", |_| reconfigured.notify_one()) => Ok(()),
-        () = namespaces.watch(kube, |_| reconfigured.notify_one()) => Ok(()),
+        () = service.tracker.run(on_change) => Ok(()),
+        () = service.nodes.watch(&service.kube) => Ok(()),
     }
 }
 
 impl Service {
     fn readiness(&self) -> Result<(), String> {
-        self.queues.readiness()?;
-        self.namespaces.readiness()?;
+        self.tracker.queues.readiness()?;
+        self.tracker.namespaces.readiness()?;
         self.not_ready_reason.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// After any failure it starts again from the ledger and a fresh list of jobs.
+    /// The top owner of a pod. Users write owner references, so each name is cut to fit an index.
+    fn job_of(&self, pod: &TrackedPod) -> Identity {
+        let top = &pod.ancestry.top;
+        Identity {
+            cluster: self.context.cluster_name().to_owned(),
+            namespace: pod.namespace.clone(),
+            namespace_uid: self.tracker.namespaces.cached_uid(&pod.namespace),
+            name: key_text(&top.name),
+            uid: key_text(&top.uid),
+            api_version: key_text(&top.api_version),
+            kind: key_text(&top.kind),
+        }
+    }
+
+    fn covered_namespaces(&self) -> Vec<String> {
+        let mut names = self.tracker.namespaces.names();
+        names.retain(|name| self.tracker.coverage(name).default_queue().is_some());
+        names
+    }
+
     async fn lead(&self) -> anyhow::Result<()> {
         let _leading = TermGuard(self);
         self.not_ready_reason
-            .send_replace(Some("it has yet to read the Queues, ledger and jobs".into()));
-        tokio::join!(self.queues.synced_or_absent(), self.namespaces.synced());
+            .send_replace(Some("it has yet to read the Queues, ledger, jobs and pods".into()));
+        tokio::join!(self.tracker.queues.synced_or_absent(), self.tracker.namespaces.synced());
+        tokio::select! {
+            result = self.admit() => result,
+            never = Box::pin(metering::run(self)) => match never {},
+        }
+    }
+
+    /// After any failure it starts again from the ledger and a fresh list of jobs.
+    async fn admit(&self) -> anyhow::Result<()> {
         let mut backoff = Backoff::default();
         loop {
             Box::pin(self.store.migrate_when_up()).await?;
             let started = Instant::now();
             let Err::<Infallible, _>(error) = Box::pin(session::run(self)).await;
+            self.pods.send_all_again();
             tracing::warn!(%error, "nothing is admitted until the ledger has been read again");
             self.not_ready_reason.send_replace(Some(format!("nothing is admitted: {error}")));
             if started.elapsed() > BACKOFF_RESET_AFTER {
@@ -103,8 +150,6 @@ impl Service {
     }
 }
 
-/// The time in whole milliseconds, which the ledger and a job's status both store exactly.
 fn now() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+    crate::meter::in_milliseconds(Timestamp::now())
 }

@@ -9,12 +9,13 @@ use slipway_messages::queues::Queue;
 use slipway_reconcile::Key;
 use slipway_runtime::bus::{self, Delivery};
 use slipway_runtime::{Backoff, job_span};
-use slipway_store::{Error, Ledger, LedgerEntry, Result};
+use slipway_store::{Account, Error, Ledger, LedgerEntry, Result};
+use slipway_workloads::Tracker;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use super::{Service, cluster, now, status};
-use crate::cache::{JobList, QuotaCache};
+use crate::cache::{self, JobList, QuotaCache};
 
 /// How often budgets, timeouts and resends are evaluated.
 const TICK: Duration = Duration::from_secs(1);
@@ -22,6 +23,8 @@ const TICK: Duration = Duration::from_secs(1);
 const RESYNC_INTERVAL: Duration = Duration::from_mins(5);
 /// With no report for this long, the backlog is taken to be empty.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
+/// Budgets are read again after a tick, or after this multiple of the time that reading them took.
+const SPENDING_INTERVAL_FACTOR: u32 = 10;
 const INBOX_SIZE: usize = 16;
 const MAX_PENDING_POD_CHECKS: usize = 1024;
 const CONCURRENT_POD_CHECKS: usize = 8;
@@ -33,6 +36,7 @@ pub enum Input {
     Reports(Vec<Report>, Vec<Delivery>),
     Listed(Vec<JobList>),
     PodsChecked { uid: String, has_pods: bool },
+    Spent(Vec<(Account, f64)>),
     GetViews(oneshot::Sender<Vec<Queue>>),
 }
 
@@ -45,6 +49,7 @@ struct Session<'a> {
 
 pub async fn run(service: &Service) -> Result<Infallible> {
     let mut ledger = service.store.ledger().await?;
+    service.ledger_ready.notify_one();
     let cache = QuotaCache::new(ledger.open_grants().await?, &ledger.run_times().await?);
     let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
     let (pod_checks, due_checks) = mpsc::channel(MAX_PENDING_POD_CHECKS);
@@ -54,6 +59,8 @@ pub async fn run(service: &Service) -> Result<Infallible> {
             read_reports(service, &inbox, &caught_up),
             resync_jobs(service, &inbox, &caught_up),
             check_pods(service, &inbox, due_checks),
+            follow_spending(service, &inbox),
+            crate::submitters::prune(&service.store),
             status::publish_queues(service, &inbox),
             status::record_usage(service),
         );
@@ -75,6 +82,7 @@ impl Session<'_> {
             tokio::select! {
                 _ = inputs.recv_many(&mut batch, INBOX_SIZE) => {}
                 () = self.service.reconfigured.notified() => self.configure(),
+                () = self.service.pods.changed.notified() => {}
                 _ = ticks.tick() => self.tick(),
             }
             self.step(batch).await?;
@@ -82,7 +90,7 @@ impl Session<'_> {
     }
 
     fn configure(&mut self) {
-        let Service { queues, namespaces, .. } = self.service;
+        let Tracker { queues, namespaces, .. } = &*self.service.tracker;
         let with_labels = |name: String| namespaces.cached_labels(&name).map(|it| (name, it));
         let labels = namespaces.names().into_iter().filter_map(with_labels);
         self.cache.configure(queues.get(&Key::default()), labels.collect());
@@ -100,6 +108,7 @@ impl Session<'_> {
         let time = now();
         let mut deliveries = Vec::new();
         let mut views_request = None;
+        self.service.pods.send(self.service, &mut self.cache);
         for input in batch {
             match input {
                 Input::Reports(reports, delivered) => {
@@ -110,16 +119,20 @@ impl Session<'_> {
                 Input::PodsChecked { uid, has_pods } => {
                     self.cache.record_pod_check(&uid, has_pods, time)
                 }
+                Input::Spent(spent) => self.cache.set_spending(spent),
                 Input::GetViews(sender) => views_request = Some(sender),
             }
         }
-        for account in self.cache.missing_accounts(time) {
+        // Grants that ended during the upgrade get their true ends first.
+        if self.ledger.needs_cut_over() && self.cache.has_caught_up() {
             self.save().await?;
-            let hours =
-                self.ledger.spent_hours(&account.queue, &account.budget, account.from).await?;
-            self.cache.open_account(account, hours);
+            self.ledger.cut_over(now()).await?;
+            self.service.ledger_ready.notify_one();
         }
-        // Grant nothing while NATS is down: a job would be charged for a grant that it never got.
+        if self.cache.is_synced() && self.cache.lacks_an_account(time) {
+            self.cache.set_spending(read_spending(self.service).await?);
+        }
+        // Grant nothing while NATS is down: a job would hold quota that it cannot use.
         if self.service.context.bus().check().is_ok() {
             let started = Instant::now();
             self.cache.decide(time);
@@ -168,7 +181,7 @@ impl Session<'_> {
             self.cache.reject_grant(entry, format!("{:.500}", error.to_string()));
             return Ok(());
         }
-        // An open grant would be charged for ever, so end it with no resources.
+        // An open grant would be held for ever, so end it with no resources.
         match self.ledger.write(&[LedgerEntry { resources: [].into(), ..entry.clone() }]).await {
             Err(Error::Refused(_)) => Ok(()),
             outcome => outcome,
@@ -242,6 +255,25 @@ async fn resync_jobs(service: &Service, inbox: &Inbox, caught_up: &Notify) {
                 backoff.wait().await;
             }
         }
+    }
+}
+
+async fn read_spending(service: &Service) -> Result<Vec<(Account, f64)>> {
+    let accounts = cache::accounts(&service.tracker.queues.get(&Key::default()), now());
+    let hours = service.store.spent_hours(&accounts).await?;
+    Ok(accounts.into_iter().zip(hours).collect())
+}
+
+async fn follow_spending(service: &Service, inbox: &Inbox) {
+    loop {
+        let started = Instant::now();
+        let spent = read_spending(service).await;
+        let interval = (started.elapsed() * SPENDING_INTERVAL_FACTOR).clamp(TICK, 15 * TICK);
+        match spent {
+            Ok(spent) => drop(inbox.send(Input::Spent(spent)).await),
+            Err(error) => tracing::warn!(%error, "cannot read what the budgets have spent"),
+        }
+        sleep(interval).await;
     }
 }
 

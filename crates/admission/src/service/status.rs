@@ -100,12 +100,17 @@ impl Publisher {
                 is_new => is_new?,
             };
             self.alerts.insert(event.id);
-            let queues = service.queues.get(&Key::default());
+            let queues = service.tracker.queues.get(&Key::default());
             if let Some(about) = queues.iter().find(|it| is_new && it.meta.name == queue) {
                 let reason = if percent < 100 { "BudgetWarning" } else { "BudgetSpent" };
                 let key = Key::new("", queue);
                 let event = KubeEvent::warning(reason, event.data.message());
-                service.recorder.record(service.queues.resource(), &key, &about.meta, event);
+                service.recorder.record(
+                    service.tracker.queues.resource(),
+                    &key,
+                    &about.meta,
+                    event,
+                );
             }
         }
         Ok(())
@@ -116,7 +121,7 @@ impl Publisher {
         if with_spending {
             self.spending_at = Some(Instant::now());
         }
-        let objects = &service.kube.objects(service.queues.resource(), "");
+        let objects = &service.kube.objects(service.tracker.queues.resource(), "");
         let write = async |queue: &QueueView| {
             let Ok(at) = views.binary_search_by(|view| view.name.cmp(&queue.meta.name)) else {
                 return;
@@ -136,7 +141,7 @@ impl Publisher {
                 _ => {}
             }
         };
-        let queues = service.queues.get(&Key::default());
+        let queues = service.tracker.queues.get(&Key::default());
         futures::future::join_all(queues.iter().map(|queue| write(queue))).await;
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::Value;
 use slipway_frameworks::Options;
 use slipway_reconcile::Kube;
@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use self::certificates::Source;
 use self::review::Review;
 use crate::Settings;
+use crate::submitters::Submitters;
 
 /// The API server takes objects of up to 3 MiB, and an update's review holds two.
 const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
@@ -31,6 +32,7 @@ pub async fn run(
     settings: &Settings,
     options: Options,
     holder: &Arc<Holder>,
+    submitters: Arc<Submitters>,
 ) -> anyhow::Result<()> {
     let stopped = context.shutdown().clone().cancelled_owned();
     if !settings.has_webhook() {
@@ -71,7 +73,8 @@ pub async fn run(
         routes = routes.merge(crate::progress::router(context).await?);
         routes = routes.merge(holder.router().layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)));
     }
-    let serve = axum::serve(listener, routes).with_graceful_shutdown(stopped);
+    let serve =
+        axum::serve(listener, routes.layer(Extension(submitters))).with_graceful_shutdown(stopped);
     tokio::select! {
         served = serve => Ok(served?),
         () = source.follow(&renewals, &expiry) => Ok(()),
@@ -88,13 +91,18 @@ fn router(options: Options, kube: Option<Kube>) -> Router {
 
 async fn validate(
     State(state): State<Arc<(Options, Option<Kube>)>>,
+    submitters: Option<Extension<Arc<Submitters>>>,
     Json(mut review): Json<Review>,
 ) -> Json<Value> {
     let (options, kube) = &*state;
     if let Some(kube) = kube {
         review.attach_runtime(kube).await;
     }
-    Json(review.answer(options))
+    let answer = review.answer(options);
+    if let Some(submitters) = submitters {
+        review.record_submitter(&answer, &submitters);
+    }
+    Json(answer)
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problem, Problems};
 use slipway_resources::ray::is_object_name;
 
+use crate::submitters::Submitters;
+
 /// The API server gives the whole review five seconds.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,6 +32,14 @@ struct Request {
     #[serde(default)]
     object: Lenient<Value>,
     old_object: Option<Lenient<Value>>,
+    operation: Option<String>,
+    dry_run: Option<bool>,
+    user_info: Option<UserInfo>,
+}
+
+#[derive(Deserialize)]
+struct UserInfo {
+    username: Option<String>,
 }
 
 impl Review {
@@ -50,6 +60,17 @@ impl Review {
                 self.missing_runtime = Some(why.to_string())
             }
             _ => {}
+        }
+    }
+
+    /// Notes who has created the object, if `answer` lets it be created.
+    pub fn record_submitter(&self, answer: &Value, submitters: &Submitters) {
+        let Request { object, operation, dry_run, user_info, .. } = &self.request;
+        let is_created = operation.as_deref() == Some("CREATE")
+            && *dry_run != Some(true)
+            && answer["response"]["allowed"] == true;
+        if is_created && let Some(UserInfo { username: Some(username) }) = user_info {
+            submitters.record(object, username);
         }
     }
 
@@ -139,6 +160,30 @@ mod tests {
         let refusal = response(None, &job)["status"]["message"].take();
         assert_eq!(refusal, "spec.a.a.a.a.a.a.a: is nested more than 100 deep");
         assert_eq!(response(Some(&job), &job)["allowed"], true);
+    }
+
+    #[test]
+    fn the_submitter_is_whoever_really_creates_work_of_its_own() {
+        let submitters = Submitters::default();
+        let owned = json!([{"controller": true}]);
+        for (uid, kind, owners, operation, dry_run, allowed) in [
+            ("top", "Pod", json!([{"controller": false}]), "CREATE", false, true),
+            ("ours", "RayJob", owned.clone(), "CREATE", false, true),
+            ("child", "Pod", owned, "CREATE", false, true),
+            ("edited", "Pod", Value::Null, "UPDATE", false, true),
+            ("tried", "Pod", Value::Null, "CREATE", true, true),
+            ("refused", "Pod", Value::Null, "CREATE", false, false),
+        ] {
+            let metadata = json!({"uid": uid, "ownerReferences": owners});
+            let review = json!({"request": {
+                "uid": "u", "operation": operation, "dryRun": dry_run,
+                "userInfo": {"username": "ann"},
+                "object": {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata},
+            }});
+            let answer = json!({"response": {"allowed": allowed}});
+            Review::deserialize(review).unwrap().record_submitter(&answer, &submitters);
+        }
+        assert_eq!(submitters.buffered(), ["top by ann", "ours by ann"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! `slipway describe`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
@@ -21,6 +22,7 @@ pub const NO_CONTROLLER: &str = "no controller has picked the job up yet; check 
                              services run, and that --kinds includes this kind";
 /// The most rows of pods or of attempts.
 const MAX_ROWS: usize = 50;
+const SUBMITTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +55,9 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     };
     details.job.cause = super::last_lines::cause(&details, &cluster).await;
     let waiter = waiter(&args.connection, &details.job).await;
+    if details.job.submitter.is_none() {
+        details.job.submitter = submitter(&args.connection, &details.job).await;
+    }
     match args.output {
         None => {
             let (waiter, progress) = (waiter.as_ref(), progress.as_ref());
@@ -76,6 +81,12 @@ async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
     let (server, _) = connection.server().await.ok()?;
     let queues = server.queues(Some(&job.namespace)).await.ok()?;
     queues.into_iter().flat_map(|queue| queue.waiters).find(|waiter| waiter.uid == job.uid)
+}
+
+/// Only history knows it, so the rest of the description does not wait long for the server.
+async fn submitter(connection: &Connection, job: &Job) -> Option<String> {
+    let ask = async { connection.server().await.ok()?.0.job(&job.uid).await.ok()??.submitter };
+    tokio::time::timeout(SUBMITTER_TIMEOUT, ask).await.ok()?
 }
 
 fn description(
@@ -144,6 +155,7 @@ fn facts(job: &Job, now: Timestamp) -> Row {
         ("Namespace", job.namespace.clone()),
         ("Kind", slipway_kinds::qualified_kind(job)),
         ("UID", job.uid.clone()),
+        ("Submitter", job.submitter.clone().unwrap_or_default()),
         ("Labels", pairs(&job.labels)),
         ("Queue", job.queue.clone().unwrap_or_default()),
         ("Requests", pairs(&job.resources)),

@@ -37,7 +37,7 @@ pub async fn register(ctx: &SandboxContext) -> Result<Flags> {
         "webhooks": [{
             "name": "validate.slipway.dev",
             "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
+            "sideEffects": "NoneOnDryRun",
             // The reconcilers apply the same rules.
             "failurePolicy": "Ignore",
             "clientConfig": {

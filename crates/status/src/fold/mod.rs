@@ -121,6 +121,7 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         deleted_at: None,
         run_seconds: None,
         cause: None,
+        submitter: stored.and_then(|stored| stored.job.submitter.clone()),
     };
     // The first namespace UID is kept, because a late report may carry that of a recreated
     // namespace.

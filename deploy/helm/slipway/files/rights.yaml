@@ -13,6 +13,7 @@ admission:
     - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
     - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch]}
+    - {group: "", resources: [nodes], verbs: [list, watch]}
     - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get], when: TrainJob}
     - {group: authentication.k8s.io, resources: [tokenreviews], verbs: [create], when: progress}
   served:
@@ -22,7 +23,7 @@ admission:
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
     - {group: ray.io, resources: [rayjobs], verbs: [list]}
-    - {group: "", resources: [pods], verbs: [list]}
+    - {group: "", resources: [pods], verbs: [list, watch]}
     - {group: slipway.dev, resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
     - {group: "", resources: [pods], verbs: [get], when: progress}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get], when: progress}

@@ -25,7 +25,8 @@ metadata:
 webhooks:
   - name: validate.slipway.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    # It records who submitted each job.
+    sideEffects: NoneOnDryRun
     # The reconcilers apply the same rules.
     failurePolicy: Ignore
     timeoutSeconds: 5

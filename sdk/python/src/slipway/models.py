@@ -788,6 +788,8 @@ class Job(Model):
     suspended or restarting. Absent until it has started.
     """
     started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
+    submitter: str | None = None
+    """The Kubernetes user who created it. Absent if that was not recorded."""
     uid: str
 
 

@@ -1,5 +1,5 @@
 -- Adds the jobs numbered $1 to $2, of a round that spreads those from $3 to $4 over 90 days. Each
--- has its events, its grant, and an attempt if it failed. The last 500 of the first round still run.
+-- has its events, its charge, and an attempt if it failed. The last 500 of the first round still run.
 WITH made AS (
     SELECT n, md5(n::text)::uuid::text AS uid, 'team-' || team AS namespace,
            (ARRAY['PyTorchJob', 'TFJob', 'MPIJob', 'JAXJob'])[CASE WHEN dice % 10 < 7 THEN 1
@@ -38,12 +38,14 @@ WITH made AS (
     SELECT 'default', uid, 'Worker', 0, 1, name || '-worker-0', node, phase, 1, 'Error', '', started,
            finished
     FROM made WHERE phase = 'Failed'
-), grants AS (
-    INSERT INTO grants (cluster, uid, number, namespace, namespace_uid, name, api_version, kind,
-                        labels, queue, resources, nanos, started_at, ended_at, completed, billed_until)
-    SELECT 'default', uid, 1, namespace, $5::jsonb->>namespace, name, 'kubeflow.org/v1', kind, labels,
-           queue, '{"cpu": "8", "memory": "32Gi"}', '{"cpu": 8e9, "memory": 34359738368e9}', started,
-           CASE WHEN phase <> 'Running' THEN finished END, phase <> 'Running', finished
+), charges AS (
+    INSERT INTO charges (cluster, id, pod, node, uid, number, namespace, namespace_uid, name,
+                         api_version, kind, labels, queue, resources, nanos, started_at, ended_at,
+                         billed_until)
+    SELECT 'default', uid, name || '-worker-0', node, uid, 1, namespace, $5::jsonb->>namespace, name,
+           'kubeflow.org/v1', kind, labels, queue, '{"cpu": "8", "memory": "32Gi"}',
+           '{"cpu": 8e9, "memory": 34359738368e9}', started,
+           CASE WHEN phase <> 'Running' THEN finished END, finished
     FROM made
 ), events AS (
     INSERT INTO events (cluster, id, subject, payload, uid, sequence, recorded_at, cursor)

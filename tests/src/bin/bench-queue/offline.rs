@@ -43,6 +43,7 @@ impl Simulation {
             vec![JobList { kind: Kind::Training(&JOB_KINDS[0]), version: 0, jobs: Vec::new() }],
             now,
         );
+        cache.sync_pods(Vec::new(), now);
         Self { cache, jobs: Reconcilers::new("first", SET, load, now), now }
     }
 

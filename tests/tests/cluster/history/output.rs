@@ -44,6 +44,11 @@ async fn they_need_the_right_to_logs_and_go_when_an_administrator_erases_the_job
         assert!(described.stdout.contains("| hush-42"), "{described:?}");
     }
 
+    let submitter = ["auth", "whoami", "-o=jsonpath={.status.userInfo.username}"];
+    let submitter = cluster.kubectl(&submitter).await.success();
+    let described = cluster.slipway(&["describe", "leak"]).await.success();
+    assert!(described.contains(&format!("Submitter:     {submitter}\n")), "{described}");
+
     let record = format!("jobs/{}/record", job.uid);
     assert_eq!(call(url, admin, "DELETE", &record).await.0, 409);
     cluster.slipway(&["delete", "leak"]).await.success();
@@ -67,6 +72,8 @@ async fn they_need_the_right_to_logs_and_go_when_an_administrator_erases_the_job
         serde_json::from_str::<Value>(&body).unwrap()
     };
     assert_eq!(read("stats").await["total"]["failed"], 1);
-    let usage = read("usage").await;
-    assert!(usage["items"][0]["hours"].as_f64() > Some(0.0), "{usage}");
+    let (_, usage) =
+        call(url, admin, "GET", &format!("usage?namespace={namespace}&groupBy=user")).await;
+    let row = &usage.parse::<Value>().unwrap()["items"][0];
+    assert!(row["hours"].as_f64() > Some(0.0) && row["group"]["user"] == *submitter, "{usage}");
 }

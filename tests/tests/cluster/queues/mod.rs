@@ -1,6 +1,7 @@
 //! Queues, quotas, preemption and budgets.
 
 mod admitting;
+mod bills;
 mod kueue;
 mod ledger;
 mod letting_go;

@@ -40,6 +40,7 @@ async fn submit(cluster: &Cluster, namespace: &str, name: &str, class: Option<&s
 
 #[tokio::test]
 async fn two_teams_borrow_reclaim_preempt_and_spend_a_budget_through_outages() {
+    const SECOND: jiff::SignedDuration = jiff::SignedDuration::from_secs(1);
     const QUICK_LEASE: &[&str] = &["--lease-seconds=5"];
     let mut cluster = Private::start(Shape::Node).await;
     let _others = futures::future::join_all(
@@ -116,7 +117,11 @@ async fn two_teams_borrow_reclaim_preempt_and_spend_a_budget_through_outages() {
 
     let held = owner.status().await.unwrap().slipway.unwrap().claim.unwrap().returned.unwrap();
     let billed = published(&cluster, "slipway.usage.v1.team-b", 1).await.remove(0)["data"].take();
-    assert_eq!([&billed["start"], &billed["end"]], [&json!(held.grant.since), &json!(held.until)]);
+    let [start, end] =
+        ["start", "end"].map(|it| serde_json::from_value(billed[it].clone()).unwrap());
+    let granted = held.grant.since - SECOND..held.until + SECOND;
+    assert!(granted.contains(&start) && granted.contains(&end), "{billed} of {granted:?}");
+    assert_eq!([&billed["pod"], &billed["node"]], ["owner-worker-0", "node"]);
     assert_eq!(
         (&billed["resources"]["cpu"], &billed["queue"]),
         (&json!("500m"), &json!("product"))

@@ -272,6 +272,7 @@ impl<'a> Scene<'a> {
         let has_all = |read: &[Value]| {
             read.iter().filter(|it| !is_usage(it)).count() >= all.len()
                 && queued.iter().all(|uid| !spans(read, uid).is_empty())
+                && spans(read, queued[1]).len() > 1
                 && spans(read, queued[1]).iter().any(|span| span.end > upgraded_at)
         };
         durable.read_until(self.plain, "every event, and the queued jobs' usage", has_all).await;
@@ -281,7 +282,7 @@ impl<'a> Scene<'a> {
         assert_eq!(steps, Vec::from_iter(all.iter().map(|(_, event)| event.id.clone())));
         assert_eq!(BTreeSet::from_iter(durable.read.iter().map(id)).len(), durable.read.len());
         for uid in queued {
-            // Midnight divides a span.
+            // Midnight and the cut-over from grants to pods each divide a span.
             let spans = spans(&durable.read, uid);
             assert!(spans.windows(2).all(|pair| pair[0].end == pair[1].start), "{spans:?}");
         }

@@ -7,7 +7,7 @@ use slipway_resources::claim::Grant;
 
 use super::world::{FakeJob, World, pod};
 
-const GPU: &str = "nvidia.com/gpu";
+pub const GPU: &str = "nvidia.com/gpu";
 
 /// A queue of so many GPUs in the one pool.
 fn queue(gpus: u32, mut more: Value) -> Value {
@@ -16,7 +16,7 @@ fn queue(gpus: u32, mut more: Value) -> Value {
     more
 }
 
-fn job(queue: &str, gpus: u32, priority: i32) -> FakeJob {
+pub fn job(queue: &str, gpus: u32, priority: i32) -> FakeJob {
     let mut job = FakeJob::default();
     job.queue = queue.to_owned();
     job.pods = pod(json!({GPU: gpus}));
@@ -31,7 +31,7 @@ fn lasting(seconds: i64, mut job: FakeJob) -> FakeJob {
 
 impl World {
     /// Submits a job, and lets a second pass.
-    fn add(&mut self, name: &str, job: FakeJob) {
+    pub fn add(&mut self, name: &str, job: FakeJob) {
         self.submit(name, job);
         self.run(1);
     }
@@ -233,7 +233,7 @@ fn a_job_that_ran_before_its_queue_existed_counts_at_once() {
 }
 
 #[test]
-fn a_deleted_job_holds_quota_and_is_charged_until_its_pods_are_gone() {
+fn a_deleted_job_holds_quota_until_its_pods_are_gone() {
     let mut world = World::new(json!({"q": queue(1, json!({}))}));
     let mut slow = job("q", 1, 0);
     slow.stop_seconds = 4;
@@ -284,6 +284,12 @@ fn starts_are_estimated_from_deadlines_and_past_runs_or_not_at_all() {
     world.run(20);
     assert_eq!(world.waiter("third").estimated_start, after(40));
     assert_eq!(world.waiter("fourth").estimated_start, after(60));
+    world.run(20);
+    assert_eq!(
+        world.waiter("third").estimated_start,
+        None,
+        "the job ahead has outrun its estimate"
+    );
 }
 
 #[test]

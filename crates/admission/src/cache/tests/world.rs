@@ -11,9 +11,9 @@ use slipway_messages::queues::Waiter;
 use slipway_reconcile::{QueueView, View};
 use slipway_resources::claim::{Claim, Grant, Request, Shape};
 use slipway_resources::kinds::JOB_KINDS;
-use slipway_store::LedgerEntry;
+use slipway_store::{Account, LedgerEntry};
 
-use crate::cache::{JobList, QuotaCache};
+use crate::cache::{ActivePod, JobList, QuotaCache, accounts};
 
 pub struct World {
     pub now: Timestamp,
@@ -21,6 +21,7 @@ pub struct World {
     pub queues: Vec<Arc<QueueView>>,
     pub jobs: BTreeMap<String, FakeJob>,
     pub ledger: BTreeMap<(String, u64), LedgerEntry>,
+    pods: BTreeMap<String, ActivePod>,
     /// Messages on their way.
     pub reports: Vec<Report>,
     pub decisions: Vec<Decision>,
@@ -51,6 +52,17 @@ pub fn pod(each: Value) -> Shape {
     serde_json::from_value(json!({"worker": {"count": 1, "each": each}})).unwrap()
 }
 
+pub fn identity(name: &str) -> Identity {
+    Identity {
+        uid: name.to_owned(),
+        name: name.to_owned(),
+        namespace: "team".to_owned(),
+        api_version: JOB_KINDS[0].api_version().to_owned(),
+        kind: JOB_KINDS[0].kind().to_owned(),
+        ..Identity::default()
+    }
+}
+
 impl World {
     /// `specs` holds each queue's spec by its name.
     pub fn new(specs: Value) -> Self {
@@ -60,6 +72,7 @@ impl World {
             queues: Vec::new(),
             jobs: BTreeMap::new(),
             ledger: BTreeMap::new(),
+            pods: BTreeMap::new(),
             reports: Vec::new(),
             decisions: Vec::new(),
             version: 0,
@@ -90,6 +103,34 @@ impl World {
         let jobs = present.map(|(name, job)| job.report(name)).collect();
         let list = JobList { kind: Kind::Training(&JOB_KINDS[0]), version: self.version, jobs };
         self.cache.resync(vec![list], self.now);
+        self.cache.sync_pods(self.pods.values().cloned().collect(), self.now);
+    }
+
+    /// Adds or resizes a pod of the job, which need not be one of [`Self::jobs`].
+    pub fn set_pod(&mut self, name: &str, job: Identity, requests: Value) {
+        let requests = serde_json::from_value(requests).unwrap();
+        let pod = ActivePod { uid: name.to_owned(), job, requests, ..ActivePod::default() };
+        self.pods.insert(name.to_owned(), pod.clone());
+        self.cache.set_pod(pod, self.now);
+    }
+
+    pub fn remove_pod(&mut self, name: &str) {
+        self.pods.remove(name);
+        self.cache.remove_pod(name, self.now);
+    }
+
+    /// As if each grant's pods were on nodes for as long as it was held.
+    fn spent_hours(&self, account: &Account) -> f64 {
+        let own = self.ledger.values().filter(|it| it.queue.as_ref() == Some(&account.queue));
+        let hours = own.filter_map(|entry| {
+            let share = account.budget.share_of(&entry.resources, entry.flavor.as_deref())?;
+            let held = entry
+                .ended_at
+                .unwrap_or(self.now)
+                .duration_since(entry.started_at.max(account.from));
+            Some(share.nanos() as f64 / 3600e9 * held.as_secs_f64().max(0.0))
+        });
+        hours.sum()
     }
 
     pub fn submit(&mut self, name: &str, job: FakeJob) {
@@ -142,12 +183,10 @@ impl World {
             let has_pods = self.jobs[&job.uid].claim.grant.is_some();
             self.cache.record_pod_check(&job.uid, has_pods, self.now);
         }
-        for account in self.cache.missing_accounts(self.now) {
-            self.save();
-            let ended = self.ledger.values().filter(|entry| entry.ended_at.is_some());
-            let hours = ended.map(|entry| account.hours_of(entry, self.now)).sum();
-            self.cache.open_account(account, hours);
-        }
+        self.save();
+        let accounts = accounts(&self.queues, self.now);
+        let hours = Vec::from_iter(accounts.iter().map(|account| self.spent_hours(account)));
+        self.cache.set_spending(accounts.into_iter().zip(hours));
         self.cache.decide(self.now);
         self.save();
     }
@@ -250,14 +289,7 @@ impl FakeJob {
             claim.returned = None;
         }
         Report {
-            object: Identity {
-                uid: name.to_owned(),
-                name: name.to_owned(),
-                namespace: "team".to_owned(),
-                api_version: JOB_KINDS[0].api_version().to_owned(),
-                kind: JOB_KINDS[0].kind().to_owned(),
-                ..Identity::default()
-            },
+            object: identity(name),
             version: self.version,
             claim: Some(claim),
             created_at: self.created,

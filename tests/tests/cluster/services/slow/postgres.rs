@@ -45,9 +45,9 @@ async fn finish(cluster: &Cluster, job: &LiveJob) {
 async fn assert_whole(cluster: &Cluster, database: &PgPool, jobs: &[LiveJob]) {
     const STORY: [&str; 5] = ["created", "queued", "admitted", "running", "succeeded"];
     // Each has a usage event too, or two if it ran over midnight.
-    let usage = eventually("a usage event for each grant", async || {
+    let usage = eventually("a usage event for each pod", async || {
         let sql = "SELECT count(*), (SELECT count(*) FROM events WHERE uid IS NULL)
-                   FROM grants WHERE billed_until = ended_at";
+                   FROM charges WHERE billed_until = ended_at";
         let (billed, events): (i64, i64) = sqlx::query_as(sql).fetch_one(database).await?;
         ensure!(billed == jobs.len() as i64 && events >= billed, "{billed}, {events}");
         Ok(events as usize)
@@ -66,7 +66,7 @@ async fn assert_whole(cluster: &Cluster, database: &PgPool, jobs: &[LiveJob]) {
     query.from = Some(jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1));
     let rows = cluster.server().usage(&query).await.unwrap();
     let charged: f64 = rows.iter().filter(|row| row.resource == "pods").map(|row| row.hours).sum();
-    assert!((charged * 3600.0 - held).abs() < 0.01, "{held} s: {rows:?}");
+    assert!(charged > 0.0 && charged * 3600.0 < held + 1.0, "{held} s: {rows:?}");
 }
 
 #[tokio::test]

@@ -1,0 +1,238 @@
+//! The meter: each pod is charged for what it requests, from when it is bound to a node until it
+//! has finished or is gone. Nothing here does I/O or reads a clock.
+//!
+//! The [`Meter`] turns pods' events into [`Reading`]s, and needs nothing from Postgres to do so.
+//! The [`Books`] turn those into charges, once the ledger can say under which grants the pods ran.
+
+mod books;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::internal::Identity;
+use slipway_resources::demand::Resources;
+use slipway_store::{Charge, Checkpoint};
+use slipway_workloads::{PodEvent, Resume, TrackedPod};
+
+pub use self::books::{Books, Surroundings};
+use crate::cache::sanitize;
+
+/// While Postgres is away, no span begins once this many readings wait.
+const MAX_READINGS: usize = 50_000;
+/// Pods' own times are rounded down to this.
+const PRECISION: SignedDuration = SignedDuration::from_secs(1);
+/// How long a watch may take to deliver an event that is not late.
+const DELIVERY: SignedDuration = SignedDuration::from_millis(250);
+/// A longer gap between calls of [`Meter::tick`] means that the process was paused.
+const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(1);
+/// How long the events that have piled up during a pause or a restart take to arrive.
+const CATCH_UP: SignedDuration = SignedDuration::from_secs(2);
+/// For at least this long, a replay of a finished pod's earlier states is passed over.
+const FINISHED_MEMORY: SignedDuration = SignedDuration::from_mins(1);
+
+pub enum Reading {
+    Begin { pod: Arc<TrackedPod>, job: Identity, at: Timestamp },
+    End { pod_uid: String, at: Timestamp },
+}
+
+/// Readings in order, and where the meter stood after the last of them.
+pub struct Batch {
+    pub readings: Vec<Reading>,
+    pub checkpoint: Checkpoint,
+    /// When it was taken, unless the meter was catching up then.
+    pub current_at: Option<Timestamp>,
+}
+
+pub struct Meter {
+    /// What each pod with an open span requests, by its UID.
+    running: HashMap<String, Resources>,
+    /// The pods that have finished since `forgot_at`, and in the period before.
+    finished: [HashSet<String>; 2],
+    forgot_at: Timestamp,
+    readings: Vec<Reading>,
+    checkpoint: Checkpoint,
+    /// When the watch last made progress, which proves nothing while it catches up.
+    progress_at: Option<Timestamp>,
+    awake_at: Timestamp,
+    /// `None` until the pods have been listed.
+    caught_up_at: Option<Timestamp>,
+    skipped: u64,
+}
+
+impl Meter {
+    /// Goes on from what Postgres has. Returns where the watch of pods must resume, too.
+    pub fn resume(checkpoint: Checkpoint, open: &[Charge], now: Timestamp) -> (Self, Resume) {
+        let resume = Resume {
+            versions: checkpoint.position.clone(),
+            seen_at: checkpoint.seen_at,
+            pods: open.iter().map(|it| (it.pod_uid.clone(), it.job.namespace.clone())).collect(),
+            ..Resume::default()
+        };
+        let meter = Self {
+            running: open.iter().map(|it| (it.pod_uid.clone(), it.resources.clone())).collect(),
+            finished: Default::default(),
+            forgot_at: now,
+            readings: Vec::new(),
+            checkpoint,
+            progress_at: None,
+            awake_at: now,
+            caught_up_at: None,
+            skipped: 0,
+        };
+        (meter, resume)
+    }
+
+    /// Must be called several times a second.
+    pub fn tick(&mut self, now: Timestamp) {
+        if now.duration_since(self.awake_at) > LONGEST_GAP {
+            self.caught_up_at = self.caught_up_at.map(|_| now + CATCH_UP);
+        }
+        self.awake_at = self.awake_at.max(now);
+        if now.duration_since(self.forgot_at) > FINISHED_MEMORY {
+            self.finished[1] = std::mem::take(&mut self.finished[0]);
+            self.forgot_at = now;
+        }
+        if self.is_current(now) {
+            self.checkpoint.seen_at = self.checkpoint.seen_at.max(self.progress_at);
+        }
+    }
+
+    /// Sets the namespaces that a queue covers.
+    pub fn cover(&mut self, namespaces: Vec<String>, now: Timestamp) {
+        let old = &self.checkpoint.covered;
+        let since = |name: String| {
+            let since = old.get(&name).copied().unwrap_or(now);
+            (name, since)
+        };
+        self.checkpoint.covered = BTreeMap::from_iter(namespaces.into_iter().map(since)).into();
+    }
+
+    pub fn observe(&mut self, event: &PodEvent, job_of: impl Fn(&TrackedPod) -> Identity) {
+        match event {
+            PodEvent::Changed { pod, seen_at } | PodEvent::Gone { pod, seen_at } => {
+                let seen_at = in_milliseconds(*seen_at);
+                self.tick(seen_at);
+                if self.finished.iter().any(|pods| pods.contains(&pod.meta.uid)) {
+                    return;
+                }
+                self.finished[0].extend(pod.ending.map(|_| pod.meta.uid.clone()));
+                self.observe_pod(pod, seen_at, job_of);
+                if pod.ending.is_some() || matches!(event, PodEvent::Gone { .. }) {
+                    self.end(&pod.meta.uid, self.end_of(pod, seen_at));
+                }
+            }
+            PodEvent::Missing { uid } => self.end(uid, self.checkpoint.seen_at.unwrap_or_default()),
+            PodEvent::Listed => self.caught_up_at = Some(self.awake_at + CATCH_UP),
+            PodEvent::Progress { scope, version, seen_at } => {
+                let seen_at = in_milliseconds(*seen_at);
+                self.checkpoint.position.insert(scope.clone(), *version);
+                self.progress_at = Some(seen_at);
+                // With no earlier time, there is nothing that a late event could contradict.
+                self.checkpoint.seen_at.get_or_insert(seen_at);
+                self.tick(seen_at);
+            }
+        }
+    }
+
+    pub fn take_batch(&mut self, now: Timestamp) -> Batch {
+        self.tick(now);
+        Batch {
+            readings: std::mem::take(&mut self.readings),
+            checkpoint: self.checkpoint.clone(),
+            current_at: self.is_current(now).then_some(now),
+        }
+    }
+
+    /// How many spans have not begun since the last call, for lack of room.
+    pub fn take_skipped(&mut self) -> u64 {
+        std::mem::take(&mut self.skipped)
+    }
+
+    fn is_current(&self, now: Timestamp) -> bool {
+        self.caught_up_at.is_some_and(|at| at <= now)
+    }
+
+    fn observe_pod(
+        &mut self,
+        pod: &Arc<TrackedPod>,
+        seen_at: Timestamp,
+        job_of: impl Fn(&TrackedPod) -> Identity,
+    ) {
+        let Some(scheduled_at) = pod.scheduled_at else { return };
+        let requests = sanitize::of_pod(pod.requests.clone());
+        let at = match self.running.get(&pod.meta.uid) {
+            None => self.start_of(pod, scheduled_at, seen_at),
+            // What cannot be read, or is being taken apart, says nothing about the pod's size.
+            Some(_)
+                if pod.ending.is_some() || pod.meta.deleting || pod.meta.unreadable.is_some() =>
+            {
+                return;
+            }
+            Some(held) if *held == requests => return,
+            Some(_) => {
+                // A shared device may pass to a pod that has not been written for long.
+                let written_at = pod.written_at.map_or(seen_at, |stamp| when(stamp, seen_at));
+                let at = written_at.max(self.checkpoint.seen_at.unwrap_or_default());
+                self.end(&pod.meta.uid, at);
+                at
+            }
+        };
+        if self.readings.len() >= MAX_READINGS {
+            self.skipped += 1;
+            return;
+        }
+        self.running.insert(pod.meta.uid.clone(), requests);
+        self.readings.push(Reading::Begin { pod: pod.clone(), job: job_of(pod), at });
+    }
+
+    fn end(&mut self, pod_uid: &str, at: Timestamp) {
+        if let Some((pod_uid, _)) = self.running.remove_entry(pod_uid) {
+            self.readings.push(Reading::End { pod_uid, at });
+        }
+    }
+
+    fn start_of(&self, pod: &TrackedPod, scheduled_at: Timestamp, seen_at: Timestamp) -> Timestamp {
+        let Checkpoint { since, covered, .. } = &self.checkpoint;
+        let bound_at = when(scheduled_at, seen_at).max(since.unwrap_or_default());
+        if pod.ancestry.is_ours {
+            return bound_at;
+        }
+        // The watch has passed over this pod before, so it has only now come under a queue.
+        let watched_until = self.checkpoint.seen_at.unwrap_or(seen_at);
+        if pod.has_started && watched_until.duration_since(scheduled_at) > CATCH_UP + PRECISION {
+            return seen_at;
+        }
+        bound_at.max(covered.get(&pod.namespace).copied().unwrap_or(seen_at))
+    }
+
+    fn end_of(&self, pod: &TrackedPod, seen_at: Timestamp) -> Timestamp {
+        match (pod.ending, pod.written_at) {
+            (Some(_), Some(stamp)) => when(stamp, seen_at),
+            _ if self.is_current(seen_at) => seen_at,
+            // Nothing records when a pod was removed, so it ends when it was last known to be there.
+            (ending, written_at) => {
+                let stamps = [ending.map_or(pod.deleted_at, |it| it.at), written_at];
+                let last = stamps.into_iter().flatten().max().map(|stamp| when(stamp, seen_at));
+                last.max(self.checkpoint.seen_at).unwrap_or_default()
+            }
+        }
+    }
+}
+
+/// When something happened within the second after `stamp`: when it was seen, or if it was seen
+/// late, the middle of that second.
+fn when(stamp: Timestamp, seen_at: Timestamp) -> Timestamp {
+    match seen_at.duration_since(stamp) {
+        delay if delay <= PRECISION => seen_at,
+        delay if delay <= PRECISION + DELIVERY => stamp + PRECISION,
+        _ => stamp + PRECISION / 2,
+    }
+}
+
+/// The ledger, a job's status and an event's id all hold whole milliseconds exactly.
+pub fn in_milliseconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}

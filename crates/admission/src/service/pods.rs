@@ -1,0 +1,96 @@
+//! Hands the pods that use quota from the watch, which lasts for a whole term, to each session.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use slipway_store::trim_labels;
+use slipway_workloads::{PodEvent, TrackedPod};
+use tokio::sync::Notify;
+
+use super::{Service, now};
+use crate::cache::{ActivePod, QuotaCache};
+
+#[derive(Default)]
+pub struct ActivePods {
+    state: Mutex<State>,
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// By UID.
+    pods: HashMap<String, Arc<TrackedPod>>,
+    is_listed: bool,
+    /// The pods that the cache has yet to hear of. `None` if it needs them all.
+    unsent: Option<HashSet<String>>,
+}
+
+impl ActivePods {
+    /// A new watch starts, or none runs.
+    pub fn reset(&self) {
+        *self.state.lock() = State::default();
+        self.changed.notify_one();
+    }
+
+    /// A session has ended, and its cache with it.
+    pub fn send_all_again(&self) {
+        self.state.lock().unsent = None;
+    }
+
+    pub fn observe(&self, event: PodEvent) {
+        let mut state = self.state.lock();
+        let changed = match event {
+            PodEvent::Changed { pod, .. } if pod.uses_quota() => {
+                let old = state.pods.insert(pod.meta.uid.clone(), pod.clone());
+                if old.is_some_and(|old| counted_parts(&old) == counted_parts(&pod)) {
+                    return;
+                }
+                Some(pod.meta.uid.clone())
+            }
+            PodEvent::Changed { pod, .. } | PodEvent::Gone { pod, .. } => {
+                let Some((uid, _)) = state.pods.remove_entry(&pod.meta.uid) else { return };
+                Some(uid)
+            }
+            PodEvent::Missing { uid } => state.pods.remove(&uid).map(|_| uid),
+            PodEvent::Listed => {
+                state.is_listed = true;
+                None
+            }
+            PodEvent::Progress { .. } => return,
+        };
+        state.unsent.iter_mut().for_each(|unsent| unsent.extend(changed.clone()));
+        self.changed.notify_one();
+    }
+
+    pub fn send(&self, service: &Service, cache: &mut QuotaCache) {
+        let mut state = self.state.lock();
+        let active = |pod: &Arc<TrackedPod>| {
+            let mut labels = pod.ancestry.labels.clone();
+            trim_labels(&mut labels);
+            ActivePod {
+                uid: pod.meta.uid.clone(),
+                job: service.job_of(pod),
+                labels,
+                requests: pod.requests.clone(),
+                node_labels: pod.node.as_ref().and_then(|node| service.nodes.labels(node)),
+            }
+        };
+        if !state.is_listed {
+            return cache.await_pods();
+        }
+        let Some(unsent) = state.unsent.replace(HashSet::new()) else {
+            return cache.sync_pods(state.pods.values().map(active).collect(), now());
+        };
+        for uid in unsent {
+            match state.pods.get(&uid) {
+                Some(pod) => cache.set_pod(active(pod), now()),
+                None => cache.remove_pod(&uid, now()),
+            }
+        }
+    }
+}
+
+fn counted_parts(pod: &TrackedPod) -> impl PartialEq {
+    (&pod.requests, &pod.node, &pod.ancestry)
+}

@@ -1,0 +1,92 @@
+//! Bills, against the times at which the test itself binds and ends each pod.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::ensure;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use slipway_client::UsageQuery;
+use slipway_tests::{Cluster, Kubelet, Private, Shape, Signal, Store, eventually};
+use sqlx::PgPool;
+
+use super::{GPU, apply_queue, gpus, uses};
+
+#[tokio::test]
+async fn only_pods_on_nodes_are_charged_whatever_is_down() {
+    const QUICK_LEASE: &[&str] = &["--lease-seconds=5"];
+    let mut cluster = Private::start(Shape::ApiOnly).await;
+    let unqueued = Cluster::join(cluster.access.clone()).await;
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let node = json!({"name": Kubelet::NODE, "labels": {"model": "old"}});
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": node}).to_string()).await;
+    let services = ["status", "server", "training"].map(|it| cluster.serve(it, &[]));
+    let (_services, admission) =
+        tokio::join!(futures::future::join_all(services), cluster.serve("admission", QUICK_LEASE));
+    let flavor = |name| json!({"name": name, "nodeLabels": {"model": name}, "quota": {GPU: 3}});
+    apply_queue(&cluster, json!({"flavors": [flavor("new"), flavor("old")]})).await;
+    let kubelet = Kubelet::new(&cluster);
+
+    // It is granted the first flavor, and one of its pods never gets a node.
+    let _queued = gpus("queued", 3).create(&cluster).await;
+    let mut bound = BTreeMap::new();
+    for pod in ["queued-worker-0", "queued-worker-1"] {
+        kubelet.start(pod).await;
+        bound.insert(pod, Instant::now());
+    }
+    eventually("two open charges", async || {
+        let open = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM slipway_usage");
+        ensure!(open.fetch_one(&database).await? == 2);
+        Ok(())
+    })
+    .await;
+    admission.stop(Signal::TERM).await;
+
+    let vital = gpus("vital", 1).create(&cluster).await;
+    let free = gpus("free", 1).create(&unqueued).await;
+    Kubelet::new(&unqueued).start("free-worker-0").await;
+    bound.insert("free-worker-0", Instant::now());
+    assert!(vital.says("AdmissionUnavailable").await.contains("spec.bypass"));
+    let mut seconds = BTreeMap::new();
+    let mut end = |pod| seconds.insert(pod, bound[pod].elapsed().as_secs_f64());
+    kubelet.exit("queued-worker-1", 0).await;
+    end("queued-worker-1");
+    Kubelet::new(&unqueued).exit("free-worker-0", 0).await;
+    end("free-worker-0");
+    unqueued.kubectl(&["delete", "jaxjob,pods", "--all"]).await.success();
+    let bypass = json!({"spec": {"bypass": [vital.uid]}}).to_string();
+    cluster
+        .kubectl(&["patch", "queue", &cluster.namespace, "--type=merge", "-p", &bypass])
+        .await
+        .success();
+    vital.has_pods(&["worker-0"]).await;
+
+    let _admission = cluster.serve("admission", QUICK_LEASE).await;
+    uses(&cluster, "4").await;
+    cluster.sandbox.stop_store(Store::Postgres).await;
+    kubelet.start("vital-worker-0").await;
+    let vital_bound = Instant::now();
+    kubelet.exit("queued-worker-0", 0).await;
+    end("queued-worker-0");
+    cluster.sandbox.start_store(Store::Postgres).await.unwrap();
+    kubelet.exit("vital-worker-0", 0).await;
+    seconds.insert("vital-worker-0", vital_bound.elapsed().as_secs_f64());
+
+    let charged = eventually("every charge to end", async || {
+        let sql = "SELECT pod, flavor, seconds FROM slipway_usage WHERE ended_at IS NOT NULL ORDER BY pod";
+        let rows: Vec<(String, Option<String>, f64)> = sqlx::query_as(sql).fetch_all(&database).await?;
+        ensure!(rows.iter().map(|row| &*row.0).eq(seconds.keys().copied()), "{rows:?}");
+        Ok(rows)
+    })
+    .await;
+    for (pod, flavor, charged) in &charged {
+        assert!((charged - seconds[&**pod]).abs() <= 1.0, "{pod}: {charged} of {seconds:?}");
+        assert_eq!(flavor.as_deref(), (!pod.starts_with(&free.name)).then_some("old"));
+    }
+    let mut query = UsageQuery::default();
+    query.from = Some(Timestamp::now() - SignedDuration::from_hours(1));
+    let rows = cluster.server().usage(&query).await.unwrap();
+    let hours: f64 = rows.iter().filter(|row| row.resource == GPU).map(|row| row.hours).sum();
+    let total: f64 = charged.iter().map(|row| row.2).sum();
+    assert!((hours * 3600.0 - total).abs() < 0.001, "{total}: {rows:#?}");
+}
