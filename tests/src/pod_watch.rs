@@ -15,6 +15,7 @@ use crate::Pod;
 /// One pod, with the times at which the watch saw each step.
 #[derive(Clone, Debug)]
 pub struct WatchedPod {
+    pub uid: String,
     pub namespace: String,
     pub name: String,
     /// How many of the watched resource it asks for.
@@ -71,6 +72,7 @@ fn note(pods: &mut BTreeMap<String, WatchedPod>, pod: &Pod, resource: &str, is_g
     let spec = pod.spec.clone().unwrap_or_default();
     let limits = spec.containers.iter().filter_map(|it| it.resources.as_ref()?.limits.as_ref());
     let seen = pods.entry(pod.uid().unwrap_or_default()).or_insert_with(|| WatchedPod {
+        uid: pod.uid().unwrap_or_default(),
         namespace: pod.namespace().unwrap_or_default(),
         name: pod.name_any(),
         amount: limits.filter_map(|it| it.get(resource)?.0.parse::<i64>().ok()).sum(),

@@ -14,9 +14,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::{ApiError, ClaimRef, View};
-use slipway_resources::demand;
 use slipway_resources::json::Lenient;
 use slipway_resources::workload::GATE;
+use slipway_resources::{demand, schedulers};
 
 use crate::job::{JobView, Role};
 use crate::{Ancestry, Holder, PodView};
@@ -38,8 +38,6 @@ struct Request {
     namespace: String,
     object: Lenient<Value>,
     old_object: Option<Lenient<Value>>,
-    #[serde(default)]
-    options: Value,
 }
 
 impl Holder {
@@ -51,7 +49,9 @@ impl Holder {
     async fn patch_for(&self, request: &Request) -> anyhow::Result<Vec<Value>> {
         let mut object = (*request.object).clone();
         if let Some(old) = &request.old_object {
-            return Ok(patches::keep_running(old, &object, &request.options));
+            self.driver.kueue.synced().await;
+            let is_kueues = self.driver.kueue.get().is_running;
+            return Ok(if is_kueues { Vec::new() } else { patches::keep_running(old, &object) });
         }
         self.tracker.synced().await;
         if !self.tracker.is_covered(&request.namespace) || !object["metadata"].is_object() {
@@ -118,6 +118,8 @@ async fn mutate(
         let patch = patch.map_err(anyhow::Error::from).flatten();
         let patch = patch.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
         if !patch.is_empty() {
+            let problems = schedulers::check_external(&request.object);
+            response["warnings"] = problems.warnings().map(ToString::to_string).collect();
             response["patchType"] = "JSONPatch".into();
             response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
         }

@@ -11,6 +11,8 @@ use crate::job::JobView;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const SUSPEND_FIELDS: [&str; 3] =
+    ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
 
 fn set(path: &str, value: impl Into<Value>) -> Value {
     json!({"op": "add", "path": path, "value": value.into()})
@@ -64,15 +66,17 @@ pub fn hold_job(object: &Value, job: &JobView) -> Vec<Value> {
     patch
 }
 
-/// Keeps `kubectl apply` of an unchanged `suspend: true`, written for Kueue, from suspending a Job
-/// that has been admitted.
-pub fn keep_running(old: &Value, new: &Value, options: &Value) -> Vec<Value> {
+/// Keeps `kubectl apply` of an unchanged `suspend: true`, written for Kueue, from suspending work
+/// that has been admitted. Only updates by that command are sent here.
+pub fn keep_running(old: &Value, new: &Value) -> Vec<Value> {
     let applied = old["metadata"]["annotations"][LAST_APPLIED].as_str().unwrap_or_default();
     let applied: Value = serde_json::from_str(applied).unwrap_or_default();
-    let is_repeat = options["fieldManager"] == "kubectl-client-side-apply"
-        && applied["spec"]["suspend"] == true
-        && applied["metadata"]["labels"][KUEUE_LABEL].is_string()
-        && old["spec"]["suspend"] != true
-        && new["spec"]["suspend"] == true;
-    Vec::from_iter(is_repeat.then(|| set("/spec/suspend", false)))
+    let is_repeat = |path: &&str| {
+        let is_set = |object: &Value| object.pointer(path).is_some_and(|it| it == true);
+        applied["metadata"]["labels"][KUEUE_LABEL].is_string()
+            && is_set(&applied)
+            && !is_set(old)
+            && is_set(new)
+    };
+    SUSPEND_FIELDS.into_iter().filter(is_repeat).map(|path| set(path, false)).collect()
 }

@@ -11,7 +11,7 @@ use slipway_kinds::Kind;
 use slipway_reconcile::{ApiError, Cache, Key, Meta, RawObject, View};
 use slipway_resources::bento;
 use slipway_resources::queue::{self, KUEUE_LABEL};
-use slipway_resources::workload::{self, GATE, HELD_LABEL};
+use slipway_resources::workload::{self, GATE};
 use tokio::sync::Notify;
 
 use crate::Holder;
@@ -167,13 +167,13 @@ fn holding_webhooks(client: &Value, unheld: UnheldWork) -> Vec<Value> {
     };
     let loses_gate = format!("{} && !{}", has_gate("oldObject"), has_gate("object"));
     let may_not = format!("!{}", may("patch", "'slipway.dev'", "'workloads'", "''"));
-    let is_suspended = |object| format!("(has({object}.spec.suspend) && {object}.spec.suspend)");
-    let is_reapplied = format!(
-        "{} && !{} && has(request.options.fieldManager) && request.options.fieldManager == 'kubectl-client-side-apply' && {}",
-        is_suspended("object"),
-        is_suspended("oldObject"),
-        has_label(HELD_LABEL),
+    let is_applied = format!(
+        "has(request.options.fieldManager) && request.options.fieldManager == 'kubectl-client-side-apply' && {}",
+        has_label(KUEUE_LABEL),
     );
+    let mut suspendable = jobs("UPDATE");
+    let own = Kind::all().filter(|kind| kind.can_suspend());
+    suspendable.extend(own.map(|kind| rule("UPDATE", kind.group(), kind.name())));
     let mut webhooks = vec![
         webhook("pods", &client, pods("CREATE"), &[&asks, &of_others]),
         webhook("gates", &client, pods("UPDATE"), &[&format!("{loses_gate} && {may_not}")]),
@@ -186,7 +186,7 @@ fn holding_webhooks(client: &Value, unheld: UnheldWork) -> Vec<Value> {
         ),
         // The gates of its pods hold a Job that is not suspended.
         webhook("jobs", &client, jobs("CREATE"), &[]),
-        webhook("applied-jobs", &client, jobs("UPDATE"), &[&is_reapplied]),
+        webhook("applies", &client, suspendable, &[&is_applied]),
     ];
     if unheld == UnheldWork::Refuse {
         webhooks[..2].iter_mut().for_each(|it| it["failurePolicy"] = "Fail".into());

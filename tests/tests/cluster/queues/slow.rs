@@ -1,8 +1,12 @@
 //! Two teams with every kind of work, on real nodes, beside an independent watch of pods.
 
+use std::collections::BTreeMap;
+
 use anyhow::ensure;
 use serde_json::{Value, json};
-use slipway_tests::{Cluster, Options, PodWatch, Private, eventually, fleet};
+use slipway_tests::bento::{FileServer, Sample, request};
+use slipway_tests::{Cluster, Options, PodWatch, Private, WatchedPod, eventually, fleet};
+use sqlx::PgPool;
 
 use super::manifests::{
     NVIDIA, apply_under, define, group_member, job, object, pod, replicated, template,
@@ -130,8 +134,26 @@ async fn two_teams_mix_every_kind_within_their_quota_and_pay_for_their_pods() {
     run_to_success(&b, "app=urgent", 1).await;
     is_listed(&b, "urgent", &["Succeeded"]).await;
 
+    // A build waits too, and gets the JobSet's quota.
+    let files = FileServer::start(&b);
+    let mut spec = files.offer(&Sample::new("model").running("sleep 600"));
+    spec["imageBuilderContainerResources"] = json!({"limits": {NVIDIA: "1"}});
+    uses(&b, "4", 0).await;
+    b.apply(&request("image", spec).to_string()).await;
+    is_listed(&b, "image", &["BentoRequest", "Queued"]).await;
+    b.kubectl(&["delete", "jobset/set"]).await.success();
+    eventually("the build pod to get a node", async || {
+        let is_bound =
+            |pod: &WatchedPod| pod.name.contains("image-builder") && pod.bound_at.is_some();
+        ensure!(watch.pods().iter().any(is_bound));
+        Ok(())
+    })
+    .await;
+
     // The victims run again. The Job could not, had its preemption counted as a failure.
-    b.kubectl(&["delete", "jobset/set", "leaderworkerset/llm", "rayjob/tune"]).await.success();
+    b.kubectl(&["delete", "bentorequest/image", "leaderworkerset/llm", "rayjob/tune"])
+        .await
+        .success();
     uses(&a, "7", 0).await;
     run_to_success(&a, "app=batch", 1).await;
     is_listed(&a, "batch", &["Succeeded"]).await;
@@ -143,7 +165,7 @@ async fn two_teams_mix_every_kind_within_their_quota_and_pay_for_their_pods() {
         "jaxjob/train",
     ];
     a.kubectl(&[&["delete"][..], &rest].concat()).await.success();
-    uses(&a, "0", 0).await;
+    tokio::join!(uses(&a, "0", 0), uses(&b, "0", 0));
 
     assert_eq!(watch.peak(&[&a.namespace, &b.namespace]), 8);
     assert_eq!(watch.peak(&[&b.namespace]), 4);
@@ -152,10 +174,45 @@ async fn two_teams_mix_every_kind_within_their_quota_and_pay_for_their_pods() {
     agrees_with_usage(&a, &watched).await;
 }
 
-async fn agrees_with_usage(cluster: &Cluster, watched: &[slipway_tests::WatchedPod]) {
-    eventually("usage to agree with the watch", async || {
-        ensure!(watched.is_empty() && cluster.namespace.is_empty());
-        Ok(())
+async fn agrees_with_usage(cluster: &Cluster, watched: &[WatchedPod]) {
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let charged: BTreeMap<String, f64> = eventually("every charge to have ended", async || {
+        let sql = "SELECT pod_uid, sum(seconds) FROM slipway_usage GROUP BY 1 HAVING count(*) = count(ended_at)";
+        let rows = sqlx::query_as::<_, (String, f64)>(sql).fetch_all(&database).await?;
+        ensure!(rows.len() == watched.len(), "{rows:#?} against {watched:#?}");
+        Ok(rows.into_iter().collect())
     })
     .await;
+    let mut total = 0.0;
+    let mut worst = 0.0_f64;
+    for pod in watched {
+        let seconds = pod.ended_at.unwrap().duration_since(pod.bound_at.unwrap()).as_secs_f64();
+        let error = (charged[&pod.uid] - seconds).abs();
+        assert!(error <= 1.0, "charged for {} s: {pod:?}", charged[&pod.uid]);
+        worst = worst.max(error);
+        total += charged[&pod.uid] * pod.amount as f64;
+    }
+    eprintln!("{} pods, whose charges are at most {worst:.3} s from the watch", watched.len());
+
+    let usage = cluster.slipway(&["usage", "-A", "--by", "job,user", "-o", "json"]).await.success();
+    let usage: Value = serde_json::from_str(&usage).unwrap();
+    let rows = Vec::from_iter(
+        usage["items"].as_array().unwrap().iter().filter(|it| it["resource"] == NVIDIA),
+    );
+    let hours: f64 = rows.iter().map(|row| row["hours"].as_f64().unwrap()).sum();
+    assert!((hours * 3600.0 - total).abs() < 0.1, "{total} s against {usage:#}");
+    let term = |row: &Value, term: &str| row["group"][term].as_str().unwrap().to_owned();
+    let mut kinds = Vec::from_iter(
+        rows.iter().map(|row| term(row, "job").split('/').nth(1).unwrap().to_owned()),
+    );
+    kinds.sort();
+    kinds.dedup();
+    assert_eq!(
+        kinds.join(" "),
+        "BentoRequest Deployment JAXJob Job JobSet LeaderWorkerSet Notebook Pod PodGroup RayCluster RayJob RayService"
+    );
+    let unknown = Vec::from_iter(
+        rows.iter().filter(|row| term(row, "user").is_empty()).map(|row| term(row, "job")),
+    );
+    assert_eq!(unknown, Vec::<String>::new());
 }
