@@ -117,7 +117,7 @@ CREATE INDEX submitters_unused ON submitters (cluster, checked_at) WHERE checked
 
 -- All that is charged, whichever release wrote it.
 CREATE VIEW all_charges AS
-SELECT c.*, username
+SELECT c.*, coalesce(of_job.username, of_pod.username) AS username
 FROM (SELECT cluster, uid, namespace, namespace_uid, name, api_version, kind, labels, queue, flavor,
              pod, CASE WHEN pod IS NOT NULL THEN id END AS pod_uid, node, resources, nanos,
              started_at, ended_at
@@ -126,7 +126,9 @@ FROM (SELECT cluster, uid, namespace, namespace_uid, name, api_version, kind, la
       SELECT cluster, uid, namespace, namespace_uid, name, api_version, kind, labels, queue, flavor,
              NULL, NULL::text COLLATE "C", NULL, resources, nanos, started_at, ended_at
       FROM grants WHERE billed_until IS NOT NULL) AS c
-LEFT JOIN submitters USING (cluster, uid);
+LEFT JOIN submitters AS of_job ON (of_job.cluster, of_job.uid) = (c.cluster, c.uid)
+-- A pod group is no object, so each of its pods has its own.
+LEFT JOIN submitters AS of_pod ON (of_pod.cluster, of_pod.uid) = (c.cluster, c.pod_uid);
 
 CREATE VIEW slipway_usage AS
 SELECT cluster, uid, namespace, name, api_version, kind, labels, username, queue, flavor, pod,

@@ -19,6 +19,7 @@ mod submitters;
 mod webhook;
 
 use futures::FutureExt;
+use futures::future::try_join_all;
 use slipway_frameworks::Options;
 use slipway_reconcile::Kube;
 use slipway_runtime::Context;
@@ -40,11 +41,12 @@ pub async fn run(
     let store = Store::for_service(&context, &database)?;
     let tracker = Tracker::new(Kube::for_service(&context, MAX_OWNER_READS).await?);
     let has_webhook = settings.has_webhook();
-    let holder =
-        Holder::new(&context, tracker.clone(), settings.workloads.clone(), has_webhook).await?;
+    let holder = Holder::new(&context, tracker.clone(), settings.workloads.clone(), has_webhook);
+    let holder = if context.only_observes() { None } else { Some(holder.await?) };
+    let holding = try_join_all(holder.iter().map(Holder::run));
     let submitters = submitters::Submitters::new(&context);
-    let webhook = webhook::run(&context, &settings, options, &holder, submitters.clone());
+    let webhook = webhook::run(&context, &settings, options, holder.as_ref(), submitters.clone());
     let recording = submitters.run(&context, &store).map(Ok);
     let admitting = service::run(&context, store.clone(), tracker);
-    tokio::try_join!(webhook, holder.run(), recording, admitting).map(drop)
+    tokio::try_join!(webhook, holding, recording, admitting).map(drop)
 }

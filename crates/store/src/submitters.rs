@@ -43,7 +43,7 @@ impl Store {
         let query = sqlx::query_scalar::<_, i64>(
             "WITH due AS (
                  SELECT uid, EXISTS (SELECT FROM jobs WHERE cluster = $1 AND uid = s.uid) AS has_job,
-                        EXISTS (SELECT FROM charges WHERE cluster = $1 AND uid = s.uid) AS has_usage
+                        EXISTS (SELECT FROM charges WHERE cluster = $1 AND s.uid IN (uid, id)) AS has_usage
                  FROM submitters AS s
                  WHERE cluster = $1 AND checked_at < now() - make_interval(secs => $2) LIMIT $3
              ), dropped AS (

@@ -241,8 +241,6 @@ impl Reconciler for Workloads {
     }
 
     async fn lead(&self, _: &Term) {
-        if !self.0.driver.context.only_observes() {
-            tokio::join!(self.0.watch_members(), self.0.register_webhooks());
-        }
+        tokio::join!(self.0.watch_members(), self.0.register_webhooks());
     }
 }

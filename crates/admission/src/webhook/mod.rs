@@ -31,7 +31,7 @@ pub async fn run(
     context: &Context,
     settings: &Settings,
     options: Options,
-    holder: &Arc<Holder>,
+    holder: Option<&Arc<Holder>>,
     submitters: Arc<Submitters>,
 ) -> anyhow::Result<()> {
     let stopped = context.shutdown().clone().cancelled_owned();
@@ -69,7 +69,8 @@ pub async fn run(
     })?;
     tracing::info!(%address, "serving the webhook");
     let mut routes = router(options, Some(Kube::for_service(context, MAX_RUNTIME_READS).await?));
-    if !context.only_observes() {
+    // There is none under --observe.
+    if let Some(holder) = holder {
         routes = routes.merge(crate::progress::router(context).await?);
         routes = routes.merge(holder.router().layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES)));
     }

@@ -12,6 +12,12 @@ admission:
     - &namespaces {group: "", resources: [namespaces], verbs: [get, list, watch]}
     - &queues {group: slipway.dev, resources: [queues], verbs: [list, watch]}
     - {group: slipway.dev, resources: [queues/status], verbs: [update]}
+    - &crds {group: apiextensions.k8s.io, resources: [customresourcedefinitions], verbs: [list, watch], when: running}
+    - &rivals {group: apps, resources: [deployments], verbs: [list, watch], when: rivals}
+    - &rivals-rights {group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create], when: rivals}
+    - {group: apiextensions.k8s.io, resources: [customresourcedefinitions], names: [workloads.slipway.dev], verbs: [get], when: running}
+    - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch], when: running}
+    - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch], when: running}
     - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch]}
     - {group: "", resources: [nodes], verbs: [list, watch]}
     - {group: trainer.kubeflow.org, resources: [clustertrainingruntimes], verbs: [get], when: TrainJob}
@@ -19,14 +25,21 @@ admission:
   served:
     - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
     - {group: trainer.kubeflow.org, resources: [trainingruntimes], verbs: [get], when: TrainJob}
-    - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
-    - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [list]}
-    - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [list]}
-    - {group: ray.io, resources: [rayjobs], verbs: [list]}
+    - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get, list]}
+    - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get, list]}
+    - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [get, list]}
+    - {group: ray.io, resources: [rayjobs], verbs: [get, list]}
     - {group: "", resources: [pods], verbs: [list, watch]}
     - {group: slipway.dev, resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
-    - {group: "", resources: [pods], verbs: [get], when: progress}
-    - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get], when: progress}
+    - {group: "", resources: [pods], verbs: [get, patch, delete]}
+    - {group: batch, resources: [jobs], verbs: [get, list, watch, patch]}
+    - {group: jobset.x-k8s.io, resources: [jobsets], verbs: [get, list, watch, patch]}
+    - {group: "", resources: [limitranges], verbs: [list, watch], when: running}
+    - {group: "", resources: [replicationcontrollers], verbs: [get]}
+    - {group: apps, resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
+    - {group: batch, resources: [cronjobs], verbs: [get]}
+    - {group: kubeflow.org, resources: [notebooks], verbs: [get]}
+    - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets], verbs: [get]}
     - {group: trainer.kubeflow.org, resources: [trainjobs/status], verbs: [patch], when: progress}
     - &events {group: events.k8s.io, resources: [events], verbs: [create, patch]}
   home: &leases
@@ -35,9 +48,9 @@ admission:
 training:
   cluster:
     - *namespaces
-    - &crds {group: apiextensions.k8s.io, resources: [customresourcedefinitions], verbs: [list, watch], when: running}
-    - &rivals {group: apps, resources: [deployments], verbs: [list, watch], when: rivals}
-    - &rivals-rights {group: authorization.k8s.io, resources: [subjectaccessreviews], verbs: [create], when: rivals}
+    - *crds
+    - *rivals
+    - *rivals-rights
     - *queues
     - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
     - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
