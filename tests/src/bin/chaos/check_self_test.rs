@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use slipway_tests::ray::RunEnd;
 
 use crate::check::{self, Guarantee, Guarantee::*, MAX_UNEXPLAINED_WAIT};
-use crate::evidence::{Change, ContainerRun, Evidence, ExitCause, OWNER, UID, ray_role, text};
+use crate::evidence::{
+    Change, ContainerRun, Evidence, ExitCause, OWNER, UID, is_gated, ray_role, text,
+};
 use crate::load::{QUEUED, QUOTA, builds, ray_jobs};
 
 type Injection = fn(&mut Evidence) -> Option<()>;
@@ -47,6 +49,35 @@ const INJECTIONS: &[(Guarantee, &str, Injection)] = &[
         let mut pod = all.pods.first()?.clone();
         set(&mut pod.object, "/metadata/namespace", json!(QUEUED[0]))?;
         all.pods.extend((0..=QUOTA * QUEUED.len()).map(|n| copy_with_uid(&pod, &n.to_string())));
+        Some(())
+    }),
+    (QuotaHolds, "pods that Slipway only queues lose their gates without a grant", |all| {
+        let mut pod = gated_pod(all)?;
+        set(&mut pod.object, "/spec/schedulingGates", json!([]))?;
+        all.pods.extend((0..=QUOTA * QUEUED.len()).map(|n| copy_with_uid(&pod, &n.to_string())));
+        Some(())
+    }),
+    (BillsAreTrue, "a pod is charged until its grant ends", |all| {
+        *all.end.usage.get_mut(text(&all.pods.first()?.object, UID))? += 2.1;
+        Some(())
+    }),
+    (BillsAreTrue, "the pod that ran longest is not charged", |all| {
+        let uids = all.pods.iter().map(|pod| text(&pod.object, UID));
+        let charged = uids.filter_map(|uid| Some((uid, *all.end.usage.get(uid)?)));
+        let (longest, _) = charged.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        all.end.usage.remove(longest).map(drop)
+    }),
+    (BillsAreTrue, "a pod that never had a node is charged", |all| {
+        all.pods.push(copy_with_uid(&gated_pod(all)?, "waiting"));
+        all.end.usage.insert("waiting".to_owned(), 0.5);
+        Some(())
+    }),
+    (NoPodIsLeftHeld, "a pod keeps its gate", |all| {
+        all.pods.push(copy_with_uid(&gated_pod(all)?, "waiting"));
+        Some(())
+    }),
+    (NoPodIsLeftHeld, "a Job stays suspended", |all| {
+        all.external.push("forgotten".to_owned());
         Some(())
     }),
     (NoGrantLeaks, "an idle queue has a job admitted", |all| {
@@ -233,6 +264,10 @@ pub fn undetected(clean: &Evidence) -> Vec<String> {
 /// same in every run.
 fn uid(all: &Evidence, name: &str) -> Option<String> {
     all.submitted.iter().find(|(_, job)| job.name == name).map(|(uid, _)| uid.clone())
+}
+
+fn gated_pod(all: &Evidence) -> Option<Change> {
+    all.pods.iter().find(|pod| is_gated(&pod.object)).cloned()
 }
 
 fn last_seen<'a>(all: &'a mut Evidence, name: &str) -> Option<&'a mut Arc<Value>> {

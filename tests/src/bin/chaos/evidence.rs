@@ -12,6 +12,8 @@ use slipway_tests::ray::EntrypointRun;
 pub struct Evidence {
     /// By UID.
     pub submitted: BTreeMap<String, Submitted>,
+    /// The names of the work that Slipway only queues.
+    pub external: Vec<String>,
     pub faults: Vec<InjectedFault>,
     /// When the services could reach neither NATS nor Postgres.
     pub outage: TimeRange,
@@ -55,6 +57,9 @@ pub struct FinalState {
     /// Each job's events in history, by UID.
     pub history: BTreeMap<String, Vec<Arc<Value>>>,
     pub queues: Vec<Value>,
+    /// The seconds for which each pod is charged, by its UID, as of `usage_read_at`.
+    pub usage: BTreeMap<String, f64>,
+    pub usage_read_at: Timestamp,
     pub bentos: Vec<Value>,
     /// The application that each active RayCluster's head was last told to run.
     pub applications: BTreeMap<String, Value>,
@@ -240,6 +245,13 @@ impl Evidence {
         self.runs.iter().filter(move |run| run.job == job)
     }
 
+    /// Whether a pod of this external work has been free to start.
+    pub fn was_admitted(&self, name: &str) -> bool {
+        self.pods
+            .iter()
+            .any(|pod| external_work(&pod.object) == Some(name) && !is_gated(&pod.object))
+    }
+
     /// Whether the job reported the obstacle while it lasted. The reasons for a lost node take
     /// precedence over others, so they count too.
     pub fn has_explained(&self, blocked: &BlockedPod) -> bool {
@@ -257,7 +269,8 @@ impl Evidence {
             |is: fn(&Work) -> bool| self.submitted.values().filter(|it| is(&it.work)).count();
         let pods: BTreeSet<_> = self.runs.iter().map(|run| &run.pod).collect();
         format!(
-            "{} jobs, {} builds, {} Ray services, {} RayJobs with {} runs, {} pods, {} restarts in \
+            "{} jobs, {} builds, {} Ray services, {} RayJobs with {} runs, {} that are only \
+             queued, {} pods, {} pods charged, {} restarts in \
              place, {} programs lost with a node, {} extreme objects, {} faults, {} events, {} \
              notifications",
             count(|work| matches!(work, Work::Training(_))),
@@ -265,7 +278,9 @@ impl Evidence {
             count(|work| matches!(work, Work::Ray)),
             count(|work| matches!(work, Work::RayJob(_))),
             self.end.entrypoints.len(),
+            self.external.len(),
             pods.len(),
+            self.end.usage.len(),
             self.runs.len() - pods.len(),
             self.runs.iter().filter(|run| run.ended(ExitCause::LostNode)).count(),
             self.extreme_tenant.objects.len(),
@@ -280,6 +295,8 @@ pub const UID: &str = "/metadata/uid";
 pub const NAME: &str = "/metadata/name";
 pub const NAMESPACE: &str = "/metadata/namespace";
 pub const OWNER: &str = "/metadata/ownerReferences/0/uid";
+/// On each pod of work that Slipway only queues: that work's name.
+pub const EXTERNAL_LABEL: &str = "external";
 
 /// The text at a JSON pointer, which is empty if there is none.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -308,6 +325,15 @@ pub fn is_ray_submitter(pod: &Value) -> bool {
 /// `head` or `worker`, if it is a Ray pod.
 pub fn ray_role(pod: &Value) -> Option<&str> {
     pod["metadata"]["labels"]["ray.io/node-type"].as_str()
+}
+
+pub fn external_work(pod: &Value) -> Option<&str> {
+    pod["metadata"]["labels"][EXTERNAL_LABEL].as_str()
+}
+
+/// Whether it waits for quota.
+pub fn is_gated(pod: &Value) -> bool {
+    items(&pod["spec"]["schedulingGates"]).iter().any(|it| it["name"] == "slipway.dev/admission")
 }
 
 pub fn has_ended(pod: &Value) -> bool {

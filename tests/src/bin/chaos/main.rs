@@ -37,7 +37,7 @@ struct Args {
     /// Chooses the work, the faults and their times
     #[arg(long)]
     seed: u64,
-    /// There is a build, a RayJob and an extreme object for every 10 of them, and a Ray service for every 30
+    /// There is work that is only queued for every 5 of them; a build, a RayJob and an extreme object for every 10; and a Ray service for every 30
     #[arg(long, default_value_t = 60)]
     jobs: usize,
     /// They come a second apart on average, or slower on a busy machine. The default has each kind
@@ -58,6 +58,7 @@ async fn main() -> ExitCode {
     let services = load::ray::generate(&mut random, jobs.div_ceil(30), span);
     let extremes = jobs.div_ceil(10);
     let ray_jobs = load::ray_jobs::generate(&mut random.clone(), jobs.div_ceil(10), span);
+    let external = load::external::generate(&mut random.clone().fork(), jobs.div_ceil(5), span);
     let jobs = load::jobs::generate(&mut random, jobs, span);
     let schedule = faults::schedule(&mut random, faults, span);
 
@@ -68,6 +69,7 @@ async fn main() -> ExitCode {
     system.start_services().await;
     let observer = Observer::start(&system, evidence_log.clone()).await;
     store_outage::run(&system, &evidence_log, idle_limit).await;
+    load::external::wait_for_webhook(&system).await;
     let clock = Clock::start(system.services_api.clone());
     tokio::join!(
         extreme_tenant.create(&evidence_log, &clock),
@@ -83,6 +85,7 @@ async fn main() -> ExitCode {
             &clock
         ))),
         join_all(ray_jobs.into_iter().map(|workload| workload.submit(&system, &observer, &clock))),
+        join_all(external.into_iter().map(|it| it.submit(&system, &evidence_log, &clock))),
         join_all(schedule.into_iter().map(|fault| fault.inject(&system, &observer, &clock))),
     );
     drop(clock);

@@ -1,5 +1,5 @@
-//! Watches the cluster and NATS independently of the services, and reads the stream, history and
-//! logs at the end.
+//! Watches the cluster and NATS independently of the services, and reads the stream, history, usage
+//! and logs at the end.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use slipway_tests::{Process, Signal};
+use sqlx::{Connection, PgConnection};
 
 use crate::evidence::{Change, Evidence, FinalState, Message, ServiceExit, UID, Work, items, text};
 use crate::load::jobs::KINDS;
@@ -156,6 +157,8 @@ impl Observer {
         for name in QUEUED {
             end.queues.extend(system.api.get(&format!("{QUEUES}/{name}")).await);
         }
+        end.usage = read_usage(system).await.unwrap_or_default().into_iter().collect();
+        end.usage_read_at = Timestamp::now();
         let bentos = system.api.get(&builds::path("bentoes")).await.unwrap_or_default();
         end.bentos = items(&bentos["items"]).to_vec();
         let http = slipway_tests::http();
@@ -184,6 +187,12 @@ impl Observer {
         let messages = messages.take(count).map_ok(|message| public_event(&message)).try_collect();
         Ok(tokio::time::timeout(Duration::from_secs(30), messages).await??)
     }
+}
+
+async fn read_usage(system: &System) -> sqlx::Result<Vec<(String, f64)>> {
+    let mut database = PgConnection::connect(&system.access.database_url).await?;
+    let by_pod = "SELECT pod_uid, sum(seconds) FROM slipway_usage GROUP BY pod_uid";
+    sqlx::query_as(by_pod).fetch_all(&mut database).await
 }
 
 fn exit_of(service: &Process) -> Option<ServiceExit> {

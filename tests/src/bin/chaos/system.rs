@@ -68,6 +68,7 @@ pub struct System {
     locks: [Mutex<()>; 3],
     pub api_server: Mutex<Process>,
     pub api_port: u16,
+    webhook_flags: Vec<String>,
     pub nodes: Nodes,
     pub servers: FakeServers,
     pub ray: StandIn,
@@ -81,13 +82,15 @@ impl System {
         let cluster = Private::start_with(options).await;
         let sandbox = &cluster.sandbox;
         let access = cluster.access.clone();
-        let collector = ["--controllers=garbage-collector-controller", "--kube-api-qps=200"];
-        sandbox.controller_manager(&collector).expect("the garbage collector starts");
+        let controllers =
+            "--controllers=garbage-collector-controller,job-controller,statefulset-controller";
+        sandbox.controller_manager(&[controllers, "--kube-api-qps=200"]).expect("they start");
         let api_port = sandbox.port().expect("a free port");
         let api_server = sandbox.api_server(api_port).expect("a second API server starts");
 
         let api = RawApi(cluster.client.clone());
         let system = Self {
+            webhook_flags: register_webhook(&cluster, &api).await,
             services_api: client(&access, api_port).await.expect("the kubeconfig works"),
             services: Vec::new(),
             routes: Vec::new(),
@@ -139,6 +142,13 @@ impl System {
         let server = self.access.url.trim_start_matches("http://");
         let mut command = self.access.command(slipway_binary());
         command.args(["serve", name]).args((name == "ray").then_some(StandIn::ROUTE));
+        if name == "admission" {
+            // The API server calls one address, so only the first replica gets its calls.
+            let is_called = position == first_replica(name);
+            let own = |flag: &&String| is_called || !flag.starts_with("--webhook-listen");
+            command.args(self.webhook_flags.iter().filter(own)).arg("--unheld-work=refuse");
+            command.env("SLIPWAY_WEBHOOK_LISTEN", "127.0.0.1:0");
+        }
         command.env("KUBECONFIG", routes.kubeconfig.path()).envs([
             ("SLIPWAY_NATS_URL", &*routes.nats_url),
             ("SLIPWAY_DATABASE_URL", &routes.database_url),
@@ -221,6 +231,16 @@ impl Routes {
         std::fs::write(&kubeconfig, config).expect("it can be written");
         Self { proxies, nats_url, database_url, kubeconfig }
     }
+}
+
+/// Returns admission's flags. Nothing is validated, so that extreme objects reach the reconcilers.
+async fn register_webhook(cluster: &Private, api: &RawApi) -> Vec<String> {
+    let flags = cluster.sandbox.register_webhook().await.expect("it can be registered");
+    let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/slipway";
+    let mut configuration = api.get(path).await.expect("it is there");
+    configuration["webhooks"][0]["rules"] = json!([]);
+    api.send("PUT", path, &configuration).await.expect("it can be changed");
+    flags.into()
 }
 
 async fn client(access: &Access, port: u16) -> anyhow::Result<RawApi> {

@@ -1,5 +1,6 @@
 //! Checks the evidence against the guarantees in the documentation.
 
+mod bills;
 mod builds;
 mod events;
 mod jobs;
@@ -21,6 +22,7 @@ pub enum Guarantee {
     FinishedWorkStaysFinished,
     JobsRestartWhole,
     QuotaHolds,
+    BillsAreTrue,
     NoGrantLeaks,
     NoPodIsLeftHeld,
     RetriesNeverReset,
@@ -73,10 +75,11 @@ impl Findings {
 type Check = fn(&Evidence, &mut Findings);
 
 /// Each with the guarantees that it checks.
-const CHECKS: [(Check, &[Guarantee]); 10] = {
+const CHECKS: [(Check, &[Guarantee]); 11] = {
     use Guarantee::*;
     [
         (pods::check, &[OnePodPerIndex, QuotaHolds, NoGrantLeaks, NoPodIsLeftHeld]),
+        (bills::check, &[BillsAreTrue]),
         (runs::check, &[FinishedWorkStaysFinished, JobsRestartWhole]),
         (
             jobs::check,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Findings, Guarantee};
 use crate::evidence::{
-    Evidence, NAME, NAMESPACE, UID, attempt, has_ended, is_deleting, present, text,
+    Evidence, NAME, NAMESPACE, UID, attempt, has_ended, is_deleting, is_gated, present, text,
 };
 use crate::load::{QUEUED, QUOTA};
 
@@ -27,7 +27,6 @@ fn replica(pod: &Value) -> String {
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     let mut replicas = BTreeMap::<&str, String>::new();
-    let mut charged = BTreeSet::new();
     for change in evidence.pods.iter().filter(|pod| attempt(&pod.object) > 0) {
         let pod = &*change.object;
         let uid = text(pod, UID);
@@ -40,17 +39,17 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             findings.always(Guarantee::OnePodPerIndex, is_alone, || name.to_owned());
             replicas.insert(uid, replica);
         }
-        if change.is_gone || has_ended(pod) {
-            charged.remove(uid);
-        } else if QUEUED.contains(&text(pod, NAMESPACE)) && charged.insert(uid) {
-            findings.always(Guarantee::QuotaHolds, charged.len() <= QUOTA * QUEUED.len(), || {
-                format!("{name} made it {} CPUs at {}", charged.len(), change.at)
-            });
-        }
     }
+    check_quota(evidence, findings);
     for pod in present(&evidence.pods) {
-        let is_free = pod["metadata"]["finalizers"].is_null() && !is_deleting(pod);
+        let is_free =
+            pod["metadata"]["finalizers"].is_null() && !is_deleting(pod) && !is_gated(pod);
         findings.eventually(Guarantee::NoPodIsLeftHeld, is_free, || text(pod, NAME).to_owned());
+    }
+    for name in &evidence.external {
+        findings.eventually(Guarantee::NoPodIsLeftHeld, evidence.was_admitted(name), || {
+            format!("{name} was never admitted")
+        });
     }
     let queues = &evidence.end.queues;
     let is_idle =
@@ -59,4 +58,20 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     findings.eventually(Guarantee::NoGrantLeaks, are_idle, || {
         queues.iter().map(|queue| queue["status"].to_string()).collect()
     });
+}
+
+/// Every pod requests one CPU, whoever runs it.
+fn check_quota(evidence: &Evidence, findings: &mut Findings) {
+    let mut counted = BTreeSet::new();
+    for change in evidence.pods.iter().filter(|it| QUEUED.contains(&text(&it.object, NAMESPACE))) {
+        let pod = &*change.object;
+        let uid = text(pod, UID);
+        if change.is_gone || has_ended(pod) {
+            counted.remove(uid);
+        } else if !is_gated(pod) && counted.insert(uid) {
+            findings.always(Guarantee::QuotaHolds, counted.len() <= QUOTA * QUEUED.len(), || {
+                format!("{} made it {} CPUs at {}", text(pod, NAME), counted.len(), change.at)
+            });
+        }
+    }
 }

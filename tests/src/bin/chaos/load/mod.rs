@@ -1,6 +1,7 @@
 //! The work of a run, and the namespaces, queues and Notification that it needs.
 
 pub mod builds;
+pub mod external;
 pub mod extreme_tenant;
 pub mod jobs;
 pub mod ray;

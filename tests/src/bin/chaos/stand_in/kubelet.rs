@@ -14,8 +14,8 @@ use super::program::Program;
 use super::seconds;
 use crate::check::MAX_UNEXPLAINED_WAIT;
 use crate::evidence::{
-    BlockedPod, ContainerRun, ExitCause, NAME, OWNER, Obstacle, UID, attempt, has_ended,
-    is_deleting, is_ray_submitter, items, pod_path, ray_role, text,
+    BlockedPod, ContainerRun, ExitCause, NAME, OWNER, Obstacle, UID, attempt, external_work,
+    has_ended, is_deleting, is_gated, is_ray_submitter, items, pod_path, ray_role, text,
 };
 use crate::load::extreme_tenant;
 use crate::observer::{SharedEvidence, TICK};
@@ -82,6 +82,8 @@ impl PodRunner {
     async fn run(mut self) -> Option<()> {
         if ray_role(&self.initial).is_some() || is_ray_submitter(&self.initial) {
             return self.run_ray().await;
+        } else if external_work(&self.initial).is_some() {
+            return self.run_external().await;
         }
         let job = self
             .until(|it| it.evidence_log.edit(|all| all.submitted.get(&it.job).cloned()))
@@ -126,6 +128,26 @@ impl PodRunner {
         if !self.must_stop() && !has_ended(&self.latest.borrow()) {
             self.report("Failed", &terminated(255, "Unknown", None)).await?;
         }
+        self.remove_when_asked().await
+    }
+
+    /// A pod that Slipway only queues. Unless it is a service's, it succeeds after a while.
+    async fn run_external(mut self) -> Option<()> {
+        self.latest.wait_for(|pod| !is_gated(pod)).await.ok()?;
+        self.bind().await?;
+        let boot = self.nodes.state(self.node).lost_at;
+        let since = Timestamp::now();
+        self.report("Running", &json!({"running": {"startedAt": seconds(since)}})).await?;
+        let ends = self.initial["spec"]["restartPolicy"] == "Never";
+        let due = since + Duration::from_millis(fastrand::u64(1500..5000));
+        let ending = self.until(|it| match it.lost_since(boot) {
+            _ if it.must_stop() => Some(("Failed", 143, "Error")),
+            Some(_) => ends.then_some(("Failed", 255, "Unknown")),
+            None => (ends && due <= Timestamp::now()).then_some(("Succeeded", 0, "Completed")),
+        });
+        let (phase, code, reason) = ending.await?;
+        self.await_power().await?;
+        self.report(phase, &terminated(code, reason, Some(since))).await?;
         self.remove_when_asked().await
     }
 
