@@ -39,7 +39,8 @@ pub async fn run(
     options: Options,
 ) -> anyhow::Result<()> {
     let store = Store::for_service(&context, &database)?;
-    let tracker = Tracker::new(Kube::for_service(&context, MAX_OWNER_READS).await?);
+    let kube = Kube::for_service(&context, MAX_OWNER_READS).await?;
+    let tracker = Tracker::new(kube, settings.build_namespace.clone());
     let has_webhook = settings.has_webhook();
     let holder = Holder::new(&context, tracker.clone(), settings.workloads.clone(), has_webhook);
     let holder = if context.only_observes() { None } else { Some(holder.await?) };

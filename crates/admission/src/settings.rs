@@ -29,6 +29,10 @@ pub struct Settings {
     #[arg(default_value = "127.0.0.1:9443")]
     pub(crate) webhook_listen: SocketAddr,
 
+    /// The builder's `--build-namespace`. The command line has that flag once for both services.
+    #[arg(skip)]
+    pub build_namespace: Option<String>,
+
     #[command(flatten)]
     pub(crate) workloads: slipway_workloads::Settings,
 }

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Transient,
     /// The pod was evicted or lost. Retried without limit, and not counted in the status.
     Disrupted,
+    /// The build gave up its download while its pod waited for quota. It starts again once admitted.
+    Queued,
     /// Retried a few times, as for a missing file that may be about to appear.
     LikelyPermanent,
     /// Other builds hold the scratch space. The download restarts once enough is free.

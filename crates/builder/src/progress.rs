@@ -1,8 +1,13 @@
 //! The progress of a running build, which the controller copies to the request's status.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use slipway_resources::bento::{BentoSpec, BuildReason};
+use slipway_resources::queue::Placement;
+use tokio::sync::watch;
 
 use crate::error::{BuildError, ErrorKind, Result};
 use crate::reference::Reference;
@@ -38,8 +43,30 @@ pub struct BuildOutput {
     pub source_digest: Option<String>,
 }
 
+/// Whether a build needs a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodNeed {
+    /// It has not come that far, though an earlier leader's build may have.
+    #[default]
+    Unknown,
+    /// With the fields of the pod's spec that bear on quota.
+    Wanted(Arc<Value>),
+    Done,
+}
+
+/// Lets a build create its pod. The controller gives it once the status has the grant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodPermit {
+    /// As in [`PodNeed::Wanted`].
+    pub spec: Arc<Value>,
+    pub is_queued: bool,
+    pub flavor: Option<Placement>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct BuildProgress {
+    pub pod: PodNeed,
+    pub permit: Option<PodPermit>,
     pub stage: BuildStage,
     /// What the build is doing, for the status message. Empty between attempts.
     pub activity: String,
@@ -60,6 +87,7 @@ pub struct StageError {
 /// Holds a build's progress, and notifies the controller of each change.
 pub struct ProgressTracker {
     progress: Mutex<BuildProgress>,
+    permit_changes: watch::Sender<()>,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -113,7 +141,7 @@ impl BuildMethod {
 impl ProgressTracker {
     pub fn new(retries: u32, notify: impl Fn() + Send + Sync + 'static) -> Self {
         let progress = Mutex::new(BuildProgress { retries, ..BuildProgress::default() });
-        Self { progress, notify: Box::new(notify) }
+        Self { progress, permit_changes: watch::Sender::new(()), notify: Box::new(notify) }
     }
 
     pub fn progress(&self) -> BuildProgress {
@@ -136,6 +164,34 @@ impl ProgressTracker {
 
     pub fn set_image(&self, image: &Reference) {
         self.progress.lock().image = Some(image.to_string());
+    }
+
+    /// A permit lasts only for as long as the need that it was given for.
+    pub fn set_pod_need(&self, need: PodNeed) {
+        self.update(|progress| {
+            if progress.pod != need {
+                (progress.pod, progress.permit) = (need, None);
+            }
+        });
+    }
+
+    pub fn permit_pod(&self, permit: PodPermit) {
+        let mut progress = self.progress.lock();
+        if progress.pod == PodNeed::Wanted(permit.spec.clone()) {
+            progress.permit = Some(permit);
+            self.permit_changes.send_replace(());
+        }
+    }
+
+    pub fn pod_permit(&self) -> Option<PodPermit> {
+        self.progress.lock().permit.clone()
+    }
+
+    pub async fn wait_for_pod_permit(&self) {
+        let mut changes = self.permit_changes.subscribe();
+        while self.pod_permit().is_none() {
+            let _ = changes.changed().await;
+        }
     }
 
     pub fn record_error(&self, error: BuildError) {

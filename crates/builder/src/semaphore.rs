@@ -46,6 +46,10 @@ impl FairSemaphore {
         self.enqueue(namespace).try_recv().ok()
     }
 
+    pub fn has_waiters(&self) -> bool {
+        self.has_waiters_outside("")
+    }
+
     /// Whether any other namespace is waiting for a permit.
     pub fn has_waiters_outside(&self, namespace: &str) -> bool {
         let waits = |state: &NamespaceState| state.waiting.iter().any(|waiter| !waiter.is_closed());

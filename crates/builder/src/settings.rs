@@ -55,7 +55,7 @@ pub struct Settings {
 
     /// Run every build pod in this namespace, and not in its request's
     #[arg(long, env = "SLIPWAY_BUILD_NAMESPACE", value_name = "NAME", value_parser = parse_namespace)]
-    pub(crate) build_namespace: Option<String>,
+    pub build_namespace: Option<String>,
 
     /// Fields of the build container's securityContext, as JSON or YAML. A null removes one of ours
     #[arg(long, env = "SLIPWAY_BUILD_SECURITY_CONTEXT", value_name = "JSON")]

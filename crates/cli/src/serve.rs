@@ -94,7 +94,10 @@ impl Start for All {
         let cluster_domain = options.cluster_domain.clone();
         Ray { settings: self.ray, cluster_domain }.start(process).await;
         let database = self.server.database.clone();
-        Admission { database, settings: self.admission, options }.start(process).await;
+        let build_namespace = self.builder.settings.build_namespace.clone();
+        Admission { database, settings: self.admission, options, build_namespace }
+            .start(process)
+            .await;
         let database = self.server.database.clone();
         let guard = self.builder.guard.clone();
         Notifier { database, settings: self.notifier, guard }.start(process).await;
@@ -112,10 +115,14 @@ struct Admission {
     settings: slipway_admission::Settings,
     #[command(flatten)]
     options: slipway_frameworks::Options,
+    /// The builder's --build-namespace. Only pods there count against the request that they name
+    #[arg(long, env = "SLIPWAY_BUILD_NAMESPACE", value_name = "NAME", help_heading = "Admission")]
+    build_namespace: Option<String>,
 }
 
 impl Start for Admission {
-    async fn start(self, process: &mut Process) {
+    async fn start(mut self, process: &mut Process) {
+        self.settings.build_namespace = self.build_namespace.filter(|name| !name.is_empty());
         let run =
             |context| slipway_admission::run(context, self.database, self.settings, self.options);
         process.spawn("admission", run).await;

@@ -27,7 +27,7 @@ impl Descriptor for BentoRequestKind {
             category: KindCategory::Build,
             ends_once: false,
             runs_until_deleted: false,
-            can_queue: false,
+            can_queue: true,
             has_live_logs: false,
             finalizer: None,
             state_annotations: &[],
@@ -57,6 +57,7 @@ impl Descriptor for BentoRequestKind {
             job.started_at = record.started_at;
             job.finished_at = record.finished_at;
             job.retries = record.retries;
+            job.queue = record.claim.as_ref().and_then(|claim| claim.queue()).map(str::to_owned);
             [job.pods.active, job.pods.succeeded, job.pods.failed] =
                 bento::pod_counts(&status.image_builder_pod_status);
         }

@@ -28,7 +28,7 @@ impl Descriptor for RayServiceKind {
             category: KindCategory::Service,
             ends_once: false,
             runs_until_deleted: true,
-            can_queue: false,
+            can_queue: true,
             has_live_logs: false,
             finalizer: None,
             state_annotations: &[],
@@ -86,7 +86,7 @@ impl Descriptor for RayClusterKind {
             category: KindCategory::Cluster,
             ends_once: false,
             runs_until_deleted: true,
-            can_queue: false,
+            can_queue: true,
             has_live_logs: true,
             finalizer: Some(ray::REDIS_FINALIZER),
             state_annotations: &[
@@ -129,9 +129,11 @@ impl Descriptor for RayClusterKind {
         ray_node(pod)
     }
 
-    /// A cluster that a RayService or a RayJob controls is a part of that work.
+    /// A cluster that a RayService or a RayJob controls is a part of that work, unless it had a
+    /// claim of its own before.
     fn is_standalone(&self, object: &DynamicObject) -> bool {
         ray::controlling_work(object.owner_references()).is_none()
+            || object.data["status"]["slipway"]["claim"].is_object()
     }
 }
 
@@ -153,6 +155,7 @@ fn read_status<S: RayStatus>(noun: &str, object: &DynamicObject, details: &mut J
         details.set_phase(record.phase, &record.reason, &record.message);
     }
     details.job.started_at = record.started_at;
+    details.job.queue = record.claim.as_ref().and_then(|claim| claim.queue()).map(str::to_owned);
     details.timeline = record.transitions;
     details.warnings = record.warnings;
 }

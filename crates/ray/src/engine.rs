@@ -5,13 +5,17 @@ use std::iter::repeat;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::ApiResource;
-use slipway_reconcile::{Cache, Controller, Driver, Key, Kube, KubeEvent, Meta, WorkQueue};
-use slipway_resources::ray::{self, RayJobStatus, RayServiceStatus, RayStatus};
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
+use slipway_reconcile::{
+    ApiError, Cache, Controller, Driver, Key, Kube, KubeEvent, Meta, View, WorkQueue,
+};
+use slipway_resources::ray::{self, RayJobStatus, RayServiceStatus, RayStatus, label};
 
 use crate::memory::{LastWarning, PodFactsByCluster};
 use crate::observe::{
-    ChildKind, ChildView, ClusterView, JobView, PodView, RayObject, ServiceView, SubmitterView,
+    ChildKind, ChildView, ClusterView, JobView, POD_SELECTOR, PodView, RayObject, ServiceView,
+    SubmitterView,
 };
 use crate::plan::Children;
 use crate::users::ClusterUsers;
@@ -99,8 +103,37 @@ impl Engine {
     pub fn enqueue_users_of_pod(&self, pod: &PodView) {
         match self.clusters.get(&pod.cluster) {
             Some(view) => self.enqueue_users_of(&view),
-            None => self.users.of(&pod.cluster).into_iter().for_each(|key| self.jobs.enqueue(key)),
+            None => {
+                self.users.of(&pod.cluster).into_iter().for_each(|key| self.jobs.enqueue(key));
+                // A service holds quota until the pods of its deleted cluster have gone.
+                let Key { namespace, name } = &pod.cluster;
+                let stems =
+                    name.match_indices('-').map(|(end, _)| Key::new(namespace, &name[..end]));
+                let services = stems.filter(|key| self.services.get(key).is_some());
+                services.for_each(|key| self.services.enqueue(key));
+            }
         }
+    }
+
+    /// The clusters that a service or a job owns.
+    pub fn clusters_of(&self, owner: &RayObject) -> Vec<Arc<ClusterView>> {
+        let prefix = Key::new(&owner.key.namespace, &format!("{}-", owner.key.name));
+        let mut clusters = self.clusters.cache.starting_with(&prefix);
+        clusters.retain(|cluster| cluster.object.meta.is_owned_by(&owner.meta.uid));
+        clusters
+    }
+
+    /// For when the owner's grant may have changed.
+    pub fn enqueue_clusters_of(&self, owner: &RayObject) {
+        self.clusters_of(owner).iter().for_each(|it| self.clusters.enqueue(it.object.key.clone()));
+    }
+
+    /// The pods of a cluster, from an uncached list.
+    pub async fn list_pods(&self, cluster: &Key) -> Result<Vec<Arc<PodView>>, ApiError> {
+        let selector = format!("{POD_SELECTOR},{}={}", label::CLUSTER, cluster.name);
+        let pods = self.kube.objects(self.pods.resource(), &cluster.namespace);
+        let listed: ObjectList<_> = pods.list(&ListParams::default().labels(&selector)).await?;
+        Ok(listed.into_iter().filter_map(|pod| Some(PodView::read(pod)?.1.into())).collect())
     }
 
     /// Enqueues the service or the jobs that run on the cluster.

@@ -16,6 +16,7 @@ mod json;
 mod memory;
 mod observe;
 mod plan;
+mod queue;
 mod reconcilers;
 mod record;
 mod render;

@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use slipway_reconcile::claim::QueueTransition;
 use slipway_reconcile::{KubeEvent, journal};
+use slipway_resources::claim::Cause;
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
 use slipway_resources::ray::{RayRecord, RayStatus};
@@ -24,6 +26,8 @@ pub enum Reason {
     SuspendInProgress,
     SuspendComplete,
     HeadNotReady,
+    /// It waits for a grant, and the status has the queue's own reason in place of this.
+    Queued,
 
     // Only for a bare cluster.
     WorkersNotReady,
@@ -55,12 +59,33 @@ pub struct State {
     pub phase: Phase,
     pub reason: Reason,
     pub message: String,
+    queue_reason: Option<String>,
 }
 
 impl State {
     pub fn new(phase: Phase, reason: Reason, message: impl AsRef<str>) -> Self {
         let message = journal::head(message.as_ref(), journal::MAX_MESSAGE_BYTES);
-        Self { phase, reason, message }
+        Self { phase, reason, message, queue_reason: None }
+    }
+
+    /// The state of an object that waits for a grant, or for a larger one.
+    pub fn waiting(phase: Phase, Cause { reason, message }: Cause) -> Self {
+        Self { queue_reason: Some(reason), ..Self::new(phase, Reason::Queued, message) }
+    }
+
+    /// The state in the phase `Queued`. It has no `wait` until what is `left` of its pods has gone.
+    pub fn queued(record: &RayRecord, wait: Option<Cause>, left: Option<String>) -> Self {
+        let cause = wait.unwrap_or_else(|| {
+            let last = record.transitions.last();
+            let parts = last.map(|step| step.message.clone()).into_iter().chain(left);
+            let reason = last.map(|step| step.reason.clone()).unwrap_or_default();
+            Cause { reason, message: Vec::from_iter(parts).join(" ") }
+        });
+        Self::waiting(Phase::Queued, cause)
+    }
+
+    pub fn reason_text(&self) -> &str {
+        self.queue_reason.as_deref().unwrap_or(self.reason.as_str())
     }
 }
 
@@ -71,7 +96,7 @@ pub fn warnings(problems: &Problems) -> Vec<String> {
 
 /// Moves the record to `state`. Returns the Event to record, if that added a transition.
 pub fn enter(record: &mut RayRecord, state: State, now: Timestamp) -> Option<KubeEvent> {
-    record.reason = state.reason.as_str().to_owned();
+    record.reason = state.reason_text().to_owned();
     record.message = state.message;
     let transitions = change_phase(record, state.phase, now);
     let event = match state.phase {
@@ -81,6 +106,23 @@ pub fn enter(record: &mut RayRecord, state: State, now: Timestamp) -> Option<Kub
     };
     transitions.into_iter().for_each(|it| journal::append(&mut record.transitions, it));
     event
+}
+
+/// Moves the record into a queue or out of it. Returns the Event to record.
+pub fn enter_queue_step(
+    record: &mut RayRecord,
+    step: QueueTransition,
+    now: Timestamp,
+) -> KubeEvent {
+    let QueueTransition { event, phase, cause: Cause { reason, message } } = step;
+    record.reason = reason;
+    record.message = journal::head(&message, journal::MAX_MESSAGE_BYTES);
+    let (reason, message) = (record.reason.clone(), record.message.clone());
+    let step = Transition { number: 0, event, phase, reason, message, time: now };
+    let resumed = change_phase(record, phase, now);
+    resumed.into_iter().chain([step]).for_each(|it| journal::append(&mut record.transitions, it));
+    let warning = event == EventName::Preempted;
+    KubeEvent { warning, ..KubeEvent::normal(&record.reason, &record.message) }
 }
 
 /// The record that a plan starts from. Without a stored one, it is made from the conditions.

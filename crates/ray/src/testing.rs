@@ -6,17 +6,21 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_reconcile::{Meta, View};
+use slipway_messages::internal::{Decision, Verdict};
+use slipway_reconcile::claim::QueueSnapshot;
+use slipway_reconcile::{Coverage, Meta, QueueView, View};
+use slipway_resources::claim::Claim;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{ApplicationStatus, RayRecord, label};
 
 use crate::json::without_nulls;
 use crate::memory::{LastWarning, Memory};
 use crate::observe::{
-    ChildKind, ClusterView, PodView, RayObject, ServeObservation, ServeState, ServiceView,
+    ChildKind, ClusterView, JobView, PodView, RayObject, ServeObservation, ServeState, ServiceView,
     config_id, current_head, own_annotation,
 };
 use crate::plan::{Action, Children, Plan};
+use crate::queue::{self, Share};
 use crate::service::OwnedCluster;
 use crate::{cluster, service};
 
@@ -62,6 +66,11 @@ pub struct World {
     /// The pods that were given no time to drain.
     pub skip_drain: Vec<String>,
     pub version: u64,
+    /// A pod that a plan deletes stays, until the test deletes it too.
+    pub pods_linger: bool,
+    coverage: Coverage,
+    /// By UID.
+    decisions: HashMap<String, Decision>,
 }
 
 impl World {
@@ -81,6 +90,9 @@ impl World {
             shares_storage: false,
             skip_drain: Vec::new(),
             version: 0,
+            pods_linger: false,
+            coverage: Coverage::default(),
+            decisions: HashMap::new(),
         };
         world.create(manifest, Value::Null);
         world
@@ -92,6 +104,40 @@ impl World {
         world.run_everything();
         assert_eq!(world.record().phase, Phase::Running, "{:#?}", world.record());
         world
+    }
+
+    /// `bypass` are the UIDs of the objects that do not wait.
+    pub fn cover_with_queue(&mut self, bypass: &[Value]) {
+        let spec = json!({"namespaces": ["ns"], "bypass": bypass});
+        let queue = view::<QueueView>(&json!({"metadata": {"name": "q"}, "spec": spec}));
+        self.coverage = Coverage::new(&[queue], "ns", &Default::default());
+    }
+
+    pub fn queues(&self, of: &RayObject) -> QueueSnapshot {
+        let decision = self.decisions.get(&of.meta.uid).cloned();
+        QueueSnapshot { coverage: self.coverage.clone(), decision, ..QueueSnapshot::default() }
+    }
+
+    pub fn claim(&self, holder: &str) -> Claim {
+        Claim::deserialize(&self.get(holder)["status"]["slipway"]["claim"]).unwrap_or_default()
+    }
+
+    /// Admission's decision on the holder's request. A revocation is of its grant, if it has one.
+    pub fn decide(&mut self, holder: &str, verdict: Verdict) {
+        let claim = self.claim(holder);
+        let revoked = claim.grant.filter(|_| matches!(verdict, Verdict::Revoke(_)));
+        let number = revoked.map_or(claim.last, |grant| grant.number);
+        let uid = self.get(holder)["metadata"]["uid"].as_str().unwrap().to_owned();
+        self.decisions.insert(uid, Decision { object: Default::default(), number, verdict });
+    }
+
+    /// Begins to delete a pod.
+    pub fn terminate(&mut self, pod: &str) {
+        self.patch(
+            pod,
+            "/metadata",
+            &json!({"deletionTimestamp": self.now + SignedDuration::from_secs(30)}),
+        );
     }
 
     pub fn all(&self, kind: &str) -> Vec<&Value> {
@@ -219,9 +265,15 @@ impl World {
     pub fn step(&mut self) -> bool {
         let before = self.version;
         for service in Vec::from_iter(self.all("RayService").into_iter().map(view::<ServiceView>)) {
+            let mut clusters = self.owned_clusters();
+            clusters.retain(|it| it.view.object.meta.is_owned_by(&service.object.meta.uid));
+            let granted = queue::granted_clusters(&service.object.key.name, service.claim());
+            let gone = granted.iter().filter(|it| !self.names("RayCluster").contains(it));
             let observed = service::Observed {
                 view: &service,
-                clusters: &self.owned_clusters(),
+                clusters: &clusters,
+                leftovers: &Vec::from_iter(gone.flat_map(|cluster| self.pods(cluster))),
+                queues: &self.queues(&service.object),
                 children: &self.children(&service.object),
                 refusal: None,
                 now: self.now,
@@ -238,6 +290,8 @@ impl World {
                 pods: &pods,
                 children: &self.children(&view.object),
                 shares_storage: self.shares_storage,
+                queues: &self.queues(&view.object),
+                share: &self.share(&view),
                 domain: "cluster.local",
                 now: self.now,
             };
@@ -250,6 +304,18 @@ impl World {
             self.apply(&view.object, &view.status, plan);
         }
         self.version != before
+    }
+
+    fn share(&self, cluster: &ClusterView) -> Share {
+        let service = self.all("RayService").pop().map(view::<ServiceView>);
+        let job = self.all("RayJob").pop().map(view::<JobView>);
+        match cluster {
+            ClusterView { service: Some(_), .. } => {
+                Share::of_service(&cluster.object, service.as_deref())
+            }
+            ClusterView { job: Some(_), .. } => Share::of_job(&cluster.object, job.as_deref()),
+            _ => Share::Own,
+        }
     }
 
     pub fn memory(&mut self, of: &RayObject) -> &mut Memory {
@@ -306,6 +372,13 @@ impl World {
             }
             Action::DeleteChild(_, Meta { uid, .. }) => {
                 self.objects.retain(|it| it["metadata"]["uid"] != *uid)
+            }
+            Action::DeleteCluster { cluster, .. } if self.pods_linger => {
+                self.pods(&cluster.name).iter().for_each(|pod| self.terminate(&pod.meta.name));
+                self.objects.retain(|it| name(it) != cluster.name);
+            }
+            Action::DeletePods { pods, .. } if self.pods_linger => {
+                pods.iter().for_each(|pod| self.terminate(&pod.name));
             }
             Action::DeleteCluster { cluster, skip_drain } => {
                 self.skip_drain.extend(skip_drain.into_iter().map(|pod| pod.name));

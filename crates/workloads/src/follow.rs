@@ -90,8 +90,9 @@ impl Tracker {
             seen_at: Mutex::new(resume.seen_at),
         };
         let notify = Mutex::new(notify);
-        let unlisted = Mutex::new(HashSet::<&String>::from_iter(self.kube.scopes()));
-        let scopes = self.kube.scopes().iter().map(async |scope| {
+        let scopes = self.pod_scopes();
+        let unlisted = Mutex::new(HashSet::<&String>::from_iter(&scopes));
+        let scopes = scopes.iter().map(async |scope| {
             let (steps, received) = mpsc::unbounded_channel();
             let emit = |event| {
                 let mut unlisted = unlisted.lock();
@@ -191,7 +192,7 @@ impl Follower<'_> {
         if self.known.lock().contains_key(&pod.meta.uid) {
             return true;
         }
-        let owner = pod.link.owner.as_ref();
+        let owner = self.tracker.build_request(pod).map(|it| &it.1).or(pod.link.owner.as_ref());
         match owner.and_then(own_kind) {
             _ if pod.was_held() => true,
             Some(_) => !self.only_others,
@@ -280,7 +281,8 @@ impl Follower<'_> {
     ) -> bool {
         let known =
             self.known.lock().get(&pod.meta.uid).map(|it| (it.version, it.ancestry.clone()));
-        let is_kept = pod.is_followed();
+        let is_built = pod.ending.is_some() && self.tracker.build_request(&pod).is_some();
+        let is_kept = pod.is_followed() && !is_built;
         let is_old = match &known {
             Some((version, _)) => source == Source::Watch && pod.meta.version <= *version,
             None if is_kept => false,

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::PodStatus;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use slipway_reconcile::{ClaimRef, Key, Meta, RawObject, View, pod_wait};
+use slipway_resources::bento::{self, origin};
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::json::items;
 use slipway_resources::quantity::Quantity;
@@ -42,6 +43,8 @@ pub struct PodView {
     pub spec: Value,
     pub claims: Vec<ClaimRef>,
     pub(crate) link: Link,
+    /// What its annotations say. See [`crate::Tracker::build_request`].
+    pub(crate) build_request: Option<Box<(String, Subject)>>,
     pub(crate) group: Option<Group>,
     /// Some container has run.
     pub has_started: bool,
@@ -165,6 +168,7 @@ impl View for PodView {
             trouble: pod_wait::blocked(status)
                 .filter(|_| !awaits_scheduler)
                 .map(|why| head(&why, MAX_MESSAGE_BYTES)),
+            build_request: build_request(&raw),
             link: Link::new(subject, &raw.metadata),
             meta,
         };
@@ -228,6 +232,18 @@ fn trim(spec: &mut Value, is_gated: bool) {
         "tolerations" | "schedulingGates" if !is_gated => false,
         _ => !value.is_null(),
     });
+}
+
+fn build_request(raw: &RawObject<PodSpec, PodStatus>) -> Option<Box<(String, Subject)>> {
+    let (namespace, name) = raw.annotation(origin::REQUEST_ANNOTATION)?.split_once('/')?;
+    let request = Subject {
+        api_version: bento::API_VERSION.to_owned(),
+        kind: "BentoRequest".to_owned(),
+        name: name.to_owned(),
+        uid: raw.annotation(origin::UID_ANNOTATION)?.to_owned(),
+    };
+    slipway_resources::ray::is_object_name(namespace)
+        .then(|| (namespace.to_owned(), request).into())
 }
 
 #[cfg(test)]

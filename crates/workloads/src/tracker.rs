@@ -10,9 +10,10 @@ use slipway_reconcile::{
     ApiError, Cache, Coverage, DeviceChange, Devices, Key, Kube, Namespaces, QueueView, RawObject,
 };
 use slipway_resources::demand::{self, Resources};
-use slipway_resources::workload;
+use slipway_resources::workload::{self, Subject};
 use tokio::sync::{broadcast, watch};
 
+use crate::ancestry::Link;
 use crate::owners::Owners;
 use crate::{Ancestry, Labels, PodView};
 
@@ -23,6 +24,8 @@ pub(crate) type Covered = BTreeMap<String, Arc<QueueView>>;
 pub struct Tracker {
     pub(crate) kube: Kube,
     pub(crate) owners: Owners,
+    /// The builder's `--build-namespace`.
+    pub build_namespace: Option<String>,
     pub queues: Cache<QueueView>,
     pub namespaces: Namespaces,
     pub devices: Devices,
@@ -50,8 +53,9 @@ impl Deref for TrackedPod {
 }
 
 impl Tracker {
-    pub fn new(kube: Kube) -> Arc<Self> {
+    pub fn new(kube: Kube, build_namespace: Option<String>) -> Arc<Self> {
         Arc::new(Self {
+            build_namespace,
             owners: Owners::new(kube.clone()),
             kube,
             queues: QueueView::cache(),
@@ -126,6 +130,21 @@ impl Tracker {
         self.covered.borrow().as_ref().is_some_and(|covered| covered.contains_key(namespace))
     }
 
+    /// The BentoRequest that a pod of the build namespace is for, with the request's namespace.
+    /// Tenants create no pods there, so only there is a pod's word taken for it.
+    pub(crate) fn build_request<'a>(&self, pod: &'a PodView) -> Option<&'a (String, Subject)> {
+        let request = pod.build_request.as_deref()?;
+        let is_served = self.kube.scopes().iter().any(|it| it.is_empty() || *it == request.0);
+        (is_served && self.build_namespace.as_ref() == Some(&pod.namespace)).then_some(request)
+    }
+
+    /// The scopes in which pods may count. The build namespace need not be one that is served.
+    pub(crate) fn pod_scopes(&self) -> Vec<String> {
+        let scopes = self.kube.scopes();
+        let is_apart = |name: &&String| !scopes.iter().any(|it| it.is_empty() || it == *name);
+        scopes.iter().chain(self.build_namespace.iter().filter(is_apart)).cloned().collect()
+    }
+
     /// What the pod takes from its node.
     pub(crate) fn requests(&self, pod: &PodView) -> Resources {
         let devices = self.devices.snapshot(&pod.namespace);
@@ -161,8 +180,14 @@ impl Tracker {
         if let Some(known) = known.filter(|it| it.is_ours || pod.meta.deleting) {
             return Ok(Some(TrackedPod { view: pod, ancestry: known.clone(), requests }));
         }
-        let chain = self.owners.chain(&pod.namespace, pod.link.clone()).await?;
-        let mut ancestry = Ancestry::of(&pod.namespace, &chain.links);
+        let (namespace, link) = match self.build_request(&pod).cloned() {
+            Some((namespace, request)) => {
+                (namespace, Link { owner: Some(request), ..pod.link.clone() })
+            }
+            None => (pod.namespace.clone(), pod.link.clone()),
+        };
+        let chain = self.owners.chain(&namespace, link).await?;
+        let mut ancestry = Ancestry::of(&namespace, &chain.links);
         let counts =
             has_counted || ancestry.is_ours || pod.is_gated || self.needs_quota(&ancestry, &pod);
         if !counts {

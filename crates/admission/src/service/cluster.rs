@@ -10,7 +10,7 @@ use slipway_reconcile::{ApiError, RawObject, unfinished_pods};
 use slipway_resources::workload::{Subject, WorkloadSpec};
 use slipway_store::trim_labels;
 
-use super::Service;
+use super::{Service, leftovers};
 use crate::cache::JobList;
 
 const PAGE_SIZE: u32 = 250;
@@ -94,6 +94,15 @@ fn report(service: &Service, kind: Kind, job: Listed) -> Report {
 /// Whether a deleted job has unfinished pods, including those that its deletion orphaned.
 pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
     let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
+    match (kind, &service.tracker.build_namespace) {
+        (Kind::RayJob | Kind::RayService | Kind::RayCluster, _) => {
+            return leftovers::of_ray(&service.kube, kind, job).await;
+        }
+        (Kind::BentoRequest, Some(namespace)) => {
+            return leftovers::of_build(&service.kube, namespace, job).await;
+        }
+        _ => {}
+    }
     let by_uid = kind.uid_label().map(|label| format!("{label}={}", job.uid));
     let selector = by_uid.clone().unwrap_or_else(|| kind.quota_pod_selector(&job.name));
     let pods = unfinished_pods(&service.kube, &job.namespace, &selector).await?;

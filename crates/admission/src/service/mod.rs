@@ -1,6 +1,7 @@
 //! The leader's loop: it feeds the cache, stores the decisions, and only then publishes them.
 
 mod cluster;
+mod leftovers;
 mod metering;
 mod metrics;
 mod nodes;
@@ -106,8 +107,8 @@ impl Service {
         let top = &pod.ancestry.top;
         Identity {
             cluster: self.context.cluster_name().to_owned(),
-            namespace: pod.namespace.clone(),
-            namespace_uid: self.tracker.namespaces.cached_uid(&pod.namespace),
+            namespace: pod.ancestry.namespace.clone(),
+            namespace_uid: self.tracker.namespaces.cached_uid(&pod.ancestry.namespace),
             name: key_text(&top.name),
             uid: key_text(&top.uid),
             api_version: key_text(&top.api_version),

@@ -17,7 +17,7 @@ use crate::cluster_config::{ConfigReader, Defaults, Variables};
 use crate::error::{ErrorContext, Result, likely_permanent, permanent};
 use crate::layers::{EnvironmentInfo, Layer, LayerLimits, MAX_LAYERS};
 use crate::pod::{self, BuildInputs, BuildPod, PodJob, PodOutput, StoredImage};
-use crate::progress::{BuildMethod, BuildStage};
+use crate::progress::{BuildMethod, BuildStage, PodNeed};
 use crate::recipe::{Environment, Recipe};
 use crate::reference::Reference;
 use crate::registry::{Image, RegistryAccess, Repository};
@@ -273,6 +273,7 @@ impl<'a> Assembly<'a> {
         metadata: impl Fn(&EnvironmentInfo) -> N,
     ) -> Result<(PodOutput, String)> {
         let Build { context, request, tracker } = self.build;
+        self.build.wait_for_quota(pod::quota_fields(request, &self.inputs)).await?;
         let message = "Waiting for a build pod to end (--max-build-pods)";
         let _permit = self.build.acquire(&context.pods.semaphore, message).await;
         let Self { cache: repository, inputs, scope, .. } = self;
@@ -315,6 +316,7 @@ impl<'a> Assembly<'a> {
         let digest =
             destination.put_image(tag, &built.image, &json!(metadata(&built.info))).await?;
         pod.release().await;
+        tracker.set_pod_need(PodNeed::Done);
         Ok((built, digest))
     }
 }

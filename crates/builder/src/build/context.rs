@@ -2,18 +2,25 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use slipway_reconcile::Kube;
+use tokio::time::timeout;
 
+use crate::error::{BuildError, ErrorKind, Result};
 use crate::network::Network;
 use crate::pod::PodManager;
-use crate::progress::{BuildStage, ProgressTracker};
+use crate::progress::{BuildStage, PodNeed, ProgressTracker};
 use crate::registry::Ecr;
 use crate::request::BuildRequest;
 use crate::scratch::Scratch;
 use crate::semaphore::{FairSemaphore, Permit};
 use crate::settings::Settings;
+
+/// How often a build that waits for quota looks whether it holds up others.
+const CONTENTION_CHECK: Duration = Duration::from_secs(2);
 
 pub struct BuilderContext {
     pub settings: Settings,
@@ -70,6 +77,19 @@ impl BuilderContext {
 }
 
 impl Build<'_> {
+    /// Waits until the build may have a pod with this spec. It keeps its download meanwhile, unless
+    /// that holds up other builds, which may need no quota at all.
+    pub(super) async fn wait_for_quota(&self, spec: Value) -> Result<()> {
+        let Self { context, tracker, .. } = self;
+        tracker.set_pod_need(PodNeed::Wanted(spec.into()));
+        while timeout(CONTENTION_CHECK, tracker.wait_for_pod_permit()).await.is_err() {
+            if context.bento_semaphore.has_waiters() || context.scratch.has_waiters() {
+                return Err(BuildError::new(ErrorKind::Queued, "its pod waits for quota"));
+            }
+        }
+        Ok(())
+    }
+
     /// Shows `message` in the request's status if the build has to wait for the permit.
     pub(super) async fn acquire(&self, semaphore: &Arc<FairSemaphore>, message: &str) -> Permit {
         let namespace = &self.request.key.namespace;

@@ -98,6 +98,10 @@ impl Build<'_> {
             };
             let error = match outcome.and_then(check_size) {
                 Ok(output) => return Ok(output),
+                Err(error) if error.kind == ErrorKind::Queued => {
+                    self.tracker.wait_for_pod_permit().await;
+                    continue;
+                }
                 Err(error) => error,
             };
             likely_permanent_errors += u32::from(error.kind == ErrorKind::LikelyPermanent);

@@ -4,6 +4,7 @@ mod bentos;
 mod observe;
 mod orphans;
 mod plan;
+mod queue;
 mod reconciler;
 mod report;
 mod task;
@@ -13,11 +14,13 @@ mod tests;
 use std::sync::Arc;
 
 use prometheus_client::metrics::family::Family;
+use slipway_reconcile::claim::QueueWatches;
 use slipway_reconcile::{Cache, Controller, Driver, Manager};
 use slipway_resources::bento;
 use slipway_runtime::Context;
 use slipway_runtime::guard::Guard;
 
+use self::observe::RequestView;
 use self::reconciler::BuildReconciler;
 use crate::build::BuilderContext;
 use crate::network::Network;
@@ -40,6 +43,7 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
         builder: builder.clone(),
         requests: requests.clone(),
         bentos: Cache::new(bento::bento_resource()),
+        queues: QueueWatches::default(),
         term: Default::default(),
         outcomes,
     });
@@ -47,6 +51,14 @@ pub async fn run(context: Context, mut settings: Settings, guard: Guard) -> anyh
     let mut manager = Manager::new(&driver);
     manager.reconcile("slipway-builder", requests, reconciler.clone());
     manager.watch(&reconciler.bentos, "", |change| requests.enqueue(change.key));
+    if !context.only_observes() {
+        let may_hold_quota = |request: &RequestView| {
+            request.record().is_some_and(|record| {
+                record.pod.is_some() || record.claim.as_ref().is_some_and(|it| it.grant.is_some())
+            })
+        };
+        reconciler.queues.start(&mut manager, std::slice::from_ref(requests), may_hold_quota);
+    }
     manager.wait_for(&builder.pods.cache);
     manager.spawn(builder.pods.watch(|key| requests.enqueue(key)));
     manager.run().await

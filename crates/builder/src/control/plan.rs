@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use slipway_reconcile::claim::QueueSnapshot;
 use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::bento::{
     self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord,
@@ -16,11 +17,11 @@ use slipway_resources::time::Saturating;
 
 use super::observe::{AVAILABLE, BentoView, RequestView};
 use crate::pod::{PodState, PodView};
-use crate::progress::{BuildOutput, BuildProgress};
+use crate::progress::{BuildOutput, BuildProgress, PodPermit};
 
 /// How long a pod whose build has ended gets to exit by itself. Deleting it would lose its log.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(60);
-const MAX_WARNINGS: usize = 20;
+pub(super) const MAX_WARNINGS: usize = 20;
 const IMAGE_BUILDING: &str = "ImageBuilding";
 const REBUILT: &str = "status.slipway was erased, and has been rebuilt from the conditions";
 
@@ -36,6 +37,7 @@ pub struct Observed<'a> {
     pub bento: Option<&'a BentoView>,
     /// Why the last write of the Bento failed.
     pub bento_write_error: Option<&'a str>,
+    pub queues: &'a QueueSnapshot,
     pub now: Timestamp,
 }
 
@@ -45,6 +47,7 @@ pub type Plan = slipway_reconcile::Plan<BentoRequestStatus, Action>;
 pub enum Action {
     StartBuild(Box<BentoRequestSpec>),
     StopBuild,
+    PermitPod(PodPermit),
     /// The request succeeds in a later pass, which finds the Bento.
     WriteBento(Box<BentoSpec>),
     DeletePod(Meta),
@@ -60,21 +63,26 @@ pub fn plan(observed: &Observed) -> Plan {
     }
     let mut plan = Plan::new(BentoRequestStatus::default());
     let mut record = observed.record();
-    if record.phase == Phase::Running && observed.spec.is_none() {
+    if !record.phase.is_finished() && observed.spec.is_none() {
         // The build was started by a release that accepted this spec.
         observed.transition(&mut record, BuildReason::Invalid, &observed.problems.refusal());
-    } else if record.phase == Phase::Running {
+    } else if !record.phase.is_finished() {
         observed.advance(&mut record, &mut plan);
     } else if record.phase == Phase::Succeeded && observed.bento.is_none() {
         plan.actions.extend(record.bento.clone().map(|spec| Action::WriteBento(spec.into())));
     }
-    match (observed.spec.filter(|_| record.phase == Phase::Running), observed.progress) {
+    let permit = observed.follow_claim(&mut record, &mut plan);
+    match (observed.spec.filter(|_| !record.phase.is_finished()), observed.progress) {
         (Some(spec), None) => plan.actions.push(Action::StartBuild(spec.clone().into())),
         (None, Some(_)) => plan.actions.push(Action::StopBuild),
+        (Some(_), Some(progress)) if progress.permit != permit => {
+            // A build that loses its grant is started afresh, and so sees no error to retry.
+            plan.actions.push(permit.map_or(Action::StopBuild, Action::PermitPod));
+        }
         _ => {}
     }
     plan.events.extend(observed.request.new_transitions(&record).map(|step| KubeEvent {
-        warning: step.phase == Phase::Failed,
+        warning: matches!(step.event, EventName::Failed | EventName::Preempted),
         ..KubeEvent::normal(&step.reason, &step.message)
     }));
     plan.status.image_builder_pod_status = observed.plan_pods(&record, &mut plan);
@@ -95,6 +103,7 @@ impl Observed<'_> {
         let mut record = BuildRecord::default();
         record.transitions = earlier.unwrap_or_else(|| vec![journal::created(request.created)]);
         record.revision = revision;
+        record.claim = request.record().and_then(|record| record.claim.clone());
         record.started_at = Some(self.now);
         let warnings = self.problems.iter().filter(|it| it.severity == Severity::Warning);
         record.warnings =
@@ -146,7 +155,7 @@ impl Observed<'_> {
         (is_current && request.record().is_none()).then_some(found)
     }
 
-    fn transition(&self, record: &mut BuildRecord, reason: BuildReason, message: &str) {
+    pub(super) fn transition(&self, record: &mut BuildRecord, reason: BuildReason, message: &str) {
         let phase = reason.phase();
         record.phase = phase;
         set_reason(record, reason, message);
@@ -185,6 +194,7 @@ impl Observed<'_> {
             }
         }
         let limit = self.spec.and_then(|spec| spec.image_build_timeout).filter(|limit| *limit > 0);
+        let limit = limit.filter(|_| record.phase != Phase::Queued);
         let Some(limit) = limit.map(SignedDuration::from_nanos) else { return };
         plan.requeue = record.started_at.and_then(|start| start.checked_add(limit).ok());
         if plan.requeue.take_if(|deadline| *deadline <= self.now).is_some() {
@@ -239,12 +249,13 @@ impl Observed<'_> {
             let delete_at =
                 record.finished_at.filter(|_| is_active(&pod.status)).map(|end| end.plus(grace));
             if pod.revision != record.revision
+                || (record.phase == Phase::Queued && !pod.has_ended())
                 || delete_at.is_some_and(|delete_at| delete_at <= self.now)
             {
                 plan.actions.push(Action::DeletePod(pod.meta.clone()));
             } else {
                 pod_status = Some(pod.status_for_request());
-                plan.requeue = plan.requeue.or(delete_at);
+                delete_at.into_iter().for_each(|time| plan.requeue_at(time));
             }
         }
         pod_status.unwrap_or_default()
@@ -297,7 +308,7 @@ impl Observed<'_> {
     }
 }
 
-fn set_reason(record: &mut BuildRecord, reason: BuildReason, message: &str) {
+pub(super) fn set_reason(record: &mut BuildRecord, reason: impl ToString, message: &str) {
     // A message about a pod may quote a container's output, which takes `pods/log` to read.
     let (message, _) = slipway_messages::output::split(message);
     record.reason = reason.to_string();

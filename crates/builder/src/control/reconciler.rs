@@ -9,7 +9,10 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use serde_json::Value;
 use slipway_messages::internal::Report;
-use slipway_reconcile::{Cache, Controller, Key, ObserveOnly, Pass, Reconciler, State};
+use slipway_reconcile::claim::{QueueSnapshot, QueueWatches};
+use slipway_reconcile::{
+    ApiError, Cache, Change, Controller, Key, ObserveOnly, Pass, Reconciler, State,
+};
 use slipway_resources::bento::{self, BentoRequestSpec};
 use slipway_resources::problem::Problems;
 use slipway_runtime::Term;
@@ -28,6 +31,7 @@ pub struct BuildReconciler {
     pub builder: Arc<BuilderContext>,
     pub requests: Arc<Controller<RequestView>>,
     pub bentos: Cache<BentoView>,
+    pub queues: QueueWatches,
     /// The latest term as leader.
     pub term: Mutex<Option<Term>>,
     pub outcomes: Family<[(&'static str, String); 1], Counter>,
@@ -51,6 +55,7 @@ pub struct Observation {
     progress: Option<BuildProgress>,
     pods: Vec<Arc<PodView>>,
     bento: Option<Arc<BentoView>>,
+    queues: QueueSnapshot,
 }
 
 impl Reconciler for BuildReconciler {
@@ -72,7 +77,9 @@ impl Reconciler for BuildReconciler {
         if let Some(spec) = &spec {
             build_namespace::warn_of_unused_fields(&self.builder.settings, spec, &mut problems);
         }
+        let queues = self.queue_snapshot(pass.key, &request.meta.uid).await?;
         Ok(Observation {
+            queues,
             spec,
             problems,
             progress: pass.state.build.as_ref().map(|build| build.tracker.progress()),
@@ -97,8 +104,13 @@ impl Reconciler for BuildReconciler {
             pods: &observation.pods,
             bento: observation.bento.as_deref(),
             bento_write_error: pass.state.bento_write_error.as_deref(),
+            queues: &observation.queues,
             now,
         })
+    }
+
+    async fn unfinished_pods(&self, pass: &Pass<'_, Self>) -> anyhow::Result<usize> {
+        Ok(self.builder.pods.count_unfinished(pass.key, &pass.object.meta.uid).await?)
     }
 
     fn on_confirmed(
@@ -141,6 +153,11 @@ impl Reconciler for BuildReconciler {
                     *pass.state = BuildState { build, bento_write_error: None };
                 }
                 Action::StopBuild => *pass.state = BuildState::default(),
+                Action::PermitPod(permit) => {
+                    if let Some(build) = &pass.state.build {
+                        build.tracker.permit_pod(permit);
+                    }
+                }
                 Action::DeletePod(pod) => self.builder.pods.delete(pass.key, &pod).await?,
                 Action::WriteBento(spec) => {
                     written = self.write_bento(pass.key, &pass.object.meta, &spec).await;
@@ -187,6 +204,12 @@ impl Reconciler for BuildReconciler {
         }
     }
 
+    fn on_change(&self, change: &Change<RequestView>) {
+        if change.gone {
+            self.queues.forget(&change.object.meta.uid);
+        }
+    }
+
     fn child_keys(&self) -> Vec<Key> {
         [self.bentos.keys(), self.builder.pods.request_keys()].concat()
     }
@@ -205,6 +228,15 @@ impl Reconciler for BuildReconciler {
 impl BuildReconciler {
     pub fn bento(&self, key: &Key) -> Option<Arc<BentoView>> {
         self.bentos.get(key).pop()
+    }
+
+    /// A build is queued in its request's namespace, but its pod gets the defaults of its own.
+    async fn queue_snapshot(&self, key: &Key, uid: &str) -> Result<QueueSnapshot, ApiError> {
+        let driver = &self.requests.driver;
+        let own = self.queues.snapshot(driver, &key.namespace, uid).await?;
+        let Some(namespace) = &self.builder.settings.build_namespace else { return Ok(own) };
+        let default_requests = self.queues.snapshot(driver, namespace, uid).await?.default_requests;
+        Ok(QueueSnapshot { default_requests, ..own })
     }
 
     fn start(&self, pass: &Pass<Self>, spec: BentoRequestSpec) -> anyhow::Result<BuildTask> {

@@ -6,6 +6,7 @@ use slipway_messages::rest::{Log, PodCounts};
 use slipway_reconcile::{Key, journal};
 use slipway_resources::bento::{self, public_url};
 use slipway_resources::changes::REDACTED;
+use slipway_resources::claim::Claim;
 
 use super::observe::RequestView;
 
@@ -23,6 +24,9 @@ pub fn of(request: &RequestView) -> Option<Report> {
         reason: record.reason.clone(),
         message: record.message.clone(),
         labels: request.labels.clone(),
+        queue: record.claim.as_ref().and_then(Claim::queue).map(str::to_owned),
+        claim: record.claim.clone(),
+        deleting: request.meta.deleting,
         details: details.collect(),
         pods: PodCounts { desired: active + succeeded + failed, active, succeeded, failed },
         retries: record.retries,

@@ -2,15 +2,18 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_reconcile::{Meta, Owner, View};
+use slipway_messages::internal::{Decision, Verdict};
+use slipway_reconcile::claim::QueueSnapshot;
+use slipway_reconcile::{Coverage, Meta, Owner, QueueView, View};
 use slipway_resources::bento::{self, BentoSpec, BuildRecord, annotation};
+use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::lifecycle::{EventName, Phase};
 
 use super::observe::{BentoView, RequestView};
 use super::plan::{Action, Observed, Plan, plan, spec_digest};
 use crate::error::permanent;
 use crate::pod::PodView;
-use crate::progress::{BuildOutput, BuildProgress, BuildStage, StageError};
+use crate::progress::{BuildOutput, BuildProgress, BuildStage, PodNeed, StageError};
 
 #[derive(Default)]
 struct World {
@@ -18,6 +21,7 @@ struct World {
     progress: Option<BuildProgress>,
     pods: Vec<Arc<PodView>>,
     bento: Option<BentoView>,
+    queues: QueueSnapshot,
     now: Timestamp,
 }
 
@@ -42,6 +46,7 @@ impl World {
             pods: &self.pods,
             bento: self.bento.as_ref(),
             bento_write_error: None,
+            queues: &self.queues,
             now: self.now,
         })
     }
@@ -97,11 +102,60 @@ impl World {
         let status = serde_json::from_value(json!({"phase": "Running"})).unwrap();
         self.pods.push(Arc::new(PodView {
             meta: owned(),
-            finalizers: Vec::new(),
-            node: String::new(),
             revision: self.request.revision(),
             status,
+            ..PodView::default()
         }));
+    }
+
+    fn under_queue(spec: Value) -> Self {
+        let queue = json!({"metadata": {"name": "q"}, "spec": {"namespaces": ["ns"]}});
+        let queue = QueueView::read(serde_json::from_value(queue).unwrap()).unwrap().1;
+        let mut world = Self::new(spec);
+        world.queues.coverage = Coverage::new(&[queue.into()], "ns", &Default::default());
+        world
+    }
+
+    /// Runs passes until one changes nothing, and plays the build's side of each action. A pod that
+    /// is deleted stays.
+    fn settle(&mut self) -> BuildRecord {
+        for _ in 0..10 {
+            let plan = self.plan();
+            if plan.status == self.request.status && plan.actions.is_empty() {
+                return plan.status.slipway.unwrap();
+            }
+            self.request.status = serde_json::from_value(json!(plan.status)).unwrap();
+            for action in plan.actions {
+                match action {
+                    Action::StartBuild(_) => self.progress = Some(BuildProgress::default()),
+                    Action::StopBuild => self.progress = None,
+                    Action::PermitPod(it) => self.progress.as_mut().unwrap().permit = Some(it),
+                    Action::DeletePod(_) => Arc::make_mut(&mut self.pods[0]).meta.deleting = true,
+                    Action::WriteBento(spec) => {
+                        let spec_digest = spec_digest(&spec);
+                        let bento = BentoView { meta: owned(), spec_digest, ..Default::default() };
+                        self.bento = Some(bento);
+                    }
+                }
+            }
+        }
+        panic!("the plans never end: {:#?}", self.request.status);
+    }
+
+    fn need_pod(&mut self) -> BuildRecord {
+        let spec = json!({"containers": [{"resources": {"limits": {"cpu": "2"}}}]});
+        self.progress.get_or_insert_default().pod = PodNeed::Wanted(spec.into());
+        self.settle()
+    }
+
+    fn decide(&mut self, verdict: Verdict) -> BuildRecord {
+        let number = self.settle().claim.unwrap().last;
+        self.queues.decision = Some(Decision { object: Default::default(), number, verdict });
+        self.settle()
+    }
+
+    fn may_create_pod(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.permit.is_some())
     }
 }
 
@@ -220,4 +274,82 @@ fn a_build_under_way_that_a_new_limit_refuses_fails() {
     world.request.spec["imageBuilderExtraContainerEnv"] = json!(vec![json!({"name": "A"}); 201]);
     let record = world.reconcile();
     assert_eq!((record.phase, &*record.reason), (Phase::Failed, "Invalid"));
+}
+
+fn events(record: &BuildRecord) -> String {
+    Vec::from_iter(record.transitions.iter().map(|step| step.event.as_str())).join(" ")
+}
+
+#[test]
+fn a_build_that_needs_no_pod_never_asks_its_queue() {
+    let mut world = World::under_queue(json!({"bentoTag": "a:1"}));
+    world.settle();
+    world.finish("ours");
+    let record = world.settle();
+    assert_eq!((&*events(&record), record.claim), ("created running succeeded", None));
+}
+
+#[test]
+fn a_build_pod_waits_for_a_grant_gives_way_without_a_retry_and_frees_its_quota() {
+    let timeout = 100_000_000_000_i64;
+    let mut world = World::under_queue(json!({"bentoTag": "a:1", "imageBuildTimeout": timeout}));
+    world.settle();
+    let request = world.need_pod().claim.unwrap().request.unwrap();
+    assert_eq!(json!(request.pods.total()), json!({"cpu": "2", "pods": "1"}));
+    world.decide(Verdict::Wait(Cause::new(QueueReason::WaitingForQuota, "Full.")));
+
+    // Neither the timeout nor a new leader costs it its place.
+    world.now += SignedDuration::from_secs(500);
+    world.progress = None;
+    let record = world.settle();
+    assert_eq!((record.phase, &*record.reason), (Phase::Queued, "WaitingForQuota"));
+    assert_eq!(world.need_pod().claim.unwrap().request.unwrap().number, request.number);
+    assert!(!world.may_create_pod());
+
+    let flavor = serde_json::from_value(json!({"name": "spot"})).ok();
+    let record = world.decide(Verdict::Grant { flavor: flavor.clone(), since: world.now });
+    let permit = world.progress.clone().unwrap().permit.unwrap();
+    assert_eq!((record.phase, permit.flavor), (Phase::Running, flavor));
+    world.add_pod();
+    world.decide(Verdict::Revoke(Cause::new(QueueReason::Preempted, "Gave way.")));
+    let record = world.need_pod();
+    assert!(world.pods[0].meta.deleting && !world.may_create_pod());
+    assert_eq!(record.message, "Gave way. Waiting for its pod to stop.");
+    assert!(record.claim.unwrap().grant.is_some());
+
+    world.pods.clear();
+    world.decide(Verdict::Grant { flavor: None, since: world.now });
+    assert!(world.may_create_pod());
+    world.add_pod();
+    world.finish("ours");
+    let record = world.settle();
+    assert_eq!(events(&record), "created running queued admitted preempted admitted succeeded");
+    assert!(record.retries == 0 && record.claim.unwrap().grant.is_some());
+    world.pods.clear();
+    assert_eq!(world.settle().claim.unwrap().grant, None);
+}
+
+#[test]
+fn a_build_pod_that_runs_already_is_adopted_and_one_under_no_queue_does_not_wait() {
+    let mut adopted = World::under_queue(json!({"bentoTag": "a:1"}));
+    adopted.add_pod();
+    for (mut world, queue) in [(adopted, Some("q")), (World::new(json!({"bentoTag": "a:1"})), None)]
+    {
+        world.settle();
+        let record = world.need_pod();
+        assert!(world.may_create_pod() && world.pods.iter().all(|pod| !pod.meta.deleting));
+        assert_eq!((&*events(&record), record.claim.unwrap().queue()), ("created running", queue));
+    }
+}
+
+#[test]
+fn a_build_whose_pod_finds_no_node_gives_its_grant_back() {
+    let mut world = World::under_queue(json!({"bentoTag": "a:1"}));
+    world.need_pod();
+    world.decide(Verdict::Grant { flavor: None, since: world.now });
+    world.add_pod();
+    world.now += SignedDuration::from_secs(600);
+    let record = world.settle();
+    assert_eq!((record.phase, &*record.reason), (Phase::Queued, "StartTimeout"));
+    assert!(world.pods[0].meta.deleting && !world.may_create_pod());
 }

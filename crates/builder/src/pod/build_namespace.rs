@@ -12,10 +12,6 @@ use slipway_resources::problem::{Path, Problems};
 use crate::error::{Result, permanent};
 use crate::settings::Settings;
 
-/// A label and two annotations that replace the owner reference, which cannot cross namespaces.
-pub const REQUEST_NAMESPACE: &str = "slipway.dev/request-namespace";
-pub const REQUEST: &str = "slipway.dev/request";
-pub const REQUEST_UID: &str = "slipway.dev/request-uid";
 const SCHEDULING_FIELDS: [&str; 4] =
     ["nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"];
 

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::ApiResource;
+use kube::api::ListParams;
+use kube::core::{ApiResource, ObjectList};
 use parking_lot::Mutex;
-use slipway_reconcile::{ApiError, Cache, Key, Kube, Meta, Objects};
-use slipway_resources::bento::label;
+use slipway_reconcile::{ApiError, Cache, Key, Kube, Meta, Objects, View};
+use slipway_resources::bento::{self, label};
 use tokio::sync::watch;
 
 use super::view::PodView;
@@ -69,6 +70,16 @@ impl PodManager {
 
     pub(super) fn api<'a>(&'a self, request: &'a Key) -> Objects<'a> {
         self.kube.objects(self.cache.resource(), self.namespace(request))
+    }
+
+    /// How many of the request's pods have not ended, by an uncached list.
+    pub async fn count_unfinished(&self, request: &Key, uid: &str) -> Result<usize, ApiError> {
+        let name = bento::label_value(&request.name);
+        let selector = format!("{},{}={name}", label::IS_BUILDER, label::REQUEST);
+        let listed: ObjectList<_> =
+            self.api(request).list(&ListParams::default().labels(&selector)).await?;
+        let pods = listed.into_iter().filter_map(PodView::read);
+        Ok(pods.filter(|(_, pod)| pod.meta.is_owned_by(uid) && !pod.has_ended()).count())
     }
 
     pub async fn delete(&self, request: &Key, pod: &Meta) -> Result<(), ApiError> {

@@ -1,10 +1,11 @@
 //! Renders the build pod. It holds no URL, build argument or credential.
 
 use serde_json::{Map, Value, json};
-use slipway_resources::bento::{self, label};
+use slipway_resources::bento::{self, label, origin};
+use slipway_resources::json::{drop_nulls, items};
 
 use super::build_namespace::{self, non_empty_fields};
-use super::job::PodJob;
+use super::job::{BuildInputs, PodJob};
 use super::view::{CONTAINER, REVISION};
 use crate::cluster_config::Defaults;
 use crate::error::Result;
@@ -14,6 +15,15 @@ use crate::settings::Settings;
 
 const ARCHITECTURE: &str = "kubernetes.io/arch";
 const ISTIO_INJECT: &str = "sidecar.istio.io/inject";
+const GRACE_SECONDS: u32 = 1;
+const QUOTA_FIELDS: [&str; 6] = [
+    "nodeSelector",
+    "priorityClassName",
+    "runtimeClassName",
+    "resources",
+    "resourceClaims",
+    "overhead",
+];
 const COMMAND: &str = "until [ -e /work/ready ]; do sleep 0.1; done; exec sh /work/in/build.sh";
 
 /// The operator's pod spec, combined with the request's. In its own namespace, a request may
@@ -61,6 +71,26 @@ pub fn variables(request: &BuildRequest, defaults: &Defaults) -> Vec<Value> {
     defaults.extra_container_env.iter().chain(requested).cloned().collect()
 }
 
+fn resources(request: &BuildRequest, defaults: &Defaults) -> Value {
+    let requested = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
+    requested.unwrap_or(&defaults.default_image_builder_container_resources).clone()
+}
+
+/// The fields of the pod's spec that bear on quota. Tenants can read them in the request's status.
+pub fn quota_fields(request: &BuildRequest, inputs: &BuildInputs) -> Value {
+    let mut spec = non_empty_fields(&inputs.placement);
+    spec.retain(|field, _| QUOTA_FIELDS.contains(&field.as_str()));
+    let mut spec = Value::from(spec);
+    let trim =
+        |it: &Value| json!({"resources": it["resources"], "restartPolicy": it["restartPolicy"]});
+    spec["initContainers"] = items(&inputs.placement["initContainers"]).iter().map(trim).collect();
+    spec["containers"] = json!([{"resources": resources(request, &inputs.defaults)}]);
+    spec["terminationGracePeriodSeconds"] = GRACE_SECONDS.into();
+    // The API server stores no null in a status, and the stored copy is compared with this one.
+    drop_nulls(&mut spec);
+    spec
+}
+
 pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
     let PodJob { settings, request, inputs, .. } = job;
     let defaults = &inputs.defaults;
@@ -87,15 +117,17 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
     let mut env = variables(request, defaults);
     if !in_request_namespace {
         owners.clear();
-        labels.insert(build_namespace::REQUEST_NAMESPACE.into(), json!(request.key.namespace));
-        annotations.insert(build_namespace::REQUEST.into(), request.key.to_string().into());
-        annotations.insert(build_namespace::REQUEST_UID.into(), json!(request.uid));
+        labels.insert(origin::NAMESPACE_LABEL.into(), json!(request.key.namespace));
+        annotations.insert(origin::REQUEST_ANNOTATION.into(), request.key.to_string().into());
+        annotations.insert(origin::UID_ANNOTATION.into(), json!(request.uid));
         let requested = env.split_off(defaults.extra_container_env.len());
         env.extend(requested.iter().filter_map(build_namespace::downward_api_variable));
     }
-    let resources = request.spec.image_builder_container_resources.as_ref().map(|it| &it.0);
 
     let mut spec = inputs.placement.clone();
+    if let Some(flavor) = job.tracker.pod_permit().and_then(|permit| permit.flavor) {
+        flavor.apply_to(&mut spec);
+    }
     if !nodes_to_avoid.is_empty() {
         spec["affinity"] = with_nodes_avoided(nodes_to_avoid, &spec["affinity"]);
     }
@@ -108,14 +140,14 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
     spec["restartPolicy"] = "Never".into();
     spec["automountServiceAccountToken"] = false.into();
     spec["enableServiceLinks"] = false.into();
-    spec["terminationGracePeriodSeconds"] = 1.into();
+    spec["terminationGracePeriodSeconds"] = GRACE_SECONDS.into();
     spec["volumes"] = json!([{"name": "work", "emptyDir": {}}]);
     spec["containers"] = json!([{
         "name": CONTAINER,
         "image": settings.build_image,
         "command": ["sh", "-c", COMMAND],
         "env": env,
-        "resources": resources.unwrap_or(&defaults.default_image_builder_container_resources),
+        "resources": resources(request, defaults),
         "volumeMounts": [{"name": "work", "mountPath": "/work"}],
         "securityContext": security_context::with_overrides(settings.build_security_context.as_ref()),
     }]);

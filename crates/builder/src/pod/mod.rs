@@ -27,7 +27,7 @@ use self::exec::Input;
 pub use self::input::preamble;
 pub use self::job::{BuildInputs, PodJob, StoredImage};
 pub use self::manager::PodManager;
-pub use self::manifest::{architecture, placement};
+pub use self::manifest::{architecture, placement, quota_fields};
 pub use self::output::PodOutput;
 pub use self::view::{CONTAINER, PodState, PodView};
 use crate::error::{BuildError, ErrorContext, ErrorKind, Result, permanent, transient};
@@ -67,12 +67,15 @@ impl<'a> BuildPod<'a> {
             for pod in earlier.iter().filter(|pod| !is_reusable(pod) && !pod.meta.deleting) {
                 pods.delete(&pod.meta, None).await?;
             }
-            match earlier.iter().find(|pod| pod.meta.name == name) {
+            // A grant has room for one pod, so under a queue every earlier one must stop first.
+            let is_queued = tracker.pod_permit().is_some_and(|permit| permit.is_queued);
+            let in_the_way = || earlier.iter().find(|pod| is_queued && !pod.has_ended());
+            match earlier.iter().find(|pod| pod.meta.name == name).or_else(in_the_way) {
                 Some(pod) if is_reusable(pod) => break pod.meta.clone(),
                 Some(pod) => {
                     let what = (pod.finalizers.first())
                         .map_or("stop".to_owned(), |it| format!("lose its finalizer {it}"));
-                    let activity = format!("Waiting for the last pod {name} to {what}");
+                    let activity = format!("Waiting for the last pod {} to {what}", pod.meta.name);
                     tracker.begin(BuildStage::Building, activity);
                     // Force deletion is safe: a pod that keeps running on a lost node cannot push
                     // anything.

@@ -3,9 +3,9 @@
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use slipway_reconcile::{Key, Meta, Owner, RawObject, View, journal, pod_wait};
-
-use super::build_namespace;
+use slipway_reconcile::{ClaimRef, Key, Meta, Owner, RawObject, View, journal, pod_wait};
+use slipway_resources::bento::origin;
+use slipway_resources::demand::{self, Resources};
 
 pub const CONTAINER: &str = "builder";
 /// The annotation that holds [`PodView::revision`].
@@ -22,12 +22,8 @@ pub struct PodView {
     pub status: Map<String, Value>,
     pub finalizers: Vec<String>,
     pub node: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodPlacement {
-    node_name: String,
+    pub requests: Resources,
+    pub claims: Vec<ClaimRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,24 +36,28 @@ pub enum PodState {
 }
 
 impl View for PodView {
-    type Spec = PodPlacement;
+    type Spec = Value;
     type Status = Map<String, Value>;
 
-    fn read(raw: RawObject<PodPlacement, Self::Status>) -> Option<(Key, Self)> {
+    fn read(raw: RawObject<Value, Self::Status>) -> Option<(Key, Self)> {
         let mut owners = raw.metadata.owner_references.iter().flatten();
         let mut meta = raw.meta();
         let key = match owners.find(|owner| owner.kind == "BentoRequest") {
             Some(owner) => raw.key(&owner.name),
             None => {
-                let uid = raw.annotation(build_namespace::REQUEST_UID)?.to_owned();
+                let uid = raw.annotation(origin::UID_ANNOTATION)?.to_owned();
                 meta.owner = Some(Owner { uid, ..Owner::default() });
-                raw.key(raw.annotation(build_namespace::REQUEST).filter(|name| name.contains('/'))?)
+                raw.key(
+                    raw.annotation(origin::REQUEST_ANNOTATION).filter(|name| name.contains('/'))?,
+                )
             }
         };
         let revision = raw.annotation(REVISION).unwrap_or_default().to_owned();
         let finalizers = raw.metadata.finalizers.clone().unwrap_or_default();
-        let node = raw.spec.node_name;
-        Some((key, Self { meta, revision, status: raw.status, finalizers, node }))
+        let node = raw.spec["nodeName"].as_str().unwrap_or_default().to_owned();
+        let requests = demand::of_pod(&raw.spec).requests;
+        let claims = ClaimRef::of_pod(&raw.spec, None);
+        Some((key, Self { meta, revision, status: raw.status, finalizers, node, requests, claims }))
     }
 
     slipway_reconcile::meta_field!();
@@ -88,6 +88,11 @@ impl PodView {
         let own = containers.filter(|it| it.name == CONTAINER);
         own.filter_map(|it| it.state?.terminated)
             .any(|it| it.exit_code == UNSUPPORTED_NODE_EXIT_CODE)
+    }
+
+    /// Whether it has a node, and nothing keeps it from starting there.
+    pub fn is_on_its_way(&self) -> bool {
+        !self.node.is_empty() && pod_wait::blocked(&self.typed_status()).is_none()
     }
 
     pub fn unresponsive_node(&self) -> Option<String> {

@@ -3,12 +3,13 @@
 
 use jiff::SignedDuration;
 use slipway_reconcile::KubeEvent;
-use slipway_resources::ray::{RayClusterStatus, annotation, check_cluster};
+use slipway_resources::ray::{RayClusterStatus, check_cluster};
 use slipway_resources::time::Saturating;
 
 use super::{Observed, status, waiting};
 use crate::observe::PodView;
 use crate::plan::{Action, Patch, Plan, Refusal, set_condition};
+use crate::queue::{HEAD_ROLE, Room};
 use crate::render::ParsedCluster;
 
 /// The same name as KubeRay's, so that either operator can remove the other's finalizer.
@@ -18,18 +19,13 @@ const CONDITION: &str = "RedisCleanup";
 const STOP_LIMIT: SignedDuration = SignedDuration::from_mins(10);
 const CLEANUP_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
-pub fn is_wanted(cluster: &ParsedCluster) -> bool {
-    cluster.is_fault_tolerant()
-        && cluster.object.annotation(annotation::KEEP_REDIS_KEYS) != Some("true")
-}
-
 pub fn plan(observed: &Observed, refusal: Option<&Refusal>) -> Plan<RayClusterStatus> {
     let object = &observed.view.object;
     let new_plan = || Plan::new(observed.view.status.clone());
     let Some(removal) = Patch::remove_finalizer(object, FINALIZER) else { return new_plan() };
     let event = match ParsedCluster::read(object) {
         _ if object.meta.unreadable.is_some() => Some(keys_left("The cluster cannot be read.")),
-        Some(cluster) if !is_wanted(&cluster) => None,
+        Some(cluster) if !cluster.removes_keys() => None,
         Some(cluster) if !check_cluster(&object.manifest()).has_errors() => {
             let mut plan = new_plan();
             let Some(event) = plan_step(&mut plan, observed, &cluster, refusal) else {
@@ -80,7 +76,12 @@ fn plan_step(
                 return Some(keys_left(&refusal.message));
             }
             refusal => {
-                plan.actions.push(Action::CreatePods(vec![cluster.cleanup_pod()]));
+                let mut room =
+                    Room::for_cleanup(observed.queues, observed.share, observed.view.claim());
+                let Some(pod) = room.take(HEAD_ROLE, vec![cluster.cleanup_pod()]) else {
+                    return Some(keys_left("It holds no quota for a pod that would remove them."));
+                };
+                plan.actions.push(Action::CreatePods(pod));
                 let starting = "Starting a pod to remove its keys from Redis.";
                 refusal.map_or(starting, |it| &it.message).to_owned()
             }

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod phase;
+mod queue;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use slipway_reconcile::claim::QueueSnapshot;
+use slipway_resources::claim::Cause;
 use slipway_resources::ray::{RayClusterStatus, check_cluster};
 use slipway_resources::time::Saturating;
 
@@ -23,6 +26,7 @@ use crate::memory::Memory;
 use crate::observe::own_annotation::{AUTH, CURRENT_FORMAT, FORMAT, HEAD, SPEC_HASH};
 use crate::observe::{ChildKind, ChildView, ClusterView, PodView, current_head};
 use crate::plan::{Action, Children, Patch, Plan, Refusal, child_actions, suffix};
+use crate::queue::{HEAD_ROLE, Room, Share};
 use crate::record::{self, Reason, State};
 use crate::render::ParsedCluster;
 use crate::spec_hash::SpecHash;
@@ -34,6 +38,7 @@ const REPLACEMENT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 pub const LOST_AFTER: SignedDuration = SignedDuration::from_secs(60);
 /// The back-off group of head pods. No worker group has an empty name.
 const HEADS: &str = "";
+const QUEUED: &str = "the cluster has no grant from its queue";
 
 pub struct Observed<'a> {
     pub view: &'a ClusterView,
@@ -41,6 +46,8 @@ pub struct Observed<'a> {
     pub children: &'a Children,
     /// Whether the cluster is being deleted while another cluster or head uses its keys in Redis.
     pub shares_storage: bool,
+    pub queues: &'a QueueSnapshot,
+    pub share: &'a Share,
     pub domain: &'a str,
     pub now: Timestamp,
 }
@@ -60,6 +67,11 @@ struct ClusterPlanner<'a> {
     cluster: ParsedCluster<'a>,
     plan: Plan<RayClusterStatus>,
     memory: &'a mut Memory,
+    room: Room<'a>,
+    /// Why a bare cluster waits for a grant, or for a larger one.
+    queue_wait: Option<Cause>,
+    /// Why a pod that the cluster lacks has no room.
+    withheld: Option<String>,
 }
 
 pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> {
@@ -81,15 +93,24 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         record
     });
     let Some(cluster) = cluster.filter(|_| !problems.has_errors()) else {
+        queue::follow_claim(&mut plan, observed, None, false);
+        if queue::is_queued(&plan.status) {
+            let pods = observed.pods.iter().filter(|pod| !pod.meta.deleting);
+            let pods = Vec::from_iter(pods.map(|pod| pod.meta.clone()));
+            let delete = Action::DeletePods { pods, why: QUEUED.to_owned() };
+            plan.actions.extend(observed.pods.iter().any(|it| !it.meta.deleting).then_some(delete));
+        }
         status::set_invalid(&mut plan, observed, &problems.refusal());
         return plan;
     };
     let instances = Vec::from_iter(observed.pods.iter().filter_map(|it| instance(it)));
     memory.backoffs.observe(&instances, observed.now);
-    let mut planner = ClusterPlanner { observed, cluster, plan, memory };
     // A suspension finishes deleting the pods even if `spec.suspend` is unset meanwhile.
-    let suspends = planner.cluster.spec.suspend == Some(true)
+    let suspends = cluster.spec.suspend == Some(true)
         || (status.holds(status::SUSPENDING) && !observed.pods.is_empty());
+    let room = Room::new(observed.queues, observed.share, None, std::iter::empty());
+    let mut planner =
+        ClusterPlanner { observed, cluster, plan, memory, room, queue_wait: None, withheld: None };
     if !suspends {
         planner.plan.actions = child_actions(&planner.cluster.children(), observed.children);
     }
@@ -109,10 +130,14 @@ pub fn plan(observed: &Observed, memory: &mut Memory) -> Plan<RayClusterStatus> 
         return planner.plan;
     }
     planner.annotate_head();
-    if suspends {
-        planner.delete(planner.pods(), "the cluster is suspended");
+    planner.queue_wait =
+        queue::follow_claim(&mut planner.plan, observed, Some(&planner.cluster), suspends);
+    if suspends || queue::is_queued(&planner.plan.status) {
+        planner.delete(planner.pods(), if suspends { "the cluster is suspended" } else { QUEUED });
         planner.memory.backoffs = Default::default();
     } else {
+        let claim = planner.plan.status.slipway.as_ref().and_then(|it| it.claim.as_ref());
+        planner.room = Room::new(observed.queues, observed.share, claim, planner.pods());
         planner.sync_pods();
     }
     planner.write_status(suspends);
@@ -132,7 +157,7 @@ impl<'a> ClusterPlanner<'a> {
             let auth = self.current_auth().to_string();
             metadata["annotations"] = json!({FORMAT: CURRENT_FORMAT, AUTH: auth});
         }
-        if cleanup::is_wanted(&self.cluster) && !object.has_finalizer(cleanup::FINALIZER) {
+        if self.cluster.removes_keys() && !object.has_finalizer(cleanup::FINALIZER) {
             let present = object.finalizers.iter().map(String::as_str);
             metadata["finalizers"] = present.chain([cleanup::FINALIZER]).collect();
             metadata["resourceVersion"] = object.meta.version.to_string().into();
@@ -142,11 +167,9 @@ impl<'a> ClusterPlanner<'a> {
 
     /// A cluster that has already run keeps its way to authenticate, whichever operator started it.
     fn current_auth(&self) -> Auth {
-        let status = &self.observed.view.status;
-        let has_run = !status.conditions.is_empty() || !status.endpoints.is_empty();
         match self.head().or(self.pods().next()) {
             Some(pod) => pod.auth.clone(),
-            None if has_run => self.cluster.legacy_auth(),
+            None if self.observed.view.status.has_been_run() => self.cluster.legacy_auth(),
             None => Auth::Default,
         }
     }
@@ -194,7 +217,6 @@ impl<'a> ClusterPlanner<'a> {
             if self.memory.backoffs.count_delayed(HEADS, self.observed.now) > 0 {
                 return;
             }
-            self.plan.actions.extend(self.cluster.own_secret().map(Action::EnsureToken));
             let mut pod = self.cluster.head_pod(self.observed.domain);
             // Every attempt to create this head uses one name, so Kubernetes refuses a duplicate.
             let cluster = self.cluster.object;
@@ -203,7 +225,11 @@ impl<'a> ClusterPlanner<'a> {
             pod["metadata"]["name"] = format!("{stem}{suffix}").into();
             pod["metadata"]["annotations"][SPEC_HASH] =
                 SpecHash::of(&cluster.spec).to_string().into();
-            return self.plan.actions.push(Action::CreatePods(vec![pod]));
+            if let Some(pod) = self.admit(HEAD_ROLE, vec![pod]) {
+                self.plan.actions.extend(self.cluster.own_secret().map(Action::EnsureToken));
+                self.plan.actions.push(Action::CreatePods(pod));
+            }
+            return;
         };
         let others = self.pods().filter(|pod| pod.is_head && pod.meta.uid != head.meta.uid);
         self.delete(others, "the cluster has another head");

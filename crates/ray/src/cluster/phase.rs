@@ -21,10 +21,11 @@ pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: Stat
 }
 
 /// The state of a cluster whose spec is not valid. The pods that it has go on running.
-pub fn invalid(observed: &Observed, problems: &str) -> State {
+pub fn invalid(observed: &Observed, is_queued: bool, problems: &str) -> State {
     let phase = match observed.view.status.phase_by_conditions().0 {
         Phase::Suspended => Phase::Suspended,
         _ if observed.pods.is_empty() => Phase::Failed,
+        _ if is_queued => Phase::Queued,
         _ => Phase::Degraded,
     };
     State::new(phase, Reason::ValidationFailed, problems)
@@ -54,7 +55,10 @@ impl ClusterPlanner<'_> {
         } else {
             Phase::Running
         };
-        State::new(phase, reason, &status.reason)
+        match self.queue_wait.clone().filter(|_| self.withheld.as_ref() == Some(&status.reason)) {
+            Some(cause) => State::waiting(phase, cause),
+            None => State::new(phase, reason, &status.reason),
+        }
     }
 
     /// Whether a worker has failed, or cannot be created or started. Workers that are starting

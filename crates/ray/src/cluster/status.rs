@@ -7,11 +7,11 @@ use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{HeadInfo, RayClusterStatus, WorkerGroupSpec};
 
 use super::waiting::Waits;
-use super::{ClusterPlanner, Observed, phase, waiting};
+use super::{ClusterPlanner, Observed, phase, queue, waiting};
 use crate::json::items;
 use crate::observe::PodView;
 use crate::plan::{Plan, set_condition};
-use crate::record::Reason;
+use crate::record::{Reason, State};
 use crate::render::is_gpu;
 
 pub const SUSPENDING: &str = "RayClusterSuspending";
@@ -24,7 +24,8 @@ const MAX_ENDPOINTS: usize = 256;
 /// Reports an invalid spec. The cluster's pods are left as they are.
 pub fn set_invalid(plan: &mut Plan<RayClusterStatus>, observed: &Observed, refusal: &str) {
     let before = plan.status.reason.clone();
-    phase::enter(plan, observed, phase::invalid(observed, refusal));
+    let state = phase::invalid(observed, queue::is_queued(&plan.status), refusal);
+    phase::enter(plan, observed, state);
     set_not_ready(plan, observed, &format!("The spec is not valid: {refusal}"));
     if plan.status.reason != before {
         plan.events.push(KubeEvent::warning("InvalidRayClusterSpec", refusal));
@@ -52,8 +53,13 @@ impl ClusterPlanner<'_> {
             self.plan.requeue_at(backoff.until);
         }
         let stopping = self.observed.pods.first().map(|pod| waiting::stopping(pod));
+        let is_queued = !suspends && queue::is_queued(&self.plan.status);
+        let record = self.plan.status.slipway.as_ref().filter(|_| is_queued);
+        let queued = record.map(|it| State::queued(it, self.queue_wait.clone(), stopping.clone()));
+        let wait = queued.as_ref().map(|state| state.message.clone()).or(wait);
         let status = &mut self.plan.status;
-        let is_provisioned = !suspends && (wait.is_none() || status.holds(PROVISIONED));
+        let is_provisioned =
+            !suspends && !is_queued && (wait.is_none() || status.holds(PROVISIONED));
         let refusal = self.memory.refusal.as_ref();
         status.conditions.retain(|it| it.type_ != REPLICA_FAILURE || refusal.is_some());
         let mut set = |type_, is_true, reason: &str, message: &str| {
@@ -87,7 +93,7 @@ impl ClusterPlanner<'_> {
         }
         status.state = state.into();
         status.reason = reason;
-        let state = self.state(suspends);
+        let state = queued.unwrap_or_else(|| self.state(suspends));
         phase::enter(&mut self.plan, self.observed, state);
         set_generation_and_time(&mut self.plan.status, self.observed);
     }

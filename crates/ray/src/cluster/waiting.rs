@@ -30,7 +30,9 @@ impl<'a> ClusterPlanner<'a> {
             }
             Some(head) if head.meta.deleting => Some(stopping(head)),
             Some(head) => backoff.clone().or(Some(super::why_ended(head))),
-            None => backoff.clone().or(Some("There is no head pod.".into())),
+            None => {
+                backoff.clone().or(self.withheld.clone()).or(Some("There is no head pod.".into()))
+            }
         };
         let mut starting_pod = self.head().filter(|head| head.is_live() && !head.ready);
         let refusal = self.memory.refusal.as_ref().map(|refusal| refusal.message.clone());
@@ -39,7 +41,8 @@ impl<'a> ClusterPlanner<'a> {
         let desired = self.plan.status.desired_worker_replicas;
         if cluster.is_none() && ready < desired {
             starting_pod = self.worst_unready_pod().filter(|_| backoff.is_none());
-            let why = backoff.or_else(|| self.why_not_running(starting_pod?));
+            let why =
+                backoff.or(self.withheld.clone()).or_else(|| self.why_not_running(starting_pod?));
             cluster = why.or_else(|| Some(format!("{ready} of {desired} workers are ready.")));
         }
         Waits { head, cluster, starting_pod }

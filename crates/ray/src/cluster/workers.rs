@@ -64,6 +64,7 @@ impl<'a> ClusterPlanner<'a> {
             });
             self.delete(kept.split_off(desired).concat(), "the group has shrunk");
         }
+        let role = &group.group_name.to_lowercase();
         let share = MAX_CREATED_BYTES / self.cluster.spec.worker_group_specs.len();
         let max_creates = (share / group.pod_bytes()).clamp(1, MAX_CREATES_PER_GROUP);
         for replica in kept.iter().filter(|replica| replica.len() < group.hosts() as usize) {
@@ -74,7 +75,8 @@ impl<'a> ClusterPlanner<'a> {
             let name = replica[0].replica.as_deref().unwrap_or_default();
             let present: HashSet<u32> = replica.iter().filter_map(|pod| pod.host).collect();
             let missing = (0..group.hosts()).filter(|host| !present.contains(host));
-            new.extend(missing.map(|host| self.worker(group, index, name, host)));
+            let missing = missing.map(|host| self.worker(group, index, name, host)).collect();
+            new.extend(self.admit(role, missing).unwrap_or_default());
         }
         let taken: HashSet<u32> = pods.iter().filter_map(|pod| pod.index).collect();
         let free = (0..).filter(|index| !taken.contains(index));
@@ -85,7 +87,9 @@ impl<'a> ClusterPlanner<'a> {
             }
             let seed = json!([self.cluster.object.meta.uid, index, self.observed.now]);
             let replica = &WorkerIdentity::replica_name(group, &suffix(&seed));
-            new.extend((0..group.hosts()).map(|host| self.worker(group, index, replica, host)));
+            let hosts = (0..group.hosts()).map(|host| self.worker(group, index, replica, host));
+            let Some(hosts) = self.admit(role, hosts.collect()) else { break };
+            new.extend(hosts);
         }
         if !new.is_empty() {
             self.plan.actions.push(Action::CreatePods(new));

@@ -106,7 +106,7 @@ impl JobPlanner<'_> {
             if self.spec.own_cluster().is_none() || self.spec.mode() != run.mode {
                 return self.drop_unused_attempt();
             }
-            if self.fits_grant() {
+            if self.fits_grant(|_| true) {
                 self.act(Action::CreateCluster(self.submission(run).cluster().manifest()));
             }
             return self.wait_for(Reason::ClusterNotReady, format!("Creating cluster {name}."));

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use serde_json::json;
-use slipway_resources::ray::{Run, StopCause, SubmissionMode, Submitter};
+use slipway_resources::ray::{Run, SUBMITTER_ROLE, StopCause, SubmissionMode, Submitter};
 use slipway_resources::time::{Saturating, backoff};
 
 use super::JobPlanner;
@@ -161,7 +161,8 @@ impl<'a> JobPlanner<'a> {
     /// The pod is asked for only by the plan that records its name, so it is never made twice.
     fn create_submitter(&mut self, run: &Run) {
         let cluster = self.cluster().and_then(|cluster| ParsedCluster::read(&cluster.object));
-        let Some(cluster) = cluster.filter(|_| self.fits_grant()) else { return };
+        let has_room = self.fits_grant(|role| role == SUBMITTER_ROLE);
+        let Some(cluster) = cluster.filter(|_| has_room) else { return };
         let last = run.submitter.clone().unwrap_or_default();
         let number = last.number.saturating_add(1);
         let seed = json!([self.job.meta.uid, run.since, run.number, number]);

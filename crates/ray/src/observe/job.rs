@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, Suspension, View, Work};
+use slipway_resources::claim::Claim;
 use slipway_resources::ray::{RayJobRecord, RayJobStatus, Run};
 use slipway_resources::status::SET_ASIDE;
 
@@ -26,6 +27,10 @@ pub struct SubmitterView(pub PodView);
 impl JobView {
     pub fn record(&self) -> Option<&RayJobRecord> {
         self.status.slipway.as_ref().or(self.erased_record.as_ref())
+    }
+
+    pub fn claim(&self) -> Option<&Claim> {
+        self.record()?.claim.as_ref()
     }
 
     /// The attempt whose outcome is still open.

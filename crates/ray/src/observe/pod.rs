@@ -7,7 +7,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_reconcile::{DEFAULT_GRACE_SECONDS, Key, Meta, RawObject, View, journal, pod_wait};
+use slipway_reconcile::{
+    ClaimRef, DEFAULT_GRACE_SECONDS, Key, Meta, RawObject, View, journal, pod_wait,
+};
+use slipway_resources::demand::{self, Resources};
+use slipway_resources::quantity::Quantity;
 use slipway_resources::ray::{AUTOSCALER_CONTAINER, Disruption, SUBMITTER_CONTAINER, label};
 
 use super::{Exit, RayObject, ending, own_annotation};
@@ -42,6 +46,10 @@ pub struct PodView {
     pub ip: String,
     /// Empty until it is scheduled.
     pub node: String,
+    pub requests: Resources,
+    pub claims: Vec<ClaimRef>,
+    /// Its node has pulled an image, and has started a container from it.
+    pub has_started: bool,
     pub running: bool,
     /// It has succeeded or failed, and uses no resources.
     pub is_terminal: bool,
@@ -81,6 +89,9 @@ pub struct PodSpec {
     termination_grace_period_seconds: Option<i64>,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
+    resources: Value,
+    overhead: Value,
+    resource_claims: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,10 +100,25 @@ struct Container {
     name: String,
     env: Vec<Value>,
     lifecycle: Value,
+    resources: Value,
     restart_policy: String,
 }
 
 impl PodSpec {
+    fn requests(&self) -> Resources {
+        let trim =
+            |it: &Container| json!({"resources": it.resources, "restartPolicy": it.restart_policy});
+        let spec = json!({
+            "initContainers": Value::from_iter(self.init_containers.iter().map(trim)),
+            "containers": Value::from_iter(self.containers.iter().map(trim)),
+            "resources": self.resources,
+            "overhead": self.overhead,
+        });
+        let mut requests = demand::of_pod(&spec).requests;
+        requests.retain(|_, amount| *amount > Quantity::ZERO);
+        requests
+    }
+
     fn has_own_shutdown(&self) -> bool {
         self.termination_grace_period_seconds.is_some_and(|it| it != DEFAULT_GRACE_SECONDS)
             || self.containers.iter().any(|it| !it.lifecycle["preStop"].is_null())
@@ -164,7 +190,16 @@ impl PodView {
         let sidecar = others.find(|it| it.name == SUBMITTER_CONTAINER);
         let started_at =
             ray.and_then(|ray| ray.state.as_ref()?.running.as_ref()?.started_at.clone());
+        let inits = status.init_container_statuses.iter().flatten();
+        let mut init_states = inits.filter_map(|it| it.state.as_ref());
         Self {
+            requests: raw.spec.requests(),
+            claims: ClaimRef::of_pod(
+                &json!({"resourceClaims": raw.spec.resource_claims}),
+                Some(status),
+            ),
+            has_started: matches!(phase, "Running" | "Succeeded")
+                || init_states.any(|it| it.running.is_some() || it.terminated.is_some()),
             is_mislabelled: false,
             cluster,
             created,

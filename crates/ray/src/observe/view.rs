@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use slipway_reconcile::{Key, Meta, RawObject, Suspension, View, Work};
+use slipway_resources::claim::Claim;
 use slipway_resources::ray::{
     self, RayClusterStatus, RayJobStatus, RayRecord, RayServiceStatus, RayStatus,
 };
@@ -33,6 +34,10 @@ impl<S: RayStatus> RayView<S> {
     pub fn record(&self) -> Option<&RayRecord> {
         self.status.record().or(self.erased_record.as_ref()).filter(|_| self.is_bare())
     }
+
+    pub fn claim(&self) -> Option<&Claim> {
+        self.record()?.claim.as_ref()
+    }
 }
 
 impl<S: RayStatus> View for RayView<S> {
@@ -42,7 +47,9 @@ impl<S: RayStatus> View for RayView<S> {
     fn read(raw: RawObject<Value, S>) -> Option<(Key, Self)> {
         let is_cluster = S::KIND == RayClusterStatus::KIND;
         let owners = raw.metadata.owner_references.as_deref().unwrap_or_default();
-        let owner = ray::controlling_work(owners).filter(|_| is_cluster);
+        // An owner reference that is added later must not take a cluster's claim away.
+        let has_claim = raw.status.record().is_some_and(|record| record.claim.is_some());
+        let owner = ray::controlling_work(owners).filter(|_| is_cluster && !has_claim);
         let [service, job] = [RayServiceStatus::KIND, RayJobStatus::KIND]
             .map(|kind| owner.filter(|it| it.kind == kind).map(|it| raw.key(&it.name)));
         let (mut object, status) = RayObject::read(S::KIND, raw);

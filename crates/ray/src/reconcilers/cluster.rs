@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use slipway_messages::internal::Report;
-use slipway_reconcile::{Change, Key, ObserveOnly, Pass, Reconciler, slow_start};
+use slipway_reconcile::claim::{QueueSnapshot, QueueWatches};
+use slipway_reconcile::{
+    ApiError, Change, Key, ObserveOnly, Pass, RawObject, Reconciler, slow_start,
+};
 use slipway_resources::ray::RayClusterStatus;
 use slipway_runtime::Term;
 
@@ -15,6 +19,7 @@ use crate::engine::Engine;
 use crate::memory::Memory;
 use crate::observe::{ClusterView, PodView, RayObject};
 use crate::plan::{Action, Children, Plan};
+use crate::queue::{self, Share};
 use crate::render::ParsedCluster;
 use crate::{cluster, record, report, unwatched};
 
@@ -28,6 +33,7 @@ const PRUNED_RECORD_RETRY: SignedDuration = SignedDuration::from_mins(5);
 pub struct ClusterReconciler {
     pub engine: Arc<Engine>,
     pub dashboards: Arc<Dashboards>,
+    pub queues: Arc<QueueWatches>,
     pub domain: String,
 }
 
@@ -35,6 +41,8 @@ pub struct Observation {
     pods: Vec<Arc<PodView>>,
     children: Children,
     shares_storage: bool,
+    queues: QueueSnapshot,
+    share: Share,
 }
 
 impl Reconciler for ClusterReconciler {
@@ -47,7 +55,10 @@ impl Reconciler for ClusterReconciler {
         let cluster = &pass.object.object;
         unwatched::recover(&self.engine, &pass.object).await?;
         pass.state.last_warning = self.engine.pod_facts.get(cluster).last_warning;
+        let (driver, namespace) = (&self.engine.clusters.driver, &cluster.key.namespace);
         Ok(Observation {
+            queues: self.queues.snapshot(driver, namespace, &cluster.meta.uid).await?,
+            share: self.share(&pass.object),
             pods: self.engine.pods_of(cluster),
             children: self.engine.children_of(cluster),
             shares_storage: cluster.meta.deleting && self.shares_storage(cluster),
@@ -69,13 +80,22 @@ impl Reconciler for ClusterReconciler {
             pods: &observation.pods,
             children: &observation.children,
             shares_storage: observation.shares_storage,
+            queues: &observation.queues,
+            share: &observation.share,
             domain: &self.domain,
             now,
         };
         cluster::plan(&observed, pass.state)
     }
 
-    /// Only history needs a cluster's record, so an outdated CRD must not keep it from its pods.
+    async fn unfinished_pods(&self, pass: &Pass<'_, Self>) -> anyhow::Result<usize> {
+        let pods = self.engine.list_pods(pass.key).await?;
+        let own = pods.iter().filter(|pod| pod.meta.is_owned_by(&pass.object.object.meta.uid));
+        Ok(own.filter(|pod| !pod.is_terminal).count())
+    }
+
+    /// Under no queue only history needs a cluster's record, so an outdated CRD must not keep it from
+    /// its pods.
     fn on_record_pruned(
         &self,
         pass: &mut Pass<Self>,
@@ -99,15 +119,22 @@ impl Reconciler for ClusterReconciler {
         if pass.object.object.meta.version != before.object.meta.version {
             self.engine.enqueue_users_of(&pass.object);
         }
+        if pass.object.claim() != before.claim() {
+            plan.requeue_at(Timestamp::MIN);
+        }
         apply::clear_obsolete_refusal(plan, pass.state);
     }
 
     async fn act(
         &self,
         pass: &mut Pass<'_, Self>,
-        _: &Observation,
-        actions: Vec<Action>,
+        observation: &Observation,
+        mut actions: Vec<Action>,
     ) -> anyhow::Result<()> {
+        let creates = |action: &Action| matches!(action, Action::CreatePods(_));
+        if actions.iter().any(creates) && self.is_share_stale(&pass.object, observation).await? {
+            actions.retain(|action| !creates(action));
+        }
         Apply { engine: &self.engine, object: &pass.object.object }.act(actions, pass.state).await
     }
 
@@ -132,6 +159,7 @@ impl Reconciler for ClusterReconciler {
     fn on_change(&self, change: &Change<ClusterView>) {
         if change.gone {
             self.engine.pod_facts.forget(&change.object.object);
+            self.queues.forget(&change.object.object.meta.uid);
         }
         self.engine.on_cluster(&change.object);
     }
@@ -161,6 +189,39 @@ impl Reconciler for ClusterReconciler {
 }
 
 impl ClusterReconciler {
+    fn share(&self, ClusterView { object, service, job, .. }: &ClusterView) -> Share {
+        let Engine { services, jobs, .. } = &*self.engine;
+        match (service, job) {
+            (Some(key), _) => Share::of_service(object, services.get(key).as_deref()),
+            (_, Some(key)) => match Share::of_job(object, jobs.get(key).as_deref()) {
+                Share::Of { .. } if jobs.observe_only().is_some() => Share::Unlimited,
+                share => share,
+            },
+            (None, None) => Share::Own,
+        }
+    }
+
+    /// Confirming a plan proves only the cluster current, so its owner's grant is read afresh.
+    async fn is_share_stale(
+        &self,
+        cluster: &ClusterView,
+        Observation { queues, share, .. }: &Observation,
+    ) -> Result<bool, ApiError> {
+        let Share::Of { grant: Some(grant), .. } = share else { return Ok(false) };
+        let (api, name) = match (&cluster.service, &cluster.job) {
+            _ if !queue::is_covered(queues) => return Ok(false),
+            (Some(key), _) => (self.engine.services.api(key), &key.name),
+            (_, Some(key)) => (self.engine.jobs.api(key), &key.name),
+            (None, None) => return Ok(false),
+        };
+        let Some(owner) = api.get::<RawObject<IgnoredAny, Value>>(name).await? else {
+            return Ok(true);
+        };
+        let latest = &owner.status["slipway"]["claim"]["grant"];
+        let is_closed = !latest["closedAt"].is_null();
+        Ok(latest["number"] != grant.number || is_closed != grant.closed_at.is_some())
+    }
+
     /// Whether an orphaned head, or another cluster of the namespace, has the same keys in Redis.
     fn shares_storage(&self, cluster: &RayObject) -> bool {
         let storage = |of: &RayObject| ParsedCluster::read(of)?.storage();

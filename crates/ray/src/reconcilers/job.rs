@@ -4,14 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::api::ListParams;
-use kube::core::ObjectList;
 use serde_json::Value;
 use slipway_messages::internal::{LogTail, Report};
 use slipway_reconcile::claim::QueueWatches;
-use slipway_reconcile::{
-    ApiError, Change, Key, ObserveOnly, Pass, Reconciler, View, unfinished_pods,
-};
+use slipway_reconcile::{ApiError, Change, Key, ObserveOnly, Pass, Reconciler, unfinished_pods};
 use slipway_resources::ray::{self, RayJobStatus, Run, label};
 use slipway_runtime::Term;
 
@@ -62,12 +58,10 @@ impl Reconciler for JobReconciler {
             let facts = children.cluster.as_ref().map(|it| engine.pod_facts.get(&it.object));
             children.crashes = facts.unwrap_or_default().crashes;
             if job::needs_fresh_pods(view, &children) {
-                children.pods = self.list_pods(key).await?;
+                children.pods = engine.list_pods(key).await?;
             }
         }
-        let prefix = Key::new(&job.key.namespace, &format!("{}-", job.key.name));
-        children.owned_clusters = engine.clusters.cache.starting_with(&prefix);
-        children.owned_clusters.retain(|it| it.object.meta.is_owned_by(&job.meta.uid));
+        children.owned_clusters = engine.clusters_of(job);
         children.submitters = self.submitters(view, run).await?;
         Ok(children)
     }
@@ -119,6 +113,7 @@ impl Reconciler for JobReconciler {
         // The watch does not notify of our own writes.
         if meta.version != before.object.meta.version {
             self.engine.job_poll_queue.enqueue(pass.key.clone());
+            self.engine.enqueue_clusters_of(&pass.object.object);
             plan.requeue_at(Timestamp::MIN);
         }
         apply::clear_obsolete_refusal(plan, pass.state);
@@ -157,6 +152,7 @@ impl Reconciler for JobReconciler {
             self.queues.forget(&change.object.object.meta.uid);
         }
         self.engine.job_poll_queue.enqueue(change.key.clone());
+        self.engine.enqueue_clusters_of(&change.object.object);
     }
 
     async fn lead(&self, _: &Term) {
@@ -185,13 +181,6 @@ impl JobReconciler {
         let found = found.and_then(|found| clusters.cache.insert(found));
         found.iter().for_each(|cluster| self.engine.on_cluster(cluster));
         Ok(found)
-    }
-
-    async fn list_pods(&self, cluster: &Key) -> Result<Vec<Arc<PodView>>, ApiError> {
-        let query = ListParams::default().labels(&format!("{}={}", label::CLUSTER, cluster.name));
-        let pods = self.engine.kube.objects(self.engine.pods.resource(), &cluster.namespace);
-        let listed: ObjectList<_> = pods.list(&query).await?;
-        Ok(listed.into_iter().filter_map(|pod| Some(PodView::read(pod)?.1.into())).collect())
     }
 
     async fn submitters(

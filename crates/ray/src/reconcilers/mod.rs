@@ -36,7 +36,8 @@ pub async fn run(
     let dashboards = Arc::new(Dashboards::new(Transport::new(settings.dashboard_route).await?));
     let domain = cluster_domain.filter(|it| !it.is_empty());
     let domain = domain.unwrap_or_else(|| DEFAULT_CLUSTER_DOMAIN.to_owned());
-    let queues = &Arc::new(QueueWatches::default());
+    // Each passes on changes and decisions for one kind.
+    let [queues, cluster_queues, service_queues] = &<[Arc<QueueWatches>; 3]>::default();
     let jobs = JobReconciler {
         engine: engine.clone(),
         polls: Arc::new(JobPolls::new(dashboards.clone())),
@@ -47,9 +48,14 @@ pub async fn run(
             up_since: jiff::Timestamp::now(),
         },
     };
-    let clusters =
-        ClusterReconciler { engine: engine.clone(), dashboards: dashboards.clone(), domain };
-    let services = ServiceReconciler { engine: engine.clone(), dashboards };
+    let clusters = ClusterReconciler {
+        engine: engine.clone(),
+        dashboards: dashboards.clone(),
+        queues: cluster_queues.clone(),
+        domain,
+    };
+    let services =
+        ServiceReconciler { engine: engine.clone(), dashboards, queues: service_queues.clone() };
 
     let mut manager = Manager::new(&driver);
     // Clusters first: their `lead` drops an earlier term's dashboard polls before a service plans.
@@ -62,6 +68,14 @@ pub async fn run(
             job.record().is_none_or(|record| record.run.is_some() || !record.phase.is_finished())
         };
         queues.start(&mut manager, std::slice::from_ref(&engine.jobs), may_hold_quota);
+        cluster_queues.start(&mut manager, std::slice::from_ref(&engine.clusters), |_| true);
+        service_queues.start(&mut manager, std::slice::from_ref(&engine.services), |_| true);
+        // The manager keeps only the last such callback.
+        manager.on_namespace_change(move |namespace| {
+            engine.jobs.enqueue_in(namespace, may_hold_quota);
+            engine.clusters.enqueue_in(namespace, |_| true);
+            engine.services.enqueue_in(namespace, |_| true);
+        });
         manager.watch(&engine.submitters, label::SUBMITTER, |it| engine.jobs.enqueue(it.key));
         manager.watch(&engine.pods, POD_SELECTOR, |Change { object: pod, gone, .. }| {
             if gone && !pod.meta.deleting {

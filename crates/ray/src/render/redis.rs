@@ -19,6 +19,12 @@ impl ParsedCluster<'_> {
             || asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true"))
     }
 
+    /// Whether its keys are to be removed from Redis once it is deleted.
+    pub fn removes_keys(&self) -> bool {
+        self.is_fault_tolerant()
+            && self.object.annotation(annotation::KEEP_REDIS_KEYS) != Some("true")
+    }
+
     /// The cluster's storage namespace. Two clusters with the same one share their keys in Redis.
     pub fn storage(&self) -> Option<Value> {
         let variables = items(&self.head_container()["env"]);

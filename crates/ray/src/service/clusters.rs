@@ -72,7 +72,10 @@ impl<'a> ServicePlanner<'a> {
         }
         let is_outdated = self.pending().is_some_and(|pending| !self.matches(pending));
         let abandoned = (keeps_active || is_outdated).then(|| take(&mut self.pending_name));
-        if !keeps_active && self.pending_name.is_empty() {
+        // The pods of a deleted cluster still take the room that the grant has under its name.
+        let mut left = self.observed.leftovers.iter().filter(|pod| !pod.is_terminal);
+        let is_taken = left.any(|pod| pod.cluster.name == self.pending_name);
+        if !keeps_active && (self.pending_name.is_empty() || is_taken) {
             let seed = json!([self.service.meta.uid, self.service.meta.version]);
             self.pending_name = format!("{}-{}", self.service.key.name, suffix(&seed));
         }
@@ -86,7 +89,9 @@ impl<'a> ServicePlanner<'a> {
             self.update(cluster, spec);
         } else if let Some(backoff) = self.backoffs.next(self.observed.now) {
             self.plan.requeue_at(backoff.until);
-        } else if self.observed.clusters.iter().all(|cluster| cluster.name() != self.pending_name) {
+        } else if self.has_room_for_pending
+            && self.observed.clusters.iter().all(|cluster| cluster.name() != self.pending_name)
+        {
             let cluster = render::cluster_of(self.service, &self.pending_name);
             self.plan.actions.push(Action::CreateCluster(cluster));
         }

@@ -3,6 +3,7 @@
 
 mod clusters;
 mod health;
+mod queue;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_reconcile::Meta;
+use slipway_reconcile::claim::QueueSnapshot;
+use slipway_resources::claim::Cause;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{self, RayRecord, RayServiceSpec, RayServiceStatus, annotation};
 
@@ -29,7 +32,10 @@ const KUBERAY_FINALIZER: &str = "ray.io/rayservice-finalizer";
 pub struct Observed<'a> {
     pub view: &'a ServiceView,
     pub clusters: &'a [OwnedCluster],
+    /// The pods of clusters that have gone, and that its grant has roles for.
+    pub leftovers: &'a [Arc<PodView>],
     pub children: &'a Children,
+    pub queues: &'a QueueSnapshot,
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a Refusal>,
     pub now: Timestamp,
@@ -65,6 +71,9 @@ struct ServicePlanner<'a> {
     /// is created.
     pending_name: String,
     backoffs: &'a Backoffs,
+    /// Why it waits for a grant, or for a larger one.
+    queue_wait: Option<Cause>,
+    has_room_for_pending: bool,
 }
 
 pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStatus> {
@@ -86,22 +95,26 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
 
     let instances = Vec::from_iter(observed.clusters.iter().filter_map(OwnedCluster::instance));
     backoffs.observe(&instances, observed.now);
-    let pending_name = String::new();
-    let mut planner =
-        ServicePlanner { observed, service, plan, record, active: None, pending_name, backoffs };
+    let mut planner = ServicePlanner {
+        observed,
+        service,
+        plan,
+        record,
+        active: None,
+        pending_name: String::new(),
+        backoffs,
+        queue_wait: None,
+        has_room_for_pending: false,
+    };
     let state = if let Some(state) = planner.tear_down() {
+        planner.follow_claim(None, state.phase);
         state
     } else {
         planner.find_clusters();
         match spec.filter(|_| !problems.has_errors()) {
             Some(_) if planner.adopt() => return planner.plan,
             Some(spec) => planner.sync(&spec),
-            // With an invalid spec, the clusters keep running with the config that they have.
-            None => {
-                planner.label_heads();
-                let phase = if planner.active.is_some() { Phase::Degraded } else { Phase::Failed };
-                State::new(phase, Reason::ValidationFailed, problems.refusal())
-            }
+            None => planner.keep_running(&problems.refusal()),
         }
     };
     planner.write_status(state);
@@ -117,6 +130,10 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
 impl<'a> ServicePlanner<'a> {
     fn sync(&mut self, spec: &RayServiceSpec) -> State {
         let abandoned = self.choose_clusters(spec);
+        self.follow_claim(Some(spec), self.phase_for_claim());
+        if let Some(state) = self.wait_in_queue() {
+            return state;
+        }
         if let Some(deadline) = self.initializing_deadline() {
             if deadline <= self.observed.now {
                 self.pending_name.clear();
@@ -129,7 +146,27 @@ impl<'a> ServicePlanner<'a> {
         self.label_heads();
         self.sync_services();
         self.retire_others(spec, abandoned.as_deref());
-        self.update_health()
+        let state = self.update_health();
+        self.with_queue_wait(state)
+    }
+
+    /// With an invalid spec, the clusters keep running with the config that they have.
+    fn keep_running(&mut self, problems: &str) -> State {
+        self.follow_claim(None, self.phase_for_claim());
+        let phase = if self.wait_in_queue().is_some() && !self.observed.clusters.is_empty() {
+            Phase::Queued
+        } else if self.active.is_some() {
+            Phase::Degraded
+        } else {
+            Phase::Failed
+        };
+        self.label_heads();
+        State::new(phase, Reason::ValidationFailed, problems)
+    }
+
+    /// Unless it is being torn down, a service either waits in a queue or needs pods.
+    fn phase_for_claim(&self) -> Phase {
+        if self.record.phase == Phase::Queued { Phase::Queued } else { Phase::Starting }
     }
 
     /// If the service is suspended or has timed out, deletes what it owns and returns its state.
@@ -167,10 +204,14 @@ impl<'a> ServicePlanner<'a> {
         since.checked_add(ray::initializing_timeout(limit)?).ok()
     }
 
-    fn delete_everything(&mut self) {
+    fn delete_clusters(&mut self) {
         let clusters = self.live_clusters().map(|cluster| cluster.object().meta.clone());
         let delete = |cluster| Action::DeleteCluster { cluster, skip_drain: Vec::new() };
         self.plan.actions.extend(clusters.map(delete));
+    }
+
+    fn delete_everything(&mut self) {
+        self.delete_clusters();
         let children = self.observed.children.iter().filter(|(_, view)| !view.meta.deleting);
         let children = children.map(|(kind, view)| Action::DeleteChild(*kind, view.meta.clone()));
         self.plan.actions.extend(children);

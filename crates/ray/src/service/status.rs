@@ -60,7 +60,7 @@ impl ServicePlanner<'_> {
         let status = &mut self.plan.status;
         let now = self.observed.now;
         let State { phase, message, .. } = state;
-        let reason = state.reason.as_str();
+        let reason = state.reason_text();
         let was_suspended = status.condition("Suspended").is_some();
         let is_ready = status.num_serve_endpoints > 0;
         let is_suspended = *phase == Phase::Suspended;
@@ -70,14 +70,14 @@ impl ServicePlanner<'_> {
         match phase {
             _ if is_ready => set("Ready", true, "NonZeroServeEndpoints", ""),
             Phase::Suspended | Phase::Failed => set("Ready", false, reason, message),
-            Phase::Starting => set("Ready", false, "Initializing", message),
+            Phase::Starting | Phase::Queued => set("Ready", false, "Initializing", message),
             _ => set("Ready", false, "ZeroServeEndpoints", message),
         };
         let (is_upgrading, upgrade_reason) = match self.active {
             _ if is_suspended => (false, reason),
             Some(_) if self.pending_name.is_empty() => (false, "NoPendingCluster"),
             Some(_) => (true, "BothActivePendingClustersExist"),
-            None if *phase == Phase::Starting => (false, "Initializing"),
+            None if matches!(phase, Phase::Starting | Phase::Queued) => (false, "Initializing"),
             None => (false, "NoActiveCluster"),
         };
         set("UpgradeInProgress", is_upgrading, upgrade_reason, "");

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use slipway_resources::lifecycle::Attempt;
 
+use crate::claim::ClaimUpdate;
 use crate::events::KubeEvent;
 
 /// The driver writes the status first, and takes the actions only if that succeeds, so each action
@@ -33,6 +34,13 @@ impl<Status, Action> Plan<Status, Action> {
             requeue: None,
             max_unfinished_pods: None,
         }
+    }
+
+    /// Takes on the timer of a claim's update, and its condition for releasing quota.
+    pub fn follow_claim(&mut self, update: &ClaimUpdate) {
+        update.requeue.into_iter().for_each(|time| self.requeue_at(time));
+        let limits = self.max_unfinished_pods.into_iter().chain(update.max_unfinished_pods);
+        self.max_unfinished_pods = limits.min();
     }
 
     /// Asks for another pass at `time`, unless an earlier one has been asked for.

@@ -40,6 +40,15 @@ pub mod annotation {
         &[FORCE, TAG_PREFIX, AWS_SECRET, INSECURE, FAST_PATH, RETRY];
 }
 
+/// What a pod in the build namespace has in place of an owner reference, which cannot cross
+/// namespaces. Anyone can write these, so they count only on pods of that namespace.
+pub mod origin {
+    pub const NAMESPACE_LABEL: &str = "slipway.dev/request-namespace";
+    /// The request, as `NAMESPACE/NAME`.
+    pub const REQUEST_ANNOTATION: &str = "slipway.dev/request";
+    pub const UID_ANNOTATION: &str = "slipway.dev/request-uid";
+}
+
 /// Labels on a build pod.
 pub mod label {
     pub const IS_BUILDER: &str = "yatai.ai/is-bento-image-builder";

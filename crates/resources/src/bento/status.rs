@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::BentoSpec;
+use crate::claim::Claim;
 use crate::lifecycle::{Phase, Transition};
 use crate::record::Version;
 
@@ -37,7 +38,7 @@ pub struct BuildRecord {
     /// The [revision](super::revision) of the request that the other fields describe.
     pub revision: String,
     pub phase: Phase,
-    /// A [`BuildReason`].
+    /// A [`BuildReason`], or why it waits in a queue.
     pub reason: String,
     /// The reason as a sentence.
     pub message: String,
@@ -53,6 +54,10 @@ pub struct BuildRecord {
     pub source_digest: Option<String>,
     /// The Bento that the build made, from which a deleted one is recreated.
     pub bento: Option<BentoSpec>,
+    /// While the build needs a pod: the fields of the pod's spec that bear on quota.
+    pub pod: Option<Value>,
+    /// The quota of its pod. It passes from one revision to the next.
+    pub claim: Option<Claim>,
     /// The latest transitions, oldest first. History has them all.
     pub transitions: Vec<Transition>,
 }

@@ -121,7 +121,11 @@ impl Placement {
         for (key, value) in &self.node_labels {
             pod_spec["nodeSelector"][key] = json!(value);
         }
-        self.tolerations.iter().for_each(|it| push(&mut pod_spec["tolerations"], json!(it)));
+        for toleration in self.tolerations.iter().map(|it| json!(it)) {
+            if !crate::json::items(&pod_spec["tolerations"]).contains(&toleration) {
+                push(&mut pod_spec["tolerations"], toleration);
+            }
+        }
     }
 }
 

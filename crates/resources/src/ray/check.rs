@@ -22,7 +22,7 @@ use crate::schema::{Checker, parse_spec};
 pub(super) const MAX_OWNER_NAME: usize = 47;
 const MAX_CLUSTER_NAME: usize = 53;
 pub const MAX_GROUPS: usize = 500;
-pub(super) const MAX_PODS: u64 = 20_000;
+const MAX_PODS: u64 = 20_000;
 const MAX_HOSTS: i32 = 4096;
 /// Limits the memory of one pass, which may create all the hosts of one replica of every group.
 const MAX_REPLICA_BYTES: u64 = 32 << 20;

@@ -67,7 +67,8 @@ pub fn is_cluster_of(service: &str, cluster: &str) -> bool {
 /// The RayService or RayJob that a cluster with these owners is a part of.
 pub fn controlling_work(owners: &[OwnerReference]) -> Option<&OwnerReference> {
     let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
-    [RayServiceStatus::KIND, RayJobStatus::KIND].contains(&&*owner.kind).then_some(owner)
+    let is_work = [RayServiceStatus::KIND, RayJobStatus::KIND].contains(&&*owner.kind);
+    (is_work && owner.api_version.starts_with("ray.io/")).then_some(owner)
 }
 
 /// Whether this is a valid name for a pod, a Secret or a cluster, and so is safe in a URL's path.

@@ -318,10 +318,4 @@ impl WorkerGroupSpec {
     pub fn desired_pods(&self) -> u32 {
         self.desired_replicas().saturating_mul(self.hosts())
     }
-
-    /// The pods that the autoscaler may ask for.
-    pub fn most_pods(&self) -> u32 {
-        let largest = Self { replicas: Some(i32::MAX), ..self.clone() };
-        largest.desired_pods().min(super::check::MAX_PODS as u32)
-    }
 }

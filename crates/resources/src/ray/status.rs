@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::crd::open_object;
+use crate::claim::Claim;
 use crate::json::is_default;
 use crate::lifecycle::{Phase, Transition};
 use crate::quantity::Quantity;
@@ -140,6 +141,8 @@ pub struct RayRecord {
     /// Identifies the Serve config that was last seen running in full.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub served_config: String,
+    /// Its quota. That of a service covers all of its clusters.
+    pub claim: Option<Claim>,
     /// The latest transitions, oldest first. History has them all.
     pub transitions: Vec<Transition>,
 }
@@ -155,6 +158,11 @@ impl RayServiceStatus {
 }
 
 impl RayClusterStatus {
+    /// Whether any operator has acted on the cluster's spec.
+    pub fn has_been_run(&self) -> bool {
+        !self.conditions.is_empty() || !self.endpoints.is_empty()
+    }
+
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }

@@ -28,7 +28,8 @@ admission:
     - {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get, list]}
     - {group: trainer.kubeflow.org, resources: [trainjobs], verbs: [get, list]}
     - {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: [get, list]}
-    - {group: ray.io, resources: [rayjobs], verbs: [get, list]}
+    - {group: ray.io, resources: [rayjobs, rayservices, rayclusters], verbs: [get, list]}
+    - {group: resources.yatai.ai, resources: [bentorequests], verbs: [get, list]}
     - {group: "", resources: [pods], verbs: [list, watch]}
     - {group: slipway.dev, resources: [workloads], verbs: [get, list, watch, create, update, patch, delete]}
     - {group: "", resources: [pods], verbs: [get, patch, delete]}
@@ -42,6 +43,8 @@ admission:
     - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets], verbs: [get]}
     - {group: trainer.kubeflow.org, resources: [trainjobs/status], verbs: [patch], when: progress}
     - &events {group: events.k8s.io, resources: [events], verbs: [create, patch]}
+  building:
+    - {group: "", resources: [pods], verbs: [list, watch]}
   home: &leases
     - &lease {group: coordination.k8s.io, resources: [leases], verbs: [get, list, watch, create, update]}
 
@@ -121,8 +124,18 @@ ray:
   home: *leases
 
 builder:
-  cluster: [*namespaces, *crds, *rivals, *rivals-rights]
+  cluster:
+    - *namespaces
+    - *crds
+    - *rivals
+    - *rivals-rights
+    - *queues
+    - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
+    - {group: node.k8s.io, resources: [runtimeclasses], verbs: [list, watch]}
+    - {group: resource.k8s.io, resources: [deviceclasses], verbs: [list, watch]}
   served:
+    - {group: "", resources: [limitranges], verbs: [list, watch]}
+    - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
     - {group: resources.yatai.ai, resources: [bentorequests], verbs: [get, list, watch]}
     - {group: resources.yatai.ai, resources: [bentoes], verbs: [get, list, watch, create, patch]}
     - {group: resources.yatai.ai, resources: [bentorequests/status], verbs: [update, patch]}

@@ -1,5 +1,6 @@
 # The flags of each service. Written by `slipway helper settings`.
 admission:
+- build-namespace
 - cluster-domain
 - cluster-name
 - database-url

@@ -30,6 +30,9 @@
 {{- end -}}
 {{- end -}}
 {{- end -}}
+{{- if eq .service "admission" -}}
+{{- $_ := set $optional "build-namespace" (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) -}}
+{{- end -}}
 {{- if and (eq .service "training") (include "slipway.hasProgress" $) -}}
 {{- $_ := set $flags "progress-url" (printf "https://%s-webhook.%s.svc" $name $.Release.Namespace) -}}
 {{- $_ = set $flags "progress-ca-from" (printf "%s-webhook" $name) -}}

@@ -96,7 +96,7 @@ metadata:
 {{- if or $.Values.namespaces $.Values.rbac.allSecrets }}
 {{- $_ := set $rules "served" (concat $rules.served $rules.invited) }}
 {{- end }}
-{{- with dig "build-namespace" $own.buildNamespace $own.settings }}
+{{- with and $rules.building (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) }}
 {{- include "slipway.grant" (merge (dict "rules" $rules.building "namespace" . "suffix" "-pods") $to) }}
 {{- else }}
 {{- $_ := set $rules "served" (concat $rules.served $rules.building) }}

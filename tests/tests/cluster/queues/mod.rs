@@ -7,6 +7,7 @@ mod ledger;
 mod letting_go;
 mod manifests;
 mod other_work;
+mod own_kinds;
 mod slow;
 mod teams;
 

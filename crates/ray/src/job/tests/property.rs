@@ -90,7 +90,7 @@ impl Trial {
         };
         let (head, worker, submitter) = (running("head"), running("worker"), running("submitter"));
         let may_restart = job.world.get(JOB)["spec"]["submissionMode"] != "SidecarMode";
-        match (self.random.u8(..12), head, worker, submitter) {
+        match (self.random.u8(..13), head, worker, submitter) {
             (0, Some(pod), ..) | (1, _, Some(pod), _) | (2, .., Some(pod)) => job.delete_pod(&pod),
             (3 | 4, Some(head), ..) if may_restart => job.restart_in_place(&head, "Unknown"),
             (5, .., Some(submitter)) => {
@@ -109,6 +109,10 @@ impl Trial {
             }
             (11, ..) if job.record().claim.is_some_and(|claim| claim.queue().is_some()) => {
                 job.decide(Verdict::Revoke(Cause::new(QueueReason::Preempted, "Preempted.")));
+            }
+            (12, ..) if job.status().ray_cluster_name.starts_with("a-") => {
+                let (cluster, more) = (job.status().ray_cluster_name, json!({"replicas": 2}));
+                job.world.patch(&cluster, "/spec/workerGroupSpecs/0", &more);
             }
             _ => {}
         }
@@ -140,6 +144,11 @@ impl Trial {
         let holds_grant = record.claim.as_ref().is_some_and(|claim| claim.grant.is_some());
         let has_own_cluster = job.world.names("RayCluster").iter().any(|it| it.starts_with("a-"));
         assert!(holds_grant || !has_own_cluster, "it runs with no grant: {}", state());
+        let grant = record.claim.as_ref().and_then(|claim| claim.grant.as_ref());
+        if let Some(grant) = grant.filter(|grant| grant.queue.is_some() && has_own_cluster) {
+            let granted = grant.pods.0.get("small").map_or(0, |pods| pods.count as usize);
+            assert!(job.pods("worker").len() <= granted, "it exceeds its grant: {}", state());
+        }
     }
 
     /// Once the faults stop, the job ends and leaves nothing running.

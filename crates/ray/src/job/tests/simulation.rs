@@ -1,13 +1,11 @@
 //! One job in a simulated namespace, with the real plan of its cluster, a kubelet and a Ray.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use slipway_messages::internal::{Decision, Verdict};
-use slipway_reconcile::claim::QueueSnapshot;
-use slipway_reconcile::{Coverage, QueueView};
+use slipway_messages::internal::Verdict;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_resources::ray::{RayJobRecord, RayJobState, RayJobStatus, label};
 
@@ -40,7 +38,6 @@ pub struct Execution {
 pub struct Simulation {
     pub world: World,
     pub executions: Vec<Execution>,
-    pub queues: QueueSnapshot,
     pub nodes: NodeLiveness,
     pub is_dashboard_up: bool,
     pub is_stored: bool,
@@ -86,7 +83,6 @@ impl Simulation {
         Self {
             world,
             executions: Vec::new(),
-            queues: QueueSnapshot::default(),
             nodes: NodeLiveness::Alive,
             is_dashboard_up: true,
             is_stored: true,
@@ -107,15 +103,16 @@ impl Simulation {
         simulation
     }
 
+    /// The cluster [`SHARED`] does not wait.
     pub fn cover_with_queue(&mut self) {
-        let queue = json!({"metadata": {"name": "q"}, "spec": {"namespaces": ["ns"]}});
-        self.queues.coverage = Coverage::new(&[view::<QueueView>(&queue)], "ns", &BTreeMap::new());
+        let shared = self.world.all("RayCluster").into_iter().filter(|it| name(it) == SHARED);
+        let uids = Vec::from_iter(shared.map(|cluster| cluster["metadata"]["uid"].clone()));
+        self.world.cover_with_queue(&uids);
     }
 
     /// Admission's decision on the job's latest request or grant.
     pub fn decide(&mut self, verdict: Verdict) {
-        let number = self.record().claim.map_or(0, |claim| claim.last);
-        self.queues.decision = Some(Decision { object: Default::default(), number, verdict });
+        self.world.decide(JOB, verdict);
     }
 
     pub fn exists(&self) -> bool {
@@ -215,7 +212,7 @@ impl Simulation {
                 .collect(),
             services: self.world.children(&job.object),
             poll: self.poll.clone(),
-            queues: self.queues.clone(),
+            queues: self.world.queues(&job.object),
             is_stored: self.is_stored,
             clusters_held_back: None,
         }

@@ -448,7 +448,7 @@ fn a_bad_spec_fails_a_new_job_and_only_holds_up_the_next_attempt_of_another() {
 }
 
 #[test]
-fn a_queue_is_asked_for_all_that_the_job_may_come_to_run() {
+fn a_queue_is_asked_for_all_that_the_job_starts_with() {
     let asked = |spec: Value| {
         json!(queued(spec).record().claim.and_then(|it| it.request).map(|it| it.pods.total()))
     };
@@ -459,7 +459,7 @@ fn a_queue_is_asked_for_all_that_the_job_may_come_to_run() {
     );
     let growing =
         json!({"submissionMode": "HTTPMode", "rayClusterSpec": {"enableInTreeAutoscaling": true}});
-    assert_eq!(asked(growing.clone())["cpu"], "6500m");
+    assert_eq!(asked(growing.clone())["cpu"], "2500m");
     assert_eq!(asked(on_shared("K8sJobMode"))["pods"], "1");
     assert_eq!(queued(on_shared("HTTPMode")).events(), "created running");
 
@@ -495,6 +495,27 @@ fn a_queued_job_runs_on_its_flavor_and_holds_its_grant_for_as_long_as_its_cluste
     job.decide(revoke());
     job.settle();
     assert_eq!((job.record().claim.unwrap().grant, job.pods("head").len()), (None, 0));
+}
+
+#[test]
+fn a_jobs_cluster_grows_and_replaces_workers_only_within_the_grant() {
+    let mut job = queued(json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}}));
+    grant(&mut job, None);
+    let (cluster, first) = (job.status().ray_cluster_name, job.pods("worker"));
+    job.terminate(&first[0]);
+    job.settle();
+    assert_eq!(job.pods("worker"), first);
+    let why = job.status().ray_cluster_status.reason;
+    assert!(why.ends_with("Its replacement needs its quota."), "{why}");
+    job.world.delete(&first[0]);
+
+    job.world.patch(&cluster, "/spec/workerGroupSpecs/0", &json!({"replicas": 3}));
+    job.settle();
+    let record = job.record();
+    assert_eq!((record.phase, &*record.reason), (Phase::Running, "WaitingForAdmission"));
+    assert_eq!(job.pods("worker").len(), 1);
+    grant(&mut job, None);
+    assert_eq!((job.pods("worker").len(), job.executions.len()), (3, 1));
 }
 
 #[test]

@@ -14,6 +14,9 @@ async fn confined_user(fixture: &BuildFixture<'_>, pods_in: &Cluster) -> String 
     let everywhere = json!([
         rule(json!([""]), json!(["namespaces", "secrets", "configmaps", "services", "events"])),
         rule(json!(["resources.yatai.ai", "coordination.k8s.io", "apps"]), json!(["*"])),
+        rule(json!([""]), json!(["limitranges"])),
+        rule(json!(["slipway.dev", "scheduling.k8s.io", "node.k8s.io"]), json!(["*"])),
+        rule(json!(["resource.k8s.io"]), json!(["*"])),
         rule(json!(["apiextensions.k8s.io", "authorization.k8s.io"]), json!(["*"])),
     ]);
     let there =
