@@ -42,6 +42,23 @@ spec:
           spec:
             description: Whose jobs wait here, and how much they may use at once.
             properties:
+              aliases:
+                description: >-
+                  Other names for the queue in the label kueue.x-k8s.io/queue-name, each within
+                  one namespace, as LocalQueues are. One named `default` makes this the namespace's
+                  default queue.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      description: It does not make the queue cover that namespace.
+                      type: string
+                  required:
+                  - namespace
+                  - name
+                  type: object
+                type: array
               borrowingLimit:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -256,8 +273,8 @@ spec:
                 type: integer
               startTimeoutSeconds:
                 description: >-
-                  How long an admitted job's pods have to be scheduled before it queues again.
-                  600 by default.
+                  How long an admitted job's pods have to start before it queues again. 600 by
+                  default.
                 format: int32
                 type: integer
               weight:
