@@ -19,10 +19,12 @@ struct Source {
     open_until: &'static str,
     /// The fields of an event that only it has.
     fields: &'static str,
+    /// The user of a row whose job has none, as a pod group has not.
+    of_pod: &'static str,
 }
 
 const SOURCES: [Source; 2] = [
-    Source { table: "grants", open_until: "$2::timestamptz", fields: "" },
+    Source { table: "grants", open_until: "$2::timestamptz", fields: "", of_pod: "" },
     // An event cannot be taken back, so a day is billed only once the meter is well past its end.
     Source {
         table: "charges",
@@ -30,6 +32,7 @@ const SOURCES: [Source; 2] = [
             SELECT date_trunc('day', coalesce(seen_at, 'epoch') - interval '1 minute', 'UTC')
             FROM meters WHERE cluster = $1))",
         fields: ", 'pod', pod, 'podUid', CASE WHEN pod IS NOT NULL THEN id END, 'node', node",
+        of_pod: ", (SELECT username FROM submitters AS s WHERE s.cluster = $1 AND s.uid = due.id)",
     },
 ];
 
@@ -45,7 +48,7 @@ impl Store {
     }
 
     async fn bill_from(&self, source: &Source, midnight: Timestamp) -> Result<bool> {
-        let Source { table, open_until, fields } = source;
+        let Source { table, open_until, fields, of_pod } = source;
         let job = job_json!();
         let mut transaction = self.exclusive("billing").await?;
         // A month at a time, since each day makes an event. A locked row keeps its `ctid`.
@@ -61,7 +64,7 @@ impl Store {
              ), spans AS (
                  SELECT place, uid, until, ({job}::jsonb || jsonb_build_object(
                      'grant', number, 'queue', queue, 'flavor', flavor, 'labels', labels,
-                     'user', username, 'resources', resources, 'start', billed_until,
+                     'user', coalesce(username{of_pod}), 'resources', resources, 'start', billed_until,
                      'end', until{fields}))::text AS held
                  FROM due LEFT JOIN submitters USING (cluster, uid)
              ), sized AS (

@@ -15,7 +15,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::ancestry::Link;
 use crate::owners::Owners;
-use crate::{Ancestry, Labels, PodView};
+use crate::{Ancestry, PodView};
 
 /// For each covered namespace, its default queue.
 pub(crate) type Covered = BTreeMap<String, Arc<QueueView>>;
@@ -117,7 +117,7 @@ impl Tracker {
     }
 
     pub fn coverage(&self, namespace: &str) -> Coverage {
-        let labels = self.namespaces.cached_labels(namespace).unwrap_or_else(Labels::new);
+        let labels = self.namespaces.cached_labels(namespace).unwrap_or_default();
         Coverage::new(&self.queues.get(&Key::default()), namespace, &labels)
     }
 
