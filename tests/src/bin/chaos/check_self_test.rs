@@ -58,7 +58,7 @@ const INJECTIONS: &[(Guarantee, &str, Injection)] = &[
         Some(())
     }),
     (BillsAreTrue, "a pod is charged until its grant ends", |all| {
-        *all.end.usage.get_mut(text(&all.pods.first()?.object, UID))? += 2.1;
+        *all.end.usage.get_mut(text(&all.pods.first()?.object, UID))? += 5.0;
         Some(())
     }),
     (BillsAreTrue, "the pod that ran longest is not charged", |all| {

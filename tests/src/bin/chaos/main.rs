@@ -68,8 +68,8 @@ async fn main() -> ExitCode {
     let extreme_tenant = ExtremeLoad::start(&system, &mut random, extremes, span).await;
     system.start_services().await;
     let observer = Observer::start(&system, evidence_log.clone()).await;
+    tokio::join!(system.wait_for_meter(), load::external::wait_for_webhook(&system));
     store_outage::run(&system, &evidence_log, idle_limit).await;
-    load::external::wait_for_webhook(&system).await;
     let clock = Clock::start(system.services_api.clone());
     tokio::join!(
         extreme_tenant.create(&evidence_log, &clock),

@@ -10,6 +10,7 @@ use slipway_tests::ray::StandIn;
 use slipway_tests::{
     Options, Private, Process, RawApi, Shape, eventually, options, slipway_binary,
 };
+use sqlx::{Connection, PgConnection};
 use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 
@@ -170,6 +171,16 @@ impl System {
     pub async fn wait_for_api_server(&self) {
         let is_ready = async || Ok(self.services_api.send("GET", "/readyz", &Value::Null).await?);
         eventually("the services' API server", is_ready).await;
+    }
+
+    /// Nothing is charged for pods that end before the meter has run for the first time.
+    pub async fn wait_for_meter(&self) {
+        let has_begun = async || {
+            let mut database = PgConnection::connect(&self.access.database_url).await?;
+            let query = sqlx::query("SELECT FROM meters WHERE seen_at IS NOT NULL");
+            Ok(query.fetch_one(&mut database).await.map(drop)?)
+        };
+        eventually("the meter to begin", has_begun).await;
     }
 
     async fn leases_of(&self, holder: &Process) -> Vec<Value> {

@@ -32,10 +32,17 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     }
     for (uid, Stay { name, since, until }) in stays {
         let end = until.unwrap_or(evidence.end.usage_read_at);
-        let stayed = since.map(|since| end.duration_since(since).as_secs_f64());
+        // Each change was made after it was sent and before it was seen, however slow the API server.
+        let stayed = since.map(|since| {
+            let earliest_start = evidence.bindings_sent.get(uid).map_or(since, |it| since.min(*it));
+            let earliest_end = evidence.ends_sent.get(uid).map_or(end, |it| end.min(*it));
+            [earliest_end.duration_since(since), end.duration_since(earliest_start)]
+                .map(|it| it.as_secs_f64())
+        });
         let charged = evidence.end.usage.get(uid);
         let holds = match stayed {
-            Some(stayed) => (charged.unwrap_or(&0.0) - stayed).abs() <= TOLERANCE_SECONDS,
+            Some([least, most]) => (least - TOLERANCE_SECONDS..=most + TOLERANCE_SECONDS)
+                .contains(charged.unwrap_or(&0.0)),
             None => charged.is_none(),
         };
         findings.eventually(Guarantee::BillsAreTrue, holds, || {

@@ -156,6 +156,8 @@ impl PodRunner {
         let metadata = json!({"name": text(&self.initial, NAME), "uid": text(&self.initial, UID)});
         let binding = json!({"metadata": metadata, "target": {"name": nodes::name(self.node)}});
         let path = format!("{}/binding", pod_path(&self.initial));
+        let uid = text(&self.initial, UID).to_owned();
+        self.evidence_log.edit(|all| all.bindings_sent.insert(uid, Timestamp::now()));
         self.api.send("POST", &path, &binding).await.ok()?;
         self.await_power().await
     }
@@ -337,6 +339,11 @@ impl PodRunner {
             let pod = self.latest.borrow_and_update().clone();
             let metadata = json!({"resourceVersion": pod["metadata"]["resourceVersion"]});
             let patch = json!({"metadata": metadata, "status": status(&pod)});
+            if has_ended(&patch) {
+                let uid = text(&pod, UID).to_owned();
+                self.evidence_log
+                    .edit(|all| *all.ends_sent.entry(uid).or_insert_with(Timestamp::now));
+            }
             if self.api.send("PATCH", &format!("{}/status", pod_path(&pod)), &patch).await.is_ok() {
                 return Some(pod);
             }
