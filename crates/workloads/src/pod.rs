@@ -32,8 +32,8 @@ pub struct PodView {
     pub scheduled_at: Option<Timestamp>,
     /// When its deletion was asked for, in whole seconds, rounded down.
     pub deleted_at: Option<Timestamp>,
-    /// When it was last written, in whole seconds, rounded down. Once it has finished, only writes
-    /// of its status count: a kubelet reports an end some time after the containers' own.
+    /// Once it has finished, when its status said so, in whole seconds, rounded down. A kubelet
+    /// changes the conditions as it reports the end, some time after the containers' own.
     pub written_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has Slipway's scheduling gate.
@@ -132,8 +132,10 @@ impl View for PodView {
             || conditions.clone().any(|it| it.type_ == "DisruptionTarget" && it.status == "True");
         let phase = status.phase.as_deref().unwrap_or_default();
         let is_finished = ["Succeeded", "Failed"].contains(&phase);
-        let writes = (raw.metadata.managed_fields.iter().flatten())
-            .filter(|it| !is_finished || it.subresource.as_deref() == Some("status"));
+        // Conditions that still hold tell of its start.
+        let lapsed = conditions.clone().filter(|it| it.status == "False");
+        let changes = lapsed.filter_map(|it| Some(it.last_transition_time.as_ref()?.0));
+        let written_at = changes.chain(ended_at).max().filter(|_| is_finished);
         let is_true = |key| raw.annotation(key) == Some("true");
         let subject = Subject {
             api_version: "v1".into(),
@@ -149,7 +151,7 @@ impl View for PodView {
             // A pod that names its node has no such condition until its kubelet takes it up.
             scheduled_at: raw.spec.node_name.as_ref().map(|_| bound_at.unwrap_or(raw.created())),
             deleted_at,
-            written_at: writes.filter_map(|it| Some(it.time.as_ref()?.0)).max(),
+            written_at,
             ending: is_finished.then_some(Ending {
                 is_success: phase == "Succeeded" && !was_stopped,
                 at: ended_at,
