@@ -22,6 +22,12 @@ impl Kueue {
         // Kueue puts the last two on the pods that it holds, and on those of jobs that it admits.
         self.is_running && [label::QUEUE, label::MANAGED, label::POD_SET].into_iter().any(has)
     }
+
+    /// Kueue as it bears on an object of Slipway's own kinds, which it holds only by its queue label.
+    pub fn for_own_kind(self, labels: &BTreeMap<String, String>) -> Self {
+        let has_queue = labels.get(label::QUEUE).is_some_and(|name| !name.is_empty());
+        Self { is_running: self.is_running && has_queue }
+    }
 }
 
 /// Kept up to date for as long as the service runs, from the watch that finds rival operators.

@@ -67,6 +67,7 @@ impl Reconciler for JobReconciler {
         let pods = pass.state.exit_logs.add_to_pods(&self.engine, &key.namespace, pods).await;
         let job = &pass.object.meta;
         let mut queueing = queueing.snapshot(driver, &key.namespace, &job.uid).await?;
+        queueing.kueue = queueing.kueue.for_own_kind(&pass.object.labels);
         // Kueue does not know KubeDL's kinds, so its label there would have nobody hold the job.
         queueing.kueue.is_running &= self.kind.group != Group::KubeDl;
         let children = Children {

@@ -155,6 +155,8 @@ impl<'a> Assembly<'a> {
                     run: request.run_id(),
                     info: info.clone(),
                 };
+                let spec = pod::quota_fields(request, &self.inputs);
+                self.build.wait_for_quota(spec, Some(&lock)).await?;
                 let (built, _) =
                     self.build_in_pod(Some(environment), base, &self.cache, &tag, metadata).await?;
                 method = BuildMethod::NewEnvironment;
@@ -214,6 +216,8 @@ impl<'a> Assembly<'a> {
     ) -> Result<String> {
         let Some((environment, layers)) = plan.appended else {
             let base = self.base_image().await?;
+            let spec = pod::quota_fields(self.build.request, &self.inputs);
+            self.build.wait_for_quota(spec, None).await?;
             let (_, digest) = self.build_in_pod(None, base, target, tag, |_| metadata).await?;
             return Ok(digest);
         };
@@ -263,7 +267,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Builds the environment, or else the whole Dockerfile, in a pod. Pushes the image, and also
-    /// returns its digest.
+    /// returns its digest. The caller has waited for quota.
     async fn build_in_pod<N: Serialize>(
         &self,
         environment: Option<&Environment>,
@@ -273,7 +277,6 @@ impl<'a> Assembly<'a> {
         metadata: impl Fn(&EnvironmentInfo) -> N,
     ) -> Result<(PodOutput, String)> {
         let Build { context, request, tracker } = self.build;
-        self.build.wait_for_quota(pod::quota_fields(request, &self.inputs)).await?;
         let message = "Waiting for a build pod to end (--max-build-pods)";
         let _permit = self.build.acquire(&context.pods.semaphore, message).await;
         let Self { cache: repository, inputs, scope, .. } = self;

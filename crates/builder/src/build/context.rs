@@ -79,11 +79,19 @@ impl BuilderContext {
 impl Build<'_> {
     /// Waits until the build may have a pod with this spec. It keeps its download meanwhile, unless
     /// that holds up other builds, which may need no quota at all.
-    pub(super) async fn wait_for_quota(&self, spec: Value) -> Result<()> {
+    ///
+    /// It also gives up the `environment` lock that it holds, since a waiter may have the quota.
+    pub(super) async fn wait_for_quota(
+        &self,
+        spec: Value,
+        environment: Option<&Arc<tokio::sync::Mutex<()>>>,
+    ) -> Result<()> {
         let Self { context, tracker, .. } = self;
         tracker.set_pod_need(PodNeed::Wanted(spec.into()));
         while timeout(CONTENTION_CHECK, tracker.wait_for_pod_permit()).await.is_err() {
-            if context.bento_semaphore.has_waiters() || context.scratch.has_waiters() {
+            let is_awaited = environment.is_some_and(|lock| Arc::strong_count(lock) > 1);
+            if is_awaited || context.bento_semaphore.has_waiters() || context.scratch.has_waiters()
+            {
                 return Err(BuildError::new(ErrorKind::Queued, "its pod waits for quota"));
             }
         }

@@ -150,7 +150,8 @@ impl Observed<'_> {
         }
         // A download, or a wait for the builder's own limits, says nothing about the nodes.
         let is_catching_up = self.progress.is_none_or(|progress| {
-            progress.stage < BuildStage::Building && progress.last_error.is_none()
+            progress.stage < BuildStage::Building
+                && progress.last_error.as_ref().is_none_or(|it| it.stage < BuildStage::Building)
         });
         let is_on_its_way = pods.last().map_or(is_catching_up, |pod| pod.is_on_its_way());
         if is_on_its_way { Scheduling::Deferred } else { Scheduling::Pending }

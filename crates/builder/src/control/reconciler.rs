@@ -233,7 +233,9 @@ impl BuildReconciler {
     /// A build is queued in its request's namespace, but its pod gets the defaults of its own.
     async fn queue_snapshot(&self, key: &Key, uid: &str) -> Result<QueueSnapshot, ApiError> {
         let driver = &self.requests.driver;
-        let own = self.queues.snapshot(driver, &key.namespace, uid).await?;
+        let mut own = self.queues.snapshot(driver, &key.namespace, uid).await?;
+        // Kueue does not know builds, so its label there would have nobody hold them.
+        own.kueue.is_running = false;
         let Some(namespace) = &self.builder.settings.build_namespace else { return Ok(own) };
         let default_requests = self.queues.snapshot(driver, namespace, uid).await?.default_requests;
         Ok(QueueSnapshot { default_requests, ..own })

@@ -94,6 +94,8 @@ impl<S: RayStatus> Work for RayView<S> {
     fn suspension(&self) -> Option<(Suspension, bool)> {
         let RayObject { labels, annotations, spec, .. } = &self.object;
         let suspension = Suspension::read(labels, annotations, spec).filter(|_| self.is_bare())?;
-        Some((suspension, self.record().is_some()))
+        // An earlier release gave a cluster a status but no record.
+        let is_known_cluster = S::KIND == RayClusterStatus::KIND && self.status != S::default();
+        Some((suspension, is_known_cluster || self.record().is_some()))
     }
 }

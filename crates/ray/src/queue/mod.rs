@@ -38,9 +38,27 @@ pub struct Claimant<'a> {
 
 impl Claimant<'_> {
     pub fn step(&self, stored: Option<&Claim>) -> ClaimUpdate {
+        let adopted = stored.is_none().then(|| self.first_claim());
+        let stored = stored.or(adopted.as_ref());
         let asked = self.needs.to_ask(stored);
         let live = self.needs.live_pods();
-        claim::step(stored, self.needs.queues, &self.workload(&asked, Some(&live)), self.now)
+        let (queues, workload) = (self.needs.queues, self.workload(&asked, Some(&live)));
+        if self.needs.has_live_cluster() {
+            claim::step_keeping_pods(stored, queues, &workload, self.now)
+        } else {
+            claim::step(stored, queues, &workload, self.now)
+        }
+    }
+
+    /// Adopts only the pods that exist. Anyone can raise a spec, so the rest must be asked for.
+    fn first_claim(&self) -> Claim {
+        let Needs { shape, queues, .. } = self.needs;
+        let (unfinished, terminating) = self.needs.pod_counts();
+        if self.state != WorkloadState::Active || unfinished <= terminating || !is_covered(queues) {
+            return Claim::default();
+        }
+        let (workload, running) = (self.workload(shape, None), self.needs.running());
+        claim::adopt(None, queues, &workload, &running, self.now).claim.unwrap_or_default()
     }
 
     pub fn resize(

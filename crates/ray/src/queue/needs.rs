@@ -109,6 +109,22 @@ impl<'a> Needs<'a> {
         (self.unfinished.len().max(self.owned_clusters.len()), terminating.max(deleted))
     }
 
+    pub(super) fn has_live_cluster(&self) -> bool {
+        self.owned_clusters.contains(&false)
+    }
+
+    /// The pods that exist, by what they request themselves.
+    pub(super) fn running(&self) -> Shape {
+        let mut shape = Shape::default();
+        for (role, pod) in &self.unfinished {
+            let requests = self.queues.devices.with_own(pod.requests.clone(), &pod.claims);
+            let pods = shape.0.entry(role.clone()).or_default();
+            pods.count += 1;
+            demand::raise(&mut pods.each, &requests);
+        }
+        shape
+    }
+
     pub(super) fn live_pods(&self) -> Vec<LivePod<'_>> {
         let pods = self.unfinished.iter();
         pods.map(|(role, pod)| LivePod {

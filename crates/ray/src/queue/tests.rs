@@ -183,6 +183,15 @@ fn what_runs_before_a_queue_covers_it_is_adopted_whether_or_not_it_has_a_claim()
 }
 
 #[test]
+fn a_cluster_with_no_claim_is_adopted_at_the_size_of_its_pods_and_asks_for_the_rest() {
+    let mut world = World::admitted(cluster_manifest(json!({})), 2);
+    world.patch(HOLDER, "/status/slipway", &json!({"claim": null}));
+    world.edit(HOLDER, CLUSTER_GROUP, json!({"replicas": 40, "maxReplicas": 40}));
+    assert_eq!((world.names("Pod").len(), &*world.granted_cpus()), (2, "2"));
+    assert!(world.claim(HOLDER).request.is_some());
+}
+
+#[test]
 fn pods_that_find_no_node_give_the_grant_back() {
     for manifest in both_kinds() {
         let mut world = World::queued(manifest);

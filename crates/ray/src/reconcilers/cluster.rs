@@ -56,8 +56,10 @@ impl Reconciler for ClusterReconciler {
         unwatched::recover(&self.engine, &pass.object).await?;
         pass.state.last_warning = self.engine.pod_facts.get(cluster).last_warning;
         let (driver, namespace) = (&self.engine.clusters.driver, &cluster.key.namespace);
+        let mut queues = self.queues.snapshot(driver, namespace, &cluster.meta.uid).await?;
+        queues.kueue = queues.kueue.for_own_kind(&cluster.labels);
         Ok(Observation {
-            queues: self.queues.snapshot(driver, namespace, &cluster.meta.uid).await?,
+            queues,
             share: self.share(&pass.object),
             pods: self.engine.pods_of(cluster),
             children: self.engine.children_of(cluster),

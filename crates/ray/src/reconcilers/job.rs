@@ -52,6 +52,7 @@ impl Reconciler for JobReconciler {
             clusters_held_back: engine.clusters.observe_only(),
             ..Children::default()
         };
+        children.queues.kueue = children.queues.kueue.for_own_kind(&job.labels);
         if let Some(key) = &key {
             children.cluster = self.cluster(key).await?;
             children.pods = engine.pods.get(key);

@@ -50,7 +50,9 @@ impl Reconciler for ServiceReconciler {
                 found.iter().for_each(|cluster| self.engine.on_cluster(cluster));
             }
         }
-        let queues = self.queues.snapshot(&clusters.driver, namespace, &service.meta.uid).await?;
+        let mut queues =
+            self.queues.snapshot(&clusters.driver, namespace, &service.meta.uid).await?;
+        queues.kueue = queues.kueue.for_own_kind(&service.labels);
         let with_pods = |view: Arc<ClusterView>| OwnedCluster {
             pods: self.engine.pods_of(&view.object),
             observation: self.dashboards.observation(&view.object.key),

@@ -24,7 +24,7 @@ use slipway_resources::lifecycle::{EventName, Phase};
 use slipway_resources::status::Rejection;
 
 pub use self::demand::{Demand, is_preemptible, pod_requests};
-pub use self::step::{adopt, resize, step};
+pub use self::step::{adopt, resize, step, step_keeping_pods};
 pub use self::watches::{ClassView, QueueSnapshot, QueueWatches};
 use crate::{ClaimRef, Meta};
 

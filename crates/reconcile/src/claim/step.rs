@@ -32,7 +32,21 @@ pub fn step(
     workload: &Workload,
     now: Timestamp,
 ) -> ClaimUpdate {
-    let mut step = Step::new(stored, queues, workload, now);
+    advance(Step::new(stored, queues, workload, now), stored.is_none(), false)
+}
+
+/// A [`step`] for work whose pods run on after it has finished, so that its grant can still grow.
+pub fn step_keeping_pods(
+    stored: Option<&Claim>,
+    queues: &QueueSnapshot,
+    workload: &Workload,
+    now: Timestamp,
+) -> ClaimUpdate {
+    advance(Step::new(stored, queues, workload, now), stored.is_none(), true)
+}
+
+fn advance(mut step: Step, is_new: bool, keeps_pods: bool) -> ClaimUpdate {
+    let workload = step.workload;
     step.apply_revocation();
     match &workload.demand {
         Some(demand) => {
@@ -48,8 +62,9 @@ pub fn step(
     step.release_unused_grant();
     match (&workload.demand, step.state) {
         (Some(demand), WorkloadState::Active | WorkloadState::Queued) => {
-            step.seek_grant(demand, stored.is_none());
+            step.seek_grant(demand, is_new);
         }
+        (Some(demand), WorkloadState::Finished) if keeps_pods => step.grow_finished(demand),
         _ => step.claim.request = None,
     }
     step.finish()
@@ -460,6 +475,17 @@ impl<'a> Step<'a> {
             Some(_) if self.workload.pods.unfinished == 0 => self.release(),
             Some(pods) => self.request(demand, queue, pods),
         }
+    }
+
+    fn grow_finished(&mut self, demand: &Demand) {
+        let coverage = &self.queues.coverage;
+        match self.claim.open_grant().and_then(|it| coverage.get(it.queue.as_ref()?)) {
+            Some(queue) if self.is_kueues() => self.follow_kueue(demand, queue),
+            Some(queue) => self.grow(demand, queue),
+            None => self.claim.request = None,
+        }
+        // Its status must go on saying how it ended.
+        self.update.wait = None;
     }
 
     /// The shape that it takes to create the missing pods, unless `grant` has room for them.
