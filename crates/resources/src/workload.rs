@@ -84,6 +84,9 @@ pub struct WorkloadRecord {
     /// By role: what a Job's pods turned out to request, where that is more than its template says.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub real_requests: BTreeMap<String, Resources>,
+    /// The roles that its queue has said can never fit, which the others pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub oversized: Vec<String>,
     /// Since when it has needed less than its grant.
     pub surplus_since: Option<Timestamp>,
     /// Since when it has needed no pod.

@@ -21,6 +21,8 @@ pub(crate) struct Link {
     pub is_preemptible: bool,
     pub is_deleting: bool,
     pub owner: Option<Subject>,
+    /// The UID in the reference to it, if the subject has another.
+    pub claimed_uid: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +40,8 @@ pub struct Ancestry {
     pub(crate) is_preemptible: bool,
     /// Something in the chain has [`HELD_LABEL`].
     pub(crate) is_held: bool,
+    /// The top owner's [`Link::claimed_uid`].
+    pub(crate) claimed_uid: Option<String>,
 }
 
 impl Link {
@@ -49,6 +53,7 @@ impl Link {
             subject,
             labels: Some(metadata.labels.clone().unwrap_or_default()),
             is_preemptible: metadata.annotations.as_ref().is_some_and(is_preemptible),
+            claimed_uid: None,
             is_deleting: metadata.deletion_timestamp.is_some(),
             owner: owner.map(|it| Subject {
                 api_version: it.api_version.clone(),
@@ -106,6 +111,7 @@ impl Ancestry {
             labels,
             is_ours,
             job: subjects.find(|it| is_job(it) && ours.is_none() && group.is_none()).cloned(),
+            claimed_uid: chain.last().and_then(|link| link.claimed_uid.clone()),
             is_preemptible: chain.iter().any(|link| link.is_preemptible),
             is_held: chain.iter().any(|link| link.label(HELD_LABEL).is_some()),
         }

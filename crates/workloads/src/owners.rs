@@ -54,7 +54,10 @@ impl Owners {
     pub async fn chain(&self, namespace: &str, first: Link) -> Result<Chain, ApiError> {
         let mut chain = Chain { links: vec![first], is_broken: false };
         while let Some(owner) = chain.links.last().and_then(next_owner).cloned() {
-            let link = self.remembered(namespace, &owner).await?;
+            let link = match resource_of(&owner) {
+                Some(_) => self.remembered(namespace, &owner).await?,
+                None => Some(unverified(namespace, &owner)),
+            };
             chain.is_broken = link.is_none();
             chain.links.push(link.unwrap_or(Link { subject: owner, ..Link::default() }));
             if chain.links.len() == MAX_DEPTH {
@@ -92,13 +95,27 @@ impl Owners {
         let Some(resource) = resource_of(owner) else { return unread() };
         let objects = self.kube.objects(&resource, namespace);
         match objects.get_metadata::<RawObject<IgnoredAny, IgnoredAny>>(&owner.name).await {
-            Err(error) if error.code() == Some(403) => unread(),
+            Err(error) if error.code() == Some(403) || is_webhook_failure(&error) => unread(),
             found => {
                 let same = found?.filter(|it| it.metadata.uid.as_ref() == Some(&owner.uid));
                 Ok(same.map(|it| Link::new(owner.clone(), &it.metadata)))
             }
         }
     }
+}
+
+/// Such a failure may last, and concerns only some objects, so the others must not wait for it.
+pub(crate) fn is_webhook_failure(error: &ApiError) -> bool {
+    error.code() == Some(500) && error.to_string().contains("webhook")
+}
+
+/// A reference that cannot be checked may have any UID, such as another job's. So its owner gets a
+/// UID that is made from all of it.
+fn unverified(namespace: &str, owner: &Subject) -> Link {
+    let hash = slipway_resources::bento::hash(&serde_json::json!([namespace, owner]).to_string());
+    let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hash[part]).join("-");
+    let claimed_uid = Some(owner.uid.clone());
+    Link { subject: Subject { uid, ..owner.clone() }, claimed_uid, ..Link::default() }
 }
 
 fn next_owner(link: &Link) -> Option<&Subject> {

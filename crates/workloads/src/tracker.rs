@@ -14,7 +14,7 @@ use slipway_resources::workload::{self, Subject};
 use tokio::sync::{broadcast, watch};
 
 use crate::ancestry::Link;
-use crate::owners::Owners;
+use crate::owners::{Owners, is_webhook_failure};
 use crate::{Ancestry, PodView};
 
 /// For each covered namespace, its default queue.
@@ -193,6 +193,16 @@ impl Tracker {
         if !counts {
             return Ok(None);
         }
+        // A pod that runs stays in the grant that let it start. Otherwise each pod that is taken
+        // from its owner would be adopted, and leave its room to a replacement.
+        let is_moved =
+            |known: &&Arc<Ancestry>| known.top.workload_name() != ancestry.top.workload_name();
+        if let Some(known) = known.filter(|_| !pod.is_gated).filter(is_moved) {
+            let owner = self.owners.latest(&known.namespace, &known.top).await?;
+            if owner.is_some_and(|owner| !owner.is_deleting) {
+                return Ok(Some(TrackedPod { view: pod, ancestry: known.clone(), requests }));
+            }
+        }
         if ancestry.top.is_pod_group() {
             let is_at_work = pod.ending.is_none() && !pod.meta.deleting;
             let Some(uid) = self.group_uid(&ancestry, is_at_work).await? else {
@@ -229,7 +239,10 @@ impl Tracker {
             Ok(found) => Ok(found.and_then(|it| it.metadata.uid)),
             // The namespace is being deleted, or the CRD or a right is missing. A conflict is
             // tried again.
-            Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {
+            Err(error)
+                if matches!(error.code(), Some(400 | 403 | 404 | 413 | 422))
+                    || is_webhook_failure(&error) =>
+            {
                 tracing::warn!(group.namespace, group.top.name, %error, "a pod group has no Workload");
                 Ok(None)
             }
@@ -247,6 +260,9 @@ pub(crate) fn new_workload(of: &Ancestry) -> serde_json::Value {
     } else {
         metadata["labels"][workload::OWNER_UID_LABEL] = json!(owner.uid);
         metadata["ownerReferences"] = json!([owner]);
+        if let Some(uid) = &of.claimed_uid {
+            metadata["ownerReferences"][0]["uid"] = json!(uid);
+        }
         metadata["ownerReferences"][0]["controller"] = true.into();
     }
     json!({"apiVersion": workload::API_VERSION, "kind": workload::KIND, "metadata": metadata, "spec": {"owner": owner}})

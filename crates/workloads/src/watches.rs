@@ -34,6 +34,26 @@ enum Input {
     Listed,
 }
 
+/// A Job with Kueue's label. Most are Kueue's own, so only one that may be taken in is kept.
+#[derive(Clone)]
+struct Candidate {
+    meta: Meta,
+    job: Option<Arc<JobView>>,
+}
+
+impl View for Candidate {
+    type Spec = Value;
+    type Status = Value;
+
+    fn read(raw: RawObject<Value, Value>) -> Option<(Key, Self)> {
+        let (key, job) = JobView::read(raw)?;
+        let meta = job.meta.clone();
+        Some((key, Self { meta, job: (job.is_suspended && job.is_unedited).then(|| job.into()) }))
+    }
+
+    slipway_reconcile::meta_field!();
+}
+
 impl Holder {
     /// Runs for one term as leader. A cluster with no queue pays for none of its watches.
     pub(crate) async fn watch_members(&self) {
@@ -155,15 +175,14 @@ impl Holder {
     /// Those from before Slipway could hold them stay suspended, since nobody expects them to start.
     async fn take_in(&self, resource: ApiResource) {
         let since = retry("read the CRD of Workloads", || self.installed_at()).await;
-        let (jobs, changed) = (Cache::<JobView>::new(resource), Notify::new());
+        let (jobs, changed) = (Cache::<Candidate>::new(resource), Notify::new());
         let scan = async {
             loop {
                 let _ = tokio::time::timeout(INTAKE_INTERVAL, changed.notified()).await;
-                let all = Vec::from_iter(jobs.keys().iter().flat_map(|key| jobs.get(key)));
-                for job in all {
-                    let is_new = job.is_suspended && job.is_unedited && job.created_at >= since;
-                    if is_new
-                        && let Err(error) = self.queue_suspended(&job).await
+                let all = jobs.keys().into_iter().flat_map(|key| jobs.get(&key));
+                let new = Vec::from_iter(all.filter_map(|it| it.job.clone()));
+                for job in new.iter().filter(|job| job.created_at >= since) {
+                    if let Err(error) = self.queue_suspended(job).await
                         && !error.is_stale()
                     {
                         tracing::warn!(job.namespace, job.meta.name, %error, "cannot queue a Job");
@@ -172,7 +191,9 @@ impl Holder {
             }
         };
         let labels = format!("{KUEUE_LABEL},!{HELD_LABEL}");
-        tokio::join!(jobs.watch(&self.driver.kube, &labels, |_| changed.notify_one()), scan);
+        let on_change =
+            |change: Change<Candidate>| change.object.job.iter().for_each(|_| changed.notify_one());
+        tokio::join!(jobs.watch(&self.driver.kube, &labels, on_change), scan);
     }
 
     async fn queue_suspended(&self, job: &JobView) -> Result<(), ApiError> {

@@ -75,7 +75,7 @@ struct Planner<'a> {
 pub(crate) fn plan(workload: &WorkloadView, observed: &Observation, now: Timestamp) -> Plan {
     let Observation { members, queues } = observed;
     let mut record = workload.status.slipway.clone().unwrap_or_default();
-    let units = Unit::all(members, queues, &mut record.real_requests);
+    let units = Unit::all(members, queues, &mut record);
     record.warnings.clear();
     let mut planner = Planner {
         workload,

@@ -9,7 +9,7 @@ use slipway_reconcile::claim::{
     self, ClaimUpdate, Demand, LivePod, PodSummary, QueueTransition, Scheduling, Usage, Workload,
     WorkloadState,
 };
-use slipway_resources::claim::{Claim, Shape};
+use slipway_resources::claim::{Claim, QueueReason, Shape};
 use slipway_resources::lifecycle::{EventName, Phase};
 
 use super::units::{Allocation, Unit, count, role};
@@ -43,11 +43,29 @@ impl<'a> Planner<'a> {
             let why = cause("WaitingForPods", why);
             if ask.pods.is_none() && self.record.phase != Phase::Queued {
                 self.transition(EventName::Queued, Phase::Queued, why.clone());
+                // It may have waited only for its old grant to end.
+                self.plan.requeue_at(self.now);
             }
             self.wait.get_or_insert(why);
         }
+        self.note_oversized();
         self.shrink(&ask, may_start, has_adopted);
         may_start
+    }
+
+    fn note_oversized(&mut self) {
+        let never_fits = QueueReason::NeverFits.to_string();
+        let answer = self.claim().and_then(|claim| claim.request.as_ref()?.answer.as_ref());
+        if answer.is_none_or(|answer| answer.reason != never_fits) {
+            return;
+        }
+        let allocation = self.allocation();
+        for role in allocation.waiting.iter().take(1).flat_map(|unit| unit.missing.0.keys()) {
+            if !self.record.oversized.contains(role) {
+                self.record.oversized.push(role.clone());
+                self.plan.requeue_at(self.now);
+            }
+        }
     }
 
     fn claim(&self) -> Option<&Claim> {
@@ -165,7 +183,9 @@ impl<'a> Planner<'a> {
     /// The start timeout ends with the first unit that starts whole, since it stops all of them.
     fn scheduling(&self) -> Scheduling {
         let is_placed = |unit: &&Unit| {
-            unit.missing.0.is_empty()
+            // The later stages of a JobSet, and the later members of a group, come in their own time.
+            let is_staged = unit.gated.is_empty() && unit.job.is_none_or(|job| job.roles.len() > 1);
+            (unit.missing.0.is_empty() || is_staged)
                 && !unit.live.is_empty()
                 && unit
                     .live

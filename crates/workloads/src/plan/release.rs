@@ -2,7 +2,6 @@
 
 use slipway_resources::claim::Claim;
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::queue::Placement;
 
 use super::quota::can_be_stopped;
 use super::units::{Unit, add_all, has_room, shape_of};
@@ -16,7 +15,7 @@ impl Planner<'_> {
         if limit.is_none() && self.queues.coverage.default_queue().is_some() {
             return;
         }
-        let flavor = self.flavor();
+        let flavor = grant.and_then(|grant| grant.flavor.clone());
         let mut running = self.live.clone();
         // A Job that waits to grow still replaces its pods.
         let (growing, unstarted): (Vec<&Unit>, Vec<_>) =
@@ -55,14 +54,5 @@ impl Planner<'_> {
         if has_pods && job.wants_pods() && !job.is_suspended {
             self.plan.actions.push(Action::Suspend(job.clone()));
         }
-    }
-
-    /// The grant of adopted work has only its flavor's name.
-    fn flavor(&self) -> Option<Placement> {
-        let grant = self.record.claim.as_ref()?.open_grant()?;
-        let granted = grant.flavor.as_ref()?;
-        let queue = grant.queue.as_ref().and_then(|name| self.queues.coverage.get(name));
-        let mut flavors = queue.into_iter().flat_map(|it| &it.spec.flavors).map(|it| &it.placement);
-        Some(flavors.find(|flavor| flavor.name == granted.name).unwrap_or(granted).clone())
     }
 }

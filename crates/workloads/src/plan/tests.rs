@@ -12,6 +12,7 @@ use crate::members::{Member, TrackedJob};
 use crate::pod::GROUP_SIZE;
 
 const GPU: &str = "nvidia.com/gpu";
+const NEVER_FITS: i128 = 100;
 
 struct World {
     workload: WorkloadView,
@@ -159,6 +160,9 @@ impl World {
         };
         let verdict = match gpus(&request.pods) <= self.quota {
             true => Verdict::Grant { flavor: None, since: self.now },
+            false if gpus(&request.pods) > NEVER_FITS => {
+                Verdict::Wait(Cause::new(QueueReason::NeverFits, ""))
+            }
             false => Verdict::Wait(Cause::new(QueueReason::WaitingForQuota, "")),
         };
         self.decide(request.number, verdict);
@@ -265,6 +269,40 @@ fn a_deployment_runs_as_many_pods_as_fit_and_keeps_the_room_of_one_that_it_repla
     world.pods.clear();
     assert_eq!(world.settle().later(10).granted(), 0);
     assert_eq!(world.events(), "created queued admitted running suspended");
+}
+
+#[test]
+fn a_pod_that_can_never_fit_does_not_hold_up_the_one_that_corrects_it() {
+    let mut world = World::new("apps/v1", "Deployment", 4);
+    world.add_pod(800, true);
+    assert_eq!(world.settle().record().reason, "NeverFits");
+    world.add_pod(1, true);
+    assert_eq!(world.settle().in_use(), 1);
+}
+
+#[test]
+fn a_pod_for_another_flavor_waits_for_a_grant_of_its_own() {
+    let mut world = World::new("apps/v1", "Deployment", 4);
+    world.add_pod(1, true);
+    world.settle();
+    let record = world.workload.status.slipway.as_mut().unwrap();
+    let grant = record.claim.as_mut().unwrap().grant.as_mut().unwrap();
+    grant.flavor = serde_json::from_value(json!({"name": "t4", "nodeLabels": {"gpu": "t4"}})).ok();
+    world.add_pod(1, true)["spec"]["nodeSelector"] = json!({"gpu": "h100"});
+    assert_eq!((world.settle().in_use(), &*world.record().reason), (1, "WaitingForPods"));
+    world.pods.remove(0);
+    assert_eq!(world.settle().in_use(), 1);
+    assert_eq!(world.events(), "created queued admitted running queued admitted running");
+}
+
+#[test]
+fn a_pod_group_with_fast_admission_keeps_room_for_its_later_members() {
+    let mut world = World::new(slipway_resources::workload::API_VERSION, "PodGroup", 3);
+    let metadata = &mut world.add_pod(1, true)["metadata"];
+    metadata["labels"][POD_GROUP_LABEL] = "g".into();
+    metadata["annotations"] =
+        json!({GROUP_SIZE: "3", "kueue.x-k8s.io/pod-group-fast-admission": "true"});
+    assert_eq!((world.settle().later(60).in_use(), world.granted()), (1, 3));
 }
 
 #[test]

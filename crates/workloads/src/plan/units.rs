@@ -9,6 +9,8 @@ use slipway_reconcile::claim::{QueueSnapshot, pod_requests};
 use slipway_resources::claim::Shape;
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::json::items;
+use slipway_resources::queue::Placement;
+use slipway_resources::workload::WorkloadRecord;
 
 use crate::TrackedPod;
 use crate::job::{JobView, role_of};
@@ -67,15 +69,16 @@ pub fn has_room(grant: &Shape, taken: &Shape, more: &Shape) -> bool {
 }
 
 impl<'a> Unit<'a> {
-    /// Those that have started come first, and then the oldest.
+    /// Those that have started come first, and then the oldest. Those that can never fit come last.
     ///
     /// A Job's pods may request more than its template, as when a sidecar is injected. That is kept
     /// in `real_requests`, or the Job would ask for too little again each time that it is suspended.
     pub fn all(
         members: &'a Members,
         queues: &QueueSnapshot,
-        real_requests: &mut BTreeMap<String, Resources>,
+        record: &mut WorkloadRecord,
     ) -> Vec<Self> {
+        let WorkloadRecord { real_requests, oversized, claim, .. } = record;
         let mut units = Vec::new();
         let mut positions = HashMap::new();
         for job in &members.jobs {
@@ -103,7 +106,13 @@ impl<'a> Unit<'a> {
                 None => unit.size_pods(members),
             }
         }
-        units.sort_by_key(|unit| !unit.has_started());
+        if let Some(flavor) = claim.as_ref().and_then(|it| it.open_grant()?.flavor.as_ref()) {
+            units.iter_mut().for_each(|unit| unit.check_flavor(flavor));
+        }
+        oversized.retain(|role| units.iter().any(|unit| unit.missing.0.contains_key(role)));
+        let is_oversized =
+            |unit: &Self| oversized.iter().any(|role| unit.missing.0.contains_key(role));
+        units.sort_by_key(|unit| (is_oversized(unit), !unit.has_started()));
         units
     }
 
@@ -116,6 +125,7 @@ impl<'a> Unit<'a> {
     ) {
         let live = shape_of(self.live.iter().copied());
         let gated = shape_of(self.gated.iter().copied());
+        let stopping = shape_of(self.live.iter().copied().filter(|pod| pod.meta.deleting));
         for role in job.roles.iter().filter(|_| job.wants_pods()) {
             let of_template = pod_requests(role.spec.clone(), queues);
             let mut each = of_template.clone();
@@ -123,7 +133,9 @@ impl<'a> Unit<'a> {
             seen.into_iter()
                 .chain(known.get(&role.name))
                 .for_each(|it| demand::raise(&mut each, it));
-            let missing = role.count.saturating_sub(count(&live, &role.name));
+            // A gated pod needs room even past the count, unless it replaces one that is stopping.
+            let unplaced = count(&gated, &role.name).saturating_sub(count(&stopping, &role.name));
+            let missing = role.count.saturating_sub(count(&live, &role.name)).max(unplaced);
             if missing > 0 {
                 add(&mut self.missing, &role.name, missing, &each);
             }
@@ -135,10 +147,13 @@ impl<'a> Unit<'a> {
 
     fn size_pods(&mut self, members: &Members) {
         self.missing = shape_of(self.gated.iter().copied());
-        let Some((first, group)) = self.gated.first().and_then(|pod| Some((pod, pod.group?)))
-        else {
+        let first = self.gated.first().or(self.live.first()).copied();
+        let Some((first, group)) = first.and_then(|pod| Some((pod, pod.group?))) else {
             return;
         };
+        if self.gated.is_empty() && !(group.is_fast && group.size.is_some()) {
+            return;
+        }
         let Some(size) = group.size else {
             self.incomplete = Some(format!(
                 "Pod {} is in a group, so it needs the annotation {} with the number of its pods.",
@@ -157,6 +172,25 @@ impl<'a> Unit<'a> {
         // A replacement joins a group that runs without waiting for others.
         } else if absent > 0 && self.live.iter().all(|pod| pod.meta.deleting) {
             self.incomplete = Some(format!("The group has {present} of its {size} pods."));
+        }
+    }
+
+    /// One grant has one flavor, so a unit that needs another waits until the grant has ended.
+    fn check_flavor(&mut self, flavor: &Placement) {
+        let contradicts = |spec: &&Value| {
+            let differs = |(key, value): (&String, &String)| {
+                spec["nodeSelector"][key].as_str().is_some_and(|own| own != value)
+            };
+            flavor.node_labels.iter().any(differs)
+        };
+        if self.live.is_empty()
+            && !self.missing.0.is_empty()
+            && self.pod_specs().iter().any(contradicts)
+        {
+            self.incomplete = Some(format!(
+                "New pods select other nodes than those of flavor {}, and wait until the pods there have gone.",
+                flavor.name
+            ));
         }
     }
 

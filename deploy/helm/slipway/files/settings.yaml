@@ -29,10 +29,12 @@ admission:
 - otlp-endpoint
 - progress-ca-from
 - progress-url
+- unheld-work
 - wait-image
 - wait-tries
 - webhook-cert-dir
 - webhook-cert-lifetime
+- webhook-configuration
 - webhook-listen
 - webhook-name
 builder:

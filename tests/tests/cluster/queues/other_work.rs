@@ -26,7 +26,9 @@ pub async fn holds_pods(cluster: &Cluster) {
 pub async fn is_listed(cluster: &Cluster, name: &str, words: &[&str]) {
     eventually(&format!("{name} to be listed as {words:?}"), async || {
         let listed = cluster.slipway(&["list"]).await.ok()?;
-        let has = |line: &str, word: &str| line.split_whitespace().any(|it| it == word);
+        let has = |line: &str, word: &str| {
+            line.split_whitespace().any(|it| it.split('.').next() == Some(word))
+        };
         ensure!(
             listed.lines().any(|line| has(line, name) && words.iter().all(|it| has(line, it))),
             "{listed}"
@@ -83,13 +85,21 @@ async fn no_manifest_walks_around_a_quota() {
     cluster.apply(&group_member("pair", 0, 2).to_string()).await;
     is_listed(&cluster, "pair", &["PodGroup", "Queued"]).await;
     cluster.apply(&replicated("Deployment", "serve", 2).to_string()).await;
-    has_ungated(&cluster, "app=serve", 1).await;
+    let serving = has_ungated(&cluster, "app=serve", 1).await.remove(0);
     let mut pinned = pod("pinned");
     pinned["spec"]["nodeName"] = Kubelet::NODE.into();
     cluster.apply(&pinned.to_string()).await;
     let mut light = pod("light");
     light["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": 1}});
     cluster.apply(&light.to_string()).await;
+    // A pod that is taken from its owner leaves no room for its replacement.
+    cluster.kubectl(&["label", "pod", &serving, "app-"]).await.success();
+    eventually("the replacement", async || {
+        let pods = cluster.kubectl(&["get", "pods", "-l", "app=serve", "-o", "name"]).await.ok()?;
+        ensure!(pods.lines().count() == 2, "{pods}");
+        Ok(())
+    })
+    .await;
     is_listed(&cluster, "pinned", &["Pod", "Queued"]).await;
     uses(&cluster, "3").await;
     has_ungated(&cluster, "", 4).await;
@@ -130,6 +140,7 @@ async fn no_manifest_walks_around_a_quota() {
     }
     is_listed(&cluster, "first", &["Suspended"]).await;
     is_listed(&cluster, "second", &["Succeeded"]).await;
+    cluster.kubectl(&["delete", "pod", &serving]).await.success();
     has_ungated(&cluster, "app=serve", 2).await;
     is_listed(&cluster, "pinned", &["Starting"]).await;
 

@@ -64,7 +64,7 @@ async fn a_ray_cluster_and_a_service_share_one_quota() {
     cluster.kubectl(&["delete", "raycluster", "c"]).await.success();
     cluster.kubectl(&["delete", "pods", "--all", "--wait=false"]).await.success();
     has_pods(&cluster, 1).await;
-    says(&cluster, "rayservice/s", "Queued", "WaitingForQuota").await;
+    says(&cluster, "rayservice/s", "Queued", "WaitingForPreemption").await;
     kubelet.terminate(&pods[3]).await;
     has_pods(&cluster, 2).await;
     uses(&cluster, "1").await;

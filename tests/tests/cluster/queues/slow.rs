@@ -22,7 +22,9 @@ fn ray(kind: &str, name: &str) -> Value {
     let cluster =
         json!({"headGroupSpec": {"rayStartParams": {}, "template": template(name, "Always")}});
     let spec = match kind {
-        "RayService" => json!({"rayClusterConfig": cluster, "serveConfigV2": "applications: []"}),
+        "RayService" => {
+            json!({"rayClusterConfig": cluster, "serveConfigV2": "applications: [{name: a, import_path: a.b}]"})
+        }
         "RayJob" => {
             json!({"rayClusterSpec": cluster, "entrypoint": "true", "submissionMode": "HTTPMode", "shutdownAfterJobFinishes": true})
         }
