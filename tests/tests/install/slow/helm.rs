@@ -192,6 +192,14 @@ async fn it_installs_upgrades_rotates_its_certificates_and_uninstalls() {
     assert_eq!(items(&pods["items"]).len(), 2 * SERVICES.len());
     release.assert_healthy().await;
     check_user_roles(&release).await;
+    workloads::batch_job(&release.0, "batch", 1).await;
+    release
+        .0
+        .kubectl(&["wait", "job/batch", "--for=condition=Complete", "--timeout=3m"])
+        .await
+        .success();
+    let doctor = release.doctor().await.success();
+    assert!(doctor.contains("ok    holding"), "{doctor}");
 
     let consumer = release.consumer().await;
     let inbox = Inbox::open(&release.0).await;
@@ -374,7 +382,21 @@ async fn uninstall_and_come_back_confined(release: &Release) {
     job.has_active(1).await;
     let before = pod_uids(&job).await;
     assert_eq!(job.pods().await.unwrap()[0].finalizers().len(), 1);
+    workloads::batch_job(&release.0, "too-large", 4).await;
+    let run = "run gated --image=busybox --restart=Never --labels=slipway.dev/queue=none -- true";
+    release.0.kubectl(&Vec::from_iter(run.split(' '))).await.success();
+    assert!(release.0.get("pod/gated").await.unwrap()["spec"]["schedulingGates"].is_array());
     release.helm("uninstall slipway").await;
+    release.0.log_of_succeeded("gated").await;
+    release
+        .0
+        .kubectl(&["wait", "job/too-large", "--for=condition=Complete", "--timeout=3m"])
+        .await
+        .success();
+    assert_eq!(
+        release.0.get("mutatingwebhookconfigurations").await.unwrap()["items"],
+        serde_json::json!([])
+    );
     assert_eq!(job.pods().await.unwrap()[0].finalizers().len(), 0);
 
     let namespace = &release.0.namespace;

@@ -82,3 +82,23 @@ pub async fn ray_service(cluster: &Cluster, consumer: &async_nats::Client) {
     .await;
     assert_published(consumer, &uid, &["created", "running", "deleted"]).await;
 }
+
+/// Creates a Job in the queue `team`, once the webhook would suspend it.
+pub async fn batch_job(cluster: &Cluster, name: &str, pods: u32) {
+    let container = serde_json::json!({"name": "c", "image": "busybox", "command": ["true"]});
+    let job = serde_json::json!({
+        "apiVersion": "batch/v1", "kind": "Job",
+        "metadata": {"name": name, "labels": {"slipway.dev/queue": "team"}},
+        "spec": {"parallelism": pods, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
+    })
+    .to_string();
+    eventually("the webhook to hold Jobs", async || {
+        let dry_run = ["create", "--dry-run=server", "-o=jsonpath={.spec.suspend}", "-f", "-"];
+        let suspend =
+            slipway_tests::run(cluster.command(cluster.access.kubectl(), &dry_run), &job).await;
+        anyhow::ensure!(suspend.ok()? == "true");
+        Ok(())
+    })
+    .await;
+    cluster.apply(&job).await;
+}
