@@ -6,7 +6,7 @@ use slipway_tests::bento::{FileServer, Root, Sample, request};
 use slipway_tests::ray::LiveService;
 use slipway_tests::{Cluster, JobManifest, eventually, example};
 
-use crate::history::{LIFE, assert_published};
+use crate::history::assert_published;
 
 /// The values with which the builder uses the sandbox's registry.
 pub fn builder_values(cluster: &Cluster) -> String {
@@ -32,7 +32,8 @@ pub async fn build(cluster: &Cluster, consumer: &async_nats::Client) {
     assert!(pods.contains(r#""sidecar.istio.io/inject": "false""#), "{pods}");
     let ended = cluster.ended_build("iris").await;
     assert_eq!(ended["status"]["slipway"]["phase"], "Succeeded", "{ended:#}");
-    assert_published(consumer, ended["metadata"]["uid"].as_str().unwrap(), &LIFE).await;
+    let life = ["created", "running", "queued", "admitted", "succeeded"];
+    assert_published(consumer, ended["metadata"]["uid"].as_str().unwrap(), &life).await;
     let bento = cluster.get("bento/iris").await.unwrap();
     let image = format!("--image={}", bento["spec"]["image"].as_str().unwrap());
     cluster.kubectl(&["run", "iris", "--restart=Never", &image]).await.success();
@@ -80,7 +81,8 @@ pub async fn ray_service(cluster: &Cluster, consumer: &async_nats::Client) {
         Ok(())
     })
     .await;
-    assert_published(consumer, &uid, &["created", "running", "deleted"]).await;
+    assert_published(consumer, &uid, &["created", "queued", "admitted", "running", "deleted"])
+        .await;
 }
 
 /// Creates a Job in the queue `team`, once the webhook would suspend it.
