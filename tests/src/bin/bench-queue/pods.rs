@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{PostParams, WatchEvent, WatchParams};
+use kube::api::PostParams;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use slipway_tests::{Cluster, Pod, Private, Shape, eventually, options};
@@ -40,8 +41,8 @@ pub async fn starts(rounds: usize) -> Result<Starts> {
     })
     .await;
 
-    let mut events =
-        Api::<Pod>::all(covered.client.clone()).watch(&WatchParams::default(), "0").await?.boxed();
+    let pods = Api::<Pod>::all(covered.client.clone());
+    let mut events = watcher(pods, watcher::Config::default()).applied_objects().boxed();
     let mut starts = Starts::default();
     for round in 0..WARM_UP + rounds {
         for (side, cluster, times) in
@@ -54,16 +55,8 @@ pub async fn starts(rounds: usize) -> Result<Starts> {
                 is_gated(&created) == (side == "held"),
                 "pod {name} is wrongly gated or not"
             );
-            loop {
-                match events.try_next().await?.context("the watch has ended")? {
-                    WatchEvent::Added(it) | WatchEvent::Modified(it)
-                        if it.name_any() == name && !is_gated(&it) =>
-                    {
-                        break;
-                    }
-                    _ => {}
-                }
-            }
+            let is_free = |pod: &Pod| pod.name_any() == name && !is_gated(pod);
+            while !is_free(&events.try_next().await?.context("the watch has ended")?) {}
             times.extend((round >= WARM_UP).then(|| started.elapsed()));
             tokio::time::sleep(PAUSE).await;
         }
