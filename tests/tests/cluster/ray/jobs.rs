@@ -198,16 +198,19 @@ async fn on_a_shared_cluster_a_deadline_and_a_deletion_stop_the_job_and_nothing_
 #[tokio::test]
 async fn a_queue_holds_a_job_until_the_last_ones_cluster_has_gone_and_may_preempt_it() {
     let (cluster, _all, ray) = start("all").await;
-    let spec = json!({"namespaces": [cluster.namespace], "quota": {"pods": "4"}, "preemption": {"withinQueue": true}});
+    // The shared cluster takes two.
+    let spec = json!({"namespaces": [cluster.namespace], "quota": {"pods": "6"}, "preemption": {"withinQueue": true}});
     let queue = json!({"apiVersion": "slipway.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "q"}, "spec": spec});
     cluster.apply(&queue.to_string()).await;
     cluster.kubectl(&["create", "priorityclass", "urgent", "--value=10"]).await.success();
     cluster.kubectl(&["wait", "queue/q", "--for=jsonpath={.status.admitted}=0"]).await.success();
     make_shared_cluster(&cluster).await;
 
-    let mut growing = held("growing", "HTTPMode");
-    growing["spec"]["rayClusterSpec"]["enableInTreeAutoscaling"] = true.into();
-    LiveRayJob::create(&cluster, growing).await.says("NeverFits").await;
+    let mut large = held("large", "HTTPMode");
+    for field in ["replicas", "maxReplicas"] {
+        large["spec"]["rayClusterSpec"]["workerGroupSpecs"][0][field] = 9.into();
+    }
+    LiveRayJob::create(&cluster, large).await.says("NeverFits").await;
     let first = LiveRayJob::create(&cluster, held("first", "K8sJobMode")).await;
     first.runs(1).await;
     let guest = LiveRayJob::create(&cluster, on_shared_cluster("guest", "HTTPMode")).await;
