@@ -167,12 +167,12 @@ async fn training_changes_jobs_only_to_resume_them(accounts: &Accounts) {
         // It has marked the job, as no queue covers the namespace.
         assert_eq!(job["metadata"]["annotations"]["slipway.dev/resume-when-queued"], "true");
         *job.pointer_mut(pointer).unwrap() = value;
-        api.send("PUT", &format!("{path}?dryRun=All"), &job).await
+        api.send("PATCH", &format!("{path}?dryRun=All"), &job).await
     };
     for (pointer, value) in [
         ("/spec/jaxReplicaSpecs/Worker/replicas", json!(2)),
         ("/spec/runPolicy", json!({"suspend": false, "backoffLimit": 9})),
-        ("/metadata/labels", json!({})),
+        ("/metadata/labels", json!({"a": "b"})),
         ("/metadata/annotations", json!({"a": "b"})),
     ] {
         is_refused_by("slipway-training-jobs", async || change(pointer, value.clone()).await).await;
