@@ -61,6 +61,9 @@ pub struct EventData {
     /// On a training job's `restarting` and `failed`, if one replica is to blame.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// On a build's `succeeded`: the image's name with its digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
 }
 
 impl Event {

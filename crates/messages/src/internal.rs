@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use slipway_resources::after::Predecessor;
+use slipway_resources::bento::BuildRun;
 use slipway_resources::claim::{Cause, Claim};
 use slipway_resources::failure::TransitionFailure;
 use slipway_resources::lifecycle::{Attempt, Phase, Transition};
 use slipway_resources::placement::RolePlacement;
 use slipway_resources::queue::Placement;
 
+use crate::progress::Progress;
 use crate::rest::{Log, PodCounts};
 use crate::{Message, token};
 
@@ -67,6 +70,18 @@ pub struct Report {
     /// Ended attempts. If they do not fit in one report, they are spread over several reports of
     /// one version.
     pub attempts: Vec<Attempt>,
+    /// The work that it waits for, or came after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Predecessor>,
+    /// A build's latest ended runs, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<BuildRun>,
+    /// What the program last reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// How long before a `stalled` transition the job fell silent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_timeout_seconds: Option<f64>,
 }
 
 impl Message for Report {
@@ -190,6 +205,84 @@ impl Message for LogTail {
     }
 }
 
+/// One part of a job's code snapshot. It may arrive before any report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CodePart {
+    pub cluster: String,
+    pub uid: String,
+    /// Counts from 0.
+    pub index: u32,
+    pub count: u32,
+    /// In base64, as its ConfigMap has it.
+    pub data: String,
+}
+
+impl CodePart {
+    /// Identifies the part in [`Stored::logs`].
+    pub fn key(&self) -> String {
+        format!("code-{}", self.index)
+    }
+}
+
+impl Message for CodePart {
+    const SUBJECTS: &'static str = "slipway.internal.code.>";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.code.{}.{}", token(&self.uid), self.index)
+    }
+}
+
+/// Asks history what became of work that is no longer in the cluster. No stream keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OutcomeQuery {
+    /// The work that waits for the answer.
+    pub asker: Identity,
+    pub name: String,
+    /// The kinds that it may be of, each as its API version and its kind.
+    pub kinds: Vec<(String, String)>,
+    /// Without it, the question is about the latest work of that name, other than the asker.
+    pub uid: Option<String>,
+}
+
+impl Message for OutcomeQuery {
+    const SUBJECTS: &'static str = "slipway.internal.outcome-query.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.outcome-query.{}", token(&self.asker.uid))
+    }
+}
+
+/// History's answer to an [`OutcomeQuery`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OutcomeAnswer {
+    pub query: OutcomeQuery,
+    /// The latest work that matches, for each kind that has any in the asker's namespace.
+    pub found: Vec<PastWork>,
+}
+
+/// Work as history last heard of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PastWork {
+    pub work: Predecessor,
+    pub phase: Phase,
+    pub reason: String,
+    /// It holds no container's output.
+    pub message: String,
+    /// History knows that it is gone, so its phase is final.
+    pub deleted: bool,
+}
+
+impl Message for OutcomeAnswer {
+    const SUBJECTS: &'static str = "slipway.internal.outcome.*";
+
+    fn subject(&self) -> String {
+        format!("slipway.internal.outcome.{}", token(&self.query.asker.uid))
+    }
+}
+
 /// A list of the objects of one kind that exist, so that history learns of deletions that no watch
 /// saw.
 ///
@@ -244,7 +337,7 @@ pub struct Stored {
     pub manifest_generation: Option<i64>,
     /// History knows that the object is gone.
     pub deleted: bool,
-    /// The keys of the log tails that history has just stored.
+    /// The keys of the log tails and code parts that history has just stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<String>,
 }

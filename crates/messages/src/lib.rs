@@ -6,12 +6,16 @@ pub mod cause;
 mod compression;
 pub mod event;
 pub mod internal;
+pub mod lineage;
 pub mod nodes;
 pub mod output;
+pub mod progress;
 pub mod queues;
+pub mod replicas;
 pub mod rest;
 pub mod run_time;
 pub mod stats;
+pub mod time_split;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use slipway_resources::after::Predecessor;
 use slipway_resources::lifecycle::Phase;
 use utoipa::ToSchema;
 
 use crate::cause::{Cause, replica_name};
+use crate::time_split::TimeSplit;
 
 /// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +56,12 @@ pub struct Job {
     /// The Kubernetes user who created it. Absent if that was not recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub submitter: Option<String>,
+    /// Where the time went in which it held its resources. Absent if that was not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<TimeSplit>,
+    /// The work that it waits for, or came after, by `slipway.dev/after`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Predecessor>,
 }
 
 /// The order of a list of jobs. `finished` puts the latest to succeed or fail first, and leaves
@@ -79,7 +87,13 @@ pub struct Log {
     pub pod: String,
     pub container: String,
     pub text: String,
-    /// The beginning is missing.
+    /// The first lines, if `text` does not reach back to them. Lines between the two may be missing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub head: String,
+    /// Where the operator's log store has the whole log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// `text` does not start at the beginning.
     pub cut: bool,
     /// It was read from the pod just now, and may still grow.
     pub live: bool,
@@ -88,6 +102,8 @@ pub struct Log {
 impl Log {
     pub const MAX_LINES: usize = 1000;
     pub const MAX_BYTES: usize = 32 * 1024;
+    pub const MAX_HEAD_LINES: usize = 200;
+    pub const MAX_HEAD_BYTES: usize = 16 * 1024;
 
     /// Sets the text to the end of `output`, from the start of a line if one fits.
     #[must_use]
@@ -133,6 +149,17 @@ pub struct Viewer {
     pub namespaces: Vec<String>,
     /// Every kind that Slipway runs, and the external ones lately seen in those namespaces.
     pub kinds: Vec<KindName>,
+}
+
+/// What the caller may do with one job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rights {
+    /// Suspend it and resume it.
+    pub suspend: bool,
+    pub delete: bool,
+    pub rerun: bool,
+    pub logs: bool,
 }
 
 /// A kind of work, and what can be done with it.

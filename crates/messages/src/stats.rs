@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::time_split::LostTime;
+
 /// Which jobs to count, over what time, and in what steps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -61,6 +63,8 @@ pub struct Stats {
     pub groups: Vec<GroupTally>,
     /// The 20 nodes on which most failed jobs failed first, worst first.
     pub nodes: Vec<NodeFailures>,
+    #[serde(default)]
+    pub lost: LostTime,
     pub now: Unfinished,
 }
 

@@ -263,6 +263,9 @@ pub mod annotation {
     /// All that users may set on a training job.
     pub const FOR_JOBS: &[&str] = &[
         crate::kueue::RESUME_ANNOTATION,
+        crate::after::AFTER,
+        crate::code::DIGEST,
+        crate::code::PARTS,
         SUSPEND,
         RESTART_SCOPE,
         FORCE_REPLACE_AFTER,

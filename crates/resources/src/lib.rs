@@ -1,10 +1,12 @@
 //! The Kubernetes resources that Slipway serves, and the reading and checking of their manifests.
 //! Nothing here does I/O.
 
+pub mod after;
 pub mod bad_node;
 pub mod bento;
 pub mod changes;
 pub mod claim;
+pub mod code;
 mod crd;
 pub mod demand;
 pub mod failure;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Raise it when a record gains a field or a value that an earlier release would misread or drop.
 /// A record with no version is of version 1.
-pub const VERSION: u64 = 4;
+pub const VERSION: u64 = 5;
 
 /// A record's `version`. It is written as [`VERSION`], and a later one cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

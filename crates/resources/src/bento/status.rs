@@ -4,8 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::BentoSpec;
+use crate::after::Predecessor;
 use crate::claim::Claim;
 use crate::lifecycle::{Phase, Transition};
 use crate::record::Version;
@@ -60,6 +62,28 @@ pub struct BuildRecord {
     pub claim: Option<Claim>,
     /// The latest transitions, oldest first. History has them all.
     pub transitions: Vec<Transition>,
+}
+
+/// One ended run of a build. Each edit of a BentoRequest starts another.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BuildRun {
+    /// `Succeeded` or `Failed`.
+    pub phase: Phase,
+    /// How it got its image, or why it failed.
+    pub reason: String,
+    pub started_at: Option<Timestamp>,
+    /// The time of its `succeeded` or `failed` event, which identifies it within its request.
+    pub finished_at: Timestamp,
+    pub bento_tag: String,
+    /// The image's name with its digest. Absent if the run failed.
+    pub image: Option<String>,
+    /// A digest of the files that went into the image.
+    pub source_digest: Option<String>,
+    /// The work that the image came after. For an image that was already there, it is what the
+    /// image names.
+    pub after: Option<Predecessor>,
 }
 
 /// The values of [`BuildRecord::reason`], which Events and metrics repeat.

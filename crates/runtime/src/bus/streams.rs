@@ -5,13 +5,13 @@ use std::{sync::atomic::Ordering, time::Duration};
 use async_nats::jetstream::{context::CreateStreamError, stream::Config};
 use slipway_messages::Message;
 use slipway_messages::event::{self, Event};
-use slipway_messages::internal::{Inventory, LogTail, Manifest, Report};
+use slipway_messages::internal::{CodePart, Inventory, LogTail, Manifest, Report};
 use slipway_messages::nodes::NODE_SUBJECTS;
 use slipway_messages::queues::{BUDGET_SUBJECTS, USAGE_SUBJECTS};
 
 use super::{Bus, Shared, dead_letter::PARKED_PREFIX};
 
-/// Holds reports, manifests, log tails and inventories.
+/// Holds reports, manifests, log tails, code parts and inventories.
 pub const INTERNAL_STREAM: &str = "SLIPWAY_INTERNAL";
 /// Holds the messages that could not be read, for an operator to look at.
 pub const PARKED_STREAM: &str = "SLIPWAY_PARKED";
@@ -32,7 +32,13 @@ fn desired() -> [Config; 3] {
         ..Config::default()
     };
     // No cap per subject: the attempts of a large job come in several reports of one version.
-    let internal = [Report::SUBJECTS, Manifest::SUBJECTS, LogTail::SUBJECTS, Inventory::SUBJECTS];
+    let internal = [
+        Report::SUBJECTS,
+        Manifest::SUBJECTS,
+        LogTail::SUBJECTS,
+        Inventory::SUBJECTS,
+        CodePart::SUBJECTS,
+    ];
     let public = [Event::SUBJECTS, BUDGET_SUBJECTS, USAGE_SUBJECTS, NODE_SUBJECTS];
     [
         stream(INTERNAL_STREAM, &internal, Duration::from_hours(24), 1024 * MIB),

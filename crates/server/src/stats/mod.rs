@@ -97,6 +97,7 @@ fn tally(boundaries: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
         series: cells.into_iter().map(in_period).collect(),
         groups: groups.into_iter().map(in_group).collect(),
         nodes: nodes.into_iter().take(MAX_NODES).map(on_node).collect(),
+        lost: Default::default(),
         now: Unfinished::default(),
     }
 }

@@ -101,6 +101,8 @@ fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) ->
 fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
     let object = report.object.clone();
     let job = Job {
+        after: None,
+        time: None,
         uid: object.uid,
         cluster: object.cluster,
         namespace: object.namespace,
@@ -292,6 +294,7 @@ impl Update {
             resources: job.resources.clone(),
             missed_transitions: (missed > 0).then_some(missed),
             failure,
+            image: None,
         };
         crate::limits::truncate_event(&mut data);
         self.events.push(Event::new(id, transition.event, transition.time, data));
