@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use slipway_resources::bento::BuildRun;
 use slipway_resources::claim::Claim;
 use slipway_resources::failure::Failure;
 use slipway_resources::lifecycle::Attempt;
@@ -21,6 +22,12 @@ const TRANSITIONS_BYTES: usize = 48 * 1024;
 const FAILURES_BYTES: usize = 32 * 1024;
 /// Attempts past this size are spread over several reports.
 pub const ATTEMPTS_BYTES: usize = 256 * 1024;
+/// Only builds have runs, and they have no attempts, so this comes out of the attempts' share.
+const RUNS_BYTES: usize = 64 * 1024;
+const METRICS_BYTES: usize = 4096;
+const PREDECESSOR_BYTES: usize = 1024;
+/// An image's name with its digest.
+pub const IMAGE_BYTES: usize = 1280;
 const NAME_BYTES: usize = 253;
 pub const MESSAGE_BYTES: usize = 4096;
 
@@ -47,9 +54,17 @@ impl Report {
             texts.extend(names.map(|name| (name, NAME_BYTES)));
             texts.extend([(reason, MESSAGE_BYTES), (message, MESSAGE_BYTES)]);
         }
+        for BuildRun { reason, bento_tag, source_digest, .. } in &mut self.runs {
+            let names = [reason, bento_tag].into_iter().chain(source_digest);
+            texts.extend(names.map(|name| (name, NAME_BYTES)));
+        }
         let is_truncated = texts
             .into_iter()
             .fold(false, |any, (text, max_bytes)| truncate_text(text, max_bytes) | any);
+        let is_lineage_cut = self.truncate_lineage();
+        let runs_bytes: usize = self.runs.iter().map(json_size).sum();
+        let metrics = self.progress.as_mut().map(|it| &mut it.metrics);
+        self.stall_timeout_seconds.take_if(|seconds| !(0.0..=1e9).contains(seconds));
         let parts = [
             ("text", is_truncated),
             ("labels", truncate_map(&mut self.labels, MAP_BYTES)),
@@ -58,12 +73,29 @@ impl Report {
             ("claim", self.claim.as_mut().is_some_and(truncate_claim)),
             ("transitions", truncate_log(&mut self.transitions, TRANSITIONS_BYTES)),
             ("failures", truncate_log(&mut self.failures, FAILURES_BYTES)),
-            ("attempts", truncate_log(&mut self.attempts, ATTEMPTS_BYTES)),
+            ("attempts", truncate_log(&mut self.attempts, ATTEMPTS_BYTES - runs_bytes)),
+            ("lineage", is_lineage_cut),
+            ("progress", metrics.is_some_and(|it| truncate_map(it, METRICS_BYTES))),
         ];
         for (part, _) in parts.into_iter().filter(|(_, is_truncated)| *is_truncated) {
             mark_truncated(&mut self.labels, part);
         }
         self
+    }
+
+    /// Drops a reference that is too long, since a part of one would name something else. Returns
+    /// whether anything was dropped.
+    fn truncate_lineage(&mut self) -> bool {
+        let mut is_cut = false;
+        let mut predecessors = vec![&mut self.after];
+        for BuildRun { image, after, .. } in &mut self.runs {
+            is_cut |= image.take_if(|it| it.len() > IMAGE_BYTES).is_some();
+            predecessors.push(after);
+        }
+        for after in predecessors {
+            is_cut |= after.take_if(|it| json_size(it) > PREDECESSOR_BYTES).is_some();
+        }
+        truncate_log(&mut self.runs, RUNS_BYTES) | is_cut
     }
 }
 
@@ -179,12 +211,20 @@ mod tests {
             "role": text(), "index": 0, "number": 1, "pod": text(), "node": text(), "container": text(),
             "outcome": "Failed", "reason": text(), "message": text(), "finishedAt": time,
         });
+        let after = json!({"apiVersion": text(), "kind": "K", "name": text(), "uid": "u"});
+        let run = json!({
+            "phase": "Succeeded", "reason": text(), "finishedAt": time, "bentoTag": text(),
+            "image": text(), "sourceDigest": text(), "after": after,
+        });
         let mut report = json!(Report::default());
         for (field, value) in [
             ("reason", json!(text())),
             ("message", json!(text())),
             ("queue", json!(text())),
             ("labels", labels.clone()),
+            ("progress", json!({"time": time, "metrics": labels})),
+            ("after", after),
+            ("runs", json!(vec![run; 60])),
             ("details", labels),
             ("resources", each),
             ("claim", json!({"grant": grant, "request": grant})),

@@ -3,16 +3,19 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_resources::after::Predecessor;
 use slipway_resources::bento::BuildRun;
 use slipway_resources::claim::{Cause, Claim};
+use slipway_resources::code;
 use slipway_resources::failure::TransitionFailure;
 use slipway_resources::lifecycle::{Attempt, Phase, Transition};
 use slipway_resources::placement::RolePlacement;
 use slipway_resources::queue::Placement;
 
+use crate::compression::{compress, decompress};
 use crate::progress::Progress;
 use crate::rest::{Log, PodCounts};
 use crate::{Message, token};
@@ -145,17 +148,17 @@ impl Manifest {
     pub fn new(cluster: &str, uid: &str, generation: i64, json: &str) -> Self {
         let max_bytes = crate::MAX_MESSAGE_BYTES - 4096;
         let mut text = &json[..json.floor_char_boundary(Self::MAX_TEXT_BYTES)];
-        let mut body = crate::compression::compress(text);
+        let mut body = compress(text);
         while body.len() > max_bytes {
             text = &text[..text.floor_char_boundary(text.len() / 4 * 3)];
-            body = crate::compression::compress(text);
+            body = compress(text);
         }
         let cut = text.len() < json.len();
         Self { cluster: cluster.to_owned(), uid: uid.to_owned(), generation, body, cut }
     }
 
     pub fn text(&self) -> std::io::Result<String> {
-        crate::compression::decompress(&self.body, Self::MAX_TEXT_BYTES)
+        decompress(&self.body, Self::MAX_TEXT_BYTES)
     }
 }
 
@@ -174,19 +177,28 @@ pub struct LogTail {
     pub uid: String,
     /// The replica is its job's leader, whose logs have a separate size limit in history.
     pub leader: bool,
-    /// Its text is compressed.
+    /// The attempt did not fail. Such logs have a limit of their own too, so that they never push
+    /// out a failure's.
+    #[serde(default)]
+    pub succeeded: bool,
+    /// Its text and its head are compressed.
     log: Log,
 }
 
 impl LogTail {
     pub fn new(cluster: &str, uid: &str, leader: bool, log: Log) -> Self {
-        let log = Log { text: crate::compression::compress(&log.text), ..log };
-        Self { cluster: cluster.to_owned(), uid: uid.to_owned(), leader, log }
+        let head = if log.head.is_empty() { log.head } else { compress(&log.head) };
+        let log = Log { text: compress(&log.text), head, ..log };
+        Self { cluster: cluster.to_owned(), uid: uid.to_owned(), leader, succeeded: false, log }
     }
 
     pub fn log(&self) -> std::io::Result<Log> {
-        let text = crate::compression::decompress(&self.log.text, Log::MAX_BYTES)?;
-        Ok(Log { text, ..self.log.clone() })
+        let text = decompress(&self.log.text, Log::MAX_BYTES)?;
+        let head = match self.log.head.as_str() {
+            "" => String::new(),
+            head => decompress(head, Log::MAX_HEAD_BYTES)?,
+        };
+        Ok(Log { text, head, ..self.log.clone() })
     }
 
     /// Identifies the log within its job.
@@ -221,6 +233,22 @@ impl CodePart {
     /// Identifies the part in [`Stored::logs`].
     pub fn key(&self) -> String {
         format!("code-{}", self.index)
+    }
+
+    /// The error says why it cannot be a part of a snapshot within [`code::MAX_BYTES`].
+    pub fn check(&self) -> Result<(), String> {
+        let Self { index, count, .. } = self;
+        let most = code::MAX_BYTES.div_ceil(code::PART_BYTES);
+        if index >= count || *count as usize > most {
+            return Err(format!("it is part {index} of {count}, and a snapshot has 1 to {most}"));
+        }
+        let data = BASE64_STANDARD.decode(&self.data);
+        let bytes = data.map_err(|error| format!("its data is not base64: {error}"))?.len();
+        let room = code::PART_BYTES.min(code::MAX_BYTES - *index as usize * code::PART_BYTES);
+        if bytes > room {
+            return Err(format!("its data has {bytes} bytes, and there is room for {room}"));
+        }
+        Ok(())
     }
 }
 
@@ -354,8 +382,6 @@ impl Message for Stored {
 mod tests {
     use std::io::Write;
 
-    use base64::prelude::{BASE64_STANDARD, Engine};
-
     use super::*;
 
     #[test]
@@ -372,6 +398,34 @@ mod tests {
         let manifest = Manifest::new("c", "u", 1, &json);
         assert!(manifest.cut && json.starts_with(&manifest.text().unwrap()));
         assert!(serde_json::to_vec(&manifest).unwrap().len() <= crate::MAX_MESSAGE_BYTES);
+    }
+
+    #[test]
+    fn a_log_arrives_with_or_without_its_head() {
+        for head in ["", "first\n"] {
+            let log = Log { head: head.into(), text: "last\n".into(), ..Log::default() };
+            assert_eq!(LogTail::new("c", "u", false, log.clone()).log().unwrap(), log);
+        }
+    }
+
+    #[test]
+    fn the_parts_of_a_snapshot_cannot_add_up_to_more_than_its_limit() {
+        let part = |index, count, bytes| CodePart {
+            cluster: "c".into(),
+            uid: "u".into(),
+            index,
+            count,
+            data: BASE64_STANDARD.encode(vec![0; bytes]),
+        };
+        let most = code::MAX_BYTES.div_ceil(code::PART_BYTES) as u32;
+        let (full, last) = (code::PART_BYTES, code::MAX_BYTES % code::PART_BYTES);
+        assert_eq!((part(0, 1, full).check(), part(most - 1, most, last).check()), (Ok(()), Ok(())));
+        let garbled = CodePart { data: "?".into(), ..part(0, 1, 0) };
+        for bad in
+            [part(0, 1, full + 1), part(most - 1, most, last + 1), part(1, 1, 1), part(0, most + 1, 1), garbled]
+        {
+            assert!(bad.check().is_err(), "{} of {}", bad.index, bad.count);
+        }
     }
 
     #[test]

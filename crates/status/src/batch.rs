@@ -28,11 +28,13 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     let mut manifests = Vec::new();
     let mut inventories = Vec::new();
     let mut tails = Vec::new();
+    let mut code = Vec::new();
     for input in inputs.iter().filter(|input| input.uid().is_none_or(|uid| !erased.contains(uid))) {
         match input {
             Input::Report(report) => reports.push(&**report),
             Input::Manifest(manifest) => manifests.push(manifest),
             Input::Log(tail) => tails.push(tail),
+            Input::Code(part) => code.push(part),
             Input::Inventory(inventory) => inventories.push(inventory),
         }
     }
@@ -45,6 +47,10 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
     writer.add_events(&outgoing).await?;
     writer.put_manifests(&manifests).await?;
     writer.add_logs(&tails).await?;
+    writer.add_code(&code).await?;
+    let newcomers = unknown.into_iter().filter(|uid| !erased.contains(*uid));
+    let newcomers = Vec::from_iter(newcomers.map(|uid| (uid, records.contains_key(uid))));
+    writer.track_unreported(&newcomers).await?;
     let generations = writer.manifest_generations(&uids).await?;
     writer.commit().await?;
 
@@ -67,6 +73,7 @@ pub async fn write(store: &Store, inputs: &[&Input]) -> Result<Written> {
                         stored.manifest_generation.max(Some(it.generation));
                 }
                 Input::Log(tail) => stored.logs.push(tail.key()),
+                Input::Code(part) => stored.logs.push(part.key()),
                 Input::Inventory(_) => {}
             }
         }
@@ -106,6 +113,9 @@ async fn apply_reports(
         .map(|report| (report.object.uid.as_str(), report.attempts.as_slice()))
         .collect();
     writer.add_attempts(&attempts).await?;
+    let runs = reports.iter().flat_map(|it| it.runs.iter().map(|run| (&*it.object.uid, run)));
+    writer.add_build_runs(&Vec::from_iter(runs)).await?;
+    writer.add_progress(reports).await?;
     let blamed_attempt = |uid: &str| records.get(uid)?.job.cause.as_ref()?.attempt.as_ref();
     let uids = reports.iter().map(|report| report.object.uid.as_str());
     writer.quote_causes(&Vec::from_iter(uids.filter(|uid| blamed_attempt(uid).is_some()))).await?;

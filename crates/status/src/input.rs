@@ -1,6 +1,6 @@
 //! Parses and validates the messages from NATS.
 
-use slipway_messages::internal::{Identity, Inventory, LogTail, Manifest, Report};
+use slipway_messages::internal::{CodePart, Identity, Inventory, LogTail, Manifest, Report};
 use slipway_messages::token;
 use slipway_runtime::bus::Delivery;
 
@@ -11,6 +11,7 @@ pub enum Input {
     Report(Box<Report>),
     Manifest(Manifest),
     Log(LogTail),
+    Code(CodePart),
     Inventory(Inventory),
 }
 
@@ -20,6 +21,7 @@ impl Input {
         let mut input = (delivery.read().map(|read| read.map(Box::new).map(Self::Report)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Manifest)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Log)))
+            .or_else(|| delivery.read().map(|read| read.map(Self::Code)))
             .or_else(|| delivery.read().map(|read| read.map(Self::Inventory)))
             .ok_or("this version of Slipway does not know the subject")?
             .map_err(|error| error.to_string())?;
@@ -37,6 +39,7 @@ impl Input {
             Self::Report(report) => Some(&report.object.uid),
             Self::Manifest(manifest) => Some(&manifest.uid),
             Self::Log(tail) => Some(&tail.uid),
+            Self::Code(part) => Some(&part.uid),
             Self::Inventory(_) => None,
         }
     }
@@ -53,6 +56,7 @@ impl Input {
             }
             Self::Manifest(manifest) => &manifest.cluster,
             Self::Log(tail) => &tail.cluster,
+            Self::Code(part) => part.check().map(|()| &part.cluster)?,
             Self::Inventory(inventory) => &inventory.cluster,
         };
         if cluster != own_cluster {
@@ -61,12 +65,15 @@ impl Input {
                  give every service the same --cluster-name"
             ));
         }
-        match self.uid() {
-            Some(uid) if token(uid) != uid => Err("its uid is not a UID".to_owned()),
-            Some(uid) => check_name("uid", uid),
-            None => Ok(()),
-        }
+        self.uid().map_or(Ok(()), check_uid)
     }
+}
+
+pub fn check_uid(uid: &str) -> Result<(), String> {
+    if token(uid) != uid {
+        return Err("its uid is not a UID".to_owned());
+    }
+    check_name("uid", uid)
 }
 
 fn check_name(field: &str, value: &str) -> Result<(), String> {

@@ -11,6 +11,7 @@ mod fold;
 mod input;
 mod limits;
 mod metrics;
+mod outcomes;
 mod publisher;
 mod retention;
 mod sendable;
@@ -48,7 +49,12 @@ pub async fn run(
         store.migrate_when_up().await?;
         let consumer = Consumer { context: &context, store, metrics, committed };
         let publisher = Publisher { bus: context.bus(), store, metrics, committed, stall };
-        tokio::join!(consumer.run(), publisher.run(), settings.history_retention.enforce(store));
+        tokio::join!(
+            consumer.run(),
+            publisher.run(),
+            settings.history_retention.enforce(store),
+            outcomes::answer_queries(&context, store)
+        );
         Ok(())
     };
     // Stopping at any instant is safe: NATS redelivers what was not acknowledged.

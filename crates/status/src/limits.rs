@@ -25,6 +25,9 @@ pub fn clamp_report(report: &mut Report) {
     let ends = [&mut report.started_at, &mut report.finished_at, &mut report.deleted_at];
     times.extend(ends.into_iter().flatten());
     times.extend(report.transitions.iter_mut().map(|step| &mut step.time));
+    for run in &mut report.runs {
+        times.extend(run.started_at.iter_mut().chain([&mut run.finished_at]));
+    }
     for attempt in &mut report.attempts {
         keys.extend([&mut attempt.role, &mut attempt.pod]);
         keys.extend(attempt.node.iter_mut().chain(&mut attempt.container));

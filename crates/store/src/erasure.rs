@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use crate::{Result, Store, Writer};
 
 impl Store {
-    /// Deletes a job with its events, attempts, manifest and logs. Totals and charges stay. Does
-    /// nothing, and returns `false`, while one of its events is unpublished.
+    /// Deletes a job with all that belongs to it, some of it by a trigger. Totals and charges stay.
+    /// Does nothing, and returns `false`, while one of its events is unpublished.
     pub async fn erase(&self, uid: &str, by: &str) -> Result<bool> {
         let mut transaction = self.exclusive("history").await?;
         let query = sqlx::query_scalar(

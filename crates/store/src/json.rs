@@ -35,7 +35,7 @@ macro_rules! record_json {
                 'message', message, 'labels', labels, 'queue', queue, 'resources', resources,
                 'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
                 'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at,
-                'cause', cause,
+                'cause', cause, 'after', predecessor,
                 'submitter', (SELECT username FROM submitters AS s(its_cluster, its_uid)
                               WHERE its_cluster = cluster AND its_uid = uid),
                 'runSeconds', date_part('epoch', slipway_run_time(

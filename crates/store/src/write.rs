@@ -148,8 +148,8 @@ impl Writer<'_> {
             INSERT INTO jobs (
                 cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
                 queue, resources, details, pods, retries, created_at, started_at, finished_at,
-                deleted_at, cause, first_started_at, namespace_uid, version, transition, sequence,
-                ran, running_since, found_at, missing_version)
+                deleted_at, cause, predecessor, first_started_at, namespace_uid, version,
+                transition, sequence, ran, running_since, found_at, missing_version)
             SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence,
                    make_interval(secs => least((r.run_time->>'seconds')::float8, 1e11)),
                    (r.run_time->>'since')::timestamptz, r.found_at, (r.missing->>'version')::bigint
@@ -161,7 +161,7 @@ impl Writer<'_> {
                      reason text, message text, labels jsonb, queue text, resources jsonb,
                      details jsonb, pods jsonb, retries bigint, "createdAt" timestamptz,
                      "startedAt" timestamptz, "finishedAt" timestamptz, "deletedAt" timestamptz,
-                     cause jsonb)
+                     cause jsonb, after jsonb)
             ON CONFLICT (cluster, uid) DO UPDATE SET
                 phase = excluded.phase, reason = excluded.reason, message = excluded.message,
                 labels = excluded.labels, queue = excluded.queue, resources = excluded.resources,
@@ -172,6 +172,7 @@ impl Writer<'_> {
                 sequence = excluded.sequence, cause = excluded.cause,
                 ran = excluded.ran, running_since = excluded.running_since,
                 found_at = excluded.found_at, missing_version = excluded.missing_version,
+                predecessor = excluded.predecessor,
                 first_started_at = coalesce(jobs.first_started_at, excluded.started_at)"#;
         self.insert(sql, records).await
     }

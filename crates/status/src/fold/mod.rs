@@ -27,6 +27,30 @@ pub struct Update {
     pub events: Vec<Event>,
 }
 
+/// What a report tells of one of its transitions, beyond the transition itself.
+#[derive(Default)]
+struct Remarks {
+    /// How many steps just before it were lost.
+    missed: u32,
+    failure: Option<Failure>,
+    image: Option<String>,
+}
+
+impl Remarks {
+    fn of(report: &Report, step: &Transition, missed: u32) -> Self {
+        let cause = report.failures.iter().find(|it| it.transition == step.number);
+        let run = report.runs.iter().rfind(|run| {
+            step.event == EventName::Succeeded
+                && (run.phase, run.finished_at) == (step.phase, step.time)
+        });
+        Self {
+            missed,
+            failure: cause.map(|it| it.failure.clone()),
+            image: run.and_then(|run| run.image.clone()),
+        }
+    }
+}
+
 /// Whether the report describes a later state than history has.
 pub fn is_newer(stored: Option<&Record>, report: &Report) -> bool {
     let Some(stored) = stored else { return true };
@@ -101,8 +125,6 @@ fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) ->
 fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
     let object = report.object.clone();
     let job = Job {
-        after: None,
-        time: None,
         uid: object.uid,
         cluster: object.cluster,
         namespace: object.namespace,
@@ -125,6 +147,9 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         run_seconds: None,
         cause: None,
         submitter: stored.and_then(|stored| stored.job.submitter.clone()),
+        time: None,
+        // A status that was erased, or an annotation that was removed, does not undo the past.
+        after: report.after.clone().or_else(|| stored?.job.after.clone()),
     };
     // The first namespace UID is kept, because a late report may carry that of a recreated
     // namespace.
@@ -166,7 +191,7 @@ impl Update {
             ..synthetic_transition(EventName::Found, phase, deleted_at)
         };
         self.record.found_at = Some(deleted_at);
-        self.emit(transition_id(&report.object.uid, &found), &found, 0, None);
+        self.emit(transition_id(&report.object.uid, &found), &found, Remarks::default());
     }
 
     fn emit_transitions(&mut self, known: &HashSet<String>, report: &Report, ends_once: bool) {
@@ -190,8 +215,7 @@ impl Update {
             if is_emitted_by_history || is_repeat {
                 continue;
             }
-            let cause = report.failures.iter().find(|it| it.transition == transition.number);
-            self.emit(id, transition, missed, cause.map(|it| it.failure.clone()));
+            self.emit(id, transition, Remarks::of(report, transition, missed));
             if ends_once && matches!(transition.event, EventName::Succeeded | EventName::Failed) {
                 return self.end_with(transition);
             }
@@ -266,15 +290,20 @@ impl Update {
             message: message.to_owned(),
             ..synthetic_transition(EventName::Deleted, job.phase, time)
         };
-        self.emit(id, &deleted, 0, None);
+        self.emit(id, &deleted, Remarks::default());
     }
 
     /// For an event that a job has at most once, so that its name is enough for an id.
     fn emit_once(&mut self, transition: &Transition) {
-        self.emit(format!("{}-{}", self.record.job.uid, transition.event), transition, 0, None);
+        self.emit(
+            format!("{}-{}", self.record.job.uid, transition.event),
+            transition,
+            Remarks::default(),
+        );
     }
 
-    fn emit(&mut self, id: String, transition: &Transition, missed: u32, failure: Option<Failure>) {
+    fn emit(&mut self, id: String, transition: &Transition, remarks: Remarks) {
+        let Remarks { missed, failure, image } = remarks;
         self.record.sequence += 1;
         self.record.run_time = self.record.run_time.after(transition);
         let job = &self.record.job;
@@ -294,7 +323,7 @@ impl Update {
             resources: job.resources.clone(),
             missed_transitions: (missed > 0).then_some(missed),
             failure,
-            image: None,
+            image,
         };
         crate::limits::truncate_event(&mut data);
         self.events.push(Event::new(id, transition.event, transition.time, data));

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use slipway_messages::internal::{Identity, Scope};
+use slipway_messages::lineage::BuildRun;
 
 use super::*;
 use EventName::{Created, Failed, Restarting, Running, Succeeded};
@@ -176,6 +177,23 @@ fn only_training_jobs_end_once() {
     assert_eq!(History::of(&reports).names(), ["created", "failed"]);
     reports.iter_mut().for_each(|report| report.object.kind = "BentoRequest".into());
     assert_eq!(History::of(&reports).names(), ["created", "failed", "running", "succeeded"]);
+}
+
+#[test]
+fn each_success_of_a_build_carries_the_image_of_its_own_run() {
+    let log = log(0, &[Created, Running, Succeeded, Running, Failed, Running, Succeeded]);
+    let run = |step: usize, image: Option<&str>| BuildRun {
+        phase: log[step].phase,
+        finished_at: log[step].time,
+        image: image.map(Into::into),
+        ..BuildRun::default()
+    };
+    let mut report = state(1, &log);
+    report.object.kind = "BentoRequest".into();
+    report.runs = vec![run(2, Some("one")), run(4, None), run(6, Some("two"))];
+    let events = History::of([&report]).events;
+    let images = events.iter().filter_map(|it| Some((it.data.sequence, it.data.image.as_deref()?)));
+    assert_eq!(Vec::from_iter(images), [(3, "one"), (7, "two")]);
 }
 
 #[test]
