@@ -23,6 +23,7 @@ mod credentials;
 mod error;
 mod follow;
 mod kinds;
+pub mod launch;
 mod server;
 mod sse;
 mod watch;

@@ -12,6 +12,7 @@ pub mod external;
 mod ray;
 mod ray_job;
 mod rerun;
+pub mod run;
 mod supporting;
 mod training;
 mod workload;
