@@ -5,10 +5,14 @@ use std::time::Duration;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
-use reqwest::{Response, Url};
+use reqwest::{RequestBuilder, Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use slipway_messages::rest::{Log, Problem, Sort, Submitted};
+use slipway_kinds::run::Run;
+use slipway_messages::lineage::{BuildRun, Lineage};
+use slipway_messages::progress::Progress;
+use slipway_messages::replicas::Replica;
+use slipway_messages::rest::{Log, Problem, Rights, Sort, Submitted};
 use slipway_messages::stats::{Stats, StatsQuery};
 
 use crate::{
@@ -40,6 +44,8 @@ pub struct JobFilter {
     pub kind: Option<String>,
     /// The job's exact name.
     pub name: Option<String>,
+    /// Any part of its name, in any case.
+    pub search: Option<String>,
     /// The phase that the job is in now.
     pub phase: Option<Phase>,
     /// As kubectl's `-l` takes it.
@@ -66,6 +72,8 @@ pub struct LogFilter {
     pub replica: Option<String>,
     /// The number of an attempt.
     pub attempt: Option<u32>,
+    /// One pod, whose live log is read.
+    pub pod: Option<String>,
     /// One container.
     pub container: Option<String>,
 }
@@ -102,7 +110,7 @@ impl Server {
         self.json(&["stats"], query).await
     }
 
-    /// The end of what a job's containers printed: what history kept, and what its pods hold.
+    /// The start and the end of what a job's containers printed: what history kept, and what its pods hold.
     pub async fn logs(&self, uid: &str, filter: &LogFilter) -> Result<Vec<Log>, Error> {
         Ok(self.json::<Page<Log>>(&["jobs", uid, "logs"], filter).await?.items)
     }
@@ -111,6 +119,51 @@ impl Server {
     /// one's, with a random ending if it is taken.
     pub async fn rerun(&self, uid: &str, name: Option<&str>) -> Result<Submitted, Error> {
         self.read(self.call(Method::POST, &["jobs", uid, "rerun"], &[("name", name)]).await?).await
+    }
+
+    /// Creates a job that runs a script from a snapshot of its folder.
+    pub async fn run(&self, run: &Run) -> Result<Submitted, Error> {
+        self.read(self.call_with(Method::POST, &["runs"], &(), Some(run)).await?).await
+    }
+
+    /// The snapshot that a job from `slipway run` ran, as a gzipped tar.
+    pub async fn code(&self, uid: &str) -> Result<Vec<u8>, Error> {
+        self.body(self.call(Method::GET, &["jobs", uid, "code"], &()).await?).await
+    }
+
+    /// The work itself, and then all that led to it.
+    pub async fn lineage(&self, uid: &str) -> Result<Lineage, Error> {
+        self.json(&["jobs", uid, "lineage"], &()).await
+    }
+
+    /// The build that made an image, and then all that led to it. `image` is a digest, or a name
+    /// with a digest or a tag.
+    pub async fn image_lineage(
+        &self,
+        image: &str,
+        namespace: Option<&str>,
+    ) -> Result<Lineage, Error> {
+        self.json(&["lineage"], &[("image", Some(image)), ("namespace", namespace)]).await
+    }
+
+    /// A build's ended runs, newest first.
+    pub async fn build_runs(&self, uid: &str) -> Result<Vec<BuildRun>, Error> {
+        self.all_pages(&["jobs", uid, "runs"]).await
+    }
+
+    /// A job's pods as they are now, those in trouble first.
+    pub async fn replicas(&self, uid: &str) -> Result<Vec<Replica>, Error> {
+        self.all_pages(&["jobs", uid, "replicas"]).await
+    }
+
+    /// Up to 500 of a job's reports of its progress, oldest first.
+    pub async fn progress(&self, uid: &str) -> Result<Vec<Progress>, Error> {
+        Ok(self.json::<Page<Progress>>(&["jobs", uid, "progress"], &()).await?.items)
+    }
+
+    /// What the caller may do with a job.
+    pub async fn rights(&self, uid: &str) -> Result<Rights, Error> {
+        self.json(&["jobs", uid, "rights"], &()).await
     }
 
     /// Erases a job that is gone from history, for good. Usage and totals stay. It takes the right
@@ -197,12 +250,23 @@ impl Server {
         path: &[&str],
         query: &impl Serialize,
     ) -> Result<Response, Error> {
+        self.call_with(method, path, query, None::<&()>).await
+    }
+
+    async fn call_with(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &impl Serialize,
+        body: Option<&impl Serialize>,
+    ) -> Result<Response, Error> {
         let mut url = self.url.clone();
         let segments = url.path_segments_mut().map_err(|()| Error::InvalidUrl);
         segments?.pop_if_empty().extend(["api", "v1"]).extend(path);
         let send = |token: Option<HeaderValue>| {
             let headers = token.into_iter().map(|token| (AUTHORIZATION, token)).collect();
-            self.http.request(method.clone(), url.clone()).query(query).headers(headers).send()
+            let request = self.http.request(method.clone(), url.clone()).query(query);
+            body.into_iter().fold(request.headers(headers), RequestBuilder::json).send()
         };
         let token = self.credentials.header().await?;
         let mut response = send(token.clone()).await.map_err(|error| self.unreachable(error))?;
