@@ -58,6 +58,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     filter.kind =
         args.job.as_ref().map_or_else(|| args.list.kinds(), |job| job.kinds.clone()).query();
     filter.name = args.job.as_ref().map(|job| job.name.clone());
+    filter.search.clone_from(&args.list.search);
     filter.phase = args.list.phase;
     filter.created_after = args.since;
     filter.created_before = args.until;

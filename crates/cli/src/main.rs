@@ -1,5 +1,6 @@
 //! The `slipway` binary: parses the command line and hands over to one module per command.
 
+mod code;
 mod completions;
 mod compose;
 mod connection;
@@ -20,6 +21,7 @@ mod output;
 mod queues;
 mod release_pods;
 mod rerun;
+mod run;
 mod schema;
 mod serve;
 mod target;
@@ -47,6 +49,8 @@ enum Command {
     Demo(slipway_sandbox::demo::DemoArgs),
     #[cfg(feature = "sandbox")]
     Sandbox(slipway_sandbox::commands::SandboxArgs),
+    /// Run a script under torchrun, from a snapshot of its folder
+    Run(Box<run::Args>),
     /// Check manifests, and apply them all or not at all
     Submit(jobs::submit::Args),
     /// List the jobs in the cluster
@@ -55,6 +59,8 @@ enum Command {
     Describe(jobs::describe::Args),
     /// Print the logs of a job's replicas
     Logs(jobs::logs::Args),
+    /// Run a command or a shell in one of a job's replicas
+    Exec(jobs::exec::Args),
     /// Wait for jobs to end, and fail if one does not succeed
     Wait(jobs::wait::Args),
     /// Delete jobs' pods, and make no more until they are resumed
@@ -67,6 +73,8 @@ enum Command {
     History(history::Args),
     /// Run a job from history again
     Rerun(rerun::Args),
+    /// Unpack the code that a job from `slipway run` ran
+    Code(code::Args),
     /// Erase a deleted job from history, with its logs; usage and totals stay
     Erase(erase::Args),
     /// Print what has happened to jobs, or follow it live
@@ -111,6 +119,8 @@ impl Command {
             Self::Demo(args) => return args.run().await,
             #[cfg(feature = "sandbox")]
             Self::Sandbox(args) => return args.run().await,
+            Self::Run(args) => return run::run(&args).await,
+            Self::Exec(args) => return jobs::exec::run(&args).await,
             Self::Submit(args) => return jobs::submit::run(&args).await,
             Self::Wait(args) => return jobs::wait::run(&args).await,
             Self::Rerun(args) => return rerun::run(&args).await,
@@ -124,6 +134,7 @@ impl Command {
             Self::Resume(args) => jobs::change::set_suspended(&args, false).await?,
             Self::Delete(args) => jobs::change::delete(&args).await?,
             Self::History(args) => history::run(&args).await?,
+            Self::Code(args) => code::run(&args).await?,
             Self::Erase(args) => erase::run(&args).await?,
             Self::Events(args) => events::run(&args).await?,
             Self::Queues(args) => queues::run(&args).await?,

@@ -124,7 +124,7 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
 }
 
 /// A duration in its two largest units.
-fn duration(seconds: i64) -> String {
+pub fn duration(seconds: i64) -> String {
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {
         ..60 => format!("{seconds}s"),

@@ -50,6 +50,11 @@ pub fn parse_name(name: &str) -> Result<String, String> {
     if valid { Ok(name.to_owned()) } else { Err(rule.to_owned()) }
 }
 
+/// An unset shell variable must not select every job.
+pub fn parse_selector(selector: &str) -> Result<String, &'static str> {
+    if selector.trim().is_empty() { Err("it is empty") } else { Ok(selector.to_owned()) }
+}
+
 /// One version of a job, or an error that is worth retrying.
 type Version = anyhow::Result<Lenient<DynamicObject>>;
 
@@ -225,6 +230,18 @@ pub async fn list(
     warn_of_forbidden(&forbidden);
     found.sort_by_cached_key(|job| (job.object.namespace(), job.details().job.name));
     Ok(found)
+}
+
+/// The jobs with these labels. That there are none is an error, so that a typo cannot pass for
+/// success.
+pub async fn select(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<LiveJob>> {
+    let jobs = list(cluster, &Kinds::all(), false, Some(selector)).await?;
+    ensure!(
+        !jobs.is_empty(),
+        "no job in the namespace {} matches {selector}; `slipway history -l` lists deleted ones",
+        cluster.namespace
+    );
+    Ok(jobs)
 }
 
 async fn list_pages(

@@ -14,10 +14,12 @@ struct OutputClosed;
 
 /// Writes a result, and a newline, to standard output.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    match writeln!(io::stdout().lock(), "{}", escape(text)) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
-        written => Ok(written?),
-    }
+    writeln!(io::stdout().lock(), "{}", escape(text)).map_err(write_error)
+}
+
+/// What to pass up when standard output cannot be written.
+pub fn write_error(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::BrokenPipe { OutputClosed.into() } else { error.into() }
 }
 
 /// Says on standard output what a command has done. It cannot fail, since a closed pipe must not

@@ -20,7 +20,7 @@ pub struct Args {
     /// Only jobs with these labels, such as team=vision
     #[arg(short = 'l', long)]
     selector: Option<String>,
-    /// Any of queue, namespace, flavor, user, job and label:KEY [default: queue,namespace,flavor]
+    /// Any of queue, namespace, flavor, user, job, time and label:KEY [default: queue,namespace,flavor]
     #[arg(long, value_name = "TERMS")]
     by: Option<String>,
     /// Give each day, week or month its own rows

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(value_name = "JOB", required_unless_present = "selector")]
     jobs: Vec<Target>,
     /// Every job with these labels, such as team=vision
-    #[arg(short = 'l', long, conflicts_with = "jobs", value_parser = parse_selector)]
+    #[arg(short = 'l', long, conflicts_with = "jobs", value_parser = target::parse_selector)]
     selector: Option<String>,
     #[command(flatten)]
     connection: Connection,
@@ -47,11 +47,6 @@ enum Cascade {
     Foreground,
     /// The pods are left running
     Orphan,
-}
-
-/// An unset shell variable must not select every job.
-fn parse_selector(selector: &str) -> Result<String, &'static str> {
-    if selector.trim().is_empty() { Err("it is empty") } else { Ok(selector.to_owned()) }
 }
 
 impl Args {

@@ -17,6 +17,9 @@ pub struct Args {
     /// Only jobs with these labels, such as team=vision
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
+    /// Only jobs with this in their name, in any case
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
     /// Only jobs of this kind, such as pytorchjob, pytorchjob.kubeflow.org or job.batch
     #[arg(long, value_parser = Kinds::parse)]
     kind: Option<Kinds>,
@@ -51,10 +54,12 @@ impl Args {
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
     let kinds = args.kinds();
+    let search = args.search.as_deref().unwrap_or_default().to_lowercase();
     let found = target::list(&cluster, &kinds, args.all_namespaces, args.selector.as_deref());
     let (jobs, found): (Vec<_>, Vec<_>) = (found.await?.into_iter())
         .map(|found| (found.details().job, found))
         .filter(|(job, _)| args.phase.is_none_or(|phase| phase == job.phase))
+        .filter(|(job, _)| job.name.contains(&search))
         .unzip();
     if let Some(encoding) = args.output.and_then(Format::encoding) {
         let objects = Vec::from_iter(found.into_iter().map(LiveJob::into_printable));

@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod describe;
+pub mod exec;
 mod last_lines;
 pub mod list;
 pub mod logs;

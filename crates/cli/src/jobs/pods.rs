@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use slipway_client::Job;
-use slipway_kinds::{Kind, external};
+use slipway_kinds::{Kind, ReplicaId, external};
+use slipway_messages::cause::replica_name;
 use slipway_resources::json::Lenient;
 use slipway_resources::kinds::annotation;
 
@@ -44,6 +45,37 @@ pub async fn list(cluster: &Cluster, job: &LiveJob) -> anyhow::Result<Vec<Pod>> 
     pods.retain(|pod| belongs_to(pod, job));
     pods.sort_by_cached_key(|pod| job.kind.replica(pod));
     Ok(pods)
+}
+
+/// The pod's role, and its replica's name. A pod of external work goes by its own name.
+pub fn replica(pod: &Pod, job: &LiveJob) -> Option<(String, String)> {
+    if !belongs_to(pod, job) {
+        return None;
+    } else if job.kind == Kind::Workload {
+        return Some((pod.name_any(), pod.name_any()));
+    }
+    let ReplicaId { role, index } = job.kind.replica(pod)?;
+    let name = replica_name(&role, index);
+    Some((role, name))
+}
+
+/// A message that lists the replicas, if the job has pods and `wanted` names none of them.
+pub fn no_such_replica(pods: &[Pod], job: &LiveJob, wanted: &str) -> Option<String> {
+    let replicas = Vec::from_iter(pods.iter().filter_map(|pod| replica(pod, job)));
+    let some = Vec::from_iter(replicas.iter().take(10).map(|(_, name)| name.as_str())).join(", ");
+    (!some.is_empty() && replicas.iter().all(|(role, name)| role != wanted && name != wanted))
+        .then(|| format!("{job} has no pod for that replica; it has {some}"))
+}
+
+/// Fails with the names of the pod's containers, unless one has this name.
+pub fn check_container(pod: &Pod, name: &str) -> anyhow::Result<()> {
+    let specs = pod.spec.iter();
+    let containers =
+        specs.flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
+    let names = Vec::from_iter(containers.map(|container| container.name.as_str()));
+    let (pod, all) = (pod.name_any(), names.join(", "));
+    anyhow::ensure!(names.contains(&name), "pod {pod} has no container {name}; it has {all}");
+    Ok(())
 }
 
 pub fn main_container(pod: &Pod) -> &str {

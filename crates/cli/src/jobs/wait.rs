@@ -13,7 +13,7 @@ use slipway_kinds::{JobDetails, Kind, external};
 
 use super::last_lines;
 use crate::connection::{Cluster, Connection};
-use crate::target::{LiveJob, Target};
+use crate::target::{self, LiveJob, Target};
 use crate::{details, terminal};
 
 /// How long a job may go without a status before the user is told that nothing has picked it up.
@@ -24,8 +24,11 @@ const HISTORY_LAG: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 pub struct Args {
     /// NAME or KIND/NAME
-    #[arg(value_name = "JOB", required = true)]
+    #[arg(value_name = "JOB", required_unless_present = "selector")]
     jobs: Vec<Target>,
+    /// Every job in the cluster with these labels, such as sweep=lr
+    #[arg(short = 'l', long, conflicts_with = "jobs", value_parser = target::parse_selector)]
+    selector: Option<String>,
     /// The phase to wait for. A job that ends otherwise fails the command [default: Succeeded, or Running for a service]
     #[arg(long = "for", value_name = "PHASE")]
     goal: Option<Phase>,
@@ -44,6 +47,10 @@ pub fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.cluster().await?;
     let waiter = JobWaiter { cluster: &cluster, goal: args.goal };
+    if let Some(selector) = &args.selector {
+        let jobs = target::select(&cluster, selector).await?;
+        return all_within(args.timeout, jobs.iter().map(|job| waiter.wait(job))).await;
+    }
     let waits = args.jobs.iter().map(|target| waiter.wait_for(target));
     all_within(args.timeout, waits).await
 }

@@ -1,33 +1,43 @@
 //! `slipway describe`.
 
-use std::collections::BTreeMap;
+mod text;
+
+use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use kube::api::DynamicObject;
+use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
-use slipway_client::{Attempt, Job, Phase, PodCounts, Transition, Waiter};
-use slipway_kinds::JobDetails;
+use slipway_client::{BuildRun, Job, Lineage, Phase, Server, Waiter};
+use slipway_kinds::{JobDetails, Kind};
+use slipway_messages::lineage::CODE;
+use slipway_resources::after::AFTER;
 use slipway_resources::training::trainer::TrainerStatus;
+use slipway_resources::{bento, code};
 
 use super::pods;
-use crate::connection::Connection;
-use crate::output::{self, Encoding, Row, table};
-use crate::target::Target;
-use crate::{details, queues, terminal};
+use crate::connection::{Cluster, Connection, explain_server};
+use crate::kinds::Kinds;
+use crate::output::Encoding;
+use crate::target::{self, Target};
+use crate::terminal;
 
 pub const NO_CONTROLLER: &str = "no controller has picked the job up yet; check that Slipway's \
                              services run, and that --kinds includes this kind";
-/// The most rows of pods or of attempts.
-const MAX_ROWS: usize = 50;
-const SUBMITTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// What the cluster says of a job does not wait longer for what history adds.
+const HISTORY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME or KIND/NAME. A job that is gone is looked up in history
-    job: Target,
+    /// NAME, KIND/NAME, bento/NAME, or an image's digest. What is gone is looked up in history
+    #[arg(value_name = "JOB")]
+    subject: Subject,
+    /// Look for an image's build in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
     /// Print the same facts for a program to read
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Encoding>,
@@ -35,185 +45,176 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let cluster = args.connection.cluster().await?;
-    let mut progress = None;
-    let (mut details, pods) = match args.job.find(&cluster).await? {
-        None => (args.job.find_in_history(&cluster).await?, Vec::new()),
-        Some(job) => {
-            let mut details = job.details();
-            progress = TrainerStatus::deserialize(&job.object.data["status"]["trainerStatus"]).ok();
-            if job.object.data["status"].is_null() {
-                NO_CONTROLLER.clone_into(&mut details.job.message);
+#[derive(Clone, Debug)]
+enum Subject {
+    Work(Target),
+    /// A Bento has the name of its request, which this is.
+    Bento(Target),
+    Image(String),
+}
+
+impl FromStr for Subject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // No object's name has a colon.
+        if text.contains(':') {
+            return Ok(Self::Image(text.to_owned()));
+        }
+        let is_bento = |kind: &str| {
+            let name = kind.split('.').next().unwrap_or_default();
+            matches!(&*name.to_ascii_lowercase(), "bento" | "bentos")
+        };
+        match text.split_once('/') {
+            Some((kind, name)) if is_bento(kind) => {
+                let kinds = Kinds::one(Kind::BentoRequest);
+                Ok(Self::Bento(Target { kinds, name: target::parse_name(name)? }))
             }
-            let pods = pods::list(&cluster, &job).await.unwrap_or_else(|error| {
-                terminal::note(&format!("warning: cannot list the pods: {error}"));
-                Vec::new()
-            });
-            (details, pods)
+            _ => text.parse().map(Self::Work),
         }
-    };
-    details.job.cause = super::last_lines::cause(&details, &cluster).await;
-    let waiter = waiter(&args.connection, &details.job).await;
-    if details.job.submitter.is_none() {
-        details.job.submitter = submitter(&args.connection, &details.job).await;
-    }
-    match args.output {
-        None => {
-            let (waiter, progress) = (waiter.as_ref(), progress.as_ref());
-            terminal::print(&description(&details, waiter, progress, &pods, Timestamp::now()))
-        }
-        Some(encoding) => encoding.print(&json!({
-            "job": details.job,
-            "likelyCause": details.likely_cause(),
-            "waiter": waiter,
-            "progress": progress,
-            "warnings": details.warnings,
-            "timeline": details.timeline,
-            "attempts": details.attempts,
-        })),
     }
 }
 
-/// The job's place in its queue, if it has one and the server can be asked.
-async fn waiter(connection: &Connection, job: &Job) -> Option<Waiter> {
+#[derive(Default)]
+struct Description {
+    details: JobDetails,
+    /// The annotation, which may name work that does not exist yet.
+    after: Option<String>,
+    waiter: Option<Waiter>,
+    progress: Option<TrainerStatus>,
+    pods: Vec<Pod>,
+    runs: Vec<BuildRun>,
+    lineage: Option<Lineage>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<()> {
+    let target = match &args.subject {
+        Subject::Work(target) | Subject::Bento(target) => target,
+        Subject::Image(image) => {
+            let (server, namespace) = args.connection.server().await?;
+            let lineage = server.image_lineage(image, (!args.all_namespaces).then_some(&namespace));
+            return print_lineage(args, &lineage.await.map_err(explain_server)?);
+        }
+    };
+    let cluster = args.connection.cluster().await?;
+    let of_bento = match args.subject {
+        Subject::Bento(_) => lineage_of_bento(&cluster, &target.name).await,
+        _ => None,
+    };
+    let mut all = match (Description::of(target, &cluster).await, &of_bento) {
+        // A Bento can be written by hand, for an image that another request built.
+        (Err(_), Some(lineage)) => return print_lineage(args, lineage),
+        (all, _) => all?,
+    };
+    all.lineage = of_bento.or(all.lineage);
+    let Some(encoding) = args.output else {
+        return terminal::print(&text::description(&all, Timestamp::now()));
+    };
+    encoding.print(&json!({
+        "job": all.details.job,
+        "likelyCause": all.details.likely_cause(),
+        "waiter": all.waiter,
+        "progress": all.progress,
+        "warnings": all.details.warnings,
+        "timeline": all.details.timeline,
+        "attempts": all.details.attempts,
+        "runs": all.runs,
+        "lineage": all.lineage,
+    }))
+}
+
+fn print_lineage(args: &Args, lineage: &Lineage) -> anyhow::Result<()> {
+    match args.output {
+        None => terminal::print(&text::chain(lineage)),
+        Some(encoding) => encoding.print(&json!({"lineage": lineage})),
+    }
+}
+
+/// By its image, since its request may have run again or been replaced since.
+async fn lineage_of_bento(cluster: &Cluster, name: &str) -> Option<Lineage> {
+    let (server, namespace) = cluster.connection.server().await.ok()?;
+    let resource = bento::bento_resource();
+    let api = Api::<DynamicObject>::namespaced_with(cluster.client.clone(), &namespace, &resource);
+    let bento = api.get(name).await.ok()?;
+    let lineage = server.image_lineage(bento.data["spec"]["image"].as_str()?, Some(&namespace));
+    tokio::time::timeout(HISTORY_TIMEOUT, lineage).await.ok()?.ok()
+}
+
+impl Description {
+    async fn of(target: &Target, cluster: &Cluster) -> anyhow::Result<Self> {
+        let mut all = Self::default();
+        if let Some(job) = target.find(cluster).await? {
+            let (status, annotations) = (&job.object.data["status"], job.object.annotations());
+            all.details = job.details();
+            all.after = annotations.get(AFTER).cloned();
+            all.progress = TrainerStatus::deserialize(&status["trainerStatus"]).ok();
+            all.runs = Vec::deserialize(&status["slipway"]["runs"]).unwrap_or_default();
+            all.runs.reverse();
+            let digest = annotations.get(code::DIGEST);
+            all.details.job.details.extend(digest.map(|digest| (CODE.to_owned(), digest.clone())));
+            if status.is_null() {
+                NO_CONTROLLER.clone_into(&mut all.details.job.message);
+            }
+            all.pods = pods::list(cluster, &job).await.unwrap_or_else(|error| {
+                terminal::note(&format!("warning: cannot list the pods: {error}"));
+                Vec::new()
+            });
+        } else {
+            all.details = target.find_in_history(cluster).await?;
+        }
+        all.details.job.cause = super::last_lines::cause(&all.details, cluster).await;
+        if let Ok((server, _)) = cluster.connection.server().await {
+            let why = match tokio::time::timeout(HISTORY_TIMEOUT, all.add_history(&server)).await {
+                Ok(Ok(())) => return Ok(all),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "the Slipway server did not answer".to_owned(),
+            };
+            terminal::note(&format!("warning: what only history knows is left out: {why}"));
+        }
+        Ok(all)
+    }
+
+    async fn add_history(&mut self, server: &Server) -> Result<(), slipway_client::Error> {
+        let job = &mut self.details.job;
+        self.waiter = waiter(server, job).await;
+        let Some(past) = server.job(&job.uid).await? else { return Ok(()) };
+        job.submitter = past.submitter;
+        job.time = past.time;
+        job.after = past.after;
+        job.details.extend(past.details);
+        if Kind::of(job) == Kind::BentoRequest {
+            // The object has only the latest few, but history may lag behind it.
+            let newest = self.runs.first().cloned();
+            self.runs = server.build_runs(&job.uid).await?;
+            let is_new =
+                |run: &BuildRun| self.runs.iter().all(|it| it.finished_at < run.finished_at);
+            if let Some(run) = newest.filter(is_new) {
+                self.runs.insert(0, run);
+            }
+        }
+        self.lineage = Some(server.lineage(&job.uid).await?);
+        Ok(())
+    }
+}
+
+/// The job's place in its queue, if it has one.
+async fn waiter(server: &Server, job: &Job) -> Option<Waiter> {
     job.queue.as_ref().filter(|_| job.phase == Phase::Queued)?;
-    let (server, _) = connection.server().await.ok()?;
     let queues = server.queues(Some(&job.namespace)).await.ok()?;
     queues.into_iter().flat_map(|queue| queue.waiters).find(|waiter| waiter.uid == job.uid)
 }
 
-/// Only history knows it, so the rest of the description does not wait long for the server.
-async fn submitter(connection: &Connection, job: &Job) -> Option<String> {
-    let ask = async { connection.server().await.ok()?.0.job(&job.uid).await.ok()??.submitter };
-    tokio::time::timeout(SUBMITTER_TIMEOUT, ask).await.ok()?
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn description(
-    details: &JobDetails,
-    waiter: Option<&Waiter>,
-    progress: Option<&TrainerStatus>,
-    pods: &[Pod],
-    now: Timestamp,
-) -> String {
-    let JobDetails { job, timeline, attempts, warnings } = details;
-    let cause =
-        details.likely_cause().map(|cause| ("Likely cause", details::describe_cause(&cause)));
-    let mut state = Vec::from_iter(cause);
-    state.push(("Phase", details::headline(job.phase, &job.reason, &job.message)));
-    if let Some(waiter) = waiter {
-        let shortage = Some(waiter.message.clone()).filter(|message| *message != job.message);
-        state.push(("Position", waiter.position.to_string()));
-        state.push(("Why", shortage.unwrap_or_default()));
-        state.push(("Start", queues::start(waiter, now)));
+    #[test]
+    fn an_image_a_bento_and_a_job_are_told_apart() {
+        let parse = |text: &str| text.parse::<Subject>().unwrap();
+        assert!(matches!(parse("sha256:ab"), Subject::Image(_)));
+        assert!(matches!(parse("bento/iris@sha256:ab"), Subject::Image(_)));
+        assert!(matches!(parse("Bentos.resources.yatai.ai/iris"), Subject::Bento(_)));
+        assert!(matches!(parse("bentorequest/iris"), Subject::Work(_)));
+        assert!(matches!(parse("bento"), Subject::Work(_)));
     }
-    state.extend(progress.into_iter().flat_map(|it| progress_fields(it, job.phase, now)));
-    state.extend(warnings.iter().map(|warning| ("Warning", warning.clone())));
-    let mut parts = vec![fields(state), fields(facts(job, now))];
-
-    // In a large job, pods that are neither running nor completed are shown first.
-    let mut pods = Vec::from_iter(pods);
-    if pods.len() > MAX_ROWS {
-        pods.sort_by_key(|pod| matches!(&*pods::state(pod), "Running" | "Completed"));
-    }
-
-    let latest_attempts = &attempts[attempts.len().saturating_sub(MAX_ROWS)..];
-    parts.extend(section("Timeline", timeline.len(), timeline.iter().map(step_row)));
-    parts.extend(section("Pods", pods.len(), pods.into_iter().take(MAX_ROWS).map(pod_row)));
-    parts.extend(section("Attempts", attempts.len(), latest_attempts.iter().map(attempt_row)));
-    parts.join("\n\n")
-}
-
-/// What a TrainJob's program last said of itself.
-fn progress_fields(progress: &TrainerStatus, phase: Phase, now: Timestamp) -> Row {
-    let remaining = progress.estimated_remaining_seconds.filter(|_| !phase.is_finished());
-    let left = |seconds: i32| output::span(now, now + SignedDuration::from_secs(seconds.into()));
-    let age = progress.last_updated_time.as_ref().map(|time| output::span(time.0, now));
-    let parts = [
-        progress.progress_percentage.map(|percent| format!("{percent}%")),
-        remaining.map(|seconds| format!("{} left", left(seconds))),
-        age.map(|age| format!("reported {age} ago")),
-    ];
-    let metrics = progress.metrics.iter().map(|it| format!("{}={}", it.name, it.value));
-    vec![
-        ("Progress", Vec::from_iter(parts.into_iter().flatten()).join(", ")),
-        ("Metrics", Vec::from_iter(metrics).join(", ")),
-    ]
-}
-
-fn facts(job: &Job, now: Timestamp) -> Row {
-    let time_with_age = |time: Option<Timestamp>| {
-        let show = |time| format!("{} ({} ago)", output::time(time), output::span(time, now));
-        time.map(show).unwrap_or_default()
-    };
-    let pairs = |map: &BTreeMap<String, String>| {
-        Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
-    };
-    let PodCounts { active, succeeded, failed, .. } = job.pods;
-    vec![
-        ("Name", job.name.clone()),
-        ("Namespace", job.namespace.clone()),
-        ("Kind", slipway_kinds::qualified_kind(job)),
-        ("UID", job.uid.clone()),
-        ("Submitter", job.submitter.clone().unwrap_or_default()),
-        ("Labels", pairs(&job.labels)),
-        ("Queue", job.queue.clone().unwrap_or_default()),
-        ("Requests", pairs(&job.resources)),
-        ("Created", time_with_age(Some(job.created_at))),
-        ("Started", time_with_age(job.started_at)),
-        ("Finished", time_with_age(job.finished_at)),
-        ("Deleted", time_with_age(job.deleted_at)),
-        ("Duration", output::run_time(job).unwrap_or_default()),
-        ("Replicas", format!("{active} active, {succeeded} succeeded, {failed} failed")),
-        ("Retries", job.retries.to_string()),
-    ]
-}
-
-/// Names with their values in a column. Empty values are left out.
-fn fields(fields: Row) -> String {
-    const WIDTH: usize = 15;
-    let lines = fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
-        let value = value.trim_end().replace('\n', &format!("\n{:WIDTH$}", ""));
-        format!("{:WIDTH$}{value}", format!("{name}:"))
-    });
-    Vec::from_iter(lines).join("\n")
-}
-
-fn section(title: &str, total: usize, rows: impl ExactSizeIterator<Item = Row>) -> Option<String> {
-    let part =
-        if rows.len() < total { format!(" ({} of {total})", rows.len()) } else { String::new() };
-    (total > 0).then(|| format!("{title}{part}:\n{}", table(rows)).replace('\n', "\n  "))
-}
-
-fn step_row(step: &Transition) -> Row {
-    vec![
-        ("TIME", output::time(step.time)),
-        ("EVENT", step.event.to_string()),
-        ("REASON", step.reason.clone()),
-        ("MESSAGE", step.message.clone()),
-    ]
-}
-
-fn pod_row(pod: &Pod) -> Row {
-    let main = pods::container_status(pod, pods::main_container(pod));
-    vec![
-        ("NAME", pod.name_any()),
-        ("STATUS", pods::state(pod)),
-        ("RESTARTS", main.map_or(0, |status| status.restart_count).to_string()),
-        ("NODE", pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default()),
-    ]
-}
-
-fn attempt_row(attempt: &Attempt) -> Row {
-    let duration = attempt.started_at.map(|start| output::span(start, attempt.finished_at));
-    vec![
-        ("POD", attempt.pod.clone()),
-        ("ATTEMPT", attempt.number.to_string()),
-        ("OUTCOME", attempt.outcome.to_string()),
-        ("EXIT", attempt.exit_code.map(|code| code.to_string()).unwrap_or_default()),
-        ("REASON", attempt.reason.clone()),
-        ("NODE", attempt.node.clone().unwrap_or_default()),
-        ("DURATION", duration.unwrap_or_default()),
-        ("ENDED", output::time(attempt.finished_at)),
-    ]
 }

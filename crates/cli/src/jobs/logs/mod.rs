@@ -4,25 +4,25 @@ mod lines;
 mod reader;
 mod stored;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::pin::pin;
 
-use anyhow::{bail, ensure};
-use futures::stream::FuturesUnordered;
+use anyhow::{anyhow, bail, ensure};
+use futures::stream::{self, FuturesUnordered};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use slipway_client::{Job, Phase};
-use slipway_kinds::{Kind, ReplicaId};
-use slipway_messages::cause::replica_name;
+use slipway_kinds::Kind;
 use tokio::sync::watch;
 
 use self::reader::Reader;
 use super::pods;
 use crate::connection::{Cluster, Connection, status_code};
-use crate::target::{LiveJob, Target};
+use crate::target::{self, LiveJob, Target};
 use crate::{details, terminal};
 
 /// Each followed pod holds a connection to its node.
@@ -30,8 +30,12 @@ const MAX_FOLLOWED: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME or KIND/NAME. For a job that is gone, history has the end of some logs
-    job: Target,
+    /// NAME or KIND/NAME. For a job that is gone, history has the start and end of some logs
+    #[arg(required_unless_present = "selector")]
+    job: Option<Target>,
+    /// Every job in the cluster with these labels, such as sweep=lr
+    #[arg(short = 'l', long, conflicts_with = "job", value_parser = target::parse_selector)]
+    selector: Option<String>,
     /// Wait for pods to start, and keep printing across restarts until the job ends
     #[arg(short, long)]
     follow: bool,
@@ -56,68 +60,107 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let cluster = args.connection.cluster().await?;
-    let job = match args.job.find(&cluster).await? {
-        Some(job) if args.attempt.is_none() => job,
-        found => {
-            let job = match found {
-                Some(job) => job.details().job,
-                None => args.job.find_in_history(&cluster).await?.job,
-            };
-            ensure!(stored::print(args, &job).await?, stored::not_stored_message(&job));
-            return Ok(());
-        }
+    let Some(target) = &args.job else {
+        return print_selected(args, &cluster, args.selector.as_deref().unwrap_or_default()).await;
     };
-    let logs = Logs { args, cluster: &cluster, job: &job };
-    let pods = pods::list(&cluster, &job).await?;
-    let printed = if args.follow && !job.details().job.phase.is_finished() {
-        if let Some(message) = logs.no_such_replica(&pods) {
-            terminal::note(&format!("{message}; waiting for one"));
-        }
-        logs.follow().await?
-    } else {
-        let mut printed = false;
-        for pod in &pods {
-            if let Some(mut reader) = logs.reader(pod) {
-                printed |= reader.read_once(pod).await?;
-            }
-        }
-        printed
+    let Some(job) = target.find(&cluster).await? else {
+        let job = target.find_in_history(&cluster).await?.job;
+        ensure!(stored::print(args, &job).await?, stored::not_stored_message(&job));
+        return Ok(());
     };
-    // The pods may have been cleaned up. If history has no logs either, the missing pods are the
-    // error.
-    if !printed && !stored::print(args, &job.details().job).await.unwrap_or(false) {
-        bail!(logs.explain_no_logs().await?);
+    let followed = Cell::default();
+    let logs = Logs::new(args, &cluster, &job, &followed);
+    logs.print().await?.map_err(|NoLogs(why)| anyhow!(why))
+}
+
+/// A job that has no logs does not keep the others' from being printed.
+async fn print_selected(args: &Args, cluster: &Cluster, selector: &str) -> anyhow::Result<()> {
+    let jobs = target::select(cluster, selector).await?;
+    let followed = &Cell::default();
+    let prints = jobs.iter().map(async |job| Logs::new(args, cluster, job, followed).print().await);
+    let at_once = if args.follow { jobs.len() } else { 1 };
+    let mut outcomes = pin!(stream::iter(prints).buffer_unordered(at_once));
+    let mut printed = false;
+    while let Some(outcome) = outcomes.try_next().await? {
+        match outcome {
+            Ok(()) => printed = true,
+            Err(NoLogs(why)) => terminal::note(&why),
+        }
     }
+    ensure!(printed, "no job that matches {selector} has such a log");
     Ok(())
 }
+
+impl Args {
+    /// What starts each line of a replica's log. `is_alone` if no other of its job is printed.
+    fn prefix(&self, job: &str, replica: &str, is_alone: bool) -> String {
+        match self.selector {
+            Some(_) => format!("[{job}/{replica}] "),
+            None if is_alone => String::new(),
+            None => format!("[{replica}] "),
+        }
+    }
+}
+
+/// Why a job had nothing to print.
+struct NoLogs(String);
 
 struct Logs<'a> {
     args: &'a Args,
     cluster: &'a Cluster,
     job: &'a LiveJob,
+    name: String,
+    /// How many pods the command follows, of all its jobs.
+    followed: &'a Cell<usize>,
 }
 
 impl<'a> Logs<'a> {
-    /// The pod's role, and its replica's name. A pod of external work goes by its own name.
-    fn replica(&self, pod: &Pod) -> Option<(String, String)> {
-        if !pods::belongs_to(pod, self.job) {
-            return None;
-        } else if self.job.kind == Kind::Workload {
-            return Some((pod.name_any(), pod.name_any()));
+    fn new(
+        args: &'a Args,
+        cluster: &'a Cluster,
+        job: &'a LiveJob,
+        followed: &'a Cell<usize>,
+    ) -> Self {
+        Self { args, cluster, job, name: job.details().job.name, followed }
+    }
+
+    async fn print(&self) -> anyhow::Result<Result<(), NoLogs>> {
+        let (args, job) = (self.args, self.job.details().job);
+        if args.attempt.is_some() {
+            let printed = stored::print(args, &job).await?;
+            return Ok(printed.then_some(()).ok_or(NoLogs(stored::not_stored_message(&job))));
         }
-        let ReplicaId { role, index } = self.job.kind.replica(pod)?;
-        let name = replica_name(&role, index);
-        Some((role, name))
+        let pods = pods::list(self.cluster, self.job).await?;
+        let mut printed = false;
+        if args.follow && !job.phase.is_finished() {
+            if let Some(message) = self.no_such_replica(&pods) {
+                terminal::note(&format!("{message}; waiting for one"));
+            }
+            printed = self.follow().await?;
+        } else {
+            for pod in &pods {
+                if let Some(mut reader) = self.reader(pod) {
+                    printed |= reader.read_once(pod).await?;
+                }
+            }
+        }
+        // The pods may have been cleaned up. If history has no logs either, the missing pods are
+        // the error.
+        if printed || stored::print(args, &job).await.unwrap_or(false) {
+            return Ok(Ok(()));
+        }
+        Ok(Err(NoLogs(self.explain_no_logs().await?)))
     }
 
     /// A reader for the pod, if it is one of those asked for.
     fn reader(&self, pod: &Pod) -> Option<Reader<'a>> {
-        let (role, replica) = self.replica(pod)?;
-        let prefix = match &self.args.replica {
-            Some(wanted) if *wanted == replica => String::new(),
+        let (role, replica) = pods::replica(pod, self.job)?;
+        let is_alone = match &self.args.replica {
+            Some(wanted) if *wanted == replica => true,
             Some(wanted) if *wanted != role => return None,
-            _ => format!("[{replica}] "),
+            _ => false,
         };
+        let prefix = self.args.prefix(&self.name, &replica, is_alone);
         let api = kube::Api::namespaced(self.cluster.client.clone(), &pod.namespace()?);
         Some(Reader::new(self.args, self.cluster, api, prefix))
     }
@@ -139,7 +182,7 @@ impl<'a> Logs<'a> {
                 return Ok(None);
             }
             let Some(reader) = self.reader(&pod) else { return Ok(None) };
-            if followed.len() == MAX_FOLLOWED {
+            if self.followed.replace(self.followed.get() + 1) == MAX_FOLLOWED {
                 bail!("cannot follow more than {MAX_FOLLOWED} pods; choose some with --replica");
             }
             let updates = followed.entry(pod.name_any()).or_insert(watch::Sender::new(pod));
@@ -164,6 +207,7 @@ impl<'a> Logs<'a> {
         for pod in pods::list(self.cluster, self.job).await? {
             readers.extend(start(pod)?);
         }
+        self.followed.set(self.followed.get() - followed.len());
         drop(followed);
         while let Some(read) = readers.next().await {
             printed |= read?;
@@ -194,13 +238,8 @@ impl<'a> Logs<'a> {
         Ok(())
     }
 
-    /// A message that lists the replicas, if the job has pods and `--replica` matches none.
     fn no_such_replica(&self, pods: &[Pod]) -> Option<String> {
-        let replicas = pods.iter().filter_map(|pod| self.replica(pod));
-        let replicas = replicas.map(|(_, name)| name);
-        let some = Vec::from_iter(replicas.take(10)).join(", ");
-        (!some.is_empty() && pods.iter().all(|pod| self.reader(pod).is_none()))
-            .then(|| format!("{} has no pod for that replica; it has {some}", self.job))
+        pods::no_such_replica(pods, self.job, self.args.replica.as_ref()?)
     }
 
     async fn explain_no_logs(&self) -> anyhow::Result<String> {

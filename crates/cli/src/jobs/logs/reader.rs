@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow};
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
@@ -98,14 +98,7 @@ impl<'a> Reader<'a> {
     /// Reads the container's present run, if it has started. A retryable error is `Ok(Some(_))`.
     async fn read(&mut self, pod: &Pod, follow: bool) -> Result<Option<Error>> {
         let container = self.container(pod);
-        let specs = pod.spec.iter();
-        let containers =
-            specs.flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-        let names = Vec::from_iter(containers.map(|container| container.name.as_str()));
-        if !names.contains(&container) {
-            let names = names.join(", ");
-            bail!("pod {} has no container {container}; it has {names}", pod.name_any());
-        }
+        pods::check_container(pod, container)?;
         let Some(status) = pods::container_status(pod, container) else { return Ok(None) };
         let mut states = status.state.iter().chain(&status.last_state);
         if !states.any(|state| state.running.is_some() || state.terminated.is_some()) {
