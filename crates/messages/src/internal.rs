@@ -419,11 +419,18 @@ mod tests {
         };
         let most = code::MAX_BYTES.div_ceil(code::PART_BYTES) as u32;
         let (full, last) = (code::PART_BYTES, code::MAX_BYTES % code::PART_BYTES);
-        assert_eq!((part(0, 1, full).check(), part(most - 1, most, last).check()), (Ok(()), Ok(())));
+        assert_eq!(
+            (part(0, 1, full).check(), part(most - 1, most, last).check()),
+            (Ok(()), Ok(()))
+        );
         let garbled = CodePart { data: "?".into(), ..part(0, 1, 0) };
-        for bad in
-            [part(0, 1, full + 1), part(most - 1, most, last + 1), part(1, 1, 1), part(0, most + 1, 1), garbled]
-        {
+        for bad in [
+            part(0, 1, full + 1),
+            part(most - 1, most, last + 1),
+            part(1, 1, 1),
+            part(0, most + 1, 1),
+            garbled,
+        ] {
             assert!(bad.check().is_err(), "{} of {}", bad.index, bad.count);
         }
     }

@@ -14,6 +14,7 @@ pub mod queues;
 pub mod replicas;
 pub mod rest;
 pub mod run_time;
+pub mod screen;
 pub mod stats;
 pub mod time_split;
 

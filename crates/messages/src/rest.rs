@@ -9,6 +9,7 @@ use slipway_resources::lifecycle::Phase;
 use utoipa::ToSchema;
 
 use crate::cause::{Cause, replica_name};
+use crate::screen;
 use crate::time_split::TimeSplit;
 
 /// One page of a list.
@@ -76,7 +77,7 @@ pub enum Sort {
     Finished,
 }
 
-/// The end of what one container printed in one attempt.
+/// The two ends of what one container printed in one attempt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Log {
@@ -105,14 +106,33 @@ impl Log {
     pub const MAX_HEAD_LINES: usize = 200;
     pub const MAX_HEAD_BYTES: usize = 16 * 1024;
 
-    /// Sets the text to the end of `output`, from the start of a line if one fits.
+    /// Sets the text to the end of `output` as a terminal shows it, from the start of a line if one
+    /// fits.
     #[must_use]
     pub fn ending_with(self, output: &str) -> Self {
+        let output = screen::render(output);
         let fits = output.ceil_char_boundary(output.len().saturating_sub(Self::MAX_BYTES));
         let breaks = output.trim_end_matches('\n').rmatch_indices('\n').map(|(at, _)| at + 1);
         let starts = breaks.chain([0]).take(Self::MAX_LINES).take_while(|&start| start >= fits);
         let start = starts.last().unwrap_or(fits);
         Self { text: output[start..].to_owned(), cut: self.cut || start > 0, ..self }
+    }
+
+    /// Like [`Self::ending_with`], for output that is known to start with the first line.
+    #[must_use]
+    pub fn with_both_ends(self, output: &str) -> Self {
+        let output = screen::render(output);
+        let log = self.ending_with(&output);
+        let before = output.strip_suffix(&log.text).unwrap_or_default();
+        Self { head: Self::first_lines(before).to_owned(), ..log }
+    }
+
+    /// As much of the start of `output` as `head` may hold, to the end of a line if one fits.
+    pub fn first_lines(output: &str) -> &str {
+        let fits = output.floor_char_boundary(Self::MAX_HEAD_BYTES);
+        let ends = output.match_indices('\n').map(|(at, _)| at + 1).chain([output.len()]);
+        let ends = ends.take(Self::MAX_HEAD_LINES).take_while(|&end| end <= fits);
+        &output[..ends.last().unwrap_or(fits)]
     }
 
     /// Whether the log belongs to a role such as `worker`, or to a replica such as `worker-1`.
@@ -222,5 +242,15 @@ mod tests {
         assert_eq!(end(&format!("{}\nlast", "x".repeat(40_000))).text, "last");
         let wide = end(&format!("{}!", "é".repeat(40_000)));
         assert!(wide.cut && wide.text.len() == Log::MAX_BYTES - 1 && wide.text.ends_with('!'));
+    }
+
+    #[test]
+    fn a_log_keeps_its_start_within_both_limits_and_spends_nothing_on_redraws() {
+        let ends = |output: &str| Log::default().with_both_ends(output);
+        let bar = ends(&format!("start\n{}\r100%\n", "\r 50%".repeat(50_000)));
+        assert_eq!((&*bar.head, &*bar.text, bar.cut), ("", "start\n100%\n", false));
+        let long = ends(&format!("{}\n", "x".repeat(999)).repeat(500));
+        assert_eq!((long.head.len(), long.text.len()), (16_000, 32_000));
+        assert_eq!(ends(&"é".repeat(200_000)).head.len(), Log::MAX_HEAD_BYTES);
     }
 }
