@@ -1,6 +1,60 @@
-//! Why a pod is not running, from its status. Each text completes a sentence "Pod NAME ...".
+//! Why a pod is not running, and the trace that a long wait leaves among a job's transitions.
+//!
+//! The texts of [`blocked`] and [`pending`] complete a sentence "Pod NAME ...".
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use slipway_resources::lifecycle::{EventName, Phase, Transition};
+use slipway_resources::reason;
+use slipway_resources::time::Saturating;
+
+use crate::journal;
+
+/// A wait that ends sooner than this needed nobody.
+const TRACE_AFTER: SignedDuration = SignedDuration::from_secs(10);
+/// The most waits that are traced between two other transitions.
+const MAX_TRACES: usize = 4;
+const TRACE_BYTES: usize = 1024;
+
+/// The message, followed by what to do about a wait with this reason, if that is known.
+pub fn with_advice(reason: &str, message: &str) -> String {
+    // A message that knows more than its reason has advice of its own.
+    let advice = reason::advice(reason).filter(|_| !message.contains(". Check that "));
+    let Some(advice) = advice else { return message.to_owned() };
+    let message = journal::head(message, TRACE_BYTES - advice.len() - 2);
+    format!("{}. {advice}", message.trim_end_matches(['.', ' ']))
+}
+
+/// Appends a `waiting` transition once work has been blocked for a while, and returns when to call
+/// again. `wait` is the reason and message of a wait that may need a person. `since` belongs in
+/// the work's record. Each reason is traced once until the next real step, however often it flaps.
+pub fn trace(
+    log: &mut Vec<Transition>,
+    since: &mut Option<Timestamp>,
+    phase: Phase,
+    wait: Option<(&str, &str)>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let Some((reason, message)) = wait.filter(|_| !phase.is_finished()) else {
+        *since = None;
+        return None;
+    };
+    let time = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+    let due = since.get_or_insert(time).plus(TRACE_AFTER);
+    let traces = log.iter().rev().take_while(|it| it.event == EventName::Waiting).count();
+    // The step that began the wait may have given its reason already.
+    let is_told = log.iter().rev().take(traces + 1).any(|it| it.reason == reason);
+    if is_told || traces >= MAX_TRACES {
+        return None;
+    }
+    if now < due {
+        return Some(due);
+    }
+    let (reason, message) = (reason.to_owned(), journal::head(message, TRACE_BYTES));
+    let event = EventName::Waiting;
+    journal::append(log, Transition { number: 0, event, phase, reason, message, time });
+    None
+}
 
 /// What may keep the pod from running until someone acts.
 pub fn blocked(status: &PodStatus) -> Option<String> {
@@ -78,6 +132,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_flapping_wait_leaves_a_bounded_trace_and_a_short_one_none() {
+        let mut log = vec![journal::created(Timestamp::UNIX_EPOCH)];
+        let (mut since, mut now) = (None, Timestamp::UNIX_EPOCH);
+        let mut wait = |log: &mut Vec<Transition>, reason: Option<&str>, seconds| {
+            for _ in 0..seconds {
+                trace(log, &mut since, Phase::Running, reason.map(|it| (it, "why")), now);
+                now += SignedDuration::from_secs(1);
+            }
+        };
+        wait(&mut log, Some("Short"), 9);
+        for reason in [None, Some("A"), None, Some("A"), Some("B")].repeat(20) {
+            wait(&mut log, reason, 11);
+        }
+        assert_eq!(Vec::from_iter(log.iter().map(|it| &*it.reason)), ["Created", "A", "B"]);
+        (0..20).for_each(|number| wait(&mut log, Some(&number.to_string()), 11));
+        assert_eq!(log.len(), 1 + MAX_TRACES);
+    }
 
     #[test]
     fn every_wait_has_words() {

@@ -10,10 +10,10 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use slipway_messages::bounds::{ATTEMPTS_BYTES, json_size};
-use slipway_messages::internal::{Identity, LogTail, Manifest, Report, Stored};
+use slipway_messages::internal::{CodePart, Identity, LogTail, Manifest, Report, Stored};
 use slipway_resources::lifecycle::Attempt;
 use slipway_runtime::{Backoff, Bus, bus};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::metrics::Metrics;
 use crate::work_queue::WorkQueue;
@@ -24,7 +24,7 @@ const RESYNC_PERIOD: Duration = Duration::from_secs(15 * 60);
 /// Bounds memory in a long outage. Past it, the oldest attempts are lost.
 const MAX_BUFFERED_ATTEMPTS: usize = 20_000;
 /// As many log tails as history keeps of a job.
-const MAX_BUFFERED_LOGS: usize = 32;
+const MAX_BUFFERED_LOGS: usize = 40;
 /// While this many objects wait for history, no more log tails are buffered.
 const MAX_UNSTORED_WITH_LOGS: i64 = 5000;
 /// Past this many, deleted objects are left for the next inventory.
@@ -37,6 +37,8 @@ pub struct Reporter {
     /// Changes when every object should be reported again.
     pub(crate) resyncs: watch::Sender<()>,
     unstored: Gauge,
+    /// The answers that name log tails or code parts.
+    receipts: broadcast::Sender<Stored>,
 }
 
 #[derive(Default)]
@@ -69,6 +71,7 @@ impl Reporter {
             queue: WorkQueue::new(metrics.queue("reports")),
             resyncs: watch::Sender::new(()),
             unstored: metrics.unstored.clone(),
+            receipts: broadcast::Sender::new(1024),
         }
     }
 
@@ -94,6 +97,32 @@ impl Reporter {
             entry.logs.remove(MAX_BUFFERED_LOGS / 2);
         }
         entry.submitted = None;
+    }
+
+    /// Sends one job's snapshot until history has all of it. For a job that is gone, it is enough
+    /// that NATS has. The caller bounds how many are in memory.
+    pub async fn deliver_code(&self, mut parts: Vec<CodePart>, is_gone: impl Fn() -> bool) {
+        let mut receipts = self.receipts.subscribe();
+        // NATS keeps what it has accepted, so more copies would only crowd out reports.
+        let mut resend = Backoff::new(Duration::from_secs(30), Duration::from_mins(30));
+        loop {
+            for part in &parts {
+                let mut retry = Backoff::default();
+                while self.bus.publish(part).await.is_err() {
+                    retry.wait().await;
+                }
+            }
+            let collect = async {
+                while !parts.is_empty() {
+                    if let Ok(stored) = receipts.recv().await {
+                        parts.retain(|it| it.uid != stored.uid || !stored.logs.contains(&it.key()));
+                    }
+                }
+            };
+            if tokio::time::timeout(resend.next_delay(), collect).await.is_ok() || is_gone() {
+                return;
+            }
+        }
     }
 
     /// Whether this version of the object has been submitted since the last resync.
@@ -137,6 +166,10 @@ impl Reporter {
         let listen = async {
             while let Some(stored) = answers.next().await {
                 self.on_stored(&stored).iter().for_each(&notify);
+                if !stored.logs.is_empty() {
+                    // It fails only if no snapshot is on its way.
+                    let _ = self.receipts.send(stored);
+                }
             }
         };
         let send = self.queue.run(SENDERS, || self.unstored_uids(), |uid| self.clone().send(uid));

@@ -238,6 +238,9 @@ impl fmt::Display for JobKind {
     }
 }
 
+/// In every container of a job of any kind: the job's UID.
+pub const JOB_UID_VARIABLE: &str = "SLIPWAY_JOB_UID";
+
 /// Annotations that users set on a job, for options that upstream's schemas have no field for.
 pub mod annotation {
     /// `"true"` suspends a job. KubeDL's kinds have no field for it.

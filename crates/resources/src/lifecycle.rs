@@ -88,6 +88,8 @@ names! {
         Resumed = "resumed",
         Preempted = "preempted",
         Stalled = "stalled",
+        /// It has begun to wait for something that may need a person. The phase stays as it was.
+        Waiting = "waiting",
         Succeeded = "succeeded",
         Failed = "failed",
         Deleted = "deleted",
@@ -123,6 +125,11 @@ pub struct Transition {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     pub time: Timestamp,
+}
+
+/// The latest transition that is more than the note of a wait.
+pub fn last_step(transitions: &[Transition]) -> Option<&Transition> {
+    transitions.iter().rfind(|it| it.event != EventName::Waiting)
 }
 
 /// One ended run of a replica. `role`, `index` and `number` identify it within its job.

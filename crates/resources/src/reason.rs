@@ -18,6 +18,8 @@ pub enum Reason {
     /// The kubelet gives a pod this reason too.
     DeadlineExceeded,
     InvalidSpec,
+    PredecessorFailed,
+    DependencyCycle,
 
     // What the job waits for.
     BackOff,
@@ -49,6 +51,7 @@ pub enum Reason {
     StartOrder,
     Unschedulable,
     WaitingForHistory,
+    WaitingForPredecessor,
 
     // Why an attempt ended.
     JobDeleted,
@@ -62,6 +65,7 @@ pub enum Reason {
 
     // Only in Events.
     AvoidanceEnded,
+    CodeNotKept,
     ExitedWithCode,
     ManifestWarning,
     RunSkipped,
@@ -78,6 +82,37 @@ pub enum Reason {
     /// The runtime no longer has the container.
     #[strum(serialize = "ContainerStatusUnknown")]
     ContainerRemoved,
+}
+
+/// What a person can do about a wait with this reason, which is ours or the kubelet's.
+pub fn advice(reason: &str) -> Option<&'static str> {
+    Some(match reason {
+        "Unschedulable" => {
+            "Compare its requests, node selector and tolerations with the nodes, or add a node."
+        }
+        _ if reason.contains("Image") => {
+            "Check the image's name and tag, and the pod's imagePullSecrets."
+        }
+        "ContainerCannotStart"
+        | "CreateContainerConfigError"
+        | "CreateContainerError"
+        | "RunContainerError" => {
+            "Check its command and security context, and the Secrets and ConfigMaps that it names."
+        }
+        "FailedMount" | "FailedAttachVolume" => {
+            "Check that its volumes' claims, Secrets and ConfigMaps exist, and are free to mount."
+        }
+        "FailedCreatePodSandBox" => "Ask an administrator to check the node's network and runtime.",
+        "CreateRefused" => "Change the manifest, or ask whoever runs the policy that refuses it.",
+        "QuotaExceeded" => "Ask for less, wait for other work to end, or have the quota raised.",
+        "NameTaken" => "Delete the object that has the name, or give the job another.",
+        "NotInstalled" => "Ask an administrator to install that kind.",
+        "Initializing" | "PodNotReady" | "CrashLoopBackOff" => "Its log may say why.",
+        "SlowStart" => "Its Events may say why.",
+        "PodRejected" => "Check that node, or keep the job off it.",
+        "LogsUnreadable" => "Check the node's kubelet, and that Slipway may get pods/log.",
+        _ => return None,
+    })
 }
 
 impl From<Reason> for String {

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::after::Predecessor;
 use crate::claim::Claim;
 use crate::failure::TransitionFailure;
 use crate::json::is_default;
@@ -109,6 +110,14 @@ pub struct JobRecord {
     pub retries: u32,
     /// What the job has asked its queue for, and what it holds.
     pub claim: Option<Claim>,
+    /// The work that it waits for, or came after.
+    pub after: Option<Predecessor>,
+    /// That work has not succeeded yet.
+    pub waits_for_predecessor: bool,
+    /// Since when it has waited for something that may need a person.
+    pub blocked_since: Option<Timestamp>,
+    /// What has become of its code snapshot. `None` while history may still get it.
+    pub code: Option<CodeState>,
     /// Every pod of the job has existed at once, so a refused pod no longer rolls the launch back.
     pub launched: bool,
     /// The pods are being stopped, and no new one starts until the last has gone.
@@ -143,6 +152,14 @@ pub struct JobRecord {
     pub failures: Vec<TransitionFailure>,
     /// The first failure and the latest attempts, oldest first. History has them all.
     pub attempts: Vec<Attempt>,
+}
+
+/// Whether history has a job's code snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CodeState {
+    Stored,
+    /// The job has finished, and its snapshot could not be read; or no history is kept.
+    NotKept,
 }
 
 /// What is known of the Job or JobSet that another operator made for a job.
