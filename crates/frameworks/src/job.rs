@@ -28,10 +28,19 @@ pub struct Job {
     pub roles: Vec<Role>,
     pub policy: RunPolicy,
     pub network: Network,
+    pub code: Option<Code>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) profile: &'static Profile,
     pub(crate) adapter: Box<dyn Adapter>,
     pub(crate) kubedl: kubedl::Features,
+}
+
+/// The snapshot of the code that a job runs.
+#[derive(Clone, Debug)]
+pub struct Code {
+    pub digest: String,
+    /// The names of its ConfigMaps, in order.
+    pub parts: Vec<String>,
 }
 
 #[derive(Debug)]

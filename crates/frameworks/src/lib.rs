@@ -19,7 +19,7 @@ mod render;
 pub use extra::{Extra, ExtraKind, JobState, Ownership, Stage, label};
 pub use framework::trainer;
 pub use framework::{OnFailure, Purpose};
-pub use job::{Awaited, Dependency, Job, Replica, Role};
+pub use job::{Awaited, Code, Dependency, Job, Replica, Role};
 pub use kubedl::cron::{CRON_NAME_LABEL, Concurrency, Cron};
 pub use kubedl::redacted;
 pub use network::Network;

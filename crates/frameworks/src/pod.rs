@@ -1,6 +1,7 @@
 //! Edits to a pod that is kept as JSON, so that fields newer than our types pass through.
 
 use serde_json::{Map, Value, json};
+use slipway_resources::kinds::JOB_UID_VARIABLE;
 
 const NOBODY: u32 = 65534;
 
@@ -114,6 +115,15 @@ impl Container<'_> {
     /// Appends after the user's variables, so that this value overrides one of the same name.
     pub fn env(&mut self, name: &str, value: impl ToString) {
         list(self.0, "env").push(json!({"name": name, "value": value.to_string()}));
+    }
+
+    /// It comes first, so that the user's variables can refer to it. A manifest that has not been
+    /// submitted has no UID.
+    pub fn job_uid(&mut self, uid: &str) {
+        if !uid.is_empty() {
+            self.unset_env(JOB_UID_VARIABLE);
+            list(self.0, "env").insert(0, json!({"name": JOB_UID_VARIABLE, "value": uid}));
+        }
     }
 
     pub fn env_unless_set(&mut self, name: &str, value: impl ToString) {

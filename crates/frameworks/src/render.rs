@@ -61,7 +61,8 @@ impl Job {
         prefer_other_nodes(&mut pod, &launch.avoid_nodes);
         require_other_nodes(&mut pod, &launch.exclude_nodes);
         pod.env("SLIPWAY_ATTEMPT", launch.attempt);
-        for container in pod.all_containers() {
+        for mut container in pod.all_containers() {
+            container.job_uid(&self.uid);
             // This puts a failed container's last output in the pod's status.
             let policy = &mut container.0["terminationMessagePolicy"];
             if policy.is_null() {

@@ -11,7 +11,7 @@ use super::{TENSORBOARD, json_annotation};
 use crate::extra::{Extra, ExtraKind, JobState, Stage, ingress};
 use crate::framework::{MASTER, WORKER};
 use crate::job::Job;
-use crate::pod::Pod;
+use crate::pod::{Container, Pod};
 use crate::read::Field;
 
 const PORT: u16 = 6006;
@@ -69,6 +69,11 @@ impl TensorBoard {
         // digest excludes it, so that a new time to live does not replace the pod.
         pod.object["metadata"]["annotations"][TENSORBOARD] =
             json!(job.annotations.get(TENSORBOARD));
+        // The digest excludes this too, so that a pod which lacks it runs on.
+        for containers in ["initContainers", "containers"] {
+            let containers = pod.object["spec"].get_mut(containers).and_then(Value::as_array_mut);
+            containers.into_iter().flatten().for_each(|it| Container(it).job_uid(&job.uid));
+        }
         let mut objects = vec![pod, job.owned(ExtraKind::SERVICE, &name, service)];
         if let Some(spec) = &self.ingress_spec {
             let mut annotations = spec.annotations.clone().unwrap_or_default();

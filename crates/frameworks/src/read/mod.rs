@@ -1,5 +1,6 @@
 //! Converts a manifest to a [`Job`], and collects all of its problems.
 
+mod code;
 mod field;
 mod limits;
 mod policy;
@@ -106,6 +107,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
 
     let JobReader { roles, annotations, problems: found, .. } = reader;
     problems.merge(found);
+    let code = code::read(&annotations, &mut problems);
     let Some(adapter) = adapter else { return Checked { job: None, policy, problems } };
     let annotations = annotations.entries().filter_map(|(k, v)| Some((k.to_owned(), v.string()?)));
     let job = Job {
@@ -116,6 +118,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
         roles,
         policy: policy.clone(),
         network,
+        code,
         annotations: annotations.collect(),
         profile,
         adapter,
@@ -131,6 +134,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
 /// Refuses changes to immutable fields.
 pub fn check_update(kind: &JobKind, old: &Value, new: &Value) -> Problems {
     let mut problems = Problems::default();
+    code::check_update(old, new, &mut problems);
     if kind.group == Group::Trainer {
         trainer::check_update(old, new, &mut problems);
     } else if kind.group != Group::KubeDl {

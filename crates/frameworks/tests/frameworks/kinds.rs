@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use slipway_frameworks::{Launch, Options};
+use slipway_resources::json::items;
 
 use crate::sample::{KINDS, UID, assert_env, assert_has, sample, yaml};
 
@@ -182,6 +183,18 @@ fn three_kinds_can_be_scaled() {
         let selector = job.scale_selector(job.roles.last().unwrap());
         assert_eq!(selector.is_some(), scalable, "{kind}");
         assert!(selector.is_none_or(|selector| selector.ends_with("/replica-type=worker")));
+    }
+}
+
+#[test]
+fn every_container_of_every_kind_knows_its_jobs_uid() {
+    for (kind, _, roles) in KINDS {
+        let objects = sample(kind, roles).render();
+        for pod in objects.names("Pod").split(' ').map(|name| objects.pod_spec(name)) {
+            for container in items(&pod["initContainers"]).iter().chain(items(&pod["containers"])) {
+                assert_env(container, &format!("SLIPWAY_JOB_UID={UID}"));
+            }
+        }
     }
 }
 

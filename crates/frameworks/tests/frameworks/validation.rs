@@ -24,6 +24,8 @@ fn a_refusal_names_the_field_and_the_cause() {
         (kubedl("Master").configure("kubedl.io/git-sync-config", "branch: b"), "needs a \"source\""),
         (kubedl("Master").spec("cacheBackend: {name: c}"), "cacheBackend.mountPath: is required"),
         (kubedl("Master").annotate("slipway.dev/sidecar-grace", "soon"), "\"soon\" is not a time"),
+        (pytorch("Worker").annotate("slipway.dev/code", "sha256:AB"), "must be sha256: and the 64"),
+        (pytorch("Worker").annotate("slipway.dev/code-parts", "a,../b"), "ConfigMaps, with commas"),
         (pytorch("Master=2"), "Master.replicas: a job has one Master, not 2"),
         (pytorch("master"), "master: is not a role of PyTorchJob (Master, Worker); did you mean \"Master\"?"),
         (pytorch("Worker").container("Worker", "resources: {requests: {memory: '-1'}}"), "requests.memory: must not be negative"),
