@@ -12,11 +12,15 @@ use slipway_reconcile::claim::QueueWatches;
 use slipway_reconcile::{Cache, Change, Controller, Driver, Key, View};
 use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::training::trainer::RuntimeKind;
+use tokio::sync::Semaphore;
 
+use crate::heads::Heads;
 use crate::observe::{ExtraView, JobView, NodeView, PodView, QuotaView, ServiceView, WebhookView};
+use crate::read_budget::ReadBudget;
 use crate::runtimes::RuntimeView;
 use crate::settings::{Rules, Settings};
 use crate::share::Shares;
+use crate::snapshots;
 
 pub struct Engine {
     pub driver: Arc<Driver>,
@@ -33,6 +37,11 @@ pub struct Engine {
     pub installs_runtimes: bool,
     pub webhook: Cache<WebhookView>,
     pub queueing: QueueWatches,
+    pub heads: Heads,
+    /// For the logs of workers that have succeeded.
+    pub success_reads: ReadBudget,
+    /// A permit for each code snapshot on its way to history.
+    pub snapshots: Semaphore,
     /// Each watch starts when the first job needs it.
     extras: Mutex<BTreeMap<ExtraKind, Arc<Cache<ExtraView>>>>,
 }
@@ -60,6 +69,9 @@ impl Engine {
             installs_runtimes: !settings.no_default_runtimes,
             webhook: Cache::new(ApiResource::erase::<ValidatingWebhookConfiguration>(&())),
             queueing: QueueWatches::default(),
+            heads: Heads::default(),
+            success_reads: ReadBudget::default(),
+            snapshots: Semaphore::new(snapshots::MAX_IN_TRANSIT),
             shares: Shares::default(),
             rules: settings.rules.clone(),
             extras: Mutex::default(),

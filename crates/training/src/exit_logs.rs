@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::LogParams;
+use slipway_messages::screen;
 use slipway_reconcile::journal;
 use slipway_resources::failure::FailureRules;
 use slipway_resources::time::Saturating;
@@ -128,7 +129,7 @@ impl LastLines {
         let summary = lines.iter().rposition(|(_, text)| text.contains(SUMMARY));
         let own = &lines[..summary.unwrap_or(lines.len())];
         let own = &own[..=own.iter().rposition(|(_, text)| !text.contains(STOPPING))?];
-        let text = Vec::from_iter(own.iter().map(|(_, text)| *text)).join("\n");
+        let text = Vec::from_iter(own.iter().map(|(_, text)| screen::render(text))).join("\n");
         let since = lines.last()?.0.minus(SURVIVED_AFTER);
         let recent = lines.iter().filter(|(time, _)| *time >= since);
         Some(Self {

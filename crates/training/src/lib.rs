@@ -6,18 +6,23 @@
 mod apply;
 mod engine;
 mod exit_logs;
+mod heads;
 mod log_reads;
 mod memory;
 mod observe;
 mod observe_only;
 mod orphans;
 mod plan;
+mod read_budget;
 mod reconciler;
+mod redraws;
 mod report;
 mod runtimes;
 mod service;
 mod settings;
 mod share;
+mod snapshots;
+mod tail_reader;
 mod tails;
 mod unlabeled;
 

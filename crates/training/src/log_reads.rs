@@ -1,36 +1,58 @@
-//! Reads of pods' logs, which run in the background so that an unreachable node delays no pass.
+//! Reads of a job's logs and code, which run in the background so that an unreachable node or an
+//! outage of history delays no pass.
 
 use std::collections::HashMap;
 
 use futures::StreamExt;
-use jiff::Timestamp;
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+use slipway_frameworks::Code;
 use slipway_messages::internal::LogTail;
 use slipway_reconcile::{Key, Meta, journal};
-use slipway_runtime::pod_log;
+use slipway_resources::lifecycle::Phase;
+use slipway_resources::status::CodeState;
+use slipway_runtime::pod_log::{self, Opened};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use crate::memory::{Memory, OutputCheck};
+use crate::memory::{CodeFailure, Memory, OutputCheck};
 use crate::observe::JobView;
 use crate::plan::{Action, Edit, Target};
 use crate::reconciler::JobReconciler;
+use crate::redraws::{self, Speaker};
 use crate::share::LARGEST_SHARE;
-use crate::tails::{self, TailRequest, last_lines, last_time};
+use crate::snapshots::Snapshot;
+use crate::tail_reader::TailReader;
+use crate::tails::{TailRequest, last_lines, last_time};
 
 /// By the job's key, until a pass has taken what they found.
 #[derive(Default)]
 pub struct LogReads(Mutex<HashMap<Key, Vec<Read>>>);
 
+/// Dropping it cancels the read.
 struct Read {
     job_uid: String,
-    /// The pod whose tails are read. `None` for a check of when the pods last printed.
-    pod: Option<String>,
+    purpose: Purpose,
     found: oneshot::Receiver<Found>,
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    /// The tails of the pod of this name, which must stay meanwhile.
+    Tails(String),
+    /// The rest of a log that is open, and so outlives its pod.
+    LastWords,
+    LastOutput,
+    Redraws,
+    Code,
 }
 
 enum Found {
     Tails(Vec<LogTail>),
+    Opened(Box<TailReader>, Opened),
     OutputCheck(OutputCheck),
+    Heard(Timestamp),
+    Code(Result<CodeState, CodeFailure>),
 }
 
 impl LogReads {
@@ -40,11 +62,18 @@ impl LogReads {
 
     /// Whether some of the job's log tails have not been handed to the reporter yet.
     pub fn has_tails(&self, key: &Key, job_uid: &str) -> bool {
-        self.any(key, |read| read.pod.is_some() && read.job_uid == job_uid)
+        self.any(key, |read| {
+            matches!(read.purpose, Purpose::Tails(_) | Purpose::LastWords)
+                && read.job_uid == job_uid
+        })
     }
 
     pub fn is_reading(&self, key: &Key, pod: &Meta) -> bool {
-        self.any(key, |read| read.pod.as_ref() == Some(&pod.name))
+        self.any(key, |read| matches!(&read.purpose, Purpose::Tails(name) if *name == pod.name))
+    }
+
+    pub fn is_sending_code(&self, key: &Key) -> bool {
+        self.any(key, |read| read.purpose == Purpose::Code)
     }
 
     /// Whether the action would delete a log that is being read, or repeat a read.
@@ -53,13 +82,20 @@ impl LogReads {
             Action::Edit(pod, Edit::RemoveFinalizer)
             | Action::Delete(Target::Pod | Target::PodByForce, pod) => self.is_reading(key, pod),
             Action::Delete(Target::Job, job) => self.has_tails(key, &job.uid),
-            Action::ReadLastOutput(_) => self.any(key, |read| read.pod.is_none()),
+            Action::ReadLastOutput(_) => self.any(key, |read| read.purpose == Purpose::LastOutput),
+            Action::SendCode => self.is_sending_code(key),
             _ => false,
         }
     }
 
     fn any(&self, key: &Key, matches: impl Fn(&Read) -> bool) -> bool {
         self.0.lock().get(key).is_some_and(|reads| reads.iter().any(matches))
+    }
+
+    fn stop_listening(&self, key: &Key) {
+        if let Some(reads) = self.0.lock().get_mut(key) {
+            reads.retain(|read| read.purpose != Purpose::Redraws);
+        }
     }
 
     /// Removes the reads that have ended, and returns their results, each with its job's UID.
@@ -84,14 +120,28 @@ impl LogReads {
 impl JobReconciler {
     /// Each pod is read separately, so that an unreachable node delays only its own pods.
     pub fn read_tails(&self, key: &Key, uid: &str, wanted: Vec<TailRequest>) {
-        let mut by_pod = HashMap::<String, Vec<TailRequest>>::new();
-        wanted.into_iter().for_each(|it| by_pod.entry(it.log.pod.clone()).or_default().push(it));
-        for (pod, wanted) in by_pod {
-            let engine = self.engine.clone();
-            let namespace = key.namespace.clone();
-            let job_uid = uid.to_owned();
-            self.start_read(key, uid, Some(pod), async move {
-                Found::Tails(tails::read(&engine, &namespace, &job_uid, wanted).await)
+        let mut by_pod = HashMap::<String, Vec<TailReader>>::new();
+        for request in wanted {
+            if request.succeeded && !self.engine.success_reads.take(Timestamp::now()) {
+                continue;
+            }
+            let (pod, is_followed) = (request.log.pod.clone(), request.grace.is_some());
+            let reader = TailReader::new(&self.engine, key, uid, request);
+            if !is_followed {
+                by_pod.entry(pod).or_default().push(reader);
+                continue;
+            }
+            self.start_read(key, uid, Purpose::Tails(pod), async move {
+                match reader.open().await {
+                    Some(opened) => Found::Opened(Box::new(reader), opened),
+                    None => Found::Tails(Vec::new()),
+                }
+            });
+        }
+        for (pod, readers) in by_pod {
+            self.start_read(key, uid, Purpose::Tails(pod), async move {
+                let tails = join_all(readers.into_iter().map(TailReader::read)).await;
+                Found::Tails(tails.into_iter().flatten().collect())
             });
         }
     }
@@ -99,21 +149,45 @@ impl JobReconciler {
     pub fn read_last_output(&self, key: &Key, uid: &str, containers: Vec<(Meta, String)>) {
         let client = self.engine.driver.kube.client();
         let namespace = key.namespace.clone();
-        self.start_read(key, uid, None, async move {
+        self.start_read(key, uid, Purpose::LastOutput, async move {
             Found::OutputCheck(last_output(&client, &namespace, containers).await)
         });
     }
 
-    /// Hands log tails to the reporter, and the time of the last output to the job's next plan.
+    pub fn listen(&self, key: &Key, uid: &str, speakers: Vec<Speaker>, recent: SignedDuration) {
+        self.log_reads.stop_listening(key);
+        let client = self.engine.driver.kube.client();
+        let heard = redraws::next_output(client, key.namespace.clone(), speakers, recent);
+        self.start_read(key, uid, Purpose::Redraws, async { Found::Heard(heard.await) });
+    }
+
+    pub fn send_code(&self, key: &Key, uid: &str, code: Code) {
+        let (engine, jobs) = (self.engine.clone(), self.jobs.clone());
+        let snapshot = Snapshot { engine, jobs, key: key.clone(), uid: uid.to_owned(), code };
+        self.start_read(key, uid, Purpose::Code, async { Found::Code(snapshot.send().await) });
+    }
+
+    /// Hands log tails to the reporter, and all else to the job's next plan.
     pub fn take_finished_reads(&self, key: &Key, job: Option<&JobView>, memory: &mut Memory) {
+        let is_running = job.and_then(JobView::record).is_some_and(|it| it.phase == Phase::Running);
+        memory.listening_since.take_if(|_| !is_running);
+        if memory.listening_since.is_none() {
+            self.log_reads.stop_listening(key);
+        }
         for (uid, found) in self.log_reads.take_ended(key) {
             match found {
                 // If the job is gone, they are sent with its last report.
                 Found::Tails(tails) => self.engine.driver.reporter.attach_logs(&uid, tails),
-                Found::OutputCheck(check) if job.is_some_and(|it| it.meta.uid == uid) => {
-                    memory.record_output(check);
+                Found::Opened(reader, opened) => {
+                    let group = self.kind.group;
+                    self.start_read(key, &uid, Purpose::LastWords, async move {
+                        Found::Tails(Vec::from_iter(reader.follow(opened, group).await))
+                    });
                 }
-                Found::OutputCheck(_) => {}
+                _ if job.is_none_or(|it| it.meta.uid != uid) => {}
+                Found::OutputCheck(check) => memory.record_output(check),
+                Found::Heard(at) => (memory.heard_at, memory.listening_since) = (Some(at), None),
+                Found::Code(result) => memory.code = Some(result),
             }
         }
     }
@@ -122,17 +196,20 @@ impl JobReconciler {
         &self,
         key: &Key,
         job_uid: &str,
-        pod: Option<String>,
+        purpose: Purpose,
         read: impl Future<Output = Found> + Send + 'static,
     ) {
-        let (sender, found) = oneshot::channel();
-        let started = Read { job_uid: job_uid.to_owned(), pod, found };
+        let (mut sender, found) = oneshot::channel();
+        let started = Read { job_uid: job_uid.to_owned(), purpose, found };
         self.log_reads.0.lock().entry(key.clone()).or_default().push(started);
         let jobs = self.jobs.clone();
         let key = key.clone();
         tokio::spawn(async move {
-            if sender.send(read.await).is_ok() {
-                jobs.enqueue(key);
+            tokio::select! {
+                found = read => if sender.send(found).is_ok() {
+                    jobs.enqueue(key);
+                },
+                () = sender.closed() => {}
             }
         });
     }

@@ -8,6 +8,8 @@ use serde_json::Value;
 use slipway_frameworks::Extra;
 use slipway_reconcile::slow_start::KubeletWarning;
 use slipway_resources::lifecycle::Attempt;
+use slipway_resources::status::CodeState;
+use slipway_resources::training::trainer::TrainerStatus;
 
 use crate::exit_logs::ExitLogs;
 use crate::observe::Kill;
@@ -45,6 +47,13 @@ pub struct Memory {
     pub confirmed: BTreeSet<ObjectId>,
     pub pod_warning: Option<PodWarning>,
     pub output: Option<OutputCheck>,
+    /// Since when no redraw has been heard, while one is listened for.
+    pub listening_since: Option<Timestamp>,
+    pub heard_at: Option<Timestamp>,
+    /// The program's latest report of its progress, and when that came.
+    pub progress: Option<(TrainerStatus, Timestamp)>,
+    /// How the latest try at sending the code snapshot ended.
+    pub code: Option<Result<CodeState, CodeFailure>>,
     pub exit_logs: ExitLogs,
     /// By pod name.
     pub kills: BTreeMap<String, KillCheck>,
@@ -153,7 +162,26 @@ pub struct OutputCheck {
     pub unreadable: Option<String>,
 }
 
+/// Why a code snapshot could not be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CodeFailure {
+    pub at: Timestamp,
+    pub why: String,
+    /// The API server is failing for now.
+    pub is_transient: bool,
+}
+
 impl Memory {
+    /// The program's clock is used only for a report that may have come at any earlier time.
+    pub fn record_progress(&mut self, report: &TrainerStatus, now: Timestamp) {
+        let at = match &self.progress {
+            Some((known, _)) if known == report => return,
+            Some(_) => now,
+            None => report.last_updated_time.as_ref().map(|it| it.0.min(now)).unwrap_or_default(),
+        };
+        self.progress = Some((report.clone(), at));
+    }
+
     /// A log that has become empty may have just been rotated, and so counts as output.
     pub fn record_output(&mut self, mut new: OutputCheck) {
         let old = self.output.take().unwrap_or_default();

@@ -50,8 +50,11 @@ impl JobReconciler {
         let attempts = deleted.attempts.clone();
         if may_read || !deleted.tails.is_empty() {
             let mut unread = self.orphans.unread.lock();
-            unread.retain(|_, earlier| {
-                earlier.retain(|it| it.gone_at > Some(now - KEEP_DELETED_FOR));
+            unread.retain(|key, earlier| {
+                earlier.retain(|it| {
+                    it.gone_at > Some(now - KEEP_DELETED_FOR)
+                        || self.log_reads.has_tails(key, &it.view.meta.uid)
+                });
                 !earlier.is_empty()
             });
             unread.entry(key.clone()).or_default().push(deleted);

@@ -64,6 +64,10 @@ impl Reconciler for JobReconciler {
         {
             job.keep_network(pod.network);
         }
+        let progress = pass.object.status.trainer_status.as_ref();
+        if let Some(progress) = progress.filter(|_| checked.policy.stall_timeout.is_some()) {
+            pass.state.record_progress(progress, Timestamp::now());
+        }
         let pods = pass.state.exit_logs.add_to_pods(&self.engine, &key.namespace, pods).await;
         let job = &pass.object.meta;
         let mut queueing = queueing.snapshot(driver, &key.namespace, &job.uid).await?;
@@ -129,6 +133,10 @@ impl Reconciler for JobReconciler {
             let wanted =
                 tails::wanted(job, recorded, actions, ended, &children.pods, &mut memory.tails);
             self.read_tails(key, &view.meta.uid, wanted);
+            let Engine { heads, driver, rules, .. } = &*self.engine;
+            if rules.keeps_history() {
+                heads.watch(&driver.kube.client(), job, &children.pods, Timestamp::now());
+            }
         }
         // The end of a read enqueues the job, and the next plan asks for these actions again.
         plan.actions.retain(|action| !self.log_reads.must_delay(key, action));
@@ -253,7 +261,9 @@ impl JobReconciler {
             let prefix = Key::new(&key.namespace, &format!("{}-", key.name));
             let runs = self.jobs.cache.starting_with(&prefix);
             for run in runs.into_iter().filter(|run| run.is_run_of(job)) {
-                let is_stored = self.is_stored(&key.namespace, &run.meta);
+                let has_code =
+                    !self.log_reads.is_sending_code(&Key::new(&key.namespace, &run.meta.name));
+                let is_stored = has_code && self.is_stored(&key.namespace, &run.meta);
                 children.runs.push((run, is_stored));
             }
         }

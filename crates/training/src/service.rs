@@ -91,6 +91,7 @@ fn on_pod(
         reconciler.jobs.enqueue(key.clone());
     }
     if *gone {
+        engine.heads.forget(pod);
         engine.enqueue_all_named(key);
     }
 }

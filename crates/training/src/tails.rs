@@ -1,4 +1,5 @@
-//! Reads the log tail of each failed container, and of the job's leading replica, for history.
+//! Which logs history keeps: those of failed containers, of the job's leading replica, and of its
+//! first workers that succeed.
 //!
 //! What to read follows from the job's record and its pods, so after a failover the next reconciler
 //! reads what the last one did not.
@@ -6,30 +7,34 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use kube::api::LogParams;
 use slipway_frameworks::Job;
-use slipway_messages::internal::LogTail;
 use slipway_messages::rest::Log;
 use slipway_resources::lifecycle::{Attempt, Outcome};
 use slipway_resources::reason::Reason;
-use slipway_runtime::pod_log;
 
-use crate::engine::Engine;
 use crate::observe::{ContainerState, ContainerView, PodView};
 use crate::plan::{Action, Target};
 
 /// When hundreds of replicas fail together, the first few show the cause.
 const MAX_PODS_PER_PASS: usize = 12;
 const MAX_CONTAINERS_PER_POD: usize = 4;
+/// How many replicas besides the leader have their logs kept when nothing has gone wrong.
+const KEPT_WORKERS: usize = 8;
 
 #[derive(Debug, PartialEq)]
 pub struct TailRequest {
     /// With no text yet.
     pub log: Log,
     pub leader: bool,
+    /// It is of a worker that succeeded.
+    pub succeeded: bool,
     pub run: Run,
+    pub pod_uid: String,
+    pub started_at: Option<Timestamp>,
+    /// It is the leader's, which is being stopped and has this long to print its last words.
+    pub grace: Option<SignedDuration>,
 }
 
 /// Which run of a container to read. The kubelet keeps the last two.
@@ -64,23 +69,29 @@ pub fn wanted(
         readable.map(|pod| (&pod.meta.name, &**pod)).collect();
     let leader = job.leader().map(|replica| job.pod_name(replica));
 
-    // Sorted in the order of reading: the leader, then OOM kills, then by time.
+    let kept = kept_pods(job);
+
+    // Sorted in the order of reading: the leader, then OOM kills, then by time, and successes last.
     let mut ends = BTreeMap::new();
     for attempt in recorded.iter().chain(ended) {
         let leads = leader.as_ref() == Some(&attempt.pod);
-        if leads || matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted) {
+        let succeeded = attempt.outcome == Outcome::Succeeded;
+        let went_wrong = matches!(attempt.outcome, Outcome::Failed | Outcome::Disrupted);
+        if leads || went_wrong || (succeeded && kept.contains(&attempt.pod)) {
             let is_oom = attempt.reason == Reason::OomKilled;
-            let order = (!leads, !is_oom, attempt.finished_at);
+            let order = (!leads, succeeded, !is_oom, attempt.finished_at);
             ends.insert((order, &attempt.pod, attempt.number), Some(attempt));
         }
     }
     // The kubelet drops a deleted pod's log as soon as it has stopped.
-    if let Some(pod) = leader.as_ref().and_then(|name| readable.get(name)).filter(|p| is_deleted(p))
+    let runs = |pod| main_container(job, pod).is_some_and(ContainerView::is_running);
+    if let Some(&pod) = leader.as_ref().and_then(|name| readable.get(name))
+        && (is_deleted(pod) || (pod.meta.deleting && runs(pod)))
     {
         let name = &pod.meta.name;
         let number = present_attempt(job, pod);
         if !ends.keys().any(|(_, pod, ended)| (*pod, *ended) == (name, number)) {
-            ends.insert(((false, true, Timestamp::MAX), name, number), None);
+            ends.insert(((false, true, true, Timestamp::MAX), name, number), None);
         }
     }
     let fresh = ends.into_iter().filter_map(|((_, name, number), attempt)| {
@@ -93,7 +104,8 @@ pub fn wanted(
         *last = (*last).max(*number);
     }
     let tails = fresh.into_iter().take(MAX_PODS_PER_PASS).flat_map(|(pod, number, attempt)| {
-        of_pod(job, pod, number, attempt, leader.as_ref() == Some(&pod.meta.name))
+        let leads = leader.as_ref() == Some(&pod.meta.name);
+        of_pod(job, pod, number, attempt, leads, is_deleted(pod) || pod.meta.deleting)
     });
     tails.collect()
 }
@@ -106,10 +118,21 @@ pub fn of_deleted(job: &Job, interrupted: &[(&PodView, Attempt)]) -> Vec<TailReq
     let mut readable = Vec::from_iter(readable);
     readable.sort_by_key(|(pod, attempt)| (!leads(pod), attempt.exit_code.is_none(), pod.index));
     let tails = readable.into_iter().take(MAX_PODS_PER_PASS);
-    tails.flat_map(|(pod, it)| of_pod(job, pod, it.number, Some(it), leads(pod))).collect()
+    // A pod that has been orphaned runs on.
+    let stops = |pod: &PodView| pod.meta.owner.is_some();
+    tails
+        .flat_map(|(pod, it)| of_pod(job, pod, it.number, Some(it), leads(pod), stops(pod)))
+        .collect()
 }
 
-fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> {
+/// The names of the leader's pod and then of the first others.
+pub fn kept_pods(job: &Job) -> Vec<String> {
+    let leader = job.leader().map(|replica| job.pod_name(replica));
+    let others = job.replicas().map(|it| job.pod_name(it)).filter(|it| Some(it) != leader.as_ref());
+    leader.iter().cloned().chain(others.take(KEPT_WORKERS)).collect()
+}
+
+pub fn main_container<'a>(job: &Job, pod: &'a PodView) -> Option<&'a ContainerView> {
     pod.main(&pod.role_in(job)?.main_container)
 }
 
@@ -125,6 +148,7 @@ fn of_pod(
     number: u32,
     attempt: Option<&Attempt>,
     leader: bool,
+    is_stopping: bool,
 ) -> Vec<TailRequest> {
     let Some(role) = pod.role_in(job) else { return Vec::new() };
     let named = attempt.and_then(|attempt| attempt.container.as_ref());
@@ -154,43 +178,21 @@ fn of_pod(
             container: container.name.clone(),
             ..Log::default()
         };
-        Some(TailRequest { log, leader, run })
+        let earlier_start = container.last_exit.as_ref().and_then(|exit| exit.started_at);
+        let is_earlier =
+            run == Run::Previous || !container.is_running() && container.exit().is_none();
+        let is_followed = leader && is_stopping && container.is_running() && run == Run::Latest;
+        Some(TailRequest {
+            log,
+            leader,
+            succeeded: !leader && attempt.is_some_and(|it| it.outcome == Outcome::Succeeded),
+            run,
+            pod_uid: pod.meta.uid.clone(),
+            started_at: if is_earlier { earlier_start } else { container.started_at() },
+            grace: is_followed.then(|| pod.deletion.map_or(pod.termination_grace, |it| it.grace)),
+        })
     };
     ended.into_iter().chain(others).take(MAX_CONTAINERS_PER_POD).filter_map(tail).collect()
-}
-
-/// A tail that cannot be read is left out: it must not delay the job.
-pub async fn read(
-    engine: &Engine,
-    namespace: &str,
-    uid: &str,
-    wanted: Vec<TailRequest>,
-) -> Vec<LogTail> {
-    let cluster = engine.driver.context.cluster_name();
-    let read = async |TailRequest { log, leader, run }| {
-        let output = output(engine, namespace, &log, run).await.inspect_err(|error| {
-            tracing::info!(pod = log.pod, log.attempt, %error, "cannot keep a log's tail");
-        });
-        Some(LogTail::new(cluster, uid, leader, log.ending_with(&output.ok()?)))
-    };
-    join_all(wanted.into_iter().map(read)).await.into_iter().flatten().collect()
-}
-
-async fn output(engine: &Engine, namespace: &str, log: &Log, run: Run) -> anyhow::Result<String> {
-    let client = engine.driver.kube.client();
-    let read = async |previous, timestamps| {
-        let params = LogParams { previous, timestamps, ..pod_log::tail_of(&log.container) };
-        pod_log::read(&client, namespace, &log.pod, &params).await
-    };
-    let latest = read(run == Run::Previous, false).await;
-    let Run::Restarting(earlier_end) = run else { return latest };
-    // If the run has become the previous one by now, that may have happened before the first read.
-    let has_moved = read(true, true).await.is_ok_and(|previous| {
-        // Kubernetes rounds the end down to a second.
-        earlier_end
-            .is_none_or(|end| last_time(&previous) > Some(end + SignedDuration::from_secs(1)))
-    });
-    if has_moved { read(true, false).await } else { latest }
 }
 
 /// Asks for a container's last lines, with timestamps.

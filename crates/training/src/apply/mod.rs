@@ -91,6 +91,14 @@ impl Apply<'_> {
                 memory.confirmed.retain(|id| id.kind != ExtraKind::SSH_KEYS.kind);
             }
             Action::ReadLastOutput(pods) => reconciler.read_last_output(key, &view.meta.uid, pods),
+            Action::Listen { speakers, recent } => {
+                self.memory.lock().listening_since = Some(Timestamp::now());
+                reconciler.listen(key, &view.meta.uid, speakers, recent);
+            }
+            Action::SendCode => {
+                let code = self.job.and_then(|job| job.code.clone());
+                code.into_iter().for_each(|code| reconciler.send_code(key, &view.meta.uid, code));
+            }
             Action::ReadKills { up_to, containers } => self.read_kills(up_to, containers).await?,
             Action::ReadHeartbeats { since, nodes } => self.read_heartbeats(since, nodes).await,
             creation => self.create(creation).await?,

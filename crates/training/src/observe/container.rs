@@ -19,6 +19,7 @@ pub struct ContainerView {
     pub last_exit: Option<Box<Exit>>,
     /// It has a probe or a hook. If that fails, only an Event shows that the kubelet killed it.
     pub is_probed: bool,
+    pub has_tty: bool,
     /// Its exit was reported before the kubelet knew of any deletion.
     pub exited_before_deletion: bool,
     /// It exited by itself: its exit was also reported while the pod's sandbox was up. A kubelet
@@ -116,6 +117,7 @@ pub(super) struct ContainerSpec {
     restart_policy: Option<String>,
     liveness_probe: Option<IgnoredAny>,
     startup_probe: Option<IgnoredAny>,
+    tty: Option<bool>,
     lifecycle: Value,
     resources: Value,
 }
@@ -150,6 +152,7 @@ pub(super) fn containers(
             last_exit: status.and_then(|s| s.last_state.as_ref()?.terminated.as_ref()).map(exit),
             is_probed: container.liveness_probe.or(container.startup_probe).is_some()
                 || !container.lifecycle["postStart"].is_null(),
+            has_tty: container.tty == Some(true),
             ..ContainerView::default()
         }
     };

@@ -1,9 +1,11 @@
 //! The requests that a plan can ask for.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_frameworks::{Extra, ExtraKind, Job, Launch, Replica};
 use slipway_reconcile::Meta;
+
+use crate::redraws::Speaker;
 
 /// Identifies one replica of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +40,13 @@ pub enum Action {
     ReadWarning(Meta),
     /// Find out when these containers of these pods last printed.
     ReadLastOutput(Vec<(Meta, String)>),
+    /// Find out when one of these next prints, unless the first has logged a line that recently.
+    Listen {
+        speakers: Vec<Speaker>,
+        recent: SignedDuration,
+    },
+    /// Copy the job's code snapshot to history.
+    SendCode,
     /// Find out whether the kubelet had killed these containers of these pods by that time.
     ReadKills {
         up_to: Timestamp,
@@ -62,6 +71,8 @@ impl Action {
             Self::Edit(_, Edit::RemoveFinalizer)
                 | Self::ReadWarning(_)
                 | Self::ReadLastOutput(_)
+                | Self::Listen { .. }
+                | Self::SendCode
                 | Self::ReadKills { .. }
                 | Self::ReadHeartbeats { .. }
         )

@@ -12,7 +12,7 @@ use super::attempts::EndedAttempt;
 use super::effects::Effects;
 use super::snapshot::{ReplicaPod, Snapshot};
 use super::status::NextStatus;
-use super::{Action, Edit, Observed, Target, lifecycle, nodes, queue};
+use super::{Action, Edit, Observed, Target, code, lifecycle, nodes, queue};
 use crate::observe::ContainerView;
 
 /// How long pods may run after their job has finished, unless the job says otherwise.
@@ -39,7 +39,9 @@ pub(super) fn expire(observed: &Observed, status: &NextStatus, actions: &[Action
     // The object is the only record of the outcome until history has it, however long that takes.
     if observed.now < due {
         effects.requeue_at(due);
-    } else if is_in_history(observed, status) || !observed.rules.keeps_history() {
+    } else if (is_in_history(observed, status) && !code::is_pending(observed, status))
+        || !observed.rules.keeps_history()
+    {
         effects.delete(Target::Job, &observed.view.meta);
     } else if observed.now < due.plus(USUAL_HISTORY_LAG) {
         effects.requeue_at(due.plus(USUAL_HISTORY_LAG));

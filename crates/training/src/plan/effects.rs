@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use slipway_reconcile::{KubeEvent, Meta};
+use slipway_reconcile::{KubeEvent, Meta, pod_wait};
 
 use super::{Action, Edit, Target};
 
@@ -37,6 +37,13 @@ impl Wait {
     /// A wait that may last until someone acts.
     pub fn blocked(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { needs_attention: true, ..Self::new(reason, message) }
+    }
+
+    pub fn with_advice(mut self) -> Self {
+        if self.needs_attention {
+            self.message = pod_wait::with_advice(&self.reason, &self.message);
+        }
+        self
     }
 
     pub fn event(&self) -> KubeEvent {

@@ -5,7 +5,7 @@ use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_messages::cause::replica_name;
 use slipway_messages::output::is_from_kubernetes;
 use slipway_resources::failure::{CauseCategory, Failure};
-use slipway_resources::lifecycle::{Outcome, Phase};
+use slipway_resources::lifecycle::{Outcome, Phase, last_step};
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Rejection;
 
@@ -48,7 +48,7 @@ pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRe
 
 /// Records an attempt that ended while the job was stopping its pod anyway.
 pub(super) fn record_stopped(job: &mut Snapshot, mut ended: EndedAttempt) {
-    let last = job.record().transitions.last();
+    let last = last_step(&job.record().transitions);
     let began_restart = job.record().disrupted_pod.as_ref() == Some(&ended.pod.meta.name);
     if ended.end.reason == Reason::PodDeleted && !began_restart {
         ended.end.outcome = Outcome::Stopped;
@@ -111,7 +111,7 @@ pub(super) fn announce_hardware_fault(job: &mut Snapshot, fault: &EndedAttempt) 
 }
 
 fn restarts_for_hardware(job: &Snapshot) -> bool {
-    job.record().transitions.last().is_some_and(|last| last.reason == Reason::HardwareFault)
+    last_step(&job.record().transitions).is_some_and(|last| last.reason == Reason::HardwareFault)
 }
 
 fn announce_restart(job: &mut Snapshot, reason: Reason, ended: &EndedAttempt) {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use slipway_frameworks::{Awaited, Dependency, Launch, Network, Role};
 use slipway_resources::lifecycle::Outcome;
+use slipway_resources::lifecycle::last_step;
 use slipway_resources::reason::Reason;
 
 use super::effects::{Effects, Wait};
@@ -155,7 +156,7 @@ fn create_missing(job: &Snapshot, missing: Vec<Slot>, extras: &Extras, gated: bo
         let cause = rejection.message.trim_end_matches(['.', ' ']);
         effects.block(Reason::PodRejected, format!("{cause}. {next}"));
     } else {
-        let cause = record.transitions.last().map_or("", |last| &last.message);
+        let cause = last_step(&record.transitions).map_or("", |last| &last.message);
         effects.wait(Reason::BackOff, format!("{cause} {next}"));
     }
     effects

@@ -12,6 +12,7 @@ mod action;
 mod attempts;
 mod blame;
 mod cleanup;
+mod code;
 mod conditions;
 mod counts;
 mod cron;
@@ -78,7 +79,7 @@ pub fn plan(observed: &Observed) -> Plan {
     // Deleting an unreadable pod unblocks the job, and counts as a disruption.
     let mut staying = observed.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
-    let (status, mut effects) = match (&observed.checked.job, unreadable) {
+    let (mut status, mut effects) = match (&observed.checked.job, unreadable) {
         (Some(spec), None) => plan_job(Snapshot::new(observed, spec, status)),
         (Some(_), Some((pod, error))) => {
             let until =
@@ -88,6 +89,7 @@ pub fn plan(observed: &Observed) -> Plan {
         }
         (None, _) => plan_invalid(observed, status),
     };
+    effects.merge(code::keep(observed, &mut status));
     effects.merge(cleanup::expire(observed, &status, &effects.actions));
     status.into_plan(observed, effects)
 }

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slipway_messages::output::MayHoldOutput;
-use slipway_reconcile::KubeEvent;
 use slipway_reconcile::claim::{ClaimUpdate, QueueTransition};
 use slipway_reconcile::journal::{self, MAX_MESSAGE_BYTES};
+use slipway_reconcile::{KubeEvent, pod_wait};
 use slipway_resources::failure::{Failure, TransitionFailure};
 use slipway_resources::kinds::JobKind;
-use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition};
+use slipway_resources::lifecycle::{Attempt, EventName, Phase, Transition, last_step};
 use slipway_resources::reason::Reason;
 use slipway_resources::status::{JobRecord, JobStatus};
 
@@ -161,10 +161,12 @@ impl NextStatus {
         effects
     }
 
-    pub fn into_plan(mut self, observed: &Observed, effects: Effects) -> Plan {
+    pub fn into_plan(mut self, observed: &Observed, mut effects: Effects) -> Plan {
+        let wait = effects.wait.take().map(Wait::with_advice);
+        effects.requeue_at(self.trace_wait(wait.as_ref()));
         let requeue = effects.next_requeue(self.now);
         self.events.extend(effects.events);
-        self.show_wait(effects.wait);
+        self.show_wait(wait);
         let of_manifest = observed.checked.problems.warnings().map(ToString::to_string);
         self.show_warnings(of_manifest.chain(effects.warnings));
         self.record.roles.retain(|_, role| *role != Default::default());
@@ -189,6 +191,13 @@ impl NextStatus {
         }
     }
 
+    /// Leaves a transition for a wait that needs attention, and returns when to look again.
+    fn trace_wait(&mut self, wait: Option<&Wait>) -> Option<Timestamp> {
+        let wait = wait.filter(|it| it.needs_attention).map(|it| (&*it.reason, &*it.message));
+        let JobRecord { transitions, blocked_since, phase, .. } = &mut self.record;
+        pod_wait::trace(transitions, blocked_since, *phase, wait, self.now)
+    }
+
     fn show_wait(&mut self, wait: Option<Wait>) {
         let is_finished = self.is_finished();
         let shorten =
@@ -200,7 +209,7 @@ impl NextStatus {
             return;
         }
         let record = &mut self.record;
-        let shown = wait.unwrap_or_else(|| match record.transitions.last() {
+        let shown = wait.unwrap_or_else(|| match last_step(&record.transitions) {
             _ if record.phase == Phase::Pending => Wait::new(
                 Reason::Created,
                 "Asking Kubernetes to accept its pods, and what they need.",

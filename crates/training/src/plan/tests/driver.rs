@@ -12,6 +12,7 @@ use slipway_reconcile::{
     ApiError, Backend, Key, KubeEvent, ObserveOnly, Pass, Reconciler, reconcile,
 };
 use slipway_resources::lifecycle::Attempt;
+use slipway_resources::reason::Reason;
 use slipway_resources::status::JobStatus;
 
 use super::world::World;
@@ -149,6 +150,15 @@ impl Backend<Self> for Simulation<'_> {
     fn record(&self, _: &Pass<Self>, _: KubeEvent) {}
 
     fn report(&self, _: &Pass<Self>, (): &(), ended: &[Attempt]) {
-        self.world.lock().attempts.extend_from_slice(ended);
+        let mut world = self.world.lock();
+        for it in ended.iter().filter(|it| it.reason == Reason::PodDeleted) {
+            let is_ours = world.stopped.contains(&self.cached_pods[&it.pod].meta.uid);
+            assert!(
+                !is_ours,
+                "our own deletion counts as a disruption: {it:#?}\n{:#?}",
+                world.record()
+            );
+        }
+        world.attempts.extend_from_slice(ended);
     }
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 use slipway_resources::kinds::{JobKind, annotation};
-use slipway_resources::lifecycle::{EventName, Phase};
+use slipway_resources::lifecycle::{EventName, Phase, last_step};
+
+use slipway_resources::training::trainer::TrainerStatus;
 
 use super::world::{World, manifest};
-use crate::tails::{self, Run};
+use crate::tails::{self, Run, TailRequest};
 
 fn running(restart: &str, on_stall: Option<&str>) -> World {
     let kind = JobKind::find("kubeflow.org/v1", "JAXJob").unwrap();
@@ -25,24 +27,26 @@ fn running(restart: &str, on_stall: Option<&str>) -> World {
 
 impl World {
     fn last_event_after(&mut self, seconds: i64) -> EventName {
-        self.pass_time(seconds);
-        self.settle();
-        self.record().transitions.last().unwrap().event
+        self.follow_timers(seconds);
+        last_step(&self.record().transitions).unwrap().event
+    }
+
+    /// A progress bar is redrawn, which only a listener hears.
+    fn redraw(&mut self) {
+        if self.memory.listening_since.take().is_some() {
+            self.memory.heard_at = Some(self.now);
+        }
     }
 
     /// The pod, attempt and run of each tail that the next pass reads.
     fn tails(&mut self, taken: &mut BTreeMap<String, u32>) -> Vec<(String, u32, Run)> {
+        self.requests(taken).into_iter().map(|it| (it.log.pod, it.log.attempt, it.run)).collect()
+    }
+
+    fn requests(&mut self, taken: &mut BTreeMap<String, u32>) -> Vec<TailRequest> {
         let plan = self.plan_from(&self.view, &self.pods);
         let pods = Vec::from_iter(self.pods.values().cloned().map(Arc::new));
-        let wanted = tails::wanted(
-            self.job(),
-            &self.record().attempts,
-            &plan.actions,
-            &plan.ended,
-            &pods,
-            taken,
-        );
-        wanted.into_iter().map(|it| (it.log.pod, it.log.attempt, it.run)).collect()
+        tails::wanted(self.job(), &self.record().attempts, &plan.actions, &plan.ended, &pods, taken)
     }
 }
 
@@ -63,14 +67,75 @@ fn a_stall_is_reported_once_and_ends_with_the_next_line() {
 #[test]
 fn a_stall_restarts_the_whole_job_until_its_retries_are_used() {
     let mut world = running("Never", Some("restart"));
-    assert_eq!(world.last_event_after(600), EventName::Restarting);
+    assert_eq!(world.last_event_after(750), EventName::Restarting);
     world.terminate_all();
     world.start_all();
     assert_eq!(Vec::from_iter(world.attempts.iter().map(|it| &*it.reason)), ["Stalled"; 3]);
     assert_eq!(world.last_event_after(599), EventName::Running);
-    assert_eq!(world.last_event_after(1), EventName::Failed);
+    assert_eq!(world.last_event_after(160), EventName::Failed);
     assert_eq!((&*world.record().reason, world.record().retries), ("Stalled", 1));
     assert!(world.pods.values().all(|pod| pod.halted));
+}
+
+#[test]
+fn redraws_and_reports_of_progress_are_signs_of_life() {
+    let report = |world: &mut World| {
+        let seconds = Some(world.now.as_second() as i32);
+        let report = TrainerStatus { estimated_remaining_seconds: seconds, ..Default::default() };
+        world.memory.record_progress(&report, world.now);
+    };
+    for (sign, interval) in
+        [(World::redraw as fn(&mut World), 590), (World::redraw, 7), (report, 290)]
+    {
+        let mut world = running("Never", Some("report"));
+        for _ in 0..4000 / interval {
+            world.follow_timers(interval);
+            sign(&mut world);
+        }
+        assert_eq!(world.record().transitions.len(), 2, "{:#?}", world.record());
+        assert_eq!(world.last_event_after(750), EventName::Stalled);
+        world.pass_time(1);
+        sign(&mut world);
+        assert_eq!(world.last_event_after(0), EventName::Running);
+    }
+}
+
+#[test]
+fn of_a_large_job_that_succeeds_only_the_leader_and_eight_workers_are_read() {
+    let kind = JobKind::find("kubeflow.org/v1", "JAXJob").unwrap();
+    let mut job = manifest(kind, "Never");
+    job["spec"]["jaxReplicaSpecs"]["Worker"]["replicas"] = 40.into();
+    let mut world = World::new(kind, job);
+    world.start_all();
+    let (mut taken, mut read) = (BTreeMap::new(), Vec::new());
+    for index in (0..40).rev() {
+        world.exit(&format!("j-worker-{index}"), 0);
+        for _ in 0..3 {
+            world.pass_time(3);
+            read.extend(world.requests(&mut taken).iter().map(|it| (it.log.index, it.succeeded)));
+            world.reconcile();
+        }
+    }
+    assert_eq!(read, Vec::from_iter((0..=8).rev().map(|index| (index, index > 0))));
+}
+
+#[test]
+fn the_leader_is_followed_to_its_end_whoever_stops_it() {
+    let suspend =
+        |world: &mut World| world.edit(|job| job["spec"]["runPolicy"]["suspend"] = true.into());
+    let stops: [fn(&mut World); 3] =
+        [suspend, |world| world.evict("j-worker-0"), |world| world.evict("j-worker-1")];
+    for stop in stops {
+        let mut world = running("Never", None);
+        let mut taken = BTreeMap::new();
+        stop(&mut world);
+        let followed = world.requests(&mut taken).into_iter();
+        let followed = Vec::from_iter(followed.map(|it| (it.log.index, it.grace.is_some())));
+        assert_eq!(followed, [(0, true)]);
+        world.settle();
+        world.terminate_all();
+        assert!(world.requests(&mut taken).iter().all(|it| !it.leader));
+    }
 }
 
 #[test]

@@ -357,6 +357,8 @@ impl Run {
                 self.world.kubelets.really_succeeded.iter().any(|(pod, _)| *pod == it.pod);
             assert!(is_true, "a pod that was stopped counts as a success: {it:#?}");
         }
+        // No pod here has a deadline of its own.
+        assert!(attempts.iter().all(|it| it.reason != "DeadlineExceeded"), "{attempts:#?}");
         let is_true = record.phase != Phase::Succeeded || self.has_truly_succeeded(|_| true);
         assert!(is_true, "the job's work is not done: {record:#?}");
         self.retries = record.retries;

@@ -9,11 +9,11 @@ use slipway_frameworks::{Checked, ExtraKind, Job, Options, Ownership};
 use slipway_reconcile::{Meta, Owner, View};
 use slipway_resources::kinds::{Framework, Group, JobKind, annotation};
 use slipway_resources::lifecycle::{Attempt, Phase};
-use slipway_resources::status::{JobRecord, JobStatus};
+use slipway_resources::status::{CodeState, JobRecord, JobStatus};
 
 use super::kubelet::Kubelets;
 use super::nodes::Nodes;
-use crate::memory::{KillCheck, LeaseRead, Memory, ObjectId};
+use crate::memory::{CodeFailure, KillCheck, LeaseRead, Memory, ObjectId};
 use crate::observe::{ContainerKind, ContainerView, ExtraView, JobView, PodView, ServiceView};
 use crate::plan::{Action, Children, Edit, Observed, Plan, Target, plan};
 use crate::settings::Rules;
@@ -34,6 +34,11 @@ pub struct World {
     pub stored: bool,
     /// When any pod last printed, or why no log can be read.
     pub last_output: Result<Timestamp, String>,
+    /// Whether the code snapshot can be read, and how often that was tried.
+    pub has_code: bool,
+    pub code_reads: u32,
+    /// The UIDs of the pods that the plan was the first to delete.
+    pub stopped: Vec<String>,
     pub is_deleted: bool,
     /// Every attempt that a written status added.
     pub attempts: Vec<Attempt>,
@@ -133,6 +138,9 @@ impl World {
             now,
             stored: true,
             is_deleted: false,
+            has_code: true,
+            code_reads: 0,
+            stopped: Vec::new(),
             last_output: Ok(Timestamp::UNIX_EPOCH),
             attempts: Vec::new(),
             created: Vec::new(),
@@ -222,6 +230,16 @@ impl World {
         panic!("the plan does not settle: {:#?}", self.plan_from(&self.view, &self.pods));
     }
 
+    /// Passes time as the job's own timers ask, for so many seconds.
+    pub fn follow_timers(&mut self, seconds: i64) {
+        let end = self.now + SignedDuration::from_secs(seconds);
+        while let Some(requeue) = self.settle().filter(|requeue| *requeue <= end) {
+            self.now = requeue;
+        }
+        self.now = end;
+        self.settle();
+    }
+
     pub fn act(&mut self, action: Action) {
         match action {
             Action::CreatePod { slot, launch, retries, gated } => {
@@ -274,6 +292,16 @@ impl World {
                 unreadable: self.last_output.clone().err(),
                 ..Default::default()
             }),
+            Action::Listen { recent, .. } => {
+                let logged = self.last_output.clone().ok().filter(|at| self.now < *at + recent);
+                self.memory.heard_at = logged.or(self.memory.heard_at);
+                self.memory.listening_since = logged.is_none().then_some(self.now);
+            }
+            Action::SendCode => {
+                self.code_reads += 1;
+                let missing = CodeFailure { at: self.now, why: "no".into(), is_transient: false };
+                self.memory.code = Some(self.has_code.then_some(CodeState::Stored).ok_or(missing));
+            }
             Action::ReadKills { up_to, containers } => {
                 for (pod, _) in containers {
                     let kill = self.kubelets.kills.get(&pod.uid).cloned();
@@ -334,6 +362,9 @@ impl World {
 
     fn delete(&mut self, target: Target, meta: &Meta) {
         let is_there = self.pods.get(&meta.name).is_some_and(|pod| pod.meta.uid == meta.uid);
+        if target == Target::Pod && is_there && !self.pods[&meta.name].meta.deleting {
+            self.stopped.push(meta.uid.clone());
+        }
         match target {
             Target::Pod if is_there => self.delete_pod(&meta.name, 30),
             Target::PodByForce if is_there => self.delete_pod(&meta.name, 0),

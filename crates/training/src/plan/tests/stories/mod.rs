@@ -1,6 +1,7 @@
 //! Scenarios that each test one decision.
 
 mod after_end;
+mod code;
 mod collective;
 mod failures;
 mod hardware;
@@ -10,7 +11,6 @@ mod lost_nodes;
 mod train_jobs;
 mod waits;
 
-use jiff::SignedDuration;
 use serde_json::Value;
 use slipway_resources::kinds::JobKind;
 use slipway_resources::lifecycle::Outcome;
@@ -45,16 +45,6 @@ impl World {
         self.start_all();
         self.pass_time(60);
         self
-    }
-
-    /// Passes time as the job's own timers ask, for so many seconds.
-    fn follow_timers(&mut self, seconds: i64) {
-        let end = self.now + SignedDuration::from_secs(seconds);
-        while let Some(requeue) = self.settle().filter(|requeue| *requeue <= end) {
-            self.now = requeue;
-        }
-        self.now = end;
-        self.settle();
     }
 
     /// The reason and message of the condition `Waiting`.

@@ -56,6 +56,25 @@ fn a_worker_behind_a_running_master_says_why_it_is_pending() {
 }
 
 #[test]
+fn a_running_job_with_a_stuck_worker_says_what_to_do_and_traces_it_once() {
+    let mut world = worker_pending();
+    world.settle();
+    world.pod("j-worker-1").node = None;
+    for why in [Some("0/3 nodes are available"), None].repeat(10) {
+        world.pod("j-worker-1").unschedulable = why.map(Into::into);
+        world.follow_timers(11);
+    }
+    let steps = &world.record().transitions;
+    let [_, _, wait] = &steps[..] else { panic!("{steps:#?}") };
+    assert_eq!((wait.event.as_str(), wait.phase), ("waiting", Phase::Running));
+    let told = "Pod j-worker-1 cannot be scheduled: 0/3 nodes are available. Compare its requests";
+    assert!(wait.message.starts_with(told), "{wait:?}");
+    world.start("j-worker-1");
+    world.settle();
+    assert_eq!((&*world.record().reason, world.record().blocked_since), ("Running", None));
+}
+
+#[test]
 fn a_launcher_says_which_worker_is_not_ready() {
     let mut world = world(KUBEFLOW, "MPIJob", "Never", json!({}));
     world.settle();
