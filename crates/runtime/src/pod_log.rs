@@ -25,7 +25,7 @@ const HEAD_READ_BYTES: i64 = 1 << 20;
 /// Too soon after a container's start, which is rounded down, for its log to have been rotated.
 const AT_START: SignedDuration = SignedDuration::from_secs(2);
 /// The same for a read that follows the log, which cannot begin until the start has been reported.
-pub const WATCH_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+const WATCH_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 /// The kubelet reports these failures only as text, with status 200.
 const NO_LOG: &str = "unable to retrieve container logs for ";
 const FOLLOWING_FAILED: [&str; 3] =

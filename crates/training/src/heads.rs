@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use slipway_frameworks::Job;
 use slipway_resources::time::Saturating;
-use slipway_runtime::pod_log::{Head, Source, WATCH_WITHIN};
+use slipway_runtime::pod_log::{Head, Source};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
@@ -19,6 +19,7 @@ use crate::tails::{self, TailRequest};
 
 /// Each watch takes a connection, and one of its node's inotify instances.
 const MAX_WATCHES: usize = 32;
+const JUST_STARTED: SignedDuration = SignedDuration::from_secs(30);
 const WATCH_FOR: Duration = Duration::from_mins(2);
 /// 32 MiB at most.
 const MAX_HELD: usize = 2048;
@@ -59,7 +60,7 @@ impl Heads {
             let Some(main) = main.filter(|_| !pod.meta.deleting) else { continue };
             let started_at = main.started_at();
             let mut held = self.held.lock();
-            let is_new = started_at.is_some_and(|at| now < at.plus(WATCH_WITHIN))
+            let is_new = started_at.is_some_and(|at| now < at.plus(JUST_STARTED))
                 && held.get(&pod.meta.uid).is_none_or(|it| it.started_at != started_at);
             // Half of the room is for leaders alone.
             let share = if place == 0 { 1 } else { 2 };

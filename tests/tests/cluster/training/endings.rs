@@ -44,6 +44,26 @@ async fn restarts_in_place_count_against_the_backoff_limit() {
 }
 
 #[tokio::test]
+async fn a_peer_is_stopped_for_the_restart_and_then_for_the_jobs_end() {
+    let cluster = Cluster::shared().await;
+    let script = format!(
+        "case $(hostname) in *-0) httpd -p 9000; {FOREVER};; esac
+         until timeout 5 wget -q -O- http://peer-worker-0:9000/x 2>&1 | grep -q 404; do sleep 0.2; done
+         exit 1"
+    );
+    let job = JobManifest::workers("peer", 2, "OnFailure", &script).policy("backoffLimit", 1);
+    let job = job.create(&cluster).await;
+    job.reaches(Phase::Failed).await;
+    let peer = eventually("the peer's attempts", async || {
+        let attempts = cluster.server().attempts(&job.uid).await?.into_iter();
+        let peer = attempts.filter(|it| it.index == 0).map(|it| (it.outcome, it.reason));
+        <[_; 2]>::try_from(Vec::from_iter(peer)).map_err(|peer| anyhow::anyhow!("{peer:?}"))
+    })
+    .await;
+    assert_eq!(peer, ["JobRestarted", "JobEnded"].map(|it| (Outcome::Stopped, it.to_owned())));
+}
+
+#[tokio::test]
 async fn each_clean_policy_leaves_what_it_says_and_status_shows_survivors() {
     let cluster = Cluster::shared().await;
     let mut jobs = Vec::new();

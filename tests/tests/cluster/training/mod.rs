@@ -1,11 +1,13 @@
 //! The life cycle of training jobs.
 
 mod clients;
+mod code;
 mod deletion;
 mod disruption;
 mod endings;
 mod extras;
 mod isolation;
+mod logs;
 mod manners;
 mod outages;
 mod starting;
@@ -30,7 +32,8 @@ fn outcomes(record: &JobRecord) -> Vec<Outcome> {
     record.attempts.iter().map(|attempt| attempt.outcome).collect()
 }
 
-/// Waits until the job's events in history end with `last`, and returns their names.
+/// Waits until the job's events in history end with `last`, and returns their names. Waits
+/// are left out, since whether one lasts long enough to be traced depends on the machine.
 async fn events_through(cluster: &Cluster, job: &LiveJob, last: &str) -> Vec<String> {
     let events = eventually(&format!("the event {last}"), async || {
         let events = cluster.server().job_events(&job.uid).await?;
@@ -41,5 +44,5 @@ async fn events_through(cluster: &Cluster, job: &LiveJob, last: &str) -> Vec<Str
     for (event, sequence) in events.iter().zip(1..) {
         assert_eq!((event.data.sequence, event.data.missed_transitions), (sequence, None));
     }
-    events.iter().map(|event| event.name().to_owned()).collect()
+    events.iter().map(Event::name).filter(|name| *name != "waiting").map(Into::into).collect()
 }

@@ -44,6 +44,11 @@ async fn each_obstacle_is_named_in_plain_words() {
     for job in &jobs[2..] {
         assert_eq!(job.reaches(Phase::Succeeded).await.retries, 0);
     }
+    events_through(&cluster, &jobs[0], "waiting").await;
+    let events = cluster.server().job_events(&jobs[0].uid).await.unwrap();
+    let [_, wait] = &events[..] else { panic!("{events:#?}") };
+    let names_it = wait.data.message.starts_with("Pod imagepullfailed-worker-0 cannot pull");
+    assert!(names_it && wait.data.message.ends_with("imagePullSecrets."), "{wait:?}");
 }
 
 #[tokio::test]
