@@ -238,7 +238,7 @@ impl CodePart {
     /// The error says why it cannot be a part of a snapshot within [`code::MAX_BYTES`].
     pub fn check(&self) -> Result<(), String> {
         let Self { index, count, .. } = self;
-        let most = code::MAX_BYTES.div_ceil(code::PART_BYTES);
+        let most = code::MAX_PARTS;
         if index >= count || *count as usize > most {
             return Err(format!("it is part {index} of {count}, and a snapshot has 1 to {most}"));
         }
@@ -417,7 +417,7 @@ mod tests {
             count,
             data: BASE64_STANDARD.encode(vec![0; bytes]),
         };
-        let most = code::MAX_BYTES.div_ceil(code::PART_BYTES) as u32;
+        let most = code::MAX_PARTS as u32;
         let (full, last) = (code::PART_BYTES, code::MAX_BYTES % code::PART_BYTES);
         assert_eq!(
             (part(0, 1, full).check(), part(most - 1, most, last).check()),

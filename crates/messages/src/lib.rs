@@ -3,6 +3,7 @@
 
 pub mod bounds;
 pub mod cause;
+pub mod clock;
 mod compression;
 pub mod event;
 pub mod internal;

@@ -197,8 +197,8 @@ pub struct UsageQuery {
     pub queue: Option<String>,
     /// As kubectl's `-l` takes it.
     pub label_selector: Option<String>,
-    /// Any of `queue`, `namespace`, `flavor`, `user`, `job` and `label:KEY`, with commas. The first
-    /// three by default.
+    /// Any of `queue`, `namespace`, `flavor`, `user`, `job`, `time` and `label:KEY`, with commas. The
+    /// first three by default.
     pub group_by: Option<String>,
     /// Gives each day, week or month its own rows.
     #[param(inline)]

@@ -124,6 +124,6 @@ pub struct NodeFailures {
 pub struct Unfinished {
     /// How many are in each phase.
     pub phases: BTreeMap<String, u64>,
-    /// What those that have pods request together, in cores, bytes and devices.
+    /// What those that are `Running` request together, in cores, bytes and devices.
     pub resources: BTreeMap<String, f64>,
 }

@@ -103,9 +103,10 @@ fn terms(text: &str) -> Result<Vec<GroupBy>> {
         ("flavor", _) => Ok(GroupBy::Flavor),
         ("user", _) => Ok(GroupBy::User),
         ("job", _) => Ok(GroupBy::Job),
+        ("time", _) => Ok(GroupBy::Time),
         (_, Some(key)) if !key.is_empty() => Ok(GroupBy::Label(key.to_owned())),
         _ => Err(Failure::bad_request(format!(
-            "groupBy: {term:?} is not one of queue, namespace, flavor, user, job and label:KEY."
+            "groupBy: {term:?} is not one of queue, namespace, flavor, user, job, time and label:KEY."
         ))),
     };
     let terms = text.split(',').map(str::trim).filter(|term| !term.is_empty());

@@ -94,18 +94,23 @@ async fn apply_reports(
         .collect();
     let mut known = writer.known_events(&Vec::from_iter(ids.iter().map(String::as_str))).await?;
 
+    let mut all_spans = Vec::new();
     let mut changed = BTreeSet::new();
     let mut all_events = Vec::new();
     for report in reports {
         let uid = &report.object.uid;
-        if let Some(Update { record, events }) = fold::report(records.get(uid), &known, report) {
+        if let Some(Update { record, events, spans }) =
+            fold::report(records.get(uid), &known, report)
+        {
             known.extend(events.iter().map(|event| event.id.clone()));
             all_events.extend(events);
+            all_spans.extend(spans.into_iter().map(|span| (uid.as_str(), span)));
             records.insert(uid.clone(), record);
             changed.insert(uid);
         }
     }
     writer.put_records(&Vec::from_iter(changed.into_iter().map(|uid| &records[uid]))).await?;
+    writer.add_spans(&all_spans).await?;
 
     let attempts: Vec<_> = reports
         .iter()
@@ -133,8 +138,12 @@ async fn apply_inventory(
         .filter_map(|record| fold::missing_from_inventory(record, inventory))
         .collect();
     writer.put_records(&Vec::from_iter(updates.iter().map(|update| &update.record))).await?;
+    let spans = updates.iter().flat_map(|Update { record, spans, .. }| {
+        spans.iter().map(|span| (record.job.uid.as_str(), span.clone()))
+    });
+    writer.add_spans(&Vec::from_iter(spans)).await?;
     let mut all_events = Vec::new();
-    for Update { record, events } in updates {
+    for Update { record, events, .. } in updates {
         all_events.extend(events);
         records.insert(record.job.uid.clone(), record);
     }

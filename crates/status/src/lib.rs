@@ -10,6 +10,7 @@ mod consumer;
 mod fold;
 mod input;
 mod limits;
+mod losses;
 mod metrics;
 mod outcomes;
 mod publisher;
@@ -53,6 +54,7 @@ pub async fn run(
             consumer.run(),
             publisher.run(),
             settings.history_retention.enforce(store),
+            losses::roll_up(store),
             outcomes::answer_queries(&context, store)
         );
         Ok(())

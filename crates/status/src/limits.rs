@@ -12,7 +12,7 @@ use slipway_store::key_text;
 /// A label's key and value share an index entry. Kubernetes allows them 380 bytes.
 const MAX_LABEL_BYTES: usize = 1024;
 /// The start of the year 9999. Later times may not survive rounding, or a change of time zone.
-const LATEST: Timestamp = Timestamp::constant(253_370_764_800, 0);
+pub const LATEST: Timestamp = Timestamp::constant(253_370_764_800, 0);
 
 /// Brings a bounded report's keys and times within what Postgres accepts.
 pub fn clamp_report(report: &mut Report) {

@@ -36,6 +36,7 @@ macro_rules! record_json {
                 'details', details, 'pods', pods, 'retries', retries, 'createdAt', created_at,
                 'startedAt', started_at, 'finishedAt', finished_at, 'deletedAt', deleted_at,
                 'cause', cause, 'after', predecessor,
+                'time', CASE WHEN clock_sequence = sequence THEN slipway_time_split(clock) END,
                 'submitter', (SELECT username FROM submitters AS s(its_cluster, its_uid)
                               WHERE its_cluster = cluster AND its_uid = uid),
                 'runSeconds', date_part('epoch', slipway_run_time(
@@ -43,6 +44,7 @@ macro_rules! record_json {
             'run_time', json_build_object(
                 'seconds', date_part('epoch', coalesce(ran, finished_at - first_started_at, '0')),
                 'since', running_since),
+            'clock', CASE WHEN clock_sequence = sequence THEN clock END,
             'namespace_uid', namespace_uid, 'version', version, 'transition', transition,
             'sequence', sequence, 'found_at', found_at)::text"
     };

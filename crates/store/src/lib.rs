@@ -17,6 +17,7 @@ mod ledger;
 mod lineage;
 mod list;
 mod logs;
+mod lost_time;
 mod outbox;
 mod page;
 mod past_work;

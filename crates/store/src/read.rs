@@ -12,6 +12,13 @@ use crate::{Record, Result, RowPage, Sql, Store};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AttemptKey(String, u32, u32);
 
+impl AttemptKey {
+    /// The key just before that of this attempt.
+    pub fn before(role: &str, index: u32, number: u32) -> Self {
+        Self(role.to_owned(), index, number.saturating_sub(1))
+    }
+}
+
 #[derive(Deserialize)]
 struct KeyFields {
     role: String,

@@ -111,12 +111,20 @@ impl Store {
                        AND start < (SELECT before FROM bounds) - interval '1 hour'
                      ORDER BY start LIMIT $3))
                  RETURNING 1
+             ), lost_hours AS (
+                 DELETE FROM loss_rollups WHERE ctid = ANY(ARRAY(
+                     SELECT ctid FROM loss_rollups
+                     WHERE cluster = $1 AND period = 'hour'
+                       AND start < (SELECT before FROM bounds) - interval '1 hour'
+                     ORDER BY start LIMIT $3))
+                 RETURNING 1
              ), mark AS (
                  UPDATE outbox SET pruned = (SELECT max(cursor) FROM of_jobs)
                  WHERE cluster = $1 AND pruned < (SELECT max(cursor) FROM of_jobs)
              )
              SELECT greatest((SELECT cardinality(uids) FROM old), (SELECT count(*) FROM others),
-                             (SELECT count(*) FROM hours), (SELECT count(*) FROM overdue))",
+                             (SELECT count(*) FROM hours), (SELECT count(*) FROM lost_hours),
+                             (SELECT count(*) FROM overdue))",
         ));
         let query = query.persistent(false).bind(&*self.cluster).bind(age.as_secs_f64());
         let most = self.call(query.bind(i64::from(limit)).fetch_one(&mut *transaction)).await?;

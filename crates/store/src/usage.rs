@@ -21,6 +21,8 @@ pub enum GroupBy {
     User,
     /// Its namespace, kind and name.
     Job,
+    /// Whether it was starting, running, restarting or stalled.
+    Time,
 }
 
 /// One budget in one period.
@@ -51,9 +53,7 @@ impl Store {
             "SELECT json_build_object(
                  'from', since, 'to', until, 'group', terms, 'resource', resource,
                  'hours', round(sum(amount::numeric * seconds) / 3600e9, 9)::float8)
-             FROM (SELECT since, until, resource, amount, extract(epoch FROM
-                       least(ended_at, until) - greatest(started_at, since))::numeric AS seconds,
-                       jsonb_build_object(",
+             FROM (SELECT since, until, resource, amount, seconds, jsonb_build_object(",
         );
         let mut terms = sql.separated(", ");
         for term in report.group_by {
@@ -63,6 +63,7 @@ impl Store {
                 GroupBy::Flavor => terms.push("'flavor', coalesce(flavor, '')"),
                 GroupBy::User => terms.push("'user', coalesce(username, '')"),
                 GroupBy::Job => terms.push("'job', concat_ws('/', namespace, kind, name)"),
+                GroupBy::Time => terms.push("'time', activity"),
                 GroupBy::Label(key) => {
                     terms.push_bind(format!("label:{key}")).push("coalesce(labels->>");
                     terms.push_bind_unseparated(key).push_unseparated(", '')")
@@ -88,6 +89,16 @@ impl Store {
         let boundaries = Vec::from_iter(report.boundaries().iter().map(Timestamp::to_string));
         sql.push_bind(&boundaries[..boundaries.len() - 1]).push("::timestamptz[], ");
         sql.push_bind(&boundaries[1..]).push("::timestamptz[]) AS p(since, until)");
+        sql.push(match report.group_by.contains(&GroupBy::Time) {
+            true => {
+                ", slipway_activities(
+                     cluster, uid, greatest(started_at, since), least(ended_at, until))"
+            }
+            false => {
+                ", LATERAL (SELECT extract(epoch FROM
+                     least(ended_at, until) - greatest(started_at, since))::numeric) AS t(seconds)"
+            }
+        });
         report.jobs.push(&self.cluster, &mut sql);
         sql.push(
             " AND coalesce(ended_at, 'infinity') > since AND started_at < until) AS parts
@@ -137,8 +148,9 @@ impl UsageReport<'_> {
     /// The coarsest rollups that give an exact answer. They know nothing of single jobs, and have no
     /// partial hours.
     fn rollup_period(&self) -> Option<&'static str> {
-        let is_of_job =
-            |it: &GroupBy| matches!(it, GroupBy::Label(_) | GroupBy::User | GroupBy::Job);
+        let is_of_job = |it: &GroupBy| {
+            matches!(it, GroupBy::Label(_) | GroupBy::User | GroupBy::Job | GroupBy::Time)
+        };
         let needs_jobs = self.group_by.iter().any(is_of_job) || !self.jobs.labels.is_empty();
         let fits = |seconds: i128| {
             let is_edge = |time: Timestamp| time.as_nanosecond() % (seconds * 1_000_000_000) == 0;

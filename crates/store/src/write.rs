@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::Message;
+use slipway_messages::clock::Clock;
 use slipway_messages::event::Event;
 use slipway_messages::internal::{Inventory, Manifest, Scope};
 use slipway_messages::output::MayHoldOutput;
@@ -34,6 +35,9 @@ pub struct Record {
     pub sequence: u32,
     /// The run time as of that event. The job's `run_seconds` is derived from it at each read.
     pub run_time: RunTime,
+    /// Where its time has gone, as of that event. The job's `time` is derived from it at each read.
+    /// `None` if an earlier release wrote any of its events.
+    pub clock: Option<Clock>,
     /// When the job was last reported again after being recorded as deleted.
     pub found_at: Option<Timestamp>,
     /// Set if the job is recorded as deleted only because an [`Inventory`] (a reconciler's list of
@@ -149,13 +153,16 @@ impl Writer<'_> {
                 cluster, uid, namespace, name, api_version, kind, phase, reason, message, labels,
                 queue, resources, details, pods, retries, created_at, started_at, finished_at,
                 deleted_at, cause, predecessor, first_started_at, namespace_uid, version,
-                transition, sequence, ran, running_since, found_at, missing_version)
+                transition, sequence, ran, running_since, found_at, missing_version, clock,
+                clock_sequence)
             SELECT $1, j.*, j."startedAt", r.namespace_uid, r.version, r.transition, r.sequence,
                    make_interval(secs => least((r.run_time->>'seconds')::float8, 1e11)),
-                   (r.run_time->>'since')::timestamptz, r.found_at, (r.missing->>'version')::bigint
+                   (r.run_time->>'since')::timestamptz, r.found_at, (r.missing->>'version')::bigint,
+                   r.clock, r.sequence
             FROM jsonb_to_recordset($2::jsonb) AS r(
                      job jsonb, namespace_uid text, version bigint, transition bigint,
-                     sequence bigint, run_time jsonb, found_at timestamptz, missing jsonb),
+                     sequence bigint, run_time jsonb, found_at timestamptz, missing jsonb,
+                     clock jsonb),
                  jsonb_to_record(r.job) AS j(
                      uid text, namespace text, name text, "apiVersion" text, kind text, phase text,
                      reason text, message text, labels jsonb, queue text, resources jsonb,
@@ -172,7 +179,8 @@ impl Writer<'_> {
                 sequence = excluded.sequence, cause = excluded.cause,
                 ran = excluded.ran, running_since = excluded.running_since,
                 found_at = excluded.found_at, missing_version = excluded.missing_version,
-                predecessor = excluded.predecessor,
+                predecessor = excluded.predecessor, clock = excluded.clock,
+                clock_sequence = excluded.clock_sequence,
                 first_started_at = coalesce(jobs.first_started_at, excluded.started_at)"#;
         self.insert(sql, records).await
     }

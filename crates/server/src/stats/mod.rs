@@ -43,8 +43,9 @@ pub async fn get_stats(
 
     let span = boundaries[0]..boundaries[boundaries.len() - 1];
     let hourly = period == StatsPeriod::Hour;
-    let (rollups, unfinished_jobs) = tokio::try_join!(
-        server.store.rollups(&filter, hourly, span, group_by, MAX_ROLLUPS + 1),
+    let (rollups, lost, unfinished_jobs) = tokio::try_join!(
+        server.store.rollups(&filter, hourly, span.clone(), group_by, MAX_ROLLUPS + 1),
+        server.store.lost_time(&filter, hourly, span, MAX_NODES),
         server.store.unfinished_jobs(&filter),
     )?;
     if rollups.len() > MAX_ROLLUPS as usize {
@@ -54,6 +55,7 @@ pub async fn get_stats(
         )));
     }
     Ok(Json(Stats {
+        lost,
         now: unfinished(&unfinished_jobs),
         ..tally(&boundaries, &rollups, group_by.is_some())
     }))
@@ -97,8 +99,7 @@ fn tally(boundaries: &[Timestamp], rollups: &[Rollup], grouped: bool) -> Stats {
         series: cells.into_iter().map(in_period).collect(),
         groups: groups.into_iter().map(in_group).collect(),
         nodes: nodes.into_iter().take(MAX_NODES).map(on_node).collect(),
-        lost: Default::default(),
-        now: Unfinished::default(),
+        ..Stats::default()
     }
 }
 
@@ -106,7 +107,7 @@ fn unfinished(groups: &[UnfinishedJobs]) -> Unfinished {
     let mut now = Unfinished::default();
     for UnfinishedJobs { phase, resources, jobs } in groups {
         *now.phases.entry(phase.clone()).or_default() += jobs.unsigned_abs();
-        if matches!(phase.parse(), Ok(Phase::Pending | Phase::Queued | Phase::Suspended)) {
+        if phase != Phase::Running.as_str() {
             continue;
         }
         for (name, amount) in resources {

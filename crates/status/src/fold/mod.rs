@@ -9,9 +9,10 @@ mod tests;
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use slipway_kinds::Kind;
 use slipway_messages::cause::Cause;
+use slipway_messages::clock::{Clock, Span};
 use slipway_messages::event::{Event, EventData, deletion_id, transition_id};
 use slipway_messages::internal::{Inventory, Report};
 use slipway_messages::output::MayHoldOutput;
@@ -25,6 +26,8 @@ use slipway_store::{Missing, Record};
 pub struct Update {
     pub record: Record,
     pub events: Vec<Event>,
+    /// The spans of its time that those events end.
+    pub spans: Vec<Span>,
 }
 
 /// What a report tells of one of its transitions, beyond the transition itself.
@@ -34,6 +37,7 @@ struct Remarks {
     missed: u32,
     failure: Option<Failure>,
     image: Option<String>,
+    stall_timeout: SignedDuration,
 }
 
 impl Remarks {
@@ -43,10 +47,12 @@ impl Remarks {
             step.event == EventName::Succeeded
                 && (run.phase, run.finished_at) == (step.phase, step.time)
         });
+        let silence = report.stall_timeout_seconds.unwrap_or_default();
         Self {
             missed,
             failure: cause.map(|it| it.failure.clone()),
             image: run.and_then(|run| run.image.clone()),
+            stall_timeout: SignedDuration::try_from_secs_f64(silence).unwrap_or_default(),
         }
     }
 }
@@ -73,9 +79,7 @@ pub fn is_newer(stored: Option<&Record>, report: &Report) -> bool {
 /// `None` means that nothing changes.
 pub fn report(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Option<Update> {
     let mut update = match stored {
-        Some(stored) if !is_newer(Some(stored), report) => {
-            Update { record: stored.clone(), events: Vec::new() }
-        }
+        Some(stored) if !is_newer(Some(stored), report) => Update::of(stored.clone()),
         _ => advance(stored, known, report),
     };
     // The attempts of a large job are spread over several reports of one version.
@@ -95,7 +99,7 @@ pub fn missing_from_inventory(stored: &Record, inventory: &Inventory) -> Option<
     if stored.version > inventory.version || stored.job.deleted_at.is_some() {
         return None;
     }
-    let mut update = Update { record: stored.clone(), events: Vec::new() };
+    let mut update = Update::of(stored.clone());
     let message =
         "The job was deleted while Slipway was not watching; the time is when it noticed.";
     update.delete(inventory.time, "FoundMissing", message);
@@ -104,7 +108,7 @@ pub fn missing_from_inventory(stored: &Record, inventory: &Inventory) -> Option<
 }
 
 fn advance(stored: Option<&Record>, known: &HashSet<String>, report: &Report) -> Update {
-    let mut update = Update { record: refreshed(stored, report), events: Vec::new() };
+    let mut update = Update::of(refreshed(stored, report));
     match stored.map(|stored| (&stored.job, stored.job.deleted_at)) {
         None => update.create(report),
         Some((job, Some(deleted_at))) => update.retract_deletion(job, deleted_at, report),
@@ -161,12 +165,27 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         transition: stored.map_or(0, |stored| stored.transition),
         sequence: stored.map_or(0, |stored| stored.sequence),
         run_time: stored.map(|stored| stored.run_time).unwrap_or_default(),
+        clock: stored.map_or(Some(Clock::default()), |stored| stored.clock.clone()),
         found_at: stored.and_then(|stored| stored.found_at),
         missing: None,
     }
 }
 
 impl Update {
+    fn of(record: Record) -> Self {
+        Self { record, events: Vec::new(), spans: Vec::new() }
+    }
+
+    /// Starts the clock of work that has left `Pending` by `next_step` without a transition.
+    fn start_clock(&mut self, report: &Report, next_step: Timestamp) {
+        let grants = report.claim.iter().flat_map(|claim| {
+            claim.grant.iter().chain(claim.returned.as_ref().map(|returned| &returned.grant))
+        });
+        if let Some(clock) = &mut self.record.clock {
+            clock.start(grants.map(|grant| grant.since).chain(report.started_at), next_step);
+        }
+    }
+
     /// `created` has one id and comes first, even if the log has lost it or is still empty.
     fn create(&mut self, report: &Report) {
         let logged = report.transitions.iter().find(|it| it.event == EventName::Created);
@@ -215,10 +234,18 @@ impl Update {
             if is_emitted_by_history || is_repeat {
                 continue;
             }
+            if transition.phase != Phase::Pending
+                && !matches!(transition.event, EventName::Queued | EventName::Admitted)
+            {
+                self.start_clock(report, transition.time);
+            }
             self.emit(id, transition, Remarks::of(report, transition, missed));
             if ends_once && matches!(transition.event, EventName::Succeeded | EventName::Failed) {
                 return self.end_with(transition);
             }
+        }
+        if report.phase == Phase::Starting {
+            self.start_clock(report, crate::limits::LATEST);
         }
         if ends_once {
             self.emit_missing_outcome();
@@ -303,7 +330,10 @@ impl Update {
     }
 
     fn emit(&mut self, id: String, transition: &Transition, remarks: Remarks) {
-        let Remarks { missed, failure, image } = remarks;
+        let Remarks { missed, failure, image, stall_timeout } = remarks;
+        if let Some(clock) = &mut self.record.clock {
+            self.spans.extend(clock.step(transition, failure.as_ref(), stall_timeout));
+        }
         self.record.sequence += 1;
         self.record.run_time = self.record.run_time.after(transition);
         let job = &self.record.job;

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::json;
 use slipway_messages::internal::{Identity, Scope};
 use slipway_messages::lineage::BuildRun;
 
@@ -197,6 +198,33 @@ fn each_success_of_a_build_carries_the_image_of_its_own_run() {
 }
 
 #[test]
+fn work_under_no_queue_is_starting_from_its_grant_however_many_reports_arrive() {
+    let mut log = log(0, &[Created, Running, Succeeded]);
+    (log[1].time, log[2].time) = (at(30), at(100));
+    let grant = json!({"grant": {"number": 1, "pods": {}, "since": at(10)}});
+    let granted =
+        |report| Report { claim: serde_json::from_value(grant.clone()).unwrap(), ..report };
+    let starting = Report { phase: Phase::Starting, ..granted(state(1, &log[..1])) };
+    let ended = granted(state(2, &log));
+    let split = |reports: &[&Report]| {
+        let clock = History::of(reports.iter().copied()).record.unwrap().clock.unwrap();
+        let split = clock.split_at(at(500));
+        (split.starting_seconds, split.running_seconds)
+    };
+    assert_eq!(split(&[&starting]), (490.0, 0.0));
+    assert_eq!([split(&[&starting, &ended]), split(&[&ended])], [(20.0, 70.0); 2]);
+}
+
+#[test]
+fn a_job_that_an_earlier_release_stored_gets_no_split_of_its_time() {
+    let reports = life(1, Succeeded, 9);
+    let mut history = History::of(&reports[..2]);
+    history.record.as_mut().unwrap().clock = None;
+    history.take(&reports[4]);
+    assert_eq!(history.record.unwrap().clock, None);
+}
+
+#[test]
 fn an_outcome_that_the_log_lost_is_still_announced() {
     let history = History::of(&[Report { phase: Phase::Failed, ..state(1, &[]) }]);
     assert_eq!(history.names(), ["created", "failed"]);
@@ -290,7 +318,7 @@ fn the_deletion_of_a_row_of_any_size_is_a_small_event_with_a_mark() {
 fn a_damaged_report_is_unreadable_or_leaves_the_sequence_whole() {
     let log = log(0, &[Created, Running, Restarting, Running, Failed]);
     let (first, last) = (state(1, &log[..2]), state(3, &log));
-    let between = [state(2, &log[..4]), gone(last.clone())].map(|it| serde_json::json!(it));
+    let between = [state(2, &log[..4]), gone(last.clone())].map(|it| json!(it));
     slipway_fuzz::values(&between, |message| {
         let Ok(damaged) = serde_json::from_value::<Report>(message.clone()) else { return false };
         let history = History::of([&first, &damaged, &last]);

@@ -10,8 +10,10 @@ use slipway_messages::internal::{Identity, Inventory, Report, Scope, Stored};
 use slipway_messages::rest::{Job, Page};
 use slipway_resources::lifecycle::{EventName, Transition};
 use slipway_runtime::{Bus, Context, Settings};
+use slipway_store::Store;
 pub use slipway_tests::http;
 use slipway_tests::{Cluster, Private, Service, Shape, eventually};
+use sqlx::PgPool;
 
 pub const LIFE: [EventName; 3] = [EventName::Created, EventName::Running, EventName::Succeeded];
 
@@ -86,6 +88,24 @@ impl Rig {
 
     pub async fn history(&self, report: &Report) -> Vec<Event> {
         self.get::<Page<Event>>(&format!("jobs/{}/events", report.object.uid)).await.items
+    }
+
+    /// History as its services see it, and its tables.
+    pub async fn database(&self) -> (Store, PgPool) {
+        let url = &self.cluster.access.database_url;
+        let settings = slipway_store::Settings { database_url: url.parse().unwrap() };
+        (Store::open(&settings, "default").unwrap(), PgPool::connect(url).await.unwrap())
+    }
+
+    /// Waits until every event is published, since no job can be pruned or erased before.
+    pub async fn drain_outbox(&self, database: &PgPool) {
+        let sql = "SELECT count(*) = (SELECT count(*) FROM events)
+                   FROM events JOIN outbox USING (cluster) WHERE cursor <= published";
+        eventually("the outbox to drain", async || {
+            ensure!(sqlx::query_scalar::<_, bool>(sql).fetch_one(database).await?);
+            Ok(())
+        })
+        .await;
     }
 
     pub async fn jetstream(&self) -> jetstream::Context {
