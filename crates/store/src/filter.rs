@@ -16,8 +16,12 @@ pub struct Filter {
     pub api_version: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
+    /// Any part of the name, in any case. Never empty.
+    pub search: Option<String>,
     pub uid: Option<String>,
     pub phase: Option<Phase>,
+    /// Any of these, unless it is empty.
+    pub reasons: Vec<String>,
     pub queue: Option<String>,
     pub labels: Vec<LabelRequirement>,
     /// At this time or later.
@@ -71,6 +75,12 @@ impl Filter {
                 sql.push(format_args!(" AND {column} = ")).push_bind(value);
             }
         }
+        if !self.reasons.is_empty() {
+            sql.push(" AND reason = ANY(").push_bind(&self.reasons).push(")");
+        }
+        if let Some(text) = &self.search {
+            push_name_test(sql.push(" AND "), text);
+        }
         self.push_times(sql);
         for LabelRequirement { key, values, negated } in &self.labels {
             sql.push(if *negated { " AND NOT (false" } else { " AND (false" });
@@ -102,6 +112,12 @@ pub(crate) fn push_kind(sql: &mut Sql, api_version: &str, kind: &str) {
     } else {
         sql.push("api_version = ").push_bind(api_version).push(" AND kind = ").push_bind(kind);
     }
+}
+
+/// Pushes a test of whether `name` holds the text. Only ASCII has case, whatever the locale.
+pub(crate) fn push_name_test(sql: &mut Sql, text: &str) {
+    sql.push(r#"strpos(lower(name COLLATE "C"), "#).push_bind(text.to_ascii_lowercase());
+    sql.push(") > 0");
 }
 
 pub(crate) fn push_time(sql: &mut Sql, time: Timestamp) -> &mut Sql {

@@ -1,5 +1,7 @@
 //! Lists over many jobs, and over their events.
 
+mod search;
+
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
@@ -49,18 +51,33 @@ impl JobKey {
     }
 }
 
+/// Where the rows of a page come from.
+enum Source<'a> {
+    /// An index of `jobs`, or else that of this label.
+    Filter(Option<&'a LabelRequirement>),
+    /// The index of names, for this text.
+    Names(&'a str),
+    Uids(Vec<String>),
+}
+
 impl Store {
     pub async fn jobs(&self, request: &JobQuery<'_>) -> Result<RowPage<Job>> {
-        let label = self.driving_label(request).await?;
+        let source = match &request.filter.search {
+            None => Source::Filter(self.driving_label(request).await?),
+            Some(text) => {
+                self.scan_names(request, text).await?.map_or(Source::Names(text), Source::Uids)
+            }
+        };
         let select = |sql: &mut Sql| {
             // The JSON is built outside, so that it is built only for the rows of the page.
             sql.push(concat!("SELECT ", record_json!(), " FROM ("));
-            match label {
-                Some(label) => request.push_by_label(&self.cluster, label, sql),
-                None => {
-                    sql.push("SELECT * FROM jobs");
-                    request.filter.push(&self.cluster, sql);
-                    request.push_page(sql);
+            match source {
+                Source::Filter(label) => request.push_rows(&self.cluster, label, sql),
+                Source::Names(text) => request.push_by_name(&self.cluster, text, sql),
+                Source::Uids(uids) => {
+                    sql.push("SELECT j.* FROM unnest(").push_bind(uids).push(") AS chosen(id), ");
+                    sql.push("LATERAL (SELECT * FROM jobs WHERE cluster = ");
+                    sql.push_bind(&*self.cluster).push(" AND uid = id OFFSET 0) AS j");
                 }
             }
             let order = request.order();
@@ -166,7 +183,12 @@ impl JobQuery<'_> {
         crate::filter::push_time(sql, *time).push(", ").push_bind(uid).push(")");
     }
 
-    fn push_page(&self, sql: &mut Sql) {
+    /// Selects the page's rows and one more. With a label, they may be out of order and too many.
+    fn push_rows(&self, cluster: &str, label: Option<&LabelRequirement>, sql: &mut Sql) {
+        if let Some(label) = label {
+            return self.push_by_label(cluster, label, sql);
+        }
+        self.filter.push(cluster, sql.push("SELECT * FROM jobs"));
         if self.sort == Sort::Finished {
             sql.push(" AND finished_at IS NOT NULL");
         }
