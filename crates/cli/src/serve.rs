@@ -28,7 +28,7 @@ enum Services {
     /// Post events to the endpoints that Notifications name
     Notifier(Serve<Notifier>),
     /// Serve history and the live stream of events over HTTP
-    Server(Serve<Server>),
+    Server(Serve<ServerAlone>),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -103,7 +103,8 @@ impl Start for All {
         let database = self.server.database.clone();
         let guard = self.builder.guard.clone();
         Notifier { database, settings: self.notifier, guard }.start(process).await;
-        self.server.start(process).await;
+        let build_namespace = self.builder.settings.build_namespace.clone();
+        ServerAlone { server: self.server, build_namespace }.start(process).await;
         self.training.start(process).await;
         self.builder.start(process).await;
     }
@@ -214,9 +215,21 @@ struct Server {
     settings: slipway_server::Settings,
 }
 
-impl Start for Server {
+/// With the setting that `serve all` takes from the builder.
+#[derive(clap::Args)]
+struct ServerAlone {
+    #[command(flatten)]
+    server: Server,
+    /// The builder's --build-namespace. The server reads builds' pods there with its own account
+    #[arg(long, env = "SLIPWAY_BUILD_NAMESPACE", value_name = "NAME")]
+    build_namespace: Option<String>,
+}
+
+impl Start for ServerAlone {
     async fn start(self, process: &mut Process) {
-        let run = |context| slipway_server::run(context, self.database, self.settings);
+        let Server { database, mut settings } = self.server;
+        settings.build_namespace = self.build_namespace.filter(|name| !name.is_empty());
+        let run = |context| slipway_server::run(context, database, settings);
         process.spawn("server", run).await;
     }
 }

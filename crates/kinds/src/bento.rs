@@ -28,7 +28,6 @@ impl Descriptor for BentoRequestKind {
             ends_once: false,
             runs_until_deleted: false,
             can_queue: true,
-            has_live_logs: false,
             finalizer: None,
             state_annotations: &[],
         }

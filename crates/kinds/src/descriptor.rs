@@ -29,8 +29,6 @@ pub struct Properties {
     pub runs_until_deleted: bool,
     /// Its reconciler asks admission for quota, in `status.slipway.claim`.
     pub can_queue: bool,
-    /// The server reads the logs of its pods, in addition to those that history has stored.
-    pub has_live_logs: bool,
     /// A finalizer that its reconciler puts on the object, and `slipway release-pods` removes.
     pub finalizer: Option<&'static str>,
     /// The annotations in which its reconciler keeps state. A rerun does not copy them.

@@ -29,7 +29,6 @@ impl Descriptor for RayServiceKind {
             ends_once: false,
             runs_until_deleted: true,
             can_queue: true,
-            has_live_logs: false,
             finalizer: None,
             state_annotations: &[],
         }
@@ -87,7 +86,6 @@ impl Descriptor for RayClusterKind {
             ends_once: false,
             runs_until_deleted: true,
             can_queue: true,
-            has_live_logs: true,
             finalizer: Some(ray::REDIS_FINALIZER),
             state_annotations: &[
                 ray::FORMAT_ANNOTATION,

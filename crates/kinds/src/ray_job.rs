@@ -28,7 +28,6 @@ impl Descriptor for RayJobKind {
             ends_once: true,
             runs_until_deleted: false,
             can_queue: true,
-            has_live_logs: true,
             finalizer: Some(ray::JOB_FINALIZER),
             state_annotations: &[ray::FORMAT_ANNOTATION],
         }

@@ -35,7 +35,6 @@ impl Descriptor for &'static JobKind {
             ends_once: true,
             runs_until_deleted: false,
             can_queue: true,
-            has_live_logs: true,
             finalizer: None,
             state_annotations: &[],
         }

@@ -28,7 +28,6 @@ impl Descriptor for WorkloadKind {
             ends_once: false,
             runs_until_deleted: false,
             can_queue: true,
-            has_live_logs: true,
             finalizer: None,
             state_annotations: &[],
         }

@@ -14,14 +14,16 @@ use prometheus_client::metrics::{
     histogram::{Histogram, exponential_buckets},
 };
 use serde_json::value::RawValue;
+use slipway_kinds::run;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use crate::problem::Failure;
 use crate::{
-    Server, changes, erasure, jobs, logs, manifests, nodes, queues, stats, stream, viewer,
+    Server, changes, code, erasure, jobs, lineage, logs, manifests, nodes, queues, replicas,
+    rights, stats, stream, viewer,
 };
 
 /// Limits the time until the response headers. A streamed body has no limit.
@@ -47,13 +49,21 @@ fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(changes::suspend_job))
         .routes(routes!(changes::resume_job))
         .routes(routes!(changes::rerun_job))
+        .routes(routes!(code::submit_run).layer(DefaultBodyLimit::max(run::MAX_BODY_BYTES)))
+        .routes(routes!(code::get_code))
         .routes(routes!(erasure::erase_job))
         .routes(routes!(logs::list_job_logs))
+        .routes(routes!(replicas::list_job_replicas))
+        .routes(routes!(rights::get_job_rights))
         .routes(routes!(stats::get_stats))
         .routes(routes!(viewer::get_viewer))
         .routes(routes!(jobs::list_job_events))
         .routes(routes!(jobs::list_job_attempts))
         .routes(routes!(jobs::get_job_manifest))
+        .routes(routes!(jobs::list_job_progress))
+        .routes(routes!(lineage::get_lineage))
+        .routes(routes!(lineage::get_image_lineage))
+        .routes(routes!(lineage::list_build_runs))
         .routes(routes!(queues::list_queues))
         .routes(routes!(queues::get_usage))
         .routes(routes!(nodes::list_bad_nodes))

@@ -4,6 +4,7 @@ use axum::http::{HeaderValue, Method, Request, StatusCode, header};
 use kube::client::Body;
 use kube::core::{ApiResource, DynamicObject, Resource};
 use serde_json::Value;
+use slipway_client::launch::warning;
 
 use crate::problem::{Failure, Result};
 
@@ -49,10 +50,7 @@ impl CallerClient {
         rest: &str,
         body: &Value,
     ) -> Result<KubeResponse> {
-        if namespace.is_empty() || !fits_namespace_name(namespace) {
-            let rule = "namespace must be from 1 to 63 lower-case letters, digits and '-'.";
-            return Err(Failure::bad_request(rule));
-        }
+        check_namespace(namespace)?;
         let format = if method == Method::PATCH { "merge-patch+json" } else { "json" };
         let request = Request::builder()
             .method(method)
@@ -77,15 +75,16 @@ impl CallerClient {
     }
 }
 
+pub fn check_namespace(namespace: &str) -> Result<()> {
+    if namespace.is_empty() || !fits_namespace_name(namespace) {
+        let rule = "namespace must be from 1 to 63 lower-case letters, digits and '-'.";
+        return Err(Failure::bad_request(rule));
+    }
+    Ok(())
+}
+
 /// Whether the name is short and plain enough for a namespace, and so safe in a URL.
 pub fn fits_namespace_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     name.len() <= 63 && name.chars().all(is_plain)
-}
-
-/// The text of a header such as `299 - "text"`.
-fn warning(header: &HeaderValue) -> String {
-    let header = String::from_utf8_lossy(header.as_bytes());
-    let quoted = &header[header.find('"').unwrap_or(0)..];
-    serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned())
 }

@@ -12,15 +12,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_kinds::Kind;
 use slipway_kinds::external::{self, Change};
+use slipway_kinds::run::Manifests;
 use slipway_messages::rest::{Job, Submitted};
+use slipway_resources::code::digest_of;
 use slipway_store::{Submission, key_text};
 use utoipa::IntoParams;
 
-use crate::Server;
 use crate::access::Caller;
 use crate::caller_client::{CallerClient, KubeResponse};
 use crate::jobs::{JobPath, JobRequest};
 use crate::problem::{Failure, Query, Result};
+use crate::{Server, code};
 
 /// How long a create waits for history to have the job, so that the caller can use its routes at
 /// once.
@@ -56,7 +58,9 @@ pub async fn submit_job(
     let namespace = query.namespace.as_deref().filter(|name| !name.is_empty()).or(named);
     let namespace =
         namespace.ok_or_else(|| Failure::bad_request("Give namespace, or metadata.namespace."))?;
-    create(&server, &caller, namespace, &manifest, query.dry_run.unwrap_or(false)).await
+    let dry_run = query.dry_run.unwrap_or(false);
+    let created = create(&caller, namespace, &manifest, dry_run).await?;
+    Ok(record_submission(&server, &caller, created, dry_run).await)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -67,7 +71,7 @@ pub struct RerunQuery {
     name: Option<String>,
 }
 
-/// Creates a job from the manifest of another, which may be gone.
+/// Creates a job from the manifest and the code of another, which may be gone.
 #[utoipa::path(post, path = "/api/v1/jobs/{uid}/rerun", tag = "jobs", params(JobPath, RerunQuery),
     responses((status = CREATED, description = "The new job", body = Submitted), Failure))]
 pub async fn rerun_job(request: JobRequest, Query(query): Query<RerunQuery>) -> Result<Created> {
@@ -80,29 +84,44 @@ pub async fn rerun_job(request: JobRequest, Query(query): Query<RerunQuery>) -> 
     if !labels.contains_key(slipway_messages::bounds::TRUNCATED) {
         past["metadata"]["labels"] = json!(labels);
     }
-    let mut manifest = kind.rerun_manifest(&past, uid).map_err(Failure::conflict)?;
+    let manifest = kind.rerun_manifest(&past, uid).map_err(Failure::conflict)?;
+    let mut manifests = if digest_of(&manifest).is_some() {
+        let archive = code::snapshot(&request, &manifest).await?;
+        let archive = archive.ok_or_else(|| Failure::conflict(code::LOST))?;
+        Manifests::with_code(manifest, &archive, fastrand::u64(..)).map_err(Failure::conflict)?
+    } else {
+        Manifests { job: manifest, parts: Vec::new(), warnings: Vec::new() }
+    };
+    let caller = &request.caller;
+    let submit = async |manifests: Manifests| match manifests.parts.is_empty() {
+        true => create(caller, namespace, &manifests.job, false).await,
+        false => code::create(caller, namespace, manifests, false).await,
+    };
     let chosen = query.name.filter(|name| !name.is_empty());
-    manifest["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
-    match create(&request.server, &request.caller, namespace, &manifest, false).await {
+    manifests.job["metadata"]["name"] = chosen.as_deref().unwrap_or(name).into();
+    let created = match submit(manifests.clone()).await {
         Err(failure) if failure.status() == StatusCode::CONFLICT && chosen.is_none() => {
             let prefix =
                 name[..name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches(['-', '.']);
-            manifest["metadata"]["name"] = Value::Null;
-            manifest["metadata"]["generateName"] = format!("{prefix}-").into();
-            create(&request.server, &request.caller, namespace, &manifest, false).await
+            manifests.job["metadata"]["name"] = Value::Null;
+            manifests.job["metadata"]["generateName"] = format!("{prefix}-").into();
+            submit(manifests).await?
         }
-        outcome => outcome,
-    }
+        outcome => outcome?,
+    };
+    Ok(record_submission(&request.server, caller, created, false).await)
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
 }
 
 async fn create(
-    server: &Server,
     caller: &Caller,
     namespace: &str,
     manifest: &Value,
     dry_run: bool,
-) -> Result<Created> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+) -> Result<KubeResponse> {
     let kind = Kind::find(&text(&manifest["apiVersion"]), &text(&manifest["kind"]))
         .ok_or_else(|| Failure::bad_request("apiVersion and kind are not those of a job."))?;
     if kind == Kind::Workload {
@@ -111,14 +130,22 @@ async fn create(
     let dry = if dry_run { "&dryRun=All" } else { "" };
     let query = format!("?fieldManager=slipway-api&fieldValidation=Strict{dry}");
     let client = caller.client_for_changes()?;
-    let KubeResponse { object, warnings } =
-        client.send(Method::POST, &kind.resource(), namespace, &query, manifest).await?;
+    client.send(Method::POST, &kind.resource(), namespace, &query, manifest).await
+}
+
+/// Stores who submitted a new job, and waits a little for history to have it.
+pub async fn record_submission(
+    server: &Server,
+    caller: &Caller,
+    KubeResponse { object, warnings }: KubeResponse,
+    dry_run: bool,
+) -> Created {
     let submitted = Submitted {
         uid: text(&object["metadata"]["uid"]),
-        namespace: namespace.to_owned(),
+        namespace: text(&object["metadata"]["namespace"]),
         name: text(&object["metadata"]["name"]),
-        api_version: kind.api_version().to_owned(),
-        kind: kind.name().to_owned(),
+        api_version: text(&object["apiVersion"]),
+        kind: text(&object["kind"]),
         warnings,
     };
     // Where there is no webhook, this is the only word on who submitted the job.
@@ -133,7 +160,7 @@ async fn create(
         }
     };
     let _ = tokio::time::timeout(HISTORY_LAG, recorded).await;
-    Ok((StatusCode::CREATED, Json(submitted)))
+    (StatusCode::CREATED, Json(submitted))
 }
 
 /// Deletes a job's pods, and makes no more until it is resumed.

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use slipway_messages::event::Event;
 use slipway_messages::output::MayHoldOutput;
+use slipway_messages::progress::Progress;
 use slipway_messages::rest::{Job, Page, Sort};
 use slipway_resources::lifecycle::Attempt;
 use slipway_store::{JobKey, JobQuery, Record, RowPage};
@@ -23,6 +24,8 @@ use crate::filter::JobSelection;
 use crate::paging::{Paging, page};
 use crate::problem::{Failure, Query, Result};
 
+const MAX_NAME_CHARS: usize = 253;
+
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -33,8 +36,13 @@ pub struct ListQuery {
     kind: Option<String>,
     api_version: Option<String>,
     name: Option<String>,
+    /// Any part of a name, in any case. No character has a special meaning.
+    #[param(max_length = 253)]
+    search: Option<String>,
     /// Such as `Running`, in any case.
     phase: Option<String>,
+    /// One reason, or several with commas, such as `NoSuchQueue,QueueNotAllowed`.
+    reason: Option<String>,
     /// As kubectl's `-l` takes it.
     label_selector: Option<String>,
     queue: Option<String>,
@@ -65,6 +73,13 @@ pub async fn list_jobs(
     let mut filter = selection.filter(&caller, "list").await?;
     filter.phase = phase.map_err(|error| Failure::bad_request(format!("phase: {error}.")))?;
     filter.queue = query.queue.filter(|queue| !queue.is_empty());
+    let reasons = query.reason.iter().flat_map(|reasons| reasons.split(','));
+    filter.reasons = reasons.filter(|it| !it.is_empty()).map(str::to_owned).collect();
+    filter.search = query.search.filter(|text| !text.is_empty());
+    if filter.search.as_ref().is_some_and(|text| text.chars().count() > MAX_NAME_CHARS) {
+        let detail = format!("search is longer than a name can be, {MAX_NAME_CHARS} characters.");
+        return Err(Failure::bad_request(detail));
+    }
     filter.created_after = query.created_after;
     filter.created_before = query.created_before;
     let sort = query.sort.unwrap_or_default();
@@ -82,7 +97,7 @@ pub async fn list_jobs(
 
 /// Removes containers' output from `items`, unless the caller may read logs. The access review is
 /// made only if there is output.
-async fn withhold_output_unless<T: MayHoldOutput + Clone + PartialEq>(
+pub async fn withhold_output_unless<T: MayHoldOutput + Clone + PartialEq>(
     items: &mut [T],
     may_read_logs: impl Future<Output = Result<bool>>,
 ) -> Result<()> {
@@ -172,6 +187,14 @@ pub async fn list_job_attempts(
     let mut attempts = page(rows);
     withhold_output_unless(&mut attempts.items, request.may_read_logs()).await?;
     Ok(Json(attempts))
+}
+
+/// The progress and metrics that a job's program has reported, oldest first and thinned to 500.
+#[utoipa::path(get, path = "/api/v1/jobs/{uid}/progress", tag = "jobs", params(JobPath),
+    responses((status = OK, description = "The reports, in one page", body = Page<Progress>), Failure))]
+pub async fn list_job_progress(request: JobRequest) -> Result<Json<Page<Progress>>> {
+    let items = request.server.store.progress(&request.job().uid).await?;
+    Ok(Json(Page { items, next_page_token: None }))
 }
 
 /// What was submitted, without its status.

@@ -4,18 +4,24 @@ mod access;
 mod api;
 mod caller_client;
 mod changes;
+mod code;
 mod dashboard;
 mod erasure;
 mod feed;
 mod filter;
 mod jobs;
+mod lineage;
+mod log_url;
 mod logs;
 mod manifests;
 mod nodes;
 mod paging;
+mod pods;
 mod problem;
 mod queues;
 mod ray;
+mod replicas;
+mod rights;
 mod selector;
 mod sse;
 mod stats;
@@ -31,6 +37,8 @@ use crate::access::Reviews;
 pub use crate::api::{document, event_schema};
 use crate::caller_client::AnonymousClient;
 use crate::feed::Feed;
+use crate::log_url::LogUrlTemplate;
+use crate::pods::PodFinder;
 
 /// The settings that only the server has.
 #[derive(Clone, Debug, clap::Args)]
@@ -39,6 +47,15 @@ pub struct Settings {
     /// Let anyone who reaches the port read all history and change Ray services, with no token
     #[arg(long, env = "SLIPWAY_INSECURE_NO_AUTH")]
     pub insecure_no_auth: bool,
+
+    /// A link to your log store, with any of {cluster}, {namespace}, {job}, {uid}, {pod},
+    /// {container}, {node}, {from}, {to}, {fromMillis} and {toMillis}
+    #[arg(long, env = "SLIPWAY_LOG_URL_TEMPLATE", value_name = "URL")]
+    log_url_template: Option<LogUrlTemplate>,
+
+    /// The builder's `--build-namespace`.
+    #[arg(skip)]
+    pub build_namespace: Option<String>,
 
     #[command(flatten)]
     ray_api: slipway_ray_api::Settings,
@@ -51,6 +68,8 @@ struct Server {
     /// `None` when authentication is off.
     reviews: Option<Arc<Reviews>>,
     feed: Feed,
+    pods: PodFinder,
+    log_url: LogUrlTemplate,
 }
 
 pub async fn run(
@@ -66,7 +85,9 @@ pub async fn run(
         Some(Arc::new(Reviews::new(context.kube().await?, AnonymousClient::connect().await?)))
     };
     let feed = Feed::new(context.new_metric("event_streams", "Open streams of events"));
-    let server = Arc::new(Server { context: context.clone(), store, reviews, feed });
+    let pods = PodFinder::new(&context, settings.build_namespace);
+    let log_url = settings.log_url_template.unwrap_or_default();
+    let server = Arc::new(Server { context: context.clone(), store, reviews, feed, pods, log_url });
     let (ray_routes, follow_ray) = ray::start(&server, settings.ray_api).await?;
     context.mount(api::router(server.clone()).merge(ray_routes))?;
     let work = async {

@@ -1,55 +1,91 @@
-//! `/api/v1/jobs/{uid}/logs`: the log tails in history, and those of existing pods.
+//! `/api/v1/jobs/{uid}/logs`: the logs that history kept, and those of existing pods.
 
 use axum::Json;
+use axum::http::StatusCode;
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, ListParams};
-use kube::core::{ObjectList, Request};
-use kube::{Api, Resource, ResourceExt};
+use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use slipway_kinds::{Kind, ReplicaId, external};
-use slipway_messages::rest::{Job, Log, Page};
-use slipway_resources::kinds::annotation;
+use slipway_messages::replicas::Replica;
+use slipway_messages::rest::{Log, Page};
 use slipway_runtime::pod_log;
+use slipway_store::AttemptKey;
 use utoipa::IntoParams;
 
-use crate::caller_client::CallerClient;
 use crate::jobs::{JobPath, JobRequest};
+use crate::log_url::LogSource;
+use crate::paging::{Paging, page_of};
+use crate::pods::{ContainerRun, FoundPods, JobPod};
 use crate::problem::{Failure, Query, Result};
 
-const MAX_LIVE_PODS: usize = 8;
+const LIVE_LOGS_PER_PAGE: u32 = 8;
+
+/// A log's place in the list: its role, index, attempt, pod and container.
+type LogKey = (String, u32, u32, String, String);
 
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LogQuery {
     /// One role, such as `worker`, or one replica, such as `worker-1`.
     replica: Option<String>,
     /// The `number` of an attempt.
     attempt: Option<u32>,
-    /// By default, the main container of a present pod, and all that history kept.
+    /// One pod. Without `container`, all of its containers that have started.
+    pod: Option<String>,
+    /// It may be an init container. By default, all that history kept, and of a present pod the
+    /// main container, or the init container that it is at.
     container: Option<String>,
+    /// The `nextPageToken` of the page before.
+    page_token: Option<String>,
 }
 
 impl LogQuery {
     fn matches(&self, log: &Log) -> bool {
-        self.replica.as_deref().is_none_or(|replica| replica.is_empty() || log.is_of(replica))
+        given(&self.replica).is_none_or(|replica| log.is_of(replica))
             && self.attempt.is_none_or(|attempt| attempt == log.attempt)
-            && self.container().is_none_or(|container| container == log.container)
+            && given(&self.pod).is_none_or(|pod| pod == log.pod)
+            && given(&self.container).is_none_or(|container| container == log.container)
     }
 
-    fn container(&self) -> Option<&str> {
-        self.container.as_deref().filter(|name| !name.is_empty())
+    /// The pod's logs that it asks for, with their text still to be read.
+    fn live_logs<'a>(&self, pod: &'a JobPod) -> Vec<LiveLog<'a>> {
+        let runs = match given(&self.pod).or(given(&self.container)) {
+            Some(_) => Vec::from_iter(&pod.runs),
+            None => Vec::from_iter(pod.current_run()),
+        };
+        let replica = &pod.replica;
+        let unread = |run: &'a ContainerRun| {
+            let log = Log {
+                role: replica.role.clone(),
+                index: replica.index,
+                attempt: replica.attempt,
+                pod: replica.pod.clone(),
+                container: run.container.clone(),
+                live: true,
+                ..Log::default()
+            };
+            LiveLog { log, replica, run }
+        };
+        runs.into_iter().map(unread).filter(|live| self.matches(&live.log)).collect()
     }
 }
 
-/// The end of what a job's containers printed, by role, index and attempt.
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+struct LiveLog<'a> {
+    log: Log,
+    replica: &'a Replica,
+    run: &'a ContainerRun,
+}
+
+/// The first and last lines of what a job's containers printed, by role, index and attempt.
 ///
-/// History keeps the tails of failed containers and of the leader. Those of up to 8 present pods
-/// are added, if you may list pods. It needs `get` on `pods/log`.
+/// The first page has those that history kept. If you may list pods, each page has up to 8 that
+/// are read from present pods. It needs `get` on `pods/log`.
 #[utoipa::path(get, path = "/api/v1/jobs/{uid}/logs", tag = "jobs", params(JobPath, LogQuery),
-    responses((status = OK, description = "The tails, in one page", body = Page<Log>), Failure))]
+    responses((status = OK, description = "A page of logs", body = Page<Log>), Failure))]
 pub async fn list_job_logs(
     request: JobRequest,
     Query(query): Query<LogQuery>,
@@ -59,95 +95,89 @@ pub async fn list_job_logs(
         let detail = format!("{} may not get pods/log in {}.", request.caller.name, job.namespace);
         return Err(Failure::forbidden(detail));
     }
-    let mut items = request.server.store.logs(&job.uid).await?;
-    items.retain(|log| query.matches(log));
-    if let Some(client) = request.caller.client()?.filter(|_| job.deleted_at.is_none()) {
-        let mut of_pods = empty_logs_of_pods(&request, &client, &query).await?;
-        of_pods.retain(|log| {
-            query.matches(log) && items.iter().all(|kept| sort_key(kept) != sort_key(log))
-        });
-        of_pods.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
-        let read = async |log: Log| {
-            let params = pod_log::tail_of(&log.container);
-            // A pod that has not started, or has just gone, has nothing to show.
-            let output = pod_log::read(&client.0, &job.namespace, &log.pod, &params).await.ok()?;
-            Some(log.ending_with(&output))
-        };
-        let live = join_all(of_pods.into_iter().take(MAX_LIVE_PODS).map(read)).await;
-        items.extend(live.into_iter().flatten());
+    let after = Paging { page_token: query.page_token.clone(), page_size: None }.after()?;
+    let is_first_page = after.is_none();
+    let mut kept = request.server.store.logs(&job.uid).await?;
+    kept.retain(|log| query.matches(log));
+    let found = match request.server.pods.find(&request).await {
+        Err(failure) if failure.status() == StatusCode::FORBIDDEN => None,
+        found => Some(found?),
+    };
+
+    let mut page = Page { items: Vec::new(), next_page_token: None };
+    if let Some(found) = &found {
+        let kept_keys = Vec::from_iter(kept.iter().map(key));
+        // History's copy of an ended run may have first lines that the node no longer has.
+        let is_new = |it: &LiveLog| it.run.is_running || !kept_keys.contains(&key(&it.log));
+        let live = found.pods.iter().flat_map(|pod| query.live_logs(pod)).filter(is_new);
+        let live = page_of(live, |live| key(&live.log), after, LIVE_LOGS_PER_PAGE);
+        let reads = Vec::from_iter(live.items.into_iter().map(|it| it.read(&request, found)));
+        let (logs, failures): (Vec<_>, Vec<_>) =
+            join_all(reads).await.into_iter().partition(Result::is_ok);
+        // In a list of many pods, one that has just gone or whose node is away hides no other.
+        if given(&query.pod).is_some() && logs.is_empty() && kept.is_empty() {
+            failures.into_iter().try_for_each(|failure| failure.map(drop))?;
+        }
+        page.items.extend(logs.into_iter().flatten());
+        page.next_page_token = live.next_page_token;
     }
-    items.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
-    Ok(Json(Page { items, next_page_token: None }))
+    if is_first_page {
+        kept.retain(|log| page.items.iter().all(|live| key(live) != key(log)));
+        add_links(&request, &mut kept).await?;
+        page.items.extend(kept);
+    }
+    page.items.sort_by_cached_key(key);
+    Ok(Json(page))
 }
 
-fn sort_key(log: &Log) -> (&str, u32, u32, &str) {
-    (&log.role, log.index, log.attempt, &log.container)
+fn key(log: &Log) -> LogKey {
+    (log.role.clone(), log.index, log.attempt, log.pod.clone(), log.container.clone())
 }
 
-/// One log for each of the job's pods, with its text still to be read.
-async fn empty_logs_of_pods(
-    request: &JobRequest,
-    client: &CallerClient,
-    query: &LogQuery,
-) -> Result<Vec<Log>> {
-    let job = request.job();
-    let kind = Kind::of(job);
-    let replicas = match kind {
-        Kind::Workload => external_pods(job, client).await,
-        _ if kind.properties().has_live_logs => own_pods(kind, job, client).await,
-        _ => return Ok(Vec::new()),
-    };
-    let replicas = match replicas {
-        Ok(replicas) => replicas,
-        Err(kube::Error::Api(status)) if status.code < 500 => Vec::new(),
-        Err(error) => return Err(Failure::unavailable(format!("Cannot list the pods: {error}"))),
-    };
-    let manifest = request.manifest().await?.unwrap_or_default();
-    let log = |(ReplicaId { role, index }, pod): (ReplicaId, Pod)| {
-        let first = &pod.spec.as_ref()?.containers.first()?.name;
-        let main = pod.annotations().get(annotation::MAIN_CONTAINER).unwrap_or(first);
-        let status = pod.status.as_ref()?;
-        let mains = status.container_statuses.iter().flatten().filter(|it| it.name == *main);
-        let restarts = status.init_container_statuses.iter().flatten().chain(mains);
-        let started_with = pod.annotations().get(annotation::ATTEMPT).and_then(|n| n.parse().ok());
-        Some(Log {
-            role: kind.role_in_manifest(&manifest, &role).unwrap_or(role),
-            index,
-            attempt: restarts.fold(started_with.unwrap_or(1), |attempt: u32, container| {
-                attempt.saturating_add_signed(container.restart_count)
-            }),
-            pod: pod.name_any(),
-            container: query.container().unwrap_or(main).to_owned(),
-            live: true,
-            ..Log::default()
+impl LiveLog<'_> {
+    async fn read(self, request: &JobRequest, found: &FoundPods) -> Result<Log> {
+        let Self { mut log, replica, run } = self;
+        let (namespace, pod, container) = (&*found.namespace, &*replica.pod, &*run.container);
+        log.url = request.server.log_url.link(&LogSource {
+            job: request.job(),
+            namespace,
+            pod,
+            container,
+            node: replica.node.as_deref(),
+            from: run.started_at.unwrap_or(replica.created_at),
+            to: Timestamp::now(),
+        });
+        let output =
+            pod_log::read(&found.client, namespace, pod, &pod_log::tail_of(container)).await;
+        output.map(|output| log.ending_with(&output)).map_err(|error| {
+            let detail = format!("Cannot read the log of {container} in pod {pod}: {error}");
+            Failure::new(StatusCode::SERVICE_UNAVAILABLE, detail)
         })
-    };
-    Ok(replicas.into_iter().filter_map(log).collect())
+    }
 }
 
-async fn own_pods(
-    kind: Kind,
-    job: &Job,
-    client: &CallerClient,
-) -> kube::Result<Vec<(ReplicaId, Pod)>> {
-    let selector = ListParams::default().labels(&kind.pod_selector(&job.name));
-    let list = Request::new(Pod::url_path(&(), Some(&job.namespace))).list(&selector);
-    let list = list.map_err(kube::Error::BuildRequest)?;
-    let pods = client.0.request::<ObjectList<Box<RawValue>>>(list).await?;
-    // One at a time, so that a pod that cannot be read hides no other.
-    let pods = pods.iter().filter_map(|pod| serde_json::from_str::<Pod>(pod.get()).ok());
-    let pods = pods.filter(|pod| kind.owns_pod(&job.name, &job.uid, pod));
-    Ok(pods.filter_map(|pod| Some((kind.replica(&pod)?, pod))).collect())
-}
-
-/// The pods that its Workload names. They have no roles, so they are numbered by age.
-async fn external_pods(job: &Job, client: &CallerClient) -> kube::Result<Vec<(ReplicaId, Pod)>> {
-    let workloads =
-        Api::namespaced_with(client.0.clone(), &job.namespace, &Kind::Workload.resource());
-    let workload: DynamicObject = workloads.get(&external::subject(job).workload_name()).await?;
-    let api = Api::<Pod>::namespaced(client.0.clone(), &job.namespace);
-    let names = external::pod_names(&workload);
-    let pods = join_all(names.iter().map(|name| api.get(name))).await;
-    let replica = |index| ReplicaId { role: "pod".to_owned(), index };
-    Ok((0..).zip(pods).filter_map(|(index, pod)| Some((replica(index), pod.ok()?))).collect())
+/// Links kept logs to the log store. One with no attempt in history gets the job's whole span.
+async fn add_links(request: &JobRequest, logs: &mut [Log]) -> Result<()> {
+    let (server, job) = (&request.server, request.job());
+    if !server.log_url.is_set() {
+        return Ok(());
+    }
+    for log in logs {
+        let before = serde_json::json!([log.role, log.index, log.attempt.saturating_sub(1)]);
+        let before: AttemptKey = serde_json::from_value(before).unwrap_or_default();
+        let next = server.store.attempts(&job.uid, &before, 1).await?.items.pop();
+        let attempt = next.and_then(|(_, attempt)| attempt);
+        let attempt = attempt.as_ref().filter(|it| it.pod == log.pod && it.number == log.attempt);
+        let end = attempt.map(|it| it.finished_at).or(job.finished_at).or(job.deleted_at);
+        log.url = server.log_url.link(&LogSource {
+            job,
+            namespace: server.pods.namespace(request),
+            pod: &log.pod,
+            container: &log.container,
+            node: attempt.and_then(|it| it.node.as_deref()),
+            from: attempt.and_then(|it| it.started_at).unwrap_or(job.created_at),
+            to: end.unwrap_or_else(Timestamp::now),
+        });
+    }
+    Ok(())
 }

@@ -47,6 +47,21 @@ pub fn page<K: Serialize, T>(RowPage { items, has_more }: RowPage<(K, Option<T>)
     Page { items: items.into_iter().filter_map(|(_, item)| item).collect(), next_page_token }
 }
 
+/// The page that follows the key `after`, of items that are all in memory.
+pub fn page_of<K: Ord + Serialize, T>(
+    items: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+    after: Option<K>,
+    size: u32,
+) -> Page<T> {
+    let mut items = Vec::from_iter(items.map(|item| (key(&item), Some(item))));
+    items.retain(|(key, _)| after.as_ref().is_none_or(|after| key > after));
+    items.sort_by(|a, b| a.0.cmp(&b.0));
+    let has_more = items.len() > size as usize;
+    items.truncate(size as usize);
+    page(RowPage { items, has_more })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -67,6 +67,18 @@ impl From<slipway_store::Error> for Failure {
     }
 }
 
+/// For a request that was made with the caller's token.
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(refusal) = error else {
+            return Self::unavailable(format!("Kubernetes cannot be reached: {error}"));
+        };
+        let status = StatusCode::from_u16(refusal.code).ok().filter(StatusCode::is_client_error);
+        let detail = format!("Kubernetes refused: {}", refusal.message);
+        Self::new(status.unwrap_or(StatusCode::SERVICE_UNAVAILABLE), detail)
+    }
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = self.status;

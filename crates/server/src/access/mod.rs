@@ -10,7 +10,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::core::{ApiResource, GroupVersionKind};
 use slipway_kinds::Kind;
 use slipway_runtime::bearer_token;
@@ -110,6 +110,27 @@ impl Caller {
 
     pub async fn may_read_logs(&self, record: &Record) -> Result<bool> {
         self.may_in_namespace_of("get", record, &pod_logs(), None).await
+    }
+
+    pub async fn may_list_pods(&self, record: &Record) -> Result<bool> {
+        self.may_in_namespace_of("list", record, &ApiResource::erase::<Pod>(&()), None).await
+    }
+
+    /// A snapshot of code is made of ConfigMaps, so history shows it to those who may read them.
+    pub async fn may_read_code(&self, record: &Record) -> Result<bool> {
+        self.may_on_config_maps("get", record).await
+    }
+
+    pub async fn may_on_config_maps(&self, verb: &str, record: &Record) -> Result<bool> {
+        self.may_in_namespace_of(verb, record, &ApiResource::erase::<ConfigMap>(&()), None).await
+    }
+
+    /// Whether Kubernetes would take this change to the job from the caller. `create` is about
+    /// another job of its kind.
+    pub async fn may_change(&self, verb: &str, record: &Record) -> Result<bool> {
+        let name = (verb != "create").then_some(&*record.job.name);
+        let kind = Kind::of(&record.job).resource();
+        Ok(self.reviews.is_some() && self.may_in_namespace_of(verb, record, &kind, name).await?)
     }
 
     /// Whether the caller may read the logs of every job that the filter lets through.

@@ -1,0 +1,1 @@
+//! The routes for search, pods, rights, code and lineage.
