@@ -72,8 +72,7 @@ pub async fn stream_events(
     filter.uid = query.uid.filter(|uid| !uid.is_empty());
     let follow = query.follow.unwrap_or(true);
     if follow {
-        // No report reaches history without NATS, so the stream would look healthy and stay empty.
-        server.context.bus().check().map_err(Failure::unavailable)?;
+        check_bus(&server)?;
     }
     let permit = server.feed.acquire(&caller.name)?;
     let end = server.store.last_cursor().await?;
@@ -98,6 +97,11 @@ pub async fn stream_events(
     // nginx would hold events back until its buffer is full.
     let unbuffered = ("x-accel-buffering", "no");
     Ok(([("content-type", "text/event-stream"), ("cache-control", "no-cache"), unbuffered], body))
+}
+
+/// No report reaches history without NATS, so a stream would look healthy and stay empty.
+fn check_bus(server: &Server) -> Result<()> {
+    server.context.bus().check().map_err(Failure::unavailable)
 }
 
 fn start_cursor(headers: &HeaderMap, requested: Option<i64>, end: i64) -> Result<i64> {
@@ -180,8 +184,9 @@ impl Subscription {
         while self.follow || self.cursor < self.end {
             if self.cursor >= self.end {
                 let newer = self.permit.last_cursor.wait_for(|&last| last > self.cursor);
-                if let Ok(Ok(last)) = timeout(TICK, newer).await {
-                    self.end = *last;
+                match timeout(TICK, newer).await {
+                    Ok(Ok(last)) => self.end = *last,
+                    _ => check_bus(&self.server)?,
                 }
             }
             writer.ready().await;
