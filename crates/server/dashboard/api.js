@@ -17,6 +17,8 @@ export class Problem extends Error {
   constructor(status, detail) {
     super(detail);
     this.status = status;
+    /** Asking again would get the same answer. */
+    this.isRefusal = status >= 400 && status < 429;
   }
 }
 
@@ -39,7 +41,12 @@ export async function send(method, path, query = {}, signal = AbortSignal.timeou
   throw new Problem(response.status, problem?.detail ?? `The answer was HTTP ${response.status}.`);
 }
 
-export const get = async (path, query) => (await send("GET", path, query)).json();
+export async function get(path, query) {
+  const response = await send("GET", path, query);
+  return response.json().catch(() => {
+    throw new Problem(0, "The Slipway server's answer broke off.");
+  });
+}
 
 /** The start of a long list, and whether there is more. */
 export async function getMany(path, most = 5000) {

@@ -48,6 +48,9 @@ export const dateTime = (time) =>
 export const clock = (time, timeStyle = "medium") =>
   new Date(time).toLocaleTimeString(undefined, { timeStyle, hourCycle: "h23" });
 
+/** A mark on an axis that is `length` milliseconds long. */
+export const clockOrDate = (time, length) => (length > 86400_000 ? dateTime(time) : clock(time));
+
 /** The server's days are in UTC. */
 export const day = (time) =>
   new Date(time).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
@@ -90,7 +93,47 @@ export function resources(amounts) {
   return names.sort(byScarcity).map(describe).join(" · ");
 }
 
-export const replicaName = ({ role, index }) => `${role.toLowerCase()}-${index}`;
+/** Admission's words, with its quantities in the units of the figures beside them. */
+export const inPlainUnits = (message) =>
+  message.replace(
+    /\b[\d.]+(m|[KMGTP]i)(?= (cpu|memory|ephemeral-storage|hugepages-|free))/g,
+    (text, suffix) => amount(suffix === "m" ? "cpu" : "memory", quantity(text)),
+  );
+
+/** Resource-hours, in which bytes count by the GiB. */
+export const inHours = (resource, value) => (isBytes(resource) ? value / 2 ** 30 : value);
+
+export const hoursUnit = (resource) =>
+  isBytes(resource) ? "GiB-hours" : `${resourceName(resource)}-hours`;
+
+/** A metric, which may be of any size and sign. */
+export function measure(value) {
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e15))
+    return value.toExponential(2).replace(/\.?0+e/, "e");
+  const notation = size >= 1e6 ? "compact" : "standard";
+  return value.toLocaleString("en", {
+    notation,
+    maximumSignificantDigits: size >= 1e4 && size < 1e6 ? 6 : 4,
+  });
+}
+
+/** `bentoTag` and `GpuMemory` as `Bento tag` and `GPU memory`. */
+export const words = (name) =>
+  name
+    .replace(/(?<=[a-z])[A-Z](?=[a-z])/g, (letter) => ` ${letter.toLowerCase()}`)
+    .replace(/^./, (letter) => letter.toUpperCase())
+    .replace(/^Gpu\b/, "GPU");
+
+export const shortDigest = (text) => text.replace(/(sha256:[0-9a-f]{12})[0-9a-f]+/, "$1");
+
+/** A message's own words, and the lines that it quotes. */
+export function splitMessage(message) {
+  const [first, ...quoted] = message.split("\n");
+  return [first.replace(/ Its log ends:$/, ""), quoted.join("\n")];
+}
+
+export const replicaName = ({ role, index, alias }) => alias ?? `${role.toLowerCase()}-${index}`;
 
 /** What a terminal would be left showing: no colour codes, and only a progress bar's last state. */
 export function plainLog(text) {

@@ -17,7 +17,7 @@ export const SECTIONS = [
 const KEYS = new Map([
   ["j", ["Next row", () => moveAmongRows(1)]],
   ["k", ["Previous row", () => moveAmongRows(-1)]],
-  ["/", ["Filter this list", () => document.querySelector("main input")?.select()]],
+  ["/", ["Search", search]],
   ["t", ["Switch theme", toggleTheme]],
   ["?", ["Show these keys", showKeys]],
 ]);
@@ -27,16 +27,23 @@ export function listenForKeys() {
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
-    if (event.target.matches("input, select")) {
-      if (event.key === "Escape") event.target.blur();
-      return;
-    }
+    if (event.key === "Escape" && event.target.matches("input, select")) event.target.blur();
+    if (event.target.matches("input")) return;
     const section = previous === "g" && SECTIONS.find(({ key }) => key === event.key);
     previous = event.key;
     const act = section ? () => go(linkTo(section.path)) : KEYS.get(event.key)?.[1];
-    if (act) event.preventDefault();
+    // A closed menu keeps the focus after a choice, and would take these keys for another.
+    if (act || event.key === "g") event.preventDefault();
     act?.();
   });
+}
+
+/** In this page if it has a field, and otherwise in all jobs. */
+function search() {
+  const field = () => document.querySelector("main input");
+  if (field()) return field().select();
+  addEventListener("hashchange", () => field()?.focus(), { once: true });
+  go(linkTo("jobs"));
 }
 
 function moveAmongRows(step) {

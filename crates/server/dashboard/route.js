@@ -23,6 +23,12 @@ export function linkWith(changes) {
   return linkTo(path, { ...query, pageToken: null, ...changes });
 }
 
+/** Changes parameters of the URL, with no navigation and no entry in the browser's history. */
+export function amendUrl(changes) {
+  const { path, query } = currentRoute();
+  history.replaceState(null, "", `#/${path}${queryString({ ...query, ...changes })}`);
+}
+
 export const jobLink = (uid, query) => linkTo(`jobs/${encodeURIComponent(uid)}`, query);
 
 export function go(link) {

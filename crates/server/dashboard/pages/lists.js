@@ -3,13 +3,14 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
+import { isImage } from "../parts/artifacts.js";
 import { COLUMNS, nameCell } from "../parts/jobs.js";
 import { empty } from "../parts/states.js";
 import { heading, NONE, select, table } from "../parts/widgets.js";
 import { currentRoute, go, linkTo, linkWith } from "../route.js";
 
 const PAGE_SIZE = 50;
-const FILTERS = ["name", "labelSelector", "queue", "phase", "kind", "within"];
+const FILTERS = ["search", "name", "labelSelector", "queue", "phase", "kind", "within"];
 const SORTS = [
   ["", "Newest first"],
   ["oldest", "Oldest first"],
@@ -115,11 +116,11 @@ function list(shape) {
     title: () => shape.title,
     frame,
     load({ namespace, query, viewer }) {
-      const { name, labelSelector, queue, phase, sort, pageToken } = query;
+      const { search, name, labelSelector, queue, phase, sort, pageToken } = query;
       const kind = query.kind ?? onlyKind(shape, viewer)?.kind;
       const hours = parseFloat(query.within);
       const createdAfter = hours ? new Date(Date.now() - hours * 3600_000).toJSON() : null;
-      const chosen = { namespace, name, labelSelector, queue, phase, kind, createdAfter };
+      const chosen = { namespace, search, name, labelSelector, queue, phase, kind, createdAfter };
       return get("jobs", { ...chosen, sort, pageToken, pageSize: PAGE_SIZE });
     },
     view: (page, context) => [
@@ -142,7 +143,8 @@ function filters(shape, { query, viewer }) {
       name,
       value.trim(),
     ]);
-    go(linkWith(Object.fromEntries(fields)));
+    const chosen = Object.fromEntries(fields);
+    go(isImage(chosen.search) ? linkTo("lineage", { image: chosen.search }) : linkWith(chosen));
   };
   const input = (name, label, placeholder = label) =>
     h("input", {
@@ -166,7 +168,8 @@ function filters(shape, { query, viewer }) {
   return h(
     "form.filters",
     { role: "search", onsubmit: apply, onchange: apply },
-    input("name", "Name", "Exact name"),
+    input("search", "Search", "Part of a name, or an image digest"),
+    query.name && input("name", "Exact name"),
     input("labelSelector", "Labels", "Labels: team=vision"),
     (!kind || kind.canQueue) && input("queue", "Queue"),
     menu("phase", "Phase", anyOr("Any phase", shape.phases)),

@@ -16,6 +16,16 @@ const RANGES = [
 ];
 const ROWS = 6;
 const COLOURS = ["accent", "waiting", "warning", "good"];
+const LOSSES = new Map([
+  ["Memory", "Restarts: out of memory"],
+  ["GpuMemory", "Restarts: out of GPU memory"],
+  ["Hardware", "Restarts: hardware faults"],
+  ["Collective", "Restarts: lost peers"],
+  ["Image", "Restarts: images"],
+  ["Node", "Restarts: pods taken away"],
+  ["Program", "Restarts: the program failed"],
+  ["Other", "Restarts: other causes"],
+]);
 
 const rangeOf = (query) => RANGES.find(({ name }) => name === query.range) ?? RANGES[0];
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -66,6 +76,7 @@ export const overview = {
         waiting(stats.total, points),
         use(usage, points, context.query),
       ),
+      lostTime(stats.lost),
       h(
         ".grid.halves",
         h(".stack", runningNow(running), stats.nodes.length > 0 && nodes(stats.nodes)),
@@ -85,6 +96,9 @@ function tiles({ total, now }) {
       h("strong", value),
       h("small.muted", note),
     );
+  const others = ["Pending", "Starting", "Restarting", "Upgrading", "Degraded", "Suspended"]
+    .filter((phase) => inPhase(phase) > 0)
+    .map((phase) => `${format.number(inPhase(phase))} ${phase.toLowerCase()}`);
   const { successRate, succeeded, failed, waitSeconds: wait } = total;
   return h(
     ".grid.quarters",
@@ -97,7 +111,7 @@ function tiles({ total, now }) {
     tile(
       "Queued",
       format.number(inPhase("Queued")),
-      `${inPhase("Pending", "Starting", "Restarting")} starting · ${inPhase("Suspended")} suspended`,
+      others.join(" · ") || "Nothing is starting or suspended",
       { phase: "Queued" },
     ),
     tile(
@@ -152,7 +166,7 @@ function use(usage, points, query) {
   const names = [...new Set(usage.value?.items.map((row) => row.resource))].sort(format.byScarcity);
   const resource = names.includes(query.resource) ? query.resource : names[0];
   const unit = (name) =>
-    `${format.resourceName(name)} ${format.isBytes(name) ? "GiB-hours" : "hours"}`;
+    `${format.isBytes(name) ? `${format.resourceName(name)}, ` : ""}${format.hoursUnit(name)}`;
   const onchange = ({ target }) => go(linkWith({ resource: target.value }));
   const picker =
     resource &&
@@ -167,8 +181,7 @@ function use(usage, points, query) {
     orFailure(usage, ({ items }) => {
       if (!resource) return empty("gauge", "Nothing was used in this range");
       const rows = items.filter((row) => row.resource === resource);
-      const hours = (rows) =>
-        sum(rows.map((row) => row.hours)) / (format.isBytes(resource) ? 2 ** 30 : 1);
+      const hours = (rows) => format.inHours(resource, sum(rows.map((row) => row.hours)));
       const groups = largestNamespaces(rows);
       // Usage comes by the day, so a single day is divided by namespace alone.
       if (rangeOf(query).period === "hour") {
@@ -197,6 +210,40 @@ function largestNamespaces(rows) {
     .map(([name, rows], at) => ({ name, rows, colour: COLOURS[at] }));
   const rest = all.slice(COLOURS.length).flatMap(([, rows]) => rows);
   return rest.length ? [...named, { name: "Others", rows: rest, colour: "idle" }] : named;
+}
+
+/** Nothing where no GPU was held. */
+function lostTime({ byCause, byNode }) {
+  if (!byCause.length) return null;
+  const total = sum(byCause.map((loss) => loss.gpuHours));
+  const bars = (losses, label, colour) =>
+    losses
+      .slice(0, ROWS + 2)
+      .map(({ name, gpuHours }) =>
+        meter(label(name), format.number(gpuHours), gpuHours / losses[0].gpuHours, colour(name)),
+      );
+  const part = (title, content) => h(".meters", h("h3.muted", title), content);
+  return card(
+    "GPU-hours lost",
+    h("small.muted", `${format.number(total)} in all, held by jobs that were not running`),
+    h(
+      ".grid.halves",
+      part(
+        "By cause",
+        bars(
+          byCause,
+          (name) => LOSSES.get(name) ?? format.words(name),
+          (name) => ({ Starting: "waiting", Stalled: "bad" })[name] ?? "warning",
+        ),
+      ),
+      part(
+        "By node",
+        byNode.length
+          ? bars(byNode, String, () => "warning")
+          : h("p.muted", "No node caused a restart."),
+      ),
+    ),
+  );
 }
 
 const seeAll = (query) => h("a.more", { href: linkTo("jobs", query) }, "See all");

@@ -1,6 +1,6 @@
 // Each queue's quota and budgets, and who waits for what.
 
-import { get } from "../api.js";
+import { get, settled } from "../api.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../parts/icons.js";
@@ -18,17 +18,44 @@ const frame = () => heading("Queues", "Who holds quota, who waits for it, and fo
 export const queues = {
   title: () => "Queues",
   frame,
-  load: ({ namespace }) => get("queues", { namespace }),
-  view({ items }) {
+  async load({ namespace }) {
+    const wrongQueue = { phase: "Queued", reason: "NoSuchQueue,QueueNotAllowed" };
+    const [{ items }, strays] = await Promise.all([
+      get("queues", { namespace }),
+      // A reader of Queues may have no right to list jobs.
+      settled(get("jobs", { namespace, ...wrongQueue, pageSize: MAX_WAITERS })),
+    ]);
+    if (strays.error && strays.error.status !== 403) throw strays.error;
+    return { items, strays: strays.value };
+  },
+  view({ items, strays }) {
     const text =
       "Jobs start at once unless a Queue covers their namespace. " +
       "Without the right to list Queues, you see only those that cover the namespace.";
     return [
       frame(),
+      strays?.items.length > 0 && inNoQueue(strays),
       items.length ? items.map(queue) : h(".card", empty("layers", "No queues to show", text)),
     ];
   },
 };
+
+function inNoQueue({ items, nextPageToken }) {
+  const all = h("a.more", { href: linkTo("jobs", { phase: "Queued" }) }, "See all queued jobs");
+  return h(
+    ".queue",
+    { key: "/strays" },
+    card(
+      "In no queue",
+      [
+        badge("Stuck"),
+        h("span.muted.fill", "These wait until they name a queue that they may use"),
+      ],
+      table([COLUMNS.name, ["Why", ...COLUMNS.detail.slice(1)], COLUMNS.created], items),
+      nextPageToken && h(".pager.muted", `These are the newest ${MAX_WAITERS}.`, all),
+    ),
+  );
+}
 
 export function estimatedStart({ estimatedStart }) {
   if (!estimatedStart) return "Unknown";
@@ -78,8 +105,10 @@ const named = ({ resource, flavor }) =>
 function quota(status) {
   const [used, limit, borrowed] = [status.used, status.quota, status.borrowed].map(format.quantity);
   const text = (value) => format.amount(status.resource, value);
+  const lent = format.quantity(status.lent ?? "0");
+  const free = `${text(Math.max(0, limit - used - lent))} free`;
   const note =
-    borrowed > 0 ? `${text(borrowed)} borrowed` : `${text(Math.max(0, limit - used))} free`;
+    borrowed > 0 ? `${text(borrowed)} borrowed` : [free, lent > 0 && ` · ${text(lent)} lent`];
   return meter(
     named(status),
     `${text(used)} of ${text(limit)}`,
@@ -92,7 +121,8 @@ function quota(status) {
 function budget(status) {
   const { resource, spentHours, hours, period, renewsAt } = status;
   const share = spentHours / hours;
-  const text = `${format.amount(resource, spentHours)} of ${format.amount(resource, hours)} hours`;
+  const [spent, all] = [spentHours, hours].map((it) => format.number(format.inHours(resource, it)));
+  const text = `${spent} of ${all} ${format.hoursUnit(resource)}`;
   const note = [`${share >= 1 ? "Spent for the" : "This"} ${period}; renews `, time(renewsAt)];
   return meter(
     `${named(status)} budget`,
@@ -107,7 +137,11 @@ function waitingList(waiters) {
   const columns = [
     ["#", (waiter) => waiter.position, "position"],
     ["Waiting job", ...COLUMNS.name.slice(1)],
-    ["Why", (waiter) => h(".clamped", waiter.message || waiter.reason), "prose"],
+    [
+      "Why",
+      (waiter) => h(".clamped", format.inPlainUnits(waiter.message) || waiter.reason),
+      "prose",
+    ],
     ["Priority", (waiter) => waiter.priority, "figure"],
     ["Estimated start", estimatedStart, "figure"],
   ];

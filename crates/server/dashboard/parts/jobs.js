@@ -1,8 +1,9 @@
 // How a job shows in a row.
 
 import { h } from "../dom.js";
-import { duration, resources } from "../format.js";
+import { duration, inPlainUnits, resources, splitMessage } from "../format.js";
 import { jobLink } from "../route.js";
+import { needsHelp } from "./waits.js";
 import { badge, NONE, time } from "./widgets.js";
 
 /** What the server says of a job's kind: its category, and what can be done with it. */
@@ -12,7 +13,10 @@ export const kindOf = (job, viewer) =>
 export const isFinished = (job) => ["Succeeded", "Failed", "Deleted"].includes(job.phase);
 
 /** A job's likely cause once it has failed, and until then what it is doing. */
-export const detail = (job) => (job.phase === "Failed" && job.cause?.summary) || job.message;
+export function detail(job) {
+  if (job.phase === "Queued") return inPlainUnits(job.message);
+  return splitMessage((job.phase === "Failed" && job.cause?.summary) || job.message)[0];
+}
 
 export const runTime = (job) => (job.runSeconds === undefined ? null : duration(job.runSeconds));
 
@@ -29,6 +33,7 @@ export const COLUMNS = {
     "Phase",
     (job) => [
       badge(job.phase),
+      !isFinished(job) && needsHelp(job) && h("span.flag.warning", "stuck"),
       job.deletedAt && job.phase !== "Deleted" && h("small.muted", "deleted"),
     ],
   ],

@@ -20,6 +20,8 @@ export function failure(error, retry) {
   return h("", { role: "alert" }, empty(symbol, title, error.message, button));
 }
 
+export const loading = () => h(".loading", "Loading…");
+
 /** Shows what `settled` gave. */
 export const orFailure = ({ value, error }, view) => (error ? failure(error) : view(value));
 
@@ -28,6 +30,6 @@ export function staleNotice(error) {
     ".notice",
     { key: "stale", role: "alert" },
     icon("alert"),
-    `${error.message} This page may be out of date.`,
+    h("span", `${error.message.replace(/\.?$/, ".")} This page may be out of date.`),
   );
 }

@@ -10,14 +10,14 @@ const TONES = {
   active: ["Starting", "Running", "Upgrading"],
   good: ["Succeeded", "Active"],
   bad: ["Failed", "Invalid", "Tainted"],
-  warning: ["Restarting", "Degraded", "Disrupted", "Paused", "Suspect"],
+  warning: ["Restarting", "Degraded", "Disrupted", "Paused", "Suspect", "Stuck"],
   waiting: ["Queued"],
 };
 
 export const tone = (state) =>
   Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
 
-export const badge = (state) => h("span.badge", { class: tone(state) }, state);
+export const badge = (state, colour = tone(state)) => h("span.badge", { class: colour }, state);
 
 export const NONE = "–";
 
@@ -53,7 +53,9 @@ export function switcher(kind, label, choices) {
 
 /** Each column is `[heading, cell(row), class]`. */
 export function table(columns, rows, keyOf = (row) => row.uid) {
-  const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
+  // A narrow screen has no row of headings, and shows each cell's label beside it.
+  const cells = (row) =>
+    columns.map(([name, cell, kind]) => h("td", { class: kind, "data-label": name }, cell(row)));
   return h(
     ".table-frame",
     h(
@@ -96,21 +98,29 @@ export function button(symbol, text, onclick, kind) {
   return h("button.button", { type: "button", class: kind, onclick }, icon(symbol), text);
 }
 
-export function copyAndDownload(text, fileName) {
+/** A link to another site, if `href` is that of a web page. */
+export function externalLink(href, text, kind) {
+  if (!/^https?:\/\//i.test(href ?? "")) return null;
+  return h("a", { href, class: kind, target: "_blank", rel: "noreferrer" }, icon("link"), text);
+}
+
+export function save(content, fileName) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href, download: fileName }).click();
+  URL.revokeObjectURL(href);
+}
+
+export function copyAndDownload(text, fileName, ...more) {
   const copy = () =>
     navigator.clipboard.writeText(text).then(
       () => toast("Copied."),
       (error) => toast(error.message),
     );
-  const download = () => {
-    const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-    h("a", { href, download: fileName }).click();
-    URL.revokeObjectURL(href);
-  };
   // Browsers offer the clipboard only over HTTPS and on loopback.
   return h(
     ".actions",
+    more,
     navigator.clipboard && button("copy", "Copy", copy),
-    button("download", "Download", download),
+    button("download", "Download", () => save(text, fileName)),
   );
 }

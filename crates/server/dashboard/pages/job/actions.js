@@ -1,4 +1,4 @@
-// Suspend, resume, delete and run again. Kubernetes decides whether the viewer may.
+// Suspend, resume, delete and run again. Each is offered only to a viewer who may do it.
 
 import { send } from "../../api.js";
 import { h } from "../../dom.js";
@@ -7,7 +7,7 @@ import { isFinished } from "../../parts/jobs.js";
 import { button } from "../../parts/widgets.js";
 import { go, jobLink } from "../../route.js";
 
-export function actions(job, kind, refresh) {
+export function actions(job, kind, rights, refresh) {
   // The viewer's kinds may lack an external one that was first seen after they were read.
   if (!kind || kind.external) {
     return !job.deletedAt && h("p.muted", "Slipway only queues this. Change it with kubectl.");
@@ -38,15 +38,15 @@ export function actions(job, kind, refresh) {
       isDangerous: true,
       act: () => change("DELETE", path, "is being deleted"),
     });
-  const canSuspend = !job.deletedAt && !isFinished(job) && kind.canSuspend;
+  const canSuspend = !job.deletedAt && !isFinished(job) && kind.canSuspend && rights.suspend;
   return h(
     ".actions",
     canSuspend &&
       (job.phase === "Suspended"
         ? button("play", "Resume", resume)
         : button("pause", "Suspend", suspend)),
-    button("repeat", "Run again", () => askToRunAgain(job)),
-    !job.deletedAt && button("trash", "Delete", remove),
+    rights.rerun && button("repeat", "Run again", () => askToRunAgain(job)),
+    !job.deletedAt && rights.delete && button("trash", "Delete", remove),
   );
 }
 

@@ -18,8 +18,8 @@ async function load({ uid }) {
 export const manifest = {
   id: "manifest",
   name: "Manifest",
-  load: (job) => settled(load(job)),
-  view(job, { value, error }) {
+  load: ({ job }) => settled(load(job)),
+  view({ job }, { value, error }) {
     if (error) return h(".card", failure(error));
     const text = value.lines.map((parts) => `${parts.join("")}\n`).join("");
     const aside = value.isCut

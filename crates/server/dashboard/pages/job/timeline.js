@@ -6,27 +6,46 @@ import { legend } from "../../parts/chart.js";
 import { isFinished } from "../../parts/jobs.js";
 import { badge, card, NONE, table, tone } from "../../parts/widgets.js";
 import { jobLink } from "../../route.js";
-import { logQuery } from "./logs.js";
+import { logQuery } from "./log-viewer.js";
+import { isLive, isStuck } from "./replicas.js";
 
 const MAX_LANES = 32;
 const MAX_BARS = 100;
 const MAX_ROWS = 50;
 
 const keyOf = (attempt) => `${format.replicaName(attempt)}/${attempt.number}`;
-const isTrouble = ({ outcome }) => outcome === "Failed" || outcome === "Disrupted";
+const isTrouble = ({ outcome }) => ["Failed", "Disrupted", "Stuck"].includes(outcome);
 const instant = (time) => new Date(time).getTime();
 
-export function timeline(job, events, { items, isCut }) {
+/** The attempts that are under way, in the shape of ended ones. */
+function underWay(replicas, ended) {
+  const lastEnded = new Map(ended.map((attempt) => [format.replicaName(attempt), attempt]));
+  return replicas.filter(isLive).flatMap((replica) => {
+    const last = lastEnded.get(format.replicaName(replica));
+    if (last?.number >= replica.attempt) return [];
+    const since = Math.max(instant(replica.createdAt), instant(last?.finishedAt ?? 0));
+    const { role, index, attempt: number, reason } = replica;
+    const outcome = isStuck(replica) ? "Stuck" : replica.state;
+    const [startedAt, finishedAt] = [replica.startedAt ?? since, Date.now()];
+    return { role, index, number, outcome, reason, startedAt, finishedAt, isLive: true };
+  });
+}
+
+export function timeline({ job, rights }, events, { items, isCut }, pods) {
   const blamed = job.cause?.attempt && keyOf(job.cause.attempt);
   const rank = (attempt) => (keyOf(attempt) === blamed ? 0 : isTrouble(attempt) ? 1 : 2);
   const attempts = [...items];
   if (blamed && !attempts.some((attempt) => rank(attempt) === 0)) attempts.push(job.cause.attempt);
+  attempts.push(...underWay(pods, attempts));
   const byRelevance = attempts.toSorted(
     (a, b) => rank(a) - rank(b) || instant(a.finishedAt) - instant(b.finishedAt),
   );
   const replicas = [...new Set(byRelevance.map(format.replicaName))];
   const shown = new Set(replicas.slice(0, MAX_LANES));
-  const lanes = [...Map.groupBy(attempts, format.replicaName)].filter(([name]) => shown.has(name));
+  const lanes = [...Map.groupBy(attempts, format.replicaName)]
+    .filter(([name]) => shown.has(name))
+    .sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  const ended = byRelevance.filter((attempt) => !attempt.isLive);
 
   const phases = phaseSpans(job, events);
   const start = instant(job.createdAt);
@@ -39,7 +58,8 @@ export function timeline(job, events, { items, isCut }) {
     "--from": `${(100 * Math.max(0, from - start)) / length}%`,
     "--length": `${(100 * Math.max(0, to - from)) / length}%`,
   });
-  const logLink = (attempt) => jobLink(job.uid, { tab: "logs", ...logQuery(attempt) });
+  const logLink = (attempt) =>
+    rights.logs && jobLink(job.uid, { tab: "logs", ...logQuery(attempt) });
   const phaseBar = ({ phase, from, to }) =>
     h(
       ".span.faint",
@@ -55,7 +75,7 @@ export function timeline(job, events, { items, isCut }) {
     const title = `${format.replicaName(attempt)}, attempt ${number}: ${outcome}${reason ? ` (${reason})` : ""}`;
     const style = place(instant(startedAt ?? finishedAt), instant(finishedAt));
     return h(
-      "a.span",
+      attempt.isLive ? "a.span.open" : "a.span",
       {
         class: tone(outcome),
         style,
@@ -71,18 +91,15 @@ export function timeline(job, events, { items, isCut }) {
     h(
       ".lane",
       { key: name },
-      h(".lane-name", h("span", name), isBlamed && h("span.flag", "first")),
+      h(".lane-name", h("span", name), isBlamed && h("span.flag.bad", "first")),
       h(".track", bars),
     );
   const marks = [0, 0.25, 0.5, 0.75, 1].map((part) => start + part * length);
   const notes = [
-    !isFinished(job) &&
-      job.pods.active > 0 &&
-      `${format.count(job.pods.active, "pod")} active. An attempt is drawn when it ends.`,
     replicas.length > shown.size &&
       `${shown.size} of ${format.number(replicas.length)} replicas are drawn, those with trouble first.`,
-    attempts.length > MAX_ROWS &&
-      `The table has ${MAX_ROWS} of ${format.number(attempts.length)}${isCut ? " or more" : ""} attempts.`,
+    ended.length > MAX_ROWS &&
+      `The table has ${MAX_ROWS} of ${format.number(ended.length)}${isCut ? " or more" : ""} ended attempts.`,
   ].filter(Boolean);
   const outcomes = [...new Set(attempts.map(({ outcome }) => outcome))].map((name) => ({
     name,
@@ -102,7 +119,7 @@ export function timeline(job, events, { items, isCut }) {
           lane(
             name,
             own.slice(-MAX_BARS).map(attemptBar),
-            own.some((attempt) => rank(attempt) === 0),
+            job.phase === "Failed" && own.some((attempt) => rank(attempt) === 0),
           ),
         ),
         h(
@@ -111,13 +128,11 @@ export function timeline(job, events, { items, isCut }) {
           h(""),
           h(
             ".axis",
-            marks.map((at) =>
-              h("span", length > 86400_000 ? format.dateTime(at) : format.clock(at)),
-            ),
+            marks.map((at) => h("span", format.clockOrDate(at, length))),
           ),
         ),
       ),
-      attempts.length > 0 && attemptTable(byRelevance.slice(0, MAX_ROWS), logLink),
+      ended.length > 0 && attemptTable(ended.slice(0, MAX_ROWS), logLink),
       notes.length > 0 && h(".pager.muted", notes.join(" ")),
     ),
   );
@@ -125,13 +140,23 @@ export function timeline(job, events, { items, isCut }) {
 
 /** From each change of phase to the next. The phase in which a job ended has no length. */
 function phaseSpans(job, events) {
-  const changes = events.filter(({ data }, at) => data.phase !== events[at - 1]?.data.phase);
-  const spans = changes.map(({ time, data }, at) => ({
-    phase: data.phase,
+  const steps = events.map(({ time, data }) => ({ time, phase: data.phase }));
+  // No event marks the moment at which a job that needs no queue asks for its pods.
+  const next = steps.findIndex(({ phase }) => phase !== "Pending");
+  const pendingUntil = instant(steps[next]?.time ?? Date.now());
+  if (steps.length && next !== 0 && job.startedAt && instant(job.startedAt) < pendingUntil) {
+    steps.splice(next < 0 ? steps.length : next, 0, { time: job.startedAt, phase: "Starting" });
+  }
+  const changes = steps.filter(({ phase }, at) => phase !== steps[at - 1]?.phase);
+  const spans = changes.map(({ time, phase }, at) => ({
+    phase,
     from: instant(time),
     to: instant(changes[at + 1]?.time ?? Date.now()),
   }));
-  return (isFinished(job) ? spans.slice(0, -1) : spans).slice(-MAX_BARS);
+  const lasting = (isFinished(job) ? spans.slice(0, -1) : spans).filter(
+    ({ from, to }) => to > from,
+  );
+  return lasting.slice(-MAX_BARS);
 }
 
 function attemptTable(attempts, logLink) {
@@ -139,6 +164,7 @@ function attemptTable(attempts, logLink) {
     [
       "Replica",
       (attempt) => h("a.row-link", { href: logLink(attempt) }, format.replicaName(attempt)),
+      "name",
     ],
     ["Attempt", (attempt) => attempt.number],
     ["Outcome", (attempt) => badge(attempt.outcome)],

@@ -1,0 +1,169 @@
+// What a reader must know first: why a job waits, is stuck or has failed.
+
+import { h } from "../../dom.js";
+import * as format from "../../format.js";
+import { workLink } from "../../parts/artifacts.js";
+import { icon } from "../../parts/icons.js";
+import { detail, isFinished } from "../../parts/jobs.js";
+import { needsHelp } from "../../parts/waits.js";
+import { facts, time, tone } from "../../parts/widgets.js";
+import { jobLink } from "../../route.js";
+import { estimatedStart } from "../queues.js";
+import { logQuery } from "./log-viewer.js";
+import { isLive, isStuck } from "./replicas.js";
+
+const LAST_LINES = 8;
+const CAUSES = {
+  Memory: [
+    "memory",
+    "Out of memory",
+    "Raise the container's memory limit, or use smaller batches.",
+  ],
+  GpuMemory: ["memory", "Out of GPU memory", "Use smaller batches, or GPUs with more memory."],
+  Hardware: ["alert", "Hardware", "The first few such faults move the job, and use no retry."],
+  Collective: ["network", "Its peers", "Look for a rank that hung, or a fault in the network."],
+  Image: ["box", "Image", "Check the image's name, its tag and the pull secret."],
+  Node: ["node", "Node", "The cluster took the pod away. That uses none of the job's retries."],
+  Program: ["code", "The program"],
+};
+
+export function callouts({ job }, { replicas, waiter, log }) {
+  const stuck = replicas.items.filter(isStuck);
+  if (isFinished(job)) return [cause(job, log), leftRunning(replicas.items.filter(isLive))];
+  const help = needsHelp(job);
+  const present = stuck.length
+    ? stuckReplicas(stuck)
+    : help
+      ? stuckJob(job, help, waiter)
+      : status(job, waiter);
+  // The cause of a job that cannot pull its image, for one, only repeats its message.
+  const isRepeat = job.cause?.summary === job.message;
+  return [present, !isRepeat && cause(job, log, job.phase === "Running" && !stuck.length && !help)];
+}
+
+function callout(name, colour, symbol, ...content) {
+  return h(
+    "section.callout",
+    { key: name, class: colour, "aria-label": name },
+    h(".emblem", icon(symbol)),
+    h("", content),
+  );
+}
+
+const excerpt = (text) =>
+  text && h("pre.excerpt", format.plainLog(text).slice(-LAST_LINES).join("\n"));
+
+function waitFacts(job, waiter) {
+  const pairs = [
+    ["Waits for", job.reason === "WaitingForPredecessor" && job.after && workLink(job.after)],
+    ["Queue", waiter && job.queue],
+    ["Position", waiter?.position],
+    ["Estimated start", waiter && estimatedStart(waiter)],
+  ];
+  return pairs.some(([, value]) => value) && facts(pairs);
+}
+
+const whatItLacks = (job, waiter) =>
+  waiter?.message
+    ? format.inPlainUnits(waiter.message).replace(/^./, (letter) => letter.toUpperCase())
+    : detail(job);
+
+function status(job, waiter) {
+  const isAtEase = job.phase === "Running" && ["", "Running", "Ready"].includes(job.reason);
+  if (isAtEase || !job.message) return null;
+  return callout(
+    "Status",
+    tone(job.phase),
+    { Suspended: "pause", Degraded: "alert", Restarting: "repeat" }[job.phase] ?? "clock",
+    h(".eyebrow", format.words(job.reason || job.phase)),
+    h("h2", whatItLacks(job, waiter)),
+    waitFacts(job, waiter),
+    excerpt(format.splitMessage(job.message)[1]),
+  );
+}
+
+function stuckJob(job, [title, advice], waiter) {
+  return callout(
+    "Status",
+    "warning",
+    "alert",
+    h(".eyebrow", `Needs attention · ${job.reason}`),
+    h("h2", title),
+    h("p.muted", whatItLacks(job, waiter)),
+    advice && h("p.advice", advice),
+    waitFacts(job, waiter),
+    excerpt(format.splitMessage(job.message)[1]),
+  );
+}
+
+function stuckReplicas([first, ...rest]) {
+  const name = format.replicaName(first);
+  return callout(
+    "Status",
+    "warning",
+    "alert",
+    h(".eyebrow", `Needs attention · ${first.reason}`),
+    h(
+      "h2",
+      rest.length
+        ? `${name} and ${format.count(rest.length, "other replica")} are stuck`
+        : `${name} is stuck`,
+    ),
+    h("p.muted", first.message),
+    h("p.advice", first.advice),
+  );
+}
+
+function leftRunning(live) {
+  if (!live.length) return null;
+  const isStopping = live.every(({ state }) => state === "Terminating");
+  return callout(
+    "Pods left",
+    "warning",
+    "alert",
+    h(".eyebrow", "It has ended"),
+    h(
+      "h2",
+      `${format.count(live.length, "pod")} ${live.length === 1 ? "is" : "are"} still ${isStopping ? "stopping" : "running"}`,
+    ),
+    h("p.muted", "Pods keep what they requested until they stop."),
+    !isStopping && h("p.advice", "Delete the job to stop them. Its history stays."),
+  );
+}
+
+function cause({ uid, phase, cause }, log, hasRecovered) {
+  if (!cause) return null;
+  const { category, summary, attempt } = cause;
+  const [symbol, name, advice] = CAUSES[category] ?? ["alert"];
+  const [headline, quoted] = format.splitMessage(summary);
+  const title = phase === "Failed" ? "Likely cause" : hasRecovered ? "Recovered" : "Latest trouble";
+  const logLink =
+    log &&
+    h(
+      "a.more",
+      { href: jobLink(uid, { tab: "logs", ...logQuery(log) }) },
+      `Open the log of ${format.replicaName(log)}`,
+    );
+  if (hasRecovered) {
+    const when = attempt && [" · ", time(attempt.finishedAt)];
+    return callout(title, "idle", "check", h(".eyebrow", title, when), h("p", headline), logLink);
+  }
+  return callout(
+    title,
+    phase === "Failed" ? "bad" : "warning",
+    symbol,
+    h(".eyebrow", title, name && ` · ${name}`),
+    h("h2", headline),
+    advice && h("p.muted", advice),
+    attempt &&
+      facts([
+        ["Pod", attempt.pod],
+        ["Container", attempt.container],
+        ["Reason", attempt.reason],
+        ["Exit code", attempt.exitCode],
+        ["Ended", format.dateTime(attempt.finishedAt)],
+      ]),
+    excerpt(log?.text || attempt?.message || quoted),
+    logLink,
+  );
+}
