@@ -57,10 +57,14 @@ def shell_job(name: str, script: str, workers: int = 0, **policy: Any) -> models
     )
 
 
+def resource(api_version: str, kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
 class Namespace:
     def __init__(self) -> None:
         self.name = f"py-{uuid.uuid4().hex[:8]}"
-        kubectl("create", "namespace", self.name)
+        self.uid = kubectl("create", "namespace", self.name, "-o=jsonpath={.metadata.uid}")
         self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=180s")
         self.client = slipway.Client(namespace=self.name)
 

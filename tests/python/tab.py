@@ -51,5 +51,10 @@ class Tab:
         self.page.get_by_role("main").get_by_role("button", name=verb).click()
         self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
 
+    def poll_often(self) -> None:
+        """Before the first page: makes it load every half second what no event announces."""
+        faster = "(act, ms) => real(act, ms === 5000 ? 500 : ms)"
+        self.page.add_init_script(f"{{ const real = setTimeout; window.setTimeout = {faster} }}")
+
     def screenshot(self, name: str) -> None:
         self.page.screenshot(path=Path(os.environ["SCREENSHOTS"], f"{name}.png"), full_page=True)

@@ -35,7 +35,7 @@ async fn the_sdk_and_the_examples_work_on_a_cluster() {
 #[tokio::test]
 async fn every_page_of_the_dashboard_works() {
     let cluster = Cluster::shared().await;
-    in_browser(cluster.command(interpreter().await, &[]), "tests/python/test_dashboard.py").await;
+    in_browser(cluster.command(interpreter().await, &[]), "tests/python/dashboard").await;
 }
 
 #[tokio::test]
