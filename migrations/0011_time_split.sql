@@ -41,21 +41,23 @@ SELECT cluster, uid, (clock->>'since')::timestamptz AS began, timestamptz 'infin
 FROM jobs WHERE clock_sequence = sequence AND clock #>> '{state,activity}' IS NOT NULL;
 
 -- Divides a stretch of time among a job's activities. What no span covers has the empty one.
+-- Parameters share one collation, so each comparison names that of its index.
 CREATE FUNCTION slipway_activities(of_cluster text, of_job text, since timestamptz, until timestamptz)
 RETURNS TABLE (activity text, seconds numeric) LANGUAGE sql STABLE ROWS 3 AS $$
     WITH covered AS (
         SELECT activity, extract(epoch FROM least(ended, until) - greatest(began, since))::numeric
                    AS seconds
         FROM (SELECT activity, began, ended FROM time_spans
-              WHERE cluster = of_cluster AND uid = of_job COLLATE "C"
+              WHERE cluster = of_cluster COLLATE "default" AND uid = of_job COLLATE "C"
                 AND ended > since AND ended < until
               UNION ALL
               (SELECT activity, began, ended FROM time_spans
-               WHERE cluster = of_cluster AND uid = of_job COLLATE "C" AND ended >= until
+               WHERE cluster = of_cluster COLLATE "default" AND uid = of_job COLLATE "C"
+                 AND ended >= until
                ORDER BY ended LIMIT 1)
               UNION ALL
               SELECT activity, began, ended FROM open_time_spans
-              WHERE cluster = of_cluster AND uid = of_job COLLATE "C") AS spans
+              WHERE cluster = of_cluster COLLATE "default" AND uid = of_job COLLATE "C") AS spans
         WHERE began < until)
     SELECT * FROM covered
     UNION ALL
@@ -71,7 +73,8 @@ RETURNS TABLE (namespace text, namespace_uid text, api_version text, kind text, 
 LANGUAGE sql STABLE ROWS 2 AS $$
     SELECT namespace, namespace_uid, api_version, kind, coalesce(queue, ''), value::numeric / 1e9,
            greatest(started_at, since), least(ended_at, until)
-    FROM (SELECT * FROM charges WHERE cluster = of_cluster AND uid = of_job COLLATE "C" OFFSET 0) AS c,
+    FROM (SELECT * FROM charges
+          WHERE cluster = of_cluster COLLATE "default" AND uid = of_job COLLATE "C" OFFSET 0) AS c,
          jsonb_each_text(nanos)
     WHERE greatest(started_at, since) < least(ended_at, until) AND value::numeric > 0
       AND (key LIKE '%/gpu' OR key LIKE 'gpu.%.deviceclass.resource.k8s.io/devices')

@@ -25,7 +25,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: u32 = 8;
 
 /// Postgres ends an idle transaction, so that a frozen process cannot block its peers.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
+///
+/// Compiling a query with many subplans takes seconds, and running it takes milliseconds.
+const BEGIN: &str =
+    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'; SET LOCAL jit = off";
 
 /// Boxed, since the future that makes a connection would take much of each caller's stack.
 type BeginFuture<'a> = BoxFuture<'a, Result<Transaction<'static, Postgres>>>;
