@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use slipway_resources::after::Predecessor;
 use slipway_resources::bento::{BentoSpec, BuildReason};
 use slipway_resources::queue::Placement;
 use tokio::sync::watch;
@@ -41,6 +42,8 @@ pub struct BuildOutput {
     /// A sentence to add to the status message. It may be empty.
     pub remark: String,
     pub source_digest: Option<String>,
+    /// The work that the image names.
+    pub after: Option<Predecessor>,
 }
 
 /// Whether a build needs a pod.

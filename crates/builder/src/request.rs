@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use slipway_reconcile::Key;
+use slipway_resources::after::Predecessor;
 use slipway_resources::bento::{self, BentoRequestSpec, annotation, public_url};
 
 pub struct BuildRequest {
@@ -9,6 +10,8 @@ pub struct BuildRequest {
     pub uid: String,
     pub namespace_uid: String,
     pub revision: String,
+    /// The work that it has waited for.
+    pub after: Option<Predecessor>,
     pub spec: BentoRequestSpec,
     pub annotations: Value,
 }
@@ -67,6 +70,7 @@ impl BuildRequest {
             uid: "u".into(),
             namespace_uid: "n".into(),
             revision: "2".into(),
+            after: None,
             spec: serde_json::from_value(spec).unwrap(),
             annotations,
         }

@@ -34,6 +34,9 @@ pub enum Reason {
     Ready,
 
     // Only for a service.
+    WaitingForPredecessor,
+    PredecessorFailed,
+    DependencyCycle,
     InitializingTimeout,
     NewCluster,
     /// The dashboard has not been polled since the head, the config or this process changed.
@@ -178,7 +181,8 @@ fn change_phase(record: &mut RayRecord, phase: Phase, time: Timestamp) -> Vec<Tr
         Phase::Failed => Some(EventName::Failed),
         _ => None,
     };
-    let resumed = (from == Phase::Suspended).then_some((EventName::Resumed, Phase::Starting));
+    let resumed_to = if phase == Phase::Pending { phase } else { Phase::Starting };
+    let resumed = (from == Phase::Suspended).then_some((EventName::Resumed, resumed_to));
     let transition = |(event, phase)| Transition {
         number: OBSERVED_NUMBER,
         event,

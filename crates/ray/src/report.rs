@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use slipway_messages::internal::Report;
+use slipway_messages::lineage;
 use slipway_messages::rest::PodCounts;
 use slipway_resources::changes::REDACTED;
 use slipway_resources::claim::Claim;
@@ -35,6 +36,8 @@ pub fn of<S: RayStatus>(view: &RayView<S>) -> Option<Report> {
         started_at: record.started_at,
         finished_at: failure.map(|step| step.time),
         transitions: record.transitions.clone(),
+        details: record.image.iter().map(|it| (lineage::IMAGE.to_owned(), it.clone())).collect(),
+        after: record.after.clone(),
         ..Report::default()
     })
 }
@@ -60,6 +63,7 @@ pub fn of_job(view: &JobView) -> Option<Report> {
         finished_at: status.end_time.as_ref().filter(|_| record.phase.is_finished()).map(|it| it.0),
         transitions: record.transitions.clone(),
         attempts: record.attempts.clone(),
+        after: record.after.clone(),
         ..Report::default()
     })
 }

@@ -275,6 +275,7 @@ impl World {
                 leftovers: &Vec::from_iter(gone.flat_map(|cluster| self.pods(cluster))),
                 queues: &self.queues(&service.object),
                 children: &self.children(&service.object),
+                gate: None,
                 refusal: None,
                 now: self.now,
             };

@@ -1,6 +1,7 @@
 //! The driver of every reconciler, and the parts that it is made of: watch caches, work queues,
 //! requests to the API server, Events and reports. Start at [`Reconciler`].
 
+pub mod after;
 mod api;
 mod cache;
 pub mod claim;

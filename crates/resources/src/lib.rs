@@ -13,7 +13,7 @@ pub mod failure;
 pub mod json;
 pub mod kinds;
 pub mod kueue;
-mod labels;
+pub mod labels;
 pub mod lifecycle;
 pub mod manifest;
 pub mod notification;

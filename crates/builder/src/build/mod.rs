@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use slipway_resources::after::Predecessor;
 use slipway_resources::bento::{self, BentoSpec, Contents, SecretName, annotation};
 use slipway_resources::time;
 use slipway_runtime::Backoff;
@@ -38,6 +39,7 @@ const MAX_LIKELY_PERMANENT_RETRIES: u32 = 5;
 const SCRATCH_HOLD_LIMIT: Duration = Duration::from_mins(10);
 /// The limit on a Bento's spec: what the request may give, and as much again from `bento.yaml`.
 const MAX_BENTO_BYTES: usize = 2 * bento::MAX_CONTENTS_BYTES;
+const MAX_PREDECESSOR_BYTES: usize = 512;
 
 /// How an image was made. It is stored in an annotation of the image's manifest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +55,15 @@ struct Provenance {
     method: BuildMethod,
     remark: String,
     contents: Contents,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after: Option<Predecessor>,
+}
+
+impl Provenance {
+    /// Whether the image is of the work that the request has waited for, if it has waited for any.
+    fn follows_same_work(&self, request: &BuildRequest) -> bool {
+        request.after.is_none() || self.after == request.after
+    }
 }
 
 /// Whether the image that the registry already has can be used without downloading the bento.
@@ -61,7 +72,9 @@ fn is_reusable_unchecked(request: &BuildRequest, existing: Option<&Provenance>) 
     match existing {
         Some(existing) if existing.run == request.run_id() => true,
         _ if request.is_forced() => false,
-        // An image that the user named is replaced only by an edit of the request that pushed it.
+        // Otherwise a model that is trained again would be served from the image of the last one.
+        Some(existing) if existing.after.is_some() && !existing.follows_same_work(request) => false,
+        // Any other named image is replaced only by an edit of the request that pushed it.
         Some(existing) => names_image && !existing.run.starts_with(&request.uid),
         None => names_image,
     }
@@ -141,6 +154,8 @@ impl Build<'_> {
             method: provenance.method,
             remark: provenance.remark,
             source_digest: provenance.source_digest,
+            // Whoever may push to the registry can write it, and the request's status will hold it.
+            after: provenance.after.filter(|it| json!(it).to_string().len() <= MAX_PREDECESSOR_BYTES),
         };
         let reuse = |(found, manifest): &(Option<Provenance>, Manifest), remark: String| {
             let found = found.clone().unwrap_or_default();
@@ -162,9 +177,8 @@ impl Build<'_> {
             _ => {}
         }
         let reusable = |is_same: &dyn Fn(&Provenance) -> bool| {
-            existing
-                .as_ref()
-                .filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(is_same))
+            let fits = |found: &Provenance| found.follows_same_work(request) && is_same(found);
+            existing.as_ref().filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(fits))
         };
 
         let _permit =
@@ -200,6 +214,7 @@ impl Build<'_> {
             method: plan.method,
             remark: plan.remark.clone(),
             contents: source.contents,
+            after: request.after.clone(),
         };
         let digest = assembly.push(plan, &target, name.version(), &provenance).await?;
         Ok(output(&digest, provenance))
@@ -287,5 +302,17 @@ mod tests {
         assert_eq!(accepted(plain(&named)), [true, true, false, true]);
         let forced = BuildRequest::of(named, json!({annotation::FORCE: "true"}));
         assert_eq!(accepted(forced), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_named_image_of_an_earlier_training_is_not_reused() {
+        let job = |uid: &str| Some(Predecessor { uid: uid.into(), ..Predecessor::default() });
+        let spec = json!({"bentoTag": "a:1", "image": "b"});
+        let request = BuildRequest { after: job("2"), ..BuildRequest::of(spec, Value::Null) };
+        let accepted = [job("1"), job("2"), None].map(|after| {
+            let found = Provenance { run: "other/1".into(), after, ..Provenance::default() };
+            is_reusable_unchecked(&request, Some(&found))
+        });
+        assert_eq!(accepted, [false, true, true]);
     }
 }

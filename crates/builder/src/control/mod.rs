@@ -1,5 +1,6 @@
 //! The reconciler of BentoRequests, and the build tasks that it starts.
 
+mod after;
 mod bentos;
 mod observe;
 mod orphans;

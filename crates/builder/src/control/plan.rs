@@ -6,10 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_reconcile::{KubeEvent, Meta, journal};
 use slipway_resources::bento::{
-    self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord,
+    self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord, BuildRun,
 };
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::{Problems, Severity};
@@ -22,6 +23,8 @@ use crate::progress::{BuildOutput, BuildProgress, PodPermit};
 /// How long a pod whose build has ended gets to exit by itself. Deleting it would lose its log.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(60);
 pub(super) const MAX_WARNINGS: usize = 20;
+/// History misses a run only if it is away for more edits than this.
+const MAX_RUNS: usize = 16;
 const IMAGE_BUILDING: &str = "ImageBuilding";
 const REBUILT: &str = "status.slipway was erased, and has been rebuilt from the conditions";
 
@@ -37,6 +40,8 @@ pub struct Observed<'a> {
     pub bento: Option<&'a BentoView>,
     /// Why the last write of the Bento failed.
     pub bento_write_error: Option<&'a str>,
+    /// `None` unless the request waits for a predecessor.
+    pub gate: Option<&'a Gate>,
     pub queues: &'a QueueSnapshot,
     pub now: Timestamp,
 }
@@ -66,13 +71,17 @@ pub fn plan(observed: &Observed) -> Plan {
     if !record.phase.is_finished() && observed.spec.is_none() {
         // The build was started by a release that accepted this spec.
         observed.transition(&mut record, BuildReason::Invalid, &observed.problems.refusal());
-    } else if !record.phase.is_finished() {
+    } else if record.phase == Phase::Pending {
+        observed.follow_gate(&mut record, &mut plan);
+    }
+    if !record.phase.is_finished() && !record.waits_for_predecessor {
         observed.advance(&mut record, &mut plan);
     } else if record.phase == Phase::Succeeded && observed.bento.is_none() {
         plan.actions.extend(record.bento.clone().map(|spec| Action::WriteBento(spec.into())));
     }
     let permit = observed.follow_claim(&mut record, &mut plan);
-    match (observed.spec.filter(|_| !record.phase.is_finished()), observed.progress) {
+    let is_to_run = !record.phase.is_finished() && !record.waits_for_predecessor;
+    match (observed.spec.filter(|_| is_to_run), observed.progress) {
         (Some(spec), None) => plan.actions.push(Action::StartBuild(spec.clone().into())),
         (None, Some(_)) => plan.actions.push(Action::StopBuild),
         (Some(_), Some(progress)) if progress.permit != permit => {
@@ -104,6 +113,7 @@ impl Observed<'_> {
         record.transitions = earlier.unwrap_or_else(|| vec![journal::created(request.created)]);
         record.revision = revision;
         record.claim = request.record().and_then(|record| record.claim.clone());
+        record.runs = request.record().map(|record| record.runs.clone()).unwrap_or_default();
         record.started_at = Some(self.now);
         let warnings = self.problems.iter().filter(|it| it.severity == Severity::Warning);
         record.warnings =
@@ -120,8 +130,6 @@ impl Observed<'_> {
             self.transition(&mut record, reason, message);
         } else if self.spec.is_none() {
             self.transition(&mut record, BuildReason::Invalid, &self.problems.refusal());
-        } else {
-            self.transition(&mut record, BuildReason::Checking, "Checking image exists");
         }
         record
     }
@@ -169,6 +177,30 @@ impl Observed<'_> {
         let message = record.message.clone();
         let step = Transition { number: 0, event, phase, reason, message, time: self.now };
         journal::append(&mut record.transitions, step);
+        if phase.is_finished() {
+            self.note_run(record);
+        }
+    }
+
+    /// Keeps the run that the last transition has ended, which the next edit would overwrite.
+    fn note_run(&self, record: &mut BuildRecord) {
+        let output = self.progress.and_then(|it| it.outcome.as_ref()?.as_ref().ok());
+        let bento = record.bento.as_ref();
+        record.runs.push(BuildRun {
+            phase: record.phase,
+            reason: record.reason.clone(),
+            started_at: record.started_at,
+            finished_at: record.transitions.last().map_or(self.now, |step| step.time),
+            bento_tag: journal::head(self.request.spec["bentoTag"].as_str().unwrap_or_default(), 256),
+            image: bento.map(|bento| journal::head(&bento.image, 1200)),
+            source_digest: record.source_digest.clone(),
+            after: match bento {
+                Some(_) => output.and_then(|output| output.after.clone()),
+                None => record.after.clone(),
+            },
+        });
+        record.runs.drain(..record.runs.len().saturating_sub(MAX_RUNS));
+        record.waits_for_predecessor = false;
     }
 
     /// Copies a running build's progress or outcome to the record, and enforces its timeout.

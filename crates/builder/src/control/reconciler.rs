@@ -9,6 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use serde_json::Value;
 use slipway_messages::internal::Report;
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::{QueueSnapshot, QueueWatches};
 use slipway_reconcile::{
     ApiError, Cache, Change, Controller, Key, ObserveOnly, Pass, Reconciler, State,
@@ -19,7 +20,7 @@ use slipway_runtime::Term;
 
 use super::observe::{BentoView, RequestView};
 use super::plan::{self, Action, Observed, Plan};
-use super::report;
+use super::{after, report};
 use super::task::BuildTask;
 use crate::build::BuilderContext;
 use crate::pod::{PodView, build_namespace};
@@ -55,6 +56,7 @@ pub struct Observation {
     progress: Option<BuildProgress>,
     pods: Vec<Arc<PodView>>,
     bento: Option<Arc<BentoView>>,
+    gate: Option<Gate>,
     queues: QueueSnapshot,
 }
 
@@ -79,6 +81,7 @@ impl Reconciler for BuildReconciler {
         }
         let queues = self.queue_snapshot(pass.key, &request.meta.uid).await?;
         Ok(Observation {
+            gate: self.requests.gate(pass.key, request, after::question(request)).await?,
             queues,
             spec,
             problems,
@@ -104,6 +107,7 @@ impl Reconciler for BuildReconciler {
             pods: &observation.pods,
             bento: observation.bento.as_deref(),
             bento_write_error: pass.state.bento_write_error.as_deref(),
+            gate: observation.gate.as_ref(),
             queues: &observation.queues,
             now,
         })
@@ -249,6 +253,7 @@ impl BuildReconciler {
             uid: pass.object.meta.uid.clone(),
             namespace_uid: pass.namespace_uid.to_owned(),
             revision: record.revision.clone(),
+            after: record.after.clone(),
             spec,
             annotations: pass.object.annotations.clone(),
         };

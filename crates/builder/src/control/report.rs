@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use slipway_messages::internal::{LogTail, Report};
+use slipway_messages::lineage;
 use slipway_messages::rest::{Log, PodCounts};
 use slipway_reconcile::{Key, journal};
 use slipway_resources::bento::{self, public_url};
@@ -17,7 +18,7 @@ pub fn of(request: &RequestView) -> Option<Report> {
     let image = record.bento.as_ref().map(|bento| bento.image.clone());
     let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
     let details =
-        [("bentoTag", tag), ("image", image), ("sourceDigest", record.source_digest.clone())];
+        [("bentoTag", tag), (lineage::IMAGE, image), ("sourceDigest", record.source_digest.clone())];
     let details = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     Some(Report {
         phase: record.phase,
@@ -34,6 +35,8 @@ pub fn of(request: &RequestView) -> Option<Report> {
         started_at: record.started_at,
         finished_at: record.finished_at,
         transitions: record.transitions.clone(),
+        after: record.after.clone(),
+        runs: record.runs.clone(),
         ..Report::default()
     })
 }

@@ -3,8 +3,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use slipway_messages::internal::{Decision, Verdict};
+use slipway_reconcile::after::{Gate, GateState};
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_reconcile::{Coverage, Meta, Owner, QueueView, View};
+use slipway_resources::after::Predecessor;
 use slipway_resources::bento::{self, BentoSpec, BuildRecord, annotation};
 use slipway_resources::claim::{Cause, QueueReason};
 use slipway_resources::lifecycle::{EventName, Phase};
@@ -21,6 +23,7 @@ struct World {
     progress: Option<BuildProgress>,
     pods: Vec<Arc<PodView>>,
     bento: Option<BentoView>,
+    gate: Option<Gate>,
     queues: QueueSnapshot,
     now: Timestamp,
 }
@@ -46,6 +49,7 @@ impl World {
             pods: &self.pods,
             bento: self.bento.as_ref(),
             bento_write_error: None,
+            gate: self.gate.as_ref(),
             queues: &self.queues,
             now: self.now,
         })
@@ -353,4 +357,38 @@ fn a_build_whose_pod_finds_no_node_gives_its_grant_back() {
     let record = world.settle();
     assert_eq!((record.phase, &*record.reason), (Phase::Queued, "StartTimeout"));
     assert!(world.pods[0].meta.deleting && !world.may_create_pod());
+}
+
+#[test]
+fn a_build_starts_when_its_predecessor_has_succeeded_and_only_then_does_its_timeout_count() {
+    let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 60_000_000_000_i64}));
+    let predecessor = Some(Predecessor { uid: "job".into(), ..Predecessor::default() });
+    world.gate = Some(Gate { predecessor: predecessor.clone(), state: GateState::Waiting("Not yet.".into()) });
+    world.reconcile();
+    world.now += SignedDuration::from_hours(1);
+    let waiting = world.reconcile();
+    assert_eq!((waiting.phase, &*waiting.message, waiting.claim), (Phase::Pending, "Not yet.", None));
+    assert_eq!(world.plan().actions, []);
+
+    world.gate = Some(Gate { predecessor: predecessor.clone(), state: GateState::Open });
+    let started = world.reconcile();
+    assert_eq!((started.phase, started.after), (Phase::Running, predecessor));
+    assert!(matches!(world.plan().actions[..], [Action::StartBuild(_)]));
+}
+
+#[test]
+fn an_edit_keeps_the_run_before_it() {
+    let mut world = World::new(json!({"bentoTag": "a:1"}));
+    for image in ["a@sha256:1", "a@sha256:2"] {
+        world.request.generation += 1;
+        world.now += SignedDuration::from_secs(1);
+        world.progress = None;
+        world.reconcile();
+        world.finish(image);
+        world.reconcile();
+    }
+    let record = world.reconcile();
+    let images = Vec::from_iter(record.runs.iter().filter_map(|run| run.image.as_deref()));
+    assert_eq!(images, ["a@sha256:1", "a@sha256:2"]);
+    assert_eq!(record.runs[1].finished_at, record.transitions.last().unwrap().time);
 }

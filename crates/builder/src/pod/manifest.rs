@@ -124,6 +124,8 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
         env.extend(requested.iter().filter_map(build_namespace::downward_api_variable));
     }
 
+    env.push(json!({"name": "SLIPWAY_JOB_UID", "value": request.uid}));
+
     let mut spec = inputs.placement.clone();
     if let Some(flavor) = job.tracker.pod_permit().and_then(|permit| permit.flavor) {
         flavor.apply_to(&mut spec);

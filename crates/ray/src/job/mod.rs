@@ -5,6 +5,7 @@
 //! second time, and any other start ends the attempt.
 
 mod adopt;
+mod after;
 mod attempt;
 mod blame;
 mod cleanup;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_reconcile::{KubeEvent, ObserveOnly};
 use slipway_resources::lifecycle::Phase;
@@ -29,6 +31,7 @@ use slipway_resources::ray::{
 use slipway_resources::time::Saturating;
 
 pub use self::adopt::observed_copy;
+pub use self::after::question;
 pub use self::attempt::last_output;
 pub use self::blame::needs_fresh_pods;
 use self::status::Reason;
@@ -62,6 +65,8 @@ pub struct Children {
     pub services: plan::Children,
     pub poll: Option<Arc<JobPoll>>,
     pub queues: QueueSnapshot,
+    /// `None` unless the job waits for a predecessor.
+    pub gate: Option<Gate>,
     /// History has the job as it is.
     pub is_stored: bool,
     /// Why Slipway runs no RayCluster.
@@ -147,7 +152,11 @@ fn release(job: &RayObject) -> Option<Action> {
 impl<'a> JobPlanner<'a> {
     fn advance(&mut self) {
         self.refuse_invalid_spec();
+        self.follow_gate();
         self.follow_suspension();
+        if self.record.waits_for_predecessor {
+            return;
+        }
         let may_start = self.admit();
         self.stop_if_due();
         self.follow_attempt();

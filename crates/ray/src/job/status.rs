@@ -24,6 +24,8 @@ pub enum Reason {
     DeadlineExceeded,
     PreRunningDeadlineExceeded,
     ValidationFailed,
+    PredecessorFailed,
+    DependencyCycle,
 
     // What the job waits for.
     BackOff,
@@ -38,6 +40,7 @@ pub enum Reason {
     Stopping,
     Submitting,
     WaitingForHistory,
+    WaitingForPredecessor,
     WaitingForSubmission,
 }
 

@@ -34,6 +34,8 @@ pub struct PodView {
     /// Empty except for a head.
     pub labels: BTreeMap<String, String>,
     pub auth: Auth,
+    /// What a head runs, with the digest that its node pulled if the kubelet gives one.
+    pub image: Option<String>,
     /// Its replica's index in the group.
     pub index: Option<u32>,
     /// Shared by the hosts of one multi-host replica.
@@ -98,6 +100,7 @@ pub struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     name: String,
+    image: String,
     env: Vec<Value>,
     lifecycle: Value,
     resources: Value,
@@ -207,6 +210,7 @@ impl PodView {
             is_cleanup: raw.label(label::NODE_TYPE) == Some(label::CLEANUP),
             labels: raw.metadata.labels.as_ref().filter(|_| is_head).cloned().unwrap_or_default(),
             auth: raw.spec.containers.first().map(|it| Auth::given_by(&it.env)).unwrap_or_default(),
+            image: ray.zip(raw.spec.containers.first()).filter(|_| is_head).and_then(|(status, spec)| running_image(&spec.image, &status.image_id)),
             succeeded: exit.is_some_and(|exit| exit.exit_code == 0),
             group: raw.label(label::GROUP).unwrap_or_default().to_owned(),
             index: number(label::REPLICA_INDEX),
@@ -260,6 +264,15 @@ impl View for PodView {
         self.is_mislabelled |= role != (self.is_head, self.is_cleanup, self.group.clone());
         (self.is_head, self.is_cleanup, self.group) = role;
     }
+}
+
+/// `None` until the container has been created. A tag may have moved since the node pulled it.
+fn running_image(name: &str, image_id: &str) -> Option<String> {
+    let image = match image_id.split_once('@') {
+        Some((_, digest)) if !name.contains('@') => format!("{name}@{digest}"),
+        _ => name.to_owned(),
+    };
+    (!image_id.is_empty()).then(|| journal::head(&image, 1200))
 }
 
 /// The cluster's head. Among several it prefers a live one, then a ready one, then the oldest.

@@ -48,6 +48,7 @@ impl Reconciler for JobReconciler {
             services: engine.children_of(job),
             poll: self.polls.latest(&job.key),
             queues: self.queues.snapshot(driver, &job.key.namespace, &job.meta.uid).await?,
+            gate: engine.jobs.gate(pass.key, view, job::question(view)).await?,
             is_stored: driver.reporter.is_stored(&job.meta.uid, job.meta.version),
             clusters_held_back: engine.clusters.observe_only(),
             ..Children::default()

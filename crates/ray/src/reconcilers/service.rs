@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 use slipway_messages::internal::Report;
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::{QueueSnapshot, QueueWatches};
 use slipway_reconcile::{Change, Key, ObserveOnly, Pass, Reconciler};
 use slipway_resources::ray::{self, RayServiceStatus};
@@ -28,6 +29,7 @@ pub struct Observation {
     clusters: Vec<OwnedCluster>,
     leftovers: Vec<Arc<PodView>>,
     children: Children,
+    gate: Option<Gate>,
     queues: QueueSnapshot,
 }
 
@@ -67,7 +69,9 @@ impl Reconciler for ServiceReconciler {
         let gone = granted_clusters(&pass.object).filter(is_left);
         let leftovers = gone.flat_map(|key| self.engine.pods.get(&key)).collect();
         let clusters = owned.into_iter().map(with_pods).collect();
-        Ok(Observation { clusters, leftovers, children: self.engine.children_of(service), queues })
+        let question = service::question(&pass.object);
+        let gate = self.engine.services.gate(pass.key, &pass.object, question).await?;
+        Ok(Observation { clusters, leftovers, children: self.engine.children_of(service), gate, queues })
     }
 
     fn unreadable(&self, pass: &Pass<Self>, observation: &Observation) -> Option<Box<str>> {
@@ -77,13 +81,13 @@ impl Reconciler for ServiceReconciler {
     fn plan(
         &self,
         pass: &mut Pass<Self>,
-        Observation { clusters, leftovers, children, queues }: &Observation,
+        Observation { clusters, leftovers, children, gate, queues }: &Observation,
         now: Timestamp,
     ) -> Plan<RayServiceStatus> {
         let refusal = pass.state.refusal.as_ref();
-        let view = &pass.object;
+        let (view, gate) = (&pass.object, gate.as_ref());
         let observed =
-            service::Observed { view, clusters, leftovers, children, queues, refusal, now };
+            service::Observed { view, clusters, leftovers, children, gate, queues, refusal, now };
         service::plan(&observed, &mut pass.state.backoffs)
     }
 

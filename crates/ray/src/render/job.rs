@@ -158,6 +158,7 @@ impl Submission<'_> {
 
     fn configure(&self, container: &mut Value, cluster: &ParsedCluster) {
         set_default(container, "PYTHONUNBUFFERED", 1);
+        super::pod::set_job_uid(container, &self.job.meta.uid);
         let address = cluster.dashboard_address(self.domain);
         // These come last, and so win over the template's.
         for (name, value) in

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_reconcile::View;
+use slipway_resources::after::AFTER;
 use slipway_resources::demand::{self, Resources};
 use slipway_resources::ray::{self, RayClusterSpec, label};
 
@@ -196,7 +197,7 @@ fn view<T: View>(manifest: &Value) -> Option<T> {
 
 fn users_annotations(object: &RayObject) -> BTreeMap<&str, String> {
     let all = object.annotations.iter().map(|(key, value)| (key.as_str(), value.clone()));
-    all.filter(|(key, _)| !own_annotation::ALL.contains(key)).collect()
+    all.filter(|(key, _)| !own_annotation::ALL.contains(key) && *key != AFTER).collect()
 }
 
 fn origin_labels(owner: &RayObject) -> Value {

@@ -173,6 +173,9 @@ impl ParsedCluster<'_> {
         set_default(ray, "RAY_ADDRESS", format!("{gcs_host}:{}", self.gcs_port()));
         set_default(ray, "RAY_USAGE_STATS_KUBERAY_IN_USE", 1);
         set_default(ray, "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE", 1);
+        let meta = &self.object.meta;
+        let owner = meta.owner.as_ref().filter(|_| self.is_for_service() || self.is_for("RayJob"));
+        set_job_uid(ray, owner.map_or(&meta.uid, |owner| &owner.uid));
         if self.is_for_service() {
             set_default(ray, "RAY_timeout_ms_task_wait_for_death_info", 0);
             set_default(ray, "RAY_gcs_server_request_timeout_seconds", 5);
@@ -233,6 +236,13 @@ pub fn add_identity(container: &mut Value, pod_variable: &str) {
 pub fn set_default(container: &mut Value, name: &str, value: impl ToString) {
     let variable = json!({"name": name, "value": value.to_string()});
     push_if_absent(&mut container["env"], "name", variable);
+}
+
+/// A manifest that is only rendered has no UID.
+pub fn set_job_uid(container: &mut Value, uid: &str) {
+    if !uid.is_empty() {
+        set_default(container, "SLIPWAY_JOB_UID", uid);
+    }
 }
 
 fn set_from_field(container: &mut Value, name: &str, field: &str) {

@@ -1,6 +1,7 @@
 //! A RayService's plan: a pure function of the service, its clusters, the last poll of each
 //! cluster's dashboard, and the time.
 
+mod after;
 mod clusters;
 mod health;
 mod queue;
@@ -13,11 +14,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 use slipway_reconcile::Meta;
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_resources::claim::Cause;
 use slipway_resources::lifecycle::Phase;
 use slipway_resources::ray::{self, RayRecord, RayServiceSpec, RayServiceStatus, annotation};
 
+pub use self::after::question;
 use crate::backoff::{Backoffs, Instance};
 use crate::observe::{
     ClusterView, PodView, RayObject, ServeObservation, ServiceView, config_id, current_head,
@@ -35,6 +38,8 @@ pub struct Observed<'a> {
     /// The pods of clusters that have gone, and that its grant has roles for.
     pub leftovers: &'a [Arc<PodView>],
     pub children: &'a Children,
+    /// `None` unless the service waits for a predecessor.
+    pub gate: Option<&'a Gate>,
     pub queues: &'a QueueSnapshot,
     /// Why the API server refused the last plan.
     pub refusal: Option<&'a Refusal>,
@@ -106,8 +111,11 @@ pub fn plan(observed: &Observed, backoffs: &mut Backoffs) -> Plan<RayServiceStat
         queue_wait: None,
         has_room_for_pending: false,
     };
+    let held = planner.follow_gate();
     let state = if let Some(state) = planner.tear_down() {
         planner.follow_claim(None, state.phase);
+        state
+    } else if let Some(state) = held.filter(|_| !problems.has_errors()) {
         state
     } else {
         planner.find_clusters();
@@ -138,7 +146,7 @@ impl<'a> ServicePlanner<'a> {
             if deadline <= self.observed.now {
                 self.pending_name.clear();
                 self.delete_everything();
-                return timed_out();
+                return timed_out(&self.record.message);
             }
             self.plan.requeue_at(deadline);
         }
@@ -176,9 +184,9 @@ impl<'a> ServicePlanner<'a> {
         // A suspension finishes deleting everything even if `spec.suspend` is unset meanwhile.
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
-        let ready_reason = status.condition("Ready").map(|ready| ready.reason.as_str());
-        let state = if ready_reason == Some(Reason::InitializingTimeout.as_str()) {
-            timed_out()
+        let ready = status.condition("Ready");
+        let state = if let Some(ready) = ready.filter(|it| it.reason == Reason::InitializingTimeout.as_str()) {
+            State::new(Phase::Failed, Reason::InitializingTimeout, &ready.message)
         } else if suspends && is_empty {
             State::new(Phase::Suspended, Reason::SuspendComplete, "")
         } else if suspends {
@@ -234,10 +242,11 @@ impl<'a> ServicePlanner<'a> {
     }
 }
 
-fn timed_out() -> State {
+/// Its cluster is deleted, so the message is all that is left of what went wrong.
+fn timed_out(last_wait: &str) -> State {
     let limit = annotation::INITIALIZING_TIMEOUT;
-    let message = format!("It did not serve within its {limit}. Create it again.");
-    State::new(Phase::Failed, Reason::InitializingTimeout, message)
+    let message = format!("It did not serve within its {limit}. Create it again. {last_wait}");
+    State::new(Phase::Failed, Reason::InitializingTimeout, message.trim_end())
 }
 
 impl OwnedCluster {

@@ -70,14 +70,14 @@ impl ServicePlanner<'_> {
         match phase {
             _ if is_ready => set("Ready", true, "NonZeroServeEndpoints", ""),
             Phase::Suspended | Phase::Failed => set("Ready", false, reason, message),
-            Phase::Starting | Phase::Queued => set("Ready", false, "Initializing", message),
+            Phase::Pending | Phase::Starting | Phase::Queued => set("Ready", false, "Initializing", message),
             _ => set("Ready", false, "ZeroServeEndpoints", message),
         };
         let (is_upgrading, upgrade_reason) = match self.active {
             _ if is_suspended => (false, reason),
             Some(_) if self.pending_name.is_empty() => (false, "NoPendingCluster"),
             Some(_) => (true, "BothActivePendingClustersExist"),
-            None if matches!(phase, Phase::Starting | Phase::Queued) => (false, "Initializing"),
+            None if matches!(phase, Phase::Pending | Phase::Starting | Phase::Queued) => (false, "Initializing"),
             None => (false, "NoActiveCluster"),
         };
         set("UpgradeInProgress", is_upgrading, upgrade_reason, "");
@@ -112,6 +112,12 @@ impl ServicePlanner<'_> {
         record.starting_since =
             (state.phase == Phase::Starting).then(|| record.starting_since.unwrap_or(now));
         record.started_at = record.started_at.or(self.active.map(|_| now));
+        if let Some(image) = self.active.and_then(|active| active.head()?.image.clone()) {
+            record.image = Some(image);
+        }
+        if state.reason == Reason::WaitingForPredecessor && record.message != state.message {
+            self.plan.events.push(KubeEvent::normal(state.reason.as_str(), &state.message));
+        }
         let phase_change = record::enter(record, state, now);
         self.plan.events.extend(warning.or(phase_change));
     }

@@ -11,6 +11,7 @@ use slipway_resources::workload::Subject;
 
 use super::Driver;
 use super::reconciler::{Reconciler, Work};
+use crate::after::{Gate, Question};
 use crate::ownership::Ownership;
 use crate::{ApiError, Cache, Key, KubeEvent, Meta, Objects, ObserveOnly, RawObject, WorkQueue};
 
@@ -75,6 +76,25 @@ impl<T: Work> Controller<T> {
                 self.enqueue(Key::new(namespace, &object.meta().name));
             }
         }
+    }
+
+    /// Whether the object may start, or `None` if it asks nothing. It is enqueued whenever the answer
+    /// may have changed.
+    pub async fn gate(
+        self: &Arc<Self>,
+        key: &Key,
+        object: &T,
+        question: Option<Question<'_>>,
+    ) -> Result<Option<Gate>, ApiError> {
+        let Driver { kube, namespaces, predecessors, .. } = &*self.driver;
+        let Some(question) = question.filter(|it| !it.after.is_empty()) else {
+            predecessors.forget(object.reported_uid());
+            return Ok(None);
+        };
+        let asker = self.identity(key, &namespaces.uid(kube, &key.namespace).await?, object);
+        let (controller, key) = (Arc::downgrade(self), key.clone());
+        let wake = move || controller.upgrade().into_iter().for_each(|it| it.enqueue(key.clone()));
+        predecessors.gate(kube, asker, question, Box::new(wake)).await.map(Some)
     }
 
     pub fn is_for(&self, api_version: &str, kind: &str) -> bool {

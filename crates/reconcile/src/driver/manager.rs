@@ -105,7 +105,7 @@ impl<'a> Manager<'a> {
     /// Runs until shutdown, and releases the Leases. It needs neither NATS nor Postgres to be up.
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { driver, tasks, caches_synced, leases, on_namespace, on_stored } = self;
-        let Driver { context, kube, namespaces, reporter, .. } = driver;
+        let Driver { context, kube, namespaces, reporter, predecessors, .. } = driver;
         driver.require(namespaces.cache());
         let required = driver.required.clone();
         context.ready_when(driver.service, move || {
@@ -130,6 +130,7 @@ impl<'a> Manager<'a> {
             result = try_join_all(contenders) => result.map(drop),
             result = reports => result,
             _ = join_all(tasks) => Ok(()),
+            () = predecessors.run(kube, context.bus()) => Ok(()),
             () = namespaces.watch(kube, on_namespace) => Ok(()),
         }
     }

@@ -23,6 +23,7 @@ pub use self::pass::{Backend, reconcile};
 pub use self::plan::Plan;
 pub use self::reconciler::{Pass, Reconciler, State, Work};
 pub use self::suspension::Suspension;
+use crate::after::Predecessors;
 use crate::health::WatchHealth;
 use crate::ownership::OwnershipChecks;
 use crate::{Cache, Kube, KueueWatch, Metrics, Namespaces, QueueView, Recorder, Reporter, View};
@@ -38,6 +39,7 @@ pub struct Driver {
     pub reporter: Arc<Reporter>,
     /// Set if the service queues its work.
     pub(crate) queues: OnceLock<Arc<Cache<QueueView>>>,
+    predecessors: Predecessors,
     service: &'static str,
     ownership: Arc<OwnershipChecks>,
     /// The watches that `/readyz` depends on.
@@ -63,6 +65,7 @@ impl Driver {
             kueue: KueueWatch::start(context, &kube, ownership.rivals.clone()),
             ownership,
             queues: OnceLock::new(),
+            predecessors: Predecessors::default(),
             required: Arc::default(),
             kube,
             metrics,

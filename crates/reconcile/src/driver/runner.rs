@@ -35,6 +35,7 @@ impl<R: Reconciler + 'static> Runner<R> {
     pub fn on_change(&self, change: Change<R::Object>) {
         let Change { key, object, gone } = &change;
         if *gone {
+            self.controller.driver.predecessors.forget(object.reported_uid());
             let mut state = self.states.lock().remove(&object.meta().uid).unwrap_or_default();
             let observed = (self.controller.observe_only())
                 .and_then(|why| self.reconciler.observe_only(key, object, &why, &mut state));

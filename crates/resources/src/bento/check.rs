@@ -56,6 +56,7 @@ pub fn check_request(object: &Value) -> (Option<BentoRequestSpec>, Problems) {
             problems.error(Path::of(["metadata", "annotations", name]), why);
         }
     }
+    crate::after::check(object, &mut problems);
     let mut spec = object["spec"].clone();
     crate::json::drop_nulls(&mut spec);
     let spec = parse_spec(&spec, &mut problems).inspect(|spec| check_spec(spec, &mut problems));

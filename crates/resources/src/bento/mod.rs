@@ -65,7 +65,9 @@ pub fn hash(text: &str) -> String {
 /// Identifies the edit of a request that a build is for. It includes the annotations that affect a
 /// build, since changing those does not raise the generation.
 pub fn revision(generation: i64, annotations: &Value) -> String {
-    let values = Vec::from_iter(annotation::AFFECTING_BUILDS.iter().map(|name| &annotations[name]));
+    let values = annotation::AFFECTING_BUILDS.iter().map(|name| &annotations[name]);
+    // Only where it is set, since stored revisions were made without it.
+    let values = Vec::from_iter(values.chain(annotations.get(crate::after::AFTER)));
     hash(&json!([generation, values]).to_string())[..16].to_owned()
 }
 

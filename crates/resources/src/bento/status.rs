@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::BentoSpec;
 use crate::after::Predecessor;
 use crate::claim::Claim;
+use crate::json::is_default;
 use crate::lifecycle::{Phase, Transition};
 use crate::record::Version;
 
@@ -60,6 +61,13 @@ pub struct BuildRecord {
     pub pod: Option<Value>,
     /// The quota of its pod. It passes from one revision to the next.
     pub claim: Option<Claim>,
+    /// The work that this revision waits for, or came after.
+    pub after: Option<Predecessor>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_for_predecessor: bool,
+    /// The latest runs that have ended, oldest first. History has them all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<BuildRun>,
     /// The latest transitions, oldest first. History has them all.
     pub transitions: Vec<Transition>,
 }
@@ -90,6 +98,7 @@ pub struct BuildRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[non_exhaustive]
 pub enum BuildReason {
+    WaitingForPredecessor,
     // The stage of a running build.
     Checking,
     Waiting,
@@ -110,6 +119,8 @@ pub enum BuildReason {
     BuildFailed,
     PushFailed,
     Timeout,
+    PredecessorFailed,
+    DependencyCycle,
     /// Slipway only observes the request, and another builder runs it.
     Observed,
 }
@@ -119,10 +130,11 @@ impl BuildReason {
     pub fn phase(self) -> Phase {
         use BuildReason::*;
         match self {
+            WaitingForPredecessor => Phase::Pending,
             Checking | Waiting | Downloading | Preparing | Building | Pushing | Publishing
             | Observed => Phase::Running,
             Existing | FastPath | NewEnvironment | FullBuild => Phase::Succeeded,
-            Invalid | CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout => {
+            Invalid | CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout | PredecessorFailed | DependencyCycle => {
                 Phase::Failed
             }
         }

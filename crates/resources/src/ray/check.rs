@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::spec::MANAGERS;
 use super::{RayClusterSpec, RayServiceSpec, WorkerGroupSpec, annotation, label, serve_config};
+use crate::after;
 use crate::json::items;
 use crate::labels::is_label_value;
 use crate::problem::{Path, Problems, Severity, suggestion};
@@ -36,6 +37,7 @@ pub fn check_service(object: &Value) -> Problems {
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_OWNER_NAME);
     check.own_marks();
+    after::check(object, &mut check.problems);
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.service(&spec);
     }
@@ -47,6 +49,10 @@ pub fn check_cluster(object: &Value) -> Problems {
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_CLUSTER_NAME);
     check.own_marks();
+    if after::of(object).is_some() {
+        let path = Path::of(["metadata", "annotations", after::AFTER]);
+        check.problems.warn(path, "has no effect on a RayCluster");
+    }
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.cluster(&spec, &Path::of(["spec"]));
     }

@@ -27,6 +27,7 @@ pub fn check_job(object: &Value) -> Problems {
     let mut check = Validator { problems: SCHEMA.check(object), metadata: &object["metadata"] };
     check.name(MAX_OWNER_NAME);
     check.own_marks();
+    crate::after::check(object, &mut check.problems);
     if let Some(spec) = parse_spec(&object["spec"], &mut check.problems) {
         check.job(&spec);
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::crd::open_object;
 use super::{RayClusterStatus, RayStatus, SubmissionMode};
+use crate::after::Predecessor;
 use crate::claim::Claim;
 use crate::json::is_default;
 use crate::lifecycle::{Attempt, Phase, Transition};
@@ -107,6 +108,9 @@ pub struct RayJobRecord {
     #[serde_with(skip_apply)]
     pub retries: u32,
     pub claim: Option<Claim>,
+    /// The work that it waits for, or came after.
+    pub after: Option<Predecessor>,
+    pub waits_for_predecessor: bool,
     /// The present attempt, until what it made has gone.
     pub run: Option<Run>,
     /// The number of the last attempt that has ended.

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::crd::open_object;
+use crate::after::Predecessor;
 use crate::claim::Claim;
 use crate::json::is_default;
 use crate::lifecycle::{Phase, Transition};
@@ -141,6 +142,12 @@ pub struct RayRecord {
     /// Identifies the Serve config that was last seen running in full.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub served_config: String,
+    /// The work that a service waits for, or came after.
+    pub after: Option<Predecessor>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_for_predecessor: bool,
+    /// The image that a service last served from, with its digest if the kubelet gave one.
+    pub image: Option<String>,
     /// Its quota. That of a service covers all of its clusters.
     pub claim: Option<Claim>,
     /// The latest transitions, oldest first. History has them all.
