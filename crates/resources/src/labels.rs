@@ -8,7 +8,7 @@ pub(crate) const MAX_NAME: usize = 63;
 const MAX_PREFIX: usize = 253;
 
 /// The empty string is a valid value.
-pub(crate) fn is_label_value(text: &str) -> bool {
+pub fn is_label_value(text: &str) -> bool {
     text.len() <= MAX_NAME
         && text.trim_matches(['-', '_', '.']) == text
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -22,7 +22,7 @@ pub(crate) fn check_name_length(object: &Value, problems: &mut Problems) {
     }
 }
 
-pub(crate) fn is_label_key(text: &str) -> bool {
+pub fn is_label_key(text: &str) -> bool {
     let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
     let is_part = |part: &str| {
         !part.is_empty()
