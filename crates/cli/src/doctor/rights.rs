@@ -134,6 +134,7 @@ fn needed<'a>(
     let kinds: Vec<_> = training.filter(|kind| install.serves(&kind.crd_name())).collect();
     let is_on = |feature: &str| match feature {
         _ if install.named(feature).is_some() => true,
+        "buildNamespace" => service.flag("BUILD_NAMESPACE").is_some(),
         _ if install.observes() => false,
         "running" => true,
         "rivals" => service.flag("IGNORE_RIVALS").is_none(),

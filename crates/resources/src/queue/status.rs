@@ -54,6 +54,9 @@ pub struct ResourceStatus {
     pub used: String,
     /// The part of `used` that is past the quota.
     pub borrowed: String,
+    /// The part of its idle quota that other queues are using.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lent: Option<String>,
 }
 
 /// One budget, in its present period.

@@ -1,4 +1,4 @@
-//! What Ray's stand-in image needs beyond Python.
+//! What the images that run Ray need beyond Python.
 
 use std::path::Path;
 
@@ -21,6 +21,14 @@ const OFFLINE_VARIABLES: &[&str] = &[
 pub fn complete(image: &mut Image, prefix: &Path) -> Result<()> {
     let mut layer = Layer::default();
     layer.symlink("bin/bash", &format!("{}/bin/bash", prefix.display()))?;
+    image.layers.push(layer);
+    keep_offline(image)
+}
+
+pub fn keep_offline(image: &mut Image) -> Result<()> {
+    let mut layer = Layer::default();
+    // A bento does not run as root.
+    layer.directory("root", 0o1777)?;
     // Only this file keeps a head from probing three clouds' metadata addresses.
     layer.file("root/ray_bootstrap_config.yaml", 0o644, b"{}\n")?;
     image.layers.push(layer);

@@ -42,14 +42,14 @@ impl Root {
         wheels: &[],
     };
 
-    /// The base of a bento that uses scikit-learn.
+    /// The base of a bento that uses scikit-learn, and that Ray may serve.
     pub const PYTHON: Self = Self {
         name: "python",
         image: "library/python:3.11-slim",
         debian: &["bash", "dash", "coreutils", "grep", "sed", "mawk", "passwd", "libstdc++6"],
         conda: &["python=3.11", "pip"],
         installed: &["uv"],
-        wheels: &["bentoml==1.4.40", "scikit-learn==1.9.1", "uv"],
+        wheels: &["bentoml==1.4.40", "scikit-learn==1.9.1", "ray[serve]==2.61.0", "uv"],
     };
 
     /// Builds it unless the cache has it, and returns the directory that is its `/`.
@@ -70,7 +70,10 @@ impl Root {
         }
         let base = fs::read(root.with_file_name("layer.tar.gz"))?;
         let base = Some((base, fs::read_to_string(root.with_file_name("layer.sha256"))?));
-        let image = Image { base, env, command: vec!["sh".into()], ..Image::default() };
+        let mut image = Image { base, env, command: vec!["sh".into()], ..Image::default() };
+        if self.wheels.iter().any(|wheel| wheel.starts_with("ray")) {
+            super::ray::keep_offline(&mut image)?;
+        }
         image.push(registry, &[self.image]).await
     }
 

@@ -44,6 +44,11 @@ training:
     validations:
       - expression: "false"
         message: training holds this right only to grant it to MPI launchers
+  attach:
+    match: {apiGroups: [""], resources: [pods/attach], operations: [CONNECT]}
+    validations:
+      - expression: "!object.?stdin.orValue(false)"
+        message: training only listens to a container's output
   secrets:
     match: {apiGroups: [""], resources: [secrets], operations: [CREATE]}
     validations:

@@ -73,7 +73,15 @@ training:
     - {group: "", resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
     - {group: "", resources: [resourcequotas, limitranges], verbs: [list, watch]}
     - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
+    - &kubeflow-work {group: kubeflow.org, resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: &read [get, list, watch], when: running}
+    - &trainer-work {group: trainer.kubeflow.org, resources: [trainjobs], verbs: *read, when: running}
+    - &kubedl-work {group: training.kubedl.io, resources: [elasticdljobs, marsjobs, mpijobs, pytorchjobs, tfjobs, xdljobs, xgboostjobs], verbs: *read, when: running}
+    - &ray-work {group: ray.io, resources: [rayjobs], verbs: *read, when: running}
+    - &builds {group: resources.yatai.ai, resources: [bentorequests], verbs: *read, when: running}
+    - &batch-work {group: batch, resources: [jobs], verbs: *read, when: running}
     - {group: "", resources: [pods/log], verbs: [get], when: running}
+    - {group: "", resources: [pods/attach], verbs: [create, get], when: running}
+    - {group: "", resources: [configmaps], verbs: [get, patch], when: running}
     - *events
     - &warnings {group: "", resources: [events], verbs: [list]}
     - {group: scheduling.volcano.sh, resources: [podgroups], verbs: &own [get, list, watch, create, patch, delete], when: gangs}
@@ -120,6 +128,11 @@ ray:
     - {group: networking.k8s.io, resources: [ingresses], verbs: *own, when: running}
     - {group: "", resources: [limitranges], verbs: [list, watch], when: running}
     - {group: resource.k8s.io, resources: [resourceclaims, resourceclaimtemplates], verbs: [list, watch], when: running}
+    - *kubeflow-work
+    - *trainer-work
+    - *kubedl-work
+    - *builds
+    - *batch-work
     - {group: "", resources: [pods/proxy], verbs: [get, create, update], when: proxy}
     - {group: "", resources: [pods/resize], verbs: [patch]}
     - *events
@@ -145,6 +158,11 @@ builder:
     - {group: resources.yatai.ai, resources: [bentoes], verbs: [get, list, watch, create, patch]}
     - {group: resources.yatai.ai, resources: [bentorequests/status], verbs: [update, patch]}
     - {group: resources.yatai.ai, resources: [bentoes/status], verbs: [update]}
+    - *kubeflow-work
+    - *trainer-work
+    - *kubedl-work
+    - *ray-work
+    - *batch-work
     - {group: "", resources: [configmaps], verbs: [get]}
     - {group: "", resources: [secrets], names: [yatai-regcred], verbs: [get]}
     - &own-services {group: "", resources: [services], verbs: [get, list]}
@@ -183,3 +201,6 @@ server:
   served:
     - {group: ray.io, resources: [rayservices], verbs: [list, watch]}
     - {group: "", resources: [configmaps, events], verbs: [list, watch]}
+  building:
+    - {group: "", resources: [pods], verbs: [list], when: buildNamespace}
+    - {group: "", resources: [pods/log], verbs: [get], when: buildNamespace}

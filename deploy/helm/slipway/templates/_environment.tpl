@@ -32,6 +32,8 @@
 {{- end -}}
 {{- if eq .service "admission" -}}
 {{- $_ := set $flags "placeholder-owner" (printf "%s-placeholders" $name) -}}
+{{- end -}}
+{{- if has .service (list "admission" "server") -}}
 {{- $_ = set $optional "build-namespace" (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) -}}
 {{- end -}}
 {{- if and (eq .service "training") (include "slipway.hasProgress" $) -}}

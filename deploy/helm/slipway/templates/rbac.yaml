@@ -64,6 +64,8 @@ subjects:
 {{- $services := include "slipway.services" . | fromJson }}
 {{- /* What a rule's `when` may name. */}}
 {{- $on := keys $services }}
+{{- $buildNamespace := dig "build-namespace" .Values.builder.buildNamespace (.Values.builder.settings | default dict) }}
+{{- if $buildNamespace }}{{ $on = append $on "buildNamespace" }}{{ end }}
 {{- if not .Values.observe }}
 {{- $on = append $on "running" }}
 {{- if .Values.detectRivals }}{{ $on = append $on "rivals" }}{{ end }}
@@ -97,7 +99,7 @@ metadata:
 {{- if or $.Values.namespaces $.Values.rbac.allSecrets }}
 {{- $_ := set $rules "served" (concat $rules.served $rules.invited) }}
 {{- end }}
-{{- with and $rules.building (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) }}
+{{- with and $rules.building $buildNamespace }}
 {{- include "slipway.grant" (merge (dict "rules" $rules.building "namespace" . "suffix" "-pods") $to) }}
 {{- else }}
 {{- $_ := set $rules "served" (concat $rules.served $rules.building) }}

@@ -4,6 +4,7 @@ mod failures;
 mod fast_path;
 mod image;
 mod lifecycle;
+mod lineage;
 mod slow;
 mod waiting;
 

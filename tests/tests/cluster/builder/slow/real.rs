@@ -12,6 +12,7 @@ use slipway_tests::{
 
 use crate::builder::BuildFixture;
 use crate::builder::image::Image;
+use crate::builder::lineage::{describes, read};
 
 const S3: &str = "http://10.200.0.2:8333";
 
@@ -151,4 +152,32 @@ async fn the_example_goes_from_training_to_a_prediction() {
         assert_eq!(submitted.code, Some(0), "{submitted:?}");
     }
     assert_predicts(&cluster, &cluster.built("iris", "NewEnvironment").await).await;
+}
+
+#[tokio::test]
+async fn one_file_trains_builds_and_serves_and_leaves_its_lineage() {
+    let cluster = Cluster::shared().await;
+    cluster.provide("bentoml").await;
+    let file = example("train-to-serve.yaml").replace("/default:", &format!("/{}:", cluster.namespace));
+    let submitted = cluster.slipway_with_input(&["submit", "-f", "-", "--wait", "--timeout=20m"], &file).await;
+    assert_eq!(submitted.code, Some(0), "{submitted:?}");
+    let flowers = "--post-data=[[5.1,3.5,1.4,0.2],[5.7,2.8,4.1,1.3],[7.7,3.0,6.1,2.3]]";
+    let ask = format!("until wget -qO- '{flowers}' species-serve-svc:8000 2>/dev/null; do sleep 1; done");
+    cluster.kubectl(&["run", "ask", "--restart=Never", "--image=busybox", "--", "sh", "-c", &ask]).await.success();
+    assert_eq!(cluster.log_of_succeeded("ask").await.replace(' ', ""), "[0,1,2]");
+
+    let image = cluster.built("build-species", "NewEnvironment").await;
+    let digest = image.split_once('@').unwrap().1;
+    let mut uids = Vec::new();
+    for object in ["rayservice/species", "bentorequest/build-species", "pytorchjobs.kubeflow.org/train-species"] {
+        uids.push(cluster.get(object).await.unwrap()["metadata"]["uid"].as_str().unwrap().to_owned());
+        cluster.kubectl(&["delete", object]).await.success();
+    }
+    for what in ["rayservice/species", "bento/build-species", digest] {
+        describes(&cluster, what, &[digest, &uids[2]]).await;
+    }
+    let lineage = read(&cluster, &format!("jobs/{}/lineage", uids[0])).await.unwrap();
+    let steps = lineage["steps"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(steps.iter().filter_map(|it| it["job"]["uid"].as_str())), uids);
+    assert!(steps[0]["job"]["details"]["image"].as_str().unwrap().ends_with(digest), "{lineage}");
 }
