@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use slipway_reconcile::claim::QueueTransition;
-use slipway_reconcile::{KubeEvent, journal};
+use slipway_reconcile::{KubeEvent, journal, pod_wait};
 use slipway_resources::claim::Cause;
 use slipway_resources::lifecycle::{EventName, Phase, Transition};
 use slipway_resources::problem::Problems;
 use slipway_resources::ray::{RayRecord, RayStatus};
 
-use crate::observe::RayView;
+use crate::observe::{PodView, RayView};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_BYTES: usize = 512;
@@ -109,6 +109,29 @@ pub fn enter(record: &mut RayRecord, state: State, now: Timestamp) -> Option<Kub
     };
     transitions.into_iter().for_each(|it| journal::append(&mut record.transitions, it));
     event
+}
+
+/// Leaves a transition for a wait that needs a person. Returns when to plan again.
+pub fn trace_wait<'a>(
+    record: &mut RayRecord,
+    pods: impl Iterator<Item = &'a PodView>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    use Reason::{ApplicationFailed, RequestRefused, ServeConfigRejected};
+    let RayRecord { transitions, blocked_since, phase, reason, message, .. } = record;
+    let needs_person = [RequestRefused, ServeConfigRejected, ApplicationFailed]
+        .iter()
+        .any(|it| reason == it.as_str());
+    let wait = needs_person.then_some((&**reason, &**message)).or(pod_problem(pods));
+    // `degraded` has told of it already.
+    let wait = wait.filter(|_| !phase.is_held() && *phase != Phase::Degraded);
+    pod_wait::trace(transitions, blocked_since, *phase, wait, now)
+}
+
+/// The reason and message of the first pod that cannot run.
+pub fn pod_problem<'a>(pods: impl Iterator<Item = &'a PodView>) -> Option<(&'static str, &'a str)> {
+    let mut staying = pods.filter(|pod| !pod.meta.deleting);
+    staying.find_map(|pod| Some((pod_wait::POD_BLOCKED, pod.problem.as_deref()?)))
 }
 
 /// Moves the record into a queue or out of it. Returns the Event to record.

@@ -56,6 +56,9 @@ pub fn trace(
     None
 }
 
+/// The reason under which [`trace`] keeps a wait for a pod that is [`blocked`].
+pub const POD_BLOCKED: &str = "PodBlocked";
+
 /// What may keep the pod from running until someone acts.
 pub fn blocked(status: &PodStatus) -> Option<String> {
     let text = |text: &Option<String>| text.clone().unwrap_or_default();

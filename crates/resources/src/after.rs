@@ -131,7 +131,8 @@ pub fn cycle_in(objects: &[&Value]) -> Option<String> {
     }
     let name = |at: usize| objects[at]["metadata"]["name"].as_str().unwrap_or_default();
     let mut by_name = HashMap::<_, Vec<usize>>::new();
-    (0..objects.len()).for_each(|at| by_name.entry(place(objects[at], name(at))).or_default().push(at));
+    (0..objects.len())
+        .for_each(|at| by_name.entry(place(objects[at], name(at))).or_default().push(at));
     let predecessor = |at: usize| {
         let after: After = of(objects[at])?.parse().ok()?;
         let named = by_name.get(&place(objects[at], &after.name))?.iter().copied();
@@ -169,7 +170,8 @@ mod tests {
     use super::*;
 
     fn work(kind: &str, name: &str, after: &str) -> Value {
-        let api_version = KINDS.iter().find(|it| it.kind == kind).map_or("ray.io/v1", |it| &it.api_version);
+        let api_version =
+            KINDS.iter().find(|it| it.kind == kind).map_or("ray.io/v1", |it| &it.api_version);
         let metadata = json!({"name": name, "annotations": {AFTER: after}});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
     }
@@ -203,7 +205,9 @@ mod tests {
             assert!(refusal.contains(words) && refusal.contains(AFTER), "{after}: {refusal}");
         }
         assert!(refusal("BentoRequest", "BentoRequest/a").contains("is a cycle"));
-        for (kind, after) in [("TFJob", ""), ("TFJob", "RayJob/a"), ("BentoRequest", "a"), ("RayService", "a")] {
+        for (kind, after) in
+            [("TFJob", ""), ("TFJob", "RayJob/a"), ("BentoRequest", "a"), ("RayService", "a")]
+        {
             assert_eq!(refusal(kind, after), "");
         }
     }
@@ -215,7 +219,8 @@ mod tests {
             work("BentoRequest", "b", "a"),
             work("TFJob", "a", "BentoRequest/b"),
         ];
-        let expected = "slipway.dev/after makes a cycle: BentoRequest b after TFJob a after BentoRequest b.";
+        let expected =
+            "slipway.dev/after makes a cycle: BentoRequest b after TFJob a after BentoRequest b.";
         assert_eq!(cycle_in(&objects.each_ref()).as_deref(), Some(expected));
         objects[2]["metadata"]["namespace"] = "elsewhere".into();
         assert_eq!(cycle_in(&objects.each_ref()), None);

@@ -74,7 +74,9 @@ impl Reconciler for JobReconciler {
         queueing.kueue = queueing.kueue.for_own_kind(&pass.object.labels);
         // Kueue does not know KubeDL's kinds, so its label there would have nobody hold the job.
         queueing.kueue.is_running &= self.kind.group != Group::KubeDl;
+        let question = plan::after::question(&pass.object, &manifest);
         let children = Children {
+            gate: self.jobs.gate(key, &pass.object, question).await?,
             outages: self.outages(&pods),
             node_conditions: self.node_conditions(&pods),
             queueing,

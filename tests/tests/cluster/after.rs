@@ -59,7 +59,9 @@ async fn a_failure_fails_all_that_comes_after_it_with_its_cause() {
 #[tokio::test]
 async fn a_cycle_is_refused_and_deleting_a_predecessor_fails_what_waits_for_it() {
     let cluster = Cluster::shared().await;
-    let own = cluster.slipway_with_input(&["submit", "-f", "-"], &job("a", "true", "a").json.to_string()).await;
+    let own = cluster
+        .slipway_with_input(&["submit", "-f", "-"], &job("a", "true", "a").json.to_string())
+        .await;
     assert!(own.code != Some(0) && own.stderr.contains("is a cycle"), "{own:?}");
     let mut members = Vec::new();
     for (name, after) in [("a", "b"), ("b", "c"), ("c", "a")] {
@@ -74,15 +76,21 @@ async fn a_cycle_is_refused_and_deleting_a_predecessor_fails_what_waits_for_it()
     let waiter = job("waiter", "true", "never").create(&cluster).await;
     waiter.until("to find it", |it| it.after.is_some()).await;
     cluster.kubectl(&["delete", "jaxjob", "never"]).await.success();
-    assert!(waiter.reaches(Phase::Failed).await.message.contains("JAXJob never, which was deleted"));
+    assert!(
+        waiter.reaches(Phase::Failed).await.message.contains("JAXJob never, which was deleted")
+    );
 }
 
 #[tokio::test]
 async fn work_starts_after_a_success_that_was_deleted_while_its_reconciler_was_away() {
     let cluster = Private::start(Shape::ApiOnly).await;
-    let (_training, _status, ray) =
-        tokio::join!(cluster.serve("training", &[]), cluster.serve("status", &[]), cluster.serve("ray", &[]));
-    let train = job("train", "true", "").policy("ttlSecondsAfterFinished", 0).create(&cluster).await;
+    let (_training, _status, ray) = tokio::join!(
+        cluster.serve("training", &[]),
+        cluster.serve("status", &[]),
+        cluster.serve("ray", &[])
+    );
+    let train =
+        job("train", "true", "").policy("ttlSecondsAfterFinished", 0).create(&cluster).await;
     let create = async |name| {
         let mut service = ray::manifest(name, Behaviour::Healthy);
         service["metadata"]["annotations"][AFTER] = "train".into();
@@ -94,8 +102,10 @@ async fn work_starts_after_a_success_that_was_deleted_while_its_reconciler_was_a
     ray.stop(Signal::TERM).await;
     let state = json!({"terminated": {"exitCode": 0, "finishedAt": jiff::Timestamp::now().strftime("%FT%TZ").to_string()}});
     let container = json!({"name": "jax", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-    let ended = json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}).to_string();
-    let patch = ["patch", "pod", "train-worker-0", "--subresource=status", "--type=merge", "-p", &ended];
+    let ended =
+        json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}).to_string();
+    let patch =
+        ["patch", "pod", "train-worker-0", "--subresource=status", "--type=merge", "-p", &ended];
     cluster.kubectl(&patch).await.success();
     train.is_gone().await;
 
@@ -103,9 +113,13 @@ async fn work_starts_after_a_success_that_was_deleted_while_its_reconciler_was_a
     let _ray = cluster.serve("ray", &[]).await;
     for service in [early, late] {
         eventually("the service to start", async || {
-            let status = cluster.get(&format!("rayservice/{}", service.name)).await?["status"].take();
+            let status =
+                cluster.get(&format!("rayservice/{}", service.name)).await?["status"].take();
             let record = &status["slipway"];
-            ensure!(record["phase"] == "Starting" && record["after"]["uid"] == *train.uid, "{record}");
+            ensure!(
+                record["phase"] == "Starting" && record["after"]["uid"] == *train.uid,
+                "{record}"
+            );
             Ok(())
         })
         .await;

@@ -64,7 +64,9 @@ impl QuotaCache {
             quota: queue.limits[dim].quota.to_string(),
             used: queue.amount(dim, usage.used(queue_id, dim)).to_string(),
             borrowed: queue.amount(dim, usage.borrowed(queue_id, dim).max(0)).to_string(),
-            lent: Some(-usage.borrowed(queue_id, dim) - usage.free(queue_id, dim)).filter(|lent| *lent > 0).map(|lent| queue.amount(dim, lent).to_string()),
+            lent: Some(-usage.borrowed(queue_id, dim) - usage.free(queue_id, dim))
+                .filter(|lent| *lent > 0)
+                .map(|lent| queue.amount(dim, lent).to_string()),
         });
         let budgets = queue.object.spec.budgets.iter();
         QueueStatus {

@@ -155,7 +155,9 @@ impl Build<'_> {
             remark: provenance.remark,
             source_digest: provenance.source_digest,
             // Whoever may push to the registry can write it, and the request's status will hold it.
-            after: provenance.after.filter(|it| json!(it).to_string().len() <= MAX_PREDECESSOR_BYTES),
+            after: provenance
+                .after
+                .filter(|it| json!(it).to_string().len() <= MAX_PREDECESSOR_BYTES),
         };
         let reuse = |(found, manifest): &(Option<Provenance>, Manifest), remark: String| {
             let found = found.clone().unwrap_or_default();
@@ -178,7 +180,9 @@ impl Build<'_> {
         }
         let reusable = |is_same: &dyn Fn(&Provenance) -> bool| {
             let fits = |found: &Provenance| found.follows_same_work(request) && is_same(found);
-            existing.as_ref().filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(fits))
+            existing
+                .as_ref()
+                .filter(|(found, _)| !request.is_forced() && found.as_ref().is_some_and(fits))
         };
 
         let _permit =

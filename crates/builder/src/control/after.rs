@@ -14,7 +14,9 @@ pub(super) fn question(request: &RequestView) -> Option<Question<'_>> {
     let after = request.annotations[AFTER].as_str()?;
     match request.record().filter(|record| record.revision == request.revision()) {
         None => Some(Question { after, bound: None }),
-        Some(record) => record.waits_for_predecessor.then_some(Question { after, bound: record.after.as_ref() }),
+        Some(record) => {
+            record.waits_for_predecessor.then_some(Question { after, bound: record.after.as_ref() })
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::QueueSnapshot;
-use slipway_reconcile::{KubeEvent, Meta, journal};
+use slipway_reconcile::{KubeEvent, Meta, journal, pod_wait};
 use slipway_resources::bento::{
     self, BentoRequestSpec, BentoRequestStatus, BentoSpec, BuildReason, BuildRecord, BuildRun,
 };
@@ -90,8 +90,12 @@ pub fn plan(observed: &Observed) -> Plan {
         }
         _ => {}
     }
+    observed.trace_wait(&mut record, &mut plan);
     plan.events.extend(observed.request.new_transitions(&record).map(|step| KubeEvent {
-        warning: matches!(step.event, EventName::Failed | EventName::Preempted),
+        warning: matches!(
+            step.event,
+            EventName::Failed | EventName::Preempted | EventName::Waiting
+        ),
         ..KubeEvent::normal(&step.reason, &step.message)
     }));
     plan.status.image_builder_pod_status = observed.plan_pods(&record, &mut plan);
@@ -191,7 +195,10 @@ impl Observed<'_> {
             reason: record.reason.clone(),
             started_at: record.started_at,
             finished_at: record.transitions.last().map_or(self.now, |step| step.time),
-            bento_tag: journal::head(self.request.spec["bentoTag"].as_str().unwrap_or_default(), 256),
+            bento_tag: journal::head(
+                self.request.spec["bentoTag"].as_str().unwrap_or_default(),
+                256,
+            ),
             image: bento.map(|bento| journal::head(&bento.image, 1200)),
             source_digest: record.source_digest.clone(),
             after: match bento {
@@ -234,6 +241,20 @@ impl Observed<'_> {
                 format!("imageBuildTimeout of {limit:#} passed at this step: {}", record.message);
             self.transition(record, BuildReason::Timeout, &message);
         }
+    }
+
+    /// Leaves a transition for a pod that cannot start, and for an error that is being retried.
+    fn trace_wait(&self, record: &mut BuildRecord, plan: &mut Plan) {
+        let is_retrying =
+            self.progress.is_some_and(|it| it.last_error.is_some() && it.activity.is_empty());
+        let reason = match self.unfinished_pods().any(PodView::is_blocked) {
+            true => Some(pod_wait::POD_BLOCKED),
+            false => is_retrying.then_some("Retrying"),
+        };
+        let BuildRecord { transitions, blocked_since, phase, message, .. } = record;
+        let wait = reason.filter(|_| *phase == Phase::Running).map(|reason| (reason, &**message));
+        let due = pod_wait::trace(transitions, blocked_since, *phase, wait, self.now);
+        due.into_iter().for_each(|time| plan.requeue_at(time));
     }
 
     /// Has the Bento written, and marks the build as succeeded once the Bento is there.

@@ -141,7 +141,7 @@ impl Observed<'_> {
         }
     }
 
-    fn unfinished_pods(&self) -> impl Iterator<Item = &PodView> {
+    pub(super) fn unfinished_pods(&self) -> impl Iterator<Item = &PodView> {
         let pods = self.pods.iter().map(|pod| &**pod);
         pods.filter(|pod| pod.meta.is_owned_by(&self.request.meta.uid) && !pod.has_ended())
     }

@@ -20,8 +20,8 @@ use slipway_runtime::Term;
 
 use super::observe::{BentoView, RequestView};
 use super::plan::{self, Action, Observed, Plan};
-use super::{after, report};
 use super::task::BuildTask;
+use super::{after, report};
 use crate::build::BuilderContext;
 use crate::pod::{PodView, build_namespace};
 use crate::progress::{BuildProgress, ProgressTracker};

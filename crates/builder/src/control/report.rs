@@ -17,8 +17,11 @@ pub fn of(request: &RequestView) -> Option<Report> {
         bento::pod_counts(&request.last_status().image_builder_pod_status);
     let image = record.bento.as_ref().map(|bento| bento.image.clone());
     let tag = request.spec["bentoTag"].as_str().map(|tag| journal::head(tag, 256));
-    let details =
-        [("bentoTag", tag), (lineage::IMAGE, image), ("sourceDigest", record.source_digest.clone())];
+    let details = [
+        ("bentoTag", tag),
+        (lineage::IMAGE, image),
+        ("sourceDigest", record.source_digest.clone()),
+    ];
     let details = details.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     Some(Report {
         phase: record.phase,

@@ -363,11 +363,17 @@ fn a_build_whose_pod_finds_no_node_gives_its_grant_back() {
 fn a_build_starts_when_its_predecessor_has_succeeded_and_only_then_does_its_timeout_count() {
     let mut world = World::new(json!({"bentoTag": "a:1", "imageBuildTimeout": 60_000_000_000_i64}));
     let predecessor = Some(Predecessor { uid: "job".into(), ..Predecessor::default() });
-    world.gate = Some(Gate { predecessor: predecessor.clone(), state: GateState::Waiting("Not yet.".into()) });
+    world.gate = Some(Gate {
+        predecessor: predecessor.clone(),
+        state: GateState::Waiting("Not yet.".into()),
+    });
     world.reconcile();
     world.now += SignedDuration::from_hours(1);
     let waiting = world.reconcile();
-    assert_eq!((waiting.phase, &*waiting.message, waiting.claim), (Phase::Pending, "Not yet.", None));
+    assert_eq!(
+        (waiting.phase, &*waiting.message, waiting.claim),
+        (Phase::Pending, "Not yet.", None)
+    );
     assert_eq!(world.plan().actions, []);
 
     world.gate = Some(Gate { predecessor: predecessor.clone(), state: GateState::Open });

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 use slipway_resources::bento::{self, label, origin};
 use slipway_resources::json::{drop_nulls, items};
+use slipway_resources::kinds::JOB_UID_VARIABLE;
 
 use super::build_namespace::{self, non_empty_fields};
 use super::job::{BuildInputs, PodJob};
@@ -124,7 +125,7 @@ pub fn pod(name: &str, job: &PodJob, nodes_to_avoid: &[String]) -> Value {
         env.extend(requested.iter().filter_map(build_namespace::downward_api_variable));
     }
 
-    env.push(json!({"name": "SLIPWAY_JOB_UID", "value": request.uid}));
+    env.push(json!({"name": JOB_UID_VARIABLE, "value": request.uid}));
 
     let mut spec = inputs.placement.clone();
     if let Some(flavor) = job.tracker.pod_permit().and_then(|permit| permit.flavor) {

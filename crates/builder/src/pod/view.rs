@@ -92,7 +92,11 @@ impl PodView {
 
     /// Whether it has a node, and nothing keeps it from starting there.
     pub fn is_on_its_way(&self) -> bool {
-        !self.node.is_empty() && pod_wait::blocked(&self.typed_status()).is_none()
+        !self.node.is_empty() && !self.is_blocked()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        pod_wait::blocked(&self.typed_status()).is_some()
     }
 
     pub fn unresponsive_node(&self) -> Option<String> {

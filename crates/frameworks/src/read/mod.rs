@@ -93,6 +93,7 @@ pub fn check_with(kind: &'static JobKind, object: &Value, options: &Options) -> 
     }
     let mut problems = framework::mpi::fields_of_other_version(kind, &reader.spec);
     problems.merge(schema::check(kind, object));
+    slipway_resources::after::check(object, &mut problems);
     let adapter = match read_adapter {
         Some(read) => {
             roles::read(&mut reader);

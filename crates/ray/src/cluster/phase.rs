@@ -18,6 +18,8 @@ pub fn enter(plan: &mut Plan<RayClusterStatus>, observed: &Observed, state: Stat
     let is_invalid = state.reason == Reason::ValidationFailed;
     // An invalid spec has an Event of its own.
     plan.events.extend(record::enter(record, state, observed.now).filter(|_| !is_invalid));
+    let due = record::trace_wait(record, observed.pods.iter().map(|pod| &**pod), observed.now);
+    due.into_iter().for_each(|time| plan.requeue_at(time));
 }
 
 /// The state of a cluster whose spec is not valid. The pods that it has go on running.

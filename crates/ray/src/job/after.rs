@@ -31,14 +31,18 @@ impl JobPlanner<'_> {
             GateState::Waiting(message) => {
                 self.record.waits_for_predecessor = true;
                 if self.record.message != message {
-                    self.plan.events.push(KubeEvent::normal(Shared::WaitingForPredecessor, &message));
+                    self.plan
+                        .events
+                        .push(KubeEvent::normal(Shared::WaitingForPredecessor, &message));
                 }
                 self.wait_for(Reason::WaitingForPredecessor, message);
             }
             GateState::Failed(Shared::DependencyCycle, message) => {
                 self.finish(Phase::Failed, Reason::DependencyCycle, message);
             }
-            GateState::Failed(_, message) => self.finish(Phase::Failed, Reason::PredecessorFailed, message),
+            GateState::Failed(_, message) => {
+                self.finish(Phase::Failed, Reason::PredecessorFailed, message)
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
-use slipway_resources::lifecycle::Phase;
+use slipway_resources::lifecycle::{Phase, last_step};
 use slipway_resources::ray::{JOB_FINALIZER, Run, SubmissionMode};
 
 use super::JobPlanner;
@@ -37,7 +37,7 @@ impl JobPlanner<'_> {
         let Some(until) = self.record.backoff.map(|backoff| backoff.until) else { return true };
         let is_due = self.is_due(until);
         if !is_due {
-            let last = self.record.transitions.last().map_or("", |step| &step.message);
+            let last = last_step(&self.record.transitions).map_or("", |step| &step.message);
             self.wait_for(
                 Reason::BackOff,
                 format!("The next attempt begins at {until:.0}. {last}"),

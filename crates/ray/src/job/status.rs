@@ -1,12 +1,13 @@
 //! A RayJob's phase, its waits, and KubeRay's fields that follow from the record.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slipway_reconcile::{KubeEvent, journal};
-use slipway_resources::lifecycle::{EventName, Phase, Transition};
-use slipway_resources::ray::{DeploymentState, RayJobStatus, SubmissionMode};
+use slipway_reconcile::{KubeEvent, journal, pod_wait};
+use slipway_resources::lifecycle::{EventName, Phase, Transition, last_step};
+use slipway_resources::ray::{DeploymentState, RayJobRecord, RayJobStatus, SubmissionMode};
 
 use super::JobPlanner;
 use crate::plan::Plan;
+use crate::record;
 use crate::render::ParsedCluster;
 
 /// `status.slipway.reason`. Users see the variants' names, so they must not change.
@@ -104,7 +105,7 @@ impl JobPlanner<'_> {
             // Until Ray has answered, the status goes on saying what it did.
             let is_known = self.run().is_none() || self.poll().is_some();
             let last =
-                self.record.transitions.last().filter(|it| is_known && !it.message.is_empty());
+                last_step(&self.record.transitions).filter(|it| is_known && !it.message.is_empty());
             let cause = last.map(|step| (step.reason.clone(), step.message.clone()));
             if let Some((reason, message)) = wait.or(cause) {
                 self.record.reason = reason;
@@ -112,6 +113,7 @@ impl JobPlanner<'_> {
             }
             self.set_upstream_fields();
         }
+        self.trace_wait();
         let status = &mut self.plan.status;
         if self.record.run.as_ref().is_none_or(|run| run.has_ended) {
             status.job_status_check_failure_start_time = None;
@@ -121,6 +123,21 @@ impl JobPlanner<'_> {
         status.observed_generation = self.job.generation;
         status.slipway = Some(self.record);
         self.plan
+    }
+
+    fn trace_wait(&mut self) {
+        let problem = record::pod_problem(self.unfinished_pods());
+        let RayJobRecord { transitions, blocked_since, phase, reason, message, .. } =
+            &mut self.record;
+        let needs_person = [Reason::ClusterNotFound, Reason::RequestRefused]
+            .iter()
+            .any(|it| *reason == it.to_string());
+        let wait = needs_person
+            .then_some((&**reason, &**message))
+            .or(problem)
+            .filter(|_| !phase.is_held());
+        let due = pod_wait::trace(transitions, blocked_since, *phase, wait, self.now);
+        due.into_iter().for_each(|time| self.plan.requeue_at(time));
     }
 
     fn copy_cluster_status(&mut self) {

@@ -25,7 +25,8 @@ impl JobPlanner<'_> {
             self.record.backoff = None;
         } else if !is_wanted && phase == Phase::Suspended {
             let message = "The job was resumed.";
-            let phase = if self.record.waits_for_predecessor { Phase::Pending } else { Phase::Starting };
+            let phase =
+                if self.record.waits_for_predecessor { Phase::Pending } else { Phase::Starting };
             self.transition(EventName::Resumed, phase, Reason::Resumed, message);
         }
     }

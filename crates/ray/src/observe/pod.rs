@@ -210,7 +210,10 @@ impl PodView {
             is_cleanup: raw.label(label::NODE_TYPE) == Some(label::CLEANUP),
             labels: raw.metadata.labels.as_ref().filter(|_| is_head).cloned().unwrap_or_default(),
             auth: raw.spec.containers.first().map(|it| Auth::given_by(&it.env)).unwrap_or_default(),
-            image: ray.zip(raw.spec.containers.first()).filter(|_| is_head).and_then(|(status, spec)| running_image(&spec.image, &status.image_id)),
+            image: ray
+                .zip(raw.spec.containers.first())
+                .filter(|_| is_head)
+                .and_then(|(status, spec)| running_image(&spec.image, &status.image_id)),
             succeeded: exit.is_some_and(|exit| exit.exit_code == 0),
             group: raw.label(label::GROUP).unwrap_or_default().to_owned(),
             index: number(label::REPLICA_INDEX),

@@ -71,7 +71,13 @@ impl Reconciler for ServiceReconciler {
         let clusters = owned.into_iter().map(with_pods).collect();
         let question = service::question(&pass.object);
         let gate = self.engine.services.gate(pass.key, &pass.object, question).await?;
-        Ok(Observation { clusters, leftovers, children: self.engine.children_of(service), gate, queues })
+        Ok(Observation {
+            clusters,
+            leftovers,
+            children: self.engine.children_of(service),
+            gate,
+            queues,
+        })
     }
 
     fn unreadable(&self, pass: &Pass<Self>, observation: &Observation) -> Option<Box<str>> {

@@ -1,6 +1,7 @@
 //! Head and worker pods.
 
 use serde_json::{Value, json};
+use slipway_resources::kinds::JOB_UID_VARIABLE;
 use slipway_resources::ray::{WorkerGroupSpec, annotation, label};
 
 use super::probes::{AGENT_PORT, AGENT_PORT_FLAG};
@@ -241,7 +242,7 @@ pub fn set_default(container: &mut Value, name: &str, value: impl ToString) {
 /// A manifest that is only rendered has no UID.
 pub fn set_job_uid(container: &mut Value, uid: &str) {
     if !uid.is_empty() {
-        set_default(container, "SLIPWAY_JOB_UID", uid);
+        set_default(container, JOB_UID_VARIABLE, uid);
     }
 }
 

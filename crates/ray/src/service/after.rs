@@ -14,7 +14,8 @@ use crate::record::{Reason, State};
 pub fn question(view: &ServiceView) -> Option<Question<'_>> {
     let after = view.object.annotation(AFTER)?;
     let is_new = || view.status.conditions.is_empty() && view.status.service_status.is_empty();
-    let bound = view.record().filter(|it| it.phase != Phase::Failed).and_then(|it| it.after.as_ref());
+    let bound =
+        view.record().filter(|it| it.phase != Phase::Failed).and_then(|it| it.after.as_ref());
     let waits = view.record().map_or_else(is_new, |record| record.waits_for_predecessor);
     waits.then_some(Question { after, bound })
 }
@@ -35,8 +36,12 @@ impl ServicePlanner<'_> {
             (GateState::Waiting(_), Some(reason)) if gate.predecessor.is_none() => {
                 return Some(State::new(Phase::Failed, reason, &record.message));
             }
-            (GateState::Waiting(why), _) => Some((Phase::Pending, Reason::WaitingForPredecessor, why)),
-            (GateState::Failed(Shared::DependencyCycle, why), _) => Some((Phase::Failed, Reason::DependencyCycle, why)),
+            (GateState::Waiting(why), _) => {
+                Some((Phase::Pending, Reason::WaitingForPredecessor, why))
+            }
+            (GateState::Failed(Shared::DependencyCycle, why), _) => {
+                Some((Phase::Failed, Reason::DependencyCycle, why))
+            }
             (GateState::Failed(_, why), _) => Some((Phase::Failed, Reason::PredecessorFailed, why)),
         };
         record.after = gate.predecessor;

@@ -185,7 +185,9 @@ impl<'a> ServicePlanner<'a> {
         let suspends =
             self.service.spec["suspend"] == true || (status.holds("Suspending") && !is_empty);
         let ready = status.condition("Ready");
-        let state = if let Some(ready) = ready.filter(|it| it.reason == Reason::InitializingTimeout.as_str()) {
+        let state = if let Some(ready) =
+            ready.filter(|it| it.reason == Reason::InitializingTimeout.as_str())
+        {
             State::new(Phase::Failed, Reason::InitializingTimeout, &ready.message)
         } else if suspends && is_empty {
             State::new(Phase::Suspended, Reason::SuspendComplete, "")

@@ -70,14 +70,18 @@ impl ServicePlanner<'_> {
         match phase {
             _ if is_ready => set("Ready", true, "NonZeroServeEndpoints", ""),
             Phase::Suspended | Phase::Failed => set("Ready", false, reason, message),
-            Phase::Pending | Phase::Starting | Phase::Queued => set("Ready", false, "Initializing", message),
+            Phase::Pending | Phase::Starting | Phase::Queued => {
+                set("Ready", false, "Initializing", message)
+            }
             _ => set("Ready", false, "ZeroServeEndpoints", message),
         };
         let (is_upgrading, upgrade_reason) = match self.active {
             _ if is_suspended => (false, reason),
             Some(_) if self.pending_name.is_empty() => (false, "NoPendingCluster"),
             Some(_) => (true, "BothActivePendingClustersExist"),
-            None if matches!(phase, Phase::Pending | Phase::Starting | Phase::Queued) => (false, "Initializing"),
+            None if matches!(phase, Phase::Pending | Phase::Starting | Phase::Queued) => {
+                (false, "Initializing")
+            }
             None => (false, "NoActiveCluster"),
         };
         set("UpgradeInProgress", is_upgrading, upgrade_reason, "");
@@ -120,5 +124,8 @@ impl ServicePlanner<'_> {
         }
         let phase_change = record::enter(record, state, now);
         self.plan.events.extend(warning.or(phase_change));
+        let pods = self.live_clusters().flat_map(|cluster| &cluster.pods).map(|pod| &**pod);
+        let due = record::trace_wait(&mut self.record, pods, now);
+        due.into_iter().for_each(|time| self.plan.requeue_at(time));
     }
 }

@@ -51,7 +51,9 @@ impl Gate {
     fn after(work: &Predecessor, ending: Option<&Ending>) -> Self {
         match ending {
             None => Self::waiting(Some(work), format!("Waiting for {work} to succeed.")),
-            Some(Ending::Succeeded) => Self { predecessor: Some(work.clone()), state: GateState::Open },
+            Some(Ending::Succeeded) => {
+                Self { predecessor: Some(work.clone()), state: GateState::Open }
+            }
             Some(Ending::Failed(cause)) => Self::failed(work, &format!("failed {cause}")),
         }
     }
@@ -104,10 +106,14 @@ impl Evidence<'_> {
         let after = self.after;
         let wait = |rest: &str| match self.bound {
             Some(work) => {
-                let message = format!("{work} has been deleted. Waiting for history to say how it ended.");
+                let message =
+                    format!("{work} has been deleted. Waiting for history to say how it ended.");
                 Gate::waiting(Some(work), message)
             }
-            None => Gate::waiting(None, format!("Waiting for {after}, which is not in this namespace.{rest}")),
+            None => Gate::waiting(
+                None,
+                format!("Waiting for {after}, which is not in this namespace.{rest}"),
+            ),
         };
         match (self.history, self.bound) {
             (None, _) => wait(" History has not said yet whether it ran earlier."),
@@ -133,7 +139,10 @@ impl Evidence<'_> {
             format!("{}.{group}/{}", it.kind, it.name)
         };
         let choices = Vec::from_iter(works.map(qualified)).join(" or ");
-        Gate::waiting(None, format!("Several kinds of work have this name. Set {AFTER} to {choices}."))
+        Gate::waiting(
+            None,
+            format!("Several kinds of work have this name. Set {AFTER} to {choices}."),
+        )
     }
 }
 
@@ -147,7 +156,11 @@ mod tests {
     }
 
     fn seen(uid: &str, phase: Phase) -> Seen {
-        Seen { work: work(uid), ending: Ending::of(phase, "Error", "It broke."), is_deleting: false }
+        Seen {
+            work: work(uid),
+            ending: Ending::of(phase, "Error", "It broke."),
+            is_deleting: false,
+        }
     }
 
     fn past(uid: &str, phase: Phase, deleted: bool) -> PastWork {
@@ -195,7 +208,8 @@ mod tests {
 
     #[test]
     fn work_that_is_gone_is_judged_only_once_history_knows() {
-        let with = |bound, phase, deleted| decide(bound, &[], Some((&[past("1", phase, deleted)], 999)));
+        let with =
+            |bound, phase, deleted| decide(bound, &[], Some((&[past("1", phase, deleted)], 999)));
         for bound in [None, Some("1")] {
             assert_eq!(with(bound, Phase::Succeeded, true), "open 1");
             assert_eq!(with(bound, Phase::Deleted, true), "failed 1");

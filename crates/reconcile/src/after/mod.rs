@@ -51,7 +51,8 @@ struct WatchedKind {
 
 impl Default for Predecessors {
     fn default() -> Self {
-        let kind = |it: &ApiResource| WatchedKind { cache: Cache::new(it.clone()), wanted: Notify::new() };
+        let kind =
+            |it: &ApiResource| WatchedKind { cache: Cache::new(it.clone()), wanted: Notify::new() };
         Self { kinds: KINDS.iter().map(kind).collect(), waiters: Mutex::default() }
     }
 }
@@ -138,15 +139,21 @@ impl Predecessors {
         // A cache may still have an earlier object of the name, or lack a new one.
         let is_new = gate.predecessor.is_some() || matches!(gate.state, GateState::Failed(..));
         if bound.is_none() && is_new {
-            let is_cached = |kind: &&WatchedKind| found.iter().any(|(it, view)| {
-                std::ptr::eq(*it, *kind) && gate.predecessor.as_ref().is_some_and(|it| it.uid == view.meta.uid)
-            });
+            let is_cached = |kind: &&WatchedKind| {
+                found.iter().any(|(it, view)| {
+                    std::ptr::eq(*it, *kind)
+                        && gate.predecessor.as_ref().is_some_and(|it| it.uid == view.meta.uid)
+                })
+            };
             let mut kinds = Vec::from_iter(self.kinds_of(&after).filter(is_cached));
             if kinds.is_empty() {
-                kinds.extend(self.kinds_of(&after).filter(|it| it.cache.state() == WatchState::Synced));
+                kinds.extend(
+                    self.kinds_of(&after).filter(|it| it.cache.state() == WatchState::Synced),
+                );
             }
             let latest = kinds.into_iter().map(async |kind| {
-                let object = kube.objects(kind.cache.resource(), &asker.namespace).get(&after.name).await?;
+                let object =
+                    kube.objects(kind.cache.resource(), &asker.namespace).get(&after.name).await?;
                 Ok::<_, ApiError>(object.and_then(WorkView::read).map(|(_, view)| kind.seen(&view)))
             });
             let latest = try_join_all(latest).await?;
@@ -161,7 +168,13 @@ impl Predecessors {
         Ok(gate)
     }
 
-    fn decide(&self, asker: &Identity, after: &After, bound: Option<&Predecessor>, mut live: Vec<Seen>) -> Gate {
+    fn decide(
+        &self,
+        asker: &Identity,
+        after: &After,
+        bound: Option<&Predecessor>,
+        mut live: Vec<Seen>,
+    ) -> Gate {
         live.retain(|it| it.work.uid != asker.uid);
         keep_one_of_each(&mut live, |it| &it.work.uid);
         let mut waiters = self.waiters.lock();
@@ -186,14 +199,21 @@ impl Predecessors {
     }
 
     /// The cached work that has the name, or why that is not known.
-    async fn find(&self, namespace: &str, after: &After) -> Result<Vec<(&WatchedKind, Arc<WorkView>)>, String> {
+    async fn find(
+        &self,
+        namespace: &str,
+        after: &After,
+    ) -> Result<Vec<(&WatchedKind, Arc<WorkView>)>, String> {
         let kinds = self.kinds_of(after);
         kinds.clone().for_each(|kind| kind.wanted.notify_one());
         let key = Key::new(namespace, &after.name);
         let mut found = Vec::new();
         for kind in kinds {
             if let WatchState::Failing { message, .. } = kind.cache.first_attempt().await {
-                return Err(format!("Slipway cannot list {}: {message}", kind.cache.resource().plural));
+                return Err(format!(
+                    "Slipway cannot list {}: {message}",
+                    kind.cache.resource().plural
+                ));
             }
             found.extend(kind.cache.get(&key).pop().map(|view| (kind, view)));
         }
@@ -201,7 +221,12 @@ impl Predecessors {
     }
 
     /// The members of the cycle that the asker is in, from itself on.
-    async fn cycle(&self, asker: &Identity, first: &Predecessor, mut view: Arc<WorkView>) -> Option<Vec<String>> {
+    async fn cycle(
+        &self,
+        asker: &Identity,
+        first: &Predecessor,
+        mut view: Arc<WorkView>,
+    ) -> Option<Vec<String>> {
         let mut members = vec![format!("{} {}", asker.kind, asker.name), first.to_string()];
         while members.len() <= MAX_CHAIN {
             let after = view.waits_for.as_ref()?.parse().ok()?;

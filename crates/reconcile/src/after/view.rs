@@ -23,7 +23,9 @@ pub(super) enum Ending {
 
 impl Ending {
     pub fn of(phase: Phase, reason: &str, message: &str) -> Option<Self> {
-        let cause = || head(&format!("({reason}). {}", message.to_owned().without_output()), MAX_CAUSE_BYTES);
+        let cause = || {
+            head(&format!("({reason}). {}", message.to_owned().without_output()), MAX_CAUSE_BYTES)
+        };
         match phase {
             Phase::Succeeded => Some(Self::Succeeded),
             Phase::Failed => Some(Self::Failed(cause().trim_end().to_owned())),
@@ -81,7 +83,8 @@ impl Status {
             _ => {}
         }
         self.conditions.iter().flatten().find_map(|it| {
-            let is_current = it.observed_generation.is_none() || it.observed_generation == generation;
+            let is_current =
+                it.observed_generation.is_none() || it.observed_generation == generation;
             let phase = match (&*it.type_, &*it.status) {
                 ("Succeeded" | "Complete", "True") => Phase::Succeeded,
                 ("Failed", "True") => Phase::Failed,
@@ -106,7 +109,11 @@ impl View for WorkView {
             None => (by_upstream(), raw.status.conditions.is_none()),
             // An edit has started the build again.
             Some(Record { revision: Some(revision), .. })
-                if *revision != bento::revision(generation.unwrap_or_default(), &json!(raw.metadata.annotations)) =>
+                if *revision
+                    != bento::revision(
+                        generation.unwrap_or_default(),
+                        &json!(raw.metadata.annotations),
+                    ) =>
             {
                 (None, true)
             }

@@ -65,6 +65,8 @@ pub struct BuildRecord {
     pub after: Option<Predecessor>,
     #[serde(skip_serializing_if = "is_default")]
     pub waits_for_predecessor: bool,
+    /// Since when it has waited for something that may need a person.
+    pub blocked_since: Option<Timestamp>,
     /// The latest runs that have ended, oldest first. History has them all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<BuildRun>,
@@ -134,9 +136,8 @@ impl BuildReason {
             Checking | Waiting | Downloading | Preparing | Building | Pushing | Publishing
             | Observed => Phase::Running,
             Existing | FastPath | NewEnvironment | FullBuild => Phase::Succeeded,
-            Invalid | CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout | PredecessorFailed | DependencyCycle => {
-                Phase::Failed
-            }
+            Invalid | CheckFailed | DownloadFailed | BuildFailed | PushFailed | Timeout
+            | PredecessorFailed | DependencyCycle => Phase::Failed,
         }
     }
 }

@@ -111,6 +111,8 @@ pub struct RayJobRecord {
     /// The work that it waits for, or came after.
     pub after: Option<Predecessor>,
     pub waits_for_predecessor: bool,
+    /// Since when it has waited for something that may need a person.
+    pub blocked_since: Option<Timestamp>,
     /// The present attempt, until what it made has gone.
     pub run: Option<Run>,
     /// The number of the last attempt that has ended.

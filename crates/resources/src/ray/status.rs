@@ -146,6 +146,8 @@ pub struct RayRecord {
     pub after: Option<Predecessor>,
     #[serde(skip_serializing_if = "is_default")]
     pub waits_for_predecessor: bool,
+    /// Since when it has waited for something that may need a person.
+    pub blocked_since: Option<Timestamp>,
     /// The image that a service last served from, with its digest if the kubelet gave one.
     pub image: Option<String>,
     /// Its quota. That of a service covers all of its clusters.

@@ -9,6 +9,7 @@
 //! record outcomes and change the phase take the snapshot, and return the next one.
 
 mod action;
+pub mod after;
 mod attempts;
 mod blame;
 mod cleanup;
@@ -69,6 +70,7 @@ pub fn plan(observed: &Observed) -> Plan {
         return Plan::new(JobStatus::clone(&observed.view.status));
     }
     let mut status = restore::next_status(observed);
+    let predecessor_wait = after::follow(observed, &mut status);
     if let Some(effects) = inherited::follow(observed, &mut status) {
         return status.into_plan(observed, effects);
     }
@@ -80,7 +82,10 @@ pub fn plan(observed: &Observed) -> Plan {
     let mut staying = observed.own_pods().map(|pod| &pod.meta).filter(|pod| !pod.deleting);
     let unreadable = staying.find_map(|pod| Some((&pod.name, pod.unreadable.as_ref()?)));
     let (mut status, mut effects) = match (&observed.checked.job, unreadable) {
-        (Some(spec), None) => plan_job(Snapshot::new(observed, spec, status)),
+        (Some(spec), None) => match predecessor_wait {
+            Some(wait) => after::hold(observed, status, wait),
+            None => plan_job(Snapshot::new(observed, spec, status)),
+        },
         (Some(_), Some((pod, error))) => {
             let until =
                 format!("The job is left as it is until pod {pod} can be read, or is deleted");

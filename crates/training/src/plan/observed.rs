@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use slipway_frameworks::{Checked, ExtraKind};
 use slipway_reconcile::Meta;
+use slipway_reconcile::after::Gate;
 use slipway_reconcile::claim::QueueSnapshot;
 use slipway_resources::kinds::JobKind;
 
@@ -44,6 +45,8 @@ pub struct Children {
     /// The job's scheduled runs, each with whether history has it.
     pub runs: Vec<(Arc<JobView>, bool)>,
     pub queueing: QueueSnapshot,
+    /// `None` unless the job waits for a predecessor.
+    pub gate: Option<Gate>,
     /// What runs a job that another operator started, or why that could not be read.
     pub runner: Option<Result<Runner, String>>,
     /// Why a TrainJob has no runtime.

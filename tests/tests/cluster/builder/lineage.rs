@@ -36,7 +36,15 @@ async fn each_image_leads_back_to_its_own_training_after_all_are_deleted() {
         let job = job.create(&cluster).await;
         manifest["metadata"]["annotations"]["slipway.dev/retry"] = retry.into();
         cluster.apply(&manifest.to_string()).await;
-        cluster.kubectl(&["wait", "bentorequest/iris", "--for=jsonpath={.status.slipway.phase}=Pending", "--timeout=3m"]).await.success();
+        cluster
+            .kubectl(&[
+                "wait",
+                "bentorequest/iris",
+                "--for=jsonpath={.status.slipway.phase}=Pending",
+                "--timeout=3m",
+            ])
+            .await
+            .success();
         fixture.waiting("iris", &["Waiting for JAXJob iris to succeed."]).await;
         job.patch(json!({"spec": {"runPolicy": {"suspend": false}}})).await;
         job.reaches(Phase::Succeeded).await;

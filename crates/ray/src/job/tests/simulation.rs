@@ -202,6 +202,7 @@ impl Simulation {
         let name = run.map_or(&job.status.ray_cluster_name, |run| &run.cluster);
         let submitters = self.pods("submitter");
         Children {
+            gate: None,
             cluster: clusters().find(|cluster| cluster.object.key.name == *name),
             pods: self.world.pods(name),
             crashes: self.crashes.clone(),

@@ -14,8 +14,16 @@ use crate::{images, wait};
 /// On the node, relative to its root.
 pub const SOCKET: &str = "run/containerd/containerd.sock";
 /// Registries whose images come from the sandbox's own. `_default` needs containerd 1.7.
-const MIRRORED: &[&str] =
-    &["docker.io", "ghcr.io", "quay.io", "gcr.io", "nvcr.io", "registry.k8s.io", "registry.example.com", "_default"];
+const MIRRORED: &[&str] = &[
+    "docker.io",
+    "ghcr.io",
+    "quay.io",
+    "gcr.io",
+    "nvcr.io",
+    "registry.k8s.io",
+    "registry.example.com",
+    "_default",
+];
 
 /// Writes the files that all nodes share.
 pub async fn prepare(ctx: &SandboxContext) -> Result<()> {

@@ -158,19 +158,31 @@ async fn the_example_goes_from_training_to_a_prediction() {
 async fn one_file_trains_builds_and_serves_and_leaves_its_lineage() {
     let cluster = Cluster::shared().await;
     cluster.provide("bentoml").await;
-    let file = example("train-to-serve.yaml").replace("/default:", &format!("/{}:", cluster.namespace));
-    let submitted = cluster.slipway_with_input(&["submit", "-f", "-", "--wait", "--timeout=20m"], &file).await;
+    let file =
+        example("train-to-serve.yaml").replace("/default:", &format!("/{}:", cluster.namespace));
+    let submitted =
+        cluster.slipway_with_input(&["submit", "-f", "-", "--wait", "--timeout=20m"], &file).await;
     assert_eq!(submitted.code, Some(0), "{submitted:?}");
     let flowers = "--post-data=[[5.1,3.5,1.4,0.2],[5.7,2.8,4.1,1.3],[7.7,3.0,6.1,2.3]]";
-    let ask = format!("until wget -qO- '{flowers}' species-serve-svc:8000 2>/dev/null; do sleep 1; done");
-    cluster.kubectl(&["run", "ask", "--restart=Never", "--image=busybox", "--", "sh", "-c", &ask]).await.success();
+    let ask =
+        format!("until wget -qO- '{flowers}' species-serve-svc:8000 2>/dev/null; do sleep 1; done");
+    cluster
+        .kubectl(&["run", "ask", "--restart=Never", "--image=busybox", "--", "sh", "-c", &ask])
+        .await
+        .success();
     assert_eq!(cluster.log_of_succeeded("ask").await.replace(' ', ""), "[0,1,2]");
 
     let image = cluster.built("build-species", "NewEnvironment").await;
     let digest = image.split_once('@').unwrap().1;
     let mut uids = Vec::new();
-    for object in ["rayservice/species", "bentorequest/build-species", "pytorchjobs.kubeflow.org/train-species"] {
-        uids.push(cluster.get(object).await.unwrap()["metadata"]["uid"].as_str().unwrap().to_owned());
+    for object in [
+        "rayservice/species",
+        "bentorequest/build-species",
+        "pytorchjobs.kubeflow.org/train-species",
+    ] {
+        uids.push(
+            cluster.get(object).await.unwrap()["metadata"]["uid"].as_str().unwrap().to_owned(),
+        );
         cluster.kubectl(&["delete", object]).await.success();
     }
     for what in ["rayservice/species", "bento/build-species", digest] {

@@ -1,5 +1,6 @@
 //! Scenarios that each test one decision.
 
+mod after;
 mod after_end;
 mod code;
 mod collective;
