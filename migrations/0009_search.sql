@@ -8,14 +8,14 @@ CREATE TABLE job_names (
     created_at timestamptz NOT NULL
 );
 
--- The three characters that start at each place in a name, in lower case, so that a shorter text
+-- The five characters that start at each place in a name, in lower case, so that a shorter text
 -- is a prefix of one. The namespace is one more term, which its capitals keep apart from the rest.
--- pg_trgm would do as much, but not every server has it, and not every role may create it.
+-- With only three, as in pg_trgm, too many names would share each term of a random ending.
 -- The cost keeps the planner from working this out for each row of a scan.
 CREATE FUNCTION slipway_name_terms(namespace text, name text) RETURNS tsvector
 LANGUAGE sql IMMUTABLE STRICT COST 1000 AS $$
     SELECT array_to_tsvector(('NS' || namespace) || ARRAY(
-        SELECT lower(substr(name, place, 3) COLLATE "C") FROM generate_series(1, length(name)) AS place))
+        SELECT lower(substr(name, place, 5) COLLATE "C") FROM generate_series(1, length(name)) AS place))
 $$;
 
 CREATE FUNCTION slipway_add_names() RETURNS trigger LANGUAGE plpgsql AS $$

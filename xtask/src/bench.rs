@@ -14,9 +14,11 @@ pub fn names() -> Vec<String> {
 }
 
 pub fn is_valid(name: &str, flags: &[&str]) -> bool {
-    let is_common = |flag: &&str| ["--check", "--quick"].contains(flag);
+    let is_known = |flag: &&str| {
+        ["--check", "--quick"].contains(flag) || (name, *flag) == ("history", "--search")
+    };
     // `launch` has further flags, and checks them itself.
-    names().iter().any(|known| known == name) && (name == "launch" || flags.iter().all(is_common))
+    names().iter().any(|known| known == name) && (name == "launch" || flags.iter().all(is_known))
 }
 
 pub fn run(program: &str, flags: &[&str]) -> Result<()> {

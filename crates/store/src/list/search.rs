@@ -15,7 +15,7 @@ const SAMPLE: u32 = 1000;
 /// A text is rare if fewer than one in this many names hold it.
 const RARITY: u32 = 200;
 /// The length of a term in `slipway_name_terms`.
-const TERM_CHARS: usize = 3;
+const TERM_CHARS: usize = 5;
 
 impl Store {
     /// The UIDs of the page and of one job more, or `None` if the text is too rare for a scan.
@@ -115,8 +115,8 @@ mod tests {
 
     #[test]
     fn a_text_becomes_quoted_terms_and_a_short_one_a_prefix() {
-        assert_eq!(terms_query(None, "BeRt"), "'ber' & 'ert'");
+        assert_eq!(terms_query(None, "ReSnet"), "'resne' & 'esnet'");
         assert_eq!(terms_query(Some("ml"), "7b"), "'7b':* & 'NSml'");
-        assert_eq!(terms_query(None, r"'\ |"), r"'''\\ ' & '\\ |'");
+        assert_eq!(terms_query(None, r"'\ |a"), r"'''\\ |a'");
     }
 }

@@ -2,9 +2,11 @@
 //!
 //! Both sizes spread their jobs over the same 90 days, so the larger is ten times as dense. The
 //! jobs are loaded by SQL, through the triggers, and read through the real server with RBAC on.
+//! `--search` loads only the jobs' own rows, and times only searches.
 
 mod intake;
 mod reading;
+mod searches;
 
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
@@ -38,12 +40,22 @@ async fn main() -> Result<ExitCode> {
         let started = Instant::now();
         load(&database, numbers, &uids).await?;
         card.note(format!("{size} jobs are loaded, after {:.0?}", started.elapsed()));
-        timings.push(readers.time_all(&database, samples).await?);
+        let mut cases = searches::cases(&database).await?;
+        if !is_search_only() {
+            cases.extend(readers.cases(&database).await?);
+        }
+        timings.push(readers.time(cases, samples).await?);
     }
     reading::compare(&timings[0], &timings[1], &mut card);
-    let rate = intake::reports_per_second(&cluster, &database, reported).await?;
-    card.at_least("reports a second, at the larger size", rate, 2000.0);
+    if !is_search_only() {
+        let rate = intake::reports_per_second(&cluster, &database, reported).await?;
+        card.at_least("reports a second, at the larger size", rate, 2000.0);
+    }
     Ok(card.finish())
+}
+
+fn is_search_only() -> bool {
+    std::env::args().any(|argument| argument == "--search")
 }
 
 /// The token of an account that reads one namespace, and the UID of each namespace.
@@ -75,7 +87,7 @@ async fn load(database: &PgPool, numbers: RangeInclusive<i64>, uids: &Value) -> 
         let to = last.min(from + JOBS_PER_STATEMENT - 1);
         let query = sqlx::query(include_str!("load.sql")).persistent(false);
         let query = query.bind(from).bind(to).bind(first).bind(last).bind(uids.to_string());
-        query.execute(database).await?;
+        query.bind(is_search_only()).execute(database).await?;
     }
     // As autovacuum would have, had the jobs come one by one.
     for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {

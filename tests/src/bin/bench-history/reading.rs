@@ -13,6 +13,9 @@ use crate::TEAM;
 
 const WARM_UPS: usize = 3;
 
+/// A name, and the paths that are requested together.
+pub type Case = (String, Vec<String>);
+
 pub struct Readers {
     http: reqwest::Client,
     url: String,
@@ -37,7 +40,7 @@ impl Readers {
         })
     }
 
-    pub async fn time_all(&self, database: &PgPool, samples: usize) -> Result<Vec<Timing>> {
+    pub async fn cases(&self, database: &PgPool) -> Result<Vec<Case>> {
         let ago = |days: i64| Timestamp::now() - SignedDuration::from_hours(24 * days);
         let failed = "SELECT uid FROM jobs WHERE phase = 'Failed' ORDER BY created_at LIMIT 1";
         let uid: String = sqlx::query_scalar(failed).fetch_one(database).await?;
@@ -99,7 +102,10 @@ impl Readers {
             ("a month's totals by namespace", vec!["stats?groupBy=namespace".to_owned()]),
         ];
         cases.extend(named.map(|(name, paths)| (name.to_owned(), paths)));
+        Ok(cases)
+    }
 
+    pub async fn time(&self, cases: Vec<Case>, samples: usize) -> Result<Vec<Timing>> {
         // Interleaved, so that a busy moment affects all cases alike.
         let mut taken = vec![Vec::new(); cases.len()];
         for _ in 0..WARM_UPS + samples {
@@ -126,7 +132,10 @@ impl Readers {
         ensure!(status.is_success(), "{path}: {}", String::from_utf8_lossy(&body));
         let is_empty = body.starts_with(br#"{"items":[]"#);
         ensure!(
-            !is_empty || path.ends_with("absent") || slipway_tests::bench::is_quick(),
+            !is_empty
+                || path.ends_with("absent")
+                || path.contains("search=")
+                || slipway_tests::bench::is_quick(),
             "{path} finds nothing"
         );
         Ok(body.into())
