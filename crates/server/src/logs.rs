@@ -147,9 +147,10 @@ impl LiveLog<'_> {
             from: run.started_at.unwrap_or(replica.created_at),
             to: Timestamp::now(),
         });
-        let output =
-            pod_log::read(&found.client, namespace, pod, &pod_log::tail_of(container)).await;
-        output.map(|output| log.ending_with(&output)).map_err(|error| {
+        let (client, started_at) = (&found.client, run.started_at);
+        let source =
+            pod_log::Source { client, namespace, pod, container, previous: false, started_at };
+        source.read(log).await.map_err(|error| {
             let detail = format!("Cannot read the log of {container} in pod {pod}: {error}");
             Failure::new(StatusCode::SERVICE_UNAVAILABLE, detail)
         })
@@ -163,8 +164,7 @@ async fn add_links(request: &JobRequest, logs: &mut [Log]) -> Result<()> {
         return Ok(());
     }
     for log in logs {
-        let before = serde_json::json!([log.role, log.index, log.attempt.saturating_sub(1)]);
-        let before: AttemptKey = serde_json::from_value(before).unwrap_or_default();
+        let before = AttemptKey::before(&log.role, log.index, log.attempt);
         let next = server.store.attempts(&job.uid, &before, 1).await?.items.pop();
         let attempt = next.and_then(|(_, attempt)| attempt);
         let attempt = attempt.as_ref().filter(|it| it.pod == log.pod && it.number == log.attempt);

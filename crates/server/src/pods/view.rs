@@ -186,8 +186,7 @@ fn advice(reason: &str, state: ReplicaState) -> Option<&'static str> {
         STUCK_TERMINATING => Some("Check that its node answers, and look at its finalizers."),
         "OOMKilled" => Some("Raise its memory limit, or make it use less."),
         "Error" => Some("Its log may say why."),
-        _ => (reason.contains("Image") || reason == "Unschedulable")
-            .then_some("Its Events may say more.")
+        _ => slipway_resources::reason::advice(reason)
             .or((state == ReplicaState::Failed).then_some("Its Events may say more.")),
     }
 }
