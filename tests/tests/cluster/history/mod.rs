@@ -20,7 +20,7 @@ use slipway_tests::{Cluster, http};
 const KEY: [u8; 32] = [7; 32];
 
 /// The token of a new account that may do `verbs` to `resources` in the cluster's namespace.
-async fn account(cluster: &Cluster, name: &str, verbs: &str, resources: &str) -> String {
+pub async fn account(cluster: &Cluster, name: &str, verbs: &str, resources: &str) -> String {
     let namespace = &cluster.namespace;
     for command in [
         format!("create serviceaccount {name}"),

@@ -67,6 +67,9 @@ async fn neither_of_two_accounts_reads_or_changes_the_others_jobs_by_any_route()
     for (path, methods) in document["paths"].as_object().unwrap() {
         routes.extend(methods.as_object().unwrap().iter().map(|(method, it)| (method, path, it)));
     }
+    // These need an image or a snapshot, and the tests in `api` try strangers on them.
+    let apart = ["/api/v1/lineage", "/api/v1/runs", "/api/v1/jobs/{uid}/code"];
+    routes.retain(|(_, path, _)| !apart.contains(&path.as_str()));
     routes.sort_by_key(|(method, path, _)| (*method == "delete", path.ends_with("/record")));
     assert!(routes.len() >= 16);
     let stats = format!("/api/v1/stats?namespace={}", a.cluster.namespace);
@@ -86,7 +89,7 @@ async fn neither_of_two_accounts_reads_or_changes_the_others_jobs_by_any_route()
             assert_eq!(owner.call("", method, &owner.aim(path, operation, true)).await.0, 401);
         }
         let (status, body) = a.call(&reader, method, &a.aim(path, operation, true)).await;
-        let may = *method == "get" && !path.ends_with("/logs");
+        let may = *method == "get" && !path.ends_with("/logs") && !path.ends_with("/replicas");
         assert_eq!(status, if may { 200 } else { 403 }, "{method} {path}: {body}");
     }
     for tenant in [&a, &b] {
