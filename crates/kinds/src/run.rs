@@ -159,7 +159,7 @@ impl Run {
             "image": image,
             "workingDir": CODE_DIRECTORY,
             "command": self.command(),
-            "args": Vec::from_iter(self.args.iter().map(|arg| literal(arg))),
+            "args": Vec::from_iter(self.args.iter().map(|arg| argument(arg))),
             "env": Vec::from_iter(self.env.iter().map(variable)),
             "resources": self.resources(self.gpus.unwrap_or(0)),
             "volumeMounts": mounts,
@@ -167,13 +167,12 @@ impl Run {
         json!({"initContainers": [unpack], "containers": [main], "volumes": volumes})
     }
 
-    /// Without `--`, torchrun refuses those of the script's options that abbreviate its own.
+    /// Without `--`, torchrun on older Pythons refuses a script's options that abbreviate its own.
     fn command(&self) -> Value {
-        let script = literal(&self.script);
-        if is_python(&script) {
-            json!(["torchrun", "--", script])
+        if is_python(&self.script) {
+            json!(["torchrun", "--", argument(&self.script)])
         } else {
-            json!(["torchrun", "--no-python", "--", format!("./{script}")])
+            json!(["torchrun", "--no-python", "--", format!("./{}", literal(&self.script))])
         }
     }
 
@@ -201,6 +200,11 @@ fn is_python(script: &str) -> bool {
 /// Keeps the kubelet from expanding `$(NAME)`, and from reading `$$` as `$`.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")
+}
+
+/// torchrun expands what it passes on once more, for `${local_rank}`.
+fn argument(text: &str) -> String {
+    literal(&literal(text))
 }
 
 /// Such as `train-gpt-3f9c1` for `Train_GPT.py`.

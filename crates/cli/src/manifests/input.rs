@@ -71,7 +71,7 @@ impl Input {
         problems.iter().filter(|problem| problem.severity == Severity::Error).count()
     }
 
-    fn new(file: String, document: Document) -> Self {
+    pub fn new(file: String, document: Document) -> Self {
         let text = |field: &str| document.object[field].as_str().unwrap_or_default();
         let kind = Kind::find(text("apiVersion"), text("kind"));
         let kind = kind.map(|kind| kind.as_created(&document.object["spec"]));
@@ -176,6 +176,10 @@ impl Files {
         }
         if errors > 0 {
             return Err(invalid_input(errors));
+        }
+        let objects = Vec::from_iter(inputs.iter().map(|input| &input.document.object));
+        if let Some(cycle) = slipway_resources::after::cycle_in(&objects) {
+            bail!(cycle);
         }
         if inputs.is_empty() {
             bail!("there are no objects in the input");

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
+use slipway_resources::labels::{is_label_key, is_label_value};
 use slipway_resources::quantity::Quantity;
 use slipway_resources::queue;
 use slipway_resources::ray::is_object_name;
@@ -46,6 +47,14 @@ pub(super) fn options(run: &Run) -> Result<(), String> {
         format!("queue: is also given as the label {}", queue::LABEL)
     })?;
     require(!run.args.iter().any(|arg| arg.contains('\0')), || "args: may not hold NUL".into())?;
+    for (key, value) in &run.labels {
+        require(is_label_key(key) && is_label_value(value), || {
+            format!(
+                "labels: {key:?}={value:?} is not a label; a name or a value has up to 63 letters, \
+                 digits, '-', '_' and '.', and starts and ends with a letter or a digit"
+            )
+        })?;
+    }
     for (name, value) in &run.env {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         require(is_plain && name.starts_with(|c: char| !c.is_ascii_digit()), || {

@@ -53,7 +53,7 @@ fn the_options_become_a_job_that_draws_no_warning() {
     assert_eq!(workers["replicas"], 3);
     let pod = &workers["template"]["spec"];
     let main = &pod["containers"][0];
-    assert_eq!(main["args"], json!(["$$(HOME)", "a b; $$$$"]));
+    assert_eq!(main["args"], json!(["$$$$(HOME)", "a b; $$$$$$$$"]));
     assert_eq!(main["env"][0]["value"], "$$(B)");
     assert_eq!(main["resources"]["limits"], json!({"memory": "1Gi", "nvidia.com/gpu": "8"}));
     assert_eq!(pod["initContainers"][0]["resources"]["limits"], json!({"memory": "1Gi"}));
@@ -70,6 +70,7 @@ fn a_refusal_starts_with_the_option() {
         ("memory", json!("-1")),
         ("image", json!("")),
         ("queue", json!("a b")),
+        ("labels", json!({"lr": "1e+3"})),
         ("env", json!({"A=B": ""})),
         ("args", json!(["x".repeat(100_000)])),
         ("volumes", json!([{"claim": "a", "path": "data"}])),

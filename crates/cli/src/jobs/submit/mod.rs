@@ -1,5 +1,6 @@
 //! `slipway submit`: checks everything, tries everything as a dry run, and only then applies.
 
+mod order;
 mod submission;
 
 use std::collections::HashMap;
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::api::DynamicObject;
+use serde_json::json;
+use slipway_client::launch;
 use slipway_resources::json::Lenient;
 use slipway_resources::problem::{Path, Problems};
 
@@ -47,6 +50,13 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let jobs = apply(&cluster, &submissions).await?;
+    for job in &jobs {
+        // The output of `slipway run --dry-run` cannot name the owner of its ConfigMaps.
+        if let Err(error) = launch::adopt(&cluster.client, &json!(job.object.object)).await {
+            let error = cluster.explain(error);
+            terminal::note(&format!("warning: {job} does not own its ConfigMaps yet: {error}"));
+        }
+    }
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }
@@ -63,15 +73,11 @@ async fn dry_run_all<'a>(
     cluster: &Cluster,
     inputs: &'a [Input],
 ) -> anyhow::Result<Vec<Submission<'a>>> {
-    // Jobs go last, since their pods need the rest.
-    let mut inputs = Vec::from_iter(inputs);
-    inputs.sort_by_key(|input| (input.kind.is_some(), !submission::is_namespace(input)));
-
     let mut discovery = Discovery::default();
     let mut submissions = Vec::<Submission>::new();
     let mut defined_at = HashMap::new();
     let mut errors = 0;
-    for input in inputs {
+    for input in order::of_sending(inputs) {
         let mut problems = Problems::default();
         if let Some(mut submission) =
             Submission::plan(cluster, &mut discovery, input, &mut problems).await?
