@@ -2,6 +2,7 @@
 
 mod client;
 mod install;
+mod run;
 mod server;
 mod submit;
 mod verbs;

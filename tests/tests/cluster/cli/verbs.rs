@@ -123,3 +123,59 @@ async fn following_logs_waits_for_pods_and_misses_no_restart() {
     };
     tokio::join!(follow("replaced", "ExitCode"), follow("in-place", "OnFailure"));
 }
+
+#[tokio::test]
+async fn exec_passes_on_the_streams_and_the_exit_code() {
+    let cluster = Cluster::shared().await;
+    submit(&cluster, &[job(KUBEFLOW, "a", 2, "sleep 600")], &[]).await.success();
+    let second = ["exec", "a", "--replica=worker-1"];
+    let script = "hostname; echo to stderr >&2; exit 7";
+    let output = eventually("worker 1 to run", async || {
+        let output = cluster.slipway_with_input(&second, script).await;
+        ensure!(output.code == Some(7), "{output:?}");
+        Ok(output)
+    })
+    .await;
+    assert_eq!((&*output.stdout, &*output.stderr), ("a-worker-1\n", "to stderr\n"));
+
+    let input = "0123456789\n".repeat(50_000);
+    let echoed = cluster.slipway_with_input(&["exec", "a", "--", "cat"], &input).await;
+    assert!(echoed.success() == input);
+    assert_refused(&cluster.slipway(&["exec", "a", "--replica=ps"]).await, &["it has worker-0"]);
+    assert_refused(&cluster.slipway(&["exec", "a", "-c", "b"]).await, &["it has tensorflow"]);
+}
+
+#[tokio::test]
+async fn a_label_selects_the_jobs_to_wait_for_and_to_read() {
+    let cluster = Cluster::shared().await;
+    let jobs = [job(KUBEFLOW, "good", 1, "echo 1"), job(KUBEDL, "bad", 1, "echo 2; exit 1")];
+    submit(&cluster, &jobs, &[]).await.success();
+    let followed = cluster.slipway(&["logs", "-f", "-l", "test"]).await.success();
+    assert_has(&followed, &["[good/worker-0] 1\n", "[bad/worker-0] 2\n"]);
+
+    let both = cluster.slipway(&["wait", "-l", "test"]).await;
+    assert_eq!(both.code, Some(1));
+    assert_has(&both.stdout, &["good succeeded", "bad failed"]);
+    cluster.slipway(&["wait", "-l", "test=good"]).await.success();
+    assert_refused(&cluster.slipway(&["wait", "-l", "test=typo"]).await, &["matches test=typo"]);
+    let found = cluster.slipway(&["list", "--search=OO"]).await.success();
+    assert!(found.contains("good") && !found.contains("bad"), "{found}");
+}
+
+#[tokio::test]
+async fn a_chain_is_applied_in_order_and_fails_with_its_first_job() {
+    let cluster = Cluster::shared().await;
+    let after = |name: &str, predecessor: &str| {
+        let mut job = job(KUBEFLOW, name, 1, "true");
+        job["metadata"]["annotations"]["slipway.dev/after"] = predecessor.into();
+        job
+    };
+    let cycle = submit(&cluster, &[after("a", "b"), after("b", "tfjob/a")], &[]).await;
+    assert_refused(&cycle, &["cycle", "nothing was applied"]);
+
+    let chain = [after("c", "tfjob/b"), after("b", "a"), job(KUBEFLOW, "a", 1, "exit 3")];
+    let output = submit(&cluster, &chain, &["--wait"]).await;
+    assert_refused(&output, &["exited with code 3"]);
+    let created = ["a", "b", "c"].map(|name| format!("tfjob.kubeflow.org/{name} created\n"));
+    assert_has(&output.stdout, &[&created.concat(), "/a failed", "/b failed", "/c failed"]);
+}

@@ -118,9 +118,10 @@ async fn the_first_crash_of_a_container_that_restarts_in_place_is_kept() {
 
     let logs =
         async |attempt| cluster.slipway(&["logs", "again", "--replica=worker", attempt]).await;
-    let first = logs("--attempt=1").await;
-    assert!(first.stderr.contains("only the end"), "{first:?}");
-    assert_eq!(first.success(), String::from_iter((501..=1500).map(|line| format!("{line}\n"))));
+    let [head, tail] =
+        [1..=200, 501..=1500].map(|lines| String::from_iter(lines.map(|line| format!("{line}\n"))));
+    let first = logs("--attempt=1").await.success();
+    assert_eq!(first, format!("{head}[... lines may be missing here ...]\n{tail}"));
     assert_eq!(logs("--attempt=2").await.success(), "second run\n");
     assert!(logs("--attempt=3").await.stderr.contains("no such log"));
 }
