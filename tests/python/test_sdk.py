@@ -1,11 +1,15 @@
+import base64
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 from pathlib import Path
 
 import pytest
+import yaml
 from cluster import UNTIL_STOPPED, Namespace, shell_job
 
 import slipway
@@ -66,6 +70,56 @@ def test_a_wait_goes_on_with_a_plugin_s_next_token_when_one_is_withdrawn(
     namespace.kubectl("delete", "serviceaccount", account)
     threading.Thread(target=suspend_once_renewed, daemon=True).start()
     assert client.wait(job, "Suspended", timeout=180).phase == "Suspended"
+
+
+def listing(archive: bytes) -> list[tuple[str, int, str, int]]:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        return [(file.name, file.mode, file.linkname, file.size) for file in tar]
+
+
+def test_run_packs_what_the_command_packs_and_history_gives_it_back(
+    namespace: Namespace, tmp_path: Path
+) -> None:
+    files = {
+        ".git/HEAD": "",
+        ".gitignore": "*.log\n/job/out\njob/\n**/deep/**/x\n\\#*\n[^a-m].bin  \n{a,b}\n",
+        "job/.gitignore": "*.tmp\r\n!keep.log\nt*.py\nlib/gen/**\n!lib/gen/a",
+        "job/.slipwayignore": "notes/\n!wanted.tmp\n!ca.pem",
+        "job/train.py": "import sys; print(sys.argv[1:])",
+    }
+    kept = "a a.bin ca.pem deep/y keep.log lib/gen/a lib/notes lib/out wanted.tmp .env.example"
+    left = "#a a.log a.tmp z.bin deep/x lib/deep/a/x lib/gen/b notes/a out/a .env v/pyvenv.cfg"
+    files |= {f"job/{name}": "" for name in f"{kept} {left}".split()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    script = tmp_path / "job/train.py"
+    script.chmod(0o700)
+    (tmp_path / "job/lib/in").symlink_to(script)
+    (tmp_path / "job/up").symlink_to(tmp_path)
+
+    client = namespace.client
+    with pytest.warns(UserWarning, match=r"^(\.env|up) is left out"):
+        tried = client.run(script, workers=2, dry_run=True)
+        assert list(client.history()) == []
+        job = client.run(script, ["--lr", 0.5], labels={"sweep": "lr"})
+    assert tried.job["kind"] == "PyTorchJob"
+    client.wait(job, timeout=180)
+    assert "['--lr', '0.5']" in client.logs(job)[0].text
+    assert [it.uid for it in client.history(search="RAIN")] == [job.uid]
+    assert client.lineage(job).steps[0].job.details["code"].startswith("sha256:")
+
+    printed = subprocess.check_output([os.environ["SLIPWAY"], "run", script, "--dry-run"])
+    part = next(yaml.safe_load_all(printed))["binaryData"]["part"]
+    packed = listing(client.code(job))
+    assert packed == listing(base64.b64decode(part))
+    others = {".gitignore", ".slipwayignore", "train.py", "lib/in"}
+    assert {name for name, *_ in packed} == set(kept.split()) | others
+
+    with (tmp_path / "job/weights").open("wb") as sparse:
+        sparse.truncate(100 << 30)
+    with pytest.raises(slipway.SnapshotError, match=r"102400\.0 MiB  weights"):
+        client.run(script)
 
 
 def test_mistakes_are_named(namespace: Namespace) -> None:

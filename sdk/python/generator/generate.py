@@ -51,7 +51,8 @@ def generate_models(source: Path, work: Path) -> None:
 def generate_calls(source: Path, work: Path) -> None:
     """Our template puts every call in one class, and has it use the models above."""
     config = work / "config.json"
-    config.write_text(json.dumps({"post_hooks": []}))
+    binary = {"application/gzip": "application/octet-stream"}
+    config.write_text(json.dumps({"post_hooks": [], "content_type_overrides": binary}))
     files = [f"--path={source}", f"--output-path={work / 'client'}", f"--config={config}"]
     options = ["--meta=none", "--fail-on-warning", f"--custom-template-path={HERE}"]
     run("openapi_python_client", "generate", *files, *options)

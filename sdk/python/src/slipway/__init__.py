@@ -2,7 +2,14 @@
 
 from slipway import models
 from slipway._client import Client
-from slipway._errors import CredentialsError, JobFailed, Refused, SlipwayError, Unavailable
+from slipway._errors import (
+    CredentialsError,
+    JobFailed,
+    Refused,
+    SlipwayError,
+    SnapshotError,
+    Unavailable,
+)
 
 __all__ = [
     "Client",
@@ -10,6 +17,7 @@ __all__ = [
     "JobFailed",
     "Refused",
     "SlipwayError",
+    "SnapshotError",
     "Unavailable",
     "models",
 ]

@@ -1,3 +1,4 @@
+import base64
 import logging
 import math
 import os
@@ -5,18 +6,20 @@ import random
 import ssl
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, overload
 
-from slipway import _kubeconfig
+from typing_extensions import TypedDict, Unpack
+
+from slipway import _kubeconfig, _snapshot
 from slipway._errors import JobFailed, Refused, SlipwayError, Unavailable
 from slipway._tokens import Token, Tokens
 from slipway._transport import Frames, Transport
 from slipway.api import Api
-from slipway.models import Attempt, Event, Job, JobManifest, Log, Submitted
+from slipway.models import Attempt, Event, Job, JobManifest, Lineage, Log, RunManifests, Submitted
 
 FINISHED = ("Succeeded", "Failed", "Deleted")
 # How long a job that Kubernetes has accepted may take to show in history.
@@ -28,6 +31,22 @@ JobRef = Job | Submitted | str
 T = TypeVar("T")
 
 log = logging.getLogger("slipway")
+
+
+class RunOptions(TypedDict, total=False):
+    """The flags of `slipway run`. `volumes` gives the path at which each claim is mounted."""
+
+    name: str
+    workers: int
+    gpus: int
+    cpu: str
+    memory: str
+    image: str
+    env: Mapping[str, str]
+    volumes: Mapping[str, str]
+    queue: str
+    labels: Mapping[str, str]
+    after: JobRef
 
 
 class Client:
@@ -78,6 +97,70 @@ class Client:
             warnings.warn(f"{job.name}: {warning}", stacklevel=2)
         return job
 
+    @overload
+    def run(
+        self,
+        script: str | os.PathLike[str],
+        args: Sequence[object] = (),
+        *,
+        dry_run: Literal[False] = False,
+        **options: Unpack[RunOptions],
+    ) -> Submitted: ...
+
+    @overload
+    def run(
+        self,
+        script: str | os.PathLike[str],
+        args: Sequence[object] = (),
+        *,
+        dry_run: Literal[True],
+        **options: Unpack[RunOptions],
+    ) -> RunManifests: ...
+
+    def run(
+        self,
+        script: str | os.PathLike[str],
+        args: Sequence[object] = (),
+        *,
+        dry_run: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Submitted | RunManifests:
+        """Runs a script under torchrun, from a snapshot of its folder. Never retried.
+
+        With `dry_run` it gives the manifests, and creates nothing.
+        """
+        if isinstance(args, str):
+            raise TypeError('args is a list, such as ["--lr", 3e-4], and not one string.')
+        snapshot = _snapshot.take(script)
+        for warning in snapshot.warnings:
+            warnings.warn(warning, stacklevel=2)
+        volumes, after = options.get("volumes") or {}, options.get("after")
+        body = {
+            **options,
+            "namespace": self.namespace,
+            "script": snapshot.script,
+            "args": [str(arg) for arg in args],
+            "volumes": [{"claim": claim, "path": path} for claim, path in volumes.items()],
+            "after": f"{after.kind}/{after.name}" if isinstance(after, Job | Submitted) else after,
+            "archive": base64.b64encode(snapshot.archive).decode(),
+        }
+        reply = self.api.submit_run(body, dry_run=dry_run)
+        result = RunManifests.model_validate(reply) if dry_run else Submitted.model_validate(reply)
+        for warning in result.warnings:
+            warnings.warn(f"{snapshot.script}: {warning}", stacklevel=2)
+        return result
+
+    def code(self, job: JobRef) -> bytes:
+        """The snapshot that a job from `run` ran, as a gzipped tar."""
+        return self.api.get_code(self._find(job).uid)
+
+    def lineage(self, work: JobRef) -> Lineage:
+        """The work, or the build that made the image of this digest, and all that led to it."""
+        # No job's name has a colon.
+        if isinstance(work, str) and ":" in work:
+            return self.api.get_image_lineage(image=work, namespace=self.namespace)
+        return self.api.get_lineage(self._find(work).uid)
+
     def get(self, job: JobRef) -> Job:
         """The job as it stands now, with its likely `cause` if something has gone wrong."""
         return self.api.get_job(self._find(job).uid)
@@ -112,7 +195,7 @@ class Client:
         attempt: int | None = None,
         container: str | None = None,
     ) -> list[Log]:
-        """The ends of a job's logs, also once its pods are gone. `replica` is like `worker-1`."""
+        """The start and end of each log, also of pods that are gone. `replica` is like `ps-1`."""
         uid = self._find(job).uid
         page = self.api.list_job_logs(uid, replica=replica, attempt=attempt, container=container)
         return page.items
@@ -169,6 +252,7 @@ class Client:
         *,
         all_namespaces: bool = False,
         name: str | None = None,
+        search: str | None = None,
         kind: str | None = None,
         phase: str | None = None,
         queue: str | None = None,
@@ -183,6 +267,7 @@ class Client:
                 self.api.list_jobs,
                 namespace=None if all_namespaces else self.namespace,
                 name=name,
+                search=search,
                 kind=kind,
                 phase=phase,
                 queue=queue,

@@ -9,6 +9,10 @@ class CredentialsError(SlipwayError):
     """No token could be obtained."""
 
 
+class SnapshotError(SlipwayError):
+    """A script's folder cannot be read, or is too large."""
+
+
 class Unavailable(SlipwayError):
     """The server cannot answer now, and may later."""
 

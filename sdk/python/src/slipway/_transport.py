@@ -59,6 +59,8 @@ class Transport:
         content = to_jsonable_python(body, by_alias=True, exclude_none=True)
         with self._send(method, route, query or {}, content) as response:
             response.read()
+        if result is bytes:
+            return cast(T, response.content)
         try:
             if issubclass(result, BaseModel):
                 return result.model_validate_json(response.content)
