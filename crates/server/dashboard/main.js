@@ -110,7 +110,7 @@ function navigate() {
   clearTimeout(before?.timer);
   const isSamePage = before?.path === path && before.page === page;
   // Figures never outlive the URL that they were loaded for. A page names what does.
-  const data = isSamePage && before.data && page.lasting?.(before.data);
+  const data = isSamePage && before.data ? page.lasting?.(before.data) : null;
   const current = { page, path, data, context: { viewer, namespace, query, uid, refresh } };
   visit = current;
   if (isSamePage) setTimeout(() => current === visit && draw(), GRACE);

@@ -27,10 +27,12 @@ const CAUSES = {
   Program: ["code", "The program"],
 };
 
-export function callouts({ job }, { replicas, waiter, log }) {
+export function callouts({ job }, { events, replicas, waiter, log }) {
   const stuck = replicas.items.filter(isStuck);
   if (isFinished(job)) return [cause(job, log), leftRunning(replicas.items.filter(isLive))];
-  const help = needsHelp(job);
+  // The reason of a build is its step, so only its last event can say that the step is blocked.
+  const last = events.at(-1)?.data;
+  const help = needsHelp(job) ?? (last?.message === job.message && needsHelp(last));
   const present = stuck.length
     ? stuckReplicas(stuck)
     : help
