@@ -47,7 +47,9 @@ class Api:
         kind: str | None = None,
         api_version: str | None = None,
         name: str | None = None,
+        search: str | None = None,
         phase: str | None = None,
+        reason: str | None = None,
         label_selector: str | None = None,
         queue: str | None = None,
         created_after: datetime.datetime | None = None,
@@ -66,7 +68,9 @@ class Api:
                 "kind": kind,
                 "apiVersion": api_version,
                 "name": name,
+                "search": search,
                 "phase": phase,
+                "reason": reason,
                 "labelSelector": label_selector,
                 "queue": queue,
                 "createdAfter": created_after,
@@ -137,15 +141,23 @@ class Api:
         *,
         replica: str | None = None,
         attempt: int | None = None,
+        pod: str | None = None,
         container: str | None = None,
+        page_token: str | None = None,
     ) -> models.PageLog:
-        """The end of what a job's containers printed, by role, index and attempt."""
+        """The first and last lines of what a job's containers printed, by role, index and attempt."""
         return self._transport.call(
             models.PageLog,
             "GET",
             "/api/v1/jobs/{uid}/logs",
             path={"uid": uid},
-            query={"replica": replica, "attempt": attempt, "container": container},
+            query={
+                "replica": replica,
+                "attempt": attempt,
+                "pod": pod,
+                "container": container,
+                "pageToken": page_token,
+            },
         )
 
     def get_job_manifest(
@@ -155,6 +167,15 @@ class Api:
         """What was submitted, without its status."""
         return self._transport.call(object, "GET", "/api/v1/jobs/{uid}/manifest", path={"uid": uid})
 
+    def list_job_progress(
+        self,
+        uid: str,
+    ) -> models.PageProgress:
+        """The progress and metrics that a job's program has reported, oldest first and thinned to 500."""
+        return self._transport.call(
+            models.PageProgress, "GET", "/api/v1/jobs/{uid}/progress", path={"uid": uid}
+        )
+
     def erase_job(
         self,
         uid: str,
@@ -162,8 +183,20 @@ class Api:
         """Erases a job that is gone from history: its events, attempts, manifest and logs."""
         self._transport.call(object, "DELETE", "/api/v1/jobs/{uid}/record", path={"uid": uid})
 
+    def list_job_replicas(
+        self, uid: str, *, page_size: int | None = None, page_token: str | None = None
+    ) -> models.PageReplica:
+        """A job's pods, read from Kubernetes: those in trouble first, and then by role and index."""
+        return self._transport.call(
+            models.PageReplica,
+            "GET",
+            "/api/v1/jobs/{uid}/replicas",
+            path={"uid": uid},
+            query={"pageSize": page_size, "pageToken": page_token},
+        )
+
     def rerun_job(self, uid: str, *, name: str | None = None) -> models.Submitted:
-        """Creates a job from the manifest of another, which may be gone."""
+        """Creates a job from the manifest and the code of another, which may be gone."""
         return self._transport.call(
             models.Submitted,
             "POST",
@@ -185,6 +218,59 @@ class Api:
     ) -> None:
         """Deletes a job's pods, and makes no more until it is resumed."""
         self._transport.call(object, "POST", "/api/v1/jobs/{uid}/suspend", path={"uid": uid})
+
+    def submit_run(
+        self, body: models.Run | dict[str, Any], *, dry_run: bool | None = None
+    ) -> object:
+        """Runs a script under `torchrun`: creates a PyTorchJob, and the ConfigMaps that hold its code."""
+        return self._transport.call(
+            object, "POST", "/api/v1/runs", query={"dryRun": dry_run}, body=body
+        )
+
+    def get_code(
+        self,
+        uid: str,
+    ) -> bytes:
+        """The snapshot of the folder that a job from `slipway run` ran."""
+        return self._transport.call(bytes, "GET", "/api/v1/jobs/{uid}/code", path={"uid": uid})
+
+    def get_lineage(
+        self,
+        uid: str,
+    ) -> models.Lineage:
+        """What led to a job, a build or a service. The first step is the work itself."""
+        return self._transport.call(
+            models.Lineage, "GET", "/api/v1/jobs/{uid}/lineage", path={"uid": uid}
+        )
+
+    def list_build_runs(
+        self, uid: str, *, page_size: int | None = None, page_token: str | None = None
+    ) -> models.PageBuildRun:
+        """The ended runs of a build, newest first. Other kinds have none."""
+        return self._transport.call(
+            models.PageBuildRun,
+            "GET",
+            "/api/v1/jobs/{uid}/runs",
+            path={"uid": uid},
+            query={"pageSize": page_size, "pageToken": page_token},
+        )
+
+    def get_image_lineage(
+        self, *, image: str | None = None, namespace: str | None = None
+    ) -> models.Lineage:
+        """What led to an image. The first step is the build that made it, of those that you may list."""
+        return self._transport.call(
+            models.Lineage, "GET", "/api/v1/lineage", query={"image": image, "namespace": namespace}
+        )
+
+    def get_job_rights(
+        self,
+        uid: str,
+    ) -> models.Rights:
+        """What your rights and the job's kind let you do with it, whatever its phase."""
+        return self._transport.call(
+            models.Rights, "GET", "/api/v1/jobs/{uid}/rights", path={"uid": uid}
+        )
 
     def get_viewer(
         self,

@@ -49,6 +49,16 @@ CauseCategory = TypeAliasType(
 """What is to blame. `Other` covers deadlines, storage limits and manifests that are not valid."""
 
 
+class ClaimMount(Model):
+    """A PersistentVolumeClaim, and where each worker mounts it."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    claim: str
+    path: str
+
+
 class Context(Model):
     bentoml_version: Annotated[str | None, Field(alias="bentomlVersion")] = None
 
@@ -235,19 +245,39 @@ class LocalStorage(Model):
 
 
 class Log(Model):
-    """The end of what one container printed in one attempt."""
+    """The two ends of what one container printed in one attempt."""
 
     attempt: Annotated[int, Field(ge=0)]
     """The `number` of the attempt."""
     container: str
     cut: bool
-    """The beginning is missing."""
+    """`text` does not start at the beginning."""
+    head: str | None = None
+    """The first lines, if `text` does not reach back to them. Lines between the two may be missing."""
     index: Annotated[int, Field(ge=0)]
     live: bool
     """It was read from the pod just now, and may still grow."""
     pod: str
     role: str
     text: str
+    url: str | None = None
+    """Where the operator's log store has the whole log."""
+
+
+class Loss(Model):
+    """What one cause or one node cost."""
+
+    gpu_hours: Annotated[float, Field(alias="gpuHours")]
+    name: str
+
+
+class LostTime(Model):
+    """The GPU-hours that jobs' pods held on nodes and did not run in."""
+
+    by_cause: Annotated[list[Loss], Field(alias="byCause")]
+    """By `Starting`, `Stalled`, `Preempted`, or the category of what caused a restart. Most first."""
+    by_node: Annotated[list[Loss], Field(alias="byNode")]
+    """The 20 nodes whose failures cost most, worst first."""
 
 
 class Manifest(Model):
@@ -361,6 +391,15 @@ class PodCounts(Model):
     succeeded: Annotated[int, Field(ge=0)]
 
 
+class Predecessor(Model):
+    """The work that other work came after, in the same namespace."""
+
+    api_version: Annotated[str, Field(alias="apiVersion")]
+    kind: str
+    name: str
+    uid: str
+
+
 class Problem(Model):
     """An error, as `application/problem+json`."""
 
@@ -368,6 +407,17 @@ class Problem(Model):
     """What went wrong, and what to do about it."""
     status: Annotated[int, Field(ge=0)]
     title: str
+
+
+class Progress(Model):
+    """One report of a job's progress."""
+
+    metrics: dict[str, str]
+    """As reported, so a value may not be a number."""
+    percent: Annotated[int | None, Field(ge=0)] = None
+    remaining_seconds: Annotated[int | None, Field(alias="remainingSeconds", ge=0)] = None
+    time: AwareDatetime
+    """By the program's clock."""
 
 
 QueueState = TypeAliasType("QueueState", Literal["Active", "Paused", "Invalid"] | str)
@@ -400,6 +450,13 @@ class RedisUsername(Model):
     value_from: Annotated[dict[str, Any] | None, Field(alias="valueFrom")] = None
 
 
+ReplicaState = TypeAliasType(
+    "ReplicaState",
+    Literal["Pending", "Starting", "Running", "Terminating", "Succeeded", "Failed"] | str,
+)
+"""`Pending` has no node yet. `Starting` has one, and its main container does not run."""
+
+
 class ResourceRequirements(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -414,9 +471,63 @@ class ResourceStatus(Model):
     borrowed: str
     """The part of `used` that is past the quota."""
     flavor: str | None = None
+    lent: str | None = None
+    """The part of its idle quota that other queues are using."""
     quota: str
     resource: str
     used: str
+
+
+class Rights(Model):
+    """What the caller may do with one job."""
+
+    delete: bool
+    logs: bool
+    rerun: bool
+    suspend: bool
+    """Suspend it and resume it."""
+
+
+class Run(Model):
+    """A script to run under `torchrun`, with a snapshot of its folder."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+    )
+    after: str | None = None
+    """Work that must succeed first, as `NAME` or `KIND/NAME`."""
+    archive: str
+    """The folder as a gzipped tar of at most 4 MiB, in base64."""
+    args: list[str] | None = None
+    """The script gets them as they are, with no shell and no expansion."""
+    cpu: str | None = None
+    """What each worker requests, such as `4`."""
+    env: dict[str, str] | None = None
+    gpus: Annotated[int | None, Field(ge=0)] = None
+    """For each worker. It runs one process for each, or one if it has none."""
+    image: str | None = None
+    """It must have `python3` and `torchrun`. The default is PyTorch's own."""
+    labels: dict[str, str] | None = None
+    memory: str | None = None
+    """What each worker requests and is limited to, such as `32Gi`. `/dev/shm` counts toward it."""
+    name: str | None = None
+    """By default the script's name with a random ending."""
+    namespace: str
+    queue: str | None = None
+    script: str
+    """Its path in the archive. Unless it ends in `.py`, it is run as a program."""
+    volumes: list[ClaimMount] | None = None
+    workers: Annotated[int | None, Field(ge=0)] = None
+    """How many pods run it. The default is 1."""
+
+
+class RunManifests(Model):
+    """A job, and the ConfigMaps that hold its code."""
+
+    job: dict[str, Any]
+    parts: list[dict[str, Any]]
+    """Create them before the job."""
+    warnings: list[str]
 
 
 class Runner(Model):
@@ -518,6 +629,17 @@ class TieredStorage(Model):
     """How much it may hold, such as `10Gi`."""
 
 
+class TimeSplit(Model):
+    """The time in which a job held its resources. Time in a queue or suspended is in none of these."""
+
+    restarting_seconds: Annotated[float, Field(alias="restartingSeconds")]
+    """From a failure, or from admission after a preemption, until it ran again."""
+    running_seconds: Annotated[float, Field(alias="runningSeconds")]
+    stalled_seconds: Annotated[float, Field(alias="stalledSeconds")]
+    """With `runningSeconds`, it adds up to the job's `runSeconds`."""
+    starting_seconds: Annotated[float, Field(alias="startingSeconds")]
+
+
 class Trainer(Model):
     args: list[str] | None = None
     command: list[str] | None = None
@@ -541,7 +663,7 @@ class Unfinished(Model):
     phases: dict[str, PhasesAdditionalProperty]
     """How many are in each phase."""
     resources: dict[str, float]
-    """What those that have pods request together, in cores, bytes and devices."""
+    """What those that are `Running` request together, in cores, bytes and devices."""
 
 
 class UpgradeStrategy(Model):
@@ -710,6 +832,24 @@ class BudgetStatus(Model):
     spent_hours: Annotated[float, Field(alias="spentHours")]
 
 
+class BuildRun(Model):
+    """One ended run of a build. Each edit of a BentoRequest starts another."""
+
+    after: Predecessor | None = None
+    bento_tag: Annotated[str, Field(alias="bentoTag")]
+    finished_at: Annotated[AwareDatetime, Field(alias="finishedAt")]
+    """The time of its `succeeded` or `failed` event, which identifies it within its request."""
+    image: str | None = None
+    """The image's name with its digest. Absent if the run failed."""
+    phase: Phase
+    """`Succeeded` or `Failed`."""
+    reason: str
+    """How it got its image, or why it failed."""
+    source_digest: Annotated[str | None, Field(alias="sourceDigest")] = None
+    """A digest of the files that went into the image."""
+    started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
+
+
 class Cause(Model):
     """The likely cause of a job's failure, or of its latest trouble."""
 
@@ -765,6 +905,8 @@ class EventData(Model):
     api_version: Annotated[str, Field(alias="apiVersion")]
     cluster: str
     failure: Failure | None = None
+    image: str | None = None
+    """On a build's `succeeded`: the image's name with its digest."""
     kind: str
     labels: dict[str, str]
     message: str
@@ -828,6 +970,7 @@ class Initializers(Model):
 class Job(Model):
     """A job of any kind, past or present, as history holds it."""
 
+    after: Predecessor | None = None
     api_version: Annotated[str, Field(alias="apiVersion")]
     cause: Cause | None = None
     cluster: str
@@ -856,6 +999,7 @@ class Job(Model):
     started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
     submitter: str | None = None
     """The Kubernetes user who created it. Absent if that was not recorded."""
+    time: TimeSplit | None = None
     uid: str
 
 
@@ -881,6 +1025,13 @@ class KubeDLRunPolicy(Model):
     """Settings for the queue and the gang scheduler."""
     ttl_seconds_after_finished: Annotated[int | None, Field(alias="ttlSecondsAfterFinished")] = None
     """Deletes the job this many seconds after it ends."""
+
+
+class LineageStep(Model):
+    """A service, a build or a job in a chain."""
+
+    job: Job
+    run: BuildRun | None = None
 
 
 class ModelVersion(Model):
@@ -912,10 +1063,26 @@ class PageBadNode(Model):
     """Pass it as `pageToken` to get the next page. Absent on the last one."""
 
 
+class PageBuildRun(Model):
+    """One page of a list."""
+
+    items: list[BuildRun]
+    next_page_token: Annotated[str | None, Field(alias="nextPageToken")] = None
+    """Pass it as `pageToken` to get the next page. Absent on the last one."""
+
+
 class PageJob(Model):
     """One page of a list."""
 
     items: list[Job]
+    next_page_token: Annotated[str | None, Field(alias="nextPageToken")] = None
+    """Pass it as `pageToken` to get the next page. Absent on the last one."""
+
+
+class PageProgress(Model):
+    """One page of a list."""
+
+    items: list[Progress]
     next_page_token: Annotated[str | None, Field(alias="nextPageToken")] = None
     """Pass it as `pageToken` to get the next page. Absent on the last one."""
 
@@ -972,6 +1139,32 @@ class QueueStatus(Model):
     """Jobs that wait for quota."""
 
 
+class Replica(Model):
+    """One pod of a job of any kind."""
+
+    advice: str | None = None
+    """What to do about it. Absent if the pod needs no help."""
+    attempt: Annotated[int, Field(ge=0)]
+    """The number of the attempt that is under way, or of the last if the pod has ended."""
+    containers: list[str]
+    """The main container first."""
+    created_at: Annotated[AwareDatetime, Field(alias="createdAt")]
+    index: Annotated[int, Field(ge=0)]
+    init_containers: Annotated[list[str], Field(alias="initContainers")]
+    log_url: Annotated[str | None, Field(alias="logUrl")] = None
+    """Where the operator's log store has its logs."""
+    message: str
+    """The same in plain words. It holds none of the container's output."""
+    node: str | None = None
+    pod: str
+    reason: str
+    """Why it is in that state, in Kubernetes' word, such as `ImagePullBackOff`."""
+    role: str
+    started_at: Annotated[AwareDatetime | None, Field(alias="startedAt")] = None
+    """When this attempt's main container started."""
+    state: ReplicaState
+
+
 class ReplicaSpec(Model):
     replicas: int | None = None
     """How many pods the role has. Most roles default to 1."""
@@ -1009,6 +1202,7 @@ class Stats(Model):
     from_: Annotated[AwareDatetime, Field(alias="from")]
     groups: list[GroupTally]
     """Each group over the whole span. Empty without `groupBy`."""
+    lost: LostTime | None = None
     nodes: list[NodeFailures]
     """The 20 nodes on which most failed jobs failed first, worst first."""
     now: Unfinished
@@ -1232,10 +1426,26 @@ class KubeflowXGBoostJobSpec(Model):
     """The pods of each role: `Master` or `Worker`."""
 
 
+class Lineage(Model):
+    """A chain of work, from what was asked about back to its origin."""
+
+    incomplete: bool
+    """The chain goes on to work that you may not see, or that history no longer has."""
+    steps: list[LineageStep]
+
+
 class PageEvent(Model):
     """One page of a list."""
 
     items: list[Event]
+    next_page_token: Annotated[str | None, Field(alias="nextPageToken")] = None
+    """Pass it as `pageToken` to get the next page. Absent on the last one."""
+
+
+class PageReplica(Model):
+    """One page of a list."""
+
+    items: list[Replica]
     next_page_token: Annotated[str | None, Field(alias="nextPageToken")] = None
     """Pass it as `pageToken` to get the next page. Absent on the last one."""
 
