@@ -76,6 +76,8 @@ pub struct LogFilter {
     pub pod: Option<String>,
     /// One container.
     pub container: Option<String>,
+    #[serde(rename = "pageToken")]
+    page_token: Option<String>,
 }
 
 impl Server {
@@ -112,7 +114,15 @@ impl Server {
 
     /// The start and the end of what a job's containers printed: what history kept, and what its pods hold.
     pub async fn logs(&self, uid: &str, filter: &LogFilter) -> Result<Vec<Log>, Error> {
-        Ok(self.json::<Page<Log>>(&["jobs", uid, "logs"], filter).await?.items)
+        let (mut logs, mut filter) = (Vec::new(), filter.clone());
+        loop {
+            let page: Page<Log> = self.json(&["jobs", uid, "logs"], &filter).await?;
+            logs.extend(page.items);
+            filter.page_token = page.next_page_token;
+            if filter.page_token.is_none() {
+                return Ok(logs);
+            }
+        }
     }
 
     /// Creates a job from the manifest of another, which may be gone. Without a name it takes that

@@ -12,7 +12,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 pub const IGNORE_FILE: &str = ".slipwayignore";
 const MAX_ENTRIES: usize = 10_000;
-/// Files that often hold credentials, which whoever may read the job could then read.
+/// Files that often hold credentials, which whoever may read ConfigMaps could then read.
 const CREDENTIALS: &str = "\
     .env .env.* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc \
     .git-credentials .aws/ .docker/ .kube/ .ssh/ kubeconfig credentials.json \

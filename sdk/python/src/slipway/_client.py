@@ -197,8 +197,8 @@ class Client:
     ) -> list[Log]:
         """The start and end of each log, also of pods that are gone. `replica` is like `ps-1`."""
         uid = self._find(job).uid
-        page = self.api.list_job_logs(uid, replica=replica, attempt=attempt, container=container)
-        return page.items
+        fetch = partial(self.api.list_job_logs, uid, replica=replica, attempt=attempt)
+        return list(_items(partial(fetch, container=container)))
 
     def attempts(self, job: JobRef) -> Iterator[Attempt]:
         """The ended runs of a job's replicas."""

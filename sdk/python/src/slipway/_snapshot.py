@@ -18,7 +18,7 @@ MAX_UNPACKED_BYTES = 64 << 20
 MAX_ENTRIES = 10_000
 # The start of 2000. Python cannot put files from before 1980 in a wheel.
 MODIFIED = 946_684_800
-# Files that often hold credentials, which whoever may read the job could then read.
+# Files that often hold credentials, which whoever may read ConfigMaps could then read.
 CREDENTIALS = """
     .env .env.* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc
     .git-credentials .aws/ .docker/ .kube/ .ssh/ kubeconfig credentials.json
