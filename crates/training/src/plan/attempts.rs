@@ -110,20 +110,6 @@ pub(super) fn record_last(job: &mut Snapshot, ended: EndedAttempt) {
     if succeeded { &mut role.succeeded } else { &mut role.failed }.insert(slot.index);
 }
 
-/// Records an attempt that ended after the job's outcome was decided.
-pub(super) fn record_after_job(job: &mut Snapshot, mut ended: EndedAttempt) {
-    if ended.pod.halted && ended.end.reason == Reason::DeadlineExceeded {
-        ended.end.outcome = Outcome::Stopped;
-        ended.end.reason = Reason::JobEnded.into();
-        ended.end.message.clear();
-    }
-    if ended.in_place || ended.pod.meta.deleting {
-        record(job, ended)
-    } else {
-        record_last(job, ended)
-    }
-}
-
 /// Makes the replica need a new pod, which starts with the attempt after `attempts`.
 pub(super) fn supersede(job: &mut Snapshot, slot: Slot, attempts: u32) {
     let role = job.role_record_mut(slot);

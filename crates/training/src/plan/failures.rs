@@ -5,7 +5,7 @@ use slipway_frameworks::{OnFailure, RestartPolicy};
 use slipway_messages::cause::replica_name;
 use slipway_messages::output::is_from_kubernetes;
 use slipway_resources::failure::{CauseCategory, Failure};
-use slipway_resources::lifecycle::{Outcome, Phase, last_step};
+use slipway_resources::lifecycle::{EventName, Outcome, Phase, last_step};
 use slipway_resources::reason::Reason;
 use slipway_resources::status::Rejection;
 
@@ -29,7 +29,7 @@ pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRe
     if job.record().draining || is_over || job.is_scaled_down(slot) {
         return;
     }
-    let message = format!("Pod {} was told to stop ({}).", pod.meta.name, stop.reason);
+    let message = stop_message(pod, &stop.reason);
     if restart::mark_restarting(job, Reason::Disrupted, &message) {
         job.status.record.disrupted_pod = Some(pod.meta.name.clone());
         job.status.attribute(Failure {
@@ -46,6 +46,34 @@ pub(super) fn record_stopping(job: &mut Snapshot, pod: ReplicaPod, stop: &StopRe
     }
 }
 
+fn stop_message(pod: ReplicaPod, reason: &str) -> String {
+    format!("Pod {} was told to stop ({reason}).", pod.meta.name)
+}
+
+/// Whether the job began its latest restart because someone else had deleted the pod.
+fn was_deleted_by_another(job: &Snapshot, pod: ReplicaPod) -> bool {
+    let restart = job.record().transitions.iter().rfind(|it| it.event == EventName::Restarting);
+    let message = stop_message(pod, Reason::PodDeleted.into());
+    restart.is_some_and(|it| pod.created <= it.time && it.message == message)
+}
+
+/// Records an attempt that ended after the job's outcome was decided.
+pub(super) fn record_after_job(job: &mut Snapshot, mut ended: EndedAttempt) {
+    let EndedAttempt { pod, end, .. } = &mut ended;
+    let was_halted = pod.halted && end.reason == Reason::DeadlineExceeded;
+    // The job may have ended while it was stopping its pods for another reason.
+    if was_halted || (end.reason == Reason::PodDeleted && !was_deleted_by_another(job, *pod)) {
+        end.outcome = Outcome::Stopped;
+        end.reason = Reason::JobEnded.into();
+        end.message.clear();
+    }
+    if ended.in_place || ended.pod.meta.deleting {
+        attempts::record(job, ended)
+    } else {
+        attempts::record_last(job, ended)
+    }
+}
+
 /// Records an attempt that ended while the job was stopping its pod anyway.
 pub(super) fn record_stopped(job: &mut Snapshot, mut ended: EndedAttempt) {
     let last = last_step(&job.record().transitions);
@@ -58,6 +86,11 @@ pub(super) fn record_stopped(job: &mut Snapshot, mut ended: EndedAttempt) {
             _ if last.is_some_and(|it| it.reason == Reason::Stalled) => Reason::Stalled,
             _ => Reason::JobRestarted,
         });
+    } else if ended.end.reason == Reason::PodDeleted && !was_deleted_by_another(job, ended.pod) {
+        // It was stopping before the job deleted it, which only its kubelet can have caused.
+        ended.end.reason = Reason::TerminationByKubelet.into();
+        // With that reason the message is public, so it must not be the program's output.
+        ended.end.message.clear();
     }
     attempts::record(job, ended);
 }

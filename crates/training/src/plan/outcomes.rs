@@ -157,7 +157,7 @@ fn record_in_order<'a>(
             }
         }
         if job.has_succeeded() || job.status.is_finished() {
-            attempts::record_after_job(job, ended);
+            failures::record_after_job(job, ended);
             continue;
         }
         if follows_unexplained {

@@ -155,7 +155,7 @@ impl Backend<Self> for Simulation<'_> {
             let is_ours = world.stopped.contains(&self.cached_pods[&it.pod].meta.uid);
             assert!(
                 !is_ours,
-                "our own deletion counts as a disruption: {it:#?}\n{:#?}",
+                "our own deletion counts as a disruption: {it:?}\n{:?}",
                 world.record()
             );
         }

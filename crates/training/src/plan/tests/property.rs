@@ -282,6 +282,10 @@ impl Run {
                 self.in_flight.extend(creates);
             }
         });
+        // A cache that has gone back in time may end a drain whose pods are still there.
+        if is_stale && self.world.view.record().is_none_or(|it| !it.draining) {
+            self.world.stopped.clear();
+        }
         self.check_claim(&before, self.world.created.len() > made);
         self.check_created(made, is_stale);
     }

@@ -166,7 +166,7 @@ fn a_launcher_that_waits_for_slow_workers_does_not_cost_the_grant() {
     }
     world.pass_time(1000);
     world.start_all();
-    assert_eq!(world.events(), "created queued admitted running");
+    assert_eq!(world.events(), "created queued admitted waiting running");
 }
 
 #[test]
