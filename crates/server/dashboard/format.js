@@ -87,7 +87,7 @@ export function byScarcity(left, right) {
 export function resources(amounts) {
   const describe = (name) => {
     const text = amount(name, quantity(String(amounts[name])));
-    return name === "memory" ? text : `${text} ${resourceName(name)}`;
+    return (name === "memory" ? text : `${text} ${resourceName(name)}`).replace(" ", "\u00a0");
   };
   const names = Object.keys(amounts).filter((name) => name !== "pods");
   return names.sort(byScarcity).map(describe).join(" · ");

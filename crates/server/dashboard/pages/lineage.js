@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime, shortDigest } from "../format.js";
-import { codeDownload, digest } from "../parts/artifacts.js";
+import { codeDownload } from "../parts/artifacts.js";
 import { icon } from "../parts/icons.js";
 import { kindOf } from "../parts/jobs.js";
 import { empty } from "../parts/states.js";
@@ -74,7 +74,7 @@ function stepCard({ job, run }, symbol) {
         [finishedAt ? "Finished" : "Created", dateTime(finishedAt ?? job.createdAt)],
         ["Bento", run?.bentoTag],
         ["Code", codeDownload(job)],
-        ["Image", image && digest(image)],
+        ["Image", image && h("code", image)],
       ]),
     ),
   );

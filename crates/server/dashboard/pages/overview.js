@@ -233,7 +233,8 @@ function lostTime({ byCause, byNode }) {
         bars(
           byCause,
           (name) => LOSSES.get(name) ?? format.words(name),
-          (name) => ({ Starting: "waiting", Stalled: "bad" })[name] ?? "warning",
+          (name) =>
+            ({ Starting: "accent", Preempted: "waiting", Stalled: "bad" })[name] ?? "warning",
         ),
       ),
       part(

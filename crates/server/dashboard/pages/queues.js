@@ -121,9 +121,10 @@ function quota(status) {
 function budget(status) {
   const { resource, spentHours, hours, period, renewsAt } = status;
   const share = spentHours / hours;
+  const span = period === "day" ? "Today" : `This ${period}`;
   const [spent, all] = [spentHours, hours].map((it) => format.number(format.inHours(resource, it)));
   const text = `${spent} of ${all} ${format.hoursUnit(resource)}`;
-  const note = [`${share >= 1 ? "Spent for the" : "This"} ${period}; renews `, time(renewsAt)];
+  const note = [`${share >= 1 ? `Spent for the ${period}` : span}; renews `, time(renewsAt)];
   return meter(
     `${named(status)} budget`,
     text,

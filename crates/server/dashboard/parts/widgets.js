@@ -7,7 +7,8 @@ import { icon } from "./icons.js";
 
 /** The colour of each phase, outcome of an attempt and state of a queue or node. The rest are grey. */
 const TONES = {
-  active: ["Starting", "Running", "Upgrading"],
+  accent: ["Starting"],
+  active: ["Running", "Upgrading"],
   good: ["Succeeded", "Active"],
   bad: ["Failed", "Invalid", "Tainted"],
   warning: ["Restarting", "Degraded", "Disrupted", "Paused", "Suspect", "Stuck"],
@@ -55,7 +56,10 @@ export function switcher(kind, label, choices) {
 export function table(columns, rows, keyOf = (row) => row.uid) {
   // A narrow screen has no row of headings, and shows each cell's label beside it.
   const cells = (row) =>
-    columns.map(([name, cell, kind]) => h("td", { class: kind, "data-label": name }, cell(row)));
+    columns.map(([name, cell, kind]) => {
+      const content = cell(row);
+      return h("td", { class: kind, "data-label": content !== NONE && name }, content);
+    });
   return h(
     ".table-frame",
     h(

@@ -91,28 +91,24 @@ function stuckJob(job, [title, advice], waiter) {
     "alert",
     h(".eyebrow", `Needs attention · ${job.reason}`),
     h("h2", title),
-    h("p.muted", whatItLacks(job, waiter)),
     advice && h("p.advice", advice),
+    h("p.muted", whatItLacks(job, waiter)),
     waitFacts(job, waiter),
     excerpt(format.splitMessage(job.message)[1]),
   );
 }
 
 function stuckReplicas([first, ...rest]) {
-  const name = format.replicaName(first);
+  const who = rest.length ? `and ${format.count(rest.length, "other replica")} are` : "is";
+  const why = needsHelp(first)?.[0].replace(/^./, (letter) => `: ${letter.toLowerCase()}`);
   return callout(
     "Status",
     "warning",
     "alert",
     h(".eyebrow", `Needs attention · ${first.reason}`),
-    h(
-      "h2",
-      rest.length
-        ? `${name} and ${format.count(rest.length, "other replica")} are stuck`
-        : `${name} is stuck`,
-    ),
-    h("p.muted", first.message),
+    h("h2", `${format.replicaName(first)} ${who} stuck`, why),
     h("p.advice", first.advice),
+    h("p.muted", first.message),
   );
 }
 

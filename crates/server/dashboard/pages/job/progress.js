@@ -8,7 +8,7 @@ import { card, facts, meter, time } from "../../parts/widgets.js";
 
 const MAX_CHARTS = 9;
 const SHARES = [
-  ["startingSeconds", "Starting", "waiting"],
+  ["startingSeconds", "Starting", "accent"],
   ["runningSeconds", "Running", "active"],
   ["restartingSeconds", "Lost to restarts", "warning"],
   ["stalledSeconds", "Stalled", "bad"],
