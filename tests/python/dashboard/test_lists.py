@@ -114,3 +114,5 @@ def test_other_kinds_have_pages_of_their_own(
     tab.link(name).click()
     expect(tab.region("Events")).to_contain_text("created")
     expect(tab.link(section)).to_have_attribute("aria-current", "page")
+    if phase == "Starting":
+        expect(page.locator(".span.faint").last).to_have_text("Starting")

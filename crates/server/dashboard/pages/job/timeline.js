@@ -26,7 +26,7 @@ function underWay(replicas, ended) {
     const since = Math.max(instant(replica.createdAt), instant(last?.finishedAt ?? 0));
     const { role, index, attempt: number, reason } = replica;
     const outcome = isStuck(replica) ? "Stuck" : replica.state;
-    const [startedAt, finishedAt] = [replica.startedAt ?? since, Date.now()];
+    const [startedAt, finishedAt] = [Math.max(since, instant(replica.startedAt ?? 0)), Date.now()];
     return { role, index, number, outcome, reason, startedAt, finishedAt, isLive: true };
   });
 }
@@ -56,7 +56,7 @@ export function timeline({ job, rights }, events, { items, isCut }, pods) {
   const length = Math.max(1000, ...ends.map((end) => end - start));
   const place = (from, to) => ({
     "--from": `${(100 * Math.max(0, from - start)) / length}%`,
-    "--length": `${(100 * Math.max(0, to - from)) / length}%`,
+    "--length": `${(100 * Math.max(0, to - Math.max(from, start))) / length}%`,
   });
   const logLink = (attempt) =>
     rights.logs && jobLink(job.uid, { tab: "logs", ...logQuery(attempt) });
@@ -140,13 +140,10 @@ export function timeline({ job, rights }, events, { items, isCut }, pods) {
 
 /** From each change of phase to the next. The phase in which a job ended has no length. */
 function phaseSpans(job, events) {
-  const steps = events.map(({ time, data }) => ({ time, phase: data.phase }));
-  // No event marks the moment at which a job that needs no queue asks for its pods.
-  const next = steps.findIndex(({ phase }) => phase !== "Pending");
-  const pendingUntil = instant(steps[next]?.time ?? Date.now());
-  if (steps.length && next !== 0 && job.startedAt && instant(job.startedAt) < pendingUntil) {
-    steps.splice(next < 0 ? steps.length : next, 0, { time: job.startedAt, phase: "Starting" });
-  }
+  const steps = withStart(
+    job,
+    events.map(({ time, data }) => ({ time, phase: data.phase })),
+  );
   const changes = steps.filter(({ phase }, at) => phase !== steps[at - 1]?.phase);
   const spans = changes.map(({ time, phase }, at) => ({
     phase,
@@ -157,6 +154,19 @@ function phaseSpans(job, events) {
     ({ from, to }) => to > from,
   );
   return lasting.slice(-MAX_BARS);
+}
+
+/** Adds the step from Pending to Starting, which has an event only if a queue admits the job. */
+function withStart({ startedAt, time }, steps) {
+  const pending = steps.findIndex(({ phase }) => phase !== "Pending");
+  const next = pending < 0 ? steps.length : pending;
+  if (next === 0 || ["Queued", "Suspended", "Starting"].includes(steps[next]?.phase)) return steps;
+  const until = instant(steps[next]?.time ?? Date.now());
+  // Ray's kinds have no start time until they are ready.
+  const isKnown = startedAt && instant(startedAt) < until;
+  const start = isKnown ? instant(startedAt) : until - 1000 * (time?.startingSeconds ?? 0);
+  const step = { time: Math.max(start, instant(steps[0].time)), phase: "Starting" };
+  return start < until ? steps.toSpliced(next, 0, step) : steps;
 }
 
 function attemptTable(attempts, logLink) {
