@@ -138,6 +138,7 @@ ray:
 - otlp-endpoint
 - without-history
 server:
+- build-namespace
 - cluster-name
 - database-url
 - ignore-rivals
@@ -147,6 +148,7 @@ server:
 - listen
 - log-format
 - log-level
+- log-url-template
 - namespaces
 - nats-ca
 - nats-cert

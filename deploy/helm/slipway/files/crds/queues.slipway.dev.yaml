@@ -345,6 +345,9 @@ spec:
                       type: string
                     flavor:
                       type: string
+                    lent:
+                      description: The part of its idle quota that other queues are using.
+                      type: string
                     quota:
                       type: string
                     resource:
