@@ -29,9 +29,13 @@ async fn it_stands_still_while_a_job_cannot_be_scheduled_or_is_suspended() {
         let served = eventually("history to catch up", async || {
             let past = cluster.server().job(&job.uid).await?.unwrap_or_default();
             ensure!(past.phase == phase, "{past:?}");
-            Ok(past.run_seconds)
+            Ok(past)
         })
         .await;
+        let time = served.time.unwrap();
+        assert!((time.running_seconds - wanted).abs() < 0.001, "{time:?}");
+        assert!(phase != Phase::Starting || time.starting_seconds > 2.0, "{time:?}");
+        let served = served.run_seconds;
         let query = sqlx::query_scalar("SELECT run_seconds FROM slipway_jobs WHERE uid = $1");
         let viewed: Option<f64> = query.bind(&job.uid).fetch_one(&database).await.unwrap();
         let described = cluster.slipway(&["describe", &job.name, "-o=json"]).await.success();
