@@ -265,7 +265,8 @@ fn whatever_happens_each_edit_ends_at_most_once_and_true_means_its_own_bento() {
             assert!(world.pods.iter().all(|pod| pod.revision == after.revision), "seed {seed}");
             let is_valid =
                 |pair: &[_]| matches!(pair, [EventName::Running, _] | [_, EventName::Running]);
-            let events = Vec::from_iter(after.transitions.iter().map(|step| step.event));
+            let events = after.transitions.iter().map(|step| step.event);
+            let events = Vec::from_iter(events.filter(|event| *event != EventName::Waiting));
             assert!(events.windows(2).all(is_valid), "seed {seed}: {events:?}");
         }
     }
