@@ -1,10 +1,12 @@
 """These tests run in a sandbox, started by `tests/tests/cluster/python.rs`."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
 import pytest
 from cluster import Namespace
+from own_server import OwnServer
 from playwright.sync_api import Browser, expect, sync_playwright
 from tab import PATIENCE, Tab
 
@@ -33,3 +35,11 @@ def tab(browser: Browser, request: pytest.FixtureRequest) -> Iterator[Tab]:
         yield tab
         tab.screenshot(f"end-of-{request.node.name}")
         assert tab.faults == []
+
+
+@pytest.fixture
+def server(tab: Tab) -> Iterator[OwnServer]:
+    """Takes the place of the sandbox's, for the tab."""
+    with contextlib.closing(OwnServer()) as server:
+        tab.url = server.url
+        yield server

@@ -1,9 +1,11 @@
 """Puts work straight into history, for what Kubernetes would refuse or take hours to make."""
 
 import asyncio
+import base64
 import json
 import os
 import uuid
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -44,6 +46,7 @@ def report(
     text: str = "",
     kind: str = "kubeflow.org/v1/PyTorchJob",
     uid: str | None = None,
+    version: int = 1,
     **fields: Any,  # noqa: ANN401
 ) -> str:
     """A job that has just failed, with `text` wherever a user's may be. `fields` change that."""
@@ -58,7 +61,8 @@ def report(
         **dict.fromkeys(["createdAt", "startedAt", "finishedAt", "deletedAt"], now),
         **words,
         "object": {**where, **what},
-        "version": 1,
+        # Newer than any inventory, which would otherwise find that the job is gone.
+        "version": 2**50 + version,
         "phase": "Failed",
         "labels": {text: text} if text else {},
         "details": {text: text} if text else {},
@@ -71,3 +75,15 @@ def report(
     }
     publish(f"report.{uid}", body | fields)
     return uid
+
+
+def keep_log(uid: str, pod: str, head: str, text: str) -> None:
+    """As the builder sends that of a failed build."""
+
+    def packed(lines: str) -> str:
+        deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        return base64.b64encode(deflate.compress(lines.encode()) + deflate.flush()).decode()
+
+    log = {"role": "Builder", "index": 0, "attempt": 1, "pod": pod, "container": "build"}
+    log |= {"head": packed(head), "text": packed(text), "cut": True, "live": False}
+    publish(f"log.{uid}.0", {"cluster": "default", "uid": uid, "leader": True, "log": log})

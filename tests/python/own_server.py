@@ -24,7 +24,8 @@ class OwnServer:
             f":{self.nats.port}", f":{self.relay.getsockname()[1]}"
         )
         command = [os.environ["SLIPWAY"], "serve", "server", f"--listen={address}"]
-        self.process = subprocess.Popen([*command, f"--nats-url={relayed}"])
+        command += [f"--nats-url={relayed}", "--log-url-template=https://logs.example/{pod}"]
+        self.process = subprocess.Popen(command)
         with httpx.Client(transport=httpx.HTTPTransport(retries=9), timeout=60) as http:
             while not http.get(f"{self.url}/readyz").is_success:
                 assert self.process.poll() is None

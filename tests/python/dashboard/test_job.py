@@ -40,6 +40,7 @@ def test_a_job_appears_live_and_is_suspended_resumed_deleted_and_run_again(
     expect(phase).to_have_text("Suspended")
     page.get_by_role("button", name="Resume").click()
     expect(phase).to_have_text("Running")
+    expect(page.get_by_role("row").filter(has_text="Stopped")).to_contain_text("Suspended")
     tab.screenshot("running")
     tab.confirm("Delete")
     expect(phase).to_have_text("Deleted")

@@ -6,7 +6,7 @@ import hashlib
 import uuid
 from typing import Any
 
-from cluster import Namespace
+from cluster import Namespace, resource
 from history import ago, publish, report, steps
 from playwright.sync_api import expect
 from tab import Tab
@@ -54,11 +54,16 @@ def test_a_digest_leads_back_to_the_code(namespace: Namespace, tab: Tab) -> None
     assert download.value.path().read_bytes() == code
 
 
-def test_a_failed_build_has_a_short_cause_over_its_log(namespace: Namespace, tab: Tab) -> None:
-    cause = "The build pod exited with 1 (Error)."
-    message = f"{cause} Its log ends:\nCollecting torch\nNo matching distribution"
-    uid = report(namespace, "iris", kind=BUILD, reason="BuildFailed", message=message)
-    tab.sign_in(f"jobs/{uid}")
-    expect(tab.region("Likely cause").get_by_role("heading")).to_have_text(cause)
-    expect(tab.region("Likely cause").locator("pre")).to_contain_text("No matching distribution")
-    tab.screenshot("failed-build")
+def test_a_ray_service_that_times_out_keeps_its_last_fault(namespace: Namespace, tab: Tab) -> None:
+    pod = {"nodeSelector": {"rack": "none"}, "containers": [{"name": "ray", "image": "busybox"}]}
+    spec = {
+        "serveConfigV2": "applications: [{name: a, import_path: 'a:app'}]",
+        "rayClusterConfig": {"headGroupSpec": {"rayStartParams": {}, "template": {"spec": pod}}},
+    }
+    service = resource("ray.io/v1", "RayService", "homeless", spec)
+    service["metadata"]["annotations"] = {"ray.io/initializing-timeout": "8s"}
+    namespace.apply(service)
+    tab.sign_in(f"services?namespace={namespace.name}")
+    tab.link("homeless").click()
+    expect(tab.region("Likely cause")).to_contain_text("head")
+    tab.screenshot("ray-timeout")

@@ -3,6 +3,8 @@
 import re
 
 from cluster import UNTIL_STOPPED, Namespace, resource, shell_job
+from history import keep_log, report
+from own_server import OwnServer
 from playwright.sync_api import expect
 from tab import Tab
 
@@ -19,6 +21,7 @@ def test_the_live_log_opens_and_holds_still_while_it_is_read(
     namespace: Namespace, tab: Tab
 ) -> None:
     manifest = shell_job("chatty", SCRIPT).model_dump(by_alias=True, exclude_none=True)
+    manifest["metadata"]["annotations"] = {"slipway.dev/restart-scope": "replica"}
     master = manifest["spec"]["pytorchReplicaSpecs"]["Master"]
     master["restartPolicy"] = "OnFailure"
     pod = master["template"]["spec"]
@@ -83,3 +86,21 @@ def test_a_ray_cluster_has_live_logs(namespace: Namespace, tab: Tab) -> None:
     tab.link("bare").click()
     tab.link("Logs").click()
     expect(page.locator(".log")).to_have_text("hello")
+
+
+def test_a_failed_build_has_a_short_cause_over_its_kept_log(
+    namespace: Namespace, tab: Tab, server: OwnServer
+) -> None:
+    kind, cause = "resources.yatai.ai/v1alpha1/BentoRequest", "The build pod exited with 1 (Error)."
+    uid = report(namespace, "iris", kind=kind, reason="BuildFailed", message=cause)
+    keep_log(uid, "iris-builder", head="STEP 1/9\n", text="No matching distribution\n")
+    tab.poll_often()
+    page = tab.sign_in(f"jobs/{uid}")
+    expect(tab.region("Likely cause").get_by_role("heading")).to_have_text(cause)
+    expect(tab.region("Likely cause").locator("pre")).to_have_text("No matching distribution")
+    tab.screenshot("failed-build")
+    tab.link("Open the log of builder-0").click()
+    lines = ["STEP 1/9", "Lines may be missing here", "No matching distribution"]
+    expect(page.locator(".log > span")).to_have_text(lines)
+    expect(tab.link("Whole log")).to_have_attribute("href", "https://logs.example/iris-builder")
+    tab.screenshot("kept-log")

@@ -1,23 +1,13 @@
 """What the page says when something is wrong, and how it recovers."""
 
-import contextlib
 import signal
 import uuid
-from collections.abc import Iterator
 
-import pytest
 from cluster import Namespace
 from history import report
 from own_server import OwnServer
 from playwright.sync_api import expect
 from tab import Tab
-
-
-@pytest.fixture
-def server(tab: Tab) -> Iterator[OwnServer]:
-    with contextlib.closing(OwnServer()) as server:
-        tab.url = server.url
-        yield server
 
 
 def test_errors_say_what_is_wrong_and_an_outage_passes(namespace: Namespace, tab: Tab) -> None:

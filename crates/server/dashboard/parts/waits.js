@@ -30,6 +30,7 @@ const WAITS = new Map(
     RequestRefused: ["Kubernetes refuses a part of it", "Mend what the refusal names."],
     ResourceClaimNotFound: ["A ResourceClaim is missing", "Create it, or correct its name."],
     Retrying: ["A step keeps failing, and is being tried again"],
+    RunContainerError: ["A container cannot start"],
     RuntimeNotFound: ["Its runtime does not exist", "Create it, or correct runtimeRef."],
     ServeConfigRejected: ["Ray rejects its Serve config", "Correct serveConfigV2."],
     SlowStart: ["A pod is slow to start"],

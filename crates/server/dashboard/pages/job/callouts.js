@@ -13,6 +13,7 @@ import { logQuery } from "./log-viewer.js";
 import { isLive, isStuck } from "./replicas.js";
 
 const LAST_LINES = 8;
+const MAX_HEADING = 130;
 const CAUSES = {
   Memory: [
     "memory",
@@ -52,6 +53,12 @@ function callout(name, colour, symbol, ...content) {
   );
 }
 
+/** A message as a heading. A long one keeps only its first clause there. */
+function statement(text) {
+  const [, head, rest] = (text.length > MAX_HEADING && text.match(/^(.{30,}?)[.:] (.+)$/)) || [];
+  return head ? [h("h2", head), h("p.muted", rest)] : h("h2", text);
+}
+
 const excerpt = (text) =>
   text && h("pre.excerpt", format.plainLog(text).slice(-LAST_LINES).join("\n"));
 
@@ -78,7 +85,7 @@ function status(job, waiter) {
     tone(job.phase),
     { Suspended: "pause", Degraded: "alert", Restarting: "repeat" }[job.phase] ?? "clock",
     h(".eyebrow", format.words(job.reason || job.phase)),
-    h("h2", whatItLacks(job, waiter)),
+    statement(whatItLacks(job, waiter)),
     waitFacts(job, waiter),
     excerpt(format.splitMessage(job.message)[1]),
   );
@@ -151,7 +158,7 @@ function cause({ uid, phase, cause }, log, hasRecovered) {
     phase === "Failed" ? "bad" : "warning",
     symbol,
     h(".eyebrow", title, name && ` · ${name}`),
-    h("h2", headline),
+    statement(headline),
     advice && h("p.muted", advice),
     attempt &&
       facts([

@@ -64,10 +64,9 @@ async function load(job, query) {
   );
   const blamed =
     job.cause?.attempt && known.find((log) => matches(log, logQuery(job.cause.attempt)));
-  const byDefault = (job.phase === "Failed" && blamed) || known[0];
-  const candidates = known.filter((log) =>
-    matches(log, query.replica ? query : logQuery(byDefault)),
-  );
+  const byDefault = () =>
+    job.phase === "Failed" && blamed ? logQuery(blamed) : { replica: replicaName(known[0]) };
+  const candidates = known.filter((log) => matches(log, query.replica ? query : byDefault()));
   const textOf = (wanted) => read.find((log) => isSame(log, wanted));
   // Of an attempt's containers, the one that has printed may be an init container.
   const latest = candidates.filter((log) => log.attempt === candidates[0].attempt);
