@@ -13,6 +13,10 @@ from tab import PATIENCE, Tab
 expect.set_options(timeout=PATIENCE)
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "slow: runs only with `cargo xtask test --full`")
+
+
 @pytest.fixture
 def namespace() -> Iterator[Namespace]:
     namespace = Namespace()

@@ -5,6 +5,7 @@ import re
 import uuid
 from typing import Any
 
+import pytest
 from cluster import UNTIL_STOPPED, Namespace, shell_job
 from history import ago, report, steps
 from playwright.sync_api import Route, expect
@@ -72,6 +73,7 @@ def test_a_stuck_replica_of_a_running_job_is_named_with_what_to_do(
     expect(tab.region("Events")).to_contain_text(re.compile("waiting.*limping-worker-0"))
 
 
+@pytest.mark.slow
 def test_a_failed_job_says_that_its_pods_still_run(namespace: Namespace, tab: Tab) -> None:
     script = f'[ "$RANK" = 1 ] && exit 3; {UNTIL_STOPPED}'
     job = namespace.client.submit(shell_job("untidy", script, workers=1, clean_pod_policy="None"))

@@ -6,6 +6,7 @@ import hashlib
 import uuid
 from typing import Any
 
+import pytest
 from cluster import Namespace, resource
 from history import ago, publish, report, steps
 from playwright.sync_api import expect
@@ -54,6 +55,7 @@ def test_a_digest_leads_back_to_the_code(namespace: Namespace, tab: Tab) -> None
     assert download.value.path().read_bytes() == code
 
 
+@pytest.mark.slow
 def test_a_ray_service_that_times_out_keeps_its_last_fault(namespace: Namespace, tab: Tab) -> None:
     pod = {"nodeSelector": {"rack": "none"}, "containers": [{"name": "ray", "image": "busybox"}]}
     spec = {

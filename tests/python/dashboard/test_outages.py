@@ -3,6 +3,7 @@
 import signal
 import uuid
 
+import pytest
 from cluster import Namespace
 from history import report
 from own_server import OwnServer
@@ -37,6 +38,7 @@ def test_errors_say_what_is_wrong_and_an_outage_passes(namespace: Namespace, tab
     expect(tab.row("kept")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_hung_server_and_one_without_nats_are_not_called_live(
     namespace: Namespace, tab: Tab, server: OwnServer
 ) -> None:

@@ -32,14 +32,27 @@ async fn the_sdk_and_the_examples_work_on_a_cluster() {
     pytest(cluster.command(interpreter().await, &[]), "tests/python/test_sdk.py").await;
 }
 
+async fn dashboard(markers: &str) {
+    let cluster = Cluster::shared().await;
+    let mut python = cluster.command(interpreter().await, &[]);
+    python.env("PYTEST_ADDOPTS", format!("-m '{markers}'"));
+    in_browser(python, "tests/python/dashboard").await;
+}
+
 #[tokio::test]
 async fn every_page_of_the_dashboard_works() {
-    let cluster = Cluster::shared().await;
-    in_browser(cluster.command(interpreter().await, &[]), "tests/python/dashboard").await;
+    dashboard("not slow").await;
 }
 
 #[tokio::test]
 async fn the_cli_the_sdk_and_the_dashboard_explain_a_rank_out_of_memory() {
     let cluster = Cluster::shared().await;
     in_browser(cluster.command(interpreter().await, &[]), "tests/python/test_post_mortem.py").await;
+}
+
+mod slow {
+    #[tokio::test]
+    async fn the_dashboard_explains_outages_timeouts_and_leftover_pods() {
+        super::dashboard("slow").await;
+    }
 }
