@@ -100,7 +100,7 @@ pub async fn list_job_logs(
     let mut kept = request.server.store.logs(&job.uid).await?;
     kept.retain(|log| query.matches(log));
     let found = match request.server.pods.find(&request).await {
-        Err(failure) if failure.status() == StatusCode::FORBIDDEN => None,
+        Err(failure) if failure.status().is_client_error() => None,
         found => Some(found?),
     };
 

@@ -11,6 +11,8 @@ use slipway_resources::kinds::annotation;
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A pod that outlasts its grace period by this long is stuck.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);
+/// A pod that has had its node for this long and has run nothing may need help.
+const SLOW_AFTER: SignedDuration = SignedDuration::from_mins(2);
 
 const GATED: &str = "SchedulingGated";
 const NODE_UNREACHABLE: &str = "NodeUnreachable";
@@ -47,6 +49,9 @@ impl JobPod {
         let state = state(pod, status, main);
         let (reason, mut message) = explain(pod, status, state);
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let runs = Vec::from_iter(statuses(status).filter_map(latest_run));
+        let is_slow = state == ReplicaState::Starting && runs.is_empty() && is_long_placed(status);
+        let advice = advice(&reason, state).or(is_slow.then_some("Its Events may say why."));
         let replica = Replica {
             role,
             index,
@@ -54,7 +59,7 @@ impl JobPod {
             pod: pod.name_any(),
             node: spec.node_name.clone(),
             state,
-            advice: advice(&reason, state).map(str::to_owned),
+            advice: advice.map(str::to_owned),
             reason,
             message,
             created_at: pod.creation_timestamp().map(|time| time.0).unwrap_or_default(),
@@ -63,7 +68,7 @@ impl JobPod {
             init_containers: names(spec.init_containers.as_deref().unwrap_or_default()),
             log_url: None,
         };
-        Some(Self { replica, runs: statuses(status).filter_map(latest_run).collect() })
+        Some(Self { replica, runs })
     }
 
     /// The main container, or until that has run, the init container that the pod is at.
@@ -89,6 +94,12 @@ fn condition<'a>(status: &'a PodStatus, name: &str, value: &str) -> Option<&'a P
     status.conditions.iter().flatten().find(|it| it.type_ == name && it.status == value)
 }
 
+fn is_long_placed(status: &PodStatus) -> bool {
+    let placed = condition(status, "PodScheduled", "True");
+    let since = placed.and_then(|it| it.last_transition_time.as_ref());
+    since.is_some_and(|since| Timestamp::now().duration_since(since.0) > SLOW_AFTER)
+}
+
 /// While a container waits to restart, the kubelet serves the log of its last run.
 fn latest_run(status: &ContainerStatus) -> Option<ContainerRun> {
     let running = status.state.as_ref().and_then(|state| state.running.as_ref());
@@ -97,7 +108,8 @@ fn latest_run(status: &ContainerStatus) -> Option<ContainerRun> {
     let started_at = running.map(|it| &it.started_at).or_else(|| Some(&exit()?.started_at))?;
     Some(ContainerRun {
         container: status.name.clone(),
-        started_at: started_at.as_ref().map(|time| time.0),
+        // The kubelet gives the epoch for a container that could not start.
+        started_at: started_at.as_ref().map(|time| time.0).filter(|time| time.as_second() > 0),
         is_running: running.is_some(),
     })
 }
@@ -149,6 +161,9 @@ fn explain(pod: &Pod, status: &PodStatus, state: ReplicaState) -> (String, Strin
     let waiting = || statuses(status).find_map(|it| it.state.as_ref()?.waiting.as_ref());
     let reason = waiting().and_then(|it| it.reason.as_deref()).unwrap_or("Pending");
     match (pod_wait::pending(status), state) {
+        (_, ReplicaState::Running) if condition(status, "ContainersReady", "False").is_some() => {
+            said("ContainersNotReady", "runs, but not all of its containers are ready.")
+        }
         (_, ReplicaState::Running) => Default::default(),
         (Some(words), _) => said(reason, &words),
         (None, ReplicaState::Failed) => {
@@ -238,12 +253,18 @@ mod tests {
         let evicted = with(done.clone(), "conditions", is("DisruptionTarget", "True", "Preempted"));
         let deleted = |time| with(done.clone(), "metadata.deletionTimestamp", json!(time));
         let again = with(main("Running", exit(1, "Error")), "spec.restartPolicy", json!("Always"));
+        let unready = with(runs.clone(), "conditions", is("ContainersReady", "False", ""));
+        let mut slow =
+            with(waiting("ContainerCreating"), "conditions", is("PodScheduled", "True", ""));
+        slow["conditions"][0]["lastTransitionTime"] = json!(Timestamp::UNIX_EPOCH);
         for (change, state, reason, has_advice) in [
             (json!({"spec.nodeName": null}), Pending, "Pending", false),
             (unplaced, Pending, "Unschedulable", true),
             (gated, Pending, GATED, false),
             (waiting("ContainerCreating"), Starting, "ContainerCreating", false),
             (waiting("ImagePullBackOff"), Starting, "ImagePullBackOff", true),
+            (slow, Starting, "ContainerCreating", true),
+            (unready, Running, "ContainersNotReady", false),
             (runs, Running, "", false),
             (again, Starting, "Error", true),
             (main("Running", exit(0, "Completed")), Succeeded, "Completed", false),

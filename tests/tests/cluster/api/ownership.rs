@@ -30,7 +30,9 @@ async fn only_a_jobs_own_pods_are_listed_and_each_has_its_link() {
         &format!("--build-namespace={}", builds.namespace),
         "--log-url-template=https://logs.example/{namespace}/{pod}/{container}?node={node}&to={to}",
     ];
-    let server = cluster.serve("server", &flags).await;
+    let port = cluster.sandbox.port().unwrap();
+    let server = cluster.sandbox.serve_on(port, "server", &flags).unwrap();
+    server.ready().await.unwrap();
     let admin = Caller::administrator(cluster, &server.url);
 
     // A finished job that still has a pod, beside one of an earlier job of its name.
