@@ -30,9 +30,15 @@ def test_a_digest_leads_back_to_the_code(namespace: Namespace, tab: Tab) -> None
         | {"bentoTag": f"iris:v{at}", "image": f"registry.example/iris:v{at}@{digest}"}
         for at, digest in enumerate(digests)
     ]
-    report(namespace, "iris", kind=BUILD, runs=runs, after=after, **done)
+    build = report(namespace, "iris", kind=BUILD, runs=runs, after=after, **done)
     image = {"image": runs[0]["image"]}
-    service = report(namespace, "serve", kind="ray.io/v1/RayService", details=image)
+    of_build = {
+        "apiVersion": BUILD.rpartition("/")[0],
+        "kind": "BentoRequest",
+        "name": "iris",
+        "uid": build,
+    }
+    service = report(namespace, "serve", kind="ray.io/v1/RayService", details=image, after=of_build)
 
     page = tab.sign_in(f"jobs/{service}?tab=lineage&namespace={namespace.name}")
     names = page.locator(".step .row-link")

@@ -27,12 +27,12 @@ export function chain({ steps, incomplete }, viewer) {
     return h(".card", empty("search", "No build that you may see made this image"));
   const category = (step) => kindOf(step.job, viewer)?.category;
   const link = (step, at) => {
-    const isImageOfLast =
-      step.run && category(steps[at - 1] ?? step) !== "build" && !steps[at - 1].job.after;
+    const isByImage =
+      at > 0 && category(steps[at - 1]) !== "build" && runsImage(steps[at - 1].job, step);
     return h(
       "li",
       { key: step.job.uid },
-      at > 0 && h(".relation.muted", isImageOfLast ? "runs the image of" : "came after"),
+      at > 0 && h(".relation.muted", isByImage ? "runs the image of" : "came after"),
       stepCard(step, SYMBOLS[category(step)] ?? "code"),
     );
   };
@@ -49,6 +49,14 @@ export function chain({ steps, incomplete }, viewer) {
       ),
     !incomplete && steps.length === 1 && h("li.muted.chain-note", hint),
   );
+}
+
+/** Whether `work` names the image of a build's run, by its digest or by its tag. */
+function runsImage({ after, details: { image } }, { job, run }) {
+  if (!image || !run?.image) return false;
+  const [tagged, digest] = run.image.split("@");
+  // Only its image can have led to a build that it did not come after.
+  return after?.uid !== job.uid || image === tagged || image.endsWith(`@${digest}`);
 }
 
 function stepCard({ job, run }, symbol) {
