@@ -136,17 +136,17 @@ async fn a_node_that_never_gives_a_log_holds_back_only_that_pod() {
         "daemonEndpoints": {"kubeletEndpoint": {"Port": silent.local_addr().unwrap().port()}},
     }});
     RawApi(cluster.client.clone()).send("POST", "/api/v1/nodes", &node).await.unwrap();
-    let job = JobManifest::workers("j", 2, "Never", "").create(&cluster).await;
+    // The log of a tenth replica that succeeds is not kept.
+    let job = JobManifest::workers("j", 10, "Never", "").create(&cluster).await;
     let kubelet = Kubelet::new(&cluster);
     kubelet.start("j-worker-0").await;
-    kubelet.start("j-worker-1").await;
-    job.has_active(2).await;
+    kubelet.start("j-worker-9").await;
 
     kubelet.exit("j-worker-0", 0).await;
     let read = slipway_tests::soon("the leader's log to be asked for", silent.accept()).await;
-    kubelet.exit("j-worker-1", 0).await;
-    job.reaches(Phase::Succeeded).await;
-    is_released(&cluster, "j-worker-1").await;
+    kubelet.exit("j-worker-9", 0).await;
+    job.until("to record both", |record| record.attempts.len() == 2).await;
+    is_released(&cluster, "j-worker-9").await;
     assert!(!cluster.pods().get("j-worker-0").await.unwrap().finalizers().is_empty());
     drop((read, silent));
     is_released(&cluster, "j-worker-0").await;
