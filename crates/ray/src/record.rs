@@ -36,7 +36,6 @@ pub enum Reason {
     // Only for a service.
     WaitingForPredecessor,
     PredecessorFailed,
-    DependencyCycle,
     InitializingTimeout,
     NewCluster,
     /// The dashboard has not been polled since the head, the config or this process changed.

@@ -77,14 +77,18 @@ fn is_named(resource: &ApiResource, text: &str) -> bool {
 }
 
 impl After {
-    pub fn names(&self, api_version: &str, kind: &str, name: &str) -> bool {
+    pub fn names(&self, work: &Predecessor) -> bool {
+        self.matches(&work.api_version, &work.kind, &work.name)
+    }
+
+    pub fn matches(&self, api_version: &str, kind: &str, name: &str) -> bool {
         self.name == name
             && self.kinds.iter().any(|it| it.api_version == api_version && it.kind == kind)
     }
 
     fn names_object(&self, object: &Value) -> bool {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        self.names(text("/apiVersion"), text("/kind"), text("/metadata/name"))
+        self.matches(text("/apiVersion"), text("/kind"), text("/metadata/name"))
     }
 }
 

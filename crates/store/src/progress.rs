@@ -20,7 +20,7 @@ impl Writer<'_> {
             ORDER BY uid, micros, version DESC
             ON CONFLICT (cluster, uid, micros) DO UPDATE
             SET version = excluded.version, point = excluded.point
-            WHERE excluded.version > had.version AND excluded.point <> had.point";
+            WHERE excluded.version > had.version";
         let series = "SELECT uid, array_agg(micros ORDER BY micros) FROM progress
                       WHERE cluster = $1 AND uid = ANY($2) GROUP BY uid";
         let remove = r#"

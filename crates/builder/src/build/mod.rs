@@ -73,7 +73,7 @@ fn is_reusable_unchecked(request: &BuildRequest, existing: Option<&Provenance>) 
         Some(existing) if existing.run == request.run_id() => true,
         _ if request.is_forced() => false,
         // Otherwise a model that is trained again would be served from the image of the last one.
-        Some(existing) if existing.after.is_some() && !existing.follows_same_work(request) => false,
+        Some(existing) if !existing.follows_same_work(request) => false,
         // Any other named image is replaced only by an edit of the request that pushed it.
         Some(existing) => names_image && !existing.run.starts_with(&request.uid),
         None => names_image,
@@ -317,6 +317,6 @@ mod tests {
             let found = Provenance { run: "other/1".into(), after, ..Provenance::default() };
             is_reusable_unchecked(&request, Some(&found))
         });
-        assert_eq!(accepted, [false, true, true]);
+        assert_eq!(accepted, [false, true, false]);
     }
 }

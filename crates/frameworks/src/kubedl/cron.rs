@@ -148,8 +148,10 @@ impl Job {
         let metadata = &mut run["metadata"];
         self.set_owned_metadata(metadata, &format!("{}-{}", self.name, time.as_second()));
         metadata["labels"][CRON_NAME_LABEL] = json!(self.name);
-        for (key, value) in self.annotations.iter().filter(|(key, _)| !key.starts_with("kubectl."))
-        {
+        // The schedule has waited for the predecessor, which may be long gone by the time of a run.
+        let is_copied =
+            |key: &str| !key.starts_with("kubectl.") && key != slipway_resources::after::AFTER;
+        for (key, value) in self.annotations.iter().filter(|(key, _)| is_copied(key)) {
             metadata["annotations"][key] = json!(value);
         }
         run

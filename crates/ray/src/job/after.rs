@@ -12,7 +12,11 @@ use crate::observe::JobView;
 
 pub fn question(view: &JobView) -> Option<Question<'_>> {
     let after = view.object.annotation(AFTER)?;
-    let is_new = || view.status.job_deployment_status.is_empty();
+    let is_new = || {
+        view.status.job_id.is_empty()
+            && view.status.start_time.is_none()
+            && view.status.end_time.is_none()
+    };
     let waits = view.record().map_or_else(is_new, |record| record.waits_for_predecessor);
     waits.then(|| Question { after, bound: view.record().and_then(|it| it.after.as_ref()) })
 }

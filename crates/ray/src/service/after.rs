@@ -1,9 +1,8 @@
 //! Holds a new service until its predecessor has succeeded.
 
 use slipway_reconcile::after::{GateState, Question};
-use slipway_resources::after::AFTER;
+use slipway_resources::after::{AFTER, After};
 use slipway_resources::lifecycle::Phase;
-use slipway_resources::reason::Reason as Shared;
 
 use super::ServicePlanner;
 use crate::observe::ServiceView;
@@ -13,7 +12,8 @@ use crate::record::{Reason, State};
 /// if that work is run again and succeeds.
 pub fn question(view: &ServiceView) -> Option<Question<'_>> {
     let after = view.object.annotation(AFTER)?;
-    let is_new = || view.status.conditions.is_empty() && view.status.service_status.is_empty();
+    let slots = [&view.status.active_service_status, &view.status.pending_service_status];
+    let is_new = || slots.iter().all(|slot| slot.ray_cluster_name.is_empty());
     let bound =
         view.record().filter(|it| it.phase != Phase::Failed).and_then(|it| it.after.as_ref());
     let waits = view.record().map_or_else(is_new, |record| record.waits_for_predecessor);
@@ -29,22 +29,23 @@ impl ServicePlanner<'_> {
         }
         let gate = self.observed.gate.cloned().unwrap_or_default();
         record.waits_for_predecessor = gate.state != GateState::Open;
-        let failed_for = [Reason::PredecessorFailed, Reason::DependencyCycle];
-        let failed_for = failed_for.into_iter().find(|reason| record.reason == reason.as_str());
-        let state = match (gate.state, failed_for) {
-            (GateState::Open, _) => None,
-            (GateState::Waiting(_), Some(reason)) if gate.predecessor.is_none() => {
-                return Some(State::new(Phase::Failed, reason, &record.message));
+        let after = self.service.annotation(AFTER).and_then(|text| text.parse::<After>().ok());
+        let has_failed_for_it = record.reason == Reason::PredecessorFailed.as_str()
+            && after.zip(record.after.as_ref()).is_some_and(|(after, it)| after.names(it));
+        let state = match gate.state {
+            GateState::Open => None,
+            // Deleting the work that failed does not undo its failure.
+            GateState::Waiting(_) if has_failed_for_it && gate.predecessor.is_none() => {
+                return Some(State::new(Phase::Failed, Reason::PredecessorFailed, &record.message));
             }
-            (GateState::Waiting(why), _) => {
-                Some((Phase::Pending, Reason::WaitingForPredecessor, why))
+            GateState::Waiting(why) => {
+                Some(State::new(Phase::Pending, Reason::WaitingForPredecessor, why))
             }
-            (GateState::Failed(Shared::DependencyCycle, why), _) => {
-                Some((Phase::Failed, Reason::DependencyCycle, why))
+            GateState::Failed(_, why) => {
+                Some(State::new(Phase::Failed, Reason::PredecessorFailed, why))
             }
-            (GateState::Failed(_, why), _) => Some((Phase::Failed, Reason::PredecessorFailed, why)),
         };
         record.after = gate.predecessor;
-        state.map(|(phase, reason, message)| State::new(phase, reason, message))
+        state
     }
 }

@@ -103,7 +103,8 @@ impl Evidence<'_> {
     }
 
     fn by_history(&self) -> Gate {
-        let after = self.after;
+        let after =
+            format!("{}{}", if self.is_own_name { "other work named " } else { "" }, self.after);
         let wait = |rest: &str| match self.bound {
             Some(work) => {
                 let message =
@@ -120,7 +121,6 @@ impl Evidence<'_> {
             (Some(([], age)), Some(work)) if age >= HISTORY_GRACE => {
                 Gate::failed(work, "was deleted with no known outcome.")
             }
-            (Some(([], _)), None) if self.is_own_name => Gate::cycle(vec![after.to_string()]),
             (Some(([], _)), _) => wait(&format!(" Submit it, or change {AFTER}.")),
             (Some(([past], _)), _) => match Ending::of(past.phase, &past.reason, &past.message) {
                 Some(ending) => Gate::after(&past.work, Some(&ending)),

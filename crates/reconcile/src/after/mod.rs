@@ -116,11 +116,15 @@ impl Predecessors {
         question: Question<'_>,
         wake: Wake,
     ) -> Result<Gate, ApiError> {
-        let after = match question.after.parse::<After>() {
+        let mut after = match question.after.parse::<After>() {
             Ok(after) => after,
             Err(error) => return Ok(Gate::waiting(None, error)),
         };
-        let bound = question.bound.filter(|it| after.names(&it.api_version, &it.kind, &it.name));
+        // Not even an earlier object of its own kind and name is its predecessor.
+        if after.name == asker.name {
+            after.kinds.retain(|it| it.api_version != asker.api_version || it.kind != asker.kind);
+        }
+        let bound = question.bound.filter(|it| after.names(it));
         let query = OutcomeQuery {
             asker: asker.clone(),
             name: after.name.clone(),
@@ -184,7 +188,7 @@ impl Predecessors {
         let evidence = Evidence {
             after,
             bound,
-            is_own_name: after.names(&asker.api_version, &asker.kind, &asker.name),
+            is_own_name: after.name == asker.name,
             live: &live,
             gone: waiter.gone.as_ref(),
             history: waiter.answer.as_ref().map(|(found, first)| (&found[..], first.elapsed())),

@@ -77,7 +77,9 @@ impl<R: Reconciler + 'static> Runner<R> {
 
         // Checked under the lock, so that a deletion's `on_change` cannot come in between.
         let mut states = self.states.lock();
-        if !state.is_empty() && self.controller.get(&key).is_some_and(|it| it.meta().uid == uid) {
+        if self.controller.get(&key).is_none_or(|it| it.meta().uid != uid) {
+            self.controller.driver.predecessors.forget(&uid);
+        } else if !state.is_empty() {
             states.insert(uid, state);
         }
         cleaned.and(requeue)

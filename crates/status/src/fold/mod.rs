@@ -152,8 +152,7 @@ fn refreshed(stored: Option<&Record>, report: &Report) -> Record {
         cause: None,
         submitter: stored.and_then(|stored| stored.job.submitter.clone()),
         time: None,
-        // A status that was erased, or an annotation that was removed, does not undo the past.
-        after: report.after.clone().or_else(|| stored?.job.after.clone()),
+        after: report.after.clone(),
     };
     // The first namespace UID is kept, because a late report may carry that of a recreated
     // namespace.

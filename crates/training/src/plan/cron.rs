@@ -18,7 +18,11 @@ pub(super) fn schedule(job: &Snapshot) -> (Option<Timestamp>, Effects) {
     let mut last = job.record().last_schedule_time;
     let Some(cron) = job.spec.cron() else { return (last, Effects::default()) };
     let mut effects = prune_runs(job, cron);
-    if cron.suspend || job.spec.policy.suspend {
+    let was_never_let_start = matches!(
+        job.record().reason.parse(),
+        Ok(Reason::PredecessorFailed | Reason::DependencyCycle)
+    );
+    if cron.suspend || job.spec.policy.suspend || was_never_let_start {
         return (last, effects);
     }
     let created = job.observed.view.created;

@@ -104,7 +104,7 @@ async fn an_image_leads_back_to_its_job_for_as_long_as_it_is_served() {
         let build = store.record(&build.object.uid).await.unwrap().unwrap();
         assert_eq!(store.predecessor(&build, &named(&train)).await.unwrap().is_some(), is_found);
     }
-    assert_eq!(store.record(uid).await.unwrap().unwrap().job.after, Some(named(&train)));
+    assert_eq!(store.record(uid).await.unwrap().unwrap().job.after, None);
 
     let mut service = of_kind(Kind::RayService, rig.job("service", &LIFE[..2]));
     service.details.insert(IMAGE.into(), image('a'));

@@ -27,7 +27,7 @@ pub fn of_sending(inputs: &[Input]) -> Vec<&Input> {
                 let is_meant = |&index: &usize| {
                     let text = |pointer| work[index].text(pointer);
                     !is_reached[index]
-                        && after.names(text("/apiVersion"), text("/kind"), &after.name)
+                        && after.matches(text("/apiVersion"), text("/kind"), &after.name)
                 };
                 named.get(&*after.name)?.iter().copied().find(is_meant)
             });
