@@ -68,39 +68,6 @@ async fn each_job_runs_the_code_of_its_submission_and_so_does_its_rerun() {
 }
 
 #[tokio::test]
-async fn the_printed_manifests_train_on_two_workers_with_the_arguments_as_typed() {
-    let cluster = Cluster::shared().await;
-    cluster.provide("pytorch").await;
-    let program = "import json, os, sys, torch, torch.distributed as dist
-dist.init_process_group('gloo')
-total = torch.tensor(dist.get_rank() + 1)
-dist.all_reduce(total)
-print(json.dumps([total.item(), os.path.getsize('noise'), os.environ['A'], *sys.argv[1:]]))
-dist.destroy_process_group()";
-    let (_folder, script) = folder(program, 400_000);
-    let args = ["--r", "3e-4", "no", "0644", "$(A) $$ ${local_rank}", "'; a\n b #", "", "--"];
-    let run = ["run", &script, "--name=ddp", "--workers=2", "--env=A=$(B)", "--dry-run", "--"];
-    let printed = cluster.slipway(&[&run[..], &args].concat()).await.success();
-    assert!(parts(&cluster).await.is_empty());
-
-    cluster.apply(&printed).await;
-    cluster.slipway(&["wait", "ddp"]).await.success();
-    let log = cluster.slipway(&["logs", "ddp", "--replica=master-0"]).await.success();
-    let seen = log.lines().find_map(|line| serde_json::from_str::<Vec<Value>>(line).ok());
-    let seen = seen.unwrap_or_else(|| panic!("{log}"));
-    assert_eq!(seen[..3], [json!(3), json!(400_000), json!("$(B)")]);
-    assert_eq!(seen[3..], args);
-    cluster.slipway(&["delete", "ddp"]).await.success();
-    until_no_part_is_left(&cluster).await;
-
-    cluster.slipway_with_input(&["submit", "-f", "-"], &printed).await.success();
-    let uid = cluster.get("pytorchjob.kubeflow.org/ddp").await.unwrap()["metadata"]["uid"].take();
-    let owners = parts(&cluster).await.into_iter();
-    let owners = owners.map(|part| part["metadata"]["ownerReferences"][0]["uid"].clone());
-    assert_eq!(Vec::from_iter(owners), vec![uid; 3]);
-}
-
-#[tokio::test]
 async fn a_run_whose_parts_do_not_all_fit_leaves_nothing() {
     let cluster = Cluster::shared().await;
     // Each part passes the dry run, which counts it alone.
@@ -114,4 +81,42 @@ async fn a_run_whose_parts_do_not_all_fit_leaves_nothing() {
     assert_refused(&cluster.slipway(&["run", &script]).await, &["exceeded quota"]);
     assert!(parts(&cluster).await.is_empty());
     assert_eq!(cluster.get("pytorchjobs.kubeflow.org").await.unwrap()["items"], json!([]));
+}
+
+mod slow {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_printed_manifests_train_on_two_workers_with_the_arguments_as_typed() {
+        let cluster = Cluster::shared().await;
+        cluster.provide("pytorch").await;
+        let program = "import json, os, sys, torch, torch.distributed as dist
+dist.init_process_group('gloo')
+total = torch.tensor(dist.get_rank() + 1)
+dist.all_reduce(total)
+print(json.dumps([total.item(), os.path.getsize('noise'), os.environ['A'], *sys.argv[1:]]))
+dist.destroy_process_group()";
+        let (_folder, script) = folder(program, 400_000);
+        let args = ["--r", "3e-4", "no", "0644", "$(A) $$ ${local_rank}", "'; a\n b #", "", "--"];
+        let run = ["run", &script, "--name=ddp", "--workers=2", "--env=A=$(B)", "--dry-run", "--"];
+        let printed = cluster.slipway(&[&run[..], &args].concat()).await.success();
+        assert!(parts(&cluster).await.is_empty());
+
+        cluster.apply(&printed).await;
+        cluster.slipway(&["wait", "ddp"]).await.success();
+        let log = cluster.slipway(&["logs", "ddp", "--replica=master-0"]).await.success();
+        let seen = log.lines().find_map(|line| serde_json::from_str::<Vec<Value>>(line).ok());
+        let seen = seen.unwrap_or_else(|| panic!("{log}"));
+        assert_eq!(seen[..3], [json!(3), json!(400_000), json!("$(B)")]);
+        assert_eq!(seen[3..], args);
+        cluster.slipway(&["delete", "ddp"]).await.success();
+        until_no_part_is_left(&cluster).await;
+
+        cluster.slipway_with_input(&["submit", "-f", "-"], &printed).await.success();
+        let uid =
+            cluster.get("pytorchjob.kubeflow.org/ddp").await.unwrap()["metadata"]["uid"].take();
+        let owners = parts(&cluster).await.into_iter();
+        let owners = owners.map(|part| part["metadata"]["ownerReferences"][0]["uid"].clone());
+        assert_eq!(Vec::from_iter(owners), vec![uid; 3]);
+    }
 }
