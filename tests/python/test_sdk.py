@@ -84,11 +84,12 @@ def test_run_packs_what_the_command_packs_and_history_gives_it_back(
         ".git/HEAD": "",
         ".gitignore": "*.log\n/job/out\njob/\n**/deep/**/x\n\\#*\n[^a-m].bin  \n{a,b}\n",
         "job/.gitignore": "*.tmp\r\n!keep.log\nt*.py\nlib/gen/**\n!lib/gen/a",
-        "job/.slipwayignore": "notes/\n!wanted.tmp\n!ca.pem",
+        "job/.slipwayignore": "notes/\n!wanted.tmp\n!ca.pem\n!deep/.*",
         "job/train.py": "import sys; print(sys.argv[1:])",
     }
     kept = "a a.bin ca.pem deep/y keep.log lib/gen/a lib/notes lib/out wanted.tmp .env.example"
     left = "#a a.log a.tmp z.bin deep/x lib/deep/a/x lib/gen/b notes/a out/a .env v/pyvenv.cfg"
+    left += " deep/.env-prod"
     files |= {f"job/{name}": "" for name in f"{kept} {left}".split()}
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +100,7 @@ def test_run_packs_what_the_command_packs_and_history_gives_it_back(
     (tmp_path / "job/up").symlink_to(tmp_path)
 
     client = namespace.client
-    with pytest.warns(UserWarning, match=r"^(\.env|up) is left out"):
+    with pytest.warns(UserWarning, match=r"^(\.env|deep/\.env-prod|up) is left out"):
         tried = client.run(script, workers=2, dry_run=True)
         assert list(client.history()) == []
         job = client.run(script, ["--lr", 0.5], labels={"sweep": "lr"})

@@ -5,7 +5,7 @@ use http::header::WARNING;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::core::{GroupVersionKind, Request, Status, TypeMeta};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_kinds::run::Manifests;
@@ -43,7 +43,15 @@ pub async fn create(
     }
     // The parts go first, so that no pod waits for one.
     let outcome = match post_parts(false).await {
-        Ok(()) => post_job(client, namespace, job).await,
+        Ok(()) => match post_job(client, namespace, job).await {
+            Err(error) if !matches!(&error, kube::Error::Api(it) if it.code < 500) => {
+                let parts = code::parts_of(job).join(" ");
+                let kept =
+                    format!("the job may exist all the same, so its ConfigMaps stay: {parts}");
+                return Err(refusal(503, &format!("{error}; {kept}")));
+            }
+            outcome => outcome,
+        },
         Err(error) => Err(error),
     };
     match outcome {
@@ -67,7 +75,10 @@ pub async fn adopt(client: &Client, job: &Value) -> kube::Result<()> {
     let patch = Patch::Strategic(json!({"metadata": {"ownerReferences": [owner]}}));
     let api = config_maps(client, metadata["namespace"].as_str().unwrap_or_default());
     for name in code::parts_of(job) {
-        api.patch_metadata(name, &PatchParams::default(), &patch).await?;
+        // The annotation may name a ConfigMap that has other uses, and must outlive the job.
+        if api.get_metadata(name).await?.labels().contains_key(code::PART_LABEL) {
+            api.patch_metadata(name, &PatchParams::default(), &patch).await?;
+        }
     }
     Ok(())
 }

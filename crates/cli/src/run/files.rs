@@ -14,8 +14,9 @@ pub const IGNORE_FILE: &str = ".slipwayignore";
 const MAX_ENTRIES: usize = 10_000;
 /// Files that often hold credentials, which whoever may read ConfigMaps could then read.
 const CREDENTIALS: &str = "\
-    .env .env.* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc \
+    .env .env[.~-]* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc \
     .git-credentials .aws/ .docker/ .kube/ .ssh/ kubeconfig credentials.json \
+    kaggle.json .pgpass .s3cfg **/.dvc/config.local **/huggingface/token \
     id_rsa id_ecdsa id_ed25519 *.key *.p12 *.pem";
 
 pub struct File {
@@ -104,23 +105,27 @@ impl Walk<'_> {
         let is_dir = entry.file_type().with_context(|| cannot_read(&path))?.is_dir();
         let innermost = |stack: &[Gitignore]| {
             let mut matches = stack.iter().rev().map(|rules| rules.matched(&path, is_dir));
-            matches.find(|found| !found.is_none()).map_or(Match::None, |found| found.map(drop))
+            let found = matches.find(|found| !found.is_none()).unwrap_or(Match::None);
+            // Whether the pattern spells out the name.
+            found.map(|glob| {
+                Path::new(glob.original().trim_start_matches('!')).file_name() == Some(&name)
+            })
         };
         let is_environment =
             || ["pyvenv.cfg", "conda-meta"].iter().any(|it| path.join(it).exists());
         Ok(match innermost(&self.own) {
             _ if path == self.script => true,
             _ if name == ".git" || name == "__pycache__" || (is_dir && is_environment()) => false,
-            Match::Ignore(()) => false,
-            Match::Whitelist(()) => true,
+            Match::Ignore(_) => false,
+            Match::Whitelist(true) => true,
             Match::None if innermost(&self.git).is_ignore() => false,
-            Match::None if self.credentials.matched(&path, is_dir).is_ignore() => {
+            _ if self.credentials.matched(&path, is_dir).is_ignore() => {
                 let name = name.display();
                 let why = format!("may hold credentials; `!{name}` in {IGNORE_FILE} takes it");
                 self.leave_out(&path, &why);
                 false
             }
-            Match::None => true,
+            _ => true,
         })
     }
 
@@ -187,7 +192,11 @@ impl Walk<'_> {
 fn rules<'a>(directory: &Path, lines: impl Iterator<Item = &'a str>) -> Result<Gitignore> {
     let mut builder = GitignoreBuilder::new(directory);
     for line in lines {
-        let _ = builder.add_line(None, &line.replace('{', r"\{").replace('}', r"\}"));
+        let escape = |line: &str, brace: &str| {
+            let escaped = format!(r"\{brace}");
+            line.replace(&escaped, brace).replace(brace, &escaped)
+        };
+        let _ = builder.add_line(None, &escape(&escape(line, "{"), "}"));
     }
     Ok(builder.build()?)
 }

@@ -131,6 +131,8 @@ class Client:
         """
         if isinstance(args, str):
             raise TypeError('args is a list, such as ["--lr", 3e-4], and not one string.')
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"run() has no option {min(unknown)!r}.")
         snapshot = _snapshot.take(script)
         for warning in snapshot.warnings:
             warnings.warn(warning, stacklevel=2)

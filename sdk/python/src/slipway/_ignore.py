@@ -6,6 +6,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+# The named sets that fnmatch lacks, and that a file's name is likely to need.
+SETS = {
+    "[:alnum:]": "a-zA-Z0-9",
+    "[:alpha:]": "a-zA-Z",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:upper:]": "A-Z",
+    "[:xdigit:]": "a-fA-F0-9",
+    "[:blank:]": " \t",
+    "[:space:]": " \t\r\n",
+}
+
 
 class Rule(NamedTuple):
     base: Path
@@ -21,7 +33,7 @@ def parse(base: Path, lines: Iterable[str]) -> list[Rule]:
         pattern = line.removeprefix("!").removesuffix("/")
         if pattern and not line.startswith("#"):
             # fnmatch escapes with brackets, and negates a set only with `!`.
-            plain = re.sub(r"\\(.)|\[\^", _for_fnmatch, pattern.removeprefix("/"))
+            plain = re.sub(r"\\(.)|\[\^|\[:\w+:\]", _for_fnmatch, pattern.removeprefix("/"))
             segments = plain.split("/") if "/" in pattern else ["**", plain]
             rules.append(Rule(base, segments, line.endswith("/"), not line.startswith("!")))
     return rules
@@ -34,18 +46,23 @@ def read(file: Path) -> list[Rule]:
         return []
 
 
-def is_ignored(rules: Sequence[Rule], path: Path, is_folder: bool) -> bool | None:
-    """What the last matching rule says. Each rule's base must be a parent of `path`."""
+def is_ignored(rules: Sequence[Rule], path: Path, is_folder: bool) -> bool:
+    rule = last_match(rules, path, is_folder)
+    return rule is not None and rule.ignores
+
+
+def last_match(rules: Sequence[Rule], path: Path, is_folder: bool) -> Rule | None:
+    """Each rule's base must be a parent of `path`."""
     for rule in reversed(rules):
         names = path.parts[len(rule.base.parts) :]
         if (is_folder or not rule.only_folders) and _matches(rule.segments, names):
-            return rule.ignores
+            return rule
     return None
 
 
 def _for_fnmatch(found: re.Match[str]) -> str:
     if found[1] is None:
-        return "[!"
+        return "[!" if found[0] == "[^" else SETS.get(found[0], found[0])
     return f"[{found[1]}]" if found[1] in "*?[" else found[1]
 
 

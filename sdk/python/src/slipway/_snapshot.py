@@ -20,8 +20,9 @@ MAX_ENTRIES = 10_000
 MODIFIED = 946_684_800
 # Files that often hold credentials, which whoever may read ConfigMaps could then read.
 CREDENTIALS = """
-    .env .env.* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc
+    .env .env[.~-]* *.env !.env.example !.env.sample !.env.template .envrc .netrc .npmrc .pypirc
     .git-credentials .aws/ .docker/ .kube/ .ssh/ kubeconfig credentials.json
+    kaggle.json .pgpass .s3cfg **/.dvc/config.local **/huggingface/token
     id_rsa id_ecdsa id_ed25519 *.key *.p12 *.pem
 """
 ADVICE = f"Name what the job does not need in {IGNORE_FILE}, and put data on a volume."
@@ -82,9 +83,10 @@ class _Walk:
         marks = (os.path.exists(path / name) for name in ("pyvenv.cfg", "conda-meta"))
         if path.name in (".git", "__pycache__") or (is_folder and any(marks)):
             return False
-        if (is_ignored := _ignore.is_ignored(own, path, is_folder)) is not None:
-            return not is_ignored
-        if _ignore.is_ignored(git, path, is_folder):
+        rule = _ignore.last_match(own, path, is_folder)
+        if rule and (rule.ignores or rule.segments[-1] == path.name):
+            return not rule.ignores
+        if not rule and _ignore.is_ignored(git, path, is_folder):
             return False
         if _ignore.is_ignored(self.credentials, path, is_folder):
             self._leave_out(path, f"may hold credentials; `!{path.name}` in {IGNORE_FILE} takes it")
