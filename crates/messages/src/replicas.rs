@@ -34,6 +34,7 @@ pub struct Replica {
 }
 
 /// `Pending` has no node yet. `Starting` has one, and its main container does not run.
+/// `Stopped` was ended by Slipway, as when its job had ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub enum ReplicaState {
@@ -44,4 +45,5 @@ pub enum ReplicaState {
     Terminating,
     Succeeded,
     Failed,
+    Stopped,
 }

@@ -134,8 +134,8 @@ impl Tracer<'_> {
 
     async fn link(&self, (record, run): &Step) -> Result<Link> {
         if Kind::of(&record.job) != Kind::BentoRequest
-            && let Some(Ok(image)) = record.job.details.get(IMAGE).map(|image| image.parse())
-            && let Some(link) = self.build_of(&image, record).await?
+            && let Some(image) = record.job.details.get(IMAGE)
+            && let Some(link) = self.build_of(image, record).await?
         {
             return Ok(link);
         }
@@ -143,24 +143,39 @@ impl Tracer<'_> {
         let after = run.as_ref().map_or(&record.job.after, |run| &run.after);
         let Some(after) = after else { return Ok(Link::Origin) };
         let Some(earlier) = self.predecessor(record, after).await? else { return Ok(Link::Hidden) };
-        let started_at = run.as_ref().map_or(record.job.started_at, |run| run.started_at);
+        let started_at = match run {
+            Some(run) => run.started_at,
+            None => self.store.first_start(&record.job.uid).await?,
+        };
         Ok(Link::To(self.with_run(earlier, started_at).await?.into()))
     }
 
     /// The build of a service's image. A hidden one counts only in the service's own namespace, so
     /// that nobody can ask which images other tenants have built.
-    async fn build_of(&self, image: &ImageRef, service: &Record) -> Result<Option<Link>> {
+    async fn build_of(&self, image: &str, service: &Record) -> Result<Option<Link>> {
+        let Ok(reference) = image.parse() else { return Ok(None) };
+        // A tag may have moved since the service pulled it.
+        let pulled_at = match image.contains("sha256:") {
+            true => None,
+            false => self.store.first_start(&service.job.uid).await?.or(service.job.deleted_at),
+        };
         let home = &service.namespace_uid;
         for namespace_uid in [None, Some(home.clone())] {
             let visible = vec![Visible { kind: Kind::BentoRequest, namespace_uid }];
             let builds = Filter { visible, ..Filter::default() };
-            match self.store.image_origin(image, &builds, Some(home)).await? {
-                Some((build, run)) if self.caller.may_get(&build).await? => {
-                    return Ok(Some(Link::To(Box::new((build, Some(run))))));
-                }
-                Some((build, _)) if build.namespace_uid == *home => return Ok(Some(Link::Hidden)),
-                Some(_) => {}
-                None => break,
+            let found = self.store.image_origin(&reference, &builds, Some(home)).await?;
+            let Some((build, mut run)) = found else { break };
+            if let Some(time) = pulled_at {
+                let runs = self.runs_as_of(&build, time).await?;
+                let earlier = runs.into_iter().find(|it| tag(it).is_some() && tag(it) == tag(&run));
+                let Some(earlier) = earlier else { continue };
+                run = earlier;
+            }
+            if self.caller.may_get(&build).await? {
+                return Ok(Some(Link::To(Box::new((build, Some(run))))));
+            }
+            if build.namespace_uid == *home {
+                return Ok(Some(Link::Hidden));
             }
         }
         Ok(None)
@@ -174,17 +189,25 @@ impl Tracer<'_> {
 
     /// Adds a build's last successful run, as of a time if one is given.
     async fn with_run(&self, record: Record, as_of: Option<Timestamp>) -> Result<Step> {
-        let uid = &record.job.uid;
         let run = match as_of {
             _ if Kind::of(&record.job) != Kind::BentoRequest => None,
-            None => self.store.latest_image_run(uid).await?,
+            None => self.store.latest_image_run(&record.job.uid).await?,
             Some(time) => {
-                // A start time may have been rounded down to the second.
-                let before = time.checked_add(SignedDuration::from_secs(1)).ok();
-                let runs = self.store.build_runs(uid, before, MAX_RUNS_SEARCHED).await?.items;
-                runs.into_iter().find(|run| run.image.is_some())
+                self.runs_as_of(&record, time).await?.into_iter().find(|run| run.image.is_some())
             }
         };
         Ok((record, run))
     }
+
+    /// The last runs that had ended by then, newest first.
+    async fn runs_as_of(&self, build: &Record, time: Timestamp) -> Result<Vec<BuildRun>> {
+        // A start time may have been rounded down to the second.
+        let before = time.checked_add(SignedDuration::from_secs(1)).ok();
+        Ok(self.store.build_runs(&build.job.uid, before, MAX_RUNS_SEARCHED).await?.items)
+    }
+}
+
+/// The run's image without its digest.
+fn tag(run: &BuildRun) -> Option<&str> {
+    run.image.as_deref()?.split('@').next()
 }

@@ -47,7 +47,7 @@ fn urgency(replica: &Replica) -> u8 {
         ReplicaState::Failed => 0,
         _ if replica.advice.is_some() => 1,
         ReplicaState::Running => 3,
-        ReplicaState::Succeeded => 4,
+        ReplicaState::Succeeded | ReplicaState::Stopped => 4,
         _ => 2,
     }
 }

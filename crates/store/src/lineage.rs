@@ -47,6 +47,16 @@ impl Store {
         self.page(size, select, parse_row).await
     }
 
+    /// When a job first had pods. Its `started_at` is cleared by a suspension.
+    pub async fn first_start(&self, uid: &str) -> Result<Option<Timestamp>> {
+        let query = sqlx::query_scalar::<_, Option<String>>(
+            "SELECT to_json(first_started_at)::text FROM jobs WHERE cluster = $1 AND uid = $2",
+        );
+        let row =
+            self.call(query.bind(&*self.cluster).bind(uid).fetch_optional(&self.pool)).await?;
+        Ok(row.flatten().and_then(|time| parse_row(&time)))
+    }
+
     /// A build's latest successful run.
     pub async fn latest_image_run(&self, uid: &str) -> Result<Option<BuildRun>> {
         let query = sqlx::query_scalar::<_, String>(

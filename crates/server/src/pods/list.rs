@@ -1,6 +1,6 @@
 //! Finds the pods that belong to one job, of any kind.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -14,6 +14,7 @@ use slipway_messages::rest::Job;
 use slipway_resources::bento::origin;
 use slipway_resources::ray;
 use slipway_resources::workload::{POD_GROUP_LABEL, WorkloadRecord};
+use slipway_store::AttemptKey;
 
 use super::JobPod;
 use crate::jobs::JobRequest;
@@ -22,6 +23,7 @@ use crate::problem::Result;
 /// Only one page of whole pods is in memory at a time.
 const PAGE_SIZE: u32 = 250;
 const MAX_PODS: u32 = 20_000;
+const ATTEMPTS_PER_PAGE: u32 = 1000;
 
 /// The pods, and how many were read to find them.
 type Listing = (Vec<JobPod>, u32);
@@ -52,7 +54,33 @@ impl PodLister<'_> {
                 }
             }
         }
+        self.add_outcomes(&mut pods).await?;
         Ok((pods, read))
+    }
+
+    async fn add_outcomes(&self, pods: &mut [JobPod]) -> Result<()> {
+        let ended = pods.iter_mut().filter(|pod| pod.has_ended());
+        let mut ended = HashMap::<_, _>::from_iter(ended.map(|it| (it.replica.pod.clone(), it)));
+        if ended.is_empty() {
+            return Ok(());
+        }
+        let (store, uid) = (&self.request.server.store, &self.request.job().uid);
+        let mut after = AttemptKey::default();
+        for _ in 0..MAX_PODS / ATTEMPTS_PER_PAGE {
+            let page = store.attempts(uid, &after, ATTEMPTS_PER_PAGE).await?;
+            for (key, attempt) in page.items {
+                after = key;
+                if let Some(attempt) = attempt
+                    && let Some(pod) = ended.get_mut(&attempt.pod)
+                {
+                    pod.take_outcome(&attempt);
+                }
+            }
+            if !page.has_more {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn own(&self, kind: Kind) -> kube::Result<Listing> {

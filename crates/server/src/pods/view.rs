@@ -7,6 +7,7 @@ use slipway_kinds::ReplicaId;
 use slipway_messages::replicas::{Replica, ReplicaState};
 use slipway_reconcile::pod_wait;
 use slipway_resources::kinds::annotation;
+use slipway_resources::lifecycle::{Attempt, Outcome};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// A pod that outlasts its grace period by this long is stuck.
@@ -14,6 +15,7 @@ const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);
 /// A pod that has had its node for this long and has run nothing may need help.
 const SLOW_AFTER: SignedDuration = SignedDuration::from_mins(2);
 
+const STOPPED: &str = "was stopped by Slipway.";
 const GATED: &str = "SchedulingGated";
 const NODE_UNREACHABLE: &str = "NodeUnreachable";
 const STUCK_TERMINATING: &str = "StuckTerminating";
@@ -78,6 +80,33 @@ impl JobPod {
         main.or_else(|| self.runs.iter().rfind(|run| init_containers.contains(&run.container)))
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        use ReplicaState::{Failed, Stopped, Succeeded};
+        matches!(self.replica.state, Succeeded | Failed | Stopped)
+    }
+
+    /// Takes the outcome from history if this is the pod's last attempt. The reconciler saw why the
+    /// pod ended, which its status may no longer show. The attempt's message may hold output.
+    pub(super) fn take_outcome(&mut self, attempt: &Attempt) {
+        let has_ended = self.has_ended();
+        let replica = &mut self.replica;
+        let is_its = attempt.pod == replica.pod
+            && attempt.number == replica.attempt
+            && attempt.finished_at >= replica.created_at;
+        let (state, words) = match attempt.outcome {
+            Outcome::Succeeded => (ReplicaState::Succeeded, "has finished its work."),
+            Outcome::Stopped => (ReplicaState::Stopped, STOPPED),
+            Outcome::Disrupted => (ReplicaState::Failed, "was disrupted before it had finished."),
+            _ => (ReplicaState::Failed, "has failed."),
+        };
+        if has_ended && is_its && state != replica.state {
+            replica.state = state;
+            replica.reason.clone_from(&attempt.reason);
+            replica.message = format!("The pod {words}");
+            replica.advice = advice(&attempt.reason, state).map(str::to_owned);
+        }
+    }
+
     /// In the build namespace, any other container is the operator's own.
     pub(super) fn keep_only_main_container(&mut self) {
         self.replica.containers.truncate(1);
@@ -119,10 +148,14 @@ fn state(pod: &Pod, status: &PodStatus, main: Option<&ContainerStatus>) -> Repli
     let exit_code = main.and_then(|main| Some(main.terminated.as_ref()?.exit_code));
     let spec = pod.spec.as_ref();
     let policy = spec.and_then(|spec| spec.restart_policy.as_deref());
+    // The training service stops a pod by this deadline, which keeps its logs.
+    let is_halted = spec.is_some_and(|spec| spec.active_deadline_seconds == Some(1))
+        && status.reason.as_deref() == Some("DeadlineExceeded");
     let is_disrupted = condition(status, "DisruptionTarget", "True").is_some();
     match (status.phase.as_deref(), exit_code, policy) {
         // A program that is told to stop may exit with any code, which is then no outcome.
         _ if pod.metadata.deletion_timestamp.is_some() => ReplicaState::Terminating,
+        (Some("Succeeded" | "Failed"), ..) if is_halted => ReplicaState::Stopped,
         (Some("Succeeded" | "Failed"), ..) if is_disrupted || status.reason.is_some() => {
             ReplicaState::Failed
         }
@@ -154,6 +187,9 @@ fn explain(pod: &Pod, status: &PodStatus, state: ReplicaState) -> (String, Strin
     }
     if state == ReplicaState::Succeeded {
         return said("Completed", "has finished its work.");
+    }
+    if state == ReplicaState::Stopped {
+        return said("Stopped", STOPPED);
     }
     if let Some(words) = pod_wait::blocked(status) {
         return said(blocking_reason(status).unwrap_or("Error"), &words);
@@ -197,6 +233,7 @@ fn blocking_reason(status: &PodStatus) -> Option<&str> {
 
 fn advice(reason: &str, state: ReplicaState) -> Option<&'static str> {
     match reason {
+        _ if matches!(state, ReplicaState::Succeeded | ReplicaState::Stopped) => None,
         NODE_UNREACHABLE => Some("Ask an administrator to check that node."),
         STUCK_TERMINATING => Some("Check that its node answers, and look at its finalizers."),
         "OOMKilled" => Some("Raise its memory limit, or make it use less."),
@@ -257,6 +294,8 @@ mod tests {
         let mut slow =
             with(waiting("ContainerCreating"), "conditions", is("PodScheduled", "True", ""));
         slow["conditions"][0]["lastTransitionTime"] = json!(Timestamp::UNIX_EPOCH);
+        let late = with(main("Failed", exit(143, "Error")), "reason", json!("DeadlineExceeded"));
+        let halted = with(late.clone(), "spec.activeDeadlineSeconds", json!(1));
         for (change, state, reason, has_advice) in [
             (json!({"spec.nodeName": null}), Pending, "Pending", false),
             (unplaced, Pending, "Unschedulable", true),
@@ -269,6 +308,8 @@ mod tests {
             (again, Starting, "Error", true),
             (main("Running", exit(0, "Completed")), Succeeded, "Completed", false),
             (main("Running", exit(137, "OOMKilled")), Failed, "OOMKilled", true),
+            (late, Failed, "DeadlineExceeded", true),
+            (halted, Stopped, "Stopped", false),
             (evicted, Failed, "Preempted", true),
             (deleted(Timestamp::now()), Terminating, "Terminating", false),
             (deleted(Timestamp::UNIX_EPOCH), Terminating, STUCK_TERMINATING, true),
@@ -278,6 +319,25 @@ mod tests {
             assert_eq!(found, (state, reason, has_advice), "{replica:?}");
             assert_eq!(replica.message.is_empty(), reason.is_empty(), "{replica:?}");
             assert!(!replica.message.contains("private"));
+        }
+    }
+
+    #[test]
+    fn history_says_what_an_exit_code_of_zero_meant() {
+        for (phase, number, outcome, state) in [
+            ("Succeeded", 3, "Stopped", Stopped),
+            ("Succeeded", 3, "Disrupted", Failed),
+            ("Succeeded", 2, "Failed", Succeeded),
+            ("Pending", 3, "Failed", Starting),
+        ] {
+            let attempt = json!({
+                "role": "", "index": 0, "number": number, "pod": "", "outcome": outcome,
+                "message": "private", "finishedAt": Timestamp::UNIX_EPOCH,
+            });
+            let mut pod = view(json!({"phase": phase}));
+            pod.take_outcome(&serde_json::from_value(attempt).unwrap());
+            assert_eq!(pod.replica.state, state, "{outcome}");
+            assert!(!pod.replica.message.contains("private"));
         }
     }
 

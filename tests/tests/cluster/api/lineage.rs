@@ -60,9 +60,18 @@ async fn a_chain_leads_back_from_deleted_work_as_far_as_its_reader_may_see() {
     service.details.insert(IMAGE.into(), format!("registry/iris@{}", digest("1")));
     let mut plain = Report { after: named(&train), ..deleted(Kind::RayService, "plain") };
     plain.details.insert(IMAGE.into(), "rayproject/ray:2".into());
+    // These name only the tag. One started after the first run, and one before any.
+    let by_tag = |name, second| {
+        let details = [(IMAGE.into(), "registry/iris:v1".into())].into();
+        let started_at = format!("2020-01-01T00:00:0{second}Z").parse().ok();
+        Report { details, started_at, ..deleted(Kind::RayService, name) }
+    };
+    let (tagged, early) = (by_tag("tagged", 1), by_tag("early", 0));
     let (mut egg, mut hen) = (deleted(torch, "egg"), deleted(torch, "hen"));
     (egg.after, hen.after) = (named(&hen), named(&egg));
-    for report in [&prepare, &train, &foreign, &build, &service, &plain, &egg, &hen] {
+    for report in
+        [&prepare, &train, &foreign, &build, &service, &plain, &tagged, &early, &egg, &hen]
+    {
         rig.store(report).await;
     }
 
@@ -75,6 +84,8 @@ async fn a_chain_leads_back_from_deleted_work_as_far_as_its_reader_may_see() {
     for (caller, path, names, incomplete) in [
         (&admin, of(&service), "serve build train prepare", false),
         (&admin, of(&plain), "plain train prepare", false),
+        (&admin, of(&tagged), "tagged build train prepare", false),
+        (&admin, of(&early), "early", false),
         (&admin, of(&build), "build prepare", false),
         (&admin, of(&egg), "egg hen", true),
         (&admin, image(&digest("1")), "build train prepare", false),

@@ -1,6 +1,7 @@
 //! Replicas, live logs and rights, of real pods.
 
 use serde_json::{Value, json};
+use slipway_resources::kinds::{Framework, Group};
 use slipway_tests::bento::{FileServer, Root, Sample, request};
 use slipway_tests::ray::{self, Behaviour};
 use slipway_tests::{Cluster, JobManifest};
@@ -63,6 +64,21 @@ async fn each_replica_has_a_row_and_each_container_a_log_for_those_who_may_read_
 
     job.patch(json!({"spec": {"runPolicy": {"suspend": true}}})).await;
     admin.page(&at("replicas"), <[Value]>::is_empty).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_was_stopped_when_its_job_ended_has_neither_failed_nor_succeeded() {
+    let cluster = Cluster::shared().await;
+    let admin = Caller::administrator(&cluster, &cluster.access.url);
+    let job = JobManifest::new(Group::Kubeflow, Framework::PyTorch, "j")
+        .role("Master", 1, "Never", "until [ -e /go ]; do sleep 0.2; done")
+        .role("Worker", 1, "Never", "sleep 900")
+        .annotation("slipway.dev/finish-grace", "1s");
+    let uid = job.create(&cluster).await.uid;
+    let path = format!("jobs/{uid}/replicas");
+    admin.page(&path, |all| each(&json!(all), "/state") == ["Running", "Running"]).await;
+    cluster.kubectl(&["exec", "j-master-0", "--", "touch", "/go"]).await;
+    admin.page(&path, |all| each(&json!(all), "/state") == ["Succeeded", "Stopped"]).await;
 }
 
 #[tokio::test]

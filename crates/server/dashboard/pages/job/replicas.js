@@ -23,7 +23,7 @@ export async function loadReplicas({ uid }) {
   return { ...value, items: value.items.map(named) };
 }
 
-export const isLive = ({ state }) => state !== "Succeeded" && state !== "Failed";
+export const isLive = ({ state }) => !["Succeeded", "Failed", "Stopped"].includes(state);
 
 export const isStuck = (replica) => isLive(replica) && Boolean(replica.advice);
 
