@@ -110,7 +110,9 @@ pub fn advice(reason: &str) -> Option<&'static str> {
         "Initializing" | "PodNotReady" | "CrashLoopBackOff" => "Its log may say why.",
         "SlowStart" => "Its Events may say why.",
         "PodRejected" => "Check that node, or keep the job off it.",
-        "LogsUnreadable" => "Check the node's kubelet, and that Slipway may get pods/log.",
+        "LogsUnreadable" => {
+            "Check the node's kubelet, and that Slipway can reach its pods' output."
+        }
         _ => return None,
     })
 }

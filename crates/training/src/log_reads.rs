@@ -51,7 +51,7 @@ enum Found {
     Tails(Vec<LogTail>),
     Opened(Box<TailReader>, Opened),
     OutputCheck(OutputCheck),
-    Heard(Timestamp),
+    Heard(Result<Timestamp, String>),
     Code(Result<CodeState, CodeFailure>),
 }
 
@@ -186,7 +186,7 @@ impl JobReconciler {
                 }
                 _ if job.is_none_or(|it| it.meta.uid != uid) => {}
                 Found::OutputCheck(check) => memory.record_output(check),
-                Found::Heard(at) => (memory.heard_at, memory.listening_since) = (Some(at), None),
+                Found::Heard(heard) => memory.record_listening(heard, Timestamp::now()),
                 Found::Code(result) => memory.code = Some(result),
             }
         }

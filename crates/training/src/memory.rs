@@ -50,6 +50,8 @@ pub struct Memory {
     /// Since when no redraw has been heard, while one is listened for.
     pub listening_since: Option<Timestamp>,
     pub heard_at: Option<Timestamp>,
+    /// When and why listening last broke off, if nothing has been heard since.
+    pub deaf: Option<(Timestamp, String)>,
     /// The program's latest report of its progress, and when that came.
     pub progress: Option<(TrainerStatus, Timestamp)>,
     /// How the latest try at sending the code snapshot ended.
@@ -172,6 +174,12 @@ pub struct CodeFailure {
 }
 
 impl Memory {
+    pub fn record_listening(&mut self, heard: Result<Timestamp, String>, now: Timestamp) {
+        self.listening_since = None;
+        self.heard_at = heard.clone().ok().or(self.heard_at);
+        self.deaf = heard.err().map(|why| (now, why));
+    }
+
     /// The program's clock is used only for a report that may have come at any earlier time.
     pub fn record_progress(&mut self, report: &TrainerStatus, now: Timestamp) {
         let at = match &self.progress {

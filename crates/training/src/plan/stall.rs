@@ -16,6 +16,9 @@ use crate::redraws::Speaker;
 const MAX_RECHECK_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// Listening for redraws begins once this share of the timeout has passed in silence.
 const QUIET_SHARE: i32 = 4;
+/// How soon listening is tried again after it broke off, and how long it must then last to count as
+/// mended.
+const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(15);
 const MAX_SPEAKERS: usize = 8;
 
 pub(super) enum StallChange {
@@ -51,11 +54,21 @@ pub(super) fn check(job: &Snapshot) -> (Option<StallChange>, Effects) {
         return (Some(StallChange::Ended), effects);
     }
 
+    let retry_at = memory.deaf.as_ref().map(|(at, _)| *at + RETRY_AFTER);
+    if let Some((_, why)) = memory.deaf.as_ref().filter(|_| !is_stalled) {
+        let mended_at = memory.listening_since.map(|since| since + RETRY_AFTER);
+        effects.requeue_at(mended_at);
+        if last_activity.plus(timeout) <= job.now && mended_at.is_none_or(|at| job.now < at) {
+            effects.block(Reason::LogsUnreadable, format!("A stall cannot be ruled out: {why}"));
+        }
+    }
+
     // Silence is known only for the time in which it was listened for.
     let Some(listening_since) = memory.listening_since.filter(|at| last_start <= Some(*at)) else {
         let recent = timeout / QUIET_SHARE;
-        effects.requeue_at(last_activity.plus(recent));
-        if last_activity.plus(recent) <= job.now {
+        let listen_at = last_activity.plus(recent).max(retry_at.unwrap_or_default());
+        effects.requeue_at(listen_at);
+        if listen_at <= job.now {
             effects.actions.push(Action::Listen { speakers: speakers(job, &mains), recent });
         }
         return (None, effects);

@@ -101,6 +101,20 @@ fn redraws_and_reports_of_progress_are_signs_of_life() {
 }
 
 #[test]
+fn time_in_which_a_bar_could_not_be_heard_is_no_silence() {
+    let mut world = running("Never", Some("restart"));
+    world.follow_timers(700);
+    for _ in 0..100 {
+        world.memory.record_listening(Err("no".into()), world.now);
+        assert_eq!(world.last_event_after(15), EventName::Running);
+        assert_eq!(world.record().reason, "LogsUnreadable");
+    }
+    assert_eq!(world.last_event_after(599), EventName::Running);
+    assert_eq!(world.record().reason, "Running");
+    assert_eq!(world.last_event_after(1), EventName::Restarting);
+}
+
+#[test]
 fn of_a_large_job_that_succeeds_only_the_leader_and_eight_workers_are_read() {
     let kind = JobKind::find("kubeflow.org/v1", "JAXJob").unwrap();
     let mut job = manifest(kind, "Never");
