@@ -452,9 +452,13 @@ class RedisUsername(Model):
 
 ReplicaState = TypeAliasType(
     "ReplicaState",
-    Literal["Pending", "Starting", "Running", "Terminating", "Succeeded", "Failed"] | str,
+    Literal["Pending", "Starting", "Running", "Terminating", "Succeeded", "Failed", "Stopped"]
+    | str,
 )
-"""`Pending` has no node yet. `Starting` has one, and its main container does not run."""
+"""
+`Pending` has no node yet. `Starting` has one, and its main container does not run.
+`Stopped` was ended by Slipway, as when its job had ended.
+"""
 
 
 class ResourceRequirements(Model):
