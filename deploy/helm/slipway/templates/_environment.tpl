@@ -34,7 +34,7 @@
 {{- $_ := set $flags "placeholder-owner" (printf "%s-placeholders" $name) -}}
 {{- end -}}
 {{- if has .service (list "admission" "server") -}}
-{{- $_ = set $optional "build-namespace" (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) -}}
+{{- $_ := set $optional "build-namespace" (dig "build-namespace" $.Values.builder.buildNamespace ($.Values.builder.settings | default dict)) -}}
 {{- end -}}
 {{- if and (eq .service "training") (include "slipway.hasProgress" $) -}}
 {{- $_ := set $flags "progress-url" (printf "https://%s-webhook.%s.svc" $name $.Release.Namespace) -}}
