@@ -113,6 +113,8 @@ async fn the_services_work_with_their_rights_and_are_refused_more() {
         a_build_waits_for_the_binding(&accounts),
     );
     jobs_over_ssh_get_their_keys(&accounts.0).await;
+    each_service_can_look_for_a_predecessor(&accounts.0).await;
+    training_only_listens_to_pods(&accounts).await;
     training_changes_jobs_only_to_resume_them(&accounts).await;
     // The bindings hold in their own namespace alone.
     for service in ["builder", "notifier", "ray"] {
@@ -234,6 +236,35 @@ async fn only_build_pods_take_commands(service: &str, api: &RawApi, namespace: &
                 _ => assert_eq!(refusal(api, method, &path).await, 403, "{service}"),
             }
         }
+    }
+}
+
+/// No such pod exists, so a call that passes ends in 404.
+async fn training_only_listens_to_pods(accounts: &Accounts) {
+    let api = accounts.api("training").await;
+    let path = format!("/api/v1/namespaces/{}/pods/other/attach?stdout=1", accounts.0.namespace);
+    let write = async || api.send("GET", &format!("{path}&stdin=1"), &Value::Null).await;
+    is_refused_by("slipway-training-attach", write).await;
+    assert_eq!(refusal(&api, "GET", &path).await, 404);
+}
+
+/// A service says that work is not there only once it has listed every kind.
+async fn each_service_can_look_for_a_predecessor(cluster: &Cluster) {
+    for mut work in [
+        JobManifest::workers("later", 1, "Never", "").json,
+        slipway_tests::ray::job_manifest("later", "HTTPMode", "true"),
+        slipway_tests::bento::request("later", json!({"bentoTag": "a:1"})),
+    ] {
+        work["metadata"]["annotations"]["slipway.dev/after"] = "absent".into();
+        cluster.apply(&work.to_string()).await;
+        let name = format!("{}/later", work["kind"].as_str().unwrap());
+        eventually(&format!("{name} to say what it waits for"), async || {
+            let record = cluster.get(&name).await?["status"]["slipway"].to_string();
+            ensure!(record.contains("absent, which is not in this namespace"), "{record}");
+            Ok(())
+        })
+        .await;
+        cluster.kubectl(&["delete", &name]).await.success();
     }
 }
 

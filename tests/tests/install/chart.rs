@@ -186,10 +186,17 @@ async fn a_kind_that_is_off_gets_no_crd_no_webhook_and_no_right_to_write() {
     let training =
         of_kind(&objects, "ClusterRole").find(|it| it["metadata"]["name"] == "slipway-training");
     assert!(!training.unwrap().to_string().contains("pods/exec"));
-    for object in &objects {
-        let is_admissions_list =
-            object["metadata"]["name"] == "slipway-admission" && object["kind"] == "ClusterRole";
-        assert!(is_admissions_list || !object.to_string().contains("mpijobs"), "{object}");
+    // Jobs of such a kind may still hold quota, and other work may come after them.
+    let reads = ["get", "list", "watch"].map(Value::from);
+    for object in objects.iter().filter(|it| it.to_string().contains("mpijobs")) {
+        assert_eq!(object["kind"], "ClusterRole", "{object}");
+        assert!(
+            object["metadata"]["labels"]["app.kubernetes.io/component"].is_string(),
+            "{object}"
+        );
+        for rule in items(&object["rules"]).iter().filter(|it| it.to_string().contains("mpijobs")) {
+            assert!(items(&rule["verbs"]).iter().all(|verb| reads.contains(verb)), "{rule}");
+        }
     }
 }
 
