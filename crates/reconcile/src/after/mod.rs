@@ -141,15 +141,9 @@ impl Predecessors {
         let mut gate = self.decide(&asker, &after, bound, cached);
 
         // A cache may still have an earlier object of the name, or lack a new one.
-        let is_new = gate.predecessor.is_some() || matches!(gate.state, GateState::Failed(..));
-        if bound.is_none() && is_new {
-            let is_cached = |kind: &&WatchedKind| {
-                found.iter().any(|(it, view)| {
-                    std::ptr::eq(*it, *kind)
-                        && gate.predecessor.as_ref().is_some_and(|it| it.uid == view.meta.uid)
-                })
-            };
-            let mut kinds = Vec::from_iter(self.kinds_of(&after).filter(is_cached));
+        if let (None, Some(new)) = (bound, &gate.predecessor) {
+            let holders = found.iter().filter(|(_, view)| view.meta.uid == new.uid);
+            let mut kinds = Vec::from_iter(holders.map(|(kind, _)| *kind));
             if kinds.is_empty() {
                 kinds.extend(
                     self.kinds_of(&after).filter(|it| it.cache.state() == WatchState::Synced),
