@@ -139,11 +139,12 @@ impl Job {
         self.roles.iter().flat_map(Role::replicas)
     }
 
-    /// The framework's leader, or else the first replica.
+    /// The framework's leader or launcher, or else the first replica.
     pub fn leader(&self) -> Option<Replica<'_>> {
         let mut firsts = self.roles.iter().filter_map(|role| role.replicas().next());
-        let leader = firsts.clone().find(|replica| self.adapter.is_leader(self, *replica));
-        leader.or_else(|| firsts.next())
+        let leads =
+            |it: &Replica| self.adapter.is_leader(self, *it) || self.adapter.is_launcher(it.role);
+        firsts.clone().find(leads).or_else(|| firsts.next())
     }
 
     pub fn total_replicas(&self) -> u32 {

@@ -36,6 +36,14 @@ fn kubeflows_launcher_computes_only_if_it_has_a_gpu() {
 }
 
 #[test]
+fn the_launcher_leads_in_both_groups() {
+    for kind in ["kubeflow/MPIJob", "kubedl/MPIJob"] {
+        let job = sample(kind, "Launcher Worker=9").job();
+        assert_eq!(job.leader().unwrap().role.name, "Launcher", "{kind}");
+    }
+}
+
+#[test]
 fn kubedl_supports_three_distributions() {
     let intel = format!("{INTEL} I_MPI_HYDRA_HOST_FILE=/etc/mpi/hostfile OMPI_MCA_plm_rsh_agent");
     let mpich = "HYDRA_LAUNCHER_EXEC=/etc/mpi/kubexec.sh HYDRA_HOST_FILE=/etc/mpi/hostfile";
