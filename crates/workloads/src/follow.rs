@@ -47,6 +47,9 @@ pub enum PodEvent {
     Gone { pod: Arc<TrackedPod>, seen_at: Timestamp },
     /// A pod went while nothing watched, at an unknown time.
     Missing { uid: String },
+    /// The API server no longer has the changes since the last [`Self::Progress`], so the pods have
+    /// been listed again. Those that came and went meanwhile will never be given.
+    Gap { until: Timestamp },
     /// What all the pods on a node now request, whether they count or not.
     NodeUsage { node: Arc<str>, requests: Resources },
     /// Every pod that exists has been given. It comes once.
@@ -116,7 +119,7 @@ impl Tracker {
             let version = resume.versions.get(scope).map(u64::to_string);
             tokio::join!(
                 follower.watch(scope, version, steps),
-                follower.digest(scope, received, emit)
+                follower.digest(scope, resume.versions.contains_key(scope), received, emit)
             );
         });
         join_all(Vec::from_iter(scopes)).await;
@@ -235,6 +238,7 @@ impl Follower<'_> {
     async fn digest(
         &self,
         scope: &str,
+        mut has_position: bool,
         mut steps: mpsc::UnboundedReceiver<(Step, Timestamp)>,
         emit: impl Fn(PodEvent),
     ) {
@@ -282,6 +286,9 @@ impl Follower<'_> {
                     continue;
                 }
                 WatchStep::Listed(version) => {
+                    if has_position {
+                        emit(PodEvent::Gap { until: seen_at });
+                    }
                     self.drop_missing(scope, &std::mem::take(&mut found), &emit);
                     let changed = self.usage.lock().end_list(scope);
                     changed.into_iter().for_each(&emit);
@@ -309,6 +316,7 @@ impl Follower<'_> {
                 }
             };
             told_at = seen_at;
+            has_position = true;
             *self.seen_at.lock() = Some(seen_at);
             emit(PodEvent::Progress { scope: scope.to_owned(), version, seen_at });
         }

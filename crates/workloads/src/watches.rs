@@ -90,7 +90,10 @@ impl Holder {
             }
             PodEvent::Missing { uid } => self.change(|index| index.remove(&uid)),
             PodEvent::Listed => pods_listed.notify_one(),
-            PodEvent::Resumed { .. } | PodEvent::Progress { .. } | PodEvent::NodeUsage { .. } => {}
+            PodEvent::Gap { .. }
+            | PodEvent::Resumed { .. }
+            | PodEvent::Progress { .. }
+            | PodEvent::NodeUsage { .. } => {}
         };
         tokio::join!(
             self.tracker.follow(Resume { only_others: true, ..Resume::default() }, on_pod),

@@ -124,8 +124,8 @@ impl Meter {
                     self.end(&pod.meta.uid, self.end_of(pod, seen_at));
                 }
             }
-            PodEvent::Missing { uid } => self.end(uid, self.checkpoint.seen_at.unwrap_or_default()),
-            PodEvent::NodeUsage { .. } => {}
+            PodEvent::Missing { uid } => self.end(uid, self.seen_at()),
+            PodEvent::Gap { .. } | PodEvent::NodeUsage { .. } => {}
             PodEvent::Listed => self.caught_up_at = Some(self.awake_at + CATCH_UP),
             PodEvent::Resumed { seen_at } => self.catch_up(*seen_at),
             PodEvent::Progress { scope, version, seen_at } => {
@@ -146,6 +146,11 @@ impl Meter {
             checkpoint: self.checkpoint.clone(),
             current_at: self.is_current(now).then_some(now),
         }
+    }
+
+    /// Up to when every change to a pod is known to have been seen.
+    pub fn seen_at(&self) -> Timestamp {
+        self.checkpoint.seen_at.unwrap_or_default()
     }
 
     /// How many spans have not begun since the last call, for lack of room.
@@ -181,7 +186,7 @@ impl Meter {
             Some(_) => {
                 // A shared device may pass to a pod that has not been written for long.
                 let written_at = pod.written_at.map_or(seen_at, |stamp| when(stamp, seen_at));
-                let at = written_at.max(self.checkpoint.seen_at.unwrap_or_default());
+                let at = written_at.max(self.seen_at());
                 self.end(&pod.meta.uid, at);
                 at
             }
@@ -221,7 +226,7 @@ impl Meter {
         match stamp {
             Some(stamp) => when(stamp, seen_at),
             None if self.is_current(seen_at) => seen_at,
-            None => self.checkpoint.seen_at.unwrap_or_default(),
+            None => self.seen_at(),
         }
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use slipway_reconcile::Key;
 use slipway_runtime::Backoff;
 use slipway_store::{Charge, ChargeBook, Checkpoint, Error, Result};
+use slipway_workloads::PodEvent;
 use tokio::time::sleep;
 
 use super::{Service, now};
@@ -45,6 +46,13 @@ async fn follow(service: &Service, book: ChargeBook, checkpoint: Checkpoint) -> 
     let cover = || meter.lock().cover(service.covered_namespaces(), now());
     cover();
     let watching = service.tracker.follow(resume, |event| {
+        if let PodEvent::Gap { until } = event {
+            let since = meter.lock().seen_at();
+            tracing::warn!(
+                "the API server no longer has the changes to pods from {since} to {until}, so \
+                 pods that went in that time are charged less than they used"
+            );
+        }
         meter.lock().observe(&event, |pod| service.job_of(pod));
         service.pods.observe(event);
     });

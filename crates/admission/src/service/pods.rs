@@ -67,7 +67,7 @@ impl ActivePods {
                 state.is_listed = true;
                 None
             }
-            PodEvent::Resumed { .. } | PodEvent::Progress { .. } => return,
+            PodEvent::Gap { .. } | PodEvent::Resumed { .. } | PodEvent::Progress { .. } => return,
         };
         state.unsent.iter_mut().for_each(|unsent| unsent.extend(changed.clone()));
         self.changed.notify_one();

@@ -1,11 +1,15 @@
 //! Each pod is charged for the time that it was on a node, and for no other.
+//!
+//! An API server that restarts forgets the changes that a watch has yet to get. A pod that goes in
+//! such a gap may be charged less, but only if `admission` has logged the gap.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 use super::{Findings, Guarantee};
-use crate::evidence::{Evidence, NAME, UID, has_ended, text};
+use crate::evidence::{Evidence, NAME, TimeRange, UID, has_ended, text};
+use crate::faults::LAG;
 
 const TOLERANCE_SECONDS: f64 = 1.0;
 
@@ -17,6 +21,7 @@ struct Stay<'a> {
     until: Option<Timestamp>,
     /// When it was first seen deleted by force, which a finalizer may outlast.
     forced_at: Option<Timestamp>,
+    gone_at: Option<Timestamp>,
 }
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
@@ -31,17 +36,22 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
             stay.forced_at.get_or_insert(change.at);
         }
+        stay.gone_at = change.is_gone.then_some(change.at);
         if change.is_gone || has_ended(pod) {
             stay.until.get_or_insert(change.at);
         }
     }
-    for (uid, Stay { name, since, until, forced_at }) in stays {
+    let gaps = gaps(evidence);
+    for (uid, Stay { name, since, until, forced_at, gone_at }) in stays {
+        let went_in =
+            |gap: &&TimeRange| gone_at.is_some_and(|at| (gap.since..=gap.until).contains(&at));
+        let last_seen = gaps.iter().filter(went_in).map(|gap| gap.since);
         let end = until.unwrap_or(evidence.end.usage_read_at);
         // Each change was made after it was sent and before it was seen, however slow the API server.
         let stayed = since.map(|since| {
             let earliest_start = evidence.bindings_sent.get(uid).map_or(since, |it| since.min(*it));
             let earlier = evidence.ends_sent.get(uid).copied().into_iter().chain(forced_at);
-            let earliest_end = earlier.fold(end, Timestamp::min);
+            let earliest_end = earlier.chain(last_seen).fold(end, Timestamp::min);
             [earliest_end.duration_since(since), end.duration_since(earliest_start)]
                 .map(|it| it.as_secs_f64())
         });
@@ -58,4 +68,20 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
             )
         });
     }
+}
+
+/// The logged gaps that a restart of the API server accounts for. Each begins a lag earlier than
+/// `admission` can know, and ends as late as the observer may see a change.
+fn gaps(evidence: &Evidence) -> Vec<TimeRange> {
+    let logged = evidence.end.logs.values().flat_map(|log| log.lines()).filter_map(|line| {
+        let (since, rest) = line.split_once("the changes to pods from ")?.1.split_once(" to ")?;
+        let [since, until] = [since, rest.split_once(',')?.0].map(str::parse::<Timestamp>);
+        let slack = std::time::Duration::from_secs_f64(TOLERANCE_SECONDS);
+        Some(TimeRange { since: since.ok()? - LAG, until: until.ok()? + slack })
+    });
+    let restarts = evidence.faults.iter().filter(|fault| fault.kind == "RestartApiServer");
+    let has_restart = |gap: &TimeRange| {
+        restarts.clone().any(|it| it.span.since <= gap.until && gap.since <= it.span.until)
+    };
+    logged.filter(has_restart).collect()
 }
