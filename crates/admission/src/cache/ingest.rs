@@ -83,7 +83,7 @@ impl QuotaCache {
                 && !job.entries.is_empty()
                 && !is_workload(&job.identity)
         };
-        !self.list_versions.is_empty() && !self.jobs.values().any(is_unchecked)
+        !self.list_versions.is_empty() && !self.jobs.values().any(|job| is_unchecked(job))
     }
 
     /// Returns the deleted jobs whose pods are due for a check, and schedules their next one.
@@ -148,7 +148,8 @@ impl QuotaCache {
             sanitize::clamp_claim(&mut claim, created_at, now);
             let is_truncated = labels.get(TRUNCATED).is_some_and(|parts| parts.contains("claim"));
             trim_labels(&mut labels);
-            let job = self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(object.clone()));
+            let job =
+                self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(object.clone()).into());
             if let Some(returned) = &claim.returned {
                 let number = returned.grant.number;
                 let is_known = std::mem::replace(&mut known.charged, number) == number;

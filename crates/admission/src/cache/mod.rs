@@ -58,8 +58,9 @@ pub struct QuotaCache {
     namespaces: HashMap<String, Labels>,
     pools: Vec<Pool>,
     queue_refs: HashMap<String, QueueRef>,
-    /// The jobs that request or hold quota, or have active pods.
-    jobs: BTreeMap<Uid, Job>,
+    /// The jobs that request or hold quota, or have active pods. Boxed, since each change takes
+    /// one out and puts it back.
+    jobs: BTreeMap<Uid, Box<Job>>,
     /// Every job that exists, or was deleted since the last list.
     known: HashMap<Uid, KnownJob>,
     /// The `resourceVersion` of each kind's last list.
@@ -88,7 +89,7 @@ impl QuotaCache {
             entry.resources = sanitize::chargeable(entry.resources);
             trim_labels(&mut entry.labels);
             let job = cache.jobs.entry(entry.job.uid.as_str().into());
-            let job = job.or_insert_with(|| Job::new(entry.job.clone()));
+            let job = job.or_insert_with(|| Job::new(entry.job.clone()).into());
             job.entries.insert(entry.number, entry.into());
         }
         cache
@@ -255,7 +256,7 @@ impl QuotaCache {
         self.releases.extend(until.map(|until| (until, uid.clone())));
     }
 
-    fn remove_job(&mut self, uid: &Uid) -> Option<Job> {
+    fn remove_job(&mut self, uid: &Uid) -> Option<Box<Job>> {
         let job = self.jobs.remove(uid)?;
         if let Some((QueueRef { pool_id, queue_id }, key)) = &job.waiting_in {
             self.pools[*pool_id].queues[*queue_id].waiting.remove(key);
@@ -269,7 +270,7 @@ impl QuotaCache {
     }
 
     /// Adds the job to the queues that it is admitted to or waits in. Drops a job that is in none.
-    fn insert_job(&mut self, uid: Uid, mut job: Job) {
+    fn insert_job(&mut self, uid: Uid, mut job: Box<Job>) {
         self.seating.stale.insert(uid.clone());
         if !job.has_claim() && !job.has_pods() {
             return;

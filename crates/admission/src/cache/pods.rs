@@ -89,7 +89,7 @@ impl QuotaCache {
             self.remove_pod(&pod_uid, now);
         }
         let old = self.pods.remove(&pod_uid);
-        let job = self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(identity));
+        let job = self.jobs.entry(uid.clone()).or_insert_with(|| Job::new(identity).into());
         let before = job.excess();
         let mut has_moved = false;
         if !job.has_claim() && job.labels != labels {

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{CONCATENATED, Stream};
 use tar::EntryType;
 
 use super::tree::{self, FileTree, TreeEntry, corrupt, normalize_path};
@@ -10,7 +12,7 @@ use crate::error::{Result, permanent};
 use crate::streams::CHUNK_BYTES;
 
 /// Enough for `xz -9`.
-const MAX_XZ_KIB: u32 = 80 * 1024;
+const MAX_XZ_BYTES: u64 = 80 << 20;
 /// The tar library holds an entry's extended headers in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The zip library holds the whole index in memory.
@@ -28,7 +30,8 @@ pub fn unpack(input: &mut dyn Read, root: &str, tree: &mut FileTree) -> Result<(
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(input))),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(input))),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Box::new(lzma_rust2::XzReader::new_mem_limit(buffered(input), true, MAX_XZ_KIB))
+            let stream = Stream::new_stream_decoder(MAX_XZ_BYTES, CONCATENATED).map_err(corrupt)?;
+            Box::new(XzDecoder::new_stream(buffered(input), stream))
         }
         [b'P', b'K', 3, 4, ..] => return unzip(input, root, tree),
         [] => return Err(permanent!("the file is empty")),
@@ -185,7 +188,7 @@ mod tests {
         unpack(&mut bytes, "", &mut tree).map(|()| tree)
     }
 
-    fn formats() -> [Vec<u8>; 4] {
+    fn formats() -> [Vec<u8>; 5] {
         let plain =
             tar_of(&[(EntryType::Directory, "./", ""), (EntryType::Regular, "./src/a", "hi")]);
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -196,7 +199,9 @@ mod tests {
         zip.start_file("src/a", zip::write::SimpleFileOptions::default().unix_permissions(0o640))
             .unwrap();
         zip.write_all(b"hi").unwrap();
-        [plain, gzip.finish().unwrap(), bzip.finish().unwrap(), zip.finish().unwrap().into_inner()]
+        let zip = zip.finish().unwrap().into_inner();
+        let xz = liblzma::encode_all(&plain[..], 0).unwrap();
+        [plain, gzip.finish().unwrap(), bzip.finish().unwrap(), zip, xz]
     }
 
     #[test]
@@ -210,6 +215,25 @@ mod tests {
             assert_eq!(Vec::from_iter(tree.iter().map(|(_, entry)| entry.clone())), expected);
             assert_eq!(tree.text("src/a").unwrap(), "hi");
         }
+    }
+
+    #[test]
+    fn xz_may_have_several_streams_but_no_dictionary_past_that_of_its_highest_level() {
+        use liblzma::stream::{Check, Filters, LzmaOptions};
+        let plain = tar_of(&[(EntryType::Regular, "a", "hi")]);
+        let with_dictionary = |bytes: u32, part: &[u8]| {
+            let mut options = LzmaOptions::new_preset(0).unwrap();
+            let mut filters = Filters::new();
+            filters.lzma2(options.dict_size(bytes));
+            let stream = Stream::new_stream_encoder(&filters, Check::Crc64).unwrap();
+            let mut xz = liblzma::write::XzEncoder::new_stream(Vec::new(), stream);
+            xz.write_all(part).unwrap();
+            xz.finish().unwrap()
+        };
+        let streams = plain.chunks(1100).flat_map(|part| with_dictionary(64 << 20, part));
+        assert_eq!(read(&Vec::from_iter(streams)).unwrap().text("a").unwrap(), "hi");
+        let message = read(&with_dictionary(96 << 20, &plain)).err().unwrap().message;
+        assert!(message.contains("memory limit"), "{message}");
     }
 
     #[test]
