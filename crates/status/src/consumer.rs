@@ -12,9 +12,12 @@ use crate::batch::{self, Written};
 use crate::input::Input;
 use crate::metrics::Metrics;
 
-/// While several jobs change at once, transactions begin this far apart: one for twenty reports
-/// costs Postgres little more than one for a single report.
+/// While several jobs change at once, transactions begin at least this far apart: one for twenty
+/// reports costs Postgres little more than one for a single report.
 const BUSY_PERIOD: Duration = Duration::from_millis(40);
+/// They also take no more than a part of the time, unless that would delay reports for long.
+const PERIOD_PER_WRITE: u32 = 6;
+const LONGEST_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Consumer<'a> {
     pub context: &'a Context,
@@ -44,7 +47,9 @@ impl Consumer<'_> {
             self.write_or_park(&readable).await;
             let mut uids = readable.iter().filter_map(|(input, _)| input.uid());
             if backlog == 0 && uids.next().is_some_and(|first| uids.any(|uid| uid != first)) {
-                tokio::time::sleep_until((began + BUSY_PERIOD).into()).await;
+                let period =
+                    (began.elapsed() * PERIOD_PER_WRITE).clamp(BUSY_PERIOD, LONGEST_PERIOD);
+                tokio::time::sleep_until((began + period).into()).await;
             }
         }
     }

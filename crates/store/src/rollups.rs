@@ -21,10 +21,25 @@ pub struct Rollup {
     pub failed: i64,
     pub deleted: i64,
     /// Histograms of durations: one bucket for under a second, then four for each doubling.
+    #[sqlx(try_from = "SentArray")]
     pub waits: Vec<i32>,
+    #[sqlx(try_from = "SentArray")]
     pub runs: Vec<i32>,
     #[sqlx(json)]
     pub nodes: BTreeMap<String, i64>,
+}
+
+/// What `array_send` gives for an array of integers with no nulls: a header, and then each element
+/// after its length. sqlx takes longer to read a month's histograms than Postgres takes to find them.
+#[derive(sqlx::Type)]
+#[sqlx(transparent, no_pg_array)]
+struct SentArray(Vec<u8>);
+
+impl From<SentArray> for Vec<i32> {
+    fn from(SentArray(bytes): SentArray) -> Self {
+        let (elements, _) = bytes.get(20..).unwrap_or_default().as_chunks::<8>();
+        elements.iter().map(|&[.., a, b, c, d]| i32::from_be_bytes([a, b, c, d])).collect()
+    }
 }
 
 /// The number of unfinished jobs with one phase and one request.
@@ -54,7 +69,8 @@ impl Store {
         };
         let mut sql = Sql::new(format!(
             "SELECT date_part('epoch', start)::bigint AS start, {column} AS group, created,
-                    started, succeeded, failed, deleted, waits, runs, nodes
+                    started, succeeded, failed, deleted, array_send(waits) AS waits,
+                    array_send(runs) AS runs, nodes
              FROM rollups"
         ));
         filter.push(&self.cluster, &mut sql);

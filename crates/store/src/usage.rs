@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use slipway_messages::queues::Usage;
 use slipway_resources::queue::{Budget, Period};
+use sqlx::Executor;
 use sqlx::types::Json;
 
 use crate::{Filter, Result, Sql, Store, json};
@@ -49,64 +50,41 @@ pub struct UsageReport<'a> {
 impl Store {
     /// At most `limit` rows, by time, group and resource.
     pub async fn usage(&self, report: &UsageReport<'_>, limit: u32) -> Result<Vec<Usage>> {
-        let mut sql = Sql::new(
-            "SELECT json_build_object(
-                 'from', since, 'to', until, 'group', terms, 'resource', resource,
-                 'hours', round(sum(amount::numeric * seconds) / 3600e9, 9)::float8)
-             FROM (SELECT since, until, resource, amount, seconds, jsonb_build_object(",
-        );
+        let boundaries = report.boundaries();
+        let mut sql = Sql::new("SELECT place, jsonb_build_object(");
         let mut terms = sql.separated(", ");
-        for term in report.group_by {
-            match term {
-                GroupBy::Queue => terms.push("'queue', coalesce(queue, '')"),
-                GroupBy::Namespace => terms.push("'namespace', namespace"),
-                GroupBy::Flavor => terms.push("'flavor', coalesce(flavor, '')"),
-                GroupBy::User => terms.push("'user', coalesce(username, '')"),
-                GroupBy::Job => terms.push("'job', concat_ws('/', namespace, kind, name)"),
-                GroupBy::Time => terms.push("'time', activity"),
-                GroupBy::Label(key) => {
-                    terms.push_bind(format!("label:{key}")).push("coalesce(labels->>");
-                    terms.push_bind_unseparated(key).push_unseparated(", '')")
-                }
-            };
+        for (number, term) in report.group_by.iter().enumerate() {
+            terms.push_bind(term.name()).push(format_args!("term{number}"));
         }
-        sql.push(") AS terms FROM ");
-        match report.rollup_period() {
-            None => sql.push("all_charges, jsonb_each_text(nanos) AS n(resource, amount)"),
-            // Each rollup is treated as a charge that used the whole amount in one microsecond.
-            Some(period) => sql.push(format_args!(
-                "(SELECT {OWNER}, resource, nano_seconds * 1000000 AS amount, start AS started_at,
-                         start + interval '1 microsecond' AS ended_at
-                  FROM usage_rollups WHERE period = '{period}' AND start >= '{}'
-                  UNION ALL
-                  SELECT {OWNER}, key, value::numeric, started_at, ended_at
-                  FROM all_charges, jsonb_each_text(nanos)
-                  WHERE coalesce(ended_at, 'infinity') = 'infinity') AS held",
-                report.from
-            )),
-        };
-        sql.push(", unnest(");
-        let boundaries = Vec::from_iter(report.boundaries().iter().map(Timestamp::to_string));
-        sql.push_bind(&boundaries[..boundaries.len() - 1]).push("::timestamptz[], ");
-        sql.push_bind(&boundaries[1..]).push("::timestamptz[]) AS p(since, until)");
-        sql.push(match report.group_by.contains(&GroupBy::Time) {
-            true => {
-                ", slipway_activities(
-                     cluster, uid, greatest(started_at, since), least(ended_at, until))"
-            }
-            false => {
-                ", LATERAL (SELECT extract(epoch FROM
-                     least(ended_at, until) - greatest(started_at, since))::numeric) AS t(seconds)"
-            }
-        });
-        report.jobs.push(&self.cluster, &mut sql);
         sql.push(
-            " AND coalesce(ended_at, 'infinity') > since AND started_at < until) AS parts
-             GROUP BY since, until, terms, resource ORDER BY since, terms, resource LIMIT ",
+            ") AS terms, resource, round(sum(nano_seconds) / 3600e9, 9)::float8
+             FROM (SELECT place, resource, nano_seconds",
         );
-        let query = sql.push_bind(i64::from(limit)).build_query_scalar::<Json<Usage>>();
-        let rows = self.call(query.fetch_all(&self.pool)).await?;
-        Ok(rows.into_iter().map(|row| row.0).collect())
+        for (number, term) in report.group_by.iter().enumerate() {
+            term.push_value(sql.push(", ")).push(format_args!(" AS term{number}"));
+        }
+        report.push_parts(sql.push(" FROM ("), &boundaries);
+        report.jobs.push(&self.cluster, sql.push(") AS parts"));
+        sql.push(") AS named GROUP BY place, resource");
+        for number in 0..report.group_by.len() {
+            sql.push(format_args!(", term{number}"));
+        }
+        sql.push(" ORDER BY place, terms, resource LIMIT ").push_bind(i64::from(limit));
+
+        let mut transaction = self.call(self.pool.begin()).await?;
+        if report.rollup_period().is_some() {
+            // Postgres expects a hundred resources in a charge, and would start workers for little.
+            let serial = sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0");
+            self.call(transaction.execute(serial)).await?;
+        }
+        let query = sql.build_query_as::<(i64, Json<_>, String, f64)>();
+        let rows = self.call(query.fetch_all(&mut *transaction)).await?;
+        self.call(transaction.commit()).await?;
+        let usage = |(place, Json(group), resource, hours)| {
+            let to = place as usize;
+            Usage { from: boundaries[to - 1], to: boundaries[to], group, resource, hours }
+        };
+        Ok(rows.into_iter().map(usage).collect())
     }
 
     /// The resource-hours that each account has spent. Open charges stop counting when the meter
@@ -144,7 +122,71 @@ impl Store {
     }
 }
 
+impl GroupBy {
+    fn name(&self) -> String {
+        match self {
+            Self::Queue => "queue",
+            Self::Namespace => "namespace",
+            Self::Flavor => "flavor",
+            Self::User => "user",
+            Self::Job => "job",
+            Self::Time => "time",
+            Self::Label(key) => return format!("label:{key}"),
+        }
+        .to_owned()
+    }
+
+    fn push_value<'a>(&self, sql: &'a mut Sql) -> &'a mut Sql {
+        match self {
+            Self::Queue => sql.push("coalesce(queue, '')"),
+            Self::Namespace => sql.push("namespace"),
+            Self::Flavor => sql.push("coalesce(flavor, '')"),
+            Self::User => sql.push("coalesce(username, '')"),
+            Self::Job => sql.push("concat_ws('/', namespace, kind, name)"),
+            Self::Time => sql.push("activity"),
+            Self::Label(key) => sql.push("coalesce(labels->>").push_bind(key).push(", '')"),
+        }
+    }
+}
+
 impl UsageReport<'_> {
+    /// Selects the `nano_seconds` of each `resource` that were used in each period, whose `place`
+    /// counts from 1. Rollups stand for the charges that have ended, where they can.
+    fn push_parts(&self, sql: &mut Sql, boundaries: &[Timestamp]) {
+        let boundaries = Vec::from_iter(boundaries.iter().map(Timestamp::to_string));
+        let starts = &boundaries[..boundaries.len() - 1];
+        let rollups = self.rollup_period();
+        if let Some(period) = rollups {
+            sql.push(format_args!("SELECT {OWNER}, resource, width_bucket(start, "));
+            sql.push_bind(starts).push(format_args!(
+                "::timestamptz[]) AS place, nano_seconds FROM usage_rollups
+                 WHERE period = '{period}' AND start >= '{}' AND start < '{}'
+                 UNION ALL SELECT {OWNER}, resource, place",
+                self.from, self.to
+            ));
+        } else {
+            sql.push("SELECT *");
+        }
+        sql.push(
+            ", amount::numeric * seconds AS nano_seconds
+             FROM all_charges, jsonb_each_text(nanos) AS n(resource, amount), unnest(",
+        );
+        sql.push_bind(starts).push("::timestamptz[], ").push_bind(&boundaries[1..]);
+        sql.push("::timestamptz[]) WITH ORDINALITY AS p(since, until, place), ");
+        sql.push(match self.group_by.contains(&GroupBy::Time) {
+            true => {
+                "slipway_activities(
+                     cluster, uid, greatest(started_at, since), least(ended_at, until))"
+            }
+            false => {
+                "LATERAL (SELECT extract(epoch FROM
+                     least(ended_at, until) - greatest(started_at, since))::numeric) AS t(seconds)"
+            }
+        });
+        sql.push(" WHERE started_at < until AND coalesce(ended_at, 'infinity') ");
+        sql.push(if rollups.is_some() { "= 'infinity'" } else { "> since" });
+    }
+
     /// The coarsest rollups that give an exact answer. They know nothing of single jobs, and have no
     /// partial hours.
     fn rollup_period(&self) -> Option<&'static str> {
