@@ -3,6 +3,17 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+/// The flags that [`is_quick`] and [`Scorecard`] read, for a benchmark that has more of its own.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Exit 1 if a target is missed
+    #[arg(long)]
+    check: bool,
+    /// Use a small size, which only shows that the benchmark works
+    #[arg(long)]
+    quick: bool,
+}
+
 /// Whether to run at a small size, which only shows that the benchmark works.
 pub fn is_quick() -> bool {
     has_flag("--quick")

@@ -17,8 +17,9 @@ pub fn is_valid(name: &str, flags: &[&str]) -> bool {
     let is_known = |flag: &&str| {
         ["--check", "--quick"].contains(flag) || (name, *flag) == ("history", "--search")
     };
-    // `launch` has further flags, and checks them itself.
-    names().iter().any(|known| known == name) && (name == "launch" || flags.iter().all(is_known))
+    // These take peers, and check their own flags.
+    let checks_its_own = ["launch", "ray", "recover"].contains(&name);
+    names().iter().any(|known| known == name) && (checks_its_own || flags.iter().all(is_known))
 }
 
 pub fn run(program: &str, flags: &[&str]) -> Result<()> {

@@ -13,7 +13,7 @@ const USAGE: &str = "\
 Usage: cargo xtask test [--full]
        cargo xtask sdk
        cargo xtask go
-       cargo xtask bench NAME [--check] [--quick]
+       cargo xtask bench NAME [--check] [--quick] [--peer PEER]
        cargo xtask chaos --seed N [--jobs N] [--faults N] [--patience SECONDS]
 
 test runs the formatters, the linters, the unit tests and the cluster tests.
@@ -27,7 +27,8 @@ chaos runs mixed jobs under random faults, and checks every guarantee.
 
 bench builds in release mode, and measures Slipway beside a baseline in one run.
   --check  Exit 1 if a target is missed
-  --quick  Use a small size, which only shows that the benchmark works";
+  --quick  Use a small size, which only shows that the benchmark works
+  --peer   Also measure an operator that is already running; see docs/performance.md";
 
 fn usage() -> String {
     format!("{USAGE}\n  NAME     One of: {}", bench::names().join(", "))

@@ -36,7 +36,7 @@ impl Root {
     pub const BUILDAH: Self = Self {
         name: "buildah",
         image: "buildah/stable:v1.41",
-        debian: &["buildah", "dash", "coreutils", "tar", "gzip", "grep", "sed"],
+        debian: &["buildah", "dash", "coreutils", "tar", "gzip", "xz-utils", "grep", "sed"],
         conda: &[],
         installed: &[],
         wheels: &[],

@@ -4,16 +4,17 @@ use std::fs;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use slipway_tests::bench::is_quick;
-use slipway_tests::bento::{BentoMl, FileServer, Root, Sample};
-use slipway_tests::{Cluster, run};
+use slipway_tests::bento::{BentoMl, FileServer, Root, Sample, TIMEOUT};
+use slipway_tests::{Cluster, run, run_within};
 
 pub struct Bento<'a> {
     file_server: &'a FileServer,
-    pub directory: PathBuf,
+    directory: PathBuf,
     revision: u32,
 }
 
@@ -60,21 +61,33 @@ impl<'a> Bento<'a> {
         Ok(writeln!(code, "# {new}")?)
     }
 
-    /// Exports the bento, and returns the spec of a request for it. The fastest compression levels
-    /// save the benchmark minutes.
+    /// Exports the bento as `tar` or `xz`, and returns the spec of a request for it.
+    ///
+    /// xz has BentoML's level. That takes minutes for the model, so the model is compressed once, as
+    /// a stream of its own, and follows the rest.
     pub async fn export(&self, format: &str) -> Result<Value> {
-        let mut tar = Command::new("tar");
-        tar.arg("-cf").arg(self.file_server.path(format)).arg("-C").arg(&self.directory);
-        match format {
-            "gzip" => tar.args(["-I", "gzip -1"]),
-            "xz" => tar.args(["-I", "xz -0 -T0"]),
-            _ => &mut tar,
+        let script = match format {
+            "xz" => {
+                "[ -e ../models.xz ] || tar -c ./models | xz -6 -T0 >../models.xz
+                 tar -c -b1 --anchored --exclude=./models . | head -c -1024 | xz -6 | cat - ../models.xz >../xz"
+            }
+            _ => "tar -cf ../tar .",
         };
-        tar.arg(".");
-        run(tar, "").await.ok()?;
+        let mut shell = Command::new("bash");
+        shell.args(["-eo", "pipefail", "-c", script]).current_dir(&self.directory);
+        run_within(TIMEOUT, shell, "").await.ok()?;
         Ok(
             json!({"bentoTag": format!("iris:{}", self.version()), "downloadUrl": self.file_server.url(format)}),
         )
+    }
+
+    /// How long `xz -d` alone takes on the last export as xz, on one thread as BentoML's is read.
+    pub async fn decoding_time(&self) -> Result<Duration> {
+        let mut xz = Command::new("xz");
+        xz.args(["--test", "-T1"]).arg(self.file_server.path("xz"));
+        let started = Instant::now();
+        run(xz, "").await.ok()?;
+        Ok(started.elapsed())
     }
 
     /// An entry of `spec.models`. Its weights are a hole in the file, so making it costs nothing.

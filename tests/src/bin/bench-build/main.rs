@@ -1,7 +1,7 @@
 //! From request to Bento, against `buildah build --layers` and `buildah push` of the same bento.
 //!
-//! buildah runs in a pod like a build pod, but one that stays, so its cache is on its own disk. It
-//! reads the bento from a directory, where Slipway downloads and unpacks an archive.
+//! buildah runs in a pod like a build pod, but one that stays, so its cache is on its own disk.
+//! Both sides get the same archive. buildah's is already on its node, where Slipway downloads it.
 
 mod bento;
 
@@ -29,43 +29,42 @@ async fn main() -> Result<ExitCode> {
         tokio::join!(cluster.serve("status", &[]), cluster.serve("builder", &[]));
     let file_server = FileServer::start(&cluster);
     let mut bento = Bento::make(&cluster, &file_server, model).await?;
-    start_buildah(&cluster, &bento).await;
+    start_buildah(&cluster, &file_server).await;
     let mut card = Scorecard::default();
     let compare = async |bento: &Bento, format: &str, reason: &str| {
         let spec = bento.export(format).await?;
-        slipway(&cluster, &format!("{}-{format}", bento.version()), spec, reason).await
+        let theirs = buildah(&cluster, bento, format).await?;
+        anyhow::Ok((slipway(&cluster, &bento.version(), spec, reason).await?, theirs))
     };
 
-    let theirs = buildah(&cluster, &bento).await?;
-    let ours = compare(&bento, "tar", "NewEnvironment").await?;
+    let (ours, theirs) = compare(&bento, "xz", "NewEnvironment").await?;
     card.note(format!(
-        "first build with a {} MB model: buildah {theirs:.1?}, Slipway {ours:.1?}",
+        "first build from xz, with a {} MB model: Slipway {ours:.1?}, buildah {theirs:.1?}",
         model / MB
     ));
     card.at_most("first build, times buildah's", ours.div_duration_f64(theirs), 1.3);
 
-    let mut theirs = Vec::new();
-    let mut ours = Vec::new();
-    for _ in 0..rounds {
-        bento.change_code()?;
-        theirs.push(buildah(&cluster, &bento).await?);
-        ours.push(compare(&bento, "tar", "FastPath").await?);
-    }
-    card.note(format!("code change, buildah: {theirs:.2?}"));
-    card.note(format!("code change, Slipway from tar: {ours:.2?}"));
-    let theirs = percentile(&theirs, 50);
-    card.at_least(
-        "code change, times faster",
-        theirs.div_duration_f64(percentile(&ours, 50)),
-        10.0,
-    );
-    for format in ["gzip", "xz"] {
-        bento.change_code()?;
-        let ours = compare(&bento, format, "FastPath").await?;
-        card.note(format!(
-            "code change, Slipway from {format}: {ours:.2?}, {:.1} times faster",
-            theirs.div_duration_f64(ours)
-        ));
+    for format in ["xz", "tar"] {
+        let [mut ours, mut theirs, mut decoding]: [Vec<Duration>; 3] = Default::default();
+        for _ in 0..rounds {
+            bento.change_code()?;
+            let times = compare(&bento, format, "FastPath").await?;
+            ours.push(times.0);
+            theirs.push(times.1);
+            if format == "xz" {
+                decoding.push(bento.decoding_time().await?);
+            }
+        }
+        card.note(format!("code change from {format}: Slipway {ours:.2?}, buildah {theirs:.2?}"));
+        let ours = percentile(&ours, 50);
+        let speed_up = percentile(&theirs, 50).div_duration_f64(ours);
+        if format == "xz" {
+            card.note(format!("{speed_up:.2} times faster; xz -d alone takes {decoding:.2?}"));
+            let ratio = ours.div_duration_f64(percentile(&decoding, 50));
+            card.at_most("code change from xz, times xz -d", ratio, 1.15);
+        } else {
+            card.at_least("code change from tar, times faster", speed_up, 10.0);
+        }
     }
 
     bento.change_code()?;
@@ -97,7 +96,7 @@ async fn slipway(cluster: &Cluster, name: &str, spec: Value, reason: &str) -> Re
     Ok(taken)
 }
 
-async fn start_buildah(cluster: &Cluster, bento: &Bento<'_>) {
+async fn start_buildah(cluster: &Cluster, file_server: &FileServer) {
     let registry = cluster.registry().replace("127.0.0.1", "10.200.0.2");
     let setup = format!(
         "printf '[storage]\\ndriver=\"overlay\"\\ngraphroot=\"/work/root\"\\nrunroot=\"/work/run\"' >/etc/containers/storage.conf
@@ -109,9 +108,9 @@ async fn start_buildah(cluster: &Cluster, bento: &Bento<'_>) {
         "image": "quay.io/buildah/stable:v1.41",
         "command": ["sh", "-ec", setup],
         "env": [{"name": "BUILDAH_ISOLATION", "value": "chroot"}, {"name": "TMPDIR", "value": "/work"}, {"name": "REGISTRY", "value": registry}],
-        "volumeMounts": [{"name": "work", "mountPath": "/work"}, {"name": "bento", "mountPath": "/bento"}],
+        "volumeMounts": [{"name": "work", "mountPath": "/work"}, {"name": "files", "mountPath": "/files"}],
     });
-    let volumes = json!([{"name": "work", "emptyDir": {}}, {"name": "bento", "hostPath": {"path": bento.directory}}]);
+    let volumes = json!([{"name": "work", "emptyDir": {}}, {"name": "files", "hostPath": {"path": file_server.path("")}}]);
     let spec = json!({"containers": [container], "volumes": volumes});
     let pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "buildah"}, "spec": spec});
@@ -123,10 +122,11 @@ async fn start_buildah(cluster: &Cluster, bento: &Bento<'_>) {
 }
 
 /// Timed inside the pod, so that `kubectl exec` does not count.
-async fn buildah(cluster: &Cluster, bento: &Bento<'_>) -> Result<Duration> {
+async fn buildah(cluster: &Cluster, bento: &Bento<'_>, format: &str) -> Result<Duration> {
     let script = format!(
-        "image=$REGISTRY/buildah/iris:{}; start=$(date +%s%N)
-         buildah build --layers --tag $image --file /bento/env/docker/Dockerfile /bento >&2
+        "image=$REGISTRY/buildah/iris:{}; rm -rf /work/bento; mkdir /work/bento; start=$(date +%s%N)
+         tar -xf /files/{format} -C /work/bento
+         buildah build --layers --tag $image --file /work/bento/env/docker/Dockerfile /work/bento >&2
          buildah push --tls-verify=false $image >&2
          echo $(($(date +%s%N) - start))",
         bento.version()

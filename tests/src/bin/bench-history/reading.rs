@@ -151,5 +151,8 @@ pub fn compare(small: &[Timing], large: &[Timing], card: &mut Scorecard) {
             large.name
         );
         card.at_most(&what, after / before, 2.0);
+        if large.name.contains("overview") || large.name.contains("totals") {
+            card.at_most(&format!("{}: milliseconds at p95", large.name), p95, 50.0);
+        }
     }
 }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use slipway_tests::{run, slipway_binary};
 
-use crate::cluster::{Network, TestCluster, created};
+use crate::cluster::{TestCluster, Variant, created};
 use crate::report::Samples;
 
 pub struct BareClient {
@@ -17,9 +17,9 @@ pub struct BareClient {
 
 impl BareClient {
     /// Picks the concurrency that is fastest in a trial.
-    pub async fn tuned(target: &TestCluster, replicas: usize, network: Network) -> Self {
+    pub async fn tuned(target: &TestCluster, replicas: usize, variant: Variant) -> Self {
         let mut bare_client =
-            Self { objects: objects(target, replicas, network).await, clients: 0 };
+            Self { objects: objects(target, replicas, variant).await, clients: 0 };
         let mut best = (f64::INFINITY, 0);
         for clients in [8, 32, 64] {
             let mut trial = Samples::default();
@@ -43,16 +43,16 @@ impl BareClient {
             let began = Instant::now();
             futures::stream::iter(&self.objects).for_each_concurrent(self.clients, create).await;
             let last_pod = created(&mut pods, count("Pod")).await;
-            (last_pod.max(created(&mut services, count("Service")).await) - began, 0)
+            last_pod.max(created(&mut services, count("Service")).await) - began
         };
         samples.take(target, work).await;
     }
 }
 
-async fn objects(target: &TestCluster, replicas: usize, network: Network) -> Vec<Value> {
+async fn objects(target: &TestCluster, replicas: usize, variant: Variant) -> Vec<Value> {
     let mut render = Command::new(slipway_binary());
     render.args(["render", "-f", "-", "-o", "json"]);
-    let list = run(render, &target.job("large", replicas, network).to_string()).await.success();
+    let list = run(render, &target.job("large", replicas, variant).to_string()).await.success();
     // Change the labels, or an operator would watch the objects as its own.
     let list = list.replace("training.kubeflow.org/", "launch.floor.example/");
     let mut list: Value = list.parse().expect("render prints JSON");
@@ -61,7 +61,7 @@ async fn objects(target: &TestCluster, replicas: usize, network: Network) -> Vec
         object["metadata"]["namespace"].take();
         // Add the fields that `render` leaves out, but only in a sandbox: a real cluster would
         // garbage-collect such objects, or never finish deleting them.
-        if target.cluster.is_some() {
+        if target.access.is_some() {
             object["metadata"]["ownerReferences"] = json!([{
                 "apiVersion": "kubeflow.org/v1", "kind": "JAXJob", "name": "large",
                 "uid": "00000000-0000-0000-0000-000000000000",

@@ -1,49 +1,113 @@
 //! A cluster that runs one contender's controller, and that contender's manifest for a job.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
-use slipway_tests::{Private, Process, RawApi, Shape, Signal, WatchEvent, unique_name};
+use slipway_sandbox::Access;
+use slipway_tests::{Cluster, Private, Process, RawApi, Shape, Signal, WatchEvent, unique_name};
 use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::processes::Processes;
+use crate::queue;
 
 /// How many requests the harness itself keeps in flight.
 const CLIENTS: usize = 16;
+const SERVICES: [&str; 7] =
+    ["admission", "training", "ray", "builder", "status", "notifier", "server"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
+    /// Each service in a process of its own, and the webhook, as the chart installs them.
     Slipway,
-    JobControllerUnthrottled,
-    JobControllerDefault,
+    /// Kubernetes' own, with its client's rate limit lifted.
+    JobController,
     /// With no controller, or with one that is not ours to start.
     Bare,
 }
 
+/// `SANDBOX=PID,…`: a running sandbox, and the processes of the operators that serve it.
+#[derive(Clone)]
+pub struct Peer {
+    sandbox: String,
+    processes: Processes,
+}
+
+impl FromStr for Peer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.split_once('=').and_then(|(sandbox, ids)| {
+            let ids = ids.split(',').map(|id| id.parse().ok()).collect::<Option<_>>()?;
+            Some(Self { sandbox: sandbox.to_owned(), processes: Processes(ids) })
+        });
+        parsed.ok_or("expected a sandbox and its operators' process ids, as in peers=4120,4133")
+    }
+}
+
+/// What a job is made of, besides its replicas.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Network {
-    PerReplica,
-    Shared,
+pub enum Variant {
+    /// A Service for each pod, which is the default.
+    Plain,
+    SharedNetwork,
+    /// Plain, and in the queue that has its namespace's name.
+    Queued,
 }
 
 pub struct TestCluster {
     pub contender: Contender,
     pub api: RawApi,
-    controller: Option<Process>,
-    pub cluster: Option<Private>,
+    /// `None` unless it is a sandbox.
+    pub access: Option<Access>,
+    pub controllers: Processes,
+    started: Vec<Process>,
+    own: Option<Private>,
+    webhook_flags: [String; 2],
     namespaces: RefCell<Vec<String>>,
 }
 
 impl TestCluster {
+    fn new(contender: Contender, client: kube::Client, access: Option<Access>) -> Self {
+        Self {
+            contender,
+            api: RawApi(client),
+            access,
+            controllers: Processes::default(),
+            started: Vec::new(),
+            own: None,
+            webhook_flags: Default::default(),
+            namespaces: RefCell::default(),
+        }
+    }
+
     pub async fn start(contender: Contender) -> Self {
         eprintln!("measuring {contender:?}");
         let cluster = Private::start(Shape::ApiOnly).await;
-        let api = RawApi(cluster.client.clone());
-        let namespaces = RefCell::default();
-        let mut target =
-            Self { contender, api, controller: None, cluster: Some(cluster), namespaces };
-        target.start_controller().await;
+        let mut target = Self::new(contender, cluster.client.clone(), Some(cluster.access.clone()));
+        if contender == Contender::Slipway {
+            target.webhook_flags = cluster.sandbox.register_webhook().await.expect("it registers");
+        }
+        target.own = Some(cluster);
+        queue::add_nodes(&target).await;
+        target.start_controllers().await;
+        target
+    }
+
+    pub async fn join(peer: &Peer) -> Self {
+        eprintln!("measuring the operators of {}", peer.sandbox);
+        let access = Access::find(&peer.sandbox).unwrap_or_else(|error| panic!("{error}"));
+        let client = Cluster::join(access.clone()).await.client.clone();
+        let controllers = peer.processes.clone();
+        // Fails for a process that is not there.
+        controllers.resident();
+        let target = Self { controllers, ..Self::new(Contender::Bare, client, Some(access)) };
+        queue::add_nodes(&target).await;
+        target.run_first_job().await;
         target
     }
 
@@ -51,34 +115,66 @@ impl TestCluster {
         slipway_runtime::install_crypto();
         let options = KubeConfigOptions { context: Some(context.into()), ..Default::default() };
         let config = kube::Config::from_kubeconfig(&options).await.expect("the context exists");
-        let api = RawApi(config.try_into().expect("the context is usable"));
-        let namespaces = RefCell::default();
-        Self { contender: Contender::Bare, api, controller: None, cluster: None, namespaces }
+        Self::new(Contender::Bare, config.try_into().expect("the context is usable"), None)
     }
 
-    /// Returns once it has made a pod.
-    pub async fn start_controller(&mut self) {
-        let cluster = self.cluster.as_ref().expect("it is a sandbox");
-        let peer = |limits: &[&str]| {
-            let flags = [&["--controllers=job-controller"], limits].concat();
-            cluster.sandbox.controller_manager(&flags).expect("the peer starts")
-        };
-        self.controller = Some(match self.contender {
-            Contender::Slipway => Process::clone(&*cluster.serve("all", &[]).await),
-            Contender::JobControllerUnthrottled => {
-                peer(&["--kube-api-qps=100000", "--kube-api-burst=100000"])
+    /// Returns once they have made a pod.
+    pub async fn start_controllers(&mut self) {
+        let cluster = self.own.as_ref().expect("it is our sandbox");
+        match self.contender {
+            Contender::Slipway => {
+                let webhook = self.webhook_flags.each_ref().map(String::as_str);
+                for service in SERVICES {
+                    let flags = if service == "admission" { &webhook[..] } else { &[] };
+                    self.started.push(Process::clone(&*cluster.serve(service, flags).await));
+                }
             }
-            Contender::JobControllerDefault => peer(&[]),
+            Contender::JobController => {
+                let flags = [
+                    "--controllers=job-controller",
+                    "--kube-api-qps=100000",
+                    "--kube-api-burst=100000",
+                ];
+                self.started.push(cluster.sandbox.controller_manager(&flags).expect("it starts"));
+            }
             Contender::Bare => return,
-        });
+        }
+        self.controllers = Processes(self.started.iter().map(Process::id).collect());
+        self.run_first_job().await;
+    }
+
+    async fn run_first_job(&self) {
         let namespace = self.namespace().await;
         let mut pods = self.watch(&namespace, "pods").await;
-        self.submit(&namespace, "first", 1, Network::Shared).await;
+        self.submit(&namespace, "first", 1, Variant::Plain).await;
         next(&mut pods).await;
+        self.wait_until_idle().await;
     }
 
-    pub async fn stop_controller(&mut self) {
-        self.controller.take().expect("it runs").stop(Signal::TERM).await;
+    pub async fn stop_controllers(&mut self) {
+        for process in self.started.drain(..) {
+            process.stop(Signal::TERM).await;
+        }
+    }
+
+    pub async fn remove_webhook(&self) {
+        let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/slipway";
+        self.api.send("DELETE", path, &Value::Null).await.expect("it is registered");
+    }
+
+    /// The API server and etcd.
+    pub fn control_plane(&self) -> Processes {
+        self.programs(&["kube-apiserver", "etcd"])
+    }
+
+    /// NATS and Postgres, where they have work.
+    pub fn stores(&self) -> Processes {
+        let is_used = self.contender == Contender::Slipway;
+        self.programs(if is_used { &["nats-server", "postgres"] } else { &[] })
+    }
+
+    fn programs(&self, names: &[&str]) -> Processes {
+        self.access.as_ref().map(|it| Processes::of_sandbox(&it.dir, names)).unwrap_or_default()
     }
 
     pub async fn namespace(&self) -> String {
@@ -99,27 +195,33 @@ impl TestCluster {
         self.api.send("POST", path, object).await.expect("the object is accepted")
     }
 
+    /// Like [`Self::create`], for what an earlier run may have left in a peer's sandbox.
+    pub async fn ensure(&self, path: &str, object: &Value) {
+        match self.api.send("POST", path, object).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            answer => drop(answer.expect("the object is accepted")),
+        }
+    }
+
     pub async fn watch(&self, namespace: &str, plural: &str) -> UnboundedReceiver<WatchEvent> {
         self.api.watch_metadata(&format!("/api/v1/namespaces/{namespace}/{plural}")).await
     }
 
-    fn is_job_controller(&self) -> bool {
-        matches!(
-            self.contender,
-            Contender::JobControllerUnthrottled | Contender::JobControllerDefault
-        )
-    }
-
     pub fn jobs_path(&self, namespace: &str) -> String {
-        match self.is_job_controller() {
-            true => format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
-            false => format!("/apis/kubeflow.org/v1/namespaces/{namespace}/jaxjobs"),
+        match self.contender {
+            Contender::JobController => format!("/apis/batch/v1/namespaces/{namespace}/jobs"),
+            _ => format!("/apis/kubeflow.org/v1/namespaces/{namespace}/jaxjobs"),
         }
     }
 
-    pub fn job(&self, name: &str, replicas: usize, network: Network) -> Value {
-        let template = json!({"spec": pod_spec()});
-        if self.is_job_controller() {
+    pub fn job(&self, name: &str, replicas: usize, variant: Variant) -> Value {
+        let mut template = json!({"spec": pod_spec()});
+        if self.access.is_none() {
+            // No scheduler has this name, so no pod runs on a cluster that has nodes.
+            template["spec"]["schedulerName"] = json!("nobody");
+        }
+        if self.contender == Contender::JobController {
+            template["spec"]["restartPolicy"] = json!("Never");
             let spec = json!({
                 "completionMode": "Indexed", "completions": replicas, "parallelism": replicas,
                 "template": template,
@@ -131,69 +233,63 @@ impl TestCluster {
             "apiVersion": "kubeflow.org/v1", "kind": "JAXJob", "metadata": {"name": name},
             "spec": {"jaxReplicaSpecs": {"Worker": workers}},
         });
-        if network == Network::Shared {
+        if variant == Variant::SharedNetwork {
             job["metadata"]["annotations"] = json!({"slipway.dev/network": "shared"});
         }
         job
     }
 
     /// Returns when the request was sent.
-    pub async fn submit(&self, namespace: &str, name: &str, size: usize, net: Network) -> Instant {
-        let job = self.job(name, size, net);
+    pub async fn submit(&self, namespace: &str, name: &str, size: usize, of: Variant) -> Instant {
+        let mut job = self.job(name, size, of);
+        if of == Variant::Queued {
+            job["metadata"]["labels"] = json!({queue::LABEL: namespace});
+        }
         let sent = Instant::now();
         self.create(&self.jobs_path(namespace), &job).await;
         sent
     }
 
-    /// The API server's count of all requests and of writes, leaving out watches and Leases.
-    pub async fn requests(&self) -> (f64, f64) {
+    /// The API server's count of requests by verb and resource, leaving out watches and Leases.
+    pub async fn requests(&self) -> BTreeMap<String, f64> {
         let metrics = self.api.send("GET", "/metrics", &Value::Null).await.unwrap_or_default();
-        let counts = metrics.lines().filter(|line| line.starts_with("apiserver_request_total"));
-        let excluded = [",resource=\"\"", ",resource=\"leases\"", "verb=\"WATCH\""];
-        let counts = counts.filter(|line| !excluded.iter().any(|label| line.contains(label)));
-        counts.fold((0.0, 0.0), |(all, writes), line| {
-            let count = line.rsplit(' ').next().and_then(|n| n.parse().ok()).unwrap_or(0.0);
-            let is_read = line.contains("verb=\"GET\"") || line.contains("verb=\"LIST\"");
-            (all + count, writes + if is_read { 0.0 } else { count })
-        })
+        let mut counts = BTreeMap::new();
+        for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total")) {
+            let label = |name| line.split_once(&format!(",{name}=\""))?.1.split('"').next();
+            let [verb, resource, part] =
+                ["verb", "resource", "subresource"].map(|name| label(name).unwrap_or_default());
+            if verb != "WATCH" && !["", "leases"].contains(&resource) {
+                let what = format!("{verb} {resource}/{part}").trim_end_matches('/').to_owned();
+                let count = line.rsplit(' ').next().and_then(|count| count.parse().ok());
+                *counts.entry(what).or_default() += count.unwrap_or(0.0);
+            }
+        }
+        counts
     }
 
-    /// The seconds for which the controller's threads have run.
-    pub fn cpu(&self) -> f64 {
-        let Some(process) = &self.controller else { return 0.0 };
-        let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).expect("it runs");
-        let nanos = threads.flatten().filter_map(|thread| {
-            let counters = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
-            counters.split(' ').next()?.parse::<f64>().ok()
-        });
-        nanos.sum::<f64>() / 1e9
-    }
-
-    /// The controller's resident memory, in MiB.
-    pub fn memory(&self) -> f64 {
-        let id = self.controller.as_ref().expect("there is a controller").id();
-        let status = std::fs::read_to_string(format!("/proc/{id}/status")).expect("it runs");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let kib = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
-        kib.expect("the kernel gives its size") / 1024.0
-    }
-
-    /// Waits until the controller has done with what it was given.
+    /// Waits until the controllers have done with what they were given. One that is held back by
+    /// a rate limit uses next to no CPU, so its requests must have ceased too.
     pub async fn wait_until_idle(&self) {
+        let allowed = 0.015 * if cfg!(debug_assertions) { 5.0 } else { 1.0 };
+        let mut quiet_requests = None;
         loop {
-            let before = self.cpu();
+            let before = self.controllers.cpu();
             tokio::time::sleep(Duration::from_millis(400)).await;
-            if self.cpu() - before < 0.01 + 0.03 * f64::from(cfg!(debug_assertions)) {
+            let is_quiet = self.controllers.cpu() - before < allowed;
+            let requests = if is_quiet { Some(self.requests().await) } else { None };
+            // Other clients of a real cluster never cease.
+            if is_quiet && (requests == quiet_requests || self.access.is_none()) {
                 return;
             }
+            quiet_requests = requests;
         }
     }
 }
 
-/// No scheduler has this name, so no pod runs on a cluster that has nodes.
 pub fn pod_spec() -> Value {
-    let container = json!({"name": "jax", "image": "none"});
-    json!({"restartPolicy": "Never", "schedulerName": "nobody", "containers": [container]})
+    let container =
+        json!({"name": "jax", "image": "none", "resources": {"requests": {"cpu": "1"}}});
+    json!({"containers": [container]})
 }
 
 pub async fn next(changes: &mut UnboundedReceiver<WatchEvent>) -> WatchEvent {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use slipway_tests::bench::percentile;
 
-use crate::cluster::{Network, TestCluster, created, each, next};
+use crate::cluster::{TestCluster, Variant, created, each, next};
 use crate::throughput::set_phase;
 
 /// Between two samples, so that each finds the cluster idle.
-const GAP: Duration = Duration::from_millis(40);
+pub const GAP: Duration = Duration::from_millis(60);
 
 pub struct Latency(Vec<Duration>);
 
@@ -21,23 +21,20 @@ impl Latency {
         percentile(&self.0, percent).as_secs_f64()
     }
 
-    /// The clusters alternate, job by job.
-    pub async fn to_first_pod<const N: usize>(
-        targets: [&TestCluster; N],
-        jobs: usize,
-    ) -> [Self; N] {
+    /// The clusters alternate, job by job, with `gap` after each.
+    pub async fn to_first_pod(targets: &[&TestCluster], jobs: usize, gap: Duration) -> Vec<Self> {
         let mut watches = Vec::new();
-        let mut all = targets.map(|_| Self(Vec::new()));
+        let mut all = Vec::from_iter(targets.iter().map(|_| Self(Vec::new())));
         for target in targets {
             let namespace = target.namespace().await;
             watches.push((target, target.watch(&namespace, "pods").await, namespace));
         }
         for name in (0..jobs).map(|number| format!("job{number}")) {
             for ((target, pods, namespace), Self(waits)) in watches.iter_mut().zip(&mut all) {
-                let sent = target.submit(namespace, &name, 2, Network::Shared).await;
+                let sent = target.submit(namespace, &name, 2, Variant::Plain).await;
                 waits.push(created(pods, 1).await - sent);
                 created(pods, 1).await;
-                tokio::time::sleep(GAP).await;
+                tokio::time::sleep(gap).await;
             }
         }
         all
@@ -45,7 +42,7 @@ impl Latency {
 
     /// From a bare watch seeing a job's success until a subscriber has the event.
     pub async fn of_events(target: &TestCluster, jobs: usize) -> Self {
-        let url = &target.cluster.as_ref().expect("it is a sandbox").access.nats_url;
+        let url = &target.access.as_ref().expect("it is a sandbox").nats_url;
         let nats = async_nats::connect(url).await.expect("NATS is up");
         let namespace = target.namespace().await;
         let subject = format!("slipway.events.v1.{namespace}.*.*.succeeded");
@@ -54,7 +51,7 @@ impl Latency {
         let mut pods = target.watch(&namespace, "pods").await;
         let mut lags = Vec::new();
         for number in 0..jobs {
-            target.submit(&namespace, &format!("job{number}"), 1, Network::Shared).await;
+            target.submit(&namespace, &format!("job{number}"), 1, Variant::Plain).await;
             let mut pod = next(&mut pods).await;
             while !pod.is_new {
                 pod = next(&mut pods).await;
@@ -82,10 +79,10 @@ impl Latency {
         let crowded = target.namespace().await;
         let namespace = target.namespace().await;
         let mut pods = target.watch(&namespace, "pods").await;
-        target.submit(&crowded, "large", replicas, Network::PerReplica).await;
+        target.submit(&crowded, "large", replicas, Variant::Plain).await;
         let submit = async |number| {
             let name = format!("job{number}");
-            let sent = target.submit(&namespace, &name, 2, Network::PerReplica).await;
+            let sent = target.submit(&namespace, &name, 2, Variant::Plain).await;
             (name, sent)
         };
         let mut waiting: HashMap<_, _> = each(jobs, submit).await.into_iter().collect();

@@ -8,6 +8,7 @@ mod load;
 mod nodes;
 mod offline;
 mod pods;
+mod rate;
 mod reconcilers;
 
 use std::process::ExitCode;
@@ -39,7 +40,8 @@ async fn main() -> anyhow::Result<ExitCode> {
         errors.naive * 100.0,
         errors.naive_in_parallel * 100.0,
     ));
-    card.at_most("estimate's error over the naive one's", errors.ours / errors.naive, 1.0);
+    let best_naive = errors.naive.min(errors.naive_in_parallel);
+    card.at_most("estimate's error over the better naive one's", errors.ours / best_naive, 1.0);
 
     let ideal = offline::quota_use(&load);
     card.note(format!("quota in use while jobs wait, if messages took no time: {ideal:.2}"));
@@ -54,21 +56,11 @@ async fn main() -> anyhow::Result<ExitCode> {
     let added = held[1].saturating_sub(plain[1]).as_secs_f64() * 1e3;
     card.at_most("milliseconds that a queue adds to a pod's start, at p99", added, 50.0);
 
-    let mut cluster = Private::start(Shape::ApiOnly).await;
-    let one_by_one = bare::rate(&cluster, &load, bare::Writes::OneByOne).await?;
-    let batched = bare::rate(&cluster, &load, bare::Writes::Batched).await?;
-    cluster.sandbox.wipe_jetstream().await?;
+    rate::score(&mut card, &load).await?;
 
-    live::apply_queues(&cluster, "roomy", 1_000_000).await;
+    let cluster = Private::start(Shape::ApiOnly).await;
     live::apply_queues(&cluster, "tight", load::QUOTA).await;
     let _admission = cluster.serve("admission", &[]).await;
-    let rate = live::admission_rate(&cluster, "roomy", &load).await?;
-    card.note(format!(
-        "admissions a second: {rate:.0}; a bare loop: {one_by_one:.0}; \
-         a bare loop that writes in batches: {batched:.0}"
-    ));
-    card.at_least("admission rate over the bare loop's", rate / one_by_one, 0.5);
-
     let replay = live::replay(&cluster, "tight", &load).await?;
     card.note(format!(
         "{jobs} jobs ran in {:.1?}, with {} preemptions",

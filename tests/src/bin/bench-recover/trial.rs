@@ -1,135 +1,125 @@
-//! One job's start, fault, recovery and stop, timed by a watch on its pods.
+//! One job's start, fault, recovery and stop. Nothing here depends on which operator runs it.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, ensure};
 use kube::api::DeleteParams;
-use serde_json::{Value, json};
-use slipway_client::Phase;
+use serde_json::json;
 use slipway_resources::kinds::{Framework, Group};
-use slipway_tests::{JobManifest, Private, RawApi, WatchEvent, unique_name};
-use tokio::sync::mpsc::UnboundedReceiver;
+use slipway_sandbox::NodeAction;
+use slipway_tests::{Cluster, JobManifest, eventually, unique_name};
 
-/// Sixteen ranks still fit when one node of three is gone.
-pub const GPUS_PER_NODE: u8 = 8;
-const TIMEOUT: Duration = Duration::from_secs(300);
-/// A rank does not notice that it has lost a peer, like one that waits in a collective.
-const RANK: &str = "mkfifo /tmp/crash; read _ </tmp/crash; exit 1";
+const RANKS: u32 = 4;
+/// The ranks still fit when one node of three is gone.
+pub const GPUS_PER_NODE: u8 = 2;
+/// Longer than Kubernetes takes to mark a lost node, and then to evict its pods.
+pub const PATIENCE: Duration = Duration::from_secs(420);
+const IMAGE: &str = "pytorch/pytorch:2.14.1-cuda13.2-cudnn9-runtime";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Fault {
     DeletedPod,
     CrashedRank,
-    PoweredOffNode,
+    LostNode,
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Fault {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::DeletedPod => "a deleted pod",
             Self::CrashedRank => "a crashed rank",
-            Self::PoweredOffNode => "a node powered off",
-        })
+            Self::LostNode => "a node powered off",
+        }
     }
 }
 
 #[derive(Debug)]
 pub struct Times {
     pub cold_start: Duration,
-    pub recovery: Duration,
+    /// `None` if it took longer than [`PATIENCE`].
+    pub recovery: Option<Duration>,
     /// From deleting the job until its last pod has gone.
     pub stop: Duration,
     /// From the fault until the node is no longer Ready. Zero if no node fails.
     pub node_marked: Duration,
 }
 
-pub async fn run(cluster: &Private, ranks: u32, fault: Fault) -> Times {
-    let api = RawApi(cluster.client.clone());
+pub async fn run(cluster: &Cluster, fault: Fault) -> Result<Times> {
     let name = unique_name();
-    let changes = api.watch(&format!("/api/v1/namespaces/{}/pods", cluster.namespace)).await;
-    let mut pods = Objects { changes, latest: BTreeMap::new() };
-    let mut manifest = JobManifest::new(Group::Kubeflow, Framework::PyTorch, &name);
-    for (role, replicas) in [("Master", 1), ("Worker", ranks - 1)] {
-        manifest = manifest.role(role, replicas, "OnFailure", RANK).pod(role, |pod| {
-            pod["containers"][0]["resources"] = json!({"limits": {"nvidia.com/gpu": 1}});
-        });
-    }
-    let all_run = |attempt: &'static str| {
-        move |pods: &BTreeMap<String, Value>| {
-            pods.values().filter(|pod| runs(pod, attempt)).count() == ranks as usize
-        }
-    };
+    let marks = cluster.access.shared_dir().join(&name);
+    fs::create_dir(&marks)?;
+    fs::set_permissions(&marks, Permissions::from_mode(0o777))?;
     let submitted = Instant::now();
-    let job = manifest.create(cluster).await;
-    let cold_start = pods.until(all_run("1")).await - submitted;
+    let job = manifest(&name, &marks).create(cluster).await;
+    let cold_start = all_train(&marks, 1).await.context("the job did not start")? - submitted;
 
-    let target = format!("{name}-worker-0");
-    let node = pods.latest[&target]["spec"]["nodeName"].as_str().expect("it runs").to_owned();
-    let mut nodes = Objects { changes: api.watch("/api/v1/nodes").await, latest: BTreeMap::new() };
+    let victim = format!("{name}-worker-0");
+    let node = cluster.pods().get(&victim).await?.spec.and_then(|spec| spec.node_name);
+    let node = node.context("a pod that trains has a node")?;
     let fault_at = Instant::now();
     let mut node_marked = Duration::ZERO;
     match fault {
-        Fault::DeletedPod => drop(
-            cluster.pods().delete(&target, &DeleteParams::default()).await.expect("the pod exists"),
-        ),
-        // The command may die with the container that it ends.
-        Fault::CrashedRank => {
-            drop(cluster.kubectl(&["exec", &target, "--", "sh", "-c", "echo >/tmp/crash"]).await)
-        }
-        Fault::PoweredOffNode => {
-            cluster.power_off(&node).await;
-            node_marked =
-                nodes.until(|nodes| nodes.get(&node).is_some_and(is_unreachable)).await - fault_at;
+        Fault::DeletedPod => drop(cluster.pods().delete(&victim, &DeleteParams::default()).await?),
+        Fault::CrashedRank => fs::write(marks.join("crash"), "")?,
+        Fault::LostNode => {
+            cluster.access.act_on_node(&node, NodeAction::PowerOff).await?;
+            let unknown = ["wait", "node", &node, "--for=condition=Ready=Unknown", "--timeout=3m"];
+            cluster.kubectl(&unknown).await.ok()?;
+            node_marked = fault_at.elapsed();
         }
     }
-    let recovery = pods.until(all_run("2")).await - fault_at;
-    let retries = job.reaches(Phase::Running).await.retries;
-    assert_eq!(retries, u32::from(fault == Fault::CrashedRank), "retries after {fault}");
+    let recovery = all_train(&marks, 2).await.map(|at| at - fault_at);
 
+    if fault == Fault::LostNode {
+        cluster.access.act_on_node(&node, NodeAction::Restore).await?;
+    }
     let deleted = Instant::now();
-    job.api.delete(&name, &DeleteParams::background()).await.expect("the job exists");
-    let stop = pods.until(BTreeMap::is_empty).await - deleted;
-    if fault == Fault::PoweredOffNode {
-        cluster.restore(&node).await;
+    job.api.delete(&name, &DeleteParams::background()).await?;
+    eventually("the job's pods to go", async || {
+        ensure!(job.pods().await?.is_empty(), "some are left");
+        Ok(())
+    })
+    .await;
+    Ok(Times { cold_start, recovery, stop: deleted.elapsed(), node_marked })
+}
+
+fn manifest(name: &str, marks: &Path) -> JobManifest {
+    let mut manifest = JobManifest::new(Group::Kubeflow, Framework::PyTorch, name);
+    for (role, replicas) in [("Master", 1), ("Worker", RANKS - 1)] {
+        manifest = manifest.role(role, replicas, "OnFailure", "").pod(role, |pod| {
+            // As the first process of a container, Python would ignore SIGTERM.
+            let shell = "trap 'exit 143' TERM; python -c \"$0\" & wait $!";
+            pod["containers"][0] = json!({
+                "name": "pytorch", "image": IMAGE,
+                "command": ["sh", "-c", shell, include_str!("rank.py")],
+                "env": [{"name": "OMP_NUM_THREADS", "value": "1"}],
+                "resources": {"limits": {"nvidia.com/gpu": 1}},
+                "volumeMounts": [{"name": "marks", "mountPath": "/marks"}],
+            });
+            pod["volumes"] = json!([{"name": "marks", "hostPath": {"path": marks}}]);
+        });
     }
-    Times { cold_start, recovery, stop, node_marked }
+    manifest
 }
 
-fn runs(pod: &Value, attempt: &str) -> bool {
-    pod["metadata"]["annotations"]["slipway.dev/attempt"] == attempt
-        && pod["status"]["containerStatuses"][0]["state"]["running"].is_object()
-}
-
-fn is_unreachable(node: &Value) -> bool {
-    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|it| it["type"] == "Ready" && it["status"] == "Unknown")
-}
-
-/// What a watch has shown so far, by name.
-struct Objects {
-    changes: UnboundedReceiver<WatchEvent>,
-    latest: BTreeMap<String, Value>,
-}
-
-impl Objects {
-    /// When the change arrived that made `holds` true.
-    async fn until(&mut self, holds: impl Fn(&BTreeMap<String, Value>) -> bool) -> Instant {
-        let follow = async {
-            loop {
-                let change = self.changes.recv().await.expect("the watch goes on");
-                let name =
-                    change.object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-                if change.is_gone {
-                    self.latest.remove(&name);
-                } else {
-                    self.latest.insert(name, change.object);
-                }
-                if holds(&self.latest) {
-                    return change.at;
-                }
+/// When each rank has taken a step in so many of its processes.
+async fn all_train(marks: &Path, processes: usize) -> Option<Instant> {
+    let started = Instant::now();
+    while started.elapsed() < PATIENCE {
+        let mut counts = BTreeMap::<String, usize>::new();
+        for mark in fs::read_dir(marks).ok()?.flatten() {
+            if let Some((rank, _)) = mark.file_name().to_string_lossy().split_once('.') {
+                *counts.entry(rank.to_owned()).or_default() += 1;
             }
-        };
-        tokio::time::timeout(TIMEOUT, follow).await.expect("the job gets there in time")
+        }
+        if counts.values().filter(|count| **count >= processes).count() == RANKS as usize {
+            return Some(Instant::now());
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
+    None
 }
