@@ -53,7 +53,7 @@ async fn follow(service: &Service, book: ChargeBook, checkpoint: Checkpoint) -> 
                  pods that went in that time are charged less than they used"
             );
         }
-        meter.lock().observe(&event, |pod| service.job_of(pod));
+        meter.lock().observe(&event, |pod| service.job_of(&pod.ancestry));
         service.pods.observe(event);
     });
     let ticking = async {

@@ -19,7 +19,7 @@ use slipway_messages::internal::Identity;
 use slipway_reconcile::{Kube, Recorder};
 use slipway_runtime::{Backoff, Context};
 use slipway_store::{Store, key_text};
-use slipway_workloads::{TrackedPod, Tracker};
+use slipway_workloads::{Ancestry, Tracker};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -121,12 +121,11 @@ impl Service {
     }
 
     /// The top owner of a pod. Users write owner references, so each name is cut to fit an index.
-    fn job_of(&self, pod: &TrackedPod) -> Identity {
-        let top = &pod.ancestry.top;
+    fn job_of(&self, Ancestry { top, namespace, .. }: &Ancestry) -> Identity {
         Identity {
             cluster: self.context.cluster_name().to_owned(),
-            namespace: pod.ancestry.namespace.clone(),
-            namespace_uid: self.tracker.namespaces.cached_uid(&pod.ancestry.namespace),
+            namespace: namespace.clone(),
+            namespace_uid: self.tracker.namespaces.cached_uid(namespace),
             name: key_text(&top.name),
             uid: key_text(&top.uid),
             api_version: key_text(&top.api_version),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slipway_resources::demand::Resources;
 use slipway_store::trim_labels;
-use slipway_workloads::{PodEvent, TrackedPod};
+use slipway_workloads::{Ancestry, PodEvent};
 use tokio::sync::Notify;
 
 use super::{Service, now};
@@ -22,13 +22,21 @@ pub struct ActivePods {
 #[derive(Default)]
 struct State {
     /// By UID.
-    pods: HashMap<String, Arc<TrackedPod>>,
+    pods: HashMap<String, Counted>,
     /// By node.
     usage: HashMap<Arc<str>, Resources>,
     unsent_usage: HashSet<Arc<str>>,
     is_listed: bool,
     /// The pods that the cache has yet to hear of. `None` if it needs them all.
     unsent: Option<HashSet<String>>,
+}
+
+/// As much of a pod as quota needs, which is a small part of it.
+#[derive(PartialEq)]
+struct Counted {
+    ancestry: Arc<Ancestry>,
+    requests: Resources,
+    node: Option<Arc<str>>,
 }
 
 impl ActivePods {
@@ -47,10 +55,15 @@ impl ActivePods {
         let mut state = self.state.lock();
         let changed = match event {
             PodEvent::Changed { pod, .. } if pod.uses_quota() => {
-                let old = state.pods.insert(pod.meta.uid.clone(), pod.clone());
-                if old.is_some_and(|old| counted_parts(&old) == counted_parts(&pod)) {
+                let counted = Counted {
+                    ancestry: pod.ancestry.clone(),
+                    requests: pod.requests.clone(),
+                    node: pod.node.as_deref().map(Arc::from),
+                };
+                if state.pods.get(&pod.meta.uid) == Some(&counted) {
                     return;
                 }
+                state.pods.insert(pod.meta.uid.clone(), counted);
                 Some(pod.meta.uid.clone())
             }
             PodEvent::Changed { pod, .. } | PodEvent::Gone { pod, .. } => {
@@ -75,15 +88,15 @@ impl ActivePods {
 
     pub fn send(&self, service: &Service, cache: &mut QuotaCache) {
         let mut state = self.state.lock();
-        let active = |pod: &Arc<TrackedPod>| {
+        let active = |(uid, pod): (&String, &Counted)| {
             let mut labels = pod.ancestry.labels.clone();
             trim_labels(&mut labels);
             ActivePod {
-                uid: pod.meta.uid.clone(),
-                job: service.job_of(pod),
+                uid: uid.clone(),
+                job: service.job_of(&pod.ancestry),
                 labels,
                 requests: pod.requests.clone(),
-                node: pod.node.as_deref().map(Arc::from),
+                node: pod.node.clone(),
                 node_labels: pod.node.as_ref().and_then(|node| service.nodes.labels(node)),
             }
         };
@@ -92,11 +105,11 @@ impl ActivePods {
         }
         state.send_usage(cache);
         let Some(unsent) = state.unsent.replace(HashSet::new()) else {
-            return cache.sync_pods(state.pods.values().map(active).collect(), now());
+            return cache.sync_pods(state.pods.iter().map(active).collect(), now());
         };
         for uid in unsent {
             match state.pods.get(&uid) {
-                Some(pod) => cache.set_pod(active(pod), now()),
+                Some(pod) => cache.set_pod(active((&uid, pod)), now()),
                 None => cache.remove_pod(&uid, now()),
             }
         }
@@ -117,8 +130,4 @@ impl State {
             cache.set_node_usage(&node, requests);
         }
     }
-}
-
-fn counted_parts(pod: &TrackedPod) -> impl PartialEq {
-    (&pod.requests, &pod.node, &pod.ancestry)
 }
