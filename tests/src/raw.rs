@@ -1,6 +1,7 @@
 //! The Kubernetes API as paths and JSON, for checks that must be independent of the product's
 //! types.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Instant;
 
@@ -33,6 +34,24 @@ impl RawApi {
     pub async fn get(&self, path: &str) -> kube::Result<Value> {
         let text = self.send("GET", path, &Value::Null).await?;
         serde_json::from_str(&text).map_err(kube::Error::SerdeError)
+    }
+
+    /// The API server's own count of requests, under names such as `PATCH pods/status`. Watches are
+    /// left out.
+    pub async fn request_counts(&self) -> kube::Result<BTreeMap<String, f64>> {
+        let metrics = self.send("GET", "/metrics", &Value::Null).await?;
+        let mut counts = BTreeMap::new();
+        for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total")) {
+            let label = |name| line.split_once(&format!(",{name}=\""))?.1.split('"').next();
+            let [verb, resource, part] =
+                ["verb", "resource", "subresource"].map(|name| label(name).unwrap_or_default());
+            if verb != "WATCH" && !resource.is_empty() {
+                let what = format!("{verb} {resource}/{part}").trim_end_matches('/').to_owned();
+                let count = line.rsplit(' ').next().and_then(|count| count.parse().ok());
+                *counts.entry(what).or_default() += count.unwrap_or(f64::NAN);
+            }
+        }
+        Ok(counts)
     }
 
     /// Every change to the objects at `path` from now on. The channel closes if one may be missed.

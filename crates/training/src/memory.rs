@@ -39,6 +39,9 @@ pub struct Memory {
     /// The generation of the job that the rest is about.
     pub generation: i64,
     pub refusals: BTreeMap<ObjectId, Refusal>,
+    /// Up to this version, this leader has made every write to the job since its creation, and every
+    /// request for it has succeeded. So the cache has each of its pods, however late the watch is.
+    pub sole_writer_until: Option<u64>,
     /// The passes with a refusal since nothing was last left to create. It sets the back-off.
     pub refused_passes: u32,
     /// How often an extra pod, such as TensorBoard, has been deleted to be created again.

@@ -13,6 +13,7 @@ use slipway_reconcile::{
 };
 use slipway_resources::kinds::{Group, JobKind};
 use slipway_resources::lifecycle::Attempt;
+use slipway_resources::status::JobStatus;
 use slipway_runtime::Term;
 
 use crate::apply::Apply;
@@ -108,6 +109,12 @@ impl Reconciler for JobReconciler {
     }
 
     async fn unfinished_pods(&self, pass: &Pass<'_, Self>) -> anyhow::Result<usize> {
+        // A list costs the API server as much as the namespace has pods, however few it selects.
+        if pass.state.sole_writer_until == Some(pass.object.meta.version) {
+            let pods = self.replicas().pods.get(pass.key);
+            let own = pods.iter().filter(|pod| pod.meta.is_owned_by(&pass.object.meta.uid));
+            return Ok(own.filter(|pod| pod.is_replica() && !pod.is_terminal()).count());
+        }
         let selector = self.kind.replica_selector(&pass.key.name);
         let pods =
             unfinished_pods(&self.engine.driver.kube, &pass.key.namespace, &selector).await?;
@@ -123,6 +130,12 @@ impl Reconciler for JobReconciler {
     ) {
         let Pass { key, object: view, state: memory, .. } = pass;
         let record = view.record();
+        let is_sole_writer = memory.sole_writer_until == Some(before.meta.version)
+            || (*before.status == JobStatus::default() && children.pods.is_empty());
+        // It is of use only under a queue, and a job with an empty memory costs none.
+        let is_queued = record.and_then(|record| record.claim.as_ref()?.queue()).is_some();
+        memory.sole_writer_until =
+            (is_sole_writer && is_queued && !view.is_finished()).then_some(view.meta.version);
         if let Some(record) = record
             && before.record().is_none_or(|before| before.phase != record.phase)
         {

@@ -19,8 +19,8 @@ pub struct Plan<Status, Action> {
     pub ended: Vec<Attempt>,
     /// When to plan again, if nothing changes before.
     pub requeue: Option<Timestamp>,
-    /// Set when the status releases quota. It is then written only if an uncached list shows at
-    /// most this many unfinished pods.
+    /// Set when the status releases quota. It is then written only if
+    /// [`crate::Reconciler::unfinished_pods`] counts at most this many.
     pub max_unfinished_pods: Option<usize>,
 }
 

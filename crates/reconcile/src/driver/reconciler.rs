@@ -140,7 +140,8 @@ pub trait Reconciler: Sized + Send + Sync {
         false
     }
 
-    /// Counts with an uncached list. A reconciler that sets [`Plan::max_unfinished_pods`] needs it.
+    /// Counts with an uncached list, unless the cache is known to lack none of the pods. A
+    /// reconciler that sets [`Plan::max_unfinished_pods`] needs it.
     fn unfinished_pods(
         &self,
         _: &Pass<Self>,

@@ -71,6 +71,10 @@ impl Apply<'_> {
         };
         let results = self.reconciler.engine.shares.run(actions.into_iter().map(perform)).await;
         self.record_events();
+        if results.iter().any(Result::is_err) {
+            // A pod may exist although its creation failed.
+            self.memory.lock().sole_writer_until = None;
+        }
         self.remember_refusals(results.into_iter().filter_map(Result::err))
     }
 

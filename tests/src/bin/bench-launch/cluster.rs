@@ -250,20 +250,10 @@ impl TestCluster {
         sent
     }
 
-    /// The API server's count of requests by verb and resource, leaving out watches and Leases.
+    /// All but those for Leases. A cluster that hides its metrics has none.
     pub async fn requests(&self) -> BTreeMap<String, f64> {
-        let metrics = self.api.send("GET", "/metrics", &Value::Null).await.unwrap_or_default();
-        let mut counts = BTreeMap::new();
-        for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total")) {
-            let label = |name| line.split_once(&format!(",{name}=\""))?.1.split('"').next();
-            let [verb, resource, part] =
-                ["verb", "resource", "subresource"].map(|name| label(name).unwrap_or_default());
-            if verb != "WATCH" && !["", "leases"].contains(&resource) {
-                let what = format!("{verb} {resource}/{part}").trim_end_matches('/').to_owned();
-                let count = line.rsplit(' ').next().and_then(|count| count.parse().ok());
-                *counts.entry(what).or_default() += count.unwrap_or(0.0);
-            }
-        }
+        let mut counts = self.api.request_counts().await.unwrap_or_default();
+        counts.retain(|what, _| !what.ends_with(" leases"));
         counts
     }
 

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use kube::api::DeleteParams;
 use serde_json::json;
 use slipway_client::Phase;
-use slipway_tests::{Cluster, JobManifest, Kubelet};
+use slipway_tests::{Cluster, JobManifest, Kubelet, RawApi};
 
 use super::{GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, uses, without_node};
 
@@ -44,6 +44,30 @@ async fn pods_that_outlive_a_failed_job_stay_charged_unless_its_policy_stops_the
     jobs[0].has_active(1).await;
     end(&cluster, "none-worker-1", 0).await;
     uses(&cluster, "0").await;
+}
+
+#[tokio::test]
+async fn pods_are_listed_before_a_release_only_if_someone_else_has_written_to_the_job() {
+    let (cluster, _services) = without_node().await;
+    let (kubelet, api) = (Kubelet::new(&cluster), RawApi(cluster.client.clone()));
+    apply_queue(&cluster, json!({"quota": {GPU: 1}})).await;
+    let lists = async || api.request_counts().await.unwrap()["LIST pods"];
+    // The first job also shows that the services have made the lists with which they start.
+    for (name, is_listed) in [("first", None), ("alone", Some(false)), ("edited", Some(true))] {
+        let job = gpus(name, 1).create(&cluster).await;
+        let pod = format!("{name}-worker-0");
+        kubelet.start(&pod).await;
+        job.reaches(Phase::Running).await;
+        if name == "edited" {
+            job.patch(json!({"metadata": {"labels": {"team": "a"}}})).await;
+        }
+        let before = lists().await;
+        kubelet.exit(&pod, 0).await;
+        job.reaches(Phase::Succeeded).await;
+        uses(&cluster, "0").await;
+        let after = lists().await;
+        assert!(is_listed.is_none_or(|it| it == (after > before)), "{name}: {before}, {after}");
+    }
 }
 
 #[tokio::test]

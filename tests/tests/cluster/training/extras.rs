@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_client::Phase;
 use slipway_resources::kinds::{Framework, Group};
-use slipway_tests::{Cluster, JobManifest, Kubelet, Private, Shape, Signal, eventually};
+use slipway_tests::{Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal, eventually};
 
 use super::{events_through, without_node};
 
@@ -42,16 +42,14 @@ async fn none_left(cluster: &Cluster, kinds: &str) {
 
 /// The API server's own count of requests that could change what a job has, Events included.
 async fn writes(cluster: &Cluster) -> f64 {
-    let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]).await.success();
-    let has_any = |line: &str, label: &str, values: &[&str]| {
-        values.iter().any(|value| line.contains(&format!("{label}=\"{value}\"")))
+    let is_write = |what: &str| {
+        let mut words = what.split([' ', '/']);
+        let mut next_is = |names: &[&str]| words.next().is_some_and(|word| names.contains(&word));
+        next_is(&["POST", "PUT", "PATCH", "APPLY", "DELETE"])
+            && next_is(&["pods", "services", "podgroups", "jaxjobs", "events"])
     };
-    let lines = metrics.lines().filter(|line| {
-        line.starts_with("apiserver_request_total")
-            && has_any(line, ",resource", &["pods", "services", "podgroups", "jaxjobs", "events"])
-            && has_any(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-    });
-    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    let counts = RawApi(cluster.client.clone()).request_counts().await.unwrap();
+    counts.iter().filter(|(what, _)| is_write(what)).map(|(_, count)| count).sum()
 }
 
 #[tokio::test]
