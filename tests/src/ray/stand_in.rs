@@ -210,9 +210,13 @@ async fn run_submitter(api: Api<Pod>, updates: watch::Receiver<Pod>, heads: Head
         () = stopped(updates) => return,
         code = submit_from(&pod, &heads) => code.unwrap_or(1),
     };
+    // A kubelet gives the time, by which the pod is charged if the watch is late.
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let ended =
+        json!({"exitCode": code, "message": "the submitter's last words", "finishedAt": now});
     let container = json!({
         "name": SUBMITTER_CONTAINER, "image": "", "imageID": "", "ready": false, "restartCount": 0,
-        "state": {"terminated": {"exitCode": code, "message": "the submitter's last words"}},
+        "state": {"terminated": ended},
     });
     let phase = if code == 0 { "Succeeded" } else { "Failed" };
     set_status(&api, &pod, json!({"phase": phase, "containerStatuses": [container]})).await;

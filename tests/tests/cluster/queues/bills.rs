@@ -12,6 +12,13 @@ use sqlx::PgPool;
 
 use super::{GPU, apply_queue, gpus, uses};
 
+/// The times between which a change was stored, however slow the API server was.
+async fn timed<T>(change: impl Future<Output = T>) -> [Instant; 2] {
+    let sent = Instant::now();
+    change.await;
+    [sent, Instant::now()]
+}
+
 #[tokio::test]
 async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     const QUICK_LEASE: &[&str] = &["--lease-seconds=5"];
@@ -28,11 +35,11 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     let kubelet = Kubelet::new(&cluster);
 
     // It is granted the first flavor, and one of its pods never gets a node.
-    let _queued = gpus("queued", 3).create(&cluster).await;
+    let queued = gpus("queued", 3).create(&cluster).await;
+    queued.has_pods(&["worker-0", "worker-1", "worker-2"]).await;
     let mut bound = BTreeMap::new();
     for pod in ["queued-worker-0", "queued-worker-1"] {
-        kubelet.start(pod).await;
-        bound.insert(pod, Instant::now());
+        bound.insert(pod, timed(kubelet.start(pod)).await);
     }
     eventually("two open charges", async || {
         let open = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM slipway_usage");
@@ -44,15 +51,12 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
 
     let vital = gpus("vital", 1).create(&cluster).await;
     let free = gpus("free", 1).create(&unqueued).await;
-    Kubelet::new(&unqueued).start("free-worker-0").await;
-    bound.insert("free-worker-0", Instant::now());
+    free.has_pods(&["worker-0"]).await;
+    bound.insert("free-worker-0", timed(Kubelet::new(&unqueued).start("free-worker-0")).await);
     assert!(vital.says("AdmissionUnavailable").await.contains("spec.bypass"));
-    let mut seconds = BTreeMap::new();
-    let mut end = |pod| seconds.insert(pod, bound[pod].elapsed().as_secs_f64());
-    kubelet.exit("queued-worker-1", 0).await;
-    end("queued-worker-1");
-    Kubelet::new(&unqueued).exit("free-worker-0", 0).await;
-    end("free-worker-0");
+    let mut ended = BTreeMap::new();
+    ended.insert("queued-worker-1", timed(kubelet.exit("queued-worker-1", 0)).await);
+    ended.insert("free-worker-0", timed(Kubelet::new(&unqueued).exit("free-worker-0", 0)).await);
     unqueued.kubectl(&["delete", "jaxjob,pods", "--all"]).await.success();
     let bypass = json!({"spec": {"bypass": [vital.uid]}}).to_string();
     cluster
@@ -64,23 +68,25 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     let _admission = cluster.serve("admission", QUICK_LEASE).await;
     uses(&cluster, "4").await;
     cluster.sandbox.stop_store(Store::Postgres).await;
-    kubelet.start("vital-worker-0").await;
-    let vital_bound = Instant::now();
-    kubelet.exit("queued-worker-0", 0).await;
-    end("queued-worker-0");
+    bound.insert("vital-worker-0", timed(kubelet.start("vital-worker-0")).await);
+    ended.insert("queued-worker-0", timed(kubelet.exit("queued-worker-0", 0)).await);
     cluster.sandbox.start_store(Store::Postgres).await.unwrap();
-    kubelet.exit("vital-worker-0", 0).await;
-    seconds.insert("vital-worker-0", vital_bound.elapsed().as_secs_f64());
+    ended.insert("vital-worker-0", timed(kubelet.exit("vital-worker-0", 0)).await);
 
     let charged = eventually("every charge to end", async || {
         let sql = "SELECT pod, flavor, seconds FROM slipway_usage WHERE ended_at IS NOT NULL ORDER BY pod";
         let rows: Vec<(String, Option<String>, f64)> = sqlx::query_as(sql).fetch_all(&database).await?;
-        ensure!(rows.iter().map(|row| &*row.0).eq(seconds.keys().copied()), "{rows:?}");
+        ensure!(rows.iter().map(|row| &*row.0).eq(ended.keys().copied()), "{rows:?}");
         Ok(rows)
     })
     .await;
     for (pod, flavor, charged) in &charged {
-        assert!((charged - seconds[&**pod]).abs() <= 1.0, "{pod}: {charged} of {seconds:?}");
+        let (start, end) = (bound[&**pod], ended[&**pod]);
+        let [least, most] = [end[0] - start[1], end[1] - start[0]].map(|it| it.as_secs_f64());
+        assert!(
+            (least - 1.0..=most + 1.0).contains(charged),
+            "{pod}: {charged} of {least} to {most}"
+        );
         assert_eq!(flavor.as_deref(), (!pod.starts_with(&free.name)).then_some("old"));
     }
     let mut query = UsageQuery::default();
