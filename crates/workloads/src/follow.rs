@@ -286,7 +286,8 @@ impl Follower<'_> {
                     continue;
                 }
                 WatchStep::Listed(version) => {
-                    if has_position {
+                    // A namespace that is gone lists as empty at version 0, again and again.
+                    if has_position && version > 0 {
                         emit(PodEvent::Gap { until: seen_at });
                     }
                     self.drop_missing(scope, &std::mem::take(&mut found), &emit);
@@ -316,7 +317,7 @@ impl Follower<'_> {
                 }
             };
             told_at = seen_at;
-            has_position = true;
+            has_position = version > 0;
             *self.seen_at.lock() = Some(seen_at);
             emit(PodEvent::Progress { scope: scope.to_owned(), version, seen_at });
         }
