@@ -24,8 +24,6 @@ use crate::cache::sanitize;
 const MAX_READINGS: usize = 50_000;
 /// Pods' own times are rounded down to this.
 const PRECISION: SignedDuration = SignedDuration::from_secs(1);
-/// How long a watch may take to deliver an event that is not late.
-const DELIVERY: SignedDuration = SignedDuration::from_millis(250);
 /// A longer gap between calls of [`Meter::tick`] means that the process was paused.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(1);
 /// How long the events that have piled up during a pause, an outage or a restart take to arrive.
@@ -231,14 +229,11 @@ impl Meter {
     }
 }
 
-/// When something happened within the second after `stamp`: when it was seen, or if it was seen
-/// late, the middle of that second.
+/// The latest that something can have happened within the second after `stamp`. Both ends of a
+/// charge err the same way, by under a second, so its length is right to a second however the
+/// watch lags. A prompt watch cannot be told from one that lags by less than that.
 fn when(stamp: Timestamp, seen_at: Timestamp) -> Timestamp {
-    match seen_at.duration_since(stamp) {
-        delay if delay <= PRECISION => seen_at,
-        delay if delay <= PRECISION + DELIVERY => stamp + PRECISION,
-        _ => stamp + PRECISION / 2,
-    }
+    seen_at.min(stamp + PRECISION)
 }
 
 /// The ledger, a job's status and an event's id all hold whole milliseconds exactly.

@@ -173,7 +173,7 @@ fn late_events_go_by_the_pods_own_times_and_an_unknown_end_is_not_charged() {
         rig.see_go(forced);
         rig.give(&PodEvent::Missing { uid: "lost".into() });
         let expected =
-            ["brief 40500..50500", "done 10000..30500", "forced 10000..60500", "lost 10000..20000"];
+            ["brief 41000..51000", "done 10000..31000", "forced 10000..61000", "lost 10000..20000"];
         assert_eq!(rig.store(), expected);
     }
 }
@@ -186,7 +186,25 @@ fn a_watch_that_lags_with_no_sign_of_it_adds_nothing_to_a_removed_pod() {
     rig.run_until(26_000);
     forced.view.deleted_at = Some(at(20_000));
     rig.see_go(forced);
-    assert_eq!(rig.store(), ["forced 10000..20500"]);
+    assert_eq!(rig.store(), ["forced 10000..21000"]);
+}
+
+#[test]
+fn a_charge_is_right_to_a_second_however_late_each_end_is_seen() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let bound = random.i64(10_000..12_000);
+        let ended = bound + random.i64(1..4000);
+        let mut rig = Rig::new();
+        rig.run_until(bound + random.i64(0..3000));
+        rig.see(pod("a", bound / 1000));
+        rig.run_until(ended + random.i64(0..3000));
+        rig.see(finished(pod("a", bound / 1000), ended / 1000));
+        let shown = rig.store();
+        let length = |it: &Charge| it.ended_at.unwrap().duration_since(it.started_at).as_millis();
+        let charged = rig.stored.values().map(length).sum::<i128>() as i64;
+        assert!((charged - (ended - bound)).abs() <= 1000, "{bound}..{ended}: {shown:?}");
+    }
 }
 
 #[test]
@@ -218,7 +236,7 @@ fn a_pod_that_is_given_again_is_not_charged_again() {
         rig.see(replayed);
         rig.store();
     }
-    assert_eq!(rig.store(), ["a 10000..20100", "b 30500..40500"]);
+    assert_eq!(rig.store(), ["a 10000..20100", "b 31000..41000"]);
 }
 
 #[test]

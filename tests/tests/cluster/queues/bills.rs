@@ -1,11 +1,12 @@
 //! Bills, against the times at which the test itself binds and ends each pod.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::time::Instant;
 
 use anyhow::ensure;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_client::UsageQuery;
 use slipway_tests::{Cluster, Kubelet, Private, Shape, Signal, Store, eventually};
 use sqlx::PgPool;
@@ -95,4 +96,47 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     let hours: f64 = rows.iter().filter(|row| row.resource == GPU).map(|row| row.hours).sum();
     let total: f64 = charged.iter().map(|row| row.2).sum();
     assert!((hours * 3600.0 - total).abs() < 0.001, "{total}: {rows:#?}");
+}
+
+#[tokio::test]
+async fn a_pod_whose_end_a_restarted_api_server_has_lost_is_charged_less_with_a_warning() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let (_training, admission) =
+        tokio::join!(cluster.serve("training", &[]), cluster.serve("admission", &[]));
+    let job = gpus("lost", 1).create(&cluster).await;
+    job.has_pods(&["worker-0"]).await;
+    let [bound, _] = timed(Kubelet::new(&cluster).start("lost-worker-0")).await;
+    let charge = async || -> anyhow::Result<(f64, bool)> {
+        let sql = "SELECT seconds, ended_at IS NOT NULL FROM slipway_usage";
+        Ok(sqlx::query_as(sql).fetch_one(&database).await?)
+    };
+    eventually("a charge", charge).await;
+    admission.stop(Signal::TERM).await;
+    let watched = bound.elapsed().as_secs_f64();
+    cluster.kubectl(&["delete", "jaxjob,pods", "--all", "--force"]).await.success();
+
+    // One that starts now knows as little of the past as one that has restarted.
+    let port = cluster.sandbox.port().unwrap();
+    let _api_server = cluster.sandbox.api_server(port).unwrap();
+    let url = format!("https://127.0.0.1:{port}");
+    eventually("the new API server", async || {
+        cluster.kubectl(&["--server", &url, "get", "--raw=/readyz"]).await.ok()
+    })
+    .await;
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(&cluster.access.kubeconfig).unwrap()).unwrap();
+    config["clusters"][0]["cluster"]["server"] = url.into();
+    fs::write(&cluster.access.kubeconfig, config.to_string()).unwrap();
+
+    let admission = cluster.serve("admission", &[]).await;
+    let charged = eventually("the charge to end", async || {
+        let (seconds, has_ended) = charge().await?;
+        ensure!(has_ended);
+        Ok(seconds)
+    })
+    .await;
+    assert!(charged <= watched, "{charged} s, of which {watched} were watched");
+    let log = fs::read_to_string(admission.log()).unwrap();
+    assert_eq!(log.matches("no longer has the changes to pods from").count(), 1, "{log}");
 }
