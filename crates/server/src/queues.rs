@@ -70,7 +70,8 @@ pub async fn get_usage(
     headers: HeaderMap,
     Query(query): Query<UsageQuery>,
 ) -> Result<Response> {
-    let now = Timestamp::now();
+    // Rows show it, and Postgres reads no finer.
+    let now = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
     let to = query.to.map_or(now, |to| to.min(now));
     let from = query.from.unwrap_or(Period::Month.around(now).start);
     if from > to || to.duration_since(from) > MAX_SPAN {

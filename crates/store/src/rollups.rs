@@ -1,6 +1,6 @@
 //! Totals, which triggers keep up to date as jobs are written.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, num::ParseIntError, ops::Range};
 
 use jiff::Timestamp;
 use slipway_messages::stats::StatsGroup;
@@ -21,24 +21,25 @@ pub struct Rollup {
     pub failed: i64,
     pub deleted: i64,
     /// Histograms of durations: one bucket for under a second, then four for each doubling.
-    #[sqlx(try_from = "SentArray")]
+    #[sqlx(try_from = "ArrayText")]
     pub waits: Vec<i32>,
-    #[sqlx(try_from = "SentArray")]
+    #[sqlx(try_from = "ArrayText")]
     pub runs: Vec<i32>,
     #[sqlx(json)]
     pub nodes: BTreeMap<String, i64>,
 }
 
-/// What `array_send` gives for an array of integers with no nulls: a header, and then each element
-/// after its length. sqlx takes longer to read a month's histograms than Postgres takes to find them.
+/// An array of integers as text, such as `{0,2,1}`. A histogram is mostly zeros, so that is quicker
+/// to send and to read than the binary form.
 #[derive(sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
-struct SentArray(Vec<u8>);
+struct ArrayText(String);
 
-impl From<SentArray> for Vec<i32> {
-    fn from(SentArray(bytes): SentArray) -> Self {
-        let (elements, _) = bytes.get(20..).unwrap_or_default().as_chunks::<8>();
-        elements.iter().map(|&[.., a, b, c, d]| i32::from_be_bytes([a, b, c, d])).collect()
+impl TryFrom<ArrayText> for Vec<i32> {
+    type Error = ParseIntError;
+
+    fn try_from(ArrayText(text): ArrayText) -> Result<Self, ParseIntError> {
+        text.trim_matches(['{', '}']).split_terminator(',').map(str::parse).collect()
     }
 }
 
@@ -69,8 +70,7 @@ impl Store {
         };
         let mut sql = Sql::new(format!(
             "SELECT date_part('epoch', start)::bigint AS start, {column} AS group, created,
-                    started, succeeded, failed, deleted, array_send(waits) AS waits,
-                    array_send(runs) AS runs, nodes
+                    started, succeeded, failed, deleted, waits::text, runs::text, nodes
              FROM rollups"
         ));
         filter.push(&self.cluster, &mut sql);

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use slipway_messages::queues::Usage;
 use slipway_resources::queue::{Budget, Period};
-use sqlx::Executor;
 use sqlx::types::Json;
 
 use crate::{Filter, Result, Sql, Store, json};
@@ -71,15 +70,8 @@ impl Store {
         }
         sql.push(" ORDER BY place, terms, resource LIMIT ").push_bind(i64::from(limit));
 
-        let mut transaction = self.call(self.pool.begin()).await?;
-        if report.rollup_period().is_some() {
-            // Postgres expects a hundred resources in a charge, and would start workers for little.
-            let serial = sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0");
-            self.call(transaction.execute(serial)).await?;
-        }
         let query = sql.build_query_as::<(i64, Json<_>, String, f64)>();
-        let rows = self.call(query.fetch_all(&mut *transaction)).await?;
-        self.call(transaction.commit()).await?;
+        let rows = self.call(query.fetch_all(&self.pool)).await?;
         let usage = |(place, Json(group), resource, hours)| {
             let to = place as usize;
             Usage { from: boundaries[to - 1], to: boundaries[to], group, resource, hours }
@@ -157,9 +149,10 @@ impl UsageReport<'_> {
         let starts = &boundaries[..boundaries.len() - 1];
         let rollups = self.rollup_period();
         if let Some(period) = rollups {
-            sql.push(format_args!("SELECT {OWNER}, resource, width_bucket(start, "));
+            // Outside a subquery, Postgres would parse the times again for each row.
+            sql.push(format_args!("SELECT {OWNER}, resource, width_bucket(start, (SELECT "));
             sql.push_bind(starts).push(format_args!(
-                "::timestamptz[]) AS place, nano_seconds FROM usage_rollups
+                "::timestamptz[])) AS place, nano_seconds FROM usage_rollups
                  WHERE period = '{period}' AND start >= '{}' AND start < '{}'
                  UNION ALL SELECT {OWNER}, resource, place",
                 self.from, self.to
