@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// The flags that [`is_quick`] and [`Scorecard`] read, for a benchmark that has more of its own.
-#[derive(clap::Args)]
+// What `is_quick` and `Scorecard` read. As a doc comment, this would head each benchmark's help.
+#[derive(clap::Parser)]
 pub struct Flags {
     /// Exit 1 if a target is missed
     #[arg(long)]

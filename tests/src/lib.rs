@@ -16,6 +16,7 @@ mod jobs;
 mod kubelet;
 mod pod_watch;
 mod private;
+pub mod processes;
 mod raw;
 pub mod ray;
 

@@ -33,18 +33,24 @@ impl Processes {
 
     /// The resident memory of each, in MiB, as if no two were on one node.
     pub fn resident(&self) -> Vec<f64> {
-        let size = |id: &u32| {
-            let size = field(*id, "status", "VmRSS:") / 1024.0;
-            assert!(size > 0.0, "process {id} is not running");
-            size
-        };
-        self.0.iter().map(size).collect()
+        self.0.iter().map(|id| mebibytes(*id, "VmRSS:")).collect()
     }
 
     /// Their memory in MiB, with the pages that they share counted once.
     pub fn proportional(&self) -> f64 {
         self.0.iter().map(|id| field(*id, "smaps_rollup", "Pss:")).sum::<f64>() / 1024.0
     }
+}
+
+/// The most memory that a running process has had resident, in MiB.
+pub fn peak_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "VmHWM:")
+}
+
+fn mebibytes(id: u32, name: &str) -> f64 {
+    let size = field(id, "status", name) / 1024.0;
+    assert!(size > 0.0, "process {id} is not running");
+    size
 }
 
 /// Empty once the process has ended.

@@ -13,15 +13,6 @@ pub fn names() -> Vec<String> {
     names
 }
 
-pub fn is_valid(name: &str, flags: &[&str]) -> bool {
-    let is_known = |flag: &&str| {
-        ["--check", "--quick"].contains(flag) || (name, *flag) == ("history", "--search")
-    };
-    // These take peers, and check their own flags.
-    let checks_its_own = ["launch", "ray", "recover"].contains(&name);
-    names().iter().any(|known| known == name) && (checks_its_own || flags.iter().all(is_known))
-}
-
 pub fn run(program: &str, flags: &[&str]) -> Result<()> {
     // One build for both programs, so that they share their dependencies.
     let build =

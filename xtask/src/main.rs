@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         ["test", "--full"] => checks::run_all("full"),
         ["sdk"] => python::generate_sdk(),
         ["go"] => go::build(),
-        ["bench", name, ref flags @ ..] if bench::is_valid(name, flags) => {
+        ["bench", name, ref flags @ ..] if bench::names().iter().any(|it| it == name) => {
             bench::run(&format!("bench-{name}"), flags)
         }
         ["chaos", ref flags @ ..] => bench::run("chaos", flags),

@@ -8,12 +8,14 @@ mod bento;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use clap::Parser;
 use kube::Api;
 use kube::api::{DynamicObject, PostParams};
 use serde_json::{Value, json};
-use slipway_tests::bench::{Scorecard, is_quick, percentile};
+use slipway_tests::bench::{Flags, Scorecard, is_quick, percentile};
 use slipway_tests::bento::{FileServer, TIMEOUT, request};
+use slipway_tests::processes::peak_mebibytes;
 use slipway_tests::{Cluster, Private, Shape, run_within};
 
 use self::bento::Bento;
@@ -22,6 +24,7 @@ const MB: usize = 1_000_000;
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
+    Flags::parse();
     let (model, huge_model, rounds) =
         if is_quick() { (4 * MB, 50 * MB, 1) } else { (200 * MB, 2000 * MB, 3) };
     let cluster = Private::start(Shape::Node).await;
@@ -72,7 +75,7 @@ async fn main() -> Result<ExitCode> {
     spec["models"] = json!([bento.sparse_model(huge_model)?]);
     let taken = slipway(&cluster, "huge", spec, "FastPath").await?;
     card.note(format!("a further {} MB model: {taken:.1?}", huge_model / MB));
-    card.at_most("the builder's peak memory, MiB", peak_mebibytes(builder.id())?, 100.0);
+    card.at_most("the builder's peak memory, MiB", peak_mebibytes(builder.id()), 100.0);
     Ok(card.finish())
 }
 
@@ -138,11 +141,4 @@ async fn buildah(cluster: &Cluster, bento: &Bento<'_>, format: &str) -> Result<D
     let taken = Duration::from_nanos(output.ok()?.trim().parse()?);
     ensure!(is_warm == (bento.version() != "v1"), "only buildah's first build may be cold");
     Ok(taken)
-}
-
-fn peak_mebibytes(process: u32) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    Ok(peak.context("the builder has ended")?.parse::<f64>()? / 1024.0)
 }

@@ -2,7 +2,6 @@
 //!
 //! Both sizes spread their jobs over the same 90 days, so the larger is ten times as dense. The
 //! jobs are loaded by SQL, through the triggers, and read through the real server with RBAC on.
-//! `--search` loads only the jobs' own rows, and times only searches.
 
 mod intake;
 mod reading;
@@ -13,8 +12,9 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
+use clap::Parser;
 use serde_json::{Value, json};
-use slipway_tests::bench::{self, Scorecard};
+use slipway_tests::bench::{self, Flags, Scorecard};
 use slipway_tests::{Private, Shape};
 use sqlx::PgPool;
 
@@ -23,8 +23,18 @@ const NAMESPACES: u32 = 20;
 /// The namespace of the reader who is not an administrator.
 const TEAM: &str = "team-3";
 
+#[derive(Parser)]
+struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// Load only the jobs' own rows, and time only searches
+    #[arg(long)]
+    search: bool,
+}
+
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
+    let Args { search, .. } = Args::parse();
     let (small, samples, reported) =
         if bench::is_quick() { (1000, 5, 500) } else { (100_000, 40, 10_000) };
     let cluster = Private::start(Shape::ApiOnly).await;
@@ -38,24 +48,20 @@ async fn main() -> Result<ExitCode> {
     for numbers in [1..=small, small + 1..=small * 10] {
         let size = *numbers.end();
         let started = Instant::now();
-        load(&database, numbers, &uids).await?;
+        load(&database, numbers, &uids, search).await?;
         card.note(format!("{size} jobs are loaded, after {:.0?}", started.elapsed()));
         let mut cases = searches::cases(&database).await?;
-        if !is_search_only() {
+        if !search {
             cases.extend(readers.cases(&database).await?);
         }
         timings.push(readers.time(cases, samples).await?);
     }
     reading::compare(&timings[0], &timings[1], &mut card);
-    if !is_search_only() {
+    if !search {
         let rate = intake::reports_per_second(&cluster, &database, reported).await?;
         card.at_least("reports a second, at the larger size", rate, 2000.0);
     }
     Ok(card.finish())
-}
-
-fn is_search_only() -> bool {
-    std::env::args().any(|argument| argument == "--search")
 }
 
 /// The token of an account that reads one namespace, and the UID of each namespace.
@@ -76,7 +82,12 @@ async fn tenant(cluster: &Private) -> Result<(String, Value)> {
     Ok((token.trim().to_owned(), uids))
 }
 
-async fn load(database: &PgPool, numbers: RangeInclusive<i64>, uids: &Value) -> Result<()> {
+async fn load(
+    database: &PgPool,
+    numbers: RangeInclusive<i64>,
+    uids: &Value,
+    only_jobs: bool,
+) -> Result<()> {
     // With the default of 1 GB, the load would spend its time in checkpoints.
     for setting in ["ALTER SYSTEM SET max_wal_size = '8GB'", "SELECT pg_reload_conf()"] {
         sqlx::raw_sql(setting).execute(database).await?;
@@ -87,7 +98,7 @@ async fn load(database: &PgPool, numbers: RangeInclusive<i64>, uids: &Value) -> 
         let to = last.min(from + JOBS_PER_STATEMENT - 1);
         let query = sqlx::query(include_str!("load.sql")).persistent(false);
         let query = query.bind(from).bind(to).bind(first).bind(last).bind(uids.to_string());
-        query.bind(is_search_only()).execute(database).await?;
+        query.bind(only_jobs).execute(database).await?;
     }
     // As autovacuum would have, had the jobs come one by one.
     for statement in ["VACUUM ANALYZE", "CHECKPOINT"] {

@@ -9,10 +9,10 @@ use futures::StreamExt;
 use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
 use slipway_sandbox::Access;
+use slipway_tests::processes::Processes;
 use slipway_tests::{Cluster, Private, Process, RawApi, Shape, Signal, WatchEvent, unique_name};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::processes::Processes;
 use crate::queue;
 
 /// How many requests the harness itself keeps in flight.

@@ -6,7 +6,6 @@ mod bare_client;
 mod cluster;
 mod compare;
 mod latency;
-mod processes;
 mod queue;
 mod report;
 mod steady_state;

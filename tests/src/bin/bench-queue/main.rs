@@ -13,13 +13,15 @@ mod reconcilers;
 
 use std::process::ExitCode;
 
-use slipway_tests::bench::{Scorecard, is_quick, percentile};
+use clap::Parser;
+use slipway_tests::bench::{Flags, Scorecard, is_quick, percentile};
 use slipway_tests::{Private, Shape};
 
 use crate::load::Load;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
+    Flags::parse();
     let mut card = Scorecard::default();
     let load = Load::baseline(if is_quick() { 10 } else { 1 });
     let jobs = load.jobs.len();

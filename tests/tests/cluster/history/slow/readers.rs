@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use futures::future::join_all;
 use slipway_messages::event::Event;
+use slipway_tests::processes::peak_mebibytes;
 use slipway_tests::{eventually, soon};
 use sqlx::PgPool;
 
@@ -11,13 +12,6 @@ use crate::services::rig::{LIFE, Rig, probe};
 const READERS: usize = 40;
 const EVENTS: usize = 45;
 const EVENT_BYTES: usize = 400_000;
-
-fn peak_mib(process: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    peak.unwrap().parse::<u64>().unwrap() / 1024
-}
 
 /// Checks that every event comes whole, once and in order.
 async fn read_all(reply: reqwest::Response) {
@@ -47,16 +41,16 @@ async fn they_cost_bounded_memory_hold_up_no_other_and_lose_nothing() {
         request.send().await.unwrap().error_for_status().unwrap()
     };
     read_all(open().await).await;
-    let before = peak_mib(rig.server.id());
+    let before = peak_mebibytes(rig.server.id());
     let mut stalled = Vec::new();
     for _ in 0..READERS {
         stalled.push(open().await);
     }
     read_all(open().await).await;
     read_all(stalled.remove(0)).await;
-    let grown = peak_mib(rig.server.id()) - before;
-    println!("{READERS} stalled readers: {before} MiB and {grown} more");
-    assert!(grown < 128, "the server has grown by {grown} MiB");
+    let grown = peak_mebibytes(rig.server.id()) - before;
+    println!("{READERS} stalled readers: {before:.0} MiB and {grown:.0} more");
+    assert!(grown < 128.0, "the server has grown by {grown:.0} MiB");
 
     drop(stalled);
     eventually("the streams to be let go", async || {
