@@ -57,8 +57,9 @@ pub enum PodEvent {
     /// The watch works again after a failure, so what it gives next may be late.
     Resumed { seen_at: Timestamp },
     /// All changes in `scope` up to this version have been given. The scope is a namespace, or is
-    /// empty for the whole cluster.
-    Progress { scope: String, version: u64, seen_at: Timestamp },
+    /// empty for the whole cluster. A watch can lag with no sign of it, so a pod's change vouches
+    /// only for the time `as_of` its own latest stamp.
+    Progress { scope: String, version: u64, seen_at: Timestamp, as_of: Timestamp },
 }
 
 enum Step {
@@ -272,6 +273,7 @@ impl Follower<'_> {
             } else {
                 Source::Watch
             };
+            let mut as_of = seen_at;
             let version = match step {
                 WatchStep::Listing => {
                     found.clear();
@@ -298,6 +300,7 @@ impl Follower<'_> {
                 }
                 WatchStep::Changed(_, pod) | WatchStep::Deleted(_, pod) => {
                     let version = pod.meta.version;
+                    as_of = seen_at.min(pod.latest_stamp());
                     let mut binding = self.binding(&pod);
                     binding.iter_mut().for_each(|it| it.is_gone |= source == Source::Deletion);
                     let counts =
@@ -319,7 +322,7 @@ impl Follower<'_> {
             told_at = seen_at;
             has_position = version > 0;
             *self.seen_at.lock() = Some(seen_at);
-            emit(PodEvent::Progress { scope: scope.to_owned(), version, seen_at });
+            emit(PodEvent::Progress { scope: scope.to_owned(), version, seen_at, as_of });
         }
     }
 

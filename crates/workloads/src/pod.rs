@@ -206,6 +206,12 @@ impl PodView {
         self.ending.is_none() || self.link.owner.is_none() || self.group.is_some()
     }
 
+    /// It was written no earlier than this.
+    pub(crate) fn latest_stamp(&self) -> Timestamp {
+        let stamps = [self.scheduled_at, self.deleted_at, self.written_at];
+        stamps.into_iter().flatten().fold(self.created_at, Timestamp::max)
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
         self.is_gated && self.ending.is_none() && !self.meta.deleting
     }

@@ -54,6 +54,10 @@ pub struct Meter {
     checkpoint: Checkpoint,
     /// When the watch last made progress, which proves nothing while it catches up.
     progress_at: Option<Timestamp>,
+    /// The latest time that its progress has vouched for.
+    progress_as_of: Option<Timestamp>,
+    /// Up to when every change has been seen, unless the watch lags.
+    watched_until: Option<Timestamp>,
     awake_at: Timestamp,
     /// `None` until the pods have been listed.
     caught_up_at: Option<Timestamp>,
@@ -74,8 +78,10 @@ impl Meter {
             finished: Default::default(),
             forgot_at: now,
             readings: Vec::new(),
+            watched_until: checkpoint.seen_at,
             checkpoint,
             progress_at: None,
+            progress_as_of: None,
             awake_at: now,
             caught_up_at: None,
             skipped: 0,
@@ -94,7 +100,8 @@ impl Meter {
             self.forgot_at = now;
         }
         if self.is_current(now) {
-            self.checkpoint.seen_at = self.checkpoint.seen_at.max(self.progress_at);
+            self.checkpoint.seen_at = self.checkpoint.seen_at.max(self.progress_as_of);
+            self.watched_until = self.watched_until.max(self.progress_at);
         }
     }
 
@@ -126,12 +133,14 @@ impl Meter {
             PodEvent::Gap { .. } | PodEvent::NodeUsage { .. } => {}
             PodEvent::Listed => self.caught_up_at = Some(self.awake_at + CATCH_UP),
             PodEvent::Resumed { seen_at } => self.catch_up(*seen_at),
-            PodEvent::Progress { scope, version, seen_at } => {
+            PodEvent::Progress { scope, version, seen_at, as_of } => {
                 let seen_at = in_milliseconds(*seen_at);
                 self.checkpoint.position.insert(scope.clone(), *version);
                 self.progress_at = Some(seen_at);
+                self.progress_as_of = self.progress_as_of.max(Some(in_milliseconds(*as_of)));
                 // With no earlier time, there is nothing that a late event could contradict.
                 self.checkpoint.seen_at.get_or_insert(seen_at);
+                self.watched_until.get_or_insert(seen_at);
                 self.tick(seen_at);
             }
         }
@@ -184,7 +193,7 @@ impl Meter {
             Some(_) => {
                 // A shared device may pass to a pod that has not been written for long.
                 let written_at = pod.written_at.map_or(seen_at, |stamp| when(stamp, seen_at));
-                let at = written_at.max(self.seen_at());
+                let at = written_at.max(self.watched_until.unwrap_or_default());
                 self.end(&pod.meta.uid, at);
                 at
             }
@@ -210,7 +219,7 @@ impl Meter {
             return bound_at;
         }
         // The watch has passed over this pod before, so it has only now come under a queue.
-        let watched_until = self.checkpoint.seen_at.unwrap_or(seen_at);
+        let watched_until = self.watched_until.unwrap_or(seen_at);
         if pod.has_started && watched_until.duration_since(scheduled_at) > CATCH_UP + PRECISION {
             return seen_at;
         }
@@ -224,7 +233,7 @@ impl Meter {
         match stamp {
             Some(stamp) => when(stamp, seen_at),
             None if self.is_current(seen_at) => seen_at,
-            None => self.seen_at(),
+            None => self.watched_until.unwrap_or_default(),
         }
     }
 }

@@ -80,12 +80,17 @@ impl Rig {
     }
 
     fn run_until(&mut self, end: i64) {
+        self.run_lagging(end, 0);
+    }
+
+    fn run_lagging(&mut self, end: i64, lag: i64) {
         while self.now < end {
             self.now = end.min(self.now + 200);
             self.give(&PodEvent::Progress {
                 scope: String::new(),
                 version: 1,
                 seen_at: at(self.now),
+                as_of: at(self.now - lag),
             });
         }
     }
@@ -187,6 +192,21 @@ fn a_watch_that_lags_with_no_sign_of_it_adds_nothing_to_a_removed_pod() {
     forced.view.deleted_at = Some(at(20_000));
     rig.see_go(forced);
     assert_eq!(rig.store(), ["forced 10000..21000"]);
+}
+
+#[test]
+fn a_pod_that_a_lagging_watch_loses_is_charged_only_as_far_as_the_watch_had_come() {
+    for is_killed in [false, true] {
+        let mut rig = Rig::new();
+        rig.see(pod("lost", 10));
+        rig.run_lagging(50_000, 30_000);
+        rig.store();
+        if is_killed {
+            rig.restart(60_000);
+        }
+        rig.give(&PodEvent::Missing { uid: "lost".into() });
+        assert_eq!(rig.store(), ["lost 10000..20000"]);
+    }
 }
 
 #[test]

@@ -67,7 +67,7 @@ pub struct Fault {
     pick: usize,
 }
 
-pub const LAG: Duration = Duration::from_secs(6);
+const LAG: Duration = Duration::from_secs(6);
 const TARGET_TIMEOUT: Duration = Duration::from_secs(20);
 const EVENTS: &str = "SLIPWAY_EVENTS";
 const INTERNAL: &str = "SLIPWAY_INTERNAL";

@@ -9,7 +9,6 @@ use jiff::Timestamp;
 
 use super::{Findings, Guarantee};
 use crate::evidence::{Evidence, NAME, TimeRange, UID, has_ended, text};
-use crate::faults::LAG;
 
 const TOLERANCE_SECONDS: f64 = 1.0;
 
@@ -70,14 +69,14 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
     }
 }
 
-/// The logged gaps that a restart of the API server accounts for. Each begins a lag earlier than
-/// `admission` can know, and ends as late as the observer may see a change.
+/// The logged gaps that a restart of the API server accounts for. Each ends as late as the
+/// observer may see a change.
 fn gaps(evidence: &Evidence) -> Vec<TimeRange> {
     let logged = evidence.end.logs.values().flat_map(|log| log.lines()).filter_map(|line| {
         let (since, rest) = line.split_once("the changes to pods from ")?.1.split_once(" to ")?;
         let [since, until] = [since, rest.split_once(',')?.0].map(str::parse::<Timestamp>);
         let slack = std::time::Duration::from_secs_f64(TOLERANCE_SECONDS);
-        Some(TimeRange { since: since.ok()? - LAG, until: until.ok()? + slack })
+        Some(TimeRange { since: since.ok()?, until: until.ok()? + slack })
     });
     let restarts = evidence.faults.iter().filter(|fault| fault.kind == "RestartApiServer");
     let has_restart = |gap: &TimeRange| {
