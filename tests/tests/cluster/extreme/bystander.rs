@@ -28,9 +28,10 @@ pub struct Bystander<'a> {
 impl<'a> Bystander<'a> {
     pub async fn move_in(plain: &'a Cluster) -> Self {
         let queued = Cluster::join(plain.access.clone()).await;
+        // The only Nodes are mutated ones, which are cordoned, so a check would rightly find no room.
         let queue = json!({
             "apiVersion": "slipway.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "bystander"},
-            "spec": {"namespaces": [queued.namespace], "quota": {"pods": 1}},
+            "spec": {"namespaces": [queued.namespace], "quota": {"pods": 1}, "checkNodes": false},
         });
         plain.apply(&queue.to_string()).await;
         Self { plain, queued, _ray: StandIn::start(plain), uids: Vec::new() }
