@@ -13,7 +13,7 @@ from slipway import models
 OUT_OF_MEMORY = """
 echo "rank $RANK starts"
 if [ "$RANK" = 2 ]; then
-  touch /tmp/rank=0 /tmp/rank=1 /tmp/rank=3
+  touch /tmp/calls /tmp/rank=0 /tmp/rank=1 /tmp/rank=3
   httpd -f -vv -p 7000 -h /tmp 2>/tmp/calls &
   until [ "$(grep -o 'rank=.' /tmp/calls | sort -u | wc -l)" = 3 ]; do sleep 0.2; done
   echo "allocating the batch"
