@@ -281,6 +281,10 @@ impl Follower<'_> {
                     continue;
                 }
                 WatchStep::Found(_, pod) => {
+                    // However long a new list takes, all of it may be late.
+                    if has_position {
+                        emit(PodEvent::Resumed { seen_at });
+                    }
                     found.insert(pod.meta.uid.clone());
                     let binding = self.binding(&pod);
                     self.on_pod(pod, Source::List, seen_at, &emit).await;

@@ -34,8 +34,8 @@ pub struct PodView {
     pub scheduled_at: Option<Timestamp>,
     /// When its deletion was asked for, in whole seconds, rounded down.
     pub deleted_at: Option<Timestamp>,
-    /// Once it has finished, when its status said so, in whole seconds, rounded down. A kubelet
-    /// changes the conditions as it reports the end, some time after the containers' own.
+    /// When a condition last lapsed or a container ended, in whole seconds, rounded down. A kubelet
+    /// changes the conditions as it reports a pod's end, unless they never held.
     pub written_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has Slipway's scheduling gate.
@@ -147,7 +147,7 @@ impl View for PodView {
         // Conditions that still hold tell of its start.
         let lapsed = conditions.clone().filter(|it| it.status == "False");
         let changes = lapsed.filter_map(|it| Some(it.last_transition_time.as_ref()?.0));
-        let written_at = changes.chain(ended_at).max().filter(|_| is_finished);
+        let written_at = changes.chain(ended_at).max();
         let is_true = |key| raw.annotation(key) == Some("true");
         let subject = Subject {
             api_version: "v1".into(),

@@ -44,9 +44,15 @@ pub struct Batch {
     pub current_at: Option<Timestamp>,
 }
 
+/// A pod with an open span, as it was last seen.
+struct Open {
+    requests: Resources,
+    written_at: Option<Timestamp>,
+}
+
 pub struct Meter {
-    /// What each pod with an open span requests, by its UID.
-    running: HashMap<String, Resources>,
+    /// By the pod's UID.
+    running: HashMap<String, Open>,
     /// The pods that have finished since `forgot_at`, and in the period before.
     finished: [HashSet<String>; 2],
     forgot_at: Timestamp,
@@ -73,8 +79,9 @@ impl Meter {
             pods: open.iter().map(|it| (it.pod_uid.clone(), it.job.namespace.clone())).collect(),
             ..Resume::default()
         };
+        let reopen = |it: &Charge| Open { requests: it.resources.clone(), written_at: None };
         let meter = Self {
-            running: open.iter().map(|it| (it.pod_uid.clone(), it.resources.clone())).collect(),
+            running: open.iter().map(|it| (it.pod_uid.clone(), reopen(it))).collect(),
             finished: Default::default(),
             forgot_at: now,
             readings: Vec::new(),
@@ -124,9 +131,12 @@ impl Meter {
                     return;
                 }
                 self.finished[0].extend(pod.ending.map(|_| pod.meta.uid.clone()));
+                let ended_at = self.end_of(pod, seen_at);
                 self.observe_pod(pod, seen_at, job_of);
                 if pod.ending.is_some() || matches!(event, PodEvent::Gone { .. }) {
-                    self.end(&pod.meta.uid, self.end_of(pod, seen_at));
+                    self.end(&pod.meta.uid, ended_at);
+                } else if let Some(open) = self.running.get_mut(&pod.meta.uid) {
+                    open.written_at = pod.written_at;
                 }
             }
             PodEvent::Missing { uid } => self.end(uid, self.seen_at()),
@@ -189,11 +199,9 @@ impl Meter {
             {
                 return;
             }
-            Some(held) if *held == requests => return,
+            Some(held) if held.requests == requests => return,
             Some(_) => {
-                // A shared device may pass to a pod that has not been written for long.
-                let written_at = pod.written_at.map_or(seen_at, |stamp| when(stamp, seen_at));
-                let at = written_at.max(self.watched_until.unwrap_or_default());
+                let at = seen_at.max(self.watched_until.unwrap_or_default());
                 self.end(&pod.meta.uid, at);
                 at
             }
@@ -202,7 +210,7 @@ impl Meter {
             self.skipped += 1;
             return;
         }
-        self.running.insert(pod.meta.uid.clone(), requests);
+        self.running.insert(pod.meta.uid.clone(), Open { requests, written_at: None });
         self.readings.push(Reading::Begin { pod: pod.clone(), job: job_of(pod), at });
     }
 
@@ -230,9 +238,16 @@ impl Meter {
         // A watch can be late with no sign of it, so the pod's own time goes before ours. A pod
         // that is removed unfinished has one too: that of the deletion that forced it.
         let stamp = if pod.ending.is_some() { pod.written_at } else { pod.deleted_at };
-        match stamp {
+        // If no container ever ran, its end may change no condition, and so leave no stamp.
+        let never_ran = pod.ending.is_some_and(|ending| ending.at.is_none());
+        let open = self.running.get(&pod.meta.uid).filter(|_| never_ran);
+        let is_current = self.is_current(seen_at);
+        match stamp.filter(|_| open.is_none_or(|before| before.written_at != stamp)) {
+            Some(stamp) if open.is_some() && !is_current => {
+                when(stamp, seen_at).max(self.seen_at())
+            }
             Some(stamp) => when(stamp, seen_at),
-            None if self.is_current(seen_at) => seen_at,
+            None if is_current => seen_at,
             None => self.watched_until.unwrap_or_default(),
         }
     }

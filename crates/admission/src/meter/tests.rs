@@ -243,6 +243,31 @@ fn an_outage_of_the_api_server_adds_nothing_to_a_pod_that_records_no_end() {
 }
 
 #[test]
+fn a_pod_whose_containers_never_started_is_charged_for_all_its_time_on_the_node() {
+    let stuck = |name| {
+        let mut pod = finished(pod(name, 10), 10);
+        pod.view.ending = Some(Ending { is_success: false, at: None });
+        pod
+    };
+    let mut rig = Rig::new();
+    for name in ["seen", "stamped", "missed"] {
+        let mut waiting = stuck(name);
+        waiting.view.ending = None;
+        rig.see(waiting);
+    }
+    rig.run_until(70_000);
+    rig.see(stuck("seen"));
+    let mut stamped = stuck("stamped");
+    stamped.view.written_at = Some(at(60_000));
+    rig.see(stamped);
+    rig.run_until(80_000);
+    rig.store();
+    rig.restart(600_000);
+    ["missed", "unknown"].into_iter().for_each(|name| rig.see(stuck(name)));
+    assert_eq!(rig.store(), ["missed 10000..80000", "seen 10000..70000", "stamped 10000..61000"]);
+}
+
+#[test]
 fn a_pod_that_is_given_again_is_not_charged_again() {
     let mut rig = Rig::new();
     rig.see(pod("a", 10));

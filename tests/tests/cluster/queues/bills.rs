@@ -11,7 +11,7 @@ use slipway_client::UsageQuery;
 use slipway_tests::{Cluster, Kubelet, Private, Shape, Signal, Store, eventually};
 use sqlx::PgPool;
 
-use super::{GPU, apply_queue, gpus, uses};
+use super::{GPU, apply_queue, gpus, uses, workers};
 
 /// The times between which a change was stored, however slow the API server was.
 async fn timed<T>(change: impl Future<Output = T>) -> [Instant; 2] {
@@ -139,4 +139,25 @@ async fn a_pod_whose_end_a_restarted_api_server_has_lost_is_charged_less_with_a_
     assert!(charged <= watched, "{charged} s, of which {watched} were watched");
     let log = fs::read_to_string(admission.log()).unwrap();
     assert_eq!(log.matches("no longer has the changes to pods from").count(), 1, "{log}");
+}
+
+#[tokio::test]
+async fn a_pod_that_its_kubelet_could_never_start_is_charged_until_it_ends() {
+    let cluster = Cluster::shared().await;
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let job = workers("stuck", 1, json!({})).pod("Worker", |pod| {
+        pod["volumes"] = json!([{"name": "data", "configMap": {"name": "absent"}}]);
+        pod["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    });
+    let job = job.create(&cluster).await;
+    let charge = async |has_ended: bool, least: f64| {
+        let sql = "SELECT seconds FROM slipway_usage
+                   WHERE uid = $1 AND (ended_at IS NOT NULL) = $2 AND seconds >= $3";
+        let query = || sqlx::query_scalar(sql).bind(&job.uid).bind(has_ended).bind(least);
+        eventually("a charge", async || Ok(query().fetch_one(&database).await?)).await
+    };
+    let so_far: f64 = charge(false, 5.0).await;
+    cluster.kubectl(&["delete", "jaxjob/stuck"]).await.success();
+    let charged = charge(true, 0.0).await;
+    assert!(charged >= so_far, "{charged} s, after {so_far} s on its node");
 }
