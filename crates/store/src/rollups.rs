@@ -29,8 +29,8 @@ pub struct Rollup {
     pub nodes: BTreeMap<String, i64>,
 }
 
-/// An array of integers as text, such as `{0,2,1}`. A histogram is mostly zeros, so that is quicker
-/// to send and to read than the binary form.
+/// An array of integers as text, such as `{0,2,1}`. A histogram is mostly zeros, so that is a
+/// quarter the size of the binary form.
 #[derive(sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
 struct ArrayText(String);
