@@ -110,7 +110,8 @@ impl Cluster {
                 self.command(self.access.kubectl(), listing).arg("--request-timeout=5s").status();
         }
         for log in std::fs::read_dir(self.access.logs()).into_iter().flatten().flatten() {
-            if log.file_name().to_string_lossy().starts_with("slipway-") {
+            let name = log.file_name().to_string_lossy().into_owned();
+            if name.starts_with("slipway-") || name.starts_with("nats-server") {
                 eprintln!("{}", log_tail(&log.path(), 60));
             }
         }

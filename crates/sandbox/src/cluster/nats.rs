@@ -49,6 +49,11 @@ impl Servers {
             // proxies.
             command.args(["--name", &name(index), "--cluster_name=sandbox", "--no_advertise"]);
             command.args(["--cluster", &route(own), "--routes", &routes]);
+            // 2.10 starts its Raft sender before it stores the account that the sender needs. If
+            // another thread runs the sender at once, no peer ever hears from this server.
+            if self.release == Nats::V2_10 {
+                command.env("GOMAXPROCS", "1");
+            }
         }
         let server = slot.insert(ctx.launcher.spawn(&name(index), &command)?);
         // A forwarded port accepts connections even while nothing is behind it, so await the greeting.
