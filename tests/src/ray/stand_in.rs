@@ -211,7 +211,7 @@ async fn run_submitter(api: Api<Pod>, updates: watch::Receiver<Pod>, heads: Head
         code = submit_from(&pod, &heads) => code.unwrap_or(1),
     };
     // A kubelet gives the time, by which the pod is charged if the watch is late.
-    let now = format!("{:.0}", jiff::Timestamp::now());
+    let now = Time(Timestamp::now());
     let ended =
         json!({"exitCode": code, "message": "the submitter's last words", "finishedAt": now});
     let container = json!({

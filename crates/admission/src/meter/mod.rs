@@ -131,9 +131,11 @@ impl Meter {
                     return;
                 }
                 self.finished[0].extend(pod.ending.map(|_| pod.meta.uid.clone()));
-                let ended_at = self.end_of(pod, seen_at);
+                let has_ended = pod.ending.is_some() || matches!(event, PodEvent::Gone { .. });
+                // First, since it asks whether the pod had a span before this event.
+                let ended_at = has_ended.then(|| self.end_of(pod, seen_at));
                 self.observe_pod(pod, seen_at, job_of);
-                if pod.ending.is_some() || matches!(event, PodEvent::Gone { .. }) {
+                if let Some(ended_at) = ended_at {
                     self.end(&pod.meta.uid, ended_at);
                 } else if let Some(open) = self.running.get_mut(&pod.meta.uid) {
                     open.written_at = pod.written_at;
