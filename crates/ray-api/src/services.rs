@@ -116,7 +116,7 @@ impl Caller<'_> {
 
     /// Fails if part of the service cannot be read, because an update would drop that part.
     async fn fetch_for_update(&self, key: &Key) -> Result<Value> {
-        let Lenient { object, unreadable } = self.fetch(key).await?.0;
+        let Lenient { object, unreadable, .. } = self.fetch(key).await?.0;
         let Some(why) = unreadable else { return Ok(object) };
         Err(Status::failed_precondition(format!("the service {key} cannot be read: {why}")))
     }

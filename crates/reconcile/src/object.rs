@@ -109,6 +109,8 @@ pub struct RawObject<Spec, Status> {
     pub status: Status,
     /// The other top-level fields, where kinds such as ConfigMap and Event keep their content.
     pub rest: Map<String, Value>,
+    /// See [`Lenient::modified_at`].
+    pub modified_at: Option<Timestamp>,
     unreadable: Option<String>,
 }
 
@@ -127,11 +129,11 @@ where
             #[serde(flatten)]
             rest: Map<String, Value>,
         }
-        let Lenient { object: Parts { metadata, spec, status, rest }, unreadable } =
+        let Lenient { object: Parts { metadata, spec, status, rest }, unreadable, modified_at } =
             Lenient::<Parts<Spec, Status>>::deserialize(from)?;
         let spec = spec.unwrap_or_default();
         let status = status.unwrap_or_default();
-        Ok(Self { metadata, spec, status, rest, unreadable })
+        Ok(Self { metadata, spec, status, rest, modified_at, unreadable })
     }
 }
 

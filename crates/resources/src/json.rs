@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use serde::de::{DeserializeOwned, Error, IgnoredAny, MapAccess, Visitor};
@@ -59,18 +60,21 @@ pub struct Lenient<T> {
     pub object: T,
     /// Which field is missing, and why. It may quote the object, so it is not for logs.
     pub unreadable: Option<String>,
+    /// The latest time in `managedFields`: when the API server last stored a change to one of its
+    /// fields, in whole seconds, rounded down.
+    pub modified_at: Option<Timestamp>,
 }
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (json, pruned) =
+        let (json, pruned, modified_at) =
             prune(&deserializer.deserialize_newtype_struct(RESERVED_KEY, Unparsed)?);
         let (object, type_error) = match serde_json::from_str(&json) {
             Ok(object) => (object, None),
             Err(_) => parse_valid_fields(&json).map_err(D::Error::custom)?,
         };
         let unreadable = pruned.or(type_error).map(|it| text::head(&it, MAX_PROBLEM_BYTES));
-        Ok(Self { object, unreadable })
+        Ok(Self { object, unreadable, modified_at })
     }
 }
 
@@ -89,11 +93,13 @@ impl<'de> Visitor<'de> for Unparsed {
     }
 }
 
-/// Removes `managedFields`, excessive nesting and the reserved key. Also returns the first problem.
-fn prune(json: &str) -> (String, Option<String>) {
+/// Removes `managedFields`, excessive nesting and the reserved key. Also returns the first problem,
+/// and the latest time in `managedFields`.
+fn prune(json: &str) -> (String, Option<String>, Option<Timestamp>) {
     let mut kept = String::with_capacity(json.len());
     let mut copied = 0;
     let mut problem = None;
+    let mut modified_at = None;
     // The key of each open mapping or list. The object itself and a list's items have none.
     let mut open = Vec::<Option<&str>>::new();
     let mut at = 0;
@@ -129,7 +135,9 @@ fn prune(json: &str) -> (String, Option<String>) {
                 kept.extend([&json[copied..start], "null"]);
                 at = start + skipped.byte_offset();
                 copied = at;
-                if !is_unwanted {
+                if is_unwanted {
+                    modified_at = latest_time(&json[start..at]);
+                } else {
                     let why = || describe(&open, &format!("is nested more than {MAX_DEPTH} deep"));
                     problem.get_or_insert_with(why);
                 }
@@ -138,7 +146,16 @@ fn prune(json: &str) -> (String, Option<String>) {
         }
     }
     kept.push_str(&json[copied..]);
-    (kept, problem)
+    (kept, problem, modified_at)
+}
+
+fn latest_time(managed_fields: &str) -> Option<Timestamp> {
+    #[derive(Deserialize)]
+    struct Entry {
+        time: Option<Timestamp>,
+    }
+    let entries: Vec<Entry> = serde_json::from_str(managed_fields).ok()?;
+    entries.into_iter().filter_map(|entry| entry.time).max()
 }
 
 /// Just past the closing quote, which valid JSON has.

@@ -38,10 +38,22 @@ fn a_part_that_does_not_fit_is_named_and_the_others_are_kept() {
         "spec": {"nodeName": "n", "containers": []},
         "status": {"startTime": last},
     });
-    let Lenient { object, unreadable } = read::<Pod>(&pod.to_string());
+    let Lenient { object, unreadable, .. } = read::<Pod>(&pod.to_string());
     assert!(unreadable.unwrap().starts_with("status.startTime: "));
     assert_eq!((object.metadata.name.unwrap(), object.status), ("p".into(), None));
     assert_eq!(object.spec.unwrap().node_name.unwrap(), "n");
+}
+
+#[test]
+fn only_the_latest_time_is_kept_of_managed_fields() {
+    let [early, late] = ["2026-01-01T00:00:01Z", "2026-01-01T00:00:02Z"];
+    let entries = json!([{"time": late, "fieldsV1": {"f:time": {}}}, {}, {"time": early}]);
+    let found = read::<Value>(&json!({"metadata": {"managedFields": entries}}).to_string());
+    assert_eq!(found.object, json!({"metadata": {"managedFields": null}}));
+    assert_eq!(found.modified_at, Some(late.parse().unwrap()));
+
+    let found = read::<Value>(r#"{"metadata": {"managedFields": [{"time": "never"}]}}"#);
+    assert_eq!((found.modified_at, found.unreadable), (None, None));
 }
 
 #[test]

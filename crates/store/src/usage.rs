@@ -98,7 +98,7 @@ impl Store {
                  UNION ALL
                  SELECT place, (nanos->>resource)::numeric * greatest(0, extract(epoch FROM
                      CASE WHEN pod IS NULL THEN now()
-                          ELSE (SELECT least(now(), seen_at + interval '90s')
+                          ELSE (SELECT least(now(), seen_at + interval '150s')
                                 FROM meters WHERE cluster = $1) END
                      - greatest(started_at, since))::numeric)
                  FROM asked AS a JOIN all_charges AS c USING (queue)

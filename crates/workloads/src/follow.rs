@@ -20,6 +20,8 @@ use crate::tracker::Covered;
 use crate::{Ancestry, PodView, TrackedPod, Tracker};
 
 const PROGRESS_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+/// A bookmark bears no time, so it is taken to be this late.
+const BOOKMARK_DELAY: SignedDuration = SignedDuration::from_mins(1);
 /// A pod's own times are rounded down, and its kubelet reports its end some time later.
 const REPORT_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
@@ -57,8 +59,8 @@ pub enum PodEvent {
     /// The watch works again after a failure, so what it gives next may be late.
     Resumed { seen_at: Timestamp },
     /// All changes in `scope` up to this version have been given. The scope is a namespace, or is
-    /// empty for the whole cluster. A watch can lag with no sign of it, so a pod's change vouches
-    /// only for the time `as_of` its own latest stamp.
+    /// empty for the whole cluster. A watch can lag with no sign of it, so it vouches only for
+    /// the time `as_of` a changed pod's latest stamp, a list's start, or well before a bookmark.
     Progress { scope: String, version: u64, seen_at: Timestamp, as_of: Timestamp },
 }
 
@@ -246,6 +248,7 @@ impl Follower<'_> {
         let mut found = HashSet::new();
         let mut told_at = Timestamp::MIN;
         let mut has_failed = false;
+        let mut listing_since = Timestamp::MIN;
         while let Some((step, seen_at)) = steps.recv().await {
             let step = match step {
                 Step::Watch(step) => *step,
@@ -273,9 +276,9 @@ impl Follower<'_> {
             } else {
                 Source::Watch
             };
-            let mut as_of = seen_at;
-            let version = match step {
+            let (version, as_of) = match step {
                 WatchStep::Listing => {
+                    listing_since = seen_at;
                     found.clear();
                     self.usage.lock().begin_list(scope);
                     continue;
@@ -300,11 +303,11 @@ impl Follower<'_> {
                     let changed = self.usage.lock().end_list(scope);
                     changed.into_iter().for_each(&emit);
                     emit(PodEvent::Listed);
-                    version
+                    (version, listing_since)
                 }
                 WatchStep::Changed(_, pod) | WatchStep::Deleted(_, pod) => {
                     let version = pod.meta.version;
-                    as_of = seen_at.min(pod.latest_stamp());
+                    let as_of = seen_at.min(pod.latest_stamp());
                     let mut binding = self.binding(&pod);
                     binding.iter_mut().for_each(|it| it.is_gone |= source == Source::Deletion);
                     let counts =
@@ -313,9 +316,9 @@ impl Follower<'_> {
                     if !counts && seen_at.duration_since(told_at) < PROGRESS_INTERVAL {
                         continue;
                     }
-                    version
+                    (version, as_of)
                 }
-                WatchStep::Reached(version) => version,
+                WatchStep::Reached(version) => (version, seen_at - BOOKMARK_DELAY),
                 WatchStep::Watching => continue,
                 WatchStep::Failed(error) => {
                     tracing::debug!(scope, %error, "the watch of pods failed");

@@ -37,6 +37,8 @@ pub struct PodView {
     /// When a condition last lapsed or a container ended, in whole seconds, rounded down. A kubelet
     /// changes the conditions as it reports a pod's end, unless they never held.
     pub written_at: Option<Timestamp>,
+    /// When the API server last stored a change to it, in whole seconds, rounded down.
+    pub modified_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has Slipway's scheduling gate.
     pub is_gated: bool,
@@ -164,6 +166,7 @@ impl View for PodView {
             scheduled_at: raw.spec.node_name.as_ref().map(|_| bound_at.unwrap_or(raw.created())),
             deleted_at,
             written_at,
+            modified_at: raw.modified_at,
             ending: is_finished.then_some(Ending {
                 is_success: phase == "Succeeded" && !was_stopped,
                 at: ended_at,
@@ -208,7 +211,7 @@ impl PodView {
 
     /// It was written no earlier than this.
     pub(crate) fn latest_stamp(&self) -> Timestamp {
-        let stamps = [self.scheduled_at, self.deleted_at, self.written_at];
+        let stamps = [self.scheduled_at, self.deleted_at, self.written_at, self.modified_at];
         stamps.into_iter().flatten().fold(self.created_at, Timestamp::max)
     }
 

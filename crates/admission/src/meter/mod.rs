@@ -48,6 +48,14 @@ pub struct Batch {
 struct Open {
     requests: Resources,
     written_at: Option<Timestamp>,
+    /// `None` until this meter has seen it.
+    version: Option<u64>,
+}
+
+impl Open {
+    fn new(requests: Resources) -> Self {
+        Self { requests, written_at: None, version: None }
+    }
 }
 
 pub struct Meter {
@@ -79,7 +87,7 @@ impl Meter {
             pods: open.iter().map(|it| (it.pod_uid.clone(), it.job.namespace.clone())).collect(),
             ..Resume::default()
         };
-        let reopen = |it: &Charge| Open { requests: it.resources.clone(), written_at: None };
+        let reopen = |it: &Charge| Open::new(it.resources.clone());
         let meter = Self {
             running: open.iter().map(|it| (it.pod_uid.clone(), reopen(it))).collect(),
             finished: Default::default(),
@@ -139,6 +147,7 @@ impl Meter {
                     self.end(&pod.meta.uid, ended_at);
                 } else if let Some(open) = self.running.get_mut(&pod.meta.uid) {
                     open.written_at = pod.written_at;
+                    open.version = Some(pod.meta.version);
                 }
             }
             PodEvent::Missing { uid } => self.end(uid, self.seen_at()),
@@ -202,8 +211,13 @@ impl Meter {
                 return;
             }
             Some(held) if held.requests == requests => return,
-            Some(_) => {
-                let at = seen_at.max(self.watched_until.unwrap_or_default());
+            Some(held) => {
+                // A shared device may pass to a pod that has not been written for long.
+                let was_written = held.version.is_some_and(|before| before < pod.meta.version);
+                let at = match pod.modified_at.filter(|_| was_written) {
+                    Some(stamp) => when(stamp, seen_at).max(self.seen_at()),
+                    None => seen_at.max(self.watched_until.unwrap_or_default()),
+                };
                 self.end(&pod.meta.uid, at);
                 at
             }
@@ -212,7 +226,7 @@ impl Meter {
             self.skipped += 1;
             return;
         }
-        self.running.insert(pod.meta.uid.clone(), Open { requests, written_at: None });
+        self.running.insert(pod.meta.uid.clone(), Open::new(requests));
         self.readings.push(Reading::Begin { pod: pod.clone(), job: job_of(pod), at });
     }
 
@@ -244,14 +258,16 @@ impl Meter {
         let never_ran = pod.ending.is_some_and(|ending| ending.at.is_none());
         let open = self.running.get(&pod.meta.uid).filter(|_| never_ran);
         let is_current = self.is_current(seen_at);
-        match stamp.filter(|_| open.is_none_or(|before| before.written_at != stamp)) {
+        let end = match stamp.filter(|_| open.is_none_or(|before| before.written_at != stamp)) {
             Some(stamp) if open.is_some() && !is_current => {
                 when(stamp, seen_at).max(self.seen_at())
             }
             Some(stamp) => when(stamp, seen_at),
             None if is_current => seen_at,
             None => self.watched_until.unwrap_or_default(),
-        }
+        };
+        // Its last write may be long after its end, but never before.
+        pod.modified_at.filter(|_| never_ran).map_or(end, |stamp| when(stamp, end))
     }
 }
 
@@ -259,7 +275,8 @@ impl Meter {
 /// charge err the same way, by under a second, so its length is right to a second however the
 /// watch lags. A prompt watch cannot be told from one that lags by less than that.
 fn when(stamp: Timestamp, seen_at: Timestamp) -> Timestamp {
-    seen_at.min(stamp + PRECISION)
+    // A user can write a stamp that nothing can be added to.
+    seen_at.min(stamp.min(seen_at) + PRECISION)
 }
 
 /// The ledger, a job's status and an event's id all hold whole milliseconds exactly.

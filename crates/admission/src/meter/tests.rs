@@ -268,6 +268,46 @@ fn a_pod_whose_containers_never_started_is_charged_for_all_its_time_on_the_node(
 }
 
 #[test]
+fn a_watch_that_lags_adds_nothing_to_a_pod_that_records_no_end() {
+    for is_resumed in [false, true] {
+        let mut rig = Rig::new();
+        let mut stuck = pod("stuck", 10);
+        stuck.view.written_at = Some(at(10_000));
+        rig.see(stuck.clone());
+        rig.run_lagging(50_000, 30_000);
+        if is_resumed {
+            rig.give(&PodEvent::Resumed { seen_at: at(rig.now) });
+        }
+        stuck.view.ending = Some(Ending { is_success: false, at: None });
+        stuck.view.modified_at = Some(at(20_000));
+        rig.see(stuck);
+        assert_eq!(rig.store(), ["stuck 10000..21000"]);
+    }
+}
+
+#[test]
+fn a_resize_goes_by_the_pods_write_and_a_device_that_passes_to_it_does_not() {
+    let sized = |cpu: &str, version, second: i64| {
+        let requests = [("cpu".into(), cpu.parse().unwrap())].into();
+        let mut pod = TrackedPod { requests, ..pod("a", 10) };
+        pod.view.meta.version = version;
+        pod.view.modified_at = Some(at(second * 1000));
+        pod
+    };
+    let mut rig = Rig::new();
+    rig.see(sized("4", 1, 10));
+    rig.run_lagging(50_000, 30_000);
+    rig.see(sized("1", 2, 20));
+    rig.run_lagging(60_000, 30_000);
+    rig.see(sized("2", 2, 20));
+    rig.run_until(70_000);
+    let mut forged = sized("3", 3, 0);
+    forged.view.modified_at = Some(Timestamp::MAX);
+    rig.see(forged);
+    assert_eq!(rig.store(), ["a 10000..21000", "a 21000..60000", "a 60000..70000", "a 70000.."]);
+}
+
+#[test]
 fn a_pod_that_is_given_again_is_not_charged_again() {
     let mut rig = Rig::new();
     rig.see(pod("a", 10));

@@ -112,7 +112,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let Some(kind) = Kind::find(text("apiVersion"), text("kind")) else {
         bail!("Kubernetes made an unknown kind");
     };
-    let object = Lenient { object: serde_json::from_value(object)?, unreadable: None };
+    let object =
+        Lenient { object: serde_json::from_value(object)?, unreadable: None, modified_at: None };
     let job = LiveJob { kind, object };
     terminal::print_status(&format!("{job} created"));
     if was_interrupted {

@@ -120,7 +120,10 @@ async fn apply(cluster: &Cluster, submissions: &[Submission<'_>]) -> anyhow::Res
         }
     }
     let job = |(submission, object): (&Submission, _)| {
-        Some(LiveJob { kind: submission.input.kind?, object: Lenient { object, unreadable: None } })
+        Some(LiveJob {
+            kind: submission.input.kind?,
+            object: Lenient { object, unreadable: None, modified_at: None },
+        })
     };
     Ok(done.into_iter().filter_map(job).collect())
 }
