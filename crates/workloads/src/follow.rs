@@ -357,7 +357,8 @@ impl Follower<'_> {
             Some((version, _)) => source == Source::Watch && pod.meta.version <= *version,
             None if is_kept => false,
             None if source == Source::List => {
-                let ended_at = pod.ending.and_then(|ending| ending.at);
+                // If no container ever ran, only a condition tells when it ended.
+                let ended_at = pod.ending.and(pod.written_at);
                 let times = ended_at.zip(*self.seen_at.lock());
                 times.is_none_or(|(end, seen)| seen.duration_since(end) > REPORT_DELAY)
             }

@@ -20,6 +20,11 @@ async fn timed<T>(change: impl Future<Output = T>) -> [Instant; 2] {
     [sent, Instant::now()]
 }
 
+fn assert_within_a_second(pod: &str, charged: f64, start: [Instant; 2], end: [Instant; 2]) {
+    let [least, most] = [end[0] - start[1], end[1] - start[0]].map(|it| it.as_secs_f64());
+    assert!((least - 1.0..=most + 1.0).contains(&charged), "{pod}: {charged} of {least} to {most}");
+}
+
 #[tokio::test]
 async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     const QUICK_LEASE: &[&str] = &["--lease-seconds=5"];
@@ -82,12 +87,7 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
     })
     .await;
     for (pod, flavor, charged) in &charged {
-        let (start, end) = (bound[&**pod], ended[&**pod]);
-        let [least, most] = [end[0] - start[1], end[1] - start[0]].map(|it| it.as_secs_f64());
-        assert!(
-            (least - 1.0..=most + 1.0).contains(charged),
-            "{pod}: {charged} of {least} to {most}"
-        );
+        assert_within_a_second(pod, *charged, bound[&**pod], ended[&**pod]);
         assert_eq!(flavor.as_deref(), (!pod.starts_with(&free.name)).then_some("old"));
     }
     let mut query = UsageQuery::default();
@@ -99,22 +99,41 @@ async fn only_pods_on_nodes_are_charged_whatever_is_down() {
 }
 
 #[tokio::test]
-async fn a_pod_whose_end_a_restarted_api_server_has_lost_is_charged_less_with_a_warning() {
+async fn when_an_api_server_loses_changes_only_pods_that_went_are_charged_less_with_a_warning() {
     let cluster = Private::start(Shape::ApiOnly).await;
     let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
     let (_training, admission) =
         tokio::join!(cluster.serve("training", &[]), cluster.serve("admission", &[]));
     let job = gpus("lost", 1).create(&cluster).await;
     job.has_pods(&["worker-0"]).await;
-    let [bound, _] = timed(Kubelet::new(&cluster).start("lost-worker-0")).await;
-    let charge = async || -> anyhow::Result<(f64, bool)> {
-        let sql = "SELECT seconds, ended_at IS NOT NULL FROM slipway_usage";
-        Ok(sqlx::query_as(sql).fetch_one(&database).await?)
+    let kubelet = Kubelet::new(&cluster);
+    let [bound, _] = timed(kubelet.start("lost-worker-0")).await;
+    let charge = async |pod: &str, has_ended: bool| -> f64 {
+        let sql =
+            "SELECT seconds FROM slipway_usage WHERE pod = $1 AND (ended_at IS NOT NULL) = $2";
+        let query = || sqlx::query_scalar(sql).bind(pod).bind(has_ended);
+        eventually("a charge", async || Ok(query().fetch_one(&database).await?)).await
     };
-    eventually("a charge", charge).await;
+    charge("lost-worker-0", false).await;
     admission.stop(Signal::TERM).await;
     let watched = bound.elapsed().as_secs_f64();
     cluster.kubectl(&["delete", "jaxjob,pods", "--all", "--force"]).await.success();
+
+    // No container of this one ever runs, so only a condition tells when it ended.
+    gpus("stuck", 1).create(&cluster).await;
+    let start = timed(kubelet.bind("stuck-worker-0")).await;
+    eventually("more time on the node than a charge may be out by", async || {
+        ensure!(start[1].elapsed().as_secs() >= 2);
+        Ok(())
+    })
+    .await;
+    let end = timed(async {
+        let now = format!("{:.0}", Timestamp::now());
+        let lapsed = json!({"type": "Ready", "status": "False", "lastTransitionTime": now});
+        let status = json!({"phase": "Failed", "conditions": [lapsed]});
+        kubelet.set_status("stuck-worker-0", status).await;
+    })
+    .await;
 
     // One that starts now knows as little of the past as one that has restarted.
     let port = cluster.sandbox.port().unwrap();
@@ -130,13 +149,9 @@ async fn a_pod_whose_end_a_restarted_api_server_has_lost_is_charged_less_with_a_
     fs::write(&cluster.access.kubeconfig, config.to_string()).unwrap();
 
     let admission = cluster.serve("admission", &[]).await;
-    let charged = eventually("the charge to end", async || {
-        let (seconds, has_ended) = charge().await?;
-        ensure!(has_ended);
-        Ok(seconds)
-    })
-    .await;
+    let charged = charge("lost-worker-0", true).await;
     assert!(charged <= watched, "{charged} s, of which {watched} were watched");
+    assert_within_a_second("stuck-worker-0", charge("stuck-worker-0", true).await, start, end);
     let log = fs::read_to_string(admission.log()).unwrap();
     assert_eq!(log.matches("no longer has the changes to pods from").count(), 1, "{log}");
 }
