@@ -2,6 +2,7 @@
 //! their nodes is remembered.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::slice;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -368,11 +369,18 @@ impl Follower<'_> {
             return false;
         }
         let ancestry = known.as_ref().and_then(|(_, ancestry)| ancestry.as_ref());
+        let has_ended = pod.ending.is_some() || source == Source::Deletion;
         let mut backoff = Backoff::default();
         let pod = loop {
             match self.tracker.track(pod.clone(), ancestry, known.is_some()).await {
                 Ok(Some(pod)) if !(self.only_others && pod.ancestry.is_ours) => {
                     break Arc::new(pod);
+                }
+                // After a resume, its group's Workload may have gone before its end is replayed.
+                Ok(None) if known.is_some() && has_ended => {
+                    let ancestry = Ancestry::of(&pod.namespace, slice::from_ref(&pod.link)).into();
+                    let requests = self.tracker.requests(&pod);
+                    break Arc::new(TrackedPod { view: pod, ancestry, requests });
                 }
                 Ok(_) => return false,
                 Err(error) => {

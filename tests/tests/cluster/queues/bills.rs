@@ -20,6 +20,13 @@ async fn timed<T>(change: impl Future<Output = T>) -> [Instant; 2] {
     [sent, Instant::now()]
 }
 
+/// Waits until the pod has a charge that has ended, or one that has not.
+async fn seconds_charged(database: &PgPool, pod: &str, has_ended: bool) -> f64 {
+    let sql = "SELECT seconds FROM slipway_usage WHERE pod = $1 AND (ended_at IS NOT NULL) = $2";
+    let query = || sqlx::query_scalar(sql).bind(pod).bind(has_ended);
+    eventually(&format!("a charge of {pod}"), async || Ok(query().fetch_one(database).await?)).await
+}
+
 fn assert_within_a_second(pod: &str, charged: f64, start: [Instant; 2], end: [Instant; 2]) {
     let [least, most] = [end[0] - start[1], end[1] - start[0]].map(|it| it.as_secs_f64());
     assert!((least - 1.0..=most + 1.0).contains(&charged), "{pod}: {charged} of {least} to {most}");
@@ -108,13 +115,7 @@ async fn when_an_api_server_loses_changes_only_pods_that_went_are_charged_less_w
     job.has_pods(&["worker-0"]).await;
     let kubelet = Kubelet::new(&cluster);
     let [bound, _] = timed(kubelet.start("lost-worker-0")).await;
-    let charge = async |pod: &str, has_ended: bool| -> f64 {
-        let sql =
-            "SELECT seconds FROM slipway_usage WHERE pod = $1 AND (ended_at IS NOT NULL) = $2";
-        let query = || sqlx::query_scalar(sql).bind(pod).bind(has_ended);
-        eventually("a charge", async || Ok(query().fetch_one(&database).await?)).await
-    };
-    charge("lost-worker-0", false).await;
+    seconds_charged(&database, "lost-worker-0", false).await;
     admission.stop(Signal::TERM).await;
     let watched = bound.elapsed().as_secs_f64();
     cluster.kubectl(&["delete", "jaxjob,pods", "--all", "--force"]).await.success();
@@ -149,11 +150,63 @@ async fn when_an_api_server_loses_changes_only_pods_that_went_are_charged_less_w
     fs::write(&cluster.access.kubeconfig, config.to_string()).unwrap();
 
     let admission = cluster.serve("admission", &[]).await;
-    let charged = charge("lost-worker-0", true).await;
+    let charged = seconds_charged(&database, "lost-worker-0", true).await;
     assert!(charged <= watched, "{charged} s, of which {watched} were watched");
-    assert_within_a_second("stuck-worker-0", charge("stuck-worker-0", true).await, start, end);
+    assert_within_a_second(
+        "stuck-worker-0",
+        seconds_charged(&database, "stuck-worker-0", true).await,
+        start,
+        end,
+    );
     let log = fs::read_to_string(admission.log()).unwrap();
     assert_eq!(log.matches("no longer has the changes to pods from").count(), 1, "{log}");
+}
+
+#[tokio::test]
+async fn the_charges_of_a_pod_group_end_though_it_went_while_admission_was_down() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let others = futures::future::join_all(["status", "server"].map(|it| cluster.serve(it, &[])));
+    let (_others, admission) = tokio::join!(others, cluster.serve("admission", &[]));
+    apply_queue(&cluster, json!({"quota": {"pods": 2}})).await;
+    let kubelet = Kubelet::new(&cluster);
+    let names = ["finishes", "is-forced"];
+    for name in names {
+        let metadata = json!({
+            "name": name,
+            "labels": {"slipway.dev/queue": cluster.namespace, "kueue.x-k8s.io/pod-group-name": "g"},
+            "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
+        });
+        let spec = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "i"}]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        cluster.apply(&pod.to_string()).await;
+    }
+    let mut bound = BTreeMap::new();
+    for name in names {
+        eventually("its gate to come off", async || {
+            ensure!(
+                cluster.get(&format!("pod/{name}")).await?["spec"]["schedulingGates"].is_null()
+            );
+            Ok(())
+        })
+        .await;
+        bound.insert(name, timed(kubelet.start(name)).await);
+        seconds_charged(&database, name, false).await;
+    }
+    admission.stop(Signal::TERM).await;
+    let finished = timed(kubelet.exit("finishes", 0)).await;
+    let delete = ["delete", "pods,workloads.slipway.dev", "--all", "--force"];
+    let forced = timed(async { cluster.kubectl(&delete).await.success() }).await;
+
+    let _admission = cluster.serve("admission", &[]).await;
+    for (name, end) in names.into_iter().zip([finished, forced]) {
+        assert_within_a_second(
+            name,
+            seconds_charged(&database, name, true).await,
+            bound[name],
+            end,
+        );
+    }
 }
 
 #[tokio::test]
