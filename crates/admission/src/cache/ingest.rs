@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use slipway_kinds::Kind;
 use slipway_messages::bounds::TRUNCATED;
-use slipway_messages::internal::{Identity, Report};
+use slipway_messages::internal::{Identity, Inventory, Report, Scope};
 use slipway_store::trim_labels;
 
 use super::job::{Deletion, Job, Rejection, entry_for_grant};
@@ -69,6 +69,27 @@ impl QuotaCache {
         for uid in Vec::from_iter(absent.cloned()) {
             self.mark_gone(&uid, None, now);
         }
+    }
+
+    /// Whether a job that asks for quota, or holds it, was deleted while its reconciler was away.
+    pub fn has_claim_missing_from(&self, inventory: &Inventory) -> bool {
+        let Inventory { api_version, kind, scope, version, after, through, uids, .. } = inventory;
+        let is_listed_kind = |it: &Kind| it.api_version() == api_version && it.name() == kind;
+        let present = HashSet::<&String>::from_iter(uids);
+        self.jobs.iter().filter(|(_, job)| job.has_claim()).any(|(key, job)| {
+            let Identity { namespace, uid, .. } = &job.identity;
+            let is_in_scope = match scope {
+                Some(Scope::Namespace(name)) => name == namespace,
+                whole => whole.is_some(),
+            };
+            let is_expected =
+                |it: &KnownJob| is_listed_kind(&it.kind) && !it.is_gone && it.version <= *version;
+            is_in_scope
+                && after.as_ref().is_none_or(|after| after < uid)
+                && through.as_ref().is_none_or(|through| uid <= through)
+                && !present.contains(uid)
+                && self.known.get(key).is_some_and(is_expected)
+        })
     }
 
     pub fn is_synced(&self) -> bool {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use slipway_messages::internal::{Identity, Report, Verdict};
+use slipway_messages::internal::{Identity, Inventory, Report, Verdict};
 use slipway_messages::queues::Queue;
 use slipway_reconcile::Key;
 use slipway_runtime::bus::{self, Delivery};
@@ -19,7 +19,7 @@ use crate::cache::{self, JobList, QuotaCache};
 
 /// How often budgets, timeouts and resends are evaluated.
 const TICK: Duration = Duration::from_secs(1);
-/// The jobs are listed again this often, in case a report was lost.
+/// The jobs are listed again this often in case a report was lost, and when an inventory lacks one.
 const RESYNC_INTERVAL: Duration = Duration::from_mins(5);
 /// With no report for this long, the backlog is taken to be empty.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ const ENTRIES_PER_WRITE: usize = 2000;
 pub type Inbox = mpsc::Sender<Input>;
 
 pub enum Input {
-    Reports(Vec<Report>, Vec<Delivery>),
+    Reports(Vec<Report>, Vec<Inventory>, Vec<Delivery>),
     Listed(Vec<JobList>),
     PodsChecked { uid: String, has_pods: bool },
     Spent(Vec<(Account, f64)>),
@@ -45,6 +45,7 @@ struct Session<'a> {
     ledger: Ledger,
     cache: QuotaCache,
     pod_checks: mpsc::Sender<Identity>,
+    list_again: &'a Notify,
     seen_node_changes: u64,
 }
 
@@ -54,11 +55,11 @@ pub async fn run(service: &Service) -> Result<Infallible> {
     let cache = QuotaCache::new(ledger.open_grants().await?, &ledger.run_times().await?);
     let (inbox, inputs) = mpsc::channel(INBOX_SIZE);
     let (pod_checks, due_checks) = mpsc::channel(MAX_PENDING_POD_CHECKS);
-    let caught_up = Notify::new();
+    let (caught_up, list_again) = (Notify::new(), &Notify::new());
     let helpers = async {
         tokio::join!(
             read_reports(service, &inbox, &caught_up),
-            resync_jobs(service, &inbox, &caught_up),
+            resync_jobs(service, &inbox, &caught_up, list_again),
             check_pods(service, &inbox, due_checks),
             follow_spending(service, &inbox),
             crate::submitters::prune(&service.store),
@@ -67,8 +68,9 @@ pub async fn run(service: &Service) -> Result<Infallible> {
         );
         std::future::pending().await
     };
+    let session = Session { service, ledger, cache, pod_checks, list_again, seen_node_changes: 0 };
     tokio::select! {
-        failure = (Session { service, ledger, cache, pod_checks, seen_node_changes: 0 }).run(inputs) => failure,
+        failure = session.run(inputs) => failure,
         never = helpers => never,
     }
 }
@@ -119,8 +121,11 @@ impl Session<'_> {
         self.service.pods.send(self.service, &mut self.cache);
         for input in batch {
             match input {
-                Input::Reports(reports, delivered) => {
+                Input::Reports(reports, inventories, delivered) => {
                     reports.into_iter().for_each(|report| self.cache.ingest(report, time));
+                    if inventories.iter().any(|it| self.cache.has_claim_missing_from(it)) {
+                        self.list_again.notify_one();
+                    }
                     deliveries.extend(delivered);
                 }
                 Input::Listed(lists) => self.cache.resync(lists, time),
@@ -236,8 +241,10 @@ async fn read_reports(service: &Service, inbox: &Inbox, caught_up: &Notify) {
         };
         let reports = deliveries.iter().filter_map(|delivery| delivery.read::<Report>()?.ok());
         let reports = reports.filter(|it| it.object.cluster == context.cluster_name()).collect();
+        let inventories = deliveries.iter().filter_map(|it| it.read::<Inventory>()?.ok());
+        let inventories = inventories.filter(|it| it.cluster == context.cluster_name()).collect();
         let is_last = deliveries.last().is_some_and(|last| last.backlog() == 0);
-        let _ = inbox.send(Input::Reports(reports, deliveries)).await;
+        let _ = inbox.send(Input::Reports(reports, inventories, deliveries)).await;
         if is_last {
             caught_up.notify_one();
         }
@@ -245,7 +252,7 @@ async fn read_reports(service: &Service, inbox: &Inbox, caught_up: &Notify) {
 }
 
 /// The first list waits for the backlog of reports, because those say when each grant ended.
-async fn resync_jobs(service: &Service, inbox: &Inbox, caught_up: &Notify) {
+async fn resync_jobs(service: &Service, inbox: &Inbox, caught_up: &Notify, list_again: &Notify) {
     caught_up.notified().await;
     let mut backoff = Backoff::default();
     loop {
@@ -253,7 +260,7 @@ async fn resync_jobs(service: &Service, inbox: &Inbox, caught_up: &Notify) {
             Ok(lists) => {
                 let _ = inbox.send(Input::Listed(lists)).await;
                 backoff.reset();
-                sleep(RESYNC_INTERVAL).await;
+                let _ = timeout(RESYNC_INTERVAL, list_again.notified()).await;
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot list the jobs; trying again");

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use kube::api::DeleteParams;
 use serde_json::json;
 use slipway_client::Phase;
-use slipway_tests::{Cluster, JobManifest, Kubelet, RawApi};
+use slipway_tests::{Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal};
 
 use super::{GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, uses, without_node};
 
@@ -68,6 +68,22 @@ async fn pods_are_listed_before_a_release_only_if_someone_else_has_written_to_th
         let after = lists().await;
         assert!(is_listed.is_none_or(|it| it == (after > before)), "{name}: {before}, {after}");
     }
+}
+
+#[tokio::test]
+async fn jobs_that_are_deleted_while_training_is_down_give_way_as_soon_as_it_is_back() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let others = join_all(["status", "server", "admission"].map(|it| cluster.serve(it, &[])));
+    let (_others, training) = tokio::join!(others, cluster.serve("training", &[]));
+    apply_queue(&cluster, json!({"quota": {GPU: 1}})).await;
+    gpus("holds", 1).create(&cluster).await.has_pods(&["worker-0"]).await;
+    gpus("waits", 1).create(&cluster).await.says("WaitingForQuota").await;
+    training.stop(Signal::TERM).await;
+    cluster.kubectl(&["delete", "jaxjob,pods", "--all", "--wait=false"]).await.success();
+
+    let next = gpus("next", 1).create(&cluster).await;
+    let _training = cluster.serve("training", &[]).await;
+    next.has_pods(&["worker-0"]).await;
 }
 
 #[tokio::test]

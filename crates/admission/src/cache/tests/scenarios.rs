@@ -2,10 +2,10 @@
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
-use slipway_messages::internal::Report;
+use slipway_messages::internal::{Identity, Report};
 use slipway_resources::claim::Grant;
 
-use super::world::{FakeJob, World, pod};
+use super::world::{FakeJob, World, identity, pod};
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -230,6 +230,34 @@ fn a_job_that_ran_before_its_queue_existed_counts_at_once() {
     world.configure(json!({"q": queue(2, json!({"namespaces": ["team"]}))}));
     world.add("new", job("q", 1, 0));
     assert_eq!(world.running(), "early");
+}
+
+#[test]
+fn only_an_inventory_that_should_have_a_job_shows_that_it_is_missing() {
+    let mut world = World::new(json!({"q": queue(1, json!({}))}));
+    world.add("b", job("q", 1, 0));
+    let Identity { api_version, kind, .. } = identity("b");
+    for (field, value, expected) in [
+        ("present", json!(["a"]), true),
+        ("present", json!(["b"]), false),
+        ("scope", json!({"namespace": "team"}), true),
+        ("scope", json!({"namespace": "other"}), false),
+        ("scope", json!(null), false),
+        ("kind", json!("Other"), false),
+        ("version", json!(0), false),
+        ("after", json!("a"), true),
+        ("after", json!("b"), false),
+        ("through", json!("b"), true),
+        ("through", json!("a"), false),
+    ] {
+        let mut inventory = json!({
+            "cluster": "", "apiVersion": api_version, "kind": kind, "scope": "cluster",
+            "version": 1000, "time": world.now, "present": [],
+        });
+        inventory[field] = value;
+        let inventory = serde_json::from_value(inventory).unwrap();
+        assert_eq!(world.cache.has_claim_missing_from(&inventory), expected, "{inventory:?}");
+    }
 }
 
 #[test]
