@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::{ApiResource, ObjectMeta};
 use serde::de::IgnoredAny;
@@ -69,7 +70,7 @@ impl Namespaces {
     pub async fn labels(&self, kube: &Kube, name: &str) -> Result<Labels, ApiError> {
         match self.cached_labels(name) {
             Some(labels) => Ok(labels),
-            None => Ok(self.latest(kube, name).await?.labels.unwrap_or_default()),
+            None => Ok(latest(kube, name).await?.labels.unwrap_or_default()),
         }
     }
 
@@ -78,7 +79,7 @@ impl Namespaces {
         // One that is being deleted may already have a successor that the cache has not seen.
         match self.cached(name).filter(|view| !view.meta.deleting) {
             Some(view) => Ok(view.meta.uid.clone()),
-            None => Ok(self.latest(kube, name).await?.uid.unwrap_or_default()),
+            None => Ok(latest(kube, name).await?.uid.unwrap_or_default()),
         }
     }
 
@@ -94,10 +95,17 @@ impl Namespaces {
     fn cached(&self, name: &str) -> Option<Arc<NamespaceView>> {
         self.0.get(&Key::new("", name)).pop()
     }
+}
 
-    async fn latest(&self, kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {
-        let namespaces = kube.objects(self.0.resource(), "");
-        let found = namespaces.get::<RawObject<IgnoredAny, IgnoredAny>>(name).await?;
-        Ok(found.unwrap_or_default().metadata)
-    }
+/// The UID of the namespace that had this name at `time`, or an empty one if that has gone.
+pub(crate) async fn uid_at(kube: &Kube, name: &str, time: Timestamp) -> Result<String, ApiError> {
+    let found = latest(kube, name).await?;
+    let existed = found.creation_timestamp.is_some_and(|created| created.0 <= time);
+    Ok(found.uid.filter(|_| existed).unwrap_or_default())
+}
+
+async fn latest(kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {
+    let resource = ApiResource::erase::<Namespace>(&());
+    let found = kube.objects(&resource, "").get::<RawObject<IgnoredAny, IgnoredAny>>(name).await?;
+    Ok(found.unwrap_or_default().metadata)
 }

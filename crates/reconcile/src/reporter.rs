@@ -17,6 +17,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::metrics::Metrics;
 use crate::work_queue::WorkQueue;
+use crate::{Kube, namespaces};
 
 const SENDERS: usize = 32;
 /// Every object is reported again this often, in case history was restored from a backup.
@@ -32,6 +33,7 @@ const MAX_UNSTORED: i64 = 100_000;
 
 pub struct Reporter {
     bus: Bus,
+    kube: Kube,
     entries: Mutex<HashMap<String, Tracked>>,
     queue: WorkQueue<String>,
     /// Changes when every object should be reported again.
@@ -64,9 +66,10 @@ struct Unstored {
 }
 
 impl Reporter {
-    pub fn new(bus: Bus, metrics: &Metrics) -> Self {
+    pub fn new(bus: Bus, kube: Kube, metrics: &Metrics) -> Self {
         Self {
             bus,
+            kube,
             entries: Mutex::default(),
             queue: WorkQueue::new(metrics.queue("reports")),
             resyncs: watch::Sender::new(()),
@@ -199,7 +202,14 @@ impl Reporter {
             let unstored = entry.unstored.as_mut()?;
             Some((unstored.backoff.next_delay(), unstored.clone(), entry.logs.clone()))
         });
-        let Some((wait, unstored, logs)) = held else { return Ok(None) };
+        let Some((wait, mut unstored, logs)) = held else { return Ok(None) };
+        // A deletion can be seen before its namespace is cached. Without this UID, the job would
+        // be hidden from its own tenant.
+        let Report { object, created_at, .. } = &mut unstored.report;
+        if object.namespace_uid.is_empty() {
+            object.namespace_uid =
+                namespaces::uid_at(&self.kube, &object.namespace, *created_at).await?;
+        }
         // The bus logs its own outages, and starts a resync when it is back.
         if let Err(error) = unstored.publish(&self.bus, &logs).await {
             tracing::debug!(uid, %error, "a report was not sent");

@@ -61,7 +61,7 @@ impl Driver {
             context: context.clone(),
             namespaces: Namespaces::default(),
             recorder: Recorder::start(kube.client(), service, &metrics),
-            reporter: Arc::new(Reporter::new(context.bus().clone(), &metrics)),
+            reporter: Arc::new(Reporter::new(context.bus().clone(), kube.clone(), &metrics)),
             kueue: KueueWatch::start(context, &kube, ownership.rivals.clone()),
             ownership,
             queues: OnceLock::new(),

@@ -5,7 +5,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_client::{Outcome, Phase};
 use slipway_tests::{
-    Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal, eventually, http, slipway_binary,
+    Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal, Store, eventually, http,
+    slipway_binary,
 };
 
 use super::{QUICK_LEASE, outcomes, without_node};
@@ -152,6 +153,62 @@ async fn a_node_that_never_gives_a_log_holds_back_only_that_pod() {
     is_released(&cluster, "j-worker-0").await;
 }
 
+fn kubeconfig_as(cluster: &Cluster, user: &str) -> tempfile::NamedTempFile {
+    let kubeconfig = std::fs::read(&cluster.access.kubeconfig).unwrap();
+    let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).unwrap();
+    kubeconfig["users"][0]["user"]["as"] = json!(user);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), kubeconfig.to_string()).unwrap();
+    file
+}
+
+#[tokio::test]
+async fn a_job_first_reported_by_a_replica_with_no_namespaces_cached_belongs_to_its_namespace() {
+    let mut cluster = Private::start(Shape::ApiOnly).await;
+    let leader = cluster.serve("training", &FLAGS[..1]).await;
+    cluster.sandbox.stop_store(Store::Nats).await;
+    let job = JobManifest::workers("j", 1, "Never", "").create(&cluster).await;
+    job.has_pods(&["worker-0"]).await;
+    leader.stop(Signal::KILL).await;
+    cluster.sandbox.start_store(Store::Nats).await.unwrap();
+    let _status = cluster.serve("status", &[]).await;
+
+    // With these rights it follows jobs, but never lists the namespaces and never leads.
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get"]},
+        {"apiGroups": ["*"], "resources": ["jaxjobs"], "verbs": ["list", "watch"]},
+    ]);
+    let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "narrow"}));
+    let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+    cluster.apply(&role.to_string()).await;
+    let bind = ["create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=narrow"];
+    cluster.kubectl(&bind).await.success();
+    let list = ["get", "jaxjobs", "--as=narrow"];
+    eventually("the rights to hold", async || cluster.kubectl(&list).await.ok()).await;
+    let api = RawApi(cluster.client.clone());
+    let lists = async || api.request_counts().await.unwrap()["LIST jaxjobs"];
+    let before = lists().await;
+    let file = kubeconfig_as(&cluster, "narrow");
+    let flags = ["serve", "training", FLAGS[0], "--listen=127.0.0.1:0"];
+    let mut serve = cluster.command(slipway_binary(), &flags);
+    let _standby =
+        cluster.sandbox.spawn("slipway-training", serve.env("KUBECONFIG", file.path())).unwrap();
+    eventually("it to list the jobs", async || {
+        ensure!(lists().await > before);
+        Ok(())
+    })
+    .await;
+
+    cluster.kubectl(&["delete", "jaxjob/j"]).await.success();
+    let database = sqlx::PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let stored: String = eventually("the job in history", async || {
+        Ok(sqlx::query_scalar("SELECT namespace_uid FROM jobs").fetch_one(&database).await?)
+    })
+    .await;
+    let namespace = cluster.get(&format!("namespace/{}", cluster.namespace)).await.unwrap();
+    assert_eq!(stored, namespace["metadata"]["uid"]);
+}
+
 #[tokio::test]
 async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is_gone_does_not() {
     let cluster = Private::start(Shape::ApiOnly).await;
@@ -175,11 +232,7 @@ async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is
     ] {
         cluster.kubectl(command).await.success();
     }
-    let kubeconfig = std::fs::read(&cluster.access.kubeconfig).unwrap();
-    let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).unwrap();
-    kubeconfig["users"][0]["user"]["as"] = json!("narrow");
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), kubeconfig.to_string()).unwrap();
+    let file = kubeconfig_as(&cluster, "narrow");
     let address = format!("127.0.0.1:{}", cluster.sandbox.port().unwrap());
     let served = format!("--namespaces={},gone", cluster.namespace);
     let leases = format!("--lease-namespace={}", cluster.namespace);
