@@ -2,9 +2,11 @@
 
 use std::ops::Deref;
 
+use serde_json::{Value, json};
 use slipway_sandbox::{Environment, Kubernetes, NodeAction, Options, Sandbox, Service, Shape};
+use tempfile::NamedTempFile;
 
-use crate::{Cluster, slipway_binary};
+use crate::{Cluster, eventually, slipway_binary};
 
 /// A name for a namespace or a sandbox that no other test has.
 pub fn unique_name() -> String {
@@ -55,6 +57,35 @@ impl Private {
         let service = self.sandbox.serve(name, flags).expect("the service starts");
         service.ready().await.expect("the service becomes ready");
         service
+    }
+
+    /// Runs a service that has only these RBAC rules, which must let it list JAXJobs. It may never
+    /// be ready.
+    pub async fn serve_with_rights(&self, name: &str, flags: &[&str], rules: Value) -> impl Sized {
+        let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "narrow"}));
+        let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+        self.apply(&role.to_string()).await;
+        let bind =
+            ["create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=narrow"];
+        self.kubectl(&bind).await.success();
+        let list = ["get", "jaxjobs", "--as=narrow"];
+        eventually("the rights to hold", async || self.kubectl(&list).await.ok()).await;
+        let file = self.kubeconfig_as("narrow");
+        let args = [&["serve", name, "--listen=127.0.0.1:0"], flags].concat();
+        let mut serve = self.command(slipway_binary(), &args);
+        let process =
+            self.sandbox.spawn(&format!("slipway-{name}"), serve.env("KUBECONFIG", file.path()));
+        (process.expect("the service starts"), file)
+    }
+
+    /// A kubeconfig that impersonates the user.
+    pub fn kubeconfig_as(&self, user: &str) -> NamedTempFile {
+        let kubeconfig = std::fs::read(&self.access.kubeconfig).expect("the sandbox has one");
+        let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).expect("it is JSON");
+        kubeconfig["users"][0]["user"]["as"] = json!(user);
+        let file = NamedTempFile::new().expect("a file can be made");
+        std::fs::write(file.path(), kubeconfig.to_string()).expect("it can be written");
+        file
     }
 
     /// Kills the node's kubelet, runtime and pods at once, without closing their connections.

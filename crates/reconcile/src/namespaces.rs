@@ -83,6 +83,13 @@ impl Namespaces {
         }
     }
 
+    /// The UID of the namespace that had this name at `time`, or an empty one if that has gone.
+    pub async fn uid_at(kube: &Kube, name: &str, time: Timestamp) -> Result<String, ApiError> {
+        let found = latest(kube, name).await?;
+        let existed = found.creation_timestamp.is_some_and(|created| created.0 <= time);
+        Ok(found.uid.filter(|_| existed).unwrap_or_default())
+    }
+
     /// Empty if the cache lacks the namespace.
     pub fn cached_uid(&self, name: &str) -> String {
         self.cached(name).map(|view| view.meta.uid.clone()).unwrap_or_default()
@@ -95,13 +102,6 @@ impl Namespaces {
     fn cached(&self, name: &str) -> Option<Arc<NamespaceView>> {
         self.0.get(&Key::new("", name)).pop()
     }
-}
-
-/// The UID of the namespace that had this name at `time`, or an empty one if that has gone.
-pub(crate) async fn uid_at(kube: &Kube, name: &str, time: Timestamp) -> Result<String, ApiError> {
-    let found = latest(kube, name).await?;
-    let existed = found.creation_timestamp.is_some_and(|created| created.0 <= time);
-    Ok(found.uid.filter(|_| existed).unwrap_or_default())
 }
 
 async fn latest(kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {

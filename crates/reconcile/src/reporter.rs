@@ -17,7 +17,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::metrics::Metrics;
 use crate::work_queue::WorkQueue;
-use crate::{Kube, namespaces};
+use crate::{Kube, Namespaces};
 
 const SENDERS: usize = 32;
 /// Every object is reported again this often, in case history was restored from a backup.
@@ -208,7 +208,7 @@ impl Reporter {
         let Report { object, created_at, .. } = &mut unstored.report;
         if object.namespace_uid.is_empty() {
             object.namespace_uid =
-                namespaces::uid_at(&self.kube, &object.namespace, *created_at).await?;
+                Namespaces::uid_at(&self.kube, &object.namespace, *created_at).await?;
         }
         // The bus logs its own outages, and starts a resync when it is back.
         if let Err(error) = unstored.publish(&self.bus, &logs).await {

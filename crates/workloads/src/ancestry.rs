@@ -29,6 +29,8 @@ pub(crate) struct Link {
 pub struct Ancestry {
     /// The top owner's.
     pub namespace: String,
+    /// Set for a pod that counts, unless its namespace has gone.
+    pub namespace_uid: String,
     /// The top owner. A pod with no owner is its own, and a pod group is its members'.
     pub top: Subject,
     /// The top owner's labels, with those for queues from below it where it has none.
@@ -107,6 +109,7 @@ impl Ancestry {
         let top = subjects.clone().next().cloned().unwrap_or_default();
         Self {
             namespace: namespace.to_owned(),
+            namespace_uid: String::new(),
             top: group.map_or(top, Subject::pod_group),
             labels,
             is_ours,

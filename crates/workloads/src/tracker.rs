@@ -193,6 +193,12 @@ impl Tracker {
         if !counts {
             return Ok(None);
         }
+        ancestry.namespace_uid = self.namespaces.cached_uid(&namespace);
+        // A new namespace may not be cached yet, and its tenant sees only charges with its UID.
+        if ancestry.namespace_uid.is_empty() {
+            ancestry.namespace_uid =
+                Namespaces::uid_at(&self.kube, &namespace, pod.created_at).await?;
+        }
         // A pod that runs stays in the grant that let it start. Otherwise each pod that is taken
         // from its owner would be adopted, and leave its room to a replacement.
         let is_moved =

@@ -121,11 +121,11 @@ impl Service {
     }
 
     /// The top owner of a pod. Users write owner references, so each name is cut to fit an index.
-    fn job_of(&self, Ancestry { top, namespace, .. }: &Ancestry) -> Identity {
+    fn job_of(&self, Ancestry { top, namespace, namespace_uid, .. }: &Ancestry) -> Identity {
         Identity {
             cluster: self.context.cluster_name().to_owned(),
             namespace: namespace.clone(),
-            namespace_uid: self.tracker.namespaces.cached_uid(namespace),
+            namespace_uid: namespace_uid.clone(),
             name: key_text(&top.name),
             uid: key_text(&top.uid),
             api_version: key_text(&top.api_version),

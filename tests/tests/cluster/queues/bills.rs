@@ -210,6 +210,33 @@ async fn the_charges_of_a_pod_group_end_though_it_went_while_admission_was_down(
 }
 
 #[tokio::test]
+async fn a_charge_belongs_to_its_namespace_though_admission_has_not_cached_that() {
+    let cluster = Private::start(Shape::ApiOnly).await;
+    let database = PgPool::connect(&cluster.access.database_url).await.unwrap();
+    let _training = cluster.serve("training", &[]).await;
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "update", "patch"]},
+        {"apiGroups": ["*"], "resources": ["pods", "leases"], "verbs": ["watch"]},
+    ]);
+    let _admission = cluster.serve_with_rights("admission", &[], rules).await;
+    let run = async |tenant: &Cluster, name: &str| {
+        let pod = format!("{name}-worker-0");
+        gpus(name, 1).create(tenant).await;
+        Kubelet::new(tenant).start(&pod).await;
+        seconds_charged(&database, &pod, false).await;
+    };
+    // The first charge shows that it has listed the namespaces, which it cannot watch.
+    run(&cluster, "early").await;
+    let tenant = Cluster::join(cluster.access.clone()).await;
+    run(&tenant, "late").await;
+
+    let stored = sqlx::query_scalar("SELECT namespace_uid FROM charges WHERE name = 'late'");
+    let stored: String = stored.fetch_one(&database).await.unwrap();
+    let namespace = tenant.get(&format!("namespace/{}", tenant.namespace)).await.unwrap();
+    assert_eq!(stored, namespace["metadata"]["uid"]);
+}
+
+#[tokio::test]
 async fn a_pod_that_its_kubelet_could_never_start_is_charged_until_it_ends() {
     let cluster = Cluster::shared().await;
     let database = PgPool::connect(&cluster.access.database_url).await.unwrap();

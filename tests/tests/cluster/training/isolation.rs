@@ -153,15 +153,6 @@ async fn a_node_that_never_gives_a_log_holds_back_only_that_pod() {
     is_released(&cluster, "j-worker-0").await;
 }
 
-fn kubeconfig_as(cluster: &Cluster, user: &str) -> tempfile::NamedTempFile {
-    let kubeconfig = std::fs::read(&cluster.access.kubeconfig).unwrap();
-    let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).unwrap();
-    kubeconfig["users"][0]["user"]["as"] = json!(user);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), kubeconfig.to_string()).unwrap();
-    file
-}
-
 #[tokio::test]
 async fn a_job_first_reported_by_a_replica_with_no_namespaces_cached_belongs_to_its_namespace() {
     let mut cluster = Private::start(Shape::ApiOnly).await;
@@ -178,21 +169,10 @@ async fn a_job_first_reported_by_a_replica_with_no_namespaces_cached_belongs_to_
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get"]},
         {"apiGroups": ["*"], "resources": ["jaxjobs"], "verbs": ["list", "watch"]},
     ]);
-    let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "narrow"}));
-    let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
-    cluster.apply(&role.to_string()).await;
-    let bind = ["create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=narrow"];
-    cluster.kubectl(&bind).await.success();
-    let list = ["get", "jaxjobs", "--as=narrow"];
-    eventually("the rights to hold", async || cluster.kubectl(&list).await.ok()).await;
     let api = RawApi(cluster.client.clone());
     let lists = async || api.request_counts().await.unwrap()["LIST jaxjobs"];
     let before = lists().await;
-    let file = kubeconfig_as(&cluster, "narrow");
-    let flags = ["serve", "training", FLAGS[0], "--listen=127.0.0.1:0"];
-    let mut serve = cluster.command(slipway_binary(), &flags);
-    let _standby =
-        cluster.sandbox.spawn("slipway-training", serve.env("KUBECONFIG", file.path())).unwrap();
+    let _standby = cluster.serve_with_rights("training", &FLAGS[..1], rules).await;
     eventually("it to list the jobs", async || {
         ensure!(lists().await > before);
         Ok(())
@@ -232,7 +212,7 @@ async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is
     ] {
         cluster.kubectl(command).await.success();
     }
-    let file = kubeconfig_as(&cluster, "narrow");
+    let file = cluster.kubeconfig_as("narrow");
     let address = format!("127.0.0.1:{}", cluster.sandbox.port().unwrap());
     let served = format!("--namespaces={},gone", cluster.namespace);
     let leases = format!("--lease-namespace={}", cluster.namespace);
