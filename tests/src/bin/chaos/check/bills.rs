@@ -1,7 +1,7 @@
 //! Each pod is charged for the time that it was on a node, and for no other.
 //!
 //! An API server that restarts forgets the changes that a watch has yet to get. A pod that goes in
-//! such a gap may be charged less, but only if `admission` has logged the gap.
+//! such a gap, or loses its owner, may be charged less, but only if `admission` has logged the gap.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,10 @@ struct Stay<'a> {
     /// When it was first seen deleted by force, which a finalizer may outlast.
     forced_at: Option<Timestamp>,
     gone_at: Option<Timestamp>,
+    had_owner: bool,
+    orphaned_at: Option<Timestamp>,
+    /// The end that its first container records.
+    finished_at: Option<Timestamp>,
 }
 
 pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
@@ -35,21 +39,32 @@ pub(super) fn check(evidence: &Evidence, findings: &mut Findings) {
         if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
             stay.forced_at.get_or_insert(change.at);
         }
+        if pod["metadata"]["ownerReferences"][0].is_object() {
+            stay.had_owner = true;
+        } else if stay.had_owner {
+            stay.orphaned_at.get_or_insert(change.at);
+        }
+        let finished_at = "/status/containerStatuses/0/state/terminated/finishedAt";
+        stay.finished_at = text(pod, finished_at).parse().ok();
         stay.gone_at = change.is_gone.then_some(change.at);
         if change.is_gone || has_ended(pod) {
             stay.until.get_or_insert(change.at);
         }
     }
     let gaps = gaps(evidence);
-    for (uid, Stay { name, since, until, forced_at, gone_at }) in stays {
-        let went_in =
-            |gap: &&TimeRange| gone_at.is_some_and(|at| (gap.since..=gap.until).contains(&at));
+    for (uid, stay) in stays {
+        let Stay { name, since, until, forced_at, gone_at, orphaned_at, finished_at, .. } = stay;
+        let went_in = |gap: &&TimeRange| {
+            gone_at.iter().chain(&orphaned_at).any(|at| (gap.since..=gap.until).contains(at))
+        };
         let last_seen = gaps.iter().filter(went_in).map(|gap| gap.since);
         let end = until.unwrap_or(evidence.end.usage_read_at);
         // Each change was made after it was sent and before it was seen, however slow the API server.
         let stayed = since.map(|since| {
             let earliest_start = evidence.bindings_sent.get(uid).map_or(since, |it| since.min(*it));
-            let earlier = evidence.ends_sent.get(uid).copied().into_iter().chain(forced_at);
+            // Ray's stand-in ends its submitters itself, and stamps each as it sends the end.
+            let end_sent = evidence.ends_sent.get(uid).copied().or(finished_at);
+            let earlier = end_sent.into_iter().chain(forced_at);
             let earliest_end = earlier.chain(last_seen).fold(end, Timestamp::min);
             [earliest_end.duration_since(since), end.duration_since(earliest_start)]
                 .map(|it| it.as_secs_f64())
