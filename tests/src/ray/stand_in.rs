@@ -185,7 +185,8 @@ async fn stopped(mut updates: watch::Receiver<Pod>) {
 }
 
 async fn set_status(api: &Api<Pod>, pod: &Pod, status: Value) -> bool {
-    let patch = Patch::Merge(json!({"status": status}));
+    // As a kubelet's does, it keeps `PodScheduled`, from which the pod is charged.
+    let patch = Patch::Strategic(json!({"status": status}));
     api.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.is_ok()
 }
 
