@@ -60,6 +60,17 @@ impl Cluster {
         command
     }
 
+    /// A kubeconfig like the cluster's own, for another user.
+    pub fn kubeconfig_of(&self, change: impl FnOnce(&mut Value)) -> tempfile::NamedTempFile {
+        let config = std::fs::read(&self.access.kubeconfig).expect("the sandbox has one");
+        let mut config: Value = serde_json::from_slice(&config).expect("it is JSON");
+        config["contexts"][0]["context"]["namespace"] = self.namespace.as_str().into();
+        change(&mut config["users"][0]["user"]);
+        let file = tempfile::NamedTempFile::new().expect("a file can be made");
+        std::fs::write(&file, config.to_string()).expect("it can be written");
+        file
+    }
+
     pub async fn kubectl(&self, args: &[&str]) -> Output {
         run(self.command(self.access.kubectl(), args), "").await
     }

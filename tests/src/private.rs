@@ -4,7 +4,6 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 use slipway_sandbox::{Environment, Kubernetes, NodeAction, Options, Sandbox, Service, Shape};
-use tempfile::NamedTempFile;
 
 use crate::{Cluster, eventually, slipway_binary};
 
@@ -70,22 +69,12 @@ impl Private {
         self.kubectl(&bind).await.success();
         let list = ["get", "jaxjobs", "--as=narrow"];
         eventually("the rights to hold", async || self.kubectl(&list).await.ok()).await;
-        let file = self.kubeconfig_as("narrow");
+        let file = self.kubeconfig_of(|user| user["as"] = "narrow".into());
         let args = [&["serve", name, "--listen=127.0.0.1:0"], flags].concat();
         let mut serve = self.command(slipway_binary(), &args);
         let process =
             self.sandbox.spawn(&format!("slipway-{name}"), serve.env("KUBECONFIG", file.path()));
         (process.expect("the service starts"), file)
-    }
-
-    /// A kubeconfig that impersonates the user.
-    pub fn kubeconfig_as(&self, user: &str) -> NamedTempFile {
-        let kubeconfig = std::fs::read(&self.access.kubeconfig).expect("the sandbox has one");
-        let mut kubeconfig: Value = serde_json::from_slice(&kubeconfig).expect("it is JSON");
-        kubeconfig["users"][0]["user"]["as"] = json!(user);
-        let file = NamedTempFile::new().expect("a file can be made");
-        std::fs::write(file.path(), kubeconfig.to_string()).expect("it can be written");
-        file
     }
 
     /// Kills the node's kubelet, runtime and pods at once, without closing their connections.

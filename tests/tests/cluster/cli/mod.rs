@@ -45,14 +45,3 @@ fn assert_refused(output: &Output, parts: &[&str]) {
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_has(&output.stderr, parts);
 }
-
-/// A kubeconfig like the cluster's own, for another user.
-fn kubeconfig_of(cluster: &Cluster, change: impl FnOnce(&mut Value)) -> tempfile::NamedTempFile {
-    let mut config: Value =
-        serde_json::from_slice(&std::fs::read(&cluster.access.kubeconfig).unwrap()).unwrap();
-    config["contexts"][0]["context"]["namespace"] = cluster.namespace.as_str().into();
-    change(&mut config["users"][0]["user"]);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config.to_string()).unwrap();
-    file
-}

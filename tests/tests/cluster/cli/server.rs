@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use slipway_tests::{Private, Shape, Store, eventually, run, slipway_binary};
 
-use super::{assert_has, assert_refused, kubeconfig_of};
+use super::{assert_has, assert_refused};
 
 #[tokio::test]
 async fn a_missing_token_or_store_is_named() {
@@ -12,7 +12,7 @@ async fn a_missing_token_or_store_is_named() {
     let url = format!("--url={}", server.url);
 
     let history_as = async |user: serde_json::Value| {
-        let kubeconfig = kubeconfig_of(&cluster, |it| *it = user);
+        let kubeconfig = cluster.kubeconfig_of(|it| *it = user);
         let mut command = cluster.command(slipway_binary(), &["history", &url]);
         command.env_remove("SLIPWAY_TOKEN").env("KUBECONFIG", kubeconfig.path());
         run(command, "").await

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use slipway_tests::{Private, Shape, eventually};
 
-use super::{KUBEDL, KUBEFLOW, assert_has, assert_refused, job, kubeconfig_of, submit};
+use super::{KUBEDL, KUBEFLOW, assert_has, assert_refused, job, submit};
 
 fn core(kind: &str, name: &str, field: &str, value: Value) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: value})
@@ -125,7 +125,7 @@ async fn namesakes_are_told_apart_and_forbidden_kinds_are_passed_over() {
         .await
         .success();
     cluster.kubectl(&["create", "rolebinding", "r", "--role=r", "--user=reader"]).await.success();
-    let reader = kubeconfig_of(&cluster, |user| user["as"] = "reader".into());
+    let reader = cluster.kubeconfig_of(|user| user["as"] = "reader".into());
     let reader = format!("--kubeconfig={}", reader.path().display());
     let listed = eventually("the role to apply", async || {
         let output = cluster.slipway(&[&reader, "list"]).await;

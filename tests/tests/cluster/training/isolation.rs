@@ -212,7 +212,7 @@ async fn a_right_that_is_missing_makes_a_service_unready_and_a_namespace_that_is
     ] {
         cluster.kubectl(command).await.success();
     }
-    let file = cluster.kubeconfig_as("narrow");
+    let file = cluster.kubeconfig_of(|user| user["as"] = "narrow".into());
     let address = format!("127.0.0.1:{}", cluster.sandbox.port().unwrap());
     let served = format!("--namespaces={},gone", cluster.namespace);
     let leases = format!("--lease-namespace={}", cluster.namespace);
