@@ -104,7 +104,8 @@ impl Namespaces {
     }
 }
 
-async fn latest(kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {
+/// An uncached read. The result is empty if the namespace is gone.
+pub(crate) async fn latest(kube: &Kube, name: &str) -> Result<ObjectMeta, ApiError> {
     let resource = ApiResource::erase::<Namespace>(&());
     let found = kube.objects(&resource, "").get::<RawObject<IgnoredAny, IgnoredAny>>(name).await?;
     Ok(found.unwrap_or_default().metadata)

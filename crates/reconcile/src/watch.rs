@@ -7,14 +7,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{AsyncReadExt, StreamExt};
-use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ListParams, WatchParams};
 use kube::core::{ApiResource, ObjectList, Request, WatchEvent};
-use serde::de::IgnoredAny;
 use slipway_runtime::Backoff;
 use tokio::time::timeout;
 
 use crate::api::{ApiError, Kube};
+use crate::namespaces;
 use crate::object::{Key, RawObject, View};
 
 const PAGE_SIZE: u32 = 250;
@@ -165,10 +164,8 @@ impl Watch<'_> {
     }
 
     async fn is_namespace_gone(&self) -> bool {
-        let resource = ApiResource::erase::<Namespace>(&());
-        let namespaces = self.kube.objects(&resource, "");
         !self.namespace.is_empty()
-            && matches!(namespaces.get::<IgnoredAny>(self.namespace).await, Ok(None))
+            && namespaces::latest(self.kube, self.namespace).await.is_ok_and(|it| it.uid.is_none())
     }
 
     fn request(&self) -> Request {
