@@ -127,6 +127,32 @@ impl Message for Decision {
     }
 }
 
+/// Asks the leader of one kind whether it has a pass under way over this object, or over one that it
+/// owns. The reply is a boolean, and no stream keeps either.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PassQuery {
+    pub cluster: String,
+    pub api_version: String,
+    pub kind: String,
+    pub uid: String,
+}
+
+impl PassQuery {
+    pub fn subject_of(cluster: &str, api_version: &str, kind: &str) -> String {
+        let tokens = [cluster, api_version, kind].map(token);
+        format!("slipway.internal.pass-query.{}", tokens.join("."))
+    }
+}
+
+impl Message for PassQuery {
+    const SUBJECTS: &'static str = "slipway.internal.pass-query.>";
+
+    fn subject(&self) -> String {
+        Self::subject_of(&self.cluster, &self.api_version, &self.kind)
+    }
+}
+
 /// What was submitted, without status or known credentials. It may arrive before any report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,7 +5,7 @@ use kube::core::ObjectList;
 use serde::Deserialize;
 use serde_json::Value;
 use slipway_kinds::Kind;
-use slipway_messages::internal::{Identity, Report};
+use slipway_messages::internal::{Identity, PassQuery, Report};
 use slipway_reconcile::{ApiError, RawObject, unfinished_pods};
 use slipway_resources::workload::{Subject, WorkloadSpec};
 use slipway_store::trim_labels;
@@ -91,9 +91,17 @@ fn report(service: &Service, kind: Kind, job: Listed) -> Report {
     }
 }
 
-/// Whether a deleted job has unfinished pods, including those that its deletion orphaned.
+/// Whether a deleted job has unfinished pods, including those that its deletion orphaned and those
+/// that are still being created.
 pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiError> {
     let Some(kind) = Kind::find(&job.api_version, &job.kind) else { return Ok(false) };
+    // Ask before listing: a pass that begins later finds the job gone, and creates nothing.
+    let has_clusters = matches!(kind, Kind::RayJob | Kind::RayService);
+    for creator in std::iter::once(kind).chain(has_clusters.then_some(Kind::RayCluster)) {
+        if has_pass_under_way(service, creator, job).await {
+            return Ok(true);
+        }
+    }
     match (kind, &service.tracker.build_namespace) {
         (Kind::RayJob | Kind::RayService | Kind::RayCluster, _) => {
             return leftovers::of_ray(&service.kube, kind, job).await;
@@ -107,4 +115,15 @@ pub async fn has_pods(service: &Service, job: &Identity) -> Result<bool, ApiErro
     let selector = by_uid.clone().unwrap_or_else(|| kind.quota_pod_selector(&job.name));
     let pods = unfinished_pods(&service.kube, &job.namespace, &selector).await?;
     Ok(pods.iter().any(|pod| by_uid.is_some() || pod.owner.is_none() || pod.is_owned_by(&job.uid)))
+}
+
+/// No reply counts as no, so that a reconciler which is away holds nobody's quota.
+async fn has_pass_under_way(service: &Service, kind: Kind, job: &Identity) -> bool {
+    let query = PassQuery {
+        cluster: service.context.cluster_name().to_owned(),
+        api_version: kind.api_version().to_owned(),
+        kind: kind.name().to_owned(),
+        uid: job.uid.clone(),
+    };
+    service.context.bus().ask(&query).await.unwrap_or(false)
 }

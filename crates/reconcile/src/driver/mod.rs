@@ -11,6 +11,7 @@ mod plan;
 mod reconciler;
 mod runner;
 mod suspension;
+mod under_way;
 
 use std::sync::{Arc, OnceLock};
 

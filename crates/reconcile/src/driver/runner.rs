@@ -16,6 +16,7 @@ use super::controller::Controller;
 use super::pass::{Backend, reconcile};
 use super::reconciler::{Pass, Reconciler, State, Work};
 use super::suspension::Situation;
+use super::under_way::UnderWay;
 use crate::{ApiError, Change, Coverage, Key, KubeEvent, ObserveOnly, View, set_aside};
 
 const RESUME_RETRY: Duration = Duration::from_secs(15);
@@ -25,11 +26,17 @@ pub(super) struct Runner<R: Reconciler> {
     reconciler: Arc<R>,
     /// By UID. A pass takes its object's state out, and puts it back when it ends.
     states: Mutex<HashMap<String, R::State>>,
+    under_way: UnderWay,
 }
 
 impl<R: Reconciler + 'static> Runner<R> {
     pub fn new(controller: Arc<Controller<R::Object>>, reconciler: Arc<R>) -> Arc<Self> {
-        Arc::new(Self { controller, reconciler, states: Mutex::default() })
+        Arc::new(Self {
+            controller,
+            reconciler,
+            states: Mutex::default(),
+            under_way: UnderWay::default(),
+        })
     }
 
     pub fn on_change(&self, change: Change<R::Object>) {
@@ -49,13 +56,14 @@ impl<R: Reconciler + 'static> Runner<R> {
 
     /// Works for one term as leader, until it is dropped.
     pub async fn lead(self: Arc<Self>, term: Term) {
-        let Self { controller, reconciler, states } = &*self;
+        let Self { controller, reconciler, states, under_way } = &*self;
         states.lock().clear();
         let all_keys = || [controller.cache.keys(), reconciler.child_keys()].concat();
         let enqueue_all = || all_keys().into_iter().for_each(|key| controller.enqueue(key));
         tokio::join!(
             biased;
             reconciler.lead(&term),
+            under_way.answer_queries(&controller.driver.context, controller.cache.resource()),
             controller.queue.run(R::CONCURRENT_PASSES, all_keys, |key| self.clone().handle(key)),
             controller.on_ownership_change(enqueue_all),
             controller.resync(),
@@ -96,6 +104,7 @@ impl<R: Reconciler + 'static> Runner<R> {
         // Read first, so that nothing can fail between a status write and its report.
         let namespace_uid = &namespaces.uid(kube, &key.namespace).await?;
         let Some(why) = observe_only else {
+            let _under_way = self.under_way.begin(object.meta());
             let pass = &mut Pass { key, namespace_uid, object, state };
             let retry = self.lift_suspension(pass).await?;
             let requeue = reconcile(&*self.reconciler, self, pass).await?;

@@ -10,6 +10,7 @@ mod events;
 mod format;
 mod login;
 mod pulls;
+mod request;
 mod streams;
 mod subscription;
 

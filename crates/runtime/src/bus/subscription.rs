@@ -24,7 +24,7 @@ impl Bus {
         Ok(messages.filter_map(move |message| bus.clone().read_or_park(message)).boxed())
     }
 
-    async fn read_or_park<M: Message>(self, message: async_nats::Message) -> Option<M> {
+    pub(super) async fn read_or_park<M: Message>(self, message: async_nats::Message) -> Option<M> {
         let cause = match format::version_error(&message) {
             Some(version_error) => version_error,
             None => match format::decode(&message.payload) {
@@ -42,7 +42,7 @@ impl Bus {
 }
 
 /// Drains the subscriber into a buffer limited in bytes. async-nats limits only the count.
-fn buffered(mut subscriber: Subscriber) -> impl Stream<Item = async_nats::Message> {
+pub(super) fn buffered(mut subscriber: Subscriber) -> impl Stream<Item = async_nats::Message> {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let capacity = Arc::new(Semaphore::new(BUFFER_BYTES));
     tokio::spawn(async move {

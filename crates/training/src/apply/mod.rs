@@ -62,7 +62,7 @@ impl Apply<'_> {
         let refused = &AtomicBool::new(false);
         let perform = async |action: Action| {
             let is_bulk = matches!(action, Action::CreatePod { .. } | Action::CreateService(_));
-            if is_bulk && refused.load(Ordering::Relaxed) {
+            if is_bulk && (refused.load(Ordering::Relaxed) || self.is_job_deleted()) {
                 return Ok(());
             }
             let result = self.perform(action).await;
@@ -76,6 +76,11 @@ impl Apply<'_> {
             self.memory.lock().sole_writer_until = None;
         }
         self.remember_refusals(results.into_iter().filter_map(Result::err))
+    }
+
+    fn is_job_deleted(&self) -> bool {
+        let cached = self.reconciler.jobs.get(self.key);
+        cached.is_none_or(|job| job.meta.deleting || job.meta.uid != self.view.meta.uid)
     }
 
     async fn perform(&self, action: Action) -> Result<(), Failure> {

@@ -1,10 +1,14 @@
 //! When quota comes back, and when it does not.
 
+use anyhow::ensure;
 use futures::future::join_all;
 use kube::api::DeleteParams;
 use serde_json::json;
 use slipway_client::Phase;
-use slipway_tests::{Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal};
+use slipway_tests::{
+    Cluster, JobManifest, Kubelet, LiveJob, Private, RawApi, Shape, Signal, eventually, soon,
+};
+use tokio::net::TcpListener;
 
 use super::{GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, uses, without_node};
 
@@ -84,6 +88,69 @@ async fn jobs_that_are_deleted_while_training_is_down_give_way_as_soon_as_it_is_
     let next = gpus("next", 1).create(&cluster).await;
     let _training = cluster.serve("training", &[]).await;
     next.has_pods(&["worker-0"]).await;
+}
+
+#[tokio::test]
+async fn a_job_that_is_deleted_as_it_launches_stops_launching_and_keeps_its_quota_for_late_pods() {
+    // The most requests that one job has in flight.
+    const IN_FLIGHT: usize = 32;
+    let (cluster, _services) = without_node().await;
+    // A standby reports the deletion too, and knows nothing of the leader's requests.
+    let _standby = cluster.serve("training", &[]).await;
+    apply_queue(&cluster, json!({"quota": {GPU: 50}})).await;
+    let webhook = delay_pods_of(&cluster, "late").await;
+    let late = gpus("late", 50).create(&cluster).await;
+    let mut held = Vec::new();
+    while held.len() < IN_FLIGHT {
+        held.push(soon("a create to reach the webhook", webhook.accept()).await.unwrap());
+    }
+    cluster.kubectl(&["delete", "jaxjob", "late", "--wait=false"]).await.success();
+    let next = gpus("next", 50).create(&cluster).await;
+
+    has_at_least(&late, IN_FLIGHT).await;
+    assert_eq!(next.pods().await.unwrap().len(), 0);
+    cluster.pods().delete_collection(&Default::default(), &Default::default()).await.unwrap();
+    has_at_least(&next, 50).await;
+    assert_eq!(late.pods().await.unwrap().len(), 0);
+}
+
+async fn has_at_least(job: &LiveJob, pods: usize) {
+    eventually(&format!("{pods} pods of {}", job.name), async || {
+        let count = job.pods().await?.len();
+        ensure!(count >= pods, "it has {count}");
+        Ok(())
+    })
+    .await;
+}
+
+/// Registers a webhook that never answers, so each of the job's pods is stored only after a timeout.
+async fn delay_pods_of(cluster: &Cluster, job: &str) -> TcpListener {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let label = "training.kubeflow.org/job-name";
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "silent"},
+        "webhooks": [{
+            "name": "silent.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "failurePolicy": "Ignore", "timeoutSeconds": 10,
+            "clientConfig": {"url": format!("https://{}", listener.local_addr().unwrap())},
+            "objectSelector": {"matchLabels": {label: job}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }],
+    });
+    cluster.apply(&configuration.to_string()).await;
+    let labels = format!("--labels={label}={job}");
+    let probe = ["run", "probe", "--image=busybox", "--dry-run=server", &labels];
+    let probes = async {
+        loop {
+            cluster.kubectl(&probe).await.success();
+        }
+    };
+    tokio::select! {
+        called = soon("the webhook to be called", listener.accept()) => drop(called.unwrap()),
+        never = probes => never,
+    }
+    listener
 }
 
 #[tokio::test]
