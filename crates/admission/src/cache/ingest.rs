@@ -8,7 +8,7 @@ use slipway_messages::bounds::TRUNCATED;
 use slipway_messages::internal::{Identity, Inventory, Report, Scope};
 use slipway_store::trim_labels;
 
-use super::job::{Deletion, Job, Rejection, entry_for_grant};
+use super::job::{Deletion, Job, Rejection, entry_for_grant, is_workload};
 use super::{QuotaCache, sanitize};
 use crate::schedule::Uid;
 
@@ -210,8 +210,4 @@ impl QuotaCache {
         });
         self.release_stopped_workload(uid, now);
     }
-}
-
-fn is_workload(job: &Identity) -> bool {
-    Kind::of_work(&job.api_version, &job.kind) == Kind::Workload
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_kinds::Kind;
 use slipway_messages::internal::Identity;
 use slipway_resources::claim::{Claim, Grant, MAX_NODE_BYTES, Request};
 use slipway_resources::demand::Resources;
@@ -80,6 +81,13 @@ impl Job {
 
     pub fn has_pods(&self) -> bool {
         !self.pods.total.is_empty()
+    }
+
+    /// Whether its pods may be those of a grant that has ended, which a watch shows late. Only a
+    /// Workload can gain pods between grants, so any other job's are stale however long they stay.
+    pub fn may_have_stale_pods(&self) -> bool {
+        self.releasing_until.is_some()
+            || (self.claim.returned.is_some() && !is_workload(&self.identity))
     }
 
     /// What its pods request beyond its grants.
@@ -269,6 +277,10 @@ pub fn entry_for_grant(job: &Identity, labels: &Labels, grant: &Grant) -> Ledger
         started_at: grant.since,
         ..LedgerEntry::default()
     }
+}
+
+pub fn is_workload(job: &Identity) -> bool {
+    Kind::of_work(&job.api_version, &job.kind) == Kind::Workload
 }
 
 fn other_flavors(flavors: &Flavors, shares: Shares) -> BTreeMap<String, Resources> {

@@ -247,7 +247,9 @@ impl QuotaCache {
         let mut until = None;
         self.update_job(uid, |job| {
             let changed = edit(job);
-            if job.entries.is_empty() && !changed.is_empty() && job.has_pods() {
+            // A watch that lags may not have shown the pods yet.
+            let may_have_pods = job.has_pods() || job.request().is_some();
+            if job.entries.is_empty() && !changed.is_empty() && may_have_pods {
                 until = Some(now + WATCH_LAG);
                 job.releasing_until = until;
             }
@@ -284,7 +286,7 @@ impl QuotaCache {
             job.admitted_in.extend(queue);
         }
         // What its pods already take without a grant need not be found again for its request.
-        let taken = if job.releasing_until.is_some() { Resources::new() } else { excess.clone() };
+        let taken = if job.may_have_stale_pods() { Resources::new() } else { excess.clone() };
         for &queue_ref @ QueueRef { pool_id, queue_id } in &job.admitted_in {
             let entries =
                 job.open_entries().filter(|entry| self.queue_of(entry) == Some(queue_ref));

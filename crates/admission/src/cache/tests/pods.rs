@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slipway_messages::internal::{Identity, Report};
-use slipway_resources::claim::{Claim, Grant};
+use slipway_resources::claim::{Claim, Grant, Request};
 
 use super::scenarios::{GPU, job};
 use super::world::{World, identity, pod};
@@ -79,6 +79,51 @@ fn a_victims_pods_may_be_seen_late_without_a_second_victim() {
     world.run(5);
     assert_eq!(world.jobs["other"].revocations, ["Preempted"]);
     assert!(world.running().contains("urgent"));
+}
+
+#[test]
+fn a_pod_that_is_first_seen_after_its_grant_has_ended_earns_no_new_grant() {
+    for lag in [0, 60] {
+        let mut world = world(1);
+        world.add("victim", job("q", 1, 0));
+        world.add("urgent", job("q", 1, 9));
+        world.run(lag);
+        world.set_pod("victim-0", identity("victim"), gpus(1));
+        world.run(0);
+        world.remove_pod("victim-0");
+        world.run(0);
+        assert_eq!((&*world.running(), &*used(&world)), ("urgent", "1"), "{lag} s late");
+    }
+}
+
+#[test]
+fn a_workloads_pod_earns_it_a_new_grant_only_once_it_has_outlasted_the_watchs_lag() {
+    let mut world = world(1);
+    let now = world.now;
+    let report = |version, claim: &Claim| Report {
+        object: deployment(),
+        version,
+        claim: Some(claim.clone()),
+        created_at: now,
+        ..Report::default()
+    };
+    let mut claim = Claim::default();
+    let grant = Grant { queue: Some("q".into()), pods: pod(gpus(1)), ..Grant::default() };
+    claim.replace(grant, now, 1);
+    world.cache.ingest(report(1, &claim), now);
+    world.submit("urgent", job("q", 1, 9));
+    claim.give_back(now);
+    claim.ask(Request { queue: "q".into(), pods: pod(gpus(1)), ..Request::default() }, 2);
+    world.cache.ingest(report(2, &claim), now);
+    world.reports.drain(..).for_each(|report| world.cache.ingest(report, now));
+    let mut is_granted_after = |seconds| {
+        world.tick(seconds);
+        world.decide();
+        world.set_pod("web-0", deployment(), gpus(1));
+        world.decide();
+        world.ledger.iter().any(|((uid, _), entry)| uid == "web" && entry.ended_at.is_none())
+    };
+    assert_eq!([0, 5].map(&mut is_granted_after), [false, true]);
 }
 
 #[test]
