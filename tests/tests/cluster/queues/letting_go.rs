@@ -1,16 +1,15 @@
 //! When quota comes back, and when it does not.
 
-use anyhow::ensure;
 use futures::future::join_all;
 use kube::api::DeleteParams;
 use serde_json::json;
 use slipway_client::Phase;
-use slipway_tests::{
-    Cluster, JobManifest, Kubelet, LiveJob, Private, RawApi, Shape, Signal, eventually, soon,
-};
+use slipway_tests::{Cluster, JobManifest, Kubelet, Private, RawApi, Shape, Signal, soon};
 use tokio::net::TcpListener;
 
-use super::{GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, uses, without_node};
+use super::{
+    GPU, UNTIL_TOLD, apply_queue, cpus, end, gpus, has_events, has_pods, uses, without_node,
+};
 
 #[tokio::test]
 async fn a_job_that_fails_for_good_frees_its_quota() {
@@ -107,20 +106,12 @@ async fn a_job_that_is_deleted_as_it_launches_stops_launching_and_keeps_its_quot
     cluster.kubectl(&["delete", "jaxjob", "late", "--wait=false"]).await.success();
     let next = gpus("next", 50).create(&cluster).await;
 
-    has_at_least(&late, IN_FLIGHT).await;
+    has_pods(&cluster, IN_FLIGHT).await;
     assert_eq!(next.pods().await.unwrap().len(), 0);
     cluster.pods().delete_collection(&Default::default(), &Default::default()).await.unwrap();
-    has_at_least(&next, 50).await;
+    has_pods(&cluster, 50).await;
+    assert_eq!(next.pods().await.unwrap().len(), 50);
     assert_eq!(late.pods().await.unwrap().len(), 0);
-}
-
-async fn has_at_least(job: &LiveJob, pods: usize) {
-    eventually(&format!("{pods} pods of {}", job.name), async || {
-        let count = job.pods().await?.len();
-        ensure!(count >= pods, "it has {count}");
-        Ok(())
-    })
-    .await;
 }
 
 /// Registers a webhook that never answers, so each of the job's pods is stored only after a timeout.

@@ -13,6 +13,7 @@ mod slow;
 mod teams;
 
 use anyhow::{Context, ensure};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_client::{Event, Queue};
 use slipway_tests::{Cluster, JobManifest, LiveJob, Private, Service, Shape, eventually};
@@ -92,6 +93,16 @@ fn cpus(name: &str, replicas: u32) -> JobManifest {
 async fn end(cluster: &Cluster, pod: &str, code: i32) {
     // The pod may be gone before kubectl returns.
     cluster.kubectl(&["exec", pod, "--", "sh", "-c", &format!("echo {code} > /tmp/code")]).await;
+}
+
+async fn has_pods(cluster: &Cluster, count: usize) -> Vec<String> {
+    eventually(&format!("{count} pods"), async || {
+        let pods = cluster.pods().list(&Default::default()).await?;
+        let names = Vec::from_iter(pods.iter().map(ResourceExt::name_any));
+        ensure!(names.len() == count, "{names:?}");
+        Ok(names)
+    })
+    .await
 }
 
 async fn has_events(cluster: &Cluster, job: &LiveJob, expected: &str) {

@@ -1,13 +1,12 @@
 //! Ray's clusters and services, and builds, under a queue.
 
 use anyhow::ensure;
-use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_tests::bento::{FileServer, Sample, request};
 use slipway_tests::ray::{Behaviour, has_events, manifest};
 use slipway_tests::{Cluster, Kubelet, eventually};
 
-use super::{GPU, apply_queue, uses, without_node};
+use super::{GPU, apply_queue, has_pods, uses, without_node};
 
 /// Waits until the object has this phase and reason, and returns it.
 async fn says(cluster: &Cluster, object: &str, phase: &str, reason: &str) -> Value {
@@ -16,16 +15,6 @@ async fn says(cluster: &Cluster, object: &str, phase: &str, reason: &str) -> Val
         let record = &found["status"]["slipway"];
         ensure!(record["phase"] == phase && record["reason"] == reason, "{record:#}");
         Ok(found)
-    })
-    .await
-}
-
-async fn has_pods(cluster: &Cluster, count: usize) -> Vec<String> {
-    eventually(&format!("{count} pods"), async || {
-        let pods = cluster.pods().list(&Default::default()).await?;
-        let names = Vec::from_iter(pods.iter().map(ResourceExt::name_any));
-        ensure!(names.len() == count, "{names:?}");
-        Ok(names)
     })
     .await
 }
